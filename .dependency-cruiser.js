@@ -1,0 +1,76 @@
+/** What each folder under src/ may import, besides itself. */
+const LAYERS = {
+  model: [],
+  'storage/ports': ['model'],
+  'storage/lmdb': ['model', 'storage/ports'],
+  transport: ['model'],
+  security: ['model'],
+  'actors/runtime': ['model', 'storage/ports', 'transport'],
+  'actors/topics': ['model', 'storage/ports', 'actors/runtime', 'security'],
+  mesh: ['model', 'storage/ports', 'actors', 'security'],
+  ingress: ['model', 'mesh'],
+  client: ['model'],
+};
+
+/** Only these put the parts together. */
+const ASSEMBLY = ['cli/', 'server/', 'index\\.ts$'];
+
+const folders = (names) => `^src/(${names.join('|')})/`;
+
+export default {
+  forbidden: [
+    { name: 'no-cycles', severity: 'error', from: {}, to: { circular: true } },
+    ...Object.entries(LAYERS).map(([layer, allowed]) => ({
+      name: `layer-${layer.replace('/', '-')}`,
+      comment: `src/${layer} may import only: ${allowed.join(', ') || 'itself'}`,
+      severity: 'error',
+      from: { path: folders([layer]) },
+      to: { path: '^src/', pathNot: folders([layer, ...allowed]) },
+    })),
+    {
+      name: 'every-folder-has-a-layer',
+      severity: 'error',
+      from: {
+        path: '^src/',
+        pathNot: [folders(Object.keys(LAYERS)), `^src/(${ASSEMBLY.join('|')})`],
+      },
+      to: {},
+    },
+    {
+      name: 'runtime-knows-no-events',
+      severity: 'error',
+      from: { path: '^src/actors/runtime/' },
+      to: { path: '^src/model/(event|filter|subscription|topic)' },
+    },
+    {
+      name: 'lmdb-stays-in-its-back-end',
+      severity: 'error',
+      from: { pathNot: '^src/storage/lmdb/' },
+      to: { path: 'node_modules/lmdb/' },
+    },
+    {
+      name: 'client-runs-in-browsers',
+      severity: 'error',
+      from: { path: '^src/client/index\\.ts$' },
+      to: {
+        path: '^(node:)?(assert|buffer|crypto|events|fs|https?|net|os|path|stream|util|zlib)(/|$)',
+        reachable: true,
+      },
+    },
+    {
+      name: 'no-dev-dependencies',
+      severity: 'error',
+      from: { path: '^src/' },
+      to: { dependencyTypes: ['npm-dev', 'npm-no-pkg'] },
+    },
+  ],
+  options: {
+    tsPreCompilationDeps: true,
+    tsConfig: { fileName: 'tsconfig.json' },
+    doNotFollow: { path: 'node_modules' },
+    enhancedResolveOptions: {
+      exportsFields: ['exports'],
+      conditionNames: ['import', 'node', 'default'],
+    },
+  },
+};

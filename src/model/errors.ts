@@ -1,0 +1,87 @@
+/** Every failure that a caller can act on, with the HTTP status that it is answered with. */
+export const STATUS_BY_CODE = {
+  INVALID_REQUEST: 400,
+  INVALID_EVENT: 400,
+  INVALID_FILTER: 400,
+  INVALID_NAME: 400,
+  INVALID_CONFIG: 400,
+  EGRESS_REFUSED: 400,
+  UNAUTHORIZED: 401,
+  ORIGIN_REFUSED: 403,
+  ROUTE_NOT_FOUND: 404,
+  TOPIC_NOT_FOUND: 404,
+  SUBSCRIPTION_NOT_FOUND: 404,
+  DELIVERY_NOT_FOUND: 404,
+  REQUEST_NOT_FOUND: 404,
+  METHOD_NOT_ALLOWED: 405,
+  DELIVERY_STALE: 409,
+  SUBSCRIPTION_CONFLICT: 409,
+  TOPIC_CONFLICT: 409,
+  EVENT_TOO_LARGE: 413,
+  BODY_TOO_LARGE: 413,
+  OVERLOADED: 429,
+  INTERNAL: 500,
+  FORMAT_TOO_NEW: 500,
+  RECORD_UNREADABLE: 500,
+  DATA_FOLDER_IN_USE: 500,
+  CANNOT_LISTEN: 500,
+  UNAVAILABLE: 503,
+  FENCED: 503,
+  EARLIER_PUBLISH_FAILED: 503,
+  ADMIN_LOCKED: 503,
+  REPLY_TIMEOUT: 504,
+  DISK_FULL: 507,
+} as const;
+
+export type ErrorCode = keyof typeof STATUS_BY_CODE;
+
+/** An error as plain data: the body of an HTTP error, and its form between threads and nodes. */
+export interface ErrorBody {
+  readonly error: string;
+  readonly code: ErrorCode;
+  /** The position in its batch of the event that was refused. */
+  readonly index?: number;
+}
+
+/** An expected failure. Callers branch on `code`; bugs are plain errors and assertions. */
+export class MeshError extends Error {
+  override readonly name = 'MeshError';
+  readonly code: ErrorCode;
+  readonly index: number | undefined;
+
+  constructor(code: ErrorCode, message: string, options?: ErrorOptions & { index?: number }) {
+    super(message, options);
+    this.code = code;
+    this.index = options?.index;
+  }
+
+  get status(): number {
+    return STATUS_BY_CODE[this.code];
+  }
+}
+
+export function hasCode(error: unknown, ...codes: ErrorCode[]): error is MeshError {
+  return error instanceof MeshError && codes.includes(error.code);
+}
+
+/** Whether the same request may succeed later without anybody changing anything. */
+export function isTransient(error: unknown): boolean {
+  return error instanceof MeshError && (error.status === 429 || error.status === 503);
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}
+
+/** A bug's own text stays in the log: it may hold paths or another tenant's data. */
+export function toErrorBody(error: unknown): ErrorBody {
+  if (!(error instanceof MeshError)) {
+    return { error: 'internal error; the server log has the cause', code: 'INTERNAL' };
+  }
+  const body = { error: error.message, code: error.code };
+  return error.index === undefined ? body : { ...body, index: error.index };
+}
+
+export function fromErrorBody({ error, code, index }: ErrorBody): MeshError {
+  return new MeshError(code, error, { index });
+}
