@@ -1,0 +1,54 @@
+import type { Attributes } from '../attributes.js';
+import { JsonScanner } from '../json/scanner.js';
+import { asBuffer } from '../json/text.js';
+import { readFields, type AttributeValue, type Field } from './fields.js';
+import { checkAttribute } from './rules.js';
+
+/** Of a validated event. The result has no prototype, so `constructor` is a name like any other. */
+export function attributesOf(json: Uint8Array): Attributes {
+  const attributes = Object.create(null) as Record<string, AttributeValue>;
+  for (const { name, value } of fieldsOf(json)) {
+    if (value !== null && typeof value !== 'symbol' && name !== 'data_base64') {
+      attributes[name] = value;
+    }
+  }
+  return attributes;
+}
+
+/**
+ * A validated event with attributes replaced in place, appended or, by null, removed. Every other
+ * byte stays. A change that would make the event invalid throws: see `toAttributeText`.
+ */
+export function withAttributes(
+  json: Uint8Array,
+  changes: Readonly<Record<string, AttributeValue | null>>,
+): Uint8Array {
+  const pending = new Map(Object.entries(changes));
+  for (const [name, value] of pending) checkAttribute(name, value);
+
+  const fields = fieldsOf(json);
+  let previousEnd = fields[0]?.member.start ?? 0;
+  const parts = [json.subarray(0, previousEnd)];
+  for (const { name, member } of fields) {
+    // A member goes with the comma before it, which the first one that stays must not have.
+    const start = parts.length === 1 ? member.start : previousEnd;
+    const change = pending.get(name);
+    if (change === undefined) {
+      parts.push(json.subarray(start, member.end));
+    } else if (change !== null) {
+      parts.push(json.subarray(start, member.valueStart), Buffer.from(JSON.stringify(change)));
+    }
+    pending.delete(name);
+    previousEnd = member.end;
+  }
+  for (const [name, value] of pending) {
+    if (value !== null) parts.push(Buffer.from(`,"${name}":${JSON.stringify(value)}`));
+  }
+  parts.push(json.subarray(previousEnd));
+  return Buffer.concat(parts);
+}
+
+function fieldsOf(json: Uint8Array): Field[] {
+  const bytes = asBuffer(json);
+  return readFields(bytes, new JsonScanner(bytes, Infinity).readMembers(1));
+}

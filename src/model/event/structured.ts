@@ -1,0 +1,66 @@
+import type { JsonScanner } from '../json/scanner.js';
+import { lineSince, openJson, withoutSpace } from '../json/text.js';
+import { digestOfEvent } from './digest.js';
+import { readFields } from './fields.js';
+import type { EventLimits, MeshEvent } from './mesh-event.js';
+import { asRefusal, atIndex, eventTooLarge } from './refusals.js';
+import { expiryOf, hashOf, keyOf } from './routing.js';
+import { checkEvent } from './rules.js';
+
+/** One event in structured mode. */
+export function parseEvent(body: Uint8Array, limits: EventLimits): MeshEvent {
+  if (body.length > limits.eventBytes) throw eventTooLarge(limits);
+  try {
+    const scanner = openJson(body, limits.nesting);
+    const event = readEvent(scanner, limits);
+    scanner.expectEnd();
+    return event;
+  } catch (error) {
+    throw asRefusal(error, limits);
+  }
+}
+
+/** A JSON array of events, or events with white space between them, as in JSON Lines. */
+export function parseBatch(body: Uint8Array, limits: EventLimits): MeshEvent[] {
+  try {
+    const scanner = openJson(body, limits.nesting);
+    const events = readEvents(scanner, limits);
+    scanner.expectEnd();
+    return events;
+  } catch (error) {
+    throw asRefusal(error, limits);
+  }
+}
+
+function readEvents(scanner: JsonScanner, limits: EventLimits): MeshEvent[] {
+  const events: MeshEvent[] = [];
+  try {
+    scanner.readSequence(() => events.push(readEvent(scanner, limits)));
+  } catch (error) {
+    throw atIndex(asRefusal(error, limits), events.length);
+  }
+  return events;
+}
+
+function readEvent(scanner: JsonScanner, limits: EventLimits): MeshEvent {
+  const start = scanner.at;
+  scanner.limitTo(limits.eventBytes);
+  const members = scanner.readMembers(1);
+  scanner.limitTo(Infinity);
+
+  const json = lineSince(scanner, start);
+  const content = checkEvent(readFields(scanner.bytes, members), limits.attributes);
+  let data: Buffer | null = null;
+  if (content.data !== null) {
+    const { valueStart, end } = content.data;
+    data = scanner.bytes.subarray(valueStart, end);
+    if (scanner.lastSpaceAt > valueStart) data = withoutSpace(data);
+  }
+  return {
+    json,
+    key: keyOf(content),
+    hash: hashOf(content),
+    digest: digestOfEvent(content, data),
+    expiresAtMs: expiryOf(content),
+  };
+}

@@ -1,0 +1,69 @@
+import { isUtf8 } from 'node:buffer';
+import { JsonError } from './json-error.js';
+import { JsonScanner } from './scanner.js';
+
+const SPACE = 0x20;
+const QUOTE = 0x22;
+const BACKSLASH = 0x5c;
+
+/** A view, not a copy. */
+export function asBuffer(bytes: Uint8Array): Buffer {
+  return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
+}
+
+/** A scanner at the first token of a document, past the byte-order mark that Windows tools add. */
+export function openJson(body: Uint8Array, nestingMax: number): JsonScanner {
+  if (looksLikeUtf16(body)) throw new JsonError('the text is UTF-16; save it as UTF-8');
+  const hasByteOrderMark = body[0] === 0xef && body[1] === 0xbb && body[2] === 0xbf;
+  const scanner = new JsonScanner(asBuffer(hasByteOrderMark ? body.subarray(3) : body), nestingMax);
+  scanner.peek();
+  return scanner;
+}
+
+/** Reads the next value and returns its text on one line. */
+export function readValue(scanner: JsonScanner, depth: number): Buffer {
+  const start = scanner.at;
+  scanner.skipValue(depth);
+  return lineSince(scanner, start);
+}
+
+/** The text just scanned, checked to be UTF-8: a view, unless line breaks have to go. */
+export function lineSince(scanner: JsonScanner, start: number): Buffer {
+  const text = scanner.bytes.subarray(start, scanner.at);
+  checkUtf8(text);
+  return scanner.lastLineBreakAt < start ? text : withoutSpace(text);
+}
+
+export function checkUtf8(text: Uint8Array): void {
+  if (!isUtf8(text)) throw new JsonError('the text is not valid UTF-8');
+}
+
+/** A copy of valid JSON without the white space between its tokens. */
+export function withoutSpace(json: Uint8Array): Buffer {
+  const compact = Buffer.allocUnsafe(json.length);
+  let length = 0;
+  let isInString = false;
+  for (let at = 0; at < json.length; at++) {
+    const byte = json[at] ?? 0;
+    if (byte <= SPACE && !isInString) continue;
+    compact[length++] = byte;
+    if (byte === QUOTE) isInString = !isInString;
+    else if (byte === BACKSLASH) compact[length++] = json[++at] ?? 0;
+  }
+  return compact.subarray(0, length);
+}
+
+/** The value of a string that the scanner has accepted. */
+export function decodeString(bytes: Buffer, start: number, end: number): string {
+  return JSON.parse(bytes.toString('utf8', start, end)) as string;
+}
+
+/** JSON starts with ASCII, so in UTF-16 it starts with a byte-order mark or half a zero unit. */
+function looksLikeUtf16(body: Uint8Array): boolean {
+  const first = body[0];
+  const second = body[1];
+  if (first === undefined || second === undefined) return false;
+  const hasByteOrderMark =
+    (first === 0xff && second === 0xfe) || (first === 0xfe && second === 0xff);
+  return hasByteOrderMark || (first === 0) !== (second === 0);
+}
