@@ -1,0 +1,38 @@
+import type { Evaluation, Value } from './evaluation.js';
+
+export const INTEGER_MIN = -(2 ** 31);
+export const INTEGER_MAX = 2 ** 31 - 1;
+
+/** Leaves room for zero padding, yet gives up at once on a huge attribute. */
+const DECIMAL = /^[+-]?\d{1,64}$/;
+
+export function isInRange(integer: number): boolean {
+  return integer >= INTEGER_MIN && integer <= INTEGER_MAX;
+}
+
+/** The result of arithmetic as a 32-bit integer. Overflow is an error and never wraps around. */
+export function fitInteger(result: number, evaluation: Evaluation): number {
+  if (isInRange(result)) return result | 0;
+  return evaluation.fail('math', result < 0 ? INTEGER_MIN : INTEGER_MAX);
+}
+
+export function toInteger(value: Value, evaluation: Evaluation): number {
+  if (typeof value !== 'string') return Number(value);
+  const integer = DECIMAL.test(value) ? Number(value) : NaN;
+  return isInRange(integer) ? integer | 0 : evaluation.fail('cast', 0);
+}
+
+/** The implicit cast, which refuses integers: only `BOOL()` converts those. */
+export function toBoolean(value: Value, evaluation: Evaluation): boolean {
+  if (typeof value === 'boolean') return value;
+  if (typeof value === 'string') {
+    if (/^true$/i.test(value)) return true;
+    if (/^false$/i.test(value)) return false;
+  }
+  return evaluation.fail('cast', false);
+}
+
+export function toTypeOf(model: Value, value: Value, evaluation: Evaluation): Value {
+  if (typeof model === 'string') return String(value);
+  return typeof model === 'number' ? toInteger(value, evaluation) : toBoolean(value, evaluation);
+}

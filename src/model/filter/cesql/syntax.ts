@@ -1,0 +1,33 @@
+import type { Value } from './evaluation.js';
+
+/** A higher number binds tighter; equals group from the left. Prefix operators bind tightest. */
+// prettier-ignore
+export const PRECEDENCE = {
+  AND: 1, OR: 1, XOR: 1,
+  '=': 2, '!=': 2, '<>': 2, '<': 2, '<=': 2, '>': 2, '>=': 2,
+  '+': 3, '-': 3,
+  '*': 4, '/': 4, '%': 4,
+} as const;
+
+export type BinaryOperator = keyof typeof PRECEDENCE;
+
+export type Expression =
+  | { kind: 'literal'; value: Value }
+  | { kind: 'attribute' | 'exists'; name: string }
+  | { kind: 'not' | 'negate'; operand: Expression }
+  | Call
+  // `a + b + c` is a list and not a tree, so that its length never becomes stack depth.
+  | { kind: 'chain'; first: Expression; steps: Step[] };
+
+export interface Call {
+  kind: 'call';
+  name: string;
+  args: Expression[];
+  offset: number;
+}
+
+/** An operator whose left operand is the value of the chain so far. */
+export type Step =
+  | { kind: 'binary'; operator: BinaryOperator; right: Expression }
+  | { kind: 'like'; isNegated: boolean; pattern: string }
+  | { kind: 'in'; isNegated: boolean; members: Expression[] };
