@@ -1,16 +1,16 @@
 import type { Attributes } from '../attributes.js';
 import { JsonScanner } from '../json/scanner.js';
 import { asBuffer } from '../json/text.js';
-import { readFields, type AttributeValue, type Field } from './fields.js';
-import { checkAttribute } from './rules.js';
+import { Envelope, type AttributeValue } from './envelope.js';
+import { checkChange } from './rules.js';
 
 /** Of a validated event. The result has no prototype, so `constructor` is a name like any other. */
 export function attributesOf(json: Uint8Array): Attributes {
   const attributes = Object.create(null) as Record<string, AttributeValue>;
-  for (const { name, value } of fieldsOf(json)) {
-    if (value !== null && typeof value !== 'symbol' && name !== 'data_base64') {
-      attributes[name] = value;
-    }
+  const { layout, values } = envelopeOf(json);
+  for (const { name, position } of layout.attributes) {
+    const value = values[position] ?? null;
+    if (value !== null && typeof value !== 'symbol') attributes[name] = value;
   }
   return attributes;
 }
@@ -24,12 +24,13 @@ export function withAttributes(
   changes: Readonly<Record<string, AttributeValue | null>>,
 ): Uint8Array {
   const pending = new Map(Object.entries(changes));
-  for (const [name, value] of pending) checkAttribute(name, value);
+  for (const [name, value] of pending) checkChange(name, value);
 
-  const fields = fieldsOf(json);
-  let previousEnd = fields[0]?.member.start ?? 0;
+  const { layout, members } = envelopeOf(json);
+  let previousEnd = members[0]?.start ?? 0;
   const parts = [json.subarray(0, previousEnd)];
-  for (const { name, member } of fields) {
+  for (const [position, member] of members.entries()) {
+    const name = layout.names[position] ?? '';
     // A member goes with the comma before it, which the first one that stays must not have.
     const start = parts.length === 1 ? member.start : previousEnd;
     const change = pending.get(name);
@@ -48,7 +49,7 @@ export function withAttributes(
   return Buffer.concat(parts);
 }
 
-function fieldsOf(json: Uint8Array): Field[] {
+function envelopeOf(json: Uint8Array): Envelope {
   const bytes = asBuffer(json);
-  return readFields(bytes, new JsonScanner(bytes, Infinity).readMembers(1));
+  return new Envelope(bytes, new JsonScanner(bytes, Infinity).readMembers(1));
 }

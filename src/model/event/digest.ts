@@ -1,5 +1,6 @@
 import { hash } from 'node:crypto';
-import type { Content } from './rules.js';
+import type { Data } from './data.js';
+import type { Envelope } from './envelope.js';
 
 /** 132 bits: too many for two events in one retry window to collide. */
 export const DIGEST_CHARACTERS = 22;
@@ -16,17 +17,19 @@ export function digestOf(input: string | Uint8Array): string {
  * data. No name holds `=` or `:` and no value a line feed, so two contents never spell the same.
  * Values go in as strings, as binary mode sends them. Digests are stored: this form must not change.
  */
-export function digestOfEvent({ attributes, dataBase64 }: Content, data: Buffer | null): string {
+export function digestOfEvent({ layout, values }: Envelope, data: Data | null): string {
   let lines = '';
-  for (const name of [...attributes.keys()].sort()) {
-    lines += `${name}=${String(attributes.get(name))}\n`;
+  for (const { name, position } of layout.attributes) {
+    const value = values[position] ?? null;
+    if (value === null) continue;
+    lines += `${name}=${typeof value === 'string' ? value : String(value)}\n`;
   }
-  if (data === null) return digestOf(dataBase64 === null ? lines : `${lines}:base64${dataBase64}`);
+  if (data === null) return digestOf(lines);
 
-  lines += ':json';
-  const lengthMax = 3 * lines.length + data.length;
+  lines += `:${data.kind}`;
+  const lengthMax = 3 * lines.length + data.text.length;
   const input = lengthMax <= scratch.length ? scratch : Buffer.allocUnsafe(lengthMax);
   const dataStart = input.write(lines);
-  input.set(data, dataStart);
-  return digestOf(input.subarray(0, dataStart + data.length));
+  input.set(data.text, dataStart);
+  return digestOf(input.subarray(0, dataStart + data.text.length));
 }

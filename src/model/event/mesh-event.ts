@@ -20,7 +20,7 @@ export interface MeshEvent {
   readonly expiresAtMs: number | null;
 }
 
-/** The event's own object is the first level of `nesting`. */
+/** The event's own object is the first level of `nesting`; a null counts among `attributes`. */
 export type EventLimits = Pick<Limits, 'eventBytes' | 'nesting' | 'attributes'>;
 
 /** For events that were admitted once, and may since have gained attributes. */

@@ -1,11 +1,12 @@
 import type { JsonScanner } from '../json/scanner.js';
-import { lineSince, openJson, withoutSpace } from '../json/text.js';
+import { lineSince, openJson } from '../json/text.js';
+import { dataOf } from './data.js';
 import { digestOfEvent } from './digest.js';
-import { readFields } from './fields.js';
+import { Envelope } from './envelope.js';
 import type { EventLimits, MeshEvent } from './mesh-event.js';
 import { asRefusal, atIndex, eventTooLarge } from './refusals.js';
 import { expiryOf, hashOf, keyOf } from './routing.js';
-import { checkEvent } from './rules.js';
+import { checkAttributeCount, checkAttributes } from './rules.js';
 
 /** One event in structured mode. */
 export function parseEvent(body: Uint8Array, limits: EventLimits): MeshEvent {
@@ -49,18 +50,17 @@ function readEvent(scanner: JsonScanner, limits: EventLimits): MeshEvent {
   scanner.limitTo(Infinity);
 
   const json = lineSince(scanner, start);
-  const content = checkEvent(readFields(scanner.bytes, members), limits.attributes);
-  let data: Buffer | null = null;
-  if (content.data !== null) {
-    const { valueStart, end } = content.data;
-    data = scanner.bytes.subarray(valueStart, end);
-    if (scanner.lastSpaceAt > valueStart) data = withoutSpace(data);
-  }
+  // At most two members are data, so a flood of names is refused before any is decoded.
+  checkAttributeCount(members.length - 2, limits.attributes);
+  const envelope = new Envelope(scanner.bytes, members);
+  checkAttributeCount(envelope.layout.attributes.length, limits.attributes);
+  checkAttributes(envelope);
+  const data = dataOf(envelope, scanner.lastSpaceAt > start);
   return {
     json,
-    key: keyOf(content),
-    hash: hashOf(content),
-    digest: digestOfEvent(content, data),
-    expiresAtMs: expiryOf(content),
+    key: keyOf(envelope),
+    hash: hashOf(envelope),
+    digest: digestOfEvent(envelope, data),
+    expiresAtMs: expiryOf(envelope),
   };
 }

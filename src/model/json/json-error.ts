@@ -21,7 +21,7 @@ export function syntaxError(bytes: Buffer, at: number, expected: string): JsonEr
   const [character] = bytes.toString('utf8', at, at + 4);
   const found = character === undefined ? 'the end of the input' : quote(character);
   return new JsonError(
-    `malformed JSON at ${positionOf(bytes, at)}: expected ${expected} but found ${found}`,
+    `expected ${expected} but found ${found} at ${positionOf(bytes, at)} of the JSON`,
   );
 }
 

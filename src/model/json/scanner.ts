@@ -1,3 +1,4 @@
+import { tableOf } from './byte-table.js';
 import { JsonTooLongError, nestingError, syntaxError } from './json-error.js';
 
 const END = -1;
@@ -255,10 +256,4 @@ function isPlainText(word: number): boolean {
 
 function isDigit(byte: number): boolean {
   return byte >= ZERO && byte <= NINE;
-}
-
-function tableOf(characters: string): Uint8Array {
-  const table = new Uint8Array(256);
-  for (const byte of Buffer.from(characters)) table[byte] = 1;
-  return table;
 }

@@ -42,13 +42,16 @@ export function checkUtf8(text: Uint8Array): void {
 export function withoutSpace(json: Uint8Array): Buffer {
   const compact = Buffer.allocUnsafe(json.length);
   let length = 0;
-  let isInString = false;
   for (let at = 0; at < json.length; at++) {
-    const byte = json[at] ?? 0;
-    if (byte <= SPACE && !isInString) continue;
+    let byte = json[at] ?? 0;
+    if (byte <= SPACE) continue;
     compact[length++] = byte;
-    if (byte === QUOTE) isInString = !isInString;
-    else if (byte === BACKSLASH) compact[length++] = json[++at] ?? 0;
+    if (byte !== QUOTE) continue;
+    do {
+      byte = json[++at] ?? QUOTE;
+      compact[length++] = byte;
+      if (byte === BACKSLASH) compact[length++] = json[++at] ?? 0;
+    } while (byte !== QUOTE);
   }
   return compact.subarray(0, length);
 }

@@ -1,0 +1,87 @@
+import type { Attributes } from '../attributes.js';
+import type { Member } from '../json/scanner.js';
+import { decodeString } from '../json/text.js';
+import { isDataName, layoutOf, type Layout } from './layout.js';
+
+export type AttributeValue = Attributes[string];
+
+/** What no attribute may hold. Reading does not judge values, so that the rules can name a fault. */
+export const CONTAINER = Symbol('an object or array');
+export const NOT_AN_INTEGER = Symbol('a number with a fraction or an exponent');
+
+export type MemberValue = AttributeValue | null | typeof CONTAINER | typeof NOT_AN_INTEGER;
+
+/** Covers the usual attributes in one native call, and little of the data beside them. */
+const WINDOW_BYTES = 256;
+const INTEGER = /^-?\d+$/;
+const QUOTE = 0x22;
+const BACKSLASH = 0x5c;
+const TILDE = 0x7e;
+
+/** The top level of a scanned event, with its attributes decoded and its data left as it is. */
+export class Envelope {
+  readonly bytes: Buffer;
+  readonly members: readonly Member[];
+  readonly layout: Layout;
+  /** By position; null for the data. */
+  readonly values: readonly MemberValue[];
+  /** Whether every attribute string is printable ASCII, written without escapes. */
+  isPlainAscii = true;
+
+  /** A Latin-1 copy of the bytes from `#windowStart` on, from which values are sliced. */
+  #window = '';
+  #windowStart = 0;
+
+  constructor(bytes: Buffer, members: readonly Member[]) {
+    this.bytes = bytes;
+    this.members = members;
+    this.layout = layoutOf(bytes, members);
+    const { names } = this.layout;
+    this.values = members.map(({ valueStart, end }, position) =>
+      isDataName(names[position] ?? '') ? null : this.#decode(valueStart, end),
+    );
+  }
+
+  /** Null if the attribute is absent. */
+  attribute(name: string): MemberValue {
+    const position = this.layout.positions.get(name);
+    return position === undefined ? null : (this.values[position] ?? null);
+  }
+
+  /** The JSON text of a member's value; null if there is no such member. */
+  textOf(name: string): Buffer | null {
+    const position = this.layout.positions.get(name);
+    const member = position === undefined ? undefined : this.members[position];
+    return member === undefined ? null : this.bytes.subarray(member.valueStart, member.end);
+  }
+
+  #decode(start: number, end: number): MemberValue {
+    if (this.bytes[start] === QUOTE) {
+      if (isPlainAscii(this.bytes, start, end)) return this.#slice(start + 1, end - 1);
+      this.isPlainAscii = false;
+      return decodeString(this.bytes, start, end);
+    }
+    const text = this.#slice(start, end);
+    if (text === 'null') return null;
+    if (text === 'true' || text === 'false') return text === 'true';
+    if (text.startsWith('{') || text.startsWith('[')) return CONTAINER;
+    return INTEGER.test(text) ? Number(text) : NOT_AN_INTEGER;
+  }
+
+  #slice(start: number, end: number): string {
+    if (end > this.#windowStart + this.#window.length) {
+      this.#windowStart = start;
+      this.#window = this.bytes.toString('latin1', start, Math.max(end, start + WINDOW_BYTES));
+    }
+    return this.#window.slice(start - this.#windowStart, end - this.#windowStart);
+  }
+}
+
+/** The scanner has ruled out the control characters below the space. */
+function isPlainAscii(bytes: Buffer, start: number, end: number): boolean {
+  for (let at = start; at < end; at++) {
+    const byte = bytes[at] ?? 0;
+    if (byte > TILDE || byte === BACKSLASH) return false;
+  }
+  return true;
+}

@@ -1,0 +1,77 @@
+import { quote } from '../json/json-error.js';
+import type { Member } from '../json/scanner.js';
+import { decodeString } from '../json/text.js';
+import { invalidEvent } from './refusals.js';
+
+/** The names of an event's members, known to be valid and distinct, and all that follows from them. */
+export interface Layout {
+  readonly names: readonly string[];
+  readonly positions: ReadonlyMap<string, number>;
+  /** Sorted by name. */
+  readonly attributes: readonly { readonly name: string; readonly position: number }[];
+}
+
+const ATTRIBUTE_NAME = /^[a-z0-9]+$/;
+
+/**
+ * A producer writes the same names in the same order again and again, and to recognise them costs
+ * a fraction of decoding, checking and sorting them. Past this many layouts, the oldest goes.
+ */
+const RECENT_LAYOUTS_MAX = 32;
+/** An event with more members or longer names is not remembered, which keeps the memory small. */
+const REMEMBERED_CHARACTERS_MAX = 1024;
+const recentLayouts: Layout[] = [];
+
+export function layoutOf(bytes: Buffer, members: readonly Member[]): Layout {
+  const recent = recentLayouts.find(({ names }) => spellsAll(bytes, members, names));
+  if (recent !== undefined) return recent;
+
+  const names = members.map(({ start, nameEnd }) => decodeString(bytes, start, nameEnd));
+  const layout = createLayout(names);
+  if (names.join('').length <= REMEMBERED_CHARACTERS_MAX) recentLayouts.unshift(layout);
+  if (recentLayouts.length > RECENT_LAYOUTS_MAX) recentLayouts.pop();
+  return layout;
+}
+
+export function isDataName(name: string): boolean {
+  return name === 'data' || name === 'data_base64';
+}
+
+export function checkAttributeName(name: string): void {
+  if (isDataName(name)) throw invalidEvent(`"${name}" is not an attribute`);
+  if (!ATTRIBUTE_NAME.test(name)) {
+    throw invalidEvent(
+      `attribute name ${quote(name)} must consist of lower-case ASCII letters and digits`,
+    );
+  }
+}
+
+function createLayout(names: readonly string[]): Layout {
+  const positions = new Map<string, number>();
+  const attributes: { name: string; position: number }[] = [];
+  for (const [position, name] of names.entries()) {
+    if (positions.has(name)) throw invalidEvent(`${quote(name)} appears more than once`);
+    positions.set(name, position);
+    if (isDataName(name)) continue;
+    checkAttributeName(name);
+    attributes.push({ name, position });
+  }
+  attributes.sort((left, right) => (left.name < right.name ? -1 : 1));
+  return { names, positions, attributes };
+}
+
+function spellsAll(bytes: Buffer, members: readonly Member[], names: readonly string[]): boolean {
+  return (
+    members.length === names.length &&
+    members.every((member, position) => spells(bytes, member, names[position] ?? ''))
+  );
+}
+
+/** Valid names are ASCII, so a character is a byte. A name written with escapes never matches. */
+function spells(bytes: Buffer, { start, nameEnd }: Member, name: string): boolean {
+  if (nameEnd - start - 2 !== name.length) return false;
+  for (let index = 0; index < name.length; index++) {
+    if (bytes[start + 1 + index] !== name.charCodeAt(index)) return false;
+  }
+  return true;
+}
