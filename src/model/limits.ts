@@ -25,6 +25,8 @@ export interface Limits {
   readonly pollTimeoutMs: number;
   /** Bytes of publishes that one node has taken in and not yet stored. Past it: 429. */
   readonly pendingPublishBytes: number;
+  /** Streams, tails, polls and requests that one node holds open. Past it: 429. */
+  readonly openRequests: number;
 }
 
 export const DEFAULT_LIMITS: Limits = {
@@ -39,4 +41,5 @@ export const DEFAULT_LIMITS: Limits = {
   pollEvents: 1000,
   pollTimeoutMs: 60_000,
   pendingPublishBytes: 64 * MIB,
+  openRequests: 50_000,
 };

@@ -1,15 +1,20 @@
 import { hash } from 'node:crypto';
 import type { Data } from './data.js';
 import type { Envelope } from './envelope.js';
-
-/** 132 bits: too many for two events in one retry window to collide. */
-export const DIGEST_CHARACTERS = 22;
+import type { Digest } from './mesh-event.js';
 
 /** Spares all but unusually large events an allocation. */
 const scratch = Buffer.allocUnsafeSlow(64 * 1024);
 
-export function digestOf(input: string | Uint8Array): string {
-  return hash('sha256', input, 'base64').slice(0, DIGEST_CHARACTERS);
+function digestOf(input: string | Uint8Array): Digest {
+  const bytes = hash('sha256', input, 'binary');
+  let first = 0;
+  let second = 0;
+  for (let at = 0; at < 6; at++) {
+    first = first * 256 + bytes.charCodeAt(at);
+    second = second * 256 + bytes.charCodeAt(6 + at);
+  }
+  return [first, second];
 }
 
 /**
@@ -17,7 +22,7 @@ export function digestOf(input: string | Uint8Array): string {
  * data. No name holds `=` or `:` and no value a line feed, so two contents never spell the same.
  * Values go in as strings, as binary mode sends them. Digests are stored: this form must not change.
  */
-export function digestOfEvent({ layout, values }: Envelope, data: Data | null): string {
+export function digestOfEvent({ layout, values }: Envelope, data: Data | null): Digest {
   let lines = '';
   for (const { name, position } of layout.attributes) {
     const value = values[position] ?? null;

@@ -1,6 +1,6 @@
 export { splitMembers, splitValues } from '../json/split.js';
 export { attributesOf, withAttributes } from './attributes.js';
 export { parseBinaryEvent } from './binary.js';
-export { UNLIMITED, type EventLimits, type MeshEvent } from './mesh-event.js';
+export { UNLIMITED, type Digest, type EventLimits, type MeshEvent } from './mesh-event.js';
 export { toAttributeText } from './rules.js';
 export { parseBatch, parseEvent } from './structured.js';

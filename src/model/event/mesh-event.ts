@@ -1,6 +1,12 @@
 import type { Limits } from '../limits.js';
 
 /**
+ * The first 96 bits of a SHA-256, as two numbers: too many for two events in one retry window to
+ * collide, and far cheaper than a string to send, store and remember.
+ */
+export type Digest = readonly [number, number];
+
+/**
  * A validated event: its faithful JSON text, and what routing needs without parsing it again.
  * Plain data, so that it can travel between threads and nodes.
  */
@@ -15,7 +21,7 @@ export interface MeshEvent {
   /** CRC-32 of the whole key, else of `source`, a line feed and `id`. It picks the partition. */
   readonly hash: number;
   /** Equal for two sendings of one event, whatever their mode, attribute order and white space. */
-  readonly digest: string;
+  readonly digest: Digest;
   /** `time` plus `emttl`; null if either is missing or unparsable. */
   readonly expiresAtMs: number | null;
 }

@@ -1,10 +1,11 @@
+import { hash } from 'node:crypto';
 import { crc32 } from 'node:zlib';
-import { DIGEST_CHARACTERS, digestOf } from './digest.js';
 import type { Envelope } from './envelope.js';
 import { timestampMs } from './timestamp.js';
 
 /** Cursors store the key of each unsettled event. A longer one becomes a prefix and a digest. */
 const KEY_LENGTH_MAX = 128;
+const DIGEST_CHARACTERS = 22;
 const HALF_A_PAIR_AT_END = /[\ud800-\udbff]$/;
 const INTEGER = /^-?\d+$/;
 
@@ -13,7 +14,8 @@ export function keyOf(envelope: Envelope): string | null {
   if (key === '') return null;
   if (key.length <= KEY_LENGTH_MAX) return key;
   const prefix = key.slice(0, KEY_LENGTH_MAX - DIGEST_CHARACTERS - 1);
-  return `${prefix.replace(HALF_A_PAIR_AT_END, '')}#${digestOf(key)}`;
+  const digest = hash('sha256', key, 'base64').slice(0, DIGEST_CHARACTERS);
+  return `${prefix.replace(HALF_A_PAIR_AT_END, '')}#${digest}`;
 }
 
 export function hashOf(envelope: Envelope): number {

@@ -112,7 +112,7 @@ t.test('events of the JavaScript SDK', (t) => {
     create({ datacontenttype: 'application/json', data: { total: 1.5 } }),
     create({ datacontenttype: 'image/png', data: Buffer.from([0, 255]) }),
   ]) {
-    t.equal(sendBinary(event).digest, parse(HTTP.structured(event).body).digest);
+    t.strictSame(sendBinary(event).digest, parse(HTTP.structured(event).body).digest);
   }
   t.strictSame(JSON.parse(textOf(sendBinary(create({ data: [1] })).json)).data, [1]);
 

@@ -47,7 +47,11 @@ t.test('an event expires at time plus emttl', (t) => {
 
 t.test('the digest keeps its stored form', (t) => {
   const input = 'id=e1\nn=5\nsource=/shop\nspecversion=1.0\ntype=order.created\n:json["é"]';
-  t.equal(parseWith({ n: 5, data: ['é'] }).digest, hash('sha256', input, 'base64').slice(0, 22));
+  const sha = hash('sha256', input, 'buffer');
+  t.strictSame(parseWith({ n: 5, data: ['é'] }).digest, [
+    sha.readUIntBE(0, 6),
+    sha.readUIntBE(6, 6),
+  ]);
   t.end();
 });
 
@@ -55,7 +59,7 @@ t.test('the digest ignores member order, white space and null attributes', (t) =
   const property = fc.property(events, styles, (event, style) => {
     const other = Object.fromEntries([['absent', null], ...Object.entries(event).reverse()]);
     const { digest } = parse(spell(other, style, { escapes: false }));
-    assert.equal(digest, parse(JSON.stringify(event)).digest);
+    assert.deepEqual(digest, parse(JSON.stringify(event)).digest);
   });
   holds(t, property);
 });
@@ -63,7 +67,7 @@ t.test('the digest ignores member order, white space and null attributes', (t) =
 t.test('the digest ignores how attributes and base64 are spelled', (t) => {
   const spelled = String.raw`"n":"5","\u006fk":"true","s":"\u00e9","data_base64":"\u002b\/8="`;
   const plain = parseWith({ n: 5, ok: true, s: 'é', data_base64: '+/8=' });
-  t.equal(parse(eventWithRaw(spelled)).digest, plain.digest);
+  t.strictSame(parse(eventWithRaw(spelled)).digest, plain.digest);
   t.end();
 });
 
@@ -76,6 +80,9 @@ t.test('the digest tells different content apart', (t) => {
     ...[{ data: `${large}1` }, { data: `${large}2` }],
     ...[1, 2].map((data) => ({ subject: '€'.repeat(30_000), data })),
   ];
-  t.equal(new Set(variants.map((members) => parseWith(members).digest)).size, variants.length);
+  t.equal(
+    new Set(variants.map((members) => String(parseWith(members).digest))).size,
+    variants.length,
+  );
   t.end();
 });

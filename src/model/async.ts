@@ -1,0 +1,89 @@
+import { type Clock, sleep } from './clock.js';
+
+export interface Deferred<T> {
+  readonly promise: Promise<T>;
+  readonly resolve: (value: T) => void;
+  readonly reject: (error: unknown) => void;
+}
+
+/** `Promise.withResolvers`, which Node 20 lacks. */
+export function deferred<T = void>(): Deferred<T> {
+  let resolve!: (value: T) => void;
+  let reject!: (error: unknown) => void;
+  const promise = new Promise<T>((onValue, onError) => {
+    resolve = onValue;
+    reject = onError;
+  });
+  return { promise, resolve, reject };
+}
+
+/** Lets any number of tasks wait for "something has changed", and then look again. */
+export class Condition {
+  readonly #clock: Clock;
+  readonly #waiters = new Set<() => void>();
+
+  constructor(clock: Clock) {
+    this.#clock = clock;
+  }
+
+  get waiting(): number {
+    return this.#waiters.size;
+  }
+
+  /** Resolves at the next `notify`, at the deadline, or when the signal aborts. */
+  async wait(deadlineMs: number, signal?: AbortSignal): Promise<void> {
+    if (signal?.aborted) return;
+    const { promise, resolve } = deferred();
+    const wake = () => resolve();
+    const cancel = this.#clock.after(deadlineMs - this.#clock.now(), wake);
+    this.#waiters.add(wake);
+    signal?.addEventListener('abort', wake);
+    await promise;
+    cancel();
+    this.#waiters.delete(wake);
+    signal?.removeEventListener('abort', wake);
+  }
+
+  notify(): void {
+    for (const wake of this.#waiters) wake();
+  }
+}
+
+/** Runs tasks one after another, in the order they were given. */
+export class Serial {
+  #last: Promise<unknown> = Promise.resolve();
+
+  run<T>(task: () => T | Promise<T>): Promise<T> {
+    const result = this.#last.then(task);
+    this.#last = result.catch(ignore);
+    return result;
+  }
+}
+
+/** Waits for a promise, but no longer than the given time. Resolves to whether it settled. */
+export async function settlesWithin(
+  clock: Clock,
+  timeoutMs: number,
+  promise: Promise<unknown>,
+): Promise<boolean> {
+  const settled = new AbortController();
+  const abort = () => settled.abort();
+  promise.then(abort, abort);
+  await sleep(clock, timeoutMs, settled.signal);
+  return settled.signal.aborted;
+}
+
+/** For a rejection that needs no handling; the call site says why. */
+export function ignore(): void {
+  // Nothing to do.
+}
+
+/** Like the promise, but resolves to undefined as soon as the signal aborts. */
+export function unlessAborted<T>(promise: Promise<T>, signal: AbortSignal): Promise<T | undefined> {
+  return new Promise((resolve, reject) => {
+    const abort = () => resolve(undefined);
+    if (signal.aborted) abort();
+    signal.addEventListener('abort', abort);
+    promise.finally(() => signal.removeEventListener('abort', abort)).then(resolve, reject);
+  });
+}

@@ -1,0 +1,81 @@
+export type Cancel = () => void;
+
+/** Time and chance. They are passed in, so that the same code can run under a seeded simulator. */
+export interface Clock {
+  /** Milliseconds since the epoch. */
+  now(): number;
+  /** Calls back once, after the delay. */
+  after(delayMs: number, callback: () => void): Cancel;
+  /** A number in [0, 1), for jitter. */
+  random(): number;
+  /** 64 unguessable bits, in hex. */
+  randomId(): string;
+}
+
+/** setTimeout fires at once when it is given more than this. */
+const TIMER_MS_MAX = 2 ** 31 - 1;
+
+export const systemClock: Clock = {
+  now: () => Date.now(),
+  after(delayMs, callback) {
+    const wait = (leftMs: number): ReturnType<typeof setTimeout> =>
+      leftMs > TIMER_MS_MAX
+        ? setTimeout(() => (timer = wait(leftMs - TIMER_MS_MAX)), TIMER_MS_MAX)
+        : setTimeout(callback, Math.max(0, leftMs));
+    let timer = wait(delayMs);
+    return () => clearTimeout(timer);
+  },
+  random: () => Math.random(),
+  randomId: () =>
+    Array.from(crypto.getRandomValues(new Uint32Array(2)), (word) =>
+      word.toString(16).padStart(8, '0'),
+    ).join(''),
+};
+
+/** Resolves after the delay, or as soon as the signal aborts. */
+export function sleep(clock: Clock, delayMs: number, signal?: AbortSignal): Promise<void> {
+  if (signal?.aborted) return Promise.resolve();
+  return new Promise((resolve) => {
+    const finish = () => {
+      cancel();
+      signal?.removeEventListener('abort', finish);
+      resolve();
+    };
+    const cancel = clock.after(delayMs, finish);
+    signal?.addEventListener('abort', finish);
+  });
+}
+
+/** One timer that can be moved. */
+export class Alarm {
+  readonly #clock: Clock;
+  readonly #ring: () => void;
+  #atMs = Infinity;
+  #cancel: Cancel | undefined;
+
+  constructor(clock: Clock, ring: () => void) {
+    this.#clock = clock;
+    this.#ring = ring;
+  }
+
+  /** Rings at the given time, unless it is already set to ring sooner. */
+  ringBy(atMs: number): void {
+    if (atMs >= this.#atMs) return;
+    this.clear();
+    this.#atMs = atMs;
+    this.#cancel = this.#clock.after(atMs - this.#clock.now(), () => {
+      this.#atMs = Infinity;
+      this.#ring();
+    });
+  }
+
+  clear(): void {
+    this.#cancel?.();
+    this.#atMs = Infinity;
+  }
+}
+
+/** The wait after so many failures in a row: `firstMs`, doubling up to `maxMs`. */
+export function backoffMs(failures: number, firstMs: number, maxMs: number): number {
+  return Math.min(maxMs, firstMs * 2 ** Math.min(failures - 1, 40));
+}

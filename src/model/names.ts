@@ -1,0 +1,62 @@
+import { MeshError } from './errors.js';
+
+export const DEFAULT_TENANT = 'default';
+
+const NAME_BYTES_MAX = 255;
+const DEAD_LETTER_SUFFIX = '_DLQ';
+/** Room for the suffixes of a longest name's dead-letter topics, which must be readable too. */
+const DEAD_LETTER_SUFFIXES = /(?:_DLQ){1,4}$/;
+const utf8 = new TextEncoder();
+
+function refuse(field: string, cause: string): never {
+  throw new MeshError('INVALID_NAME', `${field} ${cause}`);
+}
+
+/** A client id, a group or a correlation id: any short, printable text. */
+export function checkLabel(label: string, field: string): void {
+  if (label === '') refuse(field, 'must not be empty');
+  if (label.length > NAME_BYTES_MAX || utf8.encode(label).length > NAME_BYTES_MAX) {
+    refuse(field, `is longer than ${NAME_BYTES_MAX} bytes`);
+  }
+  if (/[\p{Cc}\p{Cs}]/u.test(label)) refuse(field, 'must not hold control characters');
+}
+
+export function checkTopicName(name: string, field = 'topic'): void {
+  checkLabel(name.replace(DEAD_LETTER_SUFFIXES, '') || name, field);
+  if (/[+*]/.test(name)) {
+    refuse(field, "must not hold '+' or '*'; only a subscription can use the wildcard '+'");
+  }
+}
+
+/** A topic name in which whole `/`-separated levels may be `+`. */
+export function checkTopicPattern(pattern: string): void {
+  const levels = pattern.split('/').map((level) => (level === '+' ? '_' : level));
+  if (levels.some((level) => /[+*]/.test(level))) {
+    refuse('topic', "must not hold '*', and '+' must be a whole level, as in orders/+/paid");
+  }
+  checkTopicName(levels.join('/'));
+}
+
+export function isWildcard(pattern: string): boolean {
+  return pattern.includes('+');
+}
+
+/** A wildcard never takes in a dead-letter topic, or a failing event would circle for ever. */
+export function matchesTopic(pattern: string, topic: string): boolean {
+  if (!isWildcard(pattern)) return pattern === topic;
+  if (isDeadLetterTopic(topic)) return false;
+  const wanted = pattern.split('/');
+  const levels = topic.split('/');
+  return (
+    wanted.length === levels.length &&
+    wanted.every((level, index) => level === '+' || level === levels[index])
+  );
+}
+
+export function deadLetterTopicOf(topic: string): string {
+  return topic + DEAD_LETTER_SUFFIX;
+}
+
+export function isDeadLetterTopic(topic: string): boolean {
+  return topic.endsWith(DEAD_LETTER_SUFFIX);
+}

@@ -1,0 +1,61 @@
+import type { FilterExpression } from './filter/index.js';
+
+export const MODES = ['LOAD_BALANCE', 'BROADCAST', 'MULTICAST'] as const;
+export type Mode = (typeof MODES)[number];
+
+export const ORDERINGS = ['key', 'strict', 'none'] as const;
+export type Ordering = (typeof ORDERINGS)[number];
+
+export interface Webhook {
+  readonly url: string;
+  readonly secrets?: readonly string[];
+  readonly headers?: Readonly<Record<string, string>>;
+  readonly timeoutMs?: number;
+  readonly maxConcurrency?: number;
+}
+
+/** What a subscriber may choose, and change later with `update`. */
+export interface SubscriptionOptions {
+  readonly filters: readonly FilterExpression[];
+  readonly ordering: Ordering;
+  readonly ackTimeoutMs: number;
+  readonly maxAttempts: number;
+  readonly backoffMs: number;
+  readonly maxBackoffMs: number;
+  readonly onExhausted: 'deadLetter' | 'block';
+  /** Null leaves it to the kind of connection. */
+  readonly maxInFlight: number | null;
+  readonly webhook: Webhook | null;
+}
+
+export const DEFAULT_SUBSCRIPTION_OPTIONS: SubscriptionOptions = {
+  filters: [],
+  ordering: 'key',
+  ackTimeoutMs: 30_000,
+  maxAttempts: 6,
+  backoffMs: 1000,
+  maxBackoffMs: 16_000,
+  onExhausted: 'deadLetter',
+  maxInFlight: null,
+  webhook: null,
+};
+
+export interface Subscription {
+  readonly id: string;
+  readonly tenant: string;
+  /** A topic's name, or a pattern with `+`. */
+  readonly topic: string;
+  readonly mode: Mode;
+  /** The group that shares it, or in the other modes the one client that owns it. */
+  readonly name: string;
+  /** Tells this subscription from an earlier one with the same id. */
+  readonly incarnation: string;
+  /** Rises with each seek, which voids every earlier delivery. */
+  readonly generation: number;
+  /** Where this generation starts: an offset per partition, by topic incarnation. Otherwise 0. */
+  readonly starts: Readonly<Record<string, readonly number[]>>;
+  /** Why nothing is being delivered, or null. */
+  readonly pausedFor: string | null;
+  readonly createdAtMs: number;
+  readonly options: SubscriptionOptions;
+}

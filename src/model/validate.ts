@@ -1,0 +1,33 @@
+import type { z } from 'zod';
+import { type ErrorCode, MeshError } from './errors.js';
+
+/** Checks input against a schema. The error is one line that names the first bad field. */
+export function validate<T>(
+  schema: z.ZodType<T>,
+  input: unknown,
+  what: string,
+  code: ErrorCode,
+): T {
+  const result = schema.safeParse(input, { reportInput: true });
+  if (result.success) return result.data;
+  const [issue] = result.error.issues;
+  throw new MeshError(code, issue ? describe(issue, what) : `invalid ${what}`);
+}
+
+function describe(issue: z.core.$ZodIssue, what: string): string {
+  if (issue.code === 'unrecognized_keys') {
+    return `unknown ${what} ${pathOf([...issue.path, issue.keys[0] ?? ''])}`;
+  }
+  const cause = issue.message.replace(/^Invalid (?:input|option): /, '');
+  if (issue.path.length === 0) return cause;
+  const field = pathOf(issue.path);
+  return issue.input === undefined
+    ? `missing ${what} ${field}`
+    : `invalid ${what} ${field}: ${cause}`;
+}
+
+function pathOf(path: readonly PropertyKey[]): string {
+  const steps = path.map((step) => (typeof step === 'number' ? `[${step}]` : `.${String(step)}`));
+  // JSON's escapes keep a key with a line break in it on one line.
+  return `'${JSON.stringify(steps.join('').replace(/^\./, '').slice(0, 200)).slice(1, -1)}'`;
+}
