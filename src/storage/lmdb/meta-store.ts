@@ -1,0 +1,66 @@
+import type { Database } from 'lmdb';
+import type { MetaChange, MetaEntry, MetaStore } from '../ports/index.js';
+import { type Environment, reading } from './environment.js';
+
+interface Watcher {
+  readonly prefix: string;
+  readonly onChange: (change: MetaChange) => void;
+}
+
+export class LmdbMetaStore implements MetaStore {
+  readonly #environment: Environment;
+  readonly #entries: Database<Omit<MetaEntry, 'key'>, string>;
+  readonly #watchers = new Set<Watcher>();
+
+  constructor(environment: Environment) {
+    this.#environment = environment;
+    this.#entries = environment.table('meta');
+  }
+
+  get(key: string): Promise<MetaEntry | undefined> {
+    return reading(() => {
+      const stored = this.#entries.get(key);
+      return stored && { key, ...stored };
+    });
+  }
+
+  async compareAndSet(key: string, revision: number, value: Uint8Array | null): Promise<boolean> {
+    const change = await this.#environment.write((): MetaChange | undefined => {
+      if ((this.#entries.get(key)?.revision ?? 0) !== revision) return undefined;
+      const next = this.#environment.next('meta-revision');
+      if (value === null) this.#entries.removeSync(key);
+      else this.#entries.putSync(key, { value, revision: next });
+      return { key, value, revision: next };
+    });
+    if (change === undefined) return false;
+    for (const { prefix, onChange } of this.#watchers) {
+      if (key.startsWith(prefix)) onChange(change);
+    }
+    return true;
+  }
+
+  list(prefix: string): Promise<MetaEntry[]> {
+    return reading(() => [...this.#withPrefix(prefix)]);
+  }
+
+  watch(prefix: string, onChange: (change: MetaChange) => void): Promise<() => void> {
+    return reading(() => {
+      const watcher = { prefix, onChange };
+      for (const entry of this.#withPrefix(prefix)) onChange(entry);
+      this.#watchers.add(watcher);
+      return () => void this.#watchers.delete(watcher);
+    });
+  }
+
+  /** There is one writer, and it tells the watchers before it confirms. */
+  sync(): Promise<void> {
+    return Promise.resolve();
+  }
+
+  *#withPrefix(prefix: string): Iterable<MetaEntry> {
+    for (const { key, value } of this.#entries.getRange({ start: prefix })) {
+      if (!key.startsWith(prefix)) return;
+      yield { key, ...value };
+    }
+  }
+}

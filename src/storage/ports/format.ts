@@ -1,0 +1,41 @@
+import { Packr } from 'msgpackr';
+import { MeshError, messageOf } from '../../model/errors.js';
+
+/** Plain MessagePack maps, without shared structures: any decoder can read a value alone. */
+const packr = new Packr({ useRecords: false, variableMapSize: true });
+
+export function checkVersion(what: string, found: number, known: number): void {
+  if (found > known) {
+    throw new MeshError(
+      'FORMAT_TOO_NEW',
+      `${what} has format version ${found}, but this actormesh reads only up to ${known}; upgrade actormesh`,
+    );
+  }
+}
+
+export interface Format<T> {
+  encode(value: T): Uint8Array;
+  decode(bytes: Uint8Array): T;
+}
+
+/** How one kind of value is stored: a MessagePack array of its format version and the value. */
+export function defineFormat<T>(what: string, version: number): Format<T> {
+  return {
+    encode: (value) => packr.pack([version, value]),
+    decode(bytes) {
+      const [found, value] = unpackPair(what, bytes);
+      checkVersion(what, found, version);
+      return value as T;
+    },
+  };
+}
+
+function unpackPair(what: string, bytes: Uint8Array): [version: number, value: unknown] {
+  try {
+    const [version, value] = packr.unpack(bytes) as unknown[];
+    if (typeof version !== 'number') throw new Error('it has no version');
+    return [version, value];
+  } catch (error) {
+    throw new MeshError('RECORD_UNREADABLE', `${what} is damaged: ${messageOf(error)}`);
+  }
+}
