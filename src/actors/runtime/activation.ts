@@ -1,0 +1,203 @@
+import assert from 'node:assert/strict';
+import type { Deferred } from '../../model/async.js';
+import { sleep } from '../../model/clock.js';
+import { hasCode, MeshError } from '../../model/errors.js';
+import { causeOf } from '../../model/logger.js';
+import type { Fence, StateChange, StoredState } from '../../storage/ports/index.js';
+import { ActorState } from './actor-state.js';
+import {
+  type ActorContext,
+  type ActorKind,
+  Parked,
+  type SomeActor,
+  type Surroundings,
+  type TurnEnd,
+} from './actor.js';
+import { parseAddress } from './address.js';
+import { acceptLetter, type AddressedLetter, Outbox } from './mail.js';
+
+const POST_RETRY_MS = 1000;
+const NO_STATE: StoredState = { entries: [], wakeAtMs: Infinity };
+
+export interface Message {
+  readonly name: string;
+  readonly body: unknown;
+  readonly arrivedAtMs: number;
+  readonly reply: Deferred<unknown>;
+}
+
+export interface ActivationOptions {
+  readonly kind: ActorKind;
+  readonly fence: Fence;
+  readonly surroundings: Surroundings;
+  /** Resolves once the letters can no longer be lost. */
+  readonly post: (letters: AddressedLetter[]) => Promise<void>;
+  readonly poke: () => void;
+}
+
+/** One life of an actor: from claiming its state until it is passivated, crashes or moves. */
+export class Activation {
+  readonly #options: ActivationOptions;
+  readonly #state: ActorState;
+  readonly #outbox: Outbox;
+  #actor: SomeActor = { handlers: {} };
+  #lastTurn: TurnEnd = {};
+  #storedWakeAtMs: number;
+  #ended = false;
+
+  /** Every caller who has had no answer yet. */
+  readonly #waiting = new Set<Message>();
+  #handling: Message | undefined;
+  /** Answers that the commit will release. The parked ones go first: they were asked first. */
+  #parkedAnswers: (() => void)[] = [];
+  #answers: (() => void)[] = [];
+
+  #posting = false;
+  #posted: AddressedLetter[] = [];
+
+  private constructor(options: ActivationOptions, stored: StoredState) {
+    this.#options = options;
+    this.#state = new ActorState(stored.entries);
+    this.#outbox = new Outbox(this.#state);
+    this.#storedWakeAtMs = stored.wakeAtMs;
+  }
+
+  static async start(options: ActivationOptions): Promise<Activation> {
+    const { kind, fence, surroundings } = options;
+    const stored = kind.keepsState ? await surroundings.storage.state.claim(fence) : NO_STATE;
+    const activation = new Activation(options, stored);
+    activation.#actor = await kind.start(activation.#context());
+    return activation;
+  }
+
+  get nextTurnAtMs(): number {
+    return Math.min(this.#lastTurn.nextTurnAtMs ?? Infinity, this.#lastTurn.wakeAtMs ?? Infinity);
+  }
+
+  get isIdle(): boolean {
+    return this.#waiting.size === 0 && this.#outbox.isEmpty && !this.#lastTurn.busy;
+  }
+
+  /** If this rejects, the state in memory can no longer be trusted: call `end`. */
+  async turn(messages: readonly Message[]): Promise<void> {
+    for (const message of messages) this.#waiting.add(message);
+    this.#dropPostedLetters();
+    await this.#actor.beginTurn?.();
+    for (const message of messages) await this.#handle(message);
+    this.#lastTurn = (await this.#actor.endTurn?.()) ?? {};
+
+    // The index may say "too early", which costs a needless start, but never "too late".
+    const wakeAtMs = this.#outbox.isEmpty ? (this.#lastTurn.wakeAtMs ?? Infinity) : 0;
+    const change = this.#takeChange(Math.min(wakeAtMs, this.#storedWakeAtMs));
+    await (this.#lastTurn.commit ? this.#lastTurn.commit(change) : this.#write(change));
+
+    for (const release of [...this.#parkedAnswers, ...this.#answers]) release();
+    this.#parkedAnswers = [];
+    this.#answers = [];
+    if (!this.#outbox.isEmpty && !this.#posting) void this.#postLetters(this.#outbox.letters());
+  }
+
+  /** Puts an idle actor away, and resolves to when it must be woken. */
+  async passivate(): Promise<number> {
+    const { kind, fence, surroundings } = this.#options;
+    await this.#actor.beforePassivation?.();
+    const wakeAtMs = this.#lastTurn.wakeAtMs ?? Infinity;
+    if (!this.#state.isEmpty || wakeAtMs !== Infinity)
+      await this.#write(this.#takeChange(wakeAtMs));
+    else if (kind.keepsState) await surroundings.storage.state.forget(fence);
+    return wakeAtMs;
+  }
+
+  /** Fails everyone who is still waiting. */
+  end(reason: MeshError): void {
+    this.#ended = true;
+    for (const { reply } of this.#waiting) reply.reject(reason);
+    this.#waiting.clear();
+    this.#actor.dispose?.();
+  }
+
+  async #handle(message: Message): Promise<void> {
+    this.#handling = message;
+    try {
+      const handler = this.#actor.handlers[message.name];
+      assert(handler, `${this.#options.kind.name} takes no message ${message.name}`);
+      const answer = await handler(message.body as never);
+      if (!(answer instanceof Parked)) this.#answers.push(() => this.#answer(message, answer));
+    } catch (error) {
+      const isRefusal = error instanceof MeshError && !hasCode(error, 'FENCED');
+      if (!(error instanceof MeshError)) {
+        message.reply.reject(new MeshError('INTERNAL', 'internal error; the log has the cause'));
+      }
+      if (!isRefusal) throw error;
+      this.#waiting.delete(message);
+      message.reply.reject(error);
+    }
+  }
+
+  #answer(message: Message, answer: unknown): void {
+    this.#waiting.delete(message);
+    message.reply.resolve(answer);
+  }
+
+  #takeChange(wakeAtMs: number): StateChange | undefined {
+    const change = this.#state.takeChange();
+    if (wakeAtMs === this.#storedWakeAtMs) return change;
+    this.#storedWakeAtMs = wakeAtMs;
+    return { puts: [], deletes: [], ...change, wakeAtMs };
+  }
+
+  async #write(change: StateChange | undefined): Promise<void> {
+    if (change) await this.#options.surroundings.storage.state.write(this.#options.fence, change);
+  }
+
+  /** One post at a time keeps the letters in order. The next turn takes them off the outbox. */
+  async #postLetters(letters: AddressedLetter[]): Promise<void> {
+    const { post, poke, fence, surroundings } = this.#options;
+    this.#posting = true;
+    while (!this.#ended) {
+      try {
+        await post(letters);
+        this.#posted = letters;
+        return poke();
+      } catch (error) {
+        surroundings.logger.warn({ actor: fence.actor, cause: causeOf(error) }, 'cannot post mail');
+        await sleep(surroundings.clock, POST_RETRY_MS);
+      }
+    }
+  }
+
+  #dropPostedLetters(): void {
+    if (this.#posted.length === 0) return;
+    this.#outbox.remove(this.#posted);
+    this.#posted = [];
+    this.#posting = false;
+  }
+
+  #context(): ActorContext {
+    const { fence, surroundings, poke } = this.#options;
+    const { tenant, id } = parseAddress(fence.actor);
+    return {
+      ...surroundings,
+      tenant,
+      id,
+      fence,
+      state: this.#state,
+      poke,
+      park: <T>() => {
+        const message = this.#handling;
+        assert(message, 'only a handler can park');
+        return new Parked<T>((answer) => {
+          this.#parkedAnswers.push(() => this.#answer(message, answer));
+        });
+      },
+      wakeBy: async (atMs) => {
+        if (atMs >= this.#storedWakeAtMs) return;
+        await this.#write({ puts: [], deletes: [], wakeAtMs: atMs });
+        this.#storedWakeAtMs = atMs;
+      },
+      mail: (target, body) => this.#outbox.add(target, body, () => surroundings.clock.randomId()),
+      hasUnsentMail: () => !this.#outbox.isEmpty,
+      acceptLetter: (stamp) => acceptLetter(this.#state, stamp),
+    };
+  }
+}

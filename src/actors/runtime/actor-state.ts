@@ -1,0 +1,57 @@
+import type { Format } from '../../storage/ports/format.js';
+import type { StateChange, StateEntry } from '../../storage/ports/index.js';
+
+/** The entries of letters that are still to be posted. */
+export const OUTBOX_KEYS = '~outbox/';
+
+/** An actor's stored entries, and the changes to them that its next commit will carry. */
+export class ActorState {
+  readonly #entries: Map<string, Uint8Array>;
+  readonly #changed = new Set<string>();
+
+  constructor(entries: readonly StateEntry[]) {
+    // A copy, since a view would keep alive the whole message that it arrived in.
+    this.#entries = new Map(entries.map(([key, value]) => [key, new Uint8Array(value)]));
+  }
+
+  get isEmpty(): boolean {
+    return this.#entries.size === 0;
+  }
+
+  keys(prefix: string): string[] {
+    return [...this.#entries.keys()].filter((key) => key.startsWith(prefix));
+  }
+
+  get<T>(key: string, format: Format<T>): T | undefined {
+    const bytes = this.#entries.get(key);
+    return bytes && format.decode(bytes);
+  }
+
+  set<T>(key: string, format: Format<T>, value: T): void {
+    this.#entries.set(key, format.encode(value));
+    this.#changed.add(key);
+  }
+
+  delete(key: string): void {
+    if (this.#entries.delete(key)) this.#changed.add(key);
+  }
+
+  /** For an actor that has ceased to exist. It will take no more mail, so its stamps go too. */
+  clear(): void {
+    for (const key of this.keys('')) if (!key.startsWith(OUTBOX_KEYS)) this.delete(key);
+  }
+
+  /** For the runtime: what has changed since the last call, if anything. */
+  takeChange(): StateChange | undefined {
+    if (this.#changed.size === 0) return undefined;
+    const puts: StateEntry[] = [];
+    const deletes: string[] = [];
+    for (const key of this.#changed) {
+      const value = this.#entries.get(key);
+      if (value) puts.push([key, value]);
+      else deletes.push(key);
+    }
+    this.#changed.clear();
+    return { puts, deletes };
+  }
+}

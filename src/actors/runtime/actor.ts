@@ -1,0 +1,98 @@
+import type { Clock } from '../../model/clock.js';
+import type { Logger } from '../../model/logger.js';
+import type { ActorStorage, Fence, StateChange } from '../../storage/ports/index.js';
+import type { ActorState } from './actor-state.js';
+import type { Address, AnswerOf, Ask, MessageOf, Protocol } from './address.js';
+import type { Letter, Mailed, Stamp } from './mail.js';
+
+/** An answer that a handler puts off. Like any other, it leaves only after its turn's commit. */
+export class Parked<T> {
+  readonly answer: (value: T) => void;
+
+  constructor(answer: (value: T) => void) {
+    this.answer = answer;
+  }
+}
+
+/** What the runtime gives to all the actors of a worker. */
+export interface Surroundings {
+  readonly clock: Clock;
+  readonly logger: Logger;
+  readonly storage: ActorStorage;
+  readonly ask: Ask;
+  /** Whether the run of a node that has this boot id is still going, as far as we can tell. */
+  readonly isAlive: (boot: string) => boolean;
+  /** The boot id of the node that this worker is part of. */
+  readonly boot: string;
+}
+
+/** One actor's view of the runtime. All that a turn does through it commits together. */
+export interface ActorContext extends Surroundings {
+  readonly tenant: string;
+  readonly id: string;
+  readonly fence: Fence;
+  readonly state: ActorState;
+
+  /** Returned by a handler instead of an answer. The actor stays active until it is answered. */
+  park<T>(): Parked<T>;
+  /** Asks for a turn without a message. */
+  poke(): void;
+  /** Enters the wake index at once, ahead of a step that the turn's commit does not cover. */
+  wakeBy(atMs: number): Promise<void>;
+
+  /** Sends a durable message, which takes effect once if and only if this turn commits. */
+  mail<Body>(target: Address<Mailed<Body>>, body: Letter<Body>['body']): void;
+  /** Whether earlier mail is still on its way out. An actor should not pile more on top. */
+  hasUnsentMail(): boolean;
+  /** False for a repeat. The first time, it notes the stamp in this turn's commit. */
+  acceptLetter(stamp: Stamp): boolean;
+}
+
+export interface TurnEnd {
+  /** When the actor wants its next turn, while it stays active. */
+  readonly nextTurnAtMs?: number;
+  /** When it must have a turn even after passivation, a crash or a hand-off. */
+  readonly wakeAtMs?: number;
+  /** Keeps it from being passivated. */
+  readonly busy?: boolean;
+  /** Replaces the plain write of the turn's state, to put more into the same write. */
+  readonly commit?: (change: StateChange | undefined) => Promise<void>;
+}
+
+type Outcome<T> = T | Parked<T> | Promise<T | Parked<T>>;
+
+export type Handlers<P extends Protocol<P>> = {
+  readonly [Name in keyof P]: (message: MessageOf<P, Name>) => Outcome<AnswerOf<P, Name>>;
+};
+
+/**
+ * A turn hands the actor every message that is waiting, one at a time, then commits what they
+ * changed in one write, and only then lets their answers go. Messages that arrive meanwhile make
+ * up the next turn, so load turns into batches by itself.
+ *
+ * A handler refuses a message by throwing a MeshError before it has changed anything. Any other
+ * failure discards the actor with its uncommitted changes, and it restarts from storage.
+ */
+export interface Actor<P extends Protocol<P>> {
+  readonly handlers: Handlers<P>;
+  beginTurn?(): void | Promise<void>;
+  /** Acts on the turn's messages as a whole, and on the time. */
+  endTurn?(): TurnEnd | Promise<TurnEnd>;
+  /** Runs before an idle actor is passivated. It may still change the state. */
+  beforePassivation?(): Promise<void>;
+  /** Lets go of timers, sockets and memory, however the actor ends. */
+  dispose?(): void;
+}
+
+/** An actor of any protocol. */
+export type SomeActor = Omit<Actor<object>, 'handlers'> & {
+  readonly handlers: Readonly<Record<string, (message: never) => unknown>>;
+};
+
+export interface ActorKind {
+  readonly name: string;
+  /** An actor that keeps nothing is not fenced, and costs no write to start. */
+  readonly keepsState: boolean;
+  readonly passivateAfterMs: number;
+  start(context: ActorContext): SomeActor | Promise<SomeActor>;
+}

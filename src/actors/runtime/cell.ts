@@ -1,0 +1,187 @@
+import { deferred } from '../../model/async.js';
+import { Alarm, sleep } from '../../model/clock.js';
+import { hasCode, isTransient, MeshError } from '../../model/errors.js';
+import { causeOf } from '../../model/logger.js';
+import { Activation, type ActivationOptions, type Message } from './activation.js';
+import { ACTOR_RESTARTS, onCrash, OUTAGE_RESTARTS } from './supervision.js';
+
+/** Messages that wait for one actor's next turn. Past it: 429. */
+const QUEUE_MESSAGES_MAX = 10_000;
+
+export interface CellOptions extends Omit<ActivationOptions, 'poke'> {
+  /** After this long a sender has given up, so its message need not be kept. */
+  readonly askTimeoutMs: number;
+  /** The actor is not active, and the wake index may hold it from this time on. */
+  readonly expectWake: (atMs: number) => void;
+  readonly onVacated: () => void;
+  readonly onFenced: () => void;
+  readonly onEscalated: () => void;
+}
+
+export function moved(): MeshError {
+  return new MeshError('MOVED', 'the owner of this data is changing; try again');
+}
+
+/**
+ * The place of one actor on its worker: the queue of its messages, and its supervisor. It starts
+ * the actor when there is work, restarts it after a crash and passivates it when it is idle.
+ */
+export class Cell {
+  readonly #options: CellOptions;
+  readonly #alarm: Alarm;
+  readonly #closing = new AbortController();
+  #queue: Message[] = [];
+  #activation: Activation | undefined;
+  #running: Promise<void> | undefined;
+  #turnWanted = false;
+  #lastMessageAtMs: number;
+  #crashTimes: readonly number[] = [];
+
+  constructor(options: CellOptions) {
+    this.#options = options;
+    this.#alarm = new Alarm(options.surroundings.clock, () => this.#run());
+    this.#lastMessageAtMs = this.#now();
+  }
+
+  receive(name: string, body: unknown): Promise<unknown> {
+    const nowMs = (this.#lastMessageAtMs = this.#now());
+    while (this.#queue[0] && nowMs - this.#queue[0].arrivedAtMs > this.#options.askTimeoutMs) {
+      this.#queue.shift()?.reply.reject(new MeshError('UNAVAILABLE', 'timed out; try again'));
+    }
+    if (this.#queue.length >= QUEUE_MESSAGES_MAX) {
+      return Promise.reject(
+        new MeshError('OVERLOADED', 'too many requests are waiting; slow down'),
+      );
+    }
+    const reply = deferred<unknown>();
+    this.#queue.push({ name, body, arrivedAtMs: nowMs, reply });
+    this.poke();
+    return reply.promise;
+  }
+
+  poke(): void {
+    if (this.#closing.signal.aborted) return;
+    this.#turnWanted = true;
+    this.#run();
+  }
+
+  /** Lets the actor finish the messages that it has been given, and then ends it. */
+  async close(): Promise<void> {
+    this.#closing.abort();
+    await this.#running;
+    this.#alarm.clear();
+    this.#end(moved());
+    this.#failQueue(moved());
+  }
+
+  #run(): void {
+    // Starting in a microtask lets all the messages that arrived together share one turn.
+    this.#running ??= Promise.resolve().then(() => this.#work());
+  }
+
+  async #work(): Promise<void> {
+    for (let step = this.#nextStep(); step; step = this.#nextStep()) {
+      try {
+        await step();
+      } catch (error) {
+        await this.#recover(error);
+      }
+    }
+    this.#running = undefined;
+    if (this.#closing.signal.aborted) return;
+    if (!this.#activation && this.#now() >= this.#passivateAtMs()) {
+      this.#alarm.clear();
+      return this.#options.onVacated();
+    }
+    this.#alarm.ringBy(Math.min(this.#activation?.nextTurnAtMs ?? Infinity, this.#passivateAtMs()));
+  }
+
+  #nextStep(): (() => Promise<void>) | undefined {
+    const activation = this.#activation;
+    const nowMs = this.#now();
+    if (this.#closing.signal.aborted) {
+      return activation && this.#queue.length > 0 ? () => this.#takeTurn() : undefined;
+    }
+    if (this.#turnWanted || (activation && nowMs >= activation.nextTurnAtMs)) {
+      return () => this.#takeTurn();
+    }
+    return activation && nowMs >= this.#passivateAtMs()
+      ? () => this.#passivate(activation)
+      : undefined;
+  }
+
+  async #takeTurn(): Promise<void> {
+    this.#activation ??= await this.#start();
+    const messages = this.#queue;
+    this.#queue = [];
+    this.#turnWanted = false;
+    await this.#activation.turn(messages);
+  }
+
+  #start(): Promise<Activation> {
+    const poke = () => {
+      if (this.#activation) this.poke();
+    };
+    return Activation.start({ ...this.#options, poke });
+  }
+
+  async #passivate(activation: Activation): Promise<void> {
+    const wakeAtMs = await activation.passivate();
+    this.#end(moved());
+    this.#options.expectWake(wakeAtMs);
+  }
+
+  async #recover(error: unknown): Promise<void> {
+    const { surroundings, fence } = this.#options;
+    const { clock, logger } = surroundings;
+    const isOutage = isTransient(error);
+    const failure = new MeshError('UNAVAILABLE', 'the request could not be completed; try again');
+    // An actor that cannot even start would keep its callers waiting for nothing.
+    if (!this.#activation) {
+      this.#failQueue(hasCode(error, 'FENCED') ? moved() : failure);
+      this.#turnWanted = false;
+    }
+    this.#end(failure);
+    if (hasCode(error, 'FENCED')) {
+      this.#closing.abort();
+      return this.#options.onFenced();
+    }
+
+    const policy = isOutage ? OUTAGE_RESTARTS : ACTOR_RESTARTS;
+    const { crashTimes, restartAfterMs, escalate } = onCrash(policy, this.#crashTimes, clock.now());
+    this.#crashTimes = crashTimes;
+    logger[isOutage ? 'warn' : 'error'](
+      { actor: fence.actor, cause: causeOf(error), restartAfterMs },
+      'an actor crashed',
+    );
+    if (escalate) this.#options.onEscalated();
+    await sleep(clock, restartAfterMs, this.#closing.signal);
+    // The cell stays for a while, or the next crash would look like the first.
+    this.#lastMessageAtMs = clock.now();
+    this.#options.expectWake(clock.now());
+  }
+
+  #end(reason: MeshError): void {
+    this.#activation?.end(reason);
+    this.#activation = undefined;
+  }
+
+  #failQueue(reason: MeshError): void {
+    for (const { reply } of this.#queue) reply.reject(reason);
+    this.#queue = [];
+  }
+
+  #passivateAtMs(): number {
+    if (this.#activation && !this.#activation.isIdle) return Infinity;
+    return this.#lastMessageAtMs + this.#options.kind.passivateAfterMs;
+  }
+
+  #now(): number {
+    return this.#options.surroundings.clock.now();
+  }
+
+  /** Resolves once the cell has nothing more to do for the moment. */
+  get settled(): Promise<void> | undefined {
+    return this.#running;
+  }
+}

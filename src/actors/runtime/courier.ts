@@ -1,0 +1,127 @@
+import { backoffMs, type Clock, sleep } from '../../model/clock.js';
+import { hasCode } from '../../model/errors.js';
+import { causeOf, type Logger } from '../../model/logger.js';
+import type { Mailbox, MailboxEntry } from '../../storage/ports/index.js';
+import type { Send } from './address.js';
+import { type AddressedLetter, letterFormat } from './mail.js';
+
+/** The letters that are forwarded to one target at a time. */
+const BATCH_BYTES = 1024 * 1024;
+const RETRY_MS = 20;
+const RETRY_MS_MAX = 1000;
+/** Crashes in a row after which letters go one by one, and after twice as many, one is set aside. */
+const CRASHES_MAX = 3;
+/** No actor's address, so nothing is forwarded from here. */
+const SET_ASIDE = 'set-aside';
+
+export interface CourierOptions {
+  readonly mailbox: Mailbox;
+  readonly send: Send;
+  readonly clock: Clock;
+  readonly logger: Logger;
+  /** Names this run of the node as a sender. */
+  readonly boot: string;
+}
+
+/**
+ * Carries letters from this node's mailbox to whoever owns their targets now. An entry is removed
+ * only after its target has committed it, so a crash on either side leads to a repeat, which the
+ * target knows by its stamp.
+ */
+export class Courier {
+  readonly #options: CourierOptions;
+  /** The targets being served, and whether more was posted since their mailbox was last read. */
+  readonly #rounds = new Map<string, { hasMore: boolean; done?: Promise<void> }>();
+  readonly #stopping = new AbortController();
+  #sequence = 0;
+
+  constructor(options: CourierOptions) {
+    this.#options = options;
+  }
+
+  /** Takes up what earlier runs left behind. */
+  async start(): Promise<void> {
+    for (const target of await this.#options.mailbox.targets()) {
+      if (target === SET_ASIDE) await this.#retrySetAside();
+      else this.#serve(target);
+    }
+  }
+
+  /** Sends a message in this node's own name. Resolves once it is on this node's disk. */
+  mail(target: string, body: unknown): Promise<void> {
+    return this.post([{ sender: this.#options.boot, sequence: ++this.#sequence, target, body }]);
+  }
+
+  async post(letters: readonly AddressedLetter[]): Promise<void> {
+    await this.#options.mailbox.post(
+      letters.map((letter) => ({ target: letter.target, bytes: letterFormat.encode(letter) })),
+    );
+    for (const { target } of letters) this.#serve(target);
+  }
+
+  async stop(): Promise<void> {
+    this.#stopping.abort();
+    await Promise.all(Array.from(this.#rounds.values(), async ({ done }) => done));
+  }
+
+  #serve(target: string): void {
+    const running = this.#rounds.get(target);
+    if (running) {
+      running.hasMore = true;
+    } else {
+      const round: { hasMore: boolean; done?: Promise<void> } = { hasMore: true };
+      this.#rounds.set(target, round);
+      round.done = this.#forwardAll(target, round);
+    }
+  }
+
+  async #forwardAll(target: string, round: { hasMore: boolean }): Promise<void> {
+    const { mailbox, clock, logger } = this.#options;
+    const { signal } = this.#stopping;
+    let failures = 0;
+    let crashes = 0;
+    while (round.hasMore && !signal.aborted) {
+      round.hasMore = false;
+      try {
+        const entries = await mailbox.peek(target, crashes < CRASHES_MAX ? BATCH_BYTES : 1);
+        const last = entries.at(-1);
+        if (!last) continue;
+        if (crashes < 2 * CRASHES_MAX) await this.#forward(target, entries);
+        else await this.#setAside(target, last);
+        await mailbox.remove(target, last.position);
+        failures = crashes = 0;
+      } catch (error) {
+        if (hasCode(error, 'INTERNAL', 'WORKER_LOST', 'FORMAT_TOO_NEW', 'RECORD_UNREADABLE'))
+          crashes += 1;
+        if (++failures === 1) logger.warn({ target, cause: causeOf(error) }, 'mail is delayed');
+        await sleep(clock, backoffMs(failures, RETRY_MS, RETRY_MS_MAX), signal);
+      }
+      round.hasMore = true;
+    }
+    this.#rounds.delete(target);
+  }
+
+  async #forward(target: string, entries: readonly MailboxEntry[]): Promise<void> {
+    const letters = entries.map(({ bytes }) => letterFormat.decode(bytes));
+    await this.#options.send(target, 'mail', letters);
+  }
+
+  async #setAside(target: string, { bytes }: MailboxEntry): Promise<void> {
+    await this.#options.mailbox.post([{ target: SET_ASIDE, bytes }]);
+    this.#options.logger.error({ target }, 'a letter keeps failing; it waits for the next start');
+  }
+
+  /** An upgrade may have mended the fault. The letters get new stamps: later ones overtook them. */
+  async #retrySetAside(): Promise<void> {
+    const { mailbox, logger } = this.#options;
+    try {
+      for (const { position, bytes } of await mailbox.peek(SET_ASIDE, Infinity)) {
+        const { target, body } = letterFormat.decode(bytes);
+        await this.mail(target, body);
+        await mailbox.remove(SET_ASIDE, position);
+      }
+    } catch (error) {
+      logger.error({ cause: causeOf(error) }, 'a letter that was set aside cannot be read');
+    }
+  }
+}

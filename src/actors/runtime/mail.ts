@@ -1,0 +1,81 @@
+import { defineFormat } from '../../storage/ports/format.js';
+import { type ActorState, OUTBOX_KEYS } from './actor-state.js';
+
+/** A sender numbers its letters, and they reach each target in that order. */
+export interface Stamp {
+  readonly sender: string;
+  readonly sequence: number;
+}
+
+/** A durable message. It arrives at least once; its stamp lets it take effect only once. */
+export interface Letter<Body = unknown> extends Stamp {
+  readonly body: Body;
+}
+
+export interface AddressedLetter extends Letter {
+  readonly target: string;
+}
+
+/** The protocol of an actor that takes mail. Its answer means that the effects are committed. */
+export interface Mailed<Body> {
+  mail(letters: readonly Letter<Body>[]): void;
+}
+
+export const letterFormat = defineFormat<AddressedLetter>('a letter', 1);
+const senderFormat = defineFormat<Stamp>("an actor's last stamp", 1);
+const stampsFormat = defineFormat<Stamp[]>("an actor's received stamps", 1);
+
+// The runtime's own entries in an actor's state.
+const LAST_SENT = '~sent';
+const LAST_RECEIVED = '~received';
+
+/** Senders that an actor remembers. A repeat follows soon on a crash, so the stalest can go. */
+const SENDERS_MAX = 1024;
+
+/** Notes a stamp in the receiver's state, unless it has been there before. */
+export function acceptLetter(state: ActorState, { sender, sequence }: Stamp): boolean {
+  const stamps = state.get(LAST_RECEIVED, stampsFormat) ?? [];
+  if (stamps.some((last) => last.sender === sender && last.sequence >= sequence)) return false;
+  const others = stamps.filter((last) => last.sender !== sender).slice(1 - SENDERS_MAX);
+  state.set(LAST_RECEIVED, stampsFormat, [...others, { sender, sequence }]);
+  return true;
+}
+
+/**
+ * The letters that an actor has decided to send. They are part of its state, so a letter exists
+ * exactly if the turn that caused it committed, and is posted again after a crash.
+ */
+export class Outbox {
+  readonly #state: ActorState;
+  #size: number;
+
+  constructor(state: ActorState) {
+    this.#state = state;
+    this.#size = state.keys(OUTBOX_KEYS).length;
+  }
+
+  get isEmpty(): boolean {
+    return this.#size === 0;
+  }
+
+  /** `newSender` names the actor as a sender the first time: its address may be used again. */
+  add(target: string, body: unknown, newSender: () => string): void {
+    const last = this.#state.get(LAST_SENT, senderFormat) ?? { sender: newSender(), sequence: 0 };
+    const stamp = { sender: last.sender, sequence: last.sequence + 1 };
+    this.#state.set(LAST_SENT, senderFormat, stamp);
+    this.#state.set(`${OUTBOX_KEYS}${stamp.sequence}`, letterFormat, { ...stamp, target, body });
+    this.#size += 1;
+  }
+
+  letters(): AddressedLetter[] {
+    return this.#state
+      .keys(OUTBOX_KEYS)
+      .flatMap((key) => this.#state.get(key, letterFormat) ?? [])
+      .sort((a, b) => a.sequence - b.sequence);
+  }
+
+  remove(letters: readonly Stamp[]): void {
+    for (const { sequence } of letters) this.#state.delete(`${OUTBOX_KEYS}${sequence}`);
+    this.#size -= letters.length;
+  }
+}

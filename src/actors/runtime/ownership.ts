@@ -1,0 +1,194 @@
+import { ignore } from '../../model/async.js';
+import { Alarm, type Clock } from '../../model/clock.js';
+import { range } from '../../model/collections.js';
+import { causeOf, type Logger } from '../../model/logger.js';
+import { defineFormat } from '../../storage/ports/format.js';
+import type { MetaChange, MetaStore } from '../../storage/ports/index.js';
+import type { Peer } from '../../transport/peer.js';
+import { SHARDS } from './address.js';
+import type { Membership } from './membership.js';
+import { placeShards } from './placement.js';
+import type { WorkerService } from './services.js';
+
+const PREFIX = 'shard/';
+const RETRY_MS = 250;
+
+export interface ShardOwner {
+  readonly node: string;
+  /** Null once that node has given the shard up. */
+  readonly boot: string | null;
+  readonly worker: number;
+  readonly epoch: number;
+}
+
+const ownerFormat = defineFormat<ShardOwner>("a shard's owner", 1);
+
+type Worker = Peer<WorkerService>;
+
+interface ShardView {
+  readonly shard: number;
+  owner?: ShardOwner;
+  revision: number;
+  /** Set while one of this node's workers runs the shard. */
+  held?: { readonly worker: Worker; readonly epoch: number; fenced: boolean };
+  /** A step is under way; a shard takes one at a time. */
+  busy: boolean;
+}
+
+export interface OwnershipOptions {
+  readonly meta: MetaStore;
+  readonly membership: Membership;
+  readonly clock: Clock;
+  readonly logger: Logger;
+  readonly workerAt: (index: number) => Worker | undefined;
+  readonly onChange: () => void;
+}
+
+/**
+ * Moves this node towards holding exactly the shards that placement gives it. Each new holding
+ * has a new epoch, won by compare-and-set. Two nodes may both believe that they hold a shard;
+ * storage then accepts only the writes of the later epoch.
+ */
+export class Ownership {
+  readonly #options: OwnershipOptions;
+  readonly #views: ShardView[] = range(SHARDS).map((shard) => ({
+    shard,
+    revision: 0,
+    busy: false,
+  }));
+  readonly #retry: Alarm;
+  #placement: (string | undefined)[] | undefined;
+  #stopWatching: (() => void) | undefined;
+
+  constructor(options: OwnershipOptions) {
+    this.#options = options;
+    this.#retry = new Alarm(options.clock, () => this.review());
+  }
+
+  async start(): Promise<void> {
+    const { meta, membership } = this.#options;
+    this.#stopWatching = await meta.watch(PREFIX, (change) => this.#observe(change));
+    membership.onChange(() => this.review());
+    this.review();
+  }
+
+  stop(): void {
+    this.#stopWatching?.();
+    this.#stopWatching = undefined;
+    this.#retry.clear();
+  }
+
+  /** The worker of this node that runs the shard, if one does. */
+  workerOf(shard: number): Worker | undefined {
+    return this.#views[shard]?.held?.worker;
+  }
+
+  ownerOf(shard: number): ShardOwner | undefined {
+    return this.#views[shard]?.owner;
+  }
+
+  /** Whether this node holds the shards that it should, and no others. */
+  get isSettled(): boolean {
+    const { id } = this.#options.membership.self;
+    return this.#views.every(
+      ({ shard, held, busy }) =>
+        !busy && this.#placement && (this.#placement[shard] === id) === (held !== undefined),
+    );
+  }
+
+  onFenced(shard: number, epoch: number): void {
+    const view = this.#views[shard];
+    if (view?.held?.epoch !== epoch) return;
+    view.held.fenced = true;
+    this.#advance(view);
+  }
+
+  /** Looks at every shard again, after a change in the members or in this node's workers. */
+  review(): void {
+    const names = this.#options.membership.candidates()?.map(({ id }) => id);
+    this.#placement = names && placeShards(names, SHARDS);
+    for (const view of this.#views) this.#advance(view);
+    this.#options.onChange();
+  }
+
+  #observe({ key, value, revision }: MetaChange): void {
+    const view = this.#views[Number(key.slice(PREFIX.length))];
+    if (!view || !value || revision <= view.revision) return;
+    view.owner = ownerFormat.decode(value);
+    view.revision = revision;
+    this.#advance(view);
+    this.#options.onChange();
+  }
+
+  #advance(view: ShardView): void {
+    const step = view.busy || !this.#stopWatching ? undefined : this.#nextStep(view);
+    if (!step) return;
+    const { clock, logger, onChange } = this.#options;
+    view.busy = true;
+    step().then(
+      (hasProgressed) => {
+        view.busy = false;
+        if (hasProgressed) this.#advance(view);
+        else this.#retryBy(clock.now() + RETRY_MS);
+        onChange();
+      },
+      (error: unknown) => {
+        logger.debug({ shard: view.shard, cause: causeOf(error) }, 'cannot move a shard yet');
+        view.busy = false;
+        this.#retryBy(clock.now() + RETRY_MS);
+      },
+    );
+  }
+
+  #retryBy(atMs: number): void {
+    if (this.#stopWatching) this.#retry.ringBy(atMs);
+  }
+
+  #nextStep(view: ShardView): (() => Promise<boolean>) | undefined {
+    const { membership, workerAt } = this.#options;
+    const { self } = membership;
+    const { shard, owner, held } = view;
+    const index = shard % self.workers;
+    const worker = workerAt(index);
+    const isWanted = this.#placement && this.#placement[shard] === self.id;
+
+    if (held) {
+      const isLost = held.fenced || held.worker !== worker || (owner?.epoch ?? 0) > held.epoch;
+      return isLost || isWanted === false ? () => this.#letGo(view, held.worker) : undefined;
+    }
+    if (owner?.boot === self.boot && isWanted === false) {
+      return () => this.#record(view, { ...owner, boot: null });
+    }
+    const isFree =
+      !owner?.boot || owner.boot === self.boot || !membership.liveBoots().includes(owner.boot);
+    return isWanted && isFree && worker ? () => this.#take(view, worker, index) : undefined;
+  }
+
+  async #take(view: ShardView, worker: Worker, index: number): Promise<boolean> {
+    const { id, boot } = this.#options.membership.self;
+    const epoch = (view.owner?.epoch ?? 0) + 1;
+    if (!(await this.#record(view, { node: id, boot, worker: index, epoch }))) return false;
+    worker.tell('acquire', view.shard, epoch);
+    view.held = { worker, epoch, fenced: false };
+    return true;
+  }
+
+  async #letGo(view: ShardView, worker: Worker): Promise<boolean> {
+    view.held = undefined;
+    // A worker that has died has let go of everything.
+    await worker.call('release', view.shard).catch(ignore);
+    return true;
+  }
+
+  async #record(view: ShardView, owner: ShardOwner): Promise<boolean> {
+    const { meta } = this.#options;
+    const key = `${PREFIX}${view.shard}`;
+    const isWritten = await meta.compareAndSet(key, view.revision, ownerFormat.encode(owner));
+    // A watch is only a hint: it may be late, or have missed the change that we lost to.
+    if (!isWritten || view.owner?.epoch !== owner.epoch || view.owner.boot !== owner.boot) {
+      const entry = await meta.get(key);
+      if (entry) this.#observe(entry);
+    }
+    return isWritten;
+  }
+}

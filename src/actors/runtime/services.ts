@@ -1,0 +1,26 @@
+import type { LogFields, LogLevel } from '../../model/logger.js';
+import type { MetaChange } from '../../storage/ports/index.js';
+import type { Send } from './address.js';
+import type { AddressedLetter } from './mail.js';
+import type { StorageService } from './remote-storage.js';
+
+/** What a node's main thread calls on each of its workers. */
+export interface WorkerService {
+  /** Also tells the worker which nodes are alive, by boot id. */
+  ping(liveBoots: readonly string[]): void;
+  acquire(shard: number, epoch: number): void;
+  /** Resolves once the shard's actors have finished the messages that they had. */
+  release(shard: number): Promise<void>;
+  /** Fails with MOVED, and has no effect, if the worker does not hold the actor's shard. */
+  deliver(address: string, name: string, message: unknown): Promise<unknown>;
+  metaChanged(watchId: number, change: MetaChange): void;
+}
+
+/** What a worker calls on its node's main thread. */
+export interface NodeService extends StorageService {
+  ask: Send;
+  post(letters: AddressedLetter[]): Promise<void>;
+  fenced(shard: number, epoch: number): void;
+  escalate(actor: string): void;
+  log(level: LogLevel, fields: LogFields, message: string): void;
+}

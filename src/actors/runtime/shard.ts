@@ -1,0 +1,101 @@
+import assert from 'node:assert/strict';
+import { Alarm } from '../../model/clock.js';
+import { causeOf } from '../../model/logger.js';
+import type { Wake } from '../../storage/ports/index.js';
+import type { ActorKind, Surroundings } from './actor.js';
+import { parseAddress } from './address.js';
+import { Cell } from './cell.js';
+import type { AddressedLetter } from './mail.js';
+import { settlesWithin } from '../../model/async.js';
+
+/** Actors of one shard that are woken at a time, so that a new owner is not swamped. */
+const WAKE_PAGE = 16;
+const WAKE_PAGE_WAIT_MS = 1000;
+const SCAN_RETRY_MS = 1000;
+
+export interface ShardOptions {
+  readonly kinds: readonly ActorKind[];
+  readonly surroundings: Surroundings;
+  readonly askTimeoutMs: number;
+  readonly post: (letters: AddressedLetter[]) => Promise<void>;
+  /** Storage has seen a later epoch. */
+  readonly onFenced: (shard: number, epoch: number) => void;
+  readonly onEscalated: (actor: string) => void;
+}
+
+/** The actors of one shard under one epoch, and the watch over its wake index. */
+export class Shard {
+  readonly #shard: number;
+  readonly #epoch: number;
+  readonly #options: ShardOptions;
+  readonly #cells = new Map<string, Cell>();
+  readonly #alarm: Alarm;
+  #closed = false;
+
+  constructor(shard: number, epoch: number, options: ShardOptions) {
+    this.#shard = shard;
+    this.#epoch = epoch;
+    this.#options = options;
+    this.#alarm = new Alarm(options.surroundings.clock, () => void this.#wakeDueActors());
+    this.#expectWake(0);
+  }
+
+  receive(address: string, name: string, body: unknown): Promise<unknown> {
+    return this.#cellOf(address).receive(name, body);
+  }
+
+  /** Gives every active actor a turn. */
+  pokeAll(): void {
+    for (const cell of this.#cells.values()) cell.poke();
+  }
+
+  async close(): Promise<void> {
+    this.#closed = true;
+    this.#alarm.clear();
+    await Promise.all(Array.from(this.#cells.values(), (cell) => cell.close()));
+  }
+
+  #cellOf(actor: string): Cell {
+    const existing = this.#cells.get(actor);
+    if (existing) return existing;
+    const { kinds, onFenced, onEscalated } = this.#options;
+    const kind = kinds.find(({ name }) => name === parseAddress(actor).kind);
+    assert(kind, `no such kind of actor: ${actor}`);
+    const cell = new Cell({
+      ...this.#options,
+      kind,
+      fence: { actor, shard: this.#shard, epoch: this.#epoch },
+      expectWake: (atMs) => this.#expectWake(atMs),
+      onVacated: () => this.#cells.delete(actor),
+      onFenced: () => onFenced(this.#shard, this.#epoch),
+      onEscalated: () => onEscalated(actor),
+    });
+    this.#cells.set(actor, cell);
+    return cell;
+  }
+
+  #expectWake(atMs: number): void {
+    if (!this.#closed) this.#alarm.ringBy(atMs);
+  }
+
+  /** An active actor keeps its own time, so an entry that is overdue is visited only once. */
+  async #wakeDueActors(): Promise<void> {
+    const { clock, logger, storage } = this.#options.surroundings;
+    try {
+      for (let after: Wake | undefined; ;) {
+        const page = await storage.state.wakes(this.#shard, WAKE_PAGE, after);
+        if (this.#closed) return;
+        const due = page.filter(({ atMs }) => atMs <= clock.now());
+        const cells = due.map(({ actor }) => this.#cellOf(actor));
+        for (const cell of cells) cell.poke();
+        if (due.length < WAKE_PAGE) return this.#expectWake(page[due.length]?.atMs ?? Infinity);
+        const settled = Promise.all(cells.map(async (cell) => cell.settled));
+        await settlesWithin(clock, WAKE_PAGE_WAIT_MS, settled);
+        after = page.at(-1);
+      }
+    } catch (error) {
+      logger.debug({ shard: this.#shard, cause: causeOf(error) }, 'cannot read the wake index');
+      this.#expectWake(clock.now() + SCAN_RETRY_MS);
+    }
+  }
+}

@@ -1,0 +1,72 @@
+import type { Clock } from '../../model/clock.js';
+import { causeOf, type LogFields, type Logger, type LogLevel } from '../../model/logger.js';
+import type { Link } from '../../transport/link.js';
+import { Peer } from '../../transport/peer.js';
+import type { ActorKind, Surroundings } from './actor.js';
+import { type Ask, type Send, shardOf } from './address.js';
+import { moved } from './cell.js';
+import { remoteStorage } from './remote-storage.js';
+import type { NodeService, WorkerService } from './services.js';
+import { Shard, type ShardOptions } from './shard.js';
+
+export interface WorkerHostOptions {
+  /** To the node's main thread. */
+  readonly link: Link;
+  readonly clock: Clock;
+  readonly boot: string;
+  readonly askTimeoutMs: number;
+  readonly createKinds: (surroundings: Surroundings) => readonly ActorKind[];
+}
+
+/** The whole of a worker: it hosts the shards that its node gives it. */
+export function hostShards(options: WorkerHostOptions): void {
+  const { link, clock, boot, askTimeoutMs, createKinds } = options;
+  const node = new Peer<NodeService>(link);
+  const { storage, metaChanged } = remoteStorage(node);
+  const shards = new Map<number, Shard>();
+  let liveBoots = new Set([boot]);
+
+  const logAt = (level: LogLevel) => (fields: LogFields, message: string) =>
+    node.tell('log', level, fields, message);
+  const logger: Logger = {
+    debug: logAt('debug'),
+    info: logAt('info'),
+    warn: logAt('warn'),
+    error: logAt('error'),
+  };
+  const send: Send = (...args) => node.call('ask', ...args);
+  const isAlive = (other: string) => liveBoots.has(other);
+  const surroundings: Surroundings = { clock, logger, storage, ask: send as Ask, isAlive, boot };
+
+  const shardOptions: ShardOptions = {
+    kinds: createKinds(surroundings),
+    surroundings,
+    askTimeoutMs,
+    post: (letters) => node.call('post', letters),
+    onFenced: (shard, epoch) => node.tell('fenced', shard, epoch),
+    onEscalated: (actor) => node.tell('escalate', actor),
+  };
+
+  const service: WorkerService = {
+    ping(boots) {
+      const someoneDied = [...liveBoots].some((known) => !boots.includes(known));
+      liveBoots = new Set(boots);
+      if (someoneDied) for (const shard of shards.values()) shard.pokeAll();
+    },
+    acquire(shard, epoch) {
+      shards.set(shard, new Shard(shard, epoch, shardOptions));
+    },
+    async release(shard) {
+      const held = shards.get(shard);
+      shards.delete(shard);
+      await held?.close();
+    },
+    deliver(address, name, message) {
+      return (
+        shards.get(shardOf(address))?.receive(address, name, message) ?? Promise.reject(moved())
+      );
+    },
+    metaChanged,
+  };
+  node.serve(service, (error) => logger.error({ cause: causeOf(error) }, 'a worker call failed'));
+}

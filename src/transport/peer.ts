@@ -1,0 +1,73 @@
+import assert from 'node:assert/strict';
+import { type Deferred, deferred } from '../model/async.js';
+import { fromErrorBody, MeshError, toErrorBody } from '../model/errors.js';
+import type { Envelope, Link } from './link.js';
+
+/** Functions whose arguments and results are plain data. */
+export type Service<S> = { [Method in keyof S]: (...args: never[]) => unknown };
+
+/** One end of a link: it serves its own functions, and calls those of the other end. */
+export class Peer<Remote extends Service<Remote>> {
+  readonly #link: Link;
+  readonly #calls = new Map<number, Deferred<unknown>>();
+  #lastId = 0;
+  #closedFor: MeshError | undefined;
+
+  constructor(link: Link) {
+    this.#link = link;
+  }
+
+  /** `onBug` hears of each failure that is not a MeshError; the caller gets only INTERNAL. */
+  serve<Local extends Service<Local>>(service: Local, onBug: (error: unknown) => void): void {
+    const methods = new Map(Object.entries<(...args: never[]) => unknown>(service));
+    const answer = async (id: number, method: string, args: readonly unknown[]) => {
+      try {
+        const serve = methods.get(method);
+        assert(serve, `no such method: ${method}`);
+        const value = await serve(...(args as never[]));
+        if (id !== 0) this.#send(['result', id, value]);
+      } catch (error) {
+        if (!(error instanceof MeshError)) onBug(error);
+        if (id !== 0) this.#send(['error', id, toErrorBody(error)]);
+      }
+    };
+    this.#link.listen((envelope) => {
+      if (this.#closedFor) return;
+      if (envelope[0] === 'call') return void answer(envelope[1], envelope[2], envelope[3]);
+      const call = this.#calls.get(envelope[1]);
+      this.#calls.delete(envelope[1]);
+      if (envelope[0] === 'result') call?.resolve(envelope[2]);
+      else call?.reject(fromErrorBody(envelope[2]));
+    });
+  }
+
+  call<Method extends keyof Remote & string>(
+    method: Method,
+    ...args: Parameters<Remote[Method]>
+  ): Promise<Awaited<ReturnType<Remote[Method]>>> {
+    if (this.#closedFor) return Promise.reject(this.#closedFor);
+    const call = deferred<unknown>();
+    this.#calls.set(++this.#lastId, call);
+    this.#send(['call', this.#lastId, method, args]);
+    return call.promise as Promise<Awaited<ReturnType<Remote[Method]>>>;
+  }
+
+  /** A call whose outcome does not matter. */
+  tell<Method extends keyof Remote & string>(
+    method: Method,
+    ...args: Parameters<Remote[Method]>
+  ): void {
+    this.#send(['call', 0, method, args]);
+  }
+
+  /** Fails every open and later call, and stops serving. */
+  close(reason: MeshError): void {
+    this.#closedFor ??= reason;
+    for (const call of this.#calls.values()) call.reject(reason);
+    this.#calls.clear();
+  }
+
+  #send(envelope: Envelope): void {
+    if (!this.#closedFor) this.#link.send(envelope);
+  }
+}
