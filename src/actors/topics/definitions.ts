@@ -1,0 +1,38 @@
+import type { Subscription } from '../../model/subscription.js';
+import type { Topic } from '../../model/topic.js';
+import { defineFormat } from '../../storage/ports/format.js';
+
+// How topics, subscriptions and their members are kept in the meta store.
+
+/** A client that receives a subscription's events. */
+export interface Member {
+  readonly tenant: string;
+  readonly clientId: string;
+  /** The subscription's incarnation. */
+  readonly subscription: string;
+}
+
+export const TOPICS = 'topic/';
+export const SUBSCRIPTIONS = 'subscription/';
+export const MEMBERS = 'member/';
+
+export const topicFormat = defineFormat<Topic>('a topic', 1);
+export const subscriptionFormat = defineFormat<Subscription>('a subscription', 1);
+export const memberFormat = defineFormat<Member>("a subscription's member", 1);
+
+export function scoped(tenant: string, name: string): string {
+  return `${encodeURIComponent(tenant)}/${name}`;
+}
+
+export function topicKey(tenant: string, name: string): string {
+  return TOPICS + scoped(tenant, name);
+}
+
+export function subscriptionKey(tenant: string, id: string): string {
+  return SUBSCRIPTIONS + scoped(tenant, id);
+}
+
+/** With an empty client id, the prefix of all the subscription's members. */
+export function memberKey(tenant: string, subscriptionId: string, clientId: string): string {
+  return MEMBERS + scoped(tenant, `${subscriptionId}/${clientId}`);
+}

@@ -1,0 +1,147 @@
+import { Condition, Serial } from '../../../model/async.js';
+import { shareOf, sum } from '../../../model/collections.js';
+import type { Subscription } from '../../../model/subscription.js';
+import type { Holder } from '../cursor/types.js';
+import { type DeliveryBatch, type FeedSurroundings, Puller, type Source } from './puller.js';
+import { DELIVERING_SOURCES_MAX } from './stream-plan.js';
+
+/** Payloads after which a response takes no more. */
+const RESPONSE_BYTES = 4 * 1024 * 1024;
+/** How long even a poll that does not wait gives its sources to report for the first time. */
+const FIRST_NEWS_MS = 1000;
+
+export interface PollClient {
+  /** Unique to this feed. */
+  readonly id: string;
+  readonly clientId: string;
+  subscriptions(): readonly Subscription[];
+  limit(subscriptions: readonly Subscription[]): number;
+}
+
+/**
+ * Serves the polls of one client on one node. Between polls it keeps watching the sources, so a
+ * poll pulls only where there is something to get, and nothing is leased that nobody waits for.
+ */
+export class PollFeed {
+  readonly #surroundings: FeedSurroundings;
+  readonly #client: PollClient;
+  readonly #puller: Puller;
+  readonly #news: Condition;
+  readonly #gathering = new Serial();
+  readonly #stopFollowing: () => void;
+  #subscriptions: readonly Subscription[] = [];
+  #responses = 0;
+  /** Rises with all news, so that a poll can tell whether any came while it was busy. */
+  #edition = 0;
+
+  constructor(surroundings: FeedSurroundings, client: PollClient) {
+    this.#surroundings = surroundings;
+    this.#client = client;
+    this.#news = new Condition(surroundings.clock);
+    this.#puller = new Puller(surroundings, client.id, () => this.#onNews());
+    this.#stopFollowing = surroundings.catalog.onChange(() => this.#follow());
+    this.#follow();
+  }
+
+  get hasSources(): boolean {
+    return this.#subscriptions.length > 0;
+  }
+
+  get open(): number {
+    return sum(this.#puller.sources, ({ open }) => open);
+  }
+
+  /** Waits for the first events, and returns what there is. If aborted, it returns nothing. */
+  async poll(max: number, timeoutMs: number, signal: AbortSignal): Promise<DeliveryBatch[]> {
+    const { clock } = this.#surroundings;
+    const deadlineMs = clock.now() + timeoutMs;
+    const firstNewsByMs = clock.now() + FIRST_NEWS_MS;
+    const isNew = ({ isKnown, failures }: Source) => !isKnown && failures === 0;
+    while (this.#puller.sources.some(isNew) && clock.now() < firstNewsByMs && !signal.aborted) {
+      await this.#news.wait(firstNewsByMs, signal);
+    }
+    for (;;) {
+      const edition = this.#edition;
+      const batches = await this.#gathering.run(() => this.#gather(max, signal));
+      if (signal.aborted) {
+        for (const batch of batches) this.#puller.release(batch);
+        return [];
+      }
+      if (batches.length > 0 || clock.now() >= deadlineMs) return batches;
+      if (edition === this.#edition) await this.#news.wait(deadlineMs, signal);
+    }
+  }
+
+  close(): void {
+    this.#stopFollowing();
+    this.#puller.close();
+  }
+
+  /** Fills one response, which is one holder. */
+  async #gather(max: number, signal: AbortSignal): Promise<DeliveryBatch[]> {
+    const holder = this.#holder(++this.#responses);
+    const batches: DeliveryBatch[] = [];
+    const pull = (source: Source, count: number, lastAttempts: 'only' | 'never') => {
+      const want = {
+        holder,
+        max: count,
+        window: source.open + count,
+        lastAttempts,
+        leaseMs: 0,
+        waitMs: 0,
+      };
+      return this.#puller.pull(source, want, (batch) => batches.push(batch));
+    };
+
+    while (!signal.aborted) {
+      const { sources } = this.#puller;
+      const taken = batches.flatMap(({ deliveries }) => deliveries);
+      const free = this.#client.limit(this.#subscriptions) - this.open;
+      const room = Math.min(free, max - taken.length);
+      if (room <= 0 || sum(taken, ({ json }) => json.length) >= RESPONSE_BYTES) break;
+
+      const lone = taken.length === 0 && sources.find((source) => source.lone);
+      if (lone) {
+        await pull(lone, 1, 'only');
+        if (batches.length > 0) break;
+        continue;
+      }
+      const ready = sources
+        .filter((source) => source.ready)
+        .slice(0, Math.min(room, DELIVERING_SOURCES_MAX));
+      if (ready.length === 0) break;
+      await Promise.all(
+        ready.map((source, index) => pull(source, shareOf(room, ready.length, index), 'never')),
+      );
+    }
+    return batches;
+  }
+
+  #follow(): void {
+    this.#subscriptions = this.#client.subscriptions();
+    this.#puller.follow(this.#subscriptions);
+    this.#onNews();
+  }
+
+  #onNews(): void {
+    for (const source of this.#puller.sources) {
+      // No response is number 0, so what a watch reports is there for any new response.
+      if (!source.pending && !source.isResting)
+        this.#puller.watch(source, this.#holder(0), 'never');
+    }
+    this.#edition += 1;
+    this.#news.notify();
+  }
+
+  #holder(response: number): Holder {
+    const { id, clientId } = this.#client;
+    const { boot } = this.#surroundings;
+    return {
+      id: `${id}/${response}`,
+      puller: id,
+      account: `poll/${clientId}`,
+      boot,
+      isConnection: false,
+    };
+  }
+}

@@ -1,0 +1,267 @@
+import { ignore } from '../../../model/async.js';
+import { backoffMs, type Clock, sleep } from '../../../model/clock.js';
+import { formatCursorId, formatDeliveryId } from '../../../model/delivery-id.js';
+import { isTransient } from '../../../model/errors.js';
+import type { Subscription } from '../../../model/subscription.js';
+import type { Topic } from '../../../model/topic.js';
+import type { Address, Ask } from '../../runtime/address.js';
+import type { Catalog } from '../catalog.js';
+import type { Holder } from '../cursor/types.js';
+import {
+  type Leased,
+  partitionAddress,
+  type PartitionProtocol,
+  type Pull,
+  type Pulled,
+  type Settlement,
+} from '../protocol.js';
+
+/** A parked pull is renewed this often, so that one whose consumer has vanished ends by itself. */
+export const PARK_MS = 20_000;
+const RETRY_MS = 10;
+const RETRY_MS_MAX = 500;
+const TRIES_MAX = 10;
+
+export interface FeedSurroundings {
+  readonly ask: Ask;
+  readonly clock: Clock;
+  readonly catalog: Catalog;
+  readonly boot: string;
+}
+
+/** One cursor that a consumer draws on, and what the consumer last heard of it. */
+export interface Source {
+  readonly name: string;
+  readonly address: Address<PartitionProtocol>;
+  readonly topic: Topic;
+  readonly partition: number;
+  subscription: Subscription;
+  open: number;
+  ready: boolean;
+  lone: boolean;
+  /** False until the first answer, and after a failure. */
+  isKnown: boolean;
+  /** Backing off after a failure. */
+  isResting: boolean;
+  /** The pull whose answer is awaited. A `window` of 0 only watches, and can be replaced. */
+  pending: { readonly window: number; isRecalled: boolean } | undefined;
+  /** The serial of the last pull whose answer arrived. */
+  received: number;
+  failures: number;
+}
+
+export interface Delivery extends Leased {
+  readonly deliveryId: string;
+}
+
+/** The deliveries of one pull. */
+export interface DeliveryBatch {
+  readonly source: Pick<Source, 'address' | 'topic' | 'partition' | 'subscription'>;
+  readonly generation: number;
+  readonly deliveries: readonly Delivery[];
+}
+
+export type Want = Pick<Pull, 'holder' | 'max' | 'window' | 'lastAttempts' | 'leaseMs' | 'waitMs'>;
+
+/**
+ * A consumer's side of the pull protocol. Every answer carries the cursor's whole status, so a
+ * lost message or a restarted actor needs no repair beyond asking again.
+ */
+export class Puller {
+  readonly #surroundings: FeedSurroundings;
+  readonly #id: string;
+  readonly #onChange: () => void;
+  /** One that has just delivered moves to the end, so that the sources take turns. */
+  readonly #sources = new Map<string, Source>();
+  readonly #closing = new AbortController();
+  #serial = 0;
+
+  constructor(surroundings: FeedSurroundings, id: string, onChange: () => void) {
+    this.#surroundings = surroundings;
+    this.#id = id;
+    this.#onChange = onChange;
+  }
+
+  get sources(): Source[] {
+    return [...this.#sources.values()];
+  }
+
+  /** Draws on every partition of these subscriptions, and on no others. */
+  follow(subscriptions: readonly Subscription[]): void {
+    const unwanted = new Set(this.#sources.values());
+    for (const subscription of subscriptions) {
+      for (const topic of this.#surroundings.catalog.topicsMatching(
+        subscription.tenant,
+        subscription.topic,
+      )) {
+        for (let partition = 0; partition < topic.partitions; partition++) {
+          const source = this.#sourceOf(subscription, topic, partition);
+          source.subscription = subscription;
+          unwanted.delete(source);
+        }
+      }
+    }
+    for (const source of unwanted) {
+      this.#sources.delete(source.name);
+      this.recall(source);
+    }
+  }
+
+  /**
+   * Never rejects. `deliver` is called, if there is anything to deliver, before `onChange`.
+   * The source must not have a pull pending that could deliver.
+   */
+  async pull(source: Source, want: Want, deliver: (batch: DeliveryBatch) => void): Promise<void> {
+    const { open, ready, lone, isKnown, received } = source;
+    const serial = ++this.#serial;
+    const pending = (source.pending = {
+      window: want.max > 0 ? want.window : 0,
+      isRecalled: false,
+    });
+    const pull: Pull = {
+      ...want,
+      subscription: source.subscription.incarnation,
+      serial,
+      known: isKnown ? { open, ready, lone } : null,
+      lostAfter: isKnown ? null : received,
+    };
+    const pulled = await this.#surroundings
+      .ask(source.address, 'pull', pull, want.waitMs)
+      .catch(ignore);
+    if (source.pending !== pending || this.#closing.signal.aborted) return;
+    source.pending = undefined;
+    if (!pulled) return void this.#rest(source);
+
+    Object.assign(source, pulled.status, { isKnown: true, received: serial, failures: 0 });
+    if (pulled.leased.length > 0) {
+      const batch = toBatch(source, pulled);
+      if (this.#sources.get(source.name) !== source) {
+        this.release(batch);
+        return;
+      }
+      this.#sources.delete(source.name);
+      this.#sources.set(source.name, source);
+      deliver(batch);
+    }
+    this.#onChange();
+  }
+
+  /** Waits for news of a source, without taking anything. */
+  watch(source: Source, holder: Holder, lastAttempts: Pull['lastAttempts']): void {
+    const want = { holder, max: 0, window: 0, lastAttempts, leaseMs: 0, waitMs: PARK_MS };
+    void this.pull(source, want, ignore);
+  }
+
+  /** Asks for the pending pull to be answered now. If this is lost, that happens a little later. */
+  recall(source: Source): void {
+    if (!source.pending || source.pending.isRecalled) return;
+    source.pending.isRecalled = true;
+    const recall = { subscription: source.subscription.incarnation, puller: this.#id };
+    this.#surroundings.ask(source.address, 'recall', recall).catch(ignore);
+  }
+
+  /** Gives back deliveries that never reached the consumer. If this is lost, they time out. */
+  release(batch: DeliveryBatch): void {
+    this.settle(batch, { kind: 'nack', release: true }).catch(ignore);
+  }
+
+  async settle(
+    { source, generation, deliveries }: DeliveryBatch,
+    settlement: Settlement,
+  ): Promise<void> {
+    const leases = deliveries.map(({ offset, sending }) => [offset, sending] as const);
+    const settle = {
+      subscription: source.subscription.incarnation,
+      generation,
+      leases,
+      settlement,
+    };
+    await this.#persist(() => this.#surroundings.ask(source.address, 'settle', settle));
+  }
+
+  /** Stops pulling, and leaves the open deliveries as they are. */
+  close(): void {
+    this.#closing.abort();
+    for (const source of this.#sources.values()) this.recall(source);
+  }
+
+  /** Stops pulling, and ends the open deliveries. With `blame`, those that were sent use an attempt. */
+  async disconnect(blame: boolean): Promise<void> {
+    this.#closing.abort();
+    const involved = this.sources.filter(
+      ({ open, pending, failures }) => open > 0 || pending || failures > 0,
+    );
+    await Promise.allSettled(
+      involved.map(({ address, subscription, received }) => {
+        const message = {
+          subscription: subscription.incarnation,
+          puller: this.#id,
+          blameThrough: blame ? received : 0,
+        };
+        return this.#persist(() => this.#surroundings.ask(address, 'disconnect', message));
+      }),
+    );
+  }
+
+  #sourceOf(subscription: Subscription, topic: Topic, partition: number): Source {
+    const name = `${subscription.incarnation}/${topic.incarnation}/${partition}`;
+    const existing = this.#sources.get(name);
+    if (existing) return existing;
+    const source: Source = {
+      name,
+      address: partitionAddress(topic, partition),
+      topic,
+      partition,
+      subscription,
+      open: 0,
+      ready: false,
+      lone: false,
+      isKnown: false,
+      isResting: false,
+      pending: undefined,
+      received: this.#serial,
+      failures: 0,
+    };
+    this.#sources.set(name, source);
+    return source;
+  }
+
+  async #rest(source: Source): Promise<void> {
+    Object.assign(source, { ready: false, lone: false, isKnown: false, isResting: true });
+    this.#onChange();
+    await sleep(this.#surroundings.clock, backoffMs(++source.failures, RETRY_MS, RETRY_MS_MAX));
+    source.isResting = false;
+    if (!this.#closing.signal.aborted) this.#onChange();
+  }
+
+  async #persist(send: () => Promise<unknown>): Promise<void> {
+    for (let tries = 1; ; tries++) {
+      try {
+        await send();
+        return;
+      } catch (error) {
+        if (!isTransient(error) || tries === TRIES_MAX) throw error;
+        await sleep(this.#surroundings.clock, backoffMs(tries, RETRY_MS, RETRY_MS_MAX));
+      }
+    }
+  }
+}
+
+function toBatch(source: Source, { generation, leased }: Pulled): DeliveryBatch {
+  const cursorId = formatCursorId({
+    subscription: source.subscription.incarnation,
+    generation,
+    topic: source.topic.incarnation,
+    partition: source.partition,
+  });
+  const deliveries = leased.map(({ offset, attempt, sending, json }) => {
+    return {
+      deliveryId: formatDeliveryId(cursorId, offset, sending),
+      offset,
+      attempt,
+      sending,
+      json,
+    };
+  });
+  return { source, generation, deliveries };
+}

@@ -1,0 +1,51 @@
+import { createEgressPolicy, EgressClient } from '../../security/egress.js';
+import type { ActorKind, Surroundings } from '../runtime/actor.js';
+import { Catalog } from './catalog.js';
+import { startLite } from './lite.js';
+import { EventCache } from './log/event-cache.js';
+import { Partition } from './partition/partition.js';
+import { startRequest } from './request.js';
+import type { TopicsSettings, TopicsSetup } from './setup.js';
+import { SubscriptionActor } from './subscription.js';
+import { startTopic } from './topic.js';
+
+/** Lite topics and requests come in great numbers, and are cheap to start again. */
+const BRIEF_MS = 1000;
+
+export function topicKinds({ storage }: Surroundings, settings: TopicsSettings): ActorKind[] {
+  const setup: TopicsSetup = {
+    ...settings,
+    catalog: new Catalog(storage.meta),
+    cache: new EventCache(),
+    egress: new EgressClient(createEgressPolicy(settings.egressAllow)),
+  };
+  const { passivateAfterMs } = settings;
+  const briefMs = Math.min(BRIEF_MS, passivateAfterMs);
+  return [
+    {
+      name: 'partition',
+      keepsState: true,
+      passivateAfterMs,
+      start: (context) => Partition.start(context, setup),
+    },
+    {
+      name: 'topic',
+      keepsState: false,
+      passivateAfterMs: briefMs,
+      start: (context) => startTopic(context, setup),
+    },
+    {
+      name: 'subscription',
+      keepsState: true,
+      passivateAfterMs,
+      start: (context) => new SubscriptionActor(context, setup),
+    },
+    {
+      name: 'lite',
+      keepsState: true,
+      passivateAfterMs: briefMs,
+      start: (context) => startLite(context, setup),
+    },
+    { name: 'request', keepsState: false, passivateAfterMs: briefMs, start: startRequest },
+  ];
+}

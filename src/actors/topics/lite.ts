@@ -1,0 +1,108 @@
+import { defineFormat } from '../../storage/ports/format.js';
+import type { Actor, ActorContext, Parked } from '../runtime/actor.js';
+import { ActorLog } from './log/actor-log.js';
+import { PublishChains } from './partition/publish-chains.js';
+import type { LiteProtocol } from './protocol.js';
+import type { TopicsSetup } from './setup.js';
+
+const positionFormat = defineFormat<number>("a lite topic's position", 1);
+const POSITION_KEY = 'position';
+/** Trimming takes all that is due within this of each other in one write. */
+const TRIM_SLACK_MS = 1000;
+
+/**
+ * A lite topic: one log and one position, with no definition, acks or retries. While it is idle it
+ * costs a few rows on disk, and once it is drained, nothing.
+ */
+export async function startLite(
+  context: ActorContext,
+  setup: TopicsSetup,
+): Promise<Actor<LiteProtocol>> {
+  const { tenant, id, clock, state, logger, fence } = context;
+  const [log] = await Promise.all([ActorLog.claim(context, setup), setup.catalog.fresh()]);
+  const chains = new PublishChains();
+  const watchers = new Map<Parked<null>, number>();
+  let position = state.get(POSITION_KEY, positionFormat) ?? 0;
+  // A crash between removing the log and removing the position leaves that too far ahead.
+  if (position > log.extent.endOffset) moveTo(log.extent.endOffset);
+
+  function moveTo(offset: number): void {
+    position = offset;
+    state.set(POSITION_KEY, positionFormat, offset);
+  }
+
+  function retentionMs(): number {
+    const parent = setup.catalog.topic(tenant, id.slice(0, id.indexOf('*')));
+    return (parent ?? setup.topicDefaults).retentionMs ?? Infinity;
+  }
+
+  /** Taken events stay for the retry window, since the log is where their digests are. */
+  let firstRecordIsTaken = position > log.extent.firstOffset;
+  function trimAtMs(): number {
+    const keepMs = Math.min(
+      retentionMs(),
+      firstRecordIsTaken ? setup.limits.retryWindowMs : Infinity,
+    );
+    return log.extent.oldestMs + keepMs + TRIM_SLACK_MS;
+  }
+
+  async function trim(nowMs: number): Promise<void> {
+    const before = log.extent.firstOffset;
+    const taken = Math.min(position, await log.locate(nowMs - setup.limits.retryWindowMs));
+    await log.trim(Math.max(taken, await log.locate(nowMs - retentionMs())));
+    const { firstOffset } = log.extent;
+    firstRecordIsTaken = firstOffset > before && position > firstOffset;
+    if (position >= firstOffset) return;
+    logger.warn(
+      { actor: fence.actor, count: firstOffset - position },
+      'retention removed unread lite events',
+    );
+    moveTo(firstOffset);
+  }
+
+  return {
+    handlers: {
+      async append({ events, keepRepeats, chain }) {
+        await log.prepareToAppend();
+        if (chain) chains.follow(chain);
+        return log.append(events, keepRepeats);
+      },
+      async take(max) {
+        if (position >= log.extent.endOffset) return [];
+        const { events, nextOffset } = await log.reader.scan(position, max);
+        moveTo(nextOffset);
+        firstRecordIsTaken = true;
+        return events
+          .filter(({ expiresAtMs }) => expiresAtMs >= clock.now())
+          .map(({ json }) => json);
+      },
+      watch(waitMs) {
+        const parked = context.park<null>();
+        watchers.set(parked, clock.now() + waitMs);
+        return parked;
+      },
+    },
+    async beginTurn() {
+      if (clock.now() >= trimAtMs()) await trim(clock.now());
+    },
+    endTurn() {
+      const commit = log.seal();
+      let nextTurnAtMs = Infinity;
+      for (const [parked, deadlineMs] of watchers) {
+        if (position < log.extent.endOffset || deadlineMs <= clock.now()) {
+          parked.answer(null);
+          watchers.delete(parked);
+        } else {
+          nextTurnAtMs = Math.min(nextTurnAtMs, deadlineMs);
+        }
+      }
+      return { commit, nextTurnAtMs, wakeAtMs: trimAtMs() };
+    },
+    async beforePassivation() {
+      if (log.extent.bytes > 0) return;
+      await log.destroy();
+      state.clear();
+    },
+    dispose: () => log.reader.dispose(),
+  };
+}

@@ -1,0 +1,113 @@
+import { hasCode } from '../../../model/errors.js';
+import type { LogRecord } from '../../../storage/ports/index.js';
+import type { ActorContext } from '../../runtime/actor.js';
+import type { CachedRecord, EventCache } from './event-cache.js';
+import { decodeRecord, type LoggedEvent } from './record.js';
+
+/** How much is read from storage, and returned, when reading on in order. */
+const SCAN_BYTES = 1024 * 1024;
+/** How much is read for an event whose neighbours may not be wanted. */
+const LOOKUP_BYTES = 64 * 1024;
+/** Roughly what the objects of one cached event take, besides its text. */
+const EVENT_OVERHEAD_BYTES = 400;
+
+export interface Scan {
+  readonly events: readonly LoggedEvent[];
+  /** Offsets before this that are not among `events` are in records that cannot be read. */
+  readonly nextOffset: number;
+}
+
+/** Reads one log through the worker's cache, so that all its readers share each decoded event. */
+export class LogReader {
+  readonly #context: ActorContext;
+  readonly #cache: EventCache;
+  readonly #events = new Map<number, LoggedEvent>();
+  readonly #cached = new Set<CachedRecord>();
+
+  constructor(context: ActorContext, cache: EventCache) {
+    this.#context = context;
+    this.#cache = cache;
+  }
+
+  /** Makes events readable before storage has them. They stay until `cache` is called. */
+  hold(events: readonly LoggedEvent[]): void {
+    for (const event of events) this.#events.set(event.offset, event);
+  }
+
+  /** Hands a stored record whose events are held to the cache, which may evict it at any time. */
+  cache({ firstOffset, endOffset, bytes }: LogRecord): void {
+    const record: CachedRecord = {
+      bytes: bytes.length + (endOffset - firstOffset) * EVENT_OVERHEAD_BYTES,
+      evict: () => {
+        this.#cached.delete(record);
+        for (let offset = firstOffset; offset < endOffset; offset++) this.#events.delete(offset);
+      },
+    };
+    this.#cached.add(record);
+    this.#cache.add(record);
+  }
+
+  /** The next events from an offset that is inside the log. It always makes progress. */
+  async scan(offset: number, maxEvents: number): Promise<Scan> {
+    if (!this.#events.has(offset)) {
+      const { events, nextOffset } = await this.#fetch(offset, SCAN_BYTES);
+      return {
+        events: events.slice(0, maxEvents),
+        nextOffset: events[maxEvents]?.offset ?? nextOffset,
+      };
+    }
+    const events: LoggedEvent[] = [];
+    for (let bytes = 0; events.length < maxEvents && bytes < SCAN_BYTES;) {
+      const event = this.#events.get(offset + events.length);
+      if (!event) break;
+      events.push(event);
+      bytes += event.json.length;
+    }
+    return { events, nextOffset: offset + events.length };
+  }
+
+  /** The events at these offsets; undefined for one that is gone or cannot be read. */
+  async lookUp(offsets: readonly number[]): Promise<(LoggedEvent | undefined)[]> {
+    const found: (LoggedEvent | undefined)[] = [];
+    for (const offset of offsets) {
+      const event = this.#events.get(offset) ?? (await this.#fetch(offset, LOOKUP_BYTES)).events[0];
+      found.push(event?.offset === offset ? event : undefined);
+    }
+    return found;
+  }
+
+  dispose(): void {
+    for (const record of this.#cached) this.#cache.remove(record);
+  }
+
+  async #fetch(offset: number, maxBytes: number): Promise<Scan> {
+    const { storage, fence } = this.#context;
+    const records = await storage.log.read(fence.actor, offset, maxBytes);
+    const events = records.flatMap((record) => this.#decode(record));
+    return {
+      events: events.filter((event) => event.offset >= offset),
+      nextOffset: records.at(-1)?.endOffset ?? offset + 1,
+    };
+  }
+
+  #decode(record: LogRecord): LoggedEvent[] {
+    const { logger, fence } = this.#context;
+    try {
+      const events = decodeRecord(record);
+      if (!this.#events.has(record.firstOffset)) {
+        this.hold(events);
+        this.cache(record);
+      }
+      return events;
+    } catch (error) {
+      // A record from a newer release is not damaged: skipping it would lose good events.
+      if (!hasCode(error, 'RECORD_UNREADABLE')) throw error;
+      const { firstOffset, endOffset } = record;
+      logger.error(
+        { actor: fence.actor, firstOffset, endOffset, cause: error.message },
+        'skipping a log record that cannot be read',
+      );
+      return [];
+    }
+  }
+}

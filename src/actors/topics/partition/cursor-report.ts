@@ -1,0 +1,50 @@
+import type { Cursor } from '../cursor/cursor.js';
+import type { Entry } from '../cursor/types.js';
+import type { ActorLog } from '../log/actor-log.js';
+import type { CursorReport } from '../protocol.js';
+
+const BLOCKED_REPORTED_MAX = 100;
+
+export async function reportOn(
+  cursor: Cursor,
+  log: ActorLog,
+  unsettledMax: number,
+): Promise<CursorReport> {
+  const entries = [...cursor.entries()];
+  const unread = Math.max(0, log.extent.endOffset - cursor.position);
+  const isFull = entries.length >= unsettledMax;
+  const [oldest] =
+    entries.length + unread > 0
+      ? await log.reader.lookUp([entries[0]?.offset ?? cursor.position])
+      : [];
+
+  const blocking = entries.filter(({ phase }) => phase === 'blocked');
+  const longestLaneHead = isFull ? headOfLongestLane(entries) : undefined;
+  if (longestLaneHead && longestLaneHead.phase !== 'blocked') blocking.unshift(longestLaneHead);
+
+  return {
+    ...cursor.counts,
+    unread,
+    unsettled: entries.length,
+    inFlight: entries.filter(({ phase }) => phase === 'leased').length,
+    oldestUnackedAtMs: oldest?.timeMs ?? null,
+    blocked: blocking.slice(0, BLOCKED_REPORTED_MAX).map((entry) => ({
+      key: entry.key,
+      lease: [entry.offset, entry.sendings],
+      attempts: entry.failures,
+      reason: entry.reason ?? 'the events waiting behind it have filled the cursor',
+    })),
+  };
+}
+
+function headOfLongestLane(entries: readonly Readonly<Entry>[]): Readonly<Entry> | undefined {
+  const lengths = new Map<string, number>();
+  let longest = { key: '', length: 1 };
+  for (const { key } of entries) {
+    if (key === null) continue;
+    const length = (lengths.get(key) ?? 0) + 1;
+    lengths.set(key, length);
+    if (length > longest.length) longest = { key, length };
+  }
+  return entries.find(({ key }) => key === longest.key);
+}

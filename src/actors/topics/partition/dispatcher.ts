@@ -1,0 +1,249 @@
+import { compileFilters, type Predicate } from '../../../model/filter/index.js';
+import type { Subscription } from '../../../model/subscription.js';
+import type { ActorContext, Parked } from '../../runtime/actor.js';
+import { Cursor } from '../cursor/cursor.js';
+import { deal, type Leftovers, shortfall, type Taker } from '../cursor/deal.js';
+import { cursorFormat, fromStored, toStored } from '../cursor/stored.js';
+import { type Offer, type Survey, survey } from '../cursor/survey.js';
+import type { Moment } from '../cursor/types.js';
+import type { ActorLog } from '../log/actor-log.js';
+import type { LoggedEvent } from '../log/record.js';
+import type { CursorStatus, Disconnect, Leased, Pull, Pulled, Settle } from '../protocol.js';
+
+/** Events that are read at a time, at least. Fewer would mean surveying the cursor more often. */
+const READ_AHEAD_EVENTS = 1000;
+/** Reads in one turn. A filter that skips a long way must not hold up the partition's writes. */
+const READS_PER_TURN = 8;
+/** Filters were checked when they were accepted; a lower limit since then must not undo that. */
+const ACCEPTED = { nesting: Infinity, filterBytes: Infinity };
+
+export const CURSOR_KEYS = 'cursor/';
+
+export interface DispatcherOptions {
+  readonly context: ActorContext;
+  readonly log: ActorLog;
+  readonly unsettledMax: number;
+  /** The offset at which a subscription's current generation starts in this partition. */
+  readonly startOf: (subscription: Subscription) => number;
+}
+
+interface ParkedPull {
+  readonly pull: Pull;
+  readonly parked: Parked<Pulled>;
+  deadlineMs: number;
+}
+
+/** One subscription within one partition: it feeds the cursor from the log and serves the pulls. */
+export class Dispatcher {
+  readonly #options: DispatcherOptions;
+  #subscription: Subscription;
+  #matches: Predicate | undefined;
+  #cursor: Cursor;
+  /** By puller. One that was just served comes back at the end, so consumers take turns. */
+  readonly #pulls = new Map<string, ParkedPull>();
+
+  constructor(subscription: Subscription, options: DispatcherOptions) {
+    this.#options = options;
+    this.#subscription = subscription;
+    this.#matches = filterOf(subscription);
+    const stored = options.context.state.get(this.#stateKey, cursorFormat);
+    this.#cursor =
+      stored?.generation === subscription.generation
+        ? new Cursor(subscription.options, fromStored(stored))
+        : this.#startOver();
+  }
+
+  get subscription(): Subscription {
+    return this.#subscription;
+  }
+
+  get cursor(): Cursor {
+    return this.#cursor;
+  }
+
+  redefine(subscription: Subscription): void {
+    if (subscription === this.#subscription) return;
+    const hasSought = subscription.generation !== this.#subscription.generation;
+    this.#subscription = subscription;
+    this.#matches = filterOf(subscription);
+    if (hasSought) this.#cursor = this.#startOver();
+    else this.#cursor.policy = subscription.options;
+  }
+
+  /** The subscription, or the topic, has been deleted. */
+  dismissAll(): void {
+    for (const puller of this.#pulls.keys()) this.#dismiss(puller);
+  }
+
+  pull(pull: Pull, moment: Moment): Parked<Pulled> {
+    const { puller } = pull.holder;
+    const { lostAfter } = pull;
+    this.#dismiss(puller);
+    if (lostAfter !== null) {
+      this.#cursor.revoke(moment, ({ holder, serial }) =>
+        holder.puller === puller && serial > lostAfter ? { release: true } : undefined,
+      );
+    }
+    const parked = this.#options.context.park<Pulled>();
+    this.#pulls.set(puller, { pull, parked, deadlineMs: moment.nowMs + pull.waitMs });
+    return parked;
+  }
+
+  recall(puller: string): void {
+    const parked = this.#pulls.get(puller);
+    if (!parked) return;
+    this.#pulls.set(puller, { ...parked, pull: { ...parked.pull, max: 0 }, deadlineMs: 0 });
+  }
+
+  disconnect({ puller, blameThrough }: Disconnect, moment: Moment): void {
+    this.#dismiss(puller);
+    this.#cursor.revoke(moment, ({ holder, serial }) => {
+      if (holder.puller !== puller) return undefined;
+      return serial <= blameThrough ? { reason: 'connection lost' } : { release: true };
+    });
+  }
+
+  /** Returns the places of the leases that were stale. */
+  settle({ generation, leases, settlement }: Settle, moment: Moment): number[] {
+    const cursor = this.#cursor;
+    const stale: number[] = [];
+    const current = leases.filter((lease, index) => {
+      const isCurrent =
+        generation === this.#subscription.generation &&
+        (settlement.kind === 'ack' ? cursor.ack(lease) : cursor.holds(lease));
+      if (!isCurrent) stale.push(index);
+      return isCurrent;
+    });
+    if (settlement.kind === 'nack') cursor.nack(current, settlement, moment);
+    if (settlement.kind === 'extend') {
+      const leaseMs = settlement.ackTimeoutMs ?? this.#subscription.options.ackTimeoutMs;
+      for (const lease of current) cursor.extend(lease, moment.nowMs + leaseMs);
+    }
+    return stale;
+  }
+
+  /** Leases what the pulls can take, and answers those that have news. */
+  async serve(nowMs: number): Promise<{ nextTurnAtMs: number; wakeAtMs: number }> {
+    const pulls = [...this.#pulls.values()];
+    const takers = pulls.map(({ pull }) => this.#takerOf(pull));
+    const { offers, nextLeaseEndMs, nextRetryMs, isCutShort } = await this.#readAhead(
+      takers,
+      nowMs,
+    );
+    const { hands, leftovers } = deal(offers, takers);
+
+    let wakeAtMs = nextLeaseEndMs;
+    let nextTurnAtMs = isCutShort ? nowMs : Infinity;
+    for (const [index, { pull, parked, deadlineMs }] of pulls.entries()) {
+      const hand = hands[index] ?? [];
+      const untilMs = nowMs + Math.max(pull.leaseMs, this.#subscription.options.ackTimeoutMs);
+      const leased = hand.length > 0 ? await this.#lease(hand, pull, untilMs) : [];
+      const status = this.#statusFor(pull, leftovers);
+      if (hand.length > 0) wakeAtMs = Math.min(wakeAtMs, untilMs);
+      if (hand.length > 0 || deadlineMs <= nowMs || !isSame(status, pull.known)) {
+        this.#pulls.delete(pull.holder.puller);
+        parked.answer({ generation: this.#subscription.generation, leased, status });
+      } else {
+        nextTurnAtMs = Math.min(nextTurnAtMs, deadlineMs, nextRetryMs);
+      }
+    }
+
+    const snapshot = this.#cursor.takeSnapshot();
+    if (snapshot) {
+      const stored = toStored(this.#subscription.generation, snapshot);
+      this.#options.context.state.set(this.#stateKey, cursorFormat, stored);
+    }
+    return { nextTurnAtMs, wakeAtMs };
+  }
+
+  /** Reads no further than the pulls need, so a backlog without consumers costs no memory. */
+  async #readAhead(
+    takers: readonly Taker[],
+    nowMs: number,
+  ): Promise<Survey & { isCutShort: boolean }> {
+    const { log, unsettledMax } = this.#options;
+    const cursor = this.#cursor;
+    for (let reads = 0; ; reads++) {
+      const found = survey(cursor.entries(), cursor.policy, nowMs);
+      if (this.#subscription.pausedFor !== null) return { ...found, offers: [], isCutShort: false };
+      const room = unsettledMax - cursor.size;
+      const canRead = room > 0 && cursor.position < log.extent.endOffset;
+      const wanted = canRead ? shortfall(found.offers, takers) : 0;
+      if (wanted <= 0 || reads === READS_PER_TURN) return { ...found, isCutShort: wanted > 0 };
+
+      const count = Math.min(room, Math.max(wanted, READ_AHEAD_EVENTS));
+      const { events, nextOffset } = await log.reader.scan(cursor.position, count);
+      for (const event of events) this.#read(event, nowMs);
+      cursor.skipTo(nextOffset, 'unreadable');
+    }
+  }
+
+  #read(event: LoggedEvent, nowMs: number): void {
+    const { offset, key, json, expiresAtMs, note } = event;
+    const cursor = this.#cursor;
+    cursor.skipTo(offset, 'unreadable');
+    const isWanted =
+      note?.kind === 'replay'
+        ? note.subscriptionId === this.#subscription.id
+        : (this.#matches?.(event.attributes) ?? true);
+    if (!isWanted) cursor.skipTo(offset + 1);
+    else if (expiresAtMs < nowMs) cursor.skipTo(offset + 1, 'expired');
+    else cursor.admit(offset, key, json.length, expiresAtMs);
+  }
+
+  async #lease(
+    hand: readonly Offer[],
+    { holder, serial }: Pull,
+    untilMs: number,
+  ): Promise<Leased[]> {
+    const grant = { holder, serial };
+    const events = await this.#options.log.reader.lookUp(hand.map(({ entry }) => entry.offset));
+    const leased: Leased[] = [];
+    hand.forEach(({ entry: { offset } }, index) => {
+      const json = events[index]?.json;
+      if (!json) return this.#cursor.giveUp(offset, 'unreadable');
+      const { failures, sendings } = this.#cursor.lease(offset, grant, untilMs);
+      leased.push({ offset, attempt: failures + 1, sending: sendings, json });
+    });
+    return leased;
+  }
+
+  #takerOf({ holder, max, window, lastAttempts }: Pull): Taker {
+    const wants = Math.max(0, Math.min(max, window - this.#cursor.openFor(holder.account)));
+    return { holder: holder.id, wants, lastAttempts };
+  }
+
+  #statusFor({ holder, lastAttempts }: Pull, leftovers: Leftovers): CursorStatus {
+    return {
+      open: this.#cursor.openFor(holder.account),
+      ready: leftovers.isReadyFor({ holder: holder.id, lastAttempts }),
+      lone: leftovers.hasLastAttempt && lastAttempts !== 'any',
+    };
+  }
+
+  /** Answers a pull that nobody is waiting for any more. */
+  #dismiss(puller: string): void {
+    const status = { open: 0, ready: false, lone: false };
+    const { generation } = this.#subscription;
+    this.#pulls.get(puller)?.parked.answer({ generation, leased: [], status });
+    this.#pulls.delete(puller);
+  }
+
+  #startOver(): Cursor {
+    const position = this.#options.startOf(this.#subscription);
+    this.#options.context.state.delete(this.#stateKey);
+    return new Cursor(this.#subscription.options, { position });
+  }
+
+  get #stateKey(): string {
+    return CURSOR_KEYS + this.#subscription.incarnation;
+  }
+}
+
+function filterOf({ options: { filters } }: Subscription): Predicate | undefined {
+  return filters.length > 0 ? compileFilters(filters, ACCEPTED) : undefined;
+}
+
+function isSame(status: CursorStatus, known: CursorStatus | null): boolean {
+  return status.open === known?.open && status.ready === known.ready && status.lone === known.lone;
+}

@@ -1,0 +1,220 @@
+import { MeshError } from '../../../model/errors.js';
+import { deadLetterTopicOf } from '../../../model/names.js';
+import type { Subscription } from '../../../model/subscription.js';
+import type { Topic } from '../../../model/topic.js';
+import type { Actor, ActorContext, Handlers, TurnEnd } from '../../runtime/actor.js';
+import type { Moment } from '../cursor/types.js';
+import { ActorLog } from '../log/actor-log.js';
+import { type IncomingEvent, type PartitionProtocol, topicAddress } from '../protocol.js';
+import type { TopicsSetup } from '../setup.js';
+import { reportOn } from './cursor-report.js';
+import { DeadLetterDesk } from './dead-letter-desk.js';
+import { toDeadLetter } from './dead-letter.js';
+import { CURSOR_KEYS, Dispatcher } from './dispatcher.js';
+import { PublishChains } from './publish-chains.js';
+import { Retention } from './retention.js';
+import { Tails } from './tails.js';
+
+/** Dead letters that one turn puts into the actor's state. The rest wait for the next. */
+const DEAD_LETTER_BYTES_PER_TURN = 1024 * 1024;
+/** A partition that missed a change of definitions, because of a crash, finds it within this. */
+const REVIEW_INTERVAL_MS = 3_600_000;
+
+/**
+ * One partition of a topic: its log, and a cursor for each subscription. Since one actor owns
+ * both, an append or an ack commits in the same write as the leases that it makes possible.
+ */
+export class Partition implements Actor<PartitionProtocol> {
+  readonly #context: ActorContext;
+  readonly #setup: TopicsSetup;
+  readonly #incarnation: string;
+  readonly #index: number;
+  readonly #log: ActorLog;
+  readonly #retention: Retention;
+  readonly #tails: Tails;
+  readonly #desk: DeadLetterDesk;
+  readonly #chains = new PublishChains();
+  /** By the subscription's incarnation. */
+  readonly #dispatchers = new Map<string, Dispatcher>();
+  /** Undefined once the topic has been deleted. */
+  #topic: Topic | undefined;
+  #catalogVersion = -1;
+  #hasVanished = false;
+
+  private constructor(context: ActorContext, setup: TopicsSetup, log: ActorLog) {
+    const [incarnation = '', index] = context.id.split('/');
+    this.#context = context;
+    this.#setup = setup;
+    this.#incarnation = incarnation;
+    this.#index = Number(index);
+    this.#log = log;
+    this.#retention = new Retention(context, log, setup.retentionGraceMs);
+    this.#tails = new Tails(context, log, setup.limits);
+    this.#desk = new DeadLetterDesk(context, log, setup.catalog);
+  }
+
+  static async start(context: ActorContext, setup: TopicsSetup): Promise<Partition> {
+    const log = await ActorLog.claim(context, setup);
+    // After the claim, so that no earlier owner can have acted on a newer definition.
+    await setup.catalog.fresh();
+    return new Partition(context, setup, log);
+  }
+
+  readonly handlers: Handlers<PartitionProtocol> = {
+    append: async ({ events, keepRepeats, chain }) => {
+      await this.#liveLog().prepareToAppend();
+      if (chain) this.#chains.follow(chain);
+      return this.#log.append(events, keepRepeats);
+    },
+    mail: async (letters) => {
+      await this.#liveLog().prepareToAppend();
+      for (const letter of letters) {
+        if (this.#context.acceptLetter(letter)) this.#log.append(letter.body);
+      }
+    },
+    pull: async (pull) => (await this.#dispatcher(pull.subscription)).pull(pull, this.#moment()),
+    recall: ({ subscription, puller }) => this.#dispatchers.get(subscription)?.recall(puller),
+    settle: async (settle) =>
+      (await this.#dispatcher(settle.subscription)).settle(settle, this.#moment()),
+    disconnect: (disconnect) =>
+      this.#dispatchers.get(disconnect.subscription)?.disconnect(disconnect, this.#moment()),
+    unblock: (subscription) => this.#dispatchers.get(subscription)?.cursor.unblock(),
+    tail: (read) => {
+      this.#liveLog();
+      return this.#tails.read(read);
+    },
+    locate: (position) => this.#log.locate(position),
+    refresh: () => this.#refresh(),
+    describe: () => this.#log.extent,
+    describeCursor: async (subscription) => {
+      const { cursor } = await this.#dispatcher(subscription);
+      return reportOn(cursor, this.#log, this.#setup.limits.unsettledOffsets);
+    },
+    browseDeadLetters: (query) => this.#desk.browse(query),
+    resolveDeadLetters: (query) => this.#desk.resolve(query),
+  };
+
+  async beginTurn(): Promise<void> {
+    this.#followCatalog();
+    if (!this.#topic || this.#context.clock.now() < this.#retention.dueAtMs(this.#topic)) return;
+    const dispatchers = [...this.#dispatchers.values()];
+    await this.#retention.apply(this.#topic, dispatchers);
+    for (const dispatcher of dispatchers) this.#catchUp(dispatcher);
+  }
+
+  async endTurn(): Promise<TurnEnd> {
+    const topic = this.#topic;
+    if (!topic) return this.#vanish();
+    const commit = this.#log.seal();
+    const moment = this.#moment();
+    const { nowMs } = moment;
+    for (const { cursor } of this.#dispatchers.values()) cursor.advance(moment);
+    if (!this.#context.hasUnsentMail()) await this.#mailDeadLetters(topic, nowMs);
+
+    let nextTurnAtMs = await this.#tails.serve(nowMs);
+    let wakeAtMs = this.#retention.dueAtMs(topic);
+    for (const dispatcher of this.#dispatchers.values()) {
+      const next = await dispatcher.serve(nowMs);
+      nextTurnAtMs = Math.min(nextTurnAtMs, next.nextTurnAtMs);
+      wakeAtMs = Math.min(wakeAtMs, next.wakeAtMs);
+    }
+    if (this.#log.extent.endOffset > 0) wakeAtMs = Math.min(wakeAtMs, nowMs + REVIEW_INTERVAL_MS);
+    return { nextTurnAtMs, wakeAtMs, commit };
+  }
+
+  dispose(): void {
+    this.#log.reader.dispose();
+  }
+
+  async #refresh(): Promise<void> {
+    await this.#setup.catalog.fresh();
+    this.#followCatalog();
+  }
+
+  /** The meta store is the truth about definitions; the partition only ever catches up with it. */
+  #followCatalog(): void {
+    const { catalog } = this.#setup;
+    const { tenant, state } = this.#context;
+    if (catalog.version === this.#catalogVersion) return;
+    this.#catalogVersion = catalog.version;
+    this.#topic = catalog.topicByIncarnation(tenant, this.#incarnation);
+
+    const subscriptions = this.#topic ? catalog.subscriptionsTo(tenant, this.#topic.name) : [];
+    for (const subscription of subscriptions) {
+      const dispatcher = this.#dispatchers.get(subscription.incarnation) ?? this.#add(subscription);
+      dispatcher.redefine(subscription);
+      this.#catchUp(dispatcher);
+    }
+    const wanted = new Set(subscriptions.map(({ incarnation }) => incarnation));
+    for (const [incarnation, dispatcher] of this.#dispatchers) {
+      if (wanted.has(incarnation)) continue;
+      dispatcher.dismissAll();
+      this.#dispatchers.delete(incarnation);
+    }
+    for (const key of state.keys(CURSOR_KEYS)) {
+      if (!wanted.has(key.slice(CURSOR_KEYS.length))) state.delete(key);
+    }
+  }
+
+  #add(subscription: Subscription): Dispatcher {
+    const dispatcher = new Dispatcher(subscription, {
+      context: this.#context,
+      log: this.#log,
+      unsettledMax: this.#setup.limits.unsettledOffsets,
+      startOf: ({ starts }) => starts[this.#incarnation]?.[this.#index] ?? 0,
+    });
+    this.#dispatchers.set(subscription.incarnation, dispatcher);
+    return dispatcher;
+  }
+
+  #catchUp(dispatcher: Dispatcher): void {
+    this.#retention.loseBefore(this.#log.extent.firstOffset, dispatcher);
+  }
+
+  async #dispatcher(subscription: string): Promise<Dispatcher> {
+    if (!this.#dispatchers.has(subscription)) await this.#refresh();
+    const dispatcher = this.#dispatchers.get(subscription);
+    if (dispatcher) return dispatcher;
+    throw new MeshError('SUBSCRIPTION_NOT_FOUND', 'the subscription or its topic was deleted');
+  }
+
+  #moment(): Moment {
+    const { clock, isAlive } = this.#context;
+    return { nowMs: clock.now(), random: () => clock.random(), isAlive };
+  }
+
+  #liveLog(): ActorLog {
+    if (!this.#topic) throw new MeshError('TOPIC_NOT_FOUND', 'the topic was deleted');
+    return this.#log;
+  }
+
+  /** The letter commits together with the settling of its events, so each dies exactly once. */
+  async #mailDeadLetters({ tenant, name }: Topic, nowMs: number): Promise<void> {
+    const letters: IncomingEvent[] = [];
+    let bytes = 0;
+    for (const { cursor, subscription } of this.#dispatchers.values()) {
+      for (const { offset, phase, failures, reason } of cursor.entries()) {
+        if (phase !== 'doomed') continue;
+        if (bytes >= DEAD_LETTER_BYTES_PER_TURN) break;
+        const [event] = await this.#log.reader.lookUp([offset]);
+        cursor.giveUp(offset, event ? 'deadLettered' : 'unreadable');
+        if (!event) continue;
+        bytes += event.json.length;
+        const origin = { topic: name, partition: this.#index, offset };
+        const cause = { subscriptionId: subscription.id, attempts: failures, reason: reason ?? '' };
+        letters.push(toDeadLetter(event.json, { ...origin, ...cause, atMs: nowMs }));
+      }
+    }
+    if (letters.length > 0)
+      this.#context.mail(topicAddress(tenant, deadLetterTopicOf(name)), letters);
+  }
+
+  /** Clears away what a deleted topic has left. Mail on its way out is the runtime's, and stays. */
+  async #vanish(): Promise<TurnEnd> {
+    this.#tails.dismissAll();
+    this.#context.state.clear();
+    if (!this.#hasVanished) await this.#log.destroy();
+    this.#hasVanished = true;
+    return {};
+  }
+}

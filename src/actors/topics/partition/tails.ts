@@ -1,0 +1,81 @@
+import { compileFilters, type Predicate } from '../../../model/filter/index.js';
+import type { Limits } from '../../../model/limits.js';
+import type { ActorContext, Parked } from '../../runtime/actor.js';
+import type { ActorLog } from '../log/actor-log.js';
+import type { TailPage, TailRead } from '../protocol.js';
+
+const PAGE_EVENTS = 256;
+
+interface ParkedRead {
+  readonly offset: number;
+  readonly matches: Predicate | undefined;
+  readonly deadlineMs: number;
+  readonly parked: Parked<TailPage>;
+}
+
+/** Readers that keep their own position. Nothing is stored for them. */
+export class Tails {
+  readonly #context: ActorContext;
+  readonly #log: ActorLog;
+  readonly #limits: Limits;
+  readonly #reads = new Set<ParkedRead>();
+
+  constructor(context: ActorContext, log: ActorLog, limits: Limits) {
+    this.#context = context;
+    this.#log = log;
+    this.#limits = limits;
+  }
+
+  read({ offset, filters, waitMs }: TailRead): Parked<TailPage> {
+    const matches = filters.length > 0 ? compileFilters(filters, this.#limits) : undefined;
+    const parked = this.#context.park<TailPage>();
+    this.#reads.add({ offset, matches, deadlineMs: this.#context.clock.now() + waitMs, parked });
+    return parked;
+  }
+
+  /** Answers the reads that have something to read or have waited enough. Returns the next time. */
+  async serve(nowMs: number): Promise<number> {
+    let nextTurnAtMs = Infinity;
+    for (const read of this.#reads) {
+      if (read.offset === this.#log.extent.endOffset && read.deadlineMs > nowMs) {
+        nextTurnAtMs = Math.min(nextTurnAtMs, read.deadlineMs);
+      } else {
+        read.parked.answer(await this.#page(read, nowMs));
+        this.#reads.delete(read);
+      }
+    }
+    return nextTurnAtMs;
+  }
+
+  dismissAll(): void {
+    for (const { offset, parked } of this.#reads) {
+      parked.answer({ events: [], nextOffset: offset });
+    }
+    this.#reads.clear();
+  }
+
+  async #page({ offset, matches }: ParkedRead, nowMs: number): Promise<TailPage> {
+    const { firstOffset, endOffset } = this.#log.extent;
+    if (offset >= endOffset) return { events: [], nextOffset: endOffset };
+    if (offset < firstOffset) {
+      return {
+        events: [],
+        nextOffset: firstOffset,
+        gap: { reason: 'retention', missed: firstOffset - offset },
+      };
+    }
+    const { events, nextOffset } = await this.#log.reader.scan(offset, PAGE_EVENTS);
+    const wanted = events.filter(
+      (event) =>
+        event.note?.kind !== 'replay' &&
+        event.expiresAtMs >= nowMs &&
+        (matches?.(event.attributes) ?? true),
+    );
+    const missed = nextOffset - offset - events.length;
+    return {
+      events: wanted.map((event) => ({ offset: event.offset, json: event.json })),
+      nextOffset,
+      gap: missed > 0 ? { reason: 'unreadable', missed } : undefined,
+    };
+  }
+}

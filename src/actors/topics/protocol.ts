@@ -1,0 +1,244 @@
+import type { LeaseId } from '../../model/delivery-id.js';
+import type { MeshEvent } from '../../model/event/index.js';
+import type { FilterExpression } from '../../model/filter/index.js';
+import type { Mode, Subscription, SubscriptionOptions } from '../../model/subscription.js';
+import type { Position, Topic, TopicSettings } from '../../model/topic.js';
+import { type Address, addressOf } from '../runtime/address.js';
+import type { Mailed } from '../runtime/mail.js';
+import type { CursorCounts, Holder, Nack } from './cursor/types.js';
+import type { DeadLetterNote, Note } from './log/record.js';
+
+// The messages that the actors of this folder take, and their addresses.
+
+export interface IncomingEvent extends MeshEvent {
+  readonly note?: Note;
+}
+
+export interface Append {
+  readonly events: readonly IncomingEvent[];
+  /** For protocols whose ids are not unique: store even what looks like a retry. */
+  readonly keepRepeats?: boolean;
+  /** Keeps one connection's publishes in order. `after` names one that is still unconfirmed. */
+  readonly chain?: { readonly id: string; readonly serial: number; readonly after: number | null };
+}
+
+export interface Appended {
+  /** For a duplicate, where its first copy is. */
+  readonly offsets: readonly number[];
+  /** Their places among the events. */
+  readonly duplicates: readonly number[];
+}
+
+/** What a consumer needs to know of a cursor to decide where to pull next. */
+export interface CursorStatus {
+  /** Deliveries that count against this consumer's window. */
+  readonly open: number;
+  /** There are events for it. */
+  readonly ready: boolean;
+  /** An event is waiting for its last attempt, which it must make alone. */
+  readonly lone: boolean;
+}
+
+/**
+ * Asks for deliveries, or with `max` 0 only for news. It is answered as soon as there are
+ * deliveries or the status differs from `known`, and at the latest after `waitMs`. A puller has
+ * one pull per cursor: a new one makes the cursor answer the old.
+ */
+export interface Pull {
+  /** The subscription's incarnation. */
+  readonly subscription: string;
+  readonly holder: Holder;
+  /** Rises with each pull of the puller. */
+  readonly serial: number;
+  readonly max: number;
+  /** No delivery may take the consumer's open ones past this. */
+  readonly window: number;
+  /** Whether it wants a last attempt and nothing else, anything but those, or does not mind. */
+  readonly lastAttempts: 'only' | 'never' | 'any';
+  /** A floor for the length of the leases. */
+  readonly leaseMs: number;
+  /** The answers to the pulls after this serial were lost, so their leases must be undone. */
+  readonly lostAfter: number | null;
+  readonly known: CursorStatus | null;
+  readonly waitMs: number;
+}
+
+export interface Leased {
+  readonly offset: number;
+  readonly attempt: number;
+  readonly sending: number;
+  readonly json: Uint8Array;
+}
+
+export interface Pulled {
+  readonly generation: number;
+  readonly leased: readonly Leased[];
+  readonly status: CursorStatus;
+}
+
+export type Settlement =
+  | { readonly kind: 'ack' }
+  | ({ readonly kind: 'nack' } & Nack)
+  | { readonly kind: 'extend'; readonly ackTimeoutMs?: number };
+
+export interface Settle {
+  readonly subscription: string;
+  readonly generation: number;
+  readonly leases: readonly LeaseId[];
+  readonly settlement: Settlement;
+}
+
+export interface Disconnect {
+  readonly subscription: string;
+  readonly puller: string;
+  /** Leases of the pulls up to this serial reached the consumer, and use an attempt. */
+  readonly blameThrough: number;
+}
+
+export interface TailRead {
+  readonly offset: number;
+  readonly filters: readonly FilterExpression[];
+  readonly waitMs: number;
+}
+
+export interface TailPage {
+  readonly events: readonly { readonly offset: number; readonly json: Uint8Array }[];
+  readonly nextOffset: number;
+  /** Events before `nextOffset` that the reader will never get. */
+  readonly gap?: { readonly reason: 'retention' | 'unreadable'; readonly missed: number };
+}
+
+export interface PartitionReport {
+  readonly firstOffset: number;
+  readonly endOffset: number;
+  readonly bytes: number;
+}
+
+export interface CursorReport extends CursorCounts {
+  readonly unread: number;
+  readonly unsettled: number;
+  readonly inFlight: number;
+  readonly oldestUnackedAtMs: number | null;
+  readonly blocked: readonly {
+    readonly key: string | null;
+    readonly lease: LeaseId;
+    readonly attempts: number;
+    readonly reason: string;
+  }[];
+}
+
+/** Unresolved dead letters in a range of offsets, narrowed by whichever fields are given. */
+export interface DeadLetterQuery {
+  readonly fromOffset: number;
+  readonly endOffset: number;
+  readonly max: number;
+  readonly offsets?: readonly number[];
+  readonly subscriptionId?: string;
+  readonly fromMs?: number;
+  readonly toMs?: number;
+}
+
+export interface DeadLetterPage {
+  readonly entries: readonly { offset: number; json: Uint8Array; note: DeadLetterNote }[];
+  /** Where to go on; at or past `endOffset` when that was all. */
+  readonly nextOffset: number;
+}
+
+export interface Resolved {
+  readonly resolved: number;
+  /** Left as they were, because the subscription to replay them to is gone. */
+  readonly skipped: number;
+  readonly nextOffset: number;
+}
+
+export type EventMail = Mailed<readonly IncomingEvent[]>;
+
+export interface PartitionProtocol extends EventMail {
+  append(append: Append): Appended;
+  pull(pull: Pull): Pulled;
+  /** Makes the cursor answer a puller's parked pull now. */
+  recall(recall: { subscription: string; puller: string }): void;
+  /** Answers with the places in `leases` of those that were stale. */
+  settle(settle: Settle): number[];
+  disconnect(disconnect: Disconnect): void;
+  /** Gives fresh attempts to the events that wait for an operator. */
+  unblock(subscription: string): void;
+  tail(read: TailRead): TailPage;
+  locate(position: Position): number;
+  /** Answers once the partition has committed the newest definitions. */
+  refresh(nothing: null): void;
+  describe(nothing: null): PartitionReport;
+  describeCursor(subscription: string): CursorReport;
+  browseDeadLetters(query: DeadLetterQuery): DeadLetterPage;
+  resolveDeadLetters(query: DeadLetterQuery & { replay: boolean }): Resolved;
+}
+
+export interface TopicProtocol extends EventMail {
+  /** Creates the topic if need be, and merges the settings into it. */
+  define(settings: Partial<TopicSettings>): Topic;
+  remove(nothing: null): boolean;
+}
+
+export interface Subscribe {
+  readonly clientId: string;
+  readonly topic: string;
+  readonly mode: Mode;
+  readonly name: string;
+  readonly from: Position;
+  readonly options: Partial<SubscriptionOptions>;
+  readonly update: boolean;
+}
+
+export interface SubscriptionProtocol {
+  subscribe(subscribe: Subscribe): void;
+  /** Answers whether the client was a member. */
+  leave(clientId: string): boolean;
+  update(options: Partial<SubscriptionOptions>): Subscription;
+  seek(to: Position): Subscription;
+  pause(reason: string): Subscription;
+  resume(nothing: null): Subscription;
+  remove(nothing: null): boolean;
+  /** Why the webhook is only being probed, or null. */
+  webhookOutage(nothing: null): string | null;
+}
+
+export interface LiteProtocol {
+  append(append: Append): Appended;
+  /** Takes events off the queue, without waiting. */
+  take(max: number): Uint8Array[];
+  /** Answers once there is something to take, or after so many milliseconds. */
+  watch(waitMs: number): null;
+}
+
+export interface RequestProtocol {
+  /** From now on, and for so many milliseconds, a reply will be accepted. */
+  open(timeoutMs: number): void;
+  /** Answers with the reply, or after so many milliseconds with null. */
+  await(waitMs: number): Uint8Array | null;
+  /** Answers whether this was the first reply to an open request. */
+  reply(json: Uint8Array): boolean;
+}
+
+export function partitionAddress(topic: Topic, partition: number): Address<PartitionProtocol> {
+  return addressOf('partition', topic.tenant, `${topic.incarnation}/${partition}`);
+}
+
+export function partitionAddresses(topic: Topic): Address<PartitionProtocol>[] {
+  return Array.from({ length: topic.partitions }, (_, index) => partitionAddress(topic, index));
+}
+
+export function topicAddress(tenant: string, name: string): Address<TopicProtocol & EventMail> {
+  return addressOf('topic', tenant, name);
+}
+
+export function subscriptionAddress(tenant: string, id: string): Address<SubscriptionProtocol> {
+  return addressOf('subscription', tenant, id);
+}
+
+export function liteAddress(tenant: string, topic: string, lite: string): Address<LiteProtocol> {
+  return addressOf('lite', tenant, `${topic}*${lite}`);
+}
+
+export function requestAddress(tenant: string, correlationId: string): Address<RequestProtocol> {
+  return addressOf('request', tenant, correlationId);
+}

@@ -1,0 +1,22 @@
+import type { Limits } from '../../model/limits.js';
+import type { TopicSettings } from '../../model/topic.js';
+import type { EgressClient } from '../../security/egress.js';
+import type { Catalog } from './catalog.js';
+import type { EventCache } from './log/event-cache.js';
+
+/** The settings that the actors of this folder read. Plain data: it is sent to each worker. */
+export interface TopicsSettings {
+  readonly limits: Limits;
+  readonly topicDefaults: TopicSettings;
+  /** How long retention waits for an event that was delivered and is still unsettled. */
+  readonly retentionGraceMs: number;
+  readonly passivateAfterMs: number;
+  readonly egressAllow: readonly string[];
+}
+
+/** What those actors share within one worker. */
+export interface TopicsSetup extends TopicsSettings {
+  readonly catalog: Catalog;
+  readonly cache: EventCache;
+  readonly egress: EgressClient;
+}

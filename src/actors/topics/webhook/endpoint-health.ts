@@ -1,0 +1,61 @@
+import { backoffMs } from '../../../model/clock.js';
+import type { SubscriptionOptions } from '../../../model/subscription.js';
+import type { Verdict } from './verdict.js';
+
+/** Events that are remembered to have met an outage. */
+const SUSPECTS_MAX = 10_000;
+/** Probes cost no attempts, so only this keeps a small back-off from flooding the endpoint. */
+const PROBE_MS_MIN = 50;
+
+type Backoff = Pick<SubscriptionOptions, 'backoffMs' | 'maxBackoffMs'>;
+
+/** Whether a webhook's endpoint is up, and when to try it next if not. It does no I/O. */
+export class EndpointHealth {
+  #outage: { reason: string; probes: number; probeAtMs: number } | undefined;
+  #successes = 0;
+  /** For each event that was turned away, the successes that there had been by then. */
+  readonly #suspects = new Map<string, number>();
+
+  get outage(): string | null {
+    return this.#outage?.reason ?? null;
+  }
+
+  get probeAtMs(): number {
+    return this.#outage?.probeAtMs ?? 0;
+  }
+
+  /** How many requests may be open: while it is down, one probe now and then. */
+  limit(concurrency: number, nowMs: number): number {
+    if (!this.#outage) return concurrency;
+    return nowMs >= this.#outage.probeAtMs ? 1 : 0;
+  }
+
+  probeNow(): void {
+    if (this.#outage) this.#outage.probeAtMs = 0;
+  }
+
+  /** Returns the verdict to act on, which differs if the event, not the endpoint, is at fault. */
+  record(eventId: string, verdict: Verdict, backoff: Backoff, nowMs: number): Verdict {
+    if (verdict.kind === 'gone') return verdict;
+    if (verdict.kind !== 'down') {
+      if (verdict.kind === 'delivered') this.#successes += 1;
+      // A request that was already under way does not cancel a Retry-After.
+      if (nowMs >= this.probeAtMs) this.#outage = undefined;
+      this.#suspects.delete(eventId);
+      return verdict;
+    }
+
+    const { reason, retryAfterMs, mayBeTheEvent } = verdict;
+    const othersGotThrough = (this.#suspects.get(eventId) ?? Infinity) < this.#successes;
+    if (mayBeTheEvent && othersGotThrough && retryAfterMs === undefined)
+      return { kind: 'failed', reason };
+    if (this.#suspects.size >= SUSPECTS_MAX) this.#suspects.clear();
+    if (mayBeTheEvent) this.#suspects.set(eventId, this.#successes);
+
+    const probes = (this.#outage?.probes ?? 0) + (nowMs >= this.probeAtMs ? 1 : 0);
+    const waitMs = retryAfterMs ?? backoffMs(probes, backoff.backoffMs, backoff.maxBackoffMs);
+    const probeAtMs = Math.max(this.probeAtMs, nowMs + Math.max(PROBE_MS_MIN, waitMs));
+    this.#outage = { reason, probes, probeAtMs };
+    return verdict;
+  }
+}

@@ -1,0 +1,152 @@
+import { setMaxListeners } from 'node:events';
+import { Alarm } from '../../../model/clock.js';
+import { causeOf } from '../../../model/logger.js';
+import type { Subscription, Webhook } from '../../../model/subscription.js';
+import { signatureHeaders } from '../../../security/webhook-signature.js';
+import type { ActorContext } from '../../runtime/actor.js';
+import type { Delivery, DeliveryBatch } from '../feed/puller.js';
+import { StreamFeed } from '../feed/stream-feed.js';
+import { type Settlement, subscriptionAddress } from '../protocol.js';
+import type { TopicsSetup } from '../setup.js';
+import { EndpointHealth } from './endpoint-health.js';
+import { judge, type Verdict } from './verdict.js';
+
+const DEFAULT_TIMEOUT_MS = 15_000;
+const DEFAULT_CONCURRENCY = 10;
+/** A lease outlasts its request by this, so that the request's own outcome decides. */
+const LEASE_MARGIN_MS = 5000;
+
+/** The consumer of a subscription that has a webhook: one POST for each delivery. */
+export class WebhookSender {
+  readonly #context: ActorContext;
+  readonly #setup: TopicsSetup;
+  readonly #feed: StreamFeed;
+  readonly #health = new EndpointHealth();
+  readonly #probeAlarm: Alarm;
+  readonly #stopping = new AbortController();
+
+  constructor(context: ActorContext, setup: TopicsSetup) {
+    const { clock, tenant, id } = context;
+    this.#context = context;
+    this.#setup = setup;
+    setMaxListeners(0, this.#stopping.signal);
+    this.#probeAlarm = new Alarm(clock, () => this.#replan());
+    const current = () => setup.catalog.subscription(tenant, id);
+    this.#feed = new StreamFeed(
+      { ...context, catalog: setup.catalog },
+      {
+        id: 'webhook',
+        sendsSingly: true,
+        subscriptions: () => [current() ?? []].flat().filter(({ options }) => options.webhook),
+        limit: () => {
+          const concurrency = current()?.options.webhook?.maxConcurrency ?? DEFAULT_CONCURRENCY;
+          return this.#health.limit(concurrency, clock.now());
+        },
+        leaseMs: () =>
+          (current()?.options.webhook?.timeoutMs ?? DEFAULT_TIMEOUT_MS) + LEASE_MARGIN_MS,
+        deliver: (batch) => {
+          for (const delivery of batch.deliveries) void this.#send(batch, delivery);
+        },
+      },
+    );
+  }
+
+  get outage(): string | null {
+    return this.#health.outage;
+  }
+
+  probeNow(): void {
+    this.#health.probeNow();
+    this.#replan();
+  }
+
+  /** The webhook has been taken off the subscription, whose members now get the open events. */
+  async stop(): Promise<void> {
+    const closed = this.#feed.close(false);
+    this.abort();
+    await closed;
+  }
+
+  /** The actor is ending. Its successor releases the open deliveries, at no cost in attempts. */
+  abort(): void {
+    this.#feed.abandon();
+    this.#stopping.abort();
+    this.#probeAlarm.clear();
+  }
+
+  async #send(batch: DeliveryBatch, delivery: Delivery): Promise<void> {
+    const { clock, logger, id } = this.#context;
+    const { subscription } = batch.source;
+    const { webhook } = subscription.options;
+    const eventId = eventIdOf(batch, delivery);
+    try {
+      const answer = webhook && (await this.#post(webhook, eventId, delivery));
+      if (this.#stopping.signal.aborted || !answer) return;
+      const wasDown = this.outage !== null;
+      const verdict = this.#health.record(eventId, answer, subscription.options, clock.now());
+      if (wasDown !== (this.outage !== null)) {
+        logger.warn(
+          { subscriptionId: id, reason: this.outage },
+          wasDown ? 'a webhook is up again' : 'a webhook is down',
+        );
+      }
+      this.#replan();
+      if (verdict.kind === 'gone') await this.#pause(subscription, verdict.reason);
+      await this.#feed.settle({ ...batch, deliveries: [delivery] }, this.#settlementOf(verdict));
+    } catch (error) {
+      logger.warn(
+        { subscriptionId: id, cause: causeOf(error) },
+        'a webhook delivery is left to time out',
+      );
+    }
+  }
+
+  async #post(webhook: Webhook, id: string, { json: body }: Delivery): Promise<Verdict> {
+    const { url, secrets = [], timeoutMs = DEFAULT_TIMEOUT_MS } = webhook;
+    const headers = {
+      ...webhook.headers,
+      'content-type': 'application/cloudevents+json; charset=utf-8',
+      ...signatureHeaders({ id, timeMs: this.#context.clock.now(), body }, secrets),
+    };
+    const { signal } = this.#stopping;
+    return judge(await this.#setup.egress.post({ url, headers, body, timeoutMs, signal }));
+  }
+
+  #settlementOf(verdict: Verdict): Settlement {
+    switch (verdict.kind) {
+      case 'delivered':
+        return { kind: 'ack' };
+      case 'failed':
+        return { kind: 'nack', reason: verdict.reason, delayMs: verdict.retryAfterMs };
+      case 'gone':
+        return { kind: 'nack', release: true };
+      case 'down': {
+        // Held a little past the next probe, so that another event makes it if there is one.
+        const untilProbeMs = Math.max(0, this.#health.probeAtMs - this.#context.clock.now());
+        return {
+          kind: 'nack',
+          release: true,
+          delayMs: untilProbeMs + (verdict.mayBeTheEvent ? 50 : 0),
+        };
+      }
+    }
+  }
+
+  async #pause({ tenant, id }: Subscription, reason: string): Promise<void> {
+    await this.#context.ask(subscriptionAddress(tenant, id), 'pause', reason);
+  }
+
+  #replan(): void {
+    if (this.#health.probeAtMs > this.#context.clock.now())
+      this.#probeAlarm.ringBy(this.#health.probeAtMs);
+    this.#feed.replan();
+  }
+}
+
+/** The same for every attempt, so that a receiver can drop repeats; a seek makes new ones. */
+function eventIdOf({ source, generation }: DeliveryBatch, { offset }: Delivery): string {
+  const { subscription, topic, partition } = source;
+  return ['msg', subscription.incarnation, generation, topic.incarnation, partition, offset].join(
+    '_',
+  );
+}
