@@ -1,0 +1,81 @@
+import { z } from 'zod';
+import type { TopicReport } from '../../mesh/index.js';
+import { sum } from '../../model/collections.js';
+import { PARTITIONS_MAX, type Topic } from '../../model/topic.js';
+import { contextOf, type Routes } from '../routing.js';
+import { status } from '../schemas.js';
+import { adminSchema } from './schema.js';
+
+const settings = z.strictObject({
+  partitions: z.int().min(1).max(PARTITIONS_MAX),
+  retentionMs: z.int().min(1).nullable(),
+  retentionBytes: z.int().min(1).nullable().meta({ description: 'For each partition' }),
+});
+const summary = z.object({ name: z.string(), ...settings.shape, createdAt: z.string() });
+const report = summary.extend({
+  events: z.int(),
+  bytes: z.int(),
+  logs: z.array(
+    z.object({ partition: z.int(), firstOffset: z.int(), endOffset: z.int(), bytes: z.int() }),
+  ),
+});
+const params = z.object({ name: z.string().meta({ description: 'Percent-encoded, so / is %2F' }) });
+
+function toSummary({ name, partitions, retentionMs, retentionBytes, createdAtMs }: Topic) {
+  return {
+    name,
+    partitions,
+    retentionMs,
+    retentionBytes,
+    createdAt: new Date(createdAtMs).toISOString(),
+  };
+}
+
+function toReport({ topic, partitions }: TopicReport) {
+  return {
+    ...toSummary(topic),
+    events: sum(partitions, ({ firstOffset, endOffset }) => endOffset - firstOffset),
+    bytes: sum(partitions, ({ bytes }) => bytes),
+    logs: partitions.map(({ firstOffset, endOffset, bytes }, partition) => ({
+      partition,
+      firstOffset,
+      endOffset,
+      bytes,
+    })),
+  };
+}
+
+export const topicRoutes: Routes = (app, mesh) => {
+  app.get(
+    '/admin/topics',
+    adminSchema('List the topics', { response: { 200: z.array(summary) } }),
+    async (request) => (await mesh.topics.list(contextOf(request))).map(toSummary),
+  );
+
+  app.get(
+    '/admin/topics/:name',
+    adminSchema('Describe a topic', { params, response: { 200: report } }),
+    async (request) =>
+      toReport(await mesh.topics.describe(contextOf(request), request.params.name)),
+  );
+
+  app.put(
+    '/admin/topics/:name',
+    adminSchema('Create a topic, or merge settings into it', {
+      params,
+      body: settings.partial(),
+      response: { 200: report },
+    }),
+    async (request) =>
+      toReport(await mesh.topics.define(contextOf(request), request.params.name, request.body)),
+  );
+
+  app.delete(
+    '/admin/topics/:name',
+    adminSchema('Delete a topic and its events', { params, response: { 200: status('deleted') } }),
+    async (request) => {
+      await mesh.topics.remove(contextOf(request), request.params.name);
+      return { status: 'deleted' } as const;
+    },
+  );
+};

@@ -1,0 +1,191 @@
+import type { FastifyRequest } from 'fastify';
+import { z } from 'zod';
+import type { Mesh, Settlement } from '../../mesh/index.js';
+import { MeshError } from '../../model/errors.js';
+import { MODES } from '../../model/subscription.js';
+import { type App, contextOf, hangUpOf, sendJson } from '../routing.js';
+import {
+  cloudEvent,
+  deliveryIds,
+  extendOptions,
+  nackOptions,
+  position,
+  queryInteger,
+  status,
+  subscriptionOptions,
+  text,
+} from '../schemas.js';
+import { entriesOf, jsonArray } from '../wire.js';
+
+const tags = ['Consume'];
+
+export const pollQuery = {
+  max: queryInteger(1).default(100),
+  timeoutMs: queryInteger(0).default(1000),
+};
+
+const entry = z.object({
+  deliveryId: z.string(),
+  event: cloudEvent,
+  topic: z.string(),
+  partition: z.int(),
+  offset: z.int(),
+  attempt: z.int(),
+});
+
+const ids = z.strictObject({
+  deliveryId: z.string().optional(),
+  deliveryIds: deliveryIds.optional(),
+});
+
+const settled = <Word extends string>(word: Word) => ({
+  200: status(word).extend({ stale: z.array(z.string()).optional() }),
+});
+
+export function consumeRoutes(app: App, mesh: Mesh, instanceUrl: string): void {
+  /** One stale id is an error. In a list it is only named, since the others went through. */
+  async function settle(
+    request: FastifyRequest,
+    given: z.infer<typeof ids>,
+    settlement: Settlement,
+  ) {
+    const { deliveryId, deliveryIds: list } = given;
+    if ((deliveryId === undefined) === (list === undefined)) {
+      const problem = list
+        ? 'give either deliveryId or deliveryIds, not both'
+        : 'missing deliveryId or deliveryIds';
+      throw new MeshError('INVALID_REQUEST', problem);
+    }
+    const stale = await mesh.settling.settle(
+      contextOf(request),
+      list ?? [deliveryId ?? ''],
+      settlement,
+    );
+    if (list) return { stale };
+    if (stale.length === 0) return {};
+    const over = settlement.kind === 'ack' ? '' : 'its attempt is over, or ';
+    throw new MeshError(
+      'DELIVERY_STALE',
+      `delivery fenced: ${over}it predates a seek, or a deleted topic or subscription`,
+    );
+  }
+
+  app.post(
+    '/events/subscribe',
+    {
+      schema: {
+        tags,
+        summary: 'Create a subscription, or join one',
+        body: z.strictObject({
+          clientId: text,
+          topic: text,
+          mode: z.enum(MODES).optional(),
+          group: text.optional(),
+          from: position.optional(),
+          update: z.boolean().optional(),
+          ...subscriptionOptions,
+        }),
+        response: { 200: z.object({ subscriptionId: z.string(), instanceUrl: z.string() }) },
+      },
+    },
+    async (request) => {
+      const { clientId, topic, mode, group, from, update, ...options } = request.body;
+      const wanted = { clientId, topic, mode, group, from, update, options };
+      return {
+        subscriptionId: await mesh.subscribing.subscribe(contextOf(request), wanted),
+        instanceUrl,
+      };
+    },
+  );
+
+  app.post(
+    '/events/unsubscribe',
+    {
+      schema: {
+        tags,
+        summary: "Leave the subscriptions to one topic, or all the client's",
+        body: z.strictObject({ clientId: text, topic: text.nullish() }),
+        response: { 200: z.object({ removed: z.boolean() }) },
+      },
+    },
+    async (request) => {
+      const { clientId, topic } = request.body;
+      return {
+        removed: await mesh.subscribing.unsubscribe(
+          contextOf(request),
+          clientId,
+          topic ?? undefined,
+        ),
+      };
+    },
+  );
+
+  app.get(
+    '/events/poll',
+    {
+      schema: {
+        tags,
+        summary: "Wait for deliveries from the client's subscriptions",
+        querystring: z.object({ clientId: z.string(), ...pollQuery }),
+        response: { 200: z.array(entry) },
+      },
+    },
+    async (request, reply) => {
+      const { clientId, max, timeoutMs } = request.query;
+      const options = { max, timeoutMs, signal: hangUpOf(reply) };
+      const batches = await mesh.consuming.poll(contextOf(request), clientId, options);
+      return sendJson(reply, jsonArray(batches.flatMap(entriesOf)));
+    },
+  );
+
+  app.post(
+    '/events/ack',
+    {
+      schema: {
+        tags,
+        summary: 'Settle deliveries for good',
+        body: ids,
+        response: settled('acked'),
+      },
+    },
+    async (request) => ({
+      status: 'acked' as const,
+      ...(await settle(request, request.body, { kind: 'ack' })),
+    }),
+  );
+
+  app.post(
+    '/events/nack',
+    {
+      schema: {
+        tags,
+        summary: 'Give deliveries back, to be retried or dead-lettered',
+        body: ids.extend(nackOptions),
+        response: settled('nacked'),
+      },
+    },
+    async (request) => {
+      const { deliveryId, deliveryIds: list, ...nack } = request.body;
+      return {
+        status: 'nacked' as const,
+        ...(await settle(request, request.body, { kind: 'nack', ...nack })),
+      };
+    },
+  );
+
+  app.post(
+    '/events/extend',
+    {
+      schema: {
+        tags,
+        summary: 'Ask for more time, counted from now',
+        body: ids.extend(extendOptions),
+        response: settled('extended'),
+      },
+    },
+    async (request) => {
+      const settlement = { kind: 'extend', ackTimeoutMs: request.body.ackTimeoutMs } as const;
+      return { status: 'extended' as const, ...(await settle(request, request.body, settlement)) };
+    },
+  );
+}

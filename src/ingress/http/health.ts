@@ -1,0 +1,57 @@
+import { z } from 'zod';
+import type { Mesh } from '../../mesh/index.js';
+import { MeshError } from '../../model/errors.js';
+import type { App } from '../routing.js';
+import { status } from '../schemas.js';
+
+const tags = ['Health'];
+
+/** The routes that need no credential. */
+export function healthRoutes(app: App, mesh: Mesh, instanceUrl: string): void {
+  app.get(
+    '/healthz',
+    {
+      exposeHeadRoute: true,
+      schema: { tags, summary: 'The process is up', response: { 200: status('ok') } },
+    },
+    () => ({ status: 'ok' }) as const,
+  );
+
+  app.get(
+    '/readyz',
+    {
+      exposeHeadRoute: true,
+      schema: { tags, summary: 'The node takes traffic', response: { 200: status('ready') } },
+    },
+    () => {
+      if (mesh.isStopping) throw new MeshError('UNAVAILABLE', 'this node is stopping');
+      return { status: 'ready' } as const;
+    },
+  );
+
+  app.get(
+    '/admin/health',
+    {
+      schema: {
+        tags,
+        summary: "EventMesh's health check",
+        response: { 200: status('UP').extend({ pendingDeliveries: z.int() }) },
+      },
+    },
+    () => ({ status: 'UP' as const, pendingDeliveries: mesh.consuming.openDeliveries }),
+  );
+
+  app.get(
+    '/session/recommend',
+    {
+      schema: {
+        tags,
+        summary: 'The node to talk to. Any node serves any request, so it is this one',
+        response: { 200: z.object({ instanceUrl: z.string() }) },
+      },
+    },
+    () => ({ instanceUrl }),
+  );
+
+  app.get('/openapi.json', { schema: { tags, summary: 'This document' } }, () => app.swagger());
+}

@@ -1,0 +1,73 @@
+import { z } from 'zod';
+import { checkLiteTopic } from '../../mesh/index.js';
+import { contextOf, hangUpOf, type Routes, sendJson, sessionOf } from '../routing.js';
+import { cloudEvent, eventBody, queryInteger, status } from '../schemas.js';
+import { jsonArray } from '../wire.js';
+import { pollQuery } from './consume.js';
+import { eventOf } from './publish.js';
+
+const tags = ['Lite topics'];
+
+export const liteQuery = z.object({ topic: z.string(), lite: z.string() });
+
+export const liteRoutes: Routes = (app, mesh) => {
+  app.post(
+    '/events/lite/create',
+    {
+      schema: {
+        tags,
+        summary: 'Check a name. A lite topic needs no creating, and is always one ordered queue',
+        querystring: liteQuery.extend({ queueCount: queryInteger(1).optional() }),
+        response: { 200: status('created') },
+      },
+    },
+    (request) => {
+      mesh.authorize(contextOf(request), 'PUBLISH');
+      checkLiteTopic(request.query);
+      return { status: 'created' } as const;
+    },
+  );
+
+  app.post(
+    '/events/lite/publish',
+    {
+      schema: {
+        tags,
+        summary: 'Publish one event to a lite topic',
+        querystring: liteQuery,
+        body: eventBody,
+        response: { 202: status('accepted') },
+      },
+    },
+    async (request, reply) => {
+      const options = { session: sessionOf(request, mesh) };
+      await mesh.publishing.publishLite(
+        contextOf(request),
+        request.query,
+        [eventOf(request, mesh)],
+        options,
+      );
+      return reply.code(202).send({ status: 'accepted' });
+    },
+  );
+
+  app.get(
+    '/events/lite/poll',
+    {
+      schema: {
+        tags,
+        summary: 'Take events off a lite topic. There is no ack',
+        querystring: liteQuery.extend(pollQuery),
+        response: { 200: z.array(cloudEvent) },
+      },
+    },
+    async (request, reply) => {
+      const { query } = request;
+      const events = await mesh.consuming.pollLite(contextOf(request), query, {
+        ...query,
+        signal: hangUpOf(reply),
+      });
+      return sendJson(reply, jsonArray(events.map((json) => [json])));
+    },
+  );
+};

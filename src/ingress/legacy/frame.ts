@@ -1,0 +1,58 @@
+import { MeshError } from '../../model/errors.js';
+
+// EventMesh's binary frame. docs/http.md has the layout.
+
+const MAGIC = 0xef;
+const VERSION = 1;
+const HEADER_BYTES = 14;
+
+export const EVENT_FRAME = 3;
+
+export interface Frame {
+  readonly type: number;
+  readonly attributes: readonly (readonly [name: string, value: string])[];
+  readonly data: Buffer;
+}
+
+function malformed(cause: string): MeshError {
+  return new MeshError('INVALID_EVENT', `invalid EventMeshFrame: ${cause}`);
+}
+
+export function decodeFrame(bytes: Buffer): Frame {
+  let end = 0;
+  function take(length: number): Buffer {
+    if (length < 0 || end + length > bytes.length)
+      throw malformed('it ends before its lengths say');
+    return bytes.subarray(end, (end += length));
+  }
+  if (bytes.length === 0) throw malformed('empty body');
+  const header = take(HEADER_BYTES);
+  if (header[0] !== MAGIC || header[1] !== VERSION)
+    throw malformed('it must start with the bytes EF 01');
+  const attributes = Array.from({ length: header.readUInt16BE(8) }, () => {
+    const name = take(take(2).readUInt16BE()).toString();
+    return [name, take(take(4).readInt32BE()).toString()] as const;
+  });
+  const data = take(header.readInt32BE(10));
+  if (end < bytes.length) throw malformed('there are bytes after its data');
+  return { type: header.readUInt8(2), attributes, data };
+}
+
+export function encodeFrame({ type, attributes, data }: Frame): Buffer {
+  const header = Buffer.alloc(HEADER_BYTES);
+  header.set([MAGIC, VERSION, type]);
+  header.writeUInt16BE(attributes.length, 8);
+  header.writeInt32BE(data.length, 10);
+  const fields = attributes.flatMap(([name, value]) => [
+    ...withLength(name, 2),
+    ...withLength(value, 4),
+  ]);
+  return Buffer.concat([header, ...fields, data]);
+}
+
+function withLength(text: string, lengthBytes: number): Buffer[] {
+  const bytes = Buffer.from(text);
+  const length = Buffer.alloc(lengthBytes);
+  length.writeUIntBE(bytes.length, 0, lengthBytes);
+  return [length, bytes];
+}

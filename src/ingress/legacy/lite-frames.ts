@@ -1,0 +1,112 @@
+import { randomUUID } from 'node:crypto';
+import { z } from 'zod';
+import { hasCode } from '../../model/errors.js';
+import {
+  attributesOf,
+  type EventLimits,
+  type MeshEvent,
+  parseBinaryEvent,
+  splitMembers,
+  UNLIMITED,
+} from '../../model/event/index.js';
+import { pollQuery } from '../http/consume.js';
+import { liteQuery } from '../http/lite.js';
+import { contextOf, hangUpOf, type Routes, sessionOf } from '../routing.js';
+import { described, status } from '../schemas.js';
+import { parseJson } from '../wire.js';
+import { decodeFrame, encodeFrame, EVENT_FRAME, type Frame } from './frame.js';
+
+const tags = ['Lite topics'];
+/** The type of the event that carries a frame which is not itself a CloudEvent. */
+const WRAPPED_FRAME = 'org.apache.eventmesh.frame';
+
+function toEvent(attributes: Frame['attributes'], data: Buffer, limits: EventLimits): MeshEvent {
+  const headers = attributes.map(([name, value]) =>
+    name === 'datacontenttype'
+      ? (['content-type', value] as const)
+      : ([`ce-${name}`, encodeURIComponent(value)] as const),
+  );
+  return parseBinaryEvent(Object.fromEntries(headers), data, limits);
+}
+
+function eventOfFrame(bytes: Buffer, limits: EventLimits): MeshEvent {
+  const { type, attributes, data } = decodeFrame(bytes);
+  try {
+    if (type === EVENT_FRAME) return toEvent(attributes, data, limits);
+  } catch (error) {
+    if (!hasCode(error, 'INVALID_EVENT')) throw error;
+  }
+  const wrapper = {
+    specversion: '1.0',
+    id: randomUUID(),
+    source: 'eventmesh:lite',
+    type: WRAPPED_FRAME,
+  };
+  return toEvent(Object.entries(wrapper), bytes, limits);
+}
+
+function frameOfEvent(json: Uint8Array): Buffer {
+  const attributes = attributesOf(json);
+  const data = dataOf(json, String(attributes.datacontenttype ?? 'application/json'));
+  if (attributes.type === WRAPPED_FRAME) return data;
+  const texts = Object.entries(attributes).map(([name, value]) => [name, String(value)] as const);
+  return encodeFrame({ type: EVENT_FRAME, attributes: texts, data });
+}
+
+function dataOf(json: Uint8Array, contentType: string): Buffer {
+  const members = splitMembers(json, UNLIMITED);
+  const encoded = members.get('data_base64');
+  const base64 = encoded && parseJson(encoded, 'data_base64');
+  if (typeof base64 === 'string') return Buffer.from(base64, 'base64');
+  const data = members.get('data') ?? new Uint8Array();
+  const value =
+    data.length > 0 && !/[/+]json\s*(?:;|$)/i.test(contentType) ? parseJson(data, 'data') : null;
+  return typeof value === 'string' ? Buffer.from(value) : Buffer.from(data);
+}
+
+/** Lite topics for clients that send and expect EventMesh's binary frames. */
+export const liteFrameRoutes: Routes = (app, mesh) => {
+  app.post(
+    '/events/lite/publish-bytes',
+    {
+      schema: {
+        tags,
+        summary: 'Publish one EventMeshFrame to a lite topic',
+        consumes: ['application/octet-stream'],
+        querystring: liteQuery,
+        body: described<Buffer>({ type: 'string', format: 'binary' }),
+        response: { 202: status('accepted') },
+      },
+    },
+    async (request, reply) => {
+      const options = { session: sessionOf(request, mesh), keepRepeats: true };
+      await mesh.publishing.publishLite(
+        contextOf(request),
+        request.query,
+        [eventOfFrame(request.body, mesh.limits)],
+        options,
+      );
+      return reply.code(202).send({ status: 'accepted' });
+    },
+  );
+
+  app.get(
+    '/events/lite/poll-bytes',
+    {
+      schema: {
+        tags,
+        summary: 'Take events off a lite topic, each as an EventMeshFrame in base64',
+        querystring: liteQuery.extend(pollQuery),
+        response: { 200: z.array(z.string()) },
+      },
+    },
+    async (request, reply) => {
+      const { query } = request;
+      const events = await mesh.consuming.pollLite(contextOf(request), query, {
+        ...query,
+        signal: hangUpOf(reply),
+      });
+      return events.map((json) => frameOfEvent(json).toString('base64'));
+    },
+  );
+};

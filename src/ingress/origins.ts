@@ -1,0 +1,36 @@
+import cors from '@fastify/cors';
+import type { FastifyRequest } from 'fastify';
+import { MeshError } from '../model/errors.js';
+import type { App } from './routing.js';
+
+/**
+ * CORS alone only hides the answer: a page could still publish, or open a WebSocket, to a mesh on
+ * its visitor's machine. So a request from another origin is refused unless that is listed.
+ */
+export function guardOrigins(app: App, allowed: readonly string[]): void {
+  const allowsAny = allowed.includes('*');
+  app.addHook('onRequest', (request, _reply, done) => {
+    const { origin } = request.headers;
+    if (allowsAny || !isCrossOrigin(request) || (origin !== undefined && allowed.includes(origin)))
+      return done();
+    throw new MeshError(
+      'ORIGIN_REFUSED',
+      "this page's origin is not in security.gate.allowedOrigins",
+    );
+  });
+  if (allowed.length === 0) return;
+  void app.register(cors, {
+    origin: allowsAny ? '*' : [...allowed],
+    methods: ['GET', 'POST', 'PUT', 'DELETE'],
+    exposedHeaders: ['retry-after'],
+    maxAge: 600,
+  });
+}
+
+function isCrossOrigin({ headers, url }: FastifyRequest): boolean {
+  const { origin, host } = headers;
+  if (origin !== undefined) return !URL.canParse(origin) || new URL(origin).host !== host;
+  // An image or a link sends no origin, and yet its GET could take events.
+  const site = headers['sec-fetch-site'];
+  return (site === 'cross-site' || site === 'same-site') && url.startsWith('/events/');
+}

@@ -1,0 +1,127 @@
+import { z } from 'zod';
+import { STATUS_BY_CODE } from '../model/errors.js';
+import { isTimestamp, timestampMs } from '../model/event/timestamp.js';
+import type { FilterExpression } from '../model/filter/index.js';
+import { ORDERINGS } from '../model/subscription.js';
+
+// The shapes that more than one route or protocol uses. They validate, and they make the OpenAPI.
+
+const DAY_MS = 24 * 3_600_000;
+/** Ids in one ack. No consumer can have more open than this. */
+const IDS_MAX = 100_000;
+
+/** EventMesh reads any scalar as text. */
+export const text = z.preprocess(
+  (value) => (typeof value === 'number' || typeof value === 'boolean' ? String(value) : value),
+  z.string(),
+);
+
+/** A whole number in a query string. */
+export const queryInteger = (min: number, max = Number.MAX_SAFE_INTEGER) =>
+  z.preprocess(
+    (value) =>
+      typeof value === 'string' && /^-?\d+$/.test(value)
+        ? Math.min(Number(value), Number.MAX_SAFE_INTEGER)
+        : value,
+    z.int().min(min).max(max),
+  );
+
+/** In a query string the + of an offset, if it was not escaped, has become a space. */
+const withPlus = (value: string) => value.replace(/ (?=\d\d:\d\d$)/, '+');
+
+export const time = z
+  .string()
+  .refine(
+    (value) => isTimestamp(withPlus(value)),
+    'must be an RFC 3339 time, such as 2026-01-31T09:30:00Z',
+  )
+  .meta({ format: 'date-time' })
+  .transform((value) => timestampMs(withPlus(value)));
+
+export const position = z.union([z.enum(['earliest', 'latest']), time], {
+  error: 'must be earliest, latest or an RFC 3339 time, such as 2026-01-31T09:30:00Z',
+});
+
+/** The facade checks what is inside, with messages that name the dialect's own fields. */
+export const filters = z
+  .array(z.unknown().meta({ type: 'object' }))
+  .meta({ description: 'CloudEvents Subscriptions API filters; all must match' }) as z.ZodType<
+  FilterExpression[]
+>;
+
+const durationMs = (min: number, maxDays: number) =>
+  z
+    .int()
+    .min(min)
+    .max(maxDays * DAY_MS);
+
+const webhook = z.strictObject({
+  url: z.string().max(4096),
+  secrets: z.array(z.string().max(256)).max(8).optional(),
+  headers: z
+    .record(z.string().max(256), z.string().max(8192))
+    .refine((headers) => Object.keys(headers).length <= 32, 'must have at most 32 entries')
+    .optional(),
+  timeoutMs: z.int().min(1).max(600_000).optional(),
+  maxConcurrency: z.int().min(1).max(1000).optional(),
+});
+
+export const subscriptionOptions = {
+  filters: filters.optional(),
+  ordering: z.enum(ORDERINGS).optional(),
+  ackTimeoutMs: durationMs(1, 7).optional(),
+  maxAttempts: z.int().min(1).max(1_000_000).optional(),
+  backoffMs: durationMs(0, 7).optional(),
+  maxBackoffMs: durationMs(0, 7).optional(),
+  onExhausted: z.enum(['deadLetter', 'block']).optional(),
+  maxInFlight: z.int().min(1).max(IDS_MAX).nullable().optional(),
+  webhook: webhook.nullable().optional(),
+};
+
+export const deliveryIds = z.array(z.string()).max(IDS_MAX);
+
+export const nackOptions = {
+  delayMs: durationMs(0, 7).optional(),
+  reason: z.string().optional(),
+  deadLetter: z.boolean().optional(),
+  release: z.boolean().optional(),
+};
+
+export const extendOptions = { ackTimeoutMs: durationMs(1, 7).optional() };
+
+export const durability = z.enum(['full', 'local']).default('full');
+
+const CLOUD_EVENT = {
+  type: 'object',
+  description: 'A CloudEvent 1.0 in the JSON format',
+  required: ['specversion', 'id', 'source', 'type'],
+  properties: {
+    specversion: { type: 'string', enum: ['1.0'] },
+    id: { type: 'string', minLength: 1 },
+    source: { type: 'string', minLength: 1 },
+    type: { type: 'string', minLength: 1 },
+    partitionkey: { type: 'string', description: 'Events with one key stay in order' },
+    data: {},
+    data_base64: { type: 'string' },
+  },
+};
+
+/** Events stay bytes from end to end, so these describe a body and check nothing. */
+export const described = <T = unknown>(schema: Record<string, unknown>) =>
+  z.unknown().meta(schema) as z.ZodType<T>;
+export const cloudEvent = described(CLOUD_EVENT);
+export const eventBody = described<Buffer>(CLOUD_EVENT);
+export const batchBody = described<Buffer>({ type: 'array', items: CLOUD_EVENT });
+export const replyBody = described<Buffer>({
+  type: 'object',
+  required: ['correlationId', 'event'],
+  properties: { correlationId: { type: 'string' }, event: CLOUD_EVENT },
+});
+
+export const status = <Word extends string>(word: Word) => z.object({ status: z.literal(word) });
+
+export const errorBody = z.object({
+  error: z.string().meta({ description: 'What is wrong, and what to do' }),
+  code: z.enum(Object.keys(STATUS_BY_CODE)),
+  index: z.int().optional().meta({ description: 'The place in its batch of the refused event' }),
+});

@@ -1,0 +1,161 @@
+import type { WebSocket } from '@fastify/websocket';
+import { z } from 'zod';
+import type { DeliveryBatch, Mesh, PublishSession, RequestContext } from '../../mesh/index.js';
+import { MeshError, toErrorBody } from '../../model/errors.js';
+import { type MeshEvent, parseBatch } from '../../model/event/index.js';
+import { causeOf, type Logger } from '../../model/logger.js';
+import { validate } from '../../model/validate.js';
+import { deliveryIds, durability, extendOptions, nackOptions } from '../schemas.js';
+import { parseJson, type Piece } from '../wire.js';
+import { SocketStream } from './socket-stream.js';
+import { CLOSE_GOING_AWAY, CLOSE_NORMAL } from './socket.js';
+
+export const SUBPROTOCOL = 'actormesh.v1';
+
+const LINE_FEED = 0x0a;
+const id = z.int().optional();
+const addressed = z.object({ id, type: z.unknown() });
+
+const command = z.discriminatedUnion('type', [
+  z.strictObject({ type: z.literal('credit'), id, window: z.int().min(0) }),
+  z.strictObject({
+    type: z.literal('publish'),
+    id,
+    topic: z.string(),
+    durability,
+    resume: z.boolean().optional(),
+  }),
+  z.strictObject({ type: z.literal('ack'), id, deliveryIds }),
+  z.strictObject({ type: z.literal('nack'), id, deliveryIds, ...nackOptions }),
+  z.strictObject({ type: z.literal('extend'), id, deliveryIds, ...extendOptions }),
+  z.strictObject({ type: z.literal('goodbye'), id }),
+]);
+
+type Command = z.infer<typeof command>;
+
+/** A connection under `actormesh.v1`, which docs/websocket.md describes. */
+export class MeshSocket {
+  readonly #mesh: Mesh;
+  readonly #context: RequestContext;
+  readonly #logger: Logger;
+  readonly #connection: SocketStream;
+  readonly #session: PublishSession;
+  readonly #unanswered = new Set<Promise<void>>();
+  #credit = 0;
+  #isLeaving = false;
+
+  constructor(webSocket: WebSocket, mesh: Mesh, context: RequestContext, logger: Logger) {
+    this.#mesh = mesh;
+    this.#context = context;
+    this.#logger = logger;
+    this.#connection = new SocketStream(webSocket);
+    this.#session = mesh.publishing.openSession({ stopsOnFailure: true });
+    this.#connection.socket.onMessage((message) => {
+      if (this.#isLeaving) return;
+      const answered = this.#answer(message).finally(() => this.#unanswered.delete(answered));
+      this.#unanswered.add(answered);
+    });
+  }
+
+  consumeAs(clientId: string): void {
+    this.#connection.open(this.#mesh, this.#context, clientId, {
+      usesCredit: true,
+      credit: () => this.#credit,
+      deliver: (batch) => this.#connection.socket.send(deliveriesMessage(batch)),
+      end: () => void this.stop(),
+    });
+  }
+
+  /** The server is stopping. */
+  stop(): Promise<void> {
+    return this.#leave(CLOSE_GOING_AWAY, 'the server is stopping');
+  }
+
+  /** Answers all that has been read, and releases the open deliveries at no cost in attempts. */
+  async #leave(code: number, reason: string): Promise<void> {
+    this.#isLeaving = true;
+    await Promise.all(this.#unanswered);
+    await this.#connection.close(false);
+    this.#connection.socket.close(code, reason);
+  }
+
+  async #answer(message: Buffer): Promise<void> {
+    const lineEnd = message.indexOf(LINE_FEED);
+    const headEnd = lineEnd < 0 ? message.length : lineEnd;
+    let head: unknown;
+    try {
+      head = parseJson(message.subarray(0, headEnd), 'the first line');
+      const given = validate(command, head, 'field', 'INVALID_REQUEST');
+      const answer = await this.#run(given, message.subarray(headEnd + 1));
+      if (given.id !== undefined) this.#send({ type: 'done', id: given.id, ...answer });
+    } catch (error) {
+      if (!(error instanceof MeshError))
+        this.#logger.error({ cause: causeOf(error) }, 'a command failed');
+      this.#send({ type: 'error', id: addressed.safeParse(head).data?.id, ...toErrorBody(error) });
+    }
+  }
+
+  async #run(given: Command, body: Buffer): Promise<object | undefined> {
+    switch (given.type) {
+      case 'credit':
+        this.#credit = given.window;
+        this.#connection.refresh();
+        return undefined;
+      case 'publish':
+        return this.#publish(given, body);
+      case 'goodbye':
+        this.#isLeaving = true;
+        // Once this command has been listed as unanswered, so that its own answer goes first.
+        queueMicrotask(() => void this.#leave(CLOSE_NORMAL, 'goodbye'));
+        return undefined;
+      default: {
+        const { type: kind, id: _, deliveryIds: ids, ...options } = given;
+        return {
+          stale: await this.#mesh.settling.settle(this.#context, ids, { kind, ...options }),
+        };
+      }
+    }
+  }
+
+  async #publish(
+    given: Extract<Command, { type: 'publish' }>,
+    body: Buffer,
+  ): Promise<object | undefined> {
+    const { publishing, limits } = this.#mesh;
+    if (given.resume) this.#session.resume();
+    let events: MeshEvent[];
+    try {
+      events = parseBatch(body, limits);
+    } catch (error) {
+      return this.#session.admit(() => Promise.reject(error as Error));
+    }
+    const args = [this.#context, given.topic, events, this.#session] as const;
+    if (given.durability === 'full') return publishing.publish(...args);
+    await publishing.publishLocally(...args);
+    return undefined;
+  }
+
+  #send(message: object): void {
+    this.#connection.socket.send([JSON.stringify(message)]);
+  }
+}
+
+const NEW_LINE = Uint8Array.of(LINE_FEED);
+
+function deliveriesMessage({ source, deliveries }: DeliveryBatch): Piece[] {
+  const { subscription, topic, partition } = source;
+  const head = {
+    type: 'deliveries',
+    subscriptionId: subscription.id,
+    ordering: subscription.options.ordering,
+    ackTimeoutMs: subscription.options.ackTimeoutMs,
+    topic: topic.name,
+    partition,
+    deliveryIds: deliveries.map(({ deliveryId }) => deliveryId),
+    offsets: deliveries.map(({ offset }) => offset),
+    attempts: deliveries.map(({ attempt }) => attempt),
+  };
+  const pieces: Piece[] = [JSON.stringify(head)];
+  for (const { json } of deliveries) pieces.push(NEW_LINE, json);
+  return pieces;
+}

@@ -1,0 +1,54 @@
+import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
+import type { FastifyReply } from 'fastify';
+import { type Deferred, deferred } from '../../model/async.js';
+import { concat, type Piece } from '../wire.js';
+
+/** Often enough for proxies that drop a quiet connection after 30 seconds. */
+export const KEEP_ALIVE_MS = 15_000;
+/** Unsent bytes past which a connection gets nothing more until it has caught up. */
+export const BACKED_UP_BYTES = 1024 * 1024;
+
+/** A response in the format of server-sent events. */
+export class EventStream {
+  readonly #response: ServerResponse;
+  #drain: Deferred<void> | undefined;
+
+  constructor(reply: FastifyReply, onDrain?: () => void) {
+    const response = (this.#response = reply.hijack().raw);
+    response.writeHead(200, {
+      ...(reply.getHeaders() as OutgoingHttpHeaders),
+      'content-type': 'text/event-stream',
+      'cache-control': 'no-cache, no-transform',
+      'x-accel-buffering': 'no',
+    });
+    response.flushHeaders();
+    const keepAlive = setInterval(() => {
+      if (response.writableLength === 0) this.write([': keep-alive\n\n']);
+    }, KEEP_ALIVE_MS);
+    keepAlive.unref();
+    response.once('close', () => clearInterval(keepAlive));
+    response.on('drain', () => {
+      this.#drain?.resolve();
+      this.#drain = undefined;
+      onDrain?.();
+    });
+  }
+
+  get isBackedUp(): boolean {
+    return this.#response.writableLength > BACKED_UP_BYTES;
+  }
+
+  drained(): Promise<void> {
+    return this.isBackedUp ? (this.#drain ??= deferred()).promise : Promise.resolve();
+  }
+
+  write(pieces: readonly Piece[]): void {
+    if (!this.#response.writableEnded) this.#response.write(concat(pieces));
+  }
+
+  /** A reader that is behind would keep the connection, and with it the server, from closing. */
+  end(): void {
+    if (this.#response.writableLength > 0) this.#response.destroy();
+    else this.#response.end();
+  }
+}

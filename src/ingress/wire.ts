@@ -1,0 +1,55 @@
+import { MeshError, messageOf } from '../model/errors.js';
+import type { Delivery, DeliveryBatch } from '../mesh/index.js';
+
+// JSON is put together around the events' own bytes, which are never parsed or written again.
+
+export type Piece = string | Uint8Array;
+
+const utf8 = new TextDecoder('utf-8', { fatal: true });
+
+export function concat(pieces: readonly Piece[]): Buffer {
+  let length = 0;
+  for (const piece of pieces)
+    length += typeof piece === 'string' ? Buffer.byteLength(piece) : piece.length;
+  const bytes = Buffer.allocUnsafe(length);
+  let end = 0;
+  for (const piece of pieces) {
+    if (typeof piece === 'string') {
+      end += bytes.write(piece, end);
+    } else {
+      bytes.set(piece, end);
+      end += piece.length;
+    }
+  }
+  return bytes;
+}
+
+export function jsonArray(items: readonly (readonly Piece[])[]): Piece[] {
+  const pieces: Piece[] = ['['];
+  items.forEach((item, index) => pieces.push(...(index > 0 ? [',', ...item] : item)));
+  pieces.push(']');
+  return pieces;
+}
+
+/** An object of one or more fields, and an `event`. */
+export function withEvent(fields: object, event: Uint8Array): Piece[] {
+  return [`${JSON.stringify(fields).slice(0, -1)},"event":`, event, '}'];
+}
+
+export function entriesOf({ source, deliveries }: DeliveryBatch): Piece[][] {
+  const { topic, partition } = source;
+  return deliveries.map(({ deliveryId, offset, attempt, json }: Delivery) =>
+    withEvent({ deliveryId, topic: topic.name, partition, offset, attempt }, json),
+  );
+}
+
+/** For the small documents that carry no event. */
+export function parseJson(input: Piece, what: string): unknown {
+  try {
+    return JSON.parse(typeof input === 'string' ? input : utf8.decode(input));
+  } catch (error) {
+    // The parser's message may quote the input, and that may hold a secret.
+    const cause = messageOf(error).replace(/, (?:\.\.\.)?".*is not valid JSON$/s, '');
+    throw new MeshError('INVALID_REQUEST', `${what} is not valid JSON: ${cause}`);
+  }
+}

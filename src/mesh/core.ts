@@ -1,0 +1,48 @@
+import type { ActorNode } from '../actors/runtime/node.js';
+import type { Catalog } from '../actors/topics/catalog.js';
+import { topicAddress } from '../actors/topics/protocol.js';
+import type { Clock } from '../model/clock.js';
+import { MeshError } from '../model/errors.js';
+import type { Limits } from '../model/limits.js';
+import { checkTopicName } from '../model/names.js';
+import type { Topic } from '../model/topic.js';
+import type { EgressPolicy } from '../security/egress.js';
+import type { Gate } from '../security/gate.js';
+import type { OpenRequests } from './open-requests.js';
+
+export interface MeshParts {
+  readonly node: Pick<ActorNode, 'ask' | 'mail' | 'describe' | 'boot'>;
+  readonly catalog: Catalog;
+  readonly gate: Gate;
+  readonly egress: EgressPolicy;
+  readonly clock: Clock;
+  readonly limits: Limits;
+  readonly autoCreate: boolean;
+  /** Publishes are refused while the disk has less than this left. */
+  readonly minFreeBytes: number;
+  readonly freeBytes: () => Promise<number>;
+  /** Unique among all nodes and runs, but not secret. */
+  readonly uniqueId: () => string;
+}
+
+/** What the parts of the facade share. */
+export interface Core extends MeshParts {
+  readonly openRequests: OpenRequests;
+}
+
+export function topicNotFound(name: string): MeshError {
+  return new MeshError(
+    'TOPIC_NOT_FOUND',
+    `there is no topic ${JSON.stringify(name)}; PUT /admin/topics/{name} creates one`,
+  );
+}
+
+/** Finds a topic, which appears on first use unless `autoCreate` is off. */
+export async function useTopic(core: Core, tenant: string, name: string): Promise<Topic> {
+  checkTopicName(name);
+  await core.catalog.fresh();
+  const topic = core.catalog.topic(tenant, name);
+  if (topic) return topic;
+  if (!core.autoCreate) throw topicNotFound(name);
+  return core.node.ask(topicAddress(tenant, name), 'define', {});
+}

@@ -1,0 +1,50 @@
+import { MeshError } from '../model/errors.js';
+
+export function stopping(): MeshError {
+  return new MeshError('UNAVAILABLE', 'this node is stopping; try again, or try another node');
+}
+
+/** The requests that wait on purpose: it bounds their number, and ends them when the node stops. */
+export class OpenRequests {
+  readonly #max: number;
+  readonly #enders = new Set<() => void | Promise<void>>();
+  #isStopping = false;
+
+  constructor(max: number) {
+    this.#max = max;
+  }
+
+  get isStopping(): boolean {
+    return this.#isStopping;
+  }
+
+  /** Returns the function that takes the request off the list. */
+  add(end: () => void | Promise<void>): () => void {
+    if (this.#isStopping) throw stopping();
+    if (this.#enders.size >= this.#max) {
+      throw new MeshError('OVERLOADED', `this node already holds ${this.#max} requests open`);
+    }
+    this.#enders.add(end);
+    return () => void this.#enders.delete(end);
+  }
+
+  /** Runs a task whose signal aborts when the caller's does, or when the node stops. */
+  async run<T>(caller: AbortSignal, task: (signal: AbortSignal) => Promise<T>): Promise<T> {
+    const own = new AbortController();
+    const abort = () => own.abort();
+    const remove = this.add(abort);
+    if (caller.aborted) abort();
+    caller.addEventListener('abort', abort);
+    try {
+      return await task(own.signal);
+    } finally {
+      caller.removeEventListener('abort', abort);
+      remove();
+    }
+  }
+
+  async endAll(): Promise<void> {
+    this.#isStopping = true;
+    await Promise.all(Array.from(this.#enders, async (end) => end()));
+  }
+}

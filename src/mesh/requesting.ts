@@ -1,0 +1,77 @@
+import { requestAddress } from '../actors/topics/protocol.js';
+import { unlessAborted } from '../model/async.js';
+import { MeshError } from '../model/errors.js';
+import {
+  attributesOf,
+  type MeshEvent,
+  parseEvent,
+  UNLIMITED,
+  withAttributes,
+} from '../model/event/index.js';
+import { checkLabel } from '../model/names.js';
+import type { RequestContext } from '../security/gate.js';
+import type { Core } from './core.js';
+import { stopping } from './open-requests.js';
+import type { PublishSession } from './publish-session.js';
+import type { Publishing } from './publishing.js';
+
+export interface RequestOptions {
+  readonly timeoutMs: number;
+  readonly session: PublishSession;
+  readonly signal: AbortSignal;
+}
+
+/** A request is an ordinary event whose publisher waits for a reply to its `emcorrelationid`. */
+export class Requesting {
+  readonly #core: Core;
+  readonly #publishing: Publishing;
+
+  constructor(core: Core, publishing: Publishing) {
+    this.#core = core;
+    this.#publishing = publishing;
+  }
+
+  /** Resolves to the JSON text of the first reply. */
+  async request(
+    context: RequestContext,
+    topic: string,
+    event: MeshEvent,
+    { timeoutMs, session, signal: caller }: RequestOptions,
+  ): Promise<Uint8Array> {
+    const { gate, node, clock, openRequests } = this.#core;
+    gate.check(context, 'PUBLISH');
+    const given = attributesOf(event.json).emcorrelationid;
+    // Whoever knows the id can answer, so one that we make must not be guessable.
+    const id = given === undefined ? `req-${clock.randomId()}${clock.randomId()}` : String(given);
+    checkLabel(id, 'emcorrelationid');
+    const request =
+      given === undefined
+        ? parseEvent(withAttributes(event.json, { emcorrelationid: id }), UNLIMITED)
+        : event;
+
+    const address = requestAddress(context.tenant, id);
+    const deadlineMs = clock.now() + timeoutMs;
+    const reply = await openRequests.run(caller, async (signal) => {
+      await node.ask(address, 'open', timeoutMs);
+      await this.#publishing.publish(context, topic, [request], session);
+      const waitMs = Math.max(0, deadlineMs - clock.now());
+      return unlessAborted(node.ask(address, 'await', waitMs, waitMs), signal);
+    });
+    if (reply === undefined) throw stopping();
+    if (reply === null) {
+      throw new MeshError('REPLY_TIMEOUT', `request timeout: no reply within ${timeoutMs} ms`);
+    }
+    return reply;
+  }
+
+  async reply(context: RequestContext, correlationId: string, { json }: MeshEvent): Promise<void> {
+    this.#core.gate.check(context, 'PUBLISH');
+    checkLabel(correlationId, 'correlationId');
+    if (await this.#core.node.ask(requestAddress(context.tenant, correlationId), 'reply', json))
+      return;
+    throw new MeshError(
+      'REQUEST_NOT_FOUND',
+      'no request is waiting for this correlationId; it has had its reply, or has timed out',
+    );
+  }
+}

@@ -1,0 +1,161 @@
+import {
+  type CursorReport,
+  partitionAddresses,
+  subscriptionAddress,
+} from '../actors/topics/protocol.js';
+import { subscriptionNotFound } from '../actors/topics/subscription.js';
+import { sum } from '../model/collections.js';
+import { formatCursorId, formatDeliveryId } from '../model/delivery-id.js';
+import type { Subscription, SubscriptionOptions } from '../model/subscription.js';
+import type { Position } from '../model/topic.js';
+import type { RequestContext } from '../security/gate.js';
+import type { Core } from './core.js';
+import { checkOptions } from './subscription-options.js';
+
+export interface SubscriptionSummary {
+  readonly subscription: Subscription;
+  readonly members: readonly string[];
+}
+
+export interface BlockedKey {
+  readonly key: string | null;
+  readonly topic: string;
+  readonly partition: number;
+  readonly offset: number;
+  /** Acking it lets the key move on without the event. */
+  readonly deliveryId: string;
+  readonly attempts: number;
+  readonly reason: string;
+}
+
+export interface Progress {
+  /** Unsettled and unread events. Filters have not yet been applied to the unread ones. */
+  readonly backlog: number;
+  readonly inFlight: number;
+  readonly oldestUnackedAgeMs: number | null;
+  readonly blockedKeys: readonly BlockedKey[];
+  readonly deadLettered: number;
+  readonly expired: number;
+  readonly lostToRetention: number;
+  readonly unreadable: number;
+}
+
+export interface SubscriptionReport extends SubscriptionSummary {
+  readonly progress: Progress;
+  readonly webhookOutage: string | null;
+}
+
+export class SubscriptionAdmin {
+  readonly #core: Core;
+
+  constructor(core: Core) {
+    this.#core = core;
+  }
+
+  async list(context: RequestContext, topic?: string): Promise<SubscriptionSummary[]> {
+    const { gate, catalog } = this.#core;
+    gate.check(context, 'ADMIN');
+    await catalog.fresh();
+    const { tenant } = context;
+    const found =
+      topic === undefined ? catalog.subscriptions(tenant) : catalog.subscriptionsTo(tenant, topic);
+    return found
+      .sort((a, b) => a.createdAtMs - b.createdAtMs)
+      .map((subscription) => ({ subscription, members: catalog.membersOf(subscription) }));
+  }
+
+  async describe(context: RequestContext, id: string): Promise<SubscriptionReport> {
+    const { catalog, node } = this.#core;
+    const { subscription, address } = await this.#find(context, id);
+    return {
+      subscription,
+      members: catalog.membersOf(subscription),
+      progress: await this.#progressOf(subscription),
+      webhookOutage:
+        subscription.options.webhook && (await node.ask(address, 'webhookOutage', null)),
+    };
+  }
+
+  async update(
+    context: RequestContext,
+    id: string,
+    options: Partial<SubscriptionOptions>,
+  ): Promise<void> {
+    const { address } = await this.#find(context, id);
+    await this.#core.node.ask(address, 'update', checkOptions(this.#core, options));
+  }
+
+  /** Forgets what was acked and what is in flight, and goes on from the position. */
+  async seek(context: RequestContext, id: string, to: Position): Promise<void> {
+    await this.#core.node.ask((await this.#find(context, id)).address, 'seek', to);
+  }
+
+  async pause(context: RequestContext, id: string): Promise<void> {
+    await this.#core.node.ask(
+      (await this.#find(context, id)).address,
+      'pause',
+      'paused by an operator',
+    );
+  }
+
+  /** Also gives fresh attempts to blocked keys. */
+  async resume(context: RequestContext, id: string): Promise<void> {
+    await this.#core.node.ask((await this.#find(context, id)).address, 'resume', null);
+  }
+
+  async remove(context: RequestContext, id: string): Promise<void> {
+    await this.#core.node.ask((await this.#find(context, id)).address, 'remove', null);
+  }
+
+  async #find(context: RequestContext, id: string) {
+    const { gate, catalog } = this.#core;
+    gate.check(context, 'ADMIN');
+    await catalog.fresh();
+    const subscription = catalog.subscription(context.tenant, id);
+    if (!subscription) throw subscriptionNotFound(id);
+    return { subscription, address: subscriptionAddress(context.tenant, id) };
+  }
+
+  async #progressOf({
+    tenant,
+    topic: pattern,
+    incarnation,
+    generation,
+  }: Subscription): Promise<Progress> {
+    const { catalog, node, clock } = this.#core;
+    const cursors = await Promise.all(
+      catalog.topicsMatching(tenant, pattern).flatMap((topic) =>
+        partitionAddresses(topic).map(async (address, partition) => {
+          const report = await node.ask(address, 'describeCursor', incarnation);
+          const cursorId = formatCursorId({
+            subscription: incarnation,
+            generation,
+            topic: topic.incarnation,
+            partition,
+          });
+          const blockedKeys = report.blocked.map(({ lease: [offset, sending], ...blocked }) => {
+            const deliveryId = formatDeliveryId(cursorId, offset, sending);
+            return { ...blocked, topic: topic.name, partition, offset, deliveryId };
+          });
+          return { report, blockedKeys };
+        }),
+      ),
+    );
+    const total = (valueOf: (report: CursorReport) => number) =>
+      sum(cursors, ({ report }) => valueOf(report));
+    const oldestMs = cursors.reduce(
+      (ms, { report }) => Math.min(ms, report.oldestUnackedAtMs ?? ms),
+      Infinity,
+    );
+    return {
+      backlog: total(({ unread, unsettled }) => unread + unsettled),
+      inFlight: total(({ inFlight }) => inFlight),
+      oldestUnackedAgeMs: oldestMs === Infinity ? null : Math.max(0, clock.now() - oldestMs),
+      blockedKeys: cursors.flatMap(({ blockedKeys }) => blockedKeys),
+      deadLettered: total(({ deadLettered }) => deadLettered),
+      expired: total(({ expired }) => expired),
+      lostToRetention: total(({ lostToRetention }) => lostToRetention),
+      unreadable: total(({ unreadable }) => unreadable),
+    };
+  }
+}

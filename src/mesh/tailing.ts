@@ -1,0 +1,121 @@
+import { PARK_MS } from '../actors/topics/feed/puller.js';
+import { partitionAddress, partitionAddresses, type TailPage } from '../actors/topics/protocol.js';
+import { setMaxListeners } from 'node:events';
+import { unlessAborted } from '../model/async.js';
+import { sleep } from '../model/clock.js';
+import { isTransient, MeshError } from '../model/errors.js';
+import { compileFilters, type FilterExpression } from '../model/filter/index.js';
+import type { Position, Topic } from '../model/topic.js';
+import type { RequestContext } from '../security/gate.js';
+import { type Core, useTopic } from './core.js';
+
+const RETRY_MS = 100;
+const BOOKMARK = /^([0-9a-f]{16}):(\d{1,15}(?:,\d{1,15})*)$/;
+
+export interface TailRequest {
+  readonly topic: string;
+  readonly from: Position;
+  readonly filters: readonly FilterExpression[];
+  /** Where an earlier tail got to. It overrides `from`. */
+  readonly bookmark: string | undefined;
+  readonly signal: AbortSignal;
+}
+
+export interface Gap {
+  readonly reason: 'retention' | 'unreadable' | 'topic re-created';
+  readonly partition?: number;
+  readonly missed?: number;
+}
+
+/** Each call carries the bookmark from which a new tail would go on after it. */
+export interface TailSink {
+  begin(bookmark: string): void;
+  events(events: readonly { bookmark: string; json: Uint8Array }[]): void;
+  gap(gap: Gap, bookmark: string): void;
+  /** Resolves once the connection can take more. */
+  drained(): Promise<void>;
+}
+
+/** Reading a topic without a subscription. The reader keeps the position, so any node will do. */
+export class Tailing {
+  readonly #core: Core;
+
+  constructor(core: Core) {
+    this.#core = core;
+  }
+
+  /** Runs until the caller goes, the node stops or the topic is deleted. */
+  async tail(context: RequestContext, request: TailRequest, sink: TailSink): Promise<void> {
+    const { gate, limits, node, openRequests } = this.#core;
+    gate.check(context, 'SUBSCRIBE');
+    compileFilters(request.filters, limits);
+    const resumed = request.bookmark === undefined ? undefined : parseBookmark(request.bookmark);
+    const topic = await useTopic(this.#core, context.tenant, request.topic);
+
+    const isSameTopic = resumed?.incarnation === topic.incarnation;
+    if (isSameTopic && resumed.offsets.length !== topic.partitions) throw badBookmark();
+    const from = resumed ? 'earliest' : request.from;
+    const offsets = isSameTopic
+      ? resumed.offsets
+      : await Promise.all(partitionAddresses(topic).map((to) => node.ask(to, 'locate', from)));
+
+    await openRequests.run(request.signal, async (signal) => {
+      setMaxListeners(0, signal);
+      sink.begin(formatBookmark(topic, offsets));
+      if (resumed && !isSameTopic)
+        sink.gap({ reason: 'topic re-created' }, formatBookmark(topic, offsets));
+      const reading = { topic, offsets, filters: request.filters, sink, signal };
+      await Promise.all(offsets.map((_, partition) => this.#follow(reading, partition)));
+    });
+  }
+
+  async #follow(reading: Reading, partition: number): Promise<void> {
+    const { node, clock } = this.#core;
+    const { topic, offsets, filters, sink, signal } = reading;
+    const address = partitionAddress(topic, partition);
+    while (!signal.aborted) {
+      try {
+        const read = { offset: offsets[partition] ?? 0, filters, waitMs: PARK_MS };
+        const page = await unlessAborted(node.ask(address, 'tail', read, PARK_MS), signal);
+        if (page) pass(page, partition, reading);
+        await unlessAborted(sink.drained(), signal);
+      } catch (error) {
+        if (!isTransient(error)) throw error;
+        await sleep(clock, RETRY_MS, signal);
+      }
+    }
+  }
+}
+
+interface Reading {
+  readonly topic: Topic;
+  /** For each partition, the first offset that has not been passed on. */
+  readonly offsets: number[];
+  readonly filters: readonly FilterExpression[];
+  readonly sink: TailSink;
+  readonly signal: AbortSignal;
+}
+
+function pass(page: TailPage, partition: number, { topic, offsets, sink }: Reading): void {
+  const events = page.events.map(({ offset, json }) => {
+    offsets[partition] = offset + 1;
+    return { bookmark: formatBookmark(topic, offsets), json };
+  });
+  if (events.length > 0) sink.events(events);
+  offsets[partition] = page.nextOffset;
+  if (page.gap) sink.gap({ ...page.gap, partition }, formatBookmark(topic, offsets));
+}
+
+function formatBookmark({ incarnation }: Topic, offsets: readonly number[]): string {
+  return `${incarnation}:${offsets.join(',')}`;
+}
+
+function parseBookmark(bookmark: string): { incarnation: string; offsets: number[] } {
+  const [, incarnation, offsets] = BOOKMARK.exec(bookmark) ?? [];
+  if (incarnation === undefined || offsets === undefined) throw badBookmark();
+  return { incarnation, offsets: offsets.split(',').map(Number) };
+}
+
+function badBookmark(): MeshError {
+  return new MeshError('INVALID_REQUEST', 'Last-Event-ID must be the id of an event of this tail');
+}

@@ -1,0 +1,110 @@
+import { readFile } from 'node:fs/promises';
+import { z } from 'zod';
+import { MeshError, messageOf } from '../model/errors.js';
+import { validate } from '../model/validate.js';
+import { type Sections, type Settings, settingsSchema } from './settings.js';
+
+/** The flags of `actormesh serve`. */
+export interface Flags {
+  readonly host?: string;
+  readonly port?: number;
+  readonly data?: string;
+  readonly workers?: number;
+  readonly adminToken?: string;
+  readonly nodeId?: string;
+  /** The path of a YAML or JSON file. */
+  readonly config?: string;
+}
+
+export type ServerOptions = Flags & Sections;
+
+type Tree = Record<string, unknown>;
+type Environment = Readonly<Record<string, string | undefined>>;
+
+/** Flags win over sections, those over variables, and variables over the file. */
+export async function loadSettings(
+  options: ServerOptions,
+  environment: Environment,
+): Promise<Settings> {
+  const { host, port, data, workers, adminToken, nodeId, config, ...sections } = options;
+  const flags = {
+    runtime: { host, port, workers, nodeId },
+    storage: { data },
+    security: { gate: { adminToken } },
+  };
+  const file = config === undefined ? {} : await readConfigFile(config);
+  const merged = [file, ...fromEnvironment(environment), sections, flags].reduce(merge, {});
+  return validate(settingsSchema, merged, 'setting', 'INVALID_CONFIG');
+}
+
+async function readConfigFile(path: string): Promise<Tree> {
+  const { parse } = await import('yaml');
+  try {
+    // JSON is YAML too.
+    const content: unknown =
+      parse(new TextDecoder('utf-8', { fatal: true }).decode(await readFile(path))) ?? {};
+    if (!isTree(content)) throw new Error('it must hold sections, such as runtime and storage');
+    const { 'security.gate': gate, ...rest } = content;
+    const sections = gate === undefined ? rest : merge(rest, { security: { gate } });
+    validate(settingsSchema, sections, 'setting', 'INVALID_CONFIG');
+    return sections;
+  } catch (error) {
+    // The lines after the first quote the file, which may hold a token.
+    const cause = messageOf(error).split('\n')[0]?.replace(/:$/, '');
+    throw new MeshError('INVALID_CONFIG', `cannot use the config file ${path}: ${cause ?? ''}`);
+  }
+}
+
+/** `runtime.nodeId` is ACTORMESH_RUNTIME_NODE_ID. Other names are not ours: Kubernetes sets some. */
+function fromEnvironment(environment: Environment): Tree[] {
+  const plain = (name: string) => name.replaceAll('_', '').toLowerCase();
+  const given = Object.entries(environment).filter(
+    ([name, text]) => name.startsWith('ACTORMESH_') && text,
+  );
+  if (given.length === 0) return [];
+  return leavesOf(z.toJSONSchema(settingsSchema), []).flatMap(({ path, type }) => {
+    const [name, text] =
+      given.find(([own]) => plain(own) === plain(`actormesh${path.join('')}`)) ?? [];
+    if (text === undefined) return [];
+    const tree = path.reduceRight<unknown>(
+      (value, key) => ({ [key]: value }),
+      fromText(text, type),
+    ) as Tree;
+    validate(settingsSchema, tree, `${name ?? ''}, the setting`, 'INVALID_CONFIG');
+    return [tree];
+  });
+}
+
+function leavesOf(
+  schema: z.core.JSONSchema.JSONSchema,
+  path: string[],
+): { path: string[]; type: unknown }[] {
+  if (!schema.properties) return [{ path, type: schema.type }];
+  return Object.entries(schema.properties).flatMap(([key, inner]) =>
+    typeof inner === 'object' ? leavesOf(inner, [...path, key]) : [],
+  );
+}
+
+/** Text that is not of its setting's type stays text, for the schema to refuse. */
+function fromText(text: string, type: unknown): unknown {
+  if (type === 'string') return text;
+  if (type === 'array' && !text.startsWith('[')) return text.split(',').map((item) => item.trim());
+  try {
+    return JSON.parse(text);
+  } catch {
+    return text;
+  }
+}
+
+function isTree(value: unknown): value is Tree {
+  return typeof value === 'object' && value !== null && !Array.isArray(value);
+}
+
+function merge(base: Tree, over: Tree): Tree {
+  const changes = Object.entries(over).flatMap(([key, value]) => {
+    const under = base[key];
+    if (value === undefined) return [];
+    return [[key, isTree(value) ? merge(isTree(under) ? under : {}, value) : value] as const];
+  });
+  return { ...base, ...Object.fromEntries(changes) };
+}
