@@ -158,7 +158,8 @@ export class Activation {
       try {
         await post(letters);
         this.#posted = letters;
-        return poke();
+        poke();
+        return;
       } catch (error) {
         surroundings.logger.warn({ actor: fence.actor, cause: causeOf(error) }, 'cannot post mail');
         await sleep(surroundings.clock, POST_RETRY_MS);

@@ -91,7 +91,8 @@ export class Cell {
     if (this.#closing.signal.aborted) return;
     if (!this.#activation && this.#now() >= this.#passivateAtMs()) {
       this.#alarm.clear();
-      return this.#options.onVacated();
+      this.#options.onVacated();
+      return;
     }
     this.#alarm.ringBy(Math.min(this.#activation?.nextTurnAtMs ?? Infinity, this.#passivateAtMs()));
   }
@@ -144,7 +145,8 @@ export class Cell {
     this.#end(failure);
     if (hasCode(error, 'FENCED')) {
       this.#closing.abort();
-      return this.#options.onFenced();
+      this.#options.onFenced();
+      return;
     }
 
     const policy = isOutage ? OUTAGE_RESTARTS : ACTOR_RESTARTS;

@@ -88,7 +88,10 @@ export class Shard {
         const due = page.filter(({ atMs }) => atMs <= clock.now());
         const cells = due.map(({ actor }) => this.#cellOf(actor));
         for (const cell of cells) cell.poke();
-        if (due.length < WAKE_PAGE) return this.#expectWake(page[due.length]?.atMs ?? Infinity);
+        if (due.length < WAKE_PAGE) {
+          this.#expectWake(page[due.length]?.atMs ?? Infinity);
+          return;
+        }
         const settled = Promise.all(cells.map(async (cell) => cell.settled));
         await settlesWithin(clock, WAKE_PAGE_WAIT_MS, settled);
         after = page.at(-1);

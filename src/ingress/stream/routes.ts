@@ -41,8 +41,10 @@ export function streamRoutes(app: App, mesh: Mesh, meshSockets: Set<MeshSocket>)
       serveEventStream(request, reply, mesh, request.query.clientId ?? ''),
     wsHandler(webSocket, request) {
       const { clientId } = request.query;
-      if (webSocket.protocol !== SUBPROTOCOL)
-        return servePlainSocket(webSocket, mesh, contextOf(request), clientId ?? '');
+      if (webSocket.protocol !== SUBPROTOCOL) {
+        servePlainSocket(webSocket, mesh, contextOf(request), clientId ?? '');
+        return;
+      }
       const socket = new MeshSocket(webSocket, mesh, contextOf(request), request.log);
       if (clientId !== undefined) socket.consumeAs(clientId);
       meshSockets.add(socket);

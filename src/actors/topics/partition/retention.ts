@@ -52,7 +52,10 @@ export class Retention {
     const hasMore = this.#log.extent.firstOffset > before && this.#log.extent.firstOffset < pin;
     this.#restUntilMs = hasMore ? 0 : nowMs + INTERVAL_MS;
     this.#isWaiting = pinning.length > 0;
-    if (!this.#isWaiting) return state.delete(WAIT_KEY);
+    if (!this.#isWaiting) {
+      state.delete(WAIT_KEY);
+      return;
+    }
 
     // Skipping ahead keeps a slow consumer from holding the log back for ever.
     for (const dispatcher of pinning) this.loseBefore(cut, dispatcher);
