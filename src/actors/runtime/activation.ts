@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import type { Deferred } from '../../model/async.js';
 import { sleep } from '../../model/clock.js';
-import { hasCode, MeshError } from '../../model/errors.js';
+import { fromErrorBody, hasCode, MeshError, toErrorBody } from '../../model/errors.js';
 import { causeOf } from '../../model/logger.js';
 import type { Fence, StateChange, StoredState } from '../../storage/ports/index.js';
 import { ActorState } from './actor-state.js';
@@ -35,6 +35,17 @@ export interface ActivationOptions {
   readonly poke: () => void;
 }
 
+/**
+ * Passes a crash on. If it is a bug, the messages that may have caused it get INTERNAL, which
+ * tells their senders that repeating them may not help.
+ */
+function blame(suspects: readonly Message[], error: unknown): never {
+  if (!(error instanceof MeshError)) {
+    for (const { reply } of suspects) reply.reject(fromErrorBody(toErrorBody(error)));
+  }
+  throw error;
+}
+
 /** One life of an actor: from claiming its state until it is passivated, crashes or moves. */
 export class Activation {
   readonly #options: ActivationOptions;
@@ -48,9 +59,11 @@ export class Activation {
   /** Every caller who has had no answer yet. */
   readonly #waiting = new Set<Message>();
   #handling: Message | undefined;
+  /** From the start of a turn until its commit begins. */
+  #isDeciding = false;
   /** Answers that the commit will release. The parked ones go first: they were asked first. */
-  #parkedAnswers: (() => void)[] = [];
-  #answers: (() => void)[] = [];
+  readonly #parkedAnswers: (() => void)[] = [];
+  readonly #answers: (() => void)[] = [];
 
   #posting = false;
   #posted: AddressedLetter[] = [];
@@ -81,30 +94,23 @@ export class Activation {
   /** If this rejects, the state in memory can no longer be trusted: call `end`. */
   async turn(messages: readonly Message[]): Promise<void> {
     for (const message of messages) this.#waiting.add(message);
+    this.#isDeciding = true;
     this.#dropPostedLetters();
     await this.#actor.beginTurn?.();
     for (const message of messages) await this.#handle(message);
-    this.#lastTurn = (await this.#actor.endTurn?.()) ?? {};
-
-    // The index may say "too early", which costs a needless start, but never "too late".
-    const wakeAtMs = this.#outbox.isEmpty ? (this.#lastTurn.wakeAtMs ?? Infinity) : 0;
-    const change = this.#takeChange(Math.min(wakeAtMs, this.#storedWakeAtMs));
-    await (this.#lastTurn.commit ? this.#lastTurn.commit(change) : this.#write(change));
-
-    for (const release of [...this.#parkedAnswers, ...this.#answers]) release();
-    this.#parkedAnswers = [];
-    this.#answers = [];
-    if (!this.#outbox.isEmpty && !this.#posting) void this.#postLetters(this.#outbox.letters());
+    await this.#commit().catch((error: unknown) => blame(messages, error));
   }
 
   /** Puts an idle actor away, and resolves to when it must be woken. */
   async passivate(): Promise<number> {
     const { kind, fence, surroundings } = this.#options;
     await this.#actor.beforePassivation?.();
-    const wakeAtMs = this.#lastTurn.wakeAtMs ?? Infinity;
-    if (!this.#state.isEmpty || wakeAtMs !== Infinity)
+    const wakeAtMs = this.#wakeAtMs;
+    if (!this.#state.isEmpty || wakeAtMs !== Infinity) {
       await this.#write(this.#takeChange(wakeAtMs));
-    else if (kind.keepsState) await surroundings.storage.state.forget(fence);
+    } else if (kind.keepsState) {
+      await surroundings.storage.state.forget(fence);
+    }
     return wakeAtMs;
   }
 
@@ -116,6 +122,10 @@ export class Activation {
     this.#actor.dispose?.();
   }
 
+  get #wakeAtMs(): number {
+    return this.#outbox.isEmpty ? (this.#lastTurn.wakeAtMs ?? Infinity) : 0;
+  }
+
   async #handle(message: Message): Promise<void> {
     this.#handling = message;
     try {
@@ -124,14 +134,27 @@ export class Activation {
       const answer = await handler(message.body as never);
       if (!(answer instanceof Parked)) this.#answers.push(() => this.#answer(message, answer));
     } catch (error) {
-      const isRefusal = error instanceof MeshError && !hasCode(error, 'FENCED');
-      if (!(error instanceof MeshError)) {
-        message.reply.reject(new MeshError('INTERNAL', 'internal error; the log has the cause'));
-      }
-      if (!isRefusal) throw error;
-      this.#waiting.delete(message);
-      message.reply.reject(error);
+      if (!(error instanceof MeshError) || hasCode(error, 'FENCED')) blame([message], error);
+      // A refusal waits like any answer: it may rest on what this turn has not committed yet.
+      this.#answers.push(() => {
+        this.#waiting.delete(message);
+        message.reply.reject(error);
+      });
     }
+  }
+
+  async #commit(): Promise<void> {
+    this.#lastTurn = (await this.#actor.endTurn?.()) ?? {};
+    this.#isDeciding = false;
+    const answers = [...this.#parkedAnswers.splice(0), ...this.#answers.splice(0)];
+    const letters = this.#outbox.isEmpty || this.#posting ? [] : this.#outbox.letters();
+
+    // The index may say "too early", which costs a needless start, but never "too late".
+    const change = this.#takeChange(Math.min(this.#wakeAtMs, this.#storedWakeAtMs));
+    await (this.#lastTurn.commit ? this.#lastTurn.commit(change) : this.#write(change));
+
+    for (const release of answers) release();
+    if (letters.length > 0) void this.#postLetters(letters);
   }
 
   #answer(message: Message, answer: unknown): void {
@@ -189,6 +212,7 @@ export class Activation {
         assert(message, 'only a handler can park');
         return new Parked<T>((answer) => {
           this.#parkedAnswers.push(() => this.#answer(message, answer));
+          if (!this.#isDeciding) poke();
         });
       },
       wakeBy: async (atMs) => {

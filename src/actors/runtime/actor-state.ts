@@ -3,6 +3,8 @@ import type { StateChange, StateEntry } from '../../storage/ports/index.js';
 
 /** The entries of letters that are still to be posted. */
 export const OUTBOX_KEYS = '~outbox/';
+/** The stamp of the last letter that was put there. */
+export const LAST_SENT = '~sent';
 
 /** An actor's stored entries, and the changes to them that its next commit will carry. */
 export class ActorState {
@@ -38,7 +40,10 @@ export class ActorState {
 
   /** For an actor that has ceased to exist. It will take no more mail, so its stamps go too. */
   clear(): void {
-    for (const key of this.keys('')) if (!key.startsWith(OUTBOX_KEYS)) this.delete(key);
+    const kept = new Set(this.keys(OUTBOX_KEYS));
+    // Numbering letters from 1 again would overwrite those that are waiting.
+    if (kept.size > 0) kept.add(LAST_SENT);
+    for (const key of this.keys('')) if (!kept.has(key)) this.delete(key);
   }
 
   /** For the runtime: what has changed since the last call, if anything. */

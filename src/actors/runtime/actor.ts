@@ -33,7 +33,10 @@ export interface ActorContext extends Surroundings {
   readonly fence: Fence;
   readonly state: ActorState;
 
-  /** Returned by a handler instead of an answer. The actor stays active until it is answered. */
+  /**
+   * Returned by a handler instead of an answer. The actor stays active until it is answered. After
+   * a hand-off the next owner gets the message again, so its handler must be safe to repeat.
+   */
   park<T>(): Parked<T>;
   /** Asks for a turn without a message. */
   poke(): void;

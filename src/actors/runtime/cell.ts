@@ -3,7 +3,7 @@ import { Alarm, sleep } from '../../model/clock.js';
 import { hasCode, isTransient, MeshError } from '../../model/errors.js';
 import { causeOf } from '../../model/logger.js';
 import { Activation, type ActivationOptions, type Message } from './activation.js';
-import { ACTOR_RESTARTS, onCrash, OUTAGE_RESTARTS } from './supervision.js';
+import { ACTOR_RESTARTS, onCrash, OUTAGE_RESTARTS, type RestartPolicy } from './supervision.js';
 
 /** Messages that wait for one actor's next turn. Past it: 429. */
 const QUEUE_MESSAGES_MAX = 10_000;
@@ -35,12 +35,18 @@ export class Cell {
   #running: Promise<void> | undefined;
   #turnWanted = false;
   #lastMessageAtMs: number;
-  #crashTimes: readonly number[] = [];
+  /** Kept apart, or the first bug after an outage would be treated as the last straw. */
+  readonly #crashTimes = new Map<RestartPolicy, readonly number[]>();
 
   constructor(options: CellOptions) {
     this.#options = options;
     this.#alarm = new Alarm(options.surroundings.clock, () => this.#run());
     this.#lastMessageAtMs = this.#now();
+  }
+
+  /** Resolves once the cell has nothing more to do for the moment. */
+  get settled(): Promise<void> | undefined {
+    return this.#running;
   }
 
   receive(name: string, body: unknown): Promise<unknown> {
@@ -150,8 +156,9 @@ export class Cell {
     }
 
     const policy = isOutage ? OUTAGE_RESTARTS : ACTOR_RESTARTS;
-    const { crashTimes, restartAfterMs, escalate } = onCrash(policy, this.#crashTimes, clock.now());
-    this.#crashTimes = crashTimes;
+    const earlier = this.#crashTimes.get(policy) ?? [];
+    const { crashTimes, restartAfterMs, escalate } = onCrash(policy, earlier, clock.now());
+    this.#crashTimes.set(policy, crashTimes);
     logger[isOutage ? 'warn' : 'error'](
       { actor: fence.actor, cause: causeOf(error), restartAfterMs },
       'an actor crashed',
@@ -180,10 +187,5 @@ export class Cell {
 
   #now(): number {
     return this.#options.surroundings.clock.now();
-  }
-
-  /** Resolves once the cell has nothing more to do for the moment. */
-  get settled(): Promise<void> | undefined {
-    return this.#running;
   }
 }

@@ -9,8 +9,9 @@ import { type AddressedLetter, letterFormat } from './mail.js';
 const BATCH_BYTES = 1024 * 1024;
 const RETRY_MS = 20;
 const RETRY_MS_MAX = 1000;
-/** Crashes in a row after which letters go one by one, and after twice as many, one is set aside. */
-const CRASHES_MAX = 3;
+/** Crashes in a row that a letter may cause on its own before it is set aside. */
+const CRASHES_MAX = 4;
+const CRASH_CODES = ['INTERNAL', 'WORKER_LOST', 'FORMAT_TOO_NEW', 'RECORD_UNREADABLE'] as const;
 /** No actor's address, so nothing is forwarded from here. */
 const SET_ASIDE = 'set-aside';
 
@@ -80,19 +81,29 @@ export class Courier {
     const { signal } = this.#stopping;
     let failures = 0;
     let crashes = 0;
+    /** The last position of a batch that crashed its target. Up to it, letters go one by one. */
+    let suspectThrough = -Infinity;
+    let removedThrough = -Infinity;
     while (round.hasMore && !signal.aborted) {
       round.hasMore = false;
+      let last: MailboxEntry | undefined;
       try {
-        const entries = await mailbox.peek(target, crashes < CRASHES_MAX ? BATCH_BYTES : 1);
-        const last = entries.at(-1);
+        const entries = await mailbox.peek(
+          target,
+          removedThrough < suspectThrough ? 1 : BATCH_BYTES,
+        );
+        last = entries.at(-1);
         if (!last) continue;
-        if (crashes < 2 * CRASHES_MAX) await this.#forward(target, entries);
+        if (crashes < CRASHES_MAX) await this.#forward(target, entries);
         else await this.#setAside(target, last);
         await mailbox.remove(target, last.position);
+        removedThrough = last.position;
         failures = crashes = 0;
       } catch (error) {
-        if (hasCode(error, 'INTERNAL', 'WORKER_LOST', 'FORMAT_TOO_NEW', 'RECORD_UNREADABLE'))
-          crashes += 1;
+        if (last && hasCode(error, ...CRASH_CODES)) {
+          if (removedThrough < suspectThrough) crashes += 1;
+          else suspectThrough = last.position;
+        }
         if (++failures === 1) logger.warn({ target, cause: causeOf(error) }, 'mail is delayed');
         await sleep(clock, backoffMs(failures, RETRY_MS, RETRY_MS_MAX), signal);
       }
@@ -111,17 +122,21 @@ export class Courier {
     this.#options.logger.error({ target }, 'a letter keeps failing; it waits for the next start');
   }
 
-  /** An upgrade may have mended the fault. The letters get new stamps: later ones overtook them. */
+  /**
+   * An upgrade may have mended the fault. The letters get new stamps, since later ones overtook
+   * them, so whatever part of one did take effect before it was set aside takes effect again.
+   */
   async #retrySetAside(): Promise<void> {
     const { mailbox, logger } = this.#options;
-    try {
-      for (const { position, bytes } of await mailbox.peek(SET_ASIDE, Infinity)) {
+    for (const { position, bytes } of await mailbox.peek(SET_ASIDE, Infinity)) {
+      try {
         const { target, body } = letterFormat.decode(bytes);
         await this.mail(target, body);
-        await mailbox.remove(SET_ASIDE, position);
+      } catch (error) {
+        logger.error({ cause: causeOf(error) }, 'a letter that was set aside stays there');
+        await mailbox.post([{ target: SET_ASIDE, bytes }]);
       }
-    } catch (error) {
-      logger.error({ cause: causeOf(error) }, 'a letter that was set aside cannot be read');
+      await mailbox.remove(SET_ASIDE, position);
     }
   }
 }

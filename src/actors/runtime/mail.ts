@@ -1,5 +1,5 @@
 import { defineFormat } from '../../storage/ports/format.js';
-import { type ActorState, OUTBOX_KEYS } from './actor-state.js';
+import { type ActorState, LAST_SENT, OUTBOX_KEYS } from './actor-state.js';
 
 /** A sender numbers its letters, and they reach each target in that order. */
 export interface Stamp {
@@ -25,8 +25,7 @@ export const letterFormat = defineFormat<AddressedLetter>('a letter', 1);
 const senderFormat = defineFormat<Stamp>("an actor's last stamp", 1);
 const stampsFormat = defineFormat<Stamp[]>("an actor's received stamps", 1);
 
-// The runtime's own entries in an actor's state.
-const LAST_SENT = '~sent';
+/** The entry in an actor's state that holds each sender's last stamp. */
 const LAST_RECEIVED = '~received';
 
 /** Senders that an actor remembers. A repeat follows soon on a crash, so the stalest can go. */

@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { settlesWithin } from '../../model/async.js';
 import { Alarm } from '../../model/clock.js';
 import { causeOf } from '../../model/logger.js';
 import type { Wake } from '../../storage/ports/index.js';
@@ -6,7 +7,6 @@ import type { ActorKind, Surroundings } from './actor.js';
 import { parseAddress } from './address.js';
 import { Cell } from './cell.js';
 import type { AddressedLetter } from './mail.js';
-import { settlesWithin } from '../../model/async.js';
 
 /** Actors of one shard that are woken at a time, so that a new owner is not swamped. */
 const WAKE_PAGE = 16;
@@ -58,8 +58,8 @@ export class Shard {
   #cellOf(actor: string): Cell {
     const existing = this.#cells.get(actor);
     if (existing) return existing;
-    const { kinds, onFenced, onEscalated } = this.#options;
-    const kind = kinds.find(({ name }) => name === parseAddress(actor).kind);
+    const { onFenced, onEscalated } = this.#options;
+    const kind = this.#kindOf(actor);
     assert(kind, `no such kind of actor: ${actor}`);
     const cell = new Cell({
       ...this.#options,
@@ -74,6 +74,11 @@ export class Shard {
     return cell;
   }
 
+  #kindOf(actor: string): ActorKind | undefined {
+    const { kind } = parseAddress(actor);
+    return this.#options.kinds.find(({ name }) => name === kind);
+  }
+
   #expectWake(atMs: number): void {
     if (!this.#closed) this.#alarm.ringBy(atMs);
   }
@@ -86,7 +91,8 @@ export class Shard {
         const page = await storage.state.wakes(this.#shard, WAKE_PAGE, after);
         if (this.#closed) return;
         const due = page.filter(({ atMs }) => atMs <= clock.now());
-        const cells = due.map(({ actor }) => this.#cellOf(actor));
+        // A kind that only a newer version knows must not keep the others asleep.
+        const cells = due.flatMap(({ actor }) => (this.#kindOf(actor) ? this.#cellOf(actor) : []));
         for (const cell of cells) cell.poke();
         if (due.length < WAKE_PAGE) {
           this.#expectWake(page[due.length]?.atMs ?? Infinity);

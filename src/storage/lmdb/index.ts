@@ -1,5 +1,5 @@
 import { mkdir, open, statfs } from 'node:fs/promises';
-import { join } from 'node:path';
+import { dirname, join, resolve } from 'node:path';
 import type { Storage } from '../ports/index.js';
 import { Environment } from './environment.js';
 import { LmdbEventLog } from './event-log.js';
@@ -10,7 +10,7 @@ import { LmdbStateStore } from './state-store.js';
 
 /** Opens, or creates, a data folder. All four ports share one file, and so share their syncs. */
 export async function openLmdbStorage(folder: string): Promise<Storage> {
-  await mkdir(folder, { recursive: true, mode: 0o700 });
+  await createFolder(resolve(folder));
   const unlock = await lockFolder(folder);
   const environment = await Environment.open(join(folder, 'mesh.mdb')).catch(
     async (error: unknown) => {
@@ -36,6 +36,14 @@ export async function openLmdbStorage(folder: string): Promise<Storage> {
       await unlock();
     },
   };
+}
+
+async function createFolder(path: string): Promise<void> {
+  const outermost = await mkdir(path, { recursive: true, mode: 0o700 });
+  if (outermost === undefined) return;
+  for (let created = path; created.startsWith(outermost); created = dirname(created)) {
+    await syncFolder(dirname(created));
+  }
 }
 
 /** Syncing a new file does not sync its name. Windows neither needs nor allows this. */

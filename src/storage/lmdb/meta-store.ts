@@ -1,4 +1,5 @@
 import type { Database } from 'lmdb';
+import { ignore } from '../../model/async.js';
 import type { MetaChange, MetaEntry, MetaStore } from '../ports/index.js';
 import { type Environment, reading } from './environment.js';
 
@@ -11,6 +12,7 @@ export class LmdbMetaStore implements MetaStore {
   readonly #environment: Environment;
   readonly #entries: Database<Omit<MetaEntry, 'key'>, string>;
   readonly #watchers = new Set<Watcher>();
+  #lastWrite: Promise<unknown> = Promise.resolve();
 
   constructor(environment: Environment) {
     this.#environment = environment;
@@ -24,19 +26,8 @@ export class LmdbMetaStore implements MetaStore {
     });
   }
 
-  async compareAndSet(key: string, revision: number, value: Uint8Array | null): Promise<boolean> {
-    const change = await this.#environment.write((): MetaChange | undefined => {
-      if ((this.#entries.get(key)?.revision ?? 0) !== revision) return undefined;
-      const next = this.#environment.next('meta-revision');
-      if (value === null) this.#entries.removeSync(key);
-      else this.#entries.putSync(key, { value, revision: next });
-      return { key, value, revision: next };
-    });
-    if (change === undefined) return false;
-    for (const { prefix, onChange } of this.#watchers) {
-      if (key.startsWith(prefix)) onChange(change);
-    }
-    return true;
+  compareAndSet(key: string, revision: number, value: Uint8Array | null): Promise<boolean> {
+    return (this.#lastWrite = this.#write(key, revision, value));
   }
 
   list(prefix: string): Promise<MetaEntry[]> {
@@ -52,9 +43,24 @@ export class LmdbMetaStore implements MetaStore {
     });
   }
 
-  /** There is one writer, and it tells the watchers before it confirms. */
+  /** A read can see a commit just before its writer has told the watchers, so this waits for it. */
   sync(): Promise<void> {
-    return Promise.resolve();
+    return this.#lastWrite.then(ignore, ignore);
+  }
+
+  async #write(key: string, revision: number, value: Uint8Array | null): Promise<boolean> {
+    const change = await this.#environment.write((): MetaChange | undefined => {
+      if ((this.#entries.get(key)?.revision ?? 0) !== revision) return undefined;
+      const next = this.#environment.next('meta-revision');
+      if (value === null) this.#entries.removeSync(key);
+      else this.#entries.putSync(key, { value, revision: next });
+      return { key, value, revision: next };
+    });
+    if (change === undefined) return false;
+    for (const { prefix, onChange } of this.#watchers) {
+      if (key.startsWith(prefix)) onChange(change);
+    }
+    return true;
   }
 
   *#withPrefix(prefix: string): Iterable<MetaEntry> {
