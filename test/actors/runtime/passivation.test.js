@@ -1,0 +1,94 @@
+import t from 'tap';
+import { shardOf } from '../../../dist/src/actors/runtime/address.js';
+import { eventually } from '../../support/wait.js';
+import { actor, outcomeOf, startNode } from './support.js';
+
+const { ask, gate, read, storage, logged, untilLogged } = await startNode(t);
+
+async function wakeOf(address) {
+  const wakes = await storage.state.wakes(shardOf(address), 1000);
+  return wakes.find((wake) => wake.actor === address)?.atMs;
+}
+
+t.test('an idle actor is passivated, and comes back with its state', async (t) => {
+  const journal = actor({ kind: 'brief' });
+  await ask(journal, 'note', 'kept');
+  await untilLogged('disposed', journal);
+  t.strictSame((await read(journal)).notes, ['kept']);
+  t.equal(logged('started', journal).length, 2);
+});
+
+t.test('an actor that owes an answer stays', async (t) => {
+  const [journal, marker] = [actor({ kind: 'brief' }), actor({ kind: 'brief' })];
+  const parked = ask(journal, 'park');
+  await read(journal);
+  await read(marker);
+  await untilLogged('disposed', marker);
+  t.strictSame(logged('disposed', journal), []);
+  await ask(journal, 'unpark', 'at last');
+  t.equal(await parked, 'at last');
+});
+
+t.test('an actor without state leaves no trace', async (t) => {
+  const journal = actor({ kind: 'brief' });
+  await read(journal);
+  await untilLogged('disposed', journal);
+  const stored = await storage.state.claim({ actor: journal, shard: shardOf(journal), epoch: 0 });
+  t.strictSame(stored, { entries: [], wakeAtMs: Infinity }, 'not even its epoch');
+});
+
+t.test('a message that arrives during passivation starts the actor again', async (t) => {
+  const journal = actor({ kind: 'brief' });
+  gate.hold(({ name, args }) => name === 'state.forget' && args[0].actor === journal);
+  await read(journal);
+  await eventually(() => gate.held.length > 0, 'the passivation');
+  const noted = ask(journal, 'note', 'late');
+  await read(actor());
+  gate.release();
+  await noted;
+  t.strictSame((await read(journal)).notes, ['late']);
+});
+
+t.test('a wake is stored with the turn that asks for it, and gone once it is served', async (t) => {
+  const journal = actor({ kind: 'brief' });
+  const farMs = Date.now() + 3_600_000;
+  await ask(journal, 'remind', farMs);
+  t.equal(await wakeOf(journal), farMs);
+
+  const soonMs = Date.now() + 500;
+  await ask(journal, 'remind', soonMs);
+  await untilLogged('reminded', journal);
+  t.ok(logged('reminded', journal)[0].atMs >= soonMs);
+  await eventually(async () => (await wakeOf(journal)) === undefined, 'the entry to go');
+  t.equal(logged('reminded', journal).length, 1);
+});
+
+for (const fault of ['throw', 'exit']) {
+  t.test(`a wake outlives its actor's ${fault}`, async (t) => {
+    const journal = actor();
+    await ask(journal, 'remind', Date.now() + 500);
+    t.not(await outcomeOf(ask(journal, 'note', fault)), 'answered');
+    await untilLogged('reminded', journal);
+  });
+}
+
+t.test('after a restart, due actors wake without a message, and no others', async (t) => {
+  const first = await startNode(t);
+  // More than a page of one shard's index, behind an actor of a kind that this version lacks.
+  const due = Array.from({ length: 40 }, () => actor({ shard: 6 }));
+  const [later, unknown] = [actor({ shard: 6 }), actor({ kind: 'future', shard: 6 })];
+  const fence = { actor: unknown, shard: 6, epoch: 1 };
+  await first.storage.state.claim(fence);
+  await first.storage.state.write(fence, { puts: [], deletes: [], wakeAtMs: 0 });
+  await first.ask(later, 'remind', Date.now() + 3_600_000);
+  const atMs = Date.now() + 1000;
+  await Promise.all(due.map((journal) => first.ask(journal, 'remind', atMs)));
+  await first.stop();
+
+  const second = await startNode(t, { data: first.data });
+  const reminded = () =>
+    new Set([first, second].flatMap((run) => run.logged('reminded')).map((log) => log.actor));
+  await eventually(() => reminded().size >= due.length, 'every reminder');
+  t.strictSame([...reminded()].sort(), due.toSorted());
+  t.strictSame(second.logged('started', later), []);
+});

@@ -1,0 +1,76 @@
+import { randomUUID } from 'node:crypto';
+import { Worker } from 'node:worker_threads';
+import { addressOf, shardOf } from '../../../dist/src/actors/runtime/address.js';
+import { soleMember } from '../../../dist/src/actors/runtime/membership.js';
+import { ActorNode } from '../../../dist/src/actors/runtime/node.js';
+import { systemClock as clock } from '../../../dist/src/model/clock.js';
+import { openLmdbStorage } from '../../../dist/src/storage/lmdb/index.js';
+import { portLink } from '../../../dist/src/transport/port-link.js';
+import { scratchFolder } from '../../support/folders.js';
+import { WriteGate } from '../../support/storage.js';
+import { eventually } from '../../support/wait.js';
+
+const WORKERS = 2;
+const ASK_TIMEOUT_MS = 30_000;
+
+/** A new actor's address, on the given worker and, if one is named, shard. */
+export function actor({ kind = 'journal', worker = 0, shard } = {}) {
+  for (;;) {
+    const address = addressOf(kind, 'test', randomUUID());
+    const found = shardOf(address);
+    if (shard === undefined ? found % WORKERS === worker : found === shard) return address;
+  }
+}
+
+/** The error code with which a request ends, or 'answered'. */
+export const outcomeOf = (promise) => promise.then(() => 'answered').catch(({ code }) => code);
+
+function spawner(workerData) {
+  return (onExit) => {
+    const entry = new URL('./fixtures/worker.js', import.meta.url);
+    // Tap's import hooks would only slow the worker down.
+    const worker = new Worker(entry, { workerData, execArgv: [], env: {} });
+    worker.on('error', (error) => onExit(error.message));
+    worker.on('exit', (code) => onExit(`it exited with code ${code}`));
+    return { link: portLink(worker), terminate: () => worker.terminate() };
+  };
+}
+
+/** Starts a node of journals until the test ends. `fixture` is given to its workers. */
+export async function startNode(t, options = {}) {
+  const { data = scratchFolder(), stuckAfterMs = 60_000, ...fixture } = options;
+  const logs = [];
+  const log = (fields, message) => logs.push({ ...fields, message });
+  const gate = new WriteGate();
+  const storage = await openLmdbStorage(data);
+  const boot = clock.randomId();
+  const node = new ActorNode({
+    membership: soleMember({ id: 'test', boot, workers: WORKERS }),
+    spawn: spawner({ boot, askTimeoutMs: ASK_TIMEOUT_MS, ...fixture }),
+    storage: gate.wrap(storage),
+    clock,
+    logger: { debug: log, info: log, warn: log, error: log },
+    askTimeoutMs: ASK_TIMEOUT_MS,
+    stuckAfterMs,
+  });
+  let stopping;
+  const stop = () => (stopping ??= node.stop().then(() => storage.close()));
+  t.teardown(stop);
+  await node.start();
+
+  const logged = (message, address) =>
+    logs.filter((record) => record.message === message && (!address || record.actor === address));
+  /** Asks again for as long as the actor or its worker is being replaced. */
+  const read = (address) =>
+    eventually(() =>
+      node.ask(address, 'read').catch((error) => {
+        if (error.status !== 503) throw error;
+      }),
+    );
+  return {
+    ...{ node, ask: node.ask, storage, gate, data, stop, logged, read },
+    notesOf: async (address) => (await read(address)).notes,
+    untilLogged: (message, address, count = 1) =>
+      eventually(() => logged(message, address).length >= count, `${count} × ${message}`),
+  };
+}
