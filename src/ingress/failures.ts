@@ -1,9 +1,24 @@
-import type { FastifyReply, FastifyRequest, HTTPMethods } from 'fastify';
+import type { Socket } from 'node:net';
+import type { ConnectionError, FastifyReply, FastifyRequest, HTTPMethods } from 'fastify';
+import type { Mesh } from '../mesh/index.js';
 import { isTransient, MeshError, toErrorBody } from '../model/errors.js';
 import { causeOf } from '../model/logger.js';
-import type { App } from './routing.js';
+import { type App, contextOf } from './routing.js';
+
+/** Room for a tail's filters in its URL, percent-encoded, and for attributes in binary mode. */
+export const HEADER_BYTES_MAX = 64 * 1024;
+/** How long a caller may take to send one request. */
+export const REQUEST_TIMEOUT_MS = 120_000;
+/** How long the sender of a request that is not HTTP gets to read why. */
+const LINGER_MS = 1000;
 
 const METHODS: HTTPMethods[] = ['GET', 'POST', 'PUT', 'DELETE'];
+const ADMIN_PATH = /^\/admin\/(?!health(?:\?|$))/;
+
+const CAUSE_BY_PARSER_CODE: Record<string, string> = {
+  HPE_HEADER_OVERFLOW: `the URL and the headers are longer than ${HEADER_BYTES_MAX} bytes`,
+  ERR_HTTP_REQUEST_TIMEOUT: `the request was not complete after ${REQUEST_TIMEOUT_MS} ms`,
+};
 
 /** Every failure, ours or Fastify's, leaves as `{error, code}`. */
 export function answerFailure(error: unknown, request: FastifyRequest, reply: FastifyReply): void {
@@ -11,6 +26,8 @@ export function answerFailure(error: unknown, request: FastifyRequest, reply: Fa
   if (!failure) request.log.error({ cause: causeOf(error) }, 'a request failed');
   if (isTransient(failure)) void reply.header('retry-after', '1');
   if (failure?.code === 'UNAUTHORIZED') void reply.header('www-authenticate', 'Bearer');
+  // Fastify would close, and a caller that is still sending would see a reset instead of the 413.
+  if (failure?.code === 'BODY_TOO_LARGE') void reply.removeHeader('connection');
   void reply.code(failure?.status ?? 500).send(toErrorBody(failure));
 }
 
@@ -26,15 +43,43 @@ function fromFastify(error: unknown, request: FastifyRequest): MeshError | undef
   return error.statusCode < 500 ? new MeshError('INVALID_REQUEST', error.message) : undefined;
 }
 
+/** For what Node's parser refuses, where there is no request to reply to. */
+export function answerBadHttp(error: ConnectionError, socket: Socket): void {
+  // The parser fails again for each chunk that follows.
+  if (socket.writableEnded) return;
+  const cause = CAUSE_BY_PARSER_CODE[error.code] ?? `not valid HTTP/1.1: ${error.message}`;
+  const body = JSON.stringify(toErrorBody(new MeshError('INVALID_REQUEST', cause)));
+  socket.end(
+    'HTTP/1.1 400 Bad Request\r\nconnection: close\r\ncontent-type: application/json\r\n' +
+      `content-length: ${Buffer.byteLength(body)}\r\n\r\n${body}`,
+  );
+  setTimeout(() => socket.destroy(), LINGER_MS).unref();
+}
+
+/** For a request that reached no route. Under /admin/ a missing token comes first even then. */
+export function answerUnrouted(mesh: Mesh) {
+  return (error: unknown, request: FastifyRequest, reply: FastifyReply): void => {
+    try {
+      if (ADMIN_PATH.test(request.url)) mesh.authorize(contextOf(request), 'ADMIN');
+    } catch (refusal) {
+      return answerFailure(refusal, request, reply.removeHeader('allow'));
+    }
+    answerFailure(error, request, reply);
+  };
+}
+
 /** Refuses before the body is read, so that a wrong path is never taken for a wrong body. */
-export function refuseUnknownRoutes(app: App): void {
+export function refuseUnknownRoutes(app: App, mesh: Mesh): void {
+  const answer = answerUnrouted(mesh);
   app.addHook('onRequest', (request, reply, done) => {
     if (!request.is404) return done();
     const url = request.url.split('?')[0] ?? '';
     const allowed = METHODS.filter((method) => app.findRoute({ method, url }) as unknown);
-    if (allowed.length === 0)
-      throw new MeshError('ROUTE_NOT_FOUND', 'no such route; /openapi.json lists them');
-    void reply.header('allow', allowed.join(', '));
-    throw new MeshError('METHOD_NOT_ALLOWED', 'method not allowed');
+    if (allowed.length > 0) void reply.header('allow', allowed.join(', '));
+    const refusal =
+      allowed.length > 0
+        ? new MeshError('METHOD_NOT_ALLOWED', 'method not allowed')
+        : new MeshError('ROUTE_NOT_FOUND', 'no such route; /openapi.json lists them');
+    answer(refusal, request, reply);
   });
 }

@@ -1,3 +1,4 @@
+import type { IncomingMessage } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import swagger from '@fastify/swagger';
 import websocket from '@fastify/websocket';
@@ -6,24 +7,32 @@ import { jsonSchemaTransform, type ZodTypeProvider } from 'fastify-type-provider
 import type { z } from 'zod';
 import type { Mesh } from '../mesh/index.js';
 import { MeshError, messageOf } from '../model/errors.js';
+import { causeOf } from '../model/logger.js';
 import { validate } from '../model/validate.js';
 import { adminRoutes } from './admin/routes.js';
-import { answerFailure, refuseUnknownRoutes } from './failures.js';
+import {
+  answerBadHttp,
+  answerFailure,
+  answerUnrouted,
+  HEADER_BYTES_MAX,
+  refuseUnknownRoutes,
+  REQUEST_TIMEOUT_MS,
+} from './failures.js';
 import { consumeRoutes } from './http/consume.js';
 import { healthRoutes } from './http/health.js';
-import { liteRoutes } from './http/lite.js';
+import { litePollRoutes, litePublishRoutes } from './http/lite.js';
 import { publishRoutes } from './http/publish.js';
-import { liteFrameRoutes } from './legacy/lite-frames.js';
+import { requestReplyRoutes } from './http/request-reply.js';
+import { framePollRoutes, framePublishRoutes } from './legacy/lite-frames.js';
 import { guardOrigins } from './origins.js';
+import { keepPublishOrder } from './pipelining.js';
 import { addRoutes, type App } from './routing.js';
 import { errorBody } from './schemas.js';
 import { type MeshSocket, SUBPROTOCOL } from './stream/mesh-socket.js';
 import { streamRoutes } from './stream/routes.js';
+import { CLOSE_INTERNAL_ERROR } from './stream/socket.js';
+import { UpgradeAwareRequest } from './stream/upgrade.js';
 
-/** Room for a tail's filters in its URL, percent-encoded, and for attributes in binary mode. */
-const HEADER_BYTES_MAX = 64 * 1024;
-/** How long a caller may take to send one request. */
-const REQUEST_TIMEOUT_MS = 120_000;
 /** How long a stop waits for requests that are under way, and for peers that are slow to close. */
 const CLOSE_GRACE_MS = 3000;
 
@@ -56,17 +65,28 @@ export async function createIngress(mesh: Mesh, options: IngressOptions): Promis
       maxPayload: mesh.limits.bodyBytes,
       handleProtocols: (offered) => offered.has(SUBPROTOCOL) && SUBPROTOCOL,
     },
-    errorHandler: (_error, socket) => socket.terminate(),
+    errorHandler(error, socket, request) {
+      // After a fault of the peer's, such as too large a message, it is closing with that code.
+      if (socket.readyState !== socket.OPEN) return;
+      request.log.error({ cause: causeOf(error) }, 'a WebSocket failed');
+      socket.close(CLOSE_INTERNAL_ERROR);
+    },
     // Each connection closes itself once it has answered what it has read.
     preClose: (done) => done(),
   });
   guardOrigins(app, options.allowedOrigins);
   await describeRoutes(app, options.version);
-  refuseUnknownRoutes(app);
+  refuseUnknownRoutes(app, mesh);
   addRoutes(app, 'bytes', (scope) => {
+    keepPublishOrder(scope, mesh);
     publishRoutes(scope, mesh);
-    liteRoutes(scope, mesh);
-    liteFrameRoutes(scope, mesh);
+    litePublishRoutes(scope, mesh);
+    framePublishRoutes(scope, mesh);
+  });
+  addRoutes(app, 'bytes', (scope) => {
+    requestReplyRoutes(scope, mesh);
+    litePollRoutes(scope, mesh);
+    framePollRoutes(scope, mesh);
     streamRoutes(scope, mesh, meshSockets);
     healthRoutes(scope, mesh, instanceUrl);
   });
@@ -100,13 +120,17 @@ function createApp(mesh: Mesh, { logger }: IngressOptions): App {
     loggerInstance: logger.child({}, { level: logger.level === 'info' ? 'warn' : logger.level }),
     childLoggerFactory: (parent) => parent,
     bodyLimit: mesh.limits.bodyBytes,
-    http: { maxHeaderSize: HEADER_BYTES_MAX },
+    http: {
+      maxHeaderSize: HEADER_BYTES_MAX,
+      IncomingMessage: UpgradeAwareRequest as typeof IncomingMessage,
+    },
     requestTimeout: REQUEST_TIMEOUT_MS,
     routerOptions: { maxParamLength: HEADER_BYTES_MAX },
     // A HEAD of a poll would take events and show none.
     exposeHeadRoutes: false,
     return503OnClosing: false,
-    frameworkErrors: answerFailure,
+    frameworkErrors: answerUnrouted(mesh),
+    clientErrorHandler: answerBadHttp,
   }).withTypeProvider<ZodTypeProvider>();
   app.setValidatorCompiler<z.ZodType>(({ schema, httpPart = '' }) => (input) => {
     try {

@@ -24,13 +24,16 @@ export function guardOrigins(app: App, allowed: readonly string[]): void {
     methods: ['GET', 'POST', 'PUT', 'DELETE'],
     exposedHeaders: ['retry-after'],
     maxAge: 600,
+    strictPreflight: false,
   });
 }
 
-function isCrossOrigin({ headers, url }: FastifyRequest): boolean {
-  const { origin, host } = headers;
+function isCrossOrigin(request: FastifyRequest): boolean {
+  const { origin, host, 'sec-fetch-site': site } = request.headers;
+  // The browser knows best: a proxy may have rewritten the host.
+  if (site === 'same-origin') return false;
   if (origin !== undefined) return !URL.canParse(origin) || new URL(origin).host !== host;
   // An image or a link sends no origin, and yet its GET could take events.
-  const site = headers['sec-fetch-site'];
-  return (site === 'cross-site' || site === 'same-site') && url.startsWith('/events/');
+  if (site !== 'cross-site' && site !== 'same-site') return false;
+  return request.routeOptions.url?.startsWith('/events/') ?? false;
 }

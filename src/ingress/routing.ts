@@ -1,10 +1,12 @@
+import { setMaxListeners } from 'node:events';
 import type { IncomingMessage, Server, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import type { FastifyBaseLogger, FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import type { ZodTypeProvider } from 'fastify-type-provider-zod';
+import { MeshError } from '../model/errors.js';
 import { DEFAULT_TENANT } from '../model/names.js';
-import type { Mesh, PublishSession, RequestContext } from '../mesh/index.js';
-import { concat, parseJson, type Piece } from './wire.js';
+import type { Mesh, RequestContext } from '../mesh/index.js';
+import { concat, parseObject, type Piece } from './wire.js';
 
 // What the files of routes have in common.
 
@@ -30,10 +32,21 @@ export function addRoutes(app: App, bodies: 'bytes' | 'json', add: (scope: App) 
     scope.addContentTypeParser('*', { parseAs: 'buffer' }, (_request, body, next) =>
       next(null, body),
     );
+    scope.addHook('preParsing', ({ headers }, _reply, payload, next) => {
+      // Fastify refuses a malformed type, and only binary mode has a use for one.
+      if (headers['ce-specversion'] === undefined) headers['content-type'] = undefined;
+      next(null, payload);
+    });
     scope.addHook('preValidation', (request, _reply, next) => {
+      if (!/^(?:identity)?$/i.test(request.headers['content-encoding'] ?? '')) {
+        throw new MeshError(
+          'INVALID_REQUEST',
+          'Content-Encoding is not supported; send the body uncompressed',
+        );
+      }
       const bytes = request.body instanceof Buffer ? request.body : NO_BYTES;
       if (bodies === 'bytes') request.body = bytes;
-      else request.body = bytes.length > 0 ? parseJson(bytes, 'the body') : {};
+      else request.body = bytes.length > 0 ? parseObject(bytes, 'the body') : {};
       next();
     });
     add(scope.withTypeProvider<ZodTypeProvider>());
@@ -49,24 +62,19 @@ export function contextOf({ headers, socket }: FastifyRequest): RequestContext {
   };
 }
 
-const sessions = new WeakMap<Socket, PublishSession>();
+const hangUps = new WeakMap<Socket, AbortSignal>();
 
-/** Pipelined requests keep their order because they share their connection's session. */
-export function sessionOf({ socket }: FastifyRequest, mesh: Mesh): PublishSession {
-  let session = sessions.get(socket);
-  if (!session)
-    sessions.set(socket, (session = mesh.publishing.openSession({ stopsOnFailure: false })));
-  return session;
-}
-
-/** Aborts if the caller hangs up before the response is complete. */
-export function hangUpOf({ raw }: FastifyReply): AbortSignal {
-  const hangUp = new AbortController();
-  if (raw.destroyed) hangUp.abort();
-  raw.once('close', () => {
-    if (!raw.writableFinished) hangUp.abort();
-  });
-  return hangUp.signal;
+/** Aborts when the caller hangs up. A pipelined response would not notice; its socket does. */
+export function hangUpOf({ socket }: FastifyRequest): AbortSignal {
+  if (socket.destroyed) return AbortSignal.abort();
+  let signal = hangUps.get(socket);
+  if (!signal) {
+    const hangUp = new AbortController();
+    socket.once('close', () => hangUp.abort());
+    hangUps.set(socket, (signal = hangUp.signal));
+    setMaxListeners(0, signal);
+  }
+  return signal;
 }
 
 /** Sends JSON that is already text, which the route's schema describes but cannot type. */

@@ -53,3 +53,10 @@ export function parseJson(input: Piece, what: string): unknown {
     throw new MeshError('INVALID_REQUEST', `${what} is not valid JSON: ${cause}`);
   }
 }
+
+export function parseObject(input: Piece, what: string): Record<string, unknown> {
+  const value = parseJson(input, what);
+  if (typeof value !== 'object' || value === null || Array.isArray(value))
+    throw new MeshError('INVALID_REQUEST', `${what} must be a JSON object`);
+  return value as Record<string, unknown>;
+}

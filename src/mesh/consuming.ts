@@ -2,7 +2,6 @@ import { PollFeed } from '../actors/topics/feed/poll-feed.js';
 import type { DeliveryBatch, FeedSurroundings } from '../actors/topics/feed/puller.js';
 import { StreamFeed } from '../actors/topics/feed/stream-feed.js';
 import { scoped } from '../actors/topics/definitions.js';
-import { liteAddress } from '../actors/topics/protocol.js';
 import { unlessAborted } from '../model/async.js';
 import { Alarm } from '../model/clock.js';
 import { entryOf, sum } from '../model/collections.js';
@@ -10,7 +9,7 @@ import { checkLabel } from '../model/names.js';
 import type { Subscription } from '../model/subscription.js';
 import type { RequestContext } from '../security/gate.js';
 import type { Core } from './core.js';
-import { checkLiteTopic, type LiteTopic } from './publishing.js';
+import { type LiteTopic, useLiteTopic } from './lite-topic.js';
 
 const MAX_IN_FLIGHT = 1000;
 /** A stream without credit cannot say how much it can handle, so it gets less. */
@@ -128,9 +127,8 @@ export class Consuming {
   ): Promise<Uint8Array[]> {
     const { gate, node, clock, openRequests } = this.#core;
     gate.check(context, 'SUBSCRIBE');
-    checkLiteTopic(lite);
     const { max, timeoutMs } = this.#clamp(options);
-    const address = liteAddress(context.tenant, lite.topic, lite.lite);
+    const address = await useLiteTopic(this.#core, context.tenant, lite);
     const deadlineMs = clock.now() + timeoutMs;
     return openRequests.run(options.signal, async (signal) => {
       // Waiting and taking are separate, so that a caller who has gone takes nothing.

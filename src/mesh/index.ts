@@ -19,7 +19,6 @@ export type { RequestContext } from '../security/gate.js';
 export type { Stream, StreamSink } from './consuming.js';
 export type { DeadLetter, DeadLetterSelection } from './dead-letter-admin.js';
 export type { PublishSession } from './publish-session.js';
-export { checkLiteTopic } from './publishing.js';
 export type { SubscriptionReport, SubscriptionSummary } from './subscription-admin.js';
 export type { TopicReport } from './topic-admin.js';
 

@@ -1,4 +1,3 @@
-import { sleep } from '../model/clock.js';
 import { sum } from '../model/collections.js';
 import { MeshError } from '../model/errors.js';
 import type { MeshEvent } from '../model/event/index.js';
@@ -31,31 +30,14 @@ export class Intake {
     );
   }
 
-  /**
-   * Counts the events against the node's memory while `store` runs. If they do not fit, `store`
-   * gets the refusal to use in place of each of its writes.
-   */
-  async hold<T>(
-    events: readonly MeshEvent[],
-    store: (refusal: Promise<never> | undefined) => Promise<T>,
-  ): Promise<T> {
+  /** Counts the events against the node's memory. Undefined if they do not fit, else their release. */
+  reserve(events: readonly MeshEvent[]): (() => void) | undefined {
     const bytes = sum(events, ({ json }) => json.length + EVENT_OVERHEAD_BYTES);
-    const fits =
-      this.#pendingBytes === 0 ||
-      bytes === 0 ||
-      this.#pendingBytes + bytes <= this.#parts.limits.pendingPublishBytes;
-    if (!fits) return store(this.#refusal());
+    // A publish that is larger than the limit gets in when it is alone.
+    const isAlone = this.#pendingBytes === 0;
+    if (!isAlone && this.#pendingBytes + bytes > this.#parts.limits.pendingPublishBytes)
+      return undefined;
     this.#pendingBytes += bytes;
-    try {
-      return await store(undefined);
-    } finally {
-      this.#pendingBytes -= bytes;
-    }
-  }
-
-  /** It takes a moment, so that the publishes already queued behind this one fail with it. */
-  async #refusal(): Promise<never> {
-    await sleep(this.#parts.clock, 0);
-    throw new MeshError('OVERLOADED', 'too many events are waiting to be stored; slow down');
+    return () => void (this.#pendingBytes -= bytes);
   }
 }

@@ -4,6 +4,9 @@ export function stopping(): MeshError {
   return new MeshError('UNAVAILABLE', 'this node is stopping; try again, or try another node');
 }
 
+/** Without a reason, every abort would build an exception with a stack. */
+const ENDED = 'the request has ended';
+
 /** The requests that wait on purpose: it bounds their number, and ends them when the node stops. */
 export class OpenRequests {
   readonly #max: number;
@@ -28,7 +31,7 @@ export class OpenRequests {
     return () => void this.#enders.delete(end);
   }
 
-  /** Runs a task whose signal aborts when the caller's does, or when the node stops. */
+  /** Runs a task whose signal aborts when the caller's does, the node stops or the task ends. */
   async run<T>(caller: AbortSignal, task: (signal: AbortSignal) => Promise<T>): Promise<T> {
     const own = new AbortController();
     const abort = () => own.abort();
@@ -40,6 +43,7 @@ export class OpenRequests {
     } finally {
       caller.removeEventListener('abort', abort);
       remove();
+      own.abort(ENDED);
     }
   }
 

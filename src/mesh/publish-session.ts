@@ -2,67 +2,114 @@ import type { Append } from '../actors/topics/protocol.js';
 import { Serial } from '../model/async.js';
 import { MeshError } from '../model/errors.js';
 
+/** Sends one write of a publish to an actor, behind the session's earlier writes to it. */
+export type Send = <T>(
+  address: string,
+  write: (chain: Append['chain']) => Promise<T>,
+) => Promise<T>;
+
+/** The publishes between one `resume` and the next. */
+interface Run {
+  readonly id: string;
+  /** For each actor, the serial of the last write to it, while that is unconfirmed. */
+  readonly unconfirmed: Map<string, number>;
+  serial: number;
+  hasFailed: boolean;
+}
+
 /**
  * The publishes of one connection. They may overlap and still keep their order, because each
  * names the one ahead of it, and a partition refuses a publish whose forerunner it did not take.
+ * Once one has failed, all are refused until `resume` says that the client knows.
  */
 export class PublishSession {
-  readonly #id: string;
+  readonly #uniqueId: () => string;
   readonly #admission = new Serial();
-  /** For each actor, the serial of the last publish to it, while that is unconfirmed. */
-  #unconfirmed = new Map<string, number>();
-  #serial = 0;
-  /** Rises with `resume`, after which what happens to earlier publishes no longer matters. */
-  #era = 0;
-  #hasFailed = false;
-  readonly #stopsOnFailure: boolean;
+  #run: Run | undefined;
+  #underWay = 0;
+  #begun = 0;
 
-  /**
-   * `stopsOnFailure` also covers publishes that the client has sent, but we have not yet read,
-   * when one fails: all are refused until the client says that it knows.
-   */
-  constructor(id: string, stopsOnFailure: boolean) {
-    this.#id = id;
-    this.#stopsOnFailure = stopsOnFailure;
+  constructor(uniqueId: () => string) {
+    this.#uniqueId = uniqueId;
   }
 
-  /** Lets publishes find their topic, which takes varying time, strictly one after another. */
-  admit<T>(start: () => Promise<T>): Promise<T> {
-    return this.#admission.run(async () => {
-      if (this.#hasFailed) {
-        throw new MeshError(
-          'EARLIER_PUBLISH_FAILED',
-          'an earlier publish on this connection failed; send the unconfirmed ones again, the first with resume',
-        );
-      }
-      return start().catch((error: unknown) => {
-        this.#hasFailed = this.#stopsOnFailure;
-        throw error;
-      });
-    });
+  /** The result tells, at any later time, whether the next publish has had the session to itself. */
+  nextIsAlone(): () => boolean {
+    const wasIdle = this.#underWay === 0;
+    const next = this.#begun + 1;
+    return () => wasIdle && this.#begun === next;
   }
 
-  async send<T>(address: string, append: (chain: Append['chain']) => Promise<T>): Promise<T> {
-    const era = this.#era;
-    const unconfirmed = this.#unconfirmed;
-    const serial = ++this.#serial;
-    const after = unconfirmed.get(address) ?? null;
-    unconfirmed.set(address, serial);
+  /** `prepare` takes varying time, so publishes go through it strictly one after another. */
+  async publish<Target, Result>(
+    prepare: () => Promise<Target>,
+    store: (target: Target, send: Send) => Promise<Result>,
+  ): Promise<Result> {
+    const run = this.#currentRun();
+    this.#begun += 1;
+    this.#underWay += 1;
     try {
-      return await append({ id: `${this.#id}/${era}`, serial, after });
-    } catch (error) {
-      if (era === this.#era) this.#hasFailed = this.#stopsOnFailure;
-      throw error;
+      const { stored } = await this.#admission.run(async () => {
+        refuseIfFailed(run);
+        const target = await failing(run, prepare);
+        refuseIfFailed(run);
+        return { stored: store(target, (address, write) => send(run, address, write)) };
+      });
+      return await stored;
     } finally {
-      if (unconfirmed.get(address) === serial) unconfirmed.delete(address);
+      this.#underWay -= 1;
     }
   }
 
+  /** Counts a publish that was refused before it got here. Those ahead of it go on. */
+  fail(): void {
+    const run = this.#currentRun();
+    this.#begun += 1;
+    void this.#admission.run(() => (run.hasFailed = true));
+  }
+
+  /** What happens to earlier publishes no longer matters to later ones. */
   resume(): void {
-    void this.#admission.run(() => {
-      this.#era += 1;
-      this.#unconfirmed = new Map();
-      this.#hasFailed = false;
+    this.#run = undefined;
+  }
+
+  #currentRun(): Run {
+    return (this.#run ??= {
+      id: this.#uniqueId(),
+      unconfirmed: new Map(),
+      serial: 0,
+      hasFailed: false,
     });
   }
+}
+
+async function send<T>(
+  run: Run,
+  address: string,
+  write: (chain: Append['chain']) => Promise<T>,
+): Promise<T> {
+  const { id, unconfirmed } = run;
+  const serial = ++run.serial;
+  const after = unconfirmed.get(address) ?? null;
+  unconfirmed.set(address, serial);
+  const written = await failing(run, () => write({ id, serial, after }));
+  if (unconfirmed.get(address) === serial) unconfirmed.delete(address);
+  return written;
+}
+
+async function failing<T>(run: Run, step: () => Promise<T>): Promise<T> {
+  try {
+    return await step();
+  } catch (error) {
+    run.hasFailed = true;
+    throw error;
+  }
+}
+
+function refuseIfFailed({ hasFailed }: Run): void {
+  if (!hasFailed) return;
+  throw new MeshError(
+    'EARLIER_PUBLISH_FAILED',
+    'an earlier publish on this connection failed; send the unconfirmed ones again, in order',
+  );
 }

@@ -1,14 +1,15 @@
-import { liteAddress, partitionAddress, topicAddress } from '../actors/topics/protocol.js';
+import { partitionAddress, topicAddress } from '../actors/topics/protocol.js';
 import { partitionOf } from '../actors/topics/topic.js';
 import { groupBy } from '../model/collections.js';
-import { hasCode } from '../model/errors.js';
+import { hasCode, MeshError } from '../model/errors.js';
 import type { MeshEvent } from '../model/event/index.js';
 import { checkTopicName } from '../model/names.js';
 import type { Topic } from '../model/topic.js';
 import type { RequestContext } from '../security/gate.js';
 import { type Core, topicNotFound, useTopic } from './core.js';
 import { Intake } from './intake.js';
-import { PublishSession } from './publish-session.js';
+import { type LiteTopic, useLiteTopic } from './lite-topic.js';
+import { PublishSession, type Send } from './publish-session.js';
 
 /** Where each event of a publish is, in their order. */
 export interface Receipt {
@@ -18,14 +19,10 @@ export interface Receipt {
   readonly duplicates: readonly number[];
 }
 
-export interface LiteTopic {
-  readonly topic: string;
-  readonly lite: string;
-}
-
-export function checkLiteTopic({ topic, lite }: LiteTopic): void {
-  checkTopicName(topic);
-  checkTopicName(lite, 'lite');
+/** The two steps of a publish. See `PublishSession.publish`. */
+interface Steps<Target, Result> {
+  readonly find: () => Target | Promise<Target>;
+  readonly store: (target: Target, send: Send) => Promise<Result>;
 }
 
 /** Every way in for events. Each resolves only once they are on disk. */
@@ -38,8 +35,8 @@ export class Publishing {
     this.#intake = new Intake(core);
   }
 
-  openSession({ stopsOnFailure }: { stopsOnFailure: boolean }): PublishSession {
-    return new PublishSession(this.#core.uniqueId(), stopsOnFailure);
+  openSession(): PublishSession {
+    return new PublishSession(this.#core.uniqueId);
   }
 
   async publish(
@@ -48,22 +45,28 @@ export class Publishing {
     events: readonly MeshEvent[],
     session: PublishSession,
   ): Promise<Receipt> {
-    const { gate, catalog } = this.#core;
-    const attempt = async (isCatalogTrusted: boolean) => {
-      const { stored } = await session.admit(async () => {
-        gate.check(context, 'PUBLISH');
-        await this.#intake.checkDisk();
-        const known = isCatalogTrusted ? catalog.topic(context.tenant, name) : undefined;
-        const topic = known ?? (await useTopic(this.#core, context.tenant, name));
-        return { stored: this.#append(topic, events, session) };
+    const { catalog, autoCreate } = this.#core;
+    const attempt = () =>
+      this.#admit(context, events, session, {
+        // A partition knows if its topic was deleted, so the usual publish needs no fresh catalog.
+        find: () =>
+          catalog.topic(context.tenant, name) ?? useTopic(this.#core, context.tenant, name),
+        store: (topic, send) => this.#append(topic, events, send),
       });
-      return stored;
-    };
-    // A partition knows if its topic was deleted, so the usual publish needs no fresh catalog.
-    return attempt(true).catch((error: unknown) => {
-      if (hasCode(error, 'TOPIC_NOT_FOUND') && this.#core.autoCreate) return attempt(false);
-      throw error;
-    });
+    const isStillAlone = session.nextIsAlone();
+    try {
+      return await attempt();
+    } catch (error) {
+      if (!hasCode(error, 'TOPIC_NOT_FOUND')) throw error;
+      await catalog.fresh();
+      if (!autoCreate && !catalog.topic(context.tenant, name)) throw error;
+      // Among other publishes a second attempt would lose its place.
+      if (!isStillAlone()) {
+        throw new MeshError('UNAVAILABLE', 'the topic was deleted meanwhile; publish again');
+      }
+      session.resume();
+      return attempt();
+    }
   }
 
   /** Confirms from this node's mailbox, without waiting for the topic's owners. */
@@ -73,18 +76,15 @@ export class Publishing {
     events: readonly MeshEvent[],
     session: PublishSession,
   ): Promise<void> {
-    const { gate, catalog, node, autoCreate } = this.#core;
-    const address = topicAddress(context.tenant, name);
-    const { stored } = await session.admit(async () => {
-      gate.check(context, 'PUBLISH');
-      checkTopicName(name);
-      if (!autoCreate && !catalog.topic(context.tenant, name)) throw topicNotFound(name);
-      await this.#intake.checkDisk();
-      const mail = (refusal?: Promise<never>) =>
-        session.send(address, () => refusal ?? node.mail(address, events));
-      return { stored: this.#intake.hold(events, mail) };
+    const { catalog, node, autoCreate } = this.#core;
+    await this.#admit(context, events, session, {
+      find() {
+        checkTopicName(name);
+        if (!autoCreate && !catalog.topic(context.tenant, name)) throw topicNotFound(name);
+        return topicAddress(context.tenant, name);
+      },
+      store: (address, send) => send(address, () => node.mail(address, events)),
     });
-    await stored;
   }
 
   async publishLite(
@@ -93,41 +93,56 @@ export class Publishing {
     events: readonly MeshEvent[],
     { session, keepRepeats }: { session: PublishSession; keepRepeats?: boolean },
   ): Promise<void> {
-    const { gate, node } = this.#core;
-    const address = liteAddress(context.tenant, lite.topic, lite.lite);
-    const { stored } = await session.admit(async () => {
-      gate.check(context, 'PUBLISH');
-      checkLiteTopic(lite);
-      await this.#intake.checkDisk();
-      const append = (refusal?: Promise<never>) =>
-        session.send(
-          address,
-          (chain) => refusal ?? node.ask(address, 'append', { events, keepRepeats, chain }),
-        );
-      return { stored: this.#intake.hold(events, append) };
+    const { node } = this.#core;
+    await this.#admit(context, events, session, {
+      find: () => useLiteTopic(this.#core, context.tenant, lite),
+      store: (address, send) =>
+        send(address, (chain) => node.ask(address, 'append', { events, keepRepeats, chain })),
     });
-    await stored;
   }
 
-  #append(topic: Topic, events: readonly MeshEvent[], session: PublishSession): Promise<Receipt> {
+  /** Resolves if the caller could publish to this lite topic. */
+  async checkLite(context: RequestContext, lite: LiteTopic): Promise<void> {
+    this.#core.gate.check(context, 'PUBLISH');
+    await useLiteTopic(this.#core, context.tenant, lite);
+  }
+
+  async #admit<Target, Result>(
+    context: RequestContext,
+    events: readonly MeshEvent[],
+    session: PublishSession,
+    { find, store }: Steps<Target, Result>,
+  ): Promise<Result> {
+    // Before the session, since a publish takes memory while it waits for its turn too.
+    const release = this.#intake.reserve(events);
+    if (!release) {
+      session.fail();
+      throw new MeshError('OVERLOADED', 'too many events are waiting to be stored; slow down');
+    }
+    const prepare = async () => {
+      this.#core.gate.check(context, 'PUBLISH');
+      await this.#intake.checkDisk();
+      return find();
+    };
+    return session.publish(prepare, store).finally(release);
+  }
+
+  async #append(topic: Topic, events: readonly MeshEvent[], send: Send): Promise<Receipt> {
     const partitions = events.map((event) => partitionOf(event, topic));
     const offsets = new Array<number>(events.length);
     const duplicates: number[] = [];
     const placesByPartition = groupBy(events.keys(), (place) => partitions[place] ?? 0);
 
-    return this.#intake.hold(events, async (refusal) => {
-      const appends = Array.from(placesByPartition, async ([partition, places]) => {
-        const address = partitionAddress(topic, partition);
-        const own = places.flatMap((place) => events[place] ?? []);
-        const appended = await session.send(
-          address,
-          (chain) => refusal ?? this.#core.node.ask(address, 'append', { events: own, chain }),
-        );
-        places.forEach((place, index) => (offsets[place] = appended.offsets[index] ?? -1));
-        for (const index of appended.duplicates) duplicates.push(places[index] ?? -1);
-      });
-      await Promise.all(appends);
-      return { partitions, offsets, duplicates: duplicates.sort((a, b) => a - b) };
+    const appends = Array.from(placesByPartition, async ([partition, places]) => {
+      const address = partitionAddress(topic, partition);
+      const own = places.flatMap((place) => events[place] ?? []);
+      const appended = await send(address, (chain) =>
+        this.#core.node.ask(address, 'append', { events: own, chain }),
+      );
+      places.forEach((place, index) => (offsets[place] = appended.offsets[index] ?? -1));
+      for (const index of appended.duplicates) duplicates.push(places[index] ?? -1);
     });
+    await Promise.all(appends);
+    return { partitions, offsets, duplicates: duplicates.sort((a, b) => a - b) };
   }
 }

@@ -8,16 +8,14 @@ import {
   UNLIMITED,
   withAttributes,
 } from '../model/event/index.js';
-import { checkLabel } from '../model/names.js';
+import { checkLabel, checkTopicName } from '../model/names.js';
 import type { RequestContext } from '../security/gate.js';
 import type { Core } from './core.js';
 import { stopping } from './open-requests.js';
-import type { PublishSession } from './publish-session.js';
 import type { Publishing } from './publishing.js';
 
 export interface RequestOptions {
   readonly timeoutMs: number;
-  readonly session: PublishSession;
   readonly signal: AbortSignal;
 }
 
@@ -36,10 +34,11 @@ export class Requesting {
     context: RequestContext,
     topic: string,
     event: MeshEvent,
-    { timeoutMs, session, signal: caller }: RequestOptions,
+    { timeoutMs, signal: caller }: RequestOptions,
   ): Promise<Uint8Array> {
     const { gate, node, clock, openRequests } = this.#core;
     gate.check(context, 'PUBLISH');
+    checkTopicName(topic);
     const given = attributesOf(event.json).emcorrelationid;
     // Whoever knows the id can answer, so one that we make must not be guessable.
     const id = given === undefined ? `req-${clock.randomId()}${clock.randomId()}` : String(given);
@@ -53,7 +52,7 @@ export class Requesting {
     const deadlineMs = clock.now() + timeoutMs;
     const reply = await openRequests.run(caller, async (signal) => {
       await node.ask(address, 'open', timeoutMs);
-      await this.#publishing.publish(context, topic, [request], session);
+      await this.#publishing.publish(context, topic, [request], this.#publishing.openSession());
       const waitMs = Math.max(0, deadlineMs - clock.now());
       return unlessAborted(node.ask(address, 'await', waitMs, waitMs), signal);
     });

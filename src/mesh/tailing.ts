@@ -1,10 +1,11 @@
+import { setMaxListeners } from 'node:events';
 import { PARK_MS } from '../actors/topics/feed/puller.js';
 import { partitionAddress, partitionAddresses, type TailPage } from '../actors/topics/protocol.js';
-import { setMaxListeners } from 'node:events';
-import { unlessAborted } from '../model/async.js';
+import { deferred, unlessAborted } from '../model/async.js';
 import { sleep } from '../model/clock.js';
 import { isTransient, MeshError } from '../model/errors.js';
 import { compileFilters, type FilterExpression } from '../model/filter/index.js';
+import { checkTopicName } from '../model/names.js';
 import type { Position, Topic } from '../model/topic.js';
 import type { RequestContext } from '../security/gate.js';
 import { type Core, useTopic } from './core.js';
@@ -29,7 +30,8 @@ export interface Gap {
 
 /** Each call carries the bookmark from which a new tail would go on after it. */
 export interface TailSink {
-  begin(bookmark: string): void;
+  /** Lets a reader resume even if it loses the connection before any event. */
+  mark(bookmark: string): void;
   events(events: readonly { bookmark: string; json: Uint8Array }[]): void;
   gap(gap: Gap, bookmark: string): void;
   /** Resolves once the connection can take more. */
@@ -47,26 +49,49 @@ export class Tailing {
   /** Runs until the caller goes, the node stops or the topic is deleted. */
   async tail(context: RequestContext, request: TailRequest, sink: TailSink): Promise<void> {
     const { gate, limits, node, openRequests } = this.#core;
+    const { tenant } = context;
     gate.check(context, 'SUBSCRIBE');
+    checkTopicName(request.topic);
     compileFilters(request.filters, limits);
     const resumed = request.bookmark === undefined ? undefined : parseBookmark(request.bookmark);
-    const topic = await useTopic(this.#core, context.tenant, request.topic);
-
-    const isSameTopic = resumed?.incarnation === topic.incarnation;
-    if (isSameTopic && resumed.offsets.length !== topic.partitions) throw badBookmark();
-    const from = resumed ? 'earliest' : request.from;
-    const offsets = isSameTopic
-      ? resumed.offsets
-      : await Promise.all(partitionAddresses(topic).map((to) => node.ask(to, 'locate', from)));
 
     await openRequests.run(request.signal, async (signal) => {
       setMaxListeners(0, signal);
-      sink.begin(formatBookmark(topic, offsets));
-      if (resumed && !isSameTopic)
-        sink.gap({ reason: 'topic re-created' }, formatBookmark(topic, offsets));
+      const topic = resumed
+        ? await this.#awaitTopic(tenant, request.topic, signal, () =>
+            sink.mark(formatBookmark(resumed, resumed.offsets)),
+          )
+        : await useTopic(this.#core, tenant, request.topic);
+      if (!topic) return;
+
+      const isSameTopic = resumed?.incarnation === topic.incarnation;
+      if (isSameTopic && resumed.offsets.length !== topic.partitions) throw badBookmark();
+      const from = resumed ? 'earliest' : request.from;
+      const offsets = isSameTopic
+        ? resumed.offsets
+        : await Promise.all(partitionAddresses(topic).map((to) => node.ask(to, 'locate', from)));
+
+      const bookmark = formatBookmark(topic, offsets);
+      if (resumed && !isSameTopic) sink.gap({ reason: 'topic re-created' }, bookmark);
+      else sink.mark(bookmark);
       const reading = { topic, offsets, filters: request.filters, sink, signal };
       await Promise.all(offsets.map((_, partition) => this.#follow(reading, partition)));
     });
+  }
+
+  /** A browser reconnects by itself, and that must not bring a deleted topic back. */
+  async #awaitTopic(tenant: string, name: string, signal: AbortSignal, onAbsent: () => void) {
+    const { catalog } = this.#core;
+    await catalog.fresh();
+    const topic = catalog.topic(tenant, name);
+    if (topic) return topic;
+    onAbsent();
+    const created = deferred<Topic>();
+    const stopWatching = catalog.onChange(() => {
+      const found = catalog.topic(tenant, name);
+      if (found) created.resolve(found);
+    });
+    return unlessAborted(created.promise, signal).finally(stopWatching);
   }
 
   async #follow(reading: Reading, partition: number): Promise<void> {
@@ -106,7 +131,10 @@ function pass(page: TailPage, partition: number, { topic, offsets, sink }: Readi
   if (page.gap) sink.gap({ ...page.gap, partition }, formatBookmark(topic, offsets));
 }
 
-function formatBookmark({ incarnation }: Topic, offsets: readonly number[]): string {
+function formatBookmark(
+  { incarnation }: { incarnation: string },
+  offsets: readonly number[],
+): string {
   return `${incarnation}:${offsets.join(',')}`;
 }
 

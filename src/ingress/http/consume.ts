@@ -132,7 +132,7 @@ export function consumeRoutes(app: App, mesh: Mesh, instanceUrl: string): void {
     },
     async (request, reply) => {
       const { clientId, max, timeoutMs } = request.query;
-      const options = { max, timeoutMs, signal: hangUpOf(reply) };
+      const options = { max, timeoutMs, signal: hangUpOf(request) };
       const batches = await mesh.consuming.poll(contextOf(request), clientId, options);
       return sendJson(reply, jsonArray(batches.flatMap(entriesOf)));
     },

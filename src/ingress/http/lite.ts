@@ -1,6 +1,6 @@
 import { z } from 'zod';
-import { checkLiteTopic } from '../../mesh/index.js';
-import { contextOf, hangUpOf, type Routes, sendJson, sessionOf } from '../routing.js';
+import { sessionOf } from '../pipelining.js';
+import { contextOf, hangUpOf, type Routes, sendJson } from '../routing.js';
 import { cloudEvent, eventBody, queryInteger, status } from '../schemas.js';
 import { jsonArray } from '../wire.js';
 import { pollQuery } from './consume.js';
@@ -10,7 +10,7 @@ const tags = ['Lite topics'];
 
 export const liteQuery = z.object({ topic: z.string(), lite: z.string() });
 
-export const liteRoutes: Routes = (app, mesh) => {
+export const litePublishRoutes: Routes = (app, mesh) => {
   app.post(
     '/events/lite/create',
     {
@@ -21,9 +21,8 @@ export const liteRoutes: Routes = (app, mesh) => {
         response: { 200: status('created') },
       },
     },
-    (request) => {
-      mesh.authorize(contextOf(request), 'PUBLISH');
-      checkLiteTopic(request.query);
+    async (request) => {
+      await mesh.publishing.checkLite(contextOf(request), request.query);
       return { status: 'created' } as const;
     },
   );
@@ -50,7 +49,9 @@ export const liteRoutes: Routes = (app, mesh) => {
       return reply.code(202).send({ status: 'accepted' });
     },
   );
+};
 
+export const litePollRoutes: Routes = (app, mesh) => {
   app.get(
     '/events/lite/poll',
     {
@@ -65,7 +66,7 @@ export const liteRoutes: Routes = (app, mesh) => {
       const { query } = request;
       const events = await mesh.consuming.pollLite(contextOf(request), query, {
         ...query,
-        signal: hangUpOf(reply),
+        signal: hangUpOf(request),
       });
       return sendJson(reply, jsonArray(events.map((json) => [json])));
     },

@@ -1,32 +1,18 @@
 import type { FastifyRequest } from 'fastify';
 import { z } from 'zod';
 import type { Mesh } from '../../mesh/index.js';
-import { MeshError } from '../../model/errors.js';
 import {
   type MeshEvent,
   parseBatch,
   parseBinaryEvent,
   parseEvent,
-  splitMembers,
 } from '../../model/event/index.js';
-import { validate } from '../../model/validate.js';
-import { contextOf, hangUpOf, type Routes, sendJson, sessionOf } from '../routing.js';
-import {
-  batchBody,
-  cloudEvent,
-  durability,
-  eventBody,
-  queryInteger,
-  replyBody,
-  status,
-  text,
-} from '../schemas.js';
-import { parseJson } from '../wire.js';
+import { sessionOf } from '../pipelining.js';
+import { contextOf, type Routes } from '../routing.js';
+import { batchBody, durability, eventBody, status } from '../schemas.js';
 
-const REQUEST_TIMEOUT_MS_MAX = 3_600_000;
 const tags = ['Publish'];
 const querystring = z.object({ topic: z.string(), durability });
-const correlation = z.object({ correlationId: text });
 
 /** Some senders repeat attributes as headers beside a structured body, whose type says so. */
 export function eventOf(
@@ -99,59 +85,6 @@ export const publishRoutes: Routes = (app, mesh) => {
       const events = parseBatch(request.body, mesh.limits);
       const duplicates = (await publish(request, events))?.duplicates.length ?? 0;
       return reply.code(202).send({ status: 'accepted', count: events.length, duplicates });
-    },
-  );
-
-  app.post(
-    '/events/request',
-    {
-      schema: {
-        tags,
-        summary: 'Publish an event and wait for its reply',
-        querystring: z.object({
-          topic: z.string(),
-          timeoutMs: queryInteger(1, REQUEST_TIMEOUT_MS_MAX).default(30_000),
-        }),
-        body: eventBody,
-        response: { 200: { content: { 'application/cloudevents+json': { schema: cloudEvent } } } },
-      },
-    },
-    async (request, reply) => {
-      const { topic, timeoutMs } = request.query;
-      const options = { timeoutMs, session: sessionOf(request, mesh), signal: hangUpOf(reply) };
-      const json = await mesh.requesting.request(
-        contextOf(request),
-        topic,
-        eventOf(request, mesh),
-        options,
-      );
-      return sendJson(reply, [json], 'application/cloudevents+json');
-    },
-  );
-
-  app.post(
-    '/events/reply',
-    {
-      schema: {
-        tags,
-        summary: 'Answer a request',
-        body: replyBody,
-        response: { 200: status('ok') },
-      },
-    },
-    async (request) => {
-      const members = splitMembers(request.body, mesh.limits);
-      const id = members.get('correlationId');
-      const fields = { correlationId: id && parseJson(id, 'correlationId') };
-      const { correlationId } = validate(correlation, fields, 'field', 'INVALID_REQUEST');
-      const event = members.get('event');
-      if (!event) throw new MeshError('INVALID_REQUEST', "missing field 'event'");
-      await mesh.requesting.reply(
-        contextOf(request),
-        correlationId,
-        parseEvent(event, mesh.limits),
-      );
-      return { status: 'ok' } as const;
     },
   );
 };

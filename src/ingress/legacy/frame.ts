@@ -7,6 +7,8 @@ const VERSION = 1;
 const HEADER_BYTES = 14;
 
 export const EVENT_FRAME = 3;
+/** The length of an attribute's name has two bytes. */
+export const NAME_BYTES_MAX = 0xffff;
 
 export interface Frame {
   readonly type: number;

@@ -11,10 +11,13 @@ import {
 } from '../../model/event/index.js';
 import { pollQuery } from '../http/consume.js';
 import { liteQuery } from '../http/lite.js';
-import { contextOf, hangUpOf, type Routes, sessionOf } from '../routing.js';
+import { sessionOf } from '../pipelining.js';
+import { contextOf, hangUpOf, type Routes, sendJson } from '../routing.js';
 import { described, status } from '../schemas.js';
 import { parseJson } from '../wire.js';
-import { decodeFrame, encodeFrame, EVENT_FRAME, type Frame } from './frame.js';
+import { decodeFrame, encodeFrame, EVENT_FRAME, type Frame, NAME_BYTES_MAX } from './frame.js';
+
+// Lite topics for clients that send and expect EventMesh's binary frames.
 
 const tags = ['Lite topics'];
 /** The type of the event that carries a frame which is not itself a CloudEvent. */
@@ -49,7 +52,9 @@ function frameOfEvent(json: Uint8Array): Buffer {
   const attributes = attributesOf(json);
   const data = dataOf(json, String(attributes.datacontenttype ?? 'application/json'));
   if (attributes.type === WRAPPED_FRAME) return data;
-  const texts = Object.entries(attributes).map(([name, value]) => [name, String(value)] as const);
+  const texts = Object.entries(attributes)
+    .filter(([name]) => name.length <= NAME_BYTES_MAX)
+    .map(([name, value]) => [name, String(value)] as const);
   return encodeFrame({ type: EVENT_FRAME, attributes: texts, data });
 }
 
@@ -64,8 +69,7 @@ function dataOf(json: Uint8Array, contentType: string): Buffer {
   return typeof value === 'string' ? Buffer.from(value) : Buffer.from(data);
 }
 
-/** Lite topics for clients that send and expect EventMesh's binary frames. */
-export const liteFrameRoutes: Routes = (app, mesh) => {
+export const framePublishRoutes: Routes = (app, mesh) => {
   app.post(
     '/events/lite/publish-bytes',
     {
@@ -89,7 +93,9 @@ export const liteFrameRoutes: Routes = (app, mesh) => {
       return reply.code(202).send({ status: 'accepted' });
     },
   );
+};
 
+export const framePollRoutes: Routes = (app, mesh) => {
   app.get(
     '/events/lite/poll-bytes',
     {
@@ -104,9 +110,10 @@ export const liteFrameRoutes: Routes = (app, mesh) => {
       const { query } = request;
       const events = await mesh.consuming.pollLite(contextOf(request), query, {
         ...query,
-        signal: hangUpOf(reply),
+        signal: hangUpOf(request),
       });
-      return events.map((json) => frameOfEvent(json).toString('base64'));
+      const frames = events.map((json) => frameOfEvent(json).toString('base64'));
+      return sendJson(reply, [JSON.stringify(frames)]);
     },
   );
 };

@@ -2,11 +2,11 @@ import type { WebSocket } from '@fastify/websocket';
 import { z } from 'zod';
 import type { DeliveryBatch, Mesh, PublishSession, RequestContext } from '../../mesh/index.js';
 import { MeshError, toErrorBody } from '../../model/errors.js';
-import { type MeshEvent, parseBatch } from '../../model/event/index.js';
+import { parseBatch } from '../../model/event/index.js';
 import { causeOf, type Logger } from '../../model/logger.js';
 import { validate } from '../../model/validate.js';
 import { deliveryIds, durability, extendOptions, nackOptions } from '../schemas.js';
-import { parseJson, type Piece } from '../wire.js';
+import { parseObject, type Piece } from '../wire.js';
 import { SocketStream } from './socket-stream.js';
 import { CLOSE_GOING_AWAY, CLOSE_NORMAL } from './socket.js';
 
@@ -14,22 +14,27 @@ export const SUBPROTOCOL = 'actormesh.v1';
 
 const LINE_FEED = 0x0a;
 const id = z.int().optional();
-const addressed = z.object({ id, type: z.unknown() });
 
-const command = z.discriminatedUnion('type', [
-  z.strictObject({ type: z.literal('credit'), id, window: z.int().min(0) }),
-  z.strictObject({
-    type: z.literal('publish'),
-    id,
-    topic: z.string(),
-    durability,
-    resume: z.boolean().optional(),
-  }),
-  z.strictObject({ type: z.literal('ack'), id, deliveryIds }),
-  z.strictObject({ type: z.literal('nack'), id, deliveryIds, ...nackOptions }),
-  z.strictObject({ type: z.literal('extend'), id, deliveryIds, ...extendOptions }),
-  z.strictObject({ type: z.literal('goodbye'), id }),
-]);
+const publish = z.strictObject({
+  type: z.literal('publish'),
+  id,
+  topic: z.string(),
+  durability,
+  resume: z.boolean().optional(),
+});
+
+/** The commands that are only a head. */
+const command = z.discriminatedUnion(
+  'type',
+  [
+    z.strictObject({ type: z.literal('credit'), id, window: z.int().min(0) }),
+    z.strictObject({ type: z.literal('ack'), id, deliveryIds }),
+    z.strictObject({ type: z.literal('nack'), id, deliveryIds, ...nackOptions }),
+    z.strictObject({ type: z.literal('extend'), id, deliveryIds, ...extendOptions }),
+    z.strictObject({ type: z.literal('goodbye'), id }),
+  ],
+  { error: 'must be credit, publish, ack, nack, extend or goodbye' },
+);
 
 type Command = z.infer<typeof command>;
 
@@ -49,7 +54,7 @@ export class MeshSocket {
     this.#context = context;
     this.#logger = logger;
     this.#connection = new SocketStream(webSocket);
-    this.#session = mesh.publishing.openSession({ stopsOnFailure: true });
+    this.#session = mesh.publishing.openSession();
     this.#connection.socket.onMessage((message) => {
       if (this.#isLeaving) return;
       const answered = this.#answer(message).finally(() => this.#unanswered.delete(answered));
@@ -82,27 +87,26 @@ export class MeshSocket {
   async #answer(message: Buffer): Promise<void> {
     const lineEnd = message.indexOf(LINE_FEED);
     const headEnd = lineEnd < 0 ? message.length : lineEnd;
-    let head: unknown;
+    let head: Record<string, unknown> = {};
     try {
-      head = parseJson(message.subarray(0, headEnd), 'the first line');
-      const given = validate(command, head, 'field', 'INVALID_REQUEST');
-      const answer = await this.#run(given, message.subarray(headEnd + 1));
-      if (given.id !== undefined) this.#send({ type: 'done', id: given.id, ...answer });
+      head = parseObject(message.subarray(0, headEnd), 'the first line');
+      const answer = await (head.type === 'publish'
+        ? this.#publish(head, message.subarray(headEnd + 1))
+        : this.#run(validate(command, head, 'field', 'INVALID_REQUEST')));
+      if (head.id !== undefined) this.#send({ type: 'done', id: head.id, ...answer });
     } catch (error) {
       if (!(error instanceof MeshError))
         this.#logger.error({ cause: causeOf(error) }, 'a command failed');
-      this.#send({ type: 'error', id: addressed.safeParse(head).data?.id, ...toErrorBody(error) });
+      this.#send({ type: 'error', id: id.safeParse(head.id).data, ...toErrorBody(error) });
     }
   }
 
-  async #run(given: Command, body: Buffer): Promise<object | undefined> {
+  async #run(given: Command): Promise<object | undefined> {
     switch (given.type) {
       case 'credit':
         this.#credit = given.window;
         this.#connection.refresh();
         return undefined;
-      case 'publish':
-        return this.#publish(given, body);
       case 'goodbye':
         this.#isLeaving = true;
         // Once this command has been listed as unanswered, so that its own answer goes first.
@@ -117,22 +121,25 @@ export class MeshSocket {
     }
   }
 
-  async #publish(
-    given: Extract<Command, { type: 'publish' }>,
-    body: Buffer,
-  ): Promise<object | undefined> {
-    const { publishing, limits } = this.#mesh;
+  async #publish(head: unknown, body: Buffer): Promise<object | undefined> {
+    const { publishing } = this.#mesh;
+    const { given, events } = this.#readPublish(head, body);
     if (given.resume) this.#session.resume();
-    let events: MeshEvent[];
-    try {
-      events = parseBatch(body, limits);
-    } catch (error) {
-      return this.#session.admit(() => Promise.reject(error as Error));
-    }
     const args = [this.#context, given.topic, events, this.#session] as const;
     if (given.durability === 'full') return publishing.publish(...args);
     await publishing.publishLocally(...args);
     return undefined;
+  }
+
+  /** A refusal counts at once, since the next message may be read in this same tick. */
+  #readPublish(head: unknown, body: Buffer) {
+    try {
+      const given = validate(publish, head, 'field', 'INVALID_REQUEST');
+      return { given, events: parseBatch(body, this.#mesh.limits) };
+    } catch (error) {
+      this.#session.fail();
+      throw error;
+    }
   }
 
   #send(message: object): void {

@@ -11,6 +11,8 @@ import { entriesOf, parseJson } from '../wire.js';
 import { MeshSocket, SUBPROTOCOL } from './mesh-socket.js';
 import { servePlainSocket } from './plain-socket.js';
 import { EventStream } from './sse.js';
+import { TailWriter } from './tail-writer.js';
+import { STREAM_PATH } from './upgrade.js';
 
 const tags = ['Consume'];
 const eventStream = { 200: { content: { 'text/event-stream': { schema: z.string() } } } };
@@ -19,7 +21,7 @@ const eventStream = { 200: { content: { 'text/event-stream': { schema: z.string(
 export function streamRoutes(app: App, mesh: Mesh, meshSockets: Set<MeshSocket>): void {
   app.route({
     method: 'GET',
-    url: '/events/stream',
+    url: STREAM_PATH,
     schema: {
       tags,
       summary:
@@ -73,32 +75,18 @@ export function streamRoutes(app: App, mesh: Mesh, meshSockets: Set<MeshSocket>)
     async (request, reply) => {
       const { topic, from, lastEventId } = request.query;
       const filters = parseJson(request.query.filters, 'filters') as FilterExpression[];
-      const header = request.headers['last-event-id'];
-      const bookmark = typeof header === 'string' && header !== '' ? header : lastEventId;
-      const opened: { stream?: EventStream } = {};
+      const given = [request.headers['last-event-id'], lastEventId];
+      const bookmark = given.find((id): id is string => typeof id === 'string' && id !== '');
+      const wanted = { topic, from, filters, bookmark, signal: hangUpOf(request) };
+      const writer = new TailWriter(reply);
       try {
-        await mesh.tailing.tail(
-          contextOf(request),
-          { topic, from, filters, bookmark, signal: hangUpOf(reply) },
-          {
-            // An id by itself lets a reader resume even if it loses the connection before any event.
-            begin: (id) =>
-              (opened.stream = new EventStream(reply)).write([`retry: 1000\nid: ${id}\n\n`]),
-            events: (events) =>
-              opened.stream?.write(
-                events.flatMap(({ bookmark: id, json }) => [`id: ${id}\ndata: `, json, '\n\n']),
-              ),
-            gap: (gap, id) =>
-              opened.stream?.write([`event: gap\nid: ${id}\ndata: ${JSON.stringify(gap)}\n\n`]),
-            drained: async () => opened.stream?.drained(),
-          },
-        );
+        await mesh.tailing.tail(contextOf(request), wanted, writer);
       } catch (error) {
-        if (!opened.stream) throw error;
+        if (!writer.hasBegun) throw error;
         if (!(error instanceof MeshError))
           request.log.error({ cause: causeOf(error) }, 'a tail failed');
       }
-      opened.stream?.end();
+      writer.end();
       return reply;
     },
   );
@@ -121,7 +109,7 @@ async function serveEventStream(
   opened.events = new EventStream(reply, () => stream.refresh());
   opened.events.write([': connected\n\n']);
   if (request.socket.destroyed) void stream.close(false);
-  reply.raw.once('close', () => void stream.close(true));
+  else hangUpOf(request).addEventListener('abort', () => void stream.close(true));
   stream.refresh();
   return reply;
 }

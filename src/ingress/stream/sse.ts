@@ -23,7 +23,9 @@ export class EventStream {
     });
     response.flushHeaders();
     const keepAlive = setInterval(() => {
-      if (response.writableLength === 0) this.write([': keep-alive\n\n']);
+      // A pipelined response that never got its turn is told nothing when the connection closes.
+      if (reply.request.socket.destroyed) clearInterval(keepAlive);
+      else if (response.writableLength === 0) this.write([': keep-alive\n\n']);
     }, KEEP_ALIVE_MS);
     keepAlive.unref();
     response.once('close', () => clearInterval(keepAlive));
@@ -46,9 +48,9 @@ export class EventStream {
     if (!this.#response.writableEnded) this.#response.write(concat(pieces));
   }
 
-  /** A reader that is behind would keep the connection, and with it the server, from closing. */
+  /** A reader that is far behind would keep the connection, and with it the server, from closing. */
   end(): void {
-    if (this.#response.writableLength > 0) this.#response.destroy();
+    if (this.isBackedUp) this.#response.destroy();
     else this.#response.end();
   }
 }

@@ -1,0 +1,54 @@
+import type { Socket } from 'node:net';
+import type { FastifyRequest } from 'fastify';
+import type { Mesh, PublishSession } from '../mesh/index.js';
+import type { App } from './routing.js';
+
+interface Pipeline {
+  readonly session: PublishSession;
+  unanswered: number;
+  hasFailed: boolean;
+}
+
+const pipelines = new WeakMap<Socket, Pipeline>();
+
+function pipelineOf({ socket }: FastifyRequest, mesh: Mesh): Pipeline {
+  let pipeline = pipelines.get(socket);
+  if (!pipeline) {
+    pipeline = { session: mesh.publishing.openSession(), unanswered: 0, hasFailed: false };
+    pipelines.set(socket, pipeline);
+  }
+  return pipeline;
+}
+
+/** For the routes of a scope that `keepPublishOrder` was given. */
+export function sessionOf(request: FastifyRequest, mesh: Mesh): PublishSession {
+  return pipelineOf(request, mesh).session;
+}
+
+/**
+ * Makes the publishes of one HTTP connection share a session. HTTP has no way to say `resume`, so
+ * a client is taken to know of a failure once it has been sent every answer.
+ */
+export function keepPublishOrder(app: App, mesh: Mesh): void {
+  const counted = new WeakSet<FastifyRequest>();
+  app.addHook('onRequest', (request, _reply, done) => {
+    const pipeline = pipelineOf(request, mesh);
+    if (pipeline.unanswered++ === 0 && pipeline.hasFailed) {
+      pipeline.hasFailed = false;
+      pipeline.session.resume();
+    }
+    counted.add(request);
+    done();
+  });
+  app.addHook('onError', (request, _reply, _error, done) => {
+    const pipeline = pipelineOf(request, mesh);
+    pipeline.hasFailed = true;
+    pipeline.session.fail();
+    done();
+  });
+  app.addHook('onResponse', (request, _reply, done) => {
+    // A request that an outer hook refused gets here too.
+    if (counted.has(request)) pipelineOf(request, mesh).unanswered -= 1;
+    done();
+  });
+}
