@@ -1,0 +1,157 @@
+import { systemClock } from '../model/clock.js';
+import { hasCode, MeshError } from '../model/errors.js';
+import { type ConsumeOptions, type Consumer, StreamConsumer } from './consume/consumer.js';
+import type { Handler } from './consume/handler.js';
+import {
+  type CloudEvent,
+  decodeEvent,
+  encodeEvent,
+  type Publishable,
+  withDefault,
+} from './events.js';
+import { post } from './http.js';
+import type { Receipt } from './outbox.js';
+import { Publisher } from './publisher.js';
+import { type ClientOptions, countOf, type Settings, settingsOf } from './settings.js';
+
+export interface RequestOptions {
+  readonly timeoutMs?: number;
+  readonly signal?: AbortSignal;
+}
+
+const REQUEST_TIMEOUT_MS = 30_000;
+
+const closed = () => new MeshError('INVALID_REQUEST', 'this client is closed');
+
+/** A client of one mesh. It opens connections when it needs them, and keeps them until `close`. */
+export class Client {
+  readonly #settings: Settings;
+  readonly #signal: AbortSignal | undefined;
+  readonly #publisher: Publisher;
+  readonly #consumers = new Set<Consumer>();
+  readonly #requests = new Set<AbortController>();
+  #closing: Promise<void> | undefined;
+  /** Later than `#closing`: handlers that are still running may publish and reply. */
+  #isClosed = false;
+
+  constructor(options: ClientOptions) {
+    this.#settings = settingsOf(options);
+    this.#publisher = new Publisher(this.#settings);
+    this.#signal = options.signal;
+    if (this.#signal?.aborted) this.#onAbort();
+    else this.#signal?.addEventListener('abort', this.#onAbort);
+  }
+
+  /** Resolves once the event is on disk. Events of one topic are stored in the order of the calls. */
+  publish(topic: string, event: Publishable): Promise<Receipt> {
+    const refusal = this.#refusal();
+    return refusal ? Promise.reject(refusal) : this.#publisher.publish(topic, event);
+  }
+
+  /** Waits for all the events. If any failed, it rejects with the first, whose place is `index`. */
+  async publishBatch(topic: string, events: Iterable<Publishable>): Promise<Receipt[]> {
+    const refusal = this.#refusal();
+    if (refusal) throw refusal;
+    const outcomes = await Promise.allSettled(
+      Array.from(events, (event) => this.#publisher.publish(topic, event)),
+    );
+    return outcomes.map((outcome, index) => {
+      if (outcome.status === 'fulfilled') return outcome.value;
+      const cause = outcome.reason as MeshError;
+      throw new MeshError(cause.code, `${cause.message} (event at index ${index})`, {
+        index,
+        cause,
+      });
+    });
+  }
+
+  /** Resolves once the queue of unconfirmed events has room. */
+  ready(): Promise<void> {
+    return this.#publisher.ready();
+  }
+
+  /** Resolves once the subscription is stored. The handler then runs until the consumer stops. */
+  async consume<Data = unknown>(
+    options: ConsumeOptions,
+    handler: Handler<Data>,
+  ): Promise<Consumer> {
+    if (this.#closing) throw closed();
+    if (typeof handler !== 'function')
+      throw new MeshError('INVALID_CONFIG', 'the handler must be a function');
+    options.signal?.throwIfAborted();
+    const consumer = new StreamConsumer(this.#settings, options, handler as Handler);
+    this.#consumers.add(consumer);
+    void consumer.stopped.then(() => this.#consumers.delete(consumer));
+    await consumer.started;
+    return consumer;
+  }
+
+  /** Publishes an event, and resolves to the first reply to it. */
+  async request<Data = unknown>(
+    topic: string,
+    event: Publishable,
+    { timeoutMs = REQUEST_TIMEOUT_MS, signal }: RequestOptions = {},
+  ): Promise<CloudEvent<Data>> {
+    if (this.#isClosed) throw closed();
+    signal?.throwIfAborted();
+    // The server would make a new id for each retry, and so store the event again.
+    const id = `req-${systemClock.randomId()}${systemClock.randomId()}`;
+    const body = withDefault(encodeEvent(event), 'emcorrelationid', id);
+    const retryForMs = countOf(timeoutMs, 'timeoutMs');
+    const path = (leftMs: number) =>
+      `/events/request?${new URLSearchParams({ topic, timeoutMs: String(leftMs) }).toString()}`;
+
+    const request = new AbortController();
+    const abort = () => request.abort(signal?.reason);
+    signal?.addEventListener('abort', abort);
+    this.#requests.add(request);
+    try {
+      const held = { path, body, retryForMs, isHeld: true, signal: request.signal };
+      return decodeEvent(await post(this.#settings, held));
+    } finally {
+      this.#requests.delete(request);
+      signal?.removeEventListener('abort', abort);
+    }
+  }
+
+  /** Answers a request, or its `emcorrelationid`. Resolves to whether anybody was still waiting. */
+  async reply(request: CloudEvent | string, event: Publishable): Promise<boolean> {
+    if (this.#isClosed) throw closed();
+    const id = typeof request === 'string' ? request : request.emcorrelationid;
+    if (id === undefined)
+      throw new MeshError('INVALID_REQUEST', 'the event is no request: it has no emcorrelationid');
+    const body = `{"correlationId":${JSON.stringify(id)},"event":${encodeEvent(event)}}`;
+    try {
+      await post(this.#settings, { path: '/events/reply', body });
+      return true;
+    } catch (error) {
+      if (hasCode(error, 'REQUEST_NOT_FOUND')) return false;
+      throw error;
+    }
+  }
+
+  /** Stops the consumers, waits until each publish is confirmed or has failed, and disconnects. */
+  close(): Promise<void> {
+    return (this.#closing ??= this.#close());
+  }
+
+  async #close(): Promise<void> {
+    this.#signal?.removeEventListener('abort', this.#onAbort);
+    if (this.#consumers.size > 0)
+      await Promise.all(Array.from(this.#consumers, (consumer) => consumer.stop()));
+    this.#isClosed = true;
+    for (const request of this.#requests) request.abort(closed());
+    await this.#publisher.close();
+  }
+
+  readonly #onAbort = () => void this.close();
+
+  #refusal(): MeshError | undefined {
+    if (this.#isClosed) return closed();
+    if (!this.#publisher.isFull) return undefined;
+    return new MeshError(
+      'OVERLOADED',
+      `${this.#settings.maxQueuedBytes} bytes of events are unconfirmed (maxQueuedBytes); await ready() before publishing more`,
+    );
+  }
+}

@@ -1,0 +1,136 @@
+import type { Cancel } from '../model/clock.js';
+import { type ErrorBody, fromErrorBody, MeshError } from '../model/errors.js';
+import type { Ordering } from '../model/subscription.js';
+import { type Settings, SILENT_BEATS_MAX, type WebSocketLike } from './settings.js';
+
+const SUBPROTOCOL = 'actormesh.v1';
+const CLOSE_TOO_BIG = 1009;
+/** A page cannot send pings or see them, so it asks for an answer with a command that does nothing. */
+const PROBE = { type: 'ack', deliveryIds: [] };
+
+export interface DeliveriesHead {
+  readonly type: 'deliveries';
+  readonly subscriptionId: string;
+  readonly ordering: Ordering;
+  readonly ackTimeoutMs: number;
+  readonly topic: string;
+  readonly partition: number;
+  readonly deliveryIds: readonly string[];
+  readonly offsets: readonly number[];
+  readonly attempts: readonly number[];
+}
+
+type Head =
+  | DeliveriesHead
+  | { readonly type: 'done'; readonly id: number }
+  | ({ readonly type: 'error'; readonly id: number } & ErrorBody);
+
+export type OnAnswer<Done> = (answer: Done | MeshError) => void;
+
+export interface ConnectionListener {
+  opened(): void;
+  delivered?(head: DeliveriesHead, events: readonly string[]): void;
+  /** Each unanswered command fails with the same error, right after this. */
+  closed(error: MeshError): void;
+}
+
+/** One WebSocket under `actormesh.v1`. It pairs commands with answers, and notices silence. */
+export class Connection {
+  /** Whether the node has ever said anything. An upgrade alone does not show that it works. */
+  hasHeard = false;
+  readonly #settings: Settings;
+  readonly #node: string;
+  readonly #listener: ConnectionListener;
+  readonly #socket: WebSocketLike;
+  readonly #unanswered = new Map<number, OnAnswer<never>>();
+  #state: 'opening' | 'open' | 'closed' = 'opening';
+  #lastId = 0;
+  #silentBeats = 0;
+  #cancelBeat: Cancel;
+
+  constructor(settings: Settings, node: string, query: string, listener: ConnectionListener) {
+    const { WebSocket, headers, clock, heartbeatMs } = settings;
+    this.#settings = settings;
+    this.#node = node;
+    this.#listener = listener;
+    const url = `${node.replace('http', 'ws')}/events/stream${query}`;
+    const socket = (this.#socket = new WebSocket(url, SUBPROTOCOL, { headers }));
+    this.#cancelBeat = clock.after(heartbeatMs, this.#beat);
+
+    socket.addEventListener('open', () => {
+      if (this.#state === 'closed') return;
+      this.#state = 'open';
+      this.#silentBeats = 0;
+      listener.opened();
+    });
+    socket.addEventListener('message', ({ data }) => this.#receive(data as string));
+    socket.addEventListener('error', (event: { message?: string }) =>
+      this.drop(event.message || 'it failed'),
+    );
+    socket.addEventListener('close', ({ code }) => {
+      if (code !== CLOSE_TOO_BIG) this.drop(`it closed with code ${code}`);
+      else this.#end(new MeshError('BODY_TOO_LARGE', `${node} refused a message as too large`));
+    });
+  }
+
+  get isOpen(): boolean {
+    return this.#state === 'open';
+  }
+
+  /** `onAnswer` is called exactly once. The connection must be open. */
+  ask<Done>(command: object, onAnswer: OnAnswer<Done>, events: readonly string[] = []): void {
+    const id = (this.#lastId += 1);
+    this.#unanswered.set(id, onAnswer);
+    this.#socket.send([JSON.stringify({ ...command, id }), ...events].join('\n'));
+  }
+
+  tell(command: object): void {
+    this.#socket.send(JSON.stringify(command));
+  }
+
+  drop(why: string): void {
+    this.#end(new MeshError('UNAVAILABLE', `no connection to ${this.#node}: ${why}`));
+  }
+
+  #end(error: MeshError): void {
+    if (this.#state === 'closed') return;
+    this.#state = 'closed';
+    this.#cancelBeat();
+    // A closing handshake with a dead peer would keep the process alive.
+    if (this.#socket.terminate) this.#socket.terminate();
+    else this.#socket.close();
+    this.#listener.closed(error);
+    for (const onAnswer of this.#unanswered.values()) onAnswer(error);
+    this.#unanswered.clear();
+  }
+
+  #receive(message: string): void {
+    if (this.#state === 'closed') return;
+    let head: Head;
+    let lines: string[];
+    try {
+      lines = message.split('\n');
+      head = JSON.parse(lines.shift() ?? '') as Head;
+    } catch {
+      return this.drop(`it does not speak ${SUBPROTOCOL}`);
+    }
+    this.hasHeard = true;
+    this.#silentBeats = 0;
+    if (head.type === 'deliveries') {
+      this.#listener.delivered?.(head, lines);
+      return;
+    }
+    const onAnswer = this.#unanswered.get(head.id);
+    this.#unanswered.delete(head.id);
+    onAnswer?.(head.type === 'error' ? fromErrorBody(head) : (head as never));
+  }
+
+  /** Counts beats rather than time, so that a pause of this process is not blamed on the node. */
+  readonly #beat = () => {
+    const { clock, heartbeatMs } = this.#settings;
+    if (this.#silentBeats >= SILENT_BEATS_MAX) return this.drop('it has gone silent');
+    if (this.#silentBeats === 1 && this.isOpen) this.tell({ ...PROBE, id: 0 });
+    this.#silentBeats += 1;
+    this.#cancelBeat = clock.after(heartbeatMs, this.#beat);
+  };
+}

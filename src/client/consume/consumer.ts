@@ -1,0 +1,149 @@
+import { deferred, settlesWithin } from '../../model/async.js';
+import { MeshError } from '../../model/errors.js';
+import type { Mode, SubscriptionOptions } from '../../model/subscription.js';
+import type { Connection, DeliveriesHead } from '../connection.js';
+import { post } from '../http.js';
+import { Link } from '../link.js';
+import { countOf, type Settings } from '../settings.js';
+import type { Handler } from './handler.js';
+import { Runner } from './runner.js';
+import { Settlements } from './settlements.js';
+
+/** docs/client.md describes each option. */
+export interface ConsumeOptions extends Partial<Omit<SubscriptionOptions, 'webhook'>> {
+  readonly topic: string;
+  readonly group?: string;
+  readonly clientId?: string;
+  readonly mode?: Mode;
+  /** `earliest`, `latest`, or a time. */
+  readonly from?: string | Date;
+  readonly update?: boolean;
+  readonly concurrency?: number;
+  readonly signal?: AbortSignal;
+}
+
+export interface Consumer {
+  readonly subscriptionId: string;
+  readonly clientId: string;
+  /** Resolves once it has stopped, for whatever reason. It never rejects. */
+  readonly stopped: Promise<void>;
+  /** Waits for running handlers, so a handler may call it but must not await it. */
+  stop(): Promise<void>;
+}
+
+const CONCURRENCY = 16;
+/** How long a stop tries to reach the mesh, once the handlers have finished. */
+const STOP_GRACE_MS = 10_000;
+/** Keeps an event that we cannot handle from coming straight back. */
+const FOREIGN_DELAY_MS = 5000;
+
+/** One subscription, consumed over a connection of its own. */
+export class StreamConsumer implements Consumer {
+  subscriptionId = '';
+  readonly clientId: string;
+  readonly stopped: Promise<void>;
+  /** Settles when the subscription is stored, or cannot be. */
+  readonly started: Promise<void>;
+  readonly #settings: Settings;
+  readonly #link: Link;
+  readonly #settlements: Settlements;
+  readonly #runner: Runner;
+  readonly #stopping = new AbortController();
+  /** The connection that has been given credit. */
+  #credited: Connection | undefined;
+
+  constructor(settings: Settings, options: ConsumeOptions, handler: Handler) {
+    const { clock } = settings;
+    const { concurrency = CONCURRENCY, signal, clientId: givenId, ...subscription } = options;
+    const clientId = (this.clientId = givenId ?? `client-${clock.randomId()}`);
+    // A group outlives its members, and nobody could ever rejoin one named after a made-up id.
+    if (givenId === undefined && options.group === undefined) subscription.mode ??= 'BROADCAST';
+
+    this.#settings = settings;
+    this.#link = new Link(settings, `?${new URLSearchParams({ clientId }).toString()}`, {
+      opened: () => void this.#opened(),
+      delivered: (head, events) => this.#delivered(head, events),
+      closed: () => {
+        this.#runner.disconnected();
+        this.#link.connect();
+      },
+    });
+    this.#settlements = new Settlements(settings, this.#link);
+    this.#runner = new Runner({
+      clock,
+      settlements: this.#settlements,
+      handler,
+      concurrency: countOf(concurrency, 'concurrency'),
+      onWindow: () => this.#sendCredit(),
+    });
+    this.started = this.#start(JSON.stringify({ ...subscription, clientId }));
+    this.stopped = this.#live(signal, givenId === undefined);
+  }
+
+  stop(): Promise<void> {
+    this.#stopping.abort();
+    return this.stopped;
+  }
+
+  async #start(body: string): Promise<void> {
+    const { signal } = this.#stopping;
+    const answer = await post(this.#settings, { path: '/events/subscribe', body, signal });
+    this.subscriptionId = (JSON.parse(answer) as { subscriptionId: string }).subscriptionId;
+    if (!signal.aborted) this.#link.connect();
+  }
+
+  async #live(signal: AbortSignal | undefined, isIdMadeUp: boolean): Promise<void> {
+    const abort = () => this.#stopping.abort(signal?.reason);
+    const { promise: handlersDone, resolve } = deferred<Promise<void>>();
+    // At once, so that no handler starts after the call that stops us.
+    this.#stopping.signal.addEventListener('abort', () => resolve(this.#runner.stop()));
+    signal?.addEventListener('abort', abort);
+    await this.started.catch(abort);
+    await handlersDone;
+    signal?.removeEventListener('abort', abort);
+    if (this.subscriptionId !== '') await this.#leave(isIdMadeUp);
+  }
+
+  async #leave(leavesGroup: boolean): Promise<void> {
+    const { clock, retryForMs, onError } = this.#settings;
+    const deadlineMs = clock.now() + Math.min(retryForMs, STOP_GRACE_MS);
+    const leftMs = () => Math.max(1, deadlineMs - clock.now());
+    if (!(await settlesWithin(clock, leftMs(), this.#settlements.idle())))
+      onError(new MeshError('UNAVAILABLE', 'stopped with acks unconfirmed; events may come again'));
+    await this.#link.leave(leftMs());
+    this.#settlements.close();
+    if (!leavesGroup) return;
+    const body = JSON.stringify({ clientId: this.clientId });
+    await post(this.#settings, { path: '/events/unsubscribe', body, retryForMs: leftMs() }).catch(
+      onError,
+    );
+  }
+
+  /** Acks left from the last connection go first, or their events would be sent to us again. */
+  async #opened(): Promise<void> {
+    const connection = this.#link.open;
+    this.#settlements.sendSoon();
+    await this.#settlements.idle();
+    if (!connection?.isOpen) return;
+    this.#credited = connection;
+    this.#sendCredit();
+  }
+
+  #sendCredit(): void {
+    if (this.#credited !== this.#link.open) return;
+    this.#credited?.tell({ type: 'credit', window: this.#runner.window });
+  }
+
+  #delivered(head: DeliveriesHead, events: readonly string[]): void {
+    if (head.subscriptionId === this.subscriptionId) return this.#runner.accept(head, events);
+    // A connection carries all of its clientId's subscriptions. This handler must not ack them.
+    const { deliveryIds, topic } = head;
+    this.#settlements.send({ type: 'nack', deliveryIds, release: true, delayMs: FOREIGN_DELAY_MS });
+    this.#settings.onError(
+      new MeshError(
+        'SUBSCRIPTION_CONFLICT',
+        `clientId ${this.clientId} has another subscription, to ${topic}; give each its own clientId`,
+      ),
+    );
+  }
+}

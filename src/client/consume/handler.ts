@@ -1,0 +1,58 @@
+import { messageOf } from '../../model/errors.js';
+import type { CloudEvent } from '../events.js';
+
+export interface Delivery {
+  readonly deliveryId: string;
+  readonly topic: string;
+  readonly partition: number;
+  readonly offset: number;
+  /** The first is 1. */
+  readonly attempt: number;
+  /** The event's JSON text, with numbers as they were written. */
+  readonly raw: string;
+}
+
+/** Returning acks the event. Throwing nacks it. */
+export type Handler<Data = unknown> = (event: CloudEvent<Data>, delivery: Delivery) => unknown;
+
+/** The server's own limits. A nack beyond the first would be refused; the second saves bytes. */
+const DELAY_MS_MAX = 7 * 24 * 3_600_000;
+const REASON_LENGTH_MAX = 512;
+
+/** Thrown by a handler, it dead-letters the event without further attempts. */
+export class DeadLetter extends Error {
+  override readonly name = 'DeadLetter';
+}
+
+/** Thrown by a handler, it uses an attempt and sets the wait before the next one. */
+export class RetryLater extends Error {
+  override readonly name = 'RetryLater';
+  readonly delayMs: number;
+
+  constructor(delayMs: number, message = 'retry later', options?: ErrorOptions) {
+    super(message, options);
+    this.delayMs = Math.min(DELAY_MS_MAX, delayMs > 0 ? Math.ceil(delayMs) : 0);
+  }
+}
+
+export interface Nack {
+  readonly reason?: string;
+  readonly delayMs?: number;
+  readonly deadLetter?: boolean;
+  readonly release?: boolean;
+}
+
+export function nackFor(thrown: unknown): Nack {
+  const reason = reasonOf(thrown).slice(0, REASON_LENGTH_MAX);
+  if (thrown instanceof DeadLetter) return { reason, deadLetter: true };
+  return thrown instanceof RetryLater ? { reason, delayMs: thrown.delayMs } : { reason };
+}
+
+/** Anything can be thrown, even a value that cannot be turned into text. */
+function reasonOf(thrown: unknown): string {
+  try {
+    return ''.concat(messageOf(thrown));
+  } catch {
+    return 'the handler failed';
+  }
+}

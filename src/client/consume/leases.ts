@@ -1,0 +1,75 @@
+import { Alarm, type Clock } from '../../model/clock.js';
+import type { Delivery } from './handler.js';
+import type { Settlements } from './settlements.js';
+
+/** Extensions in the time of one lease, so that one may be late without harm. */
+const RENEWALS_PER_LEASE = 3;
+
+export interface Lease {
+  readonly delivery: Delivery;
+  /** Until when the server is known to hold it for us. After that it must be asked. */
+  heldUntilMs: number;
+}
+
+/** Keeps the leases of running and queued events alive, with one timer and one command for all. */
+export class Leases<Held extends Lease> {
+  readonly #clock: Clock;
+  readonly #settlements: Settlements;
+  readonly #onLost: (lease: Held) => void;
+  readonly #held = new Set<Held>();
+  readonly #alarm: Alarm;
+  #ackTimeoutMs = 0;
+  #isRenewing = false;
+
+  constructor(clock: Clock, settlements: Settlements, onLost: (lease: Held) => void) {
+    this.#clock = clock;
+    this.#settlements = settlements;
+    this.#onLost = onLost;
+    this.#alarm = new Alarm(clock, () => this.#renewAll());
+  }
+
+  get held(): ReadonlySet<Held> {
+    return this.#held;
+  }
+
+  hold(leases: readonly Held[], ackTimeoutMs: number): void {
+    this.#ackTimeoutMs = ackTimeoutMs;
+    for (const lease of leases) this.#held.add(lease);
+    this.#setAlarm();
+  }
+
+  forget(lease: Held): void {
+    this.#held.delete(lease);
+  }
+
+  close(): void {
+    this.#alarm.clear();
+  }
+
+  /** Extends leases, which is also the way to learn which of them are lost. */
+  renew(leases: readonly Held[], then: () => void): void {
+    const ackTimeoutMs = this.#ackTimeoutMs;
+    const untilMs = this.#clock.now() + ackTimeoutMs;
+    const deliveryIds = leases.map(({ delivery }) => delivery.deliveryId);
+    this.#settlements.send({ type: 'extend', deliveryIds, ackTimeoutMs }, (stale) => {
+      const lost = new Set(stale);
+      for (const lease of leases) {
+        if (!lost.has(lease.delivery.deliveryId)) lease.heldUntilMs = untilMs;
+        else if (this.#held.delete(lease)) this.#onLost(lease);
+      }
+      then();
+    });
+  }
+
+  #setAlarm(): void {
+    this.#alarm.ringBy(this.#clock.now() + this.#ackTimeoutMs / RENEWALS_PER_LEASE);
+  }
+
+  #renewAll(): void {
+    if (this.#held.size === 0) return;
+    this.#setAlarm();
+    if (this.#isRenewing) return;
+    this.#isRenewing = true;
+    this.renew([...this.#held], () => (this.#isRenewing = false));
+  }
+}

@@ -1,0 +1,190 @@
+import { deferred, type Deferred } from '../../model/async.js';
+import type { Clock } from '../../model/clock.js';
+import type { DeliveriesHead } from '../connection.js';
+import { type CloudEvent, decodeEvent } from '../events.js';
+import { type Handler, type Nack, nackFor } from './handler.js';
+import { type Lease, Leases } from './leases.js';
+import { Pace } from './pace.js';
+import type { Settlements } from './settlements.js';
+
+interface Job extends Lease {
+  readonly event: CloudEvent;
+  readonly lane: Lane;
+}
+
+/**
+ * The events of one key, or one event without a key. A lane is always in one place: waiting for
+ * its turn, running an event, or waiting for an answer from the server.
+ */
+interface Lane {
+  readonly name: string | undefined;
+  queue: Job[];
+  running: Job | undefined;
+  lastOffset: number;
+  /** The server may have taken events back. It is asked which before another one runs. */
+  isInDoubt: boolean;
+}
+
+export interface RunnerParts {
+  readonly clock: Clock;
+  readonly settlements: Settlements;
+  readonly handler: Handler;
+  readonly concurrency: number;
+  readonly onWindow: () => void;
+}
+
+/** Runs the handler on deliveries: so many at once, and those of one key one after another. */
+export class Runner {
+  readonly #parts: RunnerParts;
+  readonly #leases: Leases<Job>;
+  readonly #pace: Pace;
+  readonly #lanes = new Map<string, Lane>();
+  readonly #turns: Lane[] = [];
+  #running = 0;
+  #isDispatching = false;
+  #isStopped: Deferred<void> | undefined;
+
+  constructor(parts: RunnerParts) {
+    this.#parts = parts;
+    this.#pace = new Pace(parts.concurrency);
+    this.#leases = new Leases<Job>(parts.clock, parts.settlements, (lost) => {
+      lost.lane.queue = lost.lane.queue.filter((job) => job !== lost);
+      lost.lane.isInDoubt = true;
+    });
+  }
+
+  get window(): number {
+    return this.#isStopped ? 0 : this.#pace.window;
+  }
+
+  accept(head: DeliveriesHead, texts: readonly string[]): void {
+    if (this.#isStopped) return this.#release(head.deliveryIds);
+    const { topic, partition, ordering, ackTimeoutMs } = head;
+    const heldUntilMs = this.#parts.clock.now() + ackTimeoutMs;
+    const jobs = texts.map((raw, place) => {
+      const event = decodeEvent(raw);
+      const deliveryId = head.deliveryIds[place] as string;
+      const offset = head.offsets[place] as number;
+      const attempt = head.attempts[place] as number;
+      const key = ordering === 'none' ? '' : (event.partitionkey ?? '');
+      const lane = this.#laneOf(key === '' ? undefined : `${topic}\n${key}`);
+      // An event comes again only after it, and all behind it, were taken back.
+      if (offset <= lane.lastOffset) lane.isInDoubt = true;
+      lane.lastOffset = offset;
+      const delivery = { deliveryId, topic, partition, offset, attempt, raw };
+      const job = { event, delivery, lane, heldUntilMs };
+      lane.queue.push(job);
+      return job;
+    });
+    this.#leases.hold(jobs, ackTimeoutMs);
+    this.#dispatch();
+  }
+
+  /** The connection is gone. Its node may not know yet, so the queued events are also given back. */
+  disconnected(): void {
+    this.#releaseQueued();
+    for (const job of this.#leases.held) job.heldUntilMs = 0;
+  }
+
+  /** Gives back the queued events, and resolves once the running ones have finished. */
+  async stop(): Promise<void> {
+    this.#isStopped = deferred();
+    this.#releaseQueued();
+    this.#parts.onWindow();
+    if (this.#running > 0) await this.#isStopped.promise;
+    this.#leases.close();
+  }
+
+  #laneOf(name: string | undefined): Lane {
+    let lane = name === undefined ? undefined : this.#lanes.get(name);
+    if (lane) return lane;
+    lane = { name, queue: [], running: undefined, lastOffset: -1, isInDoubt: false };
+    if (name !== undefined) this.#lanes.set(name, lane);
+    this.#turns.push(lane);
+    return lane;
+  }
+
+  #dispatch(): void {
+    // A handler that returns no promise finishes inside this loop.
+    if (this.#isDispatching) return;
+    this.#isDispatching = true;
+    while (this.#running < this.#parts.concurrency) {
+      const lane = this.#turns.shift();
+      if (!lane) break;
+      this.#takeTurn(lane);
+    }
+    this.#isDispatching = false;
+  }
+
+  #takeTurn(lane: Lane): void {
+    const job = lane.queue[0];
+    if (!job) return this.#endTurn(lane);
+    const nowMs = this.#parts.clock.now();
+    if (lane.isInDoubt || job.heldUntilMs <= nowMs) {
+      lane.isInDoubt = false;
+      return this.#leases.renew([...lane.queue], () => this.#endTurn(lane));
+    }
+    lane.running = lane.queue.shift();
+    this.#running += 1;
+    this.#pace.started(nowMs);
+    this.#run(job);
+  }
+
+  #endTurn(lane: Lane): void {
+    if (lane.queue.length > 0) this.#turns.push(lane);
+    else if (lane.name !== undefined) this.#lanes.delete(lane.name);
+    this.#dispatch();
+  }
+
+  #run(job: Job): void {
+    const { handler } = this.#parts;
+    let result: unknown;
+    try {
+      result = handler(job.event, job.delivery);
+    } catch (thrown) {
+      return this.#finish(job, nackFor(thrown));
+    }
+    if (result === undefined) return this.#finish(job);
+    Promise.resolve(result).then(
+      () => this.#finish(job),
+      (thrown: unknown) => this.#finish(job, nackFor(thrown)),
+    );
+  }
+
+  #finish(job: Job, nack?: Nack): void {
+    const { clock, settlements, onWindow } = this.#parts;
+    const { lane } = job;
+    const { deliveryId } = job.delivery;
+    const nowMs = clock.now();
+    lane.running = undefined;
+    this.#running -= 1;
+    this.#leases.forget(job);
+    if (this.#pace.finished(nowMs)) onWindow();
+    if (this.#running === 0) this.#isStopped?.resolve();
+
+    if (!nack && !lane.isInDoubt && job.heldUntilMs > nowMs) {
+      settlements.ack(deliveryId);
+      return this.#endTurn(lane);
+    }
+    // The lane waits for the answer, by when all that was taken back has arrived.
+    settlements.send({ type: nack ? 'nack' : 'ack', deliveryIds: [deliveryId], ...nack }, () => {
+      lane.isInDoubt = true;
+      this.#endTurn(lane);
+    });
+    this.#dispatch();
+  }
+
+  #releaseQueued(): void {
+    const queued = [...this.#leases.held].filter((job) => job.lane.running !== job);
+    for (const job of queued) {
+      this.#leases.forget(job);
+      job.lane.queue = [];
+    }
+    this.#release(queued.map(({ delivery }) => delivery.deliveryId));
+  }
+
+  #release(deliveryIds: readonly string[]): void {
+    if (deliveryIds.length > 0)
+      this.#parts.settlements.send({ type: 'nack', deliveryIds, release: true });
+  }
+}

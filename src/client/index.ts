@@ -1,0 +1,14 @@
+import { Client } from './client.js';
+import type { ClientOptions } from './settings.js';
+
+export { type ErrorCode, MeshError } from '../model/errors.js';
+export type { Client, RequestOptions } from './client.js';
+export type { ConsumeOptions, Consumer } from './consume/consumer.js';
+export { DeadLetter, type Delivery, type Handler, RetryLater } from './consume/handler.js';
+export type { CloudEvent, NewEvent, Publishable } from './events.js';
+export type { Receipt } from './outbox.js';
+export type { ClientOptions, WebSocketConstructor } from './settings.js';
+
+export function connect(options: ClientOptions): Client {
+  return new Client(options);
+}

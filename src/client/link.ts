@@ -1,0 +1,65 @@
+import { deferred, settlesWithin } from '../model/async.js';
+import type { Cancel } from '../model/clock.js';
+import { Connection, type ConnectionListener } from './connection.js';
+import { retryDelayMs, type Settings } from './settings.js';
+
+/** One connection after another, to each node in turn, with back-off between them. */
+export class Link {
+  readonly #settings: Settings;
+  readonly #query: string;
+  readonly #listener: ConnectionListener;
+  #connection: Connection | undefined;
+  #cancelDial: Cancel | undefined;
+  #failures = 0;
+  #isLeaving = false;
+  readonly #left = deferred();
+
+  constructor(settings: Settings, query: string, listener: ConnectionListener) {
+    this.#settings = settings;
+    this.#query = query;
+    this.#listener = listener;
+  }
+
+  /** The connection, while it is open. */
+  get open(): Connection | undefined {
+    return this.#connection?.isOpen && !this.#isLeaving ? this.#connection : undefined;
+  }
+
+  /** Makes one attempt, unless there is a connection or one on its way. */
+  connect(): void {
+    if (this.#connection || this.#cancelDial || this.#isLeaving) return;
+    const { clock } = this.#settings;
+    if (this.#failures === 0) this.#dial();
+    else this.#cancelDial = clock.after(retryDelayMs(clock, this.#failures), () => this.#dial());
+  }
+
+  /** Says goodbye, so that the node releases what is open at no cost. There is no way back. */
+  async leave(timeoutMs: number): Promise<void> {
+    const { open } = this;
+    this.#isLeaving = true;
+    this.#cancelDial?.();
+    if (open) {
+      open.tell({ type: 'goodbye' });
+      await settlesWithin(this.#settings.clock, timeoutMs, this.#left.promise);
+    }
+    this.#connection?.drop('the client is closing');
+  }
+
+  #dial(): void {
+    const { nodes, onError } = this.#settings;
+    const node = nodes.current;
+    this.#cancelDial = undefined;
+    const connection: Connection = new Connection(this.#settings, node, this.#query, {
+      ...this.#listener,
+      closed: (error) => {
+        this.#connection = undefined;
+        if (this.#isLeaving) return this.#left.resolve();
+        this.#failures = connection.hasHeard ? 1 : this.#failures + 1;
+        nodes.moveOnFrom(node);
+        onError(error);
+        this.#listener.closed(error);
+      },
+    });
+    this.#connection = connection;
+  }
+}

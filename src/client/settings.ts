@@ -1,0 +1,104 @@
+import { WebSocket } from '#platform';
+import { ignore } from '../model/async.js';
+import { backoffMs, type Clock, systemClock } from '../model/clock.js';
+import { MeshError } from '../model/errors.js';
+
+/** What the client needs of a WebSocket. Both the standard one and that of `ws` have it. */
+export interface WebSocketLike {
+  addEventListener(type: 'open', listener: () => void): void;
+  addEventListener(type: 'message', listener: (event: { data: unknown }) => void): void;
+  addEventListener(type: 'error', listener: (event: object) => void): void;
+  addEventListener(type: 'close', listener: (event: { code: number }) => void): void;
+  send(text: string): void;
+  close(): void;
+  terminate?(): void;
+}
+
+export type WebSocketConstructor = new (
+  url: string,
+  protocol: string,
+  options: { headers: Record<string, string> },
+) => WebSocketLike;
+
+/** docs/client.md describes each option. */
+export interface ClientOptions {
+  readonly url: string | readonly string[];
+  readonly token?: string;
+  readonly signal?: AbortSignal;
+  readonly retryForMs?: number;
+  readonly maxQueuedBytes?: number;
+  readonly heartbeatMs?: number;
+  readonly onError?: (error: MeshError) => void;
+  readonly WebSocket?: WebSocketConstructor;
+}
+
+/** Half the server's retry window, so that a last retry is still recognised as one. */
+const RETRY_FOR_MS = 60_000;
+const QUEUED_BYTES_MAX = 64 * 1024 * 1024;
+const HEARTBEAT_MS = 5000;
+const BACKOFF_FIRST_MS = 50;
+const BACKOFF_MAX_MS = 2000;
+
+/** Heartbeats in a row without a word from a node, after which it counts as gone. */
+export const SILENT_BEATS_MAX = 3;
+
+export interface Settings extends Required<Omit<ClientOptions, 'url' | 'token' | 'signal'>> {
+  readonly nodes: Nodes;
+  readonly headers: Record<string, string>;
+  readonly clock: Clock;
+}
+
+export function settingsOf(options: ClientOptions): Settings {
+  const { token, onError = ignore } = options;
+  return {
+    nodes: new Nodes([options.url].flat()),
+    headers: token === undefined ? {} : { authorization: `Bearer ${token}` },
+    retryForMs: countOf(options.retryForMs ?? RETRY_FOR_MS, 'retryForMs'),
+    maxQueuedBytes: countOf(options.maxQueuedBytes ?? QUEUED_BYTES_MAX, 'maxQueuedBytes'),
+    heartbeatMs: countOf(options.heartbeatMs ?? HEARTBEAT_MS, 'heartbeatMs'),
+    // Apart from our own stack, so that a listener can neither break nor re-enter it.
+    onError: (error) => queueMicrotask(() => onError(error)),
+    WebSocket: options.WebSocket ?? WebSocket,
+    clock: systemClock,
+  };
+}
+
+export function countOf(value: number, name: string): number {
+  if (Number.isSafeInteger(value) && value >= 1) return value;
+  throw new MeshError('INVALID_CONFIG', `${name} must be a whole number, at least 1`);
+}
+
+/** With jitter, so that the clients of a restarted node do not all return at once. */
+export function retryDelayMs(clock: Clock, failures: number): number {
+  return backoffMs(failures, BACKOFF_FIRST_MS, BACKOFF_MAX_MS) * (0.5 + clock.random() / 2);
+}
+
+/** The URLs of a mesh. A client stays with one until it fails. */
+export class Nodes {
+  readonly #urls: string[];
+
+  constructor(urls: readonly string[]) {
+    if (urls.length === 0) throw new MeshError('INVALID_CONFIG', 'url must name at least one node');
+    this.#urls = urls.map(baseOf);
+  }
+
+  get current(): string {
+    return this.#urls[0] as string;
+  }
+
+  /** Several connections may report the same node; only the first moves on. */
+  moveOnFrom(url: string): void {
+    if (url === this.current) this.#urls.push(...this.#urls.splice(0, 1));
+  }
+}
+
+function baseOf(text: string): string {
+  const url = URL.canParse(text) ? new URL(text) : undefined;
+  if (!url || !/^https?:$/.test(url.protocol) || url.username || url.password || url.search) {
+    throw new MeshError(
+      'INVALID_CONFIG',
+      'url must be an http or https address without credentials or a query, such as http://127.0.0.1:10105',
+    );
+  }
+  return url.origin + url.pathname.replace(/\/+$/, '');
+}

@@ -1,0 +1,95 @@
+import { once } from 'node:events';
+import { connect as dial, createServer } from 'node:net';
+import { connect } from 'actormesh/client';
+import { WebSocket } from 'ws';
+import { deferred } from '../../dist/src/model/async.js';
+import { eventually } from '../support/wait.js';
+
+/** An event as a user of the client writes it, numbered in its data. */
+export function numbered(n, key) {
+  return { source: 'test', type: 'test.event', partitionkey: key, data: n };
+}
+
+/**
+ * A client that lasts until the test ends. `errors` grows with what it reports, and `sent` with
+ * the head of each message that it sends, with the count of its `events`. A message for which
+ * `delays` is true does not leave until `sendDelayed`.
+ */
+export function clientOf(t, url, { delays = () => false, ...options } = {}) {
+  const errors = [];
+  const sent = [];
+  const delayed = [];
+  class Watched extends WebSocket {
+    send(text) {
+      const [line, ...events] = text.split('\n');
+      const head = { ...JSON.parse(line), events: events.length, bytes: text.length };
+      sent.push(head);
+      if (delays(head)) delayed.push(() => super.send(text));
+      else super.send(text);
+    }
+  }
+  const onError = (error) => errors.push(error);
+  const mesh = connect({ url, onError, WebSocket: Watched, ...options });
+  t.teardown(() => mesh.close());
+  const sentOf = (type) => sent.filter((head) => head.type === type);
+  const sendDelayed = () => delayed.splice(0).forEach((send) => send());
+  return { mesh, errors, sent, sentOf, sendDelayed };
+}
+
+/** A promise for handlers to wait on. It opens by itself at the end, so a failure cannot hang. */
+export function gate(t) {
+  const { promise, resolve } = deferred();
+  t.teardown(resolve);
+  return Object.assign(promise, { open: resolve });
+}
+
+/** Resolves to the subscription's report, once it has no backlog. */
+export function drained(api, { subscriptionId }) {
+  return eventually(async () => {
+    const report = await api.admin('GET', `/subscriptions/${subscriptionId}`);
+    return report.backlog === 0 && report;
+  }, 'an empty backlog');
+}
+
+/** All the events of a topic, read over HTTP. */
+export async function stored(api, topic) {
+  const subscriptionId = await api.subscribe(`reader-${topic}`, topic);
+  const { backlog } = await api.admin('GET', `/subscriptions/${subscriptionId}`);
+  return (await api.receive(`reader-${topic}`, backlog)).map(({ event }) => event);
+}
+
+/** The data of the events, by key, in the order given. */
+export function byKey(events) {
+  const keys = {};
+  for (const { partitionkey, data } of events) (keys[partitionkey] ??= []).push(data);
+  return keys;
+}
+
+/** A loopback relay in front of a server. Its present connections can be cut, or go silent. */
+export async function relayTo(t, url) {
+  const pairs = new Set();
+  const server = createServer((near) => {
+    const far = dial(Number(new URL(url).port), '127.0.0.1');
+    pairs.add({ near, far });
+    for (const socket of [near, far]) socket.on('error', () => {});
+    near.pipe(far).pipe(near);
+  });
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  const each = (act) => () => pairs.forEach(act);
+  const relay = {
+    url: `http://127.0.0.1:${server.address().port}`,
+    cut: each(({ near, far }) => [near, far].forEach((socket) => socket.destroy())),
+    loseAnswers: each(({ near, far }) => far.unpipe(near)),
+    goSilent: each(({ near, far }) => [near.unpipe(far), far.unpipe(near)]),
+  };
+  t.teardown(() => [server.close(), relay.cut()]);
+  return relay;
+}
+
+/** A loopback URL whose listener hangs up on everybody. */
+export async function brokenUrl(t) {
+  const server = createServer((socket) => socket.once('data', () => socket.destroy()));
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  t.teardown(() => server.close());
+  return `http://127.0.0.1:${server.address().port}`;
+}
