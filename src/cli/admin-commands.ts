@@ -1,0 +1,125 @@
+import type { Command } from 'commander';
+import {
+  count,
+  duration,
+  moment,
+  orUnlimited,
+  position,
+  POSITION_HELP,
+  size,
+  URL_OPTION,
+} from './arguments.js';
+
+/** Each command loads its code only when it runs, so that --help stays quick. */
+export function addAdminCommands(program: Command): void {
+  addTopics(adminCommand(program, 'topics', 'list and manage topics'));
+  addSubscriptions(adminCommand(program, 'subscriptions', 'list and manage subscriptions'));
+  addDeadLetters(adminCommand(program, 'dead-letters', 'list, replay and discard dead letters'));
+}
+
+/** Its options hold for its subcommands too, before or after their names. */
+function adminCommand(program: Command, name: string, description: string): Command {
+  return program
+    .command(name)
+    .description(description)
+    .option(...URL_OPTION)
+    .option('--admin-token <token>', 'default: $ACTORMESH_SECURITY_GATE_ADMIN_TOKEN')
+    .option('--data-dir <folder>', "where to find a local server's token (default: ./data)")
+    .option('--json', 'print JSON, for scripts');
+}
+
+function addTopics(topics: Command): void {
+  const load = () => import('./topics.js');
+  topics
+    .command('list', { isDefault: true })
+    .description('list the topics (the default)')
+    .action(async (_, command: Command) => (await load()).list(command.optsWithGlobals()));
+  topics
+    .command('show <topic>')
+    .description('describe a topic and its partitions')
+    .action(async (topic: string, _, command: Command) =>
+      (await load()).show(topic, command.optsWithGlobals()),
+    );
+  topics
+    .command('create <topic>')
+    .alias('set')
+    .description('create a topic, or change its retention')
+    .option('--partitions <count>', 'fixed once the topic exists', count)
+    .option('--retention <age>', 'such as 12h or 30d, or unlimited', orUnlimited(duration))
+    .option(
+      '--retention-size <size>',
+      'per partition, such as 2GiB, or unlimited',
+      orUnlimited(size),
+    )
+    .action(async (topic: string, _, command: Command) =>
+      (await load()).define(topic, command.optsWithGlobals()),
+    );
+  topics
+    .command('delete <topic>')
+    .description('delete a topic and its events')
+    .action(async (topic: string, _, command: Command) =>
+      (await load()).remove(topic, command.optsWithGlobals()),
+    );
+}
+
+function addSubscriptions(subscriptions: Command): void {
+  const load = () => import('./subscriptions.js');
+  subscriptions
+    .command('list', { isDefault: true })
+    .description('list the subscriptions with their backlogs (the default)')
+    .option('--topic <topic>', "only those that take this topic's events")
+    .action(async (_, command: Command) => (await load()).list(command.optsWithGlobals()));
+  subscriptions
+    .command('seek')
+    .description('go on from another place in the log')
+    .argument('<id>')
+    .argument('<position>', POSITION_HELP, position)
+    .action(async (id: string, to: string, _, command: Command) =>
+      (await load()).seek(id, to, command.optsWithGlobals()),
+    );
+  for (const [name, action, description] of [
+    ['show', 'show', 'describe a subscription and its blocked keys'],
+    ['pause', 'pause', 'stop delivering'],
+    ['resume', 'resume', 'deliver again, and retry blocked keys'],
+    ['delete', 'remove', 'delete a subscription'],
+  ] as const) {
+    subscriptions
+      .command(`${name} <id>`)
+      .description(description)
+      .action(async (id: string, _, command: Command) =>
+        (await load())[action](id, command.optsWithGlobals()),
+      );
+  }
+}
+
+function addDeadLetters(deadLetters: Command): void {
+  const load = () => import('./dead-letters.js');
+  deadLetters
+    .usage('[command] <topic> [options]')
+    .option('--topic <topic>', 'the topic that the events came from, in place of the argument')
+    .option('--subscription <id>', 'only those that this subscription failed')
+    .option('--from <time>', 'only those since an RFC 3339 time, or an age such as 2h', moment)
+    .option('--to <time>', 'only those before a time or an age', moment);
+  deadLetters
+    .command('list [topic]', { isDefault: true })
+    .description("list a topic's unresolved dead letters (the default)")
+    .option('--limit <count>', 'stop after so many, and say how to go on', count)
+    .option('--cursor <id>', 'start at this entry')
+    .action(async (_topic, _, command: Command) =>
+      (await load()).list(command.args, command.optsWithGlobals()),
+    );
+  deadLetters
+    .command('replay [topic] [ids...]')
+    .description('give dead letters back to the subscriptions that failed them')
+    .option('--all', 'every one (the default)')
+    .action(async (_topic, _ids, _, command: Command) =>
+      (await load()).replay(command.args, command.optsWithGlobals()),
+    );
+  deadLetters
+    .command('discard [topic] [ids...]')
+    .description('take dead letters off the list')
+    .option('--all', 'every one; needed if nothing else says which')
+    .action(async (_topic, _ids, _, command: Command) =>
+      (await load()).discard(command.args, command.optsWithGlobals()),
+    );
+}

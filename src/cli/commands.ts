@@ -1,0 +1,58 @@
+import type { Command } from 'commander';
+import type { Flags } from '../server/load-settings.js';
+import {
+  count,
+  integer,
+  position,
+  POSITION_HELP,
+  repeated,
+  size,
+  URL_OPTION,
+} from './arguments.js';
+import type { PublishOptions } from './publish/index.js';
+import type { TailOptions } from './tail.js';
+
+/** Each command loads its code only when it runs, so that --help stays quick. */
+export function addCommands(program: Command): void {
+  program
+    .command('serve')
+    .description('run the mesh')
+    .option('--host <host>', 'address to listen on (default: 127.0.0.1)')
+    .option('--port <port>', 'port to listen on; 0 picks a free one (default: 10105)', integer)
+    .option('--data <folder>', 'where events are kept (default: ./data)')
+    .option('--workers <count>', 'worker threads (default: the cores less one, 1 to 4)', integer)
+    .option('--admin-token <token>', 'token for /admin (default: one made in the data folder)')
+    .option('--node-id <id>', "this node's name")
+    .option('--config <file>', 'YAML or JSON settings')
+    .action(async (flags: Flags) => (await import('./serve.js')).serve(flags));
+
+  program
+    .command('publish')
+    .description('publish CloudEvents, or plain JSON objects as their data')
+    .argument('<topic>')
+    .argument('[file]', 'a JSON object, a JSON array or JSON Lines (default: standard input)')
+    .option('--data <json>', 'the input itself, in place of a file')
+    .option('--type <type>', 'type of the events made from plain objects', 'actormesh.message')
+    .option('--source <source>', 'source of the events made from plain objects', 'actormesh/cli')
+    .option('--key <field>', 'field of plain objects that becomes their partitionkey')
+    .option('--max-event-size <size>', "the server's limit, if it is not 1MiB", size)
+    .option(...URL_OPTION)
+    .option('--json', 'print the totals as JSON')
+    .action(async (topic: string, file: string | undefined, options: PublishOptions) =>
+      (await import('./publish/index.js')).publish(topic, file, options),
+    );
+
+  program
+    .command('tail')
+    .description("print a topic's events as they come, without subscribing")
+    .argument('<topic>')
+    .option('--from <position>', POSITION_HELP, position, 'latest')
+    .option('--filter <filter>', 'attribute=value, or a JSON filter; may be repeated', repeated)
+    .option('--sql <expression>', 'a CESQL condition; may be repeated', repeated)
+    .option('-n, --count <count>', 'stop after so many events', count)
+    .option(...URL_OPTION)
+    .option('--json', "print each event's JSON on a line (the default when piped)")
+    .action(async (topic: string, options: TailOptions) =>
+      (await import('./tail.js')).tail(topic, options),
+    );
+}

@@ -1,0 +1,107 @@
+import { splitMembers, splitValues, UNLIMITED } from '../model/event/index.js';
+import { asBuffer } from '../model/json/text.js';
+import { type AdminOptions, adminRemote } from './admin.js';
+import { print, report, write } from './output.js';
+import type { Remote } from './remote.js';
+import { type Columns, Table } from './table.js';
+import { notice } from './terminal.js';
+import { counted } from './units.js';
+
+const PATH = '/admin/dead-letters';
+const PAGE_ENTRIES = 500;
+/** The server answers only when it has been through every entry. */
+const RESOLVE_MS_MAX = 3_600_000;
+
+interface Options extends AdminOptions {
+  readonly topic?: string;
+  readonly subscription?: string;
+  readonly from?: string;
+  readonly to?: string;
+  readonly limit?: number;
+  readonly cursor?: string;
+  readonly all?: boolean;
+}
+
+interface Entry {
+  readonly id: string;
+  readonly event: { readonly id: string; readonly type: string };
+  readonly subscriptionId: string;
+  readonly attempts: number;
+  readonly reason: string;
+  readonly time: string;
+}
+
+const COLUMNS: Columns<Entry> = {
+  ID: ({ id }) => id,
+  TIME: ({ time }) => time,
+  SUBSCRIPTION: ({ subscriptionId }) => subscriptionId,
+  EVENT: ({ event }) => event.id,
+  TYPE: ({ event }) => event.type,
+  ATTEMPTS: ({ attempts }) => attempts,
+  REASON: ({ reason }) => reason,
+};
+
+export async function list(words: readonly string[], options: Options): Promise<void> {
+  const { topic, ids } = readWords(words, options);
+  if (ids.length > 0) throw new Error('give the topic once: as an argument or with --topic');
+  const table = new Table(COLUMNS);
+  let isEmpty = true;
+  for await (const entries of pages(await adminRemote(options), topic, options)) {
+    if (options.json) await write(`${isEmpty ? '[' : ','}\n${entries.join(',\n')}`);
+    else await print(table.lines(entries.map((text) => JSON.parse(text) as Entry)));
+    isEmpty = false;
+  }
+  if (isEmpty) await report(options, [], [`no dead letters from ${topic}`]);
+  else if (options.json) await write('\n]\n');
+}
+
+export async function replay(words: readonly string[], options: Options): Promise<void> {
+  const answer = await resolve<{ replayed: number; skipped: number }>('replay', words, options);
+  const skipped =
+    answer.skipped > 0 ? `; skipped ${answer.skipped} whose subscription is gone` : '';
+  await report(options, answer, [`replayed ${counted(answer.replayed, 'dead letter')}${skipped}`]);
+}
+
+export async function discard(words: readonly string[], options: Options): Promise<void> {
+  const { all, subscription, from, to } = options;
+  if ((readWords(words, options).ids[0] ?? all ?? subscription ?? from ?? to) === undefined) {
+    throw new Error(
+      'say what to discard: ids from the list, --subscription, --from, --to or --all',
+    );
+  }
+  const answer = await resolve<{ discarded: number }>('discard', words, options);
+  await report(options, answer, [`discarded ${counted(answer.discarded, 'dead letter')}`]);
+}
+
+/** The first word is the topic, unless --topic is. */
+function readWords(words: readonly string[], options: Options) {
+  const [topic, ...ids] = options.topic === undefined ? words : [options.topic, ...words];
+  if (topic === undefined) throw new Error('name a topic, as in: actormesh dead-letters orders');
+  return { topic, ids };
+}
+
+async function resolve<T>(action: string, words: readonly string[], options: Options): Promise<T> {
+  const { topic, ids } = readWords(words, options);
+  const { subscription: subscriptionId, from, to, all } = options;
+  return (await adminRemote(options)).json<T>(`${PATH}/${action}`, {
+    method: 'POST',
+    query: { topic },
+    body: { entries: ids.length > 0 ? ids : undefined, subscriptionId, from, to, all },
+    silenceMsMax: RESOLVE_MS_MAX,
+  });
+}
+
+/** The exact JSON text of each entry, in pages that are never empty. */
+async function* pages(remote: Remote, topic: string, options: Options): AsyncGenerator<string[]> {
+  const { subscription: subscriptionId, from, to } = options;
+  let { cursor, limit: left = Infinity } = options;
+  do {
+    const query = { topic, subscriptionId, from, to, cursor, max: Math.min(left, PAGE_ENTRIES) };
+    const page = splitMembers(await remote.bytes(PATH, { query }), UNLIMITED);
+    const entries = splitValues(page.get('entries') ?? new Uint8Array(), UNLIMITED);
+    if (entries.length > 0) yield entries.map((entry) => asBuffer(entry).toString());
+    left -= entries.length;
+    cursor = (JSON.parse(new TextDecoder().decode(page.get('next'))) as string | null) ?? undefined;
+  } while (cursor !== undefined && left > 0);
+  if (cursor !== undefined) notice(`there are more; go on with --cursor ${cursor}`);
+}

@@ -1,0 +1,32 @@
+import { messageOf } from '../model/errors.js';
+import { notice, safe } from './terminal.js';
+
+export interface OutputOptions {
+  readonly json?: boolean;
+}
+
+// A reader that has had enough, such as `head`, is no failure.
+process.stdout.on('error', (error: NodeJS.ErrnoException) => {
+  if (error.code === 'EPIPE') process.exit(0);
+  notice(`cannot write the output: ${messageOf(error)}`);
+  process.exit(1);
+});
+
+/** Resolves once the text has left, so that a slow reader slows us down and costs no memory. */
+export function write(text: string): Promise<void> {
+  return new Promise((resolve) => process.stdout.write(text, () => resolve()));
+}
+
+/** Lines for people. */
+export function print(lines: readonly string[]): Promise<void> {
+  return write(lines.map((line) => `${safe(line)}\n`).join(''));
+}
+
+/** A result, as JSON for scripts or as lines for people. */
+export function report(
+  { json }: OutputOptions,
+  result: unknown,
+  lines: readonly string[],
+): Promise<void> {
+  return json ? write(`${JSON.stringify(result)}\n`) : print(lines);
+}

@@ -1,0 +1,89 @@
+import hyperid from 'hyperid';
+import { hasCode, MeshError } from '../../model/errors.js';
+import { type EventLimits, parseEvent } from '../../model/event/index.js';
+import { quote } from '../../model/json/json-error.js';
+import { decodeString, withoutSpace } from '../../model/json/text.js';
+import { DEFAULT_LIMITS } from '../../model/limits.js';
+import { InputError, type Place, tooLarge } from './place.js';
+import { type JsonObject, ObjectSplitter } from './splitter.js';
+
+const CLOSE_BRACE = Buffer.from('}');
+
+/** Of a fixed length, so that an event that passed the check cannot outgrow the limit later. */
+const uniqueId = hyperid({ urlSafe: true, fixedLength: true });
+
+export interface EventOptions {
+  readonly type: string;
+  readonly source: string;
+  readonly key?: string;
+  readonly maxEventSize?: number;
+}
+
+/** A valid event on one line, and where it came from. */
+export interface InputEvent {
+  readonly json: Uint8Array;
+  readonly place: Place;
+  readonly isWrapped: boolean;
+}
+
+/** Yields every event before the first fault, and then throws an `InputError`. */
+export async function* readEvents(
+  chunks: AsyncIterable<Buffer>,
+  options: EventOptions,
+): AsyncGenerator<InputEvent> {
+  const limits = {
+    ...DEFAULT_LIMITS,
+    eventBytes: options.maxEventSize ?? DEFAULT_LIMITS.eventBytes,
+  };
+  const splitter = new ObjectSplitter(limits.eventBytes);
+  for await (const chunk of chunks) {
+    for (const object of splitter.push(chunk)) yield toEvent(object, options, limits);
+  }
+  splitter.end();
+}
+
+function toEvent(object: JsonObject, options: EventOptions, limits: EventLimits): InputEvent {
+  const { text, place } = object;
+  const isWrapped = valueOf(object, 'specversion') === undefined;
+  const line = text.includes('\n') || text.includes('\r') ? withoutSpace(text) : text;
+  try {
+    const whole = isWrapped ? wrap(line, keyOf(object, options.key), options) : line;
+    return { json: parseEvent(whole, limits).json, place, isWrapped };
+  } catch (error) {
+    if (hasCode(error, 'EVENT_TOO_LARGE')) throw new InputError(place, tooLarge(limits.eventBytes));
+    throw error instanceof MeshError ? new InputError(place, error.message) : error;
+  }
+}
+
+function wrap(data: Buffer, key: string | undefined, { source, type }: EventOptions): Buffer {
+  const attributes = JSON.stringify({
+    specversion: '1.0',
+    id: uniqueId(),
+    source,
+    type,
+    time: new Date().toISOString(),
+    datacontenttype: 'application/json',
+    partitionkey: key,
+  });
+  return Buffer.concat([Buffer.from(`${attributes.slice(0, -1)},"data":`), data, CLOSE_BRACE]);
+}
+
+/** A number keeps its spelling, so that two 64-bit ids never become one key. */
+function keyOf(object: JsonObject, field: string | undefined): string | undefined {
+  if (field === undefined) return undefined;
+  const text = valueOf(object, field)?.toString();
+  if (text === undefined) throw new InputError(object.place, `no field ${quote(field)} for --key`);
+  if (/^(?:[{[]|null$|""$)/.test(text)) {
+    const cause = `the field ${quote(field)} for --key must hold some text or a number`;
+    throw new InputError(object.place, cause);
+  }
+  return text.startsWith('"') ? (JSON.parse(text) as string) : text;
+}
+
+/** The JSON text of a member's value. Of two with one name the last counts, as in `JSON.parse`. */
+function valueOf({ text, members }: JsonObject, name: string): Buffer | undefined {
+  const member = members.findLast(
+    ({ start, nameEnd }) => decodeString(text, start, nameEnd) === name,
+  );
+  return member && text.subarray(member.valueStart, member.end);
+}

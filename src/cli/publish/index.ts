@@ -1,0 +1,79 @@
+import type { Readable } from 'node:stream';
+import { systemClock as clock } from '../../model/clock.js';
+import { messageOf } from '../../model/errors.js';
+import { checkTopicName } from '../../model/names.js';
+import { type OutputOptions, report } from '../output.js';
+import { Remote, type RemoteOptions, serverUrl } from '../remote.js';
+import { counted } from '../units.js';
+import { type EventOptions, readEvents } from './events.js';
+import { openInput } from './input.js';
+import { Outbox } from './outbox.js';
+import { InputError } from './place.js';
+import { Progress } from './progress.js';
+
+export interface PublishOptions extends RemoteOptions, OutputOptions, EventOptions {
+  readonly data?: string;
+}
+
+export async function publish(
+  topic: string,
+  file: string | undefined,
+  options: PublishOptions,
+): Promise<void> {
+  checkTopicName(topic);
+  const remote = new Remote(serverUrl(options));
+  const input = openInput(file, options.data);
+  const explain = (error: unknown, outcome: string) => {
+    const source = error instanceof InputError ? `${input.name}, ` : '';
+    return new Error(`${source}${messageOf(error)} (${outcome})`, { cause: error });
+  };
+
+  const total =
+    input.again &&
+    (await check(input.chunks, options).catch((error: unknown) => {
+      throw explain(error, 'nothing was published');
+    }));
+
+  const chunks = input.again?.() ?? input.chunks;
+  const progress = new Progress('published', total);
+  const outbox = new Outbox({ remote, topic, clock, progress, onFailure: () => chunks.destroy() });
+  const wrapped = await send(chunks, outbox, options)
+    .finally(() => progress.clear())
+    .catch((error: unknown) => {
+      throw explain(error, outbox.describeOutcome());
+    });
+
+  const totals = { topic, count: progress.events, wrapped, duplicates: outbox.duplicates };
+  const parts = [
+    `published ${counted(totals.count, 'event')} to ${topic}`,
+    wrapped > 0 && `${wrapped} wrapped as data`,
+    totals.duplicates > 0 && `${totals.duplicates} already stored`,
+  ];
+  await report(options, totals, [parts.filter(Boolean).join(', ')]);
+}
+
+/** Resolves to the number of events. */
+async function check(chunks: Readable, options: EventOptions): Promise<number> {
+  const progress = new Progress('checked');
+  try {
+    for await (const { json } of readEvents(chunks, options)) progress.add(1, json.length);
+    return progress.events;
+  } finally {
+    progress.clear();
+  }
+}
+
+/** Resolves to the number of wrapped objects. */
+async function send(chunks: Readable, outbox: Outbox, options: EventOptions): Promise<number> {
+  let wrapped = 0;
+  try {
+    for await (const event of readEvents(chunks, options)) {
+      if (event.isWrapped) wrapped++;
+      await outbox.add(event);
+    }
+    return wrapped;
+  } finally {
+    // All that came before a fault in the input is sent. A failure to send is the earlier fault.
+    await outbox.flush();
+  }
+}

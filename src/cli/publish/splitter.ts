@@ -1,0 +1,148 @@
+import { isAscii } from 'node:buffer';
+import { JsonError, JsonTooLongError, quote } from '../../model/json/json-error.js';
+import { JsonScanner, type Member } from '../../model/json/scanner.js';
+import { openJson } from '../../model/json/text.js';
+import { describePlace, InputError, type Place, placeAfter, START, tooLarge } from './place.js';
+
+const BYTE_ORDER_MARK = Buffer.from('\ufeff');
+/** Lies beyond the scanner's limit, which makes it tell "not here yet" from "not JSON". */
+const SENTINEL = Buffer.from(' ');
+const WHITE_SPACE = new Set(Buffer.from(' \t\r\n'));
+const OPEN_BRACE = 0x7b;
+/** Enough of a line to tell what it is. */
+const GLIMPSE_BYTES = 200;
+/** Indentation does not count towards an event's size, but the memory that it takes is bounded. */
+const INDENTED_SIZE_FACTOR = 8;
+
+/** Where the splitter can be between objects: what it expects, and where each token leads. */
+type State = 'outside' | 'arrayStart' | 'afterItem' | 'afterComma';
+const GRAMMAR: Record<State, { expected: string; next: Partial<Record<string, State>> }> = {
+  outside: { expected: 'a JSON object', next: { '{': 'outside', '[': 'arrayStart' } },
+  arrayStart: { expected: 'a JSON object', next: { '{': 'afterItem', ']': 'outside' } },
+  afterItem: { expected: '"," or "]"', next: { ',': 'afterComma', ']': 'outside' } },
+  afterComma: { expected: 'a JSON object', next: { '{': 'afterItem' } },
+};
+
+export interface JsonObject {
+  /** Exactly as it was written. */
+  readonly text: Buffer;
+  readonly members: readonly Member[];
+  readonly place: Place;
+}
+
+/**
+ * Finds the objects in JSON that arrives in chunks: on their own, one after another, or in arrays.
+ * It keeps only the object that it is in the middle of.
+ */
+export class ObjectSplitter {
+  readonly #eventBytesMax: number;
+  #rest: Buffer = Buffer.alloc(0);
+  #place = START;
+  #state: State = 'outside';
+
+  constructor(eventBytesMax: number) {
+    this.#eventBytesMax = eventBytesMax;
+  }
+
+  /** The objects that the chunk completes. */
+  *push(chunk: Buffer): Generator<JsonObject> {
+    yield* this.#split(Buffer.concat([this.#rest, chunk, SENTINEL]), true);
+  }
+
+  /** Throws if the input has stopped in the middle of something. */
+  end(): void {
+    this.#split(this.#rest, false).next();
+    if (this.#state !== 'outside') {
+      throw new InputError(this.#place, 'the input ends before the "]" of its array');
+    }
+  }
+
+  *#split(bytes: Buffer, hasMore: boolean): Generator<JsonObject> {
+    const end = hasMore ? bytes.length - SENTINEL.length : bytes.length;
+    let at = 0;
+    const advance = (length: number) => {
+      this.#place = placeAfter(this.#place, bytes.subarray(at, at + length));
+      at += length;
+    };
+    for (;;) {
+      let spaces = 0;
+      while (at + spaces < end && WHITE_SPACE.has(bytes[at + spaces] ?? 0)) spaces++;
+      advance(spaces);
+      if (at === end) break;
+
+      const next = GRAMMAR[this.#state].next[String.fromCharCode(bytes[at] ?? 0)];
+      if (next === undefined) {
+        const found = bytes.subarray(at, Math.min(end, at + GLIMPSE_BYTES));
+        const mayBeHalfAMark = found.length < BYTE_ORDER_MARK.length && !isAscii(found);
+        if (hasMore && mayBeHalfAMark) break;
+        if (found.indexOf(BYTE_ORDER_MARK) !== 0) throw this.#unexpected(found);
+        // Not only at the start: files that were joined with `cat` have a mark each.
+        at += BYTE_ORDER_MARK.length;
+        continue;
+      }
+      if (bytes[at] === OPEN_BRACE) {
+        const object = this.#readObject(bytes.subarray(at), end - at);
+        if (!object) break;
+        yield object;
+        advance(object.text.length);
+      } else {
+        advance(1);
+      }
+      this.#state = next;
+    }
+    this.#rest = bytes.subarray(at, end);
+  }
+
+  /** Undefined if the object does not end within the bytes that have arrived. */
+  #readObject(bytes: Buffer, arrivedBytes: number): JsonObject | undefined {
+    const scanner = new JsonScanner(bytes, Infinity);
+    scanner.limitTo(arrivedBytes);
+    try {
+      const members = scanner.readMembers(0);
+      return { text: bytes.subarray(0, scanner.at), members, place: this.#place };
+    } catch (error) {
+      if (!(error instanceof JsonError)) throw error;
+      if (!(error instanceof JsonTooLongError)) throw this.#malformed(bytes, error);
+      if (arrivedBytes <= this.#eventBytesMax * INDENTED_SIZE_FACTOR) return undefined;
+      throw new InputError(this.#place, tooLarge(this.#eventBytesMax));
+    }
+  }
+
+  #malformed(bytes: Buffer, { message }: JsonError): InputError {
+    // The scanner counts lines and columns from the start of the object.
+    const start = this.#place;
+    const located = message.replace(/line (\d+), column (\d+) of the JSON/, (_, lines, columns) =>
+      describePlace({
+        line: start.line + Number(lines) - 1,
+        column: Number(columns) + (lines === '1' ? start.column - 1 : 0),
+      }),
+    );
+    return new InputError(start, encodingFault(bytes) ?? `invalid JSON: ${located}`);
+  }
+
+  #unexpected(found: Buffer): InputError {
+    const [line = ''] = found.toString().split(/[\r\n]/, 1);
+    const hint = hintFor(this.#state, line);
+    const cause = `expected ${GRAMMAR[this.#state].expected} but found ${quote(line)}${hint}`;
+    return new InputError(this.#place, encodingFault(found) ?? cause);
+  }
+}
+
+function encodingFault(bytes: Buffer): string | undefined {
+  try {
+    openJson(bytes, Infinity);
+    return undefined;
+  } catch (error) {
+    if (error instanceof JsonError) return error.message;
+    throw error;
+  }
+}
+
+function hintFor(state: State, line: string): string {
+  if (state === 'afterComma' && line.startsWith(']')) return '; remove the comma before it';
+  if (state !== 'outside') return '';
+  if (line.startsWith(',')) return '; remove the commas between objects, or put them all in [ ]';
+  if (/[\ufffd\0-\b]/.test(line)) return '; this looks like a binary or compressed file';
+  if (/^[^#/{]*[,;\t]/.test(line)) return '; this looks like CSV, so convert it to JSON Lines';
+  return '; remove any title row, comment or code fence, and put other values inside an object';
+}

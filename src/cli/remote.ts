@@ -1,0 +1,167 @@
+import http, { type IncomingMessage } from 'node:http';
+import https from 'node:https';
+import { buffer } from 'node:stream/consumers';
+import type { ErrorBody } from '../model/errors.js';
+import { parseRetryAfter } from '../security/retry-after.js';
+import { DEFAULT_URL } from './arguments.js';
+import { describeSystemError } from './system-error.js';
+
+/** A connection that is silent for this long is taken for lost. A tail hears something every 15 s. */
+const SILENCE_MS_MAX = 45_000;
+/** The server's own "try again", and a proxy's while the server is away. */
+const TRANSIENT_STATUSES = [429, 502, 503, 504];
+
+export interface RemoteOptions {
+  readonly url?: string;
+}
+
+export interface Call {
+  readonly method?: 'GET' | 'POST' | 'PUT' | 'DELETE';
+  readonly query?: Readonly<Record<string, string | number | undefined>>;
+  /** Bytes go as they are, and anything else as JSON. */
+  readonly body?: object;
+  readonly silenceMsMax?: number;
+}
+
+interface Answer extends Partial<Omit<ErrorBody, 'error'>> {
+  readonly status: number;
+  readonly retryAfterMs?: number;
+}
+
+/** A request that failed: with the server's answer, or without one if the network did. */
+export class RemoteError extends Error {
+  override readonly name = 'RemoteError';
+  readonly answer: Answer | undefined;
+  /** Whether no connection was made, so that the request cannot have had an effect. */
+  readonly isUnsent: boolean;
+
+  constructor(
+    message: string,
+    { answer, isUnsent = false }: { answer?: Answer; isUnsent?: boolean },
+  ) {
+    super(message);
+    this.answer = answer;
+    this.isUnsent = isUnsent;
+  }
+
+  get isTransient(): boolean {
+    return !this.answer || TRANSIENT_STATUSES.includes(this.answer.status);
+  }
+}
+
+export function serverUrl({ url }: RemoteOptions): URL {
+  const text = url ?? (process.env.ACTORMESH_URL || DEFAULT_URL);
+  if (/^https?:\/\//i.test(text) && URL.canParse(text)) return new URL(text);
+  throw new Error(`${url === undefined ? 'ACTORMESH_URL' : '--url'} must be like ${DEFAULT_URL}`);
+}
+
+/** A credential, and what to tell the user if the server does not take it. */
+export interface Credential {
+  readonly token: string | undefined;
+  readonly ifRefused: string;
+}
+
+/** A server's HTTP interface. Every failure is a `RemoteError` whose message is fit to print. */
+export class Remote {
+  readonly #url: URL;
+  readonly #credential: Credential | undefined;
+
+  constructor(url: URL, credential?: Credential) {
+    this.#url = url;
+    this.#credential = credential;
+  }
+
+  /** The parsed answer, which is trusted to have the shape that the route documents. */
+  async json<T>(path: string, call?: Call): Promise<T> {
+    return JSON.parse((await this.bytes(path, call)).toString()) as T;
+  }
+
+  /** The answer's JSON text, for events, whose numbers would not survive parsing. */
+  async bytes(path: string, call?: Call): Promise<Buffer> {
+    return this.#read(await this.#open(path, 'application/json', call));
+  }
+
+  /** The text of server-sent events, as it comes. */
+  async *stream(path: string, call?: Call): AsyncGenerator<string> {
+    const response = await this.#open(path, 'text/event-stream', call);
+    try {
+      yield* response.setEncoding('utf8') as AsyncIterable<string>;
+    } catch (error) {
+      throw this.#networkError(error);
+    }
+  }
+
+  async #open(path: string, type: string, call: Call = {}): Promise<IncomingMessage> {
+    const response = await this.#send(path, call);
+    const { statusCode: status = 0, headers } = response;
+    if (status < 300 && headers['content-type']?.startsWith(type)) return response;
+
+    const { error, code, index } = parseErrorBody(await this.#read(response));
+    const retryAfterMs = parseRetryAfter(headers['retry-after'], Date.now());
+    const explanation = code === 'UNAUTHORIZED' ? (this.#credential?.ifRefused ?? error) : error;
+    throw new RemoteError(
+      explanation ??
+        `${this.#url.origin} answered ${status}, and not as actormesh does; check --url`,
+      { answer: { status, code, index, retryAfterMs } },
+    );
+  }
+
+  /** Not `fetch`, which refuses some ports, and would turn a topic named `..` into another path. */
+  #send(path: string, call: Call): Promise<IncomingMessage> {
+    const { method, query = {}, body, silenceMsMax = SILENCE_MS_MAX } = call;
+    const search = new URLSearchParams();
+    for (const [name, value] of Object.entries(query)) {
+      if (value !== undefined) search.set(name, String(value));
+    }
+    const token = this.#credential?.token;
+    const options = {
+      method,
+      path: `${this.#url.pathname.replace(/\/+$/, '')}${path}${search.size > 0 ? '?' : ''}${search.toString()}`,
+      headers: {
+        ...(body && { 'content-type': 'application/json' }),
+        ...(token && { authorization: `Bearer ${token}` }),
+      },
+      timeout: silenceMsMax,
+    };
+    const isSecure = this.#url.protocol === 'https:';
+    return new Promise((resolve, reject) => {
+      const request = (isSecure ? https : http).request(this.#url, options, resolve);
+      let isConnected = request.reusedSocket;
+      if (!isConnected) {
+        request.on('socket', (socket) =>
+          socket.once(isSecure ? 'secureConnect' : 'connect', () => (isConnected = true)),
+        );
+      }
+      request.on('error', (error) => reject(this.#networkError(error, !isConnected)));
+      request.on('timeout', () => request.destroy(new Error('it does not answer')));
+      request.end(body instanceof Uint8Array ? body : JSON.stringify(body));
+    });
+  }
+
+  #read(response: IncomingMessage): Promise<Buffer> {
+    return buffer(response).catch((error: unknown) => {
+      throw this.#networkError(error);
+    });
+  }
+
+  #networkError(error: unknown, isUnsent = false): RemoteError {
+    const { origin } = this.#url;
+    const cause = describeSystemError(error);
+    return new RemoteError(
+      isUnsent
+        ? `cannot reach ${origin}: ${cause}; is the server running, and is --url right?`
+        : `the connection to ${origin} failed: ${cause}`,
+      { isUnsent },
+    );
+  }
+}
+
+/** Empty if the answer is not ours, but a proxy's or another program's. */
+function parseErrorBody(bytes: Buffer): Partial<ErrorBody> {
+  try {
+    const body = JSON.parse(bytes.toString()) as Partial<ErrorBody>;
+    return typeof body.error === 'string' && typeof body.code === 'string' ? body : {};
+  } catch {
+    return {};
+  }
+}

@@ -1,0 +1,139 @@
+import type { BlockedKey, Progress } from '../mesh/subscription-admin.js';
+import type { Mode, SubscriptionOptions } from '../model/subscription.js';
+import { type AdminOptions, adminRemote } from './admin.js';
+import { report } from './output.js';
+import { type Call, RemoteError } from './remote.js';
+import { type Columns, details, table } from './table.js';
+import { counted, formatDuration } from './units.js';
+
+const PATH = '/admin/subscriptions';
+/** A backlog costs the server a question to each partition, so only a few are asked at once. */
+const REPORTS_AT_ONCE = 8;
+
+interface Report extends Progress, SubscriptionOptions {
+  readonly subscriptionId: string;
+  readonly topic: string;
+  readonly mode: Mode;
+  readonly group: string | null;
+  readonly clientId: string | null;
+  readonly members: readonly string[];
+  readonly paused: boolean;
+  readonly pauseReason: string | null;
+  readonly createdAt: string;
+}
+
+const SUBSCRIPTION_COLUMNS: Columns<Report> = {
+  ID: ({ subscriptionId }) => subscriptionId,
+  TOPIC: ({ topic }) => topic,
+  'GROUP OR CLIENT': ({ group, clientId }) => group ?? clientId,
+  STATE: stateOf,
+  BACKLOG: ({ backlog }) => backlog,
+  'IN FLIGHT': ({ inFlight }) => inFlight,
+  OLDEST: oldestOf,
+  'DEAD-LETTERED': ({ deadLettered }) => deadLettered,
+};
+
+const BLOCKED_COLUMNS: Columns<BlockedKey> = {
+  'BLOCKED KEY': ({ key }) => key,
+  TOPIC: ({ topic }) => topic,
+  ATTEMPTS: ({ attempts }) => attempts,
+  DELIVERY: ({ deliveryId }) => deliveryId,
+  REASON: ({ reason }) => reason,
+};
+
+export async function list(options: AdminOptions & { readonly topic?: string }): Promise<void> {
+  const remote = await adminRemote(options);
+  const waiting = await remote.json<Pick<Report, 'subscriptionId'>[]>(PATH, {
+    query: { topic: options.topic },
+  });
+  const reports: Report[] = [];
+  while (waiting.length > 0) {
+    const asked = waiting
+      .splice(0, REPORTS_AT_ONCE)
+      .map(({ subscriptionId }) => remote.json<Report>(pathOf(subscriptionId)).catch(skipDeleted));
+    reports.push(...(await Promise.all(asked)).flat());
+  }
+  const lines = reports.length > 0 ? table(SUBSCRIPTION_COLUMNS, reports) : ['no subscriptions'];
+  await report(options, reports, lines);
+}
+
+export async function show(id: string, options: AdminOptions): Promise<void> {
+  const found = await request<Report>(pathOf(id), options);
+  const blocked = table(BLOCKED_COLUMNS, found.blockedKeys);
+  await report(options, found, [
+    ...describe(found),
+    ...(blocked.length > 0 ? [''] : []),
+    ...blocked,
+  ]);
+}
+
+export function seek(id: string, to: string, options: AdminOptions): Promise<void> {
+  return change(`${pathOf(id)}/seek`, { to }, `moved ${id} to ${to}`, options);
+}
+
+export function pause(id: string, options: AdminOptions): Promise<void> {
+  return change(`${pathOf(id)}/pause`, {}, `paused ${id}`, options);
+}
+
+export function resume(id: string, options: AdminOptions): Promise<void> {
+  return change(`${pathOf(id)}/resume`, {}, `resumed ${id}`, options);
+}
+
+export async function remove(id: string, options: AdminOptions): Promise<void> {
+  const answer = await request(pathOf(id), options, { method: 'DELETE' });
+  await report(options, answer, [`deleted subscription ${id}`]);
+}
+
+async function change(path: string, body: object, outcome: string, options: AdminOptions) {
+  const changed = await request<Report>(path, options, { method: 'POST', body });
+  await report(options, changed, [
+    `${outcome}; its backlog is ${counted(changed.backlog, 'event')}`,
+  ]);
+}
+
+async function request<T>(path: string, options: AdminOptions, call?: Call): Promise<T> {
+  return (await adminRemote(options)).json<T>(path, call);
+}
+
+function pathOf(id: string): string {
+  return `${PATH}/${encodeURIComponent(id)}`;
+}
+
+function skipDeleted(error: unknown): [] {
+  if (error instanceof RemoteError && error.answer?.code === 'SUBSCRIPTION_NOT_FOUND') return [];
+  throw error;
+}
+
+function stateOf({ paused, blockedKeys }: Report): string {
+  if (paused) return 'paused';
+  return blockedKeys.length > 0 ? 'blocked' : 'active';
+}
+
+function oldestOf({ oldestUnackedAgeMs }: Report): string | null {
+  return oldestUnackedAgeMs === null ? null : formatDuration(oldestUnackedAgeMs);
+}
+
+function describe(found: Report): string[] {
+  return details({
+    Subscription: found.subscriptionId,
+    Topic: found.topic,
+    Mode: found.mode,
+    Group: found.group,
+    Members: found.members.join(', ') || null,
+    State: found.pauseReason ?? stateOf(found),
+    Filters: found.filters.length > 0 ? JSON.stringify(found.filters) : null,
+    Webhook: found.webhook?.url ?? null,
+    Ordering: found.ordering,
+    'Ack timeout': formatDuration(found.ackTimeoutMs),
+    Attempts: `${found.maxAttempts}, then ${found.onExhausted}`,
+    'Back-off': `${formatDuration(found.backoffMs)} to ${formatDuration(found.maxBackoffMs)}`,
+    Backlog: found.backlog,
+    'In flight': found.inFlight,
+    'Oldest unacked': oldestOf(found),
+    'Dead-lettered': found.deadLettered,
+    Expired: found.expired,
+    'Lost to retention': found.lostToRetention,
+    Unreadable: found.unreadable,
+    Created: found.createdAt,
+  });
+}

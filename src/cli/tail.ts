@@ -1,0 +1,106 @@
+import type { Gap } from '../mesh/tailing.js';
+import { backoffMs, sleep, systemClock } from '../model/clock.js';
+import { messageOf } from '../model/errors.js';
+import { splitMembers, UNLIMITED } from '../model/event/index.js';
+import { type OutputOptions, print, write } from './output.js';
+import { type Call, Remote, RemoteError, type RemoteOptions, serverUrl } from './remote.js';
+import { notice } from './terminal.js';
+import { counted } from './units.js';
+
+const RECONNECT_FIRST_MS = 100;
+const RECONNECT_MS_MAX = 2000;
+
+export interface TailOptions extends RemoteOptions, OutputOptions {
+  readonly from: string;
+  readonly filter?: readonly string[];
+  readonly sql?: readonly string[];
+  readonly count?: number;
+}
+
+/** One server-sent event. */
+type Message = Partial<Record<'event' | 'id' | 'data', string>>;
+
+export async function tail(topic: string, options: TailOptions): Promise<void> {
+  const { from, filter = [], sql = [], json = !process.stdout.isTTY } = options;
+  const filters = [...filter.flatMap(parseFilter), ...sql.map((text) => ({ sql: text }))];
+  const query = { topic, from, filters: JSON.stringify(filters) };
+
+  let left = options.count ?? Infinity;
+  for await (const messages of follow(new Remote(serverUrl(options)), query)) {
+    const events: string[] = [];
+    for (const { event, data } of messages) {
+      if (data === undefined || events.length === left) continue;
+      if (event === undefined) events.push(data);
+      else if (event === 'gap') notice(describeGap(JSON.parse(data) as Gap));
+    }
+    await (json ? write(events.map((text) => `${text}\n`).join('')) : print(events.map(summarise)));
+    left -= events.length;
+    if (left === 0) return;
+  }
+}
+
+function parseFilter(text: string): unknown {
+  const [, name, value] = /^(\w+)=(.*)$/s.exec(text) ?? [];
+  if (name !== undefined) return { exact: { [name]: value } };
+  try {
+    return JSON.parse(text);
+  } catch {
+    throw new Error('--filter must be like type=order.paid or {"prefix":{"type":"order."}}');
+  }
+}
+
+/** Once it has begun, it goes on from the last message whenever the connection ends. */
+async function* follow(remote: Remote, query: Call['query']): AsyncGenerator<Message[]> {
+  let lastEventId: string | undefined;
+  let failures = 0;
+  for (;;) {
+    let cause = 'the server ended the stream';
+    try {
+      const texts = remote.stream('/events/tail', { query: { ...query, lastEventId } });
+      for await (const messages of parseMessages(texts)) {
+        if (failures > 0) notice('reconnected');
+        failures = 0;
+        lastEventId = messages.findLast(({ id }) => id)?.id ?? lastEventId;
+        yield messages;
+      }
+    } catch (error) {
+      if (!(error instanceof RemoteError && error.isTransient && lastEventId)) throw error;
+      cause = messageOf(error);
+    }
+    if (++failures === 1) notice(`${cause}; reconnecting`);
+    await sleep(systemClock, backoffMs(failures, RECONNECT_FIRST_MS, RECONNECT_MS_MAX));
+  }
+}
+
+/** The messages that each piece of text completes. The server ends lines with a line feed only. */
+async function* parseMessages(texts: AsyncIterable<string>): AsyncGenerator<Message[]> {
+  let rest = '';
+  for await (const text of texts) {
+    const blocks = (rest + text).split('\n\n');
+    rest = blocks.pop() ?? '';
+    yield blocks.map((block) => Object.fromEntries(block.split('\n').map(parseField)));
+  }
+}
+
+function parseField(line: string): [name: string, value: string] {
+  const colon = line.indexOf(': ');
+  return [line.slice(0, colon), line.slice(colon + 2)];
+}
+
+function describeGap({ reason, partition, missed }: Gap): string {
+  if (reason === 'topic re-created') return 'gap: the topic was deleted, and this is a new one';
+  const events = missed === undefined ? 'events' : counted(missed, 'event');
+  const fate = reason === 'retention' ? 'retention removed' : 'the server cannot read';
+  return `gap: ${fate} ${events} of partition ${partition ?? 0}`;
+}
+
+/** Time, type, id and data. The data is never parsed, so its numbers show as they were written. */
+function summarise(json: string): string {
+  const members = splitMembers(Buffer.from(json), UNLIMITED);
+  const textOf = (name: string) => new TextDecoder().decode(members.get(name));
+  const attributes = ['time', 'type', 'id'].map(
+    (name) => (JSON.parse(textOf(name) || 'null') as string | null) ?? '-',
+  );
+  const data = members.has('data_base64') ? `base64 ${textOf('data_base64')}` : textOf('data');
+  return [...attributes, data].join('  ').trimEnd();
+}

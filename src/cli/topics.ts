@@ -1,0 +1,87 @@
+import type { TopicSettings } from '../model/topic.js';
+import { type AdminOptions, adminRemote } from './admin.js';
+import { report } from './output.js';
+import type { Call } from './remote.js';
+import { type Columns, details, table } from './table.js';
+import { formatDuration, formatSize } from './units.js';
+
+interface Summary extends TopicSettings {
+  readonly name: string;
+  readonly createdAt: string;
+}
+
+interface Log {
+  readonly partition: number;
+  readonly firstOffset: number;
+  readonly endOffset: number;
+  readonly bytes: number;
+}
+
+interface Report extends Summary {
+  readonly events: number;
+  readonly bytes: number;
+  readonly logs: readonly Log[];
+}
+
+interface DefineOptions extends AdminOptions {
+  readonly partitions?: number;
+  readonly retention?: number | 'unlimited';
+  readonly retentionSize?: number | 'unlimited';
+}
+
+const TOPIC_COLUMNS: Columns<Summary> = {
+  TOPIC: ({ name }) => name,
+  PARTITIONS: ({ partitions }) => partitions,
+  RETENTION: ({ retentionMs }) => formatDuration(retentionMs),
+  'RETENTION SIZE': ({ retentionBytes }) => formatSize(retentionBytes),
+  CREATED: ({ createdAt }) => createdAt,
+};
+
+const LOG_COLUMNS: Columns<Log> = {
+  PARTITION: ({ partition }) => partition,
+  'FIRST OFFSET': ({ firstOffset }) => firstOffset,
+  'END OFFSET': ({ endOffset }) => endOffset,
+  SIZE: ({ bytes }) => formatSize(bytes),
+};
+
+export async function list(options: AdminOptions): Promise<void> {
+  const topics = await (await adminRemote(options)).json<Summary[]>('/admin/topics');
+  await report(options, topics, topics.length > 0 ? table(TOPIC_COLUMNS, topics) : ['no topics']);
+}
+
+export async function show(name: string, options: AdminOptions): Promise<void> {
+  const topic = await request<Report>(name, options);
+  await report(options, topic, [...describe(topic), '', ...table(LOG_COLUMNS, topic.logs)]);
+}
+
+export async function define(name: string, options: DefineOptions): Promise<void> {
+  const { partitions, retention, retentionSize } = options;
+  const body = {
+    partitions,
+    retentionMs: retention === 'unlimited' ? null : retention,
+    retentionBytes: retentionSize === 'unlimited' ? null : retentionSize,
+  };
+  const topic = await request<Report>(name, options, { method: 'PUT', body });
+  await report(options, topic, describe(topic));
+}
+
+export async function remove(name: string, options: AdminOptions): Promise<void> {
+  const answer = await request(name, options, { method: 'DELETE' });
+  await report(options, answer, [`deleted topic ${name}`]);
+}
+
+async function request<T>(name: string, options: AdminOptions, call?: Call): Promise<T> {
+  return (await adminRemote(options)).json<T>(`/admin/topics/${encodeURIComponent(name)}`, call);
+}
+
+function describe(topic: Report): string[] {
+  return details({
+    Topic: topic.name,
+    Partitions: topic.partitions,
+    Retention: formatDuration(topic.retentionMs),
+    'Retention size': formatSize(topic.retentionBytes),
+    Events: topic.events,
+    Size: formatSize(topic.bytes),
+    Created: topic.createdAt,
+  });
+}
