@@ -1,3 +1,4 @@
+import { isUtf8 } from 'node:buffer';
 import { readFile } from 'node:fs/promises';
 import { z } from 'zod';
 import { MeshError, messageOf } from '../model/errors.js';
@@ -38,11 +39,10 @@ export async function loadSettings(
 }
 
 async function readConfigFile(path: string): Promise<Tree> {
-  const { parse } = await import('yaml');
   try {
-    // JSON is YAML too.
-    const content: unknown =
-      parse(new TextDecoder('utf-8', { fatal: true }).decode(await readFile(path))) ?? {};
+    const bytes = await readFile(path);
+    if (!isUtf8(bytes) || bytes.includes(0)) throw new Error('it is not UTF-8; save it as UTF-8');
+    const content = (await parseConfig(new TextDecoder().decode(bytes))) ?? {};
     if (!isTree(content)) throw new Error('it must hold sections, such as runtime and storage');
     const { 'security.gate': gate, ...rest } = content;
     const sections = gate === undefined ? rest : merge(rest, { security: { gate } });
@@ -55,6 +55,29 @@ async function readConfigFile(path: string): Promise<Tree> {
   }
 }
 
+/** JSON is YAML too. As in a variable, the setting decides a value's type, and quotes do not. */
+async function parseConfig(text: string): Promise<unknown> {
+  const { isPair, isScalar, parseDocument, visit } = await import('yaml');
+  // YAML counts a lone carriage return as a line break, but this parser does not.
+  const document = parseDocument(text.replace(/\r\n?/g, '\n'));
+  const [fault] = [...document.errors, ...document.warnings];
+  if (fault) throw new Error(`it is not valid YAML or JSON: ${fault.message}`);
+
+  const types = new Map(everySetting().map(({ path, type }) => [path.join('.'), type]));
+  visit(document, {
+    Pair(_, pair, ancestors) {
+      const keys = [...ancestors.filter(isPair), pair].map(({ key }) => String(key));
+      const { value } = pair;
+      if (!types.has(keys.join('.')) || !isScalar(value) || value.value === null) return;
+      const type = types.get(keys.join('.'));
+      if (type === 'string' || typeof value.value === 'string') {
+        value.value = fromText(value.source ?? '', type);
+      }
+    },
+  });
+  return document.toJS();
+}
+
 /** `runtime.nodeId` is ACTORMESH_RUNTIME_NODE_ID. Other names are not ours: Kubernetes sets some. */
 function fromEnvironment(environment: Environment): Tree[] {
   const plain = (name: string) => name.replaceAll('_', '').toLowerCase();
@@ -62,7 +85,7 @@ function fromEnvironment(environment: Environment): Tree[] {
     ([name, text]) => name.startsWith('ACTORMESH_') && text,
   );
   if (given.length === 0) return [];
-  return leavesOf(z.toJSONSchema(settingsSchema), []).flatMap(({ path, type }) => {
+  return everySetting().flatMap(({ path, type }) => {
     const [name, text] =
       given.find(([own]) => plain(own) === plain(`actormesh${path.join('')}`)) ?? [];
     if (text === undefined) return [];
@@ -75,13 +98,13 @@ function fromEnvironment(environment: Environment): Tree[] {
   });
 }
 
-function leavesOf(
-  schema: z.core.JSONSchema.JSONSchema,
-  path: string[],
+function everySetting(
+  schema: z.core.JSONSchema.JSONSchema = z.toJSONSchema(settingsSchema),
+  path: string[] = [],
 ): { path: string[]; type: unknown }[] {
   if (!schema.properties) return [{ path, type: schema.type }];
   return Object.entries(schema.properties).flatMap(([key, inner]) =>
-    typeof inner === 'object' ? leavesOf(inner, [...path, key]) : [],
+    typeof inner === 'object' ? everySetting(inner, [...path, key]) : [],
   );
 }
 
