@@ -23,12 +23,20 @@ export async function startLite(
   const chains = new PublishChains();
   const watchers = new Map<Parked<null>, number>();
   let position = state.get(POSITION_KEY, positionFormat) ?? 0;
-  // A crash between removing the log and removing the position leaves that too far ahead.
+  // The log is trimmed and removed in writes of its own, so a crash can leave the two at odds.
   if (position > log.extent.endOffset) moveTo(log.extent.endOffset);
+  skipTrimmed();
 
   function moveTo(offset: number): void {
     position = offset;
     state.set(POSITION_KEY, positionFormat, offset);
+  }
+
+  function skipTrimmed(): void {
+    const count = log.extent.firstOffset - position;
+    if (count <= 0) return;
+    logger.warn({ actor: fence.actor, count }, 'retention removed unread lite events');
+    moveTo(log.extent.firstOffset);
   }
 
   function retentionMs(): number {
@@ -52,12 +60,7 @@ export async function startLite(
     await log.trim(Math.max(taken, await log.locate(nowMs - retentionMs())));
     const { firstOffset } = log.extent;
     firstRecordIsTaken = firstOffset > before && position > firstOffset;
-    if (position >= firstOffset) return;
-    logger.warn(
-      { actor: fence.actor, count: firstOffset - position },
-      'retention removed unread lite events',
-    );
-    moveTo(firstOffset);
+    skipTrimmed();
   }
 
   return {

@@ -33,7 +33,9 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
     leave: (clientId) => this.#leave(clientId),
     update: async (options) => {
       await this.#prepareFor(options);
-      return this.#change((current) => withOptions(current, options));
+      const subscription = await this.#change((current) => withOptions(current, options));
+      if (options.webhook) this.#webhook?.probeNow();
+      return subscription;
     },
     seek: (to) =>
       this.#change(async (current) => ({
@@ -88,15 +90,13 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
       current?.subscription === member.subscription ? current : member,
     );
     // A new subscription needs no word to the partitions: they look it up when it is first used.
-    if (subscribe.update) await this.#refreshPartitions(subscription);
+    if (!subscribe.update) return;
+    await this.#refreshPartitions(subscription);
+    if (subscribe.options.webhook) this.#webhook?.probeNow();
   }
 
   async #create({ topic, mode, name, from, options }: Subscribe): Promise<Subscription> {
     const { tenant, id, clock } = this.#context;
-    const defaults = {
-      ...DEFAULT_SUBSCRIPTION_OPTIONS,
-      ...(options.webhook && { ordering: 'strict' as const }),
-    };
     return {
       id,
       tenant,
@@ -108,7 +108,7 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
       starts: await this.#locate(topic, from),
       pausedFor: null,
       createdAtMs: clock.now(),
-      options: { ...defaults, ...options },
+      options: merge(DEFAULT_SUBSCRIPTION_OPTIONS, options),
     };
   }
 
@@ -184,17 +184,28 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
   }
 }
 
+/** A webhook's requests can overtake each other, so only `strict` keeps a key in order there. */
+function merge(
+  base: SubscriptionOptions,
+  given: Partial<SubscriptionOptions>,
+): SubscriptionOptions {
+  const options = { ...base, ...given };
+  return options.webhook && options.ordering === 'key'
+    ? { ...options, ordering: 'strict' }
+    : options;
+}
+
 function withOptions(current: Subscription, options: Partial<SubscriptionOptions>): Subscription {
-  return { ...current, options: { ...current.options, ...options } };
+  return { ...current, options: merge(current.options, options) };
 }
 
 /** Two services that disagree about a shared group should hear of it, not overwrite each other. */
 function subscribeAgain(current: Subscription, { mode, options, update }: Subscribe): Subscription {
   const before = new Map(Object.entries({ mode: current.mode, ...current.options }));
-  const [field] =
-    Object.entries({ mode, ...options }).find(
-      ([name, value]) => !isDeepStrictEqual(value, before.get(name)),
-    ) ?? [];
+  const after = new Map(Object.entries({ mode, ...merge(current.options, options) }));
+  const field = ['mode', ...Object.keys(options)].find(
+    (name) => !isDeepStrictEqual(after.get(name), before.get(name)),
+  );
   if (field === undefined) return current;
   if (update) return { ...withOptions(current, options), mode };
   throw new MeshError(

@@ -89,6 +89,23 @@ export class Cursor {
     this.#isDirty = true;
   }
 
+  /** Forgets what it has only read ahead, so that it will be read again. */
+  rewind(): void {
+    for (const { offset } of this.#entries.values()) {
+      if (offset < this.#untouchedFrom) continue;
+      this.#entries.delete(offset);
+      this.#position = Math.min(this.#position, offset);
+    }
+  }
+
+  /** Forgets every unsettled event, and goes on from the position. Only the counts stay. */
+  seek(position: number): void {
+    this.#entries.clear();
+    this.#openByAccount.clear();
+    this.#position = this.#untouchedFrom = position;
+    this.#isDirty = true;
+  }
+
   lease(offset: number, grant: Grant, untilMs: number): Readonly<Entry> {
     const entry = this.#entries.get(offset);
     if (entry?.phase !== 'waiting') throw new Error(`offset ${offset} is not waiting`);
@@ -143,9 +160,9 @@ export class Cursor {
       return isOverdue || holder.isConnection ? RELEASE : undefined;
     });
     for (const entry of this.#entries.values()) {
-      if (entry.phase === 'waiting' && entry.expiresAtMs < nowMs)
-        this.giveUp(entry.offset, 'expired');
-      else if (entry.phase === 'blocked') this.#reconsider(entry);
+      if (entry.phase === 'blocked') this.#reconsider(entry);
+      const hasExpired = entry.phase === 'waiting' && entry.expiresAtMs < nowMs;
+      if (hasExpired) this.giveUp(entry.offset, 'expired');
     }
   }
 
@@ -155,6 +172,13 @@ export class Cursor {
       if (entry.phase !== 'blocked') continue;
       entry.failures = 0;
       this.#reconsider(entry);
+    }
+  }
+
+  /** Cuts short every back-off. */
+  endDelays(): void {
+    for (const entry of this.#entries.values()) {
+      if (entry.phase === 'waiting' && entry.dueMs > 0) this.#takeBack(entry);
     }
   }
 

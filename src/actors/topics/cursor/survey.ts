@@ -4,6 +4,8 @@ import type { CursorPolicy, Entry } from './types.js';
 export interface Lane {
   /** While it is set, only this holder may get more of the lane. */
   holder: string | null;
+  /** How many of its events are out. */
+  leases: number;
   /** Nothing further along may go out for now. */
   isClosed: boolean;
 }
@@ -36,7 +38,7 @@ export function survey(
     const key = ordering === 'none' ? null : entry.key;
     let lane = key === null ? undefined : lanes.get(key);
     const isFirst = lane === undefined;
-    lane ??= { holder: null, isClosed: false };
+    lane ??= { holder: null, leases: 0, isClosed: false };
     if (isFirst && key !== null) lanes.set(key, lane);
 
     // An event that has failed, or has only one try left, goes out with no other of its key.
@@ -45,6 +47,7 @@ export function survey(
 
     if (entry.grant) {
       lane.holder = entry.grant.holder.id;
+      lane.leases += 1;
       nextLeaseEndMs = Math.min(nextLeaseEndMs, entry.dueMs);
     } else if (entry.phase !== 'waiting' || (needsLaneToItself && !isFirst)) {
       lane.isClosed = true;

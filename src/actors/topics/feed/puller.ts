@@ -128,7 +128,11 @@ export class Puller {
     const pulled = await this.#surroundings
       .ask(source.address, 'pull', pull, want.waitMs)
       .catch(ignore);
-    if (source.pending !== pending || this.#closing.signal.aborted) return;
+    if (source.pending !== pending || this.#closing.signal.aborted) {
+      // A pull that was held up by a hand-off can reach the cursor after the disconnect.
+      if (pulled?.leased.length) this.release(toBatch(source, pulled));
+      return;
+    }
     source.pending = undefined;
     if (!pulled) return void this.#rest(source);
 

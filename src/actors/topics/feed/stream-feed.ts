@@ -66,6 +66,11 @@ export class StreamFeed {
     return this.#puller.settle(batch, settlement);
   }
 
+  /** Gives back deliveries that were never sent on. */
+  release(batch: DeliveryBatch): void {
+    this.#puller.release(batch);
+  }
+
   /** Ends the open deliveries. With `blame` the consumer dropped them, which uses an attempt. */
   async close(blame: boolean): Promise<void> {
     if (this.#isClosed) return;

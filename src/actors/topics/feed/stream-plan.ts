@@ -43,11 +43,14 @@ export function planStream<S extends SourceView>(sources: readonly S[], limit: n
   );
   const steps: Step<S>[] = [];
   let isAnyStarved = false;
+  // Those behind a source that has nothing must not refill, or its turn would never come.
+  let isOneWaiting = false;
 
   for (const source of awake) {
-    const share = shares.get(source) ?? 0;
+    const share: number = isOneWaiting ? 0 : (shares.get(source) ?? 0);
     const window = Math.min(share, claimOf(source) + free);
     if (source.ready && window < share) isAnyStarved = true;
+    if (source.ready && window === 0) isOneWaiting = true;
     if (mayDeliver(source)) {
       const isStalled = source.ready && claimOf(source) === source.open;
       if (isStalled && window > source.open) steps.push({ kind: 'recall', source });

@@ -65,6 +65,7 @@ export class ActorLog {
     const retries = this.#retries;
     if (!retries) throw new Error('the log is not prepared');
     const nowMs = this.#context.clock.now();
+    retries.forgetOld(nowMs);
     const duplicates: number[] = [];
     const offsets = events.map((event, index) => {
       const first = keepRepeats || event.note ? undefined : retries.find(event.digest);
@@ -81,8 +82,9 @@ export class ActorLog {
 
   /** Makes the turn's appends readable. If there were any, returns the commit that stores them. */
   seal(): TurnEnd['commit'] {
-    if (this.#unsealed.length === 0) return undefined;
     const { clock, storage, fence } = this.#context;
+    this.#retries?.forgetOld(clock.now());
+    if (this.#unsealed.length === 0) return undefined;
     const before = this.#extent;
     const timeMs = Math.max(clock.now(), before.newestMs);
     let { endOffset } = before;

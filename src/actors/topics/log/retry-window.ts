@@ -4,12 +4,13 @@ import type { Limits } from '../../../model/limits.js';
 /** Digests and their offsets, in flat arrays of numbers that the garbage collector need not walk. */
 class Generation {
   readonly startedAtMs: number;
+  newestMs: number;
   readonly #slots = new Map<number, number>();
   readonly #secondHalves: number[] = [];
   readonly #offsets: number[] = [];
 
   constructor(startedAtMs: number) {
-    this.startedAtMs = startedAtMs;
+    this.startedAtMs = this.newestMs = startedAtMs;
   }
 
   get size(): number {
@@ -23,7 +24,8 @@ class Generation {
       : undefined;
   }
 
-  add([first, second]: Digest, offset: number): void {
+  add([first, second]: Digest, offset: number, nowMs: number): void {
+    this.newestMs = Math.max(this.newestMs, nowMs);
     this.#slots.set(first, this.size);
     this.#secondHalves.push(second);
     this.#offsets.push(offset);
@@ -51,10 +53,17 @@ export class RetryWindow {
   add(digest: Digest, offset: number, nowMs: number): void {
     const { retryEvents, retryWindowMs } = this.#limits;
     const current = this.#current;
-    if (!current || current.size >= retryEvents || nowMs - current.startedAtMs >= retryWindowMs) {
+    if (!current || current.size >= retryEvents || nowMs - current.startedAtMs > retryWindowMs) {
       this.#previous = current;
       this.#current = new Generation(nowMs);
     }
-    this.#current?.add(digest, offset);
+    this.#current?.add(digest, offset, nowMs);
+  }
+
+  /** Without this, a log that has gone quiet would remember its last events for ever. */
+  forgetOld(nowMs: number): void {
+    const oldestMs = nowMs - this.#limits.retryWindowMs;
+    if (this.#previous && this.#previous.newestMs < oldestMs) this.#previous = undefined;
+    if (this.#current && this.#current.newestMs < oldestMs) this.#current = undefined;
   }
 }

@@ -18,9 +18,9 @@ export async function reportOn(
       ? await log.reader.lookUp([entries[0]?.offset ?? cursor.position])
       : [];
 
-  const blocking = entries.filter(({ phase }) => phase === 'blocked');
-  const longestLaneHead = isFull ? headOfLongestLane(entries) : undefined;
-  if (longestLaneHead && longestLaneHead.phase !== 'blocked') blocking.unshift(longestLaneHead);
+  const culprit = isFull && cursor.policy.ordering !== 'none' && headOfLongestLane(entries);
+  const blocking = entries.filter((entry) => entry.phase === 'blocked' && entry !== culprit);
+  if (culprit) blocking.unshift(culprit);
 
   return {
     ...cursor.counts,

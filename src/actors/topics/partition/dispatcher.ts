@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import { compileFilters, type Predicate } from '../../../model/filter/index.js';
 import type { Subscription } from '../../../model/subscription.js';
 import type { ActorContext, Parked } from '../../runtime/actor.js';
@@ -38,7 +39,7 @@ export class Dispatcher {
   readonly #options: DispatcherOptions;
   #subscription: Subscription;
   #matches: Predicate | undefined;
-  #cursor: Cursor;
+  readonly #cursor: Cursor;
   /** By puller. One that was just served comes back at the end, so consumers take turns. */
   readonly #pulls = new Map<string, ParkedPull>();
 
@@ -47,10 +48,9 @@ export class Dispatcher {
     this.#subscription = subscription;
     this.#matches = filterOf(subscription);
     const stored = options.context.state.get(this.#stateKey, cursorFormat);
-    this.#cursor =
-      stored?.generation === subscription.generation
-        ? new Cursor(subscription.options, fromStored(stored))
-        : this.#startOver();
+    const position = options.startOf(subscription);
+    this.#cursor = new Cursor(subscription.options, stored ? fromStored(stored) : { position });
+    if (stored && stored.generation !== subscription.generation) this.#cursor.seek(position);
   }
 
   get subscription(): Subscription {
@@ -62,12 +62,22 @@ export class Dispatcher {
   }
 
   redefine(subscription: Subscription): void {
-    if (subscription === this.#subscription) return;
-    const hasSought = subscription.generation !== this.#subscription.generation;
+    const before = this.#subscription;
+    if (subscription === before) return;
+    const { generation, options } = subscription;
+    const cursor = this.#cursor;
     this.#subscription = subscription;
     this.#matches = filterOf(subscription);
-    if (hasSought) this.#cursor = this.#startOver();
-    else this.#cursor.policy = subscription.options;
+    cursor.policy = options;
+    if (generation !== before.generation) cursor.seek(this.#options.startOf(subscription));
+    if (!isDeepStrictEqual(options.filters, before.options.filters)) cursor.rewind();
+    if (options.webhook?.url !== before.options.webhook?.url) cursor.endDelays();
+  }
+
+  /** A webhook's events wait for its endpoint, which the operator has just vouched for. */
+  unblock(): void {
+    this.#cursor.unblock();
+    if (this.#subscription.options.webhook) this.#cursor.endDelays();
   }
 
   /** The subscription, or the topic, has been deleted. */
@@ -216,8 +226,7 @@ export class Dispatcher {
   #statusFor({ holder, lastAttempts }: Pull, leftovers: Leftovers): CursorStatus {
     return {
       open: this.#cursor.openFor(holder.account),
-      ready: leftovers.isReadyFor({ holder: holder.id, lastAttempts }),
-      lone: leftovers.hasLastAttempt && lastAttempts !== 'any',
+      ...leftovers({ holder: holder.id, lastAttempts }),
     };
   }
 
@@ -227,12 +236,6 @@ export class Dispatcher {
     const { generation } = this.#subscription;
     this.#pulls.get(puller)?.parked.answer({ generation, leased: [], status });
     this.#pulls.delete(puller);
-  }
-
-  #startOver(): Cursor {
-    const position = this.#options.startOf(this.#subscription);
-    this.#options.context.state.delete(this.#stateKey);
-    return new Cursor(this.#subscription.options, { position });
   }
 
   get #stateKey(): string {

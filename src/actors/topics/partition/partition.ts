@@ -78,7 +78,7 @@ export class Partition implements Actor<PartitionProtocol> {
       (await this.#dispatcher(settle.subscription)).settle(settle, this.#moment()),
     disconnect: (disconnect) =>
       this.#dispatchers.get(disconnect.subscription)?.disconnect(disconnect, this.#moment()),
-    unblock: (subscription) => this.#dispatchers.get(subscription)?.cursor.unblock(),
+    unblock: (subscription) => this.#dispatchers.get(subscription)?.unblock(),
     tail: (read) => {
       this.#liveLog();
       return this.#tails.read(read);

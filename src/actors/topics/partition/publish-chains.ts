@@ -6,7 +6,8 @@ const CHAINS_MAX = 4096;
 
 /** Refuses a publish whose forerunner on the same connection did not get here. */
 export class PublishChains {
-  readonly #lastSerials = new Map<string, number>();
+  /** The connection that has been quiet for longest comes first. */
+  #lastSerials = new Map<string, number>();
 
   follow({ id, serial, after }: NonNullable<Append['chain']>): void {
     if (after !== null && this.#lastSerials.get(id) !== after) {
@@ -15,7 +16,10 @@ export class PublishChains {
         'an earlier publish on this connection failed; send that one again, then this one',
       );
     }
-    if (this.#lastSerials.size >= CHAINS_MAX) this.#lastSerials.clear();
+    this.#lastSerials.delete(id);
     this.#lastSerials.set(id, serial);
+    if (this.#lastSerials.size > CHAINS_MAX) {
+      this.#lastSerials = new Map([...this.#lastSerials].slice(CHAINS_MAX / 2));
+    }
   }
 }

@@ -9,6 +9,12 @@ const PROBE_MS_MIN = 50;
 
 type Backoff = Pick<SubscriptionOptions, 'backoffMs' | 'maxBackoffMs'>;
 
+export interface Attempt {
+  readonly eventId: string;
+  /** It was sent during an outage. One that was already under way says nothing of its end. */
+  readonly isProbe: boolean;
+}
+
 /** Whether a webhook's endpoint is up, and when to try it next if not. It does no I/O. */
 export class EndpointHealth {
   #outage: { reason: string; probes: number; probeAtMs: number } | undefined;
@@ -35,24 +41,29 @@ export class EndpointHealth {
   }
 
   /** Returns the verdict to act on, which differs if the event, not the endpoint, is at fault. */
-  record(eventId: string, verdict: Verdict, backoff: Backoff, nowMs: number): Verdict {
+  record(
+    { eventId, isProbe }: Attempt,
+    verdict: Verdict,
+    backoff: Backoff,
+    nowMs: number,
+  ): Verdict {
     if (verdict.kind === 'gone') return verdict;
     if (verdict.kind !== 'down') {
-      if (verdict.kind === 'delivered') this.#successes += 1;
-      // A request that was already under way does not cancel a Retry-After.
-      if (nowMs >= this.probeAtMs) this.#outage = undefined;
+      if (isProbe) this.#outage = undefined;
+      if (verdict.kind === 'delivered' && !this.#outage) this.#successes += 1;
       this.#suspects.delete(eventId);
       return verdict;
     }
 
     const { reason, retryAfterMs, mayBeTheEvent } = verdict;
     const othersGotThrough = (this.#suspects.get(eventId) ?? Infinity) < this.#successes;
-    if (mayBeTheEvent && othersGotThrough && retryAfterMs === undefined)
+    if (mayBeTheEvent && othersGotThrough && !this.#outage && retryAfterMs === undefined) {
       return { kind: 'failed', reason };
+    }
     if (this.#suspects.size >= SUSPECTS_MAX) this.#suspects.clear();
     if (mayBeTheEvent) this.#suspects.set(eventId, this.#successes);
 
-    const probes = (this.#outage?.probes ?? 0) + (nowMs >= this.probeAtMs ? 1 : 0);
+    const probes = this.#outage ? this.#outage.probes + (isProbe ? 1 : 0) : 1;
     const waitMs = retryAfterMs ?? backoffMs(probes, backoff.backoffMs, backoff.maxBackoffMs);
     const probeAtMs = Math.max(this.probeAtMs, nowMs + Math.max(PROBE_MS_MIN, waitMs));
     this.#outage = { reason, probes, probeAtMs };

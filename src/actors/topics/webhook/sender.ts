@@ -15,6 +15,8 @@ const DEFAULT_TIMEOUT_MS = 15_000;
 const DEFAULT_CONCURRENCY = 10;
 /** A lease outlasts its request by this, so that the request's own outcome decides. */
 const LEASE_MARGIN_MS = 5000;
+/** An event that may be at fault is held this far past the next probe, so that another makes it. */
+const STAND_ASIDE_MS = 50;
 
 /** The consumer of a subscription that has a webhook: one POST for each delivery. */
 export class WebhookSender {
@@ -45,7 +47,9 @@ export class WebhookSender {
         leaseMs: () =>
           (current()?.options.webhook?.timeoutMs ?? DEFAULT_TIMEOUT_MS) + LEASE_MARGIN_MS,
         deliver: (batch) => {
-          for (const delivery of batch.deliveries) void this.#send(batch, delivery);
+          // It was leased before the cursor had heard that the endpoint is down.
+          if (this.#health.probeAtMs > clock.now()) this.#feed.release(batch);
+          else for (const delivery of batch.deliveries) void this.#send(batch, delivery);
         },
       },
     );
@@ -78,12 +82,12 @@ export class WebhookSender {
     const { clock, logger, id } = this.#context;
     const { subscription } = batch.source;
     const { webhook } = subscription.options;
-    const eventId = eventIdOf(batch, delivery);
+    const attempt = { eventId: eventIdOf(batch, delivery), isProbe: this.outage !== null };
     try {
-      const answer = webhook && (await this.#post(webhook, eventId, delivery));
+      const answer = webhook && (await this.#post(webhook, attempt.eventId, delivery));
       if (this.#stopping.signal.aborted || !answer) return;
       const wasDown = this.outage !== null;
-      const verdict = this.#health.record(eventId, answer, subscription.options, clock.now());
+      const verdict = this.#health.record(attempt, answer, subscription.options, clock.now());
       if (wasDown !== (this.outage !== null)) {
         logger.warn(
           { subscriptionId: id, reason: this.outage },
@@ -121,12 +125,11 @@ export class WebhookSender {
       case 'gone':
         return { kind: 'nack', release: true };
       case 'down': {
-        // Held a little past the next probe, so that another event makes it if there is one.
         const untilProbeMs = Math.max(0, this.#health.probeAtMs - this.#context.clock.now());
         return {
           kind: 'nack',
           release: true,
-          delayMs: untilProbeMs + (verdict.mayBeTheEvent ? 50 : 0),
+          delayMs: untilProbeMs + (verdict.mayBeTheEvent ? STAND_ASIDE_MS : 0),
         };
       }
     }
