@@ -1,0 +1,212 @@
+import assert from 'node:assert/strict';
+import { ignore } from '../../model/async.js';
+import { sum } from '../../model/collections.js';
+import { MeshError } from '../../model/errors.js';
+import { checkClaim, checkHeld } from '../ports/fencing.js';
+import type { Fence, LogRecord, StateChange, StateEntry } from '../ports/index.js';
+import {
+  type Body,
+  brokenChain,
+  chainFilter,
+  decodeCommit,
+  firstSequenceOf,
+  type Head,
+  type LogHead,
+  readBody,
+  type RecordPlace,
+  type StoredCommit,
+  writeCommit,
+} from './commit.js';
+import type { Place } from './layout.js';
+import type { WakeIndex } from './wake-index.js';
+
+/** A new owner reads the commits since the last snapshot, so these bound the time of a hand-off. */
+const SNAPSHOT_EVERY_COMMITS = 256;
+const SNAPSHOT_EVERY_BYTES = 4 * 1024 * 1024;
+/** A deposed owner that has not noticed yet may get its write in between our read and our claim. */
+const CLAIM_TRIES = 20;
+
+export const EMPTY_LOG: LogHead = {
+  firstOffset: 0,
+  endOffset: 0,
+  firstByte: 0,
+  endByte: 0,
+  oldestMs: Infinity,
+  newestMs: 0,
+  fromSequence: 0,
+};
+
+const NEW_HEAD: Head = {
+  epoch: 0,
+  log: EMPTY_LOG,
+  wakeAtMs: Infinity,
+  wakeSequence: 0,
+  isStateGone: false,
+  isLogGone: false,
+};
+
+export interface Write {
+  readonly head?: Partial<Head>;
+  readonly records?: readonly LogRecord[];
+  readonly change?: StateChange;
+  /** Stores the whole state, after which no earlier commit is needed for it. */
+  readonly asSnapshot?: boolean;
+}
+
+export async function readLastCommit(place: Place): Promise<StoredCommit | undefined> {
+  const message = await place.stream.last(chainFilter(place));
+  return message && decodeCommit(message);
+}
+
+/** Nothing is left of the actor but this commit, which is about to be purged. */
+export function isVoid({ isStateGone, log }: Head): boolean {
+  return isStateGone && log.endOffset === 0;
+}
+
+/**
+ * The end of an actor's chain, as its owner knows it. It takes one write at a time, and must be
+ * thrown away when one fails.
+ */
+export class Chain {
+  readonly #place: Place;
+  readonly #wakes: WakeIndex;
+  readonly #state = new Map<string, Uint8Array>();
+  #head: Head;
+  #sequence: number;
+  /** Null when the state is empty, and no commit is needed to show that. */
+  #snapshot: number | null;
+  #sinceSnapshot = { commits: 0, bytes: 0 };
+
+  private constructor(place: Place, wakes: WakeIndex, last: StoredCommit | undefined) {
+    const isNew = !last || isVoid(last.head);
+    this.#place = place;
+    this.#wakes = wakes;
+    this.#head = isNew ? NEW_HEAD : last.head;
+    this.#sequence = last?.sequence ?? 0;
+    this.#snapshot = isNew ? null : (last.snapshot ?? last.sequence);
+  }
+
+  /** The claim is itself a commit. It proves the read before it, and settles any earlier write. */
+  static async claim(place: Place, wakes: WakeIndex, fence: Fence, head: Partial<Head>): Promise<Chain> {
+    for (let tries = 0; tries < CLAIM_TRIES; tries++) {
+      const last = await readLastCommit(place);
+      checkClaim(fence, last?.head.epoch);
+      const chain = new Chain(place, wakes, last);
+      const { wakeAtMs, wakeSequence } = chain.#head;
+      const hasStrayWakes = wakes.sequencesOf(fence).some((sequence) => sequence !== wakeSequence);
+      const change = { puts: [], deletes: [], ...(hasStrayWakes && { wakeAtMs }) };
+      const commit = await chain.#commit(fence, { head, change });
+      if (commit) return commit.snapshot === null ? chain : chain.#loadState();
+    }
+    throw new MeshError('UNAVAILABLE', 'the last owner of this data is still writing; try again');
+  }
+
+  /** For an owner whose chain was dropped from memory. Its next write shows whether it still is. */
+  static async resume(place: Place, wakes: WakeIndex, fence: Fence): Promise<Chain> {
+    const last = await readLastCommit(place);
+    checkHeld(fence, last && !isVoid(last.head) ? last.head : undefined);
+    return new Chain(place, wakes, last).#loadState();
+  }
+
+  get head(): Head {
+    return this.#head;
+  }
+
+  get sequence(): number {
+    return this.#sequence;
+  }
+
+  get entries(): StateEntry[] {
+    return [...this.#state];
+  }
+
+  async write(fence: Fence, write: Write): Promise<StoredCommit> {
+    const { commits, bytes } = this.#sinceSnapshot;
+    const isSnapshotDue =
+      commits >= SNAPSHOT_EVERY_COMMITS ||
+      (bytes >= SNAPSHOT_EVERY_BYTES && bytes >= 4 * sum(this.#state.values(), ({ length }) => length));
+    // A snapshot must outlive any trimming, so it never shares a commit with records.
+    if (isSnapshotDue && write.records?.length) await this.write(fence, {});
+    const asSnapshot = write.asSnapshot ?? (isSnapshotDue && !write.records?.length);
+    const commit = await this.#commit(fence, { ...write, asSnapshot });
+    if (commit) return commit;
+    checkHeld(fence, (await readLastCommit(this.#place))?.head);
+    throw new MeshError('UNAVAILABLE', 'an earlier write got in the way of this one; try again');
+  }
+
+  async #commit(fence: Fence, write: Write): Promise<StoredCommit | undefined> {
+    const { records = [], change } = write;
+    const outdatedWake = Math.max(this.#head.wakeSequence, ...this.#wakes.sequencesOf(fence));
+    const wake = change?.wakeAtMs === undefined ? undefined : await this.#addWake(fence, change.wakeAtMs);
+    const { log, places } = extend(this.#head.log, records, this.#sequence + 1);
+    const head = { ...this.#head, log, ...wake, ...write.head, epoch: fence.epoch };
+
+    const snapshot = write.asSnapshot ? null : this.#snapshot;
+    if (change) this.#apply(change);
+    const body: Body = {
+      records: records.map(({ bytes }) => bytes),
+      puts: snapshot === null ? this.entries : (change?.puts ?? []),
+      deletes: snapshot === null ? [] : (change?.deletes ?? []),
+    };
+    const written = await writeCommit(this.#place, { head, previous: this.#sequence, snapshot, records: places }, body);
+    if (!written) return undefined;
+
+    const { commit } = written;
+    const hadSnapshot = this.#snapshot !== null;
+    this.#head = head;
+    this.#sequence = commit.sequence;
+    this.#snapshot = snapshot ?? commit.sequence;
+    this.#count(commit, written.bytes);
+    const { stream, subject } = this.#place;
+    // What a failed purge leaves, the next one takes.
+    if (snapshot === null && hadSnapshot) stream.purge(`${subject}.*.state`, firstSequenceOf(commit)).catch(ignore);
+    if (wake && outdatedWake > 0) await this.#wakes.removeBefore(fence, wake.wakeSequence || outdatedWake + 1);
+    return commit;
+  }
+
+  async #addWake(fence: Fence, wakeAtMs: number): Promise<Pick<Head, 'wakeAtMs' | 'wakeSequence'>> {
+    return { wakeAtMs, wakeSequence: wakeAtMs === Infinity ? 0 : await this.#wakes.add(fence, wakeAtMs) };
+  }
+
+  async #loadState(): Promise<this> {
+    const from = this.#snapshot ?? this.#sequence;
+    const { stream, subject } = this.#place;
+    let previous: number | undefined;
+    for await (const message of stream.scan(chainFilter(this.#place), from)) {
+      const commit = decodeCommit(message);
+      const follows = previous === undefined ? commit.sequence === from : commit.previous === previous;
+      if (!follows) break;
+      this.#apply(await readBody(this.#place, commit));
+      this.#count(commit, message.bytes.length);
+      previous = commit.sequence;
+      if (previous === this.#sequence) return this;
+    }
+    throw brokenChain(subject, `the commit after ${previous ?? from - 1} is missing`);
+  }
+
+  #apply({ puts, deletes }: Pick<Body, 'puts' | 'deletes'>): void {
+    for (const key of deletes) this.#state.delete(key);
+    // A copy, since a view would keep alive the whole message that it arrived in.
+    for (const [key, value] of puts) this.#state.set(key, Buffer.from(value));
+  }
+
+  #count({ snapshot }: StoredCommit, bytes: number): void {
+    const since = this.#sinceSnapshot;
+    this.#sinceSnapshot = snapshot === null ? { commits: 0, bytes: 0 } : { commits: since.commits + 1, bytes: since.bytes + bytes };
+  }
+}
+
+function extend(before: LogHead, records: readonly LogRecord[], sequenceMin: number) {
+  const log = { ...before };
+  if (before.firstOffset === before.endOffset) log.fromSequence = sequenceMin;
+  const places = records.map(({ firstOffset, endOffset, timeMs, bytes }): RecordPlace => {
+    assert.equal(firstOffset, log.endOffset, 'a record must continue the log');
+    const firstByte = log.endByte;
+    log.endOffset = endOffset;
+    log.endByte += bytes.length;
+    log.oldestMs = Math.min(log.oldestMs, timeMs);
+    log.newestMs = timeMs;
+    return { firstOffset, endOffset, timeMs, firstByte };
+  });
+  return { log, places };
+}

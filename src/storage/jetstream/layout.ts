@@ -1,0 +1,114 @@
+import { hash } from 'node:crypto';
+import { crc32 } from 'node:zlib';
+import { range } from '../../model/collections.js';
+import { isTransient, MeshError, messageOf } from '../../model/errors.js';
+import type { Nats } from '../../transport/nats/connection.js';
+import { checkVersion } from '../ports/format.js';
+import { type ApiResponse, callApi, failureOf, persist, Stream } from './stream.js';
+
+/** The streams and their subjects. The messages in them carry versions of their own. */
+export const LAYOUT_VERSION = 1;
+
+const STREAM_NOT_FOUND = 10_059;
+const NAME_IN_USE = 10_058;
+/** JetStream is off on the server, or for the account. */
+const NOT_ENABLED = [10_076, 10_039];
+const CREATE_TIMEOUT_MS = 5000;
+
+export interface LayoutSettings {
+  readonly cluster: string;
+  /** By default three, or one on a server that stands alone. It counts when streams are created. */
+  readonly replicas?: number;
+  /** How many streams the actors are spread over. It cannot change. */
+  readonly streams: number;
+}
+
+/** Where an actor's chain is: a stream, and what its subjects start with. */
+export interface Place {
+  readonly stream: Stream;
+  readonly subject: string;
+}
+
+export interface Layout {
+  readonly meta: Place;
+  readonly wakes: Place;
+  placeOf(actor: string): Place;
+}
+
+/** Where the meta stream repeats each message that it stores, under the bus's prefix. */
+export const META_FEED = 'feed';
+
+/** Users' names cannot be part of a subject, where dots and spaces have meanings. */
+export function tokenOf(name: string): string {
+  return hash('sha256', name, 'base64url').slice(0, 22);
+}
+
+/** Finds the mesh's streams, or creates them. None has a limit: retention must not drop a fence. */
+export async function openLayout(nats: Nats, settings: LayoutSettings, deadlineMs: number): Promise<Layout> {
+  const metadata = { actormesh_layout: String(LAYOUT_VERSION), actormesh_streams: String(settings.streams) };
+
+  async function open(part: string, extra: object = {}): Promise<Place> {
+    const name = `actormesh_${settings.cluster}_${part}`;
+    const subject = `${nats.prefix}.${part}`;
+    const config = {
+      name,
+      subjects: [`${subject}.>`],
+      storage: 'file',
+      num_replicas: settings.replicas ?? (nats.isClustered ? 3 : 1),
+      allow_direct: true,
+      metadata,
+      ...extra,
+    };
+    const found = await persist(() => ensureStream(nats, config), deadlineMs).catch((error: unknown) => {
+      if (error instanceof MeshError && !isTransient(error)) throw error;
+      throw new MeshError(
+        'CANNOT_JOIN',
+        `cannot open the JetStream stream ${name}; is JetStream on, with a quorum and enough servers for the replicas? (${messageOf(error)})`,
+      );
+    });
+    checkVersion(`the stream ${name}`, Number(found.actormesh_layout), LAYOUT_VERSION);
+    if (found.actormesh_streams !== metadata.actormesh_streams) {
+      throw new MeshError(
+        'INVALID_CONFIG',
+        `storage.nats.streams is ${settings.streams}, but this mesh was created with ${found.actormesh_streams ?? 'none'}`,
+      );
+    }
+    return { stream: new Stream(nats, name), subject };
+  }
+
+  const republish = { src: `${nats.prefix}.meta.>`, dest: `${nats.prefix}.${META_FEED}.>` };
+  const meta = await open('meta', { max_msgs_per_subject: 1, republish });
+  const [wakes, data] = await Promise.all([
+    open('wakes'),
+    Promise.all(range(settings.streams).map((index) => open(`data${index}`))),
+  ]);
+  return {
+    meta,
+    wakes,
+    placeOf(actor) {
+      const { stream, subject } = data[crc32(actor) % data.length] ?? meta;
+      return { stream, subject: `${subject}.${tokenOf(actor)}` };
+    },
+  };
+}
+
+/** Resolves to the stream's metadata. */
+async function ensureStream(nats: Nats, config: { name: string }): Promise<Partial<Record<string, string>>> {
+  interface Info {
+    config: { metadata?: Record<string, string> };
+  }
+  let response: Partial<Info> & ApiResponse = await callApi<Info>(nats, `STREAM.INFO.${config.name}`, {});
+  if (response.error?.err_code === STREAM_NOT_FOUND) {
+    response = await callApi<Info>(nats, `STREAM.CREATE.${config.name}`, config, CREATE_TIMEOUT_MS);
+  }
+  const { error } = response;
+  if (!error) return response.config?.metadata ?? {};
+  if (NOT_ENABLED.includes(error.err_code ?? 0)) {
+    throw new MeshError('CANNOT_JOIN', `${error.description}; start nats-server with -js`);
+  }
+  // Another node may be creating it, or the other servers may still be starting.
+  if (error.err_code === NAME_IN_USE || /no suitable peers/.test(error.description)) {
+    throw new MeshError('UNAVAILABLE', error.description);
+  }
+  throw failureOf(error);
+}

@@ -1,0 +1,128 @@
+import type { LogRecord } from '../ports/index.js';
+import {
+  type Body,
+  brokenChain,
+  chainFilter,
+  decodeCommit,
+  type LogHead,
+  readBody,
+  type RecordPlace,
+  type StoredCommit,
+} from './commit.js';
+import type { Place } from './layout.js';
+
+/** Landmarks that one log keeps. When there are more, every other one goes. */
+const LANDMARKS_MAX = 256;
+/** How long a body that came in parts is kept for the reads that follow. */
+const KEEP_BODY_MS = 2000;
+
+/** A commit that has been seen: where it starts, and its last record. */
+interface Landmark {
+  readonly sequence: number;
+  readonly firstOffset: number;
+  readonly last: RecordPlace;
+}
+
+/** Holds for a record, and for all after it. */
+export type RecordTest = (record: RecordPlace) => boolean;
+
+/**
+ * Finds records in a chain. JetStream knows only its own sequences, which all actors of a stream
+ * share, so a record is found by bisection between the nearest commits that have been seen.
+ */
+export class LogSearch {
+  readonly #place: Place;
+  /** By sequence. */
+  #landmarks: Landmark[] = [];
+  #kept: { sequence: number; body: Body } | undefined;
+
+  constructor(place: Place) {
+    this.#place = place;
+  }
+
+  note({ sequence, records }: StoredCommit): void {
+    const last = records.at(-1);
+    if (this.#landmarks.length >= LANDMARKS_MAX) {
+      this.#landmarks = this.#landmarks.filter((_, place) => place % 2 === 1);
+    }
+    const index = this.#landmarks.findLastIndex((landmark) => landmark.sequence <= sequence);
+    if (!last || this.#landmarks[index]?.sequence === sequence) return;
+    this.#landmarks.splice(index + 1, 0, { sequence, firstOffset: records[0]?.firstOffset ?? 0, last });
+  }
+
+  /** The first record that passes the test, with its commit; `lastSequence` ends the chain. */
+  async find(
+    log: LogHead,
+    lastSequence: number,
+    test: RecordTest,
+  ): Promise<{ record: RecordPlace; commit: StoredCommit } | undefined> {
+    const { stream } = this.#place;
+    const passes = (record: RecordPlace) => record.endOffset > log.firstOffset && test(record);
+    const known = this.#within(log);
+    let low = (known.findLast(({ last }) => !passes(last))?.sequence ?? log.fromSequence - 1) + 1;
+    let high = known.find(({ last }) => passes(last))?.sequence ?? lastSequence;
+    let found;
+    // Most searches end at the very next commit, so that is tried first.
+    for (let probe = low; low <= high; probe = Math.floor((low + high) / 2)) {
+      const [message] = await stream.page(chainFilter(this.#place, 'log'), probe, 1);
+      const commit = message && decodeCommit(message);
+      const record = commit?.records.find(passes);
+      if (commit) this.note(commit);
+      if (commit && !record) low = commit.sequence + 1;
+      else high = probe - 1;
+      if (commit && record) found = { record, commit };
+    }
+    return found;
+  }
+
+  async read(log: LogHead, lastSequence: number, from: number, maxBytes: number): Promise<LogRecord[]> {
+    const { stream, subject } = this.#place;
+    let offset = Math.max(from, log.firstOffset);
+    if (offset >= log.endOffset) return [];
+    let sequence = await this.#sequenceNear(log, lastSequence, offset);
+    const records: LogRecord[] = [];
+    for (let bytes = 0; ; ) {
+      const messages = await stream.page(chainFilter(this.#place, 'log'), sequence, Math.min(maxBytes, stream.maxPayload));
+      if (messages.length === 0) throw brokenChain(subject, `offset ${offset} is missing`);
+      for (const commit of messages.map(decodeCommit)) {
+        sequence = commit.sequence + 1;
+        const body = await this.#bodyOf(commit);
+        for (const [index, { firstOffset, endOffset, timeMs }] of commit.records.entries()) {
+          const own = body.records[index];
+          if (endOffset <= offset) continue;
+          if (firstOffset > offset || !own) throw brokenChain(subject, `offset ${offset} is missing`);
+          records.push({ firstOffset, endOffset, timeMs, bytes: own });
+          offset = endOffset;
+          bytes += own.length;
+          if (bytes < maxBytes && offset < log.endOffset) continue;
+          this.note(commit);
+          return records;
+        }
+      }
+    }
+  }
+
+  async #sequenceNear(log: LogHead, lastSequence: number, offset: number): Promise<number> {
+    if (offset === log.firstOffset) return log.fromSequence;
+    const near = this.#within(log).find(({ firstOffset, last }) => firstOffset <= offset && offset <= last.endOffset);
+    if (near) return offset === near.last.endOffset ? near.sequence + 1 : near.sequence;
+    const found = await this.find(log, lastSequence, ({ endOffset }) => endOffset > offset);
+    return found?.commit.sequence ?? lastSequence;
+  }
+
+  /** Those of a log that was trimmed, or destroyed and begun again, do not count. */
+  #within(log: LogHead): Landmark[] {
+    return this.#landmarks.filter(({ sequence }) => sequence >= log.fromSequence);
+  }
+
+  async #bodyOf(commit: StoredCommit): Promise<Body> {
+    if (this.#kept?.sequence === commit.sequence) return this.#kept.body;
+    const body = await readBody(this.#place, commit);
+    if (commit.body instanceof Uint8Array) return body;
+    const kept = (this.#kept = { sequence: commit.sequence, body });
+    setTimeout(() => {
+      if (this.#kept === kept) this.#kept = undefined;
+    }, KEEP_BODY_MS).unref();
+    return body;
+  }
+}

@@ -1,0 +1,148 @@
+import { ignore } from '../../model/async.js';
+import { systemClock as clock } from '../../model/clock.js';
+import { MeshError } from '../../model/errors.js';
+import type { Nats } from '../../transport/nats/connection.js';
+import { defineFormat } from '../ports/format.js';
+import type { MetaChange, MetaEntry, MetaStore } from '../ports/index.js';
+import { META_FEED, type Place, tokenOf } from './layout.js';
+import { persist, type StoredMessage } from './stream.js';
+
+/** The feed is at most once, so silence proves nothing: the stream is also asked this often. */
+const CATCH_UP_INTERVAL_MS = 1000;
+const NOTHING = new Uint8Array();
+
+/** `write` makes the bytes unique. A deleted key keeps a message, so that all who follow see it. */
+const entryFormat = defineFormat<{ key: string; value: Uint8Array | null; write: string }>('a meta entry', 1);
+
+/** Runs a task for all who asked before it began, and again for those who asked since. */
+function shared(task: () => Promise<void>): () => Promise<void> {
+  let running: Promise<unknown> = Promise.resolve();
+  let next: Promise<void> | undefined;
+  return () => {
+    if (next) return next;
+    next = running.then(() => {
+      next = undefined;
+      return task();
+    });
+    running = next.catch(ignore);
+    return next;
+  };
+}
+
+/**
+ * A stream that keeps the last message of each key, and a copy of it in memory. The copy follows
+ * the stream by sequence, without a JetStream consumer, which would have to be rebuilt after each
+ * election. A revision is a sequence.
+ */
+export class JetStreamMetaStore implements MetaStore {
+  readonly #place: Place;
+  readonly #entries = new Map<string, MetaChange>();
+  readonly #watchers = new Set<{ prefix: string; onChange: (change: MetaChange) => void }>();
+  readonly #onUnreadable: (error: unknown) => void;
+  readonly #stopFeed: () => void;
+  readonly #timer: NodeJS.Timeout;
+  /** The copy reflects every message up to here. */
+  #sequence = 0;
+
+  /** `onUnreadable` hears of an entry that this release, or a watcher, cannot make sense of. */
+  constructor(nats: Nats, place: Place, onUnreadable: (error: unknown) => void) {
+    this.#place = place;
+    this.#onUnreadable = onUnreadable;
+    const catchUp = () => void this.#catchUp().catch(ignore);
+    this.#timer = setInterval(catchUp, CATCH_UP_INTERVAL_MS);
+    this.#stopFeed = nats.subscribe(`${META_FEED}.>`, (bytes, message) => {
+      const sequence = Number(message.header('Nats-Sequence'));
+      if (sequence === this.#sequence + 1) this.#apply({ sequence, bytes });
+      else if (sequence > this.#sequence) catchUp();
+    });
+  }
+
+  get(key: string): Promise<MetaEntry | undefined> {
+    const entry = this.#entries.get(key);
+    return Promise.resolve(entry && isPresent(entry) ? entry : undefined);
+  }
+
+  list(prefix: string): Promise<MetaEntry[]> {
+    return Promise.resolve(this.#withPrefix(prefix));
+  }
+
+  async compareAndSet(key: string, revision: number, value: Uint8Array | null): Promise<boolean> {
+    const subject = `${this.#place.subject}.${tokenOf(key)}`;
+    const bytes = entryFormat.encode({ key, value, write: clock.randomId() });
+    if (bytes.length > this.#place.stream.maxPayload) {
+      throw new MeshError('INVALID_REQUEST', "the definition is larger than NATS's max_payload");
+    }
+    const expected = () => {
+      const entry = this.#entries.get(key);
+      return revision === 0 && entry?.value === null ? entry.revision : revision;
+    };
+    for (;;) {
+      const sequence = expected();
+      const written = await this.#place.stream.appendIf(subject, bytes, { filter: subject, sequence });
+      if (written !== undefined) {
+        await this.#reach(written);
+        return true;
+      }
+      await this.#catchUp();
+      // Unless the key is absent after all, under a deletion that we had not seen.
+      if (expected() === sequence || this.#entries.get(key)?.value !== null) return false;
+    }
+  }
+
+  watch(prefix: string, onChange: (change: MetaChange) => void): Promise<() => void> {
+    return new Promise((resolve) => {
+      const watcher = { prefix, onChange };
+      for (const entry of this.#withPrefix(prefix)) onChange(entry);
+      this.#watchers.add(watcher);
+      resolve(() => void this.#watchers.delete(watcher));
+    });
+  }
+
+  /** Even a leader may answer a read after it has been deposed, but it cannot get a write through. */
+  readonly sync = shared(async () => {
+    await this.#reach(await this.#place.stream.append(`${this.#place.subject}.sync`, NOTHING));
+  });
+
+  close(): void {
+    clearInterval(this.#timer);
+    this.#stopFeed();
+  }
+
+  readonly #catchUp = shared(async () => {
+    const { stream, subject } = this.#place;
+    for await (const message of stream.scan(`${subject}.>`, this.#sequence + 1)) this.#apply(message);
+  });
+
+  #reach(sequence: number): Promise<void> {
+    return persist(async () => {
+      // The feed's copy of a write is sent just after its confirmation, and is likely here by now.
+      if (this.#sequence < sequence) await new Promise(setImmediate);
+      if (this.#sequence < sequence) await this.#catchUp();
+      if (this.#sequence < sequence) throw new MeshError('UNAVAILABLE', 'the meta store lags; try again');
+    });
+  }
+
+  #apply({ sequence, bytes }: StoredMessage): void {
+    if (sequence <= this.#sequence) return;
+    try {
+      if (bytes.length > 0) {
+        // A copy, since a view would keep alive all that arrived with it.
+        const { key, value } = entryFormat.decode(Buffer.from(bytes));
+        const change = { key, value, revision: sequence };
+        this.#entries.set(key, change);
+        for (const { prefix, onChange } of this.#watchers) if (key.startsWith(prefix)) onChange(change);
+      }
+    } catch (error) {
+      this.#onUnreadable(error);
+    }
+    this.#sequence = sequence;
+  }
+
+  #withPrefix(prefix: string): MetaEntry[] {
+    return [...this.#entries.values()].filter(isPresent).filter(({ key }) => key.startsWith(prefix));
+  }
+}
+
+function isPresent(change: MetaChange): change is MetaEntry {
+  return change.value !== null;
+}

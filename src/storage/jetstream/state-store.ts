@@ -1,0 +1,29 @@
+import type { StateStore } from '../ports/index.js';
+import { isVoid } from './chain.js';
+import type { Chains } from './chains.js';
+
+export function jetStreamStateStore(chains: Chains): StateStore {
+  return {
+    async claim(fence) {
+      const { entries, head } = await chains.claim(fence, { isStateGone: false }, () => false);
+      return { entries, wakeAtMs: head.wakeAtMs };
+    },
+
+    write: (fence, change) =>
+      chains.write(fence, 'isStateGone', async (chain) => {
+        await chain.write(fence, { change });
+      }),
+
+    forget: (fence) =>
+      chains.write(fence, 'isStateGone', async (chain, slot) => {
+        const change = { puts: [], deletes: chain.entries.map(([key]) => key), wakeAtMs: Infinity };
+        const { head, sequence } = await chain.write(fence, { change, head: { isStateGone: true }, asSnapshot: true });
+        if (!isVoid(head)) return;
+        // An empty chain fences nobody, and need not: a deposed owner would find it empty too.
+        slot.chain = undefined;
+        await slot.place.stream.purge(`${slot.place.subject}.>`, sequence + 1);
+      }),
+
+    wakes: (shard, limit, after) => chains.wakes.list(shard, limit, after),
+  };
+}

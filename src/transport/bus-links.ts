@@ -1,0 +1,126 @@
+import { Packr } from 'msgpackr';
+import { entryOf } from '../model/collections.js';
+import type { Bus } from './bus.js';
+import type { Envelope, Link } from './link.js';
+
+/** The versions of the messages between nodes that this release can read. It writes the first. */
+export const WIRE_VERSIONS: readonly number[] = [1];
+
+// A frame is: the version (1 byte), its kind (1), the sender's boot id (16), its serial on this
+// link (6, big-endian), and then a piece of a MessagePack list of envelopes.
+const HEADER_BYTES = 24;
+const FIRST = 1;
+const LAST = 2;
+/** Carries nothing: it tells the other end that some of its frames never arrived. */
+const LOSS = 4;
+
+const packr = new Packr({ useRecords: false, variableMapSize: true });
+
+/** A link to one run of another node. Unlike a thread's, it can lose messages, and then says so. */
+export interface LossyLink extends Link {
+  onLoss(listener: () => void): void;
+}
+
+class BusLink implements LossyLink {
+  readonly #bus: Bus;
+  readonly #self: string;
+  readonly #other: string;
+  #waiting: Envelope[] = [];
+  #sent = 0;
+  #received = 0;
+  #pieces: Uint8Array[] | undefined;
+  #receive: ((envelope: Envelope) => void) | undefined;
+  #onLoss: (() => void) | undefined;
+
+  constructor(bus: Bus, self: string, other: string) {
+    this.#bus = bus;
+    this.#self = self;
+    this.#other = other;
+  }
+
+  send(envelope: Envelope): void {
+    if (this.#waiting.push(envelope) === 1) this.#bus.afterBatch(() => this.#flush());
+  }
+
+  listen(receive: (envelope: Envelope) => void): void {
+    this.#receive = receive;
+  }
+
+  onLoss(listener: () => void): void {
+    this.#onLoss = listener;
+  }
+
+  accept(frame: Buffer): void {
+    const kind = frame.readUInt8(1);
+    const serial = frame.readUIntBE(18, 6);
+    // A repeat, or a latecomer that was already given up: either would break the order.
+    if (serial <= this.#received) return;
+    const hasGap = serial !== this.#received + 1;
+    this.#received = serial;
+    if (hasGap) {
+      this.#pieces = undefined;
+      this.#publish(LOSS, new Uint8Array());
+    }
+    if (hasGap || kind & LOSS) this.#onLoss?.();
+
+    if (kind & FIRST) this.#pieces = [];
+    this.#pieces?.push(frame.subarray(HEADER_BYTES));
+    if (!(kind & LAST) || !this.#pieces) return;
+    const packed = this.#pieces.length > 1 ? Buffer.concat(this.#pieces) : frame.subarray(HEADER_BYTES);
+    this.#pieces = undefined;
+    for (const envelope of packr.unpack(packed) as Envelope[]) this.#receive?.(envelope);
+  }
+
+  #flush(): void {
+    const packed = packr.pack(this.#waiting);
+    this.#waiting = [];
+    const pieceBytes = this.#bus.maxPayload - HEADER_BYTES;
+    for (let start = 0; start < packed.length; start += pieceBytes) {
+      const end = start + pieceBytes;
+      this.#publish((start === 0 ? FIRST : 0) | (end >= packed.length ? LAST : 0), packed.subarray(start, end));
+    }
+  }
+
+  #publish(kind: number, piece: Uint8Array): void {
+    const frame = Buffer.allocUnsafe(HEADER_BYTES + piece.length);
+    frame.writeUInt8(WIRE_VERSIONS[0] ?? 0, 0);
+    frame.writeUInt8(kind, 1);
+    frame.write(this.#self, 2, 16, 'latin1');
+    frame.writeUIntBE(++this.#sent, 18, 6);
+    frame.set(piece, HEADER_BYTES);
+    this.#bus.publish(subjectOf(this.#other), frame);
+  }
+}
+
+/** This node's links to the others, each named by the boot id at its far end. */
+export class BusLinks {
+  readonly #links = new Map<string, BusLink>();
+  readonly #create: (boot: string) => BusLink;
+  readonly close: () => void;
+
+  /** `onLink` sees each link before anything has travelled over it. */
+  constructor(bus: Bus, self: string, onLink: (boot: string, link: LossyLink) => void) {
+    this.#create = (boot) => {
+      const link = new BusLink(bus, self, boot);
+      onLink(boot, link);
+      return link;
+    };
+    this.close = bus.subscribe(subjectOf(self), (bytes) => {
+      const frame = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
+      if (frame.length < HEADER_BYTES || !WIRE_VERSIONS.includes(frame.readUInt8(0))) return;
+      this.#linkTo(frame.toString('latin1', 2, 18)).accept(frame);
+    });
+  }
+
+  open(boot: string): void {
+    this.#linkTo(boot);
+  }
+
+  #linkTo(boot: string): BusLink {
+    return entryOf(this.#links, boot, () => this.#create(boot));
+  }
+}
+
+function subjectOf(boot: string): string {
+  return `node.${boot}`;
+}

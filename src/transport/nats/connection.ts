@@ -1,0 +1,228 @@
+import { readFile } from 'node:fs/promises';
+import {
+  connect,
+  type ConnectionOptions,
+  createInbox,
+  credsAuthenticator,
+  Events,
+  headers as createHeaders,
+  type Msg,
+  type NatsConnection,
+} from 'nats';
+import { deferred, ignore, settlesWithin } from '../../model/async.js';
+import { sleep, systemClock as clock } from '../../model/clock.js';
+import { MeshError, messageOf } from '../../model/errors.js';
+import type { Logger } from '../../model/logger.js';
+import type { Bus } from '../bus.js';
+import { checkServerVersion, type NatsSettings, splitCredentials } from './settings.js';
+
+/** Room for a subject and a few headers, which count towards the server's `max_payload`. */
+const HEADER_ROOM_BYTES = 1024;
+const CONNECT_RETRY_MS = 250;
+const FLUSH_TIMEOUT_MS = 1000;
+const STATUS_NO_RESPONDERS = 503;
+
+export interface Reply {
+  readonly bytes: Uint8Array;
+  /** 0 for an ordinary message. */
+  readonly status: number;
+  header(name: string): string;
+}
+
+export interface Request {
+  readonly subject: string;
+  readonly bytes: Uint8Array;
+  readonly headers?: Readonly<Record<string, string>>;
+  readonly timeoutMs: number;
+  /** For a request with many replies. By default the first is the last. */
+  readonly isLast?: (reply: Reply) => boolean;
+}
+
+interface Pending {
+  readonly receive: (reply: Reply) => void;
+  readonly fail: (cause: string) => void;
+}
+
+function unavailable(cause: string): MeshError {
+  return new MeshError('UNAVAILABLE', `NATS ${cause}; try again`);
+}
+
+function toReply({ data, headers }: Msg): Reply {
+  return { bytes: data, status: headers?.code ?? 0, header: (name) => headers?.get(name) ?? '' };
+}
+
+/** A node's one connection to NATS, and the only code that knows the client library. */
+export class Nats implements Bus {
+  readonly #connection: NatsConnection;
+  readonly #logger: Logger;
+  /** Keeps two meshes on one NATS apart. */
+  readonly prefix: string;
+  readonly #inbox = createInbox();
+  readonly #pending = new Map<string, Pending>();
+  readonly #failure = deferred<MeshError>();
+  #requests = 0;
+  #outages = 0;
+  #maxPayload: number;
+  #isConnected = true;
+
+  private constructor(connection: NatsConnection, cluster: string, logger: Logger) {
+    this.#connection = connection;
+    this.#logger = logger;
+    this.prefix = `actormesh.${cluster}`;
+    this.#maxPayload = connection.info?.max_payload ?? 0;
+    connection.subscribe(`${this.#inbox}.*`, {
+      callback: (error, message) => {
+        if (!error) this.#pending.get(message.subject)?.receive(toReply(message));
+      },
+    });
+    void this.#followStatus();
+    void connection.closed().then((error) => {
+      if (error) this.#failure.resolve(new MeshError('CANNOT_JOIN', `NATS closed the connection: ${error.message}`));
+    });
+  }
+
+  /** Keeps trying while no server answers, since NATS may be starting too. */
+  static async connect(settings: NatsSettings, logger: Logger, deadlineMs: number): Promise<Nats> {
+    const options = await toOptions(settings);
+    for (let tries = 1; ; tries++) {
+      try {
+        const nats = new Nats(await connect(options), settings.cluster, logger);
+        const refusal = checkServerVersion(nats.#connection.info?.version);
+        if (!refusal) return nats;
+        await nats.close();
+        throw refusal;
+      } catch (error) {
+        if (error instanceof MeshError) throw error;
+        const isAway = /refused|timeout|ENOTFOUND|EAI_AGAIN|ECONNRESET|EHOSTUNREACH/i.test(messageOf(error));
+        const servers = [options.servers].flat().join(', ');
+        if (!isAway || clock.now() >= deadlineMs) {
+          throw new MeshError('CANNOT_JOIN', `cannot connect to NATS at ${servers}: ${messageOf(error)}`);
+        }
+        if (tries === 1) logger.info({ servers }, 'waiting for NATS');
+        await sleep(clock, CONNECT_RETRY_MS);
+      }
+    }
+  }
+
+  get maxPayload(): number {
+    return this.#maxPayload - HEADER_ROOM_BYTES;
+  }
+
+  get outages(): number {
+    return this.#outages;
+  }
+
+  /** Whether the server is one of several. */
+  get isClustered(): boolean {
+    return this.#connection.info?.cluster !== undefined;
+  }
+
+  /** Resolves if the connection is lost for good. */
+  get failed(): Promise<MeshError> {
+    return this.#failure.promise;
+  }
+
+  /** While there is no connection the message is dropped, as it would be on the way. */
+  publish(subject: string, bytes: Uint8Array): void {
+    if (this.#isConnected) this.#connection.publish(`${this.prefix}.${subject}`, bytes);
+  }
+
+  subscribe(subject: string, receive: (bytes: Uint8Array, reply: Reply) => void): () => void {
+    const subscription = this.#connection.subscribe(`${this.prefix}.${subject}`, {
+      callback: (error, message) => {
+        if (!error) receive(message.data, toReply(message));
+      },
+    });
+    return () => subscription.unsubscribe();
+  }
+
+  afterBatch(callback: () => void): void {
+    setImmediate(callback);
+  }
+
+  /**
+   * Resolves to the replies; the subject is taken as it is. Unlike the library's own request, it
+   * fails as soon as the connection drops. A failure leaves the outcome unknown.
+   */
+  request({ subject, bytes, headers = {}, timeoutMs, isLast = () => true }: Request): Promise<Reply[]> {
+    if (!this.#isConnected) return Promise.reject(unavailable('cannot be reached'));
+    const inbox = `${this.#inbox}.${++this.#requests}`;
+    const replies: Reply[] = [];
+    const { promise, resolve, reject } = deferred<Reply[]>();
+    const fail = (cause: string) => reject(unavailable(cause));
+    const cancel = clock.after(timeoutMs, () => fail('did not answer in time'));
+    const receive = (reply: Reply) => {
+      replies.push(reply);
+      if (reply.status === STATUS_NO_RESPONDERS) fail('has no leader for this data at the moment');
+      else if (isLast(reply)) resolve(replies);
+    };
+    this.#pending.set(inbox, { receive, fail });
+
+    const entries = Object.entries(headers);
+    const sent = entries.length > 0 ? createHeaders() : undefined;
+    for (const [name, value] of entries) sent?.set(name, value);
+    this.#connection.publish(subject, bytes, { reply: inbox, headers: sent });
+    return promise.finally(() => {
+      cancel();
+      this.#pending.delete(inbox);
+    });
+  }
+
+  async close(): Promise<void> {
+    if (this.#isConnected) await settlesWithin(clock, FLUSH_TIMEOUT_MS, this.#connection.flush());
+    this.#onDisconnect();
+    await this.#connection.close().catch(ignore);
+  }
+
+  #onDisconnect(): void {
+    this.#isConnected = false;
+    this.#outages += 1;
+    for (const { fail } of this.#pending.values()) fail('was disconnected');
+  }
+
+  async #followStatus(): Promise<void> {
+    for await (const { type, data: server } of this.#connection.status()) {
+      if (type === Events.Disconnect) {
+        this.#onDisconnect();
+        this.#logger.warn({ server }, 'lost the connection to NATS');
+      } else if (type === Events.Reconnect) {
+        const refusal = checkServerVersion(this.#connection.info?.version);
+        if (refusal) return this.#failure.resolve(refusal);
+        this.#maxPayload = this.#connection.info?.max_payload ?? this.#maxPayload;
+        this.#isConnected = true;
+        this.#logger.info({ server }, 'connected to NATS again');
+      } else if (type === Events.Error) {
+        this.#logger.error({ cause: server }, 'NATS reported an error');
+      }
+    }
+  }
+}
+
+async function toOptions(settings: NatsSettings): Promise<ConnectionOptions> {
+  const { servers, user, password, token } = splitCredentials(settings);
+  const { credentialsFile, tls } = settings;
+  const wantsTls = Object.values(tls).some(Boolean) || settings.servers.some((url) => url.startsWith('tls:'));
+  const credentials =
+    credentialsFile === undefined
+      ? undefined
+      : await readFile(credentialsFile).catch((error: unknown) => {
+          throw new MeshError('INVALID_CONFIG', `cannot read storage.nats.credentialsFile: ${messageOf(error)}`);
+        });
+  return {
+    servers,
+    name: 'actormesh',
+    user,
+    pass: password,
+    token,
+    ...(credentials && { authenticator: credsAuthenticator(credentials) }),
+    ...(wantsTls && { tls }),
+    // By default the client gives up for good after ten tries, and notices a dead link in minutes.
+    maxReconnectAttempts: -1,
+    reconnectTimeWait: 100,
+    reconnectJitter: 50,
+    reconnectJitterTLS: 50,
+    pingInterval: 1000,
+    maxPingOut: 3,
+    timeout: 2000,
+  };
+}
