@@ -3,6 +3,7 @@ const LAYERS = {
   model: [],
   'storage/ports': ['model'],
   'storage/lmdb': ['model', 'storage/ports'],
+  'storage/jetstream': ['model', 'storage/ports', 'transport/nats'],
   transport: ['model'],
   security: ['model'],
   'actors/runtime': ['model', 'storage/ports', 'transport'],
@@ -47,6 +48,18 @@ export default {
       severity: 'error',
       from: { pathNot: '^src/storage/lmdb/' },
       to: { path: 'node_modules/lmdb/' },
+    },
+    {
+      name: 'nats-stays-in-its-transport',
+      severity: 'error',
+      from: { pathNot: '^src/transport/nats/' },
+      to: { path: 'node_modules/nats/' },
+    },
+    {
+      name: 'actors-know-only-the-bus',
+      severity: 'error',
+      from: { path: '^src/actors/' },
+      to: { path: '^src/transport/nats/' },
     },
     {
       name: 'client-runs-in-browsers',

@@ -22,6 +22,7 @@ export function addCommands(program: Command): void {
     .option('--data <folder>', 'where events are kept (default: ./data)')
     .option('--workers <count>', 'worker threads (default: the cores less one, 1 to 4)', integer)
     .option('--admin-token <token>', 'token for /admin (default: one made in the data folder)')
+    .option('--nats <urls>', 'NATS servers, separated by commas: join a cluster')
     .option('--node-id <id>', "this node's name")
     .option('--config <file>', 'YAML or JSON settings')
     .action(async (flags: Flags) => (await import('./serve.js')).serve(flags));

@@ -11,7 +11,7 @@ import type { Gate } from '../security/gate.js';
 import type { OpenRequests } from './open-requests.js';
 
 export interface MeshParts {
-  readonly node: Pick<ActorNode, 'ask' | 'mail' | 'describe' | 'boot'>;
+  readonly node: Pick<ActorNode, 'ask' | 'mail' | 'describe' | 'drain' | 'boot'>;
   readonly catalog: Catalog;
   readonly gate: Gate;
   readonly egress: EgressPolicy;

@@ -63,9 +63,18 @@ export class Mesh {
     this.#core.gate.check(context, operation);
   }
 
+  /** It does not wait for storage, so that it answers during an outage too. */
   describeCluster(context: RequestContext): ClusterView {
     this.authorize(context, 'ADMIN');
     return this.#core.node.describe();
+  }
+
+  /** Resolves to the node's id, once it holds no shard and no mail. By default, this node. */
+  async drain(context: RequestContext, id?: string): Promise<string> {
+    const node = id ?? this.describeCluster(context).self;
+    this.authorize(context, 'ADMIN');
+    await this.#core.node.drain(node);
+    return node;
   }
 
   /** Ends every request that is waiting, and releases the streams' deliveries at no cost. */

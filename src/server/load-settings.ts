@@ -13,6 +13,8 @@ export interface Flags {
   readonly workers?: number;
   readonly adminToken?: string;
   readonly nodeId?: string;
+  /** URLs of NATS servers, as a list or separated by commas. With any, the node joins a cluster. */
+  readonly nats?: string | readonly string[];
   /** The path of a YAML or JSON file. */
   readonly config?: string;
 }
@@ -27,10 +29,11 @@ export async function loadSettings(
   options: ServerOptions,
   environment: Environment,
 ): Promise<Settings> {
-  const { host, port, data, workers, adminToken, nodeId, config, ...sections } = options;
+  const { host, port, data, workers, adminToken, nodeId, nats, config, ...sections } = options;
+  const servers = typeof nats === 'string' ? nats.split(',').map((url) => url.trim()) : nats;
   const flags = {
     runtime: { host, port, workers, nodeId },
-    storage: { data },
+    storage: { data, nats: { servers } },
     security: { gate: { adminToken } },
   };
   const file = config === undefined ? {} : await readConfigFile(config);

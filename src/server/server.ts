@@ -1,19 +1,19 @@
 import { BlockList, isIPv6 } from 'node:net';
 import hyperid from 'hyperid';
 import { destination, type Logger, pino } from 'pino';
-import { soleMember } from '../actors/runtime/membership.js';
 import { ActorNode } from '../actors/runtime/node.js';
 import { Catalog } from '../actors/topics/catalog.js';
 import { Mesh } from '../mesh/index.js';
 import { deferred } from '../model/async.js';
 import { systemClock as clock } from '../model/clock.js';
+import { MeshError } from '../model/errors.js';
 import { createEgressPolicy } from '../security/egress.js';
 import { Gate } from '../security/gate.js';
 import { openLmdbStorage } from '../storage/lmdb/index.js';
 import type { Storage } from '../storage/ports/index.js';
-import { adminTokenPath, ensureAdminToken } from './admin-token.js';
+import { embed } from './embedded.js';
+import type { Foundation, Startup } from './foundation.js';
 import { loadSettings, type ServerOptions } from './load-settings.js';
-import type { Settings } from './settings.js';
 import { threadSpawner } from './threads.js';
 import { version } from './version.js';
 
@@ -38,7 +38,7 @@ export interface ServerParts {
   readonly wrapStorage?: (storage: Storage) => Storage;
 }
 
-/** Starts a mesh in this process, and resolves once it can serve. */
+/** Starts a mesh, or a node of one, in this process, and resolves once it can serve. */
 export async function createServer(
   options: ServerOptions = {},
   parts: ServerParts = {},
@@ -46,8 +46,8 @@ export async function createServer(
   const settings = await loadSettings(options, parts.environment ?? process.env);
   const logger =
     parts.logger ?? pino({ level: settings.runtime.logLevel }, destination({ fd: 2, sync: true }));
-  /** What has been started, to be stopped in the opposite order. */
   const stops: (() => Promise<void>)[] = [];
+  const failure = deferred<Error>();
   const closed = deferred<Error | undefined>();
   let closing: Promise<void> | undefined;
   const close = (cause?: Error) =>
@@ -56,8 +56,10 @@ export async function createServer(
     })().finally(() => closed.resolve(cause)));
 
   try {
-    const { port, adminToken, node } = await start(settings, logger, parts, stops);
-    void node.failed.then(close);
+    const onStop = (stop: () => Promise<void>) => void stops.push(stop);
+    const startup = { settings, logger, boot: clock.randomId(), onStop, fail: failure.resolve };
+    const { port, adminToken } = await start(startup, parts);
+    void failure.promise.then(close);
     const { host } = settings.runtime;
     const url = `http://${isIPv6(host) ? `[${host}]` : host}:${port}`;
     return { url, port, adminToken, closed: closed.promise, close: () => close() };
@@ -67,26 +69,20 @@ export async function createServer(
   }
 }
 
-async function start(
-  settings: Settings,
-  logger: Logger,
-  parts: ServerParts,
-  stops: (() => Promise<void>)[],
-) {
+async function start(startup: Omit<Startup, 'local'>, parts: ServerParts) {
+  const { settings, logger, onStop, fail } = startup;
   const { runtime, security } = settings;
-  const { data, minFreeBytes } = settings.storage;
   const egress = createEgressPolicy(security.gate.egressAllow);
+  const foundation = await openFoundation(startup);
+  const { adminToken } = foundation;
+  const storage = parts.wrapStorage?.(foundation.storage) ?? foundation.storage;
 
-  const opened = await openLmdbStorage(data);
-  const storage = parts.wrapStorage?.(opened) ?? opened;
-  stops.push(() => storage.close());
   const catalog = new Catalog(storage.meta);
-  stops.push(() => catalog.close());
+  onStop(() => catalog.close());
   await catalog.fresh();
-  const adminToken = security.gate.adminToken ?? (await ensureAdminToken(data));
-
-  const node = createNode(settings, storage, logger);
-  stops.push(() => node.stop());
+  const node = createNode(startup, { ...foundation, storage });
+  onStop(() => node.stop());
+  void node.failed.then(fail);
   const mesh = new Mesh({
     node,
     catalog,
@@ -95,7 +91,7 @@ async function start(
     clock,
     limits: runtime.limits,
     autoCreate: runtime.autoCreate,
-    minFreeBytes,
+    minFreeBytes: settings.storage.minFreeBytes,
     freeBytes: () => storage.freeBytes(),
     uniqueId: hyperid({ urlSafe: true }),
   });
@@ -111,55 +107,54 @@ async function start(
     version,
     logger,
   });
-  stops.push(async () => {
+  onStop(async () => {
     await mesh.stop();
     await ingress.close();
   });
   const port = await ingress.listen();
 
-  if (!security.gate.adminToken)
-    logger.info({ file: adminTokenPath(data) }, 'the admin token is in the data folder');
+  foundation.onListening?.();
   if (!isLoopback(runtime.host)) {
     logger.warn(
       { host: runtime.host },
       'listening beyond loopback: whoever can connect can publish and consume',
     );
   }
-  return { port, adminToken, node };
+  return { port, adminToken };
+}
+
+async function openFoundation(startup: Omit<Startup, 'local'>): Promise<Foundation> {
+  const { type, data, nats } = startup.settings.storage;
+  const isClustered = nats.servers.length > 0;
+  if (type === 'jetstream' && !isClustered) {
+    throw new MeshError(
+      'INVALID_CONFIG',
+      'storage.type is jetstream, so --nats must name the servers',
+    );
+  }
+  if (type === 'lmdb' && isClustered) {
+    throw new MeshError(
+      'INVALID_CONFIG',
+      'storage.type is lmdb, which nodes cannot share; leave it out to use --nats',
+    );
+  }
+  const local = await openLmdbStorage(data);
+  startup.onStop(() => local.close());
+  if (!isClustered) return embed({ ...startup, local });
+  const { joinCluster } = await import('./cluster.js');
+  return joinCluster({ ...startup, local });
 }
 
 function createNode(
-  { runtime, storage: stored, security }: Settings,
-  storage: Storage,
-  logger: Logger,
+  { settings, logger, boot }: Omit<Startup, 'local'>,
+  foundation: Foundation,
 ): ActorNode {
-  const {
-    nodeId = 'local',
-    workers,
-    askTimeoutMs,
-    stuckAfterMs,
-    limits,
-    topicDefaults,
-    passivateAfterMs,
-  } = runtime;
-  const boot = clock.randomId();
-  const { retentionGraceMs } = stored;
-  const topics = {
-    limits,
-    topicDefaults,
-    passivateAfterMs,
-    retentionGraceMs,
-    egressAllow: security.gate.egressAllow,
-  };
-  return new ActorNode({
-    membership: soleMember({ id: nodeId, boot, workers }),
-    spawn: threadSpawner({ boot, askTimeoutMs, topics }),
-    storage,
-    clock,
-    logger,
-    askTimeoutMs,
-    stuckAfterMs,
-  });
+  const { askTimeoutMs, stuckAfterMs, limits, topicDefaults, passivateAfterMs } = settings.runtime;
+  const { retentionGraceMs } = settings.storage;
+  const { egressAllow } = settings.security.gate;
+  const topics = { limits, topicDefaults, passivateAfterMs, retentionGraceMs, egressAllow };
+  const spawn = threadSpawner({ boot, askTimeoutMs, topics });
+  return new ActorNode({ ...foundation, spawn, clock, logger, askTimeoutMs, stuckAfterMs });
 }
 
 function isLoopback(host: string): boolean {

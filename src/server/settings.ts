@@ -25,6 +25,24 @@ const origin = z
     'must be * or an origin with no path, such as https://app.example.com',
   );
 
+const file = z.string().min(1).optional();
+
+const nats = z.strictObject({
+  servers: z.array(z.string().min(1)).default([]),
+  cluster: z
+    .string()
+    .regex(/^[A-Za-z0-9-]{1,32}$/, 'must be 1 to 32 letters, digits or dashes')
+    .default('default'),
+  replicas: count.max(5).optional(),
+  streams: count.max(256).default(4),
+  startTimeoutMs: count.default(60_000),
+  user: z.string().optional(),
+  password: z.string().optional(),
+  token: z.string().optional(),
+  credentialsFile: file,
+  tls: section(z.strictObject({ caFile: file, certFile: file, keyFile: file })),
+});
+
 /** docs/configuration.md describes each setting. */
 export const settingsSchema = z.strictObject({
   runtime: section(
@@ -41,6 +59,7 @@ export const settingsSchema = z.strictObject({
       logLevel: z.enum(['debug', 'info', 'warn', 'error', 'silent']).default('info'),
       autoCreate: z.boolean().default(true),
       askTimeoutMs: count.default(10_000),
+      graceMs: count.min(300).default(1500),
       stuckAfterMs: count.min(100).default(5000),
       passivateAfterMs: count.default(150_000),
       topicDefaults: section(
@@ -55,13 +74,14 @@ export const settingsSchema = z.strictObject({
   ),
   storage: section(
     z.strictObject({
-      type: z.enum(['lmdb']).default('lmdb'),
+      type: z.enum(['lmdb', 'jetstream']).optional(),
       data: z.string().min(1).default('./data'),
       minFreeBytes: z
         .int()
         .min(0)
         .default(256 * 1024 * 1024),
       retentionGraceMs: count.default(600_000),
+      nats: section(nats),
     }),
   ),
   security: section(

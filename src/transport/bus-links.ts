@@ -66,7 +66,8 @@ class BusLink implements LossyLink {
     if (kind & FIRST) this.#pieces = [];
     this.#pieces?.push(frame.subarray(HEADER_BYTES));
     if (!(kind & LAST) || !this.#pieces) return;
-    const packed = this.#pieces.length > 1 ? Buffer.concat(this.#pieces) : frame.subarray(HEADER_BYTES);
+    const packed =
+      this.#pieces.length > 1 ? Buffer.concat(this.#pieces) : frame.subarray(HEADER_BYTES);
     this.#pieces = undefined;
     for (const envelope of packr.unpack(packed) as Envelope[]) this.#receive?.(envelope);
   }
@@ -77,7 +78,10 @@ class BusLink implements LossyLink {
     const pieceBytes = this.#bus.maxPayload - HEADER_BYTES;
     for (let start = 0; start < packed.length; start += pieceBytes) {
       const end = start + pieceBytes;
-      this.#publish((start === 0 ? FIRST : 0) | (end >= packed.length ? LAST : 0), packed.subarray(start, end));
+      this.#publish(
+        (start === 0 ? FIRST : 0) | (end >= packed.length ? LAST : 0),
+        packed.subarray(start, end),
+      );
     }
   }
 

@@ -63,6 +63,11 @@ export class Peer<Remote extends Service<Remote>> {
   /** Fails every open and later call, and stops serving. */
   close(reason: MeshError): void {
     this.#closedFor ??= reason;
+    this.failCalls(reason);
+  }
+
+  /** Fails the open calls, whose answers may have been lost. Later calls go out as usual. */
+  failCalls(reason: MeshError): void {
     for (const call of this.#calls.values()) call.reject(reason);
     this.#calls.clear();
   }

@@ -25,8 +25,8 @@ export function parseAddress(address: string): { kind: string; tenant: string; i
   return { kind, tenant: decodeURIComponent(tenant), id: id.join('/') };
 }
 
-export function shardOf(address: string): number {
-  return crc32(address) % SHARDS;
+export function shardOf(address: string, shards = SHARDS): number {
+  return crc32(address) % shards;
 }
 
 /**

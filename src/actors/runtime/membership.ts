@@ -1,4 +1,4 @@
-export interface Member {
+export interface Identity {
   /** Stays the same across restarts, so that a node gets its own shards back. */
   readonly id: string;
   /** Names one run of the node. */
@@ -6,30 +6,51 @@ export interface Member {
   readonly workers: number;
 }
 
+export interface Member extends Identity {
+  /** Only an active node is given shards. */
+  readonly state: 'joining' | 'active' | 'draining';
+  /** The release that it runs. */
+  readonly version?: string;
+  /** For each shared format, the versions that it can read. It writes the first. */
+  readonly formats?: Readonly<Record<string, readonly number[]>>;
+}
+
 /** Who is in the mesh, as this node sees it. It may be wrong: that costs time, never safety. */
 export interface Membership {
-  readonly self: Member;
-  /** The runs that should be left in possession of what they hold. */
-  liveBoots(): readonly string[];
-  /** The nodes that should be given shards. Undefined while this node cannot judge. */
-  candidates(): readonly Member[] | undefined;
-  /** Takes this node out of the candidates. */
+  readonly self: Identity;
+  /** False while this node does not hear even itself. */
+  readonly isConnected: boolean;
+  /** Whether it has listened long enough to take silence for death. If not, it claims nothing. */
+  readonly canJudge: boolean;
+  /** The nodes that are alive, this one included. */
+  members(): readonly Member[];
+  /** Resolves once this node is active. */
+  join(): Promise<void>;
+  /** Asks not to be given shards any more. */
   drain(): void;
+  /** Tells the others that this run is over. */
+  leave(): Promise<void>;
   onChange(listener: () => void): void;
+  /** Messages to or from the run with this boot id may have been lost. */
+  onContactLost(listener: (boot: string) => void): void;
 }
 
 /** An embedded mesh. The lock on the data folder shows that every earlier run is over. */
-export function soleMember(self: Member): Membership {
+export function soleMember(self: Identity): Membership {
   const listeners: (() => void)[] = [];
-  let candidates = [self];
+  let state: Member['state'] = 'active';
   return {
     self,
-    liveBoots: () => [self.boot],
-    candidates: () => candidates,
+    isConnected: true,
+    canJudge: true,
+    members: () => [{ ...self, state }],
+    join: () => Promise.resolve(),
     drain() {
-      candidates = [];
+      state = 'draining';
       for (const listener of listeners) listener();
     },
+    leave: () => Promise.resolve(),
     onChange: (listener) => void listeners.push(listener),
+    onContactLost: () => undefined,
   };
 }

@@ -1,55 +1,82 @@
 import { Condition, deferred, settlesWithin } from '../../model/async.js';
 import type { Clock } from '../../model/clock.js';
-import { range } from '../../model/collections.js';
-import { hasCode, MeshError } from '../../model/errors.js';
+import { groupBy, range } from '../../model/collections.js';
+import { MeshError } from '../../model/errors.js';
 import type { Logger } from '../../model/logger.js';
 import type { Storage } from '../../storage/ports/index.js';
+import type { Bus } from '../../transport/bus.js';
 import { type Address, type Ask, type Send, shardOf, SHARDS } from './address.js';
+import { moved } from './cell.js';
 import { Courier } from './courier.js';
-import type { Letter, Mailed } from './mail.js';
+import type { AddressedLetter, Letter, Mailed } from './mail.js';
 import type { Member, Membership } from './membership.js';
 import { Ownership, type ShardOwner } from './ownership.js';
+import { type PeerService, RemoteNodes } from './remote-nodes.js';
+import { createRouter, type Route } from './router.js';
 import { type SpawnWorker, WorkerSlot } from './worker-slot.js';
 
-/** Messages that wait for their shards to get owners. Past it: 429. */
-const UNROUTED_MESSAGES_MAX = 10_000;
+const DRAIN_TIMEOUT_MS = 60_000;
+const DRAIN_CHECK_MS = 50;
 
 export interface NodeOptions {
   readonly membership: Membership;
+  /** The way to the other nodes, if there can be any. */
+  readonly bus?: Bus;
   readonly storage: Storage;
   readonly spawn: SpawnWorker;
   readonly clock: Clock;
   readonly logger: Logger;
   readonly askTimeoutMs: number;
   readonly stuckAfterMs: number;
+  /** Only a simulation may use another number than SHARDS. Its workers must use the same. */
+  readonly shards?: number;
 }
 
 export interface ClusterView {
+  /** The node whose view this is. */
+  readonly self: string;
   readonly nodes: readonly Member[];
   readonly shards: readonly (Omit<ShardOwner, 'boot'> & { shard: number })[];
 }
 
 /** The actor runtime of one process: its workers, the shards on them, and the way to any actor. */
 export class ActorNode {
+  readonly ask: Ask;
   readonly #options: NodeOptions;
+  readonly #shards: number;
   readonly #slots: WorkerSlot[];
   readonly #ownership: Ownership;
+  readonly #remote: RemoteNodes | undefined;
+  readonly #send: Send;
   readonly #courier: Courier;
   readonly #ownersChanged: Condition;
   readonly #failure = deferred<MeshError>();
+  #liveBoots: readonly string[] = [];
   #isStopped = false;
 
   constructor(options: NodeOptions) {
-    const { membership, storage, clock, logger } = options;
+    const { membership, bus, storage, clock, logger, shards = SHARDS } = options;
+    const { boot, workers } = membership.self;
+    const ownersChanged = new Condition(clock);
     this.#options = options;
-    this.#ownersChanged = new Condition(clock);
+    this.#shards = shards;
+    this.#ownersChanged = ownersChanged;
     this.#ownership = new Ownership({
       ...options,
+      shards,
       meta: storage.meta,
       workerAt: (index) => this.#slots[index]?.worker,
-      onChange: () => this.#ownersChanged.notify(),
+      onChange: () => ownersChanged.notify(),
     });
-    const { boot, workers } = membership.self;
+    this.#remote = bus && new RemoteNodes(bus, membership, this.#peerService(), logger);
+    this.#send = createRouter({
+      ...options,
+      shards,
+      ownersChanged,
+      routeTo: (shard) => this.#routeTo(shard),
+      obstacle: () => this.#obstacle(),
+    });
+    this.ask = this.#send as Ask;
     this.#courier = new Courier({
       mailbox: storage.mailbox,
       send: this.#send,
@@ -58,7 +85,8 @@ export class ActorNode {
       boot,
     });
     this.#slots = range(workers).map((index) => this.#createSlot(index));
-    membership.onChange(() => this.#slots.forEach((slot) => slot.refresh()));
+    membership.onChange(() => this.#followMembers());
+    this.#followMembers();
   }
 
   get boot(): string {
@@ -70,85 +98,129 @@ export class ActorNode {
     return this.#failure.promise;
   }
 
-  /** Resolves once this node holds its shards. */
+  /** Resolves once this node holds its shards, or has waited long enough for them. */
   async start(): Promise<void> {
-    for (const slot of this.#slots) slot.start();
-    await this.#ownership.start();
-    const failure = await Promise.race([this.#settled(), this.failed]);
+    const failure = await Promise.race([this.#join(), this.failed]);
     if (failure) throw failure;
     await this.#courier.start();
   }
 
-  /** Lets the actors finish what they were given, gives the shards up and ends the workers. */
+  /** Lets the actors finish what they were given, hands the shards over and ends the workers. */
   async stop(): Promise<void> {
     const { membership, clock, askTimeoutMs } = this.#options;
     await settlesWithin(clock, askTimeoutMs, this.#courier.stop());
     membership.drain();
-    await this.#settled(clock.now() + askTimeoutMs);
+    await this.#until(() => this.#ownership.isSettled || !membership.canJudge, askTimeoutMs);
     this.#ownership.stop();
+    await membership.leave();
     this.#isStopped = true;
     this.#ownersChanged.notify();
+    this.#remote?.close();
     await Promise.all(this.#slots.map((slot) => slot.stop()));
   }
-
-  readonly #send: Send = (address, name, message, waitMs = 0) => {
-    const { clock, askTimeoutMs } = this.#options;
-    const { promise, resolve, reject } = deferred<unknown>();
-    const timeoutMs = askTimeoutMs + waitMs;
-    const cancel = clock.after(timeoutMs, () => reject(timedOut(timeoutMs)));
-    this.#route(address, name, message, clock.now() + timeoutMs)
-      .finally(cancel)
-      .then(resolve, reject);
-    return promise;
-  };
-
-  readonly ask = this.#send as Ask;
 
   /** Sends a durable message. Resolves once it is on this node's disk; it takes effect once. */
   mail<Body>(target: Address<Mailed<Body>>, body: Letter<Body>['body']): Promise<void> {
     return this.#courier.mail(target, body);
   }
 
+  /** Moves all shards and mail off a node, which goes on serving requests until it is stopped. */
+  async drain(id: string): Promise<void> {
+    const members = this.#options.membership.members();
+    const member = members.find((candidate) => candidate.id === id);
+    if (!member)
+      throw new MeshError('NODE_NOT_FOUND', `no live node has the id ${JSON.stringify(id)}`);
+    if (!members.some((other) => other !== member && other.state === 'active')) {
+      throw new MeshError('LAST_NODE', `no other node is active to take the shards of ${id}`);
+    }
+    await (member.boot === this.boot
+      ? this.#drainSelf()
+      : this.#remote?.peerOf(member.boot)?.call('drain'));
+  }
+
   describe(): ClusterView {
-    const shards = range(SHARDS).flatMap((shard) => {
+    const { membership } = this.#options;
+    const shards = range(this.#shards).flatMap((shard) => {
       const owner = this.#ownership.ownerOf(shard);
       return owner?.boot
         ? { shard, node: owner.node, worker: owner.worker, epoch: owner.epoch }
         : [];
     });
-    return { nodes: [this.#options.membership.self], shards };
+    const nodes = membership.members().toSorted((a, b) => (a.id < b.id ? -1 : 1));
+    return { self: membership.self.id, nodes, shards };
   }
 
-  /** MOVED means that the message had no effect, so only then is it safe to send it again. */
-  async #route(address: string, name: string, message: unknown, deadlineMs: number) {
-    const shard = shardOf(address);
-    for (let refusedBy; this.#options.clock.now() < deadlineMs && !this.#isStopped;) {
-      const worker = this.#ownership.workerOf(shard);
-      if (worker && worker !== refusedBy) {
-        try {
-          return await worker.call('deliver', address, name, message);
-        } catch (error) {
-          if (!hasCode(error, 'MOVED')) throw error;
-          refusedBy = worker;
-        }
-      } else if (this.#ownersChanged.waiting < UNROUTED_MESSAGES_MAX) {
-        await this.#ownersChanged.wait(Math.min(deadlineMs, this.#options.clock.now() + 100));
-        refusedBy = undefined;
-      } else {
-        throw new MeshError('OVERLOADED', 'too many requests are waiting; slow down');
+  async #join(): Promise<undefined> {
+    const { membership, askTimeoutMs } = this.#options;
+    for (const slot of this.#slots) slot.start();
+    await this.#ownership.start();
+    await this.#until(() => this.#slots.every(({ worker }) => worker), Infinity);
+    await membership.join();
+    await this.#until(() => this.#ownership.isSettled, askTimeoutMs);
+  }
+
+  async #drainSelf(): Promise<void> {
+    const { membership, storage, clock } = this.#options;
+    const deadlineMs = clock.now() + DRAIN_TIMEOUT_MS;
+    membership.drain();
+    while (!this.#ownership.isSettled || (await storage.mailbox.targets()).length > 0) {
+      if (clock.now() >= deadlineMs || this.#isStopped) {
+        throw new MeshError(
+          'UNAVAILABLE',
+          'the node still holds shards or mail; ask again to wait longer',
+        );
       }
+      await this.#ownersChanged.wait(clock.now() + DRAIN_CHECK_MS);
     }
-    throw new MeshError('UNAVAILABLE', 'this data has no owner at the moment; try again');
   }
 
-  async #settled(deadlineMs = Infinity): Promise<undefined> {
-    while (
-      !this.#ownership.isSettled &&
-      !this.#isStopped &&
-      this.#options.clock.now() < deadlineMs
-    ) {
+  #followMembers(): void {
+    this.#liveBoots = this.#options.membership.members().map(({ boot }) => boot);
+    for (const slot of this.#slots) slot.refresh();
+  }
+
+  #routeTo(shard: number): Route | undefined {
+    const worker = this.#ownership.workerOf(shard);
+    if (worker || this.#obstacle() !== undefined) return worker;
+    const boot = this.#ownership.ownerOf(shard)?.boot;
+    return boot && boot !== this.boot && this.#liveBoots.includes(boot)
+      ? this.#remote?.peerOf(boot)
+      : undefined;
+  }
+
+  #obstacle(): string | undefined {
+    if (this.#isStopped) return 'this node is stopping';
+    return this.#options.membership.isConnected
+      ? undefined
+      : 'this node is cut off from the cluster';
+  }
+
+  /** A message is never passed on to a third node: its sender finds the new owner by itself. */
+  #peerService(): PeerService {
+    return {
+      deliver: (address, name, message) =>
+        this.#ownership
+          .workerOf(shardOf(address, this.#shards))
+          ?.call('deliver', address, name, message) ?? Promise.reject(moved()),
+      drain: () => this.#drainSelf(),
+    };
+  }
+
+  /**
+   * An actor forgets a letter once this resolves. In a cluster its state is replicated and this
+   * node's disk is not, so there the letter stays with the actor until its target has committed it.
+   */
+  async #post(letters: readonly AddressedLetter[]): Promise<void> {
+    if (!this.#options.storage.capabilities.shared) return this.#courier.post(letters);
+    const byTarget = groupBy(letters, ({ target }) => target);
+    await Promise.all(Array.from(byTarget, ([target, own]) => this.#send(target, 'mail', own)));
+  }
+
+  async #until(isDone: () => boolean, timeoutMs: number): Promise<void> {
+    const { clock } = this.#options;
+    const deadlineMs = clock.now() + timeoutMs;
+    while (!isDone() && !this.#isStopped && clock.now() < deadlineMs)
       await this.#ownersChanged.wait(deadlineMs);
-    }
   }
 
   #createSlot(index: number): WorkerSlot {
@@ -157,20 +229,13 @@ export class ActorNode {
       index,
       service: {
         ask: this.#send,
-        post: (letters) => this.#courier.post(letters),
+        post: (letters) => this.#post(letters),
         fenced: (shard, epoch) => this.#ownership.onFenced(shard, epoch),
       },
-      liveBoots: () => this.#options.membership.liveBoots(),
+      liveBoots: () => this.#liveBoots,
       onReady: () => this.#ownership.review(),
       onLost: () => this.#ownership.review(),
       onEscalated: this.#failure.resolve,
     });
   }
-}
-
-function timedOut(timeoutMs: number): MeshError {
-  return new MeshError(
-    'UNAVAILABLE',
-    `no answer within ${timeoutMs} ms; the request may still take effect, and is safe to repeat`,
-  );
 }

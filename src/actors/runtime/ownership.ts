@@ -5,13 +5,14 @@ import { causeOf, type Logger } from '../../model/logger.js';
 import { defineFormat } from '../../storage/ports/format.js';
 import type { MetaChange, MetaStore } from '../../storage/ports/index.js';
 import type { Peer } from '../../transport/peer.js';
-import { SHARDS } from './address.js';
 import type { Membership } from './membership.js';
 import { placeShards } from './placement.js';
 import type { WorkerService } from './services.js';
 
 const PREFIX = 'shard/';
 const RETRY_MS = 250;
+/** Shards that are given away at once. Each pauses until its new owner has it, so few is quick. */
+const HAND_OFFS_MAX = 4;
 
 export interface ShardOwner {
   readonly node: string;
@@ -36,6 +37,7 @@ interface ShardView {
 }
 
 export interface OwnershipOptions {
+  readonly shards: number;
   readonly meta: MetaStore;
   readonly membership: Membership;
   readonly clock: Clock;
@@ -51,17 +53,16 @@ export interface OwnershipOptions {
  */
 export class Ownership {
   readonly #options: OwnershipOptions;
-  readonly #views: ShardView[] = range(SHARDS).map((shard) => ({
-    shard,
-    revision: 0,
-    busy: false,
-  }));
+  readonly #views: ShardView[];
   readonly #retry: Alarm;
   #placement: (string | undefined)[] | undefined;
+  #liveBoots = new Set<string>();
+  #handOffs = 0;
   #stopWatching: (() => void) | undefined;
 
   constructor(options: OwnershipOptions) {
     this.#options = options;
+    this.#views = range(options.shards).map((shard) => ({ shard, revision: 0, busy: false }));
     this.#retry = new Alarm(options.clock, () => this.review());
   }
 
@@ -105,8 +106,11 @@ export class Ownership {
 
   /** Looks at every shard again, after a change in the members or in this node's workers. */
   review(): void {
-    const names = this.#options.membership.candidates()?.map(({ id }) => id);
-    this.#placement = names && placeShards(names, SHARDS);
+    const { membership, shards } = this.#options;
+    const members = membership.members();
+    const names = members.filter(({ state }) => state === 'active').map(({ id }) => id);
+    this.#liveBoots = new Set(members.map(({ boot }) => boot));
+    this.#placement = membership.canJudge ? placeShards(names, shards) : undefined;
     for (const view of this.#views) this.#advance(view);
     this.#options.onChange();
   }
@@ -154,13 +158,14 @@ export class Ownership {
 
     if (held) {
       const isLost = held.fenced || held.worker !== worker || (owner?.epoch ?? 0) > held.epoch;
-      return isLost || isWanted === false ? () => this.#letGo(view, held.worker) : undefined;
+      if (isLost) return () => this.#letGo(view, held.worker);
+      const mayHandOff = isWanted === false && this.#handOffs < HAND_OFFS_MAX;
+      return mayHandOff ? () => this.#handOff(view, held.worker) : undefined;
     }
     if (owner?.boot === self.boot && isWanted === false) {
       return () => this.#record(view, { ...owner, boot: null });
     }
-    const isFree =
-      !owner?.boot || owner.boot === self.boot || !membership.liveBoots().includes(owner.boot);
+    const isFree = !owner?.boot || owner.boot === self.boot || !this.#liveBoots.has(owner.boot);
     return isWanted && isFree && worker ? () => this.#take(view, worker, index) : undefined;
   }
 
@@ -180,12 +185,29 @@ export class Ownership {
     return true;
   }
 
+  async #handOff(view: ShardView, worker: Worker): Promise<boolean> {
+    this.#handOffs += 1;
+    try {
+      await this.#letGo(view, worker);
+      const { owner } = view;
+      return (
+        owner?.boot !== this.#options.membership.self.boot ||
+        (await this.#record(view, { ...owner, boot: null }))
+      );
+    } finally {
+      this.#handOffs -= 1;
+      for (const other of this.#views) this.#advance(other);
+    }
+  }
+
   async #record(view: ShardView, owner: ShardOwner): Promise<boolean> {
     const { meta } = this.#options;
     const key = `${PREFIX}${view.shard}`;
-    const isWritten = await meta.compareAndSet(key, view.revision, ownerFormat.encode(owner));
+    const { revision } = view;
+    const isWritten = await meta.compareAndSet(key, revision, ownerFormat.encode(owner));
     // A watch is only a hint: it may be late, or have missed the change that we lost to.
-    if (!isWritten || view.owner?.epoch !== owner.epoch || view.owner.boot !== owner.boot) {
+    if (view.revision === revision) {
+      await meta.sync();
       const entry = await meta.get(key);
       if (entry) this.#observe(entry);
     }

@@ -15,6 +15,8 @@ export interface WorkerHostOptions {
   readonly clock: Clock;
   readonly boot: string;
   readonly askTimeoutMs: number;
+  /** The same number as the node has. */
+  readonly shards?: number;
   readonly createKinds: (surroundings: Surroundings) => readonly ActorKind[];
 }
 
@@ -49,9 +51,10 @@ export function hostShards(options: WorkerHostOptions): void {
 
   const service: WorkerService = {
     ping(boots) {
-      const someoneDied = [...liveBoots].some((known) => !boots.includes(known));
+      const hasChanged =
+        boots.length !== liveBoots.size || boots.some((live) => !liveBoots.has(live));
       liveBoots = new Set(boots);
-      if (someoneDied) for (const shard of shards.values()) shard.pokeAll();
+      if (hasChanged) for (const shard of shards.values()) shard.pokeAll();
     },
     acquire(shard, epoch) {
       shards.set(shard, new Shard(shard, epoch, shardOptions));
@@ -63,7 +66,8 @@ export function hostShards(options: WorkerHostOptions): void {
     },
     deliver(address, name, message) {
       return (
-        shards.get(shardOf(address))?.receive(address, name, message) ?? Promise.reject(moved())
+        shards.get(shardOf(address, options.shards))?.receive(address, name, message) ??
+        Promise.reject(moved())
       );
     },
     metaChanged,

@@ -87,7 +87,12 @@ export class Chain {
   }
 
   /** The claim is itself a commit. It proves the read before it, and settles any earlier write. */
-  static async claim(place: Place, wakes: WakeIndex, fence: Fence, head: Partial<Head>): Promise<Chain> {
+  static async claim(
+    place: Place,
+    wakes: WakeIndex,
+    fence: Fence,
+    head: Partial<Head>,
+  ): Promise<Chain> {
     for (let tries = 0; tries < CLAIM_TRIES; tries++) {
       const last = await readLastCommit(place);
       checkClaim(fence, last?.head.epoch);
@@ -124,7 +129,8 @@ export class Chain {
     const { commits, bytes } = this.#sinceSnapshot;
     const isSnapshotDue =
       commits >= SNAPSHOT_EVERY_COMMITS ||
-      (bytes >= SNAPSHOT_EVERY_BYTES && bytes >= 4 * sum(this.#state.values(), ({ length }) => length));
+      (bytes >= SNAPSHOT_EVERY_BYTES &&
+        bytes >= 4 * sum(this.#state.values(), ({ length }) => length));
     // A snapshot must outlive any trimming, so it never shares a commit with records.
     if (isSnapshotDue && write.records?.length) await this.write(fence, {});
     const asSnapshot = write.asSnapshot ?? (isSnapshotDue && !write.records?.length);
@@ -137,7 +143,8 @@ export class Chain {
   async #commit(fence: Fence, write: Write): Promise<StoredCommit | undefined> {
     const { records = [], change } = write;
     const outdatedWake = Math.max(this.#head.wakeSequence, ...this.#wakes.sequencesOf(fence));
-    const wake = change?.wakeAtMs === undefined ? undefined : await this.#addWake(fence, change.wakeAtMs);
+    const wake =
+      change?.wakeAtMs === undefined ? undefined : await this.#addWake(fence, change.wakeAtMs);
     const { log, places } = extend(this.#head.log, records, this.#sequence + 1);
     const head = { ...this.#head, log, ...wake, ...write.head, epoch: fence.epoch };
 
@@ -148,7 +155,11 @@ export class Chain {
       puts: snapshot === null ? this.entries : (change?.puts ?? []),
       deletes: snapshot === null ? [] : (change?.deletes ?? []),
     };
-    const written = await writeCommit(this.#place, { head, previous: this.#sequence, snapshot, records: places }, body);
+    const written = await writeCommit(
+      this.#place,
+      { head, previous: this.#sequence, snapshot, records: places },
+      body,
+    );
     if (!written) return undefined;
 
     const { commit } = written;
@@ -159,13 +170,18 @@ export class Chain {
     this.#count(commit, written.bytes);
     const { stream, subject } = this.#place;
     // What a failed purge leaves, the next one takes.
-    if (snapshot === null && hadSnapshot) stream.purge(`${subject}.*.state`, firstSequenceOf(commit)).catch(ignore);
-    if (wake && outdatedWake > 0) await this.#wakes.removeBefore(fence, wake.wakeSequence || outdatedWake + 1);
+    if (snapshot === null && hadSnapshot)
+      stream.purge(`${subject}.*.state`, firstSequenceOf(commit)).catch(ignore);
+    if (wake && outdatedWake > 0)
+      await this.#wakes.removeBefore(fence, wake.wakeSequence || outdatedWake + 1);
     return commit;
   }
 
   async #addWake(fence: Fence, wakeAtMs: number): Promise<Pick<Head, 'wakeAtMs' | 'wakeSequence'>> {
-    return { wakeAtMs, wakeSequence: wakeAtMs === Infinity ? 0 : await this.#wakes.add(fence, wakeAtMs) };
+    return {
+      wakeAtMs,
+      wakeSequence: wakeAtMs === Infinity ? 0 : await this.#wakes.add(fence, wakeAtMs),
+    };
   }
 
   async #loadState(): Promise<this> {
@@ -174,7 +190,8 @@ export class Chain {
     let previous: number | undefined;
     for await (const message of stream.scan(chainFilter(this.#place), from)) {
       const commit = decodeCommit(message);
-      const follows = previous === undefined ? commit.sequence === from : commit.previous === previous;
+      const follows =
+        previous === undefined ? commit.sequence === from : commit.previous === previous;
       if (!follows) break;
       this.#apply(await readBody(this.#place, commit));
       this.#count(commit, message.bytes.length);
@@ -192,7 +209,10 @@ export class Chain {
 
   #count({ snapshot }: StoredCommit, bytes: number): void {
     const since = this.#sinceSnapshot;
-    this.#sinceSnapshot = snapshot === null ? { commits: 0, bytes: 0 } : { commits: since.commits + 1, bytes: since.bytes + bytes };
+    this.#sinceSnapshot =
+      snapshot === null
+        ? { commits: 0, bytes: 0 }
+        : { commits: since.commits + 1, bytes: since.bytes + bytes };
   }
 }
 

@@ -41,15 +41,23 @@ export class Chains {
   }
 
   /** Runs a write, provided that the fence holds and `part` has not been removed since its claim. */
-  write<T>(fence: Fence, part: 'isStateGone' | 'isLogGone', task: (chain: Chain, slot: Slot) => Promise<T>): Promise<T> {
+  write<T>(
+    fence: Fence,
+    part: 'isStateGone' | 'isLogGone',
+    task: (chain: Chain, slot: Slot) => Promise<T>,
+  ): Promise<T> {
     return this.#exclusively(fence.actor, async (slot) => {
-      if (slot.chain?.head.epoch !== fence.epoch) slot.chain = await Chain.resume(slot.place, this.wakes, fence);
+      if (slot.chain?.head.epoch !== fence.epoch)
+        slot.chain = await Chain.resume(slot.place, this.wakes, fence);
       checkHeld(fence, slot.chain.head[part] ? undefined : slot.chain.head);
       return task(slot.chain, slot);
     });
   }
 
-  async readLog<T>(actor: string, read: (search: LogSearch, log: LogHead, lastSequence: number) => Promise<T>): Promise<T> {
+  async readLog<T>(
+    actor: string,
+    read: (search: LogSearch, log: LogHead, lastSequence: number) => Promise<T>,
+  ): Promise<T> {
     const { chain, place, search } = this.#slotOf(actor);
     const last = chain ?? (await readLastCommit(place));
     return read(search, last?.head.log ?? EMPTY_LOG, last?.sequence ?? 0);
@@ -78,7 +86,14 @@ export class Chains {
     let slot = this.#slots.get(actor);
     if (!slot) {
       const place = this.#layout.placeOf(actor);
-      slot = { place, search: new LogSearch(place), writes: new Serial(), chain: undefined, users: 0, isRecent: true };
+      slot = {
+        place,
+        search: new LogSearch(place),
+        writes: new Serial(),
+        chain: undefined,
+        users: 0,
+        isRecent: true,
+      };
       this.#slots.set(actor, slot);
     }
     slot.isRecent = true;

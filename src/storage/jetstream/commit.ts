@@ -87,15 +87,20 @@ export async function writeCommit(
   const { stream, subject } = place;
   const track = fields.records.length > 0 ? 'log' : 'state';
   const bytes = bodyFormat.encode(content);
-  const room = stream.maxPayload - COMMIT_OVERHEAD_BYTES - fields.records.length * RECORD_OVERHEAD_BYTES;
+  const room =
+    stream.maxPayload - COMMIT_OVERHEAD_BYTES - fields.records.length * RECORD_OVERHEAD_BYTES;
   const body =
     bytes.length <= room
       ? bytes
-      : await inTurns(split(bytes, stream.maxPayload), (part) => stream.append(`${subject}.part.${track}`, part));
+      : await inTurns(split(bytes, stream.maxPayload), (part) =>
+          stream.append(`${subject}.part.${track}`, part),
+        );
   const message = commitFormat.encode({ ...fields, body, write: clock.randomId() });
   const condition = { filter: chainFilter(place), sequence: fields.previous };
   const sequence = await stream.appendIf(chainFilter(place, track), message, condition);
-  return sequence === undefined ? undefined : { commit: { ...fields, body, sequence }, bytes: bytes.length };
+  return sequence === undefined
+    ? undefined
+    : { commit: { ...fields, body, sequence }, bytes: bytes.length };
 }
 
 export async function readBody({ stream, subject }: Place, { body }: Commit): Promise<Body> {
@@ -119,7 +124,10 @@ function split(bytes: Uint8Array, size: number): Uint8Array[] {
   );
 }
 
-async function inTurns<Item, Result>(items: readonly Item[], run: (item: Item) => Promise<Result>): Promise<Result[]> {
+async function inTurns<Item, Result>(
+  items: readonly Item[],
+  run: (item: Item) => Promise<Result>,
+): Promise<Result[]> {
   const results: Result[] = [];
   for (let start = 0; start < items.length; start += PARTS_IN_FLIGHT) {
     results.push(...(await Promise.all(items.slice(start, start + PARTS_IN_FLIGHT).map(run))));

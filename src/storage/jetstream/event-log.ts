@@ -4,7 +4,14 @@ import { EMPTY_LOG } from './chain.js';
 import type { Chains } from './chains.js';
 import { firstSequenceOf, type LogHead } from './commit.js';
 
-function extentOf({ firstOffset, endOffset, firstByte, endByte, oldestMs, newestMs }: LogHead): LogExtent {
+function extentOf({
+  firstOffset,
+  endOffset,
+  firstByte,
+  endByte,
+  oldestMs,
+  newestMs,
+}: LogHead): LogExtent {
   return { firstOffset, endOffset, bytes: endByte - firstByte, oldestMs, newestMs };
 }
 
@@ -12,7 +19,11 @@ export function jetStreamEventLog(chains: Chains): EventLog {
   return {
     async claim(fence) {
       // The log shares its chain with the state, whose claim has usually just been written.
-      const { head } = await chains.claim(fence, { isLogGone: false }, ({ isLogGone }) => !isLogGone);
+      const { head } = await chains.claim(
+        fence,
+        { isLogGone: false },
+        ({ isLogGone }) => !isLogGone,
+      );
       return extentOf(head.log);
     },
 
@@ -23,7 +34,9 @@ export function jetStreamEventLog(chains: Chains): EventLog {
       }),
 
     read: (actor, offset, maxBytes) =>
-      chains.readLog(actor, (search, log, lastSequence) => search.read(log, lastSequence, offset, maxBytes)),
+      chains.readLog(actor, (search, log, lastSequence) =>
+        search.read(log, lastSequence, offset, maxBytes),
+      ),
 
     seek: (actor, query) =>
       chains.readLog(actor, async (search, log, lastSequence) => {
@@ -41,7 +54,8 @@ export function jetStreamEventLog(chains: Chains): EventLog {
             ? await search.find(before, chain.sequence, ({ endOffset }) => endOffset > beforeOffset)
             : undefined;
         // Anything but the record at that offset means that the read went wrong: keep everything.
-        const isFound = beforeOffset >= before.endOffset || (kept && kept.record.firstOffset <= beforeOffset);
+        const isFound =
+          beforeOffset >= before.endOffset || (kept && kept.record.firstOffset <= beforeOffset);
         const log: LogHead = isFound
           ? {
               ...before,
@@ -60,7 +74,10 @@ export function jetStreamEventLog(chains: Chains): EventLog {
     destroy: (fence) =>
       chains.write(fence, 'isLogGone', async (chain, { place }) => {
         const log = { ...EMPTY_LOG, fromSequence: chain.sequence + 1 };
-        const { sequence } = await chain.write(fence, { head: { log, isLogGone: true }, asSnapshot: true });
+        const { sequence } = await chain.write(fence, {
+          head: { log, isLogGone: true },
+          asSnapshot: true,
+        });
         await place.stream.purge(`${place.subject}.*.log`, sequence);
       }),
   };

@@ -44,8 +44,15 @@ export function tokenOf(name: string): string {
 }
 
 /** Finds the mesh's streams, or creates them. None has a limit: retention must not drop a fence. */
-export async function openLayout(nats: Nats, settings: LayoutSettings, deadlineMs: number): Promise<Layout> {
-  const metadata = { actormesh_layout: String(LAYOUT_VERSION), actormesh_streams: String(settings.streams) };
+export async function openLayout(
+  nats: Nats,
+  settings: LayoutSettings,
+  deadlineMs: number,
+): Promise<Layout> {
+  const metadata = {
+    actormesh_layout: String(LAYOUT_VERSION),
+    actormesh_streams: String(settings.streams),
+  };
 
   async function open(part: string, extra: object = {}): Promise<Place> {
     const name = `actormesh_${settings.cluster}_${part}`;
@@ -59,13 +66,15 @@ export async function openLayout(nats: Nats, settings: LayoutSettings, deadlineM
       metadata,
       ...extra,
     };
-    const found = await persist(() => ensureStream(nats, config), deadlineMs).catch((error: unknown) => {
-      if (error instanceof MeshError && !isTransient(error)) throw error;
-      throw new MeshError(
-        'CANNOT_JOIN',
-        `cannot open the JetStream stream ${name}; is JetStream on, with a quorum and enough servers for the replicas? (${messageOf(error)})`,
-      );
-    });
+    const found = await persist(() => ensureStream(nats, config), deadlineMs).catch(
+      (error: unknown) => {
+        if (error instanceof MeshError && !isTransient(error)) throw error;
+        throw new MeshError(
+          'CANNOT_JOIN',
+          `cannot open the JetStream stream ${name}; is JetStream on, with a quorum and enough servers for the replicas? (${messageOf(error)})`,
+        );
+      },
+    );
     checkVersion(`the stream ${name}`, Number(found.actormesh_layout), LAYOUT_VERSION);
     if (found.actormesh_streams !== metadata.actormesh_streams) {
       throw new MeshError(
@@ -93,11 +102,18 @@ export async function openLayout(nats: Nats, settings: LayoutSettings, deadlineM
 }
 
 /** Resolves to the stream's metadata. */
-async function ensureStream(nats: Nats, config: { name: string }): Promise<Partial<Record<string, string>>> {
+async function ensureStream(
+  nats: Nats,
+  config: { name: string },
+): Promise<Partial<Record<string, string>>> {
   interface Info {
     config: { metadata?: Record<string, string> };
   }
-  let response: Partial<Info> & ApiResponse = await callApi<Info>(nats, `STREAM.INFO.${config.name}`, {});
+  let response: Partial<Info> & ApiResponse = await callApi<Info>(
+    nats,
+    `STREAM.INFO.${config.name}`,
+    {},
+  );
   if (response.error?.err_code === STREAM_NOT_FOUND) {
     response = await callApi<Info>(nats, `STREAM.CREATE.${config.name}`, config, CREATE_TIMEOUT_MS);
   }

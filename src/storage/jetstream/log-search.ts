@@ -47,7 +47,11 @@ export class LogSearch {
     }
     const index = this.#landmarks.findLastIndex((landmark) => landmark.sequence <= sequence);
     if (!last || this.#landmarks[index]?.sequence === sequence) return;
-    this.#landmarks.splice(index + 1, 0, { sequence, firstOffset: records[0]?.firstOffset ?? 0, last });
+    this.#landmarks.splice(index + 1, 0, {
+      sequence,
+      firstOffset: records[0]?.firstOffset ?? 0,
+      last,
+    });
   }
 
   /** The first record that passes the test, with its commit; `lastSequence` ends the chain. */
@@ -75,14 +79,23 @@ export class LogSearch {
     return found;
   }
 
-  async read(log: LogHead, lastSequence: number, from: number, maxBytes: number): Promise<LogRecord[]> {
+  async read(
+    log: LogHead,
+    lastSequence: number,
+    from: number,
+    maxBytes: number,
+  ): Promise<LogRecord[]> {
     const { stream, subject } = this.#place;
     let offset = Math.max(from, log.firstOffset);
     if (offset >= log.endOffset) return [];
     let sequence = await this.#sequenceNear(log, lastSequence, offset);
     const records: LogRecord[] = [];
-    for (let bytes = 0; ; ) {
-      const messages = await stream.page(chainFilter(this.#place, 'log'), sequence, Math.min(maxBytes, stream.maxPayload));
+    for (let bytes = 0; ;) {
+      const messages = await stream.page(
+        chainFilter(this.#place, 'log'),
+        sequence,
+        Math.min(maxBytes, stream.maxPayload),
+      );
       if (messages.length === 0) throw brokenChain(subject, `offset ${offset} is missing`);
       for (const commit of messages.map(decodeCommit)) {
         sequence = commit.sequence + 1;
@@ -90,7 +103,8 @@ export class LogSearch {
         for (const [index, { firstOffset, endOffset, timeMs }] of commit.records.entries()) {
           const own = body.records[index];
           if (endOffset <= offset) continue;
-          if (firstOffset > offset || !own) throw brokenChain(subject, `offset ${offset} is missing`);
+          if (firstOffset > offset || !own)
+            throw brokenChain(subject, `offset ${offset} is missing`);
           records.push({ firstOffset, endOffset, timeMs, bytes: own });
           offset = endOffset;
           bytes += own.length;
@@ -104,7 +118,9 @@ export class LogSearch {
 
   async #sequenceNear(log: LogHead, lastSequence: number, offset: number): Promise<number> {
     if (offset === log.firstOffset) return log.fromSequence;
-    const near = this.#within(log).find(({ firstOffset, last }) => firstOffset <= offset && offset <= last.endOffset);
+    const near = this.#within(log).find(
+      ({ firstOffset, last }) => firstOffset <= offset && offset <= last.endOffset,
+    );
     if (near) return offset === near.last.endOffset ? near.sequence + 1 : near.sequence;
     const found = await this.find(log, lastSequence, ({ endOffset }) => endOffset > offset);
     return found?.commit.sequence ?? lastSequence;

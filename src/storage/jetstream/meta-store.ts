@@ -12,7 +12,10 @@ const CATCH_UP_INTERVAL_MS = 1000;
 const NOTHING = new Uint8Array();
 
 /** `write` makes the bytes unique. A deleted key keeps a message, so that all who follow see it. */
-const entryFormat = defineFormat<{ key: string; value: Uint8Array | null; write: string }>('a meta entry', 1);
+const entryFormat = defineFormat<{ key: string; value: Uint8Array | null; write: string }>(
+  'a meta entry',
+  1,
+);
 
 /** Runs a task for all who asked before it began, and again for those who asked since. */
 function shared(task: () => Promise<void>): () => Promise<void> {
@@ -78,7 +81,10 @@ export class JetStreamMetaStore implements MetaStore {
     };
     for (;;) {
       const sequence = expected();
-      const written = await this.#place.stream.appendIf(subject, bytes, { filter: subject, sequence });
+      const written = await this.#place.stream.appendIf(subject, bytes, {
+        filter: subject,
+        sequence,
+      });
       if (written !== undefined) {
         await this.#reach(written);
         return true;
@@ -110,7 +116,8 @@ export class JetStreamMetaStore implements MetaStore {
 
   readonly #catchUp = shared(async () => {
     const { stream, subject } = this.#place;
-    for await (const message of stream.scan(`${subject}.>`, this.#sequence + 1)) this.#apply(message);
+    for await (const message of stream.scan(`${subject}.>`, this.#sequence + 1))
+      this.#apply(message);
   });
 
   #reach(sequence: number): Promise<void> {
@@ -118,7 +125,8 @@ export class JetStreamMetaStore implements MetaStore {
       // The feed's copy of a write is sent just after its confirmation, and is likely here by now.
       if (this.#sequence < sequence) await new Promise(setImmediate);
       if (this.#sequence < sequence) await this.#catchUp();
-      if (this.#sequence < sequence) throw new MeshError('UNAVAILABLE', 'the meta store lags; try again');
+      if (this.#sequence < sequence)
+        throw new MeshError('UNAVAILABLE', 'the meta store lags; try again');
     });
   }
 
@@ -130,7 +138,8 @@ export class JetStreamMetaStore implements MetaStore {
         const { key, value } = entryFormat.decode(Buffer.from(bytes));
         const change = { key, value, revision: sequence };
         this.#entries.set(key, change);
-        for (const { prefix, onChange } of this.#watchers) if (key.startsWith(prefix)) onChange(change);
+        for (const { prefix, onChange } of this.#watchers)
+          if (key.startsWith(prefix)) onChange(change);
       }
     } catch (error) {
       this.#onUnreadable(error);
@@ -139,7 +148,9 @@ export class JetStreamMetaStore implements MetaStore {
   }
 
   #withPrefix(prefix: string): MetaEntry[] {
-    return [...this.#entries.values()].filter(isPresent).filter(({ key }) => key.startsWith(prefix));
+    return [...this.#entries.values()]
+      .filter(isPresent)
+      .filter(({ key }) => key.startsWith(prefix));
   }
 }
 

@@ -17,7 +17,11 @@ export function jetStreamStateStore(chains: Chains): StateStore {
     forget: (fence) =>
       chains.write(fence, 'isStateGone', async (chain, slot) => {
         const change = { puts: [], deletes: chain.entries.map(([key]) => key), wakeAtMs: Infinity };
-        const { head, sequence } = await chain.write(fence, { change, head: { isStateGone: true }, asSnapshot: true });
+        const { head, sequence } = await chain.write(fence, {
+          change,
+          head: { isStateGone: true },
+          asSnapshot: true,
+        });
         if (!isVoid(head)) return;
         // An empty chain fences nobody, and need not: a deposed owner would find it empty too.
         slot.chain = undefined;

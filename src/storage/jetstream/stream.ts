@@ -22,8 +22,14 @@ export interface StoredMessage {
 }
 
 export interface ApiResponse {
-  readonly error?: { readonly code: number; readonly err_code?: number; readonly description: string };
+  readonly error?: {
+    readonly code: number;
+    readonly err_code?: number;
+    readonly description: string;
+  };
 }
+
+type PublishResponse = ApiResponse & { readonly seq?: number };
 
 export interface Condition {
   /** The write is stored only if the last message under this filter has this sequence, or 0: none. */
@@ -38,11 +44,21 @@ function parse(reply: Reply | undefined): ApiResponse {
   throw new MeshError('UNAVAILABLE', `NATS answered with status ${reply?.status ?? 0}; try again`);
 }
 
-export function failureOf({ code, err_code: reason, description }: NonNullable<ApiResponse['error']>): Error {
+export function failureOf({
+  code,
+  err_code: reason,
+  description,
+}: NonNullable<ApiResponse['error']>): Error {
   const mayPass = code >= 500 || code === TOO_MANY_REQUESTS || reason === SEQUENCE_IN_FLIGHT;
   return mayPass
     ? new MeshError('UNAVAILABLE', `JetStream: ${description}; try again`)
     : new Error(`JetStream refused a request: ${description}`);
+}
+
+function sequenceOf({ error, seq }: PublishResponse): number {
+  if (error) throw failureOf(error);
+  if (!seq) throw new MeshError('UNAVAILABLE', 'JetStream confirmed a write without storing it');
+  return seq;
 }
 
 /** One call of JetStream's JSON API. A refusal comes back as `error`. */
@@ -52,12 +68,19 @@ export async function callApi<Response>(
   body: object,
   timeoutMs = READ_TIMEOUT_MS,
 ): Promise<Partial<Response> & ApiResponse> {
-  const [reply] = await nats.request({ subject: `$JS.API.${path}`, bytes: Buffer.from(JSON.stringify(body)), timeoutMs });
+  const [reply] = await nats.request({
+    subject: `$JS.API.${path}`,
+    bytes: Buffer.from(JSON.stringify(body)),
+    timeoutMs,
+  });
   return parse(reply) as Partial<Response> & ApiResponse;
 }
 
 /** Repeats a call that is safe to repeat, for as long as an outage is worth waiting for. */
-export async function persist<T>(call: () => Promise<T>, deadlineMs = clock.now() + PATIENCE_MS): Promise<T> {
+export async function persist<T>(
+  call: () => Promise<T>,
+  deadlineMs = clock.now() + PATIENCE_MS,
+): Promise<T> {
   for (;;) {
     try {
       return await call();
@@ -83,26 +106,34 @@ export class Stream {
   }
 
   /** Resolves to its sequence. After an outage the message may have been stored twice. */
-  async append(subject: string, bytes: Uint8Array): Promise<number> {
-    const sequence = await persist(() => this.#publish(subject, bytes));
-    if (sequence === undefined) throw new Error('a write with no condition was refused for one');
-    return sequence;
+  append(subject: string, bytes: Uint8Array): Promise<number> {
+    return persist(async () => sequenceOf(await this.#publish(subject, bytes)));
   }
 
   /**
    * Resolves to its sequence, or to undefined if the condition failed. The bytes must be unique:
    * after a try with an unknown outcome, they are how we know our own message.
    */
-  async appendIf(subject: string, bytes: Uint8Array, condition: Condition): Promise<number | undefined> {
-    let tries = 0;
-    const sequence = await persist(() => {
-      tries += 1;
-      return this.#publish(subject, bytes, condition);
+  async appendIf(
+    subject: string,
+    bytes: Uint8Array,
+    condition: Condition,
+  ): Promise<number | undefined> {
+    let triesInDoubt = 0;
+    const sequence = await persist(async () => {
+      triesInDoubt += 1;
+      const response = await this.#publish(subject, bytes, condition);
+      const refusal = response.error?.err_code;
+      if (refusal === WRONG_LAST_SEQUENCE || refusal === SEQUENCE_IN_FLIGHT) triesInDoubt -= 1;
+      return refusal === WRONG_LAST_SEQUENCE ? undefined : sequenceOf(response);
     });
-    if (sequence !== undefined || tries === 1) return sequence;
+    if (sequence !== undefined || triesInDoubt === 0) return sequence;
     const successor = await this.next(condition.filter, condition.sequence + 1);
     if (successor && Buffer.compare(successor.bytes, bytes) === 0) return successor.sequence;
-    throw new MeshError('UNAVAILABLE', 'a write was interrupted, and may or may not have been stored');
+    throw new MeshError(
+      'UNAVAILABLE',
+      'a write was interrupted, and may or may not have been stored',
+    );
   }
 
   last(filter: string): Promise<StoredMessage | undefined> {
@@ -119,10 +150,12 @@ export class Stream {
    * answer. One that lags knows less, but what it knows is true, since messages never change.
    */
   async page(filter: string, sequence: number, maxBytes: number): Promise<StoredMessage[]> {
-    const messages = await this.#batch(filter, Math.max(1, sequence), maxBytes).catch((error: unknown) => {
-      if (!isTransient(error)) throw error;
-      return [];
-    });
+    const messages = await this.#batch(filter, Math.max(1, sequence), maxBytes).catch(
+      (error: unknown) => {
+        if (!isTransient(error)) throw error;
+        return [];
+      },
+    );
     if (messages.length > 0) return messages;
     const first = await this.next(filter, sequence);
     return first ? [first] : [];
@@ -130,7 +163,7 @@ export class Stream {
 
   /** Every message from a sequence to the end, as the leader has it. */
   async *scan(filter: string, sequence: number): AsyncIterable<StoredMessage> {
-    for (let from = sequence; ; ) {
+    for (let from = sequence; ;) {
       const messages = await this.page(filter, from, this.maxPayload);
       const last = messages.at(-1);
       if (!last) return;
@@ -144,34 +177,53 @@ export class Stream {
     // To the server, a sequence of 0 or 1 means everything.
     if (beforeSequence <= 1) return;
     const body = { filter, seq: beforeSequence };
-    const { error } = await callApi(this.#nats, `STREAM.PURGE.${this.#name}`, body, WRITE_TIMEOUT_MS);
+    const { error } = await callApi(
+      this.#nats,
+      `STREAM.PURGE.${this.#name}`,
+      body,
+      WRITE_TIMEOUT_MS,
+    );
     if (error) throw failureOf(error);
   }
 
-  async #publish(subject: string, bytes: Uint8Array, condition?: Condition): Promise<number | undefined> {
+  async #publish(
+    subject: string,
+    bytes: Uint8Array,
+    condition?: Condition,
+  ): Promise<PublishResponse> {
     const headers = condition && {
       'Nats-Expected-Last-Subject-Sequence': String(condition.sequence),
       'Nats-Expected-Last-Subject-Sequence-Subject': condition.filter,
     };
-    const [reply] = await this.#nats.request({ subject, bytes, headers, timeoutMs: WRITE_TIMEOUT_MS });
-    const { error, seq } = parse(reply) as ApiResponse & { seq?: number };
-    if (error?.err_code === WRONG_LAST_SEQUENCE) return undefined;
-    if (error) throw failureOf(error);
-    if (!seq) throw new MeshError('UNAVAILABLE', 'JetStream confirmed a write without storing it');
-    return seq;
+    const [reply] = await this.#nats.request({
+      subject,
+      bytes,
+      headers,
+      timeoutMs: WRITE_TIMEOUT_MS,
+    });
+    return parse(reply);
   }
 
   #get(query: object): Promise<StoredMessage | undefined> {
     return persist(async () => {
       type Found = { message: { seq: number; data?: string } };
-      const { error, message } = await callApi<Found>(this.#nats, `STREAM.MSG.GET.${this.#name}`, query);
+      const { error, message } = await callApi<Found>(
+        this.#nats,
+        `STREAM.MSG.GET.${this.#name}`,
+        query,
+      );
       if (error && error.err_code !== NO_MESSAGE) throw failureOf(error);
       return message && { sequence: message.seq, bytes: Buffer.from(message.data ?? '', 'base64') };
     });
   }
 
   async #batch(filter: string, sequence: number, maxBytes: number): Promise<StoredMessage[]> {
-    const query = { seq: sequence, next_by_subj: filter, batch: BATCH_MESSAGES, max_bytes: maxBytes };
+    const query = {
+      seq: sequence,
+      next_by_subj: filter,
+      batch: BATCH_MESSAGES,
+      max_bytes: maxBytes,
+    };
     const replies = await this.#nats.request({
       subject: `$JS.API.DIRECT.GET.${this.#name}`,
       bytes: Buffer.from(JSON.stringify(query)),
@@ -181,7 +233,8 @@ export class Stream {
     const messages: StoredMessage[] = [];
     for (const reply of replies) {
       // Each names the one before it, which shows if one was lost on the way.
-      const follows = Number(reply.header('Nats-Last-Sequence')) === (messages.at(-1)?.sequence ?? 0);
+      const follows =
+        Number(reply.header('Nats-Last-Sequence')) === (messages.at(-1)?.sequence ?? 0);
       if (reply.status !== 0 || !follows) break;
       messages.push({ sequence: Number(reply.header('Nats-Sequence')), bytes: reply.bytes });
     }

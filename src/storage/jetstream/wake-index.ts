@@ -29,7 +29,10 @@ export class WakeIndex {
   async list(shard: number, limit: number, after?: Wake): Promise<Wake[]> {
     const wakes = this.#shardOf(shard);
     if (!after) await wakes.reading.run(() => this.#readNew(shard, wakes));
-    return Array.from(wakes.actors, ([actor, times]) => ({ atMs: Math.min(...times.values()), actor }))
+    return Array.from(wakes.actors, ([actor, times]) => ({
+      atMs: Math.min(...times.values()),
+      actor,
+    }))
       .filter((wake) => !after || compare(wake, after) > 0)
       .sort(compare)
       .slice(0, limit);
@@ -42,7 +45,10 @@ export class WakeIndex {
 
   async add(fence: Fence, atMs: number): Promise<number> {
     const wake = { actor: fence.actor, atMs };
-    const sequence = await this.#place.stream.append(this.#subjectOf(fence), wakeFormat.encode(wake));
+    const sequence = await this.#place.stream.append(
+      this.#subjectOf(fence),
+      wakeFormat.encode(wake),
+    );
     this.#note(fence.shard, wake, sequence);
     return sequence;
   }
@@ -58,18 +64,28 @@ export class WakeIndex {
 
   async #readNew(shard: number, wakes: ShardWakes): Promise<void> {
     const { stream, subject } = this.#place;
-    for await (const { sequence, bytes } of stream.scan(`${subject}.${shard}.*`, wakes.readThrough + 1)) {
+    for await (const { sequence, bytes } of stream.scan(
+      `${subject}.${shard}.*`,
+      wakes.readThrough + 1,
+    )) {
       this.#note(shard, wakeFormat.decode(bytes), sequence);
       wakes.readThrough = sequence;
     }
   }
 
   #note(shard: number, { actor, atMs }: Wake, sequence: number): void {
-    entryOf(this.#shardOf(shard).actors, actor, () => new Map<number, number>()).set(sequence, atMs);
+    entryOf(this.#shardOf(shard).actors, actor, () => new Map<number, number>()).set(
+      sequence,
+      atMs,
+    );
   }
 
   #shardOf(shard: number): ShardWakes {
-    return entryOf(this.#shards, shard, () => ({ actors: new Map(), reading: new Serial(), readThrough: 0 }));
+    return entryOf(this.#shards, shard, () => ({
+      actors: new Map(),
+      reading: new Serial(),
+      readThrough: 0,
+    }));
   }
 
   #subjectOf({ shard, actor }: Fence): string {

@@ -77,7 +77,10 @@ export class Nats implements Bus {
     });
     void this.#followStatus();
     void connection.closed().then((error) => {
-      if (error) this.#failure.resolve(new MeshError('CANNOT_JOIN', `NATS closed the connection: ${error.message}`));
+      if (error)
+        this.#failure.resolve(
+          new MeshError('CANNOT_JOIN', `NATS closed the connection: ${error.message}`),
+        );
     });
   }
 
@@ -93,10 +96,15 @@ export class Nats implements Bus {
         throw refusal;
       } catch (error) {
         if (error instanceof MeshError) throw error;
-        const isAway = /refused|timeout|ENOTFOUND|EAI_AGAIN|ECONNRESET|EHOSTUNREACH/i.test(messageOf(error));
+        const isAway = /refused|timeout|ENOTFOUND|EAI_AGAIN|ECONNRESET|EHOSTUNREACH/i.test(
+          messageOf(error),
+        );
         const servers = [options.servers].flat().join(', ');
         if (!isAway || clock.now() >= deadlineMs) {
-          throw new MeshError('CANNOT_JOIN', `cannot connect to NATS at ${servers}: ${messageOf(error)}`);
+          throw new MeshError(
+            'CANNOT_JOIN',
+            `cannot connect to NATS at ${servers}: ${messageOf(error)}`,
+          );
         }
         if (tries === 1) logger.info({ servers }, 'waiting for NATS');
         await sleep(clock, CONNECT_RETRY_MS);
@@ -144,7 +152,13 @@ export class Nats implements Bus {
    * Resolves to the replies; the subject is taken as it is. Unlike the library's own request, it
    * fails as soon as the connection drops. A failure leaves the outcome unknown.
    */
-  request({ subject, bytes, headers = {}, timeoutMs, isLast = () => true }: Request): Promise<Reply[]> {
+  request({
+    subject,
+    bytes,
+    headers = {},
+    timeoutMs,
+    isLast = () => true,
+  }: Request): Promise<Reply[]> {
     if (!this.#isConnected) return Promise.reject(unavailable('cannot be reached'));
     const inbox = `${this.#inbox}.${++this.#requests}`;
     const replies: Reply[] = [];
@@ -201,12 +215,16 @@ export class Nats implements Bus {
 async function toOptions(settings: NatsSettings): Promise<ConnectionOptions> {
   const { servers, user, password, token } = splitCredentials(settings);
   const { credentialsFile, tls } = settings;
-  const wantsTls = Object.values(tls).some(Boolean) || settings.servers.some((url) => url.startsWith('tls:'));
+  const wantsTls =
+    Object.values(tls).some(Boolean) || settings.servers.some((url) => url.startsWith('tls:'));
   const credentials =
     credentialsFile === undefined
       ? undefined
       : await readFile(credentialsFile).catch((error: unknown) => {
-          throw new MeshError('INVALID_CONFIG', `cannot read storage.nats.credentialsFile: ${messageOf(error)}`);
+          throw new MeshError(
+            'INVALID_CONFIG',
+            `cannot read storage.nats.credentialsFile: ${messageOf(error)}`,
+          );
         });
   return {
     servers,

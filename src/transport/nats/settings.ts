@@ -17,7 +17,10 @@ export function splitCredentials(settings: NatsSettings) {
   const urls = settings.servers.map((server, index) => {
     const text = server.includes('://') ? server : `nats://${server}`;
     if (URL.canParse(text) && /^(?:nats|tls):\/\/./.test(text)) return new URL(text);
-    throw new MeshError('INVALID_CONFIG', `NATS server ${index + 1} must be a URL such as nats://host:4222`);
+    throw new MeshError(
+      'INVALID_CONFIG',
+      `NATS server ${index + 1} must be a URL such as nats://host:4222`,
+    );
   });
   const given = urls.find(({ username }) => username !== '');
   const name = given && decodeURIComponent(given.username);

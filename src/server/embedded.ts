@@ -1,0 +1,18 @@
+import { soleMember } from '../actors/runtime/membership.js';
+import { adminTokenPath, ensureAdminToken } from './admin-token.js';
+import type { Foundation, Startup } from './foundation.js';
+
+export async function embed({ settings, logger, boot, local }: Startup): Promise<Foundation> {
+  const { nodeId = 'local', workers } = settings.runtime;
+  const { data } = settings.storage;
+  const given = settings.security.gate.adminToken;
+  const adminToken = given ?? (await ensureAdminToken(data));
+  const announce = () =>
+    logger.info({ file: adminTokenPath(data) }, 'the admin token is in the data folder');
+  return {
+    storage: local,
+    membership: soleMember({ id: nodeId, boot, workers }),
+    adminToken,
+    onListening: given === undefined ? announce : undefined,
+  };
+}

@@ -1,0 +1,51 @@
+import { eventually } from './wait.js';
+import { spawnMesh } from './process.js';
+
+let clusters = 0;
+
+/** A name for a mesh of its own, so that the tests of one file can share their NATS servers. */
+export function freshClusterName() {
+  return `test-${++clusters}`;
+}
+
+/** One node as a process of its own. Other options are those of `spawnMesh`. */
+export async function spawnNode(t, { id, urls, cluster, env, args = [], ...options }) {
+  const node = await spawnMesh(t, {
+    args: ['--nats', urls.join(','), '--node-id', id, ...args],
+    env: { ACTORMESH_STORAGE_NATS_CLUSTER: cluster, ...env },
+    ...options,
+  });
+  return Object.assign(node, { id });
+}
+
+/** Resolves to the view of the cluster once these nodes agree that they, and only they, own it. */
+export function settled(nodes) {
+  const ids = nodes
+    .map(({ id }) => id)
+    .sort()
+    .join();
+  let before;
+  return eventually(async () => {
+    const views = await Promise.all(nodes.map(({ api }) => api.admin('GET', '/cluster')));
+    const [{ shards }] = views;
+    const now = JSON.stringify(shards);
+    const isSteady = now === before;
+    before = now;
+    const agrees = (view) =>
+      JSON.stringify(view.shards) === now &&
+      view.nodes
+        .filter(({ state }) => state === 'active')
+        .map(({ id }) => id)
+        .join() === ids;
+    const owners = [...new Set(shards.map(({ node }) => node))].sort().join();
+    return isSteady && shards.length === 256 && owners === ids && views.every(agrees) && views[0];
+  }, `the shards to settle on ${ids}`);
+}
+
+/** Nodes `a`, `b`, … of a new mesh, with their shards settled. */
+export async function spawnNodes(t, { count = 3, cluster = freshClusterName(), ...options }) {
+  const ids = [...'abcdefgh'.slice(0, count)];
+  const nodes = await Promise.all(ids.map((id) => spawnNode(t, { id, cluster, ...options })));
+  await settled(nodes);
+  return { nodes, cluster };
+}
