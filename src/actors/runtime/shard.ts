@@ -12,6 +12,8 @@ import type { AddressedLetter } from './mail.js';
 const WAKE_PAGE = 16;
 const WAKE_PAGE_WAIT_MS = 1000;
 const SCAN_RETRY_MS = 1000;
+/** Fencing is by actor, so a deposed owner can still add an entry after its successor has looked. */
+const SCAN_INTERVAL_MS = 60_000;
 
 export interface ShardOptions {
   readonly kinds: readonly ActorKind[];
@@ -86,6 +88,7 @@ export class Shard {
   /** An active actor keeps its own time, so an entry that is overdue is visited only once. */
   async #wakeDueActors(): Promise<void> {
     const { clock, logger, storage } = this.#options.surroundings;
+    this.#expectWake(clock.now() + SCAN_INTERVAL_MS);
     try {
       for (let after: Wake | undefined; ;) {
         const page = await storage.state.wakes(this.#shard, WAKE_PAGE, after);

@@ -92,3 +92,12 @@ t.test('after a restart, due actors wake without a message, and no others', asyn
   t.strictSame([...reminded()].sort(), due.toSorted());
   t.strictSame(second.logged('started', later), []);
 });
+
+t.test('an entry that a deposed owner adds late is found by a later scan', async (t) => {
+  const { storage, read, untilLogged } = await startNode(t, { timerMsMax: 300 });
+  await read(actor({ shard: 8 }));
+  const fence = { actor: actor({ shard: 8 }), shard: 8, epoch: 0 };
+  await storage.state.claim(fence);
+  await storage.state.write(fence, { puts: [], deletes: [], wakeAtMs: 0 });
+  await untilLogged('started', fence.actor);
+});
