@@ -1,0 +1,67 @@
+import { type ChildProcess, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
+import { type AddressInfo, createServer } from 'node:net';
+
+const START_TIMEOUT_MS = 120_000;
+/** Linux reports CPU time in hundredths of a second. */
+const TICK_US = 10_000;
+
+const children = new Set<ChildProcess>();
+process.once('exit', () => children.forEach((child) => child.kill('SIGKILL')));
+
+/** Makes sure that a child does not outlive the benchmark. Returns the way to stop it in good order. */
+export function adopt(child: ChildProcess): () => Promise<void> {
+  children.add(child);
+  const exited = once(child, 'exit').finally(() => children.delete(child));
+  return async () => {
+    child.kill();
+    await exited;
+  };
+}
+
+/** Starts a server, free of the caller's settings, and resolves when its output matches `ready`. */
+export async function startProgram(command: string, args: readonly string[], ready: RegExp) {
+  const child = spawn(command, args, { env: { PATH: process.env.PATH } });
+  const stop = adopt(child);
+  let output = '';
+  const match = await new Promise<RegExpExecArray>((resolve, reject) => {
+    const fail = () => reject(new Error(`${command} did not start:\n${output}`));
+    const timer = setTimeout(fail, START_TIMEOUT_MS);
+    const read = (chunk: Buffer) => {
+      const found = ready.exec((output += chunk.toString()));
+      if (!found) return;
+      clearTimeout(timer);
+      for (const stream of [child.stdout, child.stderr]) stream.off('data', read);
+      child.stderr.pipe(process.stderr);
+      resolve(found);
+    };
+    for (const stream of [child.stdout, child.stderr]) stream.on('data', read);
+    child.once('close', fail);
+  });
+  return { match, pid: child.pid as number, stop };
+}
+
+export async function freePort(): Promise<number> {
+  const server = createServer().listen(0, '127.0.0.1');
+  await once(server, 'listening');
+  const { port } = server.address() as AddressInfo;
+  await once(server.close(), 'close');
+  return port;
+}
+
+/** User and system time so far, of all threads. */
+export function cpuUsOf(pid: number): number {
+  const stat = readFileSync(`/proc/${pid}/stat`, 'utf8');
+  const [user, system] = stat
+    .slice(stat.lastIndexOf(')') + 2)
+    .split(' ')
+    .slice(11, 13);
+  return (Number(user) + Number(system)) * TICK_US;
+}
+
+/** `VmRSS` and its peak `VmHWM` include mapped files, which the kernel can drop; `RssAnon` does not. */
+export function memoryMbOf(pid: number, field: 'VmRSS' | 'VmHWM' | 'RssAnon'): number {
+  const status = readFileSync(`/proc/${pid}/status`, 'utf8');
+  return (Number(new RegExp(`^${field}:\\s+(\\d+) kB`, 'm').exec(status)?.[1]) * 1024) / 1e6;
+}

@@ -1,0 +1,88 @@
+import { fork } from 'node:child_process';
+import { mkdtempSync, rmSync } from 'node:fs';
+import { join } from 'node:path';
+import { sum } from '../src/model/collections.js';
+import type { Order } from './load/child.js';
+import type { Workloads } from './load/workloads.js';
+import { adopt, cpuUsOf, memoryMbOf } from './processes.js';
+import type { Server, System } from './systems/system.js';
+
+/** No workload may run for longer, whatever hangs. */
+const WORKLOAD_TIMEOUT_MS = 600_000;
+const SAMPLE_INTERVAL_MS = 100;
+
+/** One system under test: its server, its data folder, and a load process of its own. */
+export class Rig {
+  readonly system: System;
+  /** How long the last start took. */
+  readyMs: number;
+  /** The highest sample of the server's anonymous memory during any workload. */
+  peakAnonymousMb = 0;
+  readonly #folder: string;
+  readonly #load = fork(new URL('load/child.js', import.meta.url));
+  readonly #stopLoad = adopt(this.#load);
+  #server: Server;
+  #topics = 0;
+
+  private constructor(system: System, folder: string, server: Server, readyMs: number) {
+    this.system = system;
+    this.#folder = folder;
+    this.#server = server;
+    this.readyMs = readyMs;
+  }
+
+  static async start(system: System, scratch: string): Promise<Rig> {
+    const folder = mkdtempSync(join(scratch, `${system.name}-`));
+    const startMs = performance.now();
+    const server = await system.start(folder);
+    return new Rig(system, folder, server, performance.now() - startMs);
+  }
+
+  get serverCpuUs(): number {
+    return sum(this.#server.pids, cpuUsOf);
+  }
+
+  get clientPeakMb(): number {
+    return memoryMbOf(this.#load.pid as number, 'VmHWM');
+  }
+
+  serverMb(field: Parameters<typeof memoryMbOf>[1]): number {
+    return sum(this.#server.pids, (pid) => memoryMbOf(pid, field));
+  }
+
+  async run<Name extends keyof Workloads>(workload: Name, load: Parameters<Workloads[Name]>[1]) {
+    const { name } = this.system;
+    const topic = `bench-${(this.#topics += 1)}`;
+    const order: Order = { system: name, address: this.#server.address, topic, workload, load };
+    const sampler = setInterval(() => {
+      this.peakAnonymousMb = Math.max(this.peakAnonymousMb, this.serverMb('RssAnon'));
+    }, SAMPLE_INTERVAL_MS);
+    const timer = setTimeout(() => this.#load.kill(), WORKLOAD_TIMEOUT_MS);
+    try {
+      return await new Promise<Awaited<ReturnType<Workloads[Name]>>>((resolve, reject) => {
+        const fail = () => reject(new Error(`${name} failed under the ${workload} workload`));
+        this.#load.once('exit', fail).once('message', (result) => {
+          this.#load.off('exit', fail);
+          resolve(result as never);
+        });
+        this.#load.send(order);
+      });
+    } finally {
+      clearInterval(sampler);
+      clearTimeout(timer);
+    }
+  }
+
+  async restart(): Promise<void> {
+    await this.#server.stop();
+    const startMs = performance.now();
+    this.#server = await this.system.start(this.#folder);
+    this.readyMs = performance.now() - startMs;
+  }
+
+  async stop(): Promise<void> {
+    await this.#stopLoad();
+    await this.#server.stop();
+    rmSync(this.#folder, { recursive: true });
+  }
+}

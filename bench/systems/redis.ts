@@ -1,0 +1,85 @@
+import { spawnSync } from 'node:child_process';
+import { Redis } from 'ioredis';
+import type { BenchEvent } from '../load/events.js';
+import { freePort, startProgram } from '../processes.js';
+import type { System } from './system.js';
+
+const GROUP = 'bench';
+
+/** Every write is synced before its answer. No snapshot or rewrite forks in the middle of a round. */
+const SETTINGS = {
+  bind: '127.0.0.1',
+  appendonly: 'yes',
+  appendfsync: 'always',
+  'auto-aof-rewrite-percentage': '0',
+  save: '',
+};
+
+type Entry = [id: string, fields: [name: string, json: string]];
+
+/** Redis Streams with a consumer group: pipelined XADD, large XREADGROUP, one XACK for each read. */
+export const redis: System = {
+  name: 'redis',
+
+  skipReason: () =>
+    spawnSync('redis-server', ['--version']).error ? 'redis-server is not on PATH' : undefined,
+
+  async start(dir) {
+    const port = String(await freePort());
+    const args = Object.entries({ ...SETTINGS, dir, port }).flatMap(([name, value]) => [
+      `--${name}`,
+      value,
+    ]);
+    const { pid, stop } = await startProgram('redis-server', args, /Ready to accept connections/);
+    return { address: `redis://127.0.0.1:${port}`, pids: [pid], stop };
+  },
+
+  async open(address, stream) {
+    const options = { retryStrategy: () => null };
+    const writer = new Redis(address, options);
+    const reader = new Redis(address, options);
+    await writer.xgroup('CREATE', stream, GROUP, '0', 'MKSTREAM');
+    let acked: Promise<unknown> = Promise.resolve();
+    let isFinished = false;
+
+    async function read(count: number, onEvent: (event: BenchEvent) => void): Promise<never> {
+      const args = ['GROUP', GROUP, 'c', 'COUNT', count, 'BLOCK', 0, 'STREAMS', stream, '>'];
+      for (;;) {
+        const [[, entries]] = (await reader.call('XREADGROUP', args)) as [[string, Entry[]]];
+        for (const [, [, json]] of entries) onEvent(JSON.parse(json) as BenchEvent);
+        // Not awaited, so that the next read is pipelined behind it.
+        acked = reader.call('XACK', [stream, GROUP, ...entries.map(([id]) => id)]);
+      }
+    }
+
+    return {
+      async publish(events) {
+        const pipeline = writer.pipeline();
+        for (const event of events) pipeline.xadd(stream, '*', 'event', JSON.stringify(event));
+        for (const [error] of (await pipeline.exec()) ?? []) if (error) throw error;
+      },
+      async consume(count, onEvent) {
+        await reader.ping();
+        read(count, onEvent).catch((error: unknown) => {
+          if (!isFinished) throw error;
+        });
+      },
+      async finish() {
+        await acked;
+        isFinished = true;
+      },
+      async backlog() {
+        const [fields] = (await writer.xinfo('GROUPS', stream)) as [unknown[]];
+        const valueOf = (name: string) => Number(fields[fields.indexOf(name) + 1]);
+        return valueOf('pending') + valueOf('lag');
+      },
+      async close({ discard }) {
+        isFinished = true;
+        reader.disconnect();
+        // Or every round would add its events to the peak memory.
+        if (discard) await writer.del(stream);
+        await writer.quit();
+      },
+    };
+  },
+};
