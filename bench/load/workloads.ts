@@ -91,7 +91,7 @@ export const WORKLOADS = {
         latenciesMs.push(performance.now() - (publishedAtMs[serialOf(event)] as number));
     });
     const startMs = performance.now();
-    const publishes: Promise<void>[] = [];
+    const publishes: Promise<unknown>[] = [];
     for (const serial of range(events)) {
       while (performance.now() < startMs + (serial * 1000) / rate) await sleep(1);
       publishedAtMs.push(performance.now());

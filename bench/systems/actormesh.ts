@@ -34,7 +34,7 @@ export const actormesh: System = {
     const mesh = connect({ url, onError: ({ message }) => console.error(`client: ${message}`) });
     let consumer: Consumer | undefined;
     return {
-      publish: async (events) => void (await mesh.publishBatch(topic, events)),
+      publish: (events) => mesh.publishBatch(topic, events),
       async consume(maxInFlight, onEvent) {
         const options = { ...member, maxInFlight, update: true };
         consumer = await mesh.consume(options, (event) => onEvent(event as BenchEvent));

@@ -20,7 +20,7 @@ export interface Server {
 
 export interface Session {
   /** Resolves once the events are synced to disk. Calls overlap. */
-  publish(events: readonly BenchEvent[]): Promise<void>;
+  publish(events: readonly BenchEvent[]): Promise<unknown>;
   /** Starts to receive, parse and ack, with at most `inFlight` events unacked. */
   consume(inFlight: number, onEvent: (event: BenchEvent) => void): Promise<void>;
   /** Stops consuming, and resolves once every ack is synced to disk. */

@@ -116,17 +116,14 @@ export class Connection {
     }
     this.hasHeard = true;
     this.#silentBeats = 0;
-    if (head.type === 'deliveries') {
-      this.#listener.delivered?.(head, lines);
-      return;
-    }
+    if (head.type === 'deliveries') return this.#listener.delivered?.(head, lines);
     const onAnswer = this.#unanswered.get(head.id);
     this.#unanswered.delete(head.id);
     onAnswer?.(head.type === 'error' ? fromErrorBody(head) : (head as never));
   }
 
   /** Counts beats rather than time, so that a pause of this process is not blamed on the node. */
-  readonly #beat = () => {
+  readonly #beat = (): void => {
     const { clock, heartbeatMs } = this.#settings;
     if (this.#silentBeats >= SILENT_BEATS_MAX) return this.drop('it has gone silent');
     if (this.#silentBeats === 1 && this.isOpen) this.tell({ ...PROBE, id: 0 });

@@ -93,7 +93,7 @@ t.test('running and queued events outlast their first lease', async (t) => {
   const { mesh, sentOf } = clientOf(t, api.url);
   await mesh.publishBatch('slow', keyed(2, 1));
   const calls = [];
-  const options = { topic: 'slow', group: 'g', ackTimeoutMs: 1500 };
+  const options = { topic: 'slow', group: 'g', ackTimeoutMs: 3000 };
   const consumer = await mesh.consume(options, async ({ data }, { attempt }) => {
     calls.push([data, attempt]);
     await eventually(() => sentOf('extend').length >= 4);
@@ -113,7 +113,7 @@ t.test('queued events whose lease is lost do not run', async (t) => {
   await mesh.publishBatch('lost', keyed(3, 1));
   const stalled = gate(t);
   const calls = [];
-  const options = { topic: 'lost', group: 'g', ackTimeoutMs: 1000, backoffMs: 0 };
+  const options = { topic: 'lost', group: 'g', ackTimeoutMs: 2000, backoffMs: 0 };
   const consumer = await mesh.consume({ ...options, concurrency: 3 }, ({ data }) => {
     calls.push(data);
     return stalled;

@@ -1,5 +1,6 @@
 import t from 'tap';
 import { range } from '../../dist/src/model/collections.js';
+import { event } from '../support/api.js';
 import { spawnMesh } from '../support/process.js';
 import { eventually } from '../support/wait.js';
 import { byKey, clientOf, drained, gate, numbered, relayTo, stored } from './support.js';
@@ -92,7 +93,7 @@ t.test(
 t.test('a stop gives up on a mesh that is gone, and says so', async (t) => {
   const server = await spawnMesh(t);
   const { mesh, errors } = clientOf(t, server.url, { retryForMs: 3000 });
-  await mesh.publish('gone', numbered(0));
+  await server.api.publish('gone', event(0));
   const running = gate(t);
   let hasStarted = false;
   await mesh.consume({ topic: 'gone', clientId: 'c' }, () => {

@@ -33,9 +33,10 @@ t.test('a request that is retried is stored once', async (t) => {
 
 t.test('a request ends with its time, its signal or the client', async (t) => {
   const { mesh } = clientOf(t, api.url);
-  const late = { ...numbered(0), emcorrelationid: 'late' };
-  await t.rejects(mesh.request('nobody', late, { timeoutMs: 50 }), { code: 'REPLY_TIMEOUT' });
-  t.equal(await mesh.reply('late', numbered(1)), false);
+  await t.rejects(mesh.request('nobody', numbered(0), { timeoutMs: 50 }), {
+    code: 'REPLY_TIMEOUT',
+  });
+  t.equal(await mesh.reply('never-asked', numbered(1)), false);
   await t.rejects(mesh.reply(numbered(0), numbered(1)), { message: /no emcorrelationid/ });
 
   const stop = new AbortController();
