@@ -1,5 +1,8 @@
+import { execFile } from 'node:child_process';
 import { statSync } from 'node:fs';
 import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { promisify } from 'node:util';
 import { open } from 'lmdb';
 import t from 'tap';
 import { openLmdbStorage } from '../../dist/src/storage/lmdb/index.js';
@@ -37,4 +40,22 @@ t.test('the pages of trimmed records are used again', async (t) => {
   }
   const { blocks } = statSync(join(folder, 'mesh.mdb'));
   t.ok(blocks * 512 < 40 * bytes.length, `the file takes ${blocks * 512} bytes`);
+});
+
+const skip = process.platform === 'win32' && 'it needs ulimit';
+
+t.test('a commit that the disk refuses is an error, and later ones go on', { skip }, async (t) => {
+  const folder = scratchFolder();
+  const script = fileURLToPath(new URL('./fixtures/overfill.js', import.meta.url));
+  const limited = ['-c', 'ulimit -f 4096 && exec "$@"', 'sh', process.execPath, script, folder];
+  const { stdout } = await promisify(execFile)('/bin/sh', limited, { env: {} });
+  t.strictSame(JSON.parse(stdout), ['stored', 'UNAVAILABLE', 'UNAVAILABLE', 'stored']);
+
+  const storage = await openLmdbStorage(folder);
+  t.teardown(() => storage.close());
+  const entries = await storage.mailbox.peek('target', Infinity);
+  t.strictSame(
+    entries.map(({ bytes }) => bytes.length),
+    [1, 2],
+  );
 });

@@ -18,8 +18,16 @@ export class Environment {
   readonly #system: Database<number, string>;
 
   private constructor(path: string) {
-    // With overlapping syncs, readers would see a commit that a power cut can still undo.
-    this.#root = open({ path, noSubdir: true, overlappingSync: false, maxDbs: 16 });
+    this.#root = open({
+      path,
+      noSubdir: true,
+      maxDbs: 16,
+      // With overlapping syncs, readers would see a commit that a power cut can still undo.
+      overlappingSync: false,
+      // Waiting steps share a transaction anyway. This would add a promise that nobody can handle,
+      // whose rejection ends the process when a commit fails.
+      eventTurnBatching: false,
+    });
     this.#system = this.table('system');
   }
 
