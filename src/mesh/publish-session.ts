@@ -1,26 +1,22 @@
-import type { Append } from '../actors/topics/protocol.js';
 import { Serial } from '../model/async.js';
-import { MeshError } from '../model/errors.js';
+import { entryOf } from '../model/collections.js';
+import { earlierPublishFailed, PublishLane, type Write } from './publish-lane.js';
 
 /** Sends one write of a publish to an actor, behind the session's earlier writes to it. */
-export type Send = <T>(
-  address: string,
-  write: (chain: Append['chain']) => Promise<T>,
-) => Promise<T>;
+export type Send = <T>(address: string, write: Write<T>) => Promise<T>;
 
 /** The publishes between one `resume` and the next. */
 interface Run {
   readonly id: string;
-  /** For each actor, the serial of the last write to it, while that is unconfirmed. */
-  readonly unconfirmed: Map<string, number>;
+  /** By address, for the actors that have unconfirmed writes. */
+  readonly lanes: Map<string, PublishLane>;
   serial: number;
   hasFailed: boolean;
 }
 
 /**
- * The publishes of one connection. They may overlap and still keep their order, because each
- * names the one ahead of it, and a partition refuses a publish whose forerunner it did not take.
- * Once one has failed, all are refused until `resume` says that the client knows.
+ * The publishes of one connection. They may overlap, and keep their order. Once one has failed,
+ * all are refused until `resume` says that the client knows.
  */
 export class PublishSession {
   readonly #uniqueId: () => string;
@@ -76,24 +72,18 @@ export class PublishSession {
   #currentRun(): Run {
     return (this.#run ??= {
       id: this.#uniqueId(),
-      unconfirmed: new Map(),
+      lanes: new Map(),
       serial: 0,
       hasFailed: false,
     });
   }
 }
 
-async function send<T>(
-  run: Run,
-  address: string,
-  write: (chain: Append['chain']) => Promise<T>,
-): Promise<T> {
-  const { id, unconfirmed } = run;
+async function send<T>(run: Run, address: string, write: Write<T>): Promise<T> {
+  const lane = entryOf(run.lanes, address, () => new PublishLane(run.id));
   const serial = ++run.serial;
-  const after = unconfirmed.get(address) ?? null;
-  unconfirmed.set(address, serial);
-  const written = await failing(run, () => write({ id, serial, after }));
-  if (unconfirmed.get(address) === serial) unconfirmed.delete(address);
+  const written = await failing(run, () => lane.send(serial, write));
+  if (lane.isLast(serial)) run.lanes.delete(address);
   return written;
 }
 
@@ -107,9 +97,5 @@ async function failing<T>(run: Run, step: () => Promise<T>): Promise<T> {
 }
 
 function refuseIfFailed({ hasFailed }: Run): void {
-  if (!hasFailed) return;
-  throw new MeshError(
-    'EARLIER_PUBLISH_FAILED',
-    'an earlier publish on this connection failed; send the unconfirmed ones again, in order',
-  );
+  if (hasFailed) throw earlierPublishFailed();
 }

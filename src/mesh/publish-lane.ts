@@ -1,0 +1,60 @@
+import type { Append } from '../actors/topics/protocol.js';
+import { hasCode, MeshError } from '../model/errors.js';
+
+export type Write<T> = (chain: Append['chain']) => Promise<T>;
+
+interface Sent {
+  readonly serial: number;
+  readonly isStored: Promise<boolean>;
+}
+
+export function earlierPublishFailed(): MeshError {
+  return new MeshError(
+    'EARLIER_PUBLISH_FAILED',
+    'an earlier publish on this connection failed; send the unconfirmed ones again, in order',
+  );
+}
+
+/**
+ * One connection's writes to one actor. They overlap and still keep their order, because each
+ * names the one ahead of it, and the actor refuses a write whose forerunner it did not take.
+ */
+export class PublishLane {
+  readonly #id: string;
+  #last: Sent | undefined;
+  /** New writes wait for this one. Behind a write that is to be resent, they would be refused too. */
+  #barrier: Sent | undefined;
+
+  constructor(id: string) {
+    this.#id = id;
+  }
+
+  isLast(serial: number): boolean {
+    return this.#last?.serial === serial;
+  }
+
+  /** `serial` must not repeat under this lane's id. */
+  send<T>(serial: number, write: Write<T>): Promise<T> {
+    const written = this.#write(serial, this.#last, write);
+    const isStored = written.then(
+      () => true,
+      () => false,
+    );
+    this.#last = { serial, isStored };
+    return written;
+  }
+
+  async #write<T>(serial: number, ahead: Sent | undefined, write: Write<T>): Promise<T> {
+    const id = this.#id;
+    if (this.#barrier && !(await this.#barrier.isStored)) throw earlierPublishFailed();
+    try {
+      return await write({ id, serial, after: ahead?.serial ?? null });
+    } catch (error) {
+      if (!ahead || !hasCode(error, 'EARLIER_PUBLISH_FAILED')) throw error;
+      // The actor may only have moved since it took the forerunner, or that is still on its way.
+      this.#barrier = this.#last;
+      if (!(await ahead.isStored)) throw error;
+      return write({ id, serial, after: null });
+    }
+  }
+}
