@@ -1,4 +1,3 @@
-import type { IncomingMessage } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import swagger from '@fastify/swagger';
 import websocket from '@fastify/websocket';
@@ -122,7 +121,7 @@ function createApp(mesh: Mesh, { logger }: IngressOptions): App {
     bodyLimit: mesh.limits.bodyBytes,
     http: {
       maxHeaderSize: HEADER_BYTES_MAX,
-      IncomingMessage: UpgradeAwareRequest as typeof IncomingMessage,
+      IncomingMessage: UpgradeAwareRequest,
     },
     requestTimeout: REQUEST_TIMEOUT_MS,
     routerOptions: { maxParamLength: HEADER_BYTES_MAX },

@@ -16,7 +16,7 @@ export const text = z.preprocess(
   z.string(),
 );
 
-/** A whole number in a query string. */
+/** A whole number in a query string. Give it a `prefault`: the OpenAPI would not show a `default`. */
 export const queryInteger = (min: number, max = Number.MAX_SAFE_INTEGER) =>
   z.preprocess(
     (value) =>

@@ -14,6 +14,11 @@ import type { Core } from './core.js';
 import { stopping } from './open-requests.js';
 import type { Publishing } from './publishing.js';
 
+/** A request stays open this long unless renewed, so one whose caller has gone is soon forgotten. */
+const OPEN_MS = 60_000;
+
+type RequestAddress = ReturnType<typeof requestAddress>;
+
 export interface RequestOptions {
   readonly timeoutMs: number;
   readonly signal: AbortSignal;
@@ -49,12 +54,12 @@ export class Requesting {
         : event;
 
     const address = requestAddress(context.tenant, id);
-    const deadlineMs = clock.now() + timeoutMs;
     const reply = await openRequests.run(caller, async (signal) => {
-      await node.ask(address, 'open', timeoutMs);
+      await node.ask(address, 'open', Math.min(timeoutMs, OPEN_MS));
+      // Counted from here, so that the actor has stopped taking replies when the caller gives up.
+      const deadlineMs = clock.now() + timeoutMs;
       await this.#publishing.publish(context, topic, [request], this.#publishing.openSession());
-      const waitMs = Math.max(0, deadlineMs - clock.now());
-      return unlessAborted(node.ask(address, 'await', waitMs, waitMs), signal);
+      return this.#awaitReply(address, deadlineMs, signal);
     });
     if (reply === undefined) throw stopping();
     if (reply === null) {
@@ -72,5 +77,17 @@ export class Requesting {
       'REQUEST_NOT_FOUND',
       'no request is waiting for this correlationId; it has had its reply, or has timed out',
     );
+  }
+
+  /** Null after the deadline; undefined if the signal aborts. */
+  async #awaitReply(address: RequestAddress, deadlineMs: number, signal: AbortSignal) {
+    const { node, clock } = this.#core;
+    for (;;) {
+      const leftMs = Math.max(0, deadlineMs - clock.now());
+      const waitMs = Math.min(leftMs, OPEN_MS / 2);
+      if (leftMs > waitMs) await node.ask(address, 'open', Math.min(leftMs, OPEN_MS));
+      const reply = await unlessAborted(node.ask(address, 'await', waitMs, waitMs), signal);
+      if (reply !== null || leftMs === waitMs) return reply;
+    }
   }
 }

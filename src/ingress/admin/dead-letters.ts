@@ -72,7 +72,7 @@ export const deadLetterRoutes: Routes = (app, mesh) => {
     adminSchema("A page of a topic's unresolved dead letters", {
       querystring: querystring.extend({
         ...narrowing,
-        max: queryInteger(1).default(100),
+        max: queryInteger(1).prefault(100),
         cursor: z.string().optional().meta({ description: 'The `next` of the page before' }),
       }),
       response: { 200: z.object({ entries: z.array(entry), next: z.string().nullable() }) },

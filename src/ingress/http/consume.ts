@@ -20,8 +20,8 @@ import { entriesOf, jsonArray } from '../wire.js';
 const tags = ['Consume'];
 
 export const pollQuery = {
-  max: queryInteger(1).default(100),
-  timeoutMs: queryInteger(0).default(1000),
+  max: queryInteger(1).prefault(100),
+  timeoutMs: queryInteger(0).prefault(1000),
 };
 
 const entry = z.object({

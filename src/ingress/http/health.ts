@@ -2,7 +2,7 @@ import { z } from 'zod';
 import type { Mesh } from '../../mesh/index.js';
 import { MeshError } from '../../model/errors.js';
 import type { App } from '../routing.js';
-import { status } from '../schemas.js';
+import { described, status } from '../schemas.js';
 
 const tags = ['Health'];
 
@@ -53,5 +53,11 @@ export function healthRoutes(app: App, mesh: Mesh, instanceUrl: string): void {
     () => ({ instanceUrl }),
   );
 
-  app.get('/openapi.json', { schema: { tags, summary: 'This document' } }, () => app.swagger());
+  app.get(
+    '/openapi.json',
+    {
+      schema: { tags, summary: 'This document', response: { 200: described({ type: 'object' }) } },
+    },
+    () => app.swagger(),
+  );
 }

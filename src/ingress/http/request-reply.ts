@@ -20,7 +20,7 @@ export const requestReplyRoutes: Routes = (app, mesh) => {
         summary: 'Publish an event and wait for its reply',
         querystring: z.object({
           topic: z.string(),
-          timeoutMs: queryInteger(1, REQUEST_TIMEOUT_MS_MAX).default(30_000),
+          timeoutMs: queryInteger(1, REQUEST_TIMEOUT_MS_MAX).prefault(30_000),
         }),
         body: eventBody,
         response: { 200: { content: { 'application/cloudevents+json': { schema: cloudEvent } } } },

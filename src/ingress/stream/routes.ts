@@ -62,7 +62,7 @@ export function streamRoutes(app: App, mesh: Mesh, meshSockets: Set<MeshSocket>)
         summary: "A topic's events as server-sent events, with no subscription and no acks",
         querystring: z.object({
           topic: z.string(),
-          from: position.default('latest'),
+          from: position.prefault('latest'),
           filters: z.string().default('[]').meta({ description: 'A JSON list of filters' }),
           lastEventId: z
             .string()
