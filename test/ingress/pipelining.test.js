@@ -107,3 +107,47 @@ t.test('actormesh.v1 refuses every publish after a failure until one says resume
   t.has(await publish(event(1), true), { type: 'done', offsets: [0] });
   t.has(await publish(event(2)), { type: 'done', offsets: [1] });
 });
+
+t.test('a node that has not yet heard of a deletion keeps order too', async (t) => {
+  const held = [];
+  const news = { isHeld: false };
+  // The first watch is the one through which the facade learns of topics.
+  function wrapStorage(storage) {
+    const { meta } = storage;
+    const [watch, sync] = [meta.watch.bind(meta), meta.sync.bind(meta)];
+    meta.watch = (prefix, onChange) => {
+      meta.watch = watch;
+      return watch(prefix, (change) =>
+        news.isHeld ? held.push(() => onChange(change)) : onChange(change),
+      );
+    };
+    meta.sync = () => {
+      if (!news.isHeld) for (const tell of held.splice(0)) tell();
+      return sync();
+    };
+    return storage;
+  }
+  const { api } = await startMesh(
+    t,
+    { runtime: { topicDefaults: { partitions: 1 } } },
+    { wrapStorage },
+  );
+  const { ask } = await meshSocket(t, api);
+  const publish = (id, resume) => ask({ type: 'publish', topic: 't', resume }, [event(id)]);
+  async function deleteUnheard() {
+    news.isHeld = true;
+    await api.admin('DELETE', '/topics/t');
+    news.isHeld = false;
+    t.equal(held.length, 1);
+  }
+
+  await publish(1);
+  await deleteUnheard();
+  t.has(await publish(2), { type: 'done', offsets: [0] }, 'a lone publish is tried again');
+
+  await deleteUnheard();
+  const answers = await Promise.all([publish(3), publish(4)]);
+  if (answers[0].type === 'error') await Promise.all([publish(3, true), publish(4)]);
+  t.notMatch(answers.map(({ code }) => code).join(), 'TOPIC_NOT_FOUND');
+  t.strictSame(await storedIds(api, 't'), ['3', '4']);
+});
