@@ -114,7 +114,9 @@ function everySetting(
 /** Text that is not of its setting's type stays text, for the schema to refuse. */
 function fromText(text: string, type: unknown): unknown {
   if (type === 'string') return text;
-  if (type === 'array' && !text.startsWith('[')) return text.split(',').map((item) => item.trim());
+  // An IPv6 address starts with a bracket too.
+  const isJsonList = /^\[\s*["\]]/.test(text);
+  if (type === 'array' && !isJsonList) return text.split(',').map((item) => item.trim());
   try {
     return JSON.parse(text);
   } catch {
