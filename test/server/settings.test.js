@@ -1,0 +1,116 @@
+import { readFileSync } from 'node:fs';
+import t from 'tap';
+import { z } from 'zod';
+import { loadSettings } from '../../dist/src/server/load-settings.js';
+import { settingsSchema } from '../../dist/src/server/settings.js';
+import { scratchFile } from '../cli/support.js';
+
+const fromFile = (content) => loadSettings({ config: scratchFile('mesh.yaml', content) }, {});
+
+t.test('flags win over sections, then variables, then the file', async (t) => {
+  const config = scratchFile('mesh.json', '{"runtime": {"port": 1, "workers": 7}}');
+  const variables = { ACTORMESH_RUNTIME_PORT: '2' };
+  const portOf = async (options, environment) => {
+    const { runtime } = await loadSettings({ config, ...options }, environment);
+    t.equal(runtime.workers, 7, 'the rest of the section stays');
+    return runtime.port;
+  };
+  t.equal(await portOf({}, {}), 1);
+  t.equal(await portOf({}, variables), 2);
+  t.equal(await portOf({ runtime: { port: 3 } }, variables), 3);
+  t.equal(await portOf({ runtime: { port: 3 }, port: 0 }, variables), 0);
+});
+
+t.test("a variable takes its setting's type", async (t) => {
+  const variables = {
+    ACTORMESH_RUNTIME_AUTO_CREATE: 'false',
+    ACTORMESH_RUNTIME_LIMITS_EVENT_BYTES: '2048',
+    ACTORMESH_RUNTIME_TOPIC_DEFAULTS_RETENTION_MS: 'null',
+    ACTORMESH_SECURITY_GATE_ADMIN_TOKEN: '007',
+    ACTORMESH_SECURITY_GATE_ALLOWED_ORIGINS: 'https://a.test, https://b.test',
+    ACTORMESH_SECURITY_GATE_EGRESS_ALLOW: '["[::1]:80"]',
+  };
+  t.hasStrict(await loadSettings({}, variables), {
+    runtime: {
+      autoCreate: false,
+      limits: { eventBytes: 2048 },
+      topicDefaults: { retentionMs: null },
+    },
+    security: {
+      gate: {
+        adminToken: '007',
+        allowedOrigins: ['https://a.test', 'https://b.test'],
+        egressAllow: ['[::1]:80'],
+      },
+    },
+  });
+  const unbracketed = await loadSettings(
+    {},
+    { ACTORMESH_SECURITY_GATE_EGRESS_ALLOW: '[::1]:80,a.test' },
+  );
+  t.strictSame(unbracketed.security.gate.egressAllow, ['[::1]:80', 'a.test']);
+  await t.rejects(loadSettings({}, { ACTORMESH_RUNTIME_PORT: 'http' }), {
+    code: 'INVALID_CONFIG',
+    message: /ACTORMESH_RUNTIME_PORT.*expected number/,
+  });
+});
+
+t.test('foreign and empty variables change nothing', async (t) => {
+  const variables = {
+    ACTORMESH_PORT: 'tcp://127.0.0.1:80',
+    ACTORMESH_PORT_10105_TCP_ADDR: '127.0.0.1',
+    ACTORMESH_RUNTIME_UNKNOWN: '1',
+    ACTORMESH_RUNTIME_HOST: '',
+  };
+  t.strictSame(await loadSettings({}, variables), await loadSettings({}, {}));
+});
+
+t.test('a file means the same however it was saved', async (t) => {
+  const yaml =
+    'runtime:\n  port: 80\n  autoCreate: false\nsecurity:\n  gate:\n    adminToken: "007"\n';
+  const expected = await fromFile(yaml);
+  t.hasStrict(expected, {
+    runtime: { port: 80, autoCreate: false },
+    security: { gate: { adminToken: '007' } },
+  });
+  const forms = {
+    'byte-order mark and CRLF': `\ufeff${yaml.replaceAll('\n', '\r\n')}`,
+    'lone carriage returns': yaml.replaceAll('\n', '\r'),
+    'quoted numbers and booleans': yaml.replace(/80|false/g, '"$&"'),
+    'unquoted digits': yaml.replaceAll('"', ''),
+    'a dotted section': yaml.replace('security:\n  gate', 'security.gate').replaceAll('"', ''),
+    'empty sections': `${yaml}storage:\nconnector:\n`,
+    'JSON with tabs': JSON.stringify(expected, null, '\t'),
+  };
+  for (const [name, text] of Object.entries(forms))
+    t.strictSame(await fromFile(text), expected, name);
+});
+
+t.test('a bad file is refused with its cause, and without its secrets', async (t) => {
+  for (const [content, message] of [
+    ['runtim:\n  port: 1', /unknown setting 'runtim'$/],
+    ['runtime:\n  limits:\n    eventBytes: 1MB', /'runtime.limits.eventBytes': expected number/],
+    ['runtime:\n  port: 1\n  port: 2', /keys must be unique at line 3/],
+    ['- runtime', /must hold sections/],
+    [Buffer.from('\ufeffruntime:', 'utf16le'), /save it as UTF-8/],
+    ['security.gate:\n  adminToken: "hunter2', /^(?![^]*hunter2).*line 2/],
+  ]) {
+    await t.rejects(fromFile(content), { code: 'INVALID_CONFIG', message });
+  }
+});
+
+t.test('the manual lists every setting, and no other, with its default', async (t) => {
+  const page = readFileSync(new URL('../../docs/configuration.md', import.meta.url), 'utf8');
+  const rows = page.matchAll(/^\| `(\w+(?:\.\w+)+)` *\| (.*?) *\|/gm);
+  const documented = Object.fromEntries(Array.from(rows, ([, name, value]) => [name, value]));
+
+  const cellsOf = ({ properties }, value, path) => {
+    if (!properties)
+      return [[path.join('.'), value === undefined ? 'none' : `\`${JSON.stringify(value)}\``]];
+    return Object.entries(properties).flatMap(([key, inner]) =>
+      cellsOf(inner, value[key], [...path, key]),
+    );
+  };
+  const defaults = cellsOf(z.toJSONSchema(settingsSchema), await loadSettings({}, {}), []);
+  t.strictSame(documented, { ...Object.fromEntries(defaults), 'runtime.workers': 'by the cores' });
+});
