@@ -73,6 +73,8 @@ export class Puller {
   readonly #onChange: () => void;
   /** One that has just delivered moves to the end, so that the sources take turns. */
   readonly #sources = new Map<string, Source>();
+  /** No longer followed, but with deliveries that may be open, which a disconnect must end. */
+  readonly #retired = new Map<string, Source>();
   readonly #closing = new AbortController();
   #serial = 0;
 
@@ -88,12 +90,10 @@ export class Puller {
 
   /** Draws on every partition of these subscriptions, and on no others. */
   follow(subscriptions: readonly Subscription[]): void {
+    const { catalog } = this.#surroundings;
     const unwanted = new Set(this.#sources.values());
     for (const subscription of subscriptions) {
-      for (const topic of this.#surroundings.catalog.topicsMatching(
-        subscription.tenant,
-        subscription.topic,
-      )) {
+      for (const topic of catalog.topicsMatching(subscription.tenant, subscription.topic)) {
         for (let partition = 0; partition < topic.partitions; partition++) {
           const source = this.#sourceOf(subscription, topic, partition);
           source.subscription = subscription;
@@ -103,7 +103,14 @@ export class Puller {
     }
     for (const source of unwanted) {
       this.#sources.delete(source.name);
+      if (source.open > 0) this.#retired.set(source.name, source);
       this.recall(source);
+    }
+    for (const { name, subscription, topic } of this.#retired.values()) {
+      const exists =
+        catalog.subscriptionByIncarnation(topic.tenant, subscription.incarnation) &&
+        catalog.topicByIncarnation(topic.tenant, topic.incarnation);
+      if (!exists) this.#retired.delete(name);
     }
   }
 
@@ -192,7 +199,7 @@ export class Puller {
   /** Stops pulling, and ends the open deliveries. With `blame`, those that were sent use an attempt. */
   async disconnect(blame: boolean): Promise<void> {
     this.#closing.abort();
-    const involved = this.sources.filter(
+    const involved = [...this.sources, ...this.#retired.values()].filter(
       ({ open, pending, failures }) => open > 0 || pending || failures > 0,
     );
     await Promise.allSettled(
@@ -217,7 +224,7 @@ export class Puller {
       topic,
       partition,
       subscription,
-      open: 0,
+      open: this.#retired.get(name)?.open ?? 0,
       ready: false,
       lone: false,
       isKnown: false,
@@ -226,6 +233,7 @@ export class Puller {
       received: this.#serial,
       failures: 0,
     };
+    this.#retired.delete(name);
     this.#sources.set(name, source);
     return source;
   }

@@ -1,0 +1,26 @@
+import t from 'tap';
+import { PublishChains } from '../../../../dist/src/actors/topics/partition/publish-chains.js';
+
+t.test('a publish is refused unless its forerunner was the last to arrive', (t) => {
+  const chains = new PublishChains();
+  chains.follow({ id: 'a', serial: 1, after: null });
+  t.throws(() => chains.follow({ id: 'a', serial: 3, after: 2 }), {
+    code: 'EARLIER_PUBLISH_FAILED',
+  });
+  t.doesNotThrow(() => chains.follow({ id: 'a', serial: 2, after: 1 }));
+  t.end();
+});
+
+t.test('many short connections push out the quiet ones, not one that is busy', (t) => {
+  const chains = new PublishChains();
+  chains.follow({ id: 'quiet', serial: 0, after: null });
+  chains.follow({ id: 'busy', serial: 0, after: null });
+  t.doesNotThrow(() => {
+    for (let serial = 1; serial < 10_000; serial++) {
+      chains.follow({ id: `short ${serial}`, serial: 1, after: null });
+      chains.follow({ id: 'busy', serial, after: serial - 1 });
+    }
+  });
+  t.throws(() => chains.follow({ id: 'quiet', serial: 1, after: 0 }));
+  t.end();
+});
