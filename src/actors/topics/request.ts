@@ -31,13 +31,13 @@ export function startRequest(context: ActorContext): Actor<RequestProtocol> {
     },
     endTurn() {
       const nowMs = clock.now();
-      const isAnswered = reply !== undefined && callers.size > 0;
+      const hadCallers = callers.size > 0;
       for (const [parked, deadlineMs] of callers) {
         if (!reply && deadlineMs > nowMs) continue;
         parked.answer(reply ?? null);
         callers.delete(parked);
       }
-      if (isAnswered || nowMs >= openUntilMs) {
+      if ((hadCallers && callers.size === 0) || nowMs >= openUntilMs) {
         reply = undefined;
         openUntilMs = 0;
         return {};

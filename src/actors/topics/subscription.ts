@@ -22,6 +22,8 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
   readonly #context: ActorContext;
   readonly #setup: TopicsSetup;
   #webhook: WebhookSender | undefined;
+  /** Only this actor changes the definition, so the catalog lags only at first and after a write. */
+  #mayCatalogLag = true;
 
   constructor(context: ActorContext, setup: TopicsSetup) {
     this.#context = context;
@@ -61,7 +63,8 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
 
   async endTurn(): Promise<TurnEnd> {
     const { tenant, id } = this.#context;
-    await this.#setup.catalog.fresh();
+    if (this.#mayCatalogLag) await this.#setup.catalog.fresh();
+    this.#mayCatalogLag = false;
     const subscription = this.#setup.catalog.subscription(tenant, id);
     if (!subscription?.options.webhook) {
       await this.#webhook?.stop();
@@ -154,6 +157,7 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
     decide: (current: Subscription | undefined) => Next | Promise<Next>,
   ): Promise<Next> {
     const { tenant, id, storage } = this.#context;
+    this.#mayCatalogLag = true;
     return updateMeta(storage.meta, subscriptionKey(tenant, id), subscriptionFormat, decide);
   }
 

@@ -6,7 +6,7 @@ import { Cursor } from '../cursor/cursor.js';
 import { deal, type Leftovers, shortfall, type Taker } from '../cursor/deal.js';
 import { cursorFormat, fromStored, toStored } from '../cursor/stored.js';
 import { type Offer, type Survey, survey } from '../cursor/survey.js';
-import type { Moment } from '../cursor/types.js';
+import type { Holder, Moment } from '../cursor/types.js';
 import type { ActorLog } from '../log/actor-log.js';
 import type { LoggedEvent } from '../log/record.js';
 import type { CursorStatus, Disconnect, Leased, Pull, Pulled, Settle } from '../protocol.js';
@@ -219,15 +219,22 @@ export class Dispatcher {
   }
 
   #takerOf({ holder, max, window, lastAttempts }: Pull): Taker {
-    const wants = Math.max(0, Math.min(max, window - this.#cursor.openFor(holder.account)));
-    return { holder: holder.id, wants, lastAttempts };
+    const room = Math.max(0, Math.min(max, window - this.#cursor.openFor(holder.account)));
+    return { holder: holder.id, wants: this.#isServed(holder) ? room : 0, lastAttempts };
   }
 
   #statusFor({ holder, lastAttempts }: Pull, leftovers: Leftovers): CursorStatus {
     return {
       open: this.#cursor.openFor(holder.account),
-      ...leftovers({ holder: holder.id, lastAttempts }),
+      ...(this.#isServed(holder)
+        ? leftovers({ holder: holder.id, lastAttempts })
+        : { ready: false, lone: false }),
     };
+  }
+
+  /** A node's pulls stay parked after it has died, and must not be given anything. */
+  #isServed({ boot }: Holder): boolean {
+    return this.#options.context.isAlive(boot);
   }
 
   /** Answers a pull that nobody is waiting for any more. */
