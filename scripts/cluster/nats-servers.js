@@ -55,6 +55,7 @@ export class NatsServer {
     this.#child = spawn(this.#command, this.#args, {
       env: { PATH: process.env.PATH, ...this.#env },
       stdio: ['ignore', 'ignore', 'pipe'],
+      detached: true,
     });
     this.#child.stderr.on('data', (text) => (this.log = (this.log + text).slice(-20_000)));
     this.#exited = once(this.#child, 'close');
@@ -108,11 +109,7 @@ export async function startNatsCluster(command, folder, config = CONFIG) {
 }
 
 /** One server that stands alone, on loopback. */
-export async function startNatsServer(
-  command,
-  folder,
-  extraArgs = ['--jetstream', '--store_dir', folder],
-) {
+export async function startNatsServer(command, extraArgs) {
   const [port, monitorPort] = await freePorts(2);
   const args = ['--addr', '127.0.0.1', '--port', String(port), ...extraArgs];
   const server = new NatsServer(command, { name: 'nats', port, monitorPort, args, env: {} });

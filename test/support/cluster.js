@@ -1,3 +1,6 @@
+import { shardOf } from '../../dist/src/actors/runtime/address.js';
+import { partitionAddress, subscriptionAddress } from '../../dist/src/actors/topics/protocol.js';
+import { DEFAULT_TENANT } from '../../dist/src/model/names.js';
 import { eventually } from './wait.js';
 import { spawnMesh } from './process.js';
 
@@ -48,4 +51,31 @@ export async function spawnNodes(t, { count = 3, cluster = freshClusterName(), .
   const nodes = await Promise.all(ids.map((id) => spawnNode(t, { id, cluster, ...options })));
   await settled(nodes);
   return { nodes, cluster };
+}
+
+/** The node that owns a partition of a topic. A tail's first id names the topic's incarnation. */
+export async function ownerOfPartition(nodes, topic, partition = 0) {
+  const tail = await nodes[0].api.sse(`/events/tail?topic=${topic}`);
+  const [incarnation] = (await eventually(() => tail.lastId)).split(':');
+  tail.close();
+  return ownerOf(nodes, partitionAddress({ tenant: DEFAULT_TENANT, incarnation }, partition));
+}
+
+export function ownerOfSubscription(nodes, id) {
+  return ownerOf(nodes, subscriptionAddress(DEFAULT_TENANT, id));
+}
+
+async function ownerOf(nodes, address) {
+  const { shards } = await settled(nodes);
+  return nodes.find(({ id }) => id === shards[shardOf(address)].node);
+}
+
+/** Repeats a request while the answer is a 503, as a client would. */
+export async function persist(request) {
+  const attempt = () =>
+    request().then(
+      (value) => ({ value }),
+      (error) => (error.status === 503 ? undefined : Promise.reject(error)),
+    );
+  return (await eventually(attempt, `an answer to ${request}`, 60_000)).value;
 }

@@ -1,0 +1,37 @@
+import t from 'tap';
+import { startCompose } from '../../scripts/cluster/compose.js';
+import { ADMIN_TOKEN, Api, event } from '../support/api.js';
+import { settled } from '../support/cluster.js';
+import { scratchFolder } from '../support/folders.js';
+import { requireNats } from '../support/nats.js';
+
+const natsCommand = requireNats(t);
+
+t.test('the commands and config files of docker-compose.yml make one durable mesh', async (t) => {
+  const environment = { ACTORMESH_SECURITY_GATE_ADMIN_TOKEN: ADMIN_TOKEN };
+  const compose = await startCompose({
+    natsCommand,
+    folder: scratchFolder(),
+    environment,
+    anyPorts: true,
+  });
+  t.teardown(compose.stop);
+  const nodes = compose.nodes.map(({ id, url }) => ({ id, api: new Api(url) }));
+  t.strictSame(
+    (await settled(nodes)).nodes.map(({ id }) => id),
+    ['node-1', 'node-2', 'node-3'],
+  );
+
+  await nodes[0].api.publish('orders', event(1));
+  await nodes[1].api.subscribe('reader', 'orders');
+  t.strictSame((await nodes[2].api.receive('reader', 1))[0].event, event(1));
+
+  for (const { monitorUrl } of compose.servers) {
+    const report = await (await fetch(`${monitorUrl}/jsz?streams=true&config=true`)).json();
+    t.equal(report.config.sync_always, true);
+    const replicas = report.account_details[0].stream_detail.map(
+      ({ config }) => config.num_replicas,
+    );
+    t.strictSame(replicas, [3, 3, 3, 3, 3, 3]);
+  }
+});
