@@ -1,0 +1,138 @@
+import { groupBy } from '../../dist/src/model/collections.js';
+
+const earliest = (times) => Math.min(...times);
+
+/** When an event's first ack was sent (`startMs`) or confirmed (`confirmedMs`). */
+function firstAck(receipts = [], moment) {
+  const acks = receipts.filter(({ settlement }) => settlement?.kind === 'ack');
+  return earliest(acks.map(({ settlement }) => settlement[moment]));
+}
+
+/**
+ * Yields `[promise, detail]` for what is wrong with one group's deliveries. Each receipt comes with
+ * its `key`, and the `earliestMs` at which its lease can have begun.
+ */
+export function* checkGroup(history, outcome, group, receipts) {
+  const receiptsOf = groupBy(receipts, ({ id }) => id);
+  const letters = outcome.deadLetters.filter((letter) => letter.group === group);
+  const dead = groupBy(letters, ({ id }) => id);
+  const view = { ...history, log: outcome.log, receipts, receiptsOf, dead };
+  for (const rule of [atLeastOnce, ackedIsFinal, fairAttempts, inLogOrder, oneHolder]) {
+    for (const [promise, detail] of rule(view)) yield [promise, `${group}: ${detail}`];
+  }
+}
+
+function* atLeastOnce({ log, receiptsOf, dead }) {
+  for (const { id } of log) {
+    if (firstAck(receiptsOf.get(id), 'startMs') < Infinity || dead.has(id)) continue;
+    yield ['at least once', `${id} was neither acked nor dead-lettered`];
+  }
+  for (const [id, letters] of dead) {
+    if (letters.length > 1) yield ['stored once', `${id} has ${letters.length} dead letters`];
+  }
+}
+
+function* ackedIsFinal({ receipts, receiptsOf }) {
+  for (const { id, earliestMs, holder } of receipts) {
+    if (earliestMs > firstAck(receiptsOf.get(id), 'confirmedMs')) {
+      yield ['acked is final', `${id} went to holder ${holder} after its ack was confirmed`];
+    }
+  }
+}
+
+/** The earliest that a lease can have timed out, or Infinity if it was settled before that. */
+function timeoutOf({ earliestMs, settlement }, { ackTimeoutMs }) {
+  const dueMs = earliestMs + ackTimeoutMs;
+  return settlement?.confirmedMs < dueMs ? Infinity : dueMs;
+}
+
+/** The load never hangs up by itself, so only its nacks and its lateness may use attempts. */
+function* fairAttempts({ receipts, receiptsOf, dead, policy }) {
+  const hasFailed = (id, attempt) =>
+    receiptsOf
+      .get(id)
+      ?.filter((receipt) => receipt.attempt === attempt)
+      .some((each) => each.settlement?.kind === 'nack' || timeoutOf(each, policy) < Infinity);
+  for (const { id, attempt } of receipts) {
+    if (attempt > policy.maxAttempts || (attempt > 1 && !hasFailed(id, attempt - 1))) {
+      yield ['fair attempts', `${id} reached attempt ${attempt} through no fault of a consumer`];
+    }
+  }
+  for (const id of dead.keys()) {
+    if (hasFailed(id, policy.maxAttempts)) continue;
+    yield ['fair attempts', `${id} was dead-lettered through no fault of a consumer`];
+  }
+}
+
+/** Each earlier event of a key must be settled, or be in the hands of the same holder. */
+function* inLogOrder({ log, publishes, receipts, receiptsOf, dead, policy }) {
+  const keys = new Map(publishes.map(({ id, key }) => [id, key]));
+  const isSettled = (id, atMs) => {
+    const own = receiptsOf.get(id) ?? [];
+    const lastAttempts = own.filter(({ attempt }) => dead.has(id) && attempt >= policy.maxAttempts);
+    const diedMs = earliest(lastAttempts.map((receipt) => endOf(receipt, policy)));
+    return Math.min(firstAck(own, 'startMs'), diedMs) <= atMs;
+  };
+  const isHeldWith = (id, later) =>
+    receiptsOf.get(id)?.some(({ holder, atMs, settlement }) => {
+      const wasGivenBack = settlement?.confirmedMs < later.earliestMs;
+      return holder === later.holder && atMs < later.atMs && !wasGivenBack;
+    });
+
+  const unsettledOf = groupBy(log, ({ id }) => keys.get(id));
+  for (const receipt of receipts) {
+    const unsettled = unsettledOf.get(receipt.key) ?? [];
+    while (unsettled.length > 0 && isSettled(unsettled[0].id, receipt.atMs)) unsettled.shift();
+    for (const { id, offset } of unsettled) {
+      if (offset >= receipt.offset || id === receipt.id) break;
+      if (isSettled(id, receipt.atMs) || isHeldWith(id, receipt)) continue;
+      yield ['key order', `${receipt.id} went to holder ${receipt.holder} ahead of ${id}`];
+      break;
+    }
+  }
+}
+
+/** The earliest that a lease can have ended by its own settlement or time-out. */
+function endOf(receipt, policy) {
+  return Math.min(receipt.settlement?.startMs ?? Infinity, timeoutOf(receipt, policy));
+}
+
+/** No event of a key may arrive while another holder certainly has one. */
+function* oneHolder({ receipts, receiptsOf, holders, faults, policy }) {
+  // A connection is lost to the mesh from the fault that broke it, before its client knows.
+  const lostMs = holders.map(({ droppedMs }) => {
+    if (droppedMs === Infinity) return Infinity;
+    return faults.findLast(({ atMs }) => atMs <= droppedMs)?.atMs ?? droppedMs;
+  });
+  for (const [key, ofKey] of groupBy(receipts, (receipt) => receipt.key)) {
+    const ofHolder = groupBy(ofKey, ({ holder }) => holder);
+    /** A lease also ends with the failure of an earlier event of its key. */
+    const heldUntil = (held) => {
+      const failures = ofHolder
+        .get(held.holder)
+        .filter(
+          ({ offset, settlement }) =>
+            offset < held.offset && !(settlement?.confirmedMs < held.earliestMs),
+        )
+        .map((each) =>
+          each.settlement?.kind === 'ack' ? timeoutOf(each, policy) : endOf(each, policy),
+        );
+      const ackedMs = firstAck(receiptsOf.get(held.id), 'startMs');
+      return earliest([endOf(held, policy), ackedMs, lostMs[held.holder], ...failures]);
+    };
+    let holds = [];
+    for (const receipt of ofKey) {
+      const heldUntilMs = heldUntil(receipt);
+      // A delivery may have been taken back while it was on its way.
+      if (heldUntilMs <= receipt.atMs) continue;
+      holds = holds.filter(({ untilMs }) => untilMs > receipt.atMs);
+      const rival = holds.find(({ holder }) => holder !== receipt.holder);
+      if (rival)
+        yield [
+          'key order',
+          `holders ${rival.holder} and ${receipt.holder} both had ${key}, at ${receipt.id}`,
+        ];
+      holds.push({ holder: receipt.holder, untilMs: heldUntilMs });
+    }
+  }
+}

@@ -1,0 +1,46 @@
+/**
+ * What the users of a mesh saw, as plain data. All times come from `now`, so they compare exactly.
+ * A time that never came is Infinity.
+ *
+ * @typedef {object} History
+ * @property {{groups: string[], ackTimeoutMs: number, maxAttempts: number}} policy
+ * @property {Publish[]} publishes
+ * @property {Holder[]} holders
+ * @property {Receipt[]} receipts In the order of their arrival.
+ * @property {{name: string, atMs: number}[]} faults In order, each noted just before it is caused.
+ *
+ * @typedef {object} Publish From the first try to the confirmation. An event may have several.
+ * @property {string} id
+ * @property {string} key
+ * @property {string} text
+ * @property {number} startMs
+ * @property {number} confirmedMs
+ * @property {number} [partition] A batch is confirmed without places.
+ * @property {number} [offset]
+ *
+ * @typedef {object} Holder One poll or one connection.
+ * @property {string} group
+ * @property {number} beganMs
+ * @property {number} droppedMs When a connection was found closed.
+ *
+ * @typedef {object} Receipt
+ * @property {number} holder A place in `holders`.
+ * @property {number} atMs
+ * @property {string} id
+ * @property {string} text
+ * @property {number} partition
+ * @property {number} offset
+ * @property {number} attempt
+ * @property {{kind: 'ack' | 'nack' | 'release', startMs: number, confirmedMs: number}} [settlement]
+ *
+ * @typedef {object} Outcome What the mesh holds at the end.
+ * @property {{id: string, text: string, partition: number, offset: number}[]} log
+ * @property {{id: string, group: string}[]} deadLetters
+ */
+
+export const now = () => performance.now();
+
+/** @returns {History} */
+export function emptyHistory(policy) {
+  return { policy, publishes: [], holders: [], receipts: [], faults: [] };
+}
