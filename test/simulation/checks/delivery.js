@@ -1,0 +1,124 @@
+import { groupBy } from '../../../dist/src/model/collections.js';
+import { START_MS } from '../world/process.js';
+
+const placeOf = ({ partition, offset }) => `${partition}:${offset}`;
+const nameOf = (lease) => `${placeOf(lease)}#${lease.sending}`;
+
+/**
+ * Yields `[promise, detail]` for what is wrong with one group's deliveries. It holds each lease, as
+ * storage committed it, against what the group's consumers had done by then.
+ */
+export function* checkDeliveries({ leases, receipts, sendings, log, deadLetters, ledger, plan }) {
+  const events = new Map(log.map((event) => [placeOf(event), event]));
+  const receiptsOf = groupBy(receipts, nameOf);
+  const sentTo = new Map(sendings.map((sending) => [nameOf(sending), sending.holder]));
+  const acksOf = groupBy(
+    receipts.filter(({ settlement }) => settlement?.kind === 'ack'),
+    placeOf,
+  );
+  const view = {
+    ledger,
+    plan,
+    log,
+    receipts,
+    dead: groupBy(deadLetters, ({ id }) => id),
+    leases: leases.map((lease) => {
+      const { id, key } = events.get(placeOf(lease)) ?? {};
+      const name = nameOf(lease);
+      return { ...lease, id, key, receipt: receiptsOf.get(name)?.[0], sentTo: sentTo.get(name) };
+    }),
+    /** When an event's first ack was sent (`startMs`) or confirmed (`confirmedMs`). */
+    firstAck: (event, moment) =>
+      Math.min(...(acksOf.get(placeOf(event)) ?? []).map(({ settlement }) => settlement[moment])),
+  };
+  for (const rule of [leasedFirst, atLeastOnce, ackedIsFinal, endedForCause, inKeyOrder]) {
+    yield* rule(view);
+  }
+}
+
+function* leasedFirst({ leases, receipts }) {
+  const leasesOf = groupBy(leases, nameOf);
+  for (const [name, [receipt, again]] of groupBy(receipts, nameOf)) {
+    const [lease, twin] = leasesOf.get(name) ?? [];
+    if (!(lease?.startMs <= receipt.atMs)) {
+      yield ['durable', `${receipt.id} was delivered before its lease ${name} was stored`];
+    }
+    if (again || twin) yield ['one history', `the lease ${name} was given twice`];
+  }
+}
+
+function* atLeastOnce({ log, dead, firstAck }) {
+  for (const event of log) {
+    const letters = dead.get(event.id)?.length ?? 0;
+    if (letters > 1) yield ['stored once', `${event.id} has ${letters} dead letters`];
+    if (letters === 0 && firstAck(event, 'startMs') === Infinity) {
+      yield ['at least once', `${event.id} was neither acked nor dead-lettered`];
+    }
+  }
+}
+
+function* ackedIsFinal({ leases, firstAck }) {
+  for (const lease of leases) {
+    if (lease.startMs > firstAck(lease, 'confirmedMs')) {
+      yield ['acked is final', `${lease.id} was leased again after its ack was confirmed`];
+    }
+  }
+}
+
+/** Whether the lease had been nacked or dropped by then, or was overdue on the fastest clock. */
+function hasFailed({ receipt, sentTo, dueMs }, atMs, { skewMsMax }) {
+  const isNacked = receipt?.settlement?.kind === 'nack' && receipt.settlement.startMs <= atMs;
+  return isNacked || sentTo?.hungUpAtMs <= atMs || dueMs <= START_MS + atMs + skewMsMax;
+}
+
+/** A consumer keeps what it has got, and an attempt is used only by a failure. */
+function* endedForCause({ leases, ledger, plan, firstAck }) {
+  const byHand = groupBy(leases, ({ holder, key }) => `${holder} ${key}`);
+  const hasLostItsNode = ({ receipt, startMs, endMs }) => {
+    const { server } = receipt.holder;
+    if (!server) return false;
+    return server.stoppingAtMs <= endMs || ledger.wasSuspected(server.boot, startMs, endMs);
+  };
+  for (const lease of leases) {
+    const { end, endMs, receipt, offset } = lease;
+    const isFailure = hasFailed(lease, endMs, plan);
+    if (end === 'released') {
+      const followsFailure = byHand
+        .get(`${lease.holder} ${lease.key}`)
+        .some((each) => each.offset < offset && each.endMs === endMs && each.end !== 'released');
+      if (!receipt || isFailure || followsFailure || hasLostItsNode(lease)) continue;
+      yield ['key order', `${lease.id} (${nameOf(lease)}) was taken from its holder at ${endMs}`];
+    } else if (end === 'failed' && !isFailure) {
+      yield ['fair attempts', `${lease.id} (${nameOf(lease)}) used an attempt at ${endMs}`];
+    } else if (end === 'settled' && firstAck(lease, 'startMs') > endMs) {
+      if (isFailure && lease.attempt === plan.subscription.maxAttempts) continue;
+      yield ['at least once', `${lease.id} was given up at attempt ${lease.attempt}`];
+    }
+  }
+}
+
+/** Each earlier event of a key is settled, or in the same hands, and got there first. */
+function* inKeyOrder({ leases, log, dead, firstAck, plan }) {
+  const eventsOf = groupBy(log, ({ key }) => key);
+  const isShared = plan.subscription.ordering === 'key';
+  for (const [key, ofKey] of groupBy(leases, (lease) => lease.key)) {
+    const leasesOf = groupBy(ofKey, ({ id }) => id);
+    const isSettled = (event, atMs) =>
+      firstAck(event, 'startMs') <= atMs ||
+      (dead.has(event.id) && leasesOf.get(event.id)?.at(-1).endMs <= atMs);
+    for (const { id, offset, holder, startMs, receipt } of ofKey) {
+      const open = ofKey.filter((each) => each.startMs <= startMs && each.endMs > startMs);
+      const rival = open.find((each) => each.holder !== holder);
+      if (rival) yield ['key order', `${id} and ${rival.id} had two holders at ${startMs}`];
+      const isAhead = (event) =>
+        isShared &&
+        open.some(
+          (each) => each.id === event.id && (!receipt || each.receipt?.atMs <= receipt.atMs),
+        );
+      const skipped = (eventsOf.get(key) ?? []).find(
+        (event) => event.offset < offset && !isSettled(event, startMs) && !isAhead(event),
+      );
+      if (skipped) yield ['key order', `${id} went out ahead of ${skipped.id} at ${startMs}`];
+    }
+  }
+}

@@ -1,0 +1,73 @@
+import { cursorFormat, fromStored } from '../../../dist/src/actors/topics/cursor/stored.js';
+import { CURSOR_KEYS } from '../../../dist/src/actors/topics/partition/dispatcher.js';
+import { entryOf } from '../../../dist/src/model/collections.js';
+
+/**
+ * What no client can see, and a simulation can: the very moment at which storage commits the start
+ * and the end of each lease, and at which a node gives another up.
+ */
+export class Ledger {
+  /** In the order of their commits. A lease that has not ended has `endMs` Infinity. */
+  leases = [];
+  #world;
+  #openByCursor = new Map();
+  /** For each boot id, the spans of time in which some node took it for dead. */
+  #suspicions = new Map();
+
+  constructor(cluster) {
+    this.#world = cluster.world;
+    cluster.onMembership = (server) => this.#follow(cluster, server);
+    cluster.storage.stored.state.onWrite = ({ actor }, { puts }) => {
+      for (const [key, value] of puts) {
+        if (!key.startsWith(CURSOR_KEYS)) continue;
+        const partition = Number(actor.split('/').at(-1));
+        this.#commit(key.slice(CURSOR_KEYS.length), partition, cursorFormat.decode(value));
+      }
+    };
+  }
+
+  wasSuspected(boot, fromMs, toMs) {
+    const spans = this.#suspicions.get(boot) ?? [];
+    return spans.some((span) => span.fromMs <= toMs && span.toMs >= fromMs);
+  }
+
+  #commit(subscription, partition, stored) {
+    const { nowMs } = this.#world;
+    const open = entryOf(this.#openByCursor, `${subscription}/${partition}`, () => new Map());
+    const entries = new Map(fromStored(stored).entries.map((entry) => [entry.offset, entry]));
+    for (const [offset, lease] of open) {
+      const entry = entries.get(offset);
+      if (entry?.grant && entry.sendings === lease.sending) continue;
+      open.delete(offset);
+      lease.endMs = nowMs;
+      if (!entry || entry.phase === 'doomed') lease.end = 'settled';
+      else lease.end = entry.failures < lease.attempt ? 'released' : 'failed';
+    }
+    for (const { offset, grant, sendings: sending, failures, dueMs } of entries.values()) {
+      if (!grant || open.has(offset)) continue;
+      const times = { startMs: nowMs, endMs: Infinity, dueMs };
+      const place = { subscription, partition, offset };
+      const lease = { ...place, ...times, sending, attempt: failures + 1, holder: grant.holder.id };
+      open.set(offset, lease);
+      this.leases.push(lease);
+    }
+  }
+
+  #follow({ world }, { membership }) {
+    const known = new Set();
+    const spans = new Map();
+    membership.onChange(() => {
+      const alive = new Set(membership.members().map(({ boot }) => boot));
+      for (const boot of alive) {
+        known.add(boot);
+        if (spans.has(boot)) spans.get(boot).toMs = world.nowMs;
+        spans.delete(boot);
+      }
+      for (const boot of known) {
+        if (alive.has(boot) || spans.has(boot)) continue;
+        spans.set(boot, { fromMs: world.nowMs, toMs: Infinity });
+        entryOf(this.#suspicions, boot, () => []).push(spans.get(boot));
+      }
+    });
+  }
+}

@@ -1,0 +1,33 @@
+import { FAULTS, GRACEFUL } from './faults.js';
+
+/**
+ * What kind of run a seed is. Each leaves some troubles out, since a run with all of them at once
+ * would seldom get far enough to meet the subtle ones.
+ */
+export function planRun(random, overrides) {
+  const isGraceful = random.chance(0.2);
+  const rate = (max) => (isGraceful || random.chance(0.5) ? 0 : random.scaled(max / 20, max));
+  const some = Object.keys(FAULTS).filter(() => random.chance(0.5));
+  return {
+    isGraceful,
+    nodes: random.integer(2, 4),
+    workers: random.integer(1, 2),
+    shards: random.pick([4, 16]),
+    partitions: random.integer(1, 3),
+    passivateAfterMs: random.pick([200, 150_000, 150_000]),
+    maxPayload: random.pick([256, 1024, 65_536]),
+    skewMsMax: random.pick([0, 0, 500, 20_000]),
+    faults: random.integer(2, 5),
+    faultNames: isGraceful ? Object.keys(GRACEFUL) : [...some, random.pick(Object.keys(FAULTS))],
+    busNoise: { drop: rate(0.05), delay: rate(0.05), repeat: rate(0.1) },
+    storageNoise: { fail: rate(0.1), slow: rate(0.1), lateWatch: rate(0.8) },
+    subscription: {
+      ordering: random.pick(['key', 'key', 'strict']),
+      ackTimeoutMs: random.pick([1000, 5000]),
+      maxAttempts: 3,
+      backoffMs: 20,
+      maxInFlight: random.pick([2, 20]),
+    },
+    ...overrides,
+  };
+}

@@ -1,0 +1,78 @@
+import { setImmediate } from 'node:timers/promises';
+import { Condition } from '../../dist/src/model/async.js';
+import { range } from '../../dist/src/model/collections.js';
+import { check } from './checks/check.js';
+import { Ledger } from './checks/ledger.js';
+import { causeFaults } from './faults.js';
+import { planRun } from './plan.js';
+import { drain, publishAll, startConsumers } from './workload/workload.js';
+import { Cluster } from './world/cluster.js';
+import { Stalled } from './world/scheduler.js';
+import { World } from './world/world.js';
+
+/** Within the retry window, so that every retry must be recognised. */
+const RUN_MS_MAX = 100_000;
+const EVENTS_PER_NODE_MAX = 200_000;
+
+/** Runs one seed. `print` gets the lines of its trace; the other options replace parts of its plan. */
+export async function simulate(seed, { print, ...overrides } = {}) {
+  const world = new World(seed, print);
+  const plan = planRun(world.random, overrides);
+  const cluster = new Cluster(world, plan);
+  const run = {
+    world,
+    plan,
+    cluster,
+    ledger: new Ledger(cluster),
+    history: emptyHistory(),
+    /** Notified when a fault begins or ends, and when a shard changes hands. */
+    commotion: new Condition(world.outside),
+    isCalm: false,
+  };
+  world.note('plan', JSON.stringify(plan));
+
+  const onBug = (error) => world.violate('no bug', error.stack);
+  process.on('unhandledRejection', onBug);
+  const limits = { untilMs: RUN_MS_MAX, eventsMax: EVENTS_PER_NODE_MAX * plan.nodes };
+  try {
+    const outcome = await world.run(() => play(run), limits);
+    for (const [promise, detail] of check(run, outcome)) world.violate(promise, detail);
+  } catch (error) {
+    if (error instanceof Stalled) world.violate('liveness', error.message);
+    else onBug(error);
+  }
+  // Node reports unhandled rejections only once the scheduler has let go of the event loop.
+  await setImmediate();
+  process.off('unhandledRejection', onBug);
+
+  const { violations, digest, scheduler } = world;
+  return { violations, digest, history: run.history, steps: scheduler.events };
+}
+
+async function play(run) {
+  const { cluster, plan, commotion } = run;
+  await Promise.all(range(plan.nodes).map(() => cluster.addMachine()));
+  const definitions = await startConsumers(run);
+  await cluster.storage.stored.meta.watch('shard/', () => commotion.notify());
+  const publishing = publishAll(run, definitions);
+  await causeFaults(run);
+  run.isCalm = true;
+  commotion.notify();
+  await publishing;
+  return { ...definitions, deadLetters: await drain(run, definitions) };
+}
+
+function emptyHistory() {
+  return {
+    publishes: [],
+    /** Further confirmations of events that were sent again. */
+    repeats: [],
+    /** What nodes wrote to streams, whether or not it arrived. */
+    sendings: [],
+    receipts: [],
+    /** The text of the letters that were on a disk when it was lost. */
+    lostLetters: [],
+    faults: [],
+    failedRequests: 0,
+  };
+}

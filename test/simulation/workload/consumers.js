@@ -1,0 +1,97 @@
+import { groupBy } from '../../../dist/src/model/collections.js';
+import { CONTEXT } from '../world/server.js';
+import { backOff, Connection, insist } from './connection.js';
+
+const POLL_MS = 3000;
+
+/** Notes what has arrived, and settles it: in order within a key, and through any node. */
+function receive(run, { client, group }, holder, batches) {
+  const { world, history } = run;
+  const receipts = batches.flatMap(({ source: { partition }, deliveries }) =>
+    deliveries.map(({ json, ...delivery }) => {
+      const text = Buffer.from(json).toString();
+      const { id, partitionkey: key } = JSON.parse(text);
+      return { ...delivery, id, key, text, group, partition, holder, atMs: world.nowMs };
+    }),
+  );
+  if (receipts.length === 0) return;
+  world.note(client, `gets ${receipts.map(({ id, sending }) => `${id}#${sending}`)}`);
+  history.receipts.push(...receipts);
+  void handle(run, client, receipts);
+}
+
+async function handle(run, client, receipts) {
+  const { world, plan } = run;
+  const { random } = world;
+  const isSlow = !run.isCalm && random.chance(0.1);
+  await world.sleep(random.scaled(1, isSlow ? 3 * plan.subscription.ackTimeoutMs : 50));
+  const verdicts = { ack: [], nack: [] };
+  for (const ofKey of groupBy(receipts, ({ key }) => key).values()) {
+    // A failure takes back the later events of its key, so those are left alone.
+    const failed = ofKey.findIndex(({ id }) => id.startsWith('poison') || random.chance(0.04));
+    verdicts.ack.push(...(failed < 0 ? ofKey : ofKey.slice(0, failed)));
+    if (failed >= 0) verdicts.nack.push(ofKey[failed]);
+  }
+  for (const [kind, own] of Object.entries(verdicts)) {
+    if (own.length === 0) continue;
+    const settlement = { kind, startMs: world.nowMs, confirmedMs: Infinity };
+    for (const receipt of own) receipt.settlement = settlement;
+    const ids = own.map(({ deliveryId }) => deliveryId);
+    const stale = await insist(run, client, `${kind} ${own.map(({ id }) => id)}`, (mesh) =>
+      mesh.settling.settle(CONTEXT, ids, { kind }),
+    );
+    if (kind === 'ack' && stale.length > 0) world.violate('any node', `${stale} was called stale`);
+    settlement.confirmedMs = world.nowMs;
+  }
+}
+
+export async function consumeByPoll(run, member) {
+  const { client } = member;
+  for (;;) {
+    const connection = await Connection.open(run, client);
+    const gone = new AbortController();
+    void connection.closed.then(() => connection.toServer(() => gone.abort('gone')));
+    for (;;) {
+      const max = run.world.random.integer(1, 8);
+      const options = { max, timeoutMs: POLL_MS, signal: gone.signal };
+      const poll = (mesh) => mesh.consuming.poll(CONTEXT, client, options);
+      const answer = await connection.request('poll', poll, 2 * POLL_MS);
+      if (!answer) break;
+      receive(run, member, {}, answer.value);
+    }
+    connection.close();
+    await backOff(run);
+  }
+}
+
+export async function consumeByStream(run, member) {
+  const { world } = run;
+  for (;;) {
+    const connection = await Connection.open(run, member.client);
+    const holder = { server: connection.server, hungUpAtMs: Infinity };
+    const sink = {
+      usesCredit: false,
+      window: () => Infinity,
+      deliver(batch) {
+        const from = { group: member.group, partition: batch.source.partition, holder };
+        run.history.sendings.push(...batch.deliveries.map((each) => ({ ...each, ...from })));
+        connection.toClient(() => receive(run, member, holder, [batch]));
+      },
+      end: () => connection.drop(),
+    };
+    const answer = await connection.request('stream', async (mesh) => {
+      const stream = await mesh.consuming.openStream(CONTEXT, member.client, sink);
+      void connection.closed.then(() => connection.toServer(() => void stream.close(true)));
+    });
+    const hangUp = () => {
+      if (!connection.isOpen) return;
+      world.note(member.client, 'hangs up');
+      holder.hungUpAtMs = world.nowMs;
+      connection.close();
+    };
+    if (!answer) hangUp();
+    else if (world.random.chance(0.3)) world.outside.after(world.random.between(0, 5000), hangUp);
+    await connection.closed;
+    await backOff(run);
+  }
+}

@@ -1,0 +1,106 @@
+import { range } from '../../../dist/src/model/collections.js';
+import { parseEvent, UNLIMITED } from '../../../dist/src/model/event/index.js';
+import { CONTEXT } from '../world/server.js';
+import { backOff, Connection, insist } from './connection.js';
+
+export const TOPIC = 'orders';
+const KEYS_PER_PUBLISHER = 3;
+const ROUNDS_MAX = 14;
+
+/** Rounds cost time to simulate, so they are few, and crowd around the moments of change. */
+async function* rounds(run) {
+  const { world, commotion } = run;
+  for (let round = 0; round < ROUNDS_MAX && !run.isCalm; round++) {
+    yield round;
+    await commotion.wait(world.outside.now() + world.random.between(500, 3000));
+    await world.sleep(world.random.scaled(1, 60));
+  }
+}
+
+function newPublish({ world, history }, publisher, fields) {
+  const id = `${fields?.isPoison ? 'poison' : 'e'}${history.publishes.length}`;
+  const key = `${publisher}/${world.random.integer(1, KEYS_PER_PUBLISHER)}`;
+  const data = `{"big":637831257272814404,"price":1.10,"pad":"${'é'.repeat(world.random.scaled(1, 200))}"}`;
+  const text = `{"specversion":"1.0","id":"${id}","source":"sim","type":"t","partitionkey":"${key}","data":${data}}`;
+  const publish = { id, key, text, startMs: world.nowMs, confirmedMs: Infinity, ...fields };
+  history.publishes.push(publish);
+  return publish;
+}
+
+const eventsOf = (batch) => batch.map(({ text }) => parseEvent(Buffer.from(text), UNLIMITED));
+const idsOf = (batch) => batch.map(({ id }) => id).join();
+
+/** Pipelines batches through a session, and after a failure sends the rest again, in order. */
+export async function publishInOrder(run, name, { hasPoison }) {
+  const { world } = run;
+  const { random } = world;
+  let connection;
+  let session;
+
+  async function send(batch) {
+    const [own, sentMs] = [session, world.nowMs];
+    const answer = await connection.request(`publish ${idsOf(batch)}`, ({ publishing }) =>
+      publishing.publish(CONTEXT, TOPIC, eventsOf(batch), own),
+    );
+    if (!answer) return false;
+    const { partitions, offsets } = answer.value;
+    batch.forEach((publish, place) => {
+      const confirmed = { partition: partitions[place], offset: offsets[place] };
+      const isFirst = publish.confirmedMs === Infinity;
+      const times = { confirmedMs: world.nowMs, waitedMs: world.nowMs - sentMs };
+      if (isFirst) Object.assign(publish, confirmed, times);
+      else run.history.repeats.push({ ...publish, ...confirmed });
+    });
+    return true;
+  }
+
+  for await (const round of rounds(run)) {
+    let batches = range(random.integer(1, 3)).map(() =>
+      range(random.integer(1, 2)).map(() => newPublish(run, name)),
+    );
+    if (hasPoison && round === 0) batches.push([newPublish(run, name, { isPoison: true })]);
+    while (batches.length > 0) {
+      if (!connection?.isOpen) {
+        connection = await Connection.open(run, name);
+        session = connection.server.mesh.publishing.openSession();
+      }
+      const sendings = [];
+      for (const batch of batches) {
+        sendings.push(send(batch));
+        await world.sleep(random.scaled(1, 10));
+      }
+      const failed = (await Promise.all(sendings)).indexOf(false);
+      if (failed < 0) break;
+      batches = batches.slice(failed);
+      connection.close();
+      await backOff(run);
+    }
+  }
+}
+
+export async function publishLocally(run, name) {
+  for await (const round of rounds(run)) {
+    const batch = range(1 + (round % 2)).map(() => newPublish(run, name, { isLocal: true }));
+    await insist(run, name, `publish ${idsOf(batch)} locally`, ({ publishing }) =>
+      publishing.publishLocally(CONTEXT, TOPIC, eventsOf(batch), publishing.openSession()),
+    );
+    for (const publish of batch) publish.confirmedMs = run.world.nowMs;
+  }
+}
+
+/** Changes a definition through one node, and looks for the change through another. */
+export async function administer(run, name, subscriptionId) {
+  for await (const round of rounds(run)) {
+    if (run.world.random.chance(0.6)) continue;
+    const clientId = `visitor-${round}`;
+    const visit = { clientId, topic: TOPIC, group: 'a', update: true, options: {} };
+    await insist(run, name, `subscribe ${clientId}`, (mesh) =>
+      mesh.subscribing.subscribe(CONTEXT, visit),
+    );
+    const listed = await insist(run, name, 'list', (mesh) => mesh.subscriptions.list(CONTEXT));
+    const found = listed.find(({ subscription }) => subscription.id === subscriptionId);
+    if (!found?.members.includes(clientId)) {
+      run.world.violate('any node', `${clientId} has subscribed, but is not listed`);
+    }
+  }
+}

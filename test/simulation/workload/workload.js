@@ -1,0 +1,58 @@
+import { sum } from '../../../dist/src/model/collections.js';
+import { CONTEXT } from '../world/server.js';
+import { insist } from './connection.js';
+import { consumeByPoll, consumeByStream } from './consumers.js';
+import { administer, publishInOrder, publishLocally, TOPIC } from './publishers.js';
+
+const GROUPS = ['a', 'b'];
+
+/** Makes the topic and its groups, and starts the consumers. Resolves to the groups' definitions. */
+export async function startConsumers(run) {
+  const { world, plan } = run;
+  const admin = (what, task) => insist(run, 'operator', what, task);
+  const { topic } = await admin('define', ({ topics }) =>
+    topics.define(CONTEXT, TOPIC, { partitions: plan.partitions }),
+  );
+  for (const group of GROUPS) {
+    for (const client of [`${group}-1`, `${group}-2`]) {
+      const request = { clientId: client, topic: TOPIC, group, options: plan.subscription };
+      await admin('subscribe', ({ subscribing }) => subscribing.subscribe(CONTEXT, request));
+      void world.random.pick([consumeByPoll, consumeByStream])(run, { client, group });
+    }
+  }
+  const listed = await admin('list', ({ subscriptions }) => subscriptions.list(CONTEXT));
+  return { topic, subscriptions: listed.map(({ subscription }) => subscription) };
+}
+
+/** Resolves once the run is calm and every publish is confirmed. */
+export function publishAll(run, { subscriptions }) {
+  return Promise.all([
+    publishInOrder(run, 'p1', { hasPoison: true }),
+    publishInOrder(run, 'p2', { hasPoison: false }),
+    publishLocally(run, 'local'),
+    administer(run, 'operator', subscriptions.find(({ name }) => name === 'a').id),
+  ]);
+}
+
+/** Waits until the mesh says that it has no work left, and resolves to its dead letters. */
+export async function drain(run, { subscriptions }) {
+  const { world, cluster } = run;
+  const admin = (what, task) => insist(run, 'operator', what, task);
+  await world.until(() => cluster.machines.every(({ mailbox }) => mailbox.entries.length === 0));
+  for (; ; await world.sleep(1000)) {
+    const reports = [];
+    for (const { id } of subscriptions) {
+      const report = await admin('describe', (mesh) => mesh.subscriptions.describe(CONTEXT, id));
+      reports.push(report.progress);
+    }
+    if (reports.some(({ backlog }) => backlog > 0)) continue;
+    const { entries } = await admin('browse', ({ deadLetters }) =>
+      deadLetters.browse(CONTEXT, { topic: TOPIC }, { max: 1000 }),
+    );
+    if (entries.length < sum(reports, ({ deadLettered }) => deadLettered)) continue;
+    return entries.map(({ json, note }) => ({
+      id: JSON.parse(Buffer.from(json)).id,
+      group: subscriptions.find(({ id }) => id === note.subscriptionId).name,
+    }));
+  }
+}

@@ -1,0 +1,153 @@
+import { HeartbeatMembership } from '../../../dist/src/actors/runtime/heartbeats.js';
+import { ActorNode } from '../../../dist/src/actors/runtime/node.js';
+import { hostShards } from '../../../dist/src/actors/runtime/worker-host.js';
+import { Catalog } from '../../../dist/src/actors/topics/catalog.js';
+import { topicKinds } from '../../../dist/src/actors/topics/kinds.js';
+import { Mesh } from '../../../dist/src/mesh/index.js';
+import { DEFAULT_LIMITS } from '../../../dist/src/model/limits.js';
+import { DEFAULT_TOPIC_SETTINGS } from '../../../dist/src/model/topic.js';
+import { createEgressPolicy } from '../../../dist/src/security/egress.js';
+import { Gate } from '../../../dist/src/security/gate.js';
+import { Process } from './process.js';
+import { linkThreads } from './threads.js';
+
+export const GRACE_MS = 1500;
+export const STUCK_AFTER_MS = 5000;
+export const CONTEXT = { tenant: 'default', credential: 'Bearer token', remoteAddress: undefined };
+
+const ASK_TIMEOUT_MS = 10_000;
+const KILLED = 'the simulation killed it';
+const egress = createEgressPolicy([]);
+
+/** One run of a node: the parts that src/server puts together, without the HTTP in front. */
+export class Server {
+  /** starting, serving, stopping or gone. */
+  phase = 'starting';
+  /** The clients' open connections, each with a `drop()` and a set of `requests`. */
+  connections = new Set();
+  /** The living workers, each with its `thread` and a `kill()`. */
+  workers = new Set();
+  hasStalledWorker = false;
+  #cluster;
+
+  constructor(cluster, machine) {
+    const { world, network, storage } = cluster;
+    this.#cluster = cluster;
+    this.machine = machine;
+    this.name = machine.name;
+    this.boot = world.random.id();
+    this.process = new Process(world, machine);
+    this.bus = network.connect(this.name, this.process);
+    this.storage = storage.connect(this.name, this.process, machine.mailbox);
+  }
+
+  async start() {
+    const { world, settings } = this.#cluster;
+    const { process: clock, boot, bus, storage } = this;
+    const logger = this.#logger();
+    const self = { id: this.name, boot, workers: settings.workers };
+    world.note(this.name, `starts as ${boot}`);
+    this.membership = new HeartbeatMembership({ self, bus, clock, logger, graceMs: GRACE_MS });
+    this.#cluster.onMembership?.(this);
+    const catalog = new Catalog(storage.meta);
+    await catalog.fresh();
+    this.node = new ActorNode({
+      membership: this.membership,
+      bus,
+      storage,
+      clock,
+      logger,
+      spawn: (onExit) => this.#spawn(onExit),
+      askTimeoutMs: ASK_TIMEOUT_MS,
+      stuckAfterMs: STUCK_AFTER_MS,
+      shards: settings.shards,
+    });
+    void this.node.failed.then(({ message }) => world.violate('no bug', message));
+    this.mesh = new Mesh({
+      node: this.node,
+      catalog,
+      gate: new Gate('token'),
+      egress,
+      clock,
+      limits: DEFAULT_LIMITS,
+      autoCreate: true,
+      minFreeBytes: 0,
+      freeBytes: storage.freeBytes,
+      uniqueId: () => clock.randomId(),
+    });
+    await this.node.start();
+    this.phase = 'serving';
+    world.note(this.name, 'serves');
+  }
+
+  /** What SIGTERM does. */
+  async stop() {
+    const { world } = this.#cluster;
+    this.phase = 'stopping';
+    this.stoppingAtMs = world.nowMs;
+    await this.#turn();
+    await this.mesh.stop();
+    const requests = () => [...this.connections].flatMap((connection) => [...connection.requests]);
+    while (requests().length > 0) await Promise.allSettled(requests());
+    await this.#turn();
+    await this.node.stop();
+    this.kill();
+  }
+
+  kill() {
+    this.#cluster.world.note(this.name, 'is gone');
+    this.phase = 'gone';
+    this.process.kill();
+    for (const connection of this.connections) connection.drop();
+  }
+
+  /** Resolves within the process, so not while that is paused. */
+  #turn() {
+    return new Promise((resolve) => this.process.after(0, resolve));
+  }
+
+  #spawn(onExit) {
+    const { world, settings } = this.#cluster;
+    const thread = this.process.thread();
+    const [link, workerLink] = linkThreads(world, [this.process, thread]);
+    const topics = {
+      limits: DEFAULT_LIMITS,
+      topicDefaults: DEFAULT_TOPIC_SETTINGS,
+      passivateAfterMs: settings.passivateAfterMs,
+      retentionGraceMs: 600_000,
+      egressAllow: [],
+    };
+    hostShards({
+      link: workerLink,
+      clock: thread,
+      boot: this.boot,
+      askTimeoutMs: ASK_TIMEOUT_MS,
+      shards: settings.shards,
+      createKinds: (surroundings) => topicKinds(surroundings, topics),
+    });
+    world.outside.after(world.random.between(20, 80), thread.pause());
+    const kill = () => {
+      this.workers.delete(worker);
+      thread.kill();
+      this.process.after(0, () => onExit(KILLED));
+    };
+    const worker = { thread, kill };
+    this.workers.add(worker);
+    return { link, terminate: async () => kill() };
+  }
+
+  /** The product logs an error only for a bug, or for a worker that it has lost. */
+  #logger() {
+    const { world } = this.#cluster;
+    const describe = ({ cause, ...fields }, message) =>
+      `${message} ${JSON.stringify(fields)} ${cause?.split('\n', 1)[0] ?? ''}`;
+    const note = (fields, message) => world.note(this.name, describe(fields, message));
+    const error = (fields, message) => {
+      const { cause } = fields;
+      const isCaused = cause === KILLED || (cause === 'it is stuck' && this.hasStalledWorker);
+      if (isCaused) note(fields, message);
+      else world.violate('no bug', `${this.name}: ${message}: ${cause}`);
+    };
+    return { debug: note, info: note, warn: note, error };
+  }
+}
