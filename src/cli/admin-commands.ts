@@ -1,4 +1,5 @@
 import type { Command } from 'commander';
+import type { AdminOptions } from './admin.js';
 import {
   count,
   duration,
@@ -15,6 +16,14 @@ export function addAdminCommands(program: Command): void {
   addTopics(adminCommand(program, 'topics', 'list and manage topics'));
   addSubscriptions(adminCommand(program, 'subscriptions', 'list and manage subscriptions'));
   addDeadLetters(adminCommand(program, 'dead-letters', 'list, replay and discard dead letters'));
+  adminCommand(program, 'cluster', 'list the nodes and their shares of the shards').action(
+    async (options: AdminOptions) => (await import('./cluster.js')).show(options),
+  );
+  adminCommand(program, 'drain', 'move all shards and mail off a node')
+    .argument('[node]', 'its id (default: the node at --url)')
+    .action(async (node: string | undefined, options: AdminOptions) =>
+      (await import('./cluster.js')).drain(node, options),
+    );
 }
 
 /** Its options hold for its subcommands too, before or after their names. */
