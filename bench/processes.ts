@@ -21,8 +21,8 @@ export function adopt(child: ChildProcess): () => Promise<void> {
 }
 
 /** Starts a server, free of the caller's settings, and resolves when its output matches `ready`. */
-export async function startProgram(command: string, args: readonly string[], ready: RegExp) {
-  const child = spawn(command, args, { env: { PATH: process.env.PATH } });
+export async function startProgram(command: string, args: readonly string[], ready: RegExp, { env = {}, isQuiet = false } = {}) {
+  const child = spawn(command, args, { env: { PATH: process.env.PATH, ...env } });
   const stop = adopt(child);
   let output = '';
   const match = await new Promise<RegExpExecArray>((resolve, reject) => {
@@ -33,7 +33,7 @@ export async function startProgram(command: string, args: readonly string[], rea
       if (!found) return;
       clearTimeout(timer);
       for (const stream of [child.stdout, child.stderr]) stream.off('data', read);
-      child.stderr.pipe(process.stderr);
+      if (!isQuiet) child.stderr.pipe(process.stderr, { end: false });
       resolve(found);
     };
     for (const stream of [child.stdout, child.stderr]) stream.on('data', read);

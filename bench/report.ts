@@ -1,5 +1,6 @@
+import { median } from '../src/cli/bench/statistics.js';
+import { formatNumber as format } from '../src/cli/units.js';
 import type { Figures } from './cases/case.js';
-import { median } from './statistics.js';
 
 /** A Markdown table with a column for each system, and the ratio of the first to each other. */
 export function tableOf(bySystem: ReadonlyMap<string, Figures>): string {
@@ -24,9 +25,4 @@ export function tableOf(bySystem: ReadonlyMap<string, Figures>): string {
 function summaryOf(samples: readonly number[]): string {
   const spread = ` (${format(Math.min(...samples))} to ${format(Math.max(...samples))})`;
   return format(median(samples)) + (samples.length > 1 ? spread : '');
-}
-
-export function format(value: number): string {
-  const maximumFractionDigits = value >= 100 ? 0 : value >= 10 ? 1 : 2;
-  return value.toLocaleString('en-US', { maximumFractionDigits });
 }

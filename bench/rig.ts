@@ -2,7 +2,7 @@ import { fork } from 'node:child_process';
 import { mkdtempSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { sum } from '../src/model/collections.js';
-import type { Order } from './load/child.js';
+import type { CpuTimes, Order } from './load/child.js';
 import type { Workloads } from './load/workloads.js';
 import { adopt, cpuUsOf, memoryMbOf } from './processes.js';
 import type { Server, System } from './systems/system.js';
@@ -18,24 +18,26 @@ export class Rig {
   readyMs: number;
   /** The highest sample of the server's anonymous memory during any workload. */
   peakAnonymousMb = 0;
+  readonly #caseName: string;
   readonly #folder: string;
   readonly #load = fork(new URL('load/child.js', import.meta.url));
   readonly #stopLoad = adopt(this.#load);
   #server: Server;
   #topics = 0;
 
-  private constructor(system: System, folder: string, server: Server, readyMs: number) {
+  private constructor(caseName: string, system: System, folder: string, server: Server, readyMs: number) {
+    this.#caseName = caseName;
     this.system = system;
     this.#folder = folder;
     this.#server = server;
     this.readyMs = readyMs;
   }
 
-  static async start(system: System, scratch: string): Promise<Rig> {
-    const folder = mkdtempSync(join(scratch, `${system.name}-`));
+  static async start({ name, scratch }: { name: string; scratch: string }, system: System): Promise<Rig> {
+    const folder = mkdtempSync(join(scratch, `${name}-`));
     const startMs = performance.now();
     const server = await system.start(folder);
-    return new Rig(system, folder, server, performance.now() - startMs);
+    return new Rig(name, system, folder, server, performance.now() - startMs);
   }
 
   get serverCpuUs(): number {
@@ -53,13 +55,14 @@ export class Rig {
   async run<Name extends keyof Workloads>(workload: Name, load: Parameters<Workloads[Name]>[1]) {
     const { name } = this.system;
     const topic = `bench-${(this.#topics += 1)}`;
-    const order: Order = { system: name, address: this.#server.address, topic, workload, load };
+    const { address, pids } = this.#server;
+    const order: Order = { system: [this.#caseName, name], address, pids, topic, workload, load };
     const sampler = setInterval(() => {
       this.peakAnonymousMb = Math.max(this.peakAnonymousMb, this.serverMb('RssAnon'));
     }, SAMPLE_INTERVAL_MS);
     const timer = setTimeout(() => this.#load.kill(), WORKLOAD_TIMEOUT_MS);
     try {
-      return await new Promise<Awaited<ReturnType<Workloads[Name]>>>((resolve, reject) => {
+      return await new Promise<Awaited<ReturnType<Workloads[Name]>> & CpuTimes>((resolve, reject) => {
         const fail = () => reject(new Error(`${name} failed under the ${workload} workload`));
         this.#load.once('exit', fail).once('message', (result) => {
           this.#load.off('exit', fail);

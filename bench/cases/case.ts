@@ -1,26 +1,36 @@
+import type { CpuTimes } from '../load/child.js';
 import { Rig } from '../rig.js';
 import type { System } from '../systems/system.js';
 
 export interface Plan {
+  /** The name of the case. */
+  readonly name: string;
+  /** Those of its systems that can run here. */
   readonly systems: readonly System[];
   readonly scratch: string;
-  readonly events: number;
   readonly rounds: number;
+  readonly seconds: number;
   readonly inFlight: number;
   readonly rate: number;
-  readonly seconds: number;
   readonly backlog: number;
 }
 
 /** The samples of each figure, by its label. */
 export type Figures = Record<string, number[]>;
 
-/** Something to find out. To add one, write a file like the others and list it in index.ts. */
+/** Something to find out. To add one, list it in index.ts. */
 export interface Case {
   readonly name: string;
+  /** Ratios compare the first with each of the others. */
+  readonly systems: readonly System[];
   describe(plan: Plan): string;
   /** Resolves to the figures of each system, by its name. */
   run(plan: Plan): Promise<Map<string, Figures>>;
+}
+
+export interface Work extends CpuTimes {
+  readonly deliveries: number;
+  readonly elapsedMs: number;
 }
 
 type Sample = Record<string, number>;
@@ -30,14 +40,14 @@ type Sample = Record<string, number>;
  * turns, so that a drift of the machine falls on all alike.
  */
 export async function alternate(
-  { systems, scratch, rounds }: Plan,
+  plan: Plan,
   round: (rig: Rig) => Promise<Sample>,
   atEnd: (rig: Rig) => Sample = () => ({}),
 ): Promise<Map<string, Figures>> {
   const seats: { rig: Rig; figures: Figures }[] = [];
-  for (const system of systems) seats.push({ rig: await Rig.start(system, scratch), figures: {} });
+  for (const system of plan.systems) seats.push({ rig: await Rig.start(plan, system), figures: {} });
   for (const { rig } of seats) await round(rig);
-  for (let count = 0; count < rounds; count++) {
+  for (let count = 0; count < plan.rounds; count++) {
     for (const { rig, figures } of count % 2 === 0 ? seats : seats.toReversed())
       record(figures, await round(rig));
   }
@@ -46,6 +56,25 @@ export async function alternate(
     await rig.stop();
   }
   return new Map(seats.map(({ rig, figures }) => [rig.system.name, figures]));
+}
+
+/** Alternates a workload, and reports its speed and its costs. */
+export function compareWork(plan: Plan, work: (rig: Rig) => Promise<Work>) {
+  return alternate(
+    plan,
+    async (rig) => {
+      const { deliveries, elapsedMs, serverCpuUs, clientCpuUs } = await work(rig);
+      return {
+        'events/s': (deliveries * 1000) / elapsedMs,
+        'server CPU, µs/event': serverCpuUs / deliveries,
+        'client CPU, µs/event': clientCpuUs / deliveries,
+      };
+    },
+    (rig) => ({
+      'server peak anonymous, MB': rig.peakAnonymousMb,
+      'client peak resident, MB': rig.clientPeakMb,
+    }),
+  );
 }
 
 export function record(figures: Figures, sample: Sample): void {

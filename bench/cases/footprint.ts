@@ -1,6 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { format } from '../report.js';
+import { formatNumber as format } from '../../src/cli/units.js';
 import { Rig } from '../rig.js';
+import { actormesh } from '../systems/actormesh.js';
+import { redis } from '../systems/redis.js';
 import type { System } from '../systems/system.js';
 import { type Case, type Figures, type Plan, record } from './case.js';
 
@@ -9,6 +11,7 @@ const REST_MS = 2000;
 
 export const footprint: Case = {
   name: 'footprint',
+  systems: [actormesh, redis],
 
   describe: () =>
     `Memory is read after ${REST_MS / 1000} s of rest. Each backlog is published to a fresh ` +
@@ -22,11 +25,11 @@ export const footprint: Case = {
 };
 
 async function measure(system: System, plan: Plan): Promise<Figures> {
-  const { scratch, rounds, backlog, inFlight } = plan;
+  const { rounds, backlog, inFlight } = plan;
   const figures: Figures = {};
 
   for (let round = 0; round < rounds; round++) {
-    const rig = await Rig.start(system, scratch);
+    const rig = await Rig.start(plan, system);
     await sleep(REST_MS);
     record(figures, {
       'ready, empty, ms': rig.readyMs,
@@ -36,8 +39,8 @@ async function measure(system: System, plan: Plan): Promise<Figures> {
   }
 
   async function withBacklog(events: number) {
-    const rig = await Rig.start(system, scratch);
-    await rig.run('fill', { events, inFlight });
+    const rig = await Rig.start(plan, system);
+    await rig.run('fill', { seconds: 600, events, inFlight });
     await sleep(REST_MS);
     const anonymousMb = rig.serverMb('RssAnon');
     record(figures, { [`anonymous, backlog of ${format(events)}, MB`]: anonymousMb });

@@ -1,6 +1,6 @@
 import type { Case } from './case.js';
 import { footprint } from './footprint.js';
-import { latency } from './latency.js';
-import { throughput } from './throughput.js';
+import { GROWTH_CASES } from './growth.js';
+import { PEER_CASES } from './peers.js';
 
-export const CASES: readonly Case[] = [throughput, latency, footprint];
+export const CASES: readonly Case[] = [...PEER_CASES, ...GROWTH_CASES, footprint];

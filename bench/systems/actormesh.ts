@@ -1,49 +1,70 @@
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
-import { connect, type Consumer } from '../../src/client/index.js';
-import type { BenchEvent } from '../load/events.js';
+import type { ClusterView } from '../../src/actors/runtime/node.js';
+import { SHARDS } from '../../src/actors/runtime/address.js';
+import { openMeshSession } from '../../src/cli/bench/mesh-session.js';
+import { Remote } from '../../src/cli/remote.js';
 import { startProgram } from '../processes.js';
-import type { System } from './system.js';
+import { natsSkipReason, startNats } from './nats.js';
+import type { Server, System } from './system.js';
 
 const CLI = fileURLToPath(new URL('../../src/cli/main.js', import.meta.url));
 const ADMIN_TOKEN = 'bench';
+const NODES = ['a', 'b', 'c'];
 
-/** `actormesh serve` with its default settings, through the client. */
+export function remoteAt(url: string): Remote {
+  return new Remote(new URL(url), { token: ADMIN_TOKEN, ifRefused: 'the token was refused' });
+}
+
+async function serve(folder: string, ...extra: string[]): Promise<Server> {
+  const flags = ['--host', '127.0.0.1', '--port', '0', '--data', folder, ...extra];
+  const args = [CLI, 'serve', ...flags, '--admin-token', ADMIN_TOKEN];
+  const env = { ACTORMESH_RUNTIME_LOG_LEVEL: 'warn' };
+  const { match, pid, stop } = await startProgram(process.execPath, args, /listening on (\S+)\n/, { env });
+  return { address: match[1] as string, pids: [pid], stop };
+}
+
+/**
+ * `actormesh serve` with its default settings, through the client. The events stay: deleting them
+ * would go on in the background, during the next round.
+ */
 export const actormesh: System = {
   name: 'actormesh',
-
-  async start(folder) {
-    const flags = ['--host', '127.0.0.1', '--port', '0', '--data', folder];
-    const args = [CLI, 'serve', ...flags, '--admin-token', ADMIN_TOKEN];
-    const { match, pid, stop } = await startProgram(process.execPath, args, /listening on (\S+)\n/);
-    return { address: match[1] as string, pids: [pid], stop };
-  },
-
-  async open(url, topic) {
-    async function call<Answer>(path: string, init: RequestInit = {}): Promise<Answer> {
-      const headers = { authorization: `Bearer ${ADMIN_TOKEN}` };
-      const response = await fetch(url + path, { ...init, headers });
-      if (!response.ok) throw new Error(`${path}: ${await response.text()}`);
-      return (await response.json()) as Answer;
-    }
-
-    const member = { topic, group: 'bench', clientId: `bench-${topic}` };
-    const { subscriptionId } = await call<{ subscriptionId: string }>('/events/subscribe', {
-      method: 'POST',
-      body: JSON.stringify(member),
-    });
-    const mesh = connect({ url, onError: ({ message }) => console.error(`client: ${message}`) });
-    let consumer: Consumer | undefined;
-    return {
-      publish: (events) => mesh.publishBatch(topic, events),
-      async consume(maxInFlight, onEvent) {
-        const options = { ...member, maxInFlight, update: true };
-        consumer = await mesh.consume(options, (event) => onEvent(event as BenchEvent));
-      },
-      finish: async () => consumer?.stop(),
-      backlog: async () =>
-        (await call<{ backlog: number }>(`/admin/subscriptions/${subscriptionId}`)).backlog,
-      // The events stay: deleting them would go on in the background, during the next round.
-      close: () => mesh.close(),
-    };
-  },
+  start: (folder) => serve(folder),
+  open: async (url, topic) => (await openMeshSession(url, remoteAt(url), topic)).session,
 };
+
+/** Three nodes and three NATS servers. The client talks to one node. */
+export function actormeshCluster({ isSynced }: { isSynced: boolean }): System {
+  return {
+    ...actormesh,
+    skipReason: natsSkipReason,
+    async start(folder) {
+      const nats = await startNats(folder, { servers: 3, isSynced });
+      const nodes = await Promise.all(
+        NODES.map((id) => serve(join(folder, id), '--nats', nats.address, '--node-id', id)),
+      );
+      const { address } = nodes[0] as Server;
+      await shardsSettled(address);
+      return {
+        address,
+        pids: [nats, ...nodes].flatMap(({ pids }) => pids),
+        async stop() {
+          await Promise.all(nodes.map((node) => node.stop()));
+          await nats.stop();
+        },
+      };
+    },
+  };
+}
+
+async function shardsSettled(url: string): Promise<void> {
+  for (let before = ''; ; await sleep(500)) {
+    const { shards } = await remoteAt(url).json<ClusterView>('/admin/cluster');
+    const now = JSON.stringify(shards);
+    const owners = new Set(shards.map(({ node }) => node));
+    if (now === before && shards.length === SHARDS && owners.size === NODES.length) return;
+    before = now;
+  }
+}

@@ -1,6 +1,7 @@
 import { spawnSync } from 'node:child_process';
 import { Redis } from 'ioredis';
-import type { BenchEvent } from '../load/events.js';
+import type { BenchEvent } from '../../src/cli/bench/events.js';
+import type { OnEvent } from '../../src/cli/bench/session.js';
 import { freePort, startProgram } from '../processes.js';
 import type { System } from './system.js';
 
@@ -42,17 +43,18 @@ export const redis: System = {
     let acked: Promise<unknown> = Promise.resolve();
     let isFinished = false;
 
-    async function read(count: number, onEvent: (event: BenchEvent) => void): Promise<never> {
+    async function read(count: number, onEvent: OnEvent): Promise<never> {
       const args = ['GROUP', GROUP, 'c', 'COUNT', count, 'BLOCK', 0, 'STREAMS', stream, '>'];
       for (;;) {
         const [[, entries]] = (await reader.call('XREADGROUP', args)) as [[string, Entry[]]];
-        for (const [, [, json]] of entries) onEvent(JSON.parse(json) as BenchEvent);
+        for (const [, [, json]] of entries) onEvent(JSON.parse(json) as BenchEvent, 0);
         // Not awaited, so that the next read is pipelined behind it.
         acked = reader.call('XACK', [stream, GROUP, ...entries.map(([id]) => id)]);
       }
     }
 
     return {
+      copies: 1,
       async publish(events) {
         const pipeline = writer.pipeline();
         for (const event of events) pipeline.xadd(stream, '*', 'event', JSON.stringify(event));
@@ -73,11 +75,10 @@ export const redis: System = {
         const valueOf = (name: string) => Number(fields[fields.indexOf(name) + 1]);
         return valueOf('pending') + valueOf('lag');
       },
-      async close({ discard }) {
-        isFinished = true;
+      async close() {
         reader.disconnect();
-        // Or every round would add its events to the peak memory.
-        if (discard) await writer.del(stream);
+        // Or every round would add its events to the peak memory. A backlog stays, to be measured.
+        if (isFinished) await writer.del(stream);
         await writer.quit();
       },
     };

@@ -10,6 +10,7 @@ import {
   size,
   URL_OPTION,
 } from './arguments.js';
+import type { BenchOptions } from './bench/index.js';
 
 /** Each command loads its code only when it runs, so that --help stays quick. */
 export function addAdminCommands(program: Command): void {
@@ -24,6 +25,13 @@ export function addAdminCommands(program: Command): void {
     .action(async (node: string | undefined, options: AdminOptions) =>
       (await import('./cluster.js')).drain(node, options),
     );
+  adminCommand(program, 'bench', 'measure throughput and latency, on topics that it deletes again')
+    .option('--seconds <count>', 'length of each of the two runs', count, 10)
+    .option('--events <count>', 'the most to publish; each takes 1 KiB of disk', count, 1_000_000)
+    .option('--in-flight <count>', 'unconfirmed publishes, and unacked deliveries', count, 1000)
+    .option('--rate <count>', 'events a second, for latency', count, 1000)
+    .option('--partitions <count>', "default: the server's", count)
+    .action(async (options: BenchOptions) => (await import('./bench/index.js')).bench(options));
 }
 
 /** Its options hold for its subcommands too, before or after their names. */

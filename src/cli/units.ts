@@ -43,3 +43,9 @@ export function formatSize(bytes: number | null): string {
 export function counted(count: number, noun: string): string {
   return `${count} ${noun}${count === 1 ? '' : 's'}`;
 }
+
+/** With commas, and about three digits that matter. */
+export function formatNumber(value: number): string {
+  const maximumFractionDigits = value >= 100 ? 0 : value >= 10 ? 1 : 2;
+  return value.toLocaleString('en-US', { maximumFractionDigits });
+}

@@ -3,27 +3,27 @@ import { readdirSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import t from 'tap';
-import { eventOf } from '../../dist/bench/load/events.js';
-import { Tally } from '../../dist/bench/load/workloads.js';
+import { eventOf } from '../../dist/src/cli/bench/events.js';
+import { Tally } from '../../dist/src/cli/bench/tally.js';
 import { tableOf } from '../../dist/bench/report.js';
-import { median, percentile } from '../../dist/bench/statistics.js';
+import { median, percentile } from '../../dist/src/cli/bench/statistics.js';
 import { range } from '../../dist/src/model/collections.js';
 import { scratchFolder } from '../support/folders.js';
 
 const MAIN = fileURLToPath(new URL('../../dist/bench/main.js', import.meta.url));
 
 t.test('events are 1 KiB each, over 1,000 keys', async (t) => {
-  const events = [...range(2000), 999_999].map(eventOf);
+  const events = [...range(2000), 999_999].map((serial) => eventOf(serial));
   t.strictSame(new Set(events.map((event) => JSON.stringify(event).length)), new Set([1024]));
   t.equal(new Set(events.map(({ partitionkey }) => partitionkey)).size, 1000);
 });
 
 t.test('a repeat does not make up for a missing event', async (t) => {
-  const tally = new Tally(3);
-  for (const serial of [0, 2, 2, 7]) tally.add(eventOf(serial));
-  await t.rejects(tally.complete(1), { message: '1 events are missing, the first 1' });
-  tally.add(eventOf(1));
-  await t.resolves(tally.complete(1));
+  const tally = new Tally();
+  for (const serial of [0, 2, 2, 7000]) tally.add(serial);
+  await t.rejects(tally.complete(3, 1), { message: 'delivery 1 of 3 is missing' });
+  tally.add(1);
+  await t.resolves(tally.complete(3, 1));
 });
 
 t.test('figures are summarised by median, spread and ratio', async (t) => {
@@ -37,7 +37,7 @@ const skip = process.platform !== 'linux' && 'the benchmark needs Linux';
 
 t.test('a small run measures, says what it skips, and clears up', { skip }, async (t) => {
   const scratch = scratchFolder();
-  const flags = '--cases throughput --events 500 --rounds 2 --json --scratch'.split(' ');
+  const flags = '--cases http --seconds 1 --rounds 1 --json --scratch'.split(' ');
   const { stdout, stderr } = await promisify(execFile)(
     process.execPath,
     [MAIN, ...flags, scratch],
@@ -45,9 +45,9 @@ t.test('a small run measures, says what it skips, and clears up', { skip }, asyn
       env: { PATH: scratch },
     },
   );
-  const { throughput } = JSON.parse(stdout);
-  t.strictSame(Object.keys(throughput), ['actormesh']);
-  t.equal(throughput.actormesh['events/s'].filter((rate) => rate > 0).length, 2);
+  const { http } = JSON.parse(stdout);
+  t.strictSame(Object.keys(http), ['actormesh']);
+  t.equal(http.actormesh['events/s'].filter((rate) => rate > 0).length, 1);
   t.match(stderr, 'redis is skipped: redis-server is not on PATH');
   t.strictSame(readdirSync(scratch), []);
 });

@@ -1,0 +1,80 @@
+import { formatNumber as format } from '../../src/cli/units.js';
+import { actormesh, actormeshCluster } from '../systems/actormesh.js';
+import { actormeshOverHttp, bareFastify } from '../systems/http.js';
+import { jetStream } from '../systems/jetstream.js';
+import { redis } from '../systems/redis.js';
+import type { System } from '../systems/system.js';
+import { alternate, type Case, compareWork } from './case.js';
+
+// The mesh side by side with other servers, on the same work.
+
+const CONNECTIONS = 128;
+const TAILS = 2000;
+
+function throughput(name: string, how: string, systems: readonly System[]): Case {
+  return {
+    name,
+    systems,
+    describe: ({ inFlight }) =>
+      `${how}. Each event is published, received, parsed and acked, with at most ` +
+      `${format(inFlight)} unconfirmed and ${format(inFlight)} unacked.`,
+    run: (plan) => {
+      const { seconds, inFlight } = plan;
+      return compareWork(plan, (rig) => rig.run('flood', { seconds, inFlight }));
+    },
+  };
+}
+
+function cluster(name: string, isSynced: boolean): Case {
+  const how = `Three NATS servers, three replicas, sync_interval ${isSynced ? 'always' : '2m'}`;
+  const systems = [actormeshCluster({ isSynced }), jetStream('jetstream', { servers: 3, isSynced })];
+  return throughput(name, how, systems);
+}
+
+export const PEER_CASES: readonly Case[] = [
+  throughput('client', 'One server, through its own client', [
+    actormesh,
+    redis,
+    jetStream('jetstream', { servers: 1, isSynced: true }),
+    jetStream('jetstream unsynced', { servers: 1, isSynced: false }),
+  ]),
+
+  throughput('http', 'The mesh over plain HTTP: publish-batch of 100, poll, batch ack', [
+    actormeshOverHttp,
+    redis,
+  ]),
+
+  {
+    name: 'single',
+    systems: [actormeshOverHttp, bareFastify],
+    describe: () => `One event in each HTTP request, over ${CONNECTIONS} connections; no consumer.`,
+    run: (plan) =>
+      compareWork(plan, (rig) =>
+        rig.run('fill', { seconds: plan.seconds, inFlight: CONNECTIONS, perCall: 1 }),
+      ),
+  },
+
+  {
+    name: 'latency',
+    systems: [actormesh, redis],
+    describe: ({ rate }) => `From the call to publish until receipt, at ${format(rate)} events/s.`,
+    run: (plan) =>
+      alternate(plan, async (rig) => {
+        const { rate, seconds, inFlight } = plan;
+        const { p50Ms, p99Ms } = await rig.run('steady', { seconds, rate, inFlight });
+        return { 'p50, ms': p50Ms, 'p99, ms': p99Ms };
+      }),
+  },
+
+  cluster('cluster', true),
+  cluster('cluster-unsynced', false),
+
+  {
+    name: 'tails',
+    systems: [actormeshOverHttp, bareFastify],
+    describe: () =>
+      `One event at a time to ${format(TAILS)} tails. An event counts once for each tail.`,
+    run: (plan) =>
+      compareWork(plan, (rig) => rig.run('tails', { seconds: plan.seconds, tails: TAILS })),
+  },
+];

@@ -1,0 +1,38 @@
+import { deferred, settlesWithin } from '../../model/async.js';
+import { systemClock } from '../../model/clock.js';
+
+/** How long receipts may pause, once all is published, before the rest count as missing. */
+const PATIENCE_MS = 30_000;
+
+/** Ticks off deliveries, which are numbered from 0, as they are received. */
+export class Tally {
+  received = 0;
+  #isReceived = new Uint8Array(1024);
+  readonly #isComplete = deferred();
+  #expected = Infinity;
+
+  /** Returns whether this is the delivery's first receipt. */
+  add(serial: number): boolean {
+    if (serial >= this.#isReceived.length) {
+      const larger = new Uint8Array(2 * serial);
+      larger.set(this.#isReceived);
+      this.#isReceived = larger;
+    }
+    if (this.#isReceived[serial] !== 0) return false;
+    this.#isReceived[serial] = 1;
+    if (++this.received >= this.#expected) this.#isComplete.resolve();
+    return true;
+  }
+
+  /** Resolves once the first so many have all been received. */
+  async complete(expected: number, patienceMs = PATIENCE_MS): Promise<void> {
+    this.#expected = expected;
+    for (let before = -1; before < this.received && this.received < expected;) {
+      before = this.received;
+      await settlesWithin(systemClock, patienceMs, this.#isComplete.promise);
+    }
+    const gap = this.#isReceived.indexOf(0);
+    const firstMissing = gap < 0 ? this.#isReceived.length : gap;
+    if (firstMissing < expected) throw new Error(`delivery ${firstMissing} of ${expected} is missing`);
+  }
+}
