@@ -1,4 +1,5 @@
 import { range } from '../../dist/src/model/collections.js';
+import { hasCode } from '../../dist/src/model/errors.js';
 import { MemoryMailbox } from './world/memory-storage.js';
 import { CONTEXT, GRACE_MS, STUCK_AFTER_MS } from './world/server.js';
 import { Connection } from './workload/connection.js';
@@ -42,7 +43,12 @@ export const GRACEFUL = {
   join: ({ cluster }) => cluster.addMachine(),
   async drain(run, server) {
     const connection = await Connection.open(run, 'operator');
-    await connection.request('drain', (mesh) => mesh.drain(CONTEXT, server.name), 120_000);
+    const drain = (mesh) =>
+      mesh.drain(CONTEXT, server.name).catch((error) => {
+        // Amid other faults, the node that is asked may rightly see nobody to drain, or no heir.
+        if (run.plan.isGraceful || !hasCode(error, 'NODE_NOT_FOUND', 'LAST_NODE')) throw error;
+      });
+    await connection.request('drain', drain, 120_000);
     connection.close();
     await stop(run, server);
   },

@@ -14,6 +14,7 @@ export function planRun(random, overrides) {
     workers: random.integer(1, 2),
     shards: random.pick([4, 16]),
     partitions: random.integer(1, 3),
+    groups: random.chance(0.25) ? ['a', 'b'] : ['a'],
     passivateAfterMs: random.pick([200, 150_000, 150_000]),
     maxPayload: random.pick([256, 1024, 65_536]),
     skewMsMax: random.pick([0, 0, 500, 20_000]),

@@ -54,6 +54,7 @@ export class Activation {
   #actor: SomeActor = { handlers: {} };
   #lastTurn: TurnEnd = {};
   #storedWakeAtMs: number;
+  #mustWrite = false;
   #ended = false;
 
   /** Every caller who has had no answer yet. */
@@ -164,7 +165,8 @@ export class Activation {
 
   #takeChange(wakeAtMs: number): StateChange | undefined {
     const change = this.#state.takeChange();
-    if (wakeAtMs === this.#storedWakeAtMs) return change;
+    if (wakeAtMs === this.#storedWakeAtMs && !this.#mustWrite) return change;
+    this.#mustWrite = false;
     this.#storedWakeAtMs = wakeAtMs;
     return { puts: [], deletes: [], ...change, wakeAtMs };
   }
@@ -215,6 +217,7 @@ export class Activation {
           if (!this.#isDeciding) poke();
         });
       },
+      proveOwnership: () => void (this.#mustWrite = true),
       wakeBy: async (atMs) => {
         if (atMs >= this.#storedWakeAtMs) return;
         await this.#write({ puts: [], deletes: [], wakeAtMs: atMs });

@@ -40,6 +40,11 @@ export interface ActorContext extends Surroundings {
   park<T>(): Parked<T>;
   /** Asks for a turn without a message. */
   poke(): void;
+  /**
+   * Makes this turn write even if it changes nothing, so that a deposed owner's answers never leave.
+   * For an answer that a successor's work could have made untrue.
+   */
+  proveOwnership(): void;
   /** Enters the wake index at once, ahead of a step that the turn's commit does not cover. */
   wakeBy(atMs: number): Promise<void>;
 
@@ -96,6 +101,8 @@ export interface ActorKind {
   readonly name: string;
   /** An actor that keeps nothing is not fenced, and costs no write to start. */
   readonly keepsState: boolean;
+  /** Its turns wait for answers, which only kinds without this may be asked for. */
+  readonly asksOthers?: boolean;
   readonly passivateAfterMs: number;
   start(context: ActorContext): SomeActor | Promise<SomeActor>;
 }

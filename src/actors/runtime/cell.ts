@@ -50,6 +50,7 @@ export class Cell {
   }
 
   receive(name: string, body: unknown): Promise<unknown> {
+    if (this.#closing.signal.aborted) return Promise.reject(moved());
     const nowMs = (this.#lastMessageAtMs = this.#now());
     while (this.#queue[0] && nowMs - this.#queue[0].arrivedAtMs > this.#options.askTimeoutMs) {
       this.#queue.shift()?.reply.reject(new MeshError('UNAVAILABLE', 'timed out; try again'));
@@ -151,6 +152,7 @@ export class Cell {
     this.#end(failure);
     if (hasCode(error, 'FENCED')) {
       this.#closing.abort();
+      this.#failQueue(moved());
       this.#options.onFenced();
       return;
     }

@@ -188,7 +188,9 @@ export class Ownership {
   async #handOff(view: ShardView, worker: Worker): Promise<boolean> {
     this.#handOffs += 1;
     try {
-      await this.#letGo(view, worker);
+      // The way to the shard stays open meanwhile, since its actors may be waiting for each other.
+      await worker.call('release', view.shard).catch(ignore);
+      view.held = undefined;
       const { owner } = view;
       return (
         owner?.boot !== this.#options.membership.self.boot ||

@@ -5,7 +5,7 @@ import { causeOf } from '../../model/logger.js';
 import type { Wake } from '../../storage/ports/index.js';
 import type { ActorKind, Surroundings } from './actor.js';
 import { parseAddress } from './address.js';
-import { Cell } from './cell.js';
+import { Cell, moved } from './cell.js';
 import type { AddressedLetter } from './mail.js';
 
 /** Actors of one shard that are woken at a time, so that a new owner is not swamped. */
@@ -33,6 +33,7 @@ export class Shard {
   readonly #cells = new Map<string, Cell>();
   readonly #alarm: Alarm;
   #closed = false;
+  #admits: (actor: string) => boolean = () => true;
 
   constructor(shard: number, epoch: number, options: ShardOptions) {
     this.#shard = shard;
@@ -43,6 +44,7 @@ export class Shard {
   }
 
   receive(address: string, name: string, body: unknown): Promise<unknown> {
+    if (!this.#admits(address)) return Promise.reject(moved());
     return this.#cellOf(address).receive(name, body);
   }
 
@@ -51,10 +53,19 @@ export class Shard {
     for (const cell of this.#cells.values()) cell.poke();
   }
 
+  /** Actors that ask go first: the ones that they wait for may be here, and must still answer. */
   async close(): Promise<void> {
     this.#closed = true;
     this.#alarm.clear();
-    await Promise.all(Array.from(this.#cells.values(), (cell) => cell.close()));
+    await this.#keepOnly((actor) => !this.#kindOf(actor)?.asksOthers);
+    await this.#keepOnly(() => false);
+  }
+
+  async #keepOnly(admits: (actor: string) => boolean): Promise<void> {
+    this.#admits = admits;
+    const others = [...this.#cells].filter(([actor]) => !admits(actor));
+    for (const [actor] of others) this.#cells.delete(actor);
+    await Promise.all(others.map(([, cell]) => cell.close()));
   }
 
   #cellOf(actor: string): Cell {

@@ -60,9 +60,8 @@ export function hostShards(options: WorkerHostOptions): void {
       shards.set(shard, new Shard(shard, epoch, shardOptions));
     },
     async release(shard) {
-      const held = shards.get(shard);
+      await shards.get(shard)?.close();
       shards.delete(shard);
-      await held?.close();
     },
     deliver(address, name, message) {
       return (

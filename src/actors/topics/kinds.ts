@@ -31,12 +31,14 @@ export function topicKinds({ storage }: Surroundings, settings: TopicsSettings):
     {
       name: 'topic',
       keepsState: false,
+      asksOthers: true,
       passivateAfterMs: briefMs,
       start: (context) => startTopic(context, setup),
     },
     {
       name: 'subscription',
       keepsState: true,
+      asksOthers: true,
       passivateAfterMs,
       start: (context) => new SubscriptionActor(context, setup),
     },

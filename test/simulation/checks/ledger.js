@@ -28,7 +28,9 @@ export class Ledger {
 
   wasSuspected(boot, fromMs, toMs) {
     const spans = this.#suspicions.get(boot) ?? [];
-    return spans.some((span) => span.fromMs <= toMs && span.toMs >= fromMs);
+    return spans.some(
+      (span) => span.fromMs <= toMs && Math.min(span.toMs, span.observer.goneAtMs) >= fromMs,
+    );
   }
 
   #commit(subscription, partition, stored) {
@@ -45,28 +47,36 @@ export class Ledger {
     }
     for (const { offset, grant, sendings: sending, failures, dueMs } of entries.values()) {
       if (!grant || open.has(offset)) continue;
-      const times = { startMs: nowMs, endMs: Infinity, dueMs };
-      const place = { subscription, partition, offset };
-      const lease = { ...place, ...times, sending, attempt: failures + 1, holder: grant.holder.id };
+      const lease = {
+        subscription,
+        partition,
+        offset,
+        sending,
+        attempt: failures + 1,
+        holder: grant.holder.id,
+        startMs: nowMs,
+        endMs: Infinity,
+        dueMs,
+      };
       open.set(offset, lease);
       this.leases.push(lease);
     }
   }
 
-  #follow({ world }, { membership }) {
-    const known = new Set();
+  /** A node that joins while another is away never hears of it, and so takes it for dead too. */
+  #follow({ world, servers }, observer) {
+    const { membership } = observer;
     const spans = new Map();
     membership.onChange(() => {
       const alive = new Set(membership.members().map(({ boot }) => boot));
-      for (const boot of alive) {
-        known.add(boot);
-        if (spans.has(boot)) spans.get(boot).toMs = world.nowMs;
-        spans.delete(boot);
-      }
-      for (const boot of known) {
-        if (alive.has(boot) || spans.has(boot)) continue;
-        spans.set(boot, { fromMs: world.nowMs, toMs: Infinity });
-        entryOf(this.#suspicions, boot, () => []).push(spans.get(boot));
+      for (const { boot } of servers) {
+        if (alive.has(boot) && spans.has(boot)) {
+          spans.get(boot).toMs = world.nowMs;
+          spans.delete(boot);
+        } else if (!alive.has(boot) && !spans.has(boot)) {
+          spans.set(boot, { observer, fromMs: world.nowMs, toMs: Infinity });
+          entryOf(this.#suspicions, boot, () => []).push(spans.get(boot));
+        }
       }
     });
   }

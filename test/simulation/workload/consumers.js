@@ -7,11 +7,12 @@ const POLL_MS = 3000;
 /** Notes what has arrived, and settles it: in order within a key, and through any node. */
 function receive(run, { client, group }, holder, batches) {
   const { world, history } = run;
+  const atMs = world.nowMs;
   const receipts = batches.flatMap(({ source: { partition }, deliveries }) =>
-    deliveries.map(({ json, ...delivery }) => {
+    deliveries.map(({ json, deliveryId, offset, sending }) => {
       const text = Buffer.from(json).toString();
       const { id, partitionkey: key } = JSON.parse(text);
-      return { ...delivery, id, key, text, group, partition, holder, atMs: world.nowMs };
+      return { deliveryId, id, key, text, group, partition, offset, sending, holder, atMs };
     }),
   );
   if (receipts.length === 0) return;
@@ -73,8 +74,10 @@ export async function consumeByStream(run, member) {
       usesCredit: false,
       window: () => Infinity,
       deliver(batch) {
-        const from = { group: member.group, partition: batch.source.partition, holder };
-        run.history.sendings.push(...batch.deliveries.map((each) => ({ ...each, ...from })));
+        const { partition } = batch.source;
+        for (const { offset, sending } of batch.deliveries) {
+          run.history.sendings.push({ group: member.group, partition, offset, sending, holder });
+        }
         connection.toClient(() => receive(run, member, holder, [batch]));
       },
       end: () => connection.drop(),

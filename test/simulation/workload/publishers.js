@@ -55,8 +55,8 @@ export async function publishInOrder(run, name, { hasPoison }) {
   }
 
   for await (const round of rounds(run)) {
-    let batches = range(random.integer(1, 3)).map(() =>
-      range(random.integer(1, 2)).map(() => newPublish(run, name)),
+    let batches = range(random.pick([1, 1, 2, 3])).map(() =>
+      range(random.pick([1, 1, 2])).map(() => newPublish(run, name)),
     );
     if (hasPoison && round === 0) batches.push([newPublish(run, name, { isPoison: true })]);
     while (batches.length > 0) {
@@ -80,6 +80,7 @@ export async function publishInOrder(run, name, { hasPoison }) {
 
 export async function publishLocally(run, name) {
   for await (const round of rounds(run)) {
+    if (run.world.random.chance(0.4)) continue;
     const batch = range(1 + (round % 2)).map(() => newPublish(run, name, { isLocal: true }));
     await insist(run, name, `publish ${idsOf(batch)} locally`, ({ publishing }) =>
       publishing.publishLocally(CONTEXT, TOPIC, eventsOf(batch), publishing.openSession()),

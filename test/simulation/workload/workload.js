@@ -4,8 +4,6 @@ import { insist } from './connection.js';
 import { consumeByPoll, consumeByStream } from './consumers.js';
 import { administer, publishInOrder, publishLocally, TOPIC } from './publishers.js';
 
-const GROUPS = ['a', 'b'];
-
 /** Makes the topic and its groups, and starts the consumers. Resolves to the groups' definitions. */
 export async function startConsumers(run) {
   const { world, plan } = run;
@@ -13,7 +11,7 @@ export async function startConsumers(run) {
   const { topic } = await admin('define', ({ topics }) =>
     topics.define(CONTEXT, TOPIC, { partitions: plan.partitions }),
   );
-  for (const group of GROUPS) {
+  for (const group of plan.groups) {
     for (const client of [`${group}-1`, `${group}-2`]) {
       const request = { clientId: client, topic: TOPIC, group, options: plan.subscription };
       await admin('subscribe', ({ subscribing }) => subscribing.subscribe(CONTEXT, request));

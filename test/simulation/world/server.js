@@ -28,6 +28,8 @@ export class Server {
   /** The living workers, each with its `thread` and a `kill()`. */
   workers = new Set();
   hasStalledWorker = false;
+  stoppingAtMs = Infinity;
+  goneAtMs = Infinity;
   #cluster;
 
   constructor(cluster, machine) {
@@ -97,6 +99,7 @@ export class Server {
   kill() {
     this.#cluster.world.note(this.name, 'is gone');
     this.phase = 'gone';
+    this.goneAtMs = Math.min(this.goneAtMs, this.#cluster.world.nowMs);
     this.process.kill();
     for (const connection of this.connections) connection.drop();
   }

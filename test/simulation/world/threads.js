@@ -1,7 +1,15 @@
-import { Packr } from 'msgpackr';
 import { Pipe } from './world.js';
 
-const packr = new Packr({ useRecords: false, variableMapSize: true });
+/** Threads share no objects. Bytes are never changed, and packing would cost a sixth of a run. */
+function copy(value) {
+  if (typeof value !== 'object' || value === null || value instanceof Uint8Array) return value;
+  if (Array.isArray(value)) return value.map(copy);
+  const fields = { ...value };
+  for (const name in fields) {
+    if (typeof fields[name] === 'object') fields[name] = copy(fields[name]);
+  }
+  return fields;
+}
 
 /** The two ends of a `Link` between threads. As on a port, what is sent together arrives together. */
 export function linkThreads(world, threads) {
@@ -13,12 +21,12 @@ export function linkThreads(world, threads) {
       listen: (receive) => void (receivers[own] = receive),
       send(envelope) {
         if (batch.event !== world.scheduler.events) {
-          const { packed } = (batch = { event: world.scheduler.events, packed: [] });
+          const { envelopes } = (batch = { event: world.scheduler.events, envelopes: [] });
           pipe.send(world.random.scaled(0.02, 1), () => {
-            for (const bytes of packed) receivers[1 - own](packr.unpack(bytes));
+            for (const each of envelopes) receivers[1 - own](each);
           });
         }
-        batch.packed.push(packr.pack(envelope));
+        batch.envelopes.push(copy(envelope));
       },
     };
   });

@@ -74,8 +74,10 @@ export class Partition implements Actor<PartitionProtocol> {
     },
     pull: async (pull) => (await this.#dispatcher(pull.subscription)).pull(pull, this.#moment()),
     recall: ({ subscription, puller }) => this.#dispatchers.get(subscription)?.recall(puller),
-    settle: async (settle) =>
-      (await this.#dispatcher(settle.subscription)).settle(settle, this.#moment()),
+    settle: async (settle) => {
+      const stale = (await this.#dispatcher(settle.subscription)).settle(settle, this.#moment());
+      return stale.length > 0 ? this.#asOwner(stale) : stale;
+    },
     disconnect: (disconnect) =>
       this.#dispatchers.get(disconnect.subscription)?.disconnect(disconnect, this.#moment()),
     unblock: (subscription) => this.#dispatchers.get(subscription)?.unblock(),
@@ -83,15 +85,15 @@ export class Partition implements Actor<PartitionProtocol> {
       this.#liveLog();
       return this.#tails.read(read);
     },
-    locate: (position) => this.#log.locate(position),
+    locate: (position) => this.#asOwner(this.#log.locate(position)),
     refresh: () => this.#refresh(),
-    describe: () => this.#log.extent,
+    describe: () => this.#asOwner(this.#log.extent),
     describeCursor: async (subscription) => {
       const { cursor } = await this.#dispatcher(subscription);
-      return reportOn(cursor, this.#log, this.#setup.limits.unsettledOffsets);
+      return this.#asOwner(reportOn(cursor, this.#log, this.#setup.limits.unsettledOffsets));
     },
-    browseDeadLetters: (query) => this.#desk.browse(query),
-    resolveDeadLetters: (query) => this.#desk.resolve(query),
+    browseDeadLetters: (query) => this.#asOwner(this.#desk.browse(query)),
+    resolveDeadLetters: (query) => this.#asOwner(this.#desk.resolve(query)),
   };
 
   async beginTurn(): Promise<void> {
@@ -176,6 +178,12 @@ export class Partition implements Actor<PartitionProtocol> {
     const dispatcher = this.#dispatchers.get(subscription);
     if (dispatcher) return dispatcher;
     throw new MeshError('SUBSCRIPTION_NOT_FOUND', 'the subscription or its topic was deleted');
+  }
+
+  /** A deposed owner knows nothing of the events and leases that came after it. */
+  #asOwner<T>(answer: T): T {
+    this.#context.proveOwnership();
+    return answer;
   }
 
   #moment(): Moment {
