@@ -1,13 +1,22 @@
-import { deferred } from '../model/async.js';
+import { deferred, settlesWithin } from '../model/async.js';
+import { systemClock } from '../model/clock.js';
 import type { Flags } from '../server/load-settings.js';
-import { createServer } from '../server/server.js';
+
+/** After a signal, a start gets this long to finish and stop in order. NATS may take a minute. */
+const LAST_START_MS = 2000;
 
 export async function serve(flags: Flags): Promise<void> {
   // npm passes on a signal that the terminal has also sent, so a repeat must not cut the drain short.
   const stop = deferred<undefined>();
   for (const signal of ['SIGTERM', 'SIGINT']) process.on(signal, () => stop.resolve(undefined));
 
-  const server = await createServer(flags);
+  // Loading the server takes a while, so it comes after the handlers.
+  const starting = import('../server/server.js').then(({ createServer }) => createServer(flags));
+  await Promise.race([starting, stop.promise]);
+  // Nothing has been served, and storage is safe against a crash at any point.
+  if (!(await settlesWithin(systemClock, LAST_START_MS, starting))) process.exit(0);
+
+  const server = await starting;
   console.log(`listening on ${server.url}`);
   const failure = await Promise.race([stop.promise, server.closed]);
   await server.close();

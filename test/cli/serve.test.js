@@ -1,6 +1,8 @@
 import { execFile } from 'node:child_process';
+import { once } from 'node:events';
 import { readFileSync, statSync } from 'node:fs';
-import { join } from 'node:path';
+import { createServer } from 'node:net';
+import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import { open } from 'lmdb';
 import t from 'tap';
@@ -103,6 +105,24 @@ t.test('what stops a start is one line', async (t) => {
     await refused('--config', join(scratchFolder(), 'none')),
     /config file .*no such file/,
   );
+});
+
+t.test('a signal ends a start that is waiting for NATS', async (t) => {
+  const silent = createServer((socket) => socket.on('error', () => {}).resume());
+  await once(silent.listen(0, '127.0.0.1'), 'listening');
+  t.teardown(() => silent.close());
+  const nats = `nats://127.0.0.1:${silent.address().port}`;
+  const server = start(t, ['serve', '--port', '0', '--data', scratchFolder(), '--nats', nats]);
+  await once(silent, 'connection');
+  t.equal(await server.kill('SIGTERM'), 0, 'it does not wait until the start fails');
+  t.equal(server.stdout, '');
+});
+
+t.test('a data file that cannot be opened is named', async (t) => {
+  for (const name of ['mesh.mdb', 'owner.mdb']) {
+    const data = dirname(scratchFile(name, 'not a database\n'.repeat(10_000)));
+    failsWith(t, await refused('--data', data), `cannot open ${join(data, name)}: MDB_INVALID`);
+  }
 });
 
 t.test('a newer data format is refused', async (t) => {

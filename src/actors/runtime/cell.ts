@@ -1,6 +1,6 @@
 import { deferred } from '../../model/async.js';
 import { Alarm, sleep } from '../../model/clock.js';
-import { hasCode, isTransient, MeshError } from '../../model/errors.js';
+import { hasCode, isTransient, MeshError, messageOf } from '../../model/errors.js';
 import { causeOf } from '../../model/logger.js';
 import { Activation, type ActivationOptions, type Message } from './activation.js';
 import { ACTOR_RESTARTS, onCrash, OUTAGE_RESTARTS, type RestartPolicy } from './supervision.js';
@@ -143,7 +143,9 @@ export class Cell {
     const { surroundings, fence } = this.#options;
     const { clock, logger } = surroundings;
     const isOutage = isTransient(error);
-    const failure = new MeshError('UNAVAILABLE', 'the request could not be completed; try again');
+    // An outage is the caller's to know. A bug's text stays in the log.
+    const cause = isOutage ? messageOf(error) : 'the request could not be completed; try again';
+    const failure = new MeshError('UNAVAILABLE', cause);
     // An actor that cannot even start would keep its callers waiting for nothing.
     if (!this.#activation) {
       this.#failQueue(hasCode(error, 'FENCED') ? moved() : failure);

@@ -111,7 +111,7 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
       starts: await this.#locate(topic, from),
       pausedFor: null,
       createdAtMs: clock.now(),
-      options: merge(DEFAULT_SUBSCRIPTION_OPTIONS, options),
+      options: merge(defaultsFor(options), options),
     };
   }
 
@@ -186,6 +186,12 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
       .topicsMatching(this.#context.tenant, pattern)
       .flatMap(partitionAddresses);
   }
+}
+
+/** The default cap must not silently shorten a back-off that was asked for. */
+function defaultsFor({ backoffMs = 0 }: Partial<SubscriptionOptions>): SubscriptionOptions {
+  const maxBackoffMs = Math.max(DEFAULT_SUBSCRIPTION_OPTIONS.maxBackoffMs, backoffMs);
+  return { ...DEFAULT_SUBSCRIPTION_OPTIONS, maxBackoffMs };
 }
 
 /** A webhook's requests can overtake each other, so only `strict` keeps a key in order there. */

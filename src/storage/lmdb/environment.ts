@@ -1,7 +1,8 @@
-import { type Database, type Key, open, type RootDatabase } from 'lmdb';
+import type { Database, Key, RootDatabase } from 'lmdb';
 import { ignore } from '../../model/async.js';
 import { MeshError, messageOf } from '../../model/errors.js';
 import { checkVersion } from '../ports/format.js';
+import { openFile } from './open-file.js';
 
 /** The layout of the tables. The values in them carry versions of their own. */
 const LAYOUT_VERSION = 1;
@@ -18,9 +19,7 @@ export class Environment {
   readonly #system: Database<number, string>;
 
   private constructor(path: string) {
-    this.#root = open({
-      path,
-      noSubdir: true,
+    this.#root = openFile(path, {
       maxDbs: 16,
       // With overlapping syncs, readers would see a commit that a power cut can still undo.
       overlappingSync: false,

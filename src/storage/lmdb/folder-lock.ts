@@ -1,7 +1,7 @@
 import { realpathSync } from 'node:fs';
 import { join } from 'node:path';
-import { open } from 'lmdb';
 import { MeshError } from '../../model/errors.js';
+import { openFile } from './open-file.js';
 
 const lockedHere = new Set<string>();
 
@@ -22,7 +22,7 @@ export async function lockFolder(folder: string): Promise<() => Promise<void>> {
   const path = realpathSync(folder);
   if (lockedHere.has(path)) throw inUse(folder, process.pid);
 
-  const file = open({ path: join(path, 'owner.mdb'), noSubdir: true, overlappingSync: false });
+  const file = openFile(join(path, 'owner.mdb'), { overlappingSync: false });
   const transaction = file.useReadTransaction();
   lockedHere.add(path);
   const unlock = async () => {

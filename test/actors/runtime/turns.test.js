@@ -82,7 +82,10 @@ t.test('a commit that fails confirms nothing, and leaves nothing in memory', asy
   const journal = actor();
   await ask(journal, 'note', 'kept');
   gate.failOnce(isWriteOf(journal), new MeshError('UNAVAILABLE', 'the disk is away'));
-  t.equal(await outcomeOf(ask(journal, 'note', 'lost')), 'UNAVAILABLE');
+  await t.rejects(ask(journal, 'note', 'lost'), {
+    code: 'UNAVAILABLE',
+    message: 'the disk is away',
+  });
   t.strictSame(await notesOf(journal), ['kept']);
 });
 

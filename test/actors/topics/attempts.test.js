@@ -68,6 +68,17 @@ t.test(
   },
 );
 
+t.test('the default cap gives way to a longer back-off, and a given one does not', async (t) => {
+  for (const [options, maxBackoffMs] of [
+    [{ backoffMs: 60_000 }, 60_000],
+    [{ backoffMs: 2000 }, 16_000],
+    [{ backoffMs: 60_000, maxBackoffMs: 5000 }, 5000],
+  ]) {
+    const s = await scene(api, options);
+    t.has(await s.admin('GET'), { maxBackoffMs });
+  }
+});
+
 t.test('extend sets a new deadline, counted from now', async (t) => {
   const s = await scene(api, NO_BACKOFF);
   await s.publish(plain('longer', 'shorter'));
