@@ -1,9 +1,11 @@
 // Runs seeds of the simulation. See docs/simulation.md.
 import { parseArgs } from 'node:util';
+import { measurePlacement } from './placement.js';
 import { simulate } from './simulate.js';
 import { withoutFence } from './world/unfenced.js';
 
 const VIOLATIONS_SHOWN = 5;
+const SEEDS_PER_REPORT = 500;
 
 const { values: flags } = parseArgs({
   options: {
@@ -11,6 +13,7 @@ const { values: flags } = parseArgs({
     from: { type: 'string', default: '1' },
     seed: { type: 'string' },
     nodes: { type: 'string' },
+    placement: { type: 'boolean' },
     trace: { type: 'boolean' },
     'break-fence': { type: 'boolean' },
   },
@@ -30,16 +33,33 @@ const options = {
 };
 const sameFlags = [
   flags.nodes && `--nodes ${flags.nodes}`,
+  flags.placement && '--placement',
   flags['break-fence'] && '--break-fence',
 ];
 const replay = (seed) =>
-  ['node test/simulation/run.js --seed', seed, ...sameFlags, '--trace'].filter(Boolean).join(' ');
+  ['npm run simulate -- --seed', seed, ...sameFlags, '--trace'].filter(Boolean).join(' ');
+
+function printPlacement({ balance, moves }) {
+  const { nodes, mean, fewest, most, idle } = balance;
+  console.log(
+    `${nodes} nodes: ${fewest} to ${most} shards each, mean ${mean.toFixed(2)}, ${idle} with none`,
+  );
+  for (const [change, { moved, needed, ms }] of Object.entries(moves)) {
+    console.log(
+      `${change}: ${moved} shards moved, ${needed} had to; settled within ${Math.round(ms)} ms`,
+    );
+  }
+}
 
 const totals = { events: 0, deliveries: 0, 'failed requests': 0, steps: 0 };
 const faults = {};
 let failed = 0;
 for (let seed = first; seed < first + seeds; seed++) {
-  const { violations, digest, history, steps } = await simulate(seed, options);
+  const done = seed - first;
+  if (done > 0 && done % SEEDS_PER_REPORT === 0) console.log(`${done} seeds run, ${failed} failed`);
+  const result = await (flags.placement ? measurePlacement : simulate)(seed, options);
+  const { violations, digest, history, steps } = result;
+  if (result.balance) printPlacement(result);
   totals.events += history.publishes.length;
   totals.deliveries += history.receipts.length;
   totals['failed requests'] += history.failedRequests;
@@ -56,7 +76,7 @@ for (let seed = first; seed < first + seeds; seed++) {
 
 const list = (counts) => Object.entries(counts).map(([name, value]) => `${name} ${value}`);
 const { user, system } = process.cpuUsage();
-console.log(`faults: ${list(faults).sort().join(', ')}`);
+if (!flags.placement) console.log(`faults: ${list(faults).sort().join(', ')}`);
 console.log(
   `${list(totals).join(', ')}; ${Math.round((user + system) / 1000 / seeds)} ms of CPU a seed`,
 );

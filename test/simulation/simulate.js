@@ -14,8 +14,11 @@ import { World } from './world/world.js';
 const RUN_MS_MAX = 100_000;
 const EVENTS_PER_NODE_MAX = 200_000;
 
-/** Runs one seed. `print` gets the lines of its trace; the other options replace parts of its plan. */
-export async function simulate(seed, { print, ...overrides } = {}) {
+/**
+ * Runs one seed. `print` gets the lines of its trace, `disturb` takes the place of its random
+ * faults, and the other options replace parts of its plan.
+ */
+export async function simulate(seed, { print, disturb = causeFaults, ...overrides } = {}) {
   const world = new World(seed, print);
   const plan = planRun(world.random, overrides);
   const cluster = new Cluster(world, plan);
@@ -35,7 +38,7 @@ export async function simulate(seed, { print, ...overrides } = {}) {
   process.on('unhandledRejection', onBug);
   const limits = { untilMs: RUN_MS_MAX, eventsMax: EVENTS_PER_NODE_MAX * plan.nodes };
   try {
-    const outcome = await world.run(() => play(run), limits);
+    const outcome = await world.run(() => play(run, disturb), limits);
     for (const [promise, detail] of check(run, outcome)) world.violate(promise, detail);
   } catch (error) {
     if (error instanceof Stalled) world.violate('liveness', error.message);
@@ -49,13 +52,13 @@ export async function simulate(seed, { print, ...overrides } = {}) {
   return { violations, digest, history: run.history, steps: scheduler.events };
 }
 
-async function play(run) {
+async function play(run, disturb) {
   const { cluster, plan, commotion } = run;
   await Promise.all(range(plan.nodes).map(() => cluster.addMachine()));
   const definitions = await startConsumers(run);
   await cluster.storage.stored.meta.watch('shard/', () => commotion.notify());
   const publishing = publishAll(run, definitions);
-  await causeFaults(run);
+  await disturb(run);
   run.isCalm = true;
   commotion.notify();
   await publishing;

@@ -1,0 +1,26 @@
+import t from 'tap';
+import { range } from '../../dist/src/model/collections.js';
+import { FAULTS } from './faults.js';
+import { simulate } from './simulate.js';
+
+const SEEDS = 200;
+
+t.test(`every promise holds in ${SEEDS} seeds`, async (t) => {
+  const histories = [];
+  const failures = [];
+  for (const seed of range(SEEDS).map((index) => index + 1)) {
+    const { violations, history } = await simulate(seed);
+    histories.push(history);
+    if (violations.length > 0) failures.push({ seed, ...violations[0] });
+  }
+  t.strictSame(failures, [], 'replay a failure with: npm run simulate -- --seed N --trace');
+
+  const all = (name) => histories.flatMap((history) => history[name]);
+  t.strictSame(new Set(all('faults')), new Set(Object.keys(FAULTS)), 'each fault was caused');
+  t.ok(all('publishes').length > 20 * SEEDS, 'events were published');
+  t.ok(all('repeats').length > 0, 'some were confirmed twice');
+  t.ok(
+    all('receipts').some(({ sending }) => sending > 1),
+    'and some delivered again',
+  );
+});
