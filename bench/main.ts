@@ -9,7 +9,11 @@ import type { Plan } from './cases/case.js';
 import { CASES } from './cases/index.js';
 import { tableOf } from './report.js';
 
-type Flags = Omit<Plan, 'name' | 'systems'> & { cases: string[]; systems: string[]; json?: boolean };
+type Flags = Omit<Plan, 'name' | 'systems'> & {
+  cases: string[];
+  systems: string[];
+  json?: boolean;
+};
 
 function someOf(flags: string, what: string, known: readonly { name: string }[]): Option {
   const names = [...new Set(known.map(({ name }) => name))];
@@ -50,12 +54,23 @@ for (const signal of ['SIGINT', 'SIGTERM']) process.once(signal, () => process.e
 try {
   await new Command('npm run bench --')
     .addOption(someOf('--cases <names...>', 'what to measure', CASES))
-    .addOption(someOf('--systems <names...>', 'what to run', CASES.flatMap(({ systems }) => systems)))
+    .addOption(
+      someOf(
+        '--systems <names...>',
+        'what to run',
+        CASES.flatMap(({ systems }) => systems),
+      ),
+    )
     .option('--rounds <count>', 'rounds that count, after one to warm up', count, 5)
     .option('--seconds <count>', 'how long a round publishes', count, 3)
     .option('--in-flight <count>', 'unconfirmed publishes, and unacked deliveries', count, 1000)
     .option('--rate <count>', 'events a second, for latency', count, 1000)
-    .option('--backlog <count>', "footprint's large backlog; the small one is a tenth", count, 1_000_000)
+    .option(
+      '--backlog <count>',
+      "footprint's large backlog; the small one is a tenth",
+      count,
+      1_000_000,
+    )
     // Not the system's temporary folder, which is often in memory, where a sync costs nothing.
     .option('--scratch <folder>', 'a folder on the disk to measure', import.meta.dirname)
     .option('--json', 'print every sample as JSON, and the tables to standard error')

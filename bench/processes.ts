@@ -21,7 +21,12 @@ export function adopt(child: ChildProcess): () => Promise<void> {
 }
 
 /** Starts a server, free of the caller's settings, and resolves when its output matches `ready`. */
-export async function startProgram(command: string, args: readonly string[], ready: RegExp, { env = {}, isQuiet = false } = {}) {
+export async function startProgram(
+  command: string,
+  args: readonly string[],
+  ready: RegExp,
+  { env = {}, isQuiet = false } = {},
+) {
   const child = spawn(command, args, { env: { PATH: process.env.PATH, ...env } });
   const stop = adopt(child);
   let output = '';

@@ -25,7 +25,13 @@ export class Rig {
   #server: Server;
   #topics = 0;
 
-  private constructor(caseName: string, system: System, folder: string, server: Server, readyMs: number) {
+  private constructor(
+    caseName: string,
+    system: System,
+    folder: string,
+    server: Server,
+    readyMs: number,
+  ) {
     this.#caseName = caseName;
     this.system = system;
     this.#folder = folder;
@@ -33,7 +39,10 @@ export class Rig {
     this.readyMs = readyMs;
   }
 
-  static async start({ name, scratch }: { name: string; scratch: string }, system: System): Promise<Rig> {
+  static async start(
+    { name, scratch }: { name: string; scratch: string },
+    system: System,
+  ): Promise<Rig> {
     const folder = mkdtempSync(join(scratch, `${name}-`));
     const startMs = performance.now();
     const server = await system.start(folder);
@@ -62,14 +71,16 @@ export class Rig {
     }, SAMPLE_INTERVAL_MS);
     const timer = setTimeout(() => this.#load.kill(), WORKLOAD_TIMEOUT_MS);
     try {
-      return await new Promise<Awaited<ReturnType<Workloads[Name]>> & CpuTimes>((resolve, reject) => {
-        const fail = () => reject(new Error(`${name} failed under the ${workload} workload`));
-        this.#load.once('exit', fail).once('message', (result) => {
-          this.#load.off('exit', fail);
-          resolve(result as never);
-        });
-        this.#load.send(order);
-      });
+      return await new Promise<Awaited<ReturnType<Workloads[Name]>> & CpuTimes>(
+        (resolve, reject) => {
+          const fail = () => reject(new Error(`${name} failed under the ${workload} workload`));
+          this.#load.once('exit', fail).once('message', (result) => {
+            this.#load.off('exit', fail);
+            resolve(result as never);
+          });
+          this.#load.send(order);
+        },
+      );
     } finally {
       clearInterval(sampler);
       clearTimeout(timer);

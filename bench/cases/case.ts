@@ -45,7 +45,8 @@ export async function alternate(
   atEnd: (rig: Rig) => Sample = () => ({}),
 ): Promise<Map<string, Figures>> {
   const seats: { rig: Rig; figures: Figures }[] = [];
-  for (const system of plan.systems) seats.push({ rig: await Rig.start(plan, system), figures: {} });
+  for (const system of plan.systems)
+    seats.push({ rig: await Rig.start(plan, system), figures: {} });
   for (const { rig } of seats) await round(rig);
   for (let count = 0; count < plan.rounds; count++) {
     for (const { rig, figures } of count % 2 === 0 ? seats : seats.toReversed())

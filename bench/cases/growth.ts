@@ -59,7 +59,8 @@ export const GROWTH_CASES: readonly Case[] = [
   growth('backlog', {
     usual: 100_000,
     how: 'So many events are published, and only then consumed.',
-    work: (rig, { inFlight }, events) => rig.run('fillAndDrain', { seconds: 600, events, inFlight }),
+    work: (rig, { inFlight }, events) =>
+      rig.run('fillAndDrain', { seconds: 600, events, inFlight }),
   }),
   growth('topics', {
     usual: 100,

@@ -27,7 +27,10 @@ function throughput(name: string, how: string, systems: readonly System[]): Case
 
 function cluster(name: string, isSynced: boolean): Case {
   const how = `Three NATS servers, three replicas, sync_interval ${isSynced ? 'always' : '2m'}`;
-  const systems = [actormeshCluster({ isSynced }), jetStream('jetstream', { servers: 3, isSynced })];
+  const systems = [
+    actormeshCluster({ isSynced }),
+    jetStream('jetstream', { servers: 3, isSynced }),
+  ];
   return throughput(name, how, systems);
 }
 

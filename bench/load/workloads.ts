@@ -4,7 +4,13 @@ import { eventOf } from '../../src/cli/bench/events.js';
 import type { Session } from '../../src/cli/bench/session.js';
 import { percentile } from '../../src/cli/bench/statistics.js';
 import { Tally } from '../../src/cli/bench/tally.js';
-import { expectBacklog, flood, type Load, publishAll, steady } from '../../src/cli/bench/workloads.js';
+import {
+  expectBacklog,
+  flood,
+  type Load,
+  publishAll,
+  steady,
+} from '../../src/cli/bench/workloads.js';
 import { deferred } from '../../src/model/async.js';
 import { range } from '../../src/model/collections.js';
 

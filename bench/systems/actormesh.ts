@@ -21,7 +21,9 @@ async function serve(folder: string, ...extra: string[]): Promise<Server> {
   const flags = ['--host', '127.0.0.1', '--port', '0', '--data', folder, ...extra];
   const args = [CLI, 'serve', ...flags, '--admin-token', ADMIN_TOKEN];
   const env = { ACTORMESH_RUNTIME_LOG_LEVEL: 'warn' };
-  const { match, pid, stop } = await startProgram(process.execPath, args, /listening on (\S+)\n/, { env });
+  const { match, pid, stop } = await startProgram(process.execPath, args, /listening on (\S+)\n/, {
+    env,
+  });
   return { address: match[1] as string, pids: [pid], stop };
 }
 

@@ -7,7 +7,9 @@ export type Piece = string | Uint8Array;
 
 const utf8 = new TextDecoder('utf-8', { fatal: true });
 
+/** A lone buffer is returned as it is. */
 export function concat(pieces: readonly Piece[]): Buffer {
+  if (pieces.length === 1 && Buffer.isBuffer(pieces[0])) return pieces[0];
   let length = 0;
   for (const piece of pieces)
     length += typeof piece === 'string' ? Buffer.byteLength(piece) : piece.length;

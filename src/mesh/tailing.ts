@@ -1,14 +1,15 @@
 import { setMaxListeners } from 'node:events';
-import { PARK_MS } from '../actors/topics/feed/puller.js';
-import { partitionAddress, partitionAddresses, type TailPage } from '../actors/topics/protocol.js';
+import { partitionAddress, partitionAddresses } from '../actors/topics/protocol.js';
 import { deferred, unlessAborted } from '../model/async.js';
 import { sleep } from '../model/clock.js';
+import { entryOf } from '../model/collections.js';
 import { isTransient, MeshError } from '../model/errors.js';
 import { compileFilters, type FilterExpression } from '../model/filter/index.js';
 import { checkTopicName } from '../model/names.js';
 import type { Position, Topic } from '../model/topic.js';
 import type { RequestContext } from '../security/gate.js';
 import { type Core, useTopic } from './core.js';
+import { type SharedPage, type TailEvent, TailReads } from './tail-reads.js';
 
 const RETRY_MS = 100;
 const BOOKMARK = /^([0-9a-f]{16}):(\d{1,15}(?:,\d{1,15})*)$/;
@@ -32,7 +33,8 @@ export interface Gap {
 export interface TailSink {
   /** Lets a reader resume even if it loses the connection before any event. */
   mark(bookmark: string): void;
-  events(events: readonly { bookmark: string; json: Uint8Array }[]): void;
+  /** Tails that are in step get the very same array, so its wire form need be made only once. */
+  events(events: readonly TailEvent[]): void;
   gap(gap: Gap, bookmark: string): void;
   /** Resolves once the connection can take more. */
   drained(): Promise<void>;
@@ -41,9 +43,11 @@ export interface TailSink {
 /** Reading a topic without a subscription. The reader keeps the position, so any node will do. */
 export class Tailing {
   readonly #core: Core;
+  readonly #reads: TailReads;
 
   constructor(core: Core) {
     this.#core = core;
+    this.#reads = new TailReads(core.node);
   }
 
   /** Runs until the caller goes, the node stops or the topic is deleted. */
@@ -95,13 +99,12 @@ export class Tailing {
   }
 
   async #follow(reading: Reading, partition: number): Promise<void> {
-    const { node, clock } = this.#core;
+    const { clock } = this.#core;
     const { topic, offsets, filters, sink, signal } = reading;
-    const address = partitionAddress(topic, partition);
+    const read = this.#reads.readerOf(partitionAddress(topic, partition), filters);
     while (!signal.aborted) {
       try {
-        const read = { offset: offsets[partition] ?? 0, filters, waitMs: PARK_MS };
-        const page = await unlessAborted(node.ask(address, 'tail', read, PARK_MS), signal);
+        const page = await unlessAborted(read(offsets[partition] ?? 0), signal);
         if (page) pass(page, partition, reading);
         await unlessAborted(sink.drained(), signal);
       } catch (error) {
@@ -121,12 +124,12 @@ interface Reading {
   readonly signal: AbortSignal;
 }
 
-function pass(page: TailPage, partition: number, { topic, offsets, sink }: Reading): void {
-  const events = page.events.map(({ offset, json }) => {
-    offsets[partition] = offset + 1;
-    return { bookmark: formatBookmark(topic, offsets), json };
-  });
-  if (events.length > 0) sink.events(events);
+function pass(page: SharedPage, partition: number, { topic, offsets, sink }: Reading): void {
+  const withBookmarks = () =>
+    page.events.map(({ offset, json }) => {
+      return { bookmark: formatBookmark(topic, offsets.with(partition, offset + 1)), json };
+    });
+  if (page.events.length > 0) sink.events(entryOf(page.byPosition, offsets.join(), withBookmarks));
   offsets[partition] = page.nextOffset;
   if (page.gap) sink.gap({ ...page.gap, partition }, formatBookmark(topic, offsets));
 }

@@ -138,3 +138,30 @@ t.test('a reader that pauses gets everything once it reads again', async (t) => 
   tail.response.resume();
   t.strictSame(await tail.read(150), range(150).map(String));
 });
+
+t.test('tails that share reads keep their own filters and their own ids', async (t) => {
+  await api.admin('PUT', '/topics/shared', { partitions: 4 });
+  const batch = (from) => range(40).map((n) => event(from + n, { isodd: n % 2 === 1 }));
+  const open = (query, lastEventId) => openTail(t, { topic: 'shared', ...query }, { lastEventId });
+  const early = await Promise.all(range(10).map(() => open({})));
+  const odd = await open({ filters: JSON.stringify([{ sql: 'isodd' }]) });
+  await api.publish('shared', batch(0));
+  const late = await open({});
+  await api.publish('shared', batch(40));
+
+  const numbers = async (tail, count) => (await tail.read(count)).map(Number).sort((a, b) => a - b);
+  for (const tail of early) t.strictSame(await numbers(tail, 80), range(80));
+  t.strictSame(
+    await numbers(odd, 40),
+    range(80).filter((n) => n % 2 === 1),
+  );
+  t.strictSame(await numbers(late, 40), range(80).slice(40));
+  for (const tail of [early[9], late]) {
+    const rest = tail.messages.slice(20).map(({ data }) => Number(JSON.parse(data).id));
+    const resumed = await open({}, tail.messages[19].id);
+    t.strictSame(
+      await numbers(resumed, rest.length),
+      rest.sort((a, b) => a - b),
+    );
+  }
+});

@@ -33,6 +33,7 @@ export class Tally {
     }
     const gap = this.#isReceived.indexOf(0);
     const firstMissing = gap < 0 ? this.#isReceived.length : gap;
-    if (firstMissing < expected) throw new Error(`delivery ${firstMissing} of ${expected} is missing`);
+    if (firstMissing < expected)
+      throw new Error(`delivery ${firstMissing} of ${expected} is missing`);
   }
 }

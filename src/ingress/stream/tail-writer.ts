@@ -1,10 +1,13 @@
 import type { FastifyReply } from 'fastify';
+import type { TailEvent } from '../../mesh/tail-reads.js';
 import type { Gap, TailSink } from '../../mesh/tailing.js';
-import type { Piece } from '../wire.js';
+import { concat, type Piece } from '../wire.js';
 import { EventStream } from './sse.js';
 
 /** How soon a browser reconnects. */
 const RETRY_MS = 1000;
+
+const wireForms = new WeakMap<readonly TailEvent[], Buffer>();
 
 /** A tail as server-sent events. Until its first write, a failure can still be an HTTP error. */
 export class TailWriter implements TailSink {
@@ -23,8 +26,10 @@ export class TailWriter implements TailSink {
     this.#write([`id: ${bookmark}\n\n`]);
   }
 
-  events(events: readonly { bookmark: string; json: Uint8Array }[]): void {
-    this.#write(events.flatMap(({ bookmark, json }) => [`id: ${bookmark}\ndata: `, json, '\n\n']));
+  events(events: readonly TailEvent[]): void {
+    const bytes = wireForms.get(events) ?? concat(events.flatMap(messageOf));
+    wireForms.set(events, bytes);
+    this.#write([bytes]);
   }
 
   gap(gap: Gap, bookmark: string): void {
@@ -46,4 +51,8 @@ export class TailWriter implements TailSink {
     }
     this.#stream.write(pieces);
   }
+}
+
+function messageOf({ bookmark, json }: TailEvent): Piece[] {
+  return [`id: ${bookmark}\ndata: `, json, '\n\n'];
 }
