@@ -133,9 +133,7 @@ export class ActorNode {
     if (!members.some((other) => other !== member && other.state === 'active')) {
       throw new MeshError('LAST_NODE', `no other node is active to take the shards of ${id}`);
     }
-    await (member.boot === this.boot
-      ? this.#drainSelf()
-      : this.#remote?.peerOf(member.boot)?.call('drain'));
+    await (member.boot === this.boot ? this.#drainSelf() : this.#drainOther(member));
   }
 
   describe(): ClusterView {
@@ -172,6 +170,18 @@ export class ActorNode {
       }
       await this.#ownersChanged.wait(clock.now() + DRAIN_CHECK_MS);
     }
+  }
+
+  /** A link notices a lost answer only by a later message, and none may come. */
+  async #drainOther({ id, boot }: Member): Promise<void> {
+    const { clock, askTimeoutMs } = this.#options;
+    const obstacle = this.#obstacle();
+    if (obstacle !== undefined) throw new MeshError('UNAVAILABLE', `${obstacle}; try again`);
+    const drained = Promise.resolve(this.#remote?.peerOf(boot)?.call('drain'));
+    if (!(await settlesWithin(clock, DRAIN_TIMEOUT_MS + askTimeoutMs, drained))) {
+      throw new MeshError('UNAVAILABLE', `${id} did not answer; ask again`);
+    }
+    await drained;
   }
 
   #followMembers(): void {

@@ -57,7 +57,7 @@ export interface Pull {
   readonly lastAttempts: 'only' | 'never' | 'any';
   /** A floor for the length of the leases. */
   readonly leaseMs: number;
-  /** The answers to the pulls after this serial were lost, so their leases must be undone. */
+  /** The answers to the pulls between that serial and this pull's were lost: undo their leases. */
   readonly lostAfter: number | null;
   readonly known: CursorStatus | null;
   readonly waitMs: number;

@@ -12,8 +12,10 @@ import {
 import { holdBack, planStream, type Step } from './stream-plan.js';
 
 export interface StreamConsumer {
-  /** Names the connection. Deliveries that an earlier feed of this name left open are released. */
+  /** Unique to this feed. */
   readonly id: string;
+  /** Deliveries that an earlier feed of this name left open are released. */
+  readonly name?: string;
   /** Each event travels by itself anyway, so a last attempt needs no special treatment. */
   readonly sendsSingly: boolean;
   subscriptions(): readonly Subscription[];
@@ -37,10 +39,10 @@ export class StreamFeed {
   #isClosed = false;
 
   constructor(surroundings: FeedSurroundings, consumer: StreamConsumer) {
-    const { id } = consumer;
+    const { id, name = id } = consumer;
     this.#consumer = consumer;
-    this.#holder = { id, puller: id, account: id, boot: surroundings.boot, isConnection: true };
-    this.#puller = new Puller(surroundings, id, () => this.replan());
+    this.#holder = { id, puller: name, account: name, boot: surroundings.boot, isConnection: true };
+    this.#puller = new Puller(surroundings, name, () => this.replan());
     this.#stopFollowing = surroundings.catalog.onChange(() => {
       this.#subscriptions = undefined;
       this.replan();

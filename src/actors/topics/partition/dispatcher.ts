@@ -6,7 +6,7 @@ import { Cursor } from '../cursor/cursor.js';
 import { deal, type Leftovers, shortfall, type Taker } from '../cursor/deal.js';
 import { cursorFormat, fromStored, toStored } from '../cursor/stored.js';
 import { type Offer, type Survey, survey } from '../cursor/survey.js';
-import type { Holder, Moment } from '../cursor/types.js';
+import type { Grant, Holder, Moment } from '../cursor/types.js';
 import type { ActorLog } from '../log/actor-log.js';
 import type { LoggedEvent } from '../log/record.js';
 import type { CursorStatus, Disconnect, Leased, Pull, Pulled, Settle } from '../protocol.js';
@@ -87,11 +87,10 @@ export class Dispatcher {
 
   pull(pull: Pull, moment: Moment): Parked<Pulled> {
     const { puller } = pull.holder;
-    const { lostAfter } = pull;
     this.#dismiss(puller);
-    if (lostAfter !== null) {
-      this.#cursor.revoke(moment, ({ holder, serial }) =>
-        holder.puller === puller && serial > lostAfter ? { release: true } : undefined,
+    if (pull.lostAfter !== null) {
+      this.#cursor.revoke(moment, (grant) =>
+        wasLost(grant, pull) ? { release: true } : undefined,
       );
     }
     const parked = this.#options.context.park<Pulled>();
@@ -248,6 +247,13 @@ export class Dispatcher {
   get #stateKey(): string {
     return CURSOR_KEYS + this.#subscription.incarnation;
   }
+}
+
+/** A pull that waited for an owner can be overtaken, and knows nothing of the pulls after it. */
+function wasLost({ holder, serial }: Grant, pull: Pull): boolean {
+  if (pull.lostAfter === null || holder.puller !== pull.holder.puller) return false;
+  const isPredecessor = holder.isConnection && holder.id !== pull.holder.id;
+  return isPredecessor || (serial > pull.lostAfter && serial < pull.serial);
 }
 
 function filterOf({ options: { filters } }: Subscription): Predicate | undefined {

@@ -37,7 +37,8 @@ export class WebhookSender {
     this.#feed = new StreamFeed(
       { ...context, catalog: setup.catalog },
       {
-        id: 'webhook',
+        id: clock.randomId(),
+        name: 'webhook',
         sendsSingly: true,
         subscriptions: () => [current() ?? []].flat().filter(({ options }) => options.webhook),
         limit: () => {

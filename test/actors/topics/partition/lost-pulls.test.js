@@ -1,0 +1,43 @@
+import t from 'tap';
+import { ActorState } from '../../../../dist/src/actors/runtime/actor-state.js';
+import { Dispatcher } from '../../../../dist/src/actors/topics/partition/dispatcher.js';
+
+const MOMENT = { nowMs: 0, random: () => 0.5, isAlive: () => true };
+const SUBSCRIPTION = { incarnation: 's', generation: 1, options: { filters: [], ordering: 'key' } };
+
+const connection = (id, puller = id) => ({ id, puller, account: puller, isConnection: true });
+const response = (id) => ({ id, puller: 'poller', account: 'poll', isConnection: false });
+
+/** Gives each grant a lease of its own, and returns the serials of those that outlast the pull. */
+function keptAfter(grants, pull) {
+  const context = { state: new ActorState([]), park: () => ({}) };
+  const dispatcher = new Dispatcher(SUBSCRIPTION, { context, startOf: () => 0 });
+  const { cursor } = dispatcher;
+  for (const [offset, grant] of grants.entries()) {
+    cursor.admit(offset, null, 1, Infinity);
+    cursor.lease(offset, grant, Infinity);
+  }
+  dispatcher.pull({ ...pull, waitMs: 0 }, MOMENT);
+  return grants.filter((_, offset) => cursor.holds([offset, 1])).map(({ serial }) => serial);
+}
+
+t.test('a pull undoes the leases whose answers were lost, and no earlier ones', async (t) => {
+  const holder = connection('a');
+  const grants = [3, 4].map((serial) => ({ holder, serial }));
+  t.strictSame(keptAfter(grants, { holder, serial: 5, lostAfter: 3 }), [3]);
+  t.strictSame(keptAfter(grants, { holder, serial: 5, lostAfter: null }), [3, 4]);
+  t.strictSame(keptAfter(grants, { holder: connection('b'), serial: 5, lostAfter: 0 }), [3, 4]);
+});
+
+t.test('a pull that was overtaken leaves the later ones their leases', async (t) => {
+  for (const holderOf of [() => connection('a'), response]) {
+    const grants = [3, 4, 6].map((serial) => ({ holder: holderOf(serial), serial }));
+    t.strictSame(keptAfter(grants, { holder: holderOf(0), serial: 5, lostAfter: 3 }), [3, 6]);
+  }
+});
+
+t.test('a feed undoes all the leases of an earlier feed of its name', async (t) => {
+  const grants = [1, 9].map((serial) => ({ holder: connection('old', 'webhook'), serial }));
+  const first = { holder: connection('new', 'webhook'), serial: 1, lostAfter: 0 };
+  t.strictSame(keptAfter(grants, first), []);
+});
