@@ -97,13 +97,22 @@ function endOf(receipt, policy) {
   return Math.min(receipt.settlement?.startMs ?? Infinity, timeoutOf(receipt, policy));
 }
 
+/**
+ * The earliest that the mesh can have given a connection's lease up: from the fault that broke the
+ * connection or isolated its node, before its client knows. A poll's lease outlives both.
+ */
+function lostMs({ url, isConnection, droppedMs }, { earliestMs }, faults) {
+  const isolating = faults.find(
+    ({ isolation }) =>
+      isConnection && isolation?.urls.includes(url) && isolation.untilMs > earliestMs,
+  );
+  const breaking =
+    droppedMs < Infinity ? faults.findLast(({ atMs }) => atMs <= droppedMs) : undefined;
+  return Math.min(isolating?.atMs ?? Infinity, breaking?.atMs ?? droppedMs);
+}
+
 /** No event of a key may arrive while another holder certainly has one. */
 function* oneHolder({ receipts, receiptsOf, holders, faults, policy }) {
-  // A connection is lost to the mesh from the fault that broke it, before its client knows.
-  const lostMs = holders.map(({ droppedMs }) => {
-    if (droppedMs === Infinity) return Infinity;
-    return faults.findLast(({ atMs }) => atMs <= droppedMs)?.atMs ?? droppedMs;
-  });
   for (const [key, ofKey] of groupBy(receipts, (receipt) => receipt.key)) {
     const ofHolder = groupBy(ofKey, ({ holder }) => holder);
     /** A lease also ends with the failure of an earlier event of its key. */
@@ -118,7 +127,12 @@ function* oneHolder({ receipts, receiptsOf, holders, faults, policy }) {
           each.settlement?.kind === 'ack' ? timeoutOf(each, policy) : endOf(each, policy),
         );
       const ackedMs = firstAck(receiptsOf.get(held.id), 'startMs');
-      return earliest([endOf(held, policy), ackedMs, lostMs[held.holder], ...failures]);
+      return earliest([
+        endOf(held, policy),
+        ackedMs,
+        lostMs(holders[held.holder], held, faults),
+        ...failures,
+      ]);
     };
     let holds = [];
     for (const receipt of ofKey) {

@@ -21,7 +21,9 @@ export function pauses({ faults, publishes }) {
   return faults.map(({ name, atMs }, index) => {
     const untilMs = faults[index + 1]?.atMs ?? Infinity;
     const pauseMs = publishes
-      .filter(({ confirmedMs }) => confirmedMs >= atMs && confirmedMs < untilMs)
+      .filter(
+        ({ confirmedMs, isAimed }) => !isAimed && confirmedMs >= atMs && confirmedMs < untilMs,
+      )
       .reduce((max, each) => Math.max(max, each.confirmedMs - Math.max(each.startMs, atMs)), 0);
     return { name, pauseMs };
   });

@@ -48,7 +48,14 @@ export async function consume(options) {
 
   while (!signal.aborted) {
     await endpoints.retrying(async (api) => {
-      const holder = { group, transport, beganMs: now(), droppedMs: Infinity };
+      const holder = {
+        group,
+        transport,
+        isConnection,
+        url: api.url,
+        beganMs: now(),
+        droppedMs: Infinity,
+      };
       const place = history.holders.push(holder) - 1;
       const onEntries = (...args) => receive(place, ...args).catch(fail);
       await hold({ api, clientId, signal, receive: onEntries });

@@ -19,30 +19,35 @@ export class Endpoints {
   #urls;
   #random;
   #signal;
+  #onRefusal;
 
-  constructor(urls, random, signal) {
+  /** `onRefusal` hears why, whenever a `post` must be tried again. */
+  constructor(urls, random, signal, onRefusal) {
+    this.#onRefusal = onRefusal;
     this.#urls = urls;
     this.#random = random;
     this.#signal = signal;
   }
 
   /** Runs `attempt(api)` against one node after another until it succeeds. */
-  async retrying(attempt) {
-    for (;;) {
+  async retrying(attempt, { firstUrl, onRefusal } = {}) {
+    for (let chosen = firstUrl; ; chosen = undefined) {
       this.#signal.throwIfAborted();
-      const url = this.#urls[Math.floor(this.#random() * this.#urls.length)];
+      const url = chosen ?? this.#urls[Math.floor(this.#random() * this.#urls.length)];
       try {
         if (url) return await attempt(new Api(url));
       } catch (error) {
         if (!isPassing(error)) throw error;
+        onRefusal?.(error.cause?.code ?? error.message);
       }
       await sleep(RETRY_MS);
     }
   }
 
   /** Resolves to the body of the first answer that is a success. */
-  post(path, body) {
-    return this.retrying((api) => api.ok('POST', path, body, withTimeout()));
+  post(path, body, firstUrl) {
+    const options = { firstUrl, onRefusal: this.#onRefusal };
+    return this.retrying((api) => api.ok('POST', path, body, withTimeout()), options);
   }
 }
 

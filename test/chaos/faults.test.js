@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import t from 'tap';
 import { spawnMesh } from '../support/process.js';
 import { eventually } from '../support/wait.js';
+import { pauses } from './checker.js';
 import { Load } from './load.js';
 import { randomSeries, seed } from './random.js';
 import { assertPromisesKept } from './verdict.js';
@@ -27,6 +28,8 @@ async function underFaults(t, urls, name, cause) {
   }
   await load.progress();
   await assertPromisesKept(t, load);
+  const pausesMs = pauses(load.history).map(({ pauseMs }) => Math.round(pauseMs));
+  t.comment(`longest pause in publishing after each fault, in ms: ${pausesMs.join(' ')}`);
 }
 
 t.test('kill -9 at random moments breaks no promise', async (t) => {

@@ -7,7 +7,13 @@
  * @property {Publish[]} publishes
  * @property {Holder[]} holders
  * @property {Receipt[]} receipts In the order of their arrival.
- * @property {{name: string, atMs: number}[]} faults In order, each noted just before it is caused.
+ * @property {Fault[]} faults In order, each noted just before it is caused.
+ * @property {{atMs: number, cause: string}[]} refusals Each failed try of a publish, ack or nack.
+ *
+ * @typedef {object} Fault
+ * @property {string} name
+ * @property {number} atMs
+ * @property {{urls: string[], untilMs: number}} [isolation] Nodes that may be taken for dead.
  *
  * @typedef {object} Publish From the first try to the confirmation. An event may have several.
  * @property {string} id
@@ -17,9 +23,12 @@
  * @property {number} confirmedMs
  * @property {number} [partition] A batch is confirmed without places.
  * @property {number} [offset]
+ * @property {boolean} [isAimed] Sent to a frozen node on purpose, so its wait is no pause.
  *
  * @typedef {object} Holder One poll or one connection.
  * @property {string} group
+ * @property {boolean} isConnection
+ * @property {string} url
  * @property {number} beganMs
  * @property {number} droppedMs When a connection was found closed.
  *
@@ -42,5 +51,5 @@ export const now = () => performance.now();
 
 /** @returns {History} */
 export function emptyHistory(policy) {
-  return { policy, publishes: [], holders: [], receipts: [], faults: [] };
+  return { policy, publishes: [], holders: [], receipts: [], faults: [], refusals: [] };
 }

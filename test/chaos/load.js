@@ -1,5 +1,6 @@
 import { setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { crc32 } from 'node:zlib';
 import { eventually } from '../support/wait.js';
 import { consume } from './consumer.js';
 import { Endpoints } from './endpoints.js';
@@ -10,15 +11,16 @@ import { randomSeries } from './random.js';
 import { TRANSPORTS } from './transports.js';
 
 const POLICY = { groups: ['billing', 'shipping'], ackTimeoutMs: 2000, maxAttempts: 3 };
-const PARTITIONS = 8;
-const PUBLISHERS = 4;
-const KEYS = 24;
-const PAUSE_MS_MAX = 20;
+export const TOPIC = 'chaos';
+export const PARTITIONS = 8;
+export const KEYS = Array.from({ length: 24 }, (_, index) => `k${index}`);
 const BATCH_EVENTS = 8;
-const CHANCES = { batch: 0.15, repeat: 0.05, poison: 0.005 };
+const CHANCES = { repeat: 0.05, poison: 0.005 };
+const PUBLISHERS = Array(4).fill({ keys: KEYS, batchChance: 0.15, pauseMsMax: 20 });
 /** However the test goes, the load ends by itself. */
-const EVENTS_MAX = 50_000;
-const DURATION_MS_MAX = 280_000;
+const LIMITS = { eventsMax: 50_000, durationMsMax: 280_000 };
+
+export const keysOf = (partition) => KEYS.filter((key) => crc32(key) % PARTITIONS === partition);
 
 /**
  * Keyed publishing to one topic, and two groups that each consume it over every transport. It
@@ -26,7 +28,7 @@ const DURATION_MS_MAX = 280_000;
  */
 export class Load {
   history;
-  #topic;
+  #eventsMax;
   #endpoints;
   #stopping = new AbortController();
   #failure;
@@ -36,28 +38,43 @@ export class Load {
   #subscriptions = new Map();
   #events = 0;
   /** For each publisher, when the last of its confirmed publishes began. */
-  #progressMs = Array(PUBLISHERS).fill(-Infinity);
+  #progressMs = [];
 
   /** Runs until `finish`, or until the test ends. See `Endpoints` about `urls`. */
-  static async start(t, urls, { topic = 'chaos', ...policy } = {}) {
-    const load = new Load(urls, topic, { ...POLICY, ...policy });
+  static async start(t, urls, { publishers = PUBLISHERS, limits = LIMITS, ...policy } = {}) {
+    const load = new Load(urls, limits, { ...POLICY, ...policy });
     t.teardown(() => load.#stopping.abort());
-    await load.#start();
+    await load.#start(publishers);
     return load;
   }
 
-  constructor(urls, topic, policy) {
+  constructor(urls, { eventsMax, durationMsMax }, policy) {
     const { signal } = this.#stopping;
     setMaxListeners(0, signal);
-    setTimeout(() => this.#fail(new Error('the load ran out of time')), DURATION_MS_MAX).unref();
+    setTimeout(() => this.#fail(new Error('the load ran out of time')), durationMsMax).unref();
     this.history = emptyHistory(policy);
-    this.#topic = topic;
-    this.#endpoints = new Endpoints(urls, randomSeries('nodes'), signal);
+    this.#eventsMax = eventsMax;
+    const onRefusal = (cause) => this.history.refusals.push({ atMs: now(), cause });
+    this.#endpoints = new Endpoints(urls, randomSeries('nodes'), signal, onRefusal);
   }
 
-  /** Call it just before causing a fault. */
-  noteFault(name) {
-    this.history.faults.push({ name, atMs: now() });
+  /** How many different events have been sent. */
+  get events() {
+    return this.#events;
+  }
+
+  /** Call it just before causing a fault. Returns the `Fault`. */
+  noteFault(name, details) {
+    this.history.faults.push({ name, atMs: now(), ...details });
+    return this.history.faults.at(-1);
+  }
+
+  /** Publishes one event to a partition, trying this node first. */
+  aim(url, partition, id = `e${this.#events}`) {
+    const [key] = keysOf(partition);
+    const event = { id, key, text: eventText({ id, key, padding: 0 }), isAimed: true };
+    this.#events += 1;
+    return this.#publish([event], url).catch(this.#fail);
   }
 
   /** Resolves once every publisher has got a new event through, and something has been received. */
@@ -74,29 +91,24 @@ export class Load {
     this.#isPublishing = false;
     await Promise.all(this.#publishers);
     const outcome = await this.#until('the backlog to be consumed', () =>
-      this.#endpoints.retrying((api) => readOutcome(api, this.#topic, this.#subscriptions)),
+      this.#endpoints.retrying((api) => readOutcome(api, TOPIC, this.#subscriptions)),
     );
     this.#stopping.abort();
     await Promise.all(this.#consumers);
     return outcome;
   }
 
-  async #start() {
+  async #start(publishers) {
     const { groups, ...options } = this.history.policy;
-    const [endpoints, topic, history, fail] = [
-      this.#endpoints,
-      this.#topic,
-      this.history,
-      this.#fail,
-    ];
+    const [endpoints, history, fail] = [this.#endpoints, this.history, this.#fail];
     const { signal } = this.#stopping;
     await endpoints.retrying((api) =>
-      api.admin('PUT', `/topics/${topic}`, { partitions: PARTITIONS }),
+      api.admin('PUT', `/topics/${TOPIC}`, { partitions: PARTITIONS }),
     );
     for (const group of groups) {
       for (const transport of Object.keys(TRANSPORTS)) {
-        const clientId = `${topic}-${group}-${transport}`;
-        const subscribe = { clientId, topic, group, backoffMs: 20, ...options };
+        const clientId = `${TOPIC}-${group}-${transport}`;
+        const subscribe = { clientId, topic: TOPIC, group, backoffMs: 20, ...options };
         const { subscriptionId } = await endpoints.post('/events/subscribe', subscribe);
         this.#subscriptions.set(subscriptionId, group);
         const consumer = { group, clientId, transport, random: randomSeries(clientId) };
@@ -105,13 +117,14 @@ export class Load {
         );
       }
     }
-    this.#publishers = this.#progressMs.map((_, index) => this.#publishAll(index).catch(fail));
+    this.#progressMs = publishers.map(() => -Infinity);
+    this.#publishers = publishers.map((each, index) => this.#publishAll(each, index).catch(fail));
   }
 
-  async #publishAll(index) {
+  async #publishAll({ keys, batchChance, pauseMsMax }, index) {
     const random = randomSeries(`publisher ${index}`);
     const newEvent = () => {
-      const [id, key] = [`e${this.#events++}`, `k${Math.floor(random() * KEYS)}`];
+      const [id, key] = [`e${this.#events++}`, keys[Math.floor(random() * keys.length)]];
       const padding = Math.floor(random() * 1000);
       return {
         id,
@@ -119,24 +132,24 @@ export class Load {
         text: eventText({ id, key, padding, isPoison: random() < CHANCES.poison }),
       };
     };
-    while (this.#isPublishing && this.#events < EVENTS_MAX) {
+    while (this.#isPublishing && this.#events < this.#eventsMax) {
       const startMs = now();
-      const events = Array.from({ length: random() < CHANCES.batch ? BATCH_EVENTS : 1 }, newEvent);
+      const events = Array.from({ length: random() < batchChance ? BATCH_EVENTS : 1 }, newEvent);
       await this.#publish(events);
       this.#progressMs[index] = startMs;
-      await sleep(random() * PAUSE_MS_MAX);
+      await sleep(random() * pauseMsMax);
       if (random() < CHANCES.repeat) await this.#publish(events.slice(0, 1));
     }
   }
 
-  async #publish(events) {
+  async #publish(events, firstUrl) {
     const publishes = events.map((event) => ({ ...event, startMs: now(), confirmedMs: Infinity }));
     this.history.publishes.push(...publishes);
     const texts = events.map(({ text }) => text);
     const [route, body] =
       texts.length > 1 ? ['publish-batch', `[${texts}]`] : ['publish', texts[0]];
-    const path = `/events/${route}?topic=${this.#topic}`;
-    const { partition, offset } = await this.#endpoints.post(path, body);
+    const path = `/events/${route}?topic=${TOPIC}`;
+    const { partition, offset } = await this.#endpoints.post(path, body, firstUrl);
     for (const publish of publishes)
       Object.assign(publish, { confirmedMs: now(), partition, offset });
   }

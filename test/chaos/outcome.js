@@ -21,6 +21,17 @@ export async function readLog(api, topic) {
   });
 }
 
+async function readDeadLetters(api, topic) {
+  const entries = [];
+  for (let cursor; cursor !== null;) {
+    const query = new URLSearchParams({ topic, max: 1000, ...(cursor && { cursor }) });
+    const page = await api.admin('GET', `/dead-letters?${query}`);
+    entries.push(...page.entries);
+    cursor = page.next;
+  }
+  return entries;
+}
+
 /**
  * The `Outcome`, or undefined while the mesh says that it has work left. `subscriptions` maps each
  * subscription's id to its group.
@@ -32,7 +43,7 @@ export async function readOutcome(api, topic, subscriptions) {
     if (report.backlog > 0) return undefined;
     deadLettered += report.deadLettered;
   }
-  const { entries } = await api.admin('GET', `/dead-letters?topic=${topic}&max=1000`);
+  const entries = await readDeadLetters(api, topic);
   if (entries.length < deadLettered) return undefined;
   const deadLetters = entries.map(({ event, subscriptionId }) => {
     return { id: event.id, group: subscriptions.get(subscriptionId) };

@@ -1,4 +1,4 @@
-import { check, pauses } from './checker.js';
+import { check } from './checker.js';
 import { seed } from './random.js';
 import { TRANSPORTS } from './transports.js';
 
@@ -9,14 +9,13 @@ export async function assertPromisesKept(t, load) {
   const outcome = await load.finish();
   const { history } = load;
   const { receipts, holders } = history;
-  const pausesMs = pauses(history).map(({ pauseMs }) => Math.round(pauseMs));
   t.comment(
     `${outcome.log.length} events, ${receipts.length} deliveries, ${outcome.deadLetters.length} dead letters`,
   );
-  t.comment(`longest pause in publishing after each fault, in ms: ${pausesMs.join(' ')}`);
 
   const used = new Set(receipts.map(({ holder }) => holders[holder].transport));
   t.strictSame([...used].sort(), Object.keys(TRANSPORTS).sort(), 'every transport delivered');
   const violations = check(history, outcome).slice(0, VIOLATIONS_SHOWN);
   t.strictSame(violations, [], `every promise was kept (CHAOS_SEED=${seed})`);
+  return outcome;
 }

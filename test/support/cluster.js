@@ -1,8 +1,13 @@
-import { shardOf } from '../../dist/src/actors/runtime/address.js';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { isDeepStrictEqual } from 'node:util';
+import { shardOf, SHARDS } from '../../dist/src/actors/runtime/address.js';
+import { placeShards } from '../../dist/src/actors/runtime/placement.js';
 import { partitionAddress, subscriptionAddress } from '../../dist/src/actors/topics/protocol.js';
 import { DEFAULT_TENANT } from '../../dist/src/model/names.js';
 import { eventually } from './wait.js';
 import { spawnMesh } from './process.js';
+
+const VIEW_INTERVAL_MS = 50;
 
 let clusters = 0;
 
@@ -21,27 +26,25 @@ export async function spawnNode(t, { id, urls, cluster, env, args = [], ...optio
   return Object.assign(node, { id });
 }
 
-/** Resolves to the view of the cluster once these nodes agree that they, and only they, own it. */
+/** Resolves to the view of the cluster once these nodes agree that each has its share of it. */
 export function settled(nodes) {
-  const ids = nodes
-    .map(({ id }) => id)
-    .sort()
-    .join();
-  let before;
+  const ids = nodes.map(({ id }) => id).sort();
+  const placement = placeShards(ids, SHARDS).join();
+  const viewOf = ({ api }) => api.admin('GET', '/cluster');
+  const activeIn = (view) => view.nodes.filter(({ state }) => state === 'active');
+  const agree = (view, { shards }) =>
+    isDeepStrictEqual(view.shards, shards) &&
+    isDeepStrictEqual(
+      activeIn(view).map(({ id }) => id),
+      ids,
+    );
   return eventually(async () => {
-    const views = await Promise.all(nodes.map(({ api }) => api.admin('GET', '/cluster')));
-    const [{ shards }] = views;
-    const now = JSON.stringify(shards);
-    const isSteady = now === before;
-    before = now;
-    const agrees = (view) =>
-      JSON.stringify(view.shards) === now &&
-      view.nodes
-        .filter(({ state }) => state === 'active')
-        .map(({ id }) => id)
-        .join() === ids;
-    const owners = [...new Set(shards.map(({ node }) => node))].sort().join();
-    return isSteady && shards.length === 256 && owners === ids && views.every(agrees) && views[0];
+    // A view is large, and asking without a break would slow down the hand-offs.
+    await sleep(VIEW_INTERVAL_MS);
+    const first = await viewOf(nodes[0]);
+    if (first.shards.map(({ node }) => node).join() !== placement) return false;
+    const views = await Promise.all(nodes.map(viewOf));
+    return views.every((view) => agree(view, first)) && first;
   }, `the shards to settle on ${ids}`);
 }
 

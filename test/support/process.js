@@ -7,9 +7,9 @@ import { eventually } from './wait.js';
 export const CLI = fileURLToPath(new URL('../../dist/src/cli/main.js', import.meta.url));
 
 /** Runs the command. `stdout` and `stderr` grow; `exited` resolves to its exit code or signal. */
-export function spawnCli(args, { env, nodeArgs = [], ...options } = {}) {
+export function spawnCli(args, { env, nodeArgs = [], script = CLI, ...options } = {}) {
   // Tap's import hooks would only slow the child down.
-  const child = spawn(process.execPath, [...nodeArgs, CLI, ...args], {
+  const child = spawn(process.execPath, [...nodeArgs, script, ...args], {
     env: { PATH: process.env.PATH, ...env },
     ...options,
   });

@@ -1,6 +1,5 @@
 import { readFile } from 'node:fs/promises';
 import {
-  connect,
   type ConnectionOptions,
   createInbox,
   credsAuthenticator,
@@ -14,6 +13,7 @@ import { sleep, systemClock as clock } from '../../model/clock.js';
 import { MeshError, messageOf } from '../../model/errors.js';
 import type { Logger } from '../../model/logger.js';
 import type { Bus } from '../bus.js';
+import { dial } from './dial.js';
 import { checkServerVersion, type NatsSettings, splitCredentials } from './settings.js';
 
 /** Room for a subject and a few headers, which count towards the server's `max_payload`. */
@@ -51,7 +51,7 @@ function toReply({ data, headers }: Msg): Reply {
   return { bytes: data, status: headers?.code ?? 0, header: (name) => headers?.get(name) ?? '' };
 }
 
-/** A node's one connection to NATS, and the only code that knows the client library. */
+/** A node's one connection to NATS. Only this folder knows the client library. */
 export class Nats implements Bus {
   readonly #connection: NatsConnection;
   readonly #logger: Logger;
@@ -89,7 +89,7 @@ export class Nats implements Bus {
     const options = await toOptions(settings);
     for (let tries = 1; ; tries++) {
       try {
-        const nats = new Nats(await connect(options), settings.cluster, logger);
+        const nats = new Nats(await dial(options), settings.cluster, logger);
         const refusal = checkServerVersion(nats.#connection.info?.version);
         if (!refusal) return nats;
         await nats.close();
