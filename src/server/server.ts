@@ -96,17 +96,14 @@ async function start(startup: Omit<Startup, 'local'>, parts: ServerParts) {
     uniqueId: hyperid({ urlSafe: true }),
   });
 
-  // Fastify takes about as long to load as the workers take to start, so the two overlap.
-  const [, { createIngress }] = await Promise.all([node.start(), import('../ingress/index.js')]);
+  // Fastify takes about as long to load as the workers take to start, so the two overlap. But it
+  // blocks this thread, and with it storage, so the node takes no shard until that is over.
   const { allowedOrigins } = security.gate;
   const instanceUrl = runtime.instanceUrl ?? '';
-  const ingress = await createIngress(mesh, {
-    ...runtime,
-    instanceUrl,
-    allowedOrigins,
-    version,
-    logger,
-  });
+  const building = import('../ingress/index.js').then(({ createIngress }) =>
+    createIngress(mesh, { ...runtime, instanceUrl, allowedOrigins, version, logger }),
+  );
+  const [ingress] = await Promise.all([building, node.start(building)]);
   onStop(async () => {
     await mesh.stop();
     await ingress.close();

@@ -98,9 +98,12 @@ export class ActorNode {
     return this.#failure.promise;
   }
 
-  /** Resolves once this node holds its shards, or has waited long enough for them. */
-  async start(): Promise<void> {
-    const failure = await Promise.race([this.#join(), this.failed]);
+  /**
+   * Resolves once this node holds its shards, or has waited long enough for them. It asks for none
+   * before `prepared` has resolved.
+   */
+  async start(prepared?: Promise<unknown>): Promise<void> {
+    const failure = await Promise.race([this.#join(prepared), this.failed]);
     if (failure) throw failure;
     await this.#courier.start();
   }
@@ -148,11 +151,12 @@ export class ActorNode {
     return { self: membership.self.id, nodes, shards };
   }
 
-  async #join(): Promise<undefined> {
+  async #join(prepared: Promise<unknown> | undefined): Promise<undefined> {
     const { membership, askTimeoutMs } = this.#options;
     for (const slot of this.#slots) slot.start();
     await this.#ownership.start();
     await this.#until(() => this.#slots.every(({ worker }) => worker), Infinity);
+    if (prepared) await prepared;
     await membership.join();
     await this.#until(() => this.#ownership.isSettled, askTimeoutMs);
   }
