@@ -1,18 +1,50 @@
-// Runs tap, and closes with the line `N passed, N failed`.
-import { spawnSync } from 'node:child_process';
-import { readFileSync } from 'node:fs';
+// Runs the test files that are named, or all, and closes with the line `N passed, N failed`.
+// Each is a plain process: every worker thread would inherit the import hooks of tap's own
+// runner, which makes the tests take more than twice as long.
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { readdirSync } from 'node:fs';
+import { join } from 'node:path';
+import { text } from 'node:stream/consumers';
 
-const report = 'dist/run.tap';
-const { status } = spawnSync('tap', ['-o', report, ...process.argv.slice(2)], {
-  stdio: 'inherit',
-  shell: process.platform === 'win32',
-});
+const JOBS = 2;
+const TIMEOUT_SECONDS = 300;
+/** A file's own time-out cannot end one that is stuck in a loop. */
+const KILL_AFTER_MS = 2 * TIMEOUT_SECONDS * 1000;
 
-const tap = readFileSync(report, 'utf8');
-const totals = tap.match(/^# \{ total: .*\}$/m)?.[0] ?? '';
-const count = (name) => Number(new RegExp(`${name}: (\\d+)`).exec(totals)?.[1] ?? 0);
-// A test file that was killed fails without adding to the count of failed assertions.
-const failed = Math.max(count('fail'), tap.match(/^not ok /gm)?.length ?? 0);
-const skipped = count('skip') > 0 ? `, ${count('skip')} skipped` : '';
-console.log(`${count('pass')} passed, ${failed} failed${skipped}`);
-process.exit(status ?? 1);
+const totals = { pass: 0, fail: 0, skip: 0 };
+
+async function run(file) {
+  const startMs = performance.now();
+  const child = spawn(process.execPath, [file], {
+    env: { ...process.env, TAP_TIMEOUT: String(TIMEOUT_SECONDS) },
+    stdio: ['ignore', 'pipe', 'inherit'],
+    timeout: KILL_AFTER_MS,
+    killSignal: 'SIGKILL',
+  });
+  const [report, [code]] = await Promise.all([text(child.stdout), once(child, 'exit')]);
+  const summary = report.match(/^# \{ total: .*\}$/m)?.[0] ?? '';
+  const count = (name) => Number(new RegExp(`${name}: (\\d+)`).exec(summary)?.[1] ?? 0);
+  const hasPassed = code === 0 && count('fail') === 0 && /^1\.\.\d+/m.test(report);
+  totals.pass += count('pass');
+  totals.skip += count('skip');
+  if (!hasPassed) totals.fail += Math.max(1, count('fail'));
+
+  const seconds = ((performance.now() - startMs) / 1000).toFixed(1);
+  console.log(`${hasPassed ? 'ok    ' : 'FAILED'} ${file} (${seconds} s)`);
+  if (!hasPassed) console.log(report);
+  else for (const [skipped] of report.matchAll(/# SKIP.*/g)) console.log(`       ${skipped}`);
+}
+
+const named = process.argv.slice(2);
+const all = readdirSync('test', { recursive: true }).filter((path) => path.endsWith('.test.js'));
+const waiting = (named.length > 0 ? named : all.sort().map((path) => join('test', path))).values();
+await Promise.all(
+  Array.from({ length: JOBS }, async () => {
+    for (const file of waiting) await run(file);
+  }),
+);
+
+const { pass, fail, skip } = totals;
+console.log(`${pass} passed, ${fail} failed${skip > 0 ? `, ${skip} skipped` : ''}`);
+process.exitCode = fail > 0 ? 1 : 0;

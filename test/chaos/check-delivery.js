@@ -46,15 +46,27 @@ function timeoutOf({ earliestMs, settlement }, { ackTimeoutMs }) {
   return settlement?.confirmedMs < dueMs ? Infinity : dueMs;
 }
 
+/** A delivery that a silent fault has swallowed can time out before the mesh learns of the fault. */
+function mayHaveTimedOutUnseen({ publishes, faults, policy }, id, byMs) {
+  const { startMs } = publishes.find((publish) => publish.id === id);
+  const isCaught = ({ isSilent, atMs, isolation }, index) =>
+    isSilent &&
+    atMs < byMs &&
+    startMs < (isolation?.untilMs ?? faults[index + 1]?.atMs ?? Infinity);
+  return startMs + policy.ackTimeoutMs <= byMs && faults.some(isCaught);
+}
+
 /** The load never hangs up by itself, so only its nacks and its lateness may use attempts. */
-function* fairAttempts({ receipts, receiptsOf, dead, policy }) {
-  const hasFailed = (id, attempt) =>
+function* fairAttempts(view) {
+  const { receipts, receiptsOf, dead, policy } = view;
+  const hasFailed = (id, attempt, byMs = Infinity) =>
     receiptsOf
       .get(id)
       ?.filter((receipt) => receipt.attempt === attempt)
-      .some((each) => each.settlement?.kind === 'nack' || timeoutOf(each, policy) < Infinity);
-  for (const { id, attempt } of receipts) {
-    if (attempt > policy.maxAttempts || (attempt > 1 && !hasFailed(id, attempt - 1))) {
+      .some((each) => each.settlement?.kind === 'nack' || timeoutOf(each, policy) < Infinity) ||
+    mayHaveTimedOutUnseen(view, id, byMs);
+  for (const { id, attempt, atMs } of receipts) {
+    if (attempt > policy.maxAttempts || (attempt > 1 && !hasFailed(id, attempt - 1, atMs))) {
       yield ['fair attempts', `${id} reached attempt ${attempt} through no fault of a consumer`];
     }
   }

@@ -187,6 +187,26 @@ expect(
   'fair attempts',
   'b reached attempt 2',
 );
+/** The first delivery of `b` never arrives, and the second comes at `atMs`. */
+function swallow({ b, history, hold }, fault, atMs) {
+  history.faults.push({ name: 'a fault', atMs: 11, ...fault });
+  Object.assign(b, { holder: hold(30), atMs, attempt: 2, settlement: settled('ack', atMs + 1) });
+}
+expect('but for a silent fault that outlasts a lease', (run) =>
+  swallow(run, { isSilent: true }, 1100),
+);
+expect(
+  'not one that is shorter',
+  (run) => swallow(run, { isSilent: true }, 900),
+  'fair attempts',
+  'b reached',
+);
+expect(
+  'nor one that the mesh knows of',
+  (run) => swallow(run, {}, 1100),
+  'fair attempts',
+  'b reached',
+);
 expect('the last failure makes a dead letter', (run) => {
   retry(run, settled('nack', 20), settled('nack', 2002));
   run.deadLetters.push({ id: 'b', group: 'g' });

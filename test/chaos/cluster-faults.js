@@ -24,7 +24,7 @@ async function rejoin({ rig, load, node }) {
 /** The isolation lasts until the cluster is whole again, which takes a moment after `run`. */
 export async function isolating({ rig, load, name }, nodes, run) {
   const isolation = { urls: nodes.map(({ url }) => url), untilMs: Infinity };
-  load.noteFault(name, { isolation });
+  load.noteFault(name, { isSilent: true, isolation });
   await run();
   await rig.settled();
   isolation.untilMs = now();
@@ -33,7 +33,7 @@ export async function isolating({ rig, load, name }, nodes, run) {
 async function sigkill(scene) {
   const { rig, load, node, name } = scene;
   rig.withdraw(node);
-  load.noteFault(name);
+  load.noteFault(name, { isSilent: true });
   await node.kill('SIGKILL');
   await takenOver(scene);
   await rejoin(scene);
@@ -42,7 +42,7 @@ async function sigkill(scene) {
 /** It is started again at once, so it also meets its own earlier run among the members. */
 async function emptyDisk({ rig, load, node, name }) {
   rig.withdraw(node);
-  load.noteFault(name);
+  load.noteFault(name, { isSilent: true });
   await node.kill('SIGKILL');
   await rig.startNode({ ...node, data: undefined });
 }
@@ -103,7 +103,7 @@ async function natsLeader({ rig, load, name }) {
   }, 'a leader');
   const victim = rig.servers.find((server) => server.name === busiest.leader);
   const witness = rig.servers.find((server) => server !== victim);
-  const fault = load.noteFault(name);
+  const fault = load.noteFault(name, { isSilent: true });
   await victim.kill('SIGKILL');
   await eventually(async () => {
     await sleep(ELECTION_CHECK_MS);

@@ -13,6 +13,7 @@
  * @typedef {object} Fault
  * @property {string} name
  * @property {number} atMs
+ * @property {boolean} [isSilent] The mesh can learn of it only by waiting.
  * @property {{urls: string[], untilMs: number}} [isolation] Nodes that may be taken for dead.
  *
  * @typedef {object} Publish From the first try to the confirmation. An event may have several.
