@@ -62,11 +62,12 @@ export function actormeshCluster({ isSynced }: { isSynced: boolean }): System {
 }
 
 async function shardsSettled(url: string): Promise<void> {
-  for (let before = ''; ; await sleep(500)) {
+  for (let before = ''; ;) {
     const { shards } = await remoteAt(url).json<ClusterView>('/admin/cluster');
     const now = JSON.stringify(shards);
     const owners = new Set(shards.map(({ node }) => node));
     if (now === before && shards.length === SHARDS && owners.size === NODES.length) return;
     before = now;
+    await sleep(500);
   }
 }

@@ -60,7 +60,9 @@ export function crowded(name: string, crowd: Crowd): System {
           });
           consumers = await Promise.all(starting);
         },
-        finish: async () => void (await Promise.all(consumers.map((each) => each.stop()))),
+        async finish() {
+          await Promise.all(consumers.map((each) => each.stop()));
+        },
         async backlog() {
           const backlogs = [...subscriptions].map((each) => backlogOf(remote, each));
           return sum(await Promise.all(backlogs), Number);

@@ -46,6 +46,8 @@ export async function startNats(folder: string, { servers, isSynced }: NatsShape
   return {
     address: seats.map(({ listen }) => `nats://${listen}`).join(),
     pids: programs.map(({ pid }) => pid),
-    stop: async () => void (await Promise.all(programs.map(({ stop }) => stop()))),
+    async stop() {
+      await Promise.all(programs.map(({ stop }) => stop()));
+    },
   };
 }

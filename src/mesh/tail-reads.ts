@@ -29,7 +29,7 @@ export class TailReads {
   ): (offset: number) => Promise<SharedPage> {
     const selection = JSON.stringify([partition, filters]);
     return (offset) => {
-      const key = selection + offset;
+      const key = `${selection}${offset}`;
       return entryOf(this.#underWay, key, () =>
         this.#node
           .ask(partition, 'tail', { offset, filters, waitMs: PARK_MS }, PARK_MS)

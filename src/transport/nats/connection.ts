@@ -201,7 +201,10 @@ export class Nats implements Bus {
         this.#logger.warn({ server }, 'lost the connection to NATS');
       } else if (type === Events.Reconnect) {
         const refusal = checkServerVersion(this.#connection.info?.version);
-        if (refusal) return this.#failure.resolve(refusal);
+        if (refusal) {
+          this.#failure.resolve(refusal);
+          return;
+        }
         this.#maxPayload = this.#connection.info?.max_payload ?? this.#maxPayload;
         this.#isConnected = true;
         this.#logger.info({ server }, 'connected to NATS again');
