@@ -61,7 +61,9 @@ try {
         CASES.flatMap(({ systems }) => systems),
       ),
     )
-    .option('--rounds <count>', 'rounds that count, after one to warm up', count, 5)
+    // Node goes on compiling for about ten seconds under load.
+    .option('--warm-ups <count>', 'rounds that do not count', count, 4)
+    .option('--rounds <count>', 'rounds that count', count, 5)
     .option('--seconds <count>', 'how long a round publishes', count, 3)
     .option('--in-flight <count>', 'unconfirmed publishes, and unacked deliveries', count, 1000)
     .option('--rate <count>', 'events a second, for latency', count, 1000)

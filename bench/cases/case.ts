@@ -8,6 +8,7 @@ export interface Plan {
   /** Those of its systems that can run here. */
   readonly systems: readonly System[];
   readonly scratch: string;
+  readonly warmUps: number;
   readonly rounds: number;
   readonly seconds: number;
   readonly inFlight: number;
@@ -36,7 +37,7 @@ export interface Work extends CpuTimes {
 type Sample = Record<string, number>;
 
 /**
- * Starts all the systems, warms each up with a round that is not counted, and then lets them take
+ * Starts all the systems, warms each up with rounds that are not counted, and then lets them take
  * turns, so that a drift of the machine falls on all alike.
  */
 export async function alternate(
@@ -47,7 +48,7 @@ export async function alternate(
   const seats: { rig: Rig; figures: Figures }[] = [];
   for (const system of plan.systems)
     seats.push({ rig: await Rig.start(plan, system), figures: {} });
-  for (const { rig } of seats) await round(rig);
+  for (const { rig } of seats) for (let count = 0; count < plan.warmUps; count++) await round(rig);
   for (let count = 0; count < plan.rounds; count++) {
     for (const { rig, figures } of count % 2 === 0 ? seats : seats.toReversed())
       record(figures, await round(rig));

@@ -1,5 +1,6 @@
 import { systemClock } from '../model/clock.js';
 import { hasCode, MeshError } from '../model/errors.js';
+import { BatchOutcome } from './batch-outcome.js';
 import { type ConsumeOptions, type Consumer, StreamConsumer } from './consume/consumer.js';
 import type { Handler } from './consume/handler.js';
 import {
@@ -45,24 +46,23 @@ export class Client {
   /** Resolves once the event is on disk. Events of one topic are stored in the order of the calls. */
   publish(topic: string, event: Publishable): Promise<Receipt> {
     const refusal = this.#refusal();
-    return refusal ? Promise.reject(refusal) : this.#publisher.publish(topic, event);
+    if (refusal) return Promise.reject(refusal);
+    return new Promise((resolve, reject) => {
+      this.#publisher.publish(topic, [event], {
+        confirm: (_, receipt) => resolve(receipt),
+        fail: (_, error) => reject(error),
+      });
+    });
   }
 
   /** Waits for all the events. If any failed, it rejects with the first, whose place is `index`. */
   async publishBatch(topic: string, events: Iterable<Publishable>): Promise<Receipt[]> {
     const refusal = this.#refusal();
     if (refusal) throw refusal;
-    const outcomes = await Promise.allSettled(
-      Array.from(events, (event) => this.#publisher.publish(topic, event)),
-    );
-    return outcomes.map((outcome, index) => {
-      if (outcome.status === 'fulfilled') return outcome.value;
-      const cause = outcome.reason as MeshError;
-      throw new MeshError(cause.code, `${cause.message} (event at index ${index})`, {
-        index,
-        cause,
-      });
-    });
+    const all = [...events];
+    const outcome = new BatchOutcome(all.length);
+    this.#publisher.publish(topic, all, outcome);
+    return outcome.receipts;
   }
 
   /** Resolves once the queue of unconfirmed events has room. */

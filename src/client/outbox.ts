@@ -1,4 +1,5 @@
 import { sum } from '../model/collections.js';
+import type { MeshError } from '../model/errors.js';
 
 /** Where a published event is stored. */
 export interface Receipt {
@@ -8,10 +9,16 @@ export interface Receipt {
   readonly duplicate: boolean;
 }
 
+/** One call to publish. It hears once of each of its events, by their place in the call. */
+export interface Sender {
+  confirm(index: number, receipt: Receipt): void;
+  fail(index: number, error: MeshError): void;
+}
+
 export interface Entry {
   readonly text: string;
-  readonly resolve: (receipt: Receipt) => void;
-  readonly reject: (error: unknown) => void;
+  readonly sender: Sender;
+  readonly index: number;
 }
 
 export interface Batch {

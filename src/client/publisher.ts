@@ -5,7 +5,7 @@ import { isTransient, MeshError } from '../model/errors.js';
 import type { Connection } from './connection.js';
 import { encodeEvent, type Publishable } from './events.js';
 import { Link } from './link.js';
-import { type Batch, Outbox, type Receipt } from './outbox.js';
+import { type Batch, type Entry, Outbox, type Sender } from './outbox.js';
 import { retryDelayMs, type Settings, SILENT_BEATS_MAX } from './settings.js';
 
 /** A round sends all that waits. While so many are unanswered, new events gather for the next. */
@@ -59,14 +59,19 @@ export class Publisher {
     return this.#outbox.bytes >= this.#settings.maxQueuedBytes;
   }
 
-  publish(topic: string, event: Publishable): Promise<Receipt> {
-    return new Promise((resolve, reject) => {
-      const { clock, retryForMs } = this.#settings;
-      const nowMs = clock.now();
-      this.#outbox.add(topic, { text: encodeEvent(event), resolve, reject }, nowMs);
-      this.#deadline.ringBy(nowMs + retryForMs);
-      this.#sendSoon();
+  /** Tells the sender how each event has fared, perhaps at once. */
+  publish(topic: string, events: readonly Publishable[], sender: Sender): void {
+    const { clock, retryForMs } = this.#settings;
+    const nowMs = clock.now();
+    events.forEach((event, index) => {
+      try {
+        this.#outbox.add(topic, { text: encodeEvent(event), sender, index }, nowMs);
+      } catch (error) {
+        sender.fail(index, error as MeshError);
+      }
     });
+    this.#deadline.ringBy(nowMs + retryForMs);
+    this.#sendSoon();
   }
 
   async ready(): Promise<void> {
@@ -122,9 +127,13 @@ export class Publisher {
 
   #confirm(batch: Batch, { partitions, offsets, duplicates }: Stored): void {
     const repeated = new Set(duplicates);
-    this.#outbox.remove(batch).forEach(({ resolve }, place) => {
+    this.#outbox.remove(batch).forEach(({ sender, index }, place) => {
       const partition = partitions[place] as number;
-      resolve({ partition, offset: offsets[place] as number, duplicate: repeated.has(place) });
+      sender.confirm(index, {
+        partition,
+        offset: offsets[place] as number,
+        duplicate: repeated.has(place),
+      });
     });
     if (this.#phase !== 'resuming') return;
     this.#phase = 'flowing';
@@ -144,7 +153,7 @@ export class Publisher {
     }
     // Its index is a place in a batch that the caller knows nothing of.
     const refusal = new MeshError(error.code, error.message.replace(INDEX_NOTE, ''));
-    for (const { reject } of this.#outbox.remove(batch, error.index)) reject(refusal);
+    failAll(this.#outbox.remove(batch, error.index), refusal);
   }
 
   #rest(): void {
@@ -166,7 +175,7 @@ export class Publisher {
     const largest = sizes.sort((a, b) => b.bytes - a.bytes)[0]?.batch;
     if (!largest) return;
     if (largest.entries.length > 1) return this.#outbox.repack(largest.bytes / 2);
-    this.#outbox.remove(largest)[0]?.reject(new MeshError('EVENT_TOO_LARGE', message));
+    failAll(this.#outbox.remove(largest), new MeshError('EVENT_TOO_LARGE', message));
   }
 
   /** When the oldest event runs out of time, those behind it fail too, so that none overtakes it. */
@@ -181,7 +190,7 @@ export class Publisher {
       { cause },
     );
     if (this.#roundsInFlight > 0) this.#link.open?.drop('it left publishes unanswered');
-    for (const { entries } of this.#outbox.clear()) for (const { reject } of entries) reject(error);
+    for (const { entries } of this.#outbox.clear()) failAll(entries, error);
     this.#announceRoom();
   }
 
@@ -191,6 +200,10 @@ export class Publisher {
     this.#hasRoom?.resolve();
     this.#hasRoom = undefined;
   }
+}
+
+function failAll(entries: readonly Entry[], error: MeshError): void {
+  for (const { sender, index } of entries) sender.fail(index, error);
 }
 
 function wireBytesOf({ entries }: Batch): number {

@@ -1,4 +1,4 @@
-import type { DeadLetterNote } from '../actors/topics/log/record.js';
+import type { DeadLetterNote } from '../actors/topics/log/batch.js';
 import { originalOf } from '../actors/topics/partition/dead-letter.js';
 import { type DeadLetterQuery, partitionAddresses } from '../actors/topics/protocol.js';
 import { sum } from '../model/collections.js';

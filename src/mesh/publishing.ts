@@ -1,3 +1,4 @@
+import { toBatches } from '../actors/topics/log/batch.js';
 import { partitionAddress, topicAddress } from '../actors/topics/protocol.js';
 import { partitionOf } from '../actors/topics/topic.js';
 import { groupBy } from '../model/collections.js';
@@ -97,7 +98,9 @@ export class Publishing {
     await this.#admit(context, events, session, {
       find: () => useLiteTopic(this.#core, context.tenant, lite),
       store: (address, send) =>
-        send(address, (chain) => node.ask(address, 'append', { events, keepRepeats, chain })),
+        send(address, (chain) =>
+          node.ask(address, 'append', { batches: toBatches(events), keepRepeats, chain }),
+        ),
     });
   }
 
@@ -135,9 +138,9 @@ export class Publishing {
 
     const appends = Array.from(placesByPartition, async ([partition, places]) => {
       const address = partitionAddress(topic, partition);
-      const own = places.flatMap((place) => events[place] ?? []);
+      const batches = toBatches(places.map((place) => events[place] as MeshEvent));
       const appended = await send(address, (chain) =>
-        this.#core.node.ask(address, 'append', { events: own, chain }),
+        this.#core.node.ask(address, 'append', { batches, chain }),
       );
       places.forEach((place, index) => (offsets[place] = appended.offsets[index] ?? -1));
       for (const index of appended.duplicates) duplicates.push(places[index] ?? -1);

@@ -1,5 +1,5 @@
-import { Packr } from 'msgpackr';
 import { entryOf } from '../model/collections.js';
+import { packBriefly, unpack } from '../model/msgpack.js';
 import type { Bus } from './bus.js';
 import type { Envelope, Link } from './link.js';
 
@@ -13,8 +13,6 @@ const FIRST = 1;
 const LAST = 2;
 /** Carries nothing: it tells the other end that some of its frames never arrived. */
 const LOSS = 4;
-
-const packr = new Packr({ useRecords: false, variableMapSize: true });
 
 /** A link to one run of another node. Unlike a thread's, it can lose messages, and then says so. */
 export interface LossyLink extends Link {
@@ -69,11 +67,11 @@ class BusLink implements LossyLink {
     const packed =
       this.#pieces.length > 1 ? Buffer.concat(this.#pieces) : frame.subarray(HEADER_BYTES);
     this.#pieces = undefined;
-    for (const envelope of packr.unpack(packed) as Envelope[]) this.#receive?.(envelope);
+    for (const envelope of unpack(packed) as Envelope[]) this.#receive?.(envelope);
   }
 
   #flush(): void {
-    const packed = packr.pack(this.#waiting);
+    const packed = packBriefly(this.#waiting);
     this.#waiting = [];
     const pieceBytes = this.#bus.maxPayload - HEADER_BYTES;
     for (let start = 0; start < packed.length; start += pieceBytes) {

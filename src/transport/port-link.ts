@@ -1,4 +1,4 @@
-import { Packr } from 'msgpackr';
+import { packBriefly, unpack } from '../model/msgpack.js';
 import type { Envelope, Link } from './link.js';
 
 /** What a MessagePort and a Worker have in common. */
@@ -6,11 +6,6 @@ export interface Port {
   postMessage(value: ArrayBuffer, transfer: ArrayBuffer[]): void;
   on(event: 'message', listener: (value: ArrayBuffer) => void): unknown;
 }
-
-/** The packer keeps the largest buffer that it ever needed, unless it is given a new one. */
-const KEPT_BUFFER_BYTES_MAX = 4 * 1024 * 1024;
-
-const packr = new Packr({ useRecords: false, variableMapSize: true });
 
 /**
  * A link between threads. Everything sent in one pass of the event loop travels as a single
@@ -20,11 +15,8 @@ export function portLink(port: Port): Link {
   let waiting: Envelope[] = [];
 
   function flush(): void {
-    const packed = packr.pack(waiting);
+    const { buffer } = new Uint8Array(packBriefly(waiting));
     waiting = [];
-    // The packer goes on using its own buffer, so that one must not be transferred.
-    const { buffer } = new Uint8Array(packed);
-    if (packed.length > KEPT_BUFFER_BYTES_MAX) packr.useBuffer(Buffer.allocUnsafeSlow(8192));
     port.postMessage(buffer, [buffer]);
   }
 
@@ -34,7 +26,7 @@ export function portLink(port: Port): Link {
     },
     listen(receive) {
       port.on('message', (buffer) => {
-        for (const envelope of packr.unpack(Buffer.from(buffer)) as Envelope[]) receive(envelope);
+        for (const envelope of unpack(Buffer.from(buffer)) as Envelope[]) receive(envelope);
       });
     },
   };

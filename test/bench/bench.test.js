@@ -37,7 +37,7 @@ const skip = process.platform !== 'linux' && 'the benchmark needs Linux';
 
 t.test('a small run measures, says what it skips, and clears up', { skip }, async (t) => {
   const scratch = scratchFolder();
-  const flags = '--cases http --seconds 1 --rounds 1 --json --scratch'.split(' ');
+  const flags = '--cases http --seconds 1 --warm-ups 1 --rounds 1 --json --scratch'.split(' ');
   const { stdout, stderr } = await promisify(execFile)(
     process.execPath,
     [MAIN, ...flags, scratch],

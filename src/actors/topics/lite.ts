@@ -65,10 +65,10 @@ export async function startLite(
 
   return {
     handlers: {
-      async append({ events, keepRepeats, chain }) {
+      async append({ batches, keepRepeats, chain }) {
         await log.prepareToAppend();
         if (chain) chains.follow(chain);
-        return log.append(events, keepRepeats);
+        return log.append(batches, keepRepeats);
       },
       async take(max) {
         if (position >= log.extent.endOffset) return [];

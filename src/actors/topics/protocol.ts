@@ -6,7 +6,7 @@ import type { Position, Topic, TopicSettings } from '../../model/topic.js';
 import { type Address, addressOf } from '../runtime/address.js';
 import type { Mailed } from '../runtime/mail.js';
 import type { CursorCounts, Holder, Nack } from './cursor/types.js';
-import type { DeadLetterNote, Note } from './log/record.js';
+import type { DeadLetterNote, EventBatch, Note } from './log/batch.js';
 
 // The messages that the actors of this folder take, and their addresses.
 
@@ -15,7 +15,7 @@ export interface IncomingEvent extends MeshEvent {
 }
 
 export interface Append {
-  readonly events: readonly IncomingEvent[];
+  readonly batches: readonly EventBatch[];
   /** For protocols whose ids are not unique: store even what looks like a retry. */
   readonly keepRepeats?: boolean;
   /** Keeps one connection's publishes in order. `after` names one that is still unconfirmed. */
@@ -63,16 +63,17 @@ export interface Pull {
   readonly waitMs: number;
 }
 
+/** Deliveries, with a column for each fact, since that is several times cheaper to send. */
 export interface Leased {
-  readonly offset: number;
-  readonly attempt: number;
-  readonly sending: number;
-  readonly json: Uint8Array;
+  readonly offsets: number[];
+  readonly attempts: number[];
+  readonly sendings: number[];
+  readonly texts: Uint8Array[];
 }
 
 export interface Pulled {
   readonly generation: number;
-  readonly leased: readonly Leased[];
+  readonly leased: Leased | null;
   readonly status: CursorStatus;
 }
 

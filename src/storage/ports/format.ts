@@ -1,8 +1,5 @@
-import { Packr } from 'msgpackr';
 import { MeshError, messageOf } from '../../model/errors.js';
-
-/** Plain MessagePack maps, without shared structures: any decoder can read a value alone. */
-const packr = new Packr({ useRecords: false, variableMapSize: true });
+import { packBriefly, unpack } from '../../model/msgpack.js';
 
 export function checkVersion(what: string, found: number, known: number): void {
   if (found > known) {
@@ -21,7 +18,7 @@ export interface Format<T> {
 /** How one kind of value is stored: a MessagePack array of its format version and the value. */
 export function defineFormat<T>(what: string, version: number): Format<T> {
   return {
-    encode: (value) => packr.pack([version, value]),
+    encode: (value) => Buffer.from(packBriefly([version, value])),
     decode(bytes) {
       const [found, value] = unpackPair(what, bytes);
       checkVersion(what, found, version);
@@ -32,7 +29,7 @@ export function defineFormat<T>(what: string, version: number): Format<T> {
 
 function unpackPair(what: string, bytes: Uint8Array): [version: number, value: unknown] {
   try {
-    const [version, value] = packr.unpack(bytes) as unknown[];
+    const [version, value] = unpack(bytes) as unknown[];
     if (typeof version !== 'number') throw new Error('it has no version');
     return [version, value];
   } catch (error) {

@@ -1,4 +1,4 @@
-import { decodeRecord } from '../../../dist/src/actors/topics/log/record.js';
+import { OpenRecord } from '../../../dist/src/actors/topics/log/record.js';
 import { partitionAddresses } from '../../../dist/src/actors/topics/protocol.js';
 import { groupBy } from '../../../dist/src/model/collections.js';
 import { checkLog } from '../../chaos/check-log.js';
@@ -38,7 +38,7 @@ function readLog({ log }, topic) {
   return partitionAddresses(topic).flatMap((address, partition) =>
     log
       .recordsOf(address)
-      .flatMap(decodeRecord)
+      .flatMap((record) => OpenRecord.open(record).events())
       .map(({ json, key, offset }) => {
         const text = Buffer.from(json).toString();
         return { id: JSON.parse(text).id, text, key, partition, offset };

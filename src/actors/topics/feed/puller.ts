@@ -12,7 +12,6 @@ import {
   partitionAddress,
   type PartitionProtocol,
   type Pull,
-  type Pulled,
   type Settlement,
 } from '../protocol.js';
 
@@ -50,8 +49,12 @@ export interface Source {
   failures: number;
 }
 
-export interface Delivery extends Leased {
+export interface Delivery {
   readonly deliveryId: string;
+  readonly offset: number;
+  readonly attempt: number;
+  readonly sending: number;
+  readonly json: Uint8Array;
 }
 
 /** The deliveries of one pull. */
@@ -137,15 +140,15 @@ export class Puller {
       .catch(ignore);
     if (source.pending !== pending || this.#closing.signal.aborted) {
       // A pull that was held up by a hand-off can reach the cursor after the disconnect.
-      if (pulled?.leased.length) this.release(toBatch(source, pulled));
+      if (pulled?.leased) this.release(toBatch(source, pulled.generation, pulled.leased));
       return;
     }
     source.pending = undefined;
     if (!pulled) return void this.#rest(source);
 
     Object.assign(source, pulled.status, { isKnown: true, received: serial, failures: 0 });
-    if (pulled.leased.length > 0) {
-      const batch = toBatch(source, pulled);
+    if (pulled.leased) {
+      const batch = toBatch(source, pulled.generation, pulled.leased);
       if (this.#sources.get(source.name) !== source) {
         this.release(batch);
         return;
@@ -259,21 +262,19 @@ export class Puller {
   }
 }
 
-function toBatch(source: Source, { generation, leased }: Pulled): DeliveryBatch {
+function toBatch(source: Source, generation: number, leased: Leased): DeliveryBatch {
   const cursorId = formatCursorId({
     subscription: source.subscription.incarnation,
     generation,
     topic: source.topic.incarnation,
     partition: source.partition,
   });
-  const deliveries = leased.map(({ offset, attempt, sending, json }) => {
-    return {
-      deliveryId: formatDeliveryId(cursorId, offset, sending),
-      offset,
-      attempt,
-      sending,
-      json,
-    };
+  const deliveries = leased.texts.map((json, place) => {
+    const offset = leased.offsets[place] ?? 0;
+    const attempt = leased.attempts[place] ?? 0;
+    const sending = leased.sendings[place] ?? 0;
+    const deliveryId = formatDeliveryId(cursorId, offset, sending);
+    return { deliveryId, offset, attempt, sending, json };
   });
   return { source, generation, deliveries };
 }

@@ -1,16 +1,14 @@
 import { sum } from '../../../model/collections.js';
 import type { Limits } from '../../../model/limits.js';
 import type { Position } from '../../../model/topic.js';
-import type { LogExtent, LogQuery, LogRecord, StateChange } from '../../../storage/ports/index.js';
+import type { LogExtent, LogQuery, StateChange } from '../../../storage/ports/index.js';
 import type { ActorContext, TurnEnd } from '../../runtime/actor.js';
 import type { Appended } from '../protocol.js';
+import { digestAt, type EventBatch, eventsOf, perRecord, toBatches } from './batch.js';
 import type { EventCache } from './event-cache.js';
 import { LogReader } from './log-reader.js';
-import { encodeRecord, type NotedEvent } from './record.js';
+import { OpenRecord } from './record.js';
 import { RetryWindow } from './retry-window.js';
-
-/** A record is the unit of reading, of trimming and of damage, so a large batch makes several. */
-const RECORD_BYTES = 64 * 1024;
 
 /**
  * The log that an actor owns. Appends get their offsets at once, become readable when the turn
@@ -21,7 +19,8 @@ export class ActorLog {
   readonly #context: ActorContext;
   readonly #limits: Limits;
   #extent: LogExtent;
-  #unsealed: NotedEvent[] = [];
+  #unsealed: EventBatch[] = [];
+  #unsealedEvents = 0;
   #retries: RetryWindow | undefined;
 
   private constructor(context: ActorContext, limits: Limits, cache: EventCache, extent: LogExtent) {
@@ -61,22 +60,30 @@ export class ActorLog {
   }
 
   /** An event with a note is the mesh's own copy of another, and never counts as a retry. */
-  append(events: readonly NotedEvent[], keepRepeats = false): Appended {
+  append(batches: readonly EventBatch[], keepRepeats = false): Appended {
     const retries = this.#retries;
     if (!retries) throw new Error('the log is not prepared');
     const nowMs = this.#context.clock.now();
     retries.forgetOld(nowMs);
+    const offsets: number[] = [];
     const duplicates: number[] = [];
-    const offsets = events.map((event, index) => {
-      const first = keepRepeats || event.note ? undefined : retries.find(event.digest);
-      if (first !== undefined) {
-        duplicates.push(index);
-        return first;
-      }
-      const offset = this.#extent.endOffset + this.#unsealed.push(event) - 1;
-      if (!event.note) retries.add(event.digest, offset, nowMs);
-      return offset;
-    });
+    for (const batch of batches) {
+      const repeats = new Set<number>();
+      batch.table.notes.forEach((note, place) => {
+        const digest = digestAt(batch.table, place);
+        let offset = keepRepeats || note ? undefined : retries.find(digest);
+        if (offset === undefined) {
+          offset = this.#extent.endOffset + this.#unsealedEvents++;
+          if (!note) retries.add(digest, offset, nowMs);
+        } else {
+          repeats.add(place);
+          duplicates.push(offsets.length);
+        }
+        offsets.push(offset);
+      });
+      if (repeats.size === 0) this.#unsealed.push(batch);
+      else this.#unsealed.push(...toBatches(eventsOf(batch).filter((_, at) => !repeats.has(at))));
+    }
     return { offsets, duplicates };
   }
 
@@ -88,13 +95,14 @@ export class ActorLog {
     const before = this.#extent;
     const timeMs = Math.max(clock.now(), before.newestMs);
     let { endOffset } = before;
-    const records = splitIntoRecords(this.#unsealed).map((batch): LogRecord => {
-      const { record, events } = encodeRecord(endOffset, timeMs, batch);
-      this.reader.hold(events);
-      endOffset = record.endOffset;
-      return record;
+    const records = perRecord(this.#unsealed, ({ text }) => text.length).map((batches) => {
+      const record = OpenRecord.of(endOffset, timeMs, batches);
+      this.reader.hold(record);
+      endOffset = record.stored.endOffset;
+      return record.stored;
     });
     this.#unsealed = [];
+    this.#unsealedEvents = 0;
     this.#extent = {
       ...before,
       endOffset,
@@ -128,19 +136,4 @@ export class ActorLog {
   destroy(): Promise<void> {
     return this.#context.storage.log.destroy(this.#context.fence);
   }
-}
-
-function splitIntoRecords(events: readonly NotedEvent[]): NotedEvent[][] {
-  const batches: NotedEvent[][] = [];
-  let batch: NotedEvent[] = [];
-  let bytes = Infinity;
-  for (const event of events) {
-    bytes += event.json.length;
-    if (bytes > RECORD_BYTES) {
-      batches.push((batch = []));
-      bytes = event.json.length;
-    }
-    batch.push(event);
-  }
-  return batches;
 }

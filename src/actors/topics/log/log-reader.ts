@@ -2,14 +2,15 @@ import { hasCode } from '../../../model/errors.js';
 import type { LogRecord } from '../../../storage/ports/index.js';
 import type { ActorContext } from '../../runtime/actor.js';
 import type { CachedRecord, EventCache } from './event-cache.js';
-import { decodeRecord, type LoggedEvent } from './record.js';
+import { LoggedEvent, OpenRecord } from './record.js';
 
 /** How much is read from storage, and returned, when reading on in order. */
 const SCAN_BYTES = 1024 * 1024;
 /** How much is read for an event whose neighbours may not be wanted. */
 const LOOKUP_BYTES = 64 * 1024;
-/** Roughly what the objects of one cached event take, besides its text. */
-const EVENT_OVERHEAD_BYTES = 400;
+/** Roughly what the objects of a cached record take, and what each event adds to them. */
+const RECORD_OVERHEAD_BYTES = 1000;
+const EVENT_OVERHEAD_BYTES = 150;
 
 export interface Scan {
   readonly events: readonly LoggedEvent[];
@@ -17,11 +18,12 @@ export interface Scan {
   readonly nextOffset: number;
 }
 
-/** Reads one log through the worker's cache, so that all its readers share each decoded event. */
+/** Reads one log through the worker's cache, so that all its readers share each open record. */
 export class LogReader {
   readonly #context: ActorContext;
   readonly #cache: EventCache;
-  readonly #events = new Map<number, LoggedEvent>();
+  /** By each of their offsets. */
+  readonly #records = new Map<number, OpenRecord>();
   readonly #cached = new Set<CachedRecord>();
 
   constructor(context: ActorContext, cache: EventCache) {
@@ -29,18 +31,20 @@ export class LogReader {
     this.#cache = cache;
   }
 
-  /** Makes events readable before storage has them. They stay until `cache` is called. */
-  hold(events: readonly LoggedEvent[]): void {
-    for (const event of events) this.#events.set(event.offset, event);
+  /** Makes a record readable before storage has it. It stays until `cache` is called. */
+  hold(record: OpenRecord): void {
+    const { firstOffset, endOffset } = record.stored;
+    for (let offset = firstOffset; offset < endOffset; offset++) this.#records.set(offset, record);
   }
 
-  /** Hands a stored record whose events are held to the cache, which may evict it at any time. */
+  /** Hands a stored record that is held to the cache, which may evict it at any time. */
   cache({ firstOffset, endOffset, bytes }: LogRecord): void {
     const record: CachedRecord = {
-      bytes: bytes.length + (endOffset - firstOffset) * EVENT_OVERHEAD_BYTES,
+      bytes:
+        bytes.length + RECORD_OVERHEAD_BYTES + (endOffset - firstOffset) * EVENT_OVERHEAD_BYTES,
       evict: () => {
         this.#cached.delete(record);
-        for (let offset = firstOffset; offset < endOffset; offset++) this.#events.delete(offset);
+        for (let offset = firstOffset; offset < endOffset; offset++) this.#records.delete(offset);
       },
     };
     this.#cached.add(record);
@@ -49,7 +53,7 @@ export class LogReader {
 
   /** The next events from an offset that is inside the log. It always makes progress. */
   async scan(offset: number, maxEvents: number): Promise<Scan> {
-    if (!this.#events.has(offset)) {
+    if (!this.#records.has(offset)) {
       const { events, nextOffset } = await this.#fetch(offset, SCAN_BYTES);
       return {
         events: events.slice(0, maxEvents),
@@ -58,10 +62,10 @@ export class LogReader {
     }
     const events: LoggedEvent[] = [];
     for (let bytes = 0; events.length < maxEvents && bytes < SCAN_BYTES;) {
-      const event = this.#events.get(offset + events.length);
+      const event = this.#held(offset + events.length);
       if (!event) break;
       events.push(event);
-      bytes += event.json.length;
+      bytes += event.bytes;
     }
     return { events, nextOffset: offset + events.length };
   }
@@ -70,7 +74,7 @@ export class LogReader {
   async lookUp(offsets: readonly number[]): Promise<(LoggedEvent | undefined)[]> {
     const found: (LoggedEvent | undefined)[] = [];
     for (const offset of offsets) {
-      const event = this.#events.get(offset) ?? (await this.#fetch(offset, LOOKUP_BYTES)).events[0];
+      const event = this.#held(offset) ?? (await this.#fetch(offset, LOOKUP_BYTES)).events[0];
       found.push(event?.offset === offset ? event : undefined);
     }
     return found;
@@ -78,6 +82,11 @@ export class LogReader {
 
   dispose(): void {
     for (const record of this.#cached) this.#cache.remove(record);
+  }
+
+  #held(offset: number): LoggedEvent | undefined {
+    const record = this.#records.get(offset);
+    return record && new LoggedEvent(record, offset);
   }
 
   async #fetch(offset: number, maxBytes: number): Promise<Scan> {
@@ -93,12 +102,12 @@ export class LogReader {
   #decode(record: LogRecord): LoggedEvent[] {
     const { logger, fence } = this.#context;
     try {
-      const events = decodeRecord(record);
-      if (!this.#events.has(record.firstOffset)) {
-        this.hold(events);
+      const opened = OpenRecord.open(record);
+      if (!this.#records.has(record.firstOffset)) {
+        this.hold(opened);
         this.cache(record);
       }
-      return events;
+      return opened.events();
     } catch (error) {
       // A record from a newer release is not damaged: skipping it would lose good events.
       if (!hasCode(error, 'RECORD_UNREADABLE')) throw error;

@@ -2,121 +2,119 @@ import { crc32 } from 'node:zlib';
 import type { Attributes } from '../../../model/attributes.js';
 import { sum } from '../../../model/collections.js';
 import { MeshError } from '../../../model/errors.js';
-import { attributesOf, type Digest, type MeshEvent } from '../../../model/event/index.js';
+import { attributesOf, type Digest } from '../../../model/event/index.js';
 import { defineFormat } from '../../../storage/ports/format.js';
 import type { LogRecord } from '../../../storage/ports/index.js';
+import { digestAt, type EventBatch, joinTables, type Note, type Table } from './batch.js';
 
-/** On an event in a dead-letter topic: where it came from, and why. */
-export interface DeadLetterNote {
-  readonly kind: 'dead';
-  readonly topic: string;
-  readonly partition: number;
-  readonly offset: number;
-  readonly subscriptionId: string;
-  readonly attempts: number;
-  readonly reason: string;
-  readonly atMs: number;
-  /** The event's own values of the `dlq…` extensions, if it had any. */
-  readonly replaced: Attributes;
-}
+// A record is: the CRC-32 of all that follows (4 bytes, big-endian), the length of the table
+// (likewise), the table, and then the events' JSON texts.
 
-/** On a replayed dead letter: only this subscription gets it. */
-export interface ReplayNote {
-  readonly kind: 'replay';
-  readonly subscriptionId: string;
-}
+const tableFormat = defineFormat<Table>('a log record', 1);
+const TABLE_START = 8;
 
-/** What the mesh stores beside an event. Consumers never see it, and publishers cannot set it. */
-export type Note = DeadLetterNote | ReplayNote;
+/** A record whose table has been read. */
+export class OpenRecord {
+  readonly stored: LogRecord;
+  readonly table: Table;
+  /** Where each text starts in the record's buffer. */
+  readonly #starts: number[];
+  readonly #buffer: ArrayBufferLike;
+  readonly #attributes: (Attributes | undefined)[] = [];
 
-export type NotedEvent = Omit<MeshEvent, 'hash'> & { readonly note?: Note };
+  private constructor(stored: LogRecord, table: Table, textStart: number) {
+    this.stored = stored;
+    this.table = table;
+    this.#buffer = stored.bytes.buffer;
+    let end = stored.bytes.byteOffset + textStart;
+    this.#starts = table.lengths.map((length) => (end += length) - length);
+  }
 
-/** An event at its place in a log. */
-export class LoggedEvent {
-  readonly offset: number;
-  readonly timeMs: number;
-  readonly json: Uint8Array;
-  readonly key: string | null;
-  readonly digest: Digest;
-  readonly expiresAtMs: number;
-  readonly note: Note | undefined;
-  #attributes: Attributes | undefined;
+  static of(firstOffset: number, timeMs: number, batches: readonly EventBatch[]): OpenRecord {
+    const table = joinTables(batches.map((batch) => batch.table));
+    const tableBytes = tableFormat.encode(table);
+    const textStart = TABLE_START + tableBytes.length;
+    const bytes = Buffer.allocUnsafe(textStart + sum(batches, ({ text }) => text.length));
+    bytes.writeUInt32BE(tableBytes.length, 4);
+    bytes.set(tableBytes, TABLE_START);
+    let end = textStart;
+    for (const { text } of batches) {
+      bytes.set(text, end);
+      end += text.length;
+    }
+    bytes.writeUInt32BE(crc32(bytes.subarray(4)));
+    const endOffset = firstOffset + table.lengths.length;
+    return new OpenRecord({ firstOffset, endOffset, timeMs, bytes }, table, textStart);
+  }
 
-  constructor(offset: number, timeMs: number, json: Uint8Array, row: Row) {
-    this.offset = offset;
-    this.timeMs = timeMs;
-    this.json = json;
-    this.key = row[1];
-    this.digest = row[2];
-    this.expiresAtMs = row[3] ?? Infinity;
-    this.note = row[4] ?? undefined;
+  /** Throws RECORD_UNREADABLE, or FORMAT_TOO_NEW. */
+  static open(stored: LogRecord): OpenRecord {
+    const { bytes } = stored;
+    const header = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
+    if (bytes.length < TABLE_START || header.getUint32(0) !== crc32(bytes.subarray(4))) {
+      throw new MeshError('RECORD_UNREADABLE', 'a log record does not match its checksum');
+    }
+    const textStart = TABLE_START + header.getUint32(4);
+    const table = tableFormat.decode(bytes.subarray(TABLE_START, textStart));
+    return new OpenRecord(stored, table, textStart);
+  }
+
+  events(): LoggedEvent[] {
+    return this.#starts.map((_, place) => new LoggedEvent(this, this.stored.firstOffset + place));
+  }
+
+  jsonAt(place: number): Uint8Array {
+    return new Uint8Array(this.#buffer, this.#starts[place], this.table.lengths[place]);
   }
 
   /** Parsed when the first filter asks, and then shared by all. */
+  attributesAt(place: number): Attributes {
+    return (this.#attributes[place] ??= attributesOf(this.jsonAt(place)));
+  }
+}
+
+/** An event at its place in a log. It is only a view of its record, made when it is needed. */
+export class LoggedEvent {
+  readonly offset: number;
+  readonly #record: OpenRecord;
+  readonly #place: number;
+
+  constructor(record: OpenRecord, offset: number) {
+    this.offset = offset;
+    this.#record = record;
+    this.#place = offset - record.stored.firstOffset;
+  }
+
+  get timeMs(): number {
+    return this.#record.stored.timeMs;
+  }
+
+  get json(): Uint8Array {
+    return this.#record.jsonAt(this.#place);
+  }
+
+  /** The length of `json`. */
+  get bytes(): number {
+    return this.#record.table.lengths[this.#place] ?? 0;
+  }
+
+  get key(): string | null {
+    return this.#record.table.keys[this.#place] ?? null;
+  }
+
+  get digest(): Digest {
+    return digestAt(this.#record.table, this.#place);
+  }
+
+  get expiresAtMs(): number {
+    return this.#record.table.expiries[this.#place] ?? Infinity;
+  }
+
+  get note(): Note | undefined {
+    return this.#record.table.notes[this.#place] ?? undefined;
+  }
+
   get attributes(): Attributes {
-    return (this.#attributes ??= attributesOf(this.json));
+    return this.#record.attributesAt(this.#place);
   }
-}
-
-// A record is: the CRC-32 of all that follows (4 bytes, big-endian), the length of the table
-// (likewise), the table with a row for each event, and then the events' JSON texts.
-
-type Row = readonly [
-  bytes: number,
-  key: string | null,
-  digest: Digest,
-  expiresAtMs: number | null,
-  note: Note | null,
-];
-
-const tableFormat = defineFormat<readonly Row[]>('a log record', 1);
-const TABLE_START = 8;
-
-/** Returns the events too, as views of the record, so that their first buffer can be let go. */
-export function encodeRecord(
-  firstOffset: number,
-  timeMs: number,
-  events: readonly NotedEvent[],
-): { record: LogRecord; events: LoggedEvent[] } {
-  const rows = events.map(({ json, key, digest, expiresAtMs, note }): Row => [
-    json.length,
-    key,
-    digest,
-    expiresAtMs,
-    note ?? null,
-  ]);
-  const table = tableFormat.encode(rows);
-  const textStart = TABLE_START + table.length;
-  const bytes = Buffer.allocUnsafe(textStart + sum(rows, (row) => row[0]));
-  bytes.writeUInt32BE(table.length, 4);
-  bytes.set(table, TABLE_START);
-  let end = textStart;
-  for (const { json } of events) {
-    bytes.set(json, end);
-    end += json.length;
-  }
-  bytes.writeUInt32BE(crc32(bytes.subarray(4)));
-  const record = { firstOffset, endOffset: firstOffset + events.length, timeMs, bytes };
-  return { record, events: eventsIn(record, rows, textStart) };
-}
-
-/** Throws RECORD_UNREADABLE, or FORMAT_TOO_NEW. */
-export function decodeRecord(record: LogRecord): LoggedEvent[] {
-  const { bytes } = record;
-  const header = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
-  if (bytes.length < TABLE_START || header.getUint32(0) !== crc32(bytes.subarray(4))) {
-    throw new MeshError('RECORD_UNREADABLE', 'a log record does not match its checksum');
-  }
-  const textStart = TABLE_START + header.getUint32(4);
-  return eventsIn(record, tableFormat.decode(bytes.subarray(TABLE_START, textStart)), textStart);
-}
-
-function eventsIn(record: LogRecord, rows: readonly Row[], textStart: number): LoggedEvent[] {
-  const { firstOffset, timeMs, bytes } = record;
-  let start = bytes.byteOffset + textStart;
-  return rows.map((row, index) => {
-    const json = new Uint8Array(bytes.buffer, start, row[0]);
-    start += row[0];
-    return new LoggedEvent(firstOffset + index, timeMs, json, row);
-  });
 }

@@ -1,35 +1,64 @@
 import type { Digest } from '../../../model/event/index.js';
 import type { Limits } from '../../../model/limits.js';
 
-/** Digests and their offsets, in flat arrays of numbers that the garbage collector need not walk. */
+/** A slot holds the two halves of a digest, and an offset. */
+const SLOT = 3;
+const FREE = -1;
+const FIRST_SLOTS = 4;
+
+/**
+ * Digests and their offsets, as a hash table with linear probing in one array of numbers. A Map
+ * would make an object of each key, for the garbage collector to walk again and again.
+ */
 class Generation {
   readonly startedAtMs: number;
   newestMs: number;
-  readonly #slots = new Map<number, number>();
-  readonly #secondHalves: number[] = [];
-  readonly #offsets: number[] = [];
+  size = 0;
+  #table = emptyTable(FIRST_SLOTS);
 
   constructor(startedAtMs: number) {
     this.startedAtMs = this.newestMs = startedAtMs;
   }
 
-  get size(): number {
-    return this.#offsets.length;
+  find(digest: Digest): number | undefined {
+    const at = slotOf(this.#table, digest[0], digest[1]);
+    return this.#table[at] === FREE ? undefined : this.#table[at + 2];
   }
 
-  find([first, second]: Digest): number | undefined {
-    const slot = this.#slots.get(first);
-    return slot !== undefined && this.#secondHalves[slot] === second
-      ? this.#offsets[slot]
-      : undefined;
-  }
-
-  add([first, second]: Digest, offset: number, nowMs: number): void {
+  add(digest: Digest, offset: number, nowMs: number): void {
     this.newestMs = Math.max(this.newestMs, nowMs);
-    this.#slots.set(first, this.size);
-    this.#secondHalves.push(second);
-    this.#offsets.push(offset);
+    if (2 * SLOT * ++this.size > this.#table.length) this.#grow();
+    put(this.#table, digest[0], digest[1], offset);
   }
+
+  #grow(): void {
+    const old = this.#table;
+    this.#table = emptyTable((2 * old.length) / SLOT);
+    for (let at = 0; at < old.length; at += SLOT) {
+      if (old[at] !== FREE) put(this.#table, old[at] ?? 0, old[at + 1] ?? 0, old[at + 2] ?? 0);
+    }
+  }
+}
+
+/** `slots` must be a power of two. */
+function emptyTable(slots: number): Float64Array {
+  return new Float64Array(slots * SLOT).fill(FREE);
+}
+
+/** Where the digest is, or else where it belongs. */
+function slotOf(table: Float64Array, first: number, second: number): number {
+  const mask = table.length / SLOT - 1;
+  for (let slot = first & mask; ; slot = (slot + 1) & mask) {
+    const at = slot * SLOT;
+    if (table[at] === FREE || (table[at] === first && table[at + 1] === second)) return at;
+  }
+}
+
+function put(table: Float64Array, first: number, second: number, offset: number): void {
+  const at = slotOf(table, first, second);
+  table[at] = first;
+  table[at + 1] = second;
+  table[at + 2] = offset;
 }
 
 /**

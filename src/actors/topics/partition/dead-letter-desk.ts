@@ -3,7 +3,7 @@ import { defineFormat } from '../../../storage/ports/format.js';
 import type { ActorContext } from '../../runtime/actor.js';
 import type { Catalog } from '../catalog.js';
 import type { ActorLog } from '../log/actor-log.js';
-import type { DeadLetterNote } from '../log/record.js';
+import type { DeadLetterNote } from '../log/batch.js';
 import {
   type DeadLetterPage,
   type DeadLetterQuery,

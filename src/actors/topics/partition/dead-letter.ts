@@ -5,7 +5,7 @@ import {
   UNLIMITED,
   withAttributes,
 } from '../../../model/event/index.js';
-import type { DeadLetterNote, Note } from '../log/record.js';
+import type { DeadLetterNote, Note } from '../log/batch.js';
 import type { IncomingEvent } from '../protocol.js';
 
 // An event on its way to a dead-letter topic, and back.

@@ -146,7 +146,7 @@ export class Dispatcher {
     for (const [index, { pull, parked, deadlineMs }] of pulls.entries()) {
       const hand = hands[index] ?? [];
       const untilMs = nowMs + Math.max(pull.leaseMs, this.#subscription.options.ackTimeoutMs);
-      const leased = hand.length > 0 ? await this.#lease(hand, pull, untilMs) : [];
+      const leased = hand.length > 0 ? await this.#lease(hand, pull, untilMs) : null;
       const status = this.#statusFor(pull, leftovers);
       if (hand.length > 0) wakeAtMs = Math.min(wakeAtMs, untilMs);
       if (hand.length > 0 || deadlineMs <= nowMs || !isSame(status, pull.known)) {
@@ -188,7 +188,7 @@ export class Dispatcher {
   }
 
   #read(event: LoggedEvent, nowMs: number): void {
-    const { offset, key, json, expiresAtMs, note } = event;
+    const { offset, key, bytes, expiresAtMs, note } = event;
     const cursor = this.#cursor;
     cursor.skipTo(offset, 'unreadable');
     const isWanted =
@@ -197,24 +197,27 @@ export class Dispatcher {
         : (this.#matches?.(event.attributes) ?? true);
     if (!isWanted) cursor.skipTo(offset + 1);
     else if (expiresAtMs < nowMs) cursor.skipTo(offset + 1, 'expired');
-    else cursor.admit(offset, key, json.length, expiresAtMs);
+    else cursor.admit(offset, key, bytes, expiresAtMs);
   }
 
   async #lease(
     hand: readonly Offer[],
     { holder, serial }: Pull,
     untilMs: number,
-  ): Promise<Leased[]> {
+  ): Promise<Leased | null> {
     const grant = { holder, serial };
     const events = await this.#options.log.reader.lookUp(hand.map(({ entry }) => entry.offset));
-    const leased: Leased[] = [];
+    const leased: Leased = { offsets: [], attempts: [], sendings: [], texts: [] };
     hand.forEach(({ entry: { offset } }, index) => {
       const json = events[index]?.json;
       if (!json) return this.#cursor.giveUp(offset, 'unreadable');
       const { failures, sendings } = this.#cursor.lease(offset, grant, untilMs);
-      leased.push({ offset, attempt: failures + 1, sending: sendings, json });
+      leased.offsets.push(offset);
+      leased.attempts.push(failures + 1);
+      leased.sendings.push(sendings);
+      leased.texts.push(json);
     });
-    return leased;
+    return leased.offsets.length > 0 ? leased : null;
   }
 
   #takerOf({ holder, max, window, lastAttempts }: Pull): Taker {
@@ -240,7 +243,7 @@ export class Dispatcher {
   #dismiss(puller: string): void {
     const status = { open: 0, ready: false, lone: false };
     const { generation } = this.#subscription;
-    this.#pulls.get(puller)?.parked.answer({ generation, leased: [], status });
+    this.#pulls.get(puller)?.parked.answer({ generation, leased: null, status });
     this.#pulls.delete(puller);
   }
 

@@ -5,6 +5,7 @@ import type { Topic } from '../../../model/topic.js';
 import type { Actor, ActorContext, Handlers, TurnEnd } from '../../runtime/actor.js';
 import type { Moment } from '../cursor/types.js';
 import { ActorLog } from '../log/actor-log.js';
+import { toBatches } from '../log/batch.js';
 import { type IncomingEvent, type PartitionProtocol, topicAddress } from '../protocol.js';
 import type { TopicsSetup } from '../setup.js';
 import { reportOn } from './cursor-report.js';
@@ -61,15 +62,15 @@ export class Partition implements Actor<PartitionProtocol> {
   }
 
   readonly handlers: Handlers<PartitionProtocol> = {
-    append: async ({ events, keepRepeats, chain }) => {
+    append: async ({ batches, keepRepeats, chain }) => {
       await this.#liveLog().prepareToAppend();
       if (chain) this.#chains.follow(chain);
-      return this.#log.append(events, keepRepeats);
+      return this.#log.append(batches, keepRepeats);
     },
     mail: async (letters) => {
       await this.#liveLog().prepareToAppend();
       for (const letter of letters) {
-        if (this.#context.acceptLetter(letter)) this.#log.append(letter.body);
+        if (this.#context.acceptLetter(letter)) this.#log.append(toBatches(letter.body));
       }
     },
     pull: async (pull) => (await this.#dispatcher(pull.subscription)).pull(pull, this.#moment()),
@@ -207,7 +208,7 @@ export class Partition implements Actor<PartitionProtocol> {
         const [event] = await this.#log.reader.lookUp([offset]);
         cursor.giveUp(offset, event ? 'deadLettered' : 'unreadable');
         if (!event) continue;
-        bytes += event.json.length;
+        bytes += event.bytes;
         const origin = { topic: name, partition: this.#index, offset };
         const cause = { subscriptionId: subscription.id, attempts: failures, reason: reason ?? '' };
         letters.push(toDeadLetter(event.json, { ...origin, ...cause, atMs: nowMs }));

@@ -2,7 +2,8 @@ import assert from 'node:assert/strict';
 import { crc32 } from 'node:zlib';
 import fc from 'fast-check';
 import t from 'tap';
-import { decodeRecord, encodeRecord } from '../../../../dist/src/actors/topics/log/record.js';
+import { eventsOf, toBatches } from '../../../../dist/src/actors/topics/log/batch.js';
+import { OpenRecord } from '../../../../dist/src/actors/topics/log/record.js';
 import { property } from '../property.js';
 
 const half = fc.integer({ min: 0, max: 2 ** 48 - 1 });
@@ -22,7 +23,9 @@ property(
   'a record gives back its events, wherever in a buffer it lies',
   [events, half, fc.nat(9)],
   (events, firstOffset, padding) => {
-    const { record, events: views } = encodeRecord(firstOffset, 5, events);
+    const batches = [events.slice(0, padding), events.slice(padding)].flatMap(toBatches);
+    const fresh = OpenRecord.of(firstOffset, 5, batches);
+    const record = fresh.stored;
     const bytes = Uint8Array.from([...new Uint8Array(padding), ...record.bytes]).subarray(padding);
     const expected = events.map((event, index) => ({
       ...event,
@@ -31,9 +34,11 @@ property(
       expiresAtMs: event.expiresAtMs ?? Infinity,
     }));
     assert.equal(record.endOffset, firstOffset + events.length);
-    for (const found of [views, decodeRecord({ ...record, bytes })]) {
+    for (const found of [fresh, OpenRecord.open({ ...record, bytes })]) {
       assert.deepEqual(
-        found.map((event) => ({ ...event })),
+        found.events().map(({ offset, timeMs, json, key, digest, expiresAtMs, note }) => {
+          return { offset, timeMs, json, key, digest, expiresAtMs, note };
+        }),
         expected,
       );
     }
@@ -45,25 +50,43 @@ property(
   'a flipped bit or a missing end is noticed',
   [events, fc.nat(), fc.nat(7)],
   (events, place, bit) => {
-    const { record } = encodeRecord(0, 0, events);
+    const record = OpenRecord.of(0, 0, toBatches(events)).stored;
     const at = place % record.bytes.length;
     const flipped = record.bytes.map((byte, index) => (index === at ? byte ^ (1 << bit) : byte));
     for (const bytes of [flipped, record.bytes.subarray(0, at)]) {
-      assert.throws(() => decodeRecord({ ...record, bytes }), { code: 'RECORD_UNREADABLE' });
+      assert.throws(() => OpenRecord.open({ ...record, bytes }), { code: 'RECORD_UNREADABLE' });
     }
   },
 );
 
+t.test('batches keep the order, and pass 64 KiB only with a single event', async (t) => {
+  const sizes = [40_000, 25_536, 1, 70_000, 2];
+  const given = sizes.map((size, index) => {
+    const json = Buffer.alloc(size, index);
+    return { json, key: `k${index}`, digest: [index, 1], expiresAtMs: null, note: undefined };
+  });
+  const batches = toBatches(given);
+  t.strictSame(
+    batches.map(({ table }) => table.lengths),
+    [[40_000, 25_536], [1], [70_000], [2]],
+  );
+  t.doesNotThrow(() => assert.deepEqual(batches.flatMap(eventsOf), given));
+});
+
 t.test('version 1 stays readable, and a later version is refused as such', (t) => {
   const stored = (version) => {
-    const table = `92${version}919502a16b920102c0c0`;
-    const bytes = Buffer.from(`000000000000000c${table}7b7d`, 'hex');
+    const columns = 'a76c656e677468739102a46b65797391a16ba764696765737473920102';
+    const table = `92${version}85${columns}a8657870697269657391c0a56e6f74657391c0`;
+    const bytes = Buffer.from(`0000000000000033${table}7b7d`, 'hex');
     bytes.writeUInt32BE(crc32(bytes.subarray(4)));
     return { firstOffset: 3, endOffset: 4, timeMs: 9, bytes };
   };
-  const [event] = decodeRecord(stored('01'));
-  t.has(event, { offset: 3, key: 'k', digest: [1, 2], expiresAtMs: Infinity });
+  const [event] = OpenRecord.open(stored('01')).events();
+  t.strictSame(
+    [event.offset, event.key, event.digest, event.expiresAtMs],
+    [3, 'k', [1, 2], Infinity],
+  );
   t.equal(Buffer.from(event.json).toString(), '{}');
-  t.throws(() => decodeRecord(stored('02')), { code: 'FORMAT_TOO_NEW' });
+  t.throws(() => OpenRecord.open(stored('02')), { code: 'FORMAT_TOO_NEW' });
   t.end();
 });

@@ -35,3 +35,14 @@ property(
     }
   },
 );
+
+t.test('digests that want the same slot are all found, as the table grows', async (t) => {
+  const window = new RetryWindow({ retryEvents: 1000, retryWindowMs: 1 });
+  const offsets = Array.from({ length: 300 }, (_, offset) => offset);
+  const digestOf = (offset) => [(offset + 1) * 2 ** 32 - 1, offset];
+  for (const offset of offsets) window.add(digestOf(offset), offset, 0);
+  t.strictSame(
+    offsets.map((offset) => window.find(digestOf(offset))),
+    offsets,
+  );
+});

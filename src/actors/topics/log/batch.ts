@@ -1,0 +1,117 @@
+import type { Attributes } from '../../../model/attributes.js';
+import { sum } from '../../../model/collections.js';
+import type { Digest, MeshEvent } from '../../../model/event/index.js';
+
+/** A record is the unit of reading, of trimming and of damage, so many events make several. */
+const RECORD_BYTES = 64 * 1024;
+
+/** On an event in a dead-letter topic: where it came from, and why. */
+export interface DeadLetterNote {
+  readonly kind: 'dead';
+  readonly topic: string;
+  readonly partition: number;
+  readonly offset: number;
+  readonly subscriptionId: string;
+  readonly attempts: number;
+  readonly reason: string;
+  readonly atMs: number;
+  /** The event's own values of the `dlq…` extensions, if it had any. */
+  readonly replaced: Attributes;
+}
+
+/** On a replayed dead letter: only this subscription gets it. */
+export interface ReplayNote {
+  readonly kind: 'replay';
+  readonly subscriptionId: string;
+}
+
+/** What the mesh stores beside an event. Consumers never see it, and publishers cannot set it. */
+export type Note = DeadLetterNote | ReplayNote;
+
+export type NotedEvent = Omit<MeshEvent, 'hash'> & { readonly note?: Note };
+
+/** What is known of some events besides their text, with a column for each fact. */
+export interface Table {
+  readonly lengths: number[];
+  readonly keys: (string | null)[];
+  /** Two numbers for each event. */
+  readonly digests: number[];
+  readonly expiries: (number | null)[];
+  readonly notes: (Note | null)[];
+}
+
+/**
+ * Events on their way to a log, at most a record's worth. However many they are, they take only a
+ * few objects, which is what makes them cheap to send between threads and to keep.
+ */
+export interface EventBatch {
+  readonly table: Table;
+  /** Their JSON, one after another. */
+  readonly text: Uint8Array;
+}
+
+/** Divides items, in their order, into groups that each fit a record or have a single member. */
+export function perRecord<T>(items: readonly T[], bytesOf: (item: T) => number): T[][] {
+  const groups: T[][] = [];
+  let group: T[] = [];
+  let bytes = Infinity;
+  for (const item of items) {
+    bytes += bytesOf(item);
+    if (bytes > RECORD_BYTES) {
+      groups.push((group = []));
+      bytes = bytesOf(item);
+    }
+    group.push(item);
+  }
+  return groups;
+}
+
+export function toBatches(events: readonly NotedEvent[]): EventBatch[] {
+  return perRecord(events, ({ json }) => json.length).map((group) => {
+    const table = emptyTable();
+    const text = Buffer.allocUnsafe(sum(group, ({ json }) => json.length));
+    let end = 0;
+    for (const { json, key, digest, expiresAtMs, note } of group) {
+      text.set(json, end);
+      end += json.length;
+      table.lengths.push(json.length);
+      table.keys.push(key);
+      table.digests.push(digest[0], digest[1]);
+      table.expiries.push(expiresAtMs);
+      table.notes.push(note ?? null);
+    }
+    return { table, text };
+  });
+}
+
+export function eventsOf({ table, text }: EventBatch): NotedEvent[] {
+  let end = 0;
+  return table.lengths.map((length, place) => ({
+    json: text.subarray(end, (end += length)),
+    key: table.keys[place] ?? null,
+    digest: digestAt(table, place),
+    expiresAtMs: table.expiries[place] ?? null,
+    note: table.notes[place] ?? undefined,
+  }));
+}
+
+export function digestAt({ digests }: Table, place: number): Digest {
+  return [digests[2 * place] ?? 0, digests[2 * place + 1] ?? 0];
+}
+
+export function joinTables(tables: readonly Table[]): Table {
+  if (tables.length === 1 && tables[0]) return tables[0];
+  const joined = emptyTable();
+  for (const { lengths, keys, digests, expiries, notes } of tables) {
+    joined.lengths.push(...lengths);
+    joined.keys.push(...keys);
+    joined.digests.push(...digests);
+    joined.expiries.push(...expiries);
+    joined.notes.push(...notes);
+  }
+  return joined;
+}
+
+function emptyTable(): Table {
+  return { lengths: [], keys: [], digests: [], expiries: [], notes: [] };
+}
