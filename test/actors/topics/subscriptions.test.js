@@ -241,3 +241,15 @@ t.test('an event past its emttl is skipped and counted, also between attempts', 
   t.strictSame(idsOf(await s.take()), ['marker']);
   t.has(await s.admin('GET'), { expired: 2, backlog: 2 });
 });
+
+t.test('a consumer of many partitions hears from those that have been quiet', async (t) => {
+  for (const transport of TRANSPORTS) {
+    const s = await scene(api, { maxInFlight: 5 }, { partitions: 40 });
+    const consumer = await connect(t, api, transport, s.name, (entry) => api.ack(entry));
+    for (const round of [1, 2, 3]) {
+      await s.publish(numbered(30, (index) => ({ id: `${round}-${index}` })));
+      await s.reported({ backlog: 0 });
+    }
+    t.equal(new Set(idsOf(consumer.entries)).size, 90, transport);
+  }
+});

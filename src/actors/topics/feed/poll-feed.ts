@@ -2,8 +2,13 @@ import { Condition, Serial } from '../../../model/async.js';
 import { shareOf, sum } from '../../../model/collections.js';
 import type { Subscription } from '../../../model/subscription.js';
 import type { Holder } from '../cursor/types.js';
-import { type DeliveryBatch, type FeedSurroundings, Puller, type Source } from './puller.js';
-import { DELIVERING_SOURCES_MAX } from './stream-plan.js';
+import {
+  DELIVERING_SOURCES_MAX,
+  type DeliveryBatch,
+  type FeedSurroundings,
+  Puller,
+  type Source,
+} from './puller.js';
 
 /** Payloads after which a response takes no more. */
 const RESPONSE_BYTES = 4 * 1024 * 1024;

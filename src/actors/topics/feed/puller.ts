@@ -17,6 +17,8 @@ import {
 
 /** A parked pull is renewed this often, so that one whose consumer has vanished ends by itself. */
 export const PARK_MS = 20_000;
+/** Sources that may be delivering at once; it bounds the bytes on their way to one consumer. */
+export const DELIVERING_SOURCES_MAX = 16;
 const RETRY_MS = 10;
 const RETRY_MS_MAX = 500;
 const TRIES_MAX = 10;
@@ -74,8 +76,9 @@ export class Puller {
   readonly #surroundings: FeedSurroundings;
   readonly #id: string;
   readonly #onChange: () => void;
-  /** One that has just delivered moves to the end, so that the sources take turns. */
   readonly #sources = new Map<string, Source>();
+  /** One that has just delivered moves to the end, so that the sources take turns. */
+  readonly #lively = new Set<Source>();
   /** No longer followed, but with deliveries that may be open, which a disconnect must end. */
   readonly #retired = new Map<string, Source>();
   readonly #closing = new AbortController();
@@ -87,8 +90,17 @@ export class Puller {
     this.#onChange = onChange;
   }
 
+  /**
+   * Where there are many, those that are being watched and have nothing at all are left out, so
+   * that a consumer of a thousand topics does not go through them all after each answer.
+   */
   get sources(): Source[] {
-    return [...this.#sources.values()];
+    return [...this.#lively];
+  }
+
+  /** How many are left out of `sources`. */
+  get quietSources(): number {
+    return this.#sources.size - this.#lively.size;
   }
 
   /** Draws on every partition of these subscriptions, and on no others. */
@@ -106,9 +118,11 @@ export class Puller {
     }
     for (const source of unwanted) {
       this.#sources.delete(source.name);
+      this.#lively.delete(source);
       if (source.open > 0) this.#retired.set(source.name, source);
       this.recall(source);
     }
+    if (!this.#hasMany) for (const source of this.#sources.values()) this.#lively.add(source);
     for (const { name, subscription, topic } of this.#retired.values()) {
       const exists =
         catalog.subscriptionByIncarnation(topic.tenant, subscription.incarnation) &&
@@ -135,6 +149,8 @@ export class Puller {
       known: isKnown ? { open, ready, lone } : null,
       lostAfter: isKnown ? null : received,
     };
+    const isQuiet = want.max === 0 && isKnown && open === 0 && !ready && !lone;
+    if (isQuiet && this.#hasMany) this.#lively.delete(source);
     const pulled = await this.#surroundings
       .ask(source.address, 'pull', pull, want.waitMs)
       .catch(ignore);
@@ -144,17 +160,19 @@ export class Puller {
       return;
     }
     source.pending = undefined;
+    const isFollowed = this.#sources.get(source.name) === source;
+    if (isFollowed) this.#lively.add(source);
     if (!pulled) return void this.#rest(source);
 
     Object.assign(source, pulled.status, { isKnown: true, received: serial, failures: 0 });
     if (pulled.leased) {
       const batch = toBatch(source, pulled.generation, pulled.leased);
-      if (this.#sources.get(source.name) !== source) {
+      if (!isFollowed) {
         this.release(batch);
         return;
       }
-      this.#sources.delete(source.name);
-      this.#sources.set(source.name, source);
+      this.#lively.delete(source);
+      this.#lively.add(source);
       deliver(batch);
     }
     this.#onChange();
@@ -202,7 +220,7 @@ export class Puller {
   /** Stops pulling, and ends the open deliveries. With `blame`, those that were sent use an attempt. */
   async disconnect(blame: boolean): Promise<void> {
     this.#closing.abort();
-    const involved = [...this.sources, ...this.#retired.values()].filter(
+    const involved = [...this.#sources.values(), ...this.#retired.values()].filter(
       ({ open, pending, failures }) => open > 0 || pending || failures > 0,
     );
     await Promise.allSettled(
@@ -215,6 +233,10 @@ export class Puller {
         return this.#persist(() => this.#surroundings.ask(address, 'disconnect', message));
       }),
     );
+  }
+
+  get #hasMany(): boolean {
+    return this.#sources.size > DELIVERING_SOURCES_MAX;
   }
 
   #sourceOf(subscription: Subscription, topic: Topic, partition: number): Source {
@@ -238,6 +260,7 @@ export class Puller {
     };
     this.#retired.delete(name);
     this.#sources.set(name, source);
+    this.#lively.add(source);
     return source;
   }
 

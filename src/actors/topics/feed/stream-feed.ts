@@ -91,14 +91,14 @@ export class StreamFeed {
       this.#subscriptions = this.#consumer.subscriptions();
       this.#puller.follow(this.#subscriptions);
     }
-    const { sources } = this.#puller;
+    const { sources, quietSources } = this.#puller;
     const alone = this.#alone;
     if (alone && sources.includes(alone)) {
       if (alone.pending?.window) return holdBack(sources.filter((source) => source !== alone));
       if (alone.open > 0) return holdBack(sources);
     }
     this.#alone = undefined;
-    return planStream(sources, this.#consumer.limit(this.#subscriptions));
+    return planStream(sources, this.#consumer.limit(this.#subscriptions), quietSources);
   }
 
   #take(step: Step<Source>): void {

@@ -1,8 +1,5 @@
 import { shareOf, sum } from '../../../model/collections.js';
-import type { Source } from './puller.js';
-
-/** Sources that may be delivering at once; it bounds the bytes on their way to one consumer. */
-export const DELIVERING_SOURCES_MAX = 16;
+import { DELIVERING_SOURCES_MAX, type Source } from './puller.js';
 
 export type SourceView = Readonly<
   Pick<Source, 'open' | 'ready' | 'lone' | 'isResting' | 'pending'>
@@ -23,7 +20,11 @@ const claimOf = ({ open, pending }: SourceView) => Math.max(open, pending?.windo
  * Sources that have events share it. When none has, a few idle ones each keep a part, so that a
  * new event is leased in the same write that stores it. Every other source is only watched.
  */
-export function planStream<S extends SourceView>(sources: readonly S[], limit: number): Step<S>[] {
+export function planStream<S extends SourceView>(
+  sources: readonly S[],
+  limit: number,
+  quietSources = 0,
+): Step<S>[] {
   const awake = sources.filter(({ isResting }) => !isResting);
   let free = limit - sum(sources, claimOf);
   const lone = awake.find((source) => source.lone);
@@ -37,7 +38,8 @@ export function planStream<S extends SourceView>(sources: readonly S[], limit: n
   if (lone || free < 0) return holdBack(awake);
 
   const hungry = awake.filter(({ ready }) => ready).slice(0, DELIVERING_SOURCES_MAX);
-  const favoured = hungry.length > 0 || awake.length > DELIVERING_SOURCES_MAX ? hungry : awake;
+  const areFew = awake.length + quietSources <= DELIVERING_SOURCES_MAX;
+  const favoured = hungry.length === 0 && areFew ? awake : hungry;
   const shares = new Map(
     favoured.map((source, index) => [source, shareOf(limit, favoured.length, index)]),
   );
