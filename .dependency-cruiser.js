@@ -6,11 +6,13 @@ const LAYERS = {
   'storage/jetstream': ['model', 'storage/ports', 'transport/nats'],
   transport: ['model'],
   security: ['model'],
+  observability: ['model'],
   'actors/runtime': ['model', 'storage/ports', 'transport'],
   'actors/topics': ['model', 'storage/ports', 'actors/runtime', 'security'],
-  mesh: ['model', 'storage/ports', 'actors', 'security'],
+  mesh: ['model', 'storage/ports', 'actors', 'security', 'observability'],
   ingress: ['model', 'mesh'],
   client: ['model'],
+  console: [],
 };
 
 /** Only these put the parts together. */

@@ -1,4 +1,5 @@
-// Runs the test files that are named, or all, and closes with the line `N passed, N failed`.
+// Runs the test files that are named, or all that need only npm, or with --interop all the others.
+// It closes with the line `N passed, N failed`.
 // Each is a plain process: every worker thread would inherit the import hooks of tap's own
 // runner, which makes the tests take more than twice as long.
 import { spawn } from 'node:child_process';
@@ -6,6 +7,7 @@ import { once } from 'node:events';
 import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
+import { parseArgs } from 'node:util';
 
 const JOBS = 2;
 const TIMEOUT_SECONDS = 300;
@@ -36,9 +38,14 @@ async function run(file) {
   else for (const [skipped] of report.matchAll(/# SKIP.*/g)) console.log(`       ${skipped}`);
 }
 
-const named = process.argv.slice(2);
-const all = readdirSync('test', { recursive: true }).filter((path) => path.endsWith('.test.js'));
-const waiting = (named.length > 0 ? named : all.sort().map((path) => join('test', path))).values();
+const { values, positionals } = parseArgs({
+  options: { interop: { type: 'boolean', default: false } },
+  allowPositionals: true,
+});
+const all = readdirSync('test', { recursive: true })
+  .filter((path) => path.endsWith('.test.js') && path.startsWith('interop') === values.interop)
+  .map((path) => join('test', path));
+const waiting = (positionals.length > 0 ? positionals : all.sort()).values();
 await Promise.all(
   Array.from({ length: JOBS }, async () => {
     for (const file of waiting) await run(file);

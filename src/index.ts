@@ -2,3 +2,12 @@ export { type ErrorCode, MeshError } from './model/errors.js';
 export type { ServerOptions } from './server/load-settings.js';
 export { createServer, type Server, type ServerParts } from './server/server.js';
 export type { Storage } from './storage/ports/index.js';
+export type { AuditRecord, AuditSink } from './security/gate/audit.js';
+export type {
+  Access,
+  Authenticated,
+  GateFilter,
+  Presented,
+  RequestContext,
+} from './security/gate/context.js';
+export type { Charge, QuotaManager, QuotaVerdict } from './security/gate/quotas.js';

@@ -11,14 +11,16 @@ permissions:
 jobs:
   ci:
     runs-on: ubuntu-latest
+    # Debian, since Ubuntu has Chromium only as a snap.
+    container: node:${{ matrix.node }}-bookworm
     timeout-minutes: 45
     strategy:
       matrix:
         node: [20, 22, 24]
     steps:
       - uses: actions/checkout@v4
-      - uses: actions/setup-node@v4
+      - uses: actions/setup-go@v5
         with:
-          node-version: ${{ matrix.node }}
-          cache: npm
+          go-version: stable
+          cache: false
       - run: bash .ci/run

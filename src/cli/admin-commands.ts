@@ -11,12 +11,24 @@ import {
   URL_OPTION,
 } from './arguments.js';
 import type { BenchOptions } from './bench/index.js';
+import type { TraceOptions } from './trace.js';
 
 /** Each command loads its code only when it runs, so that --help stays quick. */
 export function addAdminCommands(program: Command): void {
   addTopics(adminCommand(program, 'topics', 'list and manage topics'));
   addSubscriptions(adminCommand(program, 'subscriptions', 'list and manage subscriptions'));
   addDeadLetters(adminCommand(program, 'dead-letters', 'list, replay and discard dead letters'));
+  adminCommand(program, 'trace', "find events, and show each subscription's state for them")
+    .argument('[id-or-key]')
+    .option('--id <id>', 'only as an id')
+    .option('--key <key>', 'only as a partitionkey, which is quicker')
+    .option('--topic <topic>', 'default: all')
+    .option('--from <time>', 'only since an RFC 3339 time, or an age such as 2h', moment)
+    .option('--to <time>', 'only before a time or an age', moment)
+    .option('--limit <count>', 'the newest so many (default: 20, at most 100)', count)
+    .action(async (text: string | undefined, options: TraceOptions) =>
+      (await import('./trace.js')).trace(text, options),
+    );
   adminCommand(program, 'cluster', 'list the nodes and their shares of the shards').action(
     async (options: AdminOptions) => (await import('./cluster.js')).show(options),
   );
@@ -41,6 +53,7 @@ function adminCommand(program: Command, name: string, description: string): Comm
     .description(description)
     .option(...URL_OPTION)
     .option('--admin-token <token>', 'default: $ACTORMESH_SECURITY_GATE_ADMIN_TOKEN')
+    .option('--tenant <tenant>', 'default: default')
     .option('--data-dir <folder>', "where to find a local server's token (default: ./data)")
     .option('--json', 'print JSON, for scripts');
 }

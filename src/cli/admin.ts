@@ -10,12 +10,16 @@ const LOOPBACK_HOST = /^(?:localhost|\[::1\]|127(?:\.\d+){3})$/;
 export interface AdminOptions extends RemoteOptions, OutputOptions {
   readonly adminToken?: string;
   readonly dataDir?: string;
+  readonly tenant?: string;
 }
 
 /** The server that the options name, with the admin token. */
 export async function adminRemote(options: AdminOptions): Promise<Remote> {
   const url = serverUrl(options);
-  return new Remote(url, await findCredential(url, options, process.env));
+  return new Remote(url, {
+    ...(await findCredential(url, options, process.env)),
+    tenant: options.tenant,
+  });
 }
 
 /** The data folder's token was never chosen for this command, so it does not leave the machine. */

@@ -4,6 +4,10 @@ import { DURATION_UNITS, parseQuantity, SIZE_UNITS } from './units.js';
 // Parsers for the values of options, and the options that commands share.
 
 export const DEFAULT_URL = 'http://127.0.0.1:10105';
+export const TOKEN_OPTION = [
+  '--token <token>',
+  'credential for the gate (default: $ACTORMESH_TOKEN)',
+] as const;
 export const URL_OPTION = [
   '--url <url>',
   `the server (default: $ACTORMESH_URL, else ${DEFAULT_URL})`,

@@ -7,8 +7,10 @@ import {
   POSITION_HELP,
   repeated,
   size,
+  TOKEN_OPTION,
   URL_OPTION,
 } from './arguments.js';
+import type { BackupOptions } from './backup.js';
 import type { PublishOptions } from './publish/index.js';
 import type { TailOptions } from './tail.js';
 
@@ -19,6 +21,12 @@ export function addCommands(program: Command): void {
     .description('run the mesh')
     .option('--host <host>', 'address to listen on (default: 127.0.0.1)')
     .option('--port <port>', 'port to listen on; 0 picks a free one (default: 10105)', integer)
+    .option(
+      '--admin-port <port>',
+      'serve /admin, /metrics and /console here, and only here',
+      integer,
+    )
+    .option('--ws-port <port>', "one more port, for EventMesh's WebSocket clients", integer)
     .option('--data <folder>', 'where events are kept (default: ./data)')
     .option('--workers <count>', 'worker threads (default: the cores less one, 1 to 4)', integer)
     .option('--admin-token <token>', 'token for /admin (default: one made in the data folder)')
@@ -38,6 +46,7 @@ export function addCommands(program: Command): void {
     .option('--key <field>', 'field of plain objects that becomes their partitionkey')
     .option('--max-event-size <size>', "the server's limit, if it is not 1MiB", size)
     .option(...URL_OPTION)
+    .option(...TOKEN_OPTION)
     .option('--json', 'print the totals as JSON')
     .action(async (topic: string, file: string | undefined, options: PublishOptions) =>
       (await import('./publish/index.js')).publish(topic, file, options),
@@ -52,8 +61,35 @@ export function addCommands(program: Command): void {
     .option('--sql <expression>', 'a CESQL condition; may be repeated', repeated)
     .option('-n, --count <count>', 'stop after so many events', count)
     .option(...URL_OPTION)
+    .option(...TOKEN_OPTION)
     .option('--json', "print each event's JSON on a line (the default when piped)")
     .action(async (topic: string, options: TailOptions) =>
       (await import('./tail.js')).tail(topic, options),
+    );
+
+  for (const [name, argument, description] of [
+    ['backup', 'a new folder', "copy an embedded server's data, also while it runs"],
+    ['restore', 'the backup', 'fill a new data folder from a backup'],
+  ] as const) {
+    program
+      .command(name)
+      .description(description)
+      .argument('<folder>', argument)
+      .option('--data <folder>', "the server's data folder (default: ./data)")
+      .option('--json', 'print JSON, for scripts')
+      .action(async (folder: string, options: BackupOptions) =>
+        (await import('./backup.js'))[name](folder, options),
+      );
+  }
+
+  program
+    .command('config')
+    .description('work with settings')
+    .command('check [file]')
+    .description('check a config file and the environment, without starting')
+    .option('--config <file>', 'in place of the argument')
+    .option('--json', 'print JSON, for scripts')
+    .action(async (file: string | undefined, options: { config?: string; json?: boolean }) =>
+      (await import('./config.js')).check(file ?? options.config, options),
     );
 }

@@ -13,6 +13,7 @@ const TRANSIENT_STATUSES = [429, 502, 503, 504];
 
 export interface RemoteOptions {
   readonly url?: string;
+  readonly token?: string;
 }
 
 export interface Call {
@@ -58,7 +59,18 @@ export function serverUrl({ url }: RemoteOptions): URL {
 /** A credential, and what to tell the user if the server does not take it. */
 export interface Credential {
   readonly token: string | undefined;
-  readonly ifRefused: string;
+  /** In place of the server's own words. */
+  readonly ifRefused?: string;
+  /** The one that an admin token is to act in. */
+  readonly tenant?: string;
+}
+
+/** The server that the options name, for publishing and consuming. */
+export function trafficRemote(options: RemoteOptions): Remote {
+  const url = serverUrl(options);
+  const token = options.token ?? (process.env.ACTORMESH_TOKEN || undefined);
+  const ifRefused = `${url.origin} needs a credential: give --token or set ACTORMESH_TOKEN`;
+  return new Remote(url, token === undefined ? { token, ifRefused } : { token });
 }
 
 /** A server's HTTP interface. Every failure is a `RemoteError` whose message is fit to print. */
@@ -110,7 +122,7 @@ export class Remote {
   #send(path: string, call: Call): Promise<IncomingMessage> {
     const { method, query = {}, body, silenceMsMax = SILENCE_MS_MAX } = call;
     const search = new URLSearchParams();
-    for (const [name, value] of Object.entries(query)) {
+    for (const [name, value] of Object.entries({ ...query, tenant: this.#credential?.tenant })) {
       if (value !== undefined) search.set(name, String(value));
     }
     const token = this.#credential?.token;

@@ -1,6 +1,7 @@
-import { deferred, settlesWithin } from '../model/async.js';
+import { deferred, ignore, settlesWithin } from '../model/async.js';
 import { systemClock } from '../model/clock.js';
 import type { Flags } from '../server/load-settings.js';
+import type { Server } from '../server/server.js';
 
 /** After a signal, a start gets this long to finish and stop in order. NATS may take a minute. */
 const LAST_START_MS = 2000;
@@ -12,13 +13,23 @@ export async function serve(flags: Flags): Promise<void> {
 
   // Loading the server takes a while, so it comes after the handlers.
   const starting = import('../server/server.js').then(({ createServer }) => createServer(flags));
+  // The server logs a reload that fails.
+  process.on('SIGHUP', () => void starting.then((server) => server.reload()).catch(ignore));
   await Promise.race([starting, stop.promise]);
   // Nothing has been served, and storage is safe against a crash at any point.
   if (!(await settlesWithin(systemClock, LAST_START_MS, starting))) process.exit(0);
 
   const server = await starting;
   console.log(`listening on ${server.url}`);
+  if (server.hasMadeAdminToken || server.adminUrl !== server.url)
+    console.log(`console at ${consoleLink(server)}`);
   const failure = await Promise.race([stop.promise, server.closed]);
   await server.close();
   if (failure) throw failure;
+}
+
+/** Only a token that the server made is shown, and only on a terminal, which is no log. */
+function consoleLink({ adminUrl, adminToken, hasMadeAdminToken }: Server): string {
+  const showsToken = hasMadeAdminToken && process.stdout.isTTY;
+  return `${adminUrl}/console${showsToken ? `#token=${adminToken ?? ''}` : ''}`;
 }

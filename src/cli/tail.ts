@@ -3,7 +3,7 @@ import { backoffMs, sleep, systemClock } from '../model/clock.js';
 import { messageOf } from '../model/errors.js';
 import { splitMembers, UNLIMITED } from '../model/event/index.js';
 import { type OutputOptions, print, write } from './output.js';
-import { type Call, Remote, RemoteError, type RemoteOptions, serverUrl } from './remote.js';
+import { type Call, Remote, RemoteError, type RemoteOptions, trafficRemote } from './remote.js';
 import { notice } from './terminal.js';
 import { counted } from './units.js';
 
@@ -26,7 +26,7 @@ export async function tail(topic: string, options: TailOptions): Promise<void> {
   const query = { topic, from, filters: JSON.stringify(filters) };
 
   let left = options.count ?? Infinity;
-  for await (const messages of follow(new Remote(serverUrl(options)), query)) {
+  for await (const messages of follow(trafficRemote(options), query)) {
     const events: string[] = [];
     for (const { event, data } of messages) {
       if (data === undefined || events.length === left) continue;

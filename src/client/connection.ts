@@ -1,10 +1,16 @@
 import type { Cancel } from '../model/clock.js';
-import { type ErrorBody, fromErrorBody, MeshError } from '../model/errors.js';
+import { type ErrorBody, type ErrorCode, fromErrorBody, MeshError } from '../model/errors.js';
+import { TICKET_PREFIX } from '../model/names.js';
 import type { Ordering } from '../model/subscription.js';
-import { type Settings, SILENT_BEATS_MAX, type WebSocketLike } from './settings.js';
+import { headersWith, type Settings, SILENT_BEATS_MAX, type WebSocketLike } from './settings.js';
 
 const SUBPROTOCOL = 'actormesh.v1';
 const CLOSE_TOO_BIG = 1009;
+/** How `ws` reports the gate's answers to an upgrade. A page is never told. */
+const REFUSALS = new Map<string | undefined, ErrorCode>([
+  ['Unexpected server response: 401', 'UNAUTHORIZED'],
+  ['Unexpected server response: 403', 'FORBIDDEN'],
+]);
 /** A page cannot send pings or see them, so it asks for an answer with a command that does nothing. */
 const PROBE = { type: 'ack', deliveryIds: [] };
 
@@ -18,6 +24,7 @@ export interface DeliveriesHead {
   readonly deliveryIds: readonly string[];
   readonly offsets: readonly number[];
   readonly attempts: readonly number[];
+  readonly traces?: readonly { traceparent?: string; tracestate?: string }[];
 }
 
 type Head =
@@ -49,12 +56,17 @@ export class Connection {
   #cancelBeat: Cancel;
 
   constructor(settings: Settings, node: string, query: string, listener: ConnectionListener) {
-    const { WebSocket, headers, clock, heartbeatMs } = settings;
+    const { WebSocket, clock, heartbeatMs } = settings;
+    const token = settings.token();
     this.#settings = settings;
     this.#node = node;
     this.#listener = listener;
-    const url = `${node.replace('http', 'ws')}/events/stream${query}`;
-    const socket = (this.#socket = new WebSocket(url, SUBPROTOCOL, { headers }));
+    const url = new URL(`${node.replace('http', 'ws')}/events/stream${query}`);
+    // A page cannot set a socket's headers.
+    if (token?.startsWith(TICKET_PREFIX)) url.searchParams.set('ticket', token);
+    const socket = (this.#socket = new WebSocket(url.href, SUBPROTOCOL, {
+      headers: headersWith(token),
+    }));
     this.#cancelBeat = clock.after(heartbeatMs, this.#beat);
 
     socket.addEventListener('open', () => {
@@ -64,9 +76,17 @@ export class Connection {
       listener.opened();
     });
     socket.addEventListener('message', ({ data }) => this.#receive(data as string));
-    socket.addEventListener('error', (event: { message?: string }) =>
-      this.drop(event.message || 'it failed'),
-    );
+    socket.addEventListener('error', ({ message }: { message?: string }) => {
+      const code = REFUSALS.get(message);
+      if (code)
+        this.#end(
+          new MeshError(
+            code,
+            `${node} refused the connection: ${code.toLowerCase()}; check the token`,
+          ),
+        );
+      else this.drop(message || 'it failed');
+    });
     socket.addEventListener('close', ({ code }) => {
       if (code !== CLOSE_TOO_BIG) this.drop(`it closed with code ${code}`);
       else this.#end(new MeshError('BODY_TOO_LARGE', `${node} refused a message as too large`));

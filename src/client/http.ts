@@ -6,7 +6,7 @@ import {
   MeshError,
   messageOf,
 } from '../model/errors.js';
-import { retryDelayMs, type Settings, SILENT_BEATS_MAX } from './settings.js';
+import { headersWith, retryDelayMs, type Settings, SILENT_BEATS_MAX } from './settings.js';
 
 export interface Post {
   /** A function gets the time that is left, anew for each attempt. */
@@ -42,7 +42,7 @@ export async function post(settings: Settings, request: Post): Promise<string> {
 }
 
 async function attempt(settings: Settings, node: string, request: Post, leftMs: number) {
-  const { clock, headers, heartbeatMs } = settings;
+  const { clock, token, heartbeatMs } = settings;
   const { path, body, isHeld } = request;
   const patienceMs = SILENT_BEATS_MAX * heartbeatMs;
   const signal = isHeld ? request.signal : undefined;
@@ -55,7 +55,7 @@ async function attempt(settings: Settings, node: string, request: Post, leftMs: 
   try {
     response = await fetch(node + (typeof path === 'string' ? path : path(leftMs)), {
       method: 'POST',
-      headers: { ...headers, 'content-type': 'application/json' },
+      headers: { ...headersWith(token()), 'content-type': 'application/json' },
       body,
       signal: cut.signal,
     });

@@ -50,6 +50,7 @@ export class Publisher {
       closed: (error) => {
         this.#lastError = error;
         if (error.code === 'BODY_TOO_LARGE') this.#shrink(error);
+        else if (!isTransient(error)) this.#giveUp(error);
         this.#sendSoon();
       },
     });
@@ -190,6 +191,10 @@ export class Publisher {
       { cause },
     );
     if (this.#roundsInFlight > 0) this.#link.open?.drop('it left publishes unanswered');
+    this.#giveUp(error);
+  }
+
+  #giveUp(error: MeshError): void {
     for (const { entries } of this.#outbox.clear()) failAll(entries, error);
     this.#announceRoom();
   }

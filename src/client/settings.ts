@@ -23,7 +23,7 @@ export type WebSocketConstructor = new (
 /** docs/client.md describes each option. */
 export interface ClientOptions {
   readonly url: string | readonly string[];
-  readonly token?: string;
+  readonly token?: string | (() => string);
   readonly signal?: AbortSignal;
   readonly retryForMs?: number;
   readonly maxQueuedBytes?: number;
@@ -44,7 +44,8 @@ export const SILENT_BEATS_MAX = 3;
 
 export interface Settings extends Required<Omit<ClientOptions, 'url' | 'token' | 'signal'>> {
   readonly nodes: Nodes;
-  readonly headers: Record<string, string>;
+  /** Asked for each request and connection. */
+  readonly token: () => string | undefined;
   readonly clock: Clock;
 }
 
@@ -52,7 +53,7 @@ export function settingsOf(options: ClientOptions): Settings {
   const { token, onError = ignore } = options;
   return {
     nodes: new Nodes([options.url].flat()),
-    headers: token === undefined ? {} : { authorization: `Bearer ${token}` },
+    token: typeof token === 'function' ? token : () => token,
     retryForMs: countOf(options.retryForMs ?? RETRY_FOR_MS, 'retryForMs'),
     maxQueuedBytes: countOf(options.maxQueuedBytes ?? QUEUED_BYTES_MAX, 'maxQueuedBytes'),
     heartbeatMs: countOf(options.heartbeatMs ?? HEARTBEAT_MS, 'heartbeatMs'),
@@ -61,6 +62,10 @@ export function settingsOf(options: ClientOptions): Settings {
     WebSocket: options.WebSocket ?? WebSocket,
     clock: systemClock,
   };
+}
+
+export function headersWith(token: string | undefined): Record<string, string> {
+  return token === undefined ? {} : { authorization: `Bearer ${token}` };
 }
 
 export function countOf(value: number, name: string): number {

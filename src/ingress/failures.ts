@@ -3,7 +3,9 @@ import type { ConnectionError, FastifyReply, FastifyRequest, HTTPMethods } from 
 import type { Mesh } from '../mesh/index.js';
 import { isTransient, MeshError, toErrorBody } from '../model/errors.js';
 import { causeOf } from '../model/logger.js';
-import { type App, contextOf } from './routing.js';
+import { authenticate, isPublicRoute } from './authentication.js';
+import type { Listeners } from './listeners.js';
+import type { App } from './routing.js';
 
 /** Room for a tail's filters in its URL, percent-encoded, and for attributes in binary mode. */
 export const HEADER_BYTES_MAX = 64 * 1024;
@@ -13,7 +15,6 @@ export const REQUEST_TIMEOUT_MS = 120_000;
 const LINGER_MS = 1000;
 
 const METHODS: HTTPMethods[] = ['GET', 'POST', 'PUT', 'DELETE'];
-const ADMIN_PATH = /^\/admin\/(?!health(?:\?|$))/;
 
 const CAUSE_BY_PARSER_CODE: Record<string, string> = {
   HPE_HEADER_OVERFLOW: `the URL and the headers are longer than ${HEADER_BYTES_MAX} bytes`,
@@ -24,7 +25,8 @@ const CAUSE_BY_PARSER_CODE: Record<string, string> = {
 export function answerFailure(error: unknown, request: FastifyRequest, reply: FastifyReply): void {
   const failure = error instanceof MeshError ? error : fromFastify(error, request);
   if (!failure) request.log.error({ cause: causeOf(error) }, 'a request failed');
-  if (isTransient(failure)) void reply.header('retry-after', '1');
+  if (isTransient(failure))
+    void reply.header('retry-after', Math.ceil((failure?.retryAfterMs || 1) / 1000));
   if (failure?.code === 'UNAUTHORIZED') void reply.header('www-authenticate', 'Bearer');
   // Fastify would close, and a caller that is still sending would see a reset instead of the 413.
   if (failure?.code === 'BODY_TOO_LARGE') void reply.removeHeader('connection');
@@ -56,30 +58,27 @@ export function answerBadHttp(error: ConnectionError, socket: Socket): void {
   setTimeout(() => socket.destroy(), LINGER_MS).unref();
 }
 
-/** For a request that reached no route. Under /admin/ a missing token comes first even then. */
+/** For a request that the router cannot read. A missing credential comes first even then. */
 export function answerUnrouted(mesh: Mesh) {
-  return (error: unknown, request: FastifyRequest, reply: FastifyReply): void => {
-    try {
-      if (ADMIN_PATH.test(request.url)) mesh.authorize(contextOf(request), 'ADMIN');
-    } catch (refusal) {
-      return answerFailure(refusal, request, reply.removeHeader('allow'));
-    }
-    answerFailure(error, request, reply);
-  };
+  return (error: unknown, request: FastifyRequest, reply: FastifyReply): void =>
+    authenticate(request, mesh, (refusal) => answerFailure(refusal ?? error, request, reply));
 }
 
-/** Refuses before the body is read, so that a wrong path is never taken for a wrong body. */
-export function refuseUnknownRoutes(app: App, mesh: Mesh): void {
-  const answer = answerUnrouted(mesh);
+/** Refuses strangers and wrong paths before the body is read, so that neither is taken for a wrong body. */
+export function guardRoutes(app: App, mesh: Mesh, listeners: Listeners): void {
+  app.addHook('onRequest', (request, _reply, done) => {
+    if (listeners.isMisplaced(request))
+      done(new MeshError('ROUTE_NOT_FOUND', 'this route is on the admin port'));
+    else if (isPublicRoute(request.routeOptions.url)) done();
+    else authenticate(request, mesh, done);
+  });
   app.addHook('onRequest', (request, reply, done) => {
     if (!request.is404) return done();
     const url = request.url.split('?')[0] ?? '';
     const allowed = METHODS.filter((method) => app.findRoute({ method, url }) as unknown);
-    if (allowed.length > 0) void reply.header('allow', allowed.join(', '));
-    const refusal =
-      allowed.length > 0
-        ? new MeshError('METHOD_NOT_ALLOWED', 'method not allowed')
-        : new MeshError('ROUTE_NOT_FOUND', 'no such route; /openapi.json lists them');
-    answer(refusal, request, reply);
+    if (allowed.length === 0)
+      throw new MeshError('ROUTE_NOT_FOUND', 'no such route; /openapi.json lists them');
+    void reply.header('allow', allowed.join(', '));
+    throw new MeshError('METHOD_NOT_ALLOWED', 'method not allowed');
   });
 }

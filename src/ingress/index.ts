@@ -1,20 +1,20 @@
-import type { AddressInfo } from 'node:net';
-import swagger from '@fastify/swagger';
+import { Server as TlsServer } from 'node:tls';
 import websocket from '@fastify/websocket';
 import Fastify, { type FastifyBaseLogger } from 'fastify';
-import { jsonSchemaTransform, type ZodTypeProvider } from 'fastify-type-provider-zod';
+import type { ZodTypeProvider } from 'fastify-type-provider-zod';
 import type { z } from 'zod';
 import type { Mesh } from '../mesh/index.js';
-import { MeshError, messageOf } from '../model/errors.js';
+import type { MeshError } from '../model/errors.js';
 import { causeOf } from '../model/logger.js';
 import { validate } from '../model/validate.js';
 import { adminRoutes } from './admin/routes.js';
+import { consoleRoutes } from './console.js';
 import {
   answerBadHttp,
   answerFailure,
   answerUnrouted,
+  guardRoutes,
   HEADER_BYTES_MAX,
-  refuseUnknownRoutes,
   REQUEST_TIMEOUT_MS,
 } from './failures.js';
 import { consumeRoutes } from './http/consume.js';
@@ -22,11 +22,13 @@ import { healthRoutes } from './http/health.js';
 import { litePollRoutes, litePublishRoutes } from './http/lite.js';
 import { publishRoutes } from './http/publish.js';
 import { requestReplyRoutes } from './http/request-reply.js';
+import { ticketRoutes } from './http/tickets.js';
 import { framePollRoutes, framePublishRoutes } from './legacy/lite-frames.js';
+import { Listeners, type Ports } from './listeners.js';
+import { describeRoutes } from './openapi.js';
 import { guardOrigins } from './origins.js';
 import { keepPublishOrder } from './pipelining.js';
 import { addRoutes, type App } from './routing.js';
-import { errorBody } from './schemas.js';
 import { type MeshSocket, SUBPROTOCOL } from './stream/mesh-socket.js';
 import { streamRoutes } from './stream/routes.js';
 import { CLOSE_INTERNAL_ERROR } from './stream/socket.js';
@@ -37,9 +39,18 @@ const CLOSE_GRACE_MS = 3000;
 
 const PART_NAMES: Record<string, string> = { querystring: 'query param', params: 'path param' };
 
-export interface IngressOptions {
+export interface TlsOptions {
+  readonly cert: Buffer;
+  readonly key: Buffer;
+  /** The authority of clients' certificates. */
+  readonly ca: Buffer | undefined;
+  readonly requestCert: boolean;
+  readonly rejectUnauthorized: boolean;
+}
+
+export interface IngressOptions extends Ports {
   readonly host: string;
-  readonly port: number;
+  readonly tls: TlsOptions | undefined;
   /** What `subscribe` tells EventMesh's clients to poll. Empty leaves them where they are. */
   readonly instanceUrl: string;
   readonly allowedOrigins: readonly string[];
@@ -48,15 +59,18 @@ export interface IngressOptions {
 }
 
 export interface Ingress {
-  /** Resolves to the port. */
-  listen(): Promise<number>;
+  /** Resolves to the ports that were bound. */
+  listen(): Promise<Ports>;
+  /** For new connections. */
+  renewCertificate(tls: TlsOptions): void;
   /** Stops listening, and waits a little for the requests that are under way. */
   close(): Promise<void>;
 }
 
 export async function createIngress(mesh: Mesh, options: IngressOptions): Promise<Ingress> {
-  const { host, port, instanceUrl } = options;
+  const { host, instanceUrl } = options;
   const app = createApp(mesh, options);
+  const listeners = new Listeners(app, host, options);
   const meshSockets = new Set<MeshSocket>();
 
   await app.register(websocket, {
@@ -75,7 +89,7 @@ export async function createIngress(mesh: Mesh, options: IngressOptions): Promis
   });
   guardOrigins(app, options.allowedOrigins);
   await describeRoutes(app, options.version);
-  refuseUnknownRoutes(app, mesh);
+  guardRoutes(app, mesh, listeners);
   addRoutes(app, 'bytes', (scope) => {
     keepPublishOrder(scope, mesh);
     publishRoutes(scope, mesh);
@@ -88,17 +102,19 @@ export async function createIngress(mesh: Mesh, options: IngressOptions): Promis
     framePollRoutes(scope, mesh);
     streamRoutes(scope, mesh, meshSockets);
     healthRoutes(scope, mesh, instanceUrl);
+    consoleRoutes(scope);
   });
-  addRoutes(app, 'json', (scope) => consumeRoutes(scope, mesh, instanceUrl));
-  addRoutes(app, 'json', (scope) => adminRoutes(scope, mesh));
+  addRoutes(app, 'json', (scope) => {
+    consumeRoutes(scope, mesh, instanceUrl);
+    ticketRoutes(scope, mesh);
+    adminRoutes(scope, mesh);
+  });
   await app.ready();
 
   return {
-    async listen() {
-      await app.listen({ host, port }).catch((error: unknown) => {
-        throw cannotListen(host, port, error);
-      });
-      return (app.server.address() as AddressInfo).port;
+    listen: () => listeners.listen(),
+    renewCertificate(tls) {
+      if (app.server instanceof TlsServer) app.server.setSecureContext(tls);
     },
     async close() {
       // A connection that goes idle after the close has begun is not noticed otherwise.
@@ -107,22 +123,25 @@ export async function createIngress(mesh: Mesh, options: IngressOptions): Promis
         app.server.closeAllConnections();
         for (const client of app.websocketServer.clients) client.terminate();
       }, CLOSE_GRACE_MS);
-      await Promise.all([app.close(), ...Array.from(meshSockets, (socket) => socket.stop())]);
+      await Promise.all([
+        app.close(),
+        listeners.close(),
+        ...Array.from(meshSockets, (socket) => socket.stop()),
+      ]);
       clearInterval(sweeper);
       clearTimeout(cutOff);
     },
   };
 }
 
-function createApp(mesh: Mesh, { logger }: IngressOptions): App {
+function createApp(mesh: Mesh, { logger, tls }: IngressOptions): App {
+  const http = { maxHeaderSize: HEADER_BYTES_MAX, IncomingMessage: UpgradeAwareRequest };
   const app = Fastify({
     loggerInstance: logger.child({}, { level: logger.level === 'info' ? 'warn' : logger.level }),
     childLoggerFactory: (parent) => parent,
     bodyLimit: mesh.limits.bodyBytes,
-    http: {
-      maxHeaderSize: HEADER_BYTES_MAX,
-      IncomingMessage: UpgradeAwareRequest,
-    },
+    http,
+    ...(tls && { https: { ...http, ...tls } }),
     requestTimeout: REQUEST_TIMEOUT_MS,
     routerOptions: { maxParamLength: HEADER_BYTES_MAX },
     // A HEAD of a poll would take events and show none.
@@ -142,26 +161,4 @@ function createApp(mesh: Mesh, { logger }: IngressOptions): App {
   app.setSerializerCompiler(() => (value) => JSON.stringify(value));
   app.setErrorHandler(answerFailure);
   return app;
-}
-
-async function describeRoutes(app: App, version: string): Promise<void> {
-  await app.register(swagger, {
-    openapi: {
-      openapi: '3.1.0',
-      info: { title: 'actormesh', version },
-      components: { securitySchemes: { adminToken: { type: 'http', scheme: 'bearer' } } },
-    },
-    transform({ schema, ...route }) {
-      const response = { ...(schema.response as object), default: errorBody };
-      return jsonSchemaTransform({ ...route, schema: { ...schema, response } });
-    },
-  });
-}
-
-function cannotListen(host: string, port: number, error: unknown): MeshError {
-  const isInUse = error instanceof Error && 'code' in error && error.code === 'EADDRINUSE';
-  const cause = isInUse
-    ? 'the port is in use; stop what uses it, or choose another --port'
-    : messageOf(error);
-  return new MeshError('CANNOT_LISTEN', `cannot listen on ${host}:${port}: ${cause}`);
 }

@@ -4,11 +4,12 @@ import type { Socket } from 'node:net';
 import type { FastifyBaseLogger, FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import type { ZodTypeProvider } from 'fastify-type-provider-zod';
 import { MeshError } from '../model/errors.js';
-import { DEFAULT_TENANT } from '../model/names.js';
-import type { Mesh, RequestContext } from '../mesh/index.js';
+import type { Mesh } from '../mesh/index.js';
 import { concat, parseObject, type Piece } from './wire.js';
 
 // What the files of routes have in common.
+
+export { contextOf } from './authentication.js';
 
 export type App = FastifyInstance<
   Server,
@@ -52,14 +53,6 @@ export function addRoutes(app: App, bodies: 'bytes' | 'json', add: (scope: App) 
     add(scope.withTypeProvider<ZodTypeProvider>());
     done();
   });
-}
-
-export function contextOf({ headers, socket }: FastifyRequest): RequestContext {
-  return {
-    tenant: DEFAULT_TENANT,
-    credential: headers.authorization,
-    remoteAddress: socket.remoteAddress,
-  };
 }
 
 const hangUps = new WeakMap<Socket, AbortSignal>();

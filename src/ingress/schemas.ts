@@ -124,4 +124,5 @@ export const errorBody = z.object({
   error: z.string().meta({ description: 'What is wrong, and what to do' }),
   code: z.enum(Object.keys(STATUS_BY_CODE)),
   index: z.int().optional().meta({ description: 'The place in its batch of the refused event' }),
+  retryAfterMs: z.int().optional().meta({ description: 'How long until a limit has room again' }),
 });

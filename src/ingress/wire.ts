@@ -1,5 +1,6 @@
 import { MeshError, messageOf } from '../model/errors.js';
 import type { Delivery, DeliveryBatch } from '../mesh/index.js';
+import { traceFields } from '../model/trace.js';
 
 // JSON is put together around the events' own bytes, which are never parsed or written again.
 
@@ -40,8 +41,11 @@ export function withEvent(fields: object, event: Uint8Array): Piece[] {
 
 export function entriesOf({ source, deliveries }: DeliveryBatch): Piece[][] {
   const { topic, partition } = source;
-  return deliveries.map(({ deliveryId, offset, attempt, json }: Delivery) =>
-    withEvent({ deliveryId, topic: topic.name, partition, offset, attempt }, json),
+  return deliveries.map(({ deliveryId, offset, attempt, json, trace }: Delivery) =>
+    withEvent(
+      { deliveryId, topic: topic.name, partition, offset, attempt, ...traceFields(trace) },
+      json,
+    ),
   );
 }
 

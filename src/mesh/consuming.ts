@@ -1,14 +1,13 @@
+import assert from 'node:assert/strict';
 import { PollFeed } from '../actors/topics/feed/poll-feed.js';
 import type { DeliveryBatch, FeedSurroundings } from '../actors/topics/feed/puller.js';
 import { StreamFeed } from '../actors/topics/feed/stream-feed.js';
-import { scoped } from '../actors/topics/definitions.js';
 import { unlessAborted } from '../model/async.js';
 import { Alarm } from '../model/clock.js';
 import { entryOf, sum } from '../model/collections.js';
-import { checkLabel } from '../model/names.js';
 import type { Subscription } from '../model/subscription.js';
-import type { RequestContext } from '../security/gate.js';
-import type { Core } from './core.js';
+import type { Pass, RequestContext } from '../security/gate/index.js';
+import { claimClientId, type Core } from './core.js';
 import { type LiteTopic, useLiteTopic } from './lite-topic.js';
 
 const MAX_IN_FLIGHT = 1000;
@@ -31,7 +30,7 @@ export interface StreamSink {
   /** What it can take now: 0 while its socket is backed up, Infinity if it does not say. */
   window(): number;
   deliver(batch: DeliveryBatch): void;
-  /** The node is stopping, and the open deliveries have been released. */
+  /** The node is stopping or the pass is withdrawn, and the open deliveries have been released. */
   end(): void;
 }
 
@@ -56,9 +55,9 @@ export class Consuming {
   readonly #streams = new Set<StreamFeed>();
 
   constructor(core: Core) {
-    const { node, clock, catalog } = core;
+    const { node, clock, catalog, tracer } = core;
     this.#core = core;
-    this.#surroundings = { ask: node.ask, boot: node.boot, clock, catalog };
+    this.#surroundings = { ask: node.ask, boot: node.boot, clock, catalog, tracer };
   }
 
   /** The deliveries that this node's consumers have open. */
@@ -75,12 +74,13 @@ export class Consuming {
     options: PollOptions,
   ): Promise<DeliveryBatch[]> {
     const { gate, catalog, openRequests, clock } = this.#core;
-    gate.check(context, 'SUBSCRIBE');
-    checkLabel(clientId, 'clientId');
+    const pass = await gate.open(context, { operation: 'SUBSCRIBE', action: 'poll', clientId });
     const { max, timeoutMs } = this.#clamp(options);
-    await catalog.fresh();
-    return openRequests.run(options.signal, async (signal) => {
-      const key = scoped(context.tenant, clientId);
+    return openRequests.run(pass, options.signal, async (signal) => {
+      await catalog.fresh();
+      await claimClientId(this.#core, context, clientId);
+      // Callers whom the ACL may judge differently must not share a feed.
+      const key = JSON.stringify([context.tenant, clientId, context.subject]);
       const poller = entryOf(this.#pollers, key, () => this.#createPoller(key, context, clientId));
       poller.polls += 1;
       poller.idle.clear();
@@ -93,24 +93,43 @@ export class Consuming {
     });
   }
 
-  /** Nothing is delivered before this has resolved. */
-  async openStream(context: RequestContext, clientId: string, sink: StreamSink): Promise<Stream> {
-    const { gate, catalog, openRequests, uniqueId } = this.#core;
-    gate.check(context, 'SUBSCRIBE');
-    checkLabel(clientId, 'clientId');
+  /**
+   * Admits a connection that stays open: for a client's deliveries, or without an id only for
+   * publishing. Ingress must close it when the pass is withdrawn, and release the pass when it closes.
+   */
+  async connect(context: RequestContext, clientId: string | undefined): Promise<Pass> {
+    const { gate } = this.#core;
+    if (clientId === undefined)
+      return gate.open(context, { operation: 'PUBLISH', action: 'connect' });
+    const pass = await gate.open(context, { operation: 'SUBSCRIBE', action: 'stream', clientId });
+    await claimClientId(this.#core, context, clientId).catch((error: unknown) => {
+      pass.release();
+      throw error;
+    });
+    return pass;
+  }
+
+  /** Takes the pass that `connect` gave for a client. Nothing is delivered before this has resolved. */
+  async openStream({ context, access, withdrawn }: Pass, sink: StreamSink): Promise<Stream> {
+    const { catalog, openRequests, uniqueId } = this.#core;
+    const { clientId } = access;
+    assert(clientId !== undefined, 'the pass is not for a stream');
     await catalog.fresh();
+    withdrawn.throwIfAborted();
 
     const close = async (blame: boolean) => {
       remove();
       this.#streams.delete(feed);
       await feed.close(blame);
     };
-    const remove = openRequests.add(() => close(false).then(() => sink.end()));
+    const end = () => close(false).then(() => sink.end());
+    const remove = openRequests.add(end);
+    withdrawn.addEventListener('abort', () => void end());
     const fallback = sink.usesCredit ? MAX_IN_FLIGHT : MAX_IN_FLIGHT_WITHOUT_CREDIT;
     const feed = new StreamFeed(this.#surroundings, {
       id: uniqueId(),
       sendsSingly: false,
-      subscriptions: () => this.#subscriptionsOf(context, clientId),
+      ...this.#viewOf(context, clientId),
       limit: (subscriptions) => Math.min(sink.window(), maxInFlight(subscriptions, fallback)),
       leaseMs: () => 0,
       deliver: (batch) => sink.deliver(batch),
@@ -126,11 +145,15 @@ export class Consuming {
     options: PollOptions,
   ): Promise<Uint8Array[]> {
     const { gate, node, clock, openRequests } = this.#core;
-    gate.check(context, 'SUBSCRIBE');
+    const pass = await gate.open(context, {
+      operation: 'SUBSCRIBE',
+      action: 'poll lite',
+      topic: lite.topic,
+    });
     const { max, timeoutMs } = this.#clamp(options);
-    const address = await useLiteTopic(this.#core, context.tenant, lite);
-    const deadlineMs = clock.now() + timeoutMs;
-    return openRequests.run(options.signal, async (signal) => {
+    return openRequests.run(pass, options.signal, async (signal) => {
+      const address = await useLiteTopic(this.#core, context.tenant, lite);
+      const deadlineMs = clock.now() + timeoutMs;
       // Waiting and taking are separate, so that a caller who has gone takes nothing.
       while (!signal.aborted) {
         const events = await node.ask(address, 'take', max);
@@ -151,7 +174,7 @@ export class Consuming {
     const feed = new PollFeed(this.#surroundings, {
       id: this.#core.uniqueId(),
       clientId,
-      subscriptions: () => this.#subscriptionsOf(context, clientId),
+      ...this.#viewOf(context, clientId),
       limit: (subscriptions) => maxInFlight(subscriptions, MAX_IN_FLIGHT),
     });
     const idle = new Alarm(this.#core.clock, () => {
@@ -161,10 +184,17 @@ export class Consuming {
     return { feed, idle, polls: 0 };
   }
 
-  #subscriptionsOf({ tenant }: RequestContext, clientId: string): Subscription[] {
-    return this.#core.catalog
-      .subscriptionsOf(tenant, clientId)
-      .filter(({ options }) => !options.webhook);
+  #viewOf({ tenant, subject }: RequestContext, clientId: string) {
+    const { catalog, gate, policy } = this.#core;
+    return {
+      subscriptions() {
+        // The id may have been given up and taken by another, while this feed stayed open.
+        const owner = gate.isOpen ? undefined : policy.ownerOf(tenant, clientId);
+        if (subject && (owner ?? subject.principal) !== subject.principal) return [];
+        return catalog.subscriptionsOf(tenant, clientId).filter(({ options }) => !options.webhook);
+      },
+      mayRead: (topic: string) => gate.acl.allows(subject, 'SUBSCRIBE', topic),
+    };
   }
 
   #clamp({ max, timeoutMs }: PollOptions): Omit<PollOptions, 'signal'> {

@@ -1,48 +1,35 @@
-import type { ActorNode } from '../actors/runtime/node.js';
-import type { Catalog } from '../actors/topics/catalog.js';
-import { topicAddress } from '../actors/topics/protocol.js';
-import type { Clock } from '../model/clock.js';
 import { MeshError } from '../model/errors.js';
-import type { Limits } from '../model/limits.js';
-import { checkTopicName } from '../model/names.js';
-import type { Topic } from '../model/topic.js';
-import type { EgressPolicy } from '../security/egress.js';
-import type { Gate } from '../security/gate.js';
+import { checkLabel } from '../model/names.js';
+import type { Access, RequestContext } from '../security/gate/index.js';
+import type { Backlogs } from './backlogs.js';
 import type { OpenRequests } from './open-requests.js';
-
-export interface MeshParts {
-  readonly node: Pick<ActorNode, 'ask' | 'mail' | 'describe' | 'drain' | 'boot'>;
-  readonly catalog: Catalog;
-  readonly gate: Gate;
-  readonly egress: EgressPolicy;
-  readonly clock: Clock;
-  readonly limits: Limits;
-  readonly autoCreate: boolean;
-  /** Publishes are refused while the disk has less than this left. */
-  readonly minFreeBytes: number;
-  readonly freeBytes: () => Promise<number>;
-  /** Unique among all nodes and runs, but not secret. */
-  readonly uniqueId: () => string;
-}
+import type { MeshParts } from './parts.js';
+import type { Writer } from './writer.js';
 
 /** What the parts of the facade share. */
 export interface Core extends MeshParts {
   readonly openRequests: OpenRequests;
+  readonly backlogs: Backlogs;
+  readonly writer: Writer;
 }
 
-export function topicNotFound(name: string): MeshError {
-  return new MeshError(
-    'TOPIC_NOT_FOUND',
-    `there is no topic ${JSON.stringify(name)}; PUT /admin/topics/{name} creates one`,
-  );
+export async function checkAdmin(
+  { gate }: Core,
+  context: RequestContext,
+  access: Omit<Access, 'operation'>,
+): Promise<void> {
+  await gate.check(context, { operation: 'ADMIN', ...access });
 }
 
-/** Finds a topic, which appears on first use unless `autoCreate` is off. */
-export async function useTopic(core: Core, tenant: string, name: string): Promise<Topic> {
-  checkTopicName(name);
-  await core.catalog.fresh();
-  const topic = core.catalog.topic(tenant, name);
-  if (topic) return topic;
-  if (!core.autoCreate) throw topicNotFound(name);
-  return core.node.ask(topicAddress(tenant, name), 'define', {});
+/** A client id belongs to the principal that first used it. The gate keeps the others out. */
+export async function claimClientId(
+  { gate, policy }: Core,
+  context: RequestContext,
+  clientId: string,
+): Promise<void> {
+  const { tenant, principal, isOperator } = context;
+  checkLabel(clientId, 'clientId');
+  if (gate.isOpen || isOperator || (await policy.claim(tenant, clientId, principal)) === principal)
+    return;
+  throw new MeshError('FORBIDDEN', 'forbidden: the clientId belongs to another principal');
 }

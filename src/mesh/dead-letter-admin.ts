@@ -4,8 +4,8 @@ import { type DeadLetterQuery, partitionAddresses } from '../actors/topics/proto
 import { sum } from '../model/collections.js';
 import { MeshError } from '../model/errors.js';
 import { checkTopicName, deadLetterTopicOf } from '../model/names.js';
-import type { RequestContext } from '../security/gate.js';
-import type { Core } from './core.js';
+import type { RequestContext } from '../security/gate/index.js';
+import { checkAdmin, type Core } from './core.js';
 
 /** Events after which a page takes no more. */
 const PAGE_BYTES = 4 * 1024 * 1024;
@@ -44,9 +44,9 @@ export class DeadLetterAdmin {
     const [firstPartition, firstOffset] =
       start === undefined ? [0, 0] : parseEntryId(start, 'cursor');
     const entries: DeadLetter[] = [];
-    for (const { partition, address, query } of (await this.#queries(context, selection)).slice(
-      firstPartition,
-    )) {
+    for (const { partition, address, query } of (
+      await this.#queries(context, selection, 'list')
+    ).slice(firstPartition)) {
       let fromOffset = partition === firstPartition ? firstOffset : 0;
       while (fromOffset < query.endOffset) {
         // One more than fits shows whether there is another page.
@@ -69,11 +69,17 @@ export class DeadLetterAdmin {
     context: RequestContext,
     selection: DeadLetterSelection,
     action: 'replay' | 'discard',
+    max = Infinity,
   ): Promise<{ resolved: number; skipped: number }> {
     const totals = { resolved: 0, skipped: 0 };
-    for (const { address, query } of await this.#queries(context, selection)) {
-      for (let fromOffset = 0; fromOffset < query.endOffset;) {
-        const wanted = { ...query, fromOffset, max: Infinity, replay: action === 'replay' };
+    for (const { address, query } of await this.#queries(context, selection, action)) {
+      for (let fromOffset = 0; fromOffset < query.endOffset && totals.resolved < max;) {
+        const wanted = {
+          ...query,
+          fromOffset,
+          max: max - totals.resolved,
+          replay: action === 'replay',
+        };
         const { resolved, skipped, nextOffset } = await this.#core.node.ask(
           address,
           'resolveDeadLetters',
@@ -91,9 +97,14 @@ export class DeadLetterAdmin {
   async #queries(
     context: RequestContext,
     { topic: name, entries, ...narrowing }: DeadLetterSelection,
+    verb: string,
   ) {
-    const { gate, catalog, node } = this.#core;
-    gate.check(context, 'ADMIN');
+    const { catalog, node } = this.#core;
+    await checkAdmin(this.#core, context, {
+      action: `${verb} dead letters`,
+      topic: name,
+      isRead: verb === 'list',
+    });
     checkTopicName(name);
     const named = entries?.map((id, index) => parseEntryId(id, `entries[${index}]`));
     await catalog.fresh();

@@ -1,10 +1,16 @@
 import type { ClusterView } from '../actors/runtime/node.js';
 import type { Limits } from '../model/limits.js';
-import type { Operation, RequestContext } from '../security/gate.js';
+import type { Presented, RequestContext, TicketScope } from '../security/gate/index.js';
+import { Backlogs } from './backlogs.js';
+import { ClientAdmin } from './client-admin.js';
 import { Consuming } from './consuming.js';
-import type { Core, MeshParts } from './core.js';
+import { checkAdmin, type Core } from './core.js';
 import { DeadLetterAdmin } from './dead-letter-admin.js';
+import { EventSearch } from './event-search.js';
+import { GateAdmin } from './gate-admin.js';
+import { Monitoring } from './monitoring.js';
 import { OpenRequests } from './open-requests.js';
+import type { MeshParts } from './parts.js';
 import { Publishing } from './publishing.js';
 import { Requesting } from './requesting.js';
 import { Settling } from './settling.js';
@@ -12,12 +18,15 @@ import { Subscribing } from './subscribing.js';
 import { SubscriptionAdmin } from './subscription-admin.js';
 import { Tailing } from './tailing.js';
 import { TopicAdmin } from './topic-admin.js';
+import { Writer } from './writer.js';
 
 export type { DeliveryBatch, Delivery } from '../actors/topics/feed/puller.js';
 export type { Settlement } from '../actors/topics/protocol.js';
-export type { RequestContext } from '../security/gate.js';
+export { FATES } from '../actors/topics/partition/search.js';
+export type { Pass, Presented, RequestContext } from '../security/gate/index.js';
 export type { Stream, StreamSink } from './consuming.js';
 export type { DeadLetter, DeadLetterSelection } from './dead-letter-admin.js';
+export type { FoundEvent } from './event-search.js';
 export type { PublishSession } from './publish-session.js';
 export type { SubscriptionReport, SubscriptionSummary } from './subscription-admin.js';
 export type { TopicReport } from './topic-admin.js';
@@ -37,10 +46,19 @@ export class Mesh {
   readonly topics: TopicAdmin;
   readonly subscriptions: SubscriptionAdmin;
   readonly deadLetters: DeadLetterAdmin;
+  readonly clients: ClientAdmin;
+  readonly gate: GateAdmin;
+  readonly search: EventSearch;
+  readonly monitoring: Monitoring;
   readonly #core: Core;
 
   constructor(parts: MeshParts) {
-    const core = { ...parts, openRequests: new OpenRequests(parts.limits.openRequests) };
+    const core = {
+      ...parts,
+      openRequests: new OpenRequests(parts.limits.openRequests),
+      backlogs: new Backlogs(parts),
+      writer: new Writer(parts),
+    };
     this.#core = core;
     this.limits = parts.limits;
     this.publishing = new Publishing(core);
@@ -48,31 +66,39 @@ export class Mesh {
     this.consuming = new Consuming(core);
     this.settling = new Settling(core);
     this.tailing = new Tailing(core);
-    this.requesting = new Requesting(core, this.publishing);
+    this.requesting = new Requesting(core);
     this.topics = new TopicAdmin(core);
     this.subscriptions = new SubscriptionAdmin(core);
     this.deadLetters = new DeadLetterAdmin(core);
+    this.clients = new ClientAdmin(core);
+    this.gate = new GateAdmin(core);
+    this.search = new EventSearch(core);
+    this.monitoring = new Monitoring(core, () => this.consuming.openDeliveries);
   }
 
   get isStopping(): boolean {
     return this.#core.openRequests.isStopping;
   }
 
-  /** Lets ingress refuse a caller before it reads or validates the request. */
-  authorize(context: RequestContext, operation: Operation): void {
-    this.#core.gate.check(context, operation);
+  /** The only way to a context. Ingress calls it before it reads or validates a request. */
+  identify(presented: Presented, asOperator: boolean): RequestContext | Promise<RequestContext> {
+    return this.#core.gate.identify(presented, asOperator);
+  }
+
+  issueTicket(context: RequestContext, scope: TicketScope, ttlMs: number) {
+    return this.#core.gate.issueTicket(context, scope, ttlMs);
   }
 
   /** It does not wait for storage, so that it answers during an outage too. */
-  describeCluster(context: RequestContext): ClusterView {
-    this.authorize(context, 'ADMIN');
+  async describeCluster(context: RequestContext): Promise<ClusterView> {
+    await checkAdmin(this.#core, context, { action: 'show cluster', isRead: true });
     return this.#core.node.describe();
   }
 
   /** Resolves to the node's id, once it holds no shard and no mail. By default, this node. */
   async drain(context: RequestContext, id?: string): Promise<string> {
-    const node = id ?? this.describeCluster(context).self;
-    this.authorize(context, 'ADMIN');
+    const node = id ?? this.#core.node.describe().self;
+    await checkAdmin(this.#core, context, { action: 'drain', target: node });
     await this.#core.node.drain(node);
     return node;
   }

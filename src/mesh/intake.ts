@@ -1,7 +1,7 @@
 import { sum } from '../model/collections.js';
 import { MeshError } from '../model/errors.js';
 import type { MeshEvent } from '../model/event/index.js';
-import type { MeshParts } from './core.js';
+import type { MeshParts } from './parts.js';
 
 const DISK_CHECK_INTERVAL_MS = 100;
 /** Roughly what an event costs in memory, besides its text, on its way to the log. */

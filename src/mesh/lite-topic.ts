@@ -1,6 +1,6 @@
 import { liteAddress } from '../actors/topics/protocol.js';
 import { checkTopicName } from '../model/names.js';
-import { type Core, useTopic } from './core.js';
+import { type MeshParts, useTopic } from './parts.js';
 
 export interface LiteTopic {
   /** The parent, which sets its retention. */
@@ -9,7 +9,7 @@ export interface LiteTopic {
 }
 
 /** A lite topic needs no creating. Nor does its parent, unless `autoCreate` is off. */
-export async function useLiteTopic(core: Core, tenant: string, { topic, lite }: LiteTopic) {
+export async function useLiteTopic(core: MeshParts, tenant: string, { topic, lite }: LiteTopic) {
   checkTopicName(topic);
   checkTopicName(lite, 'lite');
   if (!core.autoCreate && !core.catalog.topic(tenant, topic)) await useTopic(core, tenant, topic);

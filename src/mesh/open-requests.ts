@@ -1,4 +1,5 @@
 import { MeshError } from '../model/errors.js';
+import type { Pass } from '../security/gate/index.js';
 
 export function stopping(): MeshError {
   return new MeshError('UNAVAILABLE', 'this node is stopping; try again, or try another node');
@@ -21,6 +22,10 @@ export class OpenRequests {
     return this.#isStopping;
   }
 
+  get size(): number {
+    return this.#enders.size;
+  }
+
   /** Returns the function that takes the request off the list. */
   add(end: () => void | Promise<void>): () => void {
     if (this.#isStopping) throw stopping();
@@ -31,19 +36,29 @@ export class OpenRequests {
     return () => void this.#enders.delete(end);
   }
 
-  /** Runs a task whose signal aborts when the caller's does, the node stops or the task ends. */
-  async run<T>(caller: AbortSignal, task: (signal: AbortSignal) => Promise<T>): Promise<T> {
+  /**
+   * Runs a task whose signal aborts when the caller's does, the pass is withdrawn, the node stops
+   * or the task ends. Then it releases the pass.
+   */
+  async run<T>(
+    pass: Pass,
+    caller: AbortSignal,
+    task: (signal: AbortSignal) => Promise<T>,
+  ): Promise<T> {
     const own = new AbortController();
-    const abort = () => own.abort();
-    const remove = this.add(abort);
-    if (caller.aborted) abort();
-    caller.addEventListener('abort', abort);
+    const abort = () => own.abort(ENDED);
+    let remove: (() => void) | undefined;
     try {
+      remove = this.add(abort);
+      if (caller.aborted || pass.withdrawn.aborted) abort();
+      caller.addEventListener('abort', abort);
+      pass.withdrawn.addEventListener('abort', abort);
       return await task(own.signal);
     } finally {
       caller.removeEventListener('abort', abort);
-      remove();
-      own.abort(ENDED);
+      pass.release();
+      remove?.();
+      abort();
     }
   }
 

@@ -1,4 +1,4 @@
-import { requestAddress } from '../actors/topics/protocol.js';
+import { type OpenRequest, requestAddress } from '../actors/topics/protocol.js';
 import { unlessAborted } from '../model/async.js';
 import { MeshError } from '../model/errors.js';
 import {
@@ -9,10 +9,11 @@ import {
   withAttributes,
 } from '../model/event/index.js';
 import { checkLabel, checkTopicName } from '../model/names.js';
-import type { RequestContext } from '../security/gate.js';
+import type { RequestContext } from '../security/gate/index.js';
 import type { Core } from './core.js';
 import { stopping } from './open-requests.js';
-import type { Publishing } from './publishing.js';
+import { PublishSession } from './publish-session.js';
+import { observePublish, publishAccess } from './publishing.js';
 
 /** A request stays open this long unless renewed, so one whose caller has gone is soon forgotten. */
 const OPEN_MS = 60_000;
@@ -27,11 +28,9 @@ export interface RequestOptions {
 /** A request is an ordinary event whose publisher waits for a reply to its `emcorrelationid`. */
 export class Requesting {
   readonly #core: Core;
-  readonly #publishing: Publishing;
 
-  constructor(core: Core, publishing: Publishing) {
+  constructor(core: Core) {
     this.#core = core;
-    this.#publishing = publishing;
   }
 
   /** Resolves to the JSON text of the first reply. */
@@ -41,26 +40,25 @@ export class Requesting {
     event: MeshEvent,
     { timeoutMs, signal: caller }: RequestOptions,
   ): Promise<Uint8Array> {
-    const { gate, node, clock, openRequests } = this.#core;
-    gate.check(context, 'PUBLISH');
-    checkTopicName(topic);
-    const given = attributesOf(event.json).emcorrelationid;
-    // Whoever knows the id can answer, so one that we make must not be guessable.
-    const id = given === undefined ? `req-${clock.randomId()}${clock.randomId()}` : String(given);
-    checkLabel(id, 'emcorrelationid');
-    const request =
-      given === undefined
-        ? parseEvent(withAttributes(event.json, { emcorrelationid: id }), UNLIMITED)
-        : event;
-
-    const address = requestAddress(context.tenant, id);
-    const reply = await openRequests.run(caller, async (signal) => {
-      await node.ask(address, 'open', Math.min(timeoutMs, OPEN_MS));
+    const core = this.#core;
+    const { gate, node, clock, openRequests, writer, uniqueId } = core;
+    const { tenant, principal } = context;
+    const pass = await gate.open(context, {
+      ...publishAccess(core, context, topic, [event]),
+      action: 'request',
+    });
+    const reply = await openRequests.run(pass, caller, async (signal) => {
+      checkTopicName(topic);
+      const { id, request } = this.#correlate(event);
+      const address = requestAddress(tenant, id);
+      await node.ask(address, 'open', { topic, principal, forMs: Math.min(timeoutMs, OPEN_MS) });
       // Counted from here, so that the actor has stopped taking replies when the caller gives up.
       const deadlineMs = clock.now() + timeoutMs;
-      await this.#publishing.publish(context, topic, [request], this.#publishing.openSession());
-      return this.#awaitReply(address, deadlineMs, signal);
+      const publish = { topic, events: [request], session: new PublishSession(uniqueId) };
+      await observePublish(core, context, publish, (write) => writer.toTopic(topic, write));
+      return this.#awaitReply(address, { topic, principal }, deadlineMs, signal);
     });
+    pass.withdrawn.throwIfAborted();
     if (reply === undefined) throw stopping();
     if (reply === null) {
       throw new MeshError('REPLY_TIMEOUT', `request timeout: no reply within ${timeoutMs} ms`);
@@ -68,10 +66,14 @@ export class Requesting {
     return reply;
   }
 
-  async reply(context: RequestContext, correlationId: string, { json }: MeshEvent): Promise<void> {
-    this.#core.gate.check(context, 'PUBLISH');
+  /** Whoever may read the request's topic may answer it. The request is found in memory. */
+  async reply(context: RequestContext, correlationId: string, event: MeshEvent): Promise<void> {
+    const { gate, node } = this.#core;
     checkLabel(correlationId, 'correlationId');
-    if (await this.#core.node.ask(requestAddress(context.tenant, correlationId), 'reply', json))
+    const address = requestAddress(context.tenant, correlationId);
+    const topic = (await node.ask(address, 'topic', null)) ?? undefined;
+    await gate.check(context, { operation: 'SUBSCRIBE', action: 'reply', topic, events: [event] });
+    if (topic !== undefined && (await node.ask(address, 'reply', { topic, json: event.json })))
       return;
     throw new MeshError(
       'REQUEST_NOT_FOUND',
@@ -79,14 +81,36 @@ export class Requesting {
     );
   }
 
+  #correlate(event: MeshEvent): { id: string; request: MeshEvent } {
+    const { clock } = this.#core;
+    const given = attributesOf(event.json).emcorrelationid;
+    // Whoever knows the id can answer, so one that we make must not be guessable.
+    const id = given === undefined ? `req-${clock.randomId()}${clock.randomId()}` : String(given);
+    checkLabel(id, 'emcorrelationid');
+    if (given !== undefined) return { id, request: event };
+    return {
+      id,
+      request: parseEvent(withAttributes(event.json, { emcorrelationid: id }), UNLIMITED),
+    };
+  }
+
   /** Null after the deadline; undefined if the signal aborts. */
-  async #awaitReply(address: RequestAddress, deadlineMs: number, signal: AbortSignal) {
+  async #awaitReply(
+    address: RequestAddress,
+    request: Omit<OpenRequest, 'forMs'>,
+    deadlineMs: number,
+    signal: AbortSignal,
+  ) {
     const { node, clock } = this.#core;
     for (;;) {
       const leftMs = Math.max(0, deadlineMs - clock.now());
       const waitMs = Math.min(leftMs, OPEN_MS / 2);
-      if (leftMs > waitMs) await node.ask(address, 'open', Math.min(leftMs, OPEN_MS));
-      const reply = await unlessAborted(node.ask(address, 'await', waitMs, waitMs), signal);
+      if (leftMs > waitMs)
+        await node.ask(address, 'open', { ...request, forMs: Math.min(leftMs, OPEN_MS) });
+      const reply = await unlessAborted(
+        node.ask(address, 'await', { ...request, forMs: waitMs }, waitMs),
+        signal,
+      );
       if (reply !== null || leftMs === waitMs) return reply;
     }
   }

@@ -7,7 +7,8 @@ import {
   splitDeliveryId,
 } from '../model/delivery-id.js';
 import { hasCode, MeshError } from '../model/errors.js';
-import type { RequestContext } from '../security/gate.js';
+import type { Topic } from '../model/topic.js';
+import type { RequestContext } from '../security/gate/index.js';
 import type { Core } from './core.js';
 
 /** A reason is kept in the cursor and copied into the dead letter, so the rest is cut off. */
@@ -33,19 +34,44 @@ export class Settling {
     ids: readonly string[],
     settlement: Settlement,
   ): Promise<string[]> {
-    this.#core.gate.check(context, 'ACK');
+    const groups = groupByCursor(ids);
+    const topics = await this.#admit(context, groups, settlement.kind);
     const bounded = withShortReason(settlement);
     const stale = await Promise.all(
-      groupByCursor(ids).map((group) => this.#settleAt(context.tenant, group, bounded)),
+      groups.map((group, index) => this.#settleAt(topics[index], group, bounded)),
     );
     return stale.flat();
   }
 
-  async #settleAt(tenant: string, group: CursorLeases, settlement: Settlement): Promise<string[]> {
-    const { catalog, node } = this.#core;
+  /** Resolves to each group's topic. Another tenant's is as unknown as one that was deleted. */
+  async #admit(context: RequestContext, groups: readonly CursorLeases[], action: string) {
+    const { catalog, gate } = this.#core;
+    const { tenant } = context;
+    const lookUp = () =>
+      groups.map(({ cursor }) => catalog.topicByIncarnation(tenant, cursor.topic));
+    // A ticket is good for the subscriptions of one client.
+    const ticketed = context.proof.standing.ticket?.clientId;
+    if (lookUp().includes(undefined) || ticketed !== undefined) await catalog.fresh();
+    const own = ticketed === undefined ? [] : catalog.subscriptionsOf(tenant, ticketed);
+    const isOwn = ({ cursor }: CursorLeases) =>
+      own.some(({ incarnation }) => incarnation === cursor.subscription);
+    const clientId = groups.every(isOwn) ? ticketed : undefined;
+
+    const topics = lookUp();
+    const names = new Set(topics.map((topic) => topic?.name));
+    for (const topic of names.size > 0 ? names : [undefined]) {
+      await gate.check(context, { operation: 'ACK', action, topic, clientId });
+    }
+    return topics;
+  }
+
+  async #settleAt(
+    topic: Topic | undefined,
+    group: CursorLeases,
+    settlement: Settlement,
+  ): Promise<string[]> {
+    const { node } = this.#core;
     const { cursor, ids, leases } = group;
-    if (!catalog.topicByIncarnation(tenant, cursor.topic)) await catalog.fresh();
-    const topic = catalog.topicByIncarnation(tenant, cursor.topic);
     if (!topic || cursor.partition >= topic.partitions) return ids;
     const { subscription, generation } = cursor;
     try {

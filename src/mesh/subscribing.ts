@@ -3,8 +3,11 @@ import { subscriptionAddress } from '../actors/topics/protocol.js';
 import { checkLabel, checkTopicPattern, isWildcard } from '../model/names.js';
 import type { Mode, SubscriptionOptions } from '../model/subscription.js';
 import type { Position } from '../model/topic.js';
-import type { RequestContext } from '../security/gate.js';
-import { type Core, useTopic } from './core.js';
+import type { RequestContext } from '../security/gate/index.js';
+import type { Charge } from '../security/gate/quotas.js';
+import { removeClient } from './client-admin.js';
+import { claimClientId, type Core } from './core.js';
+import { useTopic } from './parts.js';
 import { checkOptions } from './subscription-options.js';
 
 export interface SubscribeRequest {
@@ -28,36 +31,56 @@ export class Subscribing {
   async subscribe(context: RequestContext, request: SubscribeRequest): Promise<string> {
     const { tenant } = context;
     const { clientId, topic, mode = 'LOAD_BALANCE', update = false } = request;
-    this.#core.gate.check(context, 'SUBSCRIBE');
-    checkLabel(clientId, 'clientId');
-    checkTopicPattern(topic);
-    const options = checkOptions(this.#core, request.options);
-
     const isGroup = mode === 'LOAD_BALANCE';
     // EventMesh's clients always name a mode and expect to share. Others share only on purpose.
     const group = request.group ?? (request.mode ? 'default' : clientId);
-    checkLabel(group, 'group');
     const name = isGroup ? group : clientId;
-    const from = request.from ?? (isGroup ? 'earliest' : 'latest');
-
-    if (!isWildcard(topic)) await useTopic(this.#core, tenant, topic);
     const id = subscriptionIdOf([tenant, topic, isGroup ? 'group' : 'client', name]);
-    const subscribe = { clientId, topic, mode, name, from, options, update };
-    await this.#core.node.ask(subscriptionAddress(tenant, id), 'subscribe', subscribe);
-    return id;
+    const release = await this.#core.gate.check(context, {
+      operation: 'SUBSCRIBE',
+      action: update || request.options.webhook ? 'configure subscription' : 'subscribe',
+      topic,
+      clientId,
+      group: name,
+      charges: () => this.#chargesFor(tenant, id),
+    });
+    try {
+      checkLabel(clientId, 'clientId');
+      checkTopicPattern(topic);
+      const options = checkOptions(this.#core, request.options);
+      checkLabel(group, 'group');
+      const from = request.from ?? (isGroup ? 'earliest' : 'latest');
+
+      await claimClientId(this.#core, context, clientId);
+      if (!isWildcard(topic)) await useTopic(this.#core, tenant, topic);
+      const subscribe = { clientId, topic, mode, name, from, options, update, by: context.subject };
+      await this.#core.node.ask(subscriptionAddress(tenant, id), 'subscribe', subscribe);
+      return id;
+    } finally {
+      release();
+    }
   }
 
   /** Takes a client off its subscriptions to one topic, or to all. Resolves to whether it had any. */
   async unsubscribe(context: RequestContext, clientId: string, topic?: string): Promise<boolean> {
-    const { gate, catalog, node } = this.#core;
-    gate.check(context, 'SUBSCRIBE');
-    checkLabel(clientId, 'clientId');
+    // Leaving needs no right to the topic, which may just have been taken away.
+    await this.#core.gate.check(context, {
+      operation: 'SUBSCRIBE',
+      action: 'unsubscribe',
+      clientId,
+      target: topic,
+    });
+    await claimClientId(this.#core, context, clientId);
+    return (await removeClient(this.#core, context.tenant, clientId, topic)) > 0;
+  }
+
+  /** Joining a subscription that exists costs nothing. */
+  async #chargesFor(tenant: string, id: string): Promise<Charge[]> {
+    const { catalog } = this.#core;
     await catalog.fresh();
-    const left = catalog
-      .subscriptionsOf(context.tenant, clientId)
-      .filter((subscription) => topic === undefined || subscription.topic === topic)
-      .map(({ tenant, id }) => node.ask(subscriptionAddress(tenant, id), 'leave', clientId));
-    return (await Promise.all(left)).includes(true);
+    if (catalog.subscription(tenant, id)) return [];
+    const existing = () => catalog.subscriptions(tenant).length;
+    return [{ resource: 'SUBSCRIPTIONS', amount: 1, existing }];
   }
 }
 

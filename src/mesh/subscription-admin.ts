@@ -8,8 +8,8 @@ import { sum } from '../model/collections.js';
 import { formatCursorId, formatDeliveryId } from '../model/delivery-id.js';
 import type { Subscription, SubscriptionOptions } from '../model/subscription.js';
 import type { Position } from '../model/topic.js';
-import type { RequestContext } from '../security/gate.js';
-import type { Core } from './core.js';
+import type { RequestContext } from '../security/gate/index.js';
+import { checkAdmin, type Core } from './core.js';
 import { checkOptions } from './subscription-options.js';
 
 export interface SubscriptionSummary {
@@ -53,8 +53,8 @@ export class SubscriptionAdmin {
   }
 
   async list(context: RequestContext, topic?: string): Promise<SubscriptionSummary[]> {
-    const { gate, catalog } = this.#core;
-    gate.check(context, 'ADMIN');
+    const { catalog } = this.#core;
+    await checkAdmin(this.#core, context, { action: 'list subscriptions', topic, isRead: true });
     await catalog.fresh();
     const { tenant } = context;
     const found =
@@ -66,7 +66,7 @@ export class SubscriptionAdmin {
 
   async describe(context: RequestContext, id: string): Promise<SubscriptionReport> {
     const { catalog, node } = this.#core;
-    const { subscription, address } = await this.#find(context, id);
+    const { subscription, address } = await this.#find(context, id, 'show');
     return {
       subscription,
       members: catalog.membersOf(subscription),
@@ -81,18 +81,18 @@ export class SubscriptionAdmin {
     id: string,
     options: Partial<SubscriptionOptions>,
   ): Promise<void> {
-    const { address } = await this.#find(context, id);
+    const { address } = await this.#find(context, id, 'update');
     await this.#core.node.ask(address, 'update', checkOptions(this.#core, options));
   }
 
   /** Forgets what was acked and what is in flight, and goes on from the position. */
   async seek(context: RequestContext, id: string, to: Position): Promise<void> {
-    await this.#core.node.ask((await this.#find(context, id)).address, 'seek', to);
+    await this.#core.node.ask((await this.#find(context, id, 'seek')).address, 'seek', to);
   }
 
   async pause(context: RequestContext, id: string): Promise<void> {
     await this.#core.node.ask(
-      (await this.#find(context, id)).address,
+      (await this.#find(context, id, 'pause')).address,
       'pause',
       'paused by an operator',
     );
@@ -100,16 +100,20 @@ export class SubscriptionAdmin {
 
   /** Also gives fresh attempts to blocked keys. */
   async resume(context: RequestContext, id: string): Promise<void> {
-    await this.#core.node.ask((await this.#find(context, id)).address, 'resume', null);
+    await this.#core.node.ask((await this.#find(context, id, 'resume')).address, 'resume', null);
   }
 
   async remove(context: RequestContext, id: string): Promise<void> {
-    await this.#core.node.ask((await this.#find(context, id)).address, 'remove', null);
+    await this.#core.node.ask((await this.#find(context, id, 'delete')).address, 'remove', null);
   }
 
-  async #find(context: RequestContext, id: string) {
-    const { gate, catalog } = this.#core;
-    gate.check(context, 'ADMIN');
+  async #find(context: RequestContext, id: string, verb: string) {
+    const { catalog } = this.#core;
+    await checkAdmin(this.#core, context, {
+      action: `${verb} subscription`,
+      target: id,
+      isRead: verb === 'show',
+    });
     await catalog.fresh();
     const subscription = catalog.subscription(context.tenant, id);
     if (!subscription) throw subscriptionNotFound(id);

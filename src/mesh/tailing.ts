@@ -7,8 +7,9 @@ import { isTransient, MeshError } from '../model/errors.js';
 import { compileFilters, type FilterExpression } from '../model/filter/index.js';
 import { checkTopicName } from '../model/names.js';
 import type { Position, Topic } from '../model/topic.js';
-import type { RequestContext } from '../security/gate.js';
-import { type Core, useTopic } from './core.js';
+import type { RequestContext } from '../security/gate/index.js';
+import type { Core } from './core.js';
+import { useTopic } from './parts.js';
 import { type SharedPage, type TailEvent, TailReads } from './tail-reads.js';
 
 const RETRY_MS = 100;
@@ -54,18 +55,24 @@ export class Tailing {
   async tail(context: RequestContext, request: TailRequest, sink: TailSink): Promise<void> {
     const { gate, limits, node, openRequests } = this.#core;
     const { tenant } = context;
-    gate.check(context, 'SUBSCRIBE');
-    checkTopicName(request.topic);
-    compileFilters(request.filters, limits);
-    const resumed = request.bookmark === undefined ? undefined : parseBookmark(request.bookmark);
+    const autoCreate = this.#core.autoCreate && !context.isReadOnly;
+    const pass = await gate.open(context, {
+      operation: 'SUBSCRIBE',
+      action: 'tail',
+      topic: request.topic,
+      isRead: true,
+    });
 
-    await openRequests.run(request.signal, async (signal) => {
+    await openRequests.run(pass, request.signal, async (signal) => {
+      checkTopicName(request.topic);
+      compileFilters(request.filters, limits);
+      const resumed = request.bookmark === undefined ? undefined : parseBookmark(request.bookmark);
       setMaxListeners(0, signal);
       const topic = resumed
         ? await this.#awaitTopic(tenant, request.topic, signal, () =>
             sink.mark(formatBookmark(resumed, resumed.offsets)),
           )
-        : await useTopic(this.#core, tenant, request.topic);
+        : await useTopic({ ...this.#core, autoCreate }, tenant, request.topic);
       if (!topic) return;
 
       const isSameTopic = resumed?.incarnation === topic.incarnation;

@@ -5,8 +5,9 @@ import {
 } from '../actors/topics/protocol.js';
 import { checkTopicName } from '../model/names.js';
 import type { Topic, TopicSettings } from '../model/topic.js';
-import type { RequestContext } from '../security/gate.js';
-import { type Core, topicNotFound } from './core.js';
+import type { RequestContext } from '../security/gate/index.js';
+import { checkAdmin, type Core } from './core.js';
+import { topicNotFound } from './parts.js';
 
 export interface TopicReport {
   readonly topic: Topic;
@@ -21,14 +22,14 @@ export class TopicAdmin {
   }
 
   async list(context: RequestContext): Promise<Topic[]> {
-    this.#core.gate.check(context, 'ADMIN');
+    await checkAdmin(this.#core, context, { action: 'list topics', isRead: true });
     await this.#core.catalog.fresh();
     return this.#core.catalog.topics(context.tenant).sort((a, b) => (a.name < b.name ? -1 : 1));
   }
 
   async describe(context: RequestContext, name: string): Promise<TopicReport> {
     const { catalog } = this.#core;
-    this.#check(context, name);
+    await this.#check(context, name, 'show');
     await catalog.fresh();
     const topic = catalog.topic(context.tenant, name);
     if (!topic) throw topicNotFound(name);
@@ -41,7 +42,7 @@ export class TopicAdmin {
     name: string,
     settings: Partial<TopicSettings>,
   ): Promise<TopicReport> {
-    this.#check(context, name);
+    await this.#check(context, name, 'define');
     return this.#report(
       await this.#core.node.ask(topicAddress(context.tenant, name), 'define', settings),
     );
@@ -49,13 +50,17 @@ export class TopicAdmin {
 
   /** Its subscriptions stay, and start at the beginning of a new topic of that name. */
   async remove(context: RequestContext, name: string): Promise<void> {
-    this.#check(context, name);
+    await this.#check(context, name, 'delete');
     const existed = await this.#core.node.ask(topicAddress(context.tenant, name), 'remove', null);
     if (!existed) throw topicNotFound(name);
   }
 
-  #check(context: RequestContext, name: string): void {
-    this.#core.gate.check(context, 'ADMIN');
+  async #check(context: RequestContext, name: string, verb: string): Promise<void> {
+    await checkAdmin(this.#core, context, {
+      action: `${verb} topic`,
+      topic: name,
+      isRead: verb === 'show',
+    });
     checkTopicName(name, 'name');
   }
 

@@ -7,6 +7,7 @@ export const STATUS_BY_CODE = {
   INVALID_CONFIG: 400,
   EGRESS_REFUSED: 400,
   UNAUTHORIZED: 401,
+  FORBIDDEN: 403,
   ORIGIN_REFUSED: 403,
   ROUTE_NOT_FOUND: 404,
   TOPIC_NOT_FOUND: 404,
@@ -22,6 +23,8 @@ export const STATUS_BY_CODE = {
   EVENT_TOO_LARGE: 413,
   BODY_TOO_LARGE: 413,
   OVERLOADED: 429,
+  QUOTA_EXCEEDED: 429,
+  RATE_LIMITED: 429,
   INTERNAL: 500,
   FORMAT_TOO_NEW: 500,
   RECORD_UNREADABLE: 500,
@@ -46,18 +49,28 @@ export interface ErrorBody {
   readonly code: ErrorCode;
   /** The position in its batch of the event that was refused. */
   readonly index?: number;
+  /** How long until a limit has room again, where that is known. */
+  readonly retryAfterMs?: number;
 }
+
+type Details = Pick<ErrorBody, 'index' | 'retryAfterMs'>;
+
+/** A limit may never have room again, but whoever set it may change it. */
+const RETRY_AFTER_MS_MAX = 60_000;
 
 /** An expected failure. Callers branch on `code`; bugs are plain errors and assertions. */
 export class MeshError extends Error {
   override readonly name = 'MeshError';
   readonly code: ErrorCode;
   readonly index: number | undefined;
+  readonly retryAfterMs: number | undefined;
 
-  constructor(code: ErrorCode, message: string, options?: ErrorOptions & { index?: number }) {
+  constructor(code: ErrorCode, message: string, options?: ErrorOptions & Details) {
     super(message, options);
     this.code = code;
     this.index = options?.index;
+    this.retryAfterMs =
+      options?.retryAfterMs && Math.min(RETRY_AFTER_MS_MAX, Math.ceil(options.retryAfterMs));
   }
 
   get status(): number {
@@ -83,10 +96,15 @@ export function toErrorBody(error: unknown): ErrorBody {
   if (!(error instanceof MeshError)) {
     return { error: 'internal error; the server log has the cause', code: 'INTERNAL' };
   }
-  const body = { error: error.message, code: error.code };
-  return error.index === undefined ? body : { ...body, index: error.index };
+  const { message, code, index, retryAfterMs } = error;
+  return {
+    error: message,
+    code,
+    ...(index !== undefined && { index }),
+    ...(retryAfterMs !== undefined && { retryAfterMs }),
+  };
 }
 
-export function fromErrorBody({ error, code, index }: ErrorBody): MeshError {
-  return new MeshError(code, error, { index });
+export function fromErrorBody({ error, code, index, retryAfterMs }: ErrorBody): MeshError {
+  return new MeshError(code, error, { index, retryAfterMs });
 }

@@ -1,6 +1,8 @@
 import { MeshError } from './errors.js';
 
 export const DEFAULT_TENANT = 'default';
+/** Tells a ticket from other credentials. Only a ticket may travel in a URL. */
+export const TICKET_PREFIX = 'ticket.';
 
 const NAME_BYTES_MAX = 255;
 const DEAD_LETTER_SUFFIX = '_DLQ';
@@ -55,6 +57,10 @@ export function matchesTopic(pattern: string, topic: string): boolean {
 
 export function deadLetterTopicOf(topic: string): string {
   return topic + DEAD_LETTER_SUFFIX;
+}
+
+export function originOfDeadLetters(topic: string): string | undefined {
+  return isDeadLetterTopic(topic) ? topic.slice(0, -DEAD_LETTER_SUFFIX.length) : undefined;
 }
 
 export function isDeadLetterTopic(topic: string): boolean {

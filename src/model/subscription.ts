@@ -1,4 +1,5 @@
 import type { FilterExpression } from './filter/index.js';
+import type { Identity } from './identity.js';
 
 export const MODES = ['LOAD_BALANCE', 'BROADCAST', 'MULTICAST'] as const;
 export type Mode = (typeof MODES)[number];
@@ -58,4 +59,6 @@ export interface Subscription {
   readonly pausedFor: string | null;
   readonly createdAtMs: number;
   readonly options: SubscriptionOptions;
+  /** The webhook gets only what the ACL lets this caller read. Null if an operator set it. */
+  readonly webhookSetBy: Identity | null;
 }

@@ -13,6 +13,7 @@ export async function embed({ settings, logger, boot, local }: Startup): Promise
     storage: local,
     membership: soleMember({ id: nodeId, boot, workers }),
     adminToken,
+    madeAdminToken: given === undefined ? adminToken : undefined,
     onListening: given === undefined ? announce : undefined,
   };
 }

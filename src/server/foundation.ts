@@ -10,6 +10,8 @@ export interface Foundation {
   readonly membership: Membership;
   readonly bus?: Bus;
   readonly adminToken: string | undefined;
+  /** Set if nobody gave one. */
+  readonly madeAdminToken?: string;
   readonly onListening?: () => void;
 }
 
@@ -20,7 +22,7 @@ export interface Startup {
   /** The data folder. */
   readonly local: Storage;
   /** Registers what to do when the server stops. It is done in the opposite order. */
-  readonly onStop: (stop: () => Promise<void>) => void;
+  readonly onStop: (stop: () => unknown) => void;
   /** Stops the server, or its start, for a cause that will not pass. */
   readonly fail: (cause: Error) => void;
 }

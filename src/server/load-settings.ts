@@ -9,6 +9,8 @@ import { type Sections, type Settings, settingsSchema } from './settings.js';
 export interface Flags {
   readonly host?: string;
   readonly port?: number;
+  readonly adminPort?: number;
+  readonly wsPort?: number;
   readonly data?: string;
   readonly workers?: number;
   readonly adminToken?: string;
@@ -29,15 +31,37 @@ export async function loadSettings(
   options: ServerOptions,
   environment: Environment,
 ): Promise<Settings> {
-  const { host, port, data, workers, adminToken, nodeId, nats, config, ...sections } = options;
+  const {
+    host,
+    port,
+    adminPort,
+    wsPort,
+    data,
+    workers,
+    adminToken,
+    nodeId,
+    nats,
+    config,
+    ...sections
+  } = options;
   const servers = typeof nats === 'string' ? nats.split(',').map((url) => url.trim()) : nats;
   const flags = {
-    runtime: { host, port, workers, nodeId },
+    runtime: { host, port, adminPort, wsPort, workers, nodeId },
     storage: { data, nats: { servers } },
     security: { gate: { adminToken } },
   };
   const file = config === undefined ? {} : await readConfigFile(config);
-  const merged = [file, ...fromEnvironment(environment), sections, flags].reduce(merge, {});
+  const tracing = {
+    endpoint: environment.OTEL_EXPORTER_OTLP_ENDPOINT || undefined,
+    serviceName: environment.OTEL_SERVICE_NAME || undefined,
+  };
+  const merged = [
+    { runtime: { tracing } },
+    file,
+    ...fromEnvironment(environment),
+    sections,
+    flags,
+  ].reduce(merge, {});
   return validate(settingsSchema, merged, 'setting', 'INVALID_CONFIG');
 }
 
@@ -66,7 +90,11 @@ async function parseConfig(text: string): Promise<unknown> {
   const [fault] = [...document.errors, ...document.warnings];
   if (fault) throw new Error(`it is not valid YAML or JSON: ${fault.message}`);
 
-  const types = new Map(everySetting().map(({ path, type }) => [path.join('.'), type]));
+  const types = new Map(
+    everySetting()
+      .flatMap(withItsFields)
+      .map(({ path, type }) => [path.join('.'), type]),
+  );
   visit(document, {
     Pair(_, pair, ancestors) {
       const keys = [...ancestors.filter(isPair), pair].map(({ key }) => String(key));
@@ -101,11 +129,26 @@ function fromEnvironment(environment: Environment): Tree[] {
   });
 }
 
+type Schema = z.core.JSONSchema.JSONSchema;
+
+interface Setting {
+  readonly path: string[];
+  readonly type: unknown;
+  readonly items: Schema['items'];
+}
+
+/** A list's entries have fields of their own, such as a token that happens to be all digits. */
+function withItsFields(setting: Setting): Setting[] {
+  const { path, items } = setting;
+  const isOfObjects = typeof items === 'object' && !Array.isArray(items) && items.properties;
+  return isOfObjects ? [setting, ...everySetting(items, path)] : [setting];
+}
+
 function everySetting(
-  schema: z.core.JSONSchema.JSONSchema = z.toJSONSchema(settingsSchema),
+  schema: Schema = z.toJSONSchema(settingsSchema),
   path: string[] = [],
-): { path: string[]; type: unknown }[] {
-  if (!schema.properties) return [{ path, type: schema.type }];
+): Setting[] {
+  if (!schema.properties) return [{ path, type: schema.type, items: schema.items }];
   return Object.entries(schema.properties).flatMap(([key, inner]) =>
     typeof inner === 'object' ? everySetting(inner, [...path, key]) : [],
   );
@@ -115,7 +158,7 @@ function everySetting(
 function fromText(text: string, type: unknown): unknown {
   if (type === 'string') return text;
   // An IPv6 address starts with a bracket too.
-  const isJsonList = /^\[\s*["\]]/.test(text);
+  const isJsonList = /^\[\s*["{\]]/.test(text);
   if (type === 'array' && !isJsonList) return text.split(',').map((item) => item.trim());
   try {
     return JSON.parse(text);

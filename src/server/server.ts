@@ -1,41 +1,43 @@
-import { BlockList, isIPv6 } from 'node:net';
-import hyperid from 'hyperid';
-import { destination, type Logger, pino } from 'pino';
-import { ActorNode } from '../actors/runtime/node.js';
-import { Catalog } from '../actors/topics/catalog.js';
-import { Mesh } from '../mesh/index.js';
-import { deferred } from '../model/async.js';
+import { isIPv6 } from 'node:net';
+import { isDeepStrictEqual } from 'node:util';
+import type { Logger } from 'pino';
+import { deferred, Serial } from '../model/async.js';
 import { systemClock as clock } from '../model/clock.js';
-import { MeshError } from '../model/errors.js';
-import { createEgressPolicy } from '../security/egress.js';
-import { Gate } from '../security/gate.js';
-import { openLmdbStorage } from '../storage/lmdb/index.js';
-import type { Storage } from '../storage/ports/index.js';
-import { embed } from './embedded.js';
-import type { Foundation, Startup } from './foundation.js';
+import { messageOf } from '../model/errors.js';
 import { loadSettings, type ServerOptions } from './load-settings.js';
-import { threadSpawner } from './threads.js';
-import { version } from './version.js';
+import { createLogger } from './logging.js';
+import { loadSecrets } from './secrets.js';
+import type { Settings } from './settings.js';
+import { type Extensions, start } from './start.js';
 
 export interface Server {
   /** Such as `http://127.0.0.1:10105`. */
   readonly url: string;
   readonly port: number;
+  /** Where the admin routes and the console are: `url`, unless there is an admin port. */
+  readonly adminUrl: string;
+  readonly wsPort: number | undefined;
+  /** The one that it started with. */
   readonly adminToken: string | undefined;
+  /** Nobody gave one, so it made one and keeps it in the data folder. */
+  readonly hasMadeAdminToken: boolean;
   /** Resolves once the server has stopped: to the cause, if it stopped by itself. */
   readonly closed: Promise<Error | undefined>;
+  /**
+   * Reads the settings again, and takes up the gate's rules and keys and the TLS files. If it
+   * rejects, the old ones stay.
+   */
+  reload(): Promise<void>;
   /** Finishes what is under way, releases open deliveries at no cost in attempts, and stops. */
   close(): Promise<void>;
 }
 
 /** What a program can give the server besides settings. */
-export interface ServerParts {
+export interface ServerParts extends Extensions {
   /** Where `ACTORMESH_*` variables are looked up. By default, `process.env`. */
   readonly environment?: Readonly<Record<string, string | undefined>>;
   /** By default, JSON lines on standard error. */
   readonly logger?: Logger;
-  /** Gets the storage that the settings name, and returns the one to use. */
-  readonly wrapStorage?: (storage: Storage) => Storage;
 }
 
 /** Starts a mesh, or a node of one, in this process, and resolves once it can serve. */
@@ -43,10 +45,11 @@ export async function createServer(
   options: ServerOptions = {},
   parts: ServerParts = {},
 ): Promise<Server> {
-  const settings = await loadSettings(options, parts.environment ?? process.env);
-  const logger =
-    parts.logger ?? pino({ level: settings.runtime.logLevel }, destination({ fd: 2, sync: true }));
-  const stops: (() => Promise<void>)[] = [];
+  const read = () => loadSettings(options, parts.environment ?? process.env);
+  const settings = await read();
+  const secrets = await loadSecrets(settings);
+  const logger = parts.logger ?? (await createLogger(settings.runtime));
+  const stops: (() => unknown)[] = [];
   const failure = deferred<Error>();
   const closed = deferred<Error | undefined>();
   let closing: Promise<void> | undefined;
@@ -55,107 +58,49 @@ export async function createServer(
       for (const stop of stops.toReversed()) await stop();
     })().finally(() => closed.resolve(cause)));
 
-  try {
-    const onStop = (stop: () => Promise<void>) => void stops.push(stop);
-    const startup = { settings, logger, boot: clock.randomId(), onStop, fail: failure.resolve };
-    const { port, adminToken } = await start(startup, parts);
-    void failure.promise.then(close);
-    const { host } = settings.runtime;
-    const url = `http://${isIPv6(host) ? `[${host}]` : host}:${port}`;
-    return { url, port, adminToken, closed: closed.promise, close: () => close() };
-  } catch (error) {
+  const onStop = (stop: () => unknown) => void stops.push(stop);
+  const startup = { settings, logger, boot: clock.randomId(), onStop, fail: failure.resolve };
+  const started = await start(startup, secrets, parts).catch(async (error: unknown) => {
     await close();
     throw error;
-  }
-}
-
-async function start(startup: Omit<Startup, 'local'>, parts: ServerParts) {
-  const { settings, logger, onStop, fail } = startup;
-  const { runtime, security } = settings;
-  const egress = createEgressPolicy(security.gate.egressAllow);
-  const foundation = await openFoundation(startup);
-  const { adminToken } = foundation;
-  const storage = parts.wrapStorage?.(foundation.storage) ?? foundation.storage;
-
-  const catalog = new Catalog(storage.meta);
-  onStop(() => catalog.close());
-  await catalog.fresh();
-  const node = createNode(startup, { ...foundation, storage });
-  onStop(() => node.stop());
-  void node.failed.then(fail);
-  const mesh = new Mesh({
-    node,
-    catalog,
-    gate: new Gate(adminToken),
-    egress,
-    clock,
-    limits: runtime.limits,
-    autoCreate: runtime.autoCreate,
-    minFreeBytes: settings.storage.minFreeBytes,
-    freeBytes: () => storage.freeBytes(),
-    uniqueId: hyperid({ urlSafe: true }),
   });
+  void failure.promise.then(close);
 
-  // Fastify takes about as long to load as the workers take to start, so the two overlap. But it
-  // blocks this thread, and with it storage, so the node takes no shard until that is over.
-  const { allowedOrigins } = security.gate;
-  const instanceUrl = runtime.instanceUrl ?? '';
-  const building = import('../ingress/index.js').then(({ createIngress }) =>
-    createIngress(mesh, { ...runtime, instanceUrl, allowedOrigins, version, logger }),
-  );
-  const [ingress] = await Promise.all([building, node.start(building)]);
-  onStop(async () => {
-    await mesh.stop();
-    await ingress.close();
-  });
-  const port = await ingress.listen();
-
-  foundation.onListening?.();
-  if (!isLoopback(runtime.host)) {
-    logger.warn(
-      { host: runtime.host },
-      'listening beyond loopback: whoever can connect can publish and consume',
-    );
+  const reloads = new Serial();
+  async function reload(): Promise<void> {
+    try {
+      const now = await read();
+      await started.reload(await loadSecrets(now));
+      logger.info({}, "the gate's settings were reloaded");
+      if (!isDeepStrictEqual(fixedPartOf(now), fixedPartOf(settings))) {
+        logger.warn({}, 'other settings have changed too, and count only after a restart');
+      }
+    } catch (error) {
+      logger.error({ cause: messageOf(error) }, 'cannot reload; the old settings stay');
+      throw error;
+    }
   }
-  return { port, adminToken };
+
+  const { host } = settings.runtime;
+  const { port, adminPort = port, wsPort, adminToken } = started;
+  const urlAt = (own: number) =>
+    `${secrets.tls ? 'https' : 'http'}://${isIPv6(host) ? `[${host}]` : host}:${own}`;
+  return {
+    url: urlAt(port),
+    adminUrl: urlAt(adminPort),
+    port,
+    wsPort,
+    adminToken,
+    hasMadeAdminToken: adminToken !== settings.security.gate.adminToken,
+    closed: closed.promise,
+    reload: () => reloads.run(reload),
+    close: () => close(),
+  };
 }
 
-async function openFoundation(startup: Omit<Startup, 'local'>): Promise<Foundation> {
-  const { type, data, nats } = startup.settings.storage;
-  const isClustered = nats.servers.length > 0;
-  if (type === 'jetstream' && !isClustered) {
-    throw new MeshError(
-      'INVALID_CONFIG',
-      'storage.type is jetstream, so --nats must name the servers',
-    );
-  }
-  if (type === 'lmdb' && isClustered) {
-    throw new MeshError(
-      'INVALID_CONFIG',
-      'storage.type is lmdb, which nodes cannot share; leave it out to use --nats',
-    );
-  }
-  const local = await openLmdbStorage(data);
-  startup.onStop(() => local.close());
-  if (!isClustered) return embed({ ...startup, local });
-  const { joinCluster } = await import('./cluster.js');
-  return joinCluster({ ...startup, local });
-}
-
-function createNode(
-  { settings, logger, boot }: Omit<Startup, 'local'>,
-  foundation: Foundation,
-): ActorNode {
-  const { askTimeoutMs, stuckAfterMs, limits, topicDefaults, passivateAfterMs } = settings.runtime;
-  const { retentionGraceMs } = settings.storage;
-  const { egressAllow } = settings.security.gate;
-  const topics = { limits, topicDefaults, passivateAfterMs, retentionGraceMs, egressAllow };
-  const spawn = threadSpawner({ boot, askTimeoutMs, topics });
-  return new ActorNode({ ...foundation, spawn, clock, logger, askTimeoutMs, stuckAfterMs });
-}
-
-function isLoopback(host: string): boolean {
-  const loopback = new BlockList();
-  loopback.addSubnet('127.0.0.0', 8);
-  return host === 'localhost' || host === '::1' || loopback.check(host);
+function fixedPartOf({ runtime, storage, security }: Settings): unknown {
+  const { allowedOrigins, egressAllow, audit } = security.gate;
+  const { certFile, caFile, requireClientCertificate } = runtime.tls;
+  const tls = [certFile !== undefined, caFile !== undefined, requireClientCertificate];
+  return [{ ...runtime, tls }, storage, allowedOrigins, egressAllow, audit];
 }

@@ -1,7 +1,9 @@
 import { availableParallelism } from 'node:os';
 import { z } from 'zod';
+import { gateRules, tenantName, token } from '../model/gate-rules.js';
 import { DEFAULT_LIMITS, type Limits } from '../model/limits.js';
 import { DEFAULT_TOPIC_SETTINGS, PARTITIONS_MAX } from '../model/topic.js';
+import { OUTCOMES } from '../security/gate/audit.js';
 
 const count = z.int().min(1);
 
@@ -25,7 +27,41 @@ const origin = z
     'must be * or an origin with no path, such as https://app.example.com',
   );
 
-const file = z.string().min(1).optional();
+const text = z.string().min(1);
+const file = text.optional();
+const port = z.int().min(0).max(65_535);
+const webUrl = z.url({ protocol: /^https?$/ });
+
+const jwt = z.strictObject({
+  secret: z.string().min(32).optional(),
+  publicKeyFile: file,
+  jwksUrl: webUrl.optional(),
+  issuer: text.optional(),
+  audience: text.optional(),
+  principalClaim: text.default('sub'),
+  tenantClaim: text.default('tenant'),
+  rolesClaim: text.default('roles'),
+  defaultTenant: tenantName.optional(),
+});
+
+const gate = gateRules.extend({
+  adminToken: token.optional(),
+  readOnlyToken: token.optional(),
+  jwt: jwt.optional(),
+  signature: section(
+    z.strictObject({ secrets: z.array(text).default([]), coversData: z.boolean().default(false) }),
+  ),
+  audit: section(
+    z.strictObject({
+      file,
+      topic: text.optional(),
+      tenant: tenantName.default('system'),
+      outcomes: z.array(z.enum(OUTCOMES)).default([...OUTCOMES]),
+    }),
+  ),
+  allowedOrigins: z.array(origin).default([]),
+  egressAllow: z.array(z.string()).default([]),
+});
 
 const nats = z.strictObject({
   servers: z.array(z.string().min(1)).default([]),
@@ -48,7 +84,17 @@ export const settingsSchema = z.strictObject({
   runtime: section(
     z.strictObject({
       host: z.string().min(1).default('127.0.0.1'),
-      port: z.int().min(0).max(65_535).default(10_105),
+      port: port.default(10_105),
+      adminPort: port.optional(),
+      wsPort: port.optional(),
+      tls: section(
+        z.strictObject({
+          certFile: file,
+          keyFile: file,
+          caFile: file,
+          requireClientCertificate: z.boolean().default(false),
+        }),
+      ),
       // One core is left to ingress, which cannot feed more than a few workers.
       workers: count.max(256).default(() => Math.max(1, Math.min(4, availableParallelism() - 1))),
       nodeId: z
@@ -57,6 +103,14 @@ export const settingsSchema = z.strictObject({
         .optional(),
       instanceUrl: z.url().optional(),
       logLevel: z.enum(['debug', 'info', 'warn', 'error', 'silent']).default('info'),
+      logFormat: z.enum(['auto', 'json', 'pretty']).default('auto'),
+      tracing: section(
+        z.strictObject({
+          endpoint: webUrl.optional(),
+          sampleRatio: z.number().min(0).max(1).default(1),
+          serviceName: text.default('actormesh'),
+        }),
+      ),
       autoCreate: z.boolean().default(true),
       askTimeoutMs: count.default(10_000),
       graceMs: count.min(300).default(1500),
@@ -84,26 +138,15 @@ export const settingsSchema = z.strictObject({
       nats: section(nats),
     }),
   ),
-  security: section(
-    z.strictObject({
-      gate: section(
-        z.strictObject({
-          adminToken: z
-            .string()
-            .regex(/^[!-~]+$/, 'must be printable ASCII without spaces')
-            .optional(),
-          allowedOrigins: z.array(origin).default([]),
-          egressAllow: z.array(z.string()).default([]),
-        }),
-      ),
-    }),
-  ),
+  security: section(z.strictObject({ gate: section(gate) })),
   connector: section(z.strictObject({})),
 });
 
 export type Settings = z.output<typeof settingsSchema>;
 
-type DeepPartial<T> = T extends readonly unknown[] ? T : { [Key in keyof T]?: DeepPartial<T[Key]> };
+type DeepPartial<T> = T extends readonly (infer Item)[]
+  ? readonly DeepPartial<Item>[]
+  : { [Key in keyof T]?: DeepPartial<T[Key]> };
 
 /** The sections of the config file. */
 export type Sections = DeepPartial<Settings>;

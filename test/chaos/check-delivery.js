@@ -77,12 +77,15 @@ function* fairAttempts(view) {
 }
 
 /** Each earlier event of a key must be settled, or be in the hands of the same holder. */
-function* inLogOrder({ log, publishes, receipts, receiptsOf, dead, policy }) {
+function* inLogOrder(view) {
+  const { log, publishes, receipts, receiptsOf, dead, policy } = view;
   const keys = new Map(publishes.map(({ id, key }) => [id, key]));
   const isSettled = (id, atMs) => {
     const own = receiptsOf.get(id) ?? [];
     const lastAttempts = own.filter(({ attempt }) => dead.has(id) && attempt >= policy.maxAttempts);
     const diedMs = earliest(lastAttempts.map((receipt) => endOf(receipt, policy)));
+    const diedUnseen = dead.has(id) && lastAttempts.length === 0;
+    if (diedUnseen && mayHaveTimedOutUnseen(view, id, atMs)) return true;
     return Math.min(firstAck(own, 'startMs'), diedMs) <= atMs;
   };
   const isHeldWith = (id, later) =>

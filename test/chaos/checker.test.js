@@ -207,6 +207,13 @@ expect(
   'fair attempts',
   'b reached',
 );
+expect('a key moves on once a swallowed last attempt has timed out', (run) => {
+  const { history, deadLetters, a, b, hold } = run;
+  history.faults.push({ name: 'a fault', atMs: 30, isSilent: true });
+  a.settlement = settled('nack', 20);
+  deadLetters.push({ id: 'a', group: 'g' });
+  Object.assign(b, { holder: hold(30), atMs: 1100, settlement: settled('ack', 1101) });
+});
 expect('the last failure makes a dead letter', (run) => {
   retry(run, settled('nack', 20), settled('nack', 2002));
   run.deadLetters.push({ id: 'b', group: 'g' });

@@ -10,6 +10,22 @@ import { PARTITIONS } from './load.js';
 
 const ELECTION_CHECK_MS = 50;
 const WORKERS = 2;
+const FREEZE_MS = 1000;
+const RECOVERY_MS = 5000;
+
+/** The proxies run in this process, so when it is held up, every node is cut off. Returns the way to stop. */
+export function noteFreezes(rig, load) {
+  let lastMs = now();
+  const timer = setInterval(() => {
+    const gapMs = now() - lastMs;
+    lastMs += gapMs;
+    if (gapMs < FREEZE_MS) return;
+    const isolation = { urls: rig.nodes.map(({ url }) => url), untilMs: lastMs + RECOVERY_MS };
+    const atMs = Math.max(lastMs - gapMs, load.history.faults.at(-1)?.atMs ?? 0);
+    load.noteFault('test-frozen', { atMs, isSilent: true, isolation });
+  }, FREEZE_MS / 10);
+  return () => clearInterval(timer);
+}
 
 export async function takenOver({ rig, load, node }) {
   await rig.settled(node);

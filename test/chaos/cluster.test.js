@@ -5,7 +5,7 @@ import { parseArgs } from 'node:util';
 import t from 'tap';
 import { range } from '../../dist/src/model/collections.js';
 import { requireNats } from '../support/nats.js';
-import { FAULTS } from './cluster-faults.js';
+import { FAULTS, noteFreezes } from './cluster-faults.js';
 import { keepEvidence } from './evidence.js';
 import { KEYS, keysOf, Load, PARTITIONS } from './load.js';
 import { randomSeries, seed } from './random.js';
@@ -50,6 +50,7 @@ t.test(`${count} faults in a cluster break no promise`, { timeout: 0 }, async (t
   const rig = await Rig.start(t, { nodeArgs: ['--import', SABOTEUR] });
   const load = await Load.start(t, rig.urls, { publishers: PUBLISHERS, limits });
   t.teardown(() => keepEvidence(rig, load));
+  t.teardown(noteFreezes(rig, load));
   await load.progress();
 
   for (const [index, name] of schedule(random).entries()) {

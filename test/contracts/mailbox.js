@@ -50,6 +50,15 @@ export function mailboxContract(t, open) {
     },
   );
 
+  t.test('its depth counts the entries of all targets', async (t) => {
+    const { mailbox } = (await open(t)).storage;
+    const [before, one, other] = [await mailbox.depth(), freshName(), freshName()];
+    await mailbox.post([...letters(one, 'a', 'b'), ...letters(other, 'c')]);
+    t.equal(await mailbox.depth(), before + 3);
+    await mailbox.remove(other, (await mailbox.peek(other, 1))[0].position);
+    t.equal(await mailbox.depth(), before + 2);
+  });
+
   t.test('a post that fails stores nothing', async (t) => {
     const { mailbox } = (await open(t)).storage;
     const target = freshName();

@@ -12,8 +12,14 @@ export function event(id, fields = {}) {
 
 /** The HTTP interface of one server, as a user with curl sees it. */
 export class Api {
-  constructor(url) {
+  constructor(url, token) {
     this.url = url;
+    this.headers = token === undefined ? {} : { authorization: `Bearer ${token}` };
+  }
+
+  /** The same server, with this credential on every request. */
+  as(token) {
+    return new Api(this.url, token);
   }
 
   /** Resolves to `{status, headers, text, body}` whatever the status. Objects are sent as JSON. */
@@ -21,7 +27,7 @@ export class Api {
     const isRaw = body === undefined || typeof body === 'string' || body instanceof Uint8Array;
     const response = await fetch(this.url + path, {
       method,
-      headers,
+      headers: { ...this.headers, ...headers },
       signal,
       body: isRaw ? body : JSON.stringify(body),
     });
@@ -90,7 +96,10 @@ export class Api {
 
   /** Opens server-sent events. `messages` grows with each `{event, id, data}` that has data. */
   async sse(path, headers = {}) {
-    const request = get(this.url + path, { headers, agent: false });
+    const request = get(this.url + path, {
+      headers: { ...this.headers, ...headers },
+      agent: false,
+    });
     const [response] = await once(request, 'response');
     const stream = {
       response,
@@ -117,9 +126,12 @@ export class Api {
 
   /** Opens a WebSocket. Its `messages` grows with the text of each message. */
   async socket(path, protocol) {
-    const socket = Object.assign(new WebSocket(this.url.replace('http', 'ws') + path, protocol), {
-      messages: [],
-    });
+    const socket = Object.assign(
+      new WebSocket(this.url.replace('http', 'ws') + path, protocol, { headers: this.headers }),
+      {
+        messages: [],
+      },
+    );
     socket.on('message', (data) => socket.messages.push(data.toString()));
     await once(socket, 'open');
     return socket.on('error', () => {});

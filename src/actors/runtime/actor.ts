@@ -1,5 +1,6 @@
 import type { Clock } from '../../model/clock.js';
 import type { Logger } from '../../model/logger.js';
+import type { Meter } from '../../model/meter.js';
 import type { ActorStorage, Fence, StateChange } from '../../storage/ports/index.js';
 import type { ActorState } from './actor-state.js';
 import type { Address, AnswerOf, Ask, MessageOf, Protocol } from './address.js';
@@ -18,12 +19,15 @@ export class Parked<T> {
 export interface Surroundings {
   readonly clock: Clock;
   readonly logger: Logger;
+  readonly meter: Meter;
   readonly storage: ActorStorage;
   readonly ask: Ask;
   /** Whether the run of a node that has this boot id is still going, as far as we can tell. */
   readonly isAlive: (boot: string) => boolean;
   /** The boot id of the node that this worker is part of. */
   readonly boot: string;
+  /** Hears what the node gives to `notifyWorkers`. */
+  readonly onNotice: (listener: (notice: unknown) => void) => void;
 }
 
 /** One actor's view of the runtime. All that a turn does through it commits together. */

@@ -141,7 +141,7 @@ export class Cell {
 
   async #recover(error: unknown): Promise<void> {
     const { surroundings, fence } = this.#options;
-    const { clock, logger } = surroundings;
+    const { clock, logger, meter } = surroundings;
     const isOutage = isTransient(error);
     // An outage is the caller's to know. A bug's text stays in the log.
     const cause = isOutage ? messageOf(error) : 'the request could not be completed; try again';
@@ -163,6 +163,7 @@ export class Cell {
     const earlier = this.#crashTimes.get(policy) ?? [];
     const { crashTimes, restartAfterMs, escalate } = onCrash(policy, earlier, clock.now());
     this.#crashTimes.set(policy, crashTimes);
+    meter.count('actor_restarts', { kind: this.#options.kind.name });
     logger[isOutage ? 'warn' : 'error'](
       { actor: fence.actor, cause: causeOf(error), restartAfterMs },
       'an actor crashed',

@@ -3,10 +3,12 @@ import type { Clock } from '../../model/clock.js';
 import { groupBy, range } from '../../model/collections.js';
 import { MeshError } from '../../model/errors.js';
 import type { Logger } from '../../model/logger.js';
+import type { Meter } from '../../model/meter.js';
 import type { Storage } from '../../storage/ports/index.js';
 import type { Bus } from '../../transport/bus.js';
 import { type Address, type Ask, type Send, shardOf, SHARDS } from './address.js';
 import { moved } from './cell.js';
+import { Council } from './council.js';
 import { Courier } from './courier.js';
 import type { AddressedLetter, Letter, Mailed } from './mail.js';
 import type { Member, Membership } from './membership.js';
@@ -26,6 +28,7 @@ export interface NodeOptions {
   readonly spawn: SpawnWorker;
   readonly clock: Clock;
   readonly logger: Logger;
+  readonly meter: Meter;
   readonly askTimeoutMs: number;
   readonly stuckAfterMs: number;
   /** Only a simulation may use another number than SHARDS. Its workers must use the same. */
@@ -42,6 +45,7 @@ export interface ClusterView {
 /** The actor runtime of one process: its workers, the shards on them, and the way to any actor. */
 export class ActorNode {
   readonly ask: Ask;
+  readonly council: Council;
   readonly #options: NodeOptions;
   readonly #shards: number;
   readonly #slots: WorkerSlot[];
@@ -52,6 +56,7 @@ export class ActorNode {
   readonly #ownersChanged: Condition;
   readonly #failure = deferred<MeshError>();
   #liveBoots: readonly string[] = [];
+  #hasJoined = false;
   #isStopped = false;
 
   constructor(options: NodeOptions) {
@@ -68,6 +73,7 @@ export class ActorNode {
       workerAt: (index) => this.#slots[index]?.worker,
       onChange: () => ownersChanged.notify(),
     });
+    this.council = new Council(membership, clock, (other) => this.#remote?.peerOf(other));
     this.#remote = bus && new RemoteNodes(bus, membership, this.#peerService(), logger);
     this.#send = createRouter({
       ...options,
@@ -113,13 +119,19 @@ export class ActorNode {
     const { membership, clock, askTimeoutMs } = this.#options;
     await settlesWithin(clock, askTimeoutMs, this.#courier.stop());
     membership.drain();
-    await this.#until(() => this.#ownership.isSettled || !membership.canJudge, askTimeoutMs);
+    if (this.#hasJoined)
+      await this.#until(() => this.#ownership.isSettled || !membership.canJudge, askTimeoutMs);
     this.#ownership.stop();
     await membership.leave();
     this.#isStopped = true;
     this.#ownersChanged.notify();
     this.#remote?.close();
     await Promise.all(this.#slots.map((slot) => slot.stop()));
+  }
+
+  /** Gives plain data to every worker, now and whenever one is replaced. */
+  notifyWorkers(notice: unknown): void {
+    for (const slot of this.#slots) slot.notify(notice);
   }
 
   /** Sends a durable message. Resolves once it is on this node's disk; it takes effect once. */
@@ -158,6 +170,7 @@ export class ActorNode {
     await this.#until(() => this.#slots.every(({ worker }) => worker), Infinity);
     if (prepared) await prepared;
     await membership.join();
+    this.#hasJoined = true;
     await this.#until(() => this.#ownership.isSettled, askTimeoutMs);
   }
 
@@ -217,6 +230,7 @@ export class ActorNode {
           .workerOf(shardOf(address, this.#shards))
           ?.call('deliver', address, name, message) ?? Promise.reject(moved()),
       drain: () => this.#drainSelf(),
+      consult: (name, question) => this.council.answer(name, question),
     };
   }
 

@@ -2,6 +2,7 @@ import { ignore } from '../../model/async.js';
 import { Alarm, type Clock } from '../../model/clock.js';
 import { range } from '../../model/collections.js';
 import { causeOf, type Logger } from '../../model/logger.js';
+import type { Meter } from '../../model/meter.js';
 import { defineFormat } from '../../storage/ports/format.js';
 import type { MetaChange, MetaStore } from '../../storage/ports/index.js';
 import type { Peer } from '../../transport/peer.js';
@@ -42,6 +43,7 @@ export interface OwnershipOptions {
   readonly membership: Membership;
   readonly clock: Clock;
   readonly logger: Logger;
+  readonly meter: Meter;
   readonly workerAt: (index: number) => Worker | undefined;
   readonly onChange: () => void;
 }
@@ -172,7 +174,9 @@ export class Ownership {
   async #take(view: ShardView, worker: Worker, index: number): Promise<boolean> {
     const { id, boot } = this.#options.membership.self;
     const epoch = (view.owner?.epoch ?? 0) + 1;
+    const wasAnothers = view.owner !== undefined && view.owner.node !== id;
     if (!(await this.#record(view, { node: id, boot, worker: index, epoch }))) return false;
+    if (wasAnothers) this.#options.meter.count('shard_takeovers', {});
     worker.tell('acquire', view.shard, epoch);
     view.held = { worker, epoch, fenced: false };
     return true;
@@ -191,6 +195,7 @@ export class Ownership {
       // The way to the shard stays open meanwhile, since its actors may be waiting for each other.
       await worker.call('release', view.shard).catch(ignore);
       view.held = undefined;
+      this.#options.meter.count('shard_handoffs', {});
       const { owner } = view;
       return (
         owner?.boot !== this.#options.membership.self.boot ||

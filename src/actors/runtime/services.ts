@@ -1,4 +1,6 @@
 import type { LogFields, LogLevel } from '../../model/logger.js';
+import type { CounterName, TimerName } from '../../model/meter.js';
+import type { Span } from '../../model/trace.js';
 import type { MetaChange } from '../../storage/ports/index.js';
 import type { Send } from './address.js';
 import type { AddressedLetter } from './mail.js';
@@ -8,6 +10,7 @@ import type { StorageService } from './remote-storage.js';
 export interface WorkerService {
   /** Also tells the worker which nodes are alive, by boot id. */
   ping(liveBoots: readonly string[]): void;
+  notice(notice: unknown): void;
   acquire(shard: number, epoch: number): void;
   /** Resolves once the shard's actors have finished the messages that they had. */
   release(shard: number): Promise<void>;
@@ -23,4 +26,7 @@ export interface NodeService extends StorageService {
   fenced(shard: number, epoch: number): void;
   escalate(actor: string): void;
   log(level: LogLevel, fields: LogFields, message: string): void;
+  count(name: CounterName, labels: object, amount: number): void;
+  time(name: TimerName, labels: object, ms: number): void;
+  span(span: Span): void;
 }

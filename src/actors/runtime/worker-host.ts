@@ -1,5 +1,6 @@
 import type { Clock } from '../../model/clock.js';
 import { causeOf, type LogFields, type Logger, type LogLevel } from '../../model/logger.js';
+import type { Meter } from '../../model/meter.js';
 import type { Link } from '../../transport/link.js';
 import { Peer } from '../../transport/peer.js';
 import type { ActorKind, Surroundings } from './actor.js';
@@ -38,7 +39,23 @@ export function hostShards(options: WorkerHostOptions): void {
   };
   const send: Send = (...args) => node.call('ask', ...args);
   const isAlive = (other: string) => liveBoots.has(other);
-  const surroundings: Surroundings = { clock, logger, storage, ask: send as Ask, isAlive, boot };
+  const meter: Meter = {
+    count: (name, labels, amount = 1) => node.tell('count', name, labels, amount),
+    time: (name, labels, ms) => node.tell('time', name, labels, ms),
+    span: (span) => node.tell('span', span),
+  };
+  const noticeListeners: ((notice: unknown) => void)[] = [];
+  const onNotice: Surroundings['onNotice'] = (listener) => void noticeListeners.push(listener);
+  const surroundings: Surroundings = {
+    clock,
+    logger,
+    meter,
+    storage,
+    ask: send as Ask,
+    isAlive,
+    boot,
+    onNotice,
+  };
 
   const shardOptions: ShardOptions = {
     kinds: createKinds(surroundings),
@@ -55,6 +72,9 @@ export function hostShards(options: WorkerHostOptions): void {
         boots.length !== liveBoots.size || boots.some((live) => !liveBoots.has(live));
       liveBoots = new Set(boots);
       if (hasChanged) for (const shard of shards.values()) shard.pokeAll();
+    },
+    notice(notice) {
+      for (const listener of noticeListeners) listener(notice);
     },
     acquire(shard, epoch) {
       shards.set(shard, new Shard(shard, epoch, shardOptions));

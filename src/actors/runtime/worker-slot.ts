@@ -2,6 +2,7 @@ import { ignore } from '../../model/async.js';
 import type { Cancel, Clock } from '../../model/clock.js';
 import { MeshError } from '../../model/errors.js';
 import { causeOf, type Logger } from '../../model/logger.js';
+import type { Meter } from '../../model/meter.js';
 import type { ActorStorage } from '../../storage/ports/index.js';
 import type { Link } from '../../transport/link.js';
 import { Peer } from '../../transport/peer.js';
@@ -29,9 +30,10 @@ export interface WorkerSlotOptions {
   readonly spawn: SpawnWorker;
   readonly clock: Clock;
   readonly logger: Logger;
+  readonly meter: Meter;
   readonly storage: ActorStorage;
   readonly stuckAfterMs: number;
-  readonly service: Omit<NodeService, keyof StorageService | 'escalate' | 'log'>;
+  readonly service: Omit<NodeService, keyof StorageService | keyof Meter | 'escalate' | 'log'>;
   readonly liveBoots: () => readonly string[];
   readonly onReady: () => void;
   readonly onLost: () => void;
@@ -55,6 +57,7 @@ export class WorkerSlot {
   #cancelTimer: Cancel = ignore;
   #crashTimes: readonly number[] = [];
   #failedStarts = 0;
+  #notice: unknown;
 
   constructor(options: WorkerSlotOptions) {
     this.#options = options;
@@ -66,7 +69,7 @@ export class WorkerSlot {
   }
 
   start(): void {
-    const { spawn, storage, service, logger } = this.#options;
+    const { spawn, storage, service, logger, meter } = this.#options;
     const thread = spawn((cause) => this.#replace(occupant, cause));
     const peer = new Peer<WorkerService>(thread.link);
     const served = serveStorage(storage, (...args) => peer.tell('metaChanged', ...args));
@@ -78,10 +81,20 @@ export class WorkerSlot {
         ...service,
         escalate: (actor) => this.#onActorEscalated(occupant, actor),
         log: (level, fields, message) => logger[level](fields, message),
+        count: (name, labels, amount) => meter.count(name, labels as never, amount),
+        time: (name, labels, ms) => meter.time(name, labels as never, ms),
+        span: (span) => meter.span(span),
       },
       (error) => logger.error({ cause: causeOf(error) }, 'a call from a worker failed'),
     );
+    if (this.#notice !== undefined) peer.tell('notice', this.#notice);
     this.#check(occupant);
+  }
+
+  /** Reaches this worker and, until there is another notice, each that replaces it. */
+  notify(notice: unknown): void {
+    this.#notice = notice;
+    this.#occupant?.peer.tell('notice', notice);
   }
 
   /** Tells the worker at once that the live nodes have changed. */
@@ -119,7 +132,7 @@ export class WorkerSlot {
 
   #replace(occupant: Occupant, cause: string): void {
     if (occupant !== this.#occupant) return;
-    const { index, clock, logger, onLost, onEscalated } = this.#options;
+    const { index, clock, logger, meter, onLost, onEscalated } = this.#options;
     this.#cancelTimer();
     void this.#evict(new MeshError('WORKER_LOST', 'a worker thread is being replaced; try again'));
     onLost();
@@ -130,6 +143,7 @@ export class WorkerSlot {
     }
     const { crashTimes, restartAfterMs } = onCrash(WORKER_RESTARTS, this.#crashTimes, clock.now());
     this.#crashTimes = crashTimes;
+    meter.count('worker_restarts', {});
     logger.error({ worker: index, cause, restartAfterMs }, 'replacing a worker thread');
     this.#cancelTimer = clock.after(restartAfterMs, () => this.start());
   }

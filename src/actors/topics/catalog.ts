@@ -72,6 +72,18 @@ export class Catalog {
     return () => void this.#listeners.delete(listener);
   }
 
+  /** Makes the listeners look again, also when only what they may see has changed. */
+  announce(): void {
+    for (const listener of this.#listeners) listener();
+  }
+
+  /** Those that have a topic or a subscription. */
+  tenants(): string[] {
+    return [
+      ...new Set([...this.#topics.keysOf('tenant'), ...this.#subscriptions.keysOf('tenant')]),
+    ];
+  }
+
   topic(tenant: string, name: string): Topic | undefined {
     return this.#topics.get(topicKey(tenant, name));
   }
@@ -131,7 +143,7 @@ export class Catalog {
     watch = this.#meta.watch(prefix, (change) => {
       mirror.apply(change);
       this.#version += 1;
-      for (const listener of this.#listeners) listener();
+      this.announce();
     });
     this.#watches.set(prefix, watch);
     watch.catch(() => this.#watches.delete(prefix));

@@ -1,24 +1,38 @@
+import { Tracer } from '../../model/trace.js';
 import { createEgressPolicy, EgressClient } from '../../security/egress.js';
+import { Acl } from '../../security/gate/acl.js';
 import type { ActorKind, Surroundings } from '../runtime/actor.js';
 import { Catalog } from './catalog.js';
 import { startLite } from './lite.js';
 import { EventCache } from './log/event-cache.js';
 import { Partition } from './partition/partition.js';
 import { startRequest } from './request.js';
-import type { TopicsSettings, TopicsSetup } from './setup.js';
+import type { TopicsNotice, TopicsSettings, TopicsSetup } from './setup.js';
 import { SubscriptionActor } from './subscription.js';
 import { startTopic } from './topic.js';
 
 /** Lite topics and requests come in great numbers, and are cheap to start again. */
 const BRIEF_MS = 1000;
 
-export function topicKinds({ storage }: Surroundings, settings: TopicsSettings): ActorKind[] {
+export function topicKinds(surroundings: Surroundings, settings: TopicsSettings): ActorKind[] {
+  const { storage, clock, meter, onNotice } = surroundings;
+  const { sampleRatio } = settings;
+  let acl = new Acl([]);
   const setup: TopicsSetup = {
     ...settings,
     catalog: new Catalog(storage.meta),
     cache: new EventCache(),
     egress: new EgressClient(createEgressPolicy(settings.egressAllow)),
+    acl: () => acl,
+    tracer:
+      sampleRatio === undefined
+        ? undefined
+        : new Tracer(clock, sampleRatio, (span) => meter.span(span)),
   };
+  onNotice((notice) => {
+    acl = new Acl((notice as TopicsNotice).acl);
+    setup.catalog.announce();
+  });
   const { passivateAfterMs } = settings;
   const briefMs = Math.min(BRIEF_MS, passivateAfterMs);
   return [

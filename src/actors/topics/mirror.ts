@@ -26,6 +26,10 @@ export class Mirror<T, Index extends string> {
     return [...(this.#indexes.get(index)?.groups.get(key) ?? [])];
   }
 
+  keysOf(index: Index): string[] {
+    return [...(this.#indexes.get(index)?.groups.keys() ?? [])];
+  }
+
   apply({ key, value }: MetaChange): void {
     const before = this.#values.get(key);
     const after = value ? this.#format.decode(value) : undefined;

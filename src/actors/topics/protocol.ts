@@ -1,12 +1,15 @@
 import type { LeaseId } from '../../model/delivery-id.js';
 import type { MeshEvent } from '../../model/event/index.js';
 import type { FilterExpression } from '../../model/filter/index.js';
+import type { Identity } from '../../model/identity.js';
 import type { Mode, Subscription, SubscriptionOptions } from '../../model/subscription.js';
 import type { Position, Topic, TopicSettings } from '../../model/topic.js';
+import type { Trace } from '../../model/trace.js';
 import { type Address, addressOf } from '../runtime/address.js';
 import type { Mailed } from '../runtime/mail.js';
 import type { CursorCounts, Holder, Nack } from './cursor/types.js';
 import type { DeadLetterNote, EventBatch, Note } from './log/batch.js';
+import type { Search, SearchPage } from './partition/search.js';
 
 // The messages that the actors of this folder take, and their addresses.
 
@@ -69,6 +72,7 @@ export interface Leased {
   readonly attempts: number[];
   readonly sendings: number[];
   readonly texts: Uint8Array[];
+  readonly traces: (Trace | null)[];
 }
 
 export interface Pulled {
@@ -116,6 +120,8 @@ export interface PartitionReport {
 }
 
 export interface CursorReport extends CursorCounts {
+  /** Every offset before this is settled. */
+  readonly settledBefore: number;
   readonly unread: number;
   readonly unsettled: number;
   readonly inFlight: number;
@@ -140,7 +146,12 @@ export interface DeadLetterQuery {
 }
 
 export interface DeadLetterPage {
-  readonly entries: readonly { offset: number; json: Uint8Array; note: DeadLetterNote }[];
+  readonly entries: readonly {
+    offset: number;
+    json: Uint8Array;
+    trace: Trace | null;
+    note: DeadLetterNote;
+  }[];
   /** Where to go on; at or past `endOffset` when that was all. */
   readonly nextOffset: number;
 }
@@ -170,6 +181,9 @@ export interface PartitionProtocol extends EventMail {
   refresh(nothing: null): void;
   describe(nothing: null): PartitionReport;
   describeCursor(subscription: string): CursorReport;
+  /** For gauges, by the subscription's incarnation. It costs no write, so a deposed owner may answer. */
+  glance(nothing: null): [string, CursorReport][];
+  search(search: Search): SearchPage;
   browseDeadLetters(query: DeadLetterQuery): DeadLetterPage;
   resolveDeadLetters(query: DeadLetterQuery & { replay: boolean }): Resolved;
 }
@@ -188,6 +202,8 @@ export interface Subscribe {
   readonly from: Position;
   readonly options: Partial<SubscriptionOptions>;
   readonly update: boolean;
+  /** Null for an operator. */
+  readonly by: Identity | null;
 }
 
 export interface SubscriptionProtocol {
@@ -211,13 +227,21 @@ export interface LiteProtocol {
   watch(waitMs: number): null;
 }
 
+export interface OpenRequest {
+  readonly topic: string;
+  readonly principal: string;
+  readonly forMs: number;
+}
+
 export interface RequestProtocol {
-  /** From now on, and for so many milliseconds, a reply will be accepted. */
-  open(timeoutMs: number): void;
-  /** Answers with the reply, or after so many milliseconds with null. */
-  await(waitMs: number): Uint8Array | null;
+  /** From now on, and for `forMs`, a reply will be accepted. */
+  open(request: OpenRequest): void;
+  /** Answers with the reply, or after `forMs` with null. */
+  await(request: OpenRequest): Uint8Array | null;
+  /** Where the open request was published, if there is one. */
+  topic(nothing: null): string | null;
   /** Answers whether this was the first reply to an open request. */
-  reply(json: Uint8Array): boolean;
+  reply(reply: { topic: string; json: Uint8Array }): boolean;
 }
 
 export function partitionAddress(topic: Topic, partition: number): Address<PartitionProtocol> {

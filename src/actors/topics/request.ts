@@ -1,5 +1,6 @@
+import { MeshError } from '../../model/errors.js';
 import type { Actor, ActorContext, Parked } from '../runtime/actor.js';
-import type { RequestProtocol } from './protocol.js';
+import type { OpenRequest, RequestProtocol } from './protocol.js';
 
 /**
  * The meeting point of one request and its reply, which may come through different nodes. Like
@@ -10,22 +11,36 @@ export function startRequest(context: ActorContext): Actor<RequestProtocol> {
   const callers = new Map<Parked<Uint8Array | null>, number>();
   let openUntilMs = 0;
   let reply: Uint8Array | undefined;
+  let opened: OpenRequest | undefined;
+
+  const topic = () => (opened && !reply && clock.now() < openUntilMs ? opened.topic : null);
+
+  /** Whoever waits on an id gets its reply, so one that is in use is closed to all others. */
+  function open(request: OpenRequest): void {
+    if (opened && (opened.principal !== request.principal || opened.topic !== request.topic)) {
+      throw new MeshError(
+        'INVALID_REQUEST',
+        'another request is waiting under this emcorrelationid',
+      );
+    }
+    opened = request;
+    openUntilMs = Math.max(openUntilMs, clock.now() + request.forMs);
+  }
 
   return {
     handlers: {
-      open(timeoutMs) {
-        openUntilMs = Math.max(openUntilMs, clock.now() + timeoutMs);
-      },
-      await(waitMs) {
+      open,
+      topic,
+      await(request) {
         // If the actor has moved since `open`, this opens it again.
-        openUntilMs = Math.max(openUntilMs, clock.now() + waitMs);
+        open(request);
         const parked = context.park<Uint8Array | null>();
-        callers.set(parked, clock.now() + waitMs);
+        callers.set(parked, clock.now() + request.forMs);
         return parked;
       },
-      reply(json) {
-        if (reply || clock.now() >= openUntilMs) return false;
-        reply = json;
+      reply(given) {
+        if (topic() !== given.topic) return false;
+        reply = given.json;
         return true;
       },
     },
@@ -38,7 +53,7 @@ export function startRequest(context: ActorContext): Actor<RequestProtocol> {
         callers.delete(parked);
       }
       if ((hadCallers && callers.size === 0) || nowMs >= openUntilMs) {
-        reply = undefined;
+        reply = opened = undefined;
         openUntilMs = 0;
         return {};
       }

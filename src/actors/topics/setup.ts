@@ -1,6 +1,9 @@
+import type { GateRules } from '../../model/gate-rules.js';
 import type { Limits } from '../../model/limits.js';
 import type { TopicSettings } from '../../model/topic.js';
+import type { Tracer } from '../../model/trace.js';
 import type { EgressClient } from '../../security/egress.js';
+import type { Acl } from '../../security/gate/acl.js';
 import type { Catalog } from './catalog.js';
 import type { EventCache } from './log/event-cache.js';
 
@@ -12,6 +15,13 @@ export interface TopicsSettings {
   readonly retentionGraceMs: number;
   readonly passivateAfterMs: number;
   readonly egressAllow: readonly string[];
+  /** Absent unless spans are exported. */
+  readonly sampleRatio?: number;
+}
+
+/** What may change while a worker runs. The node sends it ahead of anything else. */
+export interface TopicsNotice {
+  readonly acl: GateRules['acl'];
 }
 
 /** What those actors share within one worker. */
@@ -19,4 +29,6 @@ export interface TopicsSetup extends TopicsSettings {
   readonly catalog: Catalog;
   readonly cache: EventCache;
   readonly egress: EgressClient;
+  readonly acl: () => Acl;
+  readonly tracer: Tracer | undefined;
 }

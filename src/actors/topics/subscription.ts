@@ -35,7 +35,7 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
     leave: (clientId) => this.#leave(clientId),
     update: async (options) => {
       await this.#prepareFor(options);
-      const subscription = await this.#change((current) => withOptions(current, options));
+      const subscription = await this.#change((current) => withOptions(current, options, null));
       if (options.webhook) this.#webhook?.probeNow();
       return subscription;
     },
@@ -98,7 +98,7 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
     if (subscribe.options.webhook) this.#webhook?.probeNow();
   }
 
-  async #create({ topic, mode, name, from, options }: Subscribe): Promise<Subscription> {
+  async #create({ topic, mode, name, from, options, by }: Subscribe): Promise<Subscription> {
     const { tenant, id, clock } = this.#context;
     return {
       id,
@@ -112,6 +112,7 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
       pausedFor: null,
       createdAtMs: clock.now(),
       options: merge(defaultsFor(options), options),
+      webhookSetBy: options.webhook ? by : null,
     };
   }
 
@@ -205,19 +206,27 @@ function merge(
     : options;
 }
 
-function withOptions(current: Subscription, options: Partial<SubscriptionOptions>): Subscription {
-  return { ...current, options: merge(current.options, options) };
+function withOptions(
+  current: Subscription,
+  options: Partial<SubscriptionOptions>,
+  by: Subscribe['by'],
+): Subscription {
+  const webhookSetBy = options.webhook ? by : current.webhookSetBy;
+  return { ...current, options: merge(current.options, options), webhookSetBy };
 }
 
 /** Two services that disagree about a shared group should hear of it, not overwrite each other. */
-function subscribeAgain(current: Subscription, { mode, options, update }: Subscribe): Subscription {
+function subscribeAgain(
+  current: Subscription,
+  { mode, options, update, by }: Subscribe,
+): Subscription {
   const before = new Map(Object.entries({ mode: current.mode, ...current.options }));
   const after = new Map(Object.entries({ mode, ...merge(current.options, options) }));
   const field = ['mode', ...Object.keys(options)].find(
     (name) => !isDeepStrictEqual(after.get(name), before.get(name)),
   );
   if (field === undefined) return current;
-  if (update) return { ...withOptions(current, options), mode };
+  if (update) return { ...withOptions(current, options, by), mode };
   throw new MeshError(
     'SUBSCRIPTION_CONFLICT',
     `${field} differs from that of the existing subscription ${current.id}; leave it out, or set update to true`,

@@ -3,7 +3,7 @@ import { systemClock as clock } from '../../model/clock.js';
 import { messageOf } from '../../model/errors.js';
 import { checkTopicName } from '../../model/names.js';
 import { type OutputOptions, report } from '../output.js';
-import { Remote, type RemoteOptions, serverUrl } from '../remote.js';
+import { Remote, type RemoteOptions, trafficRemote } from '../remote.js';
 import { counted } from '../units.js';
 import { type EventOptions, readEvents } from './events.js';
 import { openInput } from './input.js';
@@ -21,7 +21,7 @@ export async function publish(
   options: PublishOptions,
 ): Promise<void> {
   checkTopicName(topic);
-  const remote = new Remote(serverUrl(options));
+  const remote = trafficRemote(options);
   const input = openInput(file, options.data);
   const explain = (error: unknown, outcome: string) => {
     const source = error instanceof InputError ? `${input.name}, ` : '';

@@ -10,6 +10,9 @@ export interface Delivery {
   readonly attempt: number;
   /** The event's JSON text, with numbers as they were written. */
   readonly raw: string;
+  /** The W3C trace context to go on from, if the event is part of a trace. */
+  readonly traceparent?: string;
+  readonly tracestate?: string;
 }
 
 /** Returning acks the event. Throwing nacks it. */

@@ -71,7 +71,15 @@ export class Runner {
       // An event comes again only after it, and all behind it, were taken back.
       if (offset <= lane.lastOffset) lane.isInDoubt = true;
       lane.lastOffset = offset;
-      const delivery = { deliveryId, topic, partition, offset, attempt, raw };
+      const delivery = {
+        deliveryId,
+        topic,
+        partition,
+        offset,
+        attempt,
+        raw,
+        ...head.traces?.[place],
+      };
       const job = { event, delivery, lane, heldUntilMs };
       lane.queue.push(job);
       return job;

@@ -1,16 +1,18 @@
-import { contextOf, type Routes } from '../routing.js';
+import type { Routes } from '../routing.js';
 import { clusterRoutes } from './cluster.js';
 import { deadLetterRoutes } from './dead-letters.js';
+import { eventMeshRoutes } from './eventmesh.js';
+import { gateRoutes } from './gate.js';
+import { monitoringRoutes } from './monitoring.js';
 import { subscriptionRoutes } from './subscriptions.js';
 import { topicRoutes } from './topics.js';
 
 export const adminRoutes: Routes = (app, mesh) => {
-  app.addHook('onRequest', (request, _reply, done) => {
-    mesh.authorize(contextOf(request), 'ADMIN');
-    done();
-  });
   topicRoutes(app, mesh);
   subscriptionRoutes(app, mesh);
   deadLetterRoutes(app, mesh);
   clusterRoutes(app, mesh);
+  gateRoutes(app, mesh);
+  monitoringRoutes(app, mesh);
+  eventMeshRoutes(app, mesh);
 };

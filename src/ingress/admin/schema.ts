@@ -1,4 +1,4 @@
 /** The options of a route that needs the admin token. */
 export function adminSchema<const Schema extends object>(summary: string, schema: Schema) {
-  return { schema: { tags: ['Admin'], security: [{ adminToken: [] }], summary, ...schema } };
+  return { schema: { tags: ['Admin'], summary, ...schema } };
 }

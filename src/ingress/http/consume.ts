@@ -31,6 +31,8 @@ const entry = z.object({
   partition: z.int(),
   offset: z.int(),
   attempt: z.int(),
+  traceparent: z.string().optional(),
+  tracestate: z.string().optional(),
 });
 
 const ids = z.strictObject({

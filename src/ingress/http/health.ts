@@ -6,7 +6,7 @@ import { described, status } from '../schemas.js';
 
 const tags = ['Health'];
 
-/** The routes that need no credential. */
+/** The routes that say how the node itself is. */
 export function healthRoutes(app: App, mesh: Mesh, instanceUrl: string): void {
   app.get(
     '/healthz',
@@ -35,10 +35,19 @@ export function healthRoutes(app: App, mesh: Mesh, instanceUrl: string): void {
       schema: {
         tags,
         summary: "EventMesh's health check",
-        response: { 200: status('UP').extend({ pendingDeliveries: z.int() }) },
+        response: {
+          200: status('UP').extend({
+            pendingDeliveries: z.int(),
+            partitionOwnership: z.record(z.string(), z.unknown()).optional(),
+          }),
+        },
       },
     },
-    () => ({ status: 'UP' as const, pendingDeliveries: mesh.consuming.openDeliveries }),
+    () => ({
+      status: 'UP' as const,
+      pendingDeliveries: mesh.consuming.openDeliveries,
+      partitionOwnership: mesh.monitoring.ownPartitions(),
+    }),
   );
 
   app.get(

@@ -3,18 +3,16 @@ import { z } from 'zod';
 import { hasCode } from '../../model/errors.js';
 import {
   attributesOf,
+  bodyOf,
   type EventLimits,
   type MeshEvent,
   parseBinaryEvent,
-  splitMembers,
-  UNLIMITED,
 } from '../../model/event/index.js';
 import { pollQuery } from '../http/consume.js';
 import { liteQuery } from '../http/lite.js';
 import { sessionOf } from '../pipelining.js';
 import { contextOf, hangUpOf, type Routes, sendJson } from '../routing.js';
 import { described, status } from '../schemas.js';
-import { parseJson } from '../wire.js';
 import { decodeFrame, encodeFrame, EVENT_FRAME, type Frame, NAME_BYTES_MAX } from './frame.js';
 
 // Lite topics for clients that send and expect EventMesh's binary frames.
@@ -50,23 +48,12 @@ function eventOfFrame(bytes: Buffer, limits: EventLimits): MeshEvent {
 
 function frameOfEvent(json: Uint8Array): Buffer {
   const attributes = attributesOf(json);
-  const data = dataOf(json, String(attributes.datacontenttype ?? 'application/json'));
+  const data = bodyOf(json);
   if (attributes.type === WRAPPED_FRAME) return data;
   const texts = Object.entries(attributes)
     .filter(([name]) => name.length <= NAME_BYTES_MAX)
     .map(([name, value]) => [name, String(value)] as const);
   return encodeFrame({ type: EVENT_FRAME, attributes: texts, data });
-}
-
-function dataOf(json: Uint8Array, contentType: string): Buffer {
-  const members = splitMembers(json, UNLIMITED);
-  const encoded = members.get('data_base64');
-  const base64 = encoded && parseJson(encoded, 'data_base64');
-  if (typeof base64 === 'string') return Buffer.from(base64, 'base64');
-  const data = members.get('data') ?? new Uint8Array();
-  const value =
-    data.length > 0 && !/[/+]json\s*(?:;|$)/i.test(contentType) ? parseJson(data, 'data') : null;
-  return typeof value === 'string' ? Buffer.from(value) : Buffer.from(data);
 }
 
 export const framePublishRoutes: Routes = (app, mesh) => {

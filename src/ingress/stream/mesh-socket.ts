@@ -1,9 +1,16 @@
 import type { WebSocket } from '@fastify/websocket';
 import { z } from 'zod';
-import type { DeliveryBatch, Mesh, PublishSession, RequestContext } from '../../mesh/index.js';
+import type {
+  DeliveryBatch,
+  Mesh,
+  Pass,
+  PublishSession,
+  RequestContext,
+} from '../../mesh/index.js';
 import { MeshError, toErrorBody } from '../../model/errors.js';
 import { parseBatch } from '../../model/event/index.js';
 import { causeOf, type Logger } from '../../model/logger.js';
+import { traceFields } from '../../model/trace.js';
 import { validate } from '../../model/validate.js';
 import { deliveryIds, durability, extendOptions, nackOptions } from '../schemas.js';
 import { parseObject, type Piece } from '../wire.js';
@@ -38,6 +45,8 @@ const command = z.discriminatedUnion(
 
 type Command = z.infer<typeof command>;
 
+export const COMMAND_TYPES = [publish, ...command.options].map(({ shape }) => shape.type.value);
+
 /** A connection under `actormesh.v1`, which docs/websocket.md describes. */
 export class MeshSocket {
   readonly #mesh: Mesh;
@@ -49,21 +58,22 @@ export class MeshSocket {
   #credit = 0;
   #isLeaving = false;
 
-  constructor(webSocket: WebSocket, mesh: Mesh, context: RequestContext, logger: Logger) {
+  constructor(webSocket: WebSocket, mesh: Mesh, pass: Pass, logger: Logger) {
     this.#mesh = mesh;
-    this.#context = context;
+    this.#context = pass.context;
     this.#logger = logger;
-    this.#connection = new SocketStream(webSocket);
+    this.#connection = new SocketStream(webSocket, pass);
     this.#session = mesh.publishing.openSession();
     this.#connection.socket.onMessage((message) => {
       if (this.#isLeaving) return;
       const answered = this.#answer(message).finally(() => this.#unanswered.delete(answered));
       this.#unanswered.add(answered);
     });
+    if (pass.access.clientId !== undefined) this.#consume();
   }
 
-  consumeAs(clientId: string): void {
-    this.#connection.open(this.#mesh, this.#context, clientId, {
+  #consume(): void {
+    this.#connection.open(this.#mesh, {
       usesCredit: true,
       credit: () => this.#credit,
       deliver: (batch) => this.#connection.socket.send(deliveriesMessage(batch)),
@@ -161,6 +171,9 @@ function deliveriesMessage({ source, deliveries }: DeliveryBatch): Piece[] {
     deliveryIds: deliveries.map(({ deliveryId }) => deliveryId),
     offsets: deliveries.map(({ offset }) => offset),
     attempts: deliveries.map(({ attempt }) => attempt),
+    traces: deliveries.some(({ trace }) => trace !== null)
+      ? deliveries.map(({ trace }) => traceFields(trace))
+      : undefined,
   };
   const pieces: Piece[] = [JSON.stringify(head)];
   for (const { json } of deliveries) pieces.push(NEW_LINE, json);

@@ -1,6 +1,6 @@
 import type { WebSocket } from '@fastify/websocket';
 import { z } from 'zod';
-import type { Mesh, RequestContext } from '../../mesh/index.js';
+import type { Mesh, Pass } from '../../mesh/index.js';
 import { ignore } from '../../model/async.js';
 import { entriesOf, parseJson } from '../wire.js';
 import { SocketStream } from './socket-stream.js';
@@ -9,15 +9,10 @@ import { CLOSE_GOING_AWAY } from './socket.js';
 const ack = z.object({ type: z.literal('ack'), deliveryId: z.string() });
 
 /** EventMesh's WebSocket: one entry in each message, and acks that get no answer. */
-export function servePlainSocket(
-  webSocket: WebSocket,
-  mesh: Mesh,
-  context: RequestContext,
-  clientId: string,
-): void {
-  const connection = new SocketStream(webSocket);
+export function servePlainSocket(webSocket: WebSocket, mesh: Mesh, pass: Pass): void {
+  const connection = new SocketStream(webSocket, pass);
   const { socket } = connection;
-  connection.open(mesh, context, clientId, {
+  connection.open(mesh, {
     usesCredit: false,
     credit: () => Infinity,
     deliver: (batch) => entriesOf(batch).forEach((entry) => socket.send(entry)),
@@ -26,7 +21,7 @@ export function servePlainSocket(
 
   async function receive(message: Buffer): Promise<void> {
     const { deliveryId } = ack.parse(parseJson(message, 'the message'));
-    await mesh.settling.settle(context, [deliveryId], { kind: 'ack' });
+    await mesh.settling.settle(pass.context, [deliveryId], { kind: 'ack' });
   }
   // The protocol has no way to report a failure. An ack that is lost leads to a redelivery.
   socket.onMessage((message) => void receive(message).catch(ignore));

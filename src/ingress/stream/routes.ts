@@ -1,10 +1,9 @@
 import type { FastifyReply, FastifyRequest } from 'fastify';
 import { z } from 'zod';
-import type { Mesh } from '../../mesh/index.js';
+import type { Mesh, Pass } from '../../mesh/index.js';
 import { MeshError } from '../../model/errors.js';
 import type { FilterExpression } from '../../model/filter/index.js';
 import { causeOf } from '../../model/logger.js';
-import { checkLabel } from '../../model/names.js';
 import { type App, contextOf, hangUpOf } from '../routing.js';
 import { position } from '../schemas.js';
 import { entriesOf, parseJson } from '../wire.js';
@@ -19,6 +18,8 @@ const eventStream = { 200: { content: { 'text/event-stream': { schema: z.string(
 
 /** `meshSockets` lists the open connections under our own subprotocol, for a graceful stop. */
 export function streamRoutes(app: App, mesh: Mesh, meshSockets: Set<MeshSocket>): void {
+  const passes = new WeakMap<FastifyRequest, Pass>();
+  const passOf = (request: FastifyRequest) => passes.get(request) as Pass;
   app.route({
     method: 'GET',
     url: STREAM_PATH,
@@ -30,25 +31,23 @@ export function streamRoutes(app: App, mesh: Mesh, meshSockets: Set<MeshSocket>)
       response: eventStream,
     },
     // Before the upgrade, while a refusal can still be an HTTP error.
-    preHandler(request, _reply, done) {
+    async preHandler(request, reply) {
       const { clientId } = request.query;
       const offered = request.ws ? (request.headers['sec-websocket-protocol'] ?? '') : '';
-      if (clientId !== undefined) checkLabel(clientId, 'clientId');
-      else if (!offered.split(/\s*,\s*/).includes(SUBPROTOCOL)) {
+      if (clientId === undefined && !offered.split(/\s*,\s*/).includes(SUBPROTOCOL)) {
         throw new MeshError('INVALID_REQUEST', "missing query param 'clientId'");
       }
-      done();
+      const pass = await mesh.consuming.connect(contextOf(request), clientId);
+      passes.set(request, pass);
+      onOver(request, reply, () => pass.release());
     },
-    handler: (request, reply) =>
-      serveEventStream(request, reply, mesh, request.query.clientId ?? ''),
+    handler: (request, reply) => serveEventStream(request, reply, mesh, passOf(request)),
     wsHandler(webSocket, request) {
-      const { clientId } = request.query;
       if (webSocket.protocol !== SUBPROTOCOL) {
-        servePlainSocket(webSocket, mesh, contextOf(request), clientId ?? '');
+        servePlainSocket(webSocket, mesh, passOf(request));
         return;
       }
-      const socket = new MeshSocket(webSocket, mesh, contextOf(request), request.log);
-      if (clientId !== undefined) socket.consumeAs(clientId);
+      const socket = new MeshSocket(webSocket, mesh, passOf(request), request.log);
       meshSockets.add(socket);
       webSocket.once('close', () => meshSockets.delete(socket));
     },
@@ -92,14 +91,25 @@ export function streamRoutes(app: App, mesh: Mesh, meshSockets: Set<MeshSocket>)
   );
 }
 
+/** When the connection closes, or the response has ended on one that stays. */
+function onOver(request: FastifyRequest, reply: FastifyReply, listener: () => void): void {
+  const hangUp = hangUpOf(request);
+  if (hangUp.aborted) return listener();
+  hangUp.addEventListener('abort', listener);
+  reply.raw.once('finish', () => {
+    hangUp.removeEventListener('abort', listener);
+    listener();
+  });
+}
+
 async function serveEventStream(
   request: FastifyRequest,
   reply: FastifyReply,
   mesh: Mesh,
-  clientId: string,
+  pass: Pass,
 ) {
   const opened: { events?: EventStream } = {};
-  const stream = await mesh.consuming.openStream(contextOf(request), clientId, {
+  const stream = await mesh.consuming.openStream(pass, {
     usesCredit: false,
     window: () => (opened.events && !opened.events.isBackedUp ? Infinity : 0),
     deliver: (batch) =>

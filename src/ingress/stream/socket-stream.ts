@@ -1,8 +1,8 @@
 import type { WebSocket } from '@fastify/websocket';
-import type { Mesh, RequestContext, Stream, StreamSink } from '../../mesh/index.js';
+import type { Mesh, Pass, Stream, StreamSink } from '../../mesh/index.js';
 import { ignore } from '../../model/async.js';
-import { toErrorBody } from '../../model/errors.js';
-import { CLOSE_TRY_AGAIN, Socket } from './socket.js';
+import { hasCode, toErrorBody } from '../../model/errors.js';
+import { CLOSE_REFUSED, CLOSE_TRY_AGAIN, Socket } from './socket.js';
 
 export interface Consumer extends Omit<StreamSink, 'window'> {
   credit(): number;
@@ -11,19 +11,24 @@ export interface Consumer extends Omit<StreamSink, 'window'> {
 /** A WebSocket with the stream of deliveries, if any, that flows over it. */
 export class SocketStream {
   readonly socket: Socket;
+  readonly #pass: Pass;
   #stream: Promise<Stream | undefined> = Promise.resolve(undefined);
 
-  constructor(webSocket: WebSocket) {
+  constructor(webSocket: WebSocket, pass: Pass) {
+    const { withdrawn } = pass;
+    this.#pass = pass;
     this.socket = new Socket(webSocket, () => this.refresh());
     this.socket.onClose(() => void this.close(true));
+    if (withdrawn.aborted) this.#refuse(withdrawn.reason);
+    withdrawn.addEventListener('abort', () => this.#refuse(withdrawn.reason));
   }
 
-  open(mesh: Mesh, context: RequestContext, clientId: string, consumer: Consumer): void {
+  open(mesh: Mesh, consumer: Consumer): void {
     const window = () => (this.socket.isBackedUp ? 0 : consumer.credit());
     this.#stream = mesh.consuming
-      .openStream(context, clientId, { ...consumer, window })
+      .openStream(this.#pass, { ...consumer, window })
       .catch((error: unknown) => {
-        this.socket.close(CLOSE_TRY_AGAIN, toErrorBody(error).code);
+        this.#refuse(error);
         return undefined;
       });
   }
@@ -34,5 +39,10 @@ export class SocketStream {
 
   async close(blame: boolean): Promise<void> {
     await (await this.#stream)?.close(blame);
+  }
+
+  #refuse(error: unknown): void {
+    const code = hasCode(error, 'UNAUTHORIZED', 'FORBIDDEN') ? CLOSE_REFUSED : CLOSE_TRY_AGAIN;
+    this.socket.close(code, toErrorBody(error).code);
   }
 }

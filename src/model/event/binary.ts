@@ -14,7 +14,7 @@ const FORBIDDEN_HEADERS = new Map([
   ['ce-data', 'the body is the data'],
   ['ce-data_base64', 'the body is the data'],
 ]);
-const JSON_MEDIA_TYPE = /^[^/;]+\/(?:[^;]*\+)?json[ \t]*(?:;|$)/i;
+export const JSON_MEDIA_TYPE = /^[^/;]+\/(?:[^;]*\+)?json[ \t]*(?:;|$)/i;
 const QUOTED_STRING = /^"(?:[^"\\]|\\.)*"$/s;
 const QUOTED_PAIR = /\\(.)/gs;
 const PERCENT_ESCAPE = /%([0-9a-f]{2})/gi;

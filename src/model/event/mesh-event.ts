@@ -1,4 +1,5 @@
 import type { Limits } from '../limits.js';
+import type { Trace } from '../trace.js';
 
 /**
  * The first 96 bits of a SHA-256, as two numbers: too many for two events in one retry window to
@@ -24,6 +25,8 @@ export interface MeshEvent {
   readonly digest: Digest;
   /** `time` plus `emttl`; null if either is missing or unparsable. */
   readonly expiresAtMs: number | null;
+  /** The trace that it is part of. It is kept beside the event, which stays as it came. */
+  readonly trace: Trace | null;
 }
 
 /** The event's own object is the first level of `nesting`; a null counts among `attributes`. */

@@ -1,5 +1,6 @@
 import type { JsonScanner } from '../json/scanner.js';
 import { lineSince, openJson } from '../json/text.js';
+import { traceOf } from '../trace.js';
 import { dataOf } from './data.js';
 import { digestOfEvent } from './digest.js';
 import { Envelope } from './envelope.js';
@@ -62,5 +63,6 @@ function readEvent(scanner: JsonScanner, limits: EventLimits): MeshEvent {
     hash: hashOf(envelope),
     digest: digestOfEvent(envelope, data),
     expiresAtMs: expiryOf(envelope),
+    trace: traceOf(envelope.attribute('traceparent'), envelope.attribute('tracestate')),
   };
 }

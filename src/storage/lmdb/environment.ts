@@ -6,6 +6,7 @@ import { openFile } from './open-file.js';
 
 /** The layout of the tables. The values in them carry versions of their own. */
 const LAYOUT_VERSION = 1;
+const READER_CHECK_MS = 10_000;
 
 /** Sorts after every number and string, so it ends the range of keys that share a prefix. */
 export const LAST = Buffer.from([0xff]);
@@ -17,6 +18,7 @@ export const LAST = Buffer.from([0xff]);
 export class Environment {
   readonly #root: RootDatabase;
   readonly #system: Database<number, string>;
+  readonly #readerCheck: NodeJS.Timeout;
 
   private constructor(path: string) {
     this.#root = openFile(path, {
@@ -28,6 +30,8 @@ export class Environment {
       eventTurnBatching: false,
     });
     this.#system = this.table('system');
+    // A backup that was killed would otherwise keep every page of its snapshot from being reused.
+    this.#readerCheck = setInterval(() => this.#root.readerCheck(), READER_CHECK_MS).unref();
   }
 
   static async open(path: string): Promise<Environment> {
@@ -77,6 +81,7 @@ export class Environment {
   }
 
   close(): Promise<void> {
+    clearInterval(this.#readerCheck);
     return this.#root.close();
   }
 }

@@ -31,6 +31,10 @@ export class LmdbMailbox implements Mailbox {
     });
   }
 
+  depth(): Promise<number> {
+    return reading(() => (this.#entries.getStats() as { entryCount: number }).entryCount);
+  }
+
   peek(target: string, maxBytes: number): Promise<MailboxEntry[]> {
     return reading(() => {
       const entries = this.#entries

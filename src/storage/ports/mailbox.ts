@@ -17,6 +17,9 @@ export interface Mailbox {
   /** The targets for which something is waiting. */
   targets(): Promise<string[]>;
 
+  /** How many entries are waiting, for all targets. */
+  depth(): Promise<number>;
+
   /** A target's oldest entries, stopping at the one that reaches `maxBytes`. */
   peek(target: string, maxBytes: number): Promise<MailboxEntry[]>;
 

@@ -4,6 +4,7 @@ import { addressOf, shardOf } from '../../../dist/src/actors/runtime/address.js'
 import { soleMember } from '../../../dist/src/actors/runtime/membership.js';
 import { ActorNode } from '../../../dist/src/actors/runtime/node.js';
 import { systemClock as clock } from '../../../dist/src/model/clock.js';
+import { NO_METER } from '../../../dist/src/model/meter.js';
 import { openLmdbStorage } from '../../../dist/src/storage/lmdb/index.js';
 import { portLink } from '../../../dist/src/transport/port-link.js';
 import { scratchFolder } from '../../support/folders.js';
@@ -45,6 +46,7 @@ export async function startNode(t, options = {}) {
   const storage = await openLmdbStorage(data);
   const boot = clock.randomId();
   const node = new ActorNode({
+    meter: NO_METER,
     membership: soleMember({ id: 'test', boot, workers: WORKERS }),
     spawn: spawner({ boot, askTimeoutMs: ASK_TIMEOUT_MS, ...fixture }),
     storage: gate.wrap(storage),

@@ -83,7 +83,10 @@ export async function consumeByStream(run, member) {
       end: () => connection.drop(),
     };
     const answer = await connection.request('stream', async (mesh) => {
-      const stream = await mesh.consuming.openStream(CONTEXT, member.client, sink);
+      const stream = await mesh.consuming.openStream(
+        await mesh.consuming.connect(CONTEXT, member.client),
+        sink,
+      );
       void connection.closed.then(() => connection.toServer(() => void stream.close(true)));
     });
     const hangUp = () => {

@@ -176,6 +176,10 @@ export class MemoryMailbox {
     this.entries.push(...posts.map(entry));
   }
 
+  async depth() {
+    return this.entries.length;
+  }
+
   async targets() {
     return [...new Set(this.entries.map(({ target }) => target))];
   }

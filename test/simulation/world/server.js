@@ -3,17 +3,19 @@ import { ActorNode } from '../../../dist/src/actors/runtime/node.js';
 import { hostShards } from '../../../dist/src/actors/runtime/worker-host.js';
 import { Catalog } from '../../../dist/src/actors/topics/catalog.js';
 import { topicKinds } from '../../../dist/src/actors/topics/kinds.js';
-import { Mesh } from '../../../dist/src/mesh/index.js';
 import { DEFAULT_LIMITS } from '../../../dist/src/model/limits.js';
+import { NO_METER as meter } from '../../../dist/src/model/meter.js';
 import { DEFAULT_TOPIC_SETTINGS } from '../../../dist/src/model/topic.js';
 import { createEgressPolicy } from '../../../dist/src/security/egress.js';
-import { Gate } from '../../../dist/src/security/gate.js';
+import { Proof, RequestContext } from '../../../dist/src/security/gate/context.js';
+import { assemble } from '../../../dist/src/server/assemble.js';
 import { Process } from './process.js';
 import { linkThreads } from './threads.js';
 
 export const GRACE_MS = 1500;
 export const STUCK_AFTER_MS = 5000;
-export const CONTEXT = { tenant: 'default', credential: 'Bearer token', remoteAddress: undefined };
+const ADMIN = { kind: 'admin', tenant: 'default', principal: 'admin', expiresAtMs: Infinity };
+export const CONTEXT = new RequestContext(new Proof({ source: 'simulation' }, ADMIN, 0));
 
 const ASK_TIMEOUT_MS = 10_000;
 const KILLED = 'the simulation killed it';
@@ -59,24 +61,28 @@ export class Server {
       storage,
       clock,
       logger,
+      meter,
       spawn: (onExit) => this.#spawn(onExit),
       askTimeoutMs: ASK_TIMEOUT_MS,
       stuckAfterMs: STUCK_AFTER_MS,
       shards: settings.shards,
     });
     void this.node.failed.then(({ message }) => world.violate('no bug', message));
-    this.mesh = new Mesh({
+    const { mesh } = await assemble({
       node: this.node,
+      storage,
       catalog,
-      gate: new Gate('token'),
+      logger,
+      meter,
+      gateSettings: {},
       egress,
       clock,
       limits: DEFAULT_LIMITS,
       autoCreate: true,
       minFreeBytes: 0,
-      freeBytes: storage.freeBytes,
       uniqueId: () => clock.randomId(),
     });
+    this.mesh = mesh;
     await this.node.start();
     this.phase = 'serving';
     world.note(this.name, 'serves');

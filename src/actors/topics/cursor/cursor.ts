@@ -11,6 +11,8 @@ import type {
 } from './types.js';
 
 const JITTER = 0.2;
+/** A partition that is at work sees a lease run out at once. This much later, it has been away. */
+const AWAY_MS = 2000;
 const NO_COUNTS: CursorCounts = { deadLettered: 0, expired: 0, lostToRetention: 0, unreadable: 0 };
 const RELEASE: Nack = { release: true };
 
@@ -155,9 +157,10 @@ export class Cursor {
     const { nowMs, isAlive } = moment;
     this.#endLeases(moment, ({ dueMs }, { holder }) => {
       const isOverdue = dueMs <= nowMs;
-      if (isAlive(holder.boot)) return isOverdue ? { reason: 'ack timeout' } : undefined;
-      // It was our node that went away, so the consumer is not to blame.
-      return isOverdue || holder.isConnection ? RELEASE : undefined;
+      // Where the mesh was not there to take an ack, the consumer is not to blame.
+      if (!isAlive(holder.boot)) return isOverdue || holder.isConnection ? RELEASE : undefined;
+      if (!isOverdue) return undefined;
+      return nowMs - dueMs > AWAY_MS ? RELEASE : { reason: 'ack timeout' };
     });
     for (const entry of this.#entries.values()) {
       if (entry.phase === 'blocked') this.#reconsider(entry);

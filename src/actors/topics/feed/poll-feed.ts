@@ -20,6 +20,8 @@ export interface PollClient {
   readonly id: string;
   readonly clientId: string;
   subscriptions(): readonly Subscription[];
+  /** Asked again whenever the catalog announces a change. */
+  readonly mayRead: (topic: string) => boolean;
   limit(subscriptions: readonly Subscription[]): number;
 }
 
@@ -124,7 +126,7 @@ export class PollFeed {
 
   #follow(): void {
     this.#subscriptions = this.#client.subscriptions();
-    this.#puller.follow(this.#subscriptions);
+    this.#puller.follow(this.#subscriptions, this.#client.mayRead);
     this.#onNews();
   }
 

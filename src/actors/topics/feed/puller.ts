@@ -4,6 +4,7 @@ import { formatCursorId, formatDeliveryId } from '../../../model/delivery-id.js'
 import { isTransient } from '../../../model/errors.js';
 import type { Subscription } from '../../../model/subscription.js';
 import type { Topic } from '../../../model/topic.js';
+import type { Trace, Tracer } from '../../../model/trace.js';
 import type { Address, Ask } from '../../runtime/address.js';
 import type { Catalog } from '../catalog.js';
 import type { Holder } from '../cursor/types.js';
@@ -14,6 +15,7 @@ import {
   type Pull,
   type Settlement,
 } from '../protocol.js';
+import { traceDeliveries } from './delivery-spans.js';
 
 /** A parked pull is renewed this often, so that one whose consumer has vanished ends by itself. */
 export const PARK_MS = 20_000;
@@ -28,6 +30,8 @@ export interface FeedSurroundings {
   readonly clock: Clock;
   readonly catalog: Catalog;
   readonly boot: string;
+  /** Set if spans are exported. */
+  readonly tracer: Tracer | undefined;
 }
 
 /** One cursor that a consumer draws on, and what the consumer last heard of it. */
@@ -57,6 +61,7 @@ export interface Delivery {
   readonly attempt: number;
   readonly sending: number;
   readonly json: Uint8Array;
+  readonly trace: Trace | null;
 }
 
 /** The deliveries of one pull. */
@@ -103,12 +108,13 @@ export class Puller {
     return this.#sources.size - this.#lively.size;
   }
 
-  /** Draws on every partition of these subscriptions, and on no others. */
-  follow(subscriptions: readonly Subscription[]): void {
+  /** Draws on these subscriptions' partitions in every topic that may be read, and on no others. */
+  follow(subscriptions: readonly Subscription[], mayRead: (topic: string) => boolean): void {
     const { catalog } = this.#surroundings;
     const unwanted = new Set(this.#sources.values());
     for (const subscription of subscriptions) {
       for (const topic of catalog.topicsMatching(subscription.tenant, subscription.topic)) {
+        if (!mayRead(topic.name)) continue;
         for (let partition = 0; partition < topic.partitions; partition++) {
           const source = this.#sourceOf(subscription, topic, partition);
           source.subscription = subscription;
@@ -173,7 +179,12 @@ export class Puller {
       }
       this.#lively.delete(source);
       this.#lively.add(source);
-      deliver(batch);
+      const { tracer } = this.#surroundings;
+      deliver(
+        tracer
+          ? { ...batch, deliveries: traceDeliveries(tracer, source, batch.deliveries) }
+          : batch,
+      );
     }
     this.#onChange();
   }
@@ -297,7 +308,7 @@ function toBatch(source: Source, generation: number, leased: Leased): DeliveryBa
     const attempt = leased.attempts[place] ?? 0;
     const sending = leased.sendings[place] ?? 0;
     const deliveryId = formatDeliveryId(cursorId, offset, sending);
-    return { deliveryId, offset, attempt, sending, json };
+    return { deliveryId, offset, attempt, sending, json, trace: leased.traces[place] ?? null };
   });
   return { source, generation, deliveries };
 }

@@ -19,6 +19,8 @@ export interface StreamConsumer {
   /** Each event travels by itself anyway, so a last attempt needs no special treatment. */
   readonly sendsSingly: boolean;
   subscriptions(): readonly Subscription[];
+  /** Asked again whenever the catalog announces a change. */
+  readonly mayRead: (topic: string) => boolean;
   /** How many deliveries may be open now. */
   limit(subscriptions: readonly Subscription[]): number;
   /** A floor for the length of leases. */
@@ -89,7 +91,7 @@ export class StreamFeed {
   #plan(): Step<Source>[] {
     if (!this.#subscriptions) {
       this.#subscriptions = this.#consumer.subscriptions();
-      this.#puller.follow(this.#subscriptions);
+      this.#puller.follow(this.#subscriptions, this.#consumer.mayRead);
     }
     const { sources, quietSources } = this.#puller;
     const alone = this.#alone;

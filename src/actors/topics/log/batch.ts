@@ -1,6 +1,7 @@
 import type { Attributes } from '../../../model/attributes.js';
 import { sum } from '../../../model/collections.js';
 import type { Digest, MeshEvent } from '../../../model/event/index.js';
+import type { Trace } from '../../../model/trace.js';
 
 /** A record is the unit of reading, of trimming and of damage, so many events make several. */
 const RECORD_BYTES = 64 * 1024;
@@ -38,6 +39,7 @@ export interface Table {
   readonly digests: number[];
   readonly expiries: (number | null)[];
   readonly notes: (Note | null)[];
+  readonly traces: (Trace | null)[];
 }
 
 /**
@@ -71,7 +73,7 @@ export function toBatches(events: readonly NotedEvent[]): EventBatch[] {
     const table = emptyTable();
     const text = Buffer.allocUnsafe(sum(group, ({ json }) => json.length));
     let end = 0;
-    for (const { json, key, digest, expiresAtMs, note } of group) {
+    for (const { json, key, digest, expiresAtMs, note, trace } of group) {
       text.set(json, end);
       end += json.length;
       table.lengths.push(json.length);
@@ -79,6 +81,7 @@ export function toBatches(events: readonly NotedEvent[]): EventBatch[] {
       table.digests.push(digest[0], digest[1]);
       table.expiries.push(expiresAtMs);
       table.notes.push(note ?? null);
+      table.traces.push(trace);
     }
     return { table, text };
   });
@@ -92,6 +95,7 @@ export function eventsOf({ table, text }: EventBatch): NotedEvent[] {
     digest: digestAt(table, place),
     expiresAtMs: table.expiries[place] ?? null,
     note: table.notes[place] ?? undefined,
+    trace: table.traces[place] ?? null,
   }));
 }
 
@@ -102,16 +106,17 @@ export function digestAt({ digests }: Table, place: number): Digest {
 export function joinTables(tables: readonly Table[]): Table {
   if (tables.length === 1 && tables[0]) return tables[0];
   const joined = emptyTable();
-  for (const { lengths, keys, digests, expiries, notes } of tables) {
+  for (const { lengths, keys, digests, expiries, notes, traces } of tables) {
     joined.lengths.push(...lengths);
     joined.keys.push(...keys);
     joined.digests.push(...digests);
     joined.expiries.push(...expiries);
     joined.notes.push(...notes);
+    joined.traces.push(...traces);
   }
   return joined;
 }
 
 function emptyTable(): Table {
-  return { lengths: [], keys: [], digests: [], expiries: [], notes: [] };
+  return { lengths: [], keys: [], digests: [], expiries: [], notes: [], traces: [] };
 }

@@ -3,6 +3,7 @@ import type { Attributes } from '../../../model/attributes.js';
 import { sum } from '../../../model/collections.js';
 import { MeshError } from '../../../model/errors.js';
 import { attributesOf, type Digest } from '../../../model/event/index.js';
+import type { Trace } from '../../../model/trace.js';
 import { defineFormat } from '../../../storage/ports/format.js';
 import type { LogRecord } from '../../../storage/ports/index.js';
 import { digestAt, type EventBatch, joinTables, type Note, type Table } from './batch.js';
@@ -112,6 +113,10 @@ export class LoggedEvent {
 
   get note(): Note | undefined {
     return this.#record.table.notes[this.#place] ?? undefined;
+  }
+
+  get trace(): Trace | null {
+    return this.#record.table.traces[this.#place] ?? null;
   }
 
   get attributes(): Attributes {

@@ -24,6 +24,7 @@ export async function reportOn(
 
   return {
     ...cursor.counts,
+    settledBefore: entries[0]?.offset ?? cursor.position,
     unread,
     unsettled: entries.length,
     inFlight: entries.filter(({ phase }) => phase === 'leased').length,

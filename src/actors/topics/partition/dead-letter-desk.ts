@@ -43,11 +43,11 @@ export class DeadLetterDesk {
     if (start >= endOffset) return { entries: [], nextOffset: query.endOffset };
 
     const { events, nextOffset } = await this.#log.reader.scan(start, SCAN_EVENTS);
-    const entries = events.flatMap(({ offset, json, note }) => {
+    const entries = events.flatMap(({ offset, json, trace, note }) => {
       const isOpen = offset < endOffset && firstOutside(resolved, offset) === offset;
       const isWanted =
         note?.kind === 'dead' && (named?.has(offset) ?? true) && matches(note, query);
-      return isOpen && isWanted ? { offset, json, note } : [];
+      return isOpen && isWanted ? { offset, json, trace, note } : [];
     });
     return {
       entries: entries.slice(0, query.max),
@@ -65,7 +65,7 @@ export class DeadLetterDesk {
     );
     if (query.replay) {
       for (const [topic, group] of groupBy(chosen, ({ note }) => note.topic)) {
-        const events = group.map(({ json, note }) => toReplay(json, note));
+        const events = group.map((entry) => toReplay(entry, entry.note));
         this.#context.mail(topicAddress(tenant, topic), events);
       }
     }
@@ -75,6 +75,10 @@ export class DeadLetterDesk {
       state.set(RESOLVED_KEY, resolvedFormat, ranges);
     }
     return { resolved: chosen.length, skipped: entries.length - chosen.length, nextOffset };
+  }
+
+  isResolved(offset: number): boolean {
+    return firstOutside(this.#resolved(), offset) !== offset;
   }
 
   #resolved(): OffsetRanges {

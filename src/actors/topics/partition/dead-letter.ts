@@ -10,10 +10,12 @@ import type { IncomingEvent } from '../protocol.js';
 
 // An event on its way to a dead-letter topic, and back.
 
+type Original = Pick<IncomingEvent, 'json' | 'trace'>;
+
 const NO_EXTENSIONS = { dlqreason: null, dlqattempts: null, dlqsubscription: null };
 
 export function toDeadLetter(
-  json: Uint8Array,
+  { json, trace }: Original,
   cause: Omit<DeadLetterNote, 'kind' | 'replaced'>,
 ): IncomingEvent {
   const own = Object.entries(attributesOf(json)).filter(([name]) =>
@@ -24,7 +26,7 @@ export function toDeadLetter(
     dlqattempts: cause.attempts,
     dlqsubscription: cause.subscriptionId,
   });
-  return noted(marked, { ...cause, kind: 'dead', replaced: Object.fromEntries(own) });
+  return noted(marked, trace, { ...cause, kind: 'dead', replaced: Object.fromEntries(own) });
 }
 
 /** The event as it was before it became a dead letter. */
@@ -32,11 +34,14 @@ export function originalOf(json: Uint8Array, { replaced }: DeadLetterNote): Uint
   return withAttributes(json, { ...NO_EXTENSIONS, ...replaced });
 }
 
-export function toReplay(json: Uint8Array, note: DeadLetterNote): IncomingEvent {
-  return noted(originalOf(json, note), { kind: 'replay', subscriptionId: note.subscriptionId });
+export function toReplay({ json, trace }: Original, note: DeadLetterNote): IncomingEvent {
+  return noted(originalOf(json, note), trace, {
+    kind: 'replay',
+    subscriptionId: note.subscriptionId,
+  });
 }
 
 /** Neither copy expires: one is there for an operator to see, and the other was asked for. */
-function noted(json: Uint8Array, note: Note): IncomingEvent {
-  return { ...parseEvent(json, UNLIMITED), expiresAtMs: null, note };
+function noted(json: Uint8Array, trace: Original['trace'], note: Note): IncomingEvent {
+  return { ...parseEvent(json, UNLIMITED), expiresAtMs: null, trace, note };
 }

@@ -10,6 +10,7 @@ import type { Grant, Holder, Moment } from '../cursor/types.js';
 import type { ActorLog } from '../log/actor-log.js';
 import type { LoggedEvent } from '../log/record.js';
 import type { CursorStatus, Disconnect, Leased, Pull, Pulled, Settle } from '../protocol.js';
+import { CursorMeter } from './cursor-meter.js';
 
 /** Events that are read at a time, at least. Fewer would mean surveying the cursor more often. */
 const READ_AHEAD_EVENTS = 1000;
@@ -23,6 +24,8 @@ export const CURSOR_KEYS = 'cursor/';
 export interface DispatcherOptions {
   readonly context: ActorContext;
   readonly log: ActorLog;
+  /** Its name. */
+  readonly topic: string;
   readonly unsettledMax: number;
   /** The offset at which a subscription's current generation starts in this partition. */
   readonly startOf: (subscription: Subscription) => number;
@@ -40,6 +43,7 @@ export class Dispatcher {
   #subscription: Subscription;
   #matches: Predicate | undefined;
   readonly #cursor: Cursor;
+  readonly #meter: CursorMeter;
   /** By puller. One that was just served comes back at the end, so consumers take turns. */
   readonly #pulls = new Map<string, ParkedPull>();
 
@@ -50,6 +54,7 @@ export class Dispatcher {
     const stored = options.context.state.get(this.#stateKey, cursorFormat);
     const position = options.startOf(subscription);
     this.#cursor = new Cursor(subscription.options, stored ? fromStored(stored) : { position });
+    this.#meter = new CursorMeter(options.context, options.topic, this.#cursor.counts);
     if (stored && stored.generation !== subscription.generation) this.#cursor.seek(position);
   }
 
@@ -59,6 +64,18 @@ export class Dispatcher {
 
   get cursor(): Cursor {
     return this.#cursor;
+  }
+
+  /** Where the subscription's current generation starts. */
+  get start(): number {
+    return this.#options.startOf(this.#subscription);
+  }
+
+  wants(event: LoggedEvent): boolean {
+    const { note } = event;
+    return note?.kind === 'replay'
+      ? note.subscriptionId === this.#subscription.id
+      : (this.#matches?.(event.attributes) ?? true);
   }
 
   redefine(subscription: Subscription): void {
@@ -115,6 +132,7 @@ export class Dispatcher {
   /** Returns the places of the leases that were stale. */
   settle({ generation, leases, settlement }: Settle, moment: Moment): number[] {
     const cursor = this.#cursor;
+    const unsettled = cursor.size;
     const stale: number[] = [];
     const current = leases.filter((lease, index) => {
       const isCurrent =
@@ -123,7 +141,11 @@ export class Dispatcher {
       if (!isCurrent) stale.push(index);
       return isCurrent;
     });
-    if (settlement.kind === 'nack') cursor.nack(current, settlement, moment);
+    this.#meter.count('acked_events', unsettled - cursor.size);
+    if (settlement.kind === 'nack') {
+      cursor.nack(current, settlement, moment);
+      this.#meter.count('nacked_events', current.length);
+    }
     if (settlement.kind === 'extend') {
       const leaseMs = settlement.ackTimeoutMs ?? this.#subscription.options.ackTimeoutMs;
       for (const lease of current) cursor.extend(lease, moment.nowMs + leaseMs);
@@ -159,6 +181,7 @@ export class Dispatcher {
 
     const snapshot = this.#cursor.takeSnapshot();
     if (snapshot) {
+      this.#meter.gaveUp(snapshot.counts);
       const stored = toStored(this.#subscription.generation, snapshot);
       this.#options.context.state.set(this.#stateKey, cursorFormat, stored);
     }
@@ -188,14 +211,10 @@ export class Dispatcher {
   }
 
   #read(event: LoggedEvent, nowMs: number): void {
-    const { offset, key, bytes, expiresAtMs, note } = event;
+    const { offset, key, bytes, expiresAtMs } = event;
     const cursor = this.#cursor;
     cursor.skipTo(offset, 'unreadable');
-    const isWanted =
-      note?.kind === 'replay'
-        ? note.subscriptionId === this.#subscription.id
-        : (this.#matches?.(event.attributes) ?? true);
-    if (!isWanted) cursor.skipTo(offset + 1);
+    if (!this.wants(event)) cursor.skipTo(offset + 1);
     else if (expiresAtMs < nowMs) cursor.skipTo(offset + 1, 'expired');
     else cursor.admit(offset, key, bytes, expiresAtMs);
   }
@@ -207,16 +226,18 @@ export class Dispatcher {
   ): Promise<Leased | null> {
     const grant = { holder, serial };
     const events = await this.#options.log.reader.lookUp(hand.map(({ entry }) => entry.offset));
-    const leased: Leased = { offsets: [], attempts: [], sendings: [], texts: [] };
+    const leased: Leased = { offsets: [], attempts: [], sendings: [], texts: [], traces: [] };
     hand.forEach(({ entry: { offset } }, index) => {
-      const json = events[index]?.json;
-      if (!json) return this.#cursor.giveUp(offset, 'unreadable');
+      const event = events[index];
+      if (!event) return this.#cursor.giveUp(offset, 'unreadable');
       const { failures, sendings } = this.#cursor.lease(offset, grant, untilMs);
       leased.offsets.push(offset);
       leased.attempts.push(failures + 1);
       leased.sendings.push(sendings);
-      leased.texts.push(json);
+      leased.texts.push(event.json);
+      leased.traces.push(event.trace);
     });
+    this.#meter.delivered(leased.sendings, events[0]?.timeMs);
     return leased.offsets.length > 0 ? leased : null;
   }
 

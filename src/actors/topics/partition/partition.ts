@@ -6,7 +6,12 @@ import type { Actor, ActorContext, Handlers, TurnEnd } from '../../runtime/actor
 import type { Moment } from '../cursor/types.js';
 import { ActorLog } from '../log/actor-log.js';
 import { toBatches } from '../log/batch.js';
-import { type IncomingEvent, type PartitionProtocol, topicAddress } from '../protocol.js';
+import {
+  type CursorReport,
+  type IncomingEvent,
+  type PartitionProtocol,
+  topicAddress,
+} from '../protocol.js';
 import type { TopicsSetup } from '../setup.js';
 import { reportOn } from './cursor-report.js';
 import { DeadLetterDesk } from './dead-letter-desk.js';
@@ -14,6 +19,7 @@ import { toDeadLetter } from './dead-letter.js';
 import { CURSOR_KEYS, Dispatcher } from './dispatcher.js';
 import { PublishChains } from './publish-chains.js';
 import { Retention } from './retention.js';
+import { search } from './search.js';
 import { Tails } from './tails.js';
 
 /** Dead letters that one turn puts into the actor's state. The rest wait for the next. */
@@ -93,6 +99,26 @@ export class Partition implements Actor<PartitionProtocol> {
       const { cursor } = await this.#dispatcher(subscription);
       return this.#asOwner(reportOn(cursor, this.#log, this.#setup.limits.unsettledOffsets));
     },
+    glance: async () => {
+      const reports: [string, CursorReport][] = [];
+      for (const [incarnation, { cursor }] of this.#dispatchers) {
+        reports.push([
+          incarnation,
+          await reportOn(cursor, this.#log, this.#setup.limits.unsettledOffsets),
+        ]);
+      }
+      return reports;
+    },
+    search: async (query) => {
+      await this.#refresh();
+      const dispatchers = [...this.#dispatchers.values()];
+      return search(query, {
+        log: this.#log,
+        desk: this.#desk,
+        dispatchers,
+        nowMs: this.#context.clock.now(),
+      });
+    },
     browseDeadLetters: (query) => this.#asOwner(this.#desk.browse(query)),
     resolveDeadLetters: (query) => this.#asOwner(this.#desk.resolve(query)),
   };
@@ -163,6 +189,7 @@ export class Partition implements Actor<PartitionProtocol> {
     const dispatcher = new Dispatcher(subscription, {
       context: this.#context,
       log: this.#log,
+      topic: this.#topic?.name ?? '',
       unsettledMax: this.#setup.limits.unsettledOffsets,
       startOf: ({ starts }) => starts[this.#incarnation]?.[this.#index] ?? 0,
     });
@@ -211,7 +238,7 @@ export class Partition implements Actor<PartitionProtocol> {
         bytes += event.bytes;
         const origin = { topic: name, partition: this.#index, offset };
         const cause = { subscriptionId: subscription.id, attempts: failures, reason: reason ?? '' };
-        letters.push(toDeadLetter(event.json, { ...origin, ...cause, atMs: nowMs }));
+        letters.push(toDeadLetter(event, { ...origin, ...cause, atMs: nowMs }));
       }
     }
     if (letters.length > 0)

@@ -2,6 +2,7 @@ import { setMaxListeners } from 'node:events';
 import { Alarm } from '../../../model/clock.js';
 import { causeOf } from '../../../model/logger.js';
 import type { Subscription, Webhook } from '../../../model/subscription.js';
+import { traceFields } from '../../../model/trace.js';
 import { signatureHeaders } from '../../../security/webhook-signature.js';
 import type { ActorContext } from '../../runtime/actor.js';
 import type { Delivery, DeliveryBatch } from '../feed/puller.js';
@@ -35,12 +36,13 @@ export class WebhookSender {
     this.#probeAlarm = new Alarm(clock, () => this.#replan());
     const current = () => setup.catalog.subscription(tenant, id);
     this.#feed = new StreamFeed(
-      { ...context, catalog: setup.catalog },
+      { ...context, catalog: setup.catalog, tracer: setup.tracer },
       {
         id: clock.randomId(),
         name: 'webhook',
         sendsSingly: true,
         subscriptions: () => [current() ?? []].flat().filter(({ options }) => options.webhook),
+        mayRead: (topic) => setup.acl().allows(current()?.webhookSetBy ?? null, 'SUBSCRIBE', topic),
         limit: () => {
           const concurrency = current()?.options.webhook?.maxConcurrency ?? DEFAULT_CONCURRENCY;
           return this.#health.limit(concurrency, clock.now());
@@ -106,9 +108,10 @@ export class WebhookSender {
     }
   }
 
-  async #post(webhook: Webhook, id: string, { json: body }: Delivery): Promise<Verdict> {
+  async #post(webhook: Webhook, id: string, { json: body, trace }: Delivery): Promise<Verdict> {
     const { url, secrets = [], timeoutMs = DEFAULT_TIMEOUT_MS } = webhook;
     const headers = {
+      ...traceFields(trace),
       ...webhook.headers,
       'content-type': 'application/cloudevents+json; charset=utf-8',
       ...signatureHeaders({ id, timeMs: this.#context.clock.now(), body }, secrets),

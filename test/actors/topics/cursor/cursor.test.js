@@ -312,3 +312,19 @@ t.test('back-off doubles up to its cap, with a fifth of jitter either way', (t) 
   t.strictSame(waits(1), [1200, 2400, 4800, 6000, 6000]);
   t.end();
 });
+
+t.test('a lease that ran out while the partition was away uses no attempt', async (t) => {
+  const failuresAt = (nowMs) => {
+    const cursor = new Cursor({ maxAttempts: 9, backoffMs: 0, maxBackoffMs: 0 }, { position: 0 });
+    cursor.admit(0, null, 1, Infinity);
+    const entry = cursor.lease(0, { holder: { account: 'x' } }, 1000);
+    cursor.advance({ nowMs, random: () => 0.5, isAlive: () => true });
+    return [entry.phase, entry.failures];
+  };
+  t.strictSame([999, 1000, 3000, 3001].map(failuresAt), [
+    ['leased', 0],
+    ['waiting', 1],
+    ['waiting', 1],
+    ['waiting', 0],
+  ]);
+});

@@ -13,6 +13,7 @@ const events = fc.array(
     key: fc.option(fc.string({ unit: 'grapheme' })),
     digest: fc.tuple(half, half),
     expiresAtMs: fc.option(fc.maxSafeInteger()),
+    trace: fc.option(fc.string()),
     note: fc.constantFrom(undefined, { kind: 'replay', subscriptionId: 's' }),
   }),
   { minLength: 1 },
@@ -36,8 +37,8 @@ property(
     assert.equal(record.endOffset, firstOffset + events.length);
     for (const found of [fresh, OpenRecord.open({ ...record, bytes })]) {
       assert.deepEqual(
-        found.events().map(({ offset, timeMs, json, key, digest, expiresAtMs, note }) => {
-          return { offset, timeMs, json, key, digest, expiresAtMs, note };
+        found.events().map(({ offset, timeMs, json, key, digest, expiresAtMs, note, trace }) => {
+          return { offset, timeMs, json, key, digest, expiresAtMs, note, trace };
         }),
         expected,
       );
@@ -63,7 +64,14 @@ t.test('batches keep the order, and pass 64 KiB only with a single event', async
   const sizes = [40_000, 25_536, 1, 70_000, 2];
   const given = sizes.map((size, index) => {
     const json = Buffer.alloc(size, index);
-    return { json, key: `k${index}`, digest: [index, 1], expiresAtMs: null, note: undefined };
+    return {
+      json,
+      key: `k${index}`,
+      digest: [index, 1],
+      expiresAtMs: null,
+      note: undefined,
+      trace: null,
+    };
   });
   const batches = toBatches(given);
   t.strictSame(
@@ -76,8 +84,8 @@ t.test('batches keep the order, and pass 64 KiB only with a single event', async
 t.test('version 1 stays readable, and a later version is refused as such', (t) => {
   const stored = (version) => {
     const columns = 'a76c656e677468739102a46b65797391a16ba764696765737473920102';
-    const table = `92${version}85${columns}a8657870697269657391c0a56e6f74657391c0`;
-    const bytes = Buffer.from(`0000000000000033${table}7b7d`, 'hex');
+    const table = `92${version}86${columns}a8657870697269657391c0a56e6f74657391c0a674726163657391c0`;
+    const bytes = Buffer.from(`000000000000003c${table}7b7d`, 'hex');
     bytes.writeUInt32BE(crc32(bytes.subarray(4)));
     return { firstOffset: 3, endOffset: 4, timeMs: 9, bytes };
   };

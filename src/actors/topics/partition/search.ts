@@ -1,0 +1,158 @@
+import type { Trace } from '../../../model/trace.js';
+import type { Cursor } from '../cursor/cursor.js';
+import type { Entry } from '../cursor/types.js';
+import type { ActorLog } from '../log/actor-log.js';
+import type { Note } from '../log/batch.js';
+import type { LoggedEvent } from '../log/record.js';
+import type { Subscription } from '../../../model/subscription.js';
+
+/** What one turn reads, so that a search does not hold up the partition's writes. */
+const STRETCH_EVENTS = 1000;
+const STRETCH_BYTES = 2 * 1024 * 1024;
+
+/** Looks through the stretch of the log that ends before `endOffset`. What is given must match. */
+export interface Search {
+  readonly id: string | null;
+  readonly key: string | null;
+  /** The id or the key. */
+  readonly either: string | null;
+  readonly firstOffset: number;
+  readonly endOffset: number;
+  readonly max: number;
+}
+
+export const FATES = [
+  'waiting',
+  'in flight',
+  'acked',
+  'blocked',
+  'dead',
+  'filtered',
+  'skipped',
+  'expired',
+] as const;
+
+/** How far one subscription has got with one event. */
+export interface Fate {
+  readonly subscriptionId: string;
+  readonly state: (typeof FATES)[number];
+  /** Those that have been used, while it is unsettled or dead. */
+  readonly attempts: number | null;
+  readonly detail: string | null;
+}
+
+export interface Sighting {
+  readonly offset: number;
+  readonly timeMs: number;
+  readonly json: Uint8Array;
+  readonly trace: Trace | null;
+  readonly note: Note | null;
+  /** Of a dead letter: it has been replayed or discarded. */
+  readonly isResolved: boolean;
+  /** A dead event looks acked here. Only the dead-letter topic knows better. */
+  readonly fates: readonly Fate[];
+}
+
+export interface SearchPage {
+  /** The newest first. */
+  readonly sightings: readonly Sighting[];
+  /** Where to go on; at or before `firstOffset` when that was all. */
+  readonly endOffset: number;
+}
+
+interface Reader {
+  readonly subscription: Subscription;
+  readonly cursor: Cursor;
+  readonly start: number;
+  wants(event: LoggedEvent): boolean;
+}
+
+interface Place {
+  readonly log: ActorLog;
+  readonly desk: { isResolved(offset: number): boolean };
+  readonly dispatchers: readonly Reader[];
+  readonly nowMs: number;
+}
+
+export async function search(query: Search, place: Place): Promise<SearchPage> {
+  const { log, desk, dispatchers, nowMs } = place;
+  const { extent } = log;
+  const floor = Math.max(query.firstOffset, extent.firstOffset);
+  const end = Math.min(query.endOffset, extent.endOffset);
+  const eventsPerByte = (extent.endOffset - extent.firstOffset) / Math.max(1, extent.bytes);
+  const start = Math.max(
+    floor,
+    end - Math.min(STRETCH_EVENTS, Math.ceil(STRETCH_BYTES * eventsPerByte)),
+  );
+
+  let found: LoggedEvent[] = [];
+  for (let offset = start; offset < end;) {
+    const { events, nextOffset } = await log.reader.scan(offset, end - offset);
+    found = [...found, ...events.filter((event) => isMatch(event, query))].slice(-query.max);
+    offset = nextOffset;
+  }
+  const sightings = found.toReversed().map((event): Sighting => {
+    const { offset, timeMs, json, trace, note = null } = event;
+    const readers = dispatchers.filter((reader) => note?.kind !== 'replay' || reader.wants(event));
+    const fates = readers.map((reader) => ({
+      subscriptionId: reader.subscription.id,
+      ...fateOf(event, reader, nowMs),
+    }));
+    return {
+      offset,
+      timeMs,
+      json,
+      trace,
+      note,
+      isResolved: note?.kind === 'dead' && desk.isResolved(offset),
+      fates,
+    };
+  });
+  const next = found.length === query.max ? (found[0]?.offset ?? start) : start;
+  return { sightings, endOffset: next > floor ? next : 0 };
+}
+
+function isMatch({ attributes }: LoggedEvent, { id, key, either }: Search): boolean {
+  const own = { id: attributes.id, key: String(attributes.partitionkey ?? '') };
+  return (
+    (id ?? own.id) === own.id &&
+    (key ?? own.key) === own.key &&
+    (either === null || either === own.id || either === own.key)
+  );
+}
+
+function fateOf(event: LoggedEvent, reader: Reader, nowMs: number): Omit<Fate, 'subscriptionId'> {
+  const { cursor, subscription, start } = reader;
+  const entries = [...cursor.entries()];
+  const entry = entries.find(({ offset }) => offset === event.offset);
+  const is = (state: Fate['state'], detail: string | null = null) => ({
+    state,
+    detail,
+    attempts: entry?.failures ?? null,
+  });
+  const hasExpired = event.expiresAtMs < nowMs;
+
+  if (entry?.phase === 'leased') return is('in flight', `until ${timeOf(entry.dueMs)}`);
+  if (entry?.phase === 'blocked') return is('blocked', entry.reason);
+  if (entry?.phase === 'doomed') return is('dead', entry.reason);
+  if (event.offset < start) return is('skipped', 'the subscription starts after it');
+  if (!entry && !reader.wants(event)) return is('filtered');
+  if (!entry && event.offset < cursor.position) {
+    return is('acked', hasExpired ? 'unless it expired first, which leaves no mark' : null);
+  }
+  if (hasExpired) return is('expired');
+
+  const isAhead = ({ key, offset }: Readonly<Entry>) =>
+    key !== null && key === event.key && offset < event.offset;
+  const blocker =
+    subscription.options.ordering !== 'none' &&
+    entries.find((other) => other.phase === 'blocked' && isAhead(other));
+  if (blocker) return is('blocked', `behind offset ${blocker.offset} of its key`);
+  if (subscription.pausedFor !== null) return is('waiting', subscription.pausedFor);
+  return is(
+    'waiting',
+    entry && entry.dueMs > nowMs ? `for a retry at ${timeOf(entry.dueMs)}` : null,
+  );
+}
+
+const timeOf = (ms: number) => new Date(ms).toISOString();

@@ -1,0 +1,73 @@
+import { type AdminOptions, adminRemote } from './admin.js';
+import { print, write } from './output.js';
+import { type Columns, table } from './table.js';
+import { notice } from './terminal.js';
+
+export interface TraceOptions extends AdminOptions {
+  readonly id?: string;
+  readonly key?: string;
+  readonly topic?: string;
+  readonly from?: string;
+  readonly to?: string;
+  readonly limit?: number;
+}
+
+interface Found {
+  readonly topic: string;
+  readonly partition: number;
+  readonly offset: number;
+  readonly storedAt: string;
+  readonly replay: boolean;
+  readonly event: { id: string; type: string; partitionkey?: unknown };
+  readonly subscriptions: readonly {
+    name: string;
+    state: string;
+    attempts: number | null;
+    detail: string | null;
+  }[];
+}
+
+const COLUMNS: Columns<Found['subscriptions'][number]> = {
+  SUBSCRIPTION: ({ name }) => name,
+  STATE: ({ state }) => state,
+  ATTEMPTS: ({ attempts }) => attempts,
+  DETAIL: ({ detail }) => detail,
+};
+
+export async function trace(text: string | undefined, options: TraceOptions): Promise<void> {
+  const { id, key, topic, from, to, limit: max } = options;
+  if (!(text ?? id ?? key)) throw new Error('say what to look for: an id or a key');
+  const remote = await adminRemote(options);
+  const answer = await remote.bytes('/admin/trace', {
+    query: { q: text, id, key, topic, from, to, max },
+  });
+  if (options.json) return write(`${answer.toString()}\n`);
+
+  const { events, complete } = JSON.parse(answer.toString()) as {
+    events: Found[];
+    complete: boolean;
+  };
+  await print(events.flatMap(linesOf));
+  if (!complete)
+    notice('there may be more; narrow it with --topic, --from or --to, or raise --limit');
+  if (events.length === 0) throw new Error('no such event was found');
+}
+
+function linesOf({
+  topic,
+  partition,
+  offset,
+  storedAt,
+  replay,
+  event,
+  subscriptions,
+}: Found): string[] {
+  const key = event.partitionkey === undefined ? '' : `, key ${JSON.stringify(event.partitionkey)}`;
+  const rows =
+    subscriptions.length > 0 ? table(COLUMNS, subscriptions) : ['the topic has no subscription'];
+  return [
+    `${event.id} (${event.type}${key}) ${replay ? 'replayed' : 'stored'} ${storedAt} in ${topic}, partition ${partition}, offset ${offset}`,
+    ...rows.map((row) => `  ${row}`),
+    '',
+  ];
+}

@@ -1,0 +1,131 @@
+import type { CloudEvent, TopicSummary } from './api.js';
+import { fill, h } from './dom.js';
+import { count, moment } from './format.js';
+import { linkTo, type Scene, type View } from './view.js';
+import { action, badge, confirm, empty, eventLine, heading } from './widgets.js';
+
+const SUFFIX = '_DLQ';
+const PAGE_ENTRIES = '50';
+
+interface Letter {
+  readonly id: string;
+  readonly event: CloudEvent;
+  readonly subscriptionId: string;
+  readonly attempts: number;
+  readonly reason: string;
+  readonly time: string;
+}
+
+export function replay({ api, act }: Scene, topic: string, entries?: string[]): void {
+  act(async () => {
+    const done = await api.post<{ replayed: number; skipped: number }>(
+      '/admin/dead-letters/replay',
+      { entries },
+      { topic },
+    );
+    const skipped =
+      done.skipped > 0 ? ` ${count(done.skipped)} stay, since their subscription is gone.` : '';
+    return `Replayed ${count(done.replayed)}.${skipped}`;
+  });
+}
+
+export function deadLettersPage(scene: Scene): View {
+  const { api, pulse, act, isReadOnly } = scene;
+  const [tabs, tools, list] = [
+    h('nav', { class: 'tabs' }),
+    h('span'),
+    h('section', { class: 'card' }),
+  ];
+  let cursor: string | undefined;
+  let shown = '';
+
+  async function discard(topic: string, { id, event }: Letter): Promise<void> {
+    if (
+      !(await confirm(
+        `Discard ${event.id}`,
+        'Discard',
+        h('p', {}, 'It can no longer be replayed.'),
+      ))
+    )
+      return;
+    act(async () => {
+      await api.post('/admin/dead-letters/discard', { entries: [id] }, { topic });
+      return `Discarded ${event.id}.`;
+    });
+  }
+
+  async function replayAll(topic: string): Promise<void> {
+    const warning = h('p', {}, 'Each goes back to the subscription that gave up on it.');
+    if (await confirm(`Replay all of ${topic}`, 'Replay', warning)) replay(scene, topic);
+  }
+
+  function row(topic: string, letter: Letter): HTMLElement {
+    const { id, event, subscriptionId, attempts, reason, time } = letter;
+    const subscription = pulse.latest?.subscriptions?.find(
+      (each) => each.subscriptionId === subscriptionId,
+    );
+    const story = `${subscription?.name ?? subscriptionId} gave up at ${moment(time)}, after attempt ${attempts}`;
+    const buttons = [
+      action('Replay', isReadOnly, () => replay(scene, topic, [id])),
+      action('Discard', isReadOnly, () => discard(topic, letter)),
+    ];
+    return h(
+      'article',
+      { class: 'letter' },
+      h('header', {}, badge(reason, 'bad'), h('span', { class: 'story' }, story), ...buttons),
+      eventLine(event),
+    );
+  }
+
+  function pageButton(label: string, start: string | undefined): HTMLElement {
+    const onclick = () => {
+      cursor = start;
+      return refresh();
+    };
+    return h('button', { type: 'button', onclick }, label);
+  }
+
+  async function refresh(): Promise<void> {
+    const all = await api.get<TopicSummary[]>('/admin/topics');
+    const topics = all.flatMap(({ name }) =>
+      name.endsWith(SUFFIX) ? name.slice(0, -SUFFIX.length) : [],
+    );
+    const topic = scene.subject || topics[0];
+    fill(
+      tabs,
+      ...topics.map((name) =>
+        h(
+          'a',
+          { href: linkTo('dead-letters', name), 'aria-current': name === topic && 'page' },
+          name,
+        ),
+      ),
+    );
+    if (topic === undefined) return fill(list, empty('No subscription has given up on an event.'));
+    const { entries, next } = await api.get<{ entries: Letter[]; next: string | null }>(
+      '/admin/dead-letters',
+      { topic, cursor, max: PAGE_ENTRIES },
+    );
+    // Drawing it again would close the events that are open.
+    if (shown === (shown = JSON.stringify([topic, cursor, next, entries.map(({ id }) => id)])))
+      return;
+    tools.replaceChildren(
+      entries.length > 0 ? action('Replay all', isReadOnly, () => replayAll(topic)) : '',
+    );
+    const paging = h(
+      'footer',
+      {},
+      cursor !== undefined && pageButton('Oldest', undefined),
+      next !== null && pageButton('Later ones', next),
+    );
+    list.replaceChildren(
+      ...entries.map((letter) => row(topic, letter)),
+      entries.length === 0 ? empty('Nothing is waiting here.') : '',
+      paging,
+    );
+  }
+  return {
+    element: h('div', { class: 'page' }, heading('Dead letters', tools), tabs, list),
+    refresh,
+  };
+}

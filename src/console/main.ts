@@ -1,0 +1,70 @@
+import { Api, type Overview, Refusal } from './api.js';
+import { h } from './dom.js';
+import { Shell } from './shell.js';
+import { field } from './widgets.js';
+
+// The token is kept for this tab only, and never in a cookie, which other sites could ride on.
+const TOKEN = 'actormesh-token';
+const TENANT = 'actormesh-tenant';
+
+let shell: Shell | undefined;
+
+async function enter(
+  token: string,
+  tenant = sessionStorage.getItem(TENANT) ?? 'default',
+): Promise<void> {
+  const api = new Api(token, tenant);
+  try {
+    const overview = await api.get<Overview>('/admin/overview');
+    sessionStorage.setItem(TOKEN, token);
+    sessionStorage.setItem(TENANT, tenant);
+    shell?.close();
+    shell = new Shell(api, overview, {
+      toTenant: (other) => void enter(token, other),
+      out: askForToken,
+    });
+  } catch (error) {
+    askForToken(
+      error instanceof Refusal && error.status === 401
+        ? 'That is not an admin token.'
+        : (error as Error).message,
+    );
+  }
+}
+
+function askForToken(reason?: string): void {
+  shell?.close();
+  sessionStorage.removeItem(TOKEN);
+  const input = h('input', {
+    type: 'password',
+    required: true,
+    pattern: '\\s*[!-~]+\\s*',
+    autocomplete: 'current-password',
+  });
+  function onsubmit(event: Event): void {
+    event.preventDefault();
+    void enter(input.value.trim());
+  }
+  document.body.replaceChildren(
+    h(
+      'form',
+      { class: 'card sign-in', onsubmit },
+      h('div', { class: 'brand' }, h('img', { src: 'console/icon.svg', alt: '' }), 'actormesh'),
+      field('Admin token', input),
+      h(
+        'p',
+        { class: 'story' },
+        'A server that was given none keeps its own in the file admin-token, in its data folder.',
+      ),
+      reason && h('p', { class: 'trouble', role: 'alert' }, reason),
+      h('button', { class: 'primary' }, 'Sign in'),
+    ),
+  );
+  input.focus();
+}
+
+const linked = new URLSearchParams(location.hash.slice(1)).get('token');
+if (linked !== null) history.replaceState(null, '', location.pathname);
+const token = linked ?? sessionStorage.getItem(TOKEN);
+if (token === null) askForToken();
+else await enter(token);

@@ -1,0 +1,167 @@
+import { type Api, type Overview, Refusal } from './api.js';
+import { clusterPage } from './cluster-page.js';
+import { deadLettersPage } from './dead-letters-page.js';
+import { fill, h } from './dom.js';
+import { overviewPage } from './overview-page.js';
+import { Pulse } from './pulse.js';
+import { searchPage } from './search-page.js';
+import { subscriptionsPage } from './subscriptions-page.js';
+import { topicsPage } from './topics-page.js';
+import { linkTo, type Scene, type View } from './view.js';
+import { badge } from './widgets.js';
+
+const TICK_MS = 1000;
+/** A mesh so large that an overview takes long gets asked less often. */
+const REST_FACTOR = 4;
+const TICK_MS_MAX = 10_000;
+const TOAST_MS = 6000;
+
+const PAGES = new Map<string, { title?: string; open: (scene: Scene) => View }>([
+  ['', { title: 'Overview', open: overviewPage }],
+  ['topics', { title: 'Topics', open: topicsPage }],
+  ['subscriptions', { title: 'Subscriptions', open: subscriptionsPage }],
+  ['dead-letters', { title: 'Dead letters', open: deadLettersPage }],
+  ['cluster', { title: 'Cluster', open: clusterPage }],
+  ['search', { open: searchPage }],
+]);
+
+export interface Ways {
+  readonly toTenant: (tenant: string) => void;
+  readonly out: (reason?: string) => void;
+}
+
+/** The frame around the pages, and the loop that keeps the open one fresh. */
+export class Shell {
+  readonly #api: Api;
+  readonly #ways: Ways;
+  readonly #pulse = new Pulse();
+  readonly #closing = new AbortController();
+  readonly #nav = h('nav');
+  readonly #tenants: HTMLSelectElement = h('select', {
+    'aria-label': 'Tenant',
+    onchange: () => this.#ways.toTenant(this.#tenants.value),
+  });
+  readonly #trouble = h('div', { class: 'trouble', role: 'alert' });
+  readonly #toasts = h('div', { class: 'toasts', role: 'status' });
+  readonly #main = h('main');
+  #view: View | undefined;
+
+  constructor(api: Api, first: Overview, ways: Ways) {
+    this.#api = api;
+    this.#ways = ways;
+    this.#take(first);
+    const brand = h(
+      'a',
+      { class: 'brand', href: linkTo('') },
+      h('img', { src: 'console/icon.svg', alt: '' }),
+      'actormesh',
+    );
+    const signOut = h('button', { type: 'button', onclick: () => ways.out() }, 'Sign out');
+    const bar = h(
+      'header',
+      { class: 'bar' },
+      brand,
+      this.#nav,
+      searchBox(),
+      this.#tenants,
+      first.readOnly && badge('read-only', 'quiet'),
+      signOut,
+    );
+    document.body.replaceChildren(bar, this.#trouble, this.#main, this.#toasts);
+    addEventListener('hashchange', () => this.#route(), { signal: this.#closing.signal });
+    this.#route();
+    void this.#keepFresh();
+  }
+
+  close(): void {
+    this.#closing.abort();
+    this.#view?.close?.();
+  }
+
+  #route(): void {
+    const [, given = '', subject = ''] = location.hash.split('/');
+    const name = PAGES.has(given) ? given : '';
+    const links = [...PAGES].map(
+      ([page, { title }]) =>
+        title && h('a', { href: linkTo(page), 'aria-current': page === name && 'page' }, title),
+    );
+    fill(this.#nav, ...links);
+    this.#view?.close?.();
+    this.#view = PAGES.get(name)?.open({
+      api: this.#api,
+      pulse: this.#pulse,
+      subject: new URLSearchParams(`s=${subject}`).get('s') ?? '',
+      isReadOnly: this.#pulse.latest?.readOnly ?? true,
+      act: (action) => void this.#act(action),
+    });
+    this.#main.replaceChildren(this.#view?.element ?? '');
+    void this.#watching(() => this.#view?.refresh?.());
+  }
+
+  async #keepFresh(): Promise<void> {
+    for (let restMs = TICK_MS; ;) {
+      await new Promise((resolve) => setTimeout(resolve, restMs));
+      if (this.#closing.signal.aborted) return;
+      const startMs = performance.now();
+      if (!document.hidden) await this.#refresh();
+      restMs = Math.min(
+        TICK_MS_MAX,
+        Math.max(TICK_MS, REST_FACTOR * (performance.now() - startMs)),
+      );
+    }
+  }
+
+  /** Backlogs cannot be measured during a hand-off, which is just when the cluster is worth seeing. */
+  #refresh(): Promise<void> {
+    return this.#watching(async () => {
+      if (location.hash !== linkTo('cluster'))
+        this.#take(await this.#api.get<Overview>('/admin/overview'));
+      await this.#view?.refresh?.();
+    });
+  }
+
+  #take(overview: Overview): void {
+    this.#pulse.take(overview, Date.now());
+    fill(
+      this.#tenants,
+      ...overview.tenants.map((tenant) =>
+        h('option', { selected: tenant === this.#api.tenant }, tenant),
+      ),
+    );
+  }
+
+  async #watching(load: () => unknown): Promise<void> {
+    try {
+      await load();
+      this.#trouble.textContent = '';
+    } catch (error) {
+      if (error instanceof Refusal && error.status === 401)
+        this.#ways.out('The token is no longer accepted.');
+      else this.#trouble.textContent = (error as Error).message;
+    }
+  }
+
+  async #act(action: () => Promise<string>): Promise<void> {
+    const toast = await action().then(
+      (text) => h('p', {}, text),
+      (error: unknown) => h('p', { class: 'bad' }, (error as Error).message),
+    );
+    this.#toasts.append(toast);
+    setTimeout(() => toast.remove(), TOAST_MS);
+    await this.#refresh();
+  }
+}
+
+function searchBox(): HTMLElement {
+  const input = h('input', {
+    type: 'search',
+    required: true,
+    placeholder: 'Find an event by id or key',
+    'aria-label': 'Event id or key',
+  });
+  function onsubmit(event: Event): void {
+    event.preventDefault();
+    location.hash = linkTo('search', input.value.trim());
+  }
+  return h('form', { role: 'search', onsubmit }, input);
+}

@@ -1,0 +1,125 @@
+import type { SubscriptionFigures } from './api.js';
+import { fill, h } from './dom.js';
+import { count, duration } from './format.js';
+import { linkTo, type Scene, type View } from './view.js';
+import { action, badge, confirm, empty, field, heading, table } from './widgets.js';
+
+const SHOWN_MAX = 500;
+
+function stateOf({ paused, blockedKeys, backlog, inFlight }: SubscriptionFigures): HTMLElement {
+  if (paused) return badge('paused', 'warn');
+  if (blockedKeys > 0) return badge(`${count(blockedKeys)} blocked`, 'bad');
+  if (backlog === 0) return badge('caught up', 'good');
+  return inFlight > 0 ? badge('delivering', 'busy') : badge('waiting', 'quiet');
+}
+
+async function seek(
+  { subscriptionId, name }: SubscriptionFigures,
+  { api, act }: Scene,
+): Promise<void> {
+  const time = h('input', { type: 'datetime-local', step: '1', disabled: true });
+  const place: HTMLSelectElement = h(
+    'select',
+    { onchange: () => (time.disabled = place.value !== 'time') },
+    h('option', { value: 'earliest' }, 'The earliest event'),
+    h('option', { value: 'latest' }, 'The end, skipping the backlog'),
+    h('option', { value: 'time' }, 'A time'),
+  );
+  const warning = h(
+    'p',
+    {},
+    'What was acked after that place is delivered again, and what is unacked before it never is.',
+  );
+  if (
+    !(await confirm(
+      `Seek ${name}`,
+      'Seek',
+      warning,
+      field('Go on from', place),
+      field('Local time', time),
+    ))
+  )
+    return;
+  act(async () => {
+    if (place.value === 'time' && time.value === '')
+      throw new Error('No time was given, so nothing was changed.');
+    const to = place.value === 'time' ? new Date(time.value).toISOString() : place.value;
+    await api.post(`/admin/subscriptions/${subscriptionId}/seek`, { to });
+    return `${name} goes on from ${to}.`;
+  });
+}
+
+function actionsFor(subscription: SubscriptionFigures, scene: Scene): HTMLElement {
+  const { api, act, isReadOnly } = scene;
+  const { subscriptionId, name, paused, blockedKeys } = subscription;
+  const verb = (label: string, route: string, done: string) =>
+    action(label, isReadOnly, () =>
+      act(async () => {
+        await api.post(`/admin/subscriptions/${subscriptionId}/${route}`);
+        return `${name} ${done}.`;
+      }),
+    );
+  return h(
+    'span',
+    { 'data-key': String(paused) },
+    !paused && blockedKeys > 0 && verb('Retry', 'resume', 'tries its blocked keys again'),
+    paused ? verb('Resume', 'resume', 'is resumed') : verb('Pause', 'pause', 'is paused'),
+    action('Seek…', isReadOnly, () => seek(subscription, scene)),
+  );
+}
+
+export function subscriptionTable(rows: readonly SubscriptionFigures[], scene: Scene): HTMLElement {
+  if (scene.pulse.latest?.subscriptions === null)
+    return empty('A partition cannot be reached at the moment.');
+  if (rows.length === 0) return empty('There is no subscription.');
+  const topicLink = (page: string, topic: string, text: string) =>
+    topic.includes('+') ? text : h('a', { href: linkTo(page, topic) }, text);
+  return table<SubscriptionFigures>(
+    [
+      {
+        title: 'Subscription',
+        cell: ({ name, subscriptionId }) => h('strong', { title: subscriptionId }, name),
+      },
+      { title: 'Topic', cell: ({ topic }) => topicLink('topics', topic, topic) },
+      { title: 'State', cell: stateOf },
+      { title: 'Backlog', kind: 'number', cell: ({ backlog }) => count(backlog) },
+      { title: 'In flight', kind: 'number', cell: ({ inFlight }) => count(inFlight) },
+      {
+        title: 'Oldest',
+        kind: 'number',
+        cell: ({ oldestUnackedAgeMs: ms }) => (ms === null ? '–' : duration(ms)),
+      },
+      {
+        title: 'Given up',
+        kind: 'number',
+        cell: ({ topic, deadLettered: dead }) =>
+          dead > 0 ? topicLink('dead-letters', topic, count(dead)) : '0',
+      },
+      { title: '', kind: 'actions', cell: (row) => actionsFor(row, scene) },
+    ],
+    rows,
+    ({ subscriptionId }) => subscriptionId,
+  );
+}
+
+export function subscriptionsPage(scene: Scene): View {
+  const list = h('section', { class: 'card' });
+  const filter = h('input', {
+    type: 'search',
+    placeholder: 'Filter',
+    'aria-label': 'Filter',
+    oninput: refresh,
+  });
+  function refresh(): void {
+    const rows = (scene.pulse.latest?.subscriptions ?? [])
+      .filter(({ name, topic }) => `${name} ${topic}`.includes(filter.value))
+      .sort((a, b) => a.topic.localeCompare(b.topic) || a.name.localeCompare(b.name));
+    fill(
+      list,
+      subscriptionTable(rows.slice(0, SHOWN_MAX), scene),
+      rows.length > SHOWN_MAX &&
+        empty(`Filter to see the other ${count(rows.length - SHOWN_MAX)}.`),
+    );
+  }
+  return { element: h('div', { class: 'page' }, heading('Subscriptions', filter), list), refresh };
+}

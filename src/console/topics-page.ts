@@ -1,0 +1,100 @@
+import type { TopicSummary } from './api.js';
+import { fill, h } from './dom.js';
+import { bytes, count, duration, moment } from './format.js';
+import { publishForm } from './publish-form.js';
+import { subscriptionTable } from './subscriptions-page.js';
+import { liveTail } from './tail.js';
+import { linkTo, type Scene, type View } from './view.js';
+import { card, empty, heading, stat, table } from './widgets.js';
+
+const SHOWN_MAX = 500;
+
+const retentionOf = ({ retentionMs }: TopicSummary) =>
+  retentionMs === null ? 'for ever' : duration(retentionMs);
+
+export const topicsPage = (scene: Scene): View =>
+  scene.subject === '' ? allTopics(scene) : oneTopic(scene);
+
+function allTopics({ api }: Scene): View {
+  const list = h('section', { class: 'card' });
+  const filter = h('input', {
+    type: 'search',
+    placeholder: 'Filter',
+    'aria-label': 'Filter',
+    oninput: show,
+  });
+  let topics: TopicSummary[] = [];
+
+  function show(): void {
+    const rows = topics.filter(({ name }) => name.includes(filter.value));
+    if (rows.length === 0)
+      return fill(list, empty('There is no such topic. One appears with its first event.'));
+    fill(
+      list,
+      table<TopicSummary>(
+        [
+          { title: 'Topic', cell: ({ name }) => h('a', { href: linkTo('topics', name) }, name) },
+          { title: 'Partitions', kind: 'number', cell: ({ partitions }) => count(partitions) },
+          { title: 'Retention', kind: 'number', cell: retentionOf },
+          { title: 'Created', kind: 'number', cell: ({ createdAt }) => moment(createdAt) },
+        ],
+        rows.slice(0, SHOWN_MAX),
+        ({ name }) => name,
+      ),
+      rows.length > SHOWN_MAX &&
+        empty(`Filter to see the other ${count(rows.length - SHOWN_MAX)}.`),
+    );
+  }
+  async function refresh(): Promise<void> {
+    topics = await api.get('/admin/topics');
+    show();
+  }
+  return { element: h('div', { class: 'page' }, heading('Topics', filter), list), refresh };
+}
+
+function oneTopic(scene: Scene): View {
+  const { api, pulse, subject: name } = scene;
+  const [stats, subscriptions] = [h('div', { class: 'stats' }), h('div')];
+  const tail = liveTail(api, name);
+
+  async function refresh(): Promise<void> {
+    const [topic, readers] = await Promise.all([
+      api.get<TopicSummary & { events: number; bytes: number }>(
+        `/admin/topics/${encodeURIComponent(name)}`,
+      ),
+      api.get<{ subscriptionId: string }[]>('/admin/subscriptions', { topic: name }),
+    ]);
+    // Only now, since a tail would create a topic that is not there.
+    tail.ensureOpen();
+    fill(
+      stats,
+      stat('Events', count(topic.events)),
+      stat('Size', bytes(topic.bytes)),
+      stat('Partitions', count(topic.partitions)),
+      stat('Retention', retentionOf(topic)),
+    );
+    const ids = new Set(readers.map(({ subscriptionId }) => subscriptionId));
+    const rows = pulse.latest?.subscriptions?.filter(({ subscriptionId }) =>
+      ids.has(subscriptionId),
+    );
+    fill(subscriptions, subscriptionTable(rows ?? [], scene));
+  }
+  const pair = h(
+    'div',
+    { class: 'pair wide' },
+    tail.element,
+    card('Publish', publishForm(scene, name)),
+  );
+  return {
+    element: h(
+      'div',
+      { class: 'page' },
+      heading(name),
+      stats,
+      pair,
+      card('Subscriptions', subscriptions),
+    ),
+    refresh,
+    close: tail.close,
+  };
+}

@@ -1,0 +1,137 @@
+import { z } from 'zod';
+import { FATES, type FoundEvent } from '../../mesh/index.js';
+import { traceFields } from '../../model/trace.js';
+import { contextOf, type Routes, sendJson } from '../routing.js';
+import { cloudEvent, queryInteger, time } from '../schemas.js';
+import { jsonArray, withEvent } from '../wire.js';
+import { adminSchema } from './schema.js';
+
+const FOUND_MAX = 100;
+
+const overview = z.object({
+  readOnly: z.boolean().meta({ description: 'Whether the token that asked is' }),
+  tenants: z.array(z.string()).readonly(),
+  nodes: z
+    .array(
+      z.object({
+        id: z.string(),
+        boot: z.string(),
+        published: z.int(),
+        delivered: z.int(),
+        acked: z.int(),
+        deadLettered: z.int(),
+      }),
+    )
+    .meta({ description: 'What each has counted for the tenant since it started' }),
+  subscriptions: z
+    .array(
+      z.object({
+        subscriptionId: z.string(),
+        topic: z.string(),
+        name: z.string(),
+        paused: z.boolean(),
+        backlog: z.int(),
+        inFlight: z.int(),
+        blockedKeys: z.int(),
+        deadLettered: z.int(),
+        oldestUnackedAgeMs: z.int().nullable(),
+      }),
+    )
+    .nullable()
+    .meta({ description: 'Null while a partition cannot be reached' }),
+});
+
+const found = z.object({
+  topic: z.string(),
+  partition: z.int(),
+  offset: z.int(),
+  storedAt: z.string(),
+  replay: z.boolean(),
+  traceparent: z.string().optional(),
+  tracestate: z.string().optional(),
+  subscriptions: z.array(
+    z.object({
+      subscriptionId: z.string(),
+      name: z.string(),
+      state: z.enum(FATES),
+      attempts: z.int().nullable(),
+      detail: z.string().nullable(),
+      deadLetterId: z.string().nullable(),
+    }),
+  ),
+  event: cloudEvent,
+});
+
+function toEntry({ topic, partition, offset, timeMs, isReplay, trace, fates, json }: FoundEvent) {
+  const storedAt = new Date(timeMs).toISOString();
+  return withEvent(
+    {
+      topic,
+      partition,
+      offset,
+      storedAt,
+      replay: isReplay,
+      ...traceFields(trace),
+      subscriptions: fates,
+    },
+    json,
+  );
+}
+
+export const monitoringRoutes: Routes = (app, mesh) => {
+  app.get(
+    '/metrics',
+    adminSchema("This node's metrics, for Prometheus", {
+      response: { 200: { content: { 'text/plain': { schema: z.string() } } } },
+    }),
+    async (request, reply) => {
+      const text = await mesh.monitoring.scrape(contextOf(request));
+      return reply.type('text/plain; version=0.0.4; charset=utf-8').send(text);
+    },
+  );
+
+  app.get(
+    '/admin/overview',
+    adminSchema("A tenant's totals and backlogs, from all nodes", { response: { 200: overview } }),
+    async (request) => {
+      const { isReadOnly, tenants, totals, backlogs } = await mesh.monitoring.overview(
+        contextOf(request),
+      );
+      return {
+        readOnly: isReadOnly,
+        tenants,
+        nodes: totals.map(({ node, boot, answer }) => ({ id: node, boot, ...answer })),
+        subscriptions:
+          backlogs?.map(({ subscription: { id, topic, name, pausedFor }, ...figures }) => {
+            return { subscriptionId: id, topic, name, paused: pausedFor !== null, ...figures };
+          }) ?? null,
+      };
+    },
+  );
+
+  app.get(
+    '/admin/trace',
+    adminSchema("Find events by id or key, with each subscription's state for them", {
+      querystring: z.object({
+        id: z.string().optional(),
+        key: z.string().optional(),
+        q: z.string().optional().meta({ description: 'The id or the key' }),
+        topic: z.string().optional(),
+        from: time.optional(),
+        to: time.optional(),
+        max: queryInteger(1).prefault(20),
+      }),
+      response: { 200: z.object({ events: z.array(found), complete: z.boolean() }) },
+    }),
+    async (request, reply) => {
+      const { q: either, from: fromMs, to: toMs, max, ...wanted } = request.query;
+      const query = { ...wanted, either, fromMs, toMs, max: Math.min(max, FOUND_MAX) };
+      const { events, isComplete } = await mesh.search.find(contextOf(request), query);
+      return sendJson(reply, [
+        '{"events":',
+        ...jsonArray(events.map(toEntry)),
+        `,"complete":${String(isComplete)}}`,
+      ]);
+    },
+  );
+};

@@ -1,0 +1,90 @@
+import type { Socket } from 'node:net';
+import { TLSSocket } from 'node:tls';
+import type { FastifyRequest } from 'fastify';
+import type { Mesh, Presented, RequestContext } from '../mesh/index.js';
+import { ignore } from '../model/async.js';
+import { TICKET_PREFIX } from '../model/names.js';
+import { traceOf } from '../model/trace.js';
+
+/** The only routes that need no credential. Any other, also one that is added later, does. */
+const PUBLIC_ROUTES = new Set([
+  '/healthz',
+  '/readyz',
+  '/admin/health',
+  '/openapi.json',
+  '/console',
+  '/console/',
+  '/console/:file',
+]);
+const ADMIN_PATH = /^\/(?:admin\/(?!health(?:\?|$))|metrics(?:\?|$))/;
+
+const contexts = new WeakMap<FastifyRequest, RequestContext>();
+/** By connection, while one of its requests is being identified. */
+const underWay = new WeakMap<Socket, Promise<unknown>>();
+
+export const isPublicRoute = (url: string | undefined): boolean => PUBLIC_ROUTES.has(url ?? '');
+export const isAdminPath = (url: string): boolean => ADMIN_PATH.test(url);
+
+export function contextOf(request: FastifyRequest): RequestContext {
+  const context = contexts.get(request);
+  if (!context) throw new Error(`the route ${request.routeOptions.url ?? ''} has no caller`);
+  return context;
+}
+
+/**
+ * Finds out who is asking, before anything else of the request is looked at. Some credentials take
+ * longer than others, and pipelined publishes must not overtake each other for that.
+ */
+export function authenticate(
+  request: FastifyRequest,
+  mesh: Mesh,
+  done: (error?: Error) => void,
+): void {
+  const { socket } = request;
+  const identify = () =>
+    mesh.identify(presentedBy(request), isAdminPath(request.routeOptions.url ?? request.url));
+  const admit = (context: RequestContext) => {
+    contexts.set(request, context);
+    done();
+  };
+  let found: ReturnType<typeof identify>;
+  try {
+    found = underWay.get(socket)?.then(identify) ?? identify();
+  } catch (error) {
+    return done(error as Error);
+  }
+  if (!(found instanceof Promise)) return admit(found);
+  const turn: Promise<unknown> = found
+    .then(admit, done)
+    .catch(ignore)
+    .then(() => underWay.get(socket) === turn && underWay.delete(socket));
+  underWay.set(socket, turn);
+}
+
+function presentedBy({ headers, socket, query }: FastifyRequest): Presented {
+  const { ticket, tenant } = (query ?? {}) as Record<string, unknown>;
+  // URLs end up in logs, so no lasting credential is taken from one.
+  const fromUrl =
+    typeof ticket === 'string' && ticket.startsWith(TICKET_PREFIX) ? ticket : undefined;
+  const isSocket = headers['sec-websocket-key'] !== undefined;
+  return {
+    credential: headers.authorization ?? fromUrl,
+    commonName: commonNameOf(socket),
+    tenant: tenant === undefined ? undefined : [tenant].flat().join(),
+    remoteAddress: socket.remoteAddress,
+    source: isSocket ? 'websocket' : 'http',
+    // A socket's publishes have nothing to do with the trace in which it was opened.
+    trace: isSocket ? null : traceOf(headers.traceparent, headers.tracestate),
+  };
+}
+
+const commonNames = new WeakMap<Socket, string | undefined>();
+
+function commonNameOf(socket: Socket): string | undefined {
+  if (!(socket instanceof TLSSocket) || !socket.authorized) return undefined;
+  if (!commonNames.has(socket)) {
+    const { subject } = socket.getPeerCertificate() as { subject?: { CN?: unknown } };
+    commonNames.set(socket, typeof subject?.CN === 'string' ? subject.CN : undefined);
+  }
+  return commonNames.get(socket);
+}

@@ -1,0 +1,111 @@
+import { type CursorReport, partitionAddresses } from '../actors/topics/protocol.js';
+import { ignore, settlesWithin } from '../model/async.js';
+import { entryOf, sum } from '../model/collections.js';
+import type { Subscription } from '../model/subscription.js';
+import type { MeshParts } from './parts.js';
+
+/** Partitions that are asked at once, so that their other messages get in between. */
+const ASKED_AT_ONCE = 64;
+/** A sample is good for this long, or for ten times as long as it took, if that is more. */
+const SAMPLE_MS = 250;
+const REST_FACTOR = 10;
+/** A publish waits no longer for a sample: during an outage there will be none. */
+const WAIT_MS = 1000;
+
+export interface Backlog {
+  readonly subscription: Subscription;
+  readonly backlog: number;
+  readonly inFlight: number;
+  readonly blockedKeys: number;
+  readonly deadLettered: number;
+  readonly oldestUnackedAgeMs: number | null;
+}
+
+interface Sample {
+  total: number;
+  /** By this node, since the sample was begun. */
+  added: number;
+  goodUntilMs: number;
+  taking: Promise<void> | undefined;
+}
+
+/** How far behind the subscriptions are, for gauges and for the BACKLOG quota. */
+export class Backlogs {
+  readonly #parts: MeshParts;
+  readonly #samples = new Map<string, Sample>();
+
+  constructor(parts: MeshParts) {
+    this.#parts = parts;
+  }
+
+  async measure(tenant: string, subscriptions: readonly Subscription[]): Promise<Backlog[]> {
+    const { catalog, node, clock } = this.#parts;
+    const patterns = new Set(subscriptions.map(({ topic }) => topic));
+    const topics = new Set(
+      [...patterns].flatMap((pattern) => catalog.topicsMatching(tenant, pattern)),
+    );
+    const addresses = [...topics].flatMap(partitionAddresses);
+    const reports = new Map<string, CursorReport[]>();
+    while (addresses.length > 0) {
+      const asked = addresses.splice(-ASKED_AT_ONCE).map((to) => node.ask(to, 'glance', null));
+      for (const [incarnation, report] of (await Promise.all(asked)).flat()) {
+        entryOf(reports, incarnation, () => []).push(report);
+      }
+    }
+    return subscriptions.map((subscription) => {
+      const own = reports.get(subscription.incarnation) ?? [];
+      const oldestMs = own.reduce(
+        (ms, report) => Math.min(ms, report.oldestUnackedAtMs ?? ms),
+        Infinity,
+      );
+      return {
+        subscription,
+        backlog: sum(own, ({ unread, unsettled }) => unread + unsettled),
+        inFlight: sum(own, ({ inFlight }) => inFlight),
+        blockedKeys: sum(own, ({ blocked }) => blocked.length),
+        deadLettered: sum(own, ({ deadLettered }) => deadLettered),
+        oldestUnackedAgeMs: oldestMs === Infinity ? null : Math.max(0, clock.now() - oldestMs),
+      };
+    });
+  }
+
+  /** The last sample and what has come since. `exactly` also finds out what has gone since. */
+  async totalOf(tenant: string, exactly: boolean): Promise<number> {
+    const { clock } = this.#parts;
+    const sample = entryOf(this.#samples, tenant, () => ({
+      total: 0,
+      added: 0,
+      goodUntilMs: 0,
+      taking: undefined,
+    }));
+    if (clock.now() >= sample.goodUntilMs || (exactly && sample.added > 0)) {
+      sample.taking ??= this.#take(tenant, sample)
+        .catch(ignore)
+        .finally(() => (sample.taking = undefined));
+      await settlesWithin(clock, WAIT_MS, sample.taking);
+    }
+    return sample.total + sample.added;
+  }
+
+  /** The amount is worked out only for a tenant that has the quota. */
+  add(tenant: string, amount: () => number): void {
+    const sample = this.#samples.get(tenant);
+    if (sample) sample.added += amount();
+  }
+
+  async #take(tenant: string, sample: Sample): Promise<void> {
+    const { catalog, clock } = this.#parts;
+    const startMs = clock.now();
+    const { added } = sample;
+    // Those who come meanwhile make do with the last one.
+    sample.goodUntilMs = Infinity;
+    try {
+      const backlogs = await this.measure(tenant, catalog.subscriptions(tenant));
+      sample.total = sum(backlogs, ({ backlog }) => backlog);
+      sample.added -= added;
+    } finally {
+      const tookMs = Math.min(WAIT_MS, clock.now() - startMs);
+      sample.goodUntilMs = clock.now() + Math.max(SAMPLE_MS, REST_FACTOR * tookMs);
+    }
+  }
+}

@@ -1,0 +1,91 @@
+import { groupBy, sum } from '../model/collections.js';
+import { OTHER, type Reading, SERIES_MAX } from '../observability/metrics.js';
+import type { Backlog } from './backlogs.js';
+
+// The metrics that are looked up at a scrape rather than counted.
+
+const EVENTMESH_NAMES = {
+  publishCount: 'publish_count',
+  publishFailed: 'publish_failed_count',
+  rateLimited: 'rate_limited_count',
+  eventsDispatched: 'dispatched_count',
+  ackCount: 'ack_count',
+  redeliveries: 'redeliveries_count',
+  dlqCount: 'dlq_count',
+  pendingDeliveries: 'pending_deliveries',
+} as const;
+
+/** Past the limit on series, the subscriptions that are furthest behind keep theirs. */
+export function backlogReadings(backlogs: readonly Backlog[]): Reading[] {
+  const labelled = backlogs
+    .toSorted((a, b) => b.backlog - a.backlog)
+    .map((measured, rank) => {
+      const { tenant, topic, name, id } = measured.subscription;
+      const labels =
+        rank < SERIES_MAX
+          ? { tenant, topic, name, subscription: id }
+          : { tenant: OTHER, topic: OTHER, name: OTHER, subscription: OTHER };
+      return { labels, ...measured };
+    });
+  const series = [...groupBy(labelled, ({ labels }) => labels.subscription).values()];
+  const reading = (name: string, help: string, valueOf: (group: Backlog[]) => number): Reading => ({
+    name: `actormesh_subscription_${name}`,
+    help,
+    samples: series.map((group) => [group[0]?.labels ?? {}, valueOf(group)]),
+  });
+  return [
+    reading('backlog', 'Events that are unread or unsettled', (group) =>
+      sum(group, ({ backlog }) => backlog),
+    ),
+    reading('in_flight', 'Deliveries that are open', (group) =>
+      sum(group, ({ inFlight }) => inFlight),
+    ),
+    reading('blocked_keys', 'Keys that wait for an operator', (group) =>
+      sum(group, ({ blockedKeys }) => blockedKeys),
+    ),
+    reading('oldest_unacked_age_seconds', 'Age of the oldest event in the backlog', (group) =>
+      group.reduce(
+        (max, { oldestUnackedAgeMs }) => Math.max(max, (oldestUnackedAgeMs ?? 0) / 1000),
+        0,
+      ),
+    ),
+  ];
+}
+
+export function eventMeshReadings(counts: Record<keyof typeof EVENTMESH_NAMES, number>): Reading[] {
+  return Object.entries(EVENTMESH_NAMES).map(([field, name]) => ({
+    name: `eventmesh_${name}`,
+    help: `EventMesh's ${field}`,
+    isCounter: name.endsWith('_count'),
+    samples: counts[field as keyof typeof EVENTMESH_NAMES],
+  }));
+}
+
+/** Not prom-client's defaults: their monitors cost an idle server CPU, and cannot be stopped. */
+export function processReadings(): Reading[] {
+  const { user, system } = process.cpuUsage();
+  return [
+    {
+      name: 'process_cpu_seconds_total',
+      help: 'CPU time of all threads',
+      isCounter: true,
+      samples: (user + system) / 1e6,
+    },
+    {
+      name: 'process_resident_memory_bytes',
+      help: 'Resident memory, mapped data included',
+      samples: process.memoryUsage.rss(),
+    },
+    {
+      name: 'process_start_time_seconds',
+      help: 'When the process started',
+      samples: Math.round(performance.timeOrigin / 1000),
+    },
+    {
+      name: 'actormesh_ingress_busy_seconds_total',
+      help: 'Time in which the main thread was not waiting',
+      isCounter: true,
+      samples: performance.eventLoopUtilization().active / 1000,
+    },
+  ];
+}

@@ -1,0 +1,99 @@
+import { Counter, Gauge, Histogram, Registry } from 'prom-client';
+import { sum } from '../model/collections.js';
+import { type CounterName, COUNTERS, type Meter, type TimerName, TIMERS } from '../model/meter.js';
+import type { Span } from '../model/trace.js';
+
+/** Series of one metric. Callers make up names, so the rest are counted together. */
+export const SERIES_MAX = 1000;
+export const OTHER = '_other';
+/** The labels whose values come from callers. */
+const UNBOUNDED = ['tenant', 'topic'];
+const SECONDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60];
+
+type Labels = Readonly<Record<string, string>>;
+
+/** A value that is looked up when it is asked for. */
+export interface Reading {
+  readonly name: string;
+  readonly help: string;
+  readonly isCounter?: boolean;
+  readonly samples: number | readonly (readonly [labels: Labels, value: number])[];
+}
+
+/** Keeps the number of one metric's series within the limit. */
+class Series {
+  readonly #known = new Set<string>();
+
+  bounded(labels: Labels): Labels {
+    const key = Object.values(labels).join('\n');
+    if (this.#known.size < SERIES_MAX) this.#known.add(key);
+    if (this.#known.has(key)) return labels;
+    return {
+      ...labels,
+      ...Object.fromEntries(UNBOUNDED.flatMap((name) => (name in labels ? [[name, OTHER]] : []))),
+    };
+  }
+}
+
+/** The counts of one node, from all its threads. */
+export class Metrics implements Meter {
+  readonly #registry = new Registry();
+  readonly #counters = new Map<string, { metric: Counter; series: Series }>();
+  readonly #timers = new Map<string, { metric: Histogram; series: Series }>();
+  readonly span: (span: Span) => void;
+
+  constructor(exportSpan: (span: Span) => void) {
+    this.span = exportSpan;
+    const registers = [this.#registry];
+    for (const [name, { help, labels }] of Object.entries(COUNTERS)) {
+      const metric = new Counter<string>({
+        name: `actormesh_${name}_total`,
+        help,
+        labelNames: labels,
+        registers,
+      });
+      this.#counters.set(name, { metric, series: new Series() });
+    }
+    for (const [name, { help, labels }] of Object.entries(TIMERS)) {
+      const metric = new Histogram<string>({
+        name: `actormesh_${name}_seconds`,
+        help,
+        labelNames: labels,
+        buckets: SECONDS,
+        registers,
+      });
+      this.#timers.set(name, { metric, series: new Series() });
+    }
+  }
+
+  count(name: CounterName, labels: Labels, amount = 1): void {
+    const counter = this.#counters.get(name);
+    counter?.metric.inc(counter.series.bounded(labels), amount);
+  }
+
+  time(name: TimerName, labels: Labels, ms: number): void {
+    const timer = this.#timers.get(name);
+    timer?.metric.observe(timer.series.bounded(labels), Math.max(0, ms) / 1000);
+  }
+
+  /** The sum of a counter's series that have these labels. */
+  async total(name: CounterName, wanted: Labels = {}): Promise<number> {
+    const { values = [] } = (await this.#counters.get(name)?.metric.get()) ?? {};
+    const isWanted = (labels: Partial<Record<string, unknown>>) =>
+      Object.entries(wanted).every(([label, value]) => labels[label] === value);
+    return sum(values, ({ labels, value }) => (isWanted(labels) ? value : 0));
+  }
+
+  /** In Prometheus's text format. */
+  render(readings: readonly Reading[]): Promise<string> {
+    const registry = new Registry();
+    for (const { name, help, isCounter, samples } of readings) {
+      const rows = typeof samples === 'number' ? [[{}, samples] as const] : samples;
+      if (!rows[0]) continue;
+      const options = { name, help, labelNames: Object.keys(rows[0][0]), registers: [registry] };
+      const metric = isCounter ? new Counter(options) : new Gauge(options);
+      for (const [labels, value] of rows) metric.inc(labels, value);
+    }
+    return Registry.merge([this.#registry, registry]).metrics();
+  }
+}

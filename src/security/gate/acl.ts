@@ -1,0 +1,72 @@
+import type { AclRule } from '../../model/gate-rules.js';
+import type { Identity } from '../../model/identity.js';
+import { isWildcard, matchesTopic, originOfDeadLetters } from '../../model/names.js';
+
+export type AclAction = Exclude<AclRule['action'], 'ANY'>;
+
+/** A rule for an action also covers the one that is a part of it. */
+const PART_OF: Partial<Record<AclAction, AclAction>> = { REQUEST: 'PUBLISH', ACK: 'SUBSCRIBE' };
+
+/** The highest priority decides, DENY wins a tie, and no match denies. With no list, all is allowed. */
+export class Acl {
+  readonly #rules: readonly AclRule[] | undefined;
+
+  constructor(rules: readonly AclRule[] | undefined) {
+    const rankOf = ({ effect }: AclRule) => (effect === 'DENY' ? 0 : 1);
+    this.#rules = rules?.toSorted((a, b) => b.priority - a.priority || rankOf(a) - rankOf(b));
+  }
+
+  /**
+   * A null `who` is an operator. A pattern is allowed if it could reach any topic that is; each
+   * topic is then judged by itself, before anything is read from it.
+   */
+  allows(who: Identity | null, action: AclAction, resource: string): boolean {
+    if (!this.#rules || !who) return true;
+    if (isWildcard(resource)) {
+      return this.#rules.some(
+        (rule) =>
+          rule.effect === 'ALLOW' &&
+          concerns(rule, who, action) &&
+          overlaps(rule.resource, resource),
+      );
+    }
+    const deciding = this.#rules.find(
+      (rule) => covers(rule, resource) && concerns(rule, who, action),
+    );
+    return deciding?.effect === 'ALLOW';
+  }
+}
+
+function matches(pattern: string, text: string): boolean {
+  return pattern.endsWith('*') ? text.startsWith(pattern.slice(0, -1)) : text === pattern;
+}
+
+/** Dead letters are copies, so what denies a topic denies them too. */
+function covers(rule: AclRule, topic: string): boolean {
+  if (matches(rule.resource, topic)) return true;
+  const origin = rule.effect === 'DENY' ? originOfDeadLetters(topic) : undefined;
+  return origin !== undefined && covers(rule, origin);
+}
+
+function concerns(rule: AclRule, who: Identity, action: AclAction): boolean {
+  const isAction =
+    rule.action === 'ANY' || rule.action === action || rule.action === PART_OF[action];
+  return isAction && (rule.tenant ?? who.tenant) === who.tenant && names(rule.principal, who);
+}
+
+function names(pattern: string, { principal, roles, scopes }: Identity): boolean {
+  if (pattern.startsWith('role:')) return roles.some((role) => matches(pattern, `role:${role}`));
+  if (pattern.startsWith('scope:')) return scopes.some((own) => matches(pattern, `scope:${own}`));
+  return matches(pattern, principal);
+}
+
+/** Whether some topic fits both a rule's resource and a subscription's pattern. */
+function overlaps(resource: string, pattern: string): boolean {
+  if (!resource.endsWith('*')) return matchesTopic(pattern, resource);
+  const wanted = pattern.split('/');
+  const levels = resource.slice(0, -1).split('/');
+  return levels.every((level, index) => {
+    const own = wanted[index];
+    return own === '+' || (index < levels.length - 1 ? own === level : own?.startsWith(level));
+  });
+}

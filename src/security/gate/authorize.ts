@@ -1,0 +1,48 @@
+import type { Acl } from './acl.js';
+import type { Access, Standing, TicketScope } from './context.js';
+
+/** Why a caller who is known may not do this, if it may not. `owner` is that of the client id. */
+export function objectionTo(
+  access: Access,
+  standing: Standing,
+  acl: Acl,
+  owner: string | undefined,
+): string | undefined {
+  const { operation, action, topic, isRead } = access;
+  const { kind, principal, ticket } = standing;
+  if (ticket && !ticketCovers(ticket, access)) return 'the ticket is not for this';
+  if (kind === 'admin') return undefined;
+  if (kind === 'viewer') return isRead ? undefined : 'this token is read-only';
+  if (operation === 'ADMIN') return 'this needs the admin token';
+  if (owner !== undefined && owner !== principal)
+    return 'the clientId belongs to another principal';
+  const needed = action === 'request' ? 'REQUEST' : operation;
+  if (topic === undefined || acl.allows(standing, needed, topic)) return undefined;
+  return `the ACL does not allow ${needed} on this topic`;
+}
+
+/** What is not listed here, such as asking for another ticket, no ticket is good for. */
+function ticketCovers(ticket: TicketScope, { action, topic, clientId, group }: Access): boolean {
+  const isOwnTopic = topic !== undefined && topic === ticket.topic;
+  const isOwnClient = clientId !== undefined && clientId === ticket.clientId;
+  switch (action) {
+    case 'tail':
+      return isOwnTopic;
+    case 'connect':
+      return ticket.publish === true;
+    case 'publish':
+    case 'request':
+      return isOwnTopic && ticket.publish === true;
+    case 'subscribe':
+      return isOwnTopic && isOwnClient && (group ?? clientId) === (ticket.group ?? clientId);
+    case 'unsubscribe':
+    case 'poll':
+    case 'stream':
+    case 'ack':
+    case 'nack':
+    case 'extend':
+      return isOwnClient;
+    default:
+      return false;
+  }
+}

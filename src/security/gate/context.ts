@@ -1,0 +1,145 @@
+import type { MeshEvent } from '../../model/event/index.js';
+import type { Identity } from '../../model/identity.js';
+import type { Trace } from '../../model/trace.js';
+import type { Charge } from './quotas.js';
+
+export const OPERATIONS = ['PUBLISH', 'SUBSCRIBE', 'ACK', 'CONNECTOR', 'A2A', 'ADMIN'] as const;
+export type Operation = (typeof OPERATIONS)[number];
+
+/** What a connection says and shows of a caller. None of it has been checked. */
+export interface Presented {
+  /** The `Authorization` header as it came, or a ticket. */
+  readonly credential?: string;
+  /** The common name of a client certificate that TLS has verified. */
+  readonly commonName?: string;
+  /** The tenant that an operator asks for. For anyone else it counts for nothing. */
+  readonly tenant?: string;
+  readonly remoteAddress?: string;
+  /** The protocol, such as `http` or `websocket`. */
+  readonly source: string;
+  readonly trace?: Trace | null;
+}
+
+/** All that a ticket is good for. */
+export interface TicketScope {
+  readonly topic?: string;
+  readonly clientId?: string;
+  readonly group?: string;
+  readonly publish?: boolean;
+}
+
+/** Who a credential belongs to, and on what terms. */
+export interface Standing extends Identity {
+  /** `admin` and `viewer` are the operators, who hold an admin token. */
+  readonly kind: 'anonymous' | 'principal' | 'admin' | 'viewer';
+  readonly expiresAtMs: number;
+  /** The configured token or certificate that vouches for it, if one does. */
+  readonly anchor: string | null;
+  readonly ticket?: TicketScope;
+}
+
+/** What a caller wants to do. */
+export interface Access {
+  readonly operation: Operation;
+  /** A word for the audit, such as `poll` or `seek`. */
+  readonly action: string;
+  /** A topic's name, or a subscription's pattern. */
+  readonly topic?: string;
+  readonly clientId?: string;
+  readonly group?: string;
+  /** What an admin action is about, if not a topic. */
+  readonly target?: string;
+  readonly events?: readonly MeshEvent[];
+  /** It changes nothing. */
+  readonly isRead?: boolean;
+  /** Asked only once all else is in order, since finding out may take storage. */
+  readonly charges?: () => readonly Charge[] | Promise<readonly Charge[]>;
+}
+
+/** What the gate needs to check a credential again. It is kept out of logs and JSON. */
+export class Proof {
+  readonly #presented: Presented;
+  readonly #standing: Standing;
+  /** The edition of the rules under which it was last found good. */
+  edition: number;
+
+  constructor(presented: Presented, standing: Standing, edition: number) {
+    this.#presented = presented;
+    this.#standing = standing;
+    this.edition = edition;
+  }
+
+  get presented(): Presented {
+    return this.#presented;
+  }
+
+  get standing(): Standing {
+    return this.#standing;
+  }
+}
+
+/** Who is asking. Only the gate makes one, and every operation of the mesh takes one. */
+export class RequestContext implements Identity {
+  /** Topics, groups and client ids are looked up within it, and nowhere else. */
+  readonly tenant: string;
+  readonly principal: string;
+  readonly roles: readonly string[];
+  readonly scopes: readonly string[];
+  readonly remoteAddress: string | undefined;
+  readonly source: string;
+  readonly trace: Trace | null;
+  readonly quotaKey: string;
+  /** Set in the context that the gate shows to filters and to the quota manager. */
+  readonly operation: Operation | null;
+  readonly proof: Proof;
+
+  constructor(proof: Proof, operation: Operation | null = null) {
+    const { presented, standing } = proof;
+    this.tenant = this.quotaKey = standing.tenant;
+    this.principal = standing.principal;
+    this.roles = standing.roles;
+    this.scopes = standing.scopes;
+    this.remoteAddress = presented.remoteAddress;
+    this.source = presented.source;
+    this.trace = presented.trace ?? null;
+    this.operation = operation;
+    this.proof = proof;
+    Object.freeze(this);
+  }
+
+  /** Not a field, so that a context which is logged does not show it. */
+  get credential(): string | undefined {
+    return this.proof.presented.credential;
+  }
+
+  get isOperator(): boolean {
+    return isOperator(this.proof.standing);
+  }
+
+  get isReadOnly(): boolean {
+    return this.proof.standing.kind === 'viewer';
+  }
+
+  /** Whom the ACL should judge. Null for an operator, to whom it does not apply. */
+  get subject(): Identity | null {
+    const { tenant, principal, roles, scopes } = this;
+    return this.isOperator ? null : { tenant, principal, roles, scopes };
+  }
+}
+
+export function isOperator({ kind }: Standing): boolean {
+  return kind === 'admin' || kind === 'viewer';
+}
+
+/** A program's own part of the gate. If either function throws, the caller is refused. */
+export interface GateFilter {
+  /** Gets what no built-in credential matched. With one of these, the mesh is no longer open. */
+  authenticate?(
+    presented: Presented,
+  ): Authenticated | undefined | Promise<Authenticated | undefined>;
+  /** Runs after the ACL. It returns the reason for a refusal, or nothing. */
+  check?(context: RequestContext, access: Access): string | undefined | Promise<string | undefined>;
+}
+
+export type Authenticated = Pick<Identity, 'tenant' | 'principal'> &
+  Partial<Pick<Standing, 'roles' | 'scopes' | 'expiresAtMs'>>;

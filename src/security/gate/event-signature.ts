@@ -1,0 +1,43 @@
+import { createHmac, timingSafeEqual } from 'node:crypto';
+import { MeshError } from '../../model/errors.js';
+import { attributesOf, bodyOf, type MeshEvent } from '../../model/event/index.js';
+
+export interface SignatureSettings {
+  /** Any of them will do, so that one can replace another. With none, nothing is checked. */
+  readonly secrets: readonly string[];
+  /** Refuses EventMesh's form, which leaves the data out. */
+  readonly coversData: boolean;
+}
+
+export function checkSignatures(events: readonly MeshEvent[], settings: SignatureSettings): void {
+  if (settings.secrets.length === 0) return;
+  events.forEach(({ json }, index) => {
+    const fault = faultOf(json, settings);
+    if (fault === undefined) return;
+    throw events.length === 1
+      ? new MeshError('UNAUTHORIZED', fault)
+      : new MeshError('UNAUTHORIZED', `${fault} (event at index ${index})`, { index });
+  });
+}
+
+function faultOf(json: Uint8Array, { secrets, coversData }: SignatureSettings): string | undefined {
+  const { id, source, type, datacontenttype, emsignature, emdatasignature } = attributesOf(json);
+  const signature = emdatasignature ?? (coversData ? undefined : emsignature);
+  if (signature === undefined) {
+    return `missing signature: set the extension ${coversData ? 'emdatasignature' : 'emsignature'}`;
+  }
+  // No attribute can hold a line feed, whereas any may hold EventMesh's bar.
+  const signed =
+    emdatasignature === undefined
+      ? Buffer.from([id, source, type].join('|'))
+      : Buffer.concat([
+          Buffer.from([id, source, type, datacontenttype, ''].join('\n')),
+          bodyOf(json),
+        ]);
+  const given = Buffer.from(String(signature));
+  const isGood = secrets.some((secret) => {
+    const expected = Buffer.from(createHmac('sha256', secret).update(signed).digest('hex'));
+    return given.length === expected.length && timingSafeEqual(given, expected);
+  });
+  return isGood ? undefined : 'signature mismatch';
+}

@@ -1,0 +1,309 @@
+import { ignore } from '../../model/async.js';
+import type { Clock } from '../../model/clock.js';
+import { isTransient, MeshError } from '../../model/errors.js';
+import type { GateRules } from '../../model/gate-rules.js';
+import { causeOf, type Logger } from '../../model/logger.js';
+import type { Meter } from '../../model/meter.js';
+import { Acl } from './acl.js';
+import { type AuditSink, type Decision, outcomeOf, toRecord } from './audit.js';
+import { Authenticator } from './authenticator.js';
+import { objectionTo } from './authorize.js';
+import {
+  type Access,
+  type GateFilter,
+  type Presented,
+  Proof,
+  RequestContext,
+  type Standing,
+  type TicketScope,
+} from './context.js';
+import { checkSignatures, type SignatureSettings } from './event-signature.js';
+import type { VerifyJwt } from './jwt.js';
+import { Keyring, type OperatorTokens } from './keyring.js';
+import { Pass } from './pass.js';
+import { type Charge, type QuotaManager, RuledQuotas } from './quotas.js';
+import { writeTicket } from './tickets.js';
+import type { Bucket, Usage } from './usage.js';
+
+export type { Access, Operation, Presented, RequestContext, TicketScope } from './context.js';
+export type { Pass } from './pass.js';
+
+const CONNECTION: Charge = { resource: 'CONNECTIONS', amount: 1 };
+
+/** What a node's own settings say about the gate. */
+export interface GateSettings extends GateRules, OperatorTokens {
+  readonly verifyJwt?: VerifyJwt;
+  readonly signature?: SignatureSettings;
+}
+
+/** What all nodes share, as this one has it in memory. */
+export interface SharedPolicy {
+  /** Each of its parts replaces that of the settings. */
+  readonly rules: GateRules;
+  ownerOf(tenant: string, clientId: string): string | undefined;
+  rateLimitOf(tenant: string, topic: string): (Bucket & { key: string }) | undefined;
+  ticketKey(): Promise<Uint8Array>;
+}
+
+export interface GateParts {
+  readonly clock: Clock;
+  readonly logger: Logger;
+  readonly meter: Meter;
+  readonly usage: Usage;
+  readonly shared: SharedPolicy;
+  readonly filters?: readonly GateFilter[];
+  readonly quotas?: QuotaManager;
+  readonly audit?: AuditSink;
+}
+
+/** One edition of the rules, ready for use. */
+interface Edition {
+  readonly rules: GateRules;
+  readonly authenticator: Authenticator;
+  readonly acl: Acl;
+  readonly quotas: QuotaManager;
+}
+
+/**
+ * The one check that every operation passes before it touches storage: authentication, signature,
+ * ACL, quota and audit, in that order.
+ */
+export class Gate {
+  readonly #parts: GateParts;
+  readonly #passes = new Set<Pass>();
+  readonly #listeners: (() => void)[] = [];
+  #settings: GateSettings;
+  #edition: Edition;
+  #editions = 0;
+
+  constructor(parts: GateParts, settings: GateSettings) {
+    this.#parts = parts;
+    this.#settings = settings;
+    this.#edition = this.#compile(settings, parts.shared.rules);
+  }
+
+  get isOpen(): boolean {
+    return this.#edition.authenticator.isOpen;
+  }
+
+  get rules(): GateRules {
+    return this.#edition.rules;
+  }
+
+  get acl(): Acl {
+    return this.#edition.acl;
+  }
+
+  /** Throws if these rules could not be put in the place of the shared ones. */
+  vet(rules: GateRules): void {
+    this.#compile(this.#settings, rules);
+  }
+
+  /** Takes up new settings, or a change in the shared rules. If it throws, nothing has changed. */
+  reload(settings = this.#settings): void {
+    this.#edition = this.#compile(settings, this.#parts.shared.rules);
+    this.#settings = settings;
+    this.#editions += 1;
+    for (const listener of this.#listeners) listener();
+    for (const pass of this.#passes) void this.#review(pass);
+  }
+
+  onChange(listener: () => void): void {
+    this.#listeners.push(listener);
+  }
+
+  /** Authentication by itself, so that a stranger is refused before its request is read. */
+  identify(presented: Presented, asOperator: boolean): RequestContext | Promise<RequestContext> {
+    const { authenticator } = this.#edition;
+    const edition = this.#editions;
+    const admit = (standing: Standing) =>
+      new RequestContext(new Proof(presented, standing, edition));
+    const refuse = (error: unknown) =>
+      this.#refuse({ presented, access: { action: 'authenticate' } }, error);
+    try {
+      const found = asOperator
+        ? authenticator.operator(presented)
+        : authenticator.anyone(presented);
+      return found instanceof Promise ? found.then(admit, refuse) : admit(found);
+    } catch (error) {
+      return refuse(error);
+    }
+  }
+
+  /** Resolves to the function to call when the operation is over, if it was charged for. */
+  async check(context: RequestContext, access: Access): Promise<() => void> {
+    const { presented, standing } = context.proof;
+    const releases: (() => void)[] = [];
+    const release = () => releases.splice(0).forEach((each) => each());
+    try {
+      await this.#permit(context, access);
+      if (access.charges) await this.#charge(context, access, await access.charges(), releases);
+    } catch (error) {
+      release();
+      this.#refuse({ presented, standing, access }, error);
+    }
+    this.#note({ presented, standing, access });
+    return release;
+  }
+
+  /** The same check for what stays open. It counts as a connection, and is checked again as needed. */
+  async open(context: RequestContext, access: Access): Promise<Pass> {
+    const edition = this.#editions;
+    const own = context.isOperator ? [] : [CONNECTION];
+    const charges = async () => [...own, ...((await access.charges?.()) ?? [])];
+    const release = await this.check(context, { ...access, charges });
+    const { clock } = this.#parts;
+    const pass: Pass = new Pass(context, { ...access, events: undefined }, () => {
+      this.#passes.delete(pass);
+      cancel();
+      release();
+    });
+    const { expiresAtMs } = context.proof.standing;
+    const expire = () =>
+      this.#withdraw(pass, new MeshError('UNAUTHORIZED', 'invalid credential: it has expired'));
+    const cancel =
+      expiresAtMs === Infinity ? ignore : clock.after(expiresAtMs - clock.now(), expire);
+    this.#passes.add(pass);
+    if (edition !== this.#editions) void this.#review(pass);
+    return pass;
+  }
+
+  /** A ticket can do only what its issuer can at the time of use, so there is little to check now. */
+  async issueTicket(context: RequestContext, ticket: TicketScope, ttlMs: number) {
+    const { clock, shared } = this.#parts;
+    const { standing } = context.proof;
+    const { topic, clientId, publish } = ticket;
+    const operation = publish ? 'PUBLISH' : 'SUBSCRIBE';
+    const isRead = !publish && clientId === undefined;
+    await this.check(context, { operation, action: 'ticket', topic, clientId, isRead });
+    const usableUntilMs = Math.min(clock.now() + ttlMs, standing.expiresAtMs);
+    const text = writeTicket(await shared.ticketKey(), standing, { ticket, usableUntilMs });
+    return { text, usableUntilMs };
+  }
+
+  async #permit(context: RequestContext, access: Access): Promise<void> {
+    const { clock, shared, filters = [] } = this.#parts;
+    const { proof, tenant } = context;
+    const { standing } = proof;
+    const { events, clientId } = access;
+    while (proof.edition !== this.#editions) await this.#authenticateAgain(proof);
+    if (clock.now() >= standing.expiresAtMs) {
+      throw new MeshError('UNAUTHORIZED', 'invalid credential: it has expired');
+    }
+    const { signature } = this.#settings;
+    if (events && signature && !context.isOperator) checkSignatures(events, signature);
+
+    const owner =
+      clientId === undefined || this.isOpen ? undefined : shared.ownerOf(tenant, clientId);
+    let objection = objectionTo(access, standing, this.acl, owner);
+    for (const filter of filters) {
+      objection ??= await filter.check?.(new RequestContext(proof, access.operation), access);
+    }
+    if (objection !== undefined) throw new MeshError('FORBIDDEN', `forbidden: ${objection}`);
+  }
+
+  /** A context never changes, so a caller whose roles have changed must come again. */
+  async #authenticateAgain(proof: Proof): Promise<void> {
+    const edition = this.#editions;
+    const now = await this.#edition.authenticator.anyone(proof.presented, true);
+    const essence = ({ kind, tenant, principal, roles, scopes }: Standing) =>
+      JSON.stringify([kind, tenant, principal, roles, scopes]);
+    if (essence(now) !== essence(proof.standing)) {
+      throw new MeshError(
+        'UNAUTHORIZED',
+        'invalid credential: its terms have changed; connect again',
+      );
+    }
+    proof.edition = edition;
+  }
+
+  async #charge(
+    context: RequestContext,
+    { operation, topic, events }: Access,
+    charges: readonly Charge[],
+    releases: (() => void)[],
+  ): Promise<void> {
+    const { shared, usage } = this.#parts;
+    const amount = events?.length ?? 0;
+    const limit = topic !== undefined && amount > 0 && shared.rateLimitOf(context.tenant, topic);
+    if (limit) {
+      const retryAfterMs = usage.waitMs(limit.key, amount, limit);
+      if (retryAfterMs > 0) {
+        throw new MeshError('RATE_LIMITED', 'rate limited: too many events for this topic', {
+          retryAfterMs,
+        });
+      }
+      usage.spend(limit.key, amount, limit.rate);
+    }
+    const shown = new RequestContext(context.proof, operation);
+    for (const charge of charges) {
+      const verdict = await this.#edition.quotas.take(shown, charge);
+      if (!verdict.isGranted) {
+        if (limit) usage.spend(limit.key, -amount, limit.rate);
+        const message = `quota exceeded: the tenant is at its limit of ${charge.resource}`;
+        throw new MeshError('QUOTA_EXCEEDED', message, { retryAfterMs: verdict.retryAfterMs });
+      }
+      if (verdict.release) releases.push(verdict.release);
+    }
+  }
+
+  /** Whatever cannot be shown to be allowed is ended, and its caller may come again. */
+  async #review(pass: Pass): Promise<void> {
+    await this.#permit(pass.context, pass.access).catch((error: unknown) => {
+      const isVerdict = error instanceof MeshError && !isTransient(error);
+      this.#withdraw(pass, isVerdict ? error : new MeshError('UNAVAILABLE', 'connect again'));
+    });
+  }
+
+  #withdraw(pass: Pass, refusal: MeshError): void {
+    if (!this.#passes.has(pass)) return;
+    const { presented, standing } = pass.context.proof;
+    this.#note({ presented, standing, access: pass.access, refusal });
+    pass.withdraw(refusal);
+  }
+
+  #refuse(decision: Decision, error: unknown): never {
+    const refusal =
+      error instanceof MeshError ? error : new MeshError('INTERNAL', 'the check failed');
+    this.#note({ ...decision, refusal });
+    throw error;
+  }
+
+  #note(decision: Decision): void {
+    const { clock, meter, audit, logger } = this.#parts;
+    meter.count('gate_decisions', {
+      tenant: decision.standing?.tenant ?? '',
+      operation: decision.access.operation ?? '',
+      outcome: outcomeOf(decision),
+    });
+    if (!audit) return;
+    new Promise((resolve) => resolve(audit.record(toRecord(decision, clock.now())))).catch(
+      (error: unknown) => {
+        meter.count('audit_records_lost', {});
+        logger.debug({ cause: causeOf(error) }, 'an audit record was lost');
+      },
+    );
+  }
+
+  #compile(settings: GateSettings, overrides: GateRules): Edition {
+    const { clock, usage, shared, filters = [] } = this.#parts;
+    const {
+      principals = settings.principals,
+      acl = settings.acl,
+      quotas = settings.quotas,
+    } = overrides;
+    return {
+      rules: { principals, acl, quotas },
+      authenticator: new Authenticator({
+        clock,
+        filters,
+        keyring: new Keyring(principals ?? [], settings),
+        listsPrincipals: principals !== undefined,
+        verifyJwt: settings.verifyJwt,
+        ticketKey: () => shared.ticketKey(),
+      }),
+      acl: new Acl(acl),
+      quotas: this.#parts.quotas ?? new RuledQuotas(quotas, usage),
+    };
+  }
+}

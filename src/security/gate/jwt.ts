@@ -1,0 +1,137 @@
+import { createPublicKey, createSecretKey, hash } from 'node:crypto';
+import { readFile } from 'node:fs/promises';
+import { createRemoteJWKSet, errors, type JWTPayload, jwtVerify, type JWTVerifyGetKey } from 'jose';
+import type { Clock } from '../../model/clock.js';
+import { MeshError, messageOf } from '../../model/errors.js';
+import type { Authenticated } from './context.js';
+
+/** A verified token is trusted this long, so a key that has left the JWKS soon counts no more. */
+const REMEMBER_MS = 60_000;
+const REMEMBERED_MAX = 10_000;
+const CLOCK_TOLERANCE_MS = 5000;
+
+export interface JwtSettings {
+  readonly secret?: string;
+  readonly publicKeyFile?: string;
+  readonly jwksUrl?: string;
+  readonly issuer?: string;
+  readonly audience?: string;
+  readonly principalClaim: string;
+  readonly tenantClaim: string;
+  readonly rolesClaim: string;
+  /** For tokens that name no tenant. Without it they are refused. */
+  readonly defaultTenant?: string;
+}
+
+export type VerifyJwt = (token: string) => Promise<Authenticated>;
+
+export async function createJwtVerifier(settings: JwtSettings, clock: Clock): Promise<VerifyJwt> {
+  const { issuer, audience } = settings;
+  const getKey = await keySource(settings);
+  const remembered = new Map<string, { found: Authenticated; untilMs: number }>();
+
+  return async (token) => {
+    const digest = hash('sha256', token);
+    const known = remembered.get(digest);
+    if (known && clock.now() < known.untilMs) return known.found;
+    const { payload } = await jwtVerify(token, getKey, {
+      issuer,
+      audience,
+      requiredClaims: ['exp'],
+      currentDate: new Date(clock.now()),
+      clockTolerance: CLOCK_TOLERANCE_MS / 1000,
+    }).catch(refuse);
+    const found = identityIn(payload, settings);
+    if (remembered.size >= REMEMBERED_MAX) remembered.clear();
+    remembered.set(digest, {
+      found,
+      untilMs: Math.min(found.expiresAtMs, clock.now() + REMEMBER_MS),
+    });
+    return found;
+  };
+}
+
+/** jose takes only those algorithms that fit the key, so a public key never serves as a secret. */
+async function keySource({
+  secret,
+  publicKeyFile,
+  jwksUrl,
+}: JwtSettings): Promise<JWTVerifyGetKey> {
+  if ([secret, publicKeyFile, jwksUrl].filter(Boolean).length !== 1) {
+    throw new MeshError(
+      'INVALID_CONFIG',
+      'security.gate.jwt must have exactly one of secret, publicKeyFile and jwksUrl',
+    );
+  }
+  if (jwksUrl !== undefined) return remoteKeys(new URL(jwksUrl));
+  try {
+    const key =
+      publicKeyFile === undefined
+        ? createSecretKey(secret ?? '', 'utf8')
+        : createPublicKey(await readFile(publicKeyFile));
+    return () => key;
+  } catch (error) {
+    throw new MeshError(
+      'INVALID_CONFIG',
+      `security.gate.jwt.publicKeyFile must be a public key in PEM form: ${messageOf(error)}`,
+    );
+  }
+}
+
+/** A key server that is away is our trouble, and must not look like a bad token. */
+function remoteKeys(url: URL): JWTVerifyGetKey {
+  const keys = createRemoteJWKSet(url);
+  const tokensFaults = [
+    errors.JWKSNoMatchingKey,
+    errors.JWKSMultipleMatchingKeys,
+    errors.JOSENotSupported,
+  ];
+  return (...args) =>
+    keys(...args).catch((cause: unknown) => {
+      if (tokensFaults.some((fault) => cause instanceof fault)) throw cause;
+      throw new MeshError(
+        'UNAVAILABLE',
+        'cannot fetch the keys to check the token with; try again',
+        { cause },
+      );
+    });
+}
+
+function refuse(error: unknown): never {
+  if (error instanceof MeshError) throw error;
+  const isClaim =
+    error instanceof errors.JWTExpired || error instanceof errors.JWTClaimValidationFailed;
+  const cause = isClaim
+    ? `its claim ${error.claim} is missing or not accepted`
+    : 'it does not verify';
+  throw new MeshError(
+    'UNAUTHORIZED',
+    `invalid credential: ${error instanceof errors.JWTExpired ? 'it has expired' : cause}`,
+  );
+}
+
+function identityIn(payload: JWTPayload, settings: JwtSettings): Required<Authenticated> {
+  const text = (claim: string, fallback?: string) => {
+    const value = claimOf(payload, claim) ?? fallback;
+    if (typeof value === 'string' && value !== '') return value;
+    throw new MeshError('UNAUTHORIZED', `invalid credential: its claim ${claim} must be text`);
+  };
+  return {
+    tenant: text(settings.tenantClaim, settings.defaultTenant),
+    principal: text(settings.principalClaim),
+    roles: wordsOf(claimOf(payload, settings.rolesClaim)),
+    scopes: wordsOf(payload.scope ?? payload.scp),
+    expiresAtMs: (payload.exp ?? 0) * 1000 + CLOCK_TOLERANCE_MS,
+  };
+}
+
+/** A name may be a URL, with dots of its own, or a path such as `realm_access.roles`. */
+function claimOf(payload: JWTPayload, name: string): unknown {
+  const step = (value: unknown, key: string) => (value as JWTPayload | null | undefined)?.[key];
+  return payload[name] ?? name.split('.').reduce<unknown>(step, payload);
+}
+
+function wordsOf(claim: unknown): string[] {
+  const words: unknown[] = typeof claim === 'string' ? claim.split(' ') : [claim].flat();
+  return words.filter((word): word is string => typeof word === 'string' && word !== '');
+}

@@ -1,0 +1,83 @@
+import { hash } from 'node:crypto';
+import { MeshError } from '../../model/errors.js';
+import type { GateRules, Principal } from '../../model/gate-rules.js';
+import { DEFAULT_TENANT } from '../../model/names.js';
+import type { Standing } from './context.js';
+
+export interface OperatorTokens {
+  readonly adminToken?: string;
+  readonly readOnlyToken?: string;
+}
+
+const NONE = Object.freeze([]);
+
+const digestOf = (token: string) => hash('sha256', token);
+
+/** The same rules, in the form in which they may be stored. */
+export function withHashedTokens(rules: GateRules): GateRules {
+  const principals = rules.principals?.map(({ token, ...rest }) =>
+    token === undefined ? rest : { ...rest, tokenSha256: digestOf(token) },
+  );
+  return { ...rules, ...(principals && { principals }) };
+}
+
+/**
+ * The configured tokens and certificates. A token is looked up by its digest, so the time that
+ * this takes says nothing of how close a guess was.
+ */
+export class Keyring {
+  readonly hasOperators: boolean;
+  readonly #byAnchor = new Map<string, Standing>();
+
+  constructor(principals: readonly Principal[], { adminToken, readOnlyToken }: OperatorTokens) {
+    const operators = [
+      ['admin', adminToken],
+      ['viewer', readOnlyToken],
+    ] as const;
+    for (const [kind, token] of operators) {
+      if (token === undefined) continue;
+      const identity = { tenant: DEFAULT_TENANT, principal: kind, roles: NONE, scopes: NONE };
+      this.#add({ ...identity, kind, anchor: `token ${digestOf(token)}`, expiresAtMs: Infinity });
+    }
+    this.hasOperators = this.#byAnchor.size > 0;
+    for (const principal of principals) this.#add(standingOf(principal));
+  }
+
+  byToken(token: string): Standing | undefined {
+    return this.#byAnchor.get(`token ${digestOf(token)}`);
+  }
+
+  byCommonName(commonName: string): Standing | undefined {
+    return this.#byAnchor.get(`certificate ${commonName}`);
+  }
+
+  /** A principal may have several credentials, as while one replaces another. */
+  named(kind: Standing['kind'], principal: string): Standing[] {
+    return [...this.#byAnchor.values()].filter(
+      (standing) => standing.kind === kind && standing.principal === principal,
+    );
+  }
+
+  #add(standing: Standing & { anchor: string }): void {
+    const other = this.#byAnchor.get(standing.anchor);
+    if (other) {
+      const names = [other, standing].map(({ principal }) => JSON.stringify(principal));
+      throw new MeshError('INVALID_CONFIG', `${names.join(' and ')} have the same credential`);
+    }
+    this.#byAnchor.set(standing.anchor, standing);
+  }
+}
+
+function standingOf(given: Principal): Standing & { anchor: string } {
+  const { name, tenant, token, tokenSha256, commonName = '' } = given;
+  const digest = token === undefined ? tokenSha256?.toLowerCase() : digestOf(token);
+  return {
+    kind: 'principal',
+    tenant,
+    principal: name,
+    roles: Object.freeze([...given.roles]),
+    scopes: Object.freeze([...given.scopes]),
+    anchor: digest === undefined ? `certificate ${commonName}` : `token ${digest}`,
+    expiresAtMs: Infinity,
+  };
+}

@@ -1,0 +1,65 @@
+import type { ActorNode } from '../actors/runtime/node.js';
+import type { TopicsNotice } from '../actors/topics/setup.js';
+import { Mesh } from '../mesh/index.js';
+import type { MeshParts } from '../mesh/parts.js';
+import { Policy } from '../mesh/policy.js';
+import { messageOf } from '../model/errors.js';
+import type { Logger } from '../model/logger.js';
+import { Gate, type GateParts, type GateSettings } from '../security/gate/index.js';
+import { Usage, type UsageReport } from '../security/gate/usage.js';
+import type { Storage } from '../storage/ports/index.js';
+
+export interface Assembly
+  extends
+    Omit<MeshParts, 'gate' | 'policy' | 'freeBytes' | 'mailboxDepth'>,
+    Pick<GateParts, 'filters' | 'quotas' | 'audit'> {
+  readonly node: ActorNode;
+  readonly storage: Storage;
+  readonly logger: Logger;
+  readonly gateSettings: GateSettings;
+}
+
+/** Puts the gate and the facade on top of a node. The simulator uses it as the server does. */
+export async function assemble(
+  parts: Assembly,
+): Promise<{ mesh: Mesh; gate: Gate; close: () => void }> {
+  const { node, storage, catalog, clock, logger } = parts;
+  const policy = await Policy.open(storage.meta);
+  const report = node.council.define('usage', (heard: UsageReport) => usage.hear(heard));
+  const usage: Usage = new Usage(
+    clock,
+    node.boot,
+    storage.capabilities.shared ? (own) => void report(own) : undefined,
+  );
+  const gate = new Gate({ ...parts, usage, shared: policy }, parts.gateSettings);
+
+  const spreadAcl = () => {
+    node.notifyWorkers({ acl: gate.rules.acl } satisfies TopicsNotice);
+    catalog.announce();
+  };
+  spreadAcl();
+  gate.onChange(spreadAcl);
+  policy.onRules(() => {
+    try {
+      gate.reload();
+    } catch (error) {
+      logger.error(
+        { cause: messageOf(error) },
+        "the shared rules do not fit this node's settings; the old ones stay",
+      );
+    }
+  });
+
+  const mesh = new Mesh({
+    ...parts,
+    gate,
+    policy,
+    freeBytes: () => storage.freeBytes(),
+    mailboxDepth: () => storage.mailbox.depth(),
+  });
+  const close = () => {
+    usage.close();
+    policy.close();
+  };
+  return { mesh, gate, close };
+}

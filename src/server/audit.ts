@@ -1,0 +1,81 @@
+import { once } from 'node:events';
+import { createWriteStream, type WriteStream } from 'node:fs';
+import { AuditTopic } from '../mesh/audit-topic.js';
+import type { MeshParts } from '../mesh/parts.js';
+import { ignore } from '../model/async.js';
+import { MeshError, messageOf } from '../model/errors.js';
+import type { Logger } from '../model/logger.js';
+import type { AuditRecord, AuditSink } from '../security/gate/audit.js';
+import type { Settings } from './settings.js';
+
+/** What may wait for a slow disk. Past it records are lost, and counted. */
+const UNWRITTEN_BYTES_MAX = 16 * 1024 * 1024;
+
+export interface Audit extends AuditSink {
+  /** For after a file has been rotated. */
+  reopen(): Promise<void>;
+  close(): Promise<void>;
+}
+
+class AuditFile implements Audit {
+  readonly #path: string;
+  readonly #logger: Logger;
+  #stream: WriteStream | undefined;
+
+  constructor(path: string, logger: Logger) {
+    this.#path = path;
+    this.#logger = logger;
+  }
+
+  record(record: AuditRecord): void {
+    const stream = this.#stream;
+    if (!stream?.writable || stream.writableLength > UNWRITTEN_BYTES_MAX)
+      throw new Error('the file takes no more');
+    stream.write(`${JSON.stringify(record)}\n`);
+  }
+
+  async reopen(): Promise<void> {
+    const stream = createWriteStream(this.#path, { flags: 'a', mode: 0o600 });
+    await once(stream, 'open').catch((error: unknown) => {
+      throw new MeshError(
+        'INVALID_CONFIG',
+        `cannot open security.gate.audit.file: ${messageOf(error)}`,
+      );
+    });
+    stream.on('error', (error) =>
+      this.#logger.error(
+        { cause: error.message },
+        'cannot write the audit file; SIGHUP opens it again',
+      ),
+    );
+    const closing = this.close();
+    this.#stream = stream;
+    await closing;
+  }
+
+  async close(): Promise<void> {
+    const stream = this.#stream;
+    if (stream?.writable) await once(stream.end(), 'close').catch(ignore);
+  }
+}
+
+/** All the places that audit records go to, as one. Undefined if there is none. */
+export async function openAudit(
+  { file, topic, tenant, outcomes }: Settings['security']['gate']['audit'],
+  parts: Pick<MeshParts, 'node' | 'uniqueId'> & { logger: Logger; own: AuditSink | undefined },
+): Promise<Audit | undefined> {
+  const toFile = file === undefined ? undefined : new AuditFile(file, parts.logger);
+  const toTopic = topic === undefined ? undefined : new AuditTopic(parts, tenant, topic);
+  const sinks = [toFile, toTopic, parts.own].filter((sink) => sink !== undefined);
+  if (sinks.length === 0) return undefined;
+  await toFile?.reopen();
+  return {
+    record: (record) =>
+      outcomes.includes(record.outcome) &&
+      Promise.all(sinks.map((sink) => new Promise((resolve) => resolve(sink.record(record))))),
+    reopen: async () => toFile?.reopen(),
+    async close() {
+      await Promise.all([toFile?.close(), toTopic?.close()]);
+    },
+  };
+}

@@ -1,0 +1,65 @@
+import { readFile } from 'node:fs/promises';
+import { createSecureContext } from 'node:tls';
+import type { TlsOptions } from '../ingress/index.js';
+import { systemClock } from '../model/clock.js';
+import { MeshError, messageOf } from '../model/errors.js';
+import { checkTopicName } from '../model/names.js';
+import { createEgressPolicy } from '../security/egress.js';
+import type { GateSettings } from '../security/gate/index.js';
+import { Keyring } from '../security/gate/keyring.js';
+import type { Settings } from './settings.js';
+
+export interface Secrets {
+  readonly gate: GateSettings;
+  readonly tls: TlsOptions | undefined;
+}
+
+const invalid = (message: string) => new MeshError('INVALID_CONFIG', message);
+
+/** Reads the keys and certificates that the settings name, and checks all that the schema cannot. */
+export async function loadSecrets(settings: Settings): Promise<Secrets> {
+  const { gate } = settings.security;
+  checkStorage(settings.storage);
+  createEgressPolicy(gate.egressAllow);
+  if (gate.audit.topic !== undefined) checkTopicName(gate.audit.topic, 'security.gate.audit.topic');
+  new Keyring(gate.principals ?? [], gate);
+  if (gate.signature.coversData && gate.signature.secrets.length === 0) {
+    throw invalid('security.gate.signature.coversData needs secrets');
+  }
+  const verifyJwt =
+    gate.jwt &&
+    (await (await import('../security/gate/jwt.js')).createJwtVerifier(gate.jwt, systemClock));
+  return { gate: { ...gate, verifyJwt }, tls: await loadTls(settings.runtime.tls) };
+}
+
+function checkStorage({ type, nats }: Settings['storage']): void {
+  const isClustered = nats.servers.length > 0;
+  if (type === 'jetstream' && !isClustered)
+    throw invalid('storage.type is jetstream, so --nats must name the servers');
+  if (type === 'lmdb' && isClustered) {
+    throw invalid('storage.type is lmdb, which nodes cannot share; leave it out to use --nats');
+  }
+}
+
+async function loadTls(settings: Settings['runtime']['tls']): Promise<TlsOptions | undefined> {
+  const { certFile, keyFile, caFile, requireClientCertificate } = settings;
+  if (!certFile && !keyFile && !caFile && !requireClientCertificate) return undefined;
+  if (!certFile || !keyFile) throw invalid('runtime.tls needs both certFile and keyFile');
+  // Otherwise any certificate from a public authority would get in.
+  if (requireClientCertificate && !caFile)
+    throw invalid('runtime.tls.requireClientCertificate needs caFile');
+  try {
+    const ca = caFile === undefined ? undefined : await readFile(caFile);
+    const files = { cert: await readFile(certFile), key: await readFile(keyFile), ca };
+    createSecureContext(files);
+    return {
+      ...files,
+      requestCert: ca !== undefined,
+      rejectUnauthorized: requireClientCertificate,
+    };
+  } catch (error) {
+    throw invalid(
+      `cannot use the files of runtime.tls, which must be in PEM form: ${messageOf(error)}`,
+    );
+  }
+}

@@ -1,0 +1,167 @@
+import { BlockList } from 'node:net';
+import hyperid from 'hyperid';
+import { ActorNode } from '../actors/runtime/node.js';
+import { Catalog } from '../actors/topics/catalog.js';
+import type { Ports } from '../ingress/listeners.js';
+import { ignore } from '../model/async.js';
+import { systemClock as clock } from '../model/clock.js';
+import type { Meter } from '../model/meter.js';
+import { Tracer } from '../model/trace.js';
+import { Metrics } from '../observability/metrics.js';
+import { createEgressPolicy } from '../security/egress.js';
+import type { AuditSink } from '../security/gate/audit.js';
+import type { GateFilter } from '../security/gate/context.js';
+import type { QuotaManager } from '../security/gate/quotas.js';
+import { openLmdbStorage } from '../storage/lmdb/index.js';
+import type { Storage } from '../storage/ports/index.js';
+import { assemble } from './assemble.js';
+import { openAudit } from './audit.js';
+import { embed } from './embedded.js';
+import type { Foundation, Startup } from './foundation.js';
+import type { Secrets } from './secrets.js';
+import { threadSpawner } from './threads.js';
+import { version } from './version.js';
+
+/** The parts of the mesh that a program can supply. */
+export interface Extensions {
+  /** Gets the storage that the settings name, and returns the one to use. */
+  readonly wrapStorage?: (storage: Storage) => Storage;
+  readonly filters?: readonly GateFilter[];
+  /** In the place of `security.gate.quotas`. */
+  readonly quotaManager?: QuotaManager;
+  /** Beside those of `security.gate.audit`. */
+  readonly auditSink?: AuditSink;
+}
+
+export interface Started extends Ports {
+  readonly adminToken: string | undefined;
+  /** If it rejects, nothing has changed. */
+  readonly reload: (secrets: Secrets) => Promise<void>;
+}
+
+type Beginning = Omit<Startup, 'local'>;
+
+/** Starts every part, from the disk up to the ports. */
+export async function start(
+  startup: Beginning,
+  secrets: Secrets,
+  extensions: Extensions,
+): Promise<Started> {
+  const { settings, logger, onStop, fail } = startup;
+  const { runtime, security } = settings;
+  const foundation = await openFoundation(startup);
+  const { adminToken } = foundation;
+  const storage = extensions.wrapStorage?.(foundation.storage) ?? foundation.storage;
+  const { meter, tracer } = await openTelemetry(startup, foundation.membership.self.id);
+  const uniqueId = hyperid({ urlSafe: true });
+
+  const catalog = new Catalog(storage.meta);
+  onStop(() => catalog.close());
+  await catalog.fresh();
+  const node = createNode(startup, { ...foundation, storage }, meter);
+  onStop(() => node.stop());
+  void node.failed.then(fail);
+  const audit = await openAudit(security.gate.audit, {
+    node,
+    uniqueId,
+    logger,
+    own: extensions.auditSink,
+  });
+  onStop(async () => audit?.close());
+  const { mesh, gate, close } = await assemble({
+    ...{ node, storage, catalog, clock, logger, meter, tracer, uniqueId, audit },
+    gateSettings: { ...secrets.gate, adminToken },
+    filters: extensions.filters,
+    quotas: extensions.quotaManager,
+    egress: createEgressPolicy(security.gate.egressAllow),
+    limits: runtime.limits,
+    autoCreate: runtime.autoCreate,
+    minFreeBytes: settings.storage.minFreeBytes,
+  });
+  onStop(close);
+
+  // Fastify takes about as long to load as the workers take to start, so the two overlap. But it
+  // blocks this thread, and with it storage, so the node takes no shard until that is over.
+  const { allowedOrigins } = security.gate;
+  const instanceUrl = runtime.instanceUrl ?? '';
+  const building = import('../ingress/index.js').then(({ createIngress }) =>
+    createIngress(mesh, {
+      ...runtime,
+      tls: secrets.tls,
+      instanceUrl,
+      allowedOrigins,
+      version,
+      logger,
+    }),
+  );
+  const [ingress] = await Promise.all([building, node.start(building)]);
+  onStop(async () => {
+    await mesh.stop();
+    await ingress.close();
+  });
+  const ports = await ingress.listen();
+
+  foundation.onListening?.();
+  const warnIfExposed = () => {
+    if (!gate.isOpen || secrets.tls?.rejectUnauthorized || isLoopback(runtime.host)) return;
+    logger.warn(
+      { host: runtime.host },
+      'listening beyond loopback: whoever can connect can publish and consume',
+    );
+  };
+  warnIfExposed();
+  gate.onChange(warnIfExposed);
+
+  async function reload({ gate: rules, tls }: Secrets): Promise<void> {
+    await audit?.reopen();
+    gate.reload({ ...rules, adminToken: rules.adminToken ?? foundation.madeAdminToken });
+    if (tls) ingress.renewCertificate(tls);
+  }
+  return { ...ports, adminToken, reload };
+}
+
+async function openFoundation(startup: Beginning): Promise<Foundation> {
+  const { data, nats } = startup.settings.storage;
+  const local = await openLmdbStorage(data);
+  startup.onStop(() => local.close());
+  if (nats.servers.length === 0) return embed({ ...startup, local });
+  const { joinCluster } = await import('./cluster.js');
+  return joinCluster({ ...startup, local });
+}
+
+async function openTelemetry({ settings, logger, onStop }: Beginning, nodeId: string) {
+  const { endpoint, serviceName, sampleRatio } = settings.runtime.tracing;
+  if (endpoint === undefined) return { meter: new Metrics(ignore), tracer: undefined };
+  const { exportOverOtlp } = await import('../observability/otlp.js');
+  const { add, close } = exportOverOtlp({ endpoint, serviceName, version, nodeId, logger });
+  onStop(close);
+  return { meter: new Metrics(add), tracer: new Tracer(clock, sampleRatio, add) };
+}
+
+function createNode(
+  { settings, logger, boot }: Beginning,
+  foundation: Foundation,
+  meter: Meter,
+): ActorNode {
+  const { askTimeoutMs, stuckAfterMs, limits, topicDefaults, passivateAfterMs, tracing } =
+    settings.runtime;
+  const { retentionGraceMs } = settings.storage;
+  const { egressAllow } = settings.security.gate;
+  const sampleRatio = tracing.endpoint === undefined ? undefined : tracing.sampleRatio;
+  const topics = {
+    limits,
+    topicDefaults,
+    passivateAfterMs,
+    retentionGraceMs,
+    egressAllow,
+    sampleRatio,
+  };
+  const spawn = threadSpawner({ boot, askTimeoutMs, topics });
+  return new ActorNode({ ...foundation, spawn, clock, logger, meter, askTimeoutMs, stuckAfterMs });
+}
+
+function isLoopback(host: string): boolean {
+  const loopback = new BlockList();
+  loopback.addSubnet('127.0.0.0', 8);
+  return host === 'localhost' || host === '::1' || loopback.check(host);
+}

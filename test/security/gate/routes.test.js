@@ -1,0 +1,139 @@
+import { subscribe } from 'node:diagnostics_channel';
+import t from 'tap';
+import { COMMAND_TYPES } from '../../../dist/src/ingress/stream/mesh-socket.js';
+import { ADMIN_TOKEN, event } from '../../support/api.js';
+import { eventually } from '../../support/wait.js';
+import { READ_ONLY_TOKEN, startGated } from './support.js';
+
+const PUBLIC = /^\/(?:healthz|readyz|admin\/health|openapi\.json|console(?:\/|\/:file)?)$/;
+
+// Taken from Fastify itself, so that a route which is added later is walked too.
+const routes = [];
+subscribe('fastify.initialization', ({ fastify }) =>
+  fastify.addHook('onRoute', ({ method, url }) =>
+    routes.push(...[method].flat().map((each) => [each, url])),
+  ),
+);
+
+const refused = new Set();
+const filters = [
+  { check: ({ principal }) => (refused.has(principal) ? 'closed for the test' : undefined) },
+];
+const { api, shop, operator } = await startGated(t, {}, { filters });
+const guarded = routes.filter(([, url]) => !PUBLIC.test(url));
+const isAdmin = ([, url]) => /^\/(?:admin\/|metrics)/.test(url);
+
+const QUERY = 'topic=t&clientId=c&lite=l&id=1&timeoutMs=1';
+const call = (caller, [method, url], body) =>
+  caller.request(
+    method,
+    `${url.replace(/:\w+/, 'x')}?${QUERY}`,
+    method === 'GET' ? undefined : body,
+  );
+
+t.test('no route but the public ones answers without a credential', async (t) => {
+  t.ok(guarded.length > 40, `there are ${guarded.length} routes`);
+  for (const caller of [api, api.as('wrong'), api.as('ticket.e30.AAAA')]) {
+    const answers = [];
+    for (const route of guarded)
+      answers.push([...route, (await call(caller, route, '{not json')).status]);
+    t.strictSame(
+      answers.filter(([, , status]) => status !== 401),
+      [],
+    );
+  }
+  t.equal((await api.request('GET', '/no/such/route')).status, 401);
+  t.equal(
+    (await api.request('GET', '/%61dmin/topics', undefined, { headers: shop.headers })).status,
+    401,
+  );
+  t.equal(
+    (await api.request('GET', '/events/poll?clientId=c&ticket=shop-secret')).status,
+    401,
+    'a token in a URL counts for nothing',
+  );
+  for (const url of [
+    '/healthz',
+    '/readyz',
+    '/admin/health',
+    '/openapi.json',
+    '/console',
+    '/console/main.js',
+  ]) {
+    t.equal((await api.request('GET', url)).status, 200, url);
+  }
+});
+
+t.test("no admin route takes a principal's token", async (t) => {
+  for (const route of guarded.filter(isAdmin))
+    t.equal((await call(shop, route, {})).status, 401, route.join(' '));
+});
+
+/** Bodies that pass validation, so that only the gate is left to refuse them. */
+function bodyFor([, url]) {
+  if (/publish$|request$/.test(url)) return event(1);
+  if (/batch$/.test(url)) return [event(1)];
+  if (/ack$|extend$/.test(url)) return { deliveryIds: [] };
+  if (/subscribe$/.test(url)) return { clientId: 'c', topic: 't' };
+  if (/ticket$|ratelimit$/.test(url)) return { topic: 't' };
+  if (/reply$/.test(url)) return { correlationId: 'r', event: event(1) };
+  if (/seek$/.test(url)) return { to: 'latest' };
+  return /discard$/.test(url) ? { all: true } : {};
+}
+
+t.test('every route asks the gate, and not only who the caller is', async (t) => {
+  refused.add('shop').add('admin');
+  t.teardown(() => refused.clear());
+  // One names no data, and the other has a binary body and goes the way of its twin.
+  const others = ['/session/recommend', '/events/lite/publish-bytes'];
+  for (const route of guarded.filter(([, url]) => !others.includes(url))) {
+    const { status, text } = await call(isAdmin(route) ? operator : shop, route, bodyFor(route));
+    t.equal(status, 403, `${route.join(' ')}: ${text}`);
+  }
+});
+
+t.test('the read-only token reads all of the admin routes, and changes nothing', async (t) => {
+  const viewer = api.as(READ_ONLY_TOKEN);
+  for (const route of guarded) {
+    const [method, url] = route;
+    if (/recommend|tail|ticket|publish-bytes/.test(url)) continue;
+    const { status } = await call(viewer, route, bodyFor(route));
+    if (isAdmin(route) && method === 'GET') t.ok([200, 404].includes(status), `${url}: ${status}`);
+    else t.equal(status, 403, route.join(' '));
+  }
+  t.equal(
+    (await viewer.request('GET', '/events/tail?topic=absent')).status,
+    404,
+    'its tail creates no topic',
+  );
+  t.strictSame(await viewer.ok('GET', '/admin/topics'), []);
+});
+
+t.test(
+  'no socket opens without a credential, and each of its messages asks the gate',
+  async (t) => {
+    await t.rejects(api.socket('/events/stream?clientId=c'), /401/);
+    await t.rejects(api.socket('/events/stream', 'actormesh.v1'), /401/);
+    const socket = await shop.socket('/events/stream?clientId=c', 'actormesh.v1');
+    t.teardown(() => socket.terminate());
+    refused.add('shop');
+    t.teardown(() => refused.clear());
+    // These two say something about the connection itself, and reach no data.
+    for (const type of COMMAND_TYPES.filter((each) => each !== 'credit' && each !== 'goodbye')) {
+      const head = type === 'publish' ? { topic: 't' } : { deliveryIds: [] };
+      socket.send(`${JSON.stringify({ type, id: 1, ...head })}\n${JSON.stringify(event(1))}`);
+      t.match(
+        JSON.parse(await eventually(() => socket.messages.shift())),
+        { type: 'error', code: 'FORBIDDEN' },
+        type,
+      );
+    }
+  },
+);
+
+t.test('a refusal says what is missing', async (t) => {
+  t.match(await api.as(ADMIN_TOKEN).ok('GET', '/admin/gate'), { open: false, acl: null });
+  const { headers, body } = await api.request('POST', '/events/publish?topic=t', event(1));
+  t.equal(headers.get('www-authenticate'), 'Bearer');
+  t.match(body, { code: 'UNAUTHORIZED', error: /^missing credential/ });
+});

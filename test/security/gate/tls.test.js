@@ -1,0 +1,105 @@
+import { spawnSync } from 'node:child_process';
+import { once } from 'node:events';
+import { copyFileSync, readFileSync } from 'node:fs';
+import { get } from 'node:https';
+import { join } from 'node:path';
+import t from 'tap';
+import { WebSocket } from 'ws';
+import { scratchFolder } from '../../support/folders.js';
+import { startGated } from './support.js';
+
+if (spawnSync('openssl', ['version']).status !== 0) {
+  t.plan(0, 'openssl is needed to make certificates');
+  process.exit(0);
+}
+
+function certificate(name, issuer) {
+  const [certFile, keyFile] = ['cert.pem', 'key.pem'].map((file) => join(scratchFolder(), file));
+  const request = `req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN=${name} -addext subjectAltName=IP:127.0.0.1`;
+  const signer = issuer ? ['-CA', issuer.certFile, '-CAkey', issuer.keyFile] : [];
+  const { status, stderr } = spawnSync('openssl', [
+    ...request.split(' '),
+    ...signer,
+    '-out',
+    certFile,
+    '-keyout',
+    keyFile,
+  ]);
+  if (status !== 0) throw new Error(String(stderr));
+  return { certFile, keyFile, pem: { cert: readFileSync(certFile), key: readFileSync(keyFile) } };
+}
+
+const authority = certificate('authority');
+const trust = { ca: authority.pem.cert, agent: false };
+const principals = [
+  { name: 'till', tenant: 'acme', commonName: 'till-7' },
+  { name: 'shop', token: 'shop-secret' },
+];
+
+function start(t, more) {
+  const { certFile, keyFile } = certificate('first', authority);
+  const tls = { certFile, keyFile, caFile: authority.certFile, ...more };
+  return startGated(t, { principals }, {}, { wsPort: 0, runtime: { tls } }).then((mesh) => ({
+    ...mesh,
+    tls,
+  }));
+}
+
+async function poll({ url }, options) {
+  const [response] = await once(
+    get(`${url}/events/poll?clientId=c&timeoutMs=0`, { ...trust, ...options }),
+    'response',
+  );
+  return {
+    status: response.statusCode,
+    server: response.socket.getPeerCertificate().subject.CN,
+    done: response.resume(),
+  };
+}
+
+t.test('a certificate of the authority is a credential, and no other is', async (t) => {
+  const { server, tls } = await start(t);
+  t.match(server.url, /^https:/);
+  const till = certificate('till-7', authority).pem;
+  t.equal((await poll(server, till)).status, 200);
+  t.equal((await poll(server, certificate('till-7').pem)).status, 401, 'one that signs itself');
+  t.equal(
+    (await poll(server, certificate('till-8', authority).pem)).status,
+    401,
+    'one of another name',
+  );
+  t.equal((await poll(server)).status, 401, 'none');
+  t.equal(
+    (await poll(server, { headers: { authorization: 'shop-secret' } })).status,
+    200,
+    'a token instead',
+  );
+
+  const socket = new WebSocket(`wss://127.0.0.1:${server.wsPort}/events/stream?clientId=c`, {
+    ...trust,
+    ...till,
+  });
+  await t.resolves(once(socket, 'open'), 'the further ports have TLS too');
+  socket.terminate();
+
+  const renewed = certificate('second', authority);
+  for (const file of ['certFile', 'keyFile']) copyFileSync(renewed[file], tls[file]);
+  await server.reload();
+  t.match(await poll(server, till), { status: 200, server: 'second' });
+});
+
+t.test('a client certificate can be required', async (t) => {
+  const { server } = await start(t, { requireClientCertificate: true });
+  await t.rejects(poll(server, { headers: { authorization: 'shop-secret' } }));
+  t.equal((await poll(server, certificate('till-7', authority).pem)).status, 200);
+});
+
+t.test('files that do not fit are refused at the start', async (t) => {
+  await t.rejects(start(t, { keyFile: authority.keyFile }), {
+    code: 'INVALID_CONFIG',
+    message: /runtime\.tls/,
+  });
+  await t.rejects(start(t, { caFile: undefined, requireClientCertificate: true }), {
+    message: /needs caFile/,
+  });
+});
