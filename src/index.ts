@@ -6,8 +6,9 @@ export type { AuditRecord, AuditSink } from './security/gate/audit.js';
 export type {
   Access,
   Authenticated,
+  Charge,
   GateFilter,
   Presented,
   RequestContext,
 } from './security/gate/context.js';
-export type { Charge, QuotaManager, QuotaVerdict } from './security/gate/quotas.js';
+export type { QuotaManager, QuotaVerdict } from './security/gate/quotas.js';

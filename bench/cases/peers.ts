@@ -1,5 +1,5 @@
 import { formatNumber as format } from '../../src/cli/units.js';
-import { actormesh, actormeshCluster } from '../systems/actormesh.js';
+import { actormesh, actormeshCluster, actormeshGated } from '../systems/actormesh.js';
 import { actormeshOverHttp, bareFastify } from '../systems/http.js';
 import { jetStream } from '../systems/jetstream.js';
 import { redis } from '../systems/redis.js';
@@ -40,6 +40,11 @@ export const PEER_CASES: readonly Case[] = [
     redis,
     jetStream('jetstream', { servers: 1, isSynced: true }),
     jetStream('jetstream unsynced', { servers: 1, isSynced: false }),
+  ]),
+
+  throughput('gate', 'The same, with the gate on and a scrape every second, and without', [
+    actormeshGated,
+    actormesh,
   ]),
 
   throughput('http', 'The mesh over plain HTTP: publish-batch of 100, poll, batch ack', [

@@ -1,3 +1,4 @@
+import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
@@ -5,12 +6,15 @@ import type { ClusterView } from '../../src/actors/runtime/node.js';
 import { SHARDS } from '../../src/actors/runtime/address.js';
 import { openMeshSession } from '../../src/cli/bench/mesh-session.js';
 import { Remote } from '../../src/cli/remote.js';
+import { ignore } from '../../src/model/async.js';
 import { startProgram } from '../processes.js';
 import { natsSkipReason, startNats } from './nats.js';
 import type { Server, System } from './system.js';
 
 const CLI = fileURLToPath(new URL('../../src/cli/main.js', import.meta.url));
 const ADMIN_TOKEN = 'bench';
+const PRINCIPAL_TOKEN = 'bench-principal';
+const SCRAPE_MS = 1000;
 const NODES = ['a', 'b', 'c'];
 
 export function remoteAt(url: string): Remote {
@@ -35,6 +39,42 @@ export const actormesh: System = {
   name: 'actormesh',
   start: (folder) => serve(folder),
   open: async (url, topic) => (await openMeshSession(url, remoteAt(url), topic)).session,
+};
+
+/** With all that an operator would turn on: tokens, an ACL, every quota, an audit file and scrapes. */
+export const actormeshGated: System = {
+  name: 'gated',
+  async start(folder) {
+    const plenty = 1e9;
+    const gate = {
+      principals: [{ name: 'bench', token: PRINCIPAL_TOKEN }],
+      acl: [{ principal: 'bench', resource: 'bench-*', action: 'ANY', effect: 'ALLOW' }],
+      quotas: {
+        default: {
+          CONNECTIONS: plenty,
+          SUBSCRIPTIONS: plenty,
+          THROUGHPUT: plenty,
+          BACKLOG: plenty,
+        },
+      },
+      audit: { file: join(folder, 'audit.jsonl') },
+    };
+    const config = join(folder, 'config.json');
+    await writeFile(config, JSON.stringify({ security: { gate } }));
+    const server = await serve(folder, '--config', config);
+    const scrape = () =>
+      fetch(`${server.address}/metrics`, { headers: { authorization: `Bearer ${ADMIN_TOKEN}` } });
+    const scraper = setInterval(
+      () =>
+        void scrape()
+          .then((response) => response.text())
+          .catch(ignore),
+      SCRAPE_MS,
+    );
+    return { ...server, stop: () => (clearInterval(scraper), server.stop()) };
+  },
+  open: async (url, topic) =>
+    (await openMeshSession(url, remoteAt(url), topic, PRINCIPAL_TOKEN)).session,
 };
 
 /** Three nodes and three NATS servers. The client talks to one node. */

@@ -83,6 +83,10 @@ export class Remote {
     this.#credential = credential;
   }
 
+  get token(): string | undefined {
+    return this.#credential?.token;
+  }
+
   /** The parsed answer, which is trusted to have the shape that the route documents. */
   async json<T>(path: string, call?: Call): Promise<T> {
     return JSON.parse((await this.bytes(path, call)).toString()) as T;
@@ -122,7 +126,10 @@ export class Remote {
   #send(path: string, call: Call): Promise<IncomingMessage> {
     const { method, query = {}, body, silenceMsMax = SILENCE_MS_MAX } = call;
     const search = new URLSearchParams();
-    for (const [name, value] of Object.entries({ ...query, tenant: this.#credential?.tenant })) {
+    for (const [name, value] of Object.entries<string | number | undefined>({
+      ...query,
+      tenant: this.#credential?.tenant,
+    })) {
       if (value !== undefined) search.set(name, String(value));
     }
     const token = this.#credential?.token;

@@ -101,7 +101,10 @@ export function deadLettersPage(scene: Scene): View {
         ),
       ),
     );
-    if (topic === undefined) return fill(list, empty('No subscription has given up on an event.'));
+    if (topic === undefined) {
+      fill(list, empty('No subscription has given up on an event.'));
+      return;
+    }
     const { entries, next } = await api.get<{ entries: Letter[]; next: string | null }>(
       '/admin/dead-letters',
       { topic, cursor, max: PAGE_ENTRIES },

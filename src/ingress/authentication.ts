@@ -62,7 +62,7 @@ export function authenticate(
 }
 
 function presentedBy({ headers, socket, query }: FastifyRequest): Presented {
-  const { ticket, tenant } = (query ?? {}) as Record<string, unknown>;
+  const { ticket, tenant } = (query ?? {}) as Partial<Record<string, string | string[]>>;
   // URLs end up in logs, so no lasting credential is taken from one.
   const fromUrl =
     typeof ticket === 'string' && ticket.startsWith(TICKET_PREFIX) ? ticket : undefined;
@@ -70,7 +70,7 @@ function presentedBy({ headers, socket, query }: FastifyRequest): Presented {
   return {
     credential: headers.authorization ?? fromUrl,
     commonName: commonNameOf(socket),
-    tenant: tenant === undefined ? undefined : [tenant].flat().join(),
+    tenant: tenant?.toString(),
     remoteAddress: socket.remoteAddress,
     source: isSocket ? 'websocket' : 'http',
     // A socket's publishes have nothing to do with the trace in which it was opened.

@@ -120,8 +120,7 @@ export async function createIngress(mesh: Mesh, options: IngressOptions): Promis
       // A connection that goes idle after the close has begun is not noticed otherwise.
       const sweeper = setInterval(() => app.server.closeIdleConnections(), 20);
       const cutOff = setTimeout(() => {
-        app.server.closeAllConnections();
-        for (const client of app.websocketServer.clients) client.terminate();
+        listeners.cutOff();
       }, CLOSE_GRACE_MS);
       await Promise.all([
         app.close(),
@@ -137,7 +136,13 @@ export async function createIngress(mesh: Mesh, options: IngressOptions): Promis
 function createApp(mesh: Mesh, { logger, tls }: IngressOptions): App {
   const http = { maxHeaderSize: HEADER_BYTES_MAX, IncomingMessage: UpgradeAwareRequest };
   const app = Fastify({
-    loggerInstance: logger.child({}, { level: logger.level === 'info' ? 'warn' : logger.level }),
+    loggerInstance: logger.child(
+      {},
+      {
+        level: logger.level === 'info' ? 'warn' : logger.level,
+        serializers: { req: withoutQuery },
+      },
+    ),
     childLoggerFactory: (parent) => parent,
     bodyLimit: mesh.limits.bodyBytes,
     http,
@@ -161,4 +166,9 @@ function createApp(mesh: Mesh, { logger, tls }: IngressOptions): App {
   app.setSerializerCompiler(() => (value) => JSON.stringify(value));
   app.setErrorHandler(answerFailure);
   return app;
+}
+
+/** A query may hold a ticket. */
+function withoutQuery({ method, url }: { method: string; url: string }) {
+  return { method, url: url.split('?', 1)[0] };
 }

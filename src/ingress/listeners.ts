@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { type AddressInfo, createServer, type Server } from 'node:net';
+import { type AddressInfo, createServer, type Server, type Socket } from 'node:net';
 import type { FastifyRequest } from 'fastify';
 import { MeshError, messageOf } from '../model/errors.js';
 import { isAdminPath } from './authentication.js';
@@ -18,11 +18,17 @@ export class Listeners {
   readonly #app: App;
   readonly #host: string;
   readonly #further: Server[] = [];
+  /** The HTTP server knows nothing of those that have been upgraded, or are in a TLS handshake. */
+  readonly #sockets = new Set<Socket>();
   #ports: Ports;
 
   constructor(app: App, host: string, { port, adminPort, wsPort }: Ports) {
     this.#app = app;
     this.#host = host;
+    app.server.on('connection', (socket) => {
+      this.#sockets.add(socket);
+      socket.once('close', () => this.#sockets.delete(socket));
+    });
     this.#ports = { port, adminPort, wsPort };
   }
 
@@ -50,6 +56,11 @@ export class Listeners {
   /** Resolves once the further ports' connections have ended. */
   async close(): Promise<void> {
     await Promise.all(this.#further.map((server) => once(server.close(), 'close')));
+  }
+
+  cutOff(): void {
+    for (const socket of this.#sockets) socket.destroy();
+    for (const client of this.#app.websocketServer.clients) client.terminate();
   }
 
   async #listenAlso(port: number | undefined, flag: string): Promise<number | undefined> {

@@ -1,6 +1,7 @@
 import { type CursorReport, partitionAddresses } from '../actors/topics/protocol.js';
 import { ignore, settlesWithin } from '../model/async.js';
 import { entryOf, sum } from '../model/collections.js';
+import { isWildcard } from '../model/names.js';
 import type { Subscription } from '../model/subscription.js';
 import type { MeshParts } from './parts.js';
 
@@ -38,22 +39,32 @@ export class Backlogs {
     this.#parts = parts;
   }
 
-  async measure(tenant: string, subscriptions: readonly Subscription[]): Promise<Backlog[]> {
+  async measure(
+    tenant: string,
+    subscriptions: readonly Subscription[],
+    counts: (subscription: Subscription, topic: string) => boolean = () => true,
+  ): Promise<Backlog[]> {
     const { catalog, node, clock } = this.#parts;
     const patterns = new Set(subscriptions.map(({ topic }) => topic));
     const topics = new Set(
       [...patterns].flatMap((pattern) => catalog.topicsMatching(tenant, pattern)),
     );
-    const addresses = [...topics].flatMap(partitionAddresses);
-    const reports = new Map<string, CursorReport[]>();
-    while (addresses.length > 0) {
-      const asked = addresses.splice(-ASKED_AT_ONCE).map((to) => node.ask(to, 'glance', null));
-      for (const [incarnation, report] of (await Promise.all(asked)).flat()) {
-        entryOf(reports, incarnation, () => []).push(report);
-      }
+    const places = [...topics].flatMap((topic) =>
+      partitionAddresses(topic).map((address) => ({ address, topic: topic.name })),
+    );
+    const reports = new Map<string, { topic: string; report: CursorReport }[]>();
+    while (places.length > 0) {
+      const asked = places.splice(-ASKED_AT_ONCE).map(async ({ address, topic }) => {
+        for (const [incarnation, report] of await node.ask(address, 'glance', null)) {
+          entryOf(reports, incarnation, () => []).push({ topic, report });
+        }
+      });
+      await Promise.all(asked);
     }
     return subscriptions.map((subscription) => {
-      const own = reports.get(subscription.incarnation) ?? [];
+      const own = (reports.get(subscription.incarnation) ?? []).flatMap(({ topic, report }) =>
+        counts(subscription, topic) ? report : [],
+      );
       const oldestMs = own.reduce(
         (ms, report) => Math.min(ms, report.oldestUnackedAtMs ?? ms),
         Infinity,
@@ -87,11 +98,21 @@ export class Backlogs {
     return sample.total + sample.added;
   }
 
-  /** The amount is worked out only for a tenant that has the quota. */
-  add(tenant: string, amount: () => number): void {
-    const sample = this.#samples.get(tenant);
-    if (sample) sample.added += amount();
+  /** How many times an event of this topic counts. */
+  copiesOf(tenant: string, topic: string): number {
+    return this.#parts.catalog
+      .subscriptionsTo(tenant, topic)
+      .filter((each) => this.#isCharged(each, topic)).length;
   }
+
+  add(tenant: string, topic: string, events: number): void {
+    const sample = this.#samples.get(tenant);
+    if (sample) sample.added += events * this.copiesOf(tenant, topic);
+  }
+
+  /** What the ACL keeps from a wildcard waits for good, and must not use up the quota. */
+  readonly #isCharged = ({ topic: pattern, createdBy }: Subscription, topic: string) =>
+    !isWildcard(pattern) || this.#parts.gate.acl.stillLetsRead(createdBy, topic);
 
   async #take(tenant: string, sample: Sample): Promise<void> {
     const { catalog, clock } = this.#parts;
@@ -100,7 +121,7 @@ export class Backlogs {
     // Those who come meanwhile make do with the last one.
     sample.goodUntilMs = Infinity;
     try {
-      const backlogs = await this.measure(tenant, catalog.subscriptions(tenant));
+      const backlogs = await this.measure(tenant, catalog.subscriptions(tenant), this.#isCharged);
       sample.total = sum(backlogs, ({ backlog }) => backlog);
       sample.added -= added;
     } finally {

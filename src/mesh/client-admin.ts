@@ -1,6 +1,7 @@
 import { partitionAddresses, subscriptionAddress } from '../actors/topics/protocol.js';
 import { entryOf } from '../model/collections.js';
 import { checkLabel, checkTopicName } from '../model/names.js';
+import type { Subscription } from '../model/subscription.js';
 import type { RequestContext } from '../security/gate/index.js';
 import { checkAdmin, type Core } from './core.js';
 
@@ -56,26 +57,48 @@ export class ClientAdmin {
   /** Takes a client off all its subscriptions, and frees its id. Resolves to how many it had. */
   async reject(context: RequestContext, clientId: string): Promise<number> {
     await checkAdmin(this.#core, context, { action: 'reject client', clientId });
-    return removeClient(this.#core, context.tenant, clientId);
+    return removeClient(this.#core, context, { clientId });
   }
 }
 
-/** Takes a client off its subscriptions to one topic, or off all, which also frees its id. */
+export interface Leaving {
+  readonly clientId: string;
+  /** Without it the client leaves all its subscriptions, which also frees its id. */
+  readonly topic?: string;
+  /** Deletes the caller's own groups that are then empty. */
+  readonly delete?: boolean;
+}
+
+/** Resolves to how many subscriptions the client has left. */
 export async function removeClient(
   core: Core,
-  tenant: string,
-  clientId: string,
-  topic?: string,
+  context: RequestContext,
+  leaving: Leaving,
 ): Promise<number> {
   const { catalog, node, policy } = core;
+  const { tenant } = context;
+  const { clientId, topic } = leaving;
   checkLabel(clientId, 'clientId');
   await catalog.fresh();
   const left = await Promise.all(
     catalog
       .subscriptionsOf(tenant, clientId)
       .filter((subscription) => topic === undefined || subscription.topic === topic)
-      .map(({ id }) => node.ask(subscriptionAddress(tenant, id), 'leave', clientId)),
+      .map((subscription) => {
+        const deleteIfLast = leaving.delete === true && isCreator(context, subscription);
+        return node.ask(subscriptionAddress(tenant, subscription.id), 'leave', {
+          clientId,
+          deleteIfLast,
+        });
+      }),
   );
   if (topic === undefined) await policy.disown(tenant, clientId);
   return left.filter(Boolean).length;
+}
+
+export function isCreator(
+  { isOperator, principal }: RequestContext,
+  { createdBy }: Subscription,
+): boolean {
+  return isOperator || createdBy?.principal === principal;
 }

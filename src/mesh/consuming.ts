@@ -7,7 +7,7 @@ import { Alarm } from '../model/clock.js';
 import { entryOf, sum } from '../model/collections.js';
 import type { Subscription } from '../model/subscription.js';
 import type { Pass, RequestContext } from '../security/gate/index.js';
-import { claimClientId, type Core } from './core.js';
+import { adoptClientId, type Core } from './core.js';
 import { type LiteTopic, useLiteTopic } from './lite-topic.js';
 
 const MAX_IN_FLIGHT = 1000;
@@ -73,12 +73,11 @@ export class Consuming {
     clientId: string,
     options: PollOptions,
   ): Promise<DeliveryBatch[]> {
-    const { gate, catalog, openRequests, clock } = this.#core;
+    const { gate, openRequests, clock } = this.#core;
     const pass = await gate.open(context, { operation: 'SUBSCRIBE', action: 'poll', clientId });
     const { max, timeoutMs } = this.#clamp(options);
     return openRequests.run(pass, options.signal, async (signal) => {
-      await catalog.fresh();
-      await claimClientId(this.#core, context, clientId);
+      await adoptClientId(this.#core, context, clientId);
       // Callers whom the ACL may judge differently must not share a feed.
       const key = JSON.stringify([context.tenant, clientId, context.subject]);
       const poller = entryOf(this.#pollers, key, () => this.#createPoller(key, context, clientId));
@@ -102,7 +101,7 @@ export class Consuming {
     if (clientId === undefined)
       return gate.open(context, { operation: 'PUBLISH', action: 'connect' });
     const pass = await gate.open(context, { operation: 'SUBSCRIBE', action: 'stream', clientId });
-    await claimClientId(this.#core, context, clientId).catch((error: unknown) => {
+    await adoptClientId(this.#core, context, clientId).catch((error: unknown) => {
       pass.release();
       throw error;
     });
@@ -111,10 +110,10 @@ export class Consuming {
 
   /** Takes the pass that `connect` gave for a client. Nothing is delivered before this has resolved. */
   async openStream({ context, access, withdrawn }: Pass, sink: StreamSink): Promise<Stream> {
-    const { catalog, openRequests, uniqueId } = this.#core;
+    const { openRequests, uniqueId } = this.#core;
     const { clientId } = access;
     assert(clientId !== undefined, 'the pass is not for a stream');
-    await catalog.fresh();
+    await this.#core.catalog.fresh();
     withdrawn.throwIfAborted();
 
     const close = async (blame: boolean) => {

@@ -33,3 +33,18 @@ export async function claimClientId(
     return;
   throw new MeshError('FORBIDDEN', 'forbidden: the clientId belongs to another principal');
 }
+
+/**
+ * For uses other than subscribing. An id without subscriptions guards nothing, and claiming each
+ * would have no bound; one with them may date from a time when the mesh was open.
+ */
+export async function adoptClientId(
+  core: Core,
+  context: RequestContext,
+  clientId: string,
+): Promise<void> {
+  checkLabel(clientId, 'clientId');
+  await core.catalog.fresh();
+  if (core.catalog.subscriptionsOf(context.tenant, clientId).length > 0)
+    await claimClientId(core, context, clientId);
+}

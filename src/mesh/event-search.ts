@@ -1,5 +1,5 @@
 import { crc32 } from 'node:zlib';
-import type { Fate, Sighting } from '../actors/topics/partition/search.js';
+import type { Fate, Sighting } from '../actors/topics/search-protocol.js';
 import { partitionAddress } from '../actors/topics/protocol.js';
 import { partitionOf } from '../actors/topics/topic.js';
 import { range } from '../model/collections.js';

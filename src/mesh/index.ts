@@ -22,7 +22,7 @@ import { Writer } from './writer.js';
 
 export type { DeliveryBatch, Delivery } from '../actors/topics/feed/puller.js';
 export type { Settlement } from '../actors/topics/protocol.js';
-export { FATES } from '../actors/topics/partition/search.js';
+export { FATES } from '../actors/topics/search-protocol.js';
 export type { Pass, Presented, RequestContext } from '../security/gate/index.js';
 export type { Stream, StreamSink } from './consuming.js';
 export type { DeadLetter, DeadLetterSelection } from './dead-letter-admin.js';

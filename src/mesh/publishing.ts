@@ -9,7 +9,7 @@ import type { Receipt, Write } from './writer.js';
 
 /** What the gate is asked before events go to a topic. */
 export function publishAccess(
-  { catalog, backlogs }: Core,
+  { backlogs }: Core,
   { tenant }: RequestContext,
   topic: string,
   events: readonly MeshEvent[],
@@ -21,7 +21,7 @@ export function publishAccess(
     events,
     charges() {
       const throughput = { resource: 'THROUGHPUT', amount: events.length } as const;
-      const amount = events.length * catalog.subscriptionsTo(tenant, topic).length;
+      const amount = events.length * backlogs.copiesOf(tenant, topic);
       const existing = (exactly: boolean) => backlogs.totalOf(tenant, exactly);
       return amount > 0 ? [{ resource: 'BACKLOG', amount, existing }, throughput] : [throughput];
     },
@@ -40,7 +40,7 @@ export async function observePublish<Result extends Receipt | undefined>(
   },
   store: (write: Write) => Promise<Result>,
 ): Promise<Result> {
-  const { gate, meter, clock, catalog, backlogs, tracer } = core;
+  const { gate, meter, clock, backlogs, tracer } = core;
   const { tenant } = context;
   const { topic, session, access } = publish;
   const { events, endSpans } = tracePublish(tracer, context, topic, publish.events);
@@ -50,7 +50,7 @@ export async function observePublish<Result extends Receipt | undefined>(
   try {
     const receipt = await store({ tenant, events, session, admit });
     const duplicates = receipt?.duplicates.length ?? 0;
-    backlogs.add(tenant, () => events.length * catalog.subscriptionsTo(tenant, topic).length);
+    backlogs.add(tenant, topic, events.length);
     meter.count('published_events', { tenant, topic }, events.length);
     if (duplicates > 0) meter.count('duplicate_events', { tenant, topic }, duplicates);
     meter.time('publish_duration', { tenant }, clock.now() - startMs);

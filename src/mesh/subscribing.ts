@@ -3,10 +3,9 @@ import { subscriptionAddress } from '../actors/topics/protocol.js';
 import { checkLabel, checkTopicPattern, isWildcard } from '../model/names.js';
 import type { Mode, SubscriptionOptions } from '../model/subscription.js';
 import type { Position } from '../model/topic.js';
-import type { RequestContext } from '../security/gate/index.js';
-import type { Charge } from '../security/gate/quotas.js';
-import { removeClient } from './client-admin.js';
-import { claimClientId, type Core } from './core.js';
+import type { Charge, RequestContext } from '../security/gate/index.js';
+import { isCreator, type Leaving, removeClient } from './client-admin.js';
+import { adoptClientId, claimClientId, type Core } from './core.js';
 import { useTopic } from './parts.js';
 import { checkOptions } from './subscription-options.js';
 
@@ -42,6 +41,7 @@ export class Subscribing {
       topic,
       clientId,
       group: name,
+      objection: () => this.#objectionTo(context, id, update),
       charges: () => this.#chargesFor(tenant, id),
     });
     try {
@@ -53,7 +53,18 @@ export class Subscribing {
 
       await claimClientId(this.#core, context, clientId);
       if (!isWildcard(topic)) await useTopic(this.#core, tenant, topic);
-      const subscribe = { clientId, topic, mode, name, from, options, update, by: context.subject };
+      const isPrivate = isGroup && request.group === undefined && !request.mode;
+      const subscribe = {
+        clientId,
+        topic,
+        mode,
+        name,
+        from,
+        options,
+        update,
+        isPrivate,
+        by: context.subject,
+      };
       await this.#core.node.ask(subscriptionAddress(tenant, id), 'subscribe', subscribe);
       return id;
     } finally {
@@ -62,22 +73,38 @@ export class Subscribing {
   }
 
   /** Takes a client off its subscriptions to one topic, or to all. Resolves to whether it had any. */
-  async unsubscribe(context: RequestContext, clientId: string, topic?: string): Promise<boolean> {
+  async unsubscribe(context: RequestContext, leaving: Leaving): Promise<boolean> {
+    const { clientId, topic: target } = leaving;
+    const action = leaving.delete ? 'delete subscription' : 'unsubscribe';
     // Leaving needs no right to the topic, which may just have been taken away.
-    await this.#core.gate.check(context, {
-      operation: 'SUBSCRIBE',
-      action: 'unsubscribe',
-      clientId,
-      target: topic,
-    });
-    await claimClientId(this.#core, context, clientId);
-    return (await removeClient(this.#core, context.tenant, clientId, topic)) > 0;
+    await this.#core.gate.check(context, { operation: 'SUBSCRIBE', action, clientId, target });
+    await adoptClientId(this.#core, context, clientId);
+    return (await removeClient(this.#core, context, leaving)) > 0;
+  }
+
+  async #objectionTo(
+    context: RequestContext,
+    id: string,
+    update: boolean,
+  ): Promise<string | undefined> {
+    const { catalog, gate, policy } = this.#core;
+    const { tenant, principal, isOperator } = context;
+    await catalog.fresh();
+    const existing = catalog.subscription(tenant, id);
+    if (!existing || gate.isOpen || isOperator) return undefined;
+    if (existing.isPrivate && (policy.ownerOf(tenant, existing.name) ?? principal) !== principal) {
+      return "the group is that of another principal's clientId";
+    }
+    // A change, such as a filter, would also hit the topics that the caller may not read.
+    const reachesFurther = update && gate.rules.acl !== undefined && isWildcard(existing.topic);
+    return reachesFurther && !isCreator(context, existing)
+      ? 'only its creator may update a wildcard subscription'
+      : undefined;
   }
 
   /** Joining a subscription that exists costs nothing. */
-  async #chargesFor(tenant: string, id: string): Promise<Charge[]> {
+  #chargesFor(tenant: string, id: string): Charge[] {
     const { catalog } = this.#core;
-    await catalog.fresh();
     if (catalog.subscription(tenant, id)) return [];
     const existing = () => catalog.subscriptions(tenant).length;
     return [{ resource: 'SUBSCRIPTIONS', amount: 1, existing }];

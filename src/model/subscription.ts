@@ -58,6 +58,10 @@ export interface Subscription {
   /** Why nothing is being delivered, or null. */
   readonly pausedFor: string | null;
   readonly createdAtMs: number;
+  /** Null for an operator. */
+  readonly createdBy: Identity | null;
+  /** A group that nobody named, and that so belongs to the client whose id it has. */
+  readonly isPrivate: boolean;
   readonly options: SubscriptionOptions;
   /** The webhook gets only what the ACL lets this caller read. Null if an operator set it. */
   readonly webhookSetBy: Identity | null;

@@ -34,11 +34,29 @@ export async function assemble(
   const gate = new Gate({ ...parts, usage, shared: policy }, parts.gateSettings);
 
   const spreadAcl = () => {
-    node.notifyWorkers({ acl: gate.rules.acl } satisfies TopicsNotice);
+    const principals = gate.rules.principals?.map(({ name, tenant, roles, scopes }) => ({
+      name,
+      tenant,
+      roles,
+      scopes,
+    }));
+    node.notifyWorkers({ acl: gate.rules.acl, principals } satisfies TopicsNotice);
     catalog.announce();
   };
   spreadAcl();
   gate.onChange(spreadAcl);
+  const warnIfOverridden = () => {
+    const ignored = (['principals', 'acl', 'quotas'] as const).filter(
+      (part) => policy.rules[part] && gate.settings[part],
+    );
+    if (ignored.length > 0)
+      logger.warn(
+        { ignored },
+        'these settings of the gate do not count: rules from /admin/gate take their place',
+      );
+  };
+  warnIfOverridden();
+  gate.onChange(warnIfOverridden);
   policy.onRules(() => {
     try {
       gate.reload();

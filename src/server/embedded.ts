@@ -1,6 +1,7 @@
 import { soleMember } from '../actors/runtime/membership.js';
 import { adminTokenPath, ensureAdminToken } from './admin-token.js';
 import type { Foundation, Startup } from './foundation.js';
+import { version } from './version.js';
 
 export async function embed({ settings, logger, boot, local }: Startup): Promise<Foundation> {
   const { nodeId = 'local', workers } = settings.runtime;
@@ -11,7 +12,7 @@ export async function embed({ settings, logger, boot, local }: Startup): Promise
     logger.info({ file: adminTokenPath(data) }, 'the admin token is in the data folder');
   return {
     storage: local,
-    membership: soleMember({ id: nodeId, boot, workers }),
+    membership: soleMember({ id: nodeId, boot, workers, version }),
     adminToken,
     madeAdminToken: given === undefined ? adminToken : undefined,
     onListening: given === undefined ? announce : undefined,

@@ -9,7 +9,10 @@ import { scratchFolder } from './folders.js';
  */
 export async function startMesh(t, options = {}, parts = {}) {
   const logs = [];
-  const logger = pino({}, { write: (line) => logs.push(JSON.parse(line)) });
+  const logger = pino(
+    { level: options.runtime?.logLevel ?? 'info' },
+    { write: (line) => logs.push(JSON.parse(line)) },
+  );
   const data = options.data ?? scratchFolder();
   const server = await createServer(
     { host: '127.0.0.1', port: 0, workers: 2, adminToken: ADMIN_TOKEN, ...options, data },

@@ -17,7 +17,7 @@ const BRIEF_MS = 1000;
 export function topicKinds(surroundings: Surroundings, settings: TopicsSettings): ActorKind[] {
   const { storage, clock, meter, onNotice } = surroundings;
   const { sampleRatio } = settings;
-  let acl = new Acl([]);
+  let acl = new Acl({ acl: [] });
   const setup: TopicsSetup = {
     ...settings,
     catalog: new Catalog(storage.meta),
@@ -30,7 +30,7 @@ export function topicKinds(surroundings: Surroundings, settings: TopicsSettings)
         : new Tracer(clock, sampleRatio, (span) => meter.span(span)),
   };
   onNotice((notice) => {
-    acl = new Acl((notice as TopicsNotice).acl);
+    acl = new Acl(notice as TopicsNotice);
     setup.catalog.announce();
   });
   const { passivateAfterMs } = settings;

@@ -9,7 +9,7 @@ import { type Address, addressOf } from '../runtime/address.js';
 import type { Mailed } from '../runtime/mail.js';
 import type { CursorCounts, Holder, Nack } from './cursor/types.js';
 import type { DeadLetterNote, EventBatch, Note } from './log/batch.js';
-import type { Search, SearchPage } from './partition/search.js';
+import type { Search, SearchPage } from './search-protocol.js';
 
 // The messages that the actors of this folder take, and their addresses.
 
@@ -202,6 +202,7 @@ export interface Subscribe {
   readonly from: Position;
   readonly options: Partial<SubscriptionOptions>;
   readonly update: boolean;
+  readonly isPrivate: boolean;
   /** Null for an operator. */
   readonly by: Identity | null;
 }
@@ -209,7 +210,7 @@ export interface Subscribe {
 export interface SubscriptionProtocol {
   subscribe(subscribe: Subscribe): void;
   /** Answers whether the client was a member. */
-  leave(clientId: string): boolean;
+  leave(leave: { clientId: string; deleteIfLast: boolean }): boolean;
   update(options: Partial<SubscriptionOptions>): Subscription;
   seek(to: Position): Subscription;
   pause(reason: string): Subscription;

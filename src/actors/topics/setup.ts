@@ -1,9 +1,8 @@
-import type { GateRules } from '../../model/gate-rules.js';
 import type { Limits } from '../../model/limits.js';
 import type { TopicSettings } from '../../model/topic.js';
 import type { Tracer } from '../../model/trace.js';
 import type { EgressClient } from '../../security/egress.js';
-import type { Acl } from '../../security/gate/acl.js';
+import type { Acl, AclRules } from '../../security/gate/acl.js';
 import type { Catalog } from './catalog.js';
 import type { EventCache } from './log/event-cache.js';
 
@@ -20,9 +19,7 @@ export interface TopicsSettings {
 }
 
 /** What may change while a worker runs. The node sends it ahead of anything else. */
-export interface TopicsNotice {
-  readonly acl: GateRules['acl'];
-}
+export type TopicsNotice = AclRules;
 
 /** What those actors share within one worker. */
 export interface TopicsSetup extends TopicsSettings {

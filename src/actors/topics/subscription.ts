@@ -32,7 +32,7 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
 
   readonly handlers: Handlers<SubscriptionProtocol> = {
     subscribe: (subscribe) => this.#subscribe(subscribe),
-    leave: (clientId) => this.#leave(clientId),
+    leave: ({ clientId, deleteIfLast }) => this.#leave(clientId, deleteIfLast),
     update: async (options) => {
       await this.#prepareFor(options);
       const subscription = await this.#change((current) => withOptions(current, options, null));
@@ -98,7 +98,15 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
     if (subscribe.options.webhook) this.#webhook?.probeNow();
   }
 
-  async #create({ topic, mode, name, from, options, by }: Subscribe): Promise<Subscription> {
+  async #create({
+    topic,
+    mode,
+    name,
+    from,
+    options,
+    by,
+    isPrivate,
+  }: Subscribe): Promise<Subscription> {
     const { tenant, id, clock } = this.#context;
     return {
       id,
@@ -111,19 +119,22 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
       starts: await this.#locate(topic, from),
       pausedFor: null,
       createdAtMs: clock.now(),
+      createdBy: by,
+      isPrivate,
       options: merge(defaultsFor(options), options),
       webhookSetBy: options.webhook ? by : null,
     };
   }
 
   /** A group outlives its members. The other modes have only one, and end with it. */
-  async #leave(clientId: string): Promise<boolean> {
+  async #leave(clientId: string, deleteIfLast: boolean): Promise<boolean> {
     const { tenant, id } = this.#context;
     const { catalog } = this.#setup;
     await catalog.fresh();
     const subscription = catalog.subscriptionsOf(tenant, clientId).find((own) => own.id === id);
     if (!subscription) return false;
-    if (subscription.mode !== 'LOAD_BALANCE') return this.#remove();
+    const ends = deleteIfLast && catalog.membersOf(subscription).length === 1;
+    if (ends || subscription.mode !== 'LOAD_BALANCE') return this.#remove();
     await this.#removeMember(memberKey(tenant, id, clientId));
     return true;
   }

@@ -27,6 +27,7 @@ export interface BenchOptions extends AdminOptions {
 }
 
 export async function bench(options: BenchOptions): Promise<void> {
+  if (options.tenant !== undefined) throw new Error('bench runs in the default tenant only');
   const remote = await adminRemote(options);
   const interrupt = new AbortController();
   for (const name of ['SIGINT', 'SIGTERM']) process.once(name, () => interrupt.abort());
@@ -70,7 +71,12 @@ async function onOwnTopic<T>(
   const body = { partitions: options.partitions, retentionMs: RETENTION_MS };
   await remote.json(path, { method: 'PUT', body });
   try {
-    const { session, subscription } = await openMeshSession(serverUrl(options).href, remote, topic);
+    const { session, subscription } = await openMeshSession(
+      serverUrl(options).href,
+      remote,
+      topic,
+      remote.token,
+    );
     return await run(session).finally(async () => {
       await session.close();
       await remote.json(subscription, { method: 'DELETE' });

@@ -22,15 +22,15 @@ export async function backlogOf(remote: Remote, subscription: string): Promise<n
   return (await remote.json<{ backlog: number }>(subscription)).backlog;
 }
 
-export function connectTo(url: string) {
-  return connect({ url, onError: ({ message }) => notice(message) });
+export function connectTo(url: string, token?: string) {
+  return connect({ url, token, onError: ({ message }) => notice(message) });
 }
 
 /** One topic and one consumer, through the client. `remote` has the admin token. */
-export async function openMeshSession(url: string, remote: Remote, topic: string) {
+export async function openMeshSession(url: string, remote: Remote, topic: string, token?: string) {
   const member = { topic, group: 'bench', clientId: topic };
   const subscription = await subscribe(remote, member);
-  const mesh = connectTo(url);
+  const mesh = connectTo(url, token);
   let consumer: Consumer | undefined;
   const session: Session = {
     copies: 1,

@@ -3,7 +3,7 @@ import { systemClock as clock } from '../../model/clock.js';
 import { messageOf } from '../../model/errors.js';
 import { checkTopicName } from '../../model/names.js';
 import { type OutputOptions, report } from '../output.js';
-import { Remote, type RemoteOptions, trafficRemote } from '../remote.js';
+import { type RemoteOptions, trafficRemote } from '../remote.js';
 import { counted } from '../units.js';
 import { type EventOptions, readEvents } from './events.js';
 import { openInput } from './input.js';

@@ -106,19 +106,20 @@ export function consumeRoutes(app: App, mesh: Mesh, instanceUrl: string): void {
       schema: {
         tags,
         summary: "Leave the subscriptions to one topic, or all the client's",
-        body: z.strictObject({ clientId: text, topic: text.nullish() }),
+        body: z.strictObject({
+          clientId: text,
+          topic: text.nullish(),
+          delete: z
+            .boolean()
+            .optional()
+            .meta({ description: "Also delete the caller's groups that are then empty" }),
+        }),
         response: { 200: z.object({ removed: z.boolean() }) },
       },
     },
     async (request) => {
-      const { clientId, topic } = request.body;
-      return {
-        removed: await mesh.subscribing.unsubscribe(
-          contextOf(request),
-          clientId,
-          topic ?? undefined,
-        ),
-      };
+      const leaving = { ...request.body, topic: request.body.topic ?? undefined };
+      return { removed: await mesh.subscribing.unsubscribe(contextOf(request), leaving) };
     },
   );
 

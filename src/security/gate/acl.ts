@@ -1,8 +1,16 @@
-import type { AclRule } from '../../model/gate-rules.js';
+import { groupBy } from '../../model/collections.js';
+import type { AclRule, Principal } from '../../model/gate-rules.js';
 import type { Identity } from '../../model/identity.js';
 import { isWildcard, matchesTopic, originOfDeadLetters } from '../../model/names.js';
 
 export type AclAction = Exclude<AclRule['action'], 'ANY'>;
+
+type Listed = Pick<Principal, 'name' | 'tenant' | 'roles' | 'scopes'>;
+
+export interface AclRules {
+  readonly acl?: readonly AclRule[];
+  readonly principals?: readonly Listed[];
+}
 
 /** A rule for an action also covers the one that is a part of it. */
 const PART_OF: Partial<Record<AclAction, AclAction>> = { REQUEST: 'PUBLISH', ACK: 'SUBSCRIBE' };
@@ -10,10 +18,21 @@ const PART_OF: Partial<Record<AclAction, AclAction>> = { REQUEST: 'PUBLISH', ACK
 /** The highest priority decides, DENY wins a tie, and no match denies. With no list, all is allowed. */
 export class Acl {
   readonly #rules: readonly AclRule[] | undefined;
+  readonly #principals: Map<string, Listed[]>;
 
-  constructor(rules: readonly AclRule[] | undefined) {
+  constructor({ acl: rules, principals = [] }: AclRules) {
+    this.#principals = groupBy(principals, ({ tenant, name }) => `${tenant} ${name}`);
     const rankOf = ({ effect }: AclRule) => (effect === 'DENY' ? 0 : 1);
     this.#rules = rules?.toSorted((a, b) => b.priority - a.priority || rankOf(a) - rankOf(b));
+  }
+
+  /** For an identity that was stored some time ago. A principal that is no longer listed may read nothing. */
+  stillLetsRead(who: Identity | null, topic: string): boolean {
+    if (!who?.isListed) return this.allows(who, 'SUBSCRIBE', topic);
+    const entries = this.#principals.get(`${who.tenant} ${who.principal}`) ?? [];
+    return entries.some(({ roles, scopes }) =>
+      this.allows({ ...who, roles, scopes }, 'SUBSCRIBE', topic),
+    );
   }
 
   /**

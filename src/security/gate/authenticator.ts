@@ -85,7 +85,9 @@ export class Authenticator {
     const { clock, keyring, ticketKey } = this.#parts;
     const standing = readTicket(await ticketKey(), ticket, keyring);
     if (!standing || (standing.kind === 'anonymous' && !this.isOpen)) throw invalid();
-    const untilMs = Math.min(standing.expiresAtMs, isRecheck ? Infinity : standing.usableUntilMs);
+    // A JWT behind a ticket cannot be checked again, so only the ticket's own time vouches for it.
+    const mayStay = isRecheck && (standing.anchor !== null || standing.kind === 'anonymous');
+    const untilMs = Math.min(standing.expiresAtMs, mayStay ? Infinity : standing.usableUntilMs);
     if (clock.now() >= untilMs) throw invalid(': the ticket has expired');
     return standing;
   }

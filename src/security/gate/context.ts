@@ -1,7 +1,7 @@
 import type { MeshEvent } from '../../model/event/index.js';
+import type { QuotaResource } from '../../model/gate-rules.js';
 import type { Identity } from '../../model/identity.js';
 import type { Trace } from '../../model/trace.js';
-import type { Charge } from './quotas.js';
 
 export const OPERATIONS = ['PUBLISH', 'SUBSCRIBE', 'ACK', 'CONNECTOR', 'A2A', 'ADMIN'] as const;
 export type Operation = (typeof OPERATIONS)[number];
@@ -38,6 +38,13 @@ export interface Standing extends Identity {
   readonly ticket?: TicketScope;
 }
 
+export interface Charge {
+  readonly resource: QuotaResource;
+  readonly amount: number;
+  /** For SUBSCRIPTIONS and BACKLOG: how many the tenant has. Unless `exactly`, it may be too high. */
+  readonly existing?: (exactly: boolean) => number | Promise<number>;
+}
+
 /** What a caller wants to do. */
 export interface Access {
   readonly operation: Operation;
@@ -52,6 +59,8 @@ export interface Access {
   readonly events?: readonly MeshEvent[];
   /** It changes nothing. */
   readonly isRead?: boolean;
+  /** A reason to refuse that only the mesh knows. It is asked once the ACL has allowed it. */
+  readonly objection?: () => Promise<string | undefined>;
   /** Asked only once all else is in order, since finding out may take storage. */
   readonly charges?: () => readonly Charge[] | Promise<readonly Charge[]>;
 }
@@ -123,7 +132,8 @@ export class RequestContext implements Identity {
   /** Whom the ACL should judge. Null for an operator, to whom it does not apply. */
   get subject(): Identity | null {
     const { tenant, principal, roles, scopes } = this;
-    return this.isOperator ? null : { tenant, principal, roles, scopes };
+    const isListed = this.proof.standing.anchor !== null;
+    return this.isOperator ? null : { tenant, principal, roles, scopes, isListed };
   }
 }
 

@@ -1,60 +1,40 @@
 import { ignore } from '../../model/async.js';
-import type { Clock } from '../../model/clock.js';
 import { isTransient, MeshError } from '../../model/errors.js';
 import type { GateRules } from '../../model/gate-rules.js';
-import { causeOf, type Logger } from '../../model/logger.js';
-import type { Meter } from '../../model/meter.js';
+import { causeOf } from '../../model/logger.js';
 import { Acl } from './acl.js';
-import { type AuditSink, type Decision, outcomeOf, toRecord } from './audit.js';
+import { type Decision, outcomeOf, toRecord } from './audit.js';
 import { Authenticator } from './authenticator.js';
 import { objectionTo } from './authorize.js';
+import { charge, type Holds, releaseAll } from './charging.js';
 import {
   type Access,
-  type GateFilter,
+  type Charge,
   type Presented,
   Proof,
   RequestContext,
   type Standing,
   type TicketScope,
 } from './context.js';
-import { checkSignatures, type SignatureSettings } from './event-signature.js';
-import type { VerifyJwt } from './jwt.js';
-import { Keyring, type OperatorTokens } from './keyring.js';
+import { checkSignatures } from './event-signature.js';
+import { Keyring } from './keyring.js';
+import type { GateParts, GateSettings } from './parts.js';
 import { Pass } from './pass.js';
-import { type Charge, type QuotaManager, RuledQuotas } from './quotas.js';
+import { type QuotaManager, RuledQuotas } from './quotas.js';
 import { writeTicket } from './tickets.js';
-import type { Bucket, Usage } from './usage.js';
 
-export type { Access, Operation, Presented, RequestContext, TicketScope } from './context.js';
+export type {
+  Access,
+  Charge,
+  Operation,
+  Presented,
+  RequestContext,
+  TicketScope,
+} from './context.js';
+export type { GateParts, GateSettings, SharedPolicy } from './parts.js';
 export type { Pass } from './pass.js';
 
 const CONNECTION: Charge = { resource: 'CONNECTIONS', amount: 1 };
-
-/** What a node's own settings say about the gate. */
-export interface GateSettings extends GateRules, OperatorTokens {
-  readonly verifyJwt?: VerifyJwt;
-  readonly signature?: SignatureSettings;
-}
-
-/** What all nodes share, as this one has it in memory. */
-export interface SharedPolicy {
-  /** Each of its parts replaces that of the settings. */
-  readonly rules: GateRules;
-  ownerOf(tenant: string, clientId: string): string | undefined;
-  rateLimitOf(tenant: string, topic: string): (Bucket & { key: string }) | undefined;
-  ticketKey(): Promise<Uint8Array>;
-}
-
-export interface GateParts {
-  readonly clock: Clock;
-  readonly logger: Logger;
-  readonly meter: Meter;
-  readonly usage: Usage;
-  readonly shared: SharedPolicy;
-  readonly filters?: readonly GateFilter[];
-  readonly quotas?: QuotaManager;
-  readonly audit?: AuditSink;
-}
 
 /** One edition of the rules, ready for use. */
 interface Edition {
@@ -88,6 +68,10 @@ export class Gate {
 
   get rules(): GateRules {
     return this.#edition.rules;
+  }
+
+  get settings(): GateSettings {
+    return this.#settings;
   }
 
   get acl(): Acl {
@@ -132,18 +116,8 @@ export class Gate {
 
   /** Resolves to the function to call when the operation is over, if it was charged for. */
   async check(context: RequestContext, access: Access): Promise<() => void> {
-    const { presented, standing } = context.proof;
-    const releases: (() => void)[] = [];
-    const release = () => releases.splice(0).forEach((each) => each());
-    try {
-      await this.#permit(context, access);
-      if (access.charges) await this.#charge(context, access, await access.charges(), releases);
-    } catch (error) {
-      release();
-      this.#refuse({ presented, standing, access }, error);
-    }
-    this.#note({ presented, standing, access });
-    return release;
+    const holds = await this.#check(context, access);
+    return () => releaseAll(holds);
   }
 
   /** The same check for what stays open. It counts as a connection, and is checked again as needed. */
@@ -151,12 +125,13 @@ export class Gate {
     const edition = this.#editions;
     const own = context.isOperator ? [] : [CONNECTION];
     const charges = async () => [...own, ...((await access.charges?.()) ?? [])];
-    const release = await this.check(context, { ...access, charges });
+    const holds = await this.#check(context, { ...access, charges });
+    releaseAll(holds, CONNECTION);
     const { clock } = this.#parts;
     const pass: Pass = new Pass(context, { ...access, events: undefined }, () => {
       this.#passes.delete(pass);
       cancel();
-      release();
+      releaseAll(holds);
     });
     const { expiresAtMs } = context.proof.standing;
     const expire = () =>
@@ -181,6 +156,21 @@ export class Gate {
     return { text, usableUntilMs };
   }
 
+  async #check(context: RequestContext, access: Access): Promise<Holds> {
+    const { presented, standing } = context.proof;
+    const holds: Holds = new Map();
+    try {
+      await this.#permit(context, access);
+      if (access.charges)
+        await charge({ ...this.#parts, quotas: this.#edition.quotas }, context, access, holds);
+    } catch (error) {
+      releaseAll(holds);
+      this.#refuse({ presented, standing, access }, error);
+    }
+    this.#note({ presented, standing, access });
+    return holds;
+  }
+
   async #permit(context: RequestContext, access: Access): Promise<void> {
     const { clock, shared, filters = [] } = this.#parts;
     const { proof, tenant } = context;
@@ -196,6 +186,7 @@ export class Gate {
     const owner =
       clientId === undefined || this.isOpen ? undefined : shared.ownerOf(tenant, clientId);
     let objection = objectionTo(access, standing, this.acl, owner);
+    if (access.objection) objection ??= await access.objection();
     for (const filter of filters) {
       objection ??= await filter.check?.(new RequestContext(proof, access.operation), access);
     }
@@ -215,36 +206,6 @@ export class Gate {
       );
     }
     proof.edition = edition;
-  }
-
-  async #charge(
-    context: RequestContext,
-    { operation, topic, events }: Access,
-    charges: readonly Charge[],
-    releases: (() => void)[],
-  ): Promise<void> {
-    const { shared, usage } = this.#parts;
-    const amount = events?.length ?? 0;
-    const limit = topic !== undefined && amount > 0 && shared.rateLimitOf(context.tenant, topic);
-    if (limit) {
-      const retryAfterMs = usage.waitMs(limit.key, amount, limit);
-      if (retryAfterMs > 0) {
-        throw new MeshError('RATE_LIMITED', 'rate limited: too many events for this topic', {
-          retryAfterMs,
-        });
-      }
-      usage.spend(limit.key, amount, limit.rate);
-    }
-    const shown = new RequestContext(context.proof, operation);
-    for (const charge of charges) {
-      const verdict = await this.#edition.quotas.take(shown, charge);
-      if (!verdict.isGranted) {
-        if (limit) usage.spend(limit.key, -amount, limit.rate);
-        const message = `quota exceeded: the tenant is at its limit of ${charge.resource}`;
-        throw new MeshError('QUOTA_EXCEEDED', message, { retryAfterMs: verdict.retryAfterMs });
-      }
-      if (verdict.release) releases.push(verdict.release);
-    }
   }
 
   /** Whatever cannot be shown to be allowed is ended, and its caller may come again. */
@@ -302,7 +263,7 @@ export class Gate {
         verifyJwt: settings.verifyJwt,
         ticketKey: () => shared.ticketKey(),
       }),
-      acl: new Acl(acl),
+      acl: new Acl({ acl, principals }),
       quotas: this.#parts.quotas ?? new RuledQuotas(quotas, usage),
     };
   }

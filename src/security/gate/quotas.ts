@@ -1,13 +1,6 @@
 import type { GateRules, QuotaResource } from '../../model/gate-rules.js';
-import type { RequestContext } from './context.js';
+import type { Charge, RequestContext } from './context.js';
 import type { Usage } from './usage.js';
-
-export interface Charge {
-  readonly resource: QuotaResource;
-  readonly amount: number;
-  /** For SUBSCRIPTIONS and BACKLOG: how many the tenant has. Unless `exactly`, it may be too high. */
-  readonly existing?: (exactly: boolean) => number | Promise<number>;
-}
 
 export type QuotaVerdict =
   | {

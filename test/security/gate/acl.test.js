@@ -3,7 +3,7 @@ import { Acl } from '../../../dist/src/security/gate/acl.js';
 import { startStub } from '../../cli/support.js';
 import { event } from '../../support/api.js';
 import { eventually } from '../../support/wait.js';
-import { allow, deny, idsOf, startGated, statusOf } from './support.js';
+import { allow, deny, idsOf, PRINCIPALS, startGated, statusOf } from './support.js';
 
 const SHOP = { tenant: 'acme', principal: 'shop', roles: ['writer'], scopes: ['events.read'] };
 
@@ -28,10 +28,10 @@ t.test('rules are weighed as EventMesh weighs them', async (t) => {
     [false, 'another role', [allow('role:shop', '*')]],
   ];
   for (const [expected, name, rules] of cases) {
-    const acl = new Acl(rules?.map((rule) => ({ priority: 0, ...rule })));
+    const acl = new Acl({ acl: rules?.map((rule) => ({ priority: 0, ...rule })) });
     t.equal(acl.allows(SHOP, 'PUBLISH', 'orders.eu'), expected, name);
   }
-  const byRole = new Acl([allow('role:admin', '*')]);
+  const byRole = new Acl({ acl: [allow('role:admin', '*')] });
   t.equal(
     byRole.allows({ ...SHOP, principal: 'role:admin' }, 'PUBLISH', 't'),
     false,
@@ -51,7 +51,7 @@ t.test('a pattern is allowed if it can reach anything that is', async (t) => {
   ];
   for (const [expected, resource, pattern] of cases) {
     t.equal(
-      new Acl([allow('shop', resource)]).allows(SHOP, 'SUBSCRIBE', pattern),
+      new Acl({ acl: [allow('shop', resource)] }).allows(SHOP, 'SUBSCRIBE', pattern),
       expected,
       `${resource} ${pattern}`,
     );
@@ -125,6 +125,13 @@ t.test('a member of a shared group gets, and settles, only what it may read', as
   const held = await shop.receive('all of it', 1, { ack: false });
   t.strictSame(idsOf(held), ['secret']);
   t.equal(await statusOf(billing.ack(held)), 403);
+  const change = { group: 'shared', update: true, filters: [{ exact: { type: 'none' } }] };
+  t.equal(
+    await statusOf(billing.subscribe('part of it', 'orders/+', change)),
+    403,
+    'nor can it filter them away',
+  );
+  t.equal(await statusOf(shop.subscribe('all of it', 'orders/+', change)), 200);
 });
 
 t.test('only who may read a request may answer it', async (t) => {
@@ -139,4 +146,34 @@ t.test('only who may read a request may answer it', async (t) => {
   t.equal(await statusOf(answer(billing)), 403);
   await answer(shop);
   t.equal((await asked).id, '9.90');
+});
+
+t.test('what a wildcard may not read uses up no quota', async (t) => {
+  const own = await startGated(t, { acl, quotas: { acme: { BACKLOG: 2 } } });
+  await own.billing.subscribe('c', 'orders/+');
+  for (const id of [1, 2, 3]) await own.shop.publish('orders/secret', event(id));
+  const statuses = [];
+  for (const id of [1, 2, 3])
+    statuses.push(await statusOf(own.shop.publish('orders/eu', event(id))));
+  t.strictSame(statuses, [200, 200, 429]);
+});
+
+t.test('a webhook stops when the principal that set it is taken off the list', async (t) => {
+  const own = await startGated(t, { egressAllow: ['127.0.0.1'] });
+  const called = [];
+  const { url } = await startStub(t, (request, _, response) =>
+    response.end(void called.push(request.url)),
+  );
+  await own.shop.subscribe('stays', 't', { webhook: { url: `${url}/stays` } });
+  const id = await own.billing.subscribe('goes', 't', { webhook: { url: `${url}/goes` } });
+  await own.operator.ok('PUT', '/admin/gate', { principals: PRINCIPALS.slice(0, 1) });
+  await own.shop.publish('t', event(1));
+  await eventually(() => called.length > 0);
+  const report = () => own.operator.ok('GET', `/admin/subscriptions/${id}?tenant=acme`);
+  await eventually(async () => (await report()).inFlight === 0);
+  t.strictSame([called, (await report()).backlog], [['/stays'], 1]);
+  t.ok(
+    own.logs.some(({ ignored }) => ignored?.includes('principals')),
+    "the settings' own list is said not to count",
+  );
 });

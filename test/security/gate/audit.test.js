@@ -21,7 +21,12 @@ t.test(
       acl: [allow('shop', 'open')],
       quotas: { acme: { THROUGHPUT: 0 } },
     };
-    const { server, api, shop, operator, logs, data } = await startGated(t, gate);
+    const { server, api, shop, operator, logs, data } = await startGated(
+      t,
+      gate,
+      {},
+      { runtime: { logLevel: 'debug' } },
+    );
     await shop.subscribe('c', 'open');
     const { ticket } = await shop.ok('POST', '/events/ticket', { clientId: 'c' });
     const refusals = [

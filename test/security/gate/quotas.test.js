@@ -12,7 +12,7 @@ const events = (count, from = 0) => range(count).map((index) => event(from + ind
 t.test('SUBSCRIPTIONS counts those that exist, also when many are made at once', async (t) => {
   await limit({ SUBSCRIPTIONS: 3 });
   const statuses = await Promise.all(
-    range(10).map((index) => statusOf(shop.subscribe(`c${index}`, 'subs'))),
+    range(10).map((index) => statusOf(shop.subscribe(`c${index}`, 'subs', { group: `g${index}` }))),
   );
   t.equal(statuses.filter((status) => status === 200).length, 3);
   t.equal(statuses.filter((status) => status === 429).length, 7);
@@ -22,8 +22,17 @@ t.test('SUBSCRIPTIONS counts those that exist, also when many are made at once',
     200,
     'joining is free',
   );
-  for (const { subscriptionId } of made)
-    await operator.ok('DELETE', `/admin/subscriptions/${subscriptionId}?tenant=acme`);
+  const leave = (caller, clientId) =>
+    caller.ok('POST', '/events/unsubscribe', { clientId, delete: true });
+  for (const { clientId } of made) await leave(shop, clientId);
+  await leave(billing, 'joins');
+  const left = await operator.ok('GET', '/admin/subscriptions?tenant=acme');
+  t.strictSame(
+    left.map(({ group }) => group),
+    [made[0].group],
+    'only its creator deletes a group, and only as its last member',
+  );
+  await operator.ok('DELETE', `/admin/subscriptions/${left[0].subscriptionId}?tenant=acme`);
   t.equal(await statusOf(shop.subscribe('reader', 'work')), 200);
 });
 

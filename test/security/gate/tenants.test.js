@@ -78,10 +78,10 @@ t.test(
 );
 
 t.test('a client id belongs to the principal that first used it', async (t) => {
-  await shop.poll('mine');
   await shop.subscribe('mine', 'news');
   const tries = {
     subscribe: () => billing.subscribe('mine', 'other'),
+    'its group': () => billing.subscribe('own', 'news', { group: 'mine' }),
     poll: () => billing.poll('mine'),
     stream: () => billing.ok('GET', '/events/stream?clientId=mine'),
     unsubscribe: () => billing.ok('POST', '/events/unsubscribe', { clientId: 'mine' }),

@@ -2,10 +2,12 @@ import { spawnSync } from 'node:child_process';
 import { once } from 'node:events';
 import { copyFileSync, readFileSync } from 'node:fs';
 import { get } from 'node:https';
+import { connect } from 'node:net';
 import { join } from 'node:path';
 import t from 'tap';
 import { WebSocket } from 'ws';
 import { scratchFolder } from '../../support/folders.js';
+import { eventually } from '../../support/wait.js';
 import { startGated } from './support.js';
 
 if (spawnSync('openssl', ['version']).status !== 0) {
@@ -92,6 +94,16 @@ t.test('a client certificate can be required', async (t) => {
   const { server } = await start(t, { requireClientCertificate: true });
   await t.rejects(poll(server, { headers: { authorization: 'shop-secret' } }));
   t.equal((await poll(server, certificate('till-7', authority).pem)).status, 200);
+});
+
+t.test('a connection that never shakes hands does not hold up a stop', async (t) => {
+  const { server } = await start(t);
+  const silent = connect(server.port, '127.0.0.1')
+    .on('error', () => {})
+    .resume();
+  await poll(server);
+  void server.close();
+  await t.resolves(eventually(() => silent.closed));
 });
 
 t.test('files that do not fit are refused at the start', async (t) => {

@@ -42,7 +42,7 @@ export class WebhookSender {
         name: 'webhook',
         sendsSingly: true,
         subscriptions: () => [current() ?? []].flat().filter(({ options }) => options.webhook),
-        mayRead: (topic) => setup.acl().allows(current()?.webhookSetBy ?? null, 'SUBSCRIBE', topic),
+        mayRead: (topic) => setup.acl().stillLetsRead(current()?.webhookSetBy ?? null, topic),
         limit: () => {
           const concurrency = current()?.options.webhook?.maxConcurrency ?? DEFAULT_CONCURRENCY;
           return this.#health.limit(concurrency, clock.now());

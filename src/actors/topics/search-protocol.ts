@@ -1,0 +1,52 @@
+import type { Trace } from '../../model/trace.js';
+import type { Note } from './log/batch.js';
+
+/** Looks through the stretch of the log that ends before `endOffset`. What is given must match. */
+export interface Search {
+  readonly id: string | null;
+  readonly key: string | null;
+  /** The id or the key. */
+  readonly either: string | null;
+  readonly firstOffset: number;
+  readonly endOffset: number;
+  readonly max: number;
+}
+
+export const FATES = [
+  'waiting',
+  'in flight',
+  'acked',
+  'blocked',
+  'dead',
+  'filtered',
+  'skipped',
+  'expired',
+] as const;
+
+/** How far one subscription has got with one event. */
+export interface Fate {
+  readonly subscriptionId: string;
+  readonly state: (typeof FATES)[number];
+  /** Those that have been used, while it is unsettled or dead. */
+  readonly attempts: number | null;
+  readonly detail: string | null;
+}
+
+export interface Sighting {
+  readonly offset: number;
+  readonly timeMs: number;
+  readonly json: Uint8Array;
+  readonly trace: Trace | null;
+  readonly note: Note | null;
+  /** Of a dead letter: it has been replayed or discarded. */
+  readonly isResolved: boolean;
+  /** A dead event looks acked here. Only the dead-letter topic knows better. */
+  readonly fates: readonly Fate[];
+}
+
+export interface SearchPage {
+  /** The newest first. */
+  readonly sightings: readonly Sighting[];
+  /** Where to go on; at or before `firstOffset` when that was all. */
+  readonly endOffset: number;
+}

@@ -1,0 +1,42 @@
+import { MeshError } from '../../model/errors.js';
+import { type Access, type Charge, RequestContext } from './context.js';
+import type { GateParts } from './parts.js';
+
+/** What an operation has been granted, with the way to give each part back. */
+export type Holds = Map<Charge, () => void>;
+
+export function releaseAll(holds: Holds, except?: Charge): void {
+  for (const [held, release] of holds) if (held !== except && holds.delete(held)) release();
+}
+
+/** The topic's rate limit, and then the quotas. What was granted before a refusal is in `holds`. */
+export async function charge(
+  { shared, usage, quotas }: Required<Pick<GateParts, 'shared' | 'usage' | 'quotas'>>,
+  context: RequestContext,
+  access: Access,
+  holds: Holds,
+): Promise<void> {
+  const { operation, topic, events = [] } = access;
+  const charges = (await access.charges?.()) ?? [];
+  const limit =
+    topic !== undefined && events.length > 0 && shared.rateLimitOf(context.tenant, topic);
+  if (limit) {
+    const retryAfterMs = usage.waitMs(limit.key, events.length, limit);
+    if (retryAfterMs > 0) {
+      throw new MeshError('RATE_LIMITED', 'rate limited: too many events for this topic', {
+        retryAfterMs,
+      });
+    }
+    usage.spend(limit.key, events.length, limit.rate);
+  }
+  const shown = new RequestContext(context.proof, operation);
+  for (const each of charges) {
+    const verdict = await quotas.take(shown, each);
+    if (!verdict.isGranted) {
+      if (limit) usage.spend(limit.key, -events.length, limit.rate);
+      const message = `quota exceeded: the tenant is at its limit of ${each.resource}`;
+      throw new MeshError('QUOTA_EXCEEDED', message, { retryAfterMs: verdict.retryAfterMs });
+    }
+    if (verdict.release) holds.set(each, verdict.release);
+  }
+}
