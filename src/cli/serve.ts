@@ -1,7 +1,6 @@
 import { deferred, ignore, settlesWithin } from '../model/async.js';
 import { systemClock } from '../model/clock.js';
 import type { Flags } from '../server/load-settings.js';
-import type { Server } from '../server/server.js';
 
 /** After a signal, a start gets this long to finish and stop in order. NATS may take a minute. */
 const LAST_START_MS = 2000;
@@ -21,15 +20,10 @@ export async function serve(flags: Flags): Promise<void> {
 
   const server = await starting;
   console.log(`listening on ${server.url}`);
-  if (server.hasMadeAdminToken || server.adminUrl !== server.url)
-    console.log(`console at ${consoleLink(server)}`);
+  // The link holds the token, so it is shown only on a terminal, which is no log.
+  if (server.hasMadeAdminToken && process.stdout.isTTY)
+    console.log(`console at ${server.adminUrl}/console#token=${server.adminToken ?? ''}`);
   const failure = await Promise.race([stop.promise, server.closed]);
   await server.close();
   if (failure) throw failure;
-}
-
-/** Only a token that the server made is shown, and only on a terminal, which is no log. */
-function consoleLink({ adminUrl, adminToken, hasMadeAdminToken }: Server): string {
-  const showsToken = hasMadeAdminToken && process.stdout.isTTY;
-  return `${adminUrl}/console${showsToken ? `#token=${adminToken ?? ''}` : ''}`;
 }

@@ -85,13 +85,16 @@ export async function createServer(
   const { port, adminPort = port, wsPort, adminToken } = started;
   const urlAt = (own: number) =>
     `${secrets.tls ? 'https' : 'http'}://${isIPv6(host) ? `[${host}]` : host}:${own}`;
+  const hasMadeAdminToken = adminToken !== settings.security.gate.adminToken;
+  if (hasMadeAdminToken || adminPort !== port)
+    logger.info({ url: `${urlAt(adminPort)}/console` }, 'the console is ready');
   return {
     url: urlAt(port),
     adminUrl: urlAt(adminPort),
     port,
     wsPort,
     adminToken,
-    hasMadeAdminToken: adminToken !== settings.security.gate.adminToken,
+    hasMadeAdminToken,
     closed: closed.promise,
     reload: () => reloads.run(reload),
     close: () => close(),

@@ -11,7 +11,7 @@ import { scratchFolder } from '../support/folders.js';
 import { startMesh } from '../support/mesh.js';
 import { spawnMesh } from '../support/process.js';
 import { eventually } from '../support/wait.js';
-import { failsWith, run, scratchFile, start, startStub } from './support.js';
+import { AS_TERMINAL, failsWith, run, scratchFile, start, startStub } from './support.js';
 
 /** Runs a server that is expected not to start. */
 const refused = (...args) =>
@@ -166,4 +166,16 @@ t.test('after close() nothing keeps the process alive', async (t) => {
     options,
   );
   t.equal(stdout, 'closed\n');
+});
+
+t.test("on a terminal it prints the console's link, with the token that it made", async (t) => {
+  const data = scratchFolder();
+  const serving = start(t, ['serve', '--host', '127.0.0.1', '--port', '0', '--data', data], {
+    nodeArgs: AS_TERMINAL,
+  });
+  const [, token] = await eventually(() =>
+    /^console at http:\S+\/console#token=(\w+)\n/m.exec(serving.stdout),
+  );
+  t.equal(`${token}\n`, readFileSync(join(data, 'admin-token'), 'utf8'));
+  t.notMatch(serving.stderr, token);
 });

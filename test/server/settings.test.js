@@ -108,7 +108,7 @@ t.test('the manual lists every setting, and no other, with its default', async (
     if (!properties)
       return [[path.join('.'), value === undefined ? 'none' : `\`${JSON.stringify(value)}\``]];
     return Object.entries(properties).flatMap(([key, inner]) =>
-      cellsOf(inner, value[key], [...path, key]),
+      cellsOf(inner, value?.[key] ?? inner.default, [...path, key]),
     );
   };
   const defaults = cellsOf(z.toJSONSchema(settingsSchema), await loadSettings({}, {}), []);

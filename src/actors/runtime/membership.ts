@@ -36,7 +36,7 @@ export interface Membership {
 }
 
 /** An embedded mesh. The lock on the data folder shows that every earlier run is over. */
-export function soleMember(self: Identity): Membership {
+export function soleMember(self: Omit<Member, 'state'>): Membership {
   const listeners: (() => void)[] = [];
   let state: Member['state'] = 'active';
   return {

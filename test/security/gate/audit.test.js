@@ -93,7 +93,10 @@ t.test('records go to a topic, whose reader makes no more of them', async (t) =>
   const auditor = api.as('auditor-secret');
   await auditor.subscribe('c', 'audit');
   await shop.publish('orders', event(1));
-  const entries = await auditor.receive('c', 1);
+  const [subscribed, ...entries] = (await auditor.receive('c', 2)).sort((a, b) =>
+    a.event.data.principal.localeCompare(b.event.data.principal),
+  );
+  t.match(subscribed.event.data, { principal: 'auditor', action: 'subscribe' });
   t.match(entries, {
     length: 1,
     0: { event: { type: 'actormesh.audit', data: { principal: 'shop', topic: 'orders' } } },
