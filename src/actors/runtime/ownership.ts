@@ -186,7 +186,9 @@ export class Ownership {
     view.held = undefined;
     // A worker that has died has let go of everything.
     await worker.call('release', view.shard).catch(ignore);
-    return true;
+    // Nodes that each count the other as dead would take it back and forth as fast as storage can.
+    const { owner } = view;
+    return !owner?.boot || owner.boot === this.#options.membership.self.boot;
   }
 
   async #handOff(view: ShardView, worker: Worker): Promise<boolean> {

@@ -85,7 +85,8 @@ function* endedForCause({ leases, ledger, plan, firstAck }) {
     if (end === 'released') {
       const followsFailure = byHand
         .get(`${lease.holder} ${lease.key}`)
-        .some((each) => each.offset < offset && each.endMs === endMs && each.end !== 'released');
+        .filter((each) => each.offset < offset && each.endMs === endMs)
+        .some((each) => each.end !== 'released' || hasFailed(each, endMs, plan));
       if (!receipt || isFailure || followsFailure || hasLostItsNode(lease)) continue;
       yield ['key order', `${lease.id} (${nameOf(lease)}) was taken from its holder at ${endMs}`];
     } else if (end === 'failed' && !isFailure) {
