@@ -13,6 +13,7 @@ const LAYERS = {
   ingress: ['model', 'mesh'],
   client: ['model'],
   console: [],
+  framing: [],
 };
 
 /** Only these put the parts together. */
@@ -71,6 +72,18 @@ export default {
         path: '^(node:)?(assert|buffer|crypto|events|fs|https?|net|os|path|stream|util|zlib)(/|$)',
         reachable: true,
       },
+    },
+    {
+      name: 'framing-keeps-packages-behind-its-formats',
+      severity: 'error',
+      from: { path: '^src/framing/', pathNot: '^src/framing/(avro|protobuf)/' },
+      to: { path: 'node_modules/' },
+    },
+    {
+      name: 'framing-calls-no-registry-by-itself',
+      severity: 'error',
+      from: { path: '^src/framing/', pathNot: '^src/framing/registries/' },
+      to: { path: '^src/framing/registries/' },
     },
     {
       name: 'no-dev-dependencies',

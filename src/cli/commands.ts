@@ -67,6 +67,15 @@ export function addCommands(program: Command): void {
       (await import('./tail.js')).tail(topic, options),
     );
 
+  program
+    .command('decode')
+    .description("print the records of a Lambda function's Kafka event as JSON")
+    .argument('[file]', 'the event (default: standard input)')
+    .option('--config <file>', 'JSON with key, value and schemas (default: both are text)')
+    .action(async (file: string | undefined, options: { config?: string }) =>
+      (await import('./decode.js')).decode(file, options),
+    );
+
   for (const [name, argument, description] of [
     ['backup', 'a new folder', "copy an embedded server's data, also while it runs"],
     ['restore', 'the backup', 'fill a new data folder from a backup'],

@@ -1,0 +1,145 @@
+import { unlessAborted } from '../abort.js';
+import { catalog } from '../catalog.js';
+import { FramingError } from '../errors.js';
+import { readIndexArray, readVarint } from '../indexes.js';
+import { scanJson } from '../json.js';
+import { checkLimit, type FramingLimits } from '../limits.js';
+import { FORMATS, type JsonValue, type ReadPayload, type SchemaSource } from '../schema.js';
+import type { FieldConfig } from './config.js';
+import { rawHeadersOf } from './headers.js';
+
+/** Powertools takes a longer id for Glue's UUID, and a shorter one for Confluent's number. */
+const CONFLUENT_ID_LENGTH_MAX = 10;
+
+/** What one field of one record brings besides its bytes. */
+export interface Circumstances {
+  readonly headers: unknown;
+  readonly schemaId: unknown;
+  readonly signal: AbortSignal | undefined;
+}
+
+export type DecodeField = (
+  bytes: Uint8Array,
+  circumstances: Circumstances,
+) => JsonValue | Promise<JsonValue>;
+
+const utf8 = new TextDecoder();
+
+/** All that it needs of the config is copied now. Each format's code is loaded by its first read. */
+export function decoderFor(
+  config: FieldConfig,
+  field: 'key' | 'value',
+  limits: FramingLimits,
+): DecodeField {
+  switch (config.type) {
+    case undefined:
+    case 'text':
+      return (bytes) => utf8.decode(bytes);
+    case 'json':
+      return (bytes) => jsonOrText(utf8.decode(bytes), limits);
+    case 'avro': {
+      const text =
+        typeof config.schema === 'object' ? JSON.stringify(config.schema) : config.schema;
+      return lazily(async () => {
+        const source = sourceOf(text, field, limits);
+        const read = (await import('../avro/index.js')).compileAvro(source);
+        return (bytes) => read(bytes, limits);
+      });
+    }
+    case 'protobuf': {
+      const { schema, messageType } = config;
+      return lazily(async () => {
+        const source = sourceOf(schema, field, limits);
+        const { read } = new (await import('../protobuf/index.js')).ProtobufSchema(source).named(
+          messageType,
+        );
+        return (bytes, { schemaId }) => readAfterPrefix(read, bytes, schemaId, limits);
+      });
+    }
+    case 'confluent':
+    case 'confluent-header':
+    case 'glue': {
+      const { type: mode, format, registry, prefixFallback, countMapEntries, schemas } = config;
+      const resolver = config.resolver ?? (schemas && catalog(schemas));
+      if (!resolver) throw new TypeError(`${field} needs a resolver or schemas`);
+      if (!FORMATS.includes(format))
+        throw new TypeError(`${field}.format must be one of ${FORMATS.join(', ')}`);
+      return lazily(async () => {
+        const { FrameDecoder } = await import('../frames/index.js');
+        const decoder = new FrameDecoder({
+          mode,
+          format,
+          resolver,
+          registry,
+          field,
+          prefixFallback,
+          countMapEntries,
+          limits,
+        });
+        return async (bytes, { headers, signal }) => {
+          const raw = mode === 'confluent-header' ? rawHeadersOf(headers, limits) : [];
+          return (await decoder.decode(bytes, { headers: raw, signal }))?.value ?? null;
+        };
+      });
+    }
+    default:
+      throw new TypeError(
+        `${field}.type must be text, json, avro, protobuf, confluent, confluent-header or glue`,
+      );
+  }
+}
+
+/** A failure is not remembered. */
+function lazily(load: () => Promise<DecodeField>): DecodeField {
+  let loading: Promise<DecodeField> | undefined;
+  let decode: DecodeField | undefined;
+  return async (bytes, circumstances) => {
+    decode ??= await unlessAborted(
+      (loading ??= load().finally(() => (loading = undefined))),
+      circumstances.signal,
+    );
+    return decode(bytes, circumstances);
+  };
+}
+
+function sourceOf(text: string | undefined, field: string, limits: FramingLimits): SchemaSource {
+  if (!text) throw new FramingError('MISSING_SCHEMA', `${field} has no schema configured`);
+  checkLimit(limits, 'maxSchemaBytes', Buffer.byteLength(text));
+  return { text, dependencies: [] };
+}
+
+function jsonOrText(text: string, limits: FramingLimits): JsonValue {
+  let value: JsonValue;
+  try {
+    value = JSON.parse(text) as JsonValue;
+  } catch {
+    return text;
+  }
+  scanJson(text, limits);
+  return value;
+}
+
+/** Lambda's SOURCE format removes the registry's id, and leaves the message's index. */
+function readAfterPrefix(
+  read: ReadPayload,
+  bytes: Uint8Array,
+  schemaId: unknown,
+  limits: FramingLimits,
+): JsonValue {
+  const id = typeof schemaId === 'string' || typeof schemaId === 'number' ? String(schemaId) : '';
+  if (id === '') return read(bytes, limits);
+  if (id.length > CONFLUENT_ID_LENGTH_MAX)
+    return read(bytes.subarray(readVarint(bytes, 0)[1]), limits);
+  try {
+    return read(bytes.subarray(readIndexArray(bytes, 0, limits)[1]), limits);
+  } catch (first) {
+    // Some producers write the count plain, and Powertools then skips as many bytes.
+    try {
+      const [count, end] = readVarint(bytes, 0);
+      if (end + count <= bytes.length) return read(bytes.subarray(end + count), limits);
+    } catch {
+      // The proper reading says better what is wrong.
+    }
+    throw first;
+  }
+}

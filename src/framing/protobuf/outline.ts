@@ -1,0 +1,88 @@
+// Frames number messages by the text of their schema, whose order protobufjs does not keep.
+
+const COMMENT = String.raw`//[^\n\r]*|/\*[\s\S]*?(?:\*/|$)`;
+const STRING = String.raw`"[^"\\]*(?:\\.[^"\\]*)*"?|'[^'\\]*(?:\\.[^'\\]*)*'?`;
+const TOKEN = new RegExp(String.raw`${COMMENT}|${STRING}|[\w.]+|\S`, 'g');
+
+export interface Declared {
+  /** With its package. */
+  readonly name: string;
+  /** The entry type of a map field, or a group: no `message` declares it. */
+  readonly isHidden: boolean;
+  /** For a map's entry type, the types of its key and its value. */
+  readonly entry?: { readonly holder: string; readonly key: string; readonly value: string };
+  readonly nested: Declared[];
+}
+
+/** protobufjs drops whatever has this name. A further underscore changes no JSON name. */
+export function withSafeNames(text: string): string {
+  return text.replace(TOKEN, (token) =>
+    /^[\w.]/.test(token) ? token.replace(/\b_{2,}proto__\b/g, '_$&') : token,
+  );
+}
+
+/** The messages that a valid file declares, in the order of its text. */
+export function outlineOf(text: string): Declared[] {
+  const file: Declared = { name: '', isHidden: false, nested: [] };
+  /** For each open brace, the message that declarations go to; none inside an option's value. */
+  const scopes: (Declared | undefined)[] = [file];
+  let statement: string[] = [];
+  let packageName = '';
+
+  function declare(scope: Declared, name: string, more: Partial<Declared>): Declared {
+    const declared = {
+      name: scope === file ? name : `${scope.name}.${name}`,
+      isHidden: true,
+      nested: [],
+      ...more,
+    };
+    scope.nested.push(declared);
+    return declared;
+  }
+
+  function scopeOpenedIn(scope: Declared): Declared | undefined {
+    const [first = '', second = ''] = statement;
+    if (statement.length === 2)
+      return first === 'message' ? declare(scope, second, { isHidden: false }) : scope;
+    const group = statement.indexOf('group');
+    const isGroup =
+      group >= 0 && statement[group + 2] === '=' && !/[=:,[]/.test(statement.at(-1) ?? '');
+    return isGroup ? declare(scope, statement[group + 1] ?? '', {}) : undefined;
+  }
+
+  for (const [token] of text.matchAll(TOKEN)) {
+    if (token.startsWith('//') || token.startsWith('/*')) continue;
+    const scope = scopes.at(-1);
+    if (token === '{') scopes.push(scope && scopeOpenedIn(scope));
+    else if (token === '}') scopes.pop();
+    else if (token === ';' && scope === file && statement[0] === 'package')
+      packageName = statement[1] ?? '';
+    else if (
+      token === '=' &&
+      scope &&
+      statement.length === 7 &&
+      statement[0] === 'map' &&
+      statement[1] === '<'
+    ) {
+      const [, , key = '', , value = '', , field = ''] = statement;
+      declare(scope, entryNameOf(field), { entry: { holder: scope.name, key, value } });
+    }
+    if (token === '{' || token === '}' || token === ';') statement = [];
+    else statement.push(token);
+  }
+  return file.nested.map((declared) => inPackage(declared, packageName && `${packageName}.`));
+}
+
+/** `extra_labels` gives `ExtraLabelsEntry`. */
+function entryNameOf(field: string): string {
+  return `${field.replace(/(?:^|_)_*(.?)/g, (_, letter: string) => letter.toUpperCase())}Entry`;
+}
+
+function inPackage({ name, entry, nested, isHidden }: Declared, prefix: string): Declared {
+  return {
+    name: prefix + name,
+    isHidden,
+    entry: entry && { ...entry, holder: prefix + entry.holder },
+    nested: nested.map((inner) => inPackage(inner, prefix)),
+  };
+}

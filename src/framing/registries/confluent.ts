@@ -1,0 +1,68 @@
+import type { Format, Resolver, SchemaRef, SchemaReference } from '../schema.js';
+import { type RegistryOptions, remembering } from './remembering.js';
+
+export interface ConfluentOptions extends RegistryOptions {
+  readonly url: string;
+  /** A user and password, which for Confluent Cloud are an API key and its secret. */
+  readonly basic?: { readonly username: string; readonly password: string };
+  /** A token, or a function that is asked for one before each request. */
+  readonly bearer?: string | (() => string | Promise<string>);
+  /** Ids are looked up in this subject's schema context. */
+  readonly subject?: string;
+  readonly headers?: Readonly<Record<string, string>>;
+}
+
+interface Answer {
+  readonly schema?: unknown;
+  readonly schemaType?: Format;
+  readonly references?: readonly SchemaReference[];
+}
+
+/** Asks a registry that has Confluent's REST interface. */
+export function confluentResolver(options: ConfluentOptions): Resolver {
+  const { url, basic, bearer, subject, headers, timeoutMs, missMs } = options;
+  // The parser's own error would quote the URL, with any password in it.
+  const base = URL.canParse(url) ? new URL(url) : undefined;
+  if (!base || !/^https?:$/.test(base.protocol)) throw new TypeError('url must be http or https');
+  if (base.username || base.password) throw new TypeError('give the password as basic, not in url');
+  const root = base.origin + base.pathname.replace(/\/$/, '');
+  const fixed = new Headers(headers);
+  fixed.set('accept', 'application/vnd.schemaregistry.v1+json');
+  if (basic) {
+    const pair = Buffer.from(`${basic.username}:${basic.password}`).toString('base64');
+    fixed.set('authorization', `Basic ${pair}`);
+  }
+
+  return remembering(
+    async (ref, signal) => {
+      const path = pathOf(ref, subject);
+      if (path === undefined) return undefined;
+      const sent = new Headers(fixed);
+      const token = typeof bearer === 'function' ? await bearer() : bearer;
+      if (token !== undefined) sent.set('authorization', `Bearer ${token}`);
+      const response = await fetch(root + path, { headers: sent, signal });
+      if (!response.ok) {
+        await response.body?.cancel();
+        if (response.status === 404) return undefined;
+        throw new Error(`the registry answered ${response.status}`);
+      }
+      const answer = (await response.json().catch(() => null)) as Answer | null;
+      const { schema, schemaType: format = 'AVRO', references } = answer ?? {};
+      if (typeof schema !== 'string') throw new Error("the registry's answer holds no schema");
+      return { format, schema, references: references ?? [] };
+    },
+    { timeoutMs, missMs },
+  );
+}
+
+/** Undefined for what such a registry cannot have. */
+function pathOf(ref: SchemaRef, context: string | undefined): string | undefined {
+  if ('guid' in ref) return `/schemas/guids/${encodeURIComponent(ref.guid)}`;
+  if ('id' in ref) {
+    const query = context === undefined ? '' : `?subject=${encodeURIComponent(context)}`;
+    return `/schemas/ids/${ref.id}${query}`;
+  }
+  // A URL would take these two names for steps in its path.
+  if ('uuid' in ref || ref.subject === '.' || ref.subject === '..') return undefined;
+  return `/subjects/${encodeURIComponent(ref.subject)}/versions/${ref.version}?deleted=true`;
+}

@@ -1,0 +1,51 @@
+import { unlessAborted } from '../abort.js';
+import type { Resolver, Schema, SchemaRef } from '../schema.js';
+
+/** Lookups that one resolver keeps. Past it, the oldest goes. */
+const KEPT_MAX = 1000;
+
+export interface RegistryOptions {
+  /** How long one request may take. */
+  readonly timeoutMs?: number;
+  /** How long a schema that is unknown, or not yet available, is taken to stay so. */
+  readonly missMs?: number;
+}
+
+interface Lookup {
+  readonly answer: Promise<Schema | undefined>;
+  untilMs: number;
+}
+
+/**
+ * A registered schema never changes, so it is kept. A failure is not. Reads of one schema share a
+ * request, which has a signal of its own so that one read's abort fails no other.
+ */
+export function remembering(
+  ask: (ref: SchemaRef, signal: AbortSignal) => Promise<Schema | undefined>,
+  { timeoutMs = 10_000, missMs = 1000 }: RegistryOptions,
+): Resolver {
+  const lookups = new Map<string, Lookup>();
+
+  function begin(key: string, ref: SchemaRef): Lookup {
+    const lookup = { answer: ask(ref, AbortSignal.timeout(timeoutMs)), untilMs: Infinity };
+    lookup.answer.then(
+      (found) => {
+        const isFinal = found && (found.status ?? 'AVAILABLE') === 'AVAILABLE';
+        if (!isFinal) lookup.untilMs = performance.now() + missMs;
+      },
+      () => (lookup.untilMs = -Infinity),
+    );
+    lookups.set(key, lookup);
+    const [oldest = key] = lookups.keys();
+    if (lookups.size > KEPT_MAX) lookups.delete(oldest);
+    return lookup;
+  }
+
+  return async (ref, { signal }) => {
+    signal?.throwIfAborted();
+    const key = JSON.stringify(Object.entries(ref).sort());
+    const known = lookups.get(key);
+    const { answer } = known && performance.now() < known.untilMs ? known : begin(key, ref);
+    return structuredClone(await unlessAborted(answer, signal));
+  };
+}

@@ -1,0 +1,21 @@
+import { fileURLToPath } from 'node:url';
+import t from 'tap';
+import { run } from '../cli/support.js';
+
+const { code, stdout, stderr } = await run(['1', '200'], {
+  script: fileURLToPath(new URL('fuzz.js', import.meta.url)),
+  nodeArgs: ['--max-old-space-size=128'],
+});
+t.strictSame({ code, stderr }, { code: 0, stderr: '' }, 'only values and listed codes come out');
+t.hasOwnProps(
+  JSON.parse(stdout),
+  [
+    'value',
+    'BAD_PAYLOAD',
+    'BAD_MESSAGE_INDEX',
+    'BAD_COMPRESSION',
+    'BAD_SCHEMA_HEADER',
+    'LIMIT_EXCEEDED',
+  ],
+  'the mutations reach every parser',
+);

@@ -1,0 +1,139 @@
+import { Glue } from '@aws-sdk/client-glue';
+import { SchemaRegistryClient } from '@confluentinc/schemaregistry';
+import t from 'tap';
+import { confluentResolver, glueResolver } from 'actormesh/framing/registries';
+import { closedUrl, sendJson, startStub } from '../cli/support.js';
+import { bytesOf, CASES, caseNamed, decoderFor, headersOf } from './support.js';
+
+const SAMPLE = caseNamed('confluent-avro/record');
+const readWith = (resolver, given = SAMPLE, signal = undefined) =>
+  decoderFor(given, resolver).decode(bytesOf(given.payloadBase64), {
+    headers: headersOf(given),
+    signal,
+  });
+const valid = (...modes) =>
+  CASES.filter(({ mode, expect, registry }) => modes.includes(mode) && expect.value && !registry);
+
+/** A stand-in for a Confluent registry. `schemas` may be replaced, and `status` makes it fail. */
+async function startRegistry(t, schemas) {
+  const registry = { schemas, requests: [], status: undefined };
+  const { url } = await startStub(t, (request, _body, response) => {
+    registry.requests.push([request.url, request.headers.authorization]);
+    if (registry.status) return sendJson(response, registry.status, { message: 'no' });
+    const [, , kind, name, version] = request.url.split('?')[0].split('/').map(decodeURIComponent);
+    const found = registry.schemas.find((each) =>
+      version
+        ? each.subject === kind && each.version === Number(version)
+        : String(each[kind.slice(0, -1)]) === name,
+    );
+    if (!found) return sendJson(response, 404, { error_code: 40403, message: 'Schema not found' });
+    const { schema, format, references } = found;
+    sendJson(response, 200, {
+      schema,
+      references,
+      ...(format !== 'AVRO' && { schemaType: format }),
+    });
+  });
+  return Object.assign(registry, { url });
+}
+
+t.test('every valid Confluent case is read through a registry', async (t) => {
+  const registry = await startRegistry(t);
+  for (const given of valid('confluent', 'confluent-header')) {
+    registry.schemas = given.schemas;
+    t.strictSame(await readWith(confluentResolver(registry), given), given.expect, given.name);
+  }
+});
+
+t.test("it asks as Confluent's own client does", async (t) => {
+  const guid = '89e3a7c2-5b1d-4f60-9a3e-0c7d2b8f4e15';
+  const subject = 'a/b c?.proto';
+  const registry = await startRegistry(t, [{ ...SAMPLE.schemas[0], guid, subject, version: 3 }]);
+  const official = new SchemaRegistryClient({
+    baseURLs: [registry.url],
+    basicAuthCredentials: { credentialsSource: 'USER_INFO', userInfo: 'key:s3cret' },
+  });
+  await official.getBySubjectAndId(subject, 1);
+  await official.getByGuid(guid);
+  await official.getSchemaMetadata(subject, 3, true);
+  const theirs = registry.requests.splice(0);
+
+  const basic = { username: 'key', password: 's3cret' };
+  const resolver = confluentResolver({ url: `${registry.url}/`, basic, subject });
+  for (const ref of [{ id: 1 }, { guid }, { subject, version: 3 }]) await resolver(ref, {});
+  t.strictSame(registry.requests, theirs);
+});
+
+t.test('reads share a request; a schema is kept, a miss briefly, a failure not', async (t) => {
+  const registry = await startRegistry(t, []);
+  const patient = confluentResolver({ ...registry, missMs: 60_000 });
+  await t.rejects(readWith(patient), { code: 'SCHEMA_NOT_FOUND' });
+  await t.rejects(readWith(patient), { code: 'SCHEMA_NOT_FOUND' });
+  t.equal(registry.requests.splice(0).length, 1);
+
+  const resolver = confluentResolver({ url: registry.url, missMs: 0, bearer: async () => 'token' });
+  await t.rejects(readWith(resolver), { code: 'SCHEMA_NOT_FOUND' });
+  registry.schemas = SAMPLE.schemas;
+  for (const status of [401, 403, 429, 503, 200]) {
+    registry.status = status;
+    await t.rejects(readWith(resolver), { code: 'RESOLVER_FAILED' }, `no schema, with ${status}`);
+  }
+  registry.status = undefined;
+  registry.requests.length = 0;
+  const controller = new AbortController();
+  const aborted = t.rejects(readWith(resolver, SAMPLE, controller.signal), { name: 'AbortError' });
+  const others = [readWith(resolver), readWith(resolver)];
+  controller.abort();
+  await aborted;
+  t.strictSame(
+    [...(await Promise.all(others)), await readWith(resolver)],
+    Array(3).fill(SAMPLE.expect),
+  );
+  t.strictSame(registry.requests, [['/schemas/ids/1', 'Bearer token']]);
+});
+
+t.test('a registry that is away or silent is a failure', async (t) => {
+  for (const url of [await closedUrl(t), (await startStub(t, () => {})).url]) {
+    await t.rejects(readWith(confluentResolver({ url, timeoutMs: 50 })), {
+      code: 'RESOLVER_FAILED',
+    });
+  }
+  t.throws(() => confluentResolver({ url: 'http://me:pw@127.0.0.1' }), /as basic, not in url/);
+  t.throws(() => confluentResolver({ url: 'registry:8081' }), /must be http or https/);
+});
+
+t.test("Glue, through AWS's own client", async (t) => {
+  let schemas;
+  const { url } = await startStub(t, (request, body, response) => {
+    const refuse = (__type) => sendJson(response, 400, { __type, Message: 'no' });
+    if (!schemas || request.headers['x-amz-target'] !== 'AWSGlue.GetSchemaVersion') {
+      return refuse('AccessDeniedException');
+    }
+    const found = schemas.find(({ uuid }) => uuid === JSON.parse(body).SchemaVersionId);
+    if (!found) return refuse('EntityNotFoundException');
+    const { schema, format, status } = found;
+    sendJson(response, 200, { SchemaDefinition: schema, DataFormat: format, Status: status });
+  });
+  const credentials = { accessKeyId: 'test', secretAccessKey: 'test' };
+  const client = new Glue({
+    endpoint: url,
+    region: 'us-east-1',
+    credentials,
+    defaultsMode: 'standard',
+  });
+  t.teardown(() => client.destroy());
+
+  const [first] = valid('glue');
+  const resolver = glueResolver(client, { missMs: 0 });
+  await t.rejects(readWith(resolver, first), { code: 'RESOLVER_FAILED' });
+  schemas = [];
+  await t.rejects(readWith(resolver, first), { code: 'SCHEMA_NOT_FOUND' });
+  schemas = first.schemas.map((each) => ({ ...each, status: 'PENDING' }));
+  await t.rejects(readWith(resolver, first), { code: 'SCHEMA_UNAVAILABLE' });
+  schemas = first.schemas;
+  t.strictSame(await readWith(resolver, first), first.expect);
+  for (const given of valid('glue')) {
+    schemas = given.schemas;
+    t.strictSame(await readWith(glueResolver(client), given), given.expect, given.name);
+  }
+});
