@@ -38,7 +38,7 @@ async function run(flags: Flags): Promise<void> {
       if (reason) say(`${system.name} is skipped: ${reason}.`);
       return !reason;
     });
-    if (systems.length === 0) continue;
+    if (systems.length === 0 && chosen.systems.length > 0) continue;
     const plan = { ...flags, name: chosen.name, systems, scratch };
     say(`${chosen.describe(plan)}\n`);
     const bySystem = await chosen.run(plan);

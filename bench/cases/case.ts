@@ -22,7 +22,7 @@ export type Figures = Record<string, number[]>;
 /** Something to find out. To add one, list it in index.ts. */
 export interface Case {
   readonly name: string;
-  /** Ratios compare the first with each of the others. */
+  /** Ratios compare the first with each of the others. None, if it needs no server. */
   readonly systems: readonly System[];
   describe(plan: Plan): string;
   /** Resolves to the figures of each system, by its name. */
