@@ -9,7 +9,8 @@ const LAYERS = {
   observability: ['model'],
   'actors/runtime': ['model', 'storage/ports', 'transport'],
   'actors/topics': ['model', 'storage/ports', 'actors/runtime', 'security'],
-  mesh: ['model', 'storage/ports', 'actors', 'security', 'observability'],
+  decoding: ['model', 'storage/ports', 'framing'],
+  mesh: ['model', 'storage/ports', 'actors', 'decoding', 'security', 'observability'],
   ingress: ['model', 'mesh'],
   client: ['model'],
   console: [],
@@ -89,7 +90,8 @@ export default {
       name: 'no-dev-dependencies',
       severity: 'error',
       from: { path: '^src/' },
-      to: { dependencyTypes: ['npm-dev', 'npm-no-pkg'] },
+      // An optional peer is also installed for the tests.
+      to: { dependencyTypes: ['npm-dev', 'npm-no-pkg'], dependencyTypesNot: ['npm-peer'] },
     },
   ],
   options: {

@@ -49,6 +49,10 @@ export class Rig {
     return new Rig(name, system, folder, server, performance.now() - startMs);
   }
 
+  get address(): string {
+    return this.#server.address;
+  }
+
   get serverCpuUs(): number {
     return sum(this.#server.pids, cpuUsOf);
   }

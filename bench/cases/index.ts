@@ -1,7 +1,14 @@
+import { busyPool } from './busy-pool.js';
 import type { Case } from './case.js';
 import { decoding } from './decoding.js';
 import { footprint } from './footprint.js';
 import { GROWTH_CASES } from './growth.js';
 import { PEER_CASES } from './peers.js';
 
-export const CASES: readonly Case[] = [...PEER_CASES, ...GROWTH_CASES, footprint, decoding];
+export const CASES: readonly Case[] = [
+  ...PEER_CASES,
+  ...GROWTH_CASES,
+  footprint,
+  decoding,
+  busyPool,
+];

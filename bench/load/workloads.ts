@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import { get, type IncomingMessage } from 'node:http';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { eventOf } from '../../src/cli/bench/events.js';
 import type { Session } from '../../src/cli/bench/session.js';
 import { percentile } from '../../src/cli/bench/statistics.js';
@@ -47,6 +48,21 @@ export const WORKLOADS = {
 
   async steady(place: Place, load: Load & { rate: number }) {
     const latenciesMs = await steady(timed(place), load);
+    return { p50Ms: percentile(latenciesMs, 50), p99Ms: percentile(latenciesMs, 99) };
+  },
+
+  /** Publishes on a schedule, and counts from when each was due, so that a stall is not hidden. */
+  async confirmations(place: Place, { seconds, rate }: { seconds: number; rate: number }) {
+    const session = timed(place);
+    await session.publish([eventOf(0)]);
+    const startMs = performance.now();
+    const confirming: Promise<number>[] = [];
+    for (const index of range(seconds * rate)) {
+      const dueMs = startMs + (index * 1000) / rate;
+      while (performance.now() < dueMs) await sleep(1);
+      confirming.push(session.publish([eventOf(index + 1)]).then(() => performance.now() - dueMs));
+    }
+    const latenciesMs = await Promise.all(confirming);
     return { p50Ms: percentile(latenciesMs, 50), p99Ms: percentile(latenciesMs, 99) };
   },
 

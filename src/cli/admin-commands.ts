@@ -3,6 +3,7 @@ import type { AdminOptions } from './admin.js';
 import {
   count,
   duration,
+  json,
   moment,
   orUnlimited,
   position,
@@ -73,7 +74,7 @@ function addTopics(topics: Command): void {
   topics
     .command('create <topic>')
     .alias('set')
-    .description('create a topic, or change its retention')
+    .description('create a topic, or change its settings')
     .option('--partitions <count>', 'fixed once the topic exists', count)
     .option('--retention <age>', 'such as 12h or 30d, or unlimited', orUnlimited(duration))
     .option(
@@ -81,6 +82,7 @@ function addTopics(topics: Command): void {
       'per partition, such as 2GiB, or unlimited',
       orUnlimited(size),
     )
+    .option('--framing <json>', 'such as {"mode":"confluent","format":"AVRO"}, or null', json)
     .action(async (topic: string, _, command: Command) =>
       (await load()).define(topic, command.optsWithGlobals()),
     );

@@ -56,3 +56,12 @@ export function position(text: string): string {
 export function repeated(text: string, earlier: readonly string[] = []): string[] {
   return [...earlier, text];
 }
+
+/** Wrapped, since commander takes null for no value. */
+export function json(text: string): { value: unknown } {
+  try {
+    return { value: JSON.parse(text) };
+  } catch {
+    return refuse('JSON; mind the quotes of your shell');
+  }
+}

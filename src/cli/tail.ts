@@ -90,7 +90,8 @@ function parseField(line: string): [name: string, value: string] {
 function describeGap({ reason, partition, missed }: Gap): string {
   if (reason === 'topic re-created') return 'gap: the topic was deleted, and this is a new one';
   const events = missed === undefined ? 'events' : counted(missed, 'event');
-  const fate = reason === 'retention' ? 'retention removed' : 'the server cannot read';
+  const verb = reason === 'undecodable' ? 'decode' : 'read';
+  const fate = reason === 'retention' ? 'retention removed' : `the server cannot ${verb}`;
   return `gap: ${fate} ${events} of partition ${partition ?? 0}`;
 }
 

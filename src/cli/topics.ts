@@ -27,6 +27,7 @@ interface DefineOptions extends AdminOptions {
   readonly partitions?: number;
   readonly retention?: number | 'unlimited';
   readonly retentionSize?: number | 'unlimited';
+  readonly framing?: { readonly value: unknown };
 }
 
 const TOPIC_COLUMNS: Columns<Summary> = {
@@ -55,11 +56,12 @@ export async function show(name: string, options: AdminOptions): Promise<void> {
 }
 
 export async function define(name: string, options: DefineOptions): Promise<void> {
-  const { partitions, retention, retentionSize } = options;
+  const { partitions, retention, retentionSize, framing } = options;
   const body = {
     partitions,
     retentionMs: retention === 'unlimited' ? null : retention,
     retentionBytes: retentionSize === 'unlimited' ? null : retentionSize,
+    framing: framing?.value,
   };
   const topic = await request<Report>(name, options, { method: 'PUT', body });
   await report(options, topic, describe(topic));
@@ -80,6 +82,7 @@ function describe(topic: Report): string[] {
     Partitions: topic.partitions,
     Retention: formatDuration(topic.retentionMs),
     'Retention size': formatSize(topic.retentionBytes),
+    ...(topic.framing && { Framing: JSON.stringify(topic.framing) }),
     Events: topic.events,
     Size: formatSize(topic.bytes),
     Created: topic.createdAt,

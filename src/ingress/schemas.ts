@@ -76,6 +76,7 @@ export const subscriptionOptions = {
   onExhausted: z.enum(['deadLetter', 'block']).optional(),
   maxInFlight: z.int().min(1).max(IDS_MAX).nullable().optional(),
   webhook: webhook.nullable().optional(),
+  decode: z.boolean().optional(),
 };
 
 export const deliveryIds = z.array(z.string()).max(IDS_MAX);

@@ -56,8 +56,9 @@ export class Consuming {
 
   constructor(core: Core) {
     const { node, clock, catalog, tracer } = core;
+    const { decode } = core.decoding;
     this.#core = core;
-    this.#surroundings = { ask: node.ask, boot: node.boot, clock, catalog, tracer };
+    this.#surroundings = { ask: node.ask, boot: node.boot, clock, catalog, tracer, decode };
   }
 
   /** The deliveries that this node's consumers have open. */

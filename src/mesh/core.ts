@@ -1,3 +1,4 @@
+import type { Consult } from '../actors/runtime/council.js';
 import { MeshError } from '../model/errors.js';
 import { checkLabel } from '../model/names.js';
 import type { Access, RequestContext } from '../security/gate/index.js';
@@ -11,6 +12,8 @@ export interface Core extends MeshParts {
   readonly openRequests: OpenRequests;
   readonly backlogs: Backlogs;
   readonly writer: Writer;
+  /** For a definition that nodes act on without asking its owner: has them all catch up. */
+  readonly spreadDefinitions: Consult<null, void>;
 }
 
 export async function checkAdmin(

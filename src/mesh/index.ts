@@ -13,6 +13,7 @@ import { OpenRequests } from './open-requests.js';
 import type { MeshParts } from './parts.js';
 import { Publishing } from './publishing.js';
 import { Requesting } from './requesting.js';
+import { SchemaAdmin } from './schema-admin.js';
 import { Settling } from './settling.js';
 import { Subscribing } from './subscribing.js';
 import { SubscriptionAdmin } from './subscription-admin.js';
@@ -44,6 +45,7 @@ export class Mesh {
   readonly tailing: Tailing;
   readonly requesting: Requesting;
   readonly topics: TopicAdmin;
+  readonly schemas: SchemaAdmin;
   readonly subscriptions: SubscriptionAdmin;
   readonly deadLetters: DeadLetterAdmin;
   readonly clients: ClientAdmin;
@@ -58,6 +60,7 @@ export class Mesh {
       openRequests: new OpenRequests(parts.limits.openRequests),
       backlogs: new Backlogs(parts),
       writer: new Writer(parts),
+      spreadDefinitions: parts.node.council.define('definitions', () => parts.catalog.fresh()),
     };
     this.#core = core;
     this.limits = parts.limits;
@@ -68,6 +71,7 @@ export class Mesh {
     this.tailing = new Tailing(core);
     this.requesting = new Requesting(core);
     this.topics = new TopicAdmin(core);
+    this.schemas = new SchemaAdmin(core);
     this.subscriptions = new SubscriptionAdmin(core);
     this.deadLetters = new DeadLetterAdmin(core);
     this.clients = new ClientAdmin(core);

@@ -1,6 +1,7 @@
 import type { ActorNode } from '../actors/runtime/node.js';
 import type { Catalog } from '../actors/topics/catalog.js';
 import { topicAddress } from '../actors/topics/protocol.js';
+import type { Decoding } from '../decoding/index.js';
 import type { Clock } from '../model/clock.js';
 import { MeshError } from '../model/errors.js';
 import type { Limits } from '../model/limits.js';
@@ -16,6 +17,7 @@ import type { Policy } from './policy.js';
 export interface MeshParts {
   readonly node: Pick<ActorNode, 'ask' | 'mail' | 'describe' | 'drain' | 'boot' | 'council'>;
   readonly catalog: Catalog;
+  readonly decoding: Decoding;
   readonly gate: Gate;
   readonly policy: Policy;
   readonly meter: Metrics;

@@ -19,13 +19,15 @@ export interface TailRequest {
   readonly topic: string;
   readonly from: Position;
   readonly filters: readonly FilterExpression[];
+  /** False asks for the bytes of a topic that has a framing. */
+  readonly decode: boolean;
   /** Where an earlier tail got to. It overrides `from`. */
   readonly bookmark: string | undefined;
   readonly signal: AbortSignal;
 }
 
 export interface Gap {
-  readonly reason: 'retention' | 'unreadable' | 'topic re-created';
+  readonly reason: 'retention' | 'unreadable' | 'undecodable' | 'topic re-created';
   readonly partition?: number;
   readonly missed?: number;
 }
@@ -48,7 +50,7 @@ export class Tailing {
 
   constructor(core: Core) {
     this.#core = core;
-    this.#reads = new TailReads(core.node);
+    this.#reads = new TailReads(core.node, core.decoding.decode);
   }
 
   /** Runs until the caller goes, the node stops or the topic is deleted. */
@@ -85,7 +87,14 @@ export class Tailing {
       const bookmark = formatBookmark(topic, offsets);
       if (resumed && !isSameTopic) sink.gap({ reason: 'topic re-created' }, bookmark);
       else sink.mark(bookmark);
-      const reading = { topic, offsets, filters: request.filters, sink, signal };
+      const reading = {
+        topic,
+        offsets,
+        filters: request.filters,
+        decode: request.decode,
+        sink,
+        signal,
+      };
       await Promise.all(offsets.map((_, partition) => this.#follow(reading, partition)));
     });
   }
@@ -107,8 +116,8 @@ export class Tailing {
 
   async #follow(reading: Reading, partition: number): Promise<void> {
     const { clock } = this.#core;
-    const { topic, offsets, filters, sink, signal } = reading;
-    const read = this.#reads.readerOf(partitionAddress(topic, partition), filters);
+    const { topic, offsets, filters, decode, sink, signal } = reading;
+    const read = this.#reads.readerOf(partitionAddress(topic, partition), filters, decode);
     while (!signal.aborted) {
       try {
         const page = await unlessAborted(read(offsets[partition] ?? 0), signal);
@@ -127,6 +136,7 @@ interface Reading {
   /** For each partition, the first offset that has not been passed on. */
   readonly offsets: number[];
   readonly filters: readonly FilterExpression[];
+  readonly decode: boolean;
   readonly sink: TailSink;
   readonly signal: AbortSignal;
 }
@@ -139,6 +149,10 @@ function pass(page: SharedPage, partition: number, { topic, offsets, sink }: Rea
   if (page.events.length > 0) sink.events(entryOf(page.byPosition, offsets.join(), withBookmarks));
   offsets[partition] = page.nextOffset;
   if (page.gap) sink.gap({ ...page.gap, partition }, formatBookmark(topic, offsets));
+  if (page.undecodable) {
+    const gap = { reason: 'undecodable', partition, missed: page.undecodable } as const;
+    sink.gap(gap, formatBookmark(topic, offsets));
+  }
 }
 
 function formatBookmark(

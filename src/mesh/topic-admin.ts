@@ -42,10 +42,13 @@ export class TopicAdmin {
     name: string,
     settings: Partial<TopicSettings>,
   ): Promise<TopicReport> {
+    const { node, decoding, spreadDefinitions } = this.#core;
     await this.#check(context, name, 'define');
-    return this.#report(
-      await this.#core.node.ask(topicAddress(context.tenant, name), 'define', settings),
-    );
+    if (settings.framing) await decoding.checkFraming(settings.framing);
+    const topic = await node.ask(topicAddress(context.tenant, name), 'define', settings);
+    // Each node validates what is published through it.
+    if (settings.framing !== undefined) await spreadDefinitions(null);
+    return this.#report(topic);
   }
 
   /** Its subscriptions stay, and start at the beginning of a new topic of that name. */

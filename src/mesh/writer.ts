@@ -10,6 +10,7 @@ import { Intake } from './intake.js';
 import { type LiteTopic, useLiteTopic } from './lite-topic.js';
 import { type MeshParts, topicNotFound, useTopic } from './parts.js';
 import type { PublishSession, Send } from './publish-session.js';
+import { checkDecodable } from './validation.js';
 
 /** Where each event of a publish is, in their order. */
 export interface Receipt {
@@ -44,11 +45,16 @@ export class Writer {
   }
 
   async toTopic(name: string, write: Write): Promise<Receipt> {
-    const { catalog, autoCreate } = this.#parts;
+    const { catalog, autoCreate, decoding } = this.#parts;
     const { tenant, events, session } = write;
     const steps: Steps<Topic, Receipt> = {
-      // A partition knows if its topic was deleted, so the usual publish needs no fresh catalog.
-      find: () => catalog.topic(tenant, name) ?? useTopic(this.#parts, tenant, name),
+      find: async () => {
+        // A partition knows if its topic was deleted, so the usual publish needs no fresh catalog.
+        const topic = catalog.topic(tenant, name) ?? (await useTopic(this.#parts, tenant, name));
+        if (topic.framing?.validate)
+          await checkDecodable(decoding.decode, tenant, topic.framing, events);
+        return topic;
+      },
       store: (topic, send) => this.#append(topic, events, send),
     };
     const isStillAlone = session.nextIsAlone();
@@ -69,12 +75,15 @@ export class Writer {
 
   /** Confirms from this node's mailbox, without waiting for the topic's owners. */
   async toMailbox(name: string, write: Write): Promise<undefined> {
-    const { catalog, node, autoCreate } = this.#parts;
+    const { catalog, node, autoCreate, decoding } = this.#parts;
     const { tenant, events } = write;
     await this.#run(write, {
-      find() {
+      async find() {
         checkTopicName(name);
-        if (!autoCreate && !catalog.topic(tenant, name)) throw topicNotFound(name);
+        const topic = catalog.topic(tenant, name);
+        if (!autoCreate && !topic) throw topicNotFound(name);
+        if (topic?.framing?.validate)
+          await checkDecodable(decoding.decode, tenant, topic.framing, events);
         return topicAddress(tenant, name);
       },
       store: (address, send) => send(address, () => node.mail(address, events)),

@@ -27,6 +27,8 @@ export interface SubscriptionOptions {
   /** Null leaves it to the kind of connection. */
   readonly maxInFlight: number | null;
   readonly webhook: Webhook | null;
+  /** False asks for the bytes of a topic that has a framing. */
+  readonly decode: boolean;
 }
 
 export const DEFAULT_SUBSCRIPTION_OPTIONS: SubscriptionOptions = {
@@ -39,6 +41,7 @@ export const DEFAULT_SUBSCRIPTION_OPTIONS: SubscriptionOptions = {
   onExhausted: 'deadLetter',
   maxInFlight: null,
   webhook: null,
+  decode: true,
 };
 
 export interface Subscription {

@@ -1,3 +1,5 @@
+import type { Framing } from './framing.js';
+
 export interface TopicSettings {
   /** Fixed when the topic is created, since it decides where each key goes. */
   readonly partitions: number;
@@ -5,6 +7,8 @@ export interface TopicSettings {
   readonly retentionMs: number | null;
   /** For each partition. Null sets no limit. */
   readonly retentionBytes: number | null;
+  /** Without one, data is delivered as it came. */
+  readonly framing?: Framing | null;
 }
 
 export interface Topic extends TopicSettings {

@@ -1,5 +1,6 @@
 import { availableParallelism } from 'node:os';
 import { z } from 'zod';
+import { OWN_REGISTRY } from '../model/framing.js';
 import { gateRules, tenantName, token } from '../model/gate-rules.js';
 import { DEFAULT_LIMITS, type Limits } from '../model/limits.js';
 import { DEFAULT_TOPIC_SETTINGS, PARTITIONS_MAX } from '../model/topic.js';
@@ -79,6 +80,40 @@ const nats = z.strictObject({
   tls: section(z.strictObject({ caFile: file, certFile: file, keyFile: file })),
 });
 
+// One core is left to ingress, which cannot feed more than a few threads.
+const threads = count.max(256).default(() => Math.max(1, Math.min(4, availableParallelism() - 1)));
+
+const registry = z
+  .strictObject({
+    name: tenantName.refine((name) => name !== OWN_REGISTRY, "is the name of the mesh's own"),
+    type: z.enum(['confluent', 'glue']).default('confluent'),
+    url: webUrl
+      .refine((url) => !/^[^/]*\/\/[^/]*@/.test(url), 'must not hold a user; set username')
+      .optional(),
+    username: text.optional(),
+    password: text.optional(),
+    token: token.optional(),
+    subject: text.optional(),
+    region: text.optional(),
+  })
+  .refine(({ type, url }) => type === 'glue' || url !== undefined, {
+    path: ['url'],
+    error: 'is needed',
+  });
+
+const framing = z.strictObject({
+  threads,
+  queue: count.default(256),
+  heapMb: count.min(32).default(256),
+  registries: z
+    .array(registry)
+    .refine(
+      (all) => new Set(all.map(({ name }) => name)).size === all.length,
+      'must differ in name',
+    )
+    .default([]),
+});
+
 /** docs/configuration.md describes each setting. */
 export const settingsSchema = z.strictObject({
   runtime: section(
@@ -95,8 +130,7 @@ export const settingsSchema = z.strictObject({
           requireClientCertificate: z.boolean().default(false),
         }),
       ),
-      // One core is left to ingress, which cannot feed more than a few workers.
-      workers: count.max(256).default(() => Math.max(1, Math.min(4, availableParallelism() - 1))),
+      workers: threads,
       nodeId: z
         .string()
         .regex(/^[\w.-]{1,64}$/, 'must be 1 to 64 letters, digits, dots, dashes or underscores')
@@ -124,6 +158,7 @@ export const settingsSchema = z.strictObject({
         }),
       ),
       limits: section(limits),
+      framing: section(framing),
     }),
   ),
   storage: section(

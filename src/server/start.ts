@@ -2,9 +2,11 @@ import { BlockList } from 'node:net';
 import hyperid from 'hyperid';
 import { ActorNode } from '../actors/runtime/node.js';
 import { Catalog } from '../actors/topics/catalog.js';
+import { openDecoding } from '../decoding/index.js';
 import type { Ports } from '../ingress/listeners.js';
 import { ignore } from '../model/async.js';
 import { systemClock as clock } from '../model/clock.js';
+import type { Decode } from '../model/framing.js';
 import type { Meter } from '../model/meter.js';
 import { Tracer } from '../model/trace.js';
 import { Metrics } from '../observability/metrics.js';
@@ -58,7 +60,9 @@ export async function start(
   const catalog = new Catalog(storage.meta);
   onStop(() => catalog.close());
   await catalog.fresh();
-  const node = createNode(startup, { ...foundation, storage }, meter);
+  const decoding = await openDecoding(runtime.framing, { meta: storage.meta, clock, logger });
+  onStop(() => decoding.close());
+  const node = createNode(startup, { ...foundation, storage }, meter, decoding.decode);
   onStop(() => node.stop());
   void node.failed.then(fail);
   const audit = await openAudit(security.gate.audit, {
@@ -69,7 +73,7 @@ export async function start(
   });
   onStop(async () => audit?.close());
   const { mesh, gate, close } = await assemble({
-    ...{ node, storage, catalog, clock, logger, meter, tracer, uniqueId, audit },
+    ...{ node, storage, catalog, decoding, clock, logger, meter, tracer, uniqueId, audit },
     gateSettings: { ...secrets.gate, adminToken },
     filters: extensions.filters,
     quotas: extensions.quotaManager,
@@ -142,6 +146,7 @@ function createNode(
   { settings, logger, boot }: Beginning,
   foundation: Foundation,
   meter: Meter,
+  decode: Decode,
 ): ActorNode {
   const { askTimeoutMs, stuckAfterMs, limits, topicDefaults, passivateAfterMs, tracing } =
     settings.runtime;
@@ -156,7 +161,7 @@ function createNode(
     egressAllow,
     sampleRatio,
   };
-  const spawn = threadSpawner({ boot, askTimeoutMs, topics });
+  const spawn = threadSpawner({ boot, askTimeoutMs, topics }, decode);
   return new ActorNode({ ...foundation, spawn, clock, logger, meter, askTimeoutMs, stuckAfterMs });
 }
 

@@ -1,19 +1,34 @@
-import { Worker } from 'node:worker_threads';
+import { MessageChannel, type MessagePort, Worker } from 'node:worker_threads';
 import type { SpawnWorker } from '../actors/runtime/worker-slot.js';
 import type { TopicsSettings } from '../actors/topics/setup.js';
+import { ignore } from '../model/async.js';
+import type { Decode } from '../model/framing.js';
 import { causeOf } from '../model/logger.js';
+import { Peer } from '../transport/peer.js';
 import { portLink } from '../transport/port-link.js';
 
 export interface WorkerData {
   readonly boot: string;
   readonly askTimeoutMs: number;
   readonly topics: TopicsSettings;
+  /** To a `DecodingService`, since a node has one pool for all its threads. */
+  readonly decodingPort: MessagePort;
 }
 
-export function threadSpawner(workerData: WorkerData): SpawnWorker {
+export interface DecodingService {
+  readonly decode: Decode;
+}
+
+export function threadSpawner(
+  settings: Omit<WorkerData, 'decodingPort'>,
+  decode: Decode,
+): SpawnWorker {
   return (onExit) => {
+    const { port1, port2: decodingPort } = new MessageChannel();
+    new Peer(portLink(port1)).serve<DecodingService>({ decode }, ignore);
     const worker = new Worker(new URL('./worker.js', import.meta.url), {
-      workerData,
+      workerData: { ...settings, decodingPort },
+      transferList: [decodingPort],
       name: 'actormesh',
     });
     worker.on('error', (error) => onExit(causeOf(error)));

@@ -3,17 +3,22 @@ import assert from 'node:assert/strict';
 import { parentPort, workerData } from 'node:worker_threads';
 import { hostShards } from '../actors/runtime/worker-host.js';
 import { topicKinds } from '../actors/topics/kinds.js';
+import { ignore } from '../model/async.js';
 import { systemClock } from '../model/clock.js';
+import { Peer } from '../transport/peer.js';
 import { portLink } from '../transport/port-link.js';
-import type { WorkerData } from './threads.js';
+import type { DecodingService, WorkerData } from './threads.js';
 
 assert(parentPort, 'this file runs as a worker thread');
-const { boot, askTimeoutMs, topics } = workerData as WorkerData;
+const { boot, askTimeoutMs, topics, decodingPort } = workerData as WorkerData;
+const pool = new Peer<DecodingService>(portLink(decodingPort));
+pool.serve({}, ignore);
 
 hostShards({
   link: portLink(parentPort),
   clock: systemClock,
   boot,
   askTimeoutMs,
-  createKinds: (surroundings) => topicKinds(surroundings, topics),
+  createKinds: (surroundings) =>
+    topicKinds(surroundings, topics, (job) => pool.call('decode', job)),
 });

@@ -1,4 +1,5 @@
 import t from 'tap';
+import { AVRO, cutShort, dataOf, ORDER, order, orderEvent } from '../decoding/support.js';
 import { event } from '../support/api.js';
 import { spawnNodes } from '../support/cluster.js';
 import { startNats } from '../support/nats.js';
@@ -130,4 +131,13 @@ t.test('nodes advertise the formats that they speak', async (t) => {
     view.nodes.map(({ id, formats }) => [id, formats]),
     ['a', 'b', 'c'].map((id) => [id, { wire: [1], storage: [1] }]),
   );
+});
+
+t.test('a schema and a framing hold on every node at once', async (t) => {
+  await c.subscribe('decoder', 'framed');
+  await a.admin('POST', '/schemas', { format: 'AVRO', schema: ORDER });
+  await b.admin('PUT', '/topics/framed', { framing: { ...AVRO, validate: true } });
+  await t.rejects(c.publish('framed', cutShort('short')), { status: 422, code: 'BAD_PAYLOAD' });
+  await c.publish('framed', orderEvent(1));
+  t.strictSame(dataOf(await a.receive('decoder', 1)), [order(1)]);
 });

@@ -3,6 +3,7 @@ import { SchemaRegistryClient } from '@confluentinc/schemaregistry';
 import t from 'tap';
 import { confluentResolver, glueResolver } from 'actormesh/framing/registries';
 import { closedUrl, sendJson, startStub } from '../cli/support.js';
+import { startRegistry } from './registry.js';
 import { bytesOf, CASES, caseNamed, decoderFor, headersOf } from './support.js';
 
 const SAMPLE = caseNamed('confluent-avro/record');
@@ -13,29 +14,6 @@ const readWith = (resolver, given = SAMPLE, signal = undefined) =>
   });
 const valid = (...modes) =>
   CASES.filter(({ mode, expect, registry }) => modes.includes(mode) && expect.value && !registry);
-
-/** A stand-in for a Confluent registry. `schemas` may be replaced, and `status` makes it fail. */
-async function startRegistry(t, schemas) {
-  const registry = { schemas, requests: [], status: undefined };
-  const { url } = await startStub(t, (request, _body, response) => {
-    registry.requests.push([request.url, request.headers.authorization]);
-    if (registry.status) return sendJson(response, registry.status, { message: 'no' });
-    const [, , kind, name, version] = request.url.split('?')[0].split('/').map(decodeURIComponent);
-    const found = registry.schemas.find((each) =>
-      version
-        ? each.subject === kind && each.version === Number(version)
-        : String(each[kind.slice(0, -1)]) === name,
-    );
-    if (!found) return sendJson(response, 404, { error_code: 40403, message: 'Schema not found' });
-    const { schema, format, references } = found;
-    sendJson(response, 200, {
-      schema,
-      references,
-      ...(format !== 'AVRO' && { schemaType: format }),
-    });
-  });
-  return Object.assign(registry, { url });
-}
 
 t.test('every valid Confluent case is read through a registry', async (t) => {
   const registry = await startRegistry(t);

@@ -1,3 +1,4 @@
+import type { Decode } from '../../model/framing.js';
 import { Tracer } from '../../model/trace.js';
 import { createEgressPolicy, EgressClient } from '../../security/egress.js';
 import { Acl } from '../../security/gate/acl.js';
@@ -14,7 +15,11 @@ import { startTopic } from './topic.js';
 /** Lite topics and requests come in great numbers, and are cheap to start again. */
 const BRIEF_MS = 1000;
 
-export function topicKinds(surroundings: Surroundings, settings: TopicsSettings): ActorKind[] {
+export function topicKinds(
+  surroundings: Surroundings,
+  settings: TopicsSettings,
+  decode: Decode,
+): ActorKind[] {
   const { storage, clock, meter, onNotice } = surroundings;
   const { sampleRatio } = settings;
   let acl = new Acl({ acl: [] });
@@ -23,6 +28,7 @@ export function topicKinds(surroundings: Surroundings, settings: TopicsSettings)
     catalog: new Catalog(storage.meta),
     cache: new EventCache(),
     egress: new EgressClient(createEgressPolicy(settings.egressAllow)),
+    decode,
     acl: () => acl,
     tracer:
       sampleRatio === undefined

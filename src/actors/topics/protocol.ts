@@ -1,6 +1,7 @@
 import type { LeaseId } from '../../model/delivery-id.js';
 import type { MeshEvent } from '../../model/event/index.js';
 import type { FilterExpression } from '../../model/filter/index.js';
+import type { Framing } from '../../model/framing.js';
 import type { Identity } from '../../model/identity.js';
 import type { Mode, Subscription, SubscriptionOptions } from '../../model/subscription.js';
 import type { Position, Topic, TopicSettings } from '../../model/topic.js';
@@ -66,6 +67,9 @@ export interface Pull {
   readonly waitMs: number;
 }
 
+/** What a lease is given on top, if its event has to be decoded before it is sent. */
+export const DECODING_ALLOWANCE_MS = 1000;
+
 /** Deliveries, with a column for each fact, since that is several times cheaper to send. */
 export interface Leased {
   readonly offsets: number[];
@@ -73,6 +77,8 @@ export interface Leased {
   readonly sendings: number[];
   readonly texts: Uint8Array[];
   readonly traces: (Trace | null)[];
+  /** Set if they are to be decoded. */
+  readonly framing?: Framing;
 }
 
 export interface Pulled {
@@ -86,11 +92,18 @@ export type Settlement =
   | ({ readonly kind: 'nack' } & Nack)
   | { readonly kind: 'extend'; readonly ackTimeoutMs?: number };
 
+/** Makes dead letters of events that no consumer has seen. Their keys' later leases stand. */
+export interface Rejection {
+  readonly kind: 'reject';
+  /** One for each lease. */
+  readonly reasons: readonly string[];
+}
+
 export interface Settle {
   readonly subscription: string;
   readonly generation: number;
   readonly leases: readonly LeaseId[];
-  readonly settlement: Settlement;
+  readonly settlement: Settlement | Rejection;
 }
 
 export interface Disconnect {
@@ -111,6 +124,8 @@ export interface TailPage {
   readonly nextOffset: number;
   /** Events before `nextOffset` that the reader will never get. */
   readonly gap?: { readonly reason: 'retention' | 'unreadable'; readonly missed: number };
+  /** That of the topic. */
+  readonly framing?: Framing;
 }
 
 export interface PartitionReport {

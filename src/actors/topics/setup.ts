@@ -1,3 +1,4 @@
+import type { Decode } from '../../model/framing.js';
 import type { Limits } from '../../model/limits.js';
 import type { TopicSettings } from '../../model/topic.js';
 import type { Tracer } from '../../model/trace.js';
@@ -26,6 +27,7 @@ export interface TopicsSetup extends TopicsSettings {
   readonly catalog: Catalog;
   readonly cache: EventCache;
   readonly egress: EgressClient;
+  readonly decode: Decode;
   readonly acl: () => Acl;
   readonly tracer: Tracer | undefined;
 }

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import { groupBy } from '../../model/collections.js';
 import { MeshError } from '../../model/errors.js';
 import { isDeadLetterTopic } from '../../model/names.js';
@@ -41,9 +42,7 @@ export function startTopic(context: ActorContext, setup: TopicsSetup): Actor<Top
         `partitions is ${topic.partitions} and cannot change, since that would reorder keys; create another topic`,
       );
     }
-    const isSame =
-      merged.retentionMs === topic.retentionMs && merged.retentionBytes === topic.retentionBytes;
-    return isSame ? topic : merged;
+    return isDeepStrictEqual(merged, topic) ? topic : merged;
   }
 
   async function refreshPartitions(topic: Topic): Promise<void> {

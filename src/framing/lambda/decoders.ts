@@ -18,10 +18,19 @@ export interface Circumstances {
   readonly signal: AbortSignal | undefined;
 }
 
+/** A value, and what is known of the schema that it was read with. */
+export interface Content {
+  readonly value: JsonValue;
+  readonly id?: number;
+  readonly guid?: string;
+  readonly uuid?: string;
+  readonly messageType?: string;
+}
+
 export type DecodeField = (
   bytes: Uint8Array,
   circumstances: Circumstances,
-) => JsonValue | Promise<JsonValue>;
+) => Content | Promise<Content>;
 
 const utf8 = new TextDecoder();
 
@@ -34,26 +43,29 @@ export function decoderFor(
   switch (config.type) {
     case undefined:
     case 'text':
-      return (bytes) => utf8.decode(bytes);
+      return (bytes) => ({ value: utf8.decode(bytes) });
     case 'json':
-      return (bytes) => jsonOrText(utf8.decode(bytes), limits);
+      return (bytes) => ({ value: jsonOrText(utf8.decode(bytes), limits) });
     case 'avro': {
       const text =
         typeof config.schema === 'object' ? JSON.stringify(config.schema) : config.schema;
       return lazily(async () => {
         const source = sourceOf(text, field, limits);
         const read = (await import('../avro/index.js')).compileAvro(source);
-        return (bytes) => read(bytes, limits);
+        return (bytes) => ({ value: read(bytes, limits) });
       });
     }
     case 'protobuf': {
       const { schema, messageType } = config;
       return lazily(async () => {
         const source = sourceOf(schema, field, limits);
-        const { read } = new (await import('../protobuf/index.js')).ProtobufSchema(source).named(
-          messageType,
-        );
-        return (bytes, { schemaId }) => readAfterPrefix(read, bytes, schemaId, limits);
+        const { name, read } = new (await import('../protobuf/index.js')).ProtobufSchema(
+          source,
+        ).named(messageType);
+        return (bytes, { schemaId }) => ({
+          value: readAfterPrefix(read, bytes, schemaId, limits),
+          messageType: name,
+        });
       });
     }
     case 'confluent':
@@ -78,7 +90,7 @@ export function decoderFor(
         });
         return async (bytes, { headers, signal }) => {
           const raw = mode === 'confluent-header' ? rawHeadersOf(headers, limits) : [];
-          return (await decoder.decode(bytes, { headers: raw, signal }))?.value ?? null;
+          return (await decoder.decode(bytes, { headers: raw, signal })) ?? { value: null };
         };
       });
     }

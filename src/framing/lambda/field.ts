@@ -1,7 +1,7 @@
 import { FramingError } from '../errors.js';
 import { checkLimit, type FramingLimits, limitsOf } from '../limits.js';
 import type { FieldConfig, ParserSchema } from './config.js';
-import { type Circumstances, type DecodeField, decoderFor } from './decoders.js';
+import { type Circumstances, type Content, type DecodeField, decoderFor } from './decoders.js';
 
 const BASE64 = /^[A-Za-z0-9+/]*={0,2}$/;
 
@@ -24,9 +24,14 @@ export class Field {
     signal?.throwIfAborted();
     if (base64 === null || base64 === undefined) return base64;
     if (base64 === '' && this.#name === 'key') return undefined;
-    const value = await this.#decode(this.#bytesOf(base64), circumstances);
+    const { value } = await this.decode(base64, circumstances);
     signal?.throwIfAborted();
     return this.#parser ? parse(this.#parser, value) : value;
+  }
+
+  /** Only the decoding, of a field that is there. */
+  decode(base64: unknown, circumstances: Circumstances): Content | Promise<Content> {
+    return this.#decode(this.#bytesOf(base64), circumstances);
   }
 
   #bytesOf(base64: unknown): Uint8Array {

@@ -5,7 +5,7 @@ import { MeshError } from '../../model/errors.js';
 import { contextOf, type Routes, sendJson } from '../routing.js';
 import { cloudEvent, queryInteger, time } from '../schemas.js';
 import { jsonArray, withEvent } from '../wire.js';
-import { adminSchema } from './schema.js';
+import { adminSchema } from './route-options.js';
 
 const PAGE_ENTRIES_MAX = 1000;
 

@@ -4,7 +4,7 @@ import { traceFields } from '../../model/trace.js';
 import { contextOf, type Routes, sendJson } from '../routing.js';
 import { cloudEvent, queryInteger, time } from '../schemas.js';
 import { jsonArray, withEvent } from '../wire.js';
-import { adminSchema } from './schema.js';
+import { adminSchema } from './route-options.js';
 
 const FOUND_MAX = 100;
 

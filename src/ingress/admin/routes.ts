@@ -2,6 +2,7 @@ import type { Routes } from '../routing.js';
 import { clusterRoutes } from './cluster.js';
 import { deadLetterRoutes } from './dead-letters.js';
 import { eventMeshRoutes } from './eventmesh.js';
+import { schemaRoutes } from './framing.js';
 import { gateRoutes } from './gate.js';
 import { monitoringRoutes } from './monitoring.js';
 import { subscriptionRoutes } from './subscriptions.js';
@@ -9,6 +10,7 @@ import { topicRoutes } from './topics.js';
 
 export const adminRoutes: Routes = (app, mesh) => {
   topicRoutes(app, mesh);
+  schemaRoutes(app, mesh);
   subscriptionRoutes(app, mesh);
   deadLetterRoutes(app, mesh);
   clusterRoutes(app, mesh);

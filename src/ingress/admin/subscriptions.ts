@@ -4,7 +4,7 @@ import type { SubscriptionSummary } from '../../mesh/index.js';
 import { MODES, ORDERINGS, type Webhook } from '../../model/subscription.js';
 import { contextOf, type Routes } from '../routing.js';
 import { position, status, subscriptionOptions } from '../schemas.js';
-import { adminSchema } from './schema.js';
+import { adminSchema } from './route-options.js';
 
 const summary = z.object({
   subscriptionId: z.string(),
@@ -23,6 +23,7 @@ const summary = z.object({
   backoffMs: z.int(),
   maxBackoffMs: z.int(),
   onExhausted: z.string(),
+  decode: z.boolean(),
   maxInFlight: z.int().nullable(),
   webhook: z
     .object({

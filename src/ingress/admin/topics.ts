@@ -4,14 +4,21 @@ import { sum } from '../../model/collections.js';
 import { PARTITIONS_MAX, type Topic } from '../../model/topic.js';
 import { contextOf, type Routes } from '../routing.js';
 import { status } from '../schemas.js';
-import { adminSchema } from './schema.js';
+import { framing } from './framing.js';
+import { adminSchema } from './route-options.js';
 
 const settings = z.strictObject({
   partitions: z.int().min(1).max(PARTITIONS_MAX),
   retentionMs: z.int().min(1).nullable(),
   retentionBytes: z.int().min(1).nullable().meta({ description: 'For each partition' }),
+  framing: framing.nullable(),
 });
-const summary = z.object({ name: z.string(), ...settings.shape, createdAt: z.string() });
+const summary = z.object({
+  name: z.string(),
+  ...settings.shape,
+  framing: z.looseObject({ mode: z.string() }).nullable(),
+  createdAt: z.string(),
+});
 const report = summary.extend({
   events: z.int(),
   bytes: z.int(),
@@ -21,12 +28,13 @@ const report = summary.extend({
 });
 const params = z.object({ name: z.string().meta({ description: 'Percent-encoded, so / is %2F' }) });
 
-function toSummary({ name, partitions, retentionMs, retentionBytes, createdAtMs }: Topic) {
+function toSummary({ name, partitions, retentionMs, retentionBytes, framing, createdAtMs }: Topic) {
   return {
     name,
     partitions,
     retentionMs,
     retentionBytes,
+    framing: framing ?? null,
     createdAt: new Date(createdAtMs).toISOString(),
   };
 }

@@ -7,12 +7,21 @@ import {
   parseBinaryEvent,
   parseEvent,
 } from '../../model/event/index.js';
+import { eventsOfLambda, lambdaEvent } from '../../model/event/kafka.js';
 import { sessionOf } from '../pipelining.js';
 import { contextOf, type Routes } from '../routing.js';
-import { batchBody, durability, eventBody, status } from '../schemas.js';
+import { batchBody, described, durability, eventBody, status } from '../schemas.js';
+import { parseObject } from '../wire.js';
 
 const tags = ['Publish'];
 const querystring = z.object({ topic: z.string(), durability });
+const batchAnswer = { 202: status('accepted').extend({ count: z.int(), duplicates: z.int() }) };
+const lambdaBody = described<Buffer>({
+  ...z.toJSONSchema(lambdaEvent, { io: 'input' }),
+  $schema: undefined,
+});
+
+type PublishRequest = FastifyRequest<{ Querystring: z.infer<typeof querystring> }>;
 
 /** Some senders repeat attributes as headers beside a structured body, whose type says so. */
 export function eventOf(
@@ -27,10 +36,7 @@ export function eventOf(
 
 export const publishRoutes: Routes = (app, mesh) => {
   /** Resolves to nothing for `durability=local`, which knows no offsets. */
-  async function publish(
-    request: FastifyRequest<{ Querystring: z.infer<typeof querystring> }>,
-    events: MeshEvent[],
-  ) {
+  async function publish(request: PublishRequest, events: MeshEvent[]) {
     const args = [
       contextOf(request),
       request.query.topic,
@@ -40,6 +46,11 @@ export const publishRoutes: Routes = (app, mesh) => {
     if (request.query.durability === 'full') return mesh.publishing.publish(...args);
     await mesh.publishing.publishLocally(...args);
     return undefined;
+  }
+
+  async function publishAll(request: PublishRequest, events: MeshEvent[]) {
+    const duplicates = (await publish(request, events))?.duplicates.length ?? 0;
+    return { status: 'accepted', count: events.length, duplicates } as const;
   }
 
   app.post(
@@ -78,13 +89,27 @@ export const publishRoutes: Routes = (app, mesh) => {
         summary: 'Publish a JSON array, or JSON Lines, of events',
         querystring,
         body: batchBody,
-        response: { 202: status('accepted').extend({ count: z.int(), duplicates: z.int() }) },
+        response: batchAnswer,
+      },
+    },
+    async (request, reply) =>
+      reply.code(202).send(await publishAll(request, parseBatch(request.body, mesh.limits))),
+  );
+
+  app.post(
+    '/events/kafka',
+    {
+      schema: {
+        tags,
+        summary: 'Publish each record of an event that AWS Lambda got from Kafka',
+        querystring,
+        body: lambdaBody,
+        response: batchAnswer,
       },
     },
     async (request, reply) => {
-      const events = parseBatch(request.body, mesh.limits);
-      const duplicates = (await publish(request, events))?.duplicates.length ?? 0;
-      return reply.code(202).send({ status: 'accepted', count: events.length, duplicates });
+      const events = eventsOfLambda(parseObject(request.body, 'the body'), mesh.limits);
+      return reply.code(202).send(await publishAll(request, events));
     },
   );
 };

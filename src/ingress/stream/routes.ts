@@ -63,6 +63,10 @@ export function streamRoutes(app: App, mesh: Mesh, meshSockets: Set<MeshSocket>)
           topic: z.string(),
           from: position.prefault('latest'),
           filters: z.string().default('[]').meta({ description: 'A JSON list of filters' }),
+          decode: z
+            .stringbool()
+            .prefault('true')
+            .meta({ description: 'False asks for the bytes of a topic that has a framing' }),
           lastEventId: z
             .string()
             .optional()
@@ -72,11 +76,11 @@ export function streamRoutes(app: App, mesh: Mesh, meshSockets: Set<MeshSocket>)
       },
     },
     async (request, reply) => {
-      const { topic, from, lastEventId } = request.query;
+      const { topic, from, decode, lastEventId } = request.query;
       const filters = parseJson(request.query.filters, 'filters') as FilterExpression[];
       const given = [request.headers['last-event-id'], lastEventId];
       const bookmark = given.find((id): id is string => typeof id === 'string' && id !== '');
-      const wanted = { topic, from, filters, bookmark, signal: hangUpOf(request) };
+      const wanted = { topic, from, filters, decode, bookmark, signal: hangUpOf(request) };
       const writer = new TailWriter(reply);
       try {
         await mesh.tailing.tail(contextOf(request), wanted, writer);

@@ -72,6 +72,7 @@ export class Server {
       node: this.node,
       storage,
       catalog,
+      decoding: {},
       logger,
       meter,
       gateSettings: {},

@@ -147,6 +147,12 @@ export class Cursor {
     this.#endLeases(moment, ({ offset }) => (offsets.has(offset) ? nack : undefined));
   }
 
+  /** For a running lease of an event that cannot be sent. The rest of its key is not affected. */
+  reject([offset]: LeaseId, reason: string): void {
+    const entry = this.#entries.get(offset);
+    if (entry) this.#doom(entry, reason);
+  }
+
   /** Ends the leases of the grants for which `judge` has a verdict. */
   revoke(moment: Moment, judge: (grant: Grant) => Nack | undefined): void {
     this.#endLeases(moment, (_, grant) => judge(grant));
@@ -208,10 +214,7 @@ export class Cursor {
   doomSentBefore(offset: number, reason: string): void {
     for (const entry of this.#entries.values()) {
       if (entry.offset >= offset) break;
-      if (entry.sendings === 0 || entry.phase === 'doomed') continue;
-      this.#takeBack(entry);
-      entry.phase = 'doomed';
-      entry.reason = reason;
+      if (entry.sendings > 0 && entry.phase !== 'doomed') this.#doom(entry, reason);
     }
   }
 
@@ -273,6 +276,12 @@ export class Cursor {
       blocked.phase = 'doomed';
       this.#touch(blocked.offset);
     }
+  }
+
+  #doom(entry: Entry, reason: string): void {
+    this.#takeBack(entry);
+    entry.phase = 'doomed';
+    entry.reason = reason;
   }
 
   #takeBack(entry: Entry): void {

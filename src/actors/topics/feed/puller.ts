@@ -2,6 +2,7 @@ import { ignore } from '../../../model/async.js';
 import { backoffMs, type Clock, sleep } from '../../../model/clock.js';
 import { formatCursorId, formatDeliveryId } from '../../../model/delivery-id.js';
 import { isTransient } from '../../../model/errors.js';
+import type { Decode, Framing } from '../../../model/framing.js';
 import type { Subscription } from '../../../model/subscription.js';
 import type { Topic } from '../../../model/topic.js';
 import type { Trace, Tracer } from '../../../model/trace.js';
@@ -13,8 +14,10 @@ import {
   partitionAddress,
   type PartitionProtocol,
   type Pull,
+  type Rejection,
   type Settlement,
 } from '../protocol.js';
+import { decodeDeliveries } from './decoding.js';
 import { traceDeliveries } from './delivery-spans.js';
 
 /** A parked pull is renewed this often, so that one whose consumer has vanished ends by itself. */
@@ -30,6 +33,7 @@ export interface FeedSurroundings {
   readonly clock: Clock;
   readonly catalog: Catalog;
   readonly boot: string;
+  readonly decode: Decode;
   /** Set if spans are exported. */
   readonly tracer: Tracer | undefined;
 }
@@ -160,23 +164,25 @@ export class Puller {
     const pulled = await this.#surroundings
       .ask(source.address, 'pull', pull, want.waitMs)
       .catch(ignore);
-    if (source.pending !== pending || this.#closing.signal.aborted) {
+    const isAwaited = () => source.pending === pending && !this.#closing.signal.aborted;
+    let batch = pulled?.leased ? toBatch(source, pulled.generation, pulled.leased) : undefined;
+    let isObstructed = false;
+    const framing = pulled?.leased?.framing;
+    if (batch && framing && isAwaited())
+      ({ batch, isObstructed } = await this.#decode(batch, framing, want));
+    if (!isAwaited()) {
       // A pull that was held up by a hand-off can reach the cursor after the disconnect.
-      if (pulled?.leased) this.release(toBatch(source, pulled.generation, pulled.leased));
+      if (batch) this.release(batch);
       return;
     }
     source.pending = undefined;
     const isFollowed = this.#sources.get(source.name) === source;
     if (isFollowed) this.#lively.add(source);
-    if (!pulled) return void this.#rest(source);
+    if (!pulled || (isObstructed && !batch)) return void this.#rest(source);
 
     Object.assign(source, pulled.status, { isKnown: true, received: serial, failures: 0 });
-    if (pulled.leased) {
-      const batch = toBatch(source, pulled.generation, pulled.leased);
-      if (!isFollowed) {
-        this.release(batch);
-        return;
-      }
+    if (batch) {
+      if (!isFollowed) return this.release(batch);
       this.#lively.delete(source);
       this.#lively.add(source);
       const { tracer } = this.#surroundings;
@@ -210,7 +216,7 @@ export class Puller {
 
   async settle(
     { source, generation, deliveries }: DeliveryBatch,
-    settlement: Settlement,
+    settlement: Settlement | Rejection,
   ): Promise<void> {
     const leases = deliveries.map(({ offset, sending }) => [offset, sending] as const);
     const settle = {
@@ -244,6 +250,20 @@ export class Puller {
         return this.#persist(() => this.#surroundings.ask(address, 'disconnect', message));
       }),
     );
+  }
+
+  /** If the cursor could not be told the outcome, the pull counts as lost, which undoes its leases. */
+  async #decode(leased: DeliveryBatch, framing: Framing, want: Want) {
+    const { topic, subscription } = leased.source;
+    const { decoded, isObstructed } = await decodeDeliveries(leased.deliveries, {
+      ...this.#surroundings,
+      tenant: topic.tenant,
+      framing,
+      leaseMs: Math.max(want.leaseMs, subscription.options.ackTimeoutMs),
+      settle: (deliveries, settlement) => this.settle({ ...leased, deliveries }, settlement),
+    }).catch(() => ({ decoded: [], isObstructed: true }));
+    const batch = decoded.length > 0 ? { ...leased, deliveries: decoded } : undefined;
+    return { batch, isObstructed };
   }
 
   get #hasMany(): boolean {

@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { compileFilters, type Predicate } from '../../../model/filter/index.js';
+import type { Framing } from '../../../model/framing.js';
 import type { Subscription } from '../../../model/subscription.js';
 import type { ActorContext, Parked } from '../../runtime/actor.js';
 import { Cursor } from '../cursor/cursor.js';
@@ -9,7 +10,15 @@ import { type Offer, type Survey, survey } from '../cursor/survey.js';
 import type { Grant, Holder, Moment } from '../cursor/types.js';
 import type { ActorLog } from '../log/actor-log.js';
 import type { LoggedEvent } from '../log/record.js';
-import type { CursorStatus, Disconnect, Leased, Pull, Pulled, Settle } from '../protocol.js';
+import {
+  type CursorStatus,
+  DECODING_ALLOWANCE_MS,
+  type Disconnect,
+  type Leased,
+  type Pull,
+  type Pulled,
+  type Settle,
+} from '../protocol.js';
 import { CursorMeter } from './cursor-meter.js';
 
 /** Events that are read at a time, at least. Fewer would mean surveying the cursor more often. */
@@ -146,6 +155,11 @@ export class Dispatcher {
       cursor.nack(current, settlement, moment);
       this.#meter.count('nacked_events', current.length);
     }
+    if (settlement.kind === 'reject') {
+      leases.forEach((lease, place) => {
+        if (!stale.includes(place)) cursor.reject(lease, settlement.reasons[place] ?? '');
+      });
+    }
     if (settlement.kind === 'extend') {
       const leaseMs = settlement.ackTimeoutMs ?? this.#subscription.options.ackTimeoutMs;
       for (const lease of current) cursor.extend(lease, moment.nowMs + leaseMs);
@@ -154,7 +168,13 @@ export class Dispatcher {
   }
 
   /** Leases what the pulls can take, and answers those that have news. */
-  async serve(nowMs: number): Promise<{ nextTurnAtMs: number; wakeAtMs: number }> {
+  async serve(
+    nowMs: number,
+    ofTopic: Framing | undefined,
+  ): Promise<{ nextTurnAtMs: number; wakeAtMs: number }> {
+    const { ackTimeoutMs, decode } = this.#subscription.options;
+    const framing = decode ? ofTopic : undefined;
+    const sendAtMs = nowMs + (framing ? DECODING_ALLOWANCE_MS : 0);
     const pulls = [...this.#pulls.values()];
     const takers = pulls.map(({ pull }) => this.#takerOf(pull));
     const { offers, nextLeaseEndMs, nextRetryMs, isCutShort } = await this.#readAhead(
@@ -167,8 +187,8 @@ export class Dispatcher {
     let nextTurnAtMs = isCutShort ? nowMs : Infinity;
     for (const [index, { pull, parked, deadlineMs }] of pulls.entries()) {
       const hand = hands[index] ?? [];
-      const untilMs = nowMs + Math.max(pull.leaseMs, this.#subscription.options.ackTimeoutMs);
-      const leased = hand.length > 0 ? await this.#lease(hand, pull, untilMs) : null;
+      const untilMs = sendAtMs + Math.max(pull.leaseMs, ackTimeoutMs);
+      const leased = hand.length > 0 ? await this.#lease(hand, pull, untilMs, framing) : null;
       const status = this.#statusFor(pull, leftovers);
       if (hand.length > 0) wakeAtMs = Math.min(wakeAtMs, untilMs);
       if (hand.length > 0 || deadlineMs <= nowMs || !isSame(status, pull.known)) {
@@ -223,10 +243,18 @@ export class Dispatcher {
     hand: readonly Offer[],
     { holder, serial }: Pull,
     untilMs: number,
+    framing: Framing | undefined,
   ): Promise<Leased | null> {
     const grant = { holder, serial };
     const events = await this.#options.log.reader.lookUp(hand.map(({ entry }) => entry.offset));
-    const leased: Leased = { offsets: [], attempts: [], sendings: [], texts: [], traces: [] };
+    const leased: Leased = {
+      offsets: [],
+      attempts: [],
+      sendings: [],
+      texts: [],
+      traces: [],
+      framing,
+    };
     hand.forEach(({ entry: { offset } }, index) => {
       const event = events[index];
       if (!event) return this.#cursor.giveUp(offset, 'unreadable');

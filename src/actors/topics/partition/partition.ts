@@ -140,10 +140,11 @@ export class Partition implements Actor<PartitionProtocol> {
     for (const { cursor } of this.#dispatchers.values()) cursor.advance(moment);
     if (!this.#context.hasUnsentMail()) await this.#mailDeadLetters(topic, nowMs);
 
-    let nextTurnAtMs = await this.#tails.serve(nowMs);
+    const framing = topic.framing ?? undefined;
+    let nextTurnAtMs = await this.#tails.serve(nowMs, framing);
     let wakeAtMs = this.#retention.dueAtMs(topic);
     for (const dispatcher of this.#dispatchers.values()) {
-      const next = await dispatcher.serve(nowMs);
+      const next = await dispatcher.serve(nowMs, framing);
       nextTurnAtMs = Math.min(nextTurnAtMs, next.nextTurnAtMs);
       wakeAtMs = Math.min(wakeAtMs, next.wakeAtMs);
     }

@@ -1,4 +1,5 @@
 import { compileFilters, type Predicate } from '../../../model/filter/index.js';
+import type { Framing } from '../../../model/framing.js';
 import type { Limits } from '../../../model/limits.js';
 import type { ActorContext, Parked } from '../../runtime/actor.js';
 import type { ActorLog } from '../log/actor-log.js';
@@ -34,13 +35,13 @@ export class Tails {
   }
 
   /** Answers the reads that have something to read or have waited enough. Returns the next time. */
-  async serve(nowMs: number): Promise<number> {
+  async serve(nowMs: number, framing: Framing | undefined): Promise<number> {
     let nextTurnAtMs = Infinity;
     for (const read of this.#reads) {
       if (read.offset === this.#log.extent.endOffset && read.deadlineMs > nowMs) {
         nextTurnAtMs = Math.min(nextTurnAtMs, read.deadlineMs);
       } else {
-        read.parked.answer(await this.#page(read, nowMs));
+        read.parked.answer({ ...(await this.#page(read, nowMs)), framing });
         this.#reads.delete(read);
       }
     }

@@ -1,0 +1,87 @@
+import { FramingError } from '../framing/errors.js';
+import type { FieldConfig } from '../framing/lambda/config.js';
+import { Field } from '../framing/lambda/field.js';
+import type { Resolver, SchemaRef } from '../framing/schema.js';
+import { MeshError, messageOf, toErrorBody } from '../model/errors.js';
+import { splitMembers, UNLIMITED } from '../model/event/index.js';
+import { lambdaHeadersOf } from '../model/event/kafka.js';
+import type { DecodeOutcome, Framing } from '../model/framing.js';
+import { asBuffer, withoutSpace } from '../model/json/text.js';
+import { schemaNamer, textOf, withData } from './decoded-event.js';
+import { type Batch, type BatchResult, keyOf, OUTPUT_BYTES_MAX } from './protocol.js';
+
+const NO_BYTES = new Uint8Array();
+const utf8 = new TextDecoder();
+
+/** Decodes the events of one framing, a batch at a time, and keeps what it has compiled. */
+export class EventReader {
+  readonly #mode: Framing['mode'];
+  readonly #field: Field;
+  readonly #nameSchema: ReturnType<typeof schemaNamer>;
+  #schemas = new Map<string, Batch['schemas'][number][1]>();
+  #wanted: SchemaRef | null = null;
+
+  constructor(framing: Framing) {
+    const resolver: Resolver = (ref) => {
+      const found = this.#schemas.get(keyOf(ref));
+      if (found === undefined) this.#wanted = ref;
+      return found ?? undefined;
+    };
+    this.#mode = framing.mode;
+    this.#field = new Field('value', { ...framing, type: framing.mode, resolver } as FieldConfig);
+    this.#nameSchema = schemaNamer(framing);
+  }
+
+  async read({ events, schemas, checksOnly }: Batch): Promise<BatchResult> {
+    this.#schemas = new Map(schemas);
+    const outcomes: DecodeOutcome[] = [];
+    let bytes = 0;
+    for (const json of events) {
+      const outcome = await this.#decode(json).catch(failureOf);
+      const wanted = this.#wanted;
+      this.#wanted = null;
+      if (wanted) return { outcomes, wanted };
+      const isEvent = outcome instanceof Uint8Array;
+      outcomes.push(isEvent && checksOnly ? NO_BYTES : outcome);
+      if (isEvent && (bytes += outcome.length) >= OUTPUT_BYTES_MAX) break;
+    }
+    return { outcomes, wanted: null };
+  }
+
+  async #decode(json: Uint8Array): Promise<Uint8Array> {
+    const members = splitMembers(json, UNLIMITED);
+    const member = (name: string): unknown => {
+      const text = members.get(name);
+      return text ? JSON.parse(asBuffer(text).toString()) : null;
+    };
+    const base64 = member('data_base64');
+    if (typeof base64 !== 'string') {
+      const isTombstone = member('data') === null;
+      if (isTombstone) return json;
+      throw new MeshError(
+        'BAD_PAYLOAD',
+        'the data is JSON, but this topic takes bytes: send data_base64, or use binary mode',
+      );
+    }
+    const content = await this.#field.decode(base64, {
+      headers: this.#mode === 'confluent-header' ? lambdaHeadersOf(member('kafkaheaders')) : [],
+      schemaId: member('kafkaschemaid'),
+      signal: undefined,
+    });
+    // The parsed value has lost the digits of large numbers, and the text has not.
+    const data =
+      this.#mode === 'json' && typeof content.value !== 'string'
+        ? withoutSpace(Buffer.from(utf8.decode(Buffer.from(base64, 'base64'))))
+        : textOf(content.value);
+    return withData(members, data, this.#nameSchema(content));
+  }
+}
+
+/** A bug fails its record like any other fault, since trying again would hold up all the others. */
+export function failureOf(error: unknown) {
+  return toErrorBody(
+    error instanceof MeshError
+      ? error
+      : new MeshError(error instanceof FramingError ? error.code : 'INTERNAL', messageOf(error)),
+  );
+}

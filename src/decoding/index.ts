@@ -1,0 +1,88 @@
+import { FramingError } from '../framing/errors.js';
+import { resolveSource } from '../framing/frames/resolve.js';
+import { DEFAULT_FRAMING_LIMITS } from '../framing/limits.js';
+import type { Resolver } from '../framing/schema.js';
+import type { Clock } from '../model/clock.js';
+import { MeshError } from '../model/errors.js';
+import { type Decode, type Framing, STORED_SCHEMA_BYTES_MAX } from '../model/framing.js';
+import type { Logger } from '../model/logger.js';
+import type { MetaStore } from '../storage/ports/index.js';
+import { DecodingPool, type PoolSettings } from './pool.js';
+import { Registries, type RegistrySettings, resolverFor } from './registries.js';
+import { type SchemaContent, SchemaStore } from './schema-store.js';
+
+export type { SchemaContent, SchemaNames, SchemaSummary } from './schema-store.js';
+
+export interface DecodingSettings extends PoolSettings {
+  readonly registries: readonly RegistrySettings[];
+}
+
+/** All that a node needs for topics with a framing. */
+export interface Decoding {
+  readonly decode: Decode;
+  readonly schemas: SchemaStore;
+  /** Rejects if no topic could be read with it. */
+  checkFraming(framing: Framing): Promise<void>;
+  /** Rejects unless it compiles with the tenant's schemas that it refers to. */
+  checkSchema(tenant: string, content: SchemaContent): Promise<void>;
+  close(): Promise<void>;
+}
+
+export async function openDecoding(
+  settings: DecodingSettings,
+  { meta, clock, logger }: { meta: MetaStore; clock: Clock; logger: Logger },
+): Promise<Decoding> {
+  const resolvers = new Map<string, Resolver>();
+  for (const each of settings.registries) resolvers.set(each.name, await resolverFor(each));
+  const store = await SchemaStore.open(meta, clock);
+  const registries = new Registries(resolvers, { store, clock, logger });
+  const pool = new DecodingPool(settings, registries, logger);
+
+  return {
+    decode: pool.decode,
+    schemas: store,
+    async checkFraming(framing) {
+      if ('schema' in framing) {
+        checkSize(framing.schema);
+        const source = { text: framing.schema, dependencies: [] };
+        await (framing.mode === 'avro'
+          ? pool.compile({ format: 'AVRO', source })
+          : pool.compile({ format: 'PROTOBUF', source, messageType: framing.messageType }));
+      } else if ('registry' in framing && !registries.names.includes(framing.registry ?? '')) {
+        throw new MeshError(
+          'INVALID_REQUEST',
+          `framing.registry must be one of ${registries.names.join(', ')}; runtime.framing.registries adds others`,
+        );
+      }
+    },
+    async checkSchema(tenant, content) {
+      const { format } = content;
+      checkSize(content.schema);
+      const source = await resolveSource(
+        { id: 0 },
+        {
+          resolver: (ref) => ('id' in ref ? content : store.find(tenant, ref)),
+          registry: undefined,
+          format,
+          limits: DEFAULT_FRAMING_LIMITS,
+          signal: undefined,
+        },
+      ).catch((error: unknown) => {
+        throw error instanceof FramingError ? new MeshError(error.code, error.message) : error;
+      });
+      await pool.compile({ format, source });
+    },
+    async close() {
+      store.close();
+      await pool.close();
+    },
+  };
+}
+
+function checkSize(schema: string): void {
+  if (Buffer.byteLength(schema) <= STORED_SCHEMA_BYTES_MAX) return;
+  throw new MeshError(
+    'LIMIT_EXCEEDED',
+    `the schema is longer than ${STORED_SCHEMA_BYTES_MAX} bytes`,
+  );
+}

@@ -1,0 +1,144 @@
+import type { Piscina } from 'piscina';
+import type { Schema, SchemaRef } from '../framing/schema.js';
+import { sum } from '../model/collections.js';
+import { type ErrorBody, fromErrorBody, hasCode, MeshError, toErrorBody } from '../model/errors.js';
+import type { Decode, DecodeOutcome } from '../model/framing.js';
+import { causeOf, type Logger } from '../model/logger.js';
+import { packBriefly, unpack } from '../model/msgpack.js';
+import {
+  type Batch,
+  type BatchResult,
+  type Compilation,
+  keyOf,
+  OUTPUT_BYTES_MAX,
+} from './protocol.js';
+
+/** One task holds a thread for a few milliseconds, so that no job keeps the others waiting long. */
+const BATCH_EVENTS = 1000;
+/** A job that has taken this long, for its lookups perhaps, hands over what it has. */
+const JOB_MS = 1000;
+const IDLE_THREAD_MS = 60_000;
+
+export interface PoolSettings {
+  readonly threads: number;
+  /** Batches that wait for a thread. Past it, a publish gets 429 and a delivery waits. */
+  readonly queue: number;
+  /** Of each thread. */
+  readonly heapMb: number;
+}
+
+/** Where a tenant's schemas come from. */
+export interface SchemaFinder {
+  /** Changes when a schema that was found may have become another. */
+  scopeOf(tenant: string): string;
+  /** Rejects with a transient MeshError if it cannot tell for now. */
+  find(tenant: string, ref: SchemaRef): Promise<Schema | undefined>;
+}
+
+/** The threads that decode. None is started before there is something to decode. */
+export class DecodingPool {
+  readonly #settings: PoolSettings;
+  readonly #finder: SchemaFinder;
+  readonly #logger: Logger;
+  #piscina: Promise<Piscina> | undefined;
+  #tasks = 0;
+  #isClosed = false;
+
+  constructor(settings: PoolSettings, finder: SchemaFinder, logger: Logger) {
+    this.#settings = settings;
+    this.#finder = finder;
+    this.#logger = logger;
+  }
+
+  /** Never rejects. */
+  readonly decode: Decode = async ({ tenant, framing, events, checksOnly = false }) => {
+    const deadlineMs = performance.now() + JOB_MS;
+    const scope = this.#finder.scopeOf(tenant);
+    const outcomes: DecodeOutcome[] = [];
+    const schemas: [string, Schema | null][] = [];
+    let batchEvents = BATCH_EVENTS;
+    const hasEnough = () =>
+      performance.now() > deadlineMs || sum(outcomes, sizeOf) >= OUTPUT_BYTES_MAX;
+
+    while (outcomes.length < events.length && !(outcomes.length > 0 && hasEnough())) {
+      const next = events.slice(outcomes.length, outcomes.length + batchEvents);
+      try {
+        const result = await this.#read({ scope, framing, events: next, checksOnly, schemas });
+        const { wanted } = result;
+        outcomes.push(...result.outcomes);
+        if (wanted)
+          schemas.push([keyOf(wanted), (await this.#finder.find(tenant, wanted)) ?? null]);
+      } catch (error) {
+        if (!hasCode(error, 'LIMIT_EXCEEDED')) return { outcomes, obstacle: toErrorBody(error) };
+        // Only a record that exhausts the heap all by itself, after a fresh start, is to blame.
+        if (batchEvents === 1) outcomes.push(toErrorBody(error));
+        batchEvents = 1;
+      }
+    }
+    return { outcomes };
+  };
+
+  /** Rejects unless the schema compiles. */
+  async compile(compilation: Compilation): Promise<void> {
+    const failure = (await this.#run('compile', compilation)) as ErrorBody | null;
+    if (failure) throw fromErrorBody(failure);
+  }
+
+  async close(): Promise<void> {
+    this.#isClosed = true;
+    await (await this.#piscina)?.destroy();
+  }
+
+  async #read(batch: Batch): Promise<BatchResult> {
+    const { buffer } = new Uint8Array(packBriefly(batch));
+    const packed = (await this.#run('decode', buffer, [buffer])) as ArrayBuffer;
+    return unpack(Buffer.from(packed)) as BatchResult;
+  }
+
+  async #run(name: string, task: unknown, transferList: ArrayBuffer[] = []): Promise<unknown> {
+    const { threads, queue, heapMb } = this.#settings;
+    if (this.#isClosed) throw new MeshError('UNAVAILABLE', 'this node is stopping; try again');
+    if (this.#tasks >= threads + queue)
+      throw new MeshError('OVERLOADED', 'too many events are waiting to be decoded; slow down');
+    this.#tasks += 1;
+    try {
+      return await (await (this.#piscina ??= this.#start())).run(task, { name, transferList });
+    } catch (error) {
+      this.#noteLoss(error);
+      throw (error as { code?: unknown }).code === 'ERR_WORKER_OUT_OF_MEMORY'
+        ? new MeshError('LIMIT_EXCEEDED', `it needs more than ${heapMb} MB of memory`)
+        : new MeshError('WORKER_LOST', 'a decoding thread was lost; try again');
+    } finally {
+      this.#tasks -= 1;
+    }
+  }
+
+  async #start(): Promise<Piscina> {
+    const { Piscina } = await import('piscina');
+    const piscina = new Piscina({
+      filename: new URL('./worker.js', import.meta.url).href,
+      minThreads: 0,
+      maxThreads: this.#settings.threads,
+      idleTimeout: IDLE_THREAD_MS,
+      recordTiming: false,
+      resourceLimits: { maxOldGenerationSizeMb: this.#settings.heapMb },
+    });
+    piscina.on('error', (error) => this.#noteLoss(error));
+    // Piscina starts no thread for the tasks that wait when one dies. This way they fail instead.
+    const failIfStranded = () => {
+      if (piscina.queueSize === 0) return;
+      this.#piscina = undefined;
+      void piscina.destroy();
+    };
+    piscina.on('workerDestroy', () => queueMicrotask(failIfStranded));
+    return piscina;
+  }
+
+  #noteLoss(error: unknown): void {
+    if (!this.#isClosed) this.#logger.warn({ cause: causeOf(error) }, 'a decoding thread was lost');
+  }
+}
+
+function sizeOf(outcome: DecodeOutcome): number {
+  return outcome instanceof Uint8Array ? outcome.length : 0;
+}

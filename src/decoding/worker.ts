@@ -1,0 +1,45 @@
+// The tasks of the pool's threads.
+import { move } from 'piscina';
+import { compiling } from '../framing/schema.js';
+import type { ErrorBody } from '../model/errors.js';
+import { packBriefly, unpack } from '../model/msgpack.js';
+import { EventReader, failureOf } from './event-reader.js';
+import type { Batch, Compilation } from './protocol.js';
+
+/** Past this many, the one that was used longest ago goes. */
+const READERS_MAX = 256;
+
+const readers = new Map<string, EventReader>();
+
+function readerFor({ scope, framing }: Batch): EventReader {
+  const key = JSON.stringify([scope, framing]);
+  const reader = readers.get(key) ?? new EventReader(framing);
+  readers.delete(key);
+  readers.set(key, reader);
+  const [stalest = key] = readers.keys();
+  if (readers.size > READERS_MAX) readers.delete(stalest);
+  return reader;
+}
+
+/** Takes a packed `Batch`, and gives a packed `BatchResult`. */
+export async function decode(packed: ArrayBuffer): Promise<unknown> {
+  const batch = unpack(Buffer.from(packed)) as Batch;
+  const result = await readerFor(batch).read(batch);
+  return move(new Uint8Array(packBriefly(result)).buffer);
+}
+
+/** Gives the reason why the schema cannot be used, or null. */
+export async function compile(compilation: Compilation): Promise<ErrorBody | null> {
+  const { format, source, messageType } = compilation;
+  try {
+    if (format === 'JSON') compiling((): unknown => JSON.parse(source.text));
+    if (format === 'AVRO') (await import('../framing/avro/index.js')).compileAvro(source);
+    if (format === 'PROTOBUF') {
+      const schema = new (await import('../framing/protobuf/index.js')).ProtobufSchema(source);
+      if (messageType !== undefined) schema.named(messageType);
+    }
+    return null;
+  } catch (error) {
+    return failureOf(error);
+  }
+}

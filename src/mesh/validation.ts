@@ -1,0 +1,30 @@
+import { fromErrorBody, MeshError } from '../model/errors.js';
+import type { MeshEvent } from '../model/event/index.js';
+import type { Decode, Framing } from '../model/framing.js';
+
+/** For a topic that validates: rejects with the first event that cannot be decoded. */
+export async function checkDecodable(
+  decode: Decode,
+  tenant: string,
+  framing: Framing,
+  events: readonly MeshEvent[],
+): Promise<void> {
+  for (let index = 0; index < events.length;) {
+    const rest = events.slice(index).map(({ json }) => json);
+    const { outcomes, obstacle } = await decode({
+      tenant,
+      framing,
+      events: rest,
+      checksOnly: true,
+    });
+    for (const outcome of outcomes) {
+      if (!(outcome instanceof Uint8Array)) {
+        const place = events.length > 1 ? ` (event at index ${index})` : '';
+        const message = `the data cannot be decoded: ${outcome.error}${place}`;
+        throw new MeshError(outcome.code, message, { index });
+      }
+      index += 1;
+    }
+    if (obstacle) throw fromErrorBody(obstacle);
+  }
+}
