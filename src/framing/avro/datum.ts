@@ -97,9 +97,11 @@ export class Datum {
     this.#depth -= 1;
   }
 
-  /** Counts the fields of a record that took no bytes. */
-  hollow(fields: number): void {
-    this.#hollowFields += fields;
+  /** Counts the fields made since `start` that no byte stands for. */
+  made(fields: number, start: number): void {
+    const hollow = fields - (this.at - start);
+    if (hollow <= 0) return;
+    this.#hollowFields += hollow;
     if (this.#hollowFields > HOLLOW_FIELDS_PER_ITEM * (this.#limits.maxItems + 1000))
       throw exceeded(this.#limits, 'maxItems');
   }

@@ -11,6 +11,9 @@ import { type ParsedSchema, parseSchema } from './parse.js';
 
 const { ArrayType, EnumType, FixedType, MapType, RecordType, WrappedUnionType } = avsc.types;
 
+/** A decimal is padded to its scale. So many of its digits count as one field of a record. */
+const DIGITS_PER_FIELD = 16;
+
 type Read = (datum: Datum) => JsonValue;
 type JsonObject = Record<string, JsonValue>;
 
@@ -66,9 +69,8 @@ function readerOf({ type: root, attributesOf }: ParsedSchema): Read {
         return integer(type.typeName === 'int', integerForm(type.typeName, attributesOf(type)));
       default: {
         const size = type instanceof FixedType ? type.size : undefined;
-        const render =
-          decimalForm(attributesOf(type), size) ?? ((bytes: Buffer) => bytes.toString('base64'));
-        return (datum) => render(datum.bytes(size));
+        const render = decimalForm(attributesOf(type), size);
+        return render ? decimal(render, size) : (datum) => datum.bytes(size).toString('base64');
       }
     }
   }
@@ -84,7 +86,7 @@ function readerOf({ type: root, attributesOf }: ParsedSchema): Read {
       datum.enter();
       for (const field of fields) record[field.name] = field.read(datum);
       datum.leave();
-      if (datum.at === start) datum.hollow(fields.length);
+      datum.made(fields.length, start);
       return record;
     };
     records.set(type, read);
@@ -104,6 +106,15 @@ function integer(isInt: boolean, render: ReturnType<typeof integerForm>): Read {
   return (datum) => {
     const value = isInt ? datum.int() : datum.long();
     return render?.(value) ?? (typeof value === 'bigint' ? String(value) : value);
+  };
+}
+
+function decimal(render: (bytes: Buffer) => string | undefined, size: number | undefined): Read {
+  return (datum) => {
+    const start = datum.at;
+    const text = render(datum.bytes(size)) ?? datum.fail('a decimal far beyond its precision');
+    datum.made(Math.floor(text.length / DIGITS_PER_FIELD), start);
+    return text;
   };
 }
 

@@ -14,6 +14,8 @@ const FIRST_SECOND = -62_135_596_800;
 const END_SECOND = 253_402_300_800;
 /** PostgreSQL's. Each value is padded to its scale, so a schema must not be free to choose any. */
 const SCALE_MAX = 16_383;
+/** Writers overstep a precision, but printing a number of megabytes would take seconds. */
+const SPARE_DECIMAL_BYTES = 1024;
 
 function isoOf(seconds: number): string | undefined {
   return seconds >= FIRST_SECOND && seconds < END_SECOND
@@ -78,7 +80,9 @@ export function decimalForm(
   const precisionMax = Math.floor((8 * size - 1) * Math.log10(2));
   if (precision < 1 || precision > precisionMax || scale > Math.min(precision, SCALE_MAX))
     return undefined;
-  return (bytes: Buffer): string => {
+  const bytesMax = size === Infinity ? precision + SPARE_DECIMAL_BYTES : size;
+  return (bytes: Buffer): string | undefined => {
+    if (bytes.length > bytesMax) return undefined;
     const unscaled = BigInt.asIntN(8 * bytes.length, BigInt(`0x0${bytes.toString('hex')}`));
     const digits = String(unscaled < 0n ? -unscaled : unscaled).padStart(scale + 1, '0');
     const point = digits.length - scale;

@@ -10,10 +10,17 @@ export interface ParsedSchema {
   readonly attributesOf: (type: Type) => LogicalAttributes;
 }
 
-interface Definition extends LogicalAttributes {
-  readonly type?: unknown;
+/** These play no part in reading with the writer's schema, and avsc refuses many that Java takes. */
+interface Unused {
   default?: unknown;
-  readonly fields?: { default?: unknown }[];
+  aliases?: unknown;
+}
+
+interface Definition extends LogicalAttributes, Unused {
+  readonly type?: unknown;
+  readonly name?: unknown;
+  namespace?: unknown;
+  readonly fields?: Unused[];
 }
 
 /** avsc checks the schema and resolves its names, in a registry of its own. It reads no data. */
@@ -28,8 +35,13 @@ export function parseSchema({ text, dependencies }: SchemaSource): ParsedSchema 
     // `{"type": "shop.User"}`, which Java takes and avsc does not.
     if (typeof definition.type === 'string' && !BUILT_IN.test(definition.type))
       return avsc.Type.forSchema(definition.type, options);
-    // A writer's defaults play no part in reading, and registries hold many that avsc refuses.
-    for (const holder of [definition, ...(definition.fields ?? [])]) delete holder.default;
+    for (const holder of [definition, ...(definition.fields ?? [])]) {
+      delete holder.default;
+      delete holder.aliases;
+    }
+    // A full name overrides the namespace, also for the types within, to which avsc would pass it.
+    if (typeof definition.name === 'string' && definition.name.includes('.'))
+      delete definition.namespace;
     const type = avsc.Type.forSchema(definition as avsc.Schema, options);
     definitions.set(type, definition);
     return type;
@@ -43,6 +55,7 @@ export function parseSchema({ text, dependencies }: SchemaSource): ParsedSchema 
       wrapUnions: true,
       omitRecordMethods: true,
     });
-  for (const dependency of dependencies) parse(dependency.text);
+  // One schema may be registered under several subjects.
+  for (const each of new Set(dependencies.map((dependency) => dependency.text))) parse(each);
   return { type: parse(text), attributesOf: (type) => definitions.get(type) ?? {} };
 }
