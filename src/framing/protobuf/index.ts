@@ -1,11 +1,12 @@
-import protobuf, { type Root, type Type } from 'protobufjs';
-import protojson from 'protobufjs/ext/protojson.js';
-import { cleaned, FramingError, isStackOverflow } from '../errors.js';
+import protobuf, { type MapField, type Root, type Type } from 'protobufjs';
+import { FramingError } from '../errors.js';
 import { badIndex } from '../indexes.js';
-import { exceeded, type FramingLimits } from '../limits.js';
-import { compiling, type JsonValue, type ReadPayload, type SchemaSource } from '../schema.js';
-import { loadRoot } from './load.js';
-import { type Declared, outlineOf, withSafeNames } from './outline.js';
+import { compiling, type ReadPayload, type SchemaSource } from '../schema.js';
+import { loadSchema } from './load.js';
+import { safeName } from './names.js';
+import type { Declared } from './outline.js';
+import { payloadReader } from './payload.js';
+import { Renderers } from './render.js';
 
 export interface Message {
   /** With its package. */
@@ -16,17 +17,20 @@ export interface Message {
 const everyOne = (declared: readonly Declared[]): Declared[] =>
   declared.flatMap((each) => [each, ...everyOne(each.nested)]);
 
-/** One `.proto` file, and the three ways to pick one of its messages. */
+/** One `.proto` file, as text or as a descriptor, and the three ways to pick one of its messages. */
 export class ProtobufSchema {
   readonly #root: Root;
+  readonly #renderers: Renderers;
   readonly #outline: readonly Declared[];
   /** In the order of code units, as Java sorts. */
   readonly #sorted: readonly Declared[];
   readonly #messages = new Map<Declared, Message>();
 
   constructor(source: SchemaSource) {
-    this.#root = compiling(() => loadRoot(source));
-    this.#outline = compiling(() => outlineOf(source.text));
+    const { root, types, outline } = compiling(() => loadSchema(source));
+    this.#root = root;
+    this.#renderers = new Renderers(types);
+    this.#outline = outline;
     this.#sorted = everyOne(this.#outline).sort((a, b) => (a.name < b.name ? -1 : 1));
   }
 
@@ -65,44 +69,22 @@ export class ProtobufSchema {
     let message = this.#messages.get(declared);
     if (message) return message;
     const type = compiling(() => this.#typeOf(declared));
-    message = { name: declared.name, read: (payload, limits) => read(type, payload, limits) };
+    message = { name: declared.name, read: payloadReader(type, this.#renderers.of(type)) };
     this.#messages.set(declared, message);
     return message;
   }
 
-  /** protobufjs has no type for a map's entries, so one is made if a frame should ask for it. */
-  #typeOf({ name, entry }: Declared): Type {
-    if (!entry) return this.#root.lookupType(`.${withSafeNames(name)}`);
-    const type = new protobuf.Type(name.slice(name.lastIndexOf('.') + 1))
-      .add(new protobuf.Field('key', 1, entry.key))
-      .add(new protobuf.Field('value', 2, withSafeNames(entry.value)));
-    this.#root.lookupType(`.${withSafeNames(entry.holder)}`).add(type);
+  /** A text declares no type for a map's entries, so one is made if a frame should ask for it. */
+  #typeOf({ name, mapField }: Declared): Type {
+    if (mapField === undefined) return this.#root.lookupType(`.${safeName(name)}`);
+    const dot = name.lastIndexOf('.');
+    const holder = this.#root.lookupType(`.${safeName(name.slice(0, dot))}`);
+    const map = holder.fields[safeName(mapField)] as unknown as MapField;
+    const type = new protobuf.Type(name.slice(dot + 1))
+      .add(new protobuf.Field('key', 1, map.keyType))
+      .add(new protobuf.Field('value', 2, map.type));
+    holder.add(type);
     this.#root.resolveAll();
     return type;
-  }
-}
-
-/** The library's limits on depth are the whole process's, so they are changed only for this call. */
-function read(type: Type, payload: Uint8Array, limits: FramingLimits): JsonValue {
-  const { Reader, util } = protobuf;
-  const [readerLimit, generalLimit] = [Reader.recursionLimit, util.recursionLimit];
-  // It does not count the outermost message.
-  Reader.recursionLimit = limits.maxDepth - 1;
-  util.recursionLimit = Math.max(generalLimit, limits.maxDepth);
-  try {
-    return protojson.toJson(type, type.decode(payload)) as JsonValue;
-  } catch (error) {
-    const cause = cleaned(error);
-    if (cause.message === 'max depth exceeded' || isStackOverflow(error))
-      throw exceeded(limits, 'maxDepth');
-    // A few of its messages end in a value, after a colon.
-    cause.message = cause.message.split(':', 1)[0] ?? '';
-    cause.stack = undefined;
-    throw new FramingError('BAD_PAYLOAD', `the payload is not a ${type.name}: ${cause.message}`, {
-      cause,
-    });
-  } finally {
-    Reader.recursionLimit = readerLimit;
-    util.recursionLimit = generalLimit;
   }
 }

@@ -1,22 +1,30 @@
 import { readFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
-import protobuf, { type NamespaceBase, type Root } from 'protobufjs';
+import protobuf, { type Root } from 'protobufjs';
 import type { SchemaSource } from '../schema.js';
-import { withSafeNames } from './outline.js';
+import { addDescriptor, outlineOfDescriptor } from './descriptor.js';
+import { descriptorIn, type FileDescriptor } from './descriptor-format.js';
+import { link, type TypesByName } from './link.js';
+import { type Declared, outlineOf, withSafeNames } from './outline.js';
 import { WELL_KNOWN } from './well-known.js';
 
 const IN_THE_PACKAGE = /^google\/protobuf\/(?:api|descriptor|source_context|type)\.proto$/;
 
+export interface LoadedSchema {
+  readonly root: Root;
+  readonly types: TypesByName;
+  /** Of the schema's own file. */
+  readonly outline: readonly Declared[];
+}
+
 /** A root of its own, with the schema, its references and the well-known files that they import. */
-export function loadRoot({ text, dependencies }: SchemaSource): Root {
+export function loadSchema({ text, dependencies }: SchemaSource): LoadedSchema {
   const root = new protobuf.Root();
   const loaded = new Set(dependencies.map(({ name }) => name));
 
-  function add(source: string): void {
-    const { imports = [], weakImports = [] } = protobuf.parse(withSafeNames(source), root, {
-      keepCase: true,
-    });
-    for (const name of [...imports, ...weakImports]) {
+  function add(file: string | FileDescriptor): void {
+    const imports = typeof file === 'string' ? addText(root, file) : addDescriptor(root, file);
+    for (const name of imports) {
       if (loaded.has(name)) continue;
       loaded.add(name);
       const common = name.startsWith('google/protobuf/') ? protobuf.common.get(name) : null;
@@ -28,35 +36,17 @@ export function loadRoot({ text, dependencies }: SchemaSource): Root {
     }
   }
 
-  for (const source of [...dependencies, { text }]) add(source.text);
-  root.resolveAll();
-  restoreMaps(root);
-  root.resolveAll();
-  return root;
+  // One file may be registered under several subjects.
+  for (const source of new Set(dependencies.map((each) => each.text)))
+    add(descriptorIn(source) ?? source);
+  const descriptor = descriptorIn(text);
+  add(descriptor ?? text);
+  const outline = descriptor ? outlineOfDescriptor(descriptor) : outlineOf(text);
+  return { root, types: link(root), outline };
 }
 
-/** A registry may spell a map out as a list of its entry type, which is the same on the wire. */
-function restoreMaps(scope: NamespaceBase): void {
-  for (const nested of scope.nestedArray)
-    if (nested instanceof protobuf.Namespace) restoreMaps(nested);
-  if (!(scope instanceof protobuf.Type)) return;
-  for (const field of [...scope.fieldsArray]) {
-    const entry = field.resolvedType;
-    if (
-      !field.repeated ||
-      !(entry instanceof protobuf.Type) ||
-      entry.getOption('map_entry') !== true
-    )
-      continue;
-    const { 1: key, 2: value } = entry.fieldsById;
-    if (!key || !value) continue;
-    const map = new protobuf.MapField(
-      field.name,
-      field.id,
-      key.type,
-      value.resolvedType?.fullName ?? value.type,
-      field.options,
-    );
-    scope.remove(field).add(map);
-  }
+/** Returns the file's imports. */
+function addText(root: Root, text: string): string[] {
+  const parsed = protobuf.parse(withSafeNames(text), root, { keepCase: true });
+  return [...(parsed.imports ?? []), ...(parsed.weakImports ?? [])];
 }

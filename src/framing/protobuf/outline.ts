@@ -1,3 +1,5 @@
+import { safeName } from './names.js';
+
 // Frames number messages by the text of their schema, whose order protobufjs does not keep.
 
 const COMMENT = String.raw`//[^\n\r]*|/\*[\s\S]*?(?:\*/|$)`;
@@ -9,16 +11,13 @@ export interface Declared {
   readonly name: string;
   /** The entry type of a map field, or a group: no `message` declares it. */
   readonly isHidden: boolean;
-  /** For a map's entry type, the types of its key and its value. */
-  readonly entry?: { readonly holder: string; readonly key: string; readonly value: string };
+  /** For an entry type that protobufjs does not have, the name of its map field. */
+  readonly mapField?: string;
   readonly nested: Declared[];
 }
 
-/** protobufjs drops whatever has this name. A further underscore changes no JSON name. */
 export function withSafeNames(text: string): string {
-  return text.replace(TOKEN, (token) =>
-    /^[\w.]/.test(token) ? token.replace(/\b_{2,}proto__\b/g, '_$&') : token,
-  );
+  return text.replace(TOKEN, (token) => (/^[\w.]/.test(token) ? safeName(token) : token));
 }
 
 /** The messages that a valid file declares, in the order of its text. */
@@ -41,9 +40,10 @@ export function outlineOf(text: string): Declared[] {
   }
 
   function scopeOpenedIn(scope: Declared): Declared | undefined {
-    const [first = '', second = ''] = statement;
-    if (statement.length === 2)
-      return first === 'message' ? declare(scope, second, { isHidden: false }) : scope;
+    // From edition 2024 on, `export` or `local` may come first.
+    if (statement.at(-2) === 'message' && statement.length <= 3)
+      return declare(scope, statement.at(-1) ?? '', { isHidden: false });
+    if (statement.length === 2) return scope;
     const group = statement.indexOf('group');
     const isGroup =
       group >= 0 && statement[group + 2] === '=' && !/[=:,[]/.test(statement.at(-1) ?? '');
@@ -64,8 +64,8 @@ export function outlineOf(text: string): Declared[] {
       statement[0] === 'map' &&
       statement[1] === '<'
     ) {
-      const [, , key = '', , value = '', , field = ''] = statement;
-      declare(scope, entryNameOf(field), { entry: { holder: scope.name, key, value } });
+      const mapField = statement.at(-1) ?? '';
+      declare(scope, entryNameOf(mapField), { mapField });
     }
     if (token === '{' || token === '}' || token === ';') statement = [];
     else statement.push(token);
@@ -78,11 +78,10 @@ function entryNameOf(field: string): string {
   return `${field.replace(/(?:^|_)_*(.?)/g, (_, letter: string) => letter.toUpperCase())}Entry`;
 }
 
-function inPackage({ name, entry, nested, isHidden }: Declared, prefix: string): Declared {
+function inPackage(declared: Declared, prefix: string): Declared {
   return {
-    name: prefix + name,
-    isHidden,
-    entry: entry && { ...entry, holder: prefix + entry.holder },
-    nested: nested.map((inner) => inPackage(inner, prefix)),
+    ...declared,
+    name: prefix + declared.name,
+    nested: declared.nested.map((inner) => inPackage(inner, prefix)),
   };
 }
