@@ -1,55 +1,70 @@
-// Mutates the frames and headers of every case. Run by fuzz.test.js, under a cap on the heap.
-// Usage: node fuzz.js SEED MUTATIONS_OF_EACH
+// Mutates the frames, headers and events of every case. Run by fuzz.test.js, under a cap on the heap.
+// Usage: node fuzz.js SEED MUTATIONS_OF_A_FRAME MUTATIONS_OF_AN_EVENT
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
-import { FRAMING_ERROR_CODES, FramingError } from 'actormesh/framing';
+import { FRAMING_ERROR_CODES, FramingError, kafkaEventReader } from 'actormesh/framing';
+import { byteEdits, eventEdits, withByteEdits, withEventEdits } from './mutations.js';
 import { bytesOf, CASES, decoderFor, headersOf } from './support.js';
 
-const [seed, numRuns] = process.argv.slice(2).map(Number);
+const [seed, frameRuns, eventRuns] = process.argv.slice(2).map(Number);
+const outcomes = { frames: {}, events: {} };
 
-/** Counts and lengths at their extremes, as varints. */
-const HUGE = ['feffffff0f', 'ffffffff0f', 'feffffffffffffffff01', 'ffffffffffffffffff01', '80897a'];
-const insertion = fc.oneof(
-  fc.uint8Array({ maxLength: 3 }),
-  fc.constantFrom(...HUGE.map((hex) => Buffer.from(hex, 'hex'))),
-);
-const edit = fc.record({
-  at: fc.noBias(fc.nat()),
-  cut: fc.constantFrom(0, 1, 1, 2, 1000),
-  insertion,
-});
-const mutation = fc.tuple(fc.array(edit, { minLength: 1, maxLength: 3 }), fc.boolean());
-
-function edited(bytes, { at, cut, insertion }) {
-  const start = at % (bytes.length + 1);
-  return Buffer.concat([bytes.subarray(0, start), insertion, bytes.subarray(start + cut)]);
+/** Gives `{value}`, or undefined after a listed code. Any other failure ends the run. */
+async function counted(counts, about, read) {
+  const count = (outcome) => void (counts[outcome] = (counts[outcome] ?? 0) + 1);
+  try {
+    const value = await read();
+    count('value');
+    return { value };
+  } catch (cause) {
+    if (cause instanceof FramingError && FRAMING_ERROR_CODES.includes(cause.code))
+      return count(cause.code);
+    throw new Error(about, { cause });
+  }
 }
 
-const outcomes = {};
-for (const [index, given] of CASES.entries()) {
-  if (!given.payloadBase64) continue;
+/** JSON's -0 and overflow are the only values that its text does not bring back. */
+function checkPlain(value, { type, format }, about) {
+  if (value !== undefined && format !== 'JSON' && type !== 'json')
+    assert.deepEqual(JSON.parse(JSON.stringify(value)), value, about);
+}
+
+async function fuzzFrame(given, sampling) {
   const decoder = decoderFor(given);
-  for (const [edits, isOfHeaders] of fc.sample(mutation, { seed: seed + index, numRuns })) {
-    const mutate = (bytes) => bytes && edits.reduce(edited, bytes);
+  for (const [edits, isOfHeaders] of fc.sample(fc.tuple(byteEdits, fc.boolean()), sampling)) {
+    const mutate = (bytes) => bytes && withByteEdits(bytes, edits);
     let [bytes, headers] = [bytesOf(given.payloadBase64), headersOf(given)];
     if (isOfHeaders && headers.length > 0)
       headers = headers.map(({ key, value }) => ({ key, value: mutate(value) }));
     else bytes = mutate(bytes);
     const about = `${given.name}, as ${bytes.toString('hex').slice(0, 400)}`;
-    const outcome = await decoder.decode(bytes, { headers }).then(
-      ({ value }) => {
-        // JSON's -0 and overflow are the only values that its text does not bring back.
-        if (given.format !== 'JSON')
-          assert.deepEqual(JSON.parse(JSON.stringify(value)), value, about);
-        return 'value';
-      },
-      (cause) => {
-        if (cause instanceof FramingError && FRAMING_ERROR_CODES.includes(cause.code))
-          return cause.code;
-        throw new Error(about, { cause });
-      },
-    );
-    outcomes[outcome] = (outcomes[outcome] ?? 0) + 1;
+    const read = await counted(outcomes.frames, about, () => decoder.decode(bytes, { headers }));
+    checkPlain(read?.value.value, given, about);
   }
+}
+
+async function fuzzEvent({ name, config = {}, event, schemas = [] }, sampling) {
+  const fields = { key: { ...config.key, schemas }, value: { ...config.value, schemas } };
+  const open = kafkaEventReader(fields);
+  for (const [run, edits] of fc.sample(eventEdits, sampling).entries()) {
+    const about = `${name}, mutation ${run}`;
+    const mutated = withEventEdits(event, edits);
+    const opened = await counted(outcomes.events, about, () => open(mutated).records);
+    for (const record of opened?.value ?? []) {
+      await counted(outcomes.events, about, () => record.headers);
+      for (const [field, fieldConfig] of Object.entries(fields))
+        checkPlain(
+          (await counted(outcomes.events, about, record[field]))?.value,
+          fieldConfig,
+          about,
+        );
+    }
+  }
+}
+
+for (const [index, given] of CASES.entries()) {
+  const sampling = { seed: seed + index, numRuns: given.event ? eventRuns : frameRuns };
+  if (given.event) await fuzzEvent(given, sampling);
+  else if (given.payloadBase64) await fuzzFrame(given, sampling);
 }
 console.log(JSON.stringify(outcomes));
