@@ -31,14 +31,25 @@ export class FramingError extends Error {
   }
 }
 
+const MESSAGE_LENGTH_MAX = 300;
+
 /** A URL's user part or query, and whatever follows a word that announces a secret. */
 const SECRETS = /(?<=\/\/)[^/\s]*@|(?<=:\/\/\S{1,2000})\?\S*|(?<=\b(?:Basic|Bearer) )\S+/g;
 
+/** A word that is cut in two might no longer look like the secret that it is. */
+function firstWords(message: string): string {
+  const start = message.slice(0, MESSAGE_LENGTH_MAX);
+  return start === message ? start : start.replace(/\S*$/, '…');
+}
+
 /** Stands in for another library's error, whose fields may hold a whole request or payload. */
 export function cleaned(error: unknown): Error {
-  const { name, message } = error instanceof Error ? error : new Error(String(error));
+  const { name, message } =
+    error instanceof Error
+      ? error
+      : new Error(typeof error === 'string' ? error : 'something other than an error was thrown');
   const { code } = (error ?? {}) as { code?: unknown };
-  const copy = Object.assign(new Error(message.slice(0, 300).replace(SECRETS, '…')), { name });
+  const copy = Object.assign(new Error(firstWords(message).replace(SECRETS, '…')), { name });
   return typeof code === 'string' ? Object.assign(copy, { code }) : copy;
 }
 

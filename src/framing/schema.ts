@@ -27,7 +27,7 @@ export type SchemaRef = (FrameIdentity | Omit<SchemaReference, 'name'>) & {
 
 export interface Schema {
   readonly format: Format;
-  /** Its text; for Protobuf, the `.proto` source. */
+  /** Its text; for Protobuf, the `.proto` source or a `FileDescriptorProto` in Base64. */
   readonly schema: string;
   readonly references?: readonly SchemaReference[];
   /** Glue's. Anything but `AVAILABLE` is refused. */

@@ -157,3 +157,16 @@ t.test('errors carry no credential and no payload', async (t) => {
     t.notMatch(told(error), /hunter2/);
   }
 });
+
+t.test('odd records and configurations fail with their codes', async (t) => {
+  const recordWith = (value, headers) =>
+    kafkaEventReader({ value })({ records: { t: [{ value: 'MQ==', headers }] } }).records[0];
+  const thenable = {
+    '~standard': { validate: () => ({ then: (resolve) => resolve({ value: 1 }) }) },
+  };
+  await t.rejects(recordWith({ parserSchema: thenable }).value(), { code: 'VALIDATION_FAILED' });
+  await t.rejects(recordWith({ type: 'avro', schema: null }).value(), { code: 'MISSING_SCHEMA' });
+  const record = recordWith({}, 'not a list');
+  t.throws(() => record.headers, { code: 'BAD_EVENT' });
+  t.match(JSON.stringify(record), '"originalHeaders":"not a list"');
+});

@@ -115,3 +115,30 @@ t.test("Glue, through AWS's own client", async (t) => {
     t.strictSame(await readWith(glueResolver(client), given), given.expect, given.name);
   }
 });
+
+t.test('a token that never comes fails its read in time, and not the next', async (t) => {
+  const { url } = await startRegistry(t, SAMPLE.schemas);
+  const tokens = [new Promise(() => {}), 'token'];
+  const resolver = confluentResolver({ url, timeoutMs: 500, bearer: () => tokens.shift() });
+  await t.rejects(readWith(resolver), { code: 'RESOLVER_FAILED' });
+  t.strictSame(await readWith(resolver), SAMPLE.expect);
+});
+
+t.test('no secret shows, however it is mistyped or cut off', async (t) => {
+  t.throws(() => confluentResolver({ url: 'http://127.0.0.1:1', headers: { key: 'se\ncret' } }), {
+    message: 'the header key holds a character that HTTP does not allow',
+  });
+  const long = new Error(`${'x'.repeat(280)} https://me:hunter2hunter2@registry/`);
+  for (const thrown of [long, Object.create(null)]) {
+    const error = await readWith(() => Promise.reject(thrown)).catch((failure) => failure);
+    t.equal(error.code, 'RESOLVER_FAILED');
+    t.notMatch(error.cause.message, 'hunter');
+  }
+});
+
+t.test('an answer without end is cut off', async (t) => {
+  const { url } = await startStub(t, (_request, _body, response) =>
+    response.end(Buffer.alloc(33 * 1024 * 1024, ' ')),
+  );
+  await t.rejects(readWith(confluentResolver({ url })), { cause: { message: /longer than/ } });
+});

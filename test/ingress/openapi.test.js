@@ -1,4 +1,4 @@
-import { readFileSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import t from 'tap';
 import { z } from 'zod';
 import { event } from '../support/api.js';
@@ -8,7 +8,11 @@ import { AS_ADMIN } from './support.js';
 
 const { api } = await startMesh(t);
 const document = await api.ok('GET', '/openapi.json');
-const manual = readFileSync(new URL('../../docs/http.md', import.meta.url), 'utf8');
+const docs = new URL('../../docs/', import.meta.url);
+const manual = readdirSync(docs)
+  .filter((name) => name.endsWith('.md'))
+  .map((name) => readFileSync(new URL(name, docs), 'utf8'))
+  .join('');
 
 const operations = new Map(
   Object.entries(document.paths).flatMap(([path, item]) =>
@@ -24,10 +28,15 @@ t.test('the document and the manual list the same routes', async (t) => {
     manual.matchAll(/^\| `((?:GET|PUT|POST|DELETE) \/[^`?]*)/gm),
     ([, route]) => route,
   );
-  t.strictSame([...operations.keys()].sort(), inManual.sort());
+  t.strictSame([...operations.keys()].sort(), [...new Set(inManual)].sort());
   t.equal(document.openapi, '3.1.0');
   for (const [route, { summary, responses }] of operations) {
-    t.ok(summary && (responses[200] ?? responses[202]) && responses.default, route);
+    t.ok(
+      summary &&
+        (responses[200] ?? responses[201] ?? responses[202] ?? responses[204]) &&
+        responses.default,
+      route,
+    );
   }
 });
 

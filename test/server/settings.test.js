@@ -112,5 +112,9 @@ t.test('the manual lists every setting, and no other, with its default', async (
     );
   };
   const defaults = cellsOf(z.toJSONSchema(settingsSchema), await loadSettings({}, {}), []);
-  t.strictSame(documented, { ...Object.fromEntries(defaults), 'runtime.workers': 'by the cores' });
+  t.strictSame(documented, {
+    ...Object.fromEntries(defaults),
+    'runtime.workers': 'by the cores',
+    'runtime.framing.threads': 'by the cores',
+  });
 });

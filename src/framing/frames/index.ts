@@ -72,11 +72,11 @@ export class FrameDecoder {
 
   /** Null for a tombstone. */
   async decode(
-    bytes: Uint8Array | null,
+    bytes: Uint8Array | null | undefined,
     { headers = [], signal }: { headers?: readonly KafkaHeader[]; signal?: AbortSignal } = {},
   ): Promise<Decoded | null> {
     signal?.throwIfAborted();
-    if (bytes === null) return null;
+    if (!bytes) return null;
     const { limits } = this.#reading;
     checkLimit(limits, 'maxFrameBytes', bytes.length);
     const frame = this.#parse(bytes, headers);

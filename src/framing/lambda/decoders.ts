@@ -48,7 +48,9 @@ export function decoderFor(
       return (bytes) => ({ value: jsonOrText(utf8.decode(bytes), limits) });
     case 'avro': {
       const text =
-        typeof config.schema === 'object' ? JSON.stringify(config.schema) : config.schema;
+        typeof config.schema === 'string'
+          ? config.schema
+          : config.schema && JSON.stringify(config.schema);
       return lazily(async () => {
         const source = sourceOf(text, field, limits);
         const read = (await import('../avro/index.js')).compileAvro(source);

@@ -90,17 +90,18 @@ export function kafkaEventReader<Key = unknown, Value = unknown>(
         signal,
       });
     };
-    return {
+    const opened = {
       ...rest,
       originalKey: key,
       originalValue: value,
       originalHeaders: headers,
-      get headers() {
-        return textHeadersOf(headers, fields.value.limits);
-      },
       key: (options?: ReadOptions) => read('key', options),
       value: (options?: ReadOptions) => read('value', options),
     };
+    // Not enumerable, or malformed headers would make the record fail to be logged or copied.
+    return Object.defineProperty(opened, 'headers', {
+      get: () => textHeadersOf(headers, fields.value.limits),
+    });
   }
 
   return (given) => {

@@ -50,8 +50,8 @@ function parse(parser: ParserSchema['~standard'], value: unknown): unknown {
   let cause: unknown;
   try {
     const result = parser.validate(value);
-    if (result instanceof Promise) {
-      result.catch(() => undefined);
+    if ('then' in result) {
+      Promise.resolve(result).catch(() => undefined);
       throw new TypeError('the parser must be synchronous');
     }
     if (!result.issues) return result.value;

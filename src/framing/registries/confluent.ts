@@ -1,5 +1,9 @@
+import { unlessAborted } from '../abort.js';
 import type { Format, Resolver, SchemaRef, SchemaReference } from '../schema.js';
 import { type RegistryOptions, remembering } from './remembering.js';
+
+/** Far more than the JSON of any schema that a decoder would take. */
+const ANSWER_BYTES_MAX = 32 * 1024 * 1024;
 
 export interface ConfluentOptions extends RegistryOptions {
   readonly url: string;
@@ -26,7 +30,8 @@ export function confluentResolver(options: ConfluentOptions): Resolver {
   if (!base || !/^https?:$/.test(base.protocol)) throw new TypeError('url must be http or https');
   if (base.username || base.password) throw new TypeError('give the password as basic, not in url');
   const root = base.origin + base.pathname.replace(/\/$/, '');
-  const fixed = new Headers(headers);
+  const fixed = new Headers();
+  for (const [name, value] of Object.entries(headers ?? {})) setHeader(fixed, name, value);
   fixed.set('accept', 'application/vnd.schemaregistry.v1+json');
   if (basic) {
     const pair = Buffer.from(`${basic.username}:${basic.password}`).toString('base64');
@@ -38,21 +43,40 @@ export function confluentResolver(options: ConfluentOptions): Resolver {
       const path = pathOf(ref, subject);
       if (path === undefined) return undefined;
       const sent = new Headers(fixed);
-      const token = typeof bearer === 'function' ? await bearer() : bearer;
-      if (token !== undefined) sent.set('authorization', `Bearer ${token}`);
+      const token = typeof bearer === 'function' ? await unlessAborted(bearer(), signal) : bearer;
+      if (token !== undefined) setHeader(sent, 'authorization', `Bearer ${token}`);
       const response = await fetch(root + path, { headers: sent, signal });
       if (!response.ok) {
         await response.body?.cancel();
         if (response.status === 404) return undefined;
         throw new Error(`the registry answered ${response.status}`);
       }
-      const answer = (await response.json().catch(() => null)) as Answer | null;
-      const { schema, schemaType: format = 'AVRO', references } = answer ?? {};
+      const { schema, schemaType: format = 'AVRO', references } = (await answerOf(response)) ?? {};
       if (typeof schema !== 'string') throw new Error("the registry's answer holds no schema");
       return { format, schema, references: references ?? [] };
     },
     { timeoutMs, missMs },
   );
+}
+
+/** The library's own error would quote the value, which may be a secret. */
+function setHeader(headers: Headers, name: string, value: string): void {
+  try {
+    headers.set(name, value);
+  } catch {
+    throw new TypeError(`the header ${name} holds a character that HTTP does not allow`);
+  }
+}
+
+async function answerOf({ body }: Response): Promise<Answer | null> {
+  const chunks: Uint8Array[] = [];
+  let bytes = 0;
+  for await (const chunk of (body ?? []) as AsyncIterable<Uint8Array>) {
+    if ((bytes += chunk.length) > ANSWER_BYTES_MAX)
+      throw new Error(`the registry's answer is longer than ${ANSWER_BYTES_MAX} bytes`);
+    chunks.push(chunk);
+  }
+  return (await new Response(Buffer.concat(chunks)).json().catch(() => null)) as Answer | null;
 }
 
 /** Undefined for what such a registry cannot have. */

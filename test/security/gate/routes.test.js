@@ -27,7 +27,7 @@ const QUERY = 'topic=t&clientId=c&lite=l&id=1&timeoutMs=1';
 const call = (caller, [method, url], body) =>
   caller.request(
     method,
-    `${url.replace(/:\w+/, 'x')}?${QUERY}`,
+    `${url.replace(/(?<=\/):\w+/g, '1')}?${QUERY}`,
     method === 'GET' ? undefined : body,
   );
 
@@ -77,6 +77,8 @@ function bodyFor([, url]) {
   if (/subscribe$/.test(url)) return { clientId: 'c', topic: 't' };
   if (/ticket$|ratelimit$/.test(url)) return { topic: 't' };
   if (/reply$/.test(url)) return { correlationId: 'r', event: event(1) };
+  if (/kafka$/.test(url)) return { records: {} };
+  if (/schemas$/.test(url)) return { format: 'AVRO', schema: '"int"' };
   if (/seek$/.test(url)) return { to: 'latest' };
   return /discard$/.test(url) ? { all: true } : {};
 }

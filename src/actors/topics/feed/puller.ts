@@ -182,7 +182,10 @@ export class Puller {
 
     Object.assign(source, pulled.status, { isKnown: true, received: serial, failures: 0 });
     if (batch) {
-      if (!isFollowed) return this.release(batch);
+      if (!isFollowed) {
+        this.release(batch);
+        return;
+      }
       this.#lively.delete(source);
       this.#lively.add(source);
       const { tracer } = this.#surroundings;
