@@ -9,10 +9,12 @@ const LAYERS = {
   observability: ['model'],
   'actors/runtime': ['model', 'storage/ports', 'transport'],
   'actors/topics': ['model', 'storage/ports', 'actors/runtime', 'security'],
+  'actors/agents': ['model', 'storage/ports', 'actors/runtime', 'actors/topics', 'security'],
   decoding: ['model', 'storage/ports', 'framing'],
   mesh: ['model', 'storage/ports', 'actors', 'decoding', 'security', 'observability'],
   ingress: ['model', 'mesh'],
   client: ['model'],
+  agent: ['model', 'client'],
   console: [],
   framing: [],
 };

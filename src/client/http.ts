@@ -11,7 +11,9 @@ import { headersWith, retryDelayMs, type Settings, SILENT_BEATS_MAX } from './se
 export interface Post {
   /** A function gets the time that is left, anew for each attempt. */
   readonly path: string | ((leftMs: number) => string);
-  readonly body: string;
+  readonly body?: string;
+  /** By default, POST. */
+  readonly method?: 'GET' | 'DELETE';
   readonly retryForMs?: number;
   /** The node holds the answer back on purpose, for as long as the time that is left. */
   readonly isHeld?: boolean;
@@ -43,7 +45,7 @@ export async function post(settings: Settings, request: Post): Promise<string> {
 
 async function attempt(settings: Settings, node: string, request: Post, leftMs: number) {
   const { clock, token, heartbeatMs } = settings;
-  const { path, body, isHeld } = request;
+  const { path, body, isHeld, method = 'POST' } = request;
   const patienceMs = SILENT_BEATS_MAX * heartbeatMs;
   const signal = isHeld ? request.signal : undefined;
   const cut = new AbortController();
@@ -54,7 +56,7 @@ async function attempt(settings: Settings, node: string, request: Post, leftMs: 
   let text: string;
   try {
     response = await fetch(node + (typeof path === 'string' ? path : path(leftMs)), {
-      method: 'POST',
+      method,
       headers: { ...headersWith(token()), 'content-type': 'application/json' },
       body,
       signal: cut.signal,
@@ -74,7 +76,9 @@ async function attempt(settings: Settings, node: string, request: Post, leftMs: 
 /** What is not in the mesh's own form comes from something in between, such as a proxy. */
 function errorOf(node: string, status: number, text: string): MeshError {
   try {
-    const error = fromErrorBody(JSON.parse(text) as ErrorBody);
+    // The routes of tasks have EventMesh's word in `error`, and the text in `message`.
+    const body = JSON.parse(text) as ErrorBody & { message?: string };
+    const error = fromErrorBody({ ...body, error: body.message ?? body.error });
     if (typeof error.code === 'string') return error;
   } catch {
     // Described by its status, below.

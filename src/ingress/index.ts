@@ -8,6 +8,9 @@ import type { MeshError } from '../model/errors.js';
 import { causeOf } from '../model/logger.js';
 import { validate } from '../model/validate.js';
 import { adminRoutes } from './admin/routes.js';
+import { cardRoutes } from './agents/cards.js';
+import { replyRoutes } from './agents/replies.js';
+import { taskRoutes } from './agents/tasks.js';
 import { consoleRoutes } from './console.js';
 import {
   answerBadHttp,
@@ -107,6 +110,9 @@ export async function createIngress(mesh: Mesh, options: IngressOptions): Promis
   addRoutes(app, 'json', (scope) => {
     consumeRoutes(scope, mesh, instanceUrl);
     ticketRoutes(scope, mesh);
+    cardRoutes(scope, mesh);
+    taskRoutes(scope, mesh);
+    replyRoutes(scope, mesh);
     adminRoutes(scope, mesh);
   });
   await app.ready();

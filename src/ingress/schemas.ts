@@ -49,7 +49,7 @@ export const filters = z
   FilterExpression[]
 >;
 
-const durationMs = (min: number, maxDays: number) =>
+export const durationMs = (min: number, maxDays: number) =>
   z
     .int()
     .min(min)

@@ -1,8 +1,10 @@
 import { type CursorReport, partitionAddresses } from '../actors/topics/protocol.js';
+import { agentOfInbox } from '../model/agents/agent.js';
 import { ignore, settlesWithin } from '../model/async.js';
 import { entryOf, sum } from '../model/collections.js';
 import { isWildcard } from '../model/names.js';
 import type { Subscription } from '../model/subscription.js';
+import type { OpenTasks } from './agents/open-tasks.js';
 import type { MeshParts } from './parts.js';
 
 /** Partitions that are asked at once, so that their other messages get in between. */
@@ -24,6 +26,8 @@ export interface Backlog {
 
 interface Sample {
   total: number;
+  /** The part of the total that is in agents' inboxes. */
+  inInboxes: number;
   /** By this node, since the sample was begun. */
   added: number;
   goodUntilMs: number;
@@ -33,10 +37,12 @@ interface Sample {
 /** How far behind the subscriptions are, for gauges and for the BACKLOG quota. */
 export class Backlogs {
   readonly #parts: MeshParts;
+  readonly #openTasks: OpenTasks;
   readonly #samples = new Map<string, Sample>();
 
-  constructor(parts: MeshParts) {
+  constructor(parts: MeshParts, openTasks: OpenTasks) {
     this.#parts = parts;
+    this.#openTasks = openTasks;
   }
 
   async measure(
@@ -85,17 +91,20 @@ export class Backlogs {
     const { clock } = this.#parts;
     const sample = entryOf(this.#samples, tenant, () => ({
       total: 0,
+      inInboxes: 0,
       added: 0,
       goodUntilMs: 0,
       taking: undefined,
     }));
-    if (clock.now() >= sample.goodUntilMs || (exactly && sample.added > 0)) {
+    if (clock.now() >= sample.goodUntilMs || (exactly && sample.added + sample.inInboxes > 0)) {
       sample.taking ??= this.#take(tenant, sample)
         .catch(ignore)
         .finally(() => (sample.taking = undefined));
       await settlesWithin(clock, WAIT_MS, sample.taking);
     }
-    return sample.total + sample.added;
+    // A task counts until it ends, but not twice while its dispatch is in an inbox.
+    const tasks = await this.#openTasks.ofTenant(tenant, exactly);
+    return sample.total + sample.added + Math.max(0, tasks - sample.inInboxes);
   }
 
   /** How many times an event of this topic counts. */
@@ -123,6 +132,9 @@ export class Backlogs {
     try {
       const backlogs = await this.measure(tenant, catalog.subscriptions(tenant), this.#isCharged);
       sample.total = sum(backlogs, ({ backlog }) => backlog);
+      sample.inInboxes = sum(backlogs, ({ backlog, subscription }) =>
+        agentOfInbox(subscription.topic) === undefined ? 0 : backlog,
+      );
       sample.added -= added;
     } finally {
       const tookMs = Math.min(WAIT_MS, clock.now() - startMs);

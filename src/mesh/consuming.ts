@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { startingLeases } from '../actors/agents/dispatch.js';
 import { PollFeed } from '../actors/topics/feed/poll-feed.js';
 import type { DeliveryBatch, FeedSurroundings } from '../actors/topics/feed/puller.js';
 import { StreamFeed } from '../actors/topics/feed/stream-feed.js';
@@ -58,7 +59,15 @@ export class Consuming {
     const { node, clock, catalog, tracer } = core;
     const { decode } = core.decoding;
     this.#core = core;
-    this.#surroundings = { ask: node.ask, boot: node.boot, clock, catalog, tracer, decode };
+    this.#surroundings = {
+      ask: node.ask,
+      boot: node.boot,
+      clock,
+      catalog,
+      tracer,
+      decode,
+      beforeDelivery: startingLeases(node.ask),
+    };
   }
 
   /** The deliveries that this node's consumers have open. */

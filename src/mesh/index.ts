@@ -1,6 +1,10 @@
 import type { ClusterView } from '../actors/runtime/node.js';
 import type { Limits } from '../model/limits.js';
 import type { Presented, RequestContext, TicketScope } from '../security/gate/index.js';
+import { Agents } from './agents/agents.js';
+import { OpenTasks } from './agents/open-tasks.js';
+import { Serving } from './agents/serving.js';
+import { Tasks } from './agents/tasks.js';
 import { Backlogs } from './backlogs.js';
 import { ClientAdmin } from './client-admin.js';
 import { Consuming } from './consuming.js';
@@ -25,6 +29,9 @@ export type { DeliveryBatch, Delivery } from '../actors/topics/feed/puller.js';
 export type { Settlement } from '../actors/topics/protocol.js';
 export { FATES } from '../actors/topics/search-protocol.js';
 export type { Pass, Presented, RequestContext } from '../security/gate/index.js';
+export type { AgentStatus } from './agents/agents.js';
+export type { SendRequest } from './agents/sending.js';
+export type { HeldTask } from './agents/serving.js';
 export type { Stream, StreamSink } from './consuming.js';
 export type { DeadLetter, DeadLetterSelection } from './dead-letter-admin.js';
 export type { FoundEvent } from './event-search.js';
@@ -44,6 +51,9 @@ export class Mesh {
   readonly settling: Settling;
   readonly tailing: Tailing;
   readonly requesting: Requesting;
+  readonly agents: Agents;
+  readonly tasks: Tasks;
+  readonly serving: Serving;
   readonly topics: TopicAdmin;
   readonly schemas: SchemaAdmin;
   readonly subscriptions: SubscriptionAdmin;
@@ -55,10 +65,12 @@ export class Mesh {
   readonly #core: Core;
 
   constructor(parts: MeshParts) {
+    const openTasks = new OpenTasks(parts);
     const core = {
       ...parts,
       openRequests: new OpenRequests(parts.limits.openRequests),
-      backlogs: new Backlogs(parts),
+      openTasks,
+      backlogs: new Backlogs(parts, openTasks),
       writer: new Writer(parts),
       spreadDefinitions: parts.node.council.define('definitions', () => parts.catalog.fresh()),
     };
@@ -70,6 +82,9 @@ export class Mesh {
     this.settling = new Settling(core);
     this.tailing = new Tailing(core);
     this.requesting = new Requesting(core);
+    this.agents = new Agents(core);
+    this.tasks = new Tasks(core);
+    this.serving = new Serving(core);
     this.topics = new TopicAdmin(core);
     this.schemas = new SchemaAdmin(core);
     this.subscriptions = new SubscriptionAdmin(core);

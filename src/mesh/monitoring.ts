@@ -1,7 +1,9 @@
+import { agentAddress } from '../actors/agents/protocol.js';
 import { shardOf } from '../actors/runtime/address.js';
 import type { Answer, Consult } from '../actors/runtime/council.js';
 import { partitionAddresses, subscriptionAddress } from '../actors/topics/protocol.js';
 import { ignore, settlesWithin } from '../model/async.js';
+import { sum } from '../model/collections.js';
 import { DEFAULT_TENANT } from '../model/names.js';
 import type { Reading } from '../observability/metrics.js';
 import type { RequestContext } from '../security/gate/index.js';
@@ -129,6 +131,9 @@ export class Monitoring {
   async #eventMeshCounts() {
     const { meter } = this.#core;
     const refused = (code: string) => meter.total('refused_events', { code });
+    const finished = (state: string) => meter.total('finished_tasks', { state });
+    const decided = (outcome: string) =>
+      meter.total('gate_decisions', { operation: 'A2A', outcome });
     const rateLimited = (await refused('RATE_LIMITED')) + (await refused('QUOTA_EXCEEDED'));
     return {
       publishCount: await meter.total('published_events'),
@@ -139,7 +144,28 @@ export class Monitoring {
       redeliveries: await meter.total('redelivered_events'),
       dlqCount: await meter.total('dead_letters'),
       pendingDeliveries: this.#openDeliveries(),
+      a2a: {
+        a2a_tasks_submitted: await meter.total('submitted_tasks'),
+        a2a_tasks_completed: await finished('completed'),
+        a2a_tasks_failed: (await finished('failed')) + (await finished('rejected')),
+        a2a_tasks_canceled: await finished('canceled'),
+        a2a_tasks_expired: await meter.total('expired_tasks'),
+        a2a_gateway_rejections: (await decided('DENIED')) + (await decided('QUOTA_EXCEEDED')),
+      },
+      a2a_tasks_active: await this.#openTasks(),
     };
+  }
+
+  /** Of the agents that this node owns, so that the nodes' figures add up. */
+  async #openTasks(): Promise<number> {
+    const { directory, openTasks } = this.#core;
+    const own = this.#ownShards();
+    const agents = directory
+      .tenants()
+      .flatMap((tenant) => directory.agents(tenant))
+      .filter(({ tenant, name }) => own.has(shardOf(agentAddress(tenant, name))));
+    const counts = agents.map(({ tenant, name }) => openTasks.ofAgent(tenant, name, true));
+    return sum(await Promise.all(counts), (count) => count);
   }
 
   #ownShards(): Set<number> {

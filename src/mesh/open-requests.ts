@@ -37,28 +37,40 @@ export class OpenRequests {
   }
 
   /**
-   * Runs a task whose signal aborts when the caller's does, the pass is withdrawn, the node stops
-   * or the task ends. Then it releases the pass.
+   * Gives a signal that aborts when the caller's does, the pass is withdrawn, the node stops or
+   * `end` is called. With that, or if this throws, the pass is released.
    */
+  begin(pass: Pass, caller: AbortSignal): { signal: AbortSignal; end: () => void } {
+    const own = new AbortController();
+    let remove: (() => void) | undefined;
+    const end = () => {
+      caller.removeEventListener('abort', end);
+      pass.release();
+      remove?.();
+      own.abort(ENDED);
+    };
+    try {
+      remove = this.add(end);
+    } finally {
+      if (!remove) end();
+    }
+    caller.addEventListener('abort', end);
+    pass.withdrawn.addEventListener('abort', end);
+    if (caller.aborted || pass.withdrawn.aborted) end();
+    return { signal: own.signal, end };
+  }
+
+  /** Runs a task between `begin` and its `end`. */
   async run<T>(
     pass: Pass,
     caller: AbortSignal,
     task: (signal: AbortSignal) => Promise<T>,
   ): Promise<T> {
-    const own = new AbortController();
-    const abort = () => own.abort(ENDED);
-    let remove: (() => void) | undefined;
+    const { signal, end } = this.begin(pass, caller);
     try {
-      remove = this.add(abort);
-      if (caller.aborted || pass.withdrawn.aborted) abort();
-      caller.addEventListener('abort', abort);
-      pass.withdrawn.addEventListener('abort', abort);
-      return await task(own.signal);
+      return await task(signal);
     } finally {
-      caller.removeEventListener('abort', abort);
-      pass.release();
-      remove?.();
-      abort();
+      end();
     }
   }
 

@@ -1,3 +1,4 @@
+import type { TaskSettings } from '../actors/agents/setup.js';
 import type { ActorNode } from '../actors/runtime/node.js';
 import type { Catalog } from '../actors/topics/catalog.js';
 import { topicAddress } from '../actors/topics/protocol.js';
@@ -11,6 +12,7 @@ import type { Tracer } from '../model/trace.js';
 import type { Metrics } from '../observability/metrics.js';
 import type { EgressPolicy } from '../security/egress.js';
 import type { Gate } from '../security/gate/index.js';
+import type { Directory } from './agents/directory.js';
 import type { Policy } from './policy.js';
 
 /** What the facade is made from. */
@@ -18,6 +20,8 @@ export interface MeshParts {
   readonly node: Pick<ActorNode, 'ask' | 'mail' | 'describe' | 'drain' | 'boot' | 'council'>;
   readonly catalog: Catalog;
   readonly decoding: Decoding;
+  readonly directory: Directory;
+  readonly taskSettings: TaskSettings;
   readonly gate: Gate;
   readonly policy: Policy;
   readonly meter: Metrics;

@@ -1,6 +1,7 @@
 import { MeshError } from '../model/errors.js';
 import type { MeshEvent } from '../model/event/index.js';
 import type { Access, RequestContext } from '../security/gate/index.js';
+import { answeringStep } from './agents/published-answers.js';
 import type { Core } from './core.js';
 import { type LiteTopic, useLiteTopic } from './lite-topic.js';
 import { PublishSession } from './publish-session.js';
@@ -87,7 +88,7 @@ export class Publishing {
     const core = this.#core;
     const access = publishAccess(core, context, topic, events);
     return observePublish(core, context, { topic, events, session, access }, (write) =>
-      core.writer.toTopic(topic, write),
+      core.writer.toTopic(topic, { ...write, divert: answeringStep(core, context, topic, events) }),
     );
   }
 
@@ -101,7 +102,10 @@ export class Publishing {
     const core = this.#core;
     const access = publishAccess(core, context, topic, events);
     return observePublish(core, context, { topic, events, session, access }, (write) =>
-      core.writer.toMailbox(topic, write),
+      core.writer.toMailbox(topic, {
+        ...write,
+        divert: answeringStep(core, context, topic, events),
+      }),
     );
   }
 

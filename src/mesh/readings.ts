@@ -52,13 +52,25 @@ export function backlogReadings(backlogs: readonly Backlog[]): Reading[] {
   ];
 }
 
-export function eventMeshReadings(counts: Record<keyof typeof EVENTMESH_NAMES, number>): Reading[] {
-  return Object.entries(EVENTMESH_NAMES).map(([field, name]) => ({
+interface EventMeshCounts extends Record<keyof typeof EVENTMESH_NAMES, number> {
+  readonly a2a: Record<string, number>;
+  readonly a2a_tasks_active: number;
+}
+
+export function eventMeshReadings(counts: EventMeshCounts): Reading[] {
+  const reading = (name: string, field: string, samples: number, isCounter: boolean) => ({
     name: `eventmesh_${name}`,
     help: `EventMesh's ${field}`,
-    isCounter: name.endsWith('_count'),
-    samples: counts[field as keyof typeof EVENTMESH_NAMES],
-  }));
+    isCounter,
+    samples,
+  });
+  return [
+    ...Object.entries(EVENTMESH_NAMES).map(([field, name]) =>
+      reading(name, field, counts[field as keyof typeof EVENTMESH_NAMES], name.endsWith('_count')),
+    ),
+    ...Object.entries(counts.a2a).map(([name, count]) => reading(name, name, count, true)),
+    reading('a2a_tasks_active', 'a2a_tasks_active', counts.a2a_tasks_active, false),
+  ];
 }
 
 /** Not prom-client's defaults: their monitors cost an idle server CPU, and cannot be stopped. */

@@ -26,6 +26,8 @@ export interface Write {
   readonly session: PublishSession;
   /** Runs in the session's order, before any storage is touched, and may refuse the write. */
   readonly admit?: () => Promise<unknown>;
+  /** Runs after that. If it gives a receipt, it has taken the events in the place of the topic. */
+  readonly divert?: () => Promise<Receipt | undefined>;
 }
 
 /** The two steps of a publish. See `PublishSession.publish`. */
@@ -42,6 +44,10 @@ export class Writer {
   constructor(parts: MeshParts) {
     this.#parts = parts;
     this.#intake = new Intake(parts);
+  }
+
+  checkDisk(): Promise<void> {
+    return this.#intake.checkDisk();
   }
 
   async toTopic(name: string, write: Write): Promise<Receipt> {
@@ -108,9 +114,9 @@ export class Writer {
   }
 
   async #run<Target, Result>(
-    { events, session, admit }: Write,
+    { events, session, admit, divert }: Write,
     { find, store }: Steps<Target, Result>,
-  ): Promise<Result> {
+  ): Promise<Result | Receipt> {
     // Before the session, since a publish takes memory while it waits for its turn too.
     const release = this.#intake.reserve(events);
     if (!release) {
@@ -120,9 +126,12 @@ export class Writer {
     const prepare = async () => {
       await admit?.();
       await this.#intake.checkDisk();
-      return find();
+      const receipt = divert && (await divert());
+      return receipt ? { receipt } : { target: await find() };
     };
-    return session.publish(prepare, store).finally(release);
+    return session
+      .publish(prepare, async (found, send) => found.receipt ?? store(found.target, send))
+      .finally(release);
   }
 
   async #append(topic: Topic, events: readonly MeshEvent[], send: Send): Promise<Receipt> {

@@ -2,6 +2,7 @@ import { ignore } from './async.js';
 import type { Span } from './trace.js';
 
 const BY_TOPIC = ['tenant', 'topic'] as const;
+const BY_AGENT = ['tenant', 'agent'] as const;
 
 /** What is counted. Each is shown as `actormesh_<name>_total`. */
 export const COUNTERS = {
@@ -19,6 +20,13 @@ export const COUNTERS = {
     help: 'Events removed before a subscription got them',
   },
   unreadable_events: { labels: BY_TOPIC, help: 'Events skipped because their record is damaged' },
+  submitted_tasks: { labels: BY_AGENT, help: 'Tasks that were made' },
+  finished_tasks: { labels: [...BY_AGENT, 'state'], help: 'Tasks that have ended' },
+  expired_tasks: { labels: BY_AGENT, help: 'Of those, the ones that ran out of time or of leases' },
+  redispatched_tasks: {
+    labels: BY_AGENT,
+    help: 'Leases that ran out, and went to another instance',
+  },
   gate_decisions: { labels: ['tenant', 'operation', 'outcome'], help: 'Decisions of the gate' },
   audit_records_lost: { labels: [], help: 'Audit records that could not be written' },
   actor_restarts: { labels: ['kind'], help: 'Actors that crashed' },

@@ -7,7 +7,7 @@ import type { Span } from '../model/trace.js';
 export const SERIES_MAX = 1000;
 export const OTHER = '_other';
 /** The labels whose values come from callers. */
-const UNBOUNDED = ['tenant', 'topic'];
+const UNBOUNDED = ['tenant', 'topic', 'agent'];
 const SECONDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60];
 
 type Labels = Readonly<Record<string, string>>;

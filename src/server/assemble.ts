@@ -1,5 +1,6 @@
 import type { ActorNode } from '../actors/runtime/node.js';
 import type { TopicsNotice } from '../actors/topics/setup.js';
+import { Directory } from '../mesh/agents/directory.js';
 import { Mesh } from '../mesh/index.js';
 import type { MeshParts } from '../mesh/parts.js';
 import { Policy } from '../mesh/policy.js';
@@ -11,7 +12,7 @@ import type { Storage } from '../storage/ports/index.js';
 
 export interface Assembly
   extends
-    Omit<MeshParts, 'gate' | 'policy' | 'freeBytes' | 'mailboxDepth'>,
+    Omit<MeshParts, 'gate' | 'policy' | 'directory' | 'freeBytes' | 'mailboxDepth'>,
     Pick<GateParts, 'filters' | 'quotas' | 'audit'> {
   readonly node: ActorNode;
   readonly storage: Storage;
@@ -24,7 +25,10 @@ export async function assemble(
   parts: Assembly,
 ): Promise<{ mesh: Mesh; gate: Gate; close: () => void }> {
   const { node, storage, catalog, clock, logger } = parts;
-  const policy = await Policy.open(storage.meta);
+  const [policy, directory] = await Promise.all([
+    Policy.open(storage.meta),
+    Directory.open(storage.meta),
+  ]);
   const report = node.council.define('usage', (heard: UsageReport) => usage.hear(heard));
   const usage: Usage = new Usage(
     clock,
@@ -72,12 +76,14 @@ export async function assemble(
     ...parts,
     gate,
     policy,
+    directory,
     freeBytes: () => storage.freeBytes(),
     mailboxDepth: () => storage.mailbox.depth(),
   });
   const close = () => {
     usage.close();
     policy.close();
+    directory.close();
   };
   return { mesh, gate, close };
 }

@@ -1,21 +1,21 @@
 import { availableParallelism } from 'node:os';
 import { z } from 'zod';
+import { DEFAULT_TASK_SETTINGS } from '../actors/agents/setup.js';
 import { OWN_REGISTRY } from '../model/framing.js';
 import { gateRules, tenantName, token } from '../model/gate-rules.js';
-import { DEFAULT_LIMITS, type Limits } from '../model/limits.js';
+import { DEFAULT_LIMITS } from '../model/limits.js';
 import { DEFAULT_TOPIC_SETTINGS, PARTITIONS_MAX } from '../model/topic.js';
 import { OUTCOMES } from '../security/gate/audit.js';
 
 const count = z.int().min(1);
 
-const limits = z.strictObject(
-  Object.fromEntries(
-    Object.entries<number>({ ...DEFAULT_LIMITS }).map(([name, value]) => [
-      name,
-      count.default(value),
-    ]),
-  ) as Record<keyof Limits, z.ZodDefault<typeof count>>,
-);
+/** A section of whole numbers, with these defaults. */
+const counts = <Name extends string>(defaults: Record<Name, number>) =>
+  z.strictObject(
+    Object.fromEntries(
+      Object.entries<number>(defaults).map(([name, value]) => [name, count.default(value)]),
+    ) as Record<Name, z.ZodDefault<typeof count>>,
+  );
 
 /** A section that is left empty in YAML reads as null. */
 const section = <Schema extends z.ZodType>(schema: Schema) =>
@@ -157,7 +157,8 @@ export const settingsSchema = z.strictObject({
           retentionBytes: count.nullable().default(DEFAULT_TOPIC_SETTINGS.retentionBytes),
         }),
       ),
-      limits: section(limits),
+      limits: section(counts(DEFAULT_LIMITS)),
+      tasks: section(counts(DEFAULT_TASK_SETTINGS)),
       framing: section(framing),
     }),
   ),

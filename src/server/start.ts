@@ -79,6 +79,7 @@ export async function start(
     quotas: extensions.quotaManager,
     egress: createEgressPolicy(security.gate.egressAllow),
     limits: runtime.limits,
+    taskSettings: runtime.tasks,
     autoCreate: runtime.autoCreate,
     minFreeBytes: settings.storage.minFreeBytes,
   });
@@ -158,10 +159,10 @@ function createNode(
     topicDefaults,
     passivateAfterMs,
     retentionGraceMs,
-    egressAllow,
     sampleRatio,
   };
-  const spawn = threadSpawner({ boot, askTimeoutMs, topics }, decode);
+  const actors = { topics, tasks: settings.runtime.tasks, egressAllow };
+  const spawn = threadSpawner({ boot, askTimeoutMs, actors }, decode);
   return new ActorNode({ ...foundation, spawn, clock, logger, meter, askTimeoutMs, stuckAfterMs });
 }
 

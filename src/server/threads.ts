@@ -1,16 +1,16 @@
 import { MessageChannel, type MessagePort, Worker } from 'node:worker_threads';
 import type { SpawnWorker } from '../actors/runtime/worker-slot.js';
-import type { TopicsSettings } from '../actors/topics/setup.js';
 import { ignore } from '../model/async.js';
 import type { Decode } from '../model/framing.js';
 import { causeOf } from '../model/logger.js';
 import { Peer } from '../transport/peer.js';
 import { portLink } from '../transport/port-link.js';
+import type { ActorSettings } from './kinds.js';
 
 export interface WorkerData {
   readonly boot: string;
   readonly askTimeoutMs: number;
-  readonly topics: TopicsSettings;
+  readonly actors: ActorSettings;
   /** To a `DecodingService`, since a node has one pool for all its threads. */
   readonly decodingPort: MessagePort;
 }

@@ -2,15 +2,15 @@
 import assert from 'node:assert/strict';
 import { parentPort, workerData } from 'node:worker_threads';
 import { hostShards } from '../actors/runtime/worker-host.js';
-import { topicKinds } from '../actors/topics/kinds.js';
 import { ignore } from '../model/async.js';
 import { systemClock } from '../model/clock.js';
 import { Peer } from '../transport/peer.js';
 import { portLink } from '../transport/port-link.js';
+import { allKinds } from './kinds.js';
 import type { DecodingService, WorkerData } from './threads.js';
 
 assert(parentPort, 'this file runs as a worker thread');
-const { boot, askTimeoutMs, topics, decodingPort } = workerData as WorkerData;
+const { boot, askTimeoutMs, actors, decodingPort } = workerData as WorkerData;
 const pool = new Peer<DecodingService>(portLink(decodingPort));
 pool.serve({}, ignore);
 
@@ -19,6 +19,5 @@ hostShards({
   clock: systemClock,
   boot,
   askTimeoutMs,
-  createKinds: (surroundings) =>
-    topicKinds(surroundings, topics, (job) => pool.call('decode', job)),
+  createKinds: (surroundings) => allKinds(surroundings, actors, (job) => pool.call('decode', job)),
 });

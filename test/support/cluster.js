@@ -68,7 +68,7 @@ export function ownerOfSubscription(nodes, id) {
   return ownerOf(nodes, subscriptionAddress(DEFAULT_TENANT, id));
 }
 
-async function ownerOf(nodes, address) {
+export async function ownerOf(nodes, address) {
   const { shards } = await settled(nodes);
   return nodes.find(({ id }) => id === shards[shardOf(address)].node);
 }

@@ -14,7 +14,7 @@ import {
   type TurnEnd,
 } from './actor.js';
 import { parseAddress } from './address.js';
-import { acceptLetter, type AddressedLetter, Outbox } from './mail.js';
+import { acceptLetter, type AddressedLetter, NO_SENDER, Outbox } from './mail.js';
 
 const POST_RETRY_MS = 1000;
 const NO_STATE: StoredState = { entries: [], wakeAtMs: Infinity };
@@ -224,6 +224,7 @@ export class Activation {
         this.#storedWakeAtMs = atMs;
       },
       mail: (target, body) => this.#outbox.add(target, body, () => surroundings.clock.randomId()),
+      mailRepeatable: (target, body) => this.#outbox.add(target, body, () => NO_SENDER),
       hasUnsentMail: () => !this.#outbox.isEmpty,
       acceptLetter: (stamp) => acceptLetter(this.#state, stamp),
     };

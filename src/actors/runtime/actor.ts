@@ -54,6 +54,8 @@ export interface ActorContext extends Surroundings {
 
   /** Sends a durable message, which takes effect once if and only if this turn commits. */
   mail<Body>(target: Address<Mailed<Body>>, body: Letter<Body>['body']): void;
+  /** The same for a message that is harmless to repeat, of which the target so keeps no stamp. */
+  mailRepeatable<Body>(target: Address<Mailed<Body>>, body: Letter<Body>['body']): void;
   /** Whether earlier mail is still on its way out. An actor should not pile more on top. */
   hasUnsentMail(): boolean;
   /** False for a repeat. The first time, it notes the stamp in this turn's commit. */

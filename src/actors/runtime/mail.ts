@@ -31,8 +31,12 @@ const LAST_RECEIVED = '~received';
 /** Senders that an actor remembers. A repeat follows soon on a crash, so the stalest can go. */
 const SENDERS_MAX = 1024;
 
+/** In the stamp of a letter that is harmless to repeat. */
+export const NO_SENDER = '';
+
 /** Notes a stamp in the receiver's state, unless it has been there before. */
 export function acceptLetter(state: ActorState, { sender, sequence }: Stamp): boolean {
+  if (sender === NO_SENDER) return true;
   const stamps = state.get(LAST_RECEIVED, stampsFormat) ?? [];
   if (stamps.some((last) => last.sender === sender && last.sequence >= sequence)) return false;
   const others = stamps.filter((last) => last.sender !== sender).slice(1 - SENDERS_MAX);
@@ -57,7 +61,7 @@ export class Outbox {
     return this.#size === 0;
   }
 
-  /** `newSender` names the actor as a sender the first time: its address may be used again. */
+  /** `newSender` names the actor the first time, for all its letters: its address may be used again. */
   add(target: string, body: unknown, newSender: () => string): void {
     const last = this.#state.get(LAST_SENT, senderFormat) ?? { sender: newSender(), sequence: 0 };
     const stamp = { sender: last.sender, sequence: last.sequence + 1 };

@@ -13,6 +13,7 @@ import { Courier } from './courier.js';
 import type { AddressedLetter, Letter, Mailed } from './mail.js';
 import type { Member, Membership } from './membership.js';
 import { Ownership, type ShardOwner } from './ownership.js';
+import { PostOffice } from './post-office.js';
 import { type PeerService, RemoteNodes } from './remote-nodes.js';
 import { createRouter, type Route } from './router.js';
 import { type SpawnWorker, WorkerSlot } from './worker-slot.js';
@@ -53,6 +54,7 @@ export class ActorNode {
   readonly #remote: RemoteNodes | undefined;
   readonly #send: Send;
   readonly #courier: Courier;
+  readonly #postOffice: PostOffice;
   readonly #ownersChanged: Condition;
   readonly #failure = deferred<MeshError>();
   #liveBoots: readonly string[] = [];
@@ -83,6 +85,7 @@ export class ActorNode {
       obstacle: () => this.#obstacle(),
     });
     this.ask = this.#send as Ask;
+    this.#postOffice = new PostOffice(this.#send);
     this.#courier = new Courier({
       mailbox: storage.mailbox,
       send: this.#send,
@@ -241,7 +244,7 @@ export class ActorNode {
   async #post(letters: readonly AddressedLetter[]): Promise<void> {
     if (!this.#options.storage.capabilities.shared) return this.#courier.post(letters);
     const byTarget = groupBy(letters, ({ target }) => target);
-    await Promise.all(Array.from(byTarget, ([target, own]) => this.#send(target, 'mail', own)));
+    await Promise.all(Array.from(byTarget, ([target, own]) => this.#postOffice.post(target, own)));
   }
 
   async #until(isDone: () => boolean, timeoutMs: number): Promise<void> {

@@ -1,6 +1,4 @@
-import type { Decode } from '../../model/framing.js';
 import { Tracer } from '../../model/trace.js';
-import { createEgressPolicy, EgressClient } from '../../security/egress.js';
 import { Acl } from '../../security/gate/acl.js';
 import type { ActorKind, Surroundings } from '../runtime/actor.js';
 import { Catalog } from './catalog.js';
@@ -8,7 +6,7 @@ import { startLite } from './lite.js';
 import { EventCache } from './log/event-cache.js';
 import { Partition } from './partition/partition.js';
 import { startRequest } from './request.js';
-import type { TopicsNotice, TopicsSettings, TopicsSetup } from './setup.js';
+import type { TopicsNotice, TopicsParts, TopicsSettings, TopicsSetup } from './setup.js';
 import { SubscriptionActor } from './subscription.js';
 import { startTopic } from './topic.js';
 
@@ -18,7 +16,7 @@ const BRIEF_MS = 1000;
 export function topicKinds(
   surroundings: Surroundings,
   settings: TopicsSettings,
-  decode: Decode,
+  parts: TopicsParts,
 ): ActorKind[] {
   const { storage, clock, meter, onNotice } = surroundings;
   const { sampleRatio } = settings;
@@ -27,8 +25,7 @@ export function topicKinds(
     ...settings,
     catalog: new Catalog(storage.meta),
     cache: new EventCache(),
-    egress: new EgressClient(createEgressPolicy(settings.egressAllow)),
-    decode,
+    ...parts,
     acl: () => acl,
     tracer:
       sampleRatio === undefined

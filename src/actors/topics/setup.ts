@@ -5,6 +5,7 @@ import type { Tracer } from '../../model/trace.js';
 import type { EgressClient } from '../../security/egress.js';
 import type { Acl, AclRules } from '../../security/gate/acl.js';
 import type { Catalog } from './catalog.js';
+import type { BeforeDelivery } from './feed/puller.js';
 import type { EventCache } from './log/event-cache.js';
 
 /** The settings that the actors of this folder read. Plain data: it is sent to each worker. */
@@ -14,7 +15,6 @@ export interface TopicsSettings {
   /** How long retention waits for an event that was delivered and is still unsettled. */
   readonly retentionGraceMs: number;
   readonly passivateAfterMs: number;
-  readonly egressAllow: readonly string[];
   /** Absent unless spans are exported. */
   readonly sampleRatio?: number;
 }
@@ -22,12 +22,17 @@ export interface TopicsSettings {
 /** What may change while a worker runs. The node sends it ahead of anything else. */
 export type TopicsNotice = AclRules;
 
-/** What those actors share within one worker. */
-export interface TopicsSetup extends TopicsSettings {
-  readonly catalog: Catalog;
-  readonly cache: EventCache;
+/** What they are given besides. */
+export interface TopicsParts {
   readonly egress: EgressClient;
   readonly decode: Decode;
+  readonly beforeDelivery: BeforeDelivery;
+}
+
+/** What those actors share within one worker. */
+export interface TopicsSetup extends TopicsSettings, TopicsParts {
+  readonly catalog: Catalog;
+  readonly cache: EventCache;
   readonly acl: () => Acl;
   readonly tracer: Tracer | undefined;
 }

@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
+import { agentOfInbox } from '../../model/agents/agent.js';
 import { groupBy } from '../../model/collections.js';
 import { MeshError } from '../../model/errors.js';
 import { isDeadLetterTopic } from '../../model/names.js';
@@ -28,8 +29,10 @@ export function startTopic(context: ActorContext, setup: TopicsSetup): Actor<Top
   const key = topicKey(tenant, name);
 
   function create(settings: Partial<TopicSettings>): Topic {
-    // One partition lists dead letters in the order in which they died.
-    const defaults = { ...setup.topicDefaults, ...(isDeadLetterTopic(name) && { partitions: 1 }) };
+    // With one partition, dead letters are listed in the order in which they died, and the
+    // instances of an agent take turns at its inbox.
+    const isOneQueue = isDeadLetterTopic(name) || agentOfInbox(name) !== undefined;
+    const defaults = { ...setup.topicDefaults, ...(isOneQueue && { partitions: 1 }) };
     const identity = { tenant, name, incarnation: clock.randomId(), createdAtMs: clock.now() };
     return { ...identity, ...defaults, ...settings };
   }

@@ -48,6 +48,11 @@ export class EventStream {
     if (!this.#response.writableEnded) this.#response.write(concat(pieces));
   }
 
+  /** For a stream whose whole length is bounded. */
+  finish(): void {
+    this.#response.end();
+  }
+
   /** A reader that is far behind would keep the connection, and with it the server, from closing. */
   end(): void {
     if (this.isBackedUp) this.#response.destroy();

@@ -16,24 +16,23 @@ export async function charge(
   access: Access,
   holds: Holds,
 ): Promise<void> {
-  const { operation, topic, events = [] } = access;
+  const { operation, topic, eventCount = access.events?.length ?? 0 } = access;
   const charges = (await access.charges?.()) ?? [];
-  const limit =
-    topic !== undefined && events.length > 0 && shared.rateLimitOf(context.tenant, topic);
+  const limit = topic !== undefined && eventCount > 0 && shared.rateLimitOf(context.tenant, topic);
   if (limit) {
-    const retryAfterMs = usage.waitMs(limit.key, events.length, limit);
+    const retryAfterMs = usage.waitMs(limit.key, eventCount, limit);
     if (retryAfterMs > 0) {
       throw new MeshError('RATE_LIMITED', 'rate limited: too many events for this topic', {
         retryAfterMs,
       });
     }
-    usage.spend(limit.key, events.length, limit.rate);
+    usage.spend(limit.key, eventCount, limit.rate);
   }
   const shown = new RequestContext(context.proof, operation);
   for (const each of charges) {
     const verdict = await quotas.take(shown, each);
     if (!verdict.isGranted) {
-      if (limit) usage.spend(limit.key, -events.length, limit.rate);
+      if (limit) usage.spend(limit.key, -eventCount, limit.rate);
       const message = `quota exceeded: the tenant is at its limit of ${each.resource}`;
       throw new MeshError('QUOTA_EXCEEDED', message, { retryAfterMs: verdict.retryAfterMs });
     }

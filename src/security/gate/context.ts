@@ -57,6 +57,8 @@ export interface Access {
   /** What an admin action is about, if not a topic. */
   readonly target?: string;
   readonly events?: readonly MeshEvent[];
+  /** For a topic's rate limit, where the events are yet to be made. */
+  readonly eventCount?: number;
   /** It changes nothing. */
   readonly isRead?: boolean;
   /** A reason to refuse that only the mesh knows. It is asked once the ACL has allowed it. */

@@ -23,7 +23,7 @@ const { api, shop, operator } = await startGated(t, {}, { filters });
 const guarded = routes.filter(([, url]) => !PUBLIC.test(url));
 const isAdmin = ([, url]) => /^\/(?:admin\/|metrics)/.test(url);
 
-const QUERY = 'topic=t&clientId=c&lite=l&id=1&timeoutMs=1';
+const QUERY = 'topic=t&clientId=c&lite=l&id=1&timeoutMs=1&agent=a';
 const call = (caller, [method, url], body) =>
   caller.request(
     method,
@@ -76,6 +76,9 @@ function bodyFor([, url]) {
   if (/ack$|extend$/.test(url)) return { deliveryIds: [] };
   if (/subscribe$/.test(url)) return { clientId: 'c', topic: 't' };
   if (/ticket$|ratelimit$/.test(url)) return { topic: 't' };
+  if (/tasks(?:\/send)?$/.test(url)) return { targetAgent: 'a', message: 'm' };
+  if (/tasks.*(?:reply|take|hold)$/.test(url)) return { taskEpoch: 1, state: 'working' };
+  if (/agent-card$|heartbeat$/.test(url)) return { name: 'a', agentId: 'a' };
   if (/reply$/.test(url)) return { correlationId: 'r', event: event(1) };
   if (/kafka$/.test(url)) return { records: {} };
   if (/schemas$/.test(url)) return { format: 'AVRO', schema: '"int"' };
@@ -100,7 +103,8 @@ t.test('the read-only token reads all of the admin routes, and changes nothing',
     const [method, url] = route;
     if (/recommend|tail|ticket|publish-bytes/.test(url)) continue;
     const { status } = await call(viewer, route, bodyFor(route));
-    if (isAdmin(route) && method === 'GET') t.ok([200, 404].includes(status), `${url}: ${status}`);
+    if ((isAdmin(route) || url.startsWith('/a2a/')) && method === 'GET')
+      t.ok([200, 404].includes(status), `${url}: ${status}`);
     else t.equal(status, 403, route.join(' '));
   }
   t.equal(

@@ -2,7 +2,8 @@ import { HeartbeatMembership } from '../../../dist/src/actors/runtime/heartbeats
 import { ActorNode } from '../../../dist/src/actors/runtime/node.js';
 import { hostShards } from '../../../dist/src/actors/runtime/worker-host.js';
 import { Catalog } from '../../../dist/src/actors/topics/catalog.js';
-import { topicKinds } from '../../../dist/src/actors/topics/kinds.js';
+import { allKinds } from '../../../dist/src/server/kinds.js';
+import { DEFAULT_TASK_SETTINGS } from '../../../dist/src/actors/agents/setup.js';
 import { DEFAULT_LIMITS } from '../../../dist/src/model/limits.js';
 import { NO_METER as meter } from '../../../dist/src/model/meter.js';
 import { DEFAULT_TOPIC_SETTINGS } from '../../../dist/src/model/topic.js';
@@ -73,6 +74,7 @@ export class Server {
       storage,
       catalog,
       decoding: {},
+      taskSettings: DEFAULT_TASK_SETTINGS,
       logger,
       meter,
       gateSettings: {},
@@ -125,15 +127,15 @@ export class Server {
       topicDefaults: DEFAULT_TOPIC_SETTINGS,
       passivateAfterMs: settings.passivateAfterMs,
       retentionGraceMs: 600_000,
-      egressAllow: [],
     };
+    const actors = { topics, tasks: DEFAULT_TASK_SETTINGS, egressAllow: [] };
     hostShards({
       link: workerLink,
       clock: thread,
       boot: this.boot,
       askTimeoutMs: ASK_TIMEOUT_MS,
       shards: settings.shards,
-      createKinds: (surroundings) => topicKinds(surroundings, topics),
+      createKinds: (surroundings) => allKinds(surroundings, actors),
     });
     world.outside.after(world.random.between(20, 80), thread.pause());
     const kill = () => {

@@ -28,7 +28,11 @@ const RETRY_MS = 10;
 const RETRY_MS_MAX = 500;
 const TRIES_MAX = 10;
 
+/** Gives what must be done with each of a topic's events before it is sent, if anything must. */
+export type BeforeDelivery = (topic: Topic) => ((json: Uint8Array) => Promise<void>) | undefined;
+
 export interface FeedSurroundings {
+  readonly beforeDelivery: BeforeDelivery;
   readonly ask: Ask;
   readonly clock: Clock;
   readonly catalog: Catalog;
@@ -170,6 +174,15 @@ export class Puller {
     const framing = pulled?.leased?.framing;
     if (batch && framing && isAwaited())
       ({ batch, isObstructed } = await this.#decode(batch, framing, want));
+    const prepare = batch && this.#surroundings.beforeDelivery(source.topic);
+    if (batch && prepare && isAwaited()) {
+      const outcomes = await Promise.allSettled(batch.deliveries.map(({ json }) => prepare(json)));
+      // The pull then counts as lost, which undoes its leases.
+      isObstructed = outcomes.some(
+        (outcome) => outcome.status === 'rejected' && isTransient(outcome.reason),
+      );
+      if (isObstructed) batch = undefined;
+    }
     if (!isAwaited()) {
       // A pull that was held up by a hand-off can reach the cursor after the disconnect.
       if (batch) this.release(batch);

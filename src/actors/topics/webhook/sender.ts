@@ -36,7 +36,7 @@ export class WebhookSender {
     this.#probeAlarm = new Alarm(clock, () => this.#replan());
     const current = () => setup.catalog.subscription(tenant, id);
     this.#feed = new StreamFeed(
-      { ...context, catalog: setup.catalog, tracer: setup.tracer, decode: setup.decode },
+      { ...context, ...setup },
       {
         id: clock.randomId(),
         name: 'webhook',

@@ -1,0 +1,158 @@
+import type {
+  Change,
+  PushConfig,
+  TaskState,
+  TaskSummary,
+  TaskView,
+} from '../../model/agents/task.js';
+import type { Trace } from '../../model/trace.js';
+import { type Address, addressOf } from '../runtime/address.js';
+
+// The messages that the actors of this folder take, and their addresses.
+
+/** A `Change`. It travels and is stored as JSON text, since MessagePack would alter some keys. */
+export interface PackedChange {
+  readonly state: TaskState | null;
+  readonly json: string;
+}
+
+export interface PackedUpdate extends PackedChange {
+  readonly sequence: number;
+  readonly atMs: number;
+  readonly epoch: number;
+  /** What its sender called it, so that a retry is known. */
+  readonly key: string | null;
+}
+
+export interface PackedView extends Omit<TaskView, 'updates'> {
+  readonly updates: readonly PackedUpdate[];
+}
+
+export interface Terms {
+  readonly leaseMs: number;
+  readonly deadlineMs: number;
+}
+
+/** A message of the caller's: it makes the task, or begins its next turn. */
+export interface Send {
+  readonly agent: string;
+  readonly caller: string | null;
+  /** Whether the caller named the task, which must then exist. */
+  readonly continues: boolean;
+  readonly contextId: string | null;
+  readonly parentTaskId: string | null;
+  readonly json: string;
+  /** The message's id and a digest of it, unless the agent wants repeats too. */
+  readonly retry: { readonly id: string; readonly digest: string } | null;
+  readonly terms: Terms;
+  readonly trace: Trace | null;
+  readonly push: PushConfig | null;
+}
+
+export interface Holder {
+  readonly epoch: number;
+  /** The first instance that names itself in an epoch shuts the others out of it. */
+  readonly instance: string | null;
+}
+
+export interface Reply extends Holder {
+  /** None only renews the lease. */
+  readonly changes: readonly PackedChange[];
+  readonly updateId: string | null;
+  readonly memo: string | null;
+}
+
+export interface Taken {
+  readonly view: PackedView;
+  readonly leaseMs: number;
+  readonly memo: string | null;
+}
+
+export interface Replied {
+  readonly state: TaskState;
+  /** Of the task's last update. */
+  readonly sequence: number;
+  readonly isRepeat: boolean;
+}
+
+/** All but `send` and `summary` fail with TASK_NOT_FOUND if there is no such task. */
+export interface TaskProtocol {
+  send(send: Send): PackedView;
+  /** What a task is never changes, but its state may be out of date. */
+  summary(nothing: null): TaskSummary | null;
+  read(nothing: null): PackedView;
+  /** Answers with the updates after a sequence number once there are any, or after the wait. */
+  watch(watch: { after: number; waitMs: number }): PackedUpdate[];
+  cancel(nothing: null): PackedView;
+  /** The dispatch of that epoch is about to reach a consumer of the agent's inbox. */
+  delivered(dispatch: { agent: string; epoch: number }): void;
+  take(reply: Reply): Taken;
+  reply(reply: Reply): Replied;
+  /** Answers whether it is still held, as soon as it is not, or after the wait. */
+  guard(guard: Holder & { waitMs: number }): boolean;
+  pushConfigs(nothing: null): PushConfig[];
+  setPushConfig(config: PushConfig): void;
+  removePushConfig(id: string): void;
+}
+
+export interface IndexEntry extends TaskSummary {
+  /** Of the update that set its state. Of two entries for a task, the higher counts. */
+  readonly sequence: number;
+  /** When the task is gone for sure, unless another entry comes. */
+  readonly expiresAtMs: number;
+}
+
+/** The place in a list after a task. */
+export type ListPosition = readonly [atMs: number, id: string];
+
+export interface TaskQuery {
+  readonly caller?: string;
+  readonly contextId?: string;
+  readonly state?: TaskState;
+  readonly updatedSinceMs?: number;
+  /** Newest first, by this. */
+  readonly order: 'createdAtMs' | 'updatedAtMs';
+  readonly after?: ListPosition;
+  readonly max: number;
+}
+
+export interface TaskPage {
+  readonly tasks: readonly TaskSummary[];
+  /** All that match, whatever `after` and `max` say. */
+  readonly total: number;
+}
+
+export interface AgentReport {
+  readonly seenAtMs: number | null;
+  readonly openTasks: number;
+  readonly tasks: number;
+}
+
+export interface AgentProtocol {
+  note(entry: IndexEntry): void;
+  list(query: TaskQuery): TaskPage;
+  /** An instance of the agent is there. */
+  seen(nothing: null): void;
+  /** It costs no write, so a deposed owner may answer. */
+  glance(nothing: null): AgentReport;
+}
+
+export function taskAddress(tenant: string, id: string): Address<TaskProtocol> {
+  return addressOf('task', tenant, id);
+}
+
+export function agentAddress(tenant: string, name: string): Address<AgentProtocol> {
+  return addressOf('agent', tenant, name);
+}
+
+export function unpackUpdate({ sequence, atMs, epoch, state, json }: PackedUpdate) {
+  return { ...(JSON.parse(json) as Change), ...(state && { state }), sequence, atMs, epoch };
+}
+
+export function unpackView(view: PackedView): TaskView {
+  return { ...view, updates: view.updates.map(unpackUpdate) };
+}
+
+export function newestFirst(order: TaskQuery['order']) {
+  return (a: TaskSummary, b: TaskSummary): number => b[order] - a[order] || (a.id < b.id ? 1 : -1);
+}

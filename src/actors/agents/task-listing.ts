@@ -1,0 +1,75 @@
+import { isFinal } from '../../model/agents/task.js';
+import { ignore, settlesWithin } from '../../model/async.js';
+import { defineFormat } from '../../storage/ports/format.js';
+import type { ActorContext } from '../runtime/actor.js';
+import { agentAddress } from './protocol.js';
+import type { TaskSettings } from './setup.js';
+import type { TaskLog } from './task-log.js';
+
+const LISTED_KEY = 'listed';
+/** How long a change waits for the index before it is confirmed all the same. */
+const PATIENCE_MS = 1000;
+const RETRY_MS = 5000;
+
+const listedFormat = defineFormat<number>("a task's last listed update", 1);
+
+/**
+ * Keeps a task's entry in its agent's index up to date. A change waits for that, so that a list
+ * shows what has been confirmed. Until the index has it, the task stays in the wake index.
+ */
+export class TaskListing {
+  readonly #context: ActorContext;
+  readonly #log: TaskLog;
+  readonly #settings: TaskSettings;
+  #listed: number;
+
+  constructor(context: ActorContext, log: TaskLog, settings: TaskSettings) {
+    this.#context = context;
+    this.#log = log;
+    this.#settings = settings;
+    this.#listed = context.state.get(LISTED_KEY, listedFormat) ?? 0;
+  }
+
+  get dueAtMs(): number {
+    return this.#isBehind ? this.#context.clock.now() + RETRY_MS : Infinity;
+  }
+
+  /** Call it once the turn has committed. */
+  async catchUp(): Promise<void> {
+    if (!this.#isBehind) return;
+    const { ask, tenant, clock } = this.#context;
+    const { agent, state, updatedAtMs, deadlineAtMs } = this.#log.record;
+    const sequence = this.#sequence;
+    const expiresAtMs = (isFinal(state) ? updatedAtMs : deadlineAtMs) + this.#settings.retentionMs;
+    const noting = ask(agentAddress(tenant, agent), 'note', {
+      ...this.#log.summary,
+      sequence,
+      expiresAtMs,
+    })
+      .then(() => {
+        this.#listed = Math.max(this.#listed, sequence);
+        this.#context.poke();
+      })
+      .catch(ignore);
+    await settlesWithin(clock, PATIENCE_MS, noting);
+  }
+
+  /** It is stored only at passivation. After a crash, the entry is simply sent again. */
+  store(): void {
+    const { state } = this.#context;
+    if (this.#log.exists && state.get(LISTED_KEY, listedFormat) !== this.#listed)
+      state.set(LISTED_KEY, listedFormat, this.#listed);
+  }
+
+  reset(): void {
+    this.#listed = 0;
+  }
+
+  get #sequence(): number {
+    return this.#log.updates.findLast(({ state }) => state)?.sequence ?? 0;
+  }
+
+  get #isBehind(): boolean {
+    return this.#sequence > this.#listed;
+  }
+}

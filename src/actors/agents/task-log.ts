@@ -1,0 +1,85 @@
+import type { Message } from '../../model/agents/a2a.js';
+import type { TaskSummary } from '../../model/agents/task.js';
+import { MeshError } from '../../model/errors.js';
+import { defineFormat } from '../../storage/ports/format.js';
+import type { ActorState } from '../runtime/actor-state.js';
+import { type PackedUpdate, type PackedView, unpackUpdate } from './protocol.js';
+import type { Step, TaskRecord } from './task-rules.js';
+
+const RECORD_KEY = 'task';
+const UPDATE_KEYS = 'update/';
+
+const recordFormat = defineFormat<TaskRecord>('a task', 1);
+const updateFormat = defineFormat<PackedUpdate>("a task's update", 1);
+
+export function taskNotFound(): MeshError {
+  return new MeshError('TASK_NOT_FOUND', 'there is no such task, or it is past its retention');
+}
+
+/** A task's record and its updates, as they are in its actor's state. */
+export class TaskLog {
+  readonly #state: ActorState;
+  #record: TaskRecord | undefined;
+  #updates: PackedUpdate[];
+
+  constructor(state: ActorState) {
+    this.#state = state;
+    this.#record = state.get(RECORD_KEY, recordFormat);
+    this.#updates = state
+      .keys(UPDATE_KEYS)
+      .flatMap((key) => state.get(key, updateFormat) ?? [])
+      .sort((a, b) => a.sequence - b.sequence);
+  }
+
+  get exists(): boolean {
+    return this.#record !== undefined;
+  }
+
+  get record(): TaskRecord {
+    if (!this.#record) throw taskNotFound();
+    return this.#record;
+  }
+
+  get updates(): readonly PackedUpdate[] {
+    return this.#updates;
+  }
+
+  get summary(): TaskSummary {
+    const { id, agent, caller, contextId, parentTaskId, state, createdAtMs, updatedAtMs } =
+      this.record;
+    return { id, agent, caller, contextId, parentTaskId, state, createdAtMs, updatedAtMs };
+  }
+
+  get view(): PackedView {
+    return { ...this.summary, epoch: this.record.epoch, updates: [...this.#updates] };
+  }
+
+  /** The caller's message that began the present turn. */
+  get request(): Message {
+    const began = this.#updates.findLast(
+      ({ state, json }) => state === 'submitted' && json !== '{}',
+    );
+    return unpackUpdate(began as PackedUpdate).message as Message;
+  }
+
+  findKey(start: string): string | undefined {
+    return this.#updates.findLast(({ key }) => key?.startsWith(start))?.key ?? undefined;
+  }
+
+  apply({ record, changes }: Step, key: string | null, atMs: number): void {
+    this.#record = record;
+    this.#state.set(RECORD_KEY, recordFormat, record);
+    for (const change of changes) {
+      const sequence = this.#updates.length + 1;
+      const update = { ...change, sequence, atMs, epoch: record.epoch, key };
+      this.#updates.push(update);
+      this.#state.set(`${UPDATE_KEYS}${sequence}`, updateFormat, update);
+    }
+  }
+
+  clear(): void {
+    this.#record = undefined;
+    this.#updates = [];
+    this.#state.clear();
+  }
+}

@@ -1,0 +1,172 @@
+import { isAtRest, isFinal, type TaskState, type TaskSummary } from '../../model/agents/task.js';
+import { sum } from '../../model/collections.js';
+import { MeshError } from '../../model/errors.js';
+import type { Trace } from '../../model/trace.js';
+import type { Holder, PackedChange, Reply, Send } from './protocol.js';
+import type { TaskSettings } from './setup.js';
+
+// What may happen to a task. These are plain functions of its record and the time.
+
+/** A task that is at work sees its lease run out at once. This much later, the mesh has been away. */
+const AWAY_MS = 2000;
+/** What an agent then gets to be heard again, since it could not have renewed its lease. */
+const RETURN_GRACE_MS = 5000;
+/** What an update takes besides its content. This also bounds the number of updates. */
+const UPDATE_OVERHEAD_BYTES = 128;
+/** Room beyond the limit for an update that ends a task, so that a full one can still end. */
+const LAST_WORDS_BYTES = 4096;
+
+export interface TaskRecord extends TaskSummary {
+  readonly epoch: number;
+  /** Of the present turn. */
+  readonly dispatches: number;
+  readonly leaseMs: number;
+  /** Null while the dispatch waits in the inbox, and while the task is at rest. */
+  readonly leaseUntilMs: number | null;
+  readonly instance: string | null;
+  readonly deadlineAtMs: number;
+  readonly bytes: number;
+  readonly trace: Trace | null;
+  readonly memo: string | null;
+}
+
+export interface Step {
+  readonly record: TaskRecord;
+  readonly changes: readonly PackedChange[];
+  /** Why the task goes to its agent's inbox, if it does. */
+  readonly dispatch?: 'turn' | 'lease';
+  readonly hasExpired?: boolean;
+}
+
+export interface Moment {
+  readonly nowMs: number;
+  readonly settings: TaskSettings;
+}
+
+export function begin(id: string, send: Send, moment: Moment): Step {
+  const { agent, caller, contextId, parentTaskId } = send;
+  const blank = { epoch: 0, bytes: 0, memo: null, createdAtMs: moment.nowMs };
+  // A task that was given no context is the first of its own.
+  const identity = { id, agent, caller, contextId: contextId ?? id, parentTaskId };
+  return turn({ ...blank, ...identity }, send, moment);
+}
+
+export function nextTurn(record: TaskRecord, send: Send, moment: Moment): Step {
+  if (send.contextId !== null && send.contextId !== record.contextId)
+    throw new MeshError('INVALID_REQUEST', 'contextId is not that of the task');
+  if (isFinal(record.state)) throw finished(record);
+  return turn(record, send, moment);
+}
+
+export function answer(record: TaskRecord, reply: Reply, moment: Moment): Step {
+  const refusal = refusalOf(record, reply);
+  if (refusal) throw refusal;
+  const { changes } = reply;
+  if (changes.slice(0, -1).some(({ state }) => state && isFinal(state)))
+    throw new MeshError('INVALID_REQUEST', 'no update can follow the one that ends the task');
+  const next = applied(record, changes, moment);
+  checkSize(next, moment, isFinal(next.state) ? LAST_WORDS_BYTES : 0);
+  const leaseUntilMs = isAtRest(next.state) ? null : moment.nowMs + record.leaseMs;
+  const instance = record.instance ?? reply.instance;
+  return { record: { ...next, leaseUntilMs, instance, memo: reply.memo ?? record.memo }, changes };
+}
+
+/** Why this holder may not write, if it may not. */
+export function refusalOf(record: TaskRecord, { epoch, instance }: Holder): MeshError | undefined {
+  if (epoch !== record.epoch) {
+    return new MeshError(
+      'TASK_STALE',
+      `taskEpoch ${epoch} is not the task's, which is ${record.epoch}; stop working on it`,
+    );
+  }
+  if (isFinal(record.state)) return finished(record);
+  if (instance !== null && (record.instance ?? instance) !== instance)
+    return new MeshError('TASK_STALE', 'another instance holds the task; stop working on it');
+  return undefined;
+}
+
+/** The lease starts when the dispatch leaves the inbox, so that waiting there costs nothing. */
+export function delivered(record: TaskRecord, epoch: number, { nowMs }: Moment): Step | undefined {
+  if (epoch !== record.epoch || record.state !== 'submitted') return undefined;
+  return { record: { ...record, leaseUntilMs: nowMs + record.leaseMs }, changes: [] };
+}
+
+export function cancel(record: TaskRecord, moment: Moment): Step | undefined {
+  if (record.state === 'canceled') return undefined;
+  if (isFinal(record.state)) throw finished(record);
+  return end(record, { state: 'canceled', json: '{}' }, moment);
+}
+
+/** Applies the passing of time. */
+export function advance(record: TaskRecord, moment: Moment): Step | undefined {
+  const { nowMs, settings } = moment;
+  const { leaseUntilMs, dispatches } = record;
+  if (isFinal(record.state)) return undefined;
+  if (nowMs >= record.deadlineAtMs) return fail(record, 'the deadline has passed', moment);
+  if (leaseUntilMs === null || nowMs < leaseUntilMs) return undefined;
+  if (nowMs - leaseUntilMs > AWAY_MS) {
+    const extended = nowMs + Math.min(record.leaseMs, RETURN_GRACE_MS);
+    return { record: { ...record, leaseUntilMs: extended }, changes: [] };
+  }
+  if (dispatches >= settings.maxDispatches)
+    return fail(record, `its agent let the lease run out ${dispatches} times`, moment);
+  const changes = [{ state: 'submitted', json: '{}' } as const];
+  const again = { ...applied(unheld(record), changes, moment), dispatches: dispatches + 1 };
+  return { record: again, changes, dispatch: 'lease' };
+}
+
+/** When time next has something to do: for a task that has ended, to remove it. */
+export function dueAtMs(record: TaskRecord, { retentionMs }: TaskSettings): number {
+  if (isFinal(record.state)) return record.updatedAtMs + retentionMs;
+  return Math.min(record.deadlineAtMs, record.leaseUntilMs ?? Infinity);
+}
+
+type Kept = Omit<TaskSummary, 'state' | 'updatedAtMs'> &
+  Pick<TaskRecord, 'epoch' | 'bytes' | 'memo'>;
+
+function turn(kept: Kept, { json, terms, trace }: Send, moment: Moment): Step {
+  const { nowMs } = moment;
+  const changes = [{ state: 'submitted', json } as const];
+  const fresh = { state: 'submitted' as TaskState, updatedAtMs: nowMs, dispatches: 1, trace };
+  const times = { leaseMs: terms.leaseMs, deadlineAtMs: nowMs + terms.deadlineMs };
+  const record = applied(unheld({ ...kept, ...fresh, ...times }), changes, moment);
+  checkSize(record, moment, 0);
+  return { record, changes, dispatch: 'turn' };
+}
+
+function fail(record: TaskRecord, cause: string, moment: Moment): Step {
+  const message = { messageId: `${record.id}.end`, role: 'ROLE_AGENT', parts: [{ text: cause }] };
+  const change = { state: 'failed', json: JSON.stringify({ message }) } as const;
+  return { ...end(record, change, moment), hasExpired: true };
+}
+
+function end(record: TaskRecord, change: PackedChange, moment: Moment): Step {
+  return { record: applied(unheld(record), [change], moment), changes: [change] };
+}
+
+/** Whoever held the task can no longer write to it. */
+function unheld(record: Omit<TaskRecord, 'leaseUntilMs' | 'instance'>): TaskRecord {
+  return { ...record, epoch: record.epoch + 1, leaseUntilMs: null, instance: null };
+}
+
+function applied(
+  record: TaskRecord,
+  changes: readonly PackedChange[],
+  { nowMs }: Moment,
+): TaskRecord {
+  const state = changes.findLast((change) => change.state)?.state;
+  const added = sum(changes, ({ json }) => Buffer.byteLength(json) + UPDATE_OVERHEAD_BYTES);
+  return { ...record, ...(state && { state, updatedAtMs: nowMs }), bytes: record.bytes + added };
+}
+
+function checkSize({ bytes }: TaskRecord, { settings }: Moment, allowance: number): void {
+  if (bytes <= settings.maxBytes + allowance) return;
+  throw new MeshError(
+    'TASK_TOO_LARGE',
+    `the task would hold more than ${settings.maxBytes} bytes (runtime.tasks.maxBytes); pass large content by URL`,
+  );
+}
+
+function finished({ state }: TaskRecord): MeshError {
+  return new MeshError('TASK_FINISHED', `the task has ended as ${state}`);
+}

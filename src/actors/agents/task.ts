@@ -1,0 +1,204 @@
+import { inboxOf } from '../../model/agents/agent.js';
+import { isFinal } from '../../model/agents/task.js';
+import { MeshError } from '../../model/errors.js';
+import type { Actor, ActorContext, Handlers, TurnEnd } from '../runtime/actor.js';
+import { topicAddress } from '../topics/protocol.js';
+import { dispatchOf } from './dispatch.js';
+import type { PackedView, Replied, Reply, Send, TaskProtocol } from './protocol.js';
+import type { AgentsSetup, TaskSettings } from './setup.js';
+import { TaskListing } from './task-listing.js';
+import { TaskLog, taskNotFound } from './task-log.js';
+import { TaskPushes } from './task-pushes.js';
+import * as rules from './task-rules.js';
+
+/** A parked request. `tryAnswer` answers it if it has news, or if it is told to. */
+interface Waiter {
+  readonly untilMs: number;
+  readonly tryAnswer: (isOver: boolean) => boolean;
+}
+
+/** One task: its record, its updates, and those who wait for them. */
+export class TaskActor implements Actor<TaskProtocol> {
+  readonly #context: ActorContext;
+  readonly #settings: TaskSettings;
+  readonly #log: TaskLog;
+  readonly #listing: TaskListing;
+  readonly #pushes: TaskPushes;
+  #waiters: Waiter[] = [];
+
+  constructor(context: ActorContext, { settings, egress }: AgentsSetup) {
+    this.#context = context;
+    this.#settings = settings;
+    this.#log = new TaskLog(context.state);
+    this.#listing = new TaskListing(context, this.#log, settings);
+    this.#pushes = new TaskPushes(context, this.#log, egress);
+  }
+
+  readonly handlers: Handlers<TaskProtocol> = {
+    send: (send) => this.#asOwner(() => this.#send(send)),
+    summary: () => (this.#log.exists ? this.#log.summary : this.#asOwner(() => null)),
+    read: () => this.#asOwner(() => this.#log.view),
+    watch: ({ after, waitMs }) => {
+      if (!this.#log.exists) throw taskNotFound();
+      return this.#park(
+        waitMs,
+        () => this.#log.updates.slice(after),
+        (updates) => updates.length > 0,
+      );
+    },
+    cancel: () =>
+      this.#asOwner(() => {
+        this.#take(rules.cancel(this.#log.record, this.#moment));
+        return this.#log.view;
+      }),
+    delivered: ({ agent, epoch }) =>
+      this.#asOwner(() => {
+        if (this.#log.exists && this.#log.record.agent === agent)
+          this.#take(rules.delivered(this.#log.record, epoch, this.#moment));
+      }),
+    take: (reply) =>
+      this.#asOwner(() => {
+        this.#reply(reply);
+        const { leaseMs, memo } = this.#log.record;
+        return { view: this.#log.view, leaseMs, memo };
+      }),
+    reply: (reply) => this.#asOwner(() => this.#reply(reply)),
+    guard: (holder) =>
+      this.#park(
+        holder.waitMs,
+        () => this.#log.exists && !rules.refusalOf(this.#log.record, holder),
+        (isHeld) => !isHeld,
+      ),
+    pushConfigs: () =>
+      this.#asOwner(() => {
+        if (!this.#log.exists) throw taskNotFound();
+        return this.#pushes.configs;
+      }),
+    setPushConfig: (config) =>
+      this.#asOwner(() => {
+        if (!this.#log.exists) throw taskNotFound();
+        this.#pushes.checkRoomFor(config);
+        this.#pushes.set(config);
+      }),
+    removePushConfig: (id) => this.#asOwner(() => this.#pushes.remove(id)),
+  };
+
+  beginTurn(): void {
+    if (!this.#log.exists) return;
+    this.#pushes.noteOutcomes();
+    const moment = this.#moment;
+    const { record } = this.#log;
+    if (!isFinal(record.state)) this.#take(rules.advance(record, moment));
+    else if (moment.nowMs >= rules.dueAtMs(record, this.#settings)) this.#vanish();
+  }
+
+  endTurn(): TurnEnd {
+    const { clock, storage, fence } = this.#context;
+    this.#waiters = this.#waiters.filter(
+      ({ untilMs, tryAnswer }) => !tryAnswer(untilMs <= clock.now()),
+    );
+    const nextTurnAtMs = this.#waiters.reduce((ms, { untilMs }) => Math.min(ms, untilMs), Infinity);
+    if (!this.#log.exists) return { nextTurnAtMs };
+    const { record } = this.#log;
+    return {
+      nextTurnAtMs,
+      wakeAtMs: Math.min(
+        rules.dueAtMs(record, this.#settings),
+        this.#listing.dueAtMs,
+        this.#pushes.dueAtMs,
+      ),
+      // Each start reads all the updates, so a task that is being worked on stays.
+      busy: record.state === 'working' || this.#pushes.isBusy,
+      commit: async (change) => {
+        if (change) await storage.state.write(fence, change);
+        this.#pushes.sendDue();
+        await this.#listing.catchUp();
+      },
+    };
+  }
+
+  beforePassivation(): Promise<void> {
+    this.#listing.store();
+    return Promise.resolve();
+  }
+
+  dispose(): void {
+    this.#pushes.stop();
+  }
+
+  get #moment(): rules.Moment {
+    return { nowMs: this.#context.clock.now(), settings: this.#settings };
+  }
+
+  #send(send: Send): PackedView {
+    const { retry, push } = send;
+    const log = this.#log;
+    if (!log.exists && send.continues) throw taskNotFound();
+    const named = retry && `message ${retry.id}\n`;
+    const key = retry && `${named ?? ''}${retry.digest}`;
+    const earlier = named === null ? undefined : log.findKey(named);
+    if (earlier === key) return log.view;
+    if (earlier !== undefined)
+      throw new MeshError('TASK_CONFLICT', 'this messageId was used for another message');
+
+    if (push) this.#pushes.checkRoomFor(push);
+    const step = log.exists
+      ? rules.nextTurn(log.record, send, this.#moment)
+      : rules.begin(this.#context.id, send, this.#moment);
+    this.#take(step, key);
+    if (push) this.#pushes.set(push);
+    return log.view;
+  }
+
+  #reply(reply: Reply): Replied {
+    const log = this.#log;
+    const { epoch, instance, updateId } = reply;
+    const key = updateId === null ? null : `reply ${JSON.stringify([epoch, instance, updateId])}`;
+    const isRepeat = key !== null && log.findKey(key) !== undefined;
+    if (!isRepeat) this.#take(rules.answer(log.record, reply, this.#moment), key);
+    return { state: log.record.state, sequence: log.updates.length, isRepeat };
+  }
+
+  #take(step: rules.Step | undefined, key: string | null = null): void {
+    if (!step) return;
+    const { clock, meter, tenant } = this.#context;
+    const { record, dispatch, hasExpired } = step;
+    const { agent, state } = record;
+    if (!this.#log.exists) meter.count('submitted_tasks', { tenant, agent });
+    this.#log.apply(step, key, clock.now());
+    if (isFinal(state)) meter.count('finished_tasks', { tenant, agent, state });
+    if (hasExpired) meter.count('expired_tasks', { tenant, agent });
+    if (dispatch === 'lease') meter.count('redispatched_tasks', { tenant, agent });
+    if (!dispatch) return;
+    const topic = inboxOf(agent);
+    meter.count('published_events', { tenant, topic });
+    // The inbox drops a repeat as it does any retry, and could not remember a stamp for each task.
+    this.#context.mailRepeatable(topicAddress(tenant, topic), [
+      dispatchOf(record, this.#log.request),
+    ]);
+  }
+
+  #park<T>(waitMs: number, look: () => T, isNews: (found: T) => boolean) {
+    const parked = this.#context.park<T>();
+    const tryAnswer = (isOver: boolean) => {
+      const found = look();
+      const answers = isOver || isNews(found);
+      if (answers) parked.answer(found);
+      return answers;
+    };
+    this.#waiters.push({ untilMs: this.#context.clock.now() + waitMs, tryAnswer });
+    return parked;
+  }
+
+  /** A deposed owner knows nothing of what came after it, so even its refusals must not leave. */
+  #asOwner<T>(decide: () => T): T {
+    this.#context.proveOwnership();
+    return decide();
+  }
+
+  #vanish(): void {
+    for (const { id } of this.#pushes.configs) this.#pushes.remove(id);
+    this.#listing.reset();
+    this.#log.clear();
+  }
+}

@@ -1,0 +1,166 @@
+import { validateHeaderName, validateHeaderValue } from 'node:http';
+import { isDeepStrictEqual } from 'node:util';
+import { agentAddress, type AgentReport } from '../../actors/agents/protocol.js';
+import {
+  type Agent,
+  type AgentOptions,
+  type Card,
+  checkAgentName,
+  inboxOf,
+  OFFLINE_AFTER_MS,
+} from '../../model/agents/agent.js';
+import { MeshError } from '../../model/errors.js';
+import { checkUrl } from '../../security/egress.js';
+import type { RequestContext } from '../../security/gate/index.js';
+import type { Core } from '../core.js';
+import { useTopic } from '../parts.js';
+import { mayUse, ONE_READ } from './access.js';
+import { toJsonText } from './packing.js';
+
+/** Every node keeps every card in memory. */
+const CARD_BYTES_MAX = 64 * 1024;
+const AGENTS_MAX = 10_000;
+
+export interface Registration {
+  readonly name: string;
+  readonly card: Card;
+  readonly url?: string;
+  readonly options?: AgentOptions;
+  readonly unit?: readonly [string, string];
+}
+
+export interface AgentStatus extends AgentReport {
+  readonly agent: Agent;
+  readonly isOnline: boolean;
+}
+
+export function agentNotFound(
+  name: string,
+  code: 'AGENT_NOT_FOUND' | 'UNKNOWN_AGENT' = 'AGENT_NOT_FOUND',
+): MeshError {
+  return new MeshError(
+    code,
+    `there is no agent ${JSON.stringify(name)}; POST /a2a/agent-card registers one`,
+  );
+}
+
+/** The agents' cards, and their signs of life. */
+export class Agents {
+  readonly #core: Core;
+
+  constructor(core: Core) {
+    this.#core = core;
+  }
+
+  /** It replaces any earlier card of that name. */
+  async register(context: RequestContext, registration: Registration): Promise<void> {
+    const { directory, limits, node, spreadDefinitions } = this.#core;
+    const { tenant } = context;
+    const { name, url = null, options = {}, unit = null } = registration;
+    await this.#checkIsAgent(context, name, 'register agent');
+    if (url !== null) checkUrl(this.#core.egress, url);
+    checkHeaders(options);
+    const card = toJsonText(registration.card, 'the card', {
+      ...limits,
+      eventBytes: CARD_BYTES_MAX,
+    });
+    const agent = {
+      tenant,
+      name,
+      card,
+      url,
+      options,
+      unit,
+      registeredBy: context.subject?.principal ?? null,
+    };
+
+    await useTopic({ ...this.#core, autoCreate: true }, tenant, inboxOf(name));
+    await directory.change(tenant, name, (current) => {
+      if (!current && directory.agents(tenant).length >= AGENTS_MAX)
+        throw new MeshError(
+          'INVALID_REQUEST',
+          `there are ${AGENTS_MAX} agents already; delete some`,
+        );
+      return isDeepStrictEqual(current, agent) ? current : agent;
+    });
+    await Promise.all([
+      spreadDefinitions(null),
+      node.ask(agentAddress(tenant, name), 'seen', null),
+    ]);
+  }
+
+  /** Its inbox stays, and its tasks go on until they end. An agent of another unit is not found. */
+  async remove(context: RequestContext, name: string, unit?: Agent['unit']): Promise<void> {
+    const { directory, spreadDefinitions } = this.#core;
+    await this.#checkIsAgent(context, name, 'delete agent');
+    await directory.change(context.tenant, name, (current) => {
+      if (!current || (unit && current.unit && !isDeepStrictEqual(unit, current.unit)))
+        throw agentNotFound(name);
+      return undefined;
+    });
+    await spreadDefinitions(null);
+  }
+
+  async heartbeat(context: RequestContext, name: string): Promise<void> {
+    const { directory, node } = this.#core;
+    await this.#checkIsAgent(context, name, 'heartbeat');
+    if (!(await directory.find(context.tenant, name))) throw agentNotFound(name);
+    await node.ask(agentAddress(context.tenant, name), 'seen', null);
+  }
+
+  /** Those that the caller may use. */
+  async list(context: RequestContext): Promise<Agent[]> {
+    const { gate, directory } = this.#core;
+    await gate.check(context, {
+      operation: 'A2A',
+      action: 'list agents',
+      isRead: true,
+      charges: ONE_READ,
+    });
+    await directory.fresh();
+    return directory.agents(context.tenant).filter(({ name }) => mayUse(this.#core, context, name));
+  }
+
+  async find(context: RequestContext, name: string): Promise<Agent> {
+    const { gate, directory } = this.#core;
+    const topic = inboxOf(name);
+    await gate.check(context, {
+      operation: 'A2A',
+      action: 'show agent',
+      topic,
+      isRead: true,
+      charges: ONE_READ,
+    });
+    const agent = await directory.find(context.tenant, name);
+    if (!agent) throw agentNotFound(name);
+    return agent;
+  }
+
+  /** For an agent that `list` or `find` has given. One that the mesh calls needs no heartbeats. */
+  async statusOf(agent: Agent): Promise<AgentStatus> {
+    const { node, clock } = this.#core;
+    const report = await node.ask(agentAddress(agent.tenant, agent.name), 'glance', null);
+    const isOnline =
+      agent.url !== null || clock.now() - (report.seenAtMs ?? -Infinity) < OFFLINE_AFTER_MS;
+    return { ...report, agent, isOnline };
+  }
+
+  async #checkIsAgent(context: RequestContext, name: string, action: string): Promise<void> {
+    await this.#core.gate.check(context, { operation: 'SUBSCRIBE', action, topic: inboxOf(name) });
+    checkAgentName(name);
+  }
+}
+
+function checkHeaders({ headers = {} }: AgentOptions): void {
+  for (const [name, value] of Object.entries(headers)) {
+    try {
+      validateHeaderName(name);
+      validateHeaderValue(name, value);
+    } catch {
+      throw new MeshError(
+        'INVALID_REQUEST',
+        `mesh.headers[${JSON.stringify(name)}] holds a character that HTTP does not allow`,
+      );
+    }
+  }
+}

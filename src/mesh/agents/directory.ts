@@ -1,0 +1,68 @@
+import { scoped } from '../../actors/topics/definitions.js';
+import { Mirror } from '../../actors/topics/mirror.js';
+import type { Agent } from '../../model/agents/agent.js';
+import { defineFormat } from '../../storage/ports/format.js';
+import type { MetaStore } from '../../storage/ports/index.js';
+import { updateMeta } from '../../storage/ports/meta-update.js';
+
+const AGENTS = 'agent/';
+
+const agentFormat = defineFormat<Agent>('an agent', 1);
+
+/** The agents in the meta store, and this node's copy of them. */
+export class Directory {
+  readonly #meta: MetaStore;
+  readonly #agents = new Mirror(agentFormat, { tenant: ({ tenant }) => tenant });
+  readonly #listeners = new Set<() => void>();
+  #stopWatching: (() => void) | undefined;
+
+  private constructor(meta: MetaStore) {
+    this.#meta = meta;
+  }
+
+  static async open(meta: MetaStore): Promise<Directory> {
+    const directory = new Directory(meta);
+    directory.#stopWatching = await meta.watch(AGENTS, (change) => {
+      directory.#agents.apply(change);
+      for (const listener of directory.#listeners) listener();
+    });
+    return directory;
+  }
+
+  fresh(): Promise<void> {
+    return this.#meta.sync();
+  }
+
+  close(): void {
+    this.#stopWatching?.();
+  }
+
+  /** Returns the function that removes the listener. */
+  onChange(listener: () => void): () => void {
+    this.#listeners.add(listener);
+    return () => void this.#listeners.delete(listener);
+  }
+
+  tenants(): string[] {
+    return this.#agents.keysOf('tenant');
+  }
+
+  agents(tenant: string): Agent[] {
+    return this.#agents.find('tenant', tenant).sort((a, b) => (a.name < b.name ? -1 : 1));
+  }
+
+  /** A change is confirmed once the live nodes have it, so only a miss needs a second look. */
+  async find(tenant: string, name: string): Promise<Agent | undefined> {
+    const key = AGENTS + scoped(tenant, name);
+    if (!this.#agents.get(key)) await this.fresh();
+    return this.#agents.get(key);
+  }
+
+  async change(
+    tenant: string,
+    name: string,
+    decide: (current: Agent | undefined) => Agent | undefined,
+  ): Promise<void> {
+    await updateMeta(this.#meta, AGENTS + scoped(tenant, name), agentFormat, decide);
+  }
+}

@@ -1,0 +1,56 @@
+import { agentAddress } from '../../actors/agents/protocol.js';
+import { scoped } from '../../actors/topics/definitions.js';
+import { ignore, settlesWithin } from '../../model/async.js';
+import { entryOf, sum } from '../../model/collections.js';
+import type { MeshParts } from '../parts.js';
+
+const SAMPLE_MS = 250;
+/** A send waits no longer for a sample: during an outage there will be none. */
+const WAIT_MS = 1000;
+
+interface Sample {
+  open: number;
+  takenAtMs: number;
+  taking: Promise<void> | undefined;
+}
+
+/** How many tasks have not ended, for limits and gauges. It asks each agent only now and then. */
+export class OpenTasks {
+  readonly #parts: MeshParts;
+  readonly #samples = new Map<string, Sample>();
+
+  constructor(parts: MeshParts) {
+    this.#parts = parts;
+  }
+
+  /** The last sample and what this node has sent since. `exactly` takes a new one. */
+  async ofAgent(tenant: string, agent: string, exactly: boolean): Promise<number> {
+    const { clock, node } = this.#parts;
+    const sample = this.#sampleOf(tenant, agent);
+    if (exactly || clock.now() - sample.takenAtMs >= SAMPLE_MS) {
+      const isFirst = sample.takenAtMs === -Infinity;
+      sample.takenAtMs = clock.now();
+      sample.taking ??= node
+        .ask(agentAddress(tenant, agent), 'glance', null)
+        .then(({ openTasks }) => void (sample.open = openTasks), ignore)
+        .finally(() => (sample.taking = undefined));
+      if (exactly || isFirst) await settlesWithin(clock, WAIT_MS, sample.taking);
+    }
+    return sample.open;
+  }
+
+  async ofTenant(tenant: string, exactly: boolean): Promise<number> {
+    const agents = this.#parts.directory.agents(tenant);
+    const counts = await Promise.all(agents.map(({ name }) => this.ofAgent(tenant, name, exactly)));
+    return sum(counts, (count) => count);
+  }
+
+  add(tenant: string, agent: string): void {
+    this.#sampleOf(tenant, agent).open += 1;
+  }
+
+  #sampleOf(tenant: string, agent: string): Sample {
+    const blank = () => ({ open: 0, takenAtMs: -Infinity, taking: undefined });
+    return entryOf(this.#samples, scoped(tenant, agent), blank);
+  }
+}

@@ -1,0 +1,72 @@
+import { isUtf8 } from 'node:buffer';
+import { partOf } from '../../model/agents/a2a.js';
+import { inboxOf } from '../../model/agents/agent.js';
+import { plainChange } from '../../model/agents/plain.js';
+import { MeshError } from '../../model/errors.js';
+import { attributesOf, type MeshEvent } from '../../model/event/index.js';
+import type { RequestContext } from '../../security/gate/index.js';
+import type { Core } from '../core.js';
+import type { Receipt } from '../writer.js';
+import { summaryOf } from './access.js';
+import { TaskHolder } from './task-holder.js';
+
+const ANSWER_TOPIC = /^a2a\/v1\/gateway\/(status|response)\/[^/]+\/([^/]+)$/;
+
+/**
+ * EventMesh's agents answer by publishing to a topic named after the task. Such events become the
+ * task's updates, and no topic is made. Undefined for any other topic; the step itself gives
+ * undefined if the task is not ours, but another gateway's.
+ */
+export function answeringStep(
+  core: Core,
+  context: RequestContext,
+  topic: string,
+  events: readonly MeshEvent[],
+): (() => Promise<Receipt | undefined>) | undefined {
+  const [, kind, id] = ANSWER_TOPIC.exec(topic) ?? [];
+  if (id === undefined) return undefined;
+  return async () => {
+    const task = await summaryOf(core, context, id);
+    if (!task) return undefined;
+    await core.gate.check(context, {
+      operation: 'SUBSCRIBE',
+      action: 'reply to task',
+      topic: inboxOf(task.agent),
+      target: id,
+    });
+    const offsets: number[] = [];
+    const duplicates: number[] = [];
+    for (const [place, { json, digest }] of events.entries()) {
+      const epoch = epochOf(json);
+      const updateId = `${kind ?? ''} ${digest.join()}`;
+      const change = plainChange(kind === 'status' ? 'working' : 'completed', partIn(json), {
+        epoch,
+        messageId: core.uniqueId(),
+      });
+      const holder = new TaskHolder(core, context.tenant, id, { epoch, instance: null });
+      const { sequence, isRepeat } = await holder.reply({ changes: [change], updateId });
+      offsets.push(sequence);
+      if (isRepeat) duplicates.push(place);
+    }
+    return { partitions: offsets.map(() => 0), offsets, duplicates };
+  };
+}
+
+function epochOf(json: Uint8Array): number {
+  const epoch = Number(attributesOf(json).taskepoch ?? 1);
+  if (Number.isSafeInteger(epoch)) return epoch;
+  throw new MeshError('INVALID_EVENT', 'taskepoch must be the whole number that the request had');
+}
+
+/** EventMesh's SDK sends text as bytes. */
+function partIn(json: Uint8Array) {
+  const event = JSON.parse(Buffer.from(json).toString()) as {
+    data?: unknown;
+    data_base64?: string | null;
+    datacontenttype?: string;
+  };
+  const { data, data_base64: raw, datacontenttype: mediaType } = event;
+  if (typeof raw !== 'string') return data === undefined ? undefined : partOf(data);
+  const bytes = Buffer.from(raw, 'base64');
+  return isUtf8(bytes) ? { text: bytes.toString() } : { raw, mediaType };
+}

@@ -1,0 +1,123 @@
+import { hash } from 'node:crypto';
+import { taskAddress, unpackView } from '../../actors/agents/protocol.js';
+import { taskNotFound } from '../../actors/agents/task-log.js';
+import type { Message } from '../../model/agents/a2a.js';
+import { type Agent, checkAgentName, inboxOf } from '../../model/agents/agent.js';
+import type { Change, PushConfig, TaskView } from '../../model/agents/task.js';
+import { MeshError } from '../../model/errors.js';
+import type { RequestContext } from '../../security/gate/index.js';
+import type { Core } from '../core.js';
+import { summaryOf } from './access.js';
+import { agentNotFound } from './agents.js';
+import { toJsonText } from './packing.js';
+import { checkPushConfig } from './push-configs.js';
+
+export interface SendRequest extends Pick<Change, 'metadata' | 'acceptedOutputModes'> {
+  readonly agent: string;
+  /** With a `taskId`, it begins the next turn of that task. */
+  readonly message: Omit<Message, 'messageId' | 'role'> & { readonly messageId?: string };
+  readonly parentTaskId?: string;
+  readonly deadlineMs?: number;
+  readonly push?: PushConfig;
+  /** Sees the agent once the gate has been passed, and may refuse the request by throwing. */
+  readonly check?: (agent: Agent) => void;
+}
+
+/** Resolves once the task, or its new turn, is on disk. */
+export async function sendTask(
+  core: Core,
+  context: RequestContext,
+  request: SendRequest,
+): Promise<TaskView> {
+  const { gate, backlogs, tracer } = core;
+  const { tenant } = context;
+  const topic = inboxOf(request.agent);
+  const existing = (exactly: boolean) => backlogs.totalOf(tenant, exactly);
+  const isNew = request.message.taskId === undefined;
+  const release = await gate.check(context, {
+    operation: 'A2A',
+    action: 'send',
+    topic,
+    eventCount: 1,
+    // An answer to an agent's question must get in, or a full backlog could never shrink.
+    charges: () => [
+      isNew ? { resource: 'BACKLOG', amount: 1, existing } : { resource: 'THROUGHPUT', amount: 1 },
+    ],
+  });
+  const span = tracer?.begin(context.trace);
+  const attributes = {
+    'messaging.system': 'actormesh',
+    'messaging.operation.name': 'publish',
+    'messaging.destination.name': topic,
+    'actormesh.tenant': tenant,
+  };
+  let error: string | undefined;
+  try {
+    return await store(core, context, request, span?.trace ?? context.trace);
+  } catch (failure) {
+    error = failure instanceof MeshError ? failure.code : 'INTERNAL';
+    throw failure;
+  } finally {
+    span?.end({ name: `publish ${topic}`, kind: 'producer', attributes, error });
+    release();
+  }
+}
+
+async function store(
+  core: Core,
+  context: RequestContext,
+  request: SendRequest,
+  trace: string | null,
+) {
+  const { directory, node, limits, taskSettings, writer, openTasks } = core;
+  const { tenant } = context;
+  const { agent: name, parentTaskId = null, push = null, metadata, acceptedOutputModes } = request;
+  const { taskId, contextId = null, ...given } = request.message;
+  checkAgentName(name, 'the agent');
+  const agent = await directory.find(tenant, name);
+  if (!agent) throw agentNotFound(name, 'UNKNOWN_AGENT');
+  request.check?.(agent);
+  if (push) checkPushConfig(core, push);
+  await writer.checkDisk();
+  await (taskId === undefined ? checkRoom(core, agent) : checkIsOwn(core, context, name, taskId));
+
+  const { leaseMs, deadlineMs, deduplicate = true } = { ...taskSettings, ...agent.options };
+  const { messageId = core.uniqueId() } = given;
+  const message = { ...given, messageId, role: 'ROLE_USER' };
+  const json = toJsonText({ message, metadata, acceptedOutputModes }, 'the message', limits);
+  const caller = context.subject?.principal ?? null;
+  const retry =
+    deduplicate && given.messageId !== undefined
+      ? {
+          id: messageId,
+          digest: hash('sha256', json + JSON.stringify([contextId, parentTaskId]), 'base64'),
+        }
+      : null;
+  const id = taskId ?? idOf(core, retry && JSON.stringify([tenant, name, caller, messageId]));
+  const view = await node.ask(taskAddress(tenant, id), 'send', {
+    ...{ agent: name, caller, contextId, parentTaskId, json, retry, trace, push },
+    continues: taskId !== undefined,
+    terms: { leaseMs, deadlineMs: request.deadlineMs ?? deadlineMs },
+  });
+  if (taskId === undefined) openTasks.add(tenant, name);
+  return unpackView(view);
+}
+
+async function checkRoom({ openTasks, taskSettings: { maxOpen } }: Core, { tenant, name }: Agent) {
+  for (const exactly of [false, true]) {
+    if ((await openTasks.ofAgent(tenant, name, exactly)) < maxOpen) return;
+  }
+  throw new MeshError('OVERLOADED', `the agent has ${maxOpen} open tasks (runtime.tasks.maxOpen)`);
+}
+
+async function checkIsOwn(core: Core, context: RequestContext, agent: string, id: string) {
+  const task = await summaryOf(core, context, id);
+  if (task?.agent !== agent || !(context.isOperator || task.caller === context.principal))
+    throw taskNotFound();
+}
+
+/** Made from the message's identity if it has one, so that a retry reaches the same actor. */
+function idOf({ clock }: Core, identity: string | null): string {
+  const hex = identity === null ? clock.randomId() + clock.randomId() : hash('sha256', identity);
+  return hex.replace(/^(.{8})(.{4})(.{3})(.{3})(.{12}).*/, '$1-$2-8$3-8$4-$5');
+}

@@ -1,0 +1,59 @@
+import type { Holder, Replied } from '../../actors/agents/protocol.js';
+import { taskNotFound } from '../../actors/agents/task-log.js';
+import { inboxOf } from '../../model/agents/agent.js';
+import type { Answer } from '../../model/agents/holding.js';
+import type { Assignment } from '../../model/agents/task.js';
+import type { Access, RequestContext } from '../../security/gate/index.js';
+import type { Core } from '../core.js';
+import { summaryOf } from './access.js';
+import { TaskHolder } from './task-holder.js';
+
+export interface HeldTask extends Holder {
+  readonly id: string;
+}
+
+/** What agents do with tasks. Whoever may read an agent's inbox may answer for it. */
+export class Serving {
+  readonly #core: Core;
+
+  constructor(core: Core) {
+    this.#core = core;
+  }
+
+  async take(context: RequestContext, task: HeldTask, answer: Answer): Promise<Assignment> {
+    await this.#core.gate.check(context, await this.#accessTo(context, task, 'take task'));
+    return this.#holderOf(context, task).take(answer);
+  }
+
+  async reply(context: RequestContext, task: HeldTask, answer: Answer): Promise<Replied> {
+    await this.#core.gate.check(context, await this.#accessTo(context, task, 'reply to task'));
+    return this.#holderOf(context, task).reply(answer);
+  }
+
+  async hold(
+    context: RequestContext,
+    task: HeldTask,
+    waitMs: number,
+    caller: AbortSignal,
+  ): Promise<void> {
+    const { gate, openRequests, limits } = this.#core;
+    const pass = await gate.open(context, await this.#accessTo(context, task, 'hold task'));
+    await openRequests.run(pass, caller, (signal) =>
+      this.#holderOf(context, task).hold(Math.min(waitMs, limits.pollTimeoutMs), signal),
+    );
+  }
+
+  /** Only an ACL needs to know the agent, which costs a message. */
+  async #accessTo(context: RequestContext, { id }: HeldTask, action: string): Promise<Access> {
+    const access = { operation: 'SUBSCRIBE', action, target: id } as const;
+    if (this.#core.gate.rules.acl === undefined) return access;
+    const task = await summaryOf(this.#core, context, id);
+    if (task) return { ...access, topic: inboxOf(task.agent) };
+    await this.#core.gate.check(context, access);
+    throw taskNotFound();
+  }
+
+  #holderOf({ tenant }: RequestContext, { id, epoch, instance }: HeldTask): TaskHolder {
+    return new TaskHolder(this.#core, tenant, id, { epoch, instance });
+  }
+}

@@ -1,0 +1,237 @@
+import {
+  agentAddress,
+  newestFirst,
+  taskAddress,
+  type TaskPage,
+  type TaskQuery,
+  unpackUpdate,
+  unpackView,
+} from '../../actors/agents/protocol.js';
+import { taskNotFound } from '../../actors/agents/task-log.js';
+import { PARK_MS } from '../../actors/topics/feed/puller.js';
+import { inboxOf } from '../../model/agents/agent.js';
+import {
+  isAtRest,
+  isFinal,
+  type PushConfig,
+  TASK_ID,
+  type TaskSummary,
+  type TaskUpdate,
+  type TaskView,
+  withUpdates,
+} from '../../model/agents/task.js';
+import { unlessAborted } from '../../model/async.js';
+import { sleep } from '../../model/clock.js';
+import { sum } from '../../model/collections.js';
+import { hasCode, isTransient } from '../../model/errors.js';
+import type { RequestContext } from '../../security/gate/index.js';
+import type { Core } from '../core.js';
+import { stopping } from '../open-requests.js';
+import { mayUse, ONE_READ, summaryOf } from './access.js';
+import { checkPushConfig } from './push-configs.js';
+import { type SendRequest, sendTask } from './sending.js';
+
+const RETRY_MS = 100;
+
+/** A task by its id. With `agent`, a task of any other agent is not found. */
+export interface TaskName {
+  readonly id: string;
+  readonly agent?: string;
+}
+
+export interface FollowOptions {
+  /** Aborts when the caller has gone. The task goes on. */
+  readonly signal: AbortSignal;
+  readonly timeoutMs?: number;
+}
+
+/**
+ * What callers do with tasks. A task is found only by its caller, by the principal that registered
+ * its agent, and by an operator.
+ */
+export class Tasks {
+  readonly #core: Core;
+
+  constructor(core: Core) {
+    this.#core = core;
+  }
+
+  send(context: RequestContext, request: SendRequest): Promise<TaskView> {
+    return sendTask(this.#core, context, request);
+  }
+
+  async read(context: RequestContext, name: TaskName): Promise<TaskView> {
+    const address = await this.#admit(context, name, { action: 'read task', isRead: true });
+    return unpackView(await this.#core.node.ask(address, 'read', null));
+  }
+
+  /** Cancelling again is harmless. A task that has ended otherwise gives TASK_FINISHED. */
+  async cancel(context: RequestContext, name: TaskName): Promise<TaskView> {
+    const address = await this.#admit(context, name, { action: 'cancel task' });
+    return unpackView(await this.#core.node.ask(address, 'cancel', null));
+  }
+
+  /**
+   * The updates after a view that `send` or `read` has just given, a few at a time. They end after
+   * the final one, at the time-out, or when the caller has gone, and throw if the node stops. The
+   * caller counts as a connection until then, or until it leaves the loop.
+   */
+  async follow(
+    context: RequestContext,
+    view: TaskView,
+    { signal: caller, timeoutMs = Infinity }: FollowOptions,
+  ): Promise<AsyncIterable<TaskUpdate[]> | []> {
+    const { gate, clock, openRequests } = this.#core;
+    if (isFinal(view.state)) return [];
+    const topic = this.#resourceOf(context, view);
+    const pass = await gate.open(context, {
+      operation: 'A2A',
+      action: 'follow task',
+      topic,
+      isRead: true,
+    });
+    const { signal, end } = openRequests.begin(pass, caller);
+    const updates = this.#watch(
+      taskAddress(context.tenant, view.id),
+      view.updates.length,
+      clock.now() + timeoutMs,
+      signal,
+    );
+    return (async function* () {
+      try {
+        if ((yield* updates) || !signal.aborted || caller.aborted) return;
+        pass.withdrawn.throwIfAborted();
+        throw stopping();
+      } finally {
+        end();
+      }
+    })();
+  }
+
+  /** The task once it has ended or asks for input. At the time-out, as it is by then. */
+  async awaitRest(
+    context: RequestContext,
+    view: TaskView,
+    options: FollowOptions,
+  ): Promise<TaskView> {
+    if (isAtRest(view.state)) return view;
+    const updates: TaskUpdate[] = [];
+    for await (const next of await this.follow(context, view, options)) {
+      for (const update of next) updates.push(update);
+      const state = next.findLast((update) => update.state)?.state;
+      if (state && isAtRest(state)) break;
+    }
+    return withUpdates(view, updates);
+  }
+
+  /** The caller's own tasks, or for an operator everybody's. */
+  async list(
+    context: RequestContext,
+    query: Omit<TaskQuery, 'caller'> & { agent?: string },
+  ): Promise<TaskPage> {
+    const { gate, node, directory } = this.#core;
+    const { tenant, subject } = context;
+    const topic = query.agent === undefined ? undefined : inboxOf(query.agent);
+    await gate.check(context, {
+      operation: 'A2A',
+      action: 'list tasks',
+      topic,
+      isRead: true,
+      charges: ONE_READ,
+    });
+    await directory.fresh();
+    const pages = await Promise.all(
+      directory
+        .agents(tenant)
+        .filter(({ name }) => (query.agent ?? name) === name && mayUse(this.#core, context, name))
+        .map(({ name }) =>
+          node.ask(agentAddress(tenant, name), 'list', { ...query, caller: subject?.principal }),
+        ),
+    );
+    const tasks = pages.flatMap((page) => page.tasks).sort(newestFirst(query.order));
+    return { tasks: tasks.slice(0, query.max), total: sum(pages, ({ total }) => total) };
+  }
+
+  /** The whole of each task that `list` has just given, but for any that has gone since. */
+  async viewsOf({ tenant }: RequestContext, { tasks }: TaskPage): Promise<TaskView[]> {
+    const reading = tasks.map(({ id }) =>
+      this.#core.node
+        .ask(taskAddress(tenant, id), 'read', null)
+        .then(unpackView, (error: unknown) => {
+          if (hasCode(error, 'TASK_NOT_FOUND')) return [];
+          throw error;
+        }),
+    );
+    return (await Promise.all(reading)).flat();
+  }
+
+  async pushConfigs(context: RequestContext, name: TaskName): Promise<PushConfig[]> {
+    // They hold credentials, so this is nothing for the read-only token.
+    const address = await this.#admit(context, name, { action: 'read push configurations' });
+    return this.#core.node.ask(address, 'pushConfigs', null);
+  }
+
+  async setPushConfig(context: RequestContext, name: TaskName, config: PushConfig): Promise<void> {
+    const address = await this.#admit(context, name, { action: 'set push configuration' });
+    checkPushConfig(this.#core, config);
+    await this.#core.node.ask(address, 'setPushConfig', config);
+  }
+
+  async removePushConfig(context: RequestContext, name: TaskName, id: string): Promise<void> {
+    const address = await this.#admit(context, name, { action: 'delete push configuration' });
+    await this.#core.node.ask(address, 'removePushConfig', id);
+  }
+
+  /** Returns whether the task has ended. */
+  async *#watch(
+    address: ReturnType<typeof taskAddress>,
+    from: number,
+    deadlineMs: number,
+    signal: AbortSignal,
+  ) {
+    const { node, clock } = this.#core;
+    for (let after = from; !signal.aborted && clock.now() < deadlineMs;) {
+      const waitMs = Math.min(PARK_MS, deadlineMs - clock.now());
+      const watching = node
+        .ask(address, 'watch', { after, waitMs }, waitMs)
+        .catch(async (error: unknown) => {
+          if (!isTransient(error)) throw error;
+          await sleep(clock, RETRY_MS, signal);
+          return [];
+        });
+      const updates = (await unlessAborted(watching, signal)) ?? [];
+      after += updates.length;
+      if (updates.length > 0) yield updates.map(unpackUpdate);
+      if (updates.some(({ state }) => state && isFinal(state))) return true;
+    }
+    return false;
+  }
+
+  /** Finding the task's agent takes storage, so the ACL is asked only after the rest of the gate. */
+  async #admit(
+    context: RequestContext,
+    { id, agent }: TaskName,
+    access: { action: string; isRead?: boolean },
+  ) {
+    const { gate, directory } = this.#core;
+    const { tenant, principal, isOperator } = context;
+    const target = TASK_ID.test(id) ? id : undefined;
+    await gate.check(context, { operation: 'A2A', ...access, target, charges: ONE_READ });
+    const task = await summaryOf(this.#core, context, id);
+    if (!task || (agent ?? task.agent) !== task.agent) throw taskNotFound();
+    if (!isOperator && task.caller !== principal) {
+      const isOfAgent =
+        access.isRead && (await directory.find(tenant, task.agent))?.registeredBy === principal;
+      if (!isOfAgent) throw taskNotFound();
+    }
+    const topic = this.#resourceOf(context, task);
+    if (topic !== undefined && !mayUse(this.#core, context, task.agent))
+      await gate.check(context, { operation: 'A2A', ...access, target, topic });
+    return taskAddress(tenant, id);
+  }
+
+  /** What the ACL must go on allowing. An agent needs no right to be its own caller. */
+  #resourceOf({ principal }: RequestContext, { caller, agent }: TaskSummary): string | undefined {
+    return caller === principal ? inboxOf(agent) : undefined;
+  }
+}

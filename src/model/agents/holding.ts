@@ -1,0 +1,170 @@
+import { unlessAborted } from '../async.js';
+import { type Clock, sleep } from '../clock.js';
+import { hasCode, isTransient, messageOf } from '../errors.js';
+import { plainChange } from './plain.js';
+import { type Assignment, type Change, isAtRest } from './task.js';
+
+/** A task that ends sooner than this is spared the request that holds its lease. */
+const QUICK_MS = 250;
+const RETRY_MS = 100;
+/** Updates that may wait while a reply is on its way. Past it, the work waits too. */
+const WAITING_MAX = 500;
+const REASON_LENGTH_MAX = 1000;
+
+export interface Answer {
+  readonly changes: readonly Change[];
+  /** With one, sending it again is harmless. */
+  readonly updateId?: string;
+  readonly memo?: string;
+}
+
+/** The way to one epoch of a task, for one instance. Each call is safe to repeat. */
+export interface TaskPort {
+  take(answer: Answer): Promise<Assignment>;
+  reply(answer: Answer, signal: AbortSignal): Promise<unknown>;
+  /** Renews the lease, and then waits. Rejects as soon as the task is taken away. */
+  hold(waitMs: number, signal: AbortSignal): Promise<unknown>;
+}
+
+export interface Work {
+  /** What the task is given as it is taken. */
+  readonly opening: readonly Change[];
+  /** The signal aborts when the task is taken away. A `memo` is kept for later holders. */
+  run(assignment: Assignment, signal: AbortSignal): AsyncIterable<Change | { memo: string }>;
+}
+
+const isTakenAway = (error: unknown) =>
+  hasCode(error, 'TASK_STALE', 'TASK_FINISHED', 'TASK_NOT_FOUND');
+
+/**
+ * Takes a task, holds its lease and passes on what the work gives, until the task is at rest or
+ * taken away. Work that throws fails the task. It rejects only if the task could not be taken, or
+ * could not be told so, and then the task goes to another instance.
+ */
+export async function workOn(
+  port: TaskPort,
+  work: Work,
+  clock: Clock,
+  stop?: AbortSignal,
+): Promise<void> {
+  const assignment = await port
+    .take({ changes: work.opening, updateId: 'take' })
+    .catch((error: unknown) => {
+      if (!isTakenAway(error)) throw error;
+    });
+  if (!assignment) return;
+  const lost = new AbortController();
+  const done = new AbortController();
+  const replies = new Replies(port, clock, lost.signal);
+  const giveUp = (reason: unknown) => {
+    // Once the last update is on its way, that itself ends the hold.
+    if (!replies.hasEnded || stop?.aborted) lost.abort(reason);
+  };
+  const onStop = () => giveUp(stop?.reason);
+  stop?.addEventListener('abort', onStop);
+  if (stop?.aborted) onStop();
+  const cancelHold = clock.after(
+    Math.min(QUICK_MS, assignment.leaseMs / 3),
+    () => void keepHolding(port, assignment.leaseMs, clock, done.signal).catch(giveUp),
+  );
+  try {
+    await unlessAborted(passOn(work.run(assignment, lost.signal), replies), lost.signal);
+  } catch (error) {
+    lost.abort(error);
+    const part = { text: messageOf(error).slice(0, REASON_LENGTH_MAX) };
+    const changes = [plainChange('failed', part, { epoch: 0, messageId: clock.randomId() })];
+    await port.reply({ changes, updateId: 'failure' }, done.signal).catch((refusal: unknown) => {
+      if (!isTakenAway(refusal)) throw refusal;
+    });
+  } finally {
+    cancelHold();
+    done.abort('done');
+    stop?.removeEventListener('abort', onStop);
+  }
+}
+
+async function passOn(steps: ReturnType<Work['run']>, replies: Replies): Promise<void> {
+  try {
+    for await (const step of steps) {
+      await replies.add(step);
+      if (replies.hasEnded) return;
+    }
+    await replies.add({ state: 'completed' });
+  } finally {
+    // What came before a failure is kept too.
+    await replies.sent();
+  }
+}
+
+async function keepHolding(
+  port: TaskPort,
+  leaseMs: number,
+  clock: Clock,
+  done: AbortSignal,
+): Promise<void> {
+  while (!done.aborted) {
+    await port.hold(Math.floor(leaseMs / 3), done).catch(async (error: unknown) => {
+      if (!isTransient(error) && !done.aborted) throw error;
+      await sleep(clock, RETRY_MS, done);
+    });
+  }
+}
+
+/** Sends updates in their order, one request at a time. Those that come meanwhile go together. */
+class Replies {
+  hasEnded = false;
+  readonly #port: TaskPort;
+  readonly #clock: Clock;
+  readonly #lost: AbortSignal;
+  #waiting: Change[] = [];
+  #memo: string | undefined;
+  #sending: Promise<void> | undefined;
+  #serial = 0;
+  #failure: Error | undefined;
+
+  constructor(port: TaskPort, clock: Clock, lost: AbortSignal) {
+    this.#port = port;
+    this.#clock = clock;
+    this.#lost = lost;
+  }
+
+  async add(step: Change | { memo: string }): Promise<void> {
+    this.#lost.throwIfAborted();
+    if (this.#failure) throw this.#failure;
+    if ('memo' in step) {
+      this.#memo = step.memo;
+    } else {
+      this.#waiting.push(step);
+      this.hasEnded = step.state !== undefined && isAtRest(step.state);
+    }
+    this.#sending ??= this.#sendAll();
+    if (this.#waiting.length >= WAITING_MAX) await this.sent();
+  }
+
+  async sent(): Promise<void> {
+    await this.#sending;
+    if (this.#failure) throw this.#failure;
+  }
+
+  async #sendAll(): Promise<void> {
+    while (!this.#failure && (this.#waiting.length > 0 || this.#memo !== undefined)) {
+      const answer = { changes: this.#waiting, memo: this.#memo, updateId: String(++this.#serial) };
+      this.#waiting = [];
+      this.#memo = undefined;
+      await this.#send(answer).catch((error: unknown) => (this.#failure = error as Error));
+    }
+    this.#sending = undefined;
+  }
+
+  async #send(answer: Answer): Promise<void> {
+    for (;;) {
+      try {
+        await this.#port.reply(answer, this.#lost);
+        return;
+      } catch (error) {
+        if (!isTransient(error) || this.#lost.aborted) throw error;
+        await sleep(this.#clock, RETRY_MS, this.#lost);
+      }
+    }
+  }
+}
