@@ -1,11 +1,13 @@
 import t from 'tap';
 import { deferred } from '../../dist/src/model/async.js';
 import { spawnMesh } from '../support/process.js';
+import { eventually } from '../support/wait.js';
 import { send, show, startAgent, stream } from './support.js';
 
 t.test('the gateway is killed after chunk 2 of 5, and the caller ends with all five', async (t) => {
   const first = await spawnMesh(t);
   const killed = deferred();
+  t.teardown(killed.resolve);
   let runs = 0;
   const agent = await startAgent(
     t,
@@ -20,8 +22,8 @@ t.test('the gateway is killed after chunk 2 of 5, and the caller ends with all f
     { retryForMs: 60_000 },
   );
   const id = await send(first.api, 'chunks');
-  const before = await stream(t, first.api, id, '2');
-  await before.has(2);
+  const before = await stream(t, first.api, id, '0');
+  await eventually(() => before.seen().at(-1)?.[1] === '2');
   await first.kill();
   killed.resolve();
 

@@ -4,6 +4,7 @@ import { deferred } from '../../dist/src/model/async.js';
 import { curlAgent, reply, send, show, startAgent, stream, wait } from '../agents/support.js';
 import { ownerOf, persist, spawnNodes } from '../support/cluster.js';
 import { startNats } from '../support/nats.js';
+import { eventually } from '../support/wait.js';
 
 const { urls } = await startNats(t);
 const { nodes } = await spawnNodes(t, { urls });
@@ -43,6 +44,7 @@ t.test(
   "the task's node is killed after chunk 2 of 5, and the caller ends with all five",
   async (t) => {
     const killed = deferred();
+    t.teardown(killed.resolve);
     let runs = 0;
     await startAgent(
       t,
@@ -59,8 +61,8 @@ t.test(
     const id = await send(a, 'chunks');
     const victim = await ownerOf(nodes, taskAddress('default', id));
     const { api } = nodes.find((node) => node !== victim);
-    const before = await stream(t, victim.api, id, '2');
-    await before.has(2);
+    const before = await stream(t, victim.api, id, '0');
+    await eventually(() => before.seen().at(-1)?.[1] === '2');
     await victim.kill();
     killed.resolve();
 
