@@ -69,7 +69,7 @@ try {
     .option('--rate <count>', 'events a second, for latency', count, 1000)
     .option(
       '--backlog <count>',
-      "footprint's large backlog; the small one is a tenth",
+      "footprint's large backlog; the small one, and the waiting tasks, are a tenth",
       count,
       1_000_000,
     )

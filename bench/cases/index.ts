@@ -4,6 +4,7 @@ import { decoding } from './decoding.js';
 import { footprint } from './footprint.js';
 import { GROWTH_CASES } from './growth.js';
 import { PEER_CASES } from './peers.js';
+import { TASK_CASES } from './tasks.js';
 
 export const CASES: readonly Case[] = [
   ...PEER_CASES,

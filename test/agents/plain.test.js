@@ -82,7 +82,7 @@ t.test(
     });
     t.strictSame(await show(api, taskId), before);
 
-    for (const _ of range(2))
+    for (let times = 0; times < 2; times++)
       t.strictSame(await api.ok('DELETE', `/a2a/tasks/${taskId}`), { taskId, state: 'CANCELLED' });
     t.equal((await reply(api, second, 'completed', 'late')).status, 409);
     t.has(await show(api, taskId), { state: 'CANCELLED', taskEpoch: 3 });
@@ -168,7 +168,7 @@ t.test('sync waits for the answer, and a time-out leaves the task running', asyn
 t.test('the list shows what has been confirmed, newest first', async (t) => {
   await curlAgent(api, 'listed');
   const ids = [];
-  for (const _ of range(5)) ids.unshift(await send(api, 'listed'));
+  for (let times = 0; times < 5; times++) ids.unshift(await send(api, 'listed'));
   await api.ok('DELETE', `/a2a/tasks/${ids[1]}`);
   const list = (query) => api.ok('GET', `/a2a/tasks?agent=listed&${query}`);
   const page = await list('limit=2&offset=1');

@@ -35,7 +35,7 @@ t.test('waiting in the inbox uses no lease, and updates renew it', async (t) => 
   const id = await send(api, 'a');
   await sleep(2500);
   const dispatch = await agent.next();
-  for (const _ of range(12)) {
+  for (let times = 0; times < 12; times++) {
     await reply(api, dispatch, 'working');
     await sleep(250);
   }
@@ -112,7 +112,7 @@ t.test('the index is whole after it has been written anew, and after a restart',
   await Promise.all(range(10).map(() => send(before.api, 'a')));
   const churn = async () => {
     const dispatch = await agent.next();
-    for (const _ of range(130)) await reply(before.api, dispatch, 'working');
+    for (let times = 0; times < 130; times++) await reply(before.api, dispatch, 'working');
     await reply(before.api, dispatch, 'completed');
   };
   await Promise.all(range(9).map(churn));

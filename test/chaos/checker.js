@@ -1,6 +1,7 @@
 import { groupBy } from '../../dist/src/model/collections.js';
 import { checkGroup } from './check-delivery.js';
 import { checkLog } from './check-log.js';
+import { checkTasks } from './tasks.js';
 
 /**
  * Holds a `History` and its `Outcome` against the mesh's promises, and returns each violation as
@@ -10,6 +11,7 @@ export function check(history, outcome) {
   const byGroup = groupBy(withEarliestLease(history), ({ group }) => group);
   return [
     ...checkLog(history, outcome.log),
+    ...(outcome.tasks ? checkTasks(...outcome.tasks) : []),
     ...history.policy.groups.flatMap((group) => [
       ...checkGroup(history, outcome, group, byGroup.get(group) ?? []),
     ]),

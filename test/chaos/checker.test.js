@@ -1,5 +1,6 @@
 import t from 'tap';
 import { check, pauses } from './checker.js';
+import { checkTasks } from './tasks.js';
 
 const settled = (kind, startMs) => ({ kind, startMs, confirmedMs: startMs + 1 });
 
@@ -252,4 +253,42 @@ t.test('a pause is the longest wait for a confirmation, counted from its fault',
     { name: 'at 500', pauseMs: 30 },
     { name: 'at 900', pauseMs: 0 },
   ]);
+});
+
+t.test('each broken promise about tasks is reported', async (t) => {
+  const good = () => ({
+    sends: [{ id: 't', idAgain: 't' }],
+    replies: [
+      { id: 't', epoch: 1, data: 'late', isAccepted: false },
+      { id: 't', epoch: 2, data: 'done', isAccepted: true },
+    ],
+    cancels: [{ id: 't', isAccepted: false }],
+    ends: [{ id: 't', state: 'completed' }],
+    updates: [{ state: 'submitted' }, { state: 'submitted' }, { state: 'completed', data: 'done' }],
+    listed: 1,
+  });
+  const promisesOf = (change) => {
+    const run = good();
+    change(run);
+    const outcome = { updates: new Map([['t', run.updates]]), listed: run.listed };
+    return Array.from(checkTasks(run, outcome), ([promise]) => promise);
+  };
+  t.strictSame(
+    promisesOf(() => {}),
+    [],
+  );
+  for (const [promises, change] of [
+    [['safe retry'], ({ sends }) => (sends[0].idAgain = 'u')],
+    [['one final state'], ({ updates }) => updates.splice(2, 0, { state: 'failed' })],
+    [['one final state'], ({ ends }) => (ends[0].state = 'failed')],
+    [['one final state'], ({ cancels }) => (cancels[0].isAccepted = true)],
+    [['durable'], ({ updates }) => (updates[2].data = 'other')],
+    [
+      ['durable', 'fenced'],
+      ({ updates }) => updates.splice(2, 0, { state: 'working', data: 'late' }),
+    ],
+    [['any node'], (run) => (run.listed = 0)],
+  ]) {
+    t.strictSame(promisesOf(change), promises, String(change));
+  }
 });

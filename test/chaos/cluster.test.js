@@ -48,7 +48,7 @@ function schedule(random) {
 t.test(`${count} faults in a cluster break no promise`, { timeout: 0 }, async (t) => {
   const random = randomSeries('faults');
   const rig = await Rig.start(t, { nodeArgs: ['--import', SABOTEUR] });
-  const load = await Load.start(t, rig.urls, { publishers: PUBLISHERS, limits });
+  const load = await Load.start(t, rig.urls, { publishers: PUBLISHERS, limits, hasTasks: true });
   t.teardown(() => keepEvidence(rig, load));
   t.teardown(noteFreezes(rig, load));
   await load.progress();

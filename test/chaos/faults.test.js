@@ -19,7 +19,7 @@ t.setTimeout(300_000);
 /** Causes a fault at each of many random moments, and lets the load recover in between. */
 async function underFaults(t, urls, name, cause) {
   const random = randomSeries(name);
-  const load = await Load.start(t, urls);
+  const load = await Load.start(t, urls, { hasTasks: true });
   for (let count = 0; count < FAULTS; count++) {
     await load.progress();
     await sleep(random() * CALM_MS_MAX);

@@ -46,6 +46,7 @@
  * @typedef {object} Outcome What the mesh holds at the end.
  * @property {{id: string, text: string, partition: number, offset: number}[]} log
  * @property {{id: string, group: string}[]} deadLetters
+ * @property {object[]} [tasks] The arguments of `checkTasks`, if the load had tasks.
  */
 
 export const now = () => performance.now();

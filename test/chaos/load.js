@@ -8,6 +8,8 @@ import { eventText } from './events.js';
 import { emptyHistory, now } from './history.js';
 import { readOutcome } from './outcome.js';
 import { randomSeries } from './random.js';
+import { tasksOverHttp } from './tasks-over-http.js';
+import { TaskLoad } from './tasks.js';
 import { TRANSPORTS } from './transports.js';
 
 const POLICY = { groups: ['billing', 'shipping'], ackTimeoutMs: 2000, maxAttempts: 3 };
@@ -17,6 +19,7 @@ export const KEYS = Array.from({ length: 24 }, (_, index) => `k${index}`);
 const BATCH_EVENTS = 8;
 const CHANCES = { repeat: 0.05, poison: 0.005 };
 const PUBLISHERS = Array(4).fill({ keys: KEYS, batchChance: 0.15, pauseMsMax: 20 });
+const TASK_PAUSE_MS_MAX = 400;
 /** However the test goes, the load ends by itself. */
 const LIMITS = { eventsMax: 50_000, durationMsMax: 280_000 };
 
@@ -35,16 +38,22 @@ export class Load {
   #isPublishing = true;
   #publishers = [];
   #consumers = [];
+  #tasks;
   #subscriptions = new Map();
   #events = 0;
   /** For each publisher, when the last of its confirmed publishes began. */
   #progressMs = [];
 
   /** Runs until `finish`, or until the test ends. See `Endpoints` about `urls`. */
-  static async start(t, urls, { publishers = PUBLISHERS, limits = LIMITS, ...policy } = {}) {
+  static async start(
+    t,
+    urls,
+    { publishers = PUBLISHERS, limits = LIMITS, hasTasks = false, ...policy } = {},
+  ) {
     const load = new Load(urls, limits, { ...POLICY, ...policy });
     t.teardown(() => load.#stopping.abort());
     await load.#start(publishers);
+    if (hasTasks) await load.#startTasks();
     return load;
   }
 
@@ -90,12 +99,15 @@ export class Load {
   async finish() {
     this.#isPublishing = false;
     await Promise.all(this.#publishers);
+    let tasks;
+    this.#tasks?.finish().then((ended) => (tasks = [this.#tasks.history, ended]), this.#fail);
+    await this.#until('the tasks to end', () => !this.#tasks || tasks);
     const outcome = await this.#until('the backlog to be consumed', () =>
       this.#endpoints.retrying((api) => readOutcome(api, TOPIC, this.#subscriptions)),
     );
     this.#stopping.abort();
     await Promise.all(this.#consumers);
-    return outcome;
+    return { ...outcome, tasks };
   }
 
   async #start(publishers) {
@@ -119,6 +131,18 @@ export class Load {
     }
     this.#progressMs = publishers.map(() => -Infinity);
     this.#publishers = publishers.map((each, index) => this.#publishAll(each, index).catch(fail));
+  }
+
+  async #startTasks() {
+    const random = randomSeries('tasks');
+    const isCalm = () => !this.#isPublishing;
+    const surroundings = { random, sleep, isCalm, fail: this.#fail };
+    this.#tasks = new TaskLoad(await tasksOverHttp(this.#endpoints), surroundings);
+    const sendAll = async () => {
+      for (; this.#isPublishing; await sleep(random() * TASK_PAUSE_MS_MAX))
+        await this.#tasks.send();
+    };
+    this.#publishers.push(sendAll().catch(this.#fail));
   }
 
   async #publishAll({ keys, batchChance, pauseMsMax }, index) {

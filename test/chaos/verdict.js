@@ -12,6 +12,8 @@ export async function assertPromisesKept(t, load) {
   t.comment(
     `${outcome.log.length} events, ${receipts.length} deliveries, ${outcome.deadLetters.length} dead letters`,
   );
+  if (outcome.tasks)
+    t.ok(outcome.tasks[0].sends.length > 0, `${outcome.tasks[0].sends.length} tasks`);
 
   const used = new Set(receipts.map(({ holder }) => holders[holder].transport));
   t.strictSame([...used].sort(), Object.keys(TRANSPORTS).sort(), 'every transport delivered');

@@ -23,4 +23,13 @@ t.test(`every promise holds in ${SEEDS} seeds`, async (t) => {
     all('receipts').some(({ sending }) => sending > 1),
     'and some delivered again',
   );
+  const replies = all('taskReplies');
+  t.ok(
+    replies.some(({ epoch, isAccepted }) => epoch > 1 && isAccepted),
+    'tasks went to other instances',
+  );
+  t.ok(
+    replies.some(({ isAccepted }) => isAccepted === false),
+    'and stale replies were refused',
+  );
 });

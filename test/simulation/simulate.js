@@ -5,6 +5,7 @@ import { check } from './checks/check.js';
 import { Ledger } from './checks/ledger.js';
 import { causeFaults } from './faults.js';
 import { planRun } from './plan.js';
+import { sendTasks, startTasks } from './workload/tasks.js';
 import { drain, publishAll, startConsumers } from './workload/workload.js';
 import { Cluster } from './world/cluster.js';
 import { Stalled } from './world/scheduler.js';
@@ -20,7 +21,7 @@ const EVENTS_PER_NODE_MAX = 200_000;
  */
 export async function simulate(seed, { print, disturb = causeFaults, ...overrides } = {}) {
   const world = new World(seed, print);
-  const plan = planRun(world.random, overrides);
+  const plan = planRun(world.random, { hasTasks: seed % 3 === 0, ...overrides });
   const cluster = new Cluster(world, plan);
   const run = {
     world,
@@ -56,13 +57,17 @@ async function play(run, disturb) {
   const { cluster, plan, commotion } = run;
   await Promise.all(range(plan.nodes).map(() => cluster.addMachine()));
   const definitions = await startConsumers(run);
+  const taskLoad = plan.hasTasks && (await startTasks(run));
   await cluster.storage.stored.meta.watch('shard/', () => commotion.notify());
   const publishing = publishAll(run, definitions);
+  const sending = taskLoad && sendTasks(run, taskLoad);
   await disturb(run);
   run.isCalm = true;
   commotion.notify();
   await publishing;
-  return { ...definitions, deadLetters: await drain(run, definitions) };
+  const tasks = await sending;
+  if (tasks) run.history.taskReplies = taskLoad.history.replies;
+  return { ...definitions, tasks, deadLetters: await drain(run, definitions) };
 }
 
 function emptyHistory() {
@@ -75,6 +80,7 @@ function emptyHistory() {
     receipts: [],
     /** The text of the letters that were on a disk when it was lost. */
     lostLetters: [],
+    taskReplies: [],
     faults: [],
     failedRequests: 0,
   };

@@ -80,7 +80,10 @@ function toEntry(found: AgentStatus) {
 
 export const cardRoutes: Routes = (app, mesh) => {
   const { agents } = mesh;
-  const statuses = async (request: FastifyRequest, isWanted = (_: Agent) => true) =>
+  const statuses = async (
+    request: FastifyRequest,
+    isWanted: (agent: Agent) => boolean = () => true,
+  ) =>
     Promise.all(
       (await agents.list(contextOf(request)))
         .filter(isWanted)

@@ -2,12 +2,16 @@ import { OpenRecord } from '../../../dist/src/actors/topics/log/record.js';
 import { partitionAddresses } from '../../../dist/src/actors/topics/protocol.js';
 import { groupBy } from '../../../dist/src/model/collections.js';
 import { checkLog } from '../../chaos/check-log.js';
+import { checkTasks } from '../../chaos/tasks.js';
 import { checkDeliveries } from './delivery.js';
 
 const HAND_OFF_MS_MAX = 500;
 
 /** Yields `[promise, detail]` for each promise that a finished run has broken. */
-export function* check({ cluster, history, ledger, plan }, { topic, subscriptions, deadLetters }) {
+export function* check(
+  { cluster, history, ledger, plan },
+  { topic, subscriptions, deadLetters, tasks },
+) {
   const log = readLog(cluster.storage.stored, topic);
   const { publishes, repeats, receipts, sendings } = history;
   // A local publish may be overtaken, or lost with its disk, so it is held to rules of its own.
@@ -17,6 +21,7 @@ export function* check({ cluster, history, ledger, plan }, { topic, subscription
   yield* checkLog({ publishes: [...ordinary, ...repeats], receipts }, log);
   yield* localPublishesArrive(history, log);
   yield* pipelinesKeepOrder(publishes, log);
+  if (tasks) yield* checkTasks(...tasks);
   if (plan.isGraceful) yield* publishingGoesOn(publishes);
 
   for (const { name, incarnation } of subscriptions) {

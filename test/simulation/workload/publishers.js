@@ -8,7 +8,7 @@ const KEYS_PER_PUBLISHER = 3;
 const ROUNDS_MAX = 14;
 
 /** Rounds cost time to simulate, so they are few, and crowd around the moments of change. */
-async function* rounds(run) {
+export async function* rounds(run) {
   const { world, commotion } = run;
   for (let round = 0; round < ROUNDS_MAX && !run.isCalm; round++) {
     yield round;
