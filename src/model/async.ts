@@ -1,4 +1,4 @@
-import { type Clock, sleep } from './clock.js';
+import type { Clock } from './clock.js';
 
 export interface Deferred<T> {
   readonly promise: Promise<T>;
@@ -61,16 +61,19 @@ export class Serial {
 }
 
 /** Waits for a promise, but no longer than the given time. Resolves to whether it settled. */
-export async function settlesWithin(
+export function settlesWithin(
   clock: Clock,
   timeoutMs: number,
   promise: Promise<unknown>,
 ): Promise<boolean> {
-  const settled = new AbortController();
-  const abort = () => settled.abort();
-  promise.then(abort, abort);
-  await sleep(clock, timeoutMs, settled.signal);
-  return settled.signal.aborted;
+  return new Promise((resolve) => {
+    const cancel = clock.after(timeoutMs, () => resolve(false));
+    const settled = () => {
+      cancel();
+      resolve(true);
+    };
+    promise.then(settled, settled);
+  });
 }
 
 /** For a rejection that needs no handling; the call site says why. */
