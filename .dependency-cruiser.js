@@ -4,6 +4,7 @@ const LAYERS = {
   'storage/ports': ['model'],
   'storage/lmdb': ['model', 'storage/ports'],
   'storage/jetstream': ['model', 'storage/ports', 'transport/nats'],
+  'storage/kafka': ['model', 'storage/ports'],
   transport: ['model'],
   security: ['model'],
   observability: ['model'],

@@ -1,6 +1,9 @@
 export { type ErrorCode, MeshError } from './model/errors.js';
 export type { ServerOptions } from './server/load-settings.js';
 export { createServer, type Server, type ServerParts } from './server/server.js';
+export type { OpenBroker } from './server/broker.js';
+export type { BrokerTopic } from './model/topic.js';
+export type * from './storage/ports/broker.js';
 export type { Storage } from './storage/ports/index.js';
 export type { AuditRecord, AuditSink } from './security/gate/audit.js';
 export type {

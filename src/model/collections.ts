@@ -27,3 +27,23 @@ export function range(count: number): number[] {
 export function shareOf(total: number, count: number, index: number): number {
   return Math.floor(total / count) + (index < total % count ? 1 : 0);
 }
+
+/** Divides items, in their order, into groups that each fit the limit or have a single member. */
+export function groupWithin<T>(
+  items: readonly T[],
+  limit: number,
+  sizeOf: (item: T) => number,
+): T[][] {
+  const groups: T[][] = [];
+  let group: T[] = [];
+  let size = Infinity;
+  for (const item of items) {
+    size += sizeOf(item);
+    if (size > limit) {
+      groups.push((group = []));
+      size = sizeOf(item);
+    }
+    group.push(item);
+  }
+  return groups;
+}

@@ -11,7 +11,18 @@ export interface TopicSettings {
   readonly framing?: Framing | null;
 }
 
+/** A topic of a broker's, as the broker knows it. */
+export interface BrokerTopic {
+  readonly name: string;
+  /** Tells it from an earlier one of that name, where the broker can. */
+  readonly id: string;
+  /** The mesh did not create it, and so never trims or deletes it. */
+  readonly isAttached: boolean;
+}
+
 export interface Topic extends TopicSettings {
+  /** Set if its events are in a broker. */
+  readonly inBroker?: BrokerTopic;
   readonly tenant: string;
   readonly name: string;
   /** Tells this topic from an earlier one of the same name, whose actors may still be about. */

@@ -80,6 +80,32 @@ const nats = z.strictObject({
   tls: section(z.strictObject({ caFile: file, certFile: file, keyFile: file })),
 });
 
+const kafka = z.strictObject({
+  brokers: z
+    .array(z.string().regex(/^(?:[\w.-]+|\[[\da-f:]+\])(?::\d{1,5})?$/i, 'must be host:port'))
+    .min(1)
+    .default(['127.0.0.1:9092']),
+  replicationFactor: count.optional(),
+  tls: section(
+    z.strictObject({
+      enabled: z.boolean().default(false),
+      caFile: file,
+      certFile: file,
+      keyFile: file,
+    }),
+  ),
+  sasl: z
+    .strictObject({
+      mechanism: z
+        .enum(['PLAIN', 'SCRAM-SHA-256', 'SCRAM-SHA-512', 'OAUTHBEARER'])
+        .default('PLAIN'),
+      username: text.optional(),
+      password: text.optional(),
+      token: text.optional(),
+    })
+    .optional(),
+});
+
 // One core is left to ingress, which cannot feed more than a few threads.
 const threads = count.max(256).default(() => Math.max(1, Math.min(4, availableParallelism() - 1)));
 
@@ -164,7 +190,7 @@ export const settingsSchema = z.strictObject({
   ),
   storage: section(
     z.strictObject({
-      type: z.enum(['lmdb', 'jetstream']).optional(),
+      type: z.enum(['lmdb', 'jetstream', 'kafka']).optional(),
       data: z.string().min(1).default('./data'),
       minFreeBytes: z
         .int()
@@ -172,6 +198,7 @@ export const settingsSchema = z.strictObject({
         .default(256 * 1024 * 1024),
       retentionGraceMs: count.default(600_000),
       nats: section(nats),
+      kafka: section(kafka),
     }),
   ),
   security: section(z.strictObject({ gate: section(gate) })),

@@ -18,6 +18,7 @@ import { openLmdbStorage } from '../storage/lmdb/index.js';
 import type { Storage } from '../storage/ports/index.js';
 import { assemble } from './assemble.js';
 import { openAudit } from './audit.js';
+import { type OpenBroker, openBroker } from './broker.js';
 import { embed } from './embedded.js';
 import type { Foundation, Startup } from './foundation.js';
 import type { Secrets } from './secrets.js';
@@ -28,6 +29,8 @@ import { version } from './version.js';
 export interface Extensions {
   /** Gets the storage that the settings name, and returns the one to use. */
   readonly wrapStorage?: (storage: Storage) => Storage;
+  /** A broker for the topics' events, in the place of that of `storage.type`. */
+  readonly broker?: OpenBroker;
   readonly filters?: readonly GateFilter[];
   /** In the place of `security.gate.quotas`. */
   readonly quotaManager?: QuotaManager;
@@ -53,7 +56,10 @@ export async function start(
   const { runtime, security } = settings;
   const foundation = await openFoundation(startup);
   const { adminToken } = foundation;
-  const storage = extensions.wrapStorage?.(foundation.storage) ?? foundation.storage;
+  const own = extensions.wrapStorage?.(foundation.storage) ?? foundation.storage;
+  const broker = await openBroker(settings.storage, own.meta, extensions.broker);
+  onStop(() => broker?.close());
+  const storage = broker ? { ...own, broker } : own;
   const { meter, tracer } = await openTelemetry(startup, foundation.membership.self.id);
   const uniqueId = hyperid({ urlSafe: true });
 
@@ -162,7 +168,10 @@ function createNode(
     sampleRatio,
   };
   const actors = { topics, tasks: settings.runtime.tasks, egressAllow };
-  const spawn = threadSpawner({ boot, askTimeoutMs, actors }, decode);
+  const spawn = threadSpawner(
+    { boot, askTimeoutMs, actors, broker: foundation.storage.broker?.capabilities },
+    decode,
+  );
   return new ActorNode({ ...foundation, spawn, clock, logger, meter, askTimeoutMs, stuckAfterMs });
 }
 

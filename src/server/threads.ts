@@ -3,6 +3,7 @@ import type { SpawnWorker } from '../actors/runtime/worker-slot.js';
 import { ignore } from '../model/async.js';
 import type { Decode } from '../model/framing.js';
 import { causeOf } from '../model/logger.js';
+import type { BrokerCapabilities } from '../storage/ports/index.js';
 import { Peer } from '../transport/peer.js';
 import { portLink } from '../transport/port-link.js';
 import type { ActorSettings } from './kinds.js';
@@ -11,6 +12,7 @@ export interface WorkerData {
   readonly boot: string;
   readonly askTimeoutMs: number;
   readonly actors: ActorSettings;
+  readonly broker: BrokerCapabilities | undefined;
   /** To a `DecodingService`, since a node has one pool for all its threads. */
   readonly decodingPort: MessagePort;
 }

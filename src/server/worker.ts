@@ -10,7 +10,7 @@ import { allKinds } from './kinds.js';
 import type { DecodingService, WorkerData } from './threads.js';
 
 assert(parentPort, 'this file runs as a worker thread');
-const { boot, askTimeoutMs, actors, decodingPort } = workerData as WorkerData;
+const { boot, askTimeoutMs, actors, broker, decodingPort } = workerData as WorkerData;
 const pool = new Peer<DecodingService>(portLink(decodingPort));
 pool.serve({}, ignore);
 
@@ -19,5 +19,6 @@ hostShards({
   clock: systemClock,
   boot,
   askTimeoutMs,
+  broker,
   createKinds: (surroundings) => allKinds(surroundings, actors, (job) => pool.call('decode', job)),
 });

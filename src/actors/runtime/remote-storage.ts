@@ -1,5 +1,7 @@
 import type {
+  ActorBroker,
   ActorStorage,
+  BrokerCapabilities,
   EventLog,
   MetaChange,
   MetaStore,
@@ -17,16 +19,20 @@ export interface StorageService
   extends
     Prefixed<Omit<MetaStore, 'watch'>, 'meta'>,
     Prefixed<StateStore, 'state'>,
-    Prefixed<EventLog, 'log'> {
+    Prefixed<EventLog, 'log'>,
+    Prefixed<Omit<ActorBroker, 'capabilities'>, 'broker'> {
   'meta.watch'(watchId: number, prefix: string): Promise<void>;
   'meta.unwatch'(watchId: number): void;
 }
 
 /** The main thread's half. `close` ends the watches of a worker that is gone. */
 export function serveStorage(
-  { meta, state, log }: ActorStorage,
+  storage: ActorStorage,
   metaChanged: (watchId: number, change: MetaChange) => void,
 ): { service: StorageService; close: () => void } {
+  const { meta, state, log } = storage;
+  // A worker calls it only if it was told that there is one.
+  const broker = storage.broker as ActorBroker;
   const watches = new Map<number, () => void>();
   let closed = false;
   const service: StorageService = {
@@ -53,6 +59,15 @@ export function serveStorage(
     'log.seek': (...args) => log.seek(...args),
     'log.trim': (...args) => log.trim(...args),
     'log.destroy': (...args) => log.destroy(...args),
+    'broker.openTopic': (...args) => broker.openTopic(...args),
+    'broker.deleteTopic': (...args) => broker.deleteTopic(...args),
+    'broker.claim': (...args) => broker.claim(...args),
+    'broker.append': (...args) => broker.append(...args),
+    'broker.extent': (...args) => broker.extent(...args),
+    'broker.watch': (...args) => broker.watch(...args),
+    'broker.read': (...args) => broker.read(...args),
+    'broker.seek': (...args) => broker.seek(...args),
+    'broker.trim': (...args) => broker.trim(...args),
   };
   const close = () => {
     closed = true;
@@ -62,7 +77,10 @@ export function serveStorage(
 }
 
 /** The worker's half. `metaChanged` must be given the changes that the other half reports. */
-export function remoteStorage(node: Pick<Peer<StorageService>, 'call' | 'tell'>): {
+export function remoteStorage(
+  node: Pick<Peer<StorageService>, 'call' | 'tell'>,
+  capabilities: BrokerCapabilities | undefined,
+): {
   storage: ActorStorage;
   metaChanged: (watchId: number, change: MetaChange) => void;
 } {
@@ -97,6 +115,18 @@ export function remoteStorage(node: Pick<Peer<StorageService>, 'call' | 'tell'>)
       seek: (...args) => node.call('log.seek', ...args),
       trim: (...args) => node.call('log.trim', ...args),
       destroy: (...args) => node.call('log.destroy', ...args),
+    },
+    broker: capabilities && {
+      capabilities,
+      openTopic: (...args) => node.call('broker.openTopic', ...args),
+      deleteTopic: (...args) => node.call('broker.deleteTopic', ...args),
+      claim: (...args) => node.call('broker.claim', ...args),
+      append: (...args) => node.call('broker.append', ...args),
+      extent: (...args) => node.call('broker.extent', ...args),
+      watch: (...args) => node.call('broker.watch', ...args),
+      read: (...args) => node.call('broker.read', ...args),
+      seek: (...args) => node.call('broker.seek', ...args),
+      trim: (...args) => node.call('broker.trim', ...args),
     },
   };
   return { storage, metaChanged: (watchId, change) => watchers.get(watchId)?.(change) };

@@ -1,6 +1,7 @@
 import type { Clock } from '../../model/clock.js';
 import { causeOf, type LogFields, type Logger, type LogLevel } from '../../model/logger.js';
 import type { Meter } from '../../model/meter.js';
+import type { BrokerCapabilities } from '../../storage/ports/index.js';
 import type { Link } from '../../transport/link.js';
 import { Peer } from '../../transport/peer.js';
 import type { ActorKind, Surroundings } from './actor.js';
@@ -18,6 +19,8 @@ export interface WorkerHostOptions {
   readonly askTimeoutMs: number;
   /** The same number as the node has. */
   readonly shards?: number;
+  /** Those of the node's broker, if it has one. */
+  readonly broker?: BrokerCapabilities;
   readonly createKinds: (surroundings: Surroundings) => readonly ActorKind[];
 }
 
@@ -25,7 +28,7 @@ export interface WorkerHostOptions {
 export function hostShards(options: WorkerHostOptions): void {
   const { link, clock, boot, askTimeoutMs, createKinds } = options;
   const node = new Peer<NodeService>(link);
-  const { storage, metaChanged } = remoteStorage(node);
+  const { storage, metaChanged } = remoteStorage(node, options.broker);
   const shards = new Map<number, Shard>();
   let liveBoots = new Set([boot]);
 

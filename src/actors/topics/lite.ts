@@ -106,6 +106,6 @@ export async function startLite(
       await log.destroy();
       state.clear();
     },
-    dispose: () => log.reader.dispose(),
+    dispose: () => log.dispose(),
   };
 }

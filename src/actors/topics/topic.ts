@@ -3,11 +3,12 @@ import { agentOfInbox } from '../../model/agents/agent.js';
 import { groupBy } from '../../model/collections.js';
 import { MeshError } from '../../model/errors.js';
 import { isDeadLetterTopic } from '../../model/names.js';
-import type { Topic, TopicSettings } from '../../model/topic.js';
+import type { BrokerTopic, Topic, TopicSettings } from '../../model/topic.js';
 import { updateMeta } from '../../storage/ports/meta-update.js';
 import type { Actor, ActorContext } from '../runtime/actor.js';
 import type { Letter } from '../runtime/mail.js';
 import { topicFormat, topicKey } from './definitions.js';
+import { brokerOf } from './log/broker-log.js';
 import {
   type IncomingEvent,
   partitionAddress,
@@ -28,16 +29,52 @@ export function startTopic(context: ActorContext, setup: TopicsSetup): Actor<Top
   const { tenant, id: name, clock, storage, ask } = context;
   const key = topicKey(tenant, name);
 
-  function create(settings: Partial<TopicSettings>): Topic {
+  async function create(settings: Partial<TopicSettings>): Promise<Topic> {
     // With one partition, dead letters are listed in the order in which they died, and the
     // instances of an agent take turns at its inbox.
     const isOneQueue = isDeadLetterTopic(name) || agentOfInbox(name) !== undefined;
     const defaults = { ...setup.topicDefaults, ...(isOneQueue && { partitions: 1 }) };
     const identity = { tenant, name, incarnation: clock.randomId(), createdAtMs: clock.now() };
-    return { ...identity, ...defaults, ...settings };
+    const wanted = { ...identity, ...defaults, ...settings };
+    if (!storage.broker) return wanted;
+
+    checkRetention({ isAttached: false }, settings);
+    const { partitions, ...inBroker } = await storage.broker.openTopic(
+      tenant,
+      name,
+      wanted.partitions,
+    );
+    const retentionMs = isTrimmed(inBroker) ? wanted.retentionMs : null;
+    return merge({ ...wanted, inBroker, partitions, retentionMs, retentionBytes: null }, settings);
+  }
+
+  function isTrimmed({ isAttached }: Pick<BrokerTopic, 'isAttached'>): boolean {
+    return !isAttached && brokerOf(context).capabilities.trims;
+  }
+
+  function checkRetention(
+    inBroker: Pick<BrokerTopic, 'isAttached'>,
+    { retentionMs, retentionBytes }: Partial<TopicSettings>,
+  ): void {
+    if (inBroker.isAttached && (retentionMs || retentionBytes))
+      throw new MeshError(
+        'TOPIC_CONFLICT',
+        'the mesh did not create this topic, and never trims it; set its retention in the broker',
+      );
+    if (retentionBytes)
+      throw new MeshError(
+        'NOT_SUPPORTED',
+        'retentionBytes needs the size of a log, which a broker does not give; use retentionMs',
+      );
+    if (retentionMs && !isTrimmed(inBroker))
+      throw new MeshError(
+        'NOT_SUPPORTED',
+        'retentionMs needs the capability "trims", which this broker lacks; set its own retention',
+      );
   }
 
   function merge(topic: Topic, settings: Partial<TopicSettings>): Topic {
+    if (topic.inBroker) checkRetention(topic.inBroker, settings);
     const merged = { ...topic, ...settings };
     if (merged.partitions !== topic.partitions) {
       throw new MeshError(
@@ -66,6 +103,8 @@ export function startTopic(context: ActorContext, setup: TopicsSetup): Actor<Top
     const seen: { topic?: Topic } = {};
     await updateMeta(storage.meta, key, topicFormat, (current) => void (seen.topic = current));
     if (seen.topic) await refreshPartitions(seen.topic);
+    const inBroker = seen.topic?.inBroker;
+    if (inBroker && !inBroker.isAttached) await brokerOf(context).deleteTopic(inBroker);
     return seen.topic !== undefined;
   }
 

@@ -17,6 +17,7 @@ const summary = z.object({
   name: z.string(),
   ...settings.shape,
   framing: z.looseObject({ mode: z.string() }).nullable(),
+  broker: z.object({ topic: z.string(), attached: z.boolean() }).optional(),
   createdAt: z.string(),
 });
 const report = summary.extend({
@@ -28,13 +29,22 @@ const report = summary.extend({
 });
 const params = z.object({ name: z.string().meta({ description: 'Percent-encoded, so / is %2F' }) });
 
-function toSummary({ name, partitions, retentionMs, retentionBytes, framing, createdAtMs }: Topic) {
+function toSummary({
+  name,
+  partitions,
+  retentionMs,
+  retentionBytes,
+  framing,
+  inBroker,
+  createdAtMs,
+}: Topic) {
   return {
     name,
     partitions,
     retentionMs,
     retentionBytes,
     framing: framing ?? null,
+    broker: inBroker && { topic: inBroker.name, attached: inBroker.isAttached },
     createdAt: new Date(createdAtMs).toISOString(),
   };
 }

@@ -2,18 +2,18 @@ import { randomUUID } from 'node:crypto';
 import { z } from 'zod';
 import { hasCode } from '../../model/errors.js';
 import {
-  attributesOf,
-  bodyOf,
-  type EventLimits,
-  type MeshEvent,
-  parseBinaryEvent,
-} from '../../model/event/index.js';
+  decodeFrame,
+  encodeFrame,
+  EVENT_FRAME,
+  eventOfAttributes,
+  NAME_BYTES_MAX,
+} from '../../model/event/frame.js';
+import { attributesOf, bodyOf, type EventLimits, type MeshEvent } from '../../model/event/index.js';
 import { pollQuery } from '../http/consume.js';
 import { liteQuery } from '../http/lite.js';
 import { sessionOf } from '../pipelining.js';
 import { contextOf, hangUpOf, type Routes, sendJson } from '../routing.js';
 import { described, status } from '../schemas.js';
-import { decodeFrame, encodeFrame, EVENT_FRAME, type Frame, NAME_BYTES_MAX } from './frame.js';
 
 // Lite topics for clients that send and expect EventMesh's binary frames.
 
@@ -21,19 +21,10 @@ const tags = ['Lite topics'];
 /** The type of the event that carries a frame which is not itself a CloudEvent. */
 const WRAPPED_FRAME = 'org.apache.eventmesh.frame';
 
-function toEvent(attributes: Frame['attributes'], data: Buffer, limits: EventLimits): MeshEvent {
-  const headers = attributes.map(([name, value]) =>
-    name === 'datacontenttype'
-      ? (['content-type', value] as const)
-      : ([`ce-${name}`, encodeURIComponent(value)] as const),
-  );
-  return parseBinaryEvent(Object.fromEntries(headers), data, limits);
-}
-
 function eventOfFrame(bytes: Buffer, limits: EventLimits): MeshEvent {
   const { type, attributes, data } = decodeFrame(bytes);
   try {
-    if (type === EVENT_FRAME) return toEvent(attributes, data, limits);
+    if (type === EVENT_FRAME) return eventOfAttributes(attributes, data, limits);
   } catch (error) {
     if (!hasCode(error, 'INVALID_EVENT')) throw error;
   }
@@ -43,7 +34,7 @@ function eventOfFrame(bytes: Buffer, limits: EventLimits): MeshEvent {
     source: 'eventmesh:lite',
     type: WRAPPED_FRAME,
   };
-  return toEvent(Object.entries(wrapper), bytes, limits);
+  return eventOfAttributes(Object.entries(wrapper), bytes, limits);
 }
 
 function frameOfEvent(json: Uint8Array): Buffer {

@@ -6,7 +6,7 @@ import type { Digest } from './mesh-event.js';
 /** Spares all but unusually large events an allocation. */
 const scratch = Buffer.allocUnsafeSlow(64 * 1024);
 
-function digestOf(input: string | Uint8Array): Digest {
+export function digestOf(input: string | Uint8Array): Digest {
   const bytes = hash('sha256', input, 'binary');
   let first = 0;
   let second = 0;

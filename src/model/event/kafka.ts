@@ -8,7 +8,7 @@ import { asRefusal, atIndex } from './refusals.js';
 import { toAttributeText } from './rules.js';
 import { parseEvent } from './structured.js';
 
-// Kafka records, as AWS Lambda gives them to a function, and their form as events.
+// Kafka records as events, also in the form in which AWS Lambda gives them to a function.
 
 const LAST_TIME_MS = Date.UTC(10_000, 0) - 1;
 
@@ -32,7 +32,13 @@ export const lambdaEvent = z.object({
   records: z.record(z.string(), z.array(lambdaRecord)),
 });
 
-type LambdaRecord = z.output<typeof lambdaRecord>;
+/** Its key and its value are in Base64. */
+export interface KafkaRecord extends Omit<z.output<typeof lambdaRecord>, 'headers'> {
+  readonly headers: readonly (readonly [
+    name: string,
+    value: Uint8Array | readonly number[] | null,
+  ])[];
+}
 
 const carriedHeaders = z.array(z.tuple([z.string(), base64]));
 
@@ -46,7 +52,11 @@ export function eventsOfLambda(given: unknown, limits: EventLimits): MeshEvent[]
     .flat()
     .map((record, index) => {
       try {
-        return parseEvent(Buffer.from(JSON.stringify(eventOf(record, source))), limits);
+        const headers = (record.headers ?? []).flatMap((group) => Object.entries(group));
+        return parseEvent(
+          Buffer.from(JSON.stringify(eventOfRecord({ ...record, headers }, source))),
+          limits,
+        );
       } catch (error) {
         throw atIndex(asRefusal(error, limits), index);
       }
@@ -66,11 +76,11 @@ export function lambdaHeadersOf(kafkaheaders: unknown): Record<string, number[] 
   }
 }
 
-function eventOf(record: LambdaRecord, source: string): object {
+export function eventOfRecord(record: KafkaRecord, source: string): object {
   const { topic, partition, offset, timestamp, key, value } = record;
-  const headers = (record.headers ?? [])
-    .flatMap((group) => Object.entries(group))
-    .map(([name, bytes]) => [name, bytes && Buffer.from(bytes)] as const);
+  const headers = record.headers.map(
+    ([name, bytes]) => [name, bytes && Buffer.from(bytes)] as const,
+  );
   const header = (wanted: string) => headers.findLast(([name]) => name === wanted)?.[1]?.toString();
   const hasTime = typeof timestamp === 'number' && timestamp >= 0 && timestamp <= LAST_TIME_MS;
   return {

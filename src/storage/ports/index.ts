@@ -1,18 +1,24 @@
+import type { Broker } from './broker.js';
 import type { EventLog } from './event-log.js';
 import type { Mailbox } from './mailbox.js';
 import type { MetaStore } from './meta-store.js';
 import type { StateStore } from './state-store.js';
 
+export type * from './broker.js';
 export type * from './event-log.js';
 export type * from './mailbox.js';
 export type * from './meta-store.js';
 export type * from './state-store.js';
+
+export type ActorBroker = Omit<Broker, 'close'>;
 
 /** What actors may use. */
 export interface ActorStorage {
   readonly meta: MetaStore;
   readonly state: StateStore;
   readonly log: EventLog;
+  /** If there is one, new topics have their events there. */
+  readonly broker?: ActorBroker;
 }
 
 export interface StorageCapabilities {

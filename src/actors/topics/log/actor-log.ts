@@ -3,18 +3,21 @@ import type { Limits } from '../../../model/limits.js';
 import type { Position } from '../../../model/topic.js';
 import type { LogExtent, LogQuery, StateChange } from '../../../storage/ports/index.js';
 import type { ActorContext, TurnEnd } from '../../runtime/actor.js';
-import type { Appended } from '../protocol.js';
+import type { Letter } from '../../runtime/mail.js';
+import type { Appended, IncomingEvent } from '../protocol.js';
 import { digestAt, type EventBatch, eventsOf, perRecord, toBatches } from './batch.js';
 import type { EventCache } from './event-cache.js';
 import { LogReader } from './log-reader.js';
+import type { PartitionLog } from './partition-log.js';
 import { OpenRecord } from './record.js';
-import { RetryWindow } from './retry-window.js';
+import { loadRetryWindow, type RetryWindow } from './retry-window.js';
 
 /**
  * The log that an actor owns. Appends get their offsets at once, become readable when the turn
  * seals them, and reach storage in the turn's commit.
  */
-export class ActorLog {
+export class ActorLog implements PartitionLog {
+  readonly isDense = true;
   readonly reader: LogReader;
   readonly #context: ActorContext;
   readonly #limits: Limits;
@@ -37,26 +40,17 @@ export class ActorLog {
     return new ActorLog(context, limits, cache, await context.storage.log.claim(context.fence));
   }
 
-  /** What can be read. */
   get extent(): LogExtent {
     return this.#extent;
   }
 
-  /** Must have resolved before `append`. Only a log that is written to pays for it. */
   async prepareToAppend(): Promise<void> {
-    if (this.#retries) return;
-    const { retryEvents, retryWindowMs } = this.#limits;
-    const { endOffset } = this.#extent;
-    const retries = new RetryWindow(this.#limits);
-    const recent = await this.locate(this.#context.clock.now() - retryWindowMs);
-    for (let offset = Math.max(recent, endOffset - retryEvents); offset < endOffset;) {
-      const { events, nextOffset } = await this.reader.scan(offset, Infinity);
-      for (const event of events) {
-        if (!event.note) retries.add(event.digest, event.offset, event.timeMs);
-      }
-      offset = nextOffset;
-    }
-    this.#retries = retries;
+    this.#retries ??= await loadRetryWindow(
+      this,
+      this.#limits,
+      this.#context.clock.now(),
+      ({ note }) => !note,
+    );
   }
 
   /** An event with a note is the mesh's own copy of another, and never counts as a retry. */
@@ -87,7 +81,12 @@ export class ActorLog {
     return { offsets, duplicates };
   }
 
-  /** Makes the turn's appends readable. If there were any, returns the commit that stores them. */
+  appendLetters(letters: readonly Letter<readonly IncomingEvent[]>[]): void {
+    for (const letter of letters)
+      if (this.#context.acceptLetter(letter)) this.append(toBatches(letter.body));
+  }
+
+  /** If there were any appends, it returns the commit that stores them. */
   seal(): TurnEnd['commit'] {
     const { clock, storage, fence } = this.#context;
     this.#retries?.forgetOld(clock.now());
@@ -128,12 +127,15 @@ export class ActorLog {
     return this.#context.storage.log.seek(this.#context.fence.actor, query);
   }
 
-  /** Call it only while nothing is sealed and uncommitted. It may free less than it is asked. */
   async trim(beforeOffset: number): Promise<void> {
     this.#extent = await this.#context.storage.log.trim(this.#context.fence, beforeOffset);
   }
 
   destroy(): Promise<void> {
     return this.#context.storage.log.destroy(this.#context.fence);
+  }
+
+  dispose(): void {
+    this.reader.dispose();
   }
 }

@@ -1,5 +1,5 @@
 import type { Attributes } from '../../../model/attributes.js';
-import { sum } from '../../../model/collections.js';
+import { groupWithin, sum } from '../../../model/collections.js';
 import type { Digest, MeshEvent } from '../../../model/event/index.js';
 import type { Trace } from '../../../model/trace.js';
 
@@ -54,18 +54,7 @@ export interface EventBatch {
 
 /** Divides items, in their order, into groups that each fit a record or have a single member. */
 export function perRecord<T>(items: readonly T[], bytesOf: (item: T) => number): T[][] {
-  const groups: T[][] = [];
-  let group: T[] = [];
-  let bytes = Infinity;
-  for (const item of items) {
-    bytes += bytesOf(item);
-    if (bytes > RECORD_BYTES) {
-      groups.push((group = []));
-      bytes = bytesOf(item);
-    }
-    group.push(item);
-  }
-  return groups;
+  return groupWithin(items, RECORD_BYTES, bytesOf);
 }
 
 export function toBatches(events: readonly NotedEvent[]): EventBatch[] {

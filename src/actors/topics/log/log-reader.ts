@@ -2,24 +2,19 @@ import { hasCode } from '../../../model/errors.js';
 import type { LogRecord } from '../../../storage/ports/index.js';
 import type { ActorContext } from '../../runtime/actor.js';
 import type { CachedRecord, EventCache } from './event-cache.js';
-import { LoggedEvent, OpenRecord } from './record.js';
+import type { LoggedEvent, Reader, Scan } from './partition-log.js';
+import { OpenRecord, RecordedEvent } from './record.js';
 
 /** How much is read from storage, and returned, when reading on in order. */
-const SCAN_BYTES = 1024 * 1024;
+export const SCAN_BYTES = 1024 * 1024;
 /** How much is read for an event whose neighbours may not be wanted. */
-const LOOKUP_BYTES = 64 * 1024;
+export const LOOKUP_BYTES = 64 * 1024;
 /** Roughly what the objects of a cached record take, and what each event adds to them. */
 const RECORD_OVERHEAD_BYTES = 1000;
 const EVENT_OVERHEAD_BYTES = 150;
 
-export interface Scan {
-  readonly events: readonly LoggedEvent[];
-  /** Offsets before this that are not among `events` are in records that cannot be read. */
-  readonly nextOffset: number;
-}
-
 /** Reads one log through the worker's cache, so that all its readers share each open record. */
-export class LogReader {
+export class LogReader implements Reader {
   readonly #context: ActorContext;
   readonly #cache: EventCache;
   /** By each of their offsets. */
@@ -51,7 +46,6 @@ export class LogReader {
     this.#cache.add(record);
   }
 
-  /** The next events from an offset that is inside the log. It always makes progress. */
   async scan(offset: number, maxEvents: number): Promise<Scan> {
     if (!this.#records.has(offset)) {
       const { events, nextOffset } = await this.#fetch(offset, SCAN_BYTES);
@@ -70,7 +64,6 @@ export class LogReader {
     return { events, nextOffset: offset + events.length };
   }
 
-  /** The events at these offsets; undefined for one that is gone or cannot be read. */
   async lookUp(offsets: readonly number[]): Promise<(LoggedEvent | undefined)[]> {
     const found: (LoggedEvent | undefined)[] = [];
     for (const offset of offsets) {
@@ -86,7 +79,7 @@ export class LogReader {
 
   #held(offset: number): LoggedEvent | undefined {
     const record = this.#records.get(offset);
-    return record && new LoggedEvent(record, offset);
+    return record && new RecordedEvent(record, offset);
   }
 
   async #fetch(offset: number, maxBytes: number): Promise<Scan> {

@@ -7,6 +7,7 @@ import type { Trace } from '../../../model/trace.js';
 import { defineFormat } from '../../../storage/ports/format.js';
 import type { LogRecord } from '../../../storage/ports/index.js';
 import { digestAt, type EventBatch, joinTables, type Note, type Table } from './batch.js';
+import type { LoggedEvent } from './partition-log.js';
 
 // A record is: the CRC-32 of all that follows (4 bytes, big-endian), the length of the table
 // (likewise), the table, and then the events' JSON texts.
@@ -61,7 +62,7 @@ export class OpenRecord {
   }
 
   events(): LoggedEvent[] {
-    return this.#starts.map((_, place) => new LoggedEvent(this, this.stored.firstOffset + place));
+    return this.#starts.map((_, place) => new RecordedEvent(this, this.stored.firstOffset + place));
   }
 
   jsonAt(place: number): Uint8Array {
@@ -74,8 +75,8 @@ export class OpenRecord {
   }
 }
 
-/** An event at its place in a log. It is only a view of its record, made when it is needed. */
-export class LoggedEvent {
+/** It is only a view of its record, made when it is needed. */
+export class RecordedEvent implements LoggedEvent {
   readonly offset: number;
   readonly #record: OpenRecord;
   readonly #place: number;
@@ -94,7 +95,6 @@ export class LoggedEvent {
     return this.#record.jsonAt(this.#place);
   }
 
-  /** The length of `json`. */
   get bytes(): number {
     return this.#record.table.lengths[this.#place] ?? 0;
   }

@@ -1,5 +1,6 @@
 import type { Digest } from '../../../model/event/index.js';
 import type { Limits } from '../../../model/limits.js';
+import type { LoggedEvent, PartitionLog } from './partition-log.js';
 
 /** A slot holds the two halves of a digest, and an offset. */
 const SLOT = 3;
@@ -95,4 +96,23 @@ export class RetryWindow {
     if (this.#previous && this.#previous.newestMs < oldestMs) this.#previous = undefined;
     if (this.#current && this.#current.newestMs < oldestMs) this.#current = undefined;
   }
+}
+
+/** The window as the end of a log has it. `counts` says which events can be retried. */
+export async function loadRetryWindow(
+  log: Pick<PartitionLog, 'locate' | 'extent' | 'reader'>,
+  limits: Limits,
+  nowMs: number,
+  counts: (event: LoggedEvent) => boolean,
+): Promise<RetryWindow> {
+  const retries = new RetryWindow(limits);
+  const recent = await log.locate(nowMs - limits.retryWindowMs);
+  const { endOffset } = log.extent;
+  for (let offset = Math.max(recent, endOffset - limits.retryEvents); offset < endOffset;) {
+    const { events, nextOffset } = await log.reader.scan(offset, Infinity);
+    for (const event of events)
+      if (counts(event)) retries.add(event.digest, event.offset, event.timeMs);
+    offset = Math.max(nextOffset, log.extent.firstOffset);
+  }
+  return retries;
 }

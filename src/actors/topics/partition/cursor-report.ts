@@ -1,13 +1,13 @@
 import type { Cursor } from '../cursor/cursor.js';
 import type { Entry } from '../cursor/types.js';
-import type { ActorLog } from '../log/actor-log.js';
+import type { PartitionLog } from '../log/partition-log.js';
 import type { CursorReport } from '../protocol.js';
 
 const BLOCKED_REPORTED_MAX = 100;
 
 export async function reportOn(
   cursor: Cursor,
-  log: ActorLog,
+  log: PartitionLog,
   unsettledMax: number,
 ): Promise<CursorReport> {
   const entries = [...cursor.entries()];

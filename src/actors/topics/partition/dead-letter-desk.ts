@@ -2,7 +2,7 @@ import { groupBy } from '../../../model/collections.js';
 import { defineFormat } from '../../../storage/ports/format.js';
 import type { ActorContext } from '../../runtime/actor.js';
 import type { Catalog } from '../catalog.js';
-import type { ActorLog } from '../log/actor-log.js';
+import type { PartitionLog } from '../log/partition-log.js';
 import type { DeadLetterNote } from '../log/batch.js';
 import {
   type DeadLetterPage,
@@ -23,10 +23,10 @@ const SCAN_EVENTS = 1000;
  */
 export class DeadLetterDesk {
   readonly #context: ActorContext;
-  readonly #log: ActorLog;
+  readonly #log: PartitionLog;
   readonly #catalog: Catalog;
 
-  constructor(context: ActorContext, log: ActorLog, catalog: Catalog) {
+  constructor(context: ActorContext, log: PartitionLog, catalog: Catalog) {
     this.#context = context;
     this.#log = log;
     this.#catalog = catalog;

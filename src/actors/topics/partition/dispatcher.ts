@@ -8,8 +8,7 @@ import { deal, type Leftovers, shortfall, type Taker } from '../cursor/deal.js';
 import { cursorFormat, fromStored, toStored } from '../cursor/stored.js';
 import { type Offer, type Survey, survey } from '../cursor/survey.js';
 import type { Grant, Holder, Moment } from '../cursor/types.js';
-import type { ActorLog } from '../log/actor-log.js';
-import type { LoggedEvent } from '../log/record.js';
+import type { LoggedEvent, PartitionLog } from '../log/partition-log.js';
 import {
   type CursorStatus,
   DECODING_ALLOWANCE_MS,
@@ -32,7 +31,7 @@ export const CURSOR_KEYS = 'cursor/';
 
 export interface DispatcherOptions {
   readonly context: ActorContext;
-  readonly log: ActorLog;
+  readonly log: PartitionLog;
   /** Its name. */
   readonly topic: string;
   readonly unsettledMax: number;
@@ -73,6 +72,10 @@ export class Dispatcher {
 
   get cursor(): Cursor {
     return this.#cursor;
+  }
+
+  get isAwaited(): boolean {
+    return this.#pulls.size > 0;
   }
 
   /** Where the subscription's current generation starts. */
@@ -226,14 +229,14 @@ export class Dispatcher {
       const count = Math.min(room, Math.max(wanted, READ_AHEAD_EVENTS));
       const { events, nextOffset } = await log.reader.scan(cursor.position, count);
       for (const event of events) this.#read(event, nowMs);
-      cursor.skipTo(nextOffset, 'unreadable');
+      cursor.skipTo(nextOffset, this.#causeOfGaps);
     }
   }
 
   #read(event: LoggedEvent, nowMs: number): void {
     const { offset, key, bytes, expiresAtMs } = event;
     const cursor = this.#cursor;
-    cursor.skipTo(offset, 'unreadable');
+    cursor.skipTo(offset, this.#causeOfGaps);
     if (!this.wants(event)) cursor.skipTo(offset + 1);
     else if (expiresAtMs < nowMs) cursor.skipTo(offset + 1, 'expired');
     else cursor.admit(offset, key, bytes, expiresAtMs);
@@ -294,6 +297,10 @@ export class Dispatcher {
     const { generation } = this.#subscription;
     this.#pulls.get(puller)?.parked.answer({ generation, leased: null, status });
     this.#pulls.delete(puller);
+  }
+
+  get #causeOfGaps(): 'unreadable' | undefined {
+    return this.#options.log.isDense ? 'unreadable' : undefined;
   }
 
   get #stateKey(): string {

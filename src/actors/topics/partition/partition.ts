@@ -5,7 +5,8 @@ import type { Topic } from '../../../model/topic.js';
 import type { Actor, ActorContext, Handlers, TurnEnd } from '../../runtime/actor.js';
 import type { Moment } from '../cursor/types.js';
 import { ActorLog } from '../log/actor-log.js';
-import { toBatches } from '../log/batch.js';
+import { BrokerLog } from '../log/broker-log.js';
+import type { PartitionLog } from '../log/partition-log.js';
 import {
   type CursorReport,
   type IncomingEvent,
@@ -36,7 +37,7 @@ export class Partition implements Actor<PartitionProtocol> {
   readonly #setup: TopicsSetup;
   readonly #incarnation: string;
   readonly #index: number;
-  readonly #log: ActorLog;
+  readonly #log: PartitionLog;
   readonly #retention: Retention;
   readonly #tails: Tails;
   readonly #desk: DeadLetterDesk;
@@ -46,14 +47,16 @@ export class Partition implements Actor<PartitionProtocol> {
   /** Undefined once the topic has been deleted. */
   #topic: Topic | undefined;
   #catalogVersion = -1;
+  /** Of the log, as the cursors last heard of it. */
+  #firstOffset = 0;
   #hasVanished = false;
 
-  private constructor(context: ActorContext, setup: TopicsSetup, log: ActorLog) {
-    const [incarnation = '', index] = context.id.split('/');
+  private constructor(context: ActorContext, setup: TopicsSetup, log: PartitionLog) {
+    const { incarnation, partition } = placeOf(context);
     this.#context = context;
     this.#setup = setup;
     this.#incarnation = incarnation;
-    this.#index = Number(index);
+    this.#index = partition;
     this.#log = log;
     this.#retention = new Retention(context, log, setup.retentionGraceMs);
     this.#tails = new Tails(context, log, setup.limits);
@@ -61,9 +64,13 @@ export class Partition implements Actor<PartitionProtocol> {
   }
 
   static async start(context: ActorContext, setup: TopicsSetup): Promise<Partition> {
-    const log = await ActorLog.claim(context, setup);
-    // After the claim, so that no earlier owner can have acted on a newer definition.
+    // The state is claimed by now, so no earlier owner can have acted on a newer definition.
     await setup.catalog.fresh();
+    const { incarnation, partition } = placeOf(context);
+    const topic = setup.catalog.topicByIncarnation(context.tenant, incarnation)?.inBroker;
+    const log = await (topic
+      ? BrokerLog.open(context, { topic, partition }, setup)
+      : ActorLog.claim(context, setup));
     return new Partition(context, setup, log);
   }
 
@@ -75,11 +82,13 @@ export class Partition implements Actor<PartitionProtocol> {
     },
     mail: async (letters) => {
       await this.#liveLog().prepareToAppend();
-      for (const letter of letters) {
-        if (this.#context.acceptLetter(letter)) this.#log.append(toBatches(letter.body));
-      }
+      this.#log.appendLetters(letters);
     },
-    pull: async (pull) => (await this.#dispatcher(pull.subscription)).pull(pull, this.#moment()),
+    pull: async (pull) => {
+      const dispatcher = await this.#dispatcher(pull.subscription);
+      if (this.#log.refresh) await this.#log.refresh(false);
+      return dispatcher.pull(pull, this.#moment());
+    },
     recall: ({ subscription, puller }) => this.#dispatchers.get(subscription)?.recall(puller),
     settle: async (settle) => {
       const stale = (await this.#dispatcher(settle.subscription)).settle(settle, this.#moment());
@@ -94,13 +103,18 @@ export class Partition implements Actor<PartitionProtocol> {
     },
     locate: (position) => this.#asOwner(this.#log.locate(position)),
     refresh: () => this.#refresh(),
-    describe: () => this.#asOwner(this.#log.extent),
+    describe: async () => {
+      await this.#catchUpWithLog();
+      return this.#asOwner(this.#log.extent);
+    },
     describeCursor: async (subscription) => {
       const { cursor } = await this.#dispatcher(subscription);
+      await this.#catchUpWithLog();
       return this.#asOwner(reportOn(cursor, this.#log, this.#setup.limits.unsettledOffsets));
     },
     glance: async () => {
       const reports: [string, CursorReport][] = [];
+      if (this.#dispatchers.size > 0) await this.#log.refresh?.(false);
       for (const [incarnation, { cursor }] of this.#dispatchers) {
         reports.push([
           incarnation,
@@ -111,6 +125,7 @@ export class Partition implements Actor<PartitionProtocol> {
     },
     search: async (query) => {
       await this.#refresh();
+      await this.#catchUpWithLog();
       const dispatchers = [...this.#dispatchers.values()];
       return search(query, {
         log: this.#log,
@@ -125,16 +140,18 @@ export class Partition implements Actor<PartitionProtocol> {
 
   async beginTurn(): Promise<void> {
     this.#followCatalog();
+    this.#noteLosses();
     if (!this.#topic || this.#context.clock.now() < this.#retention.dueAtMs(this.#topic)) return;
     const dispatchers = [...this.#dispatchers.values()];
     await this.#retention.apply(this.#topic, dispatchers);
-    for (const dispatcher of dispatchers) this.#catchUp(dispatcher);
+    this.#noteLosses();
   }
 
   async endTurn(): Promise<TurnEnd> {
     const topic = this.#topic;
     if (!topic) return this.#vanish();
-    const commit = this.#log.seal();
+    const commit = await this.#log.seal();
+    this.#noteLosses();
     const moment = this.#moment();
     const { nowMs } = moment;
     for (const { cursor } of this.#dispatchers.values()) cursor.advance(moment);
@@ -148,12 +165,17 @@ export class Partition implements Actor<PartitionProtocol> {
       nextTurnAtMs = Math.min(nextTurnAtMs, next.nextTurnAtMs);
       wakeAtMs = Math.min(wakeAtMs, next.wakeAtMs);
     }
+    if (
+      this.#log.follow &&
+      [this.#tails, ...this.#dispatchers.values()].some(({ isAwaited }) => isAwaited)
+    )
+      this.#log.follow();
     if (this.#log.extent.endOffset > 0) wakeAtMs = Math.min(wakeAtMs, nowMs + REVIEW_INTERVAL_MS);
     return { nextTurnAtMs, wakeAtMs, commit };
   }
 
   dispose(): void {
-    this.#log.reader.dispose();
+    this.#log.dispose();
   }
 
   async #refresh(): Promise<void> {
@@ -198,6 +220,18 @@ export class Partition implements Actor<PartitionProtocol> {
     return dispatcher;
   }
 
+  async #catchUpWithLog(): Promise<void> {
+    await this.#log.refresh?.(true);
+    this.#noteLosses();
+  }
+
+  /** A broker may remove events at any time, and not only when retention asks it to. */
+  #noteLosses(): void {
+    if (this.#log.extent.firstOffset === this.#firstOffset) return;
+    this.#firstOffset = this.#log.extent.firstOffset;
+    for (const dispatcher of this.#dispatchers.values()) this.#catchUp(dispatcher);
+  }
+
   #catchUp(dispatcher: Dispatcher): void {
     this.#retention.loseBefore(this.#log.extent.firstOffset, dispatcher);
   }
@@ -220,7 +254,7 @@ export class Partition implements Actor<PartitionProtocol> {
     return { nowMs: clock.now(), random: () => clock.random(), isAlive };
   }
 
-  #liveLog(): ActorLog {
+  #liveLog(): PartitionLog {
     if (!this.#topic) throw new MeshError('TOPIC_NOT_FOUND', 'the topic was deleted');
     return this.#log;
   }
@@ -254,4 +288,9 @@ export class Partition implements Actor<PartitionProtocol> {
     this.#hasVanished = true;
     return {};
   }
+}
+
+function placeOf({ id }: ActorContext): { incarnation: string; partition: number } {
+  const [incarnation = '', partition] = id.split('/');
+  return { incarnation, partition: Number(partition) };
 }

@@ -2,7 +2,7 @@ import type { TopicSettings } from '../../../model/topic.js';
 import { defineFormat } from '../../../storage/ports/format.js';
 import type { ActorContext } from '../../runtime/actor.js';
 import type { Cursor } from '../cursor/cursor.js';
-import type { ActorLog } from '../log/actor-log.js';
+import type { PartitionLog } from '../log/partition-log.js';
 import type { Dispatcher } from './dispatcher.js';
 
 /** Each trim is a write of its own, so a little is allowed to gather. */
@@ -20,12 +20,12 @@ const WAIT_KEY = 'retention-wait';
  */
 export class Retention {
   readonly #context: ActorContext;
-  readonly #log: ActorLog;
+  readonly #log: PartitionLog;
   readonly #graceMs: number;
   #restUntilMs = 0;
   #isWaiting = false;
 
-  constructor(context: ActorContext, log: ActorLog, graceMs: number) {
+  constructor(context: ActorContext, log: PartitionLog, graceMs: number) {
     this.#context = context;
     this.#log = log;
     this.#graceMs = graceMs;

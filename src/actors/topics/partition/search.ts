@@ -1,8 +1,7 @@
 import type { Subscription } from '../../../model/subscription.js';
 import type { Cursor } from '../cursor/cursor.js';
 import type { Entry } from '../cursor/types.js';
-import type { ActorLog } from '../log/actor-log.js';
-import type { LoggedEvent } from '../log/record.js';
+import type { LoggedEvent, PartitionLog } from '../log/partition-log.js';
 import type { Fate, Search, SearchPage, Sighting } from '../search-protocol.js';
 
 /** What one turn reads, so that a search does not hold up the partition's writes. */
@@ -17,7 +16,7 @@ interface Reader {
 }
 
 interface Place {
-  readonly log: ActorLog;
+  readonly log: PartitionLog;
   readonly desk: { isResolved(offset: number): boolean };
   readonly dispatchers: readonly Reader[];
   readonly nowMs: number;
@@ -37,8 +36,11 @@ export async function search(query: Search, place: Place): Promise<SearchPage> {
   let found: LoggedEvent[] = [];
   for (let offset = start; offset < end;) {
     const { events, nextOffset } = await log.reader.scan(offset, end - offset);
-    found = [...found, ...events.filter((event) => isMatch(event, query))].slice(-query.max);
-    offset = nextOffset;
+    found = [
+      ...found,
+      ...events.filter((event) => event.offset < end && isMatch(event, query)),
+    ].slice(-query.max);
+    offset = Math.max(nextOffset, log.extent.firstOffset);
   }
   const sightings = found.toReversed().map((event): Sighting => {
     const { offset, timeMs, json, trace, note = null } = event;

@@ -2,7 +2,7 @@ import { compileFilters, type Predicate } from '../../../model/filter/index.js';
 import type { Framing } from '../../../model/framing.js';
 import type { Limits } from '../../../model/limits.js';
 import type { ActorContext, Parked } from '../../runtime/actor.js';
-import type { ActorLog } from '../log/actor-log.js';
+import type { PartitionLog } from '../log/partition-log.js';
 import type { TailPage, TailRead } from '../protocol.js';
 
 const PAGE_EVENTS = 256;
@@ -17,14 +17,18 @@ interface ParkedRead {
 /** Readers that keep their own position. Nothing is stored for them. */
 export class Tails {
   readonly #context: ActorContext;
-  readonly #log: ActorLog;
+  readonly #log: PartitionLog;
   readonly #limits: Limits;
   readonly #reads = new Set<ParkedRead>();
 
-  constructor(context: ActorContext, log: ActorLog, limits: Limits) {
+  constructor(context: ActorContext, log: PartitionLog, limits: Limits) {
     this.#context = context;
     this.#log = log;
     this.#limits = limits;
+  }
+
+  get isAwaited(): boolean {
+    return this.#reads.size > 0;
   }
 
   read({ offset, filters, waitMs }: TailRead): Parked<TailPage> {
@@ -38,7 +42,7 @@ export class Tails {
   async serve(nowMs: number, framing: Framing | undefined): Promise<number> {
     let nextTurnAtMs = Infinity;
     for (const read of this.#reads) {
-      if (read.offset === this.#log.extent.endOffset && read.deadlineMs > nowMs) {
+      if (this.#isAtEnd(read.offset) && read.deadlineMs > nowMs) {
         nextTurnAtMs = Math.min(nextTurnAtMs, read.deadlineMs);
       } else {
         read.parked.answer({ ...(await this.#page(read, nowMs)), framing });
@@ -55,9 +59,16 @@ export class Tails {
     this.#reads.clear();
   }
 
+  /** A reader may have heard of more of a broker's log than this actor has. */
+  #isAtEnd(offset: number): boolean {
+    const { isDense, extent } = this.#log;
+    return isDense ? offset === extent.endOffset : offset >= extent.endOffset;
+  }
+
   async #page({ offset, matches }: ParkedRead, nowMs: number): Promise<TailPage> {
     const { firstOffset, endOffset } = this.#log.extent;
-    if (offset >= endOffset) return { events: [], nextOffset: endOffset };
+    if (offset >= endOffset)
+      return { events: [], nextOffset: this.#isAtEnd(offset) ? offset : endOffset };
     if (offset < firstOffset) {
       return {
         events: [],
@@ -72,7 +83,7 @@ export class Tails {
         event.expiresAtMs >= nowMs &&
         (matches?.(event.attributes) ?? true),
     );
-    const missed = nextOffset - offset - events.length;
+    const missed = this.#log.isDense ? nextOffset - offset - events.length : 0;
     return {
       events: wanted.map((event) => ({ offset: event.offset, json: event.json })),
       nextOffset,

@@ -1,4 +1,6 @@
-import { MeshError } from '../../model/errors.js';
+import { MeshError } from '../errors.js';
+import { parseBinaryEvent } from './binary.js';
+import type { EventLimits, MeshEvent } from './mesh-event.js';
 
 // EventMesh's binary frame. docs/http.md has the layout.
 
@@ -29,8 +31,7 @@ export function decodeFrame(bytes: Buffer): Frame {
   }
   if (bytes.length === 0) throw malformed('empty body');
   const header = take(HEADER_BYTES);
-  if (header[0] !== MAGIC || header[1] !== VERSION)
-    throw malformed('it must start with the bytes EF 01');
+  if (!isFrame(header)) throw malformed('it must start with the bytes EF 01');
   const attributes = Array.from({ length: header.readUInt16BE(8) }, () => {
     const name = take(take(2).readUInt16BE()).toString();
     return [name, take(take(4).readInt32BE()).toString()] as const;
@@ -57,4 +58,28 @@ function withLength(text: string, lengthBytes: number): Buffer[] {
   const length = Buffer.alloc(lengthBytes);
   length.writeUIntBE(bytes.length, 0, lengthBytes);
   return [length, bytes];
+}
+
+export function isFrame(bytes: Uint8Array): boolean {
+  return bytes[0] === MAGIC && bytes[1] === VERSION;
+}
+
+/** Throws INVALID_EVENT unless the frame holds a CloudEvent. */
+export function eventOfFrame(bytes: Buffer, limits: EventLimits): MeshEvent {
+  const { type, attributes, data } = decodeFrame(bytes);
+  if (type !== EVENT_FRAME) throw malformed('it holds no event');
+  return eventOfAttributes(attributes, data, limits);
+}
+
+export function eventOfAttributes(
+  attributes: Frame['attributes'],
+  data: Buffer,
+  limits: EventLimits,
+): MeshEvent {
+  const headers = attributes.map(([name, value]) =>
+    name === 'datacontenttype'
+      ? (['content-type', value] as const)
+      : ([`ce-${name}`, encodeURIComponent(value)] as const),
+  );
+  return parseBinaryEvent(Object.fromEntries(headers), data, limits);
 }

@@ -1,0 +1,282 @@
+import assert from 'node:assert/strict';
+import { sleep } from '../../../model/clock.js';
+import { MeshError } from '../../../model/errors.js';
+import { digestOf } from '../../../model/event/digest.js';
+import type { Limits } from '../../../model/limits.js';
+import type { Position } from '../../../model/topic.js';
+import { sizeOf } from '../../../storage/ports/broker-record.js';
+import type {
+  ActorBroker,
+  BrokerClaim,
+  BrokerPlace,
+  LogExtent,
+  LogQuery,
+  NewRecord,
+} from '../../../storage/ports/index.js';
+import type { ActorContext } from '../../runtime/actor.js';
+import type { Letter } from '../../runtime/mail.js';
+import type { Appended, IncomingEvent } from '../protocol.js';
+import { type EventBatch, eventsOf, type NotedEvent } from './batch.js';
+import { fromRecord, toRecord } from './broker-binding.js';
+import { BrokerEvent, BrokerReader, type Stretch } from './broker-reader.js';
+import type { EventCache } from './event-cache.js';
+import type { PartitionLog } from './partition-log.js';
+import { loadRetryWindow, type RetryWindow } from './retry-window.js';
+
+const WATCH_MS = 10_000;
+const WATCH_RETRY_MS = 500;
+/** The end counts as known for this long after a watch, which is soon followed by the next. */
+const FRESH_MS = 100;
+
+/** An event of this turn, and the answers that are waiting for its offset. */
+interface Unsealed {
+  readonly event: NotedEvent;
+  readonly record: NewRecord;
+  readonly answers: (readonly [offsets: number[], place: number])[];
+}
+
+/**
+ * A partition's events in a broker. The broker gives the offsets, so a turn writes its events
+ * first, and then its state, whose fence decides whether they may be confirmed.
+ */
+export class BrokerLog implements PartitionLog {
+  readonly isDense = false;
+  readonly reader: BrokerReader;
+  readonly #context: ActorContext;
+  readonly #broker: ActorBroker;
+  readonly #place: BrokerPlace;
+  readonly #limits: Limits;
+  #extent: LogExtent = { firstOffset: 0, endOffset: 0, bytes: 0, oldestMs: Infinity, newestMs: 0 };
+  #writing: { readonly claim: BrokerClaim; readonly retries: RetryWindow } | undefined;
+  #unsealed: Unsealed[] = [];
+  readonly #unsealedByDigest = new Map<string, Unsealed>();
+  /** Infinity during a watch. */
+  #knownUntilMs = 0;
+  #watchedEnd = 0;
+  #isDisposed = false;
+
+  private constructor(
+    context: ActorContext,
+    place: BrokerPlace,
+    limits: Limits,
+    cache: EventCache,
+  ) {
+    this.#context = context;
+    this.#broker = brokerOf(context);
+    this.#place = place;
+    this.#limits = limits;
+    this.reader = new BrokerReader(cache, (offset, maxBytes) => this.#fetch(offset, maxBytes));
+  }
+
+  static async open(
+    context: ActorContext,
+    place: BrokerPlace,
+    { limits, cache }: { limits: Limits; cache: EventCache },
+  ): Promise<BrokerLog> {
+    const log = new BrokerLog(context, place, limits, cache);
+    await Promise.all([log.refresh(true), log.#findOldest()]);
+    return log;
+  }
+
+  get extent(): LogExtent {
+    return this.#extent;
+  }
+
+  async prepareToAppend(): Promise<void> {
+    if (this.#writing) return;
+    const { storage, fence, clock } = this.#context;
+    const claim = await this.#broker.claim(this.#place);
+    // The broker's last claim wins, whoever makes it. One that is made by a deposed owner stops here.
+    await storage.state.write(fence, { puts: [], deletes: [] });
+    this.#writing = {
+      claim,
+      retries: await loadRetryWindow(this, this.#limits, clock.now(), () => true),
+    };
+  }
+
+  append(batches: readonly EventBatch[], keepRepeats = false): Appended {
+    return this.#add(this.#checked(batches.flatMap(eventsOf)), keepRepeats);
+  }
+
+  /**
+   * A letter's stamp is stored after its events, so a crash between the two brings it again. Its
+   * events are then known as retries: a dead letter or a replay by the stamp itself.
+   */
+  appendLetters(letters: readonly Letter<readonly IncomingEvent[]>[]): void {
+    const stamped = letters.map(({ sender, sequence, body }) =>
+      body.map((event, place) =>
+        event.note ? { ...event, digest: digestOf(`${sender} ${sequence} ${place}`) } : event,
+      ),
+    );
+    // This code has the courier set the letter aside.
+    const checked = stamped.map((events) => this.#checked(events, 'INTERNAL'));
+    letters.forEach((letter, place) => {
+      if (this.#context.acceptLetter(letter)) this.#add(checked[place] ?? [], false);
+    });
+  }
+
+  async seal(): Promise<undefined> {
+    this.#writing?.retries.forgetOld(this.#context.clock.now());
+    this.#grow(this.#watchedEnd);
+    const unsealed = this.#unsealed.splice(0);
+    this.#unsealedByDigest.clear();
+    if (!this.#writing || unsealed.length === 0) return;
+    const { claim, retries } = this.#writing;
+    const { offsets, aloneFrom } = await this.#broker.append(
+      this.#place,
+      claim.writer,
+      unsealed.map(({ record }) => record),
+    );
+
+    const events = unsealed.map(({ event, record, answers }, place) => {
+      const offset = offsets[place] ?? NaN;
+      for (const [own, at] of answers) own[at] = offset;
+      retries.add(event.digest, offset, record.timeMs);
+      return new BrokerEvent(event, offset, record.timeMs);
+    });
+    const nextOffset = (offsets.at(-1) ?? NaN) + 1;
+    if (aloneFrom !== null) this.reader.remember(aloneFrom, { events, nextOffset });
+    // Otherwise another producer has written, perhaps in a transaction that is still open.
+    if (aloneFrom !== null && aloneFrom <= this.#extent.endOffset) this.#grow(nextOffset);
+    else await this.refresh(true);
+    if (this.#isTrimmed)
+      this.#extent = {
+        ...this.#extent,
+        oldestMs: Math.min(this.#extent.oldestMs, events[0]?.timeMs ?? Infinity),
+      };
+  }
+
+  async refresh(exactly: boolean): Promise<void> {
+    if (!exactly && this.#context.clock.now() < this.#knownUntilMs) return;
+    const { firstOffset, endOffset } = await this.#broker.extent(this.#place);
+    this.#shrink(firstOffset);
+    this.#grow(endOffset);
+  }
+
+  follow(): void {
+    if (this.#knownUntilMs === Infinity) return;
+    const { clock } = this.#context;
+    this.#knownUntilMs = Infinity;
+    void this.#broker
+      .watch(this.#place, this.#extent.endOffset, WATCH_MS)
+      .then(
+        (endOffset) => (this.#watchedEnd = endOffset),
+        () => sleep(clock, WATCH_RETRY_MS),
+      )
+      .then(() => {
+        this.#knownUntilMs = clock.now() + FRESH_MS;
+        if (!this.#isDisposed) this.#context.poke();
+      });
+  }
+
+  async locate(position: Position): Promise<number> {
+    await this.refresh(true);
+    const { firstOffset, endOffset } = this.#extent;
+    if (position === 'earliest') return firstOffset;
+    const found = position === 'latest' ? null : await this.#broker.seek(this.#place, position);
+    return Math.max(firstOffset, Math.min(endOffset, found?.offset ?? endOffset));
+  }
+
+  seek(query: LogQuery): Promise<number> {
+    assert('timeMs' in query, 'a broker does not say how large a log is');
+    return this.locate(query.timeMs);
+  }
+
+  async trim(beforeOffset: number): Promise<void> {
+    const { storage, fence } = this.#context;
+    assert(this.#isTrimmed, 'only the broker may trim this log');
+    await storage.state.write(fence, { puts: [], deletes: [] });
+    await this.#broker.trim(this.#place, beforeOffset);
+    this.#shrink(beforeOffset);
+    await this.#findOldest();
+  }
+
+  /** The broker's topic is deleted as a whole, by the actor of the topic. */
+  destroy(): Promise<void> {
+    return Promise.resolve();
+  }
+
+  dispose(): void {
+    this.#isDisposed = true;
+    this.reader.dispose();
+  }
+
+  get #isTrimmed(): boolean {
+    return !this.#place.topic.isAttached && this.#broker.capabilities.trims;
+  }
+
+  #checked(events: readonly NotedEvent[], code?: 'INTERNAL'): Unsealed[] {
+    assert(this.#writing, 'the log is not prepared');
+    const { recordBytesMax, needsKeys } = this.#writing.claim;
+    const nowMs = Math.floor(this.#context.clock.now());
+    return events.map((event) => {
+      const record = toRecord(event, nowMs);
+      if (sizeOf(record) > recordBytesMax)
+        throw new MeshError(
+          code ?? 'EVENT_TOO_LARGE',
+          `the broker's topic takes at most ${recordBytesMax} bytes`,
+        );
+      if (needsKeys && record.key === null)
+        throw new MeshError(
+          code ?? 'INVALID_EVENT',
+          "the broker's topic is compacted, so an event needs a partitionkey",
+        );
+      return { event, record, answers: [] };
+    });
+  }
+
+  #add(entries: readonly Unsealed[], keepRepeats: boolean): Appended {
+    const offsets: number[] = [];
+    const duplicates: number[] = [];
+    this.#context.proveOwnership();
+    entries.forEach((entry, place) => {
+      const { digest } = entry.event;
+      const name = `${digest[0]} ${digest[1]}`;
+      const stored = keepRepeats ? undefined : this.#writing?.retries.find(digest);
+      const first = keepRepeats ? undefined : this.#unsealedByDigest.get(name);
+      offsets.push(stored ?? NaN);
+      if (stored === undefined) (first ?? entry).answers.push([offsets, place]);
+      if (stored !== undefined || first) return void duplicates.push(place);
+      this.#unsealed.push(entry);
+      this.#unsealedByDigest.set(name, entry);
+    });
+    return { offsets, duplicates };
+  }
+
+  async #fetch(offset: number, maxBytes: number): Promise<Stretch> {
+    const { records, nextOffset, firstOffset } = await this.#broker.read(
+      this.#place,
+      offset,
+      maxBytes,
+    );
+    this.#shrink(firstOffset);
+    this.#grow(nextOffset);
+    const events = records.map(
+      (record) => new BrokerEvent(fromRecord(record, this.#place), record.offset, record.timeMs),
+    );
+    return { events, nextOffset };
+  }
+
+  async #findOldest(): Promise<void> {
+    if (!this.#isTrimmed) return;
+    const oldest = await this.#broker.seek(this.#place, 0);
+    this.#extent = { ...this.#extent, oldestMs: oldest?.timeMs ?? Infinity };
+  }
+
+  #grow(endOffset: number): void {
+    if (endOffset > this.#extent.endOffset) this.#extent = { ...this.#extent, endOffset };
+  }
+
+  #shrink(firstOffset: number): void {
+    if (firstOffset > this.#extent.firstOffset) this.#extent = { ...this.#extent, firstOffset };
+    this.#grow(firstOffset);
+  }
+}
+
+export function brokerOf({ storage }: Pick<ActorContext, 'storage'>): ActorBroker {
+  if (storage.broker) return storage.broker;
+  throw new MeshError(
+    'UNAVAILABLE',
+    'this topic is in a broker, but this node has no storage.type for one',
+  );
+}

@@ -1,0 +1,208 @@
+import { readFile } from 'node:fs/promises';
+import { setTimeout as sleep } from 'node:timers/promises';
+import {
+  type Broker as Address,
+  type Connection,
+  type ConnectionOptions,
+  ConnectionPool,
+  findCoordinatorV4,
+  metadataV12,
+} from '@platformatic/kafka';
+import { backoffMs } from '../../model/clock.js';
+import { entryOf } from '../../model/collections.js';
+import { MeshError, messageOf } from '../../model/errors.js';
+import type { BrokerPlace } from '../ports/index.js';
+import type { KafkaSettings } from './settings.js';
+
+/** Less than a caller waits for an actor, so that a failure is answered with its cause. */
+export const REQUEST_TIMEOUT_MS = 8000;
+/** How long an answer of "not now" is tried again, as while a leader changes. */
+const PATIENCE_MS = 5000;
+/** The usual "not now" is a commit that is being finished, which takes about this long. */
+const RETRY_MS = 2;
+const RETRY_MS_MAX = 200;
+const TRANSACTION_KEY = 1;
+
+export interface TopicMetadata {
+  readonly id: string;
+  /** By partition. Undefined while it has no leader. */
+  readonly leaders: readonly (Address | undefined)[];
+}
+
+/** Kafka's own name for an error in an answer, such as `NOT_LEADER_OR_FOLLOWER`. */
+export function refusalOf(error: unknown): { apiId: string; canRetry: boolean } | undefined {
+  const causes: unknown[] = error instanceof AggregateError ? error.errors : [error];
+  return causes.find(
+    (cause): cause is { apiId: string; canRetry: boolean } =>
+      cause instanceof Error && 'apiId' in cause,
+  );
+}
+
+/** Makes `insist` try again, as after such an answer of Kafka's. */
+export function notYet(apiId: string): Error {
+  return Object.assign(new Error(apiId), { apiId, canRetry: true });
+}
+
+function describe(error: unknown): string {
+  if (error instanceof AggregateError) return describe(error.errors[0]);
+  const { cause } = error as Error;
+  return (
+    refusalOf(error)?.apiId ?? (cause ? `${messageOf(error)} ${describe(cause)}` : messageOf(error))
+  );
+}
+
+/**
+ * The connections to one Kafka cluster, and where its partitions and coordinators are. It uses the
+ * client's requests and not its producer and consumer, which would take connections for each partition.
+ */
+export class Cluster {
+  readonly #bootstrap: Address[];
+  readonly #options: ConnectionOptions;
+  /** A broker answers one request of a connection at a time, so each lane has connections of its own. */
+  readonly #lanes = new Map<string, ConnectionPool>();
+  readonly #topics = new Map<string, Promise<TopicMetadata | undefined>>();
+  readonly #coordinators = new Map<string, Address>();
+  #known: Address[] = [];
+  #isClosed = false;
+
+  private constructor(bootstrap: Address[], options: ConnectionOptions) {
+    this.#bootstrap = bootstrap;
+    this.#options = options;
+  }
+
+  static async of({ brokers, tls, sasl }: KafkaSettings): Promise<Cluster> {
+    const [ca, cert, key] = await Promise.all(
+      [tls.caFile, tls.certFile, tls.keyFile].map(async (file) =>
+        file ? readFile(file) : undefined,
+      ),
+    );
+    const bootstrap = brokers.map((text) => {
+      const { hostname, port } = new URL(`kafka://${text}`);
+      return { host: hostname.replace(/^\[|\]$/g, ''), port: Number(port || 9092) };
+    });
+    const isSecure = tls.enabled || ca !== undefined || cert !== undefined;
+    const security = { sasl, ...(isSecure && { tls: { ca, cert, key }, tlsServerName: true }) };
+    return new Cluster(bootstrap, { ...security, requestTimeout: REQUEST_TIMEOUT_MS });
+  }
+
+  /** Runs requests that are safe to repeat, again while Kafka says so. Any failure is a MeshError. */
+  async insist<T>(what: string, attempt: () => Promise<T>): Promise<T> {
+    const deadlineMs = performance.now() + PATIENCE_MS;
+    for (let tries = 1; ; tries++) {
+      try {
+        return await attempt();
+      } catch (error) {
+        if (error instanceof MeshError) throw error;
+        const refusal = refusalOf(error);
+        const isBusy = refusal?.apiId === 'CONCURRENT_TRANSACTIONS';
+        if (!isBusy) this.forget();
+        if (!(isBusy || refusal?.canRetry) || this.#isClosed || performance.now() > deadlineMs)
+          throw new MeshError('UNAVAILABLE', `Kafka could not ${what}: ${describe(error)}`, {
+            cause: error,
+          });
+        await sleep(backoffMs(Math.ceil(tries / 3), RETRY_MS, RETRY_MS_MAX));
+      }
+    }
+  }
+
+  async toAny<T>(request: (connection: Connection) => Promise<T>): Promise<T> {
+    return send(
+      await this.#lane('any').getFirstAvailable([...this.#known, ...this.#bootstrap]),
+      request,
+    );
+  }
+
+  async to<T>(
+    lane: string,
+    address: Address,
+    request: (connection: Connection) => Promise<T>,
+  ): Promise<T> {
+    return send(await this.#lane(lane).get(address), request);
+  }
+
+  async leaderOf({ topic, partition }: BrokerPlace): Promise<Address> {
+    const found = await this.describe(topic.name);
+    const leader = found?.id === topic.id ? found.leaders[partition] : undefined;
+    if (leader) return leader;
+    this.#topics.delete(topic.name);
+    // What has just been created or deleted may not have reached this broker yet.
+    if (!found) throw notYet('UNKNOWN_TOPIC_OR_PARTITION');
+    throw notYet(
+      found.id === topic.id
+        ? 'LEADER_NOT_AVAILABLE'
+        : 'it was deleted and created again; delete the topic in the mesh too',
+    );
+  }
+
+  async coordinatorOf(transactionalId: string): Promise<Address> {
+    const known = this.#coordinators.get(transactionalId);
+    if (known) return known;
+    const { coordinators } = await this.toAny((connection) =>
+      findCoordinatorV4.api.async(connection, TRANSACTION_KEY, [transactionalId]),
+    );
+    const { host, port } = coordinators[0] as Address;
+    this.#coordinators.set(transactionalId, { host, port });
+    return { host, port };
+  }
+
+  /** Undefined if there is no such topic. The answer is kept until a request fails. */
+  describe(name: string): Promise<TopicMetadata | undefined> {
+    return entryOf(this.#topics, name, () => {
+      const asking = this.#askAbout(name);
+      asking.catch(() => this.#topics.delete(name));
+      return asking;
+    });
+  }
+
+  forget(): void {
+    this.#topics.clear();
+    this.#coordinators.clear();
+  }
+
+  async close(): Promise<void> {
+    this.#isClosed = true;
+    await Promise.allSettled(Array.from(this.#lanes.values(), (pool) => pool.close()));
+  }
+
+  #lane(name: string): ConnectionPool {
+    if (this.#isClosed) throw new MeshError('UNAVAILABLE', 'this node is stopping; try again');
+    return entryOf(this.#lanes, name, () => new ConnectionPool('actormesh', this.#options));
+  }
+
+  async #askAbout(name: string): Promise<TopicMetadata | undefined> {
+    try {
+      const { brokers, topics } = await this.toAny((connection) =>
+        metadataV12.api.async(connection, [name], false, false).catch(despiteLeaders),
+      );
+      this.#known = brokers.map(({ host, port }) => ({ host, port }));
+      const [{ topicId: id, partitions }] = topics as [(typeof topics)[number]];
+      const leaders = partitions
+        .toSorted((a, b) => a.partitionIndex - b.partitionIndex)
+        .map(({ leaderId }) => brokers.find(({ nodeId }) => nodeId === leaderId));
+      return { id, leaders };
+    } catch (error) {
+      if (refusalOf(error)?.apiId === 'UNKNOWN_TOPIC_OR_PARTITION') return undefined;
+      throw error;
+    }
+  }
+}
+
+/** One partition without a leader must not make the others unusable. */
+function despiteLeaders(error: unknown): metadataV12.MetadataResponse {
+  const { response } = error as { response?: metadataV12.MetadataResponse };
+  if (response?.topics[0]?.errorCode === 0) return response;
+  throw error;
+}
+
+/** After a time-out the client loses its place in the connection's answers, so that must go. */
+async function send<T>(
+  connection: Connection,
+  request: (connection: Connection) => Promise<T>,
+): Promise<T> {
+  try {
+    return await request(connection);
+  } catch (error) {
+    if (!refusalOf(error)) connection.socket.destroy();
+    throw error;
+  }
+}

@@ -1,0 +1,89 @@
+import { randomUUID } from 'node:crypto';
+import { deleteRecordsV2 } from '@platformatic/kafka';
+import { MeshError } from '../../model/errors.js';
+import type { Broker, BrokerPlace } from '../ports/index.js';
+import { Cluster, REQUEST_TIMEOUT_MS } from './cluster.js';
+import { EARLIEST, LATEST, offsetAt, Watches } from './offsets.js';
+import { read } from './reader.js';
+import type { KafkaSettings } from './settings.js';
+import { deleteTopic, kafkaNameOf, openTopic, termsOf } from './topics.js';
+import { Writer } from './writer.js';
+
+const keyOf = ({ topic, partition }: BrokerPlace) => `${topic.name}.${partition}`;
+
+/** Two meshes that share a topic must differ in `meshId`, or they would shut each other out. */
+export async function openKafka(settings: KafkaSettings, meshId: string): Promise<Broker> {
+  const cluster = await Cluster.of(settings);
+  const writers = new Map<string, { id: string; topicId: string; writer: Writer }>();
+  /** The commit of our own last write is nothing to read, and no backlog. */
+  const visibleEnd = (place: BrokerPlace, end: number) => {
+    const own = writers.get(keyOf(place));
+    return own?.topicId === place.topic.id && own.writer.lastEnd === end - 1 ? end - 1 : end;
+  };
+  const watches = new Watches(cluster, visibleEnd);
+  const locate = (place: BrokerPlace, timeMs: number) =>
+    cluster.insist(`find an offset of ${place.topic.name}`, () => offsetAt(cluster, place, timeMs));
+
+  try {
+    await cluster.insist('be reached', () => cluster.describe(kafkaNameOf('', '')));
+  } catch (error) {
+    await cluster.close();
+    throw error;
+  }
+
+  return {
+    capabilities: { fences: true, trims: true },
+    openTopic: (tenant, name, partitions) =>
+      openTopic(cluster, kafkaNameOf(tenant, name), partitions, settings.replicationFactor),
+    async deleteTopic(topic) {
+      await deleteTopic(cluster, topic);
+      for (const [key, { topicId }] of writers) if (topicId === topic.id) writers.delete(key);
+    },
+    async claim(place) {
+      const terms = await termsOf(cluster, place.topic);
+      const writer = await Writer.claim(
+        cluster,
+        place,
+        `actormesh.${meshId}.${keyOf(place)}`,
+        terms.recordBytesMax,
+      );
+      const id = randomUUID();
+      writers.set(keyOf(place), { id, topicId: place.topic.id, writer });
+      return { ...terms, writer: id };
+    },
+    async append(place, id, records) {
+      const own = writers.get(keyOf(place));
+      if (own?.id !== id)
+        throw new MeshError('UNAVAILABLE', 'the partition has another writer; try again');
+      return own.writer.append(records);
+    },
+    async extent(place) {
+      const [first, end] = await Promise.all([locate(place, EARLIEST), locate(place, LATEST)]);
+      return {
+        firstOffset: first.offset,
+        endOffset: Math.max(first.offset, visibleEnd(place, end.offset)),
+      };
+    },
+    watch: (place, endOffset, waitMs) => watches.watch(place, endOffset, waitMs),
+    read: (place, offset, maxBytes) => read(cluster, place, offset, maxBytes),
+    async seek(place, timeMs) {
+      const found = await locate(place, Math.max(0, Math.ceil(timeMs)));
+      return found.offset < 0 ? null : found;
+    },
+    async trim(place, beforeOffset) {
+      const { topic, partition: partitionIndex } = place;
+      const topics = [
+        { name: topic.name, partitions: [{ partitionIndex, offset: BigInt(beforeOffset) }] },
+      ];
+      await cluster.insist(`trim ${topic.name}`, async () =>
+        cluster.to('trim', await cluster.leaderOf(place), (connection) =>
+          deleteRecordsV2.api.async(connection, topics, REQUEST_TIMEOUT_MS),
+        ),
+      );
+    },
+    close() {
+      watches.close();
+      return cluster.close();
+    },
+  };
+}

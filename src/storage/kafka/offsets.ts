@@ -1,0 +1,139 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { type Broker as Address, listOffsetsV7 } from '@platformatic/kafka';
+import { type Deferred, deferred, ignore } from '../../model/async.js';
+import { entryOf, groupBy } from '../../model/collections.js';
+import type { BrokerPlace } from '../ports/index.js';
+import type { Cluster } from './cluster.js';
+
+export const READ_COMMITTED = 1;
+export const LATEST = -1;
+export const EARLIEST = -2;
+const A_CLIENT = -1;
+/** How often the watched partitions are asked about: just after one has grown, and at rest. */
+const POLL_MS = 20;
+const POLL_MS_MAX = 200;
+
+async function listOffsets(
+  cluster: Cluster,
+  leader: Address,
+  places: readonly BrokerPlace[],
+  timeMs: number,
+) {
+  const topics = Array.from(
+    groupBy(places, ({ topic }) => topic.name),
+    ([name, own]) => ({
+      name,
+      partitions: Array.from(new Set(own.map(({ partition }) => partition)), (partitionIndex) => ({
+        partitionIndex,
+        currentLeaderEpoch: -1,
+        timestamp: BigInt(timeMs),
+      })),
+    }),
+  );
+  return cluster.to('offsets', leader, (connection) =>
+    listOffsetsV7.api.async(connection, A_CLIENT, READ_COMMITTED, topics),
+  );
+}
+
+/** The offset is -1 if no record is that late. */
+export async function offsetAt(cluster: Cluster, place: BrokerPlace, timeMs: number) {
+  const { topics } = await listOffsets(cluster, await cluster.leaderOf(place), [place], timeMs);
+  const found = topics[0]?.partitions[0];
+  return { offset: Number(found?.offset), timeMs: Number(found?.timestamp) };
+}
+
+interface Watch {
+  readonly place: BrokerPlace;
+  readonly endOffset: number;
+  readonly untilMs: number;
+  readonly grown: Deferred<number>;
+}
+
+/**
+ * Finds out when other producers have written. It asks each broker about all its partitions at
+ * once, since a fetch that waits would take a connection for each and bring records twice.
+ */
+export class Watches {
+  readonly #cluster: Cluster;
+  readonly #visibleEnd: (place: BrokerPlace, endOffset: number) => number;
+  readonly #watches = new Set<Watch>();
+  #pollMs = POLL_MS;
+  #isPolling = false;
+
+  constructor(cluster: Cluster, visibleEnd: (place: BrokerPlace, endOffset: number) => number) {
+    this.#cluster = cluster;
+    this.#visibleEnd = visibleEnd;
+  }
+
+  watch(place: BrokerPlace, endOffset: number, waitMs: number): Promise<number> {
+    const grown = deferred<number>();
+    this.#watches.add({ place, endOffset, untilMs: performance.now() + waitMs, grown });
+    if (!this.#isPolling) void this.#poll();
+    return grown.promise;
+  }
+
+  close(): void {
+    for (const watch of this.#watches) this.#answer(watch, watch.endOffset);
+  }
+
+  async #poll(): Promise<void> {
+    this.#isPolling = true;
+    while (this.#watches.size > 0) {
+      await sleep(this.#pollMs);
+      this.#pollMs = Math.min(POLL_MS_MAX, this.#pollMs * 1.2);
+      await this.#look();
+      for (const watch of this.#watches)
+        if (performance.now() >= watch.untilMs) this.#answer(watch, watch.endOffset);
+    }
+    this.#isPolling = false;
+  }
+
+  /** A partition that cannot be asked about has not grown, as far as anybody can read. */
+  async #look(): Promise<void> {
+    const byLeader = new Map<string, { leader: Address; watches: Watch[] }>();
+    const finding = Array.from(this.#watches, async (watch) => {
+      const leader = await this.#cluster.leaderOf(watch.place);
+      entryOf(byLeader, `${leader.host}:${leader.port}`, () => ({
+        leader,
+        watches: [] as Watch[],
+      })).watches.push(watch);
+    });
+    await Promise.allSettled(finding);
+    await Promise.all(
+      Array.from(byLeader.values(), ({ leader, watches }) =>
+        this.#ask(leader, watches).catch(ignore),
+      ),
+    );
+  }
+
+  async #ask(leader: Address, watches: readonly Watch[]): Promise<void> {
+    const places = watches.map(({ place }) => place);
+    const { topics = [] } = await listOffsets(this.#cluster, leader, places, LATEST).catch(
+      (error: unknown) => {
+        this.#cluster.forget();
+        return (
+          (error as { response?: listOffsetsV7.ListOffsetsResponse }).response ?? { topics: [] }
+        );
+      },
+    );
+    const ends = new Map(
+      topics.flatMap(({ name, partitions }) =>
+        partitions.map(
+          ({ partitionIndex, offset }) => [`${partitionIndex} ${name}`, Number(offset)] as const,
+        ),
+      ),
+    );
+    for (const watch of watches) {
+      const { place } = watch;
+      const end = this.#visibleEnd(place, ends.get(`${place.partition} ${place.topic.name}`) ?? -1);
+      if (end <= watch.endOffset) continue;
+      this.#pollMs = POLL_MS;
+      this.#answer(watch, end);
+    }
+  }
+
+  #answer(watch: Watch, endOffset: number): void {
+    this.#watches.delete(watch);
+    watch.grown.resolve(endOffset);
+  }
+}

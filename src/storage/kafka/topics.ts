@@ -1,0 +1,94 @@
+import { hash } from 'node:crypto';
+import { createTopicsV7, deleteTopicsV6, describeConfigsV4 } from '@platformatic/kafka';
+import { DEFAULT_TENANT } from '../../model/names.js';
+import type { BrokerTopic } from '../../model/topic.js';
+import type { BrokerClaim } from '../ports/index.js';
+import { type Cluster, notYet, refusalOf, REQUEST_TIMEOUT_MS } from './cluster.js';
+
+const OUR_PREFIX = 'actormesh.';
+const PLAIN_NAME = /^(?!__|\.{1,2}$|actormesh\.)[\w.-]{1,249}$/;
+const TOPIC_RESOURCE = 2;
+/** Kafka's default, for a topic whose settings we may not read. */
+const BATCH_BYTES_DEFAULT = 1_048_588;
+/** What a batch of one record takes besides its key, value and headers. */
+const BATCH_OVERHEAD_BYTES = 256;
+
+/** The mesh trims its own topics, since only it knows what has been delivered and is unsettled. */
+const OUR_CONFIGS = {
+  'cleanup.policy': 'delete',
+  'retention.ms': '-1',
+  'retention.bytes': '-1',
+  'max.message.bytes': String(32 * 1024 * 1024),
+};
+
+/** No name of the default tenant can stand for another tenant's topic, or for Kafka's own. */
+export function kafkaNameOf(tenant: string, name: string): string {
+  if (tenant === DEFAULT_TENANT && PLAIN_NAME.test(name)) return name;
+  const readable = `${tenant}.${name}`.replace(/[^\w.-]/g, '-').slice(0, 200);
+  return `${OUR_PREFIX}${readable}.${hash('sha256', JSON.stringify([tenant, name])).slice(0, 24)}`;
+}
+
+export function openTopic(
+  cluster: Cluster,
+  name: string,
+  numPartitions: number,
+  replicationFactor = -1,
+) {
+  return cluster.insist(`create the topic ${name}`, async () => {
+    cluster.forget();
+    const found = await cluster.describe(name);
+    if (found) return { name, id: found.id, isAttached: true, partitions: found.leaders.length };
+    const configs = Object.entries(OUR_CONFIGS).map(([name, value]) => ({ name, value }));
+    const wanted = { name, numPartitions, replicationFactor, assignments: [], configs };
+    const { topics } = await cluster
+      .toAny((connection) =>
+        createTopicsV7.api.async(connection, [wanted], REQUEST_TIMEOUT_MS, false),
+      )
+      .catch((error: unknown) => {
+        // Somebody else was quicker, and the next try finds theirs.
+        throw refusalOf(error)?.apiId === 'TOPIC_ALREADY_EXISTS' ? notYet('it exists') : error;
+      });
+    cluster.forget();
+    return { name, id: topics[0]?.topicId ?? '', isAttached: false, partitions: numPartitions };
+  });
+}
+
+/** By its id, so that a later topic of the same name is safe. */
+export function deleteTopic(cluster: Cluster, { name, id }: BrokerTopic): Promise<void> {
+  return cluster.insist(`delete the topic ${name}`, async () => {
+    const byId = { name: null as unknown as string, topicId: id };
+    await cluster
+      .toAny((connection) => deleteTopicsV6.api.async(connection, [byId], REQUEST_TIMEOUT_MS))
+      .catch((error: unknown) => {
+        if (refusalOf(error)?.apiId !== 'UNKNOWN_TOPIC_ID') throw error;
+      });
+    // Or a topic of that name, made right after this, would be taken for an existing one.
+    cluster.forget();
+    if ((await cluster.describe(name))?.id === id) throw notYet('it is still there');
+  });
+}
+
+/** What a topic would refuse is refused for its own publish, and so fails no other. */
+export function termsOf(
+  cluster: Cluster,
+  { name }: BrokerTopic,
+): Promise<Omit<BrokerClaim, 'writer'>> {
+  return cluster.insist(`describe the topic ${name}`, async () => {
+    const resource = { resourceType: TOPIC_RESOURCE, resourceName: name } as const;
+    const configurationKeys = ['max.message.bytes', 'cleanup.policy'];
+    const answer = await cluster
+      .toAny((connection) =>
+        describeConfigsV4.api.async(connection, [{ ...resource, configurationKeys }], false, false),
+      )
+      .catch((error: unknown) => {
+        if (refusalOf(error)?.apiId !== 'TOPIC_AUTHORIZATION_FAILED') throw error;
+      });
+    const valueOf = (key: string) =>
+      answer?.results[0]?.configs.find((config) => config.name === key)?.value;
+    return {
+      recordBytesMax:
+        Number(valueOf('max.message.bytes') ?? BATCH_BYTES_DEFAULT) - BATCH_OVERHEAD_BYTES,
+      needsKeys: valueOf('cleanup.policy')?.includes('compact') ?? false,
+    };
+  });
+}

@@ -1,0 +1,151 @@
+import { crc32 } from 'node:zlib';
+import {
+  addPartitionsToTxnV3,
+  type Connection,
+  endTxnV3,
+  initProducerIdV4,
+  type MessageRecord,
+  NumericMap,
+  produceV9,
+} from '@platformatic/kafka';
+import { groupWithin } from '../../model/collections.js';
+import { asBuffer } from '../../model/json/text.js';
+import { sizeOf } from '../ports/broker-record.js';
+import type { BrokerPlace, BrokerReceipt, NewRecord } from '../ports/index.js';
+import { type Cluster, REQUEST_TIMEOUT_MS } from './cluster.js';
+
+/** A transaction that a crash leaves open hides later records from all readers for this long. */
+const TRANSACTION_TIMEOUT_MS = 15_000;
+const ALL_REPLICAS = -1;
+const LANES = 8;
+const BATCH_BYTES_MAX = 1024 * 1024;
+/** What a record takes in a batch besides its key, value and headers. */
+const RECORD_OVERHEAD_BYTES = 32;
+const SEQUENCES = 2 ** 31;
+
+interface Identity {
+  readonly transactionalId: string;
+  readonly producerId: bigint;
+  readonly producerEpoch: number;
+}
+
+/**
+ * The producer of one partition. Each append is a transaction under the partition's own id, so the
+ * next writer of that id shuts this one out, and aborts whatever it has left unfinished.
+ */
+export class Writer {
+  /** After this writer's last record. That transaction's commit takes up one more offset. */
+  lastEnd: number | undefined;
+  readonly #cluster: Cluster;
+  readonly #place: BrokerPlace;
+  readonly #batchBytes: number;
+  readonly #identity: Identity;
+  #sequence = 0;
+
+  private constructor(
+    cluster: Cluster,
+    place: BrokerPlace,
+    recordBytesMax: number,
+    identity: Identity,
+  ) {
+    this.#cluster = cluster;
+    this.#place = place;
+    this.#batchBytes = Math.min(BATCH_BYTES_MAX, recordBytesMax);
+    this.#identity = identity;
+  }
+
+  static async claim(
+    cluster: Cluster,
+    place: BrokerPlace,
+    transactionalId: string,
+    recordBytesMax: number,
+  ): Promise<Writer> {
+    const { producerId, producerEpoch } = await cluster.insist('start a producer', async () =>
+      cluster.to(
+        laneOf(transactionalId),
+        await cluster.coordinatorOf(transactionalId),
+        (connection) =>
+          initProducerIdV4.api.async(connection, transactionalId, TRANSACTION_TIMEOUT_MS, -1n, -1),
+      ),
+    );
+    return new Writer(cluster, place, recordBytesMax, {
+      transactionalId,
+      producerId,
+      producerEpoch,
+    });
+  }
+
+  async append(records: readonly NewRecord[]): Promise<BrokerReceipt> {
+    const { topic, partition } = this.#place;
+    const { transactionalId, producerId, producerEpoch } = this.#identity;
+    const transaction = {
+      ...this.#identity,
+      verifyOnly: false,
+      topics: [{ name: topic.name, partitions: [partition] }],
+    };
+    await this.#toCoordinator('begin a write', (connection) =>
+      addPartitionsToTxnV3.api.async(connection, [transaction]),
+    );
+    const offsets: number[] = [];
+    const bytesOf = (record: NewRecord) => sizeOf(record) + RECORD_OVERHEAD_BYTES;
+    for (const batch of groupWithin(records, this.#batchBytes, bytesOf)) {
+      const base = await this.#produce(batch);
+      batch.forEach((_, place) => offsets.push(base + place));
+    }
+    await this.#toCoordinator('commit a write', (connection) =>
+      endTxnV3.api.async(connection, transactionalId, producerId, producerEpoch, true),
+    );
+
+    const [first = 0, last = 0] = [offsets[0], offsets.at(-1)];
+    const from = this.lastEnd === first - 1 ? this.lastEnd : first;
+    this.lastEnd = last + 1;
+    return { offsets, aloneFrom: last - first + 1 === offsets.length ? from : null };
+  }
+
+  /** Kafka knows a repeat by its sequence number, and answers it as it did the first. */
+  async #produce(records: readonly NewRecord[]): Promise<number> {
+    const cluster = this.#cluster;
+    const { topic, partition } = this.#place;
+    const messages = records.map(({ timeMs, key, value, headers }) => ({
+      topic: topic.name,
+      partition,
+      timestamp: BigInt(timeMs),
+      key: key && asBuffer(key),
+      value: value && asBuffer(value),
+      headers: new Map(
+        headers.map(([name, bytes]) => [Buffer.from(name), bytes && asBuffer(bytes)]),
+      ),
+    })) as MessageRecord[];
+    const sequences = new NumericMap([[`${topic.name}:${partition}`, this.#sequence]]);
+    const answer = await cluster.insist(`write to ${topic.name}`, async () =>
+      cluster.to(
+        laneOf(this.#identity.transactionalId),
+        await cluster.leaderOf(this.#place),
+        (connection) =>
+          produceV9.api.async(connection, ALL_REPLICAS, REQUEST_TIMEOUT_MS, messages, {
+            ...this.#identity,
+            sequences,
+          }),
+      ),
+    );
+    this.#sequence = (this.#sequence + records.length) % SEQUENCES;
+    return Number(
+      (answer as produceV9.ProduceResponse).responses[0]?.partitionResponses[0]?.baseOffset,
+    );
+  }
+
+  #toCoordinator(
+    what: string,
+    request: (connection: Connection) => Promise<unknown>,
+  ): Promise<unknown> {
+    const cluster = this.#cluster;
+    const { transactionalId } = this.#identity;
+    return cluster.insist(what, async () =>
+      cluster.to(laneOf(transactionalId), await cluster.coordinatorOf(transactionalId), request),
+    );
+  }
+}
+
+function laneOf(transactionalId: string): string {
+  return `write ${crc32(transactionalId) % LANES}`;
+}
