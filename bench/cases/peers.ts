@@ -2,6 +2,7 @@ import { formatNumber as format } from '../../src/cli/units.js';
 import { actormesh, actormeshCluster, actormeshGated } from '../systems/actormesh.js';
 import { actormeshOverHttp, bareFastify } from '../systems/http.js';
 import { jetStream } from '../systems/jetstream.js';
+import { actormeshOnKafka, kafka } from '../systems/kafka.js';
 import { redis } from '../systems/redis.js';
 import type { System } from '../systems/system.js';
 import { alternate, type Case, compareWork } from './case.js';
@@ -73,6 +74,8 @@ export const PEER_CASES: readonly Case[] = [
         return { 'p50, ms': p50Ms, 'p99, ms': p99Ms };
       }),
   },
+
+  throughput('kafka', 'One Kafka server, through the mesh and directly', [actormeshOnKafka, kafka]),
 
   cluster('cluster', true),
   cluster('cluster-unsynced', false),

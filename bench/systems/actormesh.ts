@@ -21,7 +21,7 @@ export function remoteAt(url: string): Remote {
   return new Remote(new URL(url), { token: ADMIN_TOKEN, ifRefused: 'the token was refused' });
 }
 
-async function serve(folder: string, ...extra: string[]): Promise<Server> {
+export async function serve(folder: string, ...extra: string[]): Promise<Server> {
   const flags = ['--host', '127.0.0.1', '--port', '0', '--data', folder, ...extra];
   const args = [CLI, 'serve', ...flags, '--admin-token', ADMIN_TOKEN];
   const env = { ACTORMESH_RUNTIME_LOG_LEVEL: 'warn' };

@@ -1,75 +1,22 @@
 // As a test, every kind of fault once. `npm run chaos` makes it 100 faults, and takes
 // `--faults N` and `--only sigkill,sigterm`.
-import { setTimeout as sleep } from 'node:timers/promises';
 import { parseArgs } from 'node:util';
 import t from 'tap';
-import { range } from '../../dist/src/model/collections.js';
 import { requireNats } from '../support/nats.js';
-import { FAULTS, noteFreezes } from './cluster-faults.js';
-import { keepEvidence } from './evidence.js';
-import { KEYS, keysOf, Load, PARTITIONS } from './load.js';
-import { randomSeries, seed } from './random.js';
-import { costsOf, describeCost, tabulate } from './report.js';
-import { Rig } from './rig.js';
-import { assertPromisesKept } from './verdict.js';
-
-const SABOTEUR = new URL('./fixtures/saboteur.js', import.meta.url).href;
-const EVENTS_PER_FAULT = 1000;
-const CALM_MS_MAX = 500;
-const PUBLISHERS = [
-  // One for each partition, so that no pause hides behind the wait for another partition.
-  ...range(PARTITIONS).map((index) => ({ keys: keysOf(index), batchChance: 0.2, pauseMsMax: 100 })),
-  { keys: KEYS, batchChance: 1, pauseMsMax: 100 },
-];
+import { FAULTS } from './cluster-faults.js';
+import { durationMsMaxOf, runUnderFaults } from './cluster-run.js';
+import { seed } from './random.js';
 
 const { values } = parseArgs({ options: { faults: { type: 'string' }, only: { type: 'string' } } });
 const kinds = values.only?.split(',') ?? Object.keys(FAULTS);
 const count = Number(values.faults ?? kinds.length);
 if (!kinds.every((kind) => kind in FAULTS) || !Number.isInteger(count) || count < 1)
   throw new Error(`--faults takes a count, and --only some of ${Object.keys(FAULTS)}`);
-const limits = { eventsMax: 20_000 * count, durationMsMax: 90_000 + 20_000 * count };
 
 requireNats(t);
-t.setTimeout(limits.durationMsMax + 60_000);
+t.setTimeout(durationMsMaxOf(count) + 60_000);
 t.comment(`CHAOS_SEED=${seed}`);
 
-/** Rounds of every kind, each in an order of its own. */
-function schedule(random) {
-  const shuffled = () =>
-    kinds
-      .map((kind) => [random(), kind])
-      .sort(([a], [b]) => a - b)
-      .map(([, kind]) => kind);
-  return range(Math.ceil(count / kinds.length))
-    .flatMap(shuffled)
-    .slice(0, count);
-}
-
-t.test(`${count} faults in a cluster break no promise`, { timeout: 0 }, async (t) => {
-  const random = randomSeries('faults');
-  const rig = await Rig.start(t, { nodeArgs: ['--import', SABOTEUR] });
-  const load = await Load.start(t, rig.urls, { publishers: PUBLISHERS, limits, hasTasks: true });
-  t.teardown(() => keepEvidence(rig, load));
-  t.teardown(noteFreezes(rig, load));
-  await load.progress();
-
-  for (const [index, name] of schedule(random).entries()) {
-    const node = await rig.ownerOf(Math.floor(random() * PARTITIONS));
-    await sleep(random() * CALM_MS_MAX);
-    const noted = load.history.faults.length;
-    await FAULTS[name]({ rig, load, node, name });
-    await rig.settled();
-    await load.progress();
-    const costs = costsOf({ ...load.history, faults: load.history.faults.slice(noted) });
-    t.comment(`${index + 1}. ${costs.map(describeCost).join('; ')}`);
-  }
-  const costs = costsOf(load.history);
-  while (load.events < EVENTS_PER_FAULT * count) await load.progress();
-
-  await assertPromisesKept(t, load);
-  const errors = rig.runs
-    .flatMap(({ stderr }) => stderr.split('\n'))
-    .filter((line) => line && !/^\{"level":[1-4]0,|it exited with code/.test(line));
-  t.strictSame(errors.slice(0, 10), [], 'no node logged an error, but for the killed workers');
-  for (const line of tabulate(costs)) t.comment(line);
-});
+t.test(`${count} faults in a cluster break no promise`, { timeout: 0 }, (t) =>
+  runUnderFaults(t, { kinds, count }),
+);

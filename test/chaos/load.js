@@ -96,14 +96,14 @@ export class Load {
   }
 
   /** Stops publishing, lets the consumers catch up, and resolves to the `Outcome`. */
-  async finish() {
+  async finish(readLog) {
     this.#isPublishing = false;
     await Promise.all(this.#publishers);
     let tasks;
     this.#tasks?.finish().then((ended) => (tasks = [this.#tasks.history, ended]), this.#fail);
     await this.#until('the tasks to end', () => !this.#tasks || tasks);
     const outcome = await this.#until('the backlog to be consumed', () =>
-      this.#endpoints.retrying((api) => readOutcome(api, TOPIC, this.#subscriptions)),
+      this.#endpoints.retrying((api) => readOutcome(api, TOPIC, this.#subscriptions, readLog)),
     );
     this.#stopping.abort();
     await Promise.all(this.#consumers);

@@ -36,7 +36,7 @@ async function readDeadLetters(api, topic) {
  * The `Outcome`, or undefined while the mesh says that it has work left. `subscriptions` maps each
  * subscription's id to its group.
  */
-export async function readOutcome(api, topic, subscriptions) {
+export async function readOutcome(api, topic, subscriptions, read = readLog) {
   let deadLettered = 0;
   for (const id of subscriptions.keys()) {
     const report = await api.admin('GET', `/subscriptions/${id}`);
@@ -48,5 +48,5 @@ export async function readOutcome(api, topic, subscriptions) {
   const deadLetters = entries.map(({ event, subscriptionId }) => {
     return { id: event.id, group: subscriptions.get(subscriptionId) };
   });
-  return { log: await readLog(api, topic), deadLetters };
+  return { log: await read(api, topic), deadLetters };
 }

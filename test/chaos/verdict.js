@@ -4,9 +4,9 @@ import { TRANSPORTS } from './transports.js';
 
 const VIOLATIONS_SHOWN = 10;
 
-/** Ends a load, and asserts that it did its work and that every promise was kept. */
-export async function assertPromisesKept(t, load) {
-  const outcome = await load.finish();
+/** Ends a load, and asserts that it did its work and that every promise was kept. `readLog` may take the place of a tail. */
+export async function assertPromisesKept(t, load, readLog) {
+  const outcome = await load.finish(readLog);
   const { history } = load;
   const { receipts, holders } = history;
   t.comment(

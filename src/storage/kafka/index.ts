@@ -1,13 +1,15 @@
 import { randomUUID } from 'node:crypto';
-import { deleteRecordsV2 } from '@platformatic/kafka';
+import { deleteRecordsV2, metadataV12 } from '@platformatic/kafka';
 import { MeshError } from '../../model/errors.js';
 import type { Broker, BrokerPlace } from '../ports/index.js';
 import { Cluster, REQUEST_TIMEOUT_MS } from './cluster.js';
 import { EARLIEST, LATEST, offsetAt, Watches } from './offsets.js';
 import { read } from './reader.js';
 import type { KafkaSettings } from './settings.js';
-import { deleteTopic, kafkaNameOf, openTopic, termsOf } from './topics.js';
+import { deleteTopic, openTopic, termsOf } from './topics.js';
 import { Writer } from './writer.js';
+
+const SEEK_BYTES = 16 * 1024;
 
 const keyOf = ({ topic, partition }: BrokerPlace) => `${topic.name}.${partition}`;
 
@@ -25,7 +27,9 @@ export async function openKafka(settings: KafkaSettings, meshId: string): Promis
     cluster.insist(`find an offset of ${place.topic.name}`, () => offsetAt(cluster, place, timeMs));
 
   try {
-    await cluster.insist('be reached', () => cluster.describe(kafkaNameOf('', '')));
+    await cluster.insist('be reached', () =>
+      cluster.toAny((connection) => metadataV12.api.async(connection, [], false, false)),
+    );
   } catch (error) {
     await cluster.close();
     throw error;
@@ -34,7 +38,10 @@ export async function openKafka(settings: KafkaSettings, meshId: string): Promis
   return {
     capabilities: { fences: true, trims: true },
     openTopic: (tenant, name, partitions) =>
-      openTopic(cluster, kafkaNameOf(tenant, name), partitions, settings.replicationFactor),
+      openTopic(cluster, tenant, name, {
+        partitions,
+        replicationFactor: settings.replicationFactor,
+      }),
     async deleteTopic(topic) {
       await deleteTopic(cluster, topic);
       for (const [key, { topicId }] of writers) if (topicId === topic.id) writers.delete(key);
@@ -68,7 +75,18 @@ export async function openKafka(settings: KafkaSettings, meshId: string): Promis
     read: (place, offset, maxBytes) => read(cluster, place, offset, maxBytes),
     async seek(place, timeMs) {
       const found = await locate(place, Math.max(0, Math.ceil(timeMs)));
-      return found.offset < 0 ? null : found;
+      const end = await locate(place, LATEST);
+      // What Kafka finds may be a transaction's marker, or an aborted record.
+      for (let { offset } = found; offset >= 0 && offset < end.offset;) {
+        const {
+          records: [first],
+          nextOffset,
+          firstOffset,
+        } = await read(cluster, place, offset, SEEK_BYTES);
+        if (first) return { offset: first.offset, timeMs: first.timeMs };
+        offset = Math.max(nextOffset, firstOffset);
+      }
+      return null;
     },
     async trim(place, beforeOffset) {
       const { topic, partition: partitionIndex } = place;

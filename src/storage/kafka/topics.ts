@@ -21,18 +21,29 @@ const OUR_CONFIGS = {
   'max.message.bytes': String(32 * 1024 * 1024),
 };
 
-/** No name of the default tenant can stand for another tenant's topic, or for Kafka's own. */
-export function kafkaNameOf(tenant: string, name: string): string {
-  if (tenant === DEFAULT_TENANT && PLAIN_NAME.test(name)) return name;
-  const readable = `${tenant}.${name}`.replace(/[^\w.-]/g, '-').slice(0, 200);
-  return `${OUR_PREFIX}${readable}.${hash('sha256', JSON.stringify([tenant, name])).slice(0, 24)}`;
+interface Shape {
+  readonly partitions: number;
+  readonly replicationFactor: number | undefined;
 }
 
-export function openTopic(
+/** A topic has its own name in Kafka where it can. No such name is that of another tenant's topic. */
+export async function openTopic(cluster: Cluster, tenant: string, name: string, shape: Shape) {
+  try {
+    if (tenant === DEFAULT_TENANT && PLAIN_NAME.test(name))
+      return await openNamed(cluster, name, shape);
+  } catch (error) {
+    // Kafka takes no two names that differ only in dots and underscores.
+    if (refusalOf((error as Error).cause)?.apiId !== 'INVALID_TOPIC_EXCEPTION') throw error;
+  }
+  const readable = `${tenant}.${name}`.replace(/[^\w.-]/g, '-').slice(0, 200);
+  const digest = hash('sha256', JSON.stringify([tenant, name])).slice(0, 24);
+  return openNamed(cluster, `${OUR_PREFIX}${readable}.${digest}`, shape);
+}
+
+function openNamed(
   cluster: Cluster,
   name: string,
-  numPartitions: number,
-  replicationFactor = -1,
+  { partitions: numPartitions, replicationFactor = -1 }: Shape,
 ) {
   return cluster.insist(`create the topic ${name}`, async () => {
     cluster.forget();

@@ -1,34 +1,17 @@
 import { spawnSync } from 'node:child_process';
 import { once } from 'node:events';
-import { copyFileSync, readFileSync } from 'node:fs';
+import { copyFileSync } from 'node:fs';
 import { get } from 'node:https';
 import { connect } from 'node:net';
-import { join } from 'node:path';
 import t from 'tap';
 import { WebSocket } from 'ws';
-import { scratchFolder } from '../../support/folders.js';
+import { certificate } from '../../support/certificates.js';
 import { eventually } from '../../support/wait.js';
 import { startGated } from './support.js';
 
 if (spawnSync('openssl', ['version']).status !== 0) {
   t.plan(0, 'openssl is needed to make certificates');
   process.exit(0);
-}
-
-function certificate(name, issuer) {
-  const [certFile, keyFile] = ['cert.pem', 'key.pem'].map((file) => join(scratchFolder(), file));
-  const request = `req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN=${name} -addext subjectAltName=IP:127.0.0.1`;
-  const signer = issuer ? ['-CA', issuer.certFile, '-CAkey', issuer.keyFile] : [];
-  const { status, stderr } = spawnSync('openssl', [
-    ...request.split(' '),
-    ...signer,
-    '-out',
-    certFile,
-    '-keyout',
-    keyFile,
-  ]);
-  if (status !== 0) throw new Error(String(stderr));
-  return { certFile, keyFile, pem: { cert: readFileSync(certFile), key: readFileSync(keyFile) } };
 }
 
 const authority = certificate('authority');
