@@ -28,6 +28,7 @@ import { requestReplyRoutes } from './http/request-reply.js';
 import { ticketRoutes } from './http/tickets.js';
 import { framePollRoutes, framePublishRoutes } from './legacy/lite-frames.js';
 import { Listeners, type Ports } from './listeners.js';
+import { mcpRoutes } from './mcp/routes.js';
 import { describeRoutes } from './openapi.js';
 import { guardOrigins } from './origins.js';
 import { keepPublishOrder } from './pipelining.js';
@@ -114,6 +115,7 @@ export async function createIngress(mesh: Mesh, options: IngressOptions): Promis
     taskRoutes(scope, mesh);
     replyRoutes(scope, mesh);
     adminRoutes(scope, mesh);
+    mcpRoutes(scope, mesh, options);
   });
   await app.ready();
 

@@ -77,6 +77,11 @@ export function contentOf(parts: readonly Part[]): unknown {
   return parts.length === 1 && first?.data !== undefined ? first.data : { parts };
 }
 
+/** Text as it is, and any other content as JSON. */
+export function toText(content: unknown): string {
+  return typeof content === 'string' ? content : JSON.stringify(content);
+}
+
 export function textOf(parts: readonly Part[]): string {
   return parts.map(({ text }) => text ?? '').join('');
 }

@@ -176,15 +176,19 @@ export function contentOfUpdate({ artifact, message }: TaskUpdate): unknown {
 }
 
 /** The artifacts of the last dispatch, or else what a completed task's agent said at the end. */
-export function outputOf({ updates, state }: TaskView): unknown {
+export function outputPartsOf({ updates, state }: TaskView): readonly Part[] {
   const begun = updates.findLastIndex((update) => update.state === 'submitted');
   const touched = new Set(updates.slice(begun).map(({ artifact }) => artifact?.artifactId));
   const parts = artifactsOf(updates).flatMap((each) =>
     touched.has(each.artifactId) ? each.parts : [],
   );
-  if (parts.length > 0) return contentOf(parts);
-  const last = updates.at(-1);
-  return state === 'completed' && last ? contentOfUpdate(last) : undefined;
+  if (parts.length > 0 || state !== 'completed') return parts;
+  return updates.at(-1)?.message?.parts ?? [];
+}
+
+export function outputOf(view: TaskView): unknown {
+  const parts = outputPartsOf(view);
+  return parts.length > 0 ? contentOf(parts) : undefined;
 }
 
 /** What goes with the present state, such as the agent's question or the cause of a failure. */

@@ -102,6 +102,8 @@ t.test('the read-only token reads all of the admin routes, and changes nothing',
   for (const route of guarded) {
     const [method, url] = route;
     if (/recommend|tail|ticket|publish-bytes/.test(url)) continue;
+    // It reads and writes through one POST; test/agents/mcp.test.js tells the two apart.
+    if (url === '/mcp') continue;
     const { status } = await call(viewer, route, bodyFor(route));
     if ((isAdmin(route) || url.startsWith('/a2a/')) && method === 'GET')
       t.ok([200, 404].includes(status), `${url}: ${status}`);

@@ -1,0 +1,49 @@
+import { toNodeHandler } from '@modelcontextprotocol/node';
+import { type AuthInfo, createMcpHandler, McpServer } from '@modelcontextprotocol/server';
+import type { FastifyBaseLogger, FastifyReply } from 'fastify';
+import { causeOf } from '../../model/logger.js';
+import { addTools, type Caller } from './tools.js';
+
+export interface Endpoint {
+  answer(reply: FastifyReply, caller: Caller): Promise<void>;
+  close(): Promise<void>;
+}
+
+const INSTRUCTIONS =
+  'Each ask tool gives a task to an agent. A task that takes long goes on after the call has ' +
+  'returned: get_task waits for it again, and cancel_task ends it.';
+
+export function createEndpoint(version: string, log: FastifyBaseLogger): Endpoint {
+  const handler = createMcpHandler(
+    ({ authInfo }) => {
+      const { caller, message } = authInfo?.extra as { caller: Caller; message: object };
+      const server = new McpServer(
+        { name: 'actormesh', version },
+        { instructions: INSTRUCTIONS, capabilities: { tools: { listChanged: false } } },
+      );
+      addTools(server, caller, message);
+      return server;
+    },
+    {
+      // No change is ever announced, and such a stream would stay open outside the gate's count.
+      maxSubscriptions: 0,
+      // Mostly a client's own mistakes, of which its answer has told it.
+      onerror: (error) => log.debug({ cause: causeOf(error) }, 'an MCP request failed'),
+    },
+  );
+  const handle = toNodeHandler(handler);
+
+  return {
+    answer(reply, caller) {
+      const { raw, body: message } = reply.request;
+      // The library hands this to the factory unread. The credential has no business there.
+      const auth: AuthInfo = { token: '', clientId: '', scopes: [], extra: { caller, message } };
+      // Our routes drop the content type, and the body has been read as JSON.
+      raw.headers['content-type'] = 'application/json';
+      for (const [name, value] of Object.entries(reply.getHeaders()))
+        if (value !== undefined) reply.raw.setHeader(name, value);
+      return handle(Object.assign(raw, { auth }), reply.hijack().raw, message);
+    },
+    close: () => handler.close(),
+  };
+}
