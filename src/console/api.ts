@@ -79,6 +79,10 @@ export class Api {
     });
   }
 
+  delete<T>(path: string): Promise<T> {
+    return this.#call(path, {}, { method: 'DELETE' });
+  }
+
   async #call<T>(path: string, query: Query, init: RequestInit): Promise<T> {
     const headers = { authorization: `Bearer ${this.#token}` };
     const response = await fetch(urlOf(path, { ...query, tenant: this.tenant }), {
@@ -91,9 +95,8 @@ export class Api {
     const isJson = response.headers.get('content-type')?.includes('json');
     const body = isJson ? parseFaithfully(await response.text()) : {};
     if (response.ok) return body as T;
-    throw new Refusal(
-      (body as { error?: string }).error ?? `The server answered ${response.status}.`,
-      response.status,
-    );
+    // The routes of tasks have a word in `error`, and the text in `message`.
+    const { error, message = error } = body as { error?: string; message?: string };
+    throw new Refusal(message ?? `The server answered ${response.status}.`, response.status);
   }
 }

@@ -1,3 +1,4 @@
+import { agentsPage } from './agents-page.js';
 import { type Api, type Overview, Refusal } from './api.js';
 import { clusterPage } from './cluster-page.js';
 import { deadLettersPage } from './dead-letters-page.js';
@@ -6,6 +7,7 @@ import { overviewPage } from './overview-page.js';
 import { Pulse } from './pulse.js';
 import { searchPage } from './search-page.js';
 import { subscriptionsPage } from './subscriptions-page.js';
+import { tasksPage } from './tasks-page.js';
 import { topicsPage } from './topics-page.js';
 import { linkTo, type Scene, type View } from './view.js';
 import { badge } from './widgets.js';
@@ -21,6 +23,8 @@ const PAGES = new Map<string, { title?: string; open: (scene: Scene) => View }>(
   ['topics', { title: 'Topics', open: topicsPage }],
   ['subscriptions', { title: 'Subscriptions', open: subscriptionsPage }],
   ['dead-letters', { title: 'Dead letters', open: deadLettersPage }],
+  ['agents', { title: 'Agents', open: agentsPage }],
+  ['tasks', { title: 'Tasks', open: tasksPage }],
   ['cluster', { title: 'Cluster', open: clusterPage }],
   ['search', { open: searchPage }],
 ]);

@@ -6,6 +6,7 @@ import { schemaRoutes } from './framing.js';
 import { gateRoutes } from './gate.js';
 import { monitoringRoutes } from './monitoring.js';
 import { subscriptionRoutes } from './subscriptions.js';
+import { timelineRoutes } from './tasks.js';
 import { topicRoutes } from './topics.js';
 
 export const adminRoutes: Routes = (app, mesh) => {
@@ -13,6 +14,7 @@ export const adminRoutes: Routes = (app, mesh) => {
   schemaRoutes(app, mesh);
   subscriptionRoutes(app, mesh);
   deadLetterRoutes(app, mesh);
+  timelineRoutes(app, mesh);
   clusterRoutes(app, mesh);
   gateRoutes(app, mesh);
   monitoringRoutes(app, mesh);

@@ -1,0 +1,100 @@
+import { fill, h } from './dom.js';
+import { moment } from './format.js';
+import {
+  ageOf,
+  agentLink,
+  hasEnded,
+  sendForm,
+  STATE_TONES,
+  type Task,
+  taskLink,
+  taskList,
+  wordOf,
+} from './tasks.js';
+import { timeline, type Update } from './timeline.js';
+import type { Scene, View } from './view.js';
+import { action, card, confirm, heading, stat } from './widgets.js';
+
+interface Timeline extends Task {
+  readonly caller: string | null;
+  readonly taskEpoch: number;
+  readonly updates: readonly Update[];
+}
+
+export const tasksPage = (scene: Scene): View =>
+  scene.subject === '' ? allTasks(scene) : oneTask(scene);
+
+function allTasks({ api }: Scene): View {
+  const list = h('section', { class: 'card' });
+  const filter = h(
+    'select',
+    { 'aria-label': 'State', onchange: refresh },
+    h('option', { value: '' }, 'Any state'),
+    ...[...STATE_TONES.keys()].map((value) => h('option', { value }, wordOf(value))),
+  );
+  async function refresh(): Promise<void> {
+    const state = filter.value;
+    const rows = await taskList(api, { state });
+    if (state === filter.value) fill(list, ...rows);
+  }
+  return { element: h('div', { class: 'page' }, heading('Tasks', filter), list), refresh };
+}
+
+function oneTask(scene: Scene): View {
+  const { api, act, isReadOnly, subject: id } = scene;
+  const path = `/tasks/${encodeURIComponent(id)}`;
+  const [tools, stats, facts] = [
+    h('span'),
+    h('div', { class: 'stats' }),
+    h('span', { class: 'story' }),
+  ];
+  const [steps, related, answer] = [h('div'), h('div'), h('div', { hidden: true })];
+  const updates: Update[] = [];
+
+  async function cancel(): Promise<void> {
+    const warning = h('p', {}, 'Its agent is told to stop, and it cannot be taken up again.');
+    if (!(await confirm('Cancel this task', 'End the task', warning))) return;
+    act(async () => {
+      await api.delete(`/a2a${path}`);
+      return 'The task is cancelled.';
+    });
+  }
+
+  async function refresh(): Promise<void> {
+    const task = await api.get<Timeline>(`/admin${path}`, { after: String(updates.length) });
+    const { state, targetAgent, caller, parentTaskId, contextId } = task;
+    // Two refreshes may overlap.
+    const news = task.updates.filter(({ sequence }) => sequence > updates.length);
+    for (const update of news) updates.push(update);
+    if (news.length > 0) fill(steps, timeline(updates));
+
+    fill(tools, !hasEnded(task) && action('Cancel task', isReadOnly, cancel));
+    fill(
+      stats,
+      stat('State', wordOf(state), STATE_TONES.get(state)),
+      stat('Sent', moment(task.createdAt)),
+      stat('Time taken', ageOf(task)),
+      stat('Epoch', String(task.taskEpoch)),
+    );
+    fill(
+      facts,
+      ...['from ', h('bdi', {}, caller ?? 'an operator'), ' to ', agentLink(targetAgent)],
+      ...(parentTaskId ? [', for task ', taskLink(parentTaskId)] : []),
+    );
+    answer.hidden = !state.endsWith('_REQUIRED');
+    if (!answer.firstChild) answer.append(card('Answer', sendForm(scene, targetAgent, id)));
+    fill(related, ...(await taskList(api, { contextId })));
+  }
+  return {
+    element: h(
+      'div',
+      { class: 'page' },
+      heading(`Task ${id}`, tools),
+      stats,
+      card('Timeline', steps, facts),
+      answer,
+      card('Tasks of this conversation', related),
+    ),
+    refresh,
+  };
+}

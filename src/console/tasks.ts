@@ -1,0 +1,81 @@
+import type { Api } from './api.js';
+import { type Child, h } from './dom.js';
+import { count, duration, moment } from './format.js';
+import { linkTo, type Scene } from './view.js';
+import { badge, empty, field, table, type Tone } from './widgets.js';
+
+// What the pages of agents and of tasks have in common.
+
+export const STATE_TONES = new Map<string, Tone>([
+  ['SUBMITTED', 'quiet'],
+  ['WORKING', 'busy'],
+  ['INPUT_REQUIRED', 'warn'],
+  ['AUTH_REQUIRED', 'warn'],
+  ['COMPLETED', 'good'],
+  ['FAILED', 'bad'],
+  ['REJECTED', 'bad'],
+  ['CANCELLED', 'quiet'],
+]);
+
+export interface Task {
+  readonly taskId: string;
+  readonly state: string;
+  readonly targetAgent: string;
+  readonly contextId: string;
+  readonly parentTaskId?: string;
+  readonly createdAt: number;
+  readonly updatedAt: number;
+}
+
+export const wordOf = (state: string) => state.toLowerCase().replace('_', ' ');
+export const stateBadge = (state: string) =>
+  badge(wordOf(state), STATE_TONES.get(state) ?? 'quiet');
+export const hasEnded = ({ state }: Task) =>
+  ['COMPLETED', 'FAILED', 'REJECTED', 'CANCELLED'].includes(state);
+export const ageOf = (task: Task) =>
+  duration(Math.max(0, (hasEnded(task) ? task.updatedAt : Date.now()) - task.createdAt));
+export const agentLink = (name: string) => h('a', { href: linkTo('agents', name) }, name);
+export const taskLink = (id: string) =>
+  h('a', { href: linkTo('tasks', id), class: 'task-id', title: id }, id.slice(0, 8));
+
+/** The newest tasks that match. */
+export async function taskList(
+  api: Api,
+  filters: Record<string, string | undefined>,
+): Promise<Child[]> {
+  const { tasks, total } = await api.get<{ tasks: Task[]; total: number }>('/a2a/tasks', filters);
+  if (tasks.length === 0) return [empty('There is no such task.')];
+  const rows = table<Task>(
+    [
+      { title: 'Task', cell: ({ taskId }) => taskLink(taskId) },
+      { title: 'Agent', cell: ({ targetAgent }) => agentLink(targetAgent) },
+      { title: 'State', cell: ({ state }) => stateBadge(state) },
+      { title: 'Sent by task', cell: ({ parentTaskId }) => parentTaskId && taskLink(parentTaskId) },
+      { title: 'Sent', kind: 'number', cell: ({ createdAt }) => moment(createdAt) },
+      { title: 'Time taken', kind: 'number', cell: ageOf },
+    ],
+    tasks,
+    ({ taskId }) => taskId,
+  );
+  return [rows, total > tasks.length && empty(`There are ${count(total - tasks.length)} more.`)];
+}
+
+/** Sends a new task and goes to its page, or with a `taskId` answers that one. */
+export function sendForm(scene: Scene, targetAgent: string, taskId?: string): HTMLElement {
+  const { api, act, isReadOnly } = scene;
+  const message = h('textarea', { rows: '4', required: true });
+  async function send(): Promise<string> {
+    const body = { targetAgent, taskId, message: message.value };
+    const sent = await api.post<{ taskId: string }>('/a2a/tasks', body);
+    message.value = '';
+    location.hash = linkTo('tasks', sent.taskId);
+    return `Sent to ${targetAgent}.`;
+  }
+  function onsubmit(event: Event): void {
+    event.preventDefault();
+    act(send);
+  }
+  const label = isReadOnly ? 'This token is read-only' : 'Send';
+  const button = h('button', { class: 'primary', disabled: isReadOnly }, label);
+  return h('form', { onsubmit }, field('Message', message), button);
+}
