@@ -3,6 +3,7 @@ import { Command } from 'commander';
 import { messageOf } from '../model/errors.js';
 import { version } from '../server/version.js';
 import { addAdminCommands } from './admin-commands.js';
+import { addAgentCommands } from './agents/commands.js';
 import { addCommands } from './commands.js';
 import { notice } from './terminal.js';
 
@@ -14,6 +15,7 @@ const program = new Command('actormesh')
     outputError: (text) => notice(text.replace('error: ', '').trim().replaceAll('\n', ' ')),
   });
 addCommands(program);
+addAgentCommands(program);
 addAdminCommands(program);
 
 try {

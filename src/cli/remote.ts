@@ -178,8 +178,11 @@ export class Remote {
 /** Empty if the answer is not ours, but a proxy's or another program's. */
 function parseErrorBody(bytes: Buffer): Partial<ErrorBody> {
   try {
-    const body = JSON.parse(bytes.toString()) as Partial<ErrorBody>;
-    return typeof body.error === 'string' && typeof body.code === 'string' ? body : {};
+    const body = JSON.parse(bytes.toString()) as Partial<ErrorBody> & { message?: string };
+    // The routes of tasks have EventMesh's word in `error`, and the text in `message`.
+    const error = body.message ?? body.error;
+    const isOurs = [body.error, error, body.code].every((field) => typeof field === 'string');
+    return isOurs ? { ...body, error } : {};
   } catch {
     return {};
   }

@@ -4,6 +4,7 @@ import { messageOf } from '../model/errors.js';
 import { splitMembers, UNLIMITED } from '../model/event/index.js';
 import { type OutputOptions, print, write } from './output.js';
 import { type Call, Remote, RemoteError, type RemoteOptions, trafficRemote } from './remote.js';
+import { type Message, parseMessages } from './server-events.js';
 import { notice } from './terminal.js';
 import { counted } from './units.js';
 
@@ -16,9 +17,6 @@ export interface TailOptions extends RemoteOptions, OutputOptions {
   readonly sql?: readonly string[];
   readonly count?: number;
 }
-
-/** One server-sent event. */
-type Message = Partial<Record<'event' | 'id' | 'data', string>>;
 
 export async function tail(topic: string, options: TailOptions): Promise<void> {
   const { from, filter = [], sql = [], json = !process.stdout.isTTY } = options;
@@ -70,21 +68,6 @@ async function* follow(remote: Remote, query: Call['query']): AsyncGenerator<Mes
     if (++failures === 1) notice(`${cause}; reconnecting`);
     await sleep(systemClock, backoffMs(failures, RECONNECT_FIRST_MS, RECONNECT_MS_MAX));
   }
-}
-
-/** The messages that each piece of text completes. The server ends lines with a line feed only. */
-async function* parseMessages(texts: AsyncIterable<string>): AsyncGenerator<Message[]> {
-  let rest = '';
-  for await (const text of texts) {
-    const blocks = (rest + text).split('\n\n');
-    rest = blocks.pop() ?? '';
-    yield blocks.map((block) => Object.fromEntries(block.split('\n').map(parseField)));
-  }
-}
-
-function parseField(line: string): [name: string, value: string] {
-  const colon = line.indexOf(': ');
-  return [line.slice(0, colon), line.slice(colon + 2)];
 }
 
 function describeGap({ reason, partition, missed }: Gap): string {

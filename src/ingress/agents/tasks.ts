@@ -225,11 +225,12 @@ async function streamTask(mesh: Mesh, reply: FastifyReply, id: string, lastId: s
   const write = (updates: readonly TaskUpdate[]) =>
     stream.write(
       updates.map((update) => {
-        const { sequence, state = 'working' } = update;
+        const { sequence, state = 'working', artifact, append = false } = update;
         return messageOf(sequence, {
           taskId: id,
           state: lowerCaseOf(state),
           data: contentOfUpdate(update),
+          ...(artifact && { artifactId: artifact.artifactId, append }),
         });
       }),
     );

@@ -1,0 +1,74 @@
+import { randomUUID } from 'node:crypto';
+import { backoffMs, sleep, systemClock } from '../../model/clock.js';
+import { messageOf } from '../../model/errors.js';
+import { type Remote, RemoteError } from '../remote.js';
+import { parseMessages } from '../server-events.js';
+import { notice } from '../terminal.js';
+
+const RETRY_FIRST_MS = 100;
+const RETRY_MS_MAX = 2000;
+const SEND_FOR_MS = 60_000;
+
+/** An event of a task's stream. */
+export interface Update {
+  readonly state: string;
+  readonly data?: unknown;
+  /** With one, the data is a piece of the answer, and otherwise a remark. */
+  readonly artifactId?: string;
+  readonly append?: boolean;
+}
+
+export const pathOf = (taskId: string): string => `/a2a/tasks/${encodeURIComponent(taskId)}`;
+
+const pause = (failures: number, atLeastMs = 0) =>
+  sleep(systemClock, Math.max(atLeastMs, backoffMs(failures, RETRY_FIRST_MS, RETRY_MS_MAX)));
+
+/** Resolves to the task's id. However often it has to be sent, it makes one task. */
+export async function sendTask(remote: Remote, fields: object): Promise<string> {
+  const call = { method: 'POST', body: { ...fields, messageId: randomUUID() } } as const;
+  const deadlineMs = systemClock.now() + SEND_FOR_MS;
+  for (let failures = 1; ; failures++) {
+    try {
+      return (await remote.json<{ taskId: string }>('/a2a/tasks', call)).taskId;
+    } catch (error) {
+      if (!(error instanceof RemoteError && error.isTransient)) throw error;
+      if ((failures === 1 && error.isUnsent) || systemClock.now() > deadlineMs) throw error;
+      if (failures === 1) notice(`${error.message}; trying again`);
+      await pause(failures, error.answer?.retryAfterMs);
+    }
+  }
+}
+
+/** The id of the task's latest event. */
+export async function positionOf(remote: Remote, taskId: string): Promise<string> {
+  for await (const [first] of parseMessages(remote.stream(`${pathOf(taskId)}/stream`)))
+    if (first?.id) return first.id;
+  throw new Error('the server ended the stream');
+}
+
+/** The updates after that event. Whenever the connection ends, it goes on from the last one. */
+export async function* follow(
+  remote: Remote,
+  taskId: string,
+  lastEventId: string,
+): AsyncGenerator<Update, never> {
+  for (let failures = 0; ;) {
+    let cause = 'the server ended the stream';
+    try {
+      const texts = remote.stream(`${pathOf(taskId)}/stream`, { query: { lastEventId } });
+      for await (const messages of parseMessages(texts)) {
+        failures = 0;
+        for (const { id, data } of messages) {
+          if (id === undefined || data === undefined) continue;
+          lastEventId = id;
+          yield JSON.parse(data) as Update;
+        }
+      }
+    } catch (error) {
+      if (!(error instanceof RemoteError && error.isTransient)) throw error;
+      cause = messageOf(error);
+    }
+    if (++failures === 1) notice(`${cause}; reconnecting`);
+    await pause(failures);
+  }
+}
