@@ -7,6 +7,7 @@ import type { Mesh } from '../mesh/index.js';
 import type { MeshError } from '../model/errors.js';
 import { causeOf } from '../model/logger.js';
 import { validate } from '../model/validate.js';
+import { a2aRoutes } from './a2a/routes.js';
 import { adminRoutes } from './admin/routes.js';
 import { cardRoutes } from './agents/cards.js';
 import { replyRoutes } from './agents/replies.js';
@@ -104,6 +105,7 @@ export async function createIngress(mesh: Mesh, options: IngressOptions): Promis
     litePollRoutes(scope, mesh);
     framePollRoutes(scope, mesh);
     streamRoutes(scope, mesh, meshSockets);
+    a2aRoutes(scope, mesh, instanceUrl);
     healthRoutes(scope, mesh, instanceUrl);
     consoleRoutes(scope);
   });

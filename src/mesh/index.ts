@@ -99,6 +99,11 @@ export class Mesh {
     return this.#core.openRequests.isStopping;
   }
 
+  /** Whether a caller needs no credential. */
+  get isOpen(): boolean {
+    return this.#core.gate.isOpen;
+  }
+
   /** The only way to a context. Ingress calls it before it reads or validates a request. */
   identify(presented: Presented, asOperator: boolean): RequestContext | Promise<RequestContext> {
     return this.#core.gate.identify(presented, asOperator);

@@ -27,7 +27,7 @@ const QUERY = 'topic=t&clientId=c&lite=l&id=1&timeoutMs=1&agent=a';
 const call = (caller, [method, url], body) =>
   caller.request(
     method,
-    `${url.replace(/(?<=\/):\w+/g, '1')}?${QUERY}`,
+    `${url.replace(/(?<=\/):\w+(?:\(.*?\))?/g, '1').replace('::', ':')}?${QUERY}`,
     method === 'GET' ? undefined : body,
   );
 
@@ -69,6 +69,8 @@ t.test("no admin route takes a principal's token", async (t) => {
     t.equal((await call(shop, route, {})).status, 401, route.join(' '));
 });
 
+const A2A_SEND = { message: { messageId: 'm', role: 'ROLE_USER', parts: [{ text: 'x' }] } };
+
 /** Bodies that pass validation, so that only the gate is left to refuse them. */
 function bodyFor([, url]) {
   if (/publish$|request$/.test(url)) return event(1);
@@ -78,6 +80,10 @@ function bodyFor([, url]) {
   if (/ticket$|ratelimit$/.test(url)) return { topic: 't' };
   if (/tasks(?:\/send)?$/.test(url)) return { targetAgent: 'a', message: 'm' };
   if (/tasks.*(?:reply|take|hold)$/.test(url)) return { taskEpoch: 1, state: 'working' };
+  if (/message::\w+$/.test(url)) return A2A_SEND;
+  if (/:agent\/?$/.test(url) && url.startsWith('/a2a/agents'))
+    return { jsonrpc: '2.0', method: 'SendMessage', params: A2A_SEND };
+  if (/Configs$/.test(url)) return { url: 'http://127.0.0.1:1/' };
   if (/agent-card$|heartbeat$/.test(url)) return { name: 'a', agentId: 'a' };
   if (/reply$/.test(url)) return { correlationId: 'r', event: event(1) };
   if (/kafka$/.test(url)) return { records: {} };
@@ -103,7 +109,9 @@ t.test('the read-only token reads all of the admin routes, and changes nothing',
     const [method, url] = route;
     if (/recommend|tail|ticket|publish-bytes/.test(url)) continue;
     const { status } = await call(viewer, route, bodyFor(route));
-    if ((isAdmin(route) || url.startsWith('/a2a/')) && method === 'GET')
+    // Push configurations hold credentials.
+    const isRead = (method === 'GET' && !/Configs/.test(url)) || url.endsWith(':subscribe');
+    if ((isAdmin(route) || url.startsWith('/a2a/')) && isRead)
       t.ok([200, 404].includes(status), `${url}: ${status}`);
     else t.equal(status, 403, route.join(' '));
   }

@@ -1,0 +1,163 @@
+import { hash } from 'node:crypto';
+import { A2AError, ContentTypeNotSupportedError } from '@a2a-js/sdk/errors';
+import type { FastifyReply, FastifyRequest } from 'fastify';
+import { z } from 'zod';
+import type { Mesh } from '../../mesh/index.js';
+import { MeshError, messageOf } from '../../model/errors.js';
+import { causeOf } from '../../model/logger.js';
+import { noteFailure } from '../failures.js';
+import { contextOf, sendJson } from '../routing.js';
+import { EventStream } from '../stream/sse.js';
+import { parseJson } from '../wire.js';
+import { askedVersionOf, callOf, versionOf } from './call.js';
+import { toCard } from './card.js';
+import { envelopeError, type Failure, failureOf } from './errors.js';
+import { isOperation, type OperationName, OPERATIONS } from './operations.js';
+import { isObject } from './requests.js';
+import type { Entries } from './streams.js';
+
+// HTTP around the operations: the card, JSON-RPC, and HTTP+JSON.
+
+const CARD_MAX_AGE_SECONDS = 60;
+
+const rpcId = z.union([z.string(), z.number()]).nullish();
+const envelope = z.object({
+  jsonrpc: z.literal('2.0'),
+  id: rpcId,
+  method: z.string().min(1),
+  params: z.unknown().optional(),
+});
+
+/** How a binding wraps what an operation gives. */
+interface Wrapping {
+  result(result: unknown): unknown;
+  failure(failure: Failure): { status: number; body: object };
+}
+
+const REST: Wrapping = { result: (result) => result, failure: ({ rest }) => rest };
+
+function rpcWrapping(id: z.infer<typeof rpcId> = null): Wrapping {
+  return {
+    result: (result) => ({ jsonrpc: '2.0', id, result }),
+    failure: ({ rpc: { status, error } }) => ({ status, body: { jsonrpc: '2.0', id, error } }),
+  };
+}
+
+export async function answerCard(
+  mesh: Mesh,
+  instanceUrl: string,
+  request: FastifyRequest,
+  reply: FastifyReply,
+): Promise<FastifyReply> {
+  const agent = await mesh.agents.find(
+    contextOf(request),
+    (request.params as { agent: string }).agent,
+  );
+  const card = JSON.stringify(
+    toCard(agent, {
+      url: `${instanceUrl.replace(/\/+$/, '') || originOf(request)}/a2a/agents/${agent.name}`,
+      needsCredential: !mesh.isOpen,
+      mayBeV03: (askedVersionOf(request) ?? '0.3') === '0.3',
+    }),
+  );
+  const etag = `"${hash('sha256', card, 'base64url')}"`;
+  void reply.headers({
+    etag,
+    'cache-control': `${mesh.isOpen ? 'public' : 'private'}, max-age=${CARD_MAX_AGE_SECONDS}`,
+    vary: [reply.getHeader('vary') ?? [], 'A2A-Version', 'Authorization'].flat().join(', '),
+  });
+  if (request.headers['if-none-match']?.includes(etag)) return reply.code(304).send();
+  return reply.type('application/json; charset=utf-8').send(card);
+}
+
+function originOf({ protocol, host }: FastifyRequest): string {
+  const url = `${protocol}://${host}`;
+  if (URL.canParse(url)) return new URL(url).origin;
+  throw new MeshError('INVALID_REQUEST', 'the Host header does not name a host');
+}
+
+export async function answerRpc(
+  mesh: Mesh,
+  request: FastifyRequest,
+  reply: FastifyReply,
+): Promise<FastifyReply> {
+  let wrapping = rpcWrapping();
+  try {
+    const body = bodyOf(request);
+    wrapping = rpcWrapping(isObject(body) ? rpcId.safeParse(body.id).data : null);
+    const { method, params } = envelope.safeParse(body).data ?? {};
+    if (method === undefined)
+      throw envelopeError('INVALID_REQUEST', 'the body must be one JSON-RPC 2.0 request');
+    // Only 0.3 has slashes in its methods.
+    const version = versionOf(request, ['1.0', '0.3']) ?? (method.includes('/') ? '0.3' : '1.0');
+    const call = callOf(mesh, request, version);
+    let running: Promise<unknown> | undefined;
+    if (version === '0.3') running = (await import('./v03.js')).run(call, method, params ?? {});
+    else if (isOperation(method)) running = OPERATIONS[method](call, params ?? {});
+    if (!running) throw envelopeError('METHOD_NOT_FOUND', `A2A ${version} has no such method`);
+    return await answer(reply, wrapping, await running);
+  } catch (error) {
+    return fail(error, reply, wrapping);
+  }
+}
+
+export async function answerRest(
+  mesh: Mesh,
+  operation: OperationName,
+  request: FastifyRequest,
+  reply: FastifyReply,
+): Promise<FastifyReply> {
+  const call = callOf(mesh, request, versionOf(request, ['1.0']) ?? '1.0');
+  const hasBody = (request.body as Buffer).length > 0;
+  const given = hasBody ? bodyOf(request) : request.query;
+  if (!isObject(given)) throw new MeshError('INVALID_REQUEST', 'the body must be a JSON object');
+  const params = { ...given, ...(request.params as object) };
+  return answer(reply, REST, await OPERATIONS[operation](call, params));
+}
+
+export function failRpc(error: unknown, _: FastifyRequest, reply: FastifyReply): void {
+  void fail(error, reply, rpcWrapping());
+}
+
+export function failRest(error: unknown, _: FastifyRequest, reply: FastifyReply): void {
+  void fail(error, reply, REST);
+}
+
+/** As on the mesh's other routes, JSON is taken whatever its label, so that `curl -d` works. */
+function bodyOf({ body, raw }: FastifyRequest): unknown {
+  try {
+    return parseJson(body as Buffer, 'the body');
+  } catch (error) {
+    const [type = 'json'] = raw.headersDistinct['content-type'] ?? [];
+    if (/json|x-www-form-urlencoded/i.test(type))
+      throw envelopeError('PARSE_ERROR', messageOf(error));
+    throw new ContentTypeNotSupportedError('the body must be application/json');
+  }
+}
+
+async function answer(reply: FastifyReply, wrapping: Wrapping, result: unknown) {
+  if (!isStream(result)) return sendJson(reply, [JSON.stringify(wrapping.result(result))]);
+  const stream = new EventStream(reply);
+  try {
+    for await (const { id, event } of result)
+      stream.write([`id: ${id}\ndata: ${JSON.stringify(wrapping.result(event))}\n\n`]);
+  } catch (error) {
+    if (!(error instanceof MeshError))
+      reply.log.error({ cause: causeOf(error) }, 'a stream failed');
+    const { body } = wrapping.failure(failureOf(error));
+    stream.write([`event: error\ndata: ${JSON.stringify(body)}\n\n`]);
+  }
+  // A task is small, so a slow reader is left to take the rest of it.
+  stream.finish();
+  return reply;
+}
+
+function isStream(result: unknown): result is Entries<unknown> {
+  return isObject(result) && Symbol.asyncIterator in result;
+}
+
+function fail(error: unknown, reply: FastifyReply, wrapping: Wrapping): FastifyReply {
+  const known = error instanceof A2AError ? error : noteFailure(error, reply.request, reply);
+  const { status, body } = wrapping.failure(failureOf(known));
+  return sendJson(reply.code(status), [JSON.stringify(body)]);
+}

@@ -1,0 +1,95 @@
+import { RequestMalformedError, UnsupportedOperationError } from '@a2a-js/sdk/errors';
+import type { StreamEvent } from '../../model/agents/a2a.js';
+import {
+  isAtRest,
+  isFinal,
+  stateOfWire,
+  type TaskState,
+  type TaskUpdate,
+  type TaskView,
+  toStreamEvents,
+} from '../../model/agents/task.js';
+import type { Call } from './call.js';
+import { parse, taskRequest } from './requests.js';
+import { type Outcome, outcomeOf, showTask, submit } from './tasks.js';
+
+export interface Entry<Event = Outcome | StreamEvent> {
+  /** How many of the task's events the caller has with this one. */
+  readonly id: number;
+  readonly event: Event;
+  /** It is the change of state that ends the stream. */
+  readonly isLast?: boolean;
+}
+
+/** A stream whose request has been accepted. It counts as a connection until its loop is left. */
+export type Entries<Event = Outcome | StreamEvent> = AsyncIterable<Entry<Event>>;
+
+/** It ends when the task is the caller's again. */
+export async function streamMessage(call: Call, params: unknown): Promise<Entries> {
+  const { view, configuration } = await submit(call, params);
+  const event = outcomeOf(view, configuration.historyLength);
+  const snapshot = { id: eventsOf(view, view.updates).length, event };
+  return follow(call, view, [snapshot], snapshot.id, isAtRest);
+}
+
+/** It stays open while the task waits for input. With a Last-Event-ID it replays what was missed. */
+export async function subscribe(call: Call, params: unknown): Promise<Entries> {
+  const { mesh, context, agent, lastEventId } = call;
+  const { id, historyLength } = parse(taskRequest, params);
+  const view = await mesh.tasks.read(context, { id, agent });
+  const past = eventsOf(view, view.updates);
+  if (lastEventId !== undefined) {
+    if (lastEventId > past.length)
+      throw new RequestMalformedError('Last-Event-ID is past the last event of this task');
+    const missed = past.map((event, index) => entryOf(event, index + 1, isFinal));
+    return follow(call, view, missed.slice(lastEventId), past.length, isFinal);
+  }
+  if (isFinal(view.state))
+    throw new UnsupportedOperationError(`the task has ended as ${view.state}; get it instead`);
+  const snapshot = { id: past.length, event: { task: showTask(view, historyLength) } };
+  return follow(call, view, [snapshot], past.length, isFinal);
+}
+
+async function follow(
+  { mesh, context, hangUp }: Call,
+  view: TaskView,
+  opening: readonly Entry[],
+  eventsSoFar: number,
+  endsAt: (state: TaskState) => boolean,
+): Promise<Entries> {
+  const over = new AbortController();
+  const end = () => {
+    hangUp.removeEventListener('abort', end);
+    over.abort('the stream is over');
+  };
+  const following = endsAt(view.state)
+    ? []
+    : await mesh.tasks.follow(context, view, { signal: over.signal });
+  hangUp.addEventListener('abort', end);
+  if (hangUp.aborted) end();
+
+  return (async function* () {
+    let id = eventsSoFar;
+    try {
+      yield* opening;
+      for await (const updates of following) {
+        for (const event of eventsOf(view, updates)) {
+          const entry = entryOf(event, ++id, endsAt);
+          yield entry;
+          if (entry.isLast) return;
+        }
+      }
+    } finally {
+      end();
+    }
+  })();
+}
+
+function eventsOf(view: TaskView, updates: readonly TaskUpdate[]): StreamEvent[] {
+  return updates.flatMap((update) => toStreamEvents(view, update));
+}
+
+function entryOf(event: StreamEvent, id: number, endsAt: (state: TaskState) => boolean): Entry {
+  const state = 'statusUpdate' in event ? stateOfWire(event.statusUpdate.status.state) : undefined;
+  return { id, event, isLast: state !== undefined && endsAt(state) };
+}

@@ -1,0 +1,151 @@
+import {
+  AgentCard,
+  GetTaskRequest,
+  ListTaskPushNotificationConfigsResponse,
+  Message,
+  SendMessageRequest,
+  StreamResponse,
+  Task,
+  TaskPushNotificationConfig,
+} from '@a2a-js/sdk';
+import { LegacyJsonRpcTransportHandler } from '@a2a-js/sdk/compat/v0_3/server';
+import { RequestMalformedError } from '@a2a-js/sdk/errors';
+import { type A2ARequestHandler, ServerCallContext } from '@a2a-js/sdk/server';
+import { withNullsWrapped } from '../../model/agents/null-data.js';
+import { type Call, checkVersion } from './call.js';
+import { getExtendedCard } from './operations.js';
+import * as pushes from './pushes.js';
+import { parse } from './requests.js';
+import { type Entries, type Entry, streamMessage, subscribe } from './streams.js';
+import { cancelTask, getTask, sendMessage } from './tasks.js';
+import { V03_REQUESTS } from './v03-requests.js';
+
+// A2A 0.3: the SDK translates, and the operations of 1.0 do the work.
+
+/** All that the translation wants to know of a card. */
+const CARD = AgentCard.fromJSON({ capabilities: { streaming: true } });
+
+/** Undefined if there is no such method. */
+export function run(call: Call, method: string, params: unknown): Promise<unknown> | undefined {
+  const schema = V03_REQUESTS.get(method);
+  return schema && translate(call, method, parse(schema, params));
+}
+
+async function translate(call: Call, method: string, params: object): Promise<unknown> {
+  // A send is shown its agent anyway.
+  if (!method.startsWith('message/'))
+    checkVersion(call, await call.mesh.agents.find(call.context, call.agent));
+  const handler = new Handler(call);
+  const response = await new LegacyJsonRpcTransportHandler(handler).handle(
+    { jsonrpc: '2.0', method, params },
+    new ServerCallContext(),
+  );
+  if (Symbol.asyncIterator in response) {
+    await handler.opening;
+    return entriesOf(response, handler);
+  }
+  if (!('error' in response)) return response.result;
+  throw handler.failure ?? new RequestMalformedError('the params cannot be read as A2A 0.3');
+}
+
+async function* entriesOf(
+  responses: AsyncIterable<{ result?: unknown }>,
+  handler: Handler,
+): Entries<unknown> {
+  for await (const { result } of responses) {
+    const { id, isLast } = handler.entry as Entry;
+    // The SDK takes only an end of the task for the end of a stream.
+    yield { id, event: isLast ? { ...(result as object), final: true } : result };
+  }
+}
+
+const toSdkTask = (task: object) => Task.fromJSON(withNullsWrapped(task));
+
+/** For one request. It keeps what would be lost on the way through the SDK. */
+class Handler implements A2ARequestHandler {
+  /** The SDK would show the caller a bug's text, and give a refusal the status 200. */
+  failure: Error | undefined;
+  /** Settles when a stream's request has been accepted or refused. */
+  opening: Promise<unknown> | undefined;
+  /** The one that the SDK was last given. */
+  entry: Entry | undefined;
+  readonly #call: Call;
+
+  constructor(call: Call) {
+    this.#call = call;
+  }
+
+  getAgentCard() {
+    return Promise.resolve(CARD);
+  }
+
+  getAuthenticatedExtendedAgentCard() {
+    return this.#do(getExtendedCard, {});
+  }
+
+  async sendMessage(request: SendMessageRequest) {
+    const outcome = await this.#do(sendMessage, SendMessageRequest.toJSON(request));
+    if ('task' in outcome) return toSdkTask(outcome.task);
+    return Message.fromJSON(withNullsWrapped(outcome.message));
+  }
+
+  sendMessageStream(request: SendMessageRequest) {
+    return this.#stream(streamMessage(this.#call, SendMessageRequest.toJSON(request)));
+  }
+
+  resubscribe({ id }: { id: string }) {
+    return this.#stream(subscribe(this.#call, { id }));
+  }
+
+  async getTask(request: GetTaskRequest) {
+    return toSdkTask(await this.#do(getTask, GetTaskRequest.toJSON(request)));
+  }
+
+  async cancelTask({ id }: { id: string }) {
+    return toSdkTask(await this.#do(cancelTask, { id }));
+  }
+
+  listTasks(): never {
+    throw new Error('A2A 0.3 has no list of tasks');
+  }
+
+  async createTaskPushNotificationConfig(config: TaskPushNotificationConfig) {
+    const params = TaskPushNotificationConfig.toJSON(config);
+    return TaskPushNotificationConfig.fromJSON(await this.#do(pushes.createPushConfig, params));
+  }
+
+  /** In 0.3 the id may be left out. */
+  async getTaskPushNotificationConfig({ taskId, id }: { taskId: string; id: string }) {
+    const { configs } = await this.listTaskPushNotificationConfigs({ taskId });
+    const config = configs.find((each) => id === '' || each.id === id);
+    if (config) return config;
+    throw (this.failure = pushes.noSuchConfig());
+  }
+
+  async listTaskPushNotificationConfigs({ taskId }: { taskId: string }) {
+    const page = await this.#do(pushes.listPushConfigs, { taskId });
+    return ListTaskPushNotificationConfigsResponse.fromJSON(page);
+  }
+
+  async deleteTaskPushNotificationConfig({ taskId, id }: { taskId: string; id: string }) {
+    await this.#do(pushes.deletePushConfig, { taskId, id });
+  }
+
+  #do<T>(operation: (call: Call, params: unknown) => Promise<T>, params: unknown): Promise<T> {
+    return operation(this.#call, params).catch((error: unknown) => {
+      throw (this.failure = error as Error);
+    });
+  }
+
+  #stream(opening: Promise<Entries>): AsyncGenerator<StreamResponse, void, undefined> {
+    this.opening = opening;
+    return this.#toSdkEvents(opening);
+  }
+
+  async *#toSdkEvents(opening: Promise<Entries>) {
+    for await (const entry of await opening) {
+      this.entry = entry;
+      yield StreamResponse.fromJSON(withNullsWrapped(entry.event));
+    }
+  }
+}
