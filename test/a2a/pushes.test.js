@@ -16,30 +16,35 @@ import {
 } from './support.js';
 
 // Most of these wait out a back-off.
-t.jobs = 10;
+t.jobs = 16;
 
-/** One receiver for all. `answer` gives the status for a post, or with it a Retry-After. */
-const paths = new Map();
-const receiver = createServer(async (request, response) => {
-  const { posts, answer } = paths.get(request.url);
-  const post = { headers: request.headers, body: await json(request), atMs: performance.now() };
-  const [status, retryAfter] = [answer(post.body, posts.length)].flat();
-  posts.push({ ...post, status });
-  response.writeHead(status, retryAfter && { 'retry-after': retryAfter }).end();
-}).listen(0, '127.0.0.1');
-await once(receiver, 'listening');
-t.teardown(() => receiver.close().closeAllConnections());
-const address = `127.0.0.1:${receiver.address().port}`;
+/** A server with many endpoints. `answer` gives the status for a post, or with it a Retry-After. */
+async function startReceiver(t) {
+  const paths = new Map();
+  const receiver = createServer(async (request, response) => {
+    const { posts, answer } = paths.get(request.url);
+    const post = { headers: request.headers, body: await json(request), atMs: performance.now() };
+    const [status, retryAfter] = [answer(post.body, posts.length)].flat();
+    posts.push({ ...post, status });
+    response.writeHead(status, retryAfter && { 'retry-after': retryAfter }).end();
+  }).listen(0, '127.0.0.1');
+  await once(receiver, 'listening');
+  t.teardown(() => receiver.close().closeAllConnections());
+  const address = `127.0.0.1:${receiver.address().port}`;
 
-function endpoint(answer = () => 200) {
-  const path = `/${paths.size}`;
-  const posts = [];
-  paths.set(path, { posts, answer });
-  const seen = () => posts.map(({ body, status }) => `${gistOf(body)} ${status}`);
-  const untilEnd = () => eventually(() => seen().includes('COMPLETED 200')).then(seen);
-  return { url: `http://${address}${path}`, posts, untilEnd };
+  function endpoint(answer = () => 200) {
+    const path = `/${paths.size}`;
+    const posts = [];
+    paths.set(path, { posts, answer });
+    const seen = () => posts.map(({ body, status }) => `${gistOf(body)} ${status}`);
+    const untilEnd = () => eventually(() => seen().includes('COMPLETED 200')).then(seen);
+    return { url: `http://${address}${path}`, posts, untilEnd };
+  }
+
+  return { address, endpoint };
 }
 
+const { address, endpoint } = await startReceiver(t);
 const options = { workers: 1, security: { gate: { egressAllow: [address] } } };
 const { api } = await startMesh(t, options);
 await curlAgent(api, 'a');
@@ -82,7 +87,7 @@ t.test('each event is posted, in order, with the token and the credentials', asy
 });
 
 for (const binding of BINDINGS) {
-  t.test(`${binding}: receivers are added, listed in pages and deleted`, async (t) => {
+  t.test(`${binding}: receivers are added, listed and deleted`, async (t) => {
     const client = await stockClient(api, 'a', binding);
     const [kept, deleted] = [endpoint(), endpoint()];
     const taskId = await start();
@@ -90,9 +95,7 @@ for (const binding of BINDINGS) {
     t.strictSame(await client.addPush({ taskId, url: kept.url, token: 't' }), config);
     t.strictSame(await client.getPush({ taskId, id: config.id }), config);
     const other = await client.addPush({ taskId, id: 'z/:z', url: deleted.url });
-    const { configs, nextPageToken: pageToken } = await client.listPushes({ taskId, pageSize: 1 });
-    t.strictSame(configs, [config]);
-    t.strictSame(await client.listPushes({ taskId, pageToken }), { configs: [other] });
+    t.strictSame(await client.listPushes({ taskId }), { configs: [config, other] });
 
     await client.deletePush(other);
     await client.deletePush(other);
@@ -104,6 +107,15 @@ for (const binding of BINDINGS) {
     t.strictSame([(await kept.untilEnd()).length, deleted.posts], [3, []]);
   });
 }
+
+t.test('the list of receivers has pages', async (t) => {
+  const taskId = await start();
+  for (const id of 'bca') await client.addPush({ taskId, id, url: endpoint().url });
+  const first = await client.listPushes({ taskId, pageSize: 2 });
+  const second = await client.listPushes({ taskId, pageToken: first.nextPageToken });
+  const idsOf = ({ configs }) => configs.map(({ id }) => id).join('');
+  t.strictSame([idsOf(first), idsOf(second), second.nextPageToken], ['ab', 'c', undefined]);
+});
 
 t.test('a failed post is repeated after a pause, and no other with it', async (t) => {
   const { url, posts, untilEnd } = endpoint((_, index) => ({ 0: 503, 3: 500 })[index] ?? 200);
@@ -156,18 +168,32 @@ t.test('a receiver that the guard does not allow is refused, and so is a bad hea
   const guarded = await startMesh(t, { workers: 1 });
   await curlAgent(guarded.api, 'a');
   const caller = await stockClient(guarded.api, 'a');
-  const { url, posts } = endpoint();
+  const { url } = endpoint();
   await t.rejects(start({ url }, caller), /egressAllow/);
   const taskId = await start(undefined, caller);
   await t.rejects(caller.addPush({ taskId, url }), /egressAllow/);
   t.equal((await caller.list({})).totalSize, 1, 'the refused send made no task');
-  await finish(taskId, guarded.api);
 
   await t.rejects(start({ url, token: 'a\r\nb: c' }), /token/);
   await t.rejects(start({ url, authentication: { scheme: 'two words' } }), /scheme/);
   const full = await start();
   for (const id of '0123456789') await client.addPush({ taskId: full, id, url });
   await t.rejects(client.addPush({ taskId: full, url }), /at most 10/);
+});
+
+t.test('the guard is asked again at each post', async (t) => {
+  const { url, posts } = endpoint();
+  const allowing = await startMesh(t, options);
+  await curlAgent(allowing.api, 'a');
+  const taskId = await start({ url }, await stockClient(allowing.api, 'a'));
+  await allowing.server.close();
+  const witness = await startReceiver(t);
+  const security = { gate: { egressAllow: [witness.address] } };
+  const strict = await startMesh(t, { workers: 1, data: allowing.data, security });
+  const allowed = witness.endpoint();
+  await (await stockClient(strict.api, 'a')).addPush({ taskId, url: allowed.url });
+  await finish(taskId, strict.api);
+  await allowed.untilEnd();
   t.strictSame(posts, []);
 });
 

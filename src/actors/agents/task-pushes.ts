@@ -1,3 +1,4 @@
+import { withNullsWrapped } from '../../model/agents/null-data.js';
 import { type PushConfig, toStreamEvents, toTask, type TaskView } from '../../model/agents/task.js';
 import { backoffMs } from '../../model/clock.js';
 import { MeshError } from '../../model/errors.js';
@@ -21,9 +22,16 @@ interface Push {
   readonly config: PushConfig;
   /** The updates that it has had, or that were given up. */
   readonly sent: number;
+  /** Likewise the events of the next update, which may have both an artifact and a state. */
+  readonly sentOfNext: number;
+  /** The receiver's refusals of the next event. */
   readonly failures: number;
+  /** The times that it was down instead, which use no attempt. */
+  readonly outages: number;
   readonly dueAtMs: number;
 }
+
+const UNTRIED = { failures: 0, outages: 0, dueAtMs: 0 };
 
 const pushFormat = defineFormat<Push>("a task's push notifications", 1);
 
@@ -51,8 +59,10 @@ export class TaskPushes {
     return Array.from(this.#pushes.values(), ({ config }) => config);
   }
 
+  /** What is due counts too: it is sent after the turn, and passivation would cut it off. */
   get isBusy(): boolean {
-    return this.#underWay.size > 0;
+    const nowMs = this.#context.clock.now();
+    return this.#underWay.size > 0 || this.#behind().some(({ dueAtMs }) => dueAtMs <= nowMs);
   }
 
   /** What is about to be sent counts as due after its time-out, in case this actor is lost. */
@@ -73,8 +83,8 @@ export class TaskPushes {
 
   /** A new receiver gets the updates from now on. */
   set(config: PushConfig): void {
-    const sent = this.#pushes.get(config.id)?.sent ?? this.#log.updates.length;
-    this.#store({ config, sent, failures: 0, dueAtMs: 0 });
+    const { sent = this.#log.updates.length, sentOfNext = 0 } = this.#pushes.get(config.id) ?? {};
+    this.#store({ config, sent, sentOfNext, ...UNTRIED });
   }
 
   remove(id: string): void {
@@ -126,31 +136,53 @@ export class TaskPushes {
 
   #note(push: Push, verdict: Verdict): void {
     const { clock, logger, fence } = this.#context;
-    const next = { ...push, sent: push.sent + 1, failures: 0, dueAtMs: 0 };
-    if (verdict.kind === 'delivered') return this.#store(next);
+    if (verdict.kind === 'delivered') return this.#moveOn(push);
     if (verdict.kind === 'gone') return this.remove(push.config.id);
-    const failures = push.failures + 1;
-    if (verdict.kind === 'failed' && failures >= maxAttempts) {
+    const isDown = verdict.kind === 'down';
+    const { failures, outages } = push;
+    if (!isDown && failures + 1 >= maxAttempts) {
       logger.warn(
         { actor: fence.actor, reason: verdict.reason },
         'a push notification is given up',
       );
-      return this.#store(next);
+      return this.#moveOn(push);
     }
-    const capMs = verdict.kind === 'down' ? PROBE_MS_MAX : maxBackoffMs;
-    const delayMs = verdict.retryAfterMs ?? backoffMs(failures, FIRST_MS, capMs);
-    this.#store({ ...push, failures, dueAtMs: clock.now() + Math.max(FIRST_MS, delayMs) });
+    const counted = isDown ? { outages: outages + 1 } : { failures: failures + 1 };
+    const pauseMs = isDown
+      ? backoffMs(outages + 1, FIRST_MS, PROBE_MS_MAX)
+      : backoffMs(failures + 1, FIRST_MS, maxBackoffMs);
+    const dueAtMs = clock.now() + Math.max(FIRST_MS, verdict.retryAfterMs ?? pauseMs);
+    this.#store({ ...push, ...counted, dueAtMs });
   }
 
-  async #send({ config, sent }: Push): Promise<Verdict> {
-    const { url, token, authentication, isV03 } = config;
+  #moveOn(push: Push): void {
+    const { config, sent, sentOfNext } = push;
+    const hasMore = !config.isV03 && sentOfNext + 1 < this.#nextEvents(push).length;
+    const place = hasMore
+      ? { sent, sentOfNext: sentOfNext + 1 }
+      : { sent: sent + 1, sentOfNext: 0 };
+    this.#store({ config, ...place, ...UNTRIED });
+  }
+
+  #nextEvents({ sent }: Push) {
+    return toStreamEvents(this.#log.summary, unpackUpdate(this.#log.updates[sent] as PackedUpdate));
+  }
+
+  /** Undefined for an update that makes no event. */
+  async #bodyOf(push: Push): Promise<string | undefined> {
+    if (push.config.isV03) {
+      const { view } = this.#log;
+      return v03BodyOf(unpackView({ ...view, updates: view.updates.slice(0, push.sent + 1) }));
+    }
+    const event = this.#nextEvents(push)[push.sentOfNext];
+    return event && JSON.stringify(event);
+  }
+
+  async #send(push: Push): Promise<Verdict> {
+    const { url, token, authentication, isV03 } = push.config;
     const { signal } = (this.#stopping ??= new AbortController());
-    const { view } = this.#log;
-    const bodies = isV03
-      ? [await v03BodyOf(unpackView({ ...view, updates: view.updates.slice(0, sent + 1) }))]
-      : toStreamEvents(view, unpackUpdate(view.updates[sent] as PackedUpdate)).map((event) =>
-          JSON.stringify(event),
-        );
+    const body = await this.#bodyOf(push);
+    if (body === undefined) return { kind: 'delivered' };
     const headers = {
       'content-type': isV03 ? 'application/json' : 'application/a2a+json',
       ...(token && { 'x-a2a-notification-token': token }),
@@ -158,12 +190,8 @@ export class TaskPushes {
         authorization: `${authentication.scheme} ${authentication.credentials}`,
       }),
     };
-    for (const body of bodies) {
-      const request = { url, headers, body: Buffer.from(body), timeoutMs: TIMEOUT_MS, signal };
-      const verdict = judge(await this.#egress.post(request));
-      if (verdict.kind !== 'delivered') return verdict;
-    }
-    return { kind: 'delivered' };
+    const request = { url, headers, body: Buffer.from(body), timeoutMs: TIMEOUT_MS, signal };
+    return judge(await this.#egress.post(request));
   }
 }
 
@@ -172,6 +200,6 @@ async function v03BodyOf(view: TaskView): Promise<string> {
     import('@a2a-js/sdk'),
     import('@a2a-js/sdk/compat/v0_3/server'),
   ]);
-  const value = Task.fromJSON(toTask(view));
+  const value = Task.fromJSON(withNullsWrapped(toTask(view)));
   return new V03PushNotificationSerializer().serialize({ payload: { $case: 'task', value } }).body;
 }
