@@ -27,6 +27,7 @@ import { publishRoutes } from './http/publish.js';
 import { requestReplyRoutes } from './http/request-reply.js';
 import { ticketRoutes } from './http/tickets.js';
 import { framePollRoutes, framePublishRoutes } from './legacy/lite-frames.js';
+import { sessionAgentRoutes, sessionRoutes } from './legacy/sessions.js';
 import { Listeners, type Ports } from './listeners.js';
 import { describeRoutes } from './openapi.js';
 import { guardOrigins } from './origins.js';
@@ -113,6 +114,8 @@ export async function createIngress(mesh: Mesh, options: IngressOptions): Promis
     cardRoutes(scope, mesh);
     taskRoutes(scope, mesh);
     replyRoutes(scope, mesh);
+    sessionAgentRoutes(scope, mesh);
+    sessionRoutes(scope, mesh, instanceUrl);
     adminRoutes(scope, mesh);
   });
   await app.ready();

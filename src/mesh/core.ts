@@ -2,6 +2,7 @@ import type { Consult } from '../actors/runtime/council.js';
 import { MeshError } from '../model/errors.js';
 import { checkLabel } from '../model/names.js';
 import type { Access, RequestContext } from '../security/gate/index.js';
+import type { Bridge } from './agents/bridge/bridge.js';
 import type { OpenTasks } from './agents/open-tasks.js';
 import type { Backlogs } from './backlogs.js';
 import type { OpenRequests } from './open-requests.js';
@@ -12,6 +13,7 @@ import type { Writer } from './writer.js';
 export interface Core extends MeshParts {
   readonly openRequests: OpenRequests;
   readonly openTasks: OpenTasks;
+  readonly bridge: Bridge;
   readonly backlogs: Backlogs;
   readonly writer: Writer;
   /** For a definition that nodes act on without asking its owner: has them all catch up. */

@@ -2,8 +2,10 @@ import type { ClusterView } from '../actors/runtime/node.js';
 import type { Limits } from '../model/limits.js';
 import type { Presented, RequestContext, TicketScope } from '../security/gate/index.js';
 import { Agents } from './agents/agents.js';
+import { Bridge } from './agents/bridge/bridge.js';
 import { OpenTasks } from './agents/open-tasks.js';
 import { Serving } from './agents/serving.js';
+import { Sessions } from './agents/sessions.js';
 import { Tasks } from './agents/tasks.js';
 import { Backlogs } from './backlogs.js';
 import { ClientAdmin } from './client-admin.js';
@@ -54,6 +56,7 @@ export class Mesh {
   readonly agents: Agents;
   readonly tasks: Tasks;
   readonly serving: Serving;
+  readonly sessions: Sessions;
   readonly topics: TopicAdmin;
   readonly schemas: SchemaAdmin;
   readonly subscriptions: SubscriptionAdmin;
@@ -70,6 +73,7 @@ export class Mesh {
       ...parts,
       openRequests: new OpenRequests(parts.limits.openRequests),
       openTasks,
+      bridge: new Bridge(parts),
       backlogs: new Backlogs(parts, openTasks),
       writer: new Writer(parts),
       spreadDefinitions: parts.node.council.define('definitions', () => parts.catalog.fresh()),
@@ -85,6 +89,7 @@ export class Mesh {
     this.agents = new Agents(core);
     this.tasks = new Tasks(core);
     this.serving = new Serving(core);
+    this.sessions = new Sessions(core);
     this.topics = new TopicAdmin(core);
     this.schemas = new SchemaAdmin(core);
     this.subscriptions = new SubscriptionAdmin(core);
@@ -122,9 +127,14 @@ export class Mesh {
     return node;
   }
 
+  /** Begins to call the A2A servers that are registered by URL. The node must be running. */
+  start(): void {
+    this.#core.bridge.start();
+  }
+
   /** Ends every request that is waiting, and releases the streams' deliveries at no cost. */
   async stop(): Promise<void> {
-    await this.#core.openRequests.endAll();
+    await Promise.all([this.#core.openRequests.endAll(), this.#core.bridge.stop()]);
     this.consuming.stop();
   }
 }

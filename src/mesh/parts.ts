@@ -6,6 +6,7 @@ import type { Decoding } from '../decoding/index.js';
 import type { Clock } from '../model/clock.js';
 import { MeshError } from '../model/errors.js';
 import type { Limits } from '../model/limits.js';
+import type { Logger } from '../model/logger.js';
 import { checkTopicName } from '../model/names.js';
 import type { Topic } from '../model/topic.js';
 import type { Tracer } from '../model/trace.js';
@@ -29,6 +30,7 @@ export interface MeshParts {
   readonly tracer?: Tracer;
   readonly egress: EgressPolicy;
   readonly clock: Clock;
+  readonly logger: Logger;
   readonly limits: Limits;
   readonly autoCreate: boolean;
   /** Publishes are refused while the disk has less than this left. */

@@ -112,7 +112,7 @@ export class Subscribing {
 }
 
 /** Derived from what it is, so that all who subscribe to the same thing reach the same actor. */
-function subscriptionIdOf(identity: readonly string[]): string {
+export function subscriptionIdOf(identity: readonly string[]): string {
   const hex = hash('sha256', JSON.stringify(identity));
   // A UUID of version 8, since EventMesh's ids are UUIDs.
   return hex.replace(/^(.{8})(.{4})(.{3})(.{3})(.{12}).*/, '$1-$2-8$3-8$4-$5');

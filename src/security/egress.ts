@@ -60,7 +60,7 @@ export class EgressClient {
   async #send(request: PostRequest, connection: 'pooled' | 'new'): Promise<Exchange> {
     let outgoing: http.ClientRequest;
     try {
-      outgoing = this.#open(request, connection);
+      outgoing = this.open(request, connection);
     } catch (error) {
       return { outcome: { kind: 'unreachable', reason: messageOf(error) }, wasStale: false };
     }
@@ -70,7 +70,12 @@ export class EgressClient {
     return result;
   }
 
-  #open(request: PostRequest, connection: 'pooled' | 'new'): http.ClientRequest {
+  /** A request that is yet to be sent. Throws if its URL alone is reason to refuse it. */
+  open(
+    request: Omit<PostRequest, 'timeoutMs'>,
+    connection: 'pooled' | 'new',
+    method = 'POST',
+  ): http.ClientRequest {
     if (this.#isClosed) throw new Error(CLOSED);
     request.signal?.throwIfAborted();
     // Node skips the lookup for a literal address, so this is the only guard on those.
@@ -78,7 +83,7 @@ export class EgressClient {
     const isSecure = url.protocol === 'https:';
     const pool = isSecure ? this.#httpsAgent : this.#httpAgent;
     return (isSecure ? https : http).request(url, {
-      method: 'POST',
+      method,
       headers: { ...request.headers, 'content-length': request.body.length },
       agent: connection === 'pooled' ? pool : false,
       lookup: this.#guardedLookup(url),

@@ -5,7 +5,6 @@ import { Mesh } from '../mesh/index.js';
 import type { MeshParts } from '../mesh/parts.js';
 import { Policy } from '../mesh/policy.js';
 import { messageOf } from '../model/errors.js';
-import type { Logger } from '../model/logger.js';
 import { Gate, type GateParts, type GateSettings } from '../security/gate/index.js';
 import { Usage, type UsageReport } from '../security/gate/usage.js';
 import type { Storage } from '../storage/ports/index.js';
@@ -16,7 +15,6 @@ export interface Assembly
     Pick<GateParts, 'filters' | 'quotas' | 'audit'> {
   readonly node: ActorNode;
   readonly storage: Storage;
-  readonly logger: Logger;
   readonly gateSettings: GateSettings;
 }
 

@@ -105,6 +105,7 @@ export async function start(
     await ingress.close();
   });
   const ports = await ingress.listen();
+  mesh.start();
 
   foundation.onListening?.();
   const warnIfExposed = () => {

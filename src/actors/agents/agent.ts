@@ -29,6 +29,7 @@ export async function startAgent(context: ActorContext): Promise<Actor<AgentProt
   let { firstOffset, endOffset, newestMs } = await storage.log.claim(fence);
   let snapshotOffset = state.get(SNAPSHOT_KEY, snapshotFormat) ?? 0;
   let seenAtMs = state.get(SEEN_KEY, seenFormat) ?? null;
+  let load = 0;
   let sweptAtMs = -Infinity;
   let unwritten: IndexEntry[] = [];
   const index = new TaskIndex();
@@ -69,8 +70,11 @@ export async function startAgent(context: ActorContext): Promise<Actor<AgentProt
         sweep();
         return index.list(query);
       },
-      seen,
-      glance: () => ({ seenAtMs, openTasks: index.open, tasks: index.size }),
+      seen(reported) {
+        load = reported ?? load;
+        seen();
+      },
+      glance: () => ({ seenAtMs, openTasks: index.open, tasks: index.size, load }),
     },
     async beginTurn() {
       if (clock.now() - sweptAtMs >= SWEEP_INTERVAL_MS) sweep();

@@ -1,5 +1,6 @@
 import type { ActorKind } from '../runtime/actor.js';
 import { startAgent } from './agent.js';
+import { startSession } from './session.js';
 import type { AgentsSetup } from './setup.js';
 import { TaskActor } from './task.js';
 
@@ -16,5 +17,11 @@ export function agentKinds(setup: AgentsSetup, passivateAfterMs: number): ActorK
       start: (context) => new TaskActor(context, setup),
     },
     { name: 'agent', keepsState: true, passivateAfterMs, start: startAgent },
+    {
+      name: 'session',
+      keepsState: true,
+      passivateAfterMs: Math.min(TASK_IDLE_MS, passivateAfterMs),
+      start: (context) => startSession(context, setup.settings),
+    },
   ];
 }

@@ -90,6 +90,10 @@ export interface TaskProtocol {
   reply(reply: Reply): Replied;
   /** Answers whether it is still held, as soon as it is not, or after the wait. */
   guard(guard: Holder & { waitMs: number }): boolean;
+  /** Its holder gives it up, and it is dispatched again at no cost. */
+  release(holder: Holder): void;
+  /** Null if there is no such task. */
+  memo(nothing: null): { state: TaskState; memo: string | null } | null;
   pushConfigs(nothing: null): PushConfig[];
   setPushConfig(config: PushConfig): void;
   removePushConfig(id: string): void;
@@ -126,13 +130,15 @@ export interface AgentReport {
   readonly seenAtMs: number | null;
   readonly openTasks: number;
   readonly tasks: number;
+  /** The sessions that it last said it was busy with. This is kept in memory only. */
+  readonly load: number;
 }
 
 export interface AgentProtocol {
   note(entry: IndexEntry): void;
   list(query: TaskQuery): TaskPage;
   /** An instance of the agent is there. */
-  seen(nothing: null): void;
+  seen(load: number | null): void;
   /** It costs no write, so a deposed owner may answer. */
   glance(nothing: null): AgentReport;
 }

@@ -8,6 +8,7 @@ export interface TaskSettings {
   readonly maxDispatches: number;
   readonly maxBytes: number;
   readonly maxOpen: number;
+  readonly sessionIdleMs: number;
 }
 
 export const DEFAULT_TASK_SETTINGS: TaskSettings = {
@@ -18,6 +19,7 @@ export const DEFAULT_TASK_SETTINGS: TaskSettings = {
   // A whole task is one event of a stream, and A2A's JavaScript client takes none above 4 MiB.
   maxBytes: 3 * 1024 * 1024,
   maxOpen: 200_000,
+  sessionIdleMs: 300_000,
 };
 
 export interface AgentsSetup {

@@ -110,9 +110,17 @@ export function advance(record: TaskRecord, moment: Moment): Step | undefined {
   }
   if (dispatches >= settings.maxDispatches)
     return fail(record, `its agent let the lease run out ${dispatches} times`, moment);
+  return dispatchAgain({ ...record, dispatches: dispatches + 1 }, moment);
+}
+
+export function release(record: TaskRecord, holder: Holder, moment: Moment): Step | undefined {
+  if (refusalOf(record, holder) || isAtRest(record.state)) return undefined;
+  return dispatchAgain(record, moment);
+}
+
+function dispatchAgain(record: TaskRecord, moment: Moment): Step {
   const changes = [{ state: 'submitted', json: '{}' } as const];
-  const again = { ...applied(unheld(record), changes, moment), dispatches: dispatches + 1 };
-  return { record: again, changes, dispatch: 'lease' };
+  return { record: applied(unheld(record), changes, moment), changes, dispatch: 'lease' };
 }
 
 /** When time next has something to do: for a task that has ended, to remove it. */

@@ -69,6 +69,10 @@ export class TaskActor implements Actor<TaskProtocol> {
         () => this.#log.exists && !rules.refusalOf(this.#log.record, holder),
         (isHeld) => !isHeld,
       ),
+    release: (holder) =>
+      this.#asOwner(() => this.#take(rules.release(this.#log.record, holder, this.#moment))),
+    memo: () =>
+      this.#log.exists ? { state: this.#log.record.state, memo: this.#log.record.memo } : null,
     pushConfigs: () =>
       this.#asOwner(() => {
         if (!this.#log.exists) throw taskNotFound();

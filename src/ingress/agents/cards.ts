@@ -66,6 +66,7 @@ function toShownCard(found: AgentStatus) {
     mesh: { ...agent.options, headers: undefined },
     inbox: inboxOf(agent.name),
     status: statusOf(found),
+    outage: found.outage ?? undefined,
     lastSeenAt: seenAtMs,
     openTasks,
   };

@@ -12,6 +12,9 @@ export const NAME_BYTES_MAX = 0xffff;
 
 export interface Frame {
   readonly type: number;
+  /** These two are for a session's chunks, which are only ever read. */
+  readonly flags?: number;
+  readonly seq?: number;
   readonly attributes: readonly (readonly [name: string, value: string])[];
   readonly data: Buffer;
 }
@@ -37,7 +40,13 @@ export function decodeFrame(bytes: Buffer): Frame {
   });
   const data = take(header.readInt32BE(10));
   if (end < bytes.length) throw malformed('there are bytes after its data');
-  return { type: header.readUInt8(2), attributes, data };
+  return {
+    type: header.readUInt8(2),
+    flags: header.readUInt8(3),
+    seq: header.readInt32BE(4),
+    attributes,
+    data,
+  };
 }
 
 export function encodeFrame({ type, attributes, data }: Frame): Buffer {

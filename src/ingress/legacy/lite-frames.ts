@@ -30,7 +30,7 @@ function toEvent(attributes: Frame['attributes'], data: Buffer, limits: EventLim
   return parseBinaryEvent(Object.fromEntries(headers), data, limits);
 }
 
-function eventOfFrame(bytes: Buffer, limits: EventLimits): MeshEvent {
+export function eventOfFrame(bytes: Buffer, limits: EventLimits): MeshEvent {
   const { type, attributes, data } = decodeFrame(bytes);
   try {
     if (type === EVENT_FRAME) return toEvent(attributes, data, limits);
@@ -46,7 +46,7 @@ function eventOfFrame(bytes: Buffer, limits: EventLimits): MeshEvent {
   return toEvent(Object.entries(wrapper), bytes, limits);
 }
 
-function frameOfEvent(json: Uint8Array): Buffer {
+export function frameOfEvent(json: Uint8Array): Buffer {
   const attributes = attributesOf(json);
   const data = bodyOf(json);
   if (attributes.type === WRAPPED_FRAME) return data;

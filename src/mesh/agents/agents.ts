@@ -5,9 +5,11 @@ import {
   type Agent,
   type AgentOptions,
   type Card,
+  CARD_BYTES_MAX,
   checkAgentName,
   inboxOf,
   OFFLINE_AFTER_MS,
+  type SessionOffer,
 } from '../../model/agents/agent.js';
 import { MeshError } from '../../model/errors.js';
 import { checkUrl } from '../../security/egress.js';
@@ -17,8 +19,6 @@ import { useTopic } from '../parts.js';
 import { mayUse, ONE_READ } from './access.js';
 import { toJsonText } from './packing.js';
 
-/** Every node keeps every card in memory. */
-const CARD_BYTES_MAX = 64 * 1024;
 const AGENTS_MAX = 10_000;
 
 export interface Registration {
@@ -27,11 +27,14 @@ export interface Registration {
   readonly url?: string;
   readonly options?: AgentOptions;
   readonly unit?: readonly [string, string];
+  readonly sessions?: SessionOffer;
 }
 
 export interface AgentStatus extends AgentReport {
   readonly agent: Agent;
   readonly isOnline: boolean;
+  /** Why the server at its URL cannot be reached. */
+  readonly outage?: string | null;
 }
 
 export function agentNotFound(
@@ -56,7 +59,7 @@ export class Agents {
   async register(context: RequestContext, registration: Registration): Promise<void> {
     const { directory, limits, node, spreadDefinitions } = this.#core;
     const { tenant } = context;
-    const { name, url = null, options = {}, unit = null } = registration;
+    const { name, url = null, options = {}, unit = null, sessions } = registration;
     await this.#checkIsAgent(context, name, 'register agent');
     if (url !== null) checkUrl(this.#core.egress, url);
     checkHeaders(options);
@@ -72,6 +75,8 @@ export class Agents {
       options,
       unit,
       registeredBy: context.subject?.principal ?? null,
+      ...(url !== null && context.subject && { urlSetBy: context.subject }),
+      ...(sessions && { sessions }),
     };
 
     await useTopic({ ...this.#core, autoCreate: true }, tenant, inboxOf(name));
@@ -81,7 +86,9 @@ export class Agents {
           'INVALID_REQUEST',
           `there are ${AGENTS_MAX} agents already; delete some`,
         );
-      return isDeepStrictEqual(current, agent) ? current : agent;
+      const described = current?.url === url && current.described;
+      const next = described ? { ...agent, described } : agent;
+      return isDeepStrictEqual(current, next) ? current : next;
     });
     await Promise.all([
       spreadDefinitions(null),
@@ -101,14 +108,14 @@ export class Agents {
     await spreadDefinitions(null);
   }
 
-  async heartbeat(context: RequestContext, name: string): Promise<void> {
+  async heartbeat(context: RequestContext, name: string, load?: number): Promise<void> {
     const { directory, node } = this.#core;
     await this.#checkIsAgent(context, name, 'heartbeat');
     if (!(await directory.find(context.tenant, name))) throw agentNotFound(name);
-    await node.ask(agentAddress(context.tenant, name), 'seen', null);
+    await node.ask(agentAddress(context.tenant, name), 'seen', load ?? null);
   }
 
-  /** Those that the caller may use. */
+  /** Those that the caller may send tasks to. */
   async list(context: RequestContext): Promise<Agent[]> {
     const { gate, directory } = this.#core;
     await gate.check(context, {
@@ -118,7 +125,9 @@ export class Agents {
       charges: ONE_READ,
     });
     await directory.fresh();
-    return directory.agents(context.tenant).filter(({ name }) => mayUse(this.#core, context, name));
+    return directory
+      .agents(context.tenant)
+      .filter(({ name, sessions }) => !sessions && mayUse(this.#core, context, name));
   }
 
   async find(context: RequestContext, name: string): Promise<Agent> {
@@ -138,10 +147,10 @@ export class Agents {
 
   /** For an agent that `list` or `find` has given. One that the mesh calls needs no heartbeats. */
   async statusOf(agent: Agent): Promise<AgentStatus> {
-    const { node, clock } = this.#core;
+    const { node, clock, bridge } = this.#core;
     const report = await node.ask(agentAddress(agent.tenant, agent.name), 'glance', null);
-    const isOnline =
-      agent.url !== null || clock.now() - (report.seenAtMs ?? -Infinity) < OFFLINE_AFTER_MS;
+    if (agent.url !== null) return { ...report, agent, ...bridge.healthOf(agent) };
+    const isOnline = clock.now() - (report.seenAtMs ?? -Infinity) < OFFLINE_AFTER_MS;
     return { ...report, agent, isOnline };
   }
 

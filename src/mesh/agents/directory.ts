@@ -7,12 +7,17 @@ import { updateMeta } from '../../storage/ports/meta-update.js';
 
 const AGENTS = 'agent/';
 
+export type CalledAgent = Agent & { readonly url: string };
+
 const agentFormat = defineFormat<Agent>('an agent', 1);
 
 /** The agents in the meta store, and this node's copy of them. */
 export class Directory {
   readonly #meta: MetaStore;
-  readonly #agents = new Mirror(agentFormat, { tenant: ({ tenant }) => tenant });
+  readonly #agents = new Mirror(agentFormat, {
+    tenant: ({ tenant }) => tenant,
+    hasUrl: ({ url }) => String(url !== null),
+  });
   readonly #listeners = new Set<() => void>();
   #stopWatching: (() => void) | undefined;
 
@@ -49,6 +54,11 @@ export class Directory {
 
   agents(tenant: string): Agent[] {
     return this.#agents.find('tenant', tenant).sort((a, b) => (a.name < b.name ? -1 : 1));
+  }
+
+  /** Those of all tenants that have a URL. */
+  called(): CalledAgent[] {
+    return this.#agents.find('hasUrl', 'true') as CalledAgent[];
   }
 
   /** A change is confirmed once the live nodes have it, so only a miss needs a second look. */

@@ -76,6 +76,11 @@ async function store(
   checkAgentName(name, 'the agent');
   const agent = await directory.find(tenant, name);
   if (!agent) throw agentNotFound(name, 'UNKNOWN_AGENT');
+  if (agent.sessions)
+    throw new MeshError(
+      'UNKNOWN_AGENT',
+      'that agent takes no tasks; POST /session/open reaches it',
+    );
   request.check?.(agent);
   if (push) checkPushConfig(core, push);
   await writer.checkDisk();

@@ -68,7 +68,9 @@ export class Tasks {
   /** Cancelling again is harmless. A task that has ended otherwise gives TASK_FINISHED. */
   async cancel(context: RequestContext, name: TaskName): Promise<TaskView> {
     const address = await this.#admit(context, name, { action: 'cancel task' });
-    return unpackView(await this.#core.node.ask(address, 'cancel', null));
+    const view = unpackView(await this.#core.node.ask(address, 'cancel', null));
+    this.#core.bridge.noteCancel(context.tenant, view);
+    return view;
   }
 
   /**

@@ -1,4 +1,5 @@
 import { MeshError } from '../errors.js';
+import type { Identity } from '../identity.js';
 import { isDeadLetterTopic } from '../names.js';
 
 const NAME = /^(?!\.{1,2}$)[\w.-]{1,128}$/;
@@ -10,6 +11,9 @@ export const INBOX_GROUP = 'default';
 export const GATEWAY_ID = 'actormesh';
 /** An agent that has not been heard of for this long is offline. Its tasks wait for it. */
 export const OFFLINE_AFTER_MS = 60_000;
+
+/** Every node keeps every card in memory. */
+export const CARD_BYTES_MAX = 64 * 1024;
 
 /** What a card's `mesh` may hold. docs/agents.md describes each. */
 export interface AgentOptions {
@@ -24,6 +28,14 @@ export interface AgentOptions {
 /** What an agent says of itself. Its other fields are those of an A2A card, all optional. */
 export type Card = Readonly<Record<string, unknown>> & { readonly description?: string };
 
+/** What an agent that serves EventMesh's sessions has registered with. */
+export interface SessionOffer {
+  /** None stands for any. */
+  readonly models: readonly string[];
+  readonly capacity: number;
+  readonly isReady: boolean;
+}
+
 export interface Agent {
   readonly tenant: string;
   readonly name: string;
@@ -31,6 +43,12 @@ export interface Agent {
   readonly card: string;
   /** Of an A2A server that the mesh calls on the agent's behalf. */
   readonly url: string | null;
+  /** Whose right to the inbox those calls rest on. Absent for an operator. */
+  readonly urlSetBy?: Identity;
+  /** The JSON text of what that server's own card says, which `card` overrides. */
+  readonly described?: string;
+  /** Set if it serves sessions, and so no tasks. */
+  readonly sessions?: SessionOffer;
   readonly options: AgentOptions;
   /** EventMesh's organisation and unit. */
   readonly unit: readonly [string, string] | null;
@@ -38,8 +56,8 @@ export interface Agent {
   readonly registeredBy: string | null;
 }
 
-export function cardOf({ card }: Agent): Card {
-  return JSON.parse(card) as Card;
+export function cardOf({ card, described = '{}' }: Agent): Card {
+  return { ...(JSON.parse(described) as Card), ...(JSON.parse(card) as Card) };
 }
 
 export function checkAgentName(name: string, field = 'name'): void {

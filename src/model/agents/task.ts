@@ -48,6 +48,8 @@ export interface Change {
   readonly lastChunk?: boolean;
   /** The agent's message is its whole answer, and it had no use for a task. */
   readonly isDirect?: boolean;
+  /** The work goes on where an earlier dispatch of this turn left it, whose artifacts still count. */
+  readonly isResumed?: boolean;
   readonly metadata?: Metadata;
   /** With the caller's message. */
   readonly acceptedOutputModes?: readonly string[];
@@ -177,7 +179,10 @@ export function contentOfUpdate({ artifact, message }: TaskUpdate): unknown {
 
 /** The artifacts of the last dispatch, or else what a completed task's agent said at the end. */
 export function outputOf({ updates, state }: TaskView): unknown {
-  const begun = updates.findLastIndex((update) => update.state === 'submitted');
+  const resumedAt = updates.findLastIndex(({ isResumed }) => isResumed);
+  const begun = updates.findLastIndex(
+    (update, at) => update.state === 'submitted' && (at > resumedAt || update.message),
+  );
   const touched = new Set(updates.slice(begun).map(({ artifact }) => artifact?.artifactId));
   const parts = artifactsOf(updates).flatMap((each) =>
     touched.has(each.artifactId) ? each.parts : [],

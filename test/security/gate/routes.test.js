@@ -23,7 +23,7 @@ const { api, shop, operator } = await startGated(t, {}, { filters });
 const guarded = routes.filter(([, url]) => !PUBLIC.test(url));
 const isAdmin = ([, url]) => /^\/(?:admin\/|metrics)/.test(url);
 
-const QUERY = 'topic=t&clientId=c&lite=l&id=1&timeoutMs=1&agent=a';
+const QUERY = 'topic=t&clientId=c&lite=l&id=1&timeoutMs=1&agent=a&prompt=p';
 const call = (caller, [method, url], body) =>
   caller.request(
     method,
@@ -79,6 +79,7 @@ function bodyFor([, url]) {
   if (/tasks(?:\/send)?$/.test(url)) return { targetAgent: 'a', message: 'm' };
   if (/tasks.*(?:reply|take|hold)$/.test(url)) return { taskEpoch: 1, state: 'working' };
   if (/agent-card$|heartbeat$/.test(url)) return { name: 'a', agentId: 'a' };
+  if (/^\/(?:agent|session)\//.test(url)) return { agentId: 'a', clientId: 'c', prompt: 'p' };
   if (/reply$/.test(url)) return { correlationId: 'r', event: event(1) };
   if (/kafka$/.test(url)) return { records: {} };
   if (/schemas$/.test(url)) return { format: 'AVRO', schema: '"int"' };

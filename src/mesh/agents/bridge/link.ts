@@ -1,0 +1,173 @@
+import { setMaxListeners } from 'node:events';
+import { startingLeases } from '../../../actors/agents/dispatch.js';
+import { agentAddress, taskAddress } from '../../../actors/agents/protocol.js';
+import type { DeliveryBatch } from '../../../actors/topics/feed/puller.js';
+import { StreamFeed } from '../../../actors/topics/feed/stream-feed.js';
+import { type Settlement, subscriptionAddress } from '../../../actors/topics/protocol.js';
+import { INBOX_GROUP, inboxOf } from '../../../model/agents/agent.js';
+import { workOn } from '../../../model/agents/holding.js';
+import { TASK_ID } from '../../../model/agents/task.js';
+import { ignore } from '../../../model/async.js';
+import { messageOf } from '../../../model/errors.js';
+import { attributesOf } from '../../../model/event/index.js';
+import { causeOf } from '../../../model/logger.js';
+import type { EgressClient } from '../../../security/egress.js';
+import type { MeshParts } from '../../parts.js';
+import { subscriptionIdOf } from '../../subscribing.js';
+import type { CalledAgent } from '../directory.js';
+import { TaskHolder } from '../task-holder.js';
+import { Call, type Memo, readMemo } from './call.js';
+import { Upstream } from './upstream.js';
+
+/** Tasks that one node has at one server. The others wait in the inbox. */
+const CALLS_MAX = 64;
+/** Past it, a cancel of a task that nobody holds is not passed on. */
+const JOBS_MAX = 4 * CALLS_MAX;
+
+/** Serves the inbox of one agent by calling its A2A server, for as long as that is up. */
+export class Link {
+  readonly agent: CalledAgent;
+  readonly upstream: Upstream;
+  readonly #parts: MeshParts;
+  readonly #feed: StreamFeed;
+  readonly #subscriptionId: string;
+  readonly #stopping = new AbortController();
+  readonly #jobs = new Set<Promise<void>>();
+  readonly #watching: Promise<void>;
+  #wasDown = false;
+
+  constructor(parts: MeshParts, egress: EgressClient, agent: CalledAgent) {
+    const { node, clock, catalog, tracer, gate, decoding } = parts;
+    const { tenant, name, urlSetBy = null } = agent;
+    const stop = this.#stopping.signal;
+    setMaxListeners(0, stop);
+    this.agent = agent;
+    this.#parts = parts;
+    this.#subscriptionId = subscriptionIdOf([tenant, inboxOf(name), 'group', INBOX_GROUP]);
+    this.upstream = new Upstream(
+      agent,
+      { clock, egress, stop },
+      {
+        onChange: () => this.#onChange(),
+        onSeen: ({ described }) => this.#onSeen(described).catch(this.#warn),
+      },
+    );
+    const { ask, boot } = node;
+    const beforeDelivery = startingLeases(ask);
+    this.#feed = new StreamFeed(
+      { ask, boot, clock, catalog, tracer, beforeDelivery, decode: decoding.decode },
+      {
+        id: parts.uniqueId(),
+        sendsSingly: true,
+        subscriptions: () =>
+          [catalog.subscription(tenant, this.#subscriptionId) ?? []]
+            .flat()
+            .filter(({ options }) => !options.webhook),
+        mayRead: (topic) => gate.acl.stillLetsRead(urlSetBy, topic),
+        limit: () => (this.upstream.remote ? Math.max(0, CALLS_MAX - this.#jobs.size) : 0),
+        leaseMs: () => 0,
+        deliver: (batch) => {
+          for (const delivery of batch.deliveries)
+            this.#begin(this.#serve({ ...batch, deliveries: [delivery] }, delivery.json));
+        },
+      },
+    );
+    this.#watching = this.upstream.watch();
+  }
+
+  /** For a task that has been cancelled while it waited for its caller. */
+  passOnCancel(id: string): void {
+    if (this.#jobs.size < JOBS_MAX) this.#begin(this.#cancelIfEnded(id));
+  }
+
+  /** Its tasks go on at the server, and are dispatched again for whoever comes next. */
+  async stop(): Promise<void> {
+    const closing = this.#feed.close(false);
+    this.#stopping.abort();
+    await Promise.all([closing.catch(this.#warn), this.#watching, ...this.#jobs]);
+  }
+
+  #begin(work: Promise<void>): void {
+    const job = work.catch(this.#warn).finally(() => {
+      this.#jobs.delete(job);
+      this.#feed.replan();
+    });
+    this.#jobs.add(job);
+  }
+
+  async #serve(dispatch: DeliveryBatch, json: Uint8Array): Promise<void> {
+    const { node, clock, uniqueId } = this.#parts;
+    const { tenant, name } = this.agent;
+    const stop = this.#stopping.signal;
+    let settling: Promise<void> | undefined;
+    const settle = (settlement: Settlement) =>
+      (settling ??= this.#feed.settle(dispatch, settlement).catch(this.#warn));
+    try {
+      const { taskid, taskepoch } = attributesOf(json);
+      const address = TASK_ID.test(String(taskid)) && taskAddress(tenant, String(taskid));
+      const task = address && (await node.ask(address, 'summary', null));
+      // Whoever can publish to this inbox must not get at another agent's tasks.
+      if (!address || !task || task.agent !== name) return await settle({ kind: 'ack' });
+
+      const holder = { epoch: Number(taskepoch), instance: uniqueId() };
+      const port = new TaskHolder(this.#parts, tenant, task.id, holder);
+      const call = new Call(this.upstream, clock, task, () => void settle({ kind: 'ack' }));
+      await workOn(port, call, clock, stop);
+      await Promise.all([settle({ kind: 'ack' }), call.ended]);
+      if (stop.aborted) await node.ask(address, 'release', holder);
+      else await this.#cancelIfEnded(task.id, call.memo);
+    } catch (error) {
+      await settle({ kind: 'nack', reason: messageOf(error) });
+      throw error;
+    }
+  }
+
+  /** A task that the server itself has ended refuses the cancel, which does no harm. */
+  async #cancelIfEnded(id: string, known?: Memo): Promise<void> {
+    const { upstream } = this;
+    const left = await this.#parts.node.ask(taskAddress(this.agent.tenant, id), 'memo', null);
+    if (left?.state !== 'canceled' && left?.state !== 'failed') return;
+    const memo = known ?? readMemo(left.memo, upstream.id);
+    if (memo) await upstream.remote?.cancel(memo.taskId, this.#stopping.signal).catch(ignore);
+  }
+
+  async #onSeen(described: string): Promise<void> {
+    const { node, catalog, directory } = this.#parts;
+    const { tenant, name, url, urlSetBy = null } = this.agent;
+    if (!catalog.subscription(tenant, this.#subscriptionId)) {
+      await node.ask(subscriptionAddress(tenant, this.#subscriptionId), 'subscribe', {
+        ...{ clientId: `a2a-bridge/${name}`, topic: inboxOf(name), name: INBOX_GROUP },
+        ...({ mode: 'LOAD_BALANCE', from: 'earliest' } as const),
+        ...{ options: {}, update: false, isPrivate: false, by: urlSetBy },
+      });
+    }
+    if ((await directory.find(tenant, name))?.described !== described) {
+      await directory.change(tenant, name, (current) =>
+        current?.url === url && current.described !== described
+          ? { ...current, described }
+          : current,
+      );
+    }
+    await node.ask(agentAddress(tenant, name), 'seen', null);
+  }
+
+  #onChange(): void {
+    const { tenant, name: agent } = this.agent;
+    const { outage } = this.upstream;
+    if (outage !== null || this.#wasDown) {
+      const news = outage === null ? 'an A2A server is up again' : 'an A2A server is down';
+      this.#parts.logger.warn({ tenant, agent, reason: outage }, news);
+    }
+    this.#wasDown = outage !== null;
+    this.#feed.replan();
+  }
+
+  readonly #warn = (error: unknown): void => {
+    if (this.#stopping.signal.aborted) return;
+    const { tenant, name: agent } = this.agent;
+    this.#parts.logger.warn(
+      { tenant, agent, cause: causeOf(error) },
+      'a step in serving an A2A server failed, and is left to a later try',
+    );
+  };
+}

@@ -1,0 +1,56 @@
+import { agentAddress } from '../../actors/agents/protocol.js';
+import { type Agent, inboxOf, OFFLINE_AFTER_MS } from '../../model/agents/agent.js';
+import { MeshError } from '../../model/errors.js';
+import type { RequestContext } from '../../security/gate/index.js';
+import type { Core } from '../core.js';
+import { mayUse } from './access.js';
+import { agentNotFound } from './agents.js';
+
+/** EventMesh's agent takes a new id at each start, so those that were killed would pile up. */
+const FORGET_AFTER_MS = 24 * 3_600_000;
+
+/** An agent gets sessions only once it has said that it listens. */
+export async function markReady(core: Core, context: RequestContext, name: string): Promise<void> {
+  const { gate, directory, spreadDefinitions } = core;
+  await gate.check(context, {
+    operation: 'SUBSCRIBE',
+    action: 'agent ready',
+    topic: inboxOf(name),
+  });
+  await directory.change(context.tenant, name, (current) => {
+    if (!current?.sessions) throw agentNotFound(name);
+    const { sessions } = current;
+    return sessions.isReady ? current : { ...current, sessions: { ...sessions, isReady: true } };
+  });
+  await spreadDefinitions(null);
+}
+
+/** The least busy agent that is ready for the model, and that the caller may use. */
+export async function chooseAgent(
+  core: Core,
+  context: RequestContext,
+  model: string | undefined,
+): Promise<string> {
+  const { directory, node, clock } = core;
+  await directory.fresh();
+  const looks = directory.agents(context.tenant).map(async (agent) => {
+    const { tenant, name, sessions } = agent;
+    if (!sessions || !mayUse(core, context, name)) return [];
+    const { seenAtMs, load } = await node.ask(agentAddress(tenant, name), 'glance', null);
+    const silentMs = clock.now() - (seenAtMs ?? clock.now());
+    if (silentMs > FORGET_AFTER_MS) await forget(core, agent);
+    const { isReady, capacity, models } = sessions;
+    const fits = model === undefined || models.length === 0 || models.includes(model);
+    const isFree = isReady && silentMs < OFFLINE_AFTER_MS && load < capacity;
+    // Chance decides among equals.
+    return fits && isFree ? [{ name, rank: load + clock.random() }] : [];
+  });
+  const [chosen] = (await Promise.all(looks)).flat().sort((a, b) => a.rank - b.rank);
+  if (chosen) return chosen.name;
+  const wanted = model === undefined ? '' : ` for the model ${JSON.stringify(model)}`;
+  throw new MeshError('OVERLOADED', `no agent is ready and free${wanted}`);
+}
+
+function forget({ directory }: Core, { tenant, name }: Agent): Promise<void> {
+  return directory.change(tenant, name, (current) => (current?.sessions ? undefined : current));
+}
