@@ -1,4 +1,3 @@
-import { hash } from 'node:crypto';
 import { subscriptionAddress } from '../actors/topics/protocol.js';
 import { checkLabel, checkTopicPattern, isWildcard } from '../model/names.js';
 import type { Mode, SubscriptionOptions } from '../model/subscription.js';
@@ -7,6 +6,7 @@ import type { Charge, RequestContext } from '../security/gate/index.js';
 import { isCreator, type Leaving, removeClient } from './client-admin.js';
 import { adoptClientId, claimClientId, type Core } from './core.js';
 import { useTopic } from './parts.js';
+import { subscriptionIdOf } from './subscription-id.js';
 import { checkOptions } from './subscription-options.js';
 
 export interface SubscribeRequest {
@@ -109,11 +109,4 @@ export class Subscribing {
     const existing = () => catalog.subscriptions(tenant).length;
     return [{ resource: 'SUBSCRIPTIONS', amount: 1, existing }];
   }
-}
-
-/** Derived from what it is, so that all who subscribe to the same thing reach the same actor. */
-export function subscriptionIdOf(identity: readonly string[]): string {
-  const hex = hash('sha256', JSON.stringify(identity));
-  // A UUID of version 8, since EventMesh's ids are UUIDs.
-  return hex.replace(/^(.{8})(.{4})(.{3})(.{3})(.{12}).*/, '$1-$2-8$3-8$4-$5');
 }

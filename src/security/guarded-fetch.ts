@@ -100,10 +100,12 @@ function bodyOf(incoming: IncomingMessage, bytesMax: number): ReadableStream<Uin
       const { value } = await chunks.next().catch((error: unknown) => {
         throw new Unreachable(reasonOf(error), true);
       });
-      if (!value) return controller.close();
-      if ((bytes += value.length) <= bytesMax) return controller.enqueue(value);
-      incoming.destroy();
-      throw new Error(`its answer is longer than ${bytesMax} bytes`);
+      if ((bytes += value?.length ?? 0) > bytesMax) {
+        incoming.destroy();
+        throw new Error(`its answer is longer than ${bytesMax} bytes`);
+      }
+      if (value) controller.enqueue(value);
+      else controller.close();
     },
     cancel: () => void incoming.destroy(),
   });

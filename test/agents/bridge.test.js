@@ -1,4 +1,5 @@
 import t from 'tap';
+import { allow, startGated } from '../security/gate/support.js';
 import { startMesh } from '../support/mesh.js';
 import { eventually } from '../support/wait.js';
 import { curlAgent, inboxOf, send, show, stream, wait } from './support.js';
@@ -91,6 +92,16 @@ t.test('what it says of itself, its conversations, and a cancel between turns', 
 
   await api.ok('DELETE', `/a2a/tasks/${(await ask('described', 'ask')).taskId}`);
   await eventually(() => upstream.isCancelled(upstream.calls.at(-1).taskId));
+});
+
+t.test('a cancel that comes before the server has named its task is passed on', async (t) => {
+  const upstream = await startUpstream(t);
+  await register(api, 'slow', upstream.url);
+  const id = await send(api, 'slow', 'hesitate hang');
+  const { taskId } = await eventually(() => upstream.calls[0]);
+  await api.ok('DELETE', `/a2a/tasks/${id}`);
+  upstream.proceed();
+  await eventually(() => upstream.isCancelled(taskId).catch(() => false));
 });
 
 t.test('a server that is down costs no attempt and no lease', async (t) => {
@@ -192,6 +203,24 @@ t.test('a card that loses its URL, or is deleted, hands its tasks back', async (
     t.has(await (await curlAgent(api, name)).next(), { taskid: id, taskepoch: 2 });
     await eventually(() => upstream.requests.every(({ res }) => res.closed));
   }
+});
+
+t.test('the calls rest on the right of whoever registered the URL', async (t) => {
+  const upstream = await startUpstream(t);
+  const acl = [allow('shop', '*'), allow('billing', '*')];
+  const { shop, billing, operator } = await startGated(t, { ...EGRESS.security.gate, acl });
+  for (const [owner, name] of [
+    [shop, 'barred'],
+    [billing, 'allowed'],
+  ]) {
+    await register(owner, name, upstream.url);
+    t.has(await wait(billing, await send(billing, name, 'first')), { output: 'first' });
+  }
+  await operator.ok('PUT', '/admin/gate', { acl: acl.slice(1) });
+  const id = await send(billing, 'barred', 'second');
+  await wait(billing, await send(billing, 'allowed', 'third'));
+  t.has(await show(billing, id), { state: 'SUBMITTED' });
+  t.notOk(upstream.calls.some(({ text }) => text === 'second'));
 });
 
 t.test('after a restart the task is read, not sent again', async (t) => {

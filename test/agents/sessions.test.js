@@ -67,7 +67,8 @@ t.test('a session goes to the least busy agent that is ready for its model', asy
   await busy('one', 3);
   t.equal(await chosen(null), 'two');
   const { sessionId } = await open(api);
-  for (const _ of [1, 2]) t.equal(await post('/agent/unregister', { agentId: 'two' }), 200);
+  t.equal(await post('/agent/unregister', { agentId: 'two' }), 200);
+  t.equal(await post('/agent/unregister', { agentId: 'two' }), 200, 'also when repeated');
   t.equal(await chosen(), 429);
   t.equal(await post(`/session/stream/${sessionId}`, { prompt: 'x' }), 404);
   t.strictSame([await busy('two', 0), await post('/agent/ready', { agentId: 'two' })], [404, 404]);

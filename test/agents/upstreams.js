@@ -75,6 +75,7 @@ function executorOf({ textOf, publish, status }, upstream) {
       const text = textOf(userMessage);
       upstream.calls.push({ taskId, contextId, text });
       contexts.set(taskId, contextId);
+      if (text.startsWith('hesitate')) await upstream.gate.promise;
       const opening = status(task ? 'input-required' : 'submitted');
       if (!task || upstream.version === '1.0')
         publish(bus, { task: { id: taskId, contextId, status: opening } });
@@ -82,6 +83,7 @@ function executorOf({ textOf, publish, status }, upstream) {
       for (const [at, word] of text.split(' ').entries()) {
         if (word === 'ask') return setState(bus, taskId, 'input-required', 'which?');
         if (word === 'fail') return setState(bus, taskId, 'failed', 'as asked');
+        if (word === 'hang') await deferred().promise;
         if (word === 'wait') {
           await upstream.gate.promise;
           continue;

@@ -34,7 +34,7 @@ t.test('a name is judged by the address that it resolves to', async (t) => {
 });
 
 t.test('an idle connection that the server has dropped is replaced', async (t) => {
-  for (const _ of [1, 2, 3]) t.equal(await get('allowed.test', '/once'), 'whole');
+  for (let count = 0; count < 3; count++) t.equal(await get('allowed.test', '/once'), 'whole');
 });
 
 t.test('an answer that breaks off, or never comes, may have been acted on', async (t) => {

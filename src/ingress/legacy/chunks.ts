@@ -8,7 +8,6 @@ const PROMPT_FRAME = 1;
 const CHUNK_FRAME = 2;
 const DONE_FLAG = 0x01;
 
-/** Its Java client refuses any other field. */
 export const chunkSchema = z.object({
   seq: z.int32().default(0),
   chunk: z.string().nullable().default(''),

@@ -187,7 +187,9 @@ async function sendChunks<T>(
     for await (const pieces of source) {
       for (const { json, isLast } of pieces.map(read)) {
         write(json);
-        if (isLast) return stream.finish();
+        if (!isLast) continue;
+        stream.finish();
+        return;
       }
       await unlessAborted(stream.drained(), hangUpOf(reply.request));
     }

@@ -13,7 +13,7 @@ import { attributesOf } from '../../../model/event/index.js';
 import { causeOf } from '../../../model/logger.js';
 import type { EgressClient } from '../../../security/egress.js';
 import type { MeshParts } from '../../parts.js';
-import { subscriptionIdOf } from '../../subscribing.js';
+import { subscriptionIdOf } from '../../subscription-id.js';
 import type { CalledAgent } from '../directory.js';
 import { TaskHolder } from '../task-holder.js';
 import { Call, type Memo, readMemo } from './call.js';
@@ -107,7 +107,10 @@ export class Link {
       const address = TASK_ID.test(String(taskid)) && taskAddress(tenant, String(taskid));
       const task = address && (await node.ask(address, 'summary', null));
       // Whoever can publish to this inbox must not get at another agent's tasks.
-      if (!address || !task || task.agent !== name) return await settle({ kind: 'ack' });
+      if (!address || !task || task.agent !== name) {
+        await settle({ kind: 'ack' });
+        return;
+      }
 
       const holder = { epoch: Number(taskepoch), instance: uniqueId() };
       const port = new TaskHolder(this.#parts, tenant, task.id, holder);

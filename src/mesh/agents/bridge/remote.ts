@@ -59,6 +59,7 @@ export class Remote {
   static async discover(endpoint: Endpoint, stop: AbortSignal): Promise<Remote> {
     const options = { fetchImpl: fetchFor(endpoint, ANSWER_BYTES_MAX), legacyCompat };
     const factory = new ClientFactory({
+      // eslint-disable-next-line @typescript-eslint/no-unsafe-class-instance-assignment -- the SDK declares these plain options as classes
       transports: [new JsonRpcTransportFactory(options), new RestTransportFactory(options)],
       cardResolver: new DefaultAgentCardResolver(options),
     });
@@ -69,6 +70,8 @@ export class Remote {
         const card = await briefly(stop, async (signal) => {
           const response = await fetchCard(url, { headers: { 'a2a-version': '1.0' }, signal });
           const text = await response.text();
+          // The card at the origin may be another agent's, so a passing fault must not lead there.
+          if (response.status >= 500) throw new Unreachable(`it answered ${response.status}`, true);
           return response.ok ? parseCard(text) : undefined;
         });
         if (card) return new Remote(await factory.createFromAgentCard(card), card);
