@@ -8,6 +8,7 @@ import { defineFormat } from '../storage/ports/format.js';
 import { updateMeta } from '../storage/ports/meta-update.js';
 import { WIRE_VERSIONS } from '../transport/bus-links.js';
 import { Nats } from '../transport/nats/connection.js';
+import { BACK_END_KEY } from './back-end.js';
 import type { Foundation, Startup } from './foundation.js';
 import { version } from './version.js';
 
@@ -24,7 +25,7 @@ export async function joinCluster({
 }: Startup): Promise<Foundation> {
   const { nats: natsSettings, data } = settings.storage;
   const { nodeId, workers, graceMs } = settings.runtime;
-  if ((await local.meta.list(TOPICS)).length > 0) {
+  if ((await local.meta.list(TOPICS)).length > 0 || (await local.meta.get(BACK_END_KEY))) {
     throw new MeshError(
       'CANNOT_JOIN',
       `the data folder ${data} holds an embedded mesh, whose events a cluster would not serve; give this node another --data`,

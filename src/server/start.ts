@@ -15,9 +15,11 @@ import type { AuditSink } from '../security/gate/audit.js';
 import type { GateFilter } from '../security/gate/context.js';
 import type { QuotaManager } from '../security/gate/quotas.js';
 import { openLmdbStorage } from '../storage/lmdb/index.js';
+import type { BackEnd } from '../storage/ports/back-end.js';
 import type { Storage } from '../storage/ports/index.js';
 import { assemble } from './assemble.js';
 import { openAudit } from './audit.js';
+import { withBackEnd } from './back-end.js';
 import { embed } from './embedded.js';
 import type { Foundation, Startup } from './foundation.js';
 import type { Secrets } from './secrets.js';
@@ -26,7 +28,9 @@ import { version } from './version.js';
 
 /** The parts of the mesh that a program can supply. */
 export interface Extensions {
-  /** Gets the storage that the settings name, and returns the one to use. */
+  /** Its ports take the place of those that the settings name. */
+  readonly backEnd?: BackEnd;
+  /** Gets the storage, with any back end's ports, and returns the one to use. */
   readonly wrapStorage?: (storage: Storage) => Storage;
   readonly filters?: readonly GateFilter[];
   /** In the place of `security.gate.quotas`. */
@@ -53,7 +57,8 @@ export async function start(
   const { runtime, security } = settings;
   const foundation = await openFoundation(startup);
   const { adminToken } = foundation;
-  const storage = extensions.wrapStorage?.(foundation.storage) ?? foundation.storage;
+  const unwrapped = await withBackEnd(foundation.storage, extensions.backEnd, startup);
+  const storage = extensions.wrapStorage?.(unwrapped) ?? unwrapped;
   const { meter, tracer } = await openTelemetry(startup, foundation.membership.self.id);
   const uniqueId = hyperid({ urlSafe: true });
 
