@@ -16,36 +16,45 @@ export function fileBackEnd(path) {
 
 export async function openFileMetaStore(path, fail) {
   let { lastRevision, entries } = await load(path);
-  let lastWrite = Promise.resolve();
+  let lastCommit = Promise.resolve();
+  const sync = async () => void (await Promise.allSettled([lastCommit]));
+  const waiting = [];
   const watchers = new Set();
   const under = (prefix) => [...entries.values()].filter(({ key }) => key.startsWith(prefix));
 
-  async function write(key, revision, value) {
-    if ((entries.get(key)?.revision ?? 0) !== revision) return false;
-    const change = { key, value: value && Buffer.from(value), revision: ++lastRevision };
-    const next = new Map(entries).set(key, change);
-    if (value === null) next.delete(key);
-    try {
-      await save(path, lastRevision, next);
-    } catch (cause) {
+  /** All writes that are waiting share one save, since a start claims 256 shards at once. */
+  async function commit() {
+    const next = new Map(entries);
+    const changes = waiting.splice(0).map(({ key, revision, value }) => {
+      if ((next.get(key)?.revision ?? 0) !== revision) return undefined;
+      const change = { key, value: value && Buffer.from(value), revision: ++lastRevision };
+      if (value === null) next.delete(key);
+      else next.set(key, change);
+      return change;
+    });
+    await save(path, lastRevision, next).catch((cause) => {
       // The file may now be ahead of memory, which only a new start puts right.
       const error = new MeshError('UNAVAILABLE', 'cannot write the definitions', { cause });
       fail(error);
       throw error;
-    }
+    });
     entries = next;
-    for (const { prefix, onChange } of watchers) if (key.startsWith(prefix)) onChange(change);
-    return true;
+    for (const change of changes.filter(Boolean)) {
+      for (const { prefix, onChange } of watchers) {
+        if (change.key.startsWith(prefix)) onChange(change);
+      }
+    }
+    return changes;
   }
 
   return {
     get: async (key) => entries.get(key),
     list: async (prefix) => under(prefix),
-    sync: () => lastWrite,
-    compareAndSet(key, revision, value) {
-      const written = lastWrite.then(() => write(key, revision, value));
-      lastWrite = written.catch(() => {});
-      return written;
+    sync,
+    async compareAndSet(key, revision, value) {
+      const index = waiting.push({ key, revision, value }) - 1;
+      if (index === 0) lastCommit = sync().then(commit);
+      return (await lastCommit)[index] !== undefined;
     },
     async watch(prefix, onChange) {
       const watcher = { prefix, onChange };
