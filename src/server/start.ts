@@ -15,9 +15,11 @@ import type { AuditSink } from '../security/gate/audit.js';
 import type { GateFilter } from '../security/gate/context.js';
 import type { QuotaManager } from '../security/gate/quotas.js';
 import { openLmdbStorage } from '../storage/lmdb/index.js';
+import type { BackEnd } from '../storage/ports/back-end.js';
 import type { Storage } from '../storage/ports/index.js';
 import { assemble } from './assemble.js';
 import { openAudit } from './audit.js';
+import { withBackEnd } from './back-end.js';
 import { type OpenBroker, openBroker } from './broker.js';
 import { embed } from './embedded.js';
 import type { Foundation, Startup } from './foundation.js';
@@ -27,7 +29,9 @@ import { version } from './version.js';
 
 /** The parts of the mesh that a program can supply. */
 export interface Extensions {
-  /** Gets the storage that the settings name, and returns the one to use. */
+  /** Its ports take the place of those that the settings name. */
+  readonly backEnd?: BackEnd;
+  /** Gets the storage, with any back end's ports, and returns the one to use. */
   readonly wrapStorage?: (storage: Storage) => Storage;
   /** A broker for the topics' events, in the place of that of `storage.type`. */
   readonly broker?: OpenBroker;
@@ -56,7 +60,8 @@ export async function start(
   const { runtime, security } = settings;
   const foundation = await openFoundation(startup);
   const { adminToken } = foundation;
-  const own = extensions.wrapStorage?.(foundation.storage) ?? foundation.storage;
+  const unwrapped = await withBackEnd(foundation.storage, extensions.backEnd, startup);
+  const own = extensions.wrapStorage?.(unwrapped) ?? unwrapped;
   const broker = await openBroker(settings.storage, own.meta, extensions.broker);
   onStop(() => broker?.close());
   const storage = broker ? { ...own, broker } : own;
@@ -111,6 +116,7 @@ export async function start(
     await ingress.close();
   });
   const ports = await ingress.listen();
+  mesh.start();
 
   foundation.onListening?.();
   const warnIfExposed = () => {

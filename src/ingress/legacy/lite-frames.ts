@@ -21,7 +21,7 @@ const tags = ['Lite topics'];
 /** The type of the event that carries a frame which is not itself a CloudEvent. */
 const WRAPPED_FRAME = 'org.apache.eventmesh.frame';
 
-function eventOfFrame(bytes: Buffer, limits: EventLimits): MeshEvent {
+export function eventOfFrame(bytes: Buffer, limits: EventLimits): MeshEvent {
   const { type, attributes, data } = decodeFrame(bytes);
   try {
     if (type === EVENT_FRAME) return eventOfAttributes(attributes, data, limits);
@@ -37,7 +37,7 @@ function eventOfFrame(bytes: Buffer, limits: EventLimits): MeshEvent {
   return eventOfAttributes(Object.entries(wrapper), bytes, limits);
 }
 
-function frameOfEvent(json: Uint8Array): Buffer {
+export function frameOfEvent(json: Uint8Array): Buffer {
   const attributes = attributesOf(json);
   const data = bodyOf(json);
   if (attributes.type === WRAPPED_FRAME) return data;
