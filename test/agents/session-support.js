@@ -1,4 +1,4 @@
-import { decodeFrame, encodeFrame } from '../../dist/src/ingress/legacy/frame.js';
+import { decodeFrame, encodeFrame } from '../../dist/src/model/event/frame.js';
 import { eventually } from '../support/wait.js';
 
 /** Makes the requests that EventMesh's agent makes. */

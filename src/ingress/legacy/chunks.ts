@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { metadataSchema } from '../../model/agents/a2a-schemas.js';
-import { decodeFrame, encodeFrame } from './frame.js';
+import { decodeFrame, encodeFrame } from '../../model/event/frame.js';
 
 // The prompts and chunks of EventMesh's sessions, as JSON and as frames.
 
