@@ -9,7 +9,10 @@ import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { parseArgs } from 'node:util';
 
-const JOBS = 2;
+/** Most files spend much of their time waiting. The interop tests bring heavy servers of their own. */
+const JOBS = { own: 3, interop: 1 };
+/** These take the longest, so they start first and the short ones fill in beside them. */
+const LONG = /chaos\/(?:cluster|faults)\.|simulation\/seeds\./;
 const TIMEOUT_SECONDS = 300;
 /** A file's own time-out cannot end one that is stuck in a loop. */
 const KILL_AFTER_MS = 2 * TIMEOUT_SECONDS * 1000;
@@ -45,9 +48,11 @@ const { values, positionals } = parseArgs({
 const all = readdirSync('test', { recursive: true })
   .filter((path) => path.endsWith('.test.js') && path.startsWith('interop') === values.interop)
   .map((path) => join('test', path));
-const waiting = (positionals.length > 0 ? positionals : all.sort()).values();
+const waiting = (
+  positionals.length > 0 ? positionals : all.sort().sort((a, b) => LONG.test(b) - LONG.test(a))
+).values();
 await Promise.all(
-  Array.from({ length: JOBS }, async () => {
+  Array.from({ length: values.interop ? JOBS.interop : JOBS.own }, async () => {
     for (const file of waiting) await run(file);
   }),
 );

@@ -58,14 +58,15 @@ t.test(
   async (t) => {
     const mesh = await spawnMesh(t, { env });
     const load = await Load.start(t, [mesh.url], { hasTasks: true });
-    await load.progress();
+    while (load.events < 300) await load.progress();
     load.noteFault('kafka');
     await kafka.stop();
     await eventually(() =>
       load.history.refusals.some(({ cause }) => /publish.*: 503 .*Kafka/.test(cause)),
     );
+    const before = load.events;
     await kafka.start();
-    await load.progress();
+    while (load.events < before + 300) await load.progress();
     await assertPromisesKept(t, load, outsider.readLog);
     for (const { name } of await mesh.api.admin('GET', '/topics'))
       await mesh.api.admin('DELETE', `/topics/${encodeURIComponent(name)}`);

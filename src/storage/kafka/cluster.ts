@@ -1,4 +1,5 @@
 import { readFile } from 'node:fs/promises';
+import { isIP } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import {
   type Broker as Address,
@@ -81,7 +82,9 @@ export class Cluster {
       return { host: hostname.replace(/^\[|\]$/g, ''), port: Number(port || 9092) };
     });
     const isSecure = tls.enabled || ca !== undefined || cert !== undefined;
-    const security = { sasl, ...(isSecure && { tls: { ca, cert, key }, tlsServerName: true }) };
+    // An address may not be sent as the server's name.
+    const tlsServerName = !bootstrap.some(({ host }) => isIP(host));
+    const security = { sasl, ...(isSecure && { tls: { ca, cert, key }, tlsServerName }) };
     return new Cluster(bootstrap, { ...security, requestTimeout: REQUEST_TIMEOUT_MS });
   }
 
