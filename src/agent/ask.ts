@@ -31,6 +31,7 @@ export async function ask(
     method: 'GET',
     path: `${path}/wait?timeout=${WAIT_MS}`,
     isHeld: true,
+    retryForMs: WAIT_MS + settings.retryForMs,
     signal,
   } as const;
   try {

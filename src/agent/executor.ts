@@ -3,6 +3,7 @@ import type { Settings } from '../client/settings.js';
 import { type AgentEvent, changesOf } from '../model/agents/from-a2a.js';
 import type { Work } from '../model/agents/holding.js';
 import { deferred, ignore } from '../model/async.js';
+import { messageOf } from '../model/errors.js';
 
 /** An `AgentExecutor` of `@a2a-js/sdk` 1.x. */
 export type Executor = AgentExecutor;
@@ -51,7 +52,7 @@ export async function executorWork(executor: Executor, { clock }: Settings): Pro
         .then(() => executor.execute(context, bus))
         .then(
           () => end({ isFinished: true }),
-          (error: unknown) => end({ error: error as Error }),
+          (error: unknown) => end({ error: new Error(messageOf(error ?? 'the executor failed')) }),
         );
 
       while (!signal.aborted) {

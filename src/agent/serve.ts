@@ -51,7 +51,8 @@ export async function serve(
   await post(settings, { path: '/a2a/agent-card', body, signal });
 
   const client = connect(options);
-  const inbox = { topic: inboxOf(name), group: INBOX_GROUP, concurrency };
+  // A task's lease runs from when it leaves the inbox, so none may wait here for a free handler.
+  const inbox = { topic: inboxOf(name), group: INBOX_GROUP, concurrency, readAhead: false };
   const consumer = await client
     .consume(inbox, async ({ taskid, taskepoch }) => {
       if (typeof taskid !== 'string') throw new DeadLetter('it is no task: it has no taskid');

@@ -184,3 +184,34 @@ t.test('what cannot be served is refused at once', async (t) => {
   );
   await t.rejects(serve({ url: api.url, name: 'a' }, {}), { code: 'INVALID_CONFIG' });
 });
+
+t.test('an instance that is busy leaves tasks in the inbox, where no lease runs', async (t) => {
+  const mayEnd = deferred();
+  const handler = ({ text }) => (text === 'quick' ? text : mayEnd.promise);
+  await startAgent(t, api, 'busy', handler, { concurrency: 1 });
+  await Promise.all(range(20).map(() => answerOf('busy', 'quick')));
+  const first = await send(api, 'busy', 'slow');
+  await eventually(async () => (await show(api, first)).state === 'WORKING');
+  const second = await send(api, 'busy', 'slow');
+  await startAgent(t, api, 'busy', () => 'from the other');
+  t.has(await api.ok('GET', `/a2a/tasks/${second}/wait?timeout=5000`), {
+    output: 'from the other',
+    taskEpoch: 1,
+  });
+  mayEnd.resolve();
+});
+
+t.test('an executor that rejects with no reason fails its task', async (t) => {
+  const executor = { execute: () => Promise.reject(), cancelTask: async () => {} };
+  await startAgent(t, api, 'mute', executor);
+  const id = await send(api, 'mute');
+  t.has(await api.ok('GET', `/a2a/tasks/${id}/wait?timeout=5000`), { state: 'FAILED' });
+  await api.request('DELETE', `/a2a/tasks/${id}`);
+});
+
+t.test('an agent waits for another for longer than it would retry', async (t) => {
+  await startAgent(t, api, 'dawdler', () => sleep(2000, 'at last'));
+  const impatient = { retryForMs: 1000, heartbeatMs: 300 };
+  await startAgent(t, api, 'asker', ({ ask }) => ask('dawdler', 'x'), impatient);
+  t.has(await answerOf('asker', 'x'), { output: 'at last' });
+});

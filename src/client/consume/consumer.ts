@@ -19,6 +19,8 @@ export interface ConsumeOptions extends Partial<Omit<SubscriptionOptions, 'webho
   readonly from?: string | Date;
   readonly update?: boolean;
   readonly concurrency?: number;
+  /** With `false`, it holds only the events that handlers are running. */
+  readonly readAhead?: boolean;
   readonly signal?: AbortSignal;
 }
 
@@ -54,7 +56,13 @@ export class StreamConsumer implements Consumer {
 
   constructor(settings: Settings, options: ConsumeOptions, handler: Handler) {
     const { clock } = settings;
-    const { concurrency = CONCURRENCY, signal, clientId: givenId, ...subscription } = options;
+    const {
+      concurrency = CONCURRENCY,
+      readAhead,
+      signal,
+      clientId: givenId,
+      ...subscription
+    } = options;
     const clientId = (this.clientId = givenId ?? `client-${clock.randomId()}`);
     // A group outlives its members, and nobody could ever rejoin one named after a made-up id.
     if (givenId === undefined && options.group === undefined) subscription.mode ??= 'BROADCAST';
@@ -74,6 +82,7 @@ export class StreamConsumer implements Consumer {
       settlements: this.#settlements,
       handler,
       concurrency: countOf(concurrency, 'concurrency'),
+      readAhead,
       onWindow: () => this.#sendCredit(),
     });
     this.started = this.#start(JSON.stringify({ ...subscription, clientId }));

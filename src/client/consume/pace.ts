@@ -8,14 +8,16 @@ const WINDOW_MAX = 100_000;
 /** Sizes the window by how many events the handlers finish while they have work. */
 export class Pace {
   readonly #concurrency: number;
+  readonly #readsAhead: boolean;
   #window: number;
   #running = 0;
   #handled = 0;
   #busyMs = 0;
   #countedToMs = 0;
 
-  constructor(concurrency: number) {
+  constructor(concurrency: number, readsAhead = true) {
     this.#concurrency = concurrency;
+    this.#readsAhead = readsAhead;
     this.#window = Math.min(concurrency, WINDOW_MAX);
   }
 
@@ -30,6 +32,7 @@ export class Pace {
   /** Returns whether the window has changed. */
   finished(nowMs: number): boolean {
     this.#running -= 1;
+    if (!this.#readsAhead) return false;
     this.#handled += 1;
     this.#busyMs += Math.max(0, nowMs - this.#countedToMs);
     this.#countedToMs = nowMs;

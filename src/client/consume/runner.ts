@@ -30,6 +30,7 @@ export interface RunnerParts {
   readonly settlements: Settlements;
   readonly handler: Handler;
   readonly concurrency: number;
+  readonly readAhead?: boolean;
   readonly onWindow: () => void;
 }
 
@@ -46,7 +47,7 @@ export class Runner {
 
   constructor(parts: RunnerParts) {
     this.#parts = parts;
-    this.#pace = new Pace(parts.concurrency);
+    this.#pace = new Pace(parts.concurrency, parts.readAhead);
     this.#leases = new Leases<Job>(parts.clock, parts.settlements, (lost) => {
       lost.lane.queue = lost.lane.queue.filter((job) => job !== lost);
       lost.lane.isInDoubt = true;
