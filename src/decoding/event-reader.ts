@@ -56,11 +56,14 @@ export class EventReader {
     };
     const base64 = member('data_base64');
     if (typeof base64 !== 'string') {
-      const isTombstone = member('data') === null;
-      if (isTombstone) return json;
+      const data = member('data');
+      const isTombstone = data === null;
+      const isDecoded =
+        this.#mode === 'json' || (this.#mode === 'text' && typeof data === 'string');
+      if (isTombstone || isDecoded) return json;
       throw new MeshError(
         'BAD_PAYLOAD',
-        'the data is JSON, but this topic takes bytes: send data_base64, or use binary mode',
+        'the data is JSON, but this topic takes bytes: send data_base64, or use binary mode with a Content-Type that is not JSON',
       );
     }
     const content = await this.#field.decode(base64, {

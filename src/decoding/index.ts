@@ -4,7 +4,12 @@ import { DEFAULT_FRAMING_LIMITS } from '../framing/limits.js';
 import type { Resolver } from '../framing/schema.js';
 import type { Clock } from '../model/clock.js';
 import { MeshError } from '../model/errors.js';
-import { type Decode, type Framing, STORED_SCHEMA_BYTES_MAX } from '../model/framing.js';
+import {
+  type Decode,
+  type Framing,
+  OWN_REGISTRY,
+  STORED_SCHEMA_BYTES_MAX,
+} from '../model/framing.js';
 import type { Logger } from '../model/logger.js';
 import type { MetaStore } from '../storage/ports/index.js';
 import { DecodingPool, type PoolSettings } from './pool.js';
@@ -48,11 +53,8 @@ export async function openDecoding(
         await (framing.mode === 'avro'
           ? pool.compile({ format: 'AVRO', source })
           : pool.compile({ format: 'PROTOBUF', source, messageType: framing.messageType }));
-      } else if ('registry' in framing && !registries.names.includes(framing.registry ?? '')) {
-        throw new MeshError(
-          'INVALID_REQUEST',
-          `framing.registry must be one of ${registries.names.join(', ')}; runtime.framing.registries adds others`,
-        );
+      } else if ('registry' in framing) {
+        checkRegistry(framing, settings.registries);
       }
     },
     async checkSchema(tenant, content) {
@@ -77,6 +79,20 @@ export async function openDecoding(
       await pool.close();
     },
   };
+}
+
+/** A registry of the other kind would know no schema, which makes a dead letter of every record. */
+function checkRegistry(
+  { mode, registry = OWN_REGISTRY }: { mode: Framing['mode']; registry?: string },
+  registries: readonly RegistrySettings[],
+): void {
+  const fitting = registries.filter(({ type }) => (type === 'glue') === (mode === 'glue'));
+  const names = [OWN_REGISTRY, ...fitting.map(({ name }) => name)];
+  if (names.includes(registry)) return;
+  throw new MeshError(
+    'INVALID_REQUEST',
+    `for the mode ${mode}, framing.registry must be one of ${names.join(', ')}; runtime.framing.registries adds others`,
+  );
 }
 
 function checkSize(schema: string): void {

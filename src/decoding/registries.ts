@@ -46,10 +46,6 @@ export class Registries implements SchemaFinder {
     this.#logger = logger;
   }
 
-  get names(): string[] {
-    return [OWN_REGISTRY, ...this.#resolvers.keys()];
-  }
-
   scopeOf(tenant: string): string {
     return `${tenant}/${this.#store.removalsOf(tenant)}`;
   }

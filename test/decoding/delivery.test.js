@@ -201,3 +201,17 @@ t.test('the mode json keeps every digit', async (t) => {
   const { text } = await api.request('GET', '/events/poll?clientId=c&timeoutMs=20000');
   t.match(text, '"data":{"n":9007199254740993,"x":1.50}}');
 });
+
+t.test('data that is already what the mode would make of it is delivered as it is', async (t) => {
+  const { api } = await startWithOrders(t);
+  for (const [mode, data] of [
+    ['json', { n: 1 }],
+    ['text', 'words'],
+  ]) {
+    await api.admin('PUT', `/topics/${mode}`, { framing: { mode, validate: true } });
+    await api.subscribe(mode, mode);
+    await api.publish(mode, event(1, { data }));
+    t.strictSame(dataOf(await api.receive(mode, 1)), [data]);
+  }
+  await t.rejects(api.publish('text', event(2, { data: { n: 1 } })), { status: 422 });
+});
