@@ -23,6 +23,16 @@ const CAUSE_BY_PARSER_CODE: Record<string, string> = {
 
 /** Every failure, ours or Fastify's, leaves as `{error, code}`. */
 export function answerFailure(error: unknown, request: FastifyRequest, reply: FastifyReply): void {
+  const failure = prepareFailure(error, request, reply);
+  void reply.send(toErrorBody(failure));
+}
+
+/** Sets the status and the headers. Gives undefined for a bug, which it logs. */
+export function prepareFailure(
+  error: unknown,
+  request: FastifyRequest,
+  reply: FastifyReply,
+): MeshError | undefined {
   const failure = error instanceof MeshError ? error : fromFastify(error, request);
   if (!failure) request.log.error({ cause: causeOf(error) }, 'a request failed');
   if (isTransient(failure))
@@ -30,7 +40,8 @@ export function answerFailure(error: unknown, request: FastifyRequest, reply: Fa
   if (failure?.code === 'UNAUTHORIZED') void reply.header('www-authenticate', 'Bearer');
   // Fastify would close, and a caller that is still sending would see a reset instead of the 413.
   if (failure?.code === 'BODY_TOO_LARGE') void reply.removeHeader('connection');
-  void reply.code(failure?.status ?? 500).send(toErrorBody(failure));
+  void reply.code(failure?.status ?? 500);
+  return failure;
 }
 
 function fromFastify(error: unknown, request: FastifyRequest): MeshError | undefined {

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import t from 'tap';
 import { allow, READ_ONLY_TOKEN, startGated, statusOf } from '../security/gate/support.js';
 import { event } from '../support/api.js';
@@ -83,3 +84,33 @@ t.test(
     t.strictSame(new Set(reads), new Set([200, 429]));
   },
 );
+
+t.test('a hold that may not wait still renews the lease', async (t) => {
+  const { shop } = await startGated(t, { quotas: { acme: { CONNECTIONS: 1 } } });
+  const agent = await curlAgent(shop, 'a', { mesh: { leaseMs: 1500 } });
+  const id = await send(shop, 'a');
+  await agent.next();
+  await stream(t, shop, id);
+  const hold = (waitMs) => shop.request('POST', `/a2a/tasks/${id}/hold`, { taskEpoch: 1, waitMs });
+  t.equal((await hold(0)).status, 200);
+  for (const untilMs = Date.now() + 1800; Date.now() < untilMs; await sleep(200))
+    t.equal((await hold(500)).status, 429);
+  t.has(await show(shop, id), { taskEpoch: 1 });
+});
+
+t.test("a program's filter sees whose task is answered, with no ACL too", async (t) => {
+  const check = ({ principal }, { operation, topic }) =>
+    principal === 'shop' && operation === 'SUBSCRIBE' && topic === inboxOf('pay')
+      ? 'not yours'
+      : undefined;
+  const { api, shop, billing } = await startGated(t, {}, { filters: [{ check }] });
+  const agent = await curlAgent(billing, 'pay');
+  await send(shop, 'pay');
+  t.equal((await reply(shop, await agent.next(), 'completed')).status, 403);
+
+  const stranger = await api.as('wrong').request('GET', '/a2a/tasks');
+  t.match(stranger.body, { error: 'unauthorized', message: String, code: 'UNAUTHORIZED' });
+  t.equal(stranger.headers.get('www-authenticate'), 'Bearer');
+  const refused = await api.as(READ_ONLY_TOKEN).request('DELETE', '/a2a/tasks/x');
+  t.match(refused.body, { error: 'forbidden', message: /read-only/ });
+});

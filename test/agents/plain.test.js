@@ -22,6 +22,7 @@ t.test('a task goes through the inbox, and its answer to the caller', async (t) 
     ...{ type: 'org.apache.eventmesh.a2a.task.request', datacontenttype: 'application/json' },
     ...{ taskid: taskId, taskepoch: 1, targetagent: 'echo', a2amethod: 'message/send' },
     ...{ protocol: 'A2A', protocolversion: '0.3', a2acontextid: 'talk', collaborationid: 'up' },
+    time: new Date((await show(api, taskId)).createdAt).toISOString(),
     data: 'hé',
   });
   t.match(await reply(api, dispatch, 'working', 'half'), {
@@ -204,12 +205,34 @@ t.test("EventMesh's agents answer by publishing, which makes no topic", async (t
     { status: 409 },
     'it counts as epoch 1',
   );
-  await api.publish(topic('response', 'task-of-another-gateway'), event(5));
+  await t.rejects(api.publish(topic('response', crypto.randomUUID()), event(5)), { status: 404 });
+  const foreign = 'a2a/v1/gateway/response/another/task-1';
+  await api.publish(foreign, event(5));
   const made = (await api.admin('GET', '/topics')).filter(({ name }) => name.includes('/gateway/'));
   t.strictSame(
     made.map(({ name }) => name),
-    [topic('response', 'task-of-another-gateway')],
+    [foreign],
   );
+});
+
+t.test("an agent that takes a later dispatch's id for the task's is understood", async (t) => {
+  const agent = await curlAgent(api, 'by-id');
+  const taskId = await send(api, 'by-id');
+  await reply(api, await agent.next(), 'input-required');
+  await send(api, 'by-id', 'more', { taskId });
+  const { id } = await agent.next();
+  await api.publish(`a2a/v1/gateway/response/actormesh/${id}`, event(1, { data: 'done' }));
+  t.has(await show(api, taskId), { state: 'COMPLETED', output: 'done' });
+});
+
+t.test('a take that is sent again does not get a later turn', async (t) => {
+  await curlAgent(api, 'taker');
+  const taskId = await send(api, 'taker');
+  const body = { taskEpoch: 1, state: 'working', updateId: 'take' };
+  const take = async () => (await api.request('POST', `/a2a/tasks/${taskId}/take`, body)).status;
+  t.strictSame([await take(), await take()], [200, 200]);
+  await send(api, 'taker', 'more', { taskId });
+  t.equal(await take(), 409);
 });
 
 t.test('cards are kept, in both forms', async (t) => {

@@ -91,8 +91,8 @@ t.test(
     await reply(api, await agent.next(), 'completed');
     await eventually(async () => (await api.request('GET', `/a2a/tasks/${id}`)).status === 404);
     t.equal((await api.ok('GET', '/a2a/tasks')).total, 0);
-    await send(api, 'a', 'y', { messageId: 'm' });
-    t.has(await agent.next(), { data: 'y' });
+    await send(api, 'a', 'x', { messageId: 'm' });
+    t.has(await agent.next(), { data: 'x' }, 'the inbox does not take it for a retry');
     t.equal((await api.ok('GET', '/a2a/tasks')).total, 1);
   },
 );

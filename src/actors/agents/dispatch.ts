@@ -18,6 +18,8 @@ export function dispatchOf(record: TaskRecord, message: Message): MeshEvent {
     id: epoch === 1 ? id : `${id}.${epoch}`,
     source: `gateway/${GATEWAY_ID}`,
     type: 'org.apache.eventmesh.a2a.task.request',
+    // Without it, the inbox would take a task whose id has come back for a retry of the first.
+    time: new Date(record.updatedAtMs).toISOString(),
     datacontenttype: 'application/json',
     taskid: id,
     taskepoch: epoch,

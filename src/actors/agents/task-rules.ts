@@ -73,16 +73,15 @@ export function answer(record: TaskRecord, reply: Reply, moment: Moment): Step {
 
 /** Why this holder may not write, if it may not. */
 export function refusalOf(record: TaskRecord, { epoch, instance }: Holder): MeshError | undefined {
-  if (epoch !== record.epoch) {
-    return new MeshError(
-      'TASK_STALE',
-      `taskEpoch ${epoch} is not the task's, which is ${record.epoch}; stop working on it`,
-    );
-  }
+  if (epoch !== record.epoch) return stale(record, epoch);
   if (isFinal(record.state)) return finished(record);
   if (instance !== null && (record.instance ?? instance) !== instance)
     return new MeshError('TASK_STALE', 'another instance holds the task; stop working on it');
   return undefined;
+}
+
+export function checkEpoch(record: TaskRecord, { epoch }: Holder): void {
+  if (epoch !== record.epoch) throw stale(record, epoch);
 }
 
 /** The lease starts when the dispatch leaves the inbox, so that waiting there costs nothing. */
@@ -164,6 +163,13 @@ function checkSize({ bytes }: TaskRecord, { settings }: Moment, allowance: numbe
   throw new MeshError(
     'TASK_TOO_LARGE',
     `the task would hold more than ${settings.maxBytes} bytes (runtime.tasks.maxBytes); pass large content by URL`,
+  );
+}
+
+function stale(record: TaskRecord, epoch: number): MeshError {
+  return new MeshError(
+    'TASK_STALE',
+    `taskEpoch ${epoch} is not the task's, which is ${record.epoch}; stop working on it`,
   );
 }
 

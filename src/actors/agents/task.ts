@@ -58,6 +58,8 @@ export class TaskActor implements Actor<TaskProtocol> {
       }),
     take: (reply) =>
       this.#asOwner(() => {
+        // Even a repeat: the task as it is now would set its sender to work on another's turn.
+        rules.checkEpoch(this.#log.record, reply);
         this.#reply(reply);
         const { leaseMs, memo } = this.#log.record;
         return { view: this.#log.view, leaseMs, memo };

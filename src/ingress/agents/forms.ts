@@ -9,8 +9,8 @@ import {
   type TaskSummary,
   type TaskView,
 } from '../../model/agents/task.js';
-import { type ErrorCode, MeshError } from '../../model/errors.js';
-import { answerFailure } from '../failures.js';
+import { type ErrorCode, toErrorBody } from '../../model/errors.js';
+import { prepareFailure } from '../failures.js';
 
 // Tasks in the forms of EventMesh's gateway. Where its two dialects differ, both fields are there.
 
@@ -21,6 +21,10 @@ const WORD_BY_CODE: Partial<Record<ErrorCode, string>> = {
   INVALID_REQUEST: 'bad_request',
   INVALID_NAME: 'bad_request',
   UNKNOWN_AGENT: 'bad_request',
+  UNAUTHORIZED: 'unauthorized',
+  FORBIDDEN: 'forbidden',
+  QUOTA_EXCEEDED: 'forbidden',
+  RATE_LIMITED: 'forbidden',
   TASK_NOT_FOUND: 'not_found',
   TASK_NOT_CANCELLABLE: 'not_cancellable',
   REPLY_TIMEOUT: 'timeout',
@@ -33,12 +37,10 @@ export function answerInEventMeshForm(
   reply: FastifyReply,
   taskId?: string,
 ): void {
-  const word = error instanceof MeshError && WORD_BY_CODE[error.code];
-  if (!word) return answerFailure(error, request, reply);
+  const body = toErrorBody(prepareFailure(error, request, reply));
+  const word = WORD_BY_CODE[body.code];
   const { id = taskId } = request.params as { id?: string };
-  void reply
-    .code(error.status)
-    .send({ error: word, message: error.message, code: error.code, taskId: id });
+  void reply.send(word ? { ...body, error: word, message: body.error, taskId: id } : body);
 }
 
 /** As a reply gives it, but for EventMesh's spelling of `cancelled`. */

@@ -18,6 +18,7 @@ interface Sample {
 export class OpenTasks {
   readonly #parts: MeshParts;
   readonly #samples = new Map<string, Sample>();
+  readonly #totals = new Map<string, Omit<Sample, 'taking'>>();
 
   constructor(parts: MeshParts) {
     this.#parts = parts;
@@ -39,14 +40,22 @@ export class OpenTasks {
     return sample.open;
   }
 
+  /** Each publish under a quota asks for it, so the sum too is kept for a while. */
   async ofTenant(tenant: string, exactly: boolean): Promise<number> {
-    const agents = this.#parts.directory.agents(tenant);
-    const counts = await Promise.all(agents.map(({ name }) => this.ofAgent(tenant, name, exactly)));
-    return sum(counts, (count) => count);
+    const { clock, directory } = this.#parts;
+    const total = this.#totals.get(tenant);
+    if (total && !exactly && clock.now() - total.takenAtMs < SAMPLE_MS) return total.open;
+    const agents = directory.agents(tenant);
+    await Promise.all(agents.map(({ name }) => this.ofAgent(tenant, name, exactly)));
+    const open = sum(agents, ({ name }) => this.#sampleOf(tenant, name).open);
+    this.#totals.set(tenant, { open, takenAtMs: clock.now() });
+    return open;
   }
 
   add(tenant: string, agent: string): void {
     this.#sampleOf(tenant, agent).open += 1;
+    const total = this.#totals.get(tenant);
+    if (total) total.open += 1;
   }
 
   #sampleOf(tenant: string, agent: string): Sample {

@@ -1,6 +1,7 @@
 import { isUtf8 } from 'node:buffer';
+import { taskNotFound } from '../../actors/agents/task-log.js';
 import { partOf } from '../../model/agents/a2a.js';
-import { inboxOf } from '../../model/agents/agent.js';
+import { GATEWAY_ID, inboxOf } from '../../model/agents/agent.js';
 import { plainChange } from '../../model/agents/plain.js';
 import { MeshError } from '../../model/errors.js';
 import { attributesOf, type MeshEvent } from '../../model/event/index.js';
@@ -10,7 +11,8 @@ import type { Receipt } from '../writer.js';
 import { summaryOf } from './access.js';
 import { TaskHolder } from './task-holder.js';
 
-const ANSWER_TOPIC = /^a2a\/v1\/gateway\/(status|response)\/[^/]+\/([^/]+)$/;
+/** It ends in a task's id, or in that of its dispatch, which after the first names the epoch too. */
+const ANSWER_TOPIC = /^a2a\/v1\/gateway\/(status|response)\/([^/]+)\/([^/]+?)(?:\.(\d+))?$/;
 
 /**
  * EventMesh's agents answer by publishing to a topic named after the task. Such events become the
@@ -23,10 +25,11 @@ export function answeringStep(
   topic: string,
   events: readonly MeshEvent[],
 ): (() => Promise<Receipt | undefined>) | undefined {
-  const [, kind, id] = ANSWER_TOPIC.exec(topic) ?? [];
+  const [, kind, gateway, id, namedEpoch = '1'] = ANSWER_TOPIC.exec(topic) ?? [];
   if (id === undefined) return undefined;
   return async () => {
     const task = await summaryOf(core, context, id);
+    if (!task && gateway === GATEWAY_ID) throw taskNotFound();
     if (!task) return undefined;
     await core.gate.check(context, {
       operation: 'SUBSCRIBE',
@@ -37,7 +40,7 @@ export function answeringStep(
     const offsets: number[] = [];
     const duplicates: number[] = [];
     for (const [place, { json, digest }] of events.entries()) {
-      const epoch = epochOf(json);
+      const epoch = epochOf(json, namedEpoch);
       const updateId = `${kind ?? ''} ${digest.join()}`;
       const change = plainChange(kind === 'status' ? 'working' : 'completed', partIn(json), {
         epoch,
@@ -52,8 +55,8 @@ export function answeringStep(
   };
 }
 
-function epochOf(json: Uint8Array): number {
-  const epoch = Number(attributesOf(json).taskepoch ?? 1);
+function epochOf(json: Uint8Array, otherwise: string): number {
+  const epoch = Number(attributesOf(json).taskepoch ?? otherwise);
   if (Number.isSafeInteger(epoch)) return epoch;
   throw new MeshError('INVALID_EVENT', 'taskepoch must be the whole number that the request had');
 }

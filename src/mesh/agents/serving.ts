@@ -37,16 +37,21 @@ export class Serving {
     caller: AbortSignal,
   ): Promise<void> {
     const { gate, openRequests, limits } = this.#core;
-    const pass = await gate.open(context, await this.#accessTo(context, task, 'hold task'));
-    await openRequests.run(pass, caller, (signal) =>
-      this.#holderOf(context, task).hold(Math.min(waitMs, limits.pollTimeoutMs), signal),
+    const access = await this.#accessTo(context, task, 'hold task');
+    await gate.check(context, access);
+    const holder = this.#holderOf(context, task);
+    // Only the wait needs a connection, or callers who used them all up would cost agents their leases.
+    await holder.reply({ changes: [] });
+    if (waitMs === 0) return;
+    await openRequests.run(await gate.open(context, access), caller, (signal) =>
+      holder.guard(Math.min(waitMs, limits.pollTimeoutMs), signal),
     );
   }
 
-  /** Only an ACL needs to know the agent, which costs a message. */
+  /** Only an ACL or a filter needs to know the agent, which costs a message. */
   async #accessTo(context: RequestContext, { id }: HeldTask, action: string): Promise<Access> {
     const access = { operation: 'SUBSCRIBE', action, target: id } as const;
-    if (this.#core.gate.rules.acl === undefined) return access;
+    if (!this.#core.gate.judgesTopics) return access;
     const task = await summaryOf(this.#core, context, id);
     if (task) return { ...access, topic: inboxOf(task.agent) };
     await this.#core.gate.check(context, access);

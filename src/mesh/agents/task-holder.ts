@@ -55,7 +55,11 @@ export class TaskHolder implements TaskPort {
   /** Renews the lease, and then waits. Rejects as soon as the task is no longer this holder's. */
   async hold(waitMs: number, signal: AbortSignal): Promise<void> {
     await this.reply({ changes: [] });
-    if (waitMs === 0) return;
+    if (waitMs > 0) await this.guard(waitMs, signal);
+  }
+
+  /** The waiting of a hold by itself. */
+  async guard(waitMs: number, signal: AbortSignal): Promise<void> {
     const guarding = this.#parts.node.ask(
       this.#address,
       'guard',

@@ -78,6 +78,12 @@ export class Gate {
     return this.#edition.acl;
   }
 
+  /** Whether the topic of an access can make a difference. */
+  get judgesTopics(): boolean {
+    const { filters = [] } = this.#parts;
+    return this.rules.acl !== undefined || filters.some((filter) => 'check' in filter);
+  }
+
   /** Throws if these rules could not be put in the place of the shared ones. */
   vet(rules: GateRules): void {
     this.#compile(this.#settings, rules);

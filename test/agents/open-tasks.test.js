@@ -1,0 +1,17 @@
+import t from 'tap';
+import { OpenTasks } from '../../dist/src/mesh/agents/open-tasks.js';
+
+t.test("a publish under a quota does not go through the tenant's agents each time", async (t) => {
+  let [nowMs, rounds] = [0, 0];
+  const openTasks = new OpenTasks({
+    clock: { now: () => nowMs, after: () => () => {} },
+    node: { ask: async () => ({ openTasks: 2 }) },
+    directory: { agents: () => (rounds++, [{ name: 'a' }, { name: 'b' }]) },
+  });
+  t.equal(await openTasks.ofTenant('acme', false), 4);
+  openTasks.add('acme', 'a');
+  t.strictSame([await openTasks.ofTenant('acme', false), rounds], [5, 1]);
+  t.strictSame([await openTasks.ofTenant('acme', true), rounds], [4, 2]);
+  nowMs += 1000;
+  t.strictSame([await openTasks.ofTenant('acme', false), rounds], [4, 3]);
+});
