@@ -4,8 +4,11 @@ import { Message, TaskArtifactUpdateEvent, TaskStatusUpdateEvent, Task } from '@
 import { AgentEvent } from '@a2a-js/sdk/server';
 import t from 'tap';
 import { askForInput, progress, refuse, serve } from 'actormesh/agent';
+import { ask } from '../../dist/src/agent/ask.js';
+import { settingsOf } from '../../dist/src/client/settings.js';
 import { deferred } from '../../dist/src/model/async.js';
 import { range } from '../../dist/src/model/collections.js';
+import { sendJson, startStub } from '../cli/support.js';
 import { startMesh } from '../support/mesh.js';
 import { eventually } from '../support/wait.js';
 import { send, show, startAgent, stream, wait } from './support.js';
@@ -209,9 +212,15 @@ t.test('an executor that rejects with no reason fails its task', async (t) => {
   await api.request('DELETE', `/a2a/tasks/${id}`);
 });
 
-t.test('an agent waits for another for longer than it would retry', async (t) => {
-  await startAgent(t, api, 'dawdler', () => sleep(2000, 'at last'));
-  const impatient = { retryForMs: 1000, heartbeatMs: 300 };
-  await startAgent(t, api, 'asker', ({ ask }) => ask('dawdler', 'x'), impatient);
-  t.has(await answerOf('asker', 'x'), { output: 'at last' });
+t.test('a wait for another agent that breaks late is still tried again', async (t) => {
+  let skewMs = 0;
+  const { url } = await startStub(t, (request, _body, response) => {
+    if (request.method !== 'GET') return sendJson(response, 202, { taskId: 'a' });
+    if (skewMs > 0) return sendJson(response, 200, { state: 'COMPLETED', data: 'at last' });
+    skewMs = 15_000;
+    response.destroy();
+  });
+  const settings = settingsOf({ url, retryForMs: 10_000, onError: () => {} });
+  const clock = Object.create(settings.clock, { now: { value: () => Date.now() + skewMs } });
+  t.equal(await ask({ ...settings, clock }, {}, new AbortController().signal), 'at last');
 });
