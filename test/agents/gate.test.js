@@ -87,10 +87,9 @@ t.test(
 
 t.test('a hold that may not wait still renews the lease', async (t) => {
   const { shop } = await startGated(t, { quotas: { acme: { CONNECTIONS: 1 } } });
-  const agent = await curlAgent(shop, 'a', { mesh: { leaseMs: 1500 } });
+  await curlAgent(shop, 'a', { mesh: { leaseMs: 1500 } });
   const id = await send(shop, 'a');
   await stream(t, shop, id);
-  await agent.next();
   const hold = (waitMs) => shop.request('POST', `/a2a/tasks/${id}/hold`, { taskEpoch: 1, waitMs });
   t.equal((await hold(0)).status, 200);
   for (const untilMs = Date.now() + 1800; Date.now() < untilMs; await sleep(200))
