@@ -10,7 +10,7 @@ import {
   type TaskView,
 } from '../../model/agents/task.js';
 import { type ErrorCode, toErrorBody } from '../../model/errors.js';
-import { prepareFailure } from '../failures.js';
+import { noteFailure } from '../failures.js';
 
 // Tasks in the forms of EventMesh's gateway. Where its two dialects differ, both fields are there.
 
@@ -37,10 +37,13 @@ export function answerInEventMeshForm(
   reply: FastifyReply,
   taskId?: string,
 ): void {
-  const body = toErrorBody(prepareFailure(error, request, reply));
+  const failure = noteFailure(error, request, reply);
+  const body = toErrorBody(failure);
   const word = WORD_BY_CODE[body.code];
   const { id = taskId } = request.params as { id?: string };
-  void reply.send(word ? { ...body, error: word, message: body.error, taskId: id } : body);
+  void reply
+    .code(failure?.status ?? 500)
+    .send(word ? { ...body, error: word, message: body.error, taskId: id } : body);
 }
 
 /** As a reply gives it, but for EventMesh's spelling of `cancelled`. */

@@ -23,11 +23,11 @@ const { api, shop, operator } = await startGated(t, {}, { filters });
 const guarded = routes.filter(([, url]) => !PUBLIC.test(url));
 const isAdmin = ([, url]) => /^\/(?:admin\/|metrics)/.test(url);
 
-const QUERY = 'topic=t&clientId=c&lite=l&id=1&timeoutMs=1&agent=a';
+const QUERY = 'topic=t&clientId=c&lite=l&id=1&timeoutMs=1&agent=a&prompt=p';
 const call = (caller, [method, url], body) =>
   caller.request(
     method,
-    `${url.replace(/(?<=\/):\w+/g, '1')}?${QUERY}`,
+    `${url.replace(/(?<=\/):\w+(?:\(.*?\))?/g, '1').replace('::', ':')}?${QUERY}`,
     method === 'GET' ? undefined : body,
   );
 
@@ -69,6 +69,8 @@ t.test("no admin route takes a principal's token", async (t) => {
     t.equal((await call(shop, route, {})).status, 401, route.join(' '));
 });
 
+const A2A_SEND = { message: { messageId: 'm', role: 'ROLE_USER', parts: [{ text: 'x' }] } };
+
 /** Bodies that pass validation, so that only the gate is left to refuse them. */
 function bodyFor([, url]) {
   if (/publish$|request$/.test(url)) return event(1);
@@ -78,7 +80,12 @@ function bodyFor([, url]) {
   if (/ticket$|ratelimit$/.test(url)) return { topic: 't' };
   if (/tasks(?:\/send)?$/.test(url)) return { targetAgent: 'a', message: 'm' };
   if (/tasks.*(?:reply|take|hold)$/.test(url)) return { taskEpoch: 1, state: 'working' };
+  if (/message::\w+$/.test(url)) return A2A_SEND;
+  if (/:agent\/?$/.test(url) && url.startsWith('/a2a/agents'))
+    return { jsonrpc: '2.0', method: 'SendMessage', params: A2A_SEND };
+  if (/Configs$/.test(url)) return { url: 'http://127.0.0.1:1/' };
   if (/agent-card$|heartbeat$/.test(url)) return { name: 'a', agentId: 'a' };
+  if (/^\/(?:agent|session)\//.test(url)) return { agentId: 'a', clientId: 'c', prompt: 'p' };
   if (/reply$/.test(url)) return { correlationId: 'r', event: event(1) };
   if (/kafka$/.test(url)) return { records: {} };
   if (/schemas$/.test(url)) return { format: 'AVRO', schema: '"int"' };
@@ -102,8 +109,12 @@ t.test('the read-only token reads all of the admin routes, and changes nothing',
   for (const route of guarded) {
     const [method, url] = route;
     if (/recommend|tail|ticket|publish-bytes/.test(url)) continue;
+    // It reads and writes through one POST; test/agents/mcp.test.js tells the two apart.
+    if (url === '/mcp') continue;
     const { status } = await call(viewer, route, bodyFor(route));
-    if ((isAdmin(route) || url.startsWith('/a2a/')) && method === 'GET')
+    // Push configurations hold credentials.
+    const isRead = (method === 'GET' && !/Configs/.test(url)) || url.endsWith(':subscribe');
+    if ((isAdmin(route) || url.startsWith('/a2a/')) && isRead)
       t.ok([200, 404].includes(status), `${url}: ${status}`);
     else t.equal(status, 403, route.join(' '));
   }
