@@ -4,8 +4,11 @@ import { Message, TaskArtifactUpdateEvent, TaskStatusUpdateEvent, Task } from '@
 import { AgentEvent } from '@a2a-js/sdk/server';
 import t from 'tap';
 import { askForInput, progress, refuse, serve } from 'actormesh/agent';
+import { ask } from '../../dist/src/agent/ask.js';
+import { settingsOf } from '../../dist/src/client/settings.js';
 import { deferred } from '../../dist/src/model/async.js';
 import { range } from '../../dist/src/model/collections.js';
+import { sendJson, startStub } from '../cli/support.js';
 import { startMesh } from '../support/mesh.js';
 import { eventually } from '../support/wait.js';
 import { send, show, startAgent, stream, wait } from './support.js';
@@ -183,4 +186,41 @@ t.test('what cannot be served is refused at once', async (t) => {
     { code: 'INVALID_NAME' },
   );
   await t.rejects(serve({ url: api.url, name: 'a' }, {}), { code: 'INVALID_CONFIG' });
+});
+
+t.test('an instance that is busy leaves tasks in the inbox, where no lease runs', async (t) => {
+  const mayEnd = deferred();
+  const handler = ({ text }) => (text === 'quick' ? text : mayEnd.promise);
+  await startAgent(t, api, 'busy', handler, { concurrency: 1 });
+  await Promise.all(range(20).map(() => answerOf('busy', 'quick')));
+  const first = await send(api, 'busy', 'slow');
+  await eventually(async () => (await show(api, first)).state === 'WORKING');
+  const second = await send(api, 'busy', 'slow');
+  await startAgent(t, api, 'busy', () => 'from the other');
+  t.has(await api.ok('GET', `/a2a/tasks/${second}/wait?timeout=5000`), {
+    output: 'from the other',
+    taskEpoch: 1,
+  });
+  mayEnd.resolve();
+});
+
+t.test('an executor that rejects with no reason fails its task', async (t) => {
+  const executor = { execute: () => Promise.reject(), cancelTask: async () => {} };
+  await startAgent(t, api, 'mute', executor);
+  const id = await send(api, 'mute');
+  t.has(await api.ok('GET', `/a2a/tasks/${id}/wait?timeout=5000`), { state: 'FAILED' });
+  await api.request('DELETE', `/a2a/tasks/${id}`);
+});
+
+t.test('a wait for another agent that breaks late is still tried again', async (t) => {
+  let skewMs = 0;
+  const { url } = await startStub(t, (request, _body, response) => {
+    if (request.method !== 'GET') return sendJson(response, 202, { taskId: 'a' });
+    if (skewMs > 0) return sendJson(response, 200, { state: 'COMPLETED', data: 'at last' });
+    skewMs = 15_000;
+    response.destroy();
+  });
+  const settings = settingsOf({ url, retryForMs: 10_000, onError: () => {} });
+  const clock = Object.create(settings.clock, { now: { value: () => Date.now() + skewMs } });
+  t.equal(await ask({ ...settings, clock }, {}, new AbortController().signal), 'at last');
 });
