@@ -313,6 +313,19 @@ t.test('lite topics and tasks work as ever', async (t) => {
   t.has(await wait(api, await send(api, name, 'hi')), { state: 'COMPLETED', output: 'HI' });
 });
 
+t.test('a topic that somebody has made in the place of ours is not trimmed', async (t) => {
+  const broker = await openKafka({ brokers: [kafka.address], tls: { enabled: false } }, 'replaced');
+  t.teardown(() => broker.close());
+  const name = fresh('replaced');
+  const place = { topic: await broker.openTopic('default', name, 1), partition: 0 };
+  await broker.extent(place);
+  await outsider.admin.deleteTopics({ topics: [name] });
+  await eventually(async () => !(await outsider.has(name)));
+  await outsider.create(name);
+  await outsider.send(name, [{ value: 'theirs' }]);
+  await t.rejects(broker.trim(place, 1), { message: /deleted and created again/ });
+});
+
 t.test('a Kafka that cannot be reached is said at the start', async (t) => {
   await t.rejects(startMesh(t, onKafka({ address: api.url.slice('http://'.length) })), {
     code: 'CANNOT_JOIN',

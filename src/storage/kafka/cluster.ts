@@ -8,7 +8,9 @@ import {
   ConnectionPool,
   findCoordinatorV4,
   metadataV12,
+  TimeoutError,
 } from '@platformatic/kafka';
+import { ignore } from '../../model/async.js';
 import { backoffMs } from '../../model/clock.js';
 import { entryOf } from '../../model/collections.js';
 import { MeshError, messageOf } from '../../model/errors.js';
@@ -127,7 +129,7 @@ export class Cluster {
     const found = await this.describe(topic.name);
     const leader = found?.id === topic.id ? found.leaders[partition] : undefined;
     if (leader) return leader;
-    this.#topics.delete(topic.name);
+    this.forgetTopic(topic.name);
     // What has just been created or deleted may not have reached this broker yet.
     if (!found) throw notYet('UNKNOWN_TOPIC_OR_PARTITION');
     throw notYet(
@@ -157,6 +159,10 @@ export class Cluster {
     });
   }
 
+  forgetTopic(name: string): void {
+    this.#topics.delete(name);
+  }
+
   forget(): void {
     this.#topics.clear();
     this.#coordinators.clear();
@@ -169,7 +175,11 @@ export class Cluster {
 
   #lane(name: string): ConnectionPool {
     if (this.#isClosed) throw new MeshError('UNAVAILABLE', 'this node is stopping; try again');
-    return entryOf(this.#lanes, name, () => new ConnectionPool('actormesh', this.#options));
+    return entryOf(this.#lanes, name, () => {
+      const pool = new ConnectionPool('actormesh', this.#options);
+      // The pool hears only a connection's first error, and a second would end the process.
+      return pool.on('connecting', ({ connection }) => connection.on('error', ignore));
+    });
   }
 
   async #askAbout(name: string): Promise<TopicMetadata | undefined> {
@@ -205,7 +215,7 @@ async function send<T>(
   try {
     return await request(connection);
   } catch (error) {
-    if (!refusalOf(error)) connection.socket.destroy();
+    if (error instanceof TimeoutError) connection.socket.destroy();
     throw error;
   }
 }

@@ -6,6 +6,7 @@ import { Cluster, REQUEST_TIMEOUT_MS } from './cluster.js';
 import { EARLIEST, LATEST, offsetAt, Watches } from './offsets.js';
 import { read } from './reader.js';
 import type { KafkaSettings } from './settings.js';
+import { acceptFramedSnappy } from './snappy.js';
 import { deleteTopic, openTopic, termsOf } from './topics.js';
 import { Writer } from './writer.js';
 
@@ -15,6 +16,7 @@ const keyOf = ({ topic, partition }: BrokerPlace) => `${topic.name}.${partition}
 
 /** Two meshes that share a topic must differ in `meshId`, or they would shut each other out. */
 export async function openKafka(settings: KafkaSettings, meshId: string): Promise<Broker> {
+  acceptFramedSnappy();
   const cluster = await Cluster.of(settings);
   const writers = new Map<string, { id: string; topicId: string; writer: Writer }>();
   /** The commit of our own last write is nothing to read, and no backlog. */
@@ -93,6 +95,8 @@ export async function openKafka(settings: KafkaSettings, meshId: string): Promis
       const topics = [
         { name: topic.name, partitions: [{ partitionIndex, offset: BigInt(beforeOffset) }] },
       ];
+      // The request names the topic, and by now that name may be somebody else's.
+      cluster.forgetTopic(topic.name);
       await cluster.insist(`trim ${topic.name}`, async () =>
         cluster.to('trim', await cluster.leaderOf(place), (connection) =>
           deleteRecordsV2.api.async(connection, topics, REQUEST_TIMEOUT_MS),

@@ -2,6 +2,7 @@ import { fetchV12, IS_CONTROL, IS_TRANSACTIONAL, type RecordsBatch } from '@plat
 import type { BrokerPage, BrokerPlace, BrokerRecord } from '../ports/index.js';
 import { type Cluster, notYet, refusalOf } from './cluster.js';
 import { EARLIEST, offsetAt, READ_COMMITTED } from './offsets.js';
+import { termsOf } from './topics.js';
 
 /** A commit is confirmed a moment before its records can be read. */
 const COMMIT_WAIT_MS = 200;
@@ -52,9 +53,10 @@ export function read(
     if (!found) throw notYet('the read was throttled');
     const batches = found.records ?? [];
     const last = batches.at(-1);
-    // With no batch at all, compaction has removed everything up to the end.
     const nextOffset = last ? endOf(last) : Number(found.lastStableOffset);
     if (nextOffset <= offset) throw notYet('a transaction is still open');
+    // No batch at all: compaction has removed everything up to the end, or remote storage is slow.
+    if (!last && !(await isCompacted(cluster, place))) throw notYet('it sent no records');
     const records = committed(batches, found.abortedTransactions).flatMap(recordsOf);
     return {
       records: records.filter((record) => record.offset >= offset),
@@ -62,6 +64,10 @@ export function read(
       firstOffset: Number(found.logStartOffset),
     };
   });
+}
+
+async function isCompacted(cluster: Cluster, { topic }: BrokerPlace): Promise<boolean> {
+  return (await termsOf(cluster, topic)).needsKeys;
 }
 
 const endOf = ({ firstOffset, lastOffsetDelta }: RecordsBatch) =>
