@@ -1,5 +1,5 @@
 import type { Subscription } from '../../model/subscription.js';
-import type { Topic } from '../../model/topic.js';
+import type { BrokerTopic, Topic } from '../../model/topic.js';
 import { defineFormat } from '../../storage/ports/format.js';
 
 // How topics, subscriptions and their members are kept in the meta store.
@@ -17,6 +17,7 @@ export const SUBSCRIPTIONS = 'subscription/';
 export const MEMBERS = 'member/';
 
 export const topicFormat = defineFormat<Topic>('a topic', 1);
+export const leftoverFormat = defineFormat<BrokerTopic>("a deleted topic's leftover", 1);
 export const subscriptionFormat = defineFormat<Subscription>('a subscription', 1);
 export const memberFormat = defineFormat<Member>("a subscription's member", 1);
 
@@ -26,6 +27,11 @@ export function scoped(tenant: string, name: string): string {
 
 export function topicKey(tenant: string, name: string): string {
   return TOPICS + scoped(tenant, name);
+}
+
+/** Where a deleted topic's log is noted until the broker has deleted it too. */
+export function leftoverKey(tenant: string, name: string): string {
+  return `leftover/${scoped(tenant, name)}`;
 }
 
 export function subscriptionKey(tenant: string, id: string): string {

@@ -7,7 +7,7 @@ import type { BrokerTopic, Topic, TopicSettings } from '../../model/topic.js';
 import { updateMeta } from '../../storage/ports/meta-update.js';
 import type { Actor, ActorContext } from '../runtime/actor.js';
 import type { Letter } from '../runtime/mail.js';
-import { topicFormat, topicKey } from './definitions.js';
+import { leftoverFormat, leftoverKey, topicFormat, topicKey } from './definitions.js';
 import { brokerOf } from './log/broker-log.js';
 import {
   type IncomingEvent,
@@ -28,6 +28,7 @@ export function partitionOf({ hash }: { hash: number }, { partitions }: TopicSet
 export function startTopic(context: ActorContext, setup: TopicsSetup): Actor<TopicProtocol> {
   const { tenant, id: name, clock, storage, ask } = context;
   const key = topicKey(tenant, name);
+  const leftover = leftoverKey(tenant, name);
 
   async function create(settings: Partial<TopicSettings>): Promise<Topic> {
     // With one partition, dead letters are listed in the order in which they died, and the
@@ -39,6 +40,7 @@ export function startTopic(context: ActorContext, setup: TopicsSetup): Actor<Top
     if (!storage.broker) return wanted;
 
     checkRetention({ isAttached: false }, settings);
+    await deleteLeftover();
     const { partitions, ...inBroker } = await storage.broker.openTopic(
       tenant,
       name,
@@ -101,11 +103,27 @@ export function startTopic(context: ActorContext, setup: TopicsSetup): Actor<Top
 
   async function remove(): Promise<boolean> {
     const seen: { topic?: Topic } = {};
-    await updateMeta(storage.meta, key, topicFormat, (current) => void (seen.topic = current));
+    await updateMeta(storage.meta, key, topicFormat, async (current) => {
+      seen.topic = current;
+      const inBroker = current?.inBroker;
+      if (inBroker && !inBroker.isAttached)
+        await updateMeta(storage.meta, leftover, leftoverFormat, () => inBroker);
+      return undefined;
+    });
     if (seen.topic) await refreshPartitions(seen.topic);
-    const inBroker = seen.topic?.inBroker;
-    if (inBroker && !inBroker.isAttached) await brokerOf(context).deleteTopic(inBroker);
-    return seen.topic !== undefined;
+    const wasLeft = storage.broker !== undefined && (await deleteLeftover());
+    return seen.topic !== undefined || wasLeft;
+  }
+
+  /** If it stayed, the next topic of this name would attach it, with its events and for good. */
+  async function deleteLeftover(): Promise<boolean> {
+    let wasLeft = false;
+    await updateMeta(storage.meta, leftover, leftoverFormat, async (inBroker) => {
+      if (inBroker) await brokerOf(context).deleteTopic(inBroker);
+      wasLeft ||= inBroker !== undefined;
+      return undefined;
+    });
+    return wasLeft;
   }
 
   /** Each partition gets its part of a letter under the same stamp, and drops repeats itself. */

@@ -1,17 +1,12 @@
+import { z } from 'zod';
 import { hasCode } from '../../../model/errors.js';
 import { eventOfAttributes, eventOfFrame, isFrame } from '../../../model/event/frame.js';
-import {
-  attributesOf,
-  type Digest,
-  type MeshEvent,
-  parseEvent,
-  UNLIMITED,
-} from '../../../model/event/index.js';
+import { attributesOf, type MeshEvent, parseEvent, UNLIMITED } from '../../../model/event/index.js';
 import { eventOfRecord } from '../../../model/event/kafka.js';
 import { asBuffer } from '../../../model/json/text.js';
 import { traceFields, traceOf } from '../../../model/trace.js';
 import type { BrokerPlace, BrokerRecord, NewRecord } from '../../../storage/ports/index.js';
-import type { Note, NotedEvent } from './batch.js';
+import type { NotedEvent } from './batch.js';
 
 // Events as a broker's records. We write CloudEvents' Kafka binding in structured mode, which keeps
 // every byte, and read whatever others write.
@@ -25,6 +20,25 @@ const NOTE_HEADER = 'actormesh-note-v1';
 const ATTRIBUTE_PREFIX = 'ce_';
 /** A key this long may be a shortened one. */
 const SHORTENED_KEY_LENGTH = 100;
+
+/** Any producer can write that header. */
+const noteHeader = z.object({
+  digest: z.tuple([z.int().min(0), z.int().min(0)]),
+  note: z.discriminatedUnion('kind', [
+    z.object({ kind: z.literal('replay'), subscriptionId: z.string() }),
+    z.object({
+      kind: z.literal('dead'),
+      topic: z.string(),
+      partition: z.int(),
+      offset: z.int(),
+      subscriptionId: z.string(),
+      attempts: z.int(),
+      reason: z.string(),
+      atMs: z.number().min(0).max(8.64e15),
+      replaced: z.record(z.string(), z.union([z.string(), z.int32(), z.boolean()])),
+    }),
+  ]),
+});
 
 export function toRecord(
   { json, key, trace, note, digest }: NotedEvent,
@@ -108,10 +122,7 @@ function plainEventOf(
 function noteIn(text: string | null | undefined): Partial<NotedEvent> | undefined {
   if (!text) return undefined;
   try {
-    const { note, digest } = JSON.parse(text) as { note: Note; digest: Digest };
-    return typeof note.subscriptionId === 'string' && digest.length === 2
-      ? { note, digest, expiresAtMs: null }
-      : undefined;
+    return { ...noteHeader.parse(JSON.parse(text)), expiresAtMs: null };
   } catch {
     return undefined;
   }

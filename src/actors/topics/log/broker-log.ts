@@ -17,8 +17,8 @@ import type { ActorContext } from '../../runtime/actor.js';
 import type { Letter } from '../../runtime/mail.js';
 import type { Appended, IncomingEvent } from '../protocol.js';
 import { type EventBatch, eventsOf, type NotedEvent } from './batch.js';
-import { fromRecord, toRecord } from './broker-binding.js';
-import { BrokerEvent, BrokerReader, type Stretch } from './broker-reader.js';
+import { toRecord } from './broker-binding.js';
+import { BrokerEvent, BrokerReader, type Stretch, stretchOf } from './broker-reader.js';
 import type { EventCache } from './event-cache.js';
 import type { PartitionLog } from './partition-log.js';
 import { loadRetryWindow, type RetryWindow } from './retry-window.js';
@@ -53,6 +53,10 @@ export class BrokerLog implements PartitionLog {
   /** Infinity during a watch. */
   #knownUntilMs = 0;
   #watchedEnd = 0;
+  /** The end of the log when its oldest event was last looked for. */
+  #searchedEnd = 0;
+  #lastWriteMs = -Infinity;
+  #failure: MeshError | undefined;
   #isDisposed = false;
 
   private constructor(
@@ -74,7 +78,7 @@ export class BrokerLog implements PartitionLog {
     { limits, cache }: { limits: Limits; cache: EventCache },
   ): Promise<BrokerLog> {
     const log = new BrokerLog(context, place, limits, cache);
-    await Promise.all([log.refresh(true), log.#findOldest()]);
+    await log.refresh(true);
     return log;
   }
 
@@ -85,7 +89,7 @@ export class BrokerLog implements PartitionLog {
   async prepareToAppend(): Promise<void> {
     if (this.#writing) return;
     const { storage, fence, clock } = this.#context;
-    const claim = await this.#broker.claim(this.#place);
+    const claim = await this.#ask(() => this.#broker.claim(this.#place));
     // The broker's last claim wins, whoever makes it. One that is made by a deposed owner stops here.
     await storage.state.write(fence, { puts: [], deletes: [] });
     this.#writing = {
@@ -117,7 +121,15 @@ export class BrokerLog implements PartitionLog {
 
   async seal(): Promise<undefined> {
     this.#writing?.retries.forgetOld(this.#context.clock.now());
+    this.#failure = undefined;
     this.#grow(this.#watchedEnd);
+    await this.#write();
+    // Retention has no time to wait for until it knows of an event, and others write them too.
+    if (this.#extent.oldestMs === Infinity && this.#extent.endOffset > this.#searchedEnd)
+      await this.#findOldest();
+  }
+
+  async #write(): Promise<void> {
     const unsealed = this.#unsealed.splice(0);
     this.#unsealedByDigest.clear();
     if (!this.#writing || unsealed.length === 0) return;
@@ -132,6 +144,7 @@ export class BrokerLog implements PartitionLog {
       const offset = offsets[place] ?? NaN;
       for (const [own, at] of answers) own[at] = offset;
       retries.add(event.digest, offset, record.timeMs);
+      this.#lastWriteMs = record.timeMs;
       return new BrokerEvent(event, offset, record.timeMs);
     });
     const nextOffset = (offsets.at(-1) ?? NaN) + 1;
@@ -139,18 +152,10 @@ export class BrokerLog implements PartitionLog {
     // Otherwise another producer has written, perhaps in a transaction that is still open.
     if (aloneFrom !== null && aloneFrom <= this.#extent.endOffset) this.#grow(nextOffset);
     else await this.refresh(true);
-    if (this.#isTrimmed)
-      this.#extent = {
-        ...this.#extent,
-        oldestMs: Math.min(this.#extent.oldestMs, events[0]?.timeMs ?? Infinity),
-      };
   }
 
   async refresh(exactly: boolean): Promise<void> {
-    if (!exactly && this.#context.clock.now() < this.#knownUntilMs) return;
-    const { firstOffset, endOffset } = await this.#broker.extent(this.#place);
-    this.#shrink(firstOffset);
-    this.#grow(endOffset);
+    if (exactly || this.#context.clock.now() >= this.#knownUntilMs) await this.#askExtent();
   }
 
   follow(): void {
@@ -170,11 +175,14 @@ export class BrokerLog implements PartitionLog {
   }
 
   async locate(position: Position): Promise<number> {
-    await this.refresh(true);
+    const shownEnd = await this.#askExtent();
     const { firstOffset, endOffset } = this.#extent;
     if (position === 'earliest') return firstOffset;
-    const found = position === 'latest' ? null : await this.#broker.seek(this.#place, position);
-    return Math.max(firstOffset, Math.min(endOffset, found?.offset ?? endOffset));
+    if (position === 'latest') return endOffset;
+    const found = await this.#ask(() => this.#broker.seek(this.#place, position));
+    // A seek misses a write that is confirmed but not shown yet, and retention would then take it.
+    const otherwise = position <= this.#lastWriteMs ? shownEnd : endOffset;
+    return Math.max(firstOffset, Math.min(endOffset, found?.offset ?? otherwise));
   }
 
   seek(query: LogQuery): Promise<number> {
@@ -244,23 +252,38 @@ export class BrokerLog implements PartitionLog {
   }
 
   async #fetch(offset: number, maxBytes: number): Promise<Stretch> {
-    const { records, nextOffset, firstOffset } = await this.#broker.read(
-      this.#place,
-      offset,
-      maxBytes,
-    );
+    const page = await this.#ask(() => this.#broker.read(this.#place, offset, maxBytes));
+    this.#shrink(page.firstOffset);
+    this.#grow(page.nextOffset);
+    return stretchOf(page, this.#place);
+  }
+
+  /** Resolves to the end as the broker shows it, which may be before our own last write. */
+  async #askExtent(): Promise<number> {
+    const { firstOffset, endOffset } = await this.#ask(() => this.#broker.extent(this.#place));
     this.#shrink(firstOffset);
-    this.#grow(nextOffset);
-    const events = records.map(
-      (record) => new BrokerEvent(fromRecord(record, this.#place), record.offset, record.timeMs),
-    );
-    return { events, nextOffset };
+    this.#grow(endOffset);
+    return endOffset;
+  }
+
+  /** A failure can take seconds, so the other messages of its turn get it without waiting again. */
+  async #ask<T>(request: () => Promise<T>): Promise<T> {
+    if (this.#failure) throw this.#failure;
+    try {
+      return await request();
+    } catch (error) {
+      if (error instanceof MeshError) this.#failure = error;
+      throw error;
+    }
   }
 
   async #findOldest(): Promise<void> {
     if (!this.#isTrimmed) return;
+    const shownEnd = await this.#askExtent();
     const oldest = await this.#broker.seek(this.#place, 0);
-    this.#extent = { ...this.#extent, oldestMs: oldest?.timeMs ?? Infinity };
+    const unshownMs = shownEnd < this.#extent.endOffset ? this.#context.clock.now() : Infinity;
+    this.#searchedEnd = shownEnd;
+    this.#extent = { ...this.#extent, oldestMs: oldest?.timeMs ?? unshownMs };
   }
 
   #grow(endOffset: number): void {

@@ -1,14 +1,19 @@
 import type { Attributes } from '../../../model/attributes.js';
-import { sum } from '../../../model/collections.js';
+import { groupWithin, sum } from '../../../model/collections.js';
 import { attributesOf, type Digest } from '../../../model/event/index.js';
 import type { Trace } from '../../../model/trace.js';
+import { sizeOf } from '../../../storage/ports/broker-record.js';
+import type { BrokerPage, BrokerPlace } from '../../../storage/ports/index.js';
 import type { Note, NotedEvent } from './batch.js';
+import { fromRecord } from './broker-binding.js';
 import type { CachedRecord, EventCache } from './event-cache.js';
 import { LOOKUP_BYTES, SCAN_BYTES } from './log-reader.js';
 import type { LoggedEvent, Reader, Scan } from './partition-log.js';
 
 /** Roughly what the objects of a cached event take. */
 const EVENT_OVERHEAD_BYTES = 400;
+/** A page of small or compressed records can outgrow the whole cache, and would never stay in it. */
+const STRETCH_BYTES_MAX = 2 * SCAN_BYTES;
 
 export class BrokerEvent implements LoggedEvent {
   readonly offset: number;
@@ -43,6 +48,20 @@ export class BrokerEvent implements LoggedEvent {
 
 /** All the events from some offset up to `nextOffset`. */
 export type Stretch = Scan;
+
+export function stretchOf({ records, nextOffset }: BrokerPage, place: BrokerPlace): Stretch {
+  const [taken = []] = groupWithin(
+    records,
+    STRETCH_BYTES_MAX,
+    (record) => sizeOf(record) + EVENT_OVERHEAD_BYTES,
+  );
+  return {
+    events: taken.map(
+      (record) => new BrokerEvent(fromRecord(record, place), record.offset, record.timeMs),
+    ),
+    nextOffset: records[taken.length]?.offset ?? nextOffset,
+  };
+}
 
 /** Reads a log whose offsets have gaps, through the worker's cache. */
 export class BrokerReader implements Reader {

@@ -100,7 +100,7 @@ export class RetryWindow {
 
 /** The window as the end of a log has it. `counts` says which events can be retried. */
 export async function loadRetryWindow(
-  log: Pick<PartitionLog, 'locate' | 'extent' | 'reader'>,
+  log: Pick<PartitionLog, 'isDense' | 'locate' | 'extent' | 'reader'>,
   limits: Limits,
   nowMs: number,
   counts: (event: LoggedEvent) => boolean,
@@ -108,7 +108,9 @@ export async function loadRetryWindow(
   const retries = new RetryWindow(limits);
   const recent = await log.locate(nowMs - limits.retryWindowMs);
   const { endOffset } = log.extent;
-  for (let offset = Math.max(recent, endOffset - limits.retryEvents); offset < endOffset;) {
+  // In a broker, the commit of each write may take an offset too.
+  const offsets = limits.retryEvents * (log.isDense ? 1 : 2);
+  for (let offset = Math.max(recent, endOffset - offsets); offset < endOffset;) {
     const { events, nextOffset } = await log.reader.scan(offset, Infinity);
     for (const event of events)
       if (counts(event)) retries.add(event.digest, event.offset, event.timeMs);

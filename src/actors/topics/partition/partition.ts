@@ -77,8 +77,10 @@ export class Partition implements Actor<PartitionProtocol> {
   readonly handlers: Handlers<PartitionProtocol> = {
     append: async ({ batches, keepRepeats, chain }) => {
       await this.#liveLog().prepareToAppend();
+      if (chain) this.#chains.check(chain);
+      const appended = this.#log.append(batches, keepRepeats);
       if (chain) this.#chains.follow(chain);
-      return this.#log.append(batches, keepRepeats);
+      return appended;
     },
     mail: async (letters) => {
       await this.#liveLog().prepareToAppend();
@@ -170,7 +172,8 @@ export class Partition implements Actor<PartitionProtocol> {
       [this.#tails, ...this.#dispatchers.values()].some(({ isAwaited }) => isAwaited)
     )
       this.#log.follow();
-    if (this.#log.extent.endOffset > 0) wakeAtMs = Math.min(wakeAtMs, nowMs + REVIEW_INTERVAL_MS);
+    const mayHaveEvents = this.#log.extent.endOffset > 0 || this.#log.follow !== undefined;
+    if (mayHaveEvents) wakeAtMs = Math.min(wakeAtMs, nowMs + REVIEW_INTERVAL_MS);
     return { nextTurnAtMs, wakeAtMs, commit };
   }
 
