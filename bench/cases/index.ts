@@ -12,4 +12,5 @@ export const CASES: readonly Case[] = [
   footprint,
   decoding,
   busyPool,
+  ...TASK_CASES,
 ];

@@ -26,7 +26,7 @@ export class TaskLoad {
   constructor(mesh, surroundings) {
     this.#mesh = mesh;
     this.#surroundings = surroundings;
-    for (const instance of INSTANCES) this.#serve(instance).catch(surroundings.fail);
+    for (const instance of INSTANCES) this.#inBackground(this.#serve(instance));
   }
 
   async send() {
@@ -48,6 +48,10 @@ export class TaskLoad {
     return { updates, listed: (await this.#mesh.listed()).all };
   }
 
+  #inBackground(work) {
+    work.catch((error) => this.#surroundings.fail(error));
+  }
+
   async #follow(id) {
     const { random, sleep } = this.#surroundings;
     if (random() < CHANCES.cancel) {
@@ -60,9 +64,7 @@ export class TaskLoad {
   async #serve(instance) {
     for (let handlings = 0; ;) {
       for (const dispatch of await this.#mesh.take(instance))
-        this.#work({ ...dispatch, instance: `${instance}/${handlings++}` }).catch(
-          this.#surroundings.fail,
-        );
+        this.#inBackground(this.#work({ ...dispatch, instance: `${instance}/${handlings++}` }));
     }
   }
 

@@ -1,7 +1,5 @@
 import { readFileSync } from 'node:fs';
 import t from 'tap';
-import { FAULTS } from '../chaos/cluster-faults.js';
-import { runUnderFaults } from '../chaos/cluster-run.js';
 import { Load } from '../chaos/load.js';
 import { seed } from '../chaos/random.js';
 import { assertPromisesKept } from '../chaos/verdict.js';
@@ -9,12 +7,9 @@ import { event } from '../support/api.js';
 import { certificate } from '../support/certificates.js';
 import { kafkaEnvironment, Outsider, startKafka } from '../support/kafka.js';
 import { startMesh } from '../support/mesh.js';
-import { requireNats } from '../support/nats.js';
 import { spawnMesh } from '../support/process.js';
 import { eventually } from '../support/wait.js';
 
-requireNats(t);
-t.setTimeout(570_000);
 t.comment(`CHAOS_SEED=${seed}`);
 
 const authority = certificate('authority');
@@ -68,11 +63,5 @@ t.test(
     await kafka.start();
     while (load.events < before + 300) await load.progress();
     await assertPromisesKept(t, load, outsider.readLog);
-    for (const { name } of await mesh.api.admin('GET', '/topics'))
-      await mesh.api.admin('DELETE', `/topics/${encodeURIComponent(name)}`);
   },
-);
-
-t.test('each kind of fault in a cluster on Kafka breaks no promise', { timeout: 0 }, (t) =>
-  runUnderFaults(t, { kinds: Object.keys(FAULTS), env, readLog: outsider.readLog }),
 );

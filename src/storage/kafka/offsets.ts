@@ -108,7 +108,7 @@ export class Watches {
 
   async #ask(leader: Address, watches: readonly Watch[]): Promise<void> {
     const places = watches.map(({ place }) => place);
-    const { topics = [] } = await listOffsets(this.#cluster, leader, places, LATEST).catch(
+    const { topics } = await listOffsets(this.#cluster, leader, places, LATEST).catch(
       (error: unknown) => {
         this.#cluster.forget();
         return (

@@ -108,9 +108,9 @@ function plainEventOf(
 function noteIn(text: string | null | undefined): Partial<NotedEvent> | undefined {
   if (!text) return undefined;
   try {
-    const { note, digest } = JSON.parse(text) as { note: Note; digest: Digest };
+    const { note, digest } = JSON.parse(text) as { note: Note; digest: readonly number[] };
     return typeof note.subscriptionId === 'string' && digest.length === 2
-      ? { note, digest, expiresAtMs: null }
+      ? { note, digest: digest as Digest, expiresAtMs: null }
       : undefined;
   } catch {
     return undefined;
