@@ -7,6 +7,7 @@ import type { Mesh } from '../mesh/index.js';
 import type { MeshError } from '../model/errors.js';
 import { causeOf } from '../model/logger.js';
 import { validate } from '../model/validate.js';
+import { a2aRoutes } from './a2a/routes.js';
 import { adminRoutes } from './admin/routes.js';
 import { cardRoutes } from './agents/cards.js';
 import { replyRoutes } from './agents/replies.js';
@@ -27,7 +28,9 @@ import { publishRoutes } from './http/publish.js';
 import { requestReplyRoutes } from './http/request-reply.js';
 import { ticketRoutes } from './http/tickets.js';
 import { framePollRoutes, framePublishRoutes } from './legacy/lite-frames.js';
+import { sessionAgentRoutes, sessionRoutes } from './legacy/sessions.js';
 import { Listeners, type Ports } from './listeners.js';
+import { mcpRoutes } from './mcp/routes.js';
 import { describeRoutes } from './openapi.js';
 import { guardOrigins } from './origins.js';
 import { keepPublishOrder } from './pipelining.js';
@@ -104,6 +107,7 @@ export async function createIngress(mesh: Mesh, options: IngressOptions): Promis
     litePollRoutes(scope, mesh);
     framePollRoutes(scope, mesh);
     streamRoutes(scope, mesh, meshSockets);
+    a2aRoutes(scope, mesh, instanceUrl);
     healthRoutes(scope, mesh, instanceUrl);
     consoleRoutes(scope);
   });
@@ -113,7 +117,10 @@ export async function createIngress(mesh: Mesh, options: IngressOptions): Promis
     cardRoutes(scope, mesh);
     taskRoutes(scope, mesh);
     replyRoutes(scope, mesh);
+    sessionAgentRoutes(scope, mesh);
+    sessionRoutes(scope, mesh, instanceUrl);
     adminRoutes(scope, mesh);
+    mcpRoutes(scope, mesh, options);
   });
   await app.ready();
 
