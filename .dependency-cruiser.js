@@ -5,6 +5,7 @@ const LAYERS = {
   'storage/lmdb': ['model', 'storage/ports'],
   'storage/jetstream': ['model', 'storage/ports', 'transport/nats'],
   'storage/kafka': ['model', 'storage/ports'],
+  'storage/rocketmq': ['model', 'storage/ports'],
   transport: ['model'],
   security: ['model'],
   observability: ['model'],

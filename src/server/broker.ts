@@ -23,6 +23,10 @@ const BACK_ENDS: Partial<Record<string, (settings: Settings['storage']) => OpenB
       );
       return openKafka(kafka, meshId);
     },
+  rocketmq:
+    ({ rocketmq }) =>
+    async () =>
+      (await import('../storage/rocketmq/index.js')).openRocketMq(rocketmq),
 };
 
 /** Undefined if the mesh keeps its logs itself. */

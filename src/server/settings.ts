@@ -106,6 +106,20 @@ const kafka = z.strictObject({
     .optional(),
 });
 
+const rocketmq = z.strictObject({
+  nameServers: z
+    .array(z.string().regex(/^(?:[\w.-]+|\[[\da-f:]+\]):\d{1,5}$/i, 'must be host:port'))
+    .min(1)
+    .default(['127.0.0.1:9876']),
+  cluster: text.optional(),
+  group: z
+    .string()
+    .regex(/^[\w|%-]{1,120}$/, 'must be up to 120 letters, digits or any of _|%-')
+    .default('actormesh'),
+  accessKey: text.optional(),
+  secretKey: text.optional(),
+});
+
 // One core is left to ingress, which cannot feed more than a few threads.
 const threads = count.max(256).default(() => Math.max(1, Math.min(4, availableParallelism() - 1)));
 
@@ -190,7 +204,7 @@ export const settingsSchema = z.strictObject({
   ),
   storage: section(
     z.strictObject({
-      type: z.enum(['lmdb', 'jetstream', 'kafka']).optional(),
+      type: z.enum(['lmdb', 'jetstream', 'kafka', 'rocketmq']).optional(),
       data: z.string().min(1).default('./data'),
       minFreeBytes: z
         .int()
@@ -199,6 +213,7 @@ export const settingsSchema = z.strictObject({
       retentionGraceMs: count.default(600_000),
       nats: section(nats),
       kafka: section(kafka),
+      rocketmq: section(rocketmq),
     }),
   ),
   security: section(z.strictObject({ gate: section(gate) })),
