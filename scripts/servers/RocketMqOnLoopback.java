@@ -27,10 +27,12 @@ public class RocketMqOnLoopback {
       if (args[0].equals("namesrv")) startNameServer(settings, port);
       else startBroker(args[1], port);
       System.out.println("listening on loopback");
+      // The input ends with the test, even one that is killed.
+      System.in.readAllBytes();
     } catch (Throwable failure) {
       failure.printStackTrace();
-      Runtime.getRuntime().halt(1);
     }
+    Runtime.getRuntime().halt(1);
   }
 
   static void startNameServer(Properties settings, int port) throws Exception {

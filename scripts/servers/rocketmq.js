@@ -30,7 +30,6 @@ const STORE = {
   maxHashSlotNum: 10_000,
   maxIndexNum: 100_000,
   mappedFileSizeTimerLog: MIB,
-  timerWheelEnable: false,
   // A busy machine or a full disk must not make it refuse or remove messages.
   waitTimeMillsInSendQueue: 5000,
   osPageCacheBusyTimeOutMills: 5000,

@@ -139,7 +139,10 @@ async function sharesTopics(t, rocketmq, compression, attributes) {
   for (const [index, topic] of topics.entries()) {
     await createOutside(rocketmq, topic, attributes[index]);
     await api.publish(topic, ours);
-    t.has(await api.admin('GET', `/topics/${topic}`), { partitions: 1, broker: { attached: true } });
+    t.has(await api.admin('GET', `/topics/${topic}`), {
+      partitions: 1,
+      broker: { attached: true },
+    });
     const tail = await api.sse(`/events/tail?topic=${topic}&from=earliest`);
     t.teardown(tail.close);
     await eventually(() => tail.messages.length === 1);
@@ -162,7 +165,8 @@ async function sharesTopics(t, rocketmq, compression, attributes) {
     t.strictSame(texts.slice(0, 3), ['plain', 'first', 'second']);
     t.equal(events[0].partitionkey, 'order-1 order-2');
     t.has(tagged, { TAGS: 'paid', Colour: 'réd' });
-    if (compression === 'ZSTD' && !zlib.zstdDecompressSync) t.equal(long['content-encoding'], 'zstd');
+    if (compression === 'ZSTD' && !zlib.zstdDecompressSync)
+      t.equal(long['content-encoding'], 'zstd');
     else t.ok(texts[3] === LONG_TEXT, `${compression} is undone`);
   }
   await api.admin('DELETE', `/topics/${topics[0]}`);

@@ -40,7 +40,8 @@ export function bodyOf<Schema extends z.ZodType>({ body }: Answer, schema: Schem
 
 export function offsetIn({ extFields }: Answer, name: string): number {
   const offset = Number(extFields?.[name]);
-  if (Number.isSafeInteger(offset) && offset >= 0) return offset;
+  // An empty queue of batches starts at -1.
+  if (Number.isSafeInteger(offset)) return Math.max(0, offset);
   throw new Error(`its answer has no ${name}`);
 }
 

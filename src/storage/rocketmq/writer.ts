@@ -6,7 +6,7 @@ import { bodyOf, type Cluster, offsetIn } from './cluster.js';
 import { ASK, SAID } from './codes.js';
 import { FRAME_BYTES_MAX } from './connection.js';
 import { BATCH_ENTRY_BYTES, encodeBatch } from './messages.js';
-import { type Message, messageOf, UNIQUE_KEY, propertyOf } from './properties.js';
+import { type Message, messageOf, propertyOf, UNIQUE_KEY } from './properties.js';
 import type { Queue } from './topics.js';
 
 /** RocketMQ's default, for a broker whose settings we may not read. */
