@@ -39,6 +39,13 @@ async function open(t, { settings }) {
   return broker;
 }
 
+/** A broker of version 5 listens for some seconds before it tells the name server. */
+async function registered({ settings, brokers }) {
+  const cluster = new Cluster(settings);
+  const areAllKnown = async () => (await cluster.brokers()).length === brokers.length;
+  await eventually(areAllKnown, 'the brokers', 60_000).finally(() => cluster.close());
+}
+
 /** As RocketMQ's own tools do it, on one broker and with one queue. */
 async function createOutside({ settings }, topic, attributes = '') {
   const cluster = new Cluster(settings);
@@ -195,13 +202,14 @@ async function keepsItsPartitions(t, rocketmq) {
 async function outlivesItsBroker(t, rocketmq) {
   const { api } = await startMesh(t, on(rocketmq));
   const load = await Load.start(t, [api.url]);
-  await load.progress();
+  await eventually(() => load.history.receipts.length > 500);
   load.noteFault('rocketmq');
   await rocketmq.brokers[0].stop();
   await eventually(() =>
     load.history.refusals.some(({ cause }) => /publish.*: 503 .*RocketMQ/.test(cause)),
   );
   await rocketmq.brokers[0].start();
+  await registered(rocketmq);
   await load.progress();
   await assertPromisesKept(t, load);
 }
@@ -211,6 +219,7 @@ for (const [major, version] of Object.entries(VERSIONS)) {
     const isOld = major === '4';
     const rocketmq = await startRocketMq(scratchFolder(), major, isOld ? 2 : 1);
     t.teardown(rocketmq.stop);
+    await registered(rocketmq);
 
     t.test('the contract of a broker', async (t) => brokerContract(t, (t) => open(t, rocketmq)));
     t.test('what no property can hold comes back too', (t) => keepsAnyRecord(t, rocketmq));

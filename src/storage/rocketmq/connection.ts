@@ -123,7 +123,7 @@ export class Connection {
 
 /** The signature covers the fields' values in the order of their names, and then the body. */
 function signed({ fields, body }: Request, { accessKey, secretKey }: Keys): object {
-  const texts = Object.entries({ ...fields, ...(accessKey && { AccessKey: accessKey }) })
+  const texts = Object.entries<unknown>({ ...fields, ...(accessKey && { AccessKey: accessKey }) })
     .map(([name, value]) => [name, String(value)] as const)
     .sort(([a], [b]) => (a < b ? -1 : 1));
   if (secretKey) {
