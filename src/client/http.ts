@@ -1,3 +1,4 @@
+import { exchange } from '#platform';
 import { sleep } from '../model/clock.js';
 import {
   type ErrorBody,
@@ -6,6 +7,7 @@ import {
   MeshError,
   messageOf,
 } from '../model/errors.js';
+import type { HttpAnswer } from './platform/exchange.js';
 import { headersWith, retryDelayMs, type Settings, SILENT_BEATS_MAX } from './settings.js';
 
 export interface Post {
@@ -52,16 +54,14 @@ async function attempt(settings: Settings, node: string, request: Post, leftMs: 
   const abort = () => cut.abort(new Error('it has gone silent'));
   const cancel = clock.after(isHeld ? leftMs + patienceMs : Math.min(leftMs, patienceMs), abort);
   signal?.addEventListener('abort', abort);
-  let response: Response;
-  let text: string;
+  let answer: HttpAnswer;
   try {
-    response = await fetch(node + (typeof path === 'string' ? path : path(leftMs)), {
+    answer = await exchange(node + (typeof path === 'string' ? path : path(leftMs)), {
       method,
       headers: { ...headersWith(token()), 'content-type': 'application/json' },
       body,
       signal: cut.signal,
     });
-    text = await response.text();
   } catch (cause) {
     const why = messageOf((cause as Error).cause ?? cause);
     throw new MeshError('UNAVAILABLE', `no answer from ${node}: ${why}`, { cause });
@@ -69,12 +69,12 @@ async function attempt(settings: Settings, node: string, request: Post, leftMs: 
     cancel();
     signal?.removeEventListener('abort', abort);
   }
-  if (response.ok) return text;
-  throw errorOf(node, response.status, text);
+  if (answer.status < 300) return answer.text;
+  throw errorOf(node, answer);
 }
 
 /** What is not in the mesh's own form comes from something in between, such as a proxy. */
-function errorOf(node: string, status: number, text: string): MeshError {
+function errorOf(node: string, { status, text }: HttpAnswer): MeshError {
   try {
     // The routes of tasks have EventMesh's word in `error`, and the text in `message`.
     const body = JSON.parse(text) as ErrorBody & { message?: string };

@@ -134,7 +134,7 @@ t.test('an id that was never a delivery is 404, alone or in a list', async (t) =
 });
 
 t.test('an unknown path is 404, and a wrong method 405, whatever the body', async (t) => {
-  for (const path of ['/', '/events', '/events/publish/more', '/session/open']) {
+  for (const path of ['/', '/events', '/events/publish/more', '/session/more']) {
     isRefused(t, await api.request('POST', path, '{'), 404, 'ROUTE_NOT_FOUND', /openapi\.json/);
   }
   for (const [method, path, allow] of [
