@@ -17,6 +17,7 @@ const LAYERS = {
   ingress: ['model', 'mesh'],
   client: ['model'],
   agent: ['model', 'client'],
+  connectors: ['model', 'client', 'framing'],
   console: [],
   framing: [],
 };

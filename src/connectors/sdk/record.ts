@@ -1,0 +1,87 @@
+import { isUtf8 } from 'node:buffer';
+import { stringify } from 'lossless-json';
+import { toAttributeText } from '../../model/event/index.js';
+import { asBuffer } from '../../model/json/text.js';
+
+/** One JSON value as text, so that its numbers stay as they were written. */
+export class Json {
+  readonly text: string;
+  /** As `JSON.parse` reads it, with large numbers rounded. */
+  readonly value: unknown;
+
+  /** Throws a SyntaxError if the text is not exactly one value. */
+  constructor(text: string) {
+    this.value = JSON.parse(text);
+    this.text = text;
+  }
+}
+
+/** What a source has read. The same place must always give the same record, so no `time` of now. */
+export interface SourceRecord {
+  /** Its place in the source, which becomes the event's id. */
+  readonly id: string;
+  /** Events of one key stay in order. */
+  readonly key?: string;
+  /** By default, `<plugin>.record`. */
+  readonly type?: string;
+  readonly subject?: string;
+  readonly time?: string;
+  /** By default, what suits `data`. */
+  readonly contentType?: string;
+  /** Further attributes, such as `traceparent`. */
+  readonly extensions?: Readonly<Record<string, string | number | boolean | undefined>>;
+  /** A string is text, a Uint8Array is bytes, and anything else is JSON; a bigint stays exact. */
+  readonly data?: unknown;
+  /** `data` is a whole CloudEvent, as a `Json`. It is published as it is. */
+  readonly isEvent?: boolean;
+  /** Why it cannot be an event. It is set aside, with `data` as it was found. */
+  readonly fault?: string;
+}
+
+/** For a message of unknown form: a CloudEvent, other JSON, text or bytes, whichever it is. */
+export function contentOf(message: Uint8Array): Pick<SourceRecord, 'data' | 'isEvent'> {
+  if (!isUtf8(message)) return { data: message };
+  const text = asBuffer(message).toString();
+  try {
+    const data = new Json(text);
+    return { data, isEvent: isCloudEvent(data) };
+  } catch {
+    return { data: text };
+  }
+}
+
+export function isCloudEvent({ value }: Json): boolean {
+  return typeof value === 'object' && value !== null && 'specversion' in value;
+}
+
+/** The JSON text of a record's event. `source` and `type` are the connector's own. */
+export function eventOf(record: SourceRecord, source: string, type: string): string {
+  const { id, key, subject, time, data } = record;
+  if (record.isEvent && data instanceof Json) return data.text;
+  const [member, text, contentType] = data === undefined ? [] : dataOf(data);
+  const attributes = JSON.stringify({
+    specversion: '1.0',
+    id: toAttributeText(id),
+    source,
+    type: record.type ?? type,
+    subject: subject ? toAttributeText(subject) : undefined,
+    time,
+    partitionkey: key ? toAttributeText(key) : undefined,
+    datacontenttype: record.contentType ?? contentType,
+    ...record.extensions,
+  });
+  return member ? `${attributes.slice(0, -1)},"${member}":${text ?? 'null'}}` : attributes;
+}
+
+/** A record's data as bytes. */
+export function bytesOf({ data }: SourceRecord): Buffer {
+  if (data instanceof Uint8Array) return asBuffer(data);
+  return Buffer.from(typeof data === 'string' ? data : (dataOf(data)[1] ?? ''));
+}
+
+function dataOf(data: unknown): [member: string, text: string | undefined, contentType: string] {
+  if (typeof data === 'string') return ['data', JSON.stringify(data), 'text/plain'];
+  if (data instanceof Uint8Array)
+    return ['data_base64', `"${asBuffer(data).toString('base64')}"`, 'application/octet-stream'];
+  return ['data', data instanceof Json ? data.text : stringify(data), 'application/json'];
+}
