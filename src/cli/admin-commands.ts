@@ -48,7 +48,7 @@ export function addAdminCommands(program: Command): void {
 }
 
 /** Its options hold for its subcommands too, before or after their names. */
-function adminCommand(program: Command, name: string, description: string): Command {
+export function adminCommand(program: Command, name: string, description: string): Command {
   return program
     .command(name)
     .description(description)

@@ -5,6 +5,7 @@ import { version } from '../server/version.js';
 import { addAdminCommands } from './admin-commands.js';
 import { addAgentCommands } from './agents/commands.js';
 import { addCommands } from './commands.js';
+import { addConnectorCommands } from './connectors/commands.js';
 import { notice } from './terminal.js';
 
 const program = new Command('actormesh')
@@ -16,6 +17,7 @@ const program = new Command('actormesh')
   });
 addCommands(program);
 addAgentCommands(program);
+addConnectorCommands(program);
 addAdminCommands(program);
 
 try {

@@ -1,8 +1,16 @@
 import { systemClock } from '../model/clock.js';
 import { hasCode, MeshError } from '../model/errors.js';
 import { BatchOutcome } from './batch-outcome.js';
-import { type ConsumeOptions, type Consumer, StreamConsumer } from './consume/consumer.js';
-import type { Handler } from './consume/handler.js';
+import { BatchRunner } from './consume/batch-runner.js';
+import {
+  type BatchOptions,
+  type ConsumeOptions,
+  type Consumer,
+  StreamConsumer,
+  type SubscribeOptions,
+} from './consume/consumer.js';
+import type { BatchHandler, Handler } from './consume/handler.js';
+import { type DeliveryRunner, Runner, type RunnerParts } from './consume/runner.js';
 import {
   type CloudEvent,
   decodeEvent,
@@ -21,6 +29,9 @@ export interface RequestOptions {
 }
 
 const REQUEST_TIMEOUT_MS = 30_000;
+const CONCURRENCY = 16;
+/** Two of them are what a connection may have open by default. */
+const BATCH_SIZE = 500;
 
 const closed = () => new MeshError('INVALID_REQUEST', 'this client is closed');
 
@@ -75,15 +86,20 @@ export class Client {
     options: ConsumeOptions,
     handler: Handler<Data>,
   ): Promise<Consumer> {
-    if (this.#closing) throw closed();
-    if (typeof handler !== 'function')
-      throw new MeshError('INVALID_CONFIG', 'the handler must be a function');
-    options.signal?.throwIfAborted();
-    const consumer = new StreamConsumer(this.#settings, options, handler as Handler);
-    this.#consumers.add(consumer);
-    void consumer.stopped.then(() => this.#consumers.delete(consumer));
-    await consumer.started;
-    return consumer;
+    const { concurrency = CONCURRENCY, readAhead, ...subscription } = options;
+    const own = {
+      handler: handler as Handler,
+      concurrency: countOf(concurrency, 'concurrency'),
+      readAhead,
+    };
+    return this.#subscribe(subscription, handler, (parts) => new Runner({ ...parts, ...own }));
+  }
+
+  /** Like `consume`, but the handler gets many deliveries at a time, and one batch after another. */
+  async consumeBatches(options: BatchOptions, handler: BatchHandler): Promise<Consumer> {
+    const { batchSize = BATCH_SIZE, lingerMs = 0, ...subscription } = options;
+    const batching = { handler, batchSize: countOf(batchSize, 'batchSize'), lingerMs };
+    return this.#subscribe(subscription, handler, (parts) => new BatchRunner(parts, batching));
   }
 
   /** Publishes an event, and resolves to the first reply to it. */
@@ -133,6 +149,22 @@ export class Client {
   /** Stops the consumers, waits until each publish is confirmed or has failed, and disconnects. */
   close(): Promise<void> {
     return (this.#closing ??= this.#close());
+  }
+
+  async #subscribe(
+    options: SubscribeOptions,
+    handler: unknown,
+    runnerOf: (parts: RunnerParts) => DeliveryRunner,
+  ): Promise<Consumer> {
+    if (this.#closing) throw closed();
+    if (typeof handler !== 'function')
+      throw new MeshError('INVALID_CONFIG', 'the handler must be a function');
+    options.signal?.throwIfAborted();
+    const consumer = new StreamConsumer(this.#settings, options, runnerOf);
+    this.#consumers.add(consumer);
+    void consumer.stopped.then(() => this.#consumers.delete(consumer));
+    await consumer.started;
+    return consumer;
   }
 
   async #close(): Promise<void> {

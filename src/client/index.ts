@@ -3,8 +3,16 @@ import type { ClientOptions } from './settings.js';
 
 export { type ErrorCode, MeshError } from '../model/errors.js';
 export type { Client, RequestOptions } from './client.js';
-export type { ConsumeOptions, Consumer } from './consume/consumer.js';
-export { DeadLetter, type Delivery, type Handler, RetryLater } from './consume/handler.js';
+export type { BatchOptions, ConsumeOptions, Consumer } from './consume/consumer.js';
+export {
+  type BatchFailure,
+  type BatchHandler,
+  DeadLetter,
+  type Delivery,
+  GiveBack,
+  type Handler,
+  RetryLater,
+} from './consume/handler.js';
 export type { CloudEvent, NewEvent, Publishable } from './events.js';
 export type { Receipt } from './outbox.js';
 export type { ClientOptions, WebSocketConstructor } from './settings.js';

@@ -21,6 +21,7 @@ import {
   HEADER_BYTES_MAX,
   REQUEST_TIMEOUT_MS,
 } from './failures.js';
+import { connectorRunRoutes } from './http/connector-runs.js';
 import { consumeRoutes } from './http/consume.js';
 import { healthRoutes } from './http/health.js';
 import { litePollRoutes, litePublishRoutes } from './http/lite.js';
@@ -114,6 +115,7 @@ export async function createIngress(mesh: Mesh, options: IngressOptions): Promis
   addRoutes(app, 'json', (scope) => {
     consumeRoutes(scope, mesh, instanceUrl);
     ticketRoutes(scope, mesh);
+    connectorRunRoutes(scope, mesh);
     cardRoutes(scope, mesh);
     taskRoutes(scope, mesh);
     replyRoutes(scope, mesh);

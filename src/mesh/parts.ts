@@ -4,6 +4,7 @@ import type { Catalog } from '../actors/topics/catalog.js';
 import { topicAddress } from '../actors/topics/protocol.js';
 import type { Decoding } from '../decoding/index.js';
 import type { Clock } from '../model/clock.js';
+import type { Definition } from '../model/connector.js';
 import { MeshError } from '../model/errors.js';
 import type { Limits } from '../model/limits.js';
 import type { Logger } from '../model/logger.js';
@@ -14,7 +15,16 @@ import type { Metrics } from '../observability/metrics.js';
 import type { EgressPolicy } from '../security/egress.js';
 import type { Gate } from '../security/gate/index.js';
 import type { Directory } from './agents/directory.js';
+import type { ConnectorStore } from './connectors/store.js';
 import type { Policy } from './policy.js';
+
+/** What the mesh knows of the connectors' plugins: their names and schemas, and none of their code. */
+export interface KnownPlugins {
+  /** Throws unless a definition is one that may be sent over the API. */
+  readonly checkSent: (definition: Definition) => void;
+  /** The same for all the names of one plugin. */
+  readonly nameOf: (className: string) => string;
+}
 
 /** What the facade is made from. */
 export interface MeshParts {
@@ -22,6 +32,8 @@ export interface MeshParts {
   readonly catalog: Catalog;
   readonly decoding: Decoding;
   readonly directory: Directory;
+  readonly connectorStore: ConnectorStore;
+  readonly loadPlugins: () => Promise<KnownPlugins>;
   readonly taskSettings: TaskSettings;
   readonly gate: Gate;
   readonly policy: Policy;

@@ -1,6 +1,7 @@
 import type { ActorNode } from '../actors/runtime/node.js';
 import type { TopicsNotice } from '../actors/topics/setup.js';
 import { Directory } from '../mesh/agents/directory.js';
+import { connectorStoreOf } from '../mesh/connectors/store.js';
 import { Mesh } from '../mesh/index.js';
 import type { MeshParts } from '../mesh/parts.js';
 import { Policy } from '../mesh/policy.js';
@@ -9,10 +10,11 @@ import { Gate, type GateParts, type GateSettings } from '../security/gate/index.
 import { Usage, type UsageReport } from '../security/gate/usage.js';
 import type { Storage } from '../storage/ports/index.js';
 
+type MadeHere =
+  'gate' | 'policy' | 'directory' | 'connectorStore' | 'loadPlugins' | 'freeBytes' | 'mailboxDepth';
+
 export interface Assembly
-  extends
-    Omit<MeshParts, 'gate' | 'policy' | 'directory' | 'freeBytes' | 'mailboxDepth'>,
-    Pick<GateParts, 'filters' | 'quotas' | 'audit'> {
+  extends Omit<MeshParts, MadeHere>, Pick<GateParts, 'filters' | 'quotas' | 'audit'> {
   readonly node: ActorNode;
   readonly storage: Storage;
   readonly gateSettings: GateSettings;
@@ -75,6 +77,8 @@ export async function assemble(
     gate,
     policy,
     directory,
+    connectorStore: connectorStoreOf(storage.meta),
+    loadPlugins: () => import('../connectors/vetting.js'),
     freeBytes: () => storage.freeBytes(),
     mailboxDepth: () => storage.mailbox.depth(),
   });

@@ -99,8 +99,11 @@ async function parseConfig(text: string): Promise<unknown> {
     Pair(_, pair, ancestors) {
       const keys = [...ancestors.filter(isPair), pair].map(({ key }) => String(key));
       const { value } = pair;
-      if (!types.has(keys.join('.')) || !isScalar(value) || value.value === null) return;
-      const type = types.get(keys.join('.'));
+      const name = keys.join('.');
+      // A plugin reads its settings from text, so a password such as 007 stays as it is.
+      const isOfPlugin = name.startsWith('connector.definitions.config.');
+      if (!(isOfPlugin || types.has(name)) || !isScalar(value) || value.value === null) return;
+      const type = isOfPlugin ? 'string' : types.get(name);
       if (type === 'string' || typeof value.value === 'string') {
         value.value = fromText(value.source ?? '', type);
       }

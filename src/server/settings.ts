@@ -1,6 +1,7 @@
 import { availableParallelism } from 'node:os';
 import { z } from 'zod';
 import { DEFAULT_TASK_SETTINGS } from '../actors/agents/setup.js';
+import { definitionSchema } from '../model/connector.js';
 import { OWN_REGISTRY } from '../model/framing.js';
 import { gateRules, tenantName, token } from '../model/gate-rules.js';
 import { DEFAULT_LIMITS } from '../model/limits.js';
@@ -154,6 +155,21 @@ const framing = z.strictObject({
     .default([]),
 });
 
+const connector = z.strictObject({
+  definitions: z
+    .array(definitionSchema)
+    .refine((all) => new Set(all.map(({ id }) => id)).size === all.length, 'must differ in id')
+    .default([]),
+  folder: file,
+  workerId: text.optional(),
+  host: text.default('127.0.0.1'),
+  port: port.default(0),
+  heartbeatMs: count.min(100).max(60_000).default(2000),
+  maxBackoffMs: count.default(30_000),
+  stuckAfterMs: count.min(1000).default(30_000),
+  heapMb: count.min(32).default(512),
+});
+
 /** docs/configuration.md describes each setting. */
 export const settingsSchema = z.strictObject({
   runtime: section(
@@ -217,7 +233,7 @@ export const settingsSchema = z.strictObject({
     }),
   ),
   security: section(z.strictObject({ gate: section(gate) })),
-  connector: section(z.strictObject({})),
+  connector: section(connector),
 });
 
 export type Settings = z.output<typeof settingsSchema>;

@@ -22,5 +22,5 @@ t.test('under the browser condition it needs no module or global of Node', async
   const flags = ['--experimental-vm-modules'];
   if (!globalThis.WebSocket) flags.push('--experimental-websocket');
   t.strictSame(await run('as-a-page.js', [...flags, '--conditions=browser']), [0, 255]);
-  await t.rejects(run('as-a-page.js', flags), { stderr: /not for browsers: \S+\/ws\// });
+  await t.rejects(run('as-a-page.js', flags), { stderr: /not for browsers: node:http/ });
 });

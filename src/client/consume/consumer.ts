@@ -4,13 +4,12 @@ import type { Mode, SubscriptionOptions } from '../../model/subscription.js';
 import type { Connection, DeliveriesHead } from '../connection.js';
 import { post } from '../http.js';
 import { Link } from '../link.js';
-import { countOf, type Settings } from '../settings.js';
-import type { Handler } from './handler.js';
-import { Runner } from './runner.js';
+import type { Settings } from '../settings.js';
+import type { DeliveryRunner, RunnerParts } from './runner.js';
 import { Settlements } from './settlements.js';
 
 /** docs/client.md describes each option. */
-export interface ConsumeOptions extends Partial<Omit<SubscriptionOptions, 'webhook'>> {
+export interface SubscribeOptions extends Partial<Omit<SubscriptionOptions, 'webhook'>> {
   readonly topic: string;
   readonly group?: string;
   readonly clientId?: string;
@@ -18,10 +17,18 @@ export interface ConsumeOptions extends Partial<Omit<SubscriptionOptions, 'webho
   /** `earliest`, `latest`, or a time. */
   readonly from?: string | Date;
   readonly update?: boolean;
+  readonly signal?: AbortSignal;
+}
+
+export interface ConsumeOptions extends SubscribeOptions {
   readonly concurrency?: number;
   /** With `false`, it holds only the events that handlers are running. */
   readonly readAhead?: boolean;
-  readonly signal?: AbortSignal;
+}
+
+export interface BatchOptions extends SubscribeOptions {
+  readonly batchSize?: number;
+  readonly lingerMs?: number;
 }
 
 export interface Consumer {
@@ -33,7 +40,6 @@ export interface Consumer {
   stop(): Promise<void>;
 }
 
-const CONCURRENCY = 16;
 /** How long a stop tries to reach the mesh, once the handlers have finished. */
 const STOP_GRACE_MS = 10_000;
 /** Keeps an event that we cannot handle from coming straight back. */
@@ -49,20 +55,18 @@ export class StreamConsumer implements Consumer {
   readonly #settings: Settings;
   readonly #link: Link;
   readonly #settlements: Settlements;
-  readonly #runner: Runner;
+  readonly #runner: DeliveryRunner;
   readonly #stopping = new AbortController();
   /** The connection that has been given credit. */
   #credited: Connection | undefined;
 
-  constructor(settings: Settings, options: ConsumeOptions, handler: Handler) {
+  constructor(
+    settings: Settings,
+    options: SubscribeOptions,
+    runnerOf: (parts: RunnerParts) => DeliveryRunner,
+  ) {
     const { clock } = settings;
-    const {
-      concurrency = CONCURRENCY,
-      readAhead,
-      signal,
-      clientId: givenId,
-      ...subscription
-    } = options;
+    const { signal, clientId: givenId, ...subscription } = options;
     const clientId = (this.clientId = givenId ?? `client-${clock.randomId()}`);
     // A group outlives its members, and nobody could ever rejoin one named after a made-up id.
     if (givenId === undefined && options.group === undefined) subscription.mode ??= 'BROADCAST';
@@ -77,12 +81,9 @@ export class StreamConsumer implements Consumer {
       },
     });
     this.#settlements = new Settlements(settings, this.#link);
-    this.#runner = new Runner({
+    this.#runner = runnerOf({
       clock,
       settlements: this.#settlements,
-      handler,
-      concurrency: countOf(concurrency, 'concurrency'),
-      readAhead,
       onWindow: () => this.#sendCredit(),
     });
     this.started = this.#start(JSON.stringify({ ...subscription, clientId }));

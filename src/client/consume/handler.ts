@@ -18,6 +18,15 @@ export interface Delivery {
 /** Returning acks the event. Throwing nacks it. */
 export type Handler<Data = unknown> = (event: CloudEvent<Data>, delivery: Delivery) => unknown;
 
+/** An event of a batch, and what a handler of that one event would have thrown. */
+export interface BatchFailure {
+  readonly index: number;
+  readonly error: unknown;
+}
+
+/** Returning acks all the events, but for those in a list of `BatchFailure`. Throwing nacks all. */
+export type BatchHandler = (deliveries: readonly Delivery[]) => unknown;
+
 /** The server's own limits. A nack beyond the first would be refused; the second saves bytes. */
 const DELAY_MS_MAX = 7 * 24 * 3_600_000;
 const REASON_LENGTH_MAX = 512;
@@ -38,6 +47,11 @@ export class RetryLater extends Error {
   }
 }
 
+/** Thrown by a handler, it uses no attempt, and the event comes again at once. */
+export class GiveBack extends Error {
+  override readonly name = 'GiveBack';
+}
+
 export interface Nack {
   readonly reason?: string;
   readonly delayMs?: number;
@@ -46,6 +60,7 @@ export interface Nack {
 }
 
 export function nackFor(thrown: unknown): Nack {
+  if (thrown instanceof GiveBack) return { release: true };
   const reason = reasonOf(thrown).slice(0, REASON_LENGTH_MAX);
   if (thrown instanceof DeadLetter) return { reason, deadLetter: true };
   return thrown instanceof RetryLater ? { reason, delayMs: thrown.delayMs } : { reason };

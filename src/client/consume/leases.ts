@@ -1,4 +1,5 @@
 import { Alarm, type Clock } from '../../model/clock.js';
+import type { DeliveriesHead } from '../connection.js';
 import type { Delivery } from './handler.js';
 import type { Settlements } from './settlements.js';
 
@@ -9,6 +10,18 @@ export interface Lease {
   readonly delivery: Delivery;
   /** Until when the server is known to hold it for us. After that it must be asked. */
   heldUntilMs: number;
+}
+
+export function deliveryAt(head: DeliveriesHead, place: number, raw: string): Delivery {
+  return {
+    deliveryId: head.deliveryIds[place] as string,
+    topic: head.topic,
+    partition: head.partition,
+    offset: head.offsets[place] as number,
+    attempt: head.attempts[place] as number,
+    raw,
+    ...head.traces?.[place],
+  };
 }
 
 /** Keeps the leases of running and queued events alive, with one timer and one command for all. */

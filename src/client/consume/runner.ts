@@ -3,7 +3,7 @@ import type { Clock } from '../../model/clock.js';
 import type { DeliveriesHead } from '../connection.js';
 import { type CloudEvent, decodeEvent } from '../events.js';
 import { type Handler, type Nack, nackFor } from './handler.js';
-import { type Lease, Leases } from './leases.js';
+import { deliveryAt, type Lease, Leases } from './leases.js';
 import { Pace } from './pace.js';
 import type { Settlements } from './settlements.js';
 
@@ -28,15 +28,29 @@ interface Lane {
 export interface RunnerParts {
   readonly clock: Clock;
   readonly settlements: Settlements;
-  readonly handler: Handler;
-  readonly concurrency: number;
-  readonly readAhead?: boolean;
   readonly onWindow: () => void;
 }
 
+/** What takes a connection's deliveries to a handler. */
+export interface DeliveryRunner {
+  /** How many deliveries it wants to have open. */
+  readonly window: number;
+  accept(head: DeliveriesHead, texts: readonly string[]): void;
+  /** The connection is gone. Its node may not know yet, so the queued events are also given back. */
+  disconnected(): void;
+  /** Gives back the queued events, and resolves once the running ones have finished. */
+  stop(): Promise<void>;
+}
+
+interface Parts extends RunnerParts {
+  readonly handler: Handler;
+  readonly concurrency: number;
+  readonly readAhead?: boolean;
+}
+
 /** Runs the handler on deliveries: so many at once, and those of one key one after another. */
-export class Runner {
-  readonly #parts: RunnerParts;
+export class Runner implements DeliveryRunner {
+  readonly #parts: Parts;
   readonly #leases: Leases<Job>;
   readonly #pace: Pace;
   readonly #lanes = new Map<string, Lane>();
@@ -45,7 +59,7 @@ export class Runner {
   #isDispatching = false;
   #isStopped: Deferred<void> | undefined;
 
-  constructor(parts: RunnerParts) {
+  constructor(parts: Parts) {
     this.#parts = parts;
     this.#pace = new Pace(parts.concurrency, parts.readAhead);
     this.#leases = new Leases<Job>(parts.clock, parts.settlements, (lost) => {
@@ -59,28 +73,17 @@ export class Runner {
   }
 
   accept(head: DeliveriesHead, texts: readonly string[]): void {
-    if (this.#isStopped) return this.#release(head.deliveryIds);
-    const { topic, partition, ordering, ackTimeoutMs } = head;
+    if (this.#isStopped) return this.#parts.settlements.release(head.deliveryIds);
+    const { topic, ordering, ackTimeoutMs } = head;
     const heldUntilMs = this.#parts.clock.now() + ackTimeoutMs;
     const jobs = texts.map((raw, place) => {
       const event = decodeEvent(raw);
-      const deliveryId = head.deliveryIds[place] as string;
-      const offset = head.offsets[place] as number;
-      const attempt = head.attempts[place] as number;
+      const delivery = deliveryAt(head, place, raw);
       const key = ordering === 'none' ? '' : (event.partitionkey ?? '');
       const lane = this.#laneOf(key === '' ? undefined : `${topic}\n${key}`);
       // An event comes again only after it, and all behind it, were taken back.
-      if (offset <= lane.lastOffset) lane.isInDoubt = true;
-      lane.lastOffset = offset;
-      const delivery = {
-        deliveryId,
-        topic,
-        partition,
-        offset,
-        attempt,
-        raw,
-        ...head.traces?.[place],
-      };
+      if (delivery.offset <= lane.lastOffset) lane.isInDoubt = true;
+      lane.lastOffset = delivery.offset;
       const job = { event, delivery, lane, heldUntilMs };
       lane.queue.push(job);
       return job;
@@ -89,13 +92,11 @@ export class Runner {
     this.#dispatch();
   }
 
-  /** The connection is gone. Its node may not know yet, so the queued events are also given back. */
   disconnected(): void {
     this.#releaseQueued();
     for (const job of this.#leases.held) job.heldUntilMs = 0;
   }
 
-  /** Gives back the queued events, and resolves once the running ones have finished. */
   async stop(): Promise<void> {
     this.#isStopped = deferred();
     this.#releaseQueued();
@@ -189,11 +190,6 @@ export class Runner {
       this.#leases.forget(job);
       job.lane.queue = [];
     }
-    this.#release(queued.map(({ delivery }) => delivery.deliveryId));
-  }
-
-  #release(deliveryIds: readonly string[]): void {
-    if (deliveryIds.length > 0)
-      this.#parts.settlements.send({ type: 'nack', deliveryIds, release: true });
+    this.#parts.settlements.release(queued.map(({ delivery }) => delivery.deliveryId));
   }
 }

@@ -55,6 +55,11 @@ export class Settlements {
     this.sendSoon();
   }
 
+  /** Gives events back without using an attempt. */
+  release(deliveryIds: readonly string[]): void {
+    if (deliveryIds.length > 0) this.send({ type: 'nack', deliveryIds, release: true });
+  }
+
   /** Resolves once everything has been answered. */
   async idle(): Promise<void> {
     if (this.#hasWork) await (this.#isIdle ??= deferred()).promise;

@@ -12,6 +12,8 @@ export interface Context {
   /** Aborts when the run is to end. No wait may outlast it. */
   readonly signal: AbortSignal;
   readonly log: Logger;
+  /** Shows a fault as the connector's last error, without ending the run. */
+  readonly warn: (message: string) => void;
 }
 
 export interface SourceContext extends Context {
@@ -41,8 +43,8 @@ export interface SourceBatch {
 /**
  * Yields batches until the signal aborts, the first as soon as it has reached the other system,
  * even if empty. It is asked for more only while there is room, perhaps before the earlier ones are
- * confirmed. It cleans up in `finally`. When it is stopped in order, `finally` runs after the last
- * `confirm` only if it was waiting at a `yield`, so a `confirm` must bear a closed connection.
+ * confirmed. It cleans up in `finally`. The signal aborts only after the last `confirm`; a batch
+ * that has had none by then may or may not be stored.
  */
 export type Source<Config> = (config: Config, context: SourceContext) => AsyncIterable<SourceBatch>;
 

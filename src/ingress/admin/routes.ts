@@ -1,5 +1,6 @@
 import type { Routes } from '../routing.js';
 import { clusterRoutes } from './cluster.js';
+import { connectorRoutes } from './connectors.js';
 import { deadLetterRoutes } from './dead-letters.js';
 import { eventMeshRoutes } from './eventmesh.js';
 import { schemaRoutes } from './framing.js';
@@ -15,6 +16,7 @@ export const adminRoutes: Routes = (app, mesh) => {
   subscriptionRoutes(app, mesh);
   deadLetterRoutes(app, mesh);
   timelineRoutes(app, mesh);
+  connectorRoutes(app, mesh);
   clusterRoutes(app, mesh);
   gateRoutes(app, mesh);
   monitoringRoutes(app, mesh);

@@ -7,10 +7,12 @@ const sourceConfig = z.strictObject({
   /** The field or column that is the key. By default all records have one key, and so one order. */
   key: field.text.optional(),
   type: field.text.optional(),
-  /** By default, whichever of comma, semicolon and tab the header has. */
+  /** By default, whichever of comma, semicolon, tab and bar the header has. */
   delimiter: field.text.optional(),
   /** Lines above the header, such as a title. */
   skipLines: field.integer(0, 1000).default(0),
+  /** How long a last line without an end must stay as it is, to count as whole. */
+  settleMs: field.integer(0).default(2000),
   pollMs: field.integer(1).default(200),
 });
 

@@ -1,0 +1,30 @@
+import type { ConnectorStatus } from '../../model/connector.js';
+import { type AdminOptions, adminRemote } from '../admin.js';
+import { report } from '../output.js';
+import { type Columns, table } from '../table.js';
+
+type Listed = ConnectorStatus &
+  Record<'id' | 'className' | 'mode' | 'topic', string> & { owner: string | null };
+
+const COLUMNS: Columns<Listed> = {
+  CONNECTOR: ({ id }) => id,
+  PLUGIN: ({ className }) =>
+    className.replace(/^org\.apache\.eventmesh\.connector\.(\w+)\..*/, '$1'),
+  MODE: ({ mode }) => mode,
+  TOPIC: ({ topic }) => topic,
+  WORKER: ({ owner }) => owner,
+  STATE: ({ state }) => state,
+  'RATE/S': ({ rate }) => rate,
+  LAG: ({ lag }) => lag,
+  'LAST ERROR': ({ lastError, lastErrorAtMs }) =>
+    lastError && `${new Date(lastErrorAtMs ?? 0).toISOString()} ${lastError}`,
+};
+
+export async function list(options: AdminOptions): Promise<void> {
+  const connectors = await (await adminRemote(options)).json<Listed[]>('/admin/connectors');
+  await report(
+    options,
+    connectors,
+    connectors.length > 0 ? table(COLUMNS, connectors) : ['no connectors'],
+  );
+}

@@ -1,0 +1,63 @@
+import { isDeepStrictEqual } from 'node:util';
+import { z } from 'zod';
+import { type Definition, type Direction, directionsOf } from '../model/connector.js';
+import { MeshError } from '../model/errors.js';
+import { validate } from '../model/validate.js';
+import type { Plugin } from './sdk/plugin.js';
+import { type Environment, expand } from './variables.js';
+
+export type Config = Readonly<Record<string, unknown>>;
+
+/** One direction of a connector, with the settings that are for it. */
+export interface Half {
+  readonly direction: Direction;
+  readonly plugin: Plugin;
+  readonly schema: z.ZodObject;
+  readonly config: Config;
+}
+
+const refuse = (message: string) => new MeshError('INVALID_CONFIG', message);
+
+/** Deals the config out. A setting goes to each half that knows it, or by `source.` or `sink.` to one. */
+export function halvesOf(
+  definition: Definition,
+  pluginOf: (direction: Direction) => Plugin,
+): Half[] {
+  const halves = directionsOf(definition).map((direction) => {
+    const plugin = pluginOf(direction);
+    const schema = plugin[direction]?.config;
+    if (!schema) throw refuse(`the plugin ${plugin.name} has no ${direction}; check mode`);
+    return { direction, plugin, schema, config: {} as Record<string, unknown> };
+  });
+  for (const [given, value] of Object.entries(definition.config)) {
+    const [, only, name = given] = /^(source|sink)\.(.*)$/.exec(given) ?? [];
+    const takers = halves.filter(
+      ({ direction, schema }) =>
+        (only ?? direction) === direction && Object.hasOwn(schema.shape, name),
+    );
+    if (takers.length === 0) {
+      const known = new Set(halves.flatMap(({ schema }) => Object.keys(schema.shape)));
+      const setting = JSON.stringify(`config.${given.slice(0, 200)}`);
+      throw refuse(`unknown setting ${setting}; there are ${[...known].join(', ')}`);
+    }
+    for (const { config } of takers) if (only || !(name in config)) config[name] = value;
+  }
+  const [source, sink] = halves;
+  if (source?.plugin === sink?.plugin && isDeepStrictEqual(source?.config, sink?.config))
+    throw refuse(
+      'the source would read what the sink writes; tell them apart by settings that start with source. and sink.',
+    );
+  return halves;
+}
+
+export function parseConfig(schema: z.ZodType<Config>, config: Config): Config {
+  return validate(z.object({ config: schema }), { config }, 'setting', 'INVALID_CONFIG').config;
+}
+
+/** With its variables filled in, and as its plugin's schema reads it. */
+export function configured(half: Half, environment: Environment): Half {
+  const expanded = Object.entries(half.config).map(
+    ([name, value]) => [name, expand(value, name, environment)] as const,
+  );
+  return { ...half, config: parseConfig(half.schema, Object.fromEntries(expanded)) };
+}

@@ -1,0 +1,99 @@
+import { hash, timingSafeEqual } from 'node:crypto';
+import Fastify, { type FastifyInstance, type FastifyRequest } from 'fastify';
+import { z } from 'zod';
+import { sum } from '../../model/collections.js';
+import { checkNames, classOf, directionsOf, sentDefinition } from '../../model/connector.js';
+import { MeshError, messageOf } from '../../model/errors.js';
+import { validate } from '../../model/validate.js';
+import { checkSent } from '../vetting.js';
+import { metricsOf } from './metrics.js';
+import type { Roster } from './roster.js';
+import type { Supervisor } from './supervisor.js';
+
+/** EventMesh's routes of a worker. Those that change something need the admin token. */
+export function createAdminServer(roster: Roster, adminToken: string | undefined): FastifyInstance {
+  const app = Fastify({ forceCloseConnections: true });
+  // Whatever its content type, as `curl -d` needs.
+  app.removeAllContentTypeParsers();
+  app.addContentTypeParser('*', { parseAs: 'string' }, app.getDefaultJsonParser('error', 'error'));
+  app.setErrorHandler((error: Error & { statusCode?: number }, _request, reply) => {
+    const known = error instanceof MeshError ? error : undefined;
+    const status = known?.status ?? error.statusCode ?? 500;
+    const code = known?.code ?? (status < 500 ? 'INVALID_REQUEST' : 'INTERNAL');
+    return reply.status(status).send({ error: messageOf(error), code });
+  });
+  addReadings(app, roster);
+  addControls(app, roster, adminToken);
+  return app;
+}
+
+function describe({ job: { definition, origin }, status }: Supervisor) {
+  const has = (direction: 'source' | 'sink') =>
+    directionsOf(definition).includes(direction) ? classOf(definition, direction) : null;
+  const snapshot = status.snapshot();
+  const { id, topic } = definition;
+  const running = snapshot.state === 'running';
+  return { id, running, source: has('source'), sink: has('sink'), topic, origin, ...snapshot };
+}
+
+function addReadings(app: FastifyInstance, roster: Roster): void {
+  app.get('/control/status', () => roster.all.map(describe));
+
+  app.get('/health', () => {
+    const runtimes = roster.all
+      .map(describe)
+      .map(({ running, source, sink }) => ({ running, source, sink }));
+    return { runtimes, count: runtimes.length };
+  });
+
+  app.get('/offsets', () =>
+    Object.fromEntries(roster.all.map(({ job, status }) => [job.definition.id, status.offset])),
+  );
+
+  // EventMesh answers with JSON here, and Prometheus says what it wants.
+  app.get('/metrics', async (request, reply) => {
+    if (/text\/plain|openmetrics/.test(request.headers.accept ?? ''))
+      return reply.type('text/plain; version=0.0.4; charset=utf-8').send(await metricsOf(roster));
+    const all = roster.all.map(describe);
+    return {
+      totalSourcePublished: sum(all, ({ sourcePublished }) => sourcePublished),
+      totalSinkProcessed: sum(all, ({ sinkProcessed }) => sinkProcessed),
+    };
+  });
+}
+
+function addControls(app: FastifyInstance, roster: Roster, adminToken: string | undefined): void {
+  const onRequest = ({ headers }: FastifyRequest, _reply: unknown, done: () => void) => {
+    if (adminToken === undefined)
+      throw new MeshError('ADMIN_LOCKED', 'admin_locked: the worker has no --admin-token');
+    const digestOf = (text: string) => hash('sha256', text, 'buffer');
+    if (!timingSafeEqual(digestOf(headers.authorization ?? ''), digestOf(`Bearer ${adminToken}`)))
+      throw new MeshError('UNAUTHORIZED', 'this needs Authorization: Bearer and the admin token');
+    done();
+  };
+  const bodyOf = <T>({ body }: FastifyRequest, schema: z.ZodType<T>) =>
+    validate(schema, body ?? {}, 'field', 'INVALID_REQUEST');
+  /** The highest that a start has named, by id. */
+  const generations = new Map<string, number>();
+
+  app.post('/control/start', { onRequest }, (request) => {
+    const { generation = 0, ...definition } = bodyOf(request, sentDefinition);
+    checkNames(definition);
+    checkSent(definition);
+    const current = roster.find(definition.id);
+    const known = current?.job.generation ?? generations.get(definition.id) ?? 0;
+    if (generation !== 0 && generation < known)
+      throw new MeshError('CONNECTOR_FENCED', `generation ${generation} is older than ${known}`);
+    const isRunning = current !== undefined && !current.isStopping;
+    if (current?.job.origin === 'scheduler' && (!isRunning || generation > known))
+      throw new MeshError('CONNECTOR_CONFLICT', "the mesh's scheduler has this connector");
+    if (!isRunning || generation > known) roster.start({ definition, origin: 'control' });
+    generations.set(definition.id, Math.max(known, generation));
+    return { status: 'started' };
+  });
+
+  app.post('/control/stop', { onRequest }, async (request) => {
+    await roster.find(bodyOf(request, z.object({ id: z.string() })).id)?.stop();
+    return { status: 'stopped' };
+  });
+}

@@ -1,0 +1,29 @@
+import { lstat, realpath } from 'node:fs/promises';
+import { basename, dirname, isAbsolute, join, relative, resolve, sep } from 'node:path';
+import { MeshError } from '../../model/errors.js';
+import type { Half } from '../configure.js';
+
+/** Makes each of a half's paths a real one within the folder, or throws. */
+export async function confined(half: Half, folder: string | undefined): Promise<Half> {
+  const config = { ...half.config };
+  for (const name of half.plugin.paths ?? []) {
+    const given = config[name];
+    if (typeof given !== 'string') continue;
+    const refuse = (cause: string) => new MeshError('INVALID_CONFIG', `config.${name} ${cause}`);
+    if (folder === undefined)
+      throw refuse("needs the worker's setting connector.folder, since it was sent over the API");
+    const root = await realpath(folder);
+    const path = await realPathOf(resolve(root, given));
+    const way = relative(root, path);
+    if (way === '' || way.split(sep)[0] === '..' || isAbsolute(way))
+      throw refuse("leads out of the worker's connector.folder");
+    config[name] = path;
+  }
+  return { ...half, config };
+}
+
+/** Follows links as far as the path exists. One that points at nothing could point anywhere. */
+async function realPathOf(path: string): Promise<string> {
+  const isThere = await lstat(path).catch(() => undefined);
+  return isThere ? realpath(path) : join(await realPathOf(dirname(path)), basename(path));
+}

@@ -1,0 +1,66 @@
+import { Worker } from 'node:worker_threads';
+import { settlesWithin } from '../../model/async.js';
+import { systemClock as clock } from '../../model/clock.js';
+import { messageOf } from '../../model/errors.js';
+import type { Environment } from '../variables.js';
+import type { FromThread, News, ThreadData, ToThread } from './protocol.js';
+
+/** How long a thread gets to finish its writes and store its offset. */
+const STOP_GRACE_MS = 15_000;
+export const TICK_MS = 250;
+
+export interface ThreadLimits {
+  readonly heapMb: number;
+  readonly stuckAfterMs: number;
+}
+
+/** One life of a connector's thread, as its supervisor sees it. */
+export class ConnectorThread {
+  /** Resolves to why it has ended. */
+  readonly ended: Promise<string>;
+  readonly #worker: Worker;
+
+  constructor(
+    workerData: ThreadData,
+    env: Environment,
+    { heapMb, stuckAfterMs }: ThreadLimits,
+    onMessage: (message: News) => void,
+  ) {
+    const resourceLimits = { maxOldGenerationSizeMb: heapMb };
+    const worker = new Worker(new URL('./thread.js', import.meta.url), {
+      workerData,
+      env,
+      resourceLimits,
+    });
+    this.#worker = worker;
+    let cause: string | undefined;
+    // Checks are counted, and not time, since a pause of the whole process is not the thread's fault.
+    let silentChecks = 0;
+    const watchdog = setInterval(() => {
+      if (++silentChecks * TICK_MS < stuckAfterMs) return;
+      cause ??= `its thread was stuck for ${stuckAfterMs} ms`;
+      void worker.terminate();
+    }, TICK_MS);
+    worker.on('message', (message: FromThread) => {
+      silentChecks = 0;
+      if (message.type === 'crashed') cause ??= message.message;
+      else onMessage(message);
+    });
+    worker.on('error', (error) => (cause ??= messageOf(error)));
+    this.ended = new Promise((resolve) => {
+      worker.once('exit', (code) => {
+        clearInterval(watchdog);
+        resolve(cause ?? `its thread exited with code ${code}`);
+      });
+    });
+  }
+
+  tell(message: ToThread): void {
+    this.#worker.postMessage(message);
+  }
+
+  async stop(): Promise<void> {
+    this.tell({ type: 'stop' });
+    if (!(await settlesWithin(clock, STOP_GRACE_MS, this.ended))) await this.#worker.terminate();
+  }
+}

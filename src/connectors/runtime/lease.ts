@@ -1,0 +1,24 @@
+import { Condition } from '../../model/async.js';
+import { systemClock as clock } from '../../model/clock.js';
+
+/**
+ * For how long the mesh has vouched that this run is the latest. A worker that wakes from a pause
+ * must ask again before it goes on, since another system cannot be told to refuse its writes.
+ */
+export class Lease {
+  readonly #renewed = new Condition(clock);
+  #untilMs = 0;
+
+  renew(untilMs: number): void {
+    this.#untilMs = untilMs;
+    this.#renewed.notify();
+  }
+
+  /** Rejects if the signal aborts first. */
+  async held(signal: AbortSignal): Promise<void> {
+    while (clock.now() >= this.#untilMs) {
+      signal.throwIfAborted();
+      await this.#renewed.wait(Infinity, signal);
+    }
+  }
+}

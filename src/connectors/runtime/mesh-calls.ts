@@ -1,0 +1,65 @@
+import { post, type Post } from '../../client/http.js';
+import { type Settings, settingsOf } from '../../client/settings.js';
+import type { Assignment, ConnectorStatus, Definition } from '../../model/connector.js';
+import type { MeshAddress } from './protocol.js';
+
+export interface WorkerCard {
+  readonly id: string;
+  readonly boot: string;
+  readonly address: string;
+  readonly expiresInMs: number;
+}
+
+/** The mesh's routes for connectors. Each call tries its nodes in turn for `retryForMs`. */
+export class MeshCalls {
+  readonly #settings: Settings;
+  readonly #tenant: Record<string, string>;
+
+  constructor({ url, token, tenant }: MeshAddress, retryForMs: number) {
+    this.#settings = settingsOf({ url, token, retryForMs });
+    this.#tenant = tenant === undefined ? {} : { tenant };
+  }
+
+  /** The config stays here. */
+  async claim(definition: Definition, worker: string): Promise<number> {
+    const body = { definition: { ...definition, config: {} }, worker };
+    return (await this.#post<{ generation: number }>('/connector/claim', body)).generation;
+  }
+
+  /** Resolves to the sink's backlog. */
+  async report(
+    connectorId: string,
+    report: { generation: number; status: ConnectorStatus; expiresInMs: number },
+  ): Promise<number | null> {
+    const body = { connectorId, ...report };
+    return (await this.#post<{ backlog: number | null }>('/connector/report', body)).backlog;
+  }
+
+  async offset(connectorId: string, signal: AbortSignal): Promise<string> {
+    const request = { method: 'GET', signal } as const;
+    return (await this.#call<{ offset: string }>('/connector/offset', request, { connectorId }))
+      .offset;
+  }
+
+  async storeOffset(connectorId: string, offset: string, generation: number): Promise<void> {
+    await this.#post('/connector/offset', { connectorId, offset, generation });
+  }
+
+  async beat(kind: 'register' | 'heartbeat', card: WorkerCard): Promise<Assignment[]> {
+    const path = `/admin/connector-workers/${kind}`;
+    return (await this.#post<{ assignments: Assignment[] }>(path, card)).assignments;
+  }
+
+  async leave({ id, boot }: WorkerCard): Promise<void> {
+    await this.#post('/admin/connector-workers/leave', { id, boot });
+  }
+
+  #post<T>(path: string, body: object): Promise<T> {
+    return this.#call(path, { body: JSON.stringify(body) });
+  }
+
+  async #call<T>(route: string, request: Omit<Post, 'path'>, query = {}): Promise<T> {
+    const path = `${route}?${new URLSearchParams({ ...query, ...this.#tenant }).toString()}`;
+    return JSON.parse(await post(this.#settings, { path, ...request })) as T;
+  }
+}

@@ -1,0 +1,42 @@
+import { OFFSET_LENGTH_MAX } from '../../model/connector.js';
+import type { MeshCalls } from './mesh-calls.js';
+
+/** A source's position: at once in memory, and soon after in the mesh, under its generation. */
+export class Offsets {
+  readonly #calls: MeshCalls;
+  readonly #id: string;
+  readonly #generation: number;
+  #confirmed: string | undefined;
+  #stored: string | undefined;
+  #storing = Promise.resolve();
+
+  constructor(calls: MeshCalls, id: string, generation: number) {
+    this.#calls = calls;
+    this.#id = id;
+    this.#generation = generation;
+  }
+
+  get stored(): string | undefined {
+    return this.#stored;
+  }
+
+  /** Where a run starts. */
+  async position(signal: AbortSignal): Promise<string | undefined> {
+    this.#confirmed ??= this.#stored = await this.#calls.offset(this.#id, signal);
+    return this.#confirmed || undefined;
+  }
+
+  /** Resolves once this position or a later one is stored. One write serves all that wait. */
+  advance(position: string | undefined): Promise<void> {
+    if (position !== undefined && position.length > OFFSET_LENGTH_MAX)
+      throw new Error(`the source's position is longer than ${OFFSET_LENGTH_MAX} characters`);
+    this.#confirmed = position ?? this.#confirmed;
+    const store = async () => {
+      const latest = this.#confirmed;
+      if (latest === undefined || latest === this.#stored) return;
+      await this.#calls.storeOffset(this.#id, latest, this.#generation);
+      this.#stored = latest;
+    };
+    return (this.#storing = this.#storing.then(store, store));
+  }
+}

@@ -1,0 +1,42 @@
+import type { Definition, Direction } from '../../model/connector.js';
+import type { LogFields, LogLevel } from '../../model/logger.js';
+
+// Between a connector's thread and its supervisor.
+
+/** How to reach the mesh. */
+export interface MeshAddress {
+  readonly url: readonly string[];
+  readonly token: string | undefined;
+  /** For an admin token, which belongs to none. */
+  readonly tenant: string | undefined;
+}
+
+export interface ThreadData {
+  readonly definition: Definition;
+  readonly generation: number;
+  /** It came over the API, so its files must be within `folder`. */
+  readonly isSent: boolean;
+  readonly folder: string | undefined;
+  readonly mesh: MeshAddress;
+  readonly maxBackoffMs: number;
+  /** How often the thread shows that it is not stuck. */
+  readonly tickMs: number;
+}
+
+export interface Counts {
+  sourcePublished: number;
+  sinkProcessed: number;
+  refused: number;
+}
+
+export type ToThread = { type: 'lease'; untilMs: number } | { type: 'stop' };
+
+/** No text in one holds a secret. */
+export type FromThread = News | { type: 'crashed'; message: string };
+
+export type News =
+  | { type: 'tick'; since: Counts; lag: number | null; offset: string | undefined }
+  | { type: 'running'; direction: Direction }
+  | { type: 'failed'; direction: Direction; message: string }
+  | { type: 'warned'; message: string }
+  | { type: 'logged'; level: LogLevel; fields: LogFields; message: string };

@@ -1,0 +1,46 @@
+import type { Assignment } from '../../model/connector.js';
+import { type Job, Supervisor, type Surroundings } from './supervisor.js';
+
+/** The connectors of one worker, by id. */
+export class Roster {
+  readonly #around: Surroundings;
+  readonly #supervisors = new Map<string, Supervisor>();
+
+  constructor(around: Surroundings) {
+    this.#around = around;
+  }
+
+  get all(): Supervisor[] {
+    return [...this.#supervisors.values()];
+  }
+
+  find(id: string): Supervisor | undefined {
+    return this.#supervisors.get(id);
+  }
+
+  /** It takes the place of any other of its id. */
+  start(job: Job): void {
+    const { id } = job.definition;
+    this.#supervisors.set(id, new Supervisor(job, this.#around, this.find(id)?.stop()));
+  }
+
+  /** Runs these of the scheduler's connectors, and no others of them. */
+  follow(assignments: readonly Assignment[]): void {
+    for (const assignment of assignments) {
+      const { job } = this.find(assignment.definition.id) ?? {};
+      if (job?.origin !== 'scheduler' || job.generation !== assignment.generation)
+        this.start({ ...assignment, origin: 'scheduler' });
+    }
+    const assigned = new Set(assignments.map(({ definition }) => definition.id));
+    for (const [id, supervisor] of this.#supervisors) {
+      if (supervisor.job.origin !== 'scheduler' || assigned.has(id)) continue;
+      void supervisor
+        .stop()
+        .then(() => this.find(id) === supervisor && this.#supervisors.delete(id));
+    }
+  }
+
+  async stopAll(): Promise<void> {
+    await Promise.all(this.all.map((supervisor) => supervisor.stop()));
+  }
+}

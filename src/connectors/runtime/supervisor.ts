@@ -1,0 +1,206 @@
+import { Condition, ignore, unlessAborted } from '../../model/async.js';
+import { backoffMs, sleep, systemClock as clock } from '../../model/clock.js';
+import { type Definition, directionsOf } from '../../model/connector.js';
+import { hasCode, messageOf } from '../../model/errors.js';
+import type { Logger } from '../../model/logger.js';
+import type { Environment } from '../variables.js';
+import { SHARED_VARIABLE_PREFIX } from '../vetting.js';
+import { ConnectorThread, type ThreadLimits, TICK_MS } from './connector-thread.js';
+import type { MeshCalls } from './mesh-calls.js';
+import type { MeshAddress, News } from './protocol.js';
+import { Status } from './status.js';
+
+/** In heartbeats. A lease ends well before the scheduler gives a silent worker's connectors away. */
+const LEASE_BEATS = 3;
+export const EXPIRY_BEATS = 5;
+const BACKOFF_FIRST_MS = 250;
+/** A fault that comes with each record is logged this often, and no more. */
+const WARNINGS_APART_MS = 1000;
+
+/** What all the connectors of a worker share. */
+export interface Surroundings extends ThreadLimits {
+  readonly workerId: string;
+  readonly mesh: MeshAddress;
+  readonly calls: MeshCalls;
+  readonly environment: Environment;
+  readonly folder: string | undefined;
+  readonly heartbeatMs: number;
+  readonly maxBackoffMs: number;
+  readonly logger: Logger;
+}
+
+export interface Job {
+  readonly definition: Definition;
+  /** The config file, the mesh's scheduler, or the worker's own `/control/start`. */
+  readonly origin: 'file' | 'scheduler' | 'control';
+  /** The scheduler's. For the others, the supervisor claims one. */
+  readonly generation?: number;
+}
+
+/** Keeps one connector running in a thread of its own, for as long as it is the latest run. */
+export class Supervisor {
+  readonly job: Job;
+  readonly status: Status;
+  readonly #around: Surroundings;
+  readonly #stopping = new AbortController();
+  readonly #changed = new Condition(clock);
+  readonly #done: Promise<void>;
+  #thread: ConnectorThread | undefined;
+  #leaseUntilMs = 0;
+  #isFenced = false;
+  #warnedAtMs = 0;
+
+  /** It begins once `after` has, so that two runs in one process never overlap. */
+  constructor(job: Job, around: Surroundings, after: Promise<void> | undefined) {
+    this.job = job;
+    this.#around = around;
+    this.status = new Status(directionsOf(job.definition));
+    this.#done = this.#live(after);
+  }
+
+  get isStopping(): boolean {
+    return this.#stopping.signal.aborted;
+  }
+
+  stop(): Promise<void> {
+    this.#stopping.abort();
+    return this.#done;
+  }
+
+  async #live(after: Promise<void> | undefined): Promise<void> {
+    await after;
+    const generation = this.job.generation ?? (await this.#claim());
+    if (generation !== undefined) {
+      const threadsEnded = new AbortController();
+      await Promise.all([
+        this.#keepThread(generation).finally(() => threadsEnded.abort()),
+        this.#keepLease(generation, threadsEnded.signal),
+      ]);
+    }
+    this.status.enter(this.#isFenced ? 'fenced' : 'stopped');
+    // Only for the sake of the list: without it, the connector shows as silent.
+    if (generation !== undefined && !this.#isFenced) await this.#report(generation).catch(ignore);
+  }
+
+  async #claim(): Promise<number | undefined> {
+    const { calls, workerId, heartbeatMs } = this.#around;
+    while (!this.isStopping) {
+      try {
+        return await calls.claim(this.job.definition, workerId);
+      } catch (error) {
+        this.#fail(`the mesh: ${messageOf(error)}`);
+        await sleep(clock, heartbeatMs, this.#stopping.signal);
+      }
+    }
+    return undefined;
+  }
+
+  async #keepLease(generation: number, signal: AbortSignal): Promise<void> {
+    const { heartbeatMs } = this.#around;
+    for (let isOver = false; !isOver; isOver = signal.aborted) {
+      const askedAtMs = clock.now();
+      const wasStarting = this.status.state === 'starting';
+      try {
+        this.status.lags.sink = await this.#report(generation);
+        this.#leaseUntilMs = askedAtMs + LEASE_BEATS * heartbeatMs;
+        this.#thread?.tell({ type: 'lease', untilMs: this.#leaseUntilMs });
+        this.#changed.notify();
+      } catch (error) {
+        this.#warn(`the mesh: ${messageOf(error)}`);
+        if (hasCode(error, 'CONNECTOR_FENCED')) {
+          this.#isFenced = true;
+          return this.#stopping.abort();
+        }
+      }
+      // The end of the start is reported at once. Later changes wait, since an outage makes many.
+      const dueMs = askedAtMs + heartbeatMs;
+      const hasStarted = () => wasStarting && this.status.state !== 'starting';
+      while (!signal.aborted && clock.now() < dueMs && !hasStarted())
+        await this.#changed.wait(dueMs, signal);
+    }
+  }
+
+  #report(generation: number): Promise<number | null> {
+    const { calls, heartbeatMs } = this.#around;
+    const report = {
+      generation,
+      status: this.status.snapshot(),
+      expiresInMs: EXPIRY_BEATS * heartbeatMs,
+    };
+    return calls.report(this.job.definition.id, report);
+  }
+
+  async #keepThread(generation: number): Promise<void> {
+    const { signal } = this.#stopping;
+    const { maxBackoffMs } = this.#around;
+    for (let crashes = 1; ; crashes++) {
+      // No code of a plugin's is loaded unless the gate has just allowed it.
+      while (!signal.aborted && clock.now() >= this.#leaseUntilMs)
+        await this.#changed.wait(Infinity, signal);
+      if (signal.aborted) return;
+      const startedAtMs = clock.now();
+      const thread = (this.#thread = this.#startThread(generation));
+      thread.tell({ type: 'lease', untilMs: this.#leaseUntilMs });
+      const cause = await unlessAborted(thread.ended, signal);
+      if (cause === undefined) return thread.stop();
+      this.#fail(cause);
+      if (clock.now() - startedAtMs > 2 * maxBackoffMs) crashes = 1;
+      await sleep(clock, backoffMs(crashes, BACKOFF_FIRST_MS, maxBackoffMs), signal);
+    }
+  }
+
+  #startThread(generation: number): ConnectorThread {
+    const { definition, origin } = this.job;
+    const { folder, mesh, maxBackoffMs, environment } = this.#around;
+    const isSent = origin !== 'file';
+    // Drivers look for passwords in variables of their own, and would send them to any host.
+    const visible = Object.entries(environment).filter(
+      ([name]) => !isSent || name.startsWith(SHARED_VARIABLE_PREFIX),
+    );
+    const data = { definition, generation, isSent, folder, mesh, maxBackoffMs, tickMs: TICK_MS };
+    return new ConnectorThread(data, Object.fromEntries(visible), this.#around, (message) =>
+      this.#hear(message),
+    );
+  }
+
+  #hear(message: News): void {
+    const { status } = this;
+    const connector = this.job.definition.id;
+    switch (message.type) {
+      case 'tick':
+        status.add(message.since);
+        status.lags.source = message.lag;
+        status.offset = message.offset ?? status.offset;
+        return;
+      case 'running':
+        status.enter('running', message.direction);
+        this.#around.logger.info({ connector }, `the ${message.direction} is running`);
+        return this.#changed.notify();
+      case 'failed':
+        return this.#fail(message.message, message.direction);
+      case 'warned':
+        return this.#warn(message.message);
+      case 'logged':
+        return this.#around.logger[message.level](
+          { ...message.fields, connector },
+          message.message,
+        );
+    }
+  }
+
+  #fail(cause: string, direction?: 'source' | 'sink'): void {
+    this.status.fail(cause, direction);
+    this.#around.logger.warn(
+      { connector: this.job.definition.id, cause },
+      'it failed, and will be tried again',
+    );
+    this.#changed.notify();
+  }
+
+  #warn(message: string): void {
+    this.status.warn(message);
+    if (clock.now() - this.#warnedAtMs < WARNINGS_APART_MS) return;
+    this.#warnedAtMs = clock.now();
+    this.#around.logger.warn({ connector: this.job.definition.id }, message);
+  }
+}

@@ -1,0 +1,126 @@
+// The thread of one connector. It runs each half again and again, until it is told to stop.
+import { setMaxListeners } from 'node:events';
+import { type MessagePort, parentPort, workerData } from 'node:worker_threads';
+import { connect } from '../../client/index.js';
+import { backoffMs, sleep, systemClock as clock } from '../../model/clock.js';
+import { hasCode } from '../../model/errors.js';
+import type { LogFields, Logger, LogLevel } from '../../model/logger.js';
+import { configured, type Half } from '../configure.js';
+import { checkSent } from '../vetting.js';
+import { confined } from './confine.js';
+import { Lease } from './lease.js';
+import { describeFailure, loadHalves } from './load.js';
+import { MeshCalls } from './mesh-calls.js';
+import { Offsets } from './offsets.js';
+import type { Counts, FromThread, ThreadData, ToThread } from './protocol.js';
+import type { Run } from './run.js';
+import { Secrets } from './secrets.js';
+import { runSink } from './sink-run.js';
+import { runSource } from './source-run.js';
+
+const BACKOFF_FIRST_MS = 100;
+/** Half the mesh's retry window. */
+const RETRY_FOR_MS = 60_000;
+/** A run that has failed gets this long to end. After that the whole thread is replaced. */
+const WIND_UP_MS = 75_000;
+
+const data = workerData as ThreadData;
+const { definition, mesh } = data;
+const port = parentPort as MessagePort;
+const tell = (message: FromThread) => port.postMessage(message);
+
+const secrets = new Secrets(definition, process.env);
+const scrub = (text: string) => secrets.scrub(text);
+const warn = (message: string) => tell({ type: 'warned', message: scrub(message) });
+const logAt = (level: LogLevel) => (given: LogFields, message: string) => {
+  const text = JSON.stringify(given, (_, value: unknown) =>
+    typeof value === 'string' || typeof value === 'bigint' ? scrub(String(value)) : value,
+  );
+  tell({ type: 'logged', level, fields: JSON.parse(text) as LogFields, message: scrub(message) });
+};
+const log: Logger = {
+  debug: logAt('debug'),
+  info: logAt('info'),
+  warn: logAt('warn'),
+  error: logAt('error'),
+};
+
+const stopping = new AbortController();
+const lease = new Lease();
+const offsets = new Offsets(new MeshCalls(mesh, RETRY_FOR_MS), definition.id, data.generation);
+const client = connect({ ...mesh, onError: (error) => warn(`the mesh: ${error.message}`) });
+const counts: Counts = { sourcePublished: 0, sinkProcessed: 0, refused: 0 };
+let lag: number | null = null;
+
+function tick(): void {
+  tell({ type: 'tick', since: counts, lag, offset: offsets.stored });
+  counts.sourcePublished = counts.sinkProcessed = counts.refused = 0;
+}
+
+function crash(error: unknown): never {
+  tick();
+  tell({ type: 'crashed', message: scrub(describeFailure(error)) });
+  // In a worker thread, this ends only the thread.
+  process.exit(1);
+}
+
+async function runOnce(half: Half, run: Run): Promise<void> {
+  const { plugin, direction } = half;
+  const { config } = data.isSent ? await confined(half, data.folder) : half;
+  if (direction === 'sink' && plugin.sink) return runSink(run, await plugin.sink.load(), config);
+  const onLag = (latest: number) => (lag = Math.max(0, Math.round(latest)));
+  if (plugin.source)
+    return runSource({ ...run, offsets, onLag }, await plugin.source.load(), config);
+}
+
+async function keepRunning(half: Half): Promise<void> {
+  const { direction, plugin } = half;
+  for (let failures = 0; !stopping.signal.aborted;) {
+    const ending = new AbortController();
+    setMaxListeners(0, ending.signal);
+    const stop = () => ending.abort();
+    const startedAtMs = clock.now();
+    let cancelCrash: (() => void) | undefined;
+    const fail = (error: unknown) => {
+      if (ending.signal.aborted) return;
+      // The supervisor learns of that by itself, and stops the thread.
+      if (!hasCode(error, 'CONNECTOR_FENCED'))
+        tell({ type: 'failed', direction, message: scrub(describeFailure(error)) });
+      cancelCrash = clock.after(WIND_UP_MS, () =>
+        crash(new Error(`the ${direction} does not end`)),
+      );
+      ending.abort(error);
+    };
+    stopping.signal.addEventListener('abort', stop);
+    await runOnce(half, {
+      ...{ definition, pluginName: plugin.name, client, lease, counts, log, warn, scrub, fail },
+      ending: ending.signal,
+      onRunning: () => tell({ type: 'running', direction }),
+      onProgress: () => (failures = 0),
+    }).catch(fail);
+    cancelCrash?.();
+    stopping.signal.removeEventListener('abort', stop);
+    if (clock.now() - startedAtMs > data.maxBackoffMs + WIND_UP_MS) failures = 0;
+    failures += 1;
+    await sleep(clock, backoffMs(failures, BACKOFF_FIRST_MS, data.maxBackoffMs), stopping.signal);
+  }
+}
+
+process.on('uncaughtException', crash);
+port.on('message', (message: ToThread) =>
+  message.type === 'lease' ? lease.renew(message.untilMs) : stopping.abort(),
+);
+setInterval(tick, data.tickMs);
+
+try {
+  // The mesh has checked it too, but a worker does not rely on that.
+  if (data.isSent) checkSent(definition);
+  const halves = (await loadHalves(definition)).map((half) => configured(half, process.env));
+  for (const half of halves) secrets.learn(half);
+  await Promise.all(halves.map(keepRunning));
+  await client.close();
+} catch (error) {
+  crash(error);
+}
+tick();
+process.exit(0);

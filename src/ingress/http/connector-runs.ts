@@ -1,0 +1,83 @@
+import { z } from 'zod';
+import { definitionSchema, OFFSET_LENGTH_MAX, statusSchema } from '../../model/connector.js';
+import { contextOf, type Routes } from '../routing.js';
+import { durationMs, status, text } from '../schemas.js';
+
+const tags = ['Connectors'];
+const connectorId = z.string();
+
+export const connectorRunRoutes: Routes = (app, mesh) => {
+  app.post(
+    '/connector/claim',
+    {
+      schema: {
+        tags,
+        summary: "Begin a run of a worker's own connector, and fence the earlier ones",
+        body: z.object({ definition: definitionSchema, worker: z.string() }),
+        response: { 200: z.object({ generation: z.int() }) },
+      },
+    },
+    async (request) => {
+      const { definition, worker } = request.body;
+      return { generation: await mesh.connectorRuns.claim(contextOf(request), definition, worker) };
+    },
+  );
+
+  app.post(
+    '/connector/report',
+    {
+      schema: {
+        tags,
+        summary: 'Say how a run fares, and learn whether it is still the latest',
+        body: z.object({
+          connectorId,
+          generation: z.int().min(1),
+          status: statusSchema,
+          expiresInMs: durationMs(100, 1),
+        }),
+        response: { 200: z.object({ backlog: z.int().nullable() }) },
+      },
+    },
+    async (request) => {
+      const { connectorId: id, ...report } = request.body;
+      return { backlog: await mesh.connectorRuns.report(contextOf(request), id, report) };
+    },
+  );
+
+  app.get(
+    '/connector/offset',
+    {
+      schema: {
+        tags,
+        summary: "Read a source's offset",
+        querystring: z.object({ connectorId }),
+        response: { 200: z.object({ connectorId, offset: z.string() }) },
+      },
+    },
+    async (request) => {
+      const { connectorId: id } = request.query;
+      return { connectorId: id, offset: await mesh.connectorRuns.offset(contextOf(request), id) };
+    },
+  );
+
+  app.post(
+    '/connector/offset',
+    {
+      schema: {
+        tags,
+        summary: "Store a source's offset",
+        body: z.object({
+          connectorId,
+          offset: text.pipe(z.string().max(OFFSET_LENGTH_MAX)),
+          generation: z.int().min(0).default(0),
+        }),
+        response: { 200: status('ok') },
+      },
+    },
+    async (request) => {
+      const { connectorId: id, offset, generation } = request.body;
+      await mesh.connectorRuns.storeOffset(contextOf(request), id, offset, generation);
+      return { status: 'ok' } as const;
+    },
+  );
+};

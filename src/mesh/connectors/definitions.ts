@@ -1,0 +1,104 @@
+import { isDeepStrictEqual } from 'node:util';
+import { checkNames, type ConnectorStatus, type Definition } from '../../model/connector.js';
+import { MeshError } from '../../model/errors.js';
+import type { FilterExpression } from '../../model/filter/index.js';
+import { checkLabel } from '../../model/names.js';
+import type { RequestContext } from '../../security/gate/index.js';
+import { checkAdmin, type Core } from '../core.js';
+import { checkOptions } from '../subscription-options.js';
+import { checkConnector } from './access.js';
+import type { Scheduler } from './scheduler.js';
+import { blankRecord, redefined } from './store.js';
+
+export interface ConnectorSummary {
+  /** Without its config, which may hold secrets. */
+  readonly definition: Omit<Definition, 'config'>;
+  readonly origin: 'api' | 'worker';
+  readonly generation: number;
+  readonly owner: string | null;
+  /** Null until its worker reports. */
+  readonly status: ConnectorStatus | null;
+  /** Its worker's last report is too old to be believed. */
+  readonly isSilent: boolean;
+}
+
+/** The connectors that operators define. */
+export class ConnectorDefinitions {
+  readonly #core: Core;
+  readonly #scheduler: Scheduler;
+
+  constructor(core: Core, scheduler: Scheduler) {
+    this.#core = core;
+    this.#scheduler = scheduler;
+  }
+
+  async list(context: RequestContext): Promise<ConnectorSummary[]> {
+    const { connectorStore, clock } = this.#core;
+    await checkAdmin(this.#core, context, { action: 'list connectors', isRead: true });
+    const records = await connectorStore.connectors.list(context.tenant);
+    return records.flatMap(({ definition, origin, generation, owner, report }) => {
+      if (!definition || origin === 'none') return [];
+      const isSilent = report !== null && report.untilMs < clock.now();
+      return {
+        definition: { ...definition, config: undefined },
+        origin,
+        generation,
+        owner: owner?.id ?? null,
+        status: report?.status ?? null,
+        isSilent: isSilent && report.status.state !== 'stopped',
+      };
+    });
+  }
+
+  /** Creating the same one again is harmless. */
+  async create(context: RequestContext, definition: Definition): Promise<void> {
+    const { id, subscription } = definition;
+    await checkAdmin(this.#core, context, { action: 'create connector', target: id });
+    checkNames(definition);
+    await checkConnector(this.#core, context, definition, { action: 'run connector', target: id });
+    const plugins = await this.#core.loadPlugins();
+    plugins.checkSent(definition);
+    checkOptions(this.#core, { filters: subscription?.filters as FilterExpression[] | undefined });
+
+    const asStored = JSON.parse(JSON.stringify(definition)) as Definition;
+    const { connectors } = this.#core.connectorStore;
+    await connectors.change(context.tenant, id, (record = blankRecord(id)) => {
+      const { origin, report } = record;
+      if (origin === 'api' && isDeepStrictEqual(record.definition, asStored)) return record;
+      if (origin === 'api' || (origin === 'worker' && report?.status.state !== 'stopped')) {
+        throw new MeshError(
+          'CONNECTOR_CONFLICT',
+          `there is another connector ${JSON.stringify(id)}, and a definition cannot change; delete it first`,
+        );
+      }
+      return redefined(
+        record,
+        { origin: 'api', owner: null, definition: asStored },
+        plugins.nameOf,
+      );
+    });
+    await this.#scheduler.schedule(context.tenant);
+  }
+
+  /** Resolves to whether there was one. Its offset and its subscription stay, for a successor. */
+  async remove(context: RequestContext, id: string): Promise<boolean> {
+    await checkAdmin(this.#core, context, { action: 'delete connector', target: id });
+    checkLabel(id, 'id');
+    let isFound = false;
+    await this.#core.connectorStore.connectors.change(context.tenant, id, (record) => {
+      isFound = record !== undefined && record.origin !== 'none';
+      if (!record?.definition || !isFound) return record;
+      const definition = { ...record.definition, config: {} };
+      const generation = record.generation + 1;
+      return {
+        ...record,
+        origin: 'none' as const,
+        definition,
+        generation,
+        owner: null,
+        report: null,
+      };
+    });
+    return isFound;
+  }
+}

@@ -1,0 +1,122 @@
+import { partitionAddresses } from '../../actors/topics/protocol.js';
+import { sum } from '../../model/collections.js';
+import {
+  checkNames,
+  connectorFenced,
+  type ConnectorStatus,
+  type Definition,
+  groupOf,
+} from '../../model/connector.js';
+import { MeshError } from '../../model/errors.js';
+import { checkLabel } from '../../model/names.js';
+import type { RequestContext } from '../../security/gate/index.js';
+import type { Core } from '../core.js';
+import { subscriptionIdOf } from '../subscription-id.js';
+import { checkConnector } from './access.js';
+import { blankRecord, type ConnectorRecord, redefined } from './store.js';
+
+/** Records are never removed, so past this only an operator can bring a new id into use. */
+const IDS_MAX = 10_000;
+
+export interface Report {
+  readonly generation: number;
+  readonly status: ConnectorStatus;
+  readonly expiresInMs: number;
+}
+
+/** What a running connector asks of the mesh. It needs no admin token. */
+export class ConnectorRuns {
+  readonly #core: Core;
+
+  constructor(core: Core) {
+    this.#core = core;
+  }
+
+  /** For a definition of the worker's own. Resolves to a generation that fences all earlier runs. */
+  async claim(context: RequestContext, definition: Definition, worker: string): Promise<number> {
+    const { id } = definition;
+    checkNames(definition);
+    checkLabel(worker, 'worker');
+    await checkConnector(this.#core, context, definition, { action: 'run connector', target: id });
+    const { nameOf } = await this.#core.loadPlugins();
+    const claimed = await this.#change(context, id, 'claim connector', (record) => {
+      if (record.origin === 'api') {
+        throw new MeshError(
+          'CONNECTOR_CONFLICT',
+          `the mesh has a connector ${JSON.stringify(id)} of its own; delete it, or choose another id`,
+        );
+      }
+      const owner = { id: worker, boot: '' };
+      const bare = { ...definition, config: {} };
+      return redefined(record, { origin: 'worker', owner, definition: bare }, nameOf);
+    });
+    return claimed.generation;
+  }
+
+  /** Succeeds only for the latest run. Resolves to the events that wait for its sink. */
+  async report(context: RequestContext, id: string, report: Report): Promise<number | null> {
+    const { generation, status, expiresInMs } = report;
+    const { definition } = await this.#change(context, id, 'report connector', (record) => {
+      if (record.generation !== generation) throw connectorFenced(id);
+      return { ...record, report: { status, untilMs: this.#core.clock.now() + expiresInMs } };
+    });
+    return definition && definition.mode !== 'source'
+      ? this.#backlogOf(context.tenant, definition)
+      : null;
+  }
+
+  async offset(context: RequestContext, id: string): Promise<string> {
+    checkLabel(id, 'connectorId');
+    const record = await this.#core.connectorStore.connectors.get(context.tenant, id);
+    const access = { action: 'read offset', target: id, isRead: true };
+    await checkConnector(this.#core, context, record?.definition, access);
+    return record?.offset ?? '';
+  }
+
+  /** As in EventMesh, generation 0 is not fenced. */
+  async storeOffset(
+    context: RequestContext,
+    id: string,
+    offset: string,
+    generation: number,
+  ): Promise<void> {
+    await this.#change(context, id, 'store offset', (record) => {
+      if (generation !== 0 && generation !== record.generation) throw connectorFenced(id);
+      return { ...record, offset };
+    });
+  }
+
+  async #change(
+    context: RequestContext,
+    id: string,
+    action: string,
+    decide: (record: ConnectorRecord) => ConnectorRecord,
+  ): Promise<ConnectorRecord> {
+    const { connectors } = this.#core.connectorStore;
+    checkLabel(id, 'connectorId');
+    return connectors.change(context.tenant, id, async (record) => {
+      await checkConnector(this.#core, context, record?.definition, { action, target: id });
+      const isBounded = !record && !context.isOperator;
+      if (isBounded && (await connectors.list(context.tenant)).length >= IDS_MAX)
+        throw new MeshError('FORBIDDEN', `past ${IDS_MAX} ids, a new one needs the admin token`);
+      return decide(record ?? blankRecord(id));
+    });
+  }
+
+  async #backlogOf(tenant: string, definition: Definition): Promise<number | null> {
+    const { catalog, node } = this.#core;
+    const { topic } = definition;
+    const id = subscriptionIdOf([tenant, topic, 'group', groupOf(definition)]);
+    const subscription = catalog.subscription(tenant, id);
+    if (!subscription) return null;
+    const asking = catalog
+      .topicsMatching(tenant, topic)
+      .flatMap(partitionAddresses)
+      .map((address) => node.ask(address, 'describeCursor', subscription.incarnation));
+    // A partition that is away must not cost the connector its lease.
+    return Promise.all(asking).then(
+      (cursors) => sum(cursors, ({ unread, unsettled }) => unread + unsettled),
+      () => null,
+    );
+  }
+}
