@@ -53,6 +53,19 @@ export default {
       to: { path: '^src/model/(event|filter|subscription|topic)' },
     },
     {
+      name: 'modern-ingress-knows-no-legacy-types',
+      comment: 'Only src/ingress/index.ts, which mounts them, may import the legacy adapters.',
+      severity: 'error',
+      from: { path: '^src/(ingress|mesh|client)/', pathNot: '^src/ingress/(legacy/|index\\.ts$)' },
+      to: { path: '^src/(ingress|model)/legacy/' },
+    },
+    {
+      name: 'legacy-adapters-load-on-demand',
+      severity: 'error',
+      from: { path: '^src/', pathNot: '^src/ingress/legacy/(tcp|http|grpc)/' },
+      to: { path: '^src/ingress/legacy/(tcp|http|grpc)/', dynamic: false },
+    },
+    {
       name: 'lmdb-stays-in-its-back-end',
       severity: 'error',
       from: { pathNot: '^src/storage/lmdb/' },

@@ -11,6 +11,7 @@ WORKDIR /app
 COPY --from=build /app/package.json ./
 COPY --from=build /app/node_modules node_modules
 COPY --from=build /app/dist/src dist/src
+COPY proto proto
 RUN install -d -o node -g node -m 700 /data && ln -s /app/dist/src/cli/main.js /usr/local/bin/actormesh
 USER node
 VOLUME /data

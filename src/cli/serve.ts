@@ -20,6 +20,8 @@ export async function serve(flags: Flags): Promise<void> {
 
   const server = await starting;
   console.log(`listening on ${server.url}`);
+  if (server.tcpPort !== undefined) console.log(`EventMesh TCP on port ${server.tcpPort}`);
+  if (server.grpcPort !== undefined) console.log(`EventMesh gRPC on port ${server.grpcPort}`);
   // The link holds the token, so it is shown only on a terminal, which is no log.
   if (server.hasMadeAdminToken && process.stdout.isTTY)
     console.log(`console at ${server.adminUrl}/console#token=${server.adminToken ?? ''}`);

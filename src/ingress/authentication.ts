@@ -1,10 +1,18 @@
+import type { IncomingHttpHeaders } from 'node:http';
 import type { Socket } from 'node:net';
 import { TLSSocket } from 'node:tls';
-import type { FastifyRequest } from 'fastify';
+import type { FastifyContextConfig, FastifyRequest } from 'fastify';
 import type { Mesh, Presented, RequestContext } from '../mesh/index.js';
 import { ignore } from '../model/async.js';
 import { TICKET_PREFIX } from '../model/names.js';
 import { traceOf } from '../model/trace.js';
+
+declare module 'fastify' {
+  interface FastifyContextConfig {
+    /** For a route whose callers have another way to say who they are. It gives what `Authorization` would hold. */
+    credentialIn?: (headers: IncomingHttpHeaders) => string | undefined;
+  }
+}
 
 /** The only routes that need no credential. Any other, also one that is added later, does. */
 const PUBLIC_ROUTES = new Set([
@@ -61,14 +69,16 @@ export function authenticate(
   underWay.set(socket, turn);
 }
 
-function presentedBy({ headers, socket, query }: FastifyRequest): Presented {
+function presentedBy({ headers, socket, query, routeOptions }: FastifyRequest): Presented {
+  // A request that the router could not read has no config.
+  const config = routeOptions.config as FastifyContextConfig | undefined;
   const { ticket, tenant } = (query ?? {}) as Partial<Record<string, string | string[]>>;
   // URLs end up in logs, so no lasting credential is taken from one.
   const fromUrl =
     typeof ticket === 'string' && ticket.startsWith(TICKET_PREFIX) ? ticket : undefined;
   const isSocket = headers['sec-websocket-key'] !== undefined;
   return {
-    credential: headers.authorization ?? fromUrl,
+    credential: headers.authorization ?? config?.credentialIn?.(headers) ?? fromUrl,
     commonName: commonNameOf(socket),
     tenant: tenant?.toString(),
     remoteAddress: socket.remoteAddress,

@@ -28,6 +28,7 @@ import { litePollRoutes, litePublishRoutes } from './http/lite.js';
 import { publishRoutes } from './http/publish.js';
 import { requestReplyRoutes } from './http/request-reply.js';
 import { ticketRoutes } from './http/tickets.js';
+import { addLegacyHttp, type LegacyOptions, openAdapters } from './legacy/index.js';
 import { framePollRoutes, framePublishRoutes } from './legacy/lite-frames.js';
 import { sessionAgentRoutes, sessionRoutes } from './legacy/sessions.js';
 import { Listeners, type Ports } from './listeners.js';
@@ -55,7 +56,7 @@ export interface TlsOptions {
   readonly rejectUnauthorized: boolean;
 }
 
-export interface IngressOptions extends Ports {
+export interface IngressOptions extends Ports, LegacyOptions {
   readonly host: string;
   readonly tls: TlsOptions | undefined;
   /** What `subscribe` tells EventMesh's clients to poll. Empty leaves them where they are. */
@@ -77,7 +78,7 @@ export interface Ingress {
 export async function createIngress(mesh: Mesh, options: IngressOptions): Promise<Ingress> {
   const { host, instanceUrl } = options;
   const app = createApp(mesh, options);
-  const listeners = new Listeners(app, host, options);
+  const listeners = new Listeners(app, host, options, await openAdapters(mesh, options));
   const meshSockets = new Set<MeshSocket>();
 
   await app.register(websocket, {
@@ -124,6 +125,7 @@ export async function createIngress(mesh: Mesh, options: IngressOptions): Promis
     adminRoutes(scope, mesh);
     mcpRoutes(scope, mesh, options);
   });
+  await addLegacyHttp(app, mesh, options);
   await app.ready();
 
   return {

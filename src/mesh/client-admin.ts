@@ -67,6 +67,8 @@ export interface Leaving {
   readonly topic?: string;
   /** Deletes the caller's own groups that are then empty. */
   readonly delete?: boolean;
+  /** The client's share in its group's webhook, which goes with it. */
+  readonly webhookUrl?: string;
 }
 
 /** Resolves to how many subscriptions the client has left. */
@@ -89,6 +91,7 @@ export async function removeClient(
         return node.ask(subscriptionAddress(tenant, subscription.id), 'leave', {
           clientId,
           deleteIfLast,
+          webhookUrl: leaving.webhookUrl,
         });
       }),
   );

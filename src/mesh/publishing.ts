@@ -84,11 +84,16 @@ export class Publishing {
     topic: string,
     events: readonly MeshEvent[],
     session: PublishSession,
+    { keepRepeats }: Pick<Write, 'keepRepeats'> = {},
   ): Promise<Receipt> {
     const core = this.#core;
     const access = publishAccess(core, context, topic, events);
     return observePublish(core, context, { topic, events, session, access }, (write) =>
-      core.writer.toTopic(topic, { ...write, divert: answeringStep(core, context, topic, events) }),
+      core.writer.toTopic(topic, {
+        ...write,
+        keepRepeats,
+        divert: answeringStep(core, context, topic, events),
+      }),
     );
   }
 
@@ -120,7 +125,7 @@ export class Publishing {
     const charges = () => [{ resource: 'THROUGHPUT', amount: events.length } as const];
     const access: Access = { operation: 'PUBLISH', action: 'publish lite', topic, events, charges };
     return observePublish(core, context, { topic, events, session, access }, (write) =>
-      core.writer.toLite(lite, write, keepRepeats),
+      core.writer.toLite(lite, { ...write, keepRepeats }),
     );
   }
 

@@ -25,8 +25,10 @@ export function checkOptions(
   );
 }
 
-function checkWebhook({ secrets = [], headers = {} }: Webhook): void {
-  secrets.forEach((secret, index) => checkWebhookSecret(secret, `webhook.secrets[${index}]`));
+function checkWebhook({ secrets = [], headers = {}, format }: Webhook): void {
+  // EventMesh signs with any text.
+  if (!format)
+    secrets.forEach((secret, index) => checkWebhookSecret(secret, `webhook.secrets[${index}]`));
   for (const [name, value] of Object.entries(headers)) {
     const field = `webhook.headers[${JSON.stringify(name)}]`;
     if (OUR_HEADERS.test(name))

@@ -24,6 +24,8 @@ export interface Write {
   readonly tenant: string;
   readonly events: readonly MeshEvent[];
   readonly session: PublishSession;
+  /** For protocols whose ids are not unique: stores even what looks like a retry. */
+  readonly keepRepeats?: boolean;
   /** Runs in the session's order, before any storage is touched, and may refuse the write. */
   readonly admit?: () => Promise<unknown>;
   /** Runs after that. If it gives a receipt, it has taken the events in the place of the topic. */
@@ -61,7 +63,7 @@ export class Writer {
           await checkDecodable(decoding.decode, tenant, topic.framing, events);
         return topic;
       },
-      store: (topic, send) => this.#append(topic, events, send),
+      store: (topic, send) => this.#append(topic, write, send),
     };
     const isStillAlone = session.nextIsAlone();
     try {
@@ -96,12 +98,9 @@ export class Writer {
     });
   }
 
-  async toLite(
-    lite: LiteTopic,
-    write: Write,
-    keepRepeats: boolean | undefined,
-  ): Promise<undefined> {
+  async toLite(lite: LiteTopic, write: Write): Promise<undefined> {
     const { node } = this.#parts;
+    const { keepRepeats } = write;
     await this.#run(write, {
       find: () => useLiteTopic(this.#parts, write.tenant, lite),
       store(address, send) {
@@ -134,7 +133,7 @@ export class Writer {
       .finally(release);
   }
 
-  async #append(topic: Topic, events: readonly MeshEvent[], send: Send): Promise<Receipt> {
+  async #append(topic: Topic, { events, keepRepeats }: Write, send: Send): Promise<Receipt> {
     const partitions = events.map((event) => partitionOf(event, topic));
     const offsets = new Array<number>(events.length);
     const duplicates: number[] = [];
@@ -144,7 +143,7 @@ export class Writer {
       const address = partitionAddress(topic, partition);
       const batches = toBatches(places.map((place) => events[place] as MeshEvent));
       const appended = await send(address, (chain) =>
-        this.#parts.node.ask(address, 'append', { batches, chain }),
+        this.#parts.node.ask(address, 'append', { batches, keepRepeats, chain }),
       );
       places.forEach((place, index) => (offsets[place] = appended.offsets[index] ?? -1));
       for (const index of appended.duplicates) duplicates.push(places[index] ?? -1);

@@ -13,6 +13,10 @@ export interface Webhook {
   readonly headers?: Readonly<Record<string, string>>;
   readonly timeoutMs?: number;
   readonly maxConcurrency?: number;
+  /** For a subscriber that came through one of EventMesh's older protocols. */
+  readonly format?: 'eventmesh-form' | 'eventmesh-bridge';
+  /** The URLs of the group's other members, which take turns with `url`. */
+  readonly peers?: readonly string[];
 }
 
 /** What a subscriber may choose, and change later with `update`. */

@@ -16,6 +16,8 @@ export interface PostRequest {
   /** For everything from resolving the name to the answer, a retry included. */
   readonly timeoutMs: number;
   readonly signal?: AbortSignal;
+  /** Asks for the start of the response's body in the outcome. */
+  readonly readsAnswer?: boolean;
 }
 
 /** `timeout` closes idle connections, so that endpoints no longer in use hold no sockets. */
@@ -65,7 +67,7 @@ export class EgressClient {
       return { outcome: { kind: 'unreachable', reason: messageOf(error) }, wasStale: false };
     }
     this.#inFlight.add(outgoing);
-    const result = await exchange(outgoing, request.body, request.timeoutMs);
+    const result = await exchange(outgoing, request.body, request.timeoutMs, request.readsAnswer);
     this.#inFlight.delete(outgoing);
     return result;
   }

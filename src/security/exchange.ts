@@ -2,7 +2,7 @@ import type { ClientRequest } from 'node:http';
 import { parseRetryAfter } from './retry-after.js';
 
 export type PostOutcome =
-  | { kind: 'answered'; status: number; retryAfterMs: number | undefined }
+  | { kind: 'answered'; status: number; retryAfterMs: number | undefined; answer?: string }
   /** No connection was established, so the endpoint never saw the request. */
   | { kind: 'unreachable'; reason: string }
   /** The endpoint gave no answer, but may have acted on the request. */
@@ -14,7 +14,7 @@ export interface Exchange {
   readonly wasStale: boolean;
 }
 
-/** A response body is read only to keep the connection. Past either limit, that is dropped. */
+/** A response body is read mostly to keep the connection. Past either limit, that is dropped. */
 const DRAIN_BYTES_MAX = 64 * 1024;
 const DRAIN_MS_MAX = 1000;
 
@@ -23,6 +23,7 @@ export function exchange(
   request: ClientRequest,
   body: Uint8Array,
   timeoutMs: number,
+  readsAnswer = false,
 ): Promise<Exchange> {
   let isConnected = false;
   let answer: PostOutcome | undefined;
@@ -38,12 +39,20 @@ export function exchange(
   request.on('error', (error) => (failure ??= error));
   request.once('response', (response) => {
     const retryAfterMs = parseRetryAfter(response.headers['retry-after'], Date.now());
-    answer = { kind: 'answered', status: response.statusCode ?? 0, retryAfterMs };
-    drainTimer = setTimeout(() => request.destroy(), DRAIN_MS_MAX);
+    const head = { kind: 'answered', status: response.statusCode ?? 0, retryAfterMs } as const;
+    // Where the body holds the verdict, a response that breaks off is no answer.
+    if (!readsAnswer) answer = head;
+    const chunks: Buffer[] = [];
+    const finish = () => (answer ??= { ...head, answer: Buffer.concat(chunks).toString() });
+    response.once('end', finish);
+    if (!readsAnswer) drainTimer = setTimeout(() => request.destroy(), DRAIN_MS_MAX);
     let drainedBytes = 0;
     response.on('data', (chunk: Buffer) => {
       drainedBytes += chunk.length;
-      if (drainedBytes > DRAIN_BYTES_MAX) request.destroy();
+      if (readsAnswer) chunks.push(chunk);
+      if (drainedBytes <= DRAIN_BYTES_MAX) return;
+      finish();
+      request.destroy();
     });
   });
 

@@ -11,6 +11,9 @@ export interface Flags {
   readonly port?: number;
   readonly adminPort?: number;
   readonly wsPort?: number;
+  readonly tcpPort?: number;
+  readonly grpcPort?: number;
+  readonly legacyHttp?: boolean;
   readonly data?: string;
   readonly workers?: number;
   readonly adminToken?: string;
@@ -36,6 +39,9 @@ export async function loadSettings(
     port,
     adminPort,
     wsPort,
+    tcpPort,
+    grpcPort,
+    legacyHttp,
     data,
     workers,
     adminToken,
@@ -46,7 +52,7 @@ export async function loadSettings(
   } = options;
   const servers = typeof nats === 'string' ? nats.split(',').map((url) => url.trim()) : nats;
   const flags = {
-    runtime: { host, port, adminPort, wsPort, workers, nodeId },
+    runtime: { host, port, adminPort, wsPort, tcpPort, grpcPort, legacyHttp, workers, nodeId },
     storage: { data, nats: { servers } },
     security: { gate: { adminToken } },
   };

@@ -17,6 +17,8 @@ export interface Server {
   /** Where the admin routes and the console are: `url`, unless there is an admin port. */
   readonly adminUrl: string;
   readonly wsPort: number | undefined;
+  readonly tcpPort: number | undefined;
+  readonly grpcPort: number | undefined;
   /** The one that it started with. */
   readonly adminToken: string | undefined;
   /** Nobody gave one, so it made one and keeps it in the data folder. */
@@ -82,7 +84,7 @@ export async function createServer(
   }
 
   const { host } = settings.runtime;
-  const { port, adminPort = port, wsPort, adminToken } = started;
+  const { port, adminPort = port, wsPort, tcpPort, grpcPort, adminToken } = started;
   const urlAt = (own: number) =>
     `${secrets.tls ? 'https' : 'http'}://${isIPv6(host) ? `[${host}]` : host}:${own}`;
   const hasMadeAdminToken = adminToken !== settings.security.gate.adminToken;
@@ -93,6 +95,8 @@ export async function createServer(
     adminUrl: urlAt(adminPort),
     port,
     wsPort,
+    tcpPort,
+    grpcPort,
     adminToken,
     hasMadeAdminToken,
     closed: closed.promise,

@@ -178,6 +178,10 @@ export const settingsSchema = z.strictObject({
       port: port.default(10_105),
       adminPort: port.optional(),
       wsPort: port.optional(),
+      tcpPort: port.optional(),
+      grpcPort: port.optional(),
+      legacyHttp: z.boolean().default(false),
+      legacyTimeouts: section(counts({ helloMs: 10_000, idleMs: 120_000, workMs: 600_000 })),
       tls: section(
         z.strictObject({
           certFile: file,

@@ -225,7 +225,7 @@ export interface Subscribe {
 export interface SubscriptionProtocol {
   subscribe(subscribe: Subscribe): void;
   /** Answers whether the client was a member. */
-  leave(leave: { clientId: string; deleteIfLast: boolean }): boolean;
+  leave(leave: { clientId: string; deleteIfLast: boolean; webhookUrl?: string }): boolean;
   update(options: Partial<SubscriptionOptions>): Subscription;
   seek(to: Position): Subscription;
   pause(reason: string): Subscription;

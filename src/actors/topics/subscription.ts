@@ -11,6 +11,7 @@ import type { Actor, ActorContext, Handlers, TurnEnd } from '../runtime/actor.js
 import { memberFormat, memberKey, subscriptionFormat, subscriptionKey } from './definitions.js';
 import { partitionAddresses, type Subscribe, type SubscriptionProtocol } from './protocol.js';
 import type { TopicsSetup } from './setup.js';
+import { joined, without } from './webhook/rota.js';
 import { WebhookSender } from './webhook/sender.js';
 
 export function subscriptionNotFound(id: string): MeshError {
@@ -32,7 +33,8 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
 
   readonly handlers: Handlers<SubscriptionProtocol> = {
     subscribe: (subscribe) => this.#subscribe(subscribe),
-    leave: ({ clientId, deleteIfLast }) => this.#leave(clientId, deleteIfLast),
+    leave: ({ clientId, deleteIfLast, webhookUrl }) =>
+      this.#leave(clientId, deleteIfLast, webhookUrl),
     update: async (options) => {
       await this.#prepareFor(options);
       const subscription = await this.#change((current) => withOptions(current, options, null));
@@ -127,7 +129,7 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
   }
 
   /** A group outlives its members. The other modes have only one, and end with it. */
-  async #leave(clientId: string, deleteIfLast: boolean): Promise<boolean> {
+  async #leave(clientId: string, deleteIfLast: boolean, webhookUrl?: string): Promise<boolean> {
     const { tenant, id } = this.#context;
     const { catalog } = this.#setup;
     await catalog.fresh();
@@ -135,6 +137,15 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
     if (!subscription) return false;
     const ends = deleteIfLast && catalog.membersOf(subscription).length === 1;
     if (ends || subscription.mode !== 'LOAD_BALANCE') return this.#remove();
+    if (webhookUrl !== undefined) {
+      await this.#change((current) =>
+        withOptions(
+          current,
+          { webhook: without(current.options.webhook, webhookUrl) },
+          current.webhookSetBy,
+        ),
+      );
+    }
     await this.#removeMember(memberKey(tenant, id, clientId));
     return true;
   }
@@ -229,8 +240,11 @@ function withOptions(
 /** Two services that disagree about a shared group should hear of it, not overwrite each other. */
 function subscribeAgain(
   current: Subscription,
-  { mode, options, update, by }: Subscribe,
+  { mode, options: given, update, by }: Subscribe,
 ): Subscription {
+  const options = given.webhook
+    ? { ...given, webhook: joined(current.options.webhook, given.webhook) }
+    : given;
   const before = new Map(Object.entries({ mode: current.mode, ...current.options }));
   const after = new Map(Object.entries({ mode, ...merge(current.options, options) }));
   const field = ['mode', ...Object.keys(options)].find(

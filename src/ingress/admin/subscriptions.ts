@@ -30,6 +30,8 @@ const summary = z.object({
       url: z.string(),
       timeoutMs: z.int().optional(),
       maxConcurrency: z.int().optional(),
+      format: z.string().optional(),
+      peers: z.array(z.string()).readonly().optional(),
       secretCount: z.int(),
       headerNames: z.array(z.string()),
     })

@@ -3,13 +3,14 @@ import { Alarm } from '../../../model/clock.js';
 import { causeOf } from '../../../model/logger.js';
 import type { Subscription, Webhook } from '../../../model/subscription.js';
 import { traceFields } from '../../../model/trace.js';
-import { signatureHeaders } from '../../../security/webhook-signature.js';
 import type { ActorContext } from '../../runtime/actor.js';
 import type { Delivery, DeliveryBatch } from '../feed/puller.js';
 import { StreamFeed } from '../feed/stream-feed.js';
 import { type Settlement, subscriptionAddress } from '../protocol.js';
 import type { TopicsSetup } from '../setup.js';
 import { EndpointHealth } from './endpoint-health.js';
+import { requestOf } from './request.js';
+import { Rota } from './rota.js';
 import { judge, type Verdict } from './verdict.js';
 
 const DEFAULT_TIMEOUT_MS = 15_000;
@@ -25,6 +26,7 @@ export class WebhookSender {
   readonly #setup: TopicsSetup;
   readonly #feed: StreamFeed;
   readonly #health = new EndpointHealth();
+  readonly #rota = new Rota();
   readonly #probeAlarm: Alarm;
   readonly #stopping = new AbortController();
 
@@ -83,11 +85,11 @@ export class WebhookSender {
 
   async #send(batch: DeliveryBatch, delivery: Delivery): Promise<void> {
     const { clock, logger, id } = this.#context;
-    const { subscription } = batch.source;
+    const { subscription, topic } = batch.source;
     const { webhook } = subscription.options;
     const attempt = { eventId: eventIdOf(batch, delivery), isProbe: this.outage !== null };
     try {
-      const answer = webhook && (await this.#post(webhook, attempt.eventId, delivery));
+      const answer = webhook && (await this.#post(webhook, attempt.eventId, topic.name, delivery));
       if (this.#stopping.signal.aborted || !answer) return;
       const wasDown = this.outage !== null;
       const verdict = this.#health.record(attempt, answer, subscription.options, clock.now());
@@ -108,16 +110,28 @@ export class WebhookSender {
     }
   }
 
-  async #post(webhook: Webhook, id: string, { json: body, trace }: Delivery): Promise<Verdict> {
-    const { url, secrets = [], timeoutMs = DEFAULT_TIMEOUT_MS } = webhook;
-    const headers = {
-      ...traceFields(trace),
-      ...webhook.headers,
-      'content-type': 'application/cloudevents+json; charset=utf-8',
-      ...signatureHeaders({ id, timeMs: this.#context.clock.now(), body }, secrets),
+  /** A URL that is down passes the event on to the next, while the lease has time for that. */
+  async #post(webhook: Webhook, id: string, topic: string, delivery: Delivery): Promise<Verdict> {
+    const { clock } = this.#context;
+    const { timeoutMs = DEFAULT_TIMEOUT_MS } = webhook;
+    const timeMs = clock.now();
+    const { headers, body } = requestOf(webhook, { json: delivery.json, topic, id, timeMs });
+    const request = {
+      headers: { ...traceFields(delivery.trace), ...webhook.headers, ...headers },
+      body,
+      timeoutMs,
+      signal: this.#stopping.signal,
+      readsAnswer: webhook.format === 'eventmesh-form',
     };
-    const { signal } = this.#stopping;
-    return judge(await this.#setup.egress.post({ url, headers, body, timeoutMs, signal }));
+    const urls = this.#rota.next(webhook, timeMs);
+    for (;;) {
+      const url = urls.shift() ?? webhook.url;
+      const verdict = judge(await this.#setup.egress.post({ ...request, url }));
+      const isDown = verdict.kind === 'down' || verdict.kind === 'gone';
+      this.#rota.note(url, isDown, clock.now());
+      if (!isDown || urls.length === 0 || clock.now() - timeMs > LEASE_MARGIN_MS / 2)
+        return verdict;
+    }
   }
 
   #settlementOf(verdict: Verdict): Settlement {
@@ -125,7 +139,12 @@ export class WebhookSender {
       case 'delivered':
         return { kind: 'ack' };
       case 'failed':
-        return { kind: 'nack', reason: verdict.reason, delayMs: verdict.retryAfterMs };
+        return {
+          kind: 'nack',
+          reason: verdict.reason,
+          delayMs: verdict.retryAfterMs,
+          deadLetter: verdict.isFinal,
+        };
       case 'gone':
         return { kind: 'nack', release: true };
       case 'down': {

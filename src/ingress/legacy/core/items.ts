@@ -1,0 +1,25 @@
+import { z } from 'zod';
+import { validate } from '../../../model/validate.js';
+
+/** Topics in one request, and on one connection. Each takes a stream and its window of events. */
+export const TOPICS_MAX = 1000;
+
+/** Go sends an empty string for a field that was left out. */
+const orDefault = <Schema extends z.ZodType>(schema: Schema, fallback: z.input<Schema>) =>
+  z.preprocess((value) => (value === '' ? fallback : (value ?? fallback)), schema);
+
+export const itemsSchema = z
+  .array(
+    z.object({
+      topic: z.string(),
+      mode: orDefault(z.enum(['CLUSTERING', 'BROADCASTING']), 'CLUSTERING'),
+      type: orDefault(z.enum(['ASYNC', 'SYNC']), 'ASYNC'),
+    }),
+  )
+  .max(TOPICS_MAX);
+
+/** One topic of a subscription, as all three protocols name it. */
+export type Item = z.output<typeof itemsSchema>[number];
+
+export const read = <T>(schema: z.ZodType<T>, input: unknown): T =>
+  validate(schema, input, 'field', 'INVALID_REQUEST');

@@ -1,0 +1,70 @@
+import type { Socket } from 'node:net';
+import { deferred, ignore } from '../../../model/async.js';
+import type { Failure, Fault } from '../core/surroundings.js';
+import type { Body } from './bodies.js';
+import { encodeFrame, type Frame, FrameReader, type OutgoingHeader } from './codec.js';
+
+/** How long a client gets to read its last frames and close. */
+const LINGER_MS = 1000;
+/** Finds a host that has vanished while it was working, when no heartbeat is expected of it. */
+const KEEP_ALIVE_MS = 30_000;
+
+const CODES: Partial<Record<Fault, number>> = { denied: 2, overload: 3 };
+const FAIL = 1;
+
+/** One socket, as frames. */
+export class Wire {
+  readonly #socket: Socket;
+  readonly #reader = new FrameReader();
+  #drained = deferred();
+  lastHeardMs = Date.now();
+
+  constructor(socket: Socket) {
+    this.#socket = socket;
+    // `packets` reports an error, and once that has ended none matters.
+    socket.setKeepAlive(true, KEEP_ALIVE_MS).on('error', ignore);
+    const wake = () => {
+      this.#drained.resolve();
+      this.#drained = deferred();
+    };
+    socket.on('drain', wake).on('close', wake);
+  }
+
+  /** The frames of each packet. A client that does not read its answers is not read from either. */
+  async *packets(): AsyncGenerator<Iterable<Frame>> {
+    for await (const chunk of this.#socket.iterator({ destroyOnReturn: false })) {
+      this.lastHeardMs = Date.now();
+      yield this.#reader.read(chunk as Buffer);
+      if (this.#socket.writableNeedDrain) await this.#drained.promise;
+    }
+  }
+
+  send(cmd: string, seq: OutgoingHeader['seq'], body?: Body, failure?: Failure): void {
+    const socket = this.#socket;
+    if (!socket.writable) return;
+    const header = {
+      cmd,
+      code: failure ? (CODES[failure.fault] ?? FAIL) : 0,
+      desc: failure?.reason ?? 'success',
+      seq,
+      ...(body && { properties: { protocoltype: body.type } }),
+    };
+    const frame = encodeFrame(this.#reader.convention ?? 'current', header, body?.bytes);
+    // One commit confirms many publishes, and their answers share a system call.
+    if (socket.writableCorked === 0) {
+      socket.cork();
+      process.nextTick(() => socket.uncork());
+    }
+    socket.write(frame);
+  }
+
+  end(): void {
+    const socket = this.#socket;
+    if (socket.destroyed) return;
+    const cutOff = setTimeout(() => socket.destroy(), LINGER_MS);
+    socket
+      .once('close', () => clearTimeout(cutOff))
+      .end()
+      .resume();
+  }
+}
