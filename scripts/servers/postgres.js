@@ -1,0 +1,66 @@
+import { execFile } from 'node:child_process';
+import { existsSync, readdirSync } from 'node:fs';
+import { chown, writeFile } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { promisify } from 'node:util';
+import pg from 'pg';
+import { freePort, launch } from './database.js';
+
+const DEBIAN_FOLDER = '/usr/lib/postgresql';
+/** PostgreSQL will not run as root. */
+const NOBODY = { uid: 65_534, gid: 65_534 };
+const LOGIN = { user: 'tester', password: 'p@ss/w0rd of tester' };
+
+/** Debian keeps the server's programs off the PATH. */
+export function postgresFolders() {
+  const versions = existsSync(DEBIAN_FOLDER) ? readdirSync(DEBIAN_FOLDER) : [];
+  return versions.map((version) => join(DEBIAN_FOLDER, version, 'bin'));
+}
+
+/** One PostgreSQL on loopback, in a time zone that is not UTC. `tls` is `{ cert, key }` in PEM. */
+export async function startPostgres(initdb, folder, { tls } = {}) {
+  const owner = process.getuid() === 0 ? NOBODY : undefined;
+  for (const [name, content] of Object.entries({ password: LOGIN.password, ...tls })) {
+    await writeFile(join(folder, name), content, { mode: 0o600 });
+    if (owner) await chown(join(folder, name), owner.uid, owner.gid);
+  }
+  if (owner) await chown(folder, owner.uid, owner.gid);
+  const options = { ...owner, cwd: folder };
+  const setup = `-D data -U ${LOGIN.user} --pwfile password -A scram-sha-256 -E UTF8 --no-locale --no-sync`;
+  await promisify(execFile)(initdb, setup.split(' '), options);
+
+  const port = await freePort();
+  const settings = {
+    ...{ port, listen_addresses: '127.0.0.1', unix_socket_directories: '', fsync: 'off' },
+    ...{ timezone: 'Asia/Kathmandu', datestyle: 'German', shared_buffers: '16MB' },
+    ...(tls && { ssl: 'on', ssl_cert_file: '../cert', ssl_key_file: '../key' }),
+  };
+  const flags = Object.entries(settings).map(([name, value]) => `--${name}=${value}`);
+  const connect = async () => {
+    const client = new pg.Client({ host: '127.0.0.1', port, database: 'postgres', ...LOGIN });
+    await client.connect();
+    await client.query(`SET TimeZone = 'UTC'; SET DateStyle = 'ISO'`);
+    return {
+      query: async (sql, values) => (await client.query(sql, values)).rows,
+      end: () => client.end(),
+    };
+  };
+  const { client, stop } = await launch(
+    join(dirname(initdb), 'postgres'),
+    ['-D', 'data', ...flags],
+    {
+      ...options,
+      connect,
+      // It ends at once, and unlike under SIGKILL takes its children and its shared memory along.
+      stopSignal: 'SIGQUIT',
+    },
+  );
+  return {
+    port,
+    login: LOGIN,
+    urlAt: (at = port) => `postgresql://127.0.0.1:${at}/postgres`,
+    query: client.query,
+    connect,
+    stop: () => client.end().finally(stop),
+  };
+}

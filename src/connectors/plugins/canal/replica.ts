@@ -1,0 +1,98 @@
+import ZongJi, { type AnyBinlogEvent } from '@vlasky/zongji';
+import type { ConnectionOptions } from 'mysql2';
+import { Condition } from '../../../model/async.js';
+import { systemClock } from '../../../model/clock.js';
+import type { SourceBatch, SourceRecord } from '../../index.js';
+import { is } from './rows.js';
+import type { Position } from './start.js';
+import { type Scope, Transactions } from './transactions.js';
+
+/** Past either, the socket is not read until the batch is taken. */
+const BATCH_RECORDS_MAX = 1000;
+const BATCH_BYTES_MAX = 2 * 1024 * 1024;
+
+const HEARTBEAT_NS = 5e9;
+const SILENCE_MS_MAX = 30_000;
+
+/** The server waits this long for a replica that has paused, before it drops it. */
+const PAUSE_SECONDS_MAX = 3600;
+
+/** Reads a server's binlog as a replica does, no faster than its batches are taken. */
+export class Replica {
+  readonly #zongji: ZongJi;
+  readonly #transactions: Transactions;
+  readonly #change = new Condition(systemClock);
+  #records: SourceRecord[] = [];
+  #bytes = 0;
+  #hasHeard = false;
+  #isPaused = false;
+  #failure: Error | undefined;
+
+  constructor(options: ConnectionOptions, serverId: number, scope: Scope, start: Position) {
+    this.#transactions = new Transactions(scope, start);
+    this.#zongji = new ZongJi(options);
+    this.#zongji.on('error', (error) => this.#fail(error));
+    this.#zongji.on('binlog', (event) => this.#take(event));
+    this.#zongji.start({
+      serverId,
+      filename: start.file,
+      position: start.offset,
+      includeSchema: { [scope.database]: scope.tables ? [...scope.tables] : true },
+    });
+    // Queued before zongji asks for the binlog. MariaDB reads one name, and newer MySQL the other.
+    this.#zongji.connection?.query(
+      `SET @master_heartbeat_period = ${HEARTBEAT_NS}, @source_heartbeat_period = ${HEARTBEAT_NS},
+         net_write_timeout = ${PAUSE_SECONDS_MAX}`,
+      (error) => error && this.#fail(error),
+    );
+  }
+
+  /** What has come since the last call, as soon as the server has sent anything. */
+  async read(signal: AbortSignal): Promise<Required<Pick<SourceBatch, 'records' | 'position'>>> {
+    if (!this.#hasHeard && !this.#failure)
+      await this.#change.wait(systemClock.now() + SILENCE_MS_MAX, signal);
+    if (!this.#hasHeard && !signal.aborted)
+      throw this.#failure ?? new Error(`the server has been silent for ${SILENCE_MS_MAX} ms`);
+
+    const batch = { records: this.#records, position: JSON.stringify(this.#transactions.position) };
+    this.#records = [];
+    this.#bytes = 0;
+    this.#hasHeard = false;
+    if (this.#isPaused) {
+      this.#isPaused = false;
+      this.#zongji.connection?.resume();
+    }
+    return batch;
+  }
+
+  close(): void {
+    this.#zongji.stop();
+  }
+
+  #take(event: AnyBinlogEvent): void {
+    // zongji goes on after an event that it cannot read. The position must not pass that one.
+    if (this.#failure) return;
+    let records: SourceRecord[];
+    try {
+      records = this.#transactions.take(event);
+    } catch (error) {
+      return this.#fail(error as Error);
+    }
+    for (const record of records) this.#records.push(record);
+    if (records.length > 0) this.#bytes += event.size;
+    this.#hasHeard = true;
+    this.#change.notify();
+
+    const isFull = this.#records.length >= BATCH_RECORDS_MAX || this.#bytes >= BATCH_BYTES_MAX;
+    // At a table map zongji may pause and resume by itself, which would undo this.
+    if (isFull && !is(event, 'TableMap')) {
+      this.#isPaused = true;
+      this.#zongji.connection?.pause();
+    }
+  }
+
+  #fail(error: Error): void {
+    this.#failure ??= error;
+    this.#change.notify();
+  }
+}

@@ -1,0 +1,49 @@
+import { crc32 } from 'node:zlib';
+import type { Source } from '../../index.js';
+import { MysqlConnection, mysqlOptions } from '../jdbc/mysql-connection.js';
+import type { SourceConfig } from './index.js';
+import { Replica } from './replica.js';
+import { checkTables, findStart, type Position } from './start.js';
+
+/** People give servers small ids, so those that are derived keep to the upper half. */
+const DERIVED_IDS = 2 ** 31;
+
+export const readBinlog: Source<SourceConfig> = async function* (config, context) {
+  const { signal } = context;
+  const stored = context.position ? (JSON.parse(context.position) as Position) : undefined;
+  const start = await checkedStart(config, stored, signal);
+  yield { records: [], position: JSON.stringify(start) };
+
+  // A paused socket would never see its end, so the sockets are destroyed however the run ends.
+  const sockets = new AbortController();
+  const options = await mysqlOptions(config, sockets.signal);
+  const scope = { database: options.database ?? '', tables: config.tables };
+  const serverId = config.serverId ?? DERIVED_IDS + (crc32(context.id) % DERIVED_IDS);
+  const replica = new Replica(options, serverId, scope, start);
+  try {
+    let position = JSON.stringify(start);
+    while (!signal.aborted) {
+      const batch = await replica.read(signal);
+      if (batch.position !== position) yield batch;
+      position = batch.position;
+    }
+  } finally {
+    replica.close();
+    sockets.abort();
+  }
+};
+
+async function checkedStart(
+  config: SourceConfig,
+  stored: Position | undefined,
+  signal: AbortSignal,
+) {
+  const connection = await MysqlConnection.open(config, signal);
+  try {
+    // Later on, a table that was dropped may still have changes to be read.
+    if (!stored) await checkTables(connection, config.tables ?? []);
+    return await findStart(connection, stored);
+  } finally {
+    connection.close();
+  }
+}

@@ -1,0 +1,75 @@
+import { BadSetting } from '../../index.js';
+import { errnoOf, type MysqlConnection } from '../jdbc/mysql-connection.js';
+
+const NEEDS_PRIVILEGE = 1227;
+
+/** A server that has one of these variables must have it so. */
+const REQUIRED = new Map([
+  ['log_bin', 'ON'],
+  ['binlog_format', 'ROW'],
+  ['binlog_row_image', 'FULL'],
+  // Otherwise old rows would be read by the table's columns of today.
+  ['binlog_row_metadata', 'FULL'],
+  ['binlog_row_value_options', ''],
+  ['binlog_transaction_compression', 'OFF'],
+]);
+
+export interface Position {
+  /** The server's `server_id`. A file and an offset mean nothing on another. */
+  readonly server: string;
+  readonly file: string;
+  /** Always between two transactions: rows cannot be read without the table maps before them. */
+  readonly offset: number;
+  /** The records of the next transaction that are done, and the tables that they were counted in. */
+  readonly done?: { readonly records: number; readonly tables: string };
+}
+
+/** Where to read from: the stored position if the server still has it, and at first the end. */
+export async function findStart(
+  connection: MysqlConnection,
+  stored: Position | undefined,
+): Promise<Position> {
+  const server = await checkVariables(connection);
+  const logs = await connection
+    .query<{ Log_name: string; File_size: string }>('SHOW BINARY LOGS')
+    .catch((error: unknown) => {
+      throw errnoOf(error) === NEEDS_PRIVILEGE ? new BadSetting('user', error) : error;
+    });
+  const log = stored ? logs.find(({ Log_name }) => Log_name === stored.file) : logs.at(-1);
+  if (!stored && log) return { server, file: log.Log_name, offset: Number(log.File_size) };
+
+  if (stored && stored.server !== server)
+    throw new BadSetting('url', `the position is of server_id ${stored.server}, not ${server}`);
+  if (stored && log && stored.offset <= Number(log.File_size)) return stored;
+  throw new Error(
+    `the binlog ${stored?.file ?? ''} was purged or reset before it was read, so changes are ` +
+      'lost; a connector with a new id starts from now',
+  );
+}
+
+/** Resolves to the server's id. */
+async function checkVariables(connection: MysqlConnection): Promise<string> {
+  const names = ['server_id', ...REQUIRED.keys()].map((name) => `'${name}'`);
+  const rows = await connection.query<{ Variable_name: string; Value: string }>(
+    `SHOW GLOBAL VARIABLES WHERE Variable_name IN (${names.join(', ')})`,
+  );
+  const variables = new Map(rows.map((row) => [row.Variable_name, row.Value]));
+  if (!variables.has('binlog_row_metadata'))
+    throw new Error('the server is too old: it must be MySQL 8.0 or MariaDB 10.5, or later');
+  for (const [name, wanted] of REQUIRED) {
+    const value = variables.get(name) ?? wanted;
+    if (value !== wanted)
+      throw new Error(`the server needs ${name}='${wanted}', and has '${value}'`);
+  }
+  return variables.get('server_id') ?? '';
+}
+
+/** A misspelt name would just never have a change. */
+export async function checkTables(
+  connection: MysqlConnection,
+  tables: readonly string[],
+): Promise<void> {
+  const known = (await connection.query<object>('SHOW TABLES')).flatMap(Object.values);
+  const unknown = tables.find((table) => !known.includes(table));
+  if (unknown !== undefined) throw new BadSetting('tables', `the user sees no table "${unknown}"`);
+}

@@ -1,0 +1,77 @@
+import { connect } from 'node:net';
+import mysql, { type ConnectionOptions, type QueryError } from 'mysql2/promise';
+import { ignore } from '../../../model/async.js';
+import { BadSetting } from '../../index.js';
+import {
+  addressOf,
+  badLogin,
+  CONNECT_TIMEOUT_MS,
+  QUERY_TIMEOUT_MS,
+  type ServerConfig,
+} from './server.js';
+
+const BAD_LOGIN = new Set([1045, 1698]);
+const BAD_DATABASE = new Set([1044, 1049]);
+
+export type Parameter = string | Buffer | null;
+
+export const errnoOf = (error: unknown) => (error as Partial<QueryError>).errno ?? 0;
+
+/** With these the driver rounds no value, and the signal ends each of its sockets. */
+export async function mysqlOptions(
+  config: ServerConfig,
+  signal: AbortSignal,
+): Promise<ConnectionOptions> {
+  const { tls, ...address } = await addressOf(config, 3306);
+  const { host, port } = address;
+  return {
+    ...address,
+    ssl: tls && { ...tls, rejectUnauthorized: true, verifyIdentity: true },
+    stream: () => connect({ host, port, signal, noDelay: true, keepAlive: true }),
+    connectTimeout: CONNECT_TIMEOUT_MS,
+    charset: 'utf8mb4',
+    timezone: 'Z',
+    dateStrings: true,
+    jsonStrings: true,
+    supportBigNumbers: true,
+    bigNumberStrings: true,
+    // Each size of batch is a statement of its own, and the server's room for them is shared.
+    maxPreparedStatements: 32,
+  };
+}
+
+export class MysqlConnection {
+  readonly #connection: mysql.Connection;
+
+  private constructor(connection: mysql.Connection) {
+    this.#connection = connection;
+    // The next query fails too.
+    connection.on('error', ignore);
+  }
+
+  static async open(config: ServerConfig, signal: AbortSignal): Promise<MysqlConnection> {
+    try {
+      return new MysqlConnection(await mysql.createConnection(await mysqlOptions(config, signal)));
+    } catch (error) {
+      if (BAD_LOGIN.has(errnoOf(error))) throw badLogin(config, error);
+      throw BAD_DATABASE.has(errnoOf(error)) ? new BadSetting('url', error) : error;
+    }
+  }
+
+  async query<Row>(sql: string): Promise<Row[]> {
+    const [rows] = await this.#connection.query({ sql, timeout: QUERY_TIMEOUT_MS });
+    return rows as Row[];
+  }
+
+  /** Runs a prepared statement. Each row is a list. */
+  async execute(sql: string, values: Parameter[]): Promise<unknown[][]> {
+    const options = { sql, timeout: QUERY_TIMEOUT_MS, rowsAsArray: true };
+    const [rows] = await this.#connection.execute(options, values);
+    return rows as unknown[][];
+  }
+
+  close(): void {
+    // `end` would wait behind a query that has timed out.
+    this.#connection.destroy();
+  }
+}

@@ -1,0 +1,173 @@
+import { stringify } from 'lossless-json';
+import { messageOf } from '../../../model/errors.js';
+import { BadSetting } from '../../index.js';
+import { errnoOf, MysqlConnection, type Parameter } from './mysql-connection.js';
+import { baseOf, fromMysql } from './mysql-values.js';
+import type { Column, PageRequest, PageRow, Shape, Table, TableConfig, Values } from './table.js';
+
+/** Without strict mode the server would cut a value to fit, and only warn. */
+const SESSION = `SET time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO'`;
+
+const NO_SUCH_TABLE = 1146;
+const SUBQUERY_HAS_TWO_ROWS = 1242;
+/** SQLSTATEs: bad data, a constraint, a trigger's SIGNAL. */
+const REFUSAL_STATE = /^(?:22|23|45000)/;
+/** Those with a general state: truncated, no default, a wrong value, too deep JSON, a CHECK. */
+const REFUSAL_ERRNOS = new Set([1265, 1364, 1366, 3157, 3819]);
+
+type Described = Record<'Field' | 'Type' | 'Null' | 'Extra', string>;
+
+const quote = (name: string) => `\`${name.replaceAll('`', '``')}\``;
+const listOf = (columns: readonly Column[]) => columns.map(({ name }) => quote(name)).join(', ');
+
+export class MysqlTable implements Table {
+  readonly #connection: MysqlConnection;
+  readonly #name: string;
+
+  private constructor(connection: MysqlConnection, { schema, table }: TableConfig) {
+    this.#connection = connection;
+    this.#name = (schema ? `${quote(schema)}.` : '') + quote(table);
+  }
+
+  static async open(config: TableConfig, signal: AbortSignal): Promise<Table> {
+    const connection = await MysqlConnection.open(config, signal);
+    try {
+      // Inside a transaction, each poll would see the same snapshot.
+      await connection.query(`${SESSION}, autocommit = 1`);
+      return new MysqlTable(connection, config);
+    } catch (error) {
+      connection.close();
+      throw error;
+    }
+  }
+
+  async describe(): Promise<Shape> {
+    try {
+      const columns = await this.#connection.query<Described>(`SHOW COLUMNS FROM ${this.#name}`);
+      const key = await this.#connection.query<{ Column_name: string }>(
+        `SHOW KEYS FROM ${this.#name} WHERE Key_name = 'PRIMARY'`,
+      );
+      return { columns: columns.map(columnOf), primaryKey: key.map((part) => part.Column_name) };
+    } catch (error) {
+      throw errnoOf(error) === NO_SUCH_TABLE ? new BadSetting('table', error) : error;
+    }
+  }
+
+  async highest(column: Column): Promise<string | undefined> {
+    const name = quote(column.name);
+    const [row] = await this.#connection.query<{ mark: string }>(
+      `SELECT ${markOf(column)} AS mark FROM ${this.#name} t
+       WHERE t.${name} IS NOT NULL ORDER BY t.${name} DESC LIMIT 1`,
+    );
+    return row?.mark;
+  }
+
+  async readPage({ columns, order, after, upTo, limit }: PageRequest): Promise<PageRow[]> {
+    // MariaDB uses no index for `(a, b) > (?, ?)`, so it is spelled out.
+    const ways = order.map((last, place) =>
+      [...order.slice(0, place).map((tied) => compared(tied, '=')), compared(last, '>')].join(
+        ' AND ',
+      ),
+    );
+    const rows = await this.#connection.execute(
+      `SELECT ${order.map(markOf).join(', ')}, ${listOf(columns)} FROM ${this.#name}
+       WHERE ${compared(order[0], '<=')} ${after ? `AND (${ways.join(' OR ')})` : ''}
+       ORDER BY ${listOf(order)} LIMIT ${limit}`,
+      [upTo, ...(after?.flatMap((_, place) => after.slice(0, place + 1)) ?? [])],
+    );
+    return rows.map((row) => ({
+      marks: row.slice(0, order.length) as string[],
+      data: Object.fromEntries(
+        columns.map(({ name, type }, at) => [name, fromMysql(type, row[order.length + at])]),
+      ),
+    }));
+  }
+
+  async upsert(columns: readonly Column[], key: readonly string[], rows: Values[]): Promise<void> {
+    const slots = columns.map(({ type }) => (baseOf(type) === 'bit' ? 'CAST(? AS UNSIGNED)' : '?'));
+    const updates = columns.map(({ name }) => {
+      const column = quote(name);
+      if (!key.includes(name)) return `${column} = VALUES(${column})`;
+      // A clash on any unique key comes here. Rather than overwrite another row, it is made to fail.
+      return `${column} = IF(${column} = VALUES(${column}), VALUES(${column}), (SELECT NULL UNION ALL SELECT NULL))`;
+    });
+    await this.#connection.execute(
+      `INSERT INTO ${this.#name} (${listOf(columns)})
+       VALUES ${rows.map(() => `(${slots.join(', ')})`).join(', ')}
+       ON DUPLICATE KEY UPDATE ${updates.join(', ')}`,
+      parametersOf(columns, rows),
+    );
+  }
+
+  async remove(key: readonly Column[], rows: Values[]): Promise<void> {
+    const isRow = key.map(({ name, type }) => `${quote(name)} = ${exactSlot(type)}`).join(' AND ');
+    await this.#connection.execute(
+      `DELETE FROM ${this.#name} WHERE ${rows.map(() => isRow).join(' OR ')}`,
+      parametersOf(key, rows),
+    );
+  }
+
+  async control(statement: string): Promise<void> {
+    await this.#connection.query(statement);
+  }
+
+  refusalOf(error: unknown): string | undefined {
+    if (errnoOf(error) === SUBQUERY_HAS_TWO_ROWS) return 'another row has the same unique value';
+    const { sqlState = '' } = error as { sqlState?: string };
+    const isRefusal = REFUSAL_STATE.test(sqlState) || REFUSAL_ERRNOS.has(errnoOf(error));
+    return isRefusal ? messageOf(error) : undefined;
+  }
+
+  close(): void {
+    this.#connection.close();
+  }
+}
+
+function columnOf({ Field: name, Type: type, Null, Extra }: Described): Column {
+  const base = baseOf(type);
+  const isTimestamp = base === 'datetime' || base === 'timestamp';
+  return {
+    name,
+    type,
+    kind: /binary|blob/.test(base) ? 'bytes' : isTimestamp ? 'timestamp' : 'other',
+    isNullable: Null === 'YES',
+    isGenerated: /(?:VIRTUAL|STORED) GENERATED/.test(Extra),
+  };
+}
+
+/** These sort by their number, and not by their text. */
+const isOrdinal = (type: string) => ['enum', 'set', 'bit'].includes(baseOf(type));
+
+function markOf({ name, type, kind }: Column): string {
+  if (kind === 'bytes') return `HEX(${quote(name)})`;
+  if (baseOf(type) === 'float')
+    throw new BadSetting(['column', 'key'], `${name} is inexact: FLOAT`);
+  return `CAST(${quote(name)}${isOrdinal(type) ? ' + 0' : ''} AS CHAR)`;
+}
+
+/** Compares a column with a bound mark. */
+function compared({ name, type, kind }: Column, operator: string): string {
+  const slot =
+    kind === 'bytes' ? 'UNHEX(?)' : isOrdinal(type) ? 'CAST(? AS UNSIGNED)' : exactSlot(type);
+  return `${quote(name)} ${operator} ${slot}`;
+}
+
+/** A number that is compared with text may be compared as a double. */
+function exactSlot(type: string): string {
+  const decimal = /^decimal\(\d+,\d+\)/.exec(type)?.[0];
+  if (decimal) return `CAST(? AS ${decimal})`;
+  return /^(?:(?:tiny|small|medium|big)?int|bit)$/.test(baseOf(type))
+    ? 'CAST(? AS DECIMAL(20))'
+    : '?';
+}
+
+function parametersOf(columns: readonly Column[], rows: Values[]): Parameter[] {
+  return rows.flatMap((row) => columns.map(({ type }, at) => parameterOf(baseOf(type), row[at])));
+}
+
+function parameterOf(base: string, value: unknown): Parameter {
+  if (value === null || Buffer.isBuffer(value)) return value;
+  if (typeof value === 'string' && base !== 'json') return value;
+  if (typeof value === 'boolean' && /int$|^bit$/.test(base)) return value ? '1' : '0';
+  return stringify(value) ?? null;
+}

@@ -1,0 +1,156 @@
+import { Socket } from 'node:net';
+import { stringify } from 'lossless-json';
+import pg from 'pg';
+import { ignore } from '../../../model/async.js';
+import { BadSetting, Json } from '../../index.js';
+import { addressOf, badLogin, CONNECT_TIMEOUT_MS, QUERY_TIMEOUT_MS } from './server.js';
+import type { Column, PageRequest, PageRow, Shape, Table, TableConfig, Values } from './table.js';
+
+// PostgreSQL converts rows to and from JSON itself, so no value passes through a JavaScript type.
+
+const SESSION = `SET TimeZone = 'UTC'; SET DateStyle = 'ISO, YMD'; SET extra_float_digits = 3;
+  SET statement_timeout = ${QUERY_TIMEOUT_MS}`;
+
+const DESCRIBE = `
+  SELECT attname AS name, format_type(atttypid, atttypmod) AS type,
+    CASE coalesce(nullif(typbasetype, 0), atttypid)
+      WHEN 'bytea'::regtype THEN 'bytes' WHEN 'timestamp'::regtype THEN 'timestamp' ELSE 'other'
+    END AS kind,
+    NOT attnotnull AS "isNullable", attgenerated <> '' AS "isGenerated",
+    array_position(conkey, attnum) AS "keyPlace"
+  FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
+    LEFT JOIN pg_constraint ON conrelid = attrelid AND contype = 'p'
+  WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped
+  ORDER BY attnum`;
+
+/** SQLSTATEs: a key twice, bad data, a constraint, a value too large to index, a trigger's RAISE. */
+const REFUSAL = /^(?:21000|22|23|54000|P0001)/;
+const BAD_LOGIN = /^28/;
+const NO_SUCH_DATABASE = '3D000';
+
+const quote = pg.escapeIdentifier;
+const listOf = (columns: readonly Column[], prefix = '') =>
+  columns.map(({ name }) => prefix + quote(name)).join(', ');
+const codeOf = (error: unknown) => (error instanceof pg.DatabaseError && error.code) || '';
+
+export class PostgresTable implements Table {
+  readonly #client: pg.Client;
+  readonly #name: string;
+
+  private constructor(client: pg.Client, { schema, table }: TableConfig) {
+    this.#client = client;
+    this.#name = (schema ? `${quote(schema)}.` : '') + quote(table);
+  }
+
+  static async open(config: TableConfig, signal: AbortSignal): Promise<Table> {
+    const { tls, password, ...address } = await addressOf(config, 5432);
+    const client = new pg.Client({
+      ...address,
+      // Given empty text, pg would send the worker's PGPASSWORD or .pgpass.
+      password: () => password,
+      ssl: tls ? { ...tls, host: address.host } : false,
+      stream: () => new Socket({ signal }),
+      application_name: 'actormesh',
+      connectionTimeoutMillis: CONNECT_TIMEOUT_MS,
+      query_timeout: QUERY_TIMEOUT_MS,
+      keepAlive: true,
+    });
+    // The next query fails too.
+    client.on('error', ignore);
+    try {
+      await client.connect();
+      await client.query(SESSION);
+      return new PostgresTable(client, config);
+    } catch (error) {
+      await client.end();
+      if (BAD_LOGIN.test(codeOf(error))) throw badLogin(config, error);
+      throw codeOf(error) === NO_SUCH_DATABASE ? new BadSetting('url', error) : error;
+    }
+  }
+
+  async describe(): Promise<Shape> {
+    const { rows } = await this.#client.query<Column & { keyPlace: number | null }>(DESCRIBE, [
+      this.#name,
+    ]);
+    if (rows.length === 0) throw new BadSetting('table', `there is no table ${this.#name}`);
+    const key = rows.filter(({ keyPlace }) => keyPlace !== null);
+    key.sort((a, b) => Number(a.keyPlace) - Number(b.keyPlace));
+    return { columns: rows, primaryKey: key.map(({ name }) => name) };
+  }
+
+  async highest({ name }: Column): Promise<string | undefined> {
+    const column = `t.${quote(name)}`;
+    const { rows } = await this.#client.query<{ mark: string }>(
+      `SELECT ${column}::text AS mark FROM ${this.#name} t
+       WHERE ${column} IS NOT NULL ORDER BY ${column} DESC LIMIT 1`,
+    );
+    return rows[0]?.mark;
+  }
+
+  async readPage({ columns, order, after, upTo, limit }: PageRequest): Promise<PageRow[]> {
+    const ordered = listOf(order, 't.');
+    const marks = order.map(({ name }) => `t.${quote(name)}::text`).join(', ');
+    const past = after?.map((_, place) => `$${place + 2}`).join(', ');
+    const { rows } = await this.#client.query<{ marks: string[]; json: string }>(
+      `SELECT ARRAY[${marks}] AS marks,
+         (SELECT to_json(r.*) FROM (SELECT ${columns.map(selected).join(', ')}) r)::text AS json
+       FROM ${this.#name} t
+       WHERE t.${quote(order[0].name)} <= $1 ${past ? `AND (${ordered}) > (${past})` : ''}
+       ORDER BY ${ordered} LIMIT ${limit}`,
+      [upTo, ...(after ?? [])],
+    );
+    return rows.map(({ marks, json }) => ({ marks, data: new Json(json) }));
+  }
+
+  async upsert(columns: readonly Column[], key: readonly string[], rows: Values[]): Promise<void> {
+    const updates = columns
+      .filter(({ name }) => !key.includes(name))
+      .map(({ name }) => `${quote(name)} = excluded.${quote(name)}`);
+    await this.#client.query(
+      `INSERT INTO ${this.#name} AS t (${listOf(columns)}) OVERRIDING SYSTEM VALUE
+       SELECT * FROM ${boundRows(columns)}
+       ON CONFLICT (${key.map((name) => quote(name)).join(', ')})
+       DO ${updates.length > 0 ? `UPDATE SET ${updates.join(', ')}` : 'NOTHING'}`,
+      [jsonOf(columns, rows)],
+    );
+  }
+
+  async remove(key: readonly Column[], rows: Values[]): Promise<void> {
+    await this.#client.query(
+      `DELETE FROM ${this.#name} WHERE (${listOf(key)}) IN (SELECT * FROM ${boundRows(key)})`,
+      [jsonOf(key, rows)],
+    );
+  }
+
+  async control(statement: string): Promise<void> {
+    await this.#client.query(statement);
+  }
+
+  refusalOf(error: unknown): string | undefined {
+    return error instanceof Error && REFUSAL.test(codeOf(error)) ? error.message : undefined;
+  }
+
+  close(): Promise<void> {
+    return this.#client.end();
+  }
+}
+
+function selected({ name, kind }: Column): string {
+  const column = `t.${quote(name)}`;
+  if (kind !== 'bytes') return column;
+  return `replace(encode(${column}, 'base64'), chr(10), '') AS ${quote(name)}`;
+}
+
+/** The rows that `jsonOf` binds as one value. */
+function boundRows(columns: readonly Column[]): string {
+  const typed = columns.map(({ name, type }) => `${quote(name)} ${type}`);
+  return `json_to_recordset($1) AS given (${typed.join(', ')})`;
+}
+
+function jsonOf(columns: readonly Column[], rows: Values[]): string | undefined {
+  const plain = (value: unknown) =>
+    Buffer.isBuffer(value) ? `\\x${value.toString('hex')}` : value;
+  return stringify(
+    rows.map((row) => Object.fromEntries(columns.map(({ name }, at) => [name, plain(row[at])]))),
+  );
+}

@@ -1,0 +1,67 @@
+import { readFile } from 'node:fs/promises';
+import { BadSetting, field, z } from '../../index.js';
+
+export const CONNECT_TIMEOUT_MS = 10_000;
+export const QUERY_TIMEOUT_MS = 60_000;
+
+export type ServerConfig = z.output<z.ZodObject<ReturnType<typeof serverSettings>>>;
+
+export function serverSettings(...schemes: string[]) {
+  const url = field
+    .url(...schemes)
+    .regex(/^\w+:\/\/[^/]+\/[^/]+$/, 'must name a host and a database')
+    // The drivers' own parameters can name local files and sockets.
+    .regex(/^[^?#]*$/, 'must have no parameters; use the settings user, password, tls and tlsCa');
+  return {
+    url: z.preprocess((given) => (typeof given === 'string' ? withoutJdbc(given) : given), url),
+    user: field.text.optional(),
+    password: field.text.optional(),
+    tls: field.flag.default(false),
+    /** A PEM file of the authorities to trust, in place of Node's. It implies `tls`. */
+    tlsCa: field.text.optional(),
+  };
+}
+
+const withoutJdbc = (url: string) => url.replace(/^jdbc:/, '');
+
+export const isPostgres = ({ url }: ServerConfig) => /^postgres/i.test(url);
+
+/** Every option is explicit, so that no driver takes one from the worker's environment. */
+export async function addressOf(config: ServerConfig, defaultPort: number) {
+  const url = new URL(config.url);
+  return {
+    host: url.hostname.replace(/^\[(.*)\]$/, '$1'),
+    port: Number(url.port) || defaultPort,
+    ...namesOf(url, config),
+    tls: await tlsOf(config),
+  };
+}
+
+function namesOf(url: URL, config: ServerConfig) {
+  if (!config.user && !url.username) throw new BadSetting('user', 'no user is named');
+  try {
+    return {
+      database: decodeURIComponent(url.pathname.slice(1)),
+      user: config.user ?? decodeURIComponent(url.username),
+      password: config.password ?? decodeURIComponent(url.password),
+    };
+  } catch {
+    throw new BadSetting('url', 'a percent sign must be written as %25');
+  }
+}
+
+async function tlsOf({ tls, tlsCa }: ServerConfig): Promise<{ ca?: string } | undefined> {
+  if (tlsCa === undefined) return tls ? {} : undefined;
+  try {
+    return { ca: await readFile(tlsCa, 'utf8') };
+  } catch (error) {
+    throw new BadSetting('tlsCa', error);
+  }
+}
+
+export function badLogin({ user, password }: ServerConfig, cause: unknown): BadSetting {
+  return new BadSetting(
+    [...new Set([user ? 'user' : 'url', password ? 'password' : 'url'])],
+    cause,
+  );
+}

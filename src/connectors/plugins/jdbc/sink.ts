@@ -1,0 +1,57 @@
+import { BadSetting, type Refusal, Refused, type Sink } from '../../index.js';
+import type { SinkConfig } from './index.js';
+import { openTable } from './open.js';
+import type { Shape, Table } from './table.js';
+import { type Statement, statementsOf, type Write, writesOf } from './writes.js';
+
+export const openTableSink: Sink<SinkConfig> = async (config, { signal }) => {
+  const table = await openTable(config, signal);
+  try {
+    await describeKeyed(table);
+  } catch (error) {
+    await table.close();
+    throw error;
+  }
+  return {
+    async writeBatch(entries) {
+      // Each time, so that no event is refused for a column that was added a moment ago.
+      const shape = await describeKeyed(table);
+      const writes: Write[] = [];
+      const refusals: Refusal[] = [];
+      for (const [index, entry] of entries.entries()) {
+        try {
+          writes.push(...writesOf(entry, shape, config));
+        } catch (error) {
+          if (!(error instanceof Refused)) throw error;
+          refusals.push({ index, reason: error.message });
+        }
+      }
+      await commit(table, shape, statementsOf(writes));
+      return refusals;
+    },
+    close: () => table.close(),
+  };
+};
+
+async function describeKeyed(table: Table): Promise<Shape> {
+  const shape = await table.describe();
+  if (shape.primaryKey.length > 0) return shape;
+  throw new BadSetting('table', 'it has no primary key, so an event that repeats would add a row');
+}
+
+async function commit(table: Table, { primaryKey }: Shape, statements: Statement[]): Promise<void> {
+  try {
+    await table.control('BEGIN');
+    for (const { action, columns, rows } of statements) {
+      if (action === 'upsert') await table.upsert(columns, primaryKey, rows);
+      else await table.remove(columns, rows);
+    }
+    await table.control('COMMIT');
+  } catch (cause) {
+    const reason = table.refusalOf(cause);
+    // Any other failure ends the run, and the transaction with its connection.
+    if (reason === undefined) throw cause;
+    await table.control('ROLLBACK');
+    throw new Refused(reason, { cause });
+  }
+}

@@ -1,0 +1,129 @@
+import { stringify } from 'lossless-json';
+import { isTimestamp } from '../../../model/event/timestamp.js';
+import { Refused, type SinkEntry } from '../../index.js';
+import type { SinkConfig } from './index.js';
+import type { Column, Shape, Values } from './table.js';
+
+/** MySQL binds at most 65,535 values to a statement. */
+const STATEMENT_VALUES_MAX = 20_000;
+/** Of events' text. With one more event it stays under any usual max_allowed_packet. */
+const STATEMENT_LENGTH_MAX = 1024 * 1024;
+
+const BASE64 = /^[A-Za-z0-9+/]*={0,2}$/;
+
+type Fields = Readonly<Record<string, unknown>>;
+
+export interface Write {
+  readonly action: 'upsert' | 'remove';
+  readonly columns: readonly Column[];
+  readonly values: Values;
+  /** The row's primary key, as text. */
+  readonly identity: string;
+  /** That of its event. */
+  readonly length: number;
+}
+
+export interface Statement extends Pick<Write, 'action' | 'columns'> {
+  readonly rows: Values[];
+}
+
+/** What an event asks of a table. Throws `Refused` if it makes no sense there. */
+export function writesOf(entry: SinkEntry, shape: Shape, config: SinkConfig): Write[] {
+  const data = fieldsOf(entry.data(), 'the data');
+  const write = (action: Write['action'], row: Fields): Write => {
+    const identity = identityOf(row, shape);
+    const columns =
+      action === 'remove'
+        ? shape.columns.filter(({ name }) => shape.primaryKey.includes(name))
+        : columnsOf(row, shape, config);
+    const values = columns.map((column) => valueOf(column, row[column.name]));
+    return { action, columns, values, identity, length: entry.text.length };
+  };
+
+  switch (entry.attributes.type) {
+    case 'canal.insert':
+      return [write('upsert', fieldsOf(data.after, '"after"'))];
+    case 'canal.delete':
+      return [write('remove', fieldsOf(data.before, '"before"'))];
+    case 'canal.update': {
+      const before = write('remove', fieldsOf(data.before, '"before"'));
+      const after = write('upsert', fieldsOf(data.after, '"after"'));
+      return before.identity === after.identity ? [after] : [before, after];
+    }
+    default:
+      return [write('upsert', data)];
+  }
+}
+
+/** Joins neighbours that are alike, and so keeps the order. No statement has a row twice. */
+export function statementsOf(writes: readonly Write[]): Statement[] {
+  const statements: Statement[] = [];
+  const identities = new Set<string>();
+  let length = 0;
+  for (const write of writes) {
+    const last = statements.at(-1);
+    if (
+      last &&
+      isAlike(last, write) &&
+      !identities.has(write.identity) &&
+      length < STATEMENT_LENGTH_MAX &&
+      last.rows.length * last.columns.length < STATEMENT_VALUES_MAX
+    ) {
+      last.rows.push(write.values);
+    } else {
+      statements.push({ action: write.action, columns: write.columns, rows: [write.values] });
+      identities.clear();
+      length = 0;
+    }
+    identities.add(write.identity);
+    length += write.length;
+  }
+  return statements;
+}
+
+function isAlike({ action, columns }: Statement, write: Write): boolean {
+  return (
+    action === write.action &&
+    columns.length === write.columns.length &&
+    columns.every((column, place) => column === write.columns[place])
+  );
+}
+
+function fieldsOf(value: unknown, what: string): Fields {
+  if (value && Object.getPrototypeOf(value) === Object.prototype) return value as Fields;
+  throw new Refused(`${what} must be a JSON object`);
+}
+
+function identityOf(row: Fields, { primaryKey }: Shape): string {
+  const missing = primaryKey.find((name) => !Object.hasOwn(row, name) || row[name] === null);
+  if (missing !== undefined) throw new Refused(`"${missing}" of the primary key is missing`);
+  return primaryKey.map((name) => stringify(row[name])).join();
+}
+
+function columnsOf(row: Fields, shape: Shape, { unknownFields }: SinkConfig): Column[] {
+  const given = shape.columns.filter(({ name }) => Object.hasOwn(row, name));
+  const names = Object.keys(row);
+  if (unknownFields === 'refuse' && given.length < names.length) {
+    const unknown = names.find((name) => !given.some((column) => column.name === name));
+    throw new Refused(`the table has no column ${JSON.stringify(unknown)}`);
+  }
+  return given.filter(({ isGenerated }) => !isGenerated);
+}
+
+function valueOf({ name, kind }: Column, value: unknown): unknown {
+  if (value === null) return null;
+  if (kind === 'timestamp' && typeof value === 'string') return inUtc(value);
+  if (kind !== 'bytes') return value;
+  if (typeof value === 'string' && value.length % 4 === 0 && BASE64.test(value))
+    return Buffer.from(value, 'base64');
+  throw new Refused(`"${name}" is binary, so its value must be base64`);
+}
+
+/** For a column without a zone, PostgreSQL would drop an offset and MariaDB refuse it. */
+function inUtc(text: string): string {
+  const instant = new Date(isTimestamp(text) ? text : NaN);
+  // MySQL's zero date has a zone only in an event.
+  if (Number.isNaN(instant.getTime())) return text.replace(/Z$/, '');
+  // A Date keeps only milliseconds.
+  return instant.toISOString().replace(/\.\d+Z$/, /\.\d+/.exec(text)?.[0] ?? '');
+}

@@ -1,0 +1,58 @@
+import { MongoClient, MongoServerError } from 'mongodb';
+import { ignore } from '../../../model/async.js';
+import { BadSetting } from '../../index.js';
+import { optionsOf, type SourceConfig } from './index.js';
+
+/** Unless the URL has them. */
+const PATIENCE = { connectTimeoutMS: 10_000, serverSelectionTimeoutMS: 10_000 };
+const REQUEST_TIMEOUT_MS = 60_000;
+
+const UNAUTHORIZED = 13;
+const AUTHENTICATION_FAILED = 18;
+
+export const codeOf = (error: unknown) =>
+  error instanceof MongoServerError ? error.code : undefined;
+
+/** Connects. The signal closes the client, and so ends whatever waits on it. */
+export async function openCollection(config: SourceConfig, signal: AbortSignal) {
+  const client = clientOf(config);
+  const abort = () => void client.close().catch(ignore);
+  signal.addEventListener('abort', abort);
+  const close = () => {
+    signal.removeEventListener('abort', abort);
+    return client.close();
+  };
+  try {
+    await client.connect();
+    const database = client.db(config.database);
+    return { database, collection: database.collection(config.collection), close };
+  } catch (error) {
+    await close();
+    throw blamed(config, error);
+  }
+}
+
+/** The error, with the settings that can mend it if there are any. */
+export function blamed({ user, password }: SourceConfig, error: unknown): unknown {
+  const login = user ? 'user' : 'url';
+  if (codeOf(error) === UNAUTHORIZED) return new BadSetting(login, error);
+  if (codeOf(error) !== AUTHENTICATION_FAILED) return error;
+  return new BadSetting([...new Set([login, password ? 'password' : 'url'])], error);
+}
+
+function clientOf({ url, user, password, tlsCa }: SourceConfig): MongoClient {
+  const given = optionsOf(url);
+  if (!user !== !password) throw new BadSetting(['user', 'password'], 'give both or neither');
+  try {
+    return new MongoClient(url, {
+      ...Object.fromEntries(Object.entries(PATIENCE).filter(([name]) => !given.has(name))),
+      ...(user && { auth: { username: user, password } }),
+      ...(tlsCa && { tls: true, tlsCAFile: tlsCa }),
+      socketTimeoutMS: REQUEST_TIMEOUT_MS,
+      retryReads: false,
+      retryWrites: false,
+    });
+  } catch (error) {
+    throw new BadSetting('url', error);
+  }
+}

@@ -1,0 +1,72 @@
+import { type AnyBulkWriteOperation, type Collection, MongoBulkWriteError } from 'mongodb';
+import { type Refusal, Refused, type Sink } from '../../index.js';
+import { blamed, openCollection } from './client.js';
+import type { SinkConfig } from './index.js';
+import { operationOf } from './operations.js';
+
+/** The server's codes for what is wrong with one document. */
+const REFUSAL_CODES = new Set(
+  Object.values({
+    ...{ BadValue: 2, TypeMismatch: 14, Overflow: 15, DollarPrefixedFieldName: 52 },
+    ...{ InvalidIdField: 53, NotSingleValueField: 54, InvalidDBRef: 55, EmptyFieldName: 56 },
+    ...{ DottedFieldName: 57, ShardKeyNotFound: 61, ImmutableField: 66 },
+    ...{ DocumentValidationFailure: 121, CannotIndexParallelArrays: 171 },
+    ...{ BSONObjectTooLarge: 10_334, DuplicateKey: 11_000, CannotExtractGeoKeys: 16_755 },
+  }),
+);
+
+/** A write that a failover could undo is not yet to be acked. */
+const WRITE = { ordered: true, writeConcern: { w: 'majority', wtimeoutMS: 30_000 } } as const;
+
+interface Write {
+  readonly index: number;
+  readonly operation: AnyBulkWriteOperation;
+}
+
+export const openCollectionSink: Sink<SinkConfig> = async (config, { signal }) => {
+  const { collection, close } = await openCollection(config, signal);
+  return {
+    async writeBatch(entries) {
+      const writes: Write[] = [];
+      const refusals: Refusal[] = [];
+      for (const [index, entry] of entries.entries()) {
+        try {
+          writes.push({ index, operation: operationOf(entry, config.key) });
+        } catch (error) {
+          if (!(error instanceof Refused)) throw error;
+          refusals.push({ index, reason: error.message });
+        }
+      }
+      try {
+        return [...refusals, ...(await writeInOrder(collection, writes))];
+      } catch (error) {
+        throw blamed(config, error);
+      }
+    },
+    close,
+  };
+};
+
+/** The server stops at a write that it refuses, so those behind it are sent again. */
+async function writeInOrder(collection: Collection, writes: Write[]): Promise<Refusal[]> {
+  const refusals: Refusal[] = [];
+  let rest = writes;
+  while (rest.length > 0) {
+    try {
+      await collection.bulkWrite(
+        rest.map(({ operation }) => operation),
+        WRITE,
+      );
+      break;
+    } catch (error) {
+      if (!(error instanceof MongoBulkWriteError) || error.result.getWriteConcernError())
+        throw error;
+      const [failed] = error.result.getWriteErrors();
+      const write = failed && rest[failed.index];
+      if (!write || !REFUSAL_CODES.has(failed.code)) throw error;
+      refusals.push({ index: write.index, reason: error.message });
+      rest = rest.slice(failed.index + 1);
+    }
+  }
+  return refusals;
+}

@@ -1,0 +1,97 @@
+import { isInteger, isSafeNumber, LosslessNumber, stringify } from 'lossless-json';
+import { BSON, Decimal128, Double, Int32, Long } from 'mongodb';
+import { messageOf } from '../../../model/errors.js';
+import { Refused } from '../../index.js';
+
+// Events have relaxed Extended JSON. The driver's own rounds a Long to a double, both ways.
+
+/** MongoDB's own limit. */
+const DEPTH_MAX = 100;
+
+/** An object with one of these as its only field is a value. Nothing else is given a meaning. */
+const WRAPPERS = new Set([
+  ...[
+    '$oid',
+    '$date',
+    '$binary',
+    '$uuid',
+    '$timestamp',
+    '$regularExpression',
+    '$minKey',
+    '$maxKey',
+  ],
+  ...['$numberInt', '$numberLong', '$numberDouble', '$numberDecimal'],
+]);
+
+export type Fields = Readonly<Record<string, unknown>>;
+
+export function isFields(value: unknown): value is Fields {
+  return Boolean(value) && Object.getPrototypeOf(value) === Object.prototype;
+}
+
+/** For a value that was read without `promoteValues`. */
+export function fromBson(value: unknown): unknown {
+  if (typeof value !== 'object' || value === null) return value;
+  if (Array.isArray(value)) return value.map(fromBson);
+  if (isFields(value))
+    return Object.fromEntries(Object.entries(value).map(([name, each]) => [name, fromBson(each)]));
+  if (value instanceof Int32) return value.value;
+  // A Timestamp is an instance of Long too.
+  if (value instanceof Long && !(value instanceof BSON.Timestamp)) return value.toBigInt();
+  if (value instanceof Double && Number.isFinite(value.value)) {
+    const text = Object.is(value.value, -0) ? '-0' : String(value.value);
+    return new LosslessNumber(isInteger(text) ? `${text}.0` : text);
+  }
+  return BSON.EJSON.serialize(value, { relaxed: value instanceof Date });
+}
+
+/** Throws `Refused` for what BSON cannot hold exactly. */
+export function toBson(value: unknown, depth = 0): unknown {
+  if (depth > DEPTH_MAX) throw new Refused(`the data is nested more than ${DEPTH_MAX} deep`);
+  if (value instanceof LosslessNumber) return numberOf(value.value);
+  if (Array.isArray(value)) return value.map((each) => toBson(each, depth + 1));
+  if (!isFields(value)) return value;
+  const [name = '', ...others] = Object.keys(value);
+  return WRAPPERS.has(name) && others.length === 0 ? unwrapped(value) : documentOf(value, depth);
+}
+
+/** A Map, because the driver gives a meaning to some fields of an object, such as `_bsontype`. */
+export function documentOf(fields: Fields, depth = 0): Map<string, unknown> {
+  return new Map(
+    Object.entries(fields).map(([name, value]) => {
+      if (name.includes('\0')) throw new Refused("a field's name holds U+0000");
+      return [name, toBson(value, depth + 1)];
+    }),
+  );
+}
+
+function numberOf(text: string): unknown {
+  if (isInteger(text)) {
+    const integer = BigInt(text);
+    if (BigInt.asIntN(32, integer) === integer) return new Int32(text);
+    if (BigInt.asIntN(64, integer) === integer) return Long.fromBigInt(integer);
+  } else if (isSafeNumber(text)) {
+    return new Double(Number(text));
+  }
+  return orRefused(() => Decimal128.fromString(text));
+}
+
+function unwrapped(wrapper: Fields): unknown {
+  return orRefused(() => {
+    const value: unknown = BSON.EJSON.parse(stringify(wrapper) ?? '', { relaxed: false });
+    // The driver would store 1970 for the one, and let the other wrap around.
+    if (value instanceof Date && Number.isNaN(value.getTime())) throw new Error('$date is no date');
+    const integer = wrapper.$numberLong ?? wrapper.$numberInt;
+    if (integer !== undefined && String(value) !== integer)
+      throw new Error('an integer is malformed');
+    return value;
+  });
+}
+
+function orRefused(convert: () => unknown): unknown {
+  try {
+    return convert();
+  } catch (cause) {
+    throw new Refused(`a value cannot be stored: ${messageOf(cause)}`, { cause });
+  }
+}
