@@ -140,9 +140,9 @@ t.test('rarer values are those that a query gives', async (t) => {
     [`set('x','y','z')`, `'x,z'`, 'x,z'],
     ['binary(3)', `x'01'`, 'AQAA'],
     ['varchar(5) CHARACTER SET latin1', `'€é'`, '€é'],
-    ['point', 'POINT(1, 2)', { x: 1, y: 2 }],
     ['text', `'日本'`, '日本'],
     ['blob', `x'ff'`, '/w=='],
+    ['point', 'POINT(1, 2)', { x: 1, y: 2 }],
   ];
   const reader = await startReader(t, 'rare', cases.map(([type], at) => `c${at} ${type}`).join());
   await query(`INSERT INTO rare VALUES (${cases.map(([, literal]) => literal).join()})`);
@@ -212,6 +212,12 @@ t.test('a change that was logged without its rows is a fault', async (t) => {
     { fault: /not its rows/, data: 'TRUNCATE partial' },
     { fault: undefined, data: { after: { id: 2, a: null } } },
   ]);
+});
+
+t.test('a row that the driver would garble is a fault', async (t) => {
+  const reader = await startReader(t, 'places', 'spot point, name text');
+  await query(`INSERT INTO places VALUES (POINT(1, 2), 'here')`);
+  t.match(await reader.read(1), [{ fault: /after a spatial column/ }]);
 });
 
 t.test('what keeps it from reading is named', async (t) => {

@@ -1,10 +1,13 @@
+import { getEventListeners } from 'node:events';
 import t from 'tap';
 import { startMariaDb } from '../../scripts/servers/mariadb.js';
 import { startPostgres } from '../../scripts/servers/postgres.js';
 import { jdbc } from '../../dist/src/connectors/plugins/jdbc/index.js';
+import { pollTable } from '../../dist/src/connectors/plugins/jdbc/source.js';
 import { connectorContract } from '../contracts/connector.js';
 import { certificate } from '../support/certificates.js';
 import { scratchFolder } from '../support/folders.js';
+import { eventually } from '../support/wait.js';
 import { dataTextOf, requireSqlServers, startRelay, startScene } from './databases.js';
 
 const programs = requireSqlServers(t);
@@ -91,6 +94,28 @@ for (const dialect of DIALECTS) {
   t.test(`jdbc on ${name}`, (t) => particulars(t, dialect));
 }
 
+t.test('a lower value that commits within pollMs is not passed over', async (t) => {
+  const slow = await postgres.connect();
+  const { signal } = new AbortController();
+  const config = { url: postgres.urlAt(), ...postgres.login, table: 'late', column: 'id' };
+  const batches = pollTable({ ...config, pollMs: 2000, pageRows: 10 }, { signal });
+  t.teardown(() => Promise.all([slow.end(), batches.return()]));
+  /** Resolves to the ids of the next poll. The source waits on the signal between its two steps. */
+  const pollWith = async (duringTheWait) => {
+    const listeners = getEventListeners(signal, 'abort').length;
+    const batch = batches.next();
+    await eventually(() => getEventListeners(signal, 'abort').length > listeners);
+    await duringTheWait();
+    return (await batch).value.records.map(({ data }) => data.value.id);
+  };
+
+  await postgres.query('CREATE TABLE late (id int PRIMARY KEY); INSERT INTO late VALUES (1)');
+  await slow.query('BEGIN; INSERT INTO late VALUES (2)');
+  await batches.next();
+  t.strictSame(await pollWith(() => postgres.query('INSERT INTO late VALUES (3)')), [1]);
+  t.strictSame(await pollWith(() => slow.query('COMMIT')), [2, 3]);
+});
+
 async function particulars(t, { server, types, bytes, instantText, own }) {
   const { query } = server;
   const exact = `id bigint PRIMARY KEY, price decimal(30,10), "lo""c\`al ?" ${types.local},
@@ -99,7 +124,6 @@ async function particulars(t, { server, types, bytes, instantText, own }) {
     CREATE TABLE exact (${exact});
     CREATE TABLE "co""p\`y; --" (${exact});
     CREATE TABLE ties (at ${types.local} NOT NULL, shelf varchar(9), id bigint, PRIMARY KEY (shelf, id));
-    CREATE TABLE late (id int PRIMARY KEY);
     CREATE TABLE stock (id bigint PRIMARY KEY, code varchar(5) UNIQUE, count int, at ${types.local},
       twice int GENERATED ALWAYS AS (count * 2) STORED);
     CREATE TABLE lenient (id int PRIMARY KEY);
@@ -113,14 +137,13 @@ async function particulars(t, { server, types, bytes, instantText, own }) {
     exact: connector('source', 'exact', { column: 'id', pollMs: 20, tlsCa: tls.certFile }),
     copy: connector('sink', 'co"p`y; --', {}, { topic: 'exact' }),
     ties: connector('source', 'ties', { column: 'at', pollMs: 20, pageRows: 2 }),
-    late: connector('source', 'late', { column: 'id', pollMs: 2000 }),
     stock: connector('sink', 'stock'),
     lenient: connector('sink', 'lenient', { unknownFields: 'ignore' }),
     keyless: connector('sink', 'keyless'),
-    misspelt: connector('source', 'late', { column: 'di' }),
-    untrusted: connector('source', 'late', { column: 'id', tls: true }),
+    misspelt: connector('source', 'exact', { column: 'di' }),
+    untrusted: connector('source', 'exact', { column: 'id', tls: true }),
   });
-  await scene.running('exact', 'copy', 'ties', 'late', 'stock', 'lenient');
+  await scene.running('exact', 'copy', 'ties', 'stock', 'lenient');
 
   await t.test('a wrong setting is named', async (t) => {
     t.match(await scene.errorOf('keyless'), /config\.table.*no primary key/);
@@ -170,20 +193,6 @@ async function particulars(t, { server, types, bytes, instantText, own }) {
       t.match(events.at(-1).data, { shelf: 'last', at: '2025-01-01T00:00:00.654322' }, 'an update');
     },
   );
-
-  await t.test('a lower value that commits just after a poll is not passed over', async (t) => {
-    const events = await scene.rig.observe('late');
-    const slow = await server.connect();
-    t.teardown(() => slow.end());
-    await query('INSERT INTO late VALUES (1)');
-    await slow.query('BEGIN; INSERT INTO late VALUES (2)');
-    // The next poll takes in 1, and after it 3 is there to be seen, while 2 is not.
-    await scene.until(() => events.length > 0);
-    await query('INSERT INTO late VALUES (3)');
-    await slow.query('COMMIT');
-    await scene.until(() => events.length >= 3);
-    t.strictSame(events.map(({ data }) => data.id).sort(), [1, 2, 3]);
-  });
 
   await t.test(
     'a batch is applied in order, and each event that is at fault is refused',

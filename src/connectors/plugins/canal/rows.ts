@@ -1,7 +1,17 @@
-import type { AnyBinlogEvent, BinlogEventByTypeName, BinlogEventTypeName } from '@vlasky/zongji';
-import type { ColumnSchema, RowData, UpdateRowData } from '@vlasky/zongji';
+import type {
+  AnyBinlogEvent,
+  BinlogEventByTypeName,
+  BinlogEventTypeName,
+  ColumnSchema,
+  RowData,
+  TableMapEvent,
+  UpdateRowData,
+} from '@vlasky/zongji';
 import type { SourceRecord } from '../../index.js';
 import { baseOf, fromMysql } from '../jdbc/mysql-values.js';
+
+const GEOMETRY = 255;
+const HAS_CHARSET = /char|text|binary|blob/;
 
 export type Change = Omit<SourceRecord, 'id'>;
 
@@ -12,6 +22,19 @@ export function is<Name extends BinlogEventTypeName>(
   ...names: Name[]
 ): event is BinlogEventByTypeName<Name> {
   return (names as string[]).includes(event.getTypeName());
+}
+
+/** Why the rows that follow a table's map cannot be trusted, if they cannot. */
+export function faultOf(map: TableMapEvent, isMariaDb: boolean): string | undefined {
+  if (!map.hasSelfDescribingMetadata())
+    return 'the row was logged without binlog_row_metadata=FULL';
+  // MariaDB lists a charset for a spatial column. zongji does not expect one, and so reads each
+  // later column in the charset of the one before it.
+  const spatial = isMariaDb ? map.columnTypes.indexOf(GEOMETRY) : -1;
+  const later = spatial < 0 ? [] : map.buildColumnSchemas().slice(spatial);
+  return later.some(({ COLUMN_TYPE }) => HAS_CHARSET.test(baseOf(COLUMN_TYPE)))
+    ? 'text or bytes after a spatial column cannot be read; move that column to the end'
+    : undefined;
 }
 
 /** To be called before the next event is read, which may replace the table's map. */

@@ -3,7 +3,7 @@ import type { Source } from '../../index.js';
 import { MysqlConnection, mysqlOptions } from '../jdbc/mysql-connection.js';
 import type { SourceConfig } from './index.js';
 import { Replica } from './replica.js';
-import { checkTables, findStart, type Position } from './start.js';
+import { blamed, checkTables, findStart, type Position } from './start.js';
 
 /** People give servers small ids, so those that are derived keep to the upper half. */
 const DERIVED_IDS = 2 ** 31;
@@ -27,6 +27,8 @@ export const readBinlog: Source<SourceConfig> = async function* (config, context
       if (batch.position !== position) yield batch;
       position = batch.position;
     }
+  } catch (error) {
+    throw blamed(error);
   } finally {
     replica.close();
     sockets.abort();

@@ -33,7 +33,7 @@ export async function findStart(
   const logs = await connection
     .query<{ Log_name: string; File_size: string }>('SHOW BINARY LOGS')
     .catch((error: unknown) => {
-      throw errnoOf(error) === NEEDS_PRIVILEGE ? new BadSetting('user', error) : error;
+      throw blamed(error);
     });
   const log = stored ? logs.find(({ Log_name }) => Log_name === stored.file) : logs.at(-1);
   if (!stored && log) return { server, file: log.Log_name, offset: Number(log.File_size) };
@@ -45,6 +45,11 @@ export async function findStart(
     `the binlog ${stored?.file ?? ''} was purged or reset before it was read, so changes are ` +
       'lost; a connector with a new id starts from now',
   );
+}
+
+/** The error, with the setting that can mend it if there is one. */
+export function blamed(error: unknown): unknown {
+  return errnoOf(error) === NEEDS_PRIVILEGE ? new BadSetting('user', error) : error;
 }
 
 /** Resolves to the server's id. */

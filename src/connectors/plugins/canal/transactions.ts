@@ -1,6 +1,6 @@
 import type { AnyBinlogEvent, QueryEvent } from '@vlasky/zongji';
 import type { SourceRecord } from '../../index.js';
-import { type Change, changesOf, is } from './rows.js';
+import { type Change, changesOf, faultOf, is } from './rows.js';
 import type { Position } from './start.js';
 
 const BEGINS = /^(?:BEGIN$|XA START)/;
@@ -26,8 +26,9 @@ export class Transactions {
   #count = 0;
   /** So many of them were published by an earlier run. */
   #done: number;
-  /** The ids of the tables whose last map did not name its columns. */
-  readonly #unnamed = new Set<number>();
+  #isMariaDb = false;
+  /** By a table's id, why its rows cannot be trusted. */
+  readonly #faults = new Map<number, string>();
 
   constructor(scope: Scope, { done, ...boundary }: Position) {
     this.#scope = scope;
@@ -52,17 +53,13 @@ export class Transactions {
   }
 
   #changesOf(event: AnyBinlogEvent): Change[] {
-    if (is(event, 'Query')) return this.#faultsOf(event);
+    if (is(event, 'Query')) return this.#rowlessChangesOf(event);
     if (!is(event, 'WriteRows', 'UpdateRows', 'DeleteRows')) return [];
-    const isUnnamed = this.#unnamed.has(event.tableId);
-    return changesOf(
-      event,
-      isUnnamed ? 'the row was logged without binlog_row_metadata=FULL' : undefined,
-    );
+    return changesOf(event, this.#faults.get(event.tableId));
   }
 
   /** Errs towards reporting: any mention of a watched table counts. */
-  #faultsOf({ query, schema }: QueryEvent): Change[] {
+  #rowlessChangesOf({ query, schema }: QueryEvent): Change[] {
     if (!CHANGES_ROWS.test(query.replace(COMMENTS, ' '))) return [];
     const { database, tables } = this.#scope;
     const isWatched =
@@ -75,12 +72,14 @@ export class Transactions {
 
   #follow(event: AnyBinlogEvent): void {
     if (is(event, 'TableMap')) {
-      if (event.hasSelfDescribingMetadata()) this.#unnamed.delete(event.tableId);
-      else this.#unnamed.add(event.tableId);
+      const fault = faultOf(event, this.#isMariaDb);
+      if (fault) this.#faults.set(event.tableId, fault);
+      else this.#faults.delete(event.tableId);
     } else if (is(event, 'Rotate')) {
       // Each reading starts with one that names the file it is in.
       if (event.binlogName !== this.#boundary.file) this.#pass(event.position, event.binlogName);
     } else if (is(event, 'MariadbGtid')) {
+      this.#isMariaDb = true;
       this.#isOpen = !event.standalone;
     } else if (is(event, 'Xid', 'XaPrepare')) {
       this.#pass(event.nextPosition);
