@@ -94,6 +94,24 @@ for (const dialect of DIALECTS) {
   t.test(`jdbc on ${name}`, (t) => particulars(t, dialect));
 }
 
+t.test('MariaDB pages through keys that do not sort as their text does', async (t) => {
+  await mariadb.query(`CREATE TABLE odd (at int, size enum('s','m','l'), hash binary(1),
+      part decimal(25,20), PRIMARY KEY (size, hash, part));
+    INSERT INTO odd SELECT 1, size, hash, part
+      FROM (SELECT 's' size UNION SELECT 'm' UNION SELECT 'l') a,
+        (SELECT x'80' hash UNION SELECT x'ff') b,
+        (SELECT 1.00000000000000000001 part UNION SELECT 1.00000000000000000002) c;
+    INSERT INTO odd VALUES (2, 's', x'00', 0)`);
+  const config = { url: mariadb.urlAt(), ...mariadb.login, table: 'odd', column: 'at' };
+  const context = { signal: new AbortController().signal, log: { warn() {} } };
+  const ids = [];
+  for await (const { records } of pollTable({ ...config, pollMs: 1, pageRows: 1 }, context)) {
+    if (records[0]?.data.at === 2 || ids.length > 12) break;
+    ids.push(...records.map(({ id }) => id));
+  }
+  t.strictSame([ids.length, new Set(ids).size], [12, 12]);
+});
+
 t.test('a lower value that commits within pollMs is not passed over', async (t) => {
   const slow = await postgres.connect();
   const { signal } = new AbortController();
@@ -146,9 +164,9 @@ async function particulars(t, { server, types, bytes, instantText, own }) {
   await scene.running('exact', 'copy', 'ties', 'stock', 'lenient');
 
   await t.test('a wrong setting is named', async (t) => {
-    t.match(await scene.errorOf('keyless'), /config\.table.*no primary key/);
-    t.match(await scene.errorOf('misspelt'), /config\.column.*no column "di"/);
-    t.match(await scene.errorOf('untrusted'), /self.signed certificate/);
+    t.ok(await scene.errorOf('keyless', /config\.table.*no primary key/));
+    t.ok(await scene.errorOf('misspelt', /config\.column.*no column "di"/));
+    t.ok(await scene.errorOf('untrusted', /self.signed certificate/));
   });
 
   await t.test('values are exact in the event, and in a copy with awkward names', async (t) => {
@@ -236,7 +254,7 @@ async function particulars(t, { server, types, bytes, instantText, own }) {
     async (t) => {
       await query('ALTER TABLE lenient RENAME TO away');
       await scene.publish('lenient', ['{"id":1,"added":2,"unknown":3}']);
-      t.match(await scene.errorOf('lenient'), 'config.table');
+      await scene.errorOf('lenient', /config\.table/);
       await query('ALTER TABLE away ADD added int; ALTER TABLE away RENAME TO lenient');
       const row = await scene.until(async () => (await query('SELECT * FROM lenient'))[0]);
       t.strictSame(row, { id: 1, added: 2 });

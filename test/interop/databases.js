@@ -51,7 +51,7 @@ export async function startScene(t, connectors) {
     },
     until: (probe) => scene.worker.until(probe),
     running: (...ids) => Promise.all(ids.map((id) => scene.worker.running(id))),
-    async errorOf(id, pattern = /./) {
+    async errorOf(id, pattern) {
       const isWanted = ({ lastError }) => pattern.test(lastError ?? '');
       return (await scene.worker.status(id, isWanted)).lastError;
     },

@@ -27,7 +27,12 @@ export async function mysqlOptions(
   return {
     ...address,
     ssl: tls && { ...tls, rejectUnauthorized: true, verifyIdentity: true },
-    stream: () => connect({ host, port, signal, noDelay: true, keepAlive: true }),
+    // mysql2 gives TLS no host for an IP address, so Node checks the certificate against the
+    // socket's `_host`, and without one against "localhost".
+    stream: () =>
+      Object.assign(connect({ host, port, signal, noDelay: true, keepAlive: true }), {
+        _host: host,
+      }),
     connectTimeout: CONNECT_TIMEOUT_MS,
     charset: 'utf8mb4',
     timezone: 'Z',
