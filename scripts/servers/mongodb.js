@@ -22,7 +22,7 @@ export async function startMongoDb(mongod, folder) {
       '--setParameter',
       'diagnosticDataCollectionEnabled=false',
     ],
-    ...['--setParameter', 'periodicNoopIntervalSecs=1'],
+    ...['--setParameter', 'periodicNoopIntervalSecs=1', '--setParameter', 'enableTestCommands=1'],
   ];
   const connect = () => MongoClient.connect(urlAt(), { serverSelectionTimeoutMS: 500 });
   const { client: first, stop } = await launch(mongod, flags, { connect });

@@ -1,6 +1,7 @@
 import { Binary, Decimal128, Double, Int32, Long, ObjectId, Timestamp } from 'mongodb';
 import t from 'tap';
 import { mongodb } from '../../dist/src/connectors/plugins/mongodb/index.js';
+import { watchCollection } from '../../dist/src/connectors/plugins/mongodb/source.js';
 import { startMongoDb } from '../../scripts/servers/mongodb.js';
 import { connectorContract } from '../contracts/connector.js';
 import { scratchFolder } from '../support/folders.js';
@@ -42,6 +43,20 @@ t.test('a URL may have several hosts, but no option that names a file', (t) => {
   t.match(problemOf('mongodb://one/?tlsCAFile=ca.pem'), 'may have only these options');
   t.match(problemOf('mysql://one/shop'), 'must start with mongodb://');
   t.end();
+});
+
+t.test('a position that the oplog no longer has is an error', async (t) => {
+  const position = JSON.stringify({ time: { t: 1, i: 1 } });
+  const { signal } = new AbortController();
+  // The server fails a cursor on demand: to wrap the oplog would take minutes.
+  await server.client.db('admin').command({
+    configureFailPoint: 'failCommand',
+    mode: { times: 1 },
+    data: { failCommands: ['aggregate'], errorCode: 286 },
+  });
+  const batches = watchCollection(configOf('lost'), { signal, position });
+  await batches.next();
+  await t.rejects(batches.next(), /the oplog no longer has the position/);
 });
 
 t.test('mongodb', async (t) => {
@@ -147,7 +162,7 @@ t.test('mongodb', async (t) => {
     await scene.worker.kill('SIGTERM');
     await plain.updateOne({ _id: 1 }, { $set: { a: 2 } });
     await plain.drop();
-    await plain.insertOne({ _id: 1, a: 3 });
+    await plain.insertOne({ _id: 1, a: 3, odd: new Map([['_bsontype', 'Long']]) });
     await scene.startWorker();
     await scene.until(() => events.length >= 4);
     const ofType = (type) =>

@@ -12,6 +12,7 @@ import {
 
 const BAD_LOGIN = new Set([1045, 1698]);
 const BAD_DATABASE = new Set([1044, 1049]);
+const NEEDS_TLS = 'PUBLIC_KEY_RETRIEVAL_NOT_ALLOWED';
 
 export type Parameter = string | Buffer | null;
 
@@ -59,6 +60,8 @@ export class MysqlConnection {
       return new MysqlConnection(await mysql.createConnection(await mysqlOptions(config, signal)));
     } catch (error) {
       if (BAD_LOGIN.has(errnoOf(error))) throw badLogin(config, error);
+      if ((error as Partial<QueryError>).code === NEEDS_TLS)
+        throw new BadSetting('tls', "the user's kind of password is sent only over TLS");
       throw BAD_DATABASE.has(errnoOf(error)) ? new BadSetting('url', error) : error;
     }
   }

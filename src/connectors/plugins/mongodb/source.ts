@@ -1,5 +1,5 @@
 import { stringify } from 'lossless-json';
-import { BSON, type ChangeStream, type Db, type Document, Timestamp } from 'mongodb';
+import { type ChangeStream, type Db, type Document, Timestamp } from 'mongodb';
 import { BadSetting, type Source, type SourceRecord } from '../../index.js';
 import { blamed, codeOf, openCollection } from './client.js';
 import type { SourceConfig } from './index.js';
@@ -90,7 +90,8 @@ async function gather(stream: ChangeStream<Document, Change>): Promise<Change[]>
     if (!change) break;
     changes.push(change);
     if (change.operationType === 'invalidate') break;
-    bytes += BSON.calculateObjectSize(change);
+    // `calculateObjectSize` throws at a field that is named `_bsontype`.
+    bytes += JSON.stringify(change).length;
   } while (
     changes.length < BATCH_RECORDS_MAX &&
     bytes < BATCH_BYTES_MAX &&
