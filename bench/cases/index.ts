@@ -1,5 +1,6 @@
 import { busyPool } from './busy-pool.js';
 import type { Case } from './case.js';
+import { CONNECTOR_CASES } from './connectors.js';
 import { decoding } from './decoding.js';
 import { footprint } from './footprint.js';
 import { GROWTH_CASES } from './growth.js';
@@ -13,4 +14,5 @@ export const CASES: readonly Case[] = [
   decoding,
   busyPool,
   ...TASK_CASES,
+  ...CONNECTOR_CASES,
 ];

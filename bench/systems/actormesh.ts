@@ -12,7 +12,7 @@ import { natsSkipReason, startNats } from './nats.js';
 import type { Server, System } from './system.js';
 
 const CLI = fileURLToPath(new URL('../../src/cli/main.js', import.meta.url));
-const ADMIN_TOKEN = 'bench';
+export const ADMIN_TOKEN = 'bench';
 const PRINCIPAL_TOKEN = 'bench-principal';
 const SCRAPE_MS = 1000;
 const NODES = ['a', 'b', 'c'];

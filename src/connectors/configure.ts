@@ -42,12 +42,19 @@ export function halvesOf(
     }
     for (const { config } of takers) if (only || !(name in config)) config[name] = value;
   }
-  const [source, sink] = halves;
-  if (source?.plugin === sink?.plugin && isDeepStrictEqual(source?.config, sink?.config))
+  if (isLoop(halves))
     throw refuse(
       'the source would read what the sink writes; tell them apart by settings that start with source. and sink.',
     );
   return halves;
+}
+
+/** One plugin in both directions, with nothing in the sink's settings that the source lacks. */
+function isLoop([source, sink]: readonly Half[]): boolean {
+  if (!source || source.plugin !== sink?.plugin) return false;
+  return Object.entries(sink.config).every(([name, value]) =>
+    isDeepStrictEqual(source.config[name], value),
+  );
 }
 
 export function parseConfig(schema: z.ZodType<Config>, config: Config): Config {

@@ -1,6 +1,7 @@
 import { agentsPage } from './agents-page.js';
 import { type Api, type Overview, Refusal } from './api.js';
 import { clusterPage } from './cluster-page.js';
+import { connectorsPage } from './connectors-page.js';
 import { deadLettersPage } from './dead-letters-page.js';
 import { fill, h } from './dom.js';
 import { overviewPage } from './overview-page.js';
@@ -25,6 +26,7 @@ const PAGES = new Map<string, { title?: string; open: (scene: Scene) => View }>(
   ['dead-letters', { title: 'Dead letters', open: deadLettersPage }],
   ['agents', { title: 'Agents', open: agentsPage }],
   ['tasks', { title: 'Tasks', open: tasksPage }],
+  ['connectors', { title: 'Connectors', open: connectorsPage }],
   ['cluster', { title: 'Cluster', open: clusterPage }],
   ['search', { open: searchPage }],
 ]);

@@ -23,7 +23,7 @@ const { api, shop, operator } = await startGated(t, {}, { filters });
 const guarded = routes.filter(([, url]) => !PUBLIC.test(url));
 const isAdmin = ([, url]) => /^\/(?:admin\/|metrics)/.test(url);
 
-const QUERY = 'topic=t&clientId=c&lite=l&id=1&timeoutMs=1&agent=a&prompt=p';
+const QUERY = 'topic=t&clientId=c&lite=l&id=1&timeoutMs=1&agent=a&prompt=p&connectorId=c';
 const call = (caller, [method, url], body) =>
   caller.request(
     method,
@@ -71,8 +71,26 @@ t.test("no admin route takes a principal's token", async (t) => {
 
 const A2A_SEND = { message: { messageId: 'm', role: 'ROLE_USER', parts: [{ text: 'x' }] } };
 
+const CONNECTOR = { id: 'c', className: 'file', config: { path: 'p' } };
+const CONNECTOR_RUN = {
+  ...{
+    id: 'w',
+    worker: 'w',
+    definition: CONNECTOR,
+    connectorId: 'c',
+    offset: '',
+    generation: 1,
+    expiresInMs: 1000,
+  },
+  status: {
+    ...{ state: 'running', sourcePublished: 0, sinkProcessed: 0, refused: 0, failures: 0, rate: 0 },
+    ...{ lag: null, lastError: null, lastErrorAtMs: null },
+  },
+};
+
 /** Bodies that pass validation, so that only the gate is left to refuse them. */
 function bodyFor([, url]) {
+  if (/connector/.test(url)) return url.endsWith('/connectors') ? CONNECTOR : CONNECTOR_RUN;
   if (/publish$|request$/.test(url)) return event(1);
   if (/batch$/.test(url)) return [event(1)];
   if (/ack$|extend$/.test(url)) return { deliveryIds: [] };
@@ -114,7 +132,7 @@ t.test('the read-only token reads all of the admin routes, and changes nothing',
     const { status } = await call(viewer, route, bodyFor(route));
     // Push configurations hold credentials.
     const isRead = (method === 'GET' && !/Configs/.test(url)) || url.endsWith(':subscribe');
-    if ((isAdmin(route) || url.startsWith('/a2a/')) && isRead)
+    if ((isAdmin(route) || /^\/(?:a2a|connector)\//.test(url)) && isRead)
       t.ok([200, 404].includes(status), `${url}: ${status}`);
     else t.equal(status, 403, route.join(' '));
   }

@@ -1,0 +1,75 @@
+import { DeadLetter, GiveBack } from 'actormesh/client';
+import t from 'tap';
+import { range } from '../../dist/src/model/collections.js';
+import { startMesh } from '../support/mesh.js';
+import { eventually } from '../support/wait.js';
+import { byKey, clientOf, drained, gate, numbered, relayTo } from './support.js';
+
+const { api } = await startMesh(t, { workers: 1 });
+const keyed = (count, keys) => range(count).map((n) => numbered(n, `k${n % keys}`));
+const eventsOf = (deliveries) => deliveries.map(({ raw }) => JSON.parse(raw));
+
+t.test('a failed event takes the later ones of its key out of the queue', async (t) => {
+  const { mesh } = clientOf(t, api.url);
+  await mesh.publishBatch('failing', keyed(40, 1));
+  const seen = [];
+  const options = { topic: 'failing', group: 'g', batchSize: 10, backoffMs: 1, lingerMs: 20 };
+  const consumer = await mesh.consumeBatches(options, (deliveries) => {
+    const events = eventsOf(deliveries);
+    t.ok(events.length <= 10);
+    if (events[0].data === 0 && deliveries[0].attempt === 1) throw new Error('not yet');
+    seen.push(...events.filter(({ data }) => data !== 15));
+    const index = events.findIndex(({ data }) => data === 15);
+    return index < 0 ? [] : [{ index, error: new DeadLetter('bad') }];
+  });
+  t.match(await drained(api, consumer), { deadLettered: 1 });
+  t.strictSame(
+    seen.map(({ data }) => data),
+    range(40).toSpliced(15, 1),
+  );
+});
+
+t.test('what is given back uses no attempt', async (t) => {
+  const { mesh } = clientOf(t, api.url);
+  await mesh.publish('back', numbered(1));
+  const attempts = [];
+  const consumer = await mesh.consume({ topic: 'back', group: 'g' }, (_, { attempt }) => {
+    if (attempts.push(attempt) < 4) throw new GiveBack();
+  });
+  await drained(api, consumer);
+  t.strictSame(attempts, [1, 1, 1, 1]);
+});
+
+t.test('a connection that is lost during a batch keeps each key in order', async (t) => {
+  const relay = await relayTo(t, api.url);
+  const { mesh, errors } = clientOf(t, relay.url);
+  const events = keyed(300, 3);
+  await mesh.publishBatch('cut', events);
+  const [seen, written] = [[], gate(t)];
+  const options = { topic: 'cut', group: 'g', batchSize: 50, backoffMs: 1 };
+  const consumer = await mesh.consumeBatches(options, (deliveries) => {
+    seen.push(...eventsOf(deliveries));
+    return written;
+  });
+  await eventually(() => seen.length > 0);
+  relay.cut();
+  await eventually(() => errors.length > 0);
+  written.open();
+  await drained(api, consumer);
+  t.strictSame(byKey(seen), byKey(events));
+});
+
+t.test('large events make small batches', async (t) => {
+  const { mesh } = clientOf(t, api.url);
+  await mesh.publishBatch(
+    'large',
+    range(30).map(() => numbered('x'.repeat(1_000_000))),
+  );
+  const sizes = [];
+  const options = { topic: 'large', group: 'g', lingerMs: 500 };
+  await drained(
+    api,
+    await mesh.consumeBatches(options, (deliveries) => sizes.push(deliveries.length)),
+  );
+  t.ok(Math.max(...sizes) <= 9, sizes.join());
+});

@@ -1,0 +1,241 @@
+import {
+  appendFileSync,
+  copyFileSync,
+  mkdirSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+  truncateSync,
+  utimesSync,
+  writeFileSync,
+} from 'node:fs';
+import { join } from 'node:path';
+import { Json, SinkEntry } from 'actormesh/connectors';
+import t from 'tap';
+import { file } from '../../dist/src/connectors/plugins/file/index.js';
+import { range } from '../../dist/src/model/collections.js';
+import { scratchFolder } from '../support/folders.js';
+import { eventually } from '../support/wait.js';
+
+// Through the plugin's own interface. file-contract.test.js runs it in a worker.
+
+const [readFile, openSink] = await Promise.all([file.source.load(), file.sink.load()]);
+
+/** Follows a file until `stop`. `records`, `values` and `warnings` grow. */
+function follow(t, path, { position, ...config } = {}) {
+  const ending = new AbortController();
+  const run = { records: [], values: [], warnings: [], position };
+  const context = { position, signal: ending.signal, warn: (text) => run.warnings.push(text) };
+  const done = (async () => {
+    const settings = file.source.config.parse({ path, pollMs: 5, settleMs: 0, ...config });
+    for await (const { records, position = run.position } of readFile(settings, context)) {
+      for (const record of records) {
+        run.records.push(record);
+        run.values.push(
+          record.fault
+            ? { fault: record.fault }
+            : record.data instanceof Json
+              ? record.data.value
+              : record.data,
+        );
+      }
+      run.position = position;
+    }
+  })().catch((error) => (run.error = error));
+  run.until = async (count) => {
+    await eventually(() => run.error ?? run.values.length >= count, `${count} records`);
+    if (run.error) throw run.error;
+    return run.values;
+  };
+  run.stop = async () => {
+    ending.abort();
+    await done;
+    return run.position;
+  };
+  t.teardown(run.stop);
+  return run;
+}
+
+function saved(name, content) {
+  const path = join(scratchFolder(), name);
+  writeFileSync(path, content);
+  return path;
+}
+
+const ROWS = [
+  { id: '007', name: 'Zoë, "Z"', total: '9007199254740993.10' },
+  { id: '8', name: 'two\nlines', total: '' },
+];
+const csv = (d, end) =>
+  `id${d}name${d}total${end}007${d}"Zoë, ""Z"""${d}9007199254740993.10${end}8${d}"two\nlines"${d}${end}`;
+
+t.test('CSV gives the same rows however a spreadsheet has saved it', async (t) => {
+  for (const [form, content, config] of [
+    ['clean', csv(',', '\n')],
+    ['CRLF and a byte-order mark', `\ufeff${csv(',', '\r\n')}`],
+    ['CR', csv(',', '\r')],
+    ['semicolons', csv(';', '\r\n')],
+    ['tabs', csv('\t', '\n')],
+    ['a sep line', `\ufeffsep=;\r\n${csv(';', '\r\n')}`],
+    ['no last line end', csv(',', '\n').trimEnd()],
+    ['empty rows and columns', `\n,,,,\n${csv(',', ',,\n\n,,,,\n')}`],
+    ['a quoted and padded header', csv(',', '\n').replace('id,name,total', '"id", name ,total ')],
+    ['a title that is skipped', `Orders, all\r\n${csv(',', '\r\n')}`, { skipLines: '1' }],
+  ]) {
+    t.strictSame(await follow(t, saved('a.CSV', content), config).until(2), ROWS, form);
+  }
+});
+
+t.test('a file that cannot be read as it is gets a message with the cause', async (t) => {
+  for (const [name, content, cause, config] of [
+    ['a.csv', `Orders\n${csv(';', '\n')}`, /config\.skipLines.*a title above the header/],
+    ['a.csv', `Orders,,\n${csv(',', '\n')}`, /config\.skipLines/],
+    ['a.csv', 'a,a\n1,2\n', /two columns named "a"/],
+    ['a.csv', csv(',', '\n'), /config\.key: the columns are id, name, total/, { key: 'ID' }],
+    ['a.csv', Buffer.from(`\ufeff${csv(',', '\n')}`, 'utf16le'), /UTF-16/],
+    ['a.txt', Buffer.from('a line\n', 'utf16le'), /UTF-16/],
+    ['a.xlsx', 'PK\x03\x04....', /workbook/],
+    ['a.json', '[\n  {"a": 1}\n]\n', /one JSON document/],
+    ['a.txt', 'x'.repeat(17 * 2 ** 20), /longer than 16 MiB/],
+  ]) {
+    await t.rejects(follow(t, saved(name, content), config).until(1), cause);
+  }
+});
+
+t.test('a bad row is kept as it was, and the others go on', async (t) => {
+  const rows = follow(
+    t,
+    saved('a.csv', Buffer.from('a,b\n1\nZo\xeb,2\n1,2,3\n5" disk,x\n', 'latin1')),
+    { key: 'b' },
+  );
+  t.match(await rows.until(4), [
+    { fault: /1 cells/ },
+    { fault: /not UTF-8/ },
+    { fault: /3 cells/ },
+    { a: '5" disk' },
+  ]);
+  t.strictSame([rows.records[1].data.toString('latin1'), rows.records[3].key], ['Zo\xeb,2\n', 'x']);
+
+  const event = '{"specversion":"1.0","id":"e","source":"s","type":"t"}';
+  const lines = follow(
+    t,
+    saved('a.jsonl', `\ufeff{"k":9007199254740993}\r\n\r\n {oops\r\n{}\r\n${event}`),
+    { key: 'k' },
+  );
+  t.match(await lines.until(4), [{}, { fault: /not JSON/ }, { fault: /config\.key/ }, { id: 'e' }]);
+  t.match(lines.records, [
+    { key: '9007199254740993', data: { text: '{"k":9007199254740993}' } },
+    { data: ' {oops' },
+    {},
+    { isEvent: true },
+  ]);
+});
+
+t.test('half a write is waited for', async (t) => {
+  for (const [name, first, rest, whole, config] of [
+    ['a.jsonl', '{"a":1}\n{"a":', '2}', { a: 2 }],
+    ['a.csv', 'a,b\n1,2\n3,"x\n', 'y"\n', { a: '3', b: 'x\ny' }],
+    ['a.txt', 'one\ntw', 'o\n', 'two', { settleMs: 60_000 }],
+  ]) {
+    const path = saved(name, first);
+    const run = follow(t, path, config);
+    await run.until(1);
+    if (!config) await eventually(() => /waiting for the rest/.test(run.warnings));
+    appendFileSync(path, rest);
+    t.strictSame((await run.until(2)).slice(1), [whole]);
+  }
+});
+
+t.test('from any position it gives the same records, with the same ids', async (t) => {
+  const rows = range(5000).map((n) => `${n},"a\r\nb ${'é'.repeat(n % 40)}"\r\n`);
+  const path = saved('a.csv', `\ufeffn,text\r\n${rows.slice(0, 1234).join('')}`);
+  const first = follow(t, path);
+  await first.until(1234);
+  const position = await first.stop();
+  appendFileSync(path, rows.slice(1234).join(''));
+  const [second, whole] = [follow(t, path, { position }), follow(t, path)];
+  await Promise.all([second.until(5000 - 1234), whole.until(5000)]);
+  t.equal(JSON.stringify([...first.records, ...second.records]), JSON.stringify(whole.records));
+  t.equal(whole.values.map(({ n }) => n).join(), range(5000).join());
+});
+
+const ROTATIONS = {
+  renamed(path) {
+    renameSync(path, `${path}.1`);
+    appendFileSync(`${path}.1`, 'two');
+    writeFileSync(path, 'one\nthree\n');
+  },
+  'renamed to anything'(path) {
+    appendFileSync(path, 'two\n');
+    renameSync(path, join(path, '../old'));
+    writeFileSync(path, 'one\nthree\n');
+  },
+  'copied and cut'(path) {
+    appendFileSync(path, 'two\none\n');
+    copyFileSync(path, `${path}-20260131`);
+    truncateSync(path);
+    appendFileSync(path, 'three\n');
+  },
+  'rotated twice'(path) {
+    appendFileSync(path, 'two\n');
+    renameSync(path, `${path}.2`);
+    writeFileSync(`${path}.1`, 'one\n');
+    writeFileSync(path, 'three\n');
+  },
+  'saved by an editor'(path) {
+    writeFileSync(`${path}~`, 'one\ntwo\none\nthree\n');
+    renameSync(`${path}~`, path);
+  },
+  replaced(path) {
+    rmSync(path);
+    writeFileSync(path, 'two\none\nthree\n');
+  },
+};
+
+for (const [name, rotate] of Object.entries(ROTATIONS)) {
+  t.test(`a file that is ${name} loses no line and repeats none`, async (t) => {
+    for (const isWatched of [true, false]) {
+      const path = saved('app.log', 'one\n');
+      writeFileSync(`${path}.9`, 'long ago\n');
+      utimesSync(`${path}.9`, 1, 1);
+      let run = follow(t, path, { settleMs: 60_000 });
+      await run.until(1);
+      const position = isWatched ? undefined : await run.stop();
+      const [{ id }] = run.records;
+      rotate(path);
+      if (!isWatched) run = follow(t, path, { position, settleMs: 60_000 });
+      t.strictSame((await run.until(isWatched ? 4 : 3)).slice(isWatched ? 1 : 0), [
+        'two',
+        'one',
+        'three',
+      ]);
+      t.equal(new Set([id, ...run.records.map(({ id }) => id)]).size, 4, 'ids differ');
+    }
+  });
+}
+
+t.test('a file that is not there yet is waited for', async (t) => {
+  const folder = join(scratchFolder(), 'later');
+  const run = follow(t, join(folder, 'a.txt'));
+  await eventually(() => /is not there yet/.test(run.warnings));
+  mkdirSync(folder);
+  writeFileSync(join(folder, 'a.txt'), 'x');
+  t.strictSame(await run.until(1), ['x']);
+});
+
+t.test('the sink cuts a torn last line, and no other', async (t) => {
+  const entry = new SinkEntry({ raw: '{"n":2}' });
+  for (const [before, kept] of [
+    [`{"n":1}\n{"n":"${'x'.repeat(100_000)}`, '{"n":1}\n'],
+    ['{"n', ''],
+    ['{"n":1}\n\0\0\0', '{"n":1}\n'],
+    ['{"n":1}', '{"n":1}\n'],
+    ['my notes', 'my notes\n'],
+  ]) {
+    const path = saved('out.jsonl', before);
+    const sink = await openSink({ path });
+    await sink.writeBatch([entry]);
+    await sink.close();
+    t.equal(readFileSync(path, 'utf8'), `${kept}{"n":2}\n`);
+  }
+});
