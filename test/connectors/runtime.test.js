@@ -1,5 +1,6 @@
 import { rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
 import t from 'tap';
 import { range } from '../../dist/src/model/collections.js';
 import { byKey, numbered } from '../client/support.js';
@@ -183,4 +184,13 @@ t.test('a connector that fails in any way is started again, and stops no other',
   await rig.client.publish('healthy', numbered(1));
   t.match(await writtenBy(troubled, 'healthy', 1), [{ data: 1 }]);
   t.notMatch(troubled.stderr, 'hunter2');
+});
+
+t.test("the example's plugin counts and prints", async (t) => {
+  const className = fileURLToPath(new URL('../../examples/counter-plugin.js', import.meta.url));
+  const counter = await rig.startWorker([
+    { id: 'count', className, mode: 'both', topic: 'numbers', config: { upTo: 3 } },
+  ]);
+  await counter.until(() => counter.stdout.includes('{"n":3}\n'));
+  t.match(counter.stdout, /\n\{"n":1\}\n\{"n":2\}\n\{"n":3\}\n$/);
 });
