@@ -75,6 +75,7 @@ t.test('CSV gives the same rows however a spreadsheet has saved it', async (t) =
     ['CRLF and a byte-order mark', `\ufeff${csv(',', '\r\n')}`],
     ['CR', csv(',', '\r')],
     ['semicolons', csv(';', '\r\n')],
+    ['a space after each comma', csv(', ', '\n')],
     ['tabs', csv('\t', '\n')],
     ['a sep line', `\ufeffsep=;\r\n${csv(';', '\r\n')}`],
     ['no last line end', csv(',', '\n').trimEnd()],
@@ -90,6 +91,7 @@ t.test('a file that cannot be read as it is gets a message with the cause', asyn
   for (const [name, content, cause, config] of [
     ['a.csv', `Orders\n${csv(';', '\n')}`, /config\.skipLines.*a title above the header/],
     ['a.csv', `Orders,,\n${csv(',', '\n')}`, /config\.skipLines/],
+    ['a.csv', `Orders\nby Li\n${csv(';', '\n')}`, /config\.skipLines/],
     ['a.csv', 'a,a\n1,2\n', /two columns named "a"/],
     ['a.csv', csv(',', '\n'), /config\.key: the columns are id, name, total/, { key: 'ID' }],
     ['a.csv', Buffer.from(`\ufeff${csv(',', '\n')}`, 'utf16le'), /UTF-16/],

@@ -4,6 +4,8 @@ import { type Format, notText, type Row } from './format.js';
 import type { SourceConfig } from './index.js';
 
 const DELIMITERS = [',', ';', '\t', '|'];
+/** The header is checked against so many. */
+const SAMPLE_ROWS = 20;
 /** Excel's own way to name the delimiter. */
 const SEPARATOR_LINE = /^"?sep=([^"\r\n])"?(?:\r\n?|\n)/i;
 
@@ -14,12 +16,17 @@ interface Cells {
 }
 
 /** The rows that have something in them, up to the first quote that is not closed yet. */
-function split(bytes: Buffer, delimiter: string): { found: Cells[]; length: number } {
+function split(
+  bytes: Buffer,
+  delimiter: string,
+  ltrim = false,
+): { found: Cells[]; length: number } {
   const found: Cells[] = [];
   let length = 0;
   try {
     parse(bytes, {
       delimiter,
+      ltrim,
       record_delimiter: ['\r\n', '\n', '\r'],
       relax_column_count: true,
       relax_quotes: true,
@@ -45,22 +52,23 @@ export function csvFormat(head: Buffer, from: number, config: SourceConfig): For
   const chosen = config.delimiter?.replace(/^(?:\\t|tab)$/, '\t') ?? declared;
   const [best] = (chosen ? [chosen] : DELIMITERS)
     .map((delimiter) => {
-      const [header, first] = split(head.subarray(start), delimiter).found;
-      return { delimiter, header, first, width: widthOf(header?.cells ?? []) };
+      const [header, ...rows] = split(head.subarray(start), delimiter).found;
+      const widths = rows.slice(0, SAMPLE_ROWS).map(({ cells }) => widthOf(cells));
+      return { delimiter, header, widths, width: widthOf(header?.cells ?? []) };
     })
-    // A title has no delimiter, so the row below it decides, and then shows it up.
-    .sort(
-      (a, b) => b.width - a.width || (b.first?.cells.length ?? 0) - (a.first?.cells.length ?? 0),
-    );
-  if (!best?.header || !best.first) return undefined;
+    // A title has no delimiter, so the rows below it decide, and then show it up.
+    .sort((a, b) => b.width - a.width || Math.max(0, ...b.widths) - Math.max(0, ...a.widths));
+  if (!best?.header || best.widths.length === 0) return undefined;
 
-  const { delimiter, header, first, width } = best;
+  const { delimiter, header, widths, width } = best;
   const unreadable = notText(head.subarray(start + header.start, start + header.end), 0);
   if (unreadable) throw new Error(`the header cannot be read: ${unreadable.fault ?? ''}`);
-  if (widthOf(first.cells) > width) {
-    const cause = `the header names ${width} columns and the next row has ${widthOf(first.cells)}; is there a title above the header?`;
+  if (2 * widths.filter((own) => own > width).length > widths.length) {
+    const cause = `the header names ${width} columns and the rows have ${Math.max(...widths)}; is there a title above the header?`;
     throw new BadSetting(['skipLines', 'delimiter'], cause);
   }
+  // Typed by hand, with a space after each delimiter.
+  const isSpaced = width > 1 && header.cells.slice(1, width).every((name) => name.startsWith(' '));
   const names = header.cells
     .slice(0, width)
     .map((name, column) => name.trim() || `column${column + 1}`);
@@ -86,7 +94,7 @@ export function csvFormat(head: Buffer, from: number, config: SourceConfig): For
   return {
     preambleBytes: start + header.end,
     read(lines) {
-      const { found, length } = split(lines, delimiter);
+      const { found, length } = split(lines, delimiter, isSpaced);
       const rows = found.map((each) => {
         const bytes = lines.subarray(each.start, each.end);
         return notText(bytes, each.start) ?? rowOf(bytes, each);
