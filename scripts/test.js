@@ -5,21 +5,26 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { readdirSync } from 'node:fs';
+import { constants, setPriority } from 'node:os';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { parseArgs } from 'node:util';
 
 /** Most files spend much of their time waiting. The interop tests bring heavy servers of their own. */
 const JOBS = { own: 3, interop: 1 };
+/** It needs both cores at times, since a node that is starved looks like one that is cut off. */
+const GREEDY = /chaos\/cluster\.test/;
+/** These never wait for the real clock, so they can live on what it leaves. */
+const FRUGAL = /(?:simulation|model|framing)\//;
 /** These take the longest, so they start first and the short ones fill in beside them. */
-const LONG = /chaos\/(?:cluster|faults)\.|simulation\/seeds\./;
+const LONG = /chaos\/faults\.|simulation\/seeds\.|connectors\/(?:runtime|scheduler)\./;
 const TIMEOUT_SECONDS = 300;
 /** A file's own time-out cannot end one that is stuck in a loop. */
 const KILL_AFTER_MS = 2 * TIMEOUT_SECONDS * 1000;
 
 const totals = { pass: 0, fail: 0, skip: 0 };
 
-async function run(file) {
+async function run(file, priority) {
   const startMs = performance.now();
   const child = spawn(process.execPath, [file], {
     env: { ...process.env, TAP_TIMEOUT: String(TIMEOUT_SECONDS) },
@@ -27,6 +32,7 @@ async function run(file) {
     timeout: KILL_AFTER_MS,
     killSignal: 'SIGKILL',
   });
+  if (priority !== undefined) setPriority(child.pid, priority);
   const [report, [code]] = await Promise.all([text(child.stdout), once(child, 'exit')]);
   const summary = report.match(/^# \{ total: .*\}$/m)?.[0] ?? '';
   const count = (name) => Number(new RegExp(`${name}: (\\d+)`).exec(summary)?.[1] ?? 0);
@@ -48,14 +54,24 @@ const { values, positionals } = parseArgs({
 const all = readdirSync('test', { recursive: true })
   .filter((path) => path.endsWith('.test.js') && path.startsWith('interop') === values.interop)
   .map((path) => join('test', path));
-const waiting = (
-  positionals.length > 0 ? positionals : all.sort().sort((a, b) => LONG.test(b) - LONG.test(a))
-).values();
-await Promise.all(
-  Array.from({ length: values.interop ? JOBS.interop : JOBS.own }, async () => {
-    for (const file of waiting) await run(file);
-  }),
-);
+const waiting =
+  positionals.length > 0 ? positionals : all.sort().sort((a, b) => LONG.test(b) - LONG.test(a));
+
+function take(pattern = /./) {
+  const index = waiting.findIndex((file) => pattern.test(file));
+  return index < 0 ? undefined : waiting.splice(index, 1)[0];
+}
+
+async function runInTurn(next, priority) {
+  for (let file = next(); file; file = next()) await run(file, priority);
+}
+
+let isCrowded = true;
+const greedy = runInTurn(() => take(GREEDY)).then(() => (isCrowded = false));
+const frugal = runInTurn(() => isCrowded && take(FRUGAL), constants.priority.PRIORITY_LOW);
+await greedy;
+const jobs = values.interop ? JOBS.interop : JOBS.own;
+await Promise.all([frugal, ...Array.from({ length: jobs }, () => runInTurn(take))]);
 
 const { pass, fail, skip } = totals;
 console.log(`${pass} passed, ${fail} failed${skip > 0 ? `, ${skip} skipped` : ''}`);
