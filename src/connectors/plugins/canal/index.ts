@@ -1,16 +1,6 @@
-import { definePlugin, field, z } from '../../index.js';
+import { definePlugin } from '../../index.js';
 import { tableSink } from '../jdbc/index.js';
-import { serverSettings } from '../jdbc/server.js';
-
-const sourceConfig = z.strictObject({
-  ...serverSettings('mysql', 'mariadb'),
-  /** By default, all that the URL's database has. */
-  tables: field.list.optional(),
-  /** Each replica of a server needs its own. By default it derives from the connector's id. */
-  serverId: field.integer(1, 2 ** 32 - 1).optional(),
-});
-
-export type SourceConfig = z.output<typeof sourceConfig>;
+import { sourceConfig } from './settings.js';
 
 export const canal = definePlugin({
   name: 'canal',

@@ -1,7 +1,7 @@
 import { crc32 } from 'node:zlib';
 import type { Source } from '../../index.js';
 import { MysqlConnection, mysqlOptions } from '../jdbc/mysql-connection.js';
-import type { SourceConfig } from './index.js';
+import type { SourceConfig } from './settings.js';
 import { Replica } from './replica.js';
 import { blamed, checkTables, findStart, type Position } from './start.js';
 

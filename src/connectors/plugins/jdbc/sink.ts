@@ -1,5 +1,5 @@
 import { BadSetting, type Refusal, Refused, type Sink } from '../../index.js';
-import type { SinkConfig } from './index.js';
+import type { SinkConfig } from './settings.js';
 import { openTable } from './open.js';
 import type { Shape, Table } from './table.js';
 import { type Statement, statementsOf, type Write, writesOf } from './writes.js';

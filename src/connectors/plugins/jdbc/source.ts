@@ -1,6 +1,6 @@
 import { sleep, systemClock } from '../../../model/clock.js';
 import { BadSetting, type Source, type SourceRecord } from '../../index.js';
-import type { SourceConfig } from './index.js';
+import type { SourceConfig } from './settings.js';
 import { openTable } from './open.js';
 import type { Marks, PageRequest, PageRow, Shape } from './table.js';
 

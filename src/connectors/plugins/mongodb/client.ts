@@ -1,7 +1,7 @@
 import { MongoClient, MongoServerError } from 'mongodb';
 import { ignore } from '../../../model/async.js';
 import { BadSetting } from '../../index.js';
-import { optionsOf, type SourceConfig } from './index.js';
+import { optionsOf, type SourceConfig } from './settings.js';
 
 /** Unless the URL has them. */
 const PATIENCE = { connectTimeoutMS: 10_000, serverSelectionTimeoutMS: 10_000 };
@@ -10,8 +10,9 @@ const REQUEST_TIMEOUT_MS = 60_000;
 const UNAUTHORIZED = 13;
 const AUTHENTICATION_FAILED = 18;
 
+/** Without `promoteValues` a code comes as an Int32. */
 export const codeOf = (error: unknown) =>
-  error instanceof MongoServerError ? error.code : undefined;
+  error instanceof MongoServerError ? Number(error.code) : undefined;
 
 /** Connects. The signal closes the client, and so ends whatever waits on it. */
 export async function openCollection(config: SourceConfig, signal: AbortSignal) {

@@ -1,7 +1,7 @@
 import { type AnyBulkWriteOperation, type Collection, MongoBulkWriteError } from 'mongodb';
 import { type Refusal, Refused, type Sink } from '../../index.js';
 import { blamed, openCollection } from './client.js';
-import type { SinkConfig } from './index.js';
+import type { SinkConfig } from './settings.js';
 import { operationOf } from './operations.js';
 
 /** The server's codes for what is wrong with one document. */

@@ -2,7 +2,7 @@ import { stringify } from 'lossless-json';
 import { type ChangeStream, type Db, type Document, Timestamp } from 'mongodb';
 import { BadSetting, type Source, type SourceRecord } from '../../index.js';
 import { blamed, codeOf, openCollection } from './client.js';
-import type { SourceConfig } from './index.js';
+import type { SourceConfig } from './settings.js';
 import { fromBson } from './values.js';
 
 const BATCH_RECORDS_MAX = 1000;

@@ -1,0 +1,37 @@
+import { field, z } from '../../index.js';
+
+/** Others can name a local file, or log in with the worker's own cloud identity. */
+const URL_OPTIONS = [
+  ...['appName', 'authSource', 'connectTimeoutMS', 'directConnection', 'loadBalanced'],
+  ...['replicaSet', 'retryWrites', 'serverSelectionTimeoutMS', 'ssl', 'tls', 'w'],
+];
+
+export const optionsOf = (url: string) => new URLSearchParams(/\?(.*)/s.exec(url)?.[1]);
+
+const collectionSettings = {
+  // With several hosts it is not a URL that `field.url` could parse.
+  url: field.text
+    .refine((url) => /^mongodb(?:\+srv)?:\/\/./.test(url), {
+      error: 'must start with mongodb:// or mongodb+srv://',
+    })
+    .refine((url) => [...optionsOf(url).keys()].every((name) => URL_OPTIONS.includes(name)), {
+      error: `may have only these options: ${URL_OPTIONS.join(', ')}`,
+    }),
+  user: field.text.optional(),
+  password: field.text.optional(),
+  /** A PEM file of the authorities to trust, in place of Node's. It turns TLS on. */
+  tlsCa: field.text.optional(),
+  database: field.text,
+  collection: field.text,
+};
+
+export const sourceConfig = z.strictObject(collectionSettings);
+
+export const sinkConfig = z.strictObject({
+  ...collectionSettings,
+  /** The fields that find the document to replace. By default, `_id`. */
+  key: field.list.optional(),
+});
+
+export type SourceConfig = z.output<typeof sourceConfig>;
+export type SinkConfig = z.output<typeof sinkConfig>;
