@@ -4,6 +4,7 @@ import { CONNECTOR_CASES } from './connectors.js';
 import { decoding } from './decoding.js';
 import { footprint } from './footprint.js';
 import { GROWTH_CASES } from './growth.js';
+import { LEGACY_CASES } from './legacy.js';
 import { PEER_CASES } from './peers.js';
 import { TASK_CASES } from './tasks.js';
 
@@ -14,5 +15,6 @@ export const CASES: readonly Case[] = [
   decoding,
   busyPool,
   ...TASK_CASES,
+  ...LEGACY_CASES,
   ...CONNECTOR_CASES,
 ];

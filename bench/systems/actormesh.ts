@@ -21,14 +21,16 @@ export function remoteAt(url: string): Remote {
   return new Remote(new URL(url), { token: ADMIN_TOKEN, ifRefused: 'the token was refused' });
 }
 
+/** If an adapter has a port of its own, that follows the URL in the address, after a space. */
 export async function serve(folder: string, ...extra: string[]): Promise<Server> {
   const flags = ['--host', '127.0.0.1', '--port', '0', '--data', folder, ...extra];
   const args = [CLI, 'serve', ...flags, '--admin-token', ADMIN_TOKEN];
   const env = { ACTORMESH_RUNTIME_LOG_LEVEL: 'warn' };
-  const { match, pid, stop } = await startProgram(process.execPath, args, /listening on (\S+)\n/, {
-    env,
-  });
-  return { address: match[1] as string, pids: [pid], stop };
+  const ready = extra.some((flag) => /^--(?:tcp|grpc)-port$/.test(flag))
+    ? /listening on (\S+)\n.* port (\d+)\n/
+    : /listening on (\S+)\n/;
+  const { match, pid, stop } = await startProgram(process.execPath, args, ready, { env });
+  return { address: match.slice(1).join(' '), pids: [pid], stop };
 }
 
 /**

@@ -1,5 +1,6 @@
 import { spawn } from 'node:child_process';
 import { createInterface } from 'node:readline';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import t from 'tap';
 import { range } from '../../dist/src/model/collections.js';
@@ -26,7 +27,14 @@ const [java] = ['java', 'javac', 'mvn'].map((name) => requireProgram(t, name));
 const classPath = await classPathOf('eventmesh-sdk', [
   `org.apache.eventmesh:eventmesh-sdk-java:${VERSION}`,
 ]);
-const { server, api: stranger } = await startLegacy(t, {
+/** The SDK sends a heartbeat every 30 s. */
+const IDLE_MS = 34_000;
+const {
+  server,
+  logs,
+  api: stranger,
+} = await startLegacy(t, {
+  runtime: { legacyTimeouts: { idleMs: IDLE_MS } },
   gate: { principals: [principal('app', 'default')], acl: [allow('app', '*')] },
 });
 const api = stranger.as(SECRET);
@@ -45,7 +53,7 @@ function startJava(t) {
   const waiting = [];
   const received = new Map();
   let log = '';
-  child.stderr.on('data', (chunk) => (log = (log + chunk).slice(-4000)));
+  child.stderr.on('data', (chunk) => (log += chunk));
   child.once('close', () => waiting.forEach(({ reject }) => reject(new Error(log))));
   createInterface({ input: child.stdout }).on('line', (text) => {
     const line = JSON.parse(text);
@@ -58,6 +66,7 @@ function startJava(t) {
       child.stdin.write(`${JSON.stringify(command)}\n`);
     });
   return {
+    log: () => log,
     kill: () => child.kill('SIGKILL'),
     /** `kind` is a transport, and ` events` after it if the client uses CloudEvents. */
     async open(kind, options) {
@@ -104,6 +113,11 @@ async function listening(kind, topic, more, options) {
   return listener;
 }
 
+// These have nothing to do but send heartbeats until the last test.
+const quiet = [await listening('tcp', 'quiet'), await listening('grpc', 'quiet')];
+await publisher('http').run('heartbeat', { topic: 'quiet', url: server.url });
+const pastIdleTime = sleep(IDLE_MS + 1000);
+
 for (const kind of LISTENERS) {
   t.test(`a listener over ${kind} gets what each client publishes`, async (t) => {
     const topic = `to ${kind}`;
@@ -129,9 +143,8 @@ for (const kind of LISTENERS) {
   t.test(`a listener over ${kind} answers each client's request`, async (t) => {
     const topic = `rpc ${kind}`;
     const listener = await listening(kind, topic, { type: 'SYNC' });
-    // The SDK's HTTP client for CloudEvents throws every reply away.
     for (const caller of publishers.filter(
-      (each) => each.kind !== 'http events' && canTalk(each, listener),
+      (each) => !each.kind.startsWith('http') && canTalk(each, listener),
     )) {
       const result = await caller.run('request', { topic, text: TEXT });
       if (result.threw) throw new Error(`${caller.kind}: ${result.threw}`);
@@ -147,6 +160,18 @@ for (const kind of LISTENERS) {
     t.match(JSON.stringify(modern), listener.name, 'and one over the modern API');
   });
 }
+
+t.test(
+  "the SDK's HTTP client sends a request, but has a defect that lets it read no reply",
+  async (t) => {
+    const topic = 'rpc http';
+    const { received } = await listening('grpc', topic, { type: 'SYNC' });
+    t.match(await publisher('http').run('request', { topic, text: TEXT }), {
+      threw: /ReplyMessage` \(no Creators/,
+    });
+    t.match(received, [{ text: TEXT }]);
+  },
+);
 
 t.test('a modern consumer gets what each client publishes, and gRPC batches', async (t) => {
   const topic = 'modern';
@@ -247,3 +272,22 @@ t.test(
     t.ok(seen().length <= 101, 'at most the one that it was working on came twice');
   },
 );
+
+t.test("the SDK's heartbeats are answered, and keep an idle client connected", async (t) => {
+  await pastIdleTime;
+  await api.publish('quiet', event(1, { data: 1 }));
+  for (const { received } of quiet) t.match(await filled(received, 1), [{ text: '1' }]);
+  t.notMatch(JSON.stringify(logs), /no heartbeat/);
+  const lines = jvm.log().split('\n');
+  t.strictSame(
+    lines.filter((line) => / ERROR \[.*[Hh]eart/.test(line)),
+    [],
+  );
+  t.ok(
+    lines.some(
+      (line) =>
+        /Grpc Consumer Heartbeat.*statuscode/.test(line) || /Heartbeat.*respCode=0/.test(line),
+    ),
+    'the log would show them',
+  );
+});
