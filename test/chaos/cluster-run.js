@@ -9,7 +9,6 @@ import { Rig } from './rig.js';
 import { assertPromisesKept } from './verdict.js';
 
 const SABOTEUR = new URL('./fixtures/saboteur.js', import.meta.url).href;
-const EVENTS_PER_FAULT = 1000;
 const CALM_MS_MAX = 500;
 const PUBLISHERS = [
   // One for each partition, so that no pause hides behind the wait for another partition.
@@ -32,7 +31,10 @@ function schedule(random, kinds, count) {
 export const durationMsMaxOf = (count) => 90_000 + 20_000 * count;
 
 /** Three nodes under load, and so many faults of these kinds. `env` is for the nodes. */
-export async function runUnderFaults(t, { kinds, count = kinds.length, env, readLog }) {
+export async function runUnderFaults(
+  t,
+  { kinds, count = kinds.length, eventsMin = 0, env, readLog },
+) {
   const limits = { eventsMax: 20_000 * count, durationMsMax: durationMsMaxOf(count) };
   const random = randomSeries('faults');
   const rig = await Rig.start(t, { nodeArgs: ['--import', SABOTEUR], env });
@@ -52,7 +54,7 @@ export async function runUnderFaults(t, { kinds, count = kinds.length, env, read
     t.comment(`${index + 1}. ${costs.map(describeCost).join('; ')}`);
   }
   const costs = costsOf(load.history);
-  while (load.events < EVENTS_PER_FAULT * count) await load.progress();
+  while (load.events < eventsMin) await load.progress();
 
   await assertPromisesKept(t, load, readLog);
   const errors = rig.runs

@@ -155,7 +155,8 @@ async function wrongSecretIsNamed(t, { rig, side, definition, worker }, provoke)
   const env = { CONNECTOR_SECRET: WRONG_SECRET };
   const misled = await rig.startWorker([{ ...definition, config }], { env });
   await provoke?.();
-  const status = await misled.status('subject', ({ lastError }) => lastError !== null);
+  const isOwn = ({ lastError }) => lastError !== null && !lastError.startsWith('the mesh: ');
+  const status = await misled.status('subject', isOwn);
   t.match(status.lastError, `config.${setting}`, 'a wrong secret names its setting');
   t.notMatch(JSON.stringify(status) + misled.stderr, WRONG_SECRET, 'and is not shown');
 }
