@@ -1,7 +1,8 @@
 import { once } from 'node:events';
+import { connect as connectHttp2 } from 'node:http2';
 import { connect } from 'node:net';
 import { fileURLToPath } from 'node:url';
-import { Client, credentials, type ServiceDefinition } from '@grpc/grpc-js';
+import type { ServiceDefinition } from '@grpc/grpc-js';
 import { loadSync } from '@grpc/proto-loader';
 import { Pool } from 'undici';
 import type { BenchEvent } from '../../src/cli/bench/events.js';
@@ -83,31 +84,41 @@ export const overForms = adapter('legacy http', ['--legacy-http'], (url) => {
   };
 });
 
+/** Over Node's own HTTP/2, since the client of @grpc/grpc-js takes as much CPU as the server does. */
 export const overGrpc = adapter('grpc', ['--grpc-port', '0'], (_url, port) => {
   const service = loadSync(PROTO)['org.apache.eventmesh.cloudevents.v1.PublisherService'];
-  const { path, requestSerialize, responseDeserialize } = (service as ServiceDefinition)
+  const { path, requestSerialize } = (service as ServiceDefinition)
     .publish as ServiceDefinition[string];
-  const client = new Client(`${HOST}:${port}`, credentials.createInsecure(), {
-    'grpc.enable_channelz': 0,
-    'grpc.enable_retries': 0,
-    'grpc.enable_http_proxy': 0,
-  });
+  const session = connectHttp2(`http://${HOST}:${port}`);
+  const headers = {
+    ':method': 'POST',
+    ':path': path,
+    'content-type': 'application/grpc',
+    te: 'trailers',
+  };
   return {
     publish({ id, source, type, specversion: specVersion, data, ...rest }) {
       const attributes = Object.fromEntries(
         Object.entries(rest).map(([name, ceString]) => [name, { ceString }]),
       );
-      const event = { id, source, type, specVersion, attributes, textData: JSON.stringify(data) };
-      return new Promise((resolve, reject) => {
-        client.makeUnaryRequest(
-          path,
-          requestSerialize,
-          responseDeserialize,
-          event,
-          (error, answer) => (error ? reject(error) : resolve(answer)),
-        );
+      const message = requestSerialize({
+        id,
+        source,
+        type,
+        specVersion,
+        attributes,
+        textData: JSON.stringify(data),
       });
+      const prefix = Buffer.alloc(5);
+      prefix.writeUInt32BE(message.length, 1);
+      return once(
+        session
+          .request(headers)
+          .end(Buffer.concat([prefix, message]))
+          .resume(),
+        'close',
+      );
     },
-    close: () => client.close(),
+    close: () => session.close(),
   };
 });

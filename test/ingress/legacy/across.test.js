@@ -210,6 +210,21 @@ t.test('the path style keeps credentials out of the headers in its data', async 
   t.notMatch(JSON.stringify(event), SECRET);
 });
 
+t.test('a consumer whose credential is withdrawn is disconnected', async (t) => {
+  const clients = [];
+  for (const mode of ['CLUSTERING', 'BROADCASTING'])
+    clients.push(
+      await (await tcpClient(t, server, { token: SECRET })).listen(item('open-revoked', mode)),
+    );
+  const { ended } = await a.stream(protoSubscription([item('open-revoked')], { token: SECRET }));
+  await stranger.admin('PUT', '/gate', { principals: [principal('other', 'acme')] });
+  for (const { closed, frames } of clients) {
+    await closed;
+    t.equal(frames.at(-1).cmd, 'SERVER_GOODBYE_REQUEST');
+  }
+  t.match(await ended, { code: 14 });
+});
+
 t.test('by default the adapters are off, and their webhooks may not call loopback', async (t) => {
   const plain = await startMesh(t, { workers: 1 });
   t.strictSame([plain.server.tcpPort, plain.server.grpcPort], [undefined, undefined]);

@@ -1,3 +1,5 @@
+import { once } from 'node:events';
+import { connect, createServer } from 'node:net';
 import t from 'tap';
 import { range } from '../../../dist/src/model/collections.js';
 import { event } from '../../support/api.js';
@@ -121,14 +123,7 @@ t.test('schema A: each type of attribute and of data comes out as it went in', a
     { protoData: { type_url: 'types/x', value: Buffer.of(8, 1) } },
   ].map((data) => ({ ...protoEvent({}), attributes, ...data }));
   t.equal(codeOf(await a.call('batchPublish', { events })), 0);
-  t.hasStrict(
-    await filled(pushes, 3),
-    events.map((each) =>
-      JSON.parse(JSON.stringify(each), (_, value) =>
-        value?.type === 'Buffer' ? Buffer.from(value) : value,
-      ),
-    ),
-  );
+  t.hasStrict(await filled(pushes, 3), events);
   t.match(pushes[0].attributes, { seqnum: { ceString: 'same' }, uniqueid: { ceString: 'same' } });
   t.hasStrict((await eventsOf('typed', 3))[1], {
     count: -3,
@@ -201,6 +196,35 @@ for (const how of ['cancel', 'end']) {
     },
   );
 }
+
+t.test(
+  'a connection that ends without a word, or is not HTTP/2, takes no event with it',
+  async (t) => {
+    const upstream = connect({ host: '127.0.0.1', port: server.grpcPort, allowHalfOpen: true });
+    const relay = createServer((socket) =>
+      socket
+        .on('error', () => {})
+        .pipe(upstream)
+        .pipe(socket),
+    );
+    t.teardown(() => (upstream.destroy(), relay.close()));
+    await once(relay.listen(0, '127.0.0.1'), 'listening');
+    const subscription = protoSubscription([item('cut')]);
+    await grpcClient(t, { grpcPort: relay.address().port }, 'A').stream(subscription);
+    upstream.unpipe().end().resume();
+    await eventually(() => upstream.readableEnded, 'the server to hang up too', 10_000);
+
+    const stranger = connect({ host: '127.0.0.1', port: server.grpcPort }).on('error', () => {});
+    stranger.resume().write('GET / HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n');
+    await eventually(() => stranger.destroyed);
+
+    await api.publish(
+      'cut',
+      range(10).map((id) => event(id)),
+    );
+    t.equal((await filled((await a.stream(subscription)).pushes, 10)).length, 10);
+  },
+);
 
 t.test("an unsubscribe ends only its own client's share of the group", async (t) => {
   const subscription = protoSubscription([item('leave')]);

@@ -1,9 +1,12 @@
 import type { Mesh, RequestContext } from '../../../mesh/index.js';
+import { MeshError } from '../../../model/errors.js';
 import { checkTopicName } from '../../../model/names.js';
 import type { Webhook } from '../../../model/subscription.js';
 import { clientIdOf } from './caller.js';
 import type { Item } from './items.js';
 
+/** As for any other webhook. */
+const URL_LENGTH_MAX = 4096;
 const PUSH_CODE = { ASYNC: '105', SYNC: '106' };
 
 export interface Endpoint {
@@ -19,6 +22,8 @@ export async function subscribeWebhook(
   items: readonly Item[],
   form?: Pick<Webhook, 'format' | 'secrets'>,
 ): Promise<void> {
+  if (url.length > URL_LENGTH_MAX)
+    throw new MeshError('INVALID_REQUEST', `url is longer than ${URL_LENGTH_MAX} characters`);
   for (const { topic } of items) checkTopicName(topic);
   for (const { topic, mode, type } of items) {
     const own = form ?? { format: 'eventmesh-form', headers: { code: PUSH_CODE[type] } };

@@ -32,7 +32,11 @@ export function grpcAdapter(surroundings: Surroundings): Adapter {
   add(messagesSchema);
   const injector = server.createConnectionInjector(ServerCredentials.createInsecure());
   return {
-    accept: (socket) => injector.injectConnection(socket),
+    accept(socket) {
+      // Half open, the connection of a client that has died would go on taking events.
+      socket.allowHalfOpen = false;
+      injector.injectConnection(socket);
+    },
     stop: () => server.tryShutdown(ignore),
   };
 }
