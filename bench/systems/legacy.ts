@@ -43,7 +43,9 @@ function adapter(
         consume: onlyPublishes,
         finish: onlyPublishes,
         backlog: () => backlogOf(remote, subscription),
-        close: async () => void (await publisher.close()),
+        async close() {
+          await publisher.close();
+        },
       };
     },
   };

@@ -40,9 +40,11 @@ export function typeOf({ header }: Frame): BodyType {
 export function eventIn(frame: Frame, limits: EventLimits): Addressed {
   const { header, body } = frame;
   const type = typeOf(frame);
-  const given = Object.entries(header.properties ?? {}).flatMap(([name, value]) =>
-    typeof value === 'object' ? [] : [[name, String(value as string)] as const],
-  );
+  const given = Object.entries(header.properties ?? {})
+    .filter(([, value]) => value !== null)
+    .map(
+      ([name, value]) => [name, typeof value === 'string' ? value : JSON.stringify(value)] as const,
+    );
   const own = { ...Object.fromEntries(given), protocoltype: type, protocoldesc: 'tcp' };
   if (type === 'cloudevents') {
     const changesFor = (attributes: Attributes) =>

@@ -94,7 +94,10 @@ export class TcpConnection {
     const context = await mesh.identify(presented, false);
     checkLabel(group, 'group');
     const pass = await mesh.consuming.connect(context, undefined);
-    if (this.#isClosing) return pass.release();
+    if (this.#isClosing) {
+      pass.release();
+      return;
+    }
     this.#pass = pass;
     pass.withdrawn.throwIfAborted();
     pass.withdrawn.addEventListener('abort', () => this.dismiss());
