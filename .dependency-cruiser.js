@@ -22,6 +22,13 @@ const LAYERS = {
   framing: [],
 };
 
+/** Plugins that speak to a broker through its back end, and what each may import besides. */
+const BROKER_PLUGINS = {
+  'connectors/plugins/broker': ['storage/ports'],
+  'connectors/plugins/kafka': ['storage/ports', 'storage/kafka'],
+  'connectors/plugins/rocketmq': ['storage/ports', 'storage/rocketmq'],
+};
+
 /** Only these put the parts together. */
 const ASSEMBLY = ['cli/', 'server/', 'index\\.ts$'];
 
@@ -34,8 +41,14 @@ export default {
       name: `layer-${layer.replace('/', '-')}`,
       comment: `src/${layer} may import only: ${allowed.join(', ') || 'itself'}`,
       severity: 'error',
-      from: { path: folders([layer]) },
+      from: { path: folders([layer]), pathNot: folders(Object.keys(BROKER_PLUGINS)) },
       to: { path: '^src/', pathNot: folders([layer, ...allowed]) },
+    })),
+    ...Object.entries(BROKER_PLUGINS).map(([plugin, allowed]) => ({
+      name: `layer-${plugin.replaceAll('/', '-')}`,
+      severity: 'error',
+      from: { path: folders([plugin]) },
+      to: { path: '^src/', pathNot: folders(['connectors', ...LAYERS.connectors, ...allowed]) },
     })),
     {
       name: 'every-folder-has-a-layer',

@@ -9,6 +9,7 @@ import { kafkaEnvironment, Outsider, startKafka } from '../support/kafka.js';
 import { startMesh } from '../support/mesh.js';
 import { spawnMesh } from '../support/process.js';
 import { eventually } from '../support/wait.js';
+import { kafkaContract } from './connector-kafka.js';
 
 t.comment(`CHAOS_SEED=${seed}`);
 
@@ -65,3 +66,10 @@ t.test(
     await assertPromisesKept(t, load, outsider.readLog);
   },
 );
+
+kafkaContract(t, kafka, outsider, {
+  brokers: kafka.secureAddress,
+  caFile: authority.certFile,
+  username: 'mesh',
+  password: 'hunter2',
+});

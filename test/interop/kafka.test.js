@@ -11,6 +11,7 @@ import { event } from '../support/api.js';
 import { onKafka, Outsider, startKafka } from '../support/kafka.js';
 import { startMesh } from '../support/mesh.js';
 import { eventually } from '../support/wait.js';
+import { kafkaParticulars } from './connector-kafka.js';
 
 const kafka = await startKafka(t, { settings: { 'log.cleaner.backoff.ms': 200 } });
 const outsider = new Outsider(t, kafka);
@@ -325,6 +326,8 @@ t.test('a topic that somebody has made in the place of ours is not trimmed', asy
   await outsider.send(name, [{ value: 'theirs' }]);
   await t.rejects(broker.trim(place, 1), { message: /deleted and created again/ });
 });
+
+t.test('as a connector', async (t) => kafkaParticulars(t, kafka, outsider));
 
 t.test('a Kafka that cannot be reached is said at the start', async (t) => {
   await t.rejects(startMesh(t, onKafka({ address: api.url.slice('http://'.length) })), {

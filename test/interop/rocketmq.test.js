@@ -19,6 +19,7 @@ import { event } from '../support/api.js';
 import { scratchFolder } from '../support/folders.js';
 import { startMesh } from '../support/mesh.js';
 import { eventually } from '../support/wait.js';
+import { rocketMqConnector } from './connector-rocketmq.js';
 
 if (!hasMaven() && !process.env.CI) {
   t.plan(0, NO_MAVEN);
@@ -239,6 +240,11 @@ for (const [major, version] of Object.entries(VERSIONS)) {
     t.test('a broker is killed under load: publishes get 503, and then all goes on', (t) =>
       outlivesItsBroker(t, rocketmq),
     );
+    if (isOld)
+      rocketMqConnector(t, rocketmq, async () => {
+        await rocketmq.brokers[0].start();
+        await registered(rocketmq);
+      });
     if (isOld)
       t.test('a broker that is down shifts no partition', (t) => keepsItsPartitions(t, rocketmq));
   });

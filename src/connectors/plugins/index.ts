@@ -1,5 +1,10 @@
 import type { Plugin } from '../index.js';
 import { file } from './file/index.js';
+import { kafka } from './kafka/index.js';
+import { rabbitmq } from './rabbitmq/index.js';
+import { redis } from './redis/index.js';
+import { rocketmq } from './rocketmq/index.js';
+import { s3 } from './s3/index.js';
 
 /** Importing one loads its schemas, and neither its code nor its driver. */
-export const PLUGINS: readonly Plugin[] = [file];
+export const PLUGINS: readonly Plugin[] = [file, kafka, rocketmq, redis, rabbitmq, s3];

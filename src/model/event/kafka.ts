@@ -76,7 +76,7 @@ export function lambdaHeadersOf(kafkaheaders: unknown): Record<string, number[] 
   }
 }
 
-export function eventOfRecord(record: KafkaRecord, source: string): object {
+export function eventOfRecord(record: KafkaRecord, source: string) {
   const { topic, partition, offset, timestamp, key, value } = record;
   const headers = record.headers.map(
     ([name, bytes]) => [name, bytes && Buffer.from(bytes)] as const,
@@ -105,7 +105,7 @@ export function eventOfRecord(record: KafkaRecord, source: string): object {
 }
 
 /** A key that no attribute can hold, such as a framed one, stays in Base64. */
-function keyAttributes(key: string): object {
+function keyAttributes(key: string): { partitionkey: string; kafkakeyencoding?: 'base64' } {
   const bytes = Buffer.from(key, 'base64');
   const text = bytes.toString();
   return isUtf8(bytes) && toAttributeText(text) === text

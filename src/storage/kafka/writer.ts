@@ -4,23 +4,15 @@ import {
   type Connection,
   endTxnV3,
   initProducerIdV4,
-  type MessageRecord,
   NumericMap,
-  produceV9,
 } from '@platformatic/kafka';
-import { groupWithin } from '../../model/collections.js';
-import { asBuffer } from '../../model/json/text.js';
-import { sizeOf } from '../ports/broker-record.js';
 import type { BrokerPlace, BrokerReceipt, NewRecord } from '../ports/index.js';
-import { type Cluster, REQUEST_TIMEOUT_MS } from './cluster.js';
+import type { Cluster } from './cluster.js';
+import { batchesOf, produce } from './produce.js';
 
 /** A transaction that a crash leaves open hides later records from all readers for this long. */
 const TRANSACTION_TIMEOUT_MS = 15_000;
-const ALL_REPLICAS = -1;
 const LANES = 8;
-const BATCH_BYTES_MAX = 1024 * 1024;
-/** What a record takes in a batch besides its key, value and headers. */
-const RECORD_OVERHEAD_BYTES = 32;
 const SEQUENCES = 2 ** 31;
 
 interface Identity {
@@ -38,7 +30,7 @@ export class Writer {
   lastEnd: number | undefined;
   readonly #cluster: Cluster;
   readonly #place: BrokerPlace;
-  readonly #batchBytes: number;
+  readonly #recordBytesMax: number;
   readonly #identity: Identity;
   #sequence = 0;
 
@@ -50,7 +42,7 @@ export class Writer {
   ) {
     this.#cluster = cluster;
     this.#place = place;
-    this.#batchBytes = Math.min(BATCH_BYTES_MAX, recordBytesMax);
+    this.#recordBytesMax = recordBytesMax;
     this.#identity = identity;
   }
 
@@ -87,8 +79,7 @@ export class Writer {
       addPartitionsToTxnV3.api.async(connection, [transaction]),
     );
     const offsets: number[] = [];
-    const bytesOf = (record: NewRecord) => sizeOf(record) + RECORD_OVERHEAD_BYTES;
-    for (const batch of groupWithin(records, this.#batchBytes, bytesOf)) {
+    for (const batch of batchesOf(records, this.#recordBytesMax)) {
       const base = await this.#produce(batch);
       batch.forEach((_, place) => offsets.push(base + place));
     }
@@ -104,34 +95,15 @@ export class Writer {
 
   /** Kafka knows a repeat by its sequence number, and answers it as it did the first. */
   async #produce(records: readonly NewRecord[]): Promise<number> {
-    const cluster = this.#cluster;
     const { topic, partition } = this.#place;
-    const messages = records.map(({ timeMs, key, value, headers }) => ({
-      topic: topic.name,
-      partition,
-      timestamp: BigInt(timeMs),
-      key: key && asBuffer(key),
-      value: value && asBuffer(value),
-      headers: new Map(
-        headers.map(([name, bytes]) => [Buffer.from(name), bytes && asBuffer(bytes)]),
-      ),
-    })) as MessageRecord[];
     const sequences = new NumericMap([[`${topic.name}:${partition}`, this.#sequence]]);
-    const answer = await cluster.insist(`write to ${topic.name}`, async () =>
-      cluster.to(
-        laneOf(this.#identity.transactionalId),
-        await cluster.leaderOf(this.#place),
-        (connection) =>
-          produceV9.api.async(connection, ALL_REPLICAS, REQUEST_TIMEOUT_MS, messages, {
-            ...this.#identity,
-            sequences,
-          }),
-      ),
-    );
+    const lane = laneOf(this.#identity.transactionalId);
+    const base = await produce(this.#cluster, lane, this.#place, records, {
+      ...this.#identity,
+      sequences,
+    });
     this.#sequence = (this.#sequence + records.length) % SEQUENCES;
-    return Number(
-      (answer as produceV9.ProduceResponse).responses[0]?.partitionResponses[0]?.baseOffset,
-    );
+    return base;
   }
 
   #toCoordinator(

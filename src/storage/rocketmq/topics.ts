@@ -24,7 +24,14 @@ type Layout = readonly (readonly [broker: string, queues: number])[];
 const layoutOf = ({ id }: BrokerTopic) => JSON.parse(id) as Layout;
 
 const route = z.object({
-  queueDatas: z.array(z.object({ brokerName: z.string(), readQueueNums: z.int().min(0) })),
+  queueDatas: z.array(
+    z.object({
+      brokerName: z.string(),
+      readQueueNums: z.int().min(0),
+      writeQueueNums: z.int().min(0),
+      perm: z.int(),
+    }),
+  ),
 });
 
 export interface Queue {
@@ -88,6 +95,13 @@ export async function openTopic(cluster: Cluster, name: string, partitions: numb
   return { name, id: JSON.stringify(layout), isAttached, partitions: queues };
 }
 
+/** The topic's queues on each broker that is up, as a name server knows them. */
+export async function routeOf(cluster: Cluster, topic: string) {
+  const request = { code: ASK.route, fields: { topic } };
+  const answer = await cluster.toNameServer(request, SAID.noSuchTopic);
+  return answer.code === SAID.ok ? bodyOf(answer, route).queueDatas : [];
+}
+
 /** A name server can lag behind its brokers, and creating a topic overwrites it, so they decide. */
 async function findLayout(
   cluster: Cluster,
@@ -95,8 +109,7 @@ async function findLayout(
   home: readonly BrokerGroup[],
 ): Promise<Layout | undefined> {
   const fields = { topic };
-  const answer = await cluster.toNameServer({ code: ASK.route, fields }, SAID.noSuchTopic);
-  const listed = answer.code === SAID.ok ? bodyOf(answer, route).queueDatas : [];
+  const listed = await routeOf(cluster, topic);
   const queues = new Map(listed.map((one) => [one.brokerName, one.readQueueNums]));
   const brokers = [...new Set([...queues.keys(), ...home.map(({ name }) => name)])].sort();
   const answers = await Promise.all(

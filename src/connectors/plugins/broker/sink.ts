@@ -1,0 +1,58 @@
+import assert from 'node:assert';
+import { entryOf } from '../../../model/collections.js';
+import { structuredHeaders } from '../../../model/event/kafka-binding.js';
+import { sizeOf } from '../../../storage/ports/broker-record.js';
+import type { NewRecord } from '../../../storage/ports/index.js';
+import type { BatchSink, Refusal } from '../../index.js';
+import type { WritablePartition, WritableTopic } from './topic.js';
+
+/** How long the partitions and their limits are trusted. */
+const SURVEY_MS = 30_000;
+
+export async function writeTopic(topic: WritableTopic): Promise<BatchSink> {
+  let partitions = await topic.survey().catch(async (error: unknown) => {
+    await topic.close();
+    throw error;
+  });
+  let surveyedMs = performance.now();
+  /** Events without a key go to one partition a batch. */
+  let turn = 0;
+
+  return {
+    async writeBatch(entries) {
+      if (performance.now() - surveyedMs > SURVEY_MS) {
+        partitions = await topic.survey();
+        surveyedMs = performance.now();
+      }
+      turn++;
+      const timeMs = Date.now();
+      const shares = new Map<WritablePartition, NewRecord[]>();
+      const refusals: Refusal[] = [];
+      for (const [index, entry] of entries.entries()) {
+        const key = entry.key ? Buffer.from(entry.key) : null;
+        const record = {
+          timeMs,
+          key,
+          value: Buffer.from(entry.text),
+          headers: structuredHeaders(entry.trace),
+        };
+        const partition = partitions[(key ? topic.hash(key) : turn) % partitions.length];
+        assert(partition);
+        const reason = objectionTo(record, partition);
+        if (reason) refusals.push({ index, reason });
+        else entryOf(shares, partition, () => []).push(record);
+      }
+      await Promise.all(Array.from(shares, ([partition, records]) => partition.append(records)));
+      return refusals;
+    },
+    close: () => topic.close(),
+  };
+}
+
+function objectionTo(record: NewRecord, { recordBytesMax, needsKeys }: WritablePartition) {
+  if (needsKeys && !record.key) return 'the topic is compacted, so an event needs a partitionkey';
+  const size = sizeOf(record);
+  return size > recordBytesMax
+    ? `the record has ${size} bytes, and the topic takes at most ${recordBytesMax}`
+    : undefined;
+}

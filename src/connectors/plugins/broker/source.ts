@@ -1,0 +1,132 @@
+import { Condition, ignore } from '../../../model/async.js';
+import { systemClock } from '../../../model/clock.js';
+import { sum } from '../../../model/collections.js';
+import { type SourceBatch, type SourceContext, type SourceRecord, z } from '../../index.js';
+import { idOf, sourceRecordOf } from './record.js';
+import type { ReadingSettings } from './settings.js';
+import type { ReadablePartition, ReadableTopic } from './topic.js';
+
+/** How soon new partitions are found, and an idle source notices that its broker is away. */
+const SURVEY_MS = 3000;
+const PAGE_BYTES = 256 * 1024;
+
+const storedPosition = z.object({ topic: z.string(), offsets: z.record(z.string(), z.int()) });
+
+interface Cursor {
+  readonly partition: ReadablePartition;
+  /** The next to read. */
+  offset: number;
+  endOffset: number;
+  isWatching: boolean;
+}
+
+export async function* readTopic(
+  topic: ReadableTopic,
+  settings: ReadingSettings,
+  context: SourceContext,
+): AsyncGenerator<SourceBatch> {
+  const close = () => void topic.close();
+  context.signal.addEventListener('abort', close);
+  try {
+    yield* new TopicReader(topic, settings, context).batches();
+  } finally {
+    context.signal.removeEventListener('abort', close);
+    await topic.close();
+  }
+}
+
+/** Takes a page from each partition in turn, so that a long one starves no other. */
+class TopicReader {
+  readonly #topic: ReadableTopic;
+  readonly #settings: ReadingSettings;
+  readonly #context: SourceContext;
+  readonly #grown = new Condition(systemClock);
+  /** It keeps the offsets of partitions that are away. */
+  #position: z.output<typeof storedPosition> | undefined;
+  #cursors: Cursor[] = [];
+
+  constructor(topic: ReadableTopic, settings: ReadingSettings, context: SourceContext) {
+    this.#topic = topic;
+    this.#settings = settings;
+    this.#context = context;
+    if (context.position !== undefined)
+      this.#position = storedPosition.parse(JSON.parse(context.position));
+  }
+
+  async *batches(): AsyncGenerator<SourceBatch> {
+    const { signal } = this.#context;
+    let reported: string | undefined;
+    while (!signal.aborted) {
+      await this.#survey();
+      const untilMs = systemClock.now() + SURVEY_MS;
+      const start = this.#batchOf([]);
+      if (start.position !== reported) yield start;
+      do {
+        for (const cursor of this.#cursors) this.#watch(cursor);
+        const behind = this.#cursors.filter(({ offset, endOffset }) => offset < endOffset);
+        if (behind.length === 0) await this.#grown.wait(untilMs, signal);
+        for (const cursor of behind) yield this.#batchOf(await this.#read(cursor));
+      } while (systemClock.now() < untilMs && !this.#context.signal.aborted);
+      reported = JSON.stringify(this.#position);
+    }
+  }
+
+  async #survey(): Promise<void> {
+    const { id, partitions } = await this.#topic.survey();
+    const { log } = this.#context;
+    const skipsPast = !this.#position && this.#settings.from === 'latest';
+    if (this.#position && this.#position.topic !== id)
+      log.warn(
+        { topic: this.#topic.name },
+        'this is another topic now; reading it from its beginning',
+      );
+    const known = this.#position?.topic === id ? this.#position.offsets : {};
+    this.#position = { topic: id, offsets: known };
+    this.#cursors = await Promise.all(
+      partitions.map(async (partition) => {
+        const { firstOffset, endOffset } = await partition.extent();
+        let offset = known[partition.name] ?? (skipsPast ? endOffset : firstOffset);
+        if (offset > endOffset) {
+          log.warn(
+            { partition: partition.name, offset, endOffset },
+            'a partition has lost its end; reading it from its beginning',
+          );
+          offset = firstOffset;
+        }
+        return { partition, offset, endOffset, isWatching: false };
+      }),
+    );
+  }
+
+  /** One that fails is not renewed: the next survey meets the same fault, or starts another. */
+  #watch(cursor: Cursor): void {
+    if (cursor.isWatching) return;
+    cursor.isWatching = true;
+    cursor.partition.watch(cursor.endOffset, SURVEY_MS).then((endOffset) => {
+      cursor.endOffset = Math.max(cursor.endOffset, endOffset);
+      cursor.isWatching = false;
+      this.#grown.notify();
+    }, ignore);
+  }
+
+  async #read(cursor: Cursor): Promise<SourceRecord[]> {
+    const { name } = this.#topic;
+    const { partition, offset } = cursor;
+    const { records, nextOffset, firstOffset } = await partition.read(offset, PAGE_BYTES);
+    cursor.offset = nextOffset === offset ? firstOffset : nextOffset;
+    cursor.endOffset = Math.max(cursor.endOffset, cursor.offset);
+    if (nextOffset !== offset)
+      return records.map((record) =>
+        sourceRecordOf(record, name, partition, this.#settings.values),
+      );
+    const fault = `the broker removed offsets ${offset} to ${firstOffset - 1} before they were read`;
+    return [{ id: idOf(name, partition, offset), fault }];
+  }
+
+  #batchOf(records: SourceRecord[]): SourceBatch {
+    const offsets = this.#position?.offsets ?? {};
+    for (const { partition, offset } of this.#cursors) offsets[partition.name] = offset;
+    const lag = sum(this.#cursors, ({ offset, endOffset }) => endOffset - offset);
+    return { records, position: JSON.stringify(this.#position), lag };
+  }
+}

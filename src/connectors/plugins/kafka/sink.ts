@@ -1,0 +1,32 @@
+import { murmur2 } from '@platformatic/kafka';
+import { range } from '../../../model/collections.js';
+import { batchesOf, produce } from '../../../storage/kafka/produce.js';
+import { termsOf } from '../../../storage/kafka/topics.js';
+import type { Sink } from '../../index.js';
+import { writeTopic } from '../broker/sink.js';
+import { clusterOf, findTopic } from './cluster.js';
+import type { SinkConfig } from './index.js';
+
+/** Connections to each broker, which answers one request of a connection at a time. */
+const LANES = 4;
+
+/** It writes outside of transactions, so it shuts no other producer out and holds no reader up. */
+export const openKafkaSink: Sink<SinkConfig> = async (config) => {
+  const cluster = await clusterOf(config);
+  return writeTopic({
+    async survey() {
+      const { topic, partitions } = await findTopic(cluster, config);
+      const terms = await termsOf(cluster, topic);
+      return range(partitions).map((partition) => ({
+        ...terms,
+        async append(records) {
+          for (const batch of batchesOf(records, terms.recordBytesMax))
+            await produce(cluster, `write ${partition % LANES}`, { topic, partition }, batch);
+        },
+      }));
+    },
+    // As Java's producer does it, so that a key has one partition whoever writes it.
+    hash: (key) => murmur2(key) & 0x7fff_ffff,
+    close: () => cluster.close(),
+  });
+};

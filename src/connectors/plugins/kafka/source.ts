@@ -1,0 +1,49 @@
+import { range } from '../../../model/collections.js';
+import { EARLIEST, LATEST, offsetAt, Watches } from '../../../storage/kafka/offsets.js';
+import { read } from '../../../storage/kafka/reader.js';
+import { acceptFramedSnappy } from '../../../storage/kafka/snappy.js';
+import type { BrokerPlace } from '../../../storage/ports/index.js';
+import type { Source } from '../../index.js';
+import { readTopic } from '../broker/source.js';
+import type { ReadablePartition, ReadableTopic } from '../broker/topic.js';
+import { clusterOf, findTopic } from './cluster.js';
+import type { SourceConfig } from './index.js';
+
+export const readKafka: Source<SourceConfig> = async function* (config, context) {
+  acceptFramedSnappy();
+  yield* readTopic(await openTopic(config), config, context);
+};
+
+async function openTopic(config: SourceConfig): Promise<ReadableTopic> {
+  const cluster = await clusterOf(config);
+  const watches = new Watches(cluster, (_, endOffset) => endOffset);
+  const partitionAt = (place: BrokerPlace): ReadablePartition => ({
+    name: String(place.partition),
+    number: place.partition,
+    extent: () =>
+      cluster.insist(`find an offset of ${config.topic}`, async () => {
+        const [first, end] = await Promise.all([
+          offsetAt(cluster, place, EARLIEST),
+          offsetAt(cluster, place, LATEST),
+        ]);
+        return { firstOffset: first.offset, endOffset: Math.max(first.offset, end.offset) };
+      }),
+    watch: (endOffset, waitMs) => watches.watch(place, endOffset, waitMs),
+    read: (offset, maxBytes) => read(cluster, place, offset, maxBytes),
+  });
+
+  return {
+    name: config.topic,
+    async survey() {
+      const { topic, partitions } = await findTopic(cluster, config);
+      return {
+        id: topic.id,
+        partitions: range(partitions).map((partition) => partitionAt({ topic, partition })),
+      };
+    },
+    close() {
+      watches.close();
+      return cluster.close();
+    },
+  };
+}

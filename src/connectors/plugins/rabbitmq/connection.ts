@@ -1,0 +1,89 @@
+import { type Channel, type ChannelModel, connect, credentials } from 'amqplib';
+import { ignore, settlesWithin } from '../../../model/async.js';
+import { systemClock } from '../../../model/clock.js';
+import { messageOf } from '../../../model/errors.js';
+import { BadSetting } from '../../index.js';
+import type { ServerConfig } from './index.js';
+
+const CONNECT_TIMEOUT_MS = 15_000;
+/** For a server that sends heartbeats and no answer, as under a memory or disk alarm. */
+const ANSWER_TIMEOUT_MS = 30_000;
+const CLOSE_TIMEOUT_MS = 1000;
+const HEARTBEAT_SECONDS = 10;
+const ACCESS_REFUSED = 403;
+const NOT_FOUND = 404;
+
+/** One connection, which is never renewed. */
+export class Connection {
+  readonly model: ChannelModel;
+  readonly #socket: AbortController;
+  #blockedBy: string | undefined;
+
+  private constructor(model: ChannelModel, socket: AbortController) {
+    this.#socket = socket;
+    this.model = model
+      // Each is followed by 'close', which has the error too.
+      .on('error', ignore)
+      .on('blocked', (reason) => (this.#blockedBy = reason))
+      .on('unblocked', () => (this.#blockedBy = undefined));
+  }
+
+  /** The signal ends only the attempt, since acks may have to follow it. */
+  static async open(config: ServerConfig, id: string, signal: AbortSignal): Promise<Connection> {
+    signal.throwIfAborted();
+    const url = new URL(config.url);
+    if (!url.searchParams.has('heartbeat'))
+      url.searchParams.set('heartbeat', String(HEARTBEAT_SECONDS));
+    const socket = new AbortController();
+    const options = {
+      credentials: credentials.plain(
+        decodeURIComponent(url.username) || 'guest',
+        config.password ?? (decodeURIComponent(url.password) || 'guest'),
+      ),
+      clientProperties: { connection_name: `actormesh ${id}` },
+      noDelay: true,
+      timeout: CONNECT_TIMEOUT_MS,
+      signal: socket.signal,
+    };
+    const abandon = () => socket.abort();
+    signal.addEventListener('abort', abandon);
+    try {
+      return new Connection(await connect(url.href, options), socket);
+    } catch (error) {
+      // The driver gives the handshake's errors no code.
+      if (messageOf(error).includes('ACCESS-REFUSED'))
+        throw new BadSetting(['url', 'password'], error);
+      if (messageOf(error).startsWith('Expected ConnectionOpenOk'))
+        throw new BadSetting('url', 'its virtual host is missing, down or closed to this user');
+      throw error;
+    } finally {
+      signal.removeEventListener('abort', abandon);
+    }
+  }
+
+  /** Like the request, but it cannot wait for ever. */
+  async answer<T>(request: Promise<T>): Promise<T> {
+    if (await settlesWithin(systemClock, ANSWER_TIMEOUT_MS, request)) return request;
+    throw new Error(
+      this.#blockedBy
+        ? `RabbitMQ blocks publishers: ${this.#blockedBy}`
+        : 'RabbitMQ did not answer',
+    );
+  }
+
+  /** The channel goes first, or the acks that it has buffered would be dropped. */
+  async close(channel?: Channel): Promise<void> {
+    const inOrder = async () => {
+      await channel?.close().catch(ignore);
+      await this.model.close();
+    };
+    await settlesWithin(systemClock, CLOSE_TIMEOUT_MS, inOrder());
+    this.#socket.abort();
+  }
+}
+
+/** Names the setting, if the error says that what it names is missing or forbidden. */
+export function blame(setting: string, error: unknown): unknown {
+  const { code } = error as { code?: unknown };
+  return code === NOT_FOUND || code === ACCESS_REFUSED ? new BadSetting(setting, error) : error;
+}

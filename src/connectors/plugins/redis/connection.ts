@@ -1,0 +1,75 @@
+import { isIP } from 'node:net';
+import { Redis } from 'ioredis';
+import { messageOf } from '../../../model/errors.js';
+import { BadSetting } from '../../index.js';
+import type { StreamConfig } from './index.js';
+
+const TIMEOUT_MS = 15_000;
+
+/** One connection, which is never renewed, and which the signal ends. */
+export class Connection {
+  readonly #client: Redis;
+  /** The driver fails a command with "Connection is closed", and gives the cause in an event. */
+  #failure: Error | undefined;
+
+  private constructor(config: StreamConfig) {
+    this.#client = new Redis({
+      ...addressOf(config),
+      lazyConnect: true,
+      retryStrategy: null,
+      enableOfflineQueue: false,
+      connectTimeout: TIMEOUT_MS,
+      commandTimeout: TIMEOUT_MS,
+      disconnectTimeout: 0,
+    }).on('error', (error: Error) => (this.#failure ??= error));
+  }
+
+  static async open(config: StreamConfig, signal: AbortSignal): Promise<Connection> {
+    signal.throwIfAborted();
+    const connection = new Connection(config);
+    const close = () => connection.close();
+    signal.addEventListener('abort', close);
+    connection.#client.once('end', () => signal.removeEventListener('abort', close));
+    try {
+      await connection.run((client) => client.connect());
+      // When the URL's database does not exist, the driver goes on in the first one.
+      if (connection.#failure) throw new BadSetting('url', connection.#failure);
+      return connection;
+    } catch (error) {
+      close();
+      throw error;
+    }
+  }
+
+  async run<T>(command: (client: Redis) => Promise<T>): Promise<T> {
+    try {
+      return await command(this.#client);
+    } catch (thrown) {
+      const error = this.#failure ?? thrown;
+      const [code] = messageOf(error).split(' ', 1);
+      if (code === 'WRONGPASS' || code === 'NOAUTH')
+        throw new BadSetting(['url', 'password'], error);
+      throw code === 'WRONGTYPE' ? new BadSetting('stream', error) : error;
+    }
+  }
+
+  close(): void {
+    this.#client.disconnect();
+  }
+}
+
+/** The driver would take any of its options from a URL's query, a local socket's path among them. */
+function addressOf(config: StreamConfig) {
+  const { protocol, hostname, port, pathname, username, password } = new URL(config.url);
+  const host = hostname.replace(/^\[|\]$/g, '');
+  if (!/^\/?\d*$/.test(pathname))
+    throw new BadSetting('url', 'its path must be the number of a database');
+  return {
+    host,
+    port: Number(port || 6379),
+    db: Number(pathname.slice(1)),
+    username: decodeURIComponent(username),
+    password: config.password ?? decodeURIComponent(password),
+    tls: protocol === 'rediss:' ? { servername: isIP(host) ? undefined : host } : undefined,
+  };
+}

@@ -1,0 +1,41 @@
+import { isUtf8 } from 'node:buffer';
+import { range } from '../../../model/collections.js';
+import { traceFields, traceOf } from '../../../model/trace.js';
+import { contentOf, Json, type SourceRecord } from '../../index.js';
+import { EVENT_FIELD, type SourceConfig } from './index.js';
+
+/** Its id, and its names and values by turns. */
+export type Entry = readonly [id: Buffer, items: readonly Buffer[]];
+
+export function recordOf([id, items]: Entry, { stream, field, key }: SourceConfig): SourceRecord {
+  const fields = new Map(
+    range(items.length / 2).map((n) => [String(items[2 * n]), items[2 * n + 1]]),
+  );
+  const textOf = (name: string) => fields.get(name)?.toString();
+  const record = {
+    id: id.toString(),
+    key: key === undefined ? stream : textOf(key),
+    subject: stream,
+    extensions: traceFields(traceOf(textOf('traceparent'), textOf('tracestate'))),
+  };
+  const faulty = (fault: string) => ({
+    ...record,
+    fault,
+    data: items.map((item) => item.toString('base64')),
+  });
+
+  const message = fields.get(field ?? EVENT_FIELD);
+  if (fields.size < items.length / 2) return faulty('the entry has two fields of one name');
+  if (message) return { ...record, ...contentOf(message) };
+  if (field !== undefined) return faulty(`the entry has no field ${field}`);
+  if (!items.every((item) => isUtf8(item)))
+    return faulty('a field is not UTF-8; name it in config.field');
+  return {
+    ...record,
+    data: new Json(
+      JSON.stringify(
+        Object.fromEntries(Array.from(fields, ([name, value]) => [name, String(value)])),
+      ),
+    ),
+  };
+}

@@ -1,0 +1,70 @@
+import type { Redis } from 'ioredis';
+import { sum } from '../../../model/collections.js';
+import { type Source, z } from '../../index.js';
+import { Connection } from './connection.js';
+import { type Entry, recordOf } from './entry.js';
+import type { SourceConfig } from './index.js';
+
+const BEGINNING = '0-0';
+/** Well within a command's time-out. */
+const BLOCK_MS = 5000;
+const PAGE_ENTRIES_MAX = 1000;
+/** Redis limits a page only by count, so each count follows from the size of the page before. */
+const PAGE_BYTES = 2 * 1024 * 1024;
+
+const storedPosition = z.object({ stream: z.string(), lastId: z.string() });
+
+/** It reads by id and joins no group, so the stream's other readers do not notice. */
+export const readStream: Source<SourceConfig> = async function* (
+  config,
+  { position, signal, log },
+) {
+  const { stream } = config;
+  const connection = await Connection.open(config, signal);
+  try {
+    const stored = position === undefined ? undefined : storedPosition.parse(JSON.parse(position));
+    const [newest] = await connection.run((redis) => redis.xrevrange(stream, '+', '-', 'COUNT', 1));
+    const startId = config.from === 'latest' && newest ? newest[0] : BEGINNING;
+    let lastId = stored?.stream === stream ? stored.lastId : startId;
+    yield { records: [], position: JSON.stringify({ stream, lastId }) };
+
+    for (let count = 1; !signal.aborted;) {
+      const entries = await connection.run((redis) => entriesAfter(redis, stream, lastId, count));
+      const last = entries.at(-1);
+      if (!last) continue;
+      if (await connection.run((redis) => isTrimmedPast(redis, stream, lastId)))
+        log.warn(
+          { stream, lastId },
+          'the stream was trimmed past the last entry that was read; entries may be lost',
+        );
+      lastId = last[0].toString();
+      yield {
+        records: entries.map((entry) => recordOf(entry, config)),
+        position: JSON.stringify({ stream, lastId }),
+      };
+      count = nextCount(count, entries);
+    }
+  } finally {
+    connection.close();
+  }
+};
+
+async function entriesAfter(
+  redis: Redis,
+  stream: string,
+  id: string,
+  count: number,
+): Promise<Entry[]> {
+  const streams = await redis.xreadBuffer('COUNT', count, 'BLOCK', BLOCK_MS, 'STREAMS', stream, id);
+  return streams?.[0]?.[1] ?? [];
+}
+
+/** Ids have gaps, so whether anything unread went with it cannot be told. */
+async function isTrimmedPast(redis: Redis, stream: string, id: string): Promise<boolean> {
+  return id !== BEGINNING && (await redis.xrangeBuffer(stream, '-', id, 'COUNT', 1)).length === 0;
+}
+
+function nextCount(count: number, entries: readonly Entry[]): number {
+  const bytes = sum(entries, ([, items]) => sum(items, ({ length }) => length));
+  return Math.min(PAGE_ENTRIES_MAX, 2 * count, Math.ceil((entries.length * PAGE_BYTES) / bytes));
+}

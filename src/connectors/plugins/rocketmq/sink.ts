@@ -1,0 +1,29 @@
+import { crc32 } from 'node:zlib';
+import { entryOf } from '../../../model/collections.js';
+import type { NewRecord } from '../../../storage/ports/index.js';
+import { Cluster } from '../../../storage/rocketmq/cluster.js';
+import { append, type Terms, termsOf } from '../../../storage/rocketmq/writer.js';
+import type { Sink } from '../../index.js';
+import { writeTopic } from '../broker/sink.js';
+import type { SinkConfig } from './index.js';
+import { blameKeys, queuesOf } from './queues.js';
+
+export const openRocketMqSink: Sink<SinkConfig> = (config) => {
+  const cluster = new Cluster(config);
+  return writeTopic({
+    async survey() {
+      const termsByBroker = new Map<string, Promise<Terms>>();
+      const partitions = (await queuesOf(cluster, config.topic, 'write')).map(async (queue) => {
+        const terms = await entryOf(termsByBroker, queue.broker, () => termsOf(cluster, queue));
+        return {
+          ...terms,
+          append: (records: readonly NewRecord[]) =>
+            append(cluster, queue, terms, records).catch(blameKeys),
+        };
+      });
+      return Promise.all(partitions).catch(blameKeys);
+    },
+    hash: (key) => crc32(key),
+    close: () => cluster.close(),
+  });
+};

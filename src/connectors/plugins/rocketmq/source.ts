@@ -1,0 +1,32 @@
+import { Cluster } from '../../../storage/rocketmq/cluster.js';
+import { Reader } from '../../../storage/rocketmq/reader.js';
+import type { Queue } from '../../../storage/rocketmq/topics.js';
+import type { Source } from '../../index.js';
+import { readTopic } from '../broker/source.js';
+import type { ReadablePartition, ReadableTopic } from '../broker/topic.js';
+import type { SourceConfig } from './index.js';
+import { blameKeys, queuesOf } from './queues.js';
+
+export const readRocketMq: Source<SourceConfig> = (config, context) =>
+  readTopic(openTopic(config), config, context);
+
+function openTopic(config: SourceConfig): ReadableTopic {
+  const cluster = new Cluster(config);
+  const reader = new Reader(cluster);
+  const partitionAt = (queue: Queue): ReadablePartition => ({
+    name: `${queue.broker}/${queue.queueId}`,
+    number: queue.queueId,
+    extent: () => reader.extent(queue).catch(blameKeys),
+    watch: (endOffset, waitMs) => reader.watch(queue, endOffset, waitMs),
+    read: (offset, maxBytes) => reader.read(queue, offset, maxBytes).catch(blameKeys),
+  });
+
+  return {
+    name: config.topic,
+    async survey() {
+      const queues = await queuesOf(cluster, config.topic, 'read');
+      return { id: config.topic, partitions: queues.map(partitionAt) };
+    },
+    close: () => cluster.close(),
+  };
+}

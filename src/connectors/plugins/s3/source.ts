@@ -1,0 +1,50 @@
+import { sleep, systemClock } from '../../../model/clock.js';
+import type { Source, SourceBatch, SourceRecord } from '../../index.js';
+import { Bucket, type Listed } from './bucket.js';
+import type { SourceConfig } from './index.js';
+import { Ledger } from './ledger.js';
+import { recordsOf } from './object.js';
+
+const BATCH_RECORDS_MAX = 1000;
+const BATCH_BYTES = 2 * 1024 * 1024;
+
+export const readBucket: Source<SourceConfig> = async function* (config, { position, signal }) {
+  const bucket = new Bucket(config, signal);
+  const ledger = new Ledger(config, position);
+
+  /** `waiting` is the number of objects after this one. */
+  async function* batchesOf(object: Listed, waiting: number): AsyncGenerator<SourceBatch> {
+    let records: SourceRecord[] = [];
+    let start = ledger.offsetIn(object);
+    let end = start;
+    for await (const next of recordsOf(bucket, object, start, config.format)) {
+      // Only once more follows, so that a position inside an object is never at its end.
+      if (records.length === BATCH_RECORDS_MAX || end - start >= BATCH_BYTES) {
+        ledger.advance(object, end);
+        yield { records, position: ledger.position, lag: waiting + 1 };
+        [records, start] = [[], end];
+      }
+      records.push(next.record);
+      end = next.end;
+    }
+    ledger.finish(object);
+    yield { records, position: ledger.position, lag: waiting };
+  }
+
+  try {
+    while (!signal.aborted) {
+      const listedAtMs = Date.now();
+      const { unread, count } = await ledger.survey(bucket.list(config.prefix, ledger.startAfter));
+      yield { records: [], lag: count };
+      let finished = 0;
+      for (const object of unread) {
+        if (!ledger.hasRoomFor(object, listedAtMs)) break;
+        yield* batchesOf(object, count - ++finished);
+      }
+      const hasMore = finished === unread.length && finished < count;
+      if (!hasMore) await sleep(systemClock, config.pollMs, signal);
+    }
+  } finally {
+    bucket.close();
+  }
+};

@@ -1,0 +1,199 @@
+import { connect } from 'amqplib';
+import t from 'tap';
+import { range } from '../../dist/src/model/collections.js';
+import { startRabbitMq } from '../../scripts/servers/rabbitmq.js';
+import { connectorContract } from '../contracts/connector.js';
+import { scratchFolder } from '../support/folders.js';
+import {
+  EXACT,
+  EXACT_EVENT,
+  Stage,
+  startRelay,
+  TRACE_ID,
+  TRACEPARENT,
+} from './connector-brokers.js';
+import { requireProgram } from './support.js';
+
+const MESSAGE_BYTES_MAX = 100_000;
+
+const server = await startRabbitMq(requireProgram(t, 'rabbitmq-server'), scratchFolder(), {
+  max_message_size: MESSAGE_BYTES_MAX,
+});
+const { port, username, password } = server;
+const connection = await connect(
+  { hostname: '127.0.0.1', port, username, password },
+  { noDelay: true },
+);
+const channel = await connection.createConfirmChannel();
+t.teardown(async () => {
+  await connection.close();
+  await server.stop();
+});
+
+const at = (port) => ({ url: `amqp://${username}@127.0.0.1:${port}`, password });
+const on = (settings) => ({ ...at(port), ...settings });
+
+/** Each message is `[body, options]`. */
+function send(queue, messages) {
+  for (const [body, options] of messages) channel.sendToQueue(queue, Buffer.from(body), options);
+  return channel.waitForConfirms();
+}
+
+/** A list that grows with the queue's messages. */
+async function drain(queue) {
+  const messages = [];
+  await channel.assertQueue(queue);
+  await channel.consume(queue, (message) => messages.push(message), { noAck: true });
+  return messages;
+}
+
+connectorContract(t, {
+  className: 'rabbitmq',
+  async source(t) {
+    const relay = await startRelay(t, port);
+    // This kind counts deliveries in a header, which must not make a repeat look new.
+    await channel.assertQueue('in', { arguments: { 'x-queue-type': 'quorum' } });
+    return {
+      config: { ...at(relay.port), queue: 'in' },
+      outage: relay.outage,
+      secret: { setting: 'password' },
+      put: (items) =>
+        send(
+          'in',
+          items.map((item) => [JSON.stringify(item), { messageId: `m-${item.n}` }]),
+        ),
+    };
+  },
+  async sink(t) {
+    const relay = await startRelay(t, port);
+    const messages = await drain('out');
+    return {
+      config: { ...at(relay.port), routingKey: 'out' },
+      outage: relay.outage,
+      secret: { setting: 'password' },
+      read: () => messages.map(({ content }) => JSON.parse(content).data),
+      refused: { data: 'x'.repeat(MESSAGE_BYTES_MAX) },
+    };
+  },
+});
+
+t.test('sources', async (t) => {
+  for (const queue of ['shapes', 'equal', 'doomed']) await channel.assertQueue(queue);
+  const headers = { traceparent: TRACEPARENT, colour: 'réd' };
+  await send('shapes', [
+    [
+      EXACT,
+      { messageId: 'json', type: 'order', timestamp: 1_700_000_000, correlationId: 'c', headers },
+    ],
+    ['123', { messageId: 'opaque', contentType: 'application/avro', timestamp: Date.now() }],
+    ['{oops', { messageId: 'text', contentType: 'application/json' }],
+    [EXACT_EVENT],
+    ['{"specversion":"1.0"}'],
+  ]);
+  await send(
+    'equal',
+    range(600).map(() => ['same']),
+  );
+  const stage = await Stage.open(t, 'rabbitmq', {
+    shapes: ['source', on({ queue: 'shapes' })],
+    equal: ['source', on({ queue: 'equal', prefetch: 7 })],
+    doomed: ['source', on({ queue: 'doomed' })],
+    host: ['source', on({ queue: 'shapes', url: `${at(port).url}/elsewhere` })],
+  });
+
+  const shapes = Object.fromEntries(
+    (await stage.events('shapes', 4)).map((event) => [event.id, event]),
+  );
+  t.has(shapes.json, {
+    ...{ type: 'order', subject: 'shapes', time: '2023-11-14T22:13:20.000Z', correlationid: 'c' },
+    ...{ traceparent: TRACEPARENT, amqpheaders: JSON.stringify(headers) },
+  });
+  t.match(shapes.json.raw, EXACT);
+  t.has(shapes.opaque, {
+    datacontenttype: 'application/avro',
+    data_base64: btoa('123'),
+    time: undefined,
+  });
+  t.has(shapes.text, { type: 'rabbitmq.record', datacontenttype: 'text/plain', data: '{oops' });
+  t.equal(shapes.x.raw, EXACT_EVENT);
+  t.match(await stage.faults('shapes', 1), [/is required/]);
+
+  await stage.worker.running('doomed');
+  await channel.deleteQueue('doomed');
+  await stage.failure('doomed', /config\.queue: .*NOT.FOUND/);
+  await stage.failure('host', /config\.url: its virtual host/);
+
+  await stage.events('equal', 600);
+  await send(
+    'equal',
+    range(3000).map(() => ['same']),
+  );
+  await stage.events('equal', 700);
+  await stage.whileStopped(async () => {
+    t.equal(
+      (await channel.checkQueue('shapes')).messageCount,
+      0,
+      'all are acked, also the one set aside',
+    );
+    t.ok((await channel.checkQueue('equal')).messageCount > 0, 'it is stopped in mid-stream');
+    await send('equal', [['last']]);
+    stage.definitions[1].config.prefetch = 1000;
+  });
+  const equal = await stage.events('equal', 3601);
+  await stage.worker.until(() => equal.at(-1).data === 'last');
+  t.equal(equal.length, 3601, 'equal messages stay apart, and a stop in order repeats none');
+});
+
+t.test('a message that the mesh does not have stays in its queue', async (t) => {
+  await channel.assertQueue('held');
+  const stage = await Stage.open(t, 'rabbitmq', {});
+  const relay = await startRelay(t, Number(new URL(stage.rig.url).port));
+  stage.rig.url = `http://127.0.0.1:${relay.port}`;
+  const worker = await stage.rig.startWorker([
+    { id: 'held', className: 'rabbitmq', topic: 'held', config: on({ queue: 'held' }) },
+  ]);
+  await worker.running('held');
+  relay.outage.begin();
+  await send('held', [['precious']]);
+  t.equal((await channel.checkQueue('held')).messageCount, 0, 'it is delivered');
+  await worker.kill();
+  relay.outage.end();
+  await stage.worker.until(async () => (await channel.checkQueue('held')).messageCount === 1);
+});
+
+t.test('sinks', async (t) => {
+  await channel.assertExchange('fan', 'fanout');
+  await channel.assertQueue('full', {
+    arguments: { 'x-max-length': 1, 'x-overflow': 'reject-publish' },
+  });
+  await send('full', [['filler']]);
+  const stage = await Stage.open(t, 'rabbitmq', {
+    unbound: ['sink', on({ exchange: 'fan' })],
+    missing: ['sink', on({ exchange: 'missing' })],
+    full: ['sink', on({ routingKey: 'full' })],
+  });
+  const longId = EXACT_EVENT.replace('"x"', `"${'é'.repeat(200)}"`);
+  for (const id of ['unbound', 'missing', 'full']) {
+    await stage.worker.running(id);
+    await stage.publish(id, id === 'full' ? longId : EXACT_EVENT);
+  }
+  await stage.failure('missing', /config\.exchange: .*NOT.FOUND/);
+
+  await stage.failure('unbound', /config\.routingKey: they lead to no queue/);
+  const bound = await drain('bound');
+  await channel.bindQueue('bound', 'fan', '');
+  const { content, properties } = await stage.worker.until(() => bound[0]);
+  t.equal(String(content), EXACT_EVENT, 'what had no route comes once it has one');
+  t.match(properties, {
+    ...{ deliveryMode: 2, messageId: 'x', type: 't', contentType: 'application/cloudevents+json' },
+    headers: { traceparent: TRACE_ID },
+  });
+
+  await stage.failure('full', /nacked/);
+  const full = await drain('full');
+  t.equal(
+    String((await stage.worker.until(() => full[1])).content),
+    longId,
+    'a full queue is an outage',
+  );
+});
