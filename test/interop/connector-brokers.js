@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
+import { rejectsTopicOf } from '../../dist/src/model/connector.js';
 import { ConnectorRig } from '../contracts/connector-rig.js';
 
 // What the tests of the brokers' and stores' plugins share.
@@ -76,7 +77,8 @@ export class Stage {
     if (!this.#observed.has(id)) this.#observed.set(id, this.rig.observe(id));
     const events = await this.#observed.get(id);
     await this.worker.until(() => events.length >= count, `${count} events of ${id}`);
-    return events;
+    // The client gives binary data as bytes, and these tests are about what is stored.
+    return events.map(({ raw }) => ({ ...JSON.parse(raw), raw }));
   }
 
   /** Once the connector has a failure that matches. */
@@ -94,7 +96,7 @@ export class Stage {
 
   /** The reasons for what a source has set aside, once there are so many. */
   async faults(id, count) {
-    return (await this.deadLetters(id, count)).map(({ reason }) => reason).sort();
+    return (await this.events(rejectsTopicOf(id), count)).map(({ reason }) => reason).sort();
   }
 
   /** Publishes JSON as it is written, in the trace of `TRACEPARENT`. */

@@ -1,9 +1,11 @@
 import { connect } from 'amqplib';
 import t from 'tap';
+import { readQueue } from '../../dist/src/connectors/plugins/rabbitmq/source.js';
 import { range } from '../../dist/src/model/collections.js';
 import { startRabbitMq } from '../../scripts/servers/rabbitmq.js';
 import { connectorContract } from '../contracts/connector.js';
 import { scratchFolder } from '../support/folders.js';
+import { eventually } from '../support/wait.js';
 import {
   EXACT,
   EXACT_EVENT,
@@ -40,9 +42,9 @@ function send(queue, messages) {
 }
 
 /** A list that grows with the queue's messages. */
-async function drain(queue) {
+async function drain(queue, options) {
   const messages = [];
-  await channel.assertQueue(queue);
+  await channel.assertQueue(queue, options);
   await channel.consume(queue, (message) => messages.push(message), { noAck: true });
   return messages;
 }
@@ -140,32 +142,35 @@ t.test('sources', async (t) => {
     stage.definitions[1].config.prefetch = 1000;
   });
   const equal = await stage.events('equal', 3601);
-  await stage.worker.until(() => equal.at(-1).data === 'last');
-  t.equal(equal.length, 3601, 'equal messages stay apart, and a stop in order repeats none');
+  t.equal(
+    equal.findIndex(({ data }) => data === 'last'),
+    3600,
+    'equal messages stay apart, and a stop in order repeats none',
+  );
 });
 
-t.test('a message that the mesh does not have stays in its queue', async (t) => {
+t.test('only what is confirmed leaves its queue', async (t) => {
   await channel.assertQueue('held');
-  const stage = await Stage.open(t, 'rabbitmq', {});
-  const relay = await startRelay(t, Number(new URL(stage.rig.url).port));
-  stage.rig.url = `http://127.0.0.1:${relay.port}`;
-  const worker = await stage.rig.startWorker([
-    { id: 'held', className: 'rabbitmq', topic: 'held', config: on({ queue: 'held' }) },
-  ]);
-  await worker.running('held');
-  relay.outage.begin();
-  await send('held', [['precious']]);
-  t.equal((await channel.checkQueue('held')).messageCount, 0, 'it is delivered');
-  await worker.kill();
-  relay.outage.end();
-  await stage.worker.until(async () => (await channel.checkQueue('held')).messageCount === 1);
+  const context = { id: 'held', signal: new AbortController().signal };
+  const batches = [];
+  await send('held', [['confirmed']]);
+  for await (const batch of readQueue(on({ queue: 'held', prefetch: 10 }), context)) {
+    if (batch.records.length === 0) continue;
+    batches.push(batch);
+    if (batches.length === 2) {
+      batches[0].confirm([]);
+      break;
+    }
+    await send('held', [['only read']]);
+  }
+  t.doesNotThrow(() => batches[1].confirm([]), 'a late confirm is harmless');
+  t.equal(String((await eventually(() => channel.get('held'))).content), 'only read');
 });
 
 t.test('sinks', async (t) => {
   await channel.assertExchange('fan', 'fanout');
-  await channel.assertQueue('full', {
-    arguments: { 'x-max-length': 1, 'x-overflow': 'reject-publish' },
-  });
+  const tiny = { arguments: { 'x-max-length': 1, 'x-overflow': 'reject-publish' } };
+  await channel.assertQueue('full', tiny);
   await send('full', [['filler']]);
   const stage = await Stage.open(t, 'rabbitmq', {
     unbound: ['sink', on({ exchange: 'fan' })],
@@ -190,7 +195,7 @@ t.test('sinks', async (t) => {
   });
 
   await stage.failure('full', /nacked/);
-  const full = await drain('full');
+  const full = await drain('full', tiny);
   t.equal(
     String((await stage.worker.until(() => full[1])).content),
     longId,

@@ -102,7 +102,7 @@ t.test('sources', async (t) => {
     '`latest` is where it first started',
   );
   t.strictSame((await stage.events('long', 2501)).at(-1).data, { n: 'kept' });
-  await stage.worker.until(() => /"stream":"long".*trimmed past/.test(stage.worker.stderr));
+  await stage.failure('long', /long was trimmed past/);
 });
 
 t.test('sinks', async (t) => {

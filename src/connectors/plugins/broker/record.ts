@@ -22,16 +22,15 @@ export function sourceRecordOf(
 ): SourceRecord {
   const id = idOf(topic, partition, offset);
   const texts = headerTexts(headers);
-  const trace = traceFields(traceOf(texts.get('traceparent'), texts.get('tracestate')));
   const event = cloudEventIn(value, texts);
   if (event)
     return {
       id,
       isEvent: true,
       data: new Json(asBuffer(event.json).toString()),
-      extensions: trace,
     };
 
+  const trace = traceFields(traceOf(texts.get('traceparent'), texts.get('tracestate')));
   const place = { topic, partition: partition.number, offset };
   const { time, partitionkey, kafkapartition, kafkaoffset, kafkaheaders, kafkakeyencoding } =
     eventOfRecord(

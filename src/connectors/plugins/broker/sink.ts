@@ -9,7 +9,8 @@ import type { WritablePartition, WritableTopic } from './topic.js';
 /** How long the partitions and their limits are trusted. */
 const SURVEY_MS = 30_000;
 
-export async function writeTopic(topic: WritableTopic): Promise<BatchSink> {
+export async function writeTopic(topic: WritableTopic, signal: AbortSignal): Promise<BatchSink> {
+  signal.addEventListener('abort', () => void topic.close());
   let partitions = await topic.survey().catch(async (error: unknown) => {
     await topic.close();
     throw error;

@@ -25,12 +25,10 @@ export async function* readTopic(
   settings: ReadingSettings,
   context: SourceContext,
 ): AsyncGenerator<SourceBatch> {
-  const close = () => void topic.close();
-  context.signal.addEventListener('abort', close);
+  context.signal.addEventListener('abort', () => void topic.close());
   try {
     yield* new TopicReader(topic, settings, context).batches();
   } finally {
-    context.signal.removeEventListener('abort', close);
     await topic.close();
   }
 }
@@ -73,13 +71,10 @@ class TopicReader {
 
   async #survey(): Promise<void> {
     const { id, partitions } = await this.#topic.survey();
-    const { log } = this.#context;
+    const { warn } = this.#context;
     const skipsPast = !this.#position && this.#settings.from === 'latest';
     if (this.#position && this.#position.topic !== id)
-      log.warn(
-        { topic: this.#topic.name },
-        'this is another topic now; reading it from its beginning',
-      );
+      warn(`${this.#topic.name} is another topic now, and is read from its beginning`);
     const known = this.#position?.topic === id ? this.#position.offsets : {};
     this.#position = { topic: id, offsets: known };
     this.#cursors = await Promise.all(
@@ -87,9 +82,8 @@ class TopicReader {
         const { firstOffset, endOffset } = await partition.extent();
         let offset = known[partition.name] ?? (skipsPast ? endOffset : firstOffset);
         if (offset > endOffset) {
-          log.warn(
-            { partition: partition.name, offset, endOffset },
-            'a partition has lost its end; reading it from its beginning',
+          warn(
+            `partition ${partition.name} now ends before ${offset}, and is read from its beginning`,
           );
           offset = firstOffset;
         }

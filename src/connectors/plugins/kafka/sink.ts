@@ -4,6 +4,7 @@ import { batchesOf, produce } from '../../../storage/kafka/produce.js';
 import { termsOf } from '../../../storage/kafka/topics.js';
 import type { Sink } from '../../index.js';
 import { writeTopic } from '../broker/sink.js';
+import type { WritableTopic } from '../broker/topic.js';
 import { clusterOf, findTopic } from './cluster.js';
 import type { SinkConfig } from './index.js';
 
@@ -11,9 +12,9 @@ import type { SinkConfig } from './index.js';
 const LANES = 4;
 
 /** It writes outside of transactions, so it shuts no other producer out and holds no reader up. */
-export const openKafkaSink: Sink<SinkConfig> = async (config) => {
+export const openKafkaSink: Sink<SinkConfig> = async (config, { signal }) => {
   const cluster = await clusterOf(config);
-  return writeTopic({
+  const target: WritableTopic = {
     async survey() {
       const { topic, partitions } = await findTopic(cluster, config);
       const terms = await termsOf(cluster, topic);
@@ -28,5 +29,6 @@ export const openKafkaSink: Sink<SinkConfig> = async (config) => {
     // As Java's producer does it, so that a key has one partition whoever writes it.
     hash: (key) => murmur2(key) & 0x7fff_ffff,
     close: () => cluster.close(),
-  });
+  };
+  return writeTopic(target, signal);
 };

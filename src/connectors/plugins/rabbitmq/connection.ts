@@ -28,7 +28,7 @@ export class Connection {
       .on('unblocked', () => (this.#blockedBy = undefined));
   }
 
-  /** The signal ends only the attempt, since acks may have to follow it. */
+  /** Once it is open, the signal is the caller's to heed, since acks may still have to go out. */
   static async open(config: ServerConfig, id: string, signal: AbortSignal): Promise<Connection> {
     signal.throwIfAborted();
     const url = new URL(config.url);

@@ -14,8 +14,11 @@ const SHORT_STRING_BYTES_MAX = 255;
 /** RabbitMQ tells its limit only so, as it closes the channel. */
 const TOO_LARGE = /message size \d+ is larger than (?:configured )?max size (\d+)/;
 
-export const openExchangeSink: Sink<SinkConfig> = async (config, { id, signal }) =>
-  new Publisher(await Connection.open(config, id, signal), config);
+export const openExchangeSink: Sink<SinkConfig> = async (config, { id, signal }) => {
+  const connection = await Connection.open(config, id, signal);
+  signal.addEventListener('abort', () => void connection.close());
+  return new Publisher(connection, config);
+};
 
 class Publisher implements BatchSink {
   readonly #connection: Connection;

@@ -27,16 +27,14 @@ export class Connection {
   static async open(config: StreamConfig, signal: AbortSignal): Promise<Connection> {
     signal.throwIfAborted();
     const connection = new Connection(config);
-    const close = () => connection.close();
-    signal.addEventListener('abort', close);
-    connection.#client.once('end', () => signal.removeEventListener('abort', close));
+    signal.addEventListener('abort', () => connection.close());
     try {
       await connection.run((client) => client.connect());
       // When the URL's database does not exist, the driver goes on in the first one.
       if (connection.#failure) throw new BadSetting('url', connection.#failure);
       return connection;
     } catch (error) {
-      close();
+      connection.close();
       throw error;
     }
   }

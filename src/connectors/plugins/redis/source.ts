@@ -17,7 +17,7 @@ const storedPosition = z.object({ stream: z.string(), lastId: z.string() });
 /** It reads by id and joins no group, so the stream's other readers do not notice. */
 export const readStream: Source<SourceConfig> = async function* (
   config,
-  { position, signal, log },
+  { position, signal, warn },
 ) {
   const { stream } = config;
   const connection = await Connection.open(config, signal);
@@ -33,10 +33,7 @@ export const readStream: Source<SourceConfig> = async function* (
       const last = entries.at(-1);
       if (!last) continue;
       if (await connection.run((redis) => isTrimmedPast(redis, stream, lastId)))
-        log.warn(
-          { stream, lastId },
-          'the stream was trimmed past the last entry that was read; entries may be lost',
-        );
+        warn(`${stream} was trimmed past ${lastId}, so unread entries may be lost`);
       lastId = last[0].toString();
       yield {
         records: entries.map((entry) => recordOf(entry, config)),

@@ -5,12 +5,13 @@ import { Cluster } from '../../../storage/rocketmq/cluster.js';
 import { append, type Terms, termsOf } from '../../../storage/rocketmq/writer.js';
 import type { Sink } from '../../index.js';
 import { writeTopic } from '../broker/sink.js';
+import type { WritableTopic } from '../broker/topic.js';
 import type { SinkConfig } from './index.js';
 import { blameKeys, queuesOf } from './queues.js';
 
-export const openRocketMqSink: Sink<SinkConfig> = (config) => {
+export const openRocketMqSink: Sink<SinkConfig> = (config, { signal }) => {
   const cluster = new Cluster(config);
-  return writeTopic({
+  const target: WritableTopic = {
     async survey() {
       const termsByBroker = new Map<string, Promise<Terms>>();
       const partitions = (await queuesOf(cluster, config.topic, 'write')).map(async (queue) => {
@@ -25,5 +26,6 @@ export const openRocketMqSink: Sink<SinkConfig> = (config) => {
     },
     hash: (key) => crc32(key),
     close: () => cluster.close(),
-  });
+  };
+  return writeTopic(target, signal);
 };
