@@ -158,7 +158,7 @@ t.test('only what is confirmed leaves its queue', async (t) => {
     if (batch.records.length === 0) continue;
     batches.push(batch);
     if (batches.length === 2) {
-      batches[0].confirm([]);
+      await batches[0].confirm([]);
       break;
     }
     await send('held', [['only read']]);

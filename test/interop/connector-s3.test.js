@@ -1,6 +1,7 @@
 import { gunzipSync, gzipSync } from 'node:zlib';
 import { S3 } from '@aws-sdk/client-s3';
 import t from 'tap';
+import { recordsOf } from '../../dist/src/connectors/plugins/s3/object.js';
 import { readBucket } from '../../dist/src/connectors/plugins/s3/source.js';
 import { range } from '../../dist/src/model/collections.js';
 import { startSeaweedFs } from '../../scripts/servers/seaweedfs.js';
@@ -170,6 +171,17 @@ t.test(
     t.ok(records.every(({ data }) => data === 'old'.repeat(1000)));
   },
 );
+
+t.test('an outage in the middle of a gzip object is not taken for its fault', async (t) => {
+  const bucket = {
+    async *read() {
+      yield gzipSync('half a line').subarray(0, 15);
+      await Promise.reject(new Error('connection reset'));
+    },
+  };
+  const object = { key: 'a.txt.gz', etag: 'e', timeMs: 0, size: 100 };
+  await t.rejects(recordsOf(bucket, object, 0).next(), { message: 'connection reset' });
+});
 
 t.test('a listing of several pages, and what comes after it', async (t) => {
   const keys = range(1050).map((n) => `many/${1000 + n} +.jsonl`);

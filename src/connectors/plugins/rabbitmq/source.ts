@@ -21,8 +21,8 @@ export const readQueue: Source<SourceConfig> = async function* (config, { id, si
     changed.notify();
   };
   const receive = (message: Message | null) => {
-    if (!message) return fail(new Error(`RabbitMQ cancelled the consumer of ${queue}`));
-    arrived.push(message);
+    if (message) arrived.push(message);
+    else failure ??= new Error(`RabbitMQ cancelled the consumer of ${queue}`);
     changed.notify();
   };
   // What cannot be acked any more is delivered again.

@@ -2,7 +2,10 @@ import { isUtf8 } from 'node:buffer';
 import { range } from '../../../model/collections.js';
 import { traceFields, traceOf } from '../../../model/trace.js';
 import { contentOf, Json, type SourceRecord } from '../../index.js';
-import { EVENT_FIELD, type SourceConfig } from './index.js';
+import type { SourceConfig } from './index.js';
+
+/** The field of an entry that holds a whole event. */
+export const EVENT_FIELD = 'cloudevent';
 
 /** Its id, and its names and values by turns. */
 export type Entry = readonly [id: Buffer, items: readonly Buffer[]];

@@ -1,8 +1,5 @@
 import { definePlugin, field, z } from '../../index.js';
 
-/** The field of an entry that holds a whole event. */
-export const EVENT_FIELD = 'cloudevent';
-
 const streamConfig = z.strictObject({
   url: field.url('redis', 'rediss'),
   /** In the place of the URL's, and with no need to escape it. */
