@@ -2,7 +2,7 @@ import { AuthenticationError } from '@platformatic/kafka';
 import { Cluster, refusalOf } from '../../../storage/kafka/cluster.js';
 import type { KafkaSettings } from '../../../storage/kafka/settings.js';
 import { BadSetting } from '../../index.js';
-import type { SinkConfig } from './index.js';
+import type { SinkConfig } from './settings.js';
 
 export function clusterOf(config: SinkConfig): Promise<Cluster> {
   const { brokers, tls: enabled, caFile, certFile, keyFile } = config;

@@ -1,30 +1,5 @@
-import { definePlugin, field, z } from '../../index.js';
-import { readingSettings } from '../broker/settings.js';
-
-const ADDRESS = /^(?:[\w.-]+|\[[\da-f:]+\])(?::\d{1,5})?$/i;
-
-const sinkConfig = z.strictObject({
-  brokers: field.list.refine(
-    (list) => list.every((each) => ADDRESS.test(each)),
-    'must be host:port',
-  ),
-  topic: field.text,
-  /** `caFile` and `certFile` imply it. */
-  tls: field.flag.default(false),
-  caFile: field.text.optional(),
-  certFile: field.text.optional(),
-  keyFile: field.text.optional(),
-  mechanism: z.enum(['PLAIN', 'SCRAM-SHA-256', 'SCRAM-SHA-512']).default('PLAIN'),
-  username: field.text.optional(),
-  password: field.text.optional(),
-  /** For OAUTHBEARER, in the place of the three above. */
-  token: field.text.optional(),
-});
-
-const sourceConfig = sinkConfig.extend(readingSettings.shape);
-
-export type SourceConfig = z.output<typeof sourceConfig>;
-export type SinkConfig = z.output<typeof sinkConfig>;
+import { definePlugin } from '../../index.js';
+import { sinkConfig, sourceConfig } from './settings.js';
 
 export const kafka = definePlugin({
   name: 'kafka',

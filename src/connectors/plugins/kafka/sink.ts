@@ -6,7 +6,7 @@ import type { Sink } from '../../index.js';
 import { writeTopic } from '../broker/sink.js';
 import type { WritableTopic } from '../broker/topic.js';
 import { clusterOf, findTopic } from './cluster.js';
-import type { SinkConfig } from './index.js';
+import type { SinkConfig } from './settings.js';
 
 /** Connections to each broker, which answers one request of a connection at a time. */
 const LANES = 4;

@@ -7,7 +7,7 @@ import type { Source } from '../../index.js';
 import { readTopic } from '../broker/source.js';
 import type { ReadablePartition, ReadableTopic } from '../broker/topic.js';
 import { clusterOf, findTopic } from './cluster.js';
-import type { SourceConfig } from './index.js';
+import type { SourceConfig } from './settings.js';
 
 export const readKafka: Source<SourceConfig> = async function* (config, context) {
   acceptFramedSnappy();

@@ -3,7 +3,7 @@ import { ignore, settlesWithin } from '../../../model/async.js';
 import { systemClock } from '../../../model/clock.js';
 import { messageOf } from '../../../model/errors.js';
 import { BadSetting } from '../../index.js';
-import type { ServerConfig } from './index.js';
+import type { ServerConfig } from './settings.js';
 
 const CONNECT_TIMEOUT_MS = 15_000;
 /** For a server that sends heartbeats and no answer, as under a memory or disk alarm. */

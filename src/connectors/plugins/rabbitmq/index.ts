@@ -1,26 +1,5 @@
-import { definePlugin, field, z } from '../../index.js';
-
-const serverConfig = z.strictObject({
-  url: field.url('amqp', 'amqps'),
-  /** In the place of the URL's, and with no need to escape it. */
-  password: field.text.optional(),
-});
-
-const sourceConfig = serverConfig.extend({
-  queue: field.text,
-  /** Messages that are held and not yet acked. It bounds the memory, and the repeats after a crash. */
-  prefetch: field.integer(1, 65_535).default(250),
-});
-
-const sinkConfig = serverConfig.extend({
-  /** By default, the one that routes to the queue which `routingKey` names. */
-  exchange: field.text.optional(),
-  routingKey: field.text.optional(),
-});
-
-export type ServerConfig = z.output<typeof serverConfig>;
-export type SourceConfig = z.output<typeof sourceConfig>;
-export type SinkConfig = z.output<typeof sinkConfig>;
+import { definePlugin } from '../../index.js';
+import { sinkConfig, sourceConfig } from './settings.js';
 
 export const rabbitmq = definePlugin({
   name: 'rabbitmq',

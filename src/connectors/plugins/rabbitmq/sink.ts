@@ -8,7 +8,7 @@ import {
   type SinkEntry,
 } from '../../index.js';
 import { blame, Connection } from './connection.js';
-import type { SinkConfig } from './index.js';
+import type { SinkConfig } from './settings.js';
 
 const SHORT_STRING_BYTES_MAX = 255;
 /** RabbitMQ tells its limit only so, as it closes the channel. */

@@ -3,7 +3,7 @@ import { Condition } from '../../../model/async.js';
 import { systemClock } from '../../../model/clock.js';
 import type { Source } from '../../index.js';
 import { blame, Connection } from './connection.js';
-import type { SourceConfig } from './index.js';
+import type { SourceConfig } from './settings.js';
 import { recordOf } from './message.js';
 
 /** How often the queue is asked for its length. */

@@ -2,7 +2,7 @@ import { isUtf8 } from 'node:buffer';
 import { range } from '../../../model/collections.js';
 import { traceFields, traceOf } from '../../../model/trace.js';
 import { contentOf, Json, type SourceRecord } from '../../index.js';
-import type { SourceConfig } from './index.js';
+import type { SourceConfig } from './settings.js';
 
 /** The field of an entry that holds a whole event. */
 export const EVENT_FIELD = 'cloudevent';

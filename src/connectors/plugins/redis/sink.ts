@@ -1,7 +1,7 @@
 import type { Sink } from '../../index.js';
 import { Connection } from './connection.js';
 import { EVENT_FIELD } from './entry.js';
-import type { SinkConfig } from './index.js';
+import type { SinkConfig } from './settings.js';
 
 export const openStreamSink: Sink<SinkConfig> = async (config, { signal }) => {
   const { stream, maxLength } = config;

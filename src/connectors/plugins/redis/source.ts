@@ -3,7 +3,7 @@ import { sum } from '../../../model/collections.js';
 import { type Source, z } from '../../index.js';
 import { Connection } from './connection.js';
 import { type Entry, recordOf } from './entry.js';
-import type { SourceConfig } from './index.js';
+import type { SourceConfig } from './settings.js';
 
 const BEGINNING = '0-0';
 /** Well within a command's time-out. */

@@ -1,24 +1,5 @@
-import { definePlugin, field, z } from '../../index.js';
-import { readingSettings } from '../broker/settings.js';
-
-const ADDRESS = /^(?:[\w.-]+|\[[\da-f:]+\]):\d{1,5}$/i;
-
-const sinkConfig = z.strictObject({
-  nameServers: field.list.refine(
-    (list) => list.every((each) => ADDRESS.test(each)),
-    'must be host:port',
-  ),
-  topic: field.text,
-  /** Only a name to go by: no offsets are kept under it. */
-  group: field.text.default('actormesh'),
-  accessKey: field.text.optional(),
-  secretKey: field.text.optional(),
-});
-
-const sourceConfig = sinkConfig.extend(readingSettings.shape);
-
-export type SourceConfig = z.output<typeof sourceConfig>;
-export type SinkConfig = z.output<typeof sinkConfig>;
+import { definePlugin } from '../../index.js';
+import { sinkConfig, sourceConfig } from './settings.js';
 
 export const rocketmq = definePlugin({
   name: 'rocketmq',

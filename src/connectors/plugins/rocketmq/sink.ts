@@ -6,7 +6,7 @@ import { append, type Terms, termsOf } from '../../../storage/rocketmq/writer.js
 import type { Sink } from '../../index.js';
 import { writeTopic } from '../broker/sink.js';
 import type { WritableTopic } from '../broker/topic.js';
-import type { SinkConfig } from './index.js';
+import type { SinkConfig } from './settings.js';
 import { blameKeys, queuesOf } from './queues.js';
 
 export const openRocketMqSink: Sink<SinkConfig> = (config, { signal }) => {

@@ -4,7 +4,7 @@ import type { Queue } from '../../../storage/rocketmq/topics.js';
 import type { Source } from '../../index.js';
 import { readTopic } from '../broker/source.js';
 import type { ReadablePartition, ReadableTopic } from '../broker/topic.js';
-import type { SourceConfig } from './index.js';
+import type { SourceConfig } from './settings.js';
 import { blameKeys, queuesOf } from './queues.js';
 
 export const readRocketMq: Source<SourceConfig> = (config, context) =>

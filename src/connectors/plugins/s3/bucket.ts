@@ -7,7 +7,7 @@ import {
 } from '@aws-sdk/client-s3';
 import { hash } from 'node:crypto';
 import { BadSetting, Busy } from '../../index.js';
-import type { BucketConfig } from './index.js';
+import type { BucketConfig } from './settings.js';
 
 const CONNECT_TIMEOUT_MS = 10_000;
 const SILENCE_TIMEOUT_MS = 30_000;

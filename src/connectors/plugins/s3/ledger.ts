@@ -1,7 +1,7 @@
 import { hash } from 'node:crypto';
 import { z } from '../../index.js';
 import type { Listed } from './bucket.js';
-import type { SourceConfig } from './index.js';
+import type { SourceConfig } from './settings.js';
 
 /** Objects that are remembered one by one. Each takes 15 bytes of the position. */
 const RECENT_MAX = 1000;

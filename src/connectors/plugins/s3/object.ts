@@ -5,7 +5,7 @@ import { ignore } from '../../../model/async.js';
 import { messageOf } from '../../../model/errors.js';
 import { contentOf, Json, type SourceRecord } from '../../index.js';
 import { type Bucket, type Listed, Unreadable } from './bucket.js';
-import type { SourceConfig } from './index.js';
+import type { SourceConfig } from './settings.js';
 import { type Piece, PIECE_BYTES_MAX, piecesOf } from './pieces.js';
 
 type Format = NonNullable<SourceConfig['format']>;

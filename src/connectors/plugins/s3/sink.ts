@@ -3,7 +3,7 @@ import { promisify } from 'node:util';
 import { gzip } from 'node:zlib';
 import type { Sink } from '../../index.js';
 import { Bucket } from './bucket.js';
-import type { SinkConfig } from './index.js';
+import type { SinkConfig } from './settings.js';
 
 /** Each object is a request that is paid for. */
 const LINGER_MS = 1000;

@@ -1,7 +1,7 @@
 import { sleep, systemClock } from '../../../model/clock.js';
 import type { Source, SourceBatch, SourceRecord } from '../../index.js';
 import { Bucket, type Listed } from './bucket.js';
-import type { SourceConfig } from './index.js';
+import type { SourceConfig } from './settings.js';
 import { Ledger } from './ledger.js';
 import { recordsOf } from './object.js';
 
