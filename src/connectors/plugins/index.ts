@@ -1,10 +1,23 @@
 import type { Plugin } from '../index.js';
+import { canal } from './canal/index.js';
 import { file } from './file/index.js';
+import { jdbc } from './jdbc/index.js';
 import { kafka } from './kafka/index.js';
+import { mongodb } from './mongodb/index.js';
 import { rabbitmq } from './rabbitmq/index.js';
 import { redis } from './redis/index.js';
 import { rocketmq } from './rocketmq/index.js';
 import { s3 } from './s3/index.js';
 
 /** Importing one loads its schemas, and neither its code nor its driver. */
-export const PLUGINS: readonly Plugin[] = [file, kafka, rocketmq, redis, rabbitmq, s3];
+export const PLUGINS: readonly Plugin[] = [
+  canal,
+  file,
+  jdbc,
+  kafka,
+  mongodb,
+  rabbitmq,
+  redis,
+  rocketmq,
+  s3,
+];
