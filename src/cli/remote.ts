@@ -2,7 +2,7 @@ import http, { type IncomingMessage } from 'node:http';
 import https from 'node:https';
 import { buffer } from 'node:stream/consumers';
 import type { ErrorBody } from '../model/errors.js';
-import { parseRetryAfter } from '../security/retry-after.js';
+import { parseRetryAfter } from '../model/retry-after.js';
 import { DEFAULT_URL } from './arguments.js';
 import { describeSystemError } from './system-error.js';
 

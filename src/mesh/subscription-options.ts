@@ -3,7 +3,7 @@ import { MeshError } from '../model/errors.js';
 import { compileFilters } from '../model/filter/index.js';
 import type { SubscriptionOptions, Webhook } from '../model/subscription.js';
 import { checkUrl } from '../security/egress.js';
-import { checkWebhookSecret } from '../security/webhook-signature.js';
+import { checkWebhookSecret } from '../model/webhook-signature.js';
 import type { Core } from './core.js';
 
 /** Headers that frame the request or prove who sent it. */

@@ -3,7 +3,7 @@ import { Alarm } from '../../../model/clock.js';
 import { causeOf } from '../../../model/logger.js';
 import type { Subscription, Webhook } from '../../../model/subscription.js';
 import { traceFields } from '../../../model/trace.js';
-import { signatureHeaders } from '../../../security/webhook-signature.js';
+import { signatureHeaders } from '../../../model/webhook-signature.js';
 import type { ActorContext } from '../../runtime/actor.js';
 import type { Delivery, DeliveryBatch } from '../feed/puller.js';
 import { StreamFeed } from '../feed/stream-feed.js';

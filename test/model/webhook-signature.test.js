@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { Webhook } from 'standardwebhooks';
 import t from 'tap';
-import { checkWebhookSecret, signatureHeaders } from '../../dist/src/security/webhook-signature.js';
+import { checkWebhookSecret, signatureHeaders } from '../../dist/src/model/webhook-signature.js';
 
 const secretOf = (fill) => Buffer.alloc(32, fill).toString('base64');
 

@@ -1,5 +1,5 @@
 import t from 'tap';
-import { parseRetryAfter } from '../../dist/src/security/retry-after.js';
+import { parseRetryAfter } from '../../dist/src/model/retry-after.js';
 
 // Away from UTC, so that a date read as local time shows.
 process.env.TZ = 'Asia/Tokyo';

@@ -1,5 +1,5 @@
 import { createHmac } from 'node:crypto';
-import { MeshError } from '../model/errors.js';
+import { MeshError } from './errors.js';
 
 /** Refuses a secret that a receiver's Standard Webhooks library could not read. */
 export function checkWebhookSecret(secret: string, field: string): void {
