@@ -23,11 +23,17 @@ export function signatureHeaders(
   const headers = { 'webhook-id': message.id, 'webhook-timestamp': timestamp };
   if (secrets.length === 0) return headers;
 
-  const signatures = secrets.map((secret) => {
-    const hmac = createHmac('sha256', keyOf(secret));
-    return `v1,${hmac.update(`${message.id}.${timestamp}.`).update(message.body).digest('base64')}`;
-  });
+  const signatures = secrets.map((secret) => signatureOf({ ...message, timestamp }, secret));
   return { ...headers, 'webhook-signature': signatures.join(' ') };
+}
+
+/** One entry of `webhook-signature`. */
+export function signatureOf(
+  { id, timestamp, body }: { id: string; timestamp: string; body: Uint8Array },
+  secret: string,
+): string {
+  const hmac = createHmac('sha256', keyOf(secret));
+  return `v1,${hmac.update(`${id}.${timestamp}.`).update(body).digest('base64')}`;
 }
 
 function base64Of(secret: string): string {

@@ -1,5 +1,10 @@
 import type { Plugin } from '../index.js';
+import { chatgpt } from './chatgpt/index.js';
 import { file } from './file/index.js';
+import { http } from './http/index.js';
+import { mcp } from './mcp/index.js';
+import { prometheus } from './prometheus/index.js';
+import { slack } from './slack/index.js';
 
 /** Importing one loads its schemas, and neither its code nor its driver. */
-export const PLUGINS: readonly Plugin[] = [file];
+export const PLUGINS: readonly Plugin[] = [file, http, prometheus, mcp, chatgpt, slack];

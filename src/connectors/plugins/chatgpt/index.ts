@@ -1,0 +1,24 @@
+import { definePlugin, field, z } from '../../index.js';
+import { httpUrl, timeoutMs } from '../web/settings.js';
+import { template } from '../web/template.js';
+
+const sinkConfig = z.strictObject({
+  url: httpUrl.default('https://api.openai.com/v1'),
+  /** A local server may need none. */
+  apiKey: field.text.optional(),
+  model: field.text,
+  /** It is no template, so that nothing of an event speaks with the system's voice. */
+  system: field.text.optional(),
+  prompt: template.default('{{data}}'),
+  maxTokens: field.integer(1).optional(),
+  resultTopic: field.text.optional(),
+  timeoutMs: timeoutMs(120_000),
+});
+
+export type SinkConfig = z.output<typeof sinkConfig>;
+
+export const chatgpt = definePlugin({
+  name: 'chatgpt',
+  sink: { config: sinkConfig, load: async () => (await import('./sink.js')).openChatSink },
+  secrets: ['apiKey'],
+});

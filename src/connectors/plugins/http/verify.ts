@@ -1,0 +1,35 @@
+import { createHmac } from 'node:crypto';
+import { MeshError } from '../../../model/errors.js';
+import { checkWebhookSecret, signatureOf } from '../../../model/webhook-signature.js';
+import { headerOf, type Post } from '../web/listener.js';
+import { checkSignature, checkSignedTime, requiredHeader } from '../web/signature.js';
+import type { SourceConfig } from './index.js';
+
+/** Returns a function that throws for a request from anybody but the sender. */
+export function verifierOf({ secret, signatureHeader }: SourceConfig): (post: Post) => void {
+  if (secret === undefined) return refuseWebPage;
+  if (signatureHeader !== undefined) return (post) => verifyHmac(post, signatureHeader, secret);
+  checkWebhookSecret(secret, 'config.secret');
+  return (post) => verifyStandard(post, secret);
+}
+
+/** Any page that the operator visits can post to loopback. Its browser then names it. */
+function refuseWebPage(post: Post): void {
+  // A CloudEvents sender may have this header too, but with a bare host name.
+  if (/^null$|:\/\//.test(headerOf(post, 'origin') ?? ''))
+    throw new MeshError('ORIGIN_REFUSED', 'a web page may not post here');
+}
+
+function verifyHmac(post: Post, header: string, secret: string): void {
+  const given = requiredHeader(post, header, 'secret').toLowerCase();
+  const right = createHmac('sha256', secret).update(post.body).digest('hex');
+  checkSignature([given.replace(/^sha256=/, '')], right, 'secret');
+}
+
+function verifyStandard(post: Post, secret: string): void {
+  const given = requiredHeader(post, 'webhook-signature', 'secret').split(' ');
+  const id = requiredHeader(post, 'webhook-id', 'secret');
+  const timestamp = requiredHeader(post, 'webhook-timestamp', 'secret');
+  checkSignature(given, signatureOf({ id, timestamp, body: post.body }, secret), 'secret');
+  checkSignedTime(timestamp, Date.now());
+}

@@ -1,0 +1,38 @@
+import { isUtf8 } from 'node:buffer';
+import { isDeepStrictEqual } from 'node:util';
+import type { CallToolResult } from '@modelcontextprotocol/client';
+import { isSafeNumber, parse } from 'lossless-json';
+import { messageOf } from '../../../model/errors.js';
+import { contentOf, Json, Refused, type SinkEntry } from '../../index.js';
+
+/** The client writes only doubles. A number that one would round goes as a string of its digits. */
+const readNumber = (text: string) => (isSafeNumber(text) ? Number(text) : text);
+
+export function argumentsOf(entry: SinkEntry): Record<string, unknown> {
+  const body = entry.body();
+  if (body.length === 0) return {};
+  const text = body.toString();
+  if (!isUtf8(body) || !text.trimStart().startsWith('{'))
+    throw new Refused("the data must be a JSON object, with the tool's arguments");
+  try {
+    return parse(text, null, readNumber) as Record<string, unknown>;
+  } catch (cause) {
+    throw new Refused(`the data cannot be read: ${messageOf(cause)}`, { cause });
+  }
+}
+
+/** The structured result if there is one, else the text if that is all, else the list of blocks. */
+export function dataOf(result: CallToolResult): Json | string {
+  const { content, structuredContent } = result;
+  const text = textOf(result);
+  if (structuredContent === undefined)
+    return content.every(({ type }) => type === 'text') ? text : new Json(JSON.stringify(content));
+  // A tool should repeat it as text, and there the client has rounded no number.
+  const { data } = contentOf(Buffer.from(text));
+  const isRepeated = data instanceof Json && isDeepStrictEqual(data.value, structuredContent);
+  return isRepeated ? data : new Json(JSON.stringify(structuredContent));
+}
+
+export function textOf({ content }: CallToolResult): string {
+  return content.flatMap((block) => (block.type === 'text' ? [block.text] : [])).join('\n');
+}

@@ -1,0 +1,68 @@
+import { createHmac } from 'node:crypto';
+import { MeshError } from '../../../model/errors.js';
+import { splitMembers } from '../../../model/event/index.js';
+import { asBuffer } from '../../../model/json/text.js';
+import { DEFAULT_LIMITS } from '../../../model/limits.js';
+import { Json, type Source, type SourceRecord, z } from '../../index.js';
+import { listen, type Post } from '../web/listener.js';
+import { checkSignature, checkSignedTime, requiredHeader } from '../web/signature.js';
+import type { SourceConfig } from './index.js';
+
+/** Some events have a whole object where most have an id. */
+const idIfAny = z.string().optional().catch(undefined);
+
+const callback = z.object({
+  type: z.literal('event_callback'),
+  event_id: z.string().min(1),
+  event_time: z.uint32().optional(),
+  team_id: idIfAny,
+  event: z.object({ type: z.string(), channel: idIfAny }),
+});
+
+const envelope = z.discriminatedUnion('type', [
+  callback,
+  z.object({ type: z.literal('url_verification'), challenge: z.string() }),
+  z.object({ type: z.literal('app_rate_limited') }),
+]);
+
+export const receiveSlack: Source<SourceConfig> = (config, context) =>
+  listen(config, context, (post) => {
+    verify(post, config.signingSecret);
+    const members = splitMembers(post.body, DEFAULT_LIMITS);
+    const { data } = envelope.safeParse(JSON.parse(new TextDecoder().decode(post.body)));
+    switch (data?.type) {
+      case 'event_callback':
+        return { records: [recordOf(data, members.get('event'))] };
+      case 'url_verification':
+        return { records: [], reply: data.challenge };
+      case 'app_rate_limited':
+        context.warn('Slack is dropping events: the app is over its hourly limit');
+        return { records: [] };
+      case undefined:
+        throw new MeshError('INVALID_REQUEST', "the body is not one of Slack's Events API");
+    }
+  });
+
+function verify(post: Post, secret: string): void {
+  const given = requiredHeader(post, 'x-slack-signature', 'signingSecret');
+  const timestamp = requiredHeader(post, 'x-slack-request-timestamp', 'signingSecret');
+  const hmac = createHmac('sha256', secret).update(`v0:${timestamp}:`).update(post.body);
+  checkSignature([given], `v0=${hmac.digest('hex')}`, 'signingSecret');
+  checkSignedTime(timestamp, Date.now());
+}
+
+/** Only the inner event is kept: its envelope holds the app's verification token. */
+function recordOf(
+  { event_id, event_time, team_id, event }: z.output<typeof callback>,
+  eventJson: Uint8Array | undefined,
+): SourceRecord {
+  return {
+    id: event_id,
+    type: `slack.${event.type}`,
+    key: event.channel,
+    subject: event.channel,
+    time: event_time === undefined ? undefined : new Date(event_time * 1000).toISOString(),
+    extensions: { slackteam: team_id },
+    data: eventJson && new Json(asBuffer(eventJson).toString()),
+  };
+}

@@ -1,0 +1,86 @@
+import { Condition, deferred, settlesWithin } from '../../../model/async.js';
+import { systemClock } from '../../../model/clock.js';
+import { MeshError } from '../../../model/errors.js';
+import type { Refusal, SourceBatch, SourceRecord } from '../../index.js';
+
+/** A batch takes whole requests, until it has reached either of these. */
+const BATCH_RECORDS = 1000;
+const BATCH_BYTES = 4 * 1024 * 1024;
+
+interface Parcel {
+  readonly records: readonly SourceRecord[];
+  readonly bytes: number;
+  readonly settle: (failure: MeshError | undefined) => void;
+}
+
+/** Turns requests that come at any time into batches, and each batch's outcome into answers. */
+export class Inbox {
+  readonly #waiting = new Set<Parcel>();
+  readonly #arrived = new Condition(systemClock);
+  #isClosed = false;
+
+  get isClosed(): boolean {
+    return this.#isClosed;
+  }
+
+  /** Resolves once the mesh has all the records. Otherwise it throws what the sender is told. */
+  async store(records: readonly SourceRecord[], bytes: number, timeoutMs: number): Promise<void> {
+    if (this.#isClosed) throw stopping();
+    const { promise, resolve } = deferred<MeshError | undefined>();
+    const parcel = { records, bytes, settle: resolve };
+    this.#waiting.add(parcel);
+    this.#arrived.notify();
+    if (!(await settlesWithin(systemClock, timeoutMs, promise))) {
+      this.#waiting.delete(parcel);
+      throw new MeshError('UNAVAILABLE', 'the mesh has not confirmed this in time; send it again');
+    }
+    const failure = await promise;
+    if (failure) throw failure;
+  }
+
+  async *batches(signal: AbortSignal): AsyncIterable<SourceBatch> {
+    while (!signal.aborted) {
+      if (this.#waiting.size > 0) yield this.#takeBatch();
+      else await this.#arrived.wait(Infinity, signal);
+    }
+  }
+
+  /** Those that are already in a batch still get its outcome. */
+  close(): void {
+    this.#isClosed = true;
+    for (const { settle } of this.#waiting) settle(stopping());
+    this.#waiting.clear();
+  }
+
+  #takeBatch(): SourceBatch {
+    const parcels: Parcel[] = [];
+    let count = 0;
+    let bytes = 0;
+    for (const parcel of this.#waiting) {
+      if (count >= BATCH_RECORDS || bytes >= BATCH_BYTES) break;
+      this.#waiting.delete(parcel);
+      parcels.push(parcel);
+      count += parcel.records.length;
+      bytes += parcel.bytes;
+    }
+    return {
+      records: parcels.flatMap(({ records }) => records),
+      lag: this.#waiting.size,
+      tellsSender: true,
+      confirm: (refusals) => settleAll(parcels, refusals),
+    };
+  }
+}
+
+function settleAll(parcels: readonly Parcel[], refusals: readonly Refusal[]): void {
+  const reasons = new Map(refusals.map(({ index, reason }) => [index, reason]));
+  let first = 0;
+  for (const { records, settle } of parcels) {
+    const index = records.findIndex((_, place) => reasons.has(first + place));
+    const reason = index === -1 ? undefined : reasons.get(first + index);
+    settle(reason === undefined ? undefined : new MeshError('INVALID_EVENT', reason, { index }));
+    first += records.length;
+  }
+}
+
+const stopping = () => new MeshError('UNAVAILABLE', 'the connector is stopping; send this again');

@@ -1,0 +1,149 @@
+import { once } from 'node:events';
+import {
+  createServer,
+  type IncomingHttpHeaders,
+  type IncomingMessage,
+  type ServerResponse,
+} from 'node:http';
+import { hasCode, isTransient, MeshError, messageOf, toErrorBody } from '../../../model/errors.js';
+import { causeOf } from '../../../model/logger.js';
+import {
+  BadSetting,
+  type SourceBatch,
+  type SourceContext,
+  type SourceRecord,
+} from '../../index.js';
+import { Inbox } from './inbox.js';
+import type { ListenerConfig } from './settings.js';
+
+/** The bodies of all open requests together. Past it: 429. */
+const HELD_BYTES_MAX = 64 * 1024 * 1024;
+/** A sender that takes longer over its request is cut off, and so gives up its place. */
+const UPLOAD_MS_MAX = 30_000;
+/** Longer than the minute of most proxies, so that it is they who close an idle connection. */
+const KEEP_ALIVE_MS = 72_000;
+
+export interface Post {
+  readonly headers: IncomingHttpHeaders;
+  readonly body: Buffer;
+}
+
+export interface Reception {
+  readonly records: readonly SourceRecord[];
+  /** The body of the answer, which is given once the mesh has the records. */
+  readonly reply?: string;
+}
+
+/** Reads a request. To refuse it, it throws a `MeshError`, whose code decides the status. */
+export type Receive = (post: Post) => Reception;
+
+/** A source of whatever is posted to it. */
+export async function* listen(
+  config: ListenerConfig,
+  context: SourceContext,
+  receive: Receive,
+): AsyncIterable<SourceBatch> {
+  const inbox = new Inbox();
+  const endpoint = new Endpoint(config, context, receive, inbox);
+  const server = createServer(
+    { requestTimeout: UPLOAD_MS_MAX, keepAliveTimeout: KEEP_ALIVE_MS },
+    (request, response) => void endpoint.answer(request, response),
+  );
+  await once(server.listen(config.port, config.host), 'listening').catch((error: unknown) => {
+    throw new BadSetting(['host', 'port'], error);
+  });
+  server.on('error', (error) => context.warn(`a connection was not accepted: ${error.message}`));
+  try {
+    yield { records: [] };
+    yield* inbox.batches(context.signal);
+  } finally {
+    inbox.close();
+    // The port is free at once. Open requests end by themselves, and may still be confirmed.
+    server.close();
+  }
+}
+
+class Endpoint {
+  readonly #config: ListenerConfig;
+  readonly #context: SourceContext;
+  readonly #receive: Receive;
+  readonly #inbox: Inbox;
+  #openRequests = 0;
+  #heldBytes = 0;
+
+  constructor(config: ListenerConfig, context: SourceContext, receive: Receive, inbox: Inbox) {
+    this.#config = config;
+    this.#context = context;
+    this.#receive = receive;
+    this.#inbox = inbox;
+  }
+
+  async answer(request: IncomingMessage, response: ServerResponse): Promise<void> {
+    let text: string | undefined;
+    try {
+      text = await this.#take(request);
+      if (text !== undefined) response.setHeader('content-type', 'text/plain; charset=utf-8');
+    } catch (error) {
+      if (request.socket.destroyed) return;
+      text = this.#refuse(error, response);
+    }
+    if (this.#inbox.isClosed) response.setHeader('connection', 'close');
+    response.end(text);
+    // A sender may read no answer before it has sent its whole body.
+    request.resume();
+  }
+
+  async #take(request: IncomingMessage): Promise<string | undefined> {
+    const { path, maxRequests, maxBodyBytes, timeoutMs } = this.#config;
+    if (request.url?.split('?', 1)[0] !== path)
+      throw new MeshError('ROUTE_NOT_FOUND', 'the path is not that of config.path');
+    if (request.method !== 'POST') throw new MeshError('METHOD_NOT_ALLOWED', 'use POST');
+    if (this.#openRequests >= maxRequests) throw overloaded();
+
+    const chunks: Buffer[] = [];
+    let bytes = 0;
+    this.#openRequests++;
+    try {
+      const stream = request.iterator({ destroyOnReturn: false }) as AsyncIterable<Buffer>;
+      for await (const chunk of stream) {
+        chunks.push(chunk);
+        bytes += chunk.length;
+        this.#heldBytes += chunk.length;
+        if (bytes > maxBodyBytes) throw tooLarge(maxBodyBytes);
+        if (this.#heldBytes > HELD_BYTES_MAX) throw overloaded();
+      }
+      const body = Buffer.concat(chunks.splice(0));
+      const { records, reply } = this.#receive({ headers: request.headers, body });
+      if (records.length > 0) await this.#inbox.store(records, bytes, timeoutMs);
+      return reply;
+    } finally {
+      this.#openRequests--;
+      this.#heldBytes -= bytes;
+    }
+  }
+
+  #refuse(error: unknown, response: ServerResponse): string {
+    if (hasCode(error, 'UNAUTHORIZED', 'BODY_TOO_LARGE'))
+      this.#context.warn(`a request was refused: ${messageOf(error)}`);
+    if (!(error instanceof MeshError))
+      this.#context.log.error({ cause: causeOf(error) }, 'a request failed');
+
+    response.statusCode = error instanceof MeshError ? error.status : 500;
+    response.setHeader('content-type', 'application/json');
+    if (isTransient(error)) response.setHeader('retry-after', '1');
+    if (hasCode(error, 'METHOD_NOT_ALLOWED')) response.setHeader('allow', 'POST');
+    return JSON.stringify(toErrorBody(error));
+  }
+}
+
+/** Undefined if the header is absent or empty. */
+export function headerOf({ headers }: Post, name: string): string | undefined {
+  const value = headers[name.toLowerCase()];
+  return typeof value === 'string' && value !== '' ? value : undefined;
+}
+
+const overloaded = () =>
+  new MeshError('OVERLOADED', 'too many requests are open; send this again shortly');
+
+const tooLarge = (bytesMax: number) =>
+  new MeshError('BODY_TOO_LARGE', `the body is over config.maxBodyBytes, which is ${bytesMax}`);

@@ -1,0 +1,50 @@
+import { isUtf8 } from 'node:buffer';
+import { splitMembers, splitValues, UNLIMITED } from '../../../model/event/index.js';
+import { messageOf } from '../../../model/errors.js';
+import { asBuffer } from '../../../model/json/text.js';
+import { field, Refused, type SinkEntry } from '../../index.js';
+
+const PLACEHOLDER = /\{\{\s*(.*?)\s*\}\}/g;
+const NAME = /^(?:data(?:\.[^.]+)+|[a-z0-9]+)$/;
+
+/** Text in which `{{data}}`, `{{data.a.0.b}}` and `{{subject}}` stand for parts of an event. */
+export const template = field.text.refine(
+  (text) => [...text.matchAll(PLACEHOLDER)].every(([, name = '']) => NAME.test(name)),
+  'a placeholder must be {{data}}, a field such as {{data.user.name}}, or an attribute such as {{subject}}',
+);
+
+/** In one pass, so that what an event puts in is never read as a placeholder. */
+export function fill(text: string, entry: SinkEntry): string {
+  return text.replace(PLACEHOLDER, (placeholder, name: string) => {
+    try {
+      return valueOf(name, entry);
+    } catch (cause) {
+      throw new Refused(`${placeholder} cannot be filled in: ${messageOf(cause)}`, { cause });
+    }
+  });
+}
+
+function valueOf(name: string, entry: SinkEntry): string {
+  const [head = '', ...path] = name.split('.');
+  if (head !== 'data') return String(entry.attributes[head] ?? lacking());
+
+  const data = splitMembers(Buffer.from(entry.text), UNLIMITED).get('data');
+  const value = path.reduce(childOf, data ?? entry.body());
+  if (value.length === 0) lacking();
+  if (!isUtf8(value)) throw new Error('the data is not text');
+  // JSON stays as it was written, numbers and all. Only a string loses its quotes.
+  const text = asBuffer(value).toString();
+  const isJson = data !== undefined || path.length > 0;
+  return isJson && text.startsWith('"') ? (JSON.parse(text) as string) : text;
+}
+
+function childOf(json: Uint8Array, name: string): Uint8Array {
+  const opening = String.fromCharCode(json[0] ?? 0);
+  if (opening === '{') return splitMembers(json, UNLIMITED).get(name) ?? lacking();
+  if (opening === '[') return splitValues(json, UNLIMITED)[Number(name)] ?? lacking();
+  return lacking();
+}
+
+function lacking(): never {
+  throw new Error('the event has no such value');
+}

@@ -1,0 +1,138 @@
+import { toNodeHandler } from '@modelcontextprotocol/node';
+import { createMcpHandler, McpServer } from '@modelcontextprotocol/server';
+import t from 'tap';
+import { dataOf } from '../../dist/src/connectors/plugins/mcp/values.js';
+import { connectorContract } from '../contracts/connector.js';
+import { PROGRAM, toolServer } from './fixtures/mcp-tools.js';
+import { sendJson, startScene, startStandIn, TRACE_ID, TRACEPARENT } from './web-support.js';
+
+/** `intercept` may answer a message in the server's place, and then returns true. */
+function startMcp(t, createServer, intercept = () => false) {
+  const handler = createMcpHandler(createServer);
+  const handle = toNodeHandler(handler);
+  t.teardown(() => handler.close());
+  return startStandIn(t, (request, response, body) => {
+    if (request.headers.authorization !== 'Bearer right') return response.writeHead(401).end();
+    const message = body.length > 0 ? JSON.parse(body) : undefined;
+    return intercept(message, response) || handle(request, response, message);
+  });
+}
+
+connectorContract(t, {
+  className: 'mcp',
+  async sink(t, rig) {
+    const items = [];
+    const { url, outage } = await startMcp(t, () => toolServer(items));
+    const results = await rig.observe('results');
+    return {
+      config: { url, token: 'right', tool: 'store', resultTopic: 'results' },
+      outage,
+      // An item counts only once its result has been published too.
+      read: () => items.filter(({ n }) => results.some(({ data }) => data === `stored ${n}`)),
+      refused: { data: { n: 'no number' } },
+      secret: { setting: 'token' },
+    };
+  },
+});
+
+t.test('calls and their results', async (t) => {
+  const { url } = await startMcp(t, () => toolServer());
+  let isWithdrawn = false;
+  const changing = await startMcp(t, () => {
+    if (!isWithdrawn) return toolServer();
+    const server = new McpServer({ name: 'other', version: '1' });
+    server.registerTool('other', {}, () => ({ content: [] }));
+    return server;
+  });
+  const callTimes = [];
+  const oldAndBusy = await startMcp(
+    t,
+    () => toolServer(),
+    (message, response) => {
+      const isFirstCall = message?.method === 'tools/call' && callTimes.push(Date.now()) === 1;
+      if (isFirstCall) sendJson(response, 429, {}, { 'retry-after': '2' });
+      else if (message?.method === 'server/discover') sendJson(response, 400, {});
+      return response.writableEnded;
+    },
+  );
+  const token = 'right';
+  const command = { command: process.execPath, args: [PROGRAM], env: 'GIVEN' };
+  const { rig, worker, publish, errorOf, refusals, deadLetters } = await startScene(
+    t,
+    'mcp',
+    'sink',
+    {
+      return: { url, token, tool: 'return' },
+      inspect: { url, token, tool: 'inspect', resultTopic: 'inspected' },
+      old: { url: oldAndBusy.url, token, tool: 'store' },
+      hang: { url, token, tool: 'hang', timeoutMs: 1500 },
+      withdrawn: { url: changing.url, token, tool: 'store' },
+      stdio: { ...command, tool: 'inspect' },
+      absent: { command: '/no/such/program', tool: 'inspect' },
+    },
+    { env: { GIVEN: 'yes', WITHHELD: 'no' } },
+  );
+  const ask = async (topic, data) => {
+    await worker.running(topic);
+    return rig.client.request(topic, { source: 'test', type: 'test', data });
+  };
+
+  await t.test('a result is text, its structure, or its blocks', async (t) => {
+    const text = (text) => ({ type: 'text', text });
+    t.has(await ask('return', { content: [text('a'), text('b')] }), {
+      type: 'mcp.result',
+      subject: 'return',
+      data: 'a\nb',
+    });
+    const structured = { content: [text('1 found')], structuredContent: { found: 1 } };
+    t.strictSame((await ask('return', structured)).data, { found: 1 });
+    const content = [text('a'), { type: 'image', data: '/wA=', mimeType: 'image/png' }];
+    t.strictSame((await ask('return', { content })).data, content);
+  });
+
+  await t.test('no number is rounded, and the trace goes on', async (t) => {
+    const results = await rig.observe('inspected');
+    await publish('inspect', '{"id":9007199254740993,"price":1.10}', { traceparent: TRACEPARENT });
+    const { data } = await worker.until(() => results[0]);
+    t.strictSame(data.given, { id: '9007199254740993', price: 1.1 });
+    t.match(data.meta.traceparent, TRACE_ID);
+
+    const text = '{"id":9007199254740993}';
+    const result = { content: [{ type: 'text', text }], structuredContent: JSON.parse(text) };
+    t.match(dataOf(result), { text });
+  });
+
+  await t.test("a tool's error is refused, and so is data that is no object", async (t) => {
+    await publish('return', '{"isError":true,"content":[{"type":"text","text":"no seats"}]}');
+    await publish('return', '[1]');
+    const reasons = (await refusals('return', 2)).join();
+    t.match(reasons, 'return failed: no seats');
+    t.match(reasons, 'must be a JSON object');
+  });
+
+  await t.test('a server of the older protocol, which asks for a pause', async (t) => {
+    t.has(await ask('old', { n: 1, text: '' }), { data: 'stored 1' });
+    t.ok(callTimes[1] - callTimes[0] > 1900);
+  });
+
+  await t.test('a tool that hangs or is withdrawn is an outage', async (t) => {
+    await worker.running('withdrawn');
+    isWithdrawn = true;
+    await publish('withdrawn', '{"n":1,"text":""}');
+    await publish('hang', '{}');
+    t.match(await errorOf('withdrawn'), /config\.tool.*only: other/);
+    t.match(await errorOf('hang'), 'config.timeoutMs');
+    t.strictSame([...(await deadLetters('withdrawn')), ...(await deadLetters('hang'))], []);
+  });
+
+  await t.test('a command gets only the variables named, and is started again', async (t) => {
+    const { pid, env } = (await ask('stdio', {})).data;
+    t.strictSame([env.GIVEN, env.WITHHELD], ['yes', undefined]);
+    process.kill(pid, 'SIGKILL');
+    const next = (await ask('stdio', {})).data.pid;
+    t.not(next, pid);
+    t.match(await errorOf('absent'), /config\.command.*ENOENT/);
+    t.equal(await worker.kill('SIGTERM'), 0);
+    t.throws(() => process.kill(next, 0), { code: 'ESRCH' }, 'and ends with the worker');
+  });
+});
