@@ -23,7 +23,7 @@ export async function runSink(run: Run, open: Sink<Config>, config: Config): Pro
   const writing = new AbortController();
   ending.addEventListener('abort', () => setTimeout(() => writing.abort(), LAST_WRITE_MS).unref());
   const sink = await open(config, {
-    ...{ id: definition.id, signal: writing.signal, log, warn },
+    ...{ id: definition.id, topic: definition.topic, signal: writing.signal, log, warn },
     answer: (entry, topic, result) => answer(run, entry, topic, result),
   });
   try {

@@ -49,6 +49,8 @@ export interface SourceBatch {
 export type Source<Config> = (config: Config, context: SourceContext) => AsyncIterable<SourceBatch>;
 
 export interface SinkContext extends Context {
+  /** What the sink reads. It may have wildcards. */
+  readonly topic: string;
   /**
    * Publishes what came of an entry, in its trace, and resolves once that is confirmed. If the
    * entry is a request, it is also the reply. With no topic it is only that.
