@@ -58,7 +58,7 @@ t.test('what senders post', async (t) => {
   };
   for (const config of Object.values(configs)) config.port = await freePort();
   const server = { runtime: { logLevel: 'warn', limits: { eventBytes: 10_000 } } };
-  const { rig, worker, errorOf, deadLetters } = await startScene(t, 'knative', 'source', configs, {
+  const { rig, worker, errorOf } = await startScene(t, 'knative', 'source', configs, {
     server,
   });
 
@@ -85,13 +85,9 @@ t.test('what senders post', async (t) => {
     t.match(await send(batchOf(eventOf('three'), eventOf(''))), { status: 400, text: '"index":1' });
 
     const large = eventOf('large', { data: 'x'.repeat(20_000) });
-    const [refused, bystander] = await Promise.all([
-      send(batchOf(eventOf('four'), large)),
-      send(batchOf(eventOf('five'))),
-    ]);
+    const refused = await send(batchOf(eventOf('four'), large));
     t.match(refused, { status: 400, text: /too large.*"index":1/ }, "the mesh's refusal");
-    t.equal(bystander.status, 200);
-    t.strictSame(await deadLetters('events'), [], 'is told, and not set aside');
+    t.ok(await find('four'), 'spares the rest of the batch');
     t.match(await send({ body: 'x'.repeat(3_000_000) }), { status: 413, text: 'maxBodyBytes' });
   });
 
@@ -109,7 +105,7 @@ t.test('what senders post', async (t) => {
     t.match(await find('json'), { raw: '{"n":9007199254740993,"price":1.10}' });
     t.match(await find('json'), { traceparent: TRACEPARENT });
     t.has(await find('form'), { data: 'a=1' });
-    t.has(await find('bytes'), { data_base64: '/wA=', datacontenttype: 'image/png' });
+    t.match(await find('bytes'), { raw: '"data_base64":"/wA="', datacontenttype: 'image/png' });
 
     t.match(await hook('bad', '{', JSON_TYPE), { status: 400 });
     t.match(await hook('bad', 'x', { 'content-encoding': 'gzip' }), { status: 400 });
@@ -183,6 +179,29 @@ t.test('while the mesh confirms nothing', async (t) => {
       batch.confirm([]);
       t.match(await held, { status: 200 });
     }
+  });
+
+  await t.test('so does one body too many', async (t) => {
+    const body = Buffer.alloc(22 * 1024 * 1024, 0xff);
+    const { send, take } = await start(t, { maxBodyBytes: body.length, timeoutMs: 60_000 });
+    const held = [];
+    while (held.length < 2) held.push({ answer: send(body), batch: await take() });
+    t.match(await send(body), { status: 429 });
+    for (const { answer, batch } of held) {
+      batch.confirm([]);
+      t.match(await answer, { status: 200 });
+    }
+  });
+
+  await t.test('of the requests in one batch, only the one at fault is refused', async (t) => {
+    const { send, take } = await start(t, { maxRequests: 2 });
+    const answers = { a: send('a'), b: send('b'), c: send('c') };
+    // One is turned away only once the other two are open.
+    await Promise.race(Object.values(answers));
+    const { records, confirm } = await take();
+    confirm([{ index: 1, reason: 'unfit' }]);
+    t.match(await answers[records[0].data], { status: 200 });
+    t.match(await answers[records[1].data], { status: 400, text: /unfit.*"index":0/ });
   });
 
   await t.test('a stop turns away what waits, and still confirms what was taken', async (t) => {

@@ -28,7 +28,10 @@ connectorContract(t, {
       config: { url, token: 'right', tool: 'store', resultTopic: 'results' },
       outage,
       // An item counts only once its result has been published too.
-      read: () => items.filter(({ n }) => results.some(({ data }) => data === `stored ${n}`)),
+      read() {
+        const published = new Set(results.map(({ data }) => data));
+        return items.filter(({ n }) => published.has(`stored ${n}`));
+      },
       refused: { data: { n: 'no number' } },
       secret: { setting: 'token' },
     };
@@ -116,12 +119,12 @@ t.test('calls and their results', async (t) => {
   });
 
   await t.test('a tool that hangs or is withdrawn is an outage', async (t) => {
-    await worker.running('withdrawn');
+    await Promise.all([worker.running('withdrawn'), worker.running('hang')]);
     isWithdrawn = true;
     await publish('withdrawn', '{"n":1,"text":""}');
     await publish('hang', '{}');
     t.match(await errorOf('withdrawn'), /config\.tool.*only: other/);
-    t.match(await errorOf('hang'), 'config.timeoutMs');
+    t.ok(await errorOf('hang', /config\.timeoutMs/));
     t.strictSame([...(await deadLetters('withdrawn')), ...(await deadLetters('hang'))], []);
   });
 

@@ -47,6 +47,7 @@ t.test("the mesh's own metrics, through a kill and with a wrong token", async (t
   const rig = await ConnectorRig.start(t);
   const topic = 'metrics';
   const events = await rig.observe(topic);
+  const rejected = await rig.observe(`${topic}_REJECTED`);
   const name = 'a "name"\\';
   await rig.client.consume({ topic: 'orders', group: name }, () => {});
   await rig.client.publish('orders', { source: 'test', type: 'test' });
@@ -72,7 +73,7 @@ t.test("the mesh's own metrics, through a kill and with a wrong token", async (t
   await second.until(() => events.some(({ time }) => time > killedAt));
   t.equal(await second.kill('SIGTERM'), 0);
   t.equal(new Set(events.map(({ id }) => id)).size, events.length, 'no id comes twice');
-  t.strictSame((await rig.admin('GET', `/admin/dead-letters?topic=${topic}`)).entries, []);
+  t.strictSame(rejected, [], 'every line is read');
 
   const misled = await start('not-the-token');
   const status = await misled.status('own', ({ lastError }) => lastError !== null);
@@ -92,16 +93,17 @@ t.test('an exporter with awkward pages', async (t) => {
     else response.end(pages[url]);
   });
   const once = { intervalMs: 3_600_000 };
-  const { rig, worker, errorOf, refusals } = await startScene(t, 'prometheus', 'source', {
+  const { rig, worker, errorOf } = await startScene(t, 'prometheus', 'source', {
     odd: { url: `${url}/odd`, prefixes: 'b,ratio', ...once },
     long: { url: `${url}/long`, ...once },
     up: { url: `${url}/up`, intervalMs: 100 },
     html: { url },
     stalled: { url: `${url}/stalled`, timeoutMs: 200 },
   });
-  const [odd, long, up] = await Promise.all(['odd', 'long', 'up'].map((id) => rig.observe(id)));
+  const topics = ['odd', 'odd_REJECTED', 'long', 'up'];
+  const [odd, rejected, long, up] = await Promise.all(topics.map((id) => rig.observe(id)));
 
-  t.match(await refusals('odd', 1), [/line 2 is not a sample/]);
+  t.has(await worker.until(() => rejected[0]), { reason: 'line 2 is not a sample' });
   await worker.until(() => odd.length >= 2 && long.length >= 2500);
   t.match(
     odd.toSorted((a, b) => a.id.localeCompare(b.id)),

@@ -9,6 +9,7 @@ import {
   withDeadline,
   withRootCause,
 } from '../web/request.js';
+import { checkResultTopic } from '../web/result-topic.js';
 import { fill } from '../web/template.js';
 import type { SinkConfig } from './index.js';
 
@@ -25,6 +26,7 @@ const completion = z.object({ model: z.string().nullish(), choices: z.tuple([cho
 
 export const openChatSink: Sink<SinkConfig> = (config, context) => {
   const { model, system, maxTokens, resultTopic, timeoutMs } = config;
+  checkResultTopic(resultTopic, context);
   const client = clientOf(config);
   const preamble = system === undefined ? [] : [{ role: 'system', content: system } as const];
 

@@ -6,6 +6,7 @@ import {
 } from '@modelcontextprotocol/client';
 import { BadSetting, Refused, type Sink, type SinkEntry } from '../../index.js';
 import { withDeadline } from '../web/request.js';
+import { checkResultTopic } from '../web/result-topic.js';
 import { connect, denialOf } from './connect.js';
 import type { SinkConfig } from './index.js';
 import { argumentsOf, dataOf, textOf } from './values.js';
@@ -15,6 +16,7 @@ const CONTENT_TOO_LARGE = 413;
 
 export const openMcpSink: Sink<SinkConfig> = async (config, context) => {
   const { tool, resultTopic, timeoutMs } = config;
+  checkResultTopic(resultTopic, context);
   const client = await connect(config, context);
 
   async function request<T>(work: (options: { signal: AbortSignal }) => Promise<T>): Promise<T> {

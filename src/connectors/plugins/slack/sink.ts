@@ -57,7 +57,7 @@ const escaped = (text: string) =>
 function rethrow(thrown: unknown): never {
   const error = thrown as WebAPICallError;
   if (error.code === ErrorCode.RateLimitedError)
-    throw new Busy(Math.max(error.retryAfter, 1) * 1000, 'Slack answered 429');
+    throw new Busy(error.retryAfter * 1000, 'Slack answered 429');
   if (error.code === ErrorCode.HTTPError && isMisdirected(error.statusCode))
     throw new BadSetting('url', error);
   if (error.code !== ErrorCode.PlatformError) throw error;

@@ -64,8 +64,7 @@ export async function send(url: string | URL, init?: RequestInit): Promise<Respo
 export function pauseOf(status: number, headers: Headers): Busy | undefined {
   const askedMs = parseRetryAfter(headers.get('retry-after') ?? undefined, Date.now());
   const isAsked = status === 429 || (status >= 400 && askedMs !== undefined);
-  // A pause of nothing would make a busy loop.
-  return isAsked ? new Busy(Math.max(askedMs ?? 0, PAUSE_MS), `it answered ${status}`) : undefined;
+  return isAsked ? new Busy(askedMs ?? PAUSE_MS, `it answered ${status}`) : undefined;
 }
 
 /** "fetch failed" tells an operator nothing; its innermost cause does. */
