@@ -204,16 +204,15 @@ t.test('while the mesh confirms nothing', async (t) => {
     t.match(await answers[records[1].data], { status: 400, text: /unfit.*"index":0/ });
   });
 
-  await t.test('a stop turns away what waits, and still confirms what was taken', async (t) => {
+  await t.test('a stop turns away whatever is not confirmed', async (t) => {
     const { config, send, take, stop } = await start(t, { maxRequests: 2 });
     await t.rejects(receiveHttp(config, {}).next(), /config\.port.*EADDRINUSE/);
     const taken = send('taken');
-    const batch = await take();
+    await take();
     const others = [send('a'), send('b')];
     await Promise.race(others);
     await stop();
     t.strictSame((await Promise.all(others)).map(({ status }) => status).sort(), [429, 503]);
-    batch.confirm([]);
-    t.match(await taken, { status: 200 });
+    t.match(await taken, { status: 503 });
   });
 });

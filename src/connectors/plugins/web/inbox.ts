@@ -1,4 +1,4 @@
-import { Condition, deferred, settlesWithin } from '../../../model/async.js';
+import { Condition, deferred } from '../../../model/async.js';
 import { systemClock } from '../../../model/clock.js';
 import { MeshError } from '../../../model/errors.js';
 import type { Refusal, SourceBatch, SourceRecord } from '../../index.js';
@@ -15,6 +15,8 @@ interface Parcel {
 
 /** Turns requests that come at any time into batches, and each batch's outcome into answers. */
 export class Inbox {
+  readonly #unanswered = new Set<Parcel>();
+  /** Those of them that are in no batch yet. */
   readonly #waiting = new Set<Parcel>();
   readonly #arrived = new Condition(systemClock);
   #isClosed = false;
@@ -28,13 +30,14 @@ export class Inbox {
     if (this.#isClosed) throw stopping();
     const { promise, resolve } = deferred<MeshError | undefined>();
     const parcel = { records, bytes, settle: resolve };
+    this.#unanswered.add(parcel);
     this.#waiting.add(parcel);
     this.#arrived.notify();
-    if (!(await settlesWithin(systemClock, timeoutMs, promise))) {
-      this.#waiting.delete(parcel);
-      throw new MeshError('UNAVAILABLE', 'the mesh has not confirmed this in time; send it again');
-    }
+    const timer = setTimeout(() => resolve(late()), timeoutMs);
     const failure = await promise;
+    clearTimeout(timer);
+    this.#unanswered.delete(parcel);
+    this.#waiting.delete(parcel);
     if (failure) throw failure;
   }
 
@@ -45,11 +48,9 @@ export class Inbox {
     }
   }
 
-  /** Those that are already in a batch still get its outcome. */
   close(): void {
     this.#isClosed = true;
-    for (const { settle } of this.#waiting) settle(stopping());
-    this.#waiting.clear();
+    for (const { settle } of this.#unanswered) settle(stopping());
   }
 
   #takeBatch(): SourceBatch {
@@ -83,4 +84,5 @@ function settleAll(parcels: readonly Parcel[], refusals: readonly Refusal[]): vo
   }
 }
 
+const late = () => new MeshError('UNAVAILABLE', 'the mesh has not confirmed this; send it again');
 const stopping = () => new MeshError('UNAVAILABLE', 'the connector is stopping; send this again');

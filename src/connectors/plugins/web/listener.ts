@@ -22,6 +22,8 @@ const HELD_BYTES_MAX = 64 * 1024 * 1024;
 const UPLOAD_MS_MAX = 30_000;
 /** Longer than the minute of most proxies, so that it is they who close an idle connection. */
 const KEEP_ALIVE_MS = 72_000;
+/** At a stop the port is free at once, and connections get this long to take their answers. */
+const LAST_ANSWERS_MS = 1000;
 
 export interface Post {
   readonly headers: IncomingHttpHeaders;
@@ -58,8 +60,8 @@ export async function* listen(
     yield* inbox.batches(context.signal);
   } finally {
     inbox.close();
-    // The port is free at once. Open requests end by themselves, and may still be confirmed.
     server.close();
+    setTimeout(() => server.closeAllConnections(), LAST_ANSWERS_MS).unref();
   }
 }
 
