@@ -37,7 +37,9 @@ class Feed {
   async during(work) {
     let isDone = false;
     const feeding = (async () => {
-      while (!isDone) await Promise.all([this.next(), new Promise((go) => setTimeout(go, 50))]);
+      // Ever more slowly, or a slow connector on a busy machine would only fall further behind.
+      const pause = () => new Promise((go) => setTimeout(go, 50 + this.count / 2));
+      while (!isDone) await Promise.all([this.next(), pause()]);
     })();
     await Promise.race([work(), feeding]).finally(() => (isDone = true));
     await feeding;
