@@ -11,7 +11,7 @@ import {
 } from '../web/request.js';
 import { checkResultTopic } from '../web/result-topic.js';
 import { fill } from '../web/template.js';
-import type { SinkConfig } from './index.js';
+import type { SinkConfig } from './settings.js';
 
 /** The statuses that blame what was sent. */
 const REFUSALS = new Set([400, 413, 422]);

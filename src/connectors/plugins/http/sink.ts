@@ -10,7 +10,7 @@ import {
   targetOf,
   withDeadline,
 } from '../web/request.js';
-import type { SinkConfig } from './index.js';
+import type { SinkConfig } from './settings.js';
 
 /** The statuses that blame what was sent. */
 const REFUSALS = new Set([400, 409, 413, 422, 431]);

@@ -3,7 +3,7 @@ import { MeshError } from '../../../model/errors.js';
 import { checkWebhookSecret, signatureOf } from '../../../model/webhook-signature.js';
 import { headerOf, type Post } from '../web/listener.js';
 import { checkSignature, checkSignedTime, requiredHeader } from '../web/signature.js';
-import type { SourceConfig } from './index.js';
+import type { SourceConfig } from './settings.js';
 
 /** Returns a function that throws for a request from anybody but the sender. */
 export function verifierOf({ secret, signatureHeader }: SourceConfig): (post: Post) => void {

@@ -11,7 +11,7 @@ import {
 import { StdioClientTransport } from '@modelcontextprotocol/client/stdio';
 import { BadSetting, Busy, type SinkContext } from '../../index.js';
 import { isDenied, isMisdirected, send, targetOf } from '../web/request.js';
-import type { SinkConfig } from './index.js';
+import type { SinkConfig } from './settings.js';
 
 const { version } = createRequire(import.meta.url)('actormesh/package.json') as { version: string };
 /** Some older commands never answer the question of which protocol they speak. */

@@ -8,7 +8,7 @@ import { BadSetting, Refused, type Sink, type SinkEntry } from '../../index.js';
 import { withDeadline } from '../web/request.js';
 import { checkResultTopic } from '../web/result-topic.js';
 import { connect, denialOf } from './connect.js';
-import type { SinkConfig } from './index.js';
+import type { SinkConfig } from './settings.js';
 import { argumentsOf, dataOf, textOf } from './values.js';
 
 const INVALID_PARAMS: number = ProtocolErrorCode.InvalidParams;

@@ -10,7 +10,7 @@ import {
   withDeadline,
 } from '../web/request.js';
 import { type Line, linesOf } from './exposition.js';
-import type { SourceConfig } from './index.js';
+import type { SourceConfig } from './settings.js';
 
 /** A page is read whole, so that a slow mesh cannot make a scrape time out. Past it, it fails. */
 const PAGE_BYTES_MAX = 32 * 1024 * 1024;

@@ -2,7 +2,7 @@ import { ErrorCode, LogLevel, type WebAPICallError, WebClient } from '@slack/web
 import { BadSetting, Busy, Refused, type Sink } from '../../index.js';
 import { isMisdirected } from '../web/request.js';
 import { fill } from '../web/template.js';
-import type { SinkConfig } from './index.js';
+import type { SinkConfig } from './settings.js';
 
 /** Slack would cut a longer text short, and call it a success. */
 const TEXT_LENGTH_MAX = 40_000;

@@ -6,7 +6,7 @@ import { DEFAULT_LIMITS } from '../../../model/limits.js';
 import { Json, type Source, type SourceRecord, z } from '../../index.js';
 import { listen, type Post } from '../web/listener.js';
 import { checkSignature, checkSignedTime, requiredHeader } from '../web/signature.js';
-import type { SourceConfig } from './index.js';
+import type { SourceConfig } from './settings.js';
 
 /** Some events have a whole object where most have an id. */
 const idIfAny = z.string().optional().catch(undefined);

@@ -1,0 +1,18 @@
+import { field, z } from '../../index.js';
+import { httpUrl, timeoutMs } from '../web/settings.js';
+import { template } from '../web/template.js';
+
+export const sinkConfig = z.strictObject({
+  url: httpUrl.default('https://api.openai.com/v1'),
+  /** A local server may need none. */
+  apiKey: field.text.optional(),
+  model: field.text,
+  /** It is no template, so that nothing of an event speaks with the system's voice. */
+  system: field.text.optional(),
+  prompt: template.default('{{data}}'),
+  maxTokens: field.integer(1).optional(),
+  resultTopic: field.text.optional(),
+  timeoutMs: timeoutMs(120_000),
+});
+
+export type SinkConfig = z.output<typeof sinkConfig>;
