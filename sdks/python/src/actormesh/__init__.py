@@ -1,0 +1,33 @@
+"""The Python client of actormesh. `AsyncClient` does the work, and `Client` runs one for you."""
+
+from ._agent import AsyncTask
+from ._async_client import AsyncClient
+from ._consumer import AsyncConsumer
+from ._errors import DeadLetter, MeshError, RetryLater, TaskError
+from ._events import Delivery, Event, Number, Receipt
+from ._options import AgentOptions, ClientOptions, ConsumeOptions
+from ._sync_client import Client, Consumer, Task
+from ._turn import AskForInput, Progress, Refuse
+
+__all__ = [
+    "AgentOptions",
+    "AskForInput",
+    "AsyncClient",
+    "AsyncConsumer",
+    "AsyncTask",
+    "Client",
+    "ClientOptions",
+    "ConsumeOptions",
+    "Consumer",
+    "DeadLetter",
+    "Delivery",
+    "Event",
+    "MeshError",
+    "Number",
+    "Progress",
+    "Receipt",
+    "Refuse",
+    "RetryLater",
+    "Task",
+    "TaskError",
+]

@@ -1,0 +1,156 @@
+"""The client for asyncio."""
+
+import asyncio
+import inspect
+import uuid
+from collections.abc import Coroutine, Iterable, Sequence
+from typing import Any, Self, TypeVar, Unpack
+from urllib.parse import urlencode
+
+from ._agent import Agent, AgentHandler, ask
+from ._consumer import AsyncConsumer
+from ._errors import MeshError, closed_error
+from ._events import Event, Publishable, Receipt, decode_event, encode_event, to_json
+from ._options import AgentOptions, ClientOptions, ConsumeOptions, milliseconds, positive
+from ._publisher import Publisher
+from ._runner import Handler
+from ._tasks import Background, is_being_cancelled
+from ._transport import Transport
+
+REQUEST_TIMEOUT = 30.0
+
+T = TypeVar("T")
+
+
+class AsyncClient:
+    """A client of one mesh, for one event loop. It connects when it needs to, until `close`."""
+
+    def __init__(self, url: str | Sequence[str], **options: Unpack[ClientOptions]) -> None:
+        self._transport = Transport(url, options)
+        self._publisher = Publisher(self._transport)
+        self._consumers: set[AsyncConsumer] = set()
+        self._lives = Background()
+        self._calls = Background()
+        self._closing: asyncio.Task[None] | None = None
+        #: Later than `_closing`: handlers that are still running may publish and reply.
+        self._is_closed = False
+
+    async def publish(self, topic: str, event: Publishable) -> Receipt:
+        """Returns once the event is on disk. A topic's events are stored in the order of calls."""
+        return await (await self.submit(topic, event))
+
+    async def submit(self, topic: str, event: Publishable) -> asyncio.Future[Receipt]:
+        """Like `publish`, but waits only for room in the queue. The future has the outcome."""
+        return await self._publisher.submit(topic, encode_event(event))
+
+    async def publish_batch(self, topic: str, events: Iterable[Publishable]) -> list[Receipt]:
+        """Waits for all the events. If any failed, it raises the first, whose place is `index`."""
+        outcomes: list[asyncio.Future[Receipt]] = []
+        for event in events:
+            try:
+                outcomes.append(await self.submit(topic, event))
+            except MeshError as error:
+                outcomes.append(asyncio.get_running_loop().create_future())
+                outcomes[-1].set_exception(error)
+        await asyncio.gather(*outcomes, return_exceptions=True)
+        for index, outcome in enumerate(outcomes):
+            if isinstance(cause := outcome.exception(), MeshError):
+                message = f"{cause.message} (event at index {index})"
+                raise MeshError(cause.code, message, index) from cause
+        return [outcome.result() for outcome in outcomes]
+
+    async def consume(
+        self, topic: str, handler: Handler, **options: Unpack[ConsumeOptions]
+    ) -> AsyncConsumer:
+        """Returns once the subscription is stored. The handler's return acks; raising nacks."""
+        if not callable(handler) or inspect.isasyncgenfunction(handler):
+            raise TypeError("the handler must be an async function, and not a generator")
+        return await self._start(AsyncConsumer(self._transport, topic, handler, options))
+
+    async def request(
+        self, topic: str, event: Publishable, *, timeout: float = REQUEST_TIMEOUT
+    ) -> Event:
+        """Publishes an event, and returns the first reply to it."""
+        # The server would make a new id for each retry, and so store the event again.
+        body = encode_event(event, {"emcorrelationid": f"req-{uuid.uuid4().hex}"})
+
+        def path(left: float) -> str:
+            return f"/events/request?{urlencode({'topic': topic, 'timeoutMs': milliseconds(left)})}"
+
+        retry_for = positive(timeout, "timeout")
+        text = await self._call(self._transport.call(path, body, retry_for=retry_for, is_held=True))
+        return decode_event(text, self._transport.exact_numbers)
+
+    async def reply(self, request: Event | str, event: Publishable) -> bool:
+        """Answers a request, or its `emcorrelationid`. Returns whether anybody was waiting."""
+        key = request if isinstance(request, str) else request.extensions.get("emcorrelationid")
+        if key is None:
+            raise MeshError("INVALID_REQUEST", "the event is no request: it has no emcorrelationid")
+        body = b'{"correlationId":%b,"event":%b}' % (to_json(key), encode_event(event))
+        try:
+            await self._call(self._transport.call("/events/reply", body))
+        except MeshError as error:
+            if error.code != "REQUEST_NOT_FOUND":
+                raise
+            return False
+        return True
+
+    async def serve(
+        self, name: str, handler: AgentHandler, **options: Unpack[AgentOptions]
+    ) -> AsyncConsumer:
+        """Registers an agent and serves its inbox. Returns once it can be sent tasks."""
+        if not callable(handler):
+            raise TypeError("the handler must be an async function or an async generator")
+        return await self._start(Agent(self._transport, name, handler, options))
+
+    async def ask(self, agent: str, message: object) -> Any:
+        """Gives an agent a task, and returns its answer. Cancelling the call cancels the task."""
+        return await self._call(ask(self._transport, {"targetAgent": agent, "message": message}))
+
+    async def close(self) -> None:
+        """Stops the consumers, waits for the outcome of each publish, and disconnects.
+
+        It waits for running handlers, so a handler must not await it.
+        """
+        if self._closing is None:
+            for consumer in self._consumers:
+                consumer.stop()
+            self._closing = asyncio.create_task(self._close())
+        await asyncio.shield(self._closing)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def _call(self, work: Coroutine[Any, Any, T]) -> T:
+        """Runs work that the closing of the client ends."""
+        if self._is_closed:
+            work.close()
+            raise closed_error()
+        try:
+            return await self._calls.start(work)
+        except asyncio.CancelledError:
+            if self._is_closed and not is_being_cancelled():
+                raise closed_error() from None
+            raise
+
+    async def _start(self, consumer: AsyncConsumer) -> AsyncConsumer:
+        if self._closing is None:
+            await self._call(consumer._subscribe())
+        if self._closing is not None:
+            raise closed_error()
+        self._consumers.add(consumer)
+        life = self._lives.start(consumer._live())
+        life.add_done_callback(lambda _: self._consumers.discard(consumer))
+        return consumer
+
+    async def _close(self) -> None:
+        try:
+            await self._lives.wait()
+            self._is_closed = True
+            await self._calls.cancel()
+            await self._publisher.close()
+        finally:
+            await self._transport.close()

@@ -1,0 +1,145 @@
+"""One subscription, consumed over a connection of its own."""
+
+import asyncio
+import json
+import uuid
+from typing import Self
+
+from ._errors import MeshError, log
+from ._events import to_json
+from ._link import Connection, Head, Link
+from ._options import ConsumeOptions, check_names, count, to_wire
+from ._runner import Handler, Runner
+from ._settlements import Settlements
+from ._tasks import cancel, now
+from ._transport import Backoff, Transport
+
+CONCURRENCY = 16
+#: How long a stop tries to reach the mesh, once the handlers have finished.
+STOP_GRACE = 10.0
+#: Keeps an event that we cannot handle from coming straight back.
+FOREIGN_DELAY_MS = 5000
+
+
+class AsyncConsumer:
+    """What `consume` and `serve` return. Leaving an `async with` stops it and waits."""
+
+    def __init__(
+        self, transport: Transport, topic: str, handler: Handler, options: ConsumeOptions
+    ) -> None:
+        check_names(options, ConsumeOptions)
+        self.subscription_id = ""
+        self.client_id = options.get("client_id", f"client-{uuid.uuid4().hex}")
+        self._is_id_made_up = "client_id" not in options
+        self._subscription = to_wire(options, without=["concurrency", "read_ahead"])
+        self._subscription.update(topic=topic, clientId=self.client_id)
+        # A group outlives its members, and nobody could ever rejoin one named after a made-up id.
+        if self._is_id_made_up and "group" not in options:
+            self._subscription.setdefault("mode", "BROADCAST")
+
+        self._transport = transport
+        self._link = Link(transport, {"clientId": self.client_id}, self._delivered, self._lost)
+        self._settlements = Settlements(self._link)
+        self._runner = Runner(
+            handler,
+            self._settlements,
+            self._send_credit,
+            concurrency=count(options.get("concurrency", CONCURRENCY), "concurrency"),
+            reads_ahead=options.get("read_ahead", True),
+            exact_numbers=transport.exact_numbers,
+        )
+        self._credited: Connection | None = None
+        self._stopping = asyncio.Event()
+        self._stopped = asyncio.Event()
+
+    def stop(self) -> None:
+        """Starts no more handlers and returns at once, so a handler may call it too."""
+        if not self._stopping.is_set():
+            self._stopping.set()
+            self._runner.stop()
+
+    async def wait(self) -> None:
+        """Waits until it has been stopped, its handlers have finished and their acks are sent."""
+        await self._stopped.wait()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self.stop()
+        await self.wait()
+
+    async def _subscribe(self) -> None:
+        answer = await self._transport.call("/events/subscribe", to_json(self._subscription))
+        self.subscription_id = json.loads(answer)["subscriptionId"]
+
+    async def _live(self) -> None:
+        connecting = asyncio.create_task(self._stay_connected())
+        try:
+            await self._stopping.wait()
+            await self._runner.handlers_finished()
+            await self._runner.abandon()
+            await cancel(connecting)
+            await self._leave()
+        finally:
+            # Only if its loop is ending has it got here with work under way.
+            self.stop()
+            await cancel(connecting)
+            await self._runner.abandon()
+            await self._link.leave(0)
+            await self._settlements.abandon()
+            self._stopped.set()
+
+    async def _stay_connected(self) -> None:
+        backoff = Backoff()
+        while True:
+            try:
+                connection = await self._link.connection()
+            except MeshError as error:
+                await backoff.after(error)
+                continue
+            # Acks left from the last connection go first, or their events would come again.
+            await self._settlements.answered()
+            self._credited = connection
+            self._send_credit()
+            cause = await asyncio.shield(connection.ended)
+            if connection.has_heard:
+                backoff = Backoff()
+            await backoff.after(cause)
+
+    async def _leave(self) -> None:
+        deadline = now() + min(self._transport.retry_for, STOP_GRACE)
+        try:
+            await asyncio.wait_for(self._settlements.answered(), deadline - now())
+        except TimeoutError:
+            log.warning("stopped with acks unconfirmed; events may come again")
+        await self._settlements.abandon()
+        await self._link.leave(max(0, deadline - now()))
+        if not self._is_id_made_up:
+            return
+        try:
+            body = to_json({"clientId": self.client_id})
+            left = max(0.001, deadline - now())
+            await self._transport.call("/events/unsubscribe", body, retry_for=left)
+        except MeshError as error:
+            log.warning("%s could not unsubscribe: %s", self.client_id, error)
+
+    def _send_credit(self) -> None:
+        if self._credited and not self._credited.ended.done():
+            self._credited.tell({"type": "credit", "window": self._runner.window})
+
+    def _lost(self) -> None:
+        self._runner.disconnected()
+
+    def _delivered(self, head: Head, events: list[str]) -> None:
+        if head["subscriptionId"] == self.subscription_id:
+            self._runner.accept(head, events)
+            return
+        # A connection carries all of its client id's subscriptions. This handler must not ack them.
+        give_back = {"type": "nack", "release": True, "delayMs": FOREIGN_DELAY_MS}
+        self._settlements.send(give_back, head["deliveryIds"])
+        log.error(
+            "client_id %s has another subscription, to %s; give each its own client_id",
+            self.client_id,
+            head["topic"],
+        )

@@ -1,0 +1,97 @@
+"""The options that both clients take. docs/python.md describes each; all times are seconds."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from ssl import SSLContext
+from typing import Any, Literal, TypedDict
+
+from ._errors import MeshError
+
+
+class ClientOptions(TypedDict, total=False):
+    token: str | Callable[[], str] | None
+    ssl: SSLContext
+    retry_for: float
+    max_queued_bytes: int
+    heartbeat: float
+    exact_numbers: bool
+
+
+class ConsumeOptions(TypedDict, total=False):
+    group: str
+    client_id: str
+    concurrency: int
+    read_ahead: bool
+    mode: Literal["LOAD_BALANCE", "BROADCAST", "MULTICAST"]
+    start: str | datetime
+    filters: Sequence[Mapping[str, Any]]
+    ordering: Literal["key", "strict", "none"]
+    ack_timeout: float
+    max_attempts: int
+    backoff: float
+    max_backoff: float
+    on_exhausted: Literal["deadLetter", "block"]
+    max_in_flight: int | None
+    decode: bool
+    update: bool
+
+
+class AgentOptions(TypedDict, total=False):
+    description: str
+    card: Mapping[str, Any]
+    concurrency: int
+    lease: float
+    deadline: float
+    deduplicate: bool
+    serves_v03: bool
+
+
+_WIRE_NAMES = {
+    "start": "from",
+    "client_id": "clientId",
+    "ack_timeout": "ackTimeoutMs",
+    "max_attempts": "maxAttempts",
+    "backoff": "backoffMs",
+    "max_backoff": "maxBackoffMs",
+    "on_exhausted": "onExhausted",
+    "max_in_flight": "maxInFlight",
+    "lease": "leaseMs",
+    "deadline": "deadlineMs",
+    "serves_v03": "servesV03",
+}
+
+
+def to_wire(options: Mapping[str, Any], *, without: Sequence[str]) -> dict[str, Any]:
+    """The options under the server's names, and in its units."""
+    wire: dict[str, Any] = {}
+    for name, value in options.items():
+        if name in without:
+            continue
+        wire_name = _WIRE_NAMES.get(name, name)
+        if wire_name.endswith("Ms"):
+            wire[wire_name] = milliseconds(value)
+        else:
+            wire[wire_name] = value.isoformat() if isinstance(value, datetime) else value
+    return wire
+
+
+def milliseconds(seconds: float) -> int:
+    return round(seconds * 1000)
+
+
+def check_names(options: Mapping[str, object], known: type) -> None:
+    if unknown := options.keys() - known.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+
+
+def positive(value: float, name: str) -> float:
+    if not 0 < value < math.inf:
+        raise MeshError("INVALID_CONFIG", f"{name} must be a number above 0")
+    return value
+
+
+def count(value: int, name: str) -> int:
+    if not isinstance(value, int) or value < 1:
+        raise MeshError("INVALID_CONFIG", f"{name} must be a whole number, at least 1")
+    return value

@@ -1,0 +1,42 @@
+"""How many deliveries a consumer asks for."""
+
+import math
+
+#: Seconds of work to keep in hand. It bridges an ack's round trip, and is all that others wait for.
+HORIZON = 0.25
+#: A few quick events prove little, so the window grows in steps.
+GROWTH_MAX = 4
+#: The highest `maxInFlight`. The server caps the window at the subscription's own.
+WINDOW_MAX = 100_000
+
+
+class Pace:
+    """Sizes the window by how many events the handlers finish while they have work."""
+
+    def __init__(self, concurrency: int, reads_ahead: bool) -> None:
+        self.window = min(concurrency, WINDOW_MAX)
+        self._concurrency = concurrency
+        self._reads_ahead = reads_ahead
+        self._running = 0
+        self._handled = 0
+        self._busy = 0.0
+        self._counted_to = 0.0
+
+    def started(self, now: float) -> None:
+        if self._running == 0:
+            self._counted_to = now
+        self._running += 1
+
+    def finished(self, now: float) -> bool:
+        """Returns whether the window has changed."""
+        self._running -= 1
+        self._handled += 1
+        self._busy += now - self._counted_to
+        self._counted_to = now
+        if not self._reads_ahead or (self._handled < self.window and self._busy < HORIZON):
+            return False
+        before = self.window
+        in_hand = math.ceil(self._handled * HORIZON / max(0.001, self._busy))
+        self.window = min(self._concurrency + in_hand, before * GROWTH_MAX, WINDOW_MAX)
+        self._handled, self._busy = 0, 0.0
+        return self.window != before

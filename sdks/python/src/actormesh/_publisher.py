@@ -1,0 +1,139 @@
+"""Publishes in order, in batches, and again until confirmed."""
+
+import asyncio
+import re
+from collections import deque
+from dataclasses import dataclass
+
+from ._errors import MeshError, closed_error
+from ._events import Receipt
+from ._link import Head, Link
+from ._tasks import Background, now
+from ._transport import Backoff, Transport
+
+BATCH_BYTES_MAX = 256 * 1024
+#: A place in a batch that the caller knows nothing of.
+INDEX_NOTE = re.compile(r" \(event at index \d+\)$")
+
+
+@dataclass(slots=True)
+class _Entry:
+    text: bytes
+    deadline: float
+    receipt: asyncio.Future[Receipt]
+
+
+class Publisher:
+    """Each topic has one batch in flight, which keeps its order whatever fails.
+
+    What is published meanwhile forms the next batch, so no event waits for a timer.
+    """
+
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._link = Link(transport)
+        self._queues: dict[str, deque[_Entry]] = {}
+        self._senders = Background()
+        self._queued_bytes = 0
+        self._batch_bytes_max = BATCH_BYTES_MAX
+        #: It is fair, so those who wait for room keep their order.
+        self._entrance = asyncio.Lock()
+        self._has_room = asyncio.Event()
+        self._is_closed = False
+
+    async def submit(self, topic: str, text: bytes) -> asyncio.Future[Receipt]:
+        async with self._entrance:
+            if self._is_closed:
+                raise closed_error()
+            while self._queued_bytes >= self._transport.max_queued_bytes:
+                self._has_room.clear()
+                await self._has_room.wait()
+            if topic not in self._queues:
+                self._queues[topic] = deque()
+                self._senders.start(self._send_all(topic, self._queues[topic]))
+            receipt: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
+            self._queues[topic].append(_Entry(text, now() + self._transport.retry_for, receipt))
+            self._queued_bytes += len(text)
+            return receipt
+
+    async def close(self) -> None:
+        async with self._entrance:
+            self._is_closed = True
+        await self._senders.wait()
+        await self._link.leave(self._transport.patience)
+
+    async def _send_all(self, topic: str, queue: deque[_Entry]) -> None:
+        try:
+            while queue:
+                await self._send_batch(topic, queue)
+        finally:
+            del self._queues[topic]
+            for entry in queue:
+                entry.receipt.cancel()
+
+    async def _send_batch(self, topic: str, queue: deque[_Entry]) -> None:
+        texts = self._next_batch(queue)
+        try:
+            stored = await self._store(topic, texts, queue[0].deadline)
+        except MeshError as error:
+            self._refuse(queue, texts, error)
+        else:
+            duplicates = set(stored["duplicates"])
+            places = zip(stored["partitions"], stored["offsets"], strict=True)
+            for index, (partition, offset) in enumerate(places):
+                self._settle(queue.popleft(), Receipt(partition, offset, index in duplicates))
+
+    def _next_batch(self, queue: deque[_Entry]) -> list[bytes]:
+        texts: list[bytes] = []
+        size = 0
+        for entry in queue:
+            size += len(entry.text)
+            if texts and size > self._batch_bytes_max:
+                break
+            texts.append(entry.text)
+        return texts
+
+    async def _store(self, topic: str, texts: list[bytes], deadline: float) -> Head:
+        # Nothing of this topic is behind it, so it need not fail along with an earlier publish.
+        command = {"type": "publish", "topic": topic, "resume": True}
+        backoff = Backoff()
+        last = MeshError("UNAVAILABLE", "no answer")
+        try:
+            async with asyncio.timeout_at(deadline):
+                while True:
+                    try:
+                        connection = await self._link.connection()
+                        return await connection.ask(command, texts)
+                    except MeshError as error:
+                        if not error.is_transient:
+                            raise
+                        last = error
+                    await backoff.after(last)
+        except TimeoutError:
+            late = f"not confirmed within {self._transport.retry_for:g} s, though it may be stored"
+            raise MeshError(last.code, f"{late}: {last.message}") from last
+
+    def _refuse(self, queue: deque[_Entry], texts: list[bytes], error: MeshError) -> None:
+        if error.code == "BODY_TOO_LARGE" and len(texts) > 1:
+            self._batch_bytes_max = sum(map(len, texts)) // 2
+            return
+        code = "EVENT_TOO_LARGE" if error.code == "BODY_TOO_LARGE" else error.code
+        message = INDEX_NOTE.sub("", error.message)
+        if error.index is not None and not error.is_transient:
+            failed = [queue[error.index]]
+            del queue[error.index]
+        else:
+            # When time has run out, those behind fail too, so that none overtakes the batch.
+            failed = [queue.popleft() for _ in range(len(queue if error.is_transient else texts))]
+        for entry in failed:
+            self._settle(entry, MeshError(code, message))
+
+    def _settle(self, entry: _Entry, outcome: Receipt | MeshError) -> None:
+        self._queued_bytes -= len(entry.text)
+        self._has_room.set()
+        if entry.receipt.cancelled():
+            return
+        if isinstance(outcome, MeshError):
+            entry.receipt.set_exception(outcome)
+        else:
+            entry.receipt.set_result(outcome)

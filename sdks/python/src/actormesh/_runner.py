@@ -1,0 +1,217 @@
+"""Runs a handler on deliveries: so many at once, and those of one key one after another."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from ._errors import DeadLetter, RetryLater, log, reason_of
+from ._events import Delivery, key_of
+from ._link import Head
+from ._options import milliseconds
+from ._pace import Pace
+from ._settlements import Settlements
+from ._tasks import Background, is_being_cancelled, now
+
+#: Extensions in the time of one lease, so that one may be late without harm.
+RENEWALS_PER_LEASE = 3
+#: The server's own limits. A nack beyond the first would be refused; the second saves bytes.
+DELAY_MAX = 7 * 24 * 3600
+REASON_LENGTH_MAX = 512
+
+Handler = Callable[[Delivery], Awaitable[object]]
+
+
+@dataclass(eq=False, slots=True)
+class _Lane:
+    """The events of one key, or one event without a key."""
+
+    queue: deque["_Job"] = field(default_factory=deque)
+    last_offset: int = -1
+    #: The server may have taken events back. It is asked which before another one runs.
+    is_in_doubt: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class _Job:
+    delivery: Delivery
+    lane: _Lane
+    #: Until when the server is known to hold it for us. After that it must be asked.
+    held_until: float
+
+
+class Runner:
+    def __init__(
+        self,
+        handler: Handler,
+        settlements: Settlements,
+        on_window: Callable[[], None],
+        *,
+        concurrency: int,
+        reads_ahead: bool,
+        exact_numbers: bool,
+    ) -> None:
+        self._handler = handler
+        self._settlements = settlements
+        self._on_window = on_window
+        self._exact_numbers = exact_numbers
+        self._pace = Pace(concurrency, reads_ahead)
+        self._slots = asyncio.Semaphore(concurrency)
+        self._lanes: dict[object, _Lane] = {}
+        self._held: set[_Job] = set()
+        self._running = 0
+        self._is_idle = asyncio.Event()
+        self._work = Background()
+        self._lease_ms = 0
+        self._keeper: asyncio.Task[None] | None = None
+        self._is_stopped = False
+
+    @property
+    def window(self) -> int:
+        """How many deliveries it wants to have open."""
+        return 0 if self._is_stopped else self._pace.window
+
+    def accept(self, head: Head, texts: list[str]) -> None:
+        if self._is_stopped:
+            self._settlements.release(head["deliveryIds"])
+            return
+        self._keep_leases_of(head["ackTimeoutMs"])
+        held_until = now() + self._lease_ms / 1000
+        for place, raw in enumerate(texts):
+            delivery = self._delivery_at(head, place, raw)
+            key = "" if head["ordering"] == "none" else key_of(raw)
+            lane = self._lane_of((delivery.topic, key) if key else delivery.id)
+            # An event comes again only after it, and all behind it, were taken back.
+            lane.is_in_doubt |= delivery.offset <= lane.last_offset
+            lane.last_offset = delivery.offset
+            job = _Job(delivery, lane, held_until)
+            lane.queue.append(job)
+            self._held.add(job)
+
+    def disconnected(self) -> None:
+        """The node may not know yet that the connection is gone, so the queue is given back."""
+        self._release_queued()
+        for job in self._held:
+            job.held_until = 0
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        self._on_window()
+        self._release_queued()
+
+    async def handlers_finished(self) -> None:
+        if self._running:
+            await self._is_idle.wait()
+
+    async def abandon(self) -> None:
+        await self._work.cancel()
+
+    def _delivery_at(self, head: Head, place: int, raw: str) -> Delivery:
+        trace = head["traces"][place] if "traces" in head else {}
+        return Delivery(
+            id=head["deliveryIds"][place],
+            topic=head["topic"],
+            partition=head["partition"],
+            offset=head["offsets"][place],
+            attempt=head["attempts"][place],
+            raw=raw,
+            traceparent=trace.get("traceparent"),
+            tracestate=trace.get("tracestate"),
+            _exact_numbers=self._exact_numbers,
+        )
+
+    def _lane_of(self, name: object) -> _Lane:
+        if name not in self._lanes:
+            self._lanes[name] = _Lane()
+            self._work.start(self._drain(name, self._lanes[name]))
+        return self._lanes[name]
+
+    async def _drain(self, name: object, lane: _Lane) -> None:
+        while lane.queue:
+            async with self._slots:
+                answer = await self._take_turn(lane)
+            # Without a slot, so that other keys go on meanwhile.
+            if answer:
+                await answer
+        del self._lanes[name]
+
+    async def _take_turn(self, lane: _Lane) -> Awaitable[object] | None:
+        """Runs the lane's next event if it may. Returns what the lane must then wait for."""
+        if not lane.queue:
+            return None
+        if lane.is_in_doubt or lane.queue[0].held_until <= now():
+            lane.is_in_doubt = False
+            return self._renew(list(lane.queue))
+        job = lane.queue.popleft()
+        nack = await self._run(job.delivery)
+        self._held.discard(job)
+        if not nack and not lane.is_in_doubt and job.held_until > now():
+            self._settlements.ack(job.delivery.id)
+            return None
+        # By the time of the answer, all that was taken back has arrived.
+        lane.is_in_doubt = True
+        return asyncio.shield(self._settlements.send(nack or {"type": "ack"}, [job.delivery.id]))
+
+    async def _run(self, delivery: Delivery) -> Head | None:
+        self._running += 1
+        self._is_idle.clear()
+        self._pace.started(now())
+        try:
+            await self._handler(delivery)
+        except (Exception, asyncio.CancelledError) as error:
+            if isinstance(error, asyncio.CancelledError) and is_being_cancelled():
+                raise
+            return _nack_for(error, delivery)
+        finally:
+            self._running -= 1
+            if self._running == 0:
+                self._is_idle.set()
+            if self._pace.finished(now()):
+                self._on_window()
+        return None
+
+    def _keep_leases_of(self, lease_ms: int) -> None:
+        if lease_ms == self._lease_ms:
+            return
+        self._lease_ms = lease_ms
+        if self._keeper:
+            self._keeper.cancel()
+        self._keeper = self._work.start(self._keep_leases())
+
+    async def _keep_leases(self) -> None:
+        while True:
+            if self._held:
+                await self._renew(list(self._held))
+            await asyncio.sleep(self._lease_ms / 1000 / RENEWALS_PER_LEASE)
+
+    async def _renew(self, jobs: list[_Job]) -> None:
+        """Extends leases, which is also the way to learn which of them are lost."""
+        until = now() + self._lease_ms / 1000
+        command = {"type": "extend", "ackTimeoutMs": self._lease_ms}
+        stale = set(await self._settlements.send(command, [job.delivery.id for job in jobs]))
+        for job in self._held.intersection(jobs):
+            if job.delivery.id not in stale:
+                job.held_until = until
+                continue
+            self._held.remove(job)
+            job.lane.is_in_doubt = True
+            if job in job.lane.queue:
+                job.lane.queue.remove(job)
+
+    def _release_queued(self) -> None:
+        queued = [job for lane in self._lanes.values() for job in lane.queue]
+        for lane in self._lanes.values():
+            lane.queue.clear()
+        self._held.difference_update(queued)
+        self._settlements.release([job.delivery.id for job in queued])
+
+
+def _nack_for(error: BaseException, delivery: Delivery) -> Head:
+    nack = {"type": "nack", "reason": reason_of(error)[:REASON_LENGTH_MAX]}
+    if isinstance(error, DeadLetter):
+        return {**nack, "deadLetter": True}
+    if isinstance(error, RetryLater):
+        return {**nack, "delayMs": milliseconds(min(max(0, error.delay), DELAY_MAX))}
+    place = f"{delivery.topic}, partition {delivery.partition}, offset {delivery.offset}"
+    log.error("the handler failed at %s, attempt %d", place, delivery.attempt, exc_info=error)
+    return nack

@@ -1,0 +1,201 @@
+"""The blocking client. It runs an `AsyncClient` on a thread, and handlers on a pool of threads."""
+
+import asyncio
+import inspect
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
+from functools import partial
+from typing import Any, Self, Unpack
+
+from ._agent import AsyncTask
+from ._async_client import REQUEST_TIMEOUT, AsyncClient
+from ._consumer import CONCURRENCY, AsyncConsumer
+from ._errors import MeshError
+from ._events import Delivery, Event, Publishable, Receipt
+from ._options import AgentOptions, ClientOptions, ConsumeOptions, count
+from ._tasks import is_being_cancelled
+from ._threads import LoopThread, in_thread
+from ._turn import Turn
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task(Turn):
+    """One turn of a task."""
+
+    #: Set when the task is cancelled or has gone to another instance.
+    cancelled: threading.Event = field(default_factory=threading.Event, repr=False)
+    _inner: AsyncTask = field(repr=False)
+    _loop: LoopThread = field(repr=False)
+    _questions: set[Future[Any]] = field(default_factory=set, repr=False)
+
+    def ask(self, agent: str, message: object) -> Any:
+        """Sends another agent a task in the same context, and returns its answer.
+
+        If this task is taken away, so is that one, and `concurrent.futures.CancelledError` is
+        raised.
+        """
+        question = self._loop.start(self._inner.ask(agent, message))
+        self._questions.add(question)
+        question.add_done_callback(self._questions.discard)
+        if self.cancelled.is_set():
+            question.cancel()
+        return question.result()
+
+    def _cancel(self) -> None:
+        self.cancelled.set()
+        for question in self._questions.copy():
+            question.cancel()
+
+
+class Consumer:
+    """What `consume` and `serve` return. Leaving a `with` stops it and waits."""
+
+    def __init__(self, inner: AsyncConsumer, loop: LoopThread, pool: ThreadPoolExecutor) -> None:
+        self.subscription_id = inner.subscription_id
+        self.client_id = inner.client_id
+        self._inner = inner
+        self._loop = loop
+        self._stopped = loop.start(inner.wait())
+        self._stopped.add_done_callback(lambda _: pool.shutdown(wait=False))
+
+    def stop(self) -> None:
+        """Begins to stop and returns at once, so a handler or a signal handler may call it."""
+        self._loop.call_soon(self._inner.stop)
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Waits until it has been stopped, its handlers have finished and their acks are sent."""
+        self._stopped.result(timeout)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+        self.wait()
+
+
+class Client:
+    """A client of one mesh, which threads may share. It connects when it needs to."""
+
+    def __init__(self, url: str | Sequence[str], **options: Unpack[ClientOptions]) -> None:
+        self._inner = AsyncClient(url, **options)
+        self._loop = LoopThread()
+
+    def publish(self, topic: str, event: Publishable) -> Receipt:
+        """Returns once the event is on disk. A topic's events are stored in the order of calls."""
+        return self._loop.run(self._inner.publish(topic, event))
+
+    def submit(self, topic: str, event: Publishable) -> Future[Receipt]:
+        """Like `publish`, but waits only for room in the queue. The future has the outcome."""
+        receipt: Future[Receipt] = Future()
+        # A queued event cannot be called back.
+        receipt.set_running_or_notify_cancel()
+
+        def pass_on(outcome: asyncio.Future[Receipt]) -> None:
+            if error := outcome.exception():
+                receipt.set_exception(error)
+            else:
+                receipt.set_result(outcome.result())
+
+        async def enqueue() -> None:
+            (await self._inner.submit(topic, event)).add_done_callback(pass_on)
+
+        self._loop.run(enqueue())
+        return receipt
+
+    def publish_batch(self, topic: str, events: Iterable[Publishable]) -> list[Receipt]:
+        """Waits for all the events. If any failed, it raises the first, whose place is `index`."""
+        return self._loop.run(self._inner.publish_batch(topic, list(events)))
+
+    def consume(
+        self, topic: str, handler: Callable[[Delivery], object], **options: Unpack[ConsumeOptions]
+    ) -> Consumer:
+        """Returns once the subscription is stored. The handler's return acks; raising nacks."""
+        pool = _pool_for(handler, options.get("concurrency", CONCURRENCY))
+
+        async def handle(delivery: Delivery) -> None:
+            result = await in_thread(pool, partial(handler, delivery))
+            if isinstance(result, Coroutine | Generator):
+                result.close()
+                raise TypeError("the handler returned a coroutine or a generator, and did no work")
+
+        inner = self._loop.run(self._inner.consume(topic, handle, **options))
+        return Consumer(inner, self._loop, pool)
+
+    def request(self, topic: str, event: Publishable, *, timeout: float = REQUEST_TIMEOUT) -> Event:
+        """Publishes an event, and returns the first reply to it."""
+        return self._loop.run(self._inner.request(topic, event, timeout=timeout))
+
+    def reply(self, request: Event | str, event: Publishable) -> bool:
+        """Answers a request, or its `emcorrelationid`. Returns whether anybody was waiting."""
+        return self._loop.run(self._inner.reply(request, event))
+
+    def serve(
+        self, name: str, handler: Callable[[Task], object], **options: Unpack[AgentOptions]
+    ) -> Consumer:
+        """Registers an agent and serves its inbox. Returns once it can be sent tasks."""
+        pool = _pool_for(handler, options.get("concurrency", CONCURRENCY))
+
+        async def handle(inner: AsyncTask) -> object:
+            shared = {each.name: getattr(inner, each.name) for each in fields(Turn)}
+            task = Task(**shared, _inner=inner, _loop=self._loop)
+            result = await in_thread(pool, partial(handler, task), task._cancel)
+            return _pieces_of(result, task) if isinstance(result, Generator) else result
+
+        inner = self._loop.run(self._inner.serve(name, handle, **options))
+        return Consumer(inner, self._loop, pool)
+
+    def ask(self, agent: str, message: object) -> Any:
+        """Gives an agent a task, and returns its answer."""
+        return self._loop.run(self._inner.ask(agent, message))
+
+    def close(self) -> None:
+        """Stops the consumers, waits for the outcome of each publish, and disconnects.
+
+        It waits for running handlers, so a handler must not call it.
+        """
+        with suppress(MeshError):
+            self._loop.run(self._inner.close())
+        self._loop.end()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _pool_for(handler: object, concurrency: int) -> ThreadPoolExecutor:
+    if inspect.iscoroutinefunction(handler) or inspect.isasyncgenfunction(handler):
+        raise TypeError("an async handler needs an AsyncClient")
+    if not callable(handler):
+        raise TypeError("the handler must be a function")
+    return ThreadPoolExecutor(count(concurrency, "concurrency"), "actormesh-handler")
+
+
+async def _pieces_of(pieces: Generator[object, None, object], task: Task) -> AsyncIterator[object]:
+    """What a generator yields, and then what it returns."""
+
+    def step() -> tuple[object, bool]:
+        try:
+            return next(pieces), False
+        except StopIteration as end:
+            return end.value, True
+
+    # One thread for all the steps, since a generator may hold a lock or a connection across them.
+    thread = ThreadPoolExecutor(1, "actormesh-handler")
+    try:
+        is_last = False
+        while not is_last:
+            piece, is_last = await in_thread(thread, step, task._cancel)
+            yield piece
+    finally:
+        if is_being_cancelled():
+            task._cancel()
+        try:
+            await in_thread(thread, pieces.close)
+        finally:
+            thread.shutdown(wait=False)
