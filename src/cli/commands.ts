@@ -91,14 +91,20 @@ export function addCommands(program: Command): void {
       );
   }
 
-  program
-    .command('config')
-    .description('work with settings')
+  const config = program.command('config').description('work with settings');
+  config
     .command('check [file]')
     .description('check a config file and the environment, without starting')
     .option('--config <file>', 'in place of the argument')
     .option('--json', 'print JSON, for scripts')
     .action(async (file: string | undefined, options: { config?: string; json?: boolean }) =>
       (await import('./config.js')).check(file ?? options.config, options),
+    );
+  config
+    .command('import <files...>')
+    .description("print the config that stands for EventMesh's eventmesh.properties")
+    .option('--json', 'print JSON, for scripts')
+    .action(async (files: string[], options: { json?: boolean }) =>
+      (await import('./config-import/index.js')).importConfig(files, options),
     );
 }

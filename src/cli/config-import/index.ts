@@ -1,0 +1,69 @@
+import { readFile } from 'node:fs/promises';
+import { stringify } from 'yaml';
+import { type OutputOptions, write } from '../output.js';
+import { describeSystemError } from '../system-error.js';
+import { notice, safe } from '../terminal.js';
+import { adviceFor, warnOfLosses } from './advice.js';
+import { parseProperties, type Property } from './properties.js';
+import { translateRuntime } from './runtime.js';
+import { translateStorage } from './storage.js';
+import { Translation } from './translation.js';
+
+/** Never with its value, which may be a secret. */
+interface Unmapped {
+  readonly key: string;
+  readonly reason: string;
+}
+
+/** Prints the config that stands for EventMesh's properties files, and what it leaves out. */
+export async function importConfig(files: string[], { json }: OutputOptions): Promise<void> {
+  const from = new Translation((await Promise.all(files.map(readProperties))).flat());
+  if (!from.has(/^eventmesh\./))
+    throw new Error(`no key in ${files.join(' or ')} begins with eventMesh; is it the right file?`);
+  translateRuntime(from);
+  translateStorage(from);
+  warnOfLosses(from);
+
+  const { config, warnings } = from;
+  const unmapped = from.leftOver.map(({ property: { key }, reason = adviceFor(key) }) => ({
+    key,
+    reason,
+  }));
+  if (json) return write(`${JSON.stringify({ config, warnings, unmapped })}\n`);
+  const blocks = [
+    comments(warnings.map((warning) => `Warning: ${warning}.`)),
+    stringify(config, { lineWidth: 0 }),
+    comments(listingOf(unmapped)),
+  ];
+  await write(blocks.filter(Boolean).join('\n'));
+  // Whoever sends the output to a file must see these too.
+  if (!process.stdout.isTTY) for (const warning of warnings) notice(`warning: ${warning}`);
+}
+
+async function readProperties(file: string): Promise<Property[]> {
+  const bytes = await readFile(file).catch((error: unknown) => {
+    throw new Error(`cannot read ${file}: ${describeSystemError(error)}`, { cause: error });
+  });
+  // EventMesh reads UTF-8 too, and so minds another encoding only outside of comments.
+  const properties = parseProperties(new TextDecoder().decode(bytes), file);
+  const garbled = properties.find(({ key, value }) => /[\0\uFFFD]/.test(key + value));
+  if (garbled) throw new Error(`${garbled.place}: it is not UTF-8; save the file as UTF-8`);
+  return properties;
+}
+
+function listingOf(unmapped: readonly Unmapped[]): string[] {
+  if (unmapped.length === 0) return [];
+  const reasons = new Set(unmapped.map(({ reason }) => reason));
+  return [
+    'These keys have no counterpart.',
+    ...[...reasons].flatMap((reason) => [
+      '',
+      reason,
+      ...unmapped.filter((each) => each.reason === reason).map(({ key }) => `  ${key}`),
+    ]),
+  ];
+}
+
+function comments(lines: readonly string[]): string {
+  return lines.map((line) => `${`# ${safe(line)}`.trimEnd()}\n`).join('');
+}
