@@ -27,6 +27,9 @@ export function addCommands(program: Command): void {
       integer,
     )
     .option('--ws-port <port>', "one more port, for EventMesh's WebSocket clients", integer)
+    .option('--tcp-port <port>', "serve EventMesh's TCP protocol here", integer)
+    .option('--grpc-port <port>', "serve EventMesh's gRPC services here", integer)
+    .option('--legacy-http', "serve EventMesh's older HTTP protocols too")
     .option('--data <folder>', 'where events are kept (default: ./data)')
     .option('--workers <count>', 'worker threads (default: the cores less one, 1 to 4)', integer)
     .option('--admin-token <token>', 'token for /admin (default: one made in the data folder)')
@@ -91,14 +94,20 @@ export function addCommands(program: Command): void {
       );
   }
 
-  program
-    .command('config')
-    .description('work with settings')
+  const config = program.command('config').description('work with settings');
+  config
     .command('check [file]')
     .description('check a config file and the environment, without starting')
     .option('--config <file>', 'in place of the argument')
     .option('--json', 'print JSON, for scripts')
     .action(async (file: string | undefined, options: { config?: string; json?: boolean }) =>
       (await import('./config.js')).check(file ?? options.config, options),
+    );
+  config
+    .command('import <files...>')
+    .description("print the config that stands for EventMesh's eventmesh.properties")
+    .option('--json', 'print JSON, for scripts')
+    .action(async (files: string[], options: { json?: boolean }) =>
+      (await import('./config-import/index.js')).importConfig(files, options),
     );
 }

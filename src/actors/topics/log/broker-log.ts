@@ -295,11 +295,3 @@ export class BrokerLog implements PartitionLog {
     this.#grow(firstOffset);
   }
 }
-
-export function brokerOf({ storage }: Pick<ActorContext, 'storage'>): ActorBroker {
-  if (storage.broker) return storage.broker;
-  throw new MeshError(
-    'UNAVAILABLE',
-    'this topic is in a broker, but this node has no storage.type for one',
-  );
-}

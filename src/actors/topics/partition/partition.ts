@@ -5,7 +5,6 @@ import type { Topic } from '../../../model/topic.js';
 import type { Actor, ActorContext, Handlers, TurnEnd } from '../../runtime/actor.js';
 import type { Moment } from '../cursor/types.js';
 import { ActorLog } from '../log/actor-log.js';
-import { BrokerLog } from '../log/broker-log.js';
 import type { PartitionLog } from '../log/partition-log.js';
 import {
   type CursorReport,
@@ -68,8 +67,9 @@ export class Partition implements Actor<PartitionProtocol> {
     await setup.catalog.fresh();
     const { incarnation, partition } = placeOf(context);
     const topic = setup.catalog.topicByIncarnation(context.tenant, incarnation)?.inBroker;
+    // Its code brings in a validator, which would slow down the start of every worker.
     const log = await (topic
-      ? BrokerLog.open(context, { topic, partition }, setup)
+      ? (await import('../log/broker-log.js')).BrokerLog.open(context, { topic, partition }, setup)
       : ActorLog.claim(context, setup));
     return new Partition(context, setup, log);
   }
