@@ -16,6 +16,7 @@ import type {
 import type { ActorContext } from '../../runtime/actor.js';
 import type { Letter } from '../../runtime/mail.js';
 import type { Appended, IncomingEvent } from '../protocol.js';
+import { brokerOf } from './broker-of.js';
 import { type EventBatch, eventsOf, type NotedEvent } from './batch.js';
 import { toRecord } from './broker-binding.js';
 import { BrokerEvent, BrokerReader, type Stretch, stretchOf } from './broker-reader.js';

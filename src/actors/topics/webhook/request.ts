@@ -1,6 +1,6 @@
 import { bridgePush, formPush, type Push } from '../../../model/legacy/push.js';
 import type { Webhook } from '../../../model/subscription.js';
-import { signatureHeaders } from '../../../security/webhook-signature.js';
+import { signatureHeaders } from '../../../model/webhook-signature.js';
 
 /** `id` is the same for every attempt. */
 export function requestOf(
