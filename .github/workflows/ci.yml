@@ -23,4 +23,5 @@ jobs:
         with:
           go-version: stable
           cache: false
+      - uses: mamba-org/setup-micromamba@v2
       - run: bash .ci/run

@@ -8,7 +8,7 @@ import { updateMeta } from '../../storage/ports/meta-update.js';
 import type { Actor, ActorContext } from '../runtime/actor.js';
 import type { Letter } from '../runtime/mail.js';
 import { leftoverFormat, leftoverKey, topicFormat, topicKey } from './definitions.js';
-import { brokerOf } from './log/broker-log.js';
+import { brokerOf } from './log/broker-of.js';
 import {
   type IncomingEvent,
   partitionAddress,

@@ -1,8 +1,33 @@
 import type { Plugin } from '../index.js';
 import { canal } from './canal/index.js';
+import { chatgpt } from './chatgpt/index.js';
 import { file } from './file/index.js';
+import { http } from './http/index.js';
 import { jdbc } from './jdbc/index.js';
+import { kafka } from './kafka/index.js';
+import { mcp } from './mcp/index.js';
 import { mongodb } from './mongodb/index.js';
+import { prometheus } from './prometheus/index.js';
+import { rabbitmq } from './rabbitmq/index.js';
+import { redis } from './redis/index.js';
+import { rocketmq } from './rocketmq/index.js';
+import { s3 } from './s3/index.js';
+import { slack } from './slack/index.js';
 
 /** Importing one loads its schemas, and neither its code nor its driver. */
-export const PLUGINS: readonly Plugin[] = [file, jdbc, canal, mongodb];
+export const PLUGINS: readonly Plugin[] = [
+  canal,
+  chatgpt,
+  file,
+  http,
+  jdbc,
+  kafka,
+  mcp,
+  mongodb,
+  prometheus,
+  rabbitmq,
+  redis,
+  rocketmq,
+  s3,
+  slack,
+];

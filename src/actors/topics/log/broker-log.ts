@@ -16,6 +16,7 @@ import type {
 import type { ActorContext } from '../../runtime/actor.js';
 import type { Letter } from '../../runtime/mail.js';
 import type { Appended, IncomingEvent } from '../protocol.js';
+import { brokerOf } from './broker-of.js';
 import { type EventBatch, eventsOf, type NotedEvent } from './batch.js';
 import { toRecord } from './broker-binding.js';
 import { BrokerEvent, BrokerReader, type Stretch, stretchOf } from './broker-reader.js';
@@ -294,12 +295,4 @@ export class BrokerLog implements PartitionLog {
     if (firstOffset > this.#extent.firstOffset) this.#extent = { ...this.#extent, firstOffset };
     this.#grow(firstOffset);
   }
-}
-
-export function brokerOf({ storage }: Pick<ActorContext, 'storage'>): ActorBroker {
-  if (storage.broker) return storage.broker;
-  throw new MeshError(
-    'UNAVAILABLE',
-    'this topic is in a broker, but this node has no storage.type for one',
-  );
 }
