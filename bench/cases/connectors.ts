@@ -66,9 +66,11 @@ async function copy({ scratch }: Plan, rig: Rig, events: number) {
   rmSync(folder, { recursive: true });
   const timed = end.events - start.events;
   return {
-    'events/s': (timed * 1000) / (end.atMs - start.atMs),
-    'client CPU, µs/event': (end.cpuUs - start.cpuUs) / timed,
-    'worker peak resident, MB': peakMb,
+    speed: {
+      'events/s': (timed * 1000) / (end.atMs - start.atMs),
+      'client CPU, µs/event': (end.cpuUs - start.cpuUs) / timed,
+    },
+    peakMb,
   };
 }
 
@@ -88,10 +90,8 @@ const rate: Case = {
         'events/s': (deliveries * 1000) / elapsedMs,
         'client CPU, µs/event': clientCpuUs / deliveries,
       });
-      record(
-        figures['file to file'],
-        await copy(plan, rig, Math.max(deliveries, plan.backlog / 10)),
-      );
+      const { speed } = await copy(plan, rig, Math.max(deliveries, plan.backlog / 10));
+      record(figures['file to file'], speed);
     }
     await rig.stop();
     return new Map(Object.entries(figures));
@@ -108,7 +108,8 @@ const memory: Case = {
     const bySize = new Map<string, Figures>();
     for (const events of [plan.backlog, plan.backlog / 10]) {
       const figures: Figures = {};
-      record(figures, await copy(plan, rig, events));
+      const { speed, peakMb } = await copy(plan, rig, events);
+      record(figures, { ...speed, 'worker peak resident, MB': peakMb });
       bySize.set(`${Math.round((events * EVENT_BYTES) / 1e6)} MB`, figures);
     }
     await rig.stop();
