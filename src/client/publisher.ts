@@ -37,6 +37,8 @@ export class Publisher {
   #phase: 'flowing' | 'draining' | 'resting' | 'resuming' = 'flowing';
   #failures = 0;
   #lastError: MeshError | undefined;
+  /** All that is unconfirmed fails with it, once what was sent has been answered. */
+  #halt: MeshError | undefined;
   #isSendDue = false;
   #hasRoom: Deferred<void> | undefined;
   #isEmpty: Deferred<void> | undefined;
@@ -154,11 +156,13 @@ export class Publisher {
     }
     // Its index is a place in a batch that the caller knows nothing of.
     const refusal = new MeshError(error.code, error.message.replace(INDEX_NOTE, ''));
-    failAll(this.#outbox.remove(batch, error.index), refusal);
+    if (this.#settings.haltsOn(refusal)) this.#halt ??= refusal;
+    else failAll(this.#outbox.remove(batch, error.index), refusal);
   }
 
   #rest(): void {
     const { clock } = this.#settings;
+    if (this.#halt) this.#giveUp(this.#halt);
     this.#outbox.rewind();
     if (this.#failures === 0) return this.#resume();
     this.#phase = 'resting';
@@ -195,6 +199,7 @@ export class Publisher {
   }
 
   #giveUp(error: MeshError): void {
+    this.#halt = undefined;
     for (const { entries } of this.#outbox.clear()) failAll(entries, error);
     this.#announceRoom();
   }

@@ -24,10 +24,11 @@ export function halvesOf(
   pluginOf: (direction: Direction) => Plugin,
 ): Half[] {
   const halves = directionsOf(definition).map((direction) => {
+    const config: Record<string, unknown> = {};
     const plugin = pluginOf(direction);
     const schema = plugin[direction]?.config;
     if (!schema) throw refuse(`the plugin ${plugin.name} has no ${direction}; check mode`);
-    return { direction, plugin, schema, config: {} as Record<string, unknown> };
+    return { direction, plugin, schema, config };
   });
   for (const [given, value] of Object.entries(definition.config)) {
     const [, only, name = given] = /^(source|sink)\.(.*)$/.exec(given) ?? [];
@@ -52,6 +53,8 @@ export function halvesOf(
 /** One plugin in both directions, with nothing in the sink's settings that the source lacks. */
 function isLoop([source, sink]: readonly Half[]): boolean {
   if (!source || source.plugin !== sink?.plugin) return false;
+  // With no setting in common, nothing could name one place for both.
+  if (!Object.keys(sink.schema.shape).some((name) => name in source.schema.shape)) return false;
   return Object.entries(sink.config).every(([name, value]) =>
     isDeepStrictEqual(source.config[name], value),
   );

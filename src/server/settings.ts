@@ -167,6 +167,7 @@ const connector = z.strictObject({
   heartbeatMs: count.min(100).max(60_000).default(2000),
   maxBackoffMs: count.default(30_000),
   stuckAfterMs: count.min(1000).default(30_000),
+  hungAfterMs: count.min(1000).default(300_000),
   heapMb: count.min(32).default(512),
 });
 

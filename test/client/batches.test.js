@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { DeadLetter, GiveBack } from 'actormesh/client';
 import t from 'tap';
 import { range } from '../../dist/src/model/collections.js';
@@ -57,6 +58,17 @@ t.test('a connection that is lost during a batch keeps each key in order', async
   written.open();
   await drained(api, consumer);
   t.strictSame(byKey(seen), byKey(events));
+});
+
+t.test('a handler that stops its consumer still has its batch acked', async (t) => {
+  const { mesh } = clientOf(t, api.url);
+  const consumer = await mesh.consumeBatches({ topic: 'last', group: 'g' }, () => {
+    void consumer.stop();
+    return sleep(100);
+  });
+  await mesh.publish('last', numbered(1));
+  await consumer.stopped;
+  t.match(await api.admin('GET', `/subscriptions/${consumer.subscriptionId}`), { backlog: 0 });
 });
 
 t.test('large events make small batches', async (t) => {

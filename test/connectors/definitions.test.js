@@ -1,10 +1,14 @@
 import t from 'tap';
 import { failsWith, run, scratchFile } from '../cli/support.js';
-import { allow, principal, PRINCIPALS, startGated } from '../security/gate/support.js';
+import { allow, deny, principal, PRINCIPALS, startGated } from '../security/gate/support.js';
 import { loadSettings } from '../../dist/src/server/load-settings.js';
 import { fileConnector } from './support.js';
 
-const acl = [allow('role:connector', 'open.*', 'CONNECTOR'), allow('shop', 'shop.*', 'CONNECTOR')];
+const acl = [
+  deny('role:connector', 'open.b/secret', 'CONNECTOR'),
+  allow('role:connector', 'open.*', 'CONNECTOR'),
+  allow('shop', 'shop.*', 'CONNECTOR'),
+];
 const { operator, shop, billing, rival, api } = await startGated(t, {
   acl,
   principals: [...PRINCIPALS, principal('other', 'acme')],
@@ -63,6 +67,8 @@ t.test('a definition cannot change, and its config is never shown', async (t) =>
 
 t.test('the ACL decides which topics a connector may have', async (t) => {
   t.match(await define({ id: 'd', topic: 'closed' }), { status: 403, text: 'CONNECTOR' });
+  for (const [topic, status] of Object.entries({ '+': 403, 'open.b/+': 403, 'open.a/+': 200 }))
+    t.equal((await define({ id: 'wild', mode: 'sink', topic })).status, status, topic);
   const claim = (caller, topic) =>
     caller.request('POST', '/connector/claim', {
       worker: 'w',
@@ -78,6 +84,16 @@ t.test('the ACL decides which topics a connector may have', async (t) => {
     status: 403,
   });
   t.strictSame((await read(rival)).body.offset, '', 'another tenant has ids of its own');
+});
+
+t.test('a claim that arrives twice does not fence its own run', async (t) => {
+  const definition = { ...good, id: 'twice' };
+  const generations = [];
+  for (const boot of ['a', 'a', 'b'])
+    generations.push(
+      await operator.ok('POST', '/connector/claim', { definition, worker: 'w', boot }),
+    );
+  t.match(generations, [{ generation: 1 }, { generation: 1 }, { generation: 2 }]);
 });
 
 t.test('a worker does not start on a bad file, and says why', async (t) => {

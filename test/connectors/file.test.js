@@ -216,6 +216,25 @@ for (const [name, rotate] of Object.entries(ROTATIONS)) {
   });
 }
 
+t.test('a file that was left empty, and then filled, copied and cut, loses no line', async (t) => {
+  const path = saved('app.log', '');
+  writeFileSync(`${path}.2`, 'long ago\n');
+  utimesSync(`${path}.2`, 1, 1);
+  utimesSync(path, 2, 2);
+  const first = follow(t, path);
+  await eventually(() => first.position);
+  const position = await first.stop();
+  writeFileSync(`${path}.1`, 'one\n');
+  writeFileSync(path, 'two\n');
+  const second = follow(t, path, { position });
+  await eventually(() => second.values.includes('two'));
+  t.strictSame(second.values, ['one', 'two']);
+});
+
+t.test('the sink refuses what it cannot sync', { skip: process.platform === 'win32' }, (t) =>
+  t.rejects(openSink({ path: '/dev/null' }), /config\.path: .* is not a file/),
+);
+
 t.test('a file that is not there yet is waited for', async (t) => {
   const folder = join(scratchFolder(), 'later');
   const run = follow(t, join(folder, 'a.txt'));

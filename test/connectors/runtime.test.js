@@ -1,16 +1,22 @@
-import { rmSync, writeFileSync } from 'node:fs';
+import { rmSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import t from 'tap';
 import { range } from '../../dist/src/model/collections.js';
 import { byKey, numbered } from '../client/support.js';
 import { ConnectorRig } from '../contracts/index.js';
-import { linesIn, SCRIPTED } from './support.js';
+import { fileConnector, jsonLines, linesIn, SCRIPTED } from './support.js';
 
 const TRACE_ID = '4bf92f3577b34da6a3ce929d0e0e4736';
 const traceparent = `00-${TRACE_ID}-00f067aa0ba902b7-01`;
 
-const rig = await ConnectorRig.start(t);
+let halted = 0;
+const refusingOnce = {
+  check: (_, { action, topic }) =>
+    action === 'publish' && topic === 'halting' && ++halted === 1 ? 'not now' : undefined,
+};
+const rig = await ConnectorRig.start(t, {}, { filters: [refusingOnce] });
 const scripted = (id, mode, config, more) => ({
   id,
   className: SCRIPTED,
@@ -164,6 +170,7 @@ t.test('a connector that fails in any way is started again, and stops no other',
     exits: /exited with code 3/,
     spins: /stuck/,
     swells: /memory/,
+    hangs: /^the source's start has hung .*connector\.hungAfterMs/,
   };
   const faulty = Object.keys(causes).map((fault) =>
     scripted(fault, 'source', { fault, password: 'hunter2' }),
@@ -171,7 +178,11 @@ t.test('a connector that fails in any way is started again, and stops no other',
   const lacking = { ...scripted('lacking', 'source'), className: './lacking.js' };
   writeFileSync(join(rig.folder, 'lacking.js'), "import 'no-such-driver';");
   writeFileSync(join(rig.folder, 'package.json'), '{"type": "module"}');
-  const troubled = await rig.startWorker([...faulty, lacking, sinkOf('healthy')], {
+  writeFileSync(join(rig.folder, 'frozen.hung'), '');
+  await rig.client.publish('frozen', numbered(1));
+  const sinks = [sinkOf('healthy'), sinkOf('frozen')];
+  const troubled = await rig.startWorker([...faulty, lacking, ...sinks], {
+    hungAfterMs: 1000,
     stuckAfterMs: 4000,
     heapMb: 64,
   });
@@ -184,6 +195,35 @@ t.test('a connector that fails in any way is started again, and stops no other',
   await rig.client.publish('healthy', numbered(1));
   t.match(await writtenBy(troubled, 'healthy', 1), [{ data: 1 }]);
   t.notMatch(troubled.stderr, 'hunter2');
+
+  await troubled.status('frozen', ({ lastError }) => /^a write has hung/.test(lastError));
+  rmSync(join(rig.folder, 'frozen.hung'));
+  await troubled.status('frozen', ({ sinkProcessed }) => sinkProcessed === 1);
+  t.match(linesIn(join(rig.folder, 'frozen')).at(-1), { attempt: 1 }, 'a hang costs no attempt');
+  await troubled.kill();
+});
+
+t.test('nothing overtakes a publish that failed, and a stop keeps its worker alive', async (t) => {
+  const rows = range(600).map((n) => ({ n, padding: 'x'.repeat(1000) }));
+  writeFileSync(join(rig.folder, 'halting.jsonl'), jsonLines(rows));
+  const hung = join(rig.folder, 'slow.hung');
+  writeFileSync(hung, '');
+  const events = await rig.observe('halting');
+  const source = fileConnector('halting', 'source', 'halting', { path: 'halting.jsonl' });
+  const settings = { workerId: 'slow', heartbeatMs: 200 };
+  const slow = await rig.startWorker([source, sinkOf('slow')], settings);
+  await rig.client.publish('slow', numbered(1));
+  await slow.until(() => events.length >= rows.length && statSync(hung).size > 0);
+  t.equal(events.map(({ data }) => data.n).join(), range(rows.length).join());
+
+  const exited = slow.kill('SIGTERM');
+  await sleep(6 * settings.heartbeatMs);
+  await slow.until(async () =>
+    (await rig.admin('GET', '/admin/connector-workers')).some(({ id }) => id === 'slow'),
+  );
+  rmSync(hung);
+  t.equal(await exited, 0);
+  t.match(linesIn(join(rig.folder, 'slow')), [{ data: 1 }]);
 });
 
 t.test("the example's plugin counts and prints", async (t) => {

@@ -4,6 +4,7 @@ import t from 'tap';
 import { range } from '../../dist/src/model/collections.js';
 import { run } from '../cli/support.js';
 import { ConnectorRig } from '../contracts/index.js';
+import { allow, principal } from '../security/gate/support.js';
 import { ADMIN_TOKEN, Api } from '../support/api.js';
 import { fileConnector, jsonLines, linesIn, listed } from './support.js';
 
@@ -81,8 +82,7 @@ t.test('connectors move when their worker is paused, killed or stopped', async (
   const { stdout } = await run([
     'connectors',
     'list',
-    '--url',
-    rig.url,
+    ...['--url', `${c.url},${c.url}`, '--admin-url', `${rig.url},${c.url}`],
     '--admin-token',
     ADMIN_TOKEN,
   ]);
@@ -154,7 +154,7 @@ t.test('a sent definition reaches neither beyond the folder nor other variables'
   const errorOf = async (id) => (await worker.status(id, ({ lastError }) => lastError)).lastError;
   t.match(await errorOf('linked'), /config\.path leads out/);
   t.match(await errorOf('up'), /config\.path leads out/);
-  t.match(await errorOf('dangling'), /ENOENT/);
+  t.match(await errorOf('dangling'), /config\.path .*ENOENT/);
   t.match(await errorOf('unset'), /config\.path needs the variable CONNECTOR_UNSET/);
   await worker.running('fine');
   t.ok(existsSync(join(folder, 'new/named')));
@@ -199,5 +199,44 @@ t.test(
     t.match(await later.status('own'), { running: false, state: 'stopped' });
     await later.kill('SIGKILL');
     await listed(rig, earlier, 'sent', ({ state }) => state === 'silent');
+  },
+);
+
+t.test('a run ends as soon as its offset is refused', async (t) => {
+  const path = join(rig.folder, 'fenced.txt');
+  writeFileSync(path, '');
+  const source = fileConnector('fenced', 'source', 'fenced', { path, pollMs: 20 });
+  const worker = await rig.startWorker([source], { args: [], heartbeatMs: 60_000 });
+  await listed(rig, worker, 'fenced', ({ state }) => state === 'running');
+  await remove('fenced');
+  appendFileSync(path, 'line\n');
+  const startedAtMs = Date.now();
+  await worker.status('fenced', ({ state }) => state === 'fenced');
+  t.ok(Date.now() - startedAtMs < 30_000, 'and not at the next heartbeat');
+});
+
+t.test(
+  "a worker serves its token's tenant, and shows that it has lost its permission",
+  async (t) => {
+    const principals = [principal('shop', 'acme')];
+    await rig.admin('PUT', '/admin/gate', { principals });
+    const sink = (id) => fileConnector(id, 'sink', 't', { path: id });
+    await define(sink('foreign'));
+    await rig.admin('POST', '/admin/connectors?tenant=acme', sink('acme'));
+    const args = ['--admin-token', ADMIN_TOKEN, '--token', 'shop-secret'];
+    const worker = await startWorker('acme', { args, heartbeatMs: 300 });
+    await worker.until(async () => (await worker.get('/control/status')).length > 0);
+    t.strictSame(
+      (await worker.get('/control/status')).map(({ id }) => id),
+      ['acme'],
+    );
+    await worker.running('acme');
+    await rig.admin('PUT', '/admin/gate', { principals, acl: [allow('shop', 't', 'SUBSCRIBE')] });
+    await worker.status(
+      'acme',
+      ({ state, lastError }) => state === 'retrying' && /CONNECTOR/.test(lastError),
+    );
+    await rig.admin('PUT', '/admin/gate', { principals, acl: [allow('shop', 't')] });
+    await worker.running('acme');
   },
 );

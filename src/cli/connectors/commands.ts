@@ -1,5 +1,4 @@
 import type { Command } from 'commander';
-import type { AdminOptions } from '../admin.js';
 import { adminCommand } from '../admin-commands.js';
 import { integer, TOKEN_OPTION } from '../arguments.js';
 import type { RunOptions } from './run.js';
@@ -18,5 +17,5 @@ export function addConnectorCommands(program: Command): void {
   connectors
     .command('list')
     .description('show the state, rate, lag and last error of each connector')
-    .action(async () => (await import('./list.js')).list(connectors.opts<AdminOptions>()));
+    .action(async () => (await import('./list.js')).list(connectors.opts<RunOptions>()));
 }

@@ -1,7 +1,9 @@
 import type { ConnectorStatus } from '../../model/connector.js';
-import { type AdminOptions, adminRemote } from '../admin.js';
+import { adminRemote } from '../admin.js';
 import { report } from '../output.js';
 import { type Columns, table } from '../table.js';
+import type { RunOptions } from './run.js';
+import { urlsOf } from './urls.js';
 
 type Listed = ConnectorStatus &
   Record<'id' | 'className' | 'mode' | 'topic', string> & { owner: string | null };
@@ -20,8 +22,10 @@ const COLUMNS: Columns<Listed> = {
     lastError && `${new Date(lastErrorAtMs ?? 0).toISOString()} ${lastError}`,
 };
 
-export async function list(options: AdminOptions): Promise<void> {
-  const connectors = await (await adminRemote(options)).json<Listed[]>('/admin/connectors');
+export async function list(options: RunOptions): Promise<void> {
+  const url = urlsOf(options.adminUrl ?? options.url)[0]?.href;
+  const remote = await adminRemote({ ...options, url });
+  const connectors = await remote.json<Listed[]>('/admin/connectors');
   await report(
     options,
     connectors,

@@ -1,6 +1,6 @@
 import { deferred } from '../../model/async.js';
 import { type AdminOptions, findCredential } from '../admin.js';
-import { serverUrl } from '../remote.js';
+import { urlsOf } from './urls.js';
 
 export interface RunOptions extends AdminOptions {
   readonly config?: string;
@@ -43,19 +43,15 @@ export async function run(options: RunOptions): Promise<void> {
 
   const worker = await startWorker({
     ...settings.connector,
-    mesh: { url: urls.map(String), token: token ?? adminToken, tenant },
-    admin: { url: adminUrls.map(String), token: adminToken, tenant },
+    mesh: { url: urls.map(String), token: token ?? adminToken },
+    admin: { url: adminUrls.map(String), token: adminToken },
+    tenant,
     environment,
     logger: await createLogger(settings.runtime),
   });
   console.log(`listening on ${worker.url}`);
   await stop.promise;
   await worker.stop();
-}
-
-function urlsOf(given: string | undefined): URL[] {
-  const texts = (given ?? (process.env.ACTORMESH_URL || undefined))?.split(',') ?? [undefined];
-  return texts.map((text) => serverUrl({ url: text?.trim() }));
 }
 
 /** It goes to all the URLs, so a data folder's token counts only if it may go to each. */

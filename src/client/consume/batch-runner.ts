@@ -143,6 +143,8 @@ export class BatchRunner implements DeliveryRunner {
   }
 
   async #handle(batch: readonly Job[]): Promise<readonly BatchFailure[]> {
+    // The handler may call `stop`, which must find this batch running.
+    await Promise.resolve();
     try {
       const outcome = await this.#batching.handler(batch.map(({ delivery }) => delivery));
       return Array.isArray(outcome) ? (outcome as BatchFailure[]) : [];

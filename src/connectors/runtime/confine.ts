@@ -1,6 +1,6 @@
 import { lstat, realpath } from 'node:fs/promises';
 import { basename, dirname, isAbsolute, join, relative, resolve, sep } from 'node:path';
-import { MeshError } from '../../model/errors.js';
+import { MeshError, messageOf } from '../../model/errors.js';
 import type { Half } from '../configure.js';
 
 /** Makes each of a half's paths a real one within the folder, or throws. */
@@ -12,8 +12,12 @@ export async function confined(half: Half, folder: string | undefined): Promise<
     const refuse = (cause: string) => new MeshError('INVALID_CONFIG', `config.${name} ${cause}`);
     if (folder === undefined)
       throw refuse("needs the worker's setting connector.folder, since it was sent over the API");
-    const root = await realpath(folder);
-    const path = await realPathOf(resolve(root, given));
+    const root = await realpath(folder).catch((error: unknown) => {
+      throw refuse(`needs the worker's connector.folder: ${messageOf(error)}`);
+    });
+    const path = await realPathOf(resolve(root, given)).catch((error: unknown) => {
+      throw refuse(`cannot be followed: ${messageOf(error)}`);
+    });
     const way = relative(root, path);
     if (way === '' || way.split(sep)[0] === '..' || isAbsolute(way))
       throw refuse("leads out of the worker's connector.folder");

@@ -3,11 +3,10 @@ import { settlesWithin } from '../../model/async.js';
 import { systemClock as clock } from '../../model/clock.js';
 import { messageOf } from '../../model/errors.js';
 import type { Environment } from '../variables.js';
-import type { FromThread, News, ThreadData, ToThread } from './protocol.js';
+import { type FromThread, type News, type ThreadData, TICK_MS, type ToThread } from './protocol.js';
 
 /** How long a thread gets to finish its writes and store its offset. */
 const STOP_GRACE_MS = 15_000;
-export const TICK_MS = 250;
 
 export interface ThreadLimits {
   readonly heapMb: number;

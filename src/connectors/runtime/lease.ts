@@ -14,11 +14,10 @@ export class Lease {
     this.#renewed.notify();
   }
 
-  /** Rejects if the signal aborts first. */
+  /** Rejects once the signal has aborted. */
   async held(signal: AbortSignal): Promise<void> {
-    while (clock.now() >= this.#untilMs) {
-      signal.throwIfAborted();
+    while (!signal.aborted && clock.now() >= this.#untilMs)
       await this.#renewed.wait(Infinity, signal);
-    }
+    signal.throwIfAborted();
   }
 }

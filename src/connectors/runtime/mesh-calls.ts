@@ -15,14 +15,20 @@ export class MeshCalls {
   readonly #settings: Settings;
   readonly #tenant: Record<string, string>;
 
-  constructor({ url, token, tenant }: MeshAddress, retryForMs: number) {
+  /** `tenant` is for an admin token, which belongs to none. */
+  constructor({ url, token }: MeshAddress, retryForMs: number, tenant?: string) {
     this.#settings = settingsOf({ url, token, retryForMs });
     this.#tenant = tenant === undefined ? {} : { tenant };
   }
 
+  /** That of the token. */
+  async tenant(): Promise<string> {
+    return (await this.#call<{ tenant: string }>('/connector/tenant', { method: 'GET' })).tenant;
+  }
+
   /** The config stays here. */
-  async claim(definition: Definition, worker: string): Promise<number> {
-    const body = { definition: { ...definition, config: {} }, worker };
+  async claim(definition: Definition, worker: string, boot: string): Promise<number> {
+    const body = { definition: { ...definition, config: {} }, worker, boot };
     return (await this.#post<{ generation: number }>('/connector/claim', body)).generation;
   }
 

@@ -3,12 +3,13 @@ import type { LogFields, LogLevel } from '../../model/logger.js';
 
 // Between a connector's thread and its supervisor.
 
+/** How often a thread shows that it is not stuck. */
+export const TICK_MS = 250;
+
 /** How to reach the mesh. */
 export interface MeshAddress {
   readonly url: readonly string[];
   readonly token: string | undefined;
-  /** For an admin token, which belongs to none. */
-  readonly tenant: string | undefined;
 }
 
 export interface ThreadData {
@@ -19,8 +20,7 @@ export interface ThreadData {
   readonly folder: string | undefined;
   readonly mesh: MeshAddress;
   readonly maxBackoffMs: number;
-  /** How often the thread shows that it is not stuck. */
-  readonly tickMs: number;
+  readonly hungAfterMs: number;
 }
 
 export interface Counts {
@@ -37,6 +37,6 @@ export type FromThread = News | { type: 'crashed'; message: string };
 export type News =
   | { type: 'tick'; since: Counts; lag: number | null; offset: string | undefined }
   | { type: 'running'; direction: Direction }
-  | { type: 'failed'; direction: Direction; message: string }
+  | { type: 'failed' | 'fenced'; direction: Direction; message: string }
   | { type: 'warned'; message: string }
   | { type: 'logged'; level: LogLevel; fields: LogFields; message: string };

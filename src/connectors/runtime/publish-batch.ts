@@ -12,7 +12,7 @@ const PART_BYTES = 256 * 1024;
 const ATTRIBUTE_LENGTH_MAX = 512;
 
 export const isRefusal = (error: unknown): error is Error =>
-  hasCode(error, 'INVALID_EVENT', 'EVENT_TOO_LARGE') ||
+  hasCode(error, 'INVALID_EVENT', 'BAD_EVENT', 'EVENT_TOO_LARGE') ||
   // What a topic's framing finds wrong with a record.
   (error instanceof Error && 'status' in error && error.status === 422);
 
@@ -24,23 +24,27 @@ export interface Sending {
 
 /** Hands the batch to the client before it returns, so batches keep the order of the calls. */
 export function publishBatch(run: Run, batch: SourceBatch): Sending {
-  const source = sourceOf(run.definition);
-  const type = `${run.pluginName}.record`;
+  const { client, definition, pluginName } = run;
+  const source = sourceOf(definition);
   const refusals: Refusal[] = [];
-  const texts = new Map<number, string>();
   let bytes = 0;
-  batch.records.forEach((record, index) => {
-    if (record.fault !== undefined) {
-      refusals.push({ index, reason: record.fault });
-      bytes += bytesOf(record).length;
-      return;
-    }
-    const text = eventOf(record, source, type);
-    texts.set(index, text);
-    bytes += text.length;
+  // All are made before any is sent, since the making can throw.
+  const texts = batch.records.map((record, index) => {
+    const { fault } = record;
+    const text = fault === undefined ? eventOf(record, source, `${pluginName}.record`) : undefined;
+    if (fault !== undefined) refusals.push({ index, reason: fault });
+    bytes += (text ?? bytesOf(record)).length;
+    return text;
   });
+  const publish = (text: string, index: number) =>
+    client.publish(definition.topic, text).catch((error: unknown) => {
+      if (!isRefusal(error)) throw error;
+      refusals.push({ index, reason: error.message });
+    });
   const finish = async () => {
-    refusals.push(...(await publish(run, texts)));
+    await Promise.all(
+      texts.flatMap((text, index) => (text === undefined ? [] : publish(text, index))),
+    );
     refusals.sort((a, b) => a.index - b.index);
     const setAside = ({ index, reason }: Refusal) =>
       publishRejected(run, batch.records[index] as SourceRecord, reason);
@@ -48,31 +52,6 @@ export function publishBatch(run: Run, batch: SourceBatch): Sending {
     return refusals;
   };
   return { bytes, refusals: finish() };
-}
-
-async function publish(
-  { client, definition }: Run,
-  texts: Map<number, string>,
-): Promise<Refusal[]> {
-  try {
-    await client.publishBatch(definition.topic, texts.values());
-    return [];
-  } catch (error) {
-    if (!isRefusal(error)) throw error;
-  }
-  // A batch tells only of its first failure. Those that were stored are now dropped as retries.
-  const outcomes = await Promise.all(
-    Array.from(texts, ([index, text]) =>
-      client.publish(definition.topic, text).then(
-        () => [],
-        (error: unknown) => {
-          if (isRefusal(error)) return [{ index, reason: error.message }];
-          throw error;
-        },
-      ),
-    ),
-  );
-  return outcomes.flat();
 }
 
 async function publishRejected(run: Run, record: SourceRecord, reason: string): Promise<void> {
@@ -89,13 +68,10 @@ async function publishRejected(run: Run, record: SourceRecord, reason: string): 
     type: 'actormesh.connector.rejected',
     subject: short(record.id) || undefined,
     partitionkey: id,
-    reason: short(reason),
+    reason: short(run.scrub(reason)),
     part: part + 1,
     parts,
     data: bytes.subarray(part * PART_BYTES, (part + 1) * PART_BYTES),
   }));
-  for (const event of events) {
-    await client.ready();
-    await client.publish(topic, event);
-  }
+  await client.publishBatch(topic, events);
 }

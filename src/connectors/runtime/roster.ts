@@ -5,6 +5,7 @@ import { type Job, Supervisor, type Surroundings } from './supervisor.js';
 export class Roster {
   readonly #around: Surroundings;
   readonly #supervisors = new Map<string, Supervisor>();
+  #isClosed = false;
 
   constructor(around: Surroundings) {
     this.#around = around;
@@ -20,6 +21,7 @@ export class Roster {
 
   /** It takes the place of any other of its id. */
   start(job: Job): void {
+    if (this.#isClosed) return;
     const { id } = job.definition;
     this.#supervisors.set(id, new Supervisor(job, this.#around, this.find(id)?.stop()));
   }
@@ -40,7 +42,9 @@ export class Roster {
     }
   }
 
-  async stopAll(): Promise<void> {
+  /** Stops all, and starts no more. */
+  async close(): Promise<void> {
+    this.#isClosed = true;
     await Promise.all(this.all.map((supervisor) => supervisor.stop()));
   }
 }

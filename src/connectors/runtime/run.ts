@@ -3,6 +3,7 @@ import type { Definition } from '../../model/connector.js';
 import type { Context } from '../sdk/plugin.js';
 import type { Lease } from './lease.js';
 import type { Counts } from './protocol.js';
+import type { Watchdog } from './watchdog.js';
 
 /** One run of a source or a sink: from opening the other system to a stop or the first failure. */
 export interface Run extends Pick<Context, 'log' | 'warn'> {
@@ -15,6 +16,8 @@ export interface Run extends Pick<Context, 'log' | 'warn'> {
   readonly ending: AbortSignal;
   /** Takes the secrets out of a text. `log` and `warn` do so themselves. */
   readonly scrub: (text: string) => string;
+  /** For a call into the plugin. It rejects if the call hangs. */
+  readonly watch: Watchdog['watch'];
   readonly fail: (error: unknown) => void;
   /** The other system has been reached. */
   readonly onRunning: () => void;

@@ -17,8 +17,9 @@ const PAUSE_MS = { min: 100, max: 3_600_000 };
 /** At a stop, a write that is under way gets this long before its signal aborts. */
 const LAST_WRITE_MS = 5000;
 
-export async function runSink(run: Run, open: Sink<Config>, config: Config): Promise<void> {
-  const { definition, ending, log, warn } = run;
+export async function runSink(run: Run, start: Sink<Config>, config: Config): Promise<void> {
+  const { definition, ending, log, warn, watch } = run;
+  const open: Sink<Config> = (...given) => watch("the sink's start", start(...given));
   await run.lease.held(ending);
   const writing = new AbortController();
   ending.addEventListener('abort', () => setTimeout(() => writing.abort(), LAST_WRITE_MS).unref());
@@ -34,7 +35,7 @@ export async function runSink(run: Run, open: Sink<Config>, config: Config): Pro
     run.fail(error);
   }
   writing.abort();
-  await sink.close?.();
+  await watch("the sink's end", sink.close?.());
 }
 
 function subscriptionOf({ definition, ending }: Run) {
@@ -103,16 +104,18 @@ async function* writeInParts(
   run: Run,
   write: Write,
   entries: readonly SinkEntry[],
-): AsyncGenerator<{ count: number; refusals: readonly Refusal[] }> {
+): AsyncGenerator<{ count: number; refusals: readonly Refusal[] }, void, void> {
   try {
     yield { count: entries.length, refusals: await writePatiently(run, write, entries) };
   } catch (error) {
     if (!(error instanceof Refused)) throw error;
-    if (entries.length === 1)
-      return yield { count: 1, refusals: [{ index: 0, reason: error.message }] };
-    const middle = entries.length >> 1;
-    yield* writeInParts(run, write, entries.slice(0, middle));
-    yield* writeInParts(run, write, entries.slice(middle));
+    if (entries.length === 1) {
+      yield { count: 1, refusals: [{ index: 0, reason: error.message }] };
+    } else {
+      const middle = entries.length >> 1;
+      yield* writeInParts(run, write, entries.slice(0, middle));
+      yield* writeInParts(run, write, entries.slice(middle));
+    }
   }
 }
 
@@ -130,7 +133,7 @@ async function writePatiently(run: Run, write: Write, entries: readonly SinkEntr
     }
     await lease.held(ending);
     try {
-      return await write(entries);
+      return await run.watch('a write', write(entries));
     } catch (error) {
       if (!(error instanceof Busy)) throw error;
       const askedMs = Math.min(PAUSE_MS.max, Math.max(PAUSE_MS.min, error.retryAfterMs || 0));

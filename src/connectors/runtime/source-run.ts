@@ -19,7 +19,7 @@ export interface SourceRun extends Run {
 }
 
 export async function runSource(run: SourceRun, source: Source<Config>, config: Config) {
-  const { definition, ending, lease, log, warn } = run;
+  const { definition, ending, lease, log, warn, watch } = run;
   await lease.held(ending);
   const position = await run.offsets.position(ending);
   const reading = new AbortController();
@@ -28,7 +28,9 @@ export async function runSource(run: SourceRun, source: Source<Config>, config: 
   const pipeline = new Pipeline(run);
   try {
     for (let isFirst = true; !ending.aborted; isFirst = false) {
-      const next = await unlessAborted(batches.next(), ending);
+      // After the first, a long wait may only mean that there is nothing to read.
+      const asked = isFirst ? watch("the source's start", batches.next()) : batches.next();
+      const next = await unlessAborted(asked, ending);
       if (!next) break;
       if (isFirst) run.onRunning();
       if (next.done) await sleep(clock, Infinity, ending);
@@ -39,7 +41,7 @@ export async function runSource(run: SourceRun, source: Source<Config>, config: 
   }
   await pipeline.drain();
   reading.abort();
-  await batches.return?.();
+  await watch("the source's end", batches.return?.());
 }
 
 /** Publishes batches without waiting for each, and confirms them in their order. */
@@ -57,9 +59,8 @@ class Pipeline {
 
   /** Resolves once there is room for another. */
   async add(batch: SourceBatch): Promise<void> {
-    const { client, ending, fail, lease } = this.#run;
+    const { ending, fail, lease } = this.#run;
     await lease.held(ending);
-    await client.ready();
     const { bytes, refusals } = publishBatch(this.#run, batch);
     refusals.catch(fail);
     // An empty batch counts too, or a source of nothing else would never be held back.
@@ -97,7 +98,7 @@ class Pipeline {
         : `set aside in ${rejectsTopicOf(definition.topic)}`;
       this.#run.warn(`record ${batch.records[first.index]?.id ?? ''} was ${fate}: ${first.reason}`);
     }
-    await batch.confirm?.(refusals);
+    if (batch.confirm) await this.#run.watch("the source's confirm", batch.confirm(refusals));
     if (batch.records.length > 0) this.#run.onProgress();
     return { storing };
   }

@@ -10,6 +10,8 @@ type State = ConnectorStatus['state'];
 /** What a supervisor knows of its connector, across the threads that it has had. */
 export class Status {
   offset: string | undefined;
+  /** The mesh has not renewed its lease, so it is paused. */
+  isCutOff = false;
   readonly lags: Record<Direction, number | null> = { source: null, sink: null };
   readonly #states: Map<Direction, State>;
   readonly #counts: Counts = { sourcePublished: 0, sinkProcessed: 0, refused: 0 };
@@ -24,11 +26,8 @@ export class Status {
   /** That of the half which fares worse. */
   get state(): State {
     const states = [...this.#states.values()];
-    return (
-      states.find((state) => state === 'retrying') ??
-      states.find((state) => state !== 'running') ??
-      'running'
-    );
+    if (this.isCutOff || states.includes('retrying')) return 'retrying';
+    return states.find((state) => state !== 'running') ?? 'running';
   }
 
   /** By default, of both halves. */

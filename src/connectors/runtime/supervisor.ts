@@ -5,7 +5,7 @@ import { hasCode, messageOf } from '../../model/errors.js';
 import type { Logger } from '../../model/logger.js';
 import type { Environment } from '../variables.js';
 import { SHARED_VARIABLE_PREFIX } from '../vetting.js';
-import { ConnectorThread, type ThreadLimits, TICK_MS } from './connector-thread.js';
+import { ConnectorThread, type ThreadLimits } from './connector-thread.js';
 import type { MeshCalls } from './mesh-calls.js';
 import type { MeshAddress, News } from './protocol.js';
 import { Status } from './status.js';
@@ -26,6 +26,7 @@ export interface Surroundings extends ThreadLimits {
   readonly folder: string | undefined;
   readonly heartbeatMs: number;
   readonly maxBackoffMs: number;
+  readonly hungAfterMs: number;
   readonly logger: Logger;
 }
 
@@ -77,6 +78,7 @@ export class Supervisor {
         this.#keepLease(generation, threadsEnded.signal),
       ]);
     }
+    this.status.isCutOff = false;
     this.status.enter(this.#isFenced ? 'fenced' : 'stopped');
     // Only for the sake of the list: without it, the connector shows as silent.
     if (generation !== undefined && !this.#isFenced) await this.#report(generation).catch(ignore);
@@ -84,9 +86,10 @@ export class Supervisor {
 
   async #claim(): Promise<number | undefined> {
     const { calls, workerId, heartbeatMs } = this.#around;
+    const boot = clock.randomId();
     while (!this.isStopping) {
       try {
-        return await calls.claim(this.job.definition, workerId);
+        return await calls.claim(this.job.definition, workerId, boot);
       } catch (error) {
         this.#fail(`the mesh: ${messageOf(error)}`);
         await sleep(clock, heartbeatMs, this.#stopping.signal);
@@ -97,24 +100,24 @@ export class Supervisor {
 
   async #keepLease(generation: number, signal: AbortSignal): Promise<void> {
     const { heartbeatMs } = this.#around;
+    const isStarting = () => this.status.state === 'starting';
     for (let isOver = false; !isOver; isOver = signal.aborted) {
       const askedAtMs = clock.now();
-      const wasStarting = this.status.state === 'starting';
+      const wasStarting = isStarting();
       try {
         this.status.lags.sink = await this.#report(generation);
         this.#leaseUntilMs = askedAtMs + LEASE_BEATS * heartbeatMs;
+        this.status.isCutOff = false;
         this.#thread?.tell({ type: 'lease', untilMs: this.#leaseUntilMs });
         this.#changed.notify();
       } catch (error) {
+        if (hasCode(error, 'CONNECTOR_FENCED')) return this.#fence(error.message);
         this.#warn(`the mesh: ${messageOf(error)}`);
-        if (hasCode(error, 'CONNECTOR_FENCED')) {
-          this.#isFenced = true;
-          return this.#stopping.abort();
-        }
+        this.status.isCutOff = clock.now() >= this.#leaseUntilMs;
       }
       // The end of the start is reported at once. Later changes wait, since an outage makes many.
       const dueMs = askedAtMs + heartbeatMs;
-      const hasStarted = () => wasStarting && this.status.state !== 'starting';
+      const hasStarted = () => wasStarting && !isStarting();
       while (!signal.aborted && clock.now() < dueMs && !hasStarted())
         await this.#changed.wait(dueMs, signal);
     }
@@ -151,13 +154,13 @@ export class Supervisor {
 
   #startThread(generation: number): ConnectorThread {
     const { definition, origin } = this.job;
-    const { folder, mesh, maxBackoffMs, environment } = this.#around;
+    const { folder, mesh, maxBackoffMs, hungAfterMs, environment } = this.#around;
     const isSent = origin !== 'file';
     // Drivers look for passwords in variables of their own, and would send them to any host.
     const visible = Object.entries(environment).filter(
       ([name]) => !isSent || name.startsWith(SHARED_VARIABLE_PREFIX),
     );
-    const data = { definition, generation, isSent, folder, mesh, maxBackoffMs, tickMs: TICK_MS };
+    const data = { definition, generation, isSent, folder, mesh, maxBackoffMs, hungAfterMs };
     return new ConnectorThread(data, Object.fromEntries(visible), this.#around, (message) =>
       this.#hear(message),
     );
@@ -178,6 +181,8 @@ export class Supervisor {
         return this.#changed.notify();
       case 'failed':
         return this.#fail(message.message, message.direction);
+      case 'fenced':
+        return this.#fence(message.message);
       case 'warned':
         return this.#warn(message.message);
       case 'logged':
@@ -186,6 +191,16 @@ export class Supervisor {
           message.message,
         );
     }
+  }
+
+  #fence(cause: string): void {
+    this.status.warn(cause);
+    this.#around.logger.warn(
+      { connector: this.job.definition.id, cause },
+      'it is fenced, and ends',
+    );
+    this.#isFenced = true;
+    this.#stopping.abort();
   }
 
   #fail(cause: string, direction?: 'source' | 'sink'): void {

@@ -12,17 +12,23 @@ import { Lease } from './lease.js';
 import { describeFailure, loadHalves } from './load.js';
 import { MeshCalls } from './mesh-calls.js';
 import { Offsets } from './offsets.js';
-import type { Counts, FromThread, ThreadData, ToThread } from './protocol.js';
+import {
+  type Counts,
+  type FromThread,
+  type ThreadData,
+  TICK_MS,
+  type ToThread,
+} from './protocol.js';
+import { isRefusal } from './publish-batch.js';
 import type { Run } from './run.js';
 import { Secrets } from './secrets.js';
 import { runSink } from './sink-run.js';
 import { runSource } from './source-run.js';
+import { Watchdog } from './watchdog.js';
 
 const BACKOFF_FIRST_MS = 100;
 /** Half the mesh's retry window. */
 const RETRY_FOR_MS = 60_000;
-/** A run that has failed gets this long to end. After that the whole thread is replaced. */
-const WIND_UP_MS = 75_000;
 
 const data = workerData as ThreadData;
 const { definition, mesh } = data;
@@ -48,9 +54,18 @@ const log: Logger = {
 const stopping = new AbortController();
 const lease = new Lease();
 const offsets = new Offsets(new MeshCalls(mesh, RETRY_FOR_MS), definition.id, data.generation);
-const client = connect({ ...mesh, onError: (error) => warn(`the mesh: ${error.message}`) });
+const client = connect({
+  ...mesh,
+  // What has failed is read again, and must still come before what was behind it.
+  haltsOn: (error) => !isRefusal(error),
+  // Each run bounds what it has under way.
+  maxQueuedBytes: Number.MAX_SAFE_INTEGER,
+  onError: (error) => warn(`the mesh: ${error.message}`),
+});
 const counts: Counts = { sourcePublished: 0, sinkProcessed: 0, refused: 0 };
 let lag: number | null = null;
+/** Why this thread must be replaced, once its halves have ended. */
+let hang: Error | undefined;
 
 function tick(): void {
   tell({ type: 'tick', since: counts, lag, offset: offsets.stored });
@@ -80,27 +95,27 @@ async function keepRunning(half: Half): Promise<void> {
     setMaxListeners(0, ending.signal);
     const stop = () => ending.abort();
     const startedAtMs = clock.now();
-    let cancelCrash: (() => void) | undefined;
+    const watchdog = new Watchdog(data.hungAfterMs, ending.signal);
     const fail = (error: unknown) => {
       if (ending.signal.aborted) return;
-      // The supervisor learns of that by itself, and stops the thread.
-      if (!hasCode(error, 'CONNECTOR_FENCED'))
-        tell({ type: 'failed', direction, message: scrub(describeFailure(error)) });
-      cancelCrash = clock.after(WIND_UP_MS, () =>
-        crash(new Error(`the ${direction} does not end`)),
-      );
+      const message = scrub(describeFailure(error));
+      tell({ type: hasCode(error, 'CONNECTOR_FENCED') ? 'fenced' : 'failed', direction, message });
       ending.abort(error);
     };
     stopping.signal.addEventListener('abort', stop);
     await runOnce(half, {
       ...{ definition, pluginName: plugin.name, client, lease, counts, log, warn, scrub, fail },
       ending: ending.signal,
+      watch: watchdog.watch,
       onRunning: () => tell({ type: 'running', direction }),
       onProgress: () => (failures = 0),
     }).catch(fail);
-    cancelCrash?.();
     stopping.signal.removeEventListener('abort', stop);
-    if (clock.now() - startedAtMs > data.maxBackoffMs + WIND_UP_MS) failures = 0;
+    if (watchdog.hang !== undefined) {
+      hang = new Error(watchdog.hang, { cause: ending.signal.reason });
+      return stopping.abort();
+    }
+    if (clock.now() - startedAtMs > data.maxBackoffMs + 2 * RETRY_FOR_MS) failures = 0;
     failures += 1;
     await sleep(clock, backoffMs(failures, BACKOFF_FIRST_MS, data.maxBackoffMs), stopping.signal);
   }
@@ -110,7 +125,7 @@ process.on('uncaughtException', crash);
 port.on('message', (message: ToThread) =>
   message.type === 'lease' ? lease.renew(message.untilMs) : stopping.abort(),
 );
-setInterval(tick, data.tickMs);
+setInterval(tick, TICK_MS);
 
 try {
   // The mesh has checked it too, but a worker does not rely on that.
@@ -119,6 +134,7 @@ try {
   for (const half of halves) secrets.learn(half);
   await Promise.all(halves.map(keepRunning));
   await client.close();
+  if (hang) crash(hang);
 } catch (error) {
   crash(error);
 }

@@ -1,13 +1,7 @@
 import { hostname } from 'node:os';
 import { ignore } from '../../model/async.js';
 import { sleep, systemClock as clock } from '../../model/clock.js';
-import {
-  type Assignment,
-  checkNames,
-  classOf,
-  type Definition,
-  directionsOf,
-} from '../../model/connector.js';
+import { checkNames, classOf, type Definition, directionsOf } from '../../model/connector.js';
 import { hasCode, MeshError, messageOf } from '../../model/errors.js';
 import { builtIn, isModulePath } from '../catalog.js';
 import { configured, halvesOf } from '../configure.js';
@@ -27,6 +21,8 @@ export interface WorkerOptions
   readonly port: number;
   /** With a token, the worker also takes connectors from the mesh's scheduler. */
   readonly admin: MeshAddress;
+  /** If given, it must be that of the mesh's token. */
+  readonly tenant?: string;
 }
 
 export interface ConnectorWorker {
@@ -57,13 +53,10 @@ export async function startWorker(options: WorkerOptions): Promise<ConnectorWork
   for (const definition of definitions) checkOwn(definition, options.environment);
   const boot = clock.randomId();
   const workerId = options.workerId ?? `${hostname()}-${boot.slice(0, 6)}`;
-  const callsTo = (address: MeshAddress) => new MeshCalls(address, 2 * heartbeatMs);
-  const roster = new Roster({
-    ...options,
-    workerId,
-    folder: options.folder,
-    calls: callsTo(options.mesh),
-  });
+  const callsTo = (address: MeshAddress, tenant?: string) =>
+    new MeshCalls(address, 2 * heartbeatMs, tenant);
+  const calls = callsTo(options.mesh);
+  const roster = new Roster({ ...options, workerId, folder: options.folder, calls });
 
   const server = createAdminServer(roster, admin.token);
   const url = await server.listen({ host, port }).catch((error: unknown) => {
@@ -71,45 +64,51 @@ export async function startWorker(options: WorkerOptions): Promise<ConnectorWork
   });
   for (const definition of definitions) roster.start({ definition, origin: 'file' });
 
-  const stopping = new AbortController();
+  const leaving = new AbortController();
   const card = {
     id: workerId,
     boot,
     address: new URL(url).host,
     expiresInMs: EXPIRY_BEATS * heartbeatMs,
   };
-  const scheduler = admin.token === undefined ? undefined : callsTo(admin);
-  const following = scheduler && followScheduler(scheduler, card, roster, options, stopping.signal);
+  const reachScheduler = async () => {
+    const tenant = await calls.tenant();
+    if (tenant === (options.tenant ?? tenant)) return callsTo(admin, tenant);
+    throw new Error(`the worker's --token is of the tenant ${tenant}, and not of its --tenant`);
+  };
+  const following =
+    admin.token === undefined
+      ? undefined
+      : followScheduler(reachScheduler, card, roster, options, leaving.signal);
   return {
     url,
     async stop() {
-      stopping.abort();
-      await Promise.all([following, server.close(), roster.stopAll()]);
-      // Otherwise its silence says the same, a little later.
-      await scheduler?.leave(card).catch(ignore);
+      // The heartbeats go on, or a successor would start beside the last writes.
+      await Promise.all([server.close(), roster.close()]);
+      leaving.abort();
+      await following;
     },
   };
 }
 
 async function followScheduler(
-  calls: MeshCalls,
+  reach: () => Promise<MeshCalls>,
   card: WorkerCard,
   roster: Roster,
   { heartbeatMs, logger }: WorkerOptions,
   signal: AbortSignal,
 ): Promise<void> {
+  let calls: MeshCalls | undefined;
   let kind: 'register' | 'heartbeat' = 'register';
   let lastCause: string | undefined;
-  const follow = (assignments: readonly Assignment[]) => {
-    if (!signal.aborted) roster.follow(assignments);
-  };
   while (!signal.aborted) {
     try {
-      follow(await calls.beat(kind, card));
+      calls ??= await reach();
+      roster.follow(await calls.beat(kind, card));
       kind = 'heartbeat';
       lastCause = undefined;
     } catch (error) {
-      if (hasCode(error, 'CONNECTOR_FENCED')) follow([]);
+      if (hasCode(error, 'CONNECTOR_FENCED')) roster.follow([]);
       const cause = messageOf(error);
       if (cause !== lastCause)
         logger.warn({ cause }, "the mesh's scheduler does not hear this worker");
@@ -117,4 +116,6 @@ async function followScheduler(
     }
     await sleep(clock, heartbeatMs, signal);
   }
+  // Otherwise its silence says the same, a little later.
+  await calls?.leave(card).catch(ignore);
 }

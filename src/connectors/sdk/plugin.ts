@@ -113,5 +113,5 @@ export interface Plugin<
 export function definePlugin<SourceConfig extends z.ZodObject, SinkConfig extends z.ZodObject>(
   plugin: Plugin<SourceConfig, SinkConfig>,
 ): Plugin {
-  return plugin as unknown as Plugin;
+  return plugin;
 }

@@ -7,19 +7,36 @@ const tags = ['Connectors'];
 const connectorId = z.string();
 
 export const connectorRunRoutes: Routes = (app, mesh) => {
+  app.get(
+    '/connector/tenant',
+    {
+      schema: {
+        tags,
+        summary: "Learn which tenant a worker's credential is of",
+        response: { 200: z.object({ tenant: z.string() }) },
+      },
+    },
+    async (request) => ({ tenant: await mesh.connectorRuns.tenant(contextOf(request)) }),
+  );
+
   app.post(
     '/connector/claim',
     {
       schema: {
         tags,
         summary: "Begin a run of a worker's own connector, and fence the earlier ones",
-        body: z.object({ definition: definitionSchema, worker: z.string() }),
+        body: z.object({
+          definition: definitionSchema,
+          worker: z.string(),
+          boot: z.string().max(64).default(''),
+        }),
         response: { 200: z.object({ generation: z.int() }) },
       },
     },
     async (request) => {
-      const { definition, worker } = request.body;
-      return { generation: await mesh.connectorRuns.claim(contextOf(request), definition, worker) };
+      const { definition, worker: id, boot } = request.body;
+      const owner = { id, boot };
+      return { generation: await mesh.connectorRuns.claim(contextOf(request), definition, owner) };
     },
   );
 

@@ -1,4 +1,5 @@
 import { type Definition, groupOf } from '../../model/connector.js';
+import { isWildcard } from '../../model/names.js';
 import type { Access, RequestContext } from '../../security/gate/index.js';
 import type { Core } from '../core.js';
 
@@ -18,8 +19,10 @@ export async function checkConnector(
     if (!definition || !context.isOperator || access.isRead) return undefined;
     const principal = groupOf(definition);
     const who = { tenant: context.tenant, principal, roles: [CONNECTOR_ROLE], scopes: [] };
-    if (gate.acl.allows(who, 'CONNECTOR', definition.topic)) return undefined;
-    return `the ACL does not allow CONNECTOR on this topic to ${principal} or role:${CONNECTOR_ROLE}`;
+    // It consumes with the admin token, so the topics of a pattern are not judged one by one later.
+    if (gate.acl.allowsAll(who, 'CONNECTOR', definition.topic)) return undefined;
+    const where = isWildcard(definition.topic) ? 'all that this topic could match' : 'this topic';
+    return `the ACL does not allow CONNECTOR on ${where} to ${principal} or role:${CONNECTOR_ROLE}`;
   };
   await gate.check(context, {
     ...access,

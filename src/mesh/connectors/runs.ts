@@ -1,4 +1,6 @@
+import { isDeepStrictEqual } from 'node:util';
 import { partitionAddresses } from '../../actors/topics/protocol.js';
+import { settlesWithin } from '../../model/async.js';
 import { sum } from '../../model/collections.js';
 import {
   checkNames,
@@ -13,10 +15,12 @@ import type { RequestContext } from '../../security/gate/index.js';
 import type { Core } from '../core.js';
 import { subscriptionIdOf } from '../subscription-id.js';
 import { checkConnector } from './access.js';
-import { blankRecord, type ConnectorRecord, redefined } from './store.js';
+import { blankRecord, type ConnectorRecord, redefined, type WorkerRun } from './store.js';
 
 /** Records are never removed, so past this only an operator can bring a new id into use. */
 const IDS_MAX = 10_000;
+/** How much of a report's life may go on counting the backlog: half a heartbeat. */
+const BACKLOG_SHARE = 0.1;
 
 export interface Report {
   readonly generation: number;
@@ -32,11 +36,20 @@ export class ConnectorRuns {
     this.#core = core;
   }
 
-  /** For a definition of the worker's own. Resolves to a generation that fences all earlier runs. */
-  async claim(context: RequestContext, definition: Definition, worker: string): Promise<number> {
+  /** A worker takes the scheduler's connectors of the tenant that its events will be in. */
+  async tenant(context: RequestContext): Promise<string> {
+    await checkConnector(this.#core, context, null, { action: 'read tenant', isRead: true });
+    return context.tenant;
+  }
+
+  /**
+   * For a definition of the worker's own. Resolves to a generation that fences all earlier runs.
+   * A retry has the same `boot`, so a first attempt that arrives late does not fence its own run.
+   */
+  async claim(context: RequestContext, definition: Definition, owner: WorkerRun): Promise<number> {
     const { id } = definition;
     checkNames(definition);
-    checkLabel(worker, 'worker');
+    checkLabel(owner.id, 'worker');
     await checkConnector(this.#core, context, definition, { action: 'run connector', target: id });
     const { nameOf } = await this.#core.loadPlugins();
     const claimed = await this.#change(context, id, 'claim connector', (record) => {
@@ -46,7 +59,7 @@ export class ConnectorRuns {
           `the mesh has a connector ${JSON.stringify(id)} of its own; delete it, or choose another id`,
         );
       }
-      const owner = { id: worker, boot: '' };
+      if (owner.boot !== '' && isDeepStrictEqual(record.owner, owner)) return record;
       const bare = { ...definition, config: {} };
       return redefined(record, { origin: 'worker', owner, definition: bare }, nameOf);
     });
@@ -60,9 +73,11 @@ export class ConnectorRuns {
       if (record.generation !== generation) throw connectorFenced(id);
       return { ...record, report: { status, untilMs: this.#core.clock.now() + expiresInMs } };
     });
-    return definition && definition.mode !== 'source'
-      ? this.#backlogOf(context.tenant, definition)
-      : null;
+    if (!definition || definition.mode === 'source') return null;
+    // A partition that is away must not cost the connector its lease.
+    const backlog = this.#backlogOf(context.tenant, definition).catch(() => null);
+    const patienceMs = expiresInMs * BACKLOG_SHARE;
+    return (await settlesWithin(this.#core.clock, patienceMs, backlog)) ? backlog : null;
   }
 
   async offset(context: RequestContext, id: string): Promise<string> {
@@ -113,10 +128,6 @@ export class ConnectorRuns {
       .topicsMatching(tenant, topic)
       .flatMap(partitionAddresses)
       .map((address) => node.ask(address, 'describeCursor', subscription.incarnation));
-    // A partition that is away must not cost the connector its lease.
-    return Promise.all(asking).then(
-      (cursors) => sum(cursors, ({ unread, unsettled }) => unread + unsettled),
-      () => null,
-    );
+    return sum(await Promise.all(asking), ({ unread, unsettled }) => unread + unsettled);
   }
 }

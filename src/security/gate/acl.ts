@@ -54,6 +54,16 @@ export class Acl {
     );
     return deciding?.effect === 'ALLOW';
   }
+
+  /** Like `allows`, but a pattern only if each topic that it could ever reach is allowed. */
+  allowsAll(who: Identity, action: AclAction, resource: string): boolean {
+    if (!this.#rules || !isWildcard(resource)) return this.allows(who, action, resource);
+    const start = resource.slice(0, resource.indexOf('+'));
+    const decides = ({ effect, resource: own }: AclRule) =>
+      effect === 'DENY' ? overlaps(own, resource) : own.endsWith('*') && matches(own, start);
+    const deciding = this.#rules.find((rule) => concerns(rule, who, action) && decides(rule));
+    return deciding?.effect === 'ALLOW';
+  }
 }
 
 function matches(pattern: string, text: string): boolean {

@@ -53,16 +53,16 @@ export class FollowedFile {
     const own = [...named, ...rotated, ...others].find(({ inode }) => inode === position.inode);
     // Another file may be a copy: left by copytruncate, or put in its place by an editor.
     const copies = position.offset > 0 ? [...named, ...rotated.toReversed()] : [];
-    for (const candidate of isDone ? [] : [...(own ? [own] : []), ...copies]) {
+    const newer = rotated.filter(({ modifiedMs }) => modifiedMs > position.modifiedMs);
+    // At a file's start there is no mark, so only a newer copy shows that it has been cut.
+    const isCut = position.offset === 0 && own?.kind === 'named' && newer.length > 0;
+    for (const candidate of isDone || isCut ? [] : [...(own ? [own] : []), ...copies]) {
       const file = await FollowedFile.#at(candidate.path, position.file, position.offset);
       if (file?.position.mark === position.mark) return file;
       await file?.close();
     }
     const place = own ? rotated.indexOf(own) : -1;
-    const later =
-      place >= 0
-        ? rotated.slice(place + 1)
-        : rotated.filter(({ modifiedMs }) => modifiedMs > position.modifiedMs);
+    const later = place >= 0 ? rotated.slice(place + 1) : newer;
     return FollowedFile.#at(later[0]?.path ?? path, position.file + 1, 0);
   }
 

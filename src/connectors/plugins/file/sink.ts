@@ -28,6 +28,8 @@ async function openForAppending(path: string): Promise<FileHandle> {
   try {
     await mkdir(dirname(path), { recursive: true });
     handle = await open(path, 'a+');
+    // A pipe or a terminal would take each batch, fail to sync, and so get it again for ever.
+    if (!(await handle.stat()).isFile()) throw new Error(`${path} is not a file`);
     await mendLastLine(handle);
     await syncFolder(dirname(path));
     return handle;
