@@ -45,7 +45,9 @@ t.test('connectors move when their worker is paused, killed or stopped', async (
   const b = await startWorker('b');
   a.child.kill('SIGSTOP');
   await bothOn(b, 'b');
+  const movedAtMs = Date.now();
   await copy(b);
+  t.ok(Date.now() - movedAtMs < 25_000, "the paused worker's connection gets no more events");
   a.child.kill('SIGCONT');
   await a.until(async () => (await a.get('/control/status')).length === 0);
   await t.rejects(

@@ -58,14 +58,10 @@ t.test('a copy goes on through the loss of a node, and then of its worker', asyn
   append();
   await allCopied();
   t.match(await list(), [{ owner: 'second' }, { owner: 'second' }]);
-  const places = linesIn(join(folder, 'out')).map(({ data }) => data);
   for (const key of range(KEYS)) {
     const own = copied().filter((n) => n % KEYS === key);
     t.equal(own.join(), own.toSorted((a, b) => a - b).join(), `k${key} is in order`);
   }
-  t.comment(
-    places.length,
-    JSON.stringify(await api.admin('GET', '/topics/orders')),
-    JSON.stringify(await list()),
-  );
+  const counter = await api.subscribe('counter', 'orders');
+  t.match(await api.admin('GET', `/subscriptions/${counter}`), { backlog: count }, 'stored once');
 });

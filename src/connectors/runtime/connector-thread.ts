@@ -34,7 +34,8 @@ export class ConnectorThread {
     this.#worker = worker;
     let cause: string | undefined;
     // Checks are counted, and not time, since a pause of the whole process is not the thread's fault.
-    let silentChecks = 0;
+    // They begin at its first word: many threads that start at once are slow, and not stuck.
+    let silentChecks = -Infinity;
     const watchdog = setInterval(() => {
       if (++silentChecks * TICK_MS < stuckAfterMs) return;
       cause ??= `its thread was stuck for ${stuckAfterMs} ms`;

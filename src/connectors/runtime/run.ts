@@ -8,6 +8,7 @@ import type { Watchdog } from './watchdog.js';
 /** One run of a source or a sink: from opening the other system to a stop or the first failure. */
 export interface Run extends Pick<Context, 'log' | 'warn'> {
   readonly definition: Definition;
+  readonly generation: number;
   readonly pluginName: string;
   readonly client: Client;
   readonly lease: Lease;

@@ -1,6 +1,6 @@
-import { hash } from 'node:crypto';
 import { type BatchFailure, DeadLetter, type Delivery, GiveBack } from '../../client/index.js';
 import { sleep, systemClock as clock } from '../../model/clock.js';
+import { clientPrefixOf } from '../../model/connector-client.js';
 import { groupOf } from '../../model/connector.js';
 import type { FilterExpression } from '../../model/filter/index.js';
 import type { Config } from '../configure.js';
@@ -38,7 +38,7 @@ export async function runSink(run: Run, start: Sink<Config>, config: Config): Pr
   await watch("the sink's end", sink.close?.());
 }
 
-function subscriptionOf({ definition, ending }: Run) {
+function subscriptionOf({ definition, generation, ending }: Run) {
   const { id, topic, subscription } = definition;
   return {
     maxAttempts: ATTEMPTS,
@@ -46,8 +46,7 @@ function subscriptionOf({ definition, ending }: Run) {
     filters: (subscription?.filters ?? []) as FilterExpression[],
     topic,
     group: groupOf(definition),
-    // A client id gets all its subscriptions, and the connector's id may once have had another.
-    clientId: `connector-${hash('sha256', JSON.stringify([id, topic, groupOf(definition)])).slice(0, 24)}`,
+    clientId: `${clientPrefixOf(id)}${generation}`,
     update: true,
     signal: ending,
   };

@@ -31,7 +31,7 @@ const BACKOFF_FIRST_MS = 100;
 const RETRY_FOR_MS = 60_000;
 
 const data = workerData as ThreadData;
-const { definition, mesh } = data;
+const { definition, generation, mesh } = data;
 const port = parentPort as MessagePort;
 const tell = (message: FromThread) => port.postMessage(message);
 
@@ -53,7 +53,7 @@ const log: Logger = {
 
 const stopping = new AbortController();
 const lease = new Lease();
-const offsets = new Offsets(new MeshCalls(mesh, RETRY_FOR_MS), definition.id, data.generation);
+const offsets = new Offsets(new MeshCalls(mesh, RETRY_FOR_MS), definition.id, generation);
 const client = connect({
   ...mesh,
   // What has failed is read again, and must still come before what was behind it.
@@ -105,6 +105,7 @@ async function keepRunning(half: Half): Promise<void> {
     stopping.signal.addEventListener('abort', stop);
     await runOnce(half, {
       ...{ definition, pluginName: plugin.name, client, lease, counts, log, warn, scrub, fail },
+      generation,
       ending: ending.signal,
       watch: watchdog.watch,
       onRunning: () => tell({ type: 'running', direction }),
@@ -125,6 +126,7 @@ process.on('uncaughtException', crash);
 port.on('message', (message: ToThread) =>
   message.type === 'lease' ? lease.renew(message.untilMs) : stopping.abort(),
 );
+tick();
 setInterval(tick, TICK_MS);
 
 try {

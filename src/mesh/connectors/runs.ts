@@ -1,7 +1,8 @@
 import { isDeepStrictEqual } from 'node:util';
 import { partitionAddresses } from '../../actors/topics/protocol.js';
-import { settlesWithin } from '../../model/async.js';
+import { ignore, settlesWithin } from '../../model/async.js';
 import { sum } from '../../model/collections.js';
+import { clientPrefixOf } from '../../model/connector-client.js';
 import {
   checkNames,
   connectorFenced,
@@ -11,7 +12,9 @@ import {
 } from '../../model/connector.js';
 import { MeshError } from '../../model/errors.js';
 import { checkLabel } from '../../model/names.js';
+import type { Subscription } from '../../model/subscription.js';
 import type { RequestContext } from '../../security/gate/index.js';
+import { removeClient } from '../client-admin.js';
 import type { Core } from '../core.js';
 import { subscriptionIdOf } from '../subscription-id.js';
 import { checkConnector } from './access.js';
@@ -74,8 +77,18 @@ export class ConnectorRuns {
       return { ...record, report: { status, untilMs: this.#core.clock.now() + expiresInMs } };
     });
     if (!definition || definition.mode === 'source') return null;
-    // A partition that is away must not cost the connector its lease.
-    const backlog = this.#backlogOf(context.tenant, definition).catch(() => null);
+    const { tenant } = context;
+    const subscriptionId = subscriptionIdOf([
+      tenant,
+      definition.topic,
+      'group',
+      groupOf(definition),
+    ]);
+    const subscription = this.#core.catalog.subscription(tenant, subscriptionId);
+    if (!subscription) return null;
+    // An actor that is away must not cost the connector its lease. The next report tries again.
+    this.#evictEarlierRuns(context, subscription, id, generation).catch(ignore);
+    const backlog = this.#backlogOf(subscription).catch(() => null);
     const patienceMs = expiresInMs * BACKLOG_SHARE;
     return (await settlesWithin(this.#core.clock, patienceMs, backlog)) ? backlog : null;
   }
@@ -118,16 +131,27 @@ export class ConnectorRuns {
     });
   }
 
-  async #backlogOf(tenant: string, definition: Definition): Promise<number | null> {
+  async #evictEarlierRuns(
+    context: RequestContext,
+    subscription: Subscription,
+    id: string,
+    generation: number,
+  ): Promise<void> {
+    const prefix = clientPrefixOf(id);
+    const earlier = this.#core.catalog
+      .membersOf(subscription)
+      .filter(
+        (member) => member.startsWith(prefix) && Number(member.slice(prefix.length)) < generation,
+      );
+    await Promise.all(earlier.map((clientId) => removeClient(this.#core, context, { clientId })));
+  }
+
+  async #backlogOf({ tenant, topic, incarnation }: Subscription): Promise<number> {
     const { catalog, node } = this.#core;
-    const { topic } = definition;
-    const id = subscriptionIdOf([tenant, topic, 'group', groupOf(definition)]);
-    const subscription = catalog.subscription(tenant, id);
-    if (!subscription) return null;
     const asking = catalog
       .topicsMatching(tenant, topic)
       .flatMap(partitionAddresses)
-      .map((address) => node.ask(address, 'describeCursor', subscription.incarnation));
+      .map((address) => node.ask(address, 'describeCursor', incarnation));
     return sum(await Promise.all(asking), ({ unread, unsettled }) => unread + unsettled);
   }
 }
