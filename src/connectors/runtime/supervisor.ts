@@ -111,7 +111,10 @@ export class Supervisor {
         this.#thread?.tell({ type: 'lease', untilMs: this.#leaseUntilMs });
         this.#changed.notify();
       } catch (error) {
-        if (hasCode(error, 'CONNECTOR_FENCED')) return this.#fence(error.message);
+        if (hasCode(error, 'CONNECTOR_FENCED')) {
+          this.#fence(error.message);
+          return;
+        }
         this.#warn(`the mesh: ${messageOf(error)}`);
         this.status.isCutOff = clock.now() >= this.#leaseUntilMs;
       }

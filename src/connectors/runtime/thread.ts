@@ -114,7 +114,7 @@ async function keepRunning(half: Half): Promise<void> {
     stopping.signal.removeEventListener('abort', stop);
     if (watchdog.hang !== undefined) {
       hang = new Error(watchdog.hang, { cause: ending.signal.reason });
-      return stopping.abort();
+      stopping.abort();
     }
     if (clock.now() - startedAtMs > data.maxBackoffMs + 2 * RETRY_FOR_MS) failures = 0;
     failures += 1;

@@ -1,7 +1,7 @@
 import { CsvError, parse } from 'csv-parse/sync';
 import { BadSetting, Json } from '../../index.js';
 import { type Format, notText, type Row } from './format.js';
-import type { SourceConfig } from './index.js';
+import type { SourceConfig } from './settings.js';
 
 const DELIMITERS = [',', ';', '\t', '|'];
 /** The header is checked against so many. */

@@ -1,7 +1,7 @@
 import { type FileHandle, mkdir, open, stat } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { BadSetting, type Sink } from '../../index.js';
-import type { SinkConfig } from './index.js';
+import type { SinkConfig } from './settings.js';
 
 const LINE_FEED = 0x0a;
 const SCAN_BYTES = 64 * 1024;

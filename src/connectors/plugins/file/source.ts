@@ -4,7 +4,7 @@ import type { Source, SourceBatch, SourceContext } from '../../index.js';
 import { csvFormat } from './csv.js';
 import { FollowedFile, parsePosition } from './follower.js';
 import { afterLines, byteOrderMarkIn, type Format, type Row, wholeLinesIn } from './format.js';
-import type { SourceConfig } from './index.js';
+import type { SourceConfig } from './settings.js';
 import { jsonLinesFormat, textFormat } from './lines.js';
 
 const CHUNK_BYTES = 256 * 1024;
