@@ -1,5 +1,8 @@
+import { isDeepStrictEqual } from 'node:util';
 import { partitionAddresses } from '../../actors/topics/protocol.js';
+import { ignore, settlesWithin } from '../../model/async.js';
 import { sum } from '../../model/collections.js';
+import { clientPrefixOf } from '../../model/connector-client.js';
 import {
   checkNames,
   connectorFenced,
@@ -9,14 +12,18 @@ import {
 } from '../../model/connector.js';
 import { MeshError } from '../../model/errors.js';
 import { checkLabel } from '../../model/names.js';
+import type { Subscription } from '../../model/subscription.js';
 import type { RequestContext } from '../../security/gate/index.js';
+import { removeClient } from '../client-admin.js';
 import type { Core } from '../core.js';
 import { subscriptionIdOf } from '../subscription-id.js';
 import { checkConnector } from './access.js';
-import { blankRecord, type ConnectorRecord, redefined } from './store.js';
+import { blankRecord, type ConnectorRecord, redefined, type WorkerRun } from './store.js';
 
 /** Records are never removed, so past this only an operator can bring a new id into use. */
 const IDS_MAX = 10_000;
+/** How much of a report's life may go on counting the backlog: half a heartbeat. */
+const BACKLOG_SHARE = 0.1;
 
 export interface Report {
   readonly generation: number;
@@ -32,11 +39,20 @@ export class ConnectorRuns {
     this.#core = core;
   }
 
-  /** For a definition of the worker's own. Resolves to a generation that fences all earlier runs. */
-  async claim(context: RequestContext, definition: Definition, worker: string): Promise<number> {
+  /** A worker takes the scheduler's connectors of the tenant that its events will be in. */
+  async tenant(context: RequestContext): Promise<string> {
+    await checkConnector(this.#core, context, null, { action: 'read tenant', isRead: true });
+    return context.tenant;
+  }
+
+  /**
+   * For a definition of the worker's own. Resolves to a generation that fences all earlier runs.
+   * A retry has the same `boot`, so a first attempt that arrives late does not fence its own run.
+   */
+  async claim(context: RequestContext, definition: Definition, owner: WorkerRun): Promise<number> {
     const { id } = definition;
     checkNames(definition);
-    checkLabel(worker, 'worker');
+    checkLabel(owner.id, 'worker');
     await checkConnector(this.#core, context, definition, { action: 'run connector', target: id });
     const { nameOf } = await this.#core.loadPlugins();
     const claimed = await this.#change(context, id, 'claim connector', (record) => {
@@ -46,7 +62,7 @@ export class ConnectorRuns {
           `the mesh has a connector ${JSON.stringify(id)} of its own; delete it, or choose another id`,
         );
       }
-      const owner = { id: worker, boot: '' };
+      if (owner.boot !== '' && isDeepStrictEqual(record.owner, owner)) return record;
       const bare = { ...definition, config: {} };
       return redefined(record, { origin: 'worker', owner, definition: bare }, nameOf);
     });
@@ -60,9 +76,21 @@ export class ConnectorRuns {
       if (record.generation !== generation) throw connectorFenced(id);
       return { ...record, report: { status, untilMs: this.#core.clock.now() + expiresInMs } };
     });
-    return definition && definition.mode !== 'source'
-      ? this.#backlogOf(context.tenant, definition)
-      : null;
+    if (!definition || definition.mode === 'source') return null;
+    const { tenant } = context;
+    const subscriptionId = subscriptionIdOf([
+      tenant,
+      definition.topic,
+      'group',
+      groupOf(definition),
+    ]);
+    const subscription = this.#core.catalog.subscription(tenant, subscriptionId);
+    if (!subscription) return null;
+    // An actor that is away must not cost the connector its lease. The next report tries again.
+    this.#evictEarlierRuns(context, subscription, id, generation).catch(ignore);
+    const backlog = this.#backlogOf(subscription).catch(() => null);
+    const patienceMs = expiresInMs * BACKLOG_SHARE;
+    return (await settlesWithin(this.#core.clock, patienceMs, backlog)) ? backlog : null;
   }
 
   async offset(context: RequestContext, id: string): Promise<string> {
@@ -103,20 +131,27 @@ export class ConnectorRuns {
     });
   }
 
-  async #backlogOf(tenant: string, definition: Definition): Promise<number | null> {
+  async #evictEarlierRuns(
+    context: RequestContext,
+    subscription: Subscription,
+    id: string,
+    generation: number,
+  ): Promise<void> {
+    const prefix = clientPrefixOf(id);
+    const earlier = this.#core.catalog
+      .membersOf(subscription)
+      .filter(
+        (member) => member.startsWith(prefix) && Number(member.slice(prefix.length)) < generation,
+      );
+    await Promise.all(earlier.map((clientId) => removeClient(this.#core, context, { clientId })));
+  }
+
+  async #backlogOf({ tenant, topic, incarnation }: Subscription): Promise<number> {
     const { catalog, node } = this.#core;
-    const { topic } = definition;
-    const id = subscriptionIdOf([tenant, topic, 'group', groupOf(definition)]);
-    const subscription = catalog.subscription(tenant, id);
-    if (!subscription) return null;
     const asking = catalog
       .topicsMatching(tenant, topic)
       .flatMap(partitionAddresses)
-      .map((address) => node.ask(address, 'describeCursor', subscription.incarnation));
-    // A partition that is away must not cost the connector its lease.
-    return Promise.all(asking).then(
-      (cursors) => sum(cursors, ({ unread, unsettled }) => unread + unsettled),
-      () => null,
-    );
+      .map((address) => node.ask(address, 'describeCursor', incarnation));
+    return sum(await Promise.all(asking), ({ unread, unsettled }) => unread + unsettled);
   }
 }

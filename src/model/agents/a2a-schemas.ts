@@ -8,7 +8,8 @@ export const idSchema = z
   .string()
   .min(1)
   .max(255)
-  .regex(/^[^\p{Cc}\p{Cs}\p{Noncharacter_Code_Point}]*$/u, 'must not hold control characters');
+  // Not as a pattern, since few readers of the OpenAPI document know these classes.
+  .refine((text) => !/[\p{Cc}\p{Cs}\p{Noncharacter_Code_Point}]/u.test(text), 'must not hold control characters');
 
 /** Kept as it came: a record's schema would lose a key named `__proto__`. */
 export const metadataSchema = z

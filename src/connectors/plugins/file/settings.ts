@@ -20,4 +20,3 @@ export const sinkConfig = z.strictObject({ path: field.text });
 
 export type SourceConfig = z.output<typeof sourceConfig>;
 export type SinkConfig = z.output<typeof sinkConfig>;
-
