@@ -11,13 +11,14 @@ import { text } from 'node:stream/consumers';
 import { parseArgs } from 'node:util';
 
 /** Most files spend much of their time waiting. The interop tests bring heavy servers of their own. */
-const JOBS = { own: 3, interop: 1 };
-/** It needs both cores at times, since a node that is starved looks like one that is cut off. */
-const GREEDY = /chaos\/cluster\.test/;
-/** These never wait for the real clock, so they can live on what it leaves. */
+const JOBS = { own: 3, interop: 2 };
+/** These need both cores at times, since a node that is starved looks like one that is cut off. */
+const GREEDY = /(?:chaos\/|kafka-)cluster\.test/;
+/** These never wait for the real clock, so they can live on what those leave. */
 const FRUGAL = /(?:simulation|model|framing)\//;
 /** These take the longest, so they start first and the short ones fill in beside them. */
-const LONG = /chaos\/faults\.|simulation\/seeds\.|connectors\/(?:runtime|scheduler)\./;
+const LONG =
+  /chaos\/faults\.|simulation\/seeds\.|connectors\/(?:runtime|scheduler)\.|rocketmq|kafka/;
 const TIMEOUT_SECONDS = 300;
 /** A file's own time-out cannot end one that is stuck in a loop. */
 const KILL_AFTER_MS = 2 * TIMEOUT_SECONDS * 1000;

@@ -9,7 +9,10 @@ export const idSchema = z
   .min(1)
   .max(255)
   // Not as a pattern, since few readers of the OpenAPI document know these classes.
-  .refine((text) => !/[\p{Cc}\p{Cs}\p{Noncharacter_Code_Point}]/u.test(text), 'must not hold control characters');
+  .refine(
+    (text) => !/[\p{Cc}\p{Cs}\p{Noncharacter_Code_Point}]/u.test(text),
+    'must not hold control characters',
+  );
 
 /** Kept as it came: a record's schema would lose a key named `__proto__`. */
 export const metadataSchema = z
