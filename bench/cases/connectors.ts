@@ -48,7 +48,8 @@ async function copy({ scratch }: Plan, rig: Rig, events: number) {
   const { size } = statSync(from);
   const copied = () => statSync(to, { throwIfNoEntry: false })?.size ?? 0;
   const reach = async (bytes: number) => {
-    for (let [last, sinceMs] = [0, performance.now()]; copied() < bytes; await sleep(CHECK_MS)) {
+    for (let [last, sinceMs] = [0, performance.now()]; copied() < bytes;) {
+      await sleep(CHECK_MS);
       if (copied() > last) [last, sinceMs] = [copied(), performance.now()];
       assert(performance.now() - sinceMs < STALL_MS, 'the copy has stalled');
     }

@@ -5,7 +5,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 
 const START_TIMEOUT_MS = 120_000;
 
-async function isListening(port) {
+export async function isListening(port) {
   const socket = connect(port, '127.0.0.1');
   return once(socket, 'connect')
     .then(

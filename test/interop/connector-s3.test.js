@@ -30,7 +30,8 @@ const on = (prefix, settings) => ({
   prefix,
   ...settings,
 });
-const put = (Key, Body) => store.putObject({ Bucket, Key, Body });
+const put = (Key, Body) =>
+  store.putObject({ Bucket, Key, Body, ContentLength: Buffer.byteLength(Body) });
 const linesOf = (values) => values.map((value) => `${JSON.stringify(value)}\n`).join('');
 await eventually(() => store.createBucket({ Bucket }).catch(() => false), 'a bucket');
 await eventually(() => put('probe', 'x').catch(() => false), 'a volume');
