@@ -242,9 +242,9 @@ function subscribeAgain(
   current: Subscription,
   { mode, options: given, update, by }: Subscribe,
 ): Subscription {
-  const options = given.webhook
-    ? { ...given, webhook: joined(current.options.webhook, given.webhook) }
-    : given;
+  // Only the rights of whoever set a webhook last are checked, so it keeps no other's URLs.
+  const own = by?.principal === current.webhookSetBy?.principal ? current.options.webhook : null;
+  const options = given.webhook ? { ...given, webhook: joined(own, given.webhook) } : given;
   const before = new Map(Object.entries({ mode: current.mode, ...current.options }));
   const after = new Map(Object.entries({ mode, ...merge(current.options, options) }));
   const field = ['mode', ...Object.keys(options)].find(

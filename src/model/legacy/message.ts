@@ -114,7 +114,7 @@ export function eventOfJson(
   const attributes = attributesOf(given);
   const changes = changesFor(attributes);
   for (const name of CREDENTIALS) changes[name] = null;
-  const event = parseEvent(withAttributes(given, changes), UNLIMITED);
+  const event = parseEvent(withAttributes(given, changes), limits);
   return { topic: String(attributes.subject ?? ''), event };
 }
 

@@ -2,6 +2,7 @@ import t from 'tap';
 import { range } from '../../../dist/src/model/collections.js';
 import { event } from '../../support/api.js';
 import { startMesh } from '../../support/mesh.js';
+import { eventually } from '../../support/wait.js';
 import { allow, principal } from '../../security/gate/support.js';
 import {
   codeOf,
@@ -169,6 +170,31 @@ t.test('the gate takes the token, or else the password', async (t) => {
     ];
     t.strictSame(codes, [0, denied, denied, denied], name);
   }
+});
+
+t.test("a batch of schema B has the token among its first message's properties", async (t) => {
+  const messageItem = [{ content: TEXT, properties: { token: SECRET } }];
+  t.equal(codeOf(await b.call('batchPublish', { topic: 'open-x', messageItem })), 0);
+});
+
+t.test("a URL does not live on under the rights of another principal's", async (t) => {
+  const principals = [principal('shop', 'acme'), principal('gone', 'acme')];
+  const { server, api } = await startLegacy(t, { gate: { principals } });
+  const [old, own] = [await receiver(t), await receiver(t)];
+  for (const [{ url }, token] of [
+    [old, 'gone-secret'],
+    [own, SECRET],
+  ]) {
+    const subscription = { consumerGroup: 'g', url, topic: [item('pay')] };
+    t.match(await postForm(server, 206, subscription, { token }), { retCode: 0 });
+  }
+  await api.admin('PUT', '/gate', { principals: principals.slice(0, 1) });
+  await api.as(SECRET).publish(
+    'pay',
+    range(4).map((id) => event(id)),
+  );
+  await eventually(() => old.pushes.length + own.pushes.length === 4);
+  t.equal(old.pushes.length, 0);
 });
 
 t.test('no subscription gets past the gate', async (t) => {

@@ -167,6 +167,39 @@ t.test('a bad message is refused with its reason, and those beside it are stored
   );
 });
 
+t.test("a header's properties count towards the size of a CloudEvent", async (t) => {
+  const client = await tcpClient(t, server);
+  const properties = { protocoltype: 'cloudevents', padding: 'x'.repeat(1024 * 1024) };
+  const header = { cmd: 'ASYNC_MESSAGE_TO_SERVER', seq: '1', properties };
+  client.socket.write(frameBytes(header, event(1, { subject: 'padded' })));
+  t.match((await filled(client.frames, 2))[1], { code: 1, desc: /too large/ });
+});
+
+t.test('a consumer that is behind with reading has its acks read, and gets no more', async (t) => {
+  const [count, window] = [40, 32];
+  const client = await tcpClient(t, server, { acksAll: false });
+  await Promise.all(range(count).map(() => client.publish('bulky', 'x'.repeat(700_000))));
+  const backlog = async () => (await subscriptionTo(api, 'bulky')).backlog;
+  await client.listen(item('bulky'));
+  client.socket.on(
+    'data',
+    () => client.pushes.length >= 3 && !client.acksAll && client.socket.pause(),
+  );
+  await filled(client.pushes, 3);
+  for (const [index, push] of client.pushes.slice(0, 3).entries()) {
+    client.ack(push);
+    await eventually(async () => (await backlog()) === count - index - 1, 'the ack');
+  }
+  await sleep(200);
+  t.ok((await subscriptionTo(api, 'bulky')).inFlight < window, 'the room is left unused');
+
+  client.acksAll = true;
+  client.pushes.slice(3).forEach(client.ack);
+  client.socket.resume();
+  await drained(api, 'bulky');
+  t.equal(client.pushes.length, count);
+});
+
 t.test('an event that no frame can hold becomes a dead letter', async (t) => {
   const consumer = await (await tcpClient(t, server)).listen(item('huge'));
   await api.publish('huge', [

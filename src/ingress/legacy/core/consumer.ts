@@ -18,6 +18,8 @@ export interface Push {
 export interface Connection {
   /** If it throws, the event becomes a dead letter. */
   send(push: Push): void;
+  /** For a client that could ack what it has not read. Call `refresh` when it is over. */
+  isBackedUp?(): boolean;
   /** The connection must close: the mesh has `ended` a feed, or the client is `stuck` on a push. */
   hangUp(why: 'ended' | 'stuck'): void;
 }
@@ -73,6 +75,11 @@ export class Consumer {
   listen(): void {
     if (this.#state !== 'new') return;
     this.#state = 'listening';
+    this.refresh();
+  }
+
+  /** Call it when the connection can take more. */
+  refresh(): void {
     for (const { feed } of this.#topics.values()) feed.refresh();
     this.#announceRoom();
   }
@@ -126,14 +133,15 @@ export class Consumer {
   #outletFor({ serials, current }: Omit<Subscribed, 'feed'>): Outlet {
     const isListening = () =>
       this.#state === 'listening' && this.#topics.get(current.item.topic)?.current === current;
+    const isReady = () => isListening() && !this.#connection.isBackedUp?.();
     const onOver = (serial: number) => {
       serials.delete(serial);
       if (current.item.mode === 'BROADCASTING') this.#announceRoom();
     };
     return {
-      isListening,
-      room: async () => {
-        while (!isListening() || serials.size >= WINDOW) await this.#room.promise;
+      isReady,
+      room: async (signal) => {
+        while (!signal.aborted && (!isReady() || serials.size >= WINDOW)) await this.#room.promise;
       },
       push: (json, lease) => {
         // The feed is about to be closed, which takes this delivery back.

@@ -8,16 +8,17 @@ export const WINDOW = 32;
 
 /** Where one topic's events go. */
 export interface Outlet {
-  isListening(): boolean;
-  /** Resolves once the consumer listens, and has less than a window open. */
-  room(): Promise<void>;
+  /** Whether the consumer listens, and its connection can take more. */
+  isReady(): boolean;
+  /** Resolves once it is ready and has less than a window open. After an abort it gives up. */
+  room(signal: AbortSignal): Promise<void>;
   push(json: Uint8Array, lease?: Lease): void;
   /** The mesh has ended the feed: it is stopping, or the caller may no longer read. */
   end(): void;
 }
 
 export interface Feed {
-  /** Call it when the consumer begins to listen. */
+  /** Call it when the outlet may have become ready. */
   refresh(): void;
   /** With `blame`, each delivery that is still open uses an attempt. */
   close(blame: boolean): Promise<void>;
@@ -42,7 +43,7 @@ export async function joinGroup(
   try {
     const stream = await mesh.consuming.openStream(pass, {
       usesCredit: true,
-      window: () => (outlet.isListening() ? WINDOW : 0),
+      window: () => (outlet.isReady() ? WINDOW : 0),
       deliver({ source, deliveries }) {
         const lengthMs = source.subscription.options.ackTimeoutMs;
         for (const { json, deliveryId } of deliveries) outlet.push(json, { deliveryId, lengthMs });
@@ -73,7 +74,7 @@ export async function followBroadcast(
   async function pushAll(earlier: Promise<void>, events: readonly { json: Uint8Array }[]) {
     await earlier;
     for (const { json } of events) {
-      await outlet.room();
+      await outlet.room(signal);
       if (signal.aborted) return;
       outlet.push(json);
     }

@@ -128,8 +128,8 @@ export const messagesSchema: Schema<{
 }> = {
   file: 'eventmesh-messages.proto',
   packageName: 'eventmesh.common.protocol.grpc',
-  senderOf: ({ header = {}, consumerGroup = '', properties }: SimpleMessage) => ({
-    credential: credentialOf(properties?.token, header.password),
+  senderOf: ({ header = {}, consumerGroup = '', properties, messageItem }: Batch) => ({
+    credential: credentialOf((properties ?? messageItem?.[0]?.properties)?.token, header.password),
     group: consumerGroup,
     process: [header.ip, header.pid].join(' '),
     // The Go SDK writes its ttl in seconds.

@@ -47,6 +47,7 @@ export const bridgeRoutes: Routes = (app, mesh) => {
         bizseqno: id,
         uniqueid: uniqueId ?? id,
         protocoltype: 'eventmeshmessage',
+        protocoldesc: 'http',
       };
       return eventOfMessage({ topic, content, attributes, defaults }, mesh.limits);
     });

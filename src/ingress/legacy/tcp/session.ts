@@ -36,14 +36,16 @@ export class Session {
   readonly #unanswered = new Set<Promise<unknown>>();
 
   constructor(surroundings: Surroundings, parts: SessionParts) {
-    const { context, group, hangUp } = parts;
+    const { wire, context, group, hangUp } = parts;
     this.#surroundings = surroundings;
     this.#parts = parts;
     this.#publisher = new Publisher(surroundings.mesh, context);
     this.consumer = new Consumer(surroundings, context, group, {
       send: (push) => this.#push(push),
+      isBackedUp: () => wire.isBackedUp,
       hangUp,
     });
+    wire.onDrain(() => this.consumer.refresh());
   }
 
   /** Returns a promise if later frames must wait for this one. Publishes overlap. */
@@ -168,7 +170,7 @@ export class Session {
   #push({ serial, item, json }: Push): void {
     const kind = item.type === 'SYNC' ? 'REQUEST' : 'ASYNC_MESSAGE';
     const cmd = `${item.mode === 'BROADCASTING' ? 'BROADCAST_MESSAGE' : kind}_TO_CLIENT`;
-    this.#parts.wire.send(cmd, String(serial), pushBody(json, item.topic));
+    this.#parts.wire.push(cmd, String(serial), pushBody(json, item.topic));
   }
 
   #eventIn(frame: Frame) {
