@@ -49,6 +49,23 @@ t.test('a bad definition is refused with its cause, and not stored', async (t) =
   t.strictSame(await operator.ok('GET', '/admin/connectors'), []);
 });
 
+t.test("a sent definition gets no command, socket or identity of the worker's", async (t) => {
+  const bucket = { bucket: 'b', endpoint: 'http://127.0.0.1:1' };
+  const collection = { database: 'd', collection: 'c', user: 'u', password: 'p' };
+  for (const [className, config, cause] of [
+    ['mcp', { tool: 't', command: 'server' }, /cannot have config.command/],
+    ['mcp', { tool: 't', 'sink.command': '${CONNECTOR_A}' }, /cannot have config.command/],
+    ['s3', bucket, /config.accessKeyId.*workerCredentials/],
+    ['s3', { ...bucket, accessKeyId: 'a' }, /config.accessKeyId.*secretAccessKey/],
+    ['s3', { ...bucket, workerCredentials: true }, /cannot have config.workerCredentials/],
+    ['mongodb', { ...collection, url: 'mongodb://%2Fnowhere%2Fa.sock' }, /Unix socket/],
+    ['mongodb', { ...collection, url: 'mongodb://u:p@127.0.0.1:1,a.sock/d' }, /Unix socket/],
+  ]) {
+    const answer = await define({ className, mode: 'sink', config });
+    t.match(answer, { status: 400, body: { error: cause } }, JSON.stringify(config));
+  }
+});
+
 t.test('a definition cannot change, and its config is never shown', async (t) => {
   const both = {
     mode: 'Source-Sink',

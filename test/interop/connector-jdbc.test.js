@@ -3,7 +3,9 @@ import t from 'tap';
 import { startMariaDb } from '../../scripts/servers/mariadb.js';
 import { startPostgres } from '../../scripts/servers/postgres.js';
 import { jdbc } from '../../dist/src/connectors/plugins/jdbc/index.js';
+import { openTableSink } from '../../dist/src/connectors/plugins/jdbc/sink.js';
 import { pollTable } from '../../dist/src/connectors/plugins/jdbc/source.js';
+import { SinkEntry } from '../../dist/src/connectors/sdk/entry.js';
 import { connectorContract } from '../contracts/connector.js';
 import { certificate } from '../support/certificates.js';
 import { scratchFolder } from '../support/folders.js';
@@ -132,6 +134,62 @@ t.test('a lower value that commits within pollMs is not passed over', async (t) 
   await batches.next();
   t.strictSame(await pollWith(() => postgres.query('INSERT INTO late VALUES (3)')), [1]);
   t.strictSame(await pollWith(() => slow.query('COMMIT')), [2, 3]);
+});
+
+/** Creates a table, and resolves to a function that writes one event to it. */
+async function sinkOf(t, server, table, definition) {
+  await server.query(`CREATE TABLE ${table} ${definition}`);
+  const config = { url: server.urlAt(), ...server.login, table };
+  const sink = await openTableSink(config, { signal: new AbortController().signal });
+  t.teardown(() => sink.close());
+  return (data, type = 'test') => {
+    const raw = JSON.stringify({ specversion: '1.0', id: '1', source: 'test', type, data });
+    return sink.writeBatch([new SinkEntry({ raw })]);
+  };
+}
+
+t.test('the sink writes an identity that is not the key, once', async (t) => {
+  const columns = '(code text PRIMARY KEY, n int GENERATED ALWAYS AS IDENTITY, count int)';
+  const write = await sinkOf(t, postgres, 'numbered', columns);
+  await write({ code: 'a', n: 7, count: 1 });
+  await write({ code: 'a', n: 8, count: 2 });
+  t.strictSame(await postgres.query('SELECT * FROM numbered'), [{ code: 'a', n: 7, count: 2 }]);
+});
+
+t.test('the sink drops no zone, however it is spelled', async (t) => {
+  const times = ['2024-01-01T01:00+02:00', '2024-01-01 01:00:00+02', '2024-01-01T01:00:00+0200'];
+  const [toPostgres, toMariaDb] = [
+    await sinkOf(t, postgres, 'zoned', '(at timestamp(0) PRIMARY KEY)'),
+    await sinkOf(t, mariadb, 'zoned', '(at datetime PRIMARY KEY)'),
+  ];
+  const read = () => postgres.query('SELECT at::text FROM zoned');
+  for (const at of times) {
+    await toPostgres({ at });
+    t.strictSame(await read(), [{ at: '2023-12-31 23:00:00' }], at);
+    await toPostgres({ before: { at } }, 'canal.delete');
+    t.strictSame(await read(), []);
+    await t.rejects(toMariaDb({ at }), { name: 'Refused' });
+  }
+});
+
+t.test('the sink refuses values whose errors are not in the class of bad data', async (t) => {
+  const refused = { name: 'Refused' };
+  const search = await sinkOf(t, postgres, 'search', '(id int PRIMARY KEY, words tsvector)');
+  await t.rejects(search({ id: 1, words: "'open" }), refused, 'malformed');
+  await postgres.query(`
+    CREATE FUNCTION broken() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN EXECUTE ''SELEC''; END';
+    CREATE TRIGGER broken BEFORE INSERT ON search FOR EACH ROW EXECUTE FUNCTION broken()`);
+  await t.rejects(search({ id: 1 }), { code: '42601' }, 'a broken trigger is an outage');
+
+  const latin = await sinkOf(t, mariadb, 'latin', '(id varchar(9) CHARSET latin1 PRIMARY KEY)');
+  await t.rejects(latin({ before: { id: '😀' } }, 'canal.delete'), refused, 'not in the charset');
+
+  const names = [...'abcdefghijkl'];
+  const columns = `(id int PRIMARY KEY, ${names.map((name) => `${name} text`).join()})`;
+  await mariadb.query('SET innodb_strict_mode = OFF');
+  const wide = await sinkOf(t, mariadb, 'wide', `${columns} ROW_FORMAT=COMPACT`);
+  const long = Object.fromEntries(names.map((name) => [name, 'x'.repeat(1000)]));
+  await t.rejects(wide({ id: 1, ...long }), refused, 'too long as a whole');
 });
 
 async function particulars(t, { server, types, bytes, instantText, own }) {

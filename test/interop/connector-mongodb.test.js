@@ -1,7 +1,9 @@
 import { Binary, Decimal128, Double, Int32, Long, ObjectId, Timestamp } from 'mongodb';
 import t from 'tap';
 import { mongodb } from '../../dist/src/connectors/plugins/mongodb/index.js';
+import { openCollectionSink } from '../../dist/src/connectors/plugins/mongodb/sink.js';
 import { watchCollection } from '../../dist/src/connectors/plugins/mongodb/source.js';
+import { SinkEntry } from '../../dist/src/connectors/sdk/entry.js';
 import { startMongoDb } from '../../scripts/servers/mongodb.js';
 import { connectorContract } from '../contracts/connector.js';
 import { scratchFolder } from '../support/folders.js';
@@ -57,6 +59,27 @@ t.test('a position that the oplog no longer has is an error', async (t) => {
   const batches = watchCollection(configOf('lost'), { signal, position });
   await batches.next();
   await t.rejects(batches.next(), /the oplog no longer has the position/);
+});
+
+t.test('the sink refuses a document that an index cannot take', async (t) => {
+  for (const index of [{ title: 'text' }, { code: 'hashed' }, { place: '2d' }])
+    await shop.collection('indexed').createIndex(index);
+  const { signal } = new AbortController();
+  const sink = await openCollectionSink(configOf('indexed'), { signal });
+  t.teardown(() => sink.close());
+  for (const data of [
+    { title: 'a', language: 'Klingon' },
+    { title: 'a', language: 1 },
+    { code: [1, 2] },
+    { place: [500, 500] },
+    { place: ['a', 'b'] },
+    { place: [1] },
+    { place: [[1, 2], 3] },
+  ]) {
+    const raw = JSON.stringify({ specversion: '1.0', id: '1', source: 'test', type: 'a', data });
+    const outcome = await sink.writeBatch([new SinkEntry({ raw })]).catch(({ code }) => code);
+    t.match(outcome, [{ index: 0 }], JSON.stringify(data));
+  }
 });
 
 t.test('mongodb', async (t) => {

@@ -12,8 +12,13 @@ const NO_SUCH_TABLE = 1146;
 const SUBQUERY_HAS_TWO_ROWS = 1242;
 /** SQLSTATEs: bad data, a constraint, a trigger's SIGNAL. */
 const REFUSAL_STATE = /^(?:22|23|45000)/;
-/** Those with a general state: truncated, no default, a wrong value, too deep JSON, a CHECK. */
-const REFUSAL_ERRNOS = new Set([1265, 1364, 1366, 3157, 3819]);
+/** Those whose state is a general one. */
+const REFUSAL_ERRNOS = new Set(
+  Object.values({
+    ...{ rowTooLong: 1118, truncated: 1265, notInCharset: 1267, noDefault: 1364 },
+    ...{ wrongValue: 1366, jsonTooDeep: 3157, failedCheck: 3819 },
+  }),
+);
 
 type Described = Record<'Field' | 'Type' | 'Null' | 'Extra', string>;
 

@@ -17,7 +17,7 @@ const DESCRIBE = `
       WHEN 'bytea'::regtype THEN 'bytes' WHEN 'timestamp'::regtype THEN 'timestamp' ELSE 'other'
     END AS kind,
     NOT attnotnull AS "isNullable", attgenerated <> '' AS "isGenerated",
-    array_position(conkey, attnum) AS "keyPlace"
+    attidentity = 'a' AS "isFixed", array_position(conkey, attnum) AS "keyPlace"
   FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
     LEFT JOIN pg_constraint ON conrelid = attrelid AND contype = 'p'
   WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped
@@ -25,6 +25,7 @@ const DESCRIBE = `
 
 /** SQLSTATEs: a key twice, bad data, a constraint, a value too large to index, a trigger's RAISE. */
 const REFUSAL = /^(?:21000|22|23|54000|P0001)/;
+const SYNTAX_ERROR = '42601';
 const BAD_LOGIN = /^28/;
 const NO_SUCH_DATABASE = '3D000';
 
@@ -104,7 +105,7 @@ export class PostgresTable implements Table {
 
   async upsert(columns: readonly Column[], key: readonly string[], rows: Values[]): Promise<void> {
     const updates = columns
-      .filter(({ name }) => !key.includes(name))
+      .filter(({ name, isFixed }) => !isFixed && !key.includes(name))
       .map(({ name }) => `${quote(name)} = excluded.${quote(name)}`);
     await this.#client.query(
       `INSERT INTO ${this.#name} AS t (${listOf(columns)}) OVERRIDING SYSTEM VALUE
@@ -127,7 +128,10 @@ export class PostgresTable implements Table {
   }
 
   refusalOf(error: unknown): string | undefined {
-    return error instanceof Error && REFUSAL.test(codeOf(error)) ? error.message : undefined;
+    if (!(error instanceof pg.DatabaseError)) return undefined;
+    // So a tsvector, for one, reports a bad value. An error in SQL has a place, or a function.
+    const isMalformed = error.code === SYNTAX_ERROR && !error.position && !error.where;
+    return isMalformed || REFUSAL.test(codeOf(error)) ? error.message : undefined;
   }
 
   close(): Promise<void> {
@@ -143,7 +147,10 @@ function selected({ name, kind }: Column): string {
 
 /** The rows that `jsonOf` binds as one value. */
 function boundRows(columns: readonly Column[]): string {
-  const typed = columns.map(({ name, type }) => `${quote(name)} ${type}`);
+  // Read as a `timestamp`, a time would lose its zone without a word. The session is in UTC.
+  const typed = columns.map(
+    ({ name, type, kind }) => `${quote(name)} ${kind === 'timestamp' ? 'timestamptz' : type}`,
+  );
   return `json_to_recordset($1) AS given (${typed.join(', ')})`;
 }
 

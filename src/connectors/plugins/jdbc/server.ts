@@ -1,5 +1,6 @@
 import { readFile } from 'node:fs/promises';
 import { BadSetting, field, z } from '../../index.js';
+import { partsOf } from '../url/parts.js';
 
 export const CONNECT_TIMEOUT_MS = 10_000;
 export const QUERY_TIMEOUT_MS = 60_000;
@@ -28,26 +29,16 @@ export const isPostgres = ({ url }: ServerConfig) => /^postgres/i.test(url);
 
 /** Every option is explicit, so that no driver takes one from the worker's environment. */
 export async function addressOf(config: ServerConfig, defaultPort: number) {
-  const url = new URL(config.url);
+  const { host, port, path, user, password } = partsOf(config.url);
+  if (!config.user && !user) throw new BadSetting('user', 'no user is named');
   return {
-    host: url.hostname.replace(/^\[(.*)\]$/, '$1'),
-    port: Number(url.port) || defaultPort,
-    ...namesOf(url, config),
+    host,
+    port: port || defaultPort,
+    database: path,
+    user: config.user ?? user,
+    password: config.password ?? password,
     tls: await tlsOf(config),
   };
-}
-
-function namesOf(url: URL, config: ServerConfig) {
-  if (!config.user && !url.username) throw new BadSetting('user', 'no user is named');
-  try {
-    return {
-      database: decodeURIComponent(url.pathname.slice(1)),
-      user: config.user ?? decodeURIComponent(url.username),
-      password: config.password ?? decodeURIComponent(url.password),
-    };
-  } catch {
-    throw new BadSetting('url', 'a percent sign must be written as %25');
-  }
 }
 
 async function tlsOf({ tls, tlsCa }: ServerConfig): Promise<{ ca?: string } | undefined> {

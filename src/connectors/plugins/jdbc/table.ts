@@ -15,6 +15,8 @@ export interface Column {
   readonly kind: 'bytes' | 'timestamp' | 'other';
   readonly isNullable: boolean;
   readonly isGenerated: boolean;
+  /** It can be inserted, but not updated. */
+  readonly isFixed?: boolean;
 }
 
 export interface Shape {

@@ -119,7 +119,7 @@ function valueOf({ name, kind }: Column, value: unknown): unknown {
   throw new Refused(`"${name}" is binary, so its value must be base64`);
 }
 
-/** For a column without a zone, PostgreSQL would drop an offset and MariaDB refuse it. */
+/** MariaDB would refuse an offset. */
 function inUtc(text: string): string {
   const instant = new Date(isTimestamp(text) ? text : NaN);
   // MySQL's zero date has a zone only in an event.

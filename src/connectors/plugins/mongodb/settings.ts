@@ -6,6 +6,13 @@ const URL_OPTIONS = [
   ...['replicaSet', 'retryWrites', 'serverSelectionTimeoutMS', 'ssl', 'tls', 'w'],
 ];
 
+/** As the driver finds them. */
+const HOSTS = /^[^/]+:\/\/(?:[^@]*@)?(?!:)([^/?@]*)/;
+/** The driver takes a name that ends in `.sock` for the path of a socket. */
+const HOST = /^(?!.*\.sock$)(?:[\w.-]+|\[[\da-f:.]+\])(?::\d+)?$/i;
+
+const hostsOf = (url: string) => (HOSTS.exec(url)?.[1] ?? '').split(',');
+
 export const optionsOf = (url: string) => new URLSearchParams(/\?(.*)/s.exec(url)?.[1]);
 
 const collectionSettings = {
@@ -13,6 +20,9 @@ const collectionSettings = {
   url: field.text
     .refine((url) => /^mongodb(?:\+srv)?:\/\/./.test(url), {
       error: 'must start with mongodb:// or mongodb+srv://',
+    })
+    .refine((url) => hostsOf(url).every((host) => HOST.test(host)), {
+      error: 'must name hosts, and no Unix socket',
     })
     .refine((url) => [...optionsOf(url).keys()].every((name) => URL_OPTIONS.includes(name)), {
       error: `may have only these options: ${URL_OPTIONS.join(', ')}`,

@@ -12,6 +12,9 @@ const REFUSAL_CODES = new Set(
     ...{ DottedFieldName: 57, ShardKeyNotFound: 61, ImmutableField: 66 },
     ...{ DocumentValidationFailure: 121, CannotIndexParallelArrays: 171 },
     ...{ BSONObjectTooLarge: 10_334, DuplicateKey: 11_000, CannotExtractGeoKeys: 16_755 },
+    // The server has no names for these, which come from 2d, hashed and text indexes.
+    ...{ pointOutOfBounds: 13_027, pointTooShort: 13_068, notAPoint: 16_804, hashedArray: 16_766 },
+    ...{ languageNotText: 17_261, unknownLanguage: 17_262 },
   }),
 );
 

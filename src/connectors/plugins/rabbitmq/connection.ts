@@ -3,6 +3,7 @@ import { ignore, settlesWithin } from '../../../model/async.js';
 import { systemClock } from '../../../model/clock.js';
 import { messageOf } from '../../../model/errors.js';
 import { BadSetting } from '../../index.js';
+import { partsOf } from '../url/parts.js';
 import type { ServerConfig } from './settings.js';
 
 const CONNECT_TIMEOUT_MS = 15_000;
@@ -31,15 +32,13 @@ export class Connection {
   /** Once it is open, the signal is the caller's to heed, since acks may still have to go out. */
   static async open(config: ServerConfig, id: string, signal: AbortSignal): Promise<Connection> {
     signal.throwIfAborted();
+    const { user, password } = partsOf(config.url);
     const url = new URL(config.url);
     if (!url.searchParams.has('heartbeat'))
       url.searchParams.set('heartbeat', String(HEARTBEAT_SECONDS));
     const socket = new AbortController();
     const options = {
-      credentials: credentials.plain(
-        decodeURIComponent(url.username) || 'guest',
-        config.password ?? (decodeURIComponent(url.password) || 'guest'),
-      ),
+      credentials: credentials.plain(user || 'guest', config.password ?? (password || 'guest')),
       clientProperties: { connection_name: `actormesh ${id}` },
       noDelay: true,
       timeout: CONNECT_TIMEOUT_MS,

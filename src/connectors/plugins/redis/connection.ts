@@ -2,6 +2,7 @@ import { isIP } from 'node:net';
 import { Redis } from 'ioredis';
 import { messageOf } from '../../../model/errors.js';
 import { BadSetting } from '../../index.js';
+import { partsOf } from '../url/parts.js';
 import type { StreamConfig } from './settings.js';
 
 const TIMEOUT_MS = 15_000;
@@ -58,16 +59,15 @@ export class Connection {
 
 /** The driver would take any of its options from a URL's query, a local socket's path among them. */
 function addressOf(config: StreamConfig) {
-  const { protocol, hostname, port, pathname, username, password } = new URL(config.url);
-  const host = hostname.replace(/^\[|\]$/g, '');
-  if (!/^\/?\d*$/.test(pathname))
-    throw new BadSetting('url', 'its path must be the number of a database');
+  const { host, port, path, user, password } = partsOf(config.url);
+  if (!/^\d*$/.test(path)) throw new BadSetting('url', 'its path must be the number of a database');
+  const isSecure = new URL(config.url).protocol === 'rediss:';
   return {
     host,
-    port: Number(port || 6379),
-    db: Number(pathname.slice(1)),
-    username: decodeURIComponent(username),
-    password: config.password ?? decodeURIComponent(password),
-    tls: protocol === 'rediss:' ? { servername: isIP(host) ? undefined : host } : undefined,
+    port: port || 6379,
+    db: Number(path),
+    username: user,
+    password: config.password ?? password,
+    tls: isSecure ? { servername: isIP(host) ? undefined : host } : undefined,
   };
 }

@@ -19,7 +19,7 @@ const KEYS = ['accessKeyId', 'secretAccessKey'];
 const SETTINGS_BY_ERROR = new Map<string, string | string[]>([
   ['SignatureDoesNotMatch', KEYS],
   ['InvalidAccessKeyId', KEYS],
-  ['CredentialsProviderError', KEYS],
+  ['CredentialsProviderError', 'workerCredentials'],
   ['AccessDenied', ['bucket', 'accessKeyId']],
   ['ExpiredToken', 'sessionToken'],
   ['InvalidToken', 'sessionToken'],
@@ -124,10 +124,10 @@ export class Bucket {
   }
 }
 
-function credentialsOf({ accessKeyId, secretAccessKey, sessionToken }: BucketConfig) {
-  if (accessKeyId && secretAccessKey) return { accessKeyId, secretAccessKey, sessionToken };
-  if (accessKeyId ?? secretAccessKey ?? sessionToken) throw new BadSetting(KEYS, 'both are needed');
-  return undefined;
+/** Given none, the SDK looks for the machine's own. */
+function credentialsOf(config: BucketConfig) {
+  const { accessKeyId = '', secretAccessKey = '', sessionToken, workerCredentials } = config;
+  return workerCredentials ? undefined : { accessKeyId, secretAccessKey, sessionToken };
 }
 
 function explain(error: Error): never {

@@ -6,4 +6,5 @@ export const s3 = definePlugin({
   source: { config: sourceConfig, load: async () => (await import('./source.js')).readBucket },
   sink: { config: sinkConfig, load: async () => (await import('./sink.js')).openBucketSink },
   secrets: ['secretAccessKey', 'sessionToken'],
+  fileOnly: ['workerCredentials'],
 });
