@@ -192,6 +192,14 @@ t.test('the sink refuses values whose errors are not in the class of bad data', 
   await t.rejects(wide({ id: 1, ...long }), refused, 'too long as a whole');
 });
 
+t.test('the sink deletes no other row for a key that is no number', async (t) => {
+  const write = await sinkOf(t, mariadb, 'zero', '(id int PRIMARY KEY)');
+  for (const id of [0, 1, 2]) await write({ id });
+  for (const id of ['abc', '1x', '', {}])
+    await t.rejects(write({ before: { id } }, 'canal.delete'), { name: 'Refused' });
+  t.strictSame(await mariadb.query('SELECT id FROM zero'), [{ id: 0 }, { id: 1 }, { id: 2 }]);
+});
+
 async function particulars(t, { server, types, bytes, instantText, own }) {
   const { query } = server;
   const exact = `id bigint PRIMARY KEY, price decimal(30,10), "lo""c\`al ?" ${types.local},

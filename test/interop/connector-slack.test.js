@@ -1,5 +1,7 @@
 import { createHmac } from 'node:crypto';
 import t from 'tap';
+import { slack } from '../../dist/src/connectors/plugins/slack/index.js';
+import { SinkEntry } from '../../dist/src/connectors/sdk/entry.js';
 import { connectorContract } from '../contracts/connector.js';
 import { freePort, sendJson, startScene, startStandIn } from './web-support.js';
 
@@ -74,6 +76,18 @@ connectorContract(t, {
       secret: { setting: 'token' },
     };
   },
+});
+
+t.test('half an emoji neither blocks the sink nor eats what follows', async (t) => {
+  const { url, to } = await startWebApi(t);
+  const config = slack.sink.config.parse({ url, token: TOKEN, channel: 'C1' });
+  const sink = await (await slack.sink.load())(config, { signal: new AbortController().signal });
+  for (const data of ['a\ud83db', 'cut\ud83d'])
+    await sink.write(new SinkEntry({ raw: JSON.stringify({ data }) }));
+  t.strictSame(
+    to('C1').map(({ text }) => text),
+    ['a\ufffdb', 'cut\ufffd'],
+  );
 });
 
 t.test('the Events API', async (t) => {

@@ -1,12 +1,13 @@
 import { stringify } from 'lossless-json';
 import { messageOf } from '../../../model/errors.js';
-import { BadSetting } from '../../index.js';
+import { BadSetting, Refused } from '../../index.js';
 import { errnoOf, MysqlConnection, type Parameter } from './mysql-connection.js';
 import { baseOf, fromMysql } from './mysql-values.js';
 import type { Column, PageRequest, PageRow, Shape, Table, TableConfig, Values } from './table.js';
 
 /** Without strict mode the server would cut a value to fit, and only warn. */
-const SESSION = `SET time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO'`;
+const SESSION = `SET time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO',
+  sql_notes = 0`;
 
 const NO_SUCH_TABLE = 1146;
 const SUBQUERY_HAS_TWO_ROWS = 1242;
@@ -19,6 +20,8 @@ const REFUSAL_ERRNOS = new Set(
     ...{ wrongValue: 1366, jsonTooDeep: 3157, failedCheck: 3819 },
   }),
 );
+/** Warnings that a value was out of range, or was not of its type. */
+const MISREAD_ERRNOS = new Set([1264, 1292, 1366, 1916, 1918]);
 
 type Described = Record<'Field' | 'Type' | 'Null' | 'Extra', string>;
 
@@ -110,6 +113,12 @@ export class MysqlTable implements Table {
       `DELETE FROM ${this.#name} WHERE ${rows.map(() => isRow).join(' OR ')}`,
       parametersOf(key, rows),
     );
+    // Even in strict mode MariaDB only warns that it took "abc" for 0, and deletes that row.
+    const warnings = await this.#connection.query<{ Code: number; Message: string }>(
+      'SHOW WARNINGS',
+    );
+    const misread = warnings.find(({ Code }) => MISREAD_ERRNOS.has(Code));
+    if (misread) throw new Refused(misread.Message);
   }
 
   async control(statement: string): Promise<void> {
@@ -117,6 +126,7 @@ export class MysqlTable implements Table {
   }
 
   refusalOf(error: unknown): string | undefined {
+    if (error instanceof Refused) return error.message;
     if (errnoOf(error) === SUBQUERY_HAS_TWO_ROWS) return 'another row has the same unique value';
     const { sqlState = '' } = error as { sqlState?: string };
     const isRefusal = REFUSAL_STATE.test(sqlState) || REFUSAL_ERRNOS.has(errnoOf(error));

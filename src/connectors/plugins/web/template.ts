@@ -6,6 +6,8 @@ import { field, Refused, type SinkEntry } from '../../index.js';
 
 const PLACEHOLDER = /\{\{\s*(.*?)\s*\}\}/g;
 const NAME = /^(?:data(?:\.[^.]+)+|[a-z0-9]+)$/;
+/** JSON can hold half of a character, and UTF-8 cannot. */
+const LONE_SURROGATES = /\p{Surrogate}/gu;
 
 /** Text in which `{{data}}`, `{{data.a.0.b}}` and `{{subject}}` stand for parts of an event. */
 export const template = field.text.refine(
@@ -17,7 +19,7 @@ export const template = field.text.refine(
 export function fill(text: string, entry: SinkEntry): string {
   return text.replace(PLACEHOLDER, (placeholder, name: string) => {
     try {
-      return valueOf(name, entry);
+      return valueOf(name, entry).replace(LONE_SURROGATES, '\ufffd');
     } catch (cause) {
       throw new Refused(`${placeholder} cannot be filled in: ${messageOf(cause)}`, { cause });
     }
