@@ -117,20 +117,27 @@ export class Load {
     await endpoints.retrying((api) =>
       api.admin('PUT', `/topics/${TOPIC}`, { partitions: PARTITIONS }),
     );
+    const consumers = [];
     for (const group of groups) {
       for (const transport of Object.keys(TRANSPORTS)) {
         const clientId = `${TOPIC}-${group}-${transport}`;
         const subscribe = { clientId, topic: TOPIC, group, backoffMs: 20, ...options };
         const { subscriptionId } = await endpoints.post('/events/subscribe', subscribe);
         this.#subscriptions.set(subscriptionId, group);
-        const consumer = { group, clientId, transport, random: randomSeries(clientId) };
-        this.#consumers.push(
-          consume({ ...consumer, history, endpoints, signal, fail }).catch(fail),
-        );
+        consumers.push({ group, clientId, transport, random: randomSeries(clientId) });
       }
     }
     this.#progressMs = publishers.map(() => -Infinity);
     this.#publishers = publishers.map((each, index) => this.#publishAll(each, index).catch(fail));
+    // A poll gets only what no stream has room for, so the polls go first.
+    for (const transport of Object.keys(TRANSPORTS)) {
+      for (const consumer of consumers.filter((each) => each.transport === transport))
+        this.#consumers.push(
+          consume({ ...consumer, history, endpoints, signal, fail }).catch(fail),
+        );
+      if (transport === 'poll')
+        await this.#until('a poll to be answered', () => history.receipts.length > 0);
+    }
   }
 
   async #startTasks() {
