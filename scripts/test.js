@@ -1,4 +1,5 @@
-// Runs the test files that are named, or all that need only npm, or with --interop all the others.
+// Runs the test files that are named, or with --interop those that need other programs or whole
+// systems of processes, or else all the others.
 // It closes with the line `N passed, N failed`.
 // Each is a plain process: every worker thread would inherit the import hooks of tap's own
 // runner, which makes the tests take more than twice as long.
@@ -17,20 +18,20 @@ const GREEDY = /(?:chaos\/|kafka-)cluster\.test/;
 /** These never wait for the real clock, so they can live on what those leave. */
 const FRUGAL = /(?:simulation|model|framing)\//;
 /** These take the longest, so they start first and the short ones fill in beside them. */
-const LONG =
-  /chaos\/faults\.|simulation\/seeds\.|connectors\/(?:runtime|scheduler)\.|rocketmq|kafka/;
+const LONG = /chaos\/faults\.|simulation\/seeds\.|connectors\/runtime\.|rocketmq|kafka/;
 const TIMEOUT_SECONDS = 300;
-/** A file's own time-out cannot end one that is stuck in a loop. */
-const KILL_AFTER_MS = 2 * TIMEOUT_SECONDS * 1000;
 
 const totals = { pass: 0, fail: 0, skip: 0 };
 
 async function run(file, priority) {
   const startMs = performance.now();
+  // At a low priority it may stand still for as long as another file takes.
+  const timeoutSeconds = TIMEOUT_SECONDS * (priority === undefined ? 1 : 3);
   const child = spawn(process.execPath, [file], {
-    env: { ...process.env, TAP_TIMEOUT: String(TIMEOUT_SECONDS) },
+    env: { ...process.env, TAP_TIMEOUT: String(timeoutSeconds) },
     stdio: ['ignore', 'pipe', 'inherit'],
-    timeout: KILL_AFTER_MS,
+    // A file's own time-out cannot end one that is stuck in a loop.
+    timeout: 2 * timeoutSeconds * 1000,
     killSignal: 'SIGKILL',
   });
   if (priority !== undefined) setPriority(child.pid, priority);

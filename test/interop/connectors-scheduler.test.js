@@ -6,7 +6,7 @@ import { run } from '../cli/support.js';
 import { ConnectorRig } from '../contracts/index.js';
 import { allow, principal } from '../security/gate/support.js';
 import { ADMIN_TOKEN, Api } from '../support/api.js';
-import { fileConnector, jsonLines, linesIn, listed } from './support.js';
+import { fileConnector, jsonLines, linesIn, listed } from '../connectors/support.js';
 
 const rig = await ConnectorRig.start(t);
 const folder = join(rig.folder, 'shared');
