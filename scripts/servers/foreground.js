@@ -15,28 +15,36 @@ export async function isListening(port) {
     .finally(() => socket.destroy());
 }
 
-/** Runs a server as a child, and resolves once it listens. It gives the function that kills it. */
-export async function runInForeground(program, args, { port, ...options }) {
-  let output = '';
+/** Starts a server, and resolves once `connect` does: to its client, and a way to end the server. */
+export async function launch(program, args, { connect, stopSignal = 'SIGKILL', ...options }) {
   const child = spawn(program, args, { ...options, stdio: ['ignore', 'pipe', 'pipe'] });
+  let output = '';
   for (const stream of [child.stdout, child.stderr])
     stream.on('data', (chunk) => (output = (output + chunk).slice(-4000)));
   const exited = once(child, 'exit');
-  const kill = () => child.kill('SIGKILL');
+  const kill = () => child.kill(stopSignal);
   process.prependOnceListener('exit', kill);
   const stop = async () => {
     process.off('exit', kill);
     kill();
     await exited;
   };
-  for (
-    const deadlineMs = Date.now() + START_TIMEOUT_MS;
-    !(await isListening(port));
-    await sleep(50)
-  ) {
-    if (child.exitCode === null && Date.now() < deadlineMs) continue;
-    await stop();
-    throw new Error(`${program} did not start:\n${output}`);
+
+  for (const deadlineMs = Date.now() + START_TIMEOUT_MS; ; await sleep(100)) {
+    try {
+      return { client: await connect(), stop };
+    } catch (cause) {
+      if ((child.exitCode ?? child.signalCode) === null && Date.now() < deadlineMs) continue;
+      await stop();
+      throw new Error(`${program} did not start:\n${output}`, { cause });
+    }
   }
-  return stop;
+}
+
+/** For a server that is ready once it listens. Resolves to the function that kills it. */
+export async function runInForeground(program, args, { port, ...options }) {
+  async function probe() {
+    if (!(await isListening(port))) throw new Error(`nothing listens on port ${port}`);
+  }
+  return (await launch(program, args, { ...options, connect: probe })).stop;
 }

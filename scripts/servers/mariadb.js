@@ -4,7 +4,8 @@ import { userInfo } from 'node:os';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import mysql from 'mysql2/promise';
-import { freePort, launch } from './database.js';
+import { freePorts } from '../cluster/nats-servers.js';
+import { launch } from './foreground.js';
 
 const LOGIN = { user: 'tester', password: 'p@ss/w0rd of tester' };
 const SETUP = `CREATE DATABASE IF NOT EXISTS shop CHARACTER SET utf8mb4;
@@ -29,7 +30,7 @@ export async function startMariaDb({ mariadbd, installDb }, folder, flags = []) 
   await promisify(execFile)(installDb, [...common, '--skip-test-db']);
   await writeFile(join(folder, 'setup.sql'), SETUP);
 
-  const port = await freePort();
+  const [port] = await freePorts(1);
   const settings = [
     ...[...common, '--bind-address=127.0.0.1', `--port=${port}`],
     ...[`--socket=${join(folder, 'socket')}`, `--init-file=${join(folder, 'setup.sql')}`],

@@ -3,7 +3,8 @@ import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { MongoClient } from 'mongodb';
-import { freePort, launch } from './database.js';
+import { freePorts } from '../cluster/nats-servers.js';
+import { launch } from './foreground.js';
 
 const LOGIN = { user: 'tester', password: 'p@ss/w0rd of tester' };
 
@@ -11,7 +12,7 @@ const LOGIN = { user: 'tester', password: 'p@ss/w0rd of tester' };
 export async function startMongoDb(mongod, folder) {
   const keyFile = join(folder, 'members.key');
   await writeFile(keyFile, randomBytes(32).toString('hex'), { mode: 0o600 });
-  const port = await freePort();
+  const [port] = await freePorts(1);
   const urlAt = (at = port) => `mongodb://127.0.0.1:${at}/?directConnection=true`;
   const flags = [
     ...['--bind_ip', '127.0.0.1', '--port', String(port), '--nounixsocket', '--dbpath', folder],

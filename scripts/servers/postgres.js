@@ -4,7 +4,8 @@ import { chown, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import pg from 'pg';
-import { freePort, launch } from './database.js';
+import { freePorts } from '../cluster/nats-servers.js';
+import { launch } from './foreground.js';
 
 const DEBIAN_FOLDER = '/usr/lib/postgresql';
 /** PostgreSQL will not run as root. */
@@ -29,7 +30,7 @@ export async function startPostgres(initdb, folder, { tls } = {}) {
   const setup = `-D data -U ${LOGIN.user} --pwfile password -A scram-sha-256 -E UTF8 --no-locale --no-sync`;
   await promisify(execFile)(initdb, setup.split(' '), options);
 
-  const port = await freePort();
+  const [port] = await freePorts(1);
   const settings = {
     ...{ port, listen_addresses: '127.0.0.1', unix_socket_directories: '', fsync: 'off' },
     ...{ timezone: 'Asia/Kathmandu', datestyle: 'German', shared_buffers: '16MB' },

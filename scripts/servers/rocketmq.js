@@ -2,10 +2,10 @@ import { execFile, spawn } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { mkdir, writeFile } from 'node:fs/promises';
-import { createServer } from 'node:net';
 import { delimiter, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
+import { freePorts } from '../cluster/nats-servers.js';
 import { classPathOf } from './maven.js';
 
 export const VERSIONS = { 4: '4.9.7', 5: '5.3.3' };
@@ -35,14 +35,6 @@ const STORE = {
   osPageCacheBusyTimeOutMills: 5000,
   cleanFileForciblyEnable: false,
 };
-
-async function freePorts(count) {
-  const servers = Array.from({ length: count }, () => createServer().listen(0, '127.0.0.1'));
-  await Promise.all(servers.map((server) => once(server, 'listening')));
-  const ports = servers.map((server) => server.address().port);
-  await Promise.all(servers.map((server) => once(server.close(), 'close')));
-  return ports;
-}
 
 /** A process that can be killed and started again. */
 async function serverOf(java, role, folder, settings) {

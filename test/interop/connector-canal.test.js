@@ -5,7 +5,8 @@ import { startPostgres } from '../../scripts/servers/postgres.js';
 import { connectorContract } from '../contracts/connector.js';
 import { scratchFolder } from '../support/folders.js';
 import { eventually } from '../support/wait.js';
-import { dataTextOf, requireSqlServers, startRelay, startScene } from './databases.js';
+import { dataTextOf, requireSqlServers, startScene } from './databases.js';
+import { startRelay } from './relay.js';
 
 const programs = requireSqlServers(t);
 const [postgres, mariadb] = await Promise.all([

@@ -10,7 +10,8 @@ import { connectorContract } from '../contracts/connector.js';
 import { certificate } from '../support/certificates.js';
 import { scratchFolder } from '../support/folders.js';
 import { eventually } from '../support/wait.js';
-import { dataTextOf, requireSqlServers, startRelay, startScene } from './databases.js';
+import { dataTextOf, requireSqlServers, startScene } from './databases.js';
+import { startRelay } from './relay.js';
 
 const programs = requireSqlServers(t);
 const tls = certificate('database');

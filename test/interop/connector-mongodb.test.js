@@ -7,7 +7,8 @@ import { SinkEntry } from '../../dist/src/connectors/sdk/entry.js';
 import { startMongoDb } from '../../scripts/servers/mongodb.js';
 import { connectorContract } from '../contracts/connector.js';
 import { scratchFolder } from '../support/folders.js';
-import { dataTextOf, startRelay, startScene } from './databases.js';
+import { dataTextOf, startScene } from './databases.js';
+import { startRelay } from './relay.js';
 import { requireProgram } from './support.js';
 
 const server = await startMongoDb(requireProgram(t, 'mongod'), scratchFolder());

@@ -6,14 +6,8 @@ import { startRabbitMq } from '../../scripts/servers/rabbitmq.js';
 import { connectorContract } from '../contracts/connector.js';
 import { scratchFolder } from '../support/folders.js';
 import { eventually } from '../support/wait.js';
-import {
-  EXACT,
-  EXACT_EVENT,
-  Stage,
-  startRelay,
-  TRACE_ID,
-  TRACEPARENT,
-} from './connector-brokers.js';
+import { EXACT, EXACT_EVENT, Stage, TRACE_ID, TRACEPARENT } from './connector-brokers.js';
+import { startRelay } from './relay.js';
 import { requireProgram } from './support.js';
 
 const MESSAGE_BYTES_MAX = 100_000;

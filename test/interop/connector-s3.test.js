@@ -8,7 +8,8 @@ import { startSeaweedFs } from '../../scripts/servers/seaweedfs.js';
 import { connectorContract } from '../contracts/connector.js';
 import { scratchFolder } from '../support/folders.js';
 import { eventually } from '../support/wait.js';
-import { EXACT, EXACT_EVENT, Stage, startRelay } from './connector-brokers.js';
+import { EXACT, EXACT_EVENT, Stage } from './connector-brokers.js';
+import { startRelay } from './relay.js';
 import { requireProgram } from './support.js';
 
 const Bucket = 'events';

@@ -1,7 +1,4 @@
-import { once } from 'node:events';
-import { connect, createServer } from 'node:net';
 import { delimiter } from 'node:path';
-import { pipeline } from 'node:stream';
 import { postgresFolders } from '../../scripts/servers/postgres.js';
 import { ConnectorRig } from '../contracts/connector-rig.js';
 import { requireProgram } from './support.js';
@@ -13,31 +10,6 @@ export function requireSqlServers(t) {
     mariadbd: requireProgram(t, 'mariadbd'),
     installDb: requireProgram(t, 'mariadb-install-db'),
   };
-}
-
-/** Passes connections on to a port of loopback. In an outage it cuts them, and each new one. */
-export async function startRelay(t, port) {
-  const clients = new Set();
-  let isDown = false;
-  const server = createServer({ noDelay: true }, (client) => {
-    if (isDown) return void client.destroy();
-    clients.add(client);
-    const upstream = connect({ port, host: '127.0.0.1', noDelay: true });
-    pipeline(client, upstream, client, () => clients.delete(client));
-  });
-  await once(server.listen(0, '127.0.0.1'), 'listening');
-  const outage = {
-    begin() {
-      isDown = true;
-      for (const client of clients) client.destroy();
-    },
-    end: () => (isDown = false),
-  };
-  t.teardown(() => {
-    outage.begin();
-    server.close();
-  });
-  return { port: server.address().port, outage };
 }
 
 /** A mesh, and a worker in a time zone of its own. A connector's topic is by default its id. */

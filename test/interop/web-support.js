@@ -4,6 +4,8 @@ import { buffer } from 'node:stream/consumers';
 import { freePorts } from '../../scripts/cluster/nats-servers.js';
 import { ConnectorRig } from '../contracts/connector-rig.js';
 
+export { sendJson } from '../cli/support.js';
+
 export const TRACE_ID = '4bf92f3577b34da6a3ce929d0e0e4736';
 export const TRACEPARENT = `00-${TRACE_ID}-00f067aa0ba902b7-01`;
 
@@ -28,11 +30,6 @@ export async function startStandIn(t, handle) {
   await start();
   t.teardown(stop);
   return { url: `http://127.0.0.1:${port}`, outage: { begin: stop, end: start } };
-}
-
-export function sendJson(response, status, body, headers = {}) {
-  response.writeHead(status, { 'content-type': 'application/json', ...headers });
-  response.end(JSON.stringify(body));
 }
 
 /** One mesh and one worker, with a connector for each config, whose name is its id and its topic. */
