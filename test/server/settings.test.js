@@ -1,8 +1,7 @@
 import { readFileSync } from 'node:fs';
 import t from 'tap';
-import { z } from 'zod';
 import { loadSettings } from '../../dist/src/server/load-settings.js';
-import { settingsSchema } from '../../dist/src/server/settings.js';
+import { PAGE, withTables } from '../../scripts/settings-page.js';
 import { scratchFile } from '../cli/support.js';
 
 const fromFile = (content) => loadSettings({ config: scratchFile('mesh.yaml', content) }, {});
@@ -99,22 +98,7 @@ t.test('a bad file is refused with its cause, and without its secrets', async (t
   }
 });
 
-t.test('the manual lists every setting, and no other, with its default', async (t) => {
-  const page = readFileSync(new URL('../../docs/configuration.md', import.meta.url), 'utf8');
-  const rows = page.matchAll(/^\| `(\w+(?:\.\w+)+)` *\| (.*?) *\|/gm);
-  const documented = Object.fromEntries(Array.from(rows, ([, name, value]) => [name, value]));
-
-  const cellsOf = ({ properties }, value, path) => {
-    if (!properties)
-      return [[path.join('.'), value === undefined ? 'none' : `\`${JSON.stringify(value)}\``]];
-    return Object.entries(properties).flatMap(([key, inner]) =>
-      cellsOf(inner, value?.[key] ?? inner.default, [...path, key]),
-    );
-  };
-  const defaults = cellsOf(z.toJSONSchema(settingsSchema), await loadSettings({}, {}), []);
-  t.strictSame(documented, {
-    ...Object.fromEntries(defaults),
-    'runtime.workers': 'by the cores',
-    'runtime.framing.threads': 'by the cores',
-  });
+t.test('the manual has the tables that `npm run docs` makes', async (t) => {
+  const page = readFileSync(PAGE, 'utf8');
+  t.equal(await withTables(page.replace(/^\| `runtime\.port`.*\n/m, '')), page);
 });
