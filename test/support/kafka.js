@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { Admin, Consumer, Producer } from '@platformatic/kafka';
+import { groupBy } from '../../dist/src/model/collections.js';
 import { startKafka as start } from '../../scripts/servers/kafka.js';
 import { hasMaven, NO_MAVEN } from '../../scripts/servers/maven.js';
 import { scratchFolder } from './folders.js';
@@ -53,13 +54,15 @@ export class Outsider {
   }
 
   /** Each record has `value`, and may have `key` and `headers`, as text or bytes. */
-  send(topic, records, options, sender = this.producer) {
+  async send(topic, records, options, sender = this.producer) {
     const bytes = (given) => (given === undefined || given === null ? null : Buffer.from(given));
     const messages = records.map(({ key, value, headers = {}, partition = 0 }) => ({
       ...{ topic, partition, key: bytes(key), value: bytes(value) },
       headers: new Map(Object.entries(headers).map((pair) => pair.map(bytes))),
     }));
-    return sender.send({ messages, ...options });
+    // If one partition of a new topic is not ready, the client repeats the others of its request too.
+    for (const own of groupBy(messages, ({ partition }) => partition).values())
+      await sender.send({ messages: own, ...options });
   }
 
   async beginTransaction(t) {
