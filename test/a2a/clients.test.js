@@ -221,3 +221,19 @@ t.test('0.3: files and data reach the agent as parts of 1.0, and come back', asy
     { data: { snake_case: null } },
   ]);
 });
+
+t.test('a list from the time that a task shows has that task', async (t) => {
+  await curlAgent(api, 'timed');
+  const client = await stockClient(api, 'timed');
+  const missed = [];
+  // Enough of them that a millisecond ends in the middle of some.
+  const sendAndList = async () => {
+    for (let sent = 0; sent < 25; sent++) {
+      const { contextId, status } = await client.send(message('x'.repeat(20_000)), AT_ONCE);
+      const page = await client.list({ contextId, statusTimestampAfter: status.timestamp });
+      if (page.totalSize !== 1) missed.push(contextId);
+    }
+  };
+  await Promise.all(Array.from({ length: 8 }, sendAndList));
+  t.strictSame(missed, []);
+});

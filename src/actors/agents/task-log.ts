@@ -66,7 +66,7 @@ export class TaskLog {
     return this.#updates.findLast(({ key }) => key?.startsWith(start))?.key ?? undefined;
   }
 
-  apply({ record, changes }: Step, key: string | null, atMs: number): void {
+  apply({ record, changes, atMs }: Step, key: string | null): void {
     this.#record = record;
     this.#state.set(RECORD_KEY, recordFormat, record);
     for (const change of changes) {

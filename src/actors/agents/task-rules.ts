@@ -33,6 +33,8 @@ export interface TaskRecord extends TaskSummary {
 export interface Step {
   readonly record: TaskRecord;
   readonly changes: readonly PackedChange[];
+  /** The record and the changes share one time, since a list filters by the time that a task shows. */
+  readonly atMs: number;
   /** Why the task goes to its agent's inbox, if it does. */
   readonly dispatch?: 'turn' | 'lease';
   readonly hasExpired?: boolean;
@@ -64,11 +66,12 @@ export function answer(record: TaskRecord, reply: Reply, moment: Moment): Step {
   const { changes } = reply;
   if (changes.slice(0, -1).some(({ state }) => state && isFinal(state)))
     throw new MeshError('INVALID_REQUEST', 'no update can follow the one that ends the task');
-  const next = applied(record, changes, moment);
+  const step = applied(record, changes, moment);
+  const next = step.record;
   checkSize(next, moment, isFinal(next.state) ? LAST_WORDS_BYTES : 0);
   const leaseUntilMs = isAtRest(next.state) ? null : moment.nowMs + record.leaseMs;
   const instance = record.instance ?? reply.instance;
-  return { record: { ...next, leaseUntilMs, instance, memo: reply.memo ?? record.memo }, changes };
+  return { ...step, record: { ...next, leaseUntilMs, instance, memo: reply.memo ?? record.memo } };
 }
 
 /** Why this holder may not write, if it may not. */
@@ -85,9 +88,9 @@ export function checkEpoch(record: TaskRecord, { epoch }: Holder): void {
 }
 
 /** The lease starts when the dispatch leaves the inbox, so that waiting there costs nothing. */
-export function delivered(record: TaskRecord, epoch: number, { nowMs }: Moment): Step | undefined {
+export function delivered(record: TaskRecord, epoch: number, moment: Moment): Step | undefined {
   if (epoch !== record.epoch || record.state !== 'submitted') return undefined;
-  return { record: { ...record, leaseUntilMs: nowMs + record.leaseMs }, changes: [] };
+  return applied({ ...record, leaseUntilMs: moment.nowMs + record.leaseMs }, [], moment);
 }
 
 export function cancel(record: TaskRecord, moment: Moment): Step | undefined {
@@ -105,7 +108,7 @@ export function advance(record: TaskRecord, moment: Moment): Step | undefined {
   if (leaseUntilMs === null || nowMs < leaseUntilMs) return undefined;
   if (nowMs - leaseUntilMs > AWAY_MS) {
     const extended = nowMs + Math.min(record.leaseMs, RETURN_GRACE_MS);
-    return { record: { ...record, leaseUntilMs: extended }, changes: [] };
+    return applied({ ...record, leaseUntilMs: extended }, [], moment);
   }
   if (dispatches >= settings.maxDispatches)
     return fail(record, `its agent let the lease run out ${dispatches} times`, moment);
@@ -119,7 +122,7 @@ export function release(record: TaskRecord, holder: Holder, moment: Moment): Ste
 
 function dispatchAgain(record: TaskRecord, moment: Moment): Step {
   const changes = [{ state: 'submitted', json: '{}' } as const];
-  return { record: applied(unheld(record), changes, moment), changes, dispatch: 'lease' };
+  return { ...applied(unheld(record), changes, moment), dispatch: 'lease' };
 }
 
 /** When time next has something to do: for a task that has ended, to remove it. */
@@ -136,9 +139,9 @@ function turn(kept: Kept, { json, terms, trace }: Send, moment: Moment): Step {
   const changes = [{ state: 'submitted', json } as const];
   const fresh = { state: 'submitted' as TaskState, updatedAtMs: nowMs, dispatches: 1, trace };
   const times = { leaseMs: terms.leaseMs, deadlineAtMs: nowMs + terms.deadlineMs };
-  const record = applied(unheld({ ...kept, ...fresh, ...times }), changes, moment);
-  checkSize(record, moment, 0);
-  return { record, changes, dispatch: 'turn' };
+  const step = applied(unheld({ ...kept, ...fresh, ...times }), changes, moment);
+  checkSize(step.record, moment, 0);
+  return { ...step, dispatch: 'turn' };
 }
 
 function fail(record: TaskRecord, cause: string, moment: Moment): Step {
@@ -148,7 +151,7 @@ function fail(record: TaskRecord, cause: string, moment: Moment): Step {
 }
 
 function end(record: TaskRecord, change: PackedChange, moment: Moment): Step {
-  return { record: applied(unheld(record), [change], moment), changes: [change] };
+  return applied(unheld(record), [change], moment);
 }
 
 /** Whoever held the task can no longer write to it. */
@@ -156,14 +159,15 @@ function unheld(record: Omit<TaskRecord, 'leaseUntilMs' | 'instance'>): TaskReco
   return { ...record, epoch: record.epoch + 1, leaseUntilMs: null, instance: null };
 }
 
-function applied(
-  record: TaskRecord,
-  changes: readonly PackedChange[],
-  { nowMs }: Moment,
-): TaskRecord {
+function applied(record: TaskRecord, changes: readonly PackedChange[], { nowMs }: Moment): Step {
   const state = changes.findLast((change) => change.state)?.state;
   const added = sum(changes, ({ json }) => Buffer.byteLength(json) + UPDATE_OVERHEAD_BYTES);
-  return { ...record, ...(state && { state, updatedAtMs: nowMs }), bytes: record.bytes + added };
+  const next = {
+    ...record,
+    ...(state && { state, updatedAtMs: nowMs }),
+    bytes: record.bytes + added,
+  };
+  return { record: next, changes, atMs: nowMs };
 }
 
 function checkSize({ bytes }: TaskRecord, { settings }: Moment, allowance: number): void {

@@ -167,11 +167,11 @@ export class TaskActor implements Actor<TaskProtocol> {
 
   #take(step: rules.Step | undefined, key: string | null = null): void {
     if (!step) return;
-    const { clock, meter, tenant } = this.#context;
+    const { meter, tenant } = this.#context;
     const { record, dispatch, hasExpired } = step;
     const { agent, state } = record;
     if (!this.#log.exists) meter.count('submitted_tasks', { tenant, agent });
-    this.#log.apply(step, key, clock.now());
+    this.#log.apply(step, key);
     if (isFinal(state)) meter.count('finished_tasks', { tenant, agent, state });
     if (hasExpired) meter.count('expired_tasks', { tenant, agent });
     if (dispatch === 'lease') meter.count('redispatched_tasks', { tenant, agent });
