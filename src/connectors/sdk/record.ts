@@ -43,7 +43,8 @@ export function contentOf(message: Uint8Array): Pick<SourceRecord, 'data' | 'isE
   if (!isUtf8(message)) return { data: message };
   const text = asBuffer(message).toString();
   try {
-    const data = new Json(text);
+    // .NET and Windows programs put a byte-order mark before JSON.
+    const data = new Json(text.startsWith('\ufeff') ? text.slice(1) : text);
     return { data, isEvent: isCloudEvent(data) };
   } catch {
     return { data: text };

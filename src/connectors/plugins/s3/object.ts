@@ -4,14 +4,12 @@ import { createGunzip } from 'node:zlib';
 import { ignore } from '../../../model/async.js';
 import { messageOf } from '../../../model/errors.js';
 import { contentOf, Json, type SourceRecord } from '../../index.js';
+import { byteOrderMarkIn } from '../file/format.js';
 import { type Bucket, type Listed, Unreadable } from './bucket.js';
 import type { SourceConfig } from './settings.js';
 import { type Piece, PIECE_BYTES_MAX, piecesOf } from './pieces.js';
 
 type Format = NonNullable<SourceConfig['format']>;
-
-const BYTE_ORDER_MARK = Buffer.from('\ufeff');
-const CARRIAGE_RETURN = 0x0d;
 
 function formatOf(key: string): Format {
   if (/\.(?:jsonl|ndjson)(?:\.gz)?$/i.test(key)) return 'jsonl';
@@ -48,22 +46,27 @@ export async function* recordsOf(
   }
 }
 
-/** Undefined for an empty line. */
+/** Undefined for a blank line. */
 function contentIn(
   { start, bytes, isCut }: Piece,
   format: Format,
 ): Partial<SourceRecord> | undefined {
   if (isCut) return { data: bytes, fault: `it has more than ${PIECE_BYTES_MAX} bytes` };
   if (format === 'object') return contentOf(bytes);
-  const hasMark = start === 0 && bytes.subarray(0, BYTE_ORDER_MARK.length).equals(BYTE_ORDER_MARK);
-  const line = bytes.subarray(
-    hasMark ? BYTE_ORDER_MARK.length : 0,
-    bytes.at(-1) === CARRIAGE_RETURN ? -1 : undefined,
-  );
-  if (line.length === 0) return undefined;
-  if (format === 'text') return { data: isUtf8(line) ? line.toString() : line };
-  const content = contentOf(line);
-  return content.data instanceof Json ? content : { data: line, fault: 'the line is not JSON' };
+  const line = start === 0 ? withoutMark(bytes) : bytes;
+  const content =
+    format === 'text' ? { data: isUtf8(line) ? line.toString() : line } : contentOf(line);
+  if (typeof content.data === 'string' && content.data.trim() === '') return undefined;
+  if (format === 'text' || content.data instanceof Json) return content;
+  return { data: line, fault: 'the line is not JSON' };
+}
+
+function withoutMark(firstLine: Buffer): Buffer {
+  try {
+    return firstLine.subarray(byteOrderMarkIn(firstLine));
+  } catch (cause) {
+    throw new Unreadable(messageOf(cause), { cause });
+  }
 }
 
 /** gzip cannot be entered in the middle, so what was read before is inflated again and dropped. */

@@ -1,9 +1,9 @@
 import { asBuffer } from '../../../model/json/text.js';
+import { linesOf, wholeLinesIn } from '../file/format.js';
 
 /** Of one line or whole object. It bounds the memory; past it, only the start is kept. */
 export const PIECE_BYTES_MAX = 8 * 1024 * 1024;
 const KEPT_BYTES = 1024;
-const LINE_FEED = 0x0a;
 
 export interface Piece {
   readonly start: number;
@@ -13,7 +13,7 @@ export interface Piece {
   readonly isCut: boolean;
 }
 
-/** The lines of bytes that begin at `start`, without their line feeds, or else all as one piece. */
+/** The lines of bytes that begin at `start`, but for empty ones and line ends, or else all as one piece. */
 export async function* piecesOf(
   chunks: AsyncIterable<Uint8Array>,
   start: number,
@@ -33,18 +33,22 @@ export async function* piecesOf(
     return piece;
   };
 
+  let chunkStart = start;
   for await (const chunk of chunks) {
-    let rest = asBuffer(chunk);
-    for (
-      let end;
-      isByLines && (end = rest.indexOf(LINE_FEED)) >= 0;
-      rest = rest.subarray(end + 1)
-    ) {
-      add(rest.subarray(0, end));
-      yield take(1);
+    const bytes = asBuffer(chunk);
+    if (!isByLines) {
+      add(bytes);
+      if (length > PIECE_BYTES_MAX) break;
+      continue;
     }
-    add(rest);
-    if (!isByLines && length > PIECE_BYTES_MAX) break;
+    const startsWithLineEnd = wholeLinesIn(bytes.subarray(0, 1)) > 0;
+    if (length > 0 && startsWithLineEnd) yield take(1);
+    for (const [from, to] of linesOf(bytes)) {
+      if (length === 0) start = chunkStart + from;
+      add(bytes.subarray(from, to));
+      if (to < bytes.length) yield take(1);
+    }
+    chunkStart += bytes.length;
   }
   if (length > 0 || !isByLines) yield take(0);
 }
