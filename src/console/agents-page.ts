@@ -1,10 +1,10 @@
 import { fill, h } from './dom.js';
 import { count, moment } from './format.js';
+import { listPage } from './list-page.js';
 import { agentLink, sendForm, taskList } from './tasks.js';
 import type { Scene, View } from './view.js';
-import { badge, card, empty, heading, stat, table } from './widgets.js';
+import { badge, card, type Column, empty, heading, stat, table } from './widgets.js';
 
-const SHOWN_MAX = 500;
 const DESCRIPTION_LENGTH_MAX = 200;
 
 interface Agent {
@@ -20,48 +20,30 @@ interface Agent {
 const toneOf = ({ status }: Agent) => (status === 'online' ? 'good' : 'warn');
 const lastSeenOf = ({ lastSeenAt }: Agent) => (lastSeenAt ? moment(lastSeenAt) : '–');
 
+const COLUMNS: readonly Column<Agent>[] = [
+  { title: 'Agent', cell: ({ name }) => agentLink(name) },
+  { title: 'Status', cell: (agent) => badge(agent.status, toneOf(agent)) },
+  {
+    title: 'Description',
+    cell: ({ description }) => h('bdi', {}, description?.slice(0, DESCRIPTION_LENGTH_MAX)),
+  },
+  { title: 'Open tasks', kind: 'number', cell: ({ openTasks }) => count(openTasks) },
+  { title: 'Last seen', kind: 'number', cell: lastSeenOf },
+];
+
 export const agentsPage = (scene: Scene): View =>
   scene.subject === '' ? allAgents(scene) : oneAgent(scene);
 
 function allAgents({ api }: Scene): View {
-  const list = h('section', { class: 'card' });
-  const filter = h('input', {
-    type: 'search',
-    placeholder: 'Filter',
-    'aria-label': 'Filter',
-    oninput: show,
+  return listPage({
+    title: 'Agents',
+    load: () => api.get<Agent[]>('/a2a/agent-card'),
+    textOf: ({ name }) => name,
+    draw: (rows) =>
+      rows.length > 0
+        ? table(COLUMNS, rows, ({ name }) => name)
+        : empty('There is no such agent. The command actormesh agent makes one.'),
   });
-  let agents: Agent[] = [];
-
-  function show(): void {
-    const rows = agents.filter(({ name }) => name.includes(filter.value));
-    if (rows.length === 0)
-      return fill(list, empty('There is no such agent. The command actormesh agent makes one.'));
-    fill(
-      list,
-      table<Agent>(
-        [
-          { title: 'Agent', cell: ({ name }) => agentLink(name) },
-          { title: 'Status', cell: (agent) => badge(agent.status, toneOf(agent)) },
-          {
-            title: 'Description',
-            cell: ({ description }) => h('bdi', {}, description?.slice(0, DESCRIPTION_LENGTH_MAX)),
-          },
-          { title: 'Open tasks', kind: 'number', cell: ({ openTasks }) => count(openTasks) },
-          { title: 'Last seen', kind: 'number', cell: lastSeenOf },
-        ],
-        rows.slice(0, SHOWN_MAX),
-        ({ name }) => name,
-      ),
-      rows.length > SHOWN_MAX &&
-        empty(`Filter to see the other ${count(rows.length - SHOWN_MAX)}.`),
-    );
-  }
-  async function refresh(): Promise<void> {
-    agents = await api.get('/a2a/agent-card');
-    show();
-  }
-  return { element: h('div', { class: 'page' }, heading('Agents', filter), list), refresh };
 }
 
 function oneAgent(scene: Scene): View {

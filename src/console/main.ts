@@ -1,7 +1,7 @@
 import { Api, type Overview, Refusal } from './api.js';
 import { h } from './dom.js';
 import { Shell } from './shell.js';
-import { field } from './widgets.js';
+import { field, form } from './widgets.js';
 
 // The token is kept for this tab only, and never in a cookie, which other sites could ride on.
 const TOKEN = 'actormesh-token';
@@ -41,14 +41,10 @@ function askForToken(reason?: string): void {
     pattern: '\\s*[!-~]+\\s*',
     autocomplete: 'current-password',
   });
-  function onsubmit(event: Event): void {
-    event.preventDefault();
-    void enter(input.value.trim());
-  }
   document.body.replaceChildren(
-    h(
-      'form',
-      { class: 'card sign-in', onsubmit },
+    form(
+      { class: 'card sign-in' },
+      () => enter(input.value.trim()),
       h('div', { class: 'brand' }, h('img', { src: 'console/icon.svg', alt: '' }), 'actormesh'),
       field('Admin token', input),
       h(

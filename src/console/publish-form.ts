@@ -1,6 +1,6 @@
 import { h } from './dom.js';
 import type { Scene } from './view.js';
-import { field } from './widgets.js';
+import { field, form, submitButton } from './widgets.js';
 
 /** `randomUUID` is only there on a secure origin. */
 const newId = () =>
@@ -37,21 +37,12 @@ export function publishForm({ api, act, isReadOnly }: Scene, topic: string): HTM
     return `${attributes.id} is stored in partition ${partition} at offset ${offset}.`;
   }
 
-  function onsubmit(event: Event): void {
-    event.preventDefault();
-    act(publish);
-  }
-  const button = h(
-    'button',
-    { class: 'primary', disabled: isReadOnly },
-    isReadOnly ? 'This token is read-only' : 'Publish',
-  );
-  return h(
-    'form',
-    { onsubmit },
+  return form(
+    {},
+    () => act(publish),
     field('Type', type),
     h('div', { class: 'pair' }, field('Id', id), field('Key', key)),
     field('Data', data),
-    button,
+    submitButton('Publish', isReadOnly),
   );
 }

@@ -1,6 +1,6 @@
 import type { Overview } from './api.js';
 
-export const HISTORY_MS = 180_000;
+const HISTORY_MS = 180_000;
 
 export interface Beat {
   readonly atMs: number;

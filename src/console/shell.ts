@@ -11,7 +11,7 @@ import { subscriptionsPage } from './subscriptions-page.js';
 import { tasksPage } from './tasks-page.js';
 import { topicsPage } from './topics-page.js';
 import { linkTo, type Scene, type View } from './view.js';
-import { badge } from './widgets.js';
+import { badge, form } from './widgets.js';
 
 const TICK_MS = 1000;
 /** A mesh so large that an overview takes long gets asked less often. */
@@ -165,9 +165,6 @@ function searchBox(): HTMLElement {
     placeholder: 'Find an event by id or key',
     'aria-label': 'Event id or key',
   });
-  function onsubmit(event: Event): void {
-    event.preventDefault();
-    location.hash = linkTo('search', input.value.trim());
-  }
-  return h('form', { role: 'search', onsubmit }, input);
+  const search = () => (location.hash = linkTo('search', input.value.trim()));
+  return form({ role: 'search' }, search, input);
 }

@@ -1,10 +1,9 @@
 import type { SubscriptionFigures } from './api.js';
-import { fill, h } from './dom.js';
+import { h } from './dom.js';
 import { count, duration } from './format.js';
+import { listPage } from './list-page.js';
 import { linkTo, type Scene, type View } from './view.js';
-import { action, badge, confirm, empty, field, heading, table } from './widgets.js';
-
-const SHOWN_MAX = 500;
+import { action, badge, confirm, empty, field, table } from './widgets.js';
 
 function stateOf({ paused, blockedKeys, backlog, inFlight }: SubscriptionFigures): HTMLElement {
   if (paused) return badge('paused', 'warn');
@@ -103,23 +102,13 @@ export function subscriptionTable(rows: readonly SubscriptionFigures[], scene: S
 }
 
 export function subscriptionsPage(scene: Scene): View {
-  const list = h('section', { class: 'card' });
-  const filter = h('input', {
-    type: 'search',
-    placeholder: 'Filter',
-    'aria-label': 'Filter',
-    oninput: refresh,
+  return listPage({
+    title: 'Subscriptions',
+    load: () =>
+      (scene.pulse.latest?.subscriptions ?? []).toSorted(
+        (a, b) => a.topic.localeCompare(b.topic) || a.name.localeCompare(b.name),
+      ),
+    textOf: ({ name, topic }) => `${name} ${topic}`,
+    draw: (rows) => subscriptionTable(rows, scene),
   });
-  function refresh(): void {
-    const rows = (scene.pulse.latest?.subscriptions ?? [])
-      .filter(({ name, topic }) => `${name} ${topic}`.includes(filter.value))
-      .sort((a, b) => a.topic.localeCompare(b.topic) || a.name.localeCompare(b.name));
-    fill(
-      list,
-      subscriptionTable(rows.slice(0, SHOWN_MAX), scene),
-      rows.length > SHOWN_MAX &&
-        empty(`Filter to see the other ${count(rows.length - SHOWN_MAX)}.`),
-    );
-  }
-  return { element: h('div', { class: 'page' }, heading('Subscriptions', filter), list), refresh };
 }

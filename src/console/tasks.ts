@@ -2,7 +2,7 @@ import type { Api } from './api.js';
 import { type Child, h } from './dom.js';
 import { count, duration, moment } from './format.js';
 import { linkTo, type Scene } from './view.js';
-import { badge, empty, field, table, type Tone } from './widgets.js';
+import { badge, empty, field, form, submitButton, table, type Tone } from './widgets.js';
 
 // What the pages of agents and of tasks have in common.
 
@@ -71,11 +71,5 @@ export function sendForm(scene: Scene, targetAgent: string, taskId?: string): HT
     location.hash = linkTo('tasks', sent.taskId);
     return `Sent to ${targetAgent}.`;
   }
-  function onsubmit(event: Event): void {
-    event.preventDefault();
-    act(send);
-  }
-  const label = isReadOnly ? 'This token is read-only' : 'Send';
-  const button = h('button', { class: 'primary', disabled: isReadOnly }, label);
-  return h('form', { onsubmit }, field('Message', message), button);
+  return form({}, () => act(send), field('Message', message), submitButton('Send', isReadOnly));
 }

@@ -1,55 +1,36 @@
 import type { TopicSummary } from './api.js';
 import { fill, h } from './dom.js';
 import { bytes, count, duration, moment } from './format.js';
+import { listPage } from './list-page.js';
 import { publishForm } from './publish-form.js';
 import { subscriptionTable } from './subscriptions-page.js';
 import { liveTail } from './tail.js';
 import { linkTo, type Scene, type View } from './view.js';
-import { card, empty, heading, stat, table } from './widgets.js';
-
-const SHOWN_MAX = 500;
+import { card, type Column, empty, heading, stat, table } from './widgets.js';
 
 const retentionOf = ({ retentionMs }: TopicSummary) =>
   retentionMs === null ? 'for ever' : duration(retentionMs);
+
+const COLUMNS: readonly Column<TopicSummary>[] = [
+  { title: 'Topic', cell: ({ name }) => h('a', { href: linkTo('topics', name) }, name) },
+  { title: 'Partitions', kind: 'number', cell: ({ partitions }) => count(partitions) },
+  { title: 'Retention', kind: 'number', cell: retentionOf },
+  { title: 'Created', kind: 'number', cell: ({ createdAt }) => moment(createdAt) },
+];
 
 export const topicsPage = (scene: Scene): View =>
   scene.subject === '' ? allTopics(scene) : oneTopic(scene);
 
 function allTopics({ api }: Scene): View {
-  const list = h('section', { class: 'card' });
-  const filter = h('input', {
-    type: 'search',
-    placeholder: 'Filter',
-    'aria-label': 'Filter',
-    oninput: show,
+  return listPage({
+    title: 'Topics',
+    load: () => api.get<TopicSummary[]>('/admin/topics'),
+    textOf: ({ name }) => name,
+    draw: (rows) =>
+      rows.length > 0
+        ? table(COLUMNS, rows, ({ name }) => name)
+        : empty('There is no such topic. One appears with its first event.'),
   });
-  let topics: TopicSummary[] = [];
-
-  function show(): void {
-    const rows = topics.filter(({ name }) => name.includes(filter.value));
-    if (rows.length === 0)
-      return fill(list, empty('There is no such topic. One appears with its first event.'));
-    fill(
-      list,
-      table<TopicSummary>(
-        [
-          { title: 'Topic', cell: ({ name }) => h('a', { href: linkTo('topics', name) }, name) },
-          { title: 'Partitions', kind: 'number', cell: ({ partitions }) => count(partitions) },
-          { title: 'Retention', kind: 'number', cell: retentionOf },
-          { title: 'Created', kind: 'number', cell: ({ createdAt }) => moment(createdAt) },
-        ],
-        rows.slice(0, SHOWN_MAX),
-        ({ name }) => name,
-      ),
-      rows.length > SHOWN_MAX &&
-        empty(`Filter to see the other ${count(rows.length - SHOWN_MAX)}.`),
-    );
-  }
-  async function refresh(): Promise<void> {
-    topics = await api.get('/admin/topics');
-    show();
-  }
-  return { element: h('div', { class: 'page' }, heading('Topics', filter), list), refresh };
 }
 
 function oneTopic(scene: Scene): View {

@@ -3,6 +3,7 @@ import { type Child, h } from './dom.js';
 
 /** What a line shows of an event's data before it is opened. */
 const PREVIEW_LENGTH = 200;
+const READ_ONLY = 'This token is read-only';
 
 export type Tone = 'good' | 'busy' | 'warn' | 'bad' | 'quiet';
 
@@ -34,11 +35,28 @@ export function action(label: string, isReadOnly: boolean, onclick: () => unknow
     {
       type: 'button',
       disabled: isReadOnly,
-      title: isReadOnly ? 'This token is read-only' : undefined,
+      title: isReadOnly ? READ_ONLY : undefined,
       onclick,
     },
     label,
   );
+}
+
+/** One that the browser does not send by itself. */
+export function form(
+  attributes: Record<string, string>,
+  submit: () => unknown,
+  ...children: Child[]
+): HTMLElement {
+  function onsubmit(event: Event): void {
+    event.preventDefault();
+    submit();
+  }
+  return h('form', { ...attributes, onsubmit }, ...children);
+}
+
+export function submitButton(label: string, isReadOnly: boolean): HTMLElement {
+  return h('button', { class: 'primary', disabled: isReadOnly }, isReadOnly ? READ_ONLY : label);
 }
 
 export function table<Row>(
