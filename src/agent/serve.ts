@@ -1,6 +1,6 @@
 import { post } from '../client/http.js';
 import { type ClientOptions, connect, DeadLetter } from '../client/index.js';
-import { settingsOf } from '../client/settings.js';
+import { type Settings, settingsOf } from '../client/settings.js';
 import {
   type AgentOptions,
   INBOX_GROUP,
@@ -82,10 +82,7 @@ export async function serve(
   return { stopped, stop: () => consumer.stop().then(() => stopped) };
 }
 
-function workOf(
-  handler: Handler | Partial<Executor> | undefined,
-  settings: ReturnType<typeof settingsOf>,
-) {
+function workOf(handler: Handler | Partial<Executor> | undefined, settings: Settings) {
   if (typeof handler === 'function') return handlerWork(handler, settings);
   if (typeof handler?.execute === 'function') return executorWork(handler as Executor, settings);
   throw new MeshError('INVALID_CONFIG', 'the handler must be a function or an AgentExecutor');

@@ -81,7 +81,7 @@ export function retryDelayMs(clock: Clock, failures: number): number {
 }
 
 /** The URLs of a mesh. A client stays with one until it fails. */
-export class Nodes {
+class Nodes {
   readonly #urls: string[];
 
   constructor(urls: readonly string[]) {

@@ -1,5 +1,5 @@
 import { Alarm } from '../../model/clock.js';
-import { sum } from '../../model/collections.js';
+import { entryOf, sum } from '../../model/collections.js';
 import type { DeliveriesHead } from '../connection.js';
 import { type BatchFailure, type BatchHandler, nackFor } from './handler.js';
 import { deliveryAt, type Lease, Leases } from './leases.js';
@@ -129,11 +129,9 @@ export class BatchRunner implements DeliveryRunner {
     const failed = new Map<unknown, string[]>();
     for (const [index, job] of batch.entries()) {
       const { deliveryId } = job.delivery;
-      const error = errors.get(index);
       this.#leases.forget(job);
       if (!errors.has(index)) settlements.ack(deliveryId);
-      else if (failed.has(error)) failed.get(error)?.push(deliveryId);
-      else failed.set(error, [deliveryId]);
+      else entryOf(failed, errors.get(index), () => []).push(deliveryId);
     }
     for (const [error, deliveryIds] of failed)
       settlements.send({ type: 'nack', deliveryIds, ...nackFor(error) });

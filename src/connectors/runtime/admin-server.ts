@@ -1,10 +1,10 @@
-import { hash, timingSafeEqual } from 'node:crypto';
 import Fastify, { type FastifyInstance, type FastifyRequest } from 'fastify';
 import { z } from 'zod';
 import { sum } from '../../model/collections.js';
 import { checkNames, classOf, directionsOf, sentDefinition } from '../../model/connector.js';
 import { MeshError, messageOf } from '../../model/errors.js';
 import { validate } from '../../model/validate.js';
+import { isSameSecret } from '../same-secret.js';
 import { checkSent } from '../vetting.js';
 import { metricsOf } from './metrics.js';
 import type { Roster } from './roster.js';
@@ -66,8 +66,7 @@ function addControls(app: FastifyInstance, roster: Roster, adminToken: string | 
   const onRequest = ({ headers }: FastifyRequest, _reply: unknown, done: () => void) => {
     if (adminToken === undefined)
       throw new MeshError('ADMIN_LOCKED', 'admin_locked: the worker has no --admin-token');
-    const digestOf = (text: string) => hash('sha256', text, 'buffer');
-    if (!timingSafeEqual(digestOf(headers.authorization ?? ''), digestOf(`Bearer ${adminToken}`)))
+    if (!isSameSecret(headers.authorization ?? '', `Bearer ${adminToken}`))
       throw new MeshError('UNAUTHORIZED', 'this needs Authorization: Bearer and the admin token');
     done();
   };

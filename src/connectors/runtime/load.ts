@@ -1,10 +1,27 @@
 import { resolve } from 'node:path';
 import { pathToFileURL } from 'node:url';
-import { classOf, type Definition, directionsOf } from '../../model/connector.js';
-import { messageOf } from '../../model/errors.js';
+import { checkNames, classOf, type Definition, directionsOf } from '../../model/connector.js';
+import { MeshError, messageOf } from '../../model/errors.js';
 import { builtIn, isModulePath } from '../catalog.js';
-import { type Half, halvesOf } from '../configure.js';
+import { configured, type Half, halvesOf } from '../configure.js';
 import type { Plugin } from '../sdk/plugin.js';
+import type { Environment } from '../variables.js';
+
+/** Checks what can be checked of a config file's definition without loading any code. */
+export function checkOwn(definition: Definition, environment: Environment): void {
+  try {
+    checkNames(definition);
+    const classes = directionsOf(definition).map((direction) => classOf(definition, direction));
+    if (classes.some(isModulePath)) return;
+    for (const half of halvesOf(definition, (direction) => builtIn(classOf(definition, direction))))
+      configured(half, environment);
+  } catch (error) {
+    throw new MeshError(
+      'INVALID_CONFIG',
+      `connector ${JSON.stringify(definition.id)}: ${messageOf(error)}`,
+    );
+  }
+}
 
 export async function loadHalves(definition: Definition): Promise<Half[]> {
   const plugins = new Map<string, Plugin>();
@@ -20,17 +37,4 @@ async function pluginOf(className: string): Promise<Plugin> {
   };
   if (typeof module.default?.name === 'string') return module.default as Plugin;
   throw new Error(`${className} must export the result of definePlugin as its default`);
-}
-
-/** One line for an operator. */
-export function describeFailure(error: unknown): string {
-  // Node reports a refusal by each of a host's addresses in this way, with no message of its own.
-  if (error instanceof AggregateError && error.message === '')
-    return describeFailure(error.errors[0]);
-  const message = messageOf(error);
-  const [, driver] = /^Cannot find package '([^']+)'/.exec(message) ?? [];
-  if (driver) return `this plugin needs a package: npm install ${driver}`;
-  const cause =
-    error instanceof Error && error.cause instanceof Error && describeFailure(error.cause);
-  return cause && !message.includes(cause) ? `${message}: ${cause}` : message;
 }

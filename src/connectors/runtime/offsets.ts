@@ -1,3 +1,4 @@
+import { Serial } from '../../model/async.js';
 import { OFFSET_LENGTH_MAX } from '../../model/connector.js';
 import type { MeshCalls } from './mesh-calls.js';
 
@@ -6,9 +7,9 @@ export class Offsets {
   readonly #calls: MeshCalls;
   readonly #id: string;
   readonly #generation: number;
+  readonly #writes = new Serial();
   #confirmed: string | undefined;
   #stored: string | undefined;
-  #storing = Promise.resolve();
 
   constructor(calls: MeshCalls, id: string, generation: number) {
     this.#calls = calls;
@@ -31,12 +32,11 @@ export class Offsets {
     if (position !== undefined && position.length > OFFSET_LENGTH_MAX)
       throw new Error(`the source's position is longer than ${OFFSET_LENGTH_MAX} characters`);
     this.#confirmed = position ?? this.#confirmed;
-    const store = async () => {
+    return this.#writes.run(async () => {
       const latest = this.#confirmed;
       if (latest === undefined || latest === this.#stored) return;
       await this.#calls.storeOffset(this.#id, latest, this.#generation);
       this.#stored = latest;
-    };
-    return (this.#storing = this.#storing.then(store, store));
+    });
   }
 }

@@ -6,6 +6,8 @@ import { type Environment, variablesIn } from '../variables.js';
 const MASK = '***';
 const URL_PASSWORD = /\/\/[^/:@\s]*:([^\s]+)@/;
 
+const passwordIn = (value: unknown) => URL_PASSWORD.exec(String(value))?.[1];
+
 /** Keeps a connector's secrets out of its errors and logs, where a driver may quote them. */
 export class Secrets {
   #secrets: string[] = [];
@@ -14,12 +16,12 @@ export class Secrets {
   constructor({ config }: Definition, environment: Environment) {
     const values = Object.values(config);
     this.#add(variablesIn(values).map((name) => environment[name]));
-    this.#add(values.map((value) => URL_PASSWORD.exec(String(value))?.[1]));
+    this.#add(values.map(passwordIn));
   }
 
   learn({ plugin, config }: Half): void {
     this.#add((plugin.secrets ?? []).flatMap((name) => config[name]));
-    this.#add(Object.values(config).map((value) => URL_PASSWORD.exec(String(value))?.[1]));
+    this.#add(Object.values(config).map(passwordIn));
   }
 
   scrub(text: string): string {

@@ -8,8 +8,9 @@ import type { LogFields, Logger, LogLevel } from '../../model/logger.js';
 import { configured, type Half } from '../configure.js';
 import { checkSent } from '../vetting.js';
 import { confined } from './confine.js';
+import { describeFailure } from './failure.js';
 import { Lease } from './lease.js';
-import { describeFailure, loadHalves } from './load.js';
+import { loadHalves } from './load.js';
 import { MeshCalls } from './mesh-calls.js';
 import { Offsets } from './offsets.js';
 import {

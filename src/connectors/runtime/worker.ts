@@ -1,13 +1,11 @@
 import { hostname } from 'node:os';
-import { ignore } from '../../model/async.js';
-import { sleep, systemClock as clock } from '../../model/clock.js';
-import { checkNames, classOf, type Definition, directionsOf } from '../../model/connector.js';
-import { hasCode, MeshError, messageOf } from '../../model/errors.js';
-import { builtIn, isModulePath } from '../catalog.js';
-import { configured, halvesOf } from '../configure.js';
-import type { Environment } from '../variables.js';
+import { systemClock as clock } from '../../model/clock.js';
+import type { Definition } from '../../model/connector.js';
+import { MeshError, messageOf } from '../../model/errors.js';
 import { createAdminServer } from './admin-server.js';
-import { MeshCalls, type WorkerCard } from './mesh-calls.js';
+import { followScheduler } from './follow-scheduler.js';
+import { checkOwn } from './load.js';
+import { MeshCalls } from './mesh-calls.js';
 import type { MeshAddress } from './protocol.js';
 import { Roster } from './roster.js';
 import { EXPIRY_BEATS, type Surroundings } from './supervisor.js';
@@ -30,22 +28,6 @@ export interface ConnectorWorker {
   readonly url: string;
   /** Lets each connector finish what it has begun, and then hands them over. */
   stop(): Promise<void>;
-}
-
-/** Checks what can be checked of a config file's definition without loading any code. */
-export function checkOwn(definition: Definition, environment: Environment): void {
-  try {
-    checkNames(definition);
-    const classes = directionsOf(definition).map((direction) => classOf(definition, direction));
-    if (classes.some(isModulePath)) return;
-    for (const half of halvesOf(definition, (direction) => builtIn(classOf(definition, direction))))
-      configured(half, environment);
-  } catch (error) {
-    throw new MeshError(
-      'INVALID_CONFIG',
-      `connector ${JSON.stringify(definition.id)}: ${messageOf(error)}`,
-    );
-  }
 }
 
 export async function startWorker(options: WorkerOptions): Promise<ConnectorWorker> {
@@ -89,33 +71,4 @@ export async function startWorker(options: WorkerOptions): Promise<ConnectorWork
       await following;
     },
   };
-}
-
-async function followScheduler(
-  reach: () => Promise<MeshCalls>,
-  card: WorkerCard,
-  roster: Roster,
-  { heartbeatMs, logger }: WorkerOptions,
-  signal: AbortSignal,
-): Promise<void> {
-  let calls: MeshCalls | undefined;
-  let kind: 'register' | 'heartbeat' = 'register';
-  let lastCause: string | undefined;
-  while (!signal.aborted) {
-    try {
-      calls ??= await reach();
-      roster.follow(await calls.beat(kind, card));
-      kind = 'heartbeat';
-      lastCause = undefined;
-    } catch (error) {
-      if (hasCode(error, 'CONNECTOR_FENCED')) roster.follow([]);
-      const cause = messageOf(error);
-      if (cause !== lastCause)
-        logger.warn({ cause }, "the mesh's scheduler does not hear this worker");
-      lastCause = cause;
-    }
-    await sleep(clock, heartbeatMs, signal);
-  }
-  // Otherwise its silence says the same, a little later.
-  await calls?.leave(card).catch(ignore);
 }

@@ -1,6 +1,7 @@
 import avsc, { type Type, type types } from 'avsc';
 import { FramingError, isStackOverflow } from '../errors.js';
 import { exceeded } from '../limits.js';
+import { realOf } from '../real.js';
 import { compiling, type JsonValue, type ReadPayload, type SchemaSource } from '../schema.js';
 import { Datum } from './datum.js';
 import { decimalForm, integerForm } from './logical.js';
@@ -95,11 +96,6 @@ function readerOf({ type: root, attributesOf }: ParsedSchema): Read {
   }
 
   return compile(root);
-}
-
-function realOf(value: number): JsonValue {
-  if (Object.is(value, -0)) return '-0';
-  return Number.isFinite(value) ? value : String(value);
 }
 
 function integer(isInt: boolean, render: ReturnType<typeof integerForm>): Read {

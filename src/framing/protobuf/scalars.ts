@@ -1,4 +1,5 @@
 import protobuf, { type Enum } from 'protobufjs';
+import { realOf } from '../real.js';
 import type { JsonValue } from '../schema.js';
 import { originalName } from './names.js';
 
@@ -24,17 +25,11 @@ function long(value: unknown): string {
   return Number.isSafeInteger(number) ? String(number) : (value as Long).toString();
 }
 
-/** `JSON.stringify` would lose the sign of zero. */
-const real: RenderScalar = (value) => {
-  if (Object.is(value, -0)) return '-0';
-  return Number.isFinite(value) ? (value as number) : String(value);
-};
-
 const bytes: RenderScalar = (value) => Buffer.from(value as Uint8Array).toString('base64');
 
 export function scalarForm(type: string): RenderScalar {
   if (LONG_TYPE.test(type)) return long;
-  if (type === 'float' || type === 'double') return real;
+  if (type === 'float' || type === 'double') return realOf as RenderScalar;
   return type === 'bytes' ? bytes : asItIs;
 }
 

@@ -3,13 +3,10 @@ import type { ConnectionOptions } from 'mysql2';
 import { Condition } from '../../../model/async.js';
 import { systemClock } from '../../../model/clock.js';
 import type { SourceBatch, SourceRecord } from '../../index.js';
+import { BATCH_BYTES_MAX, BATCH_RECORDS_MAX } from '../batch-size.js';
 import { is } from './rows.js';
 import type { Position } from './start.js';
 import { type Scope, Transactions } from './transactions.js';
-
-/** Past either, the socket is not read until the batch is taken. */
-const BATCH_RECORDS_MAX = 1000;
-const BATCH_BYTES_MAX = 2 * 1024 * 1024;
 
 const HEARTBEAT_NS = 5e9;
 const SILENCE_MS_MAX = 30_000;

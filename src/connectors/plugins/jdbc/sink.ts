@@ -1,8 +1,9 @@
-import { BadSetting, type Refusal, Refused, type Sink } from '../../index.js';
+import { BadSetting, Refused, type Sink } from '../../index.js';
+import { planWrites } from '../database/entries.js';
 import type { SinkConfig } from './settings.js';
 import { openTable } from './open.js';
 import type { Shape, Table } from './table.js';
-import { type Statement, statementsOf, type Write, writesOf } from './writes.js';
+import { type Statement, statementsOf, writesOf } from './writes.js';
 
 export const openTableSink: Sink<SinkConfig> = async (config, { signal }) => {
   const table = await openTable(config, signal);
@@ -16,16 +17,7 @@ export const openTableSink: Sink<SinkConfig> = async (config, { signal }) => {
     async writeBatch(entries) {
       // Each time, so that no event is refused for a column that was added a moment ago.
       const shape = await describeKeyed(table);
-      const writes: Write[] = [];
-      const refusals: Refusal[] = [];
-      for (const [index, entry] of entries.entries()) {
-        try {
-          writes.push(...writesOf(entry, shape, config));
-        } catch (error) {
-          if (!(error instanceof Refused)) throw error;
-          refusals.push({ index, reason: error.message });
-        }
-      }
+      const { writes, refusals } = planWrites(entries, (entry) => writesOf(entry, shape, config));
       await commit(table, shape, statementsOf(writes));
       return refusals;
     },

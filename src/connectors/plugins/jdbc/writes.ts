@@ -1,6 +1,7 @@
 import { stringify } from 'lossless-json';
 import { isTimestamp } from '../../../model/event/timestamp.js';
 import { Refused, type SinkEntry } from '../../index.js';
+import { type Fields, fieldsOf } from '../database/entries.js';
 import type { SinkConfig } from './settings.js';
 import type { Column, Shape, Values } from './table.js';
 
@@ -10,8 +11,6 @@ const STATEMENT_VALUES_MAX = 20_000;
 const STATEMENT_LENGTH_MAX = 1024 * 1024;
 
 const BASE64 = /^[A-Za-z0-9+/]*={0,2}$/;
-
-type Fields = Readonly<Record<string, unknown>>;
 
 export interface Write {
   readonly action: 'upsert' | 'remove';
@@ -29,7 +28,9 @@ export interface Statement extends Pick<Write, 'action' | 'columns'> {
 
 /** What an event asks of a table. Throws `Refused` if it makes no sense there. */
 export function writesOf(entry: SinkEntry, shape: Shape, config: SinkConfig): Write[] {
-  const data = fieldsOf(entry.data(), 'the data');
+  const data = fieldsOf(entry.data(), 'the data must be a JSON object');
+  const imageOf = (name: 'before' | 'after') =>
+    fieldsOf(data[name], `"${name}" must be a JSON object`);
   const write = (action: Write['action'], row: Fields): Write => {
     const identity = identityOf(row, shape);
     const columns =
@@ -42,12 +43,12 @@ export function writesOf(entry: SinkEntry, shape: Shape, config: SinkConfig): Wr
 
   switch (entry.attributes.type) {
     case 'canal.insert':
-      return [write('upsert', fieldsOf(data.after, '"after"'))];
+      return [write('upsert', imageOf('after'))];
     case 'canal.delete':
-      return [write('remove', fieldsOf(data.before, '"before"'))];
+      return [write('remove', imageOf('before'))];
     case 'canal.update': {
-      const before = write('remove', fieldsOf(data.before, '"before"'));
-      const after = write('upsert', fieldsOf(data.after, '"after"'));
+      const before = write('remove', imageOf('before'));
+      const after = write('upsert', imageOf('after'));
       return before.identity === after.identity ? [after] : [before, after];
     }
     default:
@@ -87,11 +88,6 @@ function isAlike({ action, columns }: Statement, write: Write): boolean {
     columns.length === write.columns.length &&
     columns.every((column, place) => column === write.columns[place])
   );
-}
-
-function fieldsOf(value: unknown, what: string): Fields {
-  if (value && Object.getPrototypeOf(value) === Object.prototype) return value as Fields;
-  throw new Refused(`${what} must be a JSON object`);
 }
 
 function identityOf(row: Fields, { primaryKey }: Shape): string {

@@ -1,6 +1,7 @@
 import type { AnyBulkWriteOperation, Document } from 'mongodb';
 import { Refused, type SinkEntry } from '../../index.js';
-import { documentOf, type Fields, isFields } from './values.js';
+import { fieldsOf } from '../database/entries.js';
+import { documentOf } from './values.js';
 
 type BsonDocument = ReadonlyMap<string, unknown>;
 
@@ -30,11 +31,6 @@ export function operationOf(entry: SinkEntry, key?: readonly string[]): AnyBulkW
       return upsertOf(document, key ?? ['_id']);
     }
   }
-}
-
-function fieldsOf(value: unknown, otherwise: string): Fields {
-  if (isFields(value)) return value;
-  throw new Refused(otherwise);
 }
 
 function upsertOf(document: BsonDocument, key: readonly string[]): AnyBulkWriteOperation {

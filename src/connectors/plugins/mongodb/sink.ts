@@ -1,5 +1,6 @@
 import { type AnyBulkWriteOperation, type Collection, MongoBulkWriteError } from 'mongodb';
-import { type Refusal, Refused, type Sink } from '../../index.js';
+import type { Refusal, Sink } from '../../index.js';
+import { planWrites } from '../database/entries.js';
 import { blamed, openCollection } from './client.js';
 import type { SinkConfig } from './settings.js';
 import { operationOf } from './operations.js';
@@ -30,16 +31,9 @@ export const openCollectionSink: Sink<SinkConfig> = async (config, { signal }) =
   const { collection, close } = await openCollection(config, signal);
   return {
     async writeBatch(entries) {
-      const writes: Write[] = [];
-      const refusals: Refusal[] = [];
-      for (const [index, entry] of entries.entries()) {
-        try {
-          writes.push({ index, operation: operationOf(entry, config.key) });
-        } catch (error) {
-          if (!(error instanceof Refused)) throw error;
-          refusals.push({ index, reason: error.message });
-        }
-      }
+      const { writes, refusals } = planWrites(entries, (entry, index) => [
+        { index, operation: operationOf(entry, config.key) },
+      ]);
       try {
         return [...refusals, ...(await writeInOrder(collection, writes))];
       } catch (error) {

@@ -1,12 +1,11 @@
 import { stringify } from 'lossless-json';
 import { type ChangeStream, type Db, type Document, Timestamp } from 'mongodb';
 import { BadSetting, type Source, type SourceRecord } from '../../index.js';
+import { BATCH_BYTES_MAX, BATCH_RECORDS_MAX } from '../batch-size.js';
 import { blamed, codeOf, openCollection } from './client.js';
 import type { SourceConfig } from './settings.js';
 import { fromBson } from './values.js';
 
-const BATCH_RECORDS_MAX = 1000;
-const BATCH_BYTES_MAX = 2 * 1024 * 1024;
 /** The driver does not say whether it has more at hand, so a batch ends after this long. */
 const GATHER_MS = 100;
 

@@ -2,6 +2,7 @@ import { isInteger, isSafeNumber, LosslessNumber, stringify } from 'lossless-jso
 import { BSON, Decimal128, Double, Int32, Long } from 'mongodb';
 import { messageOf } from '../../../model/errors.js';
 import { Refused } from '../../index.js';
+import { type Fields, isFields } from '../database/entries.js';
 
 // Events have relaxed Extended JSON. The driver's own rounds a Long to a double, both ways.
 
@@ -23,12 +24,6 @@ const WRAPPERS = new Set([
   ...['$numberInt', '$numberLong', '$numberDouble', '$numberDecimal'],
 ]);
 
-export type Fields = Readonly<Record<string, unknown>>;
-
-export function isFields(value: unknown): value is Fields {
-  return Boolean(value) && Object.getPrototypeOf(value) === Object.prototype;
-}
-
 /** For a value that was read without `promoteValues`. */
 export function fromBson(value: unknown): unknown {
   if (typeof value !== 'object' || value === null) return value;
@@ -46,7 +41,7 @@ export function fromBson(value: unknown): unknown {
 }
 
 /** Throws `Refused` for what BSON cannot hold exactly. */
-export function toBson(value: unknown, depth = 0): unknown {
+function toBson(value: unknown, depth = 0): unknown {
   if (depth > DEPTH_MAX) throw new Refused(`the data is nested more than ${DEPTH_MAX} deep`);
   if (value instanceof LosslessNumber) return numberOf(value.value);
   if (Array.isArray(value)) return value.map((each) => toBson(each, depth + 1));

@@ -1,5 +1,6 @@
 import { sleep, systemClock } from '../../../model/clock.js';
 import { BadSetting, Json, type Source, type SourceBatch, type SourceRecord } from '../../index.js';
+import { BATCH_RECORDS_MAX } from '../batch-size.js';
 import {
   isDenied,
   isMisdirected,
@@ -14,7 +15,6 @@ import type { SourceConfig } from './settings.js';
 
 /** A page is read whole, so that a slow mesh cannot make a scrape time out. Past it, it fails. */
 const PAGE_BYTES_MAX = 32 * 1024 * 1024;
-const BATCH_RECORDS = 1000;
 
 export const scrapeMetrics: Source<SourceConfig> = async function* (config, { signal }) {
   while (!signal.aborted) {
@@ -48,7 +48,7 @@ function* batchesOf(page: string, time: string, prefixes = ['']): Generator<Sour
   let records: SourceRecord[] = [];
   for (const line of linesOf(page)) {
     if (prefixes.some((prefix) => line.text.startsWith(prefix))) records.push(recordOf(line, time));
-    if (records.length < BATCH_RECORDS) continue;
+    if (records.length < BATCH_RECORDS_MAX) continue;
     yield { records };
     records = [];
   }

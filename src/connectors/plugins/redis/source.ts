@@ -1,6 +1,7 @@
 import type { Redis } from 'ioredis';
 import { sum } from '../../../model/collections.js';
 import { type Source, z } from '../../index.js';
+import { BATCH_BYTES_MAX, BATCH_RECORDS_MAX } from '../batch-size.js';
 import { Connection } from './connection.js';
 import { type Entry, recordOf } from './entry.js';
 import type { SourceConfig } from './settings.js';
@@ -8,9 +9,6 @@ import type { SourceConfig } from './settings.js';
 const BEGINNING = '0-0';
 /** Well within a command's time-out. */
 const BLOCK_MS = 5000;
-const PAGE_ENTRIES_MAX = 1000;
-/** Redis limits a page only by count, so each count follows from the size of the page before. */
-const PAGE_BYTES = 2 * 1024 * 1024;
 
 const storedPosition = z.object({ stream: z.string(), lastId: z.string() });
 
@@ -61,7 +59,12 @@ async function isTrimmedPast(redis: Redis, stream: string, id: string): Promise<
   return id !== BEGINNING && (await redis.xrangeBuffer(stream, '-', id, 'COUNT', 1)).length === 0;
 }
 
+/** Redis limits a page only by count, so each count follows from the size of the page before. */
 function nextCount(count: number, entries: readonly Entry[]): number {
   const bytes = sum(entries, ([, items]) => sum(items, ({ length }) => length));
-  return Math.min(PAGE_ENTRIES_MAX, 2 * count, Math.ceil((entries.length * PAGE_BYTES) / bytes));
+  return Math.min(
+    BATCH_RECORDS_MAX,
+    2 * count,
+    Math.ceil((entries.length * BATCH_BYTES_MAX) / bytes),
+  );
 }

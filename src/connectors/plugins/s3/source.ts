@@ -1,12 +1,10 @@
 import { sleep, systemClock } from '../../../model/clock.js';
 import type { Source, SourceBatch, SourceRecord } from '../../index.js';
+import { BATCH_BYTES_MAX, BATCH_RECORDS_MAX } from '../batch-size.js';
 import { Bucket, type Listed } from './bucket.js';
 import type { SourceConfig } from './settings.js';
 import { Ledger } from './ledger.js';
 import { recordsOf } from './object.js';
-
-const BATCH_RECORDS_MAX = 1000;
-const BATCH_BYTES = 2 * 1024 * 1024;
 
 export const readBucket: Source<SourceConfig> = async function* (config, { position, signal }) {
   const bucket = new Bucket(config, signal);
@@ -19,7 +17,7 @@ export const readBucket: Source<SourceConfig> = async function* (config, { posit
     let end = start;
     for await (const next of recordsOf(bucket, object, start, config.format)) {
       // Only once more follows, so that a position inside an object is never at its end.
-      if (records.length === BATCH_RECORDS_MAX || end - start >= BATCH_BYTES) {
+      if (records.length === BATCH_RECORDS_MAX || end - start >= BATCH_BYTES_MAX) {
         ledger.advance(object, end);
         yield { records, position: ledger.position, lag: waiting + 1 };
         [records, start] = [[], end];

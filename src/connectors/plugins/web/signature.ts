@@ -1,5 +1,5 @@
-import { hash, timingSafeEqual } from 'node:crypto';
 import { MeshError } from '../../../model/errors.js';
+import { isSameSecret } from '../../same-secret.js';
 import { headerOf, type Post } from './listener.js';
 
 /** How far a signed time may be from ours. It limits how long a copied request can be replayed. */
@@ -15,12 +15,9 @@ export function requiredHeader(post: Post, name: string, setting: string): strin
   );
 }
 
-/** Throws unless one of those given is right. The time that it takes tells nothing of that one. */
+/** Throws unless one of those given is right. */
 export function checkSignature(given: readonly string[], right: string, setting: string): void {
-  // Digests are of one length, as the comparison demands.
-  const digestOf = (text: string) => hash('sha256', text, 'buffer');
-  const wanted = digestOf(right);
-  if (given.some((each) => timingSafeEqual(digestOf(each), wanted))) return;
+  if (given.some((each) => isSameSecret(each, right))) return;
   throw new MeshError('UNAUTHORIZED', `the signature was not made with config.${setting}`);
 }
 

@@ -1,4 +1,5 @@
 import { isUtf8 } from 'node:buffer';
+import { toUSVString } from 'node:util';
 import { splitMembers, splitValues, UNLIMITED } from '../../../model/event/index.js';
 import { messageOf } from '../../../model/errors.js';
 import { asBuffer } from '../../../model/json/text.js';
@@ -6,8 +7,6 @@ import { field, Refused, type SinkEntry } from '../../index.js';
 
 const PLACEHOLDER = /\{\{\s*(.*?)\s*\}\}/g;
 const NAME = /^(?:data(?:\.[^.]+)+|[a-z0-9]+)$/;
-/** JSON can hold half of a character, and UTF-8 cannot. */
-const LONE_SURROGATES = /\p{Surrogate}/gu;
 
 /** Text in which `{{data}}`, `{{data.a.0.b}}` and `{{subject}}` stand for parts of an event. */
 export const template = field.text.refine(
@@ -19,7 +18,8 @@ export const template = field.text.refine(
 export function fill(text: string, entry: SinkEntry): string {
   return text.replace(PLACEHOLDER, (placeholder, name: string) => {
     try {
-      return valueOf(name, entry).replace(LONE_SURROGATES, '\ufffd');
+      // JSON can hold half of a character, and UTF-8 cannot.
+      return toUSVString(valueOf(name, entry));
     } catch (cause) {
       throw new Refused(`${placeholder} cannot be filled in: ${messageOf(cause)}`, { cause });
     }

@@ -1,0 +1,32 @@
+import { type Refusal, Refused, type SinkEntry } from '../../index.js';
+
+// What the sinks of jdbc and mongodb share in reading events.
+
+export type Fields = Readonly<Record<string, unknown>>;
+
+export function isFields(value: unknown): value is Fields {
+  return Boolean(value) && Object.getPrototypeOf(value) === Object.prototype;
+}
+
+export function fieldsOf(value: unknown, refusal: string): Fields {
+  if (isFields(value)) return value;
+  throw new Refused(refusal);
+}
+
+/** The writes that the entries ask for, in order, and the entries for which `writesOf` throws `Refused`. */
+export function planWrites<Write>(
+  entries: readonly SinkEntry[],
+  writesOf: (entry: SinkEntry, index: number) => Write[],
+): { writes: Write[]; refusals: Refusal[] } {
+  const refusals: Refusal[] = [];
+  const writes = entries.flatMap((entry, index) => {
+    try {
+      return writesOf(entry, index);
+    } catch (error) {
+      if (!(error instanceof Refused)) throw error;
+      refusals.push({ index, reason: error.message });
+      return [];
+    }
+  });
+  return { writes, refusals };
+}

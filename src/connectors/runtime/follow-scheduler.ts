@@ -1,0 +1,36 @@
+import { ignore } from '../../model/async.js';
+import { sleep, systemClock as clock } from '../../model/clock.js';
+import { hasCode, messageOf } from '../../model/errors.js';
+import type { MeshCalls, WorkerCard } from './mesh-calls.js';
+import type { Roster } from './roster.js';
+import type { Surroundings } from './supervisor.js';
+
+/** Keeps the roster at what the mesh assigns to this worker. Once the signal aborts, it leaves. */
+export async function followScheduler(
+  reach: () => Promise<MeshCalls>,
+  card: WorkerCard,
+  roster: Roster,
+  { heartbeatMs, logger }: Pick<Surroundings, 'heartbeatMs' | 'logger'>,
+  signal: AbortSignal,
+): Promise<void> {
+  let calls: MeshCalls | undefined;
+  let kind: 'register' | 'heartbeat' = 'register';
+  let lastCause: string | undefined;
+  while (!signal.aborted) {
+    try {
+      calls ??= await reach();
+      roster.follow(await calls.beat(kind, card));
+      kind = 'heartbeat';
+      lastCause = undefined;
+    } catch (error) {
+      if (hasCode(error, 'CONNECTOR_FENCED')) roster.follow([]);
+      const cause = messageOf(error);
+      if (cause !== lastCause)
+        logger.warn({ cause }, "the mesh's scheduler does not hear this worker");
+      lastCause = cause;
+    }
+    await sleep(clock, heartbeatMs, signal);
+  }
+  // Otherwise its silence says the same, a little later.
+  await calls?.leave(card).catch(ignore);
+}

@@ -1,0 +1,87 @@
+import { type BatchFailure, DeadLetter, type Delivery, GiveBack } from '../../client/index.js';
+import { sleep, systemClock as clock } from '../../model/clock.js';
+import { SinkEntry } from '../sdk/entry.js';
+import { Busy, Refused } from '../sdk/errors.js';
+import type { BatchSink, Refusal } from '../sdk/plugin.js';
+import type { Run } from './run.js';
+
+const PAUSE_MS = { min: 100, max: 3_600_000 };
+
+type Write = BatchSink['writeBatch'];
+
+/** Takes one run's deliveries to its sink, and turns what that throws into pauses and nacks. */
+export class SinkWriter {
+  readonly #run: Run;
+  readonly #write: Write;
+  /** Until when the other system has asked to be left alone. It holds for all writes. */
+  #pausedUntilMs = 0;
+
+  constructor(run: Run, write: Write) {
+    this.#run = run;
+    this.#write = write;
+  }
+
+  /** Resolves to what is not to be acked. After an outage that is the rest, which goes back for free. */
+  async deliver(deliveries: readonly Delivery[]): Promise<BatchFailure[]> {
+    const run = this.#run;
+    const failures: BatchFailure[] = [];
+    const entries = deliveries.map((delivery) => new SinkEntry(delivery));
+    let done = 0;
+    try {
+      for await (const { count, refusals } of this.#writeInParts(entries)) {
+        for (const { index, reason } of refusals) {
+          run.warn(`an event was dead-lettered: ${reason}`);
+          failures.push({ index: done + index, error: new DeadLetter(run.scrub(reason)) });
+        }
+        done += count;
+        run.counts.sinkProcessed += count - refusals.length;
+        run.counts.refused += refusals.length;
+        run.onProgress();
+      }
+    } catch (cause) {
+      run.fail(cause);
+      const error = new GiveBack();
+      for (let index = done; index < entries.length; index++) failures.push({ index, error });
+    }
+    return failures;
+  }
+
+  /** Halves a batch that is refused as a whole, until the event at fault stands alone. */
+  async *#writeInParts(
+    entries: readonly SinkEntry[],
+  ): AsyncGenerator<{ count: number; refusals: readonly Refusal[] }, void, void> {
+    try {
+      yield { count: entries.length, refusals: await this.#writePatiently(entries) };
+    } catch (error) {
+      if (!(error instanceof Refused)) throw error;
+      if (entries.length === 1) {
+        yield { count: 1, refusals: [{ index: 0, reason: error.message }] };
+      } else {
+        const middle = entries.length >> 1;
+        yield* this.#writeInParts(entries.slice(0, middle));
+        yield* this.#writeInParts(entries.slice(middle));
+      }
+    }
+  }
+
+  async #writePatiently(entries: readonly SinkEntry[]): Promise<readonly Refusal[]> {
+    const { ending, lease, warn, watch } = this.#run;
+    for (;;) {
+      const pauseMs = this.#pausedUntilMs - clock.now();
+      ending.throwIfAborted();
+      if (pauseMs > 0) {
+        await sleep(clock, pauseMs, ending);
+        continue;
+      }
+      await lease.held(ending);
+      try {
+        return await watch('a write', this.#write(entries));
+      } catch (error) {
+        if (!(error instanceof Busy)) throw error;
+        const askedMs = Math.min(PAUSE_MS.max, Math.max(PAUSE_MS.min, error.retryAfterMs || 0));
+        this.#pausedUntilMs = Math.max(this.#pausedUntilMs, clock.now() + askedMs);
+        warn(error.message);
+      }
+    }
+  }
+}
