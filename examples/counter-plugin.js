@@ -1,4 +1,4 @@
-// A connector's plugin: its source counts, and its sink prints. See docs/connectors.md.
+// A connector's plugin: its source counts, and its sink prints. See docs/connectors/plugins.md.
 import { definePlugin, field, Refused, z } from 'actormesh/connectors';
 
 async function* count({ upTo }, { position = '0' }) {

@@ -31,7 +31,7 @@ export type FrameMode = (typeof MODES)[number];
 /** Compiled schemas that one decoder keeps. Past it, the oldest goes. */
 const COMPILED_MAX = 1000;
 
-/** docs/framing.md describes each option. */
+/** docs/framing-library.md describes each option. */
 export interface FrameOptions {
   readonly mode: FrameMode;
   readonly format: Format;

@@ -23,7 +23,7 @@ type FramedField = Pick<
   readonly schemas?: readonly CatalogEntry[];
 };
 
-/** How the keys, or the values, of a Lambda event are read. docs/framing.md has the table. */
+/** How the keys, or the values, of a Lambda event are read. docs/framing-library.md has the table. */
 export type FieldConfig<Output = unknown> = {
   readonly limits?: Partial<FramingLimits>;
   readonly parserSchema?: ParserSchema<Output>;

@@ -111,7 +111,7 @@ const registry = z
 
 const framing = z.strictObject({
   threads: threads.describe(
-    'The most threads that [decode](framing.md#in-the-mesh). One starts when it is needed, and ends after a minute without work.',
+    'The most threads that [decode](framing.md). One starts when it is needed, and ends after a minute without work.',
   ),
   queue: count.default(256).describe('Batches that may wait for those threads.'),
   heapMb: count.min(32).default(256).describe('The heap of each, at least 32.'),
