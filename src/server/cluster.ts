@@ -42,14 +42,14 @@ export async function joinCluster({
   const nats = await Nats.connect(natsSettings, logger, deadlineMs);
   onStop(() => nats.close());
   void nats.failed.then(fail);
-  const onUnreadable = (error: unknown) =>
+  const onFatal = (error: unknown) =>
     fail(error instanceof Error ? error : new Error(messageOf(error)));
   const storage = await openJetStreamStorage({
     ...natsSettings,
     nats,
     local,
     deadlineMs,
-    onUnreadable,
+    onFatal,
   });
   onStop(() => storage.close());
 

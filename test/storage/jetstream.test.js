@@ -22,7 +22,7 @@ async function connect(t, cluster) {
     streams: 2,
     local: {},
     deadlineMs,
-    onUnreadable: (error) => t.error(error),
+    onFatal: (error) => t.error(error),
   };
   const storage = await openJetStreamStorage(options);
   const close = () => storage.close().then(() => nats.close());

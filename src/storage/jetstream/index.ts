@@ -1,11 +1,11 @@
 import type { Nats } from '../../transport/nats/connection.js';
 import type { Storage } from '../ports/index.js';
+import { persist } from './api.js';
 import { Chains } from './chains.js';
 import { jetStreamEventLog } from './event-log.js';
 import { type LayoutSettings, openLayout } from './layout.js';
 import { JetStreamMetaStore } from './meta-store.js';
 import { jetStreamStateStore } from './state-store.js';
-import { persist } from './stream.js';
 
 export { LAYOUT_VERSION } from './layout.js';
 
@@ -15,14 +15,14 @@ export interface JetStreamOptions extends LayoutSettings {
   readonly local: Pick<Storage, 'mailbox' | 'freeBytes'>;
   /** Until when to wait for JetStream, which may be starting too. */
   readonly deadlineMs: number;
-  /** Hears of a definition that this release cannot read, after which it must not go on. */
-  readonly onUnreadable: (error: unknown) => void;
+  /** Hears of lost writes, or of a definition that cannot be read. The node must not go on. */
+  readonly onFatal: (error: unknown) => void;
 }
 
 export async function openJetStreamStorage(options: JetStreamOptions): Promise<Storage> {
-  const { nats, local, deadlineMs, onUnreadable } = options;
-  const layout = await openLayout(nats, options, deadlineMs);
-  const meta = new JetStreamMetaStore(nats, layout.meta, onUnreadable);
+  const { nats, local, deadlineMs, onFatal } = options;
+  const layout = await openLayout(nats, options, deadlineMs, onFatal);
+  const meta = new JetStreamMetaStore(nats, layout.meta, onFatal);
   const chains = new Chains(layout);
   const close = () => {
     meta.close();

@@ -4,15 +4,12 @@ import { range } from '../../model/collections.js';
 import { isTransient, MeshError, messageOf } from '../../model/errors.js';
 import type { Nats } from '../../transport/nats/connection.js';
 import { checkVersion } from '../ports/format.js';
-import { type ApiResponse, callApi, failureOf, persist, Stream } from './stream.js';
+import { callApi, failureOf, persist, REASON } from './api.js';
+import { Stream } from './stream.js';
 
 /** The streams and their subjects. The messages in them carry versions of their own. */
 export const LAYOUT_VERSION = 1;
 
-const STREAM_NOT_FOUND = 10_059;
-const NAME_IN_USE = 10_058;
-/** JetStream is off on the server, or for the account. */
-const NOT_ENABLED = [10_076, 10_039];
 const CREATE_TIMEOUT_MS = 5000;
 
 export interface LayoutSettings {
@@ -21,6 +18,16 @@ export interface LayoutSettings {
   readonly replicas?: number;
   /** How many streams the actors are spread over. It cannot change. */
   readonly streams: number;
+}
+
+/** As much of a stream's configuration as is read back. No limit is 0 or -1. */
+interface StreamConfig {
+  readonly name: string;
+  readonly metadata?: Partial<Record<string, string>>;
+  readonly max_age: number;
+  readonly max_bytes: number;
+  readonly max_msgs: number;
+  readonly discard: 'old' | 'new';
 }
 
 /** Where an actor's chain is: a stream, and what its subjects start with. */
@@ -48,6 +55,7 @@ export async function openLayout(
   nats: Nats,
   settings: LayoutSettings,
   deadlineMs: number,
+  onLoss: (error: MeshError) => void,
 ): Promise<Layout> {
   const metadata = {
     actormesh_layout: String(LAYOUT_VERSION),
@@ -66,15 +74,16 @@ export async function openLayout(
       metadata,
       ...extra,
     };
-    const found = await persist(() => ensureStream(nats, config), deadlineMs).catch(
+    const stored = await persist(() => ensureStream(nats, config), deadlineMs).catch(
       (error: unknown) => {
-        if (error instanceof MeshError && !isTransient(error)) throw error;
-        throw new MeshError(
-          'CANNOT_JOIN',
-          `cannot open the JetStream stream ${name}; is JetStream on, with a quorum and enough servers for the replicas? (${messageOf(error)})`,
-        );
+        const cause = isTransient(error)
+          ? `is JetStream on, with a quorum and enough servers for the replicas? (${messageOf(error)})`
+          : messageOf(error);
+        throw new MeshError('CANNOT_JOIN', `cannot open the JetStream stream ${name}; ${cause}`);
       },
     );
+    checkKeepsMessages(stored);
+    const found = stored.metadata ?? {};
     checkVersion(`the stream ${name}`, Number(found.actormesh_layout), LAYOUT_VERSION);
     if (found.actormesh_streams !== metadata.actormesh_streams) {
       throw new MeshError(
@@ -82,7 +91,7 @@ export async function openLayout(
         `storage.nats.streams is ${settings.streams}, but this mesh was created with ${found.actormesh_streams ?? 'none'}`,
       );
     }
-    return { stream: new Stream(nats, name), subject };
+    return { stream: new Stream(nats, name, onLoss), subject };
   }
 
   const republish = { src: `${nats.prefix}.meta.>`, dest: `${nats.prefix}.${META_FEED}.>` };
@@ -101,30 +110,30 @@ export async function openLayout(
   };
 }
 
-/** Resolves to the stream's metadata. */
-async function ensureStream(
-  nats: Nats,
-  config: { name: string },
-): Promise<Partial<Record<string, string>>> {
-  interface Info {
-    config: { metadata?: Record<string, string> };
-  }
-  let response: Partial<Info> & ApiResponse = await callApi<Info>(
-    nats,
-    `STREAM.INFO.${config.name}`,
-    {},
-  );
-  if (response.error?.err_code === STREAM_NOT_FOUND) {
+async function ensureStream(nats: Nats, config: { name: string }): Promise<StreamConfig> {
+  type Info = Record<'config', StreamConfig>;
+  let response = await callApi<Info>(nats, `STREAM.INFO.${config.name}`, {});
+  if (response.error?.err_code === REASON.noStream) {
     response = await callApi<Info>(nats, `STREAM.CREATE.${config.name}`, config, CREATE_TIMEOUT_MS);
   }
   const { error } = response;
-  if (!error) return response.config?.metadata ?? {};
-  if (NOT_ENABLED.includes(error.err_code ?? 0)) {
+  if (!error) return (response as Info).config;
+  if (error.err_code === REASON.offOnServer || error.err_code === REASON.offForAccount) {
     throw new MeshError('CANNOT_JOIN', `${error.description}; start nats-server with -js`);
   }
-  // Another node may be creating it, or the other servers may still be starting.
-  if (error.err_code === NAME_IN_USE || /no suitable peers/.test(error.description)) {
-    throw new MeshError('UNAVAILABLE', error.description);
-  }
   throw failureOf(error);
+}
+
+/** Somebody may have given the stream a limit since it was created. */
+function checkKeepsMessages(config: StreamConfig): void {
+  const dropping =
+    config.discard === 'old'
+      ? (['max_age', 'max_bytes', 'max_msgs'] as const)
+      : (['max_age'] as const);
+  const limit = dropping.find((name) => config[name] > 0);
+  if (!limit) return;
+  throw new MeshError(
+    'CANNOT_JOIN',
+    `the JetStream stream ${config.name} has a ${limit}, by which it drops data that the mesh needs; remove that limit, and set retention on topics`,
+  );
 }

@@ -4,8 +4,9 @@ import { MeshError } from '../../model/errors.js';
 import type { Nats } from '../../transport/nats/connection.js';
 import { defineFormat } from '../ports/format.js';
 import type { MetaChange, MetaEntry, MetaStore } from '../ports/index.js';
+import { persist } from './api.js';
 import { META_FEED, type Place, tokenOf } from './layout.js';
-import { persist, type StoredMessage } from './stream.js';
+import type { StoredMessage } from './stream.js';
 
 /** The feed is at most once, so silence proves nothing: the stream is also asked this often. */
 const CATCH_UP_INTERVAL_MS = 1000;
@@ -55,6 +56,7 @@ export class JetStreamMetaStore implements MetaStore {
     this.#timer = setInterval(catchUp, CATCH_UP_INTERVAL_MS);
     this.#stopFeed = nats.subscribe(`${META_FEED}.>`, (bytes, message) => {
       const sequence = Number(message.header('Nats-Sequence'));
+      place.stream.witness(sequence);
       if (sequence === this.#sequence + 1) this.#apply({ sequence, bytes });
       else if (sequence > this.#sequence) catchUp();
     });

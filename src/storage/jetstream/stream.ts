@@ -1,32 +1,21 @@
-import { sleep, systemClock as clock } from '../../model/clock.js';
-import { isTransient, MeshError } from '../../model/errors.js';
-import type { Nats, Reply } from '../../transport/nats/connection.js';
+import { hasCode, isTransient, MeshError } from '../../model/errors.js';
+import type { Nats } from '../../transport/nats/connection.js';
+import {
+  type ApiResponse,
+  callApi,
+  failureOf,
+  persist,
+  READ_TIMEOUT_MS,
+  REASON,
+  responseOf,
+} from './api.js';
 
-/** A server that is not the leader stays silent, so a read that has no answer is soon asked again. */
-const READ_TIMEOUT_MS = 1000;
 const WRITE_TIMEOUT_MS = 2000;
-/** How long a call rides out an outage. Past it the caller gets a prompt 503 rather than a hang. */
-const PATIENCE_MS = 1500;
-const RETRY_MS = 20;
 const BATCH_MESSAGES = 1000;
-
-const NO_MESSAGE = 10_037;
-const WRONG_LAST_SEQUENCE = 10_071;
-/** Another write to the subject is in flight, so the condition cannot be judged yet. */
-const SEQUENCE_IN_FLIGHT = 10_164;
-const TOO_MANY_REQUESTS = 429;
 
 export interface StoredMessage {
   readonly sequence: number;
   readonly bytes: Uint8Array;
-}
-
-export interface ApiResponse {
-  readonly error?: {
-    readonly code: number;
-    readonly err_code?: number;
-    readonly description: string;
-  };
 }
 
 type PublishResponse = ApiResponse & { readonly seq?: number };
@@ -37,72 +26,35 @@ export interface Condition {
   readonly sequence: number;
 }
 
-const utf8 = new TextDecoder();
-
-function parse(reply: Reply | undefined): ApiResponse {
-  if (reply?.status === 0) return JSON.parse(utf8.decode(reply.bytes)) as ApiResponse;
-  throw new MeshError('UNAVAILABLE', `NATS answered with status ${reply?.status ?? 0}; try again`);
-}
-
-export function failureOf({
-  code,
-  err_code: reason,
-  description,
-}: NonNullable<ApiResponse['error']>): Error {
-  const mayPass = code >= 500 || code === TOO_MANY_REQUESTS || reason === SEQUENCE_IN_FLIGHT;
-  return mayPass
-    ? new MeshError('UNAVAILABLE', `JetStream: ${description}; try again`)
-    : new Error(`JetStream refused a request: ${description}`);
-}
-
 function sequenceOf({ error, seq }: PublishResponse): number {
   if (error) throw failureOf(error);
   if (!seq) throw new MeshError('UNAVAILABLE', 'JetStream confirmed a write without storing it');
   return seq;
 }
 
-/** One call of JetStream's JSON API. A refusal comes back as `error`. */
-export async function callApi<Response>(
-  nats: Nats,
-  path: string,
-  body: object,
-  timeoutMs = READ_TIMEOUT_MS,
-): Promise<Partial<Response> & ApiResponse> {
-  const [reply] = await nats.request({
-    subject: `$JS.API.${path}`,
-    bytes: Buffer.from(JSON.stringify(body)),
-    timeoutMs,
-  });
-  return parse(reply) as Partial<Response> & ApiResponse;
-}
-
-/** Repeats a call that is safe to repeat, for as long as an outage is worth waiting for. */
-export async function persist<T>(
-  call: () => Promise<T>,
-  deadlineMs = clock.now() + PATIENCE_MS,
-): Promise<T> {
-  for (;;) {
-    try {
-      return await call();
-    } catch (error) {
-      if (!isTransient(error) || clock.now() >= deadlineMs) throw error;
-      await sleep(clock, RETRY_MS);
-    }
-  }
-}
-
 /** One JetStream stream. No read proves that it saw the newest data; only a write does. */
 export class Stream {
   readonly #nats: Nats;
   readonly #name: string;
+  readonly #onLoss: (error: MeshError) => void;
+  /** The highest sequence that the stream is known to have given out. */
+  #reached = 0;
+  #loss: MeshError | undefined;
 
-  constructor(nats: Nats, name: string) {
+  /** `onLoss` hears if the stream has gone back. No write is confirmed after that. */
+  constructor(nats: Nats, name: string, onLoss: (error: MeshError) => void) {
     this.#nats = nats;
     this.#name = name;
+    this.#onLoss = onLoss;
   }
 
   get maxPayload(): number {
     return this.#nats.maxPayload;
+  }
+
+  /** Takes note of a sequence that the stream has given out. */
+  witness(sequence: number): void {
+    if (sequence > this.#reached) this.#reached = sequence;
   }
 
   /** Resolves to its sequence. After an outage the message may have been stored twice. */
@@ -124,8 +76,13 @@ export class Stream {
       triesInDoubt += 1;
       const response = await this.#publish(subject, bytes, condition);
       const refusal = response.error?.err_code;
-      if (refusal === WRONG_LAST_SEQUENCE || refusal === SEQUENCE_IN_FLIGHT) triesInDoubt -= 1;
-      return refusal === WRONG_LAST_SEQUENCE ? undefined : sequenceOf(response);
+      if (refusal === REASON.wrongLastSequence || refusal === REASON.sequenceInFlight)
+        triesInDoubt -= 1;
+      return refusal === REASON.wrongLastSequence ? undefined : sequenceOf(response);
+    }).catch((error: unknown) => {
+      // "Full" says that nothing was stored, which holds only for the last try.
+      if (!hasCode(error, 'DISK_FULL') || triesInDoubt === 1) throw error;
+      return undefined;
     });
     if (sequence !== undefined || triesInDoubt === 0) return sequence;
     const successor = await this.next(condition.filter, condition.sequence + 1);
@@ -191,17 +148,34 @@ export class Stream {
     bytes: Uint8Array,
     condition?: Condition,
   ): Promise<PublishResponse> {
+    if (this.#loss) throw this.#loss;
     const headers = condition && {
       'Nats-Expected-Last-Subject-Sequence': String(condition.sequence),
       'Nats-Expected-Last-Subject-Sequence-Subject': condition.filter,
     };
+    const reached = this.#reached;
     const [reply] = await this.#nats.request({
       subject,
       bytes,
       headers,
       timeoutMs: WRITE_TIMEOUT_MS,
     });
-    return parse(reply);
+    const response: PublishResponse = responseOf(reply);
+    if (response.seq && !response.error) this.#checkProgress(response.seq, reached);
+    return response;
+  }
+
+  /** A sequence that comes twice shows lost writes, on which all that is in memory rests. */
+  #checkProgress(sequence: number, reachedBefore: number): void {
+    if (sequence <= reachedBefore && !this.#loss) {
+      this.#loss = new MeshError(
+        'CANNOT_JOIN',
+        `the JetStream stream ${this.#name} has lost confirmed writes: it had reached sequence ${reachedBefore}, and is now at ${sequence}; restart all nodes to go on from what it has`,
+      );
+      this.#onLoss(this.#loss);
+    }
+    if (this.#loss) throw this.#loss;
+    this.witness(sequence);
   }
 
   #get(query: object): Promise<StoredMessage | undefined> {
@@ -212,7 +186,8 @@ export class Stream {
         `STREAM.MSG.GET.${this.#name}`,
         query,
       );
-      if (error && error.err_code !== NO_MESSAGE) throw failureOf(error);
+      if (error && error.err_code !== REASON.noMessage) throw failureOf(error);
+      if (message) this.witness(message.seq);
       return message && { sequence: message.seq, bytes: Buffer.from(message.data ?? '', 'base64') };
     });
   }
@@ -238,6 +213,7 @@ export class Stream {
       if (reply.status !== 0 || !follows) break;
       messages.push({ sequence: Number(reply.header('Nats-Sequence')), bytes: reply.bytes });
     }
+    this.witness(messages.at(-1)?.sequence ?? 0);
     return messages;
   }
 }

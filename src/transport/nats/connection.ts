@@ -1,24 +1,21 @@
-import { readFile } from 'node:fs/promises';
 import {
-  type ConnectionOptions,
   createInbox,
-  credsAuthenticator,
   Events,
   headers as createHeaders,
   type Msg,
   type NatsConnection,
+  type Status,
 } from 'nats';
 import { deferred, ignore, settlesWithin } from '../../model/async.js';
-import { sleep, systemClock as clock } from '../../model/clock.js';
+import { systemClock as clock } from '../../model/clock.js';
 import { MeshError, messageOf } from '../../model/errors.js';
 import type { Logger } from '../../model/logger.js';
 import type { Bus } from '../bus.js';
 import { dial } from './dial.js';
-import { checkServerVersion, type NatsSettings, splitCredentials } from './settings.js';
+import { checkServer, type NatsSettings } from './settings.js';
 
 /** Room for a subject and a few headers, which count towards the server's `max_payload`. */
 const HEADER_ROOM_BYTES = 1024;
-const CONNECT_RETRY_MS = 250;
 const FLUSH_TIMEOUT_MS = 1000;
 const STATUS_NO_RESPONDERS = 503;
 
@@ -39,8 +36,9 @@ export interface Request {
 }
 
 interface Pending {
+  readonly subject: string;
   readonly receive: (reply: Reply) => void;
-  readonly fail: (cause: string) => void;
+  readonly reject: (error: MeshError) => void;
 }
 
 function unavailable(cause: string): MeshError {
@@ -64,6 +62,8 @@ export class Nats implements Bus {
   #outages = 0;
   #maxPayload: number;
   #isConnected = true;
+  /** Set once the server has refused a subscription, which the client then drops for good. */
+  #deafness: MeshError | undefined;
 
   private constructor(connection: NatsConnection, cluster: string, logger: Logger) {
     this.#connection = connection;
@@ -84,32 +84,12 @@ export class Nats implements Bus {
     });
   }
 
-  /** Keeps trying while no server answers, since NATS may be starting too. */
   static async connect(settings: NatsSettings, logger: Logger, deadlineMs: number): Promise<Nats> {
-    const options = await toOptions(settings);
-    for (let tries = 1; ; tries++) {
-      try {
-        const nats = new Nats(await dial(options), settings.cluster, logger);
-        const refusal = checkServerVersion(nats.#connection.info?.version);
-        if (!refusal) return nats;
-        await nats.close();
-        throw refusal;
-      } catch (error) {
-        if (error instanceof MeshError) throw error;
-        const isAway = /refused|timeout|ENOTFOUND|EAI_AGAIN|ECONNRESET|EHOSTUNREACH/i.test(
-          messageOf(error),
-        );
-        const servers = [options.servers].flat().join(', ');
-        if (!isAway || clock.now() >= deadlineMs) {
-          throw new MeshError(
-            'CANNOT_JOIN',
-            `cannot connect to NATS at ${servers}: ${messageOf(error)}`,
-          );
-        }
-        if (tries === 1) logger.info({ servers }, 'waiting for NATS');
-        await sleep(clock, CONNECT_RETRY_MS);
-      }
-    }
+    const nats = new Nats(await dial(settings, logger, deadlineMs), settings.cluster, logger);
+    const refusal = checkServer(nats.#connection.info);
+    if (!refusal) return nats;
+    await nats.close();
+    throw refusal;
   }
 
   get maxPayload(): number {
@@ -159,6 +139,7 @@ export class Nats implements Bus {
     timeoutMs,
     isLast = () => true,
   }: Request): Promise<Reply[]> {
+    if (this.#deafness) return Promise.reject(this.#deafness);
     if (!this.#isConnected) return Promise.reject(unavailable('cannot be reached'));
     const inbox = `${this.#inbox}.${++this.#requests}`;
     const replies: Reply[] = [];
@@ -170,12 +151,17 @@ export class Nats implements Bus {
       if (reply.status === STATUS_NO_RESPONDERS) fail('has no leader for this data at the moment');
       else if (isLast(reply)) resolve(replies);
     };
-    this.#pending.set(inbox, { receive, fail });
+    this.#pending.set(inbox, { subject, receive, reject });
 
     const entries = Object.entries(headers);
     const sent = entries.length > 0 ? createHeaders() : undefined;
     for (const [name, value] of entries) sent?.set(name, value);
-    this.#connection.publish(subject, bytes, { reply: inbox, headers: sent });
+    try {
+      this.#connection.publish(subject, bytes, { reply: inbox, headers: sent });
+    } catch (error) {
+      // As when the bytes were cut to size for an earlier server, with a larger `max_payload`.
+      fail(`did not take a request (${messageOf(error)})`);
+    }
     return promise.finally(() => {
       cancel();
       this.#pending.delete(inbox);
@@ -191,16 +177,29 @@ export class Nats implements Bus {
   #onDisconnect(): void {
     this.#isConnected = false;
     this.#outages += 1;
-    for (const { fail } of this.#pending.values()) fail('was disconnected');
+    for (const { reject } of this.#pending.values()) reject(unavailable('was disconnected'));
+  }
+
+  /** The server only reports a denial, and leaves the request without an answer. */
+  #onDenied({ operation, subject }: NonNullable<Status['permissionContext']>): void {
+    const verb = operation === 'publish' ? 'publish' : 'subscribe';
+    const denial = new MeshError(
+      'CANNOT_JOIN',
+      `NATS does not let this user ${verb} to ${subject}`,
+    );
+    this.#logger.error({ operation, subject }, 'NATS denied a subject to this user');
+    if (verb === 'subscribe') this.#failure.resolve((this.#deafness ??= denial));
+    for (const pending of this.#pending.values())
+      if (this.#deafness || pending.subject === subject) pending.reject(denial);
   }
 
   async #followStatus(): Promise<void> {
-    for await (const { type, data: server } of this.#connection.status()) {
+    for await (const { type, data: server, permissionContext } of this.#connection.status()) {
       if (type === Events.Disconnect) {
         this.#onDisconnect();
         this.#logger.warn({ server }, 'lost the connection to NATS');
       } else if (type === Events.Reconnect) {
-        const refusal = checkServerVersion(this.#connection.info?.version);
+        const refusal = checkServer(this.#connection.info);
         if (refusal) {
           this.#failure.resolve(refusal);
           return;
@@ -208,42 +207,11 @@ export class Nats implements Bus {
         this.#maxPayload = this.#connection.info?.max_payload ?? this.#maxPayload;
         this.#isConnected = true;
         this.#logger.info({ server }, 'connected to NATS again');
+      } else if (permissionContext) {
+        this.#onDenied(permissionContext);
       } else if (type === Events.Error) {
         this.#logger.error({ cause: server }, 'NATS reported an error');
       }
     }
   }
-}
-
-async function toOptions(settings: NatsSettings): Promise<ConnectionOptions> {
-  const { servers, user, password, token } = splitCredentials(settings);
-  const { credentialsFile, tls } = settings;
-  const wantsTls =
-    Object.values(tls).some(Boolean) || settings.servers.some((url) => url.startsWith('tls:'));
-  const credentials =
-    credentialsFile === undefined
-      ? undefined
-      : await readFile(credentialsFile).catch((error: unknown) => {
-          throw new MeshError(
-            'INVALID_CONFIG',
-            `cannot read storage.nats.credentialsFile: ${messageOf(error)}`,
-          );
-        });
-  return {
-    servers,
-    name: 'actormesh',
-    user,
-    pass: password,
-    token,
-    ...(credentials && { authenticator: credsAuthenticator(credentials) }),
-    ...(wantsTls && { tls }),
-    // By default the client gives up for good after ten tries, and notices a dead link in minutes.
-    maxReconnectAttempts: -1,
-    reconnectTimeWait: 100,
-    reconnectJitter: 50,
-    reconnectJitterTLS: 50,
-    pingInterval: 1000,
-    maxPingOut: 3,
-    timeout: 2000,
-  };
 }

@@ -1,7 +1,16 @@
+import { readFile } from 'node:fs/promises';
 import { createConnection, type Socket } from 'node:net';
-import type { ConnectionOptions, NatsConnection } from 'nats';
+import { type ConnectionOptions, credsAuthenticator, type NatsConnection } from 'nats';
 import { NatsConnectionImpl, setTransportFactory } from 'nats/lib/src/nats-base-client.js';
 import { NodeTransport, nodeResolveHost } from 'nats/lib/src/node_transport.js';
+import { sleep, systemClock as clock } from '../../model/clock.js';
+import { MeshError, messageOf } from '../../model/errors.js';
+import type { Logger } from '../../model/logger.js';
+import { type NatsSettings, splitCredentials } from './settings.js';
+
+const RETRY_MS = 250;
+/** What the client or the system says while a server, its name or its network is not up yet. */
+const AWAY = /refused|timed?out|ENOTFOUND|EAI_AGAIN|ECONNRESET|EPIPE|UNREACH|EADDRNOTAVAIL/i;
 
 /**
  * The library's transport does not let go of a link that has gone silent. A dial that timed out
@@ -30,8 +39,57 @@ class Transport extends NodeTransport {
   }
 }
 
-/** The library's `connect`, over that transport. */
-export function dial(options: ConnectionOptions): Promise<NatsConnection> {
+/** The library's `connect`, over that transport. It keeps trying while NATS may be starting too. */
+export async function dial(
+  settings: NatsSettings,
+  logger: Logger,
+  deadlineMs: number,
+): Promise<NatsConnection> {
+  const options = await toOptions(settings);
+  const servers = [options.servers].flat().join(', ');
   setTransportFactory({ factory: () => new Transport(), dnsResolveFn: nodeResolveHost });
-  return NatsConnectionImpl.connect(options);
+  for (let tries = 1; ; tries++) {
+    try {
+      return await NatsConnectionImpl.connect(options);
+    } catch (error) {
+      const cause = messageOf(error);
+      if (!AWAY.test(cause) || clock.now() >= deadlineMs)
+        throw new MeshError('CANNOT_JOIN', `cannot connect to NATS at ${servers}: ${cause}`);
+      if (tries === 1) logger.info({ servers }, 'waiting for NATS');
+      await sleep(clock, RETRY_MS);
+    }
+  }
+}
+
+async function toOptions(settings: NatsSettings): Promise<ConnectionOptions> {
+  const { servers, user, password, token } = splitCredentials(settings);
+  const { credentialsFile, tls } = settings;
+  const wantsTls =
+    Object.values(tls).some(Boolean) || settings.servers.some((url) => url.startsWith('tls:'));
+  const credentials =
+    credentialsFile === undefined
+      ? undefined
+      : await readFile(credentialsFile).catch((error: unknown) => {
+          throw new MeshError(
+            'INVALID_CONFIG',
+            `cannot read storage.nats.credentialsFile: ${messageOf(error)}`,
+          );
+        });
+  return {
+    servers,
+    name: 'actormesh',
+    user,
+    pass: password,
+    token,
+    ...(credentials && { authenticator: credsAuthenticator(credentials) }),
+    ...(wantsTls && { tls }),
+    // By default the client gives up for good after ten tries, and notices a dead link in minutes.
+    maxReconnectAttempts: -1,
+    reconnectTimeWait: 100,
+    reconnectJitter: 50,
+    reconnectJitterTLS: 50,
+    pingInterval: 1000,
+    maxPingOut: 3,
+    timeout: 2000,
+  };
 }
