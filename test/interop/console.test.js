@@ -147,3 +147,22 @@ t.test("a tail's EventSource resumes across a crash, missing and repeating nothi
   t.strictSame(await idsInTail(page), ['after', 'meanwhile', 'before']);
   t.ok(resumed.some(Boolean), 'the browser itself sent Last-Event-ID');
 });
+
+t.test('a list is filtered as one types', async (t) => {
+  const mesh = await startMesh(t);
+  await mesh.api.subscribe('ann', 'apples');
+  await mesh.api.subscribe('pat', 'pears');
+  const { page, visit, faults } = await openConsole(t, browser, mesh.server.url);
+  const link = (name) => page.getByRole('link', { name, exact: true });
+  for (const title of ['Topics', 'Subscriptions']) {
+    await visit(title);
+    await page.getByRole('heading', { name: title }).waitFor();
+    await link('apples').waitFor();
+    await page.getByLabel('Filter').fill('pea');
+    await link('apples').waitFor({ state: 'detached' });
+    t.equal(await link('pears').count(), 1, title);
+    await page.getByLabel('Filter').fill('plums');
+    await page.getByText('There is no').waitFor();
+  }
+  t.strictSame(faults, []);
+});
