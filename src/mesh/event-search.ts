@@ -42,6 +42,13 @@ export interface FoundEvent {
 
 type Placed = Sighting & { readonly topic: string; readonly partition: number };
 
+/** A broker's other producers choose partitions by rules of their own. */
+function partitionsToSearch(topic: Topic, key: string | undefined): number[] {
+  return key && !topic.inBroker
+    ? [partitionOf({ hash: crc32(key) }, topic)]
+    : range(topic.partitions);
+}
+
 /** Answers "where is order 123?": finds events by id or key, and each subscription's state for them. */
 export class EventSearch {
   readonly #core: Core;
@@ -89,12 +96,10 @@ export class EventSearch {
     const { node, clock } = this.#core;
     const { id, key, either, fromMs, toMs, max } = query;
     const waiting = topics.flatMap((topic) =>
-      (key ? [partitionOf({ hash: crc32(key) }, topic)] : range(topic.partitions)).map(
-        (partition) => {
-          const stretch = undefined as { firstOffset: number; endOffset: number } | undefined;
-          return { topic, partition, stretch, wanted: max };
-        },
-      ),
+      partitionsToSearch(topic, key).map((partition) => {
+        const stretch = undefined as { firstOffset: number; endOffset: number } | undefined;
+        return { topic, partition, stretch, wanted: max };
+      }),
     );
     let found: Placed[] = [];
 

@@ -41,7 +41,7 @@ export function brokerContract(t, open) {
   t.test('a topic is created empty, found again, and deleted', async (t) => {
     const { broker, name, topic, place } = await openClaimed(t);
     t.has([topic, place], [{ name, isAttached: false }, { partition: 1 }]);
-    t.strictSame(await broker.extent(place), { firstOffset: 0, endOffset: 0 });
+    t.hasStrict(await broker.extent(place), { firstOffset: 0, endOffset: 0 });
     t.equal(await broker.seek(place, 0), null);
     t.strictSame(await broker.openTopic('default', name, 5), {
       ...topic,
@@ -77,7 +77,7 @@ export function brokerContract(t, open) {
     ]);
     t.equal(records[1].key, null);
     t.strictSame(valuesOf(await readThrough(broker, place, offsets[2], offsets[1])), ['b', 'c']);
-    t.strictSame(await broker.extent({ ...place, partition: 0 }), { firstOffset: 0, endOffset: 0 });
+    t.hasStrict(await broker.extent({ ...place, partition: 0 }), { firstOffset: 0, endOffset: 0 });
   });
 
   t.test('a receipt never hides a record of another', async (t) => {

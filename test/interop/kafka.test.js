@@ -327,6 +327,19 @@ t.test('a topic that somebody has made in the place of ours is not trimmed', asy
   await t.rejects(broker.trim(place, 1), { message: /deleted and created again/ });
 });
 
+t.test('partitions that were added while nobody read are warned of', async (t) => {
+  const name = fresh('grown');
+  await outsider.create(name);
+  const before = await startMesh(t, { ...onKafka(kafka), workers: 1 });
+  await before.api.subscribe(name, name);
+  await before.server.close();
+  await outsider.admin.createPartitions({ topics: [{ name, count: 3 }] });
+  const { api, logs } = await startMesh(t, { ...onKafka(kafka), workers: 1, data: before.data });
+  await api.poll(name, { timeoutMs: 100 });
+  const warning = await eventually(() => logs.find(({ msg }) => /gained partitions/.test(msg)));
+  t.has(warning, { topic: name, partitions: 1, inBroker: 3 });
+});
+
 t.test('as a connector', async (t) => kafkaParticulars(t, kafka, outsider));
 
 t.test('a Kafka that cannot be reached is said at the start', async (t) => {

@@ -13,8 +13,9 @@ import {
 import { ignore } from '../../model/async.js';
 import { backoffMs } from '../../model/clock.js';
 import { entryOf } from '../../model/collections.js';
-import { MeshError, messageOf } from '../../model/errors.js';
+import { MeshError } from '../../model/errors.js';
 import type { BrokerPlace } from '../ports/index.js';
+import { explain, notYet, refusalOf } from './refusals.js';
 import type { KafkaSettings } from './settings.js';
 
 /** Less than a caller waits for an actor, so that a failure is answered with its cause. */
@@ -24,34 +25,14 @@ const PATIENCE_MS = 5000;
 /** The usual "not now" is a commit that is being finished, which takes about this long. */
 const RETRY_MS = 2;
 const RETRY_MS_MAX = 200;
+/** No request fails when a topic gains partitions, so only asking again shows it. */
+const METADATA_MS = 60_000;
 const TRANSACTION_KEY = 1;
 
 export interface TopicMetadata {
   readonly id: string;
   /** By partition. Undefined while it has no leader. */
   readonly leaders: readonly (Address | undefined)[];
-}
-
-/** Kafka's own name for an error in an answer, such as `NOT_LEADER_OR_FOLLOWER`. */
-export function refusalOf(error: unknown): { apiId: string; canRetry: boolean } | undefined {
-  const causes: unknown[] = error instanceof AggregateError ? error.errors : [error];
-  return causes.find(
-    (cause): cause is { apiId: string; canRetry: boolean } =>
-      cause instanceof Error && 'apiId' in cause,
-  );
-}
-
-/** Makes `insist` try again, as after such an answer of Kafka's. */
-export function notYet(apiId: string): Error {
-  return Object.assign(new Error(apiId), { apiId, canRetry: true });
-}
-
-function describe(error: unknown): string {
-  if (error instanceof AggregateError) return describe(error.errors[0]);
-  const { cause } = error as Error;
-  return (
-    refusalOf(error)?.apiId ?? (cause ? `${messageOf(error)} ${describe(cause)}` : messageOf(error))
-  );
 }
 
 /**
@@ -67,6 +48,7 @@ export class Cluster {
   readonly #coordinators = new Map<string, Address>();
   #known: Address[] = [];
   #isClosed = false;
+  readonly #expiry = setInterval(() => this.#topics.clear(), METADATA_MS).unref();
 
   private constructor(bootstrap: Address[], options: ConnectionOptions) {
     this.#bootstrap = bootstrap;
@@ -102,7 +84,7 @@ export class Cluster {
         const isBusy = refusal?.apiId === 'CONCURRENT_TRANSACTIONS';
         if (!isBusy) this.forget();
         if (!(isBusy || refusal?.canRetry) || this.#isClosed || performance.now() > deadlineMs)
-          throw new MeshError('UNAVAILABLE', `Kafka could not ${what}: ${describe(error)}`, {
+          throw new MeshError('UNAVAILABLE', `Kafka could not ${what}: ${explain(error)}`, {
             cause: error,
           });
         await sleep(backoffMs(Math.ceil(tries / 3), RETRY_MS, RETRY_MS_MAX));
@@ -115,6 +97,19 @@ export class Cluster {
       await this.#lane('any').getFirstAvailable([...this.#known, ...this.#bootstrap]),
       request,
     );
+  }
+
+  /** Under ZooKeeper no other broker creates or deletes a topic. Under KRaft this is any broker. */
+  async toController<T>(request: (connection: Connection) => Promise<T>): Promise<T> {
+    const { brokers, controllerId } = await this.overview();
+    const controller = brokers.find(({ nodeId }) => nodeId === controllerId);
+    if (!controller) throw notYet('NOT_CONTROLLER');
+    return this.to('any', controller, request);
+  }
+
+  /** The brokers, without any topic. */
+  overview(): Promise<metadataV12.MetadataResponse> {
+    return this.toAny((connection) => metadataV12.api.async(connection, [], false, false));
   }
 
   async to<T>(
@@ -150,7 +145,7 @@ export class Cluster {
     return { host, port };
   }
 
-  /** Undefined if there is no such topic. The answer is kept until a request fails. */
+  /** Undefined if there is no such topic. The answer is kept for a while, or until a request fails. */
   describe(name: string): Promise<TopicMetadata | undefined> {
     return entryOf(this.#topics, name, () => {
       const asking = this.#askAbout(name);
@@ -170,6 +165,7 @@ export class Cluster {
 
   async close(): Promise<void> {
     this.#isClosed = true;
+    clearInterval(this.#expiry);
     await Promise.allSettled(Array.from(this.#lanes.values(), (pool) => pool.close()));
   }
 

@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { deleteRecordsV2, metadataV12 } from '@platformatic/kafka';
+import { deleteRecordsV2 } from '@platformatic/kafka';
 import { MeshError } from '../../model/errors.js';
 import type { Broker, BrokerPlace } from '../ports/index.js';
 import { Cluster, REQUEST_TIMEOUT_MS } from './cluster.js';
@@ -29,9 +29,7 @@ export async function openKafka(settings: KafkaSettings, meshId: string): Promis
     cluster.insist(`find an offset of ${place.topic.name}`, () => offsetAt(cluster, place, timeMs));
 
   try {
-    await cluster.insist('be reached', () =>
-      cluster.toAny((connection) => metadataV12.api.async(connection, [], false, false)),
-    );
+    await cluster.insist('be reached', () => cluster.overview());
   } catch (error) {
     await cluster.close();
     throw error;
@@ -68,9 +66,12 @@ export async function openKafka(settings: KafkaSettings, meshId: string): Promis
     },
     async extent(place) {
       const [first, end] = await Promise.all([locate(place, EARLIEST), locate(place, LATEST)]);
+      const { name } = place.topic;
+      const found = await cluster.insist(`describe ${name}`, () => cluster.describe(name));
       return {
         firstOffset: first.offset,
         endOffset: Math.max(first.offset, visibleEnd(place, end.offset)),
+        partitions: found?.leaders.length,
       };
     },
     watch: (place, endOffset, waitMs) => watches.watch(place, endOffset, waitMs),

@@ -1,7 +1,8 @@
 import { fetchV12, IS_CONTROL, IS_TRANSACTIONAL, type RecordsBatch } from '@platformatic/kafka';
 import type { BrokerPage, BrokerPlace, BrokerRecord } from '../ports/index.js';
-import { type Cluster, notYet, refusalOf } from './cluster.js';
+import type { Cluster } from './cluster.js';
 import { EARLIEST, offsetAt, READ_COMMITTED } from './offsets.js';
+import { notYet, refusalOf } from './refusals.js';
 import { termsOf } from './topics.js';
 
 /** A commit is confirmed a moment before its records can be read. */

@@ -1,9 +1,11 @@
 import { hash } from 'node:crypto';
 import { createTopicsV7, deleteTopicsV6, describeConfigsV4 } from '@platformatic/kafka';
+import { type ErrorCode, MeshError, messageOf } from '../../model/errors.js';
 import { DEFAULT_TENANT } from '../../model/names.js';
 import type { BrokerTopic } from '../../model/topic.js';
 import type { BrokerClaim } from '../ports/index.js';
-import { type Cluster, notYet, refusalOf, REQUEST_TIMEOUT_MS } from './cluster.js';
+import { type Cluster, REQUEST_TIMEOUT_MS } from './cluster.js';
+import { notYet, refusalOf } from './refusals.js';
 
 const OUR_PREFIX = 'actormesh.';
 const PLAIN_NAME = /^(?!__|\.{1,2}$|actormesh\.)[\w.-]{1,249}$/;
@@ -20,6 +22,21 @@ const OUR_CONFIGS = {
   'retention.bytes': '-1',
   'max.message.bytes': String(32 * 1024 * 1024),
 };
+
+/** Refusals to open or delete a topic that no retry will change. */
+const FINAL_CODES: Partial<Record<string, ErrorCode>> = {
+  TOPIC_AUTHORIZATION_FAILED: 'FORBIDDEN',
+  CLUSTER_AUTHORIZATION_FAILED: 'FORBIDDEN',
+  TOPIC_DELETION_DISABLED: 'FORBIDDEN',
+  POLICY_VIOLATION: 'FORBIDDEN',
+  INVALID_PARTITIONS: 'INVALID_REQUEST',
+};
+
+function rethrowFinal(error: unknown): never {
+  const { cause } = error as Error;
+  const code = FINAL_CODES[refusalOf(cause)?.apiId ?? ''];
+  throw code ? new MeshError(code, messageOf(error), { cause }) : error;
+}
 
 interface Shape {
   readonly partitions: number;
@@ -45,38 +62,44 @@ function openNamed(
   name: string,
   { partitions: numPartitions, replicationFactor = -1 }: Shape,
 ) {
-  return cluster.insist(`create the topic ${name}`, async () => {
-    cluster.forget();
-    const found = await cluster.describe(name);
-    if (found) return { name, id: found.id, isAttached: true, partitions: found.leaders.length };
-    const configs = Object.entries(OUR_CONFIGS).map(([name, value]) => ({ name, value }));
-    const wanted = { name, numPartitions, replicationFactor, assignments: [], configs };
-    const { topics } = await cluster
-      .toAny((connection) =>
-        createTopicsV7.api.async(connection, [wanted], REQUEST_TIMEOUT_MS, false),
-      )
-      .catch((error: unknown) => {
-        // Somebody else was quicker, and the next try finds theirs.
-        throw refusalOf(error)?.apiId === 'TOPIC_ALREADY_EXISTS' ? notYet('it exists') : error;
-      });
-    cluster.forget();
-    return { name, id: topics[0]?.topicId ?? '', isAttached: false, partitions: numPartitions };
-  });
+  return cluster
+    .insist(`create the topic ${name}`, async () => {
+      cluster.forget();
+      const found = await cluster.describe(name);
+      if (found) return { name, id: found.id, isAttached: true, partitions: found.leaders.length };
+      const configs = Object.entries(OUR_CONFIGS).map(([name, value]) => ({ name, value }));
+      const wanted = { name, numPartitions, replicationFactor, assignments: [], configs };
+      const { topics } = await cluster
+        .toController((connection) =>
+          createTopicsV7.api.async(connection, [wanted], REQUEST_TIMEOUT_MS, false),
+        )
+        .catch((error: unknown) => {
+          // Somebody else was quicker, and the next try finds theirs.
+          throw refusalOf(error)?.apiId === 'TOPIC_ALREADY_EXISTS' ? notYet('it exists') : error;
+        });
+      cluster.forget();
+      return { name, id: topics[0]?.topicId ?? '', isAttached: false, partitions: numPartitions };
+    })
+    .catch(rethrowFinal);
 }
 
 /** By its id, so that a later topic of the same name is safe. */
 export function deleteTopic(cluster: Cluster, { name, id }: BrokerTopic): Promise<void> {
-  return cluster.insist(`delete the topic ${name}`, async () => {
-    const byId = { name: null as unknown as string, topicId: id };
-    await cluster
-      .toAny((connection) => deleteTopicsV6.api.async(connection, [byId], REQUEST_TIMEOUT_MS))
-      .catch((error: unknown) => {
-        if (refusalOf(error)?.apiId !== 'UNKNOWN_TOPIC_ID') throw error;
-      });
-    // Or a topic of that name, made right after this, would be taken for an existing one.
-    cluster.forget();
-    if ((await cluster.describe(name))?.id === id) throw notYet('it is still there');
-  });
+  return cluster
+    .insist(`delete the topic ${name}`, async () => {
+      const byId = { name: null as unknown as string, topicId: id };
+      await cluster
+        .toController((connection) =>
+          deleteTopicsV6.api.async(connection, [byId], REQUEST_TIMEOUT_MS),
+        )
+        .catch((error: unknown) => {
+          if (refusalOf(error)?.apiId !== 'UNKNOWN_TOPIC_ID') throw error;
+        });
+      // Or a topic of that name, made right after this, would be taken for an existing one.
+      cluster.forget();
+      if ((await cluster.describe(name))?.id === id) throw notYet('it is still there');
+    })
+    .catch(rethrowFinal);
 }
 
 /** What a topic would refuse is refused for its own publish, and so fails no other. */

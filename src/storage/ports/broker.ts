@@ -22,6 +22,8 @@ export interface BrokerRecord extends NewRecord {
 export interface BrokerExtent {
   readonly firstOffset: number;
   readonly endOffset: number;
+  /** How many the topic has by now, if the broker can tell. */
+  readonly partitions?: number;
 }
 
 export interface BrokerPage {

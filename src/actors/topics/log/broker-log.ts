@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
+import { ignore } from '../../../model/async.js';
 import { sleep } from '../../../model/clock.js';
 import { MeshError } from '../../../model/errors.js';
 import { digestOf } from '../../../model/event/digest.js';
-import type { Limits } from '../../../model/limits.js';
 import type { Position } from '../../../model/topic.js';
 import { sizeOf } from '../../../storage/ports/broker-record.js';
 import type {
@@ -16,11 +16,11 @@ import type {
 import type { ActorContext } from '../../runtime/actor.js';
 import type { Letter } from '../../runtime/mail.js';
 import type { Appended, IncomingEvent } from '../protocol.js';
+import type { TopicsSetup } from '../setup.js';
 import { brokerOf } from './broker-of.js';
 import { type EventBatch, eventsOf, type NotedEvent } from './batch.js';
 import { toRecord } from './broker-binding.js';
 import { BrokerEvent, BrokerReader, type Stretch, stretchOf } from './broker-reader.js';
-import type { EventCache } from './event-cache.js';
 import type { PartitionLog } from './partition-log.js';
 import { loadRetryWindow, type RetryWindow } from './retry-window.js';
 
@@ -28,6 +28,9 @@ const WATCH_MS = 10_000;
 const WATCH_RETRY_MS = 500;
 /** The end counts as known for this long after a watch, which is soon followed by the next. */
 const FRESH_MS = 100;
+const COUNT_PARTITIONS_MS = 60_000;
+
+type Setup = Pick<TopicsSetup, 'limits' | 'cache' | 'catalog'>;
 
 /** An event of this turn, and the answers that are waiting for its offset. */
 interface Unsealed {
@@ -46,7 +49,7 @@ export class BrokerLog implements PartitionLog {
   readonly #context: ActorContext;
   readonly #broker: ActorBroker;
   readonly #place: BrokerPlace;
-  readonly #limits: Limits;
+  readonly #setup: Setup;
   #extent: LogExtent = { firstOffset: 0, endOffset: 0, bytes: 0, oldestMs: Infinity, newestMs: 0 };
   #writing: { readonly claim: BrokerClaim; readonly retries: RetryWindow } | undefined;
   #unsealed: Unsealed[] = [];
@@ -56,29 +59,23 @@ export class BrokerLog implements PartitionLog {
   #watchedEnd = 0;
   /** The end of the log when its oldest event was last looked for. */
   #searchedEnd = 0;
+  #countedAtMs = -Infinity;
   #lastWriteMs = -Infinity;
   #failure: MeshError | undefined;
   #isDisposed = false;
 
-  private constructor(
-    context: ActorContext,
-    place: BrokerPlace,
-    limits: Limits,
-    cache: EventCache,
-  ) {
+  private constructor(context: ActorContext, place: BrokerPlace, setup: Setup) {
     this.#context = context;
     this.#broker = brokerOf(context);
     this.#place = place;
-    this.#limits = limits;
-    this.reader = new BrokerReader(cache, (offset, maxBytes) => this.#fetch(offset, maxBytes));
+    this.#setup = setup;
+    this.reader = new BrokerReader(setup.cache, (offset, maxBytes) =>
+      this.#fetch(offset, maxBytes),
+    );
   }
 
-  static async open(
-    context: ActorContext,
-    place: BrokerPlace,
-    { limits, cache }: { limits: Limits; cache: EventCache },
-  ): Promise<BrokerLog> {
-    const log = new BrokerLog(context, place, limits, cache);
+  static async open(context: ActorContext, place: BrokerPlace, setup: Setup): Promise<BrokerLog> {
+    const log = new BrokerLog(context, place, setup);
     await log.refresh(true);
     return log;
   }
@@ -95,7 +92,7 @@ export class BrokerLog implements PartitionLog {
     await storage.state.write(fence, { puts: [], deletes: [] });
     this.#writing = {
       claim,
-      retries: await loadRetryWindow(this, this.#limits, clock.now(), () => true),
+      retries: await loadRetryWindow(this, this.#setup.limits, clock.now(), () => true),
     };
   }
 
@@ -163,6 +160,7 @@ export class BrokerLog implements PartitionLog {
     if (this.#knownUntilMs === Infinity) return;
     const { clock } = this.#context;
     this.#knownUntilMs = Infinity;
+    this.#warnOfAddedPartitions().catch(ignore);
     void this.#broker
       .watch(this.#place, this.#extent.endOffset, WATCH_MS)
       .then(
@@ -276,6 +274,21 @@ export class BrokerLog implements PartitionLog {
       if (error instanceof MeshError) this.#failure = error;
       throw error;
     }
+  }
+
+  /** Records in them reach no subscription. The first partition looks for the whole topic. */
+  async #warnOfAddedPartitions(): Promise<void> {
+    const { tenant, clock, logger } = this.#context;
+    if (this.#place.partition > 0 || clock.now() < this.#countedAtMs + COUNT_PARTITIONS_MS) return;
+    this.#countedAtMs = clock.now();
+    const { partitions: inBroker = 0 } = await this.#broker.extent(this.#place);
+    const { name } = this.#place.topic;
+    const topic = this.#setup.catalog.topics(tenant).find((own) => own.inBroker?.name === name);
+    if (!topic || inBroker <= topic.partitions) return;
+    logger.warn(
+      { tenant, topic: topic.name, partitions: topic.partitions, inBroker },
+      "the broker's topic has gained partitions, which the mesh does not read",
+    );
   }
 
   async #findOldest(): Promise<void> {

@@ -1,5 +1,6 @@
 import { AuthenticationError } from '@platformatic/kafka';
-import { Cluster, refusalOf } from '../../../storage/kafka/cluster.js';
+import { Cluster } from '../../../storage/kafka/cluster.js';
+import { refusalOf } from '../../../storage/kafka/refusals.js';
 import type { KafkaSettings } from '../../../storage/kafka/settings.js';
 import { BadSetting } from '../../index.js';
 import type { SinkConfig } from './settings.js';

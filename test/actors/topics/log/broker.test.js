@@ -11,7 +11,7 @@ const real = memoryBroker();
 const broker = { ...real };
 const parts = { broker: () => broker };
 const topicDefaults = { partitions: 1 };
-const { api, server } = await startMesh(t, { workers: 1, runtime: { topicDefaults } }, parts);
+const { api, server, logs } = await startMesh(t, { workers: 1, runtime: { topicDefaults } }, parts);
 t.afterEach(() => void Object.assign(broker, real));
 
 const away = () => Promise.reject(new MeshError('UNAVAILABLE', 'away'));
@@ -19,11 +19,11 @@ const countOf = async (topic) => (await api.admin('GET', `/topics/${topic}`)).ev
 const publishing = (topic, sent) => requestBytes('POST', `/events/publish?topic=${topic}`, sent);
 
 /** As another producer. */
-async function produce(name, records) {
-  const place = { topic: await real.openTopic('default', name, 1), partition: 0 };
-  const whole = records.map(({ value, headers = [], timeMs = Date.now() }) => ({
+async function produce(name, records, partition = 0) {
+  const place = { topic: await real.openTopic('default', name, 1), partition };
+  const whole = records.map(({ key, value, headers = [], timeMs = Date.now() }) => ({
     timeMs,
-    key: null,
+    key: key ? Buffer.from(key) : null,
     value: Buffer.from(value),
     headers,
   }));
@@ -142,4 +142,28 @@ t.test('a dead letter and its replay are read back with their notes', async (t) 
   await api.admin('POST', `/dead-letters/replay?topic=${topic}`, {});
   t.match(await api.receive(topic, 1), [{ event: { dlqreason: 'its own' } }]);
   t.strictSame(await api.poll('other', { timeoutMs: 0 }), []);
+});
+
+t.test("a search by key finds other producers' records in any partition", async (t) => {
+  const topic = 'searched';
+  await api.admin('PUT', `/topics/${topic}`, { partitions: 3 });
+  const records = ['wanted', 'other'].map((key) => ({ key, value: 'a' }));
+  for (const partition of range(3)) await produce(topic, records, partition);
+  const { events, complete } = await api.admin('GET', `/trace?topic=${topic}&key=wanted`);
+  t.strictSame([events.map(({ partition }) => partition).sort(), complete], [range(3), true]);
+});
+
+t.test('partitions that the broker adds to a topic are warned of', async (t) => {
+  broker.extent = async (place) => ({
+    ...(await real.extent(place)),
+    partitions: place.topic.name === 'grown' ? 3 : 1,
+  });
+  for (const topic of ['steady', 'grown']) {
+    await api.subscribe(topic, topic);
+    await api.publish(topic, event(1));
+    await api.receive(topic, 1);
+    await api.poll(topic, { timeoutMs: 50 });
+  }
+  const warning = await eventually(() => logs.find(({ msg }) => /gained partitions/.test(msg)));
+  t.has(warning, { topic: 'grown', partitions: 1, inBroker: 3 });
 });
