@@ -103,15 +103,13 @@ export class Requesting {
   ) {
     const { node, clock } = this.#core;
     for (;;) {
-      const leftMs = Math.max(0, deadlineMs - clock.now());
-      const waitMs = Math.min(leftMs, OPEN_MS / 2);
-      if (leftMs > waitMs)
-        await node.ask(address, 'open', { ...request, forMs: Math.min(leftMs, OPEN_MS) });
+      const forMs = Math.min(Math.max(0, deadlineMs - clock.now()), OPEN_MS);
+      const waitMs = Math.min(forMs, OPEN_MS / 2);
       const reply = await unlessAborted(
-        node.ask(address, 'await', { ...request, forMs: waitMs }, waitMs),
+        node.ask(address, 'await', { ...request, forMs, waitMs }, waitMs),
         signal,
       );
-      if (reply !== null || leftMs === waitMs) return reply;
+      if (reply !== null || forMs === waitMs) return reply;
     }
   }
 }

@@ -8,7 +8,7 @@ import type { OpenRequest, RequestProtocol } from './protocol.js';
  */
 export function startRequest(context: ActorContext): Actor<RequestProtocol> {
   const { clock } = context;
-  const callers = new Map<Parked<Uint8Array | null>, number>();
+  const callers = new Map<Parked<Uint8Array | null>, { untilMs: number; isLastRound: boolean }>();
   let openUntilMs = 0;
   let reply: Uint8Array | undefined;
   let opened: OpenRequest | undefined;
@@ -31,11 +31,14 @@ export function startRequest(context: ActorContext): Actor<RequestProtocol> {
     handlers: {
       open,
       topic,
-      await(request) {
+      await({ waitMs, ...request }) {
         // If the actor has moved since `open`, this opens it again.
         open(request);
         const parked = context.park<Uint8Array | null>();
-        callers.set(parked, clock.now() + request.forMs);
+        callers.set(parked, {
+          untilMs: clock.now() + waitMs,
+          isLastRound: waitMs >= request.forMs,
+        });
         return parked;
       },
       reply(given) {
@@ -46,18 +49,21 @@ export function startRequest(context: ActorContext): Actor<RequestProtocol> {
     },
     endTurn() {
       const nowMs = clock.now();
-      const hadCallers = callers.size > 0;
-      for (const [parked, deadlineMs] of callers) {
-        if (!reply && deadlineMs > nowMs) continue;
+      // Between two rounds nobody is parked, and a reply is kept for the next.
+      let isOver = false;
+      for (const [parked, { untilMs, isLastRound }] of callers) {
+        if (!reply && untilMs > nowMs) continue;
         parked.answer(reply ?? null);
         callers.delete(parked);
+        isOver ||= reply !== undefined || isLastRound;
       }
-      if ((hadCallers && callers.size === 0) || nowMs >= openUntilMs) {
+      if ((isOver && callers.size === 0) || nowMs >= openUntilMs) {
         reply = opened = undefined;
         openUntilMs = 0;
         return {};
       }
-      return { busy: true, nextTurnAtMs: Math.min(openUntilMs, ...callers.values()) };
+      const ends = Array.from(callers.values(), ({ untilMs }) => untilMs);
+      return { busy: true, nextTurnAtMs: Math.min(openUntilMs, ...ends) };
     },
   };
 }
