@@ -1,7 +1,7 @@
 import { isIPv6 } from 'node:net';
 import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
-import { deferred, Serial } from '../model/async.js';
+import { deferred, ignore, Serial } from '../model/async.js';
 import { systemClock as clock } from '../model/clock.js';
 import { messageOf } from '../model/errors.js';
 import { loadSettings, type ServerOptions } from './load-settings.js';
@@ -9,6 +9,7 @@ import { createLogger } from './logging.js';
 import { loadSecrets } from './secrets.js';
 import type { Settings } from './settings.js';
 import { type Extensions, start } from './start.js';
+import { Stops } from './stops.js';
 
 export interface Server {
   /** Such as `http://127.0.0.1:10105`. */
@@ -30,7 +31,10 @@ export interface Server {
    * rejects, the old ones stay.
    */
   reload(): Promise<void>;
-  /** Finishes what is under way, releases open deliveries at no cost in attempts, and stops. */
+  /**
+   * Finishes what is under way, releases open deliveries at no cost in attempts, and stops. If a
+   * part fails to stop, it rejects once all the others have.
+   */
   close(): Promise<void>;
 }
 
@@ -51,22 +55,27 @@ export async function createServer(
   const settings = await read();
   const secrets = await loadSecrets(settings);
   const logger = parts.logger ?? (await createLogger(settings.runtime));
-  const stops: (() => unknown)[] = [];
+  const stops = new Stops(logger);
   const failure = deferred<Error>();
   const closed = deferred<Error | undefined>();
   let closing: Promise<void> | undefined;
   const close = (cause?: Error) =>
-    (closing ??= (async () => {
-      for (const stop of stops.toReversed()) await stop();
-    })().finally(() => closed.resolve(cause)));
+    (closing ??= stops.runAll().finally(() => closed.resolve(cause)));
 
-  const onStop = (stop: () => unknown) => void stops.push(stop);
-  const startup = { settings, logger, boot: clock.randomId(), onStop, fail: failure.resolve };
+  // The cause of such a stop matters more than a failure in it, which has been logged.
+  const closeFor = (cause?: Error) => close(cause).catch(ignore);
+  const startup = {
+    settings,
+    logger,
+    boot: clock.randomId(),
+    onStop: stops.add,
+    fail: failure.resolve,
+  };
   const started = await start(startup, secrets, parts).catch(async (error: unknown) => {
-    await close();
+    await closeFor();
     throw error;
   });
-  void failure.promise.then(close);
+  void failure.promise.then(closeFor);
 
   const reloads = new Serial();
   async function reload(): Promise<void> {

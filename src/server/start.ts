@@ -111,10 +111,8 @@ export async function start(
     }),
   );
   const [ingress] = await Promise.all([building, node.start(building)]);
-  onStop(async () => {
-    await mesh.stop();
-    await ingress.close();
-  });
+  onStop(() => ingress.close());
+  onStop(() => mesh.stop());
   const ports = await ingress.listen();
   mesh.start();
 

@@ -119,17 +119,15 @@ export class ActorNode {
 
   /** Lets the actors finish what they were given, hands the shards over and ends the workers. */
   async stop(): Promise<void> {
-    const { membership, clock, askTimeoutMs } = this.#options;
-    await settlesWithin(clock, askTimeoutMs, this.#courier.stop());
-    membership.drain();
-    if (this.#hasJoined)
-      await this.#until(() => this.#ownership.isSettled || !membership.canJudge, askTimeoutMs);
-    this.#ownership.stop();
-    await membership.leave();
-    this.#isStopped = true;
-    this.#ownersChanged.notify();
-    this.#remote?.close();
-    await Promise.all(this.#slots.map((slot) => slot.stop()));
+    try {
+      await this.#leave();
+    } finally {
+      this.#isStopped = true;
+      this.#ownership.stop();
+      this.#ownersChanged.notify();
+      this.#remote?.close();
+      await Promise.all(this.#slots.map((slot) => slot.stop()));
+    }
   }
 
   /** Gives plain data to every worker, now and whenever one is replaced. */
@@ -175,6 +173,16 @@ export class ActorNode {
     await membership.join();
     this.#hasJoined = true;
     await this.#until(() => this.#ownership.isSettled, askTimeoutMs);
+  }
+
+  async #leave(): Promise<void> {
+    const { membership, clock, askTimeoutMs } = this.#options;
+    await settlesWithin(clock, askTimeoutMs, this.#courier.stop());
+    membership.drain();
+    if (this.#hasJoined)
+      await this.#until(() => this.#ownership.isSettled || !membership.canJudge, askTimeoutMs);
+    this.#ownership.stop();
+    await membership.leave();
   }
 
   async #drainSelf(): Promise<void> {
