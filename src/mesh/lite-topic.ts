@@ -1,4 +1,5 @@
 import { liteAddress } from '../actors/topics/protocol.js';
+import { agentOfInbox } from '../model/agents/agent.js';
 import { checkTopicName } from '../model/names.js';
 import { type MeshParts, useTopic } from './parts.js';
 
@@ -12,6 +13,14 @@ export interface LiteTopic {
 export async function useLiteTopic(core: MeshParts, tenant: string, { topic, lite }: LiteTopic) {
   checkTopicName(topic);
   checkTopicName(lite, 'lite');
-  if (!core.autoCreate && !core.catalog.topic(tenant, topic)) await useTopic(core, tenant, topic);
+  const mayBeMissing = !core.autoCreate && !core.catalog.topic(tenant, topic);
+  if (mayBeMissing && !(await isOfSessionAgent(core, tenant, topic)))
+    await useTopic(core, tenant, topic);
   return liteAddress(tenant, topic, lite);
+}
+
+/** Such an agent has no inbox, but its lite topics have that name as their parent. */
+async function isOfSessionAgent({ directory }: MeshParts, tenant: string, topic: string) {
+  const name = agentOfInbox(topic);
+  return name !== undefined && (await directory.find(tenant, name))?.sessions !== undefined;
 }

@@ -164,7 +164,7 @@ export class Monitoring {
       .tenants()
       .flatMap((tenant) => directory.agents(tenant))
       .filter(({ tenant, name }) => own.has(shardOf(agentAddress(tenant, name))));
-    const counts = agents.map(({ tenant, name }) => openTasks.ofAgent(tenant, name, true));
+    const counts = agents.map((agent) => openTasks.ofAgent(agent, true));
     return sum(await Promise.all(counts), (count) => count);
   }
 

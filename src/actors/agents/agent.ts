@@ -3,7 +3,7 @@ import { range } from '../../model/collections.js';
 import { defineFormat } from '../../storage/ports/format.js';
 import type { LogRecord } from '../../storage/ports/index.js';
 import type { Actor, ActorContext, TurnEnd } from '../runtime/actor.js';
-import type { AgentProtocol, IndexEntry } from './protocol.js';
+import { agentKey, type AgentProtocol, type IndexEntry } from './protocol.js';
 import { TaskIndex } from './task-index.js';
 
 const SEEN_KEY = 'seen';
@@ -22,12 +22,15 @@ const entriesFormat = defineFormat<IndexEntry[]>("entries of an agent's index", 
 
 /**
  * One agent's signs of life, and the index of its tasks. The index is a log of entries, since a
- * turn then writes only what has changed, however many tasks there are.
+ * turn then writes only what has changed, however many tasks there are. Without a card and
+ * without tasks, it keeps nothing.
  */
 export async function startAgent(context: ActorContext): Promise<Actor<AgentProtocol>> {
-  const { clock, storage, state, fence } = context;
+  const { tenant, id, clock, storage, state, fence } = context;
   let { firstOffset, endOffset, newestMs } = await storage.log.claim(fence);
   let snapshotOffset = state.get(SNAPSHOT_KEY, snapshotFormat) ?? 0;
+  // The log is removed in a write of its own, so a crash can leave the state behind.
+  if (snapshotOffset > endOffset) state.set(SNAPSHOT_KEY, snapshotFormat, (snapshotOffset = 0));
   let seenAtMs = state.get(SEEN_KEY, seenFormat) ?? null;
   let load = 0;
   let sweptAtMs = -Infinity;
@@ -74,10 +77,12 @@ export async function startAgent(context: ActorContext): Promise<Actor<AgentProt
         load = reported ?? load;
         seen();
       },
+      // The entry lasts until passivation, which a stop or a crash may forestall.
+      deleted: () => context.wakeBy(0),
       glance: () => ({ seenAtMs, openTasks: index.open, tasks: index.size, load }),
     },
     async beginTurn() {
-      if (clock.now() - sweptAtMs >= SWEEP_INTERVAL_MS) sweep();
+      if (clock.now() >= Math.min(sweptAtMs + SWEEP_INTERVAL_MS, index.mayBeEmptyAtMs)) sweep();
       if (firstOffset < snapshotOffset)
         ({ firstOffset } = await storage.log.trim(fence, snapshotOffset));
     },
@@ -86,9 +91,17 @@ export async function startAgent(context: ActorContext): Promise<Actor<AgentProt
         state.set(SNAPSHOT_KEY, snapshotFormat, (snapshotOffset = endOffset));
         unwritten = index.entries();
       }
-      if (unwritten.length === 0) return {};
+      const wakeAtMs = index.mayBeEmptyAtMs;
+      if (unwritten.length === 0) return { wakeAtMs };
       const records = toRecords(unwritten.splice(0));
-      return { commit: (change) => storage.log.append(fence, records, change) };
+      return { wakeAtMs, commit: (change) => storage.log.append(fence, records, change) };
+    },
+    async beforePassivation() {
+      if (index.size > 0) return;
+      await storage.meta.sync();
+      if (await storage.meta.get(agentKey(tenant, id))) return;
+      await storage.log.destroy(fence);
+      state.clear();
     },
   };
 }

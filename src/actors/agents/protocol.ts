@@ -7,6 +7,7 @@ import type {
 } from '../../model/agents/task.js';
 import type { Trace } from '../../model/trace.js';
 import { type Address, addressOf } from '../runtime/address.js';
+import { scoped } from '../topics/definitions.js';
 
 // The messages that the actors of this folder take, and their addresses.
 
@@ -139,6 +140,8 @@ export interface AgentProtocol {
   list(query: TaskQuery): TaskPage;
   /** An instance of the agent is there. */
   seen(load: number | null): void;
+  /** Its card has been deleted, so it is to clear itself away once it has no task to list. */
+  deleted(nothing: null): void;
   /** It costs no write, so a deposed owner may answer. */
   glance(nothing: null): AgentReport;
 }
@@ -149,6 +152,13 @@ export function taskAddress(tenant: string, id: string): Address<TaskProtocol> {
 
 export function agentAddress(tenant: string, name: string): Address<AgentProtocol> {
   return addressOf('agent', tenant, name);
+}
+
+export const AGENTS = 'agent/';
+
+/** Where its card is in the meta store. */
+export function agentKey(tenant: string, name: string): string {
+  return AGENTS + scoped(tenant, name);
 }
 
 export function unpackUpdate({ sequence, atMs, epoch, state, json }: PackedUpdate) {

@@ -9,6 +9,12 @@ export class TaskIndex {
   readonly #open = new Map<string, IndexEntry>();
   /** In the order in which they ended. */
   readonly #finished = new Map<string, IndexEntry>();
+  #mayBeEmptyAtMs = 0;
+
+  /** When to look whether every entry has expired. It may be too early, but never too late. */
+  get mayBeEmptyAtMs(): number {
+    return this.size > 0 ? this.#mayBeEmptyAtMs : Infinity;
+  }
 
   get open(): number {
     return this.#open.size;
@@ -32,6 +38,7 @@ export class TaskIndex {
     this.#open.delete(id);
     this.#finished.delete(id);
     (isFinal(entry.state) ? this.#finished : this.#open).set(id, entry);
+    this.#mayBeEmptyAtMs = entry.expiresAtMs;
     // A few at once, since finding the oldest of a map means skipping all that were deleted.
     if (this.#finished.size > FINISHED_MAX * 1.1) {
       for (const oldest of [...this.#finished.keys()].slice(0, -FINISHED_MAX))
@@ -41,9 +48,12 @@ export class TaskIndex {
   }
 
   forgetExpired(nowMs: number): void {
+    this.#mayBeEmptyAtMs = 0;
     for (const entries of [this.#open, this.#finished]) {
-      for (const { id, expiresAtMs } of entries.values())
+      for (const { id, expiresAtMs } of entries.values()) {
         if (expiresAtMs <= nowMs) entries.delete(id);
+        else this.#mayBeEmptyAtMs = Math.max(this.#mayBeEmptyAtMs, expiresAtMs);
+      }
     }
   }
 

@@ -11,6 +11,7 @@ import {
   OFFLINE_AFTER_MS,
   type SessionOffer,
 } from '../../model/agents/agent.js';
+import { ignore } from '../../model/async.js';
 import { MeshError } from '../../model/errors.js';
 import { checkUrl } from '../../security/egress.js';
 import type { RequestContext } from '../../security/gate/index.js';
@@ -47,6 +48,11 @@ export function agentNotFound(
   );
 }
 
+/** For an agent whose card has just been deleted. A failure costs a few rows, and undoes nothing. */
+export async function clearAway({ node }: Core, tenant: string, name: string): Promise<void> {
+  await node.ask(agentAddress(tenant, name), 'deleted', null).catch(ignore);
+}
+
 /** The agents' cards, and their signs of life. */
 export class Agents {
   readonly #core: Core;
@@ -79,7 +85,7 @@ export class Agents {
       ...(sessions && { sessions }),
     };
 
-    await useTopic({ ...this.#core, autoCreate: true }, tenant, inboxOf(name));
+    if (!sessions) await useTopic({ ...this.#core, autoCreate: true }, tenant, inboxOf(name));
     await directory.change(tenant, name, (current) => {
       if (!current && directory.agents(tenant).length >= AGENTS_MAX)
         throw new MeshError(
@@ -105,7 +111,7 @@ export class Agents {
         throw agentNotFound(name);
       return undefined;
     });
-    await spreadDefinitions(null);
+    await Promise.all([spreadDefinitions(null), clearAway(this.#core, context.tenant, name)]);
   }
 
   async heartbeat(context: RequestContext, name: string, load?: number): Promise<void> {

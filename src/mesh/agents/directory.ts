@@ -1,11 +1,9 @@
-import { scoped } from '../../actors/topics/definitions.js';
+import { agentKey, AGENTS } from '../../actors/agents/protocol.js';
 import { Mirror } from '../../actors/topics/mirror.js';
 import type { Agent } from '../../model/agents/agent.js';
 import { defineFormat } from '../../storage/ports/format.js';
 import type { MetaStore } from '../../storage/ports/index.js';
 import { updateMeta } from '../../storage/ports/meta-update.js';
-
-const AGENTS = 'agent/';
 
 export type CalledAgent = Agent & { readonly url: string };
 
@@ -63,7 +61,7 @@ export class Directory {
 
   /** A change is confirmed once the live nodes have it, so only a miss needs a second look. */
   async find(tenant: string, name: string): Promise<Agent | undefined> {
-    const key = AGENTS + scoped(tenant, name);
+    const key = agentKey(tenant, name);
     if (!this.#agents.get(key)) await this.fresh();
     return this.#agents.get(key);
   }
@@ -73,6 +71,6 @@ export class Directory {
     name: string,
     decide: (current: Agent | undefined) => Agent | undefined,
   ): Promise<void> {
-    await updateMeta(this.#meta, AGENTS + scoped(tenant, name), agentFormat, decide);
+    await updateMeta(this.#meta, agentKey(tenant, name), agentFormat, decide);
   }
 }

@@ -1,5 +1,5 @@
 import { agentAddress } from '../../actors/agents/protocol.js';
-import { scoped } from '../../actors/topics/definitions.js';
+import type { Agent } from '../../model/agents/agent.js';
 import { ignore, settlesWithin } from '../../model/async.js';
 import { entryOf, sum } from '../../model/collections.js';
 import type { MeshParts } from '../parts.js';
@@ -17,7 +17,8 @@ interface Sample {
 /** How many tasks have not ended, for limits and gauges. It asks each agent only now and then. */
 export class OpenTasks {
   readonly #parts: MeshParts;
-  readonly #samples = new Map<string, Sample>();
+  /** By the directory's own copy of each card, so that a sample goes when its agent does. */
+  readonly #samples = new WeakMap<Agent, Sample>();
   readonly #totals = new Map<string, Omit<Sample, 'taking'>>();
 
   constructor(parts: MeshParts) {
@@ -25,14 +26,14 @@ export class OpenTasks {
   }
 
   /** The last sample and what this node has sent since. `exactly` takes a new one. */
-  async ofAgent(tenant: string, agent: string, exactly: boolean): Promise<number> {
+  async ofAgent(agent: Agent, exactly: boolean): Promise<number> {
     const { clock, node } = this.#parts;
-    const sample = this.#sampleOf(tenant, agent);
+    const sample = this.#sampleOf(agent);
     if (exactly || clock.now() - sample.takenAtMs >= SAMPLE_MS) {
       const isFirst = sample.takenAtMs === -Infinity;
       sample.takenAtMs = clock.now();
       sample.taking ??= node
-        .ask(agentAddress(tenant, agent), 'glance', null)
+        .ask(agentAddress(agent.tenant, agent.name), 'glance', null)
         .then(({ openTasks }) => void (sample.open = openTasks), ignore)
         .finally(() => (sample.taking = undefined));
       if (exactly || isFirst) await settlesWithin(clock, WAIT_MS, sample.taking);
@@ -46,20 +47,20 @@ export class OpenTasks {
     const total = this.#totals.get(tenant);
     if (total && !exactly && clock.now() - total.takenAtMs < SAMPLE_MS) return total.open;
     const agents = directory.agents(tenant);
-    await Promise.all(agents.map(({ name }) => this.ofAgent(tenant, name, exactly)));
-    const open = sum(agents, ({ name }) => this.#sampleOf(tenant, name).open);
+    await Promise.all(agents.map((agent) => this.ofAgent(agent, exactly)));
+    const open = sum(agents, (agent) => this.#sampleOf(agent).open);
     this.#totals.set(tenant, { open, takenAtMs: clock.now() });
     return open;
   }
 
-  add(tenant: string, agent: string): void {
-    this.#sampleOf(tenant, agent).open += 1;
-    const total = this.#totals.get(tenant);
+  add(agent: Agent): void {
+    this.#sampleOf(agent).open += 1;
+    const total = this.#totals.get(agent.tenant);
     if (total) total.open += 1;
   }
 
-  #sampleOf(tenant: string, agent: string): Sample {
+  #sampleOf(agent: Agent): Sample {
     const blank = () => ({ open: 0, takenAtMs: -Infinity, taking: undefined });
-    return entryOf(this.#samples, scoped(tenant, agent), blank);
+    return entryOf(this.#samples, agent, blank);
   }
 }

@@ -104,13 +104,13 @@ async function store(
     continues: taskId !== undefined,
     terms: { leaseMs, deadlineMs: request.deadlineMs ?? deadlineMs },
   });
-  if (taskId === undefined) openTasks.add(tenant, name);
+  if (taskId === undefined) openTasks.add(agent);
   return unpackView(view);
 }
 
-async function checkRoom({ openTasks, taskSettings: { maxOpen } }: Core, { tenant, name }: Agent) {
+async function checkRoom({ openTasks, taskSettings: { maxOpen } }: Core, agent: Agent) {
   for (const exactly of [false, true]) {
-    if ((await openTasks.ofAgent(tenant, name, exactly)) < maxOpen) return;
+    if ((await openTasks.ofAgent(agent, exactly)) < maxOpen) return;
   }
   throw new MeshError('OVERLOADED', `the agent has ${maxOpen} open tasks (runtime.tasks.maxOpen)`);
 }

@@ -4,7 +4,7 @@ import { MeshError } from '../../model/errors.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import type { Core } from '../core.js';
 import { mayUse } from './access.js';
-import { agentNotFound } from './agents.js';
+import { agentNotFound, clearAway } from './agents.js';
 
 /** EventMesh's agent takes a new id at each start, so those that were killed would pile up. */
 const FORGET_AFTER_MS = 24 * 3_600_000;
@@ -51,6 +51,7 @@ export async function chooseAgent(
   throw new MeshError('OVERLOADED', `no agent is ready and free${wanted}`);
 }
 
-function forget({ directory }: Core, { tenant, name }: Agent): Promise<void> {
-  return directory.change(tenant, name, (current) => (current?.sessions ? undefined : current));
+async function forget(core: Core, { tenant, name }: Agent): Promise<void> {
+  await core.directory.change(tenant, name, (current) => (current?.sessions ? undefined : current));
+  await clearAway(core, tenant, name);
 }
