@@ -95,7 +95,10 @@ export function remoteStorage(
       async watch(prefix, onChange) {
         const watchId = ++lastWatchId;
         watchers.set(watchId, onChange);
-        await node.call('meta.watch', watchId, prefix);
+        await node.call('meta.watch', watchId, prefix).catch((error: unknown) => {
+          watchers.delete(watchId);
+          throw error;
+        });
         return () => {
           watchers.delete(watchId);
           node.tell('meta.unwatch', watchId);
