@@ -27,6 +27,9 @@ const ownerFormat = defineFormat<ShardOwner>("a shard's owner", 1);
 
 type Worker = Peer<WorkerService>;
 
+/** When a shard is to be looked at again after a step. */
+type Next = 'at once' | 'after a pause';
+
 interface ShardView {
   readonly shard: number;
   owner?: ShardOwner;
@@ -132,9 +135,9 @@ export class Ownership {
     const { clock, logger, onChange } = this.#options;
     view.busy = true;
     step().then(
-      (hasProgressed) => {
+      (next) => {
         view.busy = false;
-        if (hasProgressed) this.#advance(view);
+        if (next === 'at once') this.#advance(view);
         else this.#retryBy(clock.now() + RETRY_MS);
         onChange();
       },
@@ -150,7 +153,7 @@ export class Ownership {
     if (this.#stopWatching) this.#retry.ringBy(atMs);
   }
 
-  #nextStep(view: ShardView): (() => Promise<boolean>) | undefined {
+  #nextStep(view: ShardView): (() => Promise<Next>) | undefined {
     const { membership, workerAt } = this.#options;
     const { self } = membership;
     const { shard, owner, held } = view;
@@ -160,55 +163,61 @@ export class Ownership {
 
     if (held) {
       const isLost = held.fenced || held.worker !== worker || (owner?.epoch ?? 0) > held.epoch;
-      if (isLost) return () => this.#letGo(view, held.worker);
+      if (isLost) return () => this.#dropLost(view, held.worker);
       const mayHandOff = isWanted === false && this.#handOffs < HAND_OFFS_MAX;
       return mayHandOff ? () => this.#handOff(view, held.worker) : undefined;
     }
     if (owner?.boot === self.boot && isWanted === false) {
-      return () => this.#record(view, { ...owner, boot: null });
+      return () => this.#vacate(view);
     }
     const isFree = !owner?.boot || owner.boot === self.boot || !this.#liveBoots.has(owner.boot);
     return isWanted && isFree && worker ? () => this.#take(view, worker, index) : undefined;
   }
 
-  async #take(view: ShardView, worker: Worker, index: number): Promise<boolean> {
+  async #take(view: ShardView, worker: Worker, index: number): Promise<Next> {
     const { id, boot } = this.#options.membership.self;
     const epoch = (view.owner?.epoch ?? 0) + 1;
     const wasAnothers = view.owner !== undefined && view.owner.node !== id;
-    if (!(await this.#record(view, { node: id, boot, worker: index, epoch }))) return false;
+    if (!(await this.#record(view, { node: id, boot, worker: index, epoch })))
+      return 'after a pause';
     if (wasAnothers) this.#options.meter.count('shard_takeovers', {});
     worker.tell('acquire', view.shard, epoch);
     view.held = { worker, epoch, fenced: false };
-    return true;
+    return 'at once';
   }
 
-  async #letGo(view: ShardView, worker: Worker): Promise<boolean> {
+  async #dropLost(view: ShardView, worker: Worker): Promise<Next> {
     view.held = undefined;
     // A worker that has died has let go of everything.
     await worker.call('release', view.shard).catch(ignore);
     // Nodes that each count the other as dead would take it back and forth as fast as storage can.
     const { owner } = view;
-    return !owner?.boot || owner.boot === this.#options.membership.self.boot;
+    const isAnothers = !!owner?.boot && owner.boot !== this.#options.membership.self.boot;
+    return isAnothers ? 'after a pause' : 'at once';
   }
 
-  async #handOff(view: ShardView, worker: Worker): Promise<boolean> {
+  async #handOff(view: ShardView, worker: Worker): Promise<Next> {
     this.#handOffs += 1;
     try {
       // The way to the shard stays open meanwhile, since its actors may be waiting for each other.
       await worker.call('release', view.shard).catch(ignore);
       view.held = undefined;
       this.#options.meter.count('shard_handoffs', {});
-      const { owner } = view;
-      return (
-        owner?.boot !== this.#options.membership.self.boot ||
-        (await this.#record(view, { ...owner, boot: null }))
-      );
+      return await this.#vacate(view);
     } finally {
       this.#handOffs -= 1;
       for (const other of this.#views) this.#advance(other);
     }
   }
 
+  /** Tells the other nodes that the shard is free, if it is recorded as ours. */
+  async #vacate(view: ShardView): Promise<Next> {
+    const { owner } = view;
+    if (owner?.boot !== this.#options.membership.self.boot) return 'at once';
+    return (await this.#record(view, { ...owner, boot: null })) ? 'at once' : 'after a pause';
+  }
+
+  /** Resolves to false if another node wrote first. */
   async #record(view: ShardView, owner: ShardOwner): Promise<boolean> {
     const { meta } = this.#options;
     const key = `${PREFIX}${view.shard}`;
