@@ -35,7 +35,7 @@ export interface Terms {
 }
 
 /** A message of the caller's: it makes the task, or begins its next turn. */
-export interface Send {
+export interface CallerMessage {
   readonly agent: string;
   readonly caller: string | null;
   /** Whether the caller named the task, which must then exist. */
@@ -78,7 +78,7 @@ export interface Replied {
 
 /** All but `send` and `summary` fail with TASK_NOT_FOUND if there is no such task. */
 export interface TaskProtocol {
-  send(send: Send): PackedView;
+  send(send: CallerMessage): PackedView;
   /** What a task is never changes, but its state may be out of date. */
   summary(nothing: null): TaskSummary | null;
   read(nothing: null): PackedView;

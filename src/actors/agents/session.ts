@@ -1,8 +1,9 @@
 import { sum } from '../../model/collections.js';
 import { MeshError } from '../../model/errors.js';
 import { defineFormat } from '../../storage/ports/format.js';
-import type { Actor, ActorContext, Parked } from '../runtime/actor.js';
+import type { Actor, ActorContext } from '../runtime/actor.js';
 import { type Address, addressOf } from '../runtime/address.js';
+import { Waiters } from '../runtime/waiters.js';
 import type { TaskSettings } from './setup.js';
 
 const RECORD_KEY = 'session';
@@ -70,7 +71,7 @@ export function startSession(
   { sessionIdleMs, maxBytes }: TaskSettings,
 ): Actor<SessionProtocol> {
   const { state, clock } = context;
-  const watchers = new Map<Parked<PublishedChunk[] | null>, Watch & { untilMs: number }>();
+  const watchers = new Waiters(context);
   let record = state.get(RECORD_KEY, recordFormat);
   let chunks = state
     .keys(CHUNK_KEYS)
@@ -128,28 +129,19 @@ export function startSession(
         bytes += bytesOf(chunk);
         keep(record ?? { owner: caller, takesPrompts: false });
       },
-      watch(watch) {
-        if (isOthers(watch.caller)) throw sessionNotFound();
-        const parked = context.park<PublishedChunk[] | null>();
-        watchers.set(parked, { ...watch, untilMs: clock.now() + watch.waitMs });
-        return parked;
+      watch({ caller, after, waitMs }) {
+        if (isOthers(caller)) throw sessionNotFound();
+        const isGone = () => after > chunks.length || isOthers(caller);
+        return watchers.park(
+          waitMs,
+          () => isGone() || after < chunks.length,
+          () => (isGone() ? null : chunks.slice(after)),
+        );
       },
     },
     beginTurn() {
       if (record && clock.now() >= record.expiresAtMs) vanish();
     },
-    endTurn() {
-      let nextTurnAtMs = Infinity;
-      for (const [parked, { caller, after, untilMs }] of watchers) {
-        const isGone = after > chunks.length || isOthers(caller);
-        if (isGone || after < chunks.length || untilMs <= clock.now()) {
-          parked.answer(isGone ? null : chunks.slice(after));
-          watchers.delete(parked);
-        } else {
-          nextTurnAtMs = Math.min(nextTurnAtMs, untilMs);
-        }
-      }
-      return { nextTurnAtMs, wakeAtMs: record?.expiresAtMs };
-    },
+    endTurn: () => ({ nextTurnAtMs: watchers.serve(), wakeAtMs: record?.expiresAtMs }),
   };
 }

@@ -2,7 +2,7 @@ import { isAtRest, isFinal, type TaskState, type TaskSummary } from '../../model
 import { sum } from '../../model/collections.js';
 import { MeshError } from '../../model/errors.js';
 import type { Trace } from '../../model/trace.js';
-import type { Holder, PackedChange, Reply, Send } from './protocol.js';
+import type { CallerMessage, Holder, PackedChange, Reply } from './protocol.js';
 import type { TaskSettings } from './setup.js';
 
 // What may happen to a task. These are plain functions of its record and the time.
@@ -45,7 +45,7 @@ export interface Moment {
   readonly settings: TaskSettings;
 }
 
-export function begin(id: string, send: Send, moment: Moment): Step {
+export function begin(id: string, send: CallerMessage, moment: Moment): Step {
   const { agent, caller, contextId, parentTaskId } = send;
   const blank = { epoch: 0, bytes: 0, memo: null, createdAtMs: moment.nowMs };
   // A task that was given no context is the first of its own.
@@ -53,7 +53,7 @@ export function begin(id: string, send: Send, moment: Moment): Step {
   return turn({ ...blank, ...identity }, send, moment);
 }
 
-export function nextTurn(record: TaskRecord, send: Send, moment: Moment): Step {
+export function nextTurn(record: TaskRecord, send: CallerMessage, moment: Moment): Step {
   if (send.contextId !== null && send.contextId !== record.contextId)
     throw new MeshError('INVALID_REQUEST', 'contextId is not that of the task');
   if (isFinal(record.state)) throw finished(record);
@@ -134,7 +134,7 @@ export function dueAtMs(record: TaskRecord, { retentionMs }: TaskSettings): numb
 type Kept = Omit<TaskSummary, 'state' | 'updatedAtMs'> &
   Pick<TaskRecord, 'epoch' | 'bytes' | 'memo'>;
 
-function turn(kept: Kept, { json, terms, trace }: Send, moment: Moment): Step {
+function turn(kept: Kept, { json, terms, trace }: CallerMessage, moment: Moment): Step {
   const { nowMs } = moment;
   const changes = [{ state: 'submitted', json } as const];
   const fresh = { state: 'submitted' as TaskState, updatedAtMs: nowMs, dispatches: 1, trace };

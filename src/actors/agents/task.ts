@@ -2,20 +2,15 @@ import { inboxOf } from '../../model/agents/agent.js';
 import { isFinal } from '../../model/agents/task.js';
 import { MeshError } from '../../model/errors.js';
 import type { Actor, ActorContext, Handlers, TurnEnd } from '../runtime/actor.js';
+import { Waiters } from '../runtime/waiters.js';
 import { topicAddress } from '../topics/protocol.js';
 import { dispatchOf } from './dispatch.js';
-import type { PackedView, Replied, Reply, Send, TaskProtocol } from './protocol.js';
+import type { CallerMessage, PackedView, Replied, Reply, TaskProtocol } from './protocol.js';
 import type { AgentsSetup, TaskSettings } from './setup.js';
 import { TaskListing } from './task-listing.js';
 import { TaskLog, taskNotFound } from './task-log.js';
 import { TaskPushes } from './task-pushes.js';
 import * as rules from './task-rules.js';
-
-/** A parked request. `tryAnswer` answers it if it has news, or if it is told to. */
-interface Waiter {
-  readonly untilMs: number;
-  readonly tryAnswer: (isOver: boolean) => boolean;
-}
 
 /** One task: its record, its updates, and those who wait for them. */
 export class TaskActor implements Actor<TaskProtocol> {
@@ -24,7 +19,7 @@ export class TaskActor implements Actor<TaskProtocol> {
   readonly #log: TaskLog;
   readonly #listing: TaskListing;
   readonly #pushes: TaskPushes;
-  #waiters: Waiter[] = [];
+  readonly #waiters: Waiters;
 
   constructor(context: ActorContext, { settings, egress }: AgentsSetup) {
     this.#context = context;
@@ -32,6 +27,7 @@ export class TaskActor implements Actor<TaskProtocol> {
     this.#log = new TaskLog(context.state);
     this.#listing = new TaskListing(context, this.#log, settings);
     this.#pushes = new TaskPushes(context, this.#log, egress);
+    this.#waiters = new Waiters(context);
   }
 
   readonly handlers: Handlers<TaskProtocol> = {
@@ -40,21 +36,21 @@ export class TaskActor implements Actor<TaskProtocol> {
     read: () => this.#asOwner(() => this.#log.view),
     watch: ({ after, waitMs }) => {
       if (!this.#log.exists) throw taskNotFound();
-      return this.#park(
+      return this.#waiters.park(
         waitMs,
+        () => this.#log.updates.length > after,
         () => this.#log.updates.slice(after),
-        (updates) => updates.length > 0,
       );
     },
     cancel: () =>
       this.#asOwner(() => {
-        this.#take(rules.cancel(this.#log.record, this.#moment));
+        this.#apply(rules.cancel(this.#log.record, this.#moment));
         return this.#log.view;
       }),
     delivered: ({ agent, epoch }) =>
       this.#asOwner(() => {
         if (this.#log.exists && this.#log.record.agent === agent)
-          this.#take(rules.delivered(this.#log.record, epoch, this.#moment));
+          this.#apply(rules.delivered(this.#log.record, epoch, this.#moment));
       }),
     take: (reply) =>
       this.#asOwner(() => {
@@ -65,14 +61,12 @@ export class TaskActor implements Actor<TaskProtocol> {
         return { view: this.#log.view, leaseMs, memo };
       }),
     reply: (reply) => this.#asOwner(() => this.#reply(reply)),
-    guard: (holder) =>
-      this.#park(
-        holder.waitMs,
-        () => this.#log.exists && !rules.refusalOf(this.#log.record, holder),
-        (isHeld) => !isHeld,
-      ),
+    guard: (holder) => {
+      const isHeld = () => this.#log.exists && !rules.refusalOf(this.#log.record, holder);
+      return this.#waiters.park(holder.waitMs, () => !isHeld(), isHeld);
+    },
     release: (holder) =>
-      this.#asOwner(() => this.#take(rules.release(this.#log.record, holder, this.#moment))),
+      this.#asOwner(() => this.#apply(rules.release(this.#log.record, holder, this.#moment))),
     memo: () =>
       this.#log.exists ? { state: this.#log.record.state, memo: this.#log.record.memo } : null,
     pushConfigs: () =>
@@ -94,16 +88,13 @@ export class TaskActor implements Actor<TaskProtocol> {
     this.#pushes.noteOutcomes();
     const moment = this.#moment;
     const { record } = this.#log;
-    if (!isFinal(record.state)) this.#take(rules.advance(record, moment));
+    if (!isFinal(record.state)) this.#apply(rules.advance(record, moment));
     else if (moment.nowMs >= rules.dueAtMs(record, this.#settings)) this.#vanish();
   }
 
   endTurn(): TurnEnd {
-    const { clock, storage, fence } = this.#context;
-    this.#waiters = this.#waiters.filter(
-      ({ untilMs, tryAnswer }) => !tryAnswer(untilMs <= clock.now()),
-    );
-    const nextTurnAtMs = this.#waiters.reduce((ms, { untilMs }) => Math.min(ms, untilMs), Infinity);
+    const { storage, fence } = this.#context;
+    const nextTurnAtMs = this.#waiters.serve();
     if (!this.#log.exists) return { nextTurnAtMs };
     const { record } = this.#log;
     return {
@@ -136,7 +127,7 @@ export class TaskActor implements Actor<TaskProtocol> {
     return { nowMs: this.#context.clock.now(), settings: this.#settings };
   }
 
-  #send(send: Send): PackedView {
+  #send(send: CallerMessage): PackedView {
     const { retry, push } = send;
     const log = this.#log;
     if (!log.exists && send.continues) throw taskNotFound();
@@ -151,7 +142,7 @@ export class TaskActor implements Actor<TaskProtocol> {
     const step = log.exists
       ? rules.nextTurn(log.record, send, this.#moment)
       : rules.begin(this.#context.id, send, this.#moment);
-    this.#take(step, key);
+    this.#apply(step, key);
     if (push) this.#pushes.set(push);
     return log.view;
   }
@@ -161,11 +152,11 @@ export class TaskActor implements Actor<TaskProtocol> {
     const { epoch, instance, updateId } = reply;
     const key = updateId === null ? null : `reply ${JSON.stringify([epoch, instance, updateId])}`;
     const isRepeat = key !== null && log.findKey(key) !== undefined;
-    if (!isRepeat) this.#take(rules.answer(log.record, reply, this.#moment), key);
+    if (!isRepeat) this.#apply(rules.answer(log.record, reply, this.#moment), key);
     return { state: log.record.state, sequence: log.updates.length, isRepeat };
   }
 
-  #take(step: rules.Step | undefined, key: string | null = null): void {
+  #apply(step: rules.Step | undefined, key: string | null = null): void {
     if (!step) return;
     const { meter, tenant } = this.#context;
     const { record, dispatch, hasExpired } = step;
@@ -182,18 +173,6 @@ export class TaskActor implements Actor<TaskProtocol> {
     this.#context.mailRepeatable(topicAddress(tenant, topic), [
       dispatchOf(record, this.#log.request),
     ]);
-  }
-
-  #park<T>(waitMs: number, look: () => T, isNews: (found: T) => boolean) {
-    const parked = this.#context.park<T>();
-    const tryAnswer = (isOver: boolean) => {
-      const found = look();
-      const answers = isOver || isNews(found);
-      if (answers) parked.answer(found);
-      return answers;
-    };
-    this.#waiters.push({ untilMs: this.#context.clock.now() + waitMs, tryAnswer });
-    return parked;
   }
 
   /** A deposed owner knows nothing of what came after it, so even its refusals must not leave. */

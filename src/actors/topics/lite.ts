@@ -1,5 +1,6 @@
 import { defineFormat } from '../../storage/ports/format.js';
-import type { Actor, ActorContext, Parked } from '../runtime/actor.js';
+import type { Actor, ActorContext } from '../runtime/actor.js';
+import { Waiters } from '../runtime/waiters.js';
 import { ActorLog } from './log/actor-log.js';
 import { PublishChains } from './partition/publish-chains.js';
 import type { LiteProtocol } from './protocol.js';
@@ -21,7 +22,7 @@ export async function startLite(
   const { tenant, id, clock, state, logger, fence } = context;
   const [log] = await Promise.all([ActorLog.claim(context, setup), setup.catalog.fresh()]);
   const chains = new PublishChains();
-  const watchers = new Map<Parked<null>, number>();
+  const watchers = new Waiters(context);
   let position = state.get(POSITION_KEY, positionFormat) ?? 0;
   // The log is trimmed and removed in writes of its own, so a crash can leave the two at odds.
   if (position > log.extent.endOffset) moveTo(log.extent.endOffset);
@@ -79,27 +80,19 @@ export async function startLite(
           .filter(({ expiresAtMs }) => expiresAtMs >= clock.now())
           .map(({ json }) => json);
       },
-      watch(waitMs) {
-        const parked = context.park<null>();
-        watchers.set(parked, clock.now() + waitMs);
-        return parked;
-      },
+      watch: (waitMs) =>
+        watchers.park(
+          waitMs,
+          () => position < log.extent.endOffset,
+          () => null,
+        ),
     },
     async beginTurn() {
       if (clock.now() >= trimAtMs()) await trim(clock.now());
     },
     endTurn() {
       const commit = log.seal();
-      let nextTurnAtMs = Infinity;
-      for (const [parked, deadlineMs] of watchers) {
-        if (position < log.extent.endOffset || deadlineMs <= clock.now()) {
-          parked.answer(null);
-          watchers.delete(parked);
-        } else {
-          nextTurnAtMs = Math.min(nextTurnAtMs, deadlineMs);
-        }
-      }
-      return { commit, nextTurnAtMs, wakeAtMs: trimAtMs() };
+      return { commit, nextTurnAtMs: watchers.serve(), wakeAtMs: trimAtMs() };
     },
     async beforePassivation() {
       if (log.extent.bytes > 0) return;

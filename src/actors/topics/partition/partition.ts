@@ -198,7 +198,7 @@ export class Partition implements Actor<PartitionProtocol> {
     for (const subscription of subscriptions) {
       const dispatcher = this.#dispatchers.get(subscription.incarnation) ?? this.#add(subscription);
       dispatcher.redefine(subscription);
-      this.#catchUp(dispatcher);
+      this.#noteLossesOf(dispatcher);
     }
     const wanted = new Set(subscriptions.map(({ incarnation }) => incarnation));
     for (const [incarnation, dispatcher] of this.#dispatchers) {
@@ -232,10 +232,10 @@ export class Partition implements Actor<PartitionProtocol> {
   #noteLosses(): void {
     if (this.#log.extent.firstOffset === this.#firstOffset) return;
     this.#firstOffset = this.#log.extent.firstOffset;
-    for (const dispatcher of this.#dispatchers.values()) this.#catchUp(dispatcher);
+    for (const dispatcher of this.#dispatchers.values()) this.#noteLossesOf(dispatcher);
   }
 
-  #catchUp(dispatcher: Dispatcher): void {
+  #noteLossesOf(dispatcher: Dispatcher): void {
     this.#retention.loseBefore(this.#log.extent.firstOffset, dispatcher);
   }
 
