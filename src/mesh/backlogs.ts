@@ -5,6 +5,7 @@ import { entryOf, sum } from '../model/collections.js';
 import { isWildcard } from '../model/names.js';
 import type { Subscription } from '../model/subscription.js';
 import type { OpenTasks } from './agents/open-tasks.js';
+import { type CursorTotals, totalsOf } from './cursor-totals.js';
 import type { MeshParts } from './parts.js';
 
 /** Partitions that are asked at once, so that their other messages get in between. */
@@ -15,13 +16,9 @@ const REST_FACTOR = 10;
 /** A publish waits no longer for a sample: during an outage there will be none. */
 const WAIT_MS = 1000;
 
-export interface Backlog {
+export interface Backlog extends CursorTotals {
   readonly subscription: Subscription;
-  readonly backlog: number;
-  readonly inFlight: number;
   readonly blockedKeys: number;
-  readonly deadLettered: number;
-  readonly oldestUnackedAgeMs: number | null;
 }
 
 interface Sample {
@@ -71,18 +68,8 @@ export class Backlogs {
       const own = (reports.get(subscription.incarnation) ?? []).flatMap(({ topic, report }) =>
         counts(subscription, topic) ? report : [],
       );
-      const oldestMs = own.reduce(
-        (ms, report) => Math.min(ms, report.oldestUnackedAtMs ?? ms),
-        Infinity,
-      );
-      return {
-        subscription,
-        backlog: sum(own, ({ unread, unsettled }) => unread + unsettled),
-        inFlight: sum(own, ({ inFlight }) => inFlight),
-        blockedKeys: sum(own, ({ blocked }) => blocked.length),
-        deadLettered: sum(own, ({ deadLettered }) => deadLettered),
-        oldestUnackedAgeMs: oldestMs === Infinity ? null : Math.max(0, clock.now() - oldestMs),
-      };
+      const blockedKeys = sum(own, ({ blocked }) => blocked.length);
+      return { subscription, blockedKeys, ...totalsOf(own, clock.now()) };
     });
   }
 

@@ -1,8 +1,8 @@
-import { partitionAddresses, subscriptionAddress } from '../actors/topics/protocol.js';
+import { partitionAddresses } from '../actors/topics/protocol.js';
 import { entryOf } from '../model/collections.js';
-import { checkLabel, checkTopicName } from '../model/names.js';
-import type { Subscription } from '../model/subscription.js';
+import { checkTopicName } from '../model/names.js';
 import type { RequestContext } from '../security/gate/index.js';
+import { removeClient } from './clients.js';
 import { checkAdmin, type Core } from './core.js';
 
 /** The subscriptions as EventMesh's admin routes see them: by client. */
@@ -59,49 +59,4 @@ export class ClientAdmin {
     await checkAdmin(this.#core, context, { action: 'reject client', clientId });
     return removeClient(this.#core, context, { clientId });
   }
-}
-
-export interface Leaving {
-  readonly clientId: string;
-  /** Without it the client leaves all its subscriptions, which also frees its id. */
-  readonly topic?: string;
-  /** Deletes the caller's own groups that are then empty. */
-  readonly delete?: boolean;
-  /** The client's share in its group's webhook, which goes with it. */
-  readonly webhookUrl?: string;
-}
-
-/** Resolves to how many subscriptions the client has left. */
-export async function removeClient(
-  core: Core,
-  context: RequestContext,
-  leaving: Leaving,
-): Promise<number> {
-  const { catalog, node, policy } = core;
-  const { tenant } = context;
-  const { clientId, topic } = leaving;
-  checkLabel(clientId, 'clientId');
-  await catalog.fresh();
-  const left = await Promise.all(
-    catalog
-      .subscriptionsOf(tenant, clientId)
-      .filter((subscription) => topic === undefined || subscription.topic === topic)
-      .map((subscription) => {
-        const deleteIfLast = leaving.delete === true && isCreator(context, subscription);
-        return node.ask(subscriptionAddress(tenant, subscription.id), 'leave', {
-          clientId,
-          deleteIfLast,
-          webhookUrl: leaving.webhookUrl,
-        });
-      }),
-  );
-  if (topic === undefined) await policy.disown(tenant, clientId);
-  return left.filter(Boolean).length;
-}
-
-export function isCreator(
-  { isOperator, principal }: RequestContext,
-  { createdBy }: Subscription,
-): boolean {
-  return isOperator || createdBy?.principal === principal;
 }

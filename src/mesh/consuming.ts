@@ -1,5 +1,4 @@
 import assert from 'node:assert/strict';
-import { startingLeases } from '../actors/agents/dispatch.js';
 import { PollFeed } from '../actors/topics/feed/poll-feed.js';
 import type { DeliveryBatch, FeedSurroundings } from '../actors/topics/feed/puller.js';
 import { StreamFeed } from '../actors/topics/feed/stream-feed.js';
@@ -8,8 +7,10 @@ import { Alarm } from '../model/clock.js';
 import { entryOf, sum } from '../model/collections.js';
 import type { Subscription } from '../model/subscription.js';
 import type { Pass, RequestContext } from '../security/gate/index.js';
-import { adoptClientId, type Core } from './core.js';
-import { type LiteTopic, useLiteTopic } from './lite-topic.js';
+import { adoptClientId } from './clients.js';
+import type { Core } from './core.js';
+import { feedSurroundingsOf } from './feed-surroundings.js';
+import { type LiteTopic, useLiteTopic } from './topics.js';
 
 const MAX_IN_FLIGHT = 1000;
 /** A stream without credit cannot say how much it can handle, so it gets less. */
@@ -56,18 +57,8 @@ export class Consuming {
   readonly #streams = new Set<StreamFeed>();
 
   constructor(core: Core) {
-    const { node, clock, catalog, tracer } = core;
-    const { decode } = core.decoding;
     this.#core = core;
-    this.#surroundings = {
-      ask: node.ask,
-      boot: node.boot,
-      clock,
-      catalog,
-      tracer,
-      decode,
-      beforeDelivery: startingLeases(node.ask),
-    };
+    this.#surroundings = feedSurroundingsOf(core);
   }
 
   /** The deliveries that this node's consumers have open. */

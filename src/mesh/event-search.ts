@@ -9,7 +9,7 @@ import type { Topic } from '../model/topic.js';
 import type { Trace } from '../model/trace.js';
 import type { RequestContext } from '../security/gate/index.js';
 import { checkAdmin, type Core } from './core.js';
-import { topicNotFound } from './parts.js';
+import { topicNotFound } from './topics.js';
 
 /** There is no index, so a search reads the logs, from their ends, for no longer than this. */
 const SEARCH_MS = 20_000;

@@ -1,15 +1,11 @@
 import type { TaskSettings } from '../actors/agents/setup.js';
 import type { ActorNode } from '../actors/runtime/node.js';
 import type { Catalog } from '../actors/topics/catalog.js';
-import { topicAddress } from '../actors/topics/protocol.js';
 import type { Decoding } from '../decoding/index.js';
 import type { Clock } from '../model/clock.js';
 import type { Definition } from '../model/connector.js';
-import { MeshError } from '../model/errors.js';
 import type { Limits } from '../model/limits.js';
 import type { Logger } from '../model/logger.js';
-import { checkTopicName } from '../model/names.js';
-import type { Topic } from '../model/topic.js';
 import type { Tracer } from '../model/trace.js';
 import type { Metrics } from '../observability/metrics.js';
 import type { EgressPolicy } from '../security/egress.js';
@@ -51,21 +47,4 @@ export interface MeshParts {
   readonly mailboxDepth: () => Promise<number>;
   /** Unique among all nodes and runs, but not secret. */
   readonly uniqueId: () => string;
-}
-
-export function topicNotFound(name: string): MeshError {
-  return new MeshError(
-    'TOPIC_NOT_FOUND',
-    `there is no topic ${JSON.stringify(name)}; PUT /admin/topics/{name} creates one`,
-  );
-}
-
-/** Finds a topic, which appears on first use unless `autoCreate` is off. */
-export async function useTopic(core: MeshParts, tenant: string, name: string): Promise<Topic> {
-  checkTopicName(name);
-  await core.catalog.fresh();
-  const topic = core.catalog.topic(tenant, name);
-  if (topic) return topic;
-  if (!core.autoCreate) throw topicNotFound(name);
-  return core.node.ask(topicAddress(tenant, name), 'define', {});
 }

@@ -1,7 +1,7 @@
 import type { Append } from '../actors/topics/protocol.js';
 import { hasCode, MeshError } from '../model/errors.js';
 
-export type Write<T> = (chain: Append['chain']) => Promise<T>;
+export type ChainedWrite<T> = (chain: Append['chain']) => Promise<T>;
 
 interface Sent {
   readonly serial: number;
@@ -34,7 +34,7 @@ export class PublishLane {
   }
 
   /** `serial` must not repeat under this lane's id. */
-  send<T>(serial: number, write: Write<T>): Promise<T> {
+  send<T>(serial: number, write: ChainedWrite<T>): Promise<T> {
     const written = this.#write(serial, this.#last, write);
     const isStored = written.then(
       () => true,
@@ -44,7 +44,7 @@ export class PublishLane {
     return written;
   }
 
-  async #write<T>(serial: number, ahead: Sent | undefined, write: Write<T>): Promise<T> {
+  async #write<T>(serial: number, ahead: Sent | undefined, write: ChainedWrite<T>): Promise<T> {
     const id = this.#id;
     if (this.#barrier && !(await this.#barrier.isStored)) throw earlierPublishFailed();
     try {

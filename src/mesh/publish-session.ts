@@ -1,9 +1,9 @@
 import { Serial } from '../model/async.js';
 import { entryOf } from '../model/collections.js';
-import { earlierPublishFailed, PublishLane, type Write } from './publish-lane.js';
+import { earlierPublishFailed, PublishLane, type ChainedWrite } from './publish-lane.js';
 
 /** Sends one write of a publish to an actor, behind the session's earlier writes to it. */
-export type Send = <T>(address: string, write: Write<T>) => Promise<T>;
+export type Send = <T>(address: string, write: ChainedWrite<T>) => Promise<T>;
 
 /** The publishes between one `resume` and the next. */
 interface Run {
@@ -79,7 +79,7 @@ export class PublishSession {
   }
 }
 
-async function send<T>(run: Run, address: string, write: Write<T>): Promise<T> {
+async function send<T>(run: Run, address: string, write: ChainedWrite<T>): Promise<T> {
   const lane = entryOf(run.lanes, address, () => new PublishLane(run.id));
   const serial = ++run.serial;
   const written = await failing(run, () => lane.send(serial, write));

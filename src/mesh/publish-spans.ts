@@ -33,15 +33,19 @@ export function tracePublish(
     })),
     endSpans(error) {
       for (const { span, length } of spans.values()) {
-        const attributes = {
-          'messaging.system': 'actormesh',
-          'messaging.operation.name': 'publish',
-          'messaging.destination.name': topic,
-          'messaging.batch.message_count': length,
-          'actormesh.tenant': tenant,
-        };
-        span?.end({ name: `publish ${topic}`, kind: 'producer', attributes, error });
+        span?.end({ ...publishSpanOf(tenant, topic, length), error });
       }
     },
   };
+}
+
+export function publishSpanOf(tenant: string, topic: string, events?: number) {
+  const attributes = {
+    'messaging.system': 'actormesh',
+    'messaging.operation.name': 'publish',
+    'messaging.destination.name': topic,
+    ...(events !== undefined && { 'messaging.batch.message_count': events }),
+    'actormesh.tenant': tenant,
+  };
+  return { name: `publish ${topic}`, kind: 'producer', attributes } as const;
 }

@@ -1,9 +1,9 @@
-import { MeshError } from '../model/errors.js';
+import { codeOf } from '../model/errors.js';
 import type { MeshEvent } from '../model/event/index.js';
 import type { Access, RequestContext } from '../security/gate/index.js';
 import { answeringStep } from './agents/published-answers.js';
 import type { Core } from './core.js';
-import { type LiteTopic, useLiteTopic } from './lite-topic.js';
+import { type LiteTopic, useLiteTopic } from './topics.js';
 import { PublishSession } from './publish-session.js';
 import { tracePublish } from './publish-spans.js';
 import type { Receipt, Write } from './writer.js';
@@ -58,7 +58,7 @@ export async function observePublish<Result extends Receipt | undefined>(
     endSpans?.();
     return receipt;
   } catch (error) {
-    const code = error instanceof MeshError ? error.code : 'INTERNAL';
+    const code = codeOf(error);
     meter.count('refused_events', { tenant, code }, events.length);
     endSpans?.(code);
     throw error;

@@ -3,10 +3,10 @@ import { checkLabel, checkTopicPattern, isWildcard } from '../model/names.js';
 import type { Mode, SubscriptionOptions } from '../model/subscription.js';
 import type { Position } from '../model/topic.js';
 import type { Charge, RequestContext } from '../security/gate/index.js';
-import { isCreator, type Leaving, removeClient } from './client-admin.js';
-import { adoptClientId, claimClientId, type Core } from './core.js';
-import { useTopic } from './parts.js';
-import { subscriptionIdOf } from './subscription-id.js';
+import { adoptClientId, claimClientId, isCreator, type Leaving, removeClient } from './clients.js';
+import type { Core } from './core.js';
+import { useTopic } from './topics.js';
+import { subscriptionIdOf } from './ids.js';
 import { checkOptions } from './subscription-options.js';
 
 export interface SubscribeRequest {
@@ -34,7 +34,7 @@ export class Subscribing {
     // EventMesh's clients always name a mode and expect to share. Others share only on purpose.
     const group = request.group ?? (request.mode ? 'default' : clientId);
     const name = isGroup ? group : clientId;
-    const id = subscriptionIdOf([tenant, topic, isGroup ? 'group' : 'client', name]);
+    const id = subscriptionIdOf(tenant, topic, isGroup ? 'group' : 'client', name);
     const release = await this.#core.gate.check(context, {
       operation: 'SUBSCRIBE',
       action: update || request.options.webhook ? 'configure subscription' : 'subscribe',

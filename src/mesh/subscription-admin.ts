@@ -1,8 +1,4 @@
-import {
-  type CursorReport,
-  partitionAddresses,
-  subscriptionAddress,
-} from '../actors/topics/protocol.js';
+import { partitionAddresses, subscriptionAddress } from '../actors/topics/protocol.js';
 import { subscriptionNotFound } from '../actors/topics/subscription.js';
 import { sum } from '../model/collections.js';
 import { formatCursorId, formatDeliveryId } from '../model/delivery-id.js';
@@ -10,6 +6,7 @@ import type { Subscription, SubscriptionOptions } from '../model/subscription.js
 import type { Position } from '../model/topic.js';
 import type { RequestContext } from '../security/gate/index.js';
 import { checkAdmin, type Core } from './core.js';
+import { type CursorTotals, totalsOf } from './cursor-totals.js';
 import { checkOptions } from './subscription-options.js';
 
 export interface SubscriptionSummary {
@@ -28,13 +25,8 @@ export interface BlockedKey {
   readonly reason: string;
 }
 
-export interface Progress {
-  /** Unsettled and unread events. Filters have not yet been applied to the unread ones. */
-  readonly backlog: number;
-  readonly inFlight: number;
-  readonly oldestUnackedAgeMs: number | null;
+export interface Progress extends CursorTotals {
   readonly blockedKeys: readonly BlockedKey[];
-  readonly deadLettered: number;
   readonly expired: number;
   readonly lostToRetention: number;
   readonly unreadable: number;
@@ -145,21 +137,13 @@ export class SubscriptionAdmin {
         }),
       ),
     );
-    const total = (valueOf: (report: CursorReport) => number) =>
-      sum(cursors, ({ report }) => valueOf(report));
-    const oldestMs = cursors.reduce(
-      (ms, { report }) => Math.min(ms, report.oldestUnackedAtMs ?? ms),
-      Infinity,
-    );
+    const reports = cursors.map(({ report }) => report);
     return {
-      backlog: total(({ unread, unsettled }) => unread + unsettled),
-      inFlight: total(({ inFlight }) => inFlight),
-      oldestUnackedAgeMs: oldestMs === Infinity ? null : Math.max(0, clock.now() - oldestMs),
+      ...totalsOf(reports, clock.now()),
       blockedKeys: cursors.flatMap(({ blockedKeys }) => blockedKeys),
-      deadLettered: total(({ deadLettered }) => deadLettered),
-      expired: total(({ expired }) => expired),
-      lostToRetention: total(({ lostToRetention }) => lostToRetention),
-      unreadable: total(({ unreadable }) => unreadable),
+      expired: sum(reports, ({ expired }) => expired),
+      lostToRetention: sum(reports, ({ lostToRetention }) => lostToRetention),
+      unreadable: sum(reports, ({ unreadable }) => unreadable),
     };
   }
 }

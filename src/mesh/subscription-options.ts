@@ -1,10 +1,9 @@
-import { validateHeaderName, validateHeaderValue } from 'node:http';
-import { MeshError } from '../model/errors.js';
 import { compileFilters } from '../model/filter/index.js';
 import type { SubscriptionOptions, Webhook } from '../model/subscription.js';
 import { checkUrl } from '../security/egress.js';
 import { checkWebhookSecret } from '../model/webhook-signature.js';
 import type { Core } from './core.js';
+import { checkHeaders } from './headers.js';
 
 /** Headers that frame the request or prove who sent it. */
 const OUR_HEADERS =
@@ -29,15 +28,5 @@ function checkWebhook({ secrets = [], headers = {}, format }: Webhook): void {
   // EventMesh signs with any text.
   if (!format)
     secrets.forEach((secret, index) => checkWebhookSecret(secret, `webhook.secrets[${index}]`));
-  for (const [name, value] of Object.entries(headers)) {
-    const field = `webhook.headers[${JSON.stringify(name)}]`;
-    if (OUR_HEADERS.test(name))
-      throw new MeshError('INVALID_REQUEST', `${field} is set by the mesh`);
-    try {
-      validateHeaderName(name);
-      validateHeaderValue(name, value);
-    } catch {
-      throw new MeshError('INVALID_REQUEST', `${field} holds a character that HTTP does not allow`);
-    }
-  }
+  checkHeaders(headers, 'webhook.headers', OUR_HEADERS);
 }

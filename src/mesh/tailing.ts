@@ -9,7 +9,7 @@ import { checkTopicName } from '../model/names.js';
 import type { Position, Topic } from '../model/topic.js';
 import type { RequestContext } from '../security/gate/index.js';
 import type { Core } from './core.js';
-import { useTopic } from './parts.js';
+import { useTopic } from './topics.js';
 import { type SharedPage, type TailEvent, TailReads } from './tail-reads.js';
 
 const RETRY_MS = 100;
@@ -121,7 +121,7 @@ export class Tailing {
     while (!signal.aborted) {
       try {
         const page = await unlessAborted(read(offsets[partition] ?? 0), signal);
-        if (page) pass(page, partition, reading);
+        if (page) passOn(page, partition, reading);
         await unlessAborted(sink.drained(), signal);
       } catch (error) {
         if (!isTransient(error)) throw error;
@@ -141,7 +141,7 @@ interface Reading {
   readonly signal: AbortSignal;
 }
 
-function pass(page: SharedPage, partition: number, { topic, offsets, sink }: Reading): void {
+function passOn(page: SharedPage, partition: number, { topic, offsets, sink }: Reading): void {
   const withBookmarks = () =>
     page.events.map(({ offset, json }) => {
       return { bookmark: formatBookmark(topic, offsets.with(partition, offset + 1)), json };

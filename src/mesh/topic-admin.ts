@@ -7,7 +7,7 @@ import { checkTopicName } from '../model/names.js';
 import type { Topic, TopicSettings } from '../model/topic.js';
 import type { RequestContext } from '../security/gate/index.js';
 import { checkAdmin, type Core } from './core.js';
-import { topicNotFound } from './parts.js';
+import { topicNotFound } from './topics.js';
 
 export interface TopicReport {
   readonly topic: Topic;

@@ -6,11 +6,11 @@ import { hasCode, MeshError } from '../model/errors.js';
 import type { MeshEvent } from '../model/event/index.js';
 import { checkTopicName } from '../model/names.js';
 import type { Topic } from '../model/topic.js';
+import { checkDecodable } from './decodable.js';
 import { Intake } from './intake.js';
-import { type LiteTopic, useLiteTopic } from './lite-topic.js';
-import { type MeshParts, topicNotFound, useTopic } from './parts.js';
+import type { MeshParts } from './parts.js';
 import type { PublishSession, Send } from './publish-session.js';
-import { checkDecodable } from './validation.js';
+import { type LiteTopic, topicNotFound, useLiteTopic, useTopic } from './topics.js';
 
 /** Where each event of a publish is, in their order. */
 export interface Receipt {

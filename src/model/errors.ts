@@ -120,6 +120,11 @@ export function isTransient(error: unknown): boolean {
   return error instanceof MeshError && (error.status === 429 || error.status === 503);
 }
 
+/** A bug has no code of its own. */
+export function codeOf(error: unknown): ErrorCode {
+  return error instanceof MeshError ? error.code : 'INTERNAL';
+}
+
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }

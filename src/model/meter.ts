@@ -1,4 +1,3 @@
-import { ignore } from './async.js';
 import type { Span } from './trace.js';
 
 const BY_TOPIC = ['tenant', 'topic'] as const;
@@ -65,5 +64,3 @@ export interface Meter {
   ): void;
   span(span: Span): void;
 }
-
-export const NO_METER: Meter = { count: ignore, time: ignore, span: ignore };

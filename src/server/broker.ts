@@ -14,7 +14,7 @@ const brokerFormat = defineFormat<{ type: string; meshId: string }>("a mesh's br
 export type OpenBroker = (meshId: string) => Broker | Promise<Broker>;
 
 /** Each loads its client only when it is chosen. */
-const BACK_ENDS: Partial<Record<string, (settings: Settings['storage']) => OpenBroker>> = {
+const BROKERS: Partial<Record<string, (settings: Settings['storage']) => OpenBroker>> = {
   kafka:
     ({ kafka }) =>
     async (meshId) => {
@@ -36,7 +36,7 @@ export async function openBroker(
   own: OpenBroker | undefined,
 ): Promise<Broker | undefined> {
   const type = own ? 'custom' : (settings.type ?? '');
-  const open = own ?? BACK_ENDS[type]?.(settings);
+  const open = own ?? BROKERS[type]?.(settings);
   const recorded = await updateMeta(meta, BROKER_KEY, brokerFormat, (current) => current);
   if (recorded && recorded.type !== type) {
     const advice = `this mesh has its topics in ${recorded.type}, and would look empty without it; set storage.type`;

@@ -6,7 +6,7 @@ import type { Core } from '../core.js';
 
 // The ACL knows an agent by its inbox: A2A on that lets a caller use it, and SUBSCRIBE be it.
 
-export const ONE_READ = (): Charge[] => [{ resource: 'THROUGHPUT', amount: 1 }];
+export const ONE_REQUEST = (): Charge[] => [{ resource: 'THROUGHPUT', amount: 1 }];
 
 export async function summaryOf(
   { node }: Core,

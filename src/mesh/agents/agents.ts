@@ -1,4 +1,3 @@
-import { validateHeaderName, validateHeaderValue } from 'node:http';
 import { isDeepStrictEqual } from 'node:util';
 import { agentAddress, type AgentReport } from '../../actors/agents/protocol.js';
 import {
@@ -16,8 +15,9 @@ import { MeshError } from '../../model/errors.js';
 import { checkUrl } from '../../security/egress.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import type { Core } from '../core.js';
-import { useTopic } from '../parts.js';
-import { mayUse, ONE_READ } from './access.js';
+import { checkHeaders } from '../headers.js';
+import { useTopic } from '../topics.js';
+import { mayUse, ONE_REQUEST } from './access.js';
 import { toJsonText } from './packing.js';
 
 const AGENTS_MAX = 10_000;
@@ -68,7 +68,7 @@ export class Agents {
     const { name, url = null, options = {}, unit = null, sessions } = registration;
     await this.#checkIsAgent(context, name, 'register agent');
     if (url !== null) checkUrl(this.#core.egress, url);
-    checkHeaders(options);
+    checkHeaders(options.headers ?? {}, 'mesh.headers');
     const card = toJsonText(registration.card, 'the card', {
       ...limits,
       eventBytes: CARD_BYTES_MAX,
@@ -128,7 +128,7 @@ export class Agents {
       operation: 'A2A',
       action: 'list agents',
       isRead: true,
-      charges: ONE_READ,
+      charges: ONE_REQUEST,
     });
     await directory.fresh();
     return directory
@@ -144,7 +144,7 @@ export class Agents {
       action: 'show agent',
       topic,
       isRead: true,
-      charges: ONE_READ,
+      charges: ONE_REQUEST,
     });
     const agent = await directory.find(context.tenant, name);
     if (!agent) throw agentNotFound(name);
@@ -163,19 +163,5 @@ export class Agents {
   async #checkIsAgent(context: RequestContext, name: string, action: string): Promise<void> {
     await this.#core.gate.check(context, { operation: 'SUBSCRIBE', action, topic: inboxOf(name) });
     checkAgentName(name);
-  }
-}
-
-function checkHeaders({ headers = {} }: AgentOptions): void {
-  for (const [name, value] of Object.entries(headers)) {
-    try {
-      validateHeaderName(name);
-      validateHeaderValue(name, value);
-    } catch {
-      throw new MeshError(
-        'INVALID_REQUEST',
-        `mesh.headers[${JSON.stringify(name)}] holds a character that HTTP does not allow`,
-      );
-    }
   }
 }

@@ -4,9 +4,11 @@ import { taskNotFound } from '../../actors/agents/task-log.js';
 import type { Message } from '../../model/agents/a2a.js';
 import { type Agent, checkAgentName, inboxOf } from '../../model/agents/agent.js';
 import type { Change, PushConfig, TaskView } from '../../model/agents/task.js';
-import { MeshError } from '../../model/errors.js';
+import { codeOf, MeshError } from '../../model/errors.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import type { Core } from '../core.js';
+import { derivedIdOf, uuidOf } from '../ids.js';
+import { publishSpanOf } from '../publish-spans.js';
 import { summaryOf } from './access.js';
 import { agentNotFound } from './agents.js';
 import { toJsonText } from './packing.js';
@@ -45,20 +47,14 @@ export async function sendTask(
     ],
   });
   const span = tracer?.begin(context.trace);
-  const attributes = {
-    'messaging.system': 'actormesh',
-    'messaging.operation.name': 'publish',
-    'messaging.destination.name': topic,
-    'actormesh.tenant': tenant,
-  };
   let error: string | undefined;
   try {
     return await store(core, context, request, span?.trace ?? context.trace);
   } catch (failure) {
-    error = failure instanceof MeshError ? failure.code : 'INTERNAL';
+    error = codeOf(failure);
     throw failure;
   } finally {
-    span?.end({ name: `publish ${topic}`, kind: 'producer', attributes, error });
+    span?.end({ ...publishSpanOf(tenant, topic), error });
     release();
   }
 }
@@ -69,7 +65,7 @@ async function store(
   request: SendRequest,
   trace: string | null,
 ) {
-  const { directory, node, limits, taskSettings, writer, openTasks } = core;
+  const { directory, node, clock, limits, taskSettings, writer, openTasks } = core;
   const { tenant } = context;
   const { agent: name, parentTaskId = null, push = null, metadata, acceptedOutputModes } = request;
   const { taskId, contextId = null, ...given } = request.message;
@@ -98,7 +94,12 @@ async function store(
           digest: hash('sha256', json + JSON.stringify([contextId, parentTaskId]), 'base64'),
         }
       : null;
-  const id = taskId ?? idOf(core, retry && JSON.stringify([tenant, name, caller, messageId]));
+  // Made from the message's identity if it has one, so that a retry reaches the same actor.
+  const id =
+    taskId ??
+    (retry
+      ? derivedIdOf([tenant, name, caller, messageId])
+      : uuidOf(clock.randomId() + clock.randomId()));
   const view = await node.ask(taskAddress(tenant, id), 'send', {
     ...{ agent: name, caller, contextId, parentTaskId, json, retry, trace, push },
     continues: taskId !== undefined,
@@ -119,10 +120,4 @@ async function checkIsOwn(core: Core, context: RequestContext, agent: string, id
   const task = await summaryOf(core, context, id);
   if (task?.agent !== agent || !(context.isOperator || task.caller === context.principal))
     throw taskNotFound();
-}
-
-/** Made from the message's identity if it has one, so that a retry reaches the same actor. */
-function idOf({ clock }: Core, identity: string | null): string {
-  const hex = identity === null ? clock.randomId() + clock.randomId() : hash('sha256', identity);
-  return hex.replace(/^(.{8})(.{4})(.{3})(.{3})(.{12}).*/, '$1-$2-8$3-8$4-$5');
 }

@@ -15,7 +15,7 @@ import { checkLabel } from '../../model/names.js';
 import type { Access, RequestContext } from '../../security/gate/index.js';
 import type { Core } from '../core.js';
 import { stopping } from '../open-requests.js';
-import { ONE_READ } from './access.js';
+import { ONE_REQUEST } from './access.js';
 import { agentNotFound } from './agents.js';
 import { toJsonText } from './packing.js';
 import { chooseAgent, markReady } from './session-agents.js';
@@ -54,7 +54,7 @@ export class Sessions {
 
   async open(context: RequestContext, model: string | undefined) {
     const { gate, node, clock, writer } = this.#core;
-    await gate.check(context, { operation: 'A2A', action: 'open session', charges: ONE_READ });
+    await gate.check(context, { operation: 'A2A', action: 'open session', charges: ONE_REQUEST });
     await writer.checkDisk();
     const agent = await chooseAgent(this.#core, context, model);
     const id = `${agent}:${clock.randomId()}${clock.randomId()}`;
@@ -64,8 +64,8 @@ export class Sessions {
 
   async close(context: RequestContext, id: string): Promise<void> {
     const { gate, node } = this.#core;
-    await gate.check(context, { operation: 'A2A', action: 'close session', charges: ONE_READ });
-    if (!(await node.ask(addressOf(context, id), 'close', callerOf(context))))
+    await gate.check(context, { operation: 'A2A', action: 'close session', charges: ONE_REQUEST });
+    if (!(await node.ask(checkedAddressOf(context, id), 'close', callerOf(context))))
       throw sessionNotFound();
   }
 
@@ -77,12 +77,15 @@ export class Sessions {
     const agent = agentOf(id);
     const topic = inboxOf(agent);
     const access = { operation: 'A2A', action: 'prompt', topic, eventCount: 1 } as const;
-    return this.#stream(context, { ...access, charges: ONE_READ }, turn.signal, async () => {
+    return this.#stream(context, { ...access, charges: ONE_REQUEST }, turn.signal, async () => {
       // One for each turn, so that a late answer cannot get into the next.
       const lite = `turn.${clock.randomId()}${clock.randomId()}`;
       const deadlineMs = clock.now() + timeoutMs;
       const prompt = { ...turn.promptOf(`${topic}#${lite}`), expiresAtMs: deadlineMs };
-      await node.ask(addressOf(context, id), 'prompt', { caller: callerOf(context), timeoutMs });
+      await node.ask(checkedAddressOf(context, id), 'prompt', {
+        caller: callerOf(context),
+        timeoutMs,
+      });
       if (!(await directory.find(tenant, agent))?.sessions) throw agentNotFound(agent);
       await writer.checkDisk();
       const batches = toBatches([prompt]);
@@ -101,10 +104,10 @@ export class Sessions {
   async publish(context: RequestContext, id: string, chunk: { done: boolean }): Promise<void> {
     const { gate, node, limits, writer, uniqueId } = this.#core;
     const access = { operation: 'PUBLISH', action: 'publish chunk', topic: PUBLISHED } as const;
-    await gate.check(context, { ...access, eventCount: 1, charges: ONE_READ });
+    await gate.check(context, { ...access, eventCount: 1, charges: ONE_REQUEST });
     const json = toJsonText(chunk, 'the chunk', limits);
     await writer.checkDisk();
-    await node.ask(addressOf(context, id), 'publish', {
+    await node.ask(checkedAddressOf(context, id), 'publish', {
       caller: callerOf(context),
       chunk: { id: uniqueId(), json, isLast: chunk.done },
     });
@@ -119,7 +122,7 @@ export class Sessions {
     const { node, clock, taskSettings } = this.#core;
     const access = { operation: 'SUBSCRIBE', action: 'read session', topic: PUBLISHED } as const;
     return this.#stream(context, access, signal, async () => {
-      const address = addressOf(context, id);
+      const address = checkedAddressOf(context, id);
       const caller = callerOf(context);
       // Another principal's is refused before the stream begins.
       await node.ask(address, 'watch', { caller, after: Infinity, waitMs: 0 });
@@ -169,7 +172,7 @@ export class Sessions {
   }
 }
 
-function addressOf({ tenant }: RequestContext, id: string) {
+function checkedAddressOf({ tenant }: RequestContext, id: string) {
   checkLabel(id, 'the session id');
   return sessionAddress(tenant, id);
 }

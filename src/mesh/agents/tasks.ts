@@ -27,7 +27,7 @@ import { hasCode, isTransient } from '../../model/errors.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import type { Core } from '../core.js';
 import { stopping } from '../open-requests.js';
-import { mayUse, ONE_READ, summaryOf } from './access.js';
+import { mayUse, ONE_REQUEST, summaryOf } from './access.js';
 import { checkPushConfig } from './push-configs.js';
 import { type SendRequest, sendTask } from './sending.js';
 
@@ -139,7 +139,7 @@ export class Tasks {
       action: 'list tasks',
       topic,
       isRead: true,
-      charges: ONE_READ,
+      charges: ONE_REQUEST,
     });
     await directory.fresh();
     const pages = await Promise.all(
@@ -218,7 +218,7 @@ export class Tasks {
     const { gate, directory } = this.#core;
     const { tenant, principal, isOperator } = context;
     const target = TASK_ID.test(id) ? id : undefined;
-    await gate.check(context, { operation: 'A2A', ...access, target, charges: ONE_READ });
+    await gate.check(context, { operation: 'A2A', ...access, target, charges: ONE_REQUEST });
     const task = await summaryOf(this.#core, context, id);
     if (!task || (agent ?? task.agent) !== task.agent) throw taskNotFound();
     if (!isOperator && task.caller !== principal) {

@@ -1,7 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { partitionAddresses } from '../../actors/topics/protocol.js';
 import { ignore, settlesWithin } from '../../model/async.js';
-import { sum } from '../../model/collections.js';
 import { clientPrefixOf } from '../../model/connector-client.js';
 import {
   checkNames,
@@ -14,9 +13,10 @@ import { MeshError } from '../../model/errors.js';
 import { checkLabel } from '../../model/names.js';
 import type { Subscription } from '../../model/subscription.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import { removeClient } from '../client-admin.js';
+import { removeClient } from '../clients.js';
 import type { Core } from '../core.js';
-import { subscriptionIdOf } from '../subscription-id.js';
+import { totalsOf } from '../cursor-totals.js';
+import { subscriptionIdOf } from '../ids.js';
 import { checkConnector } from './access.js';
 import { blankRecord, type ConnectorRecord, redefined, type WorkerRun } from './store.js';
 
@@ -78,12 +78,7 @@ export class ConnectorRuns {
     });
     if (!definition || definition.mode === 'source') return null;
     const { tenant } = context;
-    const subscriptionId = subscriptionIdOf([
-      tenant,
-      definition.topic,
-      'group',
-      groupOf(definition),
-    ]);
+    const subscriptionId = subscriptionIdOf(tenant, definition.topic, 'group', groupOf(definition));
     const subscription = this.#core.catalog.subscription(tenant, subscriptionId);
     if (!subscription) return null;
     // An actor that is away must not cost the connector its lease. The next report tries again.
@@ -147,11 +142,11 @@ export class ConnectorRuns {
   }
 
   async #backlogOf({ tenant, topic, incarnation }: Subscription): Promise<number> {
-    const { catalog, node } = this.#core;
+    const { catalog, node, clock } = this.#core;
     const asking = catalog
       .topicsMatching(tenant, topic)
       .flatMap(partitionAddresses)
       .map((address) => node.ask(address, 'describeCursor', incarnation));
-    return sum(await Promise.all(asking), ({ unread, unsettled }) => unread + unsettled);
+    return totalsOf(await Promise.all(asking), clock.now()).backlog;
   }
 }

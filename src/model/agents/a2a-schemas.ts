@@ -26,7 +26,7 @@ export const metadataSchema = z
 const texts = z.array(z.string()).optional();
 const CONTENTS = ['text', 'raw', 'url', 'data'] as const;
 
-export const partSchema = z
+const partSchema = z
   .object({
     text: z.string().optional(),
     raw: z

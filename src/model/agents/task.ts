@@ -134,7 +134,7 @@ function statusOf(task: Identified, { state = 'working', message, atMs }: TaskUp
 }
 
 /** A chunk for an artifact that is not there yet begins it. */
-export function artifactsOf(updates: readonly TaskUpdate[]): Artifact[] {
+function artifactsOf(updates: readonly TaskUpdate[]): Artifact[] {
   const byId = new Map<string, Artifact & { parts: Part[] }>();
   for (const { artifact, append } of updates) {
     if (!artifact) continue;

@@ -4,10 +4,10 @@ import { addressOf, shardOf } from '../../../dist/src/actors/runtime/address.js'
 import { soleMember } from '../../../dist/src/actors/runtime/membership.js';
 import { ActorNode } from '../../../dist/src/actors/runtime/node.js';
 import { systemClock as clock } from '../../../dist/src/model/clock.js';
-import { NO_METER } from '../../../dist/src/model/meter.js';
 import { openLmdbStorage } from '../../../dist/src/storage/lmdb/index.js';
 import { portLink } from '../../../dist/src/transport/port-link.js';
 import { scratchFolder } from '../../support/folders.js';
+import { NO_METER } from '../../support/meter.js';
 import { WriteGate } from '../../support/storage.js';
 import { eventually } from '../../support/wait.js';
 

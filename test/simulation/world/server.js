@@ -5,11 +5,11 @@ import { Catalog } from '../../../dist/src/actors/topics/catalog.js';
 import { allKinds } from '../../../dist/src/server/kinds.js';
 import { DEFAULT_TASK_SETTINGS } from '../../../dist/src/actors/agents/setup.js';
 import { DEFAULT_LIMITS } from '../../../dist/src/model/limits.js';
-import { NO_METER as meter } from '../../../dist/src/model/meter.js';
 import { DEFAULT_TOPIC_SETTINGS } from '../../../dist/src/model/topic.js';
 import { createEgressPolicy } from '../../../dist/src/security/egress.js';
 import { Proof, RequestContext } from '../../../dist/src/security/gate/context.js';
 import { assemble } from '../../../dist/src/server/assemble.js';
+import { NO_METER as meter } from '../../support/meter.js';
 import { Process } from './process.js';
 import { linkThreads } from './threads.js';
 

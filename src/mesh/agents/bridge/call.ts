@@ -1,4 +1,3 @@
-import { hash } from 'node:crypto';
 import { z } from 'zod';
 import { idSchema } from '../../../model/agents/a2a-schemas.js';
 import type { AgentEvent } from '../../../model/agents/from-a2a.js';
@@ -14,6 +13,7 @@ import { deferred } from '../../../model/async.js';
 import { backoffMs, type Clock, sleep } from '../../../model/clock.js';
 import { messageOf } from '../../../model/errors.js';
 import { Unreachable } from '../../../security/guarded-fetch.js';
+import { derivedIdOf } from '../../ids.js';
 import { Transcript } from './transcript.js';
 import type { Upstream } from './upstream.js';
 
@@ -142,13 +142,10 @@ export class Call implements Work {
   #requestOf({ request, turn }: Assignment): object {
     const { id, caller, contextId } = this.#task;
     const { message, metadata, acceptedOutputModes } = request;
-    const ofCaller = hash('sha256', JSON.stringify([this.#upstream.id, caller, contextId]));
     const ids = {
       messageId: `${id}.${turn}`,
       taskId: this.memo?.taskId,
-      contextId:
-        this.memo?.contextId ??
-        ofCaller.replace(/^(.{8})(.{4})(.{3})(.{3})(.{12}).*/, '$1-$2-8$3-8$4-$5'),
+      contextId: this.memo?.contextId ?? derivedIdOf([this.#upstream.id, caller, contextId]),
       referenceTaskIds: undefined,
     };
     return { message: { ...message, ...ids }, metadata, configuration: { acceptedOutputModes } };

@@ -1,5 +1,4 @@
 import { setMaxListeners } from 'node:events';
-import { startingLeases } from '../../../actors/agents/dispatch.js';
 import { agentAddress, taskAddress } from '../../../actors/agents/protocol.js';
 import type { DeliveryBatch } from '../../../actors/topics/feed/puller.js';
 import { StreamFeed } from '../../../actors/topics/feed/stream-feed.js';
@@ -12,8 +11,9 @@ import { messageOf } from '../../../model/errors.js';
 import { attributesOf } from '../../../model/event/index.js';
 import { causeOf } from '../../../model/logger.js';
 import type { EgressClient } from '../../../security/egress.js';
+import { feedSurroundingsOf } from '../../feed-surroundings.js';
+import { subscriptionIdOf } from '../../ids.js';
 import type { MeshParts } from '../../parts.js';
-import { subscriptionIdOf } from '../../subscription-id.js';
 import type { CalledAgent } from '../directory.js';
 import { TaskHolder } from '../task-holder.js';
 import { Call, type Memo, readMemo } from './call.js';
@@ -37,13 +37,13 @@ export class Link {
   #wasDown = false;
 
   constructor(parts: MeshParts, egress: EgressClient, agent: CalledAgent) {
-    const { node, clock, catalog, tracer, gate, decoding } = parts;
+    const { clock, catalog, gate } = parts;
     const { tenant, name, urlSetBy = null } = agent;
     const stop = this.#stopping.signal;
     setMaxListeners(0, stop);
     this.agent = agent;
     this.#parts = parts;
-    this.#subscriptionId = subscriptionIdOf([tenant, inboxOf(name), 'group', INBOX_GROUP]);
+    this.#subscriptionId = subscriptionIdOf(tenant, inboxOf(name), 'group', INBOX_GROUP);
     this.upstream = new Upstream(
       agent,
       { clock, egress, stop },
@@ -52,26 +52,21 @@ export class Link {
         onSeen: ({ described }) => this.#onSeen(described).catch(this.#warn),
       },
     );
-    const { ask, boot } = node;
-    const beforeDelivery = startingLeases(ask);
-    this.#feed = new StreamFeed(
-      { ask, boot, clock, catalog, tracer, beforeDelivery, decode: decoding.decode },
-      {
-        id: parts.uniqueId(),
-        sendsSingly: true,
-        subscriptions: () =>
-          [catalog.subscription(tenant, this.#subscriptionId) ?? []]
-            .flat()
-            .filter(({ options }) => !options.webhook),
-        mayRead: (topic) => gate.acl.stillLetsRead(urlSetBy, topic),
-        limit: () => (this.upstream.remote ? Math.max(0, CALLS_MAX - this.#jobs.size) : 0),
-        leaseMs: () => 0,
-        deliver: (batch) => {
-          for (const delivery of batch.deliveries)
-            this.#begin(this.#serve({ ...batch, deliveries: [delivery] }, delivery.json));
-        },
+    this.#feed = new StreamFeed(feedSurroundingsOf(parts), {
+      id: parts.uniqueId(),
+      sendsSingly: true,
+      subscriptions: () =>
+        [catalog.subscription(tenant, this.#subscriptionId) ?? []]
+          .flat()
+          .filter(({ options }) => !options.webhook),
+      mayRead: (topic) => gate.acl.stillLetsRead(urlSetBy, topic),
+      limit: () => (this.upstream.remote ? Math.max(0, CALLS_MAX - this.#jobs.size) : 0),
+      leaseMs: () => 0,
+      deliver: (batch) => {
+        for (const delivery of batch.deliveries)
+          this.#begin(this.#serve({ ...batch, deliveries: [delivery] }, delivery.json));
       },
-    );
+    });
     this.#watching = this.upstream.watch();
   }
 
@@ -139,9 +134,15 @@ export class Link {
     const { tenant, name, url, urlSetBy = null } = this.agent;
     if (!catalog.subscription(tenant, this.#subscriptionId)) {
       await node.ask(subscriptionAddress(tenant, this.#subscriptionId), 'subscribe', {
-        ...{ clientId: `a2a-bridge/${name}`, topic: inboxOf(name), name: INBOX_GROUP },
-        ...({ mode: 'LOAD_BALANCE', from: 'earliest' } as const),
-        ...{ options: {}, update: false, isPrivate: false, by: urlSetBy },
+        clientId: `a2a-bridge/${name}`,
+        topic: inboxOf(name),
+        name: INBOX_GROUP,
+        mode: 'LOAD_BALANCE',
+        from: 'earliest',
+        options: {},
+        update: false,
+        isPrivate: false,
+        by: urlSetBy,
       });
     }
     if ((await directory.find(tenant, name))?.described !== described) {

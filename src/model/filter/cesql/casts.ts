@@ -1,7 +1,7 @@
 import type { Evaluation, Value } from './evaluation.js';
 
-export const INTEGER_MIN = -(2 ** 31);
-export const INTEGER_MAX = 2 ** 31 - 1;
+const INTEGER_MIN = -(2 ** 31);
+const INTEGER_MAX = 2 ** 31 - 1;
 
 /** Leaves room for zero padding, yet gives up at once on a huge attribute. */
 const DECIMAL = /^[+-]?\d{1,64}$/;

@@ -10,7 +10,7 @@ export type ErrorKind =
  * attribute thousands of times, so this bounds both its time and the strings that it builds.
  * Past it, the expression has a `functionEvaluation` error.
  */
-export const CHARACTERS_MAX = 8 * 1024 * 1024;
+const CHARACTERS_MAX = 8 * 1024 * 1024;
 
 /** The state of evaluating expressions against one event. */
 export class Evaluation {

@@ -1,7 +1,28 @@
-import { liteAddress } from '../actors/topics/protocol.js';
+import { liteAddress, topicAddress } from '../actors/topics/protocol.js';
 import { agentOfInbox } from '../model/agents/agent.js';
+import { MeshError } from '../model/errors.js';
 import { checkTopicName } from '../model/names.js';
-import { type MeshParts, useTopic } from './parts.js';
+import type { Topic } from '../model/topic.js';
+import type { MeshParts } from './parts.js';
+
+// How a request finds the topic that it names.
+
+export function topicNotFound(name: string): MeshError {
+  return new MeshError(
+    'TOPIC_NOT_FOUND',
+    `there is no topic ${JSON.stringify(name)}; PUT /admin/topics/{name} creates one`,
+  );
+}
+
+/** Finds a topic, which appears on first use unless `autoCreate` is off. */
+export async function useTopic(core: MeshParts, tenant: string, name: string): Promise<Topic> {
+  checkTopicName(name);
+  await core.catalog.fresh();
+  const topic = core.catalog.topic(tenant, name);
+  if (topic) return topic;
+  if (!core.autoCreate) throw topicNotFound(name);
+  return core.node.ask(topicAddress(tenant, name), 'define', {});
+}
 
 export interface LiteTopic {
   /** The parent, which sets its retention. */

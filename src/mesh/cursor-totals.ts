@@ -1,0 +1,24 @@
+import type { CursorReport } from '../actors/topics/protocol.js';
+import { sum } from '../model/collections.js';
+
+export interface CursorTotals {
+  /** Unsettled and unread events. Filters have not yet been applied to the unread ones. */
+  readonly backlog: number;
+  readonly inFlight: number;
+  readonly oldestUnackedAgeMs: number | null;
+  readonly deadLettered: number;
+}
+
+/** Adds up the cursors of one subscription. */
+export function totalsOf(reports: readonly CursorReport[], nowMs: number): CursorTotals {
+  const oldestMs = reports.reduce(
+    (ms, report) => Math.min(ms, report.oldestUnackedAtMs ?? ms),
+    Infinity,
+  );
+  return {
+    backlog: sum(reports, ({ unread, unsettled }) => unread + unsettled),
+    inFlight: sum(reports, ({ inFlight }) => inFlight),
+    oldestUnackedAgeMs: oldestMs === Infinity ? null : Math.max(0, nowMs - oldestMs),
+    deadLettered: sum(reports, ({ deadLettered }) => deadLettered),
+  };
+}
