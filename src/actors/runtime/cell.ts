@@ -142,10 +142,11 @@ export class Cell {
   async #recover(error: unknown): Promise<void> {
     const { surroundings, fence } = this.#options;
     const { clock, logger, meter } = surroundings;
-    const isOutage = isTransient(error);
+    const isFull = hasCode(error, 'DISK_FULL');
+    const isOutage = isFull || isTransient(error);
     // An outage is the caller's to know. A bug's text stays in the log.
     const cause = isOutage ? messageOf(error) : 'the request could not be completed; try again';
-    const failure = new MeshError('UNAVAILABLE', cause);
+    const failure = new MeshError(isFull ? 'DISK_FULL' : 'UNAVAILABLE', cause);
     // An actor that cannot even start would keep its callers waiting for nothing.
     if (!this.#activation) {
       this.#failQueue(hasCode(error, 'FENCED') ? moved() : failure);
