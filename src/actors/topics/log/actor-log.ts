@@ -129,6 +129,7 @@ export class ActorLog implements PartitionLog {
 
   async trim(beforeOffset: number): Promise<void> {
     this.#extent = await this.#context.storage.log.trim(this.#context.fence, beforeOffset);
+    this.reader.forgetBefore(this.#extent.firstOffset);
   }
 
   destroy(): Promise<void> {

@@ -19,7 +19,8 @@ export class LogReader implements Reader {
   readonly #cache: EventCache;
   /** By each of their offsets. */
   readonly #records = new Map<number, OpenRecord>();
-  readonly #cached = new Set<CachedRecord>();
+  /** With the offset at which each ends. */
+  readonly #cached = new Map<CachedRecord, number>();
 
   constructor(context: ActorContext, cache: EventCache) {
     this.#context = context;
@@ -42,7 +43,7 @@ export class LogReader implements Reader {
         for (let offset = firstOffset; offset < endOffset; offset++) this.#records.delete(offset);
       },
     };
-    this.#cached.add(record);
+    this.#cached.set(record, endOffset);
     this.#cache.add(record);
   }
 
@@ -73,8 +74,15 @@ export class LogReader implements Reader {
     return found;
   }
 
+  /** What has been trimmed would otherwise push other logs' events out of the cache. */
+  forgetBefore(offset: number): void {
+    for (const [record, endOffset] of this.#cached) {
+      if (endOffset <= offset) this.#cache.remove(record);
+    }
+  }
+
   dispose(): void {
-    for (const record of this.#cached) this.#cache.remove(record);
+    this.forgetBefore(Infinity);
   }
 
   #held(offset: number): LoggedEvent | undefined {
