@@ -29,6 +29,8 @@ export class Cursor {
   readonly #counts: Record<keyof CursorCounts, number>;
   /** Entries from here on are as they were read, so they can be read again instead of stored. */
   #untouchedFrom: number;
+  /** The leases that an earlier owner gave, and until when their running out is put down to its going. */
+  #inherited: { readonly grants: WeakSet<Grant>; readonly untilMs: number } | undefined;
   #isDirty = false;
 
   constructor(
@@ -158,15 +160,26 @@ export class Cursor {
     this.#endLeases(moment, (_, grant) => judge(grant));
   }
 
+  /**
+   * The earlier owner may have died before it sent its last deliveries, or took their acks. The
+   * consumers need a moment to say so.
+   */
+  takeOver(nowMs: number): void {
+    const grants = Array.from(this.#entries.values(), ({ grant }) => grant ?? []).flat();
+    this.#inherited = { grants: new WeakSet(grants), untilMs: nowMs + AWAY_MS };
+  }
+
   /** Applies the passing of time, the loss of nodes, and any change of policy. */
   advance(moment: Moment): void {
     const { nowMs, isAlive } = moment;
-    this.#endLeases(moment, ({ dueMs }, { holder }) => {
+    this.#endLeases(moment, ({ dueMs }, grant) => {
+      const { holder } = grant;
       const isOverdue = dueMs <= nowMs;
       // Where the mesh was not there to take an ack, the consumer is not to blame.
       if (!isAlive(holder.boot)) return isOverdue || holder.isConnection ? RELEASE : undefined;
       if (!isOverdue) return undefined;
-      return nowMs - dueMs > AWAY_MS ? RELEASE : { reason: 'ack timeout' };
+      const isExcused = this.#inherited?.grants.has(grant) && dueMs <= this.#inherited.untilMs;
+      return isExcused || nowMs - dueMs > AWAY_MS ? RELEASE : { reason: 'ack timeout' };
     });
     for (const entry of this.#entries.values()) {
       if (entry.phase === 'blocked') this.#reconsider(entry);

@@ -23,6 +23,8 @@ type Row = readonly [
 
 export interface StoredCursor {
   readonly generation: number;
+  /** Of the owner that wrote it. */
+  readonly epoch?: number;
   readonly position: number;
   readonly counts: CursorCounts;
   readonly rows: readonly Row[];

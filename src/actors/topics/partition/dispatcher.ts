@@ -59,11 +59,13 @@ export class Dispatcher {
     this.#options = options;
     this.#subscription = subscription;
     this.#matches = filterOf(subscription);
-    const stored = options.context.state.get(this.#stateKey, cursorFormat);
+    const { state, fence, clock } = options.context;
+    const stored = state.get(this.#stateKey, cursorFormat);
     const position = options.startOf(subscription);
     this.#cursor = new Cursor(subscription.options, stored ? fromStored(stored) : { position });
     this.#meter = new CursorMeter(options.context, options.topic, this.#cursor.counts);
     if (stored && stored.generation !== subscription.generation) this.#cursor.seek(position);
+    if (stored && stored.epoch !== fence.epoch) this.#cursor.takeOver(clock.now());
   }
 
   get subscription(): Subscription {
@@ -205,8 +207,9 @@ export class Dispatcher {
     const snapshot = this.#cursor.takeSnapshot();
     if (snapshot) {
       this.#meter.gaveUp(snapshot.counts);
+      const { state, fence } = this.#options.context;
       const stored = toStored(this.#subscription.generation, snapshot);
-      this.#options.context.state.set(this.#stateKey, cursorFormat, stored);
+      state.set(this.#stateKey, cursorFormat, { ...stored, epoch: fence.epoch });
     }
     return { nextTurnAtMs, wakeAtMs };
   }

@@ -41,3 +41,32 @@ t.test('a feed undoes all the leases of an earlier feed of its name', async (t) 
   const first = { holder: connection('new', 'webhook'), serial: 1, lostAfter: 0 };
   t.strictSame(keptAfter(grants, first), []);
 });
+
+t.test('a lease that runs out around a change of owner uses no attempt', async (t) => {
+  /** A lease until `dueMs` from epoch 1, as found by an actor of `epoch` that starts at 3,000. */
+  async function attemptsUsed({ epoch, dueMs }) {
+    const state = new ActorState([]);
+    const options = { ...SUBSCRIPTION.options, maxAttempts: 9, backoffMs: 0, maxBackoffMs: 0 };
+    const start = (epoch) => {
+      const context = { state, fence: { epoch }, clock: { now: () => 3000 } };
+      const log = { extent: { endOffset: 1 } };
+      return new Dispatcher({ ...SUBSCRIPTION, options }, { context, log, startOf: () => 0 });
+    };
+    const first = start(1);
+    first.cursor.admit(0, null, 1, Infinity);
+    first.cursor.lease(0, { holder: connection('a'), serial: 1 }, dueMs);
+    await first.serve(0);
+
+    const { cursor } = start(epoch);
+    cursor.advance({ ...MOMENT, nowMs: Math.max(3000, dueMs) });
+    const [entry] = cursor.entries();
+    const inherited = entry.failures;
+    cursor.lease(0, { holder: connection('a'), serial: 2 }, 4000);
+    cursor.advance({ ...MOMENT, nowMs: 4000 });
+    return { inherited, own: entry.failures - inherited };
+  }
+  t.strictSame(await attemptsUsed({ epoch: 2, dueMs: 2000 }), { inherited: 0, own: 1 });
+  t.strictSame(await attemptsUsed({ epoch: 2, dueMs: 5000 }), { inherited: 0, own: 1 });
+  t.strictSame(await attemptsUsed({ epoch: 2, dueMs: 5001 }), { inherited: 1, own: 1 });
+  t.strictSame(await attemptsUsed({ epoch: 1, dueMs: 2000 }), { inherited: 1, own: 1 }, 'woken');
+});
