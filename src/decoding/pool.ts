@@ -120,6 +120,8 @@ export class DecodingPool {
       minThreads: 0,
       maxThreads: this.#settings.threads,
       idleTimeout: IDLE_THREAD_MS,
+      // Otherwise, each time a thread takes a task, the next in line goes to the back of the queue.
+      stricterFIFO: true,
       recordTiming: false,
       resourceLimits: { maxOldGenerationSizeMb: this.#settings.heapMb },
     });

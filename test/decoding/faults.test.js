@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { deflateSync } from 'node:zlib';
 import t from 'tap';
+import { DecodingPool } from '../../dist/src/decoding/pool.js';
 import { deferred } from '../../dist/src/model/async.js';
 import { range } from '../../dist/src/model/collections.js';
 import { startRegistry } from '../framing/registry.js';
@@ -175,4 +176,14 @@ t.test('a full queue answers 429', async (t) => {
   const statuses = (await Promise.all(range(20).map(publish))).map(({ status }) => status);
   t.strictSame(new Set(statuses), new Set([202, 429]));
   t.equal((await publish('later')).status, 202);
+});
+
+t.test('batches that wait for a thread are served in their order', async (t) => {
+  const finder = { scopeOf: () => '' };
+  const pool = new DecodingPool({ threads: 1, queue: 20, heapMb: 64 }, finder, console);
+  t.teardown(() => pool.close());
+  const served = [];
+  const compilation = { format: 'JSON', source: { text: '{}' } };
+  await Promise.all(range(12).map((n) => pool.compile(compilation).then(() => served.push(n))));
+  t.strictSame(served, range(12));
 });
