@@ -1,5 +1,6 @@
 import type { Database, Key, RootDatabase } from 'lmdb';
 import { ignore } from '../../model/async.js';
+import { sum } from '../../model/collections.js';
 import { MeshError, messageOf } from '../../model/errors.js';
 import { checkVersion } from '../ports/format.js';
 import { openFile } from './open-file.js';
@@ -7,6 +8,20 @@ import { openFile } from './open-file.js';
 /** The layout of the tables. The values in them carry versions of their own. */
 const LAYOUT_VERSION = 1;
 const READER_CHECK_MS = 10_000;
+
+interface TreeStats {
+  readonly treeBranchPageCount: number;
+  readonly treeLeafPageCount: number;
+  readonly overflowPages: number;
+}
+
+interface FileStats {
+  readonly pageSize: number;
+  readonly lastPageNumber: number;
+  readonly root: TreeStats;
+  /** The tree that lists the free pages. */
+  readonly free: TreeStats;
+}
 
 /** Sorts after every number and string, so it ends the range of keys that share a prefix. */
 export const LAST = Buffer.from([0xff]);
@@ -18,7 +33,9 @@ export const LAST = Buffer.from([0xff]);
 export class Environment {
   readonly #root: RootDatabase;
   readonly #system: Database<number, string>;
+  readonly #tables: Pick<Database, 'getStats'>[] = [];
   readonly #readerCheck: NodeJS.Timeout;
+  #refusedWrites = 0;
 
   private constructor(path: string) {
     this.#root = openFile(path, {
@@ -49,14 +66,31 @@ export class Environment {
     }
   }
 
+  /** How many writes have failed in their commit. */
+  get refusedWrites(): number {
+    return this.#refusedWrites;
+  }
+
   /** A table of small MessagePack values. */
   table<V, K extends Key>(name: string): Database<V, K> {
     const options = { name, encoder: { useRecords: false, copyBuffers: true } };
-    return this.#root.openDB<V, K>(options);
+    return this.#listed(this.#root.openDB<V, K>(options));
   }
 
   binaryTable<K extends Key>(name: string): Database<Uint8Array, K> {
-    return this.#root.openDB<Uint8Array, K>({ name, encoding: 'binary' });
+    return this.#listed(this.#root.openDB<Uint8Array, K>({ name, encoding: 'binary' }));
+  }
+
+  /** The pages of the file that no table uses. */
+  reusableBytes(): number {
+    const { pageSize, lastPageNumber, root, free } = this.#system.getStats() as FileStats;
+    const trees = [root, free, ...this.#tables.map((table) => table.getStats() as TreeStats)];
+    const used = sum(
+      trees,
+      (tree) => tree.treeBranchPageCount + tree.treeLeafPageCount + tree.overflowPages,
+    );
+    // Pages 0 and 1 are the file's headers.
+    return (lastPageNumber - 1 - used) * pageSize;
   }
 
   /**
@@ -69,6 +103,7 @@ export class Environment {
     } catch (error) {
       if (error instanceof MeshError || !isCommitFailure(error)) throw error;
       const cause = await error.commitError.then(ignore, (reason: unknown) => reason);
+      this.#refusedWrites += 1;
       throw new MeshError('UNAVAILABLE', `the disk refused a write: ${messageOf(cause)}`);
     }
   }
@@ -83,6 +118,11 @@ export class Environment {
   close(): Promise<void> {
     clearInterval(this.#readerCheck);
     return this.#root.close();
+  }
+
+  #listed<Table extends Pick<Database, 'getStats'>>(table: Table): Table {
+    this.#tables.push(table);
+    return table;
   }
 }
 
