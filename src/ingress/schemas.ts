@@ -55,13 +55,15 @@ export const durationMs = (min: number, maxDays: number) =>
     .min(min)
     .max(maxDays * DAY_MS);
 
+/** What the mesh adds to its requests to a webhook or an agent. */
+export const outgoingHeaders = z
+  .record(z.string().max(256), z.string().max(8192))
+  .refine((headers) => Object.keys(headers).length <= 32, 'must have at most 32 entries');
+
 const webhook = z.strictObject({
   url: z.string().max(4096),
   secrets: z.array(z.string().max(256)).max(8).optional(),
-  headers: z
-    .record(z.string().max(256), z.string().max(8192))
-    .refine((headers) => Object.keys(headers).length <= 32, 'must have at most 32 entries')
-    .optional(),
+  headers: outgoingHeaders.optional(),
   timeoutMs: z.int().min(1).max(600_000).optional(),
   maxConcurrency: z.int().min(1).max(1000).optional(),
 });
@@ -120,6 +122,13 @@ export const replyBody = described<Buffer>({
 });
 
 export const status = <Word extends string>(word: Word) => z.object({ status: z.literal(word) });
+
+export const lastEventIdParam = z
+  .string()
+  .optional()
+  .meta({ description: 'For a caller that cannot send Last-Event-ID' });
+
+export const eventStream = { 200: { content: { 'text/event-stream': { schema: z.string() } } } };
 
 export const errorBody = z.object({
   error: z.string().meta({ description: 'What is wrong, and what to do' }),

@@ -60,9 +60,12 @@ export function parseJson(input: Piece, what: string): unknown {
   }
 }
 
+export function isObject(value: unknown): value is Record<string, unknown> {
+  return typeof value === 'object' && value !== null && !Array.isArray(value);
+}
+
 export function parseObject(input: Piece, what: string): Record<string, unknown> {
   const value = parseJson(input, what);
-  if (typeof value !== 'object' || value === null || Array.isArray(value))
-    throw new MeshError('INVALID_REQUEST', `${what} must be a JSON object`);
-  return value as Record<string, unknown>;
+  if (!isObject(value)) throw new MeshError('INVALID_REQUEST', `${what} must be a JSON object`);
+  return value;
 }

@@ -8,12 +8,11 @@ import { causeOf } from '../../model/logger.js';
 import { noteFailure } from '../failures.js';
 import { contextOf, sendJson } from '../routing.js';
 import { EventStream } from '../stream/sse.js';
-import { parseJson } from '../wire.js';
+import { isObject, parseJson } from '../wire.js';
 import { askedVersionOf, callOf, versionOf } from './call.js';
 import { toCard } from './card.js';
 import { envelopeError, type Failure, failureOf } from './errors.js';
 import { isOperation, type OperationName, OPERATIONS } from './operations.js';
-import { isObject } from './requests.js';
 import type { Entries } from './streams.js';
 
 // HTTP around the operations: the card, JSON-RPC, and HTTP+JSON.

@@ -11,7 +11,7 @@ import {
 import { sum } from '../../model/collections.js';
 import { hasCode, MeshError } from '../../model/errors.js';
 import { contextOf, type Routes } from '../routing.js';
-import { described, durationMs, status } from '../schemas.js';
+import { described, durationMs, outgoingHeaders, status } from '../schemas.js';
 import { tags } from './forms.js';
 
 const NAMESPACE = 'global';
@@ -22,10 +22,7 @@ const options = z.strictObject({
   deadlineMs: durationMs(1, 365).optional(),
   deduplicate: z.boolean().optional(),
   servesV03: z.boolean().optional(),
-  headers: z
-    .record(z.string().max(256), z.string().max(8192))
-    .refine((headers) => Object.keys(headers).length <= 32, 'must have at most 32 entries')
-    .optional(),
+  headers: outgoingHeaders.optional(),
 });
 
 /** Only what the mesh itself reads is checked. EventMesh's clients send null for what they lack. */

@@ -7,7 +7,7 @@ import { contentOfUpdate, isAtRest, isFinal, type TaskUpdate } from '../../model
 import { hasCode, MeshError } from '../../model/errors.js';
 import { causeOf } from '../../model/logger.js';
 import { contextOf, hangUpOf, type Routes } from '../routing.js';
-import { durationMs, queryInteger } from '../schemas.js';
+import { durationMs, eventStream, lastEventIdParam, queryInteger } from '../schemas.js';
 import { EventStream } from '../stream/sse.js';
 import {
   answerInEventMeshForm,
@@ -193,13 +193,8 @@ export const taskRoutes: Routes = (app, mesh) => {
         tags,
         summary: "A task's updates as server-sent events",
         params,
-        querystring: z.object({
-          lastEventId: z
-            .string()
-            .optional()
-            .meta({ description: 'For a caller that cannot send Last-Event-ID' }),
-        }),
-        response: { 200: { content: { 'text/event-stream': { schema: z.string() } } } },
+        querystring: z.object({ lastEventId: lastEventIdParam }),
+        response: eventStream,
       },
     },
     (request, reply) => {

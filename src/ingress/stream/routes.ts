@@ -5,7 +5,7 @@ import { MeshError } from '../../model/errors.js';
 import type { FilterExpression } from '../../model/filter/index.js';
 import { causeOf } from '../../model/logger.js';
 import { type App, contextOf, hangUpOf } from '../routing.js';
-import { position } from '../schemas.js';
+import { eventStream, lastEventIdParam, position } from '../schemas.js';
 import { entriesOf, parseJson } from '../wire.js';
 import { MeshSocket, SUBPROTOCOL } from './mesh-socket.js';
 import { servePlainSocket } from './plain-socket.js';
@@ -14,7 +14,6 @@ import { TailWriter } from './tail-writer.js';
 import { STREAM_PATH } from './upgrade.js';
 
 const tags = ['Consume'];
-const eventStream = { 200: { content: { 'text/event-stream': { schema: z.string() } } } };
 
 /** `meshSockets` lists the open connections under our own subprotocol, for a graceful stop. */
 export function streamRoutes(app: App, mesh: Mesh, meshSockets: Set<MeshSocket>): void {
@@ -67,10 +66,7 @@ export function streamRoutes(app: App, mesh: Mesh, meshSockets: Set<MeshSocket>)
             .stringbool()
             .prefault('true')
             .meta({ description: 'False asks for the bytes of a topic that has a framing' }),
-          lastEventId: z
-            .string()
-            .optional()
-            .meta({ description: 'For a caller that cannot send Last-Event-ID' }),
+          lastEventId: lastEventIdParam,
         }),
         response: eventStream,
       },
