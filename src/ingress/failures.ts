@@ -1,7 +1,7 @@
 import type { Socket } from 'node:net';
 import type { ConnectionError, FastifyReply, FastifyRequest, HTTPMethods } from 'fastify';
 import type { Mesh } from '../mesh/index.js';
-import { isTransient, MeshError, toErrorBody } from '../model/errors.js';
+import { hasCode, isTransient, MeshError, toErrorBody } from '../model/errors.js';
 import { causeOf } from '../model/logger.js';
 import { authenticate, isPublicRoute } from './authentication.js';
 import type { Listeners } from './listeners.js';
@@ -34,8 +34,8 @@ export function noteFailure(error: unknown, request: FastifyRequest, reply: Fast
   if (isTransient(failure))
     void reply.header('retry-after', Math.ceil((failure?.retryAfterMs || 1) / 1000));
   if (failure?.code === 'UNAUTHORIZED') void reply.header('www-authenticate', 'Bearer');
-  // Fastify would close, and a caller that is still sending would see a reset instead of the 413.
-  if (failure?.code === 'BODY_TOO_LARGE') void reply.removeHeader('connection');
+  // Fastify would close, and a caller that is still sending would see a reset instead of the answer.
+  if (hasCode(failure, 'BODY_TOO_LARGE', 'OVERLOADED')) void reply.removeHeader('connection');
   return failure;
 }
 

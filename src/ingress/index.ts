@@ -12,6 +12,8 @@ import { adminRoutes } from './admin/routes.js';
 import { cardRoutes } from './agents/cards.js';
 import { replyRoutes } from './agents/replies.js';
 import { taskRoutes } from './agents/tasks.js';
+import { Arrivals } from './arrivals.js';
+import { boundBodies } from './bodies.js';
 import { consoleRoutes } from './console.js';
 import {
   answerBadHttp,
@@ -59,6 +61,7 @@ export interface TlsOptions {
 export interface IngressOptions extends Ports, LegacyOptions {
   readonly host: string;
   readonly tls: TlsOptions | undefined;
+  readonly limits: { readonly connections: number; readonly arrivingBytes: number };
   /** What `subscribe` tells EventMesh's clients to poll. Empty leaves them where they are. */
   readonly instanceUrl: string;
   readonly allowedOrigins: readonly string[];
@@ -76,9 +79,10 @@ export interface Ingress {
 }
 
 export async function createIngress(mesh: Mesh, options: IngressOptions): Promise<Ingress> {
-  const { host, instanceUrl } = options;
+  const { instanceUrl } = options;
   const app = createApp(mesh, options);
-  const listeners = new Listeners(app, host, options, await openAdapters(mesh, options));
+  const arrivals = new Arrivals(options.limits.arrivingBytes);
+  const listeners = new Listeners(app, options, await openAdapters(mesh, arrivals, options));
   const meshSockets = new Set<MeshSocket>();
 
   await app.register(websocket, {
@@ -98,6 +102,7 @@ export async function createIngress(mesh: Mesh, options: IngressOptions): Promis
   guardOrigins(app, options.allowedOrigins);
   await describeRoutes(app, options.version);
   guardRoutes(app, mesh, listeners);
+  boundBodies(app, arrivals, mesh.limits.bodyBytes);
   addRoutes(app, 'bytes', (scope) => {
     keepPublishOrder(scope, mesh);
     publishRoutes(scope, mesh);

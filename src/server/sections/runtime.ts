@@ -64,22 +64,30 @@ const topicDefaults = z.strictObject({
     .describe('How much each partition of a new topic keeps. `null` sets no limit.'),
 });
 
-const limits = counts(DEFAULT_LIMITS, {
-  eventBytes: "One event's JSON text, or its body in binary mode (1 MiB). Past it: 413.",
-  bodyBytes: 'One request body or WebSocket message (16 MiB). Past it: 413, or the socket closes.',
-  nesting: 'Levels of JSON in an event, or of a filter. Past it: 400.',
-  attributes: 'Attributes on one event, extensions included. Past it: 400.',
-  filterBytes: 'The JSON text of one list of filters. Past it: 400.',
-  retryWindowMs: 'How long a repeated publish is recognised. Past it: it is stored again.',
-  retryEvents:
-    'Events that a partition remembers for that, at about 100 bytes each. Past it: it is stored again.',
-  unsettledOffsets:
-    'Unsettled events of one subscription in one partition. Past it: it stops reading ahead.',
-  pollEvents: "A poll's `max`. Past it: clamped.",
-  pollTimeoutMs: "A poll's `timeoutMs`. Past it: clamped.",
-  pendingPublishBytes: 'Publishes taken in and not yet stored (64 MiB). Past it: 429.',
-  openRequests: 'Open streams, tails, polls and requests. Past it: 429.',
-});
+const DEFAULT_PORT_LIMITS = { connections: 100_000, arrivingBytes: 256 * 1024 * 1024 };
+
+const limits = counts(
+  { ...DEFAULT_LIMITS, ...DEFAULT_PORT_LIMITS },
+  {
+    eventBytes: "One event's JSON text, or its body in binary mode (1 MiB). Past it: 413.",
+    bodyBytes:
+      'One request body or WebSocket message (16 MiB). Past it: 413, or the socket closes.',
+    nesting: 'Levels of JSON in an event, or of a filter. Past it: 400.',
+    attributes: 'Attributes on one event, extensions included. Past it: 400.',
+    filterBytes: 'The JSON text of one list of filters. Past it: 400.',
+    retryWindowMs: 'How long a repeated publish is recognised. Past it: it is stored again.',
+    retryEvents:
+      'Events that a partition remembers for that, at about 100 bytes each. Past it: it is stored again.',
+    unsettledOffsets:
+      'Unsettled events of one subscription in one partition. Past it: it stops reading ahead.',
+    pollEvents: "A poll's `max`. Past it: clamped.",
+    pollTimeoutMs: "A poll's `timeoutMs`. Past it: clamped.",
+    pendingPublishBytes: 'Publishes taken in and not yet stored (64 MiB). Past it: 429.',
+    openRequests: 'Open streams, tails, polls and requests. Past it: 429.',
+    connections: 'Connections to all ports together. Past it: a new one is closed.',
+    arrivingBytes: 'Bodies and messages that have arrived only in part (256 MiB). Past it: 429.',
+  },
+);
 
 const tasks = counts(DEFAULT_TASK_SETTINGS, {
   leaseMs: 'How long an [agent](agents.md#epochs-and-leases) keeps a task without a word.',

@@ -1,6 +1,7 @@
 import type { Mesh } from '../../../mesh/index.js';
 import { MeshError, toErrorBody } from '../../../model/errors.js';
 import { causeOf, type Logger } from '../../../model/logger.js';
+import type { Arrivals } from '../../arrivals.js';
 
 export interface Timeouts {
   /** For a TCP client to finish its hello. */
@@ -13,6 +14,7 @@ export interface Timeouts {
 
 export interface Surroundings {
   readonly mesh: Mesh;
+  readonly arrivals: Arrivals;
   readonly timeouts: Timeouts;
   readonly logger: Logger;
 }

@@ -4,6 +4,7 @@ import { loadSync } from '@grpc/proto-loader';
 import { ignore } from '../../../model/async.js';
 import type { Adapter } from '../../listeners.js';
 import type { Surroundings } from '../core/surroundings.js';
+import { boundCalls } from './bounds.js';
 import { cloudEventsSchema } from './cloudevents-schema.js';
 import { messagesSchema } from './messages-schema.js';
 import type { Requests, Schema } from './schema.js';
@@ -21,6 +22,7 @@ export function grpcAdapter(surroundings: Surroundings): Adapter {
     'grpc.max_concurrent_streams': CALLS_MAX,
     'grpc.max_receive_message_length': surroundings.mesh.limits.bodyBytes,
     'grpc.keepalive_time_ms': KEEP_ALIVE_MS,
+    interceptors: [boundCalls(surroundings)],
   });
   function add<R extends Requests>(schema: Schema<R>): void {
     const file = fileURLToPath(new URL(schema.file, PROTO_FOLDER));

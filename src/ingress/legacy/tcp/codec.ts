@@ -11,9 +11,9 @@ const PREFIX_BYTES = MAGIC.length + 8;
 const OVERHEADS = { current: 13, early: 8 };
 
 /** EventMesh's own limit, which its clients apply too. */
-export const LENGTH_MAX = 4 * 1024 * 1024;
+const LENGTH_MAX = 4 * 1024 * 1024;
 /** Until its first frame a client is a stranger, so it gets only room for a hello with a long token. */
-export const FIRST_LENGTH_MAX = 64 * 1024;
+const FIRST_LENGTH_MAX = 64 * 1024;
 
 export type Convention = keyof typeof OVERHEADS;
 
@@ -62,6 +62,10 @@ export class FrameReader {
   #start = 0;
   #end = 0;
 
+  get heldBytes(): number {
+    return this.#end - this.#start;
+  }
+
   /** The frames that the chunk completes. Throws, after those before it, at one that is malformed. */
   *read(chunk: Buffer): Generator<Frame> {
     this.#append(chunk);
@@ -71,7 +75,7 @@ export class FrameReader {
   }
 
   #append(chunk: Buffer): void {
-    const held = this.#end - this.#start;
+    const held = this.heldBytes;
     if (held === 0) return this.#use(chunk, chunk.length);
     if (this.#end + chunk.length > this.#buffer.length) {
       // By doubling, so that a frame which trickles in is not copied again for each byte.

@@ -34,7 +34,7 @@ export class TcpConnection {
   constructor(surroundings: Surroundings, socket: Socket) {
     this.#surroundings = surroundings;
     this.#remoteAddress = socket.remoteAddress;
-    this.#wire = new Wire(socket);
+    this.#wire = new Wire(socket, surroundings.arrivals);
     setMaxListeners(0, this.#closing.signal);
     this.#expiry.ringBy(clock.now() + surroundings.timeouts.helloMs);
     void this.#serve();

@@ -1,5 +1,6 @@
 import type { Socket } from 'node:net';
 import { deferred, ignore } from '../../../model/async.js';
+import { type Arrival, type Arrivals, SMALL_BYTES } from '../../arrivals.js';
 import type { Failure, Fault } from '../core/surroundings.js';
 import type { Body } from './bodies.js';
 import { encodeFrame, type Frame, FrameReader, type OutgoingHeader } from './codec.js';
@@ -19,12 +20,15 @@ const FAIL = 1;
 export class Wire {
   readonly #socket: Socket;
   readonly #reader = new FrameReader();
+  readonly #arrival: Arrival;
   #drained = deferred();
   #unsentAnswerBytes = 0;
   lastHeardMs = Date.now();
 
-  constructor(socket: Socket) {
+  constructor(socket: Socket, arrivals: Arrivals) {
     this.#socket = socket;
+    this.#arrival = arrivals.open((failure) => socket.destroy(failure));
+    socket.once('close', () => this.#arrival.hold(0));
     // `packets` reports an error, and once that has ended none matters.
     socket.setKeepAlive(true, KEEP_ALIVE_MS).on('error', ignore);
     const wake = () => {
@@ -51,6 +55,8 @@ export class Wire {
     for await (const chunk of this.#socket.iterator({ destroyOnReturn: false })) {
       this.lastHeardMs = Date.now();
       yield this.#reader.read(chunk as Buffer);
+      const { heldBytes } = this.#reader;
+      this.#arrival.hold(heldBytes > SMALL_BYTES && !this.#socket.destroyed ? heldBytes : 0);
       if (this.#unsentAnswerBytes > UNSENT_BYTES_MAX) await this.#drained.promise;
     }
   }
