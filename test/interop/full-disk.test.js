@@ -81,7 +81,7 @@ t.test('so does more disk', async (t) => {
   await fill('later');
   limitFiles('unlimited');
   await recovery();
-  for (const _ of range(100)) await publish('later');
+  for (let count = 0; count < 100; count++) await publish('later');
   t.equal(confirmed.later.at(-100), String(lastId - 99), 'none of a hundred more was refused');
 });
 
