@@ -148,9 +148,10 @@ export async function createIngress(mesh: Mesh, options: IngressOptions): Promis
         app.close(),
         listeners.close(),
         ...Array.from(meshSockets, (socket) => socket.stop()),
-      ]);
-      clearInterval(sweeper);
-      clearTimeout(cutOff);
+      ]).finally(() => {
+        clearInterval(sweeper);
+        clearTimeout(cutOff);
+      });
     },
   };
 }
