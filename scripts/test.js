@@ -11,6 +11,8 @@ import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { parseArgs } from 'node:util';
 
+/** Of the tests that need nats-server, only the short chaos run is not among these. */
+const INTEROP = /^(?:interop\/|cluster\/|storage\/jetstream|chaos\/broken-fence)/;
 /** Most files spend much of their time waiting. The interop tests bring heavy servers of their own. */
 const JOBS = { own: 3, interop: 2 };
 /** These need both cores at times, since a node that is starved looks like one that is cut off. */
@@ -18,7 +20,8 @@ const GREEDY = /(?:chaos\/|kafka-)cluster\.test/;
 /** These never wait for the real clock, so they can live on what those leave. */
 const FRUGAL = /(?:simulation|model|framing)\//;
 /** These take the longest, so they start first and the short ones fill in beside them. */
-const LONG = /chaos\/faults\.|simulation\/seeds\.|connectors\/runtime\.|rocketmq|kafka/;
+const LONG =
+  /chaos\/faults\.|simulation\/seeds\.|connectors\/runtime\.|rocketmq|kafka|first-run|cli\/serve|reconnect/;
 const TIMEOUT_SECONDS = 300;
 
 const totals = { pass: 0, fail: 0, skip: 0 };
@@ -54,7 +57,7 @@ const { values, positionals } = parseArgs({
   allowPositionals: true,
 });
 const all = readdirSync('test', { recursive: true })
-  .filter((path) => path.endsWith('.test.js') && path.startsWith('interop') === values.interop)
+  .filter((path) => path.endsWith('.test.js') && INTEROP.test(path) === values.interop)
   .map((path) => join('test', path));
 const waiting =
   positionals.length > 0 ? positionals : all.sort().sort((a, b) => LONG.test(b) - LONG.test(a));
