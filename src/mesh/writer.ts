@@ -130,6 +130,9 @@ export class Writer {
     };
     return session
       .publish(prepare, async (found, send) => found.receipt ?? store(found.target, send))
+      .catch((error: unknown) => {
+        throw hasCode(error, 'STORAGE_FULL') ? new MeshError('DISK_FULL', error.message) : error;
+      })
       .finally(release);
   }
 

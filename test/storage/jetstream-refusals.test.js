@@ -34,6 +34,7 @@ const { port } = await startWith(
       } }
     ] }
     ${account('small', '{ max_file: 200000 }')}
+    ${account('tight', '{ max_file: 400000 }')}
     ${account('few', '{ max_streams: 1 }')}
     ${account('bounded', '{ max_bytes_required: true }')}
     ${account('mute', 'enabled', '{ publish: { deny: "$JS.API.>" } }')}
@@ -149,4 +150,28 @@ t.test('a node stops when a stream comes back without its writes', async (t) => 
   await loseWrites(t, 'actormesh_stops_data0');
   await t.rejects(api.publish('after', event(2)));
   t.match(await server.closed, { message: 'actormesh_stops_data0 has lost confirmed writes' });
+});
+
+t.test('when it is full, a publish gets 507 and a consumer is told to try again', async (t) => {
+  const storage = { nats: { cluster: 'tight', streams: 1 } };
+  const { api } = await startMesh(t, { nats: urlOf('tight'), workers: 1, storage });
+  await api.admin('PUT', '/topics/a', { partitions: 1 });
+  await api.subscribe('c', 'a');
+  await api.publish('a', event('first'));
+  const [{ deliveryId }] = await api.receive('c', 1, { ack: false });
+  const refusalOf = async (request) => {
+    for (let serial = 0; serial < 2000; serial++) await request(serial);
+  };
+  const data = 'x'.repeat(20_000);
+  await t.rejects(
+    refusalOf((serial) => api.publish('a', event(serial, { data }))),
+    { status: 507, code: 'DISK_FULL' },
+  );
+  // Small ones take what is left.
+  await t.rejects(
+    refusalOf((serial) => api.publish('a', event(serial))),
+    { status: 507 },
+  );
+  const extend = () => api.ok('POST', '/events/extend', { deliveryId });
+  await t.rejects(refusalOf(extend), { status: 503, code: 'STORAGE_FULL' });
 });

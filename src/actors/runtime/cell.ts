@@ -146,7 +146,8 @@ export class Cell {
     const isOutage = isFull || isTransient(error);
     // An outage is the caller's to know. A bug's text stays in the log.
     const cause = isOutage ? messageOf(error) : 'the request could not be completed; try again';
-    const failure = new MeshError(isFull ? 'DISK_FULL' : 'UNAVAILABLE', cause);
+    // Acks, pulls and agents' replies are to be tried again, which a 507 would not be.
+    const failure = new MeshError(isFull ? 'STORAGE_FULL' : 'UNAVAILABLE', cause);
     // An actor that cannot even start would keep its callers waiting for nothing.
     if (!this.#activation) {
       this.#failQueue(hasCode(error, 'FENCED') ? moved() : failure);

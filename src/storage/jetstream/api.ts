@@ -55,7 +55,7 @@ export function responseOf(reply: Reply | undefined): ApiResponse {
   throw new MeshError('UNAVAILABLE', `NATS answered with status ${reply?.status ?? 0}; try again`);
 }
 
-export function failureOf({ code, err_code: reason = 0, description }: ApiError): MeshError {
+export function failureOf({ code, err_code: reason = 0, description }: ApiError): Error {
   const isStreamFull =
     reason === REASON.storeFailed && /^maximum (?:bytes|messages) exceeded/.test(description);
   if (isStreamFull || FULL.includes(reason)) {
@@ -67,7 +67,7 @@ export function failureOf({ code, err_code: reason = 0, description }: ApiError)
   const mayPass = code >= 500 || code === TOO_MANY_REQUESTS || PASSING.includes(reason);
   return mayPass && !FINAL.includes(reason)
     ? new MeshError('UNAVAILABLE', `JetStream: ${description}; try again`)
-    : new MeshError('INTERNAL', `JetStream refused a request: ${description}`);
+    : new Error(`JetStream refused a request: ${description}`);
 }
 
 /** One call of JetStream's JSON API. A refusal comes back as `error`. */

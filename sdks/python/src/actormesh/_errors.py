@@ -17,6 +17,7 @@ TRANSIENT_CODES = frozenset(
         "QUOTA_EXCEEDED",
         "RATE_LIMITED",
         "RESOLVER_FAILED",
+        "STORAGE_FULL",
         "UNAVAILABLE",
         "WORKER_LOST",
     }
