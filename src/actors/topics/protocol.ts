@@ -252,8 +252,8 @@ export interface OpenRequest {
 export interface RequestProtocol {
   /** From now on, and for `forMs`, a reply will be accepted. */
   open(request: OpenRequest): void;
-  /** Opens it too. Answers with the reply, or after `waitMs` with null. */
-  await(request: OpenRequest & { waitMs: number }): Uint8Array | null;
+  /** Opens it too. Answers with the reply, or after `waitMs`, by default `forMs`, with null. */
+  await(request: OpenRequest & { waitMs?: number }): Uint8Array | null;
   /** Where the open request was published, if there is one. */
   topic(nothing: null): string | null;
   /** Answers whether this was the first reply to an open request. */

@@ -31,13 +31,15 @@ export function startRequest(context: ActorContext): Actor<RequestProtocol> {
     handlers: {
       open,
       topic,
-      await({ waitMs, ...request }) {
+      await(request) {
+        const { forMs, waitMs = forMs } = request;
         // If the actor has moved since `open`, this opens it again.
         open(request);
         const parked = context.park<Uint8Array | null>();
         callers.set(parked, {
-          untilMs: clock.now() + waitMs,
-          isLastRound: waitMs >= request.forMs,
+          // The clock may have ticked since, and no caller may outlast the request.
+          untilMs: Math.min(clock.now() + waitMs, openUntilMs),
+          isLastRound: waitMs >= forMs,
         });
         return parked;
       },
