@@ -4,6 +4,8 @@ import type { Environment } from './environment.js';
 
 /** How far the file must be able to grow before a disk that has refused a write is believed again. */
 const PROBE_BYTES = 1024 * 1024;
+/** Pages that a backup was reading are of use once it has ended. */
+const USELESS_MS = 30_000;
 
 /** Works out how much more a data file can take. */
 export class Room {
@@ -12,6 +14,7 @@ export class Room {
   /** Set while the file cannot grow, to the reusable bytes that were of no use to the last write. */
   #uselessBytes: number | undefined;
   #refusedWrites = 0;
+  #refusedAtMs = 0;
   #measuring: Promise<number> | undefined;
 
   constructor(path: string, environment: Environment) {
@@ -27,7 +30,12 @@ export class Room {
   async #measure(): Promise<number> {
     const reusable = this.#environment.reusableBytes();
     const { refusedWrites } = this.#environment;
-    if (refusedWrites > this.#refusedWrites) this.#uselessBytes = reusable;
+    if (refusedWrites > this.#refusedWrites) {
+      this.#uselessBytes = reusable;
+      this.#refusedAtMs = performance.now();
+    } else if (this.#uselessBytes && performance.now() - this.#refusedAtMs > USELESS_MS) {
+      this.#uselessBytes = 0;
+    }
     this.#refusedWrites = refusedWrites;
     if (this.#uselessBytes !== undefined && !(await this.#canGrow()))
       return Math.max(0, reusable - this.#uselessBytes);
