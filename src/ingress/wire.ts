@@ -1,6 +1,7 @@
 import { MeshError, messageOf } from '../model/errors.js';
 import type { Delivery, DeliveryBatch } from '../mesh/index.js';
 import { traceFields } from '../model/trace.js';
+import { isObject } from '../model/validate.js';
 
 // JSON is put together around the events' own bytes, which are never parsed or written again.
 
@@ -58,10 +59,6 @@ export function parseJson(input: Piece, what: string): unknown {
     const cause = messageOf(error).replace(/, (?:\.\.\.)?".*is not valid JSON$/s, '');
     throw new MeshError('INVALID_REQUEST', `${what} is not valid JSON: ${cause}`);
   }
-}
-
-export function isObject(value: unknown): value is Record<string, unknown> {
-  return typeof value === 'object' && value !== null && !Array.isArray(value);
 }
 
 export function parseObject(input: Piece, what: string): Record<string, unknown> {

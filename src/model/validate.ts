@@ -14,6 +14,15 @@ export function validate<T>(
   throw new MeshError(code, issue ? describe(issue, what) : `invalid ${what}`);
 }
 
+/** The same, for the fields of a request. */
+export function validFields<T>(schema: z.ZodType<T>, input: unknown): T {
+  return validate(schema, input, 'field', 'INVALID_REQUEST');
+}
+
+export function isObject(value: unknown): value is Record<string, unknown> {
+  return typeof value === 'object' && value !== null && !Array.isArray(value);
+}
+
 function describe(issue: z.core.$ZodIssue, what: string): string {
   if (issue.code === 'unrecognized_keys') {
     return `unknown ${what} ${pathOf([...issue.path, issue.keys[0] ?? ''])}`;

@@ -1,14 +1,9 @@
 import { hash } from 'node:crypto';
 import { TaskNotFoundError } from '@a2a-js/sdk/errors';
 import type { PushConfig } from '../../model/agents/task.js';
+import { validFields } from '../../model/validate.js';
 import type { Call } from './call.js';
-import {
-  createPushRequest,
-  listPushRequest,
-  parse,
-  type PushRequest,
-  pushRequest,
-} from './requests.js';
+import { createPushRequest, listPushRequest, type PushRequest, pushRequest } from './requests.js';
 
 /** A missing id is made from the URL, so that naming a receiver again does not double its posts. */
 export function toPushConfig({ version }: Call, given: PushRequest): PushConfig {
@@ -22,14 +17,14 @@ function show(taskId: string, { id, url, token, authentication }: PushConfig) {
 
 export async function createPushConfig(call: Call, params: unknown) {
   const { mesh, context, agent } = call;
-  const { taskId, ...given } = parse(createPushRequest, params);
+  const { taskId, ...given } = validFields(createPushRequest, params);
   const config = toPushConfig(call, given);
   await mesh.tasks.setPushConfig(context, { id: taskId, agent }, config);
   return show(taskId, config);
 }
 
 export async function getPushConfig({ mesh, context, agent }: Call, params: unknown) {
-  const { taskId, id } = parse(pushRequest, params);
+  const { taskId, id } = validFields(pushRequest, params);
   const configs = await mesh.tasks.pushConfigs(context, { id: taskId, agent });
   const config = configs.find((each) => each.id === id);
   if (!config) throw noSuchConfig();
@@ -37,7 +32,7 @@ export async function getPushConfig({ mesh, context, agent }: Call, params: unkn
 }
 
 export async function listPushConfigs({ mesh, context, agent }: Call, params: unknown) {
-  const { taskId, pageSize, pageToken = '' } = parse(listPushRequest, params);
+  const { taskId, pageSize, pageToken = '' } = validFields(listPushRequest, params);
   const rest = (await mesh.tasks.pushConfigs(context, { id: taskId, agent }))
     .filter(({ id }) => id > pageToken)
     .sort((a, b) => (a.id < b.id ? -1 : 1));
@@ -49,7 +44,7 @@ export async function listPushConfigs({ mesh, context, agent }: Call, params: un
 }
 
 export async function deletePushConfig({ mesh, context, agent }: Call, params: unknown) {
-  const { taskId, id } = parse(pushRequest, params);
+  const { taskId, id } = validFields(pushRequest, params);
   await mesh.tasks.removePushConfig(context, { id: taskId, agent }, id);
   return {};
 }

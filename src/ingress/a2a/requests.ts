@@ -1,18 +1,13 @@
 import { z } from 'zod';
 import { idSchema, messageSchema, metadataSchema } from '../../model/agents/a2a-schemas.js';
 import { stateOfWire, TASK_STATES, wireStateOf } from '../../model/agents/task.js';
-import { validate } from '../../model/validate.js';
+import { isObject } from '../../model/validate.js';
 import { queryInteger, time } from '../schemas.js';
-import { isObject } from '../wire.js';
 
 // The requests of A2A 1.0. The SDK's codecs would take anything, and make nonsense of it.
 
 const PAGE_SIZE_MAX = 100;
 const PAGE_SIZE = 50;
-
-export function parse<T>(schema: z.ZodType<T>, params: unknown): T {
-  return validate(schema, params, 'field', 'INVALID_REQUEST');
-}
 
 /** In Protobuf's JSON a name may be in snake case, and null or empty text means that it is not set. */
 function normalized(value: unknown): unknown {

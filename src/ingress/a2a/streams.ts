@@ -9,8 +9,9 @@ import {
   type TaskView,
   toStreamEvents,
 } from '../../model/agents/task.js';
+import { validFields } from '../../model/validate.js';
 import type { Call } from './call.js';
-import { parse, taskRequest } from './requests.js';
+import { taskRequest } from './requests.js';
 import { type Outcome, outcomeOf, showTask, submit } from './tasks.js';
 
 export interface Entry<Event = Outcome | StreamEvent> {
@@ -35,7 +36,7 @@ export async function streamMessage(call: Call, params: unknown): Promise<Entrie
 /** It stays open while the task waits for input. With a Last-Event-ID it replays what was missed. */
 export async function subscribe(call: Call, params: unknown): Promise<Entries> {
   const { mesh, context, agent, lastEventId } = call;
-  const { id, historyLength } = parse(taskRequest, params);
+  const { id, historyLength } = validFields(taskRequest, params);
   const view = await mesh.tasks.read(context, { id, agent });
   const past = eventsOf(view, view.updates);
   if (lastEventId !== undefined) {

@@ -2,10 +2,11 @@ import { TaskNotCancelableError } from '@a2a-js/sdk/errors';
 import type { Message, Task } from '../../model/agents/a2a.js';
 import { toTask, type TaskView } from '../../model/agents/task.js';
 import { hasCode } from '../../model/errors.js';
+import { validFields } from '../../model/validate.js';
 import { type Call, checkVersion } from './call.js';
 import { checkExtensions, checkMediaTypes } from './card.js';
 import { toPushConfig } from './pushes.js';
-import { listRequest, parse, sendRequest, taskRequest, toPageToken } from './requests.js';
+import { listRequest, sendRequest, taskRequest, toPageToken } from './requests.js';
 
 /** Tasks that a list reads at once. Each may be megabytes. */
 const READ_AT_ONCE = 10;
@@ -29,7 +30,7 @@ export function outcomeOf(view: TaskView, historyLength: number | undefined): Ou
 
 /** Resolves once the message is on disk. */
 export async function submit(call: Call, params: unknown) {
-  const { message, metadata, configuration = {} } = parse(sendRequest, params);
+  const { message, metadata, configuration = {} } = validFields(sendRequest, params);
   const { acceptedOutputModes, taskPushNotificationConfig: push } = configuration;
   const view = await call.mesh.tasks.send(call.context, {
     ...{ agent: call.agent, message, metadata, acceptedOutputModes },
@@ -52,12 +53,12 @@ export async function sendMessage(call: Call, params: unknown): Promise<Outcome>
 }
 
 export async function getTask({ mesh, context, agent }: Call, params: unknown) {
-  const { id, historyLength } = parse(taskRequest, params);
+  const { id, historyLength } = validFields(taskRequest, params);
   return showTask(await mesh.tasks.read(context, { id, agent }), historyLength);
 }
 
 export async function cancelTask({ mesh, context, agent }: Call, params: unknown) {
-  const { id } = parse(taskRequest, params);
+  const { id } = validFields(taskRequest, params);
   const view = await mesh.tasks.cancel(context, { id, agent }).catch((error: unknown) => {
     throw hasCode(error, 'TASK_FINISHED') ? new TaskNotCancelableError(error.message) : error;
   });
@@ -66,7 +67,10 @@ export async function cancelTask({ mesh, context, agent }: Call, params: unknown
 
 /** A page ends early once it is as large as a request may be. */
 export async function listTasks({ mesh, context, agent }: Call, params: unknown) {
-  const { pageSize, historyLength, includeArtifacts, ...filters } = parse(listRequest, params);
+  const { pageSize, historyLength, includeArtifacts, ...filters } = validFields(
+    listRequest,
+    params,
+  );
   const { tasks: found, total } = await mesh.tasks.list(context, {
     agent,
     contextId: filters.contextId,

@@ -12,10 +12,10 @@ import { LegacyJsonRpcTransportHandler } from '@a2a-js/sdk/compat/v0_3/server';
 import { RequestMalformedError } from '@a2a-js/sdk/errors';
 import { type A2ARequestHandler, ServerCallContext } from '@a2a-js/sdk/server';
 import { withNullsWrapped } from '../../model/agents/null-data.js';
+import { validFields } from '../../model/validate.js';
 import { type Call, checkVersion } from './call.js';
 import { getExtendedCard } from './operations.js';
 import * as pushes from './pushes.js';
-import { parse } from './requests.js';
 import { type Entries, type Entry, streamMessage, subscribe } from './streams.js';
 import { cancelTask, getTask, sendMessage } from './tasks.js';
 import { V03_REQUESTS } from './v03-requests.js';
@@ -28,7 +28,7 @@ const CARD = AgentCard.fromJSON({ capabilities: { streaming: true } });
 /** Undefined if there is no such method. */
 export function run(call: Call, method: string, params: unknown): Promise<unknown> | undefined {
   const schema = V03_REQUESTS.get(method);
-  return schema && translate(call, method, parse(schema, params));
+  return schema && translate(call, method, validFields(schema, params));
 }
 
 async function translate(call: Call, method: string, params: object): Promise<unknown> {

@@ -6,7 +6,7 @@ import { unlessAborted } from '../../model/async.js';
 import { hasCode, MeshError, toErrorBody } from '../../model/errors.js';
 import { causeOf } from '../../model/logger.js';
 import { type App, contextOf, hangUpOf } from '../routing.js';
-import { queryInteger, status } from '../schemas.js';
+import { eventStream, queryInteger, status } from '../schemas.js';
 import { EventStream } from '../stream/sse.js';
 import { chunkOfFrame, chunkSchema, failureChunk, promptFrame } from './chunks.js';
 import { eventOfFrame, frameOfEvent } from './lite-frames.js';
@@ -24,7 +24,6 @@ const ofAgent = z.object({ agentId: z.string() });
 const params = z.object({ id: z.string() });
 const turn = z.object({ prompt: z.string(), model: model.nullish(), timeoutMs: z.int().nullish() });
 const answersOk = { 200: status('ok') };
-const answersChunks = { 200: { content: { 'text/event-stream': { schema: z.string() } } } };
 
 const schemaOf = <const Schema extends object>(summary: string, schema: Schema) => ({
   schema: { tags, summary, ...schema },
@@ -129,7 +128,7 @@ export function sessionRoutes(app: App, mesh: Mesh, instanceUrl: string): void {
   const prompting = "Send a prompt, and get the agent's chunks as server-sent events";
   app.post(
     '/session/stream/:id',
-    schemaOf(prompting, { params, body: turn, response: answersChunks }),
+    schemaOf(prompting, { params, body: turn, response: eventStream }),
     (request, reply) => prompt(reply, request.params.id, request.body),
   );
   app.get(
@@ -137,7 +136,7 @@ export function sessionRoutes(app: App, mesh: Mesh, instanceUrl: string): void {
     schemaOf(prompting, {
       params,
       querystring: turn.extend({ model: model.optional(), timeoutMs: queryInteger(0).optional() }),
-      response: answersChunks,
+      response: eventStream,
     }),
     (request, reply) => prompt(reply, request.params.id, request.query),
   );
@@ -161,7 +160,7 @@ export function sessionRoutes(app: App, mesh: Mesh, instanceUrl: string): void {
       '/session/subscribe/:id',
       schemaOf("A session's published chunks as server-sent events", {
         params,
-        response: answersChunks,
+        response: eventStream,
       }),
       async (request, reply) => {
         const { id } = request.params;

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { isObject } from '../validate.js';
 import type { Artifact, Message, Part } from './a2a.js';
 
 // They check A2A's objects as they come in. As the protocol asks, unknown fields are dropped.
@@ -17,10 +18,7 @@ export const idSchema = z
 /** Kept as it came: a record's schema would lose a key named `__proto__`. */
 export const metadataSchema = z
   .unknown()
-  .refine(
-    (value) => typeof value === 'object' && value !== null && !Array.isArray(value),
-    'must be an object',
-  )
+  .refine(isObject, 'must be an object')
   .meta({ type: 'object' }) as z.ZodType<Record<string, unknown>>;
 
 const texts = z.array(z.string()).optional();

@@ -1,6 +1,7 @@
 import type { Attributes } from '../attributes.js';
 import { MeshError } from '../errors.js';
 import type { Limits } from '../limits.js';
+import { isObject } from '../validate.js';
 import { attributeOf } from './attribute-of.js';
 import { compile, type Evaluator } from './cesql/compile.js';
 import { Evaluation } from './cesql/evaluation.js';
@@ -131,8 +132,7 @@ function anyOf(matchers: readonly Matcher[]): Matcher {
 
 /** The entries of a JSON object; any other value has none. */
 function entriesOf(value: unknown): [string, unknown][] {
-  const isObject = typeof value === 'object' && value !== null && !Array.isArray(value);
-  return isObject ? Object.entries(value) : [];
+  return isObject(value) ? Object.entries(value) : [];
 }
 
 function invalid(path: string, problem: string): MeshError {

@@ -1,5 +1,4 @@
 import { z } from 'zod';
-import { validate } from '../../../model/validate.js';
 
 /** Topics in one request, and on one connection. Each takes a stream and its window of events. */
 export const TOPICS_MAX = 1000;
@@ -20,6 +19,3 @@ export const itemsSchema = z
 
 /** One topic of a subscription, as all three protocols name it. */
 export type Item = z.output<typeof itemsSchema>[number];
-
-export const read = <T>(schema: z.ZodType<T>, input: unknown): T =>
-  validate(schema, input, 'field', 'INVALID_REQUEST');

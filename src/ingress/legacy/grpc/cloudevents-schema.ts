@@ -12,9 +12,10 @@ import {
   idsOf,
   withTopic,
 } from '../../../model/legacy/message.js';
+import { validFields } from '../../../model/validate.js';
 import { parseJson } from '../../wire.js';
 import { credentialOf } from '../core/caller.js';
-import { itemsSchema, read } from '../core/items.js';
+import { itemsSchema } from '../core/items.js';
 import type { Schema, Status } from './schema.js';
 
 // Schema A, in which every request and response is a CloudEvent.
@@ -170,13 +171,13 @@ export const cloudEventsSchema: Schema<{
     events.map((event) => eventIn(event, limits, textOf(events[0] ?? {}, 'subject'))),
   subscriptionIn(event) {
     const url = textOf(event, 'url');
-    const items = read(itemsSchema, parseJson(event.textData ?? '', 'text_data'));
+    const items = validFields(itemsSchema, parseJson(event.textData ?? '', 'text_data'));
     return { url: url === STREAM_URL ? '' : url, items };
   },
   isReply: (event) => textOf(event, 'submessagetype') === 'subscription_reply',
   replyIn: eventIn,
   streamedIn: ({ textData = '[]' }) =>
-    read(heartbeatItems, parseJson(textData, 'text_data')).flatMap(({ topic, url }) =>
+    validFields(heartbeatItems, parseJson(textData, 'text_data')).flatMap(({ topic, url }) =>
       url === STREAM_URL ? topic : [],
     ),
   response,

@@ -11,8 +11,9 @@ import {
   type Properties,
   withTopic,
 } from '../../../model/legacy/message.js';
+import { validFields } from '../../../model/validate.js';
 import { credentialOf } from '../core/caller.js';
-import { itemsSchema, read } from '../core/items.js';
+import { itemsSchema } from '../core/items.js';
 import type { Schema, Status } from './schema.js';
 
 // Schema B, which has a message of its own for each purpose.
@@ -140,7 +141,7 @@ export const messagesSchema: Schema<{
     messageItem.map((item) => eventIn({ ...shared, ...item }, limits)),
   subscriptionIn: ({ url = '', subscriptionItems = [] }) => ({
     url,
-    items: read(itemsSchema, subscriptionItems),
+    items: validFields(itemsSchema, subscriptionItems),
   }),
   isReply: ({ reply }) => reply !== undefined,
   replyIn,

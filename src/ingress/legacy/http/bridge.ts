@@ -3,9 +3,10 @@ import type { FastifyRequest } from 'fastify';
 import { z } from 'zod';
 import { MeshError } from '../../../model/errors.js';
 import { eventOfMessage } from '../../../model/legacy/message.js';
+import { validFields } from '../../../model/validate.js';
 import { contextOf, type Routes } from '../../routing.js';
 import { parseJson } from '../../wire.js';
-import { read, TOPICS_MAX } from '../core/items.js';
+import { TOPICS_MAX } from '../core/items.js';
 import { Publisher } from '../core/publisher.js';
 import { subscribeWebhook, unsubscribeWebhook } from '../core/webhooks.js';
 import { LEGACY_ROUTE } from './answers.js';
@@ -39,7 +40,7 @@ function subscriptionIn(request: FastifyRequest) {
 
 export const bridgeRoutes: Routes = (app, mesh) => {
   app.post('/eventmesh/publish', LEGACY_ROUTE, async (request) => {
-    const given = read(messages, [parseJson(request.body as Buffer, 'the body')].flat());
+    const given = validFields(messages, [parseJson(request.body as Buffer, 'the body')].flat());
     const events = given.map(({ topic, content, bizSeqNo, uniqueId }) => {
       const id = bizSeqNo ?? randomUUID();
       const defaults = { id, source: `legacy:${uniqueId ?? id}`, type: 'eventmesh.message' };

@@ -10,8 +10,8 @@ import {
   eventOfMessage,
   type Properties,
 } from '../../../model/legacy/message.js';
+import { validFields } from '../../../model/validate.js';
 import { parseJson } from '../../wire.js';
-import { read } from '../core/items.js';
 
 /** The headers in which a client describes itself. As in EventMesh, they become attributes. */
 const SENDER_HEADERS = [
@@ -68,7 +68,7 @@ export class Form {
   }
 
   json<T>(name: string, schema: z.ZodType<T>): T {
-    return read(schema, parseJson(this.text(name), `the field '${name}'`));
+    return validFields(schema, parseJson(this.text(name), `the field '${name}'`));
   }
 
   /** The codes differ in what they call the topic and the content. */

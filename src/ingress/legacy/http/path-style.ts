@@ -5,9 +5,10 @@ import { MeshError } from '../../../model/errors.js';
 import { type EventLimits, splitValues } from '../../../model/event/index.js';
 import { asBuffer } from '../../../model/json/text.js';
 import { type Addressed, eventOfMessage } from '../../../model/legacy/message.js';
+import { validFields } from '../../../model/validate.js';
 import { contextOf, type Routes } from '../../routing.js';
 import { parseObject } from '../../wire.js';
-import { itemsSchema, read, TOPICS_MAX } from '../core/items.js';
+import { itemsSchema, TOPICS_MAX } from '../core/items.js';
 import { Publisher } from '../core/publisher.js';
 import { subscribeWebhook, unsubscribeWebhook } from '../core/webhooks.js';
 import { answer, FAILED, withRetCodes } from './answers.js';
@@ -27,7 +28,7 @@ const subscription = endpoint.extend({ topic: itemsSchema });
 const unsubscription = endpoint.extend({ topic: z.array(z.string()).max(TOPICS_MAX) });
 
 export const bodyOf = <T>(schema: z.ZodType<T>, { body }: FastifyRequest): T =>
-  read(schema, parseObject(body as Buffer, 'the body'));
+  validFields(schema, parseObject(body as Buffer, 'the body'));
 
 function eventOfRequest(request: FastifyRequest, limits: EventLimits): Addressed {
   const { headers, method, url } = request;

@@ -11,8 +11,8 @@ import {
   messageOfEvent,
   withTopic,
 } from '../../../model/legacy/message.js';
+import { validFields } from '../../../model/validate.js';
 import { concat, parseJson } from '../../wire.js';
-import { read } from '../core/items.js';
 import type { Frame } from './codec.js';
 
 const texts = z.record(z.string(), z.string()).nullish();
@@ -51,7 +51,7 @@ export function eventIn(frame: Frame, limits: EventLimits): Addressed {
       wasBothForms(attributes) ? { ...NO_MESSAGE_MEMBERS, ...own } : own;
     return eventOfJson(body, changesFor, limits);
   }
-  const message = read(messageSchema, parseJson(body, 'the message'));
+  const message = validFields(messageSchema, parseJson(body, 'the message'));
   const datacontenttype = message.headers?.datacontenttype;
   return eventOfMessage(
     {

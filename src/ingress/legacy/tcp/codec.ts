@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { MeshError } from '../../../model/errors.js';
+import { validFields } from '../../../model/validate.js';
 import { concat, parseJson } from '../../wire.js';
-import { read } from '../core/items.js';
 
 // A frame is the magic, a length, the header's length, the header in JSON, and the body.
 
@@ -112,7 +112,7 @@ export class FrameReader {
 
     this.#start += end;
     const header = parseJson(bytes.subarray(PREFIX_BYTES, bodyStart), "a frame's header");
-    return { header: read(headerSchema, header), body: bytes.subarray(bodyStart, end) };
+    return { header: validFields(headerSchema, header), body: bytes.subarray(bodyStart, end) };
   }
 }
 

@@ -5,9 +5,9 @@ import type { Pass } from '../../../mesh/index.js';
 import { Alarm, systemClock as clock } from '../../../model/clock.js';
 import { MeshError, messageOf } from '../../../model/errors.js';
 import { checkLabel } from '../../../model/names.js';
+import { validFields } from '../../../model/validate.js';
 import { parseJson } from '../../wire.js';
 import { credentialOf } from '../core/caller.js';
-import { read } from '../core/items.js';
 import { failureOf, type Surroundings } from '../core/surroundings.js';
 import type { Frame } from './codec.js';
 import { Session } from './session.js';
@@ -75,7 +75,7 @@ export class TcpConnection {
 
   async #greet({ header, body }: Frame): Promise<void> {
     try {
-      await this.#admit(read(userAgent, parseJson(body, 'the hello')));
+      await this.#admit(validFields(userAgent, parseJson(body, 'the hello')));
       this.#wire.send('HELLO_RESPONSE', header.seq);
     } catch (error) {
       const failure = failureOf(error, this.#surroundings.logger);

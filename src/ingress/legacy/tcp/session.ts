@@ -2,9 +2,10 @@ import { z } from 'zod';
 import type { RequestContext } from '../../../mesh/index.js';
 import { hasCode, MeshError } from '../../../model/errors.js';
 import type { BodyType } from '../../../model/legacy/message.js';
+import { validFields } from '../../../model/validate.js';
 import { parseJson } from '../../wire.js';
 import { type Connection, Consumer, type Push } from '../core/consumer.js';
-import { itemsSchema, read } from '../core/items.js';
+import { itemsSchema } from '../core/items.js';
 import { Publisher } from '../core/publisher.js';
 import { failureOf, type Surroundings } from '../core/surroundings.js';
 import { bodyAs, eventIn, failureBody, pushBody, typeOf } from './bodies.js';
@@ -115,7 +116,7 @@ export class Session {
   }
 
   async #subscribe({ body }: Frame): Promise<void> {
-    const { topicList } = read(subscription, parseJson(body, 'the subscription'));
+    const { topicList } = validFields(subscription, parseJson(body, 'the subscription'));
     await this.consumer.subscribe(topicList).catch((error: unknown) => {
       this.#logRefusal(error, 'subscription');
       throw error;
@@ -123,7 +124,7 @@ export class Session {
   }
 
   #unsubscribe({ body }: Frame): Promise<void> {
-    const given = read(
+    const given = validFields(
       unsubscription,
       body.length > 0 ? parseJson(body, 'the subscription') : null,
     );
