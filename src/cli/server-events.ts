@@ -1,5 +1,38 @@
+import { backoffMs, sleep, systemClock } from '../model/clock.js';
+import { type Call, type Remote, RemoteError } from './remote.js';
+import { notice } from './terminal.js';
+
+const RECONNECT_FIRST_MS = 100;
+const RECONNECT_MS_MAX = 2000;
+
 /** One server-sent event. */
 export type Message = Partial<Record<'event' | 'id' | 'data', string>>;
+
+/** A stream's messages. Once it knows a place in it, it goes on from there whenever the connection ends. */
+export async function* followStream(
+  remote: Remote,
+  path: string,
+  query: Call['query'],
+  lastEventId?: string,
+): AsyncGenerator<Message[], never> {
+  for (let failures = 0; ;) {
+    let cause = 'the server ended the stream';
+    try {
+      const texts = remote.stream(path, { query: { ...query, lastEventId } });
+      for await (const messages of parseMessages(texts)) {
+        if (failures > 0) notice('reconnected');
+        failures = 0;
+        lastEventId = messages.findLast(({ id }) => id)?.id ?? lastEventId;
+        yield messages;
+      }
+    } catch (error) {
+      if (!(error instanceof RemoteError && error.isTransient && lastEventId)) throw error;
+      cause = error.message;
+    }
+    if (++failures === 1) notice(`${cause}; reconnecting`);
+    await sleep(systemClock, backoffMs(failures, RECONNECT_FIRST_MS, RECONNECT_MS_MAX));
+  }
+}
 
 /** The messages that each piece of text completes. The server ends lines with a line feed only. */
 export async function* parseMessages(texts: AsyncIterable<string>): AsyncGenerator<Message[]> {

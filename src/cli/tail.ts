@@ -1,15 +1,10 @@
 import type { Gap } from '../mesh/tailing.js';
-import { backoffMs, sleep, systemClock } from '../model/clock.js';
-import { messageOf } from '../model/errors.js';
 import { splitMembers, UNLIMITED } from '../model/event/index.js';
 import { type OutputOptions, print, write } from './output.js';
-import { type Call, Remote, RemoteError, type RemoteOptions, trafficRemote } from './remote.js';
-import { type Message, parseMessages } from './server-events.js';
+import { type RemoteOptions, trafficRemote } from './remote.js';
+import { followStream } from './server-events.js';
 import { notice } from './terminal.js';
 import { counted } from './units.js';
-
-const RECONNECT_FIRST_MS = 100;
-const RECONNECT_MS_MAX = 2000;
 
 export interface TailOptions extends RemoteOptions, OutputOptions {
   readonly from: string;
@@ -24,7 +19,7 @@ export async function tail(topic: string, options: TailOptions): Promise<void> {
   const query = { topic, from, filters: JSON.stringify(filters) };
 
   let left = options.count ?? Infinity;
-  for await (const messages of follow(trafficRemote(options), query)) {
+  for await (const messages of followStream(trafficRemote(options), '/events/tail', query)) {
     const events: string[] = [];
     for (const { event, data } of messages) {
       if (data === undefined || events.length === left) continue;
@@ -44,29 +39,6 @@ function parseFilter(text: string): unknown {
     return JSON.parse(text);
   } catch {
     throw new Error('--filter must be like type=order.paid or {"prefix":{"type":"order."}}');
-  }
-}
-
-/** Once it has begun, it goes on from the last message whenever the connection ends. */
-async function* follow(remote: Remote, query: Call['query']): AsyncGenerator<Message[]> {
-  let lastEventId: string | undefined;
-  let failures = 0;
-  for (;;) {
-    let cause = 'the server ended the stream';
-    try {
-      const texts = remote.stream('/events/tail', { query: { ...query, lastEventId } });
-      for await (const messages of parseMessages(texts)) {
-        if (failures > 0) notice('reconnected');
-        failures = 0;
-        lastEventId = messages.findLast(({ id }) => id)?.id ?? lastEventId;
-        yield messages;
-      }
-    } catch (error) {
-      if (!(error instanceof RemoteError && error.isTransient && lastEventId)) throw error;
-      cause = messageOf(error);
-    }
-    if (++failures === 1) notice(`${cause}; reconnecting`);
-    await sleep(systemClock, backoffMs(failures, RECONNECT_FIRST_MS, RECONNECT_MS_MAX));
   }
 }
 

@@ -175,7 +175,10 @@ t.test('lost connections make one task, and an answer with each piece once', asy
   await reply(api, dispatch, 'completed');
   t.equal(await asking.exited, 0);
   t.equal(asking.stdout, 'one two three\none 2');
-  t.match(asking.stderr, /trying again\n.*reconnecting\n.*begun its answer again\n$/);
+  t.match(
+    asking.stderr,
+    /trying again\n.*reconnecting\n.*reconnected\n.*begun its answer again\n$/,
+  );
   t.equal((await api.ok('GET', '/a2a/tasks?agent=manual')).total, 1);
 
   const path = `/tasks/${dispatch.taskid}?tenant=acme`;

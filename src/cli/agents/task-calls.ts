@@ -1,8 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { backoffMs, sleep, systemClock } from '../../model/clock.js';
-import { messageOf } from '../../model/errors.js';
 import { type Remote, RemoteError } from '../remote.js';
-import { parseMessages } from '../server-events.js';
+import { followStream, parseMessages } from '../server-events.js';
 import { notice } from '../terminal.js';
 
 const RETRY_FIRST_MS = 100;
@@ -51,24 +50,8 @@ export async function* follow(
   remote: Remote,
   taskId: string,
   lastEventId: string,
-): AsyncGenerator<Update, never> {
-  for (let failures = 0; ;) {
-    let cause = 'the server ended the stream';
-    try {
-      const texts = remote.stream(`${pathOf(taskId)}/stream`, { query: { lastEventId } });
-      for await (const messages of parseMessages(texts)) {
-        failures = 0;
-        for (const { id, data } of messages) {
-          if (id === undefined || data === undefined) continue;
-          lastEventId = id;
-          yield JSON.parse(data) as Update;
-        }
-      }
-    } catch (error) {
-      if (!(error instanceof RemoteError && error.isTransient)) throw error;
-      cause = messageOf(error);
-    }
-    if (++failures === 1) notice(`${cause}; reconnecting`);
-    await pause(failures);
-  }
+): AsyncGenerator<Update> {
+  for await (const messages of followStream(remote, `${pathOf(taskId)}/stream`, {}, lastEventId))
+    for (const { id, data } of messages)
+      if (id !== undefined && data !== undefined) yield JSON.parse(data) as Update;
 }
