@@ -1,4 +1,3 @@
-import { readFile } from 'node:fs/promises';
 import { buffer } from 'node:stream/consumers';
 import { z } from 'zod';
 import {
@@ -9,9 +8,10 @@ import {
 } from '../framing/index.js';
 import { FORMATS } from '../framing/schema.js';
 import { messageOf } from '../model/errors.js';
+import { parseDocument } from '../model/json/document.js';
 import { validate } from '../model/validate.js';
 import { write } from './output.js';
-import { describeSystemError } from './system-error.js';
+import { readNamedFile } from './read-file.js';
 
 const format = z.enum(FORMATS);
 const limitNames = Object.keys(DEFAULT_FRAMING_LIMITS) as (keyof typeof DEFAULT_FRAMING_LIMITS)[];
@@ -56,7 +56,9 @@ export async function decode(
   const open = kafkaEventReader(
     options.config === undefined ? {} : await readConfig(options.config),
   );
-  const bytes = await (file === undefined || file === '-' ? buffer(process.stdin) : read(file));
+  const bytes = await (file === undefined || file === '-'
+    ? buffer(process.stdin)
+    : readNamedFile(file));
   try {
     for (const record of open(parseEvent(bytes)).records) {
       const { topic, partition, offset } = record;
@@ -78,40 +80,20 @@ function outcomeOf(reading: Promise<unknown>): Promise<object> {
   return reading.then((value) => (value === undefined ? { absent: true } : { value }), failureOf);
 }
 
-function read(path: string): Promise<Buffer> {
-  return readFile(path).catch((error: unknown) => {
-    throw new Error(`cannot read ${path}: ${describeSystemError(error)}`);
-  });
-}
-
-/** The parser's own message would quote the input. */
-function parseJson(bytes: Buffer): unknown {
-  try {
-    return JSON.parse(new TextDecoder('utf-8', { fatal: true }).decode(bytes));
-  } catch (cause) {
-    const position = / at position \d+/.exec(messageOf(cause))?.[0] ?? '';
-    const isText = cause instanceof SyntaxError && !bytes.includes(0);
-    throw new Error(
-      isText ? `it is not valid JSON${position}` : 'it is not UTF-8; save it as UTF-8',
-      { cause },
-    );
-  }
-}
-
 function parseEvent(bytes: Buffer): unknown {
   try {
-    return parseJson(bytes);
+    return parseDocument(bytes, 'it');
   } catch (error) {
     throw new FramingError('BAD_EVENT', `not a Kafka event: ${messageOf(error)}`);
   }
 }
 
 async function readConfig(path: string): Promise<EventConfig> {
-  const bytes = await read(path);
+  const bytes = await readNamedFile(path);
   try {
     const { key, value, schemas } = validate(
       configSchema,
-      parseJson(bytes),
+      parseDocument(bytes, 'it'),
       'field',
       'INVALID_CONFIG',
     );

@@ -1,5 +1,12 @@
 import type { z } from 'zod';
 import { type ErrorCode, MeshError } from './errors.js';
+import { escaped } from './json/json-error.js';
+
+/** Without `abortEarly`, a long list of bad items would get an issue for each. */
+const CONTEXT: z.core.ParseContextInternal<z.core.$ZodIssue> = {
+  reportInput: true,
+  abortEarly: true,
+};
 
 /** Checks input against a schema. The error is one line that names the first bad field. */
 export function validate<T>(
@@ -8,7 +15,14 @@ export function validate<T>(
   what: string,
   code: ErrorCode,
 ): T {
-  const result = schema.safeParse(input, { reportInput: true });
+  let result: z.ZodSafeParseResult<T>;
+  try {
+    result = schema.safeParse(input, CONTEXT);
+  } catch (error) {
+    // Zod goes on after a value that is only out of range, and overflows the stack with such issues.
+    if (!(error instanceof RangeError && error.message.includes('call stack'))) throw error;
+    throw new MeshError(code, `too many invalid ${what}s, or they are nested too deeply`);
+  }
   if (result.success) return result.data;
   const [issue] = result.error.issues;
   throw new MeshError(code, issue ? describe(issue, what) : `invalid ${what}`);
@@ -37,6 +51,5 @@ function describe(issue: z.core.$ZodIssue, what: string): string {
 
 function pathOf(path: readonly PropertyKey[]): string {
   const steps = path.map((step) => (typeof step === 'number' ? `[${step}]` : `.${String(step)}`));
-  // JSON's escapes keep a key with a line break in it on one line.
-  return `'${JSON.stringify(steps.join('').replace(/^\./, '').slice(0, 200)).slice(1, -1)}'`;
+  return `'${escaped(steps.join('').replace(/^\./, '').slice(0, 200))}'`;
 }

@@ -45,6 +45,8 @@ t.test('files as people save them', async (t) => {
   const { code, stdout } = await run(['decode'], { input: Buffer.from(event, 'utf16le') });
   t.equal(code, 1);
   t.match(linesOf(stdout), [{ error: 'BAD_EVENT', message: /save it as UTF-8/ }]);
+  const typed = await run(['decode'], { input: event.replace('5,', 'NaN,') });
+  t.match(linesOf(typed.stdout), [{ error: 'BAD_EVENT', message: /"N" at line 7, column 19/ }]);
 });
 
 t.test('a config that cannot be used', async (t) => {

@@ -75,11 +75,23 @@ t.test('a bad event is refused whole, with the place of the fault', async (t) =>
     [lambda([record(0), record(1, { value: 'v' })]), 400, /records.orders-3\[1\].value.*Base64/],
     [lambda([record(undefined)]), 400, /\[0\].offset/],
     [lambda([record(0), record(1, { value: btoa('v'.repeat(900)) })]), 413, /index 1/],
+    [lambda([record(0, { headers: [{ h: [1, 256] }] })]), 400, /headers\[0\].h.*list of bytes/],
+    [lambda(Array(200_000).fill({})), 400, /missing field 'records.orders-3\[0\].topic'/],
+    [lambda(Array(500_000).fill({})), 413, /more than 500000 JSON values/],
   ]) {
     t.match(await api.request('POST', PATH, body), { status, body: { error } });
   }
   t.strictSame(await api.admin('GET', '/topics'), []);
   t.match(await api.ok('POST', PATH, lambda([])), { count: 0 });
+});
+
+t.test('a small request cannot make any amount of events', async (t) => {
+  const { api } = await startMesh(t, { runtime: { limits: { bodyBytes: 2 ** 20 } } });
+  const body = lambda(Array(50).fill(record(0)), { eventSourceArn: 'a'.repeat(100_000) });
+  t.match(await api.request('POST', PATH, body), {
+    status: 413,
+    body: { code: 'BODY_TOO_LARGE', error: /over 4194304 bytes of events/ },
+  });
 });
 
 t.test("a topic's framing reads the values of Lambda's events as the library does", async (t) => {

@@ -1,7 +1,6 @@
-import { readFile } from 'node:fs/promises';
 import { stringify } from 'yaml';
 import { type OutputOptions, write } from '../output.js';
-import { describeSystemError } from '../system-error.js';
+import { readNamedFile } from '../read-file.js';
 import { notice, safe } from '../terminal.js';
 import { adviceFor, warnOfLosses } from './advice.js';
 import { parseProperties, type Property } from './properties.js';
@@ -41,9 +40,7 @@ export async function importConfig(files: string[], { json }: OutputOptions): Pr
 }
 
 async function readProperties(file: string): Promise<Property[]> {
-  const bytes = await readFile(file).catch((error: unknown) => {
-    throw new Error(`cannot read ${file}: ${describeSystemError(error)}`, { cause: error });
-  });
+  const bytes = await readNamedFile(file);
   // EventMesh reads UTF-8 too, and so minds another encoding only outside of comments.
   const properties = parseProperties(new TextDecoder().decode(bytes), file);
   const garbled = properties.find(({ key, value }) => /[\0\uFFFD]/.test(key + value));

@@ -2,9 +2,10 @@ import hyperid from 'hyperid';
 import { hasCode, MeshError } from '../../model/errors.js';
 import { type EventLimits, parseEvent } from '../../model/event/index.js';
 import { quote } from '../../model/json/json-error.js';
+import type { Place } from '../../model/json/place.js';
 import { decodeString, withoutSpace } from '../../model/json/text.js';
 import { DEFAULT_LIMITS } from '../../model/limits.js';
-import { InputError, type Place, tooLarge } from './place.js';
+import { InputError, tooLarge } from './input-error.js';
 import { type JsonObject, ObjectSplitter } from './splitter.js';
 
 const CLOSE_BRACE = Buffer.from('}');

@@ -8,7 +8,7 @@ import { counted } from '../units.js';
 import { type EventOptions, readEvents } from './events.js';
 import { openInput } from './input.js';
 import { Outbox } from './outbox.js';
-import { InputError } from './place.js';
+import { InputError } from './input-error.js';
 import { Progress } from './progress.js';
 
 export interface PublishOptions extends RemoteOptions, OutputOptions, EventOptions {

@@ -5,7 +5,7 @@ import { type Remote, RemoteError } from '../remote.js';
 import { notice } from '../terminal.js';
 import { counted } from '../units.js';
 import type { InputEvent } from './events.js';
-import { describePlace, InputError } from './place.js';
+import { describePlace, InputError } from './input-error.js';
 import type { Progress } from './progress.js';
 
 /** Far inside the server's limit on a request, and the number of events in its retry window. */

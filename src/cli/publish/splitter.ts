@@ -1,8 +1,15 @@
 import { isAscii } from 'node:buffer';
-import { JsonError, JsonTooLongError, quote } from '../../model/json/json-error.js';
+import {
+  hintFor,
+  JsonError,
+  JsonFaultError,
+  JsonTooLongError,
+  quote,
+} from '../../model/json/json-error.js';
+import { type Place, placeAfter, START } from '../../model/json/place.js';
 import { JsonScanner, type Member } from '../../model/json/scanner.js';
-import { openJson } from '../../model/json/text.js';
-import { describePlace, InputError, type Place, placeAfter, START, tooLarge } from './place.js';
+import { DEFAULT_LIMITS } from '../../model/limits.js';
+import { describePlace, InputError, tooLarge } from './input-error.js';
 
 const BYTE_ORDER_MARK = Buffer.from('\ufeff');
 /** Lies beyond the scanner's limit, which makes it tell "not here yet" from "not JSON". */
@@ -95,7 +102,7 @@ export class ObjectSplitter {
 
   /** Undefined if the object does not end within the bytes that have arrived. */
   #readObject(bytes: Buffer, arrivedBytes: number): JsonObject | undefined {
-    const scanner = new JsonScanner(bytes, Infinity);
+    const scanner = new JsonScanner(bytes, DEFAULT_LIMITS.nesting);
     scanner.limitTo(arrivedBytes);
     try {
       const members = scanner.readMembers(0);
@@ -108,41 +115,27 @@ export class ObjectSplitter {
     }
   }
 
-  #malformed(bytes: Buffer, { message }: JsonError): InputError {
-    // The scanner counts lines and columns from the start of the object.
-    const start = this.#place;
-    const located = message.replace(/line (\d+), column (\d+) of the JSON/, (_, lines, columns) =>
-      describePlace({
-        line: start.line + Number(lines) - 1,
-        column: Number(columns) + (lines === '1' ? start.column - 1 : 0),
-      }),
-    );
-    return new InputError(start, encodingFault(bytes) ?? `invalid JSON: ${located}`);
+  #malformed(bytes: Buffer, error: JsonError): InputError {
+    const cause =
+      error instanceof JsonFaultError
+        ? error.describeAt(describePlace(placeAfter(this.#place, bytes.subarray(0, error.at))))
+        : error.message;
+    return new InputError(this.#place, `invalid JSON: ${cause}`);
   }
 
   #unexpected(found: Buffer): InputError {
     const [line = ''] = found.toString().split(/[\r\n]/, 1);
-    const hint = hintFor(this.#state, line);
-    const cause = `expected ${GRAMMAR[this.#state].expected} but found ${quote(line)}${hint}`;
-    return new InputError(this.#place, encodingFault(found) ?? cause);
+    const { expected } = GRAMMAR[this.#state];
+    const hint = adviceFor(this.#state, line);
+    return new InputError(this.#place, `expected ${expected} but found ${quote(line)}${hint}`);
   }
 }
 
-function encodingFault(bytes: Buffer): string | undefined {
-  try {
-    openJson(bytes, Infinity);
-    return undefined;
-  } catch (error) {
-    if (error instanceof JsonError) return error.message;
-    throw error;
-  }
-}
-
-function hintFor(state: State, line: string): string {
-  if (state === 'afterComma' && line.startsWith(']')) return '; remove the comma before it';
-  if (state !== 'outside') return '';
+function adviceFor(state: State, line: string): string {
+  if (/[\ufffd\0-\b]/.test(line)) return hintFor('\0', '');
+  const general = hintFor(line.charAt(0), GRAMMAR[state].expected);
+  if (state !== 'outside' || /^[\s\p{Cf}]/u.test(line)) return general;
   if (line.startsWith(',')) return '; remove the commas between objects, or put them all in [ ]';
-  if (/[\ufffd\0-\b]/.test(line)) return '; this looks like a binary or compressed file';
   if (/^[^#/{]*[,;\t]/.test(line)) return '; this looks like CSV, so convert it to JSON Lines';
   return '; remove any title row, comment or code fence, and put other values inside an object';
 }

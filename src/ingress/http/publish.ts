@@ -8,10 +8,10 @@ import {
   parseEvent,
 } from '../../model/event/index.js';
 import { eventsOfLambda, lambdaEvent } from '../../model/event/kafka.js';
+import { parseDocument } from '../../model/json/document.js';
 import { sessionOf } from '../pipelining.js';
 import { contextOf, type Routes } from '../routing.js';
 import { batchBody, described, durability, eventBody, status } from '../schemas.js';
-import { parseObject } from '../wire.js';
 
 const tags = ['Publish'];
 const querystring = z.object({ topic: z.string(), durability });
@@ -108,7 +108,7 @@ export const publishRoutes: Routes = (app, mesh) => {
       },
     },
     async (request, reply) => {
-      const events = eventsOfLambda(parseObject(request.body, 'the body'), mesh.limits);
+      const events = eventsOfLambda(parseDocument(request.body, 'the body'), mesh.limits);
       return reply.code(202).send(await publishAll(request, events));
     },
   );

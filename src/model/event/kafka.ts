@@ -1,9 +1,11 @@
 import { isUtf8 } from 'node:buffer';
 import { z } from 'zod';
 import { MeshError } from '../errors.js';
+import { escapeOf } from '../json/json-error.js';
+import type { Limits } from '../limits.js';
 import { traceFields, traceOf } from '../trace.js';
 import { validate } from '../validate.js';
-import type { EventLimits, MeshEvent } from './mesh-event.js';
+import type { MeshEvent } from './mesh-event.js';
 import { asRefusal, atIndex } from './refusals.js';
 import { toAttributeText } from './rules.js';
 import { parseEvent } from './structured.js';
@@ -11,9 +13,22 @@ import { parseEvent } from './structured.js';
 // Kafka records as events, also in the form in which AWS Lambda gives them to a function.
 
 const LAST_TIME_MS = Date.UTC(10_000, 0) - 1;
+/** Each event repeats the source. Those of a real request are at most thrice as large as it is. */
+const GROWTH_MAX = 4;
 
 const base64 = z.base64('must be standard Base64').nullish();
-const byte = z.int().min(-128).max(255);
+const isByte = (value: unknown) =>
+  typeof value === 'number' && Number.isInteger(value) && value >= -128 && value <= 255;
+/** One check for the list: an event may hold millions of these numbers. */
+const headerBytes = z
+  .unknown()
+  .refine((value) => Array.isArray(value) && value.every(isByte), {
+    error: 'must be a list of bytes',
+    abort: true,
+  })
+  .meta({ type: 'array', items: { type: 'integer', minimum: -128, maximum: 255 } }) as z.ZodType<
+  number[]
+>;
 
 const lambdaRecord = z.object({
   topic: z.string().min(1),
@@ -22,13 +37,13 @@ const lambdaRecord = z.object({
   timestamp: z.int().nullish(),
   key: base64,
   value: base64,
-  headers: z.array(z.record(z.string(), z.array(byte).nullable())).nullish(),
+  headers: z.array(z.record(z.string(), headerBytes.nullable())).nullish(),
   valueSchemaMetadata: z.object({ schemaId: z.union([z.string(), z.int()]).nullish() }).nullish(),
 });
 
 export const lambdaEvent = z.object({
   eventSourceArn: z.string().nullish(),
-  bootstrapServers: z.string().nullish(),
+  bootstrapServers: z.string().max(65_536).nullish(),
   records: z.record(z.string(), z.array(lambdaRecord)),
 });
 
@@ -43,20 +58,23 @@ export interface KafkaRecord extends Omit<z.output<typeof lambdaRecord>, 'header
 const carriedHeaders = z.array(z.tuple([z.string(), base64]));
 
 /** An event for each record. The same record always gives the same event, so a retry is known. */
-export function eventsOfLambda(given: unknown, limits: EventLimits): MeshEvent[] {
+export function eventsOfLambda(given: unknown, limits: Limits): MeshEvent[] {
   const { records, ...origin } = validate(lambdaEvent, given, 'field', 'BAD_EVENT');
   // The servers need not come in the same order each time.
   const [server = 'unknown'] = origin.bootstrapServers?.split(',').sort() ?? [];
   const source = origin.eventSourceArn || `kafka://${server}`;
+  const bytesMax = GROWTH_MAX * limits.bodyBytes;
+  let bytes = 0;
   return Object.values(records)
     .flat()
     .map((record, index) => {
       try {
         const headers = (record.headers ?? []).flatMap((group) => Object.entries(group));
-        return parseEvent(
-          Buffer.from(JSON.stringify(eventOfRecord({ ...record, headers }, source))),
-          limits,
-        );
+        const json = Buffer.from(JSON.stringify(eventOfRecord({ ...record, headers }, source)));
+        const event = parseEvent(json, limits);
+        bytes += json.length;
+        if (bytes <= bytesMax) return event;
+        throw new MeshError('BODY_TOO_LARGE', `the records make over ${bytesMax} bytes of events`);
       } catch (error) {
         throw atIndex(asRefusal(error, limits), index);
       }
@@ -115,8 +133,5 @@ function keyAttributes(key: string): { partitionkey: string; kafkakeyencoding?: 
 
 /** A header's name may hold characters that an attribute may not. */
 function asciiJson(value: unknown): string {
-  return JSON.stringify(value).replace(
-    /[^ -~]/g,
-    (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`,
-  );
+  return JSON.stringify(value).replace(/[^ -~]/g, escapeOf);
 }

@@ -1,5 +1,5 @@
 import { tableOf } from './byte-table.js';
-import { JsonTooLongError, nestingError, syntaxError } from './json-error.js';
+import { JsonTooLongError, JsonTooManyError, nestingError, syntaxError } from './json-error.js';
 
 const END = -1;
 const TAB = 0x09;
@@ -29,6 +29,12 @@ const CLOSE_BRACE = 0x7d;
 const SHORT_ESCAPES = tableOf('"\\/bfnrt');
 const HEX_DIGITS = tableOf('0123456789abcdefABCDEF');
 
+/**
+ * Values that may be built from one text, not counting numbers in arrays, which cost little. The
+ * millions that fit in a request would take seconds and a gigabyte.
+ */
+export const VALUES_MAX = 500_000;
+
 /** Where one member of an object lies. Both spans include their quotes; ends are exclusive. */
 export interface Member {
   readonly start: number;
@@ -52,6 +58,8 @@ export class JsonScanner {
   readonly #words: DataView;
   readonly #nestingMax: number;
   #end: number;
+  #isCounting = false;
+  #values = 0;
 
   constructor(bytes: Buffer, nestingMax: number) {
     this.bytes = bytes;
@@ -63,6 +71,11 @@ export class JsonScanner {
   /** Makes reading more than `length` further bytes throw `JsonTooLongError`. */
   limitTo(length: number): void {
     this.#end = Math.min(this.at + length, this.bytes.length);
+  }
+
+  /** Makes passing more than `VALUES_MAX` values throw `JsonTooManyError`. */
+  limitValues(): void {
+    this.#isCounting = true;
   }
 
   /** Moves to the next token and returns its first byte. */
@@ -81,6 +94,7 @@ export class JsonScanner {
     this.#expect(OPEN_BRACE, 'a JSON object');
     if (this.#take(CLOSE_BRACE)) return members;
     do {
+      if (members.length === VALUES_MAX) throw new JsonTooManyError(VALUES_MAX);
       this.peek();
       const start = this.at;
       const nameEnd = this.#skipName();
@@ -122,6 +136,7 @@ export class JsonScanner {
     let closer = END;
     for (;;) {
       const first = this.peek();
+      if (this.#isCounting) this.#count(first, closer);
       if (first === OPEN_BRACE || first === OPEN_BRACKET) {
         if (depth + outerClosers.length >= this.#nestingMax) {
           throw nestingError(this.bytes, this.at, this.#nestingMax);
@@ -143,6 +158,11 @@ export class JsonScanner {
       }
       if (closer === CLOSE_BRACE) this.#skipName();
     }
+  }
+
+  #count(first: number, closer: number): void {
+    if (closer === CLOSE_BRACKET && (first === MINUS || isDigit(first))) return;
+    if (++this.#values > VALUES_MAX) throw new JsonTooManyError(VALUES_MAX);
   }
 
   /** Moves past a member's name and its colon, and returns where the name ended. */

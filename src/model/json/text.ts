@@ -13,7 +13,6 @@ export function asBuffer(bytes: Uint8Array): Buffer {
 
 /** A scanner at the first token of a document, past the byte-order mark that Windows tools add. */
 export function openJson(body: Uint8Array, nestingMax: number): JsonScanner {
-  if (looksLikeUtf16(body)) throw new JsonError('the text is UTF-16; save it as UTF-8');
   const hasByteOrderMark = body[0] === 0xef && body[1] === 0xbb && body[2] === 0xbf;
   const scanner = new JsonScanner(asBuffer(hasByteOrderMark ? body.subarray(3) : body), nestingMax);
   scanner.peek();
@@ -59,14 +58,4 @@ export function withoutSpace(json: Uint8Array): Buffer {
 /** The value of a string that the scanner has accepted. */
 export function decodeString(bytes: Buffer, start: number, end: number): string {
   return JSON.parse(bytes.toString('utf8', start, end)) as string;
-}
-
-/** JSON starts with ASCII, so in UTF-16 it starts with a byte-order mark or half a zero unit. */
-function looksLikeUtf16(body: Uint8Array): boolean {
-  const first = body[0];
-  const second = body[1];
-  if (first === undefined || second === undefined) return false;
-  const hasByteOrderMark =
-    (first === 0xff && second === 0xfe) || (first === 0xfe && second === 0xff);
-  return hasByteOrderMark || (first === 0) !== (second === 0);
 }
