@@ -1,8 +1,6 @@
-import { isUtf8 } from 'node:buffer';
-import { readFile } from 'node:fs/promises';
-import { z } from 'zod';
-import { MeshError, messageOf } from '../model/errors.js';
 import { validate } from '../model/validate.js';
+import { readConfigFile } from './config-file.js';
+import { everySetting, fromText, merge, type Tree } from './settings-tree.js';
 import { type Sections, type Settings, settingsSchema } from './settings.js';
 
 /** The flags of `actormesh serve`. */
@@ -26,7 +24,6 @@ export interface Flags {
 
 export type ServerOptions = Flags & Sections;
 
-type Tree = Record<string, unknown>;
 type Environment = Readonly<Record<string, string | undefined>>;
 
 /** Flags win over sections, those over variables, and variables over the file. */
@@ -71,53 +68,6 @@ export async function loadSettings(
   return validate(settingsSchema, merged, 'setting', 'INVALID_CONFIG');
 }
 
-async function readConfigFile(path: string): Promise<Tree> {
-  try {
-    const bytes = await readFile(path);
-    if (!isUtf8(bytes) || bytes.includes(0)) throw new Error('it is not UTF-8; save it as UTF-8');
-    const content = (await parseConfig(new TextDecoder().decode(bytes))) ?? {};
-    if (!isTree(content)) throw new Error('it must hold sections, such as runtime and storage');
-    const { 'security.gate': gate, ...rest } = content;
-    const sections = gate === undefined ? rest : merge(rest, { security: { gate } });
-    validate(settingsSchema, sections, 'setting', 'INVALID_CONFIG');
-    return sections;
-  } catch (error) {
-    // The lines after the first quote the file, which may hold a token.
-    const cause = messageOf(error).split('\n')[0]?.replace(/:$/, '');
-    throw new MeshError('INVALID_CONFIG', `cannot use the config file ${path}: ${cause ?? ''}`);
-  }
-}
-
-/** JSON is YAML too. As in a variable, the setting decides a value's type, and quotes do not. */
-async function parseConfig(text: string): Promise<unknown> {
-  const { isPair, isScalar, parseDocument, visit } = await import('yaml');
-  // YAML counts a lone carriage return as a line break, but this parser does not.
-  const document = parseDocument(text.replace(/\r\n?/g, '\n'));
-  const [fault] = [...document.errors, ...document.warnings];
-  if (fault) throw new Error(`it is not valid YAML or JSON: ${fault.message}`);
-
-  const types = new Map(
-    everySetting()
-      .flatMap(withItsFields)
-      .map(({ path, type }) => [path.join('.'), type]),
-  );
-  visit(document, {
-    Pair(_, pair, ancestors) {
-      const keys = [...ancestors.filter(isPair), pair].map(({ key }) => String(key));
-      const { value } = pair;
-      const name = keys.join('.');
-      // A plugin reads its settings from text, so a password such as 007 stays as it is.
-      const isOfPlugin = name.startsWith('connector.definitions.config.');
-      if (!(isOfPlugin || types.has(name)) || !isScalar(value) || value.value === null) return;
-      const type = isOfPlugin ? 'string' : types.get(name);
-      if (type === 'string' || typeof value.value === 'string') {
-        value.value = fromText(value.source ?? '', type);
-      }
-    },
-  });
-  return document.toJS();
-}
-
 /** `runtime.nodeId` is ACTORMESH_RUNTIME_NODE_ID. Other names are not ours: Kubernetes sets some. */
 function fromEnvironment(environment: Environment): Tree[] {
   const plain = (name: string) => name.replaceAll('_', '').toLowerCase();
@@ -136,55 +86,4 @@ function fromEnvironment(environment: Environment): Tree[] {
     validate(settingsSchema, tree, `${name ?? ''}, the setting`, 'INVALID_CONFIG');
     return [tree];
   });
-}
-
-type Schema = z.core.JSONSchema.JSONSchema;
-
-interface Setting {
-  readonly path: string[];
-  readonly type: unknown;
-  readonly items: Schema['items'];
-}
-
-/** A list's entries have fields of their own, such as a token that happens to be all digits. */
-function withItsFields(setting: Setting): Setting[] {
-  const { path, items } = setting;
-  const isOfObjects = typeof items === 'object' && !Array.isArray(items) && items.properties;
-  return isOfObjects ? [setting, ...everySetting(items, path)] : [setting];
-}
-
-function everySetting(
-  schema: Schema = z.toJSONSchema(settingsSchema),
-  path: string[] = [],
-): Setting[] {
-  if (!schema.properties) return [{ path, type: schema.type, items: schema.items }];
-  return Object.entries(schema.properties).flatMap(([key, inner]) =>
-    typeof inner === 'object' ? everySetting(inner, [...path, key]) : [],
-  );
-}
-
-/** Text that is not of its setting's type stays text, for the schema to refuse. */
-function fromText(text: string, type: unknown): unknown {
-  if (type === 'string') return text;
-  // An IPv6 address starts with a bracket too.
-  const isJsonList = /^\[\s*["{\]]/.test(text);
-  if (type === 'array' && !isJsonList) return text.split(',').map((item) => item.trim());
-  try {
-    return JSON.parse(text);
-  } catch {
-    return text;
-  }
-}
-
-function isTree(value: unknown): value is Tree {
-  return typeof value === 'object' && value !== null && !Array.isArray(value);
-}
-
-function merge(base: Tree, over: Tree): Tree {
-  const changes = Object.entries(over).flatMap(([key, value]) => {
-    const under = base[key];
-    if (value === undefined) return [];
-    return [[key, isTree(value) ? merge(isTree(under) ? under : {}, value) : value] as const];
-  });
-  return { ...base, ...Object.fromEntries(changes) };
 }

@@ -1,0 +1,89 @@
+import { isUtf8 } from 'node:buffer';
+import { readFile } from 'node:fs/promises';
+import { MeshError, messageOf } from '../model/errors.js';
+import { validate } from '../model/validate.js';
+import {
+  everySetting,
+  fromText,
+  isTree,
+  merge,
+  type Tree,
+  withItsFields,
+} from './settings-tree.js';
+import { settingsSchema } from './settings.js';
+
+/** What YAML reads as part of a key or a value, so that its own message would not name it. */
+const SLIPS: readonly (readonly [pattern: RegExp, name: string])[] = [
+  [/^\s*```/, 'a code fence'],
+  [/^(?:[^#]*\s)?\/\//, 'a // comment, which must start with # here'],
+  [/^[^#]*[^\P{Zs} ]/u, 'a no-break space'],
+];
+
+function slipIn(text: string): string {
+  const lines = text.split('\n');
+  for (const [pattern, name] of SLIPS) {
+    const index = lines.findIndex((line) => pattern.test(line));
+    if (index >= 0) return ` (line ${index + 1} has ${name})`;
+  }
+  return '';
+}
+
+/** The valid sections of a YAML or JSON file, without defaults. */
+export async function readConfigFile(path: string): Promise<Tree> {
+  let text = '';
+  try {
+    const bytes = await readFile(path);
+    if (!isUtf8(bytes) || bytes.includes(0)) throw new Error('it is not UTF-8; save it as UTF-8');
+    // YAML counts a lone carriage return as a line break, but its parser does not.
+    text = new TextDecoder().decode(bytes).replace(/\r\n?/g, '\n');
+    const content = (await parseConfig(text)) ?? {};
+    if (!isTree(content)) throw new Error('it must hold sections, such as runtime and storage');
+    const { 'security.gate': gate, ...rest } = content;
+    const sections = gate === undefined ? rest : merge(rest, { security: { gate } });
+    validate(settingsSchema, sections, 'setting', 'INVALID_CONFIG');
+    return sections;
+  } catch (error) {
+    // The lines after the first quote the file, which may hold a token.
+    const cause = messageOf(error).split('\n')[0]?.replace(/:$/, '') ?? '';
+    throw new MeshError(
+      'INVALID_CONFIG',
+      `cannot use the config file ${path}: ${cause}${slipIn(text)}`,
+    );
+  }
+}
+
+/** JSON is YAML too. As in a variable, the setting decides a value's type, and quotes do not. */
+async function parseConfig(text: string): Promise<unknown> {
+  const { isPair, isScalar, parseDocument, visit } = await import('yaml');
+  const document = parseDocument(text);
+  const [fault] = [...document.errors, ...document.warnings];
+  if (fault) throw new Error(`it is not valid YAML or JSON: ${fault.message}`);
+
+  const types = new Map(
+    everySetting()
+      .flatMap(withItsFields)
+      .map(({ path, type }) => [path.join('.'), type]),
+  );
+  visit(document, {
+    // A no-break space beside a value that was copied from a web page is not meant as part of it.
+    Scalar(role, scalar) {
+      if (role !== 'key' && scalar.type === 'PLAIN' && typeof scalar.value === 'string')
+        scalar.value = scalar.source = scalar.value.trim();
+    },
+  });
+  visit(document, {
+    Pair(_, pair, ancestors) {
+      const keys = [...ancestors.filter(isPair), pair].map(({ key }) => String(key));
+      const { value } = pair;
+      const name = keys.join('.');
+      // A plugin reads its settings from text, so a password such as 007 stays as it is.
+      const isOfPlugin = name.startsWith('connector.definitions.config.');
+      if (!(isOfPlugin || types.has(name)) || !isScalar(value) || value.value === null) return;
+      const type = isOfPlugin ? 'string' : types.get(name);
+      if (type === 'string' || typeof value.value === 'string') {
+        value.value = fromText(value.source ?? '', type);
+      }
+    },
+  });
+  return document.toJS();
+}
