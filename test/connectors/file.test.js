@@ -87,6 +87,12 @@ t.test('CSV gives the same rows however a spreadsheet has saved it', async (t) =
   }
 });
 
+t.test('a header of 100,000 columns is read', async (t) => {
+  const row = range(100_000).join();
+  const [value] = await follow(t, saved('wide.csv', `${row}\n${row}\n`)).until(1);
+  t.equal(value[99_999], '99999');
+});
+
 t.test('a file that cannot be read as it is gets a message with the cause', async (t) => {
   for (const [name, content, cause, config] of [
     ['a.csv', `Orders\n${csv(';', '\n')}`, /config\.skipLines.*a title above the header/],

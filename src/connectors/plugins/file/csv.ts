@@ -8,6 +8,8 @@ const DELIMITERS = [',', ';', '\t', '|'];
 const SAMPLE_ROWS = 20;
 /** Excel's own way to name the delimiter. */
 const SEPARATOR_LINE = /^"?sep=([^"\r\n])"?(?:\r\n?|\n)/i;
+/** Stops the parser, whose own `to` would count empty rows too. */
+const ENOUGH = new Error('enough rows');
 
 interface Cells {
   readonly cells: readonly string[];
@@ -19,7 +21,7 @@ interface Cells {
 function split(
   bytes: Buffer,
   delimiter: string,
-  ltrim = false,
+  { ltrim = false, rowsMax = Infinity },
 ): { found: Cells[]; length: number } {
   const found: Cells[] = [];
   let length = 0;
@@ -33,11 +35,13 @@ function split(
       on_record(cells, { bytes: end }) {
         if (widthOf(cells) > 0) found.push({ cells, start: length, end });
         length = end;
+        if (found.length === rowsMax) throw ENOUGH;
         return null;
       },
     });
   } catch (error) {
-    if (!(error instanceof CsvError && error.code === 'CSV_QUOTE_NOT_CLOSED')) throw error;
+    const isOpen = error instanceof CsvError && error.code === 'CSV_QUOTE_NOT_CLOSED';
+    if (!isOpen && error !== ENOUGH) throw error;
   }
   return { found, length };
 }
@@ -52,8 +56,10 @@ export function csvFormat(head: Buffer, from: number, config: SourceConfig): For
   const chosen = config.delimiter?.replace(/^(?:\\t|tab)$/, '\t') ?? declared;
   const [best] = (chosen ? [chosen] : DELIMITERS)
     .map((delimiter) => {
-      const [header, ...rows] = split(head.subarray(start), delimiter).found;
-      const widths = rows.slice(0, SAMPLE_ROWS).map(({ cells }) => widthOf(cells));
+      const [header, ...rows] = split(head.subarray(start), delimiter, {
+        rowsMax: 1 + SAMPLE_ROWS,
+      }).found;
+      const widths = rows.map(({ cells }) => widthOf(cells));
       return { delimiter, header, widths, width: widthOf(header?.cells ?? []) };
     })
     // A title has no delimiter, so the rows below it decide, and then show it up.
@@ -64,7 +70,7 @@ export function csvFormat(head: Buffer, from: number, config: SourceConfig): For
   const unreadable = notText(head.subarray(start + header.start, start + header.end), 0);
   if (unreadable) throw new Error(`the header cannot be read: ${unreadable.fault ?? ''}`);
   if (2 * widths.filter((own) => own > width).length > widths.length) {
-    const cause = `the header names ${width} columns and the rows have ${Math.max(...widths)}; is there a title above the header?`;
+    const cause = `the header has ${width} ${width === 1 ? 'column' : 'columns'} and the rows have ${Math.max(...widths)}; is there a title above the header?`;
     throw new BadSetting(['skipLines', 'delimiter'], cause);
   }
   // Typed by hand, with a space after each delimiter.
@@ -72,7 +78,8 @@ export function csvFormat(head: Buffer, from: number, config: SourceConfig): For
   const names = header.cells
     .slice(0, width)
     .map((name, column) => name.trim() || `column${column + 1}`);
-  const repeated = names.find((name, column) => names.indexOf(name) !== column);
+  const columnOf = new Map(names.map((name, column) => [name, column]));
+  const repeated = names.find((name, column) => columnOf.get(name) !== column);
   if (repeated !== undefined)
     throw new Error(`the header has two columns named ${JSON.stringify(repeated)}`);
   const keyColumn = config.key === undefined ? undefined : names.indexOf(config.key);
@@ -94,7 +101,7 @@ export function csvFormat(head: Buffer, from: number, config: SourceConfig): For
   return {
     preambleBytes: start + header.end,
     read(lines) {
-      const { found, length } = split(lines, delimiter, isSpaced);
+      const { found, length } = split(lines, delimiter, { ltrim: isSpaced });
       const rows = found.map((each) => {
         const bytes = lines.subarray(each.start, each.end);
         return notText(bytes, each.start) ?? rowOf(bytes, each);

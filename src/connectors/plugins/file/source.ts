@@ -148,7 +148,9 @@ class Reading {
       const found = from === undefined ? undefined : csvFormat(lines, from, this.#config);
       if (found || isAll) return found;
     }
-    throw new Error('there is no header and row in the first 16 MiB of the file');
+    throw new Error(
+      'there is no header and row in the first 16 MiB of the file; is a quote not closed?',
+    );
   }
 
   #batchOf(rows: readonly Row[], offset: number): SourceBatch {
