@@ -10,6 +10,7 @@ import type { Pass, RequestContext } from '../security/gate/index.js';
 import { adoptClientId } from './clients.js';
 import type { Core } from './core.js';
 import { feedSurroundingsOf } from './feed-surroundings.js';
+import { withinWait } from './parked.js';
 import { type LiteTopic, useLiteTopic } from './topics.js';
 
 const MAX_IN_FLIGHT = 1000;
@@ -159,7 +160,8 @@ export class Consuming {
         const events = await node.ask(address, 'take', max);
         const waitMs = deadlineMs - clock.now();
         if (events.length > 0 || waitMs <= 0) return events;
-        await unlessAborted(node.ask(address, 'watch', waitMs, waitMs), signal);
+        const watching = node.ask(address, 'watch', waitMs, waitMs);
+        await unlessAborted(withinWait(clock, waitMs, watching), signal);
       }
       return [];
     });

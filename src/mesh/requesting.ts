@@ -12,6 +12,7 @@ import { checkLabel, checkTopicName } from '../model/names.js';
 import type { RequestContext } from '../security/gate/index.js';
 import type { Core } from './core.js';
 import { stopping } from './open-requests.js';
+import { withinWait } from './parked.js';
 import { PublishSession } from './publish-session.js';
 import { observePublish, publishAccess } from './publishing.js';
 
@@ -105,11 +106,13 @@ export class Requesting {
     for (;;) {
       const forMs = Math.min(Math.max(0, deadlineMs - clock.now()), OPEN_MS);
       const waitMs = Math.min(forMs, OPEN_MS / 2);
+      const asking = node.ask(address, 'await', { ...request, forMs, waitMs }, waitMs);
+      const awaited = withinWait(clock, deadlineMs - clock.now(), asking);
       const reply = await unlessAborted(
-        node.ask(address, 'await', { ...request, forMs, waitMs }, waitMs),
+        awaited.then((json) => json ?? null),
         signal,
       );
-      if (reply !== null || forMs === waitMs) return reply;
+      if (reply !== null || forMs === waitMs || clock.now() >= deadlineMs) return reply;
     }
   }
 }

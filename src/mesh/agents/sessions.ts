@@ -15,6 +15,7 @@ import { checkLabel } from '../../model/names.js';
 import type { Access, RequestContext } from '../../security/gate/index.js';
 import type { Core } from '../core.js';
 import { stopping } from '../open-requests.js';
+import { withinWait } from '../parked.js';
 import { ONE_REQUEST } from './access.js';
 import { agentNotFound } from './agents.js';
 import { toJsonText } from './packing.js';
@@ -95,7 +96,7 @@ export class Sessions {
       return async () => {
         const waitMs = Math.min(PARK_MS, deadlineMs - clock.now());
         if (waitMs <= 0) return null;
-        await node.ask(answers, 'watch', waitMs, waitMs);
+        await withinWait(clock, waitMs, node.ask(answers, 'watch', waitMs, waitMs));
         return node.ask(answers, 'take', TAKE_MAX);
       };
     });

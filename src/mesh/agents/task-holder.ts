@@ -9,17 +9,18 @@ import { taskNotFound } from '../../actors/agents/task-log.js';
 import type { Answer, TaskPort } from '../../model/agents/holding.js';
 import { type Assignment, TASK_ID, toTask } from '../../model/agents/task.js';
 import { unlessAborted } from '../../model/async.js';
+import { withinWait } from '../parked.js';
 import type { MeshParts } from '../parts.js';
 import { packChange } from './packing.js';
 
 /** What the holder of one epoch can do to a task. It passes no gate, so it is not within the reach of ingress. */
 export class TaskHolder implements TaskPort {
-  readonly #parts: Pick<MeshParts, 'node' | 'limits'>;
+  readonly #parts: Pick<MeshParts, 'node' | 'limits' | 'clock'>;
   readonly #address: ReturnType<typeof taskAddress>;
   readonly #holder: Holder;
 
   constructor(
-    parts: Pick<MeshParts, 'node' | 'limits'>,
+    parts: Pick<MeshParts, 'node' | 'limits' | 'clock'>,
     tenant: string,
     id: string,
     holder: Holder,
@@ -60,14 +61,11 @@ export class TaskHolder implements TaskPort {
 
   /** The waiting of a hold by itself. */
   async guard(waitMs: number, signal: AbortSignal): Promise<void> {
-    const guarding = this.#parts.node.ask(
-      this.#address,
-      'guard',
-      { ...this.#holder, waitMs },
-      waitMs,
-    );
+    const { node, clock } = this.#parts;
+    const guarding = node.ask(this.#address, 'guard', { ...this.#holder, waitMs }, waitMs);
+    const isHeld = await unlessAborted(withinWait(clock, waitMs, guarding), signal);
     // The refusal says what has become of it.
-    if ((await unlessAborted(guarding, signal)) === false) await this.reply({ changes: [] });
+    if (isHeld === false) await this.reply({ changes: [] });
   }
 
   #pack({ changes, updateId, memo }: Answer): Reply {

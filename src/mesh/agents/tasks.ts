@@ -27,6 +27,7 @@ import { hasCode, isTransient } from '../../model/errors.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import type { Core } from '../core.js';
 import { stopping } from '../open-requests.js';
+import { withinWait } from '../parked.js';
 import { mayUse, ONE_REQUEST, summaryOf } from './access.js';
 import { checkPushConfig } from './push-configs.js';
 import { type SendRequest, sendTask } from './sending.js';
@@ -201,7 +202,7 @@ export class Tasks {
           await sleep(clock, RETRY_MS, signal);
           return [];
         });
-      const updates = (await unlessAborted(watching, signal)) ?? [];
+      const updates = (await unlessAborted(withinWait(clock, waitMs, watching), signal)) ?? [];
       after += updates.length;
       if (updates.length > 0) yield updates.map(unpackUpdate);
       if (updates.some(({ state }) => state && isFinal(state))) return true;
