@@ -4,11 +4,13 @@ import { FAULTS } from './faults.js';
 import { simulate } from './simulate.js';
 
 const SEEDS = 200;
+/** In the first a task moves while it is awaited. In the second its agent's index is out of reach. */
+const RARE = [573, 609];
 
 t.test(`every promise holds in ${SEEDS} seeds`, async (t) => {
   const histories = [];
   const failures = [];
-  for (const seed of range(SEEDS).map((index) => index + 1)) {
+  for (const seed of [...range(SEEDS).map((index) => index + 1), ...RARE]) {
     const { violations, history } = await simulate(seed);
     histories.push(history);
     if (violations.length > 0) failures.push({ seed, ...violations[0] });

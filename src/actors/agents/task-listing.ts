@@ -1,5 +1,5 @@
 import { isFinal } from '../../model/agents/task.js';
-import { ignore, settlesWithin } from '../../model/async.js';
+import { MeshError, messageOf } from '../../model/errors.js';
 import { defineFormat } from '../../storage/ports/format.js';
 import type { ActorContext } from '../runtime/actor.js';
 import { agentAddress } from './protocol.js';
@@ -7,8 +7,6 @@ import type { TaskSettings } from './setup.js';
 import type { TaskLog } from './task-log.js';
 
 const LISTED_KEY = 'listed';
-/** How long a change waits for the index before it is confirmed all the same. */
-const PATIENCE_MS = 1000;
 const RETRY_MS = 5000;
 
 const listedFormat = defineFormat<number>("a task's last listed update", 1);
@@ -34,24 +32,19 @@ export class TaskListing {
     return this.#isBehind ? this.#context.clock.now() + RETRY_MS : Infinity;
   }
 
-  /** Call it once the turn has committed. */
+  /** Call it once the turn has committed. If this rejects, the turn must not be confirmed. */
   async catchUp(): Promise<void> {
     if (!this.#isBehind) return;
-    const { ask, tenant, clock } = this.#context;
+    const { ask, tenant } = this.#context;
     const { agent, state, updatedAtMs, deadlineAtMs } = this.#log.record;
     const sequence = this.#sequence;
     const expiresAtMs = (isFinal(state) ? updatedAtMs : deadlineAtMs) + this.#settings.retentionMs;
-    const noting = ask(agentAddress(tenant, agent), 'note', {
-      ...this.#log.summary,
-      sequence,
-      expiresAtMs,
-    })
-      .then(() => {
-        this.#listed = Math.max(this.#listed, sequence);
-        this.#context.poke();
-      })
-      .catch(ignore);
-    await settlesWithin(clock, PATIENCE_MS, noting);
+    const entry = { ...this.#log.summary, sequence, expiresAtMs };
+    await ask(agentAddress(tenant, agent), 'note', entry).catch((error: unknown) => {
+      throw new MeshError('UNAVAILABLE', `the task cannot be listed: ${messageOf(error)}`);
+    });
+    this.#listed = sequence;
+    this.#context.poke();
   }
 
   /** It is stored only at passivation. After a crash, the entry is simply sent again. */
