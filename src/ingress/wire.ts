@@ -1,4 +1,5 @@
-import { MeshError, messageOf } from '../model/errors.js';
+import { MeshError } from '../model/errors.js';
+import { parseDocument } from '../model/json/document.js';
 import type { Delivery, DeliveryBatch } from '../mesh/index.js';
 import { traceFields } from '../model/trace.js';
 import { isObject } from '../model/validate.js';
@@ -6,8 +7,6 @@ import { isObject } from '../model/validate.js';
 // JSON is put together around the events' own bytes, which are never parsed or written again.
 
 export type Piece = string | Uint8Array;
-
-const utf8 = new TextDecoder('utf-8', { fatal: true });
 
 /** A lone buffer is returned as it is. */
 export function concat(pieces: readonly Piece[]): Buffer {
@@ -52,13 +51,7 @@ export function entriesOf({ source, deliveries }: DeliveryBatch): Piece[][] {
 
 /** For the small documents that carry no event. */
 export function parseJson(input: Piece, what: string): unknown {
-  try {
-    return JSON.parse(typeof input === 'string' ? input : utf8.decode(input));
-  } catch (error) {
-    // The parser's message may quote the input, and that may hold a secret.
-    const cause = messageOf(error).replace(/, (?:\.\.\.)?".*is not valid JSON$/s, '');
-    throw new MeshError('INVALID_REQUEST', `${what} is not valid JSON: ${cause}`);
-  }
+  return parseDocument(typeof input === 'string' ? Buffer.from(input) : input, what);
 }
 
 export function parseObject(input: Piece, what: string): Record<string, unknown> {

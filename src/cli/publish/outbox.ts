@@ -98,7 +98,7 @@ export class Outbox {
       if (culprit) throw new InputError(culprit.place, message.replace(/ \(event at index.*/, ''));
 
       this.#hasConnected ||= !isUnsent;
-      const mayBeStored = answer ? answer.status >= 429 && answer.code !== 'DISK_FULL' : !isUnsent;
+      const mayBeStored = answer ? answer.status >= 429 : !isUnsent;
       if (mayBeStored) this.#inDoubt = Math.max(this.#inDoubt, batch.length);
       const delayMs = answer?.retryAfterMs ?? backoffMs(failures, RETRY_FIRST_MS, RETRY_MS_MAX);
       if (!isTransient || !this.#hasConnected || clock.now() + delayMs > deadlineMs) throw error;
