@@ -40,7 +40,8 @@ function shared(task: () => Promise<void>): () => Promise<void> {
  */
 export class JetStreamMetaStore implements MetaStore {
   readonly #place: Place;
-  readonly #entries = new Map<string, MetaChange>();
+  /** Without the deleted keys, which would grow for as long as subscriptions come and go. */
+  readonly #entries = new Map<string, MetaEntry>();
   readonly #watchers = new Set<{ prefix: string; onChange: (change: MetaChange) => void }>();
   readonly #onUnreadable: (error: unknown) => void;
   readonly #stopFeed: () => void;
@@ -63,8 +64,7 @@ export class JetStreamMetaStore implements MetaStore {
   }
 
   get(key: string): Promise<MetaEntry | undefined> {
-    const entry = this.#entries.get(key);
-    return Promise.resolve(entry && isPresent(entry) ? entry : undefined);
+    return Promise.resolve(this.#entries.get(key));
   }
 
   list(prefix: string): Promise<MetaEntry[]> {
@@ -77,23 +77,19 @@ export class JetStreamMetaStore implements MetaStore {
     if (bytes.length > this.#place.stream.maxPayload) {
       throw new MeshError('INVALID_REQUEST', "the definition is larger than NATS's max_payload");
     }
-    const expected = () => {
-      const entry = this.#entries.get(key);
-      return revision === 0 && entry?.value === null ? entry.revision : revision;
-    };
-    for (;;) {
-      const sequence = expected();
-      const written = await this.#place.stream.appendIf(subject, bytes, {
-        filter: subject,
-        sequence,
-      });
+    const { stream } = this.#place;
+    for (let sequence = revision; ;) {
+      const written = await stream.appendIf(subject, bytes, { filter: subject, sequence });
       if (written !== undefined) {
         await this.#reach(written);
         return true;
       }
       await this.#catchUp();
-      // Unless the key is absent after all, under a deletion that we had not seen.
-      if (expected() === sequence || this.#entries.get(key)?.value !== null) return false;
+      if (revision !== 0 || this.#entries.has(key)) return false;
+      // An absent key may have been deleted, and a write must then follow that message.
+      const last = await stream.last(subject);
+      if (!last || last.sequence <= sequence || entryFormat.decode(last.bytes).value) return false;
+      sequence = last.sequence;
     }
   }
 
@@ -139,7 +135,8 @@ export class JetStreamMetaStore implements MetaStore {
         // A copy, since a view would keep alive all that arrived with it.
         const { key, value } = entryFormat.decode(Buffer.from(bytes));
         const change = { key, value, revision: sequence };
-        this.#entries.set(key, change);
+        if (value) this.#entries.set(key, { ...change, value });
+        else this.#entries.delete(key);
         for (const { prefix, onChange } of this.#watchers)
           if (key.startsWith(prefix)) onChange(change);
       }
@@ -150,12 +147,6 @@ export class JetStreamMetaStore implements MetaStore {
   }
 
   #withPrefix(prefix: string): MetaEntry[] {
-    return [...this.#entries.values()]
-      .filter(isPresent)
-      .filter(({ key }) => key.startsWith(prefix));
+    return [...this.#entries.values()].filter(({ key }) => key.startsWith(prefix));
   }
-}
-
-function isPresent(change: MetaChange): change is MetaEntry {
-  return change.value !== null;
 }
