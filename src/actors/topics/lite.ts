@@ -21,7 +21,7 @@ export async function startLite(
 ): Promise<Actor<LiteProtocol>> {
   const { tenant, id, clock, state, logger, fence } = context;
   const [log] = await Promise.all([ActorLog.claim(context, setup), setup.catalog.fresh()]);
-  const chains = new PublishChains();
+  const chains = new PublishChains(clock);
   const watchers = new Waiters(context);
   let position = state.get(POSITION_KEY, positionFormat) ?? 0;
   // The log is trimmed and removed in writes of its own, so a crash can leave the two at odds.

@@ -40,7 +40,7 @@ export class Partition implements Actor<PartitionProtocol> {
   readonly #retention: Retention;
   readonly #tails: Tails;
   readonly #desk: DeadLetterDesk;
-  readonly #chains = new PublishChains();
+  readonly #chains: PublishChains;
   /** By the subscription's incarnation. */
   readonly #dispatchers = new Map<string, Dispatcher>();
   /** Undefined once the topic has been deleted. */
@@ -57,6 +57,7 @@ export class Partition implements Actor<PartitionProtocol> {
     this.#incarnation = incarnation;
     this.#index = partition;
     this.#log = log;
+    this.#chains = new PublishChains(context.clock);
     this.#retention = new Retention(context, log, setup.retentionGraceMs);
     this.#tails = new Tails(context, log, setup.limits);
     this.#desk = new DeadLetterDesk(context, log, setup.catalog);

@@ -1,18 +1,27 @@
+import type { Clock } from '../../../model/clock.js';
 import { MeshError } from '../../../model/errors.js';
 import type { Append } from '../protocol.js';
 
 type Chain = NonNullable<Append['chain']>;
 
-/** Connections that are remembered. Forgetting one can only make a publish fail and be retried. */
-const CHAINS_MAX = 4096;
+// A generation of connections ends at either. Forgetting one only makes its next publish go twice.
+const GENERATION_SIZE = 2048;
+const GENERATION_MS = 30_000;
 
 /** Refuses a publish whose forerunner on the same connection did not get here. */
 export class PublishChains {
-  /** The connection that has been quiet for longest comes first. */
-  #lastSerials = new Map<string, number>();
+  readonly #clock: Pick<Clock, 'now'>;
+  /** The last serial of each connection that has published in this generation, and in the one before. */
+  #current = new Map<string, number>();
+  #previous = new Map<string, number>();
+  #endsAtMs = 0;
+
+  constructor(clock: Pick<Clock, 'now'>) {
+    this.#clock = clock;
+  }
 
   check({ id, after }: Chain): void {
-    if (after !== null && this.#lastSerials.get(id) !== after) {
+    if (after !== null && (this.#current.get(id) ?? this.#previous.get(id)) !== after) {
       throw new MeshError(
         'EARLIER_PUBLISH_FAILED',
         'an earlier publish on this connection failed; send that one again, then this one',
@@ -22,12 +31,13 @@ export class PublishChains {
 
   /** Notes a publish that was taken. */
   follow(chain: Chain): void {
-    const { id, serial } = chain;
     this.check(chain);
-    this.#lastSerials.delete(id);
-    this.#lastSerials.set(id, serial);
-    if (this.#lastSerials.size > CHAINS_MAX) {
-      this.#lastSerials = new Map([...this.#lastSerials].slice(CHAINS_MAX / 2));
+    const nowMs = this.#clock.now();
+    if (this.#current.size >= GENERATION_SIZE || nowMs >= this.#endsAtMs) {
+      this.#previous = this.#current;
+      this.#current = new Map();
+      this.#endsAtMs = nowMs + GENERATION_MS;
     }
+    this.#current.set(chain.id, chain.serial);
   }
 }

@@ -2,7 +2,7 @@ import t from 'tap';
 import { PublishChains } from '../../../../dist/src/actors/topics/partition/publish-chains.js';
 
 t.test('a publish is refused unless its forerunner was the last to arrive', (t) => {
-  const chains = new PublishChains();
+  const chains = new PublishChains({ now: () => 0 });
   chains.follow({ id: 'a', serial: 1, after: null });
   t.throws(() => chains.follow({ id: 'a', serial: 3, after: 2 }), {
     code: 'EARLIER_PUBLISH_FAILED',
@@ -12,7 +12,7 @@ t.test('a publish is refused unless its forerunner was the last to arrive', (t) 
 });
 
 t.test('many short connections push out the quiet ones, not one that is busy', (t) => {
-  const chains = new PublishChains();
+  const chains = new PublishChains({ now: () => 0 });
   chains.follow({ id: 'quiet', serial: 0, after: null });
   chains.follow({ id: 'busy', serial: 0, after: null });
   t.doesNotThrow(() => {
@@ -23,4 +23,14 @@ t.test('many short connections push out the quiet ones, not one that is busy', (
   });
   t.throws(() => chains.follow({ id: 'quiet', serial: 1, after: 0 }));
   t.end();
+});
+
+t.test('so does time, however few there are', async (t) => {
+  let nowMs = 0;
+  const chains = new PublishChains({ now: () => nowMs });
+  chains.follow({ id: 'gone', serial: 0, after: null });
+  chains.follow({ id: 'busy', serial: 0, after: null });
+  for (let serial = 1; (nowMs += 1000) <= 60_000; serial++)
+    chains.follow({ id: 'busy', serial, after: serial - 1 });
+  t.throws(() => chains.check({ id: 'gone', serial: 1, after: 0 }));
 });
