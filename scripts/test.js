@@ -21,7 +21,7 @@ const GREEDY = /(?:chaos\/|kafka-)cluster\.test/;
 const FRUGAL = /(?:simulation|model|framing)\//;
 /** These take the longest, so they start first and the short ones fill in beside them. */
 const LONG =
-  /chaos\/faults\.|simulation\/seeds\.|connectors\/runtime\.|rocketmq|kafka|first-run|cli\/serve|reconnect/;
+  /chaos\/faults\.|simulation\/seeds\.|connectors\/runtime\.|rocketmq|kafka|first-run|git-install|cli\/serve|reconnect/;
 const TIMEOUT_SECONDS = 300;
 
 const totals = { pass: 0, fail: 0, skip: 0 };
