@@ -122,10 +122,13 @@ t.test("the longest filters fit into a tail's URL, even if every byte is escaped
   isRefused(t, refused, 400, 'INVALID_FILTER', /at most 16384 bytes/);
 });
 
-t.test('a body nested a million deep is refused like any other', async (t) => {
-  const deep = '['.repeat(1e6) + ']'.repeat(1e6);
-  const response = await post('subscribe', `{"clientId":"c","topic":"f","filters":${deep}}`);
-  isRefused(t, response, 400, 'INVALID_FILTER', /filters/);
+t.test('a body nested very deep is refused like any other, or for its many values', async (t) => {
+  const nested = (depth) => {
+    const deep = '['.repeat(depth) + ']'.repeat(depth);
+    return post('subscribe', `{"clientId":"c","topic":"f","filters":${deep}}`);
+  };
+  isRefused(t, await nested(400_000), 400, 'INVALID_FILTER', /filters/);
+  isRefused(t, await nested(1_000_000), 413, 'BODY_TOO_LARGE', /500000 JSON values/);
 });
 
 const nameOf = (bytes) => 'é'.repeat(127) + 'x'.repeat(bytes - 254);

@@ -2,6 +2,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import fc from 'fast-check';
 import t from 'tap';
 import { PublishChains } from '../../dist/src/actors/topics/partition/publish-chains.js';
+import { systemClock } from '../../dist/src/model/clock.js';
 import { PublishSession } from '../../dist/src/mesh/publish-session.js';
 import { deferred } from '../../dist/src/model/async.js';
 import { range } from '../../dist/src/model/collections.js';
@@ -9,13 +10,13 @@ import { range } from '../../dist/src/model/collections.js';
 /** A session and one partition, with the messages between them in the test's hands. */
 function createWire() {
   const session = new PublishSession(() => 'session');
-  let chains = new PublishChains();
+  let chains = new PublishChains(systemClock);
   const wire = {
     log: [],
     outcomes: [],
     /** Requests and answers on their way. Calling one delivers it. */
     messages: [],
-    handOff: () => (chains = new PublishChains()),
+    handOff: () => (chains = new PublishChains(systemClock)),
     publish({ isLost = false } = {}) {
       const number = wire.outcomes.push('pending') - 1;
       const write = (chain) => {
