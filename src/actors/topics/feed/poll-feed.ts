@@ -2,6 +2,7 @@ import { Condition, Serial } from '../../../model/async.js';
 import { shareOf, sum } from '../../../model/collections.js';
 import type { Subscription } from '../../../model/subscription.js';
 import type { Holder } from '../cursor/types.js';
+import { Gathering } from './gathering.js';
 import {
   DELIVERING_SOURCES_MAX,
   type DeliveryBatch,
@@ -34,7 +35,9 @@ export class PollFeed {
   readonly #client: PollClient;
   readonly #puller: Puller;
   readonly #news: Condition;
-  readonly #gathering = new Serial();
+  readonly #oneAtATime = new Serial();
+  /** Too slow for a response. Each gets one to itself, or quicker sources could starve it. */
+  readonly #latecomers = new WeakSet<Source>();
   readonly #stopFollowing: () => void;
   #subscriptions: readonly Subscription[] = [];
   #responses = 0;
@@ -69,7 +72,7 @@ export class PollFeed {
     }
     for (;;) {
       const edition = this.#edition;
-      const batches = await this.#gathering.run(() => this.#gather(max, signal));
+      const batches = await this.#oneAtATime.run(() => this.#gather(max, signal));
       if (signal.aborted) {
         for (const batch of batches) this.#puller.release(batch);
         return [];
@@ -87,7 +90,7 @@ export class PollFeed {
   /** Fills one response, which is one holder. */
   async #gather(max: number, signal: AbortSignal): Promise<DeliveryBatch[]> {
     const holder = this.#holder(++this.#responses);
-    const batches: DeliveryBatch[] = [];
+    const response = new Gathering(this.#surroundings.clock);
     const pull = (source: Source, count: number, lastAttempts: 'only' | 'never') => {
       const want = {
         holder,
@@ -97,31 +100,39 @@ export class PollFeed {
         leaseMs: 0,
         waitMs: 0,
       };
-      return this.#puller.pull(source, want, (batch) => batches.push(batch));
+      this.#latecomers.delete(source);
+      return this.#puller.pull(source, want, (batch) => {
+        if (response.add(batch)) return;
+        this.#latecomers.add(source);
+        this.#puller.release(batch);
+      });
     };
 
-    while (!signal.aborted) {
-      const { sources } = this.#puller;
-      const taken = batches.flatMap(({ deliveries }) => deliveries);
+    while (!signal.aborted && response.isOpen && response.bytes < RESPONSE_BYTES) {
+      const sources = this.#puller.sources.filter(({ pending }) => !pending?.window);
       const free = this.#client.limit(this.#subscriptions) - this.open;
-      const room = Math.min(free, max - taken.length);
-      if (room <= 0 || sum(taken, ({ json }) => json.length) >= RESPONSE_BYTES) break;
+      const room = Math.min(free, max - response.count);
+      if (room <= 0) break;
 
-      const lone = taken.length === 0 && sources.find((source) => source.lone);
-      if (lone) {
-        await pull(lone, 1, 'only');
-        if (batches.length > 0) break;
+      const single = response.count === 0 && sources.find((source) => this.#goesAlone(source));
+      if (single) {
+        await (single.lone ? pull(single, 1, 'only') : pull(single, room, 'never'));
+        if (response.count > 0) break;
         continue;
       }
       const ready = sources
         .filter((source) => source.ready)
         .slice(0, Math.min(room, DELIVERING_SOURCES_MAX));
       if (ready.length === 0) break;
-      await Promise.all(
+      await response.waitFor(
         ready.map((source, index) => pull(source, shareOf(room, ready.length, index), 'never')),
       );
     }
-    return batches;
+    return response.close();
+  }
+
+  #goesAlone(source: Source): boolean {
+    return source.lone || (source.ready && this.#latecomers.has(source));
   }
 
   #follow(): void {

@@ -179,7 +179,7 @@ export class Dispatcher {
   ): Promise<{ nextTurnAtMs: number; wakeAtMs: number }> {
     const { ackTimeoutMs, decode } = this.#subscription.options;
     const framing = decode ? ofTopic : undefined;
-    const sendAtMs = nowMs + (framing ? DECODING_ALLOWANCE_MS : 0);
+    const decodingMs = framing ? DECODING_ALLOWANCE_MS : 0;
     const pulls = [...this.#pulls.values()];
     const takers = pulls.map(({ pull }) => this.#takerOf(pull));
     const { offers, nextLeaseEndMs, nextRetryMs, isCutShort } = await this.#readAhead(
@@ -192,10 +192,10 @@ export class Dispatcher {
     let nextTurnAtMs = isCutShort ? nowMs : Infinity;
     for (const [index, { pull, parked, deadlineMs }] of pulls.entries()) {
       const hand = hands[index] ?? [];
-      const untilMs = sendAtMs + Math.max(pull.leaseMs, ackTimeoutMs);
-      const leased = hand.length > 0 ? await this.#lease(hand, pull, untilMs, framing) : null;
+      const leaseMs = decodingMs + Math.max(pull.leaseMs, ackTimeoutMs);
+      const leased = hand.length > 0 ? await this.#lease(hand, pull, leaseMs, framing) : null;
       const status = this.#statusFor(pull, leftovers);
-      if (hand.length > 0) wakeAtMs = Math.min(wakeAtMs, untilMs);
+      if (hand.length > 0) wakeAtMs = Math.min(wakeAtMs, nowMs + leaseMs);
       if (hand.length > 0 || deadlineMs <= nowMs || !isSame(status, pull.known)) {
         this.#pulls.delete(pull.holder.puller);
         parked.answer({ generation: this.#subscription.generation, leased, status });
@@ -248,11 +248,14 @@ export class Dispatcher {
   async #lease(
     hand: readonly Offer[],
     { holder, serial }: Pull,
-    untilMs: number,
+    leaseMs: number,
     framing: Framing | undefined,
   ): Promise<Leased | null> {
     const grant = { holder, serial };
-    const events = await this.#options.log.reader.lookUp(hand.map(({ entry }) => entry.offset));
+    const { log, context } = this.#options;
+    const events = await log.reader.lookUp(hand.map(({ entry }) => entry.offset));
+    // Reading from a broker can take long, which is not the consumer's time.
+    const untilMs = context.clock.now() + leaseMs;
     const leased: Leased = {
       offsets: [],
       attempts: [],
