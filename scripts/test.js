@@ -1,5 +1,5 @@
-// Runs the test files that are named, or with --interop those that need other programs or whole
-// systems of processes, or else all the others.
+// Runs the test files that are named, or with --interop those that need other programs, the packed
+// tarball or whole systems of processes, or else all the others.
 // It closes with the line `N passed, N failed`.
 // Each is a plain process: every worker thread would inherit the import hooks of tap's own
 // runner, which makes the tests take more than twice as long.
@@ -12,7 +12,8 @@ import { text } from 'node:stream/consumers';
 import { parseArgs } from 'node:util';
 
 /** Of the tests that need nats-server, only the short chaos run is not among these. */
-const INTEROP = /^(?:interop\/|cluster\/|storage\/jetstream|chaos\/broken-fence)/;
+const INTEROP =
+  /^(?:interop\/|cluster\/|bench\/|storage\/jetstream|chaos\/(?:broken-fence|faults)|\w+\/package\.)/;
 /** Most files spend much of their time waiting. The interop tests bring heavy servers of their own. */
 const JOBS = { own: 3, interop: 2 };
 /** These need both cores at times, since a node that is starved looks like one that is cut off. */
