@@ -29,6 +29,10 @@ export class Gathering {
     return this.#isOpen;
   }
 
+  get isEmpty(): boolean {
+    return this.#count === 0;
+  }
+
   get count(): number {
     return this.#count;
   }

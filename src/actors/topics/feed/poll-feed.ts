@@ -114,7 +114,7 @@ export class PollFeed {
       const room = Math.min(free, max - response.count);
       if (room <= 0) break;
 
-      const single = response.count === 0 && sources.find((source) => this.#goesAlone(source));
+      const single = response.isEmpty && sources.find((source) => this.#goesAlone(source));
       if (single) {
         await (single.lone ? pull(single, 1, 'only') : pull(single, room, 'never'));
         if (response.count > 0) break;
