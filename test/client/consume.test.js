@@ -106,10 +106,10 @@ t.test('running and queued events outlast their first lease', async (t) => {
   t.equal(sentOf('extend')[3].deliveryIds.length, 2);
 });
 
-t.test('queued events whose lease is lost do not run', async (t) => {
+t.test('queued events whose lease is lost do not run, though they came late', async (t) => {
   let isStalled = true;
   const delays = ({ type }) => isStalled && type === 'extend';
-  const { mesh, sendDelayed } = clientOf(t, api.url, { delays });
+  const { mesh, sendDelayed } = clientOf(t, api.url, { delays, lagMs: 250 });
   await mesh.publishBatch('lost', keyed(3, 1));
   const stalled = gate(t);
   const calls = [];

@@ -13,9 +13,9 @@ export function numbered(n, key) {
 /**
  * A client that lasts until the test ends. `errors` grows with what it reports, and `sent` with
  * the head of each message that it sends, with the count of its `events`. A message for which
- * `delays` is true does not leave until `sendDelayed`.
+ * `delays` is true does not leave until `sendDelayed`, and each from the server is `lagMs` late.
  */
-export function clientOf(t, url, { delays = () => false, ...options } = {}) {
+export function clientOf(t, url, { delays = () => false, lagMs = 0, ...options } = {}) {
   const errors = [];
   const sent = [];
   const delayed = [];
@@ -26,6 +26,13 @@ export function clientOf(t, url, { delays = () => false, ...options } = {}) {
       sent.push(head);
       if (delays(head)) delayed.push(() => super.send(text));
       else super.send(text);
+    }
+
+    /** A slow line from the server. */
+    emit(name, ...args) {
+      if (lagMs === 0 || name !== 'message') return super.emit(name, ...args);
+      setTimeout(() => super.emit(name, ...args), lagMs);
+      return true;
     }
   }
   const onError = (error) => errors.push(error);

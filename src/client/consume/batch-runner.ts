@@ -2,7 +2,7 @@ import { Alarm } from '../../model/clock.js';
 import { entryOf, sum } from '../../model/collections.js';
 import type { DeliveriesHead } from '../connection.js';
 import { type BatchFailure, type BatchHandler, nackFor } from './handler.js';
-import { deliveryAt, type Lease, Leases } from './leases.js';
+import { deliveryAt, firstHeldUntil, type Lease, Leases } from './leases.js';
 import type { DeliveryRunner, RunnerParts } from './runner.js';
 
 /** Counted in characters. One batch runs while the next gathers. */
@@ -52,7 +52,7 @@ export class BatchRunner implements DeliveryRunner {
   accept(head: DeliveriesHead, texts: readonly string[]): void {
     if (this.#isStopped) return this.#parts.settlements.release(head.deliveryIds);
     const arrivedAtMs = this.#parts.clock.now();
-    const heldUntilMs = arrivedAtMs + head.ackTimeoutMs;
+    const heldUntilMs = firstHeldUntil(arrivedAtMs, head);
     const partition = `${head.topic}\n${head.partition}`;
     let lastOffset = this.#lastOffsets.get(partition) ?? -1;
     const jobs = texts.map((raw, place) => {

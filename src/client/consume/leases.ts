@@ -5,11 +5,17 @@ import type { Settlements } from './settlements.js';
 
 /** Extensions in the time of one lease, so that one may be late without harm. */
 const RENEWALS_PER_LEASE = 3;
+/** A lease starts at the server, an unknown time before its event arrives. */
+const TRUSTED_SHARE_OF_FIRST_LEASE = 0.5;
 
 export interface Lease {
   readonly delivery: Delivery;
   /** Until when the server is known to hold it for us. After that it must be asked. */
   heldUntilMs: number;
+}
+
+export function firstHeldUntil(arrivedAtMs: number, { ackTimeoutMs }: DeliveriesHead): number {
+  return arrivedAtMs + ackTimeoutMs * TRUSTED_SHARE_OF_FIRST_LEASE;
 }
 
 export function deliveryAt(head: DeliveriesHead, place: number, raw: string): Delivery {

@@ -3,7 +3,7 @@ import type { Clock } from '../../model/clock.js';
 import type { DeliveriesHead } from '../connection.js';
 import { type CloudEvent, decodeEvent } from '../events.js';
 import { type Handler, type Nack, nackFor } from './handler.js';
-import { deliveryAt, type Lease, Leases } from './leases.js';
+import { deliveryAt, firstHeldUntil, type Lease, Leases } from './leases.js';
 import { Pace } from './pace.js';
 import type { Settlements } from './settlements.js';
 
@@ -75,7 +75,7 @@ export class Runner implements DeliveryRunner {
   accept(head: DeliveriesHead, texts: readonly string[]): void {
     if (this.#isStopped) return this.#parts.settlements.release(head.deliveryIds);
     const { topic, ordering, ackTimeoutMs } = head;
-    const heldUntilMs = this.#parts.clock.now() + ackTimeoutMs;
+    const heldUntilMs = firstHeldUntil(this.#parts.clock.now(), head);
     const jobs = texts.map((raw, place) => {
       const event = decodeEvent(raw);
       const delivery = deliveryAt(head, place, raw);

@@ -15,6 +15,8 @@ from ._tasks import Background, is_being_cancelled, now
 
 #: Extensions in the time of one lease, so that one may be late without harm.
 RENEWALS_PER_LEASE = 3
+#: A lease starts at the server, an unknown time before its event arrives.
+TRUSTED_SHARE_OF_FIRST_LEASE = 0.5
 #: The server's own limits. A nack beyond the first would be refused; the second saves bytes.
 DELAY_MAX = 7 * 24 * 3600
 REASON_LENGTH_MAX = 512
@@ -76,7 +78,7 @@ class Runner:
             self._settlements.release(head["deliveryIds"])
             return
         self._keep_leases_of(head["ackTimeoutMs"])
-        held_until = now() + self._lease_ms / 1000
+        held_until = now() + self._lease_ms / 1000 * TRUSTED_SHARE_OF_FIRST_LEASE
         for place, raw in enumerate(texts):
             delivery = self._delivery_at(head, place, raw)
             key = "" if head["ordering"] == "none" else key_of(raw)
