@@ -60,6 +60,31 @@ t.test('a connection that is lost during a batch keeps each key in order', async
   t.strictSame(byKey(seen), byKey(events));
 });
 
+t.test('a queued batch whose leases are lost does not run, though it came late', async (t) => {
+  let isStalled = true;
+  const delays = ({ type }) => isStalled && type === 'extend';
+  const { mesh, sendDelayed } = clientOf(t, api.url, { delays, lagMs: 250 });
+  await mesh.publishBatch('lost', keyed(4, 1));
+  const [seen, written] = [[], gate(t)];
+  const options = { topic: 'lost', group: 'g', batchSize: 2, ackTimeoutMs: 2000, backoffMs: 0 };
+  const consumer = await mesh.consumeBatches(options, (deliveries) => {
+    seen.push(...eventsOf(deliveries).map(({ data }) => data));
+    return written;
+  });
+  await eventually(() => seen.length > 0);
+  const path = `/subscriptions/${consumer.subscriptionId}`;
+  await api.admin('POST', `${path}/pause`, {});
+  await eventually(async () => (await api.admin('GET', path)).inFlight === 0);
+  isStalled = false;
+  written.open();
+  await eventually(async () => (await api.admin('GET', path)).backlog < 4);
+  t.strictSame(seen, [0, 1]);
+  sendDelayed();
+  await api.admin('POST', `${path}/resume`, {});
+  await drained(api, consumer);
+  t.strictSame(seen, [0, 1, 2, 3]);
+});
+
 t.test('a handler that stops its consumer still has its batch acked', async (t) => {
   const { mesh } = clientOf(t, api.url);
   const consumer = await mesh.consumeBatches({ topic: 'last', group: 'g' }, () => {

@@ -93,6 +93,8 @@ class Wire:
 
     def __init__(self, server: Server) -> None:
         self.url = ""
+        #: Seconds by which all that comes from the server is late.
+        self.lag = 0.0
         self._server = server
         self._ends: list[asyncio.StreamWriter] = []
         self._deaf: list[asyncio.StreamWriter] = []
@@ -113,6 +115,8 @@ class Wire:
     async def _copy(self, source: asyncio.StreamReader, target: asyncio.StreamWriter) -> None:
         with suppress(OSError), closing(target):
             while chunk := await source.read(65_536):
+                if self.lag and target in self._ends[::2]:
+                    await asyncio.sleep(self.lag)
                 if target not in self._deaf:
                     target.write(chunk)
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from datetime import UTC, datetime
 
 import pytest
-from support import Inbox, Server, event, until, wire_to
+from support import Inbox, Server, event, until, wait_for, wire_to
 
 from actormesh import AsyncClient, DeadLetter, Delivery, MeshError, RetryLater
 
@@ -121,6 +121,25 @@ async def test_order_holds_when_leases_are_lost(
     consumer = await mesh.consume(name, handle, group="g", ack_timeout=0.4, backoff=0.01)
     await until(lambda: server.backlog(consumer.subscription_id) == 0)
     assert seen == [0, 1, 2, 3, 4]
+
+
+async def test_events_that_came_late_do_not_run_once_taken_back(server: Server, name: str) -> None:
+    inbox = Gated()
+    async with wire_to(server) as wire, AsyncClient(wire.url) as mesh:
+        consumer = await mesh.consume(name, inbox, group="g", ack_timeout=2, backoff=0.01)
+        path = f"/admin/subscriptions/{consumer.subscription_id}"
+        wire.lag = 0.25
+        await mesh.publish_batch(name, [event(n, "k") for n in range(3)])
+        await until(lambda: inbox)
+        # These block the event loop, so that no lease is extended.
+        server.call("POST", f"{path}/pause", {})
+        wait_for(lambda: server.call("GET", path)["inFlight"] == 0)
+        inbox.gate.set()
+        await until(lambda: server.backlog(consumer.subscription_id) < 3)
+        assert inbox.data == [0]
+        server.call("POST", f"{path}/resume", {})
+        await until(lambda: server.backlog(consumer.subscription_id) == 0)
+    assert inbox.data == [0, 1, 2]
 
 
 async def test_a_stop_finishes_one_and_gives_back_the_rest(mesh: AsyncClient, name: str) -> None:
