@@ -29,10 +29,6 @@ export class Gathering {
     return this.#isOpen;
   }
 
-  get isEmpty(): boolean {
-    return this.#count === 0;
-  }
-
   get count(): number {
     return this.#count;
   }

@@ -111,10 +111,11 @@ export class PollFeed {
     while (!signal.aborted && response.isOpen && response.bytes < RESPONSE_BYTES) {
       const sources = this.#puller.sources.filter(({ pending }) => !pending?.window);
       const free = this.#client.limit(this.#subscriptions) - this.open;
-      const room = Math.min(free, max - response.count);
+      const gathered = response.count;
+      const room = Math.min(free, max - gathered);
       if (room <= 0) break;
 
-      const single = response.isEmpty && sources.find((source) => this.#goesAlone(source));
+      const single = gathered === 0 && sources.find((source) => this.#goesAlone(source));
       if (single) {
         await (single.lone ? pull(single, 1, 'only') : pull(single, room, 'never'));
         if (response.count > 0) break;
