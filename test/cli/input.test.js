@@ -1,8 +1,10 @@
 import assert from 'node:assert/strict';
+import { PassThrough, Readable } from 'node:stream';
 import { gzipSync } from 'node:zlib';
 import fc from 'fast-check';
 import t from 'tap';
 import { readEvents } from '../../dist/src/cli/publish/events.js';
+import { ObjectSplitter } from '../../dist/src/cli/publish/splitter.js';
 import { event } from '../support/api.js';
 
 const OPTIONS = { type: 'test.plain', source: 'test' };
@@ -18,7 +20,7 @@ async function read(input, { chunkBytes = Infinity, ...options } = {}) {
   }
   const texts = [];
   try {
-    for await (const { json } of readEvents(chunks, { ...OPTIONS, ...options })) {
+    for await (const { json } of readEvents(Readable.from(chunks), { ...OPTIONS, ...options })) {
       texts.push(Buffer.from(json).toString());
     }
     return { texts };
@@ -136,4 +138,26 @@ t.test('size is limited, not counting indentation', async (t) => {
   t.equal((await read(`{\n${' '.repeat(2000)}"a":1}`, options)).texts.length, 1);
   t.match((await read(`{"a":"${'x'.repeat(2000)}"}`, options)).fault, /larger than 1KiB/);
   t.match((await read(`{"a":"${'x'.repeat(20_000)}`, options)).fault, /larger than 1KiB/);
+});
+
+t.test('an endless object in small chunks is refused after few scans', async (t) => {
+  const scans = t.capture(ObjectSplitter.prototype, 'push', ObjectSplitter.prototype.push);
+  const { fault } = await read(`{"a":"${'x'.repeat(20_000_000)}`, { chunkBytes: 64 * 1024 });
+  t.match(fault, /larger than 1MiB/);
+  t.ok(scans.calls.length <= 10, `${scans.calls.length} scans`);
+});
+
+t.test('a large object or a fault in it comes out of a pipe that stays open', async (t) => {
+  const pipe = new PassThrough();
+  const events = readEvents(pipe, OPTIONS);
+  const nextAfter = (ending) => {
+    const next = events.next();
+    pipe.write(`{"a":"${'x'.repeat(200_000)}`);
+    setImmediate(() => pipe.write(ending));
+    return next;
+  };
+  const { value } = await nextAfter('"}');
+  t.equal(JSON.parse(Buffer.from(value.json)).data.a.length, 200_000);
+  await t.rejects(nextAfter('",}'), { message: /invalid JSON/ });
+  t.ok(pipe.destroyed, 'it lets go of the pipe');
 });

@@ -1,3 +1,4 @@
+import type { Readable } from 'node:stream';
 import hyperid from 'hyperid';
 import { hasCode, MeshError } from '../../model/errors.js';
 import { type EventLimits, parseEvent } from '../../model/event/index.js';
@@ -6,6 +7,7 @@ import type { Place } from '../../model/json/place.js';
 import { decodeString, withoutSpace } from '../../model/json/text.js';
 import { DEFAULT_LIMITS } from '../../model/limits.js';
 import { InputError, tooLarge } from './input-error.js';
+import { joinChunks } from './join.js';
 import { type JsonObject, ObjectSplitter } from './splitter.js';
 
 const CLOSE_BRACE = Buffer.from('}');
@@ -29,7 +31,7 @@ export interface InputEvent {
 
 /** Yields every event before the first fault, and then throws an `InputError`. */
 export async function* readEvents(
-  chunks: AsyncIterable<Buffer>,
+  chunks: Readable,
   options: EventOptions,
 ): AsyncGenerator<InputEvent> {
   const limits = {
@@ -37,7 +39,7 @@ export async function* readEvents(
     eventBytes: options.maxEventSize ?? DEFAULT_LIMITS.eventBytes,
   };
   const splitter = new ObjectSplitter(limits.eventBytes);
-  for await (const chunk of chunks) {
+  for await (const chunk of joinChunks(chunks, () => splitter.wantedBytes)) {
     for (const object of splitter.push(chunk)) yield toEvent(object, options, limits);
   }
   splitter.end();

@@ -5,8 +5,6 @@ import { isatty } from 'node:tty';
 import { describeSystemError } from '../system-error.js';
 
 const STDIN = 0;
-/** An object is scanned again for each chunk that it spans, so a large one should span few. */
-const highWaterMark = 1024 * 1024;
 
 export interface Input {
   /** What messages call it. */
@@ -45,11 +43,11 @@ function fromDescriptor(name: string, fd: number): Input {
 
 /** The second reading leaves out what was appended meanwhile, and what a shell had read before us. */
 function fromFile(name: string, fd: number, size: number): Input {
-  const chunks = createReadStream(name, { fd, highWaterMark, autoClose: false });
+  const chunks = createReadStream(name, { fd, autoClose: false });
   const again = () => {
     if (chunks.bytesRead === 0) return Readable.from([]);
     const start = Math.max(0, size - chunks.bytesRead);
-    return createReadStream(name, { fd, highWaterMark, start, end: start + chunks.bytesRead - 1 });
+    return createReadStream(name, { fd, start, end: start + chunks.bytesRead - 1 });
   };
   return { name, chunks, again };
 }

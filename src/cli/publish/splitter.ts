@@ -20,6 +20,8 @@ const OPEN_BRACE = 0x7b;
 const GLIMPSE_BYTES = 200;
 /** Indentation does not count towards an event's size, but the memory that it takes is bounded. */
 const INDENTED_SIZE_FACTOR = 8;
+/** Scanning this much again costs less than waiting for more. */
+const CHEAP_SCAN_BYTES = 64 * 1024;
 
 /** Where the splitter can be between objects: what it expects, and where each token leads. */
 type State = 'outside' | 'arrayStart' | 'afterItem' | 'afterComma';
@@ -49,6 +51,11 @@ export class ObjectSplitter {
 
   constructor(eventBytesMax: number) {
     this.#eventBytesMax = eventBytesMax;
+  }
+
+  /** Each chunk has the open object scanned again. Chunks this large keep the total linear. */
+  get wantedBytes(): number {
+    return this.#rest.length > CHEAP_SCAN_BYTES ? this.#rest.length : 0;
   }
 
   /** The objects that the chunk completes. */
