@@ -1,16 +1,15 @@
-import { spawnSync } from 'node:child_process';
 import { once } from 'node:events';
 import { copyFileSync } from 'node:fs';
 import { get } from 'node:https';
 import { connect } from 'node:net';
 import t from 'tap';
 import { WebSocket } from 'ws';
-import { certificate } from '../../support/certificates.js';
+import { certificate, NO_OPENSSL } from '../../support/certificates.js';
 import { eventually } from '../../support/wait.js';
 import { startGated } from './support.js';
 
-if (spawnSync('openssl', ['version']).status !== 0) {
-  t.plan(0, 'openssl is needed to make certificates');
+if (NO_OPENSSL) {
+  t.plan(0, NO_OPENSSL);
   process.exit(0);
 }
 
