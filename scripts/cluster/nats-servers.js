@@ -40,7 +40,6 @@ export class NatsServer {
     this.#command = command;
     this.#args = [...args, '--http_port', String(monitorPort)];
     this.#env = env;
-    process.once('exit', () => this.#child?.kill('SIGKILL'));
   }
 
   get pid() {
@@ -58,7 +57,9 @@ export class NatsServer {
       detached: true,
     });
     this.#child.stderr.on('data', (text) => (this.log = (this.log + text).slice(-20_000)));
-    this.#exited = once(this.#child, 'close');
+    const killAtExit = this.#child.kill.bind(this.#child, 'SIGKILL');
+    process.once('exit', killAtExit);
+    this.#exited = once(this.#child, 'close').finally(() => process.off('exit', killAtExit));
   }
 
   async kill(signal = 'SIGKILL') {

@@ -1,10 +1,9 @@
-import { spawnSync } from 'node:child_process';
 import { once } from 'node:events';
 import { createServer } from 'node:net';
-import { join } from 'node:path';
 import t from 'tap';
 import { freePorts, startNatsServer } from '../../scripts/cluster/nats-servers.js';
 import { event } from '../support/api.js';
+import { certificate, NO_OPENSSL } from '../support/certificates.js';
 import { scratchFolder } from '../support/folders.js';
 import { startMesh } from '../support/mesh.js';
 import { requireNats } from '../support/nats.js';
@@ -91,19 +90,8 @@ t.test('credentials come from the settings or from the URL', async (t) => {
   t.match(await byToken.api.publish('t', event(1)), { status: 'accepted' });
 });
 
-const noOpenssl =
-  spawnSync('openssl', ['version']).status !== 0 && 'openssl is needed to make a certificate';
-
-t.test('TLS checks the server, and can prove the node', { skip: noOpenssl }, async (t) => {
-  const [certFile, keyFile] = ['cert.pem', 'key.pem'].map((name) => join(scratchFolder(), name));
-  const subject = [
-    '-subj',
-    '/CN=localhost',
-    '-addext',
-    'subjectAltName=DNS:localhost,IP:127.0.0.1',
-  ];
-  const request = ['req', '-x509', '-newkey', 'rsa:2048', '-nodes', '-days', '1', ...subject];
-  t.equal(spawnSync('openssl', [...request, '-out', certFile, '-keyout', keyFile]).status, 0);
+t.test('TLS checks the server, and can prove the node', { skip: NO_OPENSSL }, async (t) => {
+  const { certFile, keyFile } = certificate('nats');
   const { port } = await lone(t, [
     '--tlsverify',
     '--tlscert',
@@ -125,4 +113,18 @@ t.test('TLS checks the server, and can prove the node', { skip: noOpenssl }, asy
     { code: 'CANNOT_JOIN' },
     'no quiet downgrade',
   );
+});
+
+t.test('a certificate must name the server as its URL does', { skip: NO_OPENSSL }, async (t) => {
+  const joinWith = async (altName, host) => {
+    const { certFile, keyFile } = certificate('nats', undefined, altName);
+    const { port } = await lone(t, ['--tls', '--tlscert', certFile, '--tlskey', keyFile]);
+    return joinAt(t, `tls://${host}:${port}`, { tls: { caFile: certFile } });
+  };
+  await t.rejects(joinWith('IP:127.0.0.9', '127.0.0.1'), {
+    code: 'CANNOT_JOIN',
+    message: /127\.0\.0\.1 is not in the cert's list/,
+  });
+  await t.resolves(joinWith('DNS:localhost', '127.0.0.1'), 'that address is localhost');
+  await t.resolves(joinWith('DNS:localhost', 'localhost'));
 });

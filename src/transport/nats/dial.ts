@@ -1,5 +1,6 @@
 import { readFile } from 'node:fs/promises';
 import { createConnection, type Socket } from 'node:net';
+import { checkServerIdentity, type PeerCertificate, type TLSSocket } from 'node:tls';
 import { type ConnectionOptions, credsAuthenticator, type NatsConnection } from 'nats';
 import { NatsConnectionImpl, setTransportFactory } from 'nats/lib/src/nats-base-client.js';
 import { NodeTransport, nodeResolveHost } from 'nats/lib/src/node_transport.js';
@@ -11,6 +12,7 @@ import { type NatsSettings, splitCredentials } from './settings.js';
 const RETRY_MS = 250;
 /** What the client or the system says while a server, its name or its network is not up yet. */
 const AWAY = /refused|timed?out|ENOTFOUND|EAI_AGAIN|ECONNRESET|EPIPE|UNREACH|EADDRNOTAVAIL/i;
+const LOCALHOST_ADDRESSES = ['127.0.0.1', '::1'];
 
 /**
  * The library's transport does not let go of a link that has gone silent. A dial that timed out
@@ -19,14 +21,30 @@ const AWAY = /refused|timed?out|ENOTFOUND|EAI_AGAIN|ECONNRESET|EPIPE|UNREACH|EAD
  */
 class Transport extends NodeTransport {
   #socket: Socket | undefined;
+  #host = '';
 
   override dial({ hostname, port }: { hostname: string; port: number }): Promise<Socket> {
+    this.#host = hostname;
     const socket = (this.#socket = createConnection({ host: hostname, port, noDelay: true }));
     return new Promise((resolve, reject) => {
       socket.once('connect', () => resolve(socket));
       socket.once('error', reject);
       socket.once('close', () => reject(new Error('the dial was given up')));
     });
+  }
+
+  /** The library gives TLS no host for an IP address, so Node would look for "localhost". */
+  override startTLS(): Promise<TLSSocket> {
+    const host = this.tlsName || this.#host;
+    const tls = {
+      ...this.options.tls,
+      checkServerIdentity: (_: string, certificate: PeerCertificate) =>
+        LOCALHOST_ADDRESSES.includes(host) && !checkServerIdentity('localhost', certificate)
+          ? undefined
+          : checkServerIdentity(host, certificate),
+    };
+    this.options = { ...this.options, tls };
+    return super.startTLS();
   }
 
   override close(error?: Error): Promise<void> {
