@@ -60,18 +60,23 @@ t.test('a connection that is lost during a batch keeps each key in order', async
   t.strictSame(byKey(seen), byKey(events));
 });
 
-t.test('a queued batch whose leases are lost does not run, though it came late', async (t) => {
+/** Of four events of a key, two are in the handler when the server takes all of them back. */
+async function queuedBatchIsDropped(t, topic, sentTogether) {
   let isStalled = true;
   const delays = ({ type }) => isStalled && type === 'extend';
-  const { mesh, sendDelayed } = clientOf(t, api.url, { delays, lagMs: 250 });
-  await mesh.publishBatch('lost', keyed(4, 1));
+  const { mesh, sentOf, sendDelayed } = clientOf(t, api.url, { delays, lagMs: 250 });
+  // Several partitions would share the window, and the first delivery could be one event.
+  await api.admin('PUT', `/topics/${topic}`, { partitions: 1 });
+  const events = keyed(4, 1);
+  await mesh.publishBatch(topic, events.splice(0, sentTogether));
   const [seen, written] = [[], gate(t)];
-  const options = { topic: 'lost', group: 'g', batchSize: 2, ackTimeoutMs: 2000, backoffMs: 0 };
+  const options = { topic, group: 'g', batchSize: 2, ackTimeoutMs: 2000, backoffMs: 0 };
   const consumer = await mesh.consumeBatches(options, (deliveries) => {
     seen.push(...eventsOf(deliveries).map(({ data }) => data));
     return written;
   });
-  await eventually(() => seen.length > 0);
+  await eventually(() => sentOf('extend').length > 0);
+  if (events.length > 0) await mesh.publishBatch(topic, events);
   const path = `/subscriptions/${consumer.subscriptionId}`;
   await api.admin('POST', `${path}/pause`, {});
   await eventually(async () => (await api.admin('GET', path)).inFlight === 0);
@@ -83,7 +88,13 @@ t.test('a queued batch whose leases are lost does not run, though it came late',
   await api.admin('POST', `${path}/resume`, {});
   await drained(api, consumer);
   t.strictSame(seen, [0, 1, 2, 3]);
-});
+}
+
+t.test('a queued batch that was taken back does not run, though it came late', (t) =>
+  queuedBatchIsDropped(t, 'late', 4),
+);
+
+t.test('nor does one whose own lease is still young', (t) => queuedBatchIsDropped(t, 'young', 2));
 
 t.test('a handler that stops its consumer still has its batch acked', async (t) => {
   const { mesh } = clientOf(t, api.url);

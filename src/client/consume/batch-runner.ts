@@ -124,7 +124,7 @@ export class BatchRunner implements DeliveryRunner {
   }
 
   async #run(batch: readonly Job[]): Promise<void> {
-    const { settlements } = this.#parts;
+    const { clock, settlements } = this.#parts;
     const errors = new Map((await this.#handle(batch)).map(({ index, error }) => [index, error]));
     const failed = new Map<unknown, string[]>();
     for (const [index, job] of batch.entries()) {
@@ -135,7 +135,10 @@ export class BatchRunner implements DeliveryRunner {
     }
     for (const [error, deliveryIds] of failed)
       settlements.send({ type: 'nack', deliveryIds, ...nackFor(error) });
-    if (failed.size > 0) this.#isInDoubt = true;
+    // A lease that has run out takes the later events of its key with it, however young theirs.
+    const nowMs = clock.now();
+    if (failed.size > 0 || batch.some(({ heldUntilMs }) => heldUntilMs <= nowMs))
+      this.#isInDoubt = true;
     this.#running = undefined;
     this.#dispatch();
   }
