@@ -4,7 +4,15 @@ import t from 'tap';
 import { range } from '../../dist/src/model/collections.js';
 import { startMesh } from '../support/mesh.js';
 import { eventually } from '../support/wait.js';
-import { byKey, clientOf, drained, gate, numbered, relayTo } from './support.js';
+import {
+  byKey,
+  clientOf,
+  drained,
+  gate,
+  numbered,
+  pauseUntilTakenBack,
+  relayTo,
+} from './support.js';
 
 const { api } = await startMesh(t, { workers: 1 });
 const keyed = (count, keys) => range(count).map((n) => numbered(n, `k${n % keys}`));
@@ -77,15 +85,13 @@ async function queuedBatchIsDropped(t, topic, sentTogether) {
   });
   await eventually(() => sentOf('extend').length > 0);
   if (events.length > 0) await mesh.publishBatch(topic, events);
-  const path = `/subscriptions/${consumer.subscriptionId}`;
-  await api.admin('POST', `${path}/pause`, {});
-  await eventually(async () => (await api.admin('GET', path)).inFlight === 0);
+  const { backlog, resume } = await pauseUntilTakenBack(api, consumer);
   isStalled = false;
   written.open();
-  await eventually(async () => (await api.admin('GET', path)).backlog < 4);
+  await eventually(async () => (await backlog()) < 4);
   t.strictSame(seen, [0, 1]);
   sendDelayed();
-  await api.admin('POST', `${path}/resume`, {});
+  await resume();
   await drained(api, consumer);
   t.strictSame(seen, [0, 1, 2, 3]);
 }

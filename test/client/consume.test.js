@@ -4,7 +4,7 @@ import t from 'tap';
 import { range } from '../../dist/src/model/collections.js';
 import { startMesh } from '../support/mesh.js';
 import { eventually } from '../support/wait.js';
-import { byKey, clientOf, drained, gate, numbered } from './support.js';
+import { byKey, clientOf, drained, gate, numbered, pauseUntilTakenBack } from './support.js';
 
 const { api } = await startMesh(t);
 const keyed = (count, keys) => range(count).map((n) => numbered(n, `k${n % keys}`));
@@ -119,16 +119,14 @@ t.test('queued events whose lease is lost do not run, though they came late', as
     return stalled;
   });
   await eventually(() => calls.length === 1);
-  const path = `/subscriptions/${consumer.subscriptionId}`;
-  await api.admin('POST', `${path}/pause`, {});
-  await eventually(async () => (await api.admin('GET', path)).inFlight === 0);
+  const { backlog, resume } = await pauseUntilTakenBack(api, consumer);
   isStalled = false;
   stalled.open();
-  await eventually(async () => (await api.admin('GET', path)).backlog < 3);
+  await eventually(async () => (await backlog()) < 3);
   await mesh.publish('lost', numbered(3, 'k0'));
   t.strictSame(calls, [0]);
   sendDelayed();
-  await api.admin('POST', `${path}/resume`, {});
+  await resume();
   await drained(api, consumer);
   t.strictSame(calls, [0, 1, 2, 3]);
 });

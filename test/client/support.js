@@ -58,6 +58,18 @@ export function drained(api, { subscriptionId }) {
   }, 'an empty backlog');
 }
 
+/** Pauses a consumer's subscription, and resolves once the server has taken every delivery back. */
+export async function pauseUntilTakenBack(api, { subscriptionId }) {
+  const path = `/subscriptions/${subscriptionId}`;
+  const report = () => api.admin('GET', path);
+  await api.admin('POST', `${path}/pause`, {});
+  await eventually(async () => (await report()).inFlight === 0);
+  return {
+    backlog: async () => (await report()).backlog,
+    resume: () => api.admin('POST', `${path}/resume`, {}),
+  };
+}
+
 /** All the events of a topic, read over HTTP. */
 export async function stored(api, topic) {
   const subscriptionId = await api.subscribe(`reader-${topic}`, topic);
