@@ -15,14 +15,21 @@ export interface Format<T> {
   decode(bytes: Uint8Array): T;
 }
 
-/** How one kind of value is stored: a MessagePack array of its format version and the value. */
-export function defineFormat<T>(what: string, version: number): Format<T> {
+/**
+ * How one kind of value is stored: a MessagePack array of its format version and the value.
+ * `migrate` turns a value that was stored under an earlier version into a current one.
+ */
+export function defineFormat<T>(
+  what: string,
+  version: number,
+  migrate: (value: unknown, storedVersion: number) => T = (value) => value as T,
+): Format<T> {
   return {
     encode: (value) => Buffer.from(packBriefly([version, value])),
     decode(bytes) {
       const [found, value] = unpackPair(what, bytes);
       checkVersion(what, found, version);
-      return value as T;
+      return found === version ? (value as T) : migrate(value, found);
     },
   };
 }
