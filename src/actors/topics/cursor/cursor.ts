@@ -124,6 +124,8 @@ export class Cursor {
 
   /** Settles the event even if the lease is long over. False if there never was such a lease. */
   ack([offset, sending]: LeaseId): boolean {
+    // Sendings count from 1. An event that was only read ahead has a count of 0.
+    if (sending < 1) return false;
     const entry = this.#entries.get(offset);
     if (!entry) return offset < this.#position;
     if (sending > entry.sendings) return false;
