@@ -1,6 +1,8 @@
+import { parseData } from '../client/events.js';
 import { post } from '../client/http.js';
 import type { Settings } from '../client/settings.js';
 import { ignore } from '../model/async.js';
+import { toJson } from '../model/json/numbers.js';
 
 const WAIT_MS = 20_000;
 
@@ -24,7 +26,7 @@ export async function ask(
   signal: AbortSignal,
 ): Promise<unknown> {
   const { clock } = settings;
-  const body = JSON.stringify({ ...question, messageId: clock.randomId() + clock.randomId() });
+  const body = toJson({ ...question, messageId: clock.randomId() + clock.randomId() });
   let task = JSON.parse(await post(settings, { path: '/a2a/tasks', body, signal })) as Snapshot;
   const path = `/a2a/tasks/${task.taskId}`;
   const waiting = {
@@ -35,13 +37,13 @@ export async function ask(
     signal,
   } as const;
   try {
-    do task = JSON.parse(await post(settings, waiting)) as Snapshot;
+    do task = parseData(await post(settings, waiting), settings.exactNumbers) as Snapshot;
     while (task.state === 'SUBMITTED' || task.state === 'WORKING');
     if (task.state === 'COMPLETED') return task.data;
     const said =
       task.data === undefined
         ? ''
-        : `: ${typeof task.data === 'string' ? task.data : JSON.stringify(task.data)}`;
+        : `: ${typeof task.data === 'string' ? task.data : toJson(task.data)}`;
     throw new Error(`the task for ${question.targetAgent} is ${task.state}${said}`);
   } catch (error) {
     // It may have ended already, and otherwise ends at its deadline.

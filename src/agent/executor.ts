@@ -4,6 +4,7 @@ import { type AgentEvent, changesOf } from '../model/agents/from-a2a.js';
 import type { Work } from '../model/agents/holding.js';
 import { deferred, ignore } from '../model/async.js';
 import { messageOf } from '../model/errors.js';
+import { restoreNumbers } from '../model/json/numbers.js';
 
 /** An `AgentExecutor` of `@a2a-js/sdk` 1.x. */
 export type Executor = AgentExecutor;
@@ -27,6 +28,8 @@ export async function executorWork(executor: Executor, { clock }: Settings): Pro
         new sdk.ServerCallContext(),
         turn > 1 ? Task.fromJSON(task) : undefined,
       );
+      // The context has made its own copy of the request.
+      restoreNumbers(context.request);
       const bus = new sdk.DefaultExecutionEventBus();
       const events: AgentEvent[] = [];
       let news = deferred();

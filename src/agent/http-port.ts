@@ -1,19 +1,21 @@
+import { parseData } from '../client/events.js';
 import { post } from '../client/http.js';
 import type { Settings } from '../client/settings.js';
 import type { Answer, TaskPort } from '../model/agents/holding.js';
 import type { Assignment } from '../model/agents/task.js';
+import { toJson } from '../model/json/numbers.js';
 
 /** One epoch of a task, through the routes of the mesh. */
 export function httpPort(settings: Settings, taskId: string, taskEpoch: number): TaskPort {
   // Of each handling, so that a dispatch which comes twice is worked on once.
   const holder = { taskEpoch, instance: settings.clock.randomId() };
   const base = `/a2a/tasks/${encodeURIComponent(taskId)}`;
-  const bodyOf = ({ changes, ...rest }: Answer) =>
-    JSON.stringify({ ...holder, ...rest, updates: changes });
+  const bodyOf = ({ changes, ...rest }: Answer) => toJson({ ...holder, ...rest, updates: changes });
   return {
     take: async (answer) =>
-      JSON.parse(
+      parseData(
         await post(settings, { path: `${base}/take`, body: bodyOf(answer) }),
+        settings.exactNumbers,
       ) as Assignment,
     reply: (answer, signal) =>
       post(settings, { path: `${base}/reply`, body: bodyOf(answer), signal }),

@@ -9,6 +9,7 @@ import {
 } from '../model/agents/agent.js';
 import { workOn } from '../model/agents/holding.js';
 import { MeshError } from '../model/errors.js';
+import { toJson } from '../model/json/numbers.js';
 import { type Executor, executorWork } from './executor.js';
 import { type Handler, handlerWork } from './handler.js';
 import { httpPort } from './http-port.js';
@@ -41,7 +42,7 @@ export async function serve(
   const { name, description, card, mesh, concurrency, signal } = options;
   const settings = settingsOf(options);
   const work = await workOf(handler, settings);
-  const body = JSON.stringify({
+  const body = toJson({
     ...card,
     ...(description && { description }),
     name,

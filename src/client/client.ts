@@ -91,6 +91,7 @@ export class Client {
       handler: handler as Handler,
       concurrency: countOf(concurrency, 'concurrency'),
       readAhead,
+      exactNumbers: this.#settings.exactNumbers,
     };
     return this.#subscribe(subscription, handler, (parts) => new Runner({ ...parts, ...own }));
   }
@@ -123,7 +124,7 @@ export class Client {
     this.#requests.add(request);
     try {
       const held = { path, body, retryForMs, isHeld: true, signal: request.signal };
-      return decodeEvent(await post(this.#settings, held));
+      return decodeEvent(await post(this.#settings, held), this.#settings.exactNumbers);
     } finally {
       this.#requests.delete(request);
       signal?.removeEventListener('abort', abort);

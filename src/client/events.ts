@@ -1,5 +1,6 @@
 import { systemClock } from '../model/clock.js';
 import { MeshError, messageOf } from '../model/errors.js';
+import { parseExactly, parseExactlyIn, parseWithBigInts, toJson } from '../model/json/numbers.js';
 
 /** An event to publish. `specversion` and `id` are filled in; binary `data` is a Uint8Array. */
 export interface NewEvent<Data = unknown> {
@@ -27,6 +28,7 @@ export type Publishable = NewEvent | string;
 /** Arguments in one call; engines refuse many more. */
 const CHARACTERS_PER_CALL = 8192;
 const LONE_SURROGATES = /\p{Surrogate}/gu;
+const DATA = new Set(['data']);
 
 let idPrefix: string | undefined;
 let idSerial = 0;
@@ -39,14 +41,21 @@ function nextId(): string {
 /** Call it once for each event: a retry is only recognised if it has the same text. */
 export function encodeEvent(event: Publishable): string {
   try {
-    return typeof event === 'string' ? checkedText(event) : JSON.stringify(completed(event));
+    return typeof event === 'string' ? checkedText(event) : toJson(completed(event));
   } catch (cause) {
     throw new MeshError('INVALID_EVENT', `the event is not JSON: ${messageOf(cause)}`, { cause });
   }
 }
 
-export function decodeEvent<Data>(text: string): CloudEvent<Data> {
-  const event = JSON.parse(text) as CloudEvent<Data>;
+/** Reads JSON that holds a user's data. */
+export function parseData(text: string, exactNumbers: boolean): unknown {
+  return exactNumbers ? parseExactly(text) : parseWithBigInts(text);
+}
+
+export function decodeEvent<Data>(text: string, exactNumbers = false): CloudEvent<Data> {
+  const event = (
+    exactNumbers ? parseExactlyIn(text, DATA) : parseWithBigInts(text)
+  ) as CloudEvent<Data>;
   if (typeof event.data_base64 !== 'string') return event;
   const { data_base64: base64, ...attributes } = event;
   return { ...attributes, data: fromBase64(base64) as Data };

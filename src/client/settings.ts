@@ -28,6 +28,7 @@ export interface ClientOptions {
   readonly retryForMs?: number;
   readonly maxQueuedBytes?: number;
   readonly heartbeatMs?: number;
+  readonly exactNumbers?: boolean;
   readonly haltsOn?: (error: MeshError) => boolean;
   readonly onError?: (error: MeshError) => void;
   readonly WebSocket?: WebSocketConstructor;
@@ -58,6 +59,7 @@ export function settingsOf(options: ClientOptions): Settings {
     retryForMs: countOf(options.retryForMs ?? RETRY_FOR_MS, 'retryForMs'),
     maxQueuedBytes: countOf(options.maxQueuedBytes ?? QUEUED_BYTES_MAX, 'maxQueuedBytes'),
     heartbeatMs: countOf(options.heartbeatMs ?? HEARTBEAT_MS, 'heartbeatMs'),
+    exactNumbers: options.exactNumbers ?? false,
     haltsOn: options.haltsOn ?? (() => false),
     // Apart from our own stack, so that a listener can neither break nor re-enter it.
     onError: (error) => queueMicrotask(() => onError(error)),

@@ -46,6 +46,7 @@ interface Parts extends RunnerParts {
   readonly handler: Handler;
   readonly concurrency: number;
   readonly readAhead?: boolean;
+  readonly exactNumbers?: boolean;
 }
 
 /** Runs the handler on deliveries: so many at once, and those of one key one after another. */
@@ -77,7 +78,7 @@ export class Runner implements DeliveryRunner {
     const { topic, ordering, ackTimeoutMs } = head;
     const heldUntilMs = firstHeldUntil(this.#parts.clock.now(), head);
     const jobs = texts.map((raw, place) => {
-      const event = decodeEvent(raw);
+      const event = decodeEvent(raw, this.#parts.exactNumbers);
       const delivery = deliveryAt(head, place, raw);
       const key = ordering === 'none' ? '' : (event.partitionkey ?? '');
       const lane = this.#laneOf(key === '' ? undefined : `${topic}\n${key}`);
