@@ -10,6 +10,7 @@ x-nats: &nats
 x-nats-environment: &nats-environment
   NATS_LISTEN: '"0.0.0.0:4222"'
   NATS_CLUSTER_LISTEN: '"0.0.0.0:6222"'
+  NATS_MONITOR: '"0.0.0.0:8222"'
   NATS_STORE: '"/data"'
   NATS_ROUTE_1: '"nats://nats-1:6222"'
   NATS_ROUTE_2: '"nats://nats-2:6222"'
@@ -30,6 +31,7 @@ x-node: &node
 
 x-node-environment: &node-environment
   ACTORMESH_SECURITY_GATE_ADMIN_TOKEN: ${ACTORMESH_SECURITY_GATE_ADMIN_TOKEN:-}
+  ACTORMESH_STORAGE_NATS_MONITOR_URLS: http://nats-1:8222,http://nats-2:8222,http://nats-3:8222
 
 services:
   nats-1:

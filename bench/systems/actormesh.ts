@@ -86,8 +86,12 @@ export function actormeshCluster({ isSynced }: { isSynced: boolean }): System {
     skipReason: natsSkipReason,
     async start(folder) {
       const nats = await startNats(folder, { servers: 3, isSynced });
+      const config = join(folder, 'config.json');
+      const checks = { monitorUrls: nats.monitorUrls, verifySync: isSynced };
+      await writeFile(config, JSON.stringify({ storage: { nats: checks } }));
+      const flags = ['--nats', nats.address, '--config', config];
       const nodes = await Promise.all(
-        NODES.map((id) => serve(join(folder, id), '--nats', nats.address, '--node-id', id)),
+        NODES.map((id) => serve(join(folder, id), ...flags, '--node-id', id)),
       );
       const { address } = nodes[0] as Server;
       await shardsSettled(address);

@@ -20,20 +20,25 @@ export function natsSkipReason(): string | undefined {
 }
 
 /** Its address lists the servers' URLs, with commas. */
-export async function startNats(folder: string, { servers, isSynced }: NatsShape): Promise<Server> {
+export async function startNats(
+  folder: string,
+  { servers, isSynced }: NatsShape,
+): Promise<Server & { monitorUrls: string[] }> {
   const seats = await Promise.all(
     range(servers).map(async () => ({
       listen: `127.0.0.1:${await freePort()}`,
+      http: `127.0.0.1:${await freePort()}`,
       route: `127.0.0.1:${await freePort()}`,
     })),
   );
   const routes = seats.map(({ route }) => `nats://${route}`);
   const programs = await Promise.all(
-    seats.map(({ listen, route }, index) => {
+    seats.map(({ listen, http, route }, index) => {
       const name = `nats-${index}`;
       const config = {
         server_name: name,
         listen,
+        http,
         jetstream: { store_dir: join(folder, name), ...(isSynced && { sync_interval: 'always' }) },
         ...(servers > 1 && { cluster: { name: 'bench', listen: route, routes } }),
       };
@@ -45,6 +50,7 @@ export async function startNats(folder: string, { servers, isSynced }: NatsShape
   );
   return {
     address: seats.map(({ listen }) => `nats://${listen}`).join(),
+    monitorUrls: seats.map(({ http }) => `http://${http}`),
     pids: programs.map(({ pid }) => pid),
     async stop() {
       await Promise.all(programs.map(({ stop }) => stop()));

@@ -24,7 +24,7 @@ export async function startCompose({ natsCommand, folder, environment, anyPorts 
   );
   const spare = await freePorts(3 * natsNames.length);
   const ports = Object.fromEntries(
-    natsNames.map((name) => [name, { 4222: spare.pop(), 6222: spare.pop(), monitor: spare.pop() }]),
+    natsNames.map((name) => [name, { 4222: spare.pop(), 6222: spare.pop(), 8222: spare.pop() }]),
   );
 
   function localise(name) {
@@ -37,7 +37,7 @@ export async function startCompose({ natsCommand, folder, environment, anyPorts 
     const rewrite = (text) =>
       text
         .replace(
-          /([\w.-]+):(4222|6222)/g,
+          /([\w.-]+):(4222|6222|8222)/g,
           (_, host, port) => `127.0.0.1:${(ports[host] ?? ports[name])[port]}`,
         )
         .replace('0.0.0.0', '127.0.0.1')
@@ -55,7 +55,7 @@ export async function startCompose({ natsCommand, folder, environment, anyPorts 
       new NatsServer(natsCommand, {
         ...localise(name),
         port: ports[name][4222],
-        monitorPort: ports[name].monitor,
+        monitorPort: ports[name][8222],
       }),
   );
   for (const server of servers) server.start();

@@ -23,6 +23,11 @@ export async function freePorts(count) {
   return ports;
 }
 
+const monitorUrls = new Map();
+
+/** The monitoring ports of the servers at these URLs, as far as this process started them. */
+export const monitorUrlsOf = (urls) => urls.flatMap((url) => monitorUrls.get(url) ?? []);
+
 /** One nats-server process on loopback, which can be killed and started again on its data. */
 export class NatsServer {
   log = '';
@@ -38,7 +43,8 @@ export class NatsServer {
     this.url = `nats://127.0.0.1:${port}`;
     this.monitorUrl = `http://127.0.0.1:${monitorPort}`;
     this.#command = command;
-    this.#args = [...args, '--http_port', String(monitorPort)];
+    this.#args = args;
+    monitorUrls.set(this.url, this.monitorUrl);
     this.#env = env;
   }
 
@@ -92,6 +98,7 @@ export async function startNatsCluster(command, folder, config = CONFIG) {
       NATS_NAME: name,
       NATS_LISTEN: `"127.0.0.1:${ports[index]}"`,
       NATS_CLUSTER_LISTEN: `"127.0.0.1:${ports[3 + index]}"`,
+      NATS_MONITOR: `"127.0.0.1:${ports[6 + index]}"`,
       NATS_STORE: JSON.stringify(join(folder, name)),
       ...Object.fromEntries(routes),
     };
@@ -112,7 +119,15 @@ export async function startNatsCluster(command, folder, config = CONFIG) {
 /** One server that stands alone, on loopback. */
 export async function startNatsServer(command, extraArgs) {
   const [port, monitorPort] = await freePorts(2);
-  const args = ['--addr', '127.0.0.1', '--port', String(port), ...extraArgs];
+  const args = [
+    '--addr',
+    '127.0.0.1',
+    '--port',
+    String(port),
+    '-m',
+    String(monitorPort),
+    ...extraArgs,
+  ];
   const server = new NatsServer(command, { name: 'nats', port, monitorPort, args, env: {} });
   server.start();
   await server.healthy();

@@ -8,6 +8,7 @@ import { defineFormat } from '../storage/ports/format.js';
 import { updateMeta } from '../storage/ports/meta-update.js';
 import { WIRE_VERSIONS } from '../transport/bus-links.js';
 import { Nats } from '../transport/nats/connection.js';
+import { checkSyncSettings, verifySync } from '../transport/nats/sync-check.js';
 import { BACK_END_KEY } from './back-end.js';
 import type { Foundation, Startup } from './foundation.js';
 import { version } from './version.js';
@@ -25,6 +26,7 @@ export async function joinCluster({
 }: Startup): Promise<Foundation> {
   const { nats: natsSettings, data } = settings.storage;
   const { nodeId, workers, graceMs } = settings.runtime;
+  checkSyncSettings(natsSettings);
   if ((await local.meta.list(TOPICS)).length > 0 || (await local.meta.get(BACK_END_KEY))) {
     throw new MeshError(
       'CANNOT_JOIN',
@@ -42,6 +44,7 @@ export async function joinCluster({
   const nats = await Nats.connect(natsSettings, logger, deadlineMs);
   onStop(() => nats.close());
   void nats.failed.then(fail);
+  await verifySync(natsSettings, nats, logger, deadlineMs);
   const onFatal = (error: unknown) =>
     fail(error instanceof Error ? error : new Error(messageOf(error)));
   const storage = await openJetStreamStorage({

@@ -38,7 +38,8 @@ export class Rig {
 
   /** Starts a node, on an empty disk unless there is `data`, and sends clients to it. */
   async startNode({ id, proxy, data }) {
-    const options = { id, data, urls: proxy.urls, cluster: this.#cluster };
+    const monitorUrls = this.servers.map(({ monitorUrl }) => monitorUrl);
+    const options = { id, data, urls: proxy.urls, monitorUrls, cluster: this.#cluster };
     const node = await spawnNode(this.#t, { ...options, ...this.#nodeOptions });
     this.runs.push(Object.assign(node, { proxy }));
     this.nodes = [...this.nodes.filter((other) => other.id !== id), node];

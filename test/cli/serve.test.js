@@ -112,7 +112,9 @@ t.test('a signal ends a start that is waiting for NATS', async (t) => {
   await once(silent.listen(0, '127.0.0.1'), 'listening');
   t.teardown(() => silent.close());
   const nats = `nats://127.0.0.1:${silent.address().port}`;
-  const server = start(t, ['serve', '--port', '0', '--data', scratchFolder(), '--nats', nats]);
+  const server = start(t, ['serve', '--port', '0', '--data', scratchFolder(), '--nats', nats], {
+    env: { ACTORMESH_STORAGE_NATS_VERIFY_SYNC: 'false' },
+  });
   await once(silent, 'connection');
   t.equal(await server.kill('SIGTERM'), 0, 'it does not wait until the start fails');
   t.equal(server.stdout, '');

@@ -18,7 +18,13 @@ async function lone(t, args = [], { jetStream = true } = {}) {
 }
 
 const joinAt = (t, url, nats = {}, options = {}) =>
-  startMesh(t, { nats: url, workers: 1, runtime: { graceMs: 600 }, storage: { nats }, ...options });
+  startMesh(t, {
+    nats: url,
+    workers: 1,
+    runtime: { graceMs: 600 },
+    storage: { nats: { verifySync: false, ...nats } },
+    ...options,
+  });
 
 t.test('a server older than 2.12 is refused, with the reason', async (t) => {
   const old = createServer((socket) => {

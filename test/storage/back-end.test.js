@@ -44,7 +44,7 @@ t.test('a mesh starts only with the ports that hold it', async (t) => {
   await refuses(t, scratchFolder(), backEndOf({ meta }), /other data is not here/);
   await refuses(t, scratchFolder(), backEndOf({ ...memoryStorage(), meta }), /kept in .*\(meta\)/);
   const nats = (await closedUrl(t)).replace('http', 'nats');
-  await t.rejects(startMesh(t, { data, nats }), {
+  await t.rejects(startMesh(t, { data, nats, storage: { nats: { verifySync: false } } }), {
     code: 'CANNOT_JOIN',
     message: /holds an embedded mesh/,
   });

@@ -144,7 +144,7 @@ t.test('a meta stream that comes back without its writes confirms no more', asyn
 });
 
 t.test('a node stops when a stream comes back without its writes', async (t) => {
-  const storage = { nats: { cluster: 'stops', streams: 1 } };
+  const storage = { nats: { cluster: 'stops', streams: 1, verifySync: false } };
   const { api, server } = await startMesh(t, { nats: urlOf('least'), workers: 1, storage });
   await api.publish('before', event(1));
   await loseWrites(t, 'actormesh_stops_data0');
@@ -153,7 +153,7 @@ t.test('a node stops when a stream comes back without its writes', async (t) => 
 });
 
 t.test('when it is full, a publish gets 507 and a consumer is told to try again', async (t) => {
-  const storage = { nats: { cluster: 'tight', streams: 1 } };
+  const storage = { nats: { cluster: 'tight', streams: 1, verifySync: false } };
   const { api } = await startMesh(t, { nats: urlOf('tight'), workers: 1, storage });
   await api.admin('PUT', '/topics/a', { partitions: 1 });
   await api.subscribe('c', 'a');

@@ -4,6 +4,7 @@ import { shardOf, SHARDS } from '../../dist/src/actors/runtime/address.js';
 import { placeShards } from '../../dist/src/actors/runtime/placement.js';
 import { partitionAddress, subscriptionAddress } from '../../dist/src/actors/topics/protocol.js';
 import { DEFAULT_TENANT } from '../../dist/src/model/names.js';
+import { monitorUrlsOf } from '../../scripts/cluster/nats-servers.js';
 import { eventually } from './wait.js';
 import { spawnMesh } from './process.js';
 
@@ -17,10 +18,17 @@ export function freshClusterName() {
 }
 
 /** One node as a process of its own. Other options are those of `spawnMesh`. */
-export async function spawnNode(t, { id, urls, cluster, env, args = [], ...options }) {
+export async function spawnNode(
+  t,
+  { id, urls, monitorUrls = monitorUrlsOf(urls), cluster, env, args = [], ...options },
+) {
   const node = await spawnMesh(t, {
     args: ['--nats', urls.join(','), '--node-id', id, ...args],
-    env: { ACTORMESH_STORAGE_NATS_CLUSTER: cluster, ...env },
+    env: {
+      ACTORMESH_STORAGE_NATS_CLUSTER: cluster,
+      ACTORMESH_STORAGE_NATS_MONITOR_URLS: monitorUrls.join(),
+      ...env,
+    },
     ...options,
   });
   return Object.assign(node, { id });

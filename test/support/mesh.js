@@ -1,5 +1,6 @@
 import { pino } from 'pino';
 import { createServer } from '../../dist/src/index.js';
+import { monitorUrlsOf } from '../../scripts/cluster/nats-servers.js';
 import { ADMIN_TOKEN, Api } from './api.js';
 import { scratchFolder } from './folders.js';
 
@@ -14,9 +15,11 @@ export async function startMesh(t, options = {}, parts = {}) {
     { write: (line) => logs.push(JSON.parse(line)) },
   );
   const data = options.data ?? scratchFolder();
+  const monitorUrls = monitorUrlsOf([options.nats ?? []].flat());
+  const environment = { ACTORMESH_STORAGE_NATS_MONITOR_URLS: monitorUrls.join() };
   const server = await createServer(
     { host: '127.0.0.1', port: 0, workers: 2, adminToken: ADMIN_TOKEN, ...options, data },
-    { environment: {}, logger, ...parts },
+    { environment, logger, ...parts },
   );
   t.teardown(() => server.close());
   return { server, api: new Api(server.url), data, logs };

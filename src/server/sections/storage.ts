@@ -1,11 +1,23 @@
 import { z } from 'zod';
-import { count, file, section, text } from './fields.js';
+import { count, file, section, text, webUrl } from './fields.js';
 
 const nats = z.strictObject({
   servers: z
     .array(text)
     .default([])
     .describe('`--nats`. URLs such as `nats://host:4222`, or `tls://host:4222` to insist on TLS.'),
+  monitorUrls: z
+    .array(webUrl)
+    .default([])
+    .describe(
+      "Each server's monitoring port, such as `http://host:8222`, where a starting node [sees that it syncs each write](cluster.md#syncing).",
+    ),
+  verifySync: z
+    .boolean()
+    .default(true)
+    .describe(
+      'With `false` a node starts without that check, and a power cut may lose confirmed events.',
+    ),
   cluster: z
     .string()
     .regex(/^[A-Za-z0-9-]{1,32}$/, 'must be 1 to 32 letters, digits or dashes')

@@ -28,6 +28,7 @@ interface StreamConfig {
   readonly max_bytes: number;
   readonly max_msgs: number;
   readonly discard: 'old' | 'new';
+  readonly persist_mode?: string;
 }
 
 /** Where an actor's chain is: a stream, and what its subjects start with. */
@@ -126,6 +127,12 @@ async function ensureStream(nats: Nats, config: { name: string }): Promise<Strea
 
 /** Somebody may have given the stream a limit since it was created. */
 function checkKeepsMessages(config: StreamConfig): void {
+  if (config.persist_mode === 'async') {
+    throw new MeshError(
+      'CANNOT_JOIN',
+      `the JetStream stream ${config.name} has persist_mode async, so it confirms writes that are on no disk; let the mesh create its own streams`,
+    );
+  }
   const dropping =
     config.discard === 'old'
       ? (['max_age', 'max_bytes', 'max_msgs'] as const)

@@ -100,6 +100,11 @@ export class Nats implements Bus {
     return this.#outages;
   }
 
+  /** Of the server that it is connected to, or last was. */
+  get serverId(): string {
+    return this.#connection.info?.server_id ?? '';
+  }
+
   /** Whether the server is one of several. */
   get isClustered(): boolean {
     return this.#connection.info?.cluster !== undefined;
