@@ -76,7 +76,11 @@ function addTopics(topics: Command): void {
     .alias('set')
     .description('create a topic, or change its settings')
     .option('--partitions <count>', 'fixed once the topic exists', count)
-    .option('--retention <age>', 'such as 12h or 30d, or unlimited', orUnlimited(duration))
+    .option(
+      '--retention <age>',
+      'a hard limit such as 12h or 30d, or unlimited, or default',
+      (text) => (text === 'default' ? text : orUnlimited(duration)(text)),
+    )
     .option(
       '--retention-size <size>',
       'per partition, such as 2GiB, or unlimited',

@@ -7,6 +7,8 @@ import { formatDuration, formatSize } from './units.js';
 
 interface Summary extends TopicSettings {
   readonly name: string;
+  readonly retentionMs: number | null;
+  readonly retentionIsDefault: boolean;
   readonly createdAt: string;
 }
 
@@ -25,7 +27,7 @@ interface Report extends Summary {
 
 interface DefineOptions extends AdminOptions {
   readonly partitions?: number;
-  readonly retention?: number | 'unlimited';
+  readonly retention?: number | 'unlimited' | 'default';
   readonly retentionSize?: number | 'unlimited';
   readonly framing?: { readonly value: unknown };
 }
@@ -33,7 +35,7 @@ interface DefineOptions extends AdminOptions {
 const TOPIC_COLUMNS: Columns<Summary> = {
   TOPIC: ({ name }) => name,
   PARTITIONS: ({ partitions }) => partitions,
-  RETENTION: ({ retentionMs }) => formatDuration(retentionMs),
+  RETENTION: retentionOf,
   'RETENTION SIZE': ({ retentionBytes }) => formatSize(retentionBytes),
   CREATED: ({ createdAt }) => createdAt,
 };
@@ -76,11 +78,15 @@ async function request<T>(name: string, options: AdminOptions, call?: Call): Pro
   return (await adminRemote(options)).json<T>(`/admin/topics/${encodeURIComponent(name)}`, call);
 }
 
+function retentionOf({ retentionMs, retentionIsDefault }: Summary): string {
+  return formatDuration(retentionMs) + (retentionIsDefault ? ', or until settled' : '');
+}
+
 function describe(topic: Report): string[] {
   return details({
     Topic: topic.name,
     Partitions: topic.partitions,
-    Retention: formatDuration(topic.retentionMs),
+    Retention: retentionOf(topic),
     'Retention size': formatSize(topic.retentionBytes),
     ...(topic.framing && { Framing: JSON.stringify(topic.framing) }),
     Events: topic.events,

@@ -21,6 +21,7 @@ export interface TopicSummary {
   readonly name: string;
   readonly partitions: number;
   readonly retentionMs: number | null;
+  readonly retentionIsDefault: boolean;
   readonly createdAt: string;
 }
 

@@ -8,8 +8,10 @@ import { liveTail } from './tail.js';
 import { linkTo, type Scene, type View } from './view.js';
 import { card, type Column, empty, heading, stat, table } from './widgets.js';
 
-const retentionOf = ({ retentionMs }: TopicSummary) =>
-  retentionMs === null ? 'for ever' : duration(retentionMs);
+const retentionOf = ({ retentionMs, retentionIsDefault }: TopicSummary) =>
+  retentionMs === null
+    ? 'for ever'
+    : duration(retentionMs) + (retentionIsDefault ? ', or until settled' : '');
 
 const COLUMNS: readonly Column<TopicSummary>[] = [
   { title: 'Topic', cell: ({ name }) => h('a', { href: linkTo('topics', name) }, name) },

@@ -3,8 +3,11 @@ import type { Framing } from './framing.js';
 export interface TopicSettings {
   /** Fixed when the topic is created, since it decides where each key goes. */
   readonly partitions: number;
-  /** Null keeps events for ever. */
-  readonly retentionMs: number | null;
+  /**
+   * A number is a hard limit, and null keeps events for ever. The default keeps them for
+   * `DEFAULT_RETENTION_MS`, and after that for as long as they are unsettled.
+   */
+  readonly retentionMs: number | null | 'default';
   /** For each partition. Null sets no limit. */
   readonly retentionBytes: number | null;
   /** Without one, data is delivered as it came. */
@@ -30,11 +33,18 @@ export interface Topic extends TopicSettings {
   readonly createdAtMs: number;
 }
 
+export const DEFAULT_RETENTION_MS = 7 * 24 * 3_600_000;
+
 export const DEFAULT_TOPIC_SETTINGS: TopicSettings = {
   partitions: 4,
-  retentionMs: 7 * 24 * 3_600_000,
+  retentionMs: 'default',
   retentionBytes: null,
 };
+
+/** The age at which an event is removed even if nobody has read it, or Infinity. */
+export function ageLimitMs({ retentionMs }: TopicSettings): number {
+  return typeof retentionMs === 'number' ? retentionMs : Infinity;
+}
 
 /** A consumer keeps a request parked at each partition that it reads. */
 export const PARTITIONS_MAX = 1024;

@@ -1,5 +1,5 @@
 import type { Subscription } from '../../model/subscription.js';
-import type { BrokerTopic, Topic } from '../../model/topic.js';
+import { type BrokerTopic, DEFAULT_RETENTION_MS, type Topic } from '../../model/topic.js';
 import { defineFormat } from '../../storage/ports/format.js';
 
 // How topics, subscriptions and their members are kept in the meta store.
@@ -16,7 +16,11 @@ export const TOPICS = 'topic/';
 export const SUBSCRIPTIONS = 'subscription/';
 export const MEMBERS = 'member/';
 
-export const topicFormat = defineFormat<Topic>('a topic', 1);
+export const topicFormat = defineFormat<Topic>('a topic', 2, (stored) => {
+  // Version 1 held the default retention as a number.
+  const topic = stored as Topic;
+  return topic.retentionMs === DEFAULT_RETENTION_MS ? { ...topic, retentionMs: 'default' } : topic;
+});
 export const leftoverFormat = defineFormat<BrokerTopic>("a deleted topic's leftover", 1);
 export const subscriptionFormat = defineFormat<Subscription>('a subscription', 1);
 export const memberFormat = defineFormat<Member>("a subscription's member", 1);

@@ -1,3 +1,4 @@
+import { ageLimitMs } from '../../model/topic.js';
 import { defineFormat } from '../../storage/ports/format.js';
 import type { Actor, ActorContext } from '../runtime/actor.js';
 import { Waiters } from '../runtime/waiters.js';
@@ -42,7 +43,7 @@ export async function startLite(
 
   function retentionMs(): number {
     const parent = setup.catalog.topic(tenant, id.slice(0, id.indexOf('*')));
-    return (parent ?? setup.topicDefaults).retentionMs ?? Infinity;
+    return ageLimitMs(parent ?? setup.topicDefaults);
   }
 
   /** Taken events stay for the retry window, since the log is where their digests are. */

@@ -3,7 +3,12 @@ import { agentOfInbox } from '../../model/agents/agent.js';
 import { groupBy } from '../../model/collections.js';
 import { MeshError } from '../../model/errors.js';
 import { isDeadLetterTopic } from '../../model/names.js';
-import type { BrokerTopic, Topic, TopicSettings } from '../../model/topic.js';
+import {
+  type BrokerTopic,
+  DEFAULT_TOPIC_SETTINGS,
+  type Topic,
+  type TopicSettings,
+} from '../../model/topic.js';
 import { updateMeta } from '../../storage/ports/meta-update.js';
 import type { Actor, ActorContext } from '../runtime/actor.js';
 import type { Letter } from '../runtime/mail.js';
@@ -34,7 +39,9 @@ export function startTopic(context: ActorContext, setup: TopicsSetup): Actor<Top
     // With one partition, dead letters are listed in the order in which they died, and the
     // instances of an agent take turns at its inbox.
     const isOneQueue = isDeadLetterTopic(name) || agentOfInbox(name) !== undefined;
-    const defaults = { ...setup.topicDefaults, ...(isOneQueue && { partitions: 1 }) };
+    // Only a limit that is set on the dead-letter topic itself may remove dead letters.
+    const base = isDeadLetterTopic(name) ? DEFAULT_TOPIC_SETTINGS : setup.topicDefaults;
+    const defaults = { ...base, ...(isOneQueue && { partitions: 1 }) };
     const identity = { tenant, name, incarnation: clock.randomId(), createdAtMs: clock.now() };
     const wanted = { ...identity, ...defaults, ...settings };
     if (!storage.broker) return wanted;
@@ -46,8 +53,7 @@ export function startTopic(context: ActorContext, setup: TopicsSetup): Actor<Top
       name,
       wanted.partitions,
     );
-    const retentionMs = isTrimmed(inBroker) ? wanted.retentionMs : null;
-    return merge({ ...wanted, inBroker, partitions, retentionMs, retentionBytes: null }, settings);
+    return merge({ ...wanted, inBroker, partitions, retentionBytes: null }, settings);
   }
 
   function isTrimmed({ isAttached }: Pick<BrokerTopic, 'isAttached'>): boolean {
@@ -58,7 +64,8 @@ export function startTopic(context: ActorContext, setup: TopicsSetup): Actor<Top
     inBroker: Pick<BrokerTopic, 'isAttached'>,
     { retentionMs, retentionBytes }: Partial<TopicSettings>,
   ): void {
-    if (inBroker.isAttached && (retentionMs || retentionBytes))
+    const hasAgeLimit = typeof retentionMs === 'number';
+    if (inBroker.isAttached && (hasAgeLimit || retentionBytes))
       throw new MeshError(
         'TOPIC_CONFLICT',
         'the mesh did not create this topic, and never trims it; set its retention in the broker',
@@ -68,7 +75,7 @@ export function startTopic(context: ActorContext, setup: TopicsSetup): Actor<Top
         'NOT_SUPPORTED',
         'retentionBytes needs the size of a log, which a broker does not give; use retentionMs',
       );
-    if (retentionMs && !isTrimmed(inBroker))
+    if (hasAgeLimit && !isTrimmed(inBroker))
       throw new MeshError(
         'NOT_SUPPORTED',
         'retentionMs needs the capability "trims", which this broker lacks; set its own retention',
@@ -78,6 +85,7 @@ export function startTopic(context: ActorContext, setup: TopicsSetup): Actor<Top
   function merge(topic: Topic, settings: Partial<TopicSettings>): Topic {
     if (topic.inBroker) checkRetention(topic.inBroker, settings);
     const merged = { ...topic, ...settings };
+    if (topic.inBroker && !isTrimmed(topic.inBroker)) merged.retentionMs = null;
     if (merged.partitions !== topic.partitions) {
       throw new MeshError(
         'TOPIC_CONFLICT',

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import type { TopicReport } from '../../mesh/index.js';
 import { sum } from '../../model/collections.js';
-import { PARTITIONS_MAX, type Topic } from '../../model/topic.js';
+import { DEFAULT_RETENTION_MS, PARTITIONS_MAX, type Topic } from '../../model/topic.js';
 import { contextOf, type Routes } from '../routing.js';
 import { status } from '../schemas.js';
 import { framing } from './framing.js';
@@ -9,13 +9,20 @@ import { adminSchema } from './route-options.js';
 
 const settings = z.strictObject({
   partitions: z.int().min(1).max(PARTITIONS_MAX),
-  retentionMs: z.int().min(1).nullable(),
+  retentionMs: z
+    .union([z.int().min(1), z.literal('default')], {
+      error: 'must be a whole number above 0, "default" or null',
+    })
+    .nullable()
+    .meta({ description: 'A number is a hard limit, which also removes unsettled events' }),
   retentionBytes: z.int().min(1).nullable().meta({ description: 'For each partition' }),
   framing: framing.nullable(),
 });
 const summary = z.object({
   name: z.string(),
   ...settings.shape,
+  retentionMs: z.int().nullable(),
+  retentionIsDefault: z.boolean().meta({ description: 'Then age removes only settled events' }),
   framing: z.looseObject({ mode: z.string() }).nullable(),
   broker: z.object({ topic: z.string(), attached: z.boolean() }).optional(),
   createdAt: z.string(),
@@ -41,7 +48,8 @@ function toSummary({
   return {
     name,
     partitions,
-    retentionMs,
+    retentionMs: retentionMs === 'default' ? DEFAULT_RETENTION_MS : retentionMs,
+    retentionIsDefault: retentionMs === 'default',
     retentionBytes,
     framing: framing ?? null,
     broker: inBroker && { topic: inBroker.name, attached: inBroker.isAttached },

@@ -54,10 +54,13 @@ const topicDefaults = z.strictObject({
     .max(PARTITIONS_MAX)
     .default(DEFAULT_TOPIC_SETTINGS.partitions)
     .describe('Partitions of a new topic, up to 1,024.'),
-  retentionMs: count
+  retentionMs: z
+    .union([count, z.literal('default')])
     .nullable()
     .default(DEFAULT_TOPIC_SETTINGS.retentionMs)
-    .describe('How long a new topic keeps events (7 days). `null` is for ever.'),
+    .describe(
+      'How long a new topic keeps events. A number is [a hard limit](delivery.md#retention), and `null` is for ever. The default is 7 days, or until they are settled.',
+    ),
   retentionBytes: count
     .nullable()
     .default(DEFAULT_TOPIC_SETTINGS.retentionBytes)

@@ -51,6 +51,11 @@ export class Cursor {
     return this.#position;
   }
 
+  /** Every offset before this is settled. */
+  get settledBefore(): number {
+    return this.#entries.keys().next().value ?? this.#position;
+  }
+
   get size(): number {
     return this.#entries.size;
   }

@@ -14,9 +14,7 @@ export async function reportOn(
   const unread = Math.max(0, log.extent.endOffset - cursor.position);
   const isFull = entries.length >= unsettledMax;
   const [oldest] =
-    entries.length + unread > 0
-      ? await log.reader.lookUp([entries[0]?.offset ?? cursor.position])
-      : [];
+    entries.length + unread > 0 ? await log.reader.lookUp([cursor.settledBefore]) : [];
 
   const culprit = isFull && cursor.policy.ordering !== 'none' && headOfLongestLane(entries);
   const blocking = entries.filter((entry) => entry.phase === 'blocked' && entry !== culprit);
@@ -24,7 +22,7 @@ export async function reportOn(
 
   return {
     ...cursor.counts,
-    settledBefore: entries[0]?.offset ?? cursor.position,
+    settledBefore: cursor.settledBefore,
     unread,
     unsettled: entries.length,
     inFlight: entries.filter(({ phase }) => phase === 'leased').length,

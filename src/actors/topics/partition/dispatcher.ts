@@ -72,6 +72,10 @@ export class Dispatcher {
     return this.#subscription;
   }
 
+  get topic(): string {
+    return this.#options.topic;
+  }
+
   get cursor(): Cursor {
     return this.#cursor;
   }

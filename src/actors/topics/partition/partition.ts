@@ -58,9 +58,15 @@ export class Partition implements Actor<PartitionProtocol> {
     this.#index = partition;
     this.#log = log;
     this.#chains = new PublishChains(context.clock);
-    this.#retention = new Retention(context, log, setup.retentionGraceMs);
     this.#tails = new Tails(context, log, setup.limits);
     this.#desk = new DeadLetterDesk(context, log, setup.catalog);
+    this.#retention = new Retention({
+      context,
+      log,
+      desk: this.#desk,
+      dispatchers: this.#dispatchers,
+      graceMs: setup.retentionGraceMs,
+    });
   }
 
   static async start(context: ActorContext, setup: TopicsSetup): Promise<Partition> {
@@ -138,15 +144,20 @@ export class Partition implements Actor<PartitionProtocol> {
       });
     },
     browseDeadLetters: (query) => this.#asOwner(this.#desk.browse(query)),
-    resolveDeadLetters: (query) => this.#asOwner(this.#desk.resolve(query)),
+    resolveDeadLetters: (query) => {
+      this.#retention.reconsider();
+      return this.#asOwner(this.#desk.resolve(query));
+    },
   };
 
   async beginTurn(): Promise<void> {
     this.#followCatalog();
     this.#noteLosses();
-    if (!this.#topic || this.#context.clock.now() < this.#retention.dueAtMs(this.#topic)) return;
-    const dispatchers = [...this.#dispatchers.values()];
-    await this.#retention.apply(this.#topic, dispatchers);
+    const dueAtMs = this.#topic ? this.#retention.dueAtMs(this.#topic) : Infinity;
+    if (this.#context.clock.now() < dueAtMs) return;
+    // A subscription that has just been confirmed holds the default retention back too.
+    if (this.#topic?.retentionMs === 'default') await this.#refresh();
+    if (this.#topic) await this.#retention.apply(this.#topic);
     this.#noteLosses();
   }
 
@@ -218,10 +229,19 @@ export class Partition implements Actor<PartitionProtocol> {
       log: this.#log,
       topic: this.#topic?.name ?? '',
       unsettledMax: this.#setup.limits.unsettledOffsets,
-      startOf: ({ starts }) => starts[this.#incarnation]?.[this.#index] ?? 0,
+      startOf: (current) => this.#startOf(current),
     });
     this.#dispatchers.set(subscription.incarnation, dispatcher);
     return dispatcher;
+  }
+
+  /** What the default retention took between locating a start and storing it was nobody's loss. */
+  #startOf({ starts }: Subscription): number {
+    const start = starts[this.#incarnation]?.[this.#index] ?? 0;
+    const topic = this.#topic;
+    const losesNothing =
+      topic?.retentionMs === 'default' && !topic.retentionBytes && !topic.inBroker;
+    return losesNothing ? Math.max(start, this.#log.extent.firstOffset) : start;
   }
 
   async #catchUpWithLog(): Promise<void> {

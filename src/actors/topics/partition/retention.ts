@@ -1,8 +1,11 @@
-import type { TopicSettings } from '../../../model/topic.js';
+import { isDeadLetterTopic } from '../../../model/names.js';
+import { ageLimitMs, DEFAULT_RETENTION_MS, type Topic } from '../../../model/topic.js';
 import { defineFormat } from '../../../storage/ports/format.js';
 import type { ActorContext } from '../../runtime/actor.js';
 import type { Cursor } from '../cursor/cursor.js';
 import type { PartitionLog } from '../log/partition-log.js';
+import type { DeadLetterPage } from '../protocol.js';
+import type { DeadLetterDesk } from './dead-letter-desk.js';
 import type { Dispatcher } from './dispatcher.js';
 
 /** Each trim is a write of its own, so a little is allowed to gather. */
@@ -14,74 +17,129 @@ const OVERSHOOT_MAX = 1.25;
 const waitFormat = defineFormat<{ offset: number; sinceMs: number }>("retention's wait", 1);
 const WAIT_KEY = 'retention-wait';
 
+export interface RetentionOptions {
+  readonly context: ActorContext;
+  readonly log: PartitionLog;
+  readonly desk: DeadLetterDesk;
+  readonly dispatchers: ReadonlyMap<string, Dispatcher>;
+  readonly graceMs: number;
+}
+
 /**
- * Trims a partition by age and size. It may take events that a subscription never got, but not one
- * that was delivered and is unsettled: it waits for that, and at last has it dead-lettered.
+ * Trims a partition. The default retention takes old events, but stops at the first that a
+ * subscription has not settled, and at the first unresolved dead letter. A limit that an operator
+ * set takes those too, and says so. It waits only for an event that was delivered and is
+ * unsettled, and at last has that dead-lettered.
  */
 export class Retention {
-  readonly #context: ActorContext;
-  readonly #log: PartitionLog;
-  readonly #graceMs: number;
+  readonly #options: RetentionOptions;
   #restUntilMs = 0;
   #isWaiting = false;
+  /** How far the cursors were when the default retention found nothing that it may take. */
+  #heldAt: number | undefined;
 
-  constructor(context: ActorContext, log: PartitionLog, graceMs: number) {
-    this.#context = context;
-    this.#log = log;
-    this.#graceMs = graceMs;
+  constructor(options: RetentionOptions) {
+    this.#options = options;
   }
 
-  dueAtMs({ retentionMs, retentionBytes }: TopicSettings): number {
-    const { bytes, oldestMs } = this.#log.extent;
-    const maxBytes = retentionBytes ?? Infinity;
+  dueAtMs(topic: Topic): number {
+    const { bytes, oldestMs } = this.#options.log.extent;
+    const maxBytes = topic.retentionBytes ?? Infinity;
     if (bytes > OVERSHOOT_MAX * maxBytes && !this.#isWaiting) return 0;
-    const dueAtMs = bytes > maxBytes ? 0 : oldestMs + (retentionMs ?? Infinity) + 1;
-    return Math.max(dueAtMs, this.#restUntilMs);
+    const isHeld = this.#heldAt !== undefined && this.#settledBefore() <= this.#heldAt;
+    const keepMs =
+      topic.retentionMs === 'default' && !isHeld ? DEFAULT_RETENTION_MS : ageLimitMs(topic);
+    return Math.max(bytes > maxBytes ? 0 : oldestMs + keepMs + 1, this.#restUntilMs);
   }
 
-  /** Must see only committed cursors: a trim is not undone if the turn fails. */
-  async apply(settings: TopicSettings, dispatchers: readonly Dispatcher[]): Promise<void> {
-    const { clock, state } = this.#context;
-    const nowMs = clock.now();
-    const cut = await this.#findCut(settings, nowMs);
-    const pinning = dispatchers.filter(({ cursor }) => firstSent(cursor) < cut);
-    const pin = Math.min(cut, ...pinning.map(({ cursor }) => firstSent(cursor)));
+  /** Call it when dead letters have been resolved. */
+  reconsider(): void {
+    this.#heldAt = undefined;
+  }
 
-    const before = this.#log.extent.firstOffset;
-    if (pin > before) await this.#log.trim(pin);
-    const hasMore = this.#log.extent.firstOffset > before && this.#log.extent.firstOffset < pin;
-    this.#restUntilMs = hasMore ? 0 : nowMs + INTERVAL_MS;
-    this.#isWaiting = pinning.length > 0;
-    if (!this.#isWaiting) {
-      state.delete(WAIT_KEY);
-      return;
-    }
+  /**
+   * Must see every confirmed subscription, and only committed cursors: a trim is not undone if the
+   * turn fails.
+   */
+  async apply(topic: Topic): Promise<void> {
+    const { context, log, desk, dispatchers } = this.#options;
+    const nowMs = context.clock.now();
+    const overLimit = await this.#endOfExcess(topic, nowMs);
+    const old =
+      topic.retentionMs === 'default' ? await log.locate(nowMs - DEFAULT_RETENTION_MS) : 0;
+    const letters: DeadLetterPage = isDeadLetterTopic(topic.name)
+      ? await desk.browse({ fromOffset: 0, endOffset: Math.max(overLimit, old), max: Infinity })
+      : { entries: [], nextOffset: Infinity };
+    const settledBefore = this.#settledBefore();
+    const neededFrom = Math.min(settledBefore, letters.entries[0]?.offset ?? Infinity);
+    const sentFrom = [...dispatchers.values()].reduce(
+      (offset, { cursor }) => Math.min(offset, firstSent(cursor)),
+      Infinity,
+    );
+    const cut = Math.max(Math.min(overLimit, sentFrom), Math.min(old, neededFrom));
 
+    const before = log.extent.firstOffset;
+    // No further than the dead letters have been read, so that each one that goes is reported.
+    if (cut > before) await log.trim(Math.min(cut, letters.nextOffset));
+    const { firstOffset } = log.extent;
+    this.#restUntilMs = firstOffset > before && firstOffset < cut ? 0 : nowMs + INTERVAL_MS;
+    this.#heldAt = firstOffset === before && neededFrom < old ? settledBefore : undefined;
+    this.#loseDeadLetters(
+      topic,
+      letters.entries.filter(({ offset }) => offset < firstOffset).length,
+    );
+
+    this.#isWaiting = sentFrom < overLimit;
+    if (this.#isWaiting) this.#waitForSent(sentFrom, overLimit, nowMs);
+    else context.state.delete(WAIT_KEY);
+  }
+
+  /** Counts and logs the events before an offset that a subscription will now never get. */
+  loseBefore(offset: number, { cursor, subscription, topic }: Dispatcher): void {
+    const count = cursor.loseUnsentBefore(offset);
+    if (count === 0) return;
+    const { logger, tenant, fence } = this.#options.context;
+    logger.error(
+      { tenant, topic, actor: fence.actor, subscriptionId: subscription.id, count },
+      'a retention limit removed events that a subscription had not read',
+    );
+  }
+
+  #loseDeadLetters({ tenant, name: topic }: Topic, count: number): void {
+    if (count === 0) return;
+    const { logger, meter } = this.#options.context;
+    meter.count('retention_lost_events', { tenant, topic }, count);
+    logger.error({ tenant, topic, count }, 'a retention limit removed unresolved dead letters');
+  }
+
+  #waitForSent(sentFrom: number, overLimit: number, nowMs: number): void {
+    const { context, dispatchers, graceMs } = this.#options;
+    const pinning = [...dispatchers.values()].filter(({ cursor }) => firstSent(cursor) < overLimit);
     // Skipping ahead keeps a slow consumer from holding the log back for ever.
-    for (const dispatcher of pinning) this.loseBefore(cut, dispatcher);
-    const wait = state.get(WAIT_KEY, waitFormat);
-    if (!wait || wait.offset <= pin) {
-      state.set(WAIT_KEY, waitFormat, { offset: cut, sinceMs: nowMs });
-    } else if (nowMs - wait.sinceMs >= this.#graceMs) {
+    for (const dispatcher of pinning) this.loseBefore(overLimit, dispatcher);
+    const wait = context.state.get(WAIT_KEY, waitFormat);
+    if (!wait || wait.offset <= sentFrom) {
+      context.state.set(WAIT_KEY, waitFormat, { offset: overLimit, sinceMs: nowMs });
+    } else if (nowMs - wait.sinceMs >= graceMs) {
       for (const { cursor } of pinning) cursor.doomSentBefore(wait.offset, 'retention');
     }
   }
 
-  /** Counts and logs the events before an offset that a subscription will now never get. */
-  loseBefore(offset: number, { cursor, subscription }: Dispatcher): void {
-    const count = cursor.loseUnsentBefore(offset);
-    if (count === 0) return;
-    this.#context.logger.warn(
-      { actor: this.#context.fence.actor, subscriptionId: subscription.id, count },
-      'retention removed events that a subscription had not read',
-    );
-  }
-
-  async #findCut({ retentionMs, retentionBytes }: TopicSettings, nowMs: number): Promise<number> {
-    const log = this.#log;
-    const byAge = retentionMs === null ? 0 : await log.locate(nowMs - retentionMs);
+  /** The offset before which events are past a limit that an operator set. */
+  async #endOfExcess(topic: Topic, nowMs: number): Promise<number> {
+    const { log } = this.#options;
+    const { retentionBytes } = topic;
+    const maxAgeMs = ageLimitMs(topic);
+    const byAge = maxAgeMs === Infinity ? 0 : await log.locate(nowMs - maxAgeMs);
     const isTooLarge = retentionBytes !== null && log.extent.bytes > retentionBytes;
     return Math.max(byAge, isTooLarge ? await log.seek({ lastBytes: retentionBytes }) : 0);
+  }
+
+  #settledBefore(): number {
+    let offset = Infinity;
+    for (const { cursor } of this.#options.dispatchers.values())
+      offset = Math.min(offset, cursor.settledBefore);
+    return offset;
   }
 }
 
