@@ -4,7 +4,7 @@ import { type AdminOptions, adminRemote } from './admin.js';
 import { report } from './output.js';
 import { type Call, RemoteError } from './remote.js';
 import { type Columns, details, table } from './table.js';
-import { counted, formatDuration } from './units.js';
+import { counted, formatDuration, formatSize } from './units.js';
 
 const PATH = '/admin/subscriptions';
 /** A backlog costs the server a question to each partition, so only a few are asked at once. */
@@ -129,6 +129,7 @@ function describe(found: Report): string[] {
     'Back-off': `${formatDuration(found.backoffMs)} to ${formatDuration(found.maxBackoffMs)}`,
     Backlog: found.backlog,
     'In flight': found.inFlight,
+    Retained: formatSize(found.retainedBytes),
     'Oldest unacked': oldestOf(found),
     'Dead-lettered': found.deadLettered,
     Expired: found.expired,

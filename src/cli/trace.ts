@@ -18,6 +18,7 @@ interface Found {
   readonly offset: number;
   readonly storedAt: string;
   readonly replay: boolean;
+  readonly removed: boolean;
   readonly event: { id: string; type: string; partitionkey?: unknown };
   readonly subscriptions: readonly {
     name: string;
@@ -59,6 +60,7 @@ function linesOf({
   offset,
   storedAt,
   replay,
+  removed,
   event,
   subscriptions,
 }: Found): string[] {
@@ -66,7 +68,7 @@ function linesOf({
   const rows =
     subscriptions.length > 0 ? table(COLUMNS, subscriptions) : ['the topic has no subscription'];
   return [
-    `${event.id} (${event.type}${key}) ${replay ? 'replayed' : 'stored'} ${storedAt} in ${topic}, partition ${partition}, offset ${offset}`,
+    `${event.id} (${event.type}${key}) ${replay ? 'replayed' : 'stored'} ${storedAt} in ${topic}, partition ${partition}, offset ${offset}${removed ? ', and since removed' : ''}`,
     ...rows.map((row) => `  ${row}`),
     '',
   ];

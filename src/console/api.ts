@@ -7,6 +7,7 @@ export interface SubscriptionFigures {
   readonly inFlight: number;
   readonly blockedKeys: number;
   readonly deadLettered: number;
+  readonly lostToRetention: number;
   readonly oldestUnackedAgeMs: number | null;
 }
 

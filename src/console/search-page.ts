@@ -11,6 +11,7 @@ const TONES: Record<string, Tone> = {
   waiting: 'warn',
   blocked: 'bad',
   dead: 'bad',
+  lost: 'bad',
 };
 
 interface Fate {
@@ -28,6 +29,7 @@ interface Found {
   readonly offset: number;
   readonly storedAt: string;
   readonly replay: boolean;
+  readonly removed: boolean;
   readonly traceparent?: string;
   readonly event: CloudEvent;
   readonly subscriptions: readonly Fate[];
@@ -38,6 +40,7 @@ function cardOf(found: Found, scene: Scene): HTMLElement {
   const facts = [
     `${found.replay ? 'replayed' : 'stored'} ${moment(storedAt)}`,
     `partition ${partition}, offset ${count(offset)}`,
+    found.removed && 'since removed',
     event.partitionkey !== undefined && `key ${String(event.partitionkey)}`,
     traceparent && `trace ${traceparent.slice(3, 35)}`,
   ];

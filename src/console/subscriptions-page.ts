@@ -94,6 +94,12 @@ export function subscriptionTable(rows: readonly SubscriptionFigures[], scene: S
         cell: ({ topic, deadLettered: dead }) =>
           dead > 0 ? topicLink('dead-letters', topic, count(dead)) : '0',
       },
+      {
+        title: 'Lost',
+        kind: 'number',
+        cell: ({ lostToRetention: lost }) =>
+          lost > 0 ? badge(`${count(lost)} to retention`, 'bad') : '0',
+      },
       { title: '', kind: 'actions', cell: (row) => actionsFor(row, scene) },
     ],
     rows,

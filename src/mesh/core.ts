@@ -3,6 +3,7 @@ import type { Access, RequestContext } from '../security/gate/index.js';
 import type { Bridge } from './agents/bridge/bridge.js';
 import type { OpenTasks } from './agents/open-tasks.js';
 import type { Backlogs } from './backlogs.js';
+import type { FullDisk } from './full-disk.js';
 import type { OpenRequests } from './open-requests.js';
 import type { MeshParts } from './parts.js';
 import type { Writer } from './writer.js';
@@ -13,9 +14,18 @@ export interface Core extends MeshParts {
   readonly openTasks: OpenTasks;
   readonly bridge: Bridge;
   readonly backlogs: Backlogs;
+  readonly fullDisk: FullDisk;
   readonly writer: Writer;
   /** For a definition that nodes act on without asking its owner: has them all catch up. */
   readonly spreadDefinitions: Consult<null, void>;
+}
+
+/** For a write that does not go through the writer. */
+export async function checkDisk(
+  { writer, fullDisk }: Core,
+  context: RequestContext,
+): Promise<void> {
+  await writer.checkDisk().catch((error: unknown) => fullDisk.rethrow(context, error));
 }
 
 export async function checkAdmin(

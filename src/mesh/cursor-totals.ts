@@ -6,7 +6,10 @@ export interface CursorTotals {
   readonly backlog: number;
   readonly inFlight: number;
   readonly oldestUnackedAgeMs: number | null;
+  /** An estimate of the disk that it keeps from the default retention. */
+  readonly retainedBytes: number;
   readonly deadLettered: number;
+  readonly lostToRetention: number;
 }
 
 /** Adds up the cursors of one subscription. */
@@ -19,6 +22,8 @@ export function totalsOf(reports: readonly CursorReport[], nowMs: number): Curso
     backlog: sum(reports, ({ unread, unsettled }) => unread + unsettled),
     inFlight: sum(reports, ({ inFlight }) => inFlight),
     oldestUnackedAgeMs: oldestMs === Infinity ? null : Math.max(0, nowMs - oldestMs),
+    retainedBytes: sum(reports, ({ retainedBytes }) => retainedBytes),
     deadLettered: sum(reports, ({ deadLettered }) => deadLettered),
+    lostToRetention: sum(reports, ({ lostToRetention }) => lostToRetention),
   };
 }

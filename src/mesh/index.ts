@@ -16,6 +16,7 @@ import { Consuming } from './consuming.js';
 import { checkAdmin, type Core } from './core.js';
 import { DeadLetterAdmin } from './dead-letter-admin.js';
 import { EventSearch } from './event-search.js';
+import { FullDisk } from './full-disk.js';
 import { GateAdmin } from './gate-admin.js';
 import { Monitoring } from './monitoring.js';
 import { OpenRequests } from './open-requests.js';
@@ -75,12 +76,14 @@ export class Mesh {
 
   constructor(parts: MeshParts) {
     const openTasks = new OpenTasks(parts);
+    const backlogs = new Backlogs(parts, openTasks);
     const core = {
       ...parts,
       openRequests: new OpenRequests(parts.limits.openRequests),
       openTasks,
       bridge: new Bridge(parts),
-      backlogs: new Backlogs(parts, openTasks),
+      backlogs,
+      fullDisk: new FullDisk(parts, backlogs),
       writer: new Writer(parts),
       spreadDefinitions: parts.node.council.define('definitions', () => parts.catalog.fresh()),
     };

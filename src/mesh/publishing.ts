@@ -61,7 +61,7 @@ export async function observePublish<Result extends Receipt | undefined>(
     const code = codeOf(error);
     meter.count('refused_events', { tenant, code }, events.length);
     endSpans?.(code);
-    throw error;
+    return await core.fullDisk.rethrow(context, error);
   } finally {
     release?.();
   }

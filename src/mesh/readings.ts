@@ -40,6 +40,9 @@ export function backlogReadings(backlogs: readonly Backlog[]): Reading[] {
     reading('in_flight', 'Deliveries that are open', (group) =>
       sum(group, ({ inFlight }) => inFlight),
     ),
+    reading('retained_bytes', 'About how much of the logs it has yet to settle', (group) =>
+      sum(group, ({ retainedBytes }) => retainedBytes),
+    ),
     reading('blocked_keys', 'Keys that wait for an operator', (group) =>
       sum(group, ({ blockedKeys }) => blockedKeys),
     ),

@@ -28,7 +28,6 @@ export interface BlockedKey {
 export interface Progress extends CursorTotals {
   readonly blockedKeys: readonly BlockedKey[];
   readonly expired: number;
-  readonly lostToRetention: number;
   readonly unreadable: number;
 }
 
@@ -142,7 +141,6 @@ export class SubscriptionAdmin {
       ...totalsOf(reports, clock.now()),
       blockedKeys: cursors.flatMap(({ blockedKeys }) => blockedKeys),
       expired: sum(reports, ({ expired }) => expired),
-      lostToRetention: sum(reports, ({ lostToRetention }) => lostToRetention),
       unreadable: sum(reports, ({ unreadable }) => unreadable),
     };
   }

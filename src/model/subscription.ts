@@ -65,6 +65,8 @@ export interface Subscription {
   /** Why nothing is being delivered, or null. */
   readonly pausedFor: string | null;
   readonly createdAtMs: number;
+  /** Of an earlier event, a search cannot say which filters it met. */
+  readonly filtersChangedAtMs?: number;
   /** Null for an operator. */
   readonly createdBy: Identity | null;
   /** A group that nobody named, and that so belongs to the client whose id it has. */

@@ -140,6 +140,8 @@ export interface CursorReport extends CursorCounts {
   readonly unread: number;
   readonly unsettled: number;
   readonly inFlight: number;
+  /** About how much of the log lies at or after `settledBefore`, which default retention keeps. */
+  readonly retainedBytes: number;
   readonly oldestUnackedAtMs: number | null;
   readonly blocked: readonly {
     readonly key: string | null;

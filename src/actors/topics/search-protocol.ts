@@ -21,6 +21,8 @@ export const FATES = [
   'filtered',
   'skipped',
   'expired',
+  'lost',
+  'unknown',
 ] as const;
 
 /** How far one subscription has got with one event. */
@@ -40,7 +42,7 @@ export interface Sighting {
   readonly note: Note | null;
   /** Of a dead letter: it has been replayed or discarded. */
   readonly isResolved: boolean;
-  /** A dead event looks acked here. Only the dead-letter topic knows better. */
+  /** Only the dead-letter topic knows why a dead event died. */
   readonly fates: readonly Fate[];
 }
 

@@ -33,7 +33,9 @@ const overview = z.object({
         backlog: z.int(),
         inFlight: z.int(),
         blockedKeys: z.int(),
+        retainedBytes: z.int(),
         deadLettered: z.int(),
+        lostToRetention: z.int(),
         oldestUnackedAgeMs: z.int().nullable(),
       }),
     )
@@ -47,6 +49,7 @@ const found = z.object({
   offset: z.int(),
   storedAt: z.string(),
   replay: z.boolean(),
+  removed: z.boolean().meta({ description: 'Only its dead letters are still kept' }),
   traceparent: z.string().optional(),
   tracestate: z.string().optional(),
   subscriptions: z.array(
@@ -62,7 +65,17 @@ const found = z.object({
   event: cloudEvent,
 });
 
-function toEntry({ topic, partition, offset, timeMs, isReplay, trace, fates, json }: FoundEvent) {
+function toEntry({
+  topic,
+  partition,
+  offset,
+  timeMs,
+  isReplay,
+  isRemoved,
+  trace,
+  fates,
+  json,
+}: FoundEvent) {
   const storedAt = new Date(timeMs).toISOString();
   return withEvent(
     {
@@ -71,6 +84,7 @@ function toEntry({ topic, partition, offset, timeMs, isReplay, trace, fates, jso
       offset,
       storedAt,
       replay: isReplay,
+      removed: isRemoved,
       ...traceFields(trace),
       subscriptions: fates,
     },

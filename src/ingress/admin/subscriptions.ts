@@ -41,6 +41,7 @@ const summary = z.object({
 const report = summary.extend({
   backlog: z.int(),
   inFlight: z.int(),
+  retainedBytes: z.int().meta({ description: 'About how much of the logs it has yet to settle' }),
   oldestUnackedAgeMs: z.int().nullable(),
   blockedKeys: z
     .array(

@@ -6,7 +6,7 @@ import { type Agent, checkAgentName, inboxOf } from '../../model/agents/agent.js
 import type { Change, PushConfig, TaskView } from '../../model/agents/task.js';
 import { codeOf, MeshError } from '../../model/errors.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import type { Core } from '../core.js';
+import { checkDisk, type Core } from '../core.js';
 import { derivedIdOf, uuidOf } from '../ids.js';
 import { publishSpanOf } from '../publish-spans.js';
 import { summaryOf } from './access.js';
@@ -65,7 +65,7 @@ async function store(
   request: SendRequest,
   trace: string | null,
 ) {
-  const { directory, node, clock, limits, taskSettings, writer, openTasks } = core;
+  const { directory, node, clock, limits, taskSettings, openTasks } = core;
   const { tenant } = context;
   const { agent: name, parentTaskId = null, push = null, metadata, acceptedOutputModes } = request;
   const { taskId, contextId = null, ...given } = request.message;
@@ -79,7 +79,7 @@ async function store(
     );
   request.check?.(agent);
   if (push) checkPushConfig(core, push);
-  await writer.checkDisk();
+  await checkDisk(core, context);
   await (taskId === undefined ? checkRoom(core, agent) : checkIsOwn(core, context, name, taskId));
 
   const { leaseMs, deadlineMs, deduplicate = true } = { ...taskSettings, ...agent.options };

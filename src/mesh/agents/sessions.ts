@@ -13,7 +13,7 @@ import { isTransient } from '../../model/errors.js';
 import type { MeshEvent } from '../../model/event/index.js';
 import { checkLabel } from '../../model/names.js';
 import type { Access, RequestContext } from '../../security/gate/index.js';
-import type { Core } from '../core.js';
+import { checkDisk, type Core } from '../core.js';
 import { stopping } from '../open-requests.js';
 import { withinWait } from '../parked.js';
 import { ONE_REQUEST } from './access.js';
@@ -54,9 +54,9 @@ export class Sessions {
   }
 
   async open(context: RequestContext, model: string | undefined) {
-    const { gate, node, clock, writer } = this.#core;
+    const { gate, node, clock } = this.#core;
     await gate.check(context, { operation: 'A2A', action: 'open session', charges: ONE_REQUEST });
-    await writer.checkDisk();
+    await checkDisk(this.#core, context);
     const agent = await chooseAgent(this.#core, context, model);
     const id = `${agent}:${clock.randomId()}${clock.randomId()}`;
     await node.ask(sessionAddress(context.tenant, id), 'open', callerOf(context));
@@ -72,7 +72,7 @@ export class Sessions {
 
   /** Resolves once the prompt is on disk, to the events that the agent answers with. */
   async prompt(context: RequestContext, id: string, turn: Turn): Promise<Pieces<Uint8Array>> {
-    const { node, clock, directory, writer } = this.#core;
+    const { node, clock, directory } = this.#core;
     const { tenant } = context;
     const { timeoutMs } = turn;
     const agent = agentOf(id);
@@ -88,7 +88,7 @@ export class Sessions {
         timeoutMs,
       });
       if (!(await directory.find(tenant, agent))?.sessions) throw agentNotFound(agent);
-      await writer.checkDisk();
+      await checkDisk(this.#core, context);
       const batches = toBatches([prompt]);
       await node.ask(liteAddress(tenant, topic, `agent.${agent}`), 'append', { batches });
 
@@ -103,11 +103,11 @@ export class Sessions {
   }
 
   async publish(context: RequestContext, id: string, chunk: { done: boolean }): Promise<void> {
-    const { gate, node, limits, writer, uniqueId } = this.#core;
+    const { gate, node, limits, uniqueId } = this.#core;
     const access = { operation: 'PUBLISH', action: 'publish chunk', topic: PUBLISHED } as const;
     await gate.check(context, { ...access, eventCount: 1, charges: ONE_REQUEST });
     const json = toJsonText(chunk, 'the chunk', limits);
-    await writer.checkDisk();
+    await checkDisk(this.#core, context);
     await node.ask(checkedAddressOf(context, id), 'publish', {
       caller: callerOf(context),
       chunk: { id: uniqueId(), json, isLast: chunk.done },

@@ -5,6 +5,7 @@ import type {
   CursorPolicy,
   CursorSnapshot,
   Entry,
+  GivenUpRange,
   Grant,
   Moment,
   Nack,
@@ -31,6 +32,7 @@ export class Cursor {
   #untouchedFrom: number;
   /** The leases that an earlier owner gave, and until when their running out is put down to its going. */
   #inherited: { readonly grants: WeakSet<Grant>; readonly untilMs: number } | undefined;
+  #givenUp: GivenUpRange[] = [];
   #isDirty = false;
 
   constructor(
@@ -92,7 +94,7 @@ export class Cursor {
   /** Reads past events that it does not want, or counts them as given up. */
   skipTo(position: number, cause?: keyof CursorCounts): void {
     if (position <= this.#position) return;
-    if (cause) this.#counts[cause] += position - this.#position;
+    if (cause) this.#noteGivenUp({ first: this.#position, end: position, cause });
     this.#position = position;
     if (cause) this.#touch(position - 1);
     this.#isDirty = true;
@@ -111,6 +113,7 @@ export class Cursor {
   seek(position: number): void {
     this.#entries.clear();
     this.#openByAccount.clear();
+    this.#givenUp = [];
     this.#position = this.#untouchedFrom = position;
     this.#isDirty = true;
   }
@@ -216,7 +219,7 @@ export class Cursor {
     const entry = this.#entries.get(offset);
     if (!entry) return;
     this.#remove(entry);
-    this.#counts[cause] += 1;
+    this.#noteGivenUp({ first: offset, end: offset + 1, cause });
   }
 
   /** Gives up the events before an offset that were never sent. Returns how many there were. */
@@ -252,6 +255,16 @@ export class Cursor {
       entries.push(entry);
     }
     return { position, entries, counts: this.#counts };
+  }
+
+  /** What it has given up since the last call. */
+  takeGivenUp(): GivenUpRange[] {
+    return this.#givenUp.splice(0);
+  }
+
+  #noteGivenUp(range: GivenUpRange): void {
+    this.#counts[range.cause] += range.end - range.first;
+    this.#givenUp.push(range);
   }
 
   /** When a lease ends without an ack, its key's later leases end with it, at no cost. */

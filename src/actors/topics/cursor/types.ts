@@ -65,6 +65,13 @@ export interface CursorCounts {
   readonly unreadable: number;
 }
 
+/** Offsets, from `first` to before `end`, that were settled without an ack. */
+export interface GivenUpRange {
+  readonly first: number;
+  readonly end: number;
+  readonly cause: keyof CursorCounts;
+}
+
 export interface CursorSnapshot {
   readonly position: number;
   readonly entries: readonly Entry[];

@@ -12,6 +12,8 @@ export interface DeadLetterNote {
   readonly topic: string;
   readonly partition: number;
   readonly offset: number;
+  /** When the original was stored. Version 0.1 did not note it. */
+  readonly storedAtMs?: number;
   readonly subscriptionId: string;
   readonly attempts: number;
   readonly reason: string;

@@ -18,6 +18,8 @@ const NOTE_HEADER = 'actormesh-note-v1';
 /** A key this long may be a shortened one. */
 const SHORTENED_KEY_LENGTH = 100;
 
+const time = z.number().min(0).max(8.64e15);
+
 /** Any producer can write that header. */
 const noteHeader = z.object({
   digest: z.tuple([z.int().min(0), z.int().min(0)]),
@@ -28,10 +30,11 @@ const noteHeader = z.object({
       topic: z.string(),
       partition: z.int(),
       offset: z.int(),
+      storedAtMs: time.optional(),
       subscriptionId: z.string(),
       attempts: z.int(),
       reason: z.string(),
-      atMs: z.number().min(0).max(8.64e15),
+      atMs: time,
       replaced: z.record(z.string(), z.union([z.string(), z.int32(), z.boolean()])),
     }),
   ]),

@@ -11,7 +11,9 @@ export async function reportOn(
   unsettledMax: number,
 ): Promise<CursorReport> {
   const entries = [...cursor.entries()];
-  const unread = Math.max(0, log.extent.endOffset - cursor.position);
+  const { firstOffset, endOffset, bytes } = log.extent;
+  const unread = Math.max(0, endOffset - cursor.position);
+  const retained = Math.max(0, endOffset - cursor.settledBefore);
   const isFull = entries.length >= unsettledMax;
   const [oldest] =
     entries.length + unread > 0 ? await log.reader.lookUp([cursor.settledBefore]) : [];
@@ -26,6 +28,7 @@ export async function reportOn(
     unread,
     unsettled: entries.length,
     inFlight: entries.filter(({ phase }) => phase === 'leased').length,
+    retainedBytes: Math.round((bytes * retained) / Math.max(1, endOffset - firstOffset)),
     oldestUnackedAtMs: oldest?.timeMs ?? null,
     blocked: blocking.slice(0, BLOCKED_REPORTED_MAX).map((entry) => ({
       key: entry.key,

@@ -19,6 +19,7 @@ import {
   type Settle,
 } from '../protocol.js';
 import { CursorMeter } from './cursor-meter.js';
+import { GivenUp } from './given-up.js';
 
 /** Events that are read at a time, at least. Fewer would mean surveying the cursor more often. */
 const READ_AHEAD_EVENTS = 1000;
@@ -52,6 +53,7 @@ export class Dispatcher {
   #matches: Predicate | undefined;
   readonly #cursor: Cursor;
   readonly #meter: CursorMeter;
+  readonly #givenUp: GivenUp;
   /** By puller. One that was just served comes back at the end, so consumers take turns. */
   readonly #pulls = new Map<string, ParkedPull>();
 
@@ -65,6 +67,12 @@ export class Dispatcher {
     this.#cursor = new Cursor(subscription.options, stored ? fromStored(stored) : { position });
     this.#meter = new CursorMeter(options.context, options.topic, this.#cursor.counts);
     if (stored && stored.generation !== subscription.generation) this.#cursor.seek(position);
+    this.#givenUp = new GivenUp(
+      state,
+      subscription.incarnation,
+      subscription.generation,
+      this.#cursor,
+    );
     if (stored && stored.epoch !== fence.epoch) this.#cursor.takeOver(clock.now());
   }
 
@@ -94,6 +102,12 @@ export class Dispatcher {
     return note?.kind === 'replay'
       ? note.subscriptionId === this.#subscription.id
       : (this.#matches?.(event.attributes) ?? true);
+  }
+
+  /** Why a settled event was not acked, if it was not. */
+  causeOfGivingUp(offset: number): ReturnType<GivenUp['causeAt']> {
+    this.#storeGivenUp();
+    return this.#givenUp.causeAt(this.#subscription.generation, offset);
   }
 
   redefine(subscription: Subscription): void {
@@ -211,11 +225,17 @@ export class Dispatcher {
     const snapshot = this.#cursor.takeSnapshot();
     if (snapshot) {
       this.#meter.gaveUp(snapshot.counts);
+      this.#storeGivenUp();
       const { state, fence } = this.#options.context;
       const stored = toStored(this.#subscription.generation, snapshot);
       state.set(this.#stateKey, cursorFormat, { ...stored, epoch: fence.epoch });
     }
     return { nextTurnAtMs, wakeAtMs };
+  }
+
+  #storeGivenUp(): void {
+    const { firstOffset } = this.#options.log.extent;
+    this.#givenUp.add(this.#subscription.generation, this.#cursor.takeGivenUp(), firstOffset);
   }
 
   /** Reads no further than the pulls need, so a backlog without consumers costs no memory. */

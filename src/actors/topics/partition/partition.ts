@@ -17,6 +17,7 @@ import { reportOn } from './cursor-report.js';
 import { DeadLetterDesk } from './dead-letter-desk.js';
 import { toDeadLetter } from './dead-letter.js';
 import { CURSOR_KEYS, Dispatcher } from './dispatcher.js';
+import { GIVEN_UP_KEYS } from './given-up.js';
 import { PublishChains } from './publish-chains.js';
 import { Retention } from './retention.js';
 import { search } from './search.js';
@@ -218,8 +219,9 @@ export class Partition implements Actor<PartitionProtocol> {
       dispatcher.dismissAll();
       this.#dispatchers.delete(incarnation);
     }
-    for (const key of state.keys(CURSOR_KEYS)) {
-      if (!wanted.has(key.slice(CURSOR_KEYS.length))) state.delete(key);
+    for (const prefix of [CURSOR_KEYS, GIVEN_UP_KEYS]) {
+      for (const key of state.keys(prefix))
+        if (!wanted.has(key.slice(prefix.length))) state.delete(key);
     }
   }
 
@@ -295,7 +297,7 @@ export class Partition implements Actor<PartitionProtocol> {
         cursor.giveUp(offset, event ? 'deadLettered' : 'unreadable');
         if (!event) continue;
         bytes += event.bytes;
-        const origin = { topic: name, partition: this.#index, offset };
+        const origin = { topic: name, partition: this.#index, offset, storedAtMs: event.timeMs };
         const cause = { subscriptionId: subscription.id, attempts: failures, reason: reason ?? '' };
         letters.push(toDeadLetter(event, { ...origin, ...cause, atMs: nowMs }));
       }

@@ -1,24 +1,25 @@
-import type { Subscription } from '../../../model/subscription.js';
-import type { Cursor } from '../cursor/cursor.js';
 import type { Entry } from '../cursor/types.js';
 import type { LoggedEvent, PartitionLog } from '../log/partition-log.js';
 import type { Fate, Search, SearchPage, Sighting } from '../search-protocol.js';
+import type { Dispatcher } from './dispatcher.js';
 
 /** What one turn reads, so that a search does not hold up the partition's writes. */
 const STRETCH_EVENTS = 1000;
 const STRETCH_BYTES = 2 * 1024 * 1024;
 
-interface Reader {
-  readonly subscription: Subscription;
-  readonly cursor: Cursor;
-  readonly start: number;
-  wants(event: LoggedEvent): boolean;
-}
+/** What became of an event that a cursor has passed, unless it was acked. */
+const GIVEN_UP = {
+  deadLettered: ['dead', 'its dead letter was not found'],
+  expired: ['expired', null],
+  lostToRetention: ['lost', 'a retention limit took it before it was read'],
+  unreadable: ['lost', 'it could not be read from storage'],
+  unknown: ['unknown', 'it is settled, but too long ago to say whether by an ack'],
+} as const;
 
 interface Place {
   readonly log: PartitionLog;
   readonly desk: { isResolved(offset: number): boolean };
-  readonly dispatchers: readonly Reader[];
+  readonly dispatchers: readonly Dispatcher[];
   readonly nowMs: number;
 }
 
@@ -72,7 +73,11 @@ function isMatch({ attributes }: LoggedEvent, { id, key, either }: Search): bool
   );
 }
 
-function fateOf(event: LoggedEvent, reader: Reader, nowMs: number): Omit<Fate, 'subscriptionId'> {
+function fateOf(
+  event: LoggedEvent,
+  reader: Dispatcher,
+  nowMs: number,
+): Omit<Fate, 'subscriptionId'> {
   const { cursor, subscription, start } = reader;
   const entries = [...cursor.entries()];
   const entry = entries.find(({ offset }) => offset === event.offset);
@@ -81,17 +86,18 @@ function fateOf(event: LoggedEvent, reader: Reader, nowMs: number): Omit<Fate, '
     detail,
     attempts: entry?.failures ?? null,
   });
-  const hasExpired = event.expiresAtMs < nowMs;
 
   if (entry?.phase === 'leased') return is('in flight', `until ${timeOf(entry.dueMs)}`);
   if (entry?.phase === 'blocked') return is('blocked', entry.reason);
   if (entry?.phase === 'doomed') return is('dead', entry.reason);
-  if (event.offset < start) return is('skipped', 'the subscription starts after it');
-  if (!entry && !reader.wants(event)) return is('filtered');
-  if (!entry && event.offset < cursor.position) {
-    return is('acked', hasExpired ? 'unless it expired first, which leaves no mark' : null);
+  if (event.offset < start) {
+    return subscription.generation === 0
+      ? is('skipped', 'the subscription starts after it')
+      : is('unknown', 'a seek went past it');
   }
-  if (hasExpired) return is('expired');
+  if (!entry && event.offset < cursor.position) return is(...settledFateOf(event, reader));
+  if (!entry && !reader.wants(event)) return is('filtered');
+  if (event.expiresAtMs < nowMs) return is('expired');
 
   const isAhead = ({ key, offset }: Readonly<Entry>) =>
     key !== null && key === event.key && offset < event.offset;
@@ -104,6 +110,18 @@ function fateOf(event: LoggedEvent, reader: Reader, nowMs: number): Omit<Fate, '
     'waiting',
     entry && entry.dueMs > nowMs ? `for a retry at ${timeOf(entry.dueMs)}` : null,
   );
+}
+
+function settledFateOf(
+  event: LoggedEvent,
+  reader: Dispatcher,
+): readonly [state: Fate['state'], detail: string | null] {
+  const cause = reader.causeOfGivingUp(event.offset);
+  if (cause === 'deadLettered' || cause === 'expired') return GIVEN_UP[cause];
+  if (event.timeMs <= (reader.subscription.filtersChangedAtMs ?? -Infinity))
+    return ['unknown', 'it is settled, but the filters have changed since it was stored'];
+  if (!reader.wants(event)) return ['filtered', null];
+  return cause ? GIVEN_UP[cause] : ['acked', null];
 }
 
 const timeOf = (ms: number) => new Date(ms).toISOString();
