@@ -68,5 +68,5 @@ export class FullDisk {
 }
 
 function describe({ subscription: { id, name, topic }, backlog, retainedBytes }: Backlog): string {
-  return `${JSON.stringify(name)} on ${JSON.stringify(topic)} (${id}, ${backlog} events behind, about ${retainedBytes} bytes)`;
+  return `${JSON.stringify(name)} on ${JSON.stringify(topic)} (${id}, backlog ${backlog}, about ${retainedBytes} bytes)`;
 }
