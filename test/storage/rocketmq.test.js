@@ -25,10 +25,10 @@ async function openOnMock(t, answer) {
     socket.on('data', (chunk) => {
       rest = Buffer.concat([rest, chunk]);
       while (rest.length >= 4 && rest.length >= 4 + rest.readInt32BE()) {
-        const { code, opaque } = JSON.parse(rest.subarray(8, 8 + rest.readInt32BE(4)));
+        const { code, opaque, extFields } = JSON.parse(rest.subarray(8, 8 + rest.readInt32BE(4)));
         rest = rest.subarray(4 + rest.readInt32BE());
         const brokers = `{"brokerAddrTable":{"b":{"cluster":"c","brokerAddrs":{0:"${address}"}}}}`;
-        socket.write(answer(code, opaque) ?? frameOf({ code: 0, opaque }, brokers));
+        socket.write(answer(code, opaque, extFields) ?? frameOf({ code: 0, opaque }, brokers));
       }
     });
   }).listen(0, '127.0.0.1');
@@ -72,4 +72,20 @@ t.test('a length that cannot be right fails its request, and not the next', asyn
       message: /does not speak RocketMQ|a length of/,
     });
   t.strictSame(await broker.read(place, 0, 1000), { records: [], nextOffset: 1, firstOffset: 0 });
+});
+
+t.test('a pull that finds nothing is repeated, whatever offset it advises', async (t) => {
+  const offsets = { minOffset: '0', maxOffset: '400000' };
+  const answers = [
+    { code: 19, extFields: { ...offsets, nextBeginOffset: '300000' } },
+    { code: 20, extFields: { ...offsets, maxOffset: '1', nextBeginOffset: '1' } },
+  ];
+  const pulledFrom = [];
+  const broker = await openOnMock(t, (code, opaque, fields) => {
+    if (code !== PULL) return undefined;
+    pulledFrom.push(Number(fields.queueOffset));
+    return frameOf({ ...answers.shift(), opaque });
+  });
+  await broker.read(place, 0, 1000);
+  t.strictSame(pulledFrom, [0, 0]);
 });

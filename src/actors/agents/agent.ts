@@ -2,6 +2,7 @@ import { OFFLINE_AFTER_MS } from '../../model/agents/agent.js';
 import { range } from '../../model/collections.js';
 import { defineFormat } from '../../storage/ports/format.js';
 import type { LogRecord } from '../../storage/ports/index.js';
+import { readFrom } from '../../storage/ports/log-read.js';
 import type { Actor, ActorContext, TurnEnd } from '../runtime/actor.js';
 import { agentKey, type AgentProtocol, type IndexEntry } from './protocol.js';
 import { TaskIndex } from './task-index.js';
@@ -38,10 +39,10 @@ export async function startAgent(context: ActorContext): Promise<Actor<AgentProt
   const index = new TaskIndex();
 
   for (let offset = snapshotOffset; offset < endOffset;) {
-    const records = await storage.log.read(fence.actor, offset, READ_BYTES);
+    const { records, nextOffset } = await readFrom(storage.log, fence.actor, offset, READ_BYTES);
     for (const { bytes } of records)
       for (const entry of entriesFormat.decode(bytes)) index.note(entry);
-    offset = records.at(-1)?.endOffset ?? endOffset;
+    offset = nextOffset;
   }
 
   function seen(): void {

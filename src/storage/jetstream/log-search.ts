@@ -60,10 +60,12 @@ export class LogSearch {
     lastSequence: number,
     test: RecordTest,
   ): Promise<{ record: RecordPlace; commit: StoredCommit } | undefined> {
-    const { stream } = this.#place;
+    const { stream, subject } = this.#place;
     const passes = (record: RecordPlace) => record.endOffset > log.firstOffset && test(record);
     const known = this.#within(log);
-    let low = (known.findLast(({ last }) => !passes(last))?.sequence ?? log.fromSequence - 1) + 1;
+    const before = known.findLast(({ last }) => !passes(last));
+    let low = before ? before.sequence + 1 : log.fromSequence;
+    let failsBefore = Math.max(log.firstOffset, before?.last.endOffset ?? 0);
     let high = known.find(({ last }) => passes(last))?.sequence ?? lastSequence;
     let found;
     // Most searches end at the very next commit, so that is tried first.
@@ -72,10 +74,15 @@ export class LogSearch {
       const commit = message && decodeCommit(message);
       const record = commit?.records.find(passes);
       if (commit) this.note(commit);
+      for (const own of commit?.records ?? [])
+        if (!passes(own)) failsBefore = Math.max(failsBefore, own.endOffset);
       if (commit && !record) low = commit.sequence + 1;
       else high = probe - 1;
       if (commit && record) found = { record, commit };
     }
+    // A stale read looks like the end of the chain, and sends the bisection the wrong way.
+    if (failsBefore < (found?.record.firstOffset ?? log.endOffset))
+      throw brokenChain(subject, `offset ${failsBefore} is missing`);
     return found;
   }
 

@@ -4,6 +4,7 @@ import { type Deferred, deferred, ignore } from '../../model/async.js';
 import { entryOf, groupBy } from '../../model/collections.js';
 import type { BrokerPlace } from '../ports/index.js';
 import type { Cluster } from './cluster.js';
+import { notYet } from './refusals.js';
 
 export const READ_COMMITTED = 1;
 export const LATEST = -1;
@@ -39,7 +40,8 @@ async function listOffsets(
 export async function offsetAt(cluster: Cluster, place: BrokerPlace, timeMs: number) {
   const { topics } = await listOffsets(cluster, await cluster.leaderOf(place), [place], timeMs);
   const found = topics[0]?.partitions[0];
-  return { offset: Number(found?.offset), timeMs: Number(found?.timestamp) };
+  if (!found) throw notYet('it named no offset');
+  return { offset: Number(found.offset), timeMs: Number(found.timestamp) };
 }
 
 interface Watch {

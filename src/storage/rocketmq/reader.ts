@@ -78,6 +78,9 @@ export class Reader {
             return { records, nextOffset: last.offset + 1, firstOffset };
         }
         const nextOffset = offsetIn(answer, 'nextBeginOffset');
+        // A broker that cannot read its index finds nothing, and advises skipping that whole file.
+        if (answer.code === SAID.nothingNew && nextOffset > from)
+          throw new NotYet(`the queue does not show offset ${from}`);
         if (nextOffset <= offset) throw new NotYet(`the queue has no offset ${offset}`);
         if (nextOffset <= from || nextOffset >= offsetIn(answer, 'maxOffset'))
           return { records, nextOffset: Math.max(from, nextOffset), firstOffset };

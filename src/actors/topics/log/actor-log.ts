@@ -2,6 +2,7 @@ import { sum } from '../../../model/collections.js';
 import type { Limits } from '../../../model/limits.js';
 import type { Position } from '../../../model/topic.js';
 import type { LogExtent, LogQuery, StateChange } from '../../../storage/ports/index.js';
+import { incompleteRead } from '../../../storage/ports/log-read.js';
 import type { ActorContext, TurnEnd } from '../../runtime/actor.js';
 import type { Letter } from '../../runtime/mail.js';
 import type { Appended, IncomingEvent } from '../protocol.js';
@@ -30,7 +31,7 @@ export class ActorLog implements PartitionLog {
     this.#context = context;
     this.#limits = limits;
     this.#extent = extent;
-    this.reader = new LogReader(context, cache);
+    this.reader = new LogReader(context, cache, () => this.#extent);
   }
 
   static async claim(
@@ -123,8 +124,15 @@ export class ActorLog implements PartitionLog {
     return this.seek({ timeMs: position });
   }
 
-  seek(query: LogQuery): Promise<number> {
-    return this.#context.storage.log.seek(this.#context.fence.actor, query);
+  async seek(query: LogQuery): Promise<number> {
+    const { storage, fence } = this.#context;
+    const { firstOffset, endOffset, newestMs } = this.#extent;
+    const offset = await storage.log.seek(fence.actor, query);
+    // If a read that found nothing were believed, retention would take the whole log.
+    const isInside = 'timeMs' in query && query.timeMs <= newestMs && firstOffset < endOffset;
+    if (offset < firstOffset || (isInside && offset >= endOffset))
+      throw incompleteRead(fence.actor, Math.max(firstOffset, endOffset - 1));
+    return offset;
   }
 
   async trim(beforeOffset: number): Promise<void> {

@@ -13,6 +13,7 @@ import type {
   LogQuery,
   NewRecord,
 } from '../../../storage/ports/index.js';
+import { incompleteRead } from '../../../storage/ports/log-read.js';
 import type { ActorContext } from '../../runtime/actor.js';
 import type { Letter } from '../../runtime/mail.js';
 import type { Appended, IncomingEvent } from '../protocol.js';
@@ -252,6 +253,8 @@ export class BrokerLog implements PartitionLog {
 
   async #fetch(offset: number, maxBytes: number): Promise<Stretch> {
     const page = await this.#ask(() => this.#broker.read(this.#place, offset, maxBytes));
+    if (page.nextOffset <= offset && offset >= page.firstOffset)
+      throw incompleteRead(this.#place.topic.name, offset);
     this.#shrink(page.firstOffset);
     this.#grow(page.nextOffset);
     return stretchOf(page, this.#place);

@@ -1,5 +1,6 @@
 import { hasCode } from '../../../model/errors.js';
-import type { LogRecord } from '../../../storage/ports/index.js';
+import type { LogExtent, LogRecord } from '../../../storage/ports/index.js';
+import { readFrom } from '../../../storage/ports/log-read.js';
 import type { ActorContext } from '../../runtime/actor.js';
 import type { CachedRecord, EventCache } from './event-cache.js';
 import type { LoggedEvent, Reader, Scan } from './partition-log.js';
@@ -17,14 +18,16 @@ const EVENT_OVERHEAD_BYTES = 150;
 export class LogReader implements Reader {
   readonly #context: ActorContext;
   readonly #cache: EventCache;
+  readonly #extent: () => LogExtent;
   /** By each of their offsets. */
   readonly #records = new Map<number, OpenRecord>();
   /** With the offset at which each ends. */
   readonly #cached = new Map<CachedRecord, number>();
 
-  constructor(context: ActorContext, cache: EventCache) {
+  constructor(context: ActorContext, cache: EventCache, extent: () => LogExtent) {
     this.#context = context;
     this.#cache = cache;
+    this.#extent = extent;
   }
 
   /** Makes a record readable before storage has it. It stays until `cache` is called. */
@@ -92,12 +95,12 @@ export class LogReader implements Reader {
 
   async #fetch(offset: number, maxBytes: number): Promise<Scan> {
     const { storage, fence } = this.#context;
-    const records = await storage.log.read(fence.actor, offset, maxBytes);
+    const { firstOffset, endOffset } = this.#extent();
+    const from = Math.max(offset, firstOffset);
+    if (from >= endOffset) return { events: [], nextOffset: from };
+    const { records, nextOffset } = await readFrom(storage.log, fence.actor, from, maxBytes);
     const events = records.flatMap((record) => this.#decode(record));
-    return {
-      events: events.filter((event) => event.offset >= offset),
-      nextOffset: records.at(-1)?.endOffset ?? offset + 1,
-    };
+    return { events: events.filter((event) => event.offset >= offset), nextOffset };
   }
 
   #decode(record: LogRecord): LoggedEvent[] {

@@ -31,7 +31,8 @@ export interface Scan {
 export interface Reader {
   /**
    * The next events from an offset that is inside the log. It always makes progress, unless it
-   * finds that the offset is before the log's first after all.
+   * finds that the offset is before the log's first after all. If storage does not show what the
+   * log holds, both methods fail with UNAVAILABLE.
    */
   scan(offset: number, maxEvents: number): Promise<Scan>;
   /** The events at these offsets; undefined for one that is gone or cannot be read. */
