@@ -46,6 +46,9 @@ export function backlogReadings(backlogs: readonly Backlog[]): Reading[] {
     reading('blocked_keys', 'Keys that wait for an operator', (group) =>
       sum(group, ({ blockedKeys }) => blockedKeys),
     ),
+    reading('paused', 'Whether it is paused, so that its events wait', (group) =>
+      sum(group, ({ subscription }) => (subscription.pausedFor === null ? 0 : 1)),
+    ),
     reading('oldest_unacked_age_seconds', 'Age of the oldest event in the backlog', (group) =>
       group.reduce(
         (max, { oldestUnackedAgeMs }) => Math.max(max, (oldestUnackedAgeMs ?? 0) / 1000),

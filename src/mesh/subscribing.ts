@@ -47,9 +47,12 @@ export class Subscribing {
     try {
       checkLabel(clientId, 'clientId');
       checkTopicPattern(topic);
-      const options = checkOptions(this.#core, request.options);
+      const existing = this.#core.catalog.subscription(tenant, id);
+      const options = checkOptions(this.#core, request.options, existing);
       checkLabel(group, 'group');
-      const from = request.from ?? (isGroup ? 'earliest' : 'latest');
+      // A new endpoint is not sent the past, but EventMesh's subscribers start like any consumer.
+      const isNewEndpoint = options.webhook && !options.webhook.format;
+      const from = request.from ?? (isGroup && !isNewEndpoint ? 'earliest' : 'latest');
 
       await claimClientId(this.#core, context, clientId);
       if (!isWildcard(topic)) await useTopic(this.#core, tenant, topic);
@@ -63,7 +66,7 @@ export class Subscribing {
         options,
         update,
         isPrivate,
-        by: context.subject,
+        by: context.owner,
       };
       await this.#core.node.ask(subscriptionAddress(tenant, id), 'subscribe', subscribe);
       return id;

@@ -72,8 +72,8 @@ export class SubscriptionAdmin {
     id: string,
     options: Partial<SubscriptionOptions>,
   ): Promise<void> {
-    const { address } = await this.#find(context, id, 'update');
-    await this.#core.node.ask(address, 'update', checkOptions(this.#core, options));
+    const { subscription, address } = await this.#find(context, id, 'update');
+    await this.#core.node.ask(address, 'update', checkOptions(this.#core, options, subscription));
   }
 
   /** Forgets what was acked and what is in flight, and goes on from the position. */

@@ -1,7 +1,7 @@
 import { compileFilters } from '../model/filter/index.js';
-import type { SubscriptionOptions, Webhook } from '../model/subscription.js';
+import type { Subscription, SubscriptionOptions, Webhook } from '../model/subscription.js';
 import { checkUrl } from '../security/egress.js';
-import { checkWebhookSecret } from '../model/webhook-signature.js';
+import { checkNewWebhookSecret } from '../model/webhook-signature.js';
 import type { Core } from './core.js';
 import { checkHeaders } from './headers.js';
 
@@ -13,20 +13,27 @@ const OUR_HEADERS =
 export function checkOptions(
   { limits, egress }: Core,
   options: Partial<SubscriptionOptions>,
+  existing?: Subscription,
 ): Partial<SubscriptionOptions> {
   if (options.filters) compileFilters(options.filters, limits);
   if (options.webhook) {
     checkUrl(egress, options.webhook.url);
-    checkWebhook(options.webhook);
+    checkWebhook(options.webhook, existing?.options.webhook);
   }
   return Object.fromEntries(
     Object.entries<unknown>(options).filter(([, value]) => value !== undefined),
   );
 }
 
-function checkWebhook({ secrets = [], headers = {}, format }: Webhook): void {
+function checkWebhook(
+  { secrets = [], headers = {}, format }: Webhook,
+  stored?: Webhook | null,
+): void {
+  const inUse = stored?.format ? [] : stored?.secrets;
   // EventMesh signs with any text.
   if (!format)
-    secrets.forEach((secret, index) => checkWebhookSecret(secret, `webhook.secrets[${index}]`));
+    secrets.forEach((secret, index) =>
+      checkNewWebhookSecret(secret, `webhook.secrets[${index}]`, inUse),
+    );
   checkHeaders(headers, 'webhook.headers', OUR_HEADERS);
 }

@@ -1,3 +1,6 @@
+/** The principal of every caller in an open mesh. */
+export const ANONYMOUS = 'anonymous';
+
 /** Who a caller is. Plain data: a subscription remembers who made it. */
 export interface Identity {
   readonly tenant: string;
@@ -6,6 +9,13 @@ export interface Identity {
   readonly scopes: readonly string[];
   /** It is one of the configured principals, so its entry there has the last word. */
   readonly isListed?: boolean;
+  /** When the credential expires, if that is all that vouches for it, as with a JWT. */
+  readonly expiresAtMs?: number;
+}
+
+/** For an identity that was stored without its expiry. Its token cannot be shown to be still good. */
+export function withUnknownExpiry(who: Identity): Identity {
+  return who.isListed || who.principal === ANONYMOUS ? who : { ...who, expiresAtMs: 0 };
 }
 
 export const TENANT_NAME = /^[\w.-]{1,64}$/;

@@ -1,6 +1,9 @@
 import { createHmac } from 'node:crypto';
 import { MeshError } from './errors.js';
 
+/** The least that Standard Webhooks allows. */
+const KEY_BYTES_MIN = 24;
+
 /** Refuses a secret that a receiver's Standard Webhooks library could not read. */
 export function checkWebhookSecret(secret: string, field: string): void {
   const key = keyOf(secret);
@@ -12,6 +15,21 @@ export function checkWebhookSecret(secret: string, field: string): void {
         'make one with: openssl rand -base64 32',
     );
   }
+}
+
+/** A secret must also be long enough, unless it is one of those that are in use already. */
+export function checkNewWebhookSecret(
+  secret: string,
+  field: string,
+  inUse: readonly string[] = [],
+): void {
+  checkWebhookSecret(secret, field);
+  if (keyOf(secret).length >= KEY_BYTES_MIN || inUse.map(base64Of).includes(base64Of(secret)))
+    return;
+  throw new MeshError(
+    'INVALID_REQUEST',
+    `${field} must decode to at least ${KEY_BYTES_MIN} bytes; make one with: openssl rand -base64 32`,
+  );
 }
 
 /** The Standard Webhooks headers. Every secret signs, so that one can be rotated without a gap. */

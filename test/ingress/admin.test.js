@@ -149,7 +149,7 @@ t.test("no answer or log line shows a webhook's secrets or header values", async
     [200, 200, 200, 200, 409, 400, 400, 400],
   );
   t.strictSame(responses[0].body.webhook, {
-    url: webhook.url,
+    url: `${api.url}/…`,
     secretCount: 1,
     headerNames: ['x-api-key'],
   });

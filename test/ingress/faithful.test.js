@@ -75,7 +75,7 @@ const WAYS_OUT = {
     });
     await once(endpoint.listen(0, '127.0.0.1'), 'listening');
     const webhook = { url: `http://127.0.0.1:${endpoint.address().port}/`, maxConcurrency: 1 };
-    const id = await api.subscribe(clientId, topic, { webhook });
+    const id = await api.subscribe(clientId, topic, { webhook, from: 'earliest' });
     await filled(bodies, count);
     await api.admin('DELETE', `/subscriptions/${id}`);
     endpoint.close().closeAllConnections();

@@ -1,3 +1,4 @@
+import { withUnknownExpiry } from '../../model/identity.js';
 import type { Subscription } from '../../model/subscription.js';
 import { type BrokerTopic, DEFAULT_RETENTION_MS, type Topic } from '../../model/topic.js';
 import { defineFormat } from '../../storage/ports/format.js';
@@ -10,6 +11,8 @@ export interface Member {
   readonly clientId: string;
   /** The subscription's incarnation. */
   readonly subscription: string;
+  /** Set if it subscribed with a webhook. */
+  readonly webhookUrl?: string;
 }
 
 export const TOPICS = 'topic/';
@@ -22,8 +25,12 @@ export const topicFormat = defineFormat<Topic>('a topic', 2, (stored) => {
   return topic.retentionMs === DEFAULT_RETENTION_MS ? { ...topic, retentionMs: 'default' } : topic;
 });
 export const leftoverFormat = defineFormat<BrokerTopic>("a deleted topic's leftover", 1);
-export const subscriptionFormat = defineFormat<Subscription>('a subscription', 1);
-export const memberFormat = defineFormat<Member>("a subscription's member", 1);
+export const subscriptionFormat = defineFormat<Subscription>('a subscription', 2, (stored) => {
+  // Version 1 did not record when the token that set a webhook expires.
+  const { webhookSetBy, ...rest } = stored as Subscription;
+  return { ...rest, webhookSetBy: webhookSetBy && withUnknownExpiry(webhookSetBy) };
+});
+export const memberFormat = defineFormat<Member>("a subscription's member", 2);
 
 export function scoped(tenant: string, name: string): string {
   return `${encodeURIComponent(tenant)}/${name}`;

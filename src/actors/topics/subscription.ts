@@ -1,17 +1,27 @@
 import { isDeepStrictEqual } from 'node:util';
 import { MeshError } from '../../model/errors.js';
-import {
-  DEFAULT_SUBSCRIPTION_OPTIONS,
-  type Subscription,
-  type SubscriptionOptions,
-} from '../../model/subscription.js';
+import type { Subscription, SubscriptionOptions } from '../../model/subscription.js';
 import type { Position } from '../../model/topic.js';
 import { updateMeta } from '../../storage/ports/meta-update.js';
 import type { Actor, ActorContext, Handlers, TurnEnd } from '../runtime/actor.js';
-import { memberFormat, memberKey, subscriptionFormat, subscriptionKey } from './definitions.js';
+import {
+  type Member,
+  memberFormat,
+  memberKey,
+  subscriptionFormat,
+  subscriptionKey,
+} from './definitions.js';
 import { partitionAddresses, type Subscribe, type SubscriptionProtocol } from './protocol.js';
 import type { TopicsSetup } from './setup.js';
-import { joined, without } from './webhook/rota.js';
+import {
+  defaultsFor,
+  merge,
+  subscribeAgain,
+  withOptions,
+  withWebhook,
+} from './subscription-changes.js';
+import { webhookAfter, webhookWithout } from './webhook/changes.js';
+import { pauseFor } from './webhook/lapse.js';
 import { WebhookSender } from './webhook/sender.js';
 
 export function subscriptionNotFound(id: string): MeshError {
@@ -37,7 +47,9 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
       this.#leave(clientId, deleteIfLast, webhookUrl),
     update: async (options) => {
       await this.#prepareFor(options);
-      const subscription = await this.#change((current) => withOptions(current, options, null));
+      const subscription = await this.#change((current) =>
+        withOptions(current, options, null, this.#context.clock.now()),
+      );
       if (options.webhook) this.#webhook?.probeNow();
       return subscription;
     },
@@ -64,8 +76,9 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
   };
 
   async endTurn(): Promise<TurnEnd> {
-    const { tenant, id } = this.#context;
+    const { tenant, id, clock } = this.#context;
     if (this.#mayCatalogLag) await this.#setup.catalog.fresh();
+    await this.#reviewWebhook();
     this.#mayCatalogLag = false;
     const subscription = this.#setup.catalog.subscription(tenant, id);
     if (!subscription?.options.webhook) {
@@ -76,24 +89,60 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
     // A webhook has no consumer to wake it, so its actor must run wherever its shard goes.
     await this.#context.wakeBy(0);
     this.#webhook ??= new WebhookSender(this.#context, this.#setup);
-    return { busy: true };
+    const expiresAtMs = subscription.webhookSetBy?.expiresAtMs ?? Infinity;
+    return { busy: true, nextTurnAtMs: expiresAtMs > clock.now() ? expiresAtMs : Infinity };
   }
 
   dispose(): void {
     this.#webhook?.abort();
   }
 
+  /** Ends a webhook that all members have left, and pauses one while its owner may not read. */
+  async #reviewWebhook(): Promise<void> {
+    const { tenant, id, clock, logger } = this.#context;
+    const { catalog, acl } = this.#setup;
+    let subscription = catalog.subscription(tenant, id);
+    if (!subscription) return;
+    const about = { tenant, subscriptionId: id, owner: subscription.webhookSetBy?.principal };
+    const isClients = subscription.options.webhook && subscription.webhookSetBy;
+    if (isClients && catalog.membersOf(subscription).length === 0) {
+      subscription = await this.#change((current) => withWebhook(current, null));
+      logger.warn(about, 'a webhook is removed, since all its members have unsubscribed');
+    }
+    const pausedFor = pauseFor(subscription, acl(), clock.now());
+    if (pausedFor === subscription.pausedFor) return;
+    await this.#change((current) => ({ ...current, pausedFor }));
+    if (pausedFor === null) logger.info(about, "a webhook's pause has ended");
+    else logger.warn({ ...about, reason: pausedFor }, 'a webhook is paused');
+  }
+
   async #subscribe(subscribe: Subscribe): Promise<void> {
-    const { tenant, id, storage } = this.#context;
-    const { clientId } = subscribe;
-    await this.#prepareFor(subscribe.options);
-    const subscription = await this.#write((current) =>
-      current ? subscribeAgain(current, subscribe) : this.#create(subscribe),
-    );
-    const member = { tenant, clientId, subscription: subscription.incarnation };
-    await updateMeta(storage.meta, memberKey(tenant, id, clientId), memberFormat, (current) =>
-      current?.subscription === member.subscription ? current : member,
-    );
+    const { tenant, id, storage, clock } = this.#context;
+    const { clientId, options } = subscribe;
+    await this.#prepareFor(options);
+    const subscription = await this.#write(async (current) => {
+      if (!current) return this.#create(subscribe);
+      // A webhook ends with its members, and may come back with the next without an update.
+      const addsWebhook = options.webhook && !current.options.webhook;
+      const base =
+        addsWebhook && (await this.#membersOf(current)).length === 0
+          ? withOptions(current, { webhook: options.webhook }, subscribe.by, clock.now())
+          : current;
+      return subscribeAgain(base, subscribe, clock.now());
+    });
+    const { incarnation } = subscription;
+    await updateMeta(storage.meta, memberKey(tenant, id, clientId), memberFormat, (stored) => {
+      const current = stored?.subscription === incarnation ? stored : undefined;
+      if (current && options.webhook === undefined) return current;
+      const webhookUrl = options.webhook && subscription.options.webhook?.url;
+      const member = {
+        tenant,
+        clientId,
+        subscription: incarnation,
+        ...(webhookUrl && { webhookUrl }),
+      };
+      return isDeepStrictEqual(current, member) ? current : member;
+    });
     // A new subscription needs no word to the partitions: they look it up when it is first used.
     if (!subscribe.update) return;
     await this.#refreshPartitions(subscription);
@@ -110,6 +159,7 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
     isPrivate,
   }: Subscribe): Promise<Subscription> {
     const { tenant, id, clock } = this.#context;
+    const webhook = options.webhook ? webhookAfter(undefined, options.webhook, by) : null;
     return {
       id,
       tenant,
@@ -123,7 +173,7 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
       createdAtMs: clock.now(),
       createdBy: by,
       isPrivate,
-      options: merge(defaultsFor(options), options),
+      options: merge(defaultsFor(options), { ...options, webhook }),
       webhookSetBy: options.webhook ? by : null,
     };
   }
@@ -137,14 +187,13 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
     if (!subscription) return false;
     const ends = deleteIfLast && catalog.membersOf(subscription).length === 1;
     if (ends || subscription.mode !== 'LOAD_BALANCE') return this.#remove();
-    if (webhookUrl !== undefined) {
-      await this.#change((current) =>
-        withOptions(
-          current,
-          { webhook: without(current.options.webhook, webhookUrl) },
-          current.webhookSetBy,
-        ),
-      );
+    const { webhook } = subscription.options;
+    if (webhook) {
+      const members = await this.#membersOf(subscription);
+      const others = members.filter((member) => member.clientId !== clientId);
+      const own = members.find((member) => member.clientId === clientId);
+      const left = webhookWithout(webhook, { webhookUrl, ...own }, others);
+      if (left !== webhook) await this.#change((current) => withWebhook(current, left));
     }
     await this.#removeMember(memberKey(tenant, id, clientId));
     return true;
@@ -158,6 +207,13 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
     await Promise.all(members.map(({ key }) => this.#removeMember(key)));
     if (seen.subscription) await this.#refreshPartitions(seen.subscription);
     return seen.subscription !== undefined;
+  }
+
+  async #membersOf({ tenant, id, incarnation }: Subscription): Promise<Member[]> {
+    const entries = await this.#context.storage.meta.list(memberKey(tenant, id, ''));
+    return entries
+      .map(({ value }) => memberFormat.decode(value))
+      .filter(({ subscription }) => subscription === incarnation);
   }
 
   async #removeMember(key: string): Promise<void> {
@@ -209,51 +265,4 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
       .topicsMatching(this.#context.tenant, pattern)
       .flatMap(partitionAddresses);
   }
-}
-
-/** The default cap must not silently shorten a back-off that was asked for. */
-function defaultsFor({ backoffMs = 0 }: Partial<SubscriptionOptions>): SubscriptionOptions {
-  const maxBackoffMs = Math.max(DEFAULT_SUBSCRIPTION_OPTIONS.maxBackoffMs, backoffMs);
-  return { ...DEFAULT_SUBSCRIPTION_OPTIONS, maxBackoffMs };
-}
-
-/** A webhook's requests can overtake each other, so only `strict` keeps a key in order there. */
-function merge(
-  base: SubscriptionOptions,
-  given: Partial<SubscriptionOptions>,
-): SubscriptionOptions {
-  const options = { ...base, ...given };
-  return options.webhook && options.ordering === 'key'
-    ? { ...options, ordering: 'strict' }
-    : options;
-}
-
-function withOptions(
-  current: Subscription,
-  options: Partial<SubscriptionOptions>,
-  by: Subscribe['by'],
-): Subscription {
-  const webhookSetBy = options.webhook ? by : current.webhookSetBy;
-  return { ...current, options: merge(current.options, options), webhookSetBy };
-}
-
-/** Two services that disagree about a shared group should hear of it, not overwrite each other. */
-function subscribeAgain(
-  current: Subscription,
-  { mode, options: given, update, by }: Subscribe,
-): Subscription {
-  // Only the rights of whoever set a webhook last are checked, so it keeps no other's URLs.
-  const own = by?.principal === current.webhookSetBy?.principal ? current.options.webhook : null;
-  const options = given.webhook ? { ...given, webhook: joined(own, given.webhook) } : given;
-  const before = new Map(Object.entries({ mode: current.mode, ...current.options }));
-  const after = new Map(Object.entries({ mode, ...merge(current.options, options) }));
-  const field = ['mode', ...Object.keys(options)].find(
-    (name) => !isDeepStrictEqual(after.get(name), before.get(name)),
-  );
-  if (field === undefined) return current;
-  if (update) return { ...withOptions(current, options, by), mode };
-  throw new MeshError(
-    'SUBSCRIPTION_CONFLICT',
-    `${field} differs from that of the existing subscription ${current.id}; leave it out, or set update to true`,
-  );
 }

@@ -1,6 +1,7 @@
 import type { FastifyRequest } from 'fastify';
 import { z } from 'zod';
 import type { SubscriptionSummary } from '../../mesh/index.js';
+import { shownUrl } from '../../model/shown-url.js';
 import { MODES, ORDERINGS, type Webhook } from '../../model/subscription.js';
 import { contextOf, type Routes } from '../routing.js';
 import { position, status, subscriptionOptions } from '../schemas.js';
@@ -27,7 +28,7 @@ const summary = z.object({
   maxInFlight: z.int().nullable(),
   webhook: z
     .object({
-      url: z.string(),
+      url: z.string().meta({ description: 'Without its path and query' }),
       timeoutMs: z.int().optional(),
       maxConcurrency: z.int().optional(),
       format: z.string().optional(),
@@ -65,8 +66,9 @@ const report = summary.extend({
 const params = z.object({ subscriptionId: z.string() });
 const described = { params, response: { 200: report } };
 
-function withoutSecrets({ secrets = [], headers = {}, ...shown }: Webhook) {
-  return { ...shown, secretCount: secrets.length, headerNames: Object.keys(headers) };
+function withoutSecrets({ url, peers, secrets = [], headers = {}, ...shown }: Webhook) {
+  const urls = { url: shownUrl(url), peers: peers?.map(shownUrl) };
+  return { ...urls, ...shown, secretCount: secrets.length, headerNames: Object.keys(headers) };
 }
 
 function toSummary(

@@ -28,11 +28,37 @@ export class Acl {
 
   /** For an identity that was stored some time ago. A principal that is no longer listed may read nothing. */
   stillLetsRead(who: Identity | null, topic: string): boolean {
-    if (!who?.isListed) return this.allows(who, 'SUBSCRIBE', topic);
-    const entries = this.#principals.get(`${who.tenant} ${who.principal}`) ?? [];
-    return entries.some(({ roles, scopes }) =>
-      this.allows({ ...who, roles, scopes }, 'SUBSCRIBE', topic),
+    return this.lapseOf(who, 'SUBSCRIBE', topic, -Infinity) === undefined;
+  }
+
+  /**
+   * Why an identity that was stored some time ago may not do this any more, if it may not. It
+   * outlives its token only as a listed principal, or by a rule that allows it by its very name.
+   */
+  lapseOf(
+    who: Identity | null,
+    action: AclAction,
+    resource: string,
+    nowMs: number,
+  ): string | undefined {
+    if (!who) return undefined;
+    const refusal = `the ACL does not allow it ${action} on this topic`;
+    const hasExpired = nowMs >= (who.expiresAtMs ?? Infinity);
+    if (!who.isListed && !hasExpired)
+      return this.allows(who, action, resource) ? undefined : refusal;
+
+    const entries = this.#principals.get(`${who.tenant} ${who.principal}`);
+    if (entries) {
+      const allows = ({ roles, scopes }: Listed) =>
+        this.allows({ ...who, roles, scopes }, action, resource);
+      return entries.some(allows) ? undefined : refusal;
+    }
+    if (who.isListed) return 'it is not among the configured principals';
+    const isNamed = this.#rules?.some(
+      (rule) => namesExactly(rule, who) && grants(rule, who, action, resource),
     );
+    if (!isNamed) return 'its token has expired';
+    return this.allows(who, action, resource) ? undefined : refusal;
   }
 
   /**
@@ -41,14 +67,8 @@ export class Acl {
    */
   allows(who: Identity | null, action: AclAction, resource: string): boolean {
     if (!this.#rules || !who) return true;
-    if (isWildcard(resource)) {
-      return this.#rules.some(
-        (rule) =>
-          rule.effect === 'ALLOW' &&
-          concerns(rule, who, action) &&
-          overlaps(rule.resource, resource),
-      );
-    }
+    if (isWildcard(resource))
+      return this.#rules.some((rule) => grants(rule, who, action, resource));
     const deciding = this.#rules.find(
       (rule) => covers(rule, resource) && concerns(rule, who, action),
     );
@@ -75,6 +95,17 @@ function covers(rule: AclRule, topic: string): boolean {
   if (matches(rule.resource, topic)) return true;
   const origin = rule.effect === 'DENY' ? originOfDeadLetters(topic) : undefined;
   return origin !== undefined && covers(rule, origin);
+}
+
+/** For a pattern, whether the rule allows any topic that it could reach. */
+function grants(rule: AclRule, who: Identity, action: AclAction, resource: string): boolean {
+  const reaches = isWildcard(resource) ? overlaps : matches;
+  return rule.effect === 'ALLOW' && concerns(rule, who, action) && reaches(rule.resource, resource);
+}
+
+/** Roles and scopes come from a token, and `*` stands for anyone who has one. */
+function namesExactly({ principal }: AclRule, who: Identity): boolean {
+  return principal === who.principal && !/^(?:role|scope):|\*$/.test(principal);
 }
 
 function concerns(rule: AclRule, who: Identity, action: AclAction): boolean {

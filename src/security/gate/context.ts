@@ -137,6 +137,15 @@ export class RequestContext implements Identity {
     const isListed = this.proof.standing.anchor !== null;
     return this.isOperator ? null : { tenant, principal, roles, scopes, isListed };
   }
+
+  /** The subject as it is stored with what goes on acting for the caller, such as a webhook. */
+  get owner(): Identity | null {
+    const { subject } = this;
+    const { expiresAtMs } = this.proof.standing;
+    return subject && !subject.isListed && expiresAtMs !== Infinity
+      ? { ...subject, expiresAtMs }
+      : subject;
+  }
 }
 
 export function isOperator({ kind }: Standing): boolean {

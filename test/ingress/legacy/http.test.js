@@ -117,7 +117,8 @@ t.test("a group's URLs share its events, and stand in for one that is down", asy
   t.equal(second.pushes.length, 15);
 
   await unsubscribe(first, 'pool');
-  t.hasStrict((await subscriptionTo(api, 'pool')).webhook, { url: second.url, peers: [] });
+  const url = `${new URL(second.url).origin}/…`;
+  t.hasStrict((await subscriptionTo(api, 'pool')).webhook, { url, peers: [] });
   await unsubscribe(second, 'pool');
   await api.publish('pool', event('kept'));
   t.hasStrict(
@@ -125,6 +126,22 @@ t.test("a group's URLs share its events, and stand in for one that is down", asy
     { webhook: null, backlog: 1 },
     'the group keeps its place',
   );
+});
+
+t.test('no admin answer shows the path of a URL, and rejecting its client ends it', async (t) => {
+  const [first, second] = [await receiver(t), await receiver(t)];
+  await subscribe(first, item('rejected'));
+  const [clientId] = (await subscriptionTo(api, 'rejected')).members;
+  await subscribe(second, item('rejected'));
+  t.notMatch(JSON.stringify(await subscriptionTo(api, 'rejected')), '/hook');
+
+  await api.admin('POST', `/client/reject?clientId=${clientId}`);
+  await api.publish(
+    'rejected',
+    range(4).map((id) => event(id)),
+  );
+  await drained(api, 'rejected');
+  t.strictSame([first.pushes.length, second.pushes.length], [0, 4]);
 });
 
 t.test('under BROADCASTING each URL gets every event', async (t) => {

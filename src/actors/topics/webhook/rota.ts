@@ -5,7 +5,7 @@ const URLS_MAX = 32;
 /** How long a URL that was down comes last, so that it does not hold up one event after another. */
 const REST_MS = 30_000;
 
-const urlsOf = ({ url, peers = [] }: Webhook) => [url, ...peers];
+export const urlsOf = ({ url, peers = [] }: Webhook) => [url, ...peers];
 
 function withUrls(webhook: Webhook, [url, ...peers]: readonly string[]): Webhook | null {
   return url === undefined ? null : { ...webhook, url, peers };
@@ -18,8 +18,7 @@ export function joined(current: Webhook | null, given: Webhook): Webhook | null 
 }
 
 /** Null once no URL is left. */
-export function without(current: Webhook | null, url: string): Webhook | null {
-  if (!current?.format) return current;
+export function without(current: Webhook, url: string): Webhook | null {
   const others = urlsOf(current).filter((other) => other !== url);
   return withUrls(current, others);
 }

@@ -9,8 +9,9 @@ import { StreamFeed } from '../feed/stream-feed.js';
 import { type Settlement, subscriptionAddress } from '../protocol.js';
 import type { TopicsSetup } from '../setup.js';
 import { EndpointHealth } from './endpoint-health.js';
+import { pauseFor } from './lapse.js';
 import { requestOf } from './request.js';
-import { Rota } from './rota.js';
+import { Rota, urlsOf } from './rota.js';
 import { judge, type Verdict } from './verdict.js';
 
 const DEFAULT_TIMEOUT_MS = 15_000;
@@ -29,14 +30,22 @@ export class WebhookSender {
   readonly #rota = new Rota();
   readonly #probeAlarm: Alarm;
   readonly #stopping = new AbortController();
+  readonly #stopFollowing: () => void;
 
   constructor(context: ActorContext, setup: TopicsSetup) {
-    const { clock, tenant, id } = context;
+    const { clock } = context;
     this.#context = context;
     this.#setup = setup;
     setMaxListeners(0, this.#stopping.signal);
     this.#probeAlarm = new Alarm(clock, () => this.#replan());
-    const current = () => setup.catalog.subscription(tenant, id);
+    const current = () => this.#subscription;
+    const mayRead = (topic: string) =>
+      !setup.acl().lapseOf(current()?.webhookSetBy ?? null, 'SUBSCRIBE', topic, clock.now());
+    // A change of the rules is announced too. It may be reason to pause, or to go on.
+    this.#stopFollowing = setup.catalog.onChange(() => {
+      const now = current();
+      if (now && pauseFor(now, setup.acl(), clock.now()) !== now.pausedFor) context.poke();
+    });
     this.#feed = new StreamFeed(
       { ...context, ...setup },
       {
@@ -44,7 +53,7 @@ export class WebhookSender {
         name: 'webhook',
         sendsSingly: true,
         subscriptions: () => [current() ?? []].flat().filter(({ options }) => options.webhook),
-        mayRead: (topic) => setup.acl().stillLetsRead(current()?.webhookSetBy ?? null, topic),
+        mayRead,
         limit: () => {
           const concurrency = current()?.options.webhook?.maxConcurrency ?? DEFAULT_CONCURRENCY;
           return this.#health.limit(concurrency, clock.now());
@@ -52,6 +61,11 @@ export class WebhookSender {
         leaseMs: () =>
           (current()?.options.webhook?.timeoutMs ?? DEFAULT_TIMEOUT_MS) + LEASE_MARGIN_MS,
         deliver: (batch) => {
+          if (!mayRead(batch.source.topic.name)) {
+            // The owner's token has expired since the topics were chosen.
+            this.#feed.release(batch);
+            return setup.catalog.announce();
+          }
           // It was leased before the cursor had heard that the endpoint is down.
           if (this.#health.probeAtMs > clock.now()) this.#feed.release(batch);
           else for (const delivery of batch.deliveries) void this.#send(batch, delivery);
@@ -62,6 +76,10 @@ export class WebhookSender {
 
   get outage(): string | null {
     return this.#health.outage;
+  }
+
+  get #subscription(): Subscription | undefined {
+    return this.#setup.catalog.subscription(this.#context.tenant, this.#context.id);
   }
 
   probeNow(): void {
@@ -79,6 +97,7 @@ export class WebhookSender {
   /** The actor is ending. Its successor releases the open deliveries, at no cost in attempts. */
   abort(): void {
     this.#feed.abandon();
+    this.#stopFollowing();
     this.#stopping.abort();
     this.#probeAlarm.clear();
   }
@@ -123,12 +142,15 @@ export class WebhookSender {
       signal: this.#stopping.signal,
       readsAnswer: webhook.format === 'eventmesh-form',
     };
-    const urls = this.#rota.next(webhook, timeMs);
+    let urls = this.#rota.next(webhook, timeMs);
     for (;;) {
       const url = urls.shift() ?? webhook.url;
       const verdict = judge(await this.#setup.egress.post({ ...request, url }));
       const isDown = verdict.kind === 'down' || verdict.kind === 'gone';
       this.#rota.note(url, isDown, clock.now());
+      // A member may have unsubscribed meanwhile.
+      const latest = this.#subscription?.options.webhook;
+      urls = urls.filter((other) => latest && urlsOf(latest).includes(other));
       if (!isDown || urls.length === 0 || clock.now() - timeMs > LEASE_MARGIN_MS / 2)
         return verdict;
     }
@@ -160,6 +182,7 @@ export class WebhookSender {
 
   async #pause({ tenant, id }: Subscription, reason: string): Promise<void> {
     await this.#context.ask(subscriptionAddress(tenant, id), 'pause', reason);
+    this.#context.logger.warn({ tenant, subscriptionId: id, reason }, 'a webhook is paused');
   }
 
   #replan(): void {

@@ -1,0 +1,12 @@
+const LEFT_OUT = '/…';
+
+/** A URL as answers and logs may show it. Its path and query often hold a secret, and are left out. */
+export function shownUrl(url: string): string {
+  const { origin, pathname, search } = new URL(url);
+  return pathname === '/' && search === '' ? origin : origin + LEFT_OUT;
+}
+
+/** Whether it was copied from an answer, and so is not the whole URL. */
+export function isShortened(url: string): boolean {
+  return url.endsWith(LEFT_OUT);
+}

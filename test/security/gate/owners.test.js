@@ -1,0 +1,96 @@
+import { SignJWT } from 'jose';
+import { Webhook } from 'standardwebhooks';
+import t from 'tap';
+import { startEndpoint } from '../../actors/topics/webhook/endpoint.js';
+import { folderWithOwners, OLD_SECRET, OLD_URL } from '../../compat/owners.js';
+import { event } from '../../support/api.js';
+import { eventually } from '../../support/wait.js';
+import { allow, principal, PRINCIPALS, startGated } from './support.js';
+
+// What goes on acting for a caller, after the caller's credential has ended.
+
+const SECRET = 'a secret of at least thirty-two characters';
+const gate = { jwt: { secret: SECRET, audience: 'mesh' }, egressAllow: ['127.0.0.1'] };
+/** The gate allows 5 s for clocks that differ. */
+const tokenOf = (sub, lastsMs, more) =>
+  new SignJWT({ sub, tenant: 'acme', aud: 'mesh', exp: (Date.now() + lastsMs) / 1000 - 5, ...more })
+    .setProtectedHeader({ alg: 'HS256' })
+    .sign(Buffer.from(SECRET));
+const HOUR_MS = 3_600_000;
+
+function reportsOf({ operator }) {
+  const all = () => operator.ok('GET', '/admin/subscriptions?tenant=acme');
+  const of = async (topic) => (await all()).find((each) => each.topic === topic);
+  const admin = async (topic, method, path = '', body = undefined) => {
+    const { subscriptionId } = await of(topic);
+    return operator.ok(method, `/admin/subscriptions/${subscriptionId}${path}?tenant=acme`, body);
+  };
+  const whenPaused = (topic, paused = true) =>
+    eventually(async () => (await of(topic)).paused === paused, `${topic} to be paused: ${paused}`);
+  return { of, admin, whenPaused };
+}
+
+t.test('a webhook pauses when its JWT expires, and loses nothing', async (t) => {
+  const acl = [allow('*', '*'), allow('role:reader', '*'), allow('named', 'named', 'SUBSCRIBE')];
+  const principals = [...PRINCIPALS, principal('listed', 'acme'), principal('plain', 'globex')];
+  const mesh = await startGated(t, { ...gate, acl, principals });
+  const { api, shop, operator, logs } = mesh;
+  const { of, admin, whenPaused } = reportsOf(mesh);
+  const names = ['named', 'listed', 'plain', 'vouched', 'adopted'];
+  const endpoints = {};
+  for (const name of names) endpoints[name] = await startEndpoint(t);
+  const subscribe = async (name, lastsMs) =>
+    api
+      .as(await tokenOf(name, lastsMs, { roles: ['reader'] }))
+      .subscribe(name, name, { webhook: { url: endpoints[name].url } });
+  for (const name of names) await subscribe(name, 2000);
+  await whenPaused('adopted');
+
+  for (const name of names) await shop.publish(name, event('late'));
+  await Promise.all([endpoints.named.received(1), endpoints.listed.received(1)]);
+  await whenPaused('plain');
+  t.match(await admin('plain', 'POST', '/resume'), {
+    paused: true,
+    pauseReason: /renewed by its owner "plain": its token has expired/,
+    backlog: 1,
+  });
+  t.ok(logs.some(({ level, owner }) => level === 40 && owner === 'plain'));
+  const { text } = await operator.request('GET', '/metrics');
+  t.match(text, /^actormesh_subscription_paused\{.*topic="plain".*\} 1$/m);
+  t.match(text, /^actormesh_subscription_paused\{.*topic="named".*\} 0$/m);
+  for (const name of ['plain', 'vouched', 'adopted']) t.strictSame(endpoints[name].ids(), []);
+
+  await subscribe('plain', HOUR_MS);
+  t.has(await of('plain'), { paused: false }, 'its owner renews it');
+  await operator.ok('PUT', '/admin/gate', { acl: [...acl, allow('vouched', '*')] });
+  await admin('adopted', 'PUT', '', { webhook: { url: endpoints.adopted.url } });
+  for (const name of ['plain', 'vouched', 'adopted'])
+    t.has(await endpoints[name].received(1), [{ id: 'late' }], name);
+
+  await operator.ok('PUT', '/admin/gate', { acl });
+  await whenPaused('vouched');
+  await admin('vouched', 'POST', '/pause');
+  await subscribe('vouched', HOUR_MS);
+  t.has(await of('vouched'), { pauseReason: 'paused by an operator' }, 'which a renewal leaves');
+});
+
+t.test('the webhooks of release 0.1.0', async (t) => {
+  const mesh = await startGated(t, gate, undefined, { data: folderWithOwners() });
+  const { api, shop } = mesh;
+  const { of, whenPaused } = reportsOf(mesh);
+
+  await whenPaused('by-jwt');
+  const service = api.as(await tokenOf('service', HOUR_MS));
+  await service.subscribe('by-jwt', 'by-jwt', { webhook: { url: OLD_URL } });
+  t.has(await of('by-jwt'), { paused: false }, 'one with no recorded expiry waits to be renewed');
+
+  await eventually(async () => (await of('left')).webhook === null, 'the unsubscribe to hold');
+
+  const secrets = [OLD_SECRET];
+  await shop.subscribe('short', 'short', { webhook: { url: OLD_URL, secrets } });
+  const endpoint = await startEndpoint(t);
+  await shop.subscribe('short', 'short', { webhook: { url: endpoint.url, secrets }, update: true });
+  await shop.publish('short', event('signed'));
+  const [{ body, headers }] = await endpoint.received(1);
+  t.has(new Webhook(OLD_SECRET).verify(body, headers), { id: 'signed' }, 'a short secret stays');
+});
