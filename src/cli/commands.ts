@@ -30,6 +30,7 @@ export function addCommands(program: Command): void {
     .option('--tcp-port <port>', "serve EventMesh's TCP protocol here", integer)
     .option('--grpc-port <port>', "serve EventMesh's gRPC services here", integer)
     .option('--legacy-http', "serve EventMesh's older HTTP protocols too")
+    .option('--open', 'beyond loopback, let anyone in while no credentials are configured')
     .option('--data <folder>', 'where events are kept (default: ./data)')
     .option('--workers <count>', 'worker threads (default: the cores less one, 1 to 4)', integer)
     .option('--admin-token <token>', 'token for /admin (default: one made in the data folder)')

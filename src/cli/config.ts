@@ -1,4 +1,5 @@
 import { loadSettings } from '../server/load-settings.js';
+import { isExposed } from '../server/openness.js';
 import { loadSecrets } from '../server/secrets.js';
 import type { Settings } from '../server/settings.js';
 import { type OutputOptions, report } from './output.js';
@@ -14,7 +15,7 @@ export async function check(config: string | undefined, options: OutputOptions):
   const summary = {
     listens: `${runtime.host}:${runtime.port}${tls ? ' with TLS' : ''}`,
     storage: storage.nats.servers.length > 0 ? `the cluster ${storage.nats.cluster}` : storage.data,
-    credentials: ways.join(' and ') || 'none: traffic is open',
+    credentials: ways.join(' and ') || `none: ${withoutCredentials(settings)}`,
     acl: acl ? `${acl.length} rules` : 'none: a principal may do anything in its tenant',
     quotas: Object.keys(quotas).join(', ') || 'none',
   };
@@ -24,6 +25,13 @@ export async function check(config: string | undefined, options: OutputOptions):
     ...warnings.map((warning) => `warning: ${warning}`),
     'the settings are valid',
   ]);
+}
+
+function withoutCredentials({ runtime, security }: Settings): string {
+  if (runtime.tls.requireClientCertificate) return 'any certificate of the authority gets in';
+  return isExposed(runtime) && !security.gate.open
+    ? 'only the admin token gets in; --open lets in anyone'
+    : 'traffic is open';
 }
 
 /** What is valid, and yet is most likely a slip. */
@@ -48,9 +56,6 @@ function doubtsAbout({ runtime, security }: Settings): string[] {
     ...(jwt ? [] : unknown),
     ...(needsAuthority
       ? ['a principal has a commonName, but without runtime.tls.caFile no certificate is asked for']
-      : []),
-    ...(jwt && !jwt.audience
-      ? ["without jwt.audience, the issuer's tokens for other services get in too"]
       : []),
   ];
 }

@@ -114,7 +114,9 @@ export class Remote {
 
     const { error, code, index } = parseErrorBody(await this.#read(response));
     const retryAfterMs = parseRetryAfter(headers['retry-after'], Date.now());
-    const explanation = code === 'UNAUTHORIZED' ? (this.#credential?.ifRefused ?? error) : error;
+    const hint = code === 'UNAUTHORIZED' ? this.#credential?.ifRefused : undefined;
+    // Only the server knows how to go on when it has no credentials to ask for.
+    const explanation = hint && error?.includes('--open') ? `${hint} (${error})` : (hint ?? error);
     throw new RemoteError(
       explanation ??
         `${this.#url.origin} answered ${status}, and not as actormesh does; check --url`,

@@ -4,7 +4,7 @@ import { type Definition, type Direction, directionsOf } from '../model/connecto
 import { MeshError } from '../model/errors.js';
 import { validate } from '../model/validate.js';
 import type { Plugin } from './sdk/plugin.js';
-import { type Environment, expand } from './variables.js';
+import { type Environment, expand } from '../model/variables.js';
 
 export type Config = Readonly<Record<string, unknown>>;
 
@@ -67,7 +67,7 @@ export function parseConfig(schema: z.ZodType<Config>, config: Config): Config {
 /** With its variables filled in, and as its plugin's schema reads it. */
 export function configured(half: Half, environment: Environment): Half {
   const expanded = Object.entries(half.config).map(
-    ([name, value]) => [name, expand(value, name, environment)] as const,
+    ([name, value]) => [name, expand(value, `config.${name}`, environment)] as const,
   );
   return { ...half, config: parseConfig(half.schema, Object.fromEntries(expanded)) };
 }

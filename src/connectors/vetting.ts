@@ -4,7 +4,7 @@ import { classOf, type Definition } from '../model/connector.js';
 import { MeshError } from '../model/errors.js';
 import { builtIn, findBuiltIn, isModulePath } from './catalog.js';
 import { type Half, halvesOf, parseConfig } from './configure.js';
-import { variablesIn } from './variables.js';
+import { variablesIn } from '../model/variables.js';
 
 // Whoever can reach the API need not be trusted with a worker's machine. The mesh checks a
 // definition that is sent to it, and the worker does so again.

@@ -14,11 +14,14 @@ declare module 'fastify' {
   }
 }
 
+/**
+ * These answer under any host name too, since probes choose their own. A route whose credential
+ * is a signature belongs here as well.
+ */
+const ANY_HOST_ROUTES = new Set(['/healthz', '/readyz', '/admin/health']);
 /** The only routes that need no credential. Any other, also one that is added later, does. */
 const PUBLIC_ROUTES = new Set([
-  '/healthz',
-  '/readyz',
-  '/admin/health',
+  ...ANY_HOST_ROUTES,
   '/openapi.json',
   '/console',
   '/console/',
@@ -31,6 +34,7 @@ const contexts = new WeakMap<FastifyRequest, RequestContext>();
 const underWay = new WeakMap<Socket, Promise<unknown>>();
 
 export const isPublicRoute = (url: string | undefined): boolean => PUBLIC_ROUTES.has(url ?? '');
+export const takesAnyHost = (url: string | undefined): boolean => ANY_HOST_ROUTES.has(url ?? '');
 export const isAdminPath = (url: string): boolean => ADMIN_PATH.test(url);
 
 export function contextOf(request: FastifyRequest): RequestContext {
@@ -90,7 +94,8 @@ function presentedBy({ headers, socket, query, routeOptions }: FastifyRequest): 
 
 const commonNames = new WeakMap<Socket, string | undefined>();
 
-function commonNameOf(socket: Socket): string | undefined {
+/** That of a client certificate which TLS has verified. */
+export function commonNameOf(socket: Socket): string | undefined {
   if (!(socket instanceof TLSSocket) || !socket.authorized) return undefined;
   if (!commonNames.has(socket)) {
     const { subject } = socket.getPeerCertificate() as { subject?: { CN?: unknown } };

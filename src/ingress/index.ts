@@ -1,10 +1,10 @@
-import { Server as TlsServer } from 'node:tls';
 import websocket from '@fastify/websocket';
 import Fastify, { type FastifyBaseLogger } from 'fastify';
 import type { ZodTypeProvider } from 'fastify-type-provider-zod';
 import type { z } from 'zod';
 import type { Mesh } from '../mesh/index.js';
 import type { MeshError } from '../model/errors.js';
+import { hostFilter } from '../model/hosts.js';
 import { causeOf } from '../model/logger.js';
 import { validate } from '../model/validate.js';
 import { a2aRoutes } from './a2a/routes.js';
@@ -33,12 +33,14 @@ import { ticketRoutes } from './http/tickets.js';
 import { addLegacyHttp, type LegacyOptions, openAdapters } from './legacy/index.js';
 import { framePollRoutes, framePublishRoutes } from './legacy/lite-frames.js';
 import { sessionAgentRoutes, sessionRoutes } from './legacy/sessions.js';
-import { Listeners, type Ports } from './listeners.js';
+import { Listeners, type Ports, type TlsOptions } from './listeners.js';
 import { mcpRoutes } from './mcp/routes.js';
 import { describeRoutes } from './openapi.js';
-import { guardOrigins } from './origins.js';
+import { type AnswersTo, guardHosts, guardOrigins } from './origins.js';
+import { guardParameters } from './parameters.js';
 import { keepPublishOrder } from './pipelining.js';
 import { addRoutes, type App } from './routing.js';
+import { Strangers } from './strangers.js';
 import { type MeshSocket, SUBPROTOCOL } from './stream/mesh-socket.js';
 import { streamRoutes } from './stream/routes.js';
 import { CLOSE_INTERNAL_ERROR } from './stream/socket.js';
@@ -49,21 +51,13 @@ const CLOSE_GRACE_MS = 3000;
 
 const PART_NAMES: Record<string, string> = { querystring: 'query param', params: 'path param' };
 
-export interface TlsOptions {
-  readonly cert: Buffer;
-  readonly key: Buffer;
-  /** The authority of clients' certificates. */
-  readonly ca: Buffer | undefined;
-  readonly requestCert: boolean;
-  readonly rejectUnauthorized: boolean;
-}
-
 export interface IngressOptions extends Ports, LegacyOptions {
   readonly host: string;
   readonly tls: TlsOptions | undefined;
   readonly limits: { readonly connections: number; readonly arrivingBytes: number };
   /** What `subscribe` tells EventMesh's clients to poll. Empty leaves them where they are. */
   readonly instanceUrl: string;
+  readonly allowedHosts: readonly string[];
   readonly allowedOrigins: readonly string[];
   readonly version: string;
   readonly logger: FastifyBaseLogger;
@@ -82,8 +76,14 @@ export async function createIngress(mesh: Mesh, options: IngressOptions): Promis
   const { instanceUrl } = options;
   const app = createApp(mesh, options);
   const arrivals = new Arrivals(options.limits.arrivingBytes);
-  const listeners = new Listeners(app, options, await openAdapters(mesh, arrivals, options));
+  const strangers = new Strangers();
+  const adapters = await openAdapters({ mesh, arrivals, strangers }, options);
+  const listeners = new Listeners(app, options, adapters, strangers);
   const meshSockets = new Set<MeshSocket>();
+  const isAllowedHost = hostFilter(options.allowedHosts);
+  // A page that poses as one of ours has no credential and no client certificate.
+  const answersTo: AnswersTo = (host) =>
+    !mesh.isOpen || options.tls?.rejectUnauthorized === true || isAllowedHost(host);
 
   await app.register(websocket, {
     options: {
@@ -99,9 +99,11 @@ export async function createIngress(mesh: Mesh, options: IngressOptions): Promis
     // Each connection closes itself once it has answered what it has read.
     preClose: (done) => done(),
   });
-  guardOrigins(app, options.allowedOrigins);
+  guardHosts(app, answersTo);
+  guardOrigins(app, options.allowedOrigins, answersTo);
   await describeRoutes(app, options.version);
   guardRoutes(app, mesh, listeners);
+  guardParameters(app);
   boundBodies(app, arrivals, mesh.limits.bodyBytes);
   addRoutes(app, 'bytes', (scope) => {
     keepPublishOrder(scope, mesh);
@@ -115,7 +117,7 @@ export async function createIngress(mesh: Mesh, options: IngressOptions): Promis
     framePollRoutes(scope, mesh);
     streamRoutes(scope, mesh, meshSockets);
     a2aRoutes(scope, mesh, instanceUrl);
-    healthRoutes(scope, mesh, instanceUrl);
+    healthRoutes(scope, mesh, instanceUrl, answersTo);
     consoleRoutes(scope);
   });
   addRoutes(app, 'json', (scope) => {
@@ -128,16 +130,14 @@ export async function createIngress(mesh: Mesh, options: IngressOptions): Promis
     sessionAgentRoutes(scope, mesh);
     sessionRoutes(scope, mesh, instanceUrl);
     adminRoutes(scope, mesh);
-    mcpRoutes(scope, mesh, options);
+    mcpRoutes(scope, mesh, options.version);
   });
   await addLegacyHttp(app, mesh, options);
   await app.ready();
 
   return {
     listen: () => listeners.listen(),
-    renewCertificate(tls) {
-      if (app.server instanceof TlsServer) app.server.setSecureContext(tls);
-    },
+    renewCertificate: (tls) => listeners.renewCertificate(tls),
     async close() {
       // A connection that goes idle after the close has begun is not noticed otherwise.
       const sweeper = setInterval(() => app.server.closeIdleConnections(), 20);

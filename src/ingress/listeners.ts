@@ -1,14 +1,20 @@
 import { lookup } from 'node:dns/promises';
 import { once } from 'node:events';
 import { type AddressInfo, createServer, type Server, type Socket } from 'node:net';
+import { createServer as createTlsServer, Server as TlsServer } from 'node:tls';
 import type { FastifyRequest } from 'fastify';
 import { ignore } from '../model/async.js';
 import { MeshError, messageOf } from '../model/errors.js';
 import type { Logger } from '../model/logger.js';
 import { isAdminPath } from './authentication.js';
 import type { App } from './routing.js';
+import type { Strangers } from './strangers.js';
 
 const WARNING_INTERVAL_MS = 60_000;
+/** What OpenSSL says of bytes that are no handshake. */
+const NOT_TLS = /wrong version number|packet length too long|unknown protocol/;
+
+type Acceptor = (socket: Socket) => void;
 
 export interface Ports {
   readonly port: number;
@@ -21,14 +27,29 @@ export interface Ports {
   readonly grpcPort?: number;
 }
 
+export interface TlsOptions {
+  readonly cert: Buffer;
+  readonly key: Buffer;
+  /** The authority of clients' certificates. */
+  readonly ca: Buffer | undefined;
+  readonly requestCert: boolean;
+  readonly rejectUnauthorized: boolean;
+  /** The adapters that go without. */
+  readonly plaintext: readonly (keyof Adapters)[];
+}
+
 export interface ListenerOptions extends Ports {
   readonly host: string;
+  readonly tls: TlsOptions | undefined;
+  readonly legacyTimeouts: { readonly helloMs: number };
   readonly limits: { readonly connections: number };
   readonly logger: Logger;
 }
 
 /** A protocol that has a port to itself. */
 export interface Adapter {
+  /** What it is called in a TLS handshake, if anything. */
+  readonly alpn?: string;
   accept(socket: Socket): void;
   /** Asks its connections to finish what is under way, and close. */
   stop(): void;
@@ -47,14 +68,18 @@ export class Listeners {
   /** The HTTP server knows nothing of those that have been upgraded, or are in a TLS handshake. */
   readonly #sockets = new Set<Socket>();
   readonly #adapters: Adapters;
+  readonly #strangers: Strangers;
+  readonly #tlsServers: TlsServer[] = [];
+  readonly #warnedAtMs = new Map<string, number>();
   #ports: Ports;
-  #warnedAtMs = -Infinity;
 
-  constructor(app: App, options: ListenerOptions, adapters: Adapters) {
+  constructor(app: App, options: ListenerOptions, adapters: Adapters, strangers: Strangers) {
     this.#app = app;
     this.#options = options;
     this.#adapters = adapters;
+    this.#strangers = strangers;
     this.#ports = options;
+    if (app.server instanceof TlsServer) this.#tlsServers.push(app.server);
     app.server.on('connection', (socket) => this.#admit(socket));
   }
 
@@ -76,9 +101,14 @@ export class Listeners {
       port: main,
       adminPort: await this.#listenAlso(adminPort, '--admin-port'),
       wsPort: await this.#listenAlso(wsPort, '--ws-port'),
-      tcpPort: await this.#listenAlso(tcpPort, '--tcp-port', this.#adapters.tcp),
-      grpcPort: await this.#listenAlso(grpcPort, '--grpc-port', this.#adapters.grpc),
+      tcpPort: await this.#listenAlso(tcpPort, '--tcp-port', this.#acceptorOf('tcp')),
+      grpcPort: await this.#listenAlso(grpcPort, '--grpc-port', this.#acceptorOf('grpc')),
     });
+  }
+
+  /** For new connections. */
+  renewCertificate(tls: TlsOptions): void {
+    for (const server of this.#tlsServers) server.setSecureContext(tls);
   }
 
   /** Resolves once the further ports' connections have ended. */
@@ -96,17 +126,49 @@ export class Listeners {
 
   #admit(socket: Socket): boolean {
     const { limits, logger } = this.#options;
+    const dismissed =
+      this.#sockets.size < limits.connections ? undefined : this.#strangers.dismissOldest();
+    if (dismissed) this.#sockets.delete(dismissed);
     if (this.#sockets.size < limits.connections) {
       this.#sockets.add(socket);
       socket.once('close', () => this.#sockets.delete(socket));
       return true;
     }
     socket.destroy();
-    if (performance.now() - this.#warnedAtMs > WARNING_INTERVAL_MS) {
-      this.#warnedAtMs = performance.now();
+    if (this.#isTimeToWarnOf('connections'))
       logger.warn({ max: limits.connections }, 'at runtime.limits.connections; closing new ones');
-    }
     return false;
+  }
+
+  /** Gives a connection to an adapter, after a TLS handshake unless its port is to go without. */
+  #acceptorOf(name: keyof Adapters): Acceptor | undefined {
+    const { tls, legacyTimeouts, logger } = this.#options;
+    const adapter = this.#adapters[name];
+    if (!adapter) return undefined;
+    if (!tls || tls.plaintext.includes(name)) return (socket) => adapter.accept(socket);
+    const server = createTlsServer(
+      {
+        ...tls,
+        ALPNProtocols: adapter.alpn === undefined ? undefined : [adapter.alpn],
+        handshakeTimeout: legacyTimeouts.helloMs,
+      },
+      (socket) => adapter.accept(socket),
+    );
+    server.on('tlsClientError', (error, socket) => {
+      socket.destroy();
+      // EventMesh's clients would show their users no more than a closed connection.
+      if (NOT_TLS.test(error.message) && this.#isTimeToWarnOf(name))
+        logger.warn({ port: name }, 'a client came without TLS; runtime.tls.plaintext allows that');
+    });
+    this.#tlsServers.push(server);
+    return (socket) => void server.emit('connection', socket);
+  }
+
+  #isTimeToWarnOf(subject: string): boolean {
+    const now = performance.now();
+    if (now - (this.#warnedAtMs.get(subject) ?? -Infinity) <= WARNING_INTERVAL_MS) return false;
+    this.#warnedAtMs.set(subject, now);
+    return true;
   }
 
   /**
@@ -126,18 +188,20 @@ export class Listeners {
   async #listenAlso(
     port: number | undefined,
     flag: string,
-    adapter?: Adapter,
+    accept?: Acceptor,
   ): Promise<number | undefined> {
     if (port === undefined) return undefined;
-    return this.#serve(this.#options.host, port, adapter).catch((error: unknown) => {
+    return this.#serve(this.#options.host, port, accept).catch((error: unknown) => {
       throw this.#cannotListen(port, flag, error);
     });
   }
 
-  async #serve(host: string, port: number, adapter?: Adapter): Promise<number> {
+  async #serve(host: string, port: number, accept?: Acceptor): Promise<number> {
     const server = createServer({ allowHalfOpen: true, noDelay: true }, (socket) => {
-      if (!adapter) this.#app.server.emit('connection', socket);
-      else if (this.#admit(socket)) adapter.accept(socket);
+      if (!accept) return void this.#app.server.emit('connection', socket);
+      if (!this.#admit(socket)) return;
+      this.#strangers.add(socket);
+      accept(socket);
     });
     await once(server.listen(port, host), 'listening');
     this.#further.push(server);

@@ -1,17 +1,32 @@
 import cors from '@fastify/cors';
 import type { FastifyRequest } from 'fastify';
 import { MeshError } from '../model/errors.js';
+import { hostRefusal } from '../model/hosts.js';
+import { takesAnyHost } from './authentication.js';
 import type { App } from './routing.js';
+
+/** Whether the mesh answers to a `Host` header. */
+export type AnswersTo = (host: string | undefined) => boolean;
+
+export function guardHosts(app: App, answersTo: AnswersTo): void {
+  app.addHook('onRequest', ({ headers: { host }, routeOptions }, _reply, done) =>
+    done(answersTo(host) || takesAnyHost(routeOptions.url) ? undefined : hostRefusal(host)),
+  );
+}
 
 /**
  * CORS alone only hides the answer: a page could still publish, or open a WebSocket, to a mesh on
  * its visitor's machine. So a request from another origin is refused unless that is listed.
  */
-export function guardOrigins(app: App, allowed: readonly string[]): void {
+export function guardOrigins(app: App, allowed: readonly string[], answersTo: AnswersTo): void {
   const allowsAny = allowed.includes('*');
   app.addHook('onRequest', (request, _reply, done) => {
     const { origin } = request.headers;
-    if (allowsAny || !isCrossOrigin(request) || (origin !== undefined && allowed.includes(origin)))
+    if (
+      allowsAny ||
+      !isCrossOrigin(request, answersTo) ||
+      (origin !== undefined && allowed.includes(origin))
+    )
       return done();
     throw new MeshError(
       'ORIGIN_REFUSED',
@@ -28,10 +43,12 @@ export function guardOrigins(app: App, allowed: readonly string[]): void {
   });
 }
 
-function isCrossOrigin(request: FastifyRequest): boolean {
+function isCrossOrigin(request: FastifyRequest, answersTo: AnswersTo): boolean {
   const { origin, host, 'sec-fetch-site': site } = request.headers;
-  // The browser knows best: a proxy may have rewritten the host.
-  if (site === 'same-origin') return false;
+  // The browser knows best: a proxy may have rewritten the host. But without TLS, the page's own
+  // name may be one that was pointed at that proxy.
+  if (site === 'same-origin')
+    return origin?.startsWith('http://') === true && !answersTo(origin.slice('http://'.length));
   if (origin !== undefined) return !URL.canParse(origin) || new URL(origin).host !== host;
   // An image or a link sends no origin, and yet its GET could take events.
   if (site !== 'cross-site' && site !== 'same-site') return false;

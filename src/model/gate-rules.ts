@@ -7,6 +7,9 @@ import { DEFAULT_TENANT } from './names.js';
 export const tenantName = z.string().regex(TENANT_NAME, TENANT_NAME_RULE);
 export const token = z.string().regex(/^[!-~]+$/, 'must be printable ASCII without spaces');
 
+/** What `sha256sum` prints for a variable that is not set. */
+const DIGEST_OF_NOTHING = 'e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855';
+
 const label = z.string().min(1).max(255);
 const pattern = label.regex(/^[^*]*\*?$/, "may hold a '*' only at its end");
 const limit = z.int().min(0).optional();
@@ -19,6 +22,7 @@ const principal = z
     tokenSha256: z
       .string()
       .regex(/^[0-9a-f]{64}$/i, 'must be 64 hexadecimal digits')
+      .refine((digest) => digest.toLowerCase() !== DIGEST_OF_NOTHING, 'is that of an empty token')
       .optional(),
     commonName: label.optional(),
     roles: z.array(label).default([]),

@@ -2,15 +2,10 @@ import { isUtf8 } from 'node:buffer';
 import { readFile } from 'node:fs/promises';
 import { MeshError, messageOf } from '../model/errors.js';
 import { validate } from '../model/validate.js';
-import {
-  everySetting,
-  fromText,
-  isTree,
-  merge,
-  type Tree,
-  withItsFields,
-} from './settings-tree.js';
+import { type Environment, variablesIn } from '../model/variables.js';
+import { fromText, isTree, merge, settingTypes, type Tree } from './settings-tree.js';
 import { settingsSchema } from './settings.js';
+import { withVariables } from './variables.js';
 
 /** What YAML reads as part of a key or a value, so that its own message would not name it. */
 const SLIPS: readonly (readonly [pattern: RegExp, name: string])[] = [
@@ -29,7 +24,7 @@ function slipIn(text: string): string {
 }
 
 /** The valid sections of a YAML or JSON file, without defaults. */
-export async function readConfigFile(path: string): Promise<Tree> {
+export async function readConfigFile(path: string, environment: Environment): Promise<Tree> {
   let text = '';
   try {
     const bytes = await readFile(path);
@@ -39,7 +34,8 @@ export async function readConfigFile(path: string): Promise<Tree> {
     const content = (await parseConfig(text)) ?? {};
     if (!isTree(content)) throw new Error('it must hold sections, such as runtime and storage');
     const { 'security.gate': gate, ...rest } = content;
-    const sections = gate === undefined ? rest : merge(rest, { security: { gate } });
+    const nested = gate === undefined || gate === null ? rest : merge(rest, { security: { gate } });
+    const sections = withVariables(nested, environment);
     validate(settingsSchema, sections, 'setting', 'INVALID_CONFIG');
     return sections;
   } catch (error) {
@@ -59,11 +55,7 @@ async function parseConfig(text: string): Promise<unknown> {
   const [fault] = [...document.errors, ...document.warnings];
   if (fault) throw new Error(`it is not valid YAML or JSON: ${fault.message}`);
 
-  const types = new Map(
-    everySetting()
-      .flatMap(withItsFields)
-      .map(({ path, type }) => [path.join('.'), type]),
-  );
+  const types = settingTypes();
   visit(document, {
     // A no-break space beside a value that was copied from a web page is not meant as part of it.
     Scalar(role, scalar) {
@@ -79,6 +71,8 @@ async function parseConfig(text: string): Promise<unknown> {
       // A plugin reads its settings from text, so a password such as 007 stays as it is.
       const isOfPlugin = name.startsWith('connector.definitions.config.');
       if (!(isOfPlugin || types.has(name)) || !isScalar(value) || value.value === null) return;
+      // It gets its type once the variables are filled in.
+      if (variablesIn(value.value).length > 0) return;
       const type = isOfPlugin ? 'string' : types.get(name);
       if (type === 'string' || typeof value.value === 'string') {
         value.value = fromText(value.source ?? '', type);

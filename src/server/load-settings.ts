@@ -1,7 +1,10 @@
+import { MeshError } from '../model/errors.js';
 import { validate } from '../model/validate.js';
+import type { Environment } from '../model/variables.js';
 import { readConfigFile } from './config-file.js';
-import { everySetting, fromText, merge, type Tree } from './settings-tree.js';
+import { merge } from './settings-tree.js';
 import { type Sections, type Settings, settingsSchema } from './settings.js';
+import { fromEnvironment, withVariables } from './variables.js';
 
 /** The flags of `actormesh serve`. */
 export interface Flags {
@@ -12,6 +15,8 @@ export interface Flags {
   readonly tcpPort?: number;
   readonly grpcPort?: number;
   readonly legacyHttp?: boolean;
+  /** Beyond loopback, lets anyone in while no credentials are configured. */
+  readonly open?: boolean;
   readonly data?: string;
   readonly workers?: number;
   readonly adminToken?: string;
@@ -23,8 +28,6 @@ export interface Flags {
 }
 
 export type ServerOptions = Flags & Sections;
-
-type Environment = Readonly<Record<string, string | undefined>>;
 
 /** Flags win over sections, those over variables, and variables over the file. */
 export async function loadSettings(
@@ -39,6 +42,7 @@ export async function loadSettings(
     tcpPort,
     grpcPort,
     legacyHttp,
+    open,
     data,
     workers,
     adminToken,
@@ -51,9 +55,9 @@ export async function loadSettings(
   const flags = {
     runtime: { host, port, adminPort, wsPort, tcpPort, grpcPort, legacyHttp, workers, nodeId },
     storage: { data, nats: { servers } },
-    security: { gate: { adminToken } },
+    security: { gate: { adminToken, open } },
   };
-  const file = config === undefined ? {} : await readConfigFile(config);
+  const file = config === undefined ? {} : await readConfigFile(config, environment);
   const tracing = {
     endpoint: environment.OTEL_EXPORTER_OTLP_ENDPOINT || undefined,
     serviceName: environment.OTEL_SERVICE_NAME || undefined,
@@ -62,28 +66,12 @@ export async function loadSettings(
     { runtime: { tracing } },
     file,
     ...fromEnvironment(environment),
-    sections,
-    flags,
+    withVariables(merge(sections, flags), environment),
   ].reduce(merge, {});
-  return validate(settingsSchema, merged, 'setting', 'INVALID_CONFIG');
-}
-
-/** `runtime.nodeId` is ACTORMESH_RUNTIME_NODE_ID. Other names are not ours: Kubernetes sets some. */
-function fromEnvironment(environment: Environment): Tree[] {
-  const plain = (name: string) => name.replaceAll('_', '').toLowerCase();
-  const given = Object.entries(environment).filter(
-    ([name, text]) => name.startsWith('ACTORMESH_') && text,
-  );
-  if (given.length === 0) return [];
-  return everySetting().flatMap(({ path, type }) => {
-    const [name, text] =
-      given.find(([own]) => plain(own) === plain(`actormesh${path.join('')}`)) ?? [];
-    if (text === undefined) return [];
-    const tree = path.reduceRight<unknown>(
-      (value, key) => ({ [key]: value }),
-      fromText(text, type),
-    ) as Tree;
-    validate(settingsSchema, tree, `${name ?? ''}, the setting`, 'INVALID_CONFIG');
-    return [tree];
-  });
+  const settings = validate(settingsSchema, merged, 'setting', 'INVALID_CONFIG');
+  // Whoever writes this out expects signatures to be checked.
+  const signature = (merged as Sections).security?.gate?.signature;
+  if (signature?.coversData && !signature.secrets)
+    throw new MeshError('INVALID_CONFIG', 'security.gate.signature.coversData needs secrets');
+  return settings;
 }

@@ -1,6 +1,6 @@
 import { readFile } from 'node:fs/promises';
 import { createSecureContext } from 'node:tls';
-import type { TlsOptions } from '../ingress/index.js';
+import type { TlsOptions } from '../ingress/listeners.js';
 import { systemClock } from '../model/clock.js';
 import { MeshError, messageOf } from '../model/errors.js';
 import { checkTopicName } from '../model/names.js';
@@ -10,7 +10,7 @@ import { Keyring } from '../security/gate/keyring.js';
 import type { Settings } from './settings.js';
 
 export interface Secrets {
-  readonly gate: GateSettings;
+  readonly gate: GateSettings & { readonly open: boolean };
   readonly tls: TlsOptions | undefined;
 }
 
@@ -23,9 +23,6 @@ export async function loadSecrets(settings: Settings): Promise<Secrets> {
   createEgressPolicy(gate.egressAllow);
   if (gate.audit.topic !== undefined) checkTopicName(gate.audit.topic, 'security.gate.audit.topic');
   new Keyring(gate.principals ?? [], gate);
-  if (gate.signature.coversData && gate.signature.secrets.length === 0) {
-    throw invalid('security.gate.signature.coversData needs secrets');
-  }
   const verifyJwt =
     gate.jwt &&
     (await (await import('../security/gate/jwt.js')).createJwtVerifier(gate.jwt, systemClock));
@@ -42,12 +39,14 @@ function checkStorage({ type, nats }: Settings['storage']): void {
 }
 
 async function loadTls(settings: Settings['runtime']['tls']): Promise<TlsOptions | undefined> {
-  const { certFile, keyFile, caFile, requireClientCertificate } = settings;
+  const { certFile, keyFile, caFile, requireClientCertificate, plaintext } = settings;
   if (!certFile && !keyFile && !caFile && !requireClientCertificate) return undefined;
   if (!certFile || !keyFile) throw invalid('runtime.tls needs both certFile and keyFile');
   // Otherwise any certificate from a public authority would get in.
   if (requireClientCertificate && !caFile)
     throw invalid('runtime.tls.requireClientCertificate needs caFile');
+  if (requireClientCertificate && plaintext.length > 0)
+    throw invalid('runtime.tls.plaintext would get around runtime.tls.requireClientCertificate');
   try {
     const ca = caFile === undefined ? undefined : await readFile(caFile);
     const files = { cert: await readFile(certFile), key: await readFile(keyFile), ca };
@@ -56,6 +55,7 @@ async function loadTls(settings: Settings['runtime']['tls']): Promise<TlsOptions
       ...files,
       requestCert: ca !== undefined,
       rejectUnauthorized: requireClientCertificate,
+      plaintext,
     };
   } catch (error) {
     throw invalid(

@@ -40,7 +40,7 @@ export interface Server {
 
 /** What a program can give the server besides settings. */
 export interface ServerParts extends Extensions {
-  /** Where `ACTORMESH_*` variables are looked up. By default, `process.env`. */
+  /** Where `ACTORMESH_*` variables and `${NAME}` are looked up. By default, `process.env`. */
   readonly environment?: Readonly<Record<string, string | undefined>>;
   /** By default, JSON lines on standard error. */
   readonly logger?: Logger;
@@ -115,8 +115,8 @@ export async function createServer(
 }
 
 function fixedPartOf({ runtime, storage, security }: Settings): unknown {
-  const { allowedOrigins, egressAllow, audit } = security.gate;
-  const { certFile, caFile, requireClientCertificate } = runtime.tls;
-  const tls = [certFile !== undefined, caFile !== undefined, requireClientCertificate];
-  return [{ ...runtime, tls }, storage, allowedOrigins, egressAllow, audit];
+  const { allowedHosts, allowedOrigins, egressAllow, audit } = security.gate;
+  const { certFile, caFile, requireClientCertificate, plaintext } = runtime.tls;
+  const tls = [certFile !== undefined, caFile !== undefined, requireClientCertificate, plaintext];
+  return [{ ...runtime, tls }, storage, allowedHosts, allowedOrigins, egressAllow, audit];
 }

@@ -13,7 +13,7 @@ interface Setting {
 }
 
 /** A list's entries have fields of their own, such as a token that happens to be all digits. */
-export function withItsFields(setting: Setting): Setting[] {
+function withItsFields(setting: Setting): Setting[] {
   const { path, items } = setting;
   const isOfObjects = typeof items === 'object' && !Array.isArray(items) && items.properties;
   return isOfObjects ? [setting, ...everySetting(items, path)] : [setting];
@@ -27,6 +27,17 @@ export function everySetting(
   return Object.entries(schema.properties).flatMap(([key, inner]) =>
     typeof inner === 'object' ? everySetting(inner, [...path, key]) : [],
   );
+}
+
+let types: ReadonlyMap<string, unknown> | undefined;
+
+/** By a setting's name, such as `runtime.port` or `security.gate.principals.token`. */
+export function settingTypes(): ReadonlyMap<string, unknown> {
+  return (types ??= new Map(
+    everySetting()
+      .flatMap(withItsFields)
+      .map(({ path, type }) => [path.join('.'), type]),
+  ));
 }
 
 /** Text that is not of its setting's type stays text, for the schema to refuse. */

@@ -1,4 +1,3 @@
-import { BlockList } from 'node:net';
 import hyperid from 'hyperid';
 import { ActorNode } from '../actors/runtime/node.js';
 import { Catalog } from '../actors/topics/catalog.js';
@@ -6,12 +5,14 @@ import { openDecoding } from '../decoding/index.js';
 import type { Ports } from '../ingress/listeners.js';
 import { ignore } from '../model/async.js';
 import { systemClock as clock } from '../model/clock.js';
+import { MeshError } from '../model/errors.js';
 import type { Decode } from '../model/framing.js';
 import type { Meter } from '../model/meter.js';
 import { Tracer } from '../model/trace.js';
 import { Metrics } from '../observability/metrics.js';
 import { createEgressPolicy } from '../security/egress.js';
 import type { AuditSink } from '../security/gate/audit.js';
+import { ONLY_OPERATORS } from '../security/gate/authenticator.js';
 import type { GateFilter } from '../security/gate/context.js';
 import type { QuotaManager } from '../security/gate/quotas.js';
 import { openLmdbStorage } from '../storage/lmdb/index.js';
@@ -23,6 +24,7 @@ import { withBackEnd } from './back-end.js';
 import { type OpenBroker, openBroker } from './broker.js';
 import { embed } from './embedded.js';
 import type { Foundation, Startup } from './foundation.js';
+import { isExposed, refuseOpening } from './openness.js';
 import type { Secrets } from './secrets.js';
 import { threadSpawner } from './threads.js';
 import { version } from './version.js';
@@ -83,9 +85,14 @@ export async function start(
     own: extensions.auditSink,
   });
   onStop(async () => audit?.close());
+  const gateSettingsOf = (given: Secrets['gate']) => ({
+    ...given,
+    adminToken: given.adminToken ?? foundation.madeAdminToken,
+    staysClosed: isExposed(runtime) && !given.open,
+  });
   const { mesh, gate, close } = await assemble({
     ...{ node, storage, catalog, decoding, clock, logger, meter, tracer, uniqueId, audit },
-    gateSettings: { ...secrets.gate, adminToken },
+    gateSettings: gateSettingsOf(secrets.gate),
     filters: extensions.filters,
     quotas: extensions.quotaManager,
     egress: createEgressPolicy(security.gate.egressAllow),
@@ -98,13 +105,14 @@ export async function start(
 
   // Fastify takes about as long to load as the workers take to start, so the two overlap. But it
   // blocks this thread, and with it storage, so the node takes no shard until that is over.
-  const { allowedOrigins } = security.gate;
+  const { allowedHosts, allowedOrigins } = security.gate;
   const instanceUrl = runtime.instanceUrl ?? '';
   const building = import('../ingress/index.js').then(({ createIngress }) =>
     createIngress(mesh, {
       ...runtime,
       tls: secrets.tls,
       instanceUrl,
+      allowedHosts,
       allowedOrigins,
       version,
       logger,
@@ -118,18 +126,21 @@ export async function start(
 
   foundation.onListening?.();
   const warnIfExposed = () => {
-    if (!gate.isOpen || secrets.tls?.rejectUnauthorized || isLoopback(runtime.host)) return;
-    logger.warn(
-      { host: runtime.host },
-      'listening beyond loopback: whoever can connect can publish and consume',
-    );
+    if (gate.hasCredentials || !isExposed(runtime)) return;
+    const open = 'listening beyond loopback: whoever can connect can publish and consume';
+    logger.warn({ host: runtime.host }, gate.isOpen ? open : ONLY_OPERATORS);
   };
   warnIfExposed();
   gate.onChange(warnIfExposed);
 
   async function reload({ gate: rules, tls }: Secrets): Promise<void> {
+    // The ports would go on asking for certificates, and trust those of every public authority.
+    if (tls && secrets.tls?.ca && !tls.ca)
+      throw new MeshError('INVALID_CONFIG', 'only a restart can take runtime.tls.caFile away');
     await audit?.reopen();
-    gate.reload({ ...rules, adminToken: rules.adminToken ?? foundation.madeAdminToken });
+    const next = gateSettingsOf(rules);
+    refuseOpening(gate, next);
+    gate.reload(next);
     if (tls) ingress.renewCertificate(tls);
   }
   return { ...ports, adminToken, reload };
@@ -177,10 +188,4 @@ function createNode(
     decode,
   );
   return new ActorNode({ ...foundation, spawn, clock, logger, meter, askTimeoutMs, stuckAfterMs });
-}
-
-function isLoopback(host: string): boolean {
-  const loopback = new BlockList();
-  loopback.addSubnet('127.0.0.0', 8);
-  return host === 'localhost' || host === '::1' || loopback.check(host);
 }

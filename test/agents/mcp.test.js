@@ -27,7 +27,7 @@ const textsOf = ({ content }) => content.map(({ text }) => text);
 
 const { api } = await startMesh(t, {
   workers: 1,
-  security: { gate: { allowedOrigins: [LISTED] } },
+  security: { gate: { allowedOrigins: [LISTED], allowedHosts: ['app.example.com'] } },
 });
 const manual = await curlAgent(api, 'manual');
 const card = { description: 'Books', skills: [{ id: 'fly', description: 'Finds flights' }] };

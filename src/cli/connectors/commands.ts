@@ -11,6 +11,7 @@ export function addConnectorCommands(program: Command): void {
     .option('--admin-url <url>', 'where the mesh serves /admin, if not at --url')
     .option('--host <host>', "address of the worker's admin server (default: 127.0.0.1)")
     .option('--port <port>', 'its port (default: a free one)', integer)
+    .option('--open', 'beyond loopback, let anyone read its status')
     .option('--folder <folder>', 'where definitions from the API may have files (default: nowhere)')
     .option('--worker-id <id>', "this worker's name")
     .action(async (options: RunOptions) => (await import('./run.js')).run(options));

@@ -7,6 +7,7 @@ export interface RunOptions extends AdminOptions {
   readonly adminUrl?: string;
   readonly host?: string;
   readonly port?: number;
+  readonly open?: boolean;
   readonly folder?: string;
   readonly workerId?: string;
 }
@@ -21,10 +22,10 @@ export async function run(options: RunOptions): Promise<void> {
     import('../../server/logging.js'),
   ]);
 
-  const { config, host, port, folder, workerId, tenant } = options;
+  const { config, host, port, open, folder, workerId, tenant } = options;
   const environment = process.env;
   const settings = await loadSettings(
-    { config, connector: { host, port, folder, workerId } },
+    { config, open, connector: { host, port, folder, workerId } },
     environment,
   );
   const urls = urlsOf(options.url);
@@ -43,6 +44,8 @@ export async function run(options: RunOptions): Promise<void> {
 
   const worker = await startWorker({
     ...settings.connector,
+    open: settings.security.gate.open,
+    allowedHosts: settings.security.gate.allowedHosts,
     mesh: { url: urls.map(String), token: token ?? adminToken },
     admin: { url: adminUrls.map(String), token: adminToken },
     tenant,

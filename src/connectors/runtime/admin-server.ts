@@ -3,6 +3,7 @@ import { z } from 'zod';
 import { sum } from '../../model/collections.js';
 import { checkNames, classOf, directionsOf, sentDefinition } from '../../model/connector.js';
 import { MeshError, messageOf } from '../../model/errors.js';
+import { hostFilter, hostRefusal, isLoopback } from '../../model/hosts.js';
 import { validate } from '../../model/validate.js';
 import { isSameSecret } from '../same-secret.js';
 import { checkSent } from '../vetting.js';
@@ -10,8 +11,16 @@ import { metricsOf } from './metrics.js';
 import type { Roster } from './roster.js';
 import type { Supervisor } from './supervisor.js';
 
+export interface AdminAccess {
+  readonly host: string;
+  readonly adminToken: string | undefined;
+  /** Those of `security.gate`, which mean the same here as for a mesh. */
+  readonly open?: boolean;
+  readonly allowedHosts?: readonly string[];
+}
+
 /** EventMesh's routes of a worker. Those that change something need the admin token. */
-export function createAdminServer(roster: Roster, adminToken: string | undefined): FastifyInstance {
+export function createAdminServer(roster: Roster, access: AdminAccess): FastifyInstance {
   const app = Fastify({ forceCloseConnections: true });
   // Whatever its content type, as `curl -d` needs.
   app.removeAllContentTypeParsers();
@@ -22,9 +31,32 @@ export function createAdminServer(roster: Roster, adminToken: string | undefined
     const code = known?.code ?? (status < 500 ? 'INVALID_REQUEST' : 'INTERNAL');
     return reply.status(status).send({ error: messageOf(error), code });
   });
+  guardRoutes(app, access);
   addReadings(app, roster);
-  addControls(app, roster, adminToken);
+  addControls(app, roster);
   return app;
+}
+
+function guardRoutes(app: FastifyInstance, access: AdminAccess): void {
+  const { host, adminToken, open = false, allowedHosts = [] } = access;
+  const isOpen = open || isLoopback(host);
+  const isAllowedHost = hostFilter(allowedHosts);
+  const hint = isOpen ? '' : '; beyond loopback, only --open lets anyone read';
+  app.addHook('onRequest', ({ method, headers, query, routeOptions }, _reply, done) => {
+    if (routeOptions.url === '/health') return done();
+    if (isOpen && !isAllowedHost(headers.host)) throw hostRefusal(headers.host);
+    const isRead = method === 'GET' || method === 'HEAD';
+    if (isOpen && isRead) return done();
+    if (adminToken === undefined)
+      throw new MeshError('ADMIN_LOCKED', `admin_locked: the worker has no --admin-token${hint}`);
+    if (!isSameSecret(headers.authorization ?? '', `Bearer ${adminToken}`))
+      throw new MeshError(
+        'UNAUTHORIZED',
+        `this needs Authorization: Bearer and the admin token${hint}`,
+      );
+    if (!isRead) validate(z.strictObject({}), query, 'query param', 'INVALID_REQUEST');
+    done();
+  });
 }
 
 function describe({ job: { definition, origin }, status }: Supervisor) {
@@ -62,20 +94,13 @@ function addReadings(app: FastifyInstance, roster: Roster): void {
   });
 }
 
-function addControls(app: FastifyInstance, roster: Roster, adminToken: string | undefined): void {
-  const onRequest = ({ headers }: FastifyRequest, _reply: unknown, done: () => void) => {
-    if (adminToken === undefined)
-      throw new MeshError('ADMIN_LOCKED', 'admin_locked: the worker has no --admin-token');
-    if (!isSameSecret(headers.authorization ?? '', `Bearer ${adminToken}`))
-      throw new MeshError('UNAUTHORIZED', 'this needs Authorization: Bearer and the admin token');
-    done();
-  };
+function addControls(app: FastifyInstance, roster: Roster): void {
   const bodyOf = <T>({ body }: FastifyRequest, schema: z.ZodType<T>) =>
     validate(schema, body ?? {}, 'field', 'INVALID_REQUEST');
   /** The highest that a start has named, by id. */
   const generations = new Map<string, number>();
 
-  app.post('/control/start', { onRequest }, (request) => {
+  app.post('/control/start', (request) => {
     const { generation = 0, ...definition } = bodyOf(request, sentDefinition);
     checkNames(definition);
     checkSent(definition);
@@ -91,7 +116,7 @@ function addControls(app: FastifyInstance, roster: Roster, adminToken: string | 
     return { status: 'started' };
   });
 
-  app.post('/control/stop', { onRequest }, async (request) => {
+  app.post('/control/stop', async (request) => {
     await roster.find(bodyOf(request, z.object({ id: z.string() })).id)?.stop();
     return { status: 'stopped' };
   });

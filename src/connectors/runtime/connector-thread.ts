@@ -2,7 +2,7 @@ import { Worker } from 'node:worker_threads';
 import { settlesWithin } from '../../model/async.js';
 import { systemClock as clock } from '../../model/clock.js';
 import { messageOf } from '../../model/errors.js';
-import type { Environment } from '../variables.js';
+import type { Environment } from '../../model/variables.js';
 import { type FromThread, type News, type ThreadData, TICK_MS, type ToThread } from './protocol.js';
 
 /** How long a thread gets to finish its writes and store its offset. */

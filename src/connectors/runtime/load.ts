@@ -5,7 +5,7 @@ import { MeshError, messageOf } from '../../model/errors.js';
 import { builtIn, isModulePath } from '../catalog.js';
 import { configured, type Half, halvesOf } from '../configure.js';
 import type { Plugin } from '../sdk/plugin.js';
-import type { Environment } from '../variables.js';
+import type { Environment } from '../../model/variables.js';
 
 /** Checks what can be checked of a config file's definition without loading any code. */
 export function checkOwn(definition: Definition, environment: Environment): void {

@@ -1,7 +1,7 @@
 import { unescape } from 'node:querystring';
 import type { Definition } from '../../model/connector.js';
 import type { Half } from '../configure.js';
-import { type Environment, variablesIn } from '../variables.js';
+import { type Environment, variablesIn } from '../../model/variables.js';
 
 const MASK = '***';
 const URL_PASSWORD = /\/\/[^/:@\s]*:([^\s]+)@/;

@@ -3,7 +3,7 @@ import { backoffMs, sleep, systemClock as clock } from '../../model/clock.js';
 import { type Definition, directionsOf } from '../../model/connector.js';
 import { hasCode, messageOf } from '../../model/errors.js';
 import type { Logger } from '../../model/logger.js';
-import type { Environment } from '../variables.js';
+import type { Environment } from '../../model/variables.js';
 import { SHARED_VARIABLE_PREFIX } from '../vetting.js';
 import { ConnectorThread, type ThreadLimits } from './connector-thread.js';
 import type { MeshCalls } from './mesh-calls.js';

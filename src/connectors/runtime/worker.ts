@@ -2,7 +2,7 @@ import { hostname } from 'node:os';
 import { systemClock as clock } from '../../model/clock.js';
 import type { Definition } from '../../model/connector.js';
 import { MeshError, messageOf } from '../../model/errors.js';
-import { createAdminServer } from './admin-server.js';
+import { type AdminAccess, createAdminServer } from './admin-server.js';
 import { followScheduler } from './follow-scheduler.js';
 import { checkOwn } from './load.js';
 import { MeshCalls } from './mesh-calls.js';
@@ -12,10 +12,10 @@ import { EXPIRY_BEATS, type Surroundings } from './supervisor.js';
 
 export interface WorkerOptions
   extends
+    Omit<AdminAccess, 'adminToken'>,
     Omit<Surroundings, 'workerId' | 'calls' | 'folder'>,
     Partial<Pick<Surroundings, 'workerId' | 'folder'>> {
   readonly definitions: readonly Definition[];
-  readonly host: string;
   readonly port: number;
   /** With a token, the worker also takes connectors from the mesh's scheduler. */
   readonly admin: MeshAddress;
@@ -40,7 +40,7 @@ export async function startWorker(options: WorkerOptions): Promise<ConnectorWork
   const calls = callsTo(options.mesh);
   const roster = new Roster({ ...options, workerId, folder: options.folder, calls });
 
-  const server = createAdminServer(roster, admin.token);
+  const server = createAdminServer(roster, { ...options, adminToken: admin.token });
   const url = await server.listen({ host, port }).catch((error: unknown) => {
     throw new MeshError('CANNOT_LISTEN', `cannot listen on ${host}:${port}: ${messageOf(error)}`);
   });

@@ -71,9 +71,17 @@ export const gateRoutes: Routes = (app, mesh) => {
 
   app.delete(
     '/admin/gate',
-    adminSchema("Go back to the settings' own rules", { response }),
+    adminSchema("Go back to the settings' own rules", {
+      querystring: z.object({
+        open: z
+          .enum(['true', 'false'])
+          .optional()
+          .meta({ description: 'Needed if those rules let anyone in' }),
+      }),
+      response,
+    }),
     async (request) => {
-      await mesh.gate.change(contextOf(request), undefined);
+      await mesh.gate.reset(contextOf(request), request.query.open === 'true');
       return describe(request);
     },
   );

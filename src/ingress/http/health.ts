@@ -1,13 +1,19 @@
 import { z } from 'zod';
 import type { Mesh } from '../../mesh/index.js';
 import { MeshError } from '../../model/errors.js';
+import type { AnswersTo } from '../origins.js';
 import type { App } from '../routing.js';
 import { described, status } from '../schemas.js';
 
 const tags = ['Health'];
 
 /** The routes that say how the node itself is. */
-export function healthRoutes(app: App, mesh: Mesh, instanceUrl: string): void {
+export function healthRoutes(
+  app: App,
+  mesh: Mesh,
+  instanceUrl: string,
+  answersTo: AnswersTo,
+): void {
   app.get(
     '/healthz',
     {
@@ -43,10 +49,11 @@ export function healthRoutes(app: App, mesh: Mesh, instanceUrl: string): void {
         },
       },
     },
-    () => ({
+    ({ headers }) => ({
       status: 'UP' as const,
       pendingDeliveries: mesh.consuming.openDeliveries,
-      partitionOwnership: mesh.monitoring.ownPartitions(),
+      // It names topics.
+      partitionOwnership: answersTo(headers.host) ? mesh.monitoring.ownPartitions() : undefined,
     }),
   );
 

@@ -3,12 +3,6 @@ import type { Mesh } from '../../mesh/index.js';
 import { type App, contextOf } from '../routing.js';
 import { described } from '../schemas.js';
 import type { Endpoint } from './endpoint.js';
-import { refuseRebinding } from './rebinding.js';
-
-export interface McpOptions {
-  readonly version: string;
-  readonly allowedOrigins: readonly string[];
-}
 
 const jsonRpc = described<object>({ type: 'object', required: ['jsonrpc'] });
 const schema = {
@@ -27,12 +21,11 @@ const schema = {
 };
 
 /** Nothing is kept between requests, so any node answers any of them. */
-export function mcpRoutes(app: App, mesh: Mesh, { version, allowedOrigins }: McpOptions): void {
+export function mcpRoutes(app: App, mesh: Mesh, version: string): void {
   let loading: Promise<Endpoint> | undefined;
 
   app.post('/mcp', { schema }, async (request, reply) => {
     const context = contextOf(request);
-    refuseRebinding(request, context, allowedOrigins);
     // Before the library has the response, so that the gate's refusals keep their HTTP status.
     const agents = await mesh.agents.list(context);
     loading ??= import('./endpoint.js').then(({ createEndpoint }) =>

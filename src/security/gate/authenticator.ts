@@ -26,10 +26,15 @@ const ANONYMOUS: Standing = {
   anchor: null,
 };
 
+export const ONLY_OPERATORS =
+  'this mesh listens beyond loopback and has no credentials configured, so it takes only the admin token; ' +
+  'set security.gate.principals or jwt, or start it with --open to let anyone in';
+
 export interface AuthenticatorParts {
   readonly clock: Clock;
   readonly keyring: Keyring;
   readonly listsPrincipals: boolean;
+  readonly staysClosed: boolean;
   readonly verifyJwt: VerifyJwt | undefined;
   readonly filters: readonly GateFilter[];
   readonly ticketKey: () => Promise<Uint8Array>;
@@ -39,14 +44,18 @@ const invalid = (cause = '') => new MeshError('UNAUTHORIZED', `invalid credentia
 
 /** Finds out who a caller is. Where it can it answers at once, since that is most of the time. */
 export class Authenticator {
-  /** Nobody has been given a way to prove anything, so everybody may come in. */
+  /** Callers other than the operators have been given a way to prove who they are. */
+  readonly hasCredentials: boolean;
+  /** Everybody may come in. */
   readonly isOpen: boolean;
   readonly #parts: AuthenticatorParts;
 
   constructor(parts: AuthenticatorParts) {
-    const { listsPrincipals, verifyJwt, filters } = parts;
+    const { listsPrincipals, staysClosed, verifyJwt, filters } = parts;
     this.#parts = parts;
-    this.isOpen = !listsPrincipals && !verifyJwt && filters.every((filter) => !filter.authenticate);
+    this.hasCredentials =
+      listsPrincipals || !!verifyJwt || filters.some((filter) => !!filter.authenticate);
+    this.isOpen = !this.hasCredentials && !staysClosed;
   }
 
   operator(presented: Presented): Standing {
@@ -67,7 +76,9 @@ export class Authenticator {
     const standing = this.#configured(presented);
     if (standing) return standing;
     if (token?.startsWith(TICKET_PREFIX)) return this.#byTicket(token, isRecheck);
-    return this.isOpen ? ANONYMOUS : this.#byOthers(presented, token);
+    if (this.isOpen) return ANONYMOUS;
+    if (!this.hasCredentials) throw new MeshError('UNAUTHORIZED', ONLY_OPERATORS);
+    return this.#byOthers(presented, token);
   }
 
   #configured({ credential, commonName, tenant }: Presented): Standing | undefined {

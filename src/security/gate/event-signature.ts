@@ -24,6 +24,9 @@ function faultOf(json: Uint8Array, { secrets, coversData }: SignatureSettings): 
   const { id, source, type, datacontenttype, emsignature, emdatasignature } = attributesOf(json);
   const signature = emdatasignature ?? (coversData ? undefined : emsignature);
   if (signature === undefined) {
+    if (emsignature !== undefined) {
+      return 'missing signature: emsignature leaves the data out; set the extension emdatasignature, or turn off security.gate.signature.coversData';
+    }
     return `missing signature: set the extension ${coversData ? 'emdatasignature' : 'emsignature'}`;
   }
   // No attribute can hold a line feed, whereas any may hold EventMesh's bar.

@@ -66,6 +66,10 @@ export class Gate {
     return this.#edition.authenticator.isOpen;
   }
 
+  get hasCredentials(): boolean {
+    return this.#edition.authenticator.hasCredentials;
+  }
+
   get rules(): GateRules {
     return this.#edition.rules;
   }
@@ -84,9 +88,10 @@ export class Gate {
     return this.rules.acl !== undefined || filters.some((filter) => 'check' in filter);
   }
 
-  /** Throws if these rules could not be put in the place of the shared ones. */
-  vet(rules: GateRules): void {
-    this.#compile(this.#settings, rules);
+  /** What would be in force with other settings or shared rules. Throws if they do not fit. */
+  vet({ settings = this.#settings, shared = this.#parts.shared.rules }) {
+    const { rules, authenticator } = this.#compile(settings, shared);
+    return { rules, isOpen: authenticator.isOpen, hasCredentials: authenticator.hasCredentials };
   }
 
   /** Takes up new settings, or a change in the shared rules. If it throws, nothing has changed. */
@@ -266,6 +271,7 @@ export class Gate {
         filters,
         keyring: new Keyring(principals ?? [], settings),
         listsPrincipals: principals !== undefined,
+        staysClosed: settings.staysClosed ?? false,
         verifyJwt: settings.verifyJwt,
         ticketKey: () => shared.ticketKey(),
       }),

@@ -28,6 +28,12 @@ export type VerifyJwt = (token: string) => Promise<Authenticated>;
 export async function createJwtVerifier(settings: JwtSettings, clock: Clock): Promise<VerifyJwt> {
   const { issuer, audience } = settings;
   const getKey = await keySource(settings);
+  if (audience === undefined) {
+    throw new MeshError(
+      'INVALID_CONFIG',
+      "security.gate.jwt needs an audience, or the issuer's tokens for other services would get in too",
+    );
+  }
   const remembered = new Map<string, { found: Authenticated; untilMs: number }>();
 
   return async (token) => {

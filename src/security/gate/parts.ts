@@ -12,6 +12,8 @@ import type { Bucket, Usage } from './usage.js';
 
 /** What a node's own settings say about the gate. */
 export interface GateSettings extends GateRules, OperatorTokens {
+  /** With no credentials configured, only the operators get in. */
+  readonly staysClosed?: boolean;
   readonly verifyJwt?: VerifyJwt;
   readonly signature?: SignatureSettings;
 }

@@ -12,7 +12,7 @@ const jwt = z.strictObject({
   publicKeyFile: file.describe('A public key in PEM form.'),
   jwksUrl: webUrl.optional().describe('Where the issuer publishes its keys.'),
   issuer: text.optional().describe('What `iss` must be.'),
-  audience: text.optional().describe('What `aud` must include.'),
+  audience: text.optional().describe('What `aud` must include. It is required.'),
   principalClaim: text
     .default('sub')
     .describe("A claim's name, or a path such as `realm_access.roles`."),
@@ -28,7 +28,12 @@ const signature = z.strictObject({
     .array(text)
     .default([])
     .describe('With any, events must be [signed](security.md#signatures) with one of them.'),
-  coversData: z.boolean().default(false).describe('Accepts only `emdatasignature`.'),
+  coversData: z
+    .boolean()
+    .default(true)
+    .describe(
+      "Accepts only `emdatasignature`. With `false`, EventMesh's `emsignature` counts too.",
+    ),
 });
 
 const audit = z.strictObject({
@@ -48,7 +53,18 @@ const origin = z
     'must be * or an origin with no path, such as https://app.example.com',
   );
 
+const hostName = z
+  .string()
+  .regex(
+    /^(?:\*|(?:\*\.)?[\w-]+(?:\.[\w-]+)*)$/,
+    'must be a name with no scheme or port, such as mesh.example.com, or *.example.com, or *',
+  );
+
 export const gate = z.strictObject({
+  open: z
+    .boolean()
+    .default(false)
+    .describe('`--open`. Beyond loopback, lets anyone in while no credentials are configured.'),
   adminToken: token
     .optional()
     .describe('`--admin-token`. The bearer token for `/admin`: printable ASCII without spaces.'),
@@ -63,6 +79,12 @@ export const gate = z.strictObject({
   jwt: jwt.optional(),
   signature: section(signature),
   audit: section(audit),
+  allowedHosts: z
+    .array(hostName)
+    .default([])
+    .describe(
+      'Names that an [open mesh](security.md#an-open-mesh) answers to, besides IP addresses and `localhost`. `*.example.com` is any name under that one, and `*` any at all.',
+    ),
   allowedOrigins: z
     .array(origin)
     .default([])

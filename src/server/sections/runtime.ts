@@ -16,8 +16,10 @@ const threads = count
 const legacyTimeouts = counts(
   { helloMs: 10_000, idleMs: 120_000, workMs: 600_000 },
   {
-    helloMs: 'For a TCP client to finish its hello.',
-    idleMs: 'For a TCP client that holds no push to send anything.',
+    helloMs:
+      'For a TLS handshake on the TCP or gRPC port, for a TCP client to finish its hello, and for a silent gRPC call to say who it is.',
+    idleMs:
+      'For a TCP client that holds no push to send anything, and for a gRPC connection to make a call.',
     workMs: 'For a TCP or gRPC consumer to take the oldest of its pushes.',
   },
 );
@@ -32,6 +34,10 @@ const tls = z.strictObject({
     .boolean()
     .default(false)
     .describe("Refuses a connection without one, a health check's too."),
+  plaintext: z
+    .array(z.enum(['tcp', 'grpc']))
+    .default([])
+    .describe("The ports that stay without TLS, of `tcp` and `grpc`. EventMesh's SDKs need that."),
 });
 
 const tracing = z.strictObject({
@@ -140,7 +146,7 @@ export const runtime = z.strictObject({
   host: text
     .default('127.0.0.1')
     .describe(
-      '`--host`. The address to listen on. Beyond loopback, an [open mesh](security.md) gives a warning.',
+      '`--host`. The address to listen on. Beyond loopback, the mesh needs [credentials or `--open`](security.md#an-open-mesh).',
     ),
   port: port.default(10_105).describe('`--port`. 0 picks a free one.'),
   adminPort: port
@@ -153,10 +159,8 @@ export const runtime = z.strictObject({
     ),
   tcpPort: port
     .optional()
-    .describe("`--tcp-port`. Serves [EventMesh's TCP protocol](eventmesh.md), without TLS."),
-  grpcPort: port
-    .optional()
-    .describe("`--grpc-port`. Serves EventMesh's gRPC services, without TLS."),
+    .describe("`--tcp-port`. Serves [EventMesh's TCP protocol](eventmesh.md)."),
+  grpcPort: port.optional().describe("`--grpc-port`. Serves EventMesh's gRPC services."),
   legacyHttp: z
     .boolean()
     .default(false)

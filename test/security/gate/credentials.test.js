@@ -111,7 +111,7 @@ t.test('keys come from a file or from a JWKS', async (t) => {
   const issuer = await startStub(t, (_, __, response) => sendJson(response, 200, { keys }));
   const good = await signed({}, privateKey, { alg: 'ES256', kid: 'one' });
   for (const jwt of [{ publicKeyFile: scratchFile('key.pem', pem) }, { jwksUrl: issuer.url }]) {
-    const own = (await startGated(t, { jwt })).api;
+    const own = (await startGated(t, { jwt: { ...jwt, audience: 'mesh' } })).api;
     t.equal(await tryToPublish(own.as(good)), 200);
     t.equal(
       await tryToPublish(own.as(await signed({}, Buffer.from(pem)))),
@@ -119,7 +119,7 @@ t.test('keys come from a file or from a JWKS', async (t) => {
       'the public key is no secret',
     );
   }
-  const cutOff = await startGated(t, { jwt: { jwksUrl: await closedUrl(t) } });
+  const cutOff = await startGated(t, { jwt: { jwksUrl: await closedUrl(t), audience: 'mesh' } });
   t.equal(
     await tryToPublish(cutOff.api.as(good)),
     503,

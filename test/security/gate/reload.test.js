@@ -92,7 +92,9 @@ t.test(
     const { api } = await startMesh(t, { data: first.data });
     t.equal(await statusOf(api.poll('c')), 401);
     t.equal(await statusOf(api.as('shop-secret').poll('c')), 200);
-    t.match(await api.admin('DELETE', '/gate'), { open: true });
+    await t.rejects(api.admin('DELETE', '/gate'), { code: 'GATE_CONFLICT', message: /open=true/ });
+    t.equal(await statusOf(api.poll('c')), 401, 'only a request that says so opens it');
+    t.match(await api.admin('DELETE', '/gate?open=true'), { open: true });
     t.equal(await statusOf(api.poll('c')), 200);
   },
 );

@@ -2,16 +2,20 @@ import { subscribe } from 'node:diagnostics_channel';
 import t from 'tap';
 import { COMMAND_TYPES } from '../../../dist/src/ingress/stream/mesh-socket.js';
 import { ADMIN_TOKEN, event } from '../../support/api.js';
+import { statusUnder } from '../../support/hosts.js';
+import { startMesh } from '../../support/mesh.js';
 import { eventually } from '../../support/wait.js';
 import { READ_ONLY_TOKEN, startGated } from './support.js';
 
 const PUBLIC = /^\/(?:healthz|readyz|admin\/health|openapi\.json|console(?:\/|\/:file)?)$/;
 
 // Taken from Fastify itself, so that a route which is added later is walked too.
-const routes = [];
+let routes = [];
 subscribe('fastify.initialization', ({ fastify }) =>
-  fastify.addHook('onRoute', ({ method, url }) =>
-    routes.push(...[method].flat().map((each) => [each, url])),
+  fastify.addHook('onRoute', ({ method, url, schema }) =>
+    routes.push(
+      ...[method].flat().map((each) => [each, url, Object.keys(schema?.querystring?.shape ?? {})]),
+    ),
   ),
 );
 
@@ -24,12 +28,12 @@ const guarded = routes.filter(([, url]) => !PUBLIC.test(url));
 const isAdmin = ([, url]) => /^\/(?:admin\/|metrics)/.test(url);
 
 const QUERY = 'topic=t&clientId=c&lite=l&id=1&timeoutMs=1&agent=a&prompt=p&connectorId=c';
-const call = (caller, [method, url], body) =>
-  caller.request(
-    method,
-    `${url.replace(/(?<=\/):\w+(?:\(.*?\))?/g, '1').replace('::', ':')}?${QUERY}`,
-    method === 'GET' ? undefined : body,
-  );
+const pathOf = ([, url, parameters]) => {
+  const query = QUERY.split('&').filter((pair) => parameters.includes(pair.split('=')[0]));
+  return `${url.replace(/(?<=\/):\w+(?:\(.*?\))?/g, '1').replace('::', ':')}?${query.join('&')}`;
+};
+const call = (caller, route, body, more = '') =>
+  caller.request(route[0], pathOf(route) + more, route[0] === 'GET' ? undefined : body);
 
 t.test('no route but the public ones answers without a credential', async (t) => {
   t.ok(guarded.length > 40, `there are ${guarded.length} routes`);
@@ -38,7 +42,7 @@ t.test('no route but the public ones answers without a credential', async (t) =>
     for (const route of guarded)
       answers.push([...route, (await call(caller, route, '{not json')).status]);
     t.strictSame(
-      answers.filter(([, , status]) => status !== 401),
+      answers.filter((answer) => answer.at(-1) !== 401),
       [],
     );
   }
@@ -165,6 +169,63 @@ t.test(
     }
   },
 );
+
+t.test(
+  "an operator's change is refused if it has a parameter that its route does not know",
+  async (t) => {
+    const changing = guarded.filter(
+      ([method, url]) => method !== 'GET' || /poll|^\/(?:events|session)\/stream/.test(url),
+    );
+    t.ok(changing.filter(isAdmin).length > 15 && changing.length > 50);
+    for (const route of changing) {
+      const { status, text } = await call(operator, route, bodyFor(route), '&tenantId=acme');
+      // JSON-RPC has its own way to fail.
+      const isRefused = (status === 400 || /"jsonrpc"/.test(text)) && text.includes("'tenantId'");
+      t.ok(isRefused, `${route.join(' ')}: ${status} ${text}`);
+    }
+
+    await operator.ok('PUT', '/admin/topics/x');
+    await operator.ok('PUT', '/admin/topics/x?tenant=acme');
+    await t.rejects(operator.ok('DELETE', '/admin/topics/x?tenantId=acme'), { status: 400 });
+    await t.rejects(operator.ok('DELETE', '/admin/topics/x', { tenant: 'acme' }), /field 'tenant'/);
+    await t.rejects(
+      operator.ok('POST', '/admin/dead-letters/replay?topic=x&subscriptionId=s'),
+      /unknown query param 'subscriptionId'/,
+    );
+    await operator.ok('DELETE', '/admin/topics/x?tenant=acme');
+    t.match(await operator.ok('GET', '/admin/topics?_=1'), [{ name: 'x' }], 'a read ignores one');
+    await t.resolves(shop.publish('t', event(1), { _: 1 }), 'and so does the traffic of others');
+  },
+);
+
+t.test('an open mesh answers to a foreign name only on its health routes', async (t) => {
+  routes = [];
+  const { server } = await startMesh(t, { workers: 1, legacyHttp: true });
+  t.ok(routes.length > guarded.length);
+  const answered = [];
+  for (const route of [
+    ...routes,
+    ['GET', '/no/such/route', []],
+    ['OPTIONS', '/events/publish', []],
+  ]) {
+    const { status, text } = await statusUnder(
+      'evil.example',
+      server.port,
+      route[0],
+      pathOf(route),
+    );
+    // EventMesh's older routes fail with a code under the status 200.
+    const isRefused = (status === 403 || /"retCode":22/.test(text)) && /allowedHosts/.test(text);
+    if (!isRefused) answered.push(`${route[0]} ${route[1]} ${status}`);
+  }
+  t.strictSame(answered.sort(), [
+    'GET /admin/health 200',
+    'GET /healthz 200',
+    'GET /readyz 200',
+    'HEAD /healthz 200',
+    'HEAD /readyz 200',
+  ]);
+});
 
 t.test('a refusal says what is missing', async (t) => {
   t.match(await api.as(ADMIN_TOKEN).ok('GET', '/admin/gate'), { open: false, acl: null });

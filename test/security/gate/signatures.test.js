@@ -9,7 +9,9 @@ const plain = (id, secret = 'new') =>
   event(id, { emsignature: mac(secret, `${id}|test|test.event`) });
 
 t.test("EventMesh's signature is checked against any of the secrets", async (t) => {
-  const { shop, operator } = await startGated(t, { signature: { secrets: ['old', 'new'] } });
+  const { shop, operator } = await startGated(t, {
+    signature: { secrets: ['old', 'new'], coversData: false },
+  });
   t.equal(await statusOf(shop.publish('t', [plain('é'), plain('2', 'old')])), 200);
   const refusalOf = async (body) =>
     (await shop.request('POST', '/events/publish-batch?topic=other', body)).body;
@@ -35,7 +37,7 @@ t.test("EventMesh's signature is checked against any of the secrets", async (t) 
 });
 
 t.test('the other form covers the data, in whichever mode it is sent', async (t) => {
-  const { shop } = await startGated(t, { signature: { secrets: ['new'], coversData: true } });
+  const { shop } = await startGated(t, { signature: { secrets: ['new'] } });
   const sign = (type, body) => mac('new', `1\ntest\ntest.event\n${type}\n`, body);
   const send = (text) => statusOf(shop.ok('POST', '/events/publish?topic=t', text));
   const structured = (data, more) =>

@@ -44,11 +44,19 @@ async function poll({ url }, options) {
 t.test('no port without TLS is opened beside required client certificates', async (t) => {
   const { certFile, keyFile } = certificate('first', authority);
   const tls = { certFile, keyFile, caFile: authority.certFile, requireClientCertificate: true };
-  for (const port of ['tcpPort', 'grpcPort'])
-    await t.rejects(startGated(t, {}, {}, { [port]: 0, runtime: { tls } }), {
-      code: 'INVALID_CONFIG',
-      message: /no TLS/,
-    });
+  for (const name of ['tcp', 'grpc'])
+    await t.rejects(
+      startGated(
+        t,
+        {},
+        {},
+        { [`${name}Port`]: 0, runtime: { tls: { ...tls, plaintext: [name] } } },
+      ),
+      {
+        code: 'INVALID_CONFIG',
+        message: /plaintext would get around/,
+      },
+    );
 });
 
 t.test('a certificate of the authority is a credential, and no other is', async (t) => {

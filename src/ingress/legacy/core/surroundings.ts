@@ -2,11 +2,12 @@ import type { Mesh } from '../../../mesh/index.js';
 import { MeshError, toErrorBody } from '../../../model/errors.js';
 import { causeOf, type Logger } from '../../../model/logger.js';
 import type { Arrivals } from '../../arrivals.js';
+import type { Strangers } from '../../strangers.js';
 
 export interface Timeouts {
-  /** For a TCP client to finish its hello. */
+  /** For a TCP client to finish its hello, and for a silent gRPC call to say who it is. */
   readonly helloMs: number;
-  /** For a TCP client that holds no push to send anything. */
+  /** For a TCP client that holds no push to send anything, and for a gRPC connection to make a call. */
   readonly idleMs: number;
   /** For a consumer to take the oldest of its pushes. */
   readonly workMs: number;
@@ -15,6 +16,7 @@ export interface Timeouts {
 export interface Surroundings {
   readonly mesh: Mesh;
   readonly arrivals: Arrivals;
+  readonly strangers: Strangers;
   readonly timeouts: Timeouts;
   readonly logger: Logger;
 }

@@ -1,5 +1,10 @@
 import type { ServerHttp2Stream } from 'node:http2';
-import { ServerInterceptingCall, type ServerInterceptor, status } from '@grpc/grpc-js';
+import {
+  type Metadata,
+  ServerInterceptingCall,
+  type ServerInterceptor,
+  status,
+} from '@grpc/grpc-js';
 import type { Surroundings } from '../core/surroundings.js';
 
 /** The most that deflate can make of one byte. */
@@ -11,34 +16,79 @@ interface Transport {
   readonly incomingEncoding: string;
 }
 
+/** A call's handler and its interceptor have nothing else in common than its metadata. */
+const onIdentified = new WeakMap<Metadata, () => void>();
+
+/** From then on, the call may be silent, and does not have to make room for another. */
+export function noteIdentified(metadata: Metadata): void {
+  onIdentified.get(metadata)?.();
+}
+
+type Refuse = (code: status, details: string) => void;
+
 /** Bounds a node's calls, and their unfinished messages, whose callers are not known yet. */
-export function boundCalls({ mesh, arrivals }: Surroundings): ServerInterceptor {
+export function boundCalls({
+  mesh,
+  arrivals,
+  strangers,
+  timeouts,
+}: Surroundings): ServerInterceptor {
   const { openRequests, bodyBytes } = mesh.limits;
-  let calls = 0;
+  const tooMany = `this node already holds ${openRequests} calls open`;
+  const tooSlow = `the call was silent for ${timeouts.helloMs} ms before it gave a credential`;
+  const calls = new Set<Refuse>();
+  /** The calls that have shown no good credential yet, the oldest first. */
+  const unidentified = new Set<Refuse>();
   return ({ requestStream }, call) => {
     const { stream, incomingEncoding } = call as unknown as Transport;
-    const refuse = (details: string) => {
-      call.sendStatus({ code: status.RESOURCE_EXHAUSTED, details });
+    const refuse: Refuse = (code, details) => {
+      forget();
+      // It has had its refusal, and does not read it or does not end its own half.
+      if (stream.headersSent && !isIdentified) return void stream.destroy();
+      call.sendStatus({ code, details });
       // A status alone leaves the client's half open, and with it what has been read.
       stream.close();
     };
-    const arrival = arrivals.open(({ message }) => refuse(message));
+    let isIdentified = false;
+    const silence = setTimeout(() => refuse(status.DEADLINE_EXCEEDED, tooSlow), timeouts.helloMs);
+    const stopWaiting = () => {
+      clearTimeout(silence);
+      unidentified.delete(refuse);
+    };
+    const forget = () => {
+      stopWaiting();
+      calls.delete(refuse);
+    };
+    const arrival = arrivals.open(({ message }) => refuse(status.RESOURCE_EXHAUSTED, message));
     const weight = incomingEncoding === 'identity' ? 1 : INFLATION_MAX;
     let bytes = 0;
     const release = () => arrival.hold((bytes = 0));
     stream.prependListener('data', (chunk: Buffer) => {
       bytes += chunk.length;
+      if (unidentified.has(refuse)) silence.refresh();
       if (!stream.destroyed) arrival.hold(Math.max(bytes, Math.min(bytes * weight, bodyBytes)));
     });
     stream.once('close', () => {
-      calls -= 1;
+      forget();
       release();
     });
-    if (++calls > openRequests) refuse(`this node already holds ${openRequests} calls open`);
+    calls.add(refuse);
+    unidentified.add(refuse);
+    // If every other caller is known, the oldest is this one.
+    const [oldest] = calls.size > openRequests ? unidentified : [];
+    oldest?.(status.RESOURCE_EXHAUSTED, tooMany);
 
     return new ServerInterceptingCall(call, {
       start: (next) =>
         next({
+          onReceiveMetadata(metadata, pass) {
+            onIdentified.set(metadata, () => {
+              isIdentified = true;
+              stopWaiting();
+              strangers.identified(call.getPeer());
+            });
+            pass(metadata);
+          },
           onReceiveMessage(message, pass) {
             // The message of a unary call is kept until the client has closed its half.
             if (requestStream) release();

@@ -1,10 +1,12 @@
 import type { Metadata } from '@grpc/grpc-js';
 import type { Mesh, RequestContext } from '../../../mesh/index.js';
+import { noteIdentified } from './bounds.js';
 import type { Sender } from './schema.js';
 
 export interface Call {
   readonly metadata: Metadata;
   getPeer(): string;
+  getAuthContext(): { readonly sslPeerCertificate?: { readonly subject?: { CN?: unknown } } };
 }
 
 /** A proxy or a newer client may send `authorization`, which then counts in place of the message's. */
@@ -13,12 +15,18 @@ export async function identify(
   call: Call,
   { credential }: Sender,
 ): Promise<RequestContext> {
+  const given = call.metadata.get('authorization')[0]?.toString() ?? credential;
+  // It gives only a certificate that TLS has verified.
+  const name = given ? undefined : call.getAuthContext().sslPeerCertificate?.subject?.CN;
   const presented = {
-    credential: call.metadata.get('authorization')[0]?.toString() ?? credential,
+    credential: given,
+    commonName: typeof name === 'string' ? name : undefined,
     remoteAddress: call.getPeer().replace(/:\d+$/, ''),
     source: 'grpc',
   };
-  return mesh.identify(presented, false);
+  const context = await mesh.identify(presented, false);
+  noteIdentified(call.metadata);
+  return context;
 }
 
 /** An unsubscribe and a heartbeat are calls of their own. This is what they share with their stream. */

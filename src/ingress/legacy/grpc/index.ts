@@ -22,6 +22,7 @@ export function grpcAdapter(surroundings: Surroundings): Adapter {
     'grpc.max_concurrent_streams': CALLS_MAX,
     'grpc.max_receive_message_length': surroundings.mesh.limits.bodyBytes,
     'grpc.keepalive_time_ms': KEEP_ALIVE_MS,
+    'grpc.max_connection_idle_ms': surroundings.timeouts.idleMs,
     interceptors: [boundCalls(surroundings)],
   });
   function add<R extends Requests>(schema: Schema<R>): void {
@@ -34,6 +35,7 @@ export function grpcAdapter(surroundings: Surroundings): Adapter {
   add(messagesSchema);
   const injector = server.createConnectionInjector(ServerCredentials.createInsecure());
   return {
+    alpn: 'h2',
     accept(socket) {
       // Half open, the connection of a client that has died would go on taking events.
       socket.allowHalfOpen = false;

@@ -6,6 +6,7 @@ import { Alarm, systemClock as clock } from '../../../model/clock.js';
 import { MeshError, messageOf } from '../../../model/errors.js';
 import { checkLabel } from '../../../model/names.js';
 import { validFields } from '../../../model/validate.js';
+import { commonNameOf } from '../../authentication.js';
 import { parseJson } from '../../wire.js';
 import { credentialOf } from '../core/caller.js';
 import { failureOf, type Surroundings } from '../core/surroundings.js';
@@ -25,15 +26,19 @@ const userAgent = z.object({
 export class TcpConnection {
   readonly #surroundings: Surroundings;
   readonly #remoteAddress: string | undefined;
+  readonly #commonName: string | undefined;
+  readonly #onIdentified: () => void;
   readonly #wire: Wire;
   readonly #closing = new AbortController();
   readonly #expiry = new Alarm(clock, () => this.#expire());
   #session: Session | undefined;
   #pass: Pass | undefined;
 
-  constructor(surroundings: Surroundings, socket: Socket) {
+  constructor(surroundings: Surroundings, socket: Socket, onIdentified: () => void) {
     this.#surroundings = surroundings;
     this.#remoteAddress = socket.remoteAddress;
+    this.#commonName = commonNameOf(socket);
+    this.#onIdentified = onIdentified;
     this.#wire = new Wire(socket, surroundings.arrivals);
     setMaxListeners(0, this.#closing.signal);
     this.#expiry.ringBy(clock.now() + surroundings.timeouts.helloMs);
@@ -88,10 +93,12 @@ export class TcpConnection {
     const { mesh, timeouts } = this.#surroundings;
     const presented = {
       credential: credentialOf(token, password),
+      commonName: this.#commonName,
       remoteAddress: this.#remoteAddress,
       source: 'tcp',
     };
     const context = await mesh.identify(presented, false);
+    this.#onIdentified();
     checkLabel(group, 'group');
     const pass = await mesh.consuming.connect(context, undefined);
     if (this.#isClosing) {

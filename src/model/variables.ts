@@ -1,4 +1,4 @@
-import { MeshError } from '../model/errors.js';
+import { MeshError } from './errors.js';
 
 /** `${NAME}` is a variable's value, and `$${NAME}` is the text `${NAME}`. */
 const REFERENCE = /\$(\$?)\{([A-Za-z_]\w*)\}/g;
@@ -21,7 +21,7 @@ export function expand(value: unknown, setting: string, environment: Environment
     if (found !== undefined) return found;
     throw new MeshError(
       'INVALID_CONFIG',
-      `config.${setting} needs the variable ${name}, which is not set`,
+      `${setting} needs the variable ${name}, which is not set`,
     );
   });
 }
