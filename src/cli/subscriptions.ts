@@ -127,6 +127,8 @@ function describe(found: Report): string[] {
     'Ack timeout': formatDuration(found.ackTimeoutMs),
     Attempts: `${found.maxAttempts}, then ${found.onExhausted}`,
     'Back-off': `${formatDuration(found.backoffMs)} to ${formatDuration(found.maxBackoffMs)}`,
+    'Expires when idle for':
+      found.expireAfterIdleMs === null ? null : formatDuration(found.expireAfterIdleMs),
     Backlog: found.backlog,
     'In flight': found.inFlight,
     Retained: formatSize(found.retainedBytes),

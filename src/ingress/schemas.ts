@@ -77,6 +77,7 @@ export const subscriptionOptions = {
   maxBackoffMs: durationMs(0, 7).optional(),
   onExhausted: z.enum(['deadLetter', 'block']).optional(),
   maxInFlight: z.int().min(1).max(IDS_MAX).nullable().optional(),
+  expireAfterIdleMs: durationMs(1000, 366).nullable().optional(),
   webhook: webhook.nullable().optional(),
   decode: z.boolean().optional(),
 };

@@ -134,6 +134,8 @@ export class Consuming {
       limit: (subscriptions) => Math.min(sink.window(), maxInFlight(subscriptions, fallback)),
       leaseMs: () => 0,
       deliver: (batch) => sink.deliver(batch),
+      // The consumer can then subscribe again, through another node.
+      onUnreachable: () => void end(),
     });
     this.#streams.add(feed);
     return { refresh: () => feed.replan(), close };

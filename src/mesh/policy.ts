@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { scoped } from '../actors/topics/definitions.js';
+import { clientFormat, clientKey, CLIENTS, scoped } from '../actors/topics/definitions.js';
 import { Mirror } from '../actors/topics/mirror.js';
 import type { GateRules } from '../model/gate-rules.js';
 import type { SharedPolicy } from '../security/gate/index.js';
@@ -11,7 +11,6 @@ import { updateMeta } from '../storage/ports/meta-update.js';
 
 const RULES_KEY = 'gate/rules';
 const TICKETS_KEY = 'gate/ticket-key';
-const CLIENTS = 'client/';
 const RATE_LIMITS = 'rate-limit/';
 
 export interface RateLimit extends Bucket {
@@ -23,7 +22,6 @@ export interface RateLimit extends Bucket {
 
 const rulesFormat = defineFormat<GateRules>("the gate's rules", 1);
 const ticketKeyFormat = defineFormat<Uint8Array>('the key of tickets', 1);
-const clientFormat = defineFormat<{ principal: string }>("a client id's owner", 1);
 const rateLimitFormat = defineFormat<RateLimit>('a rate limit', 1);
 
 /** What the gates of all nodes share through the meta store, and this node's copy of it. */
@@ -76,12 +74,12 @@ export class Policy implements SharedPolicy {
   }
 
   ownerOf(tenant: string, clientId: string): string | undefined {
-    return this.#clients.get(CLIENTS + scoped(tenant, clientId))?.principal;
+    return this.#clients.get(clientKey(tenant, clientId))?.principal;
   }
 
   /** Resolves to the owner, which is the principal unless another came first. */
   async claim(tenant: string, clientId: string, principal: string): Promise<string> {
-    const key = CLIENTS + scoped(tenant, clientId);
+    const key = clientKey(tenant, clientId);
     const owner =
       this.#clients.get(key) ??
       (await updateMeta(this.#meta, key, clientFormat, (first) => first ?? { principal }));
@@ -90,7 +88,7 @@ export class Policy implements SharedPolicy {
 
   async disown(tenant: string, clientId: string): Promise<void> {
     if (this.ownerOf(tenant, clientId) === undefined) return;
-    await updateMeta(this.#meta, CLIENTS + scoped(tenant, clientId), clientFormat, () => undefined);
+    await updateMeta(this.#meta, clientKey(tenant, clientId), clientFormat, () => undefined);
   }
 
   rateLimitOf(tenant: string, topic: string): RateLimit | undefined {

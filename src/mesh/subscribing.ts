@@ -26,8 +26,11 @@ export class Subscribing {
     this.#core = core;
   }
 
-  /** Resolves to the subscription's id, once it and its start offsets are on disk. */
-  async subscribe(context: RequestContext, request: SubscribeRequest): Promise<string> {
+  /** Resolves once the subscription and its start offsets are on disk. */
+  async subscribe(
+    context: RequestContext,
+    request: SubscribeRequest,
+  ): Promise<{ id: string; isNew: boolean }> {
     const { tenant } = context;
     const { clientId, topic, mode = 'LOAD_BALANCE', update = false } = request;
     const isGroup = mode === 'LOAD_BALANCE';
@@ -68,8 +71,8 @@ export class Subscribing {
         isPrivate,
         by: context.owner,
       };
-      await this.#core.node.ask(subscriptionAddress(tenant, id), 'subscribe', subscribe);
-      return id;
+      const address = subscriptionAddress(tenant, id);
+      return { id, isNew: await this.#core.node.ask(address, 'subscribe', subscribe) };
     } finally {
       release();
     }

@@ -19,6 +19,7 @@ export const COUNTERS = {
     help: 'Events removed before a subscription got them',
   },
   unreadable_events: { labels: BY_TOPIC, help: 'Events skipped because their record is damaged' },
+  expired_subscriptions: { labels: ['tenant'], help: 'Subscriptions deleted for being idle' },
   submitted_tasks: { labels: BY_AGENT, help: 'Tasks that were made' },
   finished_tasks: { labels: [...BY_AGENT, 'state'], help: 'Tasks that have ended' },
   expired_tasks: { labels: BY_AGENT, help: 'Of those, the ones that ran out of time or of leases' },

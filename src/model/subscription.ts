@@ -30,6 +30,8 @@ export interface SubscriptionOptions {
   readonly onExhausted: 'deadLetter' | 'block';
   /** Null leaves it to the kind of connection. */
   readonly maxInFlight: number | null;
+  /** It is deleted once it has had no consumer for this long. */
+  readonly expireAfterIdleMs: number | null;
   readonly webhook: Webhook | null;
   /** False asks for the bytes of a topic that has a framing. */
   readonly decode: boolean;
@@ -44,6 +46,7 @@ export const DEFAULT_SUBSCRIPTION_OPTIONS: SubscriptionOptions = {
   maxBackoffMs: 16_000,
   onExhausted: 'deadLetter',
   maxInFlight: null,
+  expireAfterIdleMs: null,
   webhook: null,
   decode: true,
 };

@@ -84,10 +84,12 @@ export function byKey(events) {
   return keys;
 }
 
-/** A loopback relay in front of a server. Its present connections can be cut, or go silent. */
+/** A loopback relay in front of a server. Its connections can be cut, refused, or go silent. */
 export async function relayTo(t, url) {
   const pairs = new Set();
+  let isRefusing = false;
   const server = createServer((near) => {
+    if (isRefusing) return near.destroy();
     const far = dial(Number(new URL(url).port), '127.0.0.1');
     pairs.add({ near, far });
     for (const socket of [near, far]) socket.on('error', () => {});
@@ -98,6 +100,10 @@ export async function relayTo(t, url) {
   const relay = {
     url: `http://127.0.0.1:${server.address().port}`,
     cut: each(({ near, far }) => [near, far].forEach((socket) => socket.destroy())),
+    refuse(refuses) {
+      isRefusing = refuses;
+      relay.cut();
+    },
     loseAnswers: each(({ near, far }) => far.unpipe(near)),
     goSilent: each(({ near, far }) => [near.unpipe(far), far.unpipe(near)]),
   };

@@ -1,6 +1,6 @@
 import t from 'tap';
 import { range } from '../../dist/src/model/collections.js';
-import { timeBetween } from '../actors/topics/support.js';
+import { HOUR_MS, scene, timeBetween } from '../actors/topics/support.js';
 import { run } from '../cli/support.js';
 import { ADMIN_TOKEN, event } from '../support/api.js';
 import { startMesh } from '../support/mesh.js';
@@ -101,4 +101,75 @@ t.test('a search goes through long logs and all topics, the newest first', async
   t.strictSame([idsOf(latest), latest.complete], [['5199', '5198', '5197'], false]);
   await t.rejects(find({}), { status: 400 });
   await t.rejects(find({ id: 'x', topic: 'absent' }), { status: 404 });
+});
+
+t.test('an event that was not acked is never said to be', async (t) => {
+  const stateOf = async (s, id) => (await find({ id, topic: s.name })).events[0].subscriptions[0];
+  const deadLetter = async (s, id) => {
+    await s.publish(event(id));
+    await api.nack(await s.take(1), { deadLetter: true, reason: 'no good' });
+    await s.dead(1);
+  };
+
+  await t.test('after a seek', async (t) => {
+    const s = await scene(api);
+    await deadLetter(s, 'dead');
+    await s.publish(event('unread'));
+    await s.admin('POST', '/seek', { to: 'latest' });
+    t.has(await stateOf(s, 'dead'), { state: 'dead', detail: 'no good', deadLetterId: '0-0' });
+    t.has(await stateOf(s, 'unread'), { state: 'unknown' });
+
+    await s.admin('POST', '/seek', { to: 'earliest' });
+    t.has(await stateOf(s, 'dead'), { state: 'waiting', deadLetterId: '0-0' });
+    await s.receive(2);
+    t.has(await stateOf(s, 'dead'), { state: 'acked', deadLetterId: '0-0' });
+  });
+
+  await t.test('when its topic, or its dead letter, has been deleted', async (t) => {
+    const [original, letter] = [await scene(api), await scene(api)];
+    for (const s of [original, letter]) await deadLetter(s, 'dead');
+    await api.admin('DELETE', `/topics/${original.name}`);
+    await api.admin('DELETE', `/topics/${letter.name}_DLQ`);
+    t.has(await stateOf(original, 'dead'), { state: 'dead', deadLetterId: '0-0' });
+    t.has(await stateOf(letter, 'dead'), { state: 'dead', deadLetterId: null });
+  });
+
+  await t.test('when it expired', async (t) => {
+    const s = await scene(api);
+    await s.publish([event('stale', { time: '2020-01-01T00:00:00Z', emttl: 1 }), event('fresh')]);
+    await s.receive(1);
+    t.has(await stateOf(s, 'stale'), { state: 'expired' });
+    t.has(await stateOf(s, 'fresh'), { state: 'acked' });
+  });
+
+  await t.test('when a limit took it, though it is still in the log', async (t) => {
+    const s = await scene(api, { ackTimeoutMs: HOUR_MS });
+    await s.publish([event('held'), event('unread')]);
+    await s.take(1);
+    await api.admin('PUT', `/topics/${s.name}`, { retentionMs: 1 });
+    await s.reported({ lostToRetention: 1 });
+    t.has(await stateOf(s, 'unread'), { state: 'lost' });
+  });
+
+  await t.test('when the filters have changed', async (t) => {
+    const s = await scene(api, { filters: [{ exact: { id: 'wanted' } }] });
+    await s.publish([event('unwanted'), event('wanted')]);
+    await s.receive(1);
+    t.has(await stateOf(s, 'unwanted'), { state: 'filtered' });
+    await s.admin('PUT', '', { filters: [] });
+    t.has(await stateOf(s, 'unwanted'), { state: 'unknown' });
+    await timeBetween();
+    await s.publish(event('later'));
+    await s.receive(1);
+    t.has(await stateOf(s, 'later'), { state: 'acked' });
+  });
+
+  await t.test('when too many others were given up after it', async (t) => {
+    const s = await scene(api);
+    const stale = { time: '2020-01-01T00:00:00Z', emttl: 1 };
+    await s.publish(range(2010).map((index) => event(index, index % 2 === 0 ? stale : {})));
+    await s.receive(1005);
+    const states = await Promise.all(['0', '2008', '2009'].map((id) => stateOf(s, id)));
+    t.has(states, [{ state: 'unknown' }, { state: 'expired' }, { state: 'acked' }]);
+  });
 });

@@ -95,6 +95,7 @@ class Wire:
         self.url = ""
         #: Seconds by which all that comes from the server is late.
         self.lag = 0.0
+        self.is_down = False
         self._server = server
         self._ends: list[asyncio.StreamWriter] = []
         self._deaf: list[asyncio.StreamWriter] = []
@@ -108,6 +109,9 @@ class Wire:
             end.transport.abort()
 
     async def _relay(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        if self.is_down:
+            writer.transport.abort()
+            return
         far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._server.port)
         self._ends += [writer, far_writer]
         await asyncio.gather(self._copy(reader, far_writer), self._copy(far_reader, writer))

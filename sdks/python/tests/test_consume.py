@@ -242,3 +242,31 @@ async def test_each_option_reaches_the_server(server: Server, mesh: AsyncClient,
         await mesh.consume(name, Inbox(), mode="LOAD_BALANCE", max_attempts=4)
     with pytest.raises(TypeError, match="gruop"):
         await mesh.consume(name, Inbox(), gruop="g")  # type: ignore[call-arg]
+
+
+async def test_a_subscription_with_a_made_up_name_expires(
+    server: Server, mesh: AsyncClient, name: str
+) -> None:
+    consumers = [
+        await mesh.consume(name, Inbox()),
+        await mesh.consume(name, Inbox(), expire_after_idle=None),
+        await mesh.consume(name, Inbox(), group="g"),
+    ]
+    reports = [server.call("GET", f"/admin/subscriptions/{c.subscription_id}") for c in consumers]
+    assert [report["expireAfterIdleMs"] for report in reports] == [3_600_000, None, None]
+
+
+async def test_it_subscribes_again_after_a_lapse(
+    server: Server, name: str, caplog: pytest.LogCaptureFixture
+) -> None:
+    inbox = Inbox()
+    async with wire_to(server) as wire, AsyncClient(wire.url) as client:
+        await client.consume(name, inbox, expire_after_idle=2)
+        wire.is_down = True
+        wire.cut()
+        await until(lambda: not server.call("GET", f"/admin/subscriptions?topic={name}"))
+        wire.is_down = False
+        await until(lambda: "had expired, and was made again" in caplog.text)
+        await client.publish(name, event("after"))
+        await until(lambda: inbox)
+    assert inbox.data == ["after"]

@@ -18,6 +18,7 @@ export interface Member {
 export const TOPICS = 'topic/';
 export const SUBSCRIPTIONS = 'subscription/';
 export const MEMBERS = 'member/';
+export const CLIENTS = 'client/';
 
 export const topicFormat = defineFormat<Topic>('a topic', 2, (stored) => {
   // Version 1 held the default retention as a number.
@@ -27,10 +28,15 @@ export const topicFormat = defineFormat<Topic>('a topic', 2, (stored) => {
 export const leftoverFormat = defineFormat<BrokerTopic>("a deleted topic's leftover", 1);
 export const subscriptionFormat = defineFormat<Subscription>('a subscription', 2, (stored) => {
   // Version 1 did not record when the token that set a webhook expires.
-  const { webhookSetBy, ...rest } = stored as Subscription;
-  return { ...rest, webhookSetBy: webhookSetBy && withUnknownExpiry(webhookSetBy) };
+  const { webhookSetBy, options, ...rest } = stored as Subscription;
+  return {
+    ...rest,
+    options: { ...options, expireAfterIdleMs: null },
+    webhookSetBy: webhookSetBy && withUnknownExpiry(webhookSetBy),
+  };
 });
 export const memberFormat = defineFormat<Member>("a subscription's member", 2);
+export const clientFormat = defineFormat<{ principal: string }>("a client id's owner", 1);
 
 export function scoped(tenant: string, name: string): string {
   return `${encodeURIComponent(tenant)}/${name}`;
@@ -47,6 +53,10 @@ export function leftoverKey(tenant: string, name: string): string {
 
 export function subscriptionKey(tenant: string, id: string): string {
   return SUBSCRIPTIONS + scoped(tenant, id);
+}
+
+export function clientKey(tenant: string, clientId: string): string {
+  return CLIENTS + scoped(tenant, clientId);
 }
 
 /** With an empty client id, the prefix of all the subscription's members. */

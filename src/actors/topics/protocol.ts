@@ -225,7 +225,10 @@ export interface Subscribe {
 }
 
 export interface SubscriptionProtocol {
-  subscribe(subscribe: Subscribe): void;
+  /** Answers whether it had to be created. */
+  subscribe(subscribe: Subscribe): boolean;
+  /** Says that it has a consumer, which keeps it from expiring. */
+  touch(nothing: null): void;
   /** Answers whether the client was a member. */
   leave(leave: { clientId: string; deleteIfLast: boolean; webhookUrl?: string }): boolean;
   update(options: Partial<SubscriptionOptions>): Subscription;

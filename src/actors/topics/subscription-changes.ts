@@ -40,9 +40,11 @@ export function withOptions(
   nowMs: number,
 ): Subscription {
   const webhook = given.webhook && webhookAfter(current, given.webhook, by);
-  if (!webhook) return { ...current, options: merge(current.options, given) };
+  const keepsFilters = !given.filters || isDeepStrictEqual(given.filters, current.options.filters);
+  const next = keepsFilters ? current : { ...current, filtersChangedAtMs: nowMs };
+  if (!webhook) return { ...next, options: merge(current.options, given) };
   return {
-    ...current,
+    ...next,
     options: merge(current.options, { ...given, webhook }),
     webhookSetBy: ownerAfter(current, webhook, by, nowMs),
   };

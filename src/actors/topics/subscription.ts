@@ -5,12 +5,15 @@ import type { Position } from '../../model/topic.js';
 import { updateMeta } from '../../storage/ports/meta-update.js';
 import type { Actor, ActorContext, Handlers, TurnEnd } from '../runtime/actor.js';
 import {
+  clientFormat,
+  clientKey,
   type Member,
   memberFormat,
   memberKey,
   subscriptionFormat,
   subscriptionKey,
 } from './definitions.js';
+import { IdleTimer } from './idle-timer.js';
 import { partitionAddresses, type Subscribe, type SubscriptionProtocol } from './protocol.js';
 import type { TopicsSetup } from './setup.js';
 import {
@@ -32,6 +35,7 @@ export function subscriptionNotFound(id: string): MeshError {
 export class SubscriptionActor implements Actor<SubscriptionProtocol> {
   readonly #context: ActorContext;
   readonly #setup: TopicsSetup;
+  readonly #idleTimer: IdleTimer;
   #webhook: WebhookSender | undefined;
   /** Only this actor changes the definition, so the catalog lags only at first and after a write. */
   #mayCatalogLag = true;
@@ -39,14 +43,17 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
   constructor(context: ActorContext, setup: TopicsSetup) {
     this.#context = context;
     this.#setup = setup;
+    this.#idleTimer = new IdleTimer(context);
   }
 
   readonly handlers: Handlers<SubscriptionProtocol> = {
     subscribe: (subscribe) => this.#subscribe(subscribe),
+    touch: () => this.#idleTimer.touch(),
     leave: ({ clientId, deleteIfLast, webhookUrl }) =>
       this.#leave(clientId, deleteIfLast, webhookUrl),
     update: async (options) => {
       await this.#prepareFor(options);
+      if (options.expireAfterIdleMs) this.#idleTimer.touch();
       const subscription = await this.#change((current) =>
         withOptions(current, options, null, this.#context.clock.now()),
       );
@@ -79,15 +86,15 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
     const { tenant, id, clock } = this.#context;
     if (this.#mayCatalogLag) await this.#setup.catalog.fresh();
     await this.#reviewWebhook();
+    await this.#expireIfIdle();
     this.#mayCatalogLag = false;
     const subscription = this.#setup.catalog.subscription(tenant, id);
+    if (subscription) await this.#prepareFor(subscription.options);
     if (!subscription?.options.webhook) {
       await this.#webhook?.stop();
       this.#webhook = undefined;
-      return {};
+      return { busy: Boolean(subscription?.options.expireAfterIdleMs) };
     }
-    // A webhook has no consumer to wake it, so its actor must run wherever its shard goes.
-    await this.#context.wakeBy(0);
     this.#webhook ??= new WebhookSender(this.#context, this.#setup);
     const expiresAtMs = subscription.webhookSetBy?.expiresAtMs ?? Infinity;
     return { busy: true, nextTurnAtMs: expiresAtMs > clock.now() ? expiresAtMs : Infinity };
@@ -95,6 +102,28 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
 
   dispose(): void {
     this.#webhook?.abort();
+    this.#idleTimer.stop();
+  }
+
+  async #expireIfIdle(): Promise<void> {
+    const { tenant, id, storage, logger, meter, poke } = this.#context;
+    const { catalog } = this.#setup;
+    const subscription = catalog.subscription(tenant, id);
+    const hasExpired = this.#idleTimer.endTurn(subscription?.options.expireAfterIdleMs ?? null);
+    if (!subscription || !hasExpired) return;
+    const clientIds = catalog.membersOf(subscription);
+    await this.#remove();
+    for (const clientId of clientIds) {
+      if (catalog.subscriptionsOf(tenant, clientId).length > 0) continue;
+      await updateMeta(storage.meta, clientKey(tenant, clientId), clientFormat, () => undefined);
+    }
+    meter.count('expired_subscriptions', { tenant });
+    logger.warn(
+      { tenant, topic: subscription.topic, subscriptionId: id },
+      'deleted a subscription that had no consumer for its expireAfterIdleMs',
+    );
+    // The next turn clears the timer's state.
+    poke();
   }
 
   /** Ends a webhook that all members have left, and pauses one while its owner may not read. */
@@ -116,11 +145,14 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
     else logger.warn({ ...about, reason: pausedFor }, 'a webhook is paused');
   }
 
-  async #subscribe(subscribe: Subscribe): Promise<void> {
+  async #subscribe(subscribe: Subscribe): Promise<boolean> {
     const { tenant, id, storage, clock } = this.#context;
     const { clientId, options } = subscribe;
     await this.#prepareFor(options);
+    this.#idleTimer.touch();
+    const seen = { isNew: false };
     const subscription = await this.#write(async (current) => {
+      seen.isNew = !current;
       if (!current) return this.#create(subscribe);
       // A webhook ends with its members, and may come back with the next without an update.
       const addsWebhook = options.webhook && !current.options.webhook;
@@ -144,9 +176,11 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
       return isDeepStrictEqual(current, member) ? current : member;
     });
     // A new subscription needs no word to the partitions: they look it up when it is first used.
-    if (!subscribe.update) return;
-    await this.#refreshPartitions(subscription);
-    if (subscribe.options.webhook) this.#webhook?.probeNow();
+    if (subscribe.update) {
+      await this.#refreshPartitions(subscription);
+      if (options.webhook) this.#webhook?.probeNow();
+    }
+    return seen.isNew;
   }
 
   async #create({
@@ -240,9 +274,12 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
     return updateMeta(storage.meta, subscriptionKey(tenant, id), subscriptionFormat, decide);
   }
 
-  /** The wake index comes first, or a crash could leave a webhook that nothing ever starts. */
-  async #prepareFor({ webhook }: Partial<SubscriptionOptions>): Promise<void> {
-    if (webhook) await this.#context.wakeBy(0);
+  /**
+   * No consumer wakes a webhook or an idle timer, so the actor must run wherever its shard goes.
+   * This comes before the definition's write, or a crash could leave one that nothing ever starts.
+   */
+  async #prepareFor({ webhook, expireAfterIdleMs }: Partial<SubscriptionOptions>): Promise<void> {
+    if (webhook || expireAfterIdleMs) await this.#context.wakeBy(0);
   }
 
   async #locate(pattern: string, position: Position): Promise<Subscription['starts']> {

@@ -1,5 +1,5 @@
 import { deferred, settlesWithin } from '../../model/async.js';
-import { MeshError } from '../../model/errors.js';
+import { hasCode, isTransient, MeshError } from '../../model/errors.js';
 import type { Mode, SubscriptionOptions } from '../../model/subscription.js';
 import type { Connection, DeliveriesHead } from '../connection.js';
 import { post } from '../http.js';
@@ -44,6 +44,8 @@ export interface Consumer {
 const STOP_GRACE_MS = 10_000;
 /** Keeps an event that we cannot handle from coming straight back. */
 const FOREIGN_DELAY_MS = 5000;
+/** Nobody can come back for a subscription with a made-up name, so it must not hold events for ever. */
+const EXPIRE_AFTER_IDLE_MS = 3_600_000;
 
 /** One subscription, consumed over a connection of its own. */
 export class StreamConsumer implements Consumer {
@@ -59,6 +61,10 @@ export class StreamConsumer implements Consumer {
   readonly #stopping = new AbortController();
   /** The connection that has been given credit. */
   #credited: Connection | undefined;
+  /** For a subscription that can expire: the request that makes it again. */
+  readonly #renewal: string | undefined;
+  #renewing: Promise<void> | undefined;
+  #wasAway = false;
 
   constructor(
     settings: Settings,
@@ -70,12 +76,18 @@ export class StreamConsumer implements Consumer {
     const clientId = (this.clientId = givenId ?? `client-${clock.randomId()}`);
     // A group outlives its members, and nobody could ever rejoin one named after a made-up id.
     if (givenId === undefined && options.group === undefined) subscription.mode ??= 'BROADCAST';
+    const { mode = 'LOAD_BALANCE', expireAfterIdleMs } = subscription;
+    if (givenId === undefined && mode !== 'LOAD_BALANCE' && expireAfterIdleMs === undefined)
+      subscription.expireAfterIdleMs = EXPIRE_AFTER_IDLE_MS;
+    if (subscription.expireAfterIdleMs)
+      this.#renewal = JSON.stringify({ ...subscription, clientId, update: false });
 
     this.#settings = settings;
     this.#link = new Link(settings, `?${new URLSearchParams({ clientId }).toString()}`, {
       opened: () => void this.#opened(),
       delivered: (head, events) => this.#delivered(head, events),
       closed: () => {
+        this.#wasAway = true;
         this.#runner.disconnected();
         this.#link.connect();
       },
@@ -96,10 +108,31 @@ export class StreamConsumer implements Consumer {
   }
 
   async #start(body: string): Promise<void> {
+    this.subscriptionId = (await this.#subscribe(body)).subscriptionId;
+    if (!this.#stopping.signal.aborted) this.#link.connect();
+  }
+
+  async #subscribe(body: string) {
     const { signal } = this.#stopping;
     const answer = await post(this.#settings, { path: '/events/subscribe', body, signal });
-    this.subscriptionId = (JSON.parse(answer) as { subscriptionId: string }).subscriptionId;
-    if (!signal.aborted) this.#link.connect();
+    return JSON.parse(answer) as { subscriptionId: string; created: boolean };
+  }
+
+  /** It may have expired while we were away. A conflict shows that it has not. */
+  async #subscribeAgain(body: string, connection: Connection): Promise<void> {
+    const { onError } = this.#settings;
+    while (connection.isOpen) {
+      try {
+        const { created } = await this.#subscribe(body);
+        if (!created) return;
+        const cause = `the subscription of ${this.clientId} had expired, and was made again; events may have been missed`;
+        return onError(new MeshError('SUBSCRIPTION_NOT_FOUND', cause));
+      } catch (error) {
+        if (this.#stopping.signal.aborted || hasCode(error, 'SUBSCRIPTION_CONFLICT')) return;
+        onError(error as MeshError);
+        if (!isTransient(error)) return;
+      }
+    }
   }
 
   async #live(signal: AbortSignal | undefined, isIdMadeUp: boolean): Promise<void> {
@@ -123,6 +156,7 @@ export class StreamConsumer implements Consumer {
     await this.#link.leave(leftMs());
     this.#settlements.close();
     if (!leavesGroup) return;
+    await this.#renewing;
     const body = JSON.stringify({ clientId: this.clientId });
     await post(this.#settings, { path: '/events/unsubscribe', body, retryForMs: leftMs() }).catch(
       onError,
@@ -137,6 +171,8 @@ export class StreamConsumer implements Consumer {
     if (!connection?.isOpen) return;
     this.#credited = connection;
     this.#sendCredit();
+    if (this.#wasAway && this.#renewal)
+      this.#renewing = this.#subscribeAgain(this.#renewal, connection);
   }
 
   #sendCredit(): void {

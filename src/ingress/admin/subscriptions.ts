@@ -26,6 +26,7 @@ const summary = z.object({
   onExhausted: z.string(),
   decode: z.boolean(),
   maxInFlight: z.int().nullable(),
+  expireAfterIdleMs: z.int().nullable(),
   webhook: z
     .object({
       url: z.string().meta({ description: 'Without its path and query' }),

@@ -87,16 +87,20 @@ export function consumeRoutes(app: App, mesh: Mesh, instanceUrl: string): void {
           update: z.boolean().optional(),
           ...subscriptionOptions,
         }),
-        response: { 200: z.object({ subscriptionId: z.string(), instanceUrl: z.string() }) },
+        response: {
+          200: z.object({
+            subscriptionId: z.string(),
+            created: z.boolean(),
+            instanceUrl: z.string(),
+          }),
+        },
       },
     },
     async (request) => {
       const { clientId, topic, mode, group, from, update, ...options } = request.body;
       const wanted = { clientId, topic, mode, group, from, update, options };
-      return {
-        subscriptionId: await mesh.subscribing.subscribe(contextOf(request), wanted),
-        instanceUrl,
-      };
+      const { id, isNew } = await mesh.subscribing.subscribe(contextOf(request), wanted);
+      return { subscriptionId: id, created: isNew, instanceUrl };
     },
   );
 

@@ -1,6 +1,7 @@
 """One subscription, consumed over a connection of its own."""
 
 import asyncio
+import itertools
 import json
 import uuid
 from typing import Self
@@ -19,6 +20,8 @@ CONCURRENCY = 16
 STOP_GRACE = 10.0
 #: Keeps an event that we cannot handle from coming straight back.
 FOREIGN_DELAY_MS = 5000
+#: Nobody can come back for a subscription with a made-up name, so it must not hold events for ever.
+EXPIRE_AFTER_IDLE_MS = 3_600_000
 
 
 class AsyncConsumer:
@@ -36,6 +39,8 @@ class AsyncConsumer:
         # A group outlives its members, and nobody could ever rejoin one named after a made-up id.
         if self._is_id_made_up and "group" not in options:
             self._subscription.setdefault("mode", "BROADCAST")
+        if self._is_id_made_up and self._subscription.get("mode", "LOAD_BALANCE") != "LOAD_BALANCE":
+            self._subscription.setdefault("expireAfterIdleMs", EXPIRE_AFTER_IDLE_MS)
 
         self._transport = transport
         self._link = Link(transport, {"clientId": self.client_id}, self._delivered, self._lost)
@@ -73,6 +78,26 @@ class AsyncConsumer:
         answer = await self._transport.call("/events/subscribe", to_json(self._subscription))
         self.subscription_id = json.loads(answer)["subscriptionId"]
 
+    async def _subscribe_again(self, connection: Connection) -> None:
+        """It may have expired while we were away. A conflict shows that it has not."""
+        body = to_json({**self._subscription, "update": False})
+        while not connection.ended.done():
+            try:
+                answer = await self._transport.call("/events/subscribe", body)
+            except MeshError as error:
+                if error.code != "SUBSCRIPTION_CONFLICT":
+                    log.warning("%s could not subscribe again: %s", self.client_id, error)
+                if error.is_transient:
+                    continue
+            else:
+                if json.loads(answer)["created"]:
+                    log.error(
+                        "the subscription of %s had expired, and was made again; "
+                        "events may have been missed",
+                        self.client_id,
+                    )
+            return
+
     async def _live(self) -> None:
         connecting = asyncio.create_task(self._stay_connected())
         try:
@@ -92,7 +117,7 @@ class AsyncConsumer:
 
     async def _stay_connected(self) -> None:
         backoff = Backoff()
-        while True:
+        for attempt in itertools.count():
             try:
                 connection = await self._link.connection()
             except MeshError as error:
@@ -102,6 +127,8 @@ class AsyncConsumer:
             await self._settlements.answered()
             self._credited = connection
             self._send_credit()
+            if attempt > 0 and self._subscription.get("expireAfterIdleMs"):
+                await self._subscribe_again(connection)
             cause = await asyncio.shield(connection.ended)
             if connection.has_heard:
                 backoff = Backoff()

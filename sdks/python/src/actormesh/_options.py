@@ -33,6 +33,7 @@ class ConsumeOptions(TypedDict, total=False):
     max_backoff: float
     on_exhausted: Literal["deadLetter", "block"]
     max_in_flight: int | None
+    expire_after_idle: float | None
     decode: bool
     update: bool
 
@@ -56,6 +57,7 @@ _WIRE_NAMES = {
     "max_backoff": "maxBackoffMs",
     "on_exhausted": "onExhausted",
     "max_in_flight": "maxInFlight",
+    "expire_after_idle": "expireAfterIdleMs",
     "lease": "leaseMs",
     "deadline": "deadlineMs",
     "serves_v03": "servesV03",
@@ -69,7 +71,7 @@ def to_wire(options: Mapping[str, Any], *, without: Sequence[str]) -> dict[str, 
         if name in without:
             continue
         wire_name = _WIRE_NAMES.get(name, name)
-        if wire_name.endswith("Ms"):
+        if wire_name.endswith("Ms") and value is not None:
             wire[wire_name] = milliseconds(value)
         else:
             wire[wire_name] = value.isoformat() if isinstance(value, datetime) else value

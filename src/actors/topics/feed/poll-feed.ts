@@ -3,6 +3,7 @@ import { shareOf, sum } from '../../../model/collections.js';
 import type { Subscription } from '../../../model/subscription.js';
 import type { Holder } from '../cursor/types.js';
 import { Gathering } from './gathering.js';
+import { KeepAlive } from './keep-alive.js';
 import {
   DELIVERING_SOURCES_MAX,
   type DeliveryBatch,
@@ -34,6 +35,7 @@ export class PollFeed {
   readonly #surroundings: FeedSurroundings;
   readonly #client: PollClient;
   readonly #puller: Puller;
+  readonly #keepAlive: KeepAlive;
   readonly #news: Condition;
   readonly #oneAtATime = new Serial();
   /** Too slow for a response. Each gets one to itself, or quicker sources could starve it. */
@@ -49,6 +51,7 @@ export class PollFeed {
     this.#client = client;
     this.#news = new Condition(surroundings.clock);
     this.#puller = new Puller(surroundings, client.id, () => this.#onNews());
+    this.#keepAlive = new KeepAlive(surroundings);
     this.#stopFollowing = surroundings.catalog.onChange(() => this.#follow());
     this.#follow();
   }
@@ -62,7 +65,18 @@ export class PollFeed {
   }
 
   /** Waits for the first events, and returns what there is. If aborted, it returns nothing. */
-  async poll(max: number, timeoutMs: number, signal: AbortSignal): Promise<DeliveryBatch[]> {
+  poll(max: number, timeoutMs: number, signal: AbortSignal): Promise<DeliveryBatch[]> {
+    const end = this.#keepAlive.begin();
+    return this.#poll(max, timeoutMs, signal).finally(end);
+  }
+
+  close(): void {
+    this.#stopFollowing();
+    this.#keepAlive.stop();
+    this.#puller.close();
+  }
+
+  async #poll(max: number, timeoutMs: number, signal: AbortSignal): Promise<DeliveryBatch[]> {
     const { clock } = this.#surroundings;
     const deadlineMs = clock.now() + timeoutMs;
     const firstNewsByMs = clock.now() + FIRST_NEWS_MS;
@@ -80,11 +94,6 @@ export class PollFeed {
       if (batches.length > 0 || clock.now() >= deadlineMs) return batches;
       if (edition === this.#edition) await this.#news.wait(deadlineMs, signal);
     }
-  }
-
-  close(): void {
-    this.#stopFollowing();
-    this.#puller.close();
   }
 
   /** Fills one response, which is one holder. */
@@ -139,6 +148,7 @@ export class PollFeed {
   #follow(): void {
     this.#subscriptions = this.#client.subscriptions();
     this.#puller.follow(this.#subscriptions, this.#client.mayRead);
+    this.#keepAlive.follow(this.#subscriptions);
     this.#onNews();
   }
 

@@ -2,6 +2,7 @@ import { sum } from '../../../model/collections.js';
 import type { Subscription } from '../../../model/subscription.js';
 import type { Holder } from '../cursor/types.js';
 import type { Settlement } from '../protocol.js';
+import { KeepAlive } from './keep-alive.js';
 import {
   type DeliveryBatch,
   type FeedSurroundings,
@@ -26,6 +27,8 @@ export interface StreamConsumer {
   /** A floor for the length of leases. */
   leaseMs(): number;
   deliver(batch: DeliveryBatch): void;
+  /** A subscription may have expired while this node could not reach it. */
+  readonly onUnreachable?: () => void;
 }
 
 /** Keeps a connection supplied with deliveries, as far as its window allows. */
@@ -33,6 +36,7 @@ export class StreamFeed {
   readonly #consumer: StreamConsumer;
   readonly #holder: Holder;
   readonly #puller: Puller;
+  readonly #keepAlive: KeepAlive;
   readonly #stopFollowing: () => void;
   #subscriptions: readonly Subscription[] | undefined;
   /** The source of a last attempt that is out. Until that is settled, nothing else is sent. */
@@ -45,6 +49,8 @@ export class StreamFeed {
     this.#consumer = consumer;
     this.#holder = { id, puller: name, account: name, boot: surroundings.boot, isConnection: true };
     this.#puller = new Puller(surroundings, name, () => this.replan());
+    this.#keepAlive = new KeepAlive({ ...surroundings, onUnreachable: consumer.onUnreachable });
+    this.#keepAlive.begin();
     this.#stopFollowing = surroundings.catalog.onChange(() => {
       this.#subscriptions = undefined;
       this.replan();
@@ -86,12 +92,14 @@ export class StreamFeed {
   abandon(): void {
     this.#isClosed = true;
     this.#stopFollowing();
+    this.#keepAlive.stop();
   }
 
   #plan(): Step<Source>[] {
     if (!this.#subscriptions) {
       this.#subscriptions = this.#consumer.subscriptions();
       this.#puller.follow(this.#subscriptions, this.#consumer.mayRead);
+      this.#keepAlive.follow(this.#subscriptions);
     }
     const { sources, quietSources } = this.#puller;
     const alone = this.#alone;
