@@ -2,6 +2,7 @@ import dns from 'node:dns';
 import http from 'node:http';
 import https from 'node:https';
 import { isIP, type LookupFunction } from 'node:net';
+import { ignore } from '../model/async.js';
 import { messageOf } from '../model/errors.js';
 import { checkUrl, mayConnect, notPublic, type EgressPolicy } from './egress-policy.js';
 import { exchange, type Exchange, type PostOutcome } from './exchange.js';
@@ -84,12 +85,17 @@ export class EgressClient {
     const url = checkUrl(this.#policy, request.url);
     const isSecure = url.protocol === 'https:';
     const pool = isSecure ? this.#httpsAgent : this.#httpAgent;
-    return (isSecure ? https : http).request(url, {
+    const outgoing = (isSecure ? https : http).request(url, {
       method,
       headers: { ...request.headers, 'content-length': request.body.length },
       agent: connection === 'pooled' ? pool : false,
       lookup: this.#guardedLookup(url),
       signal: request.signal,
+    });
+    // Node takes its listener off the socket as an answer ends. The error of an abort at that
+    // moment would find none, and end the process.
+    return outgoing.once('socket', (socket) => {
+      if (!outgoing.reusedSocket) socket.on('error', ignore);
     });
   }
 

@@ -43,3 +43,16 @@ t.test('an answer that breaks off, or never comes, may have been acted on', asyn
   server.once('request', () => giveUp.abort());
   await t.rejects(get('allowed.test', '/silent', giveUp.signal), { mayHaveArrived: true });
 });
+
+t.test('an abort just as the answer ends does no harm', async (t) => {
+  for (const readsMax of [0, 1, 2]) {
+    const giveUp = new AbortController();
+    const url = `http://allowed.test:${server.address().port}/`;
+    const request = { url, method: 'GET', headers: new Headers(), bytesMax: 100 };
+    const { body } = await guardedFetch(egress, { ...request, signal: giveUp.signal });
+    const reader = body.getReader();
+    for (let reads = 0; reads < readsMax; reads++) await reader.read();
+    giveUp.abort();
+    t.equal(await get('allowed.test', '/'), 'whole');
+  }
+});
