@@ -5,6 +5,7 @@ import type { z } from 'zod';
 import type { Mesh } from '../mesh/index.js';
 import type { MeshError } from '../model/errors.js';
 import { hostFilter } from '../model/hosts.js';
+import { toJson } from '../model/json/numbers.js';
 import { causeOf } from '../model/logger.js';
 import { validate } from '../model/validate.js';
 import { a2aRoutes } from './a2a/routes.js';
@@ -125,11 +126,13 @@ export async function createIngress(mesh: Mesh, options: IngressOptions): Promis
     ticketRoutes(scope, mesh);
     connectorRunRoutes(scope, mesh);
     cardRoutes(scope, mesh);
+    sessionAgentRoutes(scope, mesh);
+    adminRoutes(scope, mesh);
+  });
+  addRoutes(app, 'tasks', (scope) => {
     taskRoutes(scope, mesh);
     replyRoutes(scope, mesh);
-    sessionAgentRoutes(scope, mesh);
     sessionRoutes(scope, mesh, instanceUrl);
-    adminRoutes(scope, mesh);
     mcpRoutes(scope, mesh, options.version);
   });
   await addLegacyHttp(app, mesh, options);
@@ -186,7 +189,7 @@ function createApp(mesh: Mesh, { logger, tls }: IngressOptions): App {
     }
   });
   // The compiler has checked each response against its schema already.
-  app.setSerializerCompiler(() => (value) => JSON.stringify(value));
+  app.setSerializerCompiler(() => toJson);
   app.setErrorHandler(answerFailure);
   return app;
 }

@@ -3,6 +3,7 @@ import type { IncomingMessage, Server, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import type { FastifyBaseLogger, FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import type { ZodTypeProvider } from 'fastify-type-provider-zod';
+import { CONTENT_MEMBERS } from '../model/agents/a2a.js';
 import { MeshError } from '../model/errors.js';
 import type { Mesh } from '../mesh/index.js';
 import { concat, parseObject, type Piece } from './wire.js';
@@ -24,10 +25,16 @@ export type Routes = (app: App, mesh: Mesh) => void;
 const NO_BYTES = Buffer.alloc(0);
 
 /**
- * Adds routes whose bodies are kept as bytes, or read as JSON. Either way the content type is
- * ignored, as EventMesh does, and as `curl -d` needs.
+ * Adds routes whose bodies are kept as bytes, or read as JSON. With `tasks`, the numbers in what
+ * callers and agents say keep their spelling. The content type is always ignored, as EventMesh
+ * does, and as `curl -d` needs.
  */
-export function addRoutes(app: App, bodies: 'bytes' | 'json', add: (scope: App) => void): void {
+export function addRoutes(
+  app: App,
+  bodies: 'bytes' | 'json' | 'tasks',
+  add: (scope: App) => void,
+): void {
+  const exactMembers = bodies === 'tasks' ? CONTENT_MEMBERS : undefined;
   void app.register((scope, _, done) => {
     scope.removeAllContentTypeParsers();
     scope.addContentTypeParser('*', { parseAs: 'buffer' }, (_request, body, next) =>
@@ -47,7 +54,7 @@ export function addRoutes(app: App, bodies: 'bytes' | 'json', add: (scope: App) 
       }
       const bytes = request.body instanceof Buffer ? request.body : NO_BYTES;
       if (bodies === 'bytes') request.body = bytes;
-      else request.body = bytes.length > 0 ? parseObject(bytes, 'the body') : {};
+      else request.body = bytes.length > 0 ? parseObject(bytes, 'the body', exactMembers) : {};
       next();
     });
     add(scope.withTypeProvider<ZodTypeProvider>());

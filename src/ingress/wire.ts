@@ -49,13 +49,17 @@ export function entriesOf({ source, deliveries }: DeliveryBatch): Piece[][] {
   );
 }
 
-/** For the small documents that carry no event. */
-export function parseJson(input: Piece, what: string): unknown {
-  return parseDocument(typeof input === 'string' ? Buffer.from(input) : input, what);
+/** For the small documents that carry no event. Inside the `exactMembers`, numbers keep their spelling. */
+export function parseJson(input: Piece, what: string, exactMembers?: ReadonlySet<string>): unknown {
+  return parseDocument(typeof input === 'string' ? Buffer.from(input) : input, what, exactMembers);
 }
 
-export function parseObject(input: Piece, what: string): Record<string, unknown> {
-  const value = parseJson(input, what);
+export function parseObject(
+  input: Piece,
+  what: string,
+  exactMembers?: ReadonlySet<string>,
+): Record<string, unknown> {
+  const value = parseJson(input, what, exactMembers);
   if (!isObject(value)) throw new MeshError('INVALID_REQUEST', `${what} must be a JSON object`);
   return value;
 }

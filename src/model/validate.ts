@@ -1,6 +1,7 @@
 import type { z } from 'zod';
 import { type ErrorCode, MeshError } from './errors.js';
 import { escaped } from './json/json-error.js';
+import { isJsonNumber } from './json/numbers.js';
 
 /** Without `abortEarly`, a long list of bad items would get an issue for each. */
 const CONTEXT: z.core.ParseContextInternal<z.core.$ZodIssue> = {
@@ -34,7 +35,9 @@ export function validFields<T>(schema: z.ZodType<T>, input: unknown): T {
 }
 
 export function isObject(value: unknown): value is Record<string, unknown> {
-  return typeof value === 'object' && value !== null && !Array.isArray(value);
+  return (
+    typeof value === 'object' && value !== null && !Array.isArray(value) && !isJsonNumber(value)
+  );
 }
 
 function describe(issue: z.core.$ZodIssue, what: string): string {

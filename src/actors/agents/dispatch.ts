@@ -2,6 +2,7 @@ import { contentOf, type Message } from '../../model/agents/a2a.js';
 import { agentOfInbox, GATEWAY_ID } from '../../model/agents/agent.js';
 import { TASK_ID } from '../../model/agents/task.js';
 import { attributesOf, type MeshEvent, parseEvent, UNLIMITED } from '../../model/event/index.js';
+import { toJson } from '../../model/json/numbers.js';
 import type { Ask } from '../runtime/address.js';
 import type { BeforeDelivery } from '../topics/feed/puller.js';
 import { taskAddress } from './protocol.js';
@@ -31,7 +32,7 @@ export function dispatchOf(record: TaskRecord, message: Message): MeshEvent {
     collaborationid: parentTaskId ?? undefined,
     data: contentOf(message.parts),
   };
-  return { ...parseEvent(Buffer.from(JSON.stringify(event)), UNLIMITED), trace };
+  return { ...parseEvent(Buffer.from(toJson(event)), UNLIMITED), trace };
 }
 
 /** A lease is on disk before its dispatch is sent, so an agent that acks and dies strands no task. */

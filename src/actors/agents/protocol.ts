@@ -5,13 +5,14 @@ import type {
   TaskSummary,
   TaskView,
 } from '../../model/agents/task.js';
+import { parseExactly } from '../../model/json/numbers.js';
 import type { Trace } from '../../model/trace.js';
 import { type Address, addressOf } from '../runtime/address.js';
 import { scoped } from '../topics/definitions.js';
 
 // The messages that the actors of this folder take, and their addresses.
 
-/** A `Change`. It travels and is stored as JSON text, since MessagePack would alter some keys. */
+/** A `Change`. It travels and is stored as JSON text, since MessagePack would alter keys and numbers. */
 export interface PackedChange {
   readonly state: TaskState | null;
   readonly json: string;
@@ -162,7 +163,7 @@ export function agentKey(tenant: string, name: string): string {
 }
 
 export function unpackUpdate({ sequence, atMs, epoch, state, json }: PackedUpdate) {
-  return { ...(JSON.parse(json) as Change), ...(state && { state }), sequence, atMs, epoch };
+  return { ...(parseExactly(json) as Change), ...(state && { state }), sequence, atMs, epoch };
 }
 
 export function unpackView(view: PackedView): TaskView {

@@ -1,7 +1,8 @@
-import { withNullsWrapped } from '../../model/agents/null-data.js';
+import { withDataWrapped } from '../../model/agents/v03-data.js';
 import { type PushConfig, toStreamEvents, toTask, type TaskView } from '../../model/agents/task.js';
 import { backoffMs } from '../../model/clock.js';
 import { MeshError } from '../../model/errors.js';
+import { copyWithPlaceholders, toJson, withoutPlaceholders } from '../../model/json/numbers.js';
 import { causeOf } from '../../model/logger.js';
 import { DEFAULT_SUBSCRIPTION_OPTIONS } from '../../model/subscription.js';
 import type { EgressClient } from '../../security/egress.js';
@@ -175,7 +176,7 @@ export class TaskPushes {
       return v03BodyOf(unpackView({ ...view, updates: view.updates.slice(0, push.sent + 1) }));
     }
     const event = this.#nextEvents(push)[push.sentOfNext];
-    return event && JSON.stringify(event);
+    return event && toJson(event);
   }
 
   async #send(push: Push): Promise<Verdict> {
@@ -200,6 +201,9 @@ async function v03BodyOf(view: TaskView): Promise<string> {
     import('@a2a-js/sdk'),
     import('@a2a-js/sdk/compat/v0_3/server'),
   ]);
-  const value = Task.fromJSON(withNullsWrapped(toTask(view)));
-  return new V03PushNotificationSerializer().serialize({ payload: { $case: 'task', value } }).body;
+  const value = Task.fromJSON(copyWithPlaceholders(withDataWrapped(toTask(view))));
+  const { body } = new V03PushNotificationSerializer().serialize({
+    payload: { $case: 'task', value },
+  });
+  return withoutPlaceholders(body);
 }

@@ -61,7 +61,8 @@ export async function agent(
   for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, onSignal);
 
   const { description, concurrency } = options;
-  state.running = await serve({ url, token, name, description, concurrency, onError }, work);
+  const serving = { url, token, name, description, concurrency, onError, exactNumbers: true };
+  state.running = await serve(serving, work);
   await print([`agent ${name} is ready`]);
   await state.running.stopped;
   if (state.stoppingSinceMs === undefined) throw new Error('the mesh no longer serves this agent');

@@ -1,3 +1,4 @@
+import { toJson } from '../../model/json/numbers.js';
 import { write } from '../output.js';
 import { notice, safe } from '../terminal.js';
 
@@ -21,7 +22,7 @@ export class AnswerPrinter {
   }
 
   async add(id: string, content: unknown, append: boolean): Promise<void> {
-    const text = typeof content === 'string' ? content : `${JSON.stringify(content)}\n`;
+    const text = typeof content === 'string' ? content : `${toJson(content)}\n`;
     const artifact = this.#artifacts.get(id) ?? { printed: '', length: 0 };
     if (!this.#artifacts.has(id)) await this.#endLine();
     this.#artifacts.set(id, artifact);

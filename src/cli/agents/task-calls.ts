@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { backoffMs, sleep, systemClock } from '../../model/clock.js';
+import { parseExactly } from '../../model/json/numbers.js';
 import { type Remote, RemoteError } from '../remote.js';
 import { followStream, parseMessages } from '../server-events.js';
 import { notice } from '../terminal.js';
@@ -53,5 +54,5 @@ export async function* follow(
 ): AsyncGenerator<Update> {
   for await (const messages of followStream(remote, `${pathOf(taskId)}/stream`, {}, lastEventId))
     for (const { id, data } of messages)
-      if (id !== undefined && data !== undefined) yield JSON.parse(data) as Update;
+      if (id !== undefined && data !== undefined) yield parseExactly(data) as Update;
 }

@@ -3,7 +3,9 @@ import { A2AError, ContentTypeNotSupportedError } from '@a2a-js/sdk/errors';
 import type { FastifyReply, FastifyRequest } from 'fastify';
 import { z } from 'zod';
 import type { Mesh } from '../../mesh/index.js';
+import { CONTENT_MEMBERS } from '../../model/agents/a2a.js';
 import { MeshError, messageOf } from '../../model/errors.js';
+import { JsonNumber, toJson } from '../../model/json/numbers.js';
 import { causeOf } from '../../model/logger.js';
 import { isObject } from '../../model/validate.js';
 import { noteFailure } from '../failures.js';
@@ -20,7 +22,10 @@ import type { Entries } from './streams.js';
 
 const CARD_MAX_AGE_SECONDS = 60;
 
-const rpcId = z.union([z.string(), z.number()]).nullish();
+/** A JSON-RPC id goes back as it came. */
+const EXACT_MEMBERS = new Set([...CONTENT_MEMBERS, 'id']);
+
+const rpcId = z.union([z.string(), z.number(), z.instanceof(JsonNumber)]).nullish();
 const envelope = z.object({
   jsonrpc: z.literal('2.0'),
   id: rpcId,
@@ -126,7 +131,7 @@ export function failRest(error: unknown, _: FastifyRequest, reply: FastifyReply)
 /** As on the mesh's other routes, JSON is taken whatever its label, so that `curl -d` works. */
 function bodyOf({ body, raw }: FastifyRequest): unknown {
   try {
-    return parseJson(body as Buffer, 'the body');
+    return parseJson(body as Buffer, 'the body', EXACT_MEMBERS);
   } catch (error) {
     const [type = 'json'] = raw.headersDistinct['content-type'] ?? [];
     if (/json|x-www-form-urlencoded/i.test(type))
@@ -136,16 +141,16 @@ function bodyOf({ body, raw }: FastifyRequest): unknown {
 }
 
 async function answer(reply: FastifyReply, wrapping: Wrapping, result: unknown) {
-  if (!isStream(result)) return sendJson(reply, [JSON.stringify(wrapping.result(result))]);
+  if (!isStream(result)) return sendJson(reply, [toJson(wrapping.result(result))]);
   const stream = new EventStream(reply);
   try {
     for await (const { id, event } of result)
-      stream.write([`id: ${id}\ndata: ${JSON.stringify(wrapping.result(event))}\n\n`]);
+      stream.write([`id: ${id}\ndata: ${toJson(wrapping.result(event))}\n\n`]);
   } catch (error) {
     if (!(error instanceof MeshError))
       reply.log.error({ cause: causeOf(error) }, 'a stream failed');
     const { body } = wrapping.failure(failureOf(error));
-    stream.write([`event: error\ndata: ${JSON.stringify(body)}\n\n`]);
+    stream.write([`event: error\ndata: ${toJson(body)}\n\n`]);
   }
   // A task is small, so a slow reader is left to take the rest of it.
   stream.finish();
@@ -159,5 +164,5 @@ function isStream(result: unknown): result is Entries<unknown> {
 function fail(error: unknown, reply: FastifyReply, wrapping: Wrapping): FastifyReply {
   const known = error instanceof A2AError ? error : noteFailure(error, reply.request, reply);
   const { status, body } = wrapping.failure(failureOf(known));
-  return sendJson(reply.code(status), [JSON.stringify(body)]);
+  return sendJson(reply.code(status), [toJson(body)]);
 }

@@ -2,6 +2,7 @@ import { TaskNotCancelableError } from '@a2a-js/sdk/errors';
 import type { Message, Task } from '../../model/agents/a2a.js';
 import { toTask, type TaskView } from '../../model/agents/task.js';
 import { hasCode } from '../../model/errors.js';
+import { toJson } from '../../model/json/numbers.js';
 import { validFields } from '../../model/validate.js';
 import { type Call, checkVersion } from './call.js';
 import { checkExtensions, checkMediaTypes } from './card.js';
@@ -91,7 +92,7 @@ export async function listTasks({ mesh, context, agent }: Call, params: unknown)
         ...showTask(view, historyLength),
         ...(!includeArtifacts && { artifacts: undefined }),
       };
-      length += JSON.stringify(task).length;
+      length += toJson(task).length;
       tasks.push(task);
     }
   }

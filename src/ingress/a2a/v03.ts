@@ -11,7 +11,7 @@ import {
 import { LegacyJsonRpcTransportHandler } from '@a2a-js/sdk/compat/v0_3/server';
 import { RequestMalformedError } from '@a2a-js/sdk/errors';
 import { type A2ARequestHandler, ServerCallContext } from '@a2a-js/sdk/server';
-import { withNullsWrapped } from '../../model/agents/null-data.js';
+import { withDataWrapped } from '../../model/agents/v03-data.js';
 import { validFields } from '../../model/validate.js';
 import { type Call, checkVersion } from './call.js';
 import { getExtendedCard } from './operations.js';
@@ -59,7 +59,7 @@ async function* entriesOf(
   }
 }
 
-const toSdkTask = (task: object) => Task.fromJSON(withNullsWrapped(task));
+const toSdkTask = (task: object) => Task.fromJSON(withDataWrapped(task));
 
 /** For one request. It keeps what would be lost on the way through the SDK. */
 class Handler implements A2ARequestHandler {
@@ -86,7 +86,7 @@ class Handler implements A2ARequestHandler {
   async sendMessage(request: SendMessageRequest) {
     const outcome = await this.#do(sendMessage, SendMessageRequest.toJSON(request));
     if ('task' in outcome) return toSdkTask(outcome.task);
-    return Message.fromJSON(withNullsWrapped(outcome.message));
+    return Message.fromJSON(withDataWrapped(outcome.message));
   }
 
   sendMessageStream(request: SendMessageRequest) {
@@ -145,7 +145,7 @@ class Handler implements A2ARequestHandler {
   async *#toSdkEvents(opening: Promise<Entries>) {
     for await (const entry of await opening) {
       this.entry = entry;
-      yield StreamResponse.fromJSON(withNullsWrapped(entry.event));
+      yield StreamResponse.fromJSON(withDataWrapped(entry.event));
     }
   }
 }

@@ -10,6 +10,7 @@ import {
   type TaskView,
 } from '../../model/agents/task.js';
 import { type ErrorCode, toErrorBody } from '../../model/errors.js';
+import { toJson } from '../../model/json/numbers.js';
 import { noteFailure } from '../failures.js';
 
 // Tasks in the forms of EventMesh's gateway. Where its two dialects differ, both fields are there.
@@ -110,7 +111,7 @@ export function toSnapshot(view: TaskView): z.infer<typeof snapshot> {
   const error = hasFailed
     ? typeof remark === 'string'
       ? remark
-      : JSON.stringify(remark ?? state)
+      : toJson(remark ?? state)
     : undefined;
   return {
     ...toSummary(view),

@@ -5,6 +5,7 @@ import { idSchema } from '../../model/agents/a2a-schemas.js';
 import { partOf } from '../../model/agents/a2a.js';
 import { contentOfUpdate, isAtRest, isFinal, type TaskUpdate } from '../../model/agents/task.js';
 import { hasCode, MeshError } from '../../model/errors.js';
+import { toJson } from '../../model/json/numbers.js';
 import { causeOf } from '../../model/logger.js';
 import { contextOf, hangUpOf, type Routes } from '../routing.js';
 import { durationMs, eventStream, lastEventIdParam, queryInteger } from '../schemas.js';
@@ -244,5 +245,5 @@ async function streamTask(mesh: Mesh, reply: FastifyReply, id: string, lastId: s
 }
 
 function messageOf(id: number, data: object): string {
-  return `id: ${id}\ndata: ${JSON.stringify(data)}\n\n`;
+  return `id: ${id}\ndata: ${toJson(data)}\n\n`;
 }

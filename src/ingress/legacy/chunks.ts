@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { metadataSchema } from '../../model/agents/a2a-schemas.js';
 import { decodeFrame, encodeFrame } from '../../model/event/frame.js';
+import { parseExactly } from '../../model/json/numbers.js';
 
 // The prompts and chunks of EventMesh's sessions, as JSON and as frames.
 
@@ -45,7 +46,7 @@ export function chunkOfFrame(sessionId: string, bytes: Buffer): Chunk {
       eventType,
     };
     if (type === CHUNK_FRAME)
-      return { sessionId, ...chunkSchema.parse({ ...fields, meta: JSON.parse(meta) as unknown }) };
+      return { sessionId, ...chunkSchema.parse({ ...fields, meta: parseExactly(meta) }) };
   } catch {
     // The caller is told below.
   }

@@ -4,6 +4,7 @@ import type { Mesh } from '../../mesh/index.js';
 import { inboxOf } from '../../model/agents/agent.js';
 import { unlessAborted } from '../../model/async.js';
 import { hasCode, MeshError, toErrorBody } from '../../model/errors.js';
+import { toJson } from '../../model/json/numbers.js';
 import { causeOf } from '../../model/logger.js';
 import { type App, contextOf, hangUpOf } from '../routing.js';
 import { eventStream, queryInteger, status } from '../schemas.js';
@@ -121,7 +122,7 @@ export function sessionRoutes(app: App, mesh: Mesh, instanceUrl: string): void {
     });
     await sendChunks(reply, sid, answers, (event) => {
       const chunk = chunkOfFrame(sid, frameOfEvent(event));
-      return { json: JSON.stringify(chunk), isLast: chunk.done };
+      return { json: toJson(chunk), isLast: chunk.done };
     });
     return reply;
   }

@@ -10,6 +10,7 @@ import {
   type TaskUpdate,
   type TaskView,
 } from '../../model/agents/task.js';
+import { copyWithPlaceholders, toJson } from '../../model/json/numbers.js';
 
 /** Progress is for a status line. The whole answer comes with the result. */
 const PROGRESS_LENGTH_MAX = 1000;
@@ -40,7 +41,14 @@ export function resultOf(view: TaskView): CallToolResult {
       ...blocksOf(outputPartsOf(view), taskId),
       ...notes.flatMap((note) => (note === undefined ? [] : textBlock(toText(note)))),
     ],
-    structuredContent: { taskId, contextId, state, output: outputOf(view), remark, next },
+    structuredContent: copyWithPlaceholders({
+      taskId,
+      contextId,
+      state,
+      output: outputOf(view),
+      remark,
+      next,
+    }),
     isError,
   };
 }
@@ -71,7 +79,7 @@ function blockOf(part: Part, uri: string): ContentBlock {
   const { text, raw, url, data, filename, mediaType: mimeType } = part;
   if (url !== undefined)
     return { type: 'resource_link', uri: url, name: filename ?? url, mimeType };
-  if (raw === undefined) return textBlock(text ?? JSON.stringify(data ?? null));
+  if (raw === undefined) return textBlock(text ?? toJson(data ?? null));
   // A2A also allows the alphabet for URLs.
   const blob = Buffer.from(raw, 'base64').toString('base64');
   if (mimeType?.startsWith('image/')) return { type: 'image', data: blob, mimeType };

@@ -3,7 +3,7 @@ import type { CallToolResult, McpServer, ServerContext } from '@modelcontextprot
 import type { FastifyBaseLogger } from 'fastify';
 import { z } from 'zod';
 import type { Mesh, RequestContext } from '../../mesh/index.js';
-import { idSchema } from '../../model/agents/a2a-schemas.js';
+import { idSchema, metadataSchema } from '../../model/agents/a2a-schemas.js';
 import { type Agent, cardOf } from '../../model/agents/agent.js';
 import { isAtRest, type TaskUpdate, type TaskView, withUpdates } from '../../model/agents/task.js';
 import { MeshError, toErrorBody } from '../../model/errors.js';
@@ -34,7 +34,7 @@ const waitMs = z
   .describe(`How long to wait for the task to end, in milliseconds. By default ${WAIT_MS}`);
 const askInput = z.object({
   message: z.string().describe('What the agent should do, or the answer to its question'),
-  data: z.record(z.string(), z.unknown()).optional().describe('JSON that goes with the message'),
+  data: metadataSchema.optional().describe('JSON that goes with the message'),
   taskId: anId.optional().describe('Only to answer a task that has asked for input'),
   contextId: anId.optional().describe('Of an earlier task, to stay in its conversation'),
   messageId: anId.optional().describe('A unique id, with which a repeat makes no second task'),

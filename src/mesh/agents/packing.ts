@@ -2,13 +2,14 @@ import type { PackedChange } from '../../actors/agents/protocol.js';
 import type { Change } from '../../model/agents/task.js';
 import { MeshError } from '../../model/errors.js';
 import { splitMembers } from '../../model/event/index.js';
+import { toJson } from '../../model/json/numbers.js';
 import type { Limits } from '../../model/limits.js';
 
 /** The JSON text of something that a caller gave, within the limits of an event. */
 export function toJsonText(value: object, what: string, limits: Limits): string {
   let json: string;
   try {
-    json = JSON.stringify(value);
+    json = toJson(value);
   } catch {
     throw new MeshError(
       'INVALID_REQUEST',

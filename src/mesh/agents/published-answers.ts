@@ -5,6 +5,7 @@ import { GATEWAY_ID, inboxOf } from '../../model/agents/agent.js';
 import { plainChange } from '../../model/agents/plain.js';
 import { MeshError } from '../../model/errors.js';
 import { attributesOf, type MeshEvent } from '../../model/event/index.js';
+import { parseExactly } from '../../model/json/numbers.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import type { Core } from '../core.js';
 import type { Receipt } from '../writer.js';
@@ -63,7 +64,7 @@ function epochOf(json: Uint8Array, otherwise: string): number {
 
 /** EventMesh's SDK sends text as bytes. */
 function partIn(json: Uint8Array) {
-  const event = JSON.parse(Buffer.from(json).toString()) as {
+  const event = parseExactly(Buffer.from(json).toString()) as {
     data?: unknown;
     data_base64?: string | null;
     datacontenttype?: string;

@@ -1,4 +1,18 @@
+import { toJson } from '../json/numbers.js';
+
 // A2A 1.0's objects, as they are on the wire. Tasks are kept in these terms whichever face made them.
+
+/**
+ * The members of a request that hold what a caller or an agent says: in A2A, in our own routes, and
+ * in a session's chunk. A number in them is a `JsonNumber` wherever a double would change it, so
+ * write whatever holds them with `toJson`.
+ */
+export const CONTENT_MEMBERS: ReadonlySet<string> = new Set([
+  'data',
+  'metadata',
+  'message',
+  'meta',
+]);
 
 export type Metadata = Record<string, unknown>;
 
@@ -79,7 +93,7 @@ export function contentOf(parts: readonly Part[]): unknown {
 
 /** Text as it is, and any other content as JSON. */
 export function toText(content: unknown): string {
-  return typeof content === 'string' ? content : JSON.stringify(content);
+  return typeof content === 'string' ? content : toJson(content);
 }
 
 export function textOf(parts: readonly Part[]): string {

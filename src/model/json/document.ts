@@ -1,5 +1,6 @@
 import { MeshError } from '../errors.js';
 import { JsonError, JsonTooManyError } from './json-error.js';
+import { parseExactlyIn } from './numbers.js';
 import { VALUES_MAX } from './scanner.js';
 import { checkUtf8, openJson } from './text.js';
 
@@ -8,12 +9,18 @@ const utf8 = new TextDecoder('utf-8', { fatal: true });
 /**
  * `JSON.parse` for what others send. It builds no more than `VALUES_MAX` values, and its errors
  * give a line and a column, and quote no more than a character of what may be a secret.
+ * Inside the `exactMembers`, numbers keep their spelling.
  */
-export function parseDocument(body: Uint8Array, what: string): unknown {
+export function parseDocument(
+  body: Uint8Array,
+  what: string,
+  exactMembers?: ReadonlySet<string>,
+): unknown {
   // A value takes two bytes at least, so a small document needs no counting.
   if (body.length > 2 * VALUES_MAX) check(body, what);
   try {
-    return JSON.parse(utf8.decode(body));
+    const text = utf8.decode(body);
+    return exactMembers ? parseExactlyIn(text, exactMembers, VALUES_MAX) : JSON.parse(text);
   } catch (error) {
     check(body, what);
     throw error;

@@ -1,3 +1,5 @@
+import { MeshError } from '../errors.js';
+
 // JSON whose numbers keep their digits. The engine's own parser and writer do the work: a number
 // that a double would change passes through them as a placeholder, `{"<MARK>":"1.10"}`. So it also
 // survives libraries that call `JSON.parse` or `structuredClone` themselves. This runs in browsers.
@@ -63,18 +65,22 @@ export function parseExactly(text: string): unknown {
 
 /**
  * Like `parseExactly`, but only inside members of these names, at any depth. The fields around
- * them are plain numbers, so that a schema takes `1000.0` for an integer. `onExact` is called
- * before each number that may become a `JsonNumber`, and may throw.
+ * them are plain numbers, so that a schema takes `1000.0` for an integer. Each `JsonNumber` is an
+ * object, and a text that has more than `max` is refused before any is built.
  */
 export function parseExactlyIn(
   text: string,
   members: ReadonlySet<string>,
-  onExact?: () => void,
+  max = Infinity,
 ): unknown {
+  let count = 0;
   const marked = withPlaceholders(text, (number) => {
     if (!isRespelled(number)) return false;
-    onExact?.();
-    return true;
+    if (++count <= max) return true;
+    throw new MeshError(
+      'BODY_TOO_LARGE',
+      `the JSON has more than ${max} numbers such as 1.0, whose spelling must be kept`,
+    );
   });
   if (marked === text) return JSON.parse(text);
   return replacePlaceholders(JSON.parse(marked), Number, members);

@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { z } from 'zod';
 import type { Attributes } from '../../../model/attributes.js';
 import { attributesOf, type EventLimits, withAttributes } from '../../../model/event/index.js';
+import { toJson } from '../../../model/json/numbers.js';
 import {
   type Addressed,
   type BodyType,
@@ -42,9 +43,7 @@ export function eventIn(frame: Frame, limits: EventLimits): Addressed {
   const type = typeOf(frame);
   const given = Object.entries(header.properties ?? {})
     .filter(([, value]) => value !== null)
-    .map(
-      ([name, value]) => [name, typeof value === 'string' ? value : JSON.stringify(value)] as const,
-    );
+    .map(([name, value]) => [name, typeof value === 'string' ? value : toJson(value)] as const);
   const own = { ...Object.fromEntries(given), protocoltype: type, protocoldesc: 'tcp' };
   if (type === 'cloudevents') {
     const changesFor = (attributes: Attributes) =>

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { MeshError } from '../../../model/errors.js';
+import { toJson } from '../../../model/json/numbers.js';
 import { validFields } from '../../../model/validate.js';
 import { concat, parseJson } from '../../wire.js';
 
@@ -43,7 +44,7 @@ export function encodeFrame(
   header: OutgoingHeader,
   body: string | Uint8Array = '',
 ): Buffer {
-  const text = JSON.stringify({ properties: {}, ...header, command: header.cmd });
+  const text = toJson({ properties: {}, ...header, command: header.cmd });
   const frame = concat([MAGIC, '\0'.repeat(PREFIX_BYTES - MAGIC.length), text, body]);
   // The Java client applies the limit to the whole frame.
   if (frame.length > LENGTH_MAX)
@@ -52,6 +53,9 @@ export function encodeFrame(
   frame.writeUInt32BE(Buffer.byteLength(text), MAGIC.length + 4);
   return frame;
 }
+
+/** They become an event's attributes, and a Java client may put a `long` there. */
+const PROPERTIES = new Set(['properties']);
 
 /** Cuts a connection's bytes into frames. It holds only bytes that have come, never what a length promises. */
 export class FrameReader {
@@ -111,7 +115,11 @@ export class FrameReader {
     if (bytes.length < end) return undefined;
 
     this.#start += end;
-    const header = parseJson(bytes.subarray(PREFIX_BYTES, bodyStart), "a frame's header");
+    const header = parseJson(
+      bytes.subarray(PREFIX_BYTES, bodyStart),
+      "a frame's header",
+      PROPERTIES,
+    );
     return { header: validFields(headerSchema, header), body: bytes.subarray(bodyStart, end) };
   }
 }

@@ -9,9 +9,12 @@ import {
 import { z } from 'zod';
 import { type Agent, CARD_BYTES_MAX } from '../../../model/agents/agent.js';
 import type { AgentEvent } from '../../../model/agents/from-a2a.js';
+import { withDataWrapped } from '../../../model/agents/v03-data.js';
 import { hasCode, messageOf } from '../../../model/errors.js';
+import { copyWithPlaceholders, restoreNumbers } from '../../../model/json/numbers.js';
 import type { EgressClient } from '../../../security/egress.js';
 import { guardedFetch, Unreachable } from '../../../security/guarded-fetch.js';
+import { keepingNumbers } from './exact-fetch.js';
 
 // All that needs the SDK, which is loaded with this file when the first agent has a URL.
 
@@ -57,7 +60,10 @@ export class Remote {
 
   /** Looks for the card under the URL's path, and then at its origin. */
   static async discover(endpoint: Endpoint, stop: AbortSignal): Promise<Remote> {
-    const options = { fetchImpl: fetchFor(endpoint, ANSWER_BYTES_MAX), legacyCompat };
+    const options = {
+      fetchImpl: keepingNumbers(fetchFor(endpoint, ANSWER_BYTES_MAX)),
+      legacyCompat,
+    };
     const factory = new ClientFactory({
       // eslint-disable-next-line @typescript-eslint/no-unsafe-class-instance-assignment -- the SDK declares these plain options as classes
       transports: [new JsonRpcTransportFactory(options), new RestTransportFactory(options)],
@@ -92,15 +98,20 @@ export class Remote {
 
   /** If the card offers no streaming, the one event is the answer to a blocking send. */
   async *send(request: object, signal: AbortSignal): AsyncIterable<AgentEvent> {
-    const events = this.#client.sendMessageStream(SendMessageRequest.fromJSON(request), { signal });
-    for await (const event of events) yield StreamResponse.toJSON(event) as AgentEvent;
+    const isV03 = this.#client.protocolVersion.startsWith('0.');
+    const given = copyWithPlaceholders(isV03 ? withDataWrapped(request) : request);
+    const params = SendMessageRequest.fromJSON(given);
+    // The SDK takes data that is null for no content at all.
+    for (const part of params.message?.parts ?? []) part.content ??= { $case: 'data', value: null };
+    for await (const event of this.#client.sendMessageStream(params, { signal }))
+      yield restoreNumbers(StreamResponse.toJSON(event) as AgentEvent);
   }
 
   async read(id: string, stop: AbortSignal): Promise<AgentEvent> {
     const task = await briefly(stop, (signal) =>
       this.#client.getTask({ id, tenant: '', historyLength: 0 }, { signal }),
     );
-    return { task: Task.toJSON(task) as AgentEvent['task'] };
+    return { task: restoreNumbers(Task.toJSON(task) as AgentEvent['task']) };
   }
 
   async cancel(id: string, stop: AbortSignal): Promise<void> {

@@ -1,3 +1,4 @@
+import { isJsonNumber } from '../json/numbers.js';
 import type { Part } from './a2a.js';
 
 /** The fields of A2A's objects that lead to parts. */
@@ -8,20 +9,21 @@ const HOLDERS = new Set([
 
 /**
  * For a task, message or stream event on its way to A2A 0.3, where data must be an object. The SDK
- * wraps any other value, but loses a null and then fails on the empty part. This wraps it likewise.
+ * wraps other values, but loses a null, and takes a `JsonNumber` for an object. This wraps those two.
  */
-export function withNullsWrapped(value: unknown): unknown {
-  if (Array.isArray(value)) return value.map(withNullsWrapped);
+export function withDataWrapped(value: unknown): unknown {
+  if (Array.isArray(value)) return value.map(withDataWrapped);
   if (typeof value !== 'object' || value === null) return value;
   return Object.fromEntries(
     Object.entries(value).map(([name, held]: [string, unknown]) => {
       if (name === 'parts') return [name, (held as Part[]).map(wrapped)];
-      return [name, HOLDERS.has(name) ? withNullsWrapped(held) : held];
+      return [name, HOLDERS.has(name) ? withDataWrapped(held) : held];
     }),
   );
 }
 
 function wrapped(part: Part): Part {
-  if (part.data !== null) return part;
-  return { ...part, data: { value: null }, metadata: { ...part.metadata, data_part_compat: true } };
+  const { data: value } = part;
+  if (value !== null && !isJsonNumber(value)) return part;
+  return { ...part, data: { value }, metadata: { ...part.metadata, data_part_compat: true } };
 }
