@@ -1,12 +1,14 @@
 import { randomUUID } from 'node:crypto';
-import { existsSync } from 'node:fs';
 import { writeFile } from 'node:fs/promises';
-import { join } from 'node:path';
+import { delimiter, dirname, join } from 'node:path';
+import { fileURLToPath } from 'node:url';
 import { freePorts } from '../cluster/nats-servers.js';
 import { runInForeground } from './foreground.js';
 
-/** What Debian puts on the PATH is a wrapper for the system's own instance, with its user and logs. */
-const DEBIAN_PROGRAM = '/usr/lib/rabbitmq/bin/rabbitmq-server';
+/** Where .ci/run installs conda-forge's RabbitMQ 4, with its Erlang. */
+export const RABBITMQ_FOLDER = fileURLToPath(
+  new URL('../../.tools/rabbitmq-server/bin', import.meta.url),
+);
 
 /** One RabbitMQ with an epmd of its own, all on loopback. `settings` go into its rabbitmq.conf. */
 export async function startRabbitMq(program, folder, settings = {}) {
@@ -22,7 +24,7 @@ export async function startRabbitMq(program, folder, settings = {}) {
   await writeFile(join(folder, 'rabbitmq.conf'), lines);
   await writeFile(join(folder, 'plugins'), '[].\n');
   const env = {
-    PATH: process.env.PATH,
+    PATH: [dirname(program), process.env.PATH].join(delimiter),
     HOME: folder,
     LANG: 'C.UTF-8',
     ERL_EPMD_PORT: epmdPort,
@@ -43,7 +45,6 @@ export async function startRabbitMq(program, folder, settings = {}) {
     RUNNING_UNDER_SYSTEMD: 'true',
   };
   const stopEpmd = await runInForeground('epmd', [], { port: epmdPort, env });
-  const server = existsSync(DEBIAN_PROGRAM) ? DEBIAN_PROGRAM : program;
-  const stopServer = await runInForeground(server, [], { port, env, cwd: folder });
+  const stopServer = await runInForeground(program, [], { port, env, cwd: folder });
   return { port, username, password, stop: () => Promise.all([stopServer(), stopEpmd()]) };
 }

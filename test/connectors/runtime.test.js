@@ -226,6 +226,21 @@ t.test('nothing overtakes a publish that failed, and a stop keeps its worker ali
   t.match(linesIn(join(rig.folder, 'slow')), [{ data: 1 }]);
 });
 
+t.test('a record is set aside in parts that a low limit on events allows', async (t) => {
+  const small = await ConnectorRig.start(t, { runtime: { limits: { eventBytes: 4096 } } });
+  const data = 'x'.repeat(20_001);
+  const records = [
+    { id: '1', data },
+    { id: '2', data: 'next' },
+  ];
+  writeFileSync(join(small.folder, 'records.json'), JSON.stringify(records));
+  const rejected = await small.observe('low_REJECTED');
+  const worker = await small.startWorker([scripted('low', 'source', { records: 'records.json' })]);
+  await worker.until(() => rejected.length >= rejected[0]?.parts);
+  t.equal(Buffer.concat(rejected.map((part) => part.data)).toString(), data);
+  t.match(await worker.status('low', ({ refused }) => refused > 0), { failures: 0 });
+});
+
 t.test("the example's plugin counts and prints", async (t) => {
   const className = fileURLToPath(new URL('../../examples/counter-plugin.js', import.meta.url));
   const counter = await rig.startWorker([

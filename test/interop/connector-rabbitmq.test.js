@@ -1,9 +1,12 @@
+import { delimiter } from 'node:path';
 import { connect } from 'amqplib';
 import t from 'tap';
 import { readQueue } from '../../dist/src/connectors/plugins/rabbitmq/source.js';
 import { range } from '../../dist/src/model/collections.js';
-import { startRabbitMq } from '../../scripts/servers/rabbitmq.js';
+import { RABBITMQ_FOLDER, startRabbitMq } from '../../scripts/servers/rabbitmq.js';
 import { connectorContract } from '../contracts/connector.js';
+import { ConnectorRig } from '../contracts/connector-rig.js';
+import { controlledDisk } from '../ingress/support.js';
 import { scratchFolder } from '../support/folders.js';
 import { eventually } from '../support/wait.js';
 import { EXACT, EXACT_EVENT, Stage, TRACE_ID, TRACEPARENT } from './connector-brokers.js';
@@ -12,6 +15,7 @@ import { requireProgram } from './support.js';
 
 const MESSAGE_BYTES_MAX = 100_000;
 
+process.env.PATH = [RABBITMQ_FOLDER, process.env.PATH].join(delimiter);
 const server = await startRabbitMq(requireProgram(t, 'rabbitmq-server'), scratchFolder(), {
   max_message_size: MESSAGE_BYTES_MAX,
 });
@@ -75,7 +79,7 @@ connectorContract(t, {
 
 t.test('sources', async (t) => {
   for (const queue of ['shapes', 'equal', 'doomed']) await channel.assertQueue(queue);
-  const headers = { traceparent: TRACEPARENT, colour: 'réd' };
+  const headers = { colour: 'réd', traceparent: TRACEPARENT };
   await send('shapes', [
     [
       EXACT,
@@ -145,20 +149,89 @@ t.test('sources', async (t) => {
 
 t.test('only what is confirmed leaves its queue', async (t) => {
   await channel.assertQueue('held');
-  const context = { id: 'held', signal: new AbortController().signal };
+  const context = { id: 'held', signal: new AbortController().signal, checkMesh() {} };
   const batches = [];
   await send('held', [['confirmed']]);
   for await (const batch of readQueue(on({ queue: 'held', prefetch: 10 }), context)) {
     if (batch.records.length === 0) continue;
     batches.push(batch);
-    if (batches.length === 2) {
-      await batches[0].confirm([]);
-      break;
-    }
+    if (batches.length === 2) break;
+    await batch.confirm([]);
     await send('held', [['only read']]);
   }
-  t.doesNotThrow(() => batches[1].confirm([]), 'a late confirm is harmless');
+  await t.resolves(batches[1].confirm([]), 'a late confirm is harmless');
   t.equal(String((await eventually(() => channel.get('held'))).content), 'only read');
+});
+
+t.test('a delivery limit discards nothing while the mesh refuses', async (t) => {
+  const disk = controlledDisk();
+  let isForbidden = false;
+  const filter = { check: (_, { events }) => (events && isForbidden ? 'not now' : undefined) };
+  const rig = await ConnectorRig.start(
+    t,
+    { storage: { minFreeBytes: 1000 } },
+    { wrapStorage: disk.wrapStorage, filters: [filter] },
+  );
+  const relay = await startRelay(t, port);
+  const strict = { 'x-queue-type': 'quorum', 'x-delivery-limit': 2 };
+  await channel.assertQueue('strict', { arguments: strict });
+  const config = { ...at(relay.port), queue: 'strict' };
+  const definition = { id: 'strict', className: 'rabbitmq', topic: 'strict', config };
+  const start = () => rig.startWorker([definition], { maxBackoffMs: 50 });
+  const events = await rig.observe('strict');
+  let worker = await start();
+  let count = 0;
+  const put = (more) => {
+    const ids = range(more).map(() => String(count++));
+    return send(
+      'strict',
+      ids.map((messageId) => [messageId, { messageId }]),
+    );
+  };
+  const refused = async (pattern, times) => {
+    const { failures } = await worker.status('strict', (now) => pattern.test(now.lastError));
+    return worker.status('strict', (now) => now.failures >= failures + times);
+  };
+  const caughtUp = async (what) => {
+    await worker.until(() => events.at(-1)?.data === count - 1, 'the last message');
+    t.equal(events.map(({ data }) => data).join(), range(count).join(), what);
+    await worker.running('strict');
+  };
+  const fillDisk = async () => {
+    disk.freeBytes = 0;
+    const event = { source: 'test', type: 'test' };
+    await eventually(() => rig.client.publish('other', event).then(() => false, Boolean));
+  };
+
+  await put(10);
+  await caughtUp('at first');
+
+  await fillDisk();
+  await put(1000);
+  t.match(await refused(/minFreeBytes/, 25), { state: 'retrying' });
+  disk.freeBytes = Infinity;
+  await caughtUp('after 507s, each once and in order');
+
+  await fillDisk();
+  await put(300);
+  for (const signal of ['SIGKILL', 'SIGTERM', 'SIGKILL', 'SIGTERM']) {
+    await refused(/minFreeBytes/, 1);
+    await worker.kill(signal);
+    worker = await start();
+  }
+  disk.freeBytes = Infinity;
+  await caughtUp('after restarts on a full disk');
+
+  // The worker cannot foresee this refusal. A consumer time-out ends the channel as a cut does.
+  isForbidden = true;
+  await put(300);
+  for (let cuts = 0; cuts < 4; cuts++) {
+    await refused(/not now/, 5);
+    relay.outage.begin();
+    relay.outage.end();
+  }
+  isForbidden = false;
+  await caughtUp('after lost connections');
 });
 
 t.test('sinks', async (t) => {

@@ -47,6 +47,10 @@ export class MeshCalls {
       .offset;
   }
 
+  async checkReady(connectorId: string, signal: AbortSignal): Promise<void> {
+    await this.#call('/connector/ready', { method: 'GET', signal }, { connectorId });
+  }
+
   async storeOffset(connectorId: string, offset: string, generation: number): Promise<void> {
     await this.#post('/connector/offset', { connectorId, offset, generation });
   }

@@ -1,4 +1,3 @@
-import { Serial } from '../../model/async.js';
 import { OFFSET_LENGTH_MAX } from '../../model/connector.js';
 import type { MeshCalls } from './mesh-calls.js';
 
@@ -7,7 +6,6 @@ export class Offsets {
   readonly #calls: MeshCalls;
   readonly #id: string;
   readonly #generation: number;
-  readonly #writes = new Serial();
   #confirmed: string | undefined;
   #stored: string | undefined;
 
@@ -27,16 +25,17 @@ export class Offsets {
     return this.#confirmed || undefined;
   }
 
-  /** Resolves once this position or a later one is stored. One write serves all that wait. */
-  advance(position: string | undefined): Promise<void> {
+  advance(position: string | undefined): void {
     if (position !== undefined && position.length > OFFSET_LENGTH_MAX)
       throw new Error(`the source's position is longer than ${OFFSET_LENGTH_MAX} characters`);
     this.#confirmed = position ?? this.#confirmed;
-    return this.#writes.run(async () => {
-      const latest = this.#confirmed;
-      if (latest === undefined || latest === this.#stored) return;
-      await this.#calls.storeOffset(this.#id, latest, this.#generation);
-      this.#stored = latest;
-    });
+  }
+
+  /** Stores the latest position, unless that is stored already. Calls must not overlap. */
+  async store(): Promise<void> {
+    const latest = this.#confirmed;
+    if (latest === undefined || latest === this.#stored) return;
+    await this.#calls.storeOffset(this.#id, latest, this.#generation);
+    this.#stored = latest;
   }
 }

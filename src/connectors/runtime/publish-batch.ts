@@ -9,6 +9,8 @@ import { type Run, sourceOf } from './run.js';
 
 /** A record that is set aside goes in parts, so that none is too large to keep. */
 const PART_BYTES = 256 * 1024;
+/** Parts are halved down to this for a mesh with a lower limit on events. */
+const PART_BYTES_MIN = 256;
 const ATTRIBUTE_LENGTH_MAX = 512;
 
 export const isRefusal = (error: unknown): error is Error =>
@@ -16,42 +18,55 @@ export const isRefusal = (error: unknown): error is Error =>
   // What a topic's framing finds wrong with a record.
   (error instanceof Error && 'status' in error && error.status === 422);
 
-export interface Sending {
+/** A batch on its way into the mesh. */
+export class Sending {
   readonly bytes: number;
-  /** Resolves once each record is in the topic, or has been set aside. */
-  readonly refusals: Promise<Refusal[]>;
-}
+  readonly #run: Run;
+  readonly #batch: SourceBatch;
+  /** The events that the mesh has neither stored nor refused for good, by their place. */
+  readonly #unsent = new Map<number, string>();
+  readonly #refusals: Refusal[] = [];
+  readonly #setAside = new Set<number>();
 
-/** Hands the batch to the client before it returns, so batches keep the order of the calls. */
-export function publishBatch(run: Run, batch: SourceBatch): Sending {
-  const { client, definition, pluginName } = run;
-  const source = sourceOf(definition);
-  const refusals: Refusal[] = [];
-  let bytes = 0;
-  // All are made before any is sent, since the making can throw.
-  const texts = batch.records.map((record, index) => {
-    const { fault } = record;
-    const text = fault === undefined ? eventOf(record, source, `${pluginName}.record`) : undefined;
-    if (fault !== undefined) refusals.push({ index, reason: fault });
-    bytes += (text ?? bytesOf(record)).length;
-    return text;
-  });
-  const publish = (text: string, index: number) =>
-    client.publish(definition.topic, text).catch((error: unknown) => {
-      if (!isRefusal(error)) throw error;
-      refusals.push({ index, reason: error.message });
-    });
-  const finish = async () => {
-    await Promise.all(
-      texts.flatMap((text, index) => (text === undefined ? [] : publish(text, index))),
-    );
+  constructor(run: Run, batch: SourceBatch) {
+    this.#run = run;
+    this.#batch = batch;
+    const source = sourceOf(run.definition);
+    this.bytes = 0;
+    for (const [index, record] of batch.records.entries()) {
+      if (record.fault === undefined)
+        this.#unsent.set(index, eventOf(record, source, `${run.pluginName}.record`));
+      else this.#refusals.push({ index, reason: record.fault });
+      this.bytes += (this.#unsent.get(index) ?? bytesOf(record)).length;
+    }
+  }
+
+  /**
+   * Resolves once each record is in the topic, or has been set aside. After a failure, another call
+   * sends the rest. The client has the events before it returns, so they keep the order of the calls.
+   */
+  async send(): Promise<Refusal[]> {
+    const { client, definition } = this.#run;
+    const refusals = this.#refusals;
+    const publish = ([index, text]: [number, string]) =>
+      client.publish(definition.topic, text).then(
+        () => this.#unsent.delete(index),
+        (error: unknown) => {
+          if (!isRefusal(error)) throw error;
+          refusals.push({ index, reason: error.message });
+          return this.#unsent.delete(index);
+        },
+      );
+    await Promise.all(Array.from(this.#unsent, publish));
     refusals.sort((a, b) => a.index - b.index);
-    const setAside = ({ index, reason }: Refusal) =>
-      publishRejected(run, batch.records[index] as SourceRecord, reason);
-    if (!batch.tellsSender) await Promise.all(refusals.map(setAside));
+    if (this.#batch.tellsSender) return refusals;
+    const setAside = async ({ index, reason }: Refusal) => {
+      await publishRejected(this.#run, this.#batch.records[index] as SourceRecord, reason);
+      this.#setAside.add(index);
+    };
+    await Promise.all(refusals.filter(({ index }) => !this.#setAside.has(index)).map(setAside));
     return refusals;
-  };
-  return { bytes, refusals: finish() };
+  }
 }
 
 async function publishRejected(run: Run, record: SourceRecord, reason: string): Promise<void> {
@@ -59,19 +74,31 @@ async function publishRejected(run: Run, record: SourceRecord, reason: string): 
   const topic = rejectsTopicOf(definition.topic);
   const short = (text: string) => toAttributeText(text.slice(0, ATTRIBUTE_LENGTH_MAX));
   const bytes = bytesOf(record);
-  const parts = Math.max(1, Math.ceil(bytes.length / PART_BYTES));
   // Its own id may be what is wrong with it.
   const id = hash('sha256', record.id).slice(0, 32);
-  const events = range(parts).map((part) => ({
-    id: `${id}-${part + 1}`,
-    source: sourceOf(definition),
-    type: 'actormesh.connector.rejected',
-    subject: short(record.id) || undefined,
-    partitionkey: id,
-    reason: short(run.scrub(reason)),
-    part: part + 1,
-    parts,
-    data: bytes.subarray(part * PART_BYTES, (part + 1) * PART_BYTES),
-  }));
-  await client.publishBatch(topic, events);
+  const partsOf = (size: number) => {
+    const parts = Math.max(1, Math.ceil(bytes.length / size));
+    return range(parts).map((part) => ({
+      id: `${id}-${part + 1}`,
+      source: sourceOf(definition),
+      type: 'actormesh.connector.rejected',
+      subject: short(record.id) || undefined,
+      partitionkey: id,
+      reason: short(run.scrub(reason)),
+      part: part + 1,
+      parts,
+      data: bytes.subarray(part * size, (part + 1) * size),
+    }));
+  };
+  for (let size = PART_BYTES; ; size /= 2) {
+    const events = partsOf(size);
+    try {
+      // The first goes alone, so that no short last part of a size that fails is stored.
+      await client.publishBatch(topic, events.splice(0, 1));
+      if (events.length > 0) await client.publishBatch(topic, events);
+      return;
+    } catch (error) {
+      if (!hasCode(error, 'EVENT_TOO_LARGE') || size <= PART_BYTES_MIN) throw error;
+    }
+  }
 }

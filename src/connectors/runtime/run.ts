@@ -15,6 +15,10 @@ export interface Run extends Pick<Context, 'log' | 'warn'> {
   readonly counts: Counts;
   /** Aborts at a stop, or with the first failure as its reason. */
   readonly ending: AbortSignal;
+  /** Aborts only at a stop. */
+  readonly stopping: AbortSignal;
+  /** Shows a failure that does not end the run. Resolves after the back-off, or at a stop. */
+  readonly backOff: (error: unknown) => Promise<void>;
   /** Takes the secrets out of a text. `log` and `warn` do so themselves. */
   readonly scrub: (text: string) => string;
   /** For a call into the plugin. It rejects if the call hangs. */

@@ -1,10 +1,12 @@
 import { Condition, unlessAborted } from '../../model/async.js';
 import { sleep, systemClock as clock } from '../../model/clock.js';
 import { rejectsTopicOf } from '../../model/connector.js';
+import { hasCode } from '../../model/errors.js';
 import type { Config } from '../configure.js';
 import type { Refusal, Source, SourceBatch } from '../sdk/plugin.js';
+import type { MeshCalls } from './mesh-calls.js';
 import type { Offsets } from './offsets.js';
-import { publishBatch } from './publish-batch.js';
+import { Sending } from './publish-batch.js';
 import type { Run } from './run.js';
 
 /**
@@ -14,6 +16,7 @@ import type { Run } from './run.js';
 const AHEAD_MAX = { records: 8000, bytes: 8 * 1024 * 1024 };
 
 export interface SourceRun extends Run {
+  readonly calls: MeshCalls;
   readonly offsets: Offsets;
   readonly onLag: (lag: number) => void;
 }
@@ -23,7 +26,9 @@ export async function runSource(run: SourceRun, source: Source<Config>, config: 
   await lease.held(ending);
   const position = await run.offsets.position(ending);
   const reading = new AbortController();
-  const context = { id: definition.id, signal: reading.signal, log, warn, position };
+  const { id } = definition;
+  const checkMesh = () => run.calls.checkReady(id, reading.signal);
+  const context = { id, signal: reading.signal, log, warn, position, checkMesh };
   const batches = source(config, context)[Symbol.asyncIterator]();
   const pipeline = new Pipeline(run);
   try {
@@ -44,11 +49,18 @@ export async function runSource(run: SourceRun, source: Source<Config>, config: 
   await watch("the source's end", batches.return?.());
 }
 
-/** Publishes batches without waiting for each, and confirms them in their order. */
+/**
+ * Publishes batches without waiting for each, and confirms them in their order. While the mesh
+ * refuses, it keeps them and leaves the source open: a queue counts each message that goes back to
+ * it, and in the end discards it.
+ */
 class Pipeline {
   readonly #run: SourceRun;
   readonly #changed = new Condition(clock);
   readonly #ahead = { records: 0, bytes: 0 };
+  /** Batches that the mesh has refused and not yet taken. No later one may overtake them. */
+  #failed = 0;
+  #retrying = 0;
   /** Stays rejected after a failure, so that no later position is ever stored. */
   #confirmed: Promise<unknown> = Promise.resolve();
   #stored: Promise<unknown> = Promise.resolve();
@@ -59,19 +71,24 @@ class Pipeline {
 
   /** Resolves once there is room for another. */
   async add(batch: SourceBatch): Promise<void> {
-    const { ending, fail, lease } = this.#run;
-    await lease.held(ending);
-    const { bytes, refusals } = publishBatch(this.#run, batch);
-    refusals.catch(fail);
+    const { ending, fail, lease, offsets } = this.#run;
+    do {
+      await lease.held(ending);
+      if (this.#failed > 0) await this.#changed.wait(Infinity, ending);
+    } while (this.#failed > 0);
+    const sending = new Sending(this.#run, batch);
+    const published = this.#publish(sending, this.#confirmed);
+    published.catch(fail);
     // An empty batch counts too, or a source of nothing else would never be held back.
     const records = Math.max(1, batch.records.length);
-    this.#count(records, bytes);
-    const confirmed = this.#confirmed.then(async () => this.#confirm(batch, await refusals));
+    this.#count(records, sending.bytes);
+    const confirmed = this.#confirmed.then(async () => this.#confirm(batch, await published));
+    confirmed.catch(fail);
     this.#confirmed = confirmed;
-    const stored = confirmed
-      .then(({ storing }) => storing)
-      .then(() => this.#count(-records, -bytes), fail);
-    this.#stored = this.#stored.then(() => stored);
+    this.#stored = Promise.allSettled([this.#stored, confirmed])
+      .then(() => confirmed)
+      .then(() => this.#insist(() => offsets.store()))
+      .then(() => this.#count(-records, -sending.bytes), fail);
 
     const ahead = this.#ahead;
     while (
@@ -85,9 +102,45 @@ class Pipeline {
     await this.#stored;
   }
 
-  async #confirm(batch: SourceBatch, refusals: readonly Refusal[]) {
-    const { counts, definition, offsets, fail } = this.#run;
-    const storing = offsets.advance(batch.position).catch(fail);
+  async #publish(sending: Sending, earlier: Promise<unknown>): Promise<Refusal[]> {
+    try {
+      return await sending.send();
+    } catch {
+      this.#failed += 1;
+      await earlier;
+      await this.#run.lease.held(this.#run.stopping);
+      const refusals = await this.#insist(() => sending.send());
+      this.#failed -= 1;
+      this.#changed.notify();
+      return refusals;
+    }
+  }
+
+  /**
+   * Repeats a call until the mesh takes it, or the connector is stopped. It goes on after the source
+   * has failed, so that the next run reads nothing while the mesh still refuses.
+   */
+  async #insist<T>(call: () => Promise<T>): Promise<T> {
+    const { backOff, ending, lease, onRunning, stopping } = this.#run;
+    let hasFailed = false;
+    for (;;) {
+      try {
+        const result = await call();
+        if (hasFailed && --this.#retrying === 0 && !ending.aborted) onRunning();
+        return result;
+      } catch (error) {
+        if (stopping.aborted || hasCode(error, 'CONNECTOR_FENCED')) throw error;
+        if (!hasFailed) this.#retrying += 1;
+        hasFailed = true;
+        await backOff(error);
+        await lease.held(stopping);
+      }
+    }
+  }
+
+  async #confirm(batch: SourceBatch, refusals: readonly Refusal[]): Promise<void> {
+    const { counts, definition, offsets } = this.#run;
+    offsets.advance(batch.position);
     counts.sourcePublished += batch.records.length - refusals.length;
     counts.refused += refusals.length;
     if (batch.lag !== undefined) this.#run.onLag(batch.lag);
@@ -100,7 +153,6 @@ class Pipeline {
     }
     if (batch.confirm) await this.#run.watch("the source's confirm", batch.confirm(refusals));
     if (batch.records.length > 0) this.#run.onProgress();
-    return { storing };
   }
 
   #count(records: number, bytes: number): void {

@@ -54,10 +54,11 @@ const log: Logger = {
 
 const stopping = new AbortController();
 const lease = new Lease();
-const offsets = new Offsets(new MeshCalls(mesh, RETRY_FOR_MS), definition.id, generation);
+const calls = new MeshCalls(mesh, RETRY_FOR_MS);
+const offsets = new Offsets(calls, definition.id, generation);
 const client = connect({
   ...mesh,
-  // What has failed is read again, and must still come before what was behind it.
+  // What has failed is sent again, and must still come before what was behind it.
   haltsOn: (error) => !isRefusal(error),
   // Each run bounds what it has under way.
   maxQueuedBytes: Number.MAX_SAFE_INTEGER,
@@ -86,12 +87,19 @@ async function runOnce(half: Half, run: Run): Promise<void> {
   if (direction === 'sink' && plugin.sink) return runSink(run, await plugin.sink.load(), config);
   const onLag = (latest: number) => (lag = Math.max(0, Math.round(latest)));
   if (plugin.source)
-    return runSource({ ...run, offsets, onLag }, await plugin.source.load(), config);
+    return runSource({ ...run, calls, offsets, onLag }, await plugin.source.load(), config);
 }
 
 async function keepRunning(half: Half): Promise<void> {
   const { direction, plugin } = half;
-  for (let failures = 0; !stopping.signal.aborted;) {
+  let failures = 0;
+  const report = (error: unknown) => {
+    const message = scrub(describeFailure(error));
+    tell({ type: hasCode(error, 'CONNECTOR_FENCED') ? 'fenced' : 'failed', direction, message });
+  };
+  const pause = () =>
+    sleep(clock, backoffMs(++failures, BACKOFF_FIRST_MS, data.maxBackoffMs), stopping.signal);
+  while (!stopping.signal.aborted) {
     const ending = new AbortController();
     setMaxListeners(0, ending.signal);
     const stop = () => ending.abort();
@@ -99,8 +107,7 @@ async function keepRunning(half: Half): Promise<void> {
     const watchdog = new Watchdog(data.hungAfterMs, ending.signal);
     const fail = (error: unknown) => {
       if (ending.signal.aborted) return;
-      const message = scrub(describeFailure(error));
-      tell({ type: hasCode(error, 'CONNECTOR_FENCED') ? 'fenced' : 'failed', direction, message });
+      report(error);
       ending.abort(error);
     };
     stopping.signal.addEventListener('abort', stop);
@@ -108,6 +115,11 @@ async function keepRunning(half: Half): Promise<void> {
       ...{ definition, pluginName: plugin.name, client, lease, counts, log, warn, scrub, fail },
       generation,
       ending: ending.signal,
+      stopping: stopping.signal,
+      backOff(error) {
+        report(error);
+        return pause();
+      },
       watch: watchdog.watch,
       onRunning: () => tell({ type: 'running', direction }),
       onProgress: () => (failures = 0),
@@ -118,8 +130,7 @@ async function keepRunning(half: Half): Promise<void> {
       stopping.abort();
     }
     if (clock.now() - startedAtMs > data.maxBackoffMs + 2 * RETRY_FOR_MS) failures = 0;
-    failures += 1;
-    await sleep(clock, backoffMs(failures, BACKOFF_FIRST_MS, data.maxBackoffMs), stopping.signal);
+    await pause();
   }
 }
 

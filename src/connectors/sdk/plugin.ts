@@ -19,6 +19,8 @@ export interface Context {
 export interface SourceContext extends Context {
   /** That of the last confirmed batch that had one. Undefined at the very first start. */
   readonly position: string | undefined;
+  /** Throws if the mesh refuses all events now. For a system that counts what it hands out in vain. */
+  readonly checkMesh: () => Promise<void>;
 }
 
 export interface Refusal {
@@ -43,7 +45,7 @@ export interface SourceBatch {
 /**
  * Yields batches until the signal aborts, the first as soon as it has reached the other system,
  * even if empty. It is asked for more only while there is room, perhaps before the earlier ones are
- * confirmed. It cleans up in `finally`. The signal aborts only after the last `confirm`; a batch
+ * confirmed. While the mesh refuses, it stays open and is not asked for more. It cleans up in `finally`. The signal aborts only after the last `confirm`; a batch
  * that has had none by then may or may not be stored.
  */
 export type Source<Config> = (config: Config, context: SourceContext) => AsyncIterable<SourceBatch>;

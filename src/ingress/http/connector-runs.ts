@@ -62,6 +62,22 @@ export const connectorRunRoutes: Routes = (app, mesh) => {
   );
 
   app.get(
+    '/connector/ready',
+    {
+      schema: {
+        tags,
+        summary: "Ask whether the mesh would take a source's events",
+        querystring: z.object({ connectorId }),
+        response: { 200: status('ok') },
+      },
+    },
+    async (request) => {
+      await mesh.connectorRuns.checkReady(contextOf(request), request.query.connectorId);
+      return { status: 'ok' } as const;
+    },
+  );
+
+  app.get(
     '/connector/offset',
     {
       schema: {

@@ -17,6 +17,7 @@ import { removeClient } from '../clients.js';
 import type { Core } from '../core.js';
 import { totalsOf } from '../cursor-totals.js';
 import { subscriptionIdOf } from '../ids.js';
+import { useTopic } from '../topics.js';
 import { checkConnector } from './access.js';
 import { blankRecord, type ConnectorRecord, redefined, type WorkerRun } from './store.js';
 
@@ -94,6 +95,24 @@ export class ConnectorRuns {
     const access = { action: 'read offset', target: id, isRead: true };
     await checkConnector(this.#core, context, record?.definition, access);
     return record?.offset ?? '';
+  }
+
+  /** Throws what a publish to the connector's topic would get now, whatever its events. */
+  async checkReady(context: RequestContext, id: string): Promise<void> {
+    const core = this.#core;
+    const { tenant } = context;
+    checkLabel(id, 'connectorId');
+    const definition = (await core.connectorStore.connectors.get(tenant, id))?.definition;
+    const access = { action: 'check connector', target: id, isRead: true };
+    await checkConnector(core, context, definition, access);
+    await core.writer.checkDisk().catch((error: unknown) => core.fullDisk.rethrow(context, error));
+    if (!definition) return;
+    const { topic } = definition;
+    const amount = core.backlogs.copiesOf(tenant, topic);
+    const existing = (exactly: boolean) => core.backlogs.totalOf(tenant, exactly);
+    const charges = () => (amount > 0 ? [{ resource: 'BACKLOG', amount, existing } as const] : []);
+    (await core.gate.check(context, { ...access, operation: 'PUBLISH', topic, charges }))();
+    if (!core.autoCreate) await useTopic(core, tenant, topic);
   }
 
   /** As in EventMesh, generation 0 is not fenced. */

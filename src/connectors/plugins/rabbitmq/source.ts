@@ -2,6 +2,7 @@ import type { Channel, Message } from 'amqplib';
 import { Condition } from '../../../model/async.js';
 import { systemClock } from '../../../model/clock.js';
 import type { Source } from '../../index.js';
+import { BATCH_BYTES_MAX } from '../batch-size.js';
 import { blame, Connection } from './connection.js';
 import type { SourceConfig } from './settings.js';
 import { recordOf } from './message.js';
@@ -9,8 +10,11 @@ import { recordOf } from './message.js';
 /** How often the queue is asked for its length. */
 const COUNT_MS = 2000;
 
-export const readQueue: Source<SourceConfig> = async function* (config, { id, signal }) {
+export const readQueue: Source<SourceConfig> = async function* (config, context) {
   const { queue, prefetch } = config;
+  const { id, signal } = context;
+  // A quorum queue counts each message that comes back unacked, and discards it at its limit.
+  await context.checkMesh();
   const connection = await Connection.open(config, id, signal);
   const changed = new Condition(systemClock);
   const arrived: Message[] = [];
@@ -25,23 +29,35 @@ export const readQueue: Source<SourceConfig> = async function* (config, { id, si
     else failure ??= new Error(`RabbitMQ cancelled the consumer of ${queue}`);
     changed.notify();
   };
-  // What cannot be acked any more is delivered again.
-  const ackUpTo = (last: Message | undefined) => {
-    if (last && !failure) channel?.ack(last, true);
+  const consume = async (on: Channel, count: number) => {
+    await connection.answer(on.prefetch(count));
+    return (await connection.answer(on.consume(queue, receive))).consumerTag;
+  };
+  /** The consumer that takes a single message, so that a run which gets nothing stored costs only that one. */
+  let trial: string | undefined;
+  const ackUpTo = async (last: Message | undefined) => {
+    // What cannot be acked any more is delivered again.
+    if (!last || !channel || failure) return;
+    if (trial !== undefined) {
+      // In this order, since a queue may delete itself when its last consumer goes.
+      await consume(channel, prefetch);
+      await connection.answer(channel.cancel(trial));
+      trial = undefined;
+    }
+    channel.ack(last, true);
   };
 
   try {
     connection.model.on('close', fail);
     channel = (await connection.answer(connection.model.createChannel())).on('error', fail);
-    await connection.answer(channel.prefetch(prefetch));
-    await connection.answer(channel.consume(queue, receive));
+    trial = await consume(channel, 1);
     for (let countAtMs = 0, lag = 0; !signal.aborted;) {
       if (failure) throw failure;
       if (systemClock.now() >= countAtMs) {
         lag = (await connection.answer(channel.checkQueue(queue))).messageCount;
         countAtMs = systemClock.now() + COUNT_MS;
       }
-      const messages = arrived.splice(0);
+      const messages = takeBatch(arrived);
       yield { records: messages.map(recordOf), lag, confirm: () => ackUpTo(messages.at(-1)) };
       if (arrived.length === 0) await changed.wait(countAtMs, signal);
     }
@@ -52,3 +68,10 @@ export const readQueue: Source<SourceConfig> = async function* (config, { id, si
     await connection.close(channel);
   }
 };
+
+/** Messages wait outside the heap. All at once as text, large ones would end the thread at each start. */
+function takeBatch(arrived: Message[]): Message[] {
+  let bytes = 0;
+  const last = arrived.findIndex(({ content }) => (bytes += content.length) >= BATCH_BYTES_MAX);
+  return arrived.splice(0, last === -1 ? arrived.length : last + 1);
+}
