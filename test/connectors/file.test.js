@@ -10,57 +10,17 @@ import {
   writeFileSync,
 } from 'node:fs';
 import { join } from 'node:path';
-import { Json, SinkEntry } from 'actormesh/connectors';
+import { SinkEntry } from 'actormesh/connectors';
 import t from 'tap';
 import { file } from '../../dist/src/connectors/plugins/file/index.js';
 import { range } from '../../dist/src/model/collections.js';
 import { scratchFolder } from '../support/folders.js';
 import { eventually } from '../support/wait.js';
+import { follow, saved } from './file-support.js';
 
 // Through the plugin's own interface. file-contract.test.js runs it in a worker.
 
-const [readFile, openSink] = await Promise.all([file.source.load(), file.sink.load()]);
-
-/** Follows a file until `stop`. `records`, `values` and `warnings` grow. */
-function follow(t, path, { position, ...config } = {}) {
-  const ending = new AbortController();
-  const run = { records: [], values: [], warnings: [], position };
-  const context = { position, signal: ending.signal, warn: (text) => run.warnings.push(text) };
-  const done = (async () => {
-    const settings = file.source.config.parse({ path, pollMs: 5, settleMs: 0, ...config });
-    for await (const { records, position = run.position } of readFile(settings, context)) {
-      for (const record of records) {
-        run.records.push(record);
-        run.values.push(
-          record.fault
-            ? { fault: record.fault }
-            : record.data instanceof Json
-              ? record.data.value
-              : record.data,
-        );
-      }
-      run.position = position;
-    }
-  })().catch((error) => (run.error = error));
-  run.until = async (count) => {
-    await eventually(() => run.error ?? run.values.length >= count, `${count} records`);
-    if (run.error) throw run.error;
-    return run.values;
-  };
-  run.stop = async () => {
-    ending.abort();
-    await done;
-    return run.position;
-  };
-  t.teardown(run.stop);
-  return run;
-}
-
-function saved(name, content) {
-  const path = join(scratchFolder(), name);
-  writeFileSync(path, content);
-  return path;
-}
+const openSink = await file.sink.load();
 
 const ROWS = [
   { id: '007', name: 'Zoë, "Z"', total: '9007199254740993.10' },
@@ -89,7 +49,7 @@ t.test('CSV gives the same rows however a spreadsheet has saved it', async (t) =
 
 t.test('a header of 100,000 columns is read', async (t) => {
   const row = range(100_000).join();
-  const [value] = await follow(t, saved('wide.csv', `${row}\n${row}\n`)).until(1);
+  const [value] = await follow(t, saved('wide.csv', `${row}\n${row}\n`), { header: true }).until(1);
   t.equal(value[99_999], '99999');
 });
 
@@ -108,6 +68,61 @@ t.test('a file that cannot be read as it is gets a message with the cause', asyn
   ]) {
     await t.rejects(follow(t, saved(name, content), config).until(1), cause);
   }
+});
+
+t.test('a first row that may be data stops the source, which names the setting', async (t) => {
+  for (const [content, cause] of [
+    ['1,Ann,9.50\n2,Bob,3\n', /no header, since its first row has "1"/],
+    ['1,Ann,9.50\n', /no header/],
+    ['Ann;31.01.2026\nBob;01.02.2026\n', /has "31.01.2026"/],
+    ['Ann,ann@example.com\nBob,bob@example.com\n', /has "ann@example.com"/],
+    ['A-17,Ann\nA-18,Bob\n', /has "A-17"/],
+    ['Ann,open\nBob,open\n', /has "open"/],
+    ['Ann,\nBob,12\n', /If there is no header/],
+    ['Ann,n/a\nBob,12\n', /may be a header or data/],
+    ['Ann,Oslo\nBob,Rome\n', /first row, "Ann,Oslo", may be a header or data/],
+    ['country,2025,2026\nPeru,1,2\n', /has "2025"/],
+  ]) {
+    const run = follow(t, saved('a.csv', content));
+    await t.rejects(run.until(1), cause, content);
+    t.match(run.error.message, /config\.header/);
+  }
+  const alone = follow(t, saved('a.csv', 'Ann,Oslo\n'));
+  await eventually(() => /config\.header/.test(alone.warnings));
+});
+
+t.test('a header is known by the rows below it, by its words, or by a setting', async (t) => {
+  const [ann, bob] = ['Ann,Oslo\n', 'Bob,Rome\n'];
+  for (const [content, config, first] of [
+    ['Wer,Betrag\nAnn,"9,50 €"\n', {}, { Wer: 'Ann', Betrag: '9,50 €' }],
+    ['Wer,Nummer\nAnn,A-17\n', {}, { Wer: 'Ann', Nummer: 'A-17' }],
+    [`wer,wo\n${ann}`, {}, { wer: 'Ann', wo: 'Oslo' }],
+    [`First Name,homeCity\n${ann}`, {}, { 'First Name': 'Ann', homeCity: 'Oslo' }],
+    [`Wer,Wo\n${ann}`, { key: 'Wo' }, { Wer: 'Ann', Wo: 'Oslo' }],
+    [`2025,2026\n${ann}`, { header: 'true' }, { 2025: 'Ann', 2026: 'Oslo' }],
+    [ann, { header: 'false' }, { column1: 'Ann', column2: 'Oslo' }],
+    [`Ann,\n${bob}`, { header: false }, { column1: 'Ann', column2: '' }],
+    [ann + bob, { columns: 'a, b' }, { a: 'Ann', b: 'Oslo' }],
+    [`a,b\n${ann}`, { columns: ['a', 'b'] }, { a: 'Ann', b: 'Oslo' }],
+    [`x,y\n${ann}`, { columns: ['a', 'b'], header: true }, { a: 'Ann', b: 'Oslo' }],
+  ]) {
+    t.strictSame((await follow(t, saved('a.csv', content), config).until(1))[0], first, content);
+  }
+});
+
+t.test('a last line without an end comes again, whole, only if it grows', async (t) => {
+  const path = saved('a.csv', 'n,total\n1,12');
+  const first = follow(t, path);
+  await first.until(1);
+  const run = follow(t, path, { position: await first.stop() });
+  appendFileSync(path, '3');
+  await run.until(1);
+  appendFileSync(path, '\r\n2,5\r\n');
+  t.strictSame(await run.until(2), [
+    { n: '1', total: '123' },
+    { n: '2', total: '5' },
+  ]);
+  t.not(run.records[0].id, first.records[0].id);
 });
 
 t.test('a bad row is kept as it was, and the others go on', async (t) => {

@@ -1,11 +1,15 @@
+import { isDeepStrictEqual } from 'node:util';
 import { CsvError, parse } from 'csv-parse/sync';
 import { BadSetting, Json } from '../../index.js';
 import { type Format, notText, type Row } from './format.js';
+import { judgeFirstRow } from './header.js';
+import type { Table } from './position.js';
 import type { SourceConfig } from './settings.js';
 
 const DELIMITERS = [',', ';', '\t', '|'];
 /** The header is checked against so many. */
 const SAMPLE_ROWS = 20;
+const QUOTED_LENGTH = 80;
 /** Excel's own way to name the delimiter. */
 const SEPARATOR_LINE = /^"?sep=([^"\r\n])"?(?:\r\n?|\n)/i;
 /** Stops the parser, whose own `to` would count empty rows too. */
@@ -49,35 +53,112 @@ function split(
 /** Spreadsheets add empty cells at the end. */
 const widthOf = (cells: readonly string[]) => cells.findLastIndex((cell) => cell.trim() !== '') + 1;
 
-/** `head` is whole lines. Undefined while they hold no header and no row to check it against. */
-export function csvFormat(head: Buffer, from: number, config: SourceConfig): Format | undefined {
+/** What is known of a file besides its own first lines. */
+export interface Known {
+  /** That of this file, or of the one that was rotated before it. */
+  readonly table: Table | undefined;
+  /** It goes on where another file was cut, so its first row is no header. */
+  readonly isSequel: boolean;
+  /** Rows of it have been published. */
+  readonly isBegun: boolean;
+  /** Nothing will be added to it. */
+  readonly isFinal: boolean;
+}
+
+interface Sample {
+  readonly delimiter: string;
+  readonly first: Cells;
+  readonly rows: readonly (readonly string[])[];
+}
+
+/** The first rows, split by whichever delimiter gives the most columns. */
+function sampleOf(bytes: Buffer, delimiters: readonly string[]): Sample | undefined {
+  const samples = delimiters.flatMap((delimiter) => {
+    const [first, ...rows] = split(bytes, delimiter, { rowsMax: 1 + SAMPLE_ROWS }).found;
+    return first ? [{ delimiter, first, rows: rows.map(({ cells }) => cells) }] : [];
+  });
+  // A title has no delimiter, so the rows below it decide, and then show it up.
+  return samples.sort(
+    (a, b) => widthOf(b.first.cells) - widthOf(a.first.cells) || widest(b.rows) - widest(a.rows),
+  )[0];
+}
+
+const widest = (rows: Sample['rows']) => Math.max(0, ...rows.map(widthOf));
+const namesIn = (cells: readonly string[]) =>
+  cells.map((name, column) => name.trim() || `column${column + 1}`);
+
+/** The columns' names, and whether the first row is a header. Undefined until a second row tells. */
+function columnsOf(
+  { first, rows }: Sample,
+  config: SourceConfig,
+  { table, isSequel, isBegun, isFinal }: Known,
+): { names: string[]; hasHeader: boolean } | undefined {
+  const width = widthOf(first.cells);
+  const cells = first.cells.slice(0, width).map((cell) => cell.trim());
+  const isHeaderOf = (names: readonly string[]) => isDeepStrictEqual(namesIn(cells), names);
+  const { columns, header, key } = config;
+  const hasHeader = isSequel ? undefined : header;
+  if (columns) return { names: columns, hasHeader: hasHeader ?? isHeaderOf(columns) };
+  if (header === false) return { names: namesIn(first.cells.map(() => '')), hasHeader: false };
+  if (table && isHeaderOf(table.names)) return { names: table.names, hasHeader: true };
+
+  const verdict = judgeFirstRow(cells, rows, [...(table?.names ?? []), ...(key ? [key] : [])]);
+  if (isSequel && verdict.is !== 'header')
+    throw new BadSetting('columns', 'the file was cut, and its header with it; name its columns');
+  // A writer whose file was cut does not write its header again.
+  if (verdict.is === 'data' && first.cells.length === table?.names.length)
+    return { names: table.names, hasHeader: false };
+  if (2 * rows.filter((row) => widthOf(row) > width).length > rows.length) {
+    const cause = `the header has ${width} ${width === 1 ? 'column' : 'columns'} and the rows have ${widest(rows)}; is there a title above the header? If there is no header, set config.header to false`;
+    throw new BadSetting(['skipLines', 'delimiter'], cause);
+  }
+  const isAlone = rows.length === 0 && !isFinal;
+  if (header || verdict.is === 'header' || (verdict.is === 'unclear' && isBegun))
+    return isAlone && width === 1 ? undefined : { names: namesIn(cells), hasHeader: true };
+  if (verdict.is === 'unclear' && isAlone) return undefined;
+  const cause =
+    verdict.is === 'data'
+      ? `the file seems to have no header, since its first row has ${JSON.stringify(verdict.cell.slice(0, QUOTED_LENGTH))}`
+      : `its first row, ${JSON.stringify(cells.join().slice(0, QUOTED_LENGTH))}, may be a header or data`;
+  throw new BadSetting(
+    'header',
+    `${cause}; set header to true if that row names the columns, and otherwise to false, or name them in config.columns`,
+  );
+}
+
+/** `head` is whole lines. Undefined while they are too few to tell. */
+export function csvFormat(
+  head: Buffer,
+  from: number,
+  config: SourceConfig,
+  known: Known,
+): Format | undefined {
   const [separatorLine = '', declared] = SEPARATOR_LINE.exec(head.toString('latin1', from)) ?? [];
   const start = from + separatorLine.length;
   const chosen = config.delimiter?.replace(/^(?:\\t|tab)$/, '\t') ?? declared;
-  const [best] = (chosen ? [chosen] : DELIMITERS)
-    .map((delimiter) => {
-      const [header, ...rows] = split(head.subarray(start), delimiter, {
-        rowsMax: 1 + SAMPLE_ROWS,
-      }).found;
-      const widths = rows.map(({ cells }) => widthOf(cells));
-      return { delimiter, header, widths, width: widthOf(header?.cells ?? []) };
-    })
-    // A title has no delimiter, so the rows below it decide, and then show it up.
-    .sort((a, b) => b.width - a.width || Math.max(0, ...b.widths) - Math.max(0, ...a.widths));
-  if (!best?.header || best.widths.length === 0) return undefined;
-
-  const { delimiter, header, widths, width } = best;
-  const unreadable = notText(head.subarray(start + header.start, start + header.end), 0);
-  if (unreadable) throw new Error(`the header cannot be read: ${unreadable.fault ?? ''}`);
-  if (2 * widths.filter((own) => own > width).length > widths.length) {
-    const cause = `the header has ${width} ${width === 1 ? 'column' : 'columns'} and the rows have ${Math.max(...widths)}; is there a title above the header?`;
-    throw new BadSetting(['skipLines', 'delimiter'], cause);
+  const { table, isSequel } = known;
+  const delimiters = table ? [table.delimiter, ...DELIMITERS] : DELIMITERS;
+  const sample = sampleOf(head.subarray(start), chosen ? [chosen] : delimiters);
+  if (table && isSequel) {
+    const isHeader = sample && isDeepStrictEqual(namesIn(sample.first.cells), table.names);
+    return tableFormat(table, isHeader ? start + sample.first.end : 0, config);
   }
+  const columns = sample && columnsOf(sample, config, known);
+  if (!sample || !columns) return undefined;
+
+  const { delimiter, first } = sample;
+  const { names, hasHeader } = columns;
+  const width = names.length;
+  const unreadable = hasHeader && notText(head.subarray(start + first.start, start + first.end), 0);
+  if (unreadable) throw new Error(`the header cannot be read: ${unreadable.fault ?? ''}`);
   // Typed by hand, with a space after each delimiter.
-  const isSpaced = width > 1 && header.cells.slice(1, width).every((name) => name.startsWith(' '));
-  const names = header.cells
-    .slice(0, width)
-    .map((name, column) => name.trim() || `column${column + 1}`);
+  const isSpaced = width > 1 && first.cells.slice(1, width).every((cell) => cell.startsWith(' '));
+  return tableFormat({ delimiter, isSpaced, names }, start + (hasHeader ? first.end : 0), config);
+}
+
+function tableFormat(table: Table, preambleBytes: number, config: SourceConfig): Format {
+  const { delimiter, isSpaced, names } = table;
+  const width = names.length;
   const columnOf = new Map(names.map((name, column) => [name, column]));
   const repeated = names.find((name, column) => columnOf.get(name) !== column);
   if (repeated !== undefined)
@@ -91,7 +172,7 @@ export function csvFormat(head: Buffer, from: number, config: SourceConfig): For
       return {
         start,
         data: bytes,
-        fault: `it has ${cells.length} cells, and the header has ${width}`,
+        fault: `it has ${cells.length} cells, and the file has ${width} columns`,
       };
     const data = new Json(
       `{${members.map((member, column) => member + JSON.stringify(cells[column])).join()}}`,
@@ -99,7 +180,8 @@ export function csvFormat(head: Buffer, from: number, config: SourceConfig): For
     return { start, data, key: keyColumn === undefined ? undefined : cells[keyColumn] };
   };
   return {
-    preambleBytes: start + header.end,
+    preambleBytes,
+    table,
     read(lines) {
       const { found, length } = split(lines, delimiter, { ltrim: isSpaced });
       const rows = found.map((each) => {

@@ -1,162 +1,152 @@
-import { hash } from 'node:crypto';
 import type { BigIntStats } from 'node:fs';
-import { type FileHandle, open, readdir, stat } from 'node:fs/promises';
-import { basename, dirname, join } from 'node:path';
-import { z } from '../../index.js';
+import { type FileHandle, open } from 'node:fs/promises';
+import {
+  type Bytes,
+  endOfNuls,
+  InflatedBytes,
+  plainBytes,
+  slicesOf,
+  sparseLengthOf,
+} from './bytes.js';
+import { ReadDigest, stampOf } from './digest.js';
+import { type Entry, unlessMissing } from './folder.js';
+import { markOf, type Position } from './position.js';
 
-/** So much of what lies just before a position identifies the file that it is in. */
+/** So much of what lies just before the offset is compared at every read. */
 const MARK_BYTES = 1024;
-/** What logrotate puts behind a name: a count or a date. */
-const ROTATED_SUFFIX = /^[.\-_]\d[\d.\-_]*$/;
 
-const positionSchema = z.object({
-  /** How many files came before it. */
-  file: z.int(),
-  inode: z.string(),
-  modifiedMs: z.number(),
-  offset: z.int(),
-  mark: z.string(),
-});
-
-export type Position = z.output<typeof positionSchema>;
-
-export function parsePosition(text: string | undefined): Position | undefined {
-  return text === undefined ? undefined : positionSchema.parse(JSON.parse(text));
-}
-
-const markOf = (bytes: Buffer) => hash('sha256', bytes).slice(0, 16);
+/** Thrown when a name has come to mean another file since the folder was listed. */
+export class Moved extends Error {}
 
 /** One file, read from an offset on. It notices if what it has read is no longer there. */
 export class FollowedFile {
-  readonly #handle: FileHandle;
-  readonly #inode: string;
+  readonly entry: Entry;
+  /** How many files came before it. */
   readonly number: number;
-  offset: number;
-  size = 0;
-  modifiedMs = 0;
+  readonly bytes: Bytes;
+  readonly #handle: FileHandle;
+  readonly #signal: AbortSignal;
+  #stats: BigIntStats;
+  #read: ReadDigest;
   #before: Buffer = Buffer.alloc(0);
 
-  private constructor(handle: FileHandle, inode: string, number: number, offset: number) {
-    this.#handle = handle;
-    this.#inode = inode;
+  private constructor(
+    entry: Entry,
+    number: number,
+    { handle, stats, signal }: { handle: FileHandle; stats: BigIntStats; signal: AbortSignal },
+  ) {
+    this.entry = entry;
     this.number = number;
-    this.offset = offset;
+    this.bytes = entry.isGzip ? new InflatedBytes(plainBytes(handle)) : plainBytes(handle);
+    this.#handle = handle;
+    this.#signal = signal;
+    this.#stats = stats;
+    this.#read = new ReadDigest(this.bytes, 0, stats);
   }
 
-  /**
-   * The file that a position is in, under whatever name it has now. If it is gone, or `isDone`,
-   * the start of the one that came after it. Undefined if there is none yet.
-   */
-  static async open(path: string, position: Position | undefined, isDone: boolean) {
-    if (!position) return FollowedFile.#at(path, 0, 0);
-    const { named, rotated, others } = await neighboursOf(path);
-    const own = [...named, ...rotated, ...others].find(({ inode }) => inode === position.inode);
-    // Another file may be a copy: left by copytruncate, or put in its place by an editor.
-    const copies = position.offset > 0 ? [...named, ...rotated.toReversed()] : [];
-    const newer = rotated.filter(({ modifiedMs }) => modifiedMs > position.modifiedMs);
-    // At a file's start there is no mark, so only a newer copy shows that it has been cut.
-    const isCut = position.offset === 0 && own?.kind === 'named' && newer.length > 0;
-    for (const candidate of isDone || isCut ? [] : [...(own ? [own] : []), ...copies]) {
-      const file = await FollowedFile.#at(candidate.path, position.file, position.offset);
-      if (file?.position.mark === position.mark) return file;
-      await file?.close();
-    }
-    const place = own ? rotated.indexOf(own) : -1;
-    const later = place >= 0 ? rotated.slice(place + 1) : newer;
-    return FollowedFile.#at(later[0]?.path ?? path, position.file + 1, 0);
+  static async open(entry: Entry, number: number, signal: AbortSignal): Promise<FollowedFile> {
+    if (!entry.isFile) throw new Error(`${entry.path} is not a file`);
+    const handle = await open(entry.path).catch(unlessMissing);
+    const stats = await handle?.stat({ bigint: true });
+    if (handle && stats && String(stats.ino) === entry.inode)
+      return new FollowedFile(entry, number, { handle, stats, signal });
+    await handle?.close();
+    throw new Moved();
   }
 
-  static async #at(path: string, number: number, offset: number) {
-    const stats = await statOf(path);
-    if (!stats) return undefined;
-    if (!stats.isFile()) throw new Error(`${path} is not a file`);
-    const handle = await open(path);
-    const file = new FollowedFile(
-      handle,
-      String((await handle.stat({ bigint: true })).ino),
-      number,
-      offset,
-    );
-    const length = Math.min(offset, MARK_BYTES);
-    file.#before = await file.readAt(offset - length, length);
-    file.modifiedMs = Number(stats.mtimeMs);
-    return file;
+  get start(): number {
+    return this.#read.start;
+  }
+
+  get offset(): number {
+    return this.#read.end;
+  }
+
+  /** On the disk, so for gzip less than its content. */
+  get size(): number {
+    return Number(this.#stats.size);
+  }
+
+  get modifiedMs(): number {
+    return Number(this.#stats.mtimeMs);
+  }
+
+  /** Changes whenever the file does. */
+  get stamp(): string {
+    return stampOf(this.#stats);
   }
 
   get position(): Position {
-    const { number: file, modifiedMs, offset } = this;
-    return { file, inode: this.#inode, modifiedMs, offset, mark: markOf(this.#before) };
+    const { number: file, modifiedMs, start, offset } = this;
+    const { inode, bornMs } = this.entry;
+    const [mark, digest] = [markOf(this.#before), this.#read.value];
+    return { file, inode, bornMs, modifiedMs, start, offset, mark, digest };
+  }
+
+  /** Goes to a position. False unless the file holds all that had been read up to there. */
+  async seek({ start, offset, mark, digest }: Position): Promise<boolean> {
+    const isMarked = async () => {
+      const length = Math.min(offset, MARK_BYTES);
+      this.#before = await this.bytes.readAt(offset - length, length);
+      return markOf(this.#before) === mark;
+    };
+    // In gzip the end is reached only by way of the rest.
+    if (!this.entry.isGzip && !(await isMarked())) return false;
+    const from = start ?? Math.min(offset, (await this.holeLength()) ?? offset);
+    this.#read = new ReadDigest(this.bytes, from, this.#stats);
+    for await (const slice of slicesOf(this.bytes, from, offset)) {
+      this.#signal.throwIfAborted();
+      this.#read.add(slice);
+    }
+    const isSame = this.offset === offset && (digest ?? this.#read.value) === this.#read.value;
+    return isSame && (await isMarked());
+  }
+
+  /**
+   * A writer that does not append goes on at its old offset after its file was cut, and so leaves
+   * NULs before it. Undefined while the file has nothing else.
+   */
+  async holeLength(): Promise<number | undefined> {
+    const head = await this.bytes.readAt(0, 4);
+    if (head.length === 0) return undefined;
+    // UTF-16 may start with a NUL too, and gets its own message.
+    if (head[0] !== 0 || (head[1] !== 0 && head[2] === 0)) return 0;
+    const from = this.entry.isGzip ? 0 : await sparseLengthOf(this.#handle);
+    return endOfNuls(this.bytes, from, this.#signal);
+  }
+
+  /** Takes what follows a hole for the file's start. Only before anything has been read. */
+  startAt(offset: number): void {
+    this.#read = new ReadDigest(this.bytes, offset, this.#stats);
+    this.#before = Buffer.alloc(Math.min(offset, MARK_BYTES));
   }
 
   /** Up to so many bytes from the offset. Undefined if the file has been cut or rewritten. */
-  async peek(length: number): Promise<Buffer | undefined> {
-    const { size, mtimeMs } = await this.#handle.stat({ bigint: true });
+  async peek(length: number, isLast = false): Promise<Buffer | undefined> {
+    const stats = await this.#handle.stat({ bigint: true });
+    const { isGzip } = this.entry;
+    if (isGzip && (stats.mtimeNs !== this.#stats.mtimeNs || stats.size !== this.#stats.size))
+      return undefined;
     const known = this.#before.length;
-    const wanted = Math.min(length, Math.max(0, Number(size) - this.offset));
-    const bytes = await this.readAt(this.offset - known, known + wanted);
+    const unread = isGzip ? Infinity : Math.max(0, Number(stats.size) - this.offset);
+    const bytes = await this.bytes.readAt(this.offset - known, known + Math.min(length, unread));
     if (!bytes.subarray(0, known).equals(this.#before)) return undefined;
-    this.size = Number(size);
-    this.modifiedMs = Number(mtimeMs);
+    if (!isGzip && !(await this.#read.holds(stats, isLast))) return undefined;
+    this.#stats = stats;
     return bytes.subarray(known);
   }
 
   /** Moves past the start of what `peek` gave. */
   advance(bytes: Buffer): void {
-    this.offset += bytes.length;
+    this.#read.add(bytes);
     this.#before = Buffer.concat([this.#before, bytes.subarray(-MARK_BYTES)]).subarray(-MARK_BYTES);
   }
 
-  async readAt(offset: number, length: number): Promise<Buffer> {
-    const { buffer, bytesRead } = await this.#handle.read(
-      Buffer.allocUnsafe(length),
-      0,
-      length,
-      offset,
-    );
-    return buffer.subarray(0, bytesRead);
-  }
-
-  /** A writer goes on with the old file until it opens the new one, so an empty one does not count. */
-  async fate(path: string): Promise<'current' | 'rotated' | 'deleted'> {
-    const named = await statOf(path);
-    if (!named || named.size === 0n || String(named.ino) === this.#inode) return 'current';
-    return (await this.#handle.stat()).nlink === 0 ? 'deleted' : 'rotated';
+  async isDeleted(): Promise<boolean> {
+    return (await this.#handle.stat()).nlink === 0;
   }
 
   close(): Promise<void> {
     return this.#handle.close();
   }
-}
-
-function statOf(path: string): Promise<BigIntStats | undefined> {
-  return stat(path, { bigint: true }).catch(unlessMissing);
-}
-
-function unlessMissing(error: unknown): undefined {
-  if ((error as NodeJS.ErrnoException).code !== 'ENOENT') throw error;
-}
-
-/** The files of the path's folder: itself, its rotated forms from the oldest on, and the others. */
-async function neighboursOf(path: string) {
-  const name = basename(path);
-  const entries =
-    (await readdir(dirname(path), { withFileTypes: true }).catch(unlessMissing)) ?? [];
-  const found: { kind: string; path: string; inode: string; modifiedMs: number }[] = [];
-  for (const entry of entries) {
-    // Only the path itself may be a link: it alone has been checked.
-    if (!entry.isFile() && entry.name !== name) continue;
-    const own = join(dirname(path), entry.name);
-    const stats = await statOf(own);
-    if (!stats) continue;
-    const isRotated =
-      entry.name.startsWith(name) && ROTATED_SUFFIX.test(entry.name.slice(name.length));
-    const kind = entry.name === name ? 'named' : isRotated ? 'rotated' : 'other';
-    found.push({ kind, path: own, inode: String(stats.ino), modifiedMs: Number(stats.mtimeMs) });
-  }
-  // Of two that were written in the same moment, the one with the higher count is the older.
-  found.sort(
-    (a, b) => a.modifiedMs - b.modifiedMs || b.path.localeCompare(a.path, 'en', { numeric: true }),
-  );
-  const ofKind = (wanted: string) => found.filter(({ kind }) => kind === wanted);
-  return { named: ofKind('named'), rotated: ofKind('rotated'), others: ofKind('other') };
 }

@@ -1,5 +1,6 @@
 import { isUtf8 } from 'node:buffer';
 import type { SourceRecord } from '../../index.js';
+import type { Table } from './position.js';
 
 const LINE_FEED = 0x0a;
 const CARRIAGE_RETURN = 0x0d;
@@ -13,6 +14,7 @@ export interface Row extends Pick<SourceRecord, 'data' | 'isEvent' | 'fault' | '
 export interface Format {
   /** What comes before the first record, such as a byte-order mark and a header. */
   readonly preambleBytes: number;
+  readonly table?: Table;
   /** The rows of bytes that start and end with a line, and how many bytes they take. */
   read(lines: Buffer): { rows: Row[]; length: number };
   /** Whether a row shows by itself that none of it is missing. */
@@ -22,6 +24,13 @@ export interface Format {
 /** The length of the bytes up to their last line end, of whichever kind. */
 export function wholeLinesIn(bytes: Buffer): number {
   return Math.max(bytes.lastIndexOf(LINE_FEED), bytes.lastIndexOf(CARRIAGE_RETURN)) + 1;
+}
+
+/** The length of the bytes up to the first line that starts with a NUL. */
+export function beforeNulLine(bytes: Buffer): number {
+  for (let at = bytes.indexOf(0); at >= 0; at = bytes.indexOf(0, at + 1))
+    if (bytes[at - 1] === LINE_FEED || bytes[at - 1] === CARRIAGE_RETURN) return at;
+  return bytes.length;
 }
 
 /** Where each line starts and ends. A CR and an LF end one each, so between the two is an empty one. */

@@ -9,6 +9,10 @@ export const sourceConfig = z.strictObject({
   type: field.text.optional(),
   /** By default, whichever of comma, semicolon, tab and bar the header has. */
   delimiter: field.text.optional(),
+  /** Whether a CSV file's first row names its columns. By default the file must make that plain. */
+  header: field.flag.optional(),
+  /** The names of a CSV file's columns, if it has no header or to replace that. */
+  columns: field.list.optional(),
   /** Lines above the header, such as a title. */
   skipLines: field.integer(0, 1000).default(0),
   /** How long a last line without an end must stay as it is, to count as whole. */

@@ -1,0 +1,40 @@
+import { extname } from 'node:path';
+import { csvFormat, type Known } from './csv.js';
+import type { FollowedFile } from './follower.js';
+import { afterLines, byteOrderMarkIn, type Format, wholeLinesIn } from './format.js';
+import { jsonLinesFormat, textFormat } from './lines.js';
+import type { SourceConfig } from './settings.js';
+
+export const CHUNK_BYTES_MIN = 16 * 1024;
+export const ROW_BYTES_MAX = 16 * 1024 * 1024;
+
+const FORMAT_BY_EXTENSION: Partial<Record<string, SourceConfig['format']>> = {
+  ...{ '.jsonl': 'jsonl', '.ndjson': 'jsonl', '.json': 'jsonl' },
+  ...{ '.csv': 'csv', '.tsv': 'csv' },
+};
+
+/** How a file is to be read. Undefined until enough of its start has been written. */
+export async function detectFormat(
+  file: FollowedFile,
+  config: SourceConfig,
+  known: Known & { readonly isSettled: boolean },
+): Promise<Format | undefined> {
+  const { isSettled, isSequel } = known;
+  const extension = extname(config.path.replace(/\.gz$/, '')).toLowerCase();
+  const { skipLines, key, format = FORMAT_BY_EXTENSION[extension] } = config;
+  if (isSequel && format === 'jsonl') return jsonLinesFormat(Buffer.alloc(0), 0, key);
+  for (let length = CHUNK_BYTES_MIN; length <= ROW_BYTES_MAX; length *= 4) {
+    const head = await file.bytes.readAt(file.start, length);
+    const isAll = head.length < length;
+    if (head.length < 4 && !isSettled && wholeLinesIn(head) === 0) return undefined;
+    const from = isSequel ? 0 : afterLines(head, byteOrderMarkIn(head), skipLines);
+    if (from !== undefined && format === 'jsonl') return jsonLinesFormat(head, from, key);
+    if (from !== undefined && format !== 'csv') return textFormat(from);
+    const lines = isAll && isSettled ? head : head.subarray(0, wholeLinesIn(head));
+    const found = from === undefined ? undefined : csvFormat(lines, from, config, known);
+    if (found || isAll) return found;
+  }
+  throw new Error(
+    'there is no header and row in the first 16 MiB of the file; is a quote not closed?',
+  );
+}

@@ -1,0 +1,99 @@
+import { createHash, type Hash } from 'node:crypto';
+import type { BigIntStats } from 'node:fs';
+import { systemClock as clock } from '../../../model/clock.js';
+import { type Bytes, slicesOf } from './bytes.js';
+
+/** The most that one look at a file compares, so that new rows do not wait long behind it. */
+const STEP_BYTES = 64 * 1024 * 1024;
+/** The pace at which a large file is compared while it keeps growing: about 1% of a core. */
+const BYTES_PER_MS = 8 * 1024;
+/** A second write within one tick of a file system's clock leaves the file's times as they were. */
+const TICK_MS_MAX = 2000;
+
+export const shortDigestOf = (hash: Hash) => hash.copy().digest('base64url').slice(0, 22);
+
+export const stampOf = ({ size, mtimeNs, ctimeNs }: BigIntStats) => `${size} ${mtimeNs} ${ctimeNs}`;
+
+interface Pass {
+  readonly hash: Hash;
+  readonly end: number;
+  readonly expected: string;
+  offset: number;
+}
+
+/**
+ * The digest of all that has been read of a file, and its comparison with what the file holds.
+ *
+ * Only reading everything again tells an append from a save that also changed an early row. Doing
+ * so at each append would take quadratic time, so the comparison has an allowance of bytes, which
+ * grows with what is read and with time. A small file never uses it up.
+ */
+export class ReadDigest {
+  readonly start: number;
+  end: number;
+  readonly #bytes: Bytes;
+  readonly #hash = createHash('sha256');
+  #allowance = STEP_BYTES;
+  #allowedAtMs = clock.now();
+  #seen: BigIntStats;
+  #isDue = false;
+  #againAtMs = Infinity;
+  #pass: Pass | undefined;
+
+  constructor(bytes: Bytes, start: number, stats: BigIntStats) {
+    this.#bytes = bytes;
+    this.start = this.end = start;
+    this.#seen = stats;
+    this.#planSecondLook();
+  }
+
+  get value(): string {
+    return shortDigestOf(this.#hash);
+  }
+
+  add(bytes: Buffer): void {
+    this.#hash.update(bytes);
+    this.end += bytes.length;
+    this.#allowance += bytes.length;
+  }
+
+  /** False once it has found that what was read has changed. `isLast`: compare all that is due. */
+  async holds(stats: BigIntStats, isLast: boolean): Promise<boolean> {
+    const nowMs = clock.now();
+    const length = this.end - this.start;
+    const earned = Math.max(0, nowMs - this.#allowedAtMs) * BYTES_PER_MS;
+    this.#allowance = Math.min(this.#allowance + earned, STEP_BYTES + length);
+    this.#allowedAtMs = nowMs;
+
+    // A write that added nothing is no append, so it may overdraw the allowance.
+    const isOverwritten = stats.mtimeNs !== this.#seen.mtimeNs && stats.size <= this.#seen.size;
+    const isUrgent = isLast || (isOverwritten && this.#allowance >= 0);
+    this.#isDue ||= stampOf(stats) !== stampOf(this.#seen) || nowMs >= this.#againAtMs;
+    this.#seen = stats;
+    if (this.#isDue && (isUrgent || !this.#pass)) {
+      const { start: offset, end, value: expected } = this;
+      this.#pass = { hash: createHash('sha256'), offset, end, expected };
+      this.#isDue = false;
+      this.#planSecondLook();
+    }
+    return this.#compare(isUrgent ? Infinity : Math.min(STEP_BYTES, Math.floor(this.#allowance)));
+  }
+
+  async #compare(bytesMax: number): Promise<boolean> {
+    const pass = this.#pass;
+    if (!pass || bytesMax <= 0) return true;
+    const to = Math.min(pass.end, pass.offset + bytesMax);
+    for await (const slice of slicesOf(this.#bytes, pass.offset, to)) pass.hash.update(slice);
+    this.#allowance -= to - pass.offset;
+    pass.offset = to;
+    if (to < pass.end) return true;
+    this.#pass = undefined;
+    return shortDigestOf(pass.hash) === pass.expected;
+  }
+
+  #planSecondLook(): void {
+    const nowMs = clock.now();
+    const isFresh = Math.abs(nowMs - Number(this.#seen.ctimeMs)) < TICK_MS_MAX;
+    this.#againAtMs = isFresh ? nowMs + TICK_MS_MAX : Infinity;
+  }
+}

@@ -1,0 +1,301 @@
+import { basename } from 'node:path';
+import { sleep, systemClock as clock } from '../../../model/clock.js';
+import type { SourceBatch, SourceContext, SourceRecord } from '../../index.js';
+import { nulsAtStartOf } from './bytes.js';
+import { CHUNK_BYTES_MIN, detectFormat, ROW_BYTES_MAX } from './detect.js';
+import { listingOf } from './folder.js';
+import type { FollowedFile } from './follower.js';
+import { beforeNulLine, type Format, type Row, wholeLinesIn } from './format.js';
+import { isAtStart, markOf, type Position, type Table } from './position.js';
+import { type Fate, fateOf, type Found, newerThan } from './rotation.js';
+import type { SourceConfig } from './settings.js';
+
+const CHUNK_BYTES = 256 * 1024;
+/** Short rows are many, and a batch should stay near a thousand. */
+const ROWS_WANTED = 1000;
+/** A longer header is left out of the position, which is stored with every batch. */
+const TABLE_LENGTH_MAX = 16 * 1024;
+const NOTHING = Buffer.alloc(0);
+
+/** How far a file was read. */
+export interface Ending {
+  readonly position: Position;
+  /** Undefined for a position that was stored. */
+  readonly fate?: Fate;
+  readonly tail?: Tail;
+}
+
+/** A file's last bytes, which have no line end. After a cut, the next file may have their rest. */
+interface Tail {
+  /** The offset after them. */
+  readonly end: number;
+  readonly bytes: Buffer;
+  /** What they are if nothing follows. */
+  readonly records: readonly SourceRecord[];
+}
+
+const tailAt = ({ offset }: Position): Tail => ({ end: offset, bytes: NOTHING, records: [] });
+
+/** The reading of one file, until another takes its place. */
+export class Reading {
+  readonly #found: Found;
+  readonly #file: FollowedFile;
+  readonly #config: SourceConfig;
+  readonly #context: SourceContext;
+  readonly #last: Ending | undefined;
+  /** That of the file before this one, until something of this one has been read. */
+  #tail: Tail | undefined;
+  /** The start of this file's first row, which was in the file before it. */
+  #carried: Buffer = NOTHING;
+  #unended: Position['unended'];
+  #format: Format | undefined;
+  #table: Table | undefined;
+  #rowBytes = 0;
+  #quiet = { stamp: '', sinceMs: 0, isReported: false };
+
+  constructor(
+    found: Found,
+    last: Ending | undefined,
+    config: SourceConfig,
+    context: SourceContext,
+  ) {
+    this.#found = found;
+    this.#file = found.file;
+    this.#config = config;
+    this.#context = context;
+    this.#last = last;
+    this.#table = last?.position.table;
+    if (!last) return;
+    const isSame = found.relation === 'same';
+    if (!isSame) this.#tail = last.tail ?? tailAt(last.position);
+    // A file of one row without an end is known by nothing but that row.
+    if (isSame || (isAtStart(last.position) && last.fate !== 'rotated'))
+      this.#unended = last.position.unended;
+  }
+
+  async *batches(): AsyncGenerator<SourceBatch, Ending> {
+    const file = this.#file;
+    const { signal } = this.#context;
+    let fate = this.#isAtStart ? yield* this.#begin() : undefined;
+    if (fate) return yield* this.#end(fate);
+    yield this.#batchOf([]);
+    for (let length = CHUNK_BYTES_MIN; !signal.aborted;) {
+      const own = await file.peek(length, fate !== undefined);
+      if (!own || (await this.#wasCutUnread())) break;
+      const isAtEnd = own.length < length;
+      const bytes = this.#carried.length > 0 ? Buffer.concat([this.#carried, own]) : own;
+      const { rows, length: taken } = await this.#read(bytes, isAtEnd, fate !== undefined);
+      if (taken > 0) {
+        const records = this.#recordsOf(rows, bytes);
+        file.advance(bytes.subarray(this.#carried.length, taken));
+        [this.#carried, this.#tail, this.#unended] = [NOTHING, undefined, undefined];
+        if (rows.length > 0) this.#rowBytes = taken / rows.length;
+        const wanted = rows.length > 0 ? Math.ceil(ROWS_WANTED * this.#rowBytes) : 2 * length;
+        length = Math.min(CHUNK_BYTES, Math.max(CHUNK_BYTES_MIN, wanted));
+        yield this.#batchOf(records);
+      } else if (!isAtEnd) {
+        if (length >= ROW_BYTES_MAX)
+          throw new Error(
+            `the row at byte ${file.offset} is longer than 16 MiB, or has a quote that is not closed`,
+          );
+        length = Math.min(ROW_BYTES_MAX, 4 * length);
+      } else if (fate) {
+        const records = this.#recordsOf(this.#lastRowsOf(bytes), bytes);
+        return yield* this.#end(fate, { end: file.offset + own.length, bytes, records });
+      } else {
+        // Once it is known to be over, it is read one more time.
+        fate = await fateOf(file, this.#config.path);
+        if (!fate) yield* this.#idle(bytes);
+      }
+    }
+    return yield* this.#end('changed');
+  }
+
+  get #isAtStart(): boolean {
+    return this.#file.offset === this.#file.start;
+  }
+
+  get #isNamed(): boolean {
+    return this.#file.entry.path === this.#config.path;
+  }
+
+  /** Waits for content, passes over a hole, and says what is gone. With a fate, there was none. */
+  async *#begin(): AsyncGenerator<SourceBatch, Fate | undefined> {
+    const file = this.#file;
+    const { path, pollMs } = this.#config;
+    const { signal, warn } = this.#context;
+    const { relation, loss, hasRotations } = this.#found;
+    const end = this.#tail?.end ?? 0;
+    let start = await file.holeLength();
+    if (loss) yield this.#lost('file', loss);
+    else if (relation === 'other' && this.#last?.fate !== 'deleted')
+      warn(
+        `${path} was changed or replaced, and is read from its start; anything that it had after byte ${end} is gone`,
+      );
+    if (start === undefined) yield this.#batchOf([]);
+    for (let fate: Fate | undefined; start === undefined;) {
+      if (fate) return fate;
+      fate = await fateOf(file, path);
+      if (!fate) await sleep(clock, pollMs, signal);
+      const before = file.stamp;
+      if (signal.aborted || !(await file.peek(0)) || (await this.#wasCutUnread())) return 'changed';
+      if (file.stamp !== before || fate) start = await file.holeLength();
+    }
+
+    file.startAt(start);
+    if (end > 0 && start === end) {
+      this.#carried = this.#tail?.bytes ?? NOTHING;
+      this.#unended = this.#last?.position.unended;
+      return undefined;
+    }
+    if (this.#tail?.records.length) yield { records: this.#tail.records };
+    this.#tail = undefined;
+    // A file that was saved anew may have other columns.
+    if (start === 0 && relation === 'other' && !hasRotations) this.#table = undefined;
+    if (end > 0 && start > end && !loss)
+      yield this.#lost(
+        'cut',
+        `bytes ${end} to ${start} of ${path} were cut off, and are in no copy`,
+      );
+    return undefined;
+  }
+
+  /** While nothing has been read, only a new copy shows that the file was filled and cut. */
+  async #wasCutUnread(): Promise<boolean> {
+    const { modifiedMs } = this.#file;
+    if (!this.#isAtStart || !this.#isNamed || modifiedMs <= this.#found.newestMs) return false;
+    return newerThan(this.#found.newestMs, (await listingOf(this.#config.path)).rotated).length > 0;
+  }
+
+  /** The whole rows that the bytes start with, and how many bytes they take. */
+  async #read(
+    bytes: Buffer,
+    isAtEnd: boolean,
+    isFinal: boolean,
+  ): Promise<{ rows: Row[]; length: number }> {
+    const file = this.#file;
+    const nothing = { rows: [], length: 0 };
+    const format = (this.#format ??= await this.#detect(isAtEnd, isFinal));
+    if (!format) return nothing;
+    const preamble = file.start + format.preambleBytes - file.offset;
+    if (preamble > 0) return { rows: [], length: Math.min(preamble, bytes.length) };
+    // NULs at the end may be room that a writer has set aside.
+    const nuls = nulsAtStartOf(bytes);
+    if (nuls > 0) return isAtEnd && nuls === bytes.length ? nothing : { rows: [], length: nuls };
+
+    const lines = bytes.subarray(0, wholeLinesIn(bytes));
+    const clean = lines.subarray(0, beforeNulLine(lines));
+    let whole = format.read(clean);
+    if (whole.length === 0 && clean.length < lines.length) whole = format.read(lines);
+    if (whole.length > 0 || !isAtEnd || bytes.length === 0) return whole;
+    const last = format.read(bytes);
+    const [row] = last.rows;
+    return row && !row.fault && format.isWhole(row) ? last : nothing;
+  }
+
+  async #detect(isAtEnd: boolean, isFinal: boolean): Promise<Format | undefined> {
+    const format = await detectFormat(this.#file, this.#config, {
+      table: this.#table,
+      isSequel: this.#file.start > 0,
+      isBegun: !this.#isAtStart,
+      isSettled: isAtEnd && (isFinal || this.#isQuiet()),
+      isFinal,
+    });
+    const isKept = JSON.stringify(format?.table ?? null).length <= TABLE_LENGTH_MAX;
+    if (format) this.#table = isKept ? format.table : undefined;
+    return format;
+  }
+
+  /** The row, if any, of a last line without an end. */
+  #lastRowsOf(bytes: Buffer): Row[] {
+    if (!this.#format || bytes.length === 0 || bytes[0] === 0) return [];
+    const { rows, length } = this.#format.read(bytes);
+    return length > 0 ? rows : [{ start: 0, data: bytes, fault: 'a quote is not closed' }];
+  }
+
+  /**
+   * A last line without an end may be how the file was saved, or half of a write. It is published
+   * once it has settled, but the offset stays before it, so that it comes again whole if it grows.
+   */
+  async *#idle(bytes: Buffer): AsyncGenerator<SourceBatch> {
+    const { path, pollMs } = this.#config;
+    if (this.#isQuiet() && !this.#quiet.isReported) {
+      this.#quiet.isReported = true;
+      const rows = this.#lastRowsOf(bytes);
+      const fault = this.#file.bytes.damage ?? rows[0]?.fault;
+      if (fault) {
+        this.#context.warn(
+          `waiting for the rest of the row at byte ${this.#file.offset}: ${fault}`,
+        );
+      } else if (rows.length > 0) {
+        const records = this.#recordsOf(rows, bytes);
+        this.#unended = { length: bytes.length, mark: markOf(bytes) };
+        yield this.#batchOf(records);
+      } else if (!this.#format && bytes.length > 0 && this.#config.header === undefined) {
+        this.#context.warn(
+          `${path} has no row below its header yet; if it has no header, set config.header to false`,
+        );
+      }
+    }
+    await sleep(clock, pollMs, this.#context.signal);
+  }
+
+  #isQuiet(): boolean {
+    const { stamp, modifiedMs } = this.#file;
+    if (stamp !== this.#quiet.stamp)
+      this.#quiet = { stamp, sinceMs: Math.min(modifiedMs, clock.now()), isReported: false };
+    return clock.now() - this.#quiet.sinceMs >= this.#config.settleMs;
+  }
+
+  /** `bytes` are those that the rows were read from. */
+  #recordsOf(rows: readonly Row[], bytes: Buffer): SourceRecord[] {
+    const { path, type } = this.#config;
+    const subject = basename(path);
+    const { number } = this.#file;
+    const offset = this.#file.offset - this.#carried.length;
+    const records = rows.map(({ start, data, isEvent, fault, key }) => ({
+      id: `${number}:${offset + start}`,
+      ...{ type, subject, data, isEvent, fault, key: key ?? subject },
+    }));
+    const [first] = records;
+    if (!first || !this.#unended || rows[0]?.start !== 0) return records;
+    const { length, mark } = this.#unended;
+    const next = bytes.subarray(length, length + 1);
+    if (markOf(bytes.subarray(0, length)) === mark && wholeLinesIn(next) === next.length)
+      return records.slice(1);
+    first.id += `+${mark.slice(0, 8)}`;
+    return records;
+  }
+
+  #batchOf(records: readonly SourceRecord[]): SourceBatch {
+    const file = this.#file;
+    const unread = Math.max(0, file.size - file.offset);
+    // Until a rotated file can be known by its content, the end of the one before it leads there.
+    const isKnown = !this.#isAtStart || (this.#isNamed && !this.#tail?.bytes.length);
+    return {
+      records,
+      position: isKnown ? JSON.stringify(this.#position) : undefined,
+      lag: this.#rowBytes > 0 && !this.#unended ? unread / this.#rowBytes : 0,
+    };
+  }
+
+  get #position(): Position {
+    const { position } = this.#file;
+    const modifiedMs =
+      this.#isAtStart && this.#isNamed ? this.#found.newestMs : position.modifiedMs;
+    return { ...position, modifiedMs, unended: this.#unended, table: this.#table };
+  }
+
+  *#end(fate: Fate, tail = this.#tail): Generator<SourceBatch, Ending> {
+    const { bytes, entry } = this.#file;
+    if (bytes.damage && fate === 'rotated')
+      yield this.#lost('end', `the rest of ${entry.path} is lost: ${bytes.damage}`);
+    return { position: this.#position, fate, tail };
+  }
+
+  /** A warning is soon replaced by the next, so a note of the loss is also set aside. */
+  #lost(kind: string, fault: string): SourceBatch {
+    this.#context.warn(fault);
+    return { records: [{ id: `${this.#file.number}:lost-${kind}`, fault }] };
+  }
+}
