@@ -19,4 +19,6 @@ EXPOSE 10105
 HEALTHCHECK --interval=5s --timeout=3s --start-period=60s \
   CMD ["node", "-e", "fetch('http://127.0.0.1:10105/readyz').then((r) => process.exit(r.ok ? 0 : 1), () => process.exit(1))"]
 ENTRYPOINT ["actormesh"]
+# This takes only the admin token, which is in /data/admin-token. For other callers, configure
+# credentials, or set ACTORMESH_SECURITY_GATE_OPEN=true to let anyone in.
 CMD ["serve", "--host", "0.0.0.0", "--data", "/data"]

@@ -21,6 +21,9 @@ x-node: &node
   command:
     - serve
     - --host=0.0.0.0
+    # Anyone who reaches a node gets in. That is safe only because the ports below are published on
+    # loopback. Before you publish one further, drop this and configure security.gate.principals.
+    - --open
     - --port=10105
     - --data=/data
     - --config=/etc/actormesh.yaml

@@ -3,3 +3,7 @@ storage:
   nats:
     cluster: default
     replicas: 3
+security:
+  gate:
+    # The names by which other services of the compose file can call the nodes.
+    allowedHosts: [node-1, node-2, node-3]

@@ -6,6 +6,9 @@ import { failsWith, run, scratchFile } from './support.js';
 const filesOf = (texts) => texts.map((text) => scratchFile('eventmesh.properties', text));
 const runImport = (...texts) => run(['config', 'import', ...filesOf(texts)]);
 
+const signature = { coversData: false };
+const OPEN = { gate: { signature, open: true, allowedHosts: [] } };
+
 async function imported(...texts) {
   const { stdout } = await run(['config', 'import', '--json', ...filesOf(texts)]);
   const { config, warnings, unmapped } = JSON.parse(stdout);
@@ -63,6 +66,7 @@ two\nlines\:\ 1=x
     runtime: {
       ...{ host: '127.0.0.1', port: 8080, adminPort: 8081, wsPort: 0, grpcPort: 10_205 },
       ...{ legacyHttp: false, nodeId: '10.0.0.7-8080' },
+      tls: { plaintext: ['grpc'] },
       instanceUrl: 'https://mesh.example.com:8080',
     },
     storage: {
@@ -74,7 +78,7 @@ two\nlines\:\ 1=x
         sasl: { mechanism: 'SCRAM-SHA-512', username: 'mesh', password: 'a" #b: username=é' },
       },
     },
-    security: { gate: { adminToken: '007' } },
+    security: { gate: { adminToken: '007', signature, open: false } },
   });
   t.strictSame(stdout.match(/(?<=^# {3}).*/gm), [
     ...['eventmesh.tls.keystore', 'eventmesh.tls.keystore.password'],
@@ -102,7 +106,14 @@ eventMesh.server.rocketmq.accessKey=********`;
   const saved = Buffer.concat([Buffer.from(`\uFEFF${main}\n#`), Buffer.from([0xe9])]);
   const { config, warnings, keys } = await imported(saved, broker);
   t.strictSame(config, {
-    runtime: { port: 9105, adminPort: 10_106, tcpPort: 10_000, legacyHttp: true },
+    runtime: {
+      port: 9105,
+      adminPort: 10_106,
+      tcpPort: 10_000,
+      legacyHttp: true,
+      tls: { plaintext: ['tcp'] },
+    },
+    security: OPEN,
     storage: {
       type: 'rocketmq',
       rocketmq: { nameServers: ['n1:9876', 'n2:9876'], cluster: 'Blue' },
@@ -112,7 +123,10 @@ eventMesh.server.rocketmq.accessKey=********`;
     keys.map((key) => key.replace('eventMesh.server.', '')),
     ['grpc.port', 'maxEventSize', 'useTls.enabled', 'rocketmq.accessKey'],
   );
-  t.match(warnings, /^webhooks on private addresses.*\nthe mesh listens only on loopback.*$/);
+  t.match(
+    warnings,
+    /^webhooks on private addresses.*\nthe mesh listens only on loopback.*\ncallers need no credential.*allowedHosts$/,
+  );
 });
 
 t.test('an early release, whose broker is not in the file', async (t) => {
@@ -128,7 +142,9 @@ security.protocol=SASL_PLAINTEXT`);
       ...{ adminPort: 10_106, tcpPort: 10_002, grpcPort: 10_205, legacyHttp: true },
       legacyTimeouts: { idleMs: 90_000 },
       topicDefaults: { partitions: 3 },
+      tls: { plaintext: ['tcp', 'grpc'] },
     },
+    security: OPEN,
     storage: { type: 'kafka' },
   });
   t.match(warnings, /also import kafka-client\.properties\n.*\(GSSAPI\) is not carried over/);
@@ -141,10 +157,22 @@ eventmesh.grpc.port=0
 eventmesh.admin.token=
 eventmesh.storage.type=pulsar
 eventMesh.storage.plugin.type=kafka`);
-  t.strictSame(config, { runtime: { adminPort: 10_106 } });
+  t.strictSame(config, { runtime: { adminPort: 10_106 }, security: OPEN });
   t.strictSame(keys, ['eventmesh.storage.type', 'eventMesh.storage.plugin.type']);
   t.match(warnings, /^pulsar cannot be the storage/);
 });
+
+t.test(
+  'an open EventMesh stays open under its advertised name, and the file says so',
+  async (t) => {
+    const { stdout } = await runImport('eventmesh.http.advertisedAddr=mesh.example.com:8080');
+    t.match(stdout, /# As in EventMesh, callers need no credential.*\n +open: true\n/);
+    t.hasStrict(await loadSettings({ config: scratchFile('mesh.yaml', stdout) }, {}), {
+      runtime: { host: '127.0.0.1' },
+      security: { gate: { open: true, allowedHosts: ['mesh.example.com'] } },
+    });
+  },
+);
 
 t.test('what cannot be used stops it, with the line', async (t) => {
   const faults = [

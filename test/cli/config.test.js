@@ -46,6 +46,7 @@ t.test('a bad one gets a line that names the setting', async (t) => {
     ],
     ['quotas: { acme: { THRUPUT: 1 } }', /unknown setting.*THRUPUT/],
     ['jwt: { publicKeyFile: /no/such/file }', /publicKeyFile/],
+    [`jwt: { secret: ${'x'.repeat(32)} }`, /jwt needs an audience/],
     ['audit: { topic: "a+" }', /audit\.topic/],
   ];
   for (const [gate, pattern] of cases) failsWith(t, await check(gate), pattern);

@@ -1,10 +1,12 @@
+import { createHash } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import t from 'tap';
 import { loadSettings } from '../../dist/src/server/load-settings.js';
 import { PAGE, withTables } from '../../scripts/settings-page.js';
 import { scratchFile } from '../cli/support.js';
 
-const fromFile = (content) => loadSettings({ config: scratchFile('mesh.yaml', content) }, {});
+const fromFile = (content, environment = {}) =>
+  loadSettings({ config: scratchFile('mesh.yaml', content) }, environment);
 
 t.test('flags win over sections, then variables, then the file', async (t) => {
   const config = scratchFile('mesh.json', '{"runtime": {"port": 1, "workers": 7}}');
@@ -60,8 +62,77 @@ t.test('foreign and empty variables change nothing', async (t) => {
     ACTORMESH_PORT_10105_TCP_ADDR: '127.0.0.1',
     ACTORMESH_RUNTIME_UNKNOWN: '1',
     ACTORMESH_RUNTIME_HOST: '',
+    ACTORMESH_SECURITY_GATE_ADMIN_TOKEN: '',
   };
   t.strictSame(await loadSettings({}, variables), await loadSettings({}, {}));
+});
+
+t.test('${NAME} is a variable, wherever a setting comes from', async (t) => {
+  const environment = {
+    PORT: '80',
+    SHOP: '007',
+    ODD: 'a${PORT}',
+    HOSTS: 'a.test,b.test',
+    YES: 'true',
+  };
+  const yaml = `runtime:
+  port: \${PORT}
+security.gate:
+  open: \${YES}
+  allowedHosts: \${HOSTS}
+  principals:
+    - { name: shop, token: "\${SHOP}" }
+    - { name: "$\${SHOP}", token: "x-\${ODD}" }
+connector:
+  definitions: [{ id: c, className: file, mode: sink, topic: t, config: { path: "\${LATER}" } }]`;
+  t.hasStrict(await fromFile(yaml, environment), {
+    runtime: { port: 80 },
+    security: {
+      gate: {
+        open: true,
+        allowedHosts: ['a.test', 'b.test'],
+        principals: [{ token: '007' }, { name: '${SHOP}', token: 'x-a${PORT}' }],
+      },
+    },
+    connector: { definitions: [{ config: { path: '${LATER}' } }] },
+  });
+  const options = { adminToken: '${SHOP}', security: { gate: { readOnlyToken: '${ODD}' } } };
+  const variables = {
+    ACTORMESH_SECURITY_GATE_PRINCIPALS: '[{"name":"a","token":"${PORT}"}]',
+    ACTORMESH_SECURITY_GATE_OPEN: 'true',
+  };
+  t.hasStrict((await loadSettings(options, { ...environment, ...variables })).security.gate, {
+    adminToken: '007',
+    readOnlyToken: 'a${PORT}',
+    principals: [{ token: '80' }],
+    open: true,
+  });
+});
+
+t.test('a slip that would open the mesh, or make a token of a name, is refused', async (t) => {
+  const withToken = (token) => `security.gate: { principals: [{ name: a, token: "${token}" }] }`;
+  const nothing = createHash('sha256').digest('hex');
+  for (const [content, environment, message] of [
+    [withToken('${SHOP}'), {}, /principals\[0\]\.token needs the variable SHOP, which is not set/],
+    [withToken('x${SHOP}'), { SHOP: '' }, /SHOP, which is empty/],
+    [withToken('${SHOP:-x}'), { SHOP: 'a' }, /must be written as \$\{NAME\}/],
+    [withToken('$SHOP'), { SHOP: 'a' }, /must be written as/],
+    [withToken(''), {}, /principals\[0\]\.token/],
+    [`security.gate: { principals: [{ name: a, tokenSha256: ${nothing} }] }`, {}, /empty token/],
+    ['security.gate: { principles: [] }', {}, /unknown setting/],
+    ['security.gate: { jwt: }', {}, /jwt/],
+    ['security: principals', {}, /security/],
+    ['security.gate: { signature: { coversData: true } }', {}, /needs secrets/],
+    ['security.gate: { allowedHosts: ["https://a.test"] }', {}, /no scheme or port/],
+    ['', { ACTORMESH_SECURITY_PRINCIPALS: '[]' }, /unknown variable ACTORMESH_SECURITY_PRINCIPALS/],
+    ['', { ACTORMESH_RUNTIME_TLS_CERT: 'a.pem' }, /unknown variable/],
+    ['', { ACTORMESH_SECURITY_GATE_JWT_SECRET: '' }, /JWT_SECRET is empty/],
+    ['', { ACTORMESH_SECURITY_GATE_PRINCIPALS: '' }, /PRINCIPALS is empty/],
+  ]) {
+    await t.rejects(fromFile(content, environment), { code: 'INVALID_CONFIG', message });
+  }
+  const twice = await fromFile('security: { gate: { principals: } }\nsecurity.gate:');
+  t.strictSame(twice.security.gate.principals, [], 'an empty section hides nothing');
 });
 
 t.test('a file means the same however it was saved', async (t) => {

@@ -1,4 +1,5 @@
 import { KEY_OF_1X } from './runtime.js';
+import { hadCredentials } from './security.js';
 import { isTrue, type Translation } from './translation.js';
 
 /** What takes the place of keys that have no counterpart. The first pattern that matches counts. */
@@ -37,8 +38,6 @@ export function warnOfLosses(from: Translation): void {
   const hadTls =
     from.peek('eventmesh.tls.keystore') ??
     isOn('eventMesh.server.useTls.enabled', 'eventMesh.server.admin.useTls.enabled');
-  const hadCredentials =
-    from.peek('eventmesh.a2a.token') ?? isOn('eventMesh.server.security.enabled');
   const wasCluster =
     (from.peek('eventmesh.meta.type') && from.peek('eventmesh.meta.addr')) ??
     isOn(
@@ -56,8 +55,8 @@ export function warnOfLosses(from: Translation): void {
       'clients needed a certificate and now do not; set runtime.tls.caFile and requireClientCertificate',
     ],
     [
-      hadCredentials,
-      'callers needed a credential and now do not; set security.gate.principals or jwt',
+      hadCredentials(from),
+      'callers needed a credential, and none is carried over; set security.gate.principals or jwt',
     ],
     [wasCluster, 'this was a node of a cluster and now stands alone; set storage.nats.servers'],
     [

@@ -1,10 +1,11 @@
-import { stringify } from 'yaml';
+import { Document, isPair, isScalar, visit } from 'yaml';
 import { type OutputOptions, write } from '../output.js';
 import { readNamedFile } from '../read-file.js';
 import { notice, safe } from '../terminal.js';
 import { adviceFor, warnOfLosses } from './advice.js';
 import { parseProperties, type Property } from './properties.js';
 import { translateRuntime } from './runtime.js';
+import { translateSecurity } from './security.js';
 import { translateStorage } from './storage.js';
 import { Translation } from './translation.js';
 
@@ -22,6 +23,7 @@ export async function importConfig(files: string[], { json }: OutputOptions): Pr
   translateRuntime(from);
   translateStorage(from);
   warnOfLosses(from);
+  translateSecurity(from);
 
   const { config, warnings } = from;
   const unmapped = from.leftOver.map(({ property: { key }, reason = adviceFor(key) }) => ({
@@ -31,7 +33,7 @@ export async function importConfig(files: string[], { json }: OutputOptions): Pr
   if (json) return write(`${JSON.stringify({ config, warnings, unmapped })}\n`);
   const blocks = [
     comments(warnings.map((warning) => `Warning: ${warning}.`)),
-    stringify(config, { lineWidth: 0 }),
+    yamlOf(from),
     comments(listingOf(unmapped)),
   ];
   await write(blocks.filter(Boolean).join('\n'));
@@ -46,6 +48,18 @@ async function readProperties(file: string): Promise<Property[]> {
   const garbled = properties.find(({ key, value }) => /[\0\uFFFD]/.test(key + value));
   if (garbled) throw new Error(`${garbled.place}: it is not UTF-8; save the file as UTF-8`);
   return properties;
+}
+
+function yamlOf({ config, notes }: Translation): string {
+  const document = new Document(config);
+  visit(document, {
+    Pair(_, pair, ancestors) {
+      const name = [...ancestors.filter(isPair), pair].map(({ key }) => String(key)).join('.');
+      const note = notes.get(name);
+      if (note !== undefined && isScalar(pair.key)) pair.key.commentBefore = ` ${note}`;
+    },
+  });
+  return document.toString({ lineWidth: 0 });
 }
 
 function listingOf(unmapped: readonly Unmapped[]): string[] {

@@ -12,6 +12,8 @@ export class Translation {
   readonly config: Tree = {};
   /** What the operator must see to before the mesh takes EventMesh's place. */
   readonly warnings: string[] = [];
+  /** Comments on settings, by their names. */
+  readonly notes = new Map<string, string>();
   readonly #properties = new Map<string, Property>();
   readonly #used = new Set<Property>();
   readonly #reasons = new Map<Property, string>();

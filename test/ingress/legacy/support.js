@@ -1,6 +1,7 @@
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { connect } from 'node:net';
+import { connect as connectTls } from 'node:tls';
 import { fileURLToPath } from 'node:url';
 import grpc from '@grpc/grpc-js';
 import { loadSync } from '@grpc/proto-loader';
@@ -8,6 +9,7 @@ import { startMesh } from '../../support/mesh.js';
 import { eventually } from '../../support/wait.js';
 
 // Clients written from EventMesh's wire formats. They share no code with the adapters.
+// With `tls: {ca, cert?, key?}` beside the server's port, they use TLS.
 
 export const PROTO_FOLDER = fileURLToPath(new URL('../../../proto/', import.meta.url));
 
@@ -48,10 +50,15 @@ export function frameBytes(header, body = '', overhead = 13) {
 export const userAgent = (more) => ({ version: '2.0', group: 'g', purpose: 'sub', ...more });
 
 /** A connection that has not said hello. `pushes` grows with each `{cmd, seq, body, …}` it is sent. */
-export async function tcpSocket(t, { tcpPort }, overhead = 13) {
-  const socket = connect({ host: '127.0.0.1', port: tcpPort, noDelay: true });
+export async function tcpSocket(t, { tcpPort, tls }, overhead = 13) {
+  const socket = (tls ? connectTls : connect)({
+    host: '127.0.0.1',
+    port: tcpPort,
+    noDelay: true,
+    ...tls,
+  });
   t.teardown(() => socket.destroy());
-  await once(socket, 'connect');
+  await once(socket, tls ? 'secureConnect' : 'connect');
   const waiting = new Map();
   let unread = Buffer.alloc(0);
   let lastSeq = 1e9;
@@ -156,7 +163,7 @@ const SCHEMAS = {
 };
 
 /** One connection. `call` takes a method's name, and `raw` bytes that are encoded already. */
-export function grpcClient(t, { grpcPort }, schema) {
+export function grpcClient(t, { grpcPort, tls }, schema) {
   const [file, packageName] = SCHEMAS[schema];
   const definitions = loadSync(PROTO_FOLDER + file, { longs: Number, enums: String });
   const methods = Object.assign(
@@ -165,7 +172,10 @@ export function grpcClient(t, { grpcPort }, schema) {
       (name) => definitions[`${packageName}.${name}Service`],
     ),
   );
-  const client = new grpc.Client(`127.0.0.1:${grpcPort}`, grpc.credentials.createInsecure(), {
+  const credentials = tls
+    ? grpc.credentials.createSsl(tls.ca, tls.key, tls.cert)
+    : grpc.credentials.createInsecure();
+  const client = new grpc.Client(`127.0.0.1:${grpcPort}`, credentials, {
     'grpc.use_local_subchannel_pool': 1,
     'grpc.enable_http_proxy': 0,
   });

@@ -38,6 +38,7 @@ t.test("EventMesh's signature is checked against any of the secrets", async (t) 
 
 t.test('the other form covers the data, in whichever mode it is sent', async (t) => {
   const { shop } = await startGated(t, { signature: { secrets: ['new'] } });
+  await t.rejects(shop.publish('t', plain('1')), { status: 401, message: /coversData/ });
   const sign = (type, body) => mac('new', `1\ntest\ntest.event\n${type}\n`, body);
   const send = (text) => statusOf(shop.ok('POST', '/events/publish?topic=t', text));
   const structured = (data, more) =>

@@ -1,3 +1,4 @@
+import { isLoopback } from '../../../model/hosts.js';
 import { field, z } from '../../index.js';
 import { httpUrl, listenerConfig, timeoutMs } from '../web/settings.js';
 
@@ -5,6 +6,8 @@ export const sourceConfig = listenerConfig
   .extend({
     /** Requests must be signed with it, by Standard Webhooks unless `signatureHeader` is set. */
     secret: field.text.optional(),
+    /** Beyond loopback, lets anyone publish without a `secret`. */
+    open: field.flag.default(false),
     /** Where the HMAC-SHA256 of the body is, in hex, as GitHub sends it. */
     signatureHeader: field.text.optional(),
     /** Where a plain webhook's id is. By default, the usual headers are tried. */
@@ -15,6 +18,10 @@ export const sourceConfig = listenerConfig
   .refine(({ secret, signatureHeader }) => secret !== undefined || signatureHeader === undefined, {
     path: ['secret'],
     error: 'is required with signatureHeader',
+  })
+  .refine(({ host, secret, open }) => isLoopback(host) || secret !== undefined || open, {
+    path: ['host'],
+    error: 'is beyond loopback, so set a secret, or open: true to let anyone publish',
   });
 
 export const sinkConfig = z.strictObject({

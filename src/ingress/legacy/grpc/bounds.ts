@@ -35,7 +35,7 @@ export function boundCalls({
 }: Surroundings): ServerInterceptor {
   const { openRequests, bodyBytes } = mesh.limits;
   const tooMany = `this node already holds ${openRequests} calls open`;
-  const tooSlow = `the call was silent for ${timeouts.helloMs} ms before it gave a credential`;
+  const tooSlow = `the call sent no message in ${timeouts.helloMs} ms; see runtime.legacyTimeouts.helloMs`;
   const calls = new Set<Refuse>();
   /** The calls that have shown no good credential yet, the oldest first. */
   const unidentified = new Set<Refuse>();
