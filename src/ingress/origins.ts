@@ -3,6 +3,7 @@ import type { FastifyRequest } from 'fastify';
 import { MeshError } from '../model/errors.js';
 import { hostRefusal } from '../model/hosts.js';
 import { takesAnyHost } from './authentication.js';
+import { AFTER_HEADER } from './http/lite-response.js';
 import type { App } from './routing.js';
 
 /** Whether the mesh answers to a `Host` header. */
@@ -37,7 +38,7 @@ export function guardOrigins(app: App, allowed: readonly string[], answersTo: An
   void app.register(cors, {
     origin: allowsAny ? '*' : [...allowed],
     methods: ['GET', 'POST', 'PUT', 'DELETE'],
-    exposedHeaders: ['retry-after'],
+    exposedHeaders: ['retry-after', AFTER_HEADER],
     maxAge: 600,
     strictPreflight: false,
   });

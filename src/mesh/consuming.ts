@@ -2,7 +2,6 @@ import assert from 'node:assert/strict';
 import { PollFeed } from '../actors/topics/feed/poll-feed.js';
 import type { DeliveryBatch, FeedSurroundings } from '../actors/topics/feed/puller.js';
 import { StreamFeed } from '../actors/topics/feed/stream-feed.js';
-import { unlessAborted } from '../model/async.js';
 import { Alarm } from '../model/clock.js';
 import { entryOf, sum } from '../model/collections.js';
 import type { Subscription } from '../model/subscription.js';
@@ -10,7 +9,7 @@ import type { Pass, RequestContext } from '../security/gate/index.js';
 import { adoptClientId } from './clients.js';
 import type { Core } from './core.js';
 import { feedSurroundingsOf } from './feed-surroundings.js';
-import { withinWait } from './parked.js';
+import { type LitePolled, LitePolls } from './lite-polls.js';
 import { type LiteTopic, useLiteTopic } from './topics.js';
 
 const MAX_IN_FLIGHT = 1000;
@@ -54,12 +53,14 @@ interface Poller {
 export class Consuming {
   readonly #core: Core;
   readonly #surroundings: FeedSurroundings;
+  readonly #litePolls: LitePolls;
   readonly #pollers = new Map<string, Poller>();
   readonly #streams = new Set<StreamFeed>();
 
   constructor(core: Core) {
     this.#core = core;
     this.#surroundings = feedSurroundingsOf(core);
+    this.#litePolls = new LitePolls(core);
   }
 
   /** The deliveries that this node's consumers have open. */
@@ -141,13 +142,13 @@ export class Consuming {
     return { refresh: () => feed.replan(), close };
   }
 
-  /** Polling a lite topic consumes its events: there are no acks. */
+  /** Events leave the queue when `after` confirms them, or else by the receipt of their response. */
   async pollLite(
     context: RequestContext,
     lite: LiteTopic,
-    options: PollOptions,
-  ): Promise<Uint8Array[]> {
-    const { gate, node, clock, openRequests } = this.#core;
+    options: PollOptions & { readonly after?: string },
+  ): Promise<LitePolled> {
+    const { gate, openRequests } = this.#core;
     const pass = await gate.open(context, {
       operation: 'SUBSCRIBE',
       action: 'poll lite',
@@ -156,22 +157,14 @@ export class Consuming {
     const { max, timeoutMs } = this.#clamp(options);
     return openRequests.run(pass, options.signal, async (signal) => {
       const address = await useLiteTopic(this.#core, context.tenant, lite);
-      const deadlineMs = clock.now() + timeoutMs;
-      // Waiting and taking are separate, so that a caller who has gone takes nothing.
-      while (!signal.aborted) {
-        const events = await node.ask(address, 'take', max);
-        const waitMs = deadlineMs - clock.now();
-        if (events.length > 0 || waitMs <= 0) return events;
-        const watching = node.ask(address, 'watch', waitMs, waitMs);
-        await unlessAborted(withinWait(clock, waitMs, watching), signal);
-      }
-      return [];
+      return this.#litePolls.poll(address, { max, timeoutMs, after: options.after }, signal);
     });
   }
 
   /** Polls that are still finishing close their own feeds. */
-  stop(): void {
+  stop(): Promise<void> {
     for (const { idle, polls } of this.#pollers.values()) if (polls === 0) idle.ringBy(0);
+    return this.#litePolls.stop();
   }
 
   #createPoller(key: string, context: RequestContext, clientId: string): Poller {

@@ -152,6 +152,6 @@ export class Mesh {
   /** Ends every request that is waiting, and releases the streams' deliveries at no cost. */
   async stop(): Promise<void> {
     await Promise.all([this.#core.openRequests.endAll(), this.#core.bridge.stop()]);
-    this.consuming.stop();
+    await this.consuming.stop();
   }
 }

@@ -4,6 +4,8 @@ export type Cancel = () => void;
 export interface Clock {
   /** Milliseconds since the epoch. */
   now(): number;
+  /** Milliseconds since the process started, on all its threads. Setting the time does not move it. */
+  uptimeMs(): number;
   /** Calls back once, after the delay. */
   after(delayMs: number, callback: () => void): Cancel;
   /** A number in [0, 1), for jitter. */
@@ -17,6 +19,7 @@ const TIMER_MS_MAX = 2 ** 31 - 1;
 
 export const systemClock: Clock = {
   now: () => Date.now(),
+  uptimeMs: () => process.uptime() * 1000,
   after(delayMs, callback) {
     const wait = (leftMs: number): ReturnType<typeof setTimeout> =>
       leftMs > TIMER_MS_MAX

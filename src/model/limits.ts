@@ -13,10 +13,10 @@ export interface Limits {
   readonly attributes: number;
   /** The JSON text of one list of filters. */
   readonly filterBytes: number;
-  /** A retry is recognised while its first copy is this young and among the last `retryEvents`. */
+  /** A retry is recognised while its first copy is this young. */
   readonly retryWindowMs: number;
-  /** Digests that one partition remembers; each costs about 100 bytes of memory. */
-  readonly retryEvents: number;
+  /** The memory of one worker's retry windows, at about 10 bytes an event. Past it: 429. */
+  readonly retryWindowBytes: number;
   /** Offsets that one cursor tracks; keeps its record small. Past it, it stops reading ahead. */
   readonly unsettledOffsets: number;
   /** A poll's `max` is clamped to this. */
@@ -36,7 +36,7 @@ export const DEFAULT_LIMITS: Limits = {
   attributes: 128,
   filterBytes: 16 * KIB,
   retryWindowMs: 120_000,
-  retryEvents: 50_000,
+  retryWindowBytes: 512 * MIB,
   unsettledOffsets: 10_000,
   pollEvents: 1000,
   pollTimeoutMs: 60_000,

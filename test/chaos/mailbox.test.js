@@ -9,7 +9,7 @@ import { readLog } from './outcome.js';
 
 /** With no memory of recent events, only a letter's stamp can stop a repeat. */
 const runtime = {
-  limits: { retryEvents: 1, retryWindowMs: 1 },
+  limits: { retryWindowMs: 1 },
   topicDefaults: { partitions: 1 },
   logLevel: 'silent',
 };

@@ -1,7 +1,12 @@
+import { once } from 'node:events';
+import { connect } from 'node:net';
 import t from 'tap';
 import { range } from '../../dist/src/model/collections.js';
+import { spyOnStorage } from '../actors/topics/storage-spy.js';
 import { event } from '../support/api.js';
+import { clockAhead } from '../support/clock.js';
 import { startMesh } from '../support/mesh.js';
+import { spawnMesh } from '../support/process.js';
 import { eventually } from '../support/wait.js';
 import { idsOf, rawConnection, requestBytes } from './support.js';
 
@@ -12,6 +17,14 @@ function liteTopic(on, lite, topic = 'parent') {
     `/events/lite/${route}?${new URLSearchParams({ topic, lite, ...query })}`;
   return {
     path,
+    /** Resolves to the ids, and to what confirms them. */
+    async pollAfter(after, query) {
+      const { body, headers } = await on.request(
+        'GET',
+        path('poll', { timeoutMs: 0, after, ...query }),
+      );
+      return { ids: idsOf(body), after: headers.get('actormesh-after') };
+    },
     publish: (id, fields) => on.ok('POST', path('publish'), event(id, fields)),
     poll: async (query, options) =>
       idsOf(await on.ok('GET', path('poll', { timeoutMs: 0, ...query }), undefined, options)),
@@ -107,4 +120,104 @@ t.test('a frame holds text data as its bytes, and JSON data as it was spelled', 
   const frames = (await api.ok('GET', path('poll-bytes'))).map((x) => Buffer.from(x, 'base64'));
   const dataOf = (frame) => frame.subarray(-frame.readInt32BE(10)).toString();
   t.strictSame(frames.map(dataOf), ['é "quoted"', '[1.10]', '3']);
+});
+
+for (const [route, headers] of [
+  ['poll', {}],
+  ['poll', { Connection: 'close' }],
+  ['poll-bytes', {}],
+]) {
+  const what = `${route} ${headers.Connection ?? 'keep-alive'}`;
+  t.test(`events come again if the connection breaks in mid-response: ${what}`, async (t) => {
+    const { path, publish, poll } = liteTopic(api, what.replace(' ', '.'));
+    for (const id of range(5)) await publish(id, { data: 'x'.repeat(1000) });
+    const socket = connect({ host: '127.0.0.1', port: server.port });
+    socket.write(requestBytes('GET', path(route), '', headers));
+    await once(socket, 'readable');
+    t.strictSame(await poll(), [], 'no other poll gets them meanwhile');
+    // This is what closing does while a part of the response is unread.
+    socket.resetAndDestroy();
+    t.strictSame(await poll({ timeoutMs: 20_000 }), range(5).map(String));
+    t.strictSame(await poll(), []);
+  });
+}
+
+t.test('a response that was read to its end does not come again', async (t) => {
+  const before = await startMesh(t);
+  const first = liteTopic(before.api, 'read');
+  for (const id of range(3)) await first.publish(id);
+  const request = (headers) => requestBytes('GET', first.path('poll', { max: 1 }), '', headers);
+
+  const closed = connect({ host: '127.0.0.1', port: before.server.port });
+  closed.write(request({ Connection: 'close' }));
+  await once(closed.resume(), 'close');
+
+  const reset = connect({ host: '127.0.0.1', port: before.server.port });
+  for (const bytes of [request(), requestBytes('GET', '/health')]) {
+    reset.write(bytes);
+    await once(reset, 'data');
+  }
+  reset.resetAndDestroy();
+
+  t.strictSame(await first.poll(), ['2']);
+  await before.server.close();
+  const { poll } = liteTopic((await startMesh(t, { data: before.data })).api, 'read');
+  t.strictSame(await poll(), []);
+});
+
+t.test('with `after`, events come until a later poll confirms them', async (t) => {
+  const before = await startMesh(t);
+  const first = liteTopic(before.api, 'after');
+  t.strictSame(await first.pollAfter(0), { ids: [], after: '0' });
+  for (const id of range(4)) await first.publish(id);
+  t.has(await first.pollAfter(0, { max: 3 }), { ids: ['0', '1', '2'] });
+  const one = await first.pollAfter(0, { max: 1 });
+  t.strictSame(one.ids, ['0']);
+  t.strictSame((await first.pollAfter(one.after)).ids, ['1', '2']);
+  await before.server.close();
+
+  const { api } = await startMesh(t, { data: before.data });
+  const { pollAfter, path } = liteTopic(api, 'after');
+  const again = await pollAfter(one.after);
+  t.strictSame(again.ids, ['1', '2'], 'a restart confirms nothing');
+  for (const after of ['', 'x', '3', again.after.replace(/\d+$/, '4')])
+    t.equal((await api.request('GET', path('poll', { after }))).status, 400, after);
+
+  const frames = await api.request('GET', path('poll-bytes', { after: again.after }));
+  t.equal(frames.body.length, 1);
+  const after = frames.headers.get('actormesh-after');
+  t.strictSame(await pollAfter(after), { ids: [], after });
+  t.strictSame((await pollAfter(0)).ids, []);
+});
+
+t.test('an old `after` confirms nothing once a drained lite topic has begun again', async (t) => {
+  const spy = spyOnStorage();
+  const runtime = { passivateAfterMs: 20, limits: { retryWindowMs: 20 } };
+  const { api } = await startMesh(t, { runtime }, spy);
+  const { publish, pollAfter } = liteTopic(api, 'anew');
+  await publish('old');
+  const { after } = await pollAfter(0);
+  await pollAfter(after);
+  await eventually(() => spy.claimed().length === 0, 'the lite topic to be forgotten');
+  await publish('new');
+  for (const _ of range(2)) t.strictSame((await pollAfter(after)).ids, ['new']);
+});
+
+t.test('a limit on the parent removes unread events, and says so', async (t) => {
+  const { api, logs } = await startMesh(t);
+  await api.admin('PUT', '/topics/brief', { retentionMs: 1 });
+  const { publish, poll } = liteTopic(api, 'l', 'brief');
+  await publish(1);
+  const report = await eventually(() => logs.find(({ msg }) => /unread lite events/.test(msg)));
+  t.has(report, { level: 50, topic: 'brief', count: 1 });
+  await publish(1);
+  t.strictSame(await poll(), [], 'the retry is still known');
+});
+
+t.test('the default retention leaves unread events, however old', async (t) => {
+  const before = await startMesh(t);
+  await liteTopic(before.api, 'l').publish(1);
+  await before.server.close();
+  const { api } = await spawnMesh(t, { data: before.data, nodeArgs: clockAhead(30 * 86_400_000) });
+  t.strictSame(await liteTopic(api, 'l').poll(), ['1']);
 });

@@ -8,6 +8,7 @@ import { send, startAgent, wait } from '../agents/support.js';
 import { brokerContract } from '../contracts/broker.js';
 import { AVRO, ORDER, order } from '../decoding/support.js';
 import { event } from '../support/api.js';
+import { persist } from '../support/cluster.js';
 import { onKafka, Outsider, startKafka } from '../support/kafka.js';
 import { startMesh } from '../support/mesh.js';
 import { eventually } from '../support/wait.js';
@@ -199,6 +200,24 @@ t.test(
     t.has(await drained(id), { unreadable: 0 });
   },
 );
+
+t.test('a retry of an event that an open transaction hides is not stored again', async (t) => {
+  const topic = fresh('hidden');
+  await outsider.create(topic);
+  const before = await startMesh(t, onKafka(kafka));
+  const open = await outsider.beginTransaction(t);
+  await outsider.send(topic, values('theirs'), {}, open);
+  const receipt = await before.api.publish(topic, event('ours'));
+  await before.server.close();
+
+  const { api } = await startMesh(t, { ...onKafka(kafka), data: before.data });
+  await t.rejects(api.publish(topic, event('ours')), { status: 503, message: /open transaction/ });
+  await open.commit();
+  t.strictSame(await persist(() => api.publish(topic, event('ours'))), {
+    ...receipt,
+    duplicate: true,
+  });
+});
 
 t.test('the gaps of compaction are passed over', async (t) => {
   const topic = fresh('compacted');

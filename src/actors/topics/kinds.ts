@@ -25,6 +25,7 @@ export function topicKinds(
     ...settings,
     catalog: new Catalog(storage.meta),
     cache: new EventCache(),
+    windowMemory: { bytes: 0 },
     ...parts,
     acl: () => acl,
     tracer:

@@ -240,10 +240,26 @@ export interface SubscriptionProtocol {
   webhookOutage(nothing: null): string | null;
 }
 
+/** The lite topics that carry the answers to sessions' prompts have names that start so. */
+export const TURN_LITE_PREFIX = 'turn.';
+
+/** A poll that holds events until its node says whether they arrived. */
+export interface LiteLease {
+  readonly id: string;
+  readonly boot: string;
+}
+
+export interface LitePage {
+  readonly events: readonly Uint8Array[];
+  /** Confirms them, when it is given to the next `take`. */
+  readonly after: string;
+}
+
 export interface LiteProtocol {
   append(append: Append): Appended;
-  /** Takes events off the queue, without waiting. */
-  take(max: number): Uint8Array[];
+  /** The next events, without waiting. They come again until they are confirmed or settled. */
+  take(take: { max: number; after?: string; lease?: LiteLease }): LitePage;
+  settle(outcome: { leaseId: string; hasArrived: boolean }): void;
   /** Answers once there is something to take, or after so many milliseconds. */
   watch(waitMs: number): null;
 }

@@ -7,6 +7,7 @@ import type { Acl, AclRules } from '../../security/gate/acl.js';
 import type { Catalog } from './catalog.js';
 import type { BeforeDelivery } from './feed/puller.js';
 import type { EventCache } from './log/event-cache.js';
+import type { WindowMemory } from './log/retry-window.js';
 
 /** The settings that the actors of this folder read. Plain data: it is sent to each worker. */
 export interface TopicsSettings {
@@ -33,6 +34,7 @@ export interface TopicsParts {
 export interface TopicsSetup extends TopicsSettings, TopicsParts {
   readonly catalog: Catalog;
   readonly cache: EventCache;
+  readonly windowMemory: WindowMemory;
   readonly acl: () => Acl;
   readonly tracer: Tracer | undefined;
 }

@@ -1,14 +1,23 @@
 import { z } from 'zod';
 import { sessionOf } from '../pipelining.js';
-import { contextOf, hangUpOf, type Routes, sendJson } from '../routing.js';
+import { contextOf, type Routes } from '../routing.js';
 import { cloudEvent, eventBody, queryInteger, status } from '../schemas.js';
 import { jsonArray } from '../wire.js';
 import { pollQuery } from './consume.js';
+import { answerLitePoll } from './lite-response.js';
 import { eventOf } from './publish.js';
 
 const tags = ['Lite topics'];
 
 export const liteQuery = z.object({ topic: z.string(), lite: z.string() });
+export const litePollQuery = liteQuery.extend({
+  ...pollQuery,
+  after: z
+    .string()
+    .max(64)
+    .optional()
+    .describe('Confirms the last response: its header Actormesh-After, or 0 for the first poll.'),
+});
 
 export const litePublishRoutes: Routes = (app, mesh) => {
   app.post(
@@ -57,18 +66,14 @@ export const litePollRoutes: Routes = (app, mesh) => {
     {
       schema: {
         tags,
-        summary: 'Take events off a lite topic. There is no ack',
-        querystring: liteQuery.extend(pollQuery),
+        summary: 'Take events off a lite topic',
+        querystring: litePollQuery,
         response: { 200: z.array(cloudEvent) },
       },
     },
-    async (request, reply) => {
-      const { query } = request;
-      const events = await mesh.consuming.pollLite(contextOf(request), query, {
-        ...query,
-        signal: hangUpOf(request),
-      });
-      return sendJson(reply, jsonArray(events.map((json) => [json])));
-    },
+    (request, reply) =>
+      answerLitePoll(reply, mesh, request.query, (events) =>
+        jsonArray(events.map((json) => [json])),
+      ),
   );
 };

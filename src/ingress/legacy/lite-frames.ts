@@ -9,10 +9,10 @@ import {
   NAME_BYTES_MAX,
 } from '../../model/event/frame.js';
 import { attributesOf, bodyOf, type EventLimits, type MeshEvent } from '../../model/event/index.js';
-import { pollQuery } from '../http/consume.js';
-import { liteQuery } from '../http/lite.js';
+import { answerLitePoll } from '../http/lite-response.js';
+import { litePollQuery, liteQuery } from '../http/lite.js';
 import { sessionOf } from '../pipelining.js';
-import { contextOf, hangUpOf, type Routes, sendJson } from '../routing.js';
+import { contextOf, type Routes } from '../routing.js';
 import { described, status } from '../schemas.js';
 
 // Lite topics for clients that send and expect EventMesh's binary frames.
@@ -80,18 +80,13 @@ export const framePollRoutes: Routes = (app, mesh) => {
       schema: {
         tags,
         summary: 'Take events off a lite topic, each as an EventMeshFrame in base64',
-        querystring: liteQuery.extend(pollQuery),
+        querystring: litePollQuery,
         response: { 200: z.array(z.string()) },
       },
     },
-    async (request, reply) => {
-      const { query } = request;
-      const events = await mesh.consuming.pollLite(contextOf(request), query, {
-        ...query,
-        signal: hangUpOf(request),
-      });
-      const frames = events.map((json) => frameOfEvent(json).toString('base64'));
-      return sendJson(reply, [JSON.stringify(frames)]);
-    },
+    (request, reply) =>
+      answerLitePoll(reply, mesh, request.query, (events) => [
+        JSON.stringify(events.map((json) => frameOfEvent(json).toString('base64'))),
+      ]),
   );
 };

@@ -5,9 +5,9 @@ import {
 } from '../../actors/agents/session.js';
 import { PARK_MS } from '../../actors/topics/feed/puller.js';
 import { toBatches } from '../../actors/topics/log/batch.js';
-import { liteAddress } from '../../actors/topics/protocol.js';
+import { liteAddress, TURN_LITE_PREFIX } from '../../actors/topics/protocol.js';
 import { inboxOf } from '../../model/agents/agent.js';
-import { unlessAborted } from '../../model/async.js';
+import { ignore, unlessAborted } from '../../model/async.js';
 import { sleep } from '../../model/clock.js';
 import { isTransient } from '../../model/errors.js';
 import type { MeshEvent } from '../../model/event/index.js';
@@ -78,9 +78,11 @@ export class Sessions {
     const agent = agentOf(id);
     const topic = inboxOf(agent);
     const access = { operation: 'A2A', action: 'prompt', topic, eventCount: 1 } as const;
-    return this.#stream(context, { ...access, charges: ONE_REQUEST }, turn.signal, async () => {
-      // One for each turn, so that a late answer cannot get into the next.
-      const lite = `turn.${clock.randomId()}${clock.randomId()}`;
+    // One for each turn, so that a late answer cannot get into the next.
+    const lite = `${TURN_LITE_PREFIX}${clock.randomId()}${clock.randomId()}`;
+    const answers = liteAddress(tenant, topic, lite);
+    let after: string | undefined;
+    const prepare = async () => {
       const deadlineMs = clock.now() + timeoutMs;
       const prompt = { ...turn.promptOf(`${topic}#${lite}`), expiresAtMs: deadlineMs };
       await node.ask(checkedAddressOf(context, id), 'prompt', {
@@ -92,14 +94,25 @@ export class Sessions {
       const batches = toBatches([prompt]);
       await node.ask(liteAddress(tenant, topic, `agent.${agent}`), 'append', { batches });
 
-      const answers = liteAddress(tenant, topic, lite);
       return async () => {
         const waitMs = Math.min(PARK_MS, deadlineMs - clock.now());
         if (waitMs <= 0) return null;
-        await withinWait(clock, waitMs, node.ask(answers, 'watch', waitMs, waitMs));
-        return node.ask(answers, 'take', TAKE_MAX);
+        // Each take confirms the one before, so an answer that is lost between nodes comes again.
+        const page = await node.ask(answers, 'take', { max: TAKE_MAX, after });
+        ({ after } = page);
+        if (page.events.length === 0)
+          await withinWait(clock, waitMs, node.ask(answers, 'watch', waitMs, waitMs));
+        return page.events;
       };
-    });
+    };
+    const confirm = () => void node.ask(answers, 'take', { max: 0, after }).catch(ignore);
+    return this.#stream(
+      context,
+      { ...access, charges: ONE_REQUEST },
+      turn.signal,
+      prepare,
+      confirm,
+    );
   }
 
   async publish(context: RequestContext, id: string, chunk: { done: boolean }): Promise<void> {
@@ -143,7 +156,8 @@ export class Sessions {
     context: RequestContext,
     access: Access,
     caller: AbortSignal,
-    prepare: () => Promise<() => Promise<T[] | null>>,
+    prepare: () => Promise<() => Promise<readonly T[] | null>>,
+    onEnd: () => void = ignore,
   ): Promise<Pieces<T>> {
     const { gate, openRequests, clock } = this.#core;
     const pass = await gate.open(context, access);
@@ -168,6 +182,7 @@ export class Sessions {
         if (!caller.aborted) throw stopping();
       } finally {
         end();
+        onEnd();
       }
     })();
   }

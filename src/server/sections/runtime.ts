@@ -85,8 +85,8 @@ const limits = counts(
     attributes: 'Attributes on one event, extensions included. Past it: 400.',
     filterBytes: 'The JSON text of one list of filters. Past it: 400.',
     retryWindowMs: 'How long a repeated publish is recognised. Past it: it is stored again.',
-    retryEvents:
-      'Events that a partition remembers for that, at about 100 bytes each. Past it: it is stored again.',
+    retryWindowBytes:
+      "Each worker's memory for that (512 MiB), of which one partition gets half. Past it: 429.",
     unsettledOffsets:
       'Unsettled events of one subscription in one partition. Past it: it stops reading ahead.',
     pollEvents: "A poll's `max`. Past it: clamped.",

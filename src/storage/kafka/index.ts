@@ -3,7 +3,7 @@ import { deleteRecordsV2 } from '@platformatic/kafka';
 import { MeshError } from '../../model/errors.js';
 import type { Broker, BrokerPlace } from '../ports/index.js';
 import { Cluster, REQUEST_TIMEOUT_MS } from './cluster.js';
-import { EARLIEST, LATEST, offsetAt, Watches } from './offsets.js';
+import { EARLIEST, LATEST, offsetAt, READ_UNCOMMITTED, Watches } from './offsets.js';
 import { read } from './reader.js';
 import type { KafkaSettings } from './settings.js';
 import { acceptFramedSnappy } from './snappy.js';
@@ -25,8 +25,10 @@ export async function openKafka(settings: KafkaSettings, meshId: string): Promis
     return own?.topicId === place.topic.id && own.writer.lastEnd === end - 1 ? end - 1 : end;
   };
   const watches = new Watches(cluster, visibleEnd);
-  const locate = (place: BrokerPlace, timeMs: number) =>
-    cluster.insist(`find an offset of ${place.topic.name}`, () => offsetAt(cluster, place, timeMs));
+  const locate = (place: BrokerPlace, timeMs: number, isolation?: number) =>
+    cluster.insist(`find an offset of ${place.topic.name}`, () =>
+      offsetAt(cluster, place, timeMs, isolation),
+    );
 
   try {
     await cluster.insist('be reached', () => cluster.overview());
@@ -56,7 +58,8 @@ export async function openKafka(settings: KafkaSettings, meshId: string): Promis
       );
       const id = randomUUID();
       writers.set(keyOf(place), { id, topicId: place.topic.id, writer });
-      return { ...terms, writer: id };
+      const { offset: endOffset } = await locate(place, LATEST, READ_UNCOMMITTED);
+      return { ...terms, writer: id, endOffset };
     },
     async append(place, id, records) {
       const own = writers.get(keyOf(place));

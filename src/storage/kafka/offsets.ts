@@ -7,6 +7,7 @@ import type { Cluster } from './cluster.js';
 import { notYet } from './refusals.js';
 
 export const READ_COMMITTED = 1;
+export const READ_UNCOMMITTED = 0;
 export const LATEST = -1;
 export const EARLIEST = -2;
 const A_CLIENT = -1;
@@ -19,6 +20,7 @@ async function listOffsets(
   leader: Address,
   places: readonly BrokerPlace[],
   timeMs: number,
+  isolation = READ_COMMITTED,
 ) {
   const topics = Array.from(
     groupBy(places, ({ topic }) => topic.name),
@@ -32,13 +34,19 @@ async function listOffsets(
     }),
   );
   return cluster.to('offsets', leader, (connection) =>
-    listOffsetsV7.api.async(connection, A_CLIENT, READ_COMMITTED, topics),
+    listOffsetsV7.api.async(connection, A_CLIENT, isolation, topics),
   );
 }
 
 /** The offset is -1 if no record is that late. */
-export async function offsetAt(cluster: Cluster, place: BrokerPlace, timeMs: number) {
-  const { topics } = await listOffsets(cluster, await cluster.leaderOf(place), [place], timeMs);
+export async function offsetAt(
+  cluster: Cluster,
+  place: BrokerPlace,
+  timeMs: number,
+  isolation?: number,
+) {
+  const leader = await cluster.leaderOf(place);
+  const { topics } = await listOffsets(cluster, leader, [place], timeMs, isolation);
   const found = topics[0]?.partitions[0];
   if (!found) throw notYet('it named no offset');
   return { offset: Number(found.offset), timeMs: Number(found.timestamp) };

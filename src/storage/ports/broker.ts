@@ -39,6 +39,8 @@ export interface BrokerClaim {
   /** Of one record's key, value and headers. */
   readonly recordBytesMax: number;
   readonly needsKeys: boolean;
+  /** Past every earlier append, if some of them may not be readable yet. */
+  readonly endOffset?: number;
 }
 
 export interface BrokerReceipt {

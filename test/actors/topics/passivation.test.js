@@ -69,7 +69,9 @@ t.test('drained lite topics, and deleted topics, leave nothing behind', async (t
   );
   const lite = (verb, name) => `/events/lite/${verb}?topic=chat&lite=${name}&timeoutMs=0`;
   for (const name of ['drained', 'kept']) await api.ok('POST', lite('publish', name), event(name));
-  t.has(await api.ok('GET', lite('poll', 'drained')), [{ id: 'drained' }]);
+  const { body, headers } = await api.request('GET', lite('poll', 'drained'));
+  t.has(body, [{ id: 'drained' }]);
+  await api.ok('GET', `${lite('poll', 'drained')}&after=${headers.get('actormesh-after')}`);
   t.strictSame(await api.ok('GET', lite('poll', 'unused')), []);
 
   const s = await scene(api);
@@ -82,5 +84,5 @@ t.test('drained lite topics, and deleted topics, leave nothing behind', async (t
   await eventually(() => spy.claimed().every(isKept), 'all others to be forgotten');
   await server.close();
   const rows = await rowsIn(data, ['log', 'log-heads', 'state', 'state-heads', 'wakes']);
-  t.strictSame(rows, { log: 1, 'log-heads': 1, state: 0, 'state-heads': 1, wakes: 1 });
+  t.strictSame(rows, { log: 1, 'log-heads': 1, state: 1, 'state-heads': 1, wakes: 1 });
 });

@@ -20,6 +20,10 @@ export class Process {
     return Math.floor(START_MS + this.#world.nowMs + this.#skewMs);
   }
 
+  uptimeMs() {
+    return this.#world.nowMs + this.#skewMs;
+  }
+
   /** Like Node's timers, it takes at least a millisecond and is a little late. */
   after(delayMs, run) {
     if (delayMs === Infinity) return () => undefined;

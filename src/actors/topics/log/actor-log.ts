@@ -1,5 +1,4 @@
 import { sum } from '../../../model/collections.js';
-import type { Limits } from '../../../model/limits.js';
 import type { Position } from '../../../model/topic.js';
 import type { LogExtent, LogQuery, StateChange } from '../../../storage/ports/index.js';
 import { incompleteRead } from '../../../storage/ports/log-read.js';
@@ -11,7 +10,9 @@ import type { EventCache } from './event-cache.js';
 import { LogReader } from './log-reader.js';
 import type { PartitionLog } from './partition-log.js';
 import { OpenRecord } from './record.js';
-import { loadRetryWindow, type RetryWindow } from './retry-window.js';
+import { RetryWindow, type WindowSetup } from './retry-window.js';
+
+type Setup = WindowSetup & { readonly cache: EventCache };
 
 /**
  * The log that an actor owns. Appends get their offsets at once, become readable when the turn
@@ -20,77 +21,46 @@ import { loadRetryWindow, type RetryWindow } from './retry-window.js';
 export class ActorLog implements PartitionLog {
   readonly isDense = true;
   readonly reader: LogReader;
+  readonly retries: RetryWindow;
   readonly #context: ActorContext;
-  readonly #limits: Limits;
   #extent: LogExtent;
   #unsealed: EventBatch[] = [];
   #unsealedEvents = 0;
-  #retries: RetryWindow | undefined;
 
-  private constructor(context: ActorContext, limits: Limits, cache: EventCache, extent: LogExtent) {
+  private constructor(context: ActorContext, setup: Setup, extent: LogExtent) {
     this.#context = context;
-    this.#limits = limits;
     this.#extent = extent;
-    this.reader = new LogReader(context, cache, () => this.#extent);
+    this.reader = new LogReader(context, setup.cache, () => this.#extent);
+    this.retries = new RetryWindow(context, this, setup);
   }
 
-  static async claim(
-    context: ActorContext,
-    { limits, cache }: { limits: Limits; cache: EventCache },
-  ): Promise<ActorLog> {
-    return new ActorLog(context, limits, cache, await context.storage.log.claim(context.fence));
+  static async claim(context: ActorContext, setup: Setup): Promise<ActorLog> {
+    const log = new ActorLog(context, setup, await context.storage.log.claim(context.fence));
+    await log.retries.adopt();
+    return log;
   }
 
   get extent(): LogExtent {
     return this.#extent;
   }
 
-  async prepareToAppend(): Promise<void> {
-    this.#retries ??= await loadRetryWindow(
-      this,
-      this.#limits,
-      this.#context.clock.now(),
-      ({ note }) => !note,
-    );
+  async append(batches: readonly EventBatch[], keepRepeats = false): Promise<Appended> {
+    await this.#prepare(batches);
+    return this.#add(batches, keepRepeats);
   }
 
-  /** An event with a note is the mesh's own copy of another, and never counts as a retry. */
-  append(batches: readonly EventBatch[], keepRepeats = false): Appended {
-    const retries = this.#retries;
-    if (!retries) throw new Error('the log is not prepared');
-    const nowMs = this.#context.clock.now();
-    retries.forgetOld(nowMs);
-    const offsets: number[] = [];
-    const duplicates: number[] = [];
-    for (const batch of batches) {
-      const repeats = new Set<number>();
-      batch.table.notes.forEach((note, place) => {
-        const digest = digestAt(batch.table, place);
-        let offset = keepRepeats || note ? undefined : retries.find(digest);
-        if (offset === undefined) {
-          offset = this.#extent.endOffset + this.#unsealedEvents++;
-          if (!note) retries.add(digest, offset, nowMs);
-        } else {
-          repeats.add(place);
-          duplicates.push(offsets.length);
-        }
-        offsets.push(offset);
-      });
-      if (repeats.size === 0) this.#unsealed.push(batch);
-      else this.#unsealed.push(...toBatches(eventsOf(batch).filter((_, at) => !repeats.has(at))));
-    }
-    return { offsets, duplicates };
-  }
-
-  appendLetters(letters: readonly Letter<readonly IncomingEvent[]>[]): void {
-    for (const letter of letters)
-      if (this.#context.acceptLetter(letter)) this.append(toBatches(letter.body));
+  async appendLetters(letters: readonly Letter<readonly IncomingEvent[]>[]): Promise<void> {
+    const bodies = letters.map(({ body }) => toBatches(body));
+    await this.#prepare(bodies.flat());
+    letters.forEach((letter, place) => {
+      if (this.#context.acceptLetter(letter)) this.#add(bodies[place] ?? [], false);
+    });
   }
 
   /** If there were any appends, it returns the commit that stores them. */
   seal(): TurnEnd['commit'] {
     const { clock, storage, fence } = this.#context;
-    this.#retries?.forgetOld(clock.now());
+    this.retries.endTurn();
     if (this.#unsealed.length === 0) return undefined;
     const before = this.#extent;
     const timeMs = Math.max(clock.now(), before.newestMs);
@@ -136,15 +106,48 @@ export class ActorLog implements PartitionLog {
   }
 
   async trim(beforeOffset: number): Promise<void> {
+    await this.retries.beforeTrim(beforeOffset);
     this.#extent = await this.#context.storage.log.trim(this.#context.fence, beforeOffset);
     this.reader.forgetBefore(this.#extent.firstOffset);
   }
 
-  destroy(): Promise<void> {
-    return this.#context.storage.log.destroy(this.#context.fence);
+  async destroy(): Promise<void> {
+    await this.retries.destroy();
+    await this.#context.storage.log.destroy(this.#context.fence);
   }
 
   dispose(): void {
     this.reader.dispose();
+    this.retries.dispose();
+  }
+
+  #prepare(batches: readonly EventBatch[]): Promise<void> {
+    const digests: number[] = [];
+    for (const { table } of batches) for (const half of table.digests) digests.push(half);
+    return this.retries.prepare(digests, this.#unsealedEvents === 0);
+  }
+
+  /** An event with a note is the mesh's own copy of another, and never counts as a retry. */
+  #add(batches: readonly EventBatch[], keepRepeats: boolean): Appended {
+    const offsets: number[] = [];
+    const duplicates: number[] = [];
+    for (const batch of batches) {
+      const repeats = new Set<number>();
+      batch.table.notes.forEach((note, place) => {
+        const digest = digestAt(batch.table, place);
+        let offset = keepRepeats || note ? undefined : this.retries.find(digest);
+        if (offset === undefined) {
+          offset = this.#extent.endOffset + this.#unsealedEvents++;
+          if (!note) this.retries.add(digest, offset, batch.table.lengths[place] ?? 0);
+        } else {
+          repeats.add(place);
+          duplicates.push(offsets.length);
+        }
+        offsets.push(offset);
+      });
+      if (repeats.size === 0) this.#unsealed.push(batch);
+      else this.#unsealed.push(...toBatches(eventsOf(batch).filter((_, at) => !repeats.has(at))));
+    }
+    return { offsets, duplicates };
   }
 }

@@ -22,16 +22,19 @@ import { brokerOf } from './broker-of.js';
 import { type EventBatch, eventsOf, type NotedEvent } from './batch.js';
 import { toRecord } from './broker-binding.js';
 import { BrokerEvent, BrokerReader, type Stretch, stretchOf } from './broker-reader.js';
+import { findWritten, isInDoubt, noteAttempt } from './letters-in-doubt.js';
 import type { PartitionLog } from './partition-log.js';
-import { loadRetryWindow, type RetryWindow } from './retry-window.js';
+import { RetryWindow } from './retry-window.js';
 
 const WATCH_MS = 10_000;
 const WATCH_RETRY_MS = 500;
 /** The end counts as known for this long after a watch, which is soon followed by the next. */
 const FRESH_MS = 100;
+/** A publish waits this long for another producer's transaction, which is usually brief. */
+const TRANSACTION_WAIT_MS = 1000;
 const COUNT_PARTITIONS_MS = 60_000;
 
-type Setup = Pick<TopicsSetup, 'limits' | 'cache' | 'catalog'>;
+type Setup = Pick<TopicsSetup, 'limits' | 'cache' | 'windowMemory' | 'catalog'>;
 
 /** An event of this turn, and the answers that are waiting for its offset. */
 interface Unsealed {
@@ -47,12 +50,13 @@ interface Unsealed {
 export class BrokerLog implements PartitionLog {
   readonly isDense = false;
   readonly reader: BrokerReader;
+  readonly retries: RetryWindow;
   readonly #context: ActorContext;
   readonly #broker: ActorBroker;
   readonly #place: BrokerPlace;
   readonly #setup: Setup;
   #extent: LogExtent = { firstOffset: 0, endOffset: 0, bytes: 0, oldestMs: Infinity, newestMs: 0 };
-  #writing: { readonly claim: BrokerClaim; readonly retries: RetryWindow } | undefined;
+  #claim: BrokerClaim | undefined;
   #unsealed: Unsealed[] = [];
   readonly #unsealedByDigest = new Map<string, Unsealed>();
   /** Infinity during a watch. */
@@ -73,6 +77,7 @@ export class BrokerLog implements PartitionLog {
     this.reader = new BrokerReader(setup.cache, (offset, maxBytes) =>
       this.#fetch(offset, maxBytes),
     );
+    this.retries = new RetryWindow(context, this, setup);
   }
 
   static async open(context: ActorContext, place: BrokerPlace, setup: Setup): Promise<BrokerLog> {
@@ -85,44 +90,44 @@ export class BrokerLog implements PartitionLog {
     return this.#extent;
   }
 
-  async prepareToAppend(): Promise<void> {
-    if (this.#writing) return;
-    const { storage, fence, clock } = this.#context;
-    const claim = await this.#ask(() => this.#broker.claim(this.#place));
-    // The broker's last claim wins, whoever makes it. One that is made by a deposed owner stops here.
-    await storage.state.write(fence, { puts: [], deletes: [] });
-    this.#writing = {
-      claim,
-      retries: await loadRetryWindow(this, this.#setup.limits, clock.now(), () => true),
-    };
+  async append(batches: readonly EventBatch[], keepRepeats = false): Promise<Appended> {
+    const claim = await this.#claimed();
+    const entries = this.#checked(claim, batches.flatMap(eventsOf));
+    await this.#prepare(claim, entries);
+    return this.#add(entries, keepRepeats);
   }
 
-  append(batches: readonly EventBatch[], keepRepeats = false): Appended {
-    return this.#add(this.#checked(batches.flatMap(eventsOf)), keepRepeats);
-  }
-
-  /**
-   * A letter's stamp is stored after its events, so a crash between the two brings it again. Its
-   * events are then known as retries: a dead letter or a replay by the stamp itself.
-   */
-  appendLetters(letters: readonly Letter<readonly IncomingEvent[]>[]): void {
-    const stamped = letters.map(({ sender, sequence, body }) =>
-      body.map((event, place) =>
+  async appendLetters(letters: readonly Letter<readonly IncomingEvent[]>[]): Promise<void> {
+    const context = this.#context;
+    const claim = await this.#claimed();
+    // A dead letter or a replay is known by its stamp, since its event may have many.
+    const stamped = letters.map(({ sender, sequence, body }) => ({
+      sender,
+      sequence,
+      body: body.map((event, place) =>
         event.note ? { ...event, digest: digestOf(`${sender} ${sequence} ${place}`) } : event,
       ),
-    );
+    }));
     // This code has the courier set the letter aside.
-    const checked = stamped.map((events) => this.#checked(events, 'INTERNAL'));
+    const checked = stamped.map(({ body }) => this.#checked(claim, body, 'INTERNAL'));
+    const doubted = stamped.filter((letter) => isInDoubt(context, letter));
+    await (doubted.length > 0 ? this.#seeEarlierWrites(claim) : this.refresh(false));
+    const written = await findWritten(context, this, doubted);
+    await this.#prepare(claim, checked.flat());
+    await noteAttempt(context, this, letters);
     letters.forEach((letter, place) => {
-      if (this.#context.acceptLetter(letter)) this.#add(checked[place] ?? [], false);
+      const unwritten = checked[place]?.filter(
+        ({ event }) => written.get(event.digest) === undefined,
+      );
+      if (context.acceptLetter(letter)) this.#add(unwritten ?? [], false);
     });
   }
 
   async seal(): Promise<undefined> {
-    this.#writing?.retries.forgetOld(this.#context.clock.now());
     this.#failure = undefined;
     this.#grow(this.#watchedEnd);
     await this.#write();
+    this.retries.endTurn();
     // Retention has no time to wait for until it knows of an event, and others write them too.
     if (this.#extent.oldestMs === Infinity && this.#extent.endOffset > this.#searchedEnd)
       await this.#findOldest();
@@ -131,18 +136,17 @@ export class BrokerLog implements PartitionLog {
   async #write(): Promise<void> {
     const unsealed = this.#unsealed.splice(0);
     this.#unsealedByDigest.clear();
-    if (!this.#writing || unsealed.length === 0) return;
-    const { claim, retries } = this.#writing;
+    if (!this.#claim || unsealed.length === 0) return;
     const { offsets, aloneFrom } = await this.#broker.append(
       this.#place,
-      claim.writer,
+      this.#claim.writer,
       unsealed.map(({ record }) => record),
     );
 
     const events = unsealed.map(({ event, record, answers }, place) => {
       const offset = offsets[place] ?? NaN;
       for (const [own, at] of answers) own[at] = offset;
-      retries.add(event.digest, offset, record.timeMs);
+      if (!event.note) this.retries.add(event.digest, offset, event.json.length);
       this.#lastWriteMs = record.timeMs;
       return new BrokerEvent(event, offset, record.timeMs);
     });
@@ -193,6 +197,7 @@ export class BrokerLog implements PartitionLog {
   async trim(beforeOffset: number): Promise<void> {
     const { storage, fence } = this.#context;
     assert(this.#isTrimmed, 'only the broker may trim this log');
+    await this.retries.beforeTrim(beforeOffset);
     await storage.state.write(fence, { puts: [], deletes: [] });
     await this.#broker.trim(this.#place, beforeOffset);
     this.#shrink(beforeOffset);
@@ -201,21 +206,57 @@ export class BrokerLog implements PartitionLog {
 
   /** The broker's topic is deleted as a whole, by the actor of the topic. */
   destroy(): Promise<void> {
-    return Promise.resolve();
+    return this.retries.destroy();
   }
 
   dispose(): void {
     this.#isDisposed = true;
     this.reader.dispose();
+    this.retries.dispose();
   }
 
   get #isTrimmed(): boolean {
     return !this.#place.topic.isAttached && this.#broker.capabilities.trims;
   }
 
-  #checked(events: readonly NotedEvent[], code?: 'INTERNAL'): Unsealed[] {
-    assert(this.#writing, 'the log is not prepared');
-    const { recordBytesMax, needsKeys } = this.#writing.claim;
+  /** Only a log that is written to pays for a claim. */
+  async #claimed(): Promise<BrokerClaim> {
+    if (this.#claim) return this.#claim;
+    const { storage, fence } = this.#context;
+    const claim = await this.#ask(() => this.#broker.claim(this.#place));
+    // The broker's last claim wins, whoever makes it. One that is made by a deposed owner stops here.
+    await storage.state.write(fence, { puts: [], deletes: [] });
+    await this.retries.adopt();
+    return (this.#claim = claim);
+  }
+
+  /** Another producer's open transaction may hide what the last owner wrote. */
+  async #seeEarlierWrites({ endOffset = 0 }: BrokerClaim): Promise<void> {
+    await this.#askExtent();
+    if (this.#extent.endOffset >= endOffset) return;
+    await this.#ask(async () => {
+      this.#grow(await this.#broker.watch(this.#place, endOffset - 1, TRANSACTION_WAIT_MS));
+      if (this.#extent.endOffset >= endOffset) return;
+      throw new MeshError(
+        'UNAVAILABLE',
+        "another producer's open transaction hides the latest events, so a retry cannot be told from a new event; try again",
+      );
+    });
+  }
+
+  async #prepare(claim: BrokerClaim, entries: readonly Unsealed[]): Promise<void> {
+    if (this.retries.mustRead) await this.#seeEarlierWrites(claim);
+    await this.retries.prepare(
+      entries.flatMap(({ event }) => event.digest),
+      true,
+    );
+  }
+
+  #checked(
+    { recordBytesMax, needsKeys }: BrokerClaim,
+    events: readonly NotedEvent[],
+    code?: 'INTERNAL',
+  ): Unsealed[] {
     const nowMs = Math.floor(this.#context.clock.now());
     return events.map((event) => {
       const record = toRecord(event, nowMs);
@@ -240,7 +281,7 @@ export class BrokerLog implements PartitionLog {
     entries.forEach((entry, place) => {
       const { digest } = entry.event;
       const name = `${digest[0]} ${digest[1]}`;
-      const stored = keepRepeats ? undefined : this.#writing?.retries.find(digest);
+      const stored = keepRepeats ? undefined : this.retries.find(digest);
       const first = keepRepeats ? undefined : this.#unsealedByDigest.get(name);
       offsets.push(stored ?? NaN);
       if (stored === undefined) (first ?? entry).answers.push([offsets, place]);

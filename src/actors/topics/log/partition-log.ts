@@ -7,6 +7,7 @@ import type { TurnEnd } from '../../runtime/actor.js';
 import type { Letter } from '../../runtime/mail.js';
 import type { Appended, IncomingEvent } from '../protocol.js';
 import type { EventBatch, Note } from './batch.js';
+import type { RetryWindow } from './retry-window.js';
 
 /** An event at its place in a log. */
 export interface LoggedEvent {
@@ -46,13 +47,13 @@ export interface PartitionLog {
   /** What can be read. */
   readonly extent: LogExtent;
   readonly reader: Reader;
+  /** Its owner must begin a turn with `expire` if it `hasExpired`, and wake by its `wakeAtMs`. */
+  readonly retries: Pick<RetryWindow, 'firstOffset' | 'hasExpired' | 'expire' | 'wakeAtMs'>;
 
-  /** Must have resolved before an append. Only a log that is written to pays for it. */
-  prepareToAppend(): Promise<void>;
   /** The offsets in the result are final only after `seal`. */
-  append(batches: readonly EventBatch[], keepRepeats?: boolean): Appended;
+  append(batches: readonly EventBatch[], keepRepeats?: boolean): Promise<Appended>;
   /** Throws, having changed nothing, if the log cannot take them. */
-  appendLetters(letters: readonly Letter<readonly IncomingEvent[]>[]): void;
+  appendLetters(letters: readonly Letter<readonly IncomingEvent[]>[]): Promise<void>;
   /** Makes the turn's appends readable. It may give the commit that stores them with the state. */
   seal(): TurnEnd['commit'] | Promise<undefined>;
 

@@ -84,16 +84,13 @@ export class Partition implements Actor<PartitionProtocol> {
 
   readonly handlers: Handlers<PartitionProtocol> = {
     append: async ({ batches, keepRepeats, chain }) => {
-      await this.#liveLog().prepareToAppend();
+      const log = this.#liveLog();
       if (chain) this.#chains.check(chain);
-      const appended = this.#log.append(batches, keepRepeats);
+      const appended = await log.append(batches, keepRepeats);
       if (chain) this.#chains.follow(chain);
       return appended;
     },
-    mail: async (letters) => {
-      await this.#liveLog().prepareToAppend();
-      this.#log.appendLetters(letters);
-    },
+    mail: (letters) => this.#liveLog().appendLetters(letters),
     pull: async (pull) => {
       const dispatcher = await this.#dispatcher(pull.subscription);
       if (this.#log.refresh) await this.#log.refresh(false);
@@ -154,6 +151,7 @@ export class Partition implements Actor<PartitionProtocol> {
   async beginTurn(): Promise<void> {
     this.#followCatalog();
     this.#noteLosses();
+    if (this.#log.retries.hasExpired) await this.#log.retries.expire();
     const dueAtMs = this.#topic ? this.#retention.dueAtMs(this.#topic) : Infinity;
     if (this.#context.clock.now() < dueAtMs) return;
     // A subscription that has just been confirmed holds the default retention back too.
@@ -174,7 +172,7 @@ export class Partition implements Actor<PartitionProtocol> {
 
     const framing = topic.framing ?? undefined;
     let nextTurnAtMs = await this.#tails.serve(nowMs, framing);
-    let wakeAtMs = this.#retention.dueAtMs(topic);
+    let wakeAtMs = Math.min(this.#retention.dueAtMs(topic), this.#log.retries.wakeAtMs);
     for (const dispatcher of this.#dispatchers.values()) {
       const next = await dispatcher.serve(nowMs, framing);
       nextTurnAtMs = Math.min(nextTurnAtMs, next.nextTurnAtMs);

@@ -1,8 +1,9 @@
 import t from 'tap';
 import { range } from '../../../../dist/src/model/collections.js';
 import { MeshError } from '../../../../dist/src/model/errors.js';
-import { rawConnection, requestBytes } from '../../../ingress/support.js';
+import { idsOf, rawConnection, requestBytes } from '../../../ingress/support.js';
 import { event } from '../../../support/api.js';
+import { persist } from '../../../support/cluster.js';
 import { memoryBroker } from '../../../support/memory-broker.js';
 import { startMesh } from '../../../support/mesh.js';
 import { eventually } from '../../../support/wait.js';
@@ -111,14 +112,75 @@ t.test('a publish that the topic refuses stops those pipelined behind it', async
   );
 });
 
-t.test('the markers of commits do not shorten the retry window', async (t) => {
+t.test('the retry window outlasts a restart', async (t) => {
   const topic = 'window';
-  const options = { workers: 1, runtime: { topicDefaults, limits: { retryEvents: 4 } } };
+  const options = { workers: 1, runtime: { topicDefaults } };
   const before = await startMesh(t, options, parts);
   for (const n of range(4)) await before.api.publish(topic, event(n));
   await before.server.close();
   const after = await startMesh(t, { ...options, data: before.data }, parts);
   t.has(await after.api.publish(topic, event(0)), { duplicate: true });
+});
+
+t.test('a retry is known if the broker stored it but its answer was lost', async (t) => {
+  const topic = 'unanswered';
+  await api.admin('PUT', `/topics/${topic}`, { partitions: 1 });
+  broker.append = async (...args) => {
+    broker.append = real.append;
+    await real.append(...args);
+    return away();
+  };
+  t.has(await persist(() => api.publish(topic, event(1))), { offset: 0, duplicate: true });
+});
+
+t.test(
+  'a dead letter or a local publish that comes again after the window is stored once',
+  async (t) => {
+    const runtime = { topicDefaults, limits: { retryWindowMs: 1 } };
+    const { api } = await startMesh(t, { workers: 1, runtime }, parts);
+    const topic = 'doubted';
+    const failed = new Set();
+    broker.append = async (place, ...rest) => {
+      const receipt = await real.append(place, ...rest);
+      if (failed.has(place.topic.name)) return receipt;
+      failed.add(place.topic.name);
+      return away();
+    };
+    await api.subscribe(topic, topic);
+    for (const id of ['a', 'b']) {
+      await api.publish(topic, event(id), { durability: 'local' });
+      const entries = await api.receive(topic, 1, { ack: false });
+      t.strictSame(idsOf(entries), [id]);
+      await api.nack(entries, { deadLetter: true });
+    }
+    // Letters keep their order, so any repeat of the first has come by the time of the second.
+    const dead = await eventually(async () => {
+      const { entries } = await persist(() => api.admin('GET', `/dead-letters?topic=${topic}`));
+      return idsOf(entries).includes('b') && entries;
+    });
+    t.strictSame([idsOf(dead), failed.size], [['a', 'b'], 2]);
+  },
+);
+
+t.test('a read that makes no progress is an outage, and not a lost event', async (t) => {
+  const topic = 'stalled';
+  const id = await api.subscribe(topic, topic);
+  await produce(topic, [{ value: 'a' }]);
+  await api.nack(await api.receive(topic, 1, { ack: false }), { release: true });
+  // This pushes it out of the cache.
+  await api.subscribe('filler', 'filler');
+  await produce(
+    'filler',
+    range(20).map(() => ({ value: 'x'.repeat(1_000_000) })),
+  );
+  await api.receive('filler', 20);
+  broker.read = async (place, offset) => {
+    broker.read = real.read;
+    return { records: [], nextOffset: offset, firstOffset: 0 };
+  };
+  t.match(await persist(() => api.receive(topic, 1)), [{ offset: 0 }]);
+  t.equal(broker.read, real.read);
+  t.has(await api.admin('GET', `/subscriptions/${id}`), { unreadable: 0 });
 });
 
 t.test('a note that is not whole is ignored', async (t) => {
