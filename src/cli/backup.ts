@@ -11,8 +11,8 @@ const dataOf = ({ data }: BackupOptions) =>
 
 export async function backup(target: string, options: BackupOptions): Promise<void> {
   const data = dataOf(options);
-  const manifest = await backUp(data, target, (metaKeys) => {
-    if (metaKeys.join() !== 'home') return;
+  const manifest = await backUp(data, target, ({ metaKeys }) => {
+    if (metaKeys().join() !== 'home') return;
     throw new Error(
       `${data} belongs to a cluster node, whose events are in NATS; see docs/operations.md`,
     );

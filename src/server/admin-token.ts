@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { readFile, rename, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import { makePrivate, PRIVATE } from '../storage/lmdb/files.js';
 
 export function adminTokenPath(folder: string): string {
   return join(folder, 'admin-token');
@@ -18,11 +19,12 @@ export async function readAdminToken(folder: string): Promise<string | undefined
 
 /** Whoever can read the data folder may administer the mesh, so the CLI needs no flag there. */
 export async function ensureAdminToken(folder: string): Promise<string> {
+  const path = adminTokenPath(folder);
+  await makePrivate(path);
   const existing = await readAdminToken(folder);
   if (existing) return existing;
   const token = randomBytes(24).toString('hex');
-  const path = adminTokenPath(folder);
-  await writeFile(`${path}.new`, `${token}\n`, { mode: 0o600, flush: true });
+  await writeFile(`${path}.new`, `${token}\n`, { mode: PRIVATE, flush: true });
   await rename(`${path}.new`, path);
   return token;
 }

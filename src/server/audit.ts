@@ -6,6 +6,7 @@ import { ignore } from '../model/async.js';
 import { MeshError, messageOf } from '../model/errors.js';
 import type { Logger } from '../model/logger.js';
 import type { AuditRecord, AuditSink } from '../security/gate/audit.js';
+import { makePrivate, PRIVATE } from '../storage/lmdb/files.js';
 import type { Settings } from './settings.js';
 
 /** What may wait for a slow disk. Past it records are lost, and counted. */
@@ -35,7 +36,9 @@ class AuditFile implements Audit {
   }
 
   async reopen(): Promise<void> {
-    const stream = createWriteStream(this.#path, { flags: 'a', mode: 0o600 });
+    // Such as /dev/stdout, which may lead to a file that is not ours.
+    if (!this.#path.startsWith('/dev/')) await makePrivate(this.#path);
+    const stream = createWriteStream(this.#path, { flags: 'a', mode: PRIVATE });
     await once(stream, 'open').catch((error: unknown) => {
       throw new MeshError(
         'INVALID_CONFIG',

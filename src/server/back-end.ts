@@ -6,6 +6,12 @@ import { defineFormat } from '../storage/ports/format.js';
 import type { MetaStore, Storage } from '../storage/ports/index.js';
 import { updateMeta } from '../storage/ports/meta-update.js';
 import type { Startup } from './foundation.js';
+import {
+  checkDefinitions,
+  withCheckedChanges,
+  withCheckedMeta,
+  withCheckedState,
+} from './stored-checks.js';
 
 const PORTS = ['meta', 'state', 'log'] as const;
 
@@ -32,6 +38,7 @@ export async function withBackEnd(
 ): Promise<Storage> {
   if (!backEnd) {
     checkSame(await bindingIn(builtIn.meta), undefined);
+    await checkDefinitions(builtIn.meta);
     return builtIn;
   }
   const { name } = backEnd;
@@ -42,8 +49,11 @@ export async function withBackEnd(
   const opened = await backEnd.open({ builtIn, logger, fail });
   onStop(() => opened.close?.());
   await bind(builtIn.meta, name, opened);
-  const { meta = builtIn.meta, state = builtIn.state, log = builtIn.log } = opened;
-  return { ...builtIn, meta, state, log };
+  const meta = opened.meta ? withCheckedMeta(opened.meta, BACK_END_KEY, fail) : builtIn.meta;
+  await checkDefinitions(meta);
+  const { state, log = builtIn.log } = opened;
+  if (!state) return { ...builtIn, meta, log };
+  return { ...builtIn, meta, state: withCheckedState(state), log: withCheckedChanges(log) };
 }
 
 async function bind(home: MetaStore, name: string, opened: OpenBackEnd): Promise<void> {

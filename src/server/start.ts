@@ -15,6 +15,7 @@ import type { AuditSink } from '../security/gate/audit.js';
 import { ONLY_OPERATORS } from '../security/gate/authenticator.js';
 import type { GateFilter } from '../security/gate/context.js';
 import type { QuotaManager } from '../security/gate/quotas.js';
+import type { BeforeUpgrade } from '../storage/lmdb/environment.js';
 import { openLmdbStorage } from '../storage/lmdb/index.js';
 import type { BackEnd } from '../storage/ports/back-end.js';
 import type { Storage } from '../storage/ports/index.js';
@@ -148,11 +149,14 @@ export async function start(
 
 async function openFoundation(startup: Beginning): Promise<Foundation> {
   const { data, nats } = startup.settings.storage;
-  const local = await openLmdbStorage(data);
-  startup.onStop(() => local.close());
-  if (nats.servers.length === 0) return embed({ ...startup, local });
+  async function openLocal(beforeUpgrade?: BeforeUpgrade): Promise<Storage> {
+    const local = await openLmdbStorage(data, beforeUpgrade);
+    startup.onStop(() => local.close());
+    return local;
+  }
+  if (nats.servers.length === 0) return embed({ ...startup, local: await openLocal() });
   const { joinCluster } = await import('./cluster.js');
-  return joinCluster({ ...startup, local });
+  return joinCluster(startup, openLocal);
 }
 
 async function openTelemetry({ settings, logger, onStop }: Beginning, nodeId: string) {

@@ -3,8 +3,8 @@ import { packBriefly, unpack } from '../model/msgpack.js';
 import type { Bus } from './bus.js';
 import type { Envelope, Link } from './link.js';
 
-/** The versions of the messages between nodes that this release can read. It writes the first. */
-export const WIRE_VERSIONS: readonly number[] = [1];
+/** Of the messages between nodes. All nodes of a cluster have the same. */
+export const WIRE_VERSION = 2;
 
 // A frame is: the version (1 byte), its kind (1), the sender's boot id (16), its serial on this
 // link (6, big-endian), and then a piece of a MessagePack list of envelopes.
@@ -85,7 +85,7 @@ class BusLink implements LossyLink {
 
   #publish(kind: number, piece: Uint8Array): void {
     const frame = Buffer.allocUnsafe(HEADER_BYTES + piece.length);
-    frame.writeUInt8(WIRE_VERSIONS[0] ?? 0, 0);
+    frame.writeUInt8(WIRE_VERSION, 0);
     frame.writeUInt8(kind, 1);
     frame.write(this.#self, 2, 16, 'latin1');
     frame.writeUIntBE(++this.#sent, 18, 6);
@@ -109,7 +109,7 @@ export class BusLinks {
     };
     this.close = bus.subscribe(subjectOf(self), (bytes) => {
       const frame = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
-      if (frame.length < HEADER_BYTES || !WIRE_VERSIONS.includes(frame.readUInt8(0))) return;
+      if (frame.length < HEADER_BYTES || frame.readUInt8(0) !== WIRE_VERSION) return;
       this.#linkTo(frame.toString('latin1', 2, 18)).accept(frame);
     });
   }

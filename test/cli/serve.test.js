@@ -121,10 +121,12 @@ t.test('a signal ends a start that is waiting for NATS', async (t) => {
 });
 
 t.test('a data file that cannot be opened is named', async (t) => {
-  for (const name of ['mesh.mdb', 'owner.mdb']) {
-    const data = dirname(scratchFile(name, 'not a database\n'.repeat(10_000)));
-    failsWith(t, await refused('--data', data), `cannot open ${join(data, name)}: MDB_INVALID`);
-  }
+  const path = scratchFile('mesh.mdb', 'not a database\n'.repeat(10_000));
+  failsWith(
+    t,
+    await refused('--data', dirname(path)),
+    `${path} is damaged: it is not an LMDB file`,
+  );
 });
 
 t.test('a newer data format is refused', async (t) => {

@@ -6,6 +6,7 @@ import { event } from '../support/api.js';
 import { scratchFolder } from '../support/folders.js';
 import { startMesh } from '../support/mesh.js';
 import { WriteGate } from '../support/storage.js';
+import { eventually } from '../support/wait.js';
 
 const backEndOf = (ports, name = 'memory') => ({ name, open: async () => ports });
 
@@ -85,4 +86,56 @@ t.test("a back end's outage is a 503, and its failure stops the server", async (
   fail(cause);
   t.equal(await server.closed, cause);
   t.equal(closes, 1);
+});
+
+/** A meta store that gives out its entries as `change` makes them. */
+function showing(meta, change) {
+  return {
+    get: (key) => meta.get(key).then((entry) => entry && change(entry)),
+    list: async (prefix) => (await meta.list(prefix)).map(change),
+    watch: (prefix, onChange) =>
+      meta.watch(prefix, (own) => onChange(own.value ? change(own) : own)),
+    compareAndSet: (...args) => meta.compareAndSet(...args),
+    sync: () => meta.sync(),
+  };
+}
+
+t.test("a flipped bit in a back end's definition, or in its key, stops the start", async (t) => {
+  const { meta } = memoryStorage();
+  const data = await leaveMesh(t, backEndOf({ meta }));
+  for (const damage of [
+    (entry) => ({
+      ...entry,
+      value: Buffer.from(entry.value).map((byte, at) => byte ^ (at === 30)),
+    }),
+    (entry) => ({ ...entry, key: entry.key.replace('s', 'r') }),
+  ]) {
+    const change = (entry) => (entry.key.startsWith('subscription/') ? damage(entry) : entry);
+    await t.rejects(start(t, data, backEndOf({ meta: showing(meta, change) })), {
+      code: 'RECORD_UNREADABLE',
+      message: /definition ".ubscription\/default\/.* is damaged.*backup/,
+    });
+  }
+  t.strictSame(await waitingIn(t, data, backEndOf({ meta })), ['kept']);
+});
+
+t.test("a flipped bit in the key of a back end's state is an error, not a new start", async (t) => {
+  const ports = memoryStorage();
+  const { server, api, data } = await start(t, scratchFolder(), backEndOf(ports));
+  await api.admin('PUT', '/topics/orders', { partitions: 1 });
+  await api.subscribe('reader', 'orders');
+  await api.publish('orders', event('acked'));
+  await api.receive('reader', 1);
+  await server.close();
+
+  const claim = ports.state.claim.bind(ports.state);
+  ports.state.claim = async (fence) => {
+    const { entries, wakeAtMs } = await claim(fence);
+    const renamed = entries.map(([key, value]) => [key.replace('cursor/', 'bursor/'), value]);
+    return { entries: renamed, wakeAtMs };
+  };
+  const again = await start(t, data, backEndOf(ports));
+  await t.rejects(again.api.publish('orders', event('next')), { status: 503 });
+  const isReport = (log) => log.level === 50 && /bursor.*is damaged/.test(JSON.stringify(log));
+  await t.resolves(eventually(() => again.logs.some(isReport)));
 });

@@ -1,6 +1,7 @@
 import { backoffMs, type Clock, sleep } from '../../model/clock.js';
 import { hasCode } from '../../model/errors.js';
 import { causeOf, type Logger } from '../../model/logger.js';
+import { UNREADABLE } from '../../storage/ports/format.js';
 import type { Mailbox, MailboxEntry } from '../../storage/ports/index.js';
 import type { Send } from './address.js';
 import { type AddressedLetter, letterFormat } from './mail.js';
@@ -11,7 +12,7 @@ const RETRY_MS = 20;
 const RETRY_MS_MAX = 1000;
 /** Crashes in a row that a letter may cause on its own before it is set aside. */
 const CRASHES_MAX = 4;
-const CRASH_CODES = ['INTERNAL', 'WORKER_LOST', 'FORMAT_TOO_NEW', 'RECORD_UNREADABLE'] as const;
+const CRASH_CODES = ['INTERNAL', 'WORKER_LOST', ...UNREADABLE] as const;
 /** No actor's address, so nothing is forwarded from here. */
 const SET_ASIDE = 'set-aside';
 
@@ -104,7 +105,8 @@ export class Courier {
           if (removedThrough < suspectThrough) crashes += 1;
           else suspectThrough = last.position;
         }
-        if (++failures === 1) logger.warn({ target, cause: causeOf(error) }, 'mail is delayed');
+        const level = hasCode(error, ...UNREADABLE) ? 'error' : 'warn';
+        if (++failures === 1) logger[level]({ target, cause: causeOf(error) }, 'mail is delayed');
         await sleep(clock, backoffMs(failures, RETRY_MS, RETRY_MS_MAX), signal);
       }
       round.hasMore = true;

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import { Condition, ignore } from '../../model/async.js';
 import { type Cancel, type Clock, sleep } from '../../model/clock.js';
 import { MeshError } from '../../model/errors.js';
@@ -14,6 +15,9 @@ const DEAF_AFTER_BEATS = 3;
 const GRACE_FACTOR_MAX = 8;
 /** Beats in good standing after which that is forgotten, and of silence after which the node is. */
 const MEMORY_BEATS = 40 * GRACE_BEATS;
+
+/** Several beats of a node with the default grace period, whatever this one's is. */
+const LISTEN_MS_MIN = 2000;
 
 /** JSON, and only ever added to: any two releases must be able to read each other's. */
 interface Heartbeat extends Omit<Member, 'state'> {
@@ -42,6 +46,7 @@ export interface HeartbeatOptions {
 }
 
 const utf8 = new TextDecoder();
+const parseBeat = (bytes: Uint8Array) => JSON.parse(utf8.decode(bytes)) as Heartbeat;
 
 /**
  * Liveness by heartbeats over the bus, which keeps flowing while storage holds an election.
@@ -56,6 +61,8 @@ export class HeartbeatMembership implements Membership {
   readonly #lossListeners: ((boot: string) => void)[] = [];
   readonly #changed: Condition;
   readonly #unsubscribe: () => void;
+  /** Set once a node of a release with other formats has been heard. */
+  #mismatch: MeshError | undefined;
   #cancelBeat: Cancel = ignore;
   #wish: Member['state'] | 'left' = 'joining';
   #outages: number;
@@ -72,7 +79,7 @@ export class HeartbeatMembership implements Membership {
     this.#outages = bus.outages;
     this.#changed = new Condition(clock);
     this.#unsubscribe = bus.subscribe(SUBJECT, (bytes) => {
-      const beat = JSON.parse(utf8.decode(bytes)) as Heartbeat;
+      const beat = parseBeat(bytes);
       if (beat.boot === self.boot) this.#hearSelf();
       else this.#hearOther(beat);
     });
@@ -94,7 +101,13 @@ export class HeartbeatMembership implements Membership {
 
   async join(): Promise<void> {
     while (!this.canJudge && this.#wish === 'joining') await this.#changed.wait(Infinity);
-    for (const other of this.members().slice(1)) checkCompatible(this.self, other);
+    if (this.#mismatch) throw this.#mismatch;
+    if (this.members().some(({ id, boot }) => id === this.self.id && boot !== this.self.boot)) {
+      throw new MeshError(
+        'CANNOT_JOIN',
+        `a node with the id ${this.self.id} is running; give each its own --node-id`,
+      );
+    }
     if (this.#wish === 'joining') this.#become('active');
   }
 
@@ -179,6 +192,17 @@ export class HeartbeatMembership implements Membership {
     const known = this.#others.get(identity.boot);
     if (state === 'left' && known?.isAlive) this.#lose(known, 'has left');
     if (state === 'left' || state === 'deaf') return;
+    const mismatch = known ? undefined : mismatchOf(this.self.formats, identity);
+    if (mismatch) {
+      // It is no member, so it is given no shard and no message.
+      if (!this.#mismatch)
+        this.#options.logger.error(
+          { cause: mismatch.message },
+          'a node of another release is here',
+        );
+      this.#mismatch = mismatch;
+      return;
+    }
 
     const member = { ...identity, state };
     const other = known ?? {
@@ -221,19 +245,40 @@ export class HeartbeatMembership implements Membership {
   }
 }
 
-function checkCompatible(self: Omit<Member, 'state'>, other: Member): void {
-  if (other.id === self.id) {
-    throw new MeshError(
-      'CANNOT_JOIN',
-      `a node with the id ${self.id} is running; give each its own --node-id`,
-    );
-  }
-  for (const [format, ours] of Object.entries(self.formats ?? {})) {
-    const theirs = other.formats?.[format];
-    if (!theirs || (ours.includes(theirs[0] ?? 0) && theirs.includes(ours[0] ?? 0))) continue;
-    throw new MeshError(
-      'CANNOT_JOIN',
-      `node ${other.id} (actormesh ${other.version ?? '?'}) speaks ${format} versions ${theirs.join(', ')}, and this one ${ours.join(', ')}; upgrade through a release that speaks both`,
-    );
-  }
+/**
+ * Listens without a word of its own, and rejects if it hears a node with other formats. A node
+ * does this before it changes anything that such a node still needs.
+ */
+export async function checkNoOtherRelease(
+  formats: Member['formats'],
+  { bus, clock, graceMs }: Pick<HeartbeatOptions, 'bus' | 'clock' | 'graceMs'>,
+): Promise<void> {
+  const heard: MeshError[] = [];
+  const unsubscribe = bus.subscribe(SUBJECT, (bytes) => {
+    const beat = parseBeat(bytes);
+    const mismatch = beat.state === 'left' ? undefined : mismatchOf(formats, beat);
+    if (mismatch) heard.push(mismatch);
+  });
+  const { outages } = bus;
+  await sleep(clock, Math.max(graceMs, LISTEN_MS_MIN));
+  unsubscribe();
+  if (heard[0]) throw heard[0];
+  if (bus.outages === outages) return;
+  throw new MeshError(
+    'CANNOT_JOIN',
+    'NATS was lost while this node listened for nodes of an earlier release; start it again',
+  );
+}
+
+function mismatchOf(ours: Member['formats'], other: Omit<Member, 'state'>): MeshError | undefined {
+  if (isDeepStrictEqual(ours, other.formats)) return undefined;
+  const [theirs, own] = [other.formats, ours].map((formats = {}) =>
+    Object.entries(formats)
+      .map(([name, versions]) => `${name} ${versions.join('/')}`)
+      .join(', '),
+  );
+  return new MeshError(
+    'CANNOT_JOIN',
+    `node ${other.id} runs another release of actormesh (${theirs ?? ''}; this one has ${own ?? ''}), and the two cannot share a cluster; stop all nodes of the earlier release, then start those of the later one`,
+  );
 }

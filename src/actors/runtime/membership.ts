@@ -11,7 +11,7 @@ export interface Member extends Identity {
   readonly state: 'joining' | 'active' | 'draining';
   /** The release that it runs. */
   readonly version?: string;
-  /** For each shared format, the versions that it can read. It writes the first. */
+  /** The versions of what nodes share. Only nodes with the same ones work together. */
   readonly formats?: Readonly<Record<string, readonly number[]>>;
 }
 

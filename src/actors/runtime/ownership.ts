@@ -1,9 +1,10 @@
 import { ignore } from '../../model/async.js';
 import { Alarm, type Clock } from '../../model/clock.js';
 import { range } from '../../model/collections.js';
+import { hasCode } from '../../model/errors.js';
 import { causeOf, type Logger } from '../../model/logger.js';
 import type { Meter } from '../../model/meter.js';
-import { defineFormat } from '../../storage/ports/format.js';
+import { defineFormat, UNREADABLE } from '../../storage/ports/format.js';
 import type { MetaChange, MetaStore } from '../../storage/ports/index.js';
 import type { Peer } from '../../transport/peer.js';
 import type { Membership } from './membership.js';
@@ -142,7 +143,8 @@ export class Ownership {
         onChange();
       },
       (error: unknown) => {
-        logger.debug({ shard: view.shard, cause: causeOf(error) }, 'cannot move a shard yet');
+        const level = hasCode(error, ...UNREADABLE) ? 'error' : 'debug';
+        logger[level]({ shard: view.shard, cause: causeOf(error) }, 'cannot move a shard yet');
         view.busy = false;
         this.#retryBy(clock.now() + RETRY_MS);
       },

@@ -1,7 +1,9 @@
 import assert from 'node:assert/strict';
 import { settlesWithin } from '../../model/async.js';
 import { Alarm } from '../../model/clock.js';
+import { hasCode } from '../../model/errors.js';
 import { causeOf } from '../../model/logger.js';
+import { UNREADABLE } from '../../storage/ports/format.js';
 import type { Wake } from '../../storage/ports/index.js';
 import type { ActorKind, Surroundings } from './actor.js';
 import { parseAddress } from './address.js';
@@ -117,7 +119,8 @@ export class Shard {
         after = page.at(-1);
       }
     } catch (error) {
-      logger.debug({ shard: this.#shard, cause: causeOf(error) }, 'cannot read the wake index');
+      const level = hasCode(error, ...UNREADABLE) ? 'error' : 'debug';
+      logger[level]({ shard: this.#shard, cause: causeOf(error) }, 'cannot read the wake index');
       this.#expectWake(clock.now() + SCAN_RETRY_MS);
     }
   }

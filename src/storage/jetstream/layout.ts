@@ -8,7 +8,7 @@ import { callApi, failureOf, persist, REASON } from './api.js';
 import { Stream } from './stream.js';
 
 /** The streams and their subjects. The messages in them carry versions of their own. */
-export const LAYOUT_VERSION = 1;
+export const LAYOUT_VERSION = 2;
 
 const CREATE_TIMEOUT_MS = 5000;
 
@@ -18,6 +18,8 @@ export interface LayoutSettings {
   readonly replicas?: number;
   /** How many streams the actors are spread over. It cannot change. */
   readonly streams: number;
+  /** Is awaited before the streams of an earlier release are changed. If it rejects, none is. */
+  readonly beforeUpgrade?: () => Promise<void>;
 }
 
 /** As much of a stream's configuration as is read back. No limit is 0 or -1. */
@@ -92,6 +94,12 @@ export async function openLayout(
         `storage.nats.streams is ${settings.streams}, but this mesh was created with ${found.actormesh_streams ?? 'none'}`,
       );
     }
+    // Layout 2 has checksums in its messages. Marking the stream keeps earlier releases out of it.
+    if (Number(found.actormesh_layout) < LAYOUT_VERSION) {
+      await settings.beforeUpgrade?.();
+      const marked = { ...stored, metadata: { ...found, ...metadata } };
+      await persist(() => updateStream(nats, marked), deadlineMs);
+    }
     return { stream: new Stream(nats, name, onLoss), subject };
   }
 
@@ -123,6 +131,11 @@ async function ensureStream(nats: Nats, config: { name: string }): Promise<Strea
     throw new MeshError('CANNOT_JOIN', `${error.description}; start nats-server with -js`);
   }
   throw failureOf(error);
+}
+
+async function updateStream(nats: Nats, config: StreamConfig): Promise<void> {
+  const { error } = await callApi(nats, `STREAM.UPDATE.${config.name}`, config, CREATE_TIMEOUT_MS);
+  if (error) throw failureOf(error);
 }
 
 /** Somebody may have given the stream a limit since it was created. */

@@ -1,6 +1,6 @@
 import { ignore } from '../../model/async.js';
 import { systemClock as clock } from '../../model/clock.js';
-import { MeshError } from '../../model/errors.js';
+import { hasCode, MeshError } from '../../model/errors.js';
 import type { Nats } from '../../transport/nats/connection.js';
 import { defineFormat } from '../ports/format.js';
 import type { MetaChange, MetaEntry, MetaStore } from '../ports/index.js';
@@ -48,6 +48,8 @@ export class JetStreamMetaStore implements MetaStore {
   readonly #timer: NodeJS.Timeout;
   /** The copy reflects every message up to here. */
   #sequence = 0;
+  /** Set once an entry could not be read. The copy then lacks it, and is never up to date again. */
+  #damage: Error | undefined;
 
   /** `onUnreadable` hears of an entry that this release, or a watcher, cannot make sense of. */
   constructor(nats: Nats, place: Place, onUnreadable: (error: unknown) => void) {
@@ -85,6 +87,7 @@ export class JetStreamMetaStore implements MetaStore {
         return true;
       }
       await this.#catchUp();
+      if (this.#damage) throw this.#damage;
       if (revision !== 0 || this.#entries.has(key)) return false;
       // An absent key may have been deleted, and a write must then follow that message.
       const last = await stream.last(subject);
@@ -123,13 +126,14 @@ export class JetStreamMetaStore implements MetaStore {
       // The feed's copy of a write is sent just after its confirmation, and is likely here by now.
       if (this.#sequence < sequence) await new Promise(setImmediate);
       if (this.#sequence < sequence) await this.#catchUp();
+      if (this.#damage) throw this.#damage;
       if (this.#sequence < sequence)
         throw new MeshError('UNAVAILABLE', 'the meta store lags; try again');
     });
   }
 
   #apply({ sequence, bytes }: StoredMessage): void {
-    if (sequence <= this.#sequence) return;
+    if (sequence <= this.#sequence || this.#damage) return;
     try {
       if (bytes.length > 0) {
         // A copy, since a view would keep alive all that arrived with it.
@@ -141,7 +145,14 @@ export class JetStreamMetaStore implements MetaStore {
           if (key.startsWith(prefix)) onChange(change);
       }
     } catch (error) {
-      this.#onUnreadable(error);
+      this.#damage = hasCode(error, 'RECORD_UNREADABLE')
+        ? new MeshError(
+            error.code,
+            `message ${sequence} of the JetStream stream ${this.#place.stream.name}: ${error.message}; restore NATS's data from a backup`,
+          )
+        : (error as Error);
+      this.#onUnreadable(this.#damage);
+      return;
     }
     this.#sequence = sequence;
   }

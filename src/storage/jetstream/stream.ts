@@ -34,8 +34,8 @@ function sequenceOf({ error, seq }: PublishResponse): number {
 
 /** One JetStream stream. No read proves that it saw the newest data; only a write does. */
 export class Stream {
+  readonly name: string;
   readonly #nats: Nats;
-  readonly #name: string;
   readonly #onLoss: (error: MeshError) => void;
   /** The highest sequence that the stream is known to have given out. */
   #reached = 0;
@@ -44,7 +44,7 @@ export class Stream {
   /** `onLoss` hears if the stream has gone back. No write is confirmed after that. */
   constructor(nats: Nats, name: string, onLoss: (error: MeshError) => void) {
     this.#nats = nats;
-    this.#name = name;
+    this.name = name;
     this.#onLoss = onLoss;
   }
 
@@ -136,7 +136,7 @@ export class Stream {
     const body = { filter, seq: beforeSequence };
     const { error } = await callApi(
       this.#nats,
-      `STREAM.PURGE.${this.#name}`,
+      `STREAM.PURGE.${this.name}`,
       body,
       WRITE_TIMEOUT_MS,
     );
@@ -170,7 +170,7 @@ export class Stream {
     if (sequence <= reachedBefore && !this.#loss) {
       this.#loss = new MeshError(
         'CANNOT_JOIN',
-        `the JetStream stream ${this.#name} has lost confirmed writes: it had reached sequence ${reachedBefore}, and is now at ${sequence}; restart all nodes to go on from what it has`,
+        `the JetStream stream ${this.name} has lost confirmed writes: it had reached sequence ${reachedBefore}, and is now at ${sequence}; restart all nodes to go on from what it has`,
       );
       this.#onLoss(this.#loss);
     }
@@ -183,7 +183,7 @@ export class Stream {
       type Found = { message: { seq: number; data?: string } };
       const { error, message } = await callApi<Found>(
         this.#nats,
-        `STREAM.MSG.GET.${this.#name}`,
+        `STREAM.MSG.GET.${this.name}`,
         query,
       );
       if (error && error.err_code !== REASON.noMessage) throw failureOf(error);
@@ -200,7 +200,7 @@ export class Stream {
       max_bytes: maxBytes,
     };
     const replies = await this.#nats.request({
-      subject: `$JS.API.DIRECT.GET.${this.#name}`,
+      subject: `$JS.API.DIRECT.GET.${this.name}`,
       bytes: Buffer.from(JSON.stringify(query)),
       timeoutMs: READ_TIMEOUT_MS,
       isLast: ({ status }) => status !== 0,

@@ -1,14 +1,25 @@
 import { createHash } from 'node:crypto';
-import { createReadStream, existsSync } from 'node:fs';
-import { chmod, copyFile, readdir, readFile, rename, rm, stat, writeFile } from 'node:fs/promises';
+import { createReadStream, createWriteStream, existsSync } from 'node:fs';
+import { chmod, readdir, readFile, rename, rm, stat, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
+import type { RootDatabase } from 'lmdb';
 import { z } from 'zod';
+import { ignore } from '../../model/async.js';
 import { checkVersion } from '../ports/format.js';
-import { Environment } from './environment.js';
-import { createFolder, DATA_FILE, sync } from './files.js';
+import {
+  createFolder,
+  DATA_FILE,
+  hasDataFile,
+  markFolder,
+  PRIVATE,
+  removeWithLockFile,
+  sync,
+} from './files.js';
 import { lockFolder } from './folder-lock.js';
+import { checkContents, type Contents } from './layout.js';
 import { openFile } from './open-file.js';
+import { checkHeaders, checkPages } from './pages.js';
 
 // A backup is a folder: a copy of the data file, and a manifest that is written last.
 
@@ -27,31 +38,51 @@ export type Manifest = z.infer<typeof manifestSchema>;
 export async function backUp(
   data: string,
   target: string,
-  refuse: (meta: string[]) => void,
+  refuse: (contents: Contents) => void,
 ): Promise<Manifest> {
   const source = join(data, DATA_FILE);
-  if (!existsSync(source)) throw new Error(`${data} is not a data folder: it has no ${DATA_FILE}`);
+  if (!hasDataFile(data)) throw new Error(`${data} is not a data folder: it has no ${DATA_FILE}`);
   const copy = join(target, DATA_FILE);
-  const file = openFile(source, { readOnly: true, maxDbs: 16, overlappingSync: false });
-  try {
-    refuse([...file.openDB<unknown, string>({ name: 'meta' }).getKeys({ limit: 2 })]);
+  return withSoundFile(source, async (file, contents) => {
+    refuse(contents);
     await createFolder(target);
     if ((await readdir(target)).length > 0)
       throw new Error(`${target} is not empty; name a new folder`);
+    // LMDB creates the copy with no regard to who may read it.
+    await chmod(target, 0o700);
     const createdAt = new Date().toISOString();
     // Only a compacting copy works from a snapshot alone, without the writers' lock.
     await file.backup(copy, true).catch(async (error: unknown) => {
       await rm(copy, { force: true });
       throw error;
     });
-    await chmod(copy, 0o600);
+    await chmod(copy, PRIVATE);
     await sync(copy);
     const manifest = { version: MANIFEST_VERSION, createdAt, ...(await fingerprintOf(copy)) };
     await writeFile(join(target, MANIFEST), `${JSON.stringify(manifest, null, 2)}\n`, {
+      mode: PRIVATE,
       flush: true,
     });
     await sync(target);
     return manifest;
+  });
+}
+
+/** Opens a data file for reading, once all of it but the events' own bytes has been checked. */
+async function withSoundFile<T>(
+  path: string,
+  use: (file: RootDatabase, contents: Contents) => T | Promise<T>,
+): Promise<T> {
+  checkHeaders(path);
+  const file = openFile(path, { readOnly: true });
+  try {
+    const snapshot = file.useReadTransaction();
+    try {
+      checkPages(path, { isThorough: true });
+    } finally {
+      snapshot.done();
+    }
+    return await use(file, checkContents(file, path, { isThorough: true }));
   } finally {
     await file.close();
   }
@@ -66,18 +97,20 @@ export async function restore(backup: string, data: string): Promise<Manifest> {
   try {
     if (existsSync(path))
       throw new Error(`${data} already holds a mesh; move it away, or name another folder`);
-    await copyFile(join(backup, DATA_FILE), partial);
-    // LMDB trusts its file, and would crash on a damaged one.
-    if ((await fingerprintOf(partial)).sha256 !== manifest.sha256) {
-      throw new Error(`${join(backup, DATA_FILE)} is damaged: it does not match its checksum`);
-    }
-    await (await Environment.open(partial)).close();
+    const source = join(backup, DATA_FILE);
+    if (!existsSync(source)) throw new Error(`${source} is missing; use another backup`);
+    await removeWithLockFile(partial);
+    await pipeline(createReadStream(source), createWriteStream(partial, { mode: PRIVATE }));
+    if ((await fingerprintOf(partial)).sha256 !== manifest.sha256)
+      throw new Error(`${source} is damaged: it does not match its checksum; use another backup`);
+    await withSoundFile(partial, ignore);
     await sync(partial);
     await rename(partial, path);
     await sync(data);
+    await markFolder(data);
     return manifest;
   } finally {
-    await Promise.all([partial, `${partial}-lock`].map((left) => rm(left, { force: true })));
+    await removeWithLockFile(partial);
     await unlock();
   }
 }

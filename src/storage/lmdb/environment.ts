@@ -1,12 +1,11 @@
-import type { Database, Key, RootDatabase } from 'lmdb';
+import type { Key, RootDatabase } from 'lmdb';
 import { ignore } from '../../model/async.js';
 import { sum } from '../../model/collections.js';
 import { MeshError, messageOf } from '../../model/errors.js';
-import { checkVersion } from '../ports/format.js';
+import { checkContents, type Contents, type TableName, upgrade } from './layout.js';
 import { openFile } from './open-file.js';
+import { BYTES, type Codec, openRaw, packed, type RawTable, Table } from './table.js';
 
-/** The layout of the tables. The values in them carry versions of their own. */
-const LAYOUT_VERSION = 1;
 const READER_CHECK_MS = 10_000;
 
 interface TreeStats {
@@ -23,45 +22,47 @@ interface FileStats {
   readonly free: TreeStats;
 }
 
-/** Sorts after every number and string, so it ends the range of keys that share a prefix. */
-export const LAST = Buffer.from([0xff]);
+/** Is awaited before a file of an earlier release is changed. If it rejects, the file stays as it is. */
+export type BeforeUpgrade = (contents: Contents) => Promise<void>;
 
 /**
  * One LMDB file, used only by the thread that opened it. Worker threads can be killed, and one
  * that died inside a transaction would keep the write lock for good.
  */
 export class Environment {
+  readonly path: string;
   readonly #root: RootDatabase;
-  readonly #system: Database<number, string>;
-  readonly #tables: Pick<Database, 'getStats'>[] = [];
+  readonly #system: RawTable;
+  readonly #sequences: Table<number, string>;
+  readonly #tables: RawTable[] = [];
   readonly #readerCheck: NodeJS.Timeout;
   #refusedWrites = 0;
 
-  private constructor(path: string) {
-    this.#root = openFile(path, {
-      maxDbs: 16,
-      // With overlapping syncs, readers would see a commit that a power cut can still undo.
-      overlappingSync: false,
-      // Waiting steps share a transaction anyway. This would add a promise that nobody can handle,
-      // whose rejection ends the process when a commit fails.
-      eventTurnBatching: false,
-    });
-    this.#system = this.table('system');
+  private constructor(path: string, root: RootDatabase) {
+    this.path = path;
+    this.#root = root;
+    this.#system = this.rawTable('system');
+    this.#sequences = this.table('sequences');
     // A backup that was killed would otherwise keep every page of its snapshot from being reused.
     this.#readerCheck = setInterval(() => this.#root.readerCheck(), READER_CHECK_MS).unref();
   }
 
-  static async open(path: string): Promise<Environment> {
-    const environment = new Environment(path);
+  /** Creates the file if need be. Call `checkPages` on one that exists first. */
+  static async open(path: string, beforeUpgrade?: BeforeUpgrade): Promise<Environment> {
+    const root = openFile(path, {
+      // Waiting steps share a transaction anyway. This would add a promise that nobody can handle,
+      // whose rejection ends the process when a commit fails.
+      eventTurnBatching: false,
+    });
     try {
-      const found = environment.#system.get('layout');
-      checkVersion(path, found ?? LAYOUT_VERSION, LAYOUT_VERSION);
-      if (found === undefined) {
-        await environment.write(() => environment.#system.putSync('layout', LAYOUT_VERSION));
+      const contents = checkContents(root, path, { isThorough: false });
+      if (!contents.isCurrent) {
+        await beforeUpgrade?.(contents);
+        upgradeOrExplain(root, path);
       }
-      return environment;
+      return new Environment(path, root);
     } catch (error) {
-      await environment.close();
+      await root.close();
       throw error;
     }
   }
@@ -72,13 +73,19 @@ export class Environment {
   }
 
   /** A table of small MessagePack values. */
-  table<V, K extends Key>(name: string): Database<V, K> {
-    const options = { name, encoder: { useRecords: false, copyBuffers: true } };
-    return this.#listed(this.#root.openDB<V, K>(options));
+  table<V, K extends Key>(name: TableName, codec: Codec<V> = packed()): Table<V, K> {
+    return new Table(this.path, name, this.rawTable(name), codec);
   }
 
-  binaryTable<K extends Key>(name: string): Database<Uint8Array, K> {
-    return this.#listed(this.#root.openDB<Uint8Array, K>({ name, encoding: 'binary' }));
+  binaryTable<K extends Key>(name: TableName): Table<Uint8Array, K> {
+    return this.table(name, BYTES);
+  }
+
+  /** Whoever uses it checks its rows. */
+  rawTable(name: TableName): RawTable {
+    const table = openRaw(this.#root, name);
+    this.#tables.push(table);
+    return table;
   }
 
   /** The pages of the file that no table uses. */
@@ -110,8 +117,8 @@ export class Environment {
 
   /** The next number of a named sequence, starting at 1. Call it inside `write`. */
   next(sequence: string): number {
-    const value = (this.#system.get(sequence) ?? 0) + 1;
-    this.#system.putSync(sequence, value);
+    const value = (this.#sequences.get(sequence) ?? 0) + 1;
+    this.#sequences.put(sequence, value);
     return value;
   }
 
@@ -119,10 +126,15 @@ export class Environment {
     clearInterval(this.#readerCheck);
     return this.#root.close();
   }
+}
 
-  #listed<Table extends Pick<Database, 'getStats'>>(table: Table): Table {
-    this.#tables.push(table);
-    return table;
+function upgradeOrExplain(root: RootDatabase, path: string): void {
+  try {
+    upgrade(root, path);
+  } catch (cause) {
+    if (cause instanceof MeshError) throw cause;
+    const problem = `cannot write this release's layout to ${path} (${messageOf(cause)})`;
+    throw new Error(`${problem}; its data is unchanged, so make room and start again`, { cause });
   }
 }
 

@@ -1,5 +1,4 @@
 import assert from 'node:assert/strict';
-import type { Database } from 'lmdb';
 import { checkClaim, checkHeld } from '../ports/fencing.js';
 import type {
   EventLog,
@@ -9,42 +8,34 @@ import type {
   LogRecord,
   StateChange,
 } from '../ports/index.js';
-import { type Environment, LAST, reading, takeBytes } from './environment.js';
+import { type Environment, reading, takeBytes } from './environment.js';
+import {
+  brokenLog,
+  decodeKey,
+  encodeKey,
+  type LogHead,
+  rangeFrom,
+  type RecordKey,
+  startAt,
+} from './log-keys.js';
 import type { LmdbStateStore } from './state-store.js';
+import type { RawTable, Table } from './table.js';
 
 /** Keeps one transaction short, since every other writer waits for it. */
 const TRIM_RECORDS_MAX = 1000;
 
-interface Head {
-  readonly epoch: number;
-  /** Stands for the log's long name in the key of each record. */
-  readonly id: number;
-  readonly endOffset: number;
-  /** Bytes ever appended. */
-  readonly endByte: number;
-  readonly newestMs: number;
-}
-
-/** All but the bytes is in the key, so that seeking and trimming never touch a record's pages. */
-type RecordKey = [
-  id: number,
-  endOffset: number,
-  firstOffset: number,
-  timeMs: number,
-  firstByte: number,
-];
-
 export class LmdbEventLog implements EventLog {
   readonly #environment: Environment;
   readonly #state: LmdbStateStore;
-  readonly #heads: Database<Head, string>;
-  readonly #records: Database<Uint8Array, RecordKey>;
+  readonly #heads: Table<LogHead, string>;
+  /** A record has a checksum of its own, and its key ends in one. */
+  readonly #records: RawTable;
 
   constructor(environment: Environment, state: LmdbStateStore) {
     this.#environment = environment;
     this.#state = state;
     this.#heads = environment.table('log-heads');
-    this.#records = environment.binaryTable('log');
+    this.#records = environment.rawTable('log');
   }
 
   claim(fence: Fence): Promise<LogExtent> {
@@ -52,8 +43,8 @@ export class LmdbEventLog implements EventLog {
       const stored = this.#heads.get(fence.actor);
       checkClaim(fence, stored?.epoch);
       const head = { ...(stored ?? this.#emptyHead()), epoch: fence.epoch };
-      if (stored?.epoch !== fence.epoch) this.#heads.putSync(fence.actor, head);
-      return this.#extentOf(head);
+      if (stored?.epoch !== fence.epoch) this.#heads.put(fence.actor, head);
+      return extentOf(head);
     });
   }
 
@@ -62,12 +53,14 @@ export class LmdbEventLog implements EventLog {
       const head = { ...checkHeld(fence, this.#heads.get(fence.actor)) };
       for (const { firstOffset, endOffset, timeMs, bytes } of records) {
         assert.equal(firstOffset, head.endOffset, `a record must continue the log ${fence.actor}`);
-        this.#records.putSync([head.id, endOffset, firstOffset, timeMs, head.endByte], bytes);
+        const key = { endOffset, firstOffset, timeMs, firstByte: head.endByte };
+        this.#records.putSync(encodeKey(head.id, key), bytes as Buffer);
+        if (head.firstOffset === head.endOffset) head.oldestMs = timeMs;
         head.endOffset = endOffset;
         head.endByte += bytes.length;
         head.newestMs = timeMs;
       }
-      this.#heads.putSync(fence.actor, head);
+      this.#heads.put(fence.actor, head);
       if (alongside) this.#state.apply(fence, alongside);
     });
   }
@@ -75,13 +68,7 @@ export class LmdbEventLog implements EventLog {
   read(actor: string, offset: number, maxBytes: number): Promise<LogRecord[]> {
     return reading(() => {
       const head = this.#heads.get(actor);
-      if (head === undefined) return [];
-      const records = this.#records
-        .getRange(rangeFrom(head, offset))
-        .map(({ key: [, endOffset, firstOffset, timeMs], value: bytes }) => {
-          return { firstOffset, endOffset, timeMs, bytes };
-        });
-      return takeBytes(records, maxBytes);
+      return head ? takeBytes(this.#recordsFrom(actor, head, offset), maxBytes) : [];
     });
   }
 
@@ -89,12 +76,14 @@ export class LmdbEventLog implements EventLog {
     return reading(() => {
       const head = this.#heads.get(actor);
       if (head === undefined) return 0;
-      let low = this.#extentOf(head).firstOffset;
+      let low = head.firstOffset;
       let high = head.endOffset;
       while (low < high) {
-        const key = this.#keyAt(head, Math.floor((low + high) / 2));
-        assert(key, 'the offsets of a log are dense');
-        const [, endOffset, firstOffset, timeMs, firstByte] = key;
+        const offset = Math.floor((low + high) / 2);
+        const [raw] = this.#records.getKeys(rangeFrom(head, offset, 1));
+        const key = raw && decodeKey(head, raw);
+        if (!holds(key, offset)) throw brokenLog(this.#environment.path, actor, offset);
+        const { endOffset, firstOffset, timeMs, firstByte } = key;
         const matches =
           'timeMs' in query ? timeMs >= query.timeMs : head.endByte - firstByte <= query.lastBytes;
         if (matches) high = firstOffset;
@@ -107,11 +96,23 @@ export class LmdbEventLog implements EventLog {
   trim(fence: Fence, beforeOffset: number): Promise<LogExtent> {
     return this.#environment.write(() => {
       const head = checkHeld(fence, this.#heads.get(fence.actor));
-      const range = { start: [head.id], end: [head.id, beforeOffset, LAST] };
-      for (const key of [...this.#records.getKeys({ ...range, limit: TRIM_RECORDS_MAX })]) {
-        this.#records.removeSync(key);
+      if (beforeOffset <= head.firstOffset) return extentOf(head);
+      const raws: Buffer[] = [];
+      // The log must start at a sound key. A damaged one goes once a later one can take its place.
+      let start: { key?: RecordKey; index: number } | undefined;
+      for (const raw of this.#records.getKeys(rangeFrom(head, 0, TRIM_RECORDS_MAX + 1))) {
+        const key = decodeKey(head, raw);
+        if (key && key.firstOffset > beforeOffset) break;
+        if (key) start = { key, index: raws.length };
+        raws.push(raw);
       }
-      return this.#extentOf(head);
+      if (beforeOffset >= head.endOffset && raws.length <= TRIM_RECORDS_MAX)
+        start = { index: raws.length };
+      if (!start) return extentOf(head);
+      for (const raw of raws.slice(0, start.index)) this.#records.removeSync(raw);
+      const trimmed = { ...head, ...startAt(start.key, head) };
+      if (trimmed.firstOffset !== head.firstOffset) this.#heads.put(fence.actor, trimmed);
+      return extentOf(trimmed);
     });
   }
 
@@ -119,28 +120,37 @@ export class LmdbEventLog implements EventLog {
     while ((await this.trim(fence, Infinity)).bytes > 0);
     await this.#environment.write(() => {
       checkHeld(fence, this.#heads.get(fence.actor));
-      this.#heads.removeSync(fence.actor);
+      this.#heads.remove(fence.actor);
     });
   }
 
-  #emptyHead(): Omit<Head, 'epoch'> {
-    return { id: this.#environment.next('log-id'), endOffset: 0, endByte: 0, newestMs: 0 };
+  #emptyHead(): Omit<LogHead, 'epoch'> {
+    const end = { endOffset: 0, endByte: 0, newestMs: 0 };
+    const id = this.#environment.next('log-id');
+    return { id, ...startAt(undefined, end), ...end, checkedFrom: 0 };
   }
 
-  /** The key of the record that holds the offset, or else of the next. */
-  #keyAt(head: Head, offset: number): RecordKey | undefined {
-    const [key] = this.#records.getKeys({ ...rangeFrom(head, offset), limit: 1 });
-    return key;
-  }
-
-  #extentOf(head: Head): LogExtent {
-    const { endOffset, endByte, newestMs } = head;
-    const [, , firstOffset = endOffset, oldestMs = Infinity, firstByte = endByte] =
-      this.#keyAt(head, 0) ?? [];
-    return { firstOffset, endOffset, bytes: endByte - firstByte, oldestMs, newestMs };
+  /** Stops before a record that does not continue the log, and throws if that is the first. */
+  *#recordsFrom(actor: string, head: LogHead, from: number): Iterable<LogRecord> {
+    const start = Math.max(from, head.firstOffset);
+    let offset = start;
+    for (const { key: raw, value: bytes } of this.#records.getRange(rangeFrom(head, start))) {
+      const key = decodeKey(head, raw);
+      if (!holds(key, offset) || (offset > start && key.firstOffset !== offset)) break;
+      const { firstOffset, endOffset, timeMs } = key;
+      yield { firstOffset, endOffset, timeMs, bytes };
+      offset = endOffset;
+    }
+    if (offset === start && start < head.endOffset)
+      throw brokenLog(this.#environment.path, actor, start);
   }
 }
 
-function rangeFrom(head: Head, offset: number) {
-  return { start: [head.id, offset + 1], end: [head.id, LAST] };
+function holds(key: RecordKey | undefined, offset: number): key is RecordKey {
+  return key !== undefined && key.firstOffset <= offset && offset < key.endOffset;
+}
+
+function extentOf(head: LogHead): LogExtent {
+  const { firstOffset, endOffset, oldestMs, newestMs } = head;
+  return { firstOffset, endOffset, bytes: head.endByte - head.firstByte, oldestMs, newestMs };
 }

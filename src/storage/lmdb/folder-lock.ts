@@ -1,7 +1,9 @@
-import { realpathSync } from 'node:fs';
+import { existsSync, realpathSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { MeshError } from '../../model/errors.js';
+import { hasCode, MeshError } from '../../model/errors.js';
+import { OWNER_FILE } from './files.js';
 import { openFile } from './open-file.js';
+import { checkPages } from './pages.js';
 
 const lockedHere = new Set<string>();
 
@@ -10,6 +12,17 @@ function inUse(folder: string, pid: number): MeshError {
     'DATA_FOLDER_IN_USE',
     `the data folder ${folder} is in use by process ${pid}; stop that server, or give this one another --data`,
   );
+}
+
+/** It holds nothing, and the locks are on the file beside it, so a damaged one is made anew. */
+function openOwnerFile(path: string) {
+  try {
+    if (existsSync(path)) checkPages(path, { isThorough: true });
+  } catch (error) {
+    if (!hasCode(error, 'RECORD_UNREADABLE')) throw error;
+    rmSync(path, { force: true });
+  }
+  return openFile(path);
 }
 
 /**
@@ -22,7 +35,7 @@ export async function lockFolder(folder: string): Promise<() => Promise<void>> {
   const path = realpathSync(folder);
   if (lockedHere.has(path)) throw inUse(folder, process.pid);
 
-  const file = openFile(join(path, 'owner.mdb'), { overlappingSync: false });
+  const file = openOwnerFile(join(path, OWNER_FILE));
   const transaction = file.useReadTransaction();
   lockedHere.add(path);
   const unlock = async () => {

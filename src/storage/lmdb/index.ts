@@ -1,27 +1,41 @@
+import { rename } from 'node:fs/promises';
 import { join } from 'node:path';
+import { ignore } from '../../model/async.js';
 import type { Storage } from '../ports/index.js';
-import { Environment } from './environment.js';
+import { type BeforeUpgrade, Environment } from './environment.js';
 import { LmdbEventLog } from './event-log.js';
-import { createFolder, DATA_FILE, sync } from './files.js';
+import {
+  createFolder,
+  DATA_FILE,
+  hasDataFile,
+  makePrivate,
+  markFolder,
+  OWNER_FILE,
+  removeWithLockFile,
+  sync,
+  withLockFile,
+} from './files.js';
 import { lockFolder } from './folder-lock.js';
 import { LmdbMailbox } from './mailbox.js';
 import { LmdbMetaStore } from './meta-store.js';
+import { checkPages } from './pages.js';
 import { Room } from './room.js';
 import { LmdbStateStore } from './state-store.js';
 
 /** Opens, or creates, a data folder. All four ports share one file, and so share their syncs. */
-export async function openLmdbStorage(folder: string): Promise<Storage> {
+export async function openLmdbStorage(
+  folder: string,
+  beforeUpgrade?: BeforeUpgrade,
+): Promise<Storage> {
   await createFolder(folder);
   const unlock = await lockFolder(folder);
-  const path = join(folder, DATA_FILE);
-  const environment = await Environment.open(path).catch(async (error: unknown) => {
+  const environment = await openDataFile(folder, beforeUpgrade).catch(async (error: unknown) => {
     await unlock();
     throw error;
   });
-  await sync(folder);
 
   const state = new LmdbStateStore(environment);
-  const room = new Room(path, environment);
+  const room = new Room(environment.path, environment);
   return {
     meta: new LmdbMetaStore(environment),
     state,
@@ -34,4 +48,23 @@ export async function openLmdbStorage(folder: string): Promise<Storage> {
       await unlock();
     },
   };
+}
+
+async function openDataFile(folder: string, beforeUpgrade?: BeforeUpgrade): Promise<Environment> {
+  const path = join(folder, DATA_FILE);
+  if (!hasDataFile(folder)) {
+    // Under another name, so that a crash cannot leave a data file that is not whole.
+    const draft = `${path}.new`;
+    await removeWithLockFile(draft);
+    await (await Environment.open(draft)).close();
+    await rename(draft, path);
+    await removeWithLockFile(draft);
+  }
+  await sync(folder);
+  await Promise.all([path, join(folder, OWNER_FILE)].flatMap(withLockFile).map(makePrivate));
+  checkPages(path, { isThorough: false });
+  const environment = await Environment.open(path, beforeUpgrade);
+  // On a full disk the server must still start, and the lock file stands in for the marker.
+  await markFolder(folder).catch(ignore);
+  return environment;
 }

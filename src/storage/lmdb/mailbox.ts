@@ -1,10 +1,10 @@
-import type { Database } from 'lmdb';
 import type { Mailbox, MailboxEntry, MailboxPost } from '../ports/index.js';
-import { type Environment, LAST, reading, takeBytes } from './environment.js';
+import { type Environment, reading, takeBytes } from './environment.js';
+import { LAST, type Table } from './table.js';
 
 export class LmdbMailbox implements Mailbox {
   readonly #environment: Environment;
-  readonly #entries: Database<Uint8Array, [target: string, position: number]>;
+  readonly #entries: Table<Uint8Array, [target: string, position: number]>;
 
   constructor(environment: Environment) {
     this.#environment = environment;
@@ -14,7 +14,7 @@ export class LmdbMailbox implements Mailbox {
   post(posts: readonly MailboxPost[]): Promise<void> {
     return this.#environment.write(() => {
       for (const { target, bytes } of posts) {
-        this.#entries.putSync([target, this.#environment.next('mailbox-position')], bytes);
+        this.#entries.put([target, this.#environment.next('mailbox-position')], bytes);
       }
     });
   }
@@ -22,32 +22,30 @@ export class LmdbMailbox implements Mailbox {
   targets(): Promise<string[]> {
     return reading(() => {
       const targets: string[] = [];
-      let [key] = this.#entries.getKeys({ limit: 1 });
-      while (key) {
-        targets.push(key[0]);
-        [key] = this.#entries.getKeys({ start: [key[0], LAST], limit: 1 });
+      let [row] = this.#entries.range({ limit: 1 });
+      while (row) {
+        targets.push(row.key[0]);
+        [row] = this.#entries.range({ start: [row.key[0], LAST], limit: 1 });
       }
       return targets;
     });
   }
 
   depth(): Promise<number> {
-    return reading(() => (this.#entries.getStats() as { entryCount: number }).entryCount);
+    return reading(() => this.#entries.size);
   }
 
   peek(target: string, maxBytes: number): Promise<MailboxEntry[]> {
-    return reading(() => {
-      const entries = this.#entries
-        .getRange({ start: [target], end: [target, LAST] })
-        .map(({ key: [, position], value: bytes }) => ({ position, bytes }));
-      return takeBytes(entries, maxBytes);
-    });
+    return reading(() => takeBytes(this.#waiting(target), maxBytes));
   }
 
   remove(target: string, throughPosition: number): Promise<void> {
-    return this.#environment.write(() => {
-      const range = { start: [target], end: [target, throughPosition + 1] };
-      for (const key of [...this.#entries.getKeys(range)]) this.#entries.removeSync(key);
-    });
+    const range = { start: [target], end: [target, throughPosition + 1] };
+    return this.#environment.write(() => this.#entries.removeRange(range));
+  }
+
+  *#waiting(target: string): Iterable<MailboxEntry> {
+    for (const { key, value } of this.#entries.range({ start: [target], end: [target, LAST] }))
+      yield { position: key[1], bytes: value };
   }
 }

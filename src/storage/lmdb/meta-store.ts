@@ -1,7 +1,7 @@
-import type { Database } from 'lmdb';
 import { ignore } from '../../model/async.js';
 import type { MetaChange, MetaEntry, MetaStore } from '../ports/index.js';
 import { type Environment, reading } from './environment.js';
+import type { Table } from './table.js';
 
 interface Watcher {
   readonly prefix: string;
@@ -10,7 +10,7 @@ interface Watcher {
 
 export class LmdbMetaStore implements MetaStore {
   readonly #environment: Environment;
-  readonly #entries: Database<Omit<MetaEntry, 'key'>, string>;
+  readonly #entries: Table<Omit<MetaEntry, 'key'>, string>;
   readonly #watchers = new Set<Watcher>();
   #lastWrite: Promise<unknown> = Promise.resolve();
 
@@ -52,8 +52,8 @@ export class LmdbMetaStore implements MetaStore {
     const change = await this.#environment.write((): MetaChange | undefined => {
       if ((this.#entries.get(key)?.revision ?? 0) !== revision) return undefined;
       const next = this.#environment.next('meta-revision');
-      if (value === null) this.#entries.removeSync(key);
-      else this.#entries.putSync(key, { value, revision: next });
+      if (value === null) this.#entries.remove(key);
+      else this.#entries.put(key, { value, revision: next });
       return { key, value, revision: next };
     });
     if (change === undefined) return false;
@@ -64,7 +64,7 @@ export class LmdbMetaStore implements MetaStore {
   }
 
   *#withPrefix(prefix: string): Iterable<MetaEntry> {
-    for (const { key, value } of this.#entries.getRange({ start: prefix })) {
+    for (const { key, value } of this.#entries.range({ start: prefix })) {
       if (!key.startsWith(prefix)) return;
       yield { key, ...value };
     }

@@ -1,6 +1,7 @@
 import { open, rm, stat, statfs } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import type { Environment } from './environment.js';
+import { PRIVATE } from './files.js';
 
 /** How far the file must be able to grow before a disk that has refused a write is believed again. */
 const PROBE_BYTES = 1024 * 1024;
@@ -49,7 +50,7 @@ export class Room {
     const probePath = `${this.#path}.probe`;
     try {
       const { size } = await stat(this.#path);
-      const probe = await open(probePath, 'w');
+      const probe = await open(probePath, 'w', PRIVATE);
       const { bytesWritten } = await probe
         .write(Buffer.alloc(PROBE_BYTES), 0, PROBE_BYTES, size)
         .finally(() => probe.close());

@@ -1,4 +1,3 @@
-import type { Database } from 'lmdb';
 import { checkClaim, checkHeld } from '../ports/fencing.js';
 import type {
   Fence,
@@ -8,7 +7,8 @@ import type {
   StoredState,
   Wake,
 } from '../ports/index.js';
-import { type Environment, LAST, reading } from './environment.js';
+import { type Environment, reading } from './environment.js';
+import { LAST, type Table } from './table.js';
 
 interface Head {
   readonly epoch: number;
@@ -19,9 +19,9 @@ const NOTHING = new Uint8Array(0);
 
 export class LmdbStateStore implements StateStore {
   readonly #environment: Environment;
-  readonly #heads: Database<Head, string>;
-  readonly #entries: Database<Uint8Array, [actor: string, key: string]>;
-  readonly #wakes: Database<Uint8Array, [shard: number, atMs: number, actor: string]>;
+  readonly #heads: Table<Head, string>;
+  readonly #entries: Table<Uint8Array, [actor: string, key: string]>;
+  readonly #wakes: Table<Uint8Array, [shard: number, atMs: number, actor: string]>;
 
   constructor(environment: Environment) {
     this.#environment = environment;
@@ -36,7 +36,7 @@ export class LmdbStateStore implements StateStore {
       checkClaim(fence, head?.epoch);
       const wakeAtMs = head?.wakeAtMs ?? Infinity;
       if (head?.epoch !== fence.epoch) {
-        this.#heads.putSync(fence.actor, { epoch: fence.epoch, wakeAtMs });
+        this.#heads.put(fence.actor, { epoch: fence.epoch, wakeAtMs });
       }
       return { entries: this.#entriesOf(fence.actor), wakeAtMs };
     });
@@ -50,17 +50,20 @@ export class LmdbStateStore implements StateStore {
     return this.#environment.write(() => {
       const deletes = this.#entriesOf(fence.actor).map(([key]) => key);
       this.apply(fence, { puts: [], deletes, wakeAtMs: Infinity });
-      this.#heads.removeSync(fence.actor);
+      this.#heads.remove(fence.actor);
     });
   }
 
   wakes(shard: number, limit: number, after?: Wake): Promise<Wake[]> {
     const start = after ? [shard, after.atMs, after.actor, LAST] : [shard];
     return reading(() =>
-      Array.from(this.#wakes.getKeys({ start, end: [shard, LAST], limit }), ([, atMs, actor]) => ({
-        atMs,
-        actor,
-      })),
+      Array.from(
+        this.#wakes.range({ start, end: [shard, LAST], limit }),
+        ({ key: [, atMs, actor] }) => ({
+          atMs,
+          actor,
+        }),
+      ),
     );
   }
 
@@ -68,16 +71,16 @@ export class LmdbStateStore implements StateStore {
   apply(fence: Fence, { puts, deletes, wakeAtMs }: StateChange): void {
     const { actor, shard, epoch } = fence;
     const head = checkHeld(fence, this.#heads.get(actor));
-    for (const key of deletes) this.#entries.removeSync([actor, key]);
-    for (const [key, value] of puts) this.#entries.putSync([actor, key], value);
+    for (const key of deletes) this.#entries.remove([actor, key]);
+    for (const [key, value] of puts) this.#entries.put([actor, key], value);
     if (wakeAtMs === undefined) return;
-    this.#wakes.removeSync([shard, head.wakeAtMs, actor]);
-    if (wakeAtMs !== Infinity) this.#wakes.putSync([shard, wakeAtMs, actor], NOTHING);
-    this.#heads.putSync(actor, { epoch, wakeAtMs });
+    this.#wakes.remove([shard, head.wakeAtMs, actor]);
+    if (wakeAtMs !== Infinity) this.#wakes.put([shard, wakeAtMs, actor], NOTHING);
+    this.#heads.put(actor, { epoch, wakeAtMs });
   }
 
   #entriesOf(actor: string): StateEntry[] {
-    const stored = this.#entries.getRange({ start: [actor], end: [actor, LAST] });
+    const stored = this.#entries.range({ start: [actor], end: [actor, LAST] });
     return Array.from(stored, ({ key, value }) => [key[1], value]);
   }
 }

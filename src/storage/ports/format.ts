@@ -1,5 +1,9 @@
 import { MeshError, messageOf } from '../../model/errors.js';
 import { packBriefly, unpack } from '../../model/msgpack.js';
+import { addChecksum, isUnchecked, matchesChecksum } from './checksum.js';
+
+/** The codes of stored data that cannot be read. Trying again does not help, so they are errors. */
+export const UNREADABLE = ['RECORD_UNREADABLE', 'FORMAT_TOO_NEW'] as const;
 
 export function checkVersion(what: string, found: number, known: number): void {
   if (found > known) {
@@ -16,7 +20,7 @@ export interface Format<T> {
 }
 
 /**
- * How one kind of value is stored: a MessagePack array of its format version and the value.
+ * How one kind of value is stored: in MessagePack, with its format version and a checksum.
  * `migrate` turns a value that was stored under an earlier version into a current one.
  */
 export function defineFormat<T>(
@@ -25,18 +29,21 @@ export function defineFormat<T>(
   migrate: (value: unknown, storedVersion: number) => T = (value) => value as T,
 ): Format<T> {
   return {
-    encode: (value) => Buffer.from(packBriefly([version, value])),
+    encode: (value) => addChecksum(packBriefly([version, value])),
     decode(bytes) {
-      const [found, value] = unpackPair(what, bytes);
+      const [found, value] = unpackChecked(what, bytes);
       checkVersion(what, found, version);
       return found === version ? (value as T) : migrate(value, found);
     },
   };
 }
 
-function unpackPair(what: string, bytes: Uint8Array): [version: number, value: unknown] {
+/** Throws RECORD_UNREADABLE if the value is damaged. */
+export function unpackChecked(what: string, bytes: Uint8Array): [version: number, value: unknown] {
   try {
-    const [version, value] = unpack(bytes) as unknown[];
+    if (!isUnchecked(bytes) && !matchesChecksum(bytes))
+      throw new Error('it does not match its checksum');
+    const [version, value] = (unpack(bytes) as unknown[]).slice(-2);
     if (typeof version !== 'number') throw new Error('it has no version');
     return [version, value];
   } catch (error) {

@@ -12,7 +12,8 @@ import type { LoggedEvent } from './partition-log.js';
 // A record is: the CRC-32 of all that follows (4 bytes, big-endian), the length of the table
 // (likewise), the table, and then the events' JSON texts.
 
-const tableFormat = defineFormat<Table>('a log record', 1);
+/** It repeats the record's time, which a back end stores apart from these bytes. */
+const tableFormat = defineFormat<Table & { timeMs?: number }>('a log record', 1);
 const TABLE_START = 8;
 
 /** A record whose table has been read. */
@@ -34,7 +35,7 @@ export class OpenRecord {
 
   static of(firstOffset: number, timeMs: number, batches: readonly EventBatch[]): OpenRecord {
     const table = joinTables(batches.map((batch) => batch.table));
-    const tableBytes = tableFormat.encode(table);
+    const tableBytes = tableFormat.encode({ ...table, timeMs });
     const textStart = TABLE_START + tableBytes.length;
     const bytes = Buffer.allocUnsafe(textStart + sum(batches, ({ text }) => text.length));
     bytes.writeUInt32BE(tableBytes.length, 4);
@@ -57,7 +58,13 @@ export class OpenRecord {
       throw new MeshError('RECORD_UNREADABLE', 'a log record does not match its checksum');
     }
     const textStart = TABLE_START + header.getUint32(4);
-    const table = tableFormat.decode(bytes.subarray(TABLE_START, textStart));
+    const { timeMs, ...table } = tableFormat.decode(bytes.subarray(TABLE_START, textStart));
+    const count = stored.endOffset - stored.firstOffset;
+    if (count !== table.lengths.length || (timeMs ?? stored.timeMs) !== stored.timeMs)
+      throw new MeshError(
+        'RECORD_UNREADABLE',
+        'a log record does not match its offsets or its time',
+      );
     return new OpenRecord(stored, table, textStart);
   }
 
