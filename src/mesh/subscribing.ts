@@ -1,4 +1,5 @@
 import { subscriptionAddress } from '../actors/topics/protocol.js';
+import { mayMatchInbox } from '../model/agents/agent.js';
 import { checkLabel, checkTopicPattern, isWildcard } from '../model/names.js';
 import type { Mode, SubscriptionOptions } from '../model/subscription.js';
 import type { Position } from '../model/topic.js';
@@ -102,7 +103,8 @@ export class Subscribing {
       return "the group is that of another principal's clientId";
     }
     // A change, such as a filter, would also hit the topics that the caller may not read.
-    const reachesFurther = update && gate.rules.acl !== undefined && isWildcard(existing.topic);
+    const isRestricted = gate.rules.acl !== undefined || mayMatchInbox(existing.topic);
+    const reachesFurther = update && isRestricted && isWildcard(existing.topic);
     return reachesFurther && !isCreator(context, existing)
       ? 'only its creator may update a wildcard subscription'
       : undefined;

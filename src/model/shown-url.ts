@@ -10,3 +10,8 @@ export function shownUrl(url: string): string {
 export function isShortened(url: string): boolean {
   return url.endsWith(LEFT_OUT);
 }
+
+/** For a library's error, which may quote a URL. */
+export function withShownUrls(text: string): string {
+  return text.replace(/https?:\/\/[^\s"']+/g, (url) => (URL.canParse(url) ? shownUrl(url) : url));
+}

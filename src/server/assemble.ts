@@ -1,6 +1,7 @@
 import type { ActorNode } from '../actors/runtime/node.js';
 import type { TopicsNotice } from '../actors/topics/setup.js';
 import { Directory } from '../mesh/agents/directory.js';
+import { recordMissingOwners } from '../mesh/agents/ownership.js';
 import { connectorStoreOf } from '../mesh/connectors/store.js';
 import { Mesh } from '../mesh/index.js';
 import type { MeshParts } from '../mesh/parts.js';
@@ -29,13 +30,19 @@ export async function assemble(
     Policy.open(storage.meta),
     Directory.open(storage.meta),
   ]);
+  await recordMissingOwners({ catalog, directory }).catch((error: unknown) =>
+    logger.error(
+      { cause: messageOf(error) },
+      "cannot record the agents' owners; their inboxes stay closed until they register again",
+    ),
+  );
   const report = node.council.define('usage', (heard: UsageReport) => usage.hear(heard));
   const usage: Usage = new Usage(
     clock,
     node.boot,
     storage.capabilities.shared ? (own) => void report(own) : undefined,
   );
-  const gate = new Gate({ ...parts, usage, shared: policy }, parts.gateSettings);
+  const gate = new Gate({ ...parts, usage, shared: policy, owners: catalog }, parts.gateSettings);
 
   const spreadAcl = () => {
     const principals = gate.rules.principals?.map(({ name, tenant, roles, scopes }) => ({
@@ -44,11 +51,17 @@ export async function assemble(
       roles,
       scopes,
     }));
-    node.notifyWorkers({ acl: gate.rules.acl, principals } satisfies TopicsNotice);
+    const isClosed = !gate.isOpen;
+    node.notifyWorkers({ acl: gate.rules.acl, principals, isClosed } satisfies TopicsNotice);
     catalog.announce();
   };
   spreadAcl();
   gate.onChange(spreadAcl);
+  let { ownerChanges } = catalog;
+  catalog.onChange(() => {
+    if (ownerChanges !== catalog.ownerChanges) gate.reviewInboxes();
+    ({ ownerChanges } = catalog);
+  });
   const warnIfOverridden = () => {
     const ignored = (['principals', 'acl', 'quotas'] as const).filter(
       (part) => policy.rules[part] && gate.settings[part],

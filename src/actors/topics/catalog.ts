@@ -1,8 +1,12 @@
+import type { AgentOwner } from '../../model/agents/agent.js';
 import { isWildcard, matchesTopic } from '../../model/names.js';
 import type { Subscription } from '../../model/subscription.js';
 import type { Topic } from '../../model/topic.js';
 import type { MetaChange, MetaStore } from '../../storage/ports/index.js';
 import {
+  AGENT_OWNERS,
+  agentOwnerFormat,
+  agentOwnerKey,
   memberFormat,
   MEMBERS,
   scoped,
@@ -41,6 +45,8 @@ export class Catalog {
     client: ({ tenant, clientId }) => scoped(tenant, clientId),
     subscription: ({ subscription }) => subscription,
   });
+  readonly #agentOwners = new Mirror(agentOwnerFormat, { tenant: ({ tenant }) => tenant });
+  #ownerChanges = 0;
 
   constructor(meta: MetaStore) {
     this.#meta = meta;
@@ -51,11 +57,17 @@ export class Catalog {
     return this.#version;
   }
 
+  /** Rises with every change of an agent's owner. */
+  get ownerChanges(): number {
+    return this.#ownerChanges;
+  }
+
   async fresh(): Promise<void> {
     await Promise.all([
       this.#watch(TOPICS, this.#topics),
       this.#watch(SUBSCRIPTIONS, this.#subscriptions),
       this.#watch(MEMBERS, this.#members),
+      this.#watch(AGENT_OWNERS, this.#agentOwners),
     ]);
     await this.#meta.sync();
   }
@@ -137,12 +149,21 @@ export class Catalog {
     return this.#members.find('subscription', incarnation).map(({ clientId }) => clientId);
   }
 
+  agentOwner(tenant: string, name: string): AgentOwner | undefined {
+    return this.#agentOwners.get(agentOwnerKey(tenant, name));
+  }
+
+  agentOwners(tenant: string): AgentOwner[] {
+    return this.#agentOwners.find('tenant', tenant);
+  }
+
   #watch(prefix: string, mirror: { apply(change: MetaChange): void }): Promise<unknown> {
     let watch = this.#watches.get(prefix);
     if (watch) return watch;
     watch = this.#meta.watch(prefix, (change) => {
       mirror.apply(change);
       this.#version += 1;
+      if (prefix === AGENT_OWNERS) this.#ownerChanges += 1;
       this.announce();
     });
     this.#watches.set(prefix, watch);

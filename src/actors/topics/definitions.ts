@@ -1,3 +1,4 @@
+import type { AgentOwner } from '../../model/agents/agent.js';
 import { withUnknownExpiry } from '../../model/identity.js';
 import type { Subscription } from '../../model/subscription.js';
 import { type BrokerTopic, DEFAULT_RETENTION_MS, type Topic } from '../../model/topic.js';
@@ -18,6 +19,7 @@ export interface Member {
 export const TOPICS = 'topic/';
 export const SUBSCRIPTIONS = 'subscription/';
 export const MEMBERS = 'member/';
+export const AGENT_OWNERS = 'agent-owner/';
 export const CLIENTS = 'client/';
 
 export const topicFormat = defineFormat<Topic>('a topic', 2, (stored) => {
@@ -37,6 +39,7 @@ export const subscriptionFormat = defineFormat<Subscription>('a subscription', 2
 });
 export const memberFormat = defineFormat<Member>("a subscription's member", 2);
 export const clientFormat = defineFormat<{ principal: string }>("a client id's owner", 1);
+export const agentOwnerFormat = defineFormat<AgentOwner>("an agent's owner", 1);
 
 export function scoped(tenant: string, name: string): string {
   return `${encodeURIComponent(tenant)}/${name}`;
@@ -57,6 +60,10 @@ export function subscriptionKey(tenant: string, id: string): string {
 
 export function clientKey(tenant: string, clientId: string): string {
   return CLIENTS + scoped(tenant, clientId);
+}
+
+export function agentOwnerKey(tenant: string, name: string): string {
+  return AGENT_OWNERS + scoped(tenant, name);
 }
 
 /** With an empty client id, the prefix of all the subscription's members. */

@@ -10,6 +10,7 @@ import {
 } from '../../model/agents/agent.js';
 import { sum } from '../../model/collections.js';
 import { hasCode, MeshError } from '../../model/errors.js';
+import { shownUrl } from '../../model/shown-url.js';
 import { contextOf, type Routes } from '../routing.js';
 import { described, durationMs, outgoingHeaders, status } from '../schemas.js';
 import { tags } from './forms.js';
@@ -23,6 +24,7 @@ const options = z.strictObject({
   deduplicate: z.boolean().optional(),
   servesV03: z.boolean().optional(),
   headers: outgoingHeaders.optional(),
+  owner: z.string().optional(),
 });
 
 /** Only what the mesh itself reads is checked. EventMesh's clients send null for what they lack. */
@@ -48,18 +50,19 @@ const noContent = { 204: z.undefined() };
 
 function registrationOf(name: string, { url, mesh, ...fields }: z.infer<typeof anyCard>) {
   const card = Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== null));
-  return { name, card, url: url ?? undefined, options: mesh };
+  const { owner, ...options } = mesh ?? {};
+  return { name, card, url: url ?? undefined, options, owner };
 }
 
 const statusOf = ({ isOnline }: AgentStatus) => (isOnline ? 'online' : 'offline');
 
-/** Neither the headers nor the query of its URL are shown, since they may hold a secret. */
+/** Neither the headers nor the path and query of its URL are shown, since they may hold a secret. */
 function toShownCard(found: AgentStatus) {
   const { agent, seenAtMs, openTasks } = found;
   return {
     ...cardOf(agent),
     name: agent.name,
-    url: agent.url?.split('?', 1)[0],
+    url: agent.url === null ? undefined : shownUrl(agent.url),
     mesh: { ...agent.options, headers: undefined },
     inbox: inboxOf(agent.name),
     status: statusOf(found),

@@ -1,10 +1,12 @@
 import { taskAddress } from '../../actors/agents/protocol.js';
-import { inboxOf } from '../../model/agents/agent.js';
+import { checkAgentName, inboxOf } from '../../model/agents/agent.js';
 import { TASK_ID, type TaskSummary } from '../../model/agents/task.js';
 import type { Charge, RequestContext } from '../../security/gate/index.js';
 import type { Core } from '../core.js';
+import { objectionToCard, ownerOf } from './ownership.js';
 
 // The ACL knows an agent by its inbox: A2A on that lets a caller use it, and SUBSCRIBE be it.
+// With no ACL anyone may use it, and only its owner be it.
 
 export const ONE_REQUEST = (): Charge[] => [{ resource: 'THROUGHPUT', amount: 1 }];
 
@@ -14,6 +16,31 @@ export async function summaryOf(
   id: string,
 ): Promise<TaskSummary | null> {
   return TASK_ID.test(id) ? node.ask(taskAddress(tenant, id), 'summary', null) : null;
+}
+
+/** Passes the gate for what only the agent itself may do to its card. */
+export async function checkIsAgent(
+  core: Core,
+  context: RequestContext,
+  name: string,
+  action: string,
+): Promise<void> {
+  await core.gate.check(context, {
+    operation: 'SUBSCRIBE',
+    action,
+    topic: inboxOf(name),
+    isOfCard: true,
+    objection: () => objectionToCard(core, context, name),
+  });
+  checkAgentName(name);
+}
+
+/** Whether the caller is the agent's owner, and may still read its inbox. */
+export async function isOwner(core: Core, context: RequestContext, name: string): Promise<boolean> {
+  const { tenant, principal, subject } = context;
+  const owner = await ownerOf(core, tenant, name);
+  const isOwn = owner ? owner.principal === principal : core.gate.isOpen;
+  return isOwn && core.gate.acl.allows(subject, 'SUBSCRIBE', inboxOf(name));
 }
 
 export function mayUse({ gate }: Core, { subject }: RequestContext, agent: string): boolean {

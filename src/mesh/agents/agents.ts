@@ -5,19 +5,21 @@ import {
   type AgentOptions,
   type Card,
   CARD_BYTES_MAX,
-  checkAgentName,
   inboxOf,
   OFFLINE_AFTER_MS,
   type SessionOffer,
 } from '../../model/agents/agent.js';
 import { ignore } from '../../model/async.js';
 import { MeshError } from '../../model/errors.js';
+import { checkLabel } from '../../model/names.js';
+import { isShortened } from '../../model/shown-url.js';
 import { checkUrl } from '../../security/egress.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import type { Core } from '../core.js';
 import { checkHeaders } from '../headers.js';
 import { useTopic } from '../topics.js';
-import { mayUse, ONE_REQUEST } from './access.js';
+import { checkIsAgent, mayUse, ONE_REQUEST } from './access.js';
+import { claimName, noteDeletion } from './ownership.js';
 import { toJsonText } from './packing.js';
 
 const AGENTS_MAX = 10_000;
@@ -27,6 +29,8 @@ export interface Registration {
   readonly card: Card;
   readonly url?: string;
   readonly options?: AgentOptions;
+  /** The principal to whom an operator gives the agent. */
+  readonly owner?: string;
   readonly unit?: readonly [string, string];
   readonly sessions?: SessionOffer;
 }
@@ -49,8 +53,9 @@ export function agentNotFound(
 }
 
 /** For an agent whose card has just been deleted. A failure costs a few rows, and undoes nothing. */
-export async function clearAway({ node }: Core, tenant: string, name: string): Promise<void> {
-  await node.ask(agentAddress(tenant, name), 'deleted', null).catch(ignore);
+export async function clearAway(core: Core, tenant: string, name: string): Promise<void> {
+  await noteDeletion(core, tenant, name).catch(ignore);
+  await core.node.ask(agentAddress(tenant, name), 'deleted', null).catch(ignore);
 }
 
 /** The agents' cards, and their signs of life. */
@@ -65,9 +70,14 @@ export class Agents {
   async register(context: RequestContext, registration: Registration): Promise<void> {
     const { directory, limits, node, spreadDefinitions } = this.#core;
     const { tenant } = context;
-    const { name, url = null, options = {}, unit = null, sessions } = registration;
-    await this.#checkIsAgent(context, name, 'register agent');
+    const { name, url = null, options = {}, unit = null, sessions, owner } = registration;
+    await checkIsAgent(this.#core, context, name, 'register agent');
+    if (owner !== undefined) checkLabel(owner, 'mesh.owner');
+    if (!context.isOperator && (owner ?? context.principal) !== context.principal)
+      throw new MeshError('FORBIDDEN', 'forbidden: only an operator may give an agent to another');
     if (url !== null) checkUrl(this.#core.egress, url);
+    if (url !== null && isShortened(url))
+      throw new MeshError('INVALID_REQUEST', 'url lacks its path; give the whole URL');
     checkHeaders(options.headers ?? {}, 'mesh.headers');
     const card = toJsonText(registration.card, 'the card', {
       ...limits,
@@ -81,17 +91,16 @@ export class Agents {
       options,
       unit,
       registeredBy: context.subject?.principal ?? null,
-      ...(url !== null && context.subject && { urlSetBy: context.subject }),
+      ...(url !== null && context.owner && { urlSetBy: context.owner }),
       ...(sessions && { sessions }),
     };
 
+    const isNew = !(await directory.find(tenant, name));
+    if (isNew && directory.agents(tenant).length >= AGENTS_MAX)
+      throw new MeshError('INVALID_REQUEST', `there are ${AGENTS_MAX} agents already; delete some`);
+    await claimName(this.#core, context, name, owner);
     if (!sessions) await useTopic({ ...this.#core, autoCreate: true }, tenant, inboxOf(name));
     await directory.change(tenant, name, (current) => {
-      if (!current && directory.agents(tenant).length >= AGENTS_MAX)
-        throw new MeshError(
-          'INVALID_REQUEST',
-          `there are ${AGENTS_MAX} agents already; delete some`,
-        );
       const described = current?.url === url && current.described;
       const next = described ? { ...agent, described } : agent;
       return isDeepStrictEqual(current, next) ? current : next;
@@ -105,7 +114,7 @@ export class Agents {
   /** Its inbox stays, and its tasks go on until they end. An agent of another unit is not found. */
   async remove(context: RequestContext, name: string, unit?: Agent['unit']): Promise<void> {
     const { directory, spreadDefinitions } = this.#core;
-    await this.#checkIsAgent(context, name, 'delete agent');
+    await checkIsAgent(this.#core, context, name, 'delete agent');
     await directory.change(context.tenant, name, (current) => {
       if (!current || (unit && current.unit && !isDeepStrictEqual(unit, current.unit)))
         throw agentNotFound(name);
@@ -116,7 +125,7 @@ export class Agents {
 
   async heartbeat(context: RequestContext, name: string, load?: number): Promise<void> {
     const { directory, node } = this.#core;
-    await this.#checkIsAgent(context, name, 'heartbeat');
+    await checkIsAgent(this.#core, context, name, 'heartbeat');
     if (!(await directory.find(context.tenant, name))) throw agentNotFound(name);
     await node.ask(agentAddress(context.tenant, name), 'seen', load ?? null);
   }
@@ -158,10 +167,5 @@ export class Agents {
     if (agent.url !== null) return { ...report, agent, ...bridge.healthOf(agent) };
     const isOnline = clock.now() - (report.seenAtMs ?? -Infinity) < OFFLINE_AFTER_MS;
     return { ...report, agent, isOnline };
-  }
-
-  async #checkIsAgent(context: RequestContext, name: string, action: string): Promise<void> {
-    await this.#core.gate.check(context, { operation: 'SUBSCRIBE', action, topic: inboxOf(name) });
-    checkAgentName(name);
   }
 }

@@ -1,13 +1,19 @@
 import { agentKey, AGENTS } from '../../actors/agents/protocol.js';
+import { agentOwnerFormat, agentOwnerKey } from '../../actors/topics/definitions.js';
 import { Mirror } from '../../actors/topics/mirror.js';
-import type { Agent } from '../../model/agents/agent.js';
+import type { Agent, AgentOwner } from '../../model/agents/agent.js';
+import { withUnknownExpiry } from '../../model/identity.js';
 import { defineFormat } from '../../storage/ports/format.js';
 import type { MetaStore } from '../../storage/ports/index.js';
 import { updateMeta } from '../../storage/ports/meta-update.js';
 
 export type CalledAgent = Agent & { readonly url: string };
 
-const agentFormat = defineFormat<Agent>('an agent', 1);
+const agentFormat = defineFormat<Agent>('an agent', 2, (stored) => {
+  // Version 1 did not record when the token that set a URL expires.
+  const agent = stored as Agent;
+  return agent.urlSetBy ? { ...agent, urlSetBy: withUnknownExpiry(agent.urlSetBy) } : agent;
+});
 
 /** The agents in the meta store, and this node's copy of them. */
 export class Directory {
@@ -72,5 +78,14 @@ export class Directory {
     decide: (current: Agent | undefined) => Agent | undefined,
   ): Promise<void> {
     await updateMeta(this.#meta, agentKey(tenant, name), agentFormat, decide);
+  }
+
+  /** The catalog has the copy of the owners, since the actors need them too. */
+  async changeOwner(
+    tenant: string,
+    name: string,
+    decide: (current: AgentOwner | undefined) => AgentOwner | undefined,
+  ): Promise<void> {
+    await updateMeta(this.#meta, agentOwnerKey(tenant, name), agentOwnerFormat, decide);
   }
 }

@@ -48,7 +48,7 @@ export class Serving {
     );
   }
 
-  /** Only an ACL or a filter needs to know the agent, which costs a message. */
+  /** An open mesh without rules need not know the agent, which costs a message. */
   async #accessTo(context: RequestContext, { id }: HeldTask, action: string): Promise<Access> {
     const access = { operation: 'SUBSCRIBE', action, target: id } as const;
     if (!this.#core.gate.judgesTopics) return access;

@@ -1,9 +1,9 @@
 import { agentAddress } from '../../actors/agents/protocol.js';
-import { type Agent, inboxOf, OFFLINE_AFTER_MS } from '../../model/agents/agent.js';
+import { type Agent, OFFLINE_AFTER_MS } from '../../model/agents/agent.js';
 import { MeshError } from '../../model/errors.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import type { Core } from '../core.js';
-import { mayUse } from './access.js';
+import { checkIsAgent, mayUse } from './access.js';
 import { agentNotFound, clearAway } from './agents.js';
 
 /** EventMesh's agent takes a new id at each start, so those that were killed would pile up. */
@@ -11,12 +11,8 @@ const FORGET_AFTER_MS = 24 * 3_600_000;
 
 /** An agent gets sessions only once it has said that it listens. */
 export async function markReady(core: Core, context: RequestContext, name: string): Promise<void> {
-  const { gate, directory, spreadDefinitions } = core;
-  await gate.check(context, {
-    operation: 'SUBSCRIBE',
-    action: 'agent ready',
-    topic: inboxOf(name),
-  });
+  const { directory, spreadDefinitions } = core;
+  await checkIsAgent(core, context, name, 'agent ready');
   await directory.change(context.tenant, name, (current) => {
     if (!current?.sessions) throw agentNotFound(name);
     const { sessions } = current;

@@ -28,7 +28,7 @@ import type { RequestContext } from '../../security/gate/index.js';
 import type { Core } from '../core.js';
 import { stopping } from '../open-requests.js';
 import { withinWait } from '../parked.js';
-import { mayUse, ONE_REQUEST, summaryOf } from './access.js';
+import { isOwner, mayUse, ONE_REQUEST, summaryOf } from './access.js';
 import { checkPushConfig } from './push-configs.js';
 import { type SendRequest, sendTask } from './sending.js';
 
@@ -216,15 +216,14 @@ export class Tasks {
     { id, agent }: TaskName,
     access: { action: string; isRead?: boolean },
   ) {
-    const { gate, directory } = this.#core;
+    const { gate } = this.#core;
     const { tenant, principal, isOperator } = context;
     const target = TASK_ID.test(id) ? id : undefined;
     await gate.check(context, { operation: 'A2A', ...access, target, charges: ONE_REQUEST });
     const task = await summaryOf(this.#core, context, id);
     if (!task || (agent ?? task.agent) !== task.agent) throw taskNotFound();
     if (!isOperator && task.caller !== principal) {
-      const isOfAgent =
-        access.isRead && (await directory.find(tenant, task.agent))?.registeredBy === principal;
+      const isOfAgent = access.isRead && (await isOwner(this.#core, context, task.agent));
       if (!isOfAgent) throw taskNotFound();
     }
     const topic = this.#resourceOf(context, task);

@@ -1,6 +1,6 @@
 import { MeshError } from '../errors.js';
 import type { Identity } from '../identity.js';
-import { isDeadLetterTopic } from '../names.js';
+import { isDeadLetterTopic, matchesTopic, originOfDeadLetters } from '../names.js';
 
 const NAME = /^(?!\.{1,2}$)[\w.-]{1,128}$/;
 const INBOXES = 'a2a/v1/agent/request/';
@@ -56,6 +56,16 @@ export interface Agent {
   readonly registeredBy: string | null;
 }
 
+/** Whose an agent's name is, and with it the inbox and the card, where no ACL decides that. */
+export interface AgentOwner {
+  readonly tenant: string;
+  readonly name: string;
+  /** Null for the operators. */
+  readonly principal: string | null;
+  /** Set once its card has been deleted. */
+  readonly deletedAtMs?: number;
+}
+
 export function cardOf({ card, described = '{}' }: Agent): Card {
   return { ...(JSON.parse(described) as Card), ...(JSON.parse(card) as Card) };
 }
@@ -70,6 +80,20 @@ export function checkAgentName(name: string, field = 'name'): void {
 
 export function inboxOf(agent: string): string {
   return INBOXES + agent;
+}
+
+/** The agent whose tasks a topic holds: as its inbox, or as dead letters from there. */
+export function agentOfTopic(topic: string): string | undefined {
+  if (!topic.startsWith(INBOXES)) return undefined;
+  const origin = originOfDeadLetters(topic);
+  if (origin !== undefined) return agentOfTopic(origin);
+  const name = topic.slice(INBOXES.length);
+  return NAME.test(name) ? name : undefined;
+}
+
+/** Whether a subscription's pattern could match an inbox. */
+export function mayMatchInbox(pattern: string): boolean {
+  return matchesTopic(pattern, inboxOf(pattern.split('/').at(-1) ?? ''));
 }
 
 export function agentOfInbox(topic: string): string | undefined {

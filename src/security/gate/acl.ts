@@ -1,3 +1,4 @@
+import { type AgentOwner, agentOfTopic } from '../../model/agents/agent.js';
 import { groupBy } from '../../model/collections.js';
 import type { AclRule, Principal } from '../../model/gate-rules.js';
 import type { Identity } from '../../model/identity.js';
@@ -10,17 +11,31 @@ type Listed = Pick<Principal, 'name' | 'tenant' | 'roles' | 'scopes'>;
 export interface AclRules {
   readonly acl?: readonly AclRule[];
   readonly principals?: readonly Listed[];
+  /** Callers need a credential, and so can be told apart. */
+  readonly isClosed?: boolean;
+}
+
+export interface AgentOwners {
+  agentOwner(tenant: string, name: string): AgentOwner | undefined;
 }
 
 /** A rule for an action also covers the one that is a part of it. */
 const PART_OF: Partial<Record<AclAction, AclAction>> = { REQUEST: 'PUBLISH', ACK: 'SUBSCRIBE' };
 
-/** The highest priority decides, DENY wins a tie, and no match denies. With no list, all is allowed. */
+/**
+ * The highest priority decides, DENY wins a tie, and no match denies. With no list, all is allowed
+ * but the inboxes of others' agents.
+ */
 export class Acl {
+  /** With no list in a closed mesh, each agent is its owner's alone. */
+  readonly guardsAgents: boolean;
+  readonly #owners: AgentOwners | undefined;
   readonly #rules: readonly AclRule[] | undefined;
   readonly #principals: Map<string, Listed[]>;
 
-  constructor({ acl: rules, principals = [] }: AclRules) {
+  constructor({ acl: rules, principals = [], isClosed = false }: AclRules, owners?: AgentOwners) {
+    this.guardsAgents = isClosed && !rules;
+    this.#owners = owners;
     this.#principals = groupBy(principals, ({ tenant, name }) => `${tenant} ${name}`);
     const rankOf = ({ effect }: AclRule) => (effect === 'DENY' ? 0 : 1);
     this.#rules = rules?.toSorted((a, b) => b.priority - a.priority || rankOf(a) - rankOf(b));
@@ -42,7 +57,7 @@ export class Acl {
     nowMs: number,
   ): string | undefined {
     if (!who) return undefined;
-    const refusal = `the ACL does not allow it ${action} on this topic`;
+    const refusal = this.refusalOf(action);
     const hasExpired = nowMs >= (who.expiresAtMs ?? Infinity);
     if (!who.isListed && !hasExpired)
       return this.allows(who, action, resource) ? undefined : refusal;
@@ -66,7 +81,8 @@ export class Acl {
    * topic is then judged by itself, before anything is read from it.
    */
   allows(who: Identity | null, action: AclAction, resource: string): boolean {
-    if (!this.#rules || !who) return true;
+    if (!who) return true;
+    if (!this.#rules) return !this.guardsAgents || action === 'A2A' || this.#isOwn(who, resource);
     if (isWildcard(resource))
       return this.#rules.some((rule) => grants(rule, who, action, resource));
     const deciding = this.#rules.find(
@@ -75,14 +91,28 @@ export class Acl {
     return deciding?.effect === 'ALLOW';
   }
 
-  /** Like `allows`, but a pattern only if each topic that it could ever reach is allowed. */
+  /** What to tell a caller whom `allows` has refused. */
+  refusalOf(action: AclAction): string {
+    return this.#rules
+      ? `the ACL does not allow ${action} on this topic`
+      : "an agent's inbox is only for the principal that has registered the agent";
+  }
+
+  /** What the list says of a pattern: allowed only if each topic that it could ever reach is. */
   allowsAll(who: Identity, action: AclAction, resource: string): boolean {
-    if (!this.#rules || !isWildcard(resource)) return this.allows(who, action, resource);
+    if (!this.#rules) return true;
+    if (!isWildcard(resource)) return this.allows(who, action, resource);
     const start = resource.slice(0, resource.indexOf('+'));
     const decides = ({ effect, resource: own }: AclRule) =>
       effect === 'DENY' ? overlaps(own, resource) : own.endsWith('*') && matches(own, start);
     const deciding = this.#rules.find((rule) => concerns(rule, who, action) && decides(rule));
     return deciding?.effect === 'ALLOW';
+  }
+
+  /** True too for any topic that is no agent's. */
+  #isOwn({ tenant, principal }: Identity, topic: string): boolean {
+    const agent = agentOfTopic(topic);
+    return agent === undefined || this.#owners?.agentOwner(tenant, agent)?.principal === principal;
   }
 }
 

@@ -16,9 +16,10 @@ export function objectionTo(
   if (operation === 'ADMIN') return 'this needs the admin token';
   if (owner !== undefined && owner !== principal)
     return 'the clientId belongs to another principal';
+  if (access.isOfCard && acl.guardsAgents) return undefined;
   const needed = action === 'request' ? 'REQUEST' : operation;
   if (topic === undefined || acl.allows(standing, needed, topic)) return undefined;
-  return `the ACL does not allow ${needed} on this topic`;
+  return acl.refusalOf(needed);
 }
 
 /** What is not listed here, such as asking for another ticket, no ticket is good for. */

@@ -61,6 +61,8 @@ export interface Access {
   readonly eventCount?: number;
   /** It changes nothing. */
   readonly isRead?: boolean;
+  /** It is about an agent's card. With no ACL `objection` decides, since the name may be free. */
+  readonly isOfCard?: boolean;
   /** A reason to refuse that only the mesh knows. It is asked once the ACL has allowed it. */
   readonly objection?: () => Promise<string | undefined>;
   /** Asked only once all else is in order, since finding out may take storage. */

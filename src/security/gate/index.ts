@@ -1,3 +1,4 @@
+import { agentOfTopic } from '../../model/agents/agent.js';
 import { ignore } from '../../model/async.js';
 import { isTransient, MeshError } from '../../model/errors.js';
 import type { GateRules } from '../../model/gate-rules.js';
@@ -85,7 +86,8 @@ export class Gate {
   /** Whether the topic of an access can make a difference. */
   get judgesTopics(): boolean {
     const { filters = [] } = this.#parts;
-    return this.rules.acl !== undefined || filters.some((filter) => 'check' in filter);
+    const hasRules = this.rules.acl !== undefined || this.acl.guardsAgents;
+    return hasRules || filters.some((filter) => 'check' in filter);
   }
 
   /** What would be in force with other settings or shared rules. Throws if they do not fit. */
@@ -101,6 +103,13 @@ export class Gate {
     this.#editions += 1;
     for (const listener of this.#listeners) listener();
     for (const pass of this.#passes) void this.#review(pass);
+  }
+
+  /** Checks again what is open on an agent's inbox, after an agent has changed hands. */
+  reviewInboxes(): void {
+    if (!this.acl.guardsAgents) return;
+    for (const pass of this.#passes)
+      if (agentOfTopic(pass.access.topic ?? '') !== undefined) void this.#review(pass);
   }
 
   onChange(listener: () => void): void {
@@ -264,18 +273,19 @@ export class Gate {
       acl = settings.acl,
       quotas = settings.quotas,
     } = overrides;
+    const authenticator = new Authenticator({
+      clock,
+      filters,
+      keyring: new Keyring(principals ?? [], settings),
+      listsPrincipals: principals !== undefined,
+      staysClosed: settings.staysClosed ?? false,
+      verifyJwt: settings.verifyJwt,
+      ticketKey: () => shared.ticketKey(),
+    });
     return {
       rules: { principals, acl, quotas },
-      authenticator: new Authenticator({
-        clock,
-        filters,
-        keyring: new Keyring(principals ?? [], settings),
-        listsPrincipals: principals !== undefined,
-        staysClosed: settings.staysClosed ?? false,
-        verifyJwt: settings.verifyJwt,
-        ticketKey: () => shared.ticketKey(),
-      }),
-      acl: new Acl({ acl, principals }),
+      authenticator,
+      acl: new Acl({ acl, principals, isClosed: !authenticator.isOpen }, this.#parts.owners),
       quotas: this.#parts.quotas ?? new RuledQuotas(quotas, usage),
     };
   }

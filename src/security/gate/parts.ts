@@ -2,6 +2,7 @@ import type { Clock } from '../../model/clock.js';
 import type { GateRules } from '../../model/gate-rules.js';
 import type { Logger } from '../../model/logger.js';
 import type { Meter } from '../../model/meter.js';
+import type { AgentOwners } from './acl.js';
 import type { AuditSink } from './audit.js';
 import type { GateFilter } from './context.js';
 import type { SignatureSettings } from './event-signature.js';
@@ -33,6 +34,7 @@ export interface GateParts {
   readonly meter: Meter;
   readonly usage: Usage;
   readonly shared: SharedPolicy;
+  readonly owners: AgentOwners;
   readonly filters?: readonly GateFilter[];
   readonly quotas?: QuotaManager;
   readonly audit?: AuditSink;

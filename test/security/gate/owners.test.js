@@ -2,6 +2,8 @@ import { SignJWT } from 'jose';
 import { Webhook } from 'standardwebhooks';
 import t from 'tap';
 import { startEndpoint } from '../../actors/topics/webhook/endpoint.js';
+import { send, wait } from '../../agents/support.js';
+import { startUpstream } from '../../agents/upstreams.js';
 import { folderWithOwners, OLD_SECRET, OLD_URL } from '../../compat/owners.js';
 import { event } from '../../support/api.js';
 import { eventually } from '../../support/wait.js';
@@ -72,6 +74,25 @@ t.test('a webhook pauses when its JWT expires, and loses nothing', async (t) => 
   await admin('vouched', 'POST', '/pause');
   await subscribe('vouched', HOUR_MS);
   t.has(await of('vouched'), { pauseReason: 'paused by an operator' }, 'which a renewal leaves');
+});
+
+t.test('the calls to an A2A server pause when the JWT that set its URL expires', async (t) => {
+  const upstream = await startUpstream(t);
+  const { api, shop, logs } = await startGated(t, gate);
+  const register = async (lastsMs) =>
+    api
+      .as(await tokenOf('service', lastsMs))
+      .ok('POST', '/a2a/agent-card', { name: 'far', url: `${upstream.url}?key=hush` });
+  const card = () => shop.ok('GET', '/a2a/agent-card?agent=far');
+  await register(1500);
+  await eventually(() => logs.some(({ msg }) => /A2A server are paused/.test(msg)));
+  const id = await send(shop, 'far', 'late');
+  t.match(await card(), { status: 'offline', outage: /its token has expired/ });
+  t.notMatch(JSON.stringify([await card(), logs]), 'hush');
+  t.strictSame(upstream.calls, []);
+
+  await register(HOUR_MS);
+  t.has(await wait(shop, id), { state: 'COMPLETED', output: 'late', taskEpoch: 1 });
 });
 
 t.test('the webhooks of release 0.1.0', async (t) => {

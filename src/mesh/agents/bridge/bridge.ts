@@ -10,7 +10,7 @@ import { Link } from './link.js';
 /** How long a stop waits for tasks to be handed back. Past it, their leases run out instead. */
 const STOP_MS = 2000;
 
-const termsOf = ({ url, options, urlSetBy }: Agent) => [url, options.headers, urlSetBy];
+const termsOf = ({ url, options }: Agent) => [url, options.headers];
 
 /** Keeps a link for each agent that has a URL. Every node has one, and they share the inboxes. */
 export class Bridge {
@@ -32,8 +32,9 @@ export class Bridge {
 
   /** As this node finds the agent's server. */
   healthOf({ tenant, name }: Agent): { isOnline: boolean; outage: string | null } {
-    const upstream = this.#links.get(scoped(tenant, name))?.upstream;
-    return { isOnline: upstream?.remote !== undefined, outage: upstream?.outage ?? null };
+    const link = this.#links.get(scoped(tenant, name));
+    if (link?.lapse) return { isOnline: false, outage: link.lapse };
+    return { isOnline: link?.upstream.remote !== undefined, outage: link?.upstream.outage ?? null };
   }
 
   /** A task that was held, or on its way to a holder, is cancelled at the server by that one. */
@@ -58,6 +59,7 @@ export class Bridge {
     for (const [key, link] of this.#links) {
       const agent = wanted.get(key);
       if (!agent || !isDeepStrictEqual(termsOf(agent), termsOf(link.agent))) this.#end(key, link);
+      else link.setOwner(agent.urlSetBy ?? null);
     }
     for (const [key, agent] of wanted)
       if (!this.#links.has(key)) this.#links.set(key, new Link(this.#parts, this.#egress, agent));

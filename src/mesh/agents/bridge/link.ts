@@ -7,8 +7,10 @@ import { INBOX_GROUP, inboxOf } from '../../../model/agents/agent.js';
 import { workOn } from '../../../model/agents/holding.js';
 import { TASK_ID } from '../../../model/agents/task.js';
 import { ignore } from '../../../model/async.js';
+import { Alarm } from '../../../model/clock.js';
 import { messageOf } from '../../../model/errors.js';
 import { attributesOf } from '../../../model/event/index.js';
+import type { Identity } from '../../../model/identity.js';
 import { causeOf } from '../../../model/logger.js';
 import type { EgressClient } from '../../../security/egress.js';
 import { feedSurroundingsOf } from '../../feed-surroundings.js';
@@ -34,15 +36,22 @@ export class Link {
   readonly #stopping = new AbortController();
   readonly #jobs = new Set<Promise<void>>();
   readonly #watching: Promise<void>;
+  readonly #expiry: Alarm;
+  readonly #stopFollowing: () => void;
+  /** Whose right to the inbox the calls rest on. */
+  #owner: Identity | null;
+  #wasLapsed = false;
   #wasDown = false;
 
   constructor(parts: MeshParts, egress: EgressClient, agent: CalledAgent) {
-    const { clock, catalog, gate } = parts;
+    const { clock, catalog } = parts;
     const { tenant, name, urlSetBy = null } = agent;
     const stop = this.#stopping.signal;
     setMaxListeners(0, stop);
     this.agent = agent;
     this.#parts = parts;
+    this.#owner = urlSetBy;
+    this.#expiry = new Alarm(clock, () => this.#reviewOwner());
     this.#subscriptionId = subscriptionIdOf(tenant, inboxOf(name), 'group', INBOX_GROUP);
     this.upstream = new Upstream(
       agent,
@@ -59,15 +68,33 @@ export class Link {
         [catalog.subscription(tenant, this.#subscriptionId) ?? []]
           .flat()
           .filter(({ options }) => !options.webhook),
-      mayRead: (topic) => gate.acl.stillLetsRead(urlSetBy, topic),
-      limit: () => (this.upstream.remote ? Math.max(0, CALLS_MAX - this.#jobs.size) : 0),
+      mayRead: () => true,
+      limit: () =>
+        this.upstream.remote && !this.lapse ? Math.max(0, CALLS_MAX - this.#jobs.size) : 0,
       leaseMs: () => 0,
       deliver: (batch) => {
+        if (this.lapse) return this.#feed.release(batch);
         for (const delivery of batch.deliveries)
           this.#begin(this.#serve({ ...batch, deliveries: [delivery] }, delivery.json));
       },
     });
     this.#watching = this.upstream.watch();
+    // A change of the rules is announced too.
+    this.#stopFollowing = catalog.onChange(() => this.#reviewOwner());
+    this.#reviewOwner();
+  }
+
+  /** Why the server gets no tasks, although it may be up. */
+  get lapse(): string | undefined {
+    const { gate, clock } = this.#parts;
+    const cause = gate.acl.lapseOf(this.#owner, 'SUBSCRIBE', inboxOf(this.agent.name), clock.now());
+    return cause && `the principal that set its url must register it again: ${cause}`;
+  }
+
+  /** A new token renews the link, and leaves the tasks in hand where they are. */
+  setOwner(owner: Identity | null): void {
+    this.#owner = owner;
+    this.#reviewOwner();
   }
 
   /** For a task that has been cancelled while it waited for its caller. */
@@ -77,6 +104,8 @@ export class Link {
 
   /** Its tasks go on at the server, and are dispatched again for whoever comes next. */
   async stop(): Promise<void> {
+    this.#stopFollowing();
+    this.#expiry.clear();
     const closing = this.#feed.close(false);
     this.#stopping.abort();
     await Promise.all([closing.catch(this.#warn), this.#watching, ...this.#jobs]);
@@ -131,7 +160,7 @@ export class Link {
 
   async #onSeen(described: string): Promise<void> {
     const { node, catalog, directory } = this.#parts;
-    const { tenant, name, url, urlSetBy = null } = this.agent;
+    const { tenant, name, url } = this.agent;
     if (!catalog.subscription(tenant, this.#subscriptionId)) {
       await node.ask(subscriptionAddress(tenant, this.#subscriptionId), 'subscribe', {
         clientId: `a2a-bridge/${name}`,
@@ -142,7 +171,7 @@ export class Link {
         options: {},
         update: false,
         isPrivate: false,
-        by: urlSetBy,
+        by: this.#owner,
       });
     }
     if ((await directory.find(tenant, name))?.described !== described) {
@@ -153,6 +182,19 @@ export class Link {
       );
     }
     await node.ask(agentAddress(tenant, name), 'seen', null);
+  }
+
+  #reviewOwner(): void {
+    const { clock, logger } = this.#parts;
+    const { tenant, name: agent } = this.agent;
+    const { lapse } = this;
+    const expiresAtMs = this.#owner?.expiresAtMs ?? Infinity;
+    if (expiresAtMs > clock.now()) this.#expiry.ringBy(expiresAtMs);
+    if (this.#wasLapsed === (lapse !== undefined)) return;
+    this.#wasLapsed = !this.#wasLapsed;
+    if (lapse)
+      logger.warn({ tenant, agent, reason: lapse }, 'the calls to an A2A server are paused');
+    this.#feed.replan();
   }
 
   #onChange(): void {

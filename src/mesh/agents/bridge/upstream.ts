@@ -2,6 +2,7 @@ import { hash } from 'node:crypto';
 import { Condition } from '../../../model/async.js';
 import { backoffMs, type Clock } from '../../../model/clock.js';
 import { messageOf } from '../../../model/errors.js';
+import { withShownUrls } from '../../../model/shown-url.js';
 import type { EgressClient } from '../../../security/egress.js';
 import type { CalledAgent } from '../directory.js';
 import type { Endpoint, Remote } from './remote.js';
@@ -68,7 +69,7 @@ export class Upstream {
   }
 
   noteOutage(reason: string): void {
-    this.#become(undefined, reason.slice(0, REASON_LENGTH_MAX));
+    this.#become(undefined, withShownUrls(reason).slice(0, REASON_LENGTH_MAX));
   }
 
   /** Reads the card now and then, until the stop. */
