@@ -1,6 +1,6 @@
 import { WebSocket } from '#platform';
 import { ignore } from '../model/async.js';
-import { backoffMs, type Clock, systemClock } from '../model/clock.js';
+import { backoffMs, type Clock, forwardClock } from '../model/clock.js';
 import { MeshError } from '../model/errors.js';
 
 /** What the client needs of a WebSocket. Both the standard one and that of `ws` have it. */
@@ -64,7 +64,7 @@ export function settingsOf(options: ClientOptions): Settings {
     // Apart from our own stack, so that a listener can neither break nor re-enter it.
     onError: (error) => queueMicrotask(() => onError(error)),
     WebSocket: options.WebSocket ?? WebSocket,
-    clock: systemClock,
+    clock: forwardClock,
   };
 }
 

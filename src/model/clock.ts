@@ -35,6 +35,22 @@ export const systemClock: Clock = {
     ).join(''),
 };
 
+/** The furthest that the wall clock has been ahead of the steady one. */
+let leadMs = -Infinity;
+
+/**
+ * For a client's deadlines. Setting the time back does not move it, so retries still end within the
+ * retry window. It does jump ahead with the wall clock, as after the machine has slept.
+ */
+export const forwardClock: Clock = {
+  ...systemClock,
+  now() {
+    const steadyMs = performance.now();
+    leadMs = Math.max(leadMs, Date.now() - steadyMs);
+    return Math.round(steadyMs + leadMs);
+  },
+};
+
 /** Resolves after the delay, or as soon as the signal aborts. */
 export function sleep(clock: Clock, delayMs: number, signal?: AbortSignal): Promise<void> {
   if (signal?.aborted) return Promise.resolve();

@@ -88,6 +88,17 @@ t.test('a lite topic is one queue for all nodes', async (t) => {
   t.strictSame(await a.ok('GET', `/events/lite/poll?${query}&timeoutMs=0`), []);
 });
 
+t.test('what one node sent of a lite topic is confirmed through another', async (t) => {
+  const query = 'topic=parent&lite=confirmed&timeoutMs=0&max=1';
+  const poll = (api, after) => api.request('GET', `/events/lite/poll?${query}&after=${after}`);
+  for (const id of [1, 2])
+    await a.ok('POST', '/events/lite/publish?topic=parent&lite=confirmed', event(id));
+  await poll(a, 0);
+  const { body, headers } = await poll(b, 0);
+  t.strictSame(body, [event(1)]);
+  t.strictSame((await poll(c, headers.get('actormesh-after'))).body, [event(2)]);
+});
+
 t.test("events of 1 MiB pass NATS's default max_payload, also as dead letters", async (t) => {
   const large = (id) => {
     const room = 1024 * 1024 - JSON.stringify(event(id, { data: '' })).length;

@@ -1,5 +1,5 @@
 import type { Readable } from 'node:stream';
-import { systemClock as clock } from '../../model/clock.js';
+import { forwardClock as clock } from '../../model/clock.js';
 import { messageOf } from '../../model/errors.js';
 import { checkTopicName } from '../../model/names.js';
 import { type OutputOptions, report } from '../output.js';

@@ -9,10 +9,7 @@ import type { Offsets } from './offsets.js';
 import { Sending } from './publish-batch.js';
 import type { Run } from './run.js';
 
-/**
- * How far a source may be ahead of its stored position. A restart publishes these again, so they
- * must be well within what a partition remembers of retries.
- */
+/** How far a source may be ahead of its stored position. A restart publishes these again. */
 const AHEAD_MAX = { records: 8000, bytes: 8 * 1024 * 1024 };
 
 export interface SourceRun extends Run {
