@@ -1,6 +1,7 @@
 import { gunzipSync, gzipSync } from 'node:zlib';
 import { S3 } from '@aws-sdk/client-s3';
 import t from 'tap';
+import { Bucket as Reader } from '../../dist/src/connectors/plugins/s3/bucket.js';
 import { recordsOf } from '../../dist/src/connectors/plugins/s3/object.js';
 import { readBucket } from '../../dist/src/connectors/plugins/s3/source.js';
 import { range } from '../../dist/src/model/collections.js';
@@ -207,6 +208,16 @@ t.test('a listing of several pages, and what comes after it', async (t) => {
   for (const key of [low, high]) await put(key, '1');
   t.strictSame(subjectsOf(await readAll('many/', byTime.position)), [low, high]);
   t.strictSame(subjectsOf(await readAll('many/', byKey.position, { order: 'key' })), [high]);
+
+  // Amazon gives a multipart upload the time of its start. Here the object is
+  // kept from the listings until more than a thousand newer ones have been read.
+  const { list } = Reader.prototype;
+  const hidden = t.capture(Reader.prototype, 'list', async function* (...args) {
+    for await (const object of list.apply(this, args)) if (object.key !== keys[0]) yield object;
+  });
+  const without = await readAll('many/');
+  hidden.restore();
+  t.strictSame(subjectsOf(await readAll('many/', without.position)), [keys[0]]);
 });
 
 t.test("a sink's keys hold the time in UTC, and nothing of an event", async (t) => {

@@ -1,6 +1,7 @@
 import { hash } from 'node:crypto';
 import { z } from '../../index.js';
 import type { Listed } from './bucket.js';
+import { fingerprintOf, History } from './history.js';
 import type { SourceConfig } from './settings.js';
 
 /** Objects that are remembered one by one. Each takes 15 bytes of the position. */
@@ -14,9 +15,12 @@ const storedPosition = z.object({
   floor: place.optional(),
   recent: z.array(z.string()),
   begun: z.array(z.tuple([z.string(), z.int()])),
+  /** Version 0.1 stored none. */
+  history: z.string().optional(),
 });
 
 type Place = z.output<typeof place>;
+type Listing = AsyncIterable<Listed> | Iterable<Listed>;
 type Settings = Pick<SourceConfig, 'bucket' | 'prefix' | 'order' | 'since' | 'lateMs'>;
 
 /** S3 lists keys by their UTF-8, and JavaScript compares UTF-16. */
@@ -27,8 +31,8 @@ const markOf = ({ key, etag, timeMs }: Listed) =>
   hash('sha256', JSON.stringify([key, etag, timeMs]), 'base64url').slice(0, 12);
 
 /**
- * Which objects have been read, in bounded space: all up to a floor, and a list of those above it.
- * So one that appears out of order is still found, as long as the floor has not passed its place.
+ * Which objects have been read, in bounded space: a list of those above a floor, and a history of
+ * those up to it. In the order of keys no listing goes below the floor, so there is no history.
  */
 export class Ledger {
   readonly #settings: Settings;
@@ -40,6 +44,9 @@ export class Ledger {
   #recent: Listed[] = [];
   /** By mark, where to go on in an object. */
   #begun = new Map<string, number>();
+  #history = new History('');
+  /** The position had a floor and no history, so all that is below the floor is taken as read. */
+  #lacksHistory = false;
 
   constructor(settings: Settings, position: string | undefined) {
     this.#settings = settings;
@@ -50,11 +57,14 @@ export class Ledger {
     this.#floor = stored.floor;
     this.#recentMarks = new Set(stored.recent);
     this.#begun = new Map(stored.begun);
+    this.#history = new History(stored.history ?? '');
+    this.#lacksHistory = stored.history === undefined;
   }
 
   get position(): string {
     const [recent, begun] = [[...this.#recentMarks], [...this.#begun]];
-    return JSON.stringify({ scope: this.#scope, floor: this.#floor, recent, begun });
+    const history = this.#lacksHistory ? undefined : this.#history.text;
+    return JSON.stringify({ scope: this.#scope, floor: this.#floor, recent, begun, history });
   }
 
   /** The key after which a listing may start. */
@@ -62,22 +72,36 @@ export class Ledger {
     return this.#settings.order === 'key' ? this.#floor?.key : undefined;
   }
 
-  /** The first unread objects of a listing, in order, and the number of all. Forgets what is gone. */
-  async survey(
-    listing: AsyncIterable<Listed> | Iterable<Listed>,
-  ): Promise<{ unread: Listed[]; count: number }> {
+  /**
+   * The first unread objects of a listing, in order, and the number of all. `doubted` of them may
+   * have been read before. It forgets what is gone, and may go through the listing twice.
+   */
+  async survey(listing: Listing): Promise<{ unread: Listed[]; count: number; doubted: number }> {
+    const first = await this.#pass(listing);
+    if (!first.isStale) return first;
+    const second = await this.#pass(listing);
+    return { ...second, doubted: first.doubted + second.doubted };
+  }
+
+  async #pass(listing: Listing) {
     const sinceMs = this.#settings.since ? Date.parse(this.#settings.since) : -Infinity;
     const firstOf = (objects: Listed[]) => objects.sort(this.#compare).slice(0, UNREAD_MAX);
     const recent: Listed[] = [];
     const begun = new Map<string, number>();
     let unread: Listed[] = [];
     let count = 0;
+    const adopted = new History('');
+    this.#history.beginListing();
     for await (const object of listing) {
       const isFolder = object.size === 0 && object.key.endsWith('/');
       if (isFolder || object.timeMs < sinceMs) continue;
-      if (this.#floor && this.#compare(object, this.#floor) <= 0) continue;
       const mark = markOf(object);
-      if (this.#recentMarks.has(mark)) {
+      if (this.#isBelowFloor(object)) {
+        if (this.#settings.order === 'key') continue;
+        const fingerprint = fingerprintOf(mark, object.timeMs);
+        if (this.#lacksHistory) adopted.add(fingerprint, false);
+        if (this.#lacksHistory || !this.#history.isUnread(fingerprint)) continue;
+      } else if (this.#recentMarks.has(mark)) {
         recent.push(object);
         continue;
       }
@@ -87,14 +111,21 @@ export class Ledger {
     }
     this.#recent = recent.sort(this.#compare);
     this.#recentMarks = new Set(recent.map(markOf));
-    this.#begun = begun;
-    return { unread: firstOf(unread), count };
+    const outcome = this.#history.endListing();
+    // The next pass finds more objects, which may have been begun.
+    if (!outcome.isStale) this.#begun = begun;
+    if (this.#lacksHistory) [this.#history, this.#lacksHistory] = [adopted, false];
+    return { unread: firstOf(unread), count, ...outcome };
+  }
+
+  #isBelowFloor(object: Listed): boolean {
+    return this.#floor !== undefined && this.#compare(object, this.#floor) <= 0;
   }
 
   /** False if finishing it would raise the floor to where objects may still appear. */
   hasRoomFor(object: Listed, listedAtMs: number): boolean {
     const [oldest] = this.#recent;
-    if (!oldest || this.#recent.length < RECENT_MAX) return true;
+    if (!oldest || this.#recent.length < RECENT_MAX || this.#isBelowFloor(object)) return true;
     const floor = this.#compare(object, oldest) < 0 ? object : oldest;
     return floor.timeMs < listedAtMs - this.#settings.lateMs;
   }
@@ -110,6 +141,8 @@ export class Ledger {
   /** Objects are finished in the order that `survey` gave, so the floor passes no unread one. */
   finish(object: Listed): void {
     this.#begun.delete(markOf(object));
+    if (this.#isBelowFloor(object))
+      return this.#history.add(fingerprintOf(markOf(object), object.timeMs));
     this.#recentMarks.add(markOf(object));
     const before = this.#recent.findLastIndex((other) => this.#compare(other, object) < 0);
     this.#recent.splice(before + 1, 0, object);
@@ -117,5 +150,7 @@ export class Ledger {
     if (!oldest) return;
     this.#recentMarks.delete(markOf(oldest));
     this.#floor = { timeMs: oldest.timeMs, key: oldest.key };
+    if (this.#settings.order === 'time')
+      this.#history.add(fingerprintOf(markOf(oldest), oldest.timeMs));
   }
 }

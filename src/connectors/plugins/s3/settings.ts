@@ -32,7 +32,7 @@ export const sourceConfig = bucketConfig
     order: z.enum(['time', 'key']).default('time'),
     /** Older objects are left out. */
     since: z.iso.datetime({ offset: true }).optional(),
-    /** How long after its time an object may appear and be sure to be read. */
+    /** How long objects stay in the list of those that are remembered one by one. */
     lateMs: field.integer(0).default(300_000),
     pollMs: field.integer(1).default(10_000),
   })

@@ -6,9 +6,11 @@ import type { SourceConfig } from './settings.js';
 import { Ledger } from './ledger.js';
 import { recordsOf } from './object.js';
 
-export const readBucket: Source<SourceConfig> = async function* (config, { position, signal }) {
+export const readBucket: Source<SourceConfig> = async function* (config, context) {
+  const { position, signal } = context;
   const bucket = new Bucket(config, signal);
   const ledger = new Ledger(config, position);
+  const listing = { [Symbol.asyncIterator]: () => bucket.list(config.prefix, ledger.startAfter) };
 
   /** `waiting` is the number of objects after this one. */
   async function* batchesOf(object: Listed, waiting: number): AsyncGenerator<SourceBatch> {
@@ -32,8 +34,14 @@ export const readBucket: Source<SourceConfig> = async function* (config, { posit
   try {
     while (!signal.aborted) {
       const listedAtMs = Date.now();
-      const { unread, count } = await ledger.survey(bucket.list(config.prefix, ledger.startAfter));
-      yield { records: [], lag: count };
+      const before = ledger.position;
+      const { unread, count, doubted } = await ledger.survey(listing);
+      if (doubted > 0)
+        context.warn(
+          `old objects were added or deleted, and ${doubted} from the same time are read again to miss none`,
+        );
+      const { position: after } = ledger;
+      yield { records: [], lag: count, position: after === before ? undefined : after };
       let finished = 0;
       for (const object of unread) {
         if (!ledger.hasRoomFor(object, listedAtMs)) break;
