@@ -78,7 +78,9 @@ export class Tailing {
       if (!topic) return;
 
       const isSameTopic = resumed?.incarnation === topic.incarnation;
-      if (isSameTopic && resumed.offsets.length !== topic.partitions) throw badBookmark();
+      const count = isSameTopic ? resumed.offsets.length : topic.partitions;
+      if (count > topic.partitions || count < (topic.keyPartitions ?? topic.partitions))
+        throw badBookmark();
       const from = resumed ? 'earliest' : request.from;
       const offsets = isSameTopic
         ? resumed.offsets
@@ -95,7 +97,8 @@ export class Tailing {
         sink,
         signal,
       };
-      await Promise.all(offsets.map((_, partition) => this.#follow(reading, partition)));
+      const following = offsets.map((_, partition) => this.#follow(reading, partition));
+      await Promise.all([...following, topic.inBroker && this.#followAdded(reading)]);
     });
   }
 
@@ -112,6 +115,21 @@ export class Tailing {
       if (found) created.resolve(found);
     });
     return unlessAborted(created.promise, signal).finally(stopWatching);
+  }
+
+  /** A partition that the broker adds is read from its start. */
+  async #followAdded(reading: Reading): Promise<void> {
+    const { catalog } = this.#core;
+    const { topic, offsets, signal } = reading;
+    const failure = deferred<never>();
+    const look = () => {
+      const { partitions = 0 } = catalog.topicByIncarnation(topic.tenant, topic.incarnation) ?? {};
+      while (offsets.length < partitions)
+        this.#follow(reading, offsets.push(0) - 1).catch(failure.reject);
+    };
+    const stopWatching = catalog.onChange(look);
+    look();
+    await unlessAborted(failure.promise, signal).finally(stopWatching);
   }
 
   async #follow(reading: Reading, partition: number): Promise<void> {

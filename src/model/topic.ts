@@ -26,6 +26,8 @@ export interface BrokerTopic {
 export interface Topic extends TopicSettings {
   /** Set if its events are in a broker. */
   readonly inBroker?: BrokerTopic;
+  /** Set once the broker has added partitions. The mesh's keys stay on the first so many. */
+  readonly keyPartitions?: number;
   readonly tenant: string;
   readonly name: string;
   /** Tells this topic from an earlier one of the same name, whose actors may still be about. */

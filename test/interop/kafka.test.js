@@ -346,17 +346,17 @@ t.test('a topic that somebody has made in the place of ours is not trimmed', asy
   await t.rejects(broker.trim(place, 1), { message: /deleted and created again/ });
 });
 
-t.test('partitions that were added while nobody read are warned of', async (t) => {
+t.test('partitions that were added while nobody read are read', async (t) => {
   const name = fresh('grown');
   await outsider.create(name);
   const before = await startMesh(t, { ...onKafka(kafka), workers: 1 });
   await before.api.subscribe(name, name);
   await before.server.close();
   await outsider.admin.createPartitions({ topics: [{ name, count: 3 }] });
-  const { api, logs } = await startMesh(t, { ...onKafka(kafka), workers: 1, data: before.data });
-  await api.poll(name, { timeoutMs: 100 });
-  const warning = await eventually(() => logs.find(({ msg }) => /gained partitions/.test(msg)));
-  t.has(warning, { topic: name, partitions: 1, inBroker: 3 });
+  await outsider.send(name, [{ value: 'added', partition: 2 }]);
+  const { api } = await startMesh(t, { ...onKafka(kafka), workers: 1, data: before.data });
+  t.match(await api.receive(name, 1), [{ event: { data_base64: btoa('added') } }]);
+  t.has(await api.admin('GET', `/topics/${name}`), { partitions: 3 });
 });
 
 t.test('as a connector', async (t) => kafkaParticulars(t, kafka, outsider));

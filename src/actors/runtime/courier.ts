@@ -1,5 +1,6 @@
 import { backoffMs, type Clock, sleep } from '../../model/clock.js';
-import { hasCode } from '../../model/errors.js';
+import { entryOf } from '../../model/collections.js';
+import { hasCode, isTransient } from '../../model/errors.js';
 import { causeOf, type Logger } from '../../model/logger.js';
 import { UNREADABLE } from '../../storage/ports/format.js';
 import type { Mailbox, MailboxEntry } from '../../storage/ports/index.js';
@@ -35,6 +36,10 @@ export class Courier {
   /** The targets being served, and whether more was posted since their mailbox was last read. */
   readonly #rounds = new Map<string, { hasMore: boolean; done?: Promise<void> }>();
   readonly #stopping = new AbortController();
+  /** By target and sender, the sequences of the letters that are set aside. */
+  readonly #overtaken = new Map<string, Set<number>>();
+  #knowsSetAside = false;
+  #retrying: Promise<void> | undefined;
   #sequence = 0;
 
   constructor(options: CourierOptions) {
@@ -43,10 +48,15 @@ export class Courier {
 
   /** Takes up what earlier runs left behind. */
   async start(): Promise<void> {
-    for (const target of await this.#options.mailbox.targets()) {
-      if (target === SET_ASIDE) await this.#retrySetAside();
-      else this.#serve(target);
-    }
+    const { mailbox, logger } = this.#options;
+    const setAside = await this.#readSetAside();
+    for (const target of await mailbox.targets()) if (target !== SET_ASIDE) this.#serve(target);
+    this.#retrying = this.#retrySetAside(setAside).catch((error: unknown) =>
+      logger.error(
+        { cause: causeOf(error) },
+        'letters that were set aside wait for the next start',
+      ),
+    );
   }
 
   /** Sends a message in this node's own name. Resolves once it is on this node's disk. */
@@ -64,6 +74,7 @@ export class Courier {
   async stop(): Promise<void> {
     this.#stopping.abort();
     await Promise.all(Array.from(this.#rounds.values(), async ({ done }) => done));
+    await this.#retrying;
   }
 
   #serve(target: string): void {
@@ -89,6 +100,8 @@ export class Courier {
       round.hasMore = false;
       let last: MailboxEntry | undefined;
       try {
+        // Actors may post before `start` is called.
+        if (!this.#knowsSetAside) await this.#readSetAside();
         const entries = await mailbox.peek(
           target,
           removedThrough < suspectThrough ? 1 : BATCH_BYTES,
@@ -115,30 +128,74 @@ export class Courier {
   }
 
   async #forward(target: string, entries: readonly MailboxEntry[]): Promise<void> {
-    const letters = entries.map(({ bytes }) => letterFormat.decode(bytes));
+    const letters = entries.map(({ bytes }) => this.#withOvertaken(letterFormat.decode(bytes)));
     await this.#options.send(target, 'mail', letters);
   }
 
+  async #readSetAside(): Promise<MailboxEntry[]> {
+    const entries = await this.#options.mailbox.peek(SET_ASIDE, Infinity);
+    for (const { bytes } of entries) this.#noteOvertaken(readable(bytes));
+    this.#knowsSetAside = true;
+    return entries;
+  }
+
+  #withOvertaken(letter: AddressedLetter): AddressedLetter {
+    const overtaken = this.#overtaken.get(routeOf(letter));
+    return overtaken ? { ...letter, overtakes: [...overtaken] } : letter;
+  }
+
+  #noteOvertaken(letter: AddressedLetter | undefined): void {
+    if (letter) entryOf(this.#overtaken, routeOf(letter), () => new Set()).add(letter.sequence);
+  }
+
   async #setAside(target: string, { bytes }: MailboxEntry): Promise<void> {
-    await this.#options.mailbox.post([{ target: SET_ASIDE, bytes }]);
+    const letter = readable(bytes);
+    const kept = letter ? letterFormat.encode({ ...letter, keepsStamp: true }) : bytes;
+    await this.#options.mailbox.post([{ target: SET_ASIDE, bytes: kept }]);
+    this.#noteOvertaken(letter);
     this.#options.logger.error({ target }, 'a letter keeps failing; it waits for the next start');
   }
 
-  /**
-   * An upgrade may have mended the fault. The letters get new stamps, since later ones overtook
-   * them, so whatever part of one did take effect before it was set aside takes effect again.
-   */
-  async #retrySetAside(): Promise<void> {
+  /** An upgrade may have mended the fault. Each is tried once, and stays set aside if it fails. */
+  async #retrySetAside(entries: readonly MailboxEntry[]): Promise<void> {
     const { mailbox, logger } = this.#options;
-    for (const { position, bytes } of await mailbox.peek(SET_ASIDE, Infinity)) {
+    for (const { position, bytes } of entries) {
       try {
-        const { target, body } = letterFormat.decode(bytes);
-        await this.mail(target, body);
+        const letter = letterFormat.decode(bytes);
+        // Its target would take one that was overtaken without a word for a repeat.
+        if (!letter.keepsStamp) await this.mail(letter.target, letter.body);
+        else if (!(await this.#resend(letter))) return;
       } catch (error) {
         logger.error({ cause: causeOf(error) }, 'a letter that was set aside stays there');
         await mailbox.post([{ target: SET_ASIDE, bytes }]);
       }
       await mailbox.remove(SET_ASIDE, position);
     }
+  }
+
+  /** Waits out an outage, but not a crash. Resolves to false if the node stops first. */
+  async #resend(letter: AddressedLetter): Promise<boolean> {
+    const { send, clock } = this.#options;
+    const { signal } = this.#stopping;
+    for (let failures = 1; !signal.aborted; failures++) {
+      try {
+        await send(letter.target, 'mail', [this.#withOvertaken(letter)]);
+        return true;
+      } catch (error) {
+        if (!isTransient(error) || hasCode(error, ...CRASH_CODES)) throw error;
+        await sleep(clock, backoffMs(failures, RETRY_MS, RETRY_MS_MAX), signal);
+      }
+    }
+    return false;
+  }
+}
+
+const routeOf = ({ target, sender }: AddressedLetter) => `${sender} ${target}`;
+
+function readable(bytes: Uint8Array): AddressedLetter | undefined {
+  try {
+    return letterFormat.decode(bytes);
+  } catch {
+    return undefined;
   }
 }

@@ -5,6 +5,8 @@ import { type ActorState, LAST_SENT, OUTBOX_KEYS } from './actor-state.js';
 export interface Stamp {
   readonly sender: string;
   readonly sequence: number;
+  /** The sender's letters to this target that were set aside, and so come out of order. */
+  readonly overtakes?: readonly number[];
 }
 
 /** A durable message. It arrives at least once; its stamp lets it take effect only once. */
@@ -21,9 +23,14 @@ export interface Mailed<Body> {
   mail(letters: readonly Letter<Body>[]): void;
 }
 
-export const letterFormat = defineFormat<AddressedLetter>('a letter', 1);
+/** `keepsStamp` is set on a letter that was set aside, if those that overtook it said so. */
+export const letterFormat = defineFormat<AddressedLetter & { keepsStamp?: true }>('a letter', 1);
 const senderFormat = defineFormat<Stamp>("an actor's last stamp", 1);
-const stampsFormat = defineFormat<Stamp[]>("an actor's received stamps", 1);
+/** `missing` are the letters before the last that were overtaken, and may still come. */
+const stampsFormat = defineFormat<(Stamp & { missing?: number[] })[]>(
+  "an actor's received stamps",
+  1,
+);
 
 /** The entry in an actor's state that holds each sender's last stamp. */
 const LAST_RECEIVED = '~received';
@@ -35,12 +42,24 @@ const SENDERS_MAX = 1024;
 export const NO_SENDER = '';
 
 /** Notes a stamp in the receiver's state, unless it has been there before. */
-export function acceptLetter(state: ActorState, { sender, sequence }: Stamp): boolean {
+export function acceptLetter(state: ActorState, stamp: Stamp): boolean {
+  const { sender, sequence, overtakes = [] } = stamp;
   if (sender === NO_SENDER) return true;
   const stamps = state.get(LAST_RECEIVED, stampsFormat) ?? [];
-  if (stamps.some((last) => last.sender === sender && last.sequence >= sequence)) return false;
-  const others = stamps.filter((last) => last.sender !== sender).slice(1 - SENDERS_MAX);
-  state.set(LAST_RECEIVED, stampsFormat, [...others, { sender, sequence }]);
+  const { sequence: last = 0, missing: before = [] } =
+    stamps.find((own) => own.sender === sender) ?? {};
+  if (sequence <= last && !before.includes(sequence)) return false;
+  const missing = [
+    ...before.filter((own) => own !== sequence),
+    ...overtakes.filter((own) => own > last && own < sequence),
+  ];
+  const noted = {
+    sender,
+    sequence: Math.max(last, sequence),
+    ...(missing.length > 0 && { missing }),
+  };
+  const others = stamps.filter((own) => own.sender !== sender).slice(1 - SENDERS_MAX);
+  state.set(LAST_RECEIVED, stampsFormat, [...others, noted]);
   return true;
 }
 

@@ -208,6 +208,8 @@ export interface PartitionProtocol extends EventMail {
 export interface TopicProtocol extends EventMail {
   /** Creates the topic if need be, and merges the settings into it. */
   define(settings: Partial<TopicSettings>): Topic;
+  /** Takes up the partitions that its broker has added. */
+  grow(found: Pick<Topic, 'incarnation' | 'partitions'>): void;
   remove(nothing: null): boolean;
 }
 

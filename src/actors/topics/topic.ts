@@ -22,8 +22,8 @@ import {
 } from './protocol.js';
 import type { TopicsSetup } from './setup.js';
 
-export function partitionOf({ hash }: { hash: number }, { partitions }: TopicSettings): number {
-  return hash % partitions;
+export function partitionOf({ hash }: { hash: number }, topic: Topic): number {
+  return hash % (topic.keyPartitions ?? topic.partitions);
 }
 
 /**
@@ -84,9 +84,10 @@ export function startTopic(context: ActorContext, setup: TopicsSetup): Actor<Top
 
   function merge(topic: Topic, settings: Partial<TopicSettings>): Topic {
     if (topic.inBroker) checkRetention(topic.inBroker, settings);
-    const merged = { ...topic, ...settings };
+    const merged = { ...topic, ...settings, partitions: topic.partitions };
     if (topic.inBroker && !isTrimmed(topic.inBroker)) merged.retentionMs = null;
-    if (merged.partitions !== topic.partitions) {
+    const { partitions = topic.partitions } = settings;
+    if (partitions !== topic.partitions && partitions !== topic.keyPartitions) {
       throw new MeshError(
         'TOPIC_CONFLICT',
         `partitions is ${topic.partitions} and cannot change, since that would reorder keys; create another topic`,
@@ -107,6 +108,14 @@ export function startTopic(context: ActorContext, setup: TopicsSetup): Actor<Top
     });
     if (seen.existed && Object.keys(settings).length > 0) await refreshPartitions(topic);
     return topic;
+  }
+
+  async function grow({ incarnation, partitions }: Pick<Topic, 'incarnation' | 'partitions'>) {
+    await updateMeta(storage.meta, key, topicFormat, (topic) =>
+      topic?.incarnation === incarnation && partitions > topic.partitions
+        ? { ...topic, partitions, keyPartitions: topic.keyPartitions ?? topic.partitions }
+        : topic,
+    );
   }
 
   async function remove(): Promise<boolean> {
@@ -137,10 +146,13 @@ export function startTopic(context: ActorContext, setup: TopicsSetup): Actor<Top
   /** Each partition gets its part of a letter under the same stamp, and drops repeats itself. */
   async function mail(letters: readonly Letter<readonly IncomingEvent[]>[]): Promise<void> {
     const topic = await define({});
-    const parts = letters.flatMap(({ sender, sequence, body }) =>
+    const parts = letters.flatMap(({ sender, sequence, overtakes, body }) =>
       Array.from(
         groupBy(body, (event) => partitionOf(event, topic)),
-        ([partition, events]) => ({ partition, letter: { sender, sequence, body: events } }),
+        ([partition, events]) => ({
+          partition,
+          letter: { sender, sequence, overtakes, body: events },
+        }),
       ),
     );
     await Promise.all(
@@ -156,5 +168,5 @@ export function startTopic(context: ActorContext, setup: TopicsSetup): Actor<Top
     );
   }
 
-  return { handlers: { define, remove, mail } };
+  return { handlers: { define, grow, remove, mail } };
 }

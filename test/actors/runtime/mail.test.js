@@ -89,6 +89,7 @@ t.test('letters that were set aside are tried again at the next start', async (t
 
   const second = await startNode(t, { data: first.data, isMended: true });
   t.strictSame(await notesThrough('exit', target, second), ['last', 'exit']);
+  await eventually(async () => (await second.storage.mailbox.depth()) === 1);
   const kept = await second.storage.mailbox.peek('set-aside', Infinity);
   t.strictSame(
     kept.map(({ bytes }) => Buffer.from(bytes).toString()),

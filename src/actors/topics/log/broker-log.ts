@@ -18,6 +18,7 @@ import type { ActorContext } from '../../runtime/actor.js';
 import type { Letter } from '../../runtime/mail.js';
 import type { Appended, IncomingEvent } from '../protocol.js';
 import type { TopicsSetup } from '../setup.js';
+import { takeUpAddedPartitions } from './added-partitions.js';
 import { brokerOf } from './broker-of.js';
 import { type EventBatch, eventsOf, type NotedEvent } from './batch.js';
 import { toRecord } from './broker-binding.js';
@@ -165,7 +166,7 @@ export class BrokerLog implements PartitionLog {
     if (this.#knownUntilMs === Infinity) return;
     const { clock } = this.#context;
     this.#knownUntilMs = Infinity;
-    this.#warnOfAddedPartitions().catch(ignore);
+    this.#takeUpAddedPartitions().catch(ignore);
     void this.#broker
       .watch(this.#place, this.#extent.endOffset, WATCH_MS)
       .then(
@@ -321,18 +322,11 @@ export class BrokerLog implements PartitionLog {
   }
 
   /** Records in them reach no subscription. The first partition looks for the whole topic. */
-  async #warnOfAddedPartitions(): Promise<void> {
-    const { tenant, clock, logger } = this.#context;
-    if (this.#place.partition > 0 || clock.now() < this.#countedAtMs + COUNT_PARTITIONS_MS) return;
-    this.#countedAtMs = clock.now();
-    const { partitions: inBroker = 0 } = await this.#broker.extent(this.#place);
-    const { name } = this.#place.topic;
-    const topic = this.#setup.catalog.topics(tenant).find((own) => own.inBroker?.name === name);
-    if (!topic || inBroker <= topic.partitions) return;
-    logger.warn(
-      { tenant, topic: topic.name, partitions: topic.partitions, inBroker },
-      "the broker's topic has gained partitions, which the mesh does not read",
-    );
+  async #takeUpAddedPartitions(): Promise<void> {
+    const nowMs = this.#context.clock.now();
+    if (this.#place.partition > 0 || nowMs < this.#countedAtMs + COUNT_PARTITIONS_MS) return;
+    this.#countedAtMs = nowMs;
+    await takeUpAddedPartitions(this.#context, this.#setup.catalog, this.#place);
   }
 
   async #findOldest(): Promise<void> {

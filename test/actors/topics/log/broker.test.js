@@ -215,17 +215,63 @@ t.test("a search by key finds other producers' records in any partition", async 
   t.strictSame([events.map(({ partition }) => partition).sort(), complete], [range(3), true]);
 });
 
-t.test('partitions that the broker adds to a topic are warned of', async (t) => {
+t.test('partitions that the broker adds are read, and no key moves', async (t) => {
+  const topic = 'grown';
   broker.extent = async (place) => ({
     ...(await real.extent(place)),
-    partitions: place.topic.name === 'grown' ? 3 : 1,
+    partitions: place.topic.name === topic ? 3 : 1,
   });
-  for (const topic of ['steady', 'grown']) {
-    await api.subscribe(topic, topic);
-    await api.publish(topic, event(1));
-    await api.receive(topic, 1);
-    await api.poll(topic, { timeoutMs: 50 });
-  }
-  const warning = await eventually(() => logs.find(({ msg }) => /gained partitions/.test(msg)));
-  t.has(warning, { topic: 'grown', partitions: 1, inBroker: 3 });
+  await api.subscribe(topic, topic, { from: 'latest' });
+  const { logs: partitions } = real.topics.get(topic);
+  partitions.push(...range(2).map(() => ({ records: [], firstOffset: 0, endOffset: 0 })));
+  await produce(topic, [{ value: JSON.stringify(event('added')) }], 2);
+
+  const tail = await api.sse(`/events/tail?topic=${topic}`);
+  t.teardown(tail.close);
+  const bookmark = (await eventually(() => tail.lastId)).replace(/:.*/, ':0');
+  t.match(await api.receive(topic, 1), [{ event: { id: 'added' } }]);
+  const resumed = await api.sse(`/events/tail?topic=${topic}`, { 'last-event-id': bookmark });
+  t.teardown(resumed.close);
+  for (const { messages } of [tail, resumed])
+    await eventually(() => messages.some(({ data }) => data?.includes('"added"')));
+
+  await api.publish(
+    topic,
+    range(8).map((n) => event(n, { partitionkey: `key-${n}` })),
+  );
+  t.strictSame(
+    partitions.map(({ records }) => records.length),
+    [8, 0, 1],
+  );
+  t.has(await api.admin('PUT', `/topics/${topic}`, { partitions: 1 }), { partitions: 3 });
+});
+
+t.test('a letter that is set aside after a part of it was stored takes effect once', async (t) => {
+  const options = { workers: 1, runtime: { limits: { retryWindowMs: 1 } } };
+  const first = await startMesh(t, options, parts);
+  broker.claim = async (place) => ({
+    ...(await real.claim(place)),
+    ...(place.partition === 1 && { recordBytesMax: 500 }),
+  });
+  await first.api.admin('PUT', '/topics/mailed', { partitions: 2 });
+  const batch = (name, data) =>
+    range(8).map((n) => event(`${name}-${n}`, { partitionkey: `key-${n}`, data }));
+  const [large, small] = [batch('large', 'x'.repeat(600)), batch('small', 'x')];
+  for (const events of [large, small])
+    await first.api.publish('mailed', events, { durability: 'local' });
+  const stored = () =>
+    real.topics
+      .get('mailed')
+      .logs.flatMap(({ records }) => records.map(({ value }) => JSON.parse(Buffer.from(value)).id));
+  const countStored = (name) => stored().filter((id) => id.startsWith(name)).length;
+  await eventually(() => countStored('small') === 8);
+  t.equal(countStored('large'), 4, 'one partition took its part');
+  await first.server.close();
+
+  broker.claim = real.claim;
+  let mailbox;
+  const wrapStorage = (storage) => (({ mailbox } = storage), storage);
+  await startMesh(t, { ...options, data: first.data }, { ...parts, wrapStorage });
+  await eventually(async () => (await mailbox.depth()) === 0);
+  t.strictSame(stored().sort(), [...large, ...small].map(({ id }) => id).sort());
 });
