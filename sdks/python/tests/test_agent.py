@@ -9,7 +9,16 @@ from typing import Any
 import pytest
 from support import Server, event, until
 
-from actormesh import AskForInput, AsyncClient, AsyncTask, MeshError, Progress, Refuse, TaskError
+from actormesh import (
+    AskForInput,
+    AsyncClient,
+    AsyncTask,
+    MeshError,
+    Number,
+    Progress,
+    Refuse,
+    TaskError,
+)
 
 
 def updates_of(server: Server, task_id: str) -> list[Any]:
@@ -148,3 +157,17 @@ async def test_what_is_no_task_is_dead_lettered(
     await mesh.publish(inbox, event())
     [letter] = await until(lambda: server.dead_letters(inbox))
     assert "no task" in letter["reason"]
+
+
+async def test_a_task_keeps_its_numbers(server: Server, mesh: AsyncClient, name: str) -> None:
+    async def echo(task: AsyncTask) -> object:
+        return task.data
+
+    texts = ["1746714878034235397", "1.10", "1e400", "-0", "0.12345678901234567890123"]
+    numbers = [Number(text) for text in texts]
+    async with AsyncClient(server.url, exact_numbers=True) as exact:
+        await exact.serve(name, echo)
+        assert [str(number) for number in await exact.ask(name, numbers)] == texts
+    await mesh.serve(f"{name}-plain", echo)
+    answer = await mesh.ask(f"{name}-plain", numbers[:3])
+    assert answer == [1746714878034235397, 1.1, Number("1e400")]

@@ -11,7 +11,7 @@ from typing import Any
 
 from ._consumer import CONCURRENCY, AsyncConsumer
 from ._errors import DeadLetter, MeshError, TaskError, log, reason_of
-from ._events import Delivery, to_json
+from ._events import Delivery, from_json, to_json
 from ._holder import Holder, is_taken_away
 from ._options import AgentOptions, ConsumeOptions, check_names, milliseconds, to_wire
 from ._tasks import cancel, is_being_cancelled
@@ -169,7 +169,7 @@ async def ask(transport: Transport, question: Mapping[str, object]) -> Any:
                 retry_for=WAIT + transport.retry_for,
                 is_held=True,
             )
-            task = json.loads(text)
+            task = from_json(text, transport.exact_numbers)
             if task["state"] == "COMPLETED":
                 return task.get("data")
             if task["state"] not in ("SUBMITTED", "WORKING"):

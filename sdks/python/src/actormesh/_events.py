@@ -2,6 +2,7 @@
 
 import base64
 import json
+import math
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -92,6 +93,11 @@ class Delivery:
         return decode_event(self.raw, self._exact_numbers)
 
 
+def _float_unless_too_large(text: str) -> float | Number:
+    value = float(text)
+    return Number(text) if math.isinf(value) else value
+
+
 _encoder = simplejson.JSONEncoder(
     separators=(",", ":"),
     ensure_ascii=False,
@@ -104,11 +110,17 @@ _encoder = simplejson.JSONEncoder(
 _exact_decoder = json.JSONDecoder(
     parse_float=Number, parse_int=lambda text: Number(text) if text == "-0" else int(text)
 )
+_decoder = json.JSONDecoder(parse_float=_float_unless_too_large)
 _skimmer = json.JSONDecoder(parse_float=str, parse_int=str)
 
 
 def to_json(value: object) -> bytes:
     return _to_utf8(_encoder.encode(value))
+
+
+def from_json(text: str, exact_numbers: bool) -> Any:
+    """Reads JSON that holds a user's data."""
+    return (_exact_decoder if exact_numbers else _decoder).decode(text)
 
 
 def encode_event(event: Publishable, defaults: Mapping[str, str] | None = None) -> bytes:
@@ -127,7 +139,7 @@ def encode_event(event: Publishable, defaults: Mapping[str, str] | None = None) 
 
 
 def decode_event(text: str, exact_numbers: bool) -> Event:
-    members = _exact_decoder.decode(text) if exact_numbers else json.loads(text)
+    members = from_json(text, exact_numbers)
     binary = members.get("data_base64")
     return Event(
         data=members.get("data") if binary is None else base64.b64decode(binary),

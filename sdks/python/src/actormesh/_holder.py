@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import json
 import math
 import uuid
 from collections.abc import Mapping, Sequence
@@ -10,7 +9,7 @@ from typing import Any
 from urllib.parse import quote
 
 from ._errors import MeshError
-from ._events import to_json
+from ._events import from_json, to_json
 from ._options import milliseconds
 from ._transport import Backoff, Transport
 from ._turn import Change
@@ -39,9 +38,8 @@ class Holder:
 
     async def take(self) -> Mapping[str, Any]:
         body = self._body("take", [to_json({"state": "working"})])
-        assignment: Mapping[str, Any] = json.loads(
-            await self._transport.call(f"{self._path}/take", body)
-        )
+        text = await self._transport.call(f"{self._path}/take", body)
+        assignment: Mapping[str, Any] = from_json(text, self._transport.exact_numbers)
         return assignment
 
     async def hold(self, lease: float) -> None:
