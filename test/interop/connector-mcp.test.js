@@ -58,6 +58,19 @@ t.test('calls and their results', async (t) => {
       return response.writableEnded;
     },
   );
+  const EXACT = '{"id":9007199254740993,"price":1.10}';
+  const exact = await startMcp(
+    t,
+    () => toolServer(),
+    (message, response) => {
+      if (message?.method !== 'tools/call') return false;
+      const result = `{"resultType":"complete","content":[],"structuredContent":${EXACT}}`;
+      const json = `{"jsonrpc":"2.0","id":${JSON.stringify(message.id)},"result":${result}}`;
+      const { isStream } = message.params.arguments;
+      response.setHeader('content-type', isStream ? 'text/event-stream' : 'application/json');
+      return response.end(isStream ? `event: message\r\ndata: ${json}\r\n\r\n` : json);
+    },
+  );
   const token = 'right';
   const command = { command: process.execPath, args: [PROGRAM], env: 'GIVEN' };
   const { rig, worker, publish, errorOf, refusals, deadLetters } = await startScene(
@@ -67,6 +80,7 @@ t.test('calls and their results', async (t) => {
     {
       return: { url, token, tool: 'return' },
       inspect: { url, token, tool: 'inspect', resultTopic: 'inspected' },
+      exact: { url: exact.url, token, tool: 'inspect', resultTopic: 'exactly' },
       old: { url: oldAndBusy.url, token, tool: 'store' },
       hang: { url, token, tool: 'hang', timeoutMs: 1500 },
       withdrawn: { url: changing.url, token, tool: 'store' },
@@ -103,6 +117,13 @@ t.test('calls and their results', async (t) => {
     const text = '{"id":9007199254740993}';
     const result = { content: [{ type: 'text', text }], structuredContent: JSON.parse(text) };
     t.match(dataOf(result), { text });
+  });
+
+  await t.test('a structured result keeps its numbers, as JSON and in a stream', async (t) => {
+    const results = await rig.observe('exactly');
+    for (const isStream of [false, true]) await publish('exact', JSON.stringify({ isStream }));
+    await worker.until(() => results.length === 2);
+    for (const { raw } of results) t.match(raw, `"data":${EXACT}`);
   });
 
   await t.test("a tool's error is refused, and so is data that is no object", async (t) => {

@@ -12,6 +12,7 @@ import { StdioClientTransport } from '@modelcontextprotocol/client/stdio';
 import { BadSetting, Busy, type SinkContext } from '../../index.js';
 import { isDenied, isMisdirected, send, targetOf } from '../web/request.js';
 import type { SinkConfig } from './settings.js';
+import { withExactResults } from './values.js';
 
 const { version } = createRequire(import.meta.url)('actormesh/package.json') as { version: string };
 /** Some older commands never answer the question of which protocol they speak. */
@@ -48,7 +49,10 @@ export function denialOf(error: unknown, { url, token }: SinkConfig): BadSetting
 function overHttp(config: SinkConfig): Transport {
   assert(config.url !== undefined, 'the schema asks for a url or a command');
   const { url, headers } = targetOf(config.url, config.token);
-  return new StreamableHTTPClientTransport(url, { requestInit: { headers }, fetch: send });
+  return new StreamableHTTPClientTransport(url, {
+    requestInit: { headers },
+    fetch: async (target, init) => withExactResults(await send(target, init)),
+  });
 }
 
 function overStdio(command: string, config: SinkConfig, log: SinkContext['log']): Transport {

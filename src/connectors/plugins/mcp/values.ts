@@ -3,10 +3,15 @@ import { isDeepStrictEqual } from 'node:util';
 import type { CallToolResult } from '@modelcontextprotocol/client';
 import { isSafeNumber, parse } from 'lossless-json';
 import { messageOf } from '../../../model/errors.js';
+import { parseExactly, toJson } from '../../../model/json/numbers.js';
+import { rewritingLines, withBody } from '../../../model/responses.js';
 import { contentOf, Json, Refused, type SinkEntry } from '../../index.js';
 
 /** The client writes only doubles. A number that one would round goes as a string of its digits. */
 const readNumber = (text: string) => (isSafeNumber(text) ? Number(text) : text);
+
+/** Where `withExactResults` leaves the JSON text of a structured result. */
+const EXACT_RESULT = 'actormesh/structuredContent';
 
 export function argumentsOf(entry: SinkEntry): Record<string, unknown> {
   const body = entry.body();
@@ -21,12 +26,39 @@ export function argumentsOf(entry: SinkEntry): Record<string, unknown> {
   }
 }
 
+/** The client would round the numbers of a structured result, so that gets a copy as text. */
+export async function withExactResults(response: Response): Promise<Response> {
+  const type = response.ok && response.body ? response.headers.get('content-type') : null;
+  if (type?.startsWith('text/event-stream'))
+    return rewritingLines(response, (lines) =>
+      lines.replace(/(?<=^|\n)data:([^\r\n]*)/g, (_, json: string) => `data:${withCopy(json)}`),
+    );
+  if (!type?.startsWith('application/json')) return response;
+  return withBody(response, withCopy(await response.text()));
+}
+
+function withCopy(json: string): string {
+  if (!json.includes('"structuredContent"')) return json;
+  try {
+    const message = parseExactly(json) as { result?: Partial<CallToolResult> };
+    const { result } = message;
+    if (result?.structuredContent === undefined) return json;
+    result._meta = { ...result._meta, [EXACT_RESULT]: toJson(result.structuredContent) };
+    return toJson(message);
+  } catch {
+    // The client says what is wrong with it.
+    return json;
+  }
+}
+
 /** The structured result if there is one, else the text if that is all, else the list of blocks. */
 export function dataOf(result: CallToolResult): Json | string {
   const { content, structuredContent } = result;
   const text = textOf(result);
   if (structuredContent === undefined)
     return content.every(({ type }) => type === 'text') ? text : new Json(JSON.stringify(content));
+  const exact = result._meta?.[EXACT_RESULT];
+  if (typeof exact === 'string') return new Json(exact);
   // A tool should repeat it as text, and there the client has rounded no number.
   const { data } = contentOf(Buffer.from(text));
   const isRepeated = data instanceof Json && isDeepStrictEqual(data.value, structuredContent);
