@@ -24,7 +24,7 @@ t.test('an integer beyond 2^53 arrives as a bigint, and other numbers as they do
   t.equal(data.id, 1746714878034235397n);
   t.strictSame(data.edges, [9007199254740991, 9007199254740992n, -9007199254740993n]);
   t.strictSame([data.price, data.wide, data.zero], [1.1, 1e30, -0]);
-  t.equal(data.huge.text, '1e400');
+  t.equal(data.huge.rawJSON, '1e400');
   t.equal(data.text, '9007199254740993 " 1.10 \\');
   t.equal(Object.getPrototypeOf(data), Object.prototype);
   t.equal(Object.getOwnPropertyDescriptor(data, '__proto__').value.n, 18446744073709551615n);

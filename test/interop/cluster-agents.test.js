@@ -27,6 +27,18 @@ t.test('stream on one node, reply through another, cancel on a third', async (t)
   t.equal((await reply(a, dispatch, 'completed')).status, 409);
 });
 
+t.test("a task's numbers pass through three nodes as they were written", async (t) => {
+  const data = '{"userId":1746714878034235397,"all":[1.10,1e400,-0]}';
+  const agent = await startAgent(t, b, 'numbers', (task) => task.data, { exactNumbers: true });
+  const { taskId } = await a.ok(
+    'POST',
+    '/a2a/tasks',
+    `{"targetAgent":"numbers","message":${data}}`,
+  );
+  t.match((await c.request('GET', `/a2a/tasks/${taskId}/wait`)).text, `"output":${data}`);
+  await agent.stop();
+});
+
 t.test('an agent that is paused past its lease cannot change the result', async (t) => {
   const card = { mesh: { leaseMs: 1500 } };
   const [one, two] = [

@@ -12,7 +12,7 @@ const stateIs = (page, state) =>
   page.locator('.stat', { hasText: 'State' }).getByText(state).waitFor();
 
 t.test('a task is sent, answered and followed, and all that it says stays text', async (t) => {
-  await startAgent(t, api, 'helper', () => ({ [MARKUP]: 1 }));
+  await startAgent(t, api, 'helper', () => ({ [MARKUP]: 1, id: 2n ** 64n }));
   const handler = async function* (task) {
     if (task.turn === 1) return askForInput(`${MARKUP}?`);
     yield 'one ';
@@ -49,6 +49,7 @@ t.test('a task is sent, answered and followed, and all that it says stays text',
   await page.locator('tr', { hasText: 'helper' }).getByRole('link').first().click();
   await page.getByText('for task').waitFor();
   await page.locator('.said', { hasText: `"${MARKUP}": 1` }).waitFor();
+  await page.locator('.said', { hasText: '"id": 18446744073709551616' }).waitFor();
   await hasNoMarkup();
   t.strictSame(faults, []);
 });

@@ -3,6 +3,7 @@ import { type AuthInfo, createMcpHandler, McpServer } from '@modelcontextprotoco
 import type { FastifyBaseLogger, FastifyReply } from 'fastify';
 import { withoutPlaceholders } from '../../model/json/numbers.js';
 import { causeOf } from '../../model/logger.js';
+import { rewritingLines } from '../../model/responses.js';
 import { addTools, type Caller } from './tools.js';
 
 export interface Endpoint {
@@ -32,8 +33,10 @@ export function createEndpoint(version: string, log: FastifyBaseLogger): Endpoin
       onerror: (error) => log.debug({ cause: causeOf(error) }, 'an MCP request failed'),
     },
   );
+  // The library writes the JSON itself, so the numbers of a result take their places afterwards.
   const handle = toNodeHandler({
-    fetch: async (request, options) => withNumbers(await handler.fetch(request, options)),
+    fetch: async (request, options) =>
+      rewritingLines(await handler.fetch(request, options), withoutPlaceholders),
   });
 
   return {
@@ -49,26 +52,4 @@ export function createEndpoint(version: string, log: FastifyBaseLogger): Endpoin
     },
     close: () => handler.close(),
   };
-}
-
-/** The library writes the JSON itself, so the numbers of a result take their places afterwards. */
-function withNumbers(response: Response): Response {
-  if (!response.body) return response;
-  let partialLine = '';
-  // A placeholder has no line break, and each event of a stream ends with one.
-  const lines = new TransformStream<string, string>({
-    transform(text, controller) {
-      const end = text.lastIndexOf('\n') + 1;
-      if (end > 0) controller.enqueue(withoutPlaceholders(partialLine + text.slice(0, end)));
-      partialLine = end > 0 ? text.slice(end) : partialLine + text;
-    },
-    flush: (controller) => controller.enqueue(withoutPlaceholders(partialLine)),
-  });
-  const body = response.body
-    .pipeThrough(new TextDecoderStream())
-    .pipeThrough(lines)
-    .pipeThrough(new TextEncoderStream());
-  const headers = new Headers(response.headers);
-  headers.delete('content-length');
-  return new Response(body, { status: response.status, headers });
 }

@@ -24,17 +24,18 @@ export class JsonNumber {
     (this as unknown as Holder)[MARK] = text;
   }
 
-  get text(): string {
+  /** Its spelling, under the name that `JSON.rawJSON` uses. */
+  get rawJSON(): string {
     return (this as unknown as Holder)[MARK] as string;
   }
 
   toString(): string {
-    return this.text;
+    return this.rawJSON;
   }
 
   /** The nearest double. */
   valueOf(): number {
-    return Number(this.text);
+    return Number(this.rawJSON);
   }
 
   /** A plain `JSON.stringify` can only write the nearest double. */
@@ -43,7 +44,7 @@ export class JsonNumber {
   }
 
   [Symbol.for('nodejs.util.inspect.custom')](): string {
-    return `JsonNumber(${this.text})`;
+    return `JsonNumber(${this.rawJSON})`;
   }
 }
 

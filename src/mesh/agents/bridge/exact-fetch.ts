@@ -7,6 +7,7 @@ import {
   withoutPlaceholders,
 } from '../../../model/json/numbers.js';
 import { VALUES_MAX } from '../../../model/json/scanner.js';
+import { withBody } from '../../../model/responses.js';
 import { isObject } from '../../../model/validate.js';
 
 /**
@@ -18,10 +19,8 @@ export function keepingNumbers(inner: typeof fetch): typeof fetch {
     const body = typeof init.body === 'string' ? withoutPlaceholders(init.body) : init.body;
     const response = await inner(target, { ...init, body });
     if (!response.ok || !response.body) return response;
-    const { status, headers } = response;
-    const isStream = headers.get('content-type')?.startsWith('text/event-stream');
-    const answer = isStream ? eventsOf(response) : marked(await response.text());
-    return new Response(answer, { status, headers });
+    const isStream = response.headers.get('content-type')?.startsWith('text/event-stream');
+    return withBody(response, isStream ? eventsOf(response) : marked(await response.text()));
   };
 }
 
