@@ -34,7 +34,7 @@ export function topicKinds(
         : new Tracer(clock, sampleRatio, (span) => meter.span(span)),
   };
   onNotice((notice) => {
-    acl = new Acl(notice as TopicsNotice);
+    acl = new Acl(notice as TopicsNotice, setup.catalog);
     setup.catalog.announce();
   });
   const { passivateAfterMs } = settings;
