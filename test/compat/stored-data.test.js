@@ -1,11 +1,14 @@
-import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { gunzipSync } from 'node:zlib';
 import t from 'tap';
+import { findNatsServer, NO_NATS } from '../../scripts/cluster/nats-binary.js';
 import { inboxOf, reply, show } from '../agents/support.js';
+import { spawnNode } from '../support/cluster.js';
 import { scratchFolder } from '../support/folders.js';
 import { spawnMesh } from '../support/process.js';
 import { CONNECTOR, EXACT_EVENT, ORDER_IDS } from './contents.js';
+import { startSyncedNats } from './nats-store.js';
 
 const KEPT = new URL('data/', import.meta.url);
 const versions = readdirSync(KEPT).flatMap((name) => /^(.*)\.json$/.exec(name)?.[1] ?? []);
@@ -17,10 +20,19 @@ function clockAt(atMs) {
   return ['--import', `data:text/javascript,${encodeURIComponent(source)}`];
 }
 
-t.ok(versions.includes('0.1.0'));
+async function spawnOnNats(t, store, options) {
+  const nats = await startSyncedNats(readFileSync(store));
+  t.teardown(() => nats.kill());
+  return spawnNode(t, { id: 'upgraded', urls: [nats.url], cluster: 'default', ...options });
+}
+
+t.ok(versions.includes('0.1.0') && versions.includes('0.1.0-cluster'));
 
 for (const version of versions) {
-  t.test(`a data folder of ${version} opens whole`, async (t) => {
+  const store = new URL(`${version}.nats.gz`, KEPT);
+  const isCluster = existsSync(store);
+  const skip = isCluster && !findNatsServer() && NO_NATS;
+  t.test(`the data of ${version} opens whole`, { skip }, async (t) => {
     const { writtenAtMs, subscriptionId, tasks } = JSON.parse(
       readFileSync(new URL(`${version}.json`, KEPT), 'utf8'),
     );
@@ -29,7 +41,8 @@ for (const version of versions) {
       join(data, 'mesh.mdb'),
       gunzipSync(readFileSync(new URL(`${version}.mdb.gz`, KEPT))),
     );
-    const server = await spawnMesh(t, { data, nodeArgs: clockAt(writtenAtMs + 10_000) });
+    const options = { data, nodeArgs: clockAt(writtenAtMs + 10_000) };
+    const server = await (isCluster ? spawnOnNats(t, store, options) : spawnMesh(t, options));
     const { api } = server;
     const readAll = async (topic, count) => {
       await api.subscribe(`new-${topic}`, topic);

@@ -1,4 +1,5 @@
 // Keeps a data folder as this version writes it: node test/compat/write-data.js
+// With --cluster, a node's folder and its NATS server's store.
 import assert from 'node:assert';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
@@ -8,6 +9,7 @@ import { curlAgent, reply, send } from '../agents/support.js';
 import { event } from '../support/api.js';
 import { startMesh } from '../support/mesh.js';
 import { eventually } from '../support/wait.js';
+import { packFolder, startSyncedNats } from './nats-store.js';
 import { CONNECTOR, EXACT_EVENT, FRAMED, ORDER_IDS } from './contents.js';
 
 /** Takes mail in and never hands it on, as if the server had died just then. */
@@ -19,10 +21,11 @@ function withholdingMail(storage) {
   return { ...storage, mailbox };
 }
 
+const nats = process.argv.includes('--cluster') ? await startSyncedNats() : undefined;
 let isWithholding = false;
 const { api, data } = await startMesh(
   { teardown() {} },
-  { workers: 1 },
+  { workers: 1, nats: nats?.url },
   { wrapStorage: withholdingMail },
 );
 
@@ -62,7 +65,12 @@ isWithholding = true;
 await api.publish('mailed', event('mailed'), { durability: 'local' });
 
 // All that was confirmed is on disk, so this is what a crash would leave.
-const kept = (extension) => new URL(`data/${version}.${extension}`, import.meta.url);
+const name = nats ? `${version}-cluster` : version;
+const kept = (extension) => new URL(`data/${name}.${extension}`, import.meta.url);
+if (nats) {
+  await nats.kill('SIGTERM');
+  writeFileSync(kept('nats.gz'), packFolder(nats.store), { flag: 'wx' });
+}
 writeFileSync(kept('mdb.gz'), gzipSync(readFileSync(join(data, 'mesh.mdb')), { level: 9 }), {
   flag: 'wx',
 });
