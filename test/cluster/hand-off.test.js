@@ -158,6 +158,25 @@ t.test('a webhook backlog drains after its owner dies, with no request to wake i
   await restart(owner);
 });
 
+t.test(
+  'the next owner knows retries from 40,000 events back, though they are trimmed',
+  async (t) => {
+    const { api } = nodes[0];
+    await api.admin('PUT', '/topics/retried', { partitions: 1, retentionMs: 1 });
+    const batchOf = (from, to) => range(from, to).map((id) => event(id));
+    for (const n of range(0, 8))
+      await persist(() => api.publish('retried', batchOf(5000 * n, 5000 * (n + 1))));
+    await eventually(async () => (await api.admin('GET', '/topics/retried')).events === 0);
+    const owner = await ownerOfPartition(nodes, 'retried');
+    await owner.kill();
+    const [other] = othersThan(owner);
+    const again = [0, 20_000, 39_999, 40_000].map((id) => event(id));
+    await persist(() => other.api.publish('retried', again.slice(0, 1)));
+    t.has(await other.api.publish('retried', again), { duplicates: 3 });
+    await restart(owner);
+  },
+);
+
 t.test('a drained node holds no shard and goes on serving', async (t) => {
   const [a, b, c] = nodes;
   const run = async (...args) => {
