@@ -42,6 +42,12 @@ t.test('code style: a literal form is stored, and pushed as a form', async (t) =
   });
 });
 
+t.test('code style: a sequence number of 64 bits keeps its digits', async (t) => {
+  const contents = '[{"topic":"longs","msg":"x","bizSeqNo":1746714878034235397}]';
+  await post(102, { batchId: '1', size: '1', producerGroup: 'p', contents });
+  t.equal((await eventsOf('longs', 1))[0].id, '1746714878034235397');
+});
+
 t.test('code style: batches go to the topic of each message', async (t) => {
   const contents = ['left', 'right', 'left'].map((topic) => ({ topic, msg: topic, bizSeqNo: '1' }));
   t.match(await post(102, { batchId: '1', size: '3', producerGroup: 'p', contents }), {

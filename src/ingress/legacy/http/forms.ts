@@ -3,6 +3,7 @@ import type { IncomingHttpHeaders } from 'node:http';
 import { z } from 'zod';
 import { MeshError } from '../../../model/errors.js';
 import type { EventLimits } from '../../../model/event/index.js';
+import { JsonNumber } from '../../../model/json/numbers.js';
 import {
   type Addressed,
   bodyTypeOf,
@@ -25,7 +26,12 @@ const SENDER_HEADERS = [
   'protocolversion',
 ];
 
-const optional = z.union([z.string(), z.number().transform(String)]).nullish();
+const optional = z
+  .union([z.string(), z.number(), z.instanceof(JsonNumber)])
+  .transform(String)
+  .nullish();
+/** These become attributes, and a sequence number may have 64 bits. */
+const EXACT_MEMBERS = new Set(['bizSeqNo', 'tag']);
 const extensions = z.record(z.string(), z.string());
 const batch = z.array(
   z.object({
@@ -68,7 +74,7 @@ export class Form {
   }
 
   json<T>(name: string, schema: z.ZodType<T>): T {
-    return validFields(schema, parseJson(this.text(name), `the field '${name}'`));
+    return validFields(schema, parseJson(this.text(name), `the field '${name}'`, EXACT_MEMBERS));
   }
 
   /** The codes differ in what they call the topic and the content. */
