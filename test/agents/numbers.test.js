@@ -156,6 +156,8 @@ for (const [name, protocolBinding, protocolVersion, streaming] of [
     await register(api, name, origin);
     t.match((await ask(name, DATA)).text, `"output":${DATA}`);
     t.match((await ask(name, '1.10')).text, '"output":1.10,');
+    await rpc(name, 'SendMessage', `{"message":${message('[{"data":null}]')}}`);
+    t.match(await get('/a2a/agents/echo/tasks?pageSize=1'), '"parts":[{"data":null');
   });
 }
 
