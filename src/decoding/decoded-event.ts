@@ -3,6 +3,7 @@ import type { Content } from '../framing/lambda/decoders.js';
 import type { JsonValue } from '../framing/schema.js';
 import { MeshError } from '../model/errors.js';
 import { type Framing, OWN_REGISTRY } from '../model/framing.js';
+import { withoutSpace } from '../model/json/text.js';
 
 /** One event's data as JSON. A schema can make a great deal of text from very few bytes. */
 const DATA_BYTES_MAX = 8 * 1024 * 1024;
@@ -26,8 +27,9 @@ function withType(schema: string, messageType: string | undefined): string {
 }
 
 /** It is measured first, since a string that is too large for the heap can end the process. */
-export function textOf(value: JsonValue): string {
-  if (roomAfter(value, DATA_BYTES_MAX) >= 0) return JSON.stringify(value);
+export function textOf({ value, json }: Content): string | Uint8Array {
+  if (roomAfter(value, DATA_BYTES_MAX) >= 0)
+    return json === undefined ? JSON.stringify(value) : withoutSpace(Buffer.from(json));
   throw new MeshError('LIMIT_EXCEEDED', `its JSON would be longer than ${DATA_BYTES_MAX} bytes`);
 }
 

@@ -75,7 +75,7 @@ export class EventReader {
     const data =
       this.#mode === 'json' && typeof content.value !== 'string'
         ? withoutSpace(Buffer.from(utf8.decode(Buffer.from(base64, 'base64'))))
-        : textOf(content.value);
+        : textOf(content);
     return withData(members, data, this.#nameSchema(content));
   }
 }

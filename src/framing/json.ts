@@ -1,6 +1,6 @@
 import { FramingError } from './errors.js';
 import { checkLimit, type FramingLimits } from './limits.js';
-import type { JsonValue, ReadPayload } from './schema.js';
+import type { JsonValue } from './schema.js';
 
 const strictUtf8 = new TextDecoder('utf-8', { fatal: true });
 /** No integer of fewer digits is beyond 2^53 - 1. */
@@ -33,19 +33,23 @@ function endOfString(text: string, start: number): number {
   return at + 1;
 }
 
-/** A JSON Schema payload. An integer that a number would round becomes a string. */
-export const readJson: ReadPayload = (payload, limits) => {
+/** A JSON Schema payload, as a value and as text. An integer that a number would round becomes a string. */
+export function readJson(
+  payload: Uint8Array,
+  limits: FramingLimits,
+): { value: JsonValue; json: string } {
   const text = parsing('UTF-8', () => strictUtf8.decode(payload));
   // Before parsing, so that deep nesting is refused before anything is built.
   const large = scanJson(text, limits);
   const value = parsing('JSON', () => JSON.parse(text) as JsonValue);
-  if (large.length === 0) return value;
+  if (large.length === 0) return { value, json: text };
   const parts = large.map(
     ([start, end], index) =>
       `${text.slice(large[index - 1]?.[1], start)}"${text.slice(start, end)}"`,
   );
-  return JSON.parse(parts.join('') + text.slice(large.at(-1)?.[1])) as JsonValue;
-};
+  const json = parts.join('') + text.slice(large.at(-1)?.[1]);
+  return { value: JSON.parse(json) as JsonValue, json };
+}
 
 /** The parser's own message quotes its input, so only the position is kept. */
 function parsing<T>(what: string, parse: () => T): T {

@@ -5,7 +5,16 @@ import { bytesOf, caseNamed, CASES } from '../framing/support.js';
 import { event } from '../support/api.js';
 import { startMesh } from '../support/mesh.js';
 import { eventually } from '../support/wait.js';
-import { AVRO, cutShort, dataOf, ORDER, order, orderEvent, startWithOrders } from './support.js';
+import {
+  AVRO,
+  cutShort,
+  dataOf,
+  framed,
+  ORDER,
+  order,
+  orderEvent,
+  startWithOrders,
+} from './support.js';
 
 const deadLettersOf = (api, count) =>
   eventually(async () => {
@@ -214,4 +223,14 @@ t.test('data that is already what the mode would make of it is delivered as it i
     t.strictSame(dataOf(await api.receive(mode, 1)), [data]);
   }
   await t.rejects(api.publish('text', event(2, { data: { n: 1 } })), { status: 422 });
+});
+
+t.test('a JSON Schema payload keeps the spelling of its numbers', async (t) => {
+  const { api } = await startWithOrders(t, { format: 'JSON' });
+  const { id } = await api.admin('POST', '/schemas', { format: 'JSON', schema: '{}' });
+  await api.subscribe('c', 'orders');
+  const payload = '[1.10, 1e400,\n-0, 0.12345678901234567890123, 9007199254740993]';
+  await api.publish('orders', framed(1, id, Buffer.from(payload)));
+  const { text } = await api.request('GET', '/events/poll?clientId=c&timeoutMs=20000');
+  t.match(text, '"data":[1.10,1e400,-0,0.12345678901234567890123,"9007199254740993"]');
 });

@@ -130,7 +130,11 @@ export class FrameDecoder {
   async #loadCompiler(): Promise<(source: SchemaSource) => ReadBody> {
     const { mode, format, countMapEntries = false } = this.#options;
     const { limits } = this.#reading;
-    if (format === 'JSON') return () => (body) => ({ value: readJson(body, limits) });
+    if (format === 'JSON') {
+      // The text is for the mesh, which passes it on. It is not enumerable, so as not to be logged twice.
+      return () => (body) =>
+        Object.defineProperty(readJson(body, limits), 'json', { enumerable: false });
+    }
     if (format === 'AVRO') {
       const { compileAvro } = await import('../avro/index.js');
       return (source) => {

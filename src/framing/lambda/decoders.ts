@@ -21,6 +21,8 @@ export interface Circumstances {
 /** A value, and what is known of the schema that it was read with. */
 export interface Content {
   readonly value: JsonValue;
+  /** A JSON Schema payload's value as text, in which its numbers have their spelling. */
+  readonly json?: string;
   readonly id?: number;
   readonly guid?: string;
   readonly uuid?: string;
