@@ -30,7 +30,10 @@ function eventsOf(response: Response): ReadableStream<Uint8Array> {
   return new ReadableStream({
     async pull(controller) {
       const { value: event } = await events.next();
-      if (!event) return controller.close();
+      if (!event) {
+        controller.close();
+        return;
+      }
       const lines = marked(event.data).replaceAll('\n', '\ndata: ');
       controller.enqueue(Buffer.from(`event: ${event.type}\ndata: ${lines}\n\n`));
     },
