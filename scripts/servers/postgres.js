@@ -19,7 +19,7 @@ export function postgresFolders() {
 }
 
 /** One PostgreSQL on loopback, in a time zone that is not UTC. `tls` is `{ cert, key }` in PEM. */
-export async function startPostgres(initdb, folder, { tls } = {}) {
+export async function startPostgres(initdb, folder, { tls, isStandby } = {}) {
   const owner = process.getuid() === 0 ? NOBODY : undefined;
   for (const [name, content] of Object.entries({ password: LOGIN.password, ...tls })) {
     await writeFile(join(folder, name), content, { mode: 0o600 });
@@ -29,11 +29,14 @@ export async function startPostgres(initdb, folder, { tls } = {}) {
   const options = { ...owner, cwd: folder };
   const setup = `-D data -U ${LOGIN.user} --pwfile password -A scram-sha-256 -E UTF8 --no-locale --no-sync`;
   await promisify(execFile)(initdb, setup.split(' '), options);
+  // With no primary, it only has what initdb made.
+  if (isStandby) await writeFile(join(folder, 'data', 'standby.signal'), '');
 
   const [port] = await freePorts(1);
   const settings = {
     ...{ port, listen_addresses: '127.0.0.1', unix_socket_directories: '', fsync: 'off' },
     ...{ timezone: 'Asia/Kathmandu', datestyle: 'German', shared_buffers: '16MB' },
+    max_prepared_transactions: 4,
     ...(tls && { ssl: 'on', ssl_cert_file: '../cert', ssl_key_file: '../key' }),
   };
   const flags = Object.entries(settings).map(([name, value]) => `--${name}=${value}`);
@@ -41,8 +44,14 @@ export async function startPostgres(initdb, folder, { tls } = {}) {
     const client = new pg.Client({ host: '127.0.0.1', port, database: 'postgres', ...LOGIN });
     await client.connect();
     await client.query(`SET TimeZone = 'UTC'; SET DateStyle = 'ISO'`);
+    // The driver wants one query at a time.
+    let last = Promise.resolve();
     return {
-      query: async (sql, values) => (await client.query(sql, values)).rows,
+      async query(sql, values) {
+        const result = last.then(() => client.query(sql, values));
+        last = result.catch(() => undefined);
+        return (await result).rows;
+      },
       end: () => client.end(),
     };
   };

@@ -1,4 +1,3 @@
-import { getEventListeners } from 'node:events';
 import t from 'tap';
 import { startMariaDb } from '../../scripts/servers/mariadb.js';
 import { startPostgres } from '../../scripts/servers/postgres.js';
@@ -9,7 +8,6 @@ import { SinkEntry } from '../../dist/src/connectors/sdk/entry.js';
 import { connectorContract } from '../contracts/connector.js';
 import { certificate } from '../support/certificates.js';
 import { scratchFolder } from '../support/folders.js';
-import { eventually } from '../support/wait.js';
 import { dataTextOf, requireSqlServers, startScene } from './databases.js';
 import { startRelay } from './relay.js';
 
@@ -113,28 +111,6 @@ t.test('MariaDB pages through keys that do not sort as their text does', async (
     ids.push(...records.map(({ id }) => id));
   }
   t.strictSame([ids.length, new Set(ids).size], [12, 12]);
-});
-
-t.test('a lower value that commits within pollMs is not passed over', async (t) => {
-  const slow = await postgres.connect();
-  const { signal } = new AbortController();
-  const config = { url: postgres.urlAt(), ...postgres.login, table: 'late', column: 'id' };
-  const batches = pollTable({ ...config, pollMs: 2000, pageRows: 10 }, { signal });
-  t.teardown(() => Promise.all([slow.end(), batches.return()]));
-  /** Resolves to the ids of the next poll. The source waits on the signal between its two steps. */
-  const pollWith = async (duringTheWait) => {
-    const listeners = getEventListeners(signal, 'abort').length;
-    const batch = batches.next();
-    await eventually(() => getEventListeners(signal, 'abort').length > listeners);
-    await duringTheWait();
-    return (await batch).value.records.map(({ data }) => data.value.id);
-  };
-
-  await postgres.query('CREATE TABLE late (id int PRIMARY KEY); INSERT INTO late VALUES (1)');
-  await slow.query('BEGIN; INSERT INTO late VALUES (2)');
-  await batches.next();
-  t.strictSame(await pollWith(() => postgres.query('INSERT INTO late VALUES (3)')), [1]);
-  t.strictSame(await pollWith(() => slow.query('COMMIT')), [2, 3]);
 });
 
 /** Creates a table, and resolves to a function that writes one event to it. */

@@ -1,6 +1,7 @@
 import { connect } from 'node:net';
 import mysql, { type ConnectionOptions, type QueryError } from 'mysql2/promise';
-import { ignore } from '../../../model/async.js';
+import { ignore, settlesWithin } from '../../../model/async.js';
+import { systemClock } from '../../../model/clock.js';
 import { BadSetting } from '../../index.js';
 import {
   addressOf,
@@ -46,6 +47,12 @@ export async function mysqlOptions(
   };
 }
 
+/** The driver's own time-out keeps its timer running after the connection has broken. */
+async function inTime<T>(query: Promise<T>): Promise<T> {
+  if (await settlesWithin(systemClock, QUERY_TIMEOUT_MS, query)) return query;
+  throw new Error(`the server has not answered a query for ${QUERY_TIMEOUT_MS} ms`);
+}
+
 export class MysqlConnection {
   readonly #connection: mysql.Connection;
 
@@ -67,14 +74,13 @@ export class MysqlConnection {
   }
 
   async query<Row>(sql: string): Promise<Row[]> {
-    const [rows] = await this.#connection.query({ sql, timeout: QUERY_TIMEOUT_MS });
+    const [rows] = await inTime(this.#connection.query(sql));
     return rows as Row[];
   }
 
   /** Runs a prepared statement. Each row is a list. */
   async execute(sql: string, values: Parameter[]): Promise<unknown[][]> {
-    const options = { sql, timeout: QUERY_TIMEOUT_MS, rowsAsArray: true };
-    const [rows] = await this.#connection.execute(options, values);
+    const [rows] = await inTime(this.#connection.execute({ sql, rowsAsArray: true }, values));
     return rows as unknown[][];
   }
 

@@ -3,7 +3,19 @@ import { messageOf } from '../../../model/errors.js';
 import { BadSetting, Refused } from '../../index.js';
 import { errnoOf, MysqlConnection, type Parameter } from './mysql-connection.js';
 import { baseOf, fromMysql } from './mysql-values.js';
-import type { Column, PageRequest, PageRow, Shape, Table, TableConfig, Values } from './table.js';
+import { MysqlWriters } from './mysql-writers.js';
+import { groupedByRange, type Range, type Scale } from './scale.js';
+import type {
+  Column,
+  Marks,
+  PageRequest,
+  PageRow,
+  Shape,
+  Table,
+  TableConfig,
+  Values,
+  Writers,
+} from './table.js';
 
 /** Without strict mode the server would cut a value to fit, and only warn. */
 const SESSION = `SET time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO',
@@ -23,6 +35,12 @@ const REFUSAL_ERRNOS = new Set(
 /** Warnings that a value was out of range, or was not of its type. */
 const MISREAD_ERRNOS = new Set([1264, 1292, 1366, 1916, 1918]);
 
+const SCALES: Readonly<Record<string, Scale>> = {
+  decimal: 'decimal',
+  timestamp: 'instant',
+  datetime: 'local',
+};
+
 type Described = Record<'Field' | 'Type' | 'Null' | 'Extra', string>;
 
 const quote = (name: string) => `\`${name.replaceAll('`', '``')}\``;
@@ -30,9 +48,12 @@ const listOf = (columns: readonly Column[]) => columns.map(({ name }) => quote(n
 
 export class MysqlTable implements Table {
   readonly #connection: MysqlConnection;
+  readonly #config: TableConfig;
   readonly #name: string;
 
-  private constructor(connection: MysqlConnection, { schema, table }: TableConfig) {
+  private constructor(connection: MysqlConnection, config: TableConfig) {
+    const { schema, table } = config;
+    this.#config = config;
     this.#connection = connection;
     this.#name = (schema ? `${quote(schema)}.` : '') + quote(table);
   }
@@ -61,27 +82,57 @@ export class MysqlTable implements Table {
     }
   }
 
-  async highest(column: Column): Promise<string | undefined> {
-    const name = quote(column.name);
-    const [row] = await this.#connection.query<{ mark: string }>(
-      `SELECT ${markOf(column)} AS mark FROM ${this.#name} t
-       WHERE t.${name} IS NOT NULL ORDER BY t.${name} DESC LIMIT 1`,
+  async highest(column: Column, limit?: string): Promise<string | undefined> {
+    const [row] = await this.#connection.execute(
+      `SELECT ${markOf(column)} FROM ${this.#name} t
+       WHERE ${upToOf(column, limit)} ORDER BY t.${quote(column.name)} DESC LIMIT 1`,
+      limit === undefined ? [] : [limit],
     );
-    return row?.mark;
+    return row?.[0] as string | undefined;
+  }
+
+  async highestIn({ name }: Column, scale: Scale, ranges: readonly Range[]): Promise<string[]> {
+    const rows = await this.#connection.query<{ mark: string }>(
+      `SELECT CAST(MAX(t.${quote(name)}) AS CHAR) AS mark FROM ${this.#name} t
+       ${groupedByRange(`t.${quote(name)}`, scale, ranges)}`,
+    );
+    return rows.map(({ mark }) => mark);
+  }
+
+  async clock(zone: string | undefined): Promise<Marks> {
+    const local = (time: string) =>
+      `CAST(CONVERT_TZ(${time}, '+00:00', ${zone ? '?' : '@@global.time_zone'}) AS CHAR)`;
+    // The server knows zones by name only once their tables have been loaded.
+    const given = zone?.toUpperCase() === 'UTC' ? '+00:00' : zone;
+    const [marks = []] = await this.#connection.execute(
+      `SELECT CAST(NOW(6) AS CHAR), ${local('NOW(6)')}, ${local('NOW(6) + INTERVAL 1 HOUR')}`,
+      given ? [given, given] : [],
+    );
+    if (!marks.includes(null)) return marks as string[];
+    throw new BadSetting('timeZone', `the server knows no zone "${zone ?? ''}"`);
+  }
+
+  writersOf(column: Column): Writers {
+    return new MysqlWriters(this.#connection, this, this.#config, column);
   }
 
   async readPage({ columns, order, after, upTo, limit }: PageRequest): Promise<PageRow[]> {
     // MariaDB uses no index for `(a, b) > (?, ?)`, so it is spelled out.
-    const ways = order.map((last, place) =>
-      [...order.slice(0, place).map((tied) => compared(tied, '=')), compared(last, '>')].join(
-        ' AND ',
-      ),
-    );
+    const ways = order
+      .slice(0, after?.length)
+      .map((last, place) =>
+        [...order.slice(0, place).map((tied) => compared(tied, '=')), compared(last, '>')].join(
+          ' AND ',
+        ),
+      );
     const rows = await this.#connection.execute(
       `SELECT ${order.map(markOf).join(', ')}, ${listOf(columns)} FROM ${this.#name}
-       WHERE ${compared(order[0], '<=')} ${after ? `AND (${ways.join(' OR ')})` : ''}
+       WHERE ${upToOf(order[0], upTo)} ${after ? `AND (${ways.join(' OR ')})` : ''}
        ORDER BY ${listOf(order)} LIMIT ${limit}`,
-      [upTo, ...(after?.flatMap((_, place) => after.slice(0, place + 1)) ?? [])],
+      [
+        ...(upTo === undefined ? [] : [upTo]),
+        ...(after?.flatMap((_, place) => after.slice(0, place + 1)) ?? []),
+      ],
     );
     return rows.map((row) => ({
       marks: row.slice(0, order.length) as string[],
@@ -145,9 +196,16 @@ function columnOf({ Field: name, Type: type, Null, Extra }: Described): Column {
     name,
     type,
     kind: /binary|blob/.test(base) ? 'bytes' : isTimestamp ? 'timestamp' : 'other',
+    scale: scaleOf(type),
+    isAutoIncrement: Extra.includes('auto_increment'),
     isNullable: Null === 'YES',
     isGenerated: /(?:VIRTUAL|STORED) GENERATED/.test(Extra),
   };
+}
+
+function scaleOf(type: string): Scale | undefined {
+  if (/^(?:(?:tiny|small|medium|big)?int\b|decimal\(\d+,0\))/.test(type)) return 'integer';
+  return SCALES[baseOf(type)];
 }
 
 /** These sort by their number, and not by their text. */
@@ -166,6 +224,9 @@ function compared({ name, type, kind }: Column, operator: string): string {
     kind === 'bytes' ? 'UNHEX(?)' : isOrdinal(type) ? 'CAST(? AS UNSIGNED)' : exactSlot(type);
   return `${quote(name)} ${operator} ${slot}`;
 }
+
+const upToOf = (column: Column, upTo: string | undefined) =>
+  upTo === undefined ? `${quote(column.name)} IS NOT NULL` : compared(column, '<=');
 
 /** A number that is compared with text may be compared as a double. */
 function exactSlot(type: string): string {

@@ -3,8 +3,20 @@ import { stringify } from 'lossless-json';
 import pg from 'pg';
 import { ignore } from '../../../model/async.js';
 import { BadSetting, Json } from '../../index.js';
+import { PostgresWriters } from './postgres-writers.js';
+import { groupedByRange, type Range, type Scale } from './scale.js';
 import { addressOf, badLogin, CONNECT_TIMEOUT_MS, QUERY_TIMEOUT_MS } from './server.js';
-import type { Column, PageRequest, PageRow, Shape, Table, TableConfig, Values } from './table.js';
+import type {
+  Column,
+  Marks,
+  PageRequest,
+  PageRow,
+  Shape,
+  Table,
+  TableConfig,
+  Values,
+  Writers,
+} from './table.js';
 
 // PostgreSQL converts rows to and from JSON itself, so no value passes through a JavaScript type.
 
@@ -16,6 +28,13 @@ const DESCRIBE = `
     CASE coalesce(nullif(typbasetype, 0), atttypid)
       WHEN 'bytea'::regtype THEN 'bytes' WHEN 'timestamp'::regtype THEN 'timestamp' ELSE 'other'
     END AS kind,
+    CASE coalesce(nullif(typbasetype, 0), atttypid)
+      WHEN 'int2'::regtype THEN 'integer' WHEN 'int4'::regtype THEN 'integer'
+      WHEN 'int8'::regtype THEN 'integer'
+      WHEN 'numeric'::regtype THEN
+        CASE WHEN format_type(atttypid, atttypmod) LIKE '%,0)' THEN 'integer' ELSE 'decimal' END
+      WHEN 'timestamptz'::regtype THEN 'instant' WHEN 'timestamp'::regtype THEN 'local'
+    END AS scale,
     NOT attnotnull AS "isNullable", attgenerated <> '' AS "isGenerated",
     attidentity = 'a' AS "isFixed", array_position(conkey, attnum) AS "keyPlace"
   FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
@@ -25,6 +44,7 @@ const DESCRIBE = `
 
 /** SQLSTATEs: a key twice, bad data, a constraint, a value too large to index, a trigger's RAISE. */
 const REFUSAL = /^(?:21000|22|23|54000|P0001)/;
+const BAD_DATA = /^22/;
 const SYNTAX_ERROR = '42601';
 const BAD_LOGIN = /^28/;
 const NO_SUCH_DATABASE = '3D000';
@@ -76,29 +96,63 @@ export class PostgresTable implements Table {
     if (rows.length === 0) throw new BadSetting('table', `there is no table ${this.#name}`);
     const key = rows.filter(({ keyPlace }) => keyPlace !== null);
     key.sort((a, b) => Number(a.keyPlace) - Number(b.keyPlace));
-    return { columns: rows, primaryKey: key.map(({ name }) => name) };
+    const columns = rows.map((row) => ({ ...row, scale: row.scale ?? undefined }));
+    return { columns, primaryKey: key.map(({ name }) => name) };
   }
 
-  async highest({ name }: Column): Promise<string | undefined> {
+  async highest({ name }: Column, limit?: string): Promise<string | undefined> {
     const column = `t.${quote(name)}`;
     const { rows } = await this.#client.query<{ mark: string }>(
       `SELECT ${column}::text AS mark FROM ${this.#name} t
-       WHERE ${column} IS NOT NULL ORDER BY ${column} DESC LIMIT 1`,
+       WHERE ${column} ${limit ? '<= $1' : 'IS NOT NULL'} ORDER BY ${column} DESC LIMIT 1`,
+      limit ? [limit] : [],
     );
     return rows[0]?.mark;
+  }
+
+  async highestIn({ name }: Column, scale: Scale, ranges: readonly Range[]): Promise<string[]> {
+    const column = `t.${quote(name)}`;
+    const { rows } = await this.#client.query<{ mark: string }>(
+      `SELECT max(${column})::text AS mark FROM ${this.#name} t ${groupedByRange(column, scale, ranges)}`,
+    );
+    return rows.map(({ mark }) => mark);
+  }
+
+  async clock(zone: string | undefined): Promise<Marks> {
+    // As text, an offset would count westwards.
+    const given = /^[+-]/.test(zone ?? '') ? '$1::interval' : '$1::text';
+    const ofServer = `SELECT reset_val FROM pg_settings WHERE name = 'TimeZone'`;
+    try {
+      const { rows } = await this.#client.query<{ marks: Marks }>(
+        `SELECT ARRAY[timezone('UTC', now()), timezone(zone, now()),
+           timezone(zone, now() + '1 hour')]::text[] AS marks
+         FROM (${zone ? `SELECT ${given}` : ofServer}) chosen (zone)`,
+        zone ? [zone] : [],
+      );
+      return rows[0]?.marks ?? [];
+    } catch (error) {
+      throw BAD_DATA.test(codeOf(error)) ? new BadSetting('timeZone', error) : error;
+    }
+  }
+
+  writersOf(column: Column): Writers {
+    return new PostgresWriters(this.#client, this.#name, column);
   }
 
   async readPage({ columns, order, after, upTo, limit }: PageRequest): Promise<PageRow[]> {
     const ordered = listOf(order, 't.');
     const marks = order.map(({ name }) => `t.${quote(name)}::text`).join(', ');
-    const past = after?.map((_, place) => `$${place + 2}`).join(', ');
+    const values = [...(after ?? []), ...(upTo === undefined ? [] : [upTo])];
+    const within = upTo === undefined ? 'IS NOT NULL' : `<= $${values.length}`;
+    const slots = after?.map((_, place) => `$${place + 1}`).join(', ');
+    const past = slots ? `AND (${listOf(order.slice(0, after?.length), 't.')}) > (${slots})` : '';
     const { rows } = await this.#client.query<{ marks: string[]; json: string }>(
       `SELECT ARRAY[${marks}] AS marks,
          (SELECT to_json(r.*) FROM (SELECT ${columns.map(selected).join(', ')}) r)::text AS json
        FROM ${this.#name} t
-       WHERE t.${quote(order[0].name)} <= $1 ${past ? `AND (${ordered}) > (${past})` : ''}
+       WHERE t.${quote(order[0].name)} ${within} ${past}
        ORDER BY ${ordered} LIMIT ${limit}`,
-      [upTo, ...(after ?? [])],
+      values,
     );
     return rows.map(({ marks, json }) => ({ marks, data: new Json(json) }));
   }

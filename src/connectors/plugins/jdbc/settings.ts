@@ -14,7 +14,10 @@ export const sourceConfig = z.strictObject({
   column: field.text,
   /** Columns that tell rows apart and are never null. By default, the primary key. */
   key: field.list.optional(),
-  /** Also how long a transaction may take to commit without its rows being passed over. */
+  /** In which a column of times without a zone is written. By default, the server's. */
+  timeZone: field.text.optional(),
+  /** Vouches that each row commits so soon after it got its value. The database is then not asked. */
+  commitWithinMs: field.integer(0, 86_400_000).optional(),
   pollMs: field.integer(1, 3_600_000).default(1000),
   pageRows: field.integer(1, 10_000).default(500),
 });

@@ -1,3 +1,5 @@
+import { BadSetting } from '../../index.js';
+import type { Range, Scale } from './scale.js';
 import type { ServerConfig } from './server.js';
 
 // What the source and the sink need of a table, whichever database has it.
@@ -13,10 +15,13 @@ export interface Column {
   readonly type: string;
   /** Those whose values are not simply written as JSON has them. */
   readonly kind: 'bytes' | 'timestamp' | 'other';
+  /** If it is of a type that can rise. */
+  readonly scale: Scale | undefined;
   readonly isNullable: boolean;
   readonly isGenerated: boolean;
   /** It can be inserted, but not updated. */
   readonly isFixed?: boolean;
+  readonly isAutoIncrement?: boolean;
 }
 
 export interface Shape {
@@ -31,9 +36,10 @@ export interface PageRequest {
   readonly columns: readonly Column[];
   /** The rising column, and then those that break its ties. */
   readonly order: readonly [Column, ...Column[]];
+  /** It may have values for only the first columns of the order. */
   readonly after: Marks | undefined;
   /** The highest value of the rising column to include. */
-  readonly upTo: string;
+  readonly upTo?: string;
   readonly limit: number;
 }
 
@@ -45,11 +51,41 @@ export interface PageRow {
 /** Values for a list of columns: JSON values, with `LosslessNumber`s, or Buffers. */
 export type Values = readonly unknown[];
 
+/** An open transaction or a running statement, which may hold a value that no row shows yet. */
+export interface Writer {
+  /** The same in each list, for as long as it goes on. */
+  readonly id: string;
+  /** For an operator who wants to end it. */
+  readonly name: string;
+  /** It began at most so long ago. */
+  readonly ageMs?: number;
+  readonly isPrepared?: boolean;
+}
+
+/** The database's own account of who may yet write a column. */
+export interface Writers {
+  /** Throws if that account cannot be had, or would not be enough. A serial column is the database's to number. */
+  check(): Promise<{ isSerial: boolean }>;
+  list(): Promise<Writer[]>;
+  /** The page with its uncommitted rows, if `list` leaves out those who have already written. */
+  readUncommitted?(request: PageRequest): Promise<Marks[]>;
+}
+
+export function unsafe(setting: string, reason: string, remedy: string): BadSetting {
+  const waiver = 'set commitWithinMs to the longest that a row takes to commit';
+  return new BadSetting(setting, `rows could be missed: ${reason}. ${remedy}, or ${waiver}`);
+}
+
 /** A table, through a connection of its own. */
 export interface Table {
   describe(): Promise<Shape>;
-  /** The mark of the column's highest value, if it has any. */
-  highest(column: Column): Promise<string | undefined>;
+  /** The mark of the column's highest value, up to the limit, if it has any. */
+  highest(column: Column, limit?: string): Promise<string | undefined>;
+  /** The same for each of the ranges that has rows. */
+  highestIn(column: Column, scale: Scale, ranges: readonly Range[]): Promise<string[]>;
+  /** Marks of the time in UTC, in the zone, and in the zone an hour later. By default the zone is the server's. */
+  clock(zone: string | undefined): Promise<Marks>;
+  writersOf(column: Column): Writers;
   readPage(request: PageRequest): Promise<PageRow[]>;
   upsert(columns: readonly Column[], key: readonly string[], rows: Values[]): Promise<void>;
   remove(key: readonly Column[], rows: Values[]): Promise<void>;

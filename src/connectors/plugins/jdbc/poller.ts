@@ -1,0 +1,254 @@
+import { BadSetting, type SourceBatch, type SourceContext } from '../../index.js';
+import { FUTURE_ROWS_MAX } from './future.js';
+import { Horizon } from './horizon.js';
+import { type Page, pagesOf } from './pages.js';
+import { Position } from './position.js';
+import { amountOf, isTime, markOfAmount, type Scale, SECOND } from './scale.js';
+import type { SourceConfig } from './settings.js';
+import {
+  type Column,
+  type Marks,
+  type PageRequest,
+  type PageRow,
+  type Table,
+  unsafe,
+  type Writers,
+} from './table.js';
+
+/** For a writer to begin its transaction once it has chosen a value, and for a time in whole seconds to pass. */
+const GRACE_MS = 1000;
+/** How often the database is asked again whether the column can be followed. */
+const CHECK_MS = 10_000;
+const HELD_WARNING = { afterMs: 5000, everyMs: 30_000 };
+/** Without an index, looking into the gaps reads the table. It gets one part in so many of the time. */
+const GAP_TIME_SHARE = 30;
+/** A row that is dated less far ahead just waits for its time. */
+const NEAR_FUTURE = 60n * SECOND;
+const ZONES_APART_MAX = 26n * 3600n * SECOND;
+
+/** The highest values at one moment: that of the table, and that of each gap which has rows. */
+interface Sample {
+  readonly upTo: string | undefined;
+  readonly inGaps: readonly string[];
+}
+
+/** Reads a table in the order of a column, and only as far as its rows can no longer change. */
+export class Poller {
+  readonly #table: Table;
+  readonly #config: SourceConfig;
+  readonly #warn: SourceContext['warn'];
+  readonly #order: PageRequest['order'];
+  readonly #key: readonly string[];
+  /** Undefined if the settings vouch for them. */
+  readonly #writers: Writers | undefined;
+  readonly #position: Position;
+  readonly #horizon = new Horizon<Sample>();
+  #graceMs: number;
+  readonly #dueMs = { check: 0, gaps: 0, futureWarning: 0 };
+  /** By what holds rows back, when that is next to be told. */
+  #holds = new Map<string, number>();
+  /** The rows at which the last reading stopped. */
+  #uncommitted: Marks[] = [];
+  #lastClock: { utc: bigint; askedAtMs: number; answeredAtMs: number } | undefined;
+
+  constructor(
+    table: Table,
+    config: SourceConfig,
+    { position, warn }: SourceContext,
+    { order, key }: { order: PageRequest['order']; key: readonly string[] },
+  ) {
+    const [column] = order;
+    const names = order.map(({ name }) => name);
+    this.#table = table;
+    this.#config = config;
+    this.#warn = warn;
+    this.#order = order;
+    this.#key = key;
+    this.#position = new Position(position, names, column.scale);
+    this.#graceMs = config.commitWithinMs ?? GRACE_MS;
+    this.#writers = config.commitWithinMs === undefined ? table.writersOf(column) : undefined;
+  }
+
+  get #column(): Column {
+    return this.#order[0];
+  }
+
+  /** Throws if the column cannot be followed. */
+  async start(): Promise<void> {
+    const { name, type, scale } = this.#column;
+    if (this.#writers && !scale) {
+      const remedy = 'Follow a serial number or a timestamp';
+      throw unsafe('column', `nothing makes "${name}" rise, since its type is ${type}`, remedy);
+    }
+    await this.#check();
+    if (!isTime(scale)) return;
+
+    const { now } = await this.#readClock();
+    const ahead = this.#position.amount - now;
+    if (ahead <= 0n) return;
+    if (ahead <= NEAR_FUTURE) return this.#position.rewind(now - NEAR_FUTURE);
+    if (scale === 'local' && !this.#config.timeZone && ahead < ZONES_APART_MAX)
+      throw new BadSetting('timeZone', `"${name}" is ahead of the server's time; name its zone`);
+    this.#warn(
+      'the stored position is in the future and has hidden rows, so the table is read again',
+    );
+    this.#position.rewind();
+  }
+
+  async *poll(): AsyncGenerator<SourceBatch> {
+    await this.#check();
+    const samples = await this.#finalSamples();
+    if (samples.length > 0) {
+      this.#uncommitted = [];
+      const { columns } = await this.#table.describe();
+      const read = (after: PageRequest['after'], upTo: string) =>
+        this.#pages({ columns, after, upTo });
+      for (const mark of new Set(samples.flatMap(({ inGaps }) => inGaps)))
+        yield* this.#readGap(mark, read);
+      const upTo = samples.at(-1)?.upTo;
+      for await (const { rows } of upTo === undefined ? [] : read(this.#position.after, upTo)) {
+        if (rows.length === 0) continue;
+        const fresh = rows.filter((row) => !this.#position.future.has(row));
+        this.#position.pass(rows);
+        yield this.#batchOf(fresh);
+      }
+    }
+    yield* this.#sample();
+
+    const holds = this.#uncommitted.map((marks) => `the transaction that wrote ${marks.join('/')}`);
+    const { holder, latest } = this.#horizon;
+    const isNew = latest?.upTo !== undefined && latest.upTo !== this.#position.after?.[0];
+    if (holder && (isNew || latest?.inGaps.length)) holds.push(holder.name);
+    this.#tellOf(holds);
+  }
+
+  async #check(): Promise<void> {
+    if (!this.#writers || performance.now() < this.#dueMs.check) return;
+    const { isSerial } = await this.#writers.check();
+    this.#graceMs = isSerial ? 0 : GRACE_MS;
+    this.#dueMs.check = performance.now() + CHECK_MS;
+  }
+
+  async #finalSamples(): Promise<Sample[]> {
+    const askedAtMs = performance.now();
+    if (!this.#horizon.isDue(askedAtMs)) return [];
+    return this.#horizon.release((await this.#writers?.list()) ?? [], askedAtMs);
+  }
+
+  async *#pages(request: Omit<PageRequest, 'order' | 'limit'>) {
+    const whole = { ...request, order: this.#order, limit: this.#config.pageRows };
+    for await (const page of pagesOf(this.#table, this.#writers, whole)) {
+      if (page.uncommitted) this.#uncommitted.push(page.uncommitted);
+      yield page;
+    }
+  }
+
+  async *#readGap(upTo: string, read: (after: string[], upTo: string) => AsyncIterable<Page>) {
+    const { gaps, scale } = this.#position;
+    const gap = scale && gaps.around(amountOf(scale, upTo));
+    if (!scale || !gap) return;
+    let unfinished: bigint[] = [];
+    for await (const { rows, endsValue } of read([markOfAmount(scale, gap[0])], upTo)) {
+      const amounts = rows.map(({ marks }) => amountOf(scale, marks[0] ?? ''));
+      const finished = [...new Set([...unfinished, ...amounts])];
+      unfinished = endsValue ? [] : finished.splice(-1);
+      for (const amount of finished) gaps.fill(amount);
+      if (rows.length + finished.length > 0) yield this.#batchOf(rows);
+    }
+  }
+
+  async *#sample(): AsyncGenerator<SourceBatch> {
+    const column = this.#column;
+    const { scale } = this.#position;
+    const clock = scale && isTime(scale) ? await this.#readClock() : undefined;
+    const sampledAtMs = performance.now();
+    let upTo = await this.#table.highest(column, clock && markOfAmount('instant', clock.past));
+    // MySQL may round the limit up, to the column's precision.
+    if (clock && upTo && amountOf('instant', upTo) > clock.past) upTo = undefined;
+    const inGaps = scale ? await this.#highestInGaps(scale) : [];
+    this.#horizon.add({ upTo, inGaps }, (clock ? sampledAtMs : performance.now()) + this.#graceMs);
+    if (clock) yield* this.#readFuture(clock.now + NEAR_FUTURE);
+  }
+
+  async #highestInGaps(scale: Scale): Promise<string[]> {
+    const { ranges } = this.#position.gaps;
+    const startMs = performance.now();
+    if (ranges.length === 0 || startMs < this.#dueMs.gaps) return [];
+    const marks = await this.#table.highestIn(this.#column, scale, ranges);
+    this.#dueMs.gaps = startMs + GAP_TIME_SHARE * (performance.now() - startMs);
+    return marks;
+  }
+
+  /** The time as the column tells it. No row that is written from now on can be dated before `past`. */
+  async #readClock(): Promise<{ now: bigint; past: bigint }> {
+    const askedAtMs = performance.now();
+    const zone = this.#column.scale === 'local' ? this.#config.timeZone : '+00:00';
+    const marks = await this.#table.clock(zone);
+    const [utc = 0n, now = 0n, inAnHour = 0n] = marks.map((mark) => amountOf('instant', mark));
+    // When summer time ends, an hour of local time comes twice.
+    const repeatedFrom = inAnHour - 3600n * SECOND;
+    const past = repeatedFrom < now ? repeatedFrom : now;
+
+    const last = this.#lastClock;
+    const answeredAtMs = performance.now();
+    const micros = (ms: number) => BigInt(Math.ceil(ms)) * 1000n;
+    if (last && utc < last.utc + micros(askedAtMs - last.answeredAtMs - GRACE_MS / 2)) {
+      this.#warn("the database's clock has gone back, so the latest rows are read again");
+      this.#horizon.clear();
+      this.#position.rewind(past - micros(answeredAtMs - last.askedAtMs + GRACE_MS));
+    }
+    this.#lastClock = { utc, askedAtMs, answeredAtMs };
+    return { now, past };
+  }
+
+  async *#readFuture(from: bigint): AsyncGenerator<SourceBatch> {
+    const { future } = this.#position;
+    const order = this.#order;
+    const request = { order, after: [markOfAmount('instant', from)], limit: FUTURE_ROWS_MAX + 1 };
+    const found = await this.#table.readPage({ ...request, columns: order });
+    future.retain(from, found);
+    if (found.every((row) => future.has(row))) return;
+    if (future.hasRoom) {
+      const { columns } = await this.#table.describe();
+      const limit = Math.min(request.limit, this.#config.pageRows);
+      for await (const { rows } of pagesOf(this.#table, undefined, {
+        ...request,
+        columns,
+        limit,
+      })) {
+        const fresh = future.admit(rows);
+        if (fresh.length > 0) yield this.#batchOf(fresh);
+        if (!(future.hasRoom as boolean)) break;
+      }
+    } else if (performance.now() >= this.#dueMs.futureWarning) {
+      this.#dueMs.futureWarning = performance.now() + HELD_WARNING.everyMs;
+      const hint = this.#column.scale === 'local' ? '; check config.timeZone' : '';
+      this.#warn(
+        `over ${FUTURE_ROWS_MAX} rows are dated in the future, and the rest wait for their time${hint}`,
+      );
+    }
+  }
+
+  #tellOf(holds: readonly string[]): void {
+    const nowMs = performance.now();
+    const dueMsOf = (hold: string) => this.#holds.get(hold) ?? nowMs + HELD_WARNING.afterMs;
+    this.#holds = new Map(holds.map((hold) => [hold, dueMsOf(hold)]));
+    for (const [hold, dueMs] of this.#holds) {
+      if (dueMs > nowMs) continue;
+      this.#warn(`new rows are held back until ${hold} ends`);
+      this.#holds.set(hold, nowMs + HELD_WARNING.everyMs);
+    }
+  }
+
+  #batchOf(rows: readonly PageRow[]): SourceBatch {
+    const places = this.#key.map((name) => this.#order.findIndex((each) => each.name === name));
+    const records = rows.map(({ marks, data }) => ({
+      id: JSON.stringify(marks),
+      key: places.map((place) => marks[place]).join('/'),
+      type: 'jdbc.row',
+      subject: this.#config.table,
+      data,
+    }));
+    return { records, position: this.#position.toText() };
+  }
+}
