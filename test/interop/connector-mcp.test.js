@@ -126,6 +126,11 @@ t.test('calls and their results', async (t) => {
     for (const { raw } of results) t.match(raw, `"data":${EXACT}`);
   });
 
+  await t.test("so does a command's", async (t) => {
+    const { data } = await ask('stdio', { id: 9007199254740993n });
+    t.equal(data.given.id, 9007199254740993n);
+  });
+
   await t.test("a tool's error is refused, and so is data that is no object", async (t) => {
     await publish('return', '{"isError":true,"content":[{"type":"text","text":"no seats"}]}');
     await publish('return', '[1]');

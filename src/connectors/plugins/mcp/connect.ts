@@ -12,7 +12,7 @@ import { StdioClientTransport } from '@modelcontextprotocol/client/stdio';
 import { BadSetting, Busy, type SinkContext } from '../../index.js';
 import { isDenied, isMisdirected, send, targetOf } from '../web/request.js';
 import type { SinkConfig } from './settings.js';
-import { withExactResults } from './values.js';
+import { keepExactResults, withExactResults } from './values.js';
 
 const { version } = createRequire(import.meta.url)('actormesh/package.json') as { version: string };
 /** Some older commands never answer the question of which protocol they speak. */
@@ -63,6 +63,7 @@ function overStdio(command: string, config: SinkConfig, log: SinkContext['log'])
   });
   const env = Object.fromEntries(variables);
   const transport = new StdioClientTransport({ command, args: config.args, env, stderr: 'pipe' });
+  keepExactResults(transport);
   assert(transport.stderr instanceof Readable);
   createInterface(transport.stderr).on('line', (line) => log.info({ line }, 'the command says'));
   return transport;

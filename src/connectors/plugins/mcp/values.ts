@@ -1,6 +1,12 @@
 import { isUtf8 } from 'node:buffer';
+import { StringDecoder } from 'node:string_decoder';
 import { isDeepStrictEqual } from 'node:util';
-import type { CallToolResult } from '@modelcontextprotocol/client';
+import {
+  type CallToolResult,
+  type ReadBuffer,
+  STDIO_DEFAULT_MAX_BUFFER_SIZE,
+} from '@modelcontextprotocol/client';
+import type { StdioClientTransport } from '@modelcontextprotocol/client/stdio';
 import { isSafeNumber, parse } from 'lossless-json';
 import { messageOf } from '../../../model/errors.js';
 import { parseExactly, toJson } from '../../../model/json/numbers.js';
@@ -35,6 +41,25 @@ export async function withExactResults(response: Response): Promise<Response> {
     );
   if (!type?.startsWith('application/json')) return response;
   return withBody(response, withCopy(await response.text()));
+}
+
+/**
+ * The same for a command's output. The transport has no hook for that, and a subclass would lose
+ * the client's probe of the protocol's version, so this wraps the transport's own buffer.
+ */
+export function keepExactResults(transport: StdioClientTransport): void {
+  const buffer = (transport as unknown as { _readBuffer: ReadBuffer })._readBuffer;
+  const append = buffer.append.bind(buffer);
+  const decoder = new StringDecoder();
+  let partial = '';
+  buffer.append = (chunk: Buffer) => {
+    const [first = '', ...others] = decoder.write(chunk).split('\n');
+    const lines = [partial + first, ...others];
+    partial = lines.pop() ?? '';
+    for (const line of lines) append(Buffer.from(`${withCopy(line)}\n`));
+    if (partial.length > STDIO_DEFAULT_MAX_BUFFER_SIZE)
+      throw new Error('the command has written a line of more than 10 MiB');
+  };
 }
 
 function withCopy(json: string): string {
