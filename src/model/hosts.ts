@@ -36,10 +36,10 @@ function matches(pattern: string, name: string): boolean {
   return pattern.startsWith('*') ? name.endsWith(pattern.slice(1)) : name === pattern;
 }
 
-export function hostRefusal(header = ''): MeshError {
+export function hostRefusal(header = '', setting = 'security.gate.allowedHosts'): MeshError {
   return new MeshError(
     'HOST_REFUSED',
     `the host ${JSON.stringify(header.slice(0, 260))} is refused: a server that needs no credential ` +
-      'answers only to IP addresses, localhost and the names in security.gate.allowedHosts',
+      `answers only to IP addresses, localhost and the names in ${setting}`,
   );
 }

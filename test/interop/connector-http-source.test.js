@@ -5,6 +5,7 @@ import t from 'tap';
 import { receiveHttp } from '../../dist/src/connectors/plugins/http/source.js';
 import { http } from '../../dist/src/connectors/plugins/http/index.js';
 import { connectorContract } from '../contracts/connector.js';
+import { statusUnder } from '../support/hosts.js';
 import { freePort, startScene, TRACE_ID, TRACEPARENT } from './web-support.js';
 
 const newSecret = () => `whsec_${randomBytes(32).toString('base64')}`;
@@ -48,7 +49,7 @@ connectorContract(t, {
 t.test('what senders post', async (t) => {
   const configs = {
     events: { maxBodyBytes: 100_000 },
-    plain: { path: '/hook' },
+    plain: { path: '/hook', allowedHosts: '*.internal' },
     standard: { secret: SECRET },
     github: {
       secret: 'a word',
@@ -110,6 +111,10 @@ t.test('what senders post', async (t) => {
     t.match(await hook('bad', '{', JSON_TYPE), { status: 400 });
     t.match(await hook('bad', 'x', { 'content-encoding': 'gzip' }), { status: 400 });
     t.match(await hook('bad', 'x', { origin: 'https://example.com' }), { status: 403 });
+    const under = (host) =>
+      statusUnder(host, configs.plain.port, 'POST', '/hook', { 'content-encoding': 'gzip' });
+    t.match(await under('rebound.example'), { status: 403, text: /config\.allowedHosts/ });
+    t.match(await under('hooks.internal:80'), { status: 400, text: /Content-Encoding/ });
     t.match(await send({ path: '/' }), { status: 404 });
     t.match(await send({ path: '/hook', method: 'GET' }), { status: 405 });
 

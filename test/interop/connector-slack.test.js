@@ -90,6 +90,27 @@ t.test('half an emoji neither blocks the sink nor eats what follows', async (t) 
   );
 });
 
+t.test(
+  'a retry is not published again once the mesh has confirmed it, and only then',
+  async (t) => {
+    const [port, ending] = [await freePort(), new AbortController()];
+    const config = slack.source.config.parse({ port, signingSecret: SIGNING_SECRET });
+    const batches = (await slack.source.load())(config, { signal: ending.signal });
+    t.teardown(() => batches.return());
+    await batches.next();
+    const message = callbackOf('Ev1', { type: 'message' });
+    for (const [refusals, status] of [
+      [[{ index: 0, reason: 'no' }], 400],
+      [[], 200],
+    ]) {
+      const answer = deliver(port, message);
+      (await batches.next()).value.confirm(refusals);
+      t.match(await answer, { status });
+    }
+    t.match(await deliver(port, message), { status: 200 }, 'with no batch taken');
+  },
+);
+
 t.test('the Events API', async (t) => {
   const port = await freePort();
   const { rig, worker, errorOf } = await startScene(t, 'slack', 'source', {

@@ -8,6 +8,8 @@ export const sourceConfig = listenerConfig
     secret: field.text.optional(),
     /** Beyond loopback, lets anyone publish without a `secret`. */
     open: field.flag.default(false),
+    /** Without a `secret`, the names that `Host` may have besides addresses and localhost. */
+    allowedHosts: field.list.optional(),
     /** Where the HMAC-SHA256 of the body is, in hex, as GitHub sends it. */
     signatureHeader: field.text.optional(),
     /** Where a plain webhook's id is. By default, the usual headers are tried. */

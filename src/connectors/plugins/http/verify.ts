@@ -1,20 +1,25 @@
 import { createHmac } from 'node:crypto';
 import { MeshError } from '../../../model/errors.js';
+import { hostFilter, hostRefusal } from '../../../model/hosts.js';
 import { checkWebhookSecret, signatureOf } from '../../../model/webhook-signature.js';
 import { headerOf, type Post } from '../web/listener.js';
 import { checkSignature, checkSignedTime, requiredHeader } from '../web/signature.js';
 import type { SourceConfig } from './settings.js';
 
 /** Returns a function that throws for a request from anybody but the sender. */
-export function verifierOf({ secret, signatureHeader }: SourceConfig): (post: Post) => void {
-  if (secret === undefined) return refuseWebPage;
+export function verifierOf(config: SourceConfig): (post: Post) => void {
+  const { secret, signatureHeader, allowedHosts = [] } = config;
+  const isAllowedHost = hostFilter(allowedHosts);
+  if (secret === undefined) return (post) => refuseWebPage(post, isAllowedHost);
   if (signatureHeader !== undefined) return (post) => verifyHmac(post, signatureHeader, secret);
   checkWebhookSecret(secret, 'config.secret');
   return (post) => verifyStandard(post, secret);
 }
 
 /** Any page that the operator visits can post to loopback. Its browser then names it. */
-function refuseWebPage(post: Post): void {
+function refuseWebPage(post: Post, isAllowedHost: (header?: string) => boolean): void {
+  const { host } = post.headers;
+  if (!isAllowedHost(host)) throw hostRefusal(host, 'config.allowedHosts');
   // A CloudEvents sender may have this header too, but with a bare host name.
   if (/^null$|:\/\//.test(headerOf(post, 'origin') ?? ''))
     throw new MeshError('ORIGIN_REFUSED', 'a web page may not post here');

@@ -3,10 +3,13 @@ import { MeshError } from '../../../model/errors.js';
 import { splitMembers } from '../../../model/event/index.js';
 import { asBuffer } from '../../../model/json/text.js';
 import { DEFAULT_LIMITS } from '../../../model/limits.js';
-import { Json, type Source, type SourceRecord, z } from '../../index.js';
+import { Json, type Refusal, type Source, type SourceRecord, z } from '../../index.js';
 import { listen, type Post } from '../web/listener.js';
 import { checkSignature, checkSignedTime, requiredHeader } from '../web/signature.js';
 import type { SourceConfig } from './settings.js';
+
+/** Slack's last retry comes after the mesh's retry window has passed, so the newest ids are kept here. */
+const STORED_IDS_MAX = 100_000;
 
 /** Some events have a whole object where most have an id. */
 const idIfAny = z.string().optional().catch(undefined);
@@ -25,14 +28,15 @@ const envelope = z.discriminatedUnion('type', [
   z.object({ type: z.literal('app_rate_limited') }),
 ]);
 
-export const receiveSlack: Source<SourceConfig> = (config, context) =>
-  listen(config, context, (post) => {
+export const receiveSlack: Source<SourceConfig> = async function* (config, context) {
+  const stored = new Set<string>();
+  const batches = listen(config, context, (post) => {
     verify(post, config.signingSecret);
     const members = splitMembers(post.body, DEFAULT_LIMITS);
     const { data } = envelope.safeParse(JSON.parse(new TextDecoder().decode(post.body)));
     switch (data?.type) {
       case 'event_callback':
-        return { records: [recordOf(data, members.get('event'))] };
+        return { records: stored.has(data.event_id) ? [] : [recordOf(data, members.get('event'))] };
       case 'url_verification':
         return { records: [], reply: data.challenge };
       case 'app_rate_limited':
@@ -42,6 +46,19 @@ export const receiveSlack: Source<SourceConfig> = (config, context) =>
         throw new MeshError('INVALID_REQUEST', "the body is not one of Slack's Events API");
     }
   });
+  for await (const batch of batches) {
+    const confirm = (refusals: readonly Refusal[]) => {
+      for (const [index, { id }] of batch.records.entries())
+        if (!refusals.some((refusal) => refusal.index === index)) stored.add(id);
+      for (const oldest of stored) {
+        if (stored.size <= STORED_IDS_MAX) break;
+        stored.delete(oldest);
+      }
+      return batch.confirm?.(refusals);
+    };
+    yield { ...batch, confirm };
+  }
+};
 
 function verify(post: Post, secret: string): void {
   const given = requiredHeader(post, 'x-slack-signature', 'signingSecret');

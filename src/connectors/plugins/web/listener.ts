@@ -125,7 +125,7 @@ class Endpoint {
   }
 
   #refuse(error: unknown, response: ServerResponse): string {
-    if (hasCode(error, 'UNAUTHORIZED', 'BODY_TOO_LARGE'))
+    if (hasCode(error, 'UNAUTHORIZED', 'HOST_REFUSED', 'BODY_TOO_LARGE'))
       this.#context.warn(`a request was refused: ${messageOf(error)}`);
     if (!(error instanceof MeshError))
       this.#context.log.error({ cause: causeOf(error) }, 'a request failed');
