@@ -2,6 +2,7 @@ import { posix, win32 } from 'node:path';
 import { z } from 'zod';
 import { classOf, type Definition } from '../model/connector.js';
 import { MeshError } from '../model/errors.js';
+import { checkNewWebhookSecret } from '../model/webhook-signature.js';
 import { builtIn, findBuiltIn, isModulePath } from './catalog.js';
 import { type Half, halvesOf, parseConfig } from './configure.js';
 import { variablesIn } from '../model/variables.js';
@@ -15,15 +16,27 @@ export const SHARED_VARIABLE_PREFIX = 'CONNECTOR_';
 const refuse = (cause: string) =>
   new MeshError('INVALID_CONFIG', `a definition that is sent over the API ${cause}`);
 
-export function checkSent(definition: Definition): void {
-  const halves = halvesOf(definition, (direction) => {
+function sentHalvesOf(definition: Definition): Half[] {
+  return halvesOf(definition, (direction) => {
     const className = classOf(definition, direction);
     if (isModulePath(className)) throw refuse("cannot name code; put it in a worker's config file");
     return builtIn(className);
   });
-  for (const half of halves) {
+}
+
+export function checkSent(definition: Definition): void {
+  for (const half of sentHalvesOf(definition)) {
     checkReach(half);
     checkSchema(half);
+  }
+}
+
+/** What a definition that is stored already is not held to. A source's secret is its sender's choice. */
+export function checkNew(definition: Definition): void {
+  for (const { direction, plugin, config } of sentHalvesOf(definition)) {
+    const { secret } = config;
+    if (plugin.name !== 'http' || direction !== 'sink' || typeof secret !== 'string') continue;
+    if (variablesIn(secret).length === 0) checkNewWebhookSecret(secret, 'config.secret');
   }
 }
 

@@ -18,6 +18,8 @@ import type { Policy } from './policy.js';
 export interface KnownPlugins {
   /** Throws unless a definition is one that may be sent over the API. */
   readonly checkSent: (definition: Definition) => void;
+  /** Throws if it has what only a stored definition may keep. */
+  readonly checkNew: (definition: Definition) => void;
   /** The same for all the names of one plugin. */
   readonly nameOf: (className: string) => string;
 }

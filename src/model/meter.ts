@@ -27,6 +27,11 @@ export const COUNTERS = {
     labels: BY_AGENT,
     help: 'Leases that ran out, and went to another instance',
   },
+  failed_pushes: { labels: BY_AGENT, help: 'Posts of push notifications that failed' },
+  dropped_pushes: {
+    labels: BY_AGENT,
+    help: 'Updates that a receiver of push notifications will never get',
+  },
   gate_decisions: { labels: ['tenant', 'operation', 'outcome'], help: 'Decisions of the gate' },
   audit_records_lost: { labels: [], help: 'Audit records that could not be written' },
   actor_restarts: { labels: ['kind'], help: 'Actors that crashed' },

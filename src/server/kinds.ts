@@ -3,9 +3,10 @@ import { agentKinds } from '../actors/agents/kinds.js';
 import type { TaskSettings } from '../actors/agents/setup.js';
 import type { ActorKind, Surroundings } from '../actors/runtime/actor.js';
 import { topicKinds } from '../actors/topics/kinds.js';
-import type { TopicsSettings } from '../actors/topics/setup.js';
+import type { TopicsNotice, TopicsSettings } from '../actors/topics/setup.js';
 import type { Decode } from '../model/framing.js';
 import { createEgressPolicy, EgressClient } from '../security/egress.js';
+import { Acl } from '../security/gate/acl.js';
 
 /** Plain data: it is sent to each worker. */
 export interface ActorSettings {
@@ -22,8 +23,11 @@ export function allKinds(
 ): ActorKind[] {
   const egress = new EgressClient(createEgressPolicy(egressAllow));
   const beforeDelivery = startingLeases(surroundings.ask);
+  // Whether a caller may use an agent does not depend on who owns that.
+  let acl = new Acl({ acl: [] });
+  surroundings.onNotice((notice) => (acl = new Acl(notice as TopicsNotice)));
   return [
     ...topicKinds(surroundings, topics, { egress, decode, beforeDelivery }),
-    ...agentKinds({ settings: tasks, egress }, topics.passivateAfterMs),
+    ...agentKinds({ settings: tasks, egress, acl: () => acl }, topics.passivateAfterMs),
   ];
 }

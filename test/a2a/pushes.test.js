@@ -2,7 +2,8 @@ import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { json } from 'node:stream/consumers';
 import t from 'tap';
-import { curlAgent, reply } from '../agents/support.js';
+import { curlAgent, reply, show } from '../agents/support.js';
+import { ADMIN_TOKEN } from '../support/api.js';
 import { startMesh } from '../support/mesh.js';
 import { eventually } from '../support/wait.js';
 import {
@@ -127,18 +128,50 @@ t.test('a failed post is repeated after a pause, and no other with it', async (t
   t.ok(posts[1].atMs - posts[0].atMs > 900);
 });
 
-t.test('an event that is refused six times is given up, and the end still comes', async (t) => {
+const pushesOf = async (taskId, mesh = api) => (await show(mesh, taskId)).pushNotifications;
+
+t.test('an event that is too large six times is dropped, and the end still comes', async (t) => {
   const { url, untilEnd } = endpoint(({ artifactUpdate }) => (artifactUpdate ? [413, '1'] : 200));
-  await finish(await start({ url }));
+  const taskId = await start({ url });
+  await finish(taskId);
   t.strictSame(await untilEnd(), ['WORKING 200', ...Array(6).fill('answer 413'), 'COMPLETED 200']);
+  t.match(await pushesOf(taskId), [{ dropped: 1, error: /413/ }]);
 });
 
-t.test('a receiver that is down uses no attempts', async (t) => {
-  const statuses = [429, 429, 429, 429, 429, 500];
+t.test('no other failure drops an event', async (t) => {
+  const statuses = [500, 500, 401, 404, 400, 500, 500];
   const { url, untilEnd } = endpoint((_, index) => [statuses[index] ?? 200, '1']);
-  await finish(await start({ url }));
-  t.ok((await untilEnd()).includes('WORKING 200'));
+  const taskId = await start({ url, id: 'p' });
+  await finish(taskId);
+  const [report] = await eventually(async () => {
+    const reports = await pushesOf(taskId);
+    return reports[0].error && reports;
+  });
+  t.match(report, { id: 'p', pending: 2, dropped: 0, error: /answered/ });
+  t.strictSame((await untilEnd()).slice(statuses.length), [
+    'WORKING 200',
+    'answer 200',
+    'COMPLETED 200',
+  ]);
 });
+
+for (const [limit, ms, cause] of [
+  ['pushRetryMs', 1000, /500/],
+  ['retentionMs', 300, /retentionMs/],
+]) {
+  t.test(`what ${limit} drops is logged and counted`, async (t) => {
+    const own = await startMesh(t, { ...options, runtime: { tasks: { [limit]: ms } } });
+    await curlAgent(own.api, 'a');
+    const taskId = await start({ url: endpoint(() => 500).url }, await stockClient(own.api, 'a'));
+    await finish(taskId, own.api);
+    const line = await eventually(() => own.logs.find(({ msg }) => /are dropped/.test(msg)));
+    t.match(line, { level: 40, taskId, updates: 2, reason: cause, url: `http://${address}/…` });
+    const metrics = () => own.api.as(ADMIN_TOKEN).request('GET', '/metrics');
+    await eventually(async () =>
+      /^actormesh_dropped_pushes_total.* 2$/m.test((await metrics()).text),
+    );
+  });
+}
 
 t.test('410 deletes the receiver', async (t) => {
   const { url, posts } = endpoint(() => 410);

@@ -135,6 +135,14 @@ t.test('the headers go only to the registered origin', async (t) => {
   t.strictSame(seenBy(front, 'authorization'), ['Bearer secret']);
   t.strictSame(seenBy(front, 'host'), [new URL(front.origin).host]);
   t.strictSame(seenBy(called, 'authorization'), [undefined]);
+
+  front.requests.length = 0;
+  await register(api, 'split', `${front.url}?moved`);
+  await eventually(() => front.requests.length > 0);
+  t.strictSame(seenBy(front, 'authorization'), ['Bearer secret'], 'where they stay if left out');
+  await register(api, 'split', called.url);
+  t.has(await ask('split', 'hi'), { output: 'hi' });
+  t.strictSame(seenBy(called, 'authorization'), [undefined]);
 });
 
 t.test('the guard holds for the URLs in a card, and no redirect is followed', async (t) => {

@@ -37,6 +37,10 @@ t.test('a bad definition is refused with its cause, and not stored', async (t) =
     [{ config: { path: 'C:\\b' } }, /within the worker's folder/],
     [{ config: { path: '${HOME}' } }, /only variables that start with CONNECTOR_/],
     [{ className: 'http', config: { host: '0.0.0.0', port: 80 } }, /set a secret, or open: true/],
+    [
+      { mode: 'sink', className: 'http', config: { url: 'http://127.0.0.1:9/', secret: 'YWJj' } },
+      /config.secret must decode to at least 24 bytes/,
+    ],
     [{ mode: 'both' }, /would read what the sink writes/],
     [{ mode: 'both', config: { path: 'a', format: 'csv' } }, /would read what the sink writes/],
     [{ mode: 'sink', subscription: { filters: [{ nope: {} }] } }, /nope/],

@@ -9,6 +9,7 @@ import { parseExactly } from '../../model/json/numbers.js';
 import type { Trace } from '../../model/trace.js';
 import { type Address, addressOf } from '../runtime/address.js';
 import { scoped } from '../topics/definitions.js';
+import type { TimeLimit } from './setup.js';
 
 // The messages that the actors of this folder take, and their addresses.
 
@@ -32,7 +33,7 @@ export interface PackedView extends Omit<TaskView, 'updates'> {
 
 export interface Terms {
   readonly leaseMs: number;
-  readonly deadlineMs: number;
+  readonly deadlineMs: TimeLimit;
 }
 
 /** A message of the caller's: it makes the task, or begins its next turn. */
@@ -82,7 +83,10 @@ export interface TaskProtocol {
   send(send: CallerMessage): PackedView;
   /** What a task is never changes, but its state may be out of date. */
   summary(nothing: null): TaskSummary | null;
-  read(nothing: null): PackedView;
+  /** If it is the caller who reads, an ended task counts as read. */
+  read(by: { caller: string | null } | null): PackedView;
+  /** The caller has been sent the task's end. It costs no write of its own. */
+  noteRead(nothing: null): void;
   /** Answers with the updates after a sequence number once there are any, or after the wait. */
   watch(watch: { after: number; waitMs: number }): PackedUpdate[];
   cancel(nothing: null): PackedView;

@@ -4,7 +4,7 @@ import { defineFormat } from '../../storage/ports/format.js';
 import type { Actor, ActorContext } from '../runtime/actor.js';
 import { type Address, addressOf } from '../runtime/address.js';
 import { Waiters } from '../runtime/waiters.js';
-import type { TaskSettings } from './setup.js';
+import { lengthOf, type TaskSettings, UNREAD_CHECK_MS } from './setup.js';
 
 const RECORD_KEY = 'session';
 const CHUNK_KEYS = 'chunk/';
@@ -21,6 +21,8 @@ interface SessionRecord {
   /** `open` made it, so its id is not one that somebody chose. */
   readonly takesPrompts: boolean;
   readonly expiresAtMs: number;
+  /** How many chunks a subscriber has been sent. */
+  readonly sent?: number;
 }
 
 export interface PublishedChunk {
@@ -49,7 +51,7 @@ interface Watch {
   readonly waitMs: number;
 }
 
-const recordFormat = defineFormat<SessionRecord>('a session', 1);
+const recordFormat = defineFormat<SessionRecord>('a session', 2);
 const chunkFormat = defineFormat<PublishedChunk>("a session's chunk", 1);
 
 export function sessionAddress(tenant: string, id: string): Address<SessionProtocol> {
@@ -68,8 +70,10 @@ const bytesOf = ({ json }: PublishedChunk) => Buffer.byteLength(json) + CHUNK_OV
 /** One of EventMesh's sessions: whose it is, until when, and the chunks published to it. */
 export function startSession(
   context: ActorContext,
-  { sessionIdleMs, maxBytes }: TaskSettings,
+  settings: TaskSettings,
 ): Actor<SessionProtocol> {
+  const { maxBytes } = settings;
+  const sessionIdleMs = lengthOf(settings, 'sessionIdleMs');
   const { state, clock } = context;
   const watchers = new Waiters(context);
   let record = state.get(RECORD_KEY, recordFormat);
@@ -79,6 +83,14 @@ export function startSession(
   let bytes = sum(chunks, bytesOf);
 
   const isOthers = (caller: Caller) => !!record && caller !== null && caller !== record.owner;
+
+  const waitsForReader = () =>
+    settings.sessionIdleMs === 'default' && (record?.sent ?? 0) < chunks.length;
+
+  function send(after: number): PublishedChunk[] {
+    if (record && (record.sent ?? 0) < chunks.length) keep({ ...record, sent: chunks.length });
+    return chunks.slice(after);
+  }
 
   function admit(caller: Caller): void {
     // A deposed owner would not know that the session has been opened or closed since.
@@ -135,13 +147,16 @@ export function startSession(
         return watchers.park(
           waitMs,
           () => isGone() || after < chunks.length,
-          () => (isGone() ? null : chunks.slice(after)),
+          () => (isGone() ? null : send(after)),
         );
       },
     },
     beginTurn() {
-      if (record && clock.now() >= record.expiresAtMs) vanish();
+      if (record && clock.now() >= record.expiresAtMs && !waitsForReader()) vanish();
     },
-    endTurn: () => ({ nextTurnAtMs: watchers.serve(), wakeAtMs: record?.expiresAtMs }),
+    endTurn: () => ({
+      nextTurnAtMs: watchers.serve(),
+      wakeAtMs: waitsForReader() ? clock.now() + UNREAD_CHECK_MS : record?.expiresAtMs,
+    }),
   };
 }

@@ -1,28 +1,54 @@
 import type { EgressClient } from '../../security/egress.js';
+import type { Acl } from '../../security/gate/acl.js';
+
+/** A number is a hard limit. The default one spares what its reader has yet to get. */
+export type TimeLimit = number | 'default';
+
+const DAY_MS = 24 * 3_600_000;
+/** How long each default limit is, once it runs. */
+export const DEFAULT_LIMITS_MS = {
+  deadlineMs: DAY_MS,
+  retentionMs: DAY_MS,
+  sessionIdleMs: 300_000,
+};
+
+export function lengthOf<Name extends keyof typeof DEFAULT_LIMITS_MS>(
+  limits: Readonly<Record<Name, TimeLimit>>,
+  name: Name,
+): number {
+  const limit: TimeLimit = limits[name];
+  return limit === 'default' ? DEFAULT_LIMITS_MS[name] : limit;
+}
+
+/** What is kept until it is read looks this often whether a hard limit has been set since. */
+export const UNREAD_CHECK_MS = 7 * DAY_MS;
 
 /** docs/configuration.md describes each. Plain data: it is sent to each worker. */
 export interface TaskSettings {
   readonly leaseMs: number;
-  readonly deadlineMs: number;
-  readonly retentionMs: number;
+  readonly deadlineMs: TimeLimit;
+  readonly retentionMs: TimeLimit;
+  readonly pushRetryMs: number;
   readonly maxDispatches: number;
   readonly maxBytes: number;
   readonly maxOpen: number;
-  readonly sessionIdleMs: number;
+  readonly sessionIdleMs: TimeLimit;
 }
 
 export const DEFAULT_TASK_SETTINGS: TaskSettings = {
   leaseMs: 30_000,
-  deadlineMs: 24 * 3_600_000,
-  retentionMs: 24 * 3_600_000,
+  deadlineMs: 'default',
+  retentionMs: 'default',
+  pushRetryMs: 30 * DAY_MS,
   maxDispatches: 6,
   // A whole task is one event of a stream, and A2A's JavaScript client takes none above 4 MiB.
   maxBytes: 3 * 1024 * 1024,
   maxOpen: 200_000,
-  sessionIdleMs: 300_000,
+  sessionIdleMs: 'default',
 };
 
 export interface AgentsSetup {
   readonly settings: TaskSettings;
   readonly egress: EgressClient;
+  readonly acl: () => Acl;
 }

@@ -3,7 +3,7 @@ import { MeshError, messageOf } from '../../model/errors.js';
 import { defineFormat } from '../../storage/ports/format.js';
 import type { ActorContext } from '../runtime/actor.js';
 import { agentAddress } from './protocol.js';
-import type { TaskSettings } from './setup.js';
+import { lengthOf, type TaskSettings } from './setup.js';
 import type { TaskLog } from './task-log.js';
 
 const LISTED_KEY = 'listed';
@@ -38,7 +38,8 @@ export class TaskListing {
     const { ask, tenant } = this.#context;
     const { agent, state, updatedAtMs, deadlineAtMs } = this.#log.record;
     const sequence = this.#sequence;
-    const expiresAtMs = (isFinal(state) ? updatedAtMs : deadlineAtMs) + this.#settings.retentionMs;
+    const expiresAtMs =
+      (isFinal(state) ? updatedAtMs : deadlineAtMs) + lengthOf(this.#settings, 'retentionMs');
     const entry = { ...this.#log.summary, sequence, expiresAtMs };
     await ask(agentAddress(tenant, agent), 'note', entry).catch((error: unknown) => {
       throw new MeshError('UNAVAILABLE', `the task cannot be listed: ${messageOf(error)}`);

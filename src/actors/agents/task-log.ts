@@ -1,15 +1,24 @@
 import type { Message } from '../../model/agents/a2a.js';
-import type { TaskSummary } from '../../model/agents/task.js';
+import { isFinal, type TaskSummary } from '../../model/agents/task.js';
 import { MeshError } from '../../model/errors.js';
 import { defineFormat } from '../../storage/ports/format.js';
 import type { ActorState } from '../runtime/actor-state.js';
 import { type PackedUpdate, type PackedView, unpackUpdate } from './protocol.js';
+import { DEFAULT_LIMITS_MS } from './setup.js';
 import type { Step, TaskRecord } from './task-rules.js';
 
 const RECORD_KEY = 'task';
+const READ_KEY = 'read';
 const UPDATE_KEYS = 'update/';
 
-const recordFormat = defineFormat<TaskRecord>('a task', 1);
+const recordFormat = defineFormat<TaskRecord>('a task', 2, (stored) => {
+  // Version 1 did not say whether the deadline was chosen. One of the default length was not.
+  const record = stored as TaskRecord;
+  const beganAtMs = record.deadlineAtMs - DEFAULT_LIMITS_MS.deadlineMs;
+  const hasDefaultDeadline = [record.createdAtMs, record.updatedAtMs].includes(beganAtMs);
+  return { ...record, hasDefaultDeadline };
+});
+const readFormat = defineFormat<number>("when a task's end was read", 1);
 const updateFormat = defineFormat<PackedUpdate>("a task's update", 1);
 
 export function taskNotFound(): MeshError {
@@ -21,10 +30,12 @@ export class TaskLog {
   readonly #state: ActorState;
   #record: TaskRecord | undefined;
   #updates: PackedUpdate[];
+  #readAtMs: number | null;
 
   constructor(state: ActorState) {
     this.#state = state;
     this.#record = state.get(RECORD_KEY, recordFormat);
+    this.#readAtMs = state.get(READ_KEY, readFormat) ?? null;
     this.#updates = state
       .keys(UPDATE_KEYS)
       .flatMap((key) => state.get(key, updateFormat) ?? [])
@@ -56,10 +67,29 @@ export class TaskLog {
 
   /** The caller's message that began the present turn. */
   get request(): Message {
-    const began = this.#updates.findLast(
-      ({ state, json }) => state === 'submitted' && json !== '{}',
-    );
-    return unpackUpdate(began as PackedUpdate).message as Message;
+    return unpackUpdate(this.turnOf(Infinity)).message as Message;
+  }
+
+  /** The update that began the turn in which the update at this index is. */
+  turnOf(index: number): PackedUpdate {
+    return this.#updates.findLast(
+      ({ state, json }, at) => at <= index && state === 'submitted' && json !== '{}',
+    ) as PackedUpdate;
+  }
+
+  /** When the caller first had the task's end. */
+  get readAtMs(): number | null {
+    return this.#readAtMs;
+  }
+
+  /** In memory, until `storeRead`. If a crash loses it, the task is only kept longer. */
+  noteRead(nowMs: number): void {
+    if (this.#record && isFinal(this.#record.state)) this.#readAtMs ??= nowMs;
+  }
+
+  storeRead(): void {
+    if (this.#readAtMs !== null && this.#state.get(READ_KEY, readFormat) === undefined)
+      this.#state.set(READ_KEY, readFormat, this.#readAtMs);
   }
 
   findKey(start: string): string | undefined {
@@ -80,6 +110,7 @@ export class TaskLog {
   clear(): void {
     this.#record = undefined;
     this.#updates = [];
+    this.#readAtMs = null;
     this.#state.clear();
   }
 }

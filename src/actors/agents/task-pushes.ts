@@ -1,63 +1,100 @@
 import { withDataWrapped } from '../../model/agents/v03-data.js';
-import { type PushConfig, toStreamEvents, toTask, type TaskView } from '../../model/agents/task.js';
+import { inboxOf } from '../../model/agents/agent.js';
+import {
+  type PushConfig,
+  type PushReport,
+  toStreamEvents,
+  toTask,
+  type TaskView,
+} from '../../model/agents/task.js';
 import { backoffMs } from '../../model/clock.js';
 import { MeshError } from '../../model/errors.js';
 import { copyWithPlaceholders, toJson, withoutPlaceholders } from '../../model/json/numbers.js';
 import { causeOf } from '../../model/logger.js';
-import { DEFAULT_SUBSCRIPTION_OPTIONS } from '../../model/subscription.js';
-import type { EgressClient } from '../../security/egress.js';
+import { shownUrl } from '../../model/shown-url.js';
 import { defineFormat } from '../../storage/ports/format.js';
 import type { ActorContext } from '../runtime/actor.js';
 import { judge, type Verdict } from '../topics/webhook/verdict.js';
 import { type PackedUpdate, unpackUpdate, unpackView } from './protocol.js';
+import type { AgentsSetup } from './setup.js';
 import type { TaskLog } from './task-log.js';
 
 const PUSH_KEYS = 'push/';
 const CONFIGS_MAX = 10;
 const TIMEOUT_MS = 15_000;
-const { maxAttempts, backoffMs: FIRST_MS, maxBackoffMs } = DEFAULT_SUBSCRIPTION_OPTIONS;
-/** Between the probes of a receiver that is down. They go on for as long as the task is kept. */
-const PROBE_MS_MAX = 300_000;
+const PAUSE_MS_MIN = 1000;
+/** The pause doubles up to this. */
+const DOUBLING_MS_MAX = 300_000;
+/** It is also at least this share of the outage so far, so that a month costs under 1,000 posts. */
+const OUTAGE_SHARE = 1 / 12;
+const PAUSE_MS_MAX = 3_600_000;
+/** An event that is too large for its receiver would keep the task's end from it for good. */
+const TOO_LARGE_MAX = 6;
 
 interface Push {
   readonly config: PushConfig;
-  /** The updates that it has had, or that were given up. */
+  /** The updates that it has had, or that were dropped. */
   readonly sent: number;
   /** Likewise the events of the next update, which may have both an artifact and a state. */
   readonly sentOfNext: number;
-  /** The receiver's refusals of the next event. */
+  readonly dropped: number;
+  readonly error?: string;
+  /** The failed posts of the next event. */
   readonly failures: number;
-  /** The times that it was down instead, which use no attempt. */
-  readonly outages: number;
+  /** Of those, the answers 413. */
+  readonly tooLarge: number;
+  /** The sum of the pauses after them, so that the mesh's own downtime does not count. */
+  readonly waitedMs: number;
   readonly dueAtMs: number;
 }
 
-const UNTRIED = { failures: 0, outages: 0, dueAtMs: 0 };
+const UNTRIED = { failures: 0, tooLarge: 0, waitedMs: 0, dueAtMs: 0 };
 
-const pushFormat = defineFormat<Push>("a task's push notifications", 1);
+const pushFormat = defineFormat<Push>("a task's push notifications", 2, (stored) => {
+  const { config, sent, sentOfNext } = stored as Push;
+  return { config, sent, sentOfNext, dropped: 0, ...UNTRIED };
+});
+
+function pauseAfter({ failures, waitedMs }: Push, retryAfterMs: number | undefined): number {
+  const wantedMs = retryAfterMs ?? backoffMs(failures + 1, PAUSE_MS_MIN, DOUBLING_MS_MAX);
+  return Math.min(
+    PAUSE_MS_MAX,
+    Math.max(PAUSE_MS_MIN, wantedMs, Math.round(waitedMs * OUTAGE_SHARE)),
+  );
+}
 
 /** Posts a task's updates, in order, to the receivers that its caller named. */
 export class TaskPushes {
   readonly #context: ActorContext;
   readonly #log: TaskLog;
-  readonly #egress: EgressClient;
+  readonly #setup: AgentsSetup;
   readonly #pushes: Map<string, Push>;
   readonly #underWay = new Set<string>();
   /** Outcomes wait for the next turn, since only a turn may change the state. */
   #outcomes: (readonly [Push, Verdict])[] = [];
   #stopping: AbortController | undefined;
 
-  constructor(context: ActorContext, log: TaskLog, egress: EgressClient) {
+  constructor(context: ActorContext, log: TaskLog, setup: AgentsSetup) {
     const { state } = context;
     this.#context = context;
     this.#log = log;
-    this.#egress = egress;
+    this.#setup = setup;
     const stored = state.keys(PUSH_KEYS).flatMap((key) => state.get(key, pushFormat) ?? []);
     this.#pushes = new Map(stored.map((push) => [push.config.id, push]));
   }
 
   get configs(): PushConfig[] {
     return Array.from(this.#pushes.values(), ({ config }) => config);
+  }
+
+  get reports(): PushReport[] {
+    return Array.from(this.#pushes.values(), ({ config, sent, dropped, error }) => {
+      return { id: config.id, pending: this.#log.updates.length - sent, dropped, error };
+    });
+  }
+
+  get isBehind(): boolean {
+    return this.#behind().length > 0;
   }
 
   /** What is due counts too: it is sent after the turn, and passivation would cut it off. */
@@ -84,13 +121,19 @@ export class TaskPushes {
 
   /** A new receiver gets the updates from now on. */
   set(config: PushConfig): void {
-    const { sent = this.#log.updates.length, sentOfNext = 0 } = this.#pushes.get(config.id) ?? {};
-    this.#store({ config, sent, sentOfNext, ...UNTRIED });
+    const fresh = { sent: this.#log.updates.length, sentOfNext: 0, dropped: 0 };
+    this.#store({ ...fresh, ...this.#pushes.get(config.id), config, ...UNTRIED });
   }
 
   remove(id: string): void {
     this.#pushes.delete(id);
     this.#context.state.delete(PUSH_KEYS + id);
+  }
+
+  dropAll(reason: string): void {
+    for (const push of this.#behind())
+      this.#noteDropped(push, this.#log.updates.length - push.sent, reason);
+    for (const id of this.#pushes.keys()) this.remove(id);
   }
 
   noteOutcomes(): void {
@@ -136,33 +179,57 @@ export class TaskPushes {
   }
 
   #note(push: Push, verdict: Verdict): void {
-    const { clock, logger, fence } = this.#context;
-    if (verdict.kind === 'delivered') return this.#moveOn(push);
-    if (verdict.kind === 'gone') return this.remove(push.config.id);
-    const isDown = verdict.kind === 'down';
-    const { failures, outages } = push;
-    if (!isDown && failures + 1 >= maxAttempts) {
-      logger.warn(
-        { actor: fence.actor, reason: verdict.reason },
-        'a push notification is given up',
-      );
-      return this.#moveOn(push);
+    const { clock, logger, meter, tenant } = this.#context;
+    if (verdict.kind === 'delivered') return this.#noteDelivered(push);
+    const { reason } = verdict;
+    const { length } = this.#log.updates;
+    meter.count('failed_pushes', { tenant, agent: this.#log.record.agent });
+    if (verdict.kind === 'gone') {
+      this.#noteDropped(push, length - push.sent, reason);
+      return this.remove(push.config.id);
     }
-    const counted = isDown ? { outages: outages + 1 } : { failures: failures + 1 };
-    const pauseMs = isDown
-      ? backoffMs(outages + 1, FIRST_MS, PROBE_MS_MAX)
-      : backoffMs(failures + 1, FIRST_MS, maxBackoffMs);
-    const dueAtMs = clock.now() + Math.max(FIRST_MS, verdict.retryAfterMs ?? pauseMs);
-    this.#store({ ...push, ...counted, dueAtMs });
+    const tooLarge = push.tooLarge + (verdict.kind === 'failed' && verdict.isFinal ? 1 : 0);
+    if (tooLarge >= TOO_LARGE_MAX)
+      return this.#store(this.#movedOn(this.#noteDropped(push, 1, reason)));
+    if (push.waitedMs >= this.#setup.settings.pushRetryMs) {
+      const dropped = this.#noteDropped(push, length - push.sent, reason);
+      return this.#store({ ...dropped, sent: length, sentOfNext: 0, ...UNTRIED });
+    }
+    if (push.failures === 0)
+      logger.warn(this.#about(push, reason), 'push notifications wait for their receiver');
+    const pauseMs = pauseAfter(push, verdict.retryAfterMs);
+    const tried = { failures: push.failures + 1, tooLarge, waitedMs: push.waitedMs + pauseMs };
+    this.#store({ ...push, ...tried, error: reason, dueAtMs: clock.now() + pauseMs });
   }
 
-  #moveOn(push: Push): void {
+  #noteDelivered(push: Push): void {
+    const next = this.#movedOn(push);
+    this.#store(push.dropped > 0 ? next : { ...next, error: undefined });
+    if (next.dropped > 0 || next.sent < this.#log.updates.length) return;
+    this.#log.noteRead(this.#context.clock.now());
+    this.#log.storeRead();
+  }
+
+  #noteDropped(push: Push, updates: number, reason: string): Push {
+    const { logger, meter, tenant } = this.#context;
+    logger.warn({ ...this.#about(push, reason), updates }, 'push notifications are dropped');
+    meter.count('dropped_pushes', { tenant, agent: this.#log.record.agent }, updates);
+    return { ...push, dropped: push.dropped + updates, error: reason };
+  }
+
+  /** A caller may have used the URL as the configuration's id, so only the origin is named. */
+  #about({ config }: Push, reason: string) {
+    const { tenant, id: taskId } = this.#context;
+    return { tenant, taskId, url: shownUrl(config.url), reason };
+  }
+
+  #movedOn(push: Push): Push {
     const { config, sent, sentOfNext } = push;
     const hasMore = !config.isV03 && sentOfNext + 1 < this.#nextEvents(push).length;
     const place = hasMore
       ? { sent, sentOfNext: sentOfNext + 1 }
       : { sent: sent + 1, sentOfNext: 0 };
-    this.#store({ config, ...place, ...UNTRIED });
+    return { ...push, ...place, ...UNTRIED };
   }
 
   #nextEvents({ sent }: Push) {
@@ -181,6 +248,8 @@ export class TaskPushes {
 
   async #send(push: Push): Promise<Verdict> {
     const { url, token, authentication, isV03 } = push.config;
+    const lapse = this.#lapseOf(push);
+    if (lapse) return { kind: 'failed', reason: `its owner must set it again: ${lapse}` };
     const { signal } = (this.#stopping ??= new AbortController());
     const body = await this.#bodyOf(push);
     if (body === undefined) return { kind: 'delivered' };
@@ -192,7 +261,17 @@ export class TaskPushes {
       }),
     };
     const request = { url, headers, body: Buffer.from(body), timeoutMs: TIMEOUT_MS, signal };
-    return judge(await this.#egress.post(request));
+    const outcome = await this.#setup.egress.post(request);
+    const verdict = judge(outcome);
+    const isTooLarge = outcome.kind === 'answered' && outcome.status === 413;
+    return isTooLarge && verdict.kind === 'failed' ? { ...verdict, isFinal: true } : verdict;
+  }
+
+  /** A token vouches for the whole of each turn that began while it was good. */
+  #lapseOf({ config, sent }: Push): string | undefined {
+    const began = this.#log.turnOf(sent);
+    const inbox = inboxOf(this.#log.record.agent);
+    return this.#setup.acl().lapseOf(config.setBy ?? null, 'A2A', inbox, began.atMs);
   }
 }
 

@@ -3,7 +3,7 @@ import { sum } from '../../model/collections.js';
 import { MeshError } from '../../model/errors.js';
 import type { Trace } from '../../model/trace.js';
 import type { CallerMessage, Holder, PackedChange, Reply } from './protocol.js';
-import type { TaskSettings } from './setup.js';
+import { DEFAULT_LIMITS_MS, lengthOf, type TaskSettings } from './setup.js';
 
 // What may happen to a task. These are plain functions of its record and the time.
 
@@ -25,6 +25,8 @@ export interface TaskRecord extends TaskSummary {
   readonly leaseUntilMs: number | null;
   readonly instance: string | null;
   readonly deadlineAtMs: number;
+  /** Nobody chose the deadline, so it does not count the wait for an agent. */
+  readonly hasDefaultDeadline: boolean;
   readonly bytes: number;
   readonly trace: Trace | null;
   readonly memo: string | null;
@@ -90,7 +92,11 @@ export function checkEpoch(record: TaskRecord, { epoch }: Holder): void {
 /** The lease starts when the dispatch leaves the inbox, so that waiting there costs nothing. */
 export function delivered(record: TaskRecord, epoch: number, moment: Moment): Step | undefined {
   if (epoch !== record.epoch || record.state !== 'submitted') return undefined;
-  return applied({ ...record, leaseUntilMs: moment.nowMs + record.leaseMs }, [], moment);
+  const { nowMs } = moment;
+  const deadlineAtMs = record.hasDefaultDeadline
+    ? nowMs + DEFAULT_LIMITS_MS.deadlineMs
+    : record.deadlineAtMs;
+  return applied({ ...record, deadlineAtMs, leaseUntilMs: nowMs + record.leaseMs }, [], moment);
 }
 
 export function cancel(record: TaskRecord, moment: Moment): Step | undefined {
@@ -104,7 +110,11 @@ export function advance(record: TaskRecord, moment: Moment): Step | undefined {
   const { nowMs, settings } = moment;
   const { leaseUntilMs, dispatches } = record;
   if (isFinal(record.state)) return undefined;
-  if (nowMs >= record.deadlineAtMs) return fail(record, 'the deadline has passed', moment);
+  if (nowMs >= record.deadlineAtMs) {
+    const waits =
+      record.hasDefaultDeadline && record.state === 'submitted' && leaseUntilMs === null;
+    return waits ? waitOn(record, moment) : fail(record, 'the deadline has passed', moment);
+  }
   if (leaseUntilMs === null || nowMs < leaseUntilMs) return undefined;
   if (nowMs - leaseUntilMs > AWAY_MS) {
     const extended = nowMs + Math.min(record.leaseMs, RETURN_GRACE_MS);
@@ -120,15 +130,35 @@ export function release(record: TaskRecord, holder: Holder, moment: Moment): Ste
   return dispatchAgain(record, moment);
 }
 
+/**
+ * The dispatch is repeated in the same epoch, in case a seek or a retention limit has removed it.
+ * Each wait is as long as the task is old, so that the copies stay few.
+ */
+function waitOn(record: TaskRecord, moment: Moment): Step {
+  const { nowMs } = moment;
+  const deadlineAtMs = nowMs + Math.max(DEFAULT_LIMITS_MS.deadlineMs, nowMs - record.createdAtMs);
+  const changes = [{ state: 'submitted', json: '{}' } as const];
+  return { ...applied({ ...record, deadlineAtMs }, changes, moment), dispatch: 'turn' };
+}
+
 function dispatchAgain(record: TaskRecord, moment: Moment): Step {
   const changes = [{ state: 'submitted', json: '{}' } as const];
   return { ...applied(unheld(record), changes, moment), dispatch: 'lease' };
 }
 
-/** When time next has something to do: for a task that has ended, to remove it. */
-export function dueAtMs(record: TaskRecord, { retentionMs }: TaskSettings): number {
-  if (isFinal(record.state)) return record.updatedAtMs + retentionMs;
+/** When time next has something to do with a task that has not ended. */
+export function dueAtMs(record: TaskRecord): number {
   return Math.min(record.deadlineAtMs, record.leaseUntilMs ?? Infinity);
+}
+
+/** For a task that has ended. By default it stays until its caller has had the result. */
+export function keptUntilMs(
+  record: TaskRecord,
+  { readAtMs, isPushing }: { readAtMs: number | null; isPushing: boolean },
+  settings: TaskSettings,
+): number {
+  if (settings.retentionMs !== 'default') return record.updatedAtMs + settings.retentionMs;
+  return readAtMs === null || isPushing ? Infinity : readAtMs + DEFAULT_LIMITS_MS.retentionMs;
 }
 
 type Kept = Omit<TaskSummary, 'state' | 'updatedAtMs'> &
@@ -138,7 +168,11 @@ function turn(kept: Kept, { json, terms, trace }: CallerMessage, moment: Moment)
   const { nowMs } = moment;
   const changes = [{ state: 'submitted', json } as const];
   const fresh = { state: 'submitted' as TaskState, updatedAtMs: nowMs, dispatches: 1, trace };
-  const times = { leaseMs: terms.leaseMs, deadlineAtMs: nowMs + terms.deadlineMs };
+  const times = {
+    leaseMs: terms.leaseMs,
+    deadlineAtMs: nowMs + lengthOf(terms, 'deadlineMs'),
+    hasDefaultDeadline: terms.deadlineMs === 'default',
+  };
   const step = applied(unheld({ ...kept, ...fresh, ...times }), changes, moment);
   checkSize(step.record, moment, 0);
   return { ...step, dispatch: 'turn' };

@@ -6,7 +6,7 @@ import { Waiters } from '../runtime/waiters.js';
 import { topicAddress } from '../topics/protocol.js';
 import { dispatchOf } from './dispatch.js';
 import type { CallerMessage, PackedView, Replied, Reply, TaskProtocol } from './protocol.js';
-import type { AgentsSetup, TaskSettings } from './setup.js';
+import { type AgentsSetup, type TaskSettings, UNREAD_CHECK_MS } from './setup.js';
 import { TaskListing } from './task-listing.js';
 import { TaskLog, taskNotFound } from './task-log.js';
 import { TaskPushes } from './task-pushes.js';
@@ -21,19 +21,28 @@ export class TaskActor implements Actor<TaskProtocol> {
   readonly #pushes: TaskPushes;
   readonly #waiters: Waiters;
 
-  constructor(context: ActorContext, { settings, egress }: AgentsSetup) {
+  constructor(context: ActorContext, setup: AgentsSetup) {
+    const { settings } = setup;
     this.#context = context;
     this.#settings = settings;
     this.#log = new TaskLog(context.state);
     this.#listing = new TaskListing(context, this.#log, settings);
-    this.#pushes = new TaskPushes(context, this.#log, egress);
+    this.#pushes = new TaskPushes(context, this.#log, setup);
     this.#waiters = new Waiters(context);
   }
 
   readonly handlers: Handlers<TaskProtocol> = {
     send: (send) => this.#asOwner(() => this.#send(send)),
     summary: () => (this.#log.exists ? this.#log.summary : this.#asOwner(() => null)),
-    read: () => this.#asOwner(() => this.#log.view),
+    read: (by) =>
+      this.#asOwner(() => {
+        const { view } = this.#log;
+        if (by?.caller === view.caller) this.#log.noteRead(this.#moment.nowMs);
+        this.#log.storeRead();
+        const pushes = this.#pushes.reports;
+        return pushes.length > 0 ? { ...view, pushes } : view;
+      }),
+    noteRead: () => this.#log.noteRead(this.#moment.nowMs),
     watch: ({ after, waitMs }) => {
       if (!this.#log.exists) throw taskNotFound();
       return this.#waiters.park(
@@ -89,7 +98,7 @@ export class TaskActor implements Actor<TaskProtocol> {
     const moment = this.#moment;
     const { record } = this.#log;
     if (!isFinal(record.state)) this.#apply(rules.advance(record, moment));
-    else if (moment.nowMs >= rules.dueAtMs(record, this.#settings)) this.#vanish();
+    else if (moment.nowMs >= this.#keptUntilMs) this.#vanish();
   }
 
   endTurn(): TurnEnd {
@@ -99,11 +108,7 @@ export class TaskActor implements Actor<TaskProtocol> {
     const { record } = this.#log;
     return {
       nextTurnAtMs,
-      wakeAtMs: Math.min(
-        rules.dueAtMs(record, this.#settings),
-        this.#listing.dueAtMs,
-        this.#pushes.dueAtMs,
-      ),
+      wakeAtMs: Math.min(this.#dueAtMs, this.#listing.dueAtMs, this.#pushes.dueAtMs),
       // Each start reads all the updates, so a task that is being worked on stays.
       busy: record.state === 'working' || this.#pushes.isBusy,
       commit: async (change) => {
@@ -116,6 +121,7 @@ export class TaskActor implements Actor<TaskProtocol> {
 
   beforePassivation(): Promise<void> {
     this.#listing.store();
+    this.#log.storeRead();
     return Promise.resolve();
   }
 
@@ -125,6 +131,23 @@ export class TaskActor implements Actor<TaskProtocol> {
 
   get #moment(): rules.Moment {
     return { nowMs: this.#context.clock.now(), settings: this.#settings };
+  }
+
+  get #keptUntilMs(): number {
+    const { record, readAtMs } = this.#log;
+    return rules.keptUntilMs(
+      record,
+      { readAtMs, isPushing: this.#pushes.isBehind },
+      this.#settings,
+    );
+  }
+
+  get #dueAtMs(): number {
+    const { record } = this.#log;
+    if (!isFinal(record.state)) return rules.dueAtMs(record);
+    return this.#keptUntilMs === Infinity
+      ? this.#moment.nowMs + UNREAD_CHECK_MS
+      : this.#keptUntilMs;
   }
 
   #send(send: CallerMessage): PackedView {
@@ -182,7 +205,7 @@ export class TaskActor implements Actor<TaskProtocol> {
   }
 
   #vanish(): void {
-    for (const { id } of this.#pushes.configs) this.#pushes.remove(id);
+    this.#pushes.dropAll('the task has passed runtime.tasks.retentionMs');
     this.#listing.reset();
     this.#log.clear();
   }

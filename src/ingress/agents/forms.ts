@@ -89,6 +89,17 @@ export const snapshot = summary.extend({
   }),
   error: z.string().optional(),
   errorMessage: z.string().optional(),
+  pushNotifications: z
+    .array(
+      z.object({
+        id: z.string(),
+        pending: z.int(),
+        dropped: z.int(),
+        error: z.string().optional(),
+      }),
+    )
+    .readonly()
+    .optional(),
 });
 
 export function toSummary(task: TaskSummary): z.infer<typeof summary> {
@@ -122,5 +133,6 @@ export function toSnapshot(view: TaskView): z.infer<typeof snapshot> {
     data: state === 'completed' ? output : (remark ?? output),
     error,
     errorMessage: error,
+    pushNotifications: view.pushes,
   };
 }

@@ -10,6 +10,9 @@ import { objectionToCard, ownerOf } from './ownership.js';
 
 export const ONE_REQUEST = (): Charge[] => [{ resource: 'THROUGHPUT', amount: 1 }];
 
+/** The principal, or null for an operator. */
+export const callerOf = ({ subject }: RequestContext) => subject?.principal ?? null;
+
 export async function summaryOf(
   { node }: Core,
   { tenant }: RequestContext,

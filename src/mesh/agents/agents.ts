@@ -58,6 +58,14 @@ export async function clearAway(core: Core, tenant: string, name: string): Promi
   await core.node.ask(agentAddress(tenant, name), 'deleted', null).catch(ignore);
 }
 
+/** As for a webhook: they stay for the same origin, and only for whoever set them or an operator. */
+function headersKept(current: Agent | undefined, url: string | null, by: RequestContext) {
+  if (!current?.url || url === null || new URL(current.url).origin !== new URL(url).origin)
+    return undefined;
+  const isOwn = by.isOperator || current.urlSetBy?.principal === by.principal;
+  return isOwn ? current.options.headers : undefined;
+}
+
 /** The agents' cards, and their signs of life. */
 export class Agents {
   readonly #core: Core;
@@ -102,7 +110,12 @@ export class Agents {
     if (!sessions) await useTopic({ ...this.#core, autoCreate: true }, tenant, inboxOf(name));
     await directory.change(tenant, name, (current) => {
       const described = current?.url === url && current.described;
-      const next = described ? { ...agent, described } : agent;
+      const headers = options.headers ?? headersKept(current, url, context);
+      const next = {
+        ...agent,
+        ...(described && { described }),
+        ...(headers && { options: { ...options, headers } }),
+      };
       return isDeepStrictEqual(current, next) ? current : next;
     });
     await Promise.all([

@@ -101,7 +101,8 @@ async function store(
       ? derivedIdOf([tenant, name, caller, messageId])
       : uuidOf(clock.randomId() + clock.randomId()));
   const view = await node.ask(taskAddress(tenant, id), 'send', {
-    ...{ agent: name, caller, contextId, parentTaskId, json, retry, trace, push },
+    ...{ agent: name, caller, contextId, parentTaskId, json, retry, trace },
+    push: push && { ...push, setBy: context.owner },
     continues: taskId !== undefined,
     terms: { leaseMs, deadlineMs: request.deadlineMs ?? deadlineMs },
   });

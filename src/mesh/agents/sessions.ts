@@ -3,6 +3,7 @@ import {
   sessionAddress,
   sessionNotFound,
 } from '../../actors/agents/session.js';
+import { lengthOf } from '../../actors/agents/setup.js';
 import { PARK_MS } from '../../actors/topics/feed/puller.js';
 import { toBatches } from '../../actors/topics/log/batch.js';
 import { liteAddress, TURN_LITE_PREFIX } from '../../actors/topics/protocol.js';
@@ -16,7 +17,7 @@ import type { Access, RequestContext } from '../../security/gate/index.js';
 import { checkDisk, type Core } from '../core.js';
 import { stopping } from '../open-requests.js';
 import { withinWait } from '../parked.js';
-import { ONE_REQUEST } from './access.js';
+import { callerOf, ONE_REQUEST } from './access.js';
 import { agentNotFound } from './agents.js';
 import { toJsonText } from './packing.js';
 import { chooseAgent, markReady } from './session-agents.js';
@@ -37,7 +38,6 @@ export interface Turn {
 /** It ends at the time-out and when the caller has gone, and throws if the node stops. */
 export type Pieces<T> = AsyncIterable<readonly T[]>;
 
-const callerOf = ({ subject }: RequestContext) => subject?.principal ?? null;
 /** The id of an opened session begins with its agent's name. */
 const agentOf = (id: string) => id.slice(0, Math.max(0, id.indexOf(':')));
 
@@ -142,7 +142,10 @@ export class Sessions {
       await node.ask(address, 'watch', { caller, after: Infinity, waitMs: 0 });
       let [after, heardAtMs] = [0, clock.now()];
       return async () => {
-        const waitMs = Math.min(PARK_MS, heardAtMs + taskSettings.sessionIdleMs - clock.now());
+        const waitMs = Math.min(
+          PARK_MS,
+          heardAtMs + lengthOf(taskSettings, 'sessionIdleMs') - clock.now(),
+        );
         if (waitMs <= 0) return null;
         const chunks = await node.ask(address, 'watch', { caller, after, waitMs }, waitMs);
         if (chunks?.length) [after, heardAtMs] = [after + chunks.length, clock.now()];

@@ -20,7 +20,7 @@ import {
   type TaskView,
   withUpdates,
 } from '../../model/agents/task.js';
-import { unlessAborted } from '../../model/async.js';
+import { ignore, unlessAborted } from '../../model/async.js';
 import { sleep } from '../../model/clock.js';
 import { sum } from '../../model/collections.js';
 import { hasCode, isTransient } from '../../model/errors.js';
@@ -28,7 +28,7 @@ import type { RequestContext } from '../../security/gate/index.js';
 import type { Core } from '../core.js';
 import { stopping } from '../open-requests.js';
 import { withinWait } from '../parked.js';
-import { isOwner, mayUse, ONE_REQUEST, summaryOf } from './access.js';
+import { callerOf, isOwner, mayUse, ONE_REQUEST, summaryOf } from './access.js';
 import { checkPushConfig } from './push-configs.js';
 import { type SendRequest, sendTask } from './sending.js';
 
@@ -63,7 +63,7 @@ export class Tasks {
 
   async read(context: RequestContext, name: TaskName): Promise<TaskView> {
     const address = await this.#admit(context, name, { action: 'read task', isRead: true });
-    return unpackView(await this.#core.node.ask(address, 'read', null));
+    return unpackView(await this.#core.node.ask(address, 'read', { caller: callerOf(context) }));
   }
 
   /** Cancelling again is harmless. A task that has ended otherwise gives TASK_FINISHED. */
@@ -71,6 +71,7 @@ export class Tasks {
     const address = await this.#admit(context, name, { action: 'cancel task' });
     const view = unpackView(await this.#core.node.ask(address, 'cancel', null));
     this.#core.bridge.noteCancel(context.tenant, view);
+    this.#noteRead(context, view);
     return view;
   }
 
@@ -85,7 +86,10 @@ export class Tasks {
     { signal: caller, timeoutMs = Infinity }: FollowOptions,
   ): Promise<AsyncIterable<TaskUpdate[]> | []> {
     const { gate, clock, openRequests } = this.#core;
-    if (isFinal(view.state)) return [];
+    if (isFinal(view.state)) {
+      this.#noteRead(context, view);
+      return [];
+    }
     const topic = this.#resourceOf(context, view);
     const pass = await gate.open(context, {
       operation: 'A2A',
@@ -94,12 +98,7 @@ export class Tasks {
       isRead: true,
     });
     const { signal, end } = openRequests.begin(pass, caller);
-    const updates = this.#watch(
-      taskAddress(context.tenant, view.id),
-      view.updates.length,
-      clock.now() + timeoutMs,
-      signal,
-    );
+    const updates = this.#watch(context, view, clock.now() + timeoutMs, signal);
     return (async function* () {
       try {
         if ((yield* updates) || !signal.aborted || caller.aborted) return;
@@ -117,7 +116,7 @@ export class Tasks {
     view: TaskView,
     options: FollowOptions,
   ): Promise<TaskView> {
-    if (isAtRest(view.state)) return view;
+    if (isAtRest(view.state) && !isFinal(view.state)) return view;
     const updates: TaskUpdate[] = [];
     for await (const next of await this.follow(context, view, options)) {
       for (const update of next) updates.push(update);
@@ -177,7 +176,7 @@ export class Tasks {
   async setPushConfig(context: RequestContext, name: TaskName, config: PushConfig): Promise<void> {
     const address = await this.#admit(context, name, { action: 'set push configuration' });
     checkPushConfig(this.#core, config);
-    await this.#core.node.ask(address, 'setPushConfig', config);
+    await this.#core.node.ask(address, 'setPushConfig', { ...config, setBy: context.owner });
   }
 
   async removePushConfig(context: RequestContext, name: TaskName, id: string): Promise<void> {
@@ -186,14 +185,10 @@ export class Tasks {
   }
 
   /** Returns whether the task has ended. */
-  async *#watch(
-    address: ReturnType<typeof taskAddress>,
-    from: number,
-    deadlineMs: number,
-    signal: AbortSignal,
-  ) {
+  async *#watch(context: RequestContext, view: TaskView, deadlineMs: number, signal: AbortSignal) {
     const { node, clock } = this.#core;
-    for (let after = from; !signal.aborted && clock.now() < deadlineMs;) {
+    const address = taskAddress(context.tenant, view.id);
+    for (let after = view.updates.length; !signal.aborted && clock.now() < deadlineMs;) {
       const waitMs = Math.min(PARK_MS, deadlineMs - clock.now());
       const watching = node
         .ask(address, 'watch', { after, waitMs }, waitMs)
@@ -204,10 +199,18 @@ export class Tasks {
         });
       const updates = (await unlessAborted(withinWait(clock, waitMs, watching), signal)) ?? [];
       after += updates.length;
+      const hasEnded = updates.some(({ state }) => state && isFinal(state));
+      if (hasEnded) this.#noteRead(context, view);
       if (updates.length > 0) yield updates.map(unpackUpdate);
-      if (updates.some(({ state }) => state && isFinal(state))) return true;
+      if (hasEnded) return true;
     }
     return false;
+  }
+
+  /** The default retention of an ended task begins once its caller has been sent that end. */
+  #noteRead(context: RequestContext, { id, caller }: TaskSummary): void {
+    if (caller !== callerOf(context)) return;
+    this.#core.node.ask(taskAddress(context.tenant, id), 'noteRead', null).catch(ignore);
   }
 
   /** Finding the task's agent takes storage, so the ACL is asked only after the rest of the gate. */

@@ -71,6 +71,7 @@ export class ConnectorDefinitions {
           `there is another connector ${JSON.stringify(id)}, and a definition cannot change; delete it first`,
         );
       }
+      plugins.checkNew(definition);
       return redefined(
         record,
         { origin: 'api', owner: null, definition: asStored },

@@ -1,3 +1,4 @@
+import type { Identity } from '../identity.js';
 import {
   type Artifact,
   contentOf,
@@ -78,6 +79,18 @@ export interface TaskSummary {
 export interface TaskView extends TaskSummary {
   readonly epoch: number;
   readonly updates: readonly TaskUpdate[];
+  readonly pushes?: readonly PushReport[];
+}
+
+/** How one receiver of a task's push notifications is doing. */
+export interface PushReport {
+  readonly id: string;
+  /** Updates that it has yet to get. */
+  readonly pending: number;
+  /** Updates that it will not get. */
+  readonly dropped: number;
+  /** Why the last post failed, or else why updates were dropped. */
+  readonly error?: string;
 }
 
 /** What an instance of an agent is given when it takes a task. */
@@ -101,6 +114,8 @@ export interface PushConfig {
   readonly authentication?: { readonly scheme: string; readonly credentials?: string };
   /** It was made over A2A 0.3, whose receivers expect the whole task in that form. */
   readonly isV03?: boolean;
+  /** Whose right to the task the posts rest on. Absent for an operator. */
+  readonly setBy?: Identity | null;
 }
 
 export function withUpdates(view: TaskView, updates: readonly TaskUpdate[]): TaskView {

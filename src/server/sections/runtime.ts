@@ -1,6 +1,10 @@
 import { availableParallelism } from 'node:os';
 import { z } from 'zod';
-import { DEFAULT_TASK_SETTINGS } from '../../actors/agents/setup.js';
+import {
+  type DEFAULT_LIMITS_MS,
+  DEFAULT_TASK_SETTINGS,
+  type TaskSettings,
+} from '../../actors/agents/setup.js';
 import { OWN_REGISTRY } from '../../model/framing.js';
 import { tenantName, token } from '../../model/gate-rules.js';
 import { DEFAULT_LIMITS } from '../../model/limits.js';
@@ -98,14 +102,30 @@ const limits = counts(
   },
 );
 
-const tasks = counts(DEFAULT_TASK_SETTINGS, {
+const timeLimit = (meaning: string) =>
+  z
+    .union([count, z.literal('default')])
+    .default('default')
+    .describe(meaning);
+
+type TaskCount = Exclude<keyof TaskSettings, keyof typeof DEFAULT_LIMITS_MS>;
+
+const tasks = counts<TaskCount>(DEFAULT_TASK_SETTINGS, {
   leaseMs: 'How long an [agent](agents.md#epochs-and-leases) keeps a task without a word.',
   maxDispatches: 'Leases that may run out in one turn, after which the task fails.',
-  deadlineMs: "How long after the caller's last message a task must have ended.",
-  retentionMs: 'How long a task is kept once it has ended.',
   maxBytes: 'The messages and updates of one task.',
   maxOpen: 'Tasks of one agent that have not ended. Past it: 429.',
-  sessionIdleMs: 'How long a [session](sessions.md) is kept without a prompt or a published chunk.',
+  pushRetryMs: 'How long a [push notification](a2a.md#push-notifications) is tried again.',
+}).extend({
+  deadlineMs: timeLimit(
+    "How long after the caller's last message a task must have ended. The default is a day from when an agent gets it.",
+  ),
+  retentionMs: timeLimit(
+    'How long a task is kept once it has ended. The default is a day from when its caller gets the result.',
+  ),
+  sessionIdleMs: timeLimit(
+    'How long a [session](sessions.md) is kept without a prompt or a published chunk. The default is 5 minutes, once its chunks have been read.',
+  ),
 });
 
 const registry = z

@@ -2,7 +2,7 @@ import { SignJWT } from 'jose';
 import { Webhook } from 'standardwebhooks';
 import t from 'tap';
 import { startEndpoint } from '../../actors/topics/webhook/endpoint.js';
-import { send, wait } from '../../agents/support.js';
+import { curlAgent, reply, send, show, wait } from '../../agents/support.js';
 import { startUpstream } from '../../agents/upstreams.js';
 import { folderWithOwners, OLD_SECRET, OLD_URL } from '../../compat/owners.js';
 import { event } from '../../support/api.js';
@@ -10,6 +10,9 @@ import { eventually } from '../../support/wait.js';
 import { allow, principal, PRINCIPALS, startGated } from './support.js';
 
 // What goes on acting for a caller, after the caller's credential has ended.
+
+// Most of these wait for a token to expire.
+t.jobs = 4;
 
 const SECRET = 'a secret of at least thirty-two characters';
 const gate = { jwt: { secret: SECRET, audience: 'mesh' }, egressAllow: ['127.0.0.1'] };
@@ -93,6 +96,28 @@ t.test('the calls to an A2A server pause when the JWT that set its URL expires',
 
   await register(HOUR_MS);
   t.has(await wait(shop, id), { state: 'COMPLETED', output: 'late', taskEpoch: 1 });
+});
+
+t.test('push notifications outlive a JWT only until the end of the turn', async (t) => {
+  const { api, shop } = await startGated(t, gate);
+  const agent = await curlAgent(shop, 'a');
+  const endpoint = await startEndpoint(t);
+  const setPush = (caller, id) =>
+    caller.ok('POST', `/a2a/agents/a/tasks/${id}/pushNotificationConfigs`, { url: endpoint.url });
+  const brief = api.as(await tokenOf('service', 1500));
+  const lasting = api.as(await tokenOf('service', HOUR_MS));
+  const id = await send(lasting, 'a');
+  await setPush(brief, id);
+  await eventually(async () => (await brief.request('GET', '/a2a/tasks')).status === 401);
+  await reply(shop, await agent.next(), 'input-required');
+  await endpoint.received(1);
+
+  await send(lasting, 'a', 'more', { taskId: id });
+  const pushes = async () => (await show(lasting, id)).pushNotifications;
+  t.match(await eventually(async () => (await pushes())[0].error), /its token has expired/);
+  t.equal(endpoint.requests.length, 1);
+  await setPush(lasting, id);
+  await endpoint.received(2);
 });
 
 t.test('the webhooks of release 0.1.0', async (t) => {
