@@ -100,7 +100,6 @@ export class LiteQueue {
       );
     }
     if (isOwn) this.drop(Number(from), Number(to));
-    else this.#context.proveOwnership();
   }
 
   settle(leaseId: string, hasArrived: boolean): void {

@@ -29,3 +29,13 @@ export async function readFrom(
   if (nextOffset === offset) throw incompleteRead(actor, offset);
   return { records, nextOffset };
 }
+
+/** A record that fails its check is damaged only if a second read gives the same bytes. */
+export async function confirmDamage(
+  log: Pick<EventLog, 'read'>,
+  actor: string,
+  { firstOffset, bytes }: LogRecord,
+): Promise<void> {
+  const [again] = (await readFrom(log, actor, firstOffset, 1)).records;
+  if (!again || Buffer.compare(again.bytes, bytes) !== 0) throw incompleteRead(actor, firstOffset);
+}

@@ -35,6 +35,8 @@ const insisting = (request) =>
 for (const [what, wrong] of Object.entries({
   'an empty read': () => [],
   'a read that lacks its first record': (records) => records.slice(1),
+  'a record that comes cut short': (records) =>
+    records.map((record) => ({ ...record, bytes: record.bytes.subarray(0, 9) })),
   'a read with a hole': (records) => (records.length > 2 ? records.toSpliced(1, 1) : []),
 })) {
   t.test(`${what} is an outage, and nothing is skipped`, async (t) => {

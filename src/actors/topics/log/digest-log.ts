@@ -3,7 +3,7 @@ import { hasCode } from '../../../model/errors.js';
 import { asBuffer } from '../../../model/json/text.js';
 import { defineFormat } from '../../../storage/ports/format.js';
 import type { Fence, LogExtent, LogRecord } from '../../../storage/ports/index.js';
-import { readFrom } from '../../../storage/ports/log-read.js';
+import { confirmDamage, readFrom } from '../../../storage/ports/log-read.js';
 import type { ActorContext } from '../../runtime/actor.js';
 import { DigestTable } from './digest-table.js';
 import { Fingerprints, PAGE_ENTRIES } from './fingerprints.js';
@@ -133,7 +133,7 @@ export class DigestLog {
       const maxBytes = Math.min(end - entry, READ_ENTRIES_MAX) * ENTRY_BYTES;
       const { records, nextOffset } = await readFrom(log, this.#fence.actor, entry, maxBytes);
       for (const record of records) {
-        const bytes = this.#decode(record);
+        const bytes = await this.#decode(record);
         const last = Math.min(end, record.endOffset);
         for (; bytes && entry < last; entry++) {
           const at = (entry - record.firstOffset) * ENTRY_BYTES;
@@ -150,11 +150,13 @@ export class DigestLog {
     }
   }
 
-  #decode({ bytes, firstOffset, endOffset }: LogRecord): Buffer | undefined {
+  async #decode(record: LogRecord): Promise<Buffer | undefined> {
+    const { bytes, firstOffset, endOffset } = record;
     try {
       return asBuffer(entriesFormat.decode(bytes));
     } catch (error) {
       if (!hasCode(error, 'RECORD_UNREADABLE')) throw error;
+      await confirmDamage(this.#context.storage.log, this.#fence.actor, record);
       this.#context.logger.error(
         { actor: this.#fence.actor, count: endOffset - firstOffset, cause: error.message },
         'a record of digests cannot be read, so retries of its events are stored again',

@@ -1,6 +1,6 @@
 import { hasCode } from '../../../model/errors.js';
 import type { LogExtent, LogRecord } from '../../../storage/ports/index.js';
-import { readFrom } from '../../../storage/ports/log-read.js';
+import { confirmDamage, readFrom } from '../../../storage/ports/log-read.js';
 import type { ActorContext } from '../../runtime/actor.js';
 import type { CachedRecord, EventCache } from './event-cache.js';
 import type { LoggedEvent, Reader, Scan } from './partition-log.js';
@@ -99,12 +99,13 @@ export class LogReader implements Reader {
     const from = Math.max(offset, firstOffset);
     if (from >= endOffset) return { events: [], nextOffset: from };
     const { records, nextOffset } = await readFrom(storage.log, fence.actor, from, maxBytes);
-    const events = records.flatMap((record) => this.#decode(record));
-    return { events: events.filter((event) => event.offset >= offset), nextOffset };
+    const events: LoggedEvent[][] = [];
+    for (const record of records) events.push(await this.#decode(record));
+    return { events: events.flat().filter((event) => event.offset >= offset), nextOffset };
   }
 
-  #decode(record: LogRecord): LoggedEvent[] {
-    const { logger, fence } = this.#context;
+  async #decode(record: LogRecord): Promise<LoggedEvent[]> {
+    const { storage, logger, fence } = this.#context;
     try {
       const opened = OpenRecord.open(record);
       if (!this.#records.has(record.firstOffset)) {
@@ -115,6 +116,7 @@ export class LogReader implements Reader {
     } catch (error) {
       // A record from a newer release is not damaged: skipping it would lose good events.
       if (!hasCode(error, 'RECORD_UNREADABLE')) throw error;
+      await confirmDamage(storage.log, fence.actor, record);
       const { firstOffset, endOffset } = record;
       logger.error(
         { actor: fence.actor, firstOffset, endOffset, cause: error.message },
