@@ -105,7 +105,8 @@ export class LitePolls {
     const { node, clock, openRequests } = this.#core;
     for (let tries = 1; ; tries++) {
       try {
-        return await node.ask(address, 'settle', outcome);
+        await node.ask(address, 'settle', outcome);
+        return;
       } catch {
         if (tries === SETTLE_TRIES || openRequests.isStopping) return;
         await sleep(clock, SETTLE_RETRY_MS);

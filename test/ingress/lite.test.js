@@ -200,7 +200,7 @@ t.test('an old `after` confirms nothing once a drained lite topic has begun agai
   await pollAfter(after);
   await eventually(() => spy.claimed().length === 0, 'the lite topic to be forgotten');
   await publish('new');
-  for (const _ of range(2)) t.strictSame((await pollAfter(after)).ids, ['new']);
+  for (const time of ['first', 'second']) t.strictSame((await pollAfter(after)).ids, ['new'], time);
 });
 
 t.test('a limit on the parent removes unread events, and says so', async (t) => {

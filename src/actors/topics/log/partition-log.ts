@@ -7,7 +7,6 @@ import type { TurnEnd } from '../../runtime/actor.js';
 import type { Letter } from '../../runtime/mail.js';
 import type { Appended, IncomingEvent } from '../protocol.js';
 import type { EventBatch, Note } from './batch.js';
-import type { RetryWindow } from './retry-window.js';
 
 /** An event at its place in a log. */
 export interface LoggedEvent {
@@ -40,6 +39,17 @@ export interface Reader {
   lookUp(offsets: readonly number[]): Promise<(LoggedEvent | undefined)[]>;
 }
 
+/** A log's retry window, as the actor that owns the log must tend it. */
+export interface Retries {
+  /** No earlier event is in the window. Infinity while it is empty. */
+  readonly firstOffset: number;
+  /** Whether the turn must begin with `expire`. */
+  readonly hasExpired: boolean;
+  /** The actor must have a turn by then, or the next process would take the window for live. */
+  readonly wakeAtMs: number;
+  expire(): Promise<void>;
+}
+
 /** A partition's events: in a log of its own, or in a broker's. */
 export interface PartitionLog {
   /** Every offset has an event, so one that a scan passes over is damaged. */
@@ -47,8 +57,7 @@ export interface PartitionLog {
   /** What can be read. */
   readonly extent: LogExtent;
   readonly reader: Reader;
-  /** Its owner must begin a turn with `expire` if it `hasExpired`, and wake by its `wakeAtMs`. */
-  readonly retries: Pick<RetryWindow, 'firstOffset' | 'hasExpired' | 'expire' | 'wakeAtMs'>;
+  readonly retries: Retries;
 
   /** The offsets in the result are final only after `seal`. */
   append(batches: readonly EventBatch[], keepRepeats?: boolean): Promise<Appended>;

@@ -4,7 +4,7 @@ import type { Limits } from '../../../model/limits.js';
 import type { ActorContext } from '../../runtime/actor.js';
 import { DigestLog } from './digest-log.js';
 import { DigestTable } from './digest-table.js';
-import type { PartitionLog } from './partition-log.js';
+import type { PartitionLog, Retries } from './partition-log.js';
 import { WindowMarks } from './window-marks.js';
 
 /** Digests are saved once their events take this much of the log, which a new owner must read. */
@@ -32,7 +32,7 @@ type Log = Pick<PartitionLog, 'isDense' | 'extent' | 'reader' | 'locate' | 'refr
  * digests are in memory, and can be read back from the end of the log. The others are in a
  * `DigestLog`. An event with a note is the mesh's own copy of another, and is never in the window.
  */
-export class RetryWindow {
+export class RetryWindow implements Retries {
   readonly #context: ActorContext;
   readonly #log: Log;
   readonly #setup: WindowSetup;
@@ -56,7 +56,6 @@ export class RetryWindow {
     this.#saved = new DigestLog(context);
   }
 
-  /** No earlier event is in the window. Infinity while it is empty. */
   get firstOffset(): number {
     return this.#marks.first?.offset ?? Infinity;
   }
@@ -66,12 +65,10 @@ export class RetryWindow {
     return !this.#isLoaded && this.#marks.first !== undefined;
   }
 
-  /** Whether the turn must begin with `expire`. */
   get hasExpired(): boolean {
     return this.#marks.hasExpired;
   }
 
-  /** The actor must have a turn by then, or the next process would take the window for live. */
   get wakeAtMs(): number {
     return this.#marks.emptyAtMs;
   }
@@ -208,7 +205,10 @@ export class RetryWindow {
   /** The unsaved digests must include those of all the events before the offset. */
   async #save(beforeOffset: number): Promise<void> {
     const marks = this.#marks;
-    if (this.#unsaved.size === 0) return marks.noteSaved(marks.savedEntries, beforeOffset);
+    if (this.#unsaved.size === 0) {
+      marks.noteSaved(marks.savedEntries, beforeOffset);
+      return;
+    }
     if (marks.savedEntries === null) {
       // The state must name the digest log first, or a crash would leave that behind for good.
       marks.noteSaved(0);

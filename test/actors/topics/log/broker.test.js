@@ -12,7 +12,7 @@ const real = memoryBroker();
 const broker = { ...real };
 const parts = { broker: () => broker };
 const topicDefaults = { partitions: 1 };
-const { api, server, logs } = await startMesh(t, { workers: 1, runtime: { topicDefaults } }, parts);
+const { api, server } = await startMesh(t, { workers: 1, runtime: { topicDefaults } }, parts);
 t.afterEach(() => void Object.assign(broker, real));
 
 const away = () => Promise.reject(new MeshError('UNAVAILABLE', 'away'));
