@@ -4,6 +4,7 @@ import {
   copyFileSync,
   existsSync,
   openSync,
+  promises,
   readFileSync,
   renameSync,
   rmSync,
@@ -13,6 +14,8 @@ import {
   writeFileSync,
   writeSync,
 } from 'node:fs';
+import { syncBuiltinESMExports } from 'node:module';
+import { dirname } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import t from 'tap';
 import { range } from '../../dist/src/model/collections.js';
@@ -360,4 +363,28 @@ t.test('positions that version 0.1 stored go on working', async (t) => {
       t.equal(run.records[0].id, `0:${read.length}`);
     }
   }
+});
+
+t.test('a file that is compressed while the folder is being listed is not missed', async (t) => {
+  const path = saved('app.log', 'read\n');
+  const { readdir } = promises;
+  t.teardown(() => {
+    promises.readdir = readdir;
+    syncBuiltinESMExports();
+  });
+  const run = await changed(t, path, 1, false, () => {
+    renameSync(path, `${path}-20260130`);
+    writeFileSync(`${path}-20260131`, 'one\n');
+    writeFileSync(path, 'two\n');
+    // The first listing finds the file that was being read, and the next ones what follows it.
+    let listings = 0;
+    promises.readdir = async (folder, options) => {
+      const found = await readdir(folder, options);
+      if (folder === dirname(path) && ++listings === 3) compress(`${path}-20260131`);
+      return found;
+    };
+    syncBuiltinESMExports();
+  });
+  t.strictSame(await run.upTo('two'), ['one', 'two']);
+  t.ok(existsSync(`${path}-20260131.gz`));
 });

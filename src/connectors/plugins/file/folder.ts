@@ -9,6 +9,9 @@ const RISING_DATE = /^(?:20\d\d(?:\D|[01]\d)|\d{10})/;
 const COMPRESSION = /\.(?:gz|bz2|xz|lzma|zst|lz4|br|zip|Z)$/;
 /** Files that were written closer together than this may have been made in any order. */
 const DISTINCT_MS = 1000;
+/** A folder in which such files come and go all the time never looks the same twice. */
+const LOOKS_MAX = 20;
+const NUMERIC = new Intl.Collator('en', { numeric: true });
 
 export interface Entry {
   readonly path: string;
@@ -58,26 +61,52 @@ export async function entryAt(path: string): Promise<Entry | undefined> {
   };
 }
 
-/** The file at a path, and the others of its folder. */
+/**
+ * The file at a path, and the others of its folder. One look can miss a file that is just being
+ * renamed or compressed, so it looks until it has seen the same twice.
+ */
 export async function listingOf(path: string): Promise<Listing> {
+  let before: string | undefined;
+  for (let looks = 1; ; looks++) {
+    const { listing, isWhole } = await lookAt(path);
+    const files = [listing.named, ...listing.rotated, ...listing.maybeRotated];
+    const seen = files.map((file) => `${file?.path} ${file?.inode}`).join();
+    if ((isWhole && seen === before) || looks === LOOKS_MAX) return listing;
+    before = seen;
+  }
+}
+
+async function lookAt(path: string): Promise<{ listing: Listing; isWhole: boolean }> {
   const [folder, name, extension] = [dirname(path), basename(path), extname(path)];
   // First, so that a rotation in between shows when it is opened.
   const named = await entryAt(path);
   const found = (await readdir(folder, { withFileTypes: true }).catch(unlessMissing)) ?? [];
   // Only the path itself may be a link: it alone has been checked.
   const names = new Set(found.filter((each) => each.isFile()).map((each) => each.name));
-  const [rotated, maybeRotated, others]: [Rotated[], Rotated[], string[]] = [[], [], []];
+  const others: string[] = [];
+  const [suffixed, infixed] = [new Map<string, string>(), new Map<string, string>()];
   for (const own of names) {
     const unpacked = own.replace(COMPRESSION, '');
     // While a file is being compressed, both forms are there.
     if (own === name || (unpacked !== own && unpacked !== name && names.has(unpacked))) continue;
     const suffix = labelIn(unpacked, name, '');
     const label = suffix ?? labelIn(unpacked, basename(name, extension), extension);
-    const entry = label === undefined ? undefined : await entryAt(join(folder, own));
-    if (entry && label) (suffix ? rotated : maybeRotated).push({ ...entry, label });
+    if (label) (suffix ? suffixed : infixed).set(join(folder, own), label);
     else others.push(join(folder, own));
   }
-  return { named, rotated: inOrder(rotated), maybeRotated: inOrder(maybeRotated), others };
+  const [rotated, maybeRotated] = await Promise.all([seriesOf(suffixed), seriesOf(infixed)]);
+  const isWhole = rotated.length + maybeRotated.length === suffixed.size + infixed.size;
+  return { listing: { named, rotated, maybeRotated, others }, isWhole };
+}
+
+async function seriesOf(labelByPath: ReadonlyMap<string, string>): Promise<Rotated[]> {
+  const found = await Promise.all(
+    [...labelByPath].map(async ([path, label]) => {
+      const entry = await entryAt(path);
+      return entry ? [{ ...entry, label }] : [];
+    }),
+  );
+  return inOrder(found.flat());
 }
 
 function labelIn(name: string, before: string, after: string): string | undefined {
@@ -87,7 +116,7 @@ function labelIn(name: string, before: string, after: string): string | undefine
 
 /** From the oldest on. Names decide where they can, since compressing or copying may change times. */
 function inOrder(files: readonly Rotated[]): Rotated[] {
-  const byLabel = files.toSorted((a, b) => a.label.localeCompare(b.label, 'en', { numeric: true }));
+  const byLabel = files.toSorted((a, b) => NUMERIC.compare(a.label, b.label));
   const counted = byLabel.filter(({ label }) => COUNT.test(label));
   const dated = byLabel.filter(({ label }) => RISING_DATE.test(label));
   const rest = byLabel.filter(({ label }) => !COUNT.test(label) && !RISING_DATE.test(label));
