@@ -1,5 +1,6 @@
 import t from 'tap';
 import { readBinlog } from '../../dist/src/connectors/plugins/canal/source.js';
+import { range } from '../../dist/src/model/collections.js';
 import { BINLOG_FLAGS, startMariaDb } from '../../scripts/servers/mariadb.js';
 import { startPostgres } from '../../scripts/servers/postgres.js';
 import { connectorContract } from '../contracts/connector.js';
@@ -213,6 +214,55 @@ t.test('a change that was logged without its rows is a fault', async (t) => {
     { fault: /not its rows/, data: 'TRUNCATE partial' },
     { fault: undefined, data: { after: { id: 2, a: null } } },
   ]);
+});
+
+t.test('so is a statement that takes all of its rows away', async (t) => {
+  const reader = await startReader(t, 'moved', 'id int, a int', 'PARTITION BY HASH (id)');
+  await query(`ALTER TABLE moved RENAME COLUMN a TO b; ALTER TABLE moved TRUNCATE PARTITION p0;
+    ALTER TABLE moved RENAME away; RENAME TABLE away TO moved; DROP TABLE moved`);
+  t.match(
+    await reader.read(4),
+    [/TRUNCATE PARTITION/, /RENAME away/, /^RENAME/, /^DROP/].map((data) => ({
+      data,
+      fault: /rows/,
+    })),
+  );
+});
+
+t.test("an XA transaction's rows come if and when it commits", async (t) => {
+  const reader = await startReader(t, 'xa', 'id int PRIMARY KEY, text mediumtext');
+  const prepare = async (xid, ids, length = 1) => {
+    const own = await mariadb.connect();
+    t.teardown(() => own.end());
+    const rows = ids.map((id) => `INSERT INTO xa VALUES (${id}, REPEAT('x', ${length}))`);
+    await own.query(`XA START ${xid}; ${rows.join(';')}; XA END ${xid}`);
+    return (...steps) => own.query(steps.map((step) => step.replace('?', xid)).join(';'));
+  };
+  const idsOf = (records) => records.map(({ data }) => data.after.id);
+  const [small, large, undone, later, direct] = [
+    await prepare(`'Small', 'branch', 7`, [1, 2]),
+    await prepare(`'large'`, [3, 4, 5, 6, 7, 8], 900_000),
+    await prepare(`'undone'`, [-1]),
+    await prepare(`'later'`, [10, 11]),
+    await prepare(`'direct'`, [12, 13, 14], 900_000),
+  ];
+  for (const each of [later, undone, large, small]) await each('XA PREPARE ?');
+  await query('INSERT INTO xa (id) VALUES (0); FLUSH BINARY LOGS');
+  await undone('XA ROLLBACK ?');
+  await small('XA COMMIT ?');
+  await large('XA COMMIT ?');
+  await query('INSERT INTO xa (id) VALUES (9)');
+  const first = await reader.read(4);
+  await reader.close();
+
+  await later('XA COMMIT ?');
+  await direct('XA COMMIT ? ONE PHASE');
+  await query('INSERT INTO xa (id) VALUES (15)');
+  const restarted = openReader(t, { tables: ['xa'] }, reader.position);
+  const all = [...first, ...(await restarted.read(16 - first.length))];
+  t.strictSame(idsOf(all), range(16), 'in the order of the commits, also past a restart');
+  t.equal(new Set(all.map(({ id }) => id)).size, 16);
+  t.strictSame(JSON.parse(restarted.position).prepared, {});
 });
 
 t.test('a row that the driver would garble is a fault', async (t) => {

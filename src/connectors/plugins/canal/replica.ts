@@ -62,13 +62,18 @@ export class Replica {
     return batch;
   }
 
+  /** All has been read that this one can give. Another must go on from the last position. */
+  get isSpent(): boolean {
+    return this.#transactions.hasJumped && !this.#hasHeard;
+  }
+
   close(): void {
     this.#zongji.stop();
   }
 
   #take(event: AnyBinlogEvent): void {
     // zongji goes on after an event that it cannot read. The position must not pass that one.
-    if (this.#failure) return;
+    if (this.#failure || this.#transactions.hasJumped) return;
     let records: SourceRecord[];
     try {
       records = this.#transactions.take(event);
@@ -76,7 +81,9 @@ export class Replica {
       return this.#fail(error as Error);
     }
     for (const record of records) this.#records.push(record);
-    if (records.length > 0) this.#bytes += event.size;
+    // A commit's event is small, whatever its XA transaction's records take.
+    if (records.length > 0)
+      this.#bytes += is(event, 'Query', 'XaPrepare') ? BATCH_BYTES_MAX / 8 : event.size;
     this.#hasHeard = true;
     this.#change.notify();
 

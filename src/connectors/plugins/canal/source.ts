@@ -14,24 +14,26 @@ export const readBinlog: Source<SourceConfig> = async function* (config, context
   const start = await checkedStart(config, stored, signal);
   yield { records: [], position: JSON.stringify(start) };
 
-  // A paused socket would never see its end, so the sockets are destroyed however the run ends.
-  const sockets = new AbortController();
-  const options = await mysqlOptions(config, sockets.signal);
-  const scope = { database: options.database ?? '', tables: config.tables };
   const serverId = config.serverId ?? DERIVED_IDS + (crc32(context.id) % DERIVED_IDS);
-  const replica = new Replica(options, serverId, scope, start);
-  try {
-    let position = JSON.stringify(start);
-    while (!signal.aborted) {
-      const batch = await replica.read(signal);
-      if (batch.position !== position) yield batch;
-      position = batch.position;
+  let position = JSON.stringify(start);
+  while (!signal.aborted) {
+    // A paused socket would never see its end, so the sockets are destroyed however the run ends.
+    const sockets = new AbortController();
+    const options = await mysqlOptions(config, sockets.signal);
+    const scope = { database: options.database ?? '', tables: config.tables };
+    const replica = new Replica(options, serverId, scope, JSON.parse(position) as Position);
+    try {
+      while (!context.signal.aborted && !replica.isSpent) {
+        const batch = await replica.read(signal);
+        if (batch.position !== position) yield batch;
+        position = batch.position;
+      }
+    } catch (error) {
+      throw blamed(error);
+    } finally {
+      replica.close();
+      sockets.abort();
     }
-  } catch (error) {
-    throw blamed(error);
-  } finally {
-    replica.close();
-    sockets.abort();
   }
 };
 

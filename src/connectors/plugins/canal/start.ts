@@ -14,14 +14,21 @@ const REQUIRED = new Map([
   ['binlog_transaction_compression', 'OFF'],
 ]);
 
-export interface Position {
-  /** The server's `server_id`. A file and an offset mean nothing on another. */
-  readonly server: string;
+export interface Place {
   readonly file: string;
   /** Always between two transactions: rows cannot be read without the table maps before them. */
   readonly offset: number;
+}
+
+export interface Position extends Place {
+  /** The server's `server_id`. A file and an offset mean nothing on another. */
+  readonly server: string;
   /** The records of the next transaction that are done, and the tables that they were counted in. */
   readonly done?: { readonly records: number; readonly tables: string };
+  /** By their ids, where the XA transactions are that are prepared and not yet decided. */
+  readonly prepared?: Readonly<Record<string, Place>>;
+  /** If the next transaction is such a one, read again for its commit: where to go on after it. */
+  readonly resume?: Place;
 }
 
 /** Where to read from: the stored position if the server still has it, and at first the end. */

@@ -1,12 +1,25 @@
 import type { AnyBinlogEvent, QueryEvent } from '@vlasky/zongji';
+import { sum } from '../../../model/collections.js';
 import type { SourceRecord } from '../../index.js';
+import { BATCH_BYTES_MAX } from '../batch-size.js';
 import { type Change, changesOf, faultOf, is } from './rows.js';
-import type { Position } from './start.js';
+import type { Place, Position } from './start.js';
 
 const BEGINS = /^(?:BEGIN$|XA START)/;
 const ENDS = /^(?:COMMIT$|ROLLBACK$|XA COMMIT|XA ROLLBACK)/;
+const XA_DECISION = /^XA (COMMIT|ROLLBACK) X'(\w*)',X'(\w*)',(\d+)/;
 const COMMENTS = /\/\*.*?\*\/|(?:--\s|#).*?$/gms;
 const CHANGES_ROWS = /^\s*(?:INSERT|UPDATE|DELETE|REPLACE|TRUNCATE)\b/i;
+/** These take rows away from under a table's name, or put others there. */
+const MOVES_ROWS =
+  /^\s*(?:DROP\s+(?:TABLE|DATABASE|SCHEMA)|RENAME\s+TABLES?|CREATE\s+OR\s+REPLACE\s+TABLE|ALTER\s.*\s(?:(?:DROP|TRUNCATE|EXCHANGE)\s+PARTITION|RENAME(?!\s+(?:COLUMN|INDEX|KEY)\b)))\b/is;
+const DROPS_DATABASE = /^\s*DROP\s+(?:DATABASE|SCHEMA)\b/i;
+
+/** The records of an XA transaction, unless they outgrew the memory that there is for them. */
+interface Held {
+  records: SourceRecord[] | undefined;
+  bytes: number;
+}
 
 export interface Scope {
   readonly database: string;
@@ -16,8 +29,13 @@ export interface Scope {
 /**
  * Turns the binlog's events into records, and keeps the position. A record's id is its transaction's
  * place and its number there, since newer MariaDB gives no offset to events within a transaction.
+ *
+ * The binlog has an XA transaction's rows where it was prepared, and its fate later. They are given
+ * at its commit: from memory, or else by going back to read them again.
  */
 export class Transactions {
+  /** The position is no longer where the server is sending from, so no more events can be taken. */
+  hasJumped = false;
   readonly #scope: Scope;
   readonly #tables: string;
   #boundary: Position;
@@ -27,6 +45,10 @@ export class Transactions {
   /** So many of them were published by an earlier run. */
   #done: number;
   #isMariaDb = false;
+  /** Of the XA transaction that is being read. */
+  #holding: Held | undefined;
+  /** Of those that are prepared, by their ids. */
+  readonly #held = new Map<string, Held>();
   /** By a table's id, why its rows cannot be trusted. */
   readonly #faults = new Map<number, string>();
 
@@ -39,7 +61,7 @@ export class Transactions {
 
   /** Where to go on after all that was taken. */
   get position(): Position {
-    const records = Math.max(this.#count, this.#done);
+    const records = this.#holding ? 0 : Math.max(this.#count, this.#done);
     return { ...this.#boundary, ...(records > 0 && { done: { records, tables: this.#tables } }) };
   }
 
@@ -48,8 +70,15 @@ export class Transactions {
     const records = this.#changesOf(event).flatMap((change) =>
       ++this.#count > this.#done ? [{ id: `${file}:${offset}:${this.#count}`, ...change }] : [],
     );
-    this.#follow(event);
-    return records;
+    const holding = this.#holding;
+    if (!holding) return records.concat(this.#follow(event));
+    if (records.length > 0) {
+      holding.bytes += event.size;
+      const bytes = sum([holding, ...this.#held.values()], (each) => each.bytes);
+      if (bytes > BATCH_BYTES_MAX) holding.records = undefined;
+      for (const record of records) holding.records?.push(record);
+    }
+    return this.#follow(event);
   }
 
   #changesOf(event: AnyBinlogEvent): Change[] {
@@ -60,17 +89,20 @@ export class Transactions {
 
   /** Errs towards reporting: any mention of a watched table counts. */
   #rowlessChangesOf({ query, schema }: QueryEvent): Change[] {
-    if (!CHANGES_ROWS.test(query.replace(COMMENTS, ' '))) return [];
+    const bare = query.replace(COMMENTS, ' ');
+    if (!CHANGES_ROWS.test(bare) && !MOVES_ROWS.test(bare)) return [];
     const { database, tables } = this.#scope;
-    const isWatched =
-      (schema === database || query.includes(database)) &&
-      (tables?.some((table) => query.includes(table)) ?? true);
+    const isWatched = DROPS_DATABASE.test(bare)
+      ? query.includes(database)
+      : (schema === database || query.includes(database)) &&
+        (tables?.some((table) => query.includes(table)) ?? true);
     return isWatched
       ? [{ data: query, fault: 'the binlog has this statement, but not its rows' }]
       : [];
   }
 
-  #follow(event: AnyBinlogEvent): void {
+  /** Gives the records of an XA transaction that the event commits. */
+  #follow(event: AnyBinlogEvent): SourceRecord[] {
     if (is(event, 'TableMap')) {
       const fault = faultOf(event, this.#isMariaDb);
       if (fault) this.#faults.set(event.tableId, fault);
@@ -81,16 +113,59 @@ export class Transactions {
     } else if (is(event, 'MariadbGtid')) {
       this.#isMariaDb = true;
       this.#isOpen = !event.standalone;
-    } else if (is(event, 'Xid', 'XaPrepare')) {
+      if (event.preparedXa) this.#beginXa();
+    } else if (is(event, 'Xid')) {
       this.#pass(event.nextPosition);
+    } else if (is(event, 'XaPrepare')) {
+      const { xidGtrid, xidBqual, xidFormatId, onePhase, nextPosition } = event;
+      const xid = [xidGtrid.toString('hex'), xidBqual.toString('hex'), xidFormatId].join();
+      this.#prepare(xid, nextPosition);
+      if (onePhase) return this.#decide(xid, true);
     } else if (is(event, 'Query')) {
       if (BEGINS.test(event.query)) this.#isOpen = true;
       else if (!this.#isOpen || ENDS.test(event.query)) this.#pass(event.nextPosition);
+      if (event.query.startsWith('XA START')) this.#beginXa();
+      const [, fate, ...xid] = XA_DECISION.exec(event.query) ?? [];
+      if (fate) return this.#decide(xid.join().toLowerCase(), fate === 'COMMIT');
     }
+    return [];
+  }
+
+  #beginXa(): void {
+    if (!this.#boundary.resume) this.#holding ??= { records: [], bytes: 0 };
+  }
+
+  #prepare(xid: string, nextOffset: number): void {
+    const { file, offset, prepared, resume } = this.#boundary;
+    if (resume) return this.#jump(resume, undefined);
+    const holding = this.#holding;
+    if (holding?.bytes) {
+      if (holding.records) this.#held.set(xid, holding);
+      this.#boundary = { ...this.#boundary, prepared: { ...prepared, [xid]: { file, offset } } };
+    }
+    this.#pass(nextOffset);
+  }
+
+  #decide(xid: string, isCommitted: boolean): SourceRecord[] {
+    const { file, offset } = this.#boundary;
+    const { [xid]: place, ...prepared } = this.#boundary.prepared ?? {};
+    if (!place) return [];
+    const records = this.#held.get(xid)?.records;
+    this.#held.delete(xid);
+    this.#boundary = { ...this.#boundary, prepared };
+    if (isCommitted && !records) this.#jump(place, { file, offset });
+    return (isCommitted && records) || [];
+  }
+
+  #jump({ file, offset }: Place, resume: Place | undefined): void {
+    this.#pass(offset, file);
+    this.#boundary = { ...this.#boundary, resume };
+    this.hasJumped = true;
   }
 
   #pass(offset: number, file = this.#boundary.file): void {
     this.#isOpen = false;
+    this.#holding = undefined;
     this.#boundary = { ...this.#boundary, file, offset };
     this.#count = 0;
     this.#done = 0;
