@@ -163,6 +163,31 @@ t.test('only what is confirmed leaves its queue', async (t) => {
   t.equal(String((await eventually(() => channel.get('held'))).content), 'only read');
 });
 
+t.test('a 64-bit integer in a header keeps its digits', async (t) => {
+  await channel.assertQueue('digits');
+  const long = (value) => ({ '!': 'int64', value });
+  const base = 637831257272814404n;
+  const headersOf = (n) => ({
+    a: long(base + n),
+    b: [long(base + n + 1n), { c: long(-base) }],
+    d: { '!': 'double', value: 1e300 },
+    e: Buffer.from([1]),
+  });
+  // Frames then end anywhere in the socket's chunks.
+  const messages = range(300).map((n) => ['x'.repeat(n * 211), { headers: headersOf(BigInt(n)) }]);
+  await send('digits', messages);
+  const context = { id: 'digits', signal: new AbortController().signal, checkMesh() {} };
+  const texts = [];
+  for await (const batch of readQueue(on({ queue: 'digits', prefetch: 100 }), context)) {
+    texts.push(...batch.records.map(({ extensions }) => extensions.amqpheaders));
+    await batch.confirm([]);
+    if (texts.length === messages.length) break;
+  }
+  const textOf = (n) =>
+    `{"a":${base + n},"b":[${base + n + 1n},{"c":${-base}}],"d":1e+300,"e":{"type":"Buffer","data":[1]}}`;
+  t.strictSame(texts, range(300).map(BigInt).map(textOf));
+});
+
 t.test('a delivery limit discards nothing while the mesh refuses', async (t) => {
   const disk = controlledDisk();
   let isForbidden = false;

@@ -103,6 +103,9 @@ t.test('sources', async (t) => {
   );
   t.strictSame((await stage.events('long', 2501)).at(-1).data, { n: 'kept' });
   await stage.failure('long', /long was trimmed past/);
+
+  await redis.multi().del('late').xadd('late', '1-1', 'n', 'anew').exec();
+  t.match((await stage.events('late', 2))[1], { id: '1-1' }, 'a new stream may have lower ids');
 });
 
 t.test('sinks', async (t) => {

@@ -39,6 +39,7 @@ async function openOutsider(t, settings) {
         ),
       );
     },
+    remove: (topic, on) => cluster.toBroker(on, { code: ASK.deleteTopic, fields: { topic } }),
     async send(topic, on, queue, texts, key = null) {
       const place = placeOf(topic, on, queue);
       const records = texts.map((text) => ({
@@ -115,6 +116,16 @@ export function rocketMqConnector(t, { settings, brokers }, restart) {
     t.strictSame(
       (await stage.events('grown', 4)).map(({ id }) => id.slice(topic.length + 1)).sort(),
       ['broker-0/0:0', 'broker-1/0:0', 'broker-1/0:1', 'broker-1/1:0'],
+    );
+    await stage.whileStopped(async () => {
+      await outsider.remove(topic, 'broker-0');
+      await outsider.shape(topic, 'broker-0', 1);
+      await outsider.send(topic, 'broker-0', 0, ['again', 'and again']);
+    });
+    t.strictSame(
+      (await stage.events('grown', 6)).map(({ data }) => data).slice(4),
+      ['again', 'and again'],
+      'a queue that is made anew is read whole, though it is longer than before',
     );
     await stage.failure('missing', /config\.topic: no broker that is up has a queue/);
   });

@@ -10,7 +10,12 @@ import type { ReadablePartition, ReadableTopic } from './topic.js';
 const SURVEY_MS = 3000;
 const PAGE_BYTES = 256 * 1024;
 
-const storedPosition = z.object({ topic: z.string(), offsets: z.record(z.string(), z.int()) });
+const storedPosition = z.object({
+  topic: z.string(),
+  offsets: z.record(z.string(), z.int()),
+  /** The time of the record before each offset, for a topic that has no id of its own. */
+  times: z.record(z.string(), z.number().optional()).optional(),
+});
 
 interface Cursor {
   readonly partition: ReadablePartition;
@@ -76,7 +81,9 @@ class TopicReader {
     if (this.#position && this.#position.topic !== id)
       warn(`${this.#topic.name} is another topic now, and is read from its beginning`);
     const known = this.#position?.topic === id ? this.#position.offsets : {};
-    this.#position = { topic: id, offsets: known };
+    const times = this.#topic.reusesIds ? (this.#position?.times ?? {}) : undefined;
+    this.#position = { topic: id, offsets: known, times };
+    const checked = new Set(this.#cursors.map(({ partition }) => partition.name));
     this.#cursors = await Promise.all(
       partitions.map(async (partition) => {
         const { firstOffset, endOffset } = await partition.extent();
@@ -86,10 +93,24 @@ class TopicReader {
             `partition ${partition.name} now ends before ${offset}, and is read from its beginning`,
           );
           offset = firstOffset;
+        } else if (
+          !checked.has(partition.name) &&
+          offset > firstOffset &&
+          (await this.#isReplaced(partition, offset))
+        ) {
+          warn(`partition ${partition.name} has other records now, and is read from its beginning`);
+          offset = firstOffset;
         }
         return { partition, offset, endOffset, isWatching: false };
       }),
     );
+  }
+
+  async #isReplaced(partition: ReadablePartition, offset: number): Promise<boolean> {
+    const timeMs = this.#position?.times?.[partition.name];
+    if (timeMs === undefined) return false;
+    const [record] = (await partition.read(offset - 1, 1)).records;
+    return record?.offset === offset - 1 && record.timeMs !== timeMs;
   }
 
   /** One that fails is not renewed: the next survey meets the same fault, or starts another. */
@@ -109,6 +130,9 @@ class TopicReader {
     const { records, nextOffset, firstOffset } = await partition.read(offset, PAGE_BYTES);
     cursor.offset = nextOffset === offset ? firstOffset : nextOffset;
     cursor.endOffset = Math.max(cursor.endOffset, cursor.offset);
+    const times = this.#position?.times;
+    const last = records.at(-1);
+    if (times) times[partition.name] = last?.offset === cursor.offset - 1 ? last.timeMs : undefined;
     if (nextOffset !== offset)
       return records.map((record) =>
         sourceRecordOf(record, name, partition, this.#settings.values),

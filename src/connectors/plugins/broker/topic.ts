@@ -20,6 +20,8 @@ export interface ReadablePartition {
 
 export interface ReadableTopic {
   readonly name: string;
+  /** One that is created again has the same `id`, and so must be told by its records. */
+  readonly reusesIds?: boolean;
   /** As they are now. `id` tells it from another topic, also of that name if the broker can. */
   survey(): Promise<{ id: string; partitions: ReadablePartition[] }>;
   close(): void | Promise<void>;

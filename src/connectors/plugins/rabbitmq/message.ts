@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import type { Message } from 'amqplib';
+import { stringify } from 'lossless-json';
 import { toAttributeText } from '../../../model/event/index.js';
 import { traceFields, traceOf } from '../../../model/trace.js';
 import { contentOf, type SourceRecord } from '../../index.js';
@@ -43,7 +44,7 @@ export function recordOf({ fields, properties, content }: Message): SourceRecord
       correlationid: asAttribute(correlationId),
       contentencoding: asAttribute(contentEncoding),
       amqpheaders:
-        lasting.length > 0 ? asAttribute(JSON.stringify(Object.fromEntries(lasting))) : undefined,
+        lasting.length > 0 ? asAttribute(stringify(Object.fromEntries(lasting))) : undefined,
       ...traceFields(traceOf(headers.traceparent, headers.tracestate)),
     },
     ...(isOpaque ? { contentType: asAttribute(contentType), data: content } : contentOf(content)),

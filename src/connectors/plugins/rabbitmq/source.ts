@@ -4,6 +4,7 @@ import { systemClock } from '../../../model/clock.js';
 import type { Source } from '../../index.js';
 import { BATCH_BYTES_MAX } from '../batch-size.js';
 import { blame, Connection } from './connection.js';
+import { exactHeaders } from './exact-headers.js';
 import type { SourceConfig } from './settings.js';
 import { recordOf } from './message.js';
 
@@ -16,6 +17,7 @@ export const readQueue: Source<SourceConfig> = async function* (config, context)
   // A quorum queue counts each message that comes back unacked, and discards it at its limit.
   await context.checkMesh();
   const connection = await Connection.open(config, id, signal);
+  const mendHeaders = exactHeaders(connection.model);
   const changed = new Condition(systemClock);
   const arrived: Message[] = [];
   let failure: Error | undefined;
@@ -25,8 +27,10 @@ export const readQueue: Source<SourceConfig> = async function* (config, context)
     changed.notify();
   };
   const receive = (message: Message | null) => {
-    if (message) arrived.push(message);
-    else failure ??= new Error(`RabbitMQ cancelled the consumer of ${queue}`);
+    if (message) {
+      mendHeaders(message);
+      arrived.push(message);
+    } else failure ??= new Error(`RabbitMQ cancelled the consumer of ${queue}`);
     changed.notify();
   };
   const consume = async (on: Channel, count: number) => {

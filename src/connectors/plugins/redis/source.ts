@@ -29,7 +29,13 @@ export const readStream: Source<SourceConfig> = async function* (
     for (let count = 1; !signal.aborted;) {
       const entries = await connection.run((redis) => entriesAfter(redis, stream, lastId, count));
       const last = entries.at(-1);
-      if (!last) continue;
+      if (!last) {
+        if (!(await connection.run((redis) => isMadeAnew(redis, stream, lastId)))) continue;
+        warn(`${stream} is another stream now, and is read from its beginning`);
+        lastId = BEGINNING;
+        yield { records: [], position: JSON.stringify({ stream, lastId }) };
+        continue;
+      }
       if (await connection.run((redis) => isTrimmedPast(redis, stream, lastId)))
         warn(`${stream} was trimmed past ${lastId}, so unread entries may be lost`);
       lastId = last[0].toString();
@@ -57,6 +63,20 @@ async function entriesAfter(
 /** Ids have gaps, so whether anything unread went with it cannot be told. */
 async function isTrimmedPast(redis: Redis, stream: string, id: string): Promise<boolean> {
   return id !== BEGINNING && (await redis.xrangeBuffer(stream, '-', id, 'COUNT', 1)).length === 0;
+}
+
+/** A stream's last id never goes down, even if its entry is deleted. */
+async function isMadeAnew(redis: Redis, stream: string, id: string): Promise<boolean> {
+  const [newest] = await redis.xrevrange(stream, '+', '-', 'COUNT', 1);
+  if (!newest || !isBefore(newest[0], id)) return false;
+  const info = (await redis.xinfo('STREAM', stream)) as unknown[];
+  return isBefore(String(info[info.indexOf('last-generated-id') + 1]), id);
+}
+
+function isBefore(one: string, other: string): boolean {
+  const numberOf = (id: string) =>
+    id.split('-').reduce((all, part) => (all << 64n) + BigInt(part), 0n);
+  return numberOf(one) < numberOf(other);
 }
 
 /** Redis limits a page only by count, so each count follows from the size of the page before. */

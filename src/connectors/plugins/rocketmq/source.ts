@@ -23,6 +23,7 @@ function openTopic(config: SourceConfig): ReadableTopic {
 
   return {
     name: config.topic,
+    reusesIds: true,
     async survey() {
       const queues = await queuesOf(cluster, config.topic, 'read');
       return { id: config.topic, partitions: queues.map(partitionAt) };
