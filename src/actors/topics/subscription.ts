@@ -129,7 +129,7 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
   /** Ends a webhook that all members have left, and pauses one while its owner may not read. */
   async #reviewWebhook(): Promise<void> {
     const { tenant, id, clock, logger } = this.#context;
-    const { catalog, acl } = this.#setup;
+    const { catalog } = this.#setup;
     let subscription = catalog.subscription(tenant, id);
     if (!subscription) return;
     const about = { tenant, subscriptionId: id, owner: subscription.webhookSetBy?.principal };
@@ -138,7 +138,7 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
       subscription = await this.#change((current) => withWebhook(current, null));
       logger.warn(about, 'a webhook is removed, since all its members have unsubscribed');
     }
-    const pausedFor = pauseFor(subscription, acl(), clock.now());
+    const pausedFor = pauseFor(subscription, this.#setup.acl(), clock.now());
     if (pausedFor === subscription.pausedFor) return;
     await this.#change((current) => ({ ...current, pausedFor }));
     if (pausedFor === null) logger.info(about, "a webhook's pause has ended");
