@@ -256,6 +256,21 @@ t.test('rows out of line', async (t) => {
       source.hasOnce(all);
     });
 
+    t.test(`${name}: a counter that is set back`, async (t) => {
+      const insert = await tableOf(dialect, 'reset');
+      for (const n of range(100)) await server.query(insert(n));
+      const source = follow(t, configOf(server, 'reset', 'id'));
+      await source.sees(99);
+      await server.query(`TRUNCATE reset ${dialect === POSTGRES ? 'RESTART IDENTITY' : ''}`);
+      let count = 100;
+      await eventually(async () => {
+        await Promise.all([server.query(insert(count++)), sleep(100)]);
+        return source.warnings.some((each) => each.includes('was set back'));
+      });
+      await source.sees(count - 1);
+      source.hasOnce(range(count));
+    });
+
     t.test(`${name}: times without a zone are in the server's, or in timeZone`, async (t) => {
       const own = await session(t, server);
       await own.query(dialect.inZone);

@@ -1,4 +1,4 @@
-import type { Range } from './scale.js';
+import { isIn, type Range } from './scale.js';
 
 /** They are stored in the position, and looked into by one query. */
 const NEWEST_MAX = 192;
@@ -28,7 +28,7 @@ export class Gaps {
 
   around(amount: bigint): Range | undefined {
     // From the end, where the gap is that a reading has just split.
-    return this.#ranges.findLast(([low, high]) => low < amount && amount < high);
+    return this.#ranges.findLast((gap) => isIn(gap, amount));
   }
 
   add(low: bigint, high: bigint): void {

@@ -3,7 +3,7 @@ import { FUTURE_ROWS_MAX } from './future.js';
 import { Horizon } from './horizon.js';
 import { type Page, pagesOf } from './pages.js';
 import { Position } from './position.js';
-import { amountOf, isTime, markOfAmount, type Scale, SECOND } from './scale.js';
+import { amountOf, isIn, isTime, markOfAmount, type Range, type Scale, SECOND } from './scale.js';
 import type { SourceConfig } from './settings.js';
 import {
   type Column,
@@ -43,7 +43,9 @@ export class Poller {
   readonly #writers: Writers | undefined;
   readonly #position: Position;
   readonly #horizon = new Horizon<Sample>();
-  #graceMs: number;
+  #isSerial = false;
+  /** At the last sample: the highest value, and the position and its gaps. */
+  #lastSerial: { highest: bigint; passed: bigint; gaps: readonly Range[] } | undefined;
   readonly #dueMs = { check: 0, gaps: 0, futureWarning: 0 };
   /** By what holds rows back, when that is next to be told. */
   #holds = new Map<string, number>();
@@ -65,7 +67,6 @@ export class Poller {
     this.#order = order;
     this.#key = key;
     this.#position = new Position(position, names, column.scale);
-    this.#graceMs = config.commitWithinMs ?? GRACE_MS;
     this.#writers = config.commitWithinMs === undefined ? table.writersOf(column) : undefined;
   }
 
@@ -86,7 +87,10 @@ export class Poller {
     const { now } = await this.#readClock();
     const ahead = this.#position.amount - now;
     if (ahead <= 0n) return;
-    if (ahead <= NEAR_FUTURE) return this.#position.rewind(now - NEAR_FUTURE);
+    if (ahead <= NEAR_FUTURE) {
+      this.#position.rewind(now - NEAR_FUTURE);
+      return;
+    }
     if (scale === 'local' && !this.#config.timeZone && ahead < ZONES_APART_MAX)
       throw new BadSetting('timeZone', `"${name}" is ahead of the server's time; name its zone`);
     this.#warn(
@@ -125,7 +129,7 @@ export class Poller {
   async #check(): Promise<void> {
     if (!this.#writers || performance.now() < this.#dueMs.check) return;
     const { isSerial } = await this.#writers.check();
-    this.#graceMs = isSerial ? 0 : GRACE_MS;
+    this.#isSerial = isSerial;
     this.#dueMs.check = performance.now() + CHECK_MS;
   }
 
@@ -165,9 +169,25 @@ export class Poller {
     let upTo = await this.#table.highest(column, clock && markOfAmount('instant', clock.past));
     // MySQL may round the limit up, to the column's precision.
     if (clock && upTo && amountOf('instant', upTo) > clock.past) upTo = undefined;
+    if (this.#isSerial && scale)
+      this.#noticeReset(upTo === undefined ? -1n : amountOf(scale, upTo));
+    const graceMs = this.#config.commitWithinMs ?? (this.#isSerial ? 0 : GRACE_MS);
     const inGaps = scale ? await this.#highestInGaps(scale) : [];
-    this.#horizon.add({ upTo, inGaps }, (clock ? sampledAtMs : performance.now()) + this.#graceMs);
+    this.#horizon.add({ upTo, inGaps }, (clock ? sampledAtMs : performance.now()) + graceMs);
     if (clock) yield* this.#readFuture(clock.now + NEAR_FUTURE);
+  }
+
+  /** Deleting rows only lowers the highest value. If it rises among the values that were read, they are in use again. */
+  #noticeReset(highest: bigint): void {
+    const position = this.#position;
+    const last = this.#lastSerial;
+    const wasRead = last && highest <= last.passed && !last.gaps.some((gap) => isIn(gap, highest));
+    if (wasRead && highest > last.highest) {
+      this.#warn(`the counter of "${this.#column.name}" was set back, so the table is read again`);
+      this.#horizon.clear();
+      position.rewind();
+    }
+    this.#lastSerial = { highest, passed: position.amount, gaps: [...position.gaps.ranges] };
   }
 
   async #highestInGaps(scale: Scale): Promise<string[]> {

@@ -9,6 +9,8 @@ export const SECOND = 1_000_000n;
 const END_OF_TIME = 10n ** 18n;
 const TIME = /^(\d{4}-\d\d-\d\d) (\d\d:\d\d:\d\d)(?:\.(\d{1,6}))?(?:\+00)?$/;
 
+export const isIn = ([low, high]: Range, amount: bigint) => low < amount && amount < high;
+
 export const isTime = (scale: Scale | undefined) => scale === 'instant' || scale === 'local';
 
 /** No gap reaches below it. MySQL's TIMESTAMP begins a day earlier. */
