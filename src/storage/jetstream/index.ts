@@ -1,6 +1,5 @@
 import type { Nats } from '../../transport/nats/connection.js';
 import type { Storage } from '../ports/index.js';
-import { persist } from './api.js';
 import { Chains } from './chains.js';
 import { jetStreamEventLog } from './event-log.js';
 import { type LayoutSettings, openLayout } from './layout.js';
@@ -22,17 +21,13 @@ export interface JetStreamOptions extends LayoutSettings {
 export async function openJetStreamStorage(options: JetStreamOptions): Promise<Storage> {
   const { nats, local, deadlineMs, onFatal } = options;
   const layout = await openLayout(nats, options, deadlineMs, onFatal);
-  const meta = new JetStreamMetaStore(nats, layout.meta, onFatal);
+  const meta = await JetStreamMetaStore.load(nats, layout.meta, deadlineMs, onFatal);
   const chains = new Chains(layout);
   const close = () => {
     meta.close();
     chains.close();
     return Promise.resolve();
   };
-  await persist(() => meta.sync(), deadlineMs).catch(async (error: unknown) => {
-    await close();
-    throw error;
-  });
   return {
     meta,
     state: jetStreamStateStore(chains),

@@ -12,11 +12,22 @@ import type { StoredMessage } from './stream.js';
 const CATCH_UP_INTERVAL_MS = 1000;
 const NOTHING = new Uint8Array();
 
-/** `write` makes the bytes unique. A deleted key keeps a message, so that all who follow see it. */
-const entryFormat = defineFormat<{ key: string; value: Uint8Array | null; write: string }>(
-  'a meta entry',
-  1,
-);
+/** Each load may be answered by another replica. */
+const LOAD_TRIES = 10;
+
+/** A deleted key keeps a message, so that all who follow see it. So keys never become fewer. */
+interface Entry {
+  readonly key: string;
+  readonly value: Uint8Array | null;
+  /** Makes the bytes unique. */
+  readonly write: string;
+  /** The stream has at least so many keys, with this one. */
+  readonly keys?: number;
+  /** It is the first message of its key. */
+  readonly isFirst?: boolean;
+}
+
+const entryFormat = defineFormat<Entry>('a meta entry', 1);
 
 /** Runs a task for all who asked before it began, and again for those who asked since. */
 function shared(task: () => Promise<void>): () => Promise<void> {
@@ -48,11 +59,14 @@ export class JetStreamMetaStore implements MetaStore {
   readonly #timer: NodeJS.Timeout;
   /** The copy reflects every message up to here. */
   #sequence = 0;
+  /** Until it is loaded: the keys that were read, and how many the messages say there are. */
+  #loading: { keys: Set<string>; expected: number } | undefined = { keys: new Set(), expected: 0 };
+  /** At most as many as the stream has, deleted ones included. */
+  #keyCount = 0;
   /** Set once an entry could not be read. The copy then lacks it, and is never up to date again. */
   #damage: Error | undefined;
 
-  /** `onUnreadable` hears of an entry that this release, or a watcher, cannot make sense of. */
-  constructor(nats: Nats, place: Place, onUnreadable: (error: unknown) => void) {
+  private constructor(nats: Nats, place: Place, onUnreadable: (error: unknown) => void) {
     this.#place = place;
     this.#onUnreadable = onUnreadable;
     const catchUp = () => void this.#catchUp().catch(ignore);
@@ -65,6 +79,33 @@ export class JetStreamMetaStore implements MetaStore {
     });
   }
 
+  /**
+   * NATS skips a message that is damaged on its disk, and says nothing. So a copy counts only if
+   * it has as many keys as there should be. `onUnreadable` hears of an entry that this release, or
+   * a watcher, cannot make sense of.
+   */
+  static async load(
+    nats: Nats,
+    place: Place,
+    deadlineMs: number,
+    onUnreadable: (error: unknown) => void,
+  ): Promise<JetStreamMetaStore> {
+    for (let tries = 1; ; tries++) {
+      const store = new JetStreamMetaStore(nats, place, onUnreadable);
+      const missing = await store.#load(deadlineMs).catch((error: unknown) => {
+        store.close();
+        throw error;
+      });
+      if (missing <= 0) return store;
+      store.close();
+      if (tries < LOAD_TRIES) continue;
+      throw new MeshError(
+        'RECORD_UNREADABLE',
+        `the JetStream stream ${place.stream.name} is damaged: it has lost ${missing} of its definitions; restore NATS's data from a backup`,
+      );
+    }
+  }
+
   get(key: string): Promise<MetaEntry | undefined> {
     return Promise.resolve(this.#entries.get(key));
   }
@@ -75,12 +116,14 @@ export class JetStreamMetaStore implements MetaStore {
 
   async compareAndSet(key: string, revision: number, value: Uint8Array | null): Promise<boolean> {
     const subject = `${this.#place.subject}.${tokenOf(key)}`;
-    const bytes = entryFormat.encode({ key, value, write: clock.randomId() });
-    if (bytes.length > this.#place.stream.maxPayload) {
-      throw new MeshError('INVALID_REQUEST', "the definition is larger than NATS's max_payload");
-    }
     const { stream } = this.#place;
     for (let sequence = revision; ;) {
+      const isFirst = sequence === 0;
+      const keys = this.#keyCount + Number(isFirst);
+      const bytes = entryFormat.encode({ key, value, write: clock.randomId(), keys, isFirst });
+      if (bytes.length > stream.maxPayload) {
+        throw new MeshError('INVALID_REQUEST', "the definition is larger than NATS's max_payload");
+      }
       const written = await stream.appendIf(subject, bytes, { filter: subject, sequence });
       if (written !== undefined) {
         await this.#reach(written);
@@ -115,6 +158,18 @@ export class JetStreamMetaStore implements MetaStore {
     this.#stopFeed();
   }
 
+  /** Resolves to how many keys are missing. */
+  async #load(deadlineMs: number): Promise<number> {
+    const { stream } = this.#place;
+    // One subject may be that of `sync`.
+    const stored = (await persist(() => stream.countSubjects(), deadlineMs)) - 1;
+    await persist(() => this.sync(), deadlineMs);
+    const { keys, expected = 0 } = this.#loading ?? {};
+    this.#loading = undefined;
+    this.#keyCount = keys?.size ?? 0;
+    return Math.max(stored, expected) - this.#keyCount;
+  }
+
   readonly #catchUp = shared(async () => {
     const { stream, subject } = this.#place;
     for await (const message of stream.scan(`${subject}.>`, this.#sequence + 1))
@@ -137,7 +192,9 @@ export class JetStreamMetaStore implements MetaStore {
     try {
       if (bytes.length > 0) {
         // A copy, since a view would keep alive all that arrived with it.
-        const { key, value } = entryFormat.decode(Buffer.from(bytes));
+        const entry = entryFormat.decode(Buffer.from(bytes));
+        this.#count(entry);
+        const { key, value } = entry;
         const change = { key, value, revision: sequence };
         if (value) this.#entries.set(key, { ...change, value });
         else this.#entries.delete(key);
@@ -155,6 +212,15 @@ export class JetStreamMetaStore implements MetaStore {
       return;
     }
     this.#sequence = sequence;
+  }
+
+  #count({ key, keys = 0, isFirst }: Entry): void {
+    if (this.#loading) {
+      this.#loading.keys.add(key);
+      this.#loading.expected = Math.max(this.#loading.expected, keys);
+    } else {
+      this.#keyCount = Math.max(this.#keyCount + Number(isFirst ?? false), keys);
+    }
   }
 
   #withPrefix(prefix: string): MetaEntry[] {

@@ -93,6 +93,14 @@ export class Stream {
     );
   }
 
+  /** How many subjects have a message. */
+  async countSubjects(): Promise<number> {
+    type Info = { state: { num_subjects?: number } };
+    const { error, state } = await callApi<Info>(this.#nats, `STREAM.INFO.${this.name}`, {});
+    if (error) throw failureOf(error);
+    return state?.num_subjects ?? 0;
+  }
+
   last(filter: string): Promise<StoredMessage | undefined> {
     return this.#get({ last_by_subj: filter });
   }
