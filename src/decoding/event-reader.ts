@@ -6,12 +6,11 @@ import { MeshError, messageOf, toErrorBody } from '../model/errors.js';
 import { splitMembers, UNLIMITED } from '../model/event/index.js';
 import { lambdaHeadersOf } from '../model/event/kafka.js';
 import type { DecodeOutcome, Framing } from '../model/framing.js';
-import { asBuffer, withoutSpace } from '../model/json/text.js';
+import { asBuffer } from '../model/json/text.js';
 import { schemaNamer, textOf, withData } from './decoded-event.js';
 import { type Batch, type BatchResult, keyOf, OUTPUT_BYTES_MAX } from './protocol.js';
 
 const NO_BYTES = new Uint8Array();
-const utf8 = new TextDecoder();
 
 /** Decodes the events of one framing, a batch at a time, and keeps what it has compiled. */
 export class EventReader {
@@ -71,12 +70,7 @@ export class EventReader {
       schemaId: member('kafkaschemaid'),
       signal: undefined,
     });
-    // The parsed value has lost the digits of large numbers, and the text has not.
-    const data =
-      this.#mode === 'json' && typeof content.value !== 'string'
-        ? withoutSpace(Buffer.from(utf8.decode(Buffer.from(base64, 'base64'))))
-        : textOf(content);
-    return withData(members, data, this.#nameSchema(content));
+    return withData(members, textOf(content), this.#nameSchema(content));
   }
 }
 

@@ -6,6 +6,11 @@ const strictUtf8 = new TextDecoder('utf-8', { fatal: true });
 /** No integer of fewer digits is beyond 2^53 - 1. */
 const LONG_DIGITS = 16;
 
+interface Parsed {
+  readonly value: JsonValue;
+  readonly json: string;
+}
+
 /** Checks the nesting of valid JSON, and returns where its integers are too large for a number. */
 export function scanJson(text: string, limits: FramingLimits): [start: number, end: number][] {
   const large: [number, number][] = [];
@@ -33,16 +38,19 @@ function endOfString(text: string, start: number): number {
   return at + 1;
 }
 
-/** A JSON Schema payload, as a value and as text. An integer that a number would round becomes a string. */
-export function readJson(
-  payload: Uint8Array,
-  limits: FramingLimits,
-): { value: JsonValue; json: string } {
+/** A JSON Schema payload, as a value and as text. */
+export function readJson(payload: Uint8Array, limits: FramingLimits): Parsed {
   const text = parsing('UTF-8', () => strictUtf8.decode(payload));
   // Before parsing, so that deep nesting is refused before anything is built.
   const large = scanJson(text, limits);
   const value = parsing('JSON', () => JSON.parse(text) as JsonValue);
-  if (large.length === 0) return { value, json: text };
+  return withLargeIntegers({ value, json: text }, large);
+}
+
+/** Makes a string of each integer that `scanJson` has found, which a number would round. */
+export function withLargeIntegers(parsed: Parsed, large: ReturnType<typeof scanJson>): Parsed {
+  if (large.length === 0) return parsed;
+  const { json: text } = parsed;
   const parts = large.map(
     ([start, end], index) =>
       `${text.slice(large[index - 1]?.[1], start)}"${text.slice(start, end)}"`,

@@ -170,3 +170,9 @@ t.test('odd records and configurations fail with their codes', async (t) => {
   t.throws(() => record.headers, { code: 'BAD_EVENT' });
   t.match(JSON.stringify(record), '"originalHeaders":"not a list"');
 });
+
+t.test('the type json rounds no integer', async (t) => {
+  const value = Buffer.from('{"id":9007199254740993,"n":1}').toString('base64');
+  const { records } = kafkaEventReader({ value: { type: 'json' } })(eventOf({ value }));
+  t.strictSame(await records[0].value(), { id: '9007199254740993', n: 1 });
+});

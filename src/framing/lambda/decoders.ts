@@ -2,7 +2,7 @@ import { unlessAborted } from '../abort.js';
 import { catalog } from '../catalog.js';
 import { FramingError } from '../errors.js';
 import { readIndexArray, readVarint } from '../indexes.js';
-import { scanJson } from '../json.js';
+import { scanJson, withLargeIntegers } from '../json.js';
 import { checkLimit, type FramingLimits } from '../limits.js';
 import { FORMATS, type JsonValue, type ReadPayload, type SchemaSource } from '../schema.js';
 import type { FieldConfig } from './config.js';
@@ -21,7 +21,7 @@ export interface Circumstances {
 /** A value, and what is known of the schema that it was read with. */
 export interface Content {
   readonly value: JsonValue;
-  /** A JSON Schema payload's value as text, in which its numbers have their spelling. */
+  /** A JSON payload as text, in which its numbers have their spelling. */
   readonly json?: string;
   readonly id?: number;
   readonly guid?: string;
@@ -47,7 +47,7 @@ export function decoderFor(
     case 'text':
       return (bytes) => ({ value: utf8.decode(bytes) });
     case 'json':
-      return (bytes) => ({ value: jsonOrText(utf8.decode(bytes), limits) });
+      return (bytes) => jsonOrText(utf8.decode(bytes), limits);
     case 'avro': {
       const text =
         typeof config.schema === 'string'
@@ -124,15 +124,14 @@ function sourceOf(text: string | undefined, field: string, limits: FramingLimits
   return { text, dependencies: [] };
 }
 
-function jsonOrText(text: string, limits: FramingLimits): JsonValue {
+function jsonOrText(text: string, limits: FramingLimits): Content {
   let value: JsonValue;
   try {
     value = JSON.parse(text) as JsonValue;
   } catch {
-    return text;
+    return { value: text };
   }
-  scanJson(text, limits);
-  return value;
+  return { ...withLargeIntegers({ value, json: text }, scanJson(text, limits)), json: text };
 }
 
 /** Lambda's SOURCE format removes the registry's id, and leaves the message's index. */
