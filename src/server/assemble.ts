@@ -6,7 +6,7 @@ import { connectorStoreOf } from '../mesh/connectors/store.js';
 import { Mesh } from '../mesh/index.js';
 import type { MeshParts } from '../mesh/parts.js';
 import { Policy } from '../mesh/policy.js';
-import { messageOf } from '../model/errors.js';
+import { hasCode, messageOf } from '../model/errors.js';
 import { Gate, type GateParts, type GateSettings } from '../security/gate/index.js';
 import { Usage, type UsageReport } from '../security/gate/usage.js';
 import type { Storage } from '../storage/ports/index.js';
@@ -30,12 +30,14 @@ export async function assemble(
     Policy.open(storage.meta),
     Directory.open(storage.meta),
   ]);
-  await recordMissingOwners({ catalog, directory }).catch((error: unknown) =>
+  await recordMissingOwners({ catalog, directory }).catch((error: unknown) => {
+    // A full disk must not keep the mesh from starting, since only a running mesh can free it.
+    if (!hasCode(error, 'STORAGE_FULL')) throw error;
     logger.error(
       { cause: messageOf(error) },
-      "cannot record the agents' owners; their inboxes stay closed until they register again",
-    ),
-  );
+      "no room to record the agents' owners; their inboxes stay closed until they register again",
+    );
+  });
   const report = node.council.define('usage', (heard: UsageReport) => usage.hear(heard));
   const usage: Usage = new Usage(
     clock,
