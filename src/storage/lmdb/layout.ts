@@ -117,7 +117,11 @@ function checkLogKeys(root: RootDatabase, path: string): void {
   }
 }
 
-/** A layout's version is small enough to be one byte of MessagePack. */
 function numberIn(bytes: Buffer | undefined): number | undefined {
-  return bytes?.length === 1 ? bytes[0] : undefined;
+  try {
+    const value = bytes && unpack(bytes);
+    return typeof value === 'number' ? value : undefined;
+  } catch {
+    return undefined;
+  }
 }
