@@ -331,6 +331,18 @@ testBothWays('a CSV file that was cut keeps its columns', async (t, isRunning) =
   }
 });
 
+t.test('a row of words after a cut is not taken for a new header', async (t) => {
+  const path = saved('a.csv', 'Wer,Wo\nAnn,Oslo\n');
+  const cut = () => {
+    rotate(path, { isCopied: true });
+    appendFileSync(path, 'Bob,Rome\n');
+  };
+  const run = await changed(t, path, 1, true, cut, { header: true });
+  await t.rejects(run.until(1), /config\.columns.* which were Wer, Wo/);
+  const next = follow(t, path, { position: run.position, columns: 'Wer,Wo' });
+  t.strictSame(await next.until(1), [{ Wer: 'Bob', Wo: 'Rome' }]);
+});
+
 t.test('positions that version 0.1 stored go on working', async (t) => {
   for (const [name, read, position, added, value] of [
     [

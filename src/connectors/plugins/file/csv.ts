@@ -100,14 +100,20 @@ function columnsOf(
   const hasHeader = isSequel ? undefined : header;
   if (columns) return { names: columns, hasHeader: hasHeader ?? isHeaderOf(columns) };
   if (header === false) return { names: namesIn(first.cells.map(() => '')), hasHeader: false };
-  if (table && isHeaderOf(table.names)) return { names: table.names, hasHeader: true };
+  if (table && (isBegun || isHeaderOf(table.names)))
+    return { names: table.names, hasHeader: isHeaderOf(table.names) };
 
   const verdict = judgeFirstRow(cells, rows, [...(table?.names ?? []), ...(key ? [key] : [])]);
   if (isSequel && verdict.is !== 'header')
     throw new BadSetting('columns', 'the file was cut, and its header with it; name its columns');
   // A writer whose file was cut does not write its header again.
-  if (verdict.is === 'data' && first.cells.length === table?.names.length)
-    return { names: table.names, hasHeader: false };
+  if (verdict.is !== 'header' && first.cells.length === table?.names.length) {
+    if (verdict.is === 'data') return { names: table.names, hasHeader: false };
+    throw new BadSetting(
+      'columns',
+      `after a rotation, the first row may be a new header or data; name the columns, which were ${table.names.join(', ')}, and leave config.header unset`,
+    );
+  }
   if (2 * rows.filter((row) => widthOf(row) > width).length > rows.length) {
     const cause = `the header has ${width} ${width === 1 ? 'column' : 'columns'} and the rows have ${widest(rows)}; is there a title above the header? If there is no header, set config.header to false`;
     throw new BadSetting(['skipLines', 'delimiter'], cause);
