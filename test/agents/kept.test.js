@@ -26,6 +26,7 @@ t.test('eight days on', async (t) => {
   };
   const unread = await answered(await send(before, 'a'));
   await before.admin('GET', `/tasks/${unread}`);
+  const forgotten = await answered(await send(before, 'a'));
   const read = await answered(await send(before, 'a'));
   await show(before, read);
   const asking = await answered(await send(before, 'a'), 'input-required');
@@ -60,7 +61,8 @@ t.test('eight days on', async (t) => {
   receiver.answer = () => 200;
   receiver.requests.length = 0;
   const args = ['--config', scratchFile('mesh.json', JSON.stringify({ security }))];
-  const { api } = await spawnMesh(t, { data, args, nodeArgs: clockAhead(8 * DAY_MS) });
+  const later = await spawnMesh(t, { data, args, nodeArgs: clockAhead(8 * DAY_MS) });
+  const { api } = later;
 
   t.has(await show(api, unread), { output: 'answer' }, 'an answer waits for its caller');
   t.equal(await statusOf(api, read), 404);
@@ -81,6 +83,14 @@ t.test('eight days on', async (t) => {
 
   t.strictSame(textsOf(await chunksOf(api, 'GET', '/session/subscribe/unheard')), ['unheard']);
   t.equal((await api.request('POST', '/session/close/heard')).status, 404);
+
+  await later.kill();
+  const last = await spawnMesh(t, { data, args, nodeArgs: clockAhead(31 * DAY_MS) });
+  t.equal(
+    await statusOf(last.api, forgotten),
+    404,
+    'a result that nobody asks for goes in the end',
+  );
 });
 
 t.test('what release 0.1.0 stored, eight days on', async (t) => {

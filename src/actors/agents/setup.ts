@@ -20,6 +20,9 @@ export function lengthOf<Name extends keyof typeof DEFAULT_LIMITS_MS>(
   return limit === 'default' ? DEFAULT_LIMITS_MS[name] : limit;
 }
 
+/** Callers who never ask for a result would otherwise fill the disk with tasks that no list shows. */
+export const UNREAD_RESULT_MS = 30 * DAY_MS;
+
 /** What is kept until it is read looks this often whether a hard limit has been set since. */
 export const UNREAD_CHECK_MS = 7 * DAY_MS;
 

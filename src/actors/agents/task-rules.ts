@@ -3,7 +3,7 @@ import { sum } from '../../model/collections.js';
 import { MeshError } from '../../model/errors.js';
 import type { Trace } from '../../model/trace.js';
 import type { CallerMessage, Holder, PackedChange, Reply } from './protocol.js';
-import { DEFAULT_LIMITS_MS, lengthOf, type TaskSettings } from './setup.js';
+import { DEFAULT_LIMITS_MS, lengthOf, type TaskSettings, UNREAD_RESULT_MS } from './setup.js';
 
 // What may happen to a task. These are plain functions of its record and the time.
 
@@ -151,14 +151,17 @@ export function dueAtMs(record: TaskRecord): number {
   return Math.min(record.deadlineAtMs, record.leaseUntilMs ?? Infinity);
 }
 
-/** For a task that has ended. By default it stays until its caller has had the result. */
+/** For a task that has ended. By default it waits until its caller has had the result. */
 export function keptUntilMs(
   record: TaskRecord,
   { readAtMs, isPushing }: { readAtMs: number | null; isPushing: boolean },
   settings: TaskSettings,
 ): number {
   if (settings.retentionMs !== 'default') return record.updatedAtMs + settings.retentionMs;
-  return readAtMs === null || isPushing ? Infinity : readAtMs + DEFAULT_LIMITS_MS.retentionMs;
+  if (isPushing) return Infinity;
+  return readAtMs === null
+    ? record.updatedAtMs + UNREAD_RESULT_MS
+    : readAtMs + DEFAULT_LIMITS_MS.retentionMs;
 }
 
 type Kept = Omit<TaskSummary, 'state' | 'updatedAtMs'> &

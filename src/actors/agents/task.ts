@@ -145,9 +145,7 @@ export class TaskActor implements Actor<TaskProtocol> {
   get #dueAtMs(): number {
     const { record } = this.#log;
     if (!isFinal(record.state)) return rules.dueAtMs(record);
-    return this.#keptUntilMs === Infinity
-      ? this.#moment.nowMs + UNREAD_CHECK_MS
-      : this.#keptUntilMs;
+    return Math.min(this.#keptUntilMs, this.#moment.nowMs + UNREAD_CHECK_MS);
   }
 
   #send(send: CallerMessage): PackedView {

@@ -121,7 +121,7 @@ const tasks = counts<TaskCount>(DEFAULT_TASK_SETTINGS, {
     "How long after the caller's last message a task must have ended. The default is a day from when an agent gets it.",
   ),
   retentionMs: timeLimit(
-    'How long a task is kept once it has ended. The default is a day from when its caller gets the result.',
+    'How long a task is kept once it has ended. The default is a day from when its caller gets the result, or 30 days if it never asks.',
   ),
   sessionIdleMs: timeLimit(
     'How long a [session](sessions.md) is kept without a prompt or a published chunk. The default is 5 minutes, once its chunks have been read.',
