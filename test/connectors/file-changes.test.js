@@ -343,6 +343,16 @@ t.test('a row of words after a cut is not taken for a new header', async (t) => 
   t.strictSame(await next.until(1), [{ Wer: 'Bob', Wo: 'Rome' }]);
 });
 
+t.test("nor is a row that has a column's name in it", async (t) => {
+  const path = saved('a.csv', 'user,logins\nann,1\n');
+  const cut = () => {
+    rotate(path, { isCopied: true });
+    appendFileSync(path, 'user,2\n');
+  };
+  const run = await changed(t, path, 1, true, cut, { key: 'user' });
+  t.strictSame(await run.until(1), [{ user: 'user', logins: '2' }]);
+});
+
 t.test('positions that version 0.1 stored go on working', async (t) => {
   for (const [name, read, position, added, value] of [
     [

@@ -81,7 +81,21 @@ t.test('a first row that may be data stops the source, which names the setting',
     ['Ann,\nBob,12\n', /If there is no header/],
     ['Ann,n/a\nBob,12\n', /may be a header or data/],
     ['Ann,Oslo\nBob,Rome\n', /first row, "Ann,Oslo", may be a header or data/],
-    ['country,2025,2026\nPeru,1,2\n', /has "2025"/],
+    ['Peru,2025,2026\nChile,1,2\n', /has "2025"/],
+    ['2025,2026\n1,2\n', /has "2025"/],
+    ['Ann;Oslo\nBob;Rome\n', /first row, "Ann;Oslo", may be/],
+    ...[
+      'Ann,absent\nBob,12\nCy,14\n',
+      'Ann,sick\nBob,12\nCy,late\nDi,14\n',
+      'Ford,Focus\nAudi,A4\nBMW,X5\n',
+      'admin,Ann\nuser1,Bob\nuser2,Cy\n',
+      'iphone,apple\nPixel,Google\n',
+      'Kansas City,Panama City\nOslo,Rome\n',
+      'Boise,ID\nAustin,TX\n',
+      'test message\nhello\n',
+      'what is your name,question\nhello,greeting\n',
+      'host,db\nport,5432\ntimeout,30\n',
+    ].map((content) => [content, /may be a header or data/]),
   ]) {
     const run = follow(t, saved('a.csv', content));
     await t.rejects(run.until(1), cause, content);
@@ -96,7 +110,7 @@ t.test('a header is known by the rows below it, by its words, or by a setting', 
   for (const [content, config, first] of [
     ['Wer,Betrag\nAnn,"9,50 €"\n', {}, { Wer: 'Ann', Betrag: '9,50 €' }],
     ['Wer,Nummer\nAnn,A-17\n', {}, { Wer: 'Ann', Nummer: 'A-17' }],
-    [`wer,wo\n${ann}`, {}, { wer: 'Ann', wo: 'Oslo' }],
+    [`wer,wo\n${ann}${bob}`, {}, { wer: 'Ann', wo: 'Oslo' }],
     [`First Name,homeCity\n${ann}`, {}, { 'First Name': 'Ann', homeCity: 'Oslo' }],
     [`Wer,Wo\n${ann}`, { key: 'Wo' }, { Wer: 'Ann', Wo: 'Oslo' }],
     [`2025,2026\n${ann}`, { header: 'true' }, { 2025: 'Ann', 2026: 'Oslo' }],
@@ -107,6 +121,31 @@ t.test('a header is known by the rows below it, by its words, or by a setting', 
     [`x,y\n${ann}`, { columns: ['a', 'b'], header: true }, { a: 'Ann', b: 'Oslo' }],
   ]) {
     t.strictSame((await follow(t, saved('a.csv', content), config).until(1))[0], first, content);
+  }
+});
+
+t.test('an everyday header needs no setting', async (t) => {
+  for (const content of [
+    'name,city\nAnn,Paris',
+    'id,name\n1,Ann',
+    'id,name\nab,ann',
+    'Name\nAnn',
+    'Pet Name,Breed\nRex,Collie',
+    'Name,Department\nAnn,Sales',
+    'Title,Author,Genre\nDune,Herbert,SciFi',
+    'question,answer\nwhy?,because',
+    'level,message\ninfo,started',
+    'col1,col2\nval1,val2',
+    'billing_city,isActive\nparis,yes',
+    'Vorname,Ort\nAnna,Bonn',
+    '姓名,城市\n张三,北京',
+    'word,count\nword,12',
+    'country,2025,2026\nPeru,1,',
+    'Zeit,Druck\ns,bar\n1,2\n2,3',
+  ]) {
+    const [names, cells] = content.split('\n').map((row) => row.split(','));
+    const [first] = await follow(t, saved('a.csv', `${content}\n`)).until(1);
+    t.strictSame(first, Object.fromEntries(names.map((name, at) => [name, cells[at]])), content);
   }
 });
 

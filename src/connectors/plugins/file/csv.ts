@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { CsvError, parse } from 'csv-parse/sync';
 import { BadSetting, Json } from '../../index.js';
 import { type Format, notText, type Row } from './format.js';
-import { judgeFirstRow } from './header.js';
+import { judgeFirstRow, type Verdict } from './header.js';
 import type { Table } from './position.js';
 import type { SourceConfig } from './settings.js';
 
@@ -89,7 +89,7 @@ const namesIn = (cells: readonly string[]) =>
 
 /** The columns' names, and whether the first row is a header. Undefined until a second row tells. */
 function columnsOf(
-  { first, rows }: Sample,
+  { delimiter, first, rows }: Sample,
   config: SourceConfig,
   { table, isSequel, isBegun, isFinal }: Known,
 ): { names: string[]; hasHeader: boolean } | undefined {
@@ -103,7 +103,10 @@ function columnsOf(
   if (table && (isBegun || isHeaderOf(table.names)))
     return { names: table.names, hasHeader: isHeaderOf(table.names) };
 
-  const verdict = judgeFirstRow(cells, rows, [...(table?.names ?? []), ...(key ? [key] : [])]);
+  const hasKey = !table && key !== undefined && cells.includes(key);
+  const verdict: Verdict = hasKey
+    ? { is: 'header' }
+    : judgeFirstRow(cells, rows, table?.names ?? []);
   if (isSequel && verdict.is !== 'header')
     throw new BadSetting('columns', 'the file was cut, and its header with it; name its columns');
   // A writer whose file was cut does not write its header again.
@@ -125,7 +128,7 @@ function columnsOf(
   const cause =
     verdict.is === 'data'
       ? `the file seems to have no header, since its first row has ${JSON.stringify(verdict.cell.slice(0, QUOTED_LENGTH))}`
-      : `its first row, ${JSON.stringify(cells.join().slice(0, QUOTED_LENGTH))}, may be a header or data`;
+      : `its first row, ${JSON.stringify(cells.join(delimiter).slice(0, QUOTED_LENGTH))}, may be a header or data`;
   throw new BadSetting(
     'header',
     `${cause}; set header to true if that row names the columns, and otherwise to false, or name them in config.columns`,

@@ -1,54 +1,95 @@
 // Whether the first row of a CSV file is a header. Nothing in the format says so.
+import { isSureName, isUsualName } from './column-names.js';
 
 /** A number, an amount, a date or a time, in any spelling; or an address, or a UUID. */
 const VALUE =
-  /^[^\p{L}]*\d(?:[^\p{L}]|(?<=\d)[TZe])*$|^(?:true|false)$|^\S+@\S+\.\S+$|^\w+:\/\/|^[\da-f]{8}-[\da-f-]{27}$/iu;
-const MISSING = /^(?:|-+|\?|n\/?a|nan|null|nil|none|unknown|tbd)$/i;
-const IDENTIFIER = /^[a-z][\w.]*$/;
-/** Words that end the names of columns, and seldom a cell of data. */
-const COLUMN_WORD =
-  /(?:^|[\s_.-])(?:id|key|(?:first|last|user|sur)?name|title|type|status|code|value|text|message|description|comment|note|label|category|date|time|e-?mail|phone|address|city|country|region|url|user|customer|product|sku|amount|price|total|quantity)s?$/i;
+  /^(?=.*\d)(?:[^\p{L}]|(?<=\d)[TZe])+$|^(?:true|false|localhost)$|^[^\s@]+@[^\s@.]+\.\S+$|^\w+:\/\/|^[\da-f]{8}-[\da-f-]{27}$/iu;
+/** What people write in a cell that has no value. */
+const MISSING =
+  /^(?:|-+|\?|n[/.-]?a\.?|#n\/a|\\N|nan|null|nil|none|unknown|undefined|missing|absent|pending|never|free|error|tb[acd])$/i;
+/** A year, a month or a day. Tables of figures have these as the names of columns. */
+const PERIOD = /^(?:19|20)\d\d(?:-\d\d){0,2}$/;
+/** Such as `A-17` or `2 kg`. */
+const HAS_DIGIT = /\d/;
 
-/** `Q1` and `Q22` have one shape. */
-const shapeOf = (cell: string) => cell.replace(/\d+/g, '0');
-const isMost = (cells: readonly string[], test: (cell: string) => boolean) =>
-  2 * cells.filter(test).length > cells.length;
+interface Column {
+  /** That of the first row. */
+  readonly cell: string;
+  readonly below: readonly string[];
+}
 
 export type Verdict =
   { readonly is: 'header' | 'unclear' } | { readonly is: 'data'; readonly cell: string };
 
-/** `names` are columns that are known to exist, from the settings or from an earlier header. */
+const isValue = (cell: string) => VALUE.test(cell);
+const isMost = <T>(all: readonly T[], test: (each: T) => boolean) =>
+  2 * all.filter(test).length > all.length;
+/** `Q1` and `Q22` have one shape. */
+const shapeOf = (cell: string) => cell.replace(/\d+/g, '0');
+
+const recurs = ({ cell, below }: Column) => below.some((each) => shapeOf(each) === shapeOf(cell));
+
+/** The row right below a header may have units. */
+const isWordAboveValues = ({ cell, below }: Column) =>
+  !/^\d/.test(cell) && isMost(below, isValue) && below.slice(1).every(isValue);
+
+const isWordAboveCodes = ({ cell, below }: Column) =>
+  !HAS_DIGIT.test(cell) && isMost(below, (each) => HAS_DIGIT.test(each));
+
+const isLowerAboveCapitals = ({ cell, below }: Column) =>
+  /^\p{Ll}\S*$/u.test(cell) && below.length > 1 && below.every((each) => /^\p{Lu}/u.test(each));
+
+/** `ID` above `TX` is Idaho. */
+const isAmongInitials = ({ cell, below }: Column) =>
+  below.length > 0 && [cell, ...below].every((each) => /^[A-Z]{2}$/.test(each));
+
+const isPeriodAboveFigures = ({ cell, below }: Column) =>
+  PERIOD.test(cell) && !isMost(below, (each) => PERIOD.test(each));
+
+/** `earlier` are the columns of the file that was rotated before this one. */
 export function judgeFirstRow(
   first: readonly string[],
   rows: readonly (readonly string[])[],
-  names: readonly string[],
+  earlier: readonly string[],
 ): Verdict {
   // Files that were joined repeat their header.
   const others = rows.filter((row) => first.some((cell, column) => cell !== row[column]?.trim()));
-  const columns = first
+  const filled = first
     .map((cell, column) => ({
       cell,
       below: others.map((row) => row[column]?.trim() ?? '').filter((each) => !MISSING.test(each)),
     }))
     .filter(({ cell }) => !MISSING.test(cell));
-  const known = new Set(names);
-  if (columns.some(({ cell }) => known.has(cell))) return { is: 'header' };
+  const known = new Set(earlier);
+  const isName = (cell: string) => known.has(cell) || (isUsualName(cell) && !isValue(cell));
+  const isNamed = (column: Column) => isName(column.cell) && !isAmongInitials(column);
 
+  const labels = filled.filter((column) => !isPeriodAboveFigures(column));
+  const hasPeriods =
+    others.length > 0 && filled.length - labels.length > 1 && isMost(labels, isNamed);
+  const columns = hasPeriods ? labels : filled;
+  const areAllNamed = columns.length > 1 && columns.every(isNamed);
+  const hasValuesBelow = columns.some(isWordAboveValues);
+
+  // A list of words may well have `word` in it, below the header `word,count`.
   const likeData = columns.find(
-    ({ cell, below }) =>
-      VALUE.test(cell) || isMost(below, (each) => shapeOf(each) === shapeOf(cell)),
+    (column) => isValue(column.cell) || (recurs(column) && !(areAllNamed && hasValuesBelow)),
   );
   if (likeData) return { is: 'data', cell: likeData.cell };
+  if (areAllNamed || hasPeriods) return { is: 'header' };
 
-  const isLowerCase = columns.every(({ cell }) => IDENTIFIER.test(cell));
-  const standsOut = columns.some(
-    ({ cell, below }) =>
-      isMost(below, (each) => VALUE.test(each) || (/^\S*\d\S*$/.test(each) && !/\d/.test(cell))) ||
-      (isLowerCase && below.length > 0 && below.every((each) => /^\p{Lu}/u.test(each))),
-  );
-  const isWorded = isMost(
-    columns.map(({ cell }) => cell.replace(/(?<=[a-z])(?=[A-Z])/g, ' ')),
-    (cell) => COLUMN_WORD.test(cell),
-  );
-  return { is: standsOut || isWorded ? 'header' : 'unclear' };
+  // As in `host,db` above `port,5432`, where each row has a name and its value.
+  const [left] = columns;
+  const listsNames =
+    left?.below.length && isNamed(left) && !isMost(left.below, (each) => !isName(each));
+  if (first.length <= 2 && listsNames) return { is: 'unclear' };
+
+  const isSure = (column: Column) =>
+    isNamed(column) && (isSureName(column.cell) || isWordAboveCodes(column));
+  const isHeader =
+    hasValuesBelow ||
+    isMost(columns, isNamed) ||
+    (others.length > 0 && columns.some(isSure)) ||
+    (columns.length > 1 && columns.every(isLowerAboveCapitals));
+  return { is: isHeader ? 'header' : 'unclear' };
 }
