@@ -13,9 +13,14 @@ export interface Identity {
   readonly expiresAtMs?: number;
 }
 
+/** Whether it came in with no credential, which only an open mesh allows. */
+export function isAnonymous(who: Identity | null): boolean {
+  return who?.principal === ANONYMOUS && !who.isListed && who.expiresAtMs === undefined;
+}
+
 /** For an identity that was stored without its expiry. Its token cannot be shown to be still good. */
 export function withUnknownExpiry(who: Identity): Identity {
-  return who.isListed || who.principal === ANONYMOUS ? who : { ...who, expiresAtMs: 0 };
+  return who.isListed || isAnonymous(who) ? who : { ...who, expiresAtMs: 0 };
 }
 
 export const TENANT_NAME = /^[\w.-]{1,64}$/;

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { MeshError } from '../../model/errors.js';
-import type { Identity } from '../../model/identity.js';
+import { type Identity, isAnonymous } from '../../model/identity.js';
 import {
   DEFAULT_SUBSCRIPTION_OPTIONS,
   type Subscription,
@@ -62,10 +62,12 @@ export function subscribeAgain(
     (name) => !isDeepStrictEqual(after.get(name), before.get(name)),
   );
   if (field === undefined) {
-    // The owner renews a webhook by repeating it. Another principal only joins.
+    // The owner renews a webhook by repeating it. Another principal only joins, unless it says
+    // `update` or the owner is anonymous.
     const { webhookSetBy } = next;
     const isOwners = webhookSetBy?.principal === current.webhookSetBy?.principal;
-    const renews = isOwners && !isDeepStrictEqual(webhookSetBy, current.webhookSetBy);
+    const maySet = isOwners || update || isAnonymous(current.webhookSetBy);
+    const renews = maySet && !isDeepStrictEqual(webhookSetBy, current.webhookSetBy);
     return renews ? { ...current, webhookSetBy } : current;
   }
   if (!update) {

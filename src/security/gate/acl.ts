@@ -1,7 +1,7 @@
 import { type AgentOwner, agentOfTopic } from '../../model/agents/agent.js';
 import { groupBy } from '../../model/collections.js';
 import type { AclRule, Principal } from '../../model/gate-rules.js';
-import type { Identity } from '../../model/identity.js';
+import { type Identity, isAnonymous } from '../../model/identity.js';
 import { isWildcard, matchesTopic, originOfDeadLetters } from '../../model/names.js';
 
 export type AclAction = Exclude<AclRule['action'], 'ANY'>;
@@ -29,12 +29,14 @@ const PART_OF: Partial<Record<AclAction, AclAction>> = { REQUEST: 'PUBLISH', ACK
 export class Acl {
   /** With no list in a closed mesh, each agent is its owner's alone. */
   readonly guardsAgents: boolean;
+  readonly #isClosed: boolean;
   readonly #owners: AgentOwners | undefined;
   readonly #rules: readonly AclRule[] | undefined;
   readonly #principals: Map<string, Listed[]>;
 
   constructor({ acl: rules, principals = [], isClosed = false }: AclRules, owners?: AgentOwners) {
     this.guardsAgents = isClosed && !rules;
+    this.#isClosed = isClosed;
     this.#owners = owners;
     this.#principals = groupBy(principals, ({ tenant, name }) => `${tenant} ${name}`);
     const rankOf = ({ effect }: AclRule) => (effect === 'DENY' ? 0 : 1);
@@ -48,7 +50,8 @@ export class Acl {
 
   /**
    * Why an identity that was stored some time ago may not do this any more, if it may not. It
-   * outlives its token only as a listed principal, or by a rule that allows it by its very name.
+   * outlives its token, or the open mesh that asked for none, only as a listed principal or by a
+   * rule that allows it by its very name.
    */
   lapseOf(
     who: Identity | null,
@@ -58,7 +61,8 @@ export class Acl {
   ): string | undefined {
     if (!who) return undefined;
     const refusal = this.refusalOf(action);
-    const hasExpired = nowMs >= (who.expiresAtMs ?? Infinity);
+    const isShutOut = this.#isClosed && isAnonymous(who);
+    const hasExpired = nowMs >= (isShutOut ? 0 : (who.expiresAtMs ?? Infinity));
     if (!who.isListed && !hasExpired)
       return this.allows(who, action, resource) ? undefined : refusal;
 
@@ -72,7 +76,7 @@ export class Acl {
     const isNamed = this.#rules?.some(
       (rule) => namesExactly(rule, who) && grants(rule, who, action, resource),
     );
-    if (!isNamed) return 'its token has expired';
+    if (!isNamed) return isShutOut ? 'it came in while the mesh was open' : 'its token has expired';
     return this.allows(who, action, resource) ? undefined : refusal;
   }
 

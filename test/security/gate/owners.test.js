@@ -23,12 +23,16 @@ const tokenOf = (sub, lastsMs, more) =>
     .sign(Buffer.from(SECRET));
 const HOUR_MS = 3_600_000;
 
-function reportsOf({ operator }) {
-  const all = () => operator.ok('GET', '/admin/subscriptions?tenant=acme');
+function reportsOf({ operator }, tenant = 'acme') {
+  const all = () => operator.ok('GET', `/admin/subscriptions?tenant=${tenant}`);
   const of = async (topic) => (await all()).find((each) => each.topic === topic);
   const admin = async (topic, method, path = '', body = undefined) => {
     const { subscriptionId } = await of(topic);
-    return operator.ok(method, `/admin/subscriptions/${subscriptionId}${path}?tenant=acme`, body);
+    return operator.ok(
+      method,
+      `/admin/subscriptions/${subscriptionId}${path}?tenant=${tenant}`,
+      body,
+    );
   };
   const whenPaused = (topic, paused = true) =>
     eventually(async () => (await of(topic)).paused === paused, `${topic} to be paused: ${paused}`);
@@ -77,6 +81,48 @@ t.test('a webhook pauses when its JWT expires, and loses nothing', async (t) => 
   await admin('vouched', 'POST', '/pause');
   await subscribe('vouched', HOUR_MS);
   t.has(await of('vouched'), { pauseReason: 'paused by an operator' }, 'which a renewal leaves');
+});
+
+t.test('another principal takes over a webhook as it is, with update', async (t) => {
+  const mesh = await startGated(t, gate);
+  const { shop, billing, operator } = mesh;
+  const { of, whenPaused } = reportsOf(mesh);
+  const endpoint = await startEndpoint(t);
+  const options = { group: 'g', webhook: { url: endpoint.url } };
+  await shop.subscribe('first', 't', options);
+  await operator.ok('PUT', '/admin/gate', { principals: [principal('billing', 'acme')] });
+  await whenPaused('t');
+  await billing.publish('t', event('late'));
+
+  await billing.subscribe('second', 't', options);
+  t.has(await of('t'), { paused: true }, 'without update it only joins');
+  await billing.subscribe('second', 't', { ...options, update: true });
+  t.has(await of('t'), { paused: false });
+  t.has(await endpoint.received(1), [{ id: 'late' }]);
+});
+
+t.test('a webhook of an open mesh pauses when the mesh is closed', async (t) => {
+  const mesh = await startGated(t, { principals: undefined, egressAllow: gate.egressAllow });
+  const { api, operator } = mesh;
+  const { admin, whenPaused } = reportsOf(mesh, 'default');
+  const names = ['repeated', 'adopted', 'reopened'];
+  const endpoints = {};
+  const optionsOf = (name) => ({ webhook: { url: endpoints[name].url } });
+  for (const name of names) {
+    endpoints[name] = await startEndpoint(t);
+    await api.subscribe(name, name, optionsOf(name));
+  }
+  await operator.ok('PUT', '/admin/gate', { principals: [principal('shop', 'default')] });
+  for (const name of names) await mesh.shop.publish(name, event('late'));
+  for (const name of names) await whenPaused(name);
+  t.match(await admin('adopted', 'GET'), { pauseReason: /while the mesh was open/, backlog: 1 });
+  for (const name of names) t.strictSame(endpoints[name].ids(), []);
+
+  await mesh.shop.subscribe('repeated', 'repeated', optionsOf('repeated'));
+  await admin('adopted', 'PUT', '', optionsOf('adopted'));
+  await Promise.all([endpoints.repeated.received(1), endpoints.adopted.received(1)]);
+  await operator.ok('DELETE', '/admin/gate?open=true');
+  t.has(await endpoints.reopened.received(1), [{ id: 'late' }]);
 });
 
 t.test('the calls to an A2A server pause when the JWT that set its URL expires', async (t) => {

@@ -1,8 +1,9 @@
 import { MeshError } from '../../../model/errors.js';
-import type { Identity } from '../../../model/identity.js';
+import { type Identity, isAnonymous } from '../../../model/identity.js';
 import { isShortened, shownUrl } from '../../../model/shown-url.js';
 import type { Subscription, Webhook } from '../../../model/subscription.js';
 import type { Member } from '../definitions.js';
+import { isLapse } from './lapse.js';
 import { joined, without } from './rota.js';
 
 // What becomes of a subscription's webhook when a caller sets it, or a member leaves.
@@ -68,14 +69,16 @@ export function checkReplacement(current: Hooked, given: Webhook, by: Identity |
 /**
  * Whose rights the webhook reads with, once `by` has set it. An operator who keeps the URL leaves
  * it the owner's, which else would read all that an operator may, and lifts an expiry that is past.
+ * An anonymous owner cannot be renewed, so the operator takes its place.
  */
 export function ownerAfter(
-  { options, webhookSetBy }: Hooked,
+  { options, webhookSetBy, pausedFor }: Subscription,
   webhook: Webhook,
   by: Identity | null,
   nowMs: number,
 ): Identity | null {
   if (by || !webhookSetBy || options.webhook?.url !== webhook.url) return by;
+  if (isAnonymous(webhookSetBy) && isLapse(pausedFor)) return null;
   const { expiresAtMs = Infinity, ...lasting } = webhookSetBy;
   return nowMs < expiresAtMs ? webhookSetBy : lasting;
 }
