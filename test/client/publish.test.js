@@ -74,9 +74,11 @@ t.test('when the oldest event runs out of time, those behind it fail too', async
 
 t.test('a refusal fails only its own event, and the rest keep their order', async (t) => {
   const { mesh } = clientOf(t, api.url);
+  const circular = {};
+  circular.self = circular;
   const bad = new Map([
     [3, [{ source: 'no type' }, 'INVALID_EVENT']],
-    [4, [{ ...numbered(0), data: 1n }, 'INVALID_EVENT']],
+    [4, [{ ...numbered(0), data: circular }, 'INVALID_EVENT']],
     [5, ['{"specversion":', 'INVALID_EVENT']],
     [6, ['{} {}', 'INVALID_EVENT']],
     [7, ['[]', 'INVALID_EVENT']],

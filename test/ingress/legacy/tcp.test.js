@@ -302,6 +302,16 @@ t.test('with short time-outs', async (t) => {
   });
 });
 
+t.test("a long among a header's properties becomes an attribute with all its digits", async (t) => {
+  await api.subscribe('longs', 'longs');
+  const { socket } = await tcpClient(t, server);
+  const header =
+    '{"cmd":"ASYNC_MESSAGE_TO_SERVER","seq":"1","properties":{"user":1746714878034235397}}';
+  socket.write(frameBytes(header, { topic: 'longs', body: 'x' }));
+  const [{ event }] = await api.receive('longs', 1);
+  t.equal(event.user, '1746714878034235397');
+});
+
 t.test('a node that stops says goodbye, and the open pushes cost no attempt', async (t) => {
   const client = await (await tcpClient(t, server, { acksAll: false })).listen(item('stop'));
   await api.publish('stop', event(1));
@@ -312,14 +322,4 @@ t.test('a node that stops says goodbye, and the open pushes cost no attempt', as
   const next = await startLegacy(t, { data });
   await next.api.subscribe('next', 'stop', { group: 'g' });
   t.match(await next.api.receive('next', 1), [{ attempt: 1 }]);
-});
-
-t.test("a long among a header's properties becomes an attribute with all its digits", async (t) => {
-  await api.subscribe('longs', 'longs');
-  const { socket } = await tcpClient(t, server);
-  const header =
-    '{"cmd":"ASYNC_MESSAGE_TO_SERVER","seq":"1","properties":{"user":1746714878034235397}}';
-  socket.write(frameBytes(header, { topic: 'longs', body: 'x' }));
-  const [{ event }] = await api.receive('longs', 1);
-  t.equal(event.user, '1746714878034235397');
 });
