@@ -75,7 +75,31 @@ t.test('a flipped bit anywhere in the file is refused, or is in no data', async 
   t.ok(refused > 50, `${refused} were refused`);
 });
 
-t.test('so is one in the key of any table, or in its name', async (t) => {
+t.test('one in the number of a commit never undoes that commit', async (t) => {
+  const folder = folderWith(sample);
+  const [pageSize, txnAt] = [sample.readUInt32LE(48), 152];
+  let recovered = 0;
+  // What a flip does depends on the last two bits of the number.
+  for (const commit of range(4)) {
+    const storage = await openLmdbStorage(folder);
+    await storage.meta.compareAndSet(`last/${commit}`, 0, Buffer.from('confirmed'));
+    await storage.close();
+    const sound = readFileSync(join(folder, 'mesh.mdb'));
+    for (const bit of range(8)) {
+      const rotten = folderWith(flipped(sound, (bit >> 2) * pageSize + txnAt, bit & 3));
+      await t.rejects(backUpAll(rotten), unreadable(/is damaged/));
+      const opened = await openLmdbStorage(rotten).catch((error) => error);
+      if (opened.code === 'RECORD_UNREADABLE') continue;
+      t.ok(await opened.meta.get(`last/${commit}`));
+      await opened.close();
+      t.ok(readFileSync(join(rotten, 'mesh.mdb')).equals(sound));
+      recovered += 1;
+    }
+  }
+  t.equal(recovered, 2);
+});
+
+t.test('a flipped bit is refused in the key of any table, or in its name', async (t) => {
   const texts = ['thing/7', 'entry/3', 'to/1', 'kind/tenant/2', 'meta-revision', 'layout', 'wakes'];
   const files = texts.map((text) => [text, flipped(sample, placesOf(sample, text), 1)]);
   t.equal(await countRefused(files), texts.length);

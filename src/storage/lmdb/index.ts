@@ -18,7 +18,7 @@ import {
 import { lockFolder } from './folder-lock.js';
 import { LmdbMailbox } from './mailbox.js';
 import { LmdbMetaStore } from './meta-store.js';
-import { checkPages } from './pages.js';
+import { checkPages, recoverLastCommit } from './pages.js';
 import { Room } from './room.js';
 import { LmdbStateStore } from './state-store.js';
 
@@ -62,6 +62,7 @@ async function openDataFile(folder: string, beforeUpgrade?: BeforeUpgrade): Prom
   }
   await sync(folder);
   await Promise.all([path, join(folder, OWNER_FILE)].flatMap(withLockFile).map(makePrivate));
+  recoverLastCommit(path);
   checkPages(path, { isThorough: false });
   const environment = await Environment.open(path, beforeUpgrade);
   // On a full disk the server must still start, and the lock file stands in for the marker.

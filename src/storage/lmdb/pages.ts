@@ -1,5 +1,6 @@
-import { closeSync, fstatSync, openSync, readSync } from 'node:fs';
+import { closeSync, fstatSync, openSync, readSync, writeFileSync } from 'node:fs';
 import { endianness } from 'node:os';
+import { hasCode } from '../../model/errors.js';
 import { damaged } from './damage.js';
 
 // LMDB maps its file and trusts it: a page past the end is a SIGBUS, and a wrong size in a page a
@@ -52,6 +53,17 @@ export function checkPages(path: string, { isThorough }: { isThorough: boolean }
   withFile(path, (file) => file.check(isThorough));
 }
 
+/**
+ * LMDB's headers have no checksum, and a flipped bit in the number of the last commit can make it
+ * look older than the one before. This gives it its number back. Nothing else may be writing.
+ */
+export function recoverLastCommit(path: string): void {
+  withFile(path, (file) => {
+    const headers = file.headersWithHiddenCommit();
+    if (headers) writeFileSync(path, headers, { flag: 'r+', flush: true });
+  });
+}
+
 function withFile(path: string, use: (file: PageFile) => void): void {
   const fd = openSync(path, 'r');
   try {
@@ -74,6 +86,7 @@ class PageFile {
   readonly #path: string;
   readonly #fd: number;
   readonly #pageSize: number;
+  readonly #headers: Buffer;
   /** The header of the last commit, and that of the one before. */
   readonly #meta: Buffer;
   readonly #previous: Buffer;
@@ -81,7 +94,8 @@ class PageFile {
   readonly #lastPage: number;
   readonly #isUsed: Uint8Array;
 
-  constructor(path: string, fd: number) {
+  /** `headers` stand in for the file's own. */
+  constructor(path: string, fd: number, headers?: Buffer) {
     this.#path = path;
     this.#fd = fd;
     const start = this.#read(0, META.bytes);
@@ -89,7 +103,7 @@ class PageFile {
     if (start.readUInt32LE(META.magic) !== MAGIC) throw damaged(path, 'it is not an LMDB file');
     this.#expect(pageSize >= 512 && pageSize <= PAGE_SIZE_MAX, 0);
 
-    const headers = this.#readHeaders();
+    this.#headers = headers ??= this.#readHeaders();
     const [even, odd] = [headers.subarray(0, pageSize), headers.subarray(pageSize)];
     for (const [number, header] of [even, odd].entries()) {
       this.#expect(
@@ -129,6 +143,26 @@ class PageFile {
     this.#walk(treeAt(this.#meta, META.free), 'free', (_, list) => lists.push(list));
     for (const list of lists) this.#checkFree(list);
     this.#checkIsNewest();
+  }
+
+  /**
+   * The headers as they should be, if the one that looks older leads to a whole later commit. No
+   * commit reuses pages of the two before it, so a crash cannot cause that. A failed write of the
+   * header can, but only after the commit's pages were synced, so that one may be applied too.
+   */
+  headersWithHiddenCommit(): Buffer | undefined {
+    const txn = this.#txn + 1;
+    if ([META.main, META.free].some((tree) => this.#txnOfRoot(this.#previous, tree) !== txn))
+      return undefined;
+    const headers = Buffer.from(this.#headers);
+    headers.writeBigUInt64LE(BigInt(txn), (txn % 2) * this.#pageSize + META.txn);
+    try {
+      new PageFile(this.#path, this.#fd, headers).check(true);
+      return headers;
+    } catch (error) {
+      if (hasCode(error, 'RECORD_UNREADABLE')) return undefined;
+      throw error;
+    }
   }
 
   #walk(tree: Buffer, kind: Walk['kind'], onValue?: Walk['onValue']): void {
@@ -213,15 +247,20 @@ class PageFile {
   /** A wrong number in a header would make LMDB go back to the commit before the last. */
   #checkIsNewest(): void {
     const [own = Infinity, previous = 0] = [this.#meta, this.#previous].map((meta) => {
-      const root = numberAt(meta, META.main + TREE.root);
-      if (root >= this.#isUsed.length) return undefined;
-      const page = this.#read(root * this.#pageSize, PAGE.body);
-      const txn = numberAt(page, PAGE.txn);
-      return numberAt(page, PAGE.number) === root && txn <= numberAt(meta, META.txn)
-        ? txn
-        : undefined;
+      const txn = this.#txnOfRoot(meta, META.main);
+      return txn !== undefined && txn <= numberAt(meta, META.txn) ? txn : undefined;
     });
     this.#expect(own >= previous, this.#txn % 2);
+    if (this.headersWithHiddenCommit())
+      throw damaged(this.#path, 'a header hides its last commit, until a server starts on it');
+  }
+
+  /** The commit that wrote the root page of one of a header's two trees. */
+  #txnOfRoot(meta: Buffer, tree: number): number | undefined {
+    const root = numberAt(meta, tree + TREE.root);
+    if (root >= this.#isUsed.length) return undefined;
+    const page = this.#read(root * this.#pageSize, PAGE.body);
+    return numberAt(page, PAGE.number) === root ? numberAt(page, PAGE.txn) : undefined;
   }
 
   /** Notes a run of pages as used, and returns its first bytes. */
