@@ -142,6 +142,25 @@ for (const [route, headers] of [
   });
 }
 
+t.test('they also do if the hang-up crosses the rest of the response', async (t) => {
+  const { path, publish, poll } = liteTopic(api, 'crossed');
+  for (const id of range(2)) await publish(id);
+  async function pollAndHangUp() {
+    const socket = connect({ host: '127.0.0.1', port: server.port, allowHalfOpen: true });
+    socket.write(requestBytes('GET', path('poll', { max: 1 })));
+    await once(socket, 'data');
+    await once(socket.end(), 'finish');
+    return socket;
+  }
+  await once(await pollAndHangUp(), 'close');
+
+  // On a network, the FIN comes first, and the reset when more of the response reaches the peer.
+  const socket = await pollAndHangUp();
+  t.strictSame(await poll(), []);
+  socket.resetAndDestroy();
+  t.strictSame(await poll({ timeoutMs: 20_000 }), ['1']);
+});
+
 t.test('a response that was read to its end does not come again', async (t) => {
   const before = await startMesh(t);
   const first = liteTopic(before.api, 'read');

@@ -10,6 +10,9 @@ import type { Piece } from '../wire.js';
 /** What the next poll sends as `after`. EventMesh's clients expect the body to be a bare list. */
 export const AFTER_HEADER = 'actormesh-after';
 
+/** How long after a peer's FIN its reset may come. What was on its way to it causes that at once. */
+const RESET_WAIT_MS = 1000;
+
 interface LitePollQuery {
   readonly topic: string;
   readonly lite: string;
@@ -62,7 +65,10 @@ function follow(socket: Socket, response: ServerResponse, receipt: LiteReceipt):
 function watch(socket: Socket): Map<LiteReceipt, number | undefined> {
   const responses = new Map<LiteReceipt, number | undefined>();
   unsettled.set(socket, responses);
-  socket.once('end', () => settleSent(socket));
+  socket.prependOnceListener('end', () => {
+    if ([...responses.values()].includes(socket.bytesRead)) waitForReset(socket);
+    else settleSent(socket);
+  });
   socket.once('close', (hadError) => {
     for (const [receipt, bytesRead] of responses)
       receipt.settle(bytesRead !== undefined && (!hadError || socket.bytesRead > bytesRead));
@@ -74,11 +80,31 @@ function watch(socket: Socket): Map<LiteReceipt, number | undefined> {
   return responses;
 }
 
-function settleSent(socket: Socket): void {
+/**
+ * A peer that hangs up while the rest of a response is on its way sends a FIN like one that has it
+ * all, and resets only when that rest arrives. Node would close the socket at the FIN.
+ */
+function waitForReset(socket: Socket): void {
+  if (socket.writableEnded) return settleSent(socket);
+  const end = socket.end.bind(socket);
+  socket.end = () => socket;
+  setTimeout(() => {
+    settleSent(socket, hasPeer(socket));
+    end();
+  }, RESET_WAIT_MS);
+}
+
+/** Node stops reading at a FIN, and remembers `remoteAddress`, so only its handle shows a reset. */
+function hasPeer(socket: Socket): boolean {
+  const { _handle: handle } = socket as { _handle?: { getpeername(into: object): number } | null };
+  return handle?.getpeername({}) === 0;
+}
+
+function settleSent(socket: Socket, hasArrived = true): void {
   const responses = unsettled.get(socket);
   for (const [receipt, bytesRead] of responses ?? []) {
     if (bytesRead === undefined) continue;
     responses?.delete(receipt);
-    receipt.settle(true);
+    receipt.settle(hasArrived);
   }
 }
