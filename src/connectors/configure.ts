@@ -3,8 +3,9 @@ import { z } from 'zod';
 import { type Definition, type Direction, directionsOf } from '../model/connector.js';
 import { MeshError } from '../model/errors.js';
 import { validate } from '../model/validate.js';
+import { type Environment, expand, variablesIn } from '../model/variables.js';
+import { checkNewWebhookSecret } from '../model/webhook-signature.js';
 import type { Plugin } from './sdk/plugin.js';
-import { type Environment, expand } from '../model/variables.js';
 
 export type Config = Readonly<Record<string, unknown>>;
 
@@ -64,10 +65,19 @@ export function parseConfig(schema: z.ZodType<Config>, config: Config): Config {
   return validate(z.object({ config: schema }), { config }, 'setting', 'INVALID_CONFIG').config;
 }
 
+/** Refuses a signing secret that is too short. A source's secret is its sender's choice. */
+export function checkSinkSecret({ direction, plugin, config: { secret } }: Half): void {
+  if (plugin.name === 'http' && direction === 'sink' && typeof secret === 'string')
+    checkNewWebhookSecret(secret, 'config.secret');
+}
+
 /** With its variables filled in, and as its plugin's schema reads it. */
 export function configured(half: Half, environment: Environment): Half {
   const expanded = Object.entries(half.config).map(
     ([name, value]) => [name, expand(value, `config.${name}`, environment)] as const,
   );
-  return { ...half, config: parseConfig(half.schema, Object.fromEntries(expanded)) };
+  const filled = { ...half, config: parseConfig(half.schema, Object.fromEntries(expanded)) };
+  // A secret that is written out may be that of a stored definition, which cannot change.
+  if (variablesIn(half.config.secret).length > 0) checkSinkSecret(filled);
+  return filled;
 }

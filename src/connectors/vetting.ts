@@ -2,10 +2,9 @@ import { posix, win32 } from 'node:path';
 import { z } from 'zod';
 import { classOf, type Definition } from '../model/connector.js';
 import { MeshError } from '../model/errors.js';
-import { checkNewWebhookSecret } from '../model/webhook-signature.js';
-import { builtIn, findBuiltIn, isModulePath } from './catalog.js';
-import { type Half, halvesOf, parseConfig } from './configure.js';
 import { variablesIn } from '../model/variables.js';
+import { builtIn, findBuiltIn, isModulePath } from './catalog.js';
+import { checkSinkSecret, type Half, halvesOf, parseConfig } from './configure.js';
 
 // Whoever can reach the API need not be trusted with a worker's machine. The mesh checks a
 // definition that is sent to it, and the worker does so again.
@@ -31,13 +30,10 @@ export function checkSent(definition: Definition): void {
   }
 }
 
-/** What a definition that is stored already is not held to. A source's secret is its sender's choice. */
+/** The checks that a stored definition is spared. The worker checks a variable's value. */
 export function checkNew(definition: Definition): void {
-  for (const { direction, plugin, config } of sentHalvesOf(definition)) {
-    const { secret } = config;
-    if (plugin.name !== 'http' || direction !== 'sink' || typeof secret !== 'string') continue;
-    if (variablesIn(secret).length === 0) checkNewWebhookSecret(secret, 'config.secret');
-  }
+  for (const half of sentHalvesOf(definition))
+    if (variablesIn(half.config.secret).length === 0) checkSinkSecret(half);
 }
 
 export function nameOf(className: string): string {

@@ -2,6 +2,8 @@ import t from 'tap';
 import { failsWith, run, scratchFile } from '../cli/support.js';
 import { allow, deny, principal, PRINCIPALS, startGated } from '../security/gate/support.js';
 import { loadSettings } from '../../dist/src/server/load-settings.js';
+import { ConnectorRig } from '../contracts/index.js';
+import { ADMIN_TOKEN, Api } from '../support/api.js';
 import { fileConnector } from './support.js';
 
 const acl = [
@@ -133,6 +135,29 @@ t.test('a worker does not start on a bad file, and says why', async (t) => {
     /config.path needs the variable NOPE/,
   );
   failsWith(t, await start(''), /nothing to run/);
+});
+
+t.test("an http sink's secret has 24 bytes, wherever its worker gets it", async (t) => {
+  const tooShort = /config.secret must decode to at least 24 bytes/;
+  const sink = (id, secret) => ({
+    ...{ id, className: 'http', mode: 'sink', topic: 't' },
+    config: { url: 'http://127.0.0.1:9/', secret },
+  });
+  const config = scratchFile(
+    'c.yaml',
+    JSON.stringify({ connector: { definitions: [sink('a', 'YWJj')] } }),
+  );
+  failsWith(t, await run(['connectors', '--url', api.url, '--config', config]), tooShort);
+
+  const rig = await ConnectorRig.start(t);
+  const worker = await rig.startWorker([], { env: { CONNECTOR_SECRET: 'YWJj' } });
+  const controls = new Api(worker.url, ADMIN_TOKEN);
+  t.match(await controls.request('POST', '/control/start', sink('b', 'YWJj')), {
+    status: 400,
+    text: tooShort,
+  });
+  await rig.admin('POST', '/admin/connectors', sink('c', '${CONNECTOR_SECRET}'));
+  t.match(await worker.status('c', ({ lastError }) => lastError), { lastError: tooShort });
 });
 
 t.test("a plugin's settings are read as they were typed", async (t) => {

@@ -14,13 +14,15 @@ const pages = new Map(
   ].map((path) => [path, readFileSync(new URL(path, docs), 'utf8')]),
 );
 
+const SECRET = Buffer.alloc(24).toString('base64');
+
 t.test("a worker takes each definition of the manual's examples", async (t) => {
   const definitions = [...[...pages.values()].join('').matchAll(/^```yaml\n(.*?)^```/gms)]
     .map(([, yaml]) => parse(yaml))
     .flatMap((example) => example.connector?.definitions ?? example);
   t.ok(definitions.length >= PLUGINS.length);
   for (const given of definitions) {
-    const variables = variablesIn(Object.values(given.config)).map((name) => [name, 'secret']);
+    const variables = variablesIn(Object.values(given.config)).map((name) => [name, SECRET]);
     const check = () => checkOwn(definitionSchema.parse(given), Object.fromEntries(variables));
     t.doesNotThrow(check, given.id);
   }

@@ -6,7 +6,7 @@ import { MeshError, messageOf } from '../../model/errors.js';
 import { hostFilter, hostRefusal, isLoopback } from '../../model/hosts.js';
 import { validate } from '../../model/validate.js';
 import { isSameSecret } from '../same-secret.js';
-import { checkSent } from '../vetting.js';
+import { checkNew, checkSent } from '../vetting.js';
 import { metricsOf } from './metrics.js';
 import type { Roster } from './roster.js';
 import type { Supervisor } from './supervisor.js';
@@ -104,6 +104,7 @@ function addControls(app: FastifyInstance, roster: Roster): void {
     const { generation = 0, ...definition } = bodyOf(request, sentDefinition);
     checkNames(definition);
     checkSent(definition);
+    checkNew(definition);
     const current = roster.find(definition.id);
     const known = current?.job.generation ?? generations.get(definition.id) ?? 0;
     if (generation !== 0 && generation < known)

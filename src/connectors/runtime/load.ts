@@ -3,7 +3,7 @@ import { pathToFileURL } from 'node:url';
 import { checkNames, classOf, type Definition, directionsOf } from '../../model/connector.js';
 import { MeshError, messageOf } from '../../model/errors.js';
 import { builtIn, isModulePath } from '../catalog.js';
-import { configured, type Half, halvesOf } from '../configure.js';
+import { checkSinkSecret, configured, type Half, halvesOf } from '../configure.js';
 import type { Plugin } from '../sdk/plugin.js';
 import type { Environment } from '../../model/variables.js';
 
@@ -14,7 +14,7 @@ export function checkOwn(definition: Definition, environment: Environment): void
     const classes = directionsOf(definition).map((direction) => classOf(definition, direction));
     if (classes.some(isModulePath)) return;
     for (const half of halvesOf(definition, (direction) => builtIn(classOf(definition, direction))))
-      configured(half, environment);
+      checkSinkSecret(configured(half, environment));
   } catch (error) {
     throw new MeshError(
       'INVALID_CONFIG',
