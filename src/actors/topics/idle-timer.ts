@@ -35,12 +35,12 @@ export class IdleTimer {
 
   /** Call it at the end of each turn. Returns whether the subscription has expired. */
   endTurn(expireAfterIdleMs: number | null): boolean {
-    const { state, poke } = this.#context;
+    const { state } = this.#context;
     if (expireAfterIdleMs === null) this.#idleMs = 0;
     const isOver = this.#idleMs >= (expireAfterIdleMs ?? Infinity);
     // Only once that is stored: the write fails for a deposed owner, which hears no consumers.
     if (isOver && this.#idleMs === this.#storedMs) return true;
-    if (isOver) poke();
+    if (isOver) this.#context.poke();
 
     if (this.#idleMs === 0) state.delete(IDLE_KEY);
     else if (this.#idleMs !== this.#storedMs) state.set(IDLE_KEY, idleFormat, this.#idleMs);

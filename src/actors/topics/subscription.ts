@@ -106,7 +106,7 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
   }
 
   async #expireIfIdle(): Promise<void> {
-    const { tenant, id, storage, logger, meter, poke } = this.#context;
+    const { tenant, id, storage, logger, meter } = this.#context;
     const { catalog } = this.#setup;
     const subscription = catalog.subscription(tenant, id);
     const hasExpired = this.#idleTimer.endTurn(subscription?.options.expireAfterIdleMs ?? null);
@@ -123,7 +123,7 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
       'deleted a subscription that had no consumer for its expireAfterIdleMs',
     );
     // The next turn clears the timer's state.
-    poke();
+    this.#context.poke();
   }
 
   /** Ends a webhook that all members have left, and pauses one while its owner may not read. */

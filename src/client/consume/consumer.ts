@@ -124,9 +124,9 @@ export class StreamConsumer implements Consumer {
     while (connection.isOpen) {
       try {
         const { created } = await this.#subscribe(body);
-        if (!created) return;
         const cause = `the subscription of ${this.clientId} had expired, and was made again; events may have been missed`;
-        return onError(new MeshError('SUBSCRIPTION_NOT_FOUND', cause));
+        if (created) onError(new MeshError('SUBSCRIPTION_NOT_FOUND', cause));
+        return;
       } catch (error) {
         if (this.#stopping.signal.aborted || hasCode(error, 'SUBSCRIPTION_CONFLICT')) return;
         onError(error as MeshError);
