@@ -162,7 +162,7 @@ export class Courier {
     for (const { position, bytes } of entries) {
       try {
         const letter = letterFormat.decode(bytes);
-        // Its target would take one that was overtaken without a word for a repeat.
+        // Release 0.1.0 did not tell the target what it set aside, so the old stamp looks like a repeat.
         if (!letter.keepsStamp) await this.mail(letter.target, letter.body);
         else if (!(await this.#resend(letter))) return;
       } catch (error) {

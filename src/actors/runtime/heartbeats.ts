@@ -246,7 +246,7 @@ export class HeartbeatMembership implements Membership {
 }
 
 /**
- * Listens without a word of its own, and rejects if it hears a node with other formats. A node
+ * Listens without sending heartbeats, and rejects if it hears a node with other formats. A node
  * does this before it changes anything that such a node still needs.
  */
 export async function checkNoOtherRelease(

@@ -23,7 +23,7 @@ export interface Mailed<Body> {
   mail(letters: readonly Letter<Body>[]): void;
 }
 
-/** `keepsStamp` is set on a letter that was set aside, if those that overtook it said so. */
+/** `keepsStamp` marks a set-aside letter that later letters list in `overtakes`. */
 export const letterFormat = defineFormat<AddressedLetter & { keepsStamp?: true }>('a letter', 1);
 const senderFormat = defineFormat<Stamp>("an actor's last stamp", 1);
 /** `missing` are the letters before the last that were overtaken, and may still come. */

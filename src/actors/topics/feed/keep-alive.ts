@@ -19,7 +19,7 @@ export class KeepAlive {
   #afterMs = Infinity;
   /** Streams and polls that are open. */
   #open = 0;
-  /** One has ended since the last round, which so was not the last word. */
+  /** A stream or poll has ended since the last round, so one more round must report it. */
   #hasEnded = false;
   #unansweredMs = 0;
   #cancel: Cancel | undefined;

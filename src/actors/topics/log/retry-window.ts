@@ -12,7 +12,7 @@ const UNSAVED_OFFSETS_MAX = 16_384;
 const UNSAVED_BYTES_MAX = 16 * 1024 * 1024;
 /** They are saved at each step of the window too, unless they are too few to be worth a write. */
 const UNSAVED_EVENTS_MIN = 256;
-/** How far a search for this mesh's writes goes where nothing says that there are more. */
+/** Limits a search for the mesh's own recent writes, in a log that others may have filled. */
 export const SEARCH_OFFSETS_MAX = 100_000;
 
 /** What the retry windows of one worker hold in memory. */
@@ -160,7 +160,7 @@ export class RetryWindow implements Retries {
     this.#holdMemory(0);
   }
 
-  /** A window counts twice against the limit, so the largest is refused and the small ones go on. */
+  /** This window's memory is counted twice, so large windows are refused before small ones. */
   #checkMemory(): void {
     const { limits, windowMemory } = this.#setup;
     if (windowMemory.bytes + this.#memoryBytes <= limits.retryWindowBytes) return;

@@ -108,7 +108,7 @@ export class WindowMarks {
     return this.#stored.savedEntries;
   }
 
-  /** Those that were saved in this step and the one before. */
+  /** How many entries were saved in this step and the one before. */
   get recentEntries(): number {
     const { marks, savedEntries } = this.#stored;
     return (savedEntries ?? 0) - ((marks.at(-2) ?? marks[0])?.entry ?? 0);

@@ -28,8 +28,8 @@ export interface RetentionOptions {
 /**
  * Trims a partition. The default retention takes old events, but stops at the first that a
  * subscription has not settled, and at the first unresolved dead letter. A limit that an operator
- * set takes those too, and says so. It waits only for an event that was delivered and is
- * unsettled, and at last has that dead-lettered.
+ * set takes those too, and logs the loss. It waits only for an event that was delivered and is
+ * unsettled, and dead-letters that after the grace period.
  */
 export class Retention {
   readonly #options: RetentionOptions;
