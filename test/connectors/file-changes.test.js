@@ -353,6 +353,28 @@ t.test("nor is a row that has a column's name in it", async (t) => {
   t.strictSame(await run.until(1), [{ user: 'user', logins: '2' }]);
 });
 
+t.test('a row of words after a cut is data if the header had usual names', async (t) => {
+  const path = saved('a.csv', 'name,city\nAnn,Oslo\n');
+  const run = await changed(t, path, 1, true, () => {
+    rotate(path, { isCopied: true });
+    appendFileSync(path, 'Bob,Rome\n');
+  });
+  t.strictSame(await run.until(1), [{ name: 'Bob', city: 'Rome' }]);
+});
+
+t.test('a new file that starts as the old one did does not hide its gzipped copy', async (t) => {
+  const path = saved('a.csv', 'id,name\n');
+  const first = follow(t, path);
+  await eventually(() => first.position?.includes('"offset":8'));
+  const position = await first.stop();
+  writeFileSync(path.replace(/csv$/, '1.csv.gz'), gzipSync('id,name\n1,Ann\n'));
+  SAVES['by a rename'](path, 'id,name\n2,Bob\n');
+  t.strictSame(await follow(t, path, { position }).until(2), [
+    { id: '1', name: 'Ann' },
+    { id: '2', name: 'Bob' },
+  ]);
+});
+
 t.test('positions that version 0.1 stored go on working', async (t) => {
   for (const [name, read, position, added, value] of [
     [

@@ -91,5 +91,8 @@ export function judgeFirstRow(
     isMost(columns, isNamed) ||
     (others.length > 0 && columns.some(isSure)) ||
     (columns.length > 1 && columns.every(isLowerAboveCapitals));
-  return { is: isHeader ? 'header' : 'unclear' };
+  if (isHeader) return { is: 'header' };
+  // A writer that gave its columns usual names would do so again.
+  const goesOn = left && isMost(earlier, isUsualName) && !first.some((cell) => known.has(cell));
+  return goesOn ? { is: 'data', cell: left.cell } : { is: 'unclear' };
 }

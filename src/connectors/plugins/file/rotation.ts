@@ -164,7 +164,9 @@ class Search {
     const isRecent = ({ modifiedMs }: Entry) => modifiedMs >= this.#position.modifiedMs;
     const isStillNamed = named !== undefined && this.#isOwn(named);
     const renamed = isStillNamed ? undefined : await this.#renamed();
-    const copy = await this.#firstMatch([renamed, ...rotated.filter(isRecent)]);
+    // Its successor may start with all that was read of it, such as a header.
+    const gzipped = isStillNamed ? [] : maybeRotated.filter(({ isGzip }) => isGzip);
+    const copy = await this.#firstMatch([renamed, ...[...rotated, ...gzipped].filter(isRecent)]);
     if (copy && !(isStillNamed && (await this.#isBackup(copy, named)))) return copy;
     await copy?.close();
     const packed = others.filter((path) => named && path.startsWith(named.path));
