@@ -159,6 +159,28 @@ for (const [name, protocolBinding, protocolVersion, streaming] of [
     await rpc(name, 'SendMessage', `{"message":${message('[{"data":null}]')}}`);
     t.match(await get('/a2a/agents/echo/tasks?pageSize=1'), '"parts":[{"data":null');
   });
+
+  t.test(`data that is null comes back from a server of the kind ${name}`, async (t) => {
+    const agent = await curlAgent(api, `null-${name}`);
+    const url = `${api.url}/a2a/agents/null-${name}`;
+    const card = {
+      ...{ name, capabilities: { streaming } },
+      supportedInterfaces: [{ url, protocolBinding, protocolVersion }],
+    };
+    const { origin } = await listen(t, (_, response) => response.end(JSON.stringify(card)));
+    await register(api, `to-null-${name}`, origin);
+    const answer = rpc(`to-null-${name}`, 'SendMessage', `{"message":${message()}}`);
+    const { taskid } = await agent.next();
+    const updates = [{ artifact: { artifactId: 'a', parts: [{ data: null }] } }];
+    await api.ok('POST', `/a2a/tasks/${taskid}/reply`, {
+      taskEpoch: 1,
+      state: 'completed',
+      updates,
+    });
+    const { status, artifacts } = (await answer).body.result.task;
+    t.equal(status.state, 'TASK_STATE_COMPLETED');
+    t.strictSame(artifacts[0].parts, [{ data: null }]);
+  });
 }
 
 t.test('an answer that is published, as EventMesh agents do', async (t) => {

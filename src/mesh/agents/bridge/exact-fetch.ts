@@ -1,14 +1,20 @@
+import { randomUUID } from 'node:crypto';
 import { parseSseStream } from '@a2a-js/sdk';
 import { CONTENT_MEMBERS } from '../../../model/agents/a2a.js';
+import { mapParts } from '../../../model/agents/map-parts.js';
 import { ignore } from '../../../model/async.js';
 import {
   parseExactlyIn,
+  restoreNumbers,
   toJsonWithPlaceholders,
   withoutPlaceholders,
 } from '../../../model/json/numbers.js';
 import { VALUES_MAX } from '../../../model/json/scanner.js';
 import { withBody } from '../../../model/responses.js';
 import { isObject } from '../../../model/validate.js';
+
+/** The SDK takes data that is null for no content at all, so it is given this in its place. */
+const NULL_DATA = randomUUID();
 
 /**
  * The SDK parses and writes JSON itself, with doubles. Through this `fetch` it sees placeholders,
@@ -22,6 +28,13 @@ export function keepingNumbers(inner: typeof fetch): typeof fetch {
     const isStream = response.headers.get('content-type')?.startsWith('text/event-stream');
     return withBody(response, isStream ? eventsOf(response) : marked(await response.text()));
   };
+}
+
+/** What the SDK has made of an answer, with the values that the server sent. */
+export function restored(answer: unknown): unknown {
+  return mapParts(restoreNumbers(answer), (part) =>
+    part.data === NULL_DATA ? { ...part, data: null } : part,
+  );
 }
 
 /** Not a generator as the body: cancelling that at its end throws outside of any call in Node 20. */
@@ -45,7 +58,10 @@ function eventsOf(response: Response): ReadableStream<Uint8Array> {
 function marked(text: string): string {
   try {
     const value = parseExactlyIn(text, CONTENT_MEMBERS, VALUES_MAX);
-    return isObject(value) && !value.error ? toJsonWithPlaceholders(value) : text;
+    if (!isObject(value) || value.error) return text;
+    return toJsonWithPlaceholders(
+      mapParts(value, (part) => (part.data === null ? { ...part, data: NULL_DATA } : part)),
+    );
   } catch (error) {
     if (error instanceof SyntaxError) return text;
     throw error;

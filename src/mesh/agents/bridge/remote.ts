@@ -11,10 +11,10 @@ import { type Agent, CARD_BYTES_MAX } from '../../../model/agents/agent.js';
 import type { AgentEvent } from '../../../model/agents/from-a2a.js';
 import { withDataWrapped } from '../../../model/agents/v03-data.js';
 import { hasCode, messageOf } from '../../../model/errors.js';
-import { copyWithPlaceholders, restoreNumbers } from '../../../model/json/numbers.js';
+import { copyWithPlaceholders } from '../../../model/json/numbers.js';
 import type { EgressClient } from '../../../security/egress.js';
 import { guardedFetch, Unreachable } from '../../../security/guarded-fetch.js';
-import { keepingNumbers } from './exact-fetch.js';
+import { keepingNumbers, restored } from './exact-fetch.js';
 
 // All that needs the SDK, which is loaded with this file when the first agent has a URL.
 
@@ -104,14 +104,14 @@ export class Remote {
     // The SDK takes data that is null for no content at all.
     for (const part of params.message?.parts ?? []) part.content ??= { $case: 'data', value: null };
     for await (const event of this.#client.sendMessageStream(params, { signal }))
-      yield restoreNumbers(StreamResponse.toJSON(event) as AgentEvent);
+      yield restored(StreamResponse.toJSON(event)) as AgentEvent;
   }
 
   async read(id: string, stop: AbortSignal): Promise<AgentEvent> {
     const task = await briefly(stop, (signal) =>
       this.#client.getTask({ id, tenant: '', historyLength: 0 }, { signal }),
     );
-    return { task: restoreNumbers(Task.toJSON(task) as AgentEvent['task']) };
+    return restored({ task: Task.toJSON(task) }) as AgentEvent;
   }
 
   async cancel(id: string, stop: AbortSignal): Promise<void> {
