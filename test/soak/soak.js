@@ -8,6 +8,8 @@ import { Load } from './load.js';
 import { probed, takeReading } from './readings.js';
 
 const READINGS = 60;
+/** The group that is only visited falls behind the short retention. The load notices any other loss. */
+const EXPECTED = /"topic":"framed".*a retention limit removed events/;
 
 /** Whatever the mesh keeps for a time must have begun to expire well within the first third. */
 function optionsFor(durationMs) {
@@ -63,7 +65,7 @@ export async function soak(t, { durationMs, isCluster = false, measures = MEASUR
   } finally {
     clearInterval(timer);
     const logs = nodes.flatMap(({ stderr }) => stderr.split('\n').filter(Boolean));
-    const errors = logs.filter((line) => !/^\{"level":[1-4]0,/.test(line));
+    const errors = logs.filter((line) => !/^\{"level":[1-4]0,/.test(line) && !EXPECTED.test(line));
     t.strictSame(errors.slice(0, 10), [], 'no node logged an error');
     await load.close();
   }
