@@ -1,6 +1,6 @@
 import { codeOf } from '../model/errors.js';
 import type { MeshEvent } from '../model/event/index.js';
-import type { Access, RequestContext } from '../security/gate/index.js';
+import type { Access, Charge, RequestContext } from '../security/gate/index.js';
 import { answeringStep } from './agents/published-answers.js';
 import type { Core } from './core.js';
 import { type LiteTopic, useLiteTopic } from './topics.js';
@@ -8,9 +8,21 @@ import { PublishSession } from './publish-session.js';
 import { tracePublish } from './publish-spans.js';
 import type { Receipt, Write } from './writer.js';
 
+/** What so many events of a topic count against the tenant's BACKLOG quota. */
+export function backlogCharges(
+  { backlogs }: Core,
+  tenant: string,
+  topic: string,
+  events: number,
+): Charge[] {
+  const amount = events * backlogs.copiesOf(tenant, topic);
+  const existing = (exactly: boolean) => backlogs.totalOf(tenant, exactly);
+  return amount > 0 ? [{ resource: 'BACKLOG', amount, existing }] : [];
+}
+
 /** What the gate is asked before events go to a topic. */
 export function publishAccess(
-  { backlogs }: Core,
+  core: Core,
   { tenant }: RequestContext,
   topic: string,
   events: readonly MeshEvent[],
@@ -20,12 +32,10 @@ export function publishAccess(
     action: 'publish',
     topic,
     events,
-    charges() {
-      const throughput = { resource: 'THROUGHPUT', amount: events.length } as const;
-      const amount = events.length * backlogs.copiesOf(tenant, topic);
-      const existing = (exactly: boolean) => backlogs.totalOf(tenant, exactly);
-      return amount > 0 ? [{ resource: 'BACKLOG', amount, existing }, throughput] : [throughput];
-    },
+    charges: () => [
+      ...backlogCharges(core, tenant, topic, events.length),
+      { resource: 'THROUGHPUT', amount: events.length },
+    ],
   };
 }
 

@@ -14,7 +14,8 @@ import { checkLabel } from '../../model/names.js';
 import type { Subscription } from '../../model/subscription.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import { removeClient } from '../clients.js';
-import type { Core } from '../core.js';
+import { checkDisk, type Core } from '../core.js';
+import { backlogCharges } from '../publishing.js';
 import { totalsOf } from '../cursor-totals.js';
 import { subscriptionIdOf } from '../ids.js';
 import { useTopic } from '../topics.js';
@@ -105,12 +106,10 @@ export class ConnectorRuns {
     const definition = (await core.connectorStore.connectors.get(tenant, id))?.definition;
     const access = { action: 'check connector', target: id, isRead: true };
     await checkConnector(core, context, definition, access);
-    await core.writer.checkDisk().catch((error: unknown) => core.fullDisk.rethrow(context, error));
+    await checkDisk(core, context);
     if (!definition) return;
     const { topic } = definition;
-    const amount = core.backlogs.copiesOf(tenant, topic);
-    const existing = (exactly: boolean) => core.backlogs.totalOf(tenant, exactly);
-    const charges = () => (amount > 0 ? [{ resource: 'BACKLOG', amount, existing } as const] : []);
+    const charges = () => backlogCharges(core, tenant, topic, 1);
     (await core.gate.check(context, { ...access, operation: 'PUBLISH', topic, charges }))();
     if (!core.autoCreate) await useTopic(core, tenant, topic);
   }

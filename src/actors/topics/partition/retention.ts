@@ -62,7 +62,7 @@ export class Retention {
    * turn fails.
    */
   async apply(topic: Topic): Promise<void> {
-    const { context, log, desk, dispatchers } = this.#options;
+    const { context, log, desk } = this.#options;
     const nowMs = context.clock.now();
     const overLimit = await this.#endOfExcess(topic, nowMs);
     const old =
@@ -72,10 +72,7 @@ export class Retention {
       : { entries: [], nextOffset: Infinity };
     const settledBefore = this.#settledBefore();
     const neededFrom = Math.min(settledBefore, letters.entries[0]?.offset ?? Infinity);
-    const sentFrom = [...dispatchers.values()].reduce(
-      (offset, { cursor }) => Math.min(offset, firstSent(cursor)),
-      Infinity,
-    );
+    const sentFrom = this.#lowest(firstSent);
     const cut = Math.max(Math.min(overLimit, sentFrom), Math.min(old, neededFrom));
 
     const before = log.extent.firstOffset;
@@ -136,9 +133,14 @@ export class Retention {
   }
 
   #settledBefore(): number {
+    return this.#lowest((cursor) => cursor.settledBefore);
+  }
+
+  /** Infinity if there is no subscription. */
+  #lowest(offsetOf: (cursor: Cursor) => number): number {
     let offset = Infinity;
     for (const { cursor } of this.#options.dispatchers.values())
-      offset = Math.min(offset, cursor.settledBefore);
+      offset = Math.min(offset, offsetOf(cursor));
     return offset;
   }
 }

@@ -5,7 +5,7 @@ import { ignore } from '../../../model/async.js';
 import { messageOf } from '../../../model/errors.js';
 
 /** The most that is read at once in a pass over a file. */
-export const SLICE_BYTES = 1024 * 1024;
+const SLICE_BYTES = 1024 * 1024;
 const PROBE_BYTES = 64 * 1024;
 /** A reader may step back this far in a gzip file without inflating it again. */
 const STEP_BACK_BYTES = 4096;

@@ -10,7 +10,7 @@ const BYTES_PER_MS = 8 * 1024;
 /** A second write within one tick of a file system's clock leaves the file's times as they were. */
 const TICK_MS_MAX = 2000;
 
-export const shortDigestOf = (hash: Hash) => hash.copy().digest('base64url').slice(0, 22);
+const shortDigestOf = (hash: Hash) => hash.copy().digest('base64url').slice(0, 22);
 
 export const stampOf = ({ size, mtimeNs, ctimeNs }: BigIntStats) => `${size} ${mtimeNs} ${ctimeNs}`;
 
