@@ -75,8 +75,8 @@ export default {
     {
       name: 'legacy-adapters-load-on-demand',
       severity: 'error',
-      from: { path: '^src/', pathNot: '^src/ingress/legacy/(tcp|http|grpc)/' },
-      to: { path: '^src/ingress/legacy/(tcp|http|grpc)/', dynamic: false },
+      from: { path: '^src/', pathNot: '^src/ingress/eventmesh/(tcp|http|grpc)/' },
+      to: { path: '^src/ingress/eventmesh/(tcp|http|grpc)/', dynamic: false },
     },
     {
       name: 'lmdb-stays-in-its-back-end',

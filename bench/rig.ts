@@ -1,7 +1,7 @@
 import { fork } from 'node:child_process';
 import { mkdtempSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { sum } from '../src/model/collections.js';
+import { sum } from '../src/lib/collections.js';
 import type { CpuTimes, Order } from './load/child.js';
 import type { Workloads } from './load/workloads.js';
 import { adopt, cpuUsOf, memoryMbOf } from './processes.js';

@@ -13,16 +13,16 @@ import { parseArgs } from 'node:util';
 
 /** Of the tests that need nats-server, only the short chaos run is not among these. */
 const INTEROP =
-  /^(?:interop\/|cluster\/|bench\/|storage\/jetstream|chaos\/(?:broken-fence|faults)|\w+\/package\.)/;
+  /^(?:interop\/|actors\/cluster\/|bench\/|storage\/jetstream|chaos\/(?:broken-fence|faults)|\w+\/package\.)/;
 /** Most files spend much of their time waiting. The interop tests bring heavy servers of their own. */
 const JOBS = { own: 3, interop: 2 };
 /** These need both cores at times, since a node that is starved looks like one that is cut off. */
 const GREEDY = /(?:chaos\/|kafka-)cluster\.test/;
 /** These never wait for the real clock, so they can live on what those leave. */
-const FRUGAL = /(?:simulation|model|framing)\//;
+const FRUGAL = /(?:simulation|lib|model|framing)\//;
 /** These take the longest, so they start first and the short ones fill in beside them. */
 const LONG =
-  /chaos\/faults\.|simulation\/seeds\.|connectors\/runtime\.|rocketmq|kafka|first-run|git-install|cli\/serve|reconnect/;
+  /chaos\/faults\.|simulation\/seeds\.|runtime\/runtime\.|rocketmq|kafka|first-run|git-install|cli\/serve|reconnect/;
 const TIMEOUT_SECONDS = 300;
 
 const totals = { pass: 0, fail: 0, skip: 0 };

@@ -2,9 +2,9 @@ import { busyPool } from './busy-pool.js';
 import type { Case } from './case.js';
 import { CONNECTOR_CASES } from './connectors.js';
 import { decoding } from './decoding.js';
+import { LEGACY_CASES } from './eventmesh.js';
 import { footprint } from './footprint.js';
 import { GROWTH_CASES } from './growth.js';
-import { LEGACY_CASES } from './legacy.js';
 import { PEER_CASES } from './peers.js';
 import { TASK_CASES } from './tasks.js';
 

@@ -4,9 +4,9 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { Pool } from 'undici';
-import { serve } from '../../src/agent/index.js';
 import { formatNumber as format } from '../../src/cli/units.js';
-import { range } from '../../src/model/collections.js';
+import { serve } from '../../src/client/agent/index.js';
+import { range } from '../../src/lib/collections.js';
 import { cpuUsOf, startProgram } from '../processes.js';
 import { type Case, type Figures, type Plan, record } from './case.js';
 

@@ -1,5 +1,5 @@
 // The load process. Any failure ends it, which fails the run.
-import { sum } from '../../src/model/collections.js';
+import { sum } from '../../src/lib/collections.js';
 import { CASES } from '../cases/index.js';
 import { cpuUsOf } from '../processes.js';
 import type { Server } from '../systems/system.js';

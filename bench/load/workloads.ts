@@ -12,8 +12,8 @@ import {
   publishAll,
   steady,
 } from '../../src/cli/bench/workloads.js';
-import { deferred } from '../../src/model/async.js';
-import { range } from '../../src/model/collections.js';
+import { deferred } from '../../src/lib/async.js';
+import { range } from '../../src/lib/collections.js';
 
 /** Ends an event's `time`, and occurs nowhere else in a tail: the cheapest way to count events. */
 const ONCE_IN_AN_EVENT = 'Z'.charCodeAt(0);

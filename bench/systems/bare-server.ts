@@ -1,7 +1,7 @@
 // Fastify that parses each published event, writes it to the topic's tails, if any, and drops it.
 import type { ServerResponse } from 'node:http';
 import Fastify from 'fastify';
-import { entryOf } from '../../src/model/collections.js';
+import { entryOf } from '../../src/lib/collections.js';
 
 interface Route {
   Querystring: { topic: string };

@@ -1,7 +1,7 @@
 import type { BenchEvent } from '../../src/cli/bench/events.js';
 import { backlogOf, connectTo, type Member, subscribe } from '../../src/cli/bench/mesh-session.js';
 import type { Consumer } from '../../src/client/index.js';
-import { range, sum } from '../../src/model/collections.js';
+import { range, sum } from '../../src/lib/collections.js';
 import { actormesh, remoteAt } from './actormesh.js';
 import type { System } from './system.js';
 

@@ -3,7 +3,7 @@ import { type Dispatcher, Pool } from 'undici';
 import type { BenchEvent } from '../../src/cli/bench/events.js';
 import { backlogOf, subscribe } from '../../src/cli/bench/mesh-session.js';
 import type { OnEvent, Session } from '../../src/cli/bench/session.js';
-import { range } from '../../src/model/collections.js';
+import { range } from '../../src/lib/collections.js';
 import { startProgram } from '../processes.js';
 import { actormesh, remoteAt } from './actormesh.js';
 import type { System } from './system.js';

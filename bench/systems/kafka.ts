@@ -2,7 +2,7 @@ import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { BenchEvent } from '../../src/cli/bench/events.js';
-import { sum } from '../../src/model/collections.js';
+import { sum } from '../../src/lib/collections.js';
 import { DEFAULT_TOPIC_SETTINGS } from '../../src/model/topic.js';
 import { actormesh, serve } from './actormesh.js';
 import type { Server, System } from './system.js';

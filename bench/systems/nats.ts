@@ -1,6 +1,6 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { range } from '../../src/model/collections.js';
+import { range } from '../../src/lib/collections.js';
 import { freePort, startProgram } from '../processes.js';
 import type { Server } from './system.js';
 

@@ -1,5 +1,5 @@
-import type { ClusterView } from '../actors/runtime/node.js';
-import { groupBy } from '../model/collections.js';
+import type { ClusterView } from '../actors/node.js';
+import { groupBy } from '../lib/collections.js';
 import { type AdminOptions, adminRemote } from './admin.js';
 import { report } from './output.js';
 import { type Columns, table } from './table.js';

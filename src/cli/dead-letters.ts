@@ -1,5 +1,5 @@
+import { asBuffer } from '../lib/json/text.js';
 import { splitMembers, splitValues, UNLIMITED } from '../model/event/index.js';
-import { asBuffer } from '../model/json/text.js';
 import { type AdminOptions, adminRemote } from './admin.js';
 import { print, report, write } from './output.js';
 import type { Remote } from './remote.js';

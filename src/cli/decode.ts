@@ -8,7 +8,7 @@ import {
 } from '../framing/index.js';
 import { FORMATS } from '../framing/schema.js';
 import { messageOf } from '../model/errors.js';
-import { parseDocument } from '../model/json/document.js';
+import { parseDocument } from '../model/json-document.js';
 import { validate } from '../model/validate.js';
 import { write } from './output.js';
 import { readNamedFile } from './read-file.js';

@@ -1,8 +1,8 @@
 import http, { type IncomingMessage } from 'node:http';
 import https from 'node:https';
 import { buffer } from 'node:stream/consumers';
+import { parseRetryAfter } from '../lib/retry-after.js';
 import type { ErrorBody } from '../model/errors.js';
-import { parseRetryAfter } from '../model/retry-after.js';
 import { DEFAULT_URL } from './arguments.js';
 import { describeSystemError } from './system-error.js';
 

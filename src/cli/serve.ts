@@ -1,5 +1,5 @@
-import { deferred, ignore, settlesWithin } from '../model/async.js';
-import { systemClock } from '../model/clock.js';
+import { deferred, ignore, settlesWithin } from '../lib/async.js';
+import { systemClock } from '../lib/clock.js';
 import type { Flags } from '../server/load-settings.js';
 
 /** After a signal, a start gets this long to finish and stop in order. NATS may take a minute. */

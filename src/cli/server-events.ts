@@ -1,4 +1,4 @@
-import { backoffMs, sleep, systemClock } from '../model/clock.js';
+import { backoffMs, sleep, systemClock } from '../lib/clock.js';
 import { type Call, type Remote, RemoteError } from './remote.js';
 import { notice } from './terminal.js';
 

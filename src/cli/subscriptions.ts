@@ -1,4 +1,4 @@
-import type { BlockedKey, Progress } from '../mesh/subscription-admin.js';
+import type { BlockedKey, Progress } from '../mesh/admin/subscriptions.js';
 import type { Mode, SubscriptionOptions } from '../model/subscription.js';
 import { type AdminOptions, adminRemote } from './admin.js';
 import { report } from './output.js';

@@ -1,4 +1,4 @@
-import type { Gap } from '../mesh/tailing.js';
+import type { Gap } from '../mesh/consume/tailing.js';
 import { splitMembers, UNLIMITED } from '../model/event/index.js';
 import { type OutputOptions, print, write } from './output.js';
 import { type RemoteOptions, trafficRemote } from './remote.js';

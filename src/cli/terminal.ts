@@ -1,4 +1,4 @@
-import { escapeOf } from '../model/json/json-error.js';
+import { escapeOf } from '../lib/json/json-error.js';
 
 /** What a terminal acts on, or lets reorder the text around it, in place of showing it. */
 const UNSAFE = /[\p{Control}\p{Bidi_Control}\p{Line_Separator}\p{Paragraph_Separator}]/gu;

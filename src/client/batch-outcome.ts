@@ -1,4 +1,4 @@
-import { deferred } from '../model/async.js';
+import { deferred } from '../lib/async.js';
 import { MeshError } from '../model/errors.js';
 import type { Receipt, Sender } from './outbox.js';
 

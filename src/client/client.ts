@@ -1,4 +1,4 @@
-import { systemClock } from '../model/clock.js';
+import { systemClock } from '../lib/clock.js';
 import { hasCode, MeshError } from '../model/errors.js';
 import { BatchOutcome } from './batch-outcome.js';
 import { BatchRunner } from './consume/batch-runner.js';

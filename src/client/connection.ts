@@ -1,4 +1,4 @@
-import type { Cancel } from '../model/clock.js';
+import type { Cancel } from '../lib/clock.js';
 import { type ErrorBody, type ErrorCode, fromErrorBody, MeshError } from '../model/errors.js';
 import { TICKET_PREFIX } from '../model/names.js';
 import type { Ordering } from '../model/subscription.js';

@@ -1,6 +1,6 @@
-import { systemClock } from '../model/clock.js';
+import { systemClock } from '../lib/clock.js';
+import { parseExactly, parseExactlyIn, parseWithBigInts, toJson } from '../lib/json/numbers.js';
 import { MeshError, messageOf } from '../model/errors.js';
-import { parseExactly, parseExactlyIn, parseWithBigInts, toJson } from '../model/json/numbers.js';
 
 /** An event to publish. `specversion` and `id` are filled in; binary `data` is a Uint8Array. */
 export interface NewEvent<Data = unknown> {

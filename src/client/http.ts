@@ -1,5 +1,5 @@
 import { exchange } from '#platform';
-import { sleep } from '../model/clock.js';
+import { sleep } from '../lib/clock.js';
 import {
   type ErrorBody,
   fromErrorBody,

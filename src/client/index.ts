@@ -2,7 +2,7 @@ import { Client } from './client.js';
 import type { ClientOptions } from './settings.js';
 
 export { type ErrorCode, MeshError } from '../model/errors.js';
-export { JsonNumber, toJson } from '../model/json/numbers.js';
+export { JsonNumber, toJson } from '../lib/json/numbers.js';
 export type { Client, RequestOptions } from './client.js';
 export type { BatchOptions, ConsumeOptions, Consumer } from './consume/consumer.js';
 export {

@@ -1,5 +1,5 @@
-import { deferred, settlesWithin } from '../model/async.js';
-import type { Cancel } from '../model/clock.js';
+import { deferred, settlesWithin } from '../lib/async.js';
+import type { Cancel } from '../lib/clock.js';
 import { Connection, type ConnectionListener } from './connection.js';
 import { retryDelayMs, type Settings } from './settings.js';
 

@@ -1,4 +1,4 @@
-import { sum } from '../model/collections.js';
+import { sum } from '../lib/collections.js';
 import type { MeshError } from '../model/errors.js';
 
 /** Where a published event is stored. */

@@ -1,6 +1,6 @@
 import { WebSocket } from '#platform';
-import { ignore } from '../model/async.js';
-import { backoffMs, type Clock, forwardClock } from '../model/clock.js';
+import { ignore } from '../lib/async.js';
+import { backoffMs, type Clock, forwardClock } from '../lib/clock.js';
 import { MeshError } from '../model/errors.js';
 
 /** What the client needs of a WebSocket. Both the standard one and that of `ws` have it. */

@@ -1,9 +1,9 @@
 import { hash } from 'node:crypto';
 import type { Content } from '../framing/lambda/decoders.js';
 import type { JsonValue } from '../framing/schema.js';
+import { withoutSpace } from '../lib/json/text.js';
 import { MeshError } from '../model/errors.js';
 import { type Framing, OWN_REGISTRY } from '../model/framing.js';
-import { withoutSpace } from '../model/json/text.js';
 
 /** One event's data as JSON. A schema can make a great deal of text from very few bytes. */
 const DATA_BYTES_MAX = 8 * 1024 * 1024;

@@ -2,11 +2,11 @@ import { FramingError } from '../framing/errors.js';
 import type { FieldConfig } from '../framing/lambda/config.js';
 import { Field } from '../framing/lambda/field.js';
 import type { Resolver, SchemaRef } from '../framing/schema.js';
+import { asBuffer } from '../lib/json/text.js';
 import { MeshError, messageOf, toErrorBody } from '../model/errors.js';
 import { splitMembers, UNLIMITED } from '../model/event/index.js';
 import { lambdaHeadersOf } from '../model/event/kafka.js';
 import type { DecodeOutcome, Framing } from '../model/framing.js';
-import { asBuffer } from '../model/json/text.js';
 import { schemaNamer, textOf, withData } from './decoded-event.js';
 import { type Batch, type BatchResult, keyOf, OUTPUT_BYTES_MAX } from './protocol.js';
 

@@ -2,7 +2,8 @@ import { FramingError } from '../framing/errors.js';
 import { resolveSource } from '../framing/frames/resolve.js';
 import { DEFAULT_FRAMING_LIMITS } from '../framing/limits.js';
 import type { Resolver } from '../framing/schema.js';
-import type { Clock } from '../model/clock.js';
+import type { Clock } from '../lib/clock.js';
+import type { Logger } from '../lib/logger.js';
 import { MeshError } from '../model/errors.js';
 import {
   type Decode,
@@ -10,7 +11,6 @@ import {
   OWN_REGISTRY,
   STORED_SCHEMA_BYTES_MAX,
 } from '../model/framing.js';
-import type { Logger } from '../model/logger.js';
 import type { MetaStore } from '../storage/ports/index.js';
 import { DecodingPool, type PoolSettings } from './pool.js';
 import { Registries, type RegistrySettings, resolverFor } from './registries.js';

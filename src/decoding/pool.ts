@@ -1,10 +1,10 @@
 import type { Piscina } from 'piscina';
 import type { Schema, SchemaRef } from '../framing/schema.js';
-import { sum } from '../model/collections.js';
+import { sum } from '../lib/collections.js';
+import { causeOf, type Logger } from '../lib/logger.js';
+import { packBriefly, unpack } from '../lib/msgpack.js';
 import { type ErrorBody, fromErrorBody, hasCode, MeshError, toErrorBody } from '../model/errors.js';
 import type { Decode, DecodeOutcome } from '../model/framing.js';
-import { causeOf, type Logger } from '../model/logger.js';
-import { packBriefly, unpack } from '../model/msgpack.js';
 import {
   type Batch,
   type BatchResult,

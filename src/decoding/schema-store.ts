@@ -1,6 +1,6 @@
 import { hash } from 'node:crypto';
 import type { Schema, SchemaRef } from '../framing/schema.js';
-import type { Clock } from '../model/clock.js';
+import type { Clock } from '../lib/clock.js';
 import { MeshError } from '../model/errors.js';
 import { defineFormat } from '../storage/ports/format.js';
 import type { MetaStore } from '../storage/ports/index.js';

@@ -1,8 +1,8 @@
 // The tasks of the pool's threads.
 import { move } from 'piscina';
 import { compiling } from '../framing/schema.js';
+import { packBriefly, unpack } from '../lib/msgpack.js';
 import type { ErrorBody } from '../model/errors.js';
-import { packBriefly, unpack } from '../model/msgpack.js';
 import { EventReader, failureOf } from './event-reader.js';
 import type { Batch, Compilation } from './protocol.js';
 

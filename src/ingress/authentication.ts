@@ -2,8 +2,8 @@ import type { IncomingHttpHeaders } from 'node:http';
 import type { Socket } from 'node:net';
 import { TLSSocket } from 'node:tls';
 import type { FastifyContextConfig, FastifyRequest } from 'fastify';
+import { ignore } from '../lib/async.js';
 import type { Mesh, Presented, RequestContext } from '../mesh/index.js';
-import { ignore } from '../model/async.js';
 import { TICKET_PREFIX } from '../model/names.js';
 import { traceOf } from '../model/trace.js';
 

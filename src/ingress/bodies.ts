@@ -1,6 +1,6 @@
 import type { IncomingMessage } from 'node:http';
 import type { WebSocket } from '@fastify/websocket';
-import { ignore } from '../model/async.js';
+import { ignore } from '../lib/async.js';
 import { type Arrivals, SMALL_BYTES } from './arrivals.js';
 import type { App } from './routing.js';
 

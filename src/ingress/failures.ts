@@ -1,8 +1,8 @@
 import type { Socket } from 'node:net';
 import type { ConnectionError, FastifyReply, FastifyRequest, HTTPMethods } from 'fastify';
+import { causeOf } from '../lib/logger.js';
 import type { Mesh } from '../mesh/index.js';
 import { hasCode, isTransient, MeshError, toErrorBody } from '../model/errors.js';
-import { causeOf } from '../model/logger.js';
 import { authenticate, isPublicRoute } from './authentication.js';
 import type { Listeners } from './listeners.js';
 import type { App } from './routing.js';

@@ -2,20 +2,20 @@ import websocket from '@fastify/websocket';
 import Fastify, { type FastifyBaseLogger } from 'fastify';
 import type { ZodTypeProvider } from 'fastify-type-provider-zod';
 import type { z } from 'zod';
+import { toJson } from '../lib/json/numbers.js';
+import { causeOf } from '../lib/logger.js';
 import type { Mesh } from '../mesh/index.js';
 import type { MeshError } from '../model/errors.js';
-import { hostFilter } from '../model/hosts.js';
-import { toJson } from '../model/json/numbers.js';
-import { causeOf } from '../model/logger.js';
 import { validate } from '../model/validate.js';
+import { hostFilter } from '../security/hosts.js';
 import { a2aRoutes } from './a2a/routes.js';
 import { adminRoutes } from './admin/routes.js';
-import { cardRoutes } from './agents/cards.js';
-import { replyRoutes } from './agents/replies.js';
-import { taskRoutes } from './agents/tasks.js';
 import { Arrivals } from './arrivals.js';
 import { boundBodies } from './bodies.js';
 import { consoleRoutes } from './console.js';
+import { addLegacyHttp, type LegacyOptions, openAdapters } from './eventmesh/index.js';
+import { framePollRoutes, framePublishRoutes } from './eventmesh/lite-frames.js';
+import { sessionAgentRoutes, sessionRoutes } from './eventmesh/sessions.js';
 import {
   answerBadHttp,
   answerFailure,
@@ -24,6 +24,9 @@ import {
   HEADER_BYTES_MAX,
   REQUEST_TIMEOUT_MS,
 } from './failures.js';
+import { cardRoutes } from './http/agents/cards.js';
+import { replyRoutes } from './http/agents/replies.js';
+import { taskRoutes } from './http/agents/tasks.js';
 import { connectorRunRoutes } from './http/connector-runs.js';
 import { consumeRoutes } from './http/consume.js';
 import { healthRoutes } from './http/health.js';
@@ -31,9 +34,6 @@ import { litePollRoutes, litePublishRoutes } from './http/lite.js';
 import { publishRoutes } from './http/publish.js';
 import { requestReplyRoutes } from './http/request-reply.js';
 import { ticketRoutes } from './http/tickets.js';
-import { addLegacyHttp, type LegacyOptions, openAdapters } from './legacy/index.js';
-import { framePollRoutes, framePublishRoutes } from './legacy/lite-frames.js';
-import { sessionAgentRoutes, sessionRoutes } from './legacy/sessions.js';
 import { Listeners, type Ports, type TlsOptions } from './listeners.js';
 import { mcpRoutes } from './mcp/routes.js';
 import { describeRoutes } from './openapi.js';
@@ -41,11 +41,11 @@ import { type AnswersTo, guardHosts, guardOrigins } from './origins.js';
 import { guardParameters } from './parameters.js';
 import { keepPublishOrder } from './pipelining.js';
 import { addRoutes, type App } from './routing.js';
-import { Strangers } from './strangers.js';
 import { type MeshSocket, SUBPROTOCOL } from './stream/mesh-socket.js';
 import { streamRoutes } from './stream/routes.js';
 import { CLOSE_INTERNAL_ERROR } from './stream/socket.js';
 import { UpgradeAwareRequest } from './stream/upgrade.js';
+import { Strangers } from './unauthenticated.js';
 
 /** How long a stop waits for requests that are under way, and for peers that are slow to close. */
 const CLOSE_GRACE_MS = 3000;

@@ -3,12 +3,12 @@ import { once } from 'node:events';
 import { type AddressInfo, createServer, type Server, type Socket } from 'node:net';
 import { createServer as createTlsServer, Server as TlsServer } from 'node:tls';
 import type { FastifyRequest } from 'fastify';
-import { ignore } from '../model/async.js';
+import { ignore } from '../lib/async.js';
+import type { Logger } from '../lib/logger.js';
 import { MeshError, messageOf } from '../model/errors.js';
-import type { Logger } from '../model/logger.js';
 import { isAdminPath } from './authentication.js';
 import type { App } from './routing.js';
-import type { Strangers } from './strangers.js';
+import type { Strangers } from './unauthenticated.js';
 
 const WARNING_INTERVAL_MS = 60_000;
 /** What OpenSSL says of bytes that are no handshake. */

@@ -1,7 +1,7 @@
 import cors from '@fastify/cors';
 import type { FastifyRequest } from 'fastify';
 import { MeshError } from '../model/errors.js';
-import { hostRefusal } from '../model/hosts.js';
+import { hostRefusal } from '../security/hosts.js';
 import { takesAnyHost } from './authentication.js';
 import { AFTER_HEADER } from './http/lite-response.js';
 import type { App } from './routing.js';

@@ -1,6 +1,6 @@
-import { MeshError } from '../model/errors.js';
-import { parseDocument } from '../model/json/document.js';
 import type { Delivery, DeliveryBatch } from '../mesh/index.js';
+import { MeshError } from '../model/errors.js';
+import { parseDocument } from '../model/json-document.js';
 import { traceFields } from '../model/trace.js';
 import { isObject } from '../model/validate.js';
 

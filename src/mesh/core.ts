@@ -1,12 +1,12 @@
-import type { Consult } from '../actors/runtime/council.js';
+import type { Consult } from '../actors/cluster/scatter-gather.js';
+import type { Bridge } from '../agents/bridge/bridge.js';
+import type { OpenTasks } from '../agents/open-tasks.js';
+import type { Backlogs } from '../delivery/backlogs.js';
+import type { Writer } from '../publishing/writer.js';
 import type { Access, RequestContext } from '../security/gate/index.js';
-import type { Bridge } from './agents/bridge/bridge.js';
-import type { OpenTasks } from './agents/open-tasks.js';
-import type { Backlogs } from './backlogs.js';
-import type { FullDisk } from './full-disk.js';
+import type { MeshParts } from './dependencies.js';
 import type { OpenRequests } from './open-requests.js';
-import type { MeshParts } from './parts.js';
-import type { Writer } from './writer.js';
+import type { FullDisk } from './publish/full-disk.js';
 
 /** What the parts of the facade share. */
 export interface Core extends MeshParts {

@@ -1,6 +1,6 @@
-import { startingLeases } from '../actors/agents/dispatch.js';
-import type { FeedSurroundings } from '../actors/topics/feed/puller.js';
-import type { MeshParts } from './parts.js';
+import { startingLeases } from '../actors/tasks/dispatch.js';
+import type { FeedSurroundings } from '../delivery/puller.js';
+import type { MeshParts } from './dependencies.js';
 
 /** What a feed needs to run on the main thread. */
 export function feedSurroundingsOf(parts: MeshParts): FeedSurroundings {

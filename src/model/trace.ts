@@ -1,4 +1,4 @@
-import type { Clock } from './clock.js';
+import type { Clock } from '../lib/clock.js';
 
 /** W3C trace context: a `traceparent` and then, after a space, the `tracestate` if there is one. */
 export type Trace = string;

@@ -1,7 +1,7 @@
 import type { z } from 'zod';
+import { escaped } from '../lib/json/json-error.js';
+import { isJsonNumber } from '../lib/json/numbers.js';
 import { type ErrorCode, MeshError } from './errors.js';
-import { escaped } from './json/json-error.js';
-import { isJsonNumber } from './json/numbers.js';
 
 /** Without `abortEarly`, a long list of bad items would get an issue for each. */
 const CONTEXT: z.core.ParseContextInternal<z.core.$ZodIssue> = {

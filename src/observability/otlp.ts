@@ -2,8 +2,8 @@ import { type HrTime, SpanKind, SpanStatusCode, TraceFlags } from '@opentelemetr
 import { OTLPTraceExporter } from '@opentelemetry/exporter-trace-otlp-http';
 import { resourceFromAttributes } from '@opentelemetry/resources';
 import { BatchSpanProcessor, type SpanExporter } from '@opentelemetry/sdk-trace-base';
-import { ignore } from '../model/async.js';
-import { type Logger } from '../model/logger.js';
+import { ignore } from '../lib/async.js';
+import { type Logger } from '../lib/logger.js';
 import type { Span } from '../model/trace.js';
 
 /** Past this many waiting spans, new ones are dropped. */

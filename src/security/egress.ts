@@ -2,7 +2,7 @@ import dns from 'node:dns';
 import http from 'node:http';
 import https from 'node:https';
 import { isIP, type LookupFunction } from 'node:net';
-import { ignore } from '../model/async.js';
+import { ignore } from '../lib/async.js';
 import { messageOf } from '../model/errors.js';
 import { checkUrl, mayConnect, notPublic, type EgressPolicy } from './egress-policy.js';
 import { exchange, type Exchange, type PostOutcome } from './exchange.js';

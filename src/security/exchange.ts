@@ -1,5 +1,5 @@
 import type { ClientRequest } from 'node:http';
-import { parseRetryAfter } from '../model/retry-after.js';
+import { parseRetryAfter } from '../lib/retry-after.js';
 
 export type PostOutcome =
   | { kind: 'answered'; status: number; retryAfterMs: number | undefined; answer?: string }

@@ -1,13 +1,13 @@
-import type { ActorNode } from '../actors/runtime/node.js';
-import type { TopicsNotice } from '../actors/topics/setup.js';
-import { Directory } from '../mesh/agents/directory.js';
-import { recordMissingOwners } from '../mesh/agents/ownership.js';
-import { connectorStoreOf } from '../mesh/connectors/store.js';
+import type { ActorNode } from '../actors/node.js';
+import type { TopicsNotice } from '../actors/topics/dependencies.js';
+import { recordMissingOwners } from '../agents/ownership.js';
+import { Directory } from '../agents/registry.js';
+import { connectorStoreOf } from '../connectors/control/store.js';
+import type { MeshParts } from '../mesh/dependencies.js';
 import { Mesh } from '../mesh/index.js';
-import type { MeshParts } from '../mesh/parts.js';
-import { Policy } from '../mesh/policy.js';
 import { hasCode, messageOf } from '../model/errors.js';
 import { Gate, type GateParts, type GateSettings } from '../security/gate/index.js';
+import { Policy } from '../security/gate/stored-policy.js';
 import { Usage, type UsageReport } from '../security/gate/usage.js';
 import type { Storage } from '../storage/ports/index.js';
 
@@ -93,7 +93,7 @@ export async function assemble(
     policy,
     directory,
     connectorStore: connectorStoreOf(storage.meta),
-    loadPlugins: () => import('../connectors/vetting.js'),
+    loadPlugins: () => import('../connectors/control/validation.js'),
     freeBytes: () => storage.freeBytes(),
     mailboxDepth: () => storage.mailbox.depth(),
   });

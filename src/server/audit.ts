@@ -1,12 +1,12 @@
 import { once } from 'node:events';
 import { createWriteStream, type WriteStream } from 'node:fs';
-import { AuditTopic } from '../mesh/audit-topic.js';
-import type { MeshParts } from '../mesh/parts.js';
-import { ignore } from '../model/async.js';
+import { ignore } from '../lib/async.js';
+import type { Logger } from '../lib/logger.js';
+import type { MeshParts } from '../mesh/dependencies.js';
 import { MeshError, messageOf } from '../model/errors.js';
-import type { Logger } from '../model/logger.js';
 import type { AuditRecord, AuditSink } from '../security/gate/audit.js';
 import { makePrivate, PRIVATE } from '../storage/lmdb/files.js';
+import { AuditTopic } from './audit-topic.js';
 import type { Settings } from './settings.js';
 
 /** What may wait for a slow disk. Past it records are lost, and counted. */

@@ -1,11 +1,11 @@
 import { TOPICS } from '../actors/topics/definitions.js';
-import { systemClock as clock } from '../model/clock.js';
+import { systemClock as clock } from '../lib/clock.js';
 import { MeshError } from '../model/errors.js';
 import type { BackEnd, OpenBackEnd } from '../storage/ports/back-end.js';
 import { defineFormat } from '../storage/ports/format.js';
 import type { MetaStore, Storage } from '../storage/ports/index.js';
 import { updateMeta } from '../storage/ports/meta-update.js';
-import type { Startup } from './foundation.js';
+import type { Startup } from './deployment.js';
 import {
   checkDefinitions,
   withCheckedChanges,

@@ -1,4 +1,4 @@
-import { systemClock as clock } from '../model/clock.js';
+import { systemClock as clock } from '../lib/clock.js';
 import { MeshError, messageOf } from '../model/errors.js';
 import { defineFormat } from '../storage/ports/format.js';
 import type { Broker, MetaStore } from '../storage/ports/index.js';

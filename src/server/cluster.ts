@@ -1,7 +1,7 @@
 import { hostname } from 'node:os';
-import { checkNoOtherRelease, HeartbeatMembership } from '../actors/runtime/heartbeats.js';
+import { checkNoOtherRelease, HeartbeatMembership } from '../actors/cluster/heartbeats.js';
 import { TOPICS } from '../actors/topics/definitions.js';
-import { systemClock as clock } from '../model/clock.js';
+import { systemClock as clock } from '../lib/clock.js';
 import { MeshError, messageOf } from '../model/errors.js';
 import { LAYOUT_VERSION, openJetStreamStorage } from '../storage/jetstream/index.js';
 import type { BeforeUpgrade } from '../storage/lmdb/environment.js';
@@ -12,7 +12,7 @@ import { WIRE_VERSION } from '../transport/bus-links.js';
 import { Nats } from '../transport/nats/connection.js';
 import { checkSyncSettings, verifySync } from '../transport/nats/sync-check.js';
 import { BACK_END_KEY } from './back-end.js';
-import type { Foundation, Startup } from './foundation.js';
+import type { Foundation, Startup } from './deployment.js';
 import { version } from './version.js';
 
 /** What a node keeps about itself in its data folder. */

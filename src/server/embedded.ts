@@ -1,6 +1,6 @@
-import { soleMember } from '../actors/runtime/membership.js';
+import { soleMember } from '../actors/cluster/membership.js';
 import { adminTokenPath, ensureAdminToken } from './admin-token.js';
-import type { Foundation, Startup } from './foundation.js';
+import type { Foundation, Startup } from './deployment.js';
 import { version } from './version.js';
 
 export async function embed({ settings, logger, boot, local }: Startup): Promise<Foundation> {

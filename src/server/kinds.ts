@@ -1,9 +1,9 @@
-import { startingLeases } from '../actors/agents/dispatch.js';
-import { agentKinds } from '../actors/agents/kinds.js';
-import type { TaskSettings } from '../actors/agents/setup.js';
 import type { ActorKind, Surroundings } from '../actors/runtime/actor.js';
+import { startingLeases } from '../actors/tasks/dispatch.js';
+import { agentKinds } from '../actors/tasks/kinds.js';
+import type { TaskSettings } from '../actors/tasks/settings.js';
+import type { TopicsNotice, TopicsSettings } from '../actors/topics/dependencies.js';
 import { topicKinds } from '../actors/topics/kinds.js';
-import type { TopicsNotice, TopicsSettings } from '../actors/topics/setup.js';
 import type { Decode } from '../model/framing.js';
 import { createEgressPolicy, EgressClient } from '../security/egress.js';
 import { Acl } from '../security/gate/acl.js';

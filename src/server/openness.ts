@@ -1,6 +1,6 @@
 import { MeshError } from '../model/errors.js';
-import { isLoopback } from '../model/hosts.js';
 import type { Gate, GateSettings } from '../security/gate/index.js';
+import { isLoopback } from '../security/hosts.js';
 import type { Settings } from './settings.js';
 
 /** Whether the network could reach the mesh with no credential, were none configured. */

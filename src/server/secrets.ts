@@ -1,7 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import { createSecureContext } from 'node:tls';
 import type { TlsOptions } from '../ingress/listeners.js';
-import { systemClock } from '../model/clock.js';
+import { systemClock } from '../lib/clock.js';
 import { MeshError, messageOf } from '../model/errors.js';
 import { checkTopicName } from '../model/names.js';
 import { createEgressPolicy } from '../security/egress.js';

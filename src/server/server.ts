@@ -1,8 +1,8 @@
 import { isIPv6 } from 'node:net';
 import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
-import { deferred, ignore, Serial } from '../model/async.js';
-import { systemClock as clock } from '../model/clock.js';
+import { deferred, ignore, Serial } from '../lib/async.js';
+import { systemClock as clock } from '../lib/clock.js';
 import { messageOf } from '../model/errors.js';
 import { loadSettings, type ServerOptions } from './load-settings.js';
 import { createLogger } from './logging.js';

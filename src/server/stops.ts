@@ -1,4 +1,4 @@
-import { causeOf, type Logger } from '../model/logger.js';
+import { causeOf, type Logger } from '../lib/logger.js';
 
 /** What must be done to stop the parts of a server that have started. */
 export class Stops {

@@ -1,8 +1,8 @@
 import { MessageChannel, type MessagePort, Worker } from 'node:worker_threads';
-import type { SpawnWorker } from '../actors/runtime/worker-slot.js';
-import { ignore } from '../model/async.js';
+import type { SpawnWorker } from '../actors/threads/worker-slot.js';
+import { ignore } from '../lib/async.js';
+import { causeOf } from '../lib/logger.js';
 import type { Decode } from '../model/framing.js';
-import { causeOf } from '../model/logger.js';
 import type { BrokerCapabilities } from '../storage/ports/index.js';
 import { Peer } from '../transport/peer.js';
 import { portLink } from '../transport/port-link.js';

@@ -1,9 +1,9 @@
 // The entry point of each worker thread.
 import assert from 'node:assert/strict';
 import { parentPort, workerData } from 'node:worker_threads';
-import { hostShards } from '../actors/runtime/worker-host.js';
-import { ignore } from '../model/async.js';
-import { systemClock } from '../model/clock.js';
+import { hostShards } from '../actors/threads/worker-host.js';
+import { ignore } from '../lib/async.js';
+import { systemClock } from '../lib/clock.js';
 import { Peer } from '../transport/peer.js';
 import { portLink } from '../transport/port-link.js';
 import { allKinds } from './kinds.js';

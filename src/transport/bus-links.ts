@@ -1,5 +1,5 @@
-import { entryOf } from '../model/collections.js';
-import { packBriefly, unpack } from '../model/msgpack.js';
+import { entryOf } from '../lib/collections.js';
+import { packBriefly, unpack } from '../lib/msgpack.js';
 import type { Bus } from './bus.js';
 import type { Envelope, Link } from './link.js';
 

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { type Deferred, deferred } from '../model/async.js';
+import { type Deferred, deferred } from '../lib/async.js';
 import { fromErrorBody, MeshError, toErrorBody } from '../model/errors.js';
 import type { Envelope, Link } from './link.js';
 

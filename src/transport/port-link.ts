@@ -1,4 +1,4 @@
-import { packBriefly, unpack } from '../model/msgpack.js';
+import { packBriefly, unpack } from '../lib/msgpack.js';
 import type { Envelope, Link } from './link.js';
 
 /** What a MessagePort and a Worker have in common. */

@@ -1,5 +1,5 @@
 import t from 'tap';
-import { OpenTasks } from '../../dist/src/mesh/agents/open-tasks.js';
+import { OpenTasks } from '../../dist/src/agents/open-tasks.js';
 
 t.test("a publish under a quota does not go through the tenant's agents each time", async (t) => {
   let [nowMs, rounds] = [0, 0];

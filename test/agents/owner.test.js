@@ -1,6 +1,6 @@
 import t from 'tap';
-import { startEndpoint } from '../actors/topics/webhook/endpoint.js';
 import { folderWithOwners } from '../compat/owners.js';
+import { startEndpoint } from '../delivery/webhook/endpoint.js';
 import { allow, idsOf, startGated, statusOf } from '../security/gate/support.js';
 import { event } from '../support/api.js';
 import { startMesh } from '../support/mesh.js';

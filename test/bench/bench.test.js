@@ -3,11 +3,11 @@ import { readdirSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import t from 'tap';
-import { eventOf } from '../../dist/src/cli/bench/events.js';
-import { Tally } from '../../dist/src/cli/bench/tally.js';
 import { tableOf } from '../../dist/bench/report.js';
+import { eventOf } from '../../dist/src/cli/bench/events.js';
 import { median, percentile } from '../../dist/src/cli/bench/statistics.js';
-import { range } from '../../dist/src/model/collections.js';
+import { Tally } from '../../dist/src/cli/bench/tally.js';
+import { range } from '../../dist/src/lib/collections.js';
 import { scratchFolder } from '../support/folders.js';
 
 const MAIN = fileURLToPath(new URL('../../dist/bench/main.js', import.meta.url));

@@ -1,4 +1,4 @@
-import { groupBy } from '../../dist/src/model/collections.js';
+import { groupBy } from '../../dist/src/lib/collections.js';
 
 const placeOf = ({ partition, offset }) => `${partition}:${offset}`;
 

@@ -1,4 +1,4 @@
-import { groupBy } from '../../dist/src/model/collections.js';
+import { groupBy } from '../../dist/src/lib/collections.js';
 import { checkGroup } from './check-delivery.js';
 import { checkLog } from './check-log.js';
 import { checkTasks } from './tasks.js';

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { range } from '../../dist/src/model/collections.js';
+import { range } from '../../dist/src/lib/collections.js';
 import { FAULTS, noteFreezes } from './cluster-faults.js';
 import { keepEvidence } from './evidence.js';
 import { KEYS, keysOf, Load, PARTITIONS } from './load.js';

@@ -1,4 +1,4 @@
-import { groupBy, sum } from '../../dist/src/model/collections.js';
+import { groupBy, sum } from '../../dist/src/lib/collections.js';
 import { pauses } from './checker.js';
 
 const graceful = ({ pauseMs, refusals }) => pauseMs <= 500 && refusals.length === 0;

@@ -1,7 +1,7 @@
 import { dirname } from 'node:path';
 import t from 'tap';
 import { findCredential } from '../../dist/src/cli/admin.js';
-import { range } from '../../dist/src/model/collections.js';
+import { range } from '../../dist/src/lib/collections.js';
 import { ADMIN_TOKEN, event } from '../support/api.js';
 import { scratchFolder } from '../support/folders.js';
 import { startMesh } from '../support/mesh.js';

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { DeadLetter, GiveBack } from 'actormesh/client';
 import t from 'tap';
-import { range } from '../../dist/src/model/collections.js';
+import { range } from '../../dist/src/lib/collections.js';
 import { startMesh } from '../support/mesh.js';
 import { eventually } from '../support/wait.js';
 import {

@@ -1,5 +1,5 @@
 import t from 'tap';
-import { forwardClock } from '../../dist/src/model/clock.js';
+import { forwardClock } from '../../dist/src/lib/clock.js';
 
 t.test("a client's deadlines follow the wall clock ahead, but not back", async (t) => {
   const { now } = Date;

@@ -1,6 +1,6 @@
 import { connect } from 'actormesh/client';
 import t from 'tap';
-import { range } from '../../dist/src/model/collections.js';
+import { range } from '../../dist/src/lib/collections.js';
 import { startMesh } from '../support/mesh.js';
 import { eventually } from '../support/wait.js';
 import { brokenUrl, byKey, clientOf, numbered, relayTo, stored } from './support.js';

@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { connect as dial, createServer } from 'node:net';
 import { connect } from 'actormesh/client';
 import { WebSocket } from 'ws';
-import { deferred } from '../../dist/src/model/async.js';
+import { deferred } from '../../dist/src/lib/async.js';
 import { eventually } from '../support/wait.js';
 
 /** An event as a user of the client writes it, numbered in its data. */

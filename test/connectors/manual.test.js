@@ -3,8 +3,8 @@ import t from 'tap';
 import { parse } from 'yaml';
 import { PLUGINS } from '../../dist/src/connectors/plugins/index.js';
 import { checkOwn } from '../../dist/src/connectors/runtime/load.js';
+import { definitionSchema } from '../../dist/src/model/connectors/definition.js';
 import { variablesIn } from '../../dist/src/model/variables.js';
-import { definitionSchema } from '../../dist/src/model/connector.js';
 
 const docs = new URL('../../docs/', import.meta.url);
 const pages = new Map(

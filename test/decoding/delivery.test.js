@@ -1,6 +1,6 @@
 import t from 'tap';
-import { range } from '../../dist/src/model/collections.js';
-import { startEndpoint } from '../actors/topics/webhook/endpoint.js';
+import { range } from '../../dist/src/lib/collections.js';
+import { startEndpoint } from '../delivery/webhook/endpoint.js';
 import { bytesOf, caseNamed, CASES } from '../framing/support.js';
 import { event } from '../support/api.js';
 import { startMesh } from '../support/mesh.js';

@@ -5,11 +5,11 @@ import { syncBuiltinESMExports } from 'node:module';
 import { connect } from 'node:net';
 import { gzipSync } from 'node:zlib';
 import t from 'tap';
-import { range } from '../../dist/src/model/collections.js';
+import { range } from '../../dist/src/lib/collections.js';
 import { Api, event } from '../support/api.js';
 import { startMesh } from '../support/mesh.js';
 import { eventually } from '../support/wait.js';
-import { frameBytes, startLegacy, tcpClient } from './legacy/support.js';
+import { frameBytes, startLegacy, tcpClient } from './eventmesh/support.js';
 import { isRefused, meshSocket, rawConnection, requestBytes } from './support.js';
 
 const KIB = 1024;

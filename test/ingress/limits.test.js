@@ -1,6 +1,6 @@
 import { Readable } from 'node:stream';
 import t from 'tap';
-import { range } from '../../dist/src/model/collections.js';
+import { range } from '../../dist/src/lib/collections.js';
 import { event } from '../support/api.js';
 import { startMesh } from '../support/mesh.js';
 import { eventually } from '../support/wait.js';

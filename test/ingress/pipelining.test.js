@@ -1,5 +1,5 @@
 import t from 'tap';
-import { range } from '../../dist/src/model/collections.js';
+import { range } from '../../dist/src/lib/collections.js';
 import { event } from '../support/api.js';
 import { startMesh } from '../support/mesh.js';
 import { eventually } from '../support/wait.js';

@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import { connect } from 'node:net';
-import { deferred } from '../../dist/src/model/async.js';
+import { deferred } from '../../dist/src/lib/async.js';
 import { ADMIN_TOKEN } from '../support/api.js';
 import { eventually } from '../support/wait.js';
 

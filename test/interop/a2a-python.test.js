@@ -3,8 +3,8 @@ import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { askForInput } from 'actormesh/agent';
 import t from 'tap';
-import { BINDINGS, pathOf } from '../a2a/support.js';
 import { startAgent } from '../agents/support.js';
+import { BINDINGS, pathOf } from '../ingress/a2a/support.js';
 import { PRINCIPALS, startGated } from '../security/gate/support.js';
 import { pythonWith } from './python.js';
 

@@ -1,6 +1,6 @@
 import t from 'tap';
-import { taskAddress } from '../../dist/src/actors/agents/protocol.js';
-import { deferred } from '../../dist/src/model/async.js';
+import { taskAddress } from '../../dist/src/actors/tasks/protocol.js';
+import { deferred } from '../../dist/src/lib/async.js';
 import { curlAgent, reply, send, show, startAgent, stream, wait } from '../agents/support.js';
 import { ownerOf, persist, spawnNodes } from '../support/cluster.js';
 import { startNats } from '../support/nats.js';

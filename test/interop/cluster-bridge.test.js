@@ -1,7 +1,13 @@
 import t from 'tap';
-import { chunksOf, open, prompt, stockAgent, textsOf } from '../agents/session-support.js';
+import { cardWhen, register, startUpstream } from '../agents/bridge/upstreams.js';
 import { send, show, stream, wait } from '../agents/support.js';
-import { cardWhen, register, startUpstream } from '../agents/upstreams.js';
+import {
+  chunksOf,
+  open,
+  prompt,
+  stockAgent,
+  textsOf,
+} from '../ingress/eventmesh/session-support.js';
 import { persist, settled, spawnNode, spawnNodes } from '../support/cluster.js';
 import { startNats } from '../support/nats.js';
 import { eventually } from '../support/wait.js';

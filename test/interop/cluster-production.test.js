@@ -1,7 +1,7 @@
 import { cpSync } from 'node:fs';
 import t from 'tap';
+import { range } from '../../dist/src/lib/collections.js';
 import { startNatsCluster } from '../../scripts/cluster/nats-servers.js';
-import { range } from '../../dist/src/model/collections.js';
 import { failsWith, run } from '../cli/support.js';
 import { scrape, startCollector, traceparentOf } from '../observability/support.js';
 import { idsOf, PRINCIPALS, statusOf } from '../security/gate/support.js';

@@ -1,4 +1,4 @@
-import { rejectsTopicOf } from '../../dist/src/model/connector.js';
+import { rejectsTopicOf } from '../../dist/src/model/connectors/definition.js';
 import { ConnectorRig } from '../contracts/connector-rig.js';
 
 // What the tests of the brokers' and stores' plugins share.

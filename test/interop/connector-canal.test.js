@@ -1,6 +1,6 @@
 import t from 'tap';
 import { readBinlog } from '../../dist/src/connectors/plugins/canal/source.js';
-import { range } from '../../dist/src/model/collections.js';
+import { range } from '../../dist/src/lib/collections.js';
 import { BINLOG_FLAGS, startMariaDb } from '../../scripts/servers/mariadb.js';
 import { startPostgres } from '../../scripts/servers/postgres.js';
 import { connectorContract } from '../contracts/connector.js';

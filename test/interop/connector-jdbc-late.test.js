@@ -1,12 +1,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import t from 'tap';
-import { startMariaDb } from '../../scripts/servers/mariadb.js';
-import { startPostgres } from '../../scripts/servers/postgres.js';
 import { openTable } from '../../dist/src/connectors/plugins/jdbc/open.js';
 import { Poller } from '../../dist/src/connectors/plugins/jdbc/poller.js';
 import { sourceConfig } from '../../dist/src/connectors/plugins/jdbc/settings.js';
 import { pollTable } from '../../dist/src/connectors/plugins/jdbc/source.js';
-import { range } from '../../dist/src/model/collections.js';
+import { range } from '../../dist/src/lib/collections.js';
+import { startMariaDb } from '../../scripts/servers/mariadb.js';
+import { startPostgres } from '../../scripts/servers/postgres.js';
 import { scratchFolder } from '../support/folders.js';
 import { eventually } from '../support/wait.js';
 import { requireSqlServers, startScene } from './databases.js';

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { AvroSerializer, SchemaRegistryClient, SerdeType } from '@confluentinc/schemaregistry';
 import { readKafka } from '../../dist/src/connectors/plugins/kafka/source.js';
-import { range } from '../../dist/src/model/collections.js';
+import { range } from '../../dist/src/lib/collections.js';
 import { connectorContract } from '../contracts/connector.js';
 import { AVRO, ORDER, order } from '../decoding/support.js';
 import { eventually } from '../support/wait.js';

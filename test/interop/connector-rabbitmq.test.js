@@ -2,7 +2,7 @@ import { delimiter } from 'node:path';
 import { connect } from 'amqplib';
 import t from 'tap';
 import { readQueue } from '../../dist/src/connectors/plugins/rabbitmq/source.js';
-import { range } from '../../dist/src/model/collections.js';
+import { range } from '../../dist/src/lib/collections.js';
 import { RABBITMQ_FOLDER, startRabbitMq } from '../../scripts/servers/rabbitmq.js';
 import { connectorContract } from '../contracts/connector.js';
 import { ConnectorRig } from '../contracts/connector-rig.js';

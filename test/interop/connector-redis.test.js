@@ -1,6 +1,6 @@
 import { Redis } from 'ioredis';
 import t from 'tap';
-import { range } from '../../dist/src/model/collections.js';
+import { range } from '../../dist/src/lib/collections.js';
 import { startRedis } from '../../scripts/servers/redis.js';
 import { connectorContract } from '../contracts/connector.js';
 import { certificate } from '../support/certificates.js';

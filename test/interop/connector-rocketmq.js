@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { range } from '../../dist/src/model/collections.js';
+import { range } from '../../dist/src/lib/collections.js';
 import { Cluster } from '../../dist/src/storage/rocketmq/cluster.js';
 import { ASK } from '../../dist/src/storage/rocketmq/codes.js';
 import { openRocketMq } from '../../dist/src/storage/rocketmq/index.js';

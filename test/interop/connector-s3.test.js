@@ -4,7 +4,7 @@ import t from 'tap';
 import { Bucket as Reader } from '../../dist/src/connectors/plugins/s3/bucket.js';
 import { recordsOf } from '../../dist/src/connectors/plugins/s3/object.js';
 import { readBucket } from '../../dist/src/connectors/plugins/s3/source.js';
-import { range } from '../../dist/src/model/collections.js';
+import { range } from '../../dist/src/lib/collections.js';
 import { startSeaweedFs } from '../../scripts/servers/seaweedfs.js';
 import { connectorContract } from '../contracts/connector.js';
 import { scratchFolder } from '../support/folders.js';

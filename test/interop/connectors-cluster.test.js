@@ -1,7 +1,7 @@
 import { appendFileSync } from 'node:fs';
 import { join } from 'node:path';
 import t from 'tap';
-import { range } from '../../dist/src/model/collections.js';
+import { range } from '../../dist/src/lib/collections.js';
 import { fileConnector, jsonLines, linesIn } from '../connectors/support.js';
 import { ADMIN_TOKEN } from '../support/api.js';
 import { persist, spawnNodes } from '../support/cluster.js';

@@ -1,12 +1,12 @@
 import { appendFileSync, existsSync, mkdirSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import t from 'tap';
-import { range } from '../../dist/src/model/collections.js';
+import { range } from '../../dist/src/lib/collections.js';
 import { run } from '../cli/support.js';
+import { fileConnector, jsonLines, linesIn, listed } from '../connectors/support.js';
 import { ConnectorRig } from '../contracts/index.js';
 import { allow, principal } from '../security/gate/support.js';
 import { ADMIN_TOKEN, Api } from '../support/api.js';
-import { fileConnector, jsonLines, linesIn, listed } from '../connectors/support.js';
 
 const rig = await ConnectorRig.start(t);
 const folder = join(rig.folder, 'shared');

@@ -1,5 +1,5 @@
 import t from 'tap';
-import { range } from '../../dist/src/model/collections.js';
+import { range } from '../../dist/src/lib/collections.js';
 import { READ_ONLY_TOKEN, startGated } from '../security/gate/support.js';
 import { ADMIN_TOKEN, event } from '../support/api.js';
 import { startMesh } from '../support/mesh.js';

@@ -1,5 +1,5 @@
 import t from 'tap';
-import { range } from '../../dist/src/model/collections.js';
+import { range } from '../../dist/src/lib/collections.js';
 import {
   codeOf,
   drained,
@@ -10,7 +10,7 @@ import {
   protoSubscription,
   receiver,
   tcpClient,
-} from '../ingress/legacy/support.js';
+} from '../ingress/eventmesh/support.js';
 import { spawnNodes } from '../support/cluster.js';
 import { startNats } from '../support/nats.js';
 import { eventually } from '../support/wait.js';

@@ -1,7 +1,7 @@
 import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
 import t from 'tap';
-import { filled, item, PROTO_FOLDER, startLegacy } from '../ingress/legacy/support.js';
+import { filled, item, PROTO_FOLDER, startLegacy } from '../ingress/eventmesh/support.js';
 import { event } from '../support/api.js';
 import { requireProgram } from './support.js';
 

@@ -3,7 +3,7 @@ import { createInterface } from 'node:readline';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import t from 'tap';
-import { range } from '../../dist/src/model/collections.js';
+import { range } from '../../dist/src/lib/collections.js';
 import { classPathOf } from '../../scripts/servers/maven.js';
 import {
   drained,
@@ -11,7 +11,7 @@ import {
   receiver,
   startLegacy,
   subscriptionTo,
-} from '../ingress/legacy/support.js';
+} from '../ingress/eventmesh/support.js';
 import { allow, principal } from '../security/gate/support.js';
 import { event } from '../support/api.js';
 import { eventually } from '../support/wait.js';

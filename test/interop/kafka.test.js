@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { AvroSerializer, SchemaRegistryClient, SerdeType } from '@confluentinc/schemaregistry';
 import t from 'tap';
-import { range } from '../../dist/src/model/collections.js';
+import { range } from '../../dist/src/lib/collections.js';
 import { encodeFrame } from '../../dist/src/model/event/frame.js';
 import { openKafka } from '../../dist/src/storage/kafka/index.js';
 import { send, startAgent, wait } from '../agents/support.js';

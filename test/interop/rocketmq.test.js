@@ -4,7 +4,7 @@ import { fileURLToPath } from 'node:url';
 import { isDeepStrictEqual, promisify } from 'node:util';
 import zlib from 'node:zlib';
 import t from 'tap';
-import { range } from '../../dist/src/model/collections.js';
+import { range } from '../../dist/src/lib/collections.js';
 import { Cluster } from '../../dist/src/storage/rocketmq/cluster.js';
 import { ASK } from '../../dist/src/storage/rocketmq/codes.js';
 import { openRocketMq } from '../../dist/src/storage/rocketmq/index.js';

@@ -1,7 +1,7 @@
 import t from 'tap';
-import { range } from '../../dist/src/model/collections.js';
+import { range } from '../../dist/src/lib/collections.js';
 import { Metrics } from '../../dist/src/observability/metrics.js';
-import { backlogReadings } from '../../dist/src/mesh/readings.js';
+import { backlogReadings } from '../../dist/src/observability/readings.js';
 import { startGated } from '../security/gate/support.js';
 import { event } from '../support/api.js';
 import { spawnMesh } from '../support/process.js';

@@ -1,5 +1,5 @@
 import t from 'tap';
-import { startEndpoint } from '../actors/topics/webhook/endpoint.js';
+import { startEndpoint } from '../delivery/webhook/endpoint.js';
 import { event } from '../support/api.js';
 import { certificate, NO_OPENSSL } from '../support/certificates.js';
 import { spawnMesh } from '../support/process.js';

@@ -1,8 +1,8 @@
-import { range } from '../../dist/src/model/collections.js';
+import { range } from '../../dist/src/lib/collections.js';
 import { hasCode } from '../../dist/src/model/errors.js';
+import { Connection } from './workload/connection.js';
 import { MemoryMailbox } from './world/memory-storage.js';
 import { CONTEXT, GRACE_MS, STUCK_AFTER_MS } from './world/server.js';
-import { Connection } from './workload/connection.js';
 
 /** The time within which all the faults of a run begin. */
 const STORM_MS = 5000;

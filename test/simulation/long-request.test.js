@@ -1,5 +1,5 @@
 import t from 'tap';
-import { range } from '../../dist/src/model/collections.js';
+import { range } from '../../dist/src/lib/collections.js';
 import { parseEvent, UNLIMITED } from '../../dist/src/model/event/index.js';
 import { event } from '../support/api.js';
 import { Cluster } from './world/cluster.js';

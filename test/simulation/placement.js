@@ -1,6 +1,6 @@
+import { placeShards } from '../../dist/src/actors/cluster/placement.js';
 import { SHARDS } from '../../dist/src/actors/runtime/address.js';
-import { placeShards } from '../../dist/src/actors/runtime/placement.js';
-import { groupBy } from '../../dist/src/model/collections.js';
+import { groupBy } from '../../dist/src/lib/collections.js';
 import { simulate } from './simulate.js';
 
 const PARTITIONS = 32;

@@ -1,6 +1,6 @@
 import { setImmediate } from 'node:timers/promises';
-import { Condition } from '../../dist/src/model/async.js';
-import { range } from '../../dist/src/model/collections.js';
+import { Condition } from '../../dist/src/lib/async.js';
+import { range } from '../../dist/src/lib/collections.js';
 import { check } from './checks/check.js';
 import { Ledger } from './checks/ledger.js';
 import { causeFaults } from './faults.js';

@@ -1,5 +1,5 @@
 import t from 'tap';
-import { range } from '../../dist/src/model/collections.js';
+import { range } from '../../dist/src/lib/collections.js';
 import { levelsOf } from './levels.js';
 
 const isLevel = (heapAt) =>

@@ -1,9 +1,9 @@
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { serve } from '../../dist/src/agent/index.js';
+import { serve } from '../../dist/src/client/agent/index.js';
 import { connect, DeadLetter } from '../../dist/src/client/index.js';
-import { range } from '../../dist/src/model/collections.js';
+import { range } from '../../dist/src/lib/collections.js';
 import { AVRO, ORDER, orderEvent } from '../decoding/support.js';
 import { event } from '../support/api.js';
 import { eventually } from '../support/wait.js';

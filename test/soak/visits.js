@@ -1,6 +1,6 @@
 // What comes and goes during a soak. Each visit gets a node and a name that was never used.
 import { connect } from '../../dist/src/client/index.js';
-import { deferred } from '../../dist/src/model/async.js';
+import { deferred } from '../../dist/src/lib/async.js';
 import { event } from '../support/api.js';
 import { eventually } from '../support/wait.js';
 

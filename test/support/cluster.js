@@ -1,12 +1,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
+import { placeShards } from '../../dist/src/actors/cluster/placement.js';
 import { shardOf, SHARDS } from '../../dist/src/actors/runtime/address.js';
-import { placeShards } from '../../dist/src/actors/runtime/placement.js';
 import { partitionAddress, subscriptionAddress } from '../../dist/src/actors/topics/protocol.js';
 import { DEFAULT_TENANT } from '../../dist/src/model/names.js';
 import { monitorUrlsOf } from '../../scripts/cluster/nats-servers.js';
-import { eventually } from './wait.js';
 import { spawnMesh } from './process.js';
+import { eventually } from './wait.js';
 
 const VIEW_INTERVAL_MS = 50;
 

@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { Admin, Consumer, Producer } from '@platformatic/kafka';
-import { groupBy } from '../../dist/src/model/collections.js';
+import { groupBy } from '../../dist/src/lib/collections.js';
 import { startKafka as start } from '../../scripts/servers/kafka.js';
 import { hasMaven, NO_MAVEN } from '../../scripts/servers/maven.js';
 import { scratchFolder } from './folders.js';

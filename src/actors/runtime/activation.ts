@@ -1,10 +1,9 @@
 import assert from 'node:assert/strict';
-import type { Deferred } from '../../model/async.js';
-import { sleep } from '../../model/clock.js';
+import type { Deferred } from '../../lib/async.js';
+import { sleep } from '../../lib/clock.js';
+import { causeOf } from '../../lib/logger.js';
 import { fromErrorBody, hasCode, MeshError, toErrorBody } from '../../model/errors.js';
-import { causeOf } from '../../model/logger.js';
 import type { Fence, StateChange, StoredState } from '../../storage/ports/index.js';
-import { ActorState } from './actor-state.js';
 import {
   type ActorContext,
   type ActorKind,
@@ -13,6 +12,7 @@ import {
   type Surroundings,
   type TurnEnd,
 } from './actor.js';
+import { ActorState } from './actor-state.js';
 import { parseAddress } from './address.js';
 import { acceptLetter, type AddressedLetter, NO_SENDER, Outbox } from './mail.js';
 

@@ -1,6 +1,6 @@
-import type { Clock } from '../../model/clock.js';
-import type { Logger } from '../../model/logger.js';
-import type { Meter } from '../../model/meter.js';
+import type { Clock } from '../../lib/clock.js';
+import type { Logger } from '../../lib/logger.js';
+import type { Meter } from '../../observability/meter.js';
 import type { ActorStorage, Fence, StateChange } from '../../storage/ports/index.js';
 import type { ActorState } from './actor-state.js';
 import type { Address, AnswerOf, Ask, MessageOf, Protocol } from './address.js';

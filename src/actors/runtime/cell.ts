@@ -1,7 +1,7 @@
-import { deferred } from '../../model/async.js';
-import { Alarm, sleep } from '../../model/clock.js';
+import { deferred } from '../../lib/async.js';
+import { Alarm, sleep } from '../../lib/clock.js';
+import { causeOf } from '../../lib/logger.js';
 import { hasCode, isTransient, MeshError, messageOf } from '../../model/errors.js';
-import { causeOf } from '../../model/logger.js';
 import { Activation, type ActivationOptions, type Message } from './activation.js';
 import { ACTOR_RESTARTS, onCrash, OUTAGE_RESTARTS, type RestartPolicy } from './supervision.js';
 

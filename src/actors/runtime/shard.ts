@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
-import { settlesWithin } from '../../model/async.js';
-import { Alarm } from '../../model/clock.js';
+import { settlesWithin } from '../../lib/async.js';
+import { Alarm } from '../../lib/clock.js';
+import { causeOf } from '../../lib/logger.js';
 import { hasCode } from '../../model/errors.js';
-import { causeOf } from '../../model/logger.js';
 import { UNREADABLE } from '../../storage/ports/format.js';
 import type { Wake } from '../../storage/ports/index.js';
 import type { ActorKind, Surroundings } from './actor.js';

@@ -1,4 +1,4 @@
-import { backoffMs } from '../../model/clock.js';
+import { backoffMs } from '../../lib/clock.js';
 
 export interface RestartPolicy {
   /** More crashes than this within the window escalate. */

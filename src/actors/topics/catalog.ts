@@ -3,6 +3,7 @@ import { isWildcard, matchesTopic } from '../../model/names.js';
 import type { Subscription } from '../../model/subscription.js';
 import type { Topic } from '../../model/topic.js';
 import type { MetaChange, MetaStore } from '../../storage/ports/index.js';
+import { Mirror } from '../../storage/ports/mirror.js';
 import {
   AGENT_OWNERS,
   agentOwnerFormat,
@@ -17,7 +18,6 @@ import {
   topicKey,
   TOPICS,
 } from './definitions.js';
-import { Mirror } from './mirror.js';
 
 /** No topic has this name, so all wildcard subscriptions can be filed under it. */
 const ANY_TOPIC = '+';

@@ -2,12 +2,12 @@ import { Tracer } from '../../model/trace.js';
 import { Acl } from '../../security/gate/acl.js';
 import type { ActorKind, Surroundings } from '../runtime/actor.js';
 import { Catalog } from './catalog.js';
-import { startLite } from './lite.js';
+import type { TopicsNotice, TopicsParts, TopicsSettings, TopicsSetup } from './dependencies.js';
+import { startLite } from './lite/lite.js';
 import { EventCache } from './log/event-cache.js';
 import { Partition } from './partition/partition.js';
 import { startRequest } from './request.js';
-import type { TopicsNotice, TopicsParts, TopicsSettings, TopicsSetup } from './setup.js';
-import { SubscriptionActor } from './subscription.js';
+import { SubscriptionActor } from './subscription/subscription.js';
 import { startTopic } from './topic.js';
 
 /** Lite topics and requests come in great numbers, and are cheap to start again. */

@@ -8,8 +8,8 @@ import type { Position, Topic, TopicSettings } from '../../model/topic.js';
 import type { Trace } from '../../model/trace.js';
 import { type Address, addressOf } from '../runtime/address.js';
 import type { Mailed } from '../runtime/mail.js';
-import type { CursorCounts, Holder, Nack } from './cursor/types.js';
 import type { DeadLetterNote, EventBatch, Note } from './log/batch.js';
+import type { CursorCounts, Holder, Nack } from './partition/cursor/types.js';
 import type { Search, SearchPage } from './search-protocol.js';
 
 // The messages that the actors of this folder take, and their addresses.

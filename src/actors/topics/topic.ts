@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
+import { groupBy } from '../../lib/collections.js';
 import { agentOfInbox } from '../../model/agents/agent.js';
-import { groupBy } from '../../model/collections.js';
 import { MeshError } from '../../model/errors.js';
 import { isDeadLetterTopic } from '../../model/names.js';
 import {
@@ -13,14 +13,14 @@ import { updateMeta } from '../../storage/ports/meta-update.js';
 import type { Actor, ActorContext } from '../runtime/actor.js';
 import type { Letter } from '../runtime/mail.js';
 import { leftoverFormat, leftoverKey, topicFormat, topicKey } from './definitions.js';
-import { brokerOf } from './log/broker-of.js';
+import type { TopicsSetup } from './dependencies.js';
+import { brokerOf } from './log/broker/broker-of.js';
 import {
   type IncomingEvent,
   partitionAddress,
   partitionAddresses,
   type TopicProtocol,
 } from './protocol.js';
-import type { TopicsSetup } from './setup.js';
 
 export function partitionOf({ hash }: { hash: number }, topic: Topic): number {
   return hash % (topic.keyPartitions ?? topic.partitions);

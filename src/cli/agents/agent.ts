@@ -1,4 +1,4 @@
-import { type AgentTask, type RunningAgent, serve } from '../../agent/index.js';
+import { type AgentTask, type RunningAgent, serve } from '../../client/agent/index.js';
 import { contentOf, toText } from '../../model/agents/a2a.js';
 import { checkAgentName } from '../../model/agents/agent.js';
 import { messageOf } from '../../model/errors.js';

@@ -1,4 +1,4 @@
-import { toJson } from '../../model/json/numbers.js';
+import { toJson } from '../../lib/json/numbers.js';
 import { write } from '../output.js';
 import { notice, safe } from '../terminal.js';
 

@@ -2,7 +2,7 @@ import { type ChildProcess, spawn } from 'node:child_process';
 import { access, constants, stat } from 'node:fs/promises';
 import { delimiter, join, sep } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { ignore } from '../../model/async.js';
+import { ignore } from '../../lib/async.js';
 import { describeSystemError } from '../system-error.js';
 
 /** From SIGTERM to SIGKILL. */

@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
-import { backoffMs, sleep, systemClock } from '../../model/clock.js';
-import { parseExactly } from '../../model/json/numbers.js';
+import { backoffMs, sleep, systemClock } from '../../lib/clock.js';
+import { parseExactly } from '../../lib/json/numbers.js';
 import { type Remote, RemoteError } from '../remote.js';
 import { followStream, parseMessages } from '../server-events.js';
 import { notice } from '../terminal.js';

@@ -1,4 +1,4 @@
-import { range } from '../../model/collections.js';
+import { range } from '../../lib/collections.js';
 
 export const EVENT_BYTES = 1024;
 export const KEYS = 1000;

@@ -1,4 +1,4 @@
-import { groupBy, range } from '../../model/collections.js';
+import { groupBy, range } from '../../lib/collections.js';
 import { formatNumber } from '../units.js';
 
 const BAR_WIDTH = 40;

@@ -1,4 +1,4 @@
-import { systemClock } from '../../model/clock.js';
+import { systemClock } from '../../lib/clock.js';
 import { type AdminOptions, adminRemote } from '../admin.js';
 import { report } from '../output.js';
 import { ProgressLine } from '../progress-line.js';

@@ -1,5 +1,5 @@
-import { deferred, settlesWithin } from '../../model/async.js';
-import { systemClock } from '../../model/clock.js';
+import { deferred, settlesWithin } from '../../lib/async.js';
+import { systemClock } from '../../lib/clock.js';
 
 /** How long receipts may pause, once all is published, before the rest count as missing. */
 const PATIENCE_MS = 30_000;

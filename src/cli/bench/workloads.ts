@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { range } from '../../model/collections.js';
+import { range } from '../../lib/collections.js';
 import { eventOf, serialOf } from './events.js';
 import type { Session } from './session.js';
 import { Tally } from './tally.js';

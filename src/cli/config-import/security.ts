@@ -1,4 +1,4 @@
-import { hostFilter } from '../../model/hosts.js';
+import { hostFilter } from '../../security/hosts.js';
 import { isTrue, type Translation } from './translation.js';
 
 export function hadCredentials(from: Translation): boolean {

@@ -1,4 +1,4 @@
-import type { ConnectorStatus } from '../../model/connector.js';
+import type { ConnectorStatus } from '../../model/connectors/definition.js';
 import { adminRemote } from '../admin.js';
 import { report } from '../output.js';
 import { type Columns, table } from '../table.js';

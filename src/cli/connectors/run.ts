@@ -1,4 +1,4 @@
-import { deferred } from '../../model/async.js';
+import { deferred } from '../../lib/async.js';
 import { type AdminOptions, findCredential } from '../admin.js';
 import { urlsOf } from './urls.js';
 

@@ -1,10 +1,10 @@
 import type { Readable } from 'node:stream';
 import hyperid from 'hyperid';
+import { quote } from '../../lib/json/json-error.js';
+import { decodeString, withoutSpace } from '../../lib/json/text.js';
+import type { Place } from '../../lib/json/text-position.js';
 import { hasCode, MeshError } from '../../model/errors.js';
 import { type EventLimits, parseEvent } from '../../model/event/index.js';
-import { quote } from '../../model/json/json-error.js';
-import type { Place } from '../../model/json/place.js';
-import { decodeString, withoutSpace } from '../../model/json/text.js';
 import { DEFAULT_LIMITS } from '../../model/limits.js';
 import { InputError, tooLarge } from './input-error.js';
 import { joinChunks } from './join.js';

@@ -1,5 +1,5 @@
 import type { Readable } from 'node:stream';
-import { forwardClock as clock } from '../../model/clock.js';
+import { forwardClock as clock } from '../../lib/clock.js';
 import { messageOf } from '../../model/errors.js';
 import { checkTopicName } from '../../model/names.js';
 import { type OutputOptions, report } from '../output.js';
@@ -7,8 +7,8 @@ import { type RemoteOptions, trafficRemote } from '../remote.js';
 import { counted } from '../units.js';
 import { type EventOptions, readEvents } from './events.js';
 import { openInput } from './input.js';
-import { Outbox } from './outbox.js';
 import { InputError } from './input-error.js';
+import { Outbox } from './outbox.js';
 import { Progress } from './progress.js';
 
 export interface PublishOptions extends RemoteOptions, OutputOptions, EventOptions {

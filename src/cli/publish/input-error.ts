@@ -1,4 +1,4 @@
-import type { Place } from '../../model/json/place.js';
+import type { Place } from '../../lib/json/text-position.js';
 import { formatSize } from '../units.js';
 
 export function describePlace({ line, column }: Place): string {

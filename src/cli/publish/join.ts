@@ -1,6 +1,6 @@
 import type { Readable } from 'node:stream';
-import { settlesWithin } from '../../model/async.js';
-import { systemClock as clock } from '../../model/clock.js';
+import { settlesWithin } from '../../lib/async.js';
+import { systemClock as clock } from '../../lib/clock.js';
 
 /** How long a chunk may wait for others. It may hold the end of an event. */
 const HOLD_MS = 100;

@@ -1,6 +1,6 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { backoffMs, type Clock, sleep } from '../../model/clock.js';
-import { sum } from '../../model/collections.js';
+import { backoffMs, type Clock, sleep } from '../../lib/clock.js';
+import { sum } from '../../lib/collections.js';
 import { type Remote, RemoteError } from '../remote.js';
 import { notice } from '../terminal.js';
 import { counted } from '../units.js';

@@ -5,9 +5,9 @@ import {
   JsonFaultError,
   JsonTooLongError,
   quote,
-} from '../../model/json/json-error.js';
-import { type Place, placeAfter, START } from '../../model/json/place.js';
-import { JsonScanner, type Member } from '../../model/json/scanner.js';
+} from '../../lib/json/json-error.js';
+import { JsonScanner, type Member } from '../../lib/json/scanner.js';
+import { type Place, placeAfter, START } from '../../lib/json/text-position.js';
 import { DEFAULT_LIMITS } from '../../model/limits.js';
 import { describePlace, InputError, tooLarge } from './input-error.js';
 

@@ -1,5 +1,5 @@
-import { Alarm } from '../../model/clock.js';
-import { entryOf, sum } from '../../model/collections.js';
+import { Alarm } from '../../lib/clock.js';
+import { entryOf, sum } from '../../lib/collections.js';
 import type { DeliveriesHead } from '../connection.js';
 import { type BatchFailure, type BatchHandler, nackFor } from './handler.js';
 import { deliveryAt, firstHeldUntil, type Lease, Leases } from './leases.js';

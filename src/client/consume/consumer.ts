@@ -1,4 +1,4 @@
-import { deferred, settlesWithin } from '../../model/async.js';
+import { deferred, settlesWithin } from '../../lib/async.js';
 import { hasCode, isTransient, MeshError } from '../../model/errors.js';
 import type { Mode, SubscriptionOptions } from '../../model/subscription.js';
 import type { Connection, DeliveriesHead } from '../connection.js';

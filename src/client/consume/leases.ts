@@ -1,4 +1,4 @@
-import { Alarm, type Clock } from '../../model/clock.js';
+import { Alarm, type Clock } from '../../lib/clock.js';
 import type { DeliveriesHead } from '../connection.js';
 import type { Delivery } from './handler.js';
 import type { Settlements } from './settlements.js';

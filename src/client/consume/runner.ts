@@ -1,5 +1,5 @@
-import { deferred, type Deferred } from '../../model/async.js';
-import type { Clock } from '../../model/clock.js';
+import { deferred, type Deferred } from '../../lib/async.js';
+import type { Clock } from '../../lib/clock.js';
 import type { DeliveriesHead } from '../connection.js';
 import { type CloudEvent, decodeEvent } from '../events.js';
 import { type Handler, type Nack, nackFor } from './handler.js';

@@ -1,6 +1,6 @@
 import { soon } from '#platform';
-import { deferred, type Deferred } from '../../model/async.js';
-import { Alarm } from '../../model/clock.js';
+import { deferred, type Deferred } from '../../lib/async.js';
+import { Alarm } from '../../lib/clock.js';
 import { MeshError } from '../../model/errors.js';
 import type { Connection } from '../connection.js';
 import type { Link } from '../link.js';

@@ -1,12 +1,17 @@
 import Fastify, { type FastifyInstance, type FastifyRequest } from 'fastify';
 import { z } from 'zod';
-import { sum } from '../../model/collections.js';
-import { checkNames, classOf, directionsOf, sentDefinition } from '../../model/connector.js';
+import { sum } from '../../lib/collections.js';
+import {
+  checkNames,
+  classOf,
+  directionsOf,
+  sentDefinition,
+} from '../../model/connectors/definition.js';
 import { MeshError, messageOf } from '../../model/errors.js';
-import { hostFilter, hostRefusal, isLoopback } from '../../model/hosts.js';
 import { validate } from '../../model/validate.js';
-import { isSameSecret } from '../same-secret.js';
-import { checkNew, checkSent } from '../vetting.js';
+import { hostFilter, hostRefusal, isLoopback } from '../../security/hosts.js';
+import { isSameSecret } from '../../security/same-secret.js';
+import { checkNew, checkSent } from '../control/validation.js';
 import { metricsOf } from './metrics.js';
 import type { Roster } from './roster.js';
 import type { Supervisor } from './supervisor.js';

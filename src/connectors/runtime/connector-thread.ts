@@ -1,6 +1,6 @@
 import { Worker } from 'node:worker_threads';
-import { settlesWithin } from '../../model/async.js';
-import { systemClock as clock } from '../../model/clock.js';
+import { settlesWithin } from '../../lib/async.js';
+import { systemClock as clock } from '../../lib/clock.js';
 import { messageOf } from '../../model/errors.js';
 import type { Environment } from '../../model/variables.js';
 import { type FromThread, type News, type ThreadData, TICK_MS, type ToThread } from './protocol.js';

@@ -1,5 +1,5 @@
-import { ignore } from '../../model/async.js';
-import { sleep, systemClock as clock } from '../../model/clock.js';
+import { ignore } from '../../lib/async.js';
+import { sleep, systemClock as clock } from '../../lib/clock.js';
 import { hasCode, messageOf } from '../../model/errors.js';
 import type { MeshCalls, WorkerCard } from './mesh-calls.js';
 import type { Roster } from './roster.js';

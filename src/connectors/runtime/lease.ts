@@ -1,5 +1,5 @@
-import { Condition } from '../../model/async.js';
-import { systemClock as clock } from '../../model/clock.js';
+import { Condition } from '../../lib/async.js';
+import { systemClock as clock } from '../../lib/clock.js';
 
 /**
  * For how long the mesh has vouched that this run is the latest. A worker that wakes from a pause

@@ -1,11 +1,16 @@
 import { resolve } from 'node:path';
 import { pathToFileURL } from 'node:url';
-import { checkNames, classOf, type Definition, directionsOf } from '../../model/connector.js';
+import {
+  checkNames,
+  classOf,
+  type Definition,
+  directionsOf,
+} from '../../model/connectors/definition.js';
 import { MeshError, messageOf } from '../../model/errors.js';
+import type { Environment } from '../../model/variables.js';
 import { builtIn, isModulePath } from '../catalog.js';
 import { checkSinkSecret, configured, type Half, halvesOf } from '../configure.js';
 import type { Plugin } from '../sdk/plugin.js';
-import type { Environment } from '../../model/variables.js';
 
 /** Checks what can be checked of a config file's definition without loading any code. */
 export function checkOwn(definition: Definition, environment: Environment): void {

@@ -1,6 +1,6 @@
 import { post, type Post } from '../../client/http.js';
 import { type Settings, settingsOf } from '../../client/settings.js';
-import type { Assignment, ConnectorStatus, Definition } from '../../model/connector.js';
+import type { Assignment, ConnectorStatus, Definition } from '../../model/connectors/definition.js';
 import type { MeshAddress } from './protocol.js';
 
 export interface WorkerCard {

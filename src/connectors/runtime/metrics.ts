@@ -1,5 +1,5 @@
 import { Counter, Gauge, Registry } from 'prom-client';
-import type { ConnectorStatus } from '../../model/connector.js';
+import type { ConnectorStatus } from '../../model/connectors/definition.js';
 import type { Roster } from './roster.js';
 
 type Reading = [name: string, help: string, read: (status: ConnectorStatus) => number | null];

@@ -1,4 +1,4 @@
-import { OFFSET_LENGTH_MAX } from '../../model/connector.js';
+import { OFFSET_LENGTH_MAX } from '../../model/connectors/definition.js';
 import type { MeshCalls } from './mesh-calls.js';
 
 /** A source's position: at once in memory, and soon after in the mesh, under its generation. */

@@ -1,5 +1,5 @@
-import type { Definition, Direction } from '../../model/connector.js';
-import type { LogFields, LogLevel } from '../../model/logger.js';
+import type { LogFields, LogLevel } from '../../lib/logger.js';
+import type { Definition, Direction } from '../../model/connectors/definition.js';
 
 // Between a connector's thread and its supervisor.
 

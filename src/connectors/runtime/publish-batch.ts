@@ -1,6 +1,6 @@
 import { hash } from 'node:crypto';
-import { range } from '../../model/collections.js';
-import { rejectsTopicOf } from '../../model/connector.js';
+import { range } from '../../lib/collections.js';
+import { rejectsTopicOf } from '../../model/connectors/definition.js';
 import { hasCode } from '../../model/errors.js';
 import { toAttributeText } from '../../model/event/index.js';
 import type { Refusal, SourceBatch } from '../sdk/plugin.js';

@@ -1,4 +1,4 @@
-import type { Assignment } from '../../model/connector.js';
+import type { Assignment } from '../../model/connectors/definition.js';
 import { type Job, Supervisor, type Surroundings } from './supervisor.js';
 
 /** The connectors of one worker, by id. */

@@ -1,5 +1,5 @@
 import type { Client } from '../../client/index.js';
-import type { Definition } from '../../model/connector.js';
+import type { Definition } from '../../model/connectors/definition.js';
 import type { Context } from '../sdk/plugin.js';
 import type { Lease } from './lease.js';
 import type { Counts } from './protocol.js';

@@ -1,5 +1,5 @@
-import { clientPrefixOf } from '../../model/connector-client.js';
-import { groupOf } from '../../model/connector.js';
+import { clientPrefixOf } from '../../model/connectors/client-id.js';
+import { groupOf } from '../../model/connectors/definition.js';
 import type { FilterExpression } from '../../model/filter/index.js';
 import type { Config } from '../configure.js';
 import type { SinkEntry } from '../sdk/entry.js';

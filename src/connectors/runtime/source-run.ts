@@ -1,6 +1,6 @@
-import { Condition, unlessAborted } from '../../model/async.js';
-import { sleep, systemClock as clock } from '../../model/clock.js';
-import { rejectsTopicOf } from '../../model/connector.js';
+import { Condition, unlessAborted } from '../../lib/async.js';
+import { sleep, systemClock as clock } from '../../lib/clock.js';
+import { rejectsTopicOf } from '../../model/connectors/definition.js';
 import { hasCode } from '../../model/errors.js';
 import type { Config } from '../configure.js';
 import type { Refusal, Source, SourceBatch } from '../sdk/plugin.js';

@@ -1,5 +1,9 @@
-import { systemClock as clock } from '../../model/clock.js';
-import { type ConnectorStatus, type Direction, ERROR_LENGTH_MAX } from '../../model/connector.js';
+import { systemClock as clock } from '../../lib/clock.js';
+import {
+  type ConnectorStatus,
+  type Direction,
+  ERROR_LENGTH_MAX,
+} from '../../model/connectors/definition.js';
 import type { Counts } from './protocol.js';
 
 /** The rate is that of about this much time. */

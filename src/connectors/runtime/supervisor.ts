@@ -1,10 +1,10 @@
-import { Condition, ignore, unlessAborted } from '../../model/async.js';
-import { backoffMs, sleep, systemClock as clock } from '../../model/clock.js';
-import { type Definition, directionsOf } from '../../model/connector.js';
+import { Condition, ignore, unlessAborted } from '../../lib/async.js';
+import { backoffMs, sleep, systemClock as clock } from '../../lib/clock.js';
+import type { Logger } from '../../lib/logger.js';
+import { type Definition, directionsOf } from '../../model/connectors/definition.js';
 import { hasCode, messageOf } from '../../model/errors.js';
-import type { Logger } from '../../model/logger.js';
 import type { Environment } from '../../model/variables.js';
-import { SHARED_VARIABLE_PREFIX } from '../vetting.js';
+import { SHARED_VARIABLE_PREFIX } from '../control/validation.js';
 import { ConnectorThread, type ThreadLimits } from './connector-thread.js';
 import type { MeshCalls } from './mesh-calls.js';
 import type { MeshAddress, News } from './protocol.js';

@@ -2,11 +2,11 @@
 import { setMaxListeners } from 'node:events';
 import { type MessagePort, parentPort, workerData } from 'node:worker_threads';
 import { connect } from '../../client/index.js';
-import { backoffMs, sleep, systemClock as clock } from '../../model/clock.js';
+import { backoffMs, sleep, systemClock as clock } from '../../lib/clock.js';
+import type { LogFields, Logger, LogLevel } from '../../lib/logger.js';
 import { hasCode } from '../../model/errors.js';
-import type { LogFields, Logger, LogLevel } from '../../model/logger.js';
 import { configured, type Half } from '../configure.js';
-import { checkSent } from '../vetting.js';
+import { checkSent } from '../control/validation.js';
 import { confined } from './confine.js';
 import { describeFailure } from './failure.js';
 import { Lease } from './lease.js';

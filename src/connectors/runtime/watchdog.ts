@@ -1,4 +1,4 @@
-import { Alarm, systemClock as clock } from '../../model/clock.js';
+import { Alarm, systemClock as clock } from '../../lib/clock.js';
 
 /** What a call gets once its run is ending. It is within the grace that a thread has at a stop. */
 const ENDING_MS = 10_000;

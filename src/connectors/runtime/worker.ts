@@ -1,6 +1,6 @@
 import { hostname } from 'node:os';
-import { systemClock as clock } from '../../model/clock.js';
-import type { Definition } from '../../model/connector.js';
+import { systemClock as clock } from '../../lib/clock.js';
+import type { Definition } from '../../model/connectors/definition.js';
 import { MeshError, messageOf } from '../../model/errors.js';
 import { type AdminAccess, createAdminServer } from './admin-server.js';
 import { followScheduler } from './follow-scheduler.js';

@@ -1,9 +1,9 @@
 import { parse } from 'lossless-json';
 import type { Delivery } from '../../client/index.js';
-import type { Attributes } from '../../model/attributes.js';
+import { asBuffer } from '../../lib/json/text.js';
 import { messageOf } from '../../model/errors.js';
+import type { Attributes } from '../../model/event/attribute-map.js';
 import { attributesOf, bodyOf, splitMembers, UNLIMITED } from '../../model/event/index.js';
-import { asBuffer } from '../../model/json/text.js';
 import { traceFields, traceOf } from '../../model/trace.js';
 import { Refused } from './errors.js';
 

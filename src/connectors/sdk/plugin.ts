@@ -1,5 +1,5 @@
 import type { z } from 'zod';
-import type { Logger } from '../../model/logger.js';
+import type { Logger } from '../../lib/logger.js';
 import type { SinkEntry } from './entry.js';
 import type { SourceRecord } from './record.js';
 

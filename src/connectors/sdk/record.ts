@@ -1,7 +1,7 @@
 import { isUtf8 } from 'node:buffer';
 import { stringify } from 'lossless-json';
+import { asBuffer } from '../../lib/json/text.js';
 import { toAttributeText } from '../../model/event/index.js';
-import { asBuffer } from '../../model/json/text.js';
 
 /** One JSON value as text, so that its numbers stay as they were written. */
 export class Json {

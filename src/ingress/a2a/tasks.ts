@@ -1,8 +1,8 @@
 import { TaskNotCancelableError } from '@a2a-js/sdk/errors';
+import { toJson } from '../../lib/json/numbers.js';
 import type { Message, Task } from '../../model/agents/a2a.js';
 import { toTask, type TaskView } from '../../model/agents/task.js';
 import { hasCode } from '../../model/errors.js';
-import { toJson } from '../../model/json/numbers.js';
 import { validFields } from '../../model/validate.js';
 import { type Call, checkVersion } from './call.js';
 import { checkExtensions, checkMediaTypes } from './card.js';

@@ -5,7 +5,7 @@ import {
   groupOf,
   sentDefinition,
   statusSchema,
-} from '../../model/connector.js';
+} from '../../model/connectors/definition.js';
 import { contextOf, type Routes } from '../routing.js';
 import { durationMs, status } from '../schemas.js';
 import { adminSchema } from './route-options.js';

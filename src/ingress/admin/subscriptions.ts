@@ -1,7 +1,7 @@
 import type { FastifyRequest } from 'fastify';
 import { z } from 'zod';
+import { shownUrl } from '../../lib/shown-url.js';
 import type { SubscriptionSummary } from '../../mesh/index.js';
-import { shownUrl } from '../../model/shown-url.js';
 import { MODES, ORDERINGS, type Webhook } from '../../model/subscription.js';
 import { contextOf, type Routes } from '../routing.js';
 import { position, status, subscriptionOptions } from '../schemas.js';

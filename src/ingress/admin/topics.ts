@@ -1,6 +1,6 @@
 import { z } from 'zod';
+import { sum } from '../../lib/collections.js';
 import type { TopicReport } from '../../mesh/index.js';
-import { sum } from '../../model/collections.js';
 import { DEFAULT_RETENTION_MS, PARTITIONS_MAX, type Topic } from '../../model/topic.js';
 import { contextOf, type Routes } from '../routing.js';
 import { status } from '../schemas.js';

@@ -1,5 +1,9 @@
 import { z } from 'zod';
-import { definitionSchema, OFFSET_LENGTH_MAX, statusSchema } from '../../model/connector.js';
+import {
+  definitionSchema,
+  OFFSET_LENGTH_MAX,
+  statusSchema,
+} from '../../model/connectors/definition.js';
 import { contextOf, type Routes } from '../routing.js';
 import { durationMs, status, text } from '../schemas.js';
 

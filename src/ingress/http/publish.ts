@@ -8,7 +8,7 @@ import {
   parseEvent,
 } from '../../model/event/index.js';
 import { eventsOfLambda, lambdaEvent } from '../../model/event/kafka.js';
-import { parseDocument } from '../../model/json/document.js';
+import { parseDocument } from '../../model/json-document.js';
 import { sessionOf } from '../pipelining.js';
 import { contextOf, type Routes } from '../routing.js';
 import { batchBody, described, durability, eventBody, status } from '../schemas.js';

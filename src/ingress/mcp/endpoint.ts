@@ -1,9 +1,9 @@
 import { toNodeHandler } from '@modelcontextprotocol/node';
 import { type AuthInfo, createMcpHandler, McpServer } from '@modelcontextprotocol/server';
 import type { FastifyBaseLogger, FastifyReply } from 'fastify';
-import { withoutPlaceholders } from '../../model/json/numbers.js';
-import { causeOf } from '../../model/logger.js';
-import { rewritingLines } from '../../model/responses.js';
+import { withoutPlaceholders } from '../../lib/json/numbers.js';
+import { causeOf } from '../../lib/logger.js';
+import { rewritingLines } from '../../lib/response-body.js';
 import { addTools, type Caller } from './tools.js';
 
 export interface Endpoint {

@@ -1,5 +1,6 @@
 import type { CallToolResult, ContentBlock } from '@modelcontextprotocol/server';
 import { z } from 'zod';
+import { copyWithPlaceholders, toJson } from '../../lib/json/numbers.js';
 import { type Part, toText } from '../../model/agents/a2a.js';
 import {
   contentOfUpdate,
@@ -10,7 +11,6 @@ import {
   type TaskUpdate,
   type TaskView,
 } from '../../model/agents/task.js';
-import { copyWithPlaceholders, toJson } from '../../model/json/numbers.js';
 
 /** Progress is for a status line. The whole answer comes with the result. */
 const PROGRESS_LENGTH_MAX = 1000;

@@ -1,5 +1,6 @@
 import type { WebSocket } from '@fastify/websocket';
 import { z } from 'zod';
+import { causeOf, type Logger } from '../../lib/logger.js';
 import type {
   DeliveryBatch,
   Mesh,
@@ -9,13 +10,12 @@ import type {
 } from '../../mesh/index.js';
 import { MeshError, toErrorBody } from '../../model/errors.js';
 import { parseBatch } from '../../model/event/index.js';
-import { causeOf, type Logger } from '../../model/logger.js';
 import { traceFields } from '../../model/trace.js';
 import { validate } from '../../model/validate.js';
 import { deliveryIds, durability, extendOptions, nackOptions } from '../schemas.js';
 import { parseObject, type Piece } from '../wire.js';
-import { SocketStream } from './socket-stream.js';
 import { CLOSE_GOING_AWAY, CLOSE_NORMAL } from './socket.js';
+import { SocketStream } from './socket-stream.js';
 
 export const SUBPROTOCOL = 'actormesh.v1';
 

@@ -1,10 +1,10 @@
 import type { WebSocket } from '@fastify/websocket';
 import { z } from 'zod';
+import { ignore } from '../../lib/async.js';
 import type { Mesh, Pass } from '../../mesh/index.js';
-import { ignore } from '../../model/async.js';
 import { entriesOf, parseJson } from '../wire.js';
-import { SocketStream } from './socket-stream.js';
 import { CLOSE_GOING_AWAY } from './socket.js';
+import { SocketStream } from './socket-stream.js';
 
 const ack = z.object({ type: z.literal('ack'), deliveryId: z.string() });
 

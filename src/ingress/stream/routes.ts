@@ -1,9 +1,9 @@
 import type { FastifyReply, FastifyRequest } from 'fastify';
 import { z } from 'zod';
+import { causeOf } from '../../lib/logger.js';
 import type { Mesh, Pass } from '../../mesh/index.js';
 import { MeshError } from '../../model/errors.js';
 import type { FilterExpression } from '../../model/filter/index.js';
-import { causeOf } from '../../model/logger.js';
 import { type App, contextOf, hangUpOf } from '../routing.js';
 import { eventStream, lastEventIdParam, position } from '../schemas.js';
 import { entriesOf, parseJson } from '../wire.js';

@@ -1,6 +1,6 @@
 import type { WebSocket } from '@fastify/websocket';
+import { ignore } from '../../lib/async.js';
 import type { Mesh, Pass, Stream, StreamSink } from '../../mesh/index.js';
-import { ignore } from '../../model/async.js';
 import { hasCode, toErrorBody } from '../../model/errors.js';
 import { CLOSE_REFUSED, CLOSE_TRY_AGAIN, Socket } from './socket.js';
 

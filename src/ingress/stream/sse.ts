@@ -1,6 +1,6 @@
 import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import type { FastifyReply } from 'fastify';
-import { type Deferred, deferred } from '../../model/async.js';
+import { type Deferred, deferred } from '../../lib/async.js';
 import { concat, type Piece } from '../wire.js';
 
 /** Often enough for proxies that drop a quiet connection after 30 seconds. */

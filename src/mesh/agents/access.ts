@@ -1,9 +1,9 @@
-import { taskAddress } from '../../actors/agents/protocol.js';
+import { taskAddress } from '../../actors/tasks/protocol.js';
+import { objectionToCard, ownerOf } from '../../agents/ownership.js';
 import { checkAgentName, inboxOf } from '../../model/agents/agent.js';
 import { TASK_ID, type TaskSummary } from '../../model/agents/task.js';
 import type { Charge, RequestContext } from '../../security/gate/index.js';
 import type { Core } from '../core.js';
-import { objectionToCard, ownerOf } from './ownership.js';
 
 // The ACL knows an agent by its inbox: A2A on that lets a caller use it, and SUBSCRIBE be it.
 // With no ACL anyone may use it, and only its owner be it.

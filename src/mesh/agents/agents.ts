@@ -1,5 +1,9 @@
 import { isDeepStrictEqual } from 'node:util';
-import { agentAddress, type AgentReport } from '../../actors/agents/protocol.js';
+import { agentAddress, type AgentReport } from '../../actors/tasks/protocol.js';
+import { claimName, noteDeletion } from '../../agents/ownership.js';
+import { toJsonText } from '../../agents/packing.js';
+import { ignore } from '../../lib/async.js';
+import { isShortened } from '../../lib/shown-url.js';
 import {
   type Agent,
   type AgentOptions,
@@ -9,18 +13,14 @@ import {
   OFFLINE_AFTER_MS,
   type SessionOffer,
 } from '../../model/agents/agent.js';
-import { ignore } from '../../model/async.js';
 import { MeshError } from '../../model/errors.js';
 import { checkLabel } from '../../model/names.js';
-import { isShortened } from '../../model/shown-url.js';
+import { useTopic } from '../../publishing/topics.js';
 import { checkUrl } from '../../security/egress.js';
 import type { RequestContext } from '../../security/gate/index.js';
+import { checkHeaders } from '../../security/headers.js';
 import type { Core } from '../core.js';
-import { checkHeaders } from '../headers.js';
-import { useTopic } from '../topics.js';
 import { checkIsAgent, mayUse, ONE_REQUEST } from './access.js';
-import { claimName, noteDeletion } from './ownership.js';
-import { toJsonText } from './packing.js';
 
 const AGENTS_MAX = 10_000;
 

@@ -1,12 +1,12 @@
-import type { Holder, Replied } from '../../actors/agents/protocol.js';
-import { taskNotFound } from '../../actors/agents/task-log.js';
+import type { Holder, Replied } from '../../actors/tasks/protocol.js';
+import { taskNotFound } from '../../actors/tasks/task-log.js';
+import { TaskHolder } from '../../agents/task-holder.js';
 import { inboxOf } from '../../model/agents/agent.js';
 import type { Answer } from '../../model/agents/holding.js';
 import type { Assignment } from '../../model/agents/task.js';
 import type { Access, RequestContext } from '../../security/gate/index.js';
 import type { Core } from '../core.js';
 import { summaryOf } from './access.js';
-import { TaskHolder } from './task-holder.js';
 
 export interface HeldTask extends Holder {
   readonly id: string;

@@ -1,4 +1,4 @@
-import { agentAddress } from '../../actors/agents/protocol.js';
+import { agentAddress } from '../../actors/tasks/protocol.js';
 import { type Agent, OFFLINE_AFTER_MS } from '../../model/agents/agent.js';
 import { MeshError } from '../../model/errors.js';
 import type { RequestContext } from '../../security/gate/index.js';

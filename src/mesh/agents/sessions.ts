@@ -1,25 +1,25 @@
+import { withinWait } from '../../actors/runtime/within-wait.js';
 import {
   type PublishedChunk,
   sessionAddress,
   sessionNotFound,
-} from '../../actors/agents/session.js';
-import { lengthOf } from '../../actors/agents/setup.js';
-import { PARK_MS } from '../../actors/topics/feed/puller.js';
+} from '../../actors/tasks/session.js';
+import { lengthOf } from '../../actors/tasks/settings.js';
 import { toBatches } from '../../actors/topics/log/batch.js';
 import { liteAddress, TURN_LITE_PREFIX } from '../../actors/topics/protocol.js';
+import { toJsonText } from '../../agents/packing.js';
+import { PARK_MS } from '../../delivery/puller.js';
+import { ignore, unlessAborted } from '../../lib/async.js';
+import { sleep } from '../../lib/clock.js';
 import { inboxOf } from '../../model/agents/agent.js';
-import { ignore, unlessAborted } from '../../model/async.js';
-import { sleep } from '../../model/clock.js';
 import { isTransient } from '../../model/errors.js';
 import type { MeshEvent } from '../../model/event/index.js';
 import { checkLabel } from '../../model/names.js';
 import type { Access, RequestContext } from '../../security/gate/index.js';
 import { checkDisk, type Core } from '../core.js';
 import { stopping } from '../open-requests.js';
-import { withinWait } from '../parked.js';
 import { callerOf, ONE_REQUEST } from './access.js';
 import { agentNotFound } from './agents.js';
-import { toJsonText } from './packing.js';
 import { chooseAgent, markReady } from './session-agents.js';
 
 /** What the ACL calls all published sessions. No topic of this name is made. */

@@ -1,3 +1,4 @@
+import { withinWait } from '../../actors/runtime/within-wait.js';
 import {
   agentAddress,
   newestFirst,
@@ -6,9 +7,12 @@ import {
   type TaskQuery,
   unpackUpdate,
   unpackView,
-} from '../../actors/agents/protocol.js';
-import { taskNotFound } from '../../actors/agents/task-log.js';
-import { PARK_MS } from '../../actors/topics/feed/puller.js';
+} from '../../actors/tasks/protocol.js';
+import { taskNotFound } from '../../actors/tasks/task-log.js';
+import { PARK_MS } from '../../delivery/puller.js';
+import { ignore, unlessAborted } from '../../lib/async.js';
+import { sleep } from '../../lib/clock.js';
+import { sum } from '../../lib/collections.js';
 import { inboxOf } from '../../model/agents/agent.js';
 import {
   isAtRest,
@@ -20,14 +24,10 @@ import {
   type TaskView,
   withUpdates,
 } from '../../model/agents/task.js';
-import { ignore, unlessAborted } from '../../model/async.js';
-import { sleep } from '../../model/clock.js';
-import { sum } from '../../model/collections.js';
 import { hasCode, isTransient } from '../../model/errors.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import type { Core } from '../core.js';
 import { stopping } from '../open-requests.js';
-import { withinWait } from '../parked.js';
 import { callerOf, isOwner, mayUse, ONE_REQUEST, summaryOf } from './access.js';
 import { checkPushConfig } from './push-configs.js';
 import { type SendRequest, sendTask } from './sending.js';

@@ -1,4 +1,4 @@
-import { type Definition, groupOf } from '../../model/connector.js';
+import { type Definition, groupOf } from '../../model/connectors/definition.js';
 import { isWildcard } from '../../model/names.js';
 import type { Access, RequestContext } from '../../security/gate/index.js';
 import type { Core } from '../core.js';

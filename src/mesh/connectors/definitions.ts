@@ -1,14 +1,18 @@
 import { isDeepStrictEqual } from 'node:util';
-import { checkNames, type ConnectorStatus, type Definition } from '../../model/connector.js';
+import type { Scheduler } from '../../connectors/control/scheduler.js';
+import { blankRecord, redefined } from '../../connectors/control/store.js';
+import {
+  checkNames,
+  type ConnectorStatus,
+  type Definition,
+} from '../../model/connectors/definition.js';
 import { MeshError } from '../../model/errors.js';
 import type { FilterExpression } from '../../model/filter/index.js';
 import { checkLabel } from '../../model/names.js';
 import type { RequestContext } from '../../security/gate/index.js';
+import { checkOptions } from '../consume/subscription-options.js';
 import { checkAdmin, type Core } from '../core.js';
-import { checkOptions } from '../subscription-options.js';
 import { checkConnector } from './access.js';
-import type { Scheduler } from './scheduler.js';
-import { blankRecord, redefined } from './store.js';
 
 export interface ConnectorSummary {
   /** Without its config, which may hold secrets. */

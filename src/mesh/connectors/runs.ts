@@ -1,26 +1,31 @@
 import { isDeepStrictEqual } from 'node:util';
 import { partitionAddresses } from '../../actors/topics/protocol.js';
-import { ignore, settlesWithin } from '../../model/async.js';
-import { clientPrefixOf } from '../../model/connector-client.js';
+import {
+  blankRecord,
+  type ConnectorRecord,
+  redefined,
+  type WorkerRun,
+} from '../../connectors/control/store.js';
+import { totalsOf } from '../../delivery/cursor-totals.js';
+import { ignore, settlesWithin } from '../../lib/async.js';
+import { clientPrefixOf } from '../../model/connectors/client-id.js';
 import {
   checkNames,
   connectorFenced,
   type ConnectorStatus,
   type Definition,
   groupOf,
-} from '../../model/connector.js';
+} from '../../model/connectors/definition.js';
 import { MeshError } from '../../model/errors.js';
+import { subscriptionIdOf } from '../../model/ids.js';
 import { checkLabel } from '../../model/names.js';
 import type { Subscription } from '../../model/subscription.js';
+import { useTopic } from '../../publishing/topics.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import { removeClient } from '../clients.js';
+import { removeClient } from '../consume/clients.js';
 import { checkDisk, type Core } from '../core.js';
-import { backlogCharges } from '../publishing.js';
-import { totalsOf } from '../cursor-totals.js';
-import { subscriptionIdOf } from '../ids.js';
-import { useTopic } from '../topics.js';
+import { backlogCharges } from '../publish/publishing.js';
 import { checkConnector } from './access.js';
-import { blankRecord, type ConnectorRecord, redefined, type WorkerRun } from './store.js';
 
 /** Records are never removed, so past this only an operator can bring a new id into use. */
 const IDS_MAX = 10_000;

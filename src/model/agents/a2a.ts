@@ -1,4 +1,4 @@
-import { toJson } from '../json/numbers.js';
+import { toJson } from '../../lib/json/numbers.js';
 
 // A2A 1.0's objects, as they are on the wire. Tasks are kept in these terms whichever face made them.
 

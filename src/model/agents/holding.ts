@@ -1,5 +1,5 @@
-import { unlessAborted } from '../async.js';
-import { type Clock, sleep } from '../clock.js';
+import { unlessAborted } from '../../lib/async.js';
+import { type Clock, sleep } from '../../lib/clock.js';
 import { hasCode, isTransient, messageOf } from '../errors.js';
 import { plainChange } from './plain.js';
 import { type Assignment, type Change, isAtRest } from './task.js';

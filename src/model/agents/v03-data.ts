@@ -1,4 +1,4 @@
-import { isJsonNumber } from '../json/numbers.js';
+import { isJsonNumber } from '../../lib/json/numbers.js';
 import type { Part } from './a2a.js';
 import { mapParts } from './map-parts.js';
 

@@ -1,6 +1,6 @@
-import type { Attributes } from '../attributes.js';
-import { JsonScanner } from '../json/scanner.js';
-import { asBuffer } from '../json/text.js';
+import { JsonScanner } from '../../lib/json/scanner.js';
+import { asBuffer } from '../../lib/json/text.js';
+import type { Attributes } from './attribute-map.js';
 import { Envelope, type AttributeValue } from './envelope.js';
 import { checkChange } from './rules.js';
 

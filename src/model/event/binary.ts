@@ -1,6 +1,6 @@
 import { isUtf8 } from 'node:buffer';
-import { JsonError, quote } from '../json/json-error.js';
-import { asBuffer, openJson, readValue } from '../json/text.js';
+import { JsonError, quote } from '../../lib/json/json-error.js';
+import { asBuffer, openJson, readValue } from '../../lib/json/text.js';
 import type { EventLimits, MeshEvent } from './mesh-event.js';
 import { eventTooLarge, invalidEvent } from './refusals.js';
 import { parseEvent } from './structured.js';

@@ -1,5 +1,5 @@
-import { splitMembers } from '../json/split.js';
-import { asBuffer, withoutSpace } from '../json/text.js';
+import { asBuffer, withoutSpace } from '../../lib/json/text.js';
+import { splitMembers } from '../json-split.js';
 import { attributesOf } from './attributes.js';
 import { JSON_MEDIA_TYPE } from './binary.js';
 import { UNLIMITED } from './mesh-event.js';

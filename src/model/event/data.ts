@@ -1,5 +1,5 @@
-import { tableOf } from '../json/byte-table.js';
-import { decodeString, withoutSpace } from '../json/text.js';
+import { tableOf } from '../../lib/json/byte-table.js';
+import { decodeString, withoutSpace } from '../../lib/json/text.js';
 import type { Envelope } from './envelope.js';
 import { invalidEvent } from './refusals.js';
 

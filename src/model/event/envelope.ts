@@ -1,6 +1,6 @@
-import type { Attributes } from '../attributes.js';
-import type { Member } from '../json/scanner.js';
-import { decodeString } from '../json/text.js';
+import type { Member } from '../../lib/json/scanner.js';
+import { decodeString } from '../../lib/json/text.js';
+import type { Attributes } from './attribute-map.js';
 import { isDataName, layoutOf, type Layout } from './layout.js';
 
 export type AttributeValue = Attributes[string];

@@ -1,4 +1,4 @@
-export { splitMembers, splitValues } from '../json/split.js';
+export { splitMembers, splitValues } from '../json-split.js';
 export { attributesOf, withAttributes } from './attributes.js';
 export { parseBinaryEvent } from './binary.js';
 export { bodyOf } from './body.js';

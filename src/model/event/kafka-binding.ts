@@ -1,5 +1,5 @@
+import { asBuffer } from '../../lib/json/text.js';
 import { hasCode } from '../errors.js';
-import { asBuffer } from '../json/text.js';
 import { eventOfAttributes, eventOfFrame, isFrame } from './frame.js';
 import { type MeshEvent, UNLIMITED } from './mesh-event.js';
 import { parseEvent } from './structured.js';

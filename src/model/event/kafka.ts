@@ -1,7 +1,7 @@
 import { isUtf8 } from 'node:buffer';
 import { z } from 'zod';
+import { escapeOf } from '../../lib/json/json-error.js';
 import { MeshError } from '../errors.js';
-import { escapeOf } from '../json/json-error.js';
 import type { Limits } from '../limits.js';
 import { traceFields, traceOf } from '../trace.js';
 import { validate } from '../validate.js';

@@ -1,6 +1,6 @@
-import { quote } from '../json/json-error.js';
-import type { Member } from '../json/scanner.js';
-import { decodeString } from '../json/text.js';
+import { quote } from '../../lib/json/json-error.js';
+import type { Member } from '../../lib/json/scanner.js';
+import { decodeString } from '../../lib/json/text.js';
 import { invalidEvent } from './refusals.js';
 
 /** The names of an event's members, known to be valid and distinct, and all that follows from them. */

@@ -1,5 +1,5 @@
+import { JsonError, JsonTooLongError } from '../../lib/json/json-error.js';
 import { MeshError } from '../errors.js';
-import { JsonError, JsonTooLongError } from '../json/json-error.js';
 import type { EventLimits } from './mesh-event.js';
 
 export function invalidEvent(cause: string): MeshError {

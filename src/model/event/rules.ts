@@ -1,4 +1,4 @@
-import { quote } from '../json/json-error.js';
+import { quote } from '../../lib/json/json-error.js';
 import { CONTAINER, NOT_AN_INTEGER } from './envelope.js';
 import type { AttributeValue, Envelope, MemberValue } from './envelope.js';
 import { checkAttributeName } from './layout.js';

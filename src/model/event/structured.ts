@@ -1,5 +1,5 @@
-import type { JsonScanner } from '../json/scanner.js';
-import { lineSince, openJson } from '../json/text.js';
+import type { JsonScanner } from '../../lib/json/scanner.js';
+import { lineSince, openJson } from '../../lib/json/text.js';
 import { traceOf } from '../trace.js';
 import { dataOf } from './data.js';
 import { digestOfEvent } from './digest.js';

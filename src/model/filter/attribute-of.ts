@@ -1,4 +1,4 @@
-import type { Attributes } from '../attributes.js';
+import type { Attributes } from '../event/attribute-map.js';
 
 /** Own properties only: `constructor` is a valid attribute name, and no event inherits it. */
 export function attributeOf(attributes: Attributes, name: string): Attributes[string] | undefined {

@@ -1,5 +1,5 @@
-import type { Attributes } from '../attributes.js';
 import { MeshError } from '../errors.js';
+import type { Attributes } from '../event/attribute-map.js';
 import type { Limits } from '../limits.js';
 import { isObject } from '../validate.js';
 import { attributeOf } from './attribute-of.js';

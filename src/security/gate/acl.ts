@@ -1,5 +1,5 @@
+import { groupBy } from '../../lib/collections.js';
 import { type AgentOwner, agentOfTopic } from '../../model/agents/agent.js';
-import { groupBy } from '../../model/collections.js';
 import type { AclRule, Principal } from '../../model/gate-rules.js';
 import { type Identity, isAnonymous } from '../../model/identity.js';
 import { isWildcard, matchesTopic, originOfDeadLetters } from '../../model/names.js';

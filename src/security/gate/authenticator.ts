@@ -1,4 +1,4 @@
-import type { Clock } from '../../model/clock.js';
+import type { Clock } from '../../lib/clock.js';
 import { MeshError } from '../../model/errors.js';
 import { TENANT_NAME, TENANT_NAME_RULE } from '../../model/identity.js';
 import { DEFAULT_TENANT, TICKET_PREFIX } from '../../model/names.js';

@@ -1,6 +1,6 @@
 import { MeshError } from '../../model/errors.js';
 import { type Access, type Charge, RequestContext } from './context.js';
-import type { GateParts } from './parts.js';
+import type { GateParts } from './dependencies.js';
 
 /** What an operation has been granted, with the way to give each part back. */
 export type Holds = Map<Charge, () => void>;

@@ -1,8 +1,8 @@
+import { ignore } from '../../lib/async.js';
+import { causeOf } from '../../lib/logger.js';
 import { agentOfTopic } from '../../model/agents/agent.js';
-import { ignore } from '../../model/async.js';
 import { isTransient, MeshError } from '../../model/errors.js';
 import type { GateRules } from '../../model/gate-rules.js';
-import { causeOf } from '../../model/logger.js';
 import { Acl } from './acl.js';
 import { type Decision, outcomeOf, toRecord } from './audit.js';
 import { Authenticator } from './authenticator.js';
@@ -17,10 +17,10 @@ import {
   type Standing,
   type TicketScope,
 } from './context.js';
+import type { GateParts, GateSettings } from './dependencies.js';
 import { checkSignatures } from './event-signature.js';
+import { Pass } from './grant.js';
 import { Keyring } from './keyring.js';
-import type { GateParts, GateSettings } from './parts.js';
-import { Pass } from './pass.js';
 import { type QuotaManager, RuledQuotas } from './quotas.js';
 import { writeTicket } from './tickets.js';
 
@@ -32,8 +32,8 @@ export type {
   RequestContext,
   TicketScope,
 } from './context.js';
-export type { GateParts, GateSettings, SharedPolicy } from './parts.js';
-export type { Pass } from './pass.js';
+export type { GateParts, GateSettings, SharedPolicy } from './dependencies.js';
+export type { Pass } from './grant.js';
 
 const CONNECTION: Charge = { resource: 'CONNECTIONS', amount: 1 };
 

@@ -1,7 +1,7 @@
 import { createPublicKey, createSecretKey, hash } from 'node:crypto';
 import { readFile } from 'node:fs/promises';
 import { createRemoteJWKSet, errors, type JWTPayload, jwtVerify, type JWTVerifyGetKey } from 'jose';
-import type { Clock } from '../../model/clock.js';
+import type { Clock } from '../../lib/clock.js';
 import { MeshError, messageOf } from '../../model/errors.js';
 import type { Authenticated } from './context.js';
 

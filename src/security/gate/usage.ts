@@ -1,5 +1,5 @@
-import { Alarm, type Clock } from '../../model/clock.js';
-import { entryOf, sum } from '../../model/collections.js';
+import { Alarm, type Clock } from '../../lib/clock.js';
+import { entryOf, sum } from '../../lib/collections.js';
 
 /** For this long a node may use what another has used already. The debt is made good afterwards. */
 const REPORT_MS = 100;

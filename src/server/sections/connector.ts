@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { definitionSchema } from '../../model/connector.js';
+import { definitionSchema } from '../../model/connectors/definition.js';
 import { count, file, port, text } from './fields.js';
 
 export const connector = z.strictObject({

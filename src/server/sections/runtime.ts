@@ -4,7 +4,7 @@ import {
   type DEFAULT_LIMITS_MS,
   DEFAULT_TASK_SETTINGS,
   type TaskSettings,
-} from '../../actors/agents/setup.js';
+} from '../../actors/tasks/settings.js';
 import { OWN_REGISTRY } from '../../model/framing.js';
 import { tenantName, token } from '../../model/gate-rules.js';
 import { DEFAULT_LIMITS } from '../../model/limits.js';

@@ -1,4 +1,4 @@
-import { sleep, systemClock as clock } from '../../model/clock.js';
+import { sleep, systemClock as clock } from '../../lib/clock.js';
 import { isTransient, MeshError } from '../../model/errors.js';
 import type { Nats, Reply } from '../../transport/nats/connection.js';
 

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
-import { ignore } from '../../model/async.js';
-import { sum } from '../../model/collections.js';
+import { ignore } from '../../lib/async.js';
+import { sum } from '../../lib/collections.js';
 import { MeshError } from '../../model/errors.js';
 import { checkClaim, checkHeld } from '../ports/fencing.js';
 import type { Fence, LogRecord, StateChange, StateEntry } from '../ports/index.js';

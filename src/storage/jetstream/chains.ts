@@ -1,6 +1,6 @@
-import { Serial } from '../../model/async.js';
-import type { Fence } from '../ports/index.js';
+import { Serial } from '../../lib/async.js';
 import { checkHeld } from '../ports/fencing.js';
+import type { Fence } from '../ports/index.js';
 import { Chain, EMPTY_LOG, readLastCommit } from './chain.js';
 import type { Head, LogHead } from './commit.js';
 import type { Layout, Place } from './layout.js';

@@ -1,4 +1,4 @@
-import { systemClock as clock } from '../../model/clock.js';
+import { systemClock as clock } from '../../lib/clock.js';
 import { MeshError } from '../../model/errors.js';
 import { defineFormat } from '../ports/format.js';
 import type { LogRecord, StateChange } from '../ports/index.js';

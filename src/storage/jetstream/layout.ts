@@ -1,6 +1,6 @@
 import { hash } from 'node:crypto';
 import { crc32 } from 'node:zlib';
-import { range } from '../../model/collections.js';
+import { range } from '../../lib/collections.js';
 import { isTransient, MeshError, messageOf } from '../../model/errors.js';
 import type { Nats } from '../../transport/nats/connection.js';
 import { checkVersion } from '../ports/format.js';

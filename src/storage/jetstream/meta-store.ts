@@ -1,5 +1,5 @@
-import { ignore } from '../../model/async.js';
-import { systemClock as clock } from '../../model/clock.js';
+import { ignore } from '../../lib/async.js';
+import { systemClock as clock } from '../../lib/clock.js';
 import { hasCode, MeshError } from '../../model/errors.js';
 import type { Nats } from '../../transport/nats/connection.js';
 import { defineFormat } from '../ports/format.js';

@@ -1,5 +1,5 @@
-import { ignore, Serial } from '../../model/async.js';
-import { entryOf } from '../../model/collections.js';
+import { ignore, Serial } from '../../lib/async.js';
+import { entryOf } from '../../lib/collections.js';
 import { defineFormat } from '../ports/format.js';
 import type { Fence, Wake } from '../ports/index.js';
 import { type Place, tokenOf } from './layout.js';

@@ -10,9 +10,9 @@ import {
   metadataV12,
   TimeoutError,
 } from '@platformatic/kafka';
-import { ignore } from '../../model/async.js';
-import { backoffMs } from '../../model/clock.js';
-import { entryOf } from '../../model/collections.js';
+import { ignore } from '../../lib/async.js';
+import { backoffMs } from '../../lib/clock.js';
+import { entryOf } from '../../lib/collections.js';
 import { MeshError } from '../../model/errors.js';
 import type { BrokerPlace } from '../ports/index.js';
 import { explain, notYet, refusalOf } from './refusals.js';

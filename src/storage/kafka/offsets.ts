@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Broker as Address, listOffsetsV7 } from '@platformatic/kafka';
-import { type Deferred, deferred, ignore } from '../../model/async.js';
-import { entryOf, groupBy } from '../../model/collections.js';
+import { type Deferred, deferred, ignore } from '../../lib/async.js';
+import { entryOf, groupBy } from '../../lib/collections.js';
 import type { BrokerPlace } from '../ports/index.js';
 import type { Cluster } from './cluster.js';
 import { notYet } from './refusals.js';

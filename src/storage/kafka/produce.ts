@@ -1,6 +1,6 @@
 import { type CreateRecordsBatchOptions, type MessageRecord, produceV9 } from '@platformatic/kafka';
-import { groupWithin } from '../../model/collections.js';
-import { asBuffer } from '../../model/json/text.js';
+import { groupWithin } from '../../lib/collections.js';
+import { asBuffer } from '../../lib/json/text.js';
 import { sizeOf } from '../ports/broker-record.js';
 import type { BrokerPlace, NewRecord } from '../ports/index.js';
 import { type Cluster, REQUEST_TIMEOUT_MS } from './cluster.js';

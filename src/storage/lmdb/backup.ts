@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import type { RootDatabase } from 'lmdb';
 import { z } from 'zod';
-import { ignore } from '../../model/async.js';
+import { ignore } from '../../lib/async.js';
 import { checkVersion } from '../ports/format.js';
 import {
   createFolder,

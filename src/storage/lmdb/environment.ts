@@ -1,6 +1,6 @@
 import type { Key, RootDatabase } from 'lmdb';
-import { ignore } from '../../model/async.js';
-import { sum } from '../../model/collections.js';
+import { ignore } from '../../lib/async.js';
+import { sum } from '../../lib/collections.js';
 import { MeshError, messageOf } from '../../model/errors.js';
 import { checkContents, type Contents, type TableName, upgrade } from './layout.js';
 import { openFile } from './open-file.js';

@@ -1,6 +1,6 @@
 import { rename } from 'node:fs/promises';
 import { join } from 'node:path';
-import { ignore } from '../../model/async.js';
+import { ignore } from '../../lib/async.js';
 import type { Storage } from '../ports/index.js';
 import { type BeforeUpgrade, Environment } from './environment.js';
 import { LmdbEventLog } from './event-log.js';

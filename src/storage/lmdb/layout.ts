@@ -1,5 +1,5 @@
 import type { RootDatabase } from 'lmdb';
-import { packBriefly, unpack } from '../../model/msgpack.js';
+import { packBriefly, unpack } from '../../lib/msgpack.js';
 import { checkVersion } from '../ports/format.js';
 import { damaged } from './damage.js';
 import { brokenLog, decodeKey, type LogHead, rangeFrom, startAt } from './log-keys.js';

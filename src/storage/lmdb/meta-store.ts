@@ -1,4 +1,4 @@
-import { ignore } from '../../model/async.js';
+import { ignore } from '../../lib/async.js';
 import type { MetaChange, MetaEntry, MetaStore } from '../ports/index.js';
 import { type Environment, reading } from './environment.js';
 import type { Table } from './table.js';

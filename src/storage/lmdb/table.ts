@@ -1,7 +1,7 @@
 import { crc32 } from 'node:zlib';
 import * as lmdb from 'lmdb';
 import type { Database, Key, RootDatabase } from 'lmdb';
-import { packBriefly, unpack } from '../../model/msgpack.js';
+import { packBriefly, unpack } from '../../lib/msgpack.js';
 import { damaged } from './damage.js';
 
 /** The package exports these two, but its types leave them out. */

@@ -1,4 +1,4 @@
-import type { Logger } from '../../model/logger.js';
+import type { Logger } from '../../lib/logger.js';
 import type { ActorStorage } from './index.js';
 
 /** Storage from outside this package, for `createServer`. */

@@ -1,4 +1,4 @@
-import { sum } from '../../model/collections.js';
+import { sum } from '../../lib/collections.js';
 import type { NewRecord } from './broker.js';
 
 /** What `recordBytesMax` limits. */

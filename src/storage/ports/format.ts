@@ -1,5 +1,5 @@
+import { packBriefly, unpack } from '../../lib/msgpack.js';
 import { MeshError, messageOf } from '../../model/errors.js';
-import { packBriefly, unpack } from '../../model/msgpack.js';
 import { addChecksum, isUnchecked, matchesChecksum } from './checksum.js';
 
 /** The codes of stored data that cannot be read. Trying again does not help, so they are errors. */

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { z } from 'zod';
-import { backoffMs } from '../../model/clock.js';
+import { backoffMs } from '../../lib/clock.js';
 import { MeshError, messageOf } from '../../model/errors.js';
 import { ASK, NOT_DURABLE, SAID } from './codes.js';
 import { type Answer, Connection, type Request } from './connection.js';

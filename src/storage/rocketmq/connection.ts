@@ -1,7 +1,7 @@
 import { createHmac } from 'node:crypto';
 import { connect, type Socket } from 'node:net';
 import { z } from 'zod';
-import { deferred, type Deferred } from '../../model/async.js';
+import { deferred, type Deferred } from '../../lib/async.js';
 import { bigEndian, ByteReader } from './bytes.js';
 import type { RocketMqSettings } from './settings.js';
 

@@ -1,5 +1,5 @@
 import { isUtf8 } from 'node:buffer';
-import { asBuffer } from '../../model/json/text.js';
+import { asBuffer } from '../../lib/json/text.js';
 import type { NewRecord } from '../ports/index.js';
 import { bigEndian, ByteReader } from './bytes.js';
 

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { deferred } from '../../model/async.js';
-import { entryOf, sum } from '../../model/collections.js';
+import { deferred } from '../../lib/async.js';
+import { entryOf, sum } from '../../lib/collections.js';
 import { sizeOf } from '../ports/broker-record.js';
 import type { BrokerExtent, BrokerPage, BrokerRecord } from '../ports/index.js';
 import { type Cluster, NotYet, offsetIn } from './cluster.js';

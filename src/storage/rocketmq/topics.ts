@@ -1,6 +1,6 @@
 import { hash } from 'node:crypto';
 import { z } from 'zod';
-import { shareOf, sum } from '../../model/collections.js';
+import { shareOf, sum } from '../../lib/collections.js';
 import { MeshError } from '../../model/errors.js';
 import { DEFAULT_TENANT } from '../../model/names.js';
 import type { BrokerTopic } from '../../model/topic.js';

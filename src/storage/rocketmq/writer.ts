@@ -1,6 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { z } from 'zod';
-import { groupWithin } from '../../model/collections.js';
+import { groupWithin } from '../../lib/collections.js';
 import type { BrokerReceipt, NewRecord } from '../ports/index.js';
 import { bodyOf, type Cluster, offsetIn } from './cluster.js';
 import { ASK, SAID } from './codes.js';

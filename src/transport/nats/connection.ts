@@ -6,10 +6,10 @@ import {
   type NatsConnection,
   type Status,
 } from 'nats';
-import { deferred, ignore, settlesWithin } from '../../model/async.js';
-import { systemClock as clock } from '../../model/clock.js';
+import { deferred, ignore, settlesWithin } from '../../lib/async.js';
+import { systemClock as clock } from '../../lib/clock.js';
+import type { Logger } from '../../lib/logger.js';
 import { MeshError, messageOf } from '../../model/errors.js';
-import type { Logger } from '../../model/logger.js';
 import type { Bus } from '../bus.js';
 import { dial } from './dial.js';
 import { checkServer, type NatsSettings } from './settings.js';

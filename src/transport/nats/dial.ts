@@ -4,9 +4,9 @@ import { checkServerIdentity, type PeerCertificate, type TLSSocket } from 'node:
 import { type ConnectionOptions, credsAuthenticator, type NatsConnection } from 'nats';
 import { NatsConnectionImpl, setTransportFactory } from 'nats/lib/src/nats-base-client.js';
 import { NodeTransport, nodeResolveHost } from 'nats/lib/src/node_transport.js';
-import { sleep, systemClock as clock } from '../../model/clock.js';
+import { sleep, systemClock as clock } from '../../lib/clock.js';
+import type { Logger } from '../../lib/logger.js';
 import { MeshError, messageOf } from '../../model/errors.js';
-import type { Logger } from '../../model/logger.js';
 import { type NatsSettings, splitCredentials } from './settings.js';
 
 const RETRY_MS = 250;

@@ -1,9 +1,9 @@
 import { randomUUID } from 'node:crypto';
 import { Worker } from 'node:worker_threads';
+import { soleMember } from '../../../dist/src/actors/cluster/membership.js';
+import { ActorNode } from '../../../dist/src/actors/node.js';
 import { addressOf, shardOf } from '../../../dist/src/actors/runtime/address.js';
-import { soleMember } from '../../../dist/src/actors/runtime/membership.js';
-import { ActorNode } from '../../../dist/src/actors/runtime/node.js';
-import { systemClock as clock } from '../../../dist/src/model/clock.js';
+import { systemClock as clock } from '../../../dist/src/lib/clock.js';
 import { openLmdbStorage } from '../../../dist/src/storage/lmdb/index.js';
 import { portLink } from '../../../dist/src/transport/port-link.js';
 import { scratchFolder } from '../../support/folders.js';

@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
 import t from 'tap';
 import { WebSocket } from 'ws';
-import { hostFilter, isLoopback } from '../../../dist/src/model/hosts.js';
+import { hostFilter, isLoopback } from '../../../dist/src/security/hosts.js';
 import { failsWith, run, scratchFile } from '../../cli/support.js';
 import { ConnectorRig } from '../../contracts/connector-rig.js';
 import {
@@ -12,7 +12,7 @@ import {
   protoEvent,
   startLegacy,
   tcpClient,
-} from '../../ingress/legacy/support.js';
+} from '../../ingress/eventmesh/support.js';
 import { ADMIN_TOKEN, Api, event } from '../../support/api.js';
 import { statusUnder } from '../../support/hosts.js';
 import { startMesh } from '../../support/mesh.js';

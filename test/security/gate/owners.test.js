@@ -1,10 +1,10 @@
 import { SignJWT } from 'jose';
 import { Webhook } from 'standardwebhooks';
 import t from 'tap';
-import { startEndpoint } from '../../actors/topics/webhook/endpoint.js';
+import { startUpstream } from '../../agents/bridge/upstreams.js';
 import { curlAgent, reply, send, show, wait } from '../../agents/support.js';
-import { startUpstream } from '../../agents/upstreams.js';
 import { folderWithOwners, OLD_SECRET, OLD_URL } from '../../compat/owners.js';
+import { startEndpoint } from '../../delivery/webhook/endpoint.js';
 import { event } from '../../support/api.js';
 import { eventually } from '../../support/wait.js';
 import { allow, principal, PRINCIPALS, startGated } from './support.js';

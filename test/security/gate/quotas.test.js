@@ -1,6 +1,6 @@
 import t from 'tap';
 import { connect } from '../../../dist/src/client/index.js';
-import { range } from '../../../dist/src/model/collections.js';
+import { range } from '../../../dist/src/lib/collections.js';
 import { event } from '../../support/api.js';
 import { eventually } from '../../support/wait.js';
 import { startGated, statusOf } from './support.js';

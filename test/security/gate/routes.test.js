@@ -131,7 +131,7 @@ t.test('the read-only token reads all of the admin routes, and changes nothing',
   for (const route of guarded) {
     const [method, url] = route;
     if (/recommend|tail|ticket|publish-bytes/.test(url)) continue;
-    // It reads and writes through one POST; test/agents/mcp.test.js tells the two apart.
+    // It reads and writes through one POST; test/ingress/mcp/mcp.test.js tells the two apart.
     if (url === '/mcp') continue;
     const { status } = await call(viewer, route, bodyFor(route));
     // Push configurations hold credentials.

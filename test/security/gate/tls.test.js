@@ -10,7 +10,7 @@ import {
   protoEvent,
   tcpClient,
   tcpSocket,
-} from '../../ingress/legacy/support.js';
+} from '../../ingress/eventmesh/support.js';
 import { certificate, NO_OPENSSL } from '../../support/certificates.js';
 import { eventually } from '../../support/wait.js';
 import { startGated } from './support.js';

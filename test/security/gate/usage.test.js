@@ -1,5 +1,5 @@
 import t from 'tap';
-import { range } from '../../../dist/src/model/collections.js';
+import { range } from '../../../dist/src/lib/collections.js';
 import { Usage } from '../../../dist/src/security/gate/usage.js';
 
 const BUCKET = { capacity: 1000, rate: 1000 };

@@ -1,6 +1,6 @@
 import { OpenRecord } from '../../../dist/src/actors/topics/log/record.js';
 import { partitionAddresses } from '../../../dist/src/actors/topics/protocol.js';
-import { groupBy } from '../../../dist/src/model/collections.js';
+import { groupBy } from '../../../dist/src/lib/collections.js';
 import { checkLog } from '../../chaos/check-log.js';
 import { checkTasks } from '../../chaos/tasks.js';
 import { checkDeliveries } from './delivery.js';

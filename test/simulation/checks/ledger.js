@@ -1,6 +1,9 @@
-import { cursorFormat, fromStored } from '../../../dist/src/actors/topics/cursor/stored.js';
+import {
+  cursorFormat,
+  fromStored,
+} from '../../../dist/src/actors/topics/partition/cursor/stored.js';
 import { CURSOR_KEYS } from '../../../dist/src/actors/topics/partition/dispatcher.js';
-import { entryOf } from '../../../dist/src/model/collections.js';
+import { entryOf } from '../../../dist/src/lib/collections.js';
 
 /**
  * What no client can see, and a simulation can: the very moment at which storage commits the start

@@ -1,4 +1,4 @@
-import { deferred } from '../../../dist/src/model/async.js';
+import { deferred } from '../../../dist/src/lib/async.js';
 import { isTransient } from '../../../dist/src/model/errors.js';
 import { Pipe } from '../world/world.js';
 

@@ -1,4 +1,4 @@
-import { groupBy } from '../../../dist/src/model/collections.js';
+import { groupBy } from '../../../dist/src/lib/collections.js';
 import { CONTEXT } from '../world/server.js';
 import { backOff, Connection, insist } from './connection.js';
 

@@ -1,4 +1,4 @@
-import { range } from '../../../dist/src/model/collections.js';
+import { range } from '../../../dist/src/lib/collections.js';
 import { parseEvent, UNLIMITED } from '../../../dist/src/model/event/index.js';
 import { CONTEXT } from '../world/server.js';
 import { backOff, Connection, insist } from './connection.js';

@@ -1,4 +1,4 @@
-import { sum } from '../../../dist/src/model/collections.js';
+import { sum } from '../../../dist/src/lib/collections.js';
 import { CONTEXT } from '../world/server.js';
 import { insist } from './connection.js';
 import { consumeByPoll, consumeByStream } from './consumers.js';

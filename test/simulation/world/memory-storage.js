@@ -1,4 +1,4 @@
-import { entryOf, sum } from '../../../dist/src/model/collections.js';
+import { entryOf, sum } from '../../../dist/src/lib/collections.js';
 import { checkClaim, checkHeld } from '../../../dist/src/storage/ports/fencing.js';
 
 /** The first items, up to the one whose bytes reach the limit. */

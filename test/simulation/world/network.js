@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { entryOf } from '../../../dist/src/model/collections.js';
+import { entryOf } from '../../../dist/src/lib/collections.js';
 import { Pipe } from './world.js';
 
 const LATE_MS_MAX = 2000;

@@ -1,4 +1,4 @@
-import { ignore } from '../../../dist/src/model/async.js';
+import { ignore } from '../../../dist/src/lib/async.js';
 import { MeshError } from '../../../dist/src/model/errors.js';
 import { memoryStorage, MetaCopy } from './memory-storage.js';
 import { Pipe } from './world.js';

@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto';
-import { sleep } from '../../../dist/src/model/clock.js';
+import { sleep } from '../../../dist/src/lib/clock.js';
 import { Process } from './process.js';
 import { Random } from './random.js';
 import { Scheduler } from './scheduler.js';

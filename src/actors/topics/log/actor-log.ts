@@ -1,4 +1,4 @@
-import { sum } from '../../../model/collections.js';
+import { sum } from '../../../lib/collections.js';
 import type { Position } from '../../../model/topic.js';
 import type { LogExtent, LogQuery, StateChange } from '../../../storage/ports/index.js';
 import { incompleteRead } from '../../../storage/ports/log-read.js';
@@ -6,11 +6,11 @@ import type { ActorContext, TurnEnd } from '../../runtime/actor.js';
 import type { Letter } from '../../runtime/mail.js';
 import type { Appended, IncomingEvent } from '../protocol.js';
 import { digestAt, type EventBatch, eventsOf, perRecord, toBatches } from './batch.js';
+import { RetryWindow, type WindowSetup } from './dedup/window.js';
 import type { EventCache } from './event-cache.js';
 import { LogReader } from './log-reader.js';
 import type { PartitionLog } from './partition-log.js';
 import { OpenRecord } from './record.js';
-import { RetryWindow, type WindowSetup } from './retry-window.js';
 
 type Setup = WindowSetup & { readonly cache: EventCache };
 

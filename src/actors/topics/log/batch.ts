@@ -1,5 +1,5 @@
-import type { Attributes } from '../../../model/attributes.js';
-import { groupWithin, sum } from '../../../model/collections.js';
+import { groupWithin, sum } from '../../../lib/collections.js';
+import type { Attributes } from '../../../model/event/attribute-map.js';
 import type { Digest, MeshEvent } from '../../../model/event/index.js';
 import type { Trace } from '../../../model/trace.js';
 

@@ -1,4 +1,4 @@
-import type { Attributes } from '../../../model/attributes.js';
+import type { Attributes } from '../../../model/event/attribute-map.js';
 import type { Digest } from '../../../model/event/index.js';
 import type { Position } from '../../../model/topic.js';
 import type { Trace } from '../../../model/trace.js';

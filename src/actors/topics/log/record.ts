@@ -1,7 +1,7 @@
 import { crc32 } from 'node:zlib';
-import type { Attributes } from '../../../model/attributes.js';
-import { sum } from '../../../model/collections.js';
+import { sum } from '../../../lib/collections.js';
 import { MeshError } from '../../../model/errors.js';
+import type { Attributes } from '../../../model/event/attribute-map.js';
 import { attributesOf, type Digest } from '../../../model/event/index.js';
 import type { Trace } from '../../../model/trace.js';
 import { defineFormat } from '../../../storage/ports/format.js';

@@ -1,5 +1,5 @@
 import type { ActorContext } from '../../runtime/actor.js';
-import type { CursorCounts } from '../cursor/types.js';
+import type { CursorCounts } from './cursor/types.js';
 
 const GIVEN_UP = [
   ['deadLettered', 'dead_letters'],

@@ -1,7 +1,7 @@
-import type { Cursor } from '../cursor/cursor.js';
-import type { Entry } from '../cursor/types.js';
 import type { PartitionLog } from '../log/partition-log.js';
 import type { CursorReport } from '../protocol.js';
+import type { Cursor } from './cursor/cursor.js';
+import type { Entry } from './cursor/types.js';
 
 const BLOCKED_REPORTED_MAX = 100;
 

@@ -3,11 +3,6 @@ import { compileFilters, type Predicate } from '../../../model/filter/index.js';
 import type { Framing } from '../../../model/framing.js';
 import type { Subscription } from '../../../model/subscription.js';
 import type { ActorContext, Parked } from '../../runtime/actor.js';
-import { Cursor } from '../cursor/cursor.js';
-import { deal, type Leftovers, shortfall, type Taker } from '../cursor/deal.js';
-import { cursorFormat, fromStored, toStored } from '../cursor/stored.js';
-import { type Offer, type Survey, survey } from '../cursor/survey.js';
-import type { Grant, Holder, Moment } from '../cursor/types.js';
 import type { LoggedEvent, PartitionLog } from '../log/partition-log.js';
 import {
   type CursorStatus,
@@ -18,6 +13,11 @@ import {
   type Pulled,
   type Settle,
 } from '../protocol.js';
+import { deal, type Leftovers, shortfall, type Taker } from './cursor/assign.js';
+import { Cursor } from './cursor/cursor.js';
+import { type Offer, type Survey, survey } from './cursor/ready-events.js';
+import { cursorFormat, fromStored, toStored } from './cursor/stored.js';
+import type { Grant, Holder, Moment } from './cursor/types.js';
 import { CursorMeter } from './cursor-meter.js';
 import { GivenUp } from './given-up.js';
 

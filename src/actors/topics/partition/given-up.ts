@@ -1,7 +1,7 @@
 import { defineFormat } from '../../../storage/ports/format.js';
 import type { ActorState } from '../../runtime/actor-state.js';
-import type { Cursor } from '../cursor/cursor.js';
-import type { CursorCounts, GivenUpRange } from '../cursor/types.js';
+import type { Cursor } from './cursor/cursor.js';
+import type { CursorCounts, GivenUpRange } from './cursor/types.js';
 
 export const GIVEN_UP_KEYS = 'given-up/';
 /** Keeps the stored value to some kilobytes. Past it, the earliest events become unknown. */

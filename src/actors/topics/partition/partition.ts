@@ -3,7 +3,7 @@ import { deadLetterTopicOf } from '../../../model/names.js';
 import type { Subscription } from '../../../model/subscription.js';
 import type { Topic } from '../../../model/topic.js';
 import type { Actor, ActorContext, Handlers, TurnEnd } from '../../runtime/actor.js';
-import type { Moment } from '../cursor/types.js';
+import type { TopicsSetup } from '../dependencies.js';
 import { ActorLog } from '../log/actor-log.js';
 import type { PartitionLog } from '../log/partition-log.js';
 import {
@@ -12,10 +12,10 @@ import {
   type PartitionProtocol,
   topicAddress,
 } from '../protocol.js';
-import type { TopicsSetup } from '../setup.js';
+import type { Moment } from './cursor/types.js';
 import { reportOn } from './cursor-report.js';
-import { DeadLetterDesk } from './dead-letter-desk.js';
 import { toDeadLetter } from './dead-letter.js';
+import { DeadLetterDesk } from './dead-letter-store.js';
 import { CURSOR_KEYS, Dispatcher } from './dispatcher.js';
 import { GIVEN_UP_KEYS } from './given-up.js';
 import { PublishChains } from './publish-chains.js';
@@ -77,7 +77,11 @@ export class Partition implements Actor<PartitionProtocol> {
     const topic = setup.catalog.topicByIncarnation(context.tenant, incarnation)?.inBroker;
     // Its code brings in a validator, which would slow down the start of every worker.
     const log = await (topic
-      ? (await import('../log/broker-log.js')).BrokerLog.open(context, { topic, partition }, setup)
+      ? (await import('../log/broker/broker-log.js')).BrokerLog.open(
+          context,
+          { topic, partition },
+          setup,
+        )
       : ActorLog.claim(context, setup));
     return new Partition(context, setup, log);
   }

@@ -1,4 +1,4 @@
-import type { Clock } from '../../../model/clock.js';
+import type { Clock } from '../../../lib/clock.js';
 import { MeshError } from '../../../model/errors.js';
 import type { Append } from '../protocol.js';
 

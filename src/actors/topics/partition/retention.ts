@@ -2,10 +2,10 @@ import { isDeadLetterTopic } from '../../../model/names.js';
 import { ageLimitMs, DEFAULT_RETENTION_MS, type Topic } from '../../../model/topic.js';
 import { defineFormat } from '../../../storage/ports/format.js';
 import type { ActorContext } from '../../runtime/actor.js';
-import type { Cursor } from '../cursor/cursor.js';
 import type { PartitionLog } from '../log/partition-log.js';
 import type { DeadLetterPage } from '../protocol.js';
-import type { DeadLetterDesk } from './dead-letter-desk.js';
+import type { Cursor } from './cursor/cursor.js';
+import type { DeadLetterDesk } from './dead-letter-store.js';
 import type { Dispatcher } from './dispatcher.js';
 
 /** Each trim is a write of its own, so a little is allowed to gather. */

@@ -1,6 +1,6 @@
-import type { Entry } from '../cursor/types.js';
 import type { LoggedEvent, PartitionLog } from '../log/partition-log.js';
 import type { Fate, Search, SearchPage, Sighting } from '../search-protocol.js';
+import type { Entry } from './cursor/types.js';
 import type { Dispatcher } from './dispatcher.js';
 
 /** What one turn reads, so that a search does not hold up the partition's writes. */

@@ -1,6 +1,6 @@
-import { cloudEventIn, headerTexts } from '../../../model/event/kafka-binding.js';
+import { asBuffer } from '../../../lib/json/text.js';
 import { eventOfRecord } from '../../../model/event/kafka.js';
-import { asBuffer } from '../../../model/json/text.js';
+import { cloudEventIn, headerTexts } from '../../../model/event/kafka-binding.js';
 import { traceFields, traceOf } from '../../../model/trace.js';
 import type { BrokerRecord } from '../../../storage/ports/index.js';
 import { contentOf, Json, type SourceRecord } from '../../index.js';

@@ -1,5 +1,5 @@
 import assert from 'node:assert';
-import { entryOf } from '../../../model/collections.js';
+import { entryOf } from '../../../lib/collections.js';
 import { structuredHeaders } from '../../../model/event/kafka-binding.js';
 import { sizeOf } from '../../../storage/ports/broker-record.js';
 import type { NewRecord } from '../../../storage/ports/index.js';

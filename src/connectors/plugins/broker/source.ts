@@ -1,6 +1,6 @@
-import { Condition, ignore } from '../../../model/async.js';
-import { systemClock } from '../../../model/clock.js';
-import { sum } from '../../../model/collections.js';
+import { Condition, ignore } from '../../../lib/async.js';
+import { systemClock } from '../../../lib/clock.js';
+import { sum } from '../../../lib/collections.js';
 import { type SourceBatch, type SourceContext, type SourceRecord, z } from '../../index.js';
 import { idOf, sourceRecordOf } from './record.js';
 import type { ReadingSettings } from './settings.js';

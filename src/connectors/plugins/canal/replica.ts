@@ -1,7 +1,7 @@
 import ZongJi, { type AnyBinlogEvent } from '@vlasky/zongji';
 import type { ConnectionOptions } from 'mysql2';
-import { Condition } from '../../../model/async.js';
-import { systemClock } from '../../../model/clock.js';
+import { Condition } from '../../../lib/async.js';
+import { systemClock } from '../../../lib/clock.js';
 import type { SourceBatch, SourceRecord } from '../../index.js';
 import { BATCH_BYTES_MAX, BATCH_RECORDS_MAX } from '../batch-size.js';
 import { is } from './rows.js';

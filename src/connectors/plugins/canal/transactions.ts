@@ -1,5 +1,5 @@
 import type { AnyBinlogEvent, QueryEvent } from '@vlasky/zongji';
-import { sum } from '../../../model/collections.js';
+import { sum } from '../../../lib/collections.js';
 import type { SourceRecord } from '../../index.js';
 import { BATCH_BYTES_MAX } from '../batch-size.js';
 import { type Change, changesOf, faultOf, is } from './rows.js';

@@ -1,7 +1,7 @@
 import type { FileHandle } from 'node:fs/promises';
 import { pipeline } from 'node:stream';
 import { createGunzip } from 'node:zlib';
-import { ignore } from '../../../model/async.js';
+import { ignore } from '../../../lib/async.js';
 import { messageOf } from '../../../model/errors.js';
 
 /** The most that is read at once in a pass over a file. */

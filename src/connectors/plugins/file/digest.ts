@@ -1,6 +1,6 @@
 import { createHash, type Hash } from 'node:crypto';
 import type { BigIntStats } from 'node:fs';
-import { systemClock as clock } from '../../../model/clock.js';
+import { systemClock as clock } from '../../../lib/clock.js';
 import { type Bytes, slicesOf } from './bytes.js';
 
 /** The most that one look at a file compares, so that new rows do not wait long behind it. */

@@ -1,5 +1,5 @@
 import { basename } from 'node:path';
-import { sleep, systemClock as clock } from '../../../model/clock.js';
+import { sleep, systemClock as clock } from '../../../lib/clock.js';
 import type { SourceBatch, SourceContext, SourceRecord } from '../../index.js';
 import { nulsAtStartOf } from './bytes.js';
 import { CHUNK_BYTES_MIN, detectFormat, ROW_BYTES_MAX } from './detect.js';

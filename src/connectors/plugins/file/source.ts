@@ -1,4 +1,4 @@
-import { sleep, systemClock as clock } from '../../../model/clock.js';
+import { sleep, systemClock as clock } from '../../../lib/clock.js';
 import type { Source } from '../../index.js';
 import { entryAt } from './folder.js';
 import { Moved } from './follower.js';

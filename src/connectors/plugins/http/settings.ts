@@ -1,4 +1,4 @@
-import { isLoopback } from '../../../model/hosts.js';
+import { isLoopback } from '../../../security/hosts.js';
 import { field, z } from '../../index.js';
 import { httpUrl, listenerConfig, timeoutMs } from '../web/settings.js';
 

@@ -1,6 +1,6 @@
 import { hash } from 'node:crypto';
 import { splitMembers, UNLIMITED } from '../../../model/event/index.js';
-import { checkWebhookSecret, signatureHeaders } from '../../../model/webhook-signature.js';
+import { checkWebhookSecret, signatureHeaders } from '../../../security/webhook-signature.js';
 import { BadSetting, Refused, type Sink, type SinkEntry } from '../../index.js';
 import {
   isDenied,

@@ -1,5 +1,6 @@
 import { isUtf8 } from 'node:buffer';
 import { randomUUID } from 'node:crypto';
+import { asBuffer } from '../../../lib/json/text.js';
 import { MeshError } from '../../../model/errors.js';
 import { JSON_MEDIA_TYPE } from '../../../model/event/binary.js';
 import {
@@ -8,7 +9,6 @@ import {
   parseEvent,
   type MeshEvent,
 } from '../../../model/event/index.js';
-import { asBuffer } from '../../../model/json/text.js';
 import { DEFAULT_LIMITS } from '../../../model/limits.js';
 import { type Trace, traceFields, traceOf } from '../../../model/trace.js';
 import { contentOf, Json, type Source, type SourceRecord } from '../../index.js';

@@ -1,7 +1,7 @@
 import { createHmac } from 'node:crypto';
 import { MeshError } from '../../../model/errors.js';
-import { hostFilter, hostRefusal } from '../../../model/hosts.js';
-import { checkWebhookSecret, signatureOf } from '../../../model/webhook-signature.js';
+import { hostFilter, hostRefusal } from '../../../security/hosts.js';
+import { checkWebhookSecret, signatureOf } from '../../../security/webhook-signature.js';
 import { headerOf, type Post } from '../web/listener.js';
 import { checkSignature, checkSignedTime, requiredHeader } from '../web/signature.js';
 import type { SourceConfig } from './settings.js';

@@ -1,7 +1,7 @@
 import { connect } from 'node:net';
 import mysql, { type ConnectionOptions, type QueryError } from 'mysql2/promise';
-import { ignore, settlesWithin } from '../../../model/async.js';
-import { systemClock } from '../../../model/clock.js';
+import { ignore, settlesWithin } from '../../../lib/async.js';
+import { systemClock } from '../../../lib/clock.js';
 import { BadSetting } from '../../index.js';
 import {
   addressOf,

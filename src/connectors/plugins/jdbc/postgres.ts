@@ -1,7 +1,7 @@
 import { Socket } from 'node:net';
 import { stringify } from 'lossless-json';
 import pg from 'pg';
-import { ignore } from '../../../model/async.js';
+import { ignore } from '../../../lib/async.js';
 import { BadSetting, Json } from '../../index.js';
 import { PostgresWriters } from './postgres-writers.js';
 import { groupedByRange, type Range, type Scale } from './scale.js';

@@ -1,8 +1,8 @@
-import { sleep, systemClock } from '../../../model/clock.js';
+import { sleep, systemClock } from '../../../lib/clock.js';
 import { BadSetting, type Source } from '../../index.js';
-import type { SourceConfig } from './settings.js';
 import { openTable } from './open.js';
 import { Poller } from './poller.js';
+import type { SourceConfig } from './settings.js';
 import type { PageRequest, Shape } from './table.js';
 
 export const pollTable: Source<SourceConfig> = async function* (config, context) {

@@ -1,5 +1,5 @@
 import { murmur2 } from '@platformatic/kafka';
-import { range } from '../../../model/collections.js';
+import { range } from '../../../lib/collections.js';
 import { batchesOf, produce } from '../../../storage/kafka/produce.js';
 import { termsOf } from '../../../storage/kafka/topics.js';
 import type { Sink } from '../../index.js';

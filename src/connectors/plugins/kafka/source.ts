@@ -1,4 +1,4 @@
-import { range } from '../../../model/collections.js';
+import { range } from '../../../lib/collections.js';
 import { EARLIEST, LATEST, offsetAt, Watches } from '../../../storage/kafka/offsets.js';
 import { read } from '../../../storage/kafka/reader.js';
 import { acceptFramedSnappy } from '../../../storage/kafka/snappy.js';

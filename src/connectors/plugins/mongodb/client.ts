@@ -1,5 +1,5 @@
 import { MongoClient, MongoServerError } from 'mongodb';
-import { ignore } from '../../../model/async.js';
+import { ignore } from '../../../lib/async.js';
 import { BadSetting } from '../../index.js';
 import { optionsOf, type SourceConfig } from './settings.js';
 

@@ -1,4 +1,4 @@
-import { sleep, systemClock } from '../../../model/clock.js';
+import { sleep, systemClock } from '../../../lib/clock.js';
 import { BadSetting, Json, type Source, type SourceBatch, type SourceRecord } from '../../index.js';
 import { BATCH_RECORDS_MAX } from '../batch-size.js';
 import {

@@ -1,6 +1,6 @@
 import { type Channel, type ChannelModel, connect, credentials } from 'amqplib';
-import { ignore, settlesWithin } from '../../../model/async.js';
-import { systemClock } from '../../../model/clock.js';
+import { ignore, settlesWithin } from '../../../lib/async.js';
+import { systemClock } from '../../../lib/clock.js';
 import { messageOf } from '../../../model/errors.js';
 import { BadSetting } from '../../index.js';
 import { partsOf } from '../url/parts.js';

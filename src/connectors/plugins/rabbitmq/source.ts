@@ -1,12 +1,12 @@
 import type { Channel, Message } from 'amqplib';
-import { Condition } from '../../../model/async.js';
-import { systemClock } from '../../../model/clock.js';
+import { Condition } from '../../../lib/async.js';
+import { systemClock } from '../../../lib/clock.js';
 import type { Source } from '../../index.js';
 import { BATCH_BYTES_MAX } from '../batch-size.js';
 import { blame, Connection } from './connection.js';
 import { exactHeaders } from './exact-headers.js';
-import type { SourceConfig } from './settings.js';
 import { recordOf } from './message.js';
+import type { SourceConfig } from './settings.js';
 
 /** How often the queue is asked for its length. */
 const COUNT_MS = 2000;

@@ -1,5 +1,5 @@
 import { isUtf8 } from 'node:buffer';
-import { range } from '../../../model/collections.js';
+import { range } from '../../../lib/collections.js';
 import { traceFields, traceOf } from '../../../model/trace.js';
 import { contentOf, Json, type SourceRecord } from '../../index.js';
 import type { SourceConfig } from './settings.js';

@@ -1,5 +1,5 @@
 import type { Redis } from 'ioredis';
-import { sum } from '../../../model/collections.js';
+import { sum } from '../../../lib/collections.js';
 import { type Source, z } from '../../index.js';
 import { BATCH_BYTES_MAX, BATCH_RECORDS_MAX } from '../batch-size.js';
 import { Connection } from './connection.js';

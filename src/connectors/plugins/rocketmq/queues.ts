@@ -1,4 +1,4 @@
-import { range } from '../../../model/collections.js';
+import { range } from '../../../lib/collections.js';
 import { messageOf } from '../../../model/errors.js';
 import type { Cluster } from '../../../storage/rocketmq/cluster.js';
 import { type Queue, routeOf } from '../../../storage/rocketmq/topics.js';

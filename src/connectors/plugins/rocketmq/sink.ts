@@ -1,13 +1,13 @@
 import { crc32 } from 'node:zlib';
-import { entryOf } from '../../../model/collections.js';
+import { entryOf } from '../../../lib/collections.js';
 import type { NewRecord } from '../../../storage/ports/index.js';
 import { Cluster } from '../../../storage/rocketmq/cluster.js';
 import { append, type Terms, termsOf } from '../../../storage/rocketmq/writer.js';
 import type { Sink } from '../../index.js';
 import { writeTopic } from '../broker/sink.js';
 import type { WritableTopic } from '../broker/topic.js';
-import type { SinkConfig } from './settings.js';
 import { blameKeys, queuesOf } from './queues.js';
+import type { SinkConfig } from './settings.js';
 
 export const openRocketMqSink: Sink<SinkConfig> = (config, { signal }) => {
   const cluster = new Cluster(config);

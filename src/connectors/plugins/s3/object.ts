@@ -1,13 +1,13 @@
 import { isUtf8 } from 'node:buffer';
 import { pipeline } from 'node:stream';
 import { createGunzip } from 'node:zlib';
-import { ignore } from '../../../model/async.js';
+import { ignore } from '../../../lib/async.js';
 import { messageOf } from '../../../model/errors.js';
 import { contentOf, Json, type SourceRecord } from '../../index.js';
 import { byteOrderMarkIn } from '../file/format.js';
 import { type Bucket, type Listed, Unreadable } from './bucket.js';
-import type { SourceConfig } from './settings.js';
 import { type Piece, PIECE_BYTES_MAX, piecesOf } from './pieces.js';
+import type { SourceConfig } from './settings.js';
 
 type Format = NonNullable<SourceConfig['format']>;
 

@@ -1,4 +1,4 @@
-import { asBuffer } from '../../../model/json/text.js';
+import { asBuffer } from '../../../lib/json/text.js';
 import { linesOf, wholeLinesIn } from '../file/format.js';
 
 /** Of one line or whole object. It bounds the memory; past it, only the start is kept. */

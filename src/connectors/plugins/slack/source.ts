@@ -1,7 +1,7 @@
 import { createHmac } from 'node:crypto';
+import { asBuffer } from '../../../lib/json/text.js';
 import { MeshError } from '../../../model/errors.js';
 import { splitMembers } from '../../../model/event/index.js';
-import { asBuffer } from '../../../model/json/text.js';
 import { DEFAULT_LIMITS } from '../../../model/limits.js';
 import { Json, type Refusal, type Source, type SourceRecord, z } from '../../index.js';
 import { listen, type Post } from '../web/listener.js';

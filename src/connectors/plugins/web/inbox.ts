@@ -1,5 +1,5 @@
-import { Condition, deferred } from '../../../model/async.js';
-import { systemClock } from '../../../model/clock.js';
+import { Condition, deferred } from '../../../lib/async.js';
+import { systemClock } from '../../../lib/clock.js';
 import { MeshError } from '../../../model/errors.js';
 import type { Refusal, SourceBatch, SourceRecord } from '../../index.js';
 

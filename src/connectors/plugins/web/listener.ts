@@ -5,8 +5,8 @@ import {
   type IncomingMessage,
   type ServerResponse,
 } from 'node:http';
+import { causeOf } from '../../../lib/logger.js';
 import { hasCode, isTransient, MeshError, messageOf, toErrorBody } from '../../../model/errors.js';
-import { causeOf } from '../../../model/logger.js';
 import {
   BadSetting,
   type SourceBatch,

@@ -1,8 +1,8 @@
 import { isUtf8 } from 'node:buffer';
 import { toUSVString } from 'node:util';
-import { splitMembers, splitValues, UNLIMITED } from '../../../model/event/index.js';
+import { asBuffer } from '../../../lib/json/text.js';
 import { messageOf } from '../../../model/errors.js';
-import { asBuffer } from '../../../model/json/text.js';
+import { splitMembers, splitValues, UNLIMITED } from '../../../model/event/index.js';
 import { field, Refused, type SinkEntry } from '../../index.js';
 
 const PLACEHOLDER = /\{\{\s*(.*?)\s*\}\}/g;

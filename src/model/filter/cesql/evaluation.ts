@@ -1,4 +1,4 @@
-import type { Attributes } from '../../attributes.js';
+import type { Attributes } from '../../event/attribute-map.js';
 
 export type Value = string | number | boolean;
 

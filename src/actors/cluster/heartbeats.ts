@@ -1,0 +1,284 @@
+import { isDeepStrictEqual } from 'node:util';
+import { Condition, ignore } from '../../lib/async.js';
+import { type Cancel, type Clock, sleep } from '../../lib/clock.js';
+import type { Logger } from '../../lib/logger.js';
+import { MeshError } from '../../model/errors.js';
+import type { Bus } from '../../transport/bus.js';
+import type { Member, Membership } from './membership.js';
+
+const SUBJECT = 'heartbeat';
+/** Beats in one grace period. */
+const GRACE_BEATS = 6;
+/** Its own beats that a node may miss before it counts itself cut off. */
+const DEAF_AFTER_BEATS = 3;
+/** A node that keeps being suspected by a narrow margin gets up to this many grace periods. */
+const GRACE_FACTOR_MAX = 8;
+/** Beats in good standing after which that is forgotten, and of silence after which the node is. */
+const MEMORY_BEATS = 40 * GRACE_BEATS;
+
+/** Several beats of a node with the default grace period, whatever this one's is. */
+const LISTEN_MS_MIN = 2000;
+
+/** JSON, and only ever added to: any two releases must be able to read each other's. */
+interface Heartbeat extends Omit<Member, 'state'> {
+  /** `deaf`: it can send but not receive, and so can do no work. */
+  readonly state: Member['state'] | 'deaf' | 'left';
+  readonly outages: number;
+}
+
+interface Other {
+  member: Member;
+  outages: number;
+  isAlive: boolean;
+  /** Our own beats that we have heard since its last. */
+  silence: number;
+  graceFactor: number;
+  beatsSinceSuspected: number;
+}
+
+export interface HeartbeatOptions {
+  readonly self: Omit<Member, 'state'>;
+  readonly bus: Bus;
+  readonly clock: Clock;
+  readonly logger: Logger;
+  /** How long a node must be unheard before its shards are taken. */
+  readonly graceMs: number;
+}
+
+const utf8 = new TextDecoder();
+const parseBeat = (bytes: Uint8Array) => JSON.parse(utf8.decode(bytes)) as Heartbeat;
+
+/**
+ * Liveness by heartbeats over the bus, which keeps flowing while storage holds an election.
+ * Silence is measured in this node's own beats that came back, not in time: so neither its own
+ * pause nor an outage of the bus can make it suspect anybody.
+ */
+export class HeartbeatMembership implements Membership {
+  readonly self: Omit<Member, 'state'>;
+  readonly #options: HeartbeatOptions;
+  readonly #others = new Map<string, Other>();
+  readonly #changeListeners: (() => void)[] = [];
+  readonly #lossListeners: ((boot: string) => void)[] = [];
+  readonly #changed: Condition;
+  readonly #unsubscribe: () => void;
+  /** Set once a node of a release with other formats has been heard. */
+  #mismatch: MeshError | undefined;
+  #cancelBeat: Cancel = ignore;
+  #wish: Member['state'] | 'left' = 'joining';
+  #outages: number;
+  #unheardBeats = 0;
+  /** Its own beats that it has heard since it started, or was last cut off. */
+  #heardBeats = 0;
+  /** Whether the last timed beat is still to come back. Extra beats must not count as time. */
+  #isTimedBeatOut = false;
+
+  constructor(options: HeartbeatOptions) {
+    const { self, bus, clock } = options;
+    this.self = self;
+    this.#options = options;
+    this.#outages = bus.outages;
+    this.#changed = new Condition(clock);
+    this.#unsubscribe = bus.subscribe(SUBJECT, (bytes) => {
+      const beat = parseBeat(bytes);
+      if (beat.boot === self.boot) this.#hearSelf();
+      else this.#hearOther(beat);
+    });
+    this.#beat();
+  }
+
+  get isConnected(): boolean {
+    return this.#unheardBeats <= DEAF_AFTER_BEATS;
+  }
+
+  get canJudge(): boolean {
+    return this.#heardBeats >= GRACE_BEATS;
+  }
+
+  members(): Member[] {
+    const others = [...this.#others.values()].filter(({ isAlive }) => isAlive);
+    return [{ ...this.self, state: this.#state() }, ...others.map(({ member }) => member)];
+  }
+
+  async join(): Promise<void> {
+    while (!this.canJudge && this.#wish === 'joining') await this.#changed.wait(Infinity);
+    if (this.#mismatch) throw this.#mismatch;
+    if (this.members().some(({ id, boot }) => id === this.self.id && boot !== this.self.boot)) {
+      throw new MeshError(
+        'CANNOT_JOIN',
+        `a node with the id ${this.self.id} is running; give each its own --node-id`,
+      );
+    }
+    if (this.#wish === 'joining') this.#become('active');
+  }
+
+  drain(): void {
+    this.#become('draining');
+  }
+
+  /** Lingers for a beat first, to turn away the messages that were sent here by an old map. */
+  async leave(): Promise<void> {
+    if (this.#wish === 'left') return;
+    if (this.isConnected) await sleep(this.#options.clock, this.#options.graceMs / GRACE_BEATS);
+    this.#cancelBeat();
+    this.#unsubscribe();
+    this.#become('left');
+  }
+
+  onChange(listener: () => void): void {
+    this.#changeListeners.push(listener);
+  }
+
+  onContactLost(listener: (boot: string) => void): void {
+    this.#lossListeners.push(listener);
+  }
+
+  /** A node that could not take shards must not have them handed to it. */
+  #state(): Member['state'] {
+    if (this.#wish === 'active') return this.canJudge ? 'active' : 'joining';
+    return this.#wish === 'joining' ? 'joining' : 'draining';
+  }
+
+  #become(wish: Member['state'] | 'left'): void {
+    this.#wish = wish;
+    this.#announce();
+    this.#notify();
+  }
+
+  #beat(): void {
+    const { bus, clock, logger, graceMs } = this.#options;
+    this.#cancelBeat = clock.after(graceMs / GRACE_BEATS, () => this.#beat());
+    const isNewlyDeaf = ++this.#unheardBeats === DEAF_AFTER_BEATS + 1;
+    if (isNewlyDeaf || bus.outages !== this.#outages) {
+      this.#outages = bus.outages;
+      for (const boot of this.#others.keys()) this.#loseContact(boot);
+    }
+    if (isNewlyDeaf) {
+      logger.warn({}, 'this node cannot hear its own heartbeat, and is cut off from the cluster');
+      this.#heardBeats = 0;
+      this.#notify();
+    }
+    this.#isTimedBeatOut = true;
+    this.#announce();
+  }
+
+  #announce(): void {
+    const { bus } = this.#options;
+    const state = this.#wish === 'left' ? 'left' : this.isConnected ? this.#state() : 'deaf';
+    const beat: Heartbeat = { ...this.self, state, outages: bus.outages };
+    bus.publish(SUBJECT, Buffer.from(JSON.stringify(beat)));
+  }
+
+  #hearSelf(): void {
+    const wasDeaf = !this.isConnected;
+    this.#unheardBeats = 0;
+    if (wasDeaf) {
+      for (const other of this.#others.values()) other.silence = 0;
+      this.#become(this.#wish);
+    }
+    if (!this.#isTimedBeatOut) return;
+    this.#isTimedBeatOut = false;
+    if (++this.#heardBeats === GRACE_BEATS) this.#become(this.#wish);
+
+    for (const [boot, other] of this.#others) {
+      other.silence += 1;
+      if (++other.beatsSinceSuspected === MEMORY_BEATS) other.graceFactor = 1;
+      if (other.isAlive && other.silence > GRACE_BEATS * other.graceFactor)
+        this.#lose(other, 'is silent');
+      else if (other.silence > MEMORY_BEATS) this.#others.delete(boot);
+    }
+  }
+
+  #hearOther({ state, outages, ...identity }: Heartbeat): void {
+    const known = this.#others.get(identity.boot);
+    if (state === 'left' && known?.isAlive) this.#lose(known, 'has left');
+    if (state === 'left' || state === 'deaf') return;
+    const mismatch = known ? undefined : mismatchOf(this.self.formats, identity);
+    if (mismatch) {
+      // It is no member, so it is given no shard and no message.
+      if (!this.#mismatch)
+        this.#options.logger.error(
+          { cause: mismatch.message },
+          'a node of another release is here',
+        );
+      this.#mismatch = mismatch;
+      return;
+    }
+
+    const member = { ...identity, state };
+    const other = known ?? {
+      member,
+      outages,
+      isAlive: false,
+      silence: 0,
+      graceFactor: 1,
+      beatsSinceSuspected: 0,
+    };
+    const hasChanged = !other.isAlive || other.member.state !== state;
+    // It was only slow, so the grace period is too short for it.
+    if (known && !known.isAlive && known.silence < 1.5 * GRACE_BEATS * known.graceFactor) {
+      known.graceFactor = Math.min(GRACE_FACTOR_MAX, 2 * known.graceFactor);
+    }
+    if (!other.isAlive) this.#options.logger.info({ node: member.id }, 'a node is here');
+    if (other.outages !== outages) this.#loseContact(identity.boot);
+    this.#others.set(
+      identity.boot,
+      Object.assign(other, { member, outages, isAlive: true, silence: 0 }),
+    );
+    if (hasChanged) this.#notify();
+  }
+
+  #lose(other: Other, cause: string): void {
+    other.isAlive = false;
+    other.beatsSinceSuspected = 0;
+    this.#options.logger.info({ node: other.member.id }, `a node ${cause}`);
+    this.#loseContact(other.member.boot);
+    this.#notify();
+  }
+
+  #loseContact(boot: string): void {
+    for (const listener of this.#lossListeners) listener(boot);
+  }
+
+  #notify(): void {
+    for (const listener of this.#changeListeners) listener();
+    this.#changed.notify();
+  }
+}
+
+/**
+ * Listens without sending heartbeats, and rejects if it hears a node with other formats. A node
+ * does this before it changes anything that such a node still needs.
+ */
+export async function checkNoOtherRelease(
+  formats: Member['formats'],
+  { bus, clock, graceMs }: Pick<HeartbeatOptions, 'bus' | 'clock' | 'graceMs'>,
+): Promise<void> {
+  const heard: MeshError[] = [];
+  const unsubscribe = bus.subscribe(SUBJECT, (bytes) => {
+    const beat = parseBeat(bytes);
+    const mismatch = beat.state === 'left' ? undefined : mismatchOf(formats, beat);
+    if (mismatch) heard.push(mismatch);
+  });
+  const { outages } = bus;
+  await sleep(clock, Math.max(graceMs, LISTEN_MS_MIN));
+  unsubscribe();
+  if (heard[0]) throw heard[0];
+  if (bus.outages === outages) return;
+  throw new MeshError(
+    'CANNOT_JOIN',
+    'NATS was lost while this node listened for nodes of an earlier release; start it again',
+  );
+}
+
+function mismatchOf(ours: Member['formats'], other: Omit<Member, 'state'>): MeshError | undefined {
+  if (isDeepStrictEqual(ours, other.formats)) return undefined;
+  const [theirs, own] = [other.formats, ours].map((formats = {}) =>
+    Object.entries(formats)
+      .map(([name, versions]) => `${name} ${versions.join('/')}`)
+      .join(', '),
+  );
+  return new MeshError(
+    'CANNOT_JOIN',
+    `node ${other.id} runs another release of actormesh (${theirs ?? ''}; this one has ${own ?? ''}), and the two cannot share a cluster; stop all nodes of the earlier release, then start those of the later one`,
+  );
+}

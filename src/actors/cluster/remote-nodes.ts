@@ -1,0 +1,47 @@
+import { causeOf, type Logger } from '../../lib/logger.js';
+import { MeshError } from '../../model/errors.js';
+import type { Bus } from '../../transport/bus.js';
+import { BusLinks } from '../../transport/bus-links.js';
+import { Peer } from '../../transport/peer.js';
+import type { WorkerService } from '../threads/services.js';
+import type { Membership } from './membership.js';
+
+/** What one node calls on another. */
+export interface PeerService extends Pick<WorkerService, 'deliver'> {
+  /** Resolves once the node holds no shard and no mail. */
+  drain(): Promise<void>;
+  consult(name: string, question: unknown): unknown;
+}
+
+/** The calls between this node and the others. One whose answer may be lost fails at once. */
+export class RemoteNodes {
+  readonly #peers = new Map<string, Peer<PeerService>>();
+  readonly #links: BusLinks;
+
+  constructor(bus: Bus, membership: Membership, service: PeerService, logger: Logger) {
+    const interrupt = (boot: string) =>
+      this.#peers
+        .get(boot)
+        ?.failCalls(new MeshError('UNAVAILABLE', 'lost contact with another node; try again'));
+    this.#links = new BusLinks(bus, membership.self.boot, (boot, link) => {
+      const peer = new Peer<PeerService>(link);
+      peer.serve(service, (error) =>
+        logger.error({ cause: causeOf(error) }, "another node's call failed"),
+      );
+      link.onLoss(() => interrupt(boot));
+      this.#peers.set(boot, peer);
+    });
+    membership.onContactLost(interrupt);
+  }
+
+  peerOf(boot: string): Peer<PeerService> | undefined {
+    this.#links.open(boot);
+    return this.#peers.get(boot);
+  }
+
+  close(): void {
+    this.#links.close();
+    for (const peer of this.#peers.values())
+      peer.close(new MeshError('UNAVAILABLE', 'this node is stopping'));
+  }
+}

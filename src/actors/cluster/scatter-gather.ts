@@ -1,0 +1,66 @@
+import { ignore, settlesWithin } from '../../lib/async.js';
+import type { Clock } from '../../lib/clock.js';
+import { MeshError } from '../../model/errors.js';
+import type { Peer } from '../../transport/peer.js';
+import type { Membership } from './membership.js';
+import type { PeerService } from './remote-nodes.js';
+
+/** Long enough for a node that is busy, and short enough for a page that waits. */
+const PATIENCE_MS = 2000;
+
+export interface Answer<T> {
+  readonly node: string;
+  readonly boot: string;
+  readonly answer: T;
+}
+
+/** Puts a question to all live nodes, this one included. Those that fail or are slow are left out. */
+export type Consult<Question, T> = (question: Question) => Promise<Answer<T>[]>;
+
+/** Questions for the nodes themselves rather than for an actor, such as what each has counted. */
+export class Council {
+  readonly #membership: Membership;
+  readonly #clock: Clock;
+  readonly #peerOf: (boot: string) => Peer<PeerService> | undefined;
+  readonly #answerers = new Map<string, (question: never) => unknown>();
+
+  constructor(
+    membership: Membership,
+    clock: Clock,
+    peerOf: (boot: string) => Peer<PeerService> | undefined,
+  ) {
+    this.#membership = membership;
+    this.#clock = clock;
+    this.#peerOf = peerOf;
+  }
+
+  /** Says how this node answers a question, and returns the way to ask it. The name is on the wire. */
+  define<Question, T>(
+    name: string,
+    answer: (question: Question) => T | Promise<T>,
+  ): Consult<Question, T> {
+    this.#answerers.set(name, answer);
+    return async (question) => {
+      const { self, isConnected } = this.#membership;
+      const answers: Answer<T>[] = [];
+      const asking = this.#membership.members().map(async ({ id: node, boot }) => {
+        const peer = boot !== self.boot && isConnected ? this.#peerOf(boot) : undefined;
+        if (boot !== self.boot && !peer) return;
+        const given = await (peer ? peer.call('consult', name, question) : answer(question));
+        answers.push({ node, boot, answer: given as T });
+      });
+      await settlesWithin(
+        this.#clock,
+        PATIENCE_MS,
+        Promise.all(asking.map((each) => each.catch(ignore))),
+      );
+      return [...answers];
+    };
+  }
+
+  answer(name: string, question: unknown): unknown {
+    const answer = this.#answerers.get(name);
+    if (answer) return answer(question as never);
+    throw new MeshError('UNAVAILABLE', `this node cannot answer ${name}`);
+  }
+}

@@ -1,0 +1,280 @@
+import { Condition, deferred, settlesWithin } from '../lib/async.js';
+import type { Clock } from '../lib/clock.js';
+import { groupBy, range } from '../lib/collections.js';
+import type { Logger } from '../lib/logger.js';
+import { MeshError } from '../model/errors.js';
+import type { Meter } from '../observability/meter.js';
+import type { Storage } from '../storage/ports/index.js';
+import type { Bus } from '../transport/bus.js';
+import type { Member, Membership } from './cluster/membership.js';
+import { Ownership, type ShardOwner } from './cluster/ownership.js';
+import { type PeerService, RemoteNodes } from './cluster/remote-nodes.js';
+import { Council } from './cluster/scatter-gather.js';
+import { PostOffice } from './mailbox/post-office.js';
+import { Courier } from './mailbox/relay.js';
+import { type Address, type Ask, type Send, shardOf, SHARDS } from './runtime/address.js';
+import { moved } from './runtime/cell.js';
+import type { AddressedLetter, Letter, Mailed } from './runtime/mail.js';
+import { createRouter, type Route } from './threads/router.js';
+import { type SpawnWorker, WorkerSlot } from './threads/worker-slot.js';
+
+const DRAIN_TIMEOUT_MS = 60_000;
+const DRAIN_CHECK_MS = 50;
+
+export interface NodeOptions {
+  readonly membership: Membership;
+  /** The way to the other nodes, if there can be any. */
+  readonly bus?: Bus;
+  readonly storage: Storage;
+  readonly spawn: SpawnWorker;
+  readonly clock: Clock;
+  readonly logger: Logger;
+  readonly meter: Meter;
+  readonly askTimeoutMs: number;
+  readonly stuckAfterMs: number;
+  /** Only a simulation may use another number than SHARDS. Its workers must use the same. */
+  readonly shards?: number;
+}
+
+export interface ClusterView {
+  /** The node whose view this is. */
+  readonly self: string;
+  readonly nodes: readonly Member[];
+  readonly shards: readonly (Omit<ShardOwner, 'boot'> & { shard: number })[];
+}
+
+/** The actor runtime of one process: its workers, the shards on them, and the way to any actor. */
+export class ActorNode {
+  readonly ask: Ask;
+  readonly council: Council;
+  readonly #options: NodeOptions;
+  readonly #shards: number;
+  readonly #slots: WorkerSlot[];
+  readonly #ownership: Ownership;
+  readonly #remote: RemoteNodes | undefined;
+  readonly #send: Send;
+  readonly #courier: Courier;
+  readonly #postOffice: PostOffice;
+  readonly #ownersChanged: Condition;
+  readonly #failure = deferred<MeshError>();
+  #liveBoots: readonly string[] = [];
+  #hasJoined = false;
+  #isStopped = false;
+
+  constructor(options: NodeOptions) {
+    const { membership, bus, storage, clock, logger, shards = SHARDS } = options;
+    const { boot, workers } = membership.self;
+    const ownersChanged = new Condition(clock);
+    this.#options = options;
+    this.#shards = shards;
+    this.#ownersChanged = ownersChanged;
+    this.#ownership = new Ownership({
+      ...options,
+      shards,
+      meta: storage.meta,
+      workerAt: (index) => this.#slots[index]?.worker,
+      onChange: () => ownersChanged.notify(),
+    });
+    this.council = new Council(membership, clock, (other) => this.#remote?.peerOf(other));
+    this.#remote = bus && new RemoteNodes(bus, membership, this.#peerService(), logger);
+    this.#send = createRouter({
+      ...options,
+      shards,
+      ownersChanged,
+      routeTo: (shard) => this.#routeTo(shard),
+      obstacle: () => this.#obstacle(),
+    });
+    this.ask = this.#send as Ask;
+    this.#postOffice = new PostOffice(this.#send);
+    this.#courier = new Courier({
+      mailbox: storage.mailbox,
+      send: this.#send,
+      clock,
+      logger,
+      boot,
+    });
+    this.#slots = range(workers).map((index) => this.#createSlot(index));
+    membership.onChange(() => this.#followMembers());
+    this.#followMembers();
+  }
+
+  get boot(): string {
+    return this.#options.membership.self.boot;
+  }
+
+  /** Resolves if the node can no longer work, and should be stopped. */
+  get failed(): Promise<MeshError> {
+    return this.#failure.promise;
+  }
+
+  /**
+   * Resolves once this node holds its shards, or has waited long enough for them. It asks for none
+   * before `prepared` has resolved.
+   */
+  async start(prepared?: Promise<unknown>): Promise<void> {
+    const failure = await Promise.race([this.#join(prepared), this.failed]);
+    if (failure) throw failure;
+    await this.#courier.start();
+  }
+
+  /** Lets the actors finish what they were given, hands the shards over and ends the workers. */
+  async stop(): Promise<void> {
+    try {
+      await this.#leave();
+    } finally {
+      this.#isStopped = true;
+      this.#ownership.stop();
+      this.#ownersChanged.notify();
+      this.#remote?.close();
+      await Promise.all(this.#slots.map((slot) => slot.stop()));
+    }
+  }
+
+  /** Gives plain data to every worker, now and whenever one is replaced. */
+  notifyWorkers(notice: unknown): void {
+    for (const slot of this.#slots) slot.notify(notice);
+  }
+
+  /** Sends a durable message. Resolves once it is on this node's disk; it takes effect once. */
+  mail<Body>(target: Address<Mailed<Body>>, body: Letter<Body>['body']): Promise<void> {
+    return this.#courier.mail(target, body);
+  }
+
+  /** Moves all shards and mail off a node, which goes on serving requests until it is stopped. */
+  async drain(id: string): Promise<void> {
+    const members = this.#options.membership.members();
+    const member = members.find((candidate) => candidate.id === id);
+    if (!member)
+      throw new MeshError('NODE_NOT_FOUND', `no live node has the id ${JSON.stringify(id)}`);
+    if (!members.some((other) => other !== member && other.state === 'active')) {
+      throw new MeshError('LAST_NODE', `no other node is active to take the shards of ${id}`);
+    }
+    await (member.boot === this.boot ? this.#drainSelf() : this.#drainOther(member));
+  }
+
+  describe(): ClusterView {
+    const { membership } = this.#options;
+    const shards = range(this.#shards).flatMap((shard) => {
+      const owner = this.#ownership.ownerOf(shard);
+      return owner?.boot
+        ? { shard, node: owner.node, worker: owner.worker, epoch: owner.epoch }
+        : [];
+    });
+    const nodes = membership.members().toSorted((a, b) => (a.id < b.id ? -1 : 1));
+    return { self: membership.self.id, nodes, shards };
+  }
+
+  async #join(prepared: Promise<unknown> | undefined): Promise<undefined> {
+    const { membership, askTimeoutMs } = this.#options;
+    for (const slot of this.#slots) slot.start();
+    await this.#ownership.start();
+    await this.#until(() => this.#slots.every(({ worker }) => worker), Infinity);
+    if (prepared) await prepared;
+    await membership.join();
+    this.#hasJoined = true;
+    await this.#until(() => this.#ownership.isSettled, askTimeoutMs);
+  }
+
+  async #leave(): Promise<void> {
+    const { membership, clock, askTimeoutMs } = this.#options;
+    await settlesWithin(clock, askTimeoutMs, this.#courier.stop());
+    membership.drain();
+    if (this.#hasJoined)
+      await this.#until(() => this.#ownership.isSettled || !membership.canJudge, askTimeoutMs);
+    this.#ownership.stop();
+    await membership.leave();
+  }
+
+  async #drainSelf(): Promise<void> {
+    const { membership, storage, clock } = this.#options;
+    const deadlineMs = clock.now() + DRAIN_TIMEOUT_MS;
+    membership.drain();
+    while (!this.#ownership.isSettled || (await storage.mailbox.targets()).length > 0) {
+      if (clock.now() >= deadlineMs || this.#isStopped) {
+        throw new MeshError(
+          'UNAVAILABLE',
+          'the node still holds shards or mail; ask again to wait longer',
+        );
+      }
+      await this.#ownersChanged.wait(clock.now() + DRAIN_CHECK_MS);
+    }
+  }
+
+  /** A link notices a lost answer only by a later message, and none may come. */
+  async #drainOther({ id, boot }: Member): Promise<void> {
+    const { clock, askTimeoutMs } = this.#options;
+    const obstacle = this.#obstacle();
+    if (obstacle !== undefined) throw new MeshError('UNAVAILABLE', `${obstacle}; try again`);
+    const drained = Promise.resolve(this.#remote?.peerOf(boot)?.call('drain'));
+    if (!(await settlesWithin(clock, DRAIN_TIMEOUT_MS + askTimeoutMs, drained))) {
+      throw new MeshError('UNAVAILABLE', `${id} did not answer; ask again`);
+    }
+    await drained;
+  }
+
+  #followMembers(): void {
+    this.#liveBoots = this.#options.membership.members().map(({ boot }) => boot);
+    for (const slot of this.#slots) slot.refresh();
+  }
+
+  #routeTo(shard: number): Route | undefined {
+    const worker = this.#ownership.workerOf(shard);
+    if (worker || this.#obstacle() !== undefined) return worker;
+    const boot = this.#ownership.ownerOf(shard)?.boot;
+    return boot && boot !== this.boot && this.#liveBoots.includes(boot)
+      ? this.#remote?.peerOf(boot)
+      : undefined;
+  }
+
+  #obstacle(): string | undefined {
+    if (this.#isStopped) return 'this node is stopping';
+    return this.#options.membership.isConnected
+      ? undefined
+      : 'this node is cut off from the cluster';
+  }
+
+  /** A message is never passed on to a third node: its sender finds the new owner by itself. */
+  #peerService(): PeerService {
+    return {
+      deliver: (address, name, message) =>
+        this.#ownership
+          .workerOf(shardOf(address, this.#shards))
+          ?.call('deliver', address, name, message) ?? Promise.reject(moved()),
+      drain: () => this.#drainSelf(),
+      consult: (name, question) => this.council.answer(name, question),
+    };
+  }
+
+  /**
+   * An actor forgets a letter once this resolves. In a cluster its state is replicated and this
+   * node's disk is not, so there the letter stays with the actor until its target has committed it.
+   */
+  async #post(letters: readonly AddressedLetter[]): Promise<void> {
+    if (!this.#options.storage.capabilities.shared) return this.#courier.post(letters);
+    const byTarget = groupBy(letters, ({ target }) => target);
+    await Promise.all(Array.from(byTarget, ([target, own]) => this.#postOffice.post(target, own)));
+  }
+
+  async #until(isDone: () => boolean, timeoutMs: number): Promise<void> {
+    const { clock } = this.#options;
+    const deadlineMs = clock.now() + timeoutMs;
+    while (!isDone() && !this.#isStopped && clock.now() < deadlineMs)
+      await this.#ownersChanged.wait(deadlineMs);
+  }
+
+  #createSlot(index: number): WorkerSlot {
+    return new WorkerSlot({
+      ...this.#options,
+      index,
+      service: {
+        ask: this.#send,
+        post: (letters) => this.#post(letters),
+        fenced: (shard, epoch) => this.#ownership.onFenced(shard, epoch),
+      },
+      liveBoots: () => this.#liveBoots,
+      onReady: () => this.#ownership.review(),
+      onLost: () => this.#ownership.review(),
+      onEscalated: this.#failure.resolve,
+    });
+  }
+}

@@ -1,0 +1,288 @@
+import { judge, type Verdict } from '../../delivery/webhook/verdict.js';
+import { backoffMs } from '../../lib/clock.js';
+import { copyWithPlaceholders, toJson, withoutPlaceholders } from '../../lib/json/numbers.js';
+import { causeOf } from '../../lib/logger.js';
+import { shownUrl } from '../../lib/shown-url.js';
+import { inboxOf } from '../../model/agents/agent.js';
+import {
+  type PushConfig,
+  type PushReport,
+  toStreamEvents,
+  toTask,
+  type TaskView,
+} from '../../model/agents/task.js';
+import { withDataWrapped } from '../../model/agents/v03-data.js';
+import { MeshError } from '../../model/errors.js';
+import { defineFormat } from '../../storage/ports/format.js';
+import type { ActorContext } from '../runtime/actor.js';
+import { type PackedUpdate, unpackUpdate, unpackView } from './protocol.js';
+import type { AgentsSetup } from './settings.js';
+import type { TaskLog } from './task-log.js';
+
+const PUSH_KEYS = 'push/';
+const CONFIGS_MAX = 10;
+const TIMEOUT_MS = 15_000;
+const PAUSE_MS_MIN = 1000;
+/** The pause doubles up to this. */
+const DOUBLING_MS_MAX = 300_000;
+/** It is also at least this share of the outage so far, so that a month costs under 1,000 posts. */
+const OUTAGE_SHARE = 1 / 12;
+const PAUSE_MS_MAX = 3_600_000;
+/** An event that is too large for its receiver would keep the task's end from it for good. */
+const TOO_LARGE_MAX = 6;
+
+interface Push {
+  readonly config: PushConfig;
+  /** The updates that it has had, or that were dropped. */
+  readonly sent: number;
+  /** Likewise the events of the next update, which may have both an artifact and a state. */
+  readonly sentOfNext: number;
+  readonly dropped: number;
+  readonly error?: string;
+  /** The failed posts of the next event. */
+  readonly failures: number;
+  /** Of those, the answers 413. */
+  readonly tooLarge: number;
+  /** The sum of the pauses after them, so that the mesh's own downtime does not count. */
+  readonly waitedMs: number;
+  readonly dueAtMs: number;
+}
+
+const UNTRIED = { failures: 0, tooLarge: 0, waitedMs: 0, dueAtMs: 0 };
+
+const pushFormat = defineFormat<Push>("a task's push notifications", 2, (stored) => {
+  const { config, sent, sentOfNext } = stored as Push;
+  return { config, sent, sentOfNext, dropped: 0, ...UNTRIED };
+});
+
+function pauseAfter({ failures, waitedMs }: Push, retryAfterMs: number | undefined): number {
+  const wantedMs = retryAfterMs ?? backoffMs(failures + 1, PAUSE_MS_MIN, DOUBLING_MS_MAX);
+  return Math.min(
+    PAUSE_MS_MAX,
+    Math.max(PAUSE_MS_MIN, wantedMs, Math.round(waitedMs * OUTAGE_SHARE)),
+  );
+}
+
+/** Posts a task's updates, in order, to the receivers that its caller named. */
+export class TaskPushes {
+  readonly #context: ActorContext;
+  readonly #log: TaskLog;
+  readonly #setup: AgentsSetup;
+  readonly #pushes: Map<string, Push>;
+  readonly #underWay = new Set<string>();
+  /** Outcomes wait for the next turn, since only a turn may change the state. */
+  #outcomes: (readonly [Push, Verdict])[] = [];
+  #stopping: AbortController | undefined;
+
+  constructor(context: ActorContext, log: TaskLog, setup: AgentsSetup) {
+    const { state } = context;
+    this.#context = context;
+    this.#log = log;
+    this.#setup = setup;
+    const stored = state.keys(PUSH_KEYS).flatMap((key) => state.get(key, pushFormat) ?? []);
+    this.#pushes = new Map(stored.map((push) => [push.config.id, push]));
+  }
+
+  get configs(): PushConfig[] {
+    return Array.from(this.#pushes.values(), ({ config }) => config);
+  }
+
+  get reports(): PushReport[] {
+    return Array.from(this.#pushes.values(), ({ config, sent, dropped, error }) => {
+      return { id: config.id, pending: this.#log.updates.length - sent, dropped, error };
+    });
+  }
+
+  get isBehind(): boolean {
+    return this.#behind().length > 0;
+  }
+
+  /** What is due counts too: it is sent after the turn, and passivation would cut it off. */
+  get isBusy(): boolean {
+    const nowMs = this.#context.clock.now();
+    return this.#underWay.size > 0 || this.#behind().some(({ dueAtMs }) => dueAtMs <= nowMs);
+  }
+
+  /** What is about to be sent counts as due after its time-out, in case this actor is lost. */
+  get dueAtMs(): number {
+    const nowMs = this.#context.clock.now();
+    return Math.min(
+      ...this.#behind().map(({ dueAtMs }) => (dueAtMs > nowMs ? dueAtMs : nowMs + TIMEOUT_MS)),
+    );
+  }
+
+  checkRoomFor({ id }: PushConfig): void {
+    if (this.#pushes.has(id) || this.#pushes.size < CONFIGS_MAX) return;
+    throw new MeshError(
+      'INVALID_REQUEST',
+      `a task takes at most ${CONFIGS_MAX} push configurations`,
+    );
+  }
+
+  /** A new receiver gets the updates from now on. */
+  set(config: PushConfig): void {
+    const fresh = { sent: this.#log.updates.length, sentOfNext: 0, dropped: 0 };
+    this.#store({ ...fresh, ...this.#pushes.get(config.id), config, ...UNTRIED });
+  }
+
+  remove(id: string): void {
+    this.#pushes.delete(id);
+    this.#context.state.delete(PUSH_KEYS + id);
+  }
+
+  dropAll(reason: string): void {
+    for (const push of this.#behind())
+      this.#noteDropped(push, this.#log.updates.length - push.sent, reason);
+    for (const id of this.#pushes.keys()) this.remove(id);
+  }
+
+  noteOutcomes(): void {
+    for (const [push, verdict] of this.#outcomes) {
+      this.#underWay.delete(push.config.id);
+      if (this.#pushes.get(push.config.id) === push) this.#note(push, verdict);
+    }
+    this.#outcomes = [];
+  }
+
+  /** Call it once the turn has committed. */
+  sendDue(): void {
+    const { clock, logger, fence } = this.#context;
+    for (const push of this.#behind()) {
+      if (push.dueAtMs > clock.now() || this.#underWay.has(push.config.id)) continue;
+      this.#underWay.add(push.config.id);
+      void this.#send(push)
+        .catch((error: unknown): Verdict => {
+          logger.error(
+            { actor: fence.actor, cause: causeOf(error) },
+            'cannot make a push notification',
+          );
+          return { kind: 'failed', reason: 'it cannot be made' };
+        })
+        .then((verdict) => {
+          this.#outcomes.push([push, verdict]);
+          if (!this.#stopping?.signal.aborted) this.#context.poke();
+        });
+    }
+  }
+
+  stop(): void {
+    this.#stopping?.abort();
+  }
+
+  #behind(): Push[] {
+    return [...this.#pushes.values()].filter(({ sent }) => sent < this.#log.updates.length);
+  }
+
+  #store(push: Push): void {
+    this.#pushes.set(push.config.id, push);
+    this.#context.state.set(PUSH_KEYS + push.config.id, pushFormat, push);
+  }
+
+  #note(push: Push, verdict: Verdict): void {
+    const { clock, logger, meter, tenant } = this.#context;
+    if (verdict.kind === 'delivered') return this.#noteDelivered(push);
+    const { reason } = verdict;
+    const { length } = this.#log.updates;
+    meter.count('failed_pushes', { tenant, agent: this.#log.record.agent });
+    if (verdict.kind === 'gone') {
+      this.#noteDropped(push, length - push.sent, reason);
+      return this.remove(push.config.id);
+    }
+    const tooLarge = push.tooLarge + (verdict.kind === 'failed' && verdict.isFinal ? 1 : 0);
+    if (tooLarge >= TOO_LARGE_MAX)
+      return this.#store(this.#movedOn(this.#noteDropped(push, 1, reason)));
+    if (push.waitedMs >= this.#setup.settings.pushRetryMs) {
+      const dropped = this.#noteDropped(push, length - push.sent, reason);
+      return this.#store({ ...dropped, sent: length, sentOfNext: 0, ...UNTRIED });
+    }
+    if (push.failures === 0)
+      logger.warn(this.#about(push, reason), 'push notifications wait for their receiver');
+    const pauseMs = pauseAfter(push, verdict.retryAfterMs);
+    const tried = { failures: push.failures + 1, tooLarge, waitedMs: push.waitedMs + pauseMs };
+    this.#store({ ...push, ...tried, error: reason, dueAtMs: clock.now() + pauseMs });
+  }
+
+  #noteDelivered(push: Push): void {
+    const next = this.#movedOn(push);
+    this.#store(push.dropped > 0 ? next : { ...next, error: undefined });
+    if (next.dropped > 0 || next.sent < this.#log.updates.length) return;
+    this.#log.noteRead(this.#context.clock.now());
+    this.#log.storeRead();
+  }
+
+  #noteDropped(push: Push, updates: number, reason: string): Push {
+    const { logger, meter, tenant } = this.#context;
+    logger.warn({ ...this.#about(push, reason), updates }, 'push notifications are dropped');
+    meter.count('dropped_pushes', { tenant, agent: this.#log.record.agent }, updates);
+    return { ...push, dropped: push.dropped + updates, error: reason };
+  }
+
+  /** A caller may have used the URL as the configuration's id, so only the origin is named. */
+  #about({ config }: Push, reason: string) {
+    const { tenant, id: taskId } = this.#context;
+    return { tenant, taskId, url: shownUrl(config.url), reason };
+  }
+
+  #movedOn(push: Push): Push {
+    const { config, sent, sentOfNext } = push;
+    const hasMore = !config.isV03 && sentOfNext + 1 < this.#nextEvents(push).length;
+    const place = hasMore
+      ? { sent, sentOfNext: sentOfNext + 1 }
+      : { sent: sent + 1, sentOfNext: 0 };
+    return { ...push, ...place, ...UNTRIED };
+  }
+
+  #nextEvents({ sent }: Push) {
+    return toStreamEvents(this.#log.summary, unpackUpdate(this.#log.updates[sent] as PackedUpdate));
+  }
+
+  /** Undefined for an update that makes no event. */
+  async #bodyOf(push: Push): Promise<string | undefined> {
+    if (push.config.isV03) {
+      const { view } = this.#log;
+      return v03BodyOf(unpackView({ ...view, updates: view.updates.slice(0, push.sent + 1) }));
+    }
+    const event = this.#nextEvents(push)[push.sentOfNext];
+    return event && toJson(event);
+  }
+
+  async #send(push: Push): Promise<Verdict> {
+    const { url, token, authentication, isV03 } = push.config;
+    const lapse = this.#lapseOf(push);
+    if (lapse) return { kind: 'failed', reason: `its owner must set it again: ${lapse}` };
+    const { signal } = (this.#stopping ??= new AbortController());
+    const body = await this.#bodyOf(push);
+    if (body === undefined) return { kind: 'delivered' };
+    const headers = {
+      'content-type': isV03 ? 'application/json' : 'application/a2a+json',
+      ...(token && { 'x-a2a-notification-token': token }),
+      ...(authentication?.credentials && {
+        authorization: `${authentication.scheme} ${authentication.credentials}`,
+      }),
+    };
+    const request = { url, headers, body: Buffer.from(body), timeoutMs: TIMEOUT_MS, signal };
+    const outcome = await this.#setup.egress.post(request);
+    const verdict = judge(outcome);
+    const isTooLarge = outcome.kind === 'answered' && outcome.status === 413;
+    return isTooLarge && verdict.kind === 'failed' ? { ...verdict, isFinal: true } : verdict;
+  }
+
+  /** A token vouches for the whole of each turn that began while it was good. */
+  #lapseOf({ config, sent }: Push): string | undefined {
+    const began = this.#log.turnOf(sent);
+    const inbox = inboxOf(this.#log.record.agent);
+    return this.#setup.acl().lapseOf(config.setBy ?? null, 'A2A', inbox, began.atMs);
+  }
+}
+
+async function v03BodyOf(view: TaskView): Promise<string> {
+  const [{ Task }, { V03PushNotificationSerializer }] = await Promise.all([
+    import('@a2a-js/sdk'),
+    import('@a2a-js/sdk/compat/v0_3/server'),
+  ]);
+  const value = Task.fromJSON(copyWithPlaceholders(withDataWrapped(toTask(view))));
+  const { body } = new V03PushNotificationSerializer().serialize({
+    payload: { $case: 'task', value },
+  });
+  return withoutPlaceholders(body);
+}

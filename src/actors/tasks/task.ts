@@ -1,0 +1,210 @@
+import { inboxOf } from '../../model/agents/agent.js';
+import { isFinal } from '../../model/agents/task.js';
+import { MeshError } from '../../model/errors.js';
+import type { Actor, ActorContext, Handlers, TurnEnd } from '../runtime/actor.js';
+import { Waiters } from '../runtime/waiters.js';
+import { topicAddress } from '../topics/protocol.js';
+import { dispatchOf } from './dispatch.js';
+import { TaskListing } from './listing.js';
+import type { CallerMessage, PackedView, Replied, Reply, TaskProtocol } from './protocol.js';
+import { TaskPushes } from './pushes.js';
+import * as rules from './rules.js';
+import { type AgentsSetup, type TaskSettings, UNREAD_CHECK_MS } from './settings.js';
+import { TaskLog, taskNotFound } from './task-log.js';
+
+/** One task: its record, its updates, and those who wait for them. */
+export class TaskActor implements Actor<TaskProtocol> {
+  readonly #context: ActorContext;
+  readonly #settings: TaskSettings;
+  readonly #log: TaskLog;
+  readonly #listing: TaskListing;
+  readonly #pushes: TaskPushes;
+  readonly #waiters: Waiters;
+
+  constructor(context: ActorContext, setup: AgentsSetup) {
+    const { settings } = setup;
+    this.#context = context;
+    this.#settings = settings;
+    this.#log = new TaskLog(context.state);
+    this.#listing = new TaskListing(context, this.#log, settings);
+    this.#pushes = new TaskPushes(context, this.#log, setup);
+    this.#waiters = new Waiters(context);
+  }
+
+  readonly handlers: Handlers<TaskProtocol> = {
+    send: (send) => this.#asOwner(() => this.#send(send)),
+    summary: () => (this.#log.exists ? this.#log.summary : this.#asOwner(() => null)),
+    read: (by) =>
+      this.#asOwner(() => {
+        const { view } = this.#log;
+        if (by?.caller === view.caller) this.#log.noteRead(this.#moment.nowMs);
+        this.#log.storeRead();
+        const pushes = this.#pushes.reports;
+        return pushes.length > 0 ? { ...view, pushes } : view;
+      }),
+    noteRead: () => this.#log.noteRead(this.#moment.nowMs),
+    watch: ({ after, waitMs }) => {
+      if (!this.#log.exists) throw taskNotFound();
+      return this.#waiters.park(
+        waitMs,
+        () => this.#log.updates.length > after,
+        () => this.#log.updates.slice(after),
+      );
+    },
+    cancel: () =>
+      this.#asOwner(() => {
+        this.#apply(rules.cancel(this.#log.record, this.#moment));
+        return this.#log.view;
+      }),
+    delivered: ({ agent, epoch }) =>
+      this.#asOwner(() => {
+        if (this.#log.exists && this.#log.record.agent === agent)
+          this.#apply(rules.delivered(this.#log.record, epoch, this.#moment));
+      }),
+    take: (reply) =>
+      this.#asOwner(() => {
+        // Even a repeat: the task as it is now would set its sender to work on another's turn.
+        rules.checkEpoch(this.#log.record, reply);
+        this.#reply(reply);
+        const { leaseMs, memo } = this.#log.record;
+        return { view: this.#log.view, leaseMs, memo };
+      }),
+    reply: (reply) => this.#asOwner(() => this.#reply(reply)),
+    guard: (holder) => {
+      const isHeld = () => this.#log.exists && !rules.refusalOf(this.#log.record, holder);
+      return this.#waiters.park(holder.waitMs, () => !isHeld(), isHeld);
+    },
+    release: (holder) =>
+      this.#asOwner(() => this.#apply(rules.release(this.#log.record, holder, this.#moment))),
+    memo: () =>
+      this.#log.exists ? { state: this.#log.record.state, memo: this.#log.record.memo } : null,
+    pushConfigs: () =>
+      this.#asOwner(() => {
+        if (!this.#log.exists) throw taskNotFound();
+        return this.#pushes.configs;
+      }),
+    setPushConfig: (config) =>
+      this.#asOwner(() => {
+        if (!this.#log.exists) throw taskNotFound();
+        this.#pushes.checkRoomFor(config);
+        this.#pushes.set(config);
+      }),
+    removePushConfig: (id) => this.#asOwner(() => this.#pushes.remove(id)),
+  };
+
+  beginTurn(): void {
+    if (!this.#log.exists) return;
+    this.#pushes.noteOutcomes();
+    const moment = this.#moment;
+    const { record } = this.#log;
+    if (!isFinal(record.state)) this.#apply(rules.advance(record, moment));
+    else if (moment.nowMs >= this.#keptUntilMs) this.#vanish();
+  }
+
+  endTurn(): TurnEnd {
+    const { storage, fence } = this.#context;
+    const nextTurnAtMs = this.#waiters.serve();
+    if (!this.#log.exists) return { nextTurnAtMs };
+    const { record } = this.#log;
+    return {
+      nextTurnAtMs,
+      wakeAtMs: Math.min(this.#dueAtMs, this.#listing.dueAtMs, this.#pushes.dueAtMs),
+      // Each start reads all the updates, so a task that is being worked on stays.
+      busy: record.state === 'working' || this.#pushes.isBusy,
+      commit: async (change) => {
+        if (change) await storage.state.write(fence, change);
+        this.#pushes.sendDue();
+        await this.#listing.catchUp();
+      },
+    };
+  }
+
+  beforePassivation(): Promise<void> {
+    this.#listing.store();
+    this.#log.storeRead();
+    return Promise.resolve();
+  }
+
+  dispose(): void {
+    this.#pushes.stop();
+  }
+
+  get #moment(): rules.Moment {
+    return { nowMs: this.#context.clock.now(), settings: this.#settings };
+  }
+
+  get #keptUntilMs(): number {
+    const { record, readAtMs } = this.#log;
+    return rules.keptUntilMs(
+      record,
+      { readAtMs, isPushing: this.#pushes.isBehind },
+      this.#settings,
+    );
+  }
+
+  get #dueAtMs(): number {
+    const { record } = this.#log;
+    if (!isFinal(record.state)) return rules.dueAtMs(record);
+    return Math.min(this.#keptUntilMs, this.#moment.nowMs + UNREAD_CHECK_MS);
+  }
+
+  #send(send: CallerMessage): PackedView {
+    const { retry, push } = send;
+    const log = this.#log;
+    if (!log.exists && send.continues) throw taskNotFound();
+    const named = retry && `message ${retry.id}\n`;
+    const key = retry && `${named ?? ''}${retry.digest}`;
+    const earlier = named === null ? undefined : log.findKey(named);
+    if (earlier === key) return log.view;
+    if (earlier !== undefined)
+      throw new MeshError('TASK_CONFLICT', 'this messageId was used for another message');
+
+    if (push) this.#pushes.checkRoomFor(push);
+    const step = log.exists
+      ? rules.nextTurn(log.record, send, this.#moment)
+      : rules.begin(this.#context.id, send, this.#moment);
+    this.#apply(step, key);
+    if (push) this.#pushes.set(push);
+    return log.view;
+  }
+
+  #reply(reply: Reply): Replied {
+    const log = this.#log;
+    const { epoch, instance, updateId } = reply;
+    const key = updateId === null ? null : `reply ${JSON.stringify([epoch, instance, updateId])}`;
+    const isRepeat = key !== null && log.findKey(key) !== undefined;
+    if (!isRepeat) this.#apply(rules.answer(log.record, reply, this.#moment), key);
+    return { state: log.record.state, sequence: log.updates.length, isRepeat };
+  }
+
+  #apply(step: rules.Step | undefined, key: string | null = null): void {
+    if (!step) return;
+    const { meter, tenant } = this.#context;
+    const { record, dispatch, hasExpired } = step;
+    const { agent, state } = record;
+    if (!this.#log.exists) meter.count('submitted_tasks', { tenant, agent });
+    this.#log.apply(step, key);
+    if (isFinal(state)) meter.count('finished_tasks', { tenant, agent, state });
+    if (hasExpired) meter.count('expired_tasks', { tenant, agent });
+    if (dispatch === 'lease') meter.count('redispatched_tasks', { tenant, agent });
+    if (!dispatch) return;
+    const topic = inboxOf(agent);
+    meter.count('published_events', { tenant, topic });
+    // The inbox drops a repeat as it does any retry, and could not remember a stamp for each task.
+    this.#context.mailRepeatable(topicAddress(tenant, topic), [
+      dispatchOf(record, this.#log.request),
+    ]);
+  }
+
+  /** A deposed owner knows nothing of what came after it, so even its refusals must not leave. */
+  #asOwner<T>(decide: () => T): T {
+    this.#context.proveOwnership();
+    return decide();
+  }
+
+  #vanish(): void {
+    this.#pushes.dropAll('the task has passed runtime.tasks.retentionMs');
+    this.#listing.reset();
+    this.#log.clear();
+  }
+}

@@ -1,0 +1,78 @@
+import { type Condition, deferred } from '../../lib/async.js';
+import type { Clock } from '../../lib/clock.js';
+import { hasCode, MeshError } from '../../model/errors.js';
+import type { Peer } from '../../transport/peer.js';
+import { type Send, shardOf } from '../runtime/address.js';
+import type { WorkerService } from './services.js';
+
+/** Messages that wait for their shards to get owners. Past it: 429. */
+const UNROUTED_MESSAGES_MAX = 10_000;
+/** How soon an owner that turned a message away is tried again, if nothing is heard meanwhile. */
+const RETRY_MS = 25;
+/** How long a message waits for its shard to get an owner: a takeover, but not an outage. */
+const OWNER_WAIT_MS = 3000;
+
+export type Route = Pick<Peer<Pick<WorkerService, 'deliver'>>, 'call'>;
+
+export interface RouterOptions {
+  readonly clock: Clock;
+  readonly shards: number;
+  readonly askTimeoutMs: number;
+  readonly ownersChanged: Condition;
+  /** The worker or the node that should have a shard's messages now, if one is known. */
+  readonly routeTo: (shard: number) => Route | undefined;
+  /** Why there is no point in waiting for an owner, if there is none. */
+  readonly obstacle: () => string | undefined;
+}
+
+/** Gets messages to their actors. While a shard changes owner, its messages wait. */
+export function createRouter(options: RouterOptions): Send {
+  const { clock, shards, askTimeoutMs, ownersChanged, routeTo, obstacle } = options;
+
+  async function route(address: string, name: string, message: unknown, isLate: () => boolean) {
+    const shard = shardOf(address, shards);
+    let giveUpAtMs: number | undefined;
+    for (;;) {
+      const target = routeTo(shard);
+      const sentAtMs = clock.now();
+      try {
+        if (target) return await target.call('deliver', address, name, message);
+      } catch (error) {
+        // MOVED means that the message had no effect, so only then is it safe to send it again.
+        if (!hasCode(error, 'MOVED')) throw error;
+        // A message that was parked with the old owner has only now begun to wait.
+        if (clock.now() - sentAtMs > OWNER_WAIT_MS) giveUpAtMs = undefined;
+      }
+      giveUpAtMs ??= clock.now() + OWNER_WAIT_MS;
+      const cause =
+        obstacle() ??
+        (clock.now() >= giveUpAtMs ? 'this data has no owner at the moment' : undefined);
+      if (cause !== undefined) throw new MeshError('UNAVAILABLE', `${cause}; try again`);
+      if (ownersChanged.waiting >= UNROUTED_MESSAGES_MAX) {
+        throw new MeshError('OVERLOADED', 'too many requests are waiting; slow down');
+      }
+      if (routeTo(shard) === target)
+        await ownersChanged.wait(target ? clock.now() + RETRY_MS : giveUpAtMs);
+      if (isLate()) return undefined;
+    }
+  }
+
+  return (address, name, message, waitMs = 0) => {
+    const { promise, resolve, reject } = deferred<unknown>();
+    const timeoutMs = askTimeoutMs + waitMs;
+    let isLate = false;
+    const cancel = clock.after(timeoutMs, () => {
+      isLate = true;
+      reject(
+        new MeshError(
+          'UNAVAILABLE',
+          `no answer within ${timeoutMs} ms; the request may still take effect, and is safe to repeat`,
+        ),
+      );
+    });
+    route(address, name, message, () => isLate)
+      .finally(cancel)
+      .then(resolve, reject);
+    return promise;
+  };
+}

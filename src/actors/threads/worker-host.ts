@@ -1,0 +1,98 @@
+import type { Clock } from '../../lib/clock.js';
+import { causeOf, type LogFields, type Logger, type LogLevel } from '../../lib/logger.js';
+import type { Meter } from '../../observability/meter.js';
+import type { BrokerCapabilities } from '../../storage/ports/index.js';
+import type { Link } from '../../transport/link.js';
+import { Peer } from '../../transport/peer.js';
+import type { ActorKind, Surroundings } from '../runtime/actor.js';
+import { type Ask, type Send, shardOf } from '../runtime/address.js';
+import { moved } from '../runtime/cell.js';
+import { Shard, type ShardOptions } from '../runtime/shard.js';
+import { remoteStorage } from './remote-storage.js';
+import type { NodeService, WorkerService } from './services.js';
+
+export interface WorkerHostOptions {
+  /** To the node's main thread. */
+  readonly link: Link;
+  readonly clock: Clock;
+  readonly boot: string;
+  readonly askTimeoutMs: number;
+  /** The same number as the node has. */
+  readonly shards?: number;
+  /** Those of the node's broker, if it has one. */
+  readonly broker?: BrokerCapabilities;
+  readonly createKinds: (surroundings: Surroundings) => readonly ActorKind[];
+}
+
+/** The whole of a worker: it hosts the shards that its node gives it. */
+export function hostShards(options: WorkerHostOptions): void {
+  const { link, clock, boot, askTimeoutMs, createKinds } = options;
+  const node = new Peer<NodeService>(link);
+  const { storage, metaChanged } = remoteStorage(node, options.broker);
+  const shards = new Map<number, Shard>();
+  let liveBoots = new Set([boot]);
+
+  const logAt = (level: LogLevel) => (fields: LogFields, message: string) =>
+    node.tell('log', level, fields, message);
+  const logger: Logger = {
+    debug: logAt('debug'),
+    info: logAt('info'),
+    warn: logAt('warn'),
+    error: logAt('error'),
+  };
+  const send: Send = (...args) => node.call('ask', ...args);
+  const isAlive = (other: string) => liveBoots.has(other);
+  const meter: Meter = {
+    count: (name, labels, amount = 1) => node.tell('count', name, labels, amount),
+    time: (name, labels, ms) => node.tell('time', name, labels, ms),
+    span: (span) => node.tell('span', span),
+  };
+  const noticeListeners: ((notice: unknown) => void)[] = [];
+  const onNotice: Surroundings['onNotice'] = (listener) => void noticeListeners.push(listener);
+  const surroundings: Surroundings = {
+    clock,
+    logger,
+    meter,
+    storage,
+    ask: send as Ask,
+    isAlive,
+    boot,
+    onNotice,
+  };
+
+  const shardOptions: ShardOptions = {
+    kinds: createKinds(surroundings),
+    surroundings,
+    askTimeoutMs,
+    post: (letters) => node.call('post', letters),
+    onFenced: (shard, epoch) => node.tell('fenced', shard, epoch),
+    onEscalated: (actor) => node.tell('escalate', actor),
+  };
+
+  const service: WorkerService = {
+    ping(boots) {
+      const hasChanged =
+        boots.length !== liveBoots.size || boots.some((live) => !liveBoots.has(live));
+      liveBoots = new Set(boots);
+      if (hasChanged) for (const shard of shards.values()) shard.pokeAll();
+    },
+    notice(notice) {
+      for (const listener of noticeListeners) listener(notice);
+    },
+    acquire(shard, epoch) {
+      shards.set(shard, new Shard(shard, epoch, shardOptions));
+    },
+    async release(shard) {
+      await shards.get(shard)?.close();
+      shards.delete(shard);
+    },
+    deliver(address, name, message) {
+      return (
+        shards.get(shardOf(address, options.shards))?.receive(address, name, message) ??
+        Promise.reject(moved())
+      );
+    },
+    metaChanged,
+  };
+  node.serve(service, (error) => logger.error({ cause: causeOf(error) }, 'a worker call failed'));
+}

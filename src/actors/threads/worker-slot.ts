@@ -1,0 +1,158 @@
+import { ignore } from '../../lib/async.js';
+import type { Cancel, Clock } from '../../lib/clock.js';
+import { causeOf, type Logger } from '../../lib/logger.js';
+import { MeshError } from '../../model/errors.js';
+import type { Meter } from '../../observability/meter.js';
+import type { ActorStorage } from '../../storage/ports/index.js';
+import type { Link } from '../../transport/link.js';
+import { Peer } from '../../transport/peer.js';
+import { onCrash, WORKER_RESTARTS } from '../runtime/supervision.js';
+import { serveStorage, type StorageService } from './remote-storage.js';
+import type { NodeService, WorkerService } from './services.js';
+
+/** Unanswered checks that mark a worker as stuck. Counting them forgives a paused process. */
+const MISSED_CHECKS_MAX = 5;
+/** Loading the code takes longer than any turn may. */
+const START_TIMEOUT_MS = 60_000;
+/** Actors that are remembered to have cost a worker already. */
+const ESCALATIONS_MAX = 1000;
+
+export interface WorkerThread {
+  readonly link: Link;
+  terminate(): Promise<unknown>;
+}
+
+/** Starts a worker that runs `hostShards`. It calls `onExit` if the worker ends, for any reason. */
+export type SpawnWorker = (onExit: (cause: string) => void) => WorkerThread;
+
+export interface WorkerSlotOptions {
+  readonly index: number;
+  readonly spawn: SpawnWorker;
+  readonly clock: Clock;
+  readonly logger: Logger;
+  readonly meter: Meter;
+  readonly storage: ActorStorage;
+  readonly stuckAfterMs: number;
+  readonly service: Omit<NodeService, keyof StorageService | keyof Meter | 'escalate' | 'log'>;
+  readonly liveBoots: () => readonly string[];
+  readonly onReady: () => void;
+  readonly onLost: () => void;
+  /** Workers keep dying before they are ready, so no replacement will help. */
+  readonly onEscalated: (error: MeshError) => void;
+}
+
+interface Occupant {
+  readonly thread: WorkerThread;
+  readonly peer: Peer<WorkerService>;
+  readonly closeStorage: () => void;
+  ready: boolean;
+  missedChecks: number;
+}
+
+/** One of a node's places for a worker, and the supervisor that keeps it filled. */
+export class WorkerSlot {
+  readonly #options: WorkerSlotOptions;
+  readonly #escalatedActors = new Set<string>();
+  #occupant: Occupant | undefined;
+  #cancelTimer: Cancel = ignore;
+  #crashTimes: readonly number[] = [];
+  #failedStarts = 0;
+  #notice: unknown;
+
+  constructor(options: WorkerSlotOptions) {
+    this.#options = options;
+  }
+
+  /** Undefined while a worker is being replaced. */
+  get worker(): Peer<WorkerService> | undefined {
+    return this.#occupant?.ready ? this.#occupant.peer : undefined;
+  }
+
+  start(): void {
+    const { spawn, storage, service, logger, meter } = this.#options;
+    const thread = spawn((cause) => this.#replace(occupant, cause));
+    const peer = new Peer<WorkerService>(thread.link);
+    const served = serveStorage(storage, (...args) => peer.tell('metaChanged', ...args));
+    const occupant = { thread, peer, closeStorage: served.close, ready: false, missedChecks: 0 };
+    this.#occupant = occupant;
+    peer.serve<NodeService>(
+      {
+        ...served.service,
+        ...service,
+        escalate: (actor) => this.#onActorEscalated(occupant, actor),
+        log: (level, fields, message) => logger[level](fields, message),
+        count: (name, labels, amount) => meter.count(name, labels as never, amount),
+        time: (name, labels, ms) => meter.time(name, labels as never, ms),
+        span: (span) => meter.span(span),
+      },
+      (error) => logger.error({ cause: causeOf(error) }, 'a call from a worker failed'),
+    );
+    if (this.#notice !== undefined) peer.tell('notice', this.#notice);
+    this.#check(occupant);
+  }
+
+  /** Reaches this worker and, until there is another notice, each that replaces it. */
+  notify(notice: unknown): void {
+    this.#notice = notice;
+    this.#occupant?.peer.tell('notice', notice);
+  }
+
+  /** Tells the worker at once that the live nodes have changed. */
+  refresh(): void {
+    this.#occupant?.peer.tell('ping', this.#options.liveBoots());
+  }
+
+  async stop(): Promise<void> {
+    this.#cancelTimer();
+    await this.#evict(new MeshError('UNAVAILABLE', 'the server is stopping'));
+  }
+
+  #check(occupant: Occupant): void {
+    const { clock, stuckAfterMs, liveBoots, onReady } = this.#options;
+    const intervalMs = stuckAfterMs / MISSED_CHECKS_MAX;
+    const missedMax = occupant.ready ? MISSED_CHECKS_MAX : START_TIMEOUT_MS / intervalMs;
+    if (occupant.missedChecks >= missedMax) return this.#replace(occupant, 'it is stuck');
+    occupant.missedChecks += 1;
+    this.#cancelTimer = clock.after(intervalMs, () => this.#check(occupant));
+    // A ping fails only when the worker has been evicted.
+    occupant.peer.call('ping', liveBoots()).then(() => {
+      occupant.missedChecks = 0;
+      if (occupant.ready || occupant !== this.#occupant) return;
+      occupant.ready = true;
+      onReady();
+    }, ignore);
+  }
+
+  /** A fresh worker is worth one try. After that the actor must not go on upsetting the rest. */
+  #onActorEscalated(occupant: Occupant, actor: string): void {
+    if (this.#escalatedActors.has(actor) || this.#escalatedActors.size >= ESCALATIONS_MAX) return;
+    this.#escalatedActors.add(actor);
+    this.#replace(occupant, `its actor ${actor} keeps crashing`);
+  }
+
+  #replace(occupant: Occupant, cause: string): void {
+    if (occupant !== this.#occupant) return;
+    const { index, clock, logger, meter, onLost, onEscalated } = this.#options;
+    this.#cancelTimer();
+    void this.#evict(new MeshError('WORKER_LOST', 'a worker thread is being replaced; try again'));
+    onLost();
+
+    this.#failedStarts = occupant.ready ? 0 : this.#failedStarts + 1;
+    if (this.#failedStarts > WORKER_RESTARTS.restartsMax) {
+      return onEscalated(new MeshError('INTERNAL', `worker threads cannot start: ${cause}`));
+    }
+    const { crashTimes, restartAfterMs } = onCrash(WORKER_RESTARTS, this.#crashTimes, clock.now());
+    this.#crashTimes = crashTimes;
+    meter.count('worker_restarts', {});
+    logger.error({ worker: index, cause, restartAfterMs }, 'replacing a worker thread');
+    this.#cancelTimer = clock.after(restartAfterMs, () => this.start());
+  }
+
+  async #evict(reason: MeshError): Promise<void> {
+    const occupant = this.#occupant;
+    this.#occupant = undefined;
+    occupant?.peer.close(reason);
+    occupant?.closeStorage();
+    await occupant?.thread.terminate();
+  }
+}

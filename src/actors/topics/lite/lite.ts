@@ -1,0 +1,129 @@
+import { agentOfInbox } from '../../../model/agents/agent.js';
+import { ageLimitMs, DEFAULT_RETENTION_MS } from '../../../model/topic.js';
+import type { Actor, ActorContext } from '../../runtime/actor.js';
+import { Waiters } from '../../runtime/waiters.js';
+import type { TopicsSetup } from '../dependencies.js';
+import { ActorLog } from '../log/actor-log.js';
+import { PublishChains } from '../partition/publish-chains.js';
+import { type LiteProtocol, TURN_LITE_PREFIX } from '../protocol.js';
+import { LITE_START, LiteQueue } from './queue.js';
+
+/** Each trim is a write of its own, so a little is allowed to gather. */
+const TRIM_INTERVAL_MS = 1000;
+/** Nothing tells an idle lite topic that its parent was given a limit. It finds out within this. */
+const REVIEW_INTERVAL_MS = 24 * 3_600_000;
+
+/**
+ * A lite topic: one log and one queue, with no definition, attempts or dead letters. While it is
+ * idle it costs a few rows on disk, and once it is drained, nothing.
+ */
+export async function startLite(
+  context: ActorContext,
+  setup: TopicsSetup,
+): Promise<Actor<LiteProtocol>> {
+  const { tenant, id, clock, state, logger, meter, fence } = context;
+  const [log] = await Promise.all([ActorLog.claim(context, setup), setup.catalog.fresh()]);
+  const chains = new PublishChains(clock);
+  const watchers = new Waiters(context);
+  const queue = new LiteQueue(context, log.extent.endOffset);
+  const topic = id.slice(0, id.indexOf('*'));
+  /** Nobody can read the answers to a session's prompt once its turn is over. */
+  const isOfTurn =
+    agentOfInbox(topic) !== undefined && id.startsWith(TURN_LITE_PREFIX, topic.length + 1);
+  /** A trim up to here has freed all that it can. */
+  let trimmedBefore = log.extent.firstOffset;
+  let restUntilMs = 0;
+  // The log is trimmed in a write of its own, so a crash can leave the queue behind.
+  skipTrimmed();
+
+  function skipTrimmed(): void {
+    const count = queue.drop(0, log.extent.firstOffset);
+    if (count === 0 || isOfTurn) return;
+    meter.count('retention_lost_events', { tenant, topic }, count);
+    logger.error(
+      { tenant, topic, actor: fence.actor, count },
+      'a retention limit removed unread lite events',
+    );
+  }
+
+  function maxAgeMs(): number {
+    const limitMs = ageLimitMs(setup.catalog.topic(tenant, topic) ?? setup.topicDefaults);
+    return isOfTurn ? Math.min(limitMs, DEFAULT_RETENTION_MS) : limitMs;
+  }
+
+  /** Keeping confirmed events for the retry window is cheaper than saving their digests. */
+  function neededFrom(): number {
+    return Math.min(queue.confirmedBefore, log.retries.firstOffset);
+  }
+
+  function trimAtMs(): number {
+    const expiresAtMs = log.extent.oldestMs + maxAgeMs() + TRIM_INTERVAL_MS;
+    return Math.max(restUntilMs, neededFrom() > trimmedBefore ? 0 : expiresAtMs);
+  }
+
+  function reviewAtMs(): number {
+    const { oldestMs } = log.extent;
+    if (oldestMs === Infinity) return Infinity;
+    const reviews = Math.floor(Math.max(0, clock.now() - oldestMs) / REVIEW_INTERVAL_MS);
+    return oldestMs + (reviews + 1) * REVIEW_INTERVAL_MS;
+  }
+
+  async function trim(nowMs: number): Promise<void> {
+    const before = log.extent.firstOffset;
+    const cut = Math.max(neededFrom(), await log.locate(nowMs - maxAgeMs()));
+    await log.trim(cut);
+    const { firstOffset } = log.extent;
+    const mayFreeMore = firstOffset > before && firstOffset < cut;
+    trimmedBefore = mayFreeMore ? firstOffset : cut;
+    restUntilMs = nowMs + TRIM_INTERVAL_MS;
+    skipTrimmed();
+  }
+
+  return {
+    handlers: {
+      async append({ batches, keepRepeats, chain }) {
+        if (chain) chains.check(chain);
+        const appended = await log.append(batches, keepRepeats);
+        if (chain) chains.follow(chain);
+        return appended;
+      },
+      async take({ max, after = LITE_START, lease }) {
+        queue.confirm(after);
+        const ready = max > 0 && queue.ready(log.extent.endOffset, lease?.id);
+        if (!ready) return { events: [], after };
+        const { from, to } = ready;
+        const scan = await log.reader.scan(from, Math.min(max, to - from));
+        const end = Math.min(to, scan.nextOffset);
+        const events = scan.events
+          .filter(({ offset, expiresAtMs }) => offset < end && expiresAtMs >= clock.now())
+          .map(({ json }) => json);
+        if (events.length > 0) return { events, after: queue.send(from, end, lease) };
+        queue.drop(from, end);
+        return { events, after };
+      },
+      settle: ({ leaseId, hasArrived }) => queue.settle(leaseId, hasArrived),
+      watch: (waitMs) =>
+        watchers.park(
+          waitMs,
+          () => queue.ready(log.extent.endOffset) !== undefined,
+          () => null,
+        ),
+    },
+    async beginTurn() {
+      if (log.retries.hasExpired) await log.retries.expire();
+      if (clock.now() >= trimAtMs()) await trim(clock.now());
+    },
+    endTurn() {
+      const commit = log.seal();
+      const nextTurnAtMs = Math.min(watchers.serve(), queue.leaseEndMs);
+      const wakeAtMs = Math.min(trimAtMs(), reviewAtMs(), log.retries.wakeAtMs);
+      return { commit, nextTurnAtMs, wakeAtMs };
+    },
+    async beforePassivation() {
+      if (log.extent.bytes > 0 || log.retries.firstOffset !== Infinity) return;
+      await log.destroy();
+      state.clear();
+    },
+    dispose: () => log.dispose(),
+  };
+}

@@ -1,0 +1,159 @@
+import { defineFormat } from '../../../../storage/ports/format.js';
+import type { ActorContext } from '../../../runtime/actor.js';
+
+/** The window moves in so many steps, and so lasts up to one step longer than it must. */
+const STEPS = 8;
+/** The wall clock has been set if it has moved this far against the uptime. */
+const DRIFT_MS = 1000;
+
+/** Where one step of the window begins. It ends where the next begins. */
+export interface Mark {
+  readonly offset: number;
+  /** The digest log has nothing of this step before this entry. */
+  readonly entry: number;
+  /** The uptime at which its events are forgotten. */
+  readonly untilMs: number;
+}
+
+interface Stored {
+  /** Of the process whose uptime the marks are in. */
+  readonly boot: string;
+  /** Its uptime and its wall clock when the last mark was made. */
+  readonly markedAtMs: number;
+  readonly markedAtWallMs: number;
+  readonly marks: readonly Mark[];
+  /** The digest log has the window's events before this offset. */
+  readonly savedOffset: number;
+  /** The end of the digest log, or null while there is none. */
+  readonly savedEntries: number | null;
+}
+
+const windowFormat = defineFormat<Stored>('a retry window', 1);
+const WINDOW_KEY = 'retry-window';
+
+/**
+ * Which part of a log is in the retry window, as kept in the actor's state. It ages by the uptime
+ * of its process, never by the wall clock. Another process cannot tell how much time has passed, so
+ * it goes on from the age that the window had at its last mark.
+ */
+export class WindowMarks {
+  readonly #context: ActorContext;
+  readonly #windowMs: number;
+  #stored: Stored;
+  #isStored: boolean;
+  /** The wall clock minus the uptime. */
+  #shiftMs = -Infinity;
+
+  constructor(context: ActorContext, windowMs: number) {
+    const { state, boot, clock } = context;
+    const stored = state.get(WINDOW_KEY, windowFormat);
+    this.#context = context;
+    this.#windowMs = windowMs;
+    this.#isStored = stored !== undefined;
+    const never = { markedAtMs: 0, markedAtWallMs: 0, savedOffset: 0, savedEntries: null };
+    this.#stored = stored ?? { ...never, boot, marks: [] };
+    if (!stored?.marks.length || stored.boot === boot) return;
+    const markedAtMs = clock.uptimeMs();
+    const marks = stored.marks.map((mark) => ({
+      ...mark,
+      untilMs: mark.untilMs - stored.markedAtMs + markedAtMs,
+    }));
+    this.#change({ boot, markedAtMs, marks });
+  }
+
+  /** False for a log that only an earlier release or other producers have written. */
+  get isStored(): boolean {
+    return this.#isStored;
+  }
+
+  /** Undefined while the window is empty. */
+  get first(): Mark | undefined {
+    return this.#stored.marks[0];
+  }
+
+  /** Whether an event that comes now would be forgotten too soon without a new mark. */
+  get isMarkDue(): boolean {
+    const untilMs = this.#stored.marks.at(-1)?.untilMs ?? -Infinity;
+    return untilMs < this.#context.clock.uptimeMs() + this.#windowMs;
+  }
+
+  get hasExpired(): boolean {
+    return (this.first?.untilMs ?? Infinity) < this.#context.clock.uptimeMs();
+  }
+
+  /** When it will be empty, by the wall clock. */
+  get emptyAtMs(): number {
+    const last = this.#stored.marks.at(-1);
+    if (!last) return Infinity;
+    const { clock } = this.#context;
+    const [nowMs, uptimeMs] = [clock.now(), clock.uptimeMs()];
+    // A time that wavered by a millisecond would be written to the wake index again and again.
+    const hasPassed = last.untilMs + this.#shiftMs < nowMs;
+    if (hasPassed || Math.abs(nowMs - uptimeMs - this.#shiftMs) > DRIFT_MS)
+      this.#shiftMs = nowMs - uptimeMs;
+    return Math.ceil(last.untilMs + this.#shiftMs) + 2;
+  }
+
+  /** By the wall clock as it was, nothing in the window was written after this. */
+  get writtenByMs(): number {
+    return this.#stored.markedAtWallMs + this.#windowMs;
+  }
+
+  /** From here on, the window's digests are only in the log itself. */
+  get unsavedOffset(): number {
+    return Math.max(this.#stored.savedOffset, this.first?.offset ?? Infinity);
+  }
+
+  get savedEntries(): number | null {
+    return this.#stored.savedEntries;
+  }
+
+  /** How many entries were saved in this step and the one before. */
+  get recentEntries(): number {
+    const { marks, savedEntries } = this.#stored;
+    return (savedEntries ?? 0) - ((marks.at(-2) ?? marks[0])?.entry ?? 0);
+  }
+
+  mark(offset: number): void {
+    const { clock, boot } = this.#context;
+    const { marks, savedEntries, savedOffset } = this.#stored;
+    const markedAtMs = clock.uptimeMs();
+    const untilMs = markedAtMs + this.#windowMs * (1 + 1 / STEPS);
+    this.#change({
+      boot,
+      markedAtMs,
+      markedAtWallMs: clock.now(),
+      marks: [...marks, { offset, entry: savedEntries ?? 0, untilMs }],
+      savedOffset: marks.length > 0 ? savedOffset : offset,
+    });
+  }
+
+  dropExpired(): void {
+    const uptimeMs = this.#context.clock.uptimeMs();
+    this.#change({ marks: this.#stored.marks.filter(({ untilMs }) => untilMs >= uptimeMs) });
+  }
+
+  /** The digest log may be shorter than was stored, if a crash followed on its removal. */
+  noteSaved(savedEntries: number | null, savedOffset = this.#stored.savedOffset): void {
+    const old = this.#stored;
+    if (savedEntries === old.savedEntries && savedOffset === old.savedOffset) return;
+    const marks = old.marks.map((mark) => ({
+      ...mark,
+      entry: Math.min(mark.entry, savedEntries ?? 0),
+    }));
+    this.#change({ savedEntries, savedOffset, marks });
+  }
+
+  /** Stores it at once, ahead of a step that the turn's commit does not cover. */
+  async write(): Promise<void> {
+    const { storage, fence } = this.#context;
+    const puts = [[WINDOW_KEY, windowFormat.encode(this.#stored)] as const];
+    await storage.state.write(fence, { puts, deletes: [] });
+  }
+
+  #change(change: Partial<Stored>): void {
+    this.#stored = { ...this.#stored, ...change };
+    this.#isStored = true;
+    this.#context.state.set(WINDOW_KEY, windowFormat, this.#stored);
+  }
+}

@@ -1,0 +1,98 @@
+import { entryOf } from '../../../../lib/collections.js';
+import { defineFormat } from '../../../../storage/ports/format.js';
+import type { CursorCounts, CursorSnapshot, Entry, Grant, Phase } from './types.js';
+
+/** Stored by their place in this list. */
+const PHASES: readonly Phase[] = ['waiting', 'leased', 'blocked', 'doomed'];
+
+type Row = readonly [
+  /** How far it is behind the position, which is a small number. */
+  behind: number,
+  key: string | null,
+  bytes: number,
+  expiresAtMs: number | null,
+  phase: number,
+  dueMs: number,
+  failures: number,
+  sendings: number,
+  /** A place in `grants`. */
+  grant: number | null,
+  /** A place in `reasons`. */
+  reason: number | null,
+];
+
+export interface StoredCursor {
+  readonly generation: number;
+  /** Of the owner that wrote it. */
+  readonly epoch?: number;
+  readonly position: number;
+  readonly counts: CursorCounts;
+  readonly rows: readonly Row[];
+  readonly grants: readonly Grant[];
+  readonly reasons: readonly string[];
+}
+
+export const cursorFormat = defineFormat<StoredCursor>('a cursor', 1);
+
+export function toStored(generation: number, snapshot: CursorSnapshot): StoredCursor {
+  const { position, counts, entries } = snapshot;
+  const grants = new Map<Grant, number>();
+  const reasons = new Map<string, number>();
+  const placeIn = <T>(table: Map<T, number>, value: T | null) =>
+    value === null ? null : entryOf(table, value, () => table.size);
+  const rows = entries.map((entry): Row => [
+    position - entry.offset,
+    entry.key,
+    entry.bytes,
+    entry.expiresAtMs === Infinity ? null : entry.expiresAtMs,
+    PHASES.indexOf(entry.phase),
+    entry.dueMs,
+    entry.failures,
+    entry.sendings,
+    placeIn(grants, entry.grant),
+    placeIn(reasons, entry.reason),
+  ]);
+  return {
+    generation,
+    position,
+    counts,
+    rows,
+    grants: [...grants.keys()],
+    reasons: [...reasons.keys()],
+  };
+}
+
+export function fromStored({
+  position,
+  counts,
+  rows,
+  grants,
+  reasons,
+}: StoredCursor): CursorSnapshot {
+  const entries = rows.map(
+    ([
+      behind,
+      key,
+      bytes,
+      expiresAtMs,
+      phase,
+      dueMs,
+      failures,
+      sendings,
+      grant,
+      reason,
+    ]): Entry => ({
+      offset: position - behind,
+      key,
+      bytes,
+      expiresAtMs: expiresAtMs ?? Infinity,
+      phase: PHASES[phase] ?? 'waiting',
+      dueMs,
+      failures,
+      sendings,
+      grant: grant === null ? null : (grants[grant] ?? null),
+      reason: reason === null ? null : (reasons[reason] ?? null),
+    }),
+  );
+  return { position, counts, entries };
+}

@@ -1,0 +1,86 @@
+import type { SubscriptionOptions } from '../../../../model/subscription.js';
+
+export type CursorPolicy = Pick<
+  SubscriptionOptions,
+  'ordering' | 'maxAttempts' | 'backoffMs' | 'maxBackoffMs' | 'onExhausted'
+>;
+
+/** One connection or one poll response: what may hold a key. */
+export interface Holder {
+  readonly id: string;
+  /** Who pulls for it. */
+  readonly puller: string;
+  /** Whose window its deliveries count against: the connection's own, or a polling client's. */
+  readonly account: string;
+  /** The run of the node that serves it. */
+  readonly boot: string;
+  /** A connection ends with its node. A poll response outlives it. */
+  readonly isConnection: boolean;
+}
+
+/** What the leases of one pull have in common. */
+export interface Grant {
+  readonly holder: Holder;
+  readonly serial: number;
+}
+
+/**
+ * - `waiting`: may be delivered from `dueMs` on, if its key allows.
+ * - `leased`: out with the holder of `grant` until `dueMs`.
+ * - `blocked`: out of attempts, and waiting for an operator.
+ * - `doomed`: about to become a dead letter.
+ */
+export type Phase = 'waiting' | 'leased' | 'blocked' | 'doomed';
+
+/** An event that a cursor has read and not yet settled. */
+export interface Entry {
+  readonly offset: number;
+  readonly key: string | null;
+  readonly bytes: number;
+  readonly expiresAtMs: number;
+  phase: Phase;
+  dueMs: number;
+  /** Attempts that it has used up. */
+  failures: number;
+  sendings: number;
+  grant: Grant | null;
+  /** Why it is blocked or doomed. */
+  reason: string | null;
+}
+
+export interface Nack {
+  /** In place of the back-off. */
+  readonly delayMs?: number;
+  readonly reason?: string;
+  readonly deadLetter?: boolean;
+  /** Uses no attempt. */
+  readonly release?: boolean;
+}
+
+/** The events that a cursor gave up on, by cause. */
+export interface CursorCounts {
+  readonly deadLettered: number;
+  readonly expired: number;
+  readonly lostToRetention: number;
+  readonly unreadable: number;
+}
+
+/** Offsets, from `first` to before `end`, that were settled without an ack. */
+export interface GivenUpRange {
+  readonly first: number;
+  readonly end: number;
+  readonly cause: keyof CursorCounts;
+}
+
+export interface CursorSnapshot {
+  readonly position: number;
+  readonly entries: readonly Entry[];
+  readonly counts: CursorCounts;
+}
+
+/** The outside world at the time of a decision. */
+export interface Moment {
+  readonly nowMs: number;
+  readonly random: () => number;
+  readonly isAlive: (boot: string) => boolean;
+}

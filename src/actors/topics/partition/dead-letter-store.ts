@@ -1,0 +1,92 @@
+import { groupBy } from '../../../lib/collections.js';
+import { defineFormat } from '../../../storage/ports/format.js';
+import type { ActorContext } from '../../runtime/actor.js';
+import type { Catalog } from '../catalog.js';
+import type { DeadLetterNote } from '../log/batch.js';
+import type { PartitionLog } from '../log/partition-log.js';
+import {
+  type DeadLetterPage,
+  type DeadLetterQuery,
+  type Resolved,
+  topicAddress,
+} from '../protocol.js';
+import { toReplay } from './dead-letter.js';
+import { firstOutside, type OffsetRanges, withOffsets } from './offset-ranges.js';
+
+const resolvedFormat = defineFormat<OffsetRanges>('the resolved dead letters', 1);
+const RESOLVED_KEY = 'resolved';
+const SCAN_EVENTS = 1000;
+
+/**
+ * An operator's view of a partition of a dead-letter topic. The log stays as it is; an entry that
+ * is replayed or discarded is only marked as resolved. Each call reads one stretch of the log.
+ */
+export class DeadLetterDesk {
+  readonly #context: ActorContext;
+  readonly #log: PartitionLog;
+  readonly #catalog: Catalog;
+
+  constructor(context: ActorContext, log: PartitionLog, catalog: Catalog) {
+    this.#context = context;
+    this.#log = log;
+    this.#catalog = catalog;
+  }
+
+  async browse(query: DeadLetterQuery): Promise<DeadLetterPage> {
+    const { firstOffset, endOffset: logEnd } = this.#log.extent;
+    const endOffset = Math.min(query.endOffset, logEnd);
+    const resolved = this.#resolved();
+    const named = query.offsets && new Set(query.offsets);
+    let start = Math.max(query.fromOffset, firstOffset);
+    if (query.offsets) start = Math.min(...query.offsets.filter((offset) => offset >= start));
+    start = firstOutside(resolved, start);
+    if (start >= endOffset) return { entries: [], nextOffset: query.endOffset };
+
+    const { events, nextOffset } = await this.#log.reader.scan(start, SCAN_EVENTS);
+    const entries = events.flatMap(({ offset, json, trace, note }) => {
+      const isOpen = offset < endOffset && firstOutside(resolved, offset) === offset;
+      const isWanted =
+        note?.kind === 'dead' && (named?.has(offset) ?? true) && matches(note, query);
+      return isOpen && isWanted ? { offset, json, trace, note } : [];
+    });
+    return {
+      entries: entries.slice(0, query.max),
+      nextOffset: entries[query.max]?.offset ?? nextOffset,
+    };
+  }
+
+  /** The replay is mailed in the commit that resolves the entry, so it happens exactly once. */
+  async resolve(query: DeadLetterQuery & { replay: boolean }): Promise<Resolved> {
+    const { tenant, state } = this.#context;
+    if (query.replay) await this.#catalog.fresh();
+    const { entries, nextOffset } = await this.browse(query);
+    const chosen = entries.filter(
+      ({ note }) => !query.replay || this.#catalog.subscription(tenant, note.subscriptionId),
+    );
+    if (query.replay) {
+      for (const [topic, group] of groupBy(chosen, ({ note }) => note.topic)) {
+        const events = group.map((entry) => toReplay(entry, entry.note));
+        this.#context.mail(topicAddress(tenant, topic), events);
+      }
+    }
+    if (chosen.length > 0) {
+      const offsets = chosen.map(({ offset }) => offset);
+      const ranges = withOffsets(this.#resolved(), offsets, this.#log.extent.firstOffset);
+      state.set(RESOLVED_KEY, resolvedFormat, ranges);
+    }
+    return { resolved: chosen.length, skipped: entries.length - chosen.length, nextOffset };
+  }
+
+  isResolved(offset: number): boolean {
+    return firstOutside(this.#resolved(), offset) !== offset;
+  }
+
+  #resolved(): OffsetRanges {
+    return this.#context.state.get(RESOLVED_KEY, resolvedFormat) ?? [];
+  }
+}
+
+function matches(note: DeadLetterNote, query: DeadLetterQuery): boolean {
+  const { subscriptionId = note.subscriptionId, fromMs = -Infinity, toMs = Infinity } = query;
+  return note.subscriptionId === subscriptionId && note.atMs >= fromMs && note.atMs < toMs;
+}

@@ -1,0 +1,101 @@
+import { joined, without } from '../../../delivery/webhook/round-robin.js';
+import { isShortened, shownUrl } from '../../../lib/shown-url.js';
+import { MeshError } from '../../../model/errors.js';
+import { type Identity, isAnonymous } from '../../../model/identity.js';
+import type { Subscription, Webhook } from '../../../model/subscription.js';
+import type { Member } from '../definitions.js';
+import { isLapse } from './webhook-lapse.js';
+
+// What becomes of a subscription's webhook when a caller sets it, or a member leaves.
+
+type Hooked = Pick<Subscription, 'options' | 'webhookSetBy'>;
+
+/** Whether the caller is an operator, or the principal that set the webhook. */
+function mayKeepFrom({ webhookSetBy }: Hooked, by: Identity | null): boolean {
+  return by === null || by.principal === webhookSetBy?.principal;
+}
+
+/**
+ * What is left out of `given` stays as it is, but headers do not go to another origin. A caller
+ * who is neither the owner nor an operator inherits nothing.
+ */
+export function webhookAfter(
+  current: Hooked | undefined,
+  given: Webhook,
+  by: Identity | null,
+): Webhook | null {
+  const before = current?.options.webhook ?? null;
+  if (given.format) {
+    // Only the rights of whoever set a webhook last are checked, so it keeps no other's URLs.
+    return joined(by?.principal === current?.webhookSetBy?.principal ? before : null, given);
+  }
+  const own = current && mayKeepFrom(current, by) && !before?.format ? before : null;
+  const url = isShortened(given.url) ? wholeUrl(given.url, own) : given.url;
+  const isSameOrigin = own !== null && new URL(own.url).origin === new URL(url).origin;
+  const {
+    secrets = own?.secrets,
+    headers = isSameOrigin ? own.headers : undefined,
+    timeoutMs = own?.timeoutMs,
+    maxConcurrency = own?.maxConcurrency,
+  } = given;
+  return compact({ url, secrets, headers, timeoutMs, maxConcurrency });
+}
+
+/** A caller may send back the URL that an answer showed, which stands for the stored one. */
+function wholeUrl(shown: string, own: Webhook | null): string {
+  if (own && shownUrl(own.url) === shown) return own.url;
+  throw new MeshError('INVALID_REQUEST', 'webhook.url lacks its path; give the whole URL');
+}
+
+/** Without what is absent or empty, so that two webhooks that act alike are equal. */
+export function compact(webhook: Webhook): Webhook {
+  const isSet = (value: unknown) =>
+    value !== undefined && (typeof value !== 'object' || Object.keys(value ?? {}).length > 0);
+  const fields = Object.entries(webhook).filter(([, value]) => isSet(value));
+  return { ...Object.fromEntries(fields), url: webhook.url };
+}
+
+/** A caller who cannot keep the secrets must not turn signed requests into unsigned ones by a slip. */
+export function checkReplacement(current: Hooked, given: Webhook, by: Identity | null): void {
+  const { secrets = [], format } = current.options.webhook ?? {};
+  if (given.format || given.secrets || format || secrets.length === 0) return;
+  if (mayKeepFrom(current, by)) return;
+  throw new MeshError(
+    'FORBIDDEN',
+    'forbidden: the secrets of this webhook belong to whoever set it; give webhook.secrets of your own, or []',
+  );
+}
+
+/**
+ * Whose rights the webhook reads with, once `by` has set it. An operator who keeps the URL leaves
+ * it the owner's, which else would read all that an operator may, and lifts an expiry that is past.
+ * An anonymous owner cannot be renewed, so the operator takes its place.
+ */
+export function ownerAfter(
+  { options, webhookSetBy, pausedFor }: Subscription,
+  webhook: Webhook,
+  by: Identity | null,
+  nowMs: number,
+): Identity | null {
+  if (by || !webhookSetBy || options.webhook?.url !== webhook.url) return by;
+  if (isAnonymous(webhookSetBy) && isLapse(pausedFor)) return null;
+  const { expiresAtMs = Infinity, ...lasting } = webhookSetBy;
+  return nowMs < expiresAtMs ? webhookSetBy : lasting;
+}
+
+/**
+ * A webhook ends with the last member that subscribed with it. If an operator has changed its URL,
+ * those are the members that brought any webhook, and if there are none, all members.
+ */
+export function webhookWithout(
+  webhook: Webhook,
+  leaving: Pick<Member, 'webhookUrl'>,
+  others: readonly Pick<Member, 'webhookUrl'>[],
+): Webhook | null {
+  if (others.length === 0) return null;
+  if (webhook.format) return leaving.webhookUrl ? without(webhook, leaving.webhookUrl) : webhook;
+  const members = [leaving, ...others];
+  const ofThisUrl = members.filter(({ webhookUrl }) => webhookUrl === webhook.url);
+  const holders = ofThisUrl.length > 0 ? ofThisUrl : members.filter((each) => each.webhookUrl);
+  return holders.length === 1 && holders[0] === leaving ? null : webhook;
+}

@@ -1,0 +1,164 @@
+import { z } from 'zod';
+import { deferred } from '../../lib/async.js';
+import { backoffMs, type Clock, sleep } from '../../lib/clock.js';
+import { idSchema } from '../../model/agents/a2a-schemas.js';
+import type { AgentEvent } from '../../model/agents/from-a2a.js';
+import type { Work } from '../../model/agents/holding.js';
+import {
+  type Assignment,
+  type Change,
+  isFinal,
+  stateOfWire,
+  type TaskSummary,
+} from '../../model/agents/task.js';
+import { messageOf } from '../../model/errors.js';
+import { derivedIdOf } from '../../model/ids.js';
+import { Unreachable } from '../../security/guarded-fetch.js';
+import { Transcript } from './transcript.js';
+import type { Upstream } from './upstream.js';
+
+/** Sends that may have arrived but got no answer. One that brings the server down must not go on. */
+const UNANSWERED_SENDS_MAX = 3;
+const PAUSE_MS = 100;
+const PAUSE_MS_MAX = 2000;
+/** How long a send for a task that has been taken away may still take to name the task to cancel. */
+const NAMING_MS = 5000;
+
+const memoSchema = z.object({
+  /** Ids mean nothing to another server. */
+  server: z.string(),
+  taskId: idSchema,
+  contextId: idSchema.optional(),
+  /** The last that the server has accepted. */
+  turn: z.int(),
+});
+export type Memo = z.infer<typeof memoSchema>;
+
+/** An agent that served the inbox before may have left a memo of its own kind. */
+export function readMemo(text: string | null, server: string): Memo | undefined {
+  try {
+    const memo = memoSchema.parse(JSON.parse(text ?? ''));
+    return memo.server === server ? memo : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+type Steps = AsyncGenerator<Change | { memo: string }>;
+
+/** One dispatch of a task, as the work of an A2A server. */
+export class Call implements Work {
+  readonly opening = [];
+  memo: Memo | undefined;
+  /** Resolves once it has no request open, which may be after its task was taken away. */
+  ended: Promise<void> = Promise.resolve();
+  readonly #upstream: Upstream;
+  readonly #clock: Clock;
+  readonly #task: TaskSummary;
+  readonly #onTaken: () => void;
+
+  constructor(upstream: Upstream, clock: Clock, task: TaskSummary, onTaken: () => void) {
+    this.#upstream = upstream;
+    this.#clock = clock;
+    this.#task = task;
+    this.#onTaken = onTaken;
+  }
+
+  async *run(assignment: Assignment, lost: AbortSignal): Steps {
+    this.#onTaken();
+    const ending = deferred();
+    this.ended = ending.promise;
+    this.memo = readMemo(assignment.memo, this.#upstream.id);
+    const transcript = new Transcript(assignment.task, () => this.#clock.randomId());
+    const requests = new AbortController();
+    const hangUp = async () => {
+      if (!this.memo) await this.#upstream.pause(NAMING_MS, requests.signal);
+      requests.abort();
+    };
+    lost.addEventListener('abort', () => void hangUp());
+    try {
+      if (this.memo?.turn === assignment.turn) yield { state: 'working', isResumed: true };
+      else yield* this.#send(assignment, transcript, lost, requests.signal);
+      // The holder asks for no more once the task is at rest, so the answer was cut short.
+      yield* this.#read(transcript, lost);
+    } catch (error) {
+      throw new Error(`the call to the A2A server failed: ${messageOf(error)}`, { cause: error });
+    } finally {
+      requests.abort();
+      ending.resolve();
+    }
+  }
+
+  /** While the server is down the task is held, and so uses up no dispatch. */
+  async *#send(
+    assignment: Assignment,
+    transcript: Transcript,
+    lost: AbortSignal,
+    requests: AbortSignal,
+  ): Steps {
+    const { turn } = assignment;
+    for (let failures = 1, unanswered = 0; ; failures++) {
+      const remote = await this.#upstream.whenUp(lost);
+      try {
+        for await (const event of remote.send(this.#requestOf(assignment), requests)) {
+          const isFirst = this.memo?.turn !== turn;
+          const mayBeOld = isFirst && this.memo !== undefined;
+          const ids = isFirst && idsOf(event);
+          if (ids) {
+            this.memo = memoSchema.parse({ server: this.#upstream.id, ...ids, turn });
+            yield { memo: JSON.stringify(this.memo) };
+          }
+          yield* transcript.add(mayBeOld ? withoutOldQuestion(event) : event);
+        }
+        if (this.memo?.turn === turn) return;
+        throw new Error('its answer had neither a task nor a message');
+      } catch (error) {
+        if (!(error instanceof Unreachable) || lost.aborted) throw error;
+        if (this.memo?.turn === turn) return;
+        if (error.mayHaveArrived && ++unanswered >= UNANSWERED_SENDS_MAX) throw error;
+        this.#upstream.noteOutage(error.message);
+        await sleep(this.#clock, backoffMs(failures, PAUSE_MS, PAUSE_MS_MAX), lost);
+      }
+    }
+  }
+
+  /** It reads rather than subscribes: a subscription's first chunks may overlap its snapshot, or leave a gap. */
+  async *#read(transcript: Transcript, lost: AbortSignal): Steps {
+    for (let quiet = 1; this.memo; quiet++) {
+      const remote = await this.#upstream.whenUp(lost);
+      try {
+        const changes = transcript.add(await remote.read(this.memo.taskId, lost));
+        if (changes.length > 0) quiet = 1;
+        yield* changes;
+      } catch (error) {
+        if (!(error instanceof Unreachable) || lost.aborted) throw error;
+        this.#upstream.noteOutage(error.message);
+      }
+      await sleep(this.#clock, backoffMs(quiet, PAUSE_MS, PAUSE_MS_MAX), lost);
+    }
+  }
+
+  /** The server sees one client, so it gets no id by which a caller could reach another's work. */
+  #requestOf({ request, turn }: Assignment): object {
+    const { id, caller, contextId } = this.#task;
+    const { message, metadata, acceptedOutputModes } = request;
+    const ids = {
+      messageId: `${id}.${turn}`,
+      taskId: this.memo?.taskId,
+      contextId: this.memo?.contextId ?? derivedIdOf([this.#upstream.id, caller, contextId]),
+      referenceTaskIds: undefined,
+    };
+    return { message: { ...message, ...ids }, metadata, configuration: { acceptedOutputModes } };
+  }
+}
+
+function idsOf({ task, statusUpdate, artifactUpdate }: AgentEvent) {
+  const about = (task ?? statusUpdate ?? artifactUpdate) as Record<string, unknown> | undefined;
+  return about && { taskId: about.id ?? about.taskId, contextId: about.contextId };
+}
+
+/** A later turn may open with the task as it was, still asking. If it asks anew, a read will say so. */
+function withoutOldQuestion(event: AgentEvent): AgentEvent {
+  const state = stateOfWire(event.task?.status?.state ?? '');
+  return state && !isFinal(state) ? { task: { ...event.task, status: undefined } } : event;
+}

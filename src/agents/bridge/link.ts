@@ -1,0 +1,219 @@
+import { setMaxListeners } from 'node:events';
+import { agentAddress, taskAddress } from '../../actors/tasks/protocol.js';
+import { type Settlement, subscriptionAddress } from '../../actors/topics/protocol.js';
+import type { DeliveryBatch } from '../../delivery/puller.js';
+import { StreamFeed } from '../../delivery/stream-feed.js';
+import { ignore } from '../../lib/async.js';
+import { Alarm } from '../../lib/clock.js';
+import { causeOf } from '../../lib/logger.js';
+import type { MeshParts } from '../../mesh/dependencies.js';
+import { feedSurroundingsOf } from '../../mesh/feed-surroundings.js';
+import { INBOX_GROUP, inboxOf } from '../../model/agents/agent.js';
+import { workOn } from '../../model/agents/holding.js';
+import { TASK_ID } from '../../model/agents/task.js';
+import { messageOf } from '../../model/errors.js';
+import { attributesOf } from '../../model/event/index.js';
+import type { Identity } from '../../model/identity.js';
+import { subscriptionIdOf } from '../../model/ids.js';
+import type { EgressClient } from '../../security/egress.js';
+import type { CalledAgent } from '../registry.js';
+import { TaskHolder } from '../task-holder.js';
+import { Call, type Memo, readMemo } from './call.js';
+import { Upstream } from './upstream.js';
+
+/** Tasks that one node has at one server. The others wait in the inbox. */
+const CALLS_MAX = 64;
+/** Past it, a cancel of a task that nobody holds is not passed on. */
+const JOBS_MAX = 4 * CALLS_MAX;
+
+/** Serves the inbox of one agent by calling its A2A server, for as long as that is up. */
+export class Link {
+  readonly agent: CalledAgent;
+  readonly upstream: Upstream;
+  readonly #parts: MeshParts;
+  readonly #feed: StreamFeed;
+  readonly #subscriptionId: string;
+  readonly #stopping = new AbortController();
+  readonly #jobs = new Set<Promise<void>>();
+  readonly #watching: Promise<void>;
+  readonly #expiry: Alarm;
+  readonly #stopFollowing: () => void;
+  /** Whose right to the inbox the calls rest on. */
+  #owner: Identity | null;
+  #wasLapsed = false;
+  #wasDown = false;
+
+  constructor(parts: MeshParts, egress: EgressClient, agent: CalledAgent) {
+    const { clock, catalog } = parts;
+    const { tenant, name, urlSetBy = null } = agent;
+    const stop = this.#stopping.signal;
+    setMaxListeners(0, stop);
+    this.agent = agent;
+    this.#parts = parts;
+    this.#owner = urlSetBy;
+    this.#expiry = new Alarm(clock, () => this.#reviewOwner());
+    this.#subscriptionId = subscriptionIdOf(tenant, inboxOf(name), 'group', INBOX_GROUP);
+    this.upstream = new Upstream(
+      agent,
+      { clock, egress, stop },
+      {
+        onChange: () => this.#onChange(),
+        onSeen: ({ described }) => this.#onSeen(described).catch(this.#warn),
+      },
+    );
+    this.#feed = new StreamFeed(feedSurroundingsOf(parts), {
+      id: parts.uniqueId(),
+      sendsSingly: true,
+      subscriptions: () =>
+        [catalog.subscription(tenant, this.#subscriptionId) ?? []]
+          .flat()
+          .filter(({ options }) => !options.webhook),
+      mayRead: () => true,
+      limit: () =>
+        this.upstream.remote && !this.lapse ? Math.max(0, CALLS_MAX - this.#jobs.size) : 0,
+      leaseMs: () => 0,
+      deliver: (batch) => {
+        if (this.lapse) return this.#feed.release(batch);
+        for (const delivery of batch.deliveries)
+          this.#begin(this.#serve({ ...batch, deliveries: [delivery] }, delivery.json));
+      },
+    });
+    this.#watching = this.upstream.watch();
+    // A change of the rules is announced too.
+    this.#stopFollowing = catalog.onChange(() => this.#reviewOwner());
+    this.#reviewOwner();
+  }
+
+  /** Why the server gets no tasks, although it may be up. */
+  get lapse(): string | undefined {
+    const { gate, clock } = this.#parts;
+    const cause = gate.acl.lapseOf(this.#owner, 'SUBSCRIBE', inboxOf(this.agent.name), clock.now());
+    return cause && `the principal that set its url must register it again: ${cause}`;
+  }
+
+  /** A new token renews the link, and leaves the tasks in hand where they are. */
+  setOwner(owner: Identity | null): void {
+    this.#owner = owner;
+    this.#reviewOwner();
+  }
+
+  /** For a task that has been cancelled while it waited for its caller. */
+  passOnCancel(id: string): void {
+    if (this.#jobs.size < JOBS_MAX) this.#begin(this.#cancelIfEnded(id));
+  }
+
+  /** Its tasks go on at the server, and are dispatched again for whoever comes next. */
+  async stop(): Promise<void> {
+    this.#stopFollowing();
+    this.#expiry.clear();
+    const closing = this.#feed.close(false);
+    this.#stopping.abort();
+    await Promise.all([closing.catch(this.#warn), this.#watching, ...this.#jobs]);
+  }
+
+  #begin(work: Promise<void>): void {
+    const job = work.catch(this.#warn).finally(() => {
+      this.#jobs.delete(job);
+      this.#feed.replan();
+    });
+    this.#jobs.add(job);
+  }
+
+  async #serve(dispatch: DeliveryBatch, json: Uint8Array): Promise<void> {
+    const { node, clock, uniqueId } = this.#parts;
+    const { tenant, name } = this.agent;
+    const stop = this.#stopping.signal;
+    let settling: Promise<void> | undefined;
+    const settle = (settlement: Settlement) =>
+      (settling ??= this.#feed.settle(dispatch, settlement).catch(this.#warn));
+    try {
+      const { taskid, taskepoch } = attributesOf(json);
+      const address = TASK_ID.test(String(taskid)) && taskAddress(tenant, String(taskid));
+      const task = address && (await node.ask(address, 'summary', null));
+      // Whoever can publish to this inbox must not get at another agent's tasks.
+      if (!address || !task || task.agent !== name) {
+        await settle({ kind: 'ack' });
+        return;
+      }
+
+      const holder = { epoch: Number(taskepoch), instance: uniqueId() };
+      const port = new TaskHolder(this.#parts, tenant, task.id, holder);
+      const call = new Call(this.upstream, clock, task, () => void settle({ kind: 'ack' }));
+      await workOn(port, call, clock, stop);
+      await Promise.all([settle({ kind: 'ack' }), call.ended]);
+      if (stop.aborted) await node.ask(address, 'release', holder);
+      else await this.#cancelIfEnded(task.id, call.memo);
+    } catch (error) {
+      await settle({ kind: 'nack', reason: messageOf(error) });
+      throw error;
+    }
+  }
+
+  /** A task that the server itself has ended refuses the cancel, which does no harm. */
+  async #cancelIfEnded(id: string, known?: Memo): Promise<void> {
+    const { upstream } = this;
+    const left = await this.#parts.node.ask(taskAddress(this.agent.tenant, id), 'memo', null);
+    if (left?.state !== 'canceled' && left?.state !== 'failed') return;
+    const memo = known ?? readMemo(left.memo, upstream.id);
+    if (memo) await upstream.remote?.cancel(memo.taskId, this.#stopping.signal).catch(ignore);
+  }
+
+  async #onSeen(described: string): Promise<void> {
+    const { node, catalog, directory } = this.#parts;
+    const { tenant, name, url } = this.agent;
+    if (!catalog.subscription(tenant, this.#subscriptionId)) {
+      await node.ask(subscriptionAddress(tenant, this.#subscriptionId), 'subscribe', {
+        clientId: `a2a-bridge/${name}`,
+        topic: inboxOf(name),
+        name: INBOX_GROUP,
+        mode: 'LOAD_BALANCE',
+        from: 'earliest',
+        options: {},
+        update: false,
+        isPrivate: false,
+        by: this.#owner,
+      });
+    }
+    if ((await directory.find(tenant, name))?.described !== described) {
+      await directory.change(tenant, name, (current) =>
+        current?.url === url && current.described !== described
+          ? { ...current, described }
+          : current,
+      );
+    }
+    await node.ask(agentAddress(tenant, name), 'seen', null);
+  }
+
+  #reviewOwner(): void {
+    const { clock, logger } = this.#parts;
+    const { tenant, name: agent } = this.agent;
+    const { lapse } = this;
+    const expiresAtMs = this.#owner?.expiresAtMs ?? Infinity;
+    if (expiresAtMs > clock.now()) this.#expiry.ringBy(expiresAtMs);
+    if (this.#wasLapsed === (lapse !== undefined)) return;
+    this.#wasLapsed = !this.#wasLapsed;
+    if (lapse)
+      logger.warn({ tenant, agent, reason: lapse }, 'the calls to an A2A server are paused');
+    this.#feed.replan();
+  }
+
+  #onChange(): void {
+    const { tenant, name: agent } = this.agent;
+    const { outage } = this.upstream;
+    if (outage !== null || this.#wasDown) {
+      const news = outage === null ? 'an A2A server is up again' : 'an A2A server is down';
+      this.#parts.logger.warn({ tenant, agent, reason: outage }, news);
+    }
+    this.#wasDown = outage !== null;
+    this.#feed.replan();
+  }
+
+  readonly #warn = (error: unknown): void => {
+    if (this.#stopping.signal.aborted) return;
+    const { tenant, name: agent } = this.agent;
+    this.#parts.logger.warn(
+      { tenant, agent, cause: causeOf(error) },
+      'a step in serving an A2A server failed, and is left to a later try',
+    );
+  };
+}

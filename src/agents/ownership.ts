@@ -1,0 +1,124 @@
+import { agentAddress } from '../actors/tasks/protocol.js';
+import { partitionAddresses } from '../actors/topics/protocol.js';
+import type { MeshParts } from '../mesh/dependencies.js';
+import { type AgentOwner, inboxOf } from '../model/agents/agent.js';
+import { MeshError } from '../model/errors.js';
+import { ANONYMOUS } from '../model/identity.js';
+import { deadLetterTopicOf } from '../model/names.js';
+import type { RequestContext } from '../security/gate/index.js';
+
+// An agent's name belongs to the principal that registered it. That outlasts the card, since the
+// inbox and the tasks do.
+
+/** By then a deleted agent's sessions, and the prompts that it left unread, have expired. */
+const HELD_AFTER_DELETION_MS = 24 * 3_600_000;
+const NOT_OWNER = 'the agent belongs to another principal, or to the operators';
+
+type Parts = Pick<MeshParts, 'catalog' | 'directory' | 'gate' | 'node' | 'clock'>;
+
+/** Undefined if nobody owns it, as when it was registered while the mesh was open. */
+export async function ownerOf(
+  { catalog, directory }: Pick<Parts, 'catalog' | 'directory'>,
+  tenant: string,
+  name: string,
+): Promise<AgentOwner | undefined> {
+  const recorded = catalog.agentOwner(tenant, name);
+  if (recorded) return recorded;
+  const card = await directory.find(tenant, name);
+  if (!card || card.registeredBy === ANONYMOUS) return undefined;
+  return { tenant, name, principal: card.registeredBy };
+}
+
+/** Why a principal may not register this name or change its card, where no ACL decides that. */
+export async function objectionToCard(
+  parts: Parts,
+  { tenant, principal, isOperator }: RequestContext,
+  name: string,
+): Promise<string | undefined> {
+  const { catalog, directory, gate } = parts;
+  if (isOperator || !gate.acl.guardsAgents) return undefined;
+  if (catalog.agentOwner(tenant, name)?.principal === principal) return undefined;
+  await catalog.fresh();
+  const owner = await ownerOf(parts, tenant, name);
+  if (owner)
+    return owner.principal === principal || (await isGivenUp(parts, owner)) ? undefined : NOT_OWNER;
+  if ((await directory.find(tenant, name)) || !(await hasHadTasks(parts, tenant, name)))
+    return undefined;
+  return "the inbox has an earlier agent's tasks; an operator can register it with mesh.owner";
+}
+
+/** Makes the name the caller's, or that of the principal to whom an operator gives it. */
+export async function claimName(
+  parts: Parts,
+  { tenant, subject }: RequestContext,
+  name: string,
+  givenTo: string | undefined,
+): Promise<void> {
+  const { catalog, directory, gate } = parts;
+  if (subject && gate.isOpen) return;
+  await catalog.fresh();
+  const known = await ownerOf(parts, tenant, name);
+  if (!known || known.deletedAtMs !== undefined) await releaseGivenUp(parts, tenant);
+  await directory.changeOwner(tenant, name, (recorded) => {
+    const current = recorded ?? (known?.deletedAtMs === undefined ? known : undefined);
+    const principal = givenTo ?? subject?.principal ?? current?.principal ?? null;
+    // Another may have come first since the gate was passed.
+    if (subject && gate.acl.guardsAgents && current && current.principal !== principal)
+      throw new MeshError('FORBIDDEN', `forbidden: ${NOT_OWNER}`);
+    const isSame = recorded?.principal === principal && recorded.deletedAtMs === undefined;
+    return isSame ? recorded : { tenant, name, principal };
+  });
+}
+
+export async function noteDeletion({ directory, clock }: Parts, tenant: string, name: string) {
+  await directory.changeOwner(
+    tenant,
+    name,
+    (owner) => owner && { ...owner, deletedAtMs: clock.now() },
+  );
+}
+
+/** For cards that were stored before their owners were. */
+export async function recordMissingOwners(parts: Pick<Parts, 'catalog' | 'directory'>) {
+  const { catalog, directory } = parts;
+  await catalog.fresh();
+  const cards = directory.tenants().flatMap((tenant) => directory.agents(tenant));
+  const recording = cards.map(async ({ tenant, name }) => {
+    const owner = !catalog.agentOwner(tenant, name) && (await ownerOf(parts, tenant, name));
+    if (owner) await directory.changeOwner(tenant, name, (recorded) => recorded ?? owner);
+  });
+  await Promise.all(recording);
+  await catalog.fresh();
+}
+
+/** EventMesh's session agents take a new name at each start, so their owners would pile up. */
+async function releaseGivenUp(parts: Parts, tenant: string): Promise<void> {
+  const { catalog, directory } = parts;
+  for (const owner of catalog.agentOwners(tenant)) {
+    if (owner.deletedAtMs === undefined || !(await isGivenUp(parts, owner))) continue;
+    await directory.changeOwner(tenant, owner.name, (current) =>
+      current?.deletedAtMs === owner.deletedAtMs ? undefined : current,
+    );
+  }
+}
+
+/** Whether nothing is left of a deleted agent that the next owner of its name could read. */
+async function isGivenUp(parts: Parts, { tenant, name, deletedAtMs = Infinity }: AgentOwner) {
+  if (parts.clock.now() < deletedAtMs + HELD_AFTER_DELETION_MS) return false;
+  if (topicsOf(parts, tenant, name).length > 0) return false;
+  return !(await parts.directory.find(tenant, name)) && !(await hasHadTasks(parts, tenant, name));
+}
+
+async function hasHadTasks(parts: Parts, tenant: string, name: string): Promise<boolean> {
+  const { node } = parts;
+  const ends = topicsOf(parts, tenant, name)
+    .flatMap(partitionAddresses)
+    .map((address) => node.ask(address, 'locate', 'latest'));
+  if ((await Promise.all(ends)).some((offset) => offset > 0)) return true;
+  return (await node.ask(agentAddress(tenant, name), 'glance', null)).tasks > 0;
+}
+
+function topicsOf({ catalog }: Parts, tenant: string, name: string) {
+  const names = [inboxOf(name), deadLetterTopicOf(inboxOf(name))];
+  return names.flatMap((topic) => catalog.topic(tenant, topic) ?? []);
+}

@@ -1,0 +1,91 @@
+import { agentKey, AGENTS } from '../actors/tasks/protocol.js';
+import { agentOwnerFormat, agentOwnerKey } from '../actors/topics/definitions.js';
+import type { Agent, AgentOwner } from '../model/agents/agent.js';
+import { withUnknownExpiry } from '../model/identity.js';
+import { defineFormat } from '../storage/ports/format.js';
+import type { MetaStore } from '../storage/ports/index.js';
+import { updateMeta } from '../storage/ports/meta-update.js';
+import { Mirror } from '../storage/ports/mirror.js';
+
+export type CalledAgent = Agent & { readonly url: string };
+
+const agentFormat = defineFormat<Agent>('an agent', 2, (stored) => {
+  // Version 1 did not record when the token that set a URL expires.
+  const agent = stored as Agent;
+  return agent.urlSetBy ? { ...agent, urlSetBy: withUnknownExpiry(agent.urlSetBy) } : agent;
+});
+
+/** The agents in the meta store, and this node's copy of them. */
+export class Directory {
+  readonly #meta: MetaStore;
+  readonly #agents = new Mirror(agentFormat, {
+    tenant: ({ tenant }) => tenant,
+    hasUrl: ({ url }) => String(url !== null),
+  });
+  readonly #listeners = new Set<() => void>();
+  #stopWatching: (() => void) | undefined;
+
+  private constructor(meta: MetaStore) {
+    this.#meta = meta;
+  }
+
+  static async open(meta: MetaStore): Promise<Directory> {
+    const directory = new Directory(meta);
+    directory.#stopWatching = await meta.watch(AGENTS, (change) => {
+      directory.#agents.apply(change);
+      for (const listener of directory.#listeners) listener();
+    });
+    return directory;
+  }
+
+  fresh(): Promise<void> {
+    return this.#meta.sync();
+  }
+
+  close(): void {
+    this.#stopWatching?.();
+  }
+
+  /** Returns the function that removes the listener. */
+  onChange(listener: () => void): () => void {
+    this.#listeners.add(listener);
+    return () => void this.#listeners.delete(listener);
+  }
+
+  tenants(): string[] {
+    return this.#agents.keysOf('tenant');
+  }
+
+  agents(tenant: string): Agent[] {
+    return this.#agents.find('tenant', tenant).sort((a, b) => (a.name < b.name ? -1 : 1));
+  }
+
+  /** Those of all tenants that have a URL. */
+  called(): CalledAgent[] {
+    return this.#agents.find('hasUrl', 'true') as CalledAgent[];
+  }
+
+  /** A change is confirmed once the live nodes have it, so only a miss needs a second look. */
+  async find(tenant: string, name: string): Promise<Agent | undefined> {
+    const key = agentKey(tenant, name);
+    if (!this.#agents.get(key)) await this.fresh();
+    return this.#agents.get(key);
+  }
+
+  async change(
+    tenant: string,
+    name: string,
+    decide: (current: Agent | undefined) => Agent | undefined,
+  ): Promise<void> {
+    await updateMeta(this.#meta, agentKey(tenant, name), agentFormat, decide);
+  }
+
+  /** The catalog has the copy of the owners, since the actors need them too. */
+  async changeOwner(
+    tenant: string,
+    name: string,
+    decide: (current: AgentOwner | undefined) => AgentOwner | undefined,
+  ): Promise<void> {
+    await updateMeta(this.#meta, agentOwnerKey(tenant, name), agentOwnerFormat, decide);
+  }
+}

@@ -1,0 +1,75 @@
+import { withinWait } from '../actors/runtime/within-wait.js';
+import {
+  type Holder,
+  type Replied,
+  type Reply,
+  taskAddress,
+  unpackView,
+} from '../actors/tasks/protocol.js';
+import { taskNotFound } from '../actors/tasks/task-log.js';
+import { unlessAborted } from '../lib/async.js';
+import type { MeshParts } from '../mesh/dependencies.js';
+import type { Answer, TaskPort } from '../model/agents/holding.js';
+import { type Assignment, TASK_ID, toTask } from '../model/agents/task.js';
+import { packChange } from './packing.js';
+
+/** What the holder of one epoch can do to a task. It passes no gate, so it is not within the reach of ingress. */
+export class TaskHolder implements TaskPort {
+  readonly #parts: Pick<MeshParts, 'node' | 'limits' | 'clock'>;
+  readonly #address: ReturnType<typeof taskAddress>;
+  readonly #holder: Holder;
+
+  constructor(
+    parts: Pick<MeshParts, 'node' | 'limits' | 'clock'>,
+    tenant: string,
+    id: string,
+    holder: Holder,
+  ) {
+    if (!TASK_ID.test(id)) throw taskNotFound();
+    this.#parts = parts;
+    this.#address = taskAddress(tenant, id);
+    this.#holder = holder;
+  }
+
+  /** A reply that also gives the whole task. */
+  async take(answer: Answer): Promise<Assignment> {
+    const { view, leaseMs, memo } = await this.#parts.node.ask(
+      this.#address,
+      'take',
+      this.#pack(answer),
+    );
+    const task = unpackView(view);
+    const turns = task.updates.filter(({ state, message }) => state === 'submitted' && message);
+    const { message, metadata, acceptedOutputModes } = turns.at(-1) as Assignment['request'];
+    const request = {
+      message: { ...message, taskId: task.id, contextId: task.contextId },
+      metadata,
+      acceptedOutputModes,
+    };
+    return { leaseMs, turn: turns.length, request, task: toTask(task), memo };
+  }
+
+  reply(answer: Answer): Promise<Replied> {
+    return this.#parts.node.ask(this.#address, 'reply', this.#pack(answer));
+  }
+
+  /** Renews the lease, and then waits. Rejects as soon as the task is no longer this holder's. */
+  async hold(waitMs: number, signal: AbortSignal): Promise<void> {
+    await this.reply({ changes: [] });
+    if (waitMs > 0) await this.guard(waitMs, signal);
+  }
+
+  /** The waiting of a hold by itself. */
+  async guard(waitMs: number, signal: AbortSignal): Promise<void> {
+    const { node, clock } = this.#parts;
+    const guarding = node.ask(this.#address, 'guard', { ...this.#holder, waitMs }, waitMs);
+    const isHeld = await unlessAborted(withinWait(clock, waitMs, guarding), signal);
+    // The refusal says what has become of it.
+    if (isHeld === false) await this.reply({ changes: [] });
+  }
+
+  #pack({ changes, updateId, memo }: Answer): Reply {
+    const packed = changes.map((change) => packChange(change, this.#parts.limits));
+    return { ...this.#holder, changes: packed, updateId: updateId ?? null, memo: memo ?? null };
+  }
+}

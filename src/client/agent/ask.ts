@@ -1,0 +1,53 @@
+import { ignore } from '../../lib/async.js';
+import { toJson } from '../../lib/json/numbers.js';
+import { parseData } from '../events.js';
+import { post } from '../http.js';
+import type { Settings } from '../settings.js';
+
+const WAIT_MS = 20_000;
+
+interface Snapshot {
+  readonly taskId: string;
+  readonly state: string;
+  readonly data?: unknown;
+}
+
+export interface Question {
+  readonly targetAgent: string;
+  readonly message: unknown;
+  readonly contextId: string;
+  readonly parentTaskId: string;
+}
+
+/** Resolves to another agent's answer. Unless its task completes, that is cancelled and this rejects. */
+export async function ask(
+  settings: Settings,
+  question: Question,
+  signal: AbortSignal,
+): Promise<unknown> {
+  const { clock } = settings;
+  const body = toJson({ ...question, messageId: clock.randomId() + clock.randomId() });
+  let task = JSON.parse(await post(settings, { path: '/a2a/tasks', body, signal })) as Snapshot;
+  const path = `/a2a/tasks/${task.taskId}`;
+  const waiting = {
+    method: 'GET',
+    path: `${path}/wait?timeout=${WAIT_MS}`,
+    isHeld: true,
+    retryForMs: WAIT_MS + settings.retryForMs,
+    signal,
+  } as const;
+  try {
+    do task = parseData(await post(settings, waiting), settings.exactNumbers) as Snapshot;
+    while (task.state === 'SUBMITTED' || task.state === 'WORKING');
+    if (task.state === 'COMPLETED') return task.data;
+    const said =
+      task.data === undefined
+        ? ''
+        : `: ${typeof task.data === 'string' ? task.data : toJson(task.data)}`;
+    throw new Error(`the task for ${question.targetAgent} is ${task.state}${said}`);
+  } catch (error) {
+    // It may have ended already, and otherwise ends at its deadline.
+    post(settings, { method: 'DELETE', path, retryForMs: WAIT_MS }).catch(ignore);
+    throw error;
+  }
+}

@@ -1,0 +1,71 @@
+import type { AgentExecutionEvent, AgentExecutor } from '@a2a-js/sdk/server';
+import { deferred, ignore } from '../../lib/async.js';
+import { restoreNumbers } from '../../lib/json/numbers.js';
+import { type AgentEvent, changesOf } from '../../model/agents/from-a2a.js';
+import type { Work } from '../../model/agents/holding.js';
+import { messageOf } from '../../model/errors.js';
+import type { Settings } from '../settings.js';
+
+/** An `AgentExecutor` of `@a2a-js/sdk` 1.x. */
+export type Executor = AgentExecutor;
+
+export async function executorWork(executor: Executor, { clock }: Settings): Promise<Work> {
+  const [{ SendMessageRequest, StreamResponse, Task }, sdk] = await Promise.all([
+    import('@a2a-js/sdk'),
+    import('@a2a-js/sdk/server'),
+  ]);
+  const toWire = ({ kind, data }: AgentExecutionEvent) =>
+    StreamResponse.toJSON({ payload: { $case: kind, value: data } as never }) as AgentEvent;
+
+  return {
+    opening: [],
+    async *run({ task, turn, request }, signal) {
+      const { message, metadata, acceptedOutputModes } = request;
+      const context = new sdk.RequestContext(
+        SendMessageRequest.fromJSON({ message, metadata, configuration: { acceptedOutputModes } }),
+        task.id,
+        task.contextId,
+        new sdk.ServerCallContext(),
+        turn > 1 ? Task.fromJSON(task) : undefined,
+      );
+      // The context has made its own copy of the request.
+      restoreNumbers(context.request);
+      const bus = new sdk.DefaultExecutionEventBus();
+      const events: AgentEvent[] = [];
+      let news = deferred();
+      bus.on('event', (event) => {
+        events.push(toWire(event));
+        news.resolve();
+      });
+      const over: { error?: Error; isFinished?: boolean } = {};
+      signal.addEventListener('abort', () => {
+        if (over.error ?? over.isFinished) return;
+        // The task is out of our hands, so whatever the executor makes of that changes nothing.
+        Promise.resolve()
+          .then(() => executor.cancelTask(task.id, bus))
+          .catch(ignore);
+        news.resolve();
+      });
+      const end = (outcome: typeof over) => {
+        Object.assign(over, outcome);
+        news.resolve();
+      };
+      bus.on('finished', () => end({ isFinished: true }));
+      Promise.resolve()
+        .then(() => executor.execute(context, bus))
+        .then(
+          () => end({ isFinished: true }),
+          (error: unknown) => end({ error: new Error(messageOf(error ?? 'the executor failed')) }),
+        );
+
+      while (!signal.aborted) {
+        await news.promise;
+        news = deferred();
+        while (events.length > 0)
+          yield* changesOf(events.shift() as AgentEvent, () => clock.randomId());
+        if (over.error) throw over.error;
+        if (over.isFinished) return;
+      }
+    },
+  };
+}

@@ -1,0 +1,33 @@
+import { toJson } from '../../lib/json/numbers.js';
+import type { Answer, TaskPort } from '../../model/agents/holding.js';
+import type { Assignment } from '../../model/agents/task.js';
+import { parseData } from '../events.js';
+import { post } from '../http.js';
+import type { Settings } from '../settings.js';
+
+/** One epoch of a task, through the routes of the mesh. */
+export function httpPort(settings: Settings, taskId: string, taskEpoch: number): TaskPort {
+  // Of each handling, so that a dispatch which comes twice is worked on once.
+  const holder = { taskEpoch, instance: settings.clock.randomId() };
+  const base = `/a2a/tasks/${encodeURIComponent(taskId)}`;
+  const bodyOf = ({ changes, ...rest }: Answer) => toJson({ ...holder, ...rest, updates: changes });
+  return {
+    take: async (answer) =>
+      parseData(
+        await post(settings, { path: `${base}/take`, body: bodyOf(answer) }),
+        settings.exactNumbers,
+      ) as Assignment,
+    reply: (answer, signal) =>
+      post(settings, { path: `${base}/reply`, body: bodyOf(answer), signal }),
+    hold(waitMs, signal) {
+      const body = JSON.stringify({ ...holder, waitMs });
+      return post(settings, {
+        path: `${base}/hold`,
+        body,
+        isHeld: true,
+        retryForMs: waitMs,
+        signal,
+      });
+    },
+  };
+}

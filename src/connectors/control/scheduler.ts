@@ -1,0 +1,107 @@
+import { checkAdmin, type Core } from '../../mesh/core.js';
+import type { Assignment } from '../../model/connectors/definition.js';
+import { MeshError } from '../../model/errors.js';
+import { checkLabel } from '../../model/names.js';
+import type { RequestContext } from '../../security/gate/index.js';
+import type { ConnectorRecord, WorkerRecord, WorkerRun } from './store.js';
+
+export type Heartbeat = Omit<WorkerRecord, 'seenAtMs'>;
+
+const isOwner = (worker: WorkerRun, { owner }: ConnectorRecord) =>
+  owner?.id === worker.id && owner.boot === worker.boot;
+
+/**
+ * Gives connectors to live workers. It has no leader and no timer: whichever node hears from a
+ * worker does the round, and compare-and-set settles races. A connector stays while its worker lives.
+ */
+export class Scheduler {
+  readonly #core: Core;
+  readonly #startedAtMs: number;
+
+  constructor(core: Core) {
+    this.#core = core;
+    this.#startedAtMs = core.clock.now();
+  }
+
+  async workers(context: RequestContext): Promise<WorkerRecord[]> {
+    await checkAdmin(this.#core, context, { action: 'list connector workers', isRead: true });
+    const all = await this.#core.connectorStore.workers.list(context.tenant);
+    return all.filter((worker) => this.#isLive(worker));
+  }
+
+  /** Resolves to all that the worker is to run. A registration deposes an earlier process of its id. */
+  async hear(
+    context: RequestContext,
+    beat: Heartbeat,
+    kind: 'register' | 'heartbeat',
+  ): Promise<Assignment[]> {
+    const { connectorStore, clock } = this.#core;
+    const { id, boot } = beat;
+    await checkAdmin(this.#core, context, { action: `connector worker ${kind}`, target: id });
+    checkLabel(id, 'id');
+    await connectorStore.workers.change(context.tenant, id, (known) => {
+      if (kind === 'heartbeat' && known && known.boot !== boot && this.#isLive(known)) {
+        const cause = `another process has registered as the worker ${JSON.stringify(id)}`;
+        throw new MeshError('CONNECTOR_FENCED', cause);
+      }
+      return { ...beat, seenAtMs: clock.now() };
+    });
+    const scheduled = await this.schedule(context.tenant);
+    return scheduled.flatMap((record) => {
+      const { definition, generation } = record;
+      return definition && isOwner(beat, record) ? { definition, generation } : [];
+    });
+  }
+
+  async leave(context: RequestContext, id: string, boot: string | undefined): Promise<void> {
+    await checkAdmin(this.#core, context, { action: 'connector worker leave', target: id });
+    checkLabel(id, 'id');
+    await this.#core.connectorStore.workers.change(context.tenant, id, (known) =>
+      boot === undefined || known?.boot === boot ? undefined : known,
+    );
+    await this.schedule(context.tenant);
+  }
+
+  /** One round. Resolves to the connectors that are the scheduler's. */
+  async schedule(tenant: string): Promise<ConnectorRecord[]> {
+    const { connectors } = this.#core.connectorStore;
+    // In this order, a worker that owns one of these is among those read next.
+    const records = (await connectors.list(tenant)).filter(({ origin }) => origin === 'api');
+    const loads = (await this.#forgetTheDead(tenant)).map((worker) => ({
+      worker: { id: worker.id, boot: worker.boot },
+      count: records.filter((record) => isOwner(worker, record)).length,
+    }));
+    return Promise.all(
+      records.map(async (record) => {
+        if (loads.some(({ worker }) => isOwner(worker, record))) return record;
+        const [least] = loads.sort((a, b) => a.count - b.count);
+        if (!least && !record.owner) return record;
+        if (least) least.count += 1;
+        const owner = least?.worker ?? null;
+        return connectors.change(tenant, record.id, (current = record) =>
+          current.generation === record.generation
+            ? { ...current, owner, generation: current.generation + 1, report: null }
+            : current,
+        );
+      }),
+    );
+  }
+
+  /** Resolves to the others. */
+  async #forgetTheDead(tenant: string): Promise<WorkerRecord[]> {
+    const { workers } = this.#core.connectorStore;
+    const ifLive = (worker: WorkerRecord | undefined) =>
+      worker && this.#isLive(worker) ? worker : undefined;
+    const checked = await Promise.all(
+      (await workers.list(tenant)).map(
+        async (worker) => ifLive(worker) ?? workers.change(tenant, worker.id, ifLive),
+      ),
+    );
+    return checked.filter((worker) => worker !== undefined);
+  }
+
+  /** A worker could not be heard while this node was down, so that time does not count. */
+  #isLive({ seenAtMs, expiresInMs }: WorkerRecord): boolean {
+    return this.#core.clock.now() < Math.max(seenAtMs, this.#startedAtMs) + expiresInMs;
+  }
+}

@@ -1,0 +1,105 @@
+import { scoped } from '../../actors/topics/definitions.js';
+import type { ConnectorStatus, Definition } from '../../model/connectors/definition.js';
+import { defineFormat, type Format } from '../../storage/ports/format.js';
+import type { MetaStore } from '../../storage/ports/index.js';
+import { updateMeta } from '../../storage/ports/meta-update.js';
+
+/** The offset is beside the generation, so that one compare-and-set both fences and stores it. */
+export interface ConnectorRecord {
+  readonly id: string;
+  /**
+   * `api`: the scheduler assigns it. `worker`: a worker has claimed it, and keeps its config to
+   * itself. `none`: deleted. The record stays, since a generation must never come twice.
+   */
+  readonly origin: 'api' | 'worker' | 'none';
+  readonly definition: Definition | null;
+  readonly generation: number;
+  readonly owner: WorkerRun | null;
+  readonly offset: string;
+  readonly report: { readonly status: ConnectorStatus; readonly untilMs: number } | null;
+}
+
+/** `boot` tells a worker from an earlier process of the same id. */
+export interface WorkerRun {
+  readonly id: string;
+  readonly boot: string;
+}
+
+export interface WorkerRecord extends WorkerRun {
+  readonly address: string;
+  readonly seenAtMs: number;
+  readonly expiresInMs: number;
+}
+
+/** One kind of record in the meta store, by tenant and id. */
+class Records<T> {
+  readonly #meta: MetaStore;
+  readonly #prefix: string;
+  readonly #format: Format<T>;
+
+  constructor(meta: MetaStore, prefix: string, format: Format<T>) {
+    this.#meta = meta;
+    this.#prefix = prefix;
+    this.#format = format;
+  }
+
+  async list(tenant: string): Promise<T[]> {
+    await this.#meta.sync();
+    const entries = await this.#meta.list(this.#prefix + scoped(tenant, ''));
+    entries.sort((a, b) => (a.key < b.key ? -1 : 1));
+    return entries.map(({ value }) => this.#format.decode(value));
+  }
+
+  get(tenant: string, id: string): Promise<T | undefined> {
+    return this.change(tenant, id, (current) => current);
+  }
+
+  change<Next extends T | undefined>(
+    tenant: string,
+    id: string,
+    decide: (current: T | undefined) => Next | Promise<Next>,
+  ): Promise<Next> {
+    return updateMeta(this.#meta, this.#prefix + scoped(tenant, id), this.#format, decide);
+  }
+}
+
+export interface ConnectorStore {
+  readonly connectors: Records<ConnectorRecord>;
+  readonly workers: Records<WorkerRecord>;
+}
+
+export function connectorStoreOf(meta: MetaStore): ConnectorStore {
+  return {
+    connectors: new Records(meta, 'connector/', defineFormat('a connector', 1)),
+    workers: new Records(meta, 'connector-worker/', defineFormat("a connectors' worker", 1)),
+  };
+}
+
+export function blankRecord(id: string): ConnectorRecord {
+  return {
+    id,
+    origin: 'none',
+    definition: null,
+    generation: 0,
+    owner: null,
+    offset: '',
+    report: null,
+  };
+}
+
+/** The next generation. An offset means nothing to another plugin, so it is then left behind. */
+export function redefined(
+  record: ConnectorRecord,
+  changes: Pick<ConnectorRecord, 'origin' | 'owner'> & { definition: Definition },
+  nameOf: (className: string) => string,
+): ConnectorRecord {
+  const before = record.definition?.className ?? changes.definition.className;
+  const isSamePlugin = nameOf(before) === nameOf(changes.definition.className);
+  return {
+    ...record,
+    ...changes,
+    generation: record.generation + 1,
+    offset: isSamePlugin ? record.offset : '',
+    report: null,
+  };
+}

@@ -1,0 +1,66 @@
+import { posix, win32 } from 'node:path';
+import { z } from 'zod';
+import { classOf, type Definition } from '../../model/connectors/definition.js';
+import { MeshError } from '../../model/errors.js';
+import { variablesIn } from '../../model/variables.js';
+import { builtIn, findBuiltIn, isModulePath } from '../catalog.js';
+import { checkSinkSecret, type Half, halvesOf, parseConfig } from '../configure.js';
+
+// Whoever can reach the API need not be trusted with a worker's machine. The mesh checks a
+// definition that is sent to it, and the worker does so again.
+
+/** The only variables that a sent definition can read. */
+export const SHARED_VARIABLE_PREFIX = 'CONNECTOR_';
+
+const refuse = (cause: string) =>
+  new MeshError('INVALID_CONFIG', `a definition that is sent over the API ${cause}`);
+
+function sentHalvesOf(definition: Definition): Half[] {
+  return halvesOf(definition, (direction) => {
+    const className = classOf(definition, direction);
+    if (isModulePath(className)) throw refuse("cannot name code; put it in a worker's config file");
+    return builtIn(className);
+  });
+}
+
+export function checkSent(definition: Definition): void {
+  for (const half of sentHalvesOf(definition)) {
+    checkReach(half);
+    checkSchema(half);
+  }
+}
+
+/** The checks that a stored definition is spared. The worker checks a variable's value. */
+export function checkNew(definition: Definition): void {
+  for (const half of sentHalvesOf(definition))
+    if (variablesIn(half.config.secret).length === 0) checkSinkSecret(half);
+}
+
+export function nameOf(className: string): string {
+  return findBuiltIn(className)?.name ?? className;
+}
+
+function checkReach({ plugin, config }: Half): void {
+  for (const [name, value] of Object.entries(config)) {
+    if (plugin.fileOnly?.includes(name))
+      throw refuse(`cannot have config.${name}; put it in a worker's config file`);
+    if (plugin.paths?.includes(name) && leavesFolder(String(value)))
+      throw refuse(`needs a config.${name} that is relative, and within the worker's folder`);
+    if (variablesIn(value).some((variable) => !variable.startsWith(SHARED_VARIABLE_PREFIX)))
+      throw refuse(
+        `can read only variables that start with ${SHARED_VARIABLE_PREFIX}; see config.${name}`,
+      );
+  }
+}
+
+/** The worker may be on another system than the mesh. */
+function leavesFolder(path: string): boolean {
+  return posix.isAbsolute(path) || win32.isAbsolute(path) || path.split(/[\\/]/).includes('..');
+}
+
+/** Only the worker knows the variables, so it alone can judge the settings that refer to one. */
+function checkSchema({ schema, config }: Half): void {
+  const open = Object.keys(config).filter((name) => variablesIn(config[name]).length > 0);
+  const anything = Object.fromEntries(open.map((name) => [name, z.unknown()]));
+  parseConfig(open.length === 0 ? schema : z.object({ ...schema.shape, ...anything }), config);
+}

@@ -1,0 +1,116 @@
+import type { Address } from '../actors/runtime/address.js';
+import { withinWait } from '../actors/runtime/within-wait.js';
+import { LITE_START } from '../actors/topics/lite/queue.js';
+import type { LitePage, LiteProtocol } from '../actors/topics/protocol.js';
+import { ignore, settlesWithin, unlessAborted } from '../lib/async.js';
+import { type Cancel, sleep } from '../lib/clock.js';
+import type { Core } from '../mesh/core.js';
+import { isTransient } from '../model/errors.js';
+
+/** A response counts as received if its connection has not broken this long after it was sent. */
+export const LITE_GRACE_MS = 15_000;
+const SETTLE_TRIES = 10;
+const SETTLE_RETRY_MS = 1000;
+/** How long a stop waits for storage. What is unsettled after that is sent again. */
+const STOP_WAIT_MS = 2000;
+
+/** Ingress reports with it what became of a response. The first `settle` counts. */
+export interface LiteReceipt {
+  /** The whole response has been handed to the operating system. */
+  sent(): void;
+  settle(hasArrived: boolean): void;
+}
+
+export interface LitePolled extends LitePage {
+  /** For events that were polled without `after`, which no other poll gets meanwhile. */
+  readonly receipt?: LiteReceipt;
+}
+
+export interface LitePoll {
+  readonly max: number;
+  readonly timeoutMs: number;
+  readonly after: string | undefined;
+}
+
+/** The polls of lite topics on this node, until it is known whether their responses arrived. */
+export class LitePolls {
+  readonly #core: Core;
+  readonly #sent = new Set<LiteReceipt>();
+  readonly #settling = new Set<Promise<void>>();
+
+  constructor(core: Core) {
+    this.#core = core;
+  }
+
+  async poll(
+    address: Address<LiteProtocol>,
+    { max, timeoutMs, after }: LitePoll,
+    signal: AbortSignal,
+  ): Promise<LitePolled> {
+    const { node, clock, uniqueId } = this.#core;
+    const lease = after === undefined ? { id: uniqueId(), boot: node.boot } : undefined;
+    const receipt = lease && this.#receiptOf(address, lease.id);
+    const deadlineMs = clock.now() + timeoutMs;
+    // Waiting and taking are separate, so that a caller who has gone takes nothing.
+    while (!signal.aborted) {
+      const page = await node
+        .ask(address, 'take', { max, after, lease })
+        .catch((error: unknown) => {
+          if (isTransient(error)) receipt?.settle(false);
+          throw error;
+        });
+      if (page.events.length > 0) return { ...page, receipt };
+      const waitMs = deadlineMs - clock.now();
+      if (waitMs <= 0) break;
+      const watching = node.ask(address, 'watch', waitMs, waitMs);
+      await unlessAborted(withinWait(clock, waitMs, watching), signal);
+    }
+    return { events: [], after: after ?? LITE_START };
+  }
+
+  async stop(): Promise<void> {
+    for (const receipt of this.#sent) receipt.settle(true);
+    await settlesWithin(this.#core.clock, STOP_WAIT_MS, Promise.all(this.#settling));
+  }
+
+  #receiptOf(address: Address<LiteProtocol>, leaseId: string): LiteReceipt {
+    const { clock, openRequests } = this.#core;
+    let isSettled = false;
+    let cancel: Cancel = ignore;
+    const receipt: LiteReceipt = {
+      sent: () => {
+        if (isSettled) return;
+        if (openRequests.isStopping) return receipt.settle(true);
+        this.#sent.add(receipt);
+        cancel = clock.after(LITE_GRACE_MS, () => receipt.settle(true));
+      },
+      settle: (hasArrived) => {
+        if (isSettled) return;
+        isSettled = true;
+        cancel();
+        this.#sent.delete(receipt);
+        const settling = this.#settle(address, { leaseId, hasArrived });
+        this.#settling.add(settling);
+        void settling.then(() => this.#settling.delete(settling));
+      },
+    };
+    return receipt;
+  }
+
+  /** If it never gets through, the lease runs out and the events are sent again. */
+  async #settle(
+    address: Address<LiteProtocol>,
+    outcome: Parameters<LiteProtocol['settle']>[0],
+  ): Promise<void> {
+    const { node, clock, openRequests } = this.#core;
+    for (let tries = 1; ; tries++) {
+      try {
+        await node.ask(address, 'settle', outcome);
+        return;
+      } catch {
+        if (tries === SETTLE_TRIES || openRequests.isStopping) return;
+        await sleep(clock, SETTLE_RETRY_MS);
+      }
+    }
+  }
+}

@@ -1,0 +1,176 @@
+import type { Holder } from '../actors/topics/partition/cursor/types.js';
+import { Condition, Serial } from '../lib/async.js';
+import { shareOf, sum } from '../lib/collections.js';
+import type { Subscription } from '../model/subscription.js';
+import { KeepAlive } from './keep-alive.js';
+import { Gathering } from './poll-batch.js';
+import {
+  DELIVERING_SOURCES_MAX,
+  type DeliveryBatch,
+  type FeedSurroundings,
+  Puller,
+  type Source,
+} from './puller.js';
+
+/** Payloads after which a response takes no more. */
+const RESPONSE_BYTES = 4 * 1024 * 1024;
+/** How long even a poll that does not wait gives its sources to report for the first time. */
+const FIRST_NEWS_MS = 1000;
+
+export interface PollClient {
+  /** Unique to this feed. */
+  readonly id: string;
+  readonly clientId: string;
+  subscriptions(): readonly Subscription[];
+  /** Asked again whenever the catalog announces a change. */
+  readonly mayRead: (topic: string) => boolean;
+  limit(subscriptions: readonly Subscription[]): number;
+}
+
+/**
+ * Serves the polls of one client on one node. Between polls it keeps watching the sources, so a
+ * poll pulls only where there is something to get, and nothing is leased that nobody waits for.
+ */
+export class PollFeed {
+  readonly #surroundings: FeedSurroundings;
+  readonly #client: PollClient;
+  readonly #puller: Puller;
+  readonly #keepAlive: KeepAlive;
+  readonly #news: Condition;
+  readonly #oneAtATime = new Serial();
+  /** Too slow for a response. Each gets one to itself, or quicker sources could starve it. */
+  readonly #latecomers = new WeakSet<Source>();
+  readonly #stopFollowing: () => void;
+  #subscriptions: readonly Subscription[] = [];
+  #responses = 0;
+  /** Rises with all news, so that a poll can tell whether any came while it was busy. */
+  #edition = 0;
+
+  constructor(surroundings: FeedSurroundings, client: PollClient) {
+    this.#surroundings = surroundings;
+    this.#client = client;
+    this.#news = new Condition(surroundings.clock);
+    this.#puller = new Puller(surroundings, client.id, () => this.#onNews());
+    this.#keepAlive = new KeepAlive(surroundings);
+    this.#stopFollowing = surroundings.catalog.onChange(() => this.#follow());
+    this.#follow();
+  }
+
+  get hasSources(): boolean {
+    return this.#subscriptions.length > 0;
+  }
+
+  get open(): number {
+    return sum(this.#puller.sources, ({ open }) => open);
+  }
+
+  /** Waits for the first events, and returns what there is. If aborted, it returns nothing. */
+  poll(max: number, timeoutMs: number, signal: AbortSignal): Promise<DeliveryBatch[]> {
+    const end = this.#keepAlive.begin();
+    return this.#poll(max, timeoutMs, signal).finally(end);
+  }
+
+  close(): void {
+    this.#stopFollowing();
+    this.#keepAlive.stop();
+    this.#puller.close();
+  }
+
+  async #poll(max: number, timeoutMs: number, signal: AbortSignal): Promise<DeliveryBatch[]> {
+    const { clock } = this.#surroundings;
+    const deadlineMs = clock.now() + timeoutMs;
+    const firstNewsByMs = clock.now() + FIRST_NEWS_MS;
+    const isNew = ({ isKnown, failures }: Source) => !isKnown && failures === 0;
+    while (this.#puller.sources.some(isNew) && clock.now() < firstNewsByMs && !signal.aborted) {
+      await this.#news.wait(firstNewsByMs, signal);
+    }
+    for (;;) {
+      const edition = this.#edition;
+      const batches = await this.#oneAtATime.run(() => this.#gather(max, signal));
+      if (signal.aborted) {
+        for (const batch of batches) this.#puller.release(batch);
+        return [];
+      }
+      if (batches.length > 0 || clock.now() >= deadlineMs) return batches;
+      if (edition === this.#edition) await this.#news.wait(deadlineMs, signal);
+    }
+  }
+
+  /** Fills one response, which is one holder. */
+  async #gather(max: number, signal: AbortSignal): Promise<DeliveryBatch[]> {
+    const holder = this.#holder(++this.#responses);
+    const response = new Gathering(this.#surroundings.clock);
+    const pull = (source: Source, count: number, lastAttempts: 'only' | 'never') => {
+      const want = {
+        holder,
+        max: count,
+        window: source.open + count,
+        lastAttempts,
+        leaseMs: 0,
+        waitMs: 0,
+      };
+      this.#latecomers.delete(source);
+      return this.#puller.pull(source, want, (batch) => {
+        if (response.add(batch)) return;
+        this.#latecomers.add(source);
+        this.#puller.release(batch);
+      });
+    };
+
+    while (!signal.aborted && response.isOpen && response.bytes < RESPONSE_BYTES) {
+      const sources = this.#puller.sources.filter(({ pending }) => !pending?.window);
+      const free = this.#client.limit(this.#subscriptions) - this.open;
+      const gathered = response.count;
+      const room = Math.min(free, max - gathered);
+      if (room <= 0) break;
+
+      const single = gathered === 0 && sources.find((source) => this.#goesAlone(source));
+      if (single) {
+        await (single.lone ? pull(single, 1, 'only') : pull(single, room, 'never'));
+        if (response.count > 0) break;
+        continue;
+      }
+      const ready = sources
+        .filter((source) => source.ready)
+        .slice(0, Math.min(room, DELIVERING_SOURCES_MAX));
+      if (ready.length === 0) break;
+      await response.waitFor(
+        ready.map((source, index) => pull(source, shareOf(room, ready.length, index), 'never')),
+      );
+    }
+    return response.close();
+  }
+
+  #goesAlone(source: Source): boolean {
+    return source.lone || (source.ready && this.#latecomers.has(source));
+  }
+
+  #follow(): void {
+    this.#subscriptions = this.#client.subscriptions();
+    this.#puller.follow(this.#subscriptions, this.#client.mayRead);
+    this.#keepAlive.follow(this.#subscriptions);
+    this.#onNews();
+  }
+
+  #onNews(): void {
+    for (const source of this.#puller.sources) {
+      // No response is number 0, so what a watch reports is there for any new response.
+      if (!source.pending && !source.isResting)
+        this.#puller.watch(source, this.#holder(0), 'never');
+    }
+    this.#edition += 1;
+    this.#news.notify();
+  }
+
+  #holder(response: number): Holder {
+    const { id, clientId } = this.#client;
+    const { boot } = this.#surroundings;
+    return {
+      id: `${id}/${response}`,
+      puller: id,
+      account: `poll/${clientId}`,
+      boot,
+      isConnection: false,
+    };
+  }
+}

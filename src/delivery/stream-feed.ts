@@ -1,0 +1,154 @@
+import type { Holder } from '../actors/topics/partition/cursor/types.js';
+import type { Settlement } from '../actors/topics/protocol.js';
+import { sum } from '../lib/collections.js';
+import type { Subscription } from '../model/subscription.js';
+import { KeepAlive } from './keep-alive.js';
+import {
+  type DeliveryBatch,
+  type FeedSurroundings,
+  PARK_MS,
+  Puller,
+  type Source,
+} from './puller.js';
+import { holdBack, planStream, type Step } from './stream-plan.js';
+
+export interface StreamConsumer {
+  /** Unique to this feed. */
+  readonly id: string;
+  /** Deliveries that an earlier feed of this name left open are released. */
+  readonly name?: string;
+  /** Each event travels by itself anyway, so a last attempt needs no special treatment. */
+  readonly sendsSingly: boolean;
+  subscriptions(): readonly Subscription[];
+  /** Asked again whenever the catalog announces a change. */
+  readonly mayRead: (topic: string) => boolean;
+  /** How many deliveries may be open now. */
+  limit(subscriptions: readonly Subscription[]): number;
+  /** A floor for the length of leases. */
+  leaseMs(): number;
+  deliver(batch: DeliveryBatch): void;
+  /** A subscription may have expired while this node could not reach it. */
+  readonly onUnreachable?: () => void;
+}
+
+/** Keeps a connection supplied with deliveries, as far as its window allows. */
+export class StreamFeed {
+  readonly #consumer: StreamConsumer;
+  readonly #holder: Holder;
+  readonly #puller: Puller;
+  readonly #keepAlive: KeepAlive;
+  readonly #stopFollowing: () => void;
+  #subscriptions: readonly Subscription[] | undefined;
+  /** The source of a last attempt that is out. Until that is settled, nothing else is sent. */
+  #alone: Source | undefined;
+  #isPlanning = false;
+  #isClosed = false;
+
+  constructor(surroundings: FeedSurroundings, consumer: StreamConsumer) {
+    const { id, name = id } = consumer;
+    this.#consumer = consumer;
+    this.#holder = { id, puller: name, account: name, boot: surroundings.boot, isConnection: true };
+    this.#puller = new Puller(surroundings, name, () => this.replan());
+    this.#keepAlive = new KeepAlive({ ...surroundings, onUnreachable: consumer.onUnreachable });
+    this.#keepAlive.begin();
+    this.#stopFollowing = surroundings.catalog.onChange(() => {
+      this.#subscriptions = undefined;
+      this.replan();
+    });
+    this.replan();
+  }
+
+  get open(): number {
+    return sum(this.#puller.sources, ({ open }) => open);
+  }
+
+  /** Call it when the consumer's limit has changed. */
+  replan(): void {
+    if (this.#isPlanning) return;
+    this.#isPlanning = true;
+    queueMicrotask(() => {
+      this.#isPlanning = false;
+      if (!this.#isClosed) for (const step of this.#plan()) this.#take(step);
+    });
+  }
+
+  settle(batch: DeliveryBatch, settlement: Settlement): Promise<void> {
+    return this.#puller.settle(batch, settlement);
+  }
+
+  /** Gives back deliveries that were never sent on. */
+  release(batch: DeliveryBatch): void {
+    this.#puller.release(batch);
+  }
+
+  /** Ends the open deliveries. With `blame` the consumer dropped them, which uses an attempt. */
+  async close(blame: boolean): Promise<void> {
+    if (this.#isClosed) return;
+    this.abandon();
+    await this.#puller.disconnect(blame);
+  }
+
+  /** Stops without a word, when a successor of the same name will clear up. */
+  abandon(): void {
+    this.#isClosed = true;
+    this.#stopFollowing();
+    this.#keepAlive.stop();
+  }
+
+  #plan(): Step<Source>[] {
+    if (!this.#subscriptions) {
+      this.#subscriptions = this.#consumer.subscriptions();
+      this.#puller.follow(this.#subscriptions, this.#consumer.mayRead);
+      this.#keepAlive.follow(this.#subscriptions);
+    }
+    const { sources, quietSources } = this.#puller;
+    const alone = this.#alone;
+    if (alone && sources.includes(alone)) {
+      if (alone.pending?.window) return holdBack(sources.filter((source) => source !== alone));
+      if (alone.open > 0) return holdBack(sources);
+    }
+    this.#alone = undefined;
+    return planStream(sources, this.#consumer.limit(this.#subscriptions), quietSources);
+  }
+
+  #take(step: Step<Source>): void {
+    const { source } = step;
+    const holder = this.#holder;
+    const lastAttempts = this.#consumer.sendsSingly ? 'any' : 'never';
+    const leaseMs = this.#consumer.leaseMs();
+    switch (step.kind) {
+      case 'watch':
+        return this.#puller.watch(source, holder, lastAttempts);
+      case 'recall':
+        return this.#puller.recall(source);
+      case 'pull': {
+        const { window } = step;
+        const want = {
+          holder,
+          max: window,
+          window,
+          lastAttempts,
+          leaseMs,
+          waitMs: PARK_MS,
+        } as const;
+        return void this.#puller.pull(source, want, this.#deliver);
+      }
+      case 'pullAlone': {
+        this.#alone = source;
+        const want = {
+          holder,
+          max: 1,
+          window: 1,
+          lastAttempts: 'only',
+          leaseMs,
+          waitMs: 0,
+        } as const;
+        return void this.#puller.pull(source, want, this.#deliver);
+      }
+    }
+  }
+
+  readonly #deliver = (batch: DeliveryBatch) => {
+    if (!this.#isClosed) this.#consumer.deliver(batch);
+  };
+}

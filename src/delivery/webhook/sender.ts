@@ -1,0 +1,201 @@
+import { setMaxListeners } from 'node:events';
+import type { ActorContext } from '../../actors/runtime/actor.js';
+import type { TopicsSetup } from '../../actors/topics/dependencies.js';
+import { type Settlement, subscriptionAddress } from '../../actors/topics/protocol.js';
+import { pauseFor } from '../../actors/topics/subscription/webhook-lapse.js';
+import { Alarm } from '../../lib/clock.js';
+import { causeOf } from '../../lib/logger.js';
+import type { Subscription, Webhook } from '../../model/subscription.js';
+import { traceFields } from '../../model/trace.js';
+import type { Delivery, DeliveryBatch } from '../puller.js';
+import { StreamFeed } from '../stream-feed.js';
+import { EndpointHealth } from './endpoint-health.js';
+import { requestOf } from './request.js';
+import { Rota, urlsOf } from './round-robin.js';
+import { judge, type Verdict } from './verdict.js';
+
+const DEFAULT_TIMEOUT_MS = 15_000;
+const DEFAULT_CONCURRENCY = 10;
+/** A lease outlasts its request by this, so that the request's own outcome decides. */
+const LEASE_MARGIN_MS = 5000;
+/** An event that may be at fault is held this far past the next probe, so that another makes it. */
+const STAND_ASIDE_MS = 50;
+
+/** The consumer of a subscription that has a webhook: one POST for each delivery. */
+export class WebhookSender {
+  readonly #context: ActorContext;
+  readonly #setup: TopicsSetup;
+  readonly #feed: StreamFeed;
+  readonly #health = new EndpointHealth();
+  readonly #rota = new Rota();
+  readonly #probeAlarm: Alarm;
+  readonly #stopping = new AbortController();
+  readonly #stopFollowing: () => void;
+
+  constructor(context: ActorContext, setup: TopicsSetup) {
+    const { clock } = context;
+    this.#context = context;
+    this.#setup = setup;
+    setMaxListeners(0, this.#stopping.signal);
+    this.#probeAlarm = new Alarm(clock, () => this.#replan());
+    const current = () => this.#subscription;
+    const mayRead = (topic: string) =>
+      !setup.acl().lapseOf(current()?.webhookSetBy ?? null, 'SUBSCRIBE', topic, clock.now());
+    // A change of the rules is announced too. It may be reason to pause, or to go on.
+    this.#stopFollowing = setup.catalog.onChange(() => {
+      const now = current();
+      if (now && pauseFor(now, setup.acl(), clock.now()) !== now.pausedFor) context.poke();
+    });
+    this.#feed = new StreamFeed(
+      { ...context, ...setup },
+      {
+        id: clock.randomId(),
+        name: 'webhook',
+        sendsSingly: true,
+        subscriptions: () => [current() ?? []].flat().filter(({ options }) => options.webhook),
+        mayRead,
+        limit: () => {
+          const concurrency = current()?.options.webhook?.maxConcurrency ?? DEFAULT_CONCURRENCY;
+          return this.#health.limit(concurrency, clock.now());
+        },
+        leaseMs: () =>
+          (current()?.options.webhook?.timeoutMs ?? DEFAULT_TIMEOUT_MS) + LEASE_MARGIN_MS,
+        deliver: (batch) => {
+          if (!mayRead(batch.source.topic.name)) {
+            // The owner's token has expired since the topics were chosen.
+            this.#feed.release(batch);
+            return setup.catalog.announce();
+          }
+          // It was leased before the cursor had heard that the endpoint is down.
+          if (this.#health.probeAtMs > clock.now()) this.#feed.release(batch);
+          else for (const delivery of batch.deliveries) void this.#send(batch, delivery);
+        },
+      },
+    );
+  }
+
+  get outage(): string | null {
+    return this.#health.outage;
+  }
+
+  get #subscription(): Subscription | undefined {
+    return this.#setup.catalog.subscription(this.#context.tenant, this.#context.id);
+  }
+
+  probeNow(): void {
+    this.#health.probeNow();
+    this.#replan();
+  }
+
+  /** The webhook has been taken off the subscription, whose members now get the open events. */
+  async stop(): Promise<void> {
+    const closed = this.#feed.close(false);
+    this.abort();
+    await closed;
+  }
+
+  /** The actor is ending. Its successor releases the open deliveries, at no cost in attempts. */
+  abort(): void {
+    this.#feed.abandon();
+    this.#stopFollowing();
+    this.#stopping.abort();
+    this.#probeAlarm.clear();
+  }
+
+  async #send(batch: DeliveryBatch, delivery: Delivery): Promise<void> {
+    const { clock, logger, id } = this.#context;
+    const { subscription, topic } = batch.source;
+    const { webhook } = subscription.options;
+    const attempt = { eventId: eventIdOf(batch, delivery), isProbe: this.outage !== null };
+    try {
+      const answer = webhook && (await this.#post(webhook, attempt.eventId, topic.name, delivery));
+      if (this.#stopping.signal.aborted || !answer) return;
+      const wasDown = this.outage !== null;
+      const verdict = this.#health.record(attempt, answer, subscription.options, clock.now());
+      if (wasDown !== (this.outage !== null)) {
+        logger.warn(
+          { subscriptionId: id, reason: this.outage },
+          wasDown ? 'a webhook is up again' : 'a webhook is down',
+        );
+      }
+      this.#replan();
+      if (verdict.kind === 'gone') await this.#pause(subscription, verdict.reason);
+      await this.#feed.settle({ ...batch, deliveries: [delivery] }, this.#settlementOf(verdict));
+    } catch (error) {
+      logger.warn(
+        { subscriptionId: id, cause: causeOf(error) },
+        'a webhook delivery is left to time out',
+      );
+    }
+  }
+
+  /** A URL that is down passes the event on to the next, while the lease has time for that. */
+  async #post(webhook: Webhook, id: string, topic: string, delivery: Delivery): Promise<Verdict> {
+    const { clock } = this.#context;
+    const { timeoutMs = DEFAULT_TIMEOUT_MS } = webhook;
+    const timeMs = clock.now();
+    const { headers, body } = requestOf(webhook, { json: delivery.json, topic, id, timeMs });
+    const request = {
+      headers: { ...traceFields(delivery.trace), ...webhook.headers, ...headers },
+      body,
+      timeoutMs,
+      signal: this.#stopping.signal,
+      readsAnswer: webhook.format === 'eventmesh-form',
+    };
+    let urls = this.#rota.next(webhook, timeMs);
+    for (;;) {
+      const url = urls.shift() ?? webhook.url;
+      const verdict = judge(await this.#setup.egress.post({ ...request, url }));
+      const isDown = verdict.kind === 'down' || verdict.kind === 'gone';
+      this.#rota.note(url, isDown, clock.now());
+      // A member may have unsubscribed meanwhile.
+      const latest = this.#subscription?.options.webhook;
+      urls = urls.filter((other) => latest && urlsOf(latest).includes(other));
+      if (!isDown || urls.length === 0 || clock.now() - timeMs > LEASE_MARGIN_MS / 2)
+        return verdict;
+    }
+  }
+
+  #settlementOf(verdict: Verdict): Settlement {
+    switch (verdict.kind) {
+      case 'delivered':
+        return { kind: 'ack' };
+      case 'failed':
+        return {
+          kind: 'nack',
+          reason: verdict.reason,
+          delayMs: verdict.retryAfterMs,
+          deadLetter: verdict.isFinal,
+        };
+      case 'gone':
+        return { kind: 'nack', release: true };
+      case 'down': {
+        const untilProbeMs = Math.max(0, this.#health.probeAtMs - this.#context.clock.now());
+        return {
+          kind: 'nack',
+          release: true,
+          delayMs: untilProbeMs + (verdict.mayBeTheEvent ? STAND_ASIDE_MS : 0),
+        };
+      }
+    }
+  }
+
+  async #pause({ tenant, id }: Subscription, reason: string): Promise<void> {
+    await this.#context.ask(subscriptionAddress(tenant, id), 'pause', reason);
+    this.#context.logger.warn({ tenant, subscriptionId: id, reason }, 'a webhook is paused');
+  }
+
+  #replan(): void {
+    if (this.#health.probeAtMs > this.#context.clock.now())
+      this.#probeAlarm.ringBy(this.#health.probeAtMs);
+    this.#feed.replan();
+  }
+}
+
+/** The same for every attempt, so that a receiver can drop repeats; a seek makes new ones. */
+function eventIdOf({ source, generation }: DeliveryBatch, { offset }: Delivery): string {
+  const { subscription, topic, partition } = source;
+  return ['msg', subscription.incarnation, generation, topic.incarnation, partition, offset].join(
+    '_',
+  );
+}

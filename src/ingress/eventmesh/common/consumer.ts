@@ -1,0 +1,165 @@
+import { deferred, Serial } from '../../../lib/async.js';
+import type { RequestContext } from '../../../mesh/index.js';
+import { MeshError } from '../../../model/errors.js';
+import { checkTopicName } from '../../../model/names.js';
+import { failureOf, type Surroundings } from './dependencies.js';
+import { type Feed, followBroadcast, joinGroup, type Outlet, WINDOW } from './feeds.js';
+import { type Item, TOPICS_MAX } from './items.js';
+import { OpenPushes } from './open-pushes.js';
+
+export interface Push {
+  /** What `ack` takes. */
+  readonly serial: number;
+  readonly item: Item;
+  readonly json: Uint8Array;
+}
+
+/** A protocol's side of a consumer. */
+export interface Connection {
+  /** If it throws, the event becomes a dead letter. */
+  send(push: Push): void;
+  /** For a client that could ack what it has not read. Call `refresh` when it is over. */
+  isBackedUp?(): boolean;
+  /** The connection must close: the mesh has `ended` a feed, or the client is `stuck` on a push. */
+  hangUp(why: 'ended' | 'stuck'): void;
+}
+
+interface Subscribed {
+  readonly feed: Feed;
+  readonly serials: Set<number>;
+  /** It can be changed by subscribing again. */
+  readonly current: { item: Item };
+}
+
+/** The subscriptions of one TCP connection or gRPC stream. */
+export class Consumer {
+  readonly #surroundings: Surroundings;
+  readonly #context: RequestContext;
+  readonly #group: string;
+  readonly #connection: Connection;
+  readonly #pushes: OpenPushes;
+  readonly #topics = new Map<string, Subscribed>();
+  readonly #changes = new Serial();
+  #room = deferred();
+  #state: 'new' | 'listening' | 'closed' = 'new';
+
+  constructor(
+    surroundings: Surroundings,
+    context: RequestContext,
+    group: string,
+    connection: Connection,
+  ) {
+    this.#surroundings = surroundings;
+    this.#context = context;
+    this.#group = group;
+    this.#connection = connection;
+    this.#pushes = new OpenPushes(surroundings, context, () => connection.hangUp('stuck'));
+  }
+
+  get isWorking(): boolean {
+    return this.#pushes.size > 0;
+  }
+
+  has(topic: string): boolean {
+    return this.#topics.has(topic);
+  }
+
+  subscribe(items: readonly Item[]): Promise<void> {
+    return this.#changes.run(async () => {
+      for (const { topic } of items) checkTopicName(topic);
+      for (const item of items) if (this.#state !== 'closed') await this.#add(item);
+    });
+  }
+
+  /** Nothing is pushed before this. */
+  listen(): void {
+    if (this.#state !== 'new') return;
+    this.#state = 'listening';
+    this.refresh();
+  }
+
+  /** Call it when the connection can take more. */
+  refresh(): void {
+    for (const { feed } of this.#topics.values()) feed.refresh();
+    this.#announceRoom();
+  }
+
+  ack(serial: number): void {
+    this.#pushes.ack(serial);
+  }
+
+  /** By default, from all topics. A group keeps its place, as it does in EventMesh. */
+  unsubscribe(topics?: readonly string[]): Promise<void> {
+    return this.#changes.run(() => this.#remove(topics ?? [...this.#topics.keys()], false));
+  }
+
+  /** With `blame` the client dropped its open pushes, and each uses an attempt. Never rejects. */
+  async close(blame: boolean): Promise<void> {
+    this.#state = 'closed';
+    await this.#changes
+      .run(() => this.#remove([...this.#topics.keys()], blame))
+      .catch((error: unknown) => failureOf(error, this.#surroundings.logger));
+  }
+
+  async #add(item: Item): Promise<void> {
+    const { mesh } = this.#surroundings;
+    const { topic, mode } = item;
+    const known = this.#topics.get(topic);
+    if (known?.current.item.mode === mode) return void (known.current.item = item);
+    await this.#remove([topic], false);
+    if (this.#topics.size >= TOPICS_MAX)
+      throw new MeshError('INVALID_REQUEST', `a connection may have at most ${TOPICS_MAX} topics`);
+    const own = { serials: new Set<number>(), current: { item } };
+    const outlet = this.#outletFor(own);
+    const feed = await (mode === 'CLUSTERING'
+      ? joinGroup(mesh, this.#context, { group: this.#group, topic }, outlet)
+      : followBroadcast(mesh, this.#context, topic, outlet));
+    this.#topics.set(topic, { ...own, feed });
+    feed.refresh();
+    this.#announceRoom();
+  }
+
+  async #remove(topics: readonly string[], blame: boolean): Promise<void> {
+    const removing = topics.map(async (topic) => {
+      const subscribed = this.#topics.get(topic);
+      if (!subscribed) return;
+      this.#topics.delete(topic);
+      await this.#pushes.drop(subscribed.serials);
+      await subscribed.feed.close(blame);
+    });
+    await Promise.all(removing);
+  }
+
+  #outletFor({ serials, current }: Omit<Subscribed, 'feed'>): Outlet {
+    const isListening = () =>
+      this.#state === 'listening' && this.#topics.get(current.item.topic)?.current === current;
+    const isReady = () => isListening() && !this.#connection.isBackedUp?.();
+    const onOver = (serial: number) => {
+      serials.delete(serial);
+      if (current.item.mode === 'BROADCASTING') this.#announceRoom();
+    };
+    return {
+      isReady,
+      room: async (signal) => {
+        while (!signal.aborted && (!isReady() || serials.size >= WINDOW)) await this.#room.promise;
+      },
+      push: (json, lease) => {
+        // The feed is about to be closed, which takes this delivery back.
+        if (!isListening()) return;
+        const serial = this.#pushes.add({ lease, onOver: () => onOver(serial) });
+        serials.add(serial);
+        try {
+          this.#connection.send({ serial, item: current.item, json });
+        } catch (error) {
+          this.#pushes.reject(serial, failureOf(error, this.#surroundings.logger).reason);
+        }
+      },
+      end: () => this.#connection.hangUp('ended'),
+    };
+  }
+
+  #announceRoom(): void {
+    this.#room.resolve();
+    this.#room = deferred();
+  }
+}

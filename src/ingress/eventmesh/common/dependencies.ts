@@ -1,0 +1,52 @@
+import { causeOf, type Logger } from '../../../lib/logger.js';
+import type { Mesh } from '../../../mesh/index.js';
+import { MeshError, toErrorBody } from '../../../model/errors.js';
+import type { Arrivals } from '../../arrivals.js';
+import type { Strangers } from '../../unauthenticated.js';
+
+export interface Timeouts {
+  /** For a TCP client to finish its hello, and for a silent gRPC call to say who it is. */
+  readonly helloMs: number;
+  /** For a TCP client that holds no push to send anything, and for a gRPC connection to make a call. */
+  readonly idleMs: number;
+  /** For a consumer to take the oldest of its pushes. */
+  readonly workMs: number;
+}
+
+export interface Surroundings {
+  readonly mesh: Mesh;
+  readonly arrivals: Arrivals;
+  readonly strangers: Strangers;
+  readonly timeouts: Timeouts;
+  readonly logger: Logger;
+}
+
+/** What the older protocols can tell apart. Each has its own numbers for these. */
+export type Fault = 'overload' | 'denied' | 'invalid' | 'tooLarge' | 'noReply' | 'other';
+
+export interface Failure {
+  readonly fault: Fault;
+  readonly reason: string;
+}
+
+const FAULT_BY_STATUS: Partial<Record<number, Fault>> = {
+  400: 'invalid',
+  401: 'denied',
+  403: 'denied',
+  413: 'tooLarge',
+  422: 'invalid',
+  429: 'overload',
+  501: 'invalid',
+  503: 'overload',
+  504: 'noReply',
+};
+
+export function faultOf(error: unknown): Fault {
+  return (error instanceof MeshError ? FAULT_BY_STATUS[error.status] : undefined) ?? 'other';
+}
+
+/** A bug is logged, and its text stays there. */
+export function failureOf(error: unknown, logger: Logger): Failure {
+  if (!(error instanceof MeshError)) logger.error({ cause: causeOf(error) }, 'a request failed');
+  return { fault: faultOf(error), reason: toErrorBody(error).error };
+}

@@ -1,0 +1,119 @@
+import { Alarm, systemClock as clock } from '../../../lib/clock.js';
+import type { RequestContext, Settlement } from '../../../mesh/index.js';
+import { messageOf } from '../../../model/errors.js';
+import type { Surroundings } from './dependencies.js';
+
+/** A lease is renewed when this share of it has passed. */
+const RENEW_AT = 1 / 3;
+
+export interface Lease {
+  readonly deliveryId: string;
+  readonly lengthMs: number;
+}
+
+interface Open {
+  /** A broadcast has none. */
+  readonly lease: Lease | undefined;
+  readonly onOver: () => void;
+}
+
+/**
+ * The pushes that one consumer has yet to take. These clients handle one at a time, and cannot ask
+ * for more time, so their leases are renewed for them for as long as they are getting on.
+ */
+export class OpenPushes {
+  readonly #surroundings: Surroundings;
+  readonly #context: RequestContext;
+  /** The oldest is first. */
+  readonly #open = new Map<number, Open>();
+  readonly #settling = new Set<Promise<unknown>>();
+  readonly #renewal = new Alarm(clock, () => this.#renew());
+  readonly #patience = new Alarm(clock, () => this.#checkProgress());
+  readonly #onStuck: () => void;
+  #acks: string[] = [];
+  #serial = 0;
+  #oldestSinceMs = 0;
+
+  constructor(surroundings: Surroundings, context: RequestContext, onStuck: () => void) {
+    this.#surroundings = surroundings;
+    this.#context = context;
+    this.#onStuck = onStuck;
+  }
+
+  get size(): number {
+    return this.#open.size;
+  }
+
+  /** Returns the push's serial number. */
+  add(open: Open): number {
+    const nowMs = clock.now();
+    if (this.#open.size === 0) this.#oldestSinceMs = nowMs;
+    this.#open.set(++this.#serial, open);
+    this.#patience.ringBy(this.#oldestSinceMs + this.#surroundings.timeouts.workMs);
+    if (open.lease) this.#renewal.ringBy(nowMs + open.lease.lengthMs * RENEW_AT);
+    return this.#serial;
+  }
+
+  ack(serial: number): void {
+    const lease = this.#remove(serial);
+    // The acks of one packet go to storage together.
+    if (lease && this.#acks.push(lease.deliveryId) === 1) setImmediate(() => this.#sendAcks());
+  }
+
+  /** For an event that the protocol cannot carry. */
+  reject(serial: number, reason: string): void {
+    const lease = this.#remove(serial);
+    if (lease) this.#settle([lease.deliveryId], { kind: 'nack', deadLetter: true, reason });
+  }
+
+  /** Stops renewing. Resolves once the acks so far are stored, or they would be delivered again. */
+  async drop(serials: Iterable<number>): Promise<void> {
+    for (const serial of serials) this.#remove(serial);
+    if (this.#open.size === 0) for (const alarm of [this.#renewal, this.#patience]) alarm.clear();
+    this.#sendAcks();
+    await Promise.all(this.#settling);
+  }
+
+  #remove(serial: number): Lease | undefined {
+    const open = this.#open.get(serial);
+    if (this.#open.keys().next().value === serial) this.#oldestSinceMs = clock.now();
+    this.#open.delete(serial);
+    open?.onOver();
+    return open?.lease;
+  }
+
+  #sendAcks(): void {
+    this.#settle(this.#acks, { kind: 'ack' });
+    this.#acks = [];
+  }
+
+  #renew(): void {
+    const leases = [...this.#open.values()].flatMap(({ lease }) => lease ?? []);
+    this.#settle(
+      leases.map(({ deliveryId }) => deliveryId),
+      { kind: 'extend' },
+    );
+    const nowMs = clock.now();
+    for (const { lengthMs } of leases) this.#renewal.ringBy(nowMs + lengthMs * RENEW_AT);
+  }
+
+  #checkProgress(): void {
+    if (this.#open.size === 0) return;
+    const dueMs = this.#oldestSinceMs + this.#surroundings.timeouts.workMs;
+    if (dueMs <= clock.now()) this.#onStuck();
+    else this.#patience.ringBy(dueMs);
+  }
+
+  #settle(ids: readonly string[], settlement: Settlement): void {
+    if (ids.length === 0) return;
+    const { mesh, logger } = this.#surroundings;
+    const settled: Promise<unknown> = mesh.settling
+      .settle(this.#context, ids, settlement)
+      .catch((error: unknown) => {
+        const fields = { kind: settlement.kind, cause: messageOf(error) };
+        logger.warn(fields, "an EventMesh client's deliveries are left to time out");
+      })
+      .finally(() => this.#settling.delete(settled));
+    this.#settling.add(settled);
+  }
+}

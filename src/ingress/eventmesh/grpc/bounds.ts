@@ -1,0 +1,104 @@
+import type { ServerHttp2Stream } from 'node:http2';
+import {
+  type Metadata,
+  ServerInterceptingCall,
+  type ServerInterceptor,
+  status,
+} from '@grpc/grpc-js';
+import type { Surroundings } from '../common/dependencies.js';
+
+/** The most that deflate can make of one byte. */
+const INFLATION_MAX = 1032;
+
+/** grpc-js shows a message only once it is whole. These private fields of a call show it coming. */
+interface Transport {
+  readonly stream: ServerHttp2Stream;
+  readonly incomingEncoding: string;
+}
+
+/** A call's handler and its interceptor have nothing else in common than its metadata. */
+const onIdentified = new WeakMap<Metadata, () => void>();
+
+/** From then on, the call may be silent, and does not have to make room for another. */
+export function noteIdentified(metadata: Metadata): void {
+  onIdentified.get(metadata)?.();
+}
+
+type Refuse = (code: status, details: string) => void;
+
+/** Bounds a node's calls, and their unfinished messages, whose callers are not known yet. */
+export function boundCalls({
+  mesh,
+  arrivals,
+  strangers,
+  timeouts,
+}: Surroundings): ServerInterceptor {
+  const { openRequests, bodyBytes } = mesh.limits;
+  const tooMany = `this node already holds ${openRequests} calls open`;
+  const tooSlow = `the call sent no message in ${timeouts.helloMs} ms; see runtime.legacyTimeouts.helloMs`;
+  const calls = new Set<Refuse>();
+  /** The calls that have shown no good credential yet, the oldest first. */
+  const unidentified = new Set<Refuse>();
+  return ({ requestStream }, call) => {
+    const { stream, incomingEncoding } = call as unknown as Transport;
+    const refuse: Refuse = (code, details) => {
+      forget();
+      // It has had its refusal, and does not read it or does not end its own half.
+      if (stream.headersSent && !isIdentified) return void stream.destroy();
+      call.sendStatus({ code, details });
+      // A status alone leaves the client's half open, and with it what has been read.
+      stream.close();
+    };
+    let isIdentified = false;
+    const silence = setTimeout(() => refuse(status.DEADLINE_EXCEEDED, tooSlow), timeouts.helloMs);
+    const stopWaiting = () => {
+      clearTimeout(silence);
+      unidentified.delete(refuse);
+    };
+    const forget = () => {
+      stopWaiting();
+      calls.delete(refuse);
+    };
+    const arrival = arrivals.open(({ message }) => refuse(status.RESOURCE_EXHAUSTED, message));
+    const weight = incomingEncoding === 'identity' ? 1 : INFLATION_MAX;
+    let bytes = 0;
+    const release = () => arrival.hold((bytes = 0));
+    stream.prependListener('data', (chunk: Buffer) => {
+      bytes += chunk.length;
+      if (unidentified.has(refuse)) silence.refresh();
+      if (!stream.destroyed) arrival.hold(Math.max(bytes, Math.min(bytes * weight, bodyBytes)));
+    });
+    stream.once('close', () => {
+      forget();
+      release();
+    });
+    calls.add(refuse);
+    unidentified.add(refuse);
+    // If every other caller is known, the oldest is this one.
+    const [oldest] = calls.size > openRequests ? unidentified : [];
+    oldest?.(status.RESOURCE_EXHAUSTED, tooMany);
+
+    return new ServerInterceptingCall(call, {
+      start: (next) =>
+        next({
+          onReceiveMetadata(metadata, pass) {
+            onIdentified.set(metadata, () => {
+              isIdentified = true;
+              stopWaiting();
+              strangers.identified(call.getPeer());
+            });
+            pass(metadata);
+          },
+          onReceiveMessage(message, pass) {
+            // The message of a unary call is kept until the client has closed its half.
+            if (requestStream) release();
+            pass(message);
+          },
+          onReceiveHalfClose(pass) {
+            release();
+            pass();
+          },
+        }),
+    });
+  };
+}

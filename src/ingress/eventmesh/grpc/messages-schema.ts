@@ -1,0 +1,154 @@
+import { randomUUID } from 'node:crypto';
+import { asBuffer } from '../../../lib/json/text.js';
+import type { EventLimits } from '../../../model/event/index.js';
+import {
+  type Addressed,
+  bodyTypeOf,
+  eventOfJson,
+  eventOfMessage,
+  idsOf,
+  messageOfEvent,
+  type Properties,
+  withTopic,
+} from '../../../model/eventmesh/message.js';
+import { validFields } from '../../../model/validate.js';
+import { credentialOf } from '../common/caller.js';
+import { itemsSchema } from '../common/items.js';
+import type { Schema, Status } from './schema.js';
+
+// Schema B, which has a message of its own for each purpose.
+
+type Texts<Name extends string> = Readonly<Partial<Record<Name, string>>>;
+
+type Header = Texts<
+  | 'env'
+  | 'idc'
+  | 'ip'
+  | 'pid'
+  | 'sys'
+  | 'username'
+  | 'password'
+  | 'language'
+  | 'protocolType'
+  | 'protocolVersion'
+>;
+
+interface Request extends Texts<'consumerGroup'> {
+  readonly header?: Header;
+}
+
+interface SimpleMessage
+  extends
+    Request,
+    Texts<'producerGroup' | 'topic' | 'content' | 'ttl' | 'uniqueId' | 'seqNum' | 'tag'> {
+  readonly properties?: Properties;
+}
+
+interface Batch extends SimpleMessage {
+  readonly messageItem?: readonly SimpleMessage[];
+}
+
+interface Subscription extends Request, Texts<'url'> {
+  readonly subscriptionItems?: readonly unknown[];
+  readonly reply?: SimpleMessage;
+}
+
+function eventIn(message: SimpleMessage, limits: EventLimits): Addressed {
+  const { header = {}, topic = '', content = '', ttl, tag } = message;
+  const { env, idc, ip, pid, sys, username, language } = header;
+  const protocoltype = bodyTypeOf(header.protocolType);
+  const given = Object.entries({
+    ...{ env, idc, ip, pid, sys, username, language, ttl, tag, protocoltype },
+    protocoldesc: 'grpc',
+    protocolversion: header.protocolVersion,
+    producergroup: message.producerGroup,
+    uniqueid: message.uniqueId,
+    seqnum: message.seqNum,
+  });
+  const own = Object.fromEntries(given.filter(([, value]) => value)) as Properties;
+  const attributes = { ...message.properties, ...own };
+  if (protocoltype === 'eventmeshmessage')
+    return eventOfMessage(
+      { topic, content, attributes, defaults: { id: own.seqnum ?? randomUUID() } },
+      limits,
+    );
+  const parsed = eventOfJson(
+    Buffer.from(content),
+    (present) =>
+      Object.fromEntries(
+        Object.entries(attributes).filter(([name]) => name in own || !(name in present)),
+      ),
+    limits,
+  );
+  return { event: parsed.event, topic: topic || parsed.topic };
+}
+
+/** The content is a whole CloudEvent if its publisher or its reader has named that type. */
+function messageOf(json: Uint8Array, topic: string, { header }: Request): SimpleMessage {
+  const { content, properties } = messageOfEvent(json, topic);
+  const isWhole = [properties.protocoltype, header?.protocolType].includes('cloudevents');
+  const { sequence, unique } = idsOf(properties);
+  return {
+    header: { protocolType: isWhole ? 'cloudevents' : 'eventmeshmessage', protocolVersion: '1.0' },
+    producerGroup: properties.producergroup,
+    topic,
+    content: isWhole ? asBuffer(withTopic(json, topic)).toString() : content,
+    ttl: properties.ttl,
+    uniqueId: unique,
+    seqNum: sequence,
+    tag: properties.tag,
+    properties: isWhole
+      ? { ...properties, contenttype: 'application/cloudevents+json' }
+      : properties,
+  };
+}
+
+/** Go answers under the header of the push, with any text, and so that header says nothing. */
+function replyIn({ header, reply }: Subscription, limits: EventLimits): Addressed {
+  const isWhole = header?.protocolType === 'cloudevents' && header.language !== undefined;
+  return eventIn(
+    { ...reply, header: { ...header, protocolType: isWhole ? 'cloudevents' : undefined } },
+    limits,
+  );
+}
+
+const response = ({ code, message }: Status) => ({
+  respCode: String(code),
+  respMsg: message,
+  respTime: String(Date.now()),
+});
+
+/** Without a topic and ids, clients know it for a status. */
+const notice = (status: Status) => ({ content: JSON.stringify(response(status)) });
+
+export const messagesSchema: Schema<{
+  message: SimpleMessage;
+  batch: Batch;
+  subscription: Subscription;
+  heartbeat: Request;
+}> = {
+  file: 'eventmesh-messages.proto',
+  packageName: 'eventmesh.common.protocol.grpc',
+  senderOf: ({ header = {}, consumerGroup = '', properties, messageItem }: Batch) => ({
+    credential: credentialOf((properties ?? messageItem?.[0]?.properties)?.token, header.password),
+    group: consumerGroup,
+    process: [header.ip, header.pid].join(' '),
+    // The Go SDK writes its ttl in seconds.
+    ttlUnitMs: header.language === 'GO' ? 1000 : 1,
+  }),
+  eventIn,
+  eventsIn: ({ messageItem = [], ...shared }, limits) =>
+    messageItem.map((item) => eventIn({ ...shared, ...item }, limits)),
+  subscriptionIn: ({ url = '', subscriptionItems = [] }) => ({
+    url,
+    items: validFields(itemsSchema, subscriptionItems),
+  }),
+  isReply: ({ reply }) => reply !== undefined,
+  replyIn,
+  // Go's heartbeats do not say which topics are streamed, and it ignores a call to subscribe again.
+  streamedIn: () => [],
+  response,
+  noReply: notice,
+  notice,
+  messageOf,
+};

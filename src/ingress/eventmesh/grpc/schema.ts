@@ -1,0 +1,77 @@
+import type { EventLimits } from '../../../model/event/index.js';
+import type { Addressed } from '../../../model/eventmesh/message.js';
+import type { Failure, Fault } from '../common/dependencies.js';
+import type { Item } from '../common/items.js';
+
+/** What a call comes to. gRPC's own status stays OK. */
+export interface Status {
+  readonly code: number;
+  readonly message: string;
+}
+
+export const SUCCESS: Status = { code: 0, message: 'success' };
+export const RESUBSCRIBE: Status = {
+  code: 30,
+  message: 'no stream has this topic; subscribe again',
+};
+
+/** The code of each failure that has none in `BY_FAULT`. */
+export const FAILED = {
+  batch: 10,
+  publish: 14,
+  subscribe: 17,
+  unsubscribe: 18,
+  heartbeat: 19,
+  request: 22,
+};
+
+const BY_FAULT: Partial<Record<Fault, number>> = {
+  overload: 1,
+  noReply: 4,
+  invalid: 7,
+  tooLarge: 7,
+  denied: 20,
+};
+
+export function statusOf({ fault, reason }: Failure, otherwise: number): Status {
+  return { code: BY_FAULT[fault] ?? otherwise, message: reason };
+}
+
+/** What a request says of its sender. */
+export interface Sender {
+  readonly credential: string | undefined;
+  readonly group: string;
+  /** The client's `ip` and `pid`. */
+  readonly process: string;
+  readonly ttlUnitMs: number;
+}
+
+/** The types of one schema's requests. */
+export interface Requests {
+  readonly message: object;
+  readonly batch: object;
+  readonly subscription: object;
+  readonly heartbeat: object;
+}
+
+/** How one of the two schemas spells the same services. */
+export interface Schema<R extends Requests> {
+  readonly file: string;
+  readonly packageName: string;
+  senderOf(request: R[keyof Requests]): Sender;
+  eventIn(message: R['message'], limits: EventLimits): Addressed;
+  eventsIn(batch: R['batch'], limits: EventLimits): Addressed[];
+  /** `url` is empty for a stream. */
+  subscriptionIn(subscription: R['subscription']): { url: string; items: Item[] };
+  /** A message on a stream is either a reply or a subscription. */
+  isReply(subscription: R['subscription']): boolean;
+  replyIn(subscription: R['subscription'], limits: EventLimits): Addressed;
+  /** The topics that a heartbeat expects a stream to have. */
+  streamedIn(heartbeat: R['heartbeat']): string[];
+  response(status: Status): object;
+  /** A status in the place of a reply, and one on a stream. No client may take either for an event. */
+  noReply(status: Status): object;
+  notice(status: Status): object;
+  /** An event, for the client that made the request. */
+  messageOf(json: Uint8Array, topic: string, request: R['message'] | R['subscription']): object;
+}

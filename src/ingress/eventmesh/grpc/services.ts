@@ -1,0 +1,142 @@
+import {
+  type handleUnaryCall,
+  type ServerDuplexStream,
+  type ServerUnaryCall,
+  status as grpcStatus,
+  type UntypedServiceImplementation,
+} from '@grpc/grpc-js';
+import type { RequestContext } from '../../../mesh/index.js';
+import type { Addressed } from '../../../model/eventmesh/message.js';
+import { type Failure, failureOf, type Fault, type Surroundings } from '../common/dependencies.js';
+import { Publisher } from '../common/publisher.js';
+import { subscribeWebhook, unsubscribeWebhook } from '../common/webhooks.js';
+import { clientKeyOf, identify } from './callers.js';
+import {
+  FAILED,
+  type Requests,
+  RESUBSCRIBE,
+  type Schema,
+  type Sender,
+  statusOf,
+  SUCCESS,
+} from './schema.js';
+import { type Streams, SubscribeStream } from './stream.js';
+
+/** For the one-way calls, whose empty response has no room for a status. */
+const GRPC_STATUS_BY_FAULT: Partial<Record<Fault, grpcStatus>> = {
+  overload: grpcStatus.RESOURCE_EXHAUSTED,
+  denied: grpcStatus.PERMISSION_DENIED,
+  invalid: grpcStatus.INVALID_ARGUMENT,
+  tooLarge: grpcStatus.INVALID_ARGUMENT,
+};
+
+interface Unary<Request> {
+  readonly call: ServerUnaryCall<Request, object>;
+  readonly request: Request;
+  readonly context: RequestContext;
+  readonly sender: Sender;
+}
+
+type Outcome = Parameters<Parameters<handleUnaryCall<object, object>>[1]>;
+
+/** The three services, by name, in the spelling of one schema. */
+export function servicesOf<R extends Requests>(
+  surroundings: Surroundings,
+  schema: Schema<R>,
+): Record<string, UntypedServiceImplementation> {
+  const { mesh, logger } = surroundings;
+  const { limits } = mesh;
+  const streams: Streams = new Map();
+
+  function unary<Name extends keyof Requests>(
+    onFailure: (failure: Failure) => Outcome,
+    run: (unary: Unary<R[Name]>) => object | Promise<object>,
+  ): handleUnaryCall<R[Name], object> {
+    return (call, callback) => {
+      const { request } = call;
+      const sender = schema.senderOf(request);
+      identify(mesh, call, sender)
+        .then((context) => run({ call, request, context, sender }))
+        .then(
+          (response) => callback(null, response),
+          (error: unknown) => callback(...onFailure(failureOf(error, logger))),
+        );
+    };
+  }
+  const inResponse =
+    (code: number) =>
+    (failure: Failure): Outcome => [null, schema.response(statusOf(failure, code))];
+  const inStatus = ({ fault, reason }: Failure): Outcome => [
+    { code: GRPC_STATUS_BY_FAULT[fault] ?? grpcStatus.INTERNAL, details: reason },
+  ];
+
+  async function store(context: RequestContext, events: readonly Addressed[]) {
+    await new Publisher(mesh, context).publish(events);
+    return schema.response(SUCCESS);
+  }
+  const publish = ({ context, request }: Unary<R['message']>) =>
+    store(context, [schema.eventIn(request, limits)]);
+  const publishBatch = ({ context, request }: Unary<R['batch']>) =>
+    store(context, schema.eventsIn(request, limits));
+
+  async function requestReply({ call, context, request, sender }: Unary<R['message']>) {
+    const hangUp = new AbortController();
+    if (call.cancelled) hangUp.abort();
+    call.once('cancelled', () => hangUp.abort());
+    const asked = schema.eventIn(request, limits);
+    const reply = await new Publisher(mesh, context).request(
+      asked,
+      hangUp.signal,
+      sender.ttlUnitMs,
+    );
+    return schema.messageOf(reply, asked.topic, request);
+  }
+
+  const consumersOf = ({ call, context, sender }: Unary<R['subscription'] | R['heartbeat']>) => [
+    ...(streams.get(clientKeyOf(call, context, sender)) ?? []),
+  ];
+
+  async function subscribe({ context, request, sender }: Unary<R['subscription']>) {
+    const { url, items } = schema.subscriptionIn(request);
+    await subscribeWebhook(mesh, context, { group: sender.group, url }, items);
+    return schema.response(SUCCESS);
+  }
+
+  async function unsubscribe(given: Unary<R['subscription']>) {
+    const { url, items } = schema.subscriptionIn(given.request);
+    const topics = items.map(({ topic }) => topic);
+    if (url === '')
+      await Promise.all(consumersOf(given).map((consumer) => consumer.unsubscribe(topics)));
+    else await unsubscribeWebhook(mesh, given.context, { group: given.sender.group, url }, topics);
+    return schema.response(SUCCESS);
+  }
+
+  /** It keeps nothing alive: events go only to a stream that is open, and wait for one otherwise. */
+  function heartbeat(given: Unary<R['heartbeat']>) {
+    const consumers = consumersOf(given);
+    const isServed = (topic: string) => consumers.some((consumer) => consumer.has(topic));
+    return schema.response(
+      schema.streamedIn(given.request).every(isServed) ? SUCCESS : RESUBSCRIBE,
+    );
+  }
+
+  return {
+    PublisherService: {
+      publish: unary<'message'>(inResponse(FAILED.publish), publish),
+      batchPublish: unary<'batch'>(inResponse(FAILED.batch), publishBatch),
+      publishOneWay: unary<'message'>(inStatus, publish),
+      batchPublishOneWay: unary<'batch'>(inStatus, publishBatch),
+      requestReply: unary<'message'>(
+        (failure) => [null, schema.noReply(statusOf(failure, FAILED.request))],
+        requestReply,
+      ),
+    },
+    ConsumerService: {
+      subscribe: unary<'subscription'>(inResponse(FAILED.subscribe), subscribe),
+      unsubscribe: unary<'subscription'>(inResponse(FAILED.unsubscribe), unsubscribe),
+      subscribeStream: (call: ServerDuplexStream<R['subscription'], object>) =>
+        new SubscribeStream(surroundings, schema, streams, call).serve(),
+    },
+    HeartbeatService: { heartbeat: unary<'heartbeat'>(inResponse(FAILED.heartbeat), heartbeat) },
+  };
+}

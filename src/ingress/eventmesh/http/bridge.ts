@@ -1,0 +1,74 @@
+import { randomUUID } from 'node:crypto';
+import type { FastifyRequest } from 'fastify';
+import { z } from 'zod';
+import { MeshError } from '../../../model/errors.js';
+import { eventOfMessage } from '../../../model/eventmesh/message.js';
+import { validFields } from '../../../model/validate.js';
+import { contextOf, type Routes } from '../../routing.js';
+import { parseJson } from '../../wire.js';
+import { TOPICS_MAX } from '../common/items.js';
+import { Publisher } from '../common/publisher.js';
+import { subscribeWebhook, unsubscribeWebhook } from '../common/webhooks.js';
+import { LEGACY_ROUTE } from './answers.js';
+import { bodyOf } from './path-style.js';
+
+// EventMesh 2's bridge for older clients. Its errors are those of the modern routes.
+
+const text = z.string().min(1).nullish();
+const messages = z.array(
+  z.object({ topic: z.string(), content: z.string(), bizSeqNo: text, uniqueId: text }),
+);
+const subscription = z.object({
+  url: text,
+  callbackUrl: text,
+  consumerGroup: text,
+  groupName: text,
+  secret: z.string().max(256).nullish(),
+  topics: z.array(z.string()).max(TOPICS_MAX),
+});
+
+function subscriptionIn(request: FastifyRequest) {
+  const { topics, secret, ...given } = bodyOf(subscription, request);
+  const url = given.url ?? given.callbackUrl;
+  if (!url) throw new MeshError('INVALID_REQUEST', "missing field 'url'");
+  return {
+    topics,
+    secret,
+    endpoint: { url, group: given.consumerGroup ?? given.groupName ?? 'default' },
+  };
+}
+
+export const bridgeRoutes: Routes = (app, mesh) => {
+  app.post('/eventmesh/publish', LEGACY_ROUTE, async (request) => {
+    const given = validFields(messages, [parseJson(request.body as Buffer, 'the body')].flat());
+    const events = given.map(({ topic, content, bizSeqNo, uniqueId }) => {
+      const id = bizSeqNo ?? randomUUID();
+      const defaults = { id, source: `legacy:${uniqueId ?? id}`, type: 'eventmesh.message' };
+      const attributes = {
+        bizseqno: id,
+        uniqueid: uniqueId ?? id,
+        protocoltype: 'eventmeshmessage',
+        protocoldesc: 'http',
+      };
+      return eventOfMessage({ topic, content, attributes, defaults }, mesh.limits);
+    });
+    await new Publisher(mesh, contextOf(request)).publish(events);
+    return { status: 'ok' };
+  });
+
+  app.post('/eventmesh/subscribe', LEGACY_ROUTE, async (request) => {
+    const { topics, secret, endpoint } = subscriptionIn(request);
+    const items = topics.map((topic) => ({ topic, mode: 'BROADCASTING', type: 'ASYNC' }) as const);
+    const form = { format: 'eventmesh-bridge', secrets: secret ? [secret] : [] } as const;
+    await subscribeWebhook(mesh, contextOf(request), endpoint, items, form);
+    return { status: 'ok' };
+  });
+
+  app.post('/eventmesh/unsubscribe', LEGACY_ROUTE, async (request) => {
+    const { topics, endpoint } = subscriptionIn(request);
+    return {
+      status: 'ok',
+      removed: await unsubscribeWebhook(mesh, contextOf(request), endpoint, topics),
+    };
+  });
+};

@@ -1,0 +1,180 @@
+import { z } from 'zod';
+import type { RequestContext } from '../../../mesh/index.js';
+import { hasCode, MeshError } from '../../../model/errors.js';
+import type { BodyType } from '../../../model/eventmesh/message.js';
+import { validFields } from '../../../model/validate.js';
+import { parseJson } from '../../wire.js';
+import { type Connection, Consumer, type Push } from '../common/consumer.js';
+import { failureOf, type Surroundings } from '../common/dependencies.js';
+import { itemsSchema } from '../common/items.js';
+import { Publisher } from '../common/publisher.js';
+import { bodyAs, eventIn, failureBody, pushBody, typeOf } from './bodies.js';
+import type { Frame } from './codec.js';
+import type { Wire } from './wire.js';
+
+const subscription = z.object({ topicList: itemsSchema });
+/** Without a list, it means all topics. */
+const unsubscription = z.object({ topicList: itemsSchema.nullish() }).nullable();
+
+/** Frames that ask for nothing. */
+const IGNORED = /_(?:ACK|RESPONSE|LOGSERVER)$/;
+
+export interface SessionParts {
+  readonly wire: Wire;
+  readonly context: RequestContext;
+  readonly group: string;
+  /** Aborts when the connection closes. */
+  readonly signal: AbortSignal;
+  readonly hangUp: Connection['hangUp'];
+}
+
+/** The commands of a client that has said hello. */
+export class Session {
+  readonly consumer: Consumer;
+  readonly #surroundings: Surroundings;
+  readonly #parts: SessionParts;
+  readonly #publisher: Publisher;
+  readonly #unanswered = new Set<Promise<unknown>>();
+
+  constructor(surroundings: Surroundings, parts: SessionParts) {
+    const { wire, context, group, hangUp } = parts;
+    this.#surroundings = surroundings;
+    this.#parts = parts;
+    this.#publisher = new Publisher(surroundings.mesh, context);
+    this.consumer = new Consumer(surroundings, context, group, {
+      send: (push) => this.#push(push),
+      isBackedUp: () => wire.isBackedUp,
+      hangUp,
+    });
+    wire.onDrain(() => this.consumer.refresh());
+  }
+
+  /** Returns a promise if later frames must wait for this one. Publishes overlap. */
+  handle(frame: Frame): Promise<void> | undefined {
+    const { cmd, seq } = frame.header;
+    const { wire } = this.#parts;
+    switch (cmd) {
+      case 'ASYNC_MESSAGE_TO_SERVER':
+      case 'BROADCAST_MESSAGE_TO_SERVER':
+        this.#overlap(
+          this.#answer(frame, `${cmd}_ACK`, () => this.#publisher.publish([this.#eventIn(frame)])),
+        );
+        return;
+      case 'REQUEST_TO_SERVER':
+        this.#overlap(this.#request(frame));
+        return;
+      case 'RESPONSE_TO_SERVER':
+        this.#overlap(this.#reply(frame));
+        return;
+      case 'ASYNC_MESSAGE_TO_CLIENT_ACK':
+      case 'BROADCAST_MESSAGE_TO_CLIENT_ACK':
+      case 'REQUEST_TO_CLIENT_ACK':
+        this.consumer.ack(Number(seq));
+        return;
+      case 'HEARTBEAT_REQUEST':
+        wire.send('HEARTBEAT_RESPONSE', seq);
+        return;
+      case 'LISTEN_REQUEST':
+        wire.send('LISTEN_RESPONSE', seq);
+        this.consumer.listen();
+        return;
+      case 'SUBSCRIBE_REQUEST':
+        return this.#answer(frame, 'SUBSCRIBE_RESPONSE', () => this.#subscribe(frame));
+      case 'UNSUBSCRIBE_REQUEST':
+        return this.#answer(frame, 'UNSUBSCRIBE_RESPONSE', () => this.#unsubscribe(frame));
+      default:
+        if (IGNORED.test(cmd)) return;
+        // A client would close the connection on a response whose name it does not know.
+        if (!/^(?:HELLO|RECOMMEND|REGISTER|UNREGISTER)_REQUEST$/.test(cmd))
+          throw new MeshError('INVALID_REQUEST', 'invalid frame: its command is unknown');
+        wire.send(cmd.replace('REQUEST', 'RESPONSE'), seq, undefined, {
+          fault: 'invalid',
+          reason: `${cmd} is not supported on an open connection`,
+        });
+        return;
+    }
+  }
+
+  /** Resolves once each frame so far has had its answer. */
+  async answered(): Promise<void> {
+    await Promise.all(this.#unanswered);
+  }
+
+  #overlap(answering: Promise<void>): void {
+    const tracked: Promise<unknown> = answering.then(() => this.#unanswered.delete(tracked));
+    this.#unanswered.add(tracked);
+  }
+
+  async #answer({ header }: Frame, cmd: string, act: () => Promise<void>): Promise<void> {
+    const { wire } = this.#parts;
+    try {
+      await act();
+      wire.send(cmd, header.seq);
+    } catch (error) {
+      wire.send(cmd, header.seq, undefined, failureOf(error, this.#surroundings.logger));
+    }
+  }
+
+  async #subscribe({ body }: Frame): Promise<void> {
+    const { topicList } = validFields(subscription, parseJson(body, 'the subscription'));
+    await this.consumer.subscribe(topicList).catch((error: unknown) => {
+      this.#logRefusal(error, 'subscription');
+      throw error;
+    });
+  }
+
+  #unsubscribe({ body }: Frame): Promise<void> {
+    const given = validFields(
+      unsubscription,
+      body.length > 0 ? parseJson(body, 'the subscription') : null,
+    );
+    return this.consumer.unsubscribe(given?.topicList?.map(({ topic }) => topic));
+  }
+
+  async #request(frame: Frame): Promise<void> {
+    const { wire, signal } = this.#parts;
+    const { seq } = frame.header;
+    let type: BodyType = 'eventmeshmessage';
+    try {
+      type = typeOf(frame);
+      const request = this.#eventIn(frame);
+      const reply = await this.#publisher.request(request, signal);
+      wire.send('RESPONSE_TO_CLIENT', seq, bodyAs(type, reply, request.topic));
+    } catch (error) {
+      // Clients time out by themselves, and would take any response for the reply.
+      if (hasCode(error, 'REPLY_TIMEOUT') || signal.aborted) return;
+      wire.send(
+        'RESPONSE_TO_CLIENT',
+        seq,
+        failureBody(type),
+        failureOf(error, this.#surroundings.logger),
+      );
+    }
+  }
+
+  async #reply(frame: Frame): Promise<void> {
+    try {
+      await this.#publisher.reply(this.#eventIn(frame));
+    } catch (error) {
+      this.#logRefusal(error, 'reply');
+    }
+  }
+
+  /** A reply has no response, and the Java client does not look at that of a subscription. */
+  #logRefusal(error: unknown, what: string): void {
+    const { logger } = this.#surroundings;
+    const { reason } = failureOf(error, logger);
+    const level = hasCode(error, 'REQUEST_NOT_FOUND') ? 'debug' : 'info';
+    logger[level]({ group: this.#parts.group, reason }, `a TCP client's ${what} was refused`);
+  }
+
+  #push({ serial, item, json }: Push): void {
+    const kind = item.type === 'SYNC' ? 'REQUEST' : 'ASYNC_MESSAGE';
+    const cmd = `${item.mode === 'BROADCASTING' ? 'BROADCAST_MESSAGE' : kind}_TO_CLIENT`;
+    this.#parts.wire.push(cmd, String(serial), pushBody(json, item.topic));
+  }
+
+  #eventIn(frame: Frame) {
+    return eventIn(frame, this.#surroundings.mesh.limits);
+  }
+}

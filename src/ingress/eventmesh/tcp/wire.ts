@@ -1,0 +1,103 @@
+import type { Socket } from 'node:net';
+import { deferred, ignore } from '../../../lib/async.js';
+import { type Arrival, type Arrivals, SMALL_BYTES } from '../../arrivals.js';
+import type { Failure, Fault } from '../common/dependencies.js';
+import type { Body } from './bodies.js';
+import { encodeFrame, type Frame, FrameReader, type OutgoingHeader } from './codec.js';
+
+/** How long a client gets to read its last frames and close. */
+const LINGER_MS = 1000;
+/** Finds a host that has vanished while it was working, when no heartbeat is expected of it. */
+const KEEP_ALIVE_MS = 30_000;
+
+/** Unsent bytes past which a client gets no more pushes, and unsent answers past which it is not read. */
+const UNSENT_BYTES_MAX = 1024 * 1024;
+
+const CODES: Partial<Record<Fault, number>> = { denied: 2, overload: 3 };
+const FAIL = 1;
+
+/** One socket, as frames. */
+export class Wire {
+  readonly #socket: Socket;
+  readonly #reader = new FrameReader();
+  readonly #arrival: Arrival;
+  #drained = deferred();
+  #unsentAnswerBytes = 0;
+  lastHeardMs = Date.now();
+
+  constructor(socket: Socket, arrivals: Arrivals) {
+    this.#socket = socket;
+    this.#arrival = arrivals.open((failure) => socket.destroy(failure));
+    socket.once('close', () => this.#arrival.hold(0));
+    // `packets` reports an error, and once that has ended none matters.
+    socket.setKeepAlive(true, KEEP_ALIVE_MS).on('error', ignore);
+    const wake = () => {
+      this.#unsentAnswerBytes = 0;
+      this.#drained.resolve();
+      this.#drained = deferred();
+    };
+    socket.on('drain', wake).on('close', wake);
+  }
+
+  get isBackedUp(): boolean {
+    return this.#socket.writableLength > UNSENT_BYTES_MAX;
+  }
+
+  onDrain(listener: () => void): void {
+    this.#socket.on('drain', listener);
+  }
+
+  /**
+   * The frames of each packet. A client that does not read its answers is not read from either.
+   * Unsent pushes do not count, since a client that is working through them must get its acks in.
+   */
+  async *packets(): AsyncGenerator<Iterable<Frame>> {
+    for await (const chunk of this.#socket.iterator({ destroyOnReturn: false })) {
+      this.lastHeardMs = Date.now();
+      yield this.#reader.read(chunk as Buffer);
+      const { heldBytes } = this.#reader;
+      this.#arrival.hold(heldBytes > SMALL_BYTES && !this.#socket.destroyed ? heldBytes : 0);
+      if (this.#unsentAnswerBytes > UNSENT_BYTES_MAX) await this.#drained.promise;
+    }
+  }
+
+  send(cmd: string, seq: OutgoingHeader['seq'], body?: Body, failure?: Failure): void {
+    const bytes = this.#write(cmd, seq, body, failure);
+    if (this.#socket.writableNeedDrain) this.#unsentAnswerBytes += bytes;
+  }
+
+  push(cmd: string, seq: string, body: Body): void {
+    this.#write(cmd, seq, body);
+  }
+
+  end(): void {
+    const socket = this.#socket;
+    if (socket.destroyed) return;
+    const cutOff = setTimeout(() => socket.destroy(), LINGER_MS);
+    socket
+      .once('close', () => clearTimeout(cutOff))
+      .end()
+      .resume();
+  }
+
+  /** Returns the frame's length. */
+  #write(cmd: string, seq: OutgoingHeader['seq'], body?: Body, failure?: Failure): number {
+    const socket = this.#socket;
+    if (!socket.writable) return 0;
+    const header = {
+      cmd,
+      code: failure ? (CODES[failure.fault] ?? FAIL) : 0,
+      desc: failure?.reason ?? 'success',
+      seq,
+      ...(body && { properties: { protocoltype: body.type } }),
+    };
+    const frame = encodeFrame(this.#reader.convention ?? 'current', header, body?.bytes);
+    // One commit confirms many publishes, and their answers share a system call.
+    if (socket.writableCorked === 0) {
+      socket.cork();
+      process.nextTick(() => socket.uncork());
+    }
+    socket.write(frame);
+    return frame.length;
+  }
+}

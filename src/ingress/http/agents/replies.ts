@@ -1,0 +1,145 @@
+import { z } from 'zod';
+import type { HeldTask } from '../../../mesh/index.js';
+import { partOf } from '../../../model/agents/a2a.js';
+import {
+  artifactSchema,
+  idSchema,
+  messageSchema,
+  metadataSchema,
+} from '../../../model/agents/a2a-schemas.js';
+import type { Answer } from '../../../model/agents/holding.js';
+import { plainChange } from '../../../model/agents/plain.js';
+import { type Assignment, TASK_STATES } from '../../../model/agents/task.js';
+import { contextOf, hangUpOf, type Routes } from '../../routing.js';
+import { described, status } from '../../schemas.js';
+import { tags, taskParams as params, upperCaseOf } from './forms.js';
+
+const UPDATES_MAX = 1000;
+const MEMO_LENGTH_MAX = 4096;
+
+const state = z.enum(TASK_STATES).exclude(['submitted']);
+
+const update = z
+  .strictObject({
+    state: state.optional(),
+    message: messageSchema.extend({ role: z.literal('ROLE_AGENT') }).optional(),
+    artifact: artifactSchema.optional(),
+    append: z.boolean().optional(),
+    lastChunk: z.boolean().optional(),
+    isDirect: z.boolean().optional(),
+    metadata: metadataSchema.optional(),
+  })
+  .refine(
+    (given) => given.state ?? (given.artifact && !given.message),
+    'needs a state, or only an artifact',
+  );
+
+const holder = z.object({
+  // An attribute may well have become text on its way through a script.
+  taskEpoch: z.preprocess(
+    (given) => (typeof given === 'string' && /^\d+$/.test(given) ? Number(given) : given),
+    z.int().min(0),
+  ),
+  instance: idSchema
+    .optional()
+    .meta({ description: 'The first to name itself shuts out the others' }),
+});
+
+const anyAnswer = holder.extend({
+  state: state.optional(),
+  data: z.unknown().optional(),
+  updates: z
+    .array(update)
+    .max(UPDATES_MAX)
+    .optional()
+    .meta({ description: "In A2A's terms, ahead of `state`" }),
+  updateId: idSchema.optional().meta({ description: 'Makes it safe to send again' }),
+  memo: z.string().max(MEMO_LENGTH_MAX).optional(),
+});
+const lacksState = { path: ['state'], error: 'is needed' };
+const answer = anyAnswer.refine(
+  (given) => given.state !== undefined || given.data === undefined,
+  lacksState,
+);
+
+function heldTaskOf(id: string, { taskEpoch, instance }: z.infer<typeof holder>): HeldTask {
+  return { id, epoch: taskEpoch, instance: instance ?? null };
+}
+
+function answerOf({
+  taskEpoch: epoch,
+  state,
+  data,
+  updates = [],
+  updateId,
+  memo,
+}: z.infer<typeof answer>): Answer {
+  const part = data === undefined || data === null ? undefined : partOf(data);
+  const plain = state ? [plainChange(state, part, { epoch, messageId: crypto.randomUUID() })] : [];
+  return { changes: [...updates, ...plain], updateId, memo };
+}
+
+/** The agents' side of the plain face. */
+export const replyRoutes: Routes = (app, mesh) => {
+  app.post(
+    '/a2a/tasks/:id/reply',
+    {
+      schema: {
+        tags,
+        summary: 'Update a task, as its agent',
+        params,
+        body: answer.refine((given) => given.state ?? given.updates, lacksState),
+        response: { 200: z.object({ taskId: z.string(), state: z.string() }) },
+      },
+    },
+    async (request) => {
+      const { params, body } = request;
+      const { state } = await mesh.serving.reply(
+        contextOf(request),
+        heldTaskOf(params.id, body),
+        answerOf(body),
+      );
+      return { taskId: params.id, state: upperCaseOf(state) };
+    },
+  );
+
+  app.post(
+    '/a2a/tasks/:id/take',
+    {
+      schema: {
+        tags,
+        summary: 'A reply, perhaps with no update, that gives the whole task in return',
+        params,
+        body: answer,
+        response: { 200: described<Assignment>({ type: 'object' }) },
+      },
+    },
+    (request) => {
+      const { params, body } = request;
+      return mesh.serving.take(contextOf(request), heldTaskOf(params.id, body), answerOf(body));
+    },
+  );
+
+  app.post(
+    '/a2a/tasks/:id/hold',
+    {
+      schema: {
+        tags,
+        summary: 'Renew the lease, and then wait. It is refused as soon as the task is taken away',
+        params,
+        body: holder.extend({ waitMs: z.int().min(0).default(0) }),
+        response: { 200: status('held') },
+      },
+    },
+    async (request) => {
+      const { params, body } = request;
+      await mesh.serving.hold(
+        contextOf(request),
+        heldTaskOf(params.id, body),
+        body.waitMs,
+        hangUpOf(request),
+      );
+      return { status: 'held' } as const;
+    },
+  );
+};

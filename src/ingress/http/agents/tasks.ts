@@ -1,0 +1,249 @@
+import type { FastifyReply, FastifyRequest } from 'fastify';
+import { z } from 'zod';
+import { toJson } from '../../../lib/json/numbers.js';
+import { causeOf } from '../../../lib/logger.js';
+import type { Mesh } from '../../../mesh/index.js';
+import { partOf } from '../../../model/agents/a2a.js';
+import { idSchema } from '../../../model/agents/a2a-schemas.js';
+import { contentOfUpdate, isAtRest, isFinal, type TaskUpdate } from '../../../model/agents/task.js';
+import { hasCode, MeshError } from '../../../model/errors.js';
+import { contextOf, hangUpOf, type Routes } from '../../routing.js';
+import { durationMs, eventStream, lastEventIdParam, queryInteger } from '../../schemas.js';
+import { EventStream } from '../../stream/sse.js';
+import {
+  answerInEventMeshForm,
+  lowerCaseOf,
+  snapshot,
+  stateName,
+  summary,
+  tags,
+  taskParams as params,
+  toSnapshot,
+  toSummary,
+  upperCaseOf,
+} from './forms.js';
+
+/** As EventMesh waits. */
+const SYNC_TIMEOUT_MS = 10_000;
+const WAIT_TIMEOUT_MS = 30_000;
+const LIST_MAX = 1000;
+const OFFSET_MAX = 100_000;
+
+/** EventMesh's clients send null for what they leave out. */
+const optional = <Schema extends z.ZodType>(schema: Schema) =>
+  z.preprocess((value) => value ?? undefined, schema.optional()).optional();
+
+const sendBody = z.object({
+  targetAgent: z.string(),
+  message: z
+    .unknown()
+    .refine((given) => given !== undefined && given !== null, 'must be text or JSON')
+    .meta({ description: 'Text, or any JSON' }),
+  taskId: optional(idSchema).meta({ description: 'Makes this the next turn of that task' }),
+  messageId: optional(idSchema).meta({ description: 'Makes it safe to send again' }),
+  contextId: optional(idSchema),
+  parentTaskId: optional(idSchema),
+  deadlineMs: optional(durationMs(1, 365)),
+  sync: optional(z.boolean()),
+});
+const sendQuery = z.object({
+  mode: z.enum(['sync', 'async']).optional(),
+  timeout: queryInteger(0).prefault(SYNC_TIMEOUT_MS),
+});
+const accepted = z.object({ taskId: z.string(), state: z.string() });
+
+/** The callers' side of the plain face. */
+export const taskRoutes: Routes = (app, mesh) => {
+  const errorHandler = answerInEventMeshForm;
+  const waitOf = (request: FastifyRequest, timeoutMs: number) => ({
+    signal: hangUpOf(request),
+    timeoutMs: Math.min(timeoutMs, mesh.limits.pollTimeoutMs),
+  });
+
+  for (const path of ['/a2a/tasks', '/a2a/tasks/send']) {
+    const schema = {
+      tags,
+      summary: 'Send a task to an agent',
+      querystring: sendQuery,
+      body: sendBody,
+      response: {
+        200: snapshot,
+        202: accepted.extend({ status: z.literal('accepted').optional() }),
+      },
+    };
+    app.post(path, { schema, errorHandler }, async (request, reply) => {
+      const context = contextOf(request);
+      const { targetAgent: agent, message, sync, parentTaskId, deadlineMs, ...ids } = request.body;
+      const { mode, timeout } = request.query;
+      const sent = await mesh.tasks.send(context, {
+        ...{ agent, parentTaskId, deadlineMs },
+        message: { ...ids, parts: [partOf(message)] },
+      });
+      if (!(sync ?? mode === 'sync')) {
+        const inJune = mode === 'async' && ({ status: 'accepted' } as const);
+        return reply.code(202).send({ taskId: sent.id, state: upperCaseOf(sent.state), ...inJune });
+      }
+      const view = await mesh.tasks.awaitRest(context, sent, waitOf(request, timeout));
+      if (isAtRest(view.state)) return reply.send(toSnapshot(view));
+      const advice = `the task goes on; GET /a2a/tasks/${view.id}/wait waits for it`;
+      answerInEventMeshForm(new MeshError('REPLY_TIMEOUT', advice), request, reply, view.id);
+      return reply;
+    });
+  }
+
+  app.get(
+    '/a2a/tasks',
+    {
+      errorHandler,
+      schema: {
+        tags,
+        summary: "List the caller's tasks, newest first",
+        querystring: z.object({
+          state: stateName.optional(),
+          agent: z.string().optional(),
+          contextId: z.string().optional(),
+          limit: queryInteger(1, LIST_MAX).prefault(100),
+          offset: queryInteger(0, OFFSET_MAX).prefault(0),
+        }),
+        response: {
+          200: z.object({
+            tasks: z.array(summary),
+            ...{
+              total: z.int(),
+              count: z.int(),
+              totalListed: z.int(),
+              limit: z.int(),
+              offset: z.int(),
+            },
+            hasMore: z.boolean(),
+          }),
+        },
+      },
+    },
+    async (request) => {
+      const { limit, offset, ...filters } = request.query;
+      const query = { ...filters, order: 'createdAtMs', max: offset + limit } as const;
+      const page = await mesh.tasks.list(contextOf(request), query);
+      const tasks = page.tasks.slice(offset).map(toSummary);
+      const { total } = page;
+      const count = tasks.length;
+      return {
+        tasks,
+        total,
+        count,
+        totalListed: count,
+        limit,
+        offset,
+        hasMore: offset + count < total,
+      };
+    },
+  );
+
+  app.get(
+    '/a2a/tasks/:id',
+    { errorHandler, schema: { tags, summary: 'Show a task', params, response: { 200: snapshot } } },
+    async (request) => toSnapshot(await mesh.tasks.read(contextOf(request), request.params)),
+  );
+
+  app.delete(
+    '/a2a/tasks/:id',
+    {
+      errorHandler,
+      schema: { tags, summary: 'Cancel a task', params, response: { 200: accepted } },
+    },
+    async (request) => {
+      const view = await mesh.tasks
+        .cancel(contextOf(request), request.params)
+        .catch((error: unknown) => {
+          if (!hasCode(error, 'TASK_NOT_FOUND', 'TASK_FINISHED')) throw error;
+          throw new MeshError('TASK_NOT_CANCELLABLE', error.message);
+        });
+      return { taskId: view.id, state: upperCaseOf(view.state) };
+    },
+  );
+
+  app.get(
+    '/a2a/tasks/:id/wait',
+    {
+      errorHandler,
+      schema: {
+        tags,
+        summary: 'Wait until a task has ended or asks for input',
+        params,
+        querystring: z.object({ timeout: queryInteger(0).prefault(WAIT_TIMEOUT_MS) }),
+        response: { 200: snapshot },
+      },
+    },
+    async (request) => {
+      const context = contextOf(request);
+      const read = await mesh.tasks.read(context, request.params);
+      const view = await mesh.tasks.awaitRest(
+        context,
+        read,
+        waitOf(request, request.query.timeout),
+      );
+      return { ...toSnapshot(view), ...(!isAtRest(view.state) && { error: 'timeout' }) };
+    },
+  );
+
+  app.get(
+    '/a2a/tasks/:id/stream',
+    {
+      errorHandler,
+      schema: {
+        tags,
+        summary: "A task's updates as server-sent events",
+        params,
+        querystring: z.object({ lastEventId: lastEventIdParam }),
+        response: eventStream,
+      },
+    },
+    (request, reply) => {
+      const lastId = request.headers['last-event-id']?.toString() || request.query.lastEventId;
+      return streamTask(mesh, reply, request.params.id, lastId);
+    },
+  );
+};
+
+async function streamTask(mesh: Mesh, reply: FastifyReply, id: string, lastId: string | undefined) {
+  const { request } = reply;
+  const context = contextOf(request);
+  const view = await mesh.tasks.read(context, { id });
+  const { length } = view.updates;
+  if (lastId !== undefined && !(/^\d+$/.test(lastId) && Number(lastId) <= length))
+    throw new MeshError(
+      'INVALID_REQUEST',
+      'Last-Event-ID must be the id of an event of this task, or 0',
+    );
+  const following = await mesh.tasks.follow(context, view, { signal: hangUpOf(request) });
+
+  const stream = new EventStream(reply);
+  const write = (updates: readonly TaskUpdate[]) =>
+    stream.write(
+      updates.map((update) => {
+        const { sequence, state = 'working', artifact, append = false } = update;
+        return messageOf(sequence, {
+          taskId: id,
+          state: lowerCaseOf(state),
+          data: contentOfUpdate(update),
+          ...(artifact && { artifactId: artifact.artifactId, append }),
+        });
+      }),
+    );
+  if (lastId === undefined) stream.write([messageOf(length, toSnapshot(view))]);
+  else write(view.updates.slice(Number(lastId)));
+  if (isFinal(view.state)) stream.write(['event: end\ndata: {}\n\n']);
+  try {
+    for await (const updates of following) write(updates);
+  } catch (error) {
+    if (!(error instanceof MeshError))
+      request.log.error({ cause: causeOf(error) }, 'a stream failed');
+  }
+  // A task is small, so a slow reader is left to take the rest of it.
+  stream.finish();
+  return reply;
+}
+
+function messageOf(id: number, data: object): string {
+  return `id: ${id}\ndata: ${toJson(data)}\n\n`;
+}

@@ -1,0 +1,248 @@
+import { crc32 } from 'node:zlib';
+import type { DeadLetterNote } from '../../actors/topics/log/batch.js';
+import { originalOf } from '../../actors/topics/partition/dead-letter.js';
+import { partitionAddress } from '../../actors/topics/protocol.js';
+import type { Fate, Sighting } from '../../actors/topics/search-protocol.js';
+import { partitionOf } from '../../actors/topics/topic.js';
+import { entryOf, groupBy, range } from '../../lib/collections.js';
+import { MeshError } from '../../model/errors.js';
+import { checkTopicName, deadLetterTopicOf, isDeadLetterTopic } from '../../model/names.js';
+import type { Topic } from '../../model/topic.js';
+import type { Trace } from '../../model/trace.js';
+import { topicNotFound } from '../../publishing/topics.js';
+import type { RequestContext } from '../../security/gate/index.js';
+import { checkAdmin, type Core } from '../core.js';
+
+/** There is no index, so a search reads the logs, from their ends, for no longer than this. */
+const SEARCH_MS = 20_000;
+const PARTITIONS_AT_ONCE = 8;
+/** Dead letters that are looked at for each event that may be shown. */
+const LETTERS_PER_EVENT = 20;
+
+export interface EventQuery {
+  /** By default, all the tenant's. */
+  readonly topic?: string;
+  readonly id?: string;
+  readonly key?: string;
+  /** The id or the key. */
+  readonly either?: string;
+  readonly fromMs?: number;
+  readonly toMs?: number;
+  readonly max: number;
+}
+
+export interface FoundEvent {
+  readonly topic: string;
+  readonly partition: number;
+  readonly offset: number;
+  readonly timeMs: number;
+  readonly json: Uint8Array;
+  readonly trace: Trace | null;
+  readonly isReplay: boolean;
+  /** It has left its topic, and is known only from its dead letters. */
+  readonly isRemoved: boolean;
+  readonly fates: readonly NamedFate[];
+}
+
+type NamedFate = Fate & { readonly name: string; readonly deadLetterId: string | null };
+type Placed = Sighting & { readonly topic: string; readonly partition: number };
+type DeadLetter = Placed & { readonly note: DeadLetterNote };
+
+const isDeadLetter = (sighting: Placed): sighting is DeadLetter => sighting.note?.kind === 'dead';
+
+function isCopyOf({ note }: DeadLetter, { topic, partition, offset, timeMs }: Placed): boolean {
+  return (
+    note.topic === topic &&
+    note.partition === partition &&
+    note.offset === offset &&
+    note.atMs >= timeMs
+  );
+}
+
+function newestFirst(a: Pick<Sighting, 'timeMs' | 'offset'>, b: typeof a): number {
+  return b.timeMs - a.timeMs || b.offset - a.offset;
+}
+
+/** A broker's other producers choose partitions by rules of their own. */
+function partitionsToSearch(topic: Topic, key: string | undefined): number[] {
+  return key && !topic.inBroker
+    ? [partitionOf({ hash: crc32(key) }, topic)]
+    : range(topic.partitions);
+}
+
+/** Answers "where is order 123?": finds events by id or key, and each subscription's state for them. */
+export class EventSearch {
+  readonly #core: Core;
+
+  constructor(core: Core) {
+    this.#core = core;
+  }
+
+  /** The newest first. Unless `isComplete`, there are more, or time ran out. */
+  async find(
+    context: RequestContext,
+    query: EventQuery,
+  ): Promise<{ events: FoundEvent[]; isComplete: boolean }> {
+    const { catalog, clock } = this.#core;
+    const { tenant } = context;
+    const { topic: name, id, key, either, fromMs, toMs, max } = query;
+    await checkAdmin(this.#core, context, { action: 'trace', topic: name, isRead: true });
+    if (!id && !key && !either)
+      throw new MeshError('INVALID_REQUEST', 'say what to look for: id, key, or q for either');
+    if (name !== undefined) checkTopicName(name);
+    await catalog.fresh();
+    const all = catalog.topics(tenant);
+    const topics = all.filter((topic) =>
+      name === undefined ? !isDeadLetterTopic(topic.name) : topic.name === name,
+    );
+    // Dead letters outlast their originals, and even their topic.
+    const deadLetterTopics = all.filter((topic) =>
+      name === undefined ? isDeadLetterTopic(topic.name) : topic.name === deadLetterTopicOf(name),
+    );
+    if (name !== undefined && topics.length + deadLetterTopics.length === 0)
+      throw topicNotFound(name);
+
+    // One more than is wanted shows whether there are more.
+    const events = await this.#scan(topics, { ...query, max: max + 1 }, clock.now() + SEARCH_MS);
+    const lettersMax = LETTERS_PER_EVENT * max;
+    const letters = await this.#scan(
+      deadLetterTopics,
+      { id, key, either, fromMs, max: lettersMax },
+      clock.now() + SEARCH_MS,
+    );
+    const deadLetters = letters.found.filter(isDeadLetter);
+    const found = [
+      ...events.found.map((sighting) => this.#describe(tenant, sighting, deadLetters)),
+      ...(await this.#describeRemoved(tenant, deadLetters)).filter(
+        ({ timeMs }) => timeMs >= (fromMs ?? 0) && timeMs < (toMs ?? Infinity),
+      ),
+    ].sort(newestFirst);
+    return {
+      events: found.slice(0, max),
+      isComplete:
+        events.isComplete &&
+        letters.isComplete &&
+        letters.found.length < lettersMax &&
+        found.length <= max,
+    };
+  }
+
+  /** The partitions take turns, so that the newest events of each are seen before the oldest of any. */
+  async #scan(topics: readonly Topic[], query: EventQuery, deadlineMs: number) {
+    const { node, clock } = this.#core;
+    const { id, key, either, fromMs, toMs, max } = query;
+    const waiting = topics.flatMap((topic) =>
+      partitionsToSearch(topic, key).map((partition) => {
+        const stretch = undefined as { firstOffset: number; endOffset: number } | undefined;
+        return { topic, partition, stretch, wanted: max };
+      }),
+    );
+    let found: Placed[] = [];
+
+    async function readOn(place: (typeof waiting)[number]): Promise<void> {
+      const { topic, partition } = place;
+      const address = partitionAddress(topic, partition);
+      const { firstOffset, endOffset } = place.stretch ?? {
+        firstOffset: fromMs === undefined ? 0 : await node.ask(address, 'locate', fromMs),
+        endOffset: toMs === undefined ? Infinity : await node.ask(address, 'locate', toMs),
+      };
+      const search = {
+        id: id || null,
+        key: key || null,
+        either: either || null,
+        firstOffset,
+        endOffset,
+        max: place.wanted,
+      };
+      const page = await node.ask(address, 'search', search);
+      found = [
+        ...found,
+        ...page.sightings.map((each) => ({ ...each, topic: topic.name, partition })),
+      ]
+        .sort(newestFirst)
+        .slice(0, max);
+      const wanted = place.wanted - page.sightings.length;
+      if (wanted > 0 && page.endOffset > firstOffset) {
+        waiting.push({ ...place, wanted, stretch: { firstOffset, endOffset: page.endOffset } });
+      }
+    }
+
+    while (waiting.length > 0 && clock.now() < deadlineMs) {
+      await Promise.all(waiting.splice(0, PARTITIONS_AT_ONCE).map(readOn));
+    }
+    return { found, isComplete: waiting.length === 0 };
+  }
+
+  #describe(tenant: string, sighting: Placed, deadLetters: readonly DeadLetter[]): FoundEvent {
+    const { topic, partition, offset, timeMs, json, trace, note } = sighting;
+    const own = deadLetters.filter((letter) => isCopyOf(letter, sighting));
+    const fates = sighting.fates.map((fate) => this.#withDeadLetter(tenant, fate, own));
+    const isReplay = note?.kind === 'replay';
+    return { topic, partition, offset, timeMs, json, trace, isReplay, isRemoved: false, fates };
+  }
+
+  /** The events that have left their topic, and of which only these dead letters tell. */
+  async #describeRemoved(tenant: string, deadLetters: readonly DeadLetter[]) {
+    const { catalog } = this.#core;
+    const byOriginal = groupBy(deadLetters, ({ note }) =>
+      JSON.stringify([note.topic, note.partition, note.offset, note.storedAtMs]),
+    );
+    const firstOffsets = new Map<string, Promise<number>>();
+    const removed: FoundEvent[] = [];
+    for (const own of byOriginal.values()) {
+      const { json, trace, note } = own[0] as DeadLetter;
+      if (await this.#isKept(tenant, note, firstOffsets)) continue;
+      const { topic, partition, offset, storedAtMs: timeMs = note.atMs } = note;
+      const subscriptionIds = new Set([
+        ...own.map((letter) => letter.note.subscriptionId),
+        ...catalog.subscriptionsTo(tenant, topic).map(({ id }) => id),
+      ]);
+      const unknown = {
+        state: 'unknown',
+        attempts: null,
+        detail: 'the event is no longer kept',
+      } as const;
+      removed.push({
+        topic,
+        partition,
+        offset,
+        timeMs,
+        json: originalOf(json, note),
+        trace,
+        isReplay: false,
+        isRemoved: true,
+        fates: [...subscriptionIds].map((subscriptionId) =>
+          this.#withDeadLetter(tenant, { subscriptionId, ...unknown }, own),
+        ),
+      });
+    }
+    return removed;
+  }
+
+  async #isKept(
+    tenant: string,
+    note: DeadLetterNote,
+    firstOffsets: Map<string, Promise<number>>,
+  ): Promise<boolean> {
+    const { catalog, node } = this.#core;
+    const topic = catalog.topic(tenant, note.topic);
+    // A topic that is younger than the dead letter has only the name of the one that it came from.
+    if (!topic || topic.createdAtMs > note.atMs || note.partition >= topic.partitions) return false;
+    const address = partitionAddress(topic, note.partition);
+    const first = entryOf(firstOffsets, address, () => node.ask(address, 'locate', 'earliest'));
+    return note.offset >= (await first);
+  }
+
+  #withDeadLetter(tenant: string, fate: Fate, ofEvent: readonly DeadLetter[]): NamedFate {
+    const { subscriptionId, state } = fate;
+    const name = this.#core.catalog.subscription(tenant, subscriptionId)?.name ?? '';
+    const letter = ofEvent.find(({ note }) => note.subscriptionId === subscriptionId);
+    if (!letter) return { ...fate, name, deadLetterId: null };
+    const deadLetterId = letter.isResolved ? null : `${letter.partition}-${letter.offset}`;
+    // After a seek back, the subscription has the event a second time.
+    if (!['dead', 'unknown', 'skipped'].includes(state)) return { ...fate, name, deadLetterId };
+    const { attempts, reason } = letter.note;
+    const detail = letter.isResolved ? `${reason} (since replayed or discarded)` : reason;
+    return { subscriptionId, name, state: 'dead', attempts, detail, deadLetterId };
+  }
+}

@@ -1,0 +1,93 @@
+import type { Consult } from '../../actors/cluster/scatter-gather.js';
+import { MeshError } from '../../model/errors.js';
+import type { GateRules } from '../../model/gate-rules.js';
+import { checkTopicName } from '../../model/names.js';
+import { variablesIn } from '../../model/variables.js';
+import type { RequestContext } from '../../security/gate/index.js';
+import type { RateLimit } from '../../security/gate/stored-policy.js';
+import type { Bucket } from '../../security/gate/usage.js';
+import { checkAdmin, type Core } from '../core.js';
+
+export interface RulesReport {
+  readonly isOpen: boolean;
+  readonly rules: GateRules;
+  /** The parts that were set through the API, and so replace those of each node's settings. */
+  readonly overridden: readonly string[];
+}
+
+/** The gate's rules and the topics' rate limits. A change is confirmed once the live nodes have it. */
+export class GateAdmin {
+  readonly #core: Core;
+  readonly #spread: Consult<null, void>;
+  /** Whether a node's own settings would open it. They may differ from this node's. */
+  readonly #wouldOpen: Consult<null, boolean>;
+
+  constructor(core: Core) {
+    this.#core = core;
+    this.#spread = core.node.council.define<null, undefined>('policy', async () => {
+      await core.policy.fresh();
+      return undefined;
+    });
+    this.#wouldOpen = core.node.council.define<null, boolean>(
+      'would-open',
+      () => !core.gate.isOpen && core.gate.vet({ shared: {} }).isOpen,
+    );
+  }
+
+  async describe(context: RequestContext): Promise<RulesReport> {
+    const { gate, policy } = this.#core;
+    await checkAdmin(this.#core, context, { action: 'show rules', isRead: true });
+    return { isOpen: gate.isOpen, rules: gate.rules, overridden: Object.keys(policy.rules) };
+  }
+
+  /** Replaces the parts that are given. */
+  async change(context: RequestContext, rules: GateRules): Promise<void> {
+    const { gate, policy } = this.#core;
+    await checkAdmin(this.#core, context, { action: 'change rules' });
+    const [variable] = variablesIn(JSON.stringify(rules));
+    if (variable !== undefined) {
+      throw new MeshError(
+        'INVALID_REQUEST',
+        `variables are not filled in here; send the value in the place of \${${variable}}`,
+      );
+    }
+    await policy.changeRules((current) => {
+      const next = { ...current, ...rules };
+      gate.vet({ shared: next });
+      return next;
+    });
+    await this.#spread(null);
+  }
+
+  /** Lets each node's own settings count again. */
+  async reset(context: RequestContext, mayOpen: boolean): Promise<void> {
+    const { gate, policy } = this.#core;
+    await checkAdmin(this.#core, context, { action: 'change rules' });
+    gate.vet({ shared: {} });
+    const opening = mayOpen
+      ? undefined
+      : (await this.#wouldOpen(null)).find(({ answer }) => answer);
+    if (opening) {
+      throw new MeshError(
+        'GATE_CONFLICT',
+        `the settings of the node ${opening.node} have no credentials, so this would let anyone in; if that is meant, add ?open=true`,
+      );
+    }
+    await policy.changeRules(() => undefined);
+    await this.#spread(null);
+  }
+
+  async rateLimits(context: RequestContext): Promise<RateLimit[]> {
+    await checkAdmin(this.#core, context, { action: 'list rate limits', isRead: true });
+    await this.#core.policy.fresh();
+    return this.#core.policy.rateLimits(context.tenant);
+  }
+
+  async limitRate(context: RequestContext, topic: string, bucket?: Bucket): Promise<void> {
+    const { policy, uniqueId } = this.#core;
+    await checkAdmin(this.#core, context, { action: 'change rate limit', topic });
+    checkTopicName(topic);
+    await policy.setRateLimit(context.tenant, topic, bucket && { ...bucket, key: uniqueId() });
+    await this.#spread(null);
+  }
+}

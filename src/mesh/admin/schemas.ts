@@ -1,0 +1,49 @@
+import type { SchemaContent, SchemaNames, SchemaSummary } from '../../decoding/index.js';
+import { MeshError } from '../../model/errors.js';
+import { checkLabel } from '../../model/names.js';
+import type { RequestContext } from '../../security/gate/index.js';
+import { checkAdmin, type Core } from '../core.js';
+
+/** The mesh's own schema registry. */
+export class SchemaAdmin {
+  readonly #core: Core;
+
+  constructor(core: Core) {
+    this.#core = core;
+  }
+
+  async list(context: RequestContext): Promise<SchemaSummary[]> {
+    await checkAdmin(this.#core, context, { action: 'list schemas', isRead: true });
+    return this.#core.decoding.schemas.list(context.tenant);
+  }
+
+  async describe(context: RequestContext, id: number): Promise<SchemaSummary & SchemaContent> {
+    await checkAdmin(this.#core, context, { action: 'show schema', target: `${id}`, isRead: true });
+    const found = await this.#core.decoding.schemas.find(context.tenant, { id });
+    if (!found) throw notRegistered(id);
+    return found;
+  }
+
+  async register(
+    context: RequestContext,
+    names: Partial<SchemaNames>,
+    content: SchemaContent,
+  ): Promise<SchemaSummary> {
+    const { decoding } = this.#core;
+    await checkAdmin(this.#core, context, { action: 'register schema', target: names.subject });
+    if (names.subject !== undefined) checkLabel(names.subject, 'subject');
+    await decoding.checkSchema(context.tenant, content);
+    return decoding.schemas.add(context.tenant, names, content);
+  }
+
+  async remove(context: RequestContext, id: number): Promise<void> {
+    const { decoding, spreadDefinitions } = this.#core;
+    await checkAdmin(this.#core, context, { action: 'delete schema', target: `${id}` });
+    if (!(await decoding.schemas.remove(context.tenant, id))) throw notRegistered(id);
+    await spreadDefinitions(null);
+  }
+}
+
+function notRegistered(id: number): MeshError {
+  return new MeshError('SCHEMA_NOT_REGISTERED', `there is no schema ${id}`);
+}

@@ -1,0 +1,147 @@
+import { partitionAddresses, subscriptionAddress } from '../../actors/topics/protocol.js';
+import { subscriptionNotFound } from '../../actors/topics/subscription/subscription.js';
+import { type CursorTotals, totalsOf } from '../../delivery/cursor-totals.js';
+import { sum } from '../../lib/collections.js';
+import { formatCursorId, formatDeliveryId } from '../../model/delivery-id.js';
+import type { Subscription, SubscriptionOptions } from '../../model/subscription.js';
+import type { Position } from '../../model/topic.js';
+import type { RequestContext } from '../../security/gate/index.js';
+import { checkOptions } from '../consume/subscription-options.js';
+import { checkAdmin, type Core } from '../core.js';
+
+export interface SubscriptionSummary {
+  readonly subscription: Subscription;
+  readonly members: readonly string[];
+}
+
+export interface BlockedKey {
+  readonly key: string | null;
+  readonly topic: string;
+  readonly partition: number;
+  readonly offset: number;
+  /** Acking it lets the key move on without the event. */
+  readonly deliveryId: string;
+  readonly attempts: number;
+  readonly reason: string;
+}
+
+export interface Progress extends CursorTotals {
+  readonly blockedKeys: readonly BlockedKey[];
+  readonly expired: number;
+  readonly unreadable: number;
+}
+
+export interface SubscriptionReport extends SubscriptionSummary {
+  readonly progress: Progress;
+  readonly webhookOutage: string | null;
+}
+
+export class SubscriptionAdmin {
+  readonly #core: Core;
+
+  constructor(core: Core) {
+    this.#core = core;
+  }
+
+  async list(context: RequestContext, topic?: string): Promise<SubscriptionSummary[]> {
+    const { catalog } = this.#core;
+    await checkAdmin(this.#core, context, { action: 'list subscriptions', topic, isRead: true });
+    await catalog.fresh();
+    const { tenant } = context;
+    const found =
+      topic === undefined ? catalog.subscriptions(tenant) : catalog.subscriptionsTo(tenant, topic);
+    return found
+      .sort((a, b) => a.createdAtMs - b.createdAtMs)
+      .map((subscription) => ({ subscription, members: catalog.membersOf(subscription) }));
+  }
+
+  async describe(context: RequestContext, id: string): Promise<SubscriptionReport> {
+    const { catalog, node } = this.#core;
+    const { subscription, address } = await this.#find(context, id, 'show');
+    return {
+      subscription,
+      members: catalog.membersOf(subscription),
+      progress: await this.#progressOf(subscription),
+      webhookOutage:
+        subscription.options.webhook && (await node.ask(address, 'webhookOutage', null)),
+    };
+  }
+
+  async update(
+    context: RequestContext,
+    id: string,
+    options: Partial<SubscriptionOptions>,
+  ): Promise<void> {
+    const { subscription, address } = await this.#find(context, id, 'update');
+    await this.#core.node.ask(address, 'update', checkOptions(this.#core, options, subscription));
+  }
+
+  /** Forgets what was acked and what is in flight, and goes on from the position. */
+  async seek(context: RequestContext, id: string, to: Position): Promise<void> {
+    await this.#core.node.ask((await this.#find(context, id, 'seek')).address, 'seek', to);
+  }
+
+  async pause(context: RequestContext, id: string): Promise<void> {
+    await this.#core.node.ask(
+      (await this.#find(context, id, 'pause')).address,
+      'pause',
+      'paused by an operator',
+    );
+  }
+
+  /** Also gives fresh attempts to blocked keys. */
+  async resume(context: RequestContext, id: string): Promise<void> {
+    await this.#core.node.ask((await this.#find(context, id, 'resume')).address, 'resume', null);
+  }
+
+  async remove(context: RequestContext, id: string): Promise<void> {
+    await this.#core.node.ask((await this.#find(context, id, 'delete')).address, 'remove', null);
+  }
+
+  async #find(context: RequestContext, id: string, verb: string) {
+    const { catalog } = this.#core;
+    await checkAdmin(this.#core, context, {
+      action: `${verb} subscription`,
+      target: id,
+      isRead: verb === 'show',
+    });
+    await catalog.fresh();
+    const subscription = catalog.subscription(context.tenant, id);
+    if (!subscription) throw subscriptionNotFound(id);
+    return { subscription, address: subscriptionAddress(context.tenant, id) };
+  }
+
+  async #progressOf({
+    tenant,
+    topic: pattern,
+    incarnation,
+    generation,
+  }: Subscription): Promise<Progress> {
+    const { catalog, node, clock } = this.#core;
+    const cursors = await Promise.all(
+      catalog.topicsMatching(tenant, pattern).flatMap((topic) =>
+        partitionAddresses(topic).map(async (address, partition) => {
+          const report = await node.ask(address, 'describeCursor', incarnation);
+          const cursorId = formatCursorId({
+            subscription: incarnation,
+            generation,
+            topic: topic.incarnation,
+            partition,
+          });
+          const blockedKeys = report.blocked.map(({ lease: [offset, sending], ...blocked }) => {
+            const deliveryId = formatDeliveryId(cursorId, offset, sending);
+            return { ...blocked, topic: topic.name, partition, offset, deliveryId };
+          });
+          return { report, blockedKeys };
+        }),
+      ),
+    );
+    const reports = cursors.map(({ report }) => report);
+    return {
+      ...totalsOf(reports, clock.now()),
+      blockedKeys: cursors.flatMap(({ blockedKeys }) => blockedKeys),
+      expired: sum(reports, ({ expired }) => expired),
+      unreadable: sum(reports, ({ unreadable }) => unreadable),
+    };
+  }
+}

@@ -1,0 +1,120 @@
+import { subscriptionAddress } from '../../actors/topics/protocol.js';
+import { mayMatchInbox } from '../../model/agents/agent.js';
+import { subscriptionIdOf } from '../../model/ids.js';
+import { checkLabel, checkTopicPattern, isWildcard } from '../../model/names.js';
+import type { Mode, SubscriptionOptions } from '../../model/subscription.js';
+import type { Position } from '../../model/topic.js';
+import { useTopic } from '../../publishing/topics.js';
+import type { Charge, RequestContext } from '../../security/gate/index.js';
+import type { Core } from '../core.js';
+import { adoptClientId, claimClientId, isCreator, type Leaving, removeClient } from './clients.js';
+import { checkOptions } from './subscription-options.js';
+
+export interface SubscribeRequest {
+  readonly clientId: string;
+  readonly topic: string;
+  readonly mode?: Mode;
+  readonly group?: string;
+  readonly from?: Position;
+  readonly update?: boolean;
+  readonly options: Partial<SubscriptionOptions>;
+}
+
+export class Subscribing {
+  readonly #core: Core;
+
+  constructor(core: Core) {
+    this.#core = core;
+  }
+
+  /** Resolves once the subscription and its start offsets are on disk. */
+  async subscribe(
+    context: RequestContext,
+    request: SubscribeRequest,
+  ): Promise<{ id: string; isNew: boolean }> {
+    const { tenant } = context;
+    const { clientId, topic, mode = 'LOAD_BALANCE', update = false } = request;
+    const isGroup = mode === 'LOAD_BALANCE';
+    // EventMesh's clients always name a mode and expect to share. Others share only on purpose.
+    const group = request.group ?? (request.mode ? 'default' : clientId);
+    const name = isGroup ? group : clientId;
+    const id = subscriptionIdOf(tenant, topic, isGroup ? 'group' : 'client', name);
+    const release = await this.#core.gate.check(context, {
+      operation: 'SUBSCRIBE',
+      action: update || request.options.webhook ? 'configure subscription' : 'subscribe',
+      topic,
+      clientId,
+      group: name,
+      objection: () => this.#objectionTo(context, id, update),
+      charges: () => this.#chargesFor(tenant, id),
+    });
+    try {
+      checkLabel(clientId, 'clientId');
+      checkTopicPattern(topic);
+      const existing = this.#core.catalog.subscription(tenant, id);
+      const options = checkOptions(this.#core, request.options, existing);
+      checkLabel(group, 'group');
+      // A new endpoint is not sent the past, but EventMesh's subscribers start like any consumer.
+      const isNewEndpoint = options.webhook && !options.webhook.format;
+      const from = request.from ?? (isGroup && !isNewEndpoint ? 'earliest' : 'latest');
+
+      await claimClientId(this.#core, context, clientId);
+      if (!isWildcard(topic)) await useTopic(this.#core, tenant, topic);
+      const isPrivate = isGroup && request.group === undefined && !request.mode;
+      const subscribe = {
+        clientId,
+        topic,
+        mode,
+        name,
+        from,
+        options,
+        update,
+        isPrivate,
+        by: context.owner,
+      };
+      const address = subscriptionAddress(tenant, id);
+      return { id, isNew: await this.#core.node.ask(address, 'subscribe', subscribe) };
+    } finally {
+      release();
+    }
+  }
+
+  /** Takes a client off its subscriptions to one topic, or to all. Resolves to whether it had any. */
+  async unsubscribe(context: RequestContext, leaving: Leaving): Promise<boolean> {
+    const { clientId, topic: target } = leaving;
+    const action = leaving.delete ? 'delete subscription' : 'unsubscribe';
+    // Leaving needs no right to the topic, which may just have been taken away.
+    await this.#core.gate.check(context, { operation: 'SUBSCRIBE', action, clientId, target });
+    await adoptClientId(this.#core, context, clientId);
+    return (await removeClient(this.#core, context, leaving)) > 0;
+  }
+
+  async #objectionTo(
+    context: RequestContext,
+    id: string,
+    update: boolean,
+  ): Promise<string | undefined> {
+    const { catalog, gate, policy } = this.#core;
+    const { tenant, principal, isOperator } = context;
+    await catalog.fresh();
+    const existing = catalog.subscription(tenant, id);
+    if (!existing || gate.isOpen || isOperator) return undefined;
+    if (existing.isPrivate && (policy.ownerOf(tenant, existing.name) ?? principal) !== principal) {
+      return "the group is that of another principal's clientId";
+    }
+    // A change, such as a filter, would also hit the topics that the caller may not read.
+    const isRestricted = gate.rules.acl !== undefined || mayMatchInbox(existing.topic);
+    const reachesFurther = update && isRestricted && isWildcard(existing.topic);
+    return reachesFurther && !isCreator(context, existing)
+      ? 'only its creator may update a wildcard subscription'
+      : undefined;
+  }
+
+  /** Joining a subscription that exists costs nothing. */
+  #chargesFor(tenant: string, id: string): Charge[] {
+    const { catalog } = this.#core;
+    if (catalog.subscription(tenant, id)) return [];
+    const existing = () => catalog.subscriptions(tenant).length;
+    return [{ resource: 'SUBSCRIPTIONS', amount: 1, existing }];
+  }
+}

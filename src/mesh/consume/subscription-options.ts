@@ -1,0 +1,39 @@
+import { compileFilters } from '../../model/filter/index.js';
+import type { Subscription, SubscriptionOptions, Webhook } from '../../model/subscription.js';
+import { checkUrl } from '../../security/egress.js';
+import { checkHeaders } from '../../security/headers.js';
+import { checkNewWebhookSecret } from '../../security/webhook-signature.js';
+import type { Core } from '../core.js';
+
+/** Headers that frame the request or prove who sent it. */
+const OUR_HEADERS =
+  /^(?:host|connection|content-(?:length|type|encoding)|transfer-encoding|upgrade|expect|te|trailer|keep-alive|webhook-(?:id|timestamp|signature))$/i;
+
+/** Checks what a schema cannot, and returns the options without those that are undefined. */
+export function checkOptions(
+  { limits, egress }: Core,
+  options: Partial<SubscriptionOptions>,
+  existing?: Subscription,
+): Partial<SubscriptionOptions> {
+  if (options.filters) compileFilters(options.filters, limits);
+  if (options.webhook) {
+    checkUrl(egress, options.webhook.url);
+    checkWebhook(options.webhook, existing?.options.webhook);
+  }
+  return Object.fromEntries(
+    Object.entries<unknown>(options).filter(([, value]) => value !== undefined),
+  );
+}
+
+function checkWebhook(
+  { secrets = [], headers = {}, format }: Webhook,
+  stored?: Webhook | null,
+): void {
+  const inUse = stored?.format ? [] : stored?.secrets;
+  // EventMesh signs with any text.
+  if (!format)
+    secrets.forEach((secret, index) =>
+      checkNewWebhookSecret(secret, `webhook.secrets[${index}]`, inUse),
+    );
+  checkHeaders(headers, 'webhook.headers', OUR_HEADERS);
+}

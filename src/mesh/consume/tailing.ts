@@ -1,0 +1,191 @@
+import { setMaxListeners } from 'node:events';
+import { partitionAddress, partitionAddresses } from '../../actors/topics/protocol.js';
+import { type SharedPage, type TailEvent, TailReads } from '../../delivery/tail-reads.js';
+import { deferred, unlessAborted } from '../../lib/async.js';
+import { sleep } from '../../lib/clock.js';
+import { entryOf } from '../../lib/collections.js';
+import { isTransient, MeshError } from '../../model/errors.js';
+import { compileFilters, type FilterExpression } from '../../model/filter/index.js';
+import { checkTopicName } from '../../model/names.js';
+import type { Position, Topic } from '../../model/topic.js';
+import { useTopic } from '../../publishing/topics.js';
+import type { RequestContext } from '../../security/gate/index.js';
+import type { Core } from '../core.js';
+
+const RETRY_MS = 100;
+const BOOKMARK = /^([0-9a-f]{16}):(\d{1,15}(?:,\d{1,15})*)$/;
+
+export interface TailRequest {
+  readonly topic: string;
+  readonly from: Position;
+  readonly filters: readonly FilterExpression[];
+  /** False asks for the bytes of a topic that has a framing. */
+  readonly decode: boolean;
+  /** Where an earlier tail got to. It overrides `from`. */
+  readonly bookmark: string | undefined;
+  readonly signal: AbortSignal;
+}
+
+export interface Gap {
+  readonly reason: 'retention' | 'unreadable' | 'undecodable' | 'topic re-created';
+  readonly partition?: number;
+  readonly missed?: number;
+}
+
+/** Each call carries the bookmark from which a new tail would go on after it. */
+export interface TailSink {
+  /** Lets a reader resume even if it loses the connection before any event. */
+  mark(bookmark: string): void;
+  /** Tails that are in step get the very same array, so its wire form need be made only once. */
+  events(events: readonly TailEvent[]): void;
+  gap(gap: Gap, bookmark: string): void;
+  /** Resolves once the connection can take more. */
+  drained(): Promise<void>;
+}
+
+/** Reading a topic without a subscription. The reader keeps the position, so any node will do. */
+export class Tailing {
+  readonly #core: Core;
+  readonly #reads: TailReads;
+
+  constructor(core: Core) {
+    this.#core = core;
+    this.#reads = new TailReads(core.node, core.decoding.decode);
+  }
+
+  /** Runs until the caller goes, the node stops or the topic is deleted. */
+  async tail(context: RequestContext, request: TailRequest, sink: TailSink): Promise<void> {
+    const { gate, limits, node, openRequests } = this.#core;
+    const { tenant } = context;
+    const autoCreate = this.#core.autoCreate && !context.isReadOnly;
+    const pass = await gate.open(context, {
+      operation: 'SUBSCRIBE',
+      action: 'tail',
+      topic: request.topic,
+      isRead: true,
+    });
+
+    await openRequests.run(pass, request.signal, async (signal) => {
+      checkTopicName(request.topic);
+      compileFilters(request.filters, limits);
+      const resumed = request.bookmark === undefined ? undefined : parseBookmark(request.bookmark);
+      setMaxListeners(0, signal);
+      const topic = resumed
+        ? await this.#awaitTopic(tenant, request.topic, signal, () =>
+            sink.mark(formatBookmark(resumed, resumed.offsets)),
+          )
+        : await useTopic({ ...this.#core, autoCreate }, tenant, request.topic);
+      if (!topic) return;
+
+      const isSameTopic = resumed?.incarnation === topic.incarnation;
+      const count = isSameTopic ? resumed.offsets.length : topic.partitions;
+      if (count > topic.partitions || count < (topic.keyPartitions ?? topic.partitions))
+        throw badBookmark();
+      const from = resumed ? 'earliest' : request.from;
+      const offsets = isSameTopic
+        ? resumed.offsets
+        : await Promise.all(partitionAddresses(topic).map((to) => node.ask(to, 'locate', from)));
+
+      const bookmark = formatBookmark(topic, offsets);
+      if (resumed && !isSameTopic) sink.gap({ reason: 'topic re-created' }, bookmark);
+      else sink.mark(bookmark);
+      const reading = {
+        topic,
+        offsets,
+        filters: request.filters,
+        decode: request.decode,
+        sink,
+        signal,
+      };
+      const following = offsets.map((_, partition) => this.#follow(reading, partition));
+      await Promise.all([...following, topic.inBroker && this.#followAdded(reading)]);
+    });
+  }
+
+  /** A browser reconnects by itself, and that must not bring a deleted topic back. */
+  async #awaitTopic(tenant: string, name: string, signal: AbortSignal, onAbsent: () => void) {
+    const { catalog } = this.#core;
+    await catalog.fresh();
+    const topic = catalog.topic(tenant, name);
+    if (topic) return topic;
+    onAbsent();
+    const created = deferred<Topic>();
+    const stopWatching = catalog.onChange(() => {
+      const found = catalog.topic(tenant, name);
+      if (found) created.resolve(found);
+    });
+    return unlessAborted(created.promise, signal).finally(stopWatching);
+  }
+
+  /** A partition that the broker adds is read from its start. */
+  async #followAdded(reading: Reading): Promise<void> {
+    const { catalog } = this.#core;
+    const { topic, offsets, signal } = reading;
+    const failure = deferred<never>();
+    const look = () => {
+      const { partitions = 0 } = catalog.topicByIncarnation(topic.tenant, topic.incarnation) ?? {};
+      while (offsets.length < partitions)
+        this.#follow(reading, offsets.push(0) - 1).catch(failure.reject);
+    };
+    const stopWatching = catalog.onChange(look);
+    look();
+    await unlessAborted(failure.promise, signal).finally(stopWatching);
+  }
+
+  async #follow(reading: Reading, partition: number): Promise<void> {
+    const { clock } = this.#core;
+    const { topic, offsets, filters, decode, sink, signal } = reading;
+    const read = this.#reads.readerOf(partitionAddress(topic, partition), filters, decode);
+    while (!signal.aborted) {
+      try {
+        const page = await unlessAborted(read(offsets[partition] ?? 0), signal);
+        if (page) passOn(page, partition, reading);
+        await unlessAborted(sink.drained(), signal);
+      } catch (error) {
+        if (!isTransient(error)) throw error;
+        await sleep(clock, RETRY_MS, signal);
+      }
+    }
+  }
+}
+
+interface Reading {
+  readonly topic: Topic;
+  /** For each partition, the first offset that has not been passed on. */
+  readonly offsets: number[];
+  readonly filters: readonly FilterExpression[];
+  readonly decode: boolean;
+  readonly sink: TailSink;
+  readonly signal: AbortSignal;
+}
+
+function passOn(page: SharedPage, partition: number, { topic, offsets, sink }: Reading): void {
+  const withBookmarks = () =>
+    page.events.map(({ offset, json }) => {
+      return { bookmark: formatBookmark(topic, offsets.with(partition, offset + 1)), json };
+    });
+  if (page.events.length > 0) sink.events(entryOf(page.byPosition, offsets.join(), withBookmarks));
+  offsets[partition] = page.nextOffset;
+  if (page.gap) sink.gap({ ...page.gap, partition }, formatBookmark(topic, offsets));
+  if (page.undecodable) {
+    const gap = { reason: 'undecodable', partition, missed: page.undecodable } as const;
+    sink.gap(gap, formatBookmark(topic, offsets));
+  }
+}
+
+function formatBookmark(
+  { incarnation }: { incarnation: string },
+  offsets: readonly number[],
+): string {
+  return `${incarnation}:${offsets.join(',')}`;
+}
+
+function parseBookmark(bookmark: string): { incarnation: string; offsets: number[] } {
+  const [, incarnation, offsets] = BOOKMARK.exec(bookmark) ?? [];
+  if (incarnation === undefined || offsets === undefined) throw badBookmark();
+  return { incarnation, offsets: offsets.split(',').map(Number) };
+}
+
+function badBookmark(): MeshError {
+  return new MeshError('INVALID_REQUEST', 'Last-Event-ID must be the id of an event of this tail');
+}

@@ -1,0 +1,52 @@
+import type { ActorNode } from '../actors/node.js';
+import type { TaskSettings } from '../actors/tasks/settings.js';
+import type { Catalog } from '../actors/topics/catalog.js';
+import type { Directory } from '../agents/registry.js';
+import type { ConnectorStore } from '../connectors/control/store.js';
+import type { Decoding } from '../decoding/index.js';
+import type { Clock } from '../lib/clock.js';
+import type { Logger } from '../lib/logger.js';
+import type { Definition } from '../model/connectors/definition.js';
+import type { Limits } from '../model/limits.js';
+import type { Tracer } from '../model/trace.js';
+import type { Metrics } from '../observability/metrics.js';
+import type { EgressPolicy } from '../security/egress.js';
+import type { Gate } from '../security/gate/index.js';
+import type { Policy } from '../security/gate/stored-policy.js';
+
+/** What the mesh knows of the connectors' plugins: their names and schemas, and none of their code. */
+export interface KnownPlugins {
+  /** Throws unless a definition is one that may be sent over the API. */
+  readonly checkSent: (definition: Definition) => void;
+  /** Throws if it has what only a stored definition may keep. */
+  readonly checkNew: (definition: Definition) => void;
+  /** The same for all the names of one plugin. */
+  readonly nameOf: (className: string) => string;
+}
+
+/** What the facade is made from. */
+export interface MeshParts {
+  readonly node: Pick<ActorNode, 'ask' | 'mail' | 'describe' | 'drain' | 'boot' | 'council'>;
+  readonly catalog: Catalog;
+  readonly decoding: Decoding;
+  readonly directory: Directory;
+  readonly connectorStore: ConnectorStore;
+  readonly loadPlugins: () => Promise<KnownPlugins>;
+  readonly taskSettings: TaskSettings;
+  readonly gate: Gate;
+  readonly policy: Policy;
+  readonly meter: Metrics;
+  /** Set if spans are exported. */
+  readonly tracer?: Tracer;
+  readonly egress: EgressPolicy;
+  readonly clock: Clock;
+  readonly logger: Logger;
+  readonly limits: Limits;
+  readonly autoCreate: boolean;
+  /** Publishes are refused while the disk has less than this left. */
+  readonly minFreeBytes: number;
+  readonly freeBytes: () => Promise<number>;
+  readonly mailboxDepth: () => Promise<number>;
+  /** Unique among all nodes and runs, but not secret. */
+  readonly uniqueId: () => string;
+}

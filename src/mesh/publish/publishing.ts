@@ -1,0 +1,151 @@
+import { codeOf } from '../../model/errors.js';
+import type { MeshEvent } from '../../model/event/index.js';
+import { tracePublish } from '../../observability/publish-spans.js';
+import { PublishSession } from '../../publishing/session.js';
+import { type LiteTopic, useLiteTopic } from '../../publishing/topics.js';
+import type { Receipt, Write } from '../../publishing/writer.js';
+import type { Access, Charge, RequestContext } from '../../security/gate/index.js';
+import { answeringStep } from '../agents/published-answers.js';
+import type { Core } from '../core.js';
+
+/** What so many events of a topic count against the tenant's BACKLOG quota. */
+export function backlogCharges(
+  { backlogs }: Core,
+  tenant: string,
+  topic: string,
+  events: number,
+): Charge[] {
+  const amount = events * backlogs.copiesOf(tenant, topic);
+  const existing = (exactly: boolean) => backlogs.totalOf(tenant, exactly);
+  return amount > 0 ? [{ resource: 'BACKLOG', amount, existing }] : [];
+}
+
+/** What the gate is asked before events go to a topic. */
+export function publishAccess(
+  core: Core,
+  { tenant }: RequestContext,
+  topic: string,
+  events: readonly MeshEvent[],
+): Access {
+  return {
+    operation: 'PUBLISH',
+    action: 'publish',
+    topic,
+    events,
+    charges: () => [
+      ...backlogCharges(core, tenant, topic, events.length),
+      { resource: 'THROUGHPUT', amount: events.length },
+    ],
+  };
+}
+
+/** Traces, counts and times a publish. Without `access`, it has passed the gate already. */
+export async function observePublish<Result extends Receipt | undefined>(
+  core: Core,
+  context: RequestContext,
+  publish: {
+    topic: string;
+    events: readonly MeshEvent[];
+    session: PublishSession;
+    access?: Access;
+  },
+  store: (write: Write) => Promise<Result>,
+): Promise<Result> {
+  const { gate, meter, clock, backlogs, tracer } = core;
+  const { tenant } = context;
+  const { topic, session, access } = publish;
+  const { events, endSpans } = tracePublish(tracer, context, topic, publish.events);
+  const startMs = clock.now();
+  let release: (() => void) | undefined;
+  const admit = access && (async () => (release = await gate.check(context, access)));
+  try {
+    const receipt = await store({ tenant, events, session, admit });
+    const duplicates = receipt?.duplicates.length ?? 0;
+    backlogs.add(tenant, topic, events.length);
+    meter.count('published_events', { tenant, topic }, events.length);
+    if (duplicates > 0) meter.count('duplicate_events', { tenant, topic }, duplicates);
+    meter.time('publish_duration', { tenant }, clock.now() - startMs);
+    endSpans?.();
+    return receipt;
+  } catch (error) {
+    const code = codeOf(error);
+    meter.count('refused_events', { tenant, code }, events.length);
+    endSpans?.(code);
+    return await core.fullDisk.rethrow(context, error);
+  } finally {
+    release?.();
+  }
+}
+
+/** Every way in for events. Each resolves only once they are on disk. */
+export class Publishing {
+  readonly #core: Core;
+
+  constructor(core: Core) {
+    this.#core = core;
+  }
+
+  openSession(): PublishSession {
+    return new PublishSession(this.#core.uniqueId);
+  }
+
+  publish(
+    context: RequestContext,
+    topic: string,
+    events: readonly MeshEvent[],
+    session: PublishSession,
+    { keepRepeats }: Pick<Write, 'keepRepeats'> = {},
+  ): Promise<Receipt> {
+    const core = this.#core;
+    const access = publishAccess(core, context, topic, events);
+    return observePublish(core, context, { topic, events, session, access }, (write) =>
+      core.writer.toTopic(topic, {
+        ...write,
+        keepRepeats,
+        divert: answeringStep(core, context, topic, events),
+      }),
+    );
+  }
+
+  /** Confirms from this node's mailbox, without waiting for the topic's owners. */
+  publishLocally(
+    context: RequestContext,
+    topic: string,
+    events: readonly MeshEvent[],
+    session: PublishSession,
+  ): Promise<undefined> {
+    const core = this.#core;
+    const access = publishAccess(core, context, topic, events);
+    return observePublish(core, context, { topic, events, session, access }, (write) =>
+      core.writer.toMailbox(topic, {
+        ...write,
+        divert: answeringStep(core, context, topic, events),
+      }),
+    );
+  }
+
+  publishLite(
+    context: RequestContext,
+    lite: LiteTopic,
+    events: readonly MeshEvent[],
+    { session, keepRepeats }: { session: PublishSession; keepRepeats?: boolean },
+  ): Promise<undefined> {
+    const core = this.#core;
+    const { topic } = lite;
+    const charges = () => [{ resource: 'THROUGHPUT', amount: events.length } as const];
+    const access: Access = { operation: 'PUBLISH', action: 'publish lite', topic, events, charges };
+    return observePublish(core, context, { topic, events, session, access }, (write) =>
+      core.writer.toLite(lite, { ...write, keepRepeats }),
+    );
+  }
+
+  /** Resolves if the caller could publish to this lite topic. */
+  async checkLite(context: RequestContext, lite: LiteTopic): Promise<void> {
+    await this.#core.gate.check(context, {
+      operation: 'PUBLISH',
+      action: 'create lite',
+      topic: lite.topic,
+    });
+    await useLiteTopic(this.#core, context.tenant, lite);
+  }
+}

@@ -1,0 +1,72 @@
+import type { Span } from '../model/trace.js';
+
+const BY_TOPIC = ['tenant', 'topic'] as const;
+const BY_AGENT = ['tenant', 'agent'] as const;
+
+/** What is counted. Each is shown as `actormesh_<name>_total`. */
+export const COUNTERS = {
+  published_events: { labels: BY_TOPIC, help: 'Events whose publish was confirmed' },
+  duplicate_events: { labels: BY_TOPIC, help: 'Of those, the ones that had been stored before' },
+  refused_events: { labels: ['tenant', 'code'], help: 'Valid events whose publish failed' },
+  delivered_events: { labels: BY_TOPIC, help: 'Deliveries, repeated ones included' },
+  redelivered_events: { labels: BY_TOPIC, help: 'Deliveries of an event that was sent before' },
+  acked_events: { labels: BY_TOPIC, help: 'Events that an ack has settled' },
+  nacked_events: { labels: BY_TOPIC, help: 'Deliveries that were given back' },
+  dead_letters: { labels: BY_TOPIC, help: 'Events that a subscription gave up on' },
+  expired_events: { labels: BY_TOPIC, help: 'Events skipped for their emttl' },
+  retention_lost_events: {
+    labels: BY_TOPIC,
+    help: 'Events removed before a subscription got them',
+  },
+  unreadable_events: { labels: BY_TOPIC, help: 'Events skipped because their record is damaged' },
+  expired_subscriptions: { labels: ['tenant'], help: 'Subscriptions deleted for being idle' },
+  submitted_tasks: { labels: BY_AGENT, help: 'Tasks that were made' },
+  finished_tasks: { labels: [...BY_AGENT, 'state'], help: 'Tasks that have ended' },
+  expired_tasks: { labels: BY_AGENT, help: 'Of those, the ones that ran out of time or of leases' },
+  redispatched_tasks: {
+    labels: BY_AGENT,
+    help: 'Leases that ran out, and went to another instance',
+  },
+  failed_pushes: { labels: BY_AGENT, help: 'Posts of push notifications that failed' },
+  dropped_pushes: {
+    labels: BY_AGENT,
+    help: 'Updates that a receiver of push notifications will never get',
+  },
+  gate_decisions: { labels: ['tenant', 'operation', 'outcome'], help: 'Decisions of the gate' },
+  audit_records_lost: { labels: [], help: 'Audit records that could not be written' },
+  actor_restarts: { labels: ['kind'], help: 'Actors that crashed' },
+  worker_restarts: { labels: [], help: 'Worker threads that were replaced' },
+  shard_takeovers: { labels: [], help: 'Shards that this node took from another' },
+  shard_handoffs: { labels: [], help: 'Shards that this node gave up in good order' },
+} as const;
+
+/** What is timed. Each is shown as `actormesh_<name>_seconds`. */
+export const TIMERS = {
+  publish_duration: { labels: ['tenant'], help: 'From the gate to the confirmation of a publish' },
+  delivery_lag: {
+    labels: ['tenant'],
+    help: 'From storing to first sending, for the oldest of a batch',
+  },
+} as const;
+
+export type CounterName = keyof typeof COUNTERS;
+export type TimerName = keyof typeof TIMERS;
+type LabelsOf<Metric extends { labels: readonly string[] }> = Record<
+  Metric['labels'][number],
+  string
+>;
+
+/** Where any thread reports what has happened. All arguments are plain data. */
+export interface Meter {
+  count<Name extends CounterName>(
+    name: Name,
+    labels: LabelsOf<(typeof COUNTERS)[Name]>,
+    amount?: number,
+  ): void;
+  time<Name extends TimerName>(
+    name: Name,
+    labels: LabelsOf<(typeof TIMERS)[Name]>,
+    ms: number,
+  ): void;
+  span(span: Span): void;
+}

@@ -1,0 +1,157 @@
+import { toBatches } from '../actors/topics/log/batch.js';
+import { partitionAddress, topicAddress } from '../actors/topics/protocol.js';
+import { partitionOf } from '../actors/topics/topic.js';
+import { groupBy } from '../lib/collections.js';
+import type { MeshParts } from '../mesh/dependencies.js';
+import { hasCode, MeshError } from '../model/errors.js';
+import type { MeshEvent } from '../model/event/index.js';
+import { checkTopicName } from '../model/names.js';
+import type { Topic } from '../model/topic.js';
+import { checkDecodable } from './decodable.js';
+import { Intake } from './intake.js';
+import type { PublishSession, Send } from './session.js';
+import { type LiteTopic, topicNotFound, useLiteTopic, useTopic } from './topics.js';
+
+/** Where each event of a publish is, in their order. */
+export interface Receipt {
+  readonly partitions: readonly number[];
+  readonly offsets: readonly number[];
+  /** The places of the events that had been stored before. */
+  readonly duplicates: readonly number[];
+}
+
+export interface Write {
+  readonly tenant: string;
+  readonly events: readonly MeshEvent[];
+  readonly session: PublishSession;
+  /** For protocols whose ids are not unique: stores even what looks like a retry. */
+  readonly keepRepeats?: boolean;
+  /** Runs in the session's order, before any storage is touched, and may refuse the write. */
+  readonly admit?: () => Promise<unknown>;
+  /** Runs after that. If it gives a receipt, it has taken the events in the place of the topic. */
+  readonly divert?: () => Promise<Receipt | undefined>;
+}
+
+/** The two steps of a publish. See `PublishSession.publish`. */
+interface Steps<Target, Result> {
+  readonly find: () => Target | Promise<Target>;
+  readonly store: (target: Target, send: Send) => Promise<Result>;
+}
+
+/** Gets events onto the disk. It passes no gate, so it is not within the reach of ingress. */
+export class Writer {
+  readonly #parts: MeshParts;
+  readonly #intake: Intake;
+
+  constructor(parts: MeshParts) {
+    this.#parts = parts;
+    this.#intake = new Intake(parts);
+  }
+
+  checkDisk(): Promise<void> {
+    return this.#intake.checkDisk();
+  }
+
+  async toTopic(name: string, write: Write): Promise<Receipt> {
+    const { catalog, autoCreate, decoding } = this.#parts;
+    const { tenant, events, session } = write;
+    const steps: Steps<Topic, Receipt> = {
+      find: async () => {
+        // A partition knows if its topic was deleted, so the usual publish needs no fresh catalog.
+        const topic = catalog.topic(tenant, name) ?? (await useTopic(this.#parts, tenant, name));
+        if (topic.framing?.validate)
+          await checkDecodable(decoding.decode, tenant, topic.framing, events);
+        return topic;
+      },
+      store: (topic, send) => this.#append(topic, write, send),
+    };
+    const isStillAlone = session.nextIsAlone();
+    try {
+      return await this.#run(write, steps);
+    } catch (error) {
+      if (!hasCode(error, 'TOPIC_NOT_FOUND')) throw error;
+      await catalog.fresh();
+      if (!autoCreate && !catalog.topic(tenant, name)) throw error;
+      // Among other publishes a second attempt would lose its place.
+      if (!isStillAlone()) {
+        throw new MeshError('UNAVAILABLE', 'the topic was deleted meanwhile; publish again');
+      }
+      session.resume();
+      return this.#run({ ...write, admit: undefined }, steps);
+    }
+  }
+
+  /** Confirms from this node's mailbox, without waiting for the topic's owners. */
+  async toMailbox(name: string, write: Write): Promise<undefined> {
+    const { catalog, node, autoCreate, decoding } = this.#parts;
+    const { tenant, events } = write;
+    await this.#run(write, {
+      async find() {
+        checkTopicName(name);
+        const topic = catalog.topic(tenant, name);
+        if (!autoCreate && !topic) throw topicNotFound(name);
+        if (topic?.framing?.validate)
+          await checkDecodable(decoding.decode, tenant, topic.framing, events);
+        return topicAddress(tenant, name);
+      },
+      store: (address, send) => send(address, () => node.mail(address, events)),
+    });
+  }
+
+  async toLite(lite: LiteTopic, write: Write): Promise<undefined> {
+    const { node } = this.#parts;
+    const { keepRepeats } = write;
+    await this.#run(write, {
+      find: () => useLiteTopic(this.#parts, write.tenant, lite),
+      store(address, send) {
+        const batches = toBatches(write.events);
+        return send(address, (chain) =>
+          node.ask(address, 'append', { batches, keepRepeats, chain }),
+        );
+      },
+    });
+  }
+
+  async #run<Target, Result>(
+    { events, session, admit, divert }: Write,
+    { find, store }: Steps<Target, Result>,
+  ): Promise<Result | Receipt> {
+    // Before the session, since a publish takes memory while it waits for its turn too.
+    const release = this.#intake.reserve(events);
+    if (!release) {
+      session.fail();
+      throw new MeshError('OVERLOADED', 'too many events are waiting to be stored; slow down');
+    }
+    const prepare = async () => {
+      await admit?.();
+      await this.#intake.checkDisk();
+      const receipt = divert && (await divert());
+      return receipt ? { receipt } : { target: await find() };
+    };
+    return session
+      .publish(prepare, async (found, send) => found.receipt ?? store(found.target, send))
+      .catch((error: unknown) => {
+        throw hasCode(error, 'STORAGE_FULL') ? new MeshError('DISK_FULL', error.message) : error;
+      })
+      .finally(release);
+  }
+
+  async #append(topic: Topic, { events, keepRepeats }: Write, send: Send): Promise<Receipt> {
+    const partitions = events.map((event) => partitionOf(event, topic));
+    const offsets = new Array<number>(events.length);
+    const duplicates: number[] = [];
+    const placesByPartition = groupBy(events.keys(), (place) => partitions[place] ?? 0);
+
+    const appends = Array.from(placesByPartition, async ([partition, places]) => {
+      const address = partitionAddress(topic, partition);
+      const batches = toBatches(places.map((place) => events[place] as MeshEvent));
+      const appended = await send(address, (chain) =>
+        this.#parts.node.ask(address, 'append', { batches, keepRepeats, chain }),
+      );
+      places.forEach((place, index) => (offsets[place] = appended.offsets[index] ?? -1));
+      for (const index of appended.duplicates) duplicates.push(places[index] ?? -1);
+    });
+    await Promise.all(appends);
+    return { partitions, offsets, duplicates: duplicates.sort((a, b) => a - b) };
+  }
+}

@@ -1,0 +1,64 @@
+import { topicAddress } from '../actors/topics/protocol.js';
+import { type Deferred, deferred } from '../lib/async.js';
+import type { MeshParts } from '../mesh/dependencies.js';
+import { MeshError } from '../model/errors.js';
+import { parseEvent, UNLIMITED } from '../model/event/index.js';
+import type { AuditRecord, AuditSink } from '../security/gate/audit.js';
+
+/** Records that wait for the disk. Past it they are lost, and counted. */
+const WAITING_MAX = 10_000;
+
+/** Writes audit records to a topic through this node's mailbox, so an outage of NATS loses none. */
+export class AuditTopic implements AuditSink {
+  readonly #parts: Pick<MeshParts, 'node' | 'uniqueId'>;
+  readonly #tenant: string;
+  readonly #topic: string;
+  #waiting: { records: AuditRecord[]; written: Deferred<void> } | undefined;
+  #writing: Promise<void> = Promise.resolve();
+
+  constructor(parts: Pick<MeshParts, 'node' | 'uniqueId'>, tenant: string, topic: string) {
+    this.#parts = parts;
+    this.#tenant = tenant;
+    this.#topic = topic;
+  }
+
+  record(record: AuditRecord): Promise<void> | undefined {
+    // Or each poll and ack of the records' reader would give it another to read.
+    const isReading =
+      record.action === 'poll' || (record.operation === 'ACK' && record.topic === this.#topic);
+    if (isReading && record.tenant === this.#tenant && record.outcome === 'ALLOWED')
+      return undefined;
+    if (!this.#waiting) {
+      this.#waiting = { records: [], written: deferred() };
+      this.#writing = this.#writing.then(() => this.#write());
+    }
+    if (this.#waiting.records.length >= WAITING_MAX)
+      throw new MeshError('OVERLOADED', 'too many records are waiting');
+    this.#waiting.records.push(record);
+    return this.#waiting.written.promise;
+  }
+
+  close(): Promise<void> {
+    return this.#writing;
+  }
+
+  async #write(): Promise<void> {
+    const { node, uniqueId } = this.#parts;
+    const { records = [], written } = this.#waiting ?? {};
+    this.#waiting = undefined;
+    const events = records.map((data) => {
+      const event = {
+        specversion: '1.0',
+        id: uniqueId(),
+        source: 'actormesh/gate',
+        type: 'actormesh.audit',
+        time: data.time,
+        data,
+      };
+      return parseEvent(Buffer.from(JSON.stringify(event)), UNLIMITED);
+    });
+    await node
+      .mail(topicAddress(this.#tenant, this.#topic), events)
+      .then(written?.resolve, written?.reject);
+  }
+}

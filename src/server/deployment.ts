@@ -1,0 +1,28 @@
+import type { Logger } from 'pino';
+import type { Membership } from '../actors/cluster/membership.js';
+import type { Storage } from '../storage/ports/index.js';
+import type { Bus } from '../transport/bus.js';
+import type { Settings } from './settings.js';
+
+/** All that differs between an embedded mesh and a node of a cluster. */
+export interface Foundation {
+  readonly storage: Storage;
+  readonly membership: Membership;
+  readonly bus?: Bus;
+  readonly adminToken: string | undefined;
+  /** Set if nobody gave one. */
+  readonly madeAdminToken?: string;
+  readonly onListening?: () => void;
+}
+
+export interface Startup {
+  readonly settings: Settings;
+  readonly logger: Logger;
+  readonly boot: string;
+  /** The data folder. */
+  readonly local: Storage;
+  /** Registers what to do when the server stops. It is done in the opposite order. */
+  readonly onStop: (stop: () => unknown) => void;
+  /** Stops the server, or its start, for a cause that will not pass. */
+  readonly fail: (cause: Error) => void;
+}
