@@ -40,7 +40,7 @@ export interface ClusterView {
   /** The node whose view this is. */
   readonly self: string;
   readonly nodes: readonly Member[];
-  readonly shards: readonly (Omit<ShardOwner, 'boot'> & { shard: number })[];
+  readonly shards: readonly (Omit<ShardOwner, 'processId'> & { shard: number })[];
 }
 
 /** The actor runtime of one process: its workers, the shards on them, and the way to any actor. */
@@ -57,13 +57,13 @@ export class ActorNode {
   readonly #postOffice: PostOffice;
   readonly #ownersChanged: Condition;
   readonly #failure = deferred<MeshError>();
-  #liveBoots: readonly string[] = [];
+  #liveProcessIds: readonly string[] = [];
   #hasJoined = false;
   #isStopped = false;
 
   constructor(options: NodeOptions) {
     const { membership, bus, storage, clock, logger, shards = SHARDS } = options;
-    const { boot, workers } = membership.self;
+    const { processId, workers } = membership.self;
     const ownersChanged = new Condition(clock);
     this.#options = options;
     this.#shards = shards;
@@ -91,15 +91,15 @@ export class ActorNode {
       send: this.#send,
       clock,
       logger,
-      boot,
+      processId,
     });
     this.#slots = range(workers).map((index) => this.#createSlot(index));
     membership.onChange(() => this.#followMembers());
     this.#followMembers();
   }
 
-  get boot(): string {
-    return this.#options.membership.self.boot;
+  get processId(): string {
+    return this.#options.membership.self.processId;
   }
 
   /** Resolves if the node can no longer work, and should be stopped. */
@@ -149,14 +149,14 @@ export class ActorNode {
     if (!members.some((other) => other !== member && other.state === 'active')) {
       throw new MeshError('LAST_NODE', `no other node is active to take the shards of ${id}`);
     }
-    await (member.boot === this.boot ? this.#drainSelf() : this.#drainOther(member));
+    await (member.processId === this.processId ? this.#drainSelf() : this.#drainOther(member));
   }
 
   describe(): ClusterView {
     const { membership } = this.#options;
     const shards = range(this.#shards).flatMap((shard) => {
       const owner = this.#ownership.ownerOf(shard);
-      return owner?.boot
+      return owner?.processId
         ? { shard, node: owner.node, worker: owner.worker, epoch: owner.epoch }
         : [];
     });
@@ -201,11 +201,11 @@ export class ActorNode {
   }
 
   /** A link notices a lost answer only by a later message, and none may come. */
-  async #drainOther({ id, boot }: Member): Promise<void> {
+  async #drainOther({ id, processId }: Member): Promise<void> {
     const { clock, askTimeoutMs } = this.#options;
     const obstacle = this.#obstacle();
     if (obstacle !== undefined) throw new MeshError('UNAVAILABLE', `${obstacle}; try again`);
-    const drained = Promise.resolve(this.#remote?.peerOf(boot)?.call('drain'));
+    const drained = Promise.resolve(this.#remote?.peerOf(processId)?.call('drain'));
     if (!(await settlesWithin(clock, DRAIN_TIMEOUT_MS + askTimeoutMs, drained))) {
       throw new MeshError('UNAVAILABLE', `${id} did not answer; ask again`);
     }
@@ -213,16 +213,16 @@ export class ActorNode {
   }
 
   #followMembers(): void {
-    this.#liveBoots = this.#options.membership.members().map(({ boot }) => boot);
+    this.#liveProcessIds = this.#options.membership.members().map(({ processId }) => processId);
     for (const slot of this.#slots) slot.refresh();
   }
 
   #routeTo(shard: number): Route | undefined {
     const worker = this.#ownership.workerOf(shard);
     if (worker || this.#obstacle() !== undefined) return worker;
-    const boot = this.#ownership.ownerOf(shard)?.boot;
-    return boot && boot !== this.boot && this.#liveBoots.includes(boot)
-      ? this.#remote?.peerOf(boot)
+    const processId = this.#ownership.ownerOf(shard)?.processId;
+    return processId && processId !== this.processId && this.#liveProcessIds.includes(processId)
+      ? this.#remote?.peerOf(processId)
       : undefined;
   }
 
@@ -271,7 +271,7 @@ export class ActorNode {
         post: (letters) => this.#post(letters),
         fenced: (shard, epoch) => this.#ownership.onFenced(shard, epoch),
       },
-      liveBoots: () => this.#liveBoots,
+      liveProcessIds: () => this.#liveProcessIds,
       onReady: () => this.#ownership.review(),
       onLost: () => this.#ownership.review(),
       onEscalated: this.#failure.resolve,

@@ -48,7 +48,7 @@ export class LitePolls {
     signal: AbortSignal,
   ): Promise<LitePolled> {
     const { node, clock, uniqueId } = this.#core;
-    const lease = after === undefined ? { id: uniqueId(), boot: node.boot } : undefined;
+    const lease = after === undefined ? { id: uniqueId(), processId: node.processId } : undefined;
     const receipt = lease && this.#receiptOf(address, lease.id);
     const deadlineMs = clock.now() + timeoutMs;
     // Waiting and taking are separate, so that a caller who has gone takes nothing.

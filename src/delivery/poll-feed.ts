@@ -164,12 +164,12 @@ export class PollFeed {
 
   #holder(response: number): Holder {
     const { id, clientId } = this.#client;
-    const { boot } = this.#surroundings;
+    const { processId } = this.#surroundings;
     return {
       id: `${id}/${response}`,
       puller: id,
       account: `poll/${clientId}`,
-      boot,
+      processId,
       isConnection: false,
     };
   }

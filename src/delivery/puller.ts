@@ -36,7 +36,7 @@ export interface FeedSurroundings {
   readonly ask: Ask;
   readonly clock: Clock;
   readonly catalog: Catalog;
-  readonly boot: string;
+  readonly processId: string;
   readonly decode: Decode;
   /** Set if spans are exported. */
   readonly tracer: Tracer | undefined;

@@ -47,7 +47,13 @@ export class StreamFeed {
   constructor(surroundings: FeedSurroundings, consumer: StreamConsumer) {
     const { id, name = id } = consumer;
     this.#consumer = consumer;
-    this.#holder = { id, puller: name, account: name, boot: surroundings.boot, isConnection: true };
+    this.#holder = {
+      id,
+      puller: name,
+      account: name,
+      processId: surroundings.processId,
+      isConnection: true,
+    };
     this.#puller = new Puller(surroundings, name, () => this.replan());
     this.#keepAlive = new KeepAlive({ ...surroundings, onUnreachable: consumer.onUnreachable });
     this.#keepAlive.begin();

@@ -26,7 +26,7 @@ export interface KnownPlugins {
 
 /** What the facade is made from. */
 export interface MeshParts {
-  readonly node: Pick<ActorNode, 'ask' | 'mail' | 'describe' | 'drain' | 'boot' | 'council'>;
+  readonly node: Pick<ActorNode, 'ask' | 'mail' | 'describe' | 'drain' | 'processId' | 'council'>;
   readonly catalog: Catalog;
   readonly decoding: Decoding;
   readonly directory: Directory;

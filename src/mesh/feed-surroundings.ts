@@ -5,7 +5,7 @@ import type { MeshParts } from './dependencies.js';
 /** What a feed needs to run on the main thread. */
 export function feedSurroundingsOf(parts: MeshParts): FeedSurroundings {
   const { node, clock, catalog, tracer, decoding } = parts;
-  const { ask, boot } = node;
+  const { ask, processId } = node;
   const beforeDelivery = startingLeases(ask);
-  return { ask, boot, clock, catalog, tracer, beforeDelivery, decode: decoding.decode };
+  return { ask, processId, clock, catalog, tracer, beforeDelivery, decode: decoding.decode };
 }

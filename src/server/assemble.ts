@@ -41,7 +41,7 @@ export async function assemble(
   const report = node.council.define('usage', (heard: UsageReport) => usage.hear(heard));
   const usage: Usage = new Usage(
     clock,
-    node.boot,
+    node.processId,
     storage.capabilities.shared ? (own) => void report(own) : undefined,
   );
   const gate = new Gate({ ...parts, usage, shared: policy, owners: catalog }, parts.gateSettings);

@@ -22,7 +22,7 @@ const formats = { wire: [WIRE_VERSION], storage: [LAYOUT_VERSION] };
 
 /** Neither the data folder nor the streams are upgraded while a node of an earlier release runs. */
 export async function joinCluster(
-  { settings, logger, boot, onStop, fail }: Omit<Startup, 'local'>,
+  { settings, logger, processId, onStop, fail }: Omit<Startup, 'local'>,
   openLocal: (beforeUpgrade: BeforeUpgrade) => Promise<Storage>,
 ): Promise<Foundation> {
   const { nats: natsSettings, data } = settings.storage;
@@ -70,7 +70,7 @@ export async function joinCluster(
   });
   onStop(() => storage.close());
 
-  const self = { id: nodeId ?? home.nodeId, boot, workers, version, formats };
+  const self = { id: nodeId ?? home.nodeId, processId, workers, version, formats };
   const membership = new HeartbeatMembership({ self, bus: nats, clock, logger, graceMs });
   onStop(() => membership.leave());
   // Each node would make a different token, so none does.

@@ -18,7 +18,7 @@ export interface Foundation {
 export interface Startup {
   readonly settings: Settings;
   readonly logger: Logger;
-  readonly boot: string;
+  readonly processId: string;
   /** The data folder. */
   readonly local: Storage;
   /** Registers what to do when the server stops. It is done in the opposite order. */

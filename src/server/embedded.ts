@@ -3,7 +3,7 @@ import { adminTokenPath, ensureAdminToken } from './admin-token.js';
 import type { Foundation, Startup } from './deployment.js';
 import { version } from './version.js';
 
-export async function embed({ settings, logger, boot, local }: Startup): Promise<Foundation> {
+export async function embed({ settings, logger, processId, local }: Startup): Promise<Foundation> {
   const { nodeId = 'local', workers } = settings.runtime;
   const { data } = settings.storage;
   const given = settings.security.gate.adminToken;
@@ -12,7 +12,7 @@ export async function embed({ settings, logger, boot, local }: Startup): Promise
     logger.info({ file: adminTokenPath(data) }, 'the admin token is in the data folder');
   return {
     storage: local,
-    membership: soleMember({ id: nodeId, boot, workers, version }),
+    membership: soleMember({ id: nodeId, processId, workers, version }),
     adminToken,
     madeAdminToken: given === undefined ? adminToken : undefined,
     onListening: given === undefined ? announce : undefined,

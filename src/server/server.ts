@@ -67,7 +67,7 @@ export async function createServer(
   const startup = {
     settings,
     logger,
-    boot: clock.randomId(),
+    processId: clock.randomId(),
     onStop: stops.add,
     fail: failure.resolve,
   };

@@ -169,7 +169,7 @@ async function openTelemetry({ settings, logger, onStop }: Beginning, nodeId: st
 }
 
 function createNode(
-  { settings, logger, boot }: Beginning,
+  { settings, logger, processId }: Beginning,
   foundation: Foundation,
   meter: Meter,
   decode: Decode,
@@ -188,7 +188,7 @@ function createNode(
   };
   const actors = { topics, tasks: settings.runtime.tasks, egressAllow };
   const spawn = threadSpawner(
-    { boot, askTimeoutMs, actors, broker: foundation.storage.broker?.capabilities },
+    { processId, askTimeoutMs, actors, broker: foundation.storage.broker?.capabilities },
     decode,
   );
   return new ActorNode({ ...foundation, spawn, clock, logger, meter, askTimeoutMs, stuckAfterMs });

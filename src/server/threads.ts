@@ -9,7 +9,7 @@ import { portLink } from '../transport/port-link.js';
 import type { ActorSettings } from './kinds.js';
 
 export interface WorkerData {
-  readonly boot: string;
+  readonly processId: string;
   readonly askTimeoutMs: number;
   readonly actors: ActorSettings;
   readonly broker: BrokerCapabilities | undefined;

@@ -10,14 +10,14 @@ import { allKinds } from './kinds.js';
 import type { DecodingService, WorkerData } from './threads.js';
 
 assert(parentPort, 'this file runs as a worker thread');
-const { boot, askTimeoutMs, actors, broker, decodingPort } = workerData as WorkerData;
+const { processId, askTimeoutMs, actors, broker, decodingPort } = workerData as WorkerData;
 const pool = new Peer<DecodingService>(portLink(decodingPort));
 pool.serve({}, ignore);
 
 hostShards({
   link: portLink(parentPort),
   clock: systemClock,
-  boot,
+  processId,
   askTimeoutMs,
   broker,
   createKinds: (surroundings) => allKinds(surroundings, actors, (job) => pool.call('decode', job)),

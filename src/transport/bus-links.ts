@@ -6,7 +6,7 @@ import type { Envelope, Link } from './link.js';
 /** Of the messages between nodes. All nodes of a cluster have the same. */
 export const WIRE_VERSION = 2;
 
-// A frame is: the version (1 byte), its kind (1), the sender's boot id (16), its serial on this
+// A frame is: the version (1 byte), its kind (1), the sender's process id (16), its serial on this
 // link (6, big-endian), and then a piece of a MessagePack list of envelopes.
 const HEADER_BYTES = 24;
 const FIRST = 1;
@@ -94,17 +94,17 @@ class BusLink implements LossyLink {
   }
 }
 
-/** This node's links to the others, each named by the boot id at its far end. */
+/** This node's links to the others, each named by the process id at its far end. */
 export class BusLinks {
   readonly #links = new Map<string, BusLink>();
-  readonly #create: (boot: string) => BusLink;
+  readonly #create: (processId: string) => BusLink;
   readonly close: () => void;
 
   /** `onLink` sees each link before anything has travelled over it. */
-  constructor(bus: Bus, self: string, onLink: (boot: string, link: LossyLink) => void) {
-    this.#create = (boot) => {
-      const link = new BusLink(bus, self, boot);
-      onLink(boot, link);
+  constructor(bus: Bus, self: string, onLink: (processId: string, link: LossyLink) => void) {
+    this.#create = (processId) => {
+      const link = new BusLink(bus, self, processId);
+      onLink(processId, link);
       return link;
     };
     this.close = bus.subscribe(subjectOf(self), (bytes) => {
@@ -114,15 +114,15 @@ export class BusLinks {
     });
   }
 
-  open(boot: string): void {
-    this.#linkTo(boot);
+  open(processId: string): void {
+    this.#linkTo(processId);
   }
 
-  #linkTo(boot: string): BusLink {
-    return entryOf(this.#links, boot, () => this.#create(boot));
+  #linkTo(processId: string): BusLink {
+    return entryOf(this.#links, processId, () => this.#create(processId));
   }
 }
 
-function subjectOf(boot: string): string {
-  return `node.${boot}`;
+function subjectOf(processId: string): string {
+  return `node.${processId}`;
 }

@@ -20,7 +20,9 @@ const MEMORY_BEATS = 40 * GRACE_BEATS;
 const LISTEN_MS_MIN = 2000;
 
 /** JSON, and only ever added to: any two releases must be able to read each other's. */
-interface Heartbeat extends Omit<Member, 'state'> {
+interface Heartbeat extends Omit<Member, 'state' | 'processId'> {
+  /** The process id. */
+  readonly boot: string;
   /** `deaf`: it can send but not receive, and so can do no work. */
   readonly state: Member['state'] | 'deaf' | 'left';
   readonly outages: number;
@@ -58,7 +60,7 @@ export class HeartbeatMembership implements Membership {
   readonly #options: HeartbeatOptions;
   readonly #others = new Map<string, Other>();
   readonly #changeListeners: (() => void)[] = [];
-  readonly #lossListeners: ((boot: string) => void)[] = [];
+  readonly #lossListeners: ((processId: string) => void)[] = [];
   readonly #changed: Condition;
   readonly #unsubscribe: () => void;
   /** Set once a node of a release with other formats has been heard. */
@@ -80,7 +82,7 @@ export class HeartbeatMembership implements Membership {
     this.#changed = new Condition(clock);
     this.#unsubscribe = bus.subscribe(SUBJECT, (bytes) => {
       const beat = parseBeat(bytes);
-      if (beat.boot === self.boot) this.#hearSelf();
+      if (beat.boot === self.processId) this.#hearSelf();
       else this.#hearOther(beat);
     });
     this.#beat();
@@ -102,7 +104,11 @@ export class HeartbeatMembership implements Membership {
   async join(): Promise<void> {
     while (!this.canJudge && this.#wish === 'joining') await this.#changed.wait(Infinity);
     if (this.#mismatch) throw this.#mismatch;
-    if (this.members().some(({ id, boot }) => id === this.self.id && boot !== this.self.boot)) {
+    if (
+      this.members().some(
+        ({ id, processId }) => id === this.self.id && processId !== this.self.processId,
+      )
+    ) {
       throw new MeshError(
         'CANNOT_JOIN',
         `a node with the id ${this.self.id} is running; give each its own --node-id`,
@@ -128,7 +134,7 @@ export class HeartbeatMembership implements Membership {
     this.#changeListeners.push(listener);
   }
 
-  onContactLost(listener: (boot: string) => void): void {
+  onContactLost(listener: (processId: string) => void): void {
     this.#lossListeners.push(listener);
   }
 
@@ -150,7 +156,7 @@ export class HeartbeatMembership implements Membership {
     const isNewlyDeaf = ++this.#unheardBeats === DEAF_AFTER_BEATS + 1;
     if (isNewlyDeaf || bus.outages !== this.#outages) {
       this.#outages = bus.outages;
-      for (const boot of this.#others.keys()) this.#loseContact(boot);
+      for (const processId of this.#others.keys()) this.#loseContact(processId);
     }
     if (isNewlyDeaf) {
       logger.warn({}, 'this node cannot hear its own heartbeat, and is cut off from the cluster');
@@ -164,7 +170,8 @@ export class HeartbeatMembership implements Membership {
   #announce(): void {
     const { bus } = this.#options;
     const state = this.#wish === 'left' ? 'left' : this.isConnected ? this.#state() : 'deaf';
-    const beat: Heartbeat = { ...this.self, state, outages: bus.outages };
+    const { processId, ...self } = this.self;
+    const beat: Heartbeat = { ...self, boot: processId, state, outages: bus.outages };
     bus.publish(SUBJECT, Buffer.from(JSON.stringify(beat)));
   }
 
@@ -179,17 +186,17 @@ export class HeartbeatMembership implements Membership {
     this.#isTimedBeatOut = false;
     if (++this.#heardBeats === GRACE_BEATS) this.#become(this.#wish);
 
-    for (const [boot, other] of this.#others) {
+    for (const [processId, other] of this.#others) {
       other.silence += 1;
       if (++other.beatsSinceSuspected === MEMORY_BEATS) other.graceFactor = 1;
       if (other.isAlive && other.silence > GRACE_BEATS * other.graceFactor)
         this.#lose(other, 'is silent');
-      else if (other.silence > MEMORY_BEATS) this.#others.delete(boot);
+      else if (other.silence > MEMORY_BEATS) this.#others.delete(processId);
     }
   }
 
-  #hearOther({ state, outages, ...identity }: Heartbeat): void {
-    const known = this.#others.get(identity.boot);
+  #hearOther({ state, outages, boot: processId, ...identity }: Heartbeat): void {
+    const known = this.#others.get(processId);
     if (state === 'left' && known?.isAlive) this.#lose(known, 'has left');
     if (state === 'left' || state === 'deaf') return;
     const mismatch = known ? undefined : mismatchOf(this.self.formats, identity);
@@ -204,7 +211,7 @@ export class HeartbeatMembership implements Membership {
       return;
     }
 
-    const member = { ...identity, state };
+    const member = { ...identity, processId, state };
     const other = known ?? {
       member,
       outages,
@@ -219,9 +226,9 @@ export class HeartbeatMembership implements Membership {
       known.graceFactor = Math.min(GRACE_FACTOR_MAX, 2 * known.graceFactor);
     }
     if (!other.isAlive) this.#options.logger.info({ node: member.id }, 'a node is here');
-    if (other.outages !== outages) this.#loseContact(identity.boot);
+    if (other.outages !== outages) this.#loseContact(processId);
     this.#others.set(
-      identity.boot,
+      processId,
       Object.assign(other, { member, outages, isAlive: true, silence: 0 }),
     );
     if (hasChanged) this.#notify();
@@ -231,12 +238,12 @@ export class HeartbeatMembership implements Membership {
     other.isAlive = false;
     other.beatsSinceSuspected = 0;
     this.#options.logger.info({ node: other.member.id }, `a node ${cause}`);
-    this.#loseContact(other.member.boot);
+    this.#loseContact(other.member.processId);
     this.#notify();
   }
 
-  #loseContact(boot: string): void {
-    for (const listener of this.#lossListeners) listener(boot);
+  #loseContact(processId: string): void {
+    for (const listener of this.#lossListeners) listener(processId);
   }
 
   #notify(): void {
@@ -270,7 +277,10 @@ export async function checkNoOtherRelease(
   );
 }
 
-function mismatchOf(ours: Member['formats'], other: Omit<Member, 'state'>): MeshError | undefined {
+function mismatchOf(
+  ours: Member['formats'],
+  other: Pick<Member, 'id' | 'formats'>,
+): MeshError | undefined {
   if (isDeepStrictEqual(ours, other.formats)) return undefined;
   const [theirs, own] = [other.formats, ours].map((formats = {}) =>
     Object.entries(formats)

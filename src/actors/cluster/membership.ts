@@ -2,7 +2,7 @@ export interface Identity {
   /** Stays the same across restarts, so that a node gets its own shards back. */
   readonly id: string;
   /** Names one run of the node. */
-  readonly boot: string;
+  readonly processId: string;
   readonly workers: number;
 }
 
@@ -31,8 +31,8 @@ export interface Membership {
   /** Tells the others that this run is over. */
   leave(): Promise<void>;
   onChange(listener: () => void): void;
-  /** Messages to or from the run with this boot id may have been lost. */
-  onContactLost(listener: (boot: string) => void): void;
+  /** Messages to or from the run with this process id may have been lost. */
+  onContactLost(listener: (processId: string) => void): void;
 }
 
 /** An embedded mesh. The lock on the data folder shows that every earlier run is over. */

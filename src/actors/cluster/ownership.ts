@@ -19,12 +19,15 @@ const HAND_OFFS_MAX = 4;
 export interface ShardOwner {
   readonly node: string;
   /** Null once that node has given the shard up. */
-  readonly boot: string | null;
+  readonly processId: string | null;
   readonly worker: number;
   readonly epoch: number;
 }
 
-const ownerFormat = defineFormat<ShardOwner>("a shard's owner", 1);
+const ownerFormat = defineFormat<Omit<ShardOwner, 'processId'> & { boot: string | null }>(
+  "a shard's owner",
+  1,
+);
 
 type Worker = Peer<WorkerService>;
 
@@ -62,7 +65,7 @@ export class Ownership {
   readonly #views: ShardView[];
   readonly #retry: Alarm;
   #placement: (string | undefined)[] | undefined;
-  #liveBoots = new Set<string>();
+  #liveProcessIds = new Set<string>();
   #handOffs = 0;
   #stopWatching: (() => void) | undefined;
 
@@ -115,7 +118,7 @@ export class Ownership {
     const { membership, shards } = this.#options;
     const members = membership.members();
     const names = members.filter(({ state }) => state === 'active').map(({ id }) => id);
-    this.#liveBoots = new Set(members.map(({ boot }) => boot));
+    this.#liveProcessIds = new Set(members.map(({ processId }) => processId));
     this.#placement = membership.canJudge ? placeShards(names, shards) : undefined;
     for (const view of this.#views) this.#advance(view);
     this.#options.onChange();
@@ -124,7 +127,8 @@ export class Ownership {
   #observe({ key, value, revision }: MetaChange): void {
     const view = this.#views[Number(key.slice(PREFIX.length))];
     if (!view || !value || revision <= view.revision) return;
-    view.owner = ownerFormat.decode(value);
+    const { boot: processId, ...owner } = ownerFormat.decode(value);
+    view.owner = { ...owner, processId };
     view.revision = revision;
     this.#advance(view);
     this.#options.onChange();
@@ -169,18 +173,21 @@ export class Ownership {
       const mayHandOff = isWanted === false && this.#handOffs < HAND_OFFS_MAX;
       return mayHandOff ? () => this.#handOff(view, held.worker) : undefined;
     }
-    if (owner?.boot === self.boot && isWanted === false) {
+    if (owner?.processId === self.processId && isWanted === false) {
       return () => this.#vacate(view);
     }
-    const isFree = !owner?.boot || owner.boot === self.boot || !this.#liveBoots.has(owner.boot);
+    const isFree =
+      !owner?.processId ||
+      owner.processId === self.processId ||
+      !this.#liveProcessIds.has(owner.processId);
     return isWanted && isFree && worker ? () => this.#take(view, worker, index) : undefined;
   }
 
   async #take(view: ShardView, worker: Worker, index: number): Promise<Next> {
-    const { id, boot } = this.#options.membership.self;
+    const { id, processId } = this.#options.membership.self;
     const epoch = (view.owner?.epoch ?? 0) + 1;
     const wasAnothers = view.owner !== undefined && view.owner.node !== id;
-    if (!(await this.#record(view, { node: id, boot, worker: index, epoch })))
+    if (!(await this.#record(view, { node: id, processId, worker: index, epoch })))
       return 'after a pause';
     if (wasAnothers) this.#options.meter.count('shard_takeovers', {});
     worker.tell('acquire', view.shard, epoch);
@@ -194,7 +201,8 @@ export class Ownership {
     await worker.call('release', view.shard).catch(ignore);
     // Nodes that each count the other as dead would take it back and forth as fast as storage can.
     const { owner } = view;
-    const isAnothers = !!owner?.boot && owner.boot !== this.#options.membership.self.boot;
+    const isAnothers =
+      !!owner?.processId && owner.processId !== this.#options.membership.self.processId;
     return isAnothers ? 'after a pause' : 'at once';
   }
 
@@ -215,8 +223,8 @@ export class Ownership {
   /** Tells the other nodes that the shard is free, if it is recorded as ours. */
   async #vacate(view: ShardView): Promise<Next> {
     const { owner } = view;
-    if (owner?.boot !== this.#options.membership.self.boot) return 'at once';
-    return (await this.#record(view, { ...owner, boot: null })) ? 'at once' : 'after a pause';
+    if (owner?.processId !== this.#options.membership.self.processId) return 'at once';
+    return (await this.#record(view, { ...owner, processId: null })) ? 'at once' : 'after a pause';
   }
 
   /** Resolves to false if another node wrote first. */
@@ -224,7 +232,12 @@ export class Ownership {
     const { meta } = this.#options;
     const key = `${PREFIX}${view.shard}`;
     const { revision } = view;
-    const isWritten = await meta.compareAndSet(key, revision, ownerFormat.encode(owner));
+    const { processId: boot, ...rest } = owner;
+    const isWritten = await meta.compareAndSet(
+      key,
+      revision,
+      ownerFormat.encode({ ...rest, boot }),
+    );
     // A watch is only a hint: it may be late, or have missed the change that we lost to.
     if (view.revision === revision) {
       await meta.sync();

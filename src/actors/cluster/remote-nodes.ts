@@ -19,24 +19,24 @@ export class RemoteNodes {
   readonly #links: BusLinks;
 
   constructor(bus: Bus, membership: Membership, service: PeerService, logger: Logger) {
-    const interrupt = (boot: string) =>
+    const interrupt = (processId: string) =>
       this.#peers
-        .get(boot)
+        .get(processId)
         ?.failCalls(new MeshError('UNAVAILABLE', 'lost contact with another node; try again'));
-    this.#links = new BusLinks(bus, membership.self.boot, (boot, link) => {
+    this.#links = new BusLinks(bus, membership.self.processId, (processId, link) => {
       const peer = new Peer<PeerService>(link);
       peer.serve(service, (error) =>
         logger.error({ cause: causeOf(error) }, "another node's call failed"),
       );
-      link.onLoss(() => interrupt(boot));
-      this.#peers.set(boot, peer);
+      link.onLoss(() => interrupt(processId));
+      this.#peers.set(processId, peer);
     });
     membership.onContactLost(interrupt);
   }
 
-  peerOf(boot: string): Peer<PeerService> | undefined {
-    this.#links.open(boot);
-    return this.#peers.get(boot);
+  peerOf(processId: string): Peer<PeerService> | undefined {
+    this.#links.open(processId);
+    return this.#peers.get(processId);
   }
 
   close(): void {

@@ -10,7 +10,7 @@ const PATIENCE_MS = 2000;
 
 export interface Answer<T> {
   readonly node: string;
-  readonly boot: string;
+  readonly processId: string;
   readonly answer: T;
 }
 
@@ -21,13 +21,13 @@ export type Consult<Question, T> = (question: Question) => Promise<Answer<T>[]>;
 export class Council {
   readonly #membership: Membership;
   readonly #clock: Clock;
-  readonly #peerOf: (boot: string) => Peer<PeerService> | undefined;
+  readonly #peerOf: (processId: string) => Peer<PeerService> | undefined;
   readonly #answerers = new Map<string, (question: never) => unknown>();
 
   constructor(
     membership: Membership,
     clock: Clock,
-    peerOf: (boot: string) => Peer<PeerService> | undefined,
+    peerOf: (processId: string) => Peer<PeerService> | undefined,
   ) {
     this.#membership = membership;
     this.#clock = clock;
@@ -43,11 +43,12 @@ export class Council {
     return async (question) => {
       const { self, isConnected } = this.#membership;
       const answers: Answer<T>[] = [];
-      const asking = this.#membership.members().map(async ({ id: node, boot }) => {
-        const peer = boot !== self.boot && isConnected ? this.#peerOf(boot) : undefined;
-        if (boot !== self.boot && !peer) return;
+      const asking = this.#membership.members().map(async ({ id: node, processId }) => {
+        const peer =
+          processId !== self.processId && isConnected ? this.#peerOf(processId) : undefined;
+        if (processId !== self.processId && !peer) return;
         const given = await (peer ? peer.call('consult', name, question) : answer(question));
-        answers.push({ node, boot, answer: given as T });
+        answers.push({ node, processId, answer: given as T });
       });
       await settlesWithin(
         this.#clock,

@@ -23,7 +23,7 @@ export interface CourierOptions {
   readonly clock: Clock;
   readonly logger: Logger;
   /** Names this run of the node as a sender. */
-  readonly boot: string;
+  readonly processId: string;
 }
 
 /**
@@ -61,7 +61,9 @@ export class Courier {
 
   /** Sends a message in this node's own name. Resolves once it is on this node's disk. */
   mail(target: string, body: unknown): Promise<void> {
-    return this.post([{ sender: this.#options.boot, sequence: ++this.#sequence, target, body }]);
+    return this.post([
+      { sender: this.#options.processId, sequence: ++this.#sequence, target, body },
+    ]);
   }
 
   async post(letters: readonly AddressedLetter[]): Promise<void> {

@@ -22,10 +22,10 @@ export interface Surroundings {
   readonly meter: Meter;
   readonly storage: ActorStorage;
   readonly ask: Ask;
-  /** Whether the run of a node that has this boot id is still going, as far as we can tell. */
-  readonly isAlive: (boot: string) => boolean;
-  /** The boot id of the node that this worker is part of. */
-  readonly boot: string;
+  /** Whether the run of a node that has this process id is still going, as far as we can tell. */
+  readonly isAlive: (processId: string) => boolean;
+  /** The process id of the node that this worker is part of. */
+  readonly processId: string;
   /** Hears what the node gives to `notifyWorkers`. */
   readonly onNotice: (listener: (notice: unknown) => void) => void;
 }

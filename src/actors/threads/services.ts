@@ -8,8 +8,8 @@ import type { StorageService } from './remote-storage.js';
 
 /** What a node's main thread calls on each of its workers. */
 export interface WorkerService {
-  /** Also tells the worker which nodes are alive, by boot id. */
-  ping(liveBoots: readonly string[]): void;
+  /** Also tells the worker which nodes are alive, by process id. */
+  ping(liveProcessIds: readonly string[]): void;
   notice(notice: unknown): void;
   acquire(shard: number, epoch: number): void;
   /** Resolves once the shard's actors have finished the messages that they had. */

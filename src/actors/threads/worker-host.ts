@@ -15,7 +15,7 @@ export interface WorkerHostOptions {
   /** To the node's main thread. */
   readonly link: Link;
   readonly clock: Clock;
-  readonly boot: string;
+  readonly processId: string;
   readonly askTimeoutMs: number;
   /** The same number as the node has. */
   readonly shards?: number;
@@ -26,11 +26,11 @@ export interface WorkerHostOptions {
 
 /** The whole of a worker: it hosts the shards that its node gives it. */
 export function hostShards(options: WorkerHostOptions): void {
-  const { link, clock, boot, askTimeoutMs, createKinds } = options;
+  const { link, clock, processId, askTimeoutMs, createKinds } = options;
   const node = new Peer<NodeService>(link);
   const { storage, metaChanged } = remoteStorage(node, options.broker);
   const shards = new Map<number, Shard>();
-  let liveBoots = new Set([boot]);
+  let liveProcessIds = new Set([processId]);
 
   const logAt = (level: LogLevel) => (fields: LogFields, message: string) =>
     node.tell('log', level, fields, message);
@@ -41,7 +41,7 @@ export function hostShards(options: WorkerHostOptions): void {
     error: logAt('error'),
   };
   const send: Send = (...args) => node.call('ask', ...args);
-  const isAlive = (other: string) => liveBoots.has(other);
+  const isAlive = (other: string) => liveProcessIds.has(other);
   const meter: Meter = {
     count: (name, labels, amount = 1) => node.tell('count', name, labels, amount),
     time: (name, labels, ms) => node.tell('time', name, labels, ms),
@@ -56,7 +56,7 @@ export function hostShards(options: WorkerHostOptions): void {
     storage,
     ask: send as Ask,
     isAlive,
-    boot,
+    processId,
     onNotice,
   };
 
@@ -70,10 +70,11 @@ export function hostShards(options: WorkerHostOptions): void {
   };
 
   const service: WorkerService = {
-    ping(boots) {
+    ping(processIds) {
       const hasChanged =
-        boots.length !== liveBoots.size || boots.some((live) => !liveBoots.has(live));
-      liveBoots = new Set(boots);
+        processIds.length !== liveProcessIds.size ||
+        processIds.some((live) => !liveProcessIds.has(live));
+      liveProcessIds = new Set(processIds);
       if (hasChanged) for (const shard of shards.values()) shard.pokeAll();
     },
     notice(notice) {

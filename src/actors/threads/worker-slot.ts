@@ -34,7 +34,7 @@ export interface WorkerSlotOptions {
   readonly storage: ActorStorage;
   readonly stuckAfterMs: number;
   readonly service: Omit<NodeService, keyof StorageService | keyof Meter | 'escalate' | 'log'>;
-  readonly liveBoots: () => readonly string[];
+  readonly liveProcessIds: () => readonly string[];
   readonly onReady: () => void;
   readonly onLost: () => void;
   /** Workers keep dying before they are ready, so no replacement will help. */
@@ -99,7 +99,7 @@ export class WorkerSlot {
 
   /** Tells the worker at once that the live nodes have changed. */
   refresh(): void {
-    this.#occupant?.peer.tell('ping', this.#options.liveBoots());
+    this.#occupant?.peer.tell('ping', this.#options.liveProcessIds());
   }
 
   async stop(): Promise<void> {
@@ -108,14 +108,14 @@ export class WorkerSlot {
   }
 
   #check(occupant: Occupant): void {
-    const { clock, stuckAfterMs, liveBoots, onReady } = this.#options;
+    const { clock, stuckAfterMs, liveProcessIds, onReady } = this.#options;
     const intervalMs = stuckAfterMs / MISSED_CHECKS_MAX;
     const missedMax = occupant.ready ? MISSED_CHECKS_MAX : START_TIMEOUT_MS / intervalMs;
     if (occupant.missedChecks >= missedMax) return this.#replace(occupant, 'it is stuck');
     occupant.missedChecks += 1;
     this.#cancelTimer = clock.after(intervalMs, () => this.#check(occupant));
     // A ping fails only when the worker has been evicted.
-    occupant.peer.call('ping', liveBoots()).then(() => {
+    occupant.peer.call('ping', liveProcessIds()).then(() => {
       occupant.missedChecks = 0;
       if (occupant.ready || occupant !== this.#occupant) return;
       occupant.ready = true;

@@ -248,7 +248,7 @@ export const TURN_LITE_PREFIX = 'turn.';
 /** A poll that holds events until its node says whether they arrived. */
 export interface LiteLease {
   readonly id: string;
-  readonly boot: string;
+  readonly processId: string;
 }
 
 export interface LitePage {

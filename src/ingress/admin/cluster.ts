@@ -24,7 +24,13 @@ export const clusterRoutes: Routes = (app, mesh) => {
   app.get(
     '/admin/cluster',
     adminSchema('The nodes, and who owns each shard', { response: { 200: cluster } }),
-    (request) => mesh.describeCluster(contextOf(request)),
+    async (request) => {
+      const view = await mesh.describeCluster(contextOf(request));
+      return {
+        ...view,
+        nodes: view.nodes.map(({ id, processId, ...rest }) => ({ id, boot: processId, ...rest })),
+      };
+    },
   );
 
   app.post(

@@ -114,7 +114,11 @@ export const monitoringRoutes: Routes = (app, mesh) => {
       return {
         readOnly: isReadOnly,
         tenants,
-        nodes: totals.map(({ node, boot, answer }) => ({ id: node, boot, ...answer })),
+        nodes: totals.map(({ node, processId, answer }) => ({
+          id: node,
+          boot: processId,
+          ...answer,
+        })),
         subscriptions:
           backlogs?.map(({ subscription: { id, topic, name, pausedFor }, ...figures }) => {
             return { subscriptionId: id, topic, name, paused: pausedFor !== null, ...figures };

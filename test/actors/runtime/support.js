@@ -44,11 +44,11 @@ export async function startNode(t, options = {}) {
   const log = (fields, message) => logs.push({ ...fields, message });
   const gate = new WriteGate();
   const storage = await openLmdbStorage(data);
-  const boot = clock.randomId();
+  const processId = clock.randomId();
   const node = new ActorNode({
     meter: NO_METER,
-    membership: soleMember({ id: 'test', boot, workers: WORKERS }),
-    spawn: spawner({ boot, askTimeoutMs: ASK_TIMEOUT_MS, ...fixture }),
+    membership: soleMember({ id: 'test', processId, workers: WORKERS }),
+    spawn: spawner({ processId, askTimeoutMs: ASK_TIMEOUT_MS, ...fixture }),
     storage: gate.wrap(storage),
     clock,
     logger: { debug: log, info: log, warn: log, error: log },

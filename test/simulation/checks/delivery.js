@@ -77,7 +77,7 @@ function* endedForCause({ leases, ledger, plan, firstAck }) {
   const hasLostItsNode = ({ receipt, startMs, endMs }) => {
     const { server } = receipt.holder;
     if (!server) return false;
-    return server.stoppingAtMs <= endMs || ledger.wasSuspected(server.boot, startMs, endMs);
+    return server.stoppingAtMs <= endMs || ledger.wasSuspected(server.processId, startMs, endMs);
   };
   for (const lease of leases) {
     const { end, endMs, receipt, offset } = lease;

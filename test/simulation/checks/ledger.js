@@ -14,7 +14,7 @@ export class Ledger {
   leases = [];
   #world;
   #openByCursor = new Map();
-  /** For each boot id, the spans of time in which some node took it for dead. */
+  /** For each process id, the spans of time in which some node took it for dead. */
   #suspicions = new Map();
 
   constructor(cluster) {
@@ -29,8 +29,8 @@ export class Ledger {
     };
   }
 
-  wasSuspected(boot, fromMs, toMs) {
-    const spans = this.#suspicions.get(boot) ?? [];
+  wasSuspected(processId, fromMs, toMs) {
+    const spans = this.#suspicions.get(processId) ?? [];
     return spans.some(
       (span) => span.fromMs <= toMs && Math.min(span.toMs, span.observer.goneAtMs) >= fromMs,
     );
@@ -71,14 +71,14 @@ export class Ledger {
     const { membership } = observer;
     const spans = new Map();
     membership.onChange(() => {
-      const alive = new Set(membership.members().map(({ boot }) => boot));
-      for (const { boot } of servers) {
-        if (alive.has(boot) && spans.has(boot)) {
-          spans.get(boot).toMs = world.nowMs;
-          spans.delete(boot);
-        } else if (!alive.has(boot) && !spans.has(boot)) {
-          spans.set(boot, { observer, fromMs: world.nowMs, toMs: Infinity });
-          entryOf(this.#suspicions, boot, () => []).push(spans.get(boot));
+      const alive = new Set(membership.members().map(({ processId }) => processId));
+      for (const { processId } of servers) {
+        if (alive.has(processId) && spans.has(processId)) {
+          spans.get(processId).toMs = world.nowMs;
+          spans.delete(processId);
+        } else if (!alive.has(processId) && !spans.has(processId)) {
+          spans.set(processId, { observer, fromMs: world.nowMs, toMs: Infinity });
+          entryOf(this.#suspicions, processId, () => []).push(spans.get(processId));
         }
       }
     });

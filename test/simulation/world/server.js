@@ -40,7 +40,7 @@ export class Server {
     this.#cluster = cluster;
     this.machine = machine;
     this.name = machine.name;
-    this.boot = world.random.id();
+    this.processId = world.random.id();
     this.process = new Process(world, machine);
     this.bus = network.connect(this.name, this.process);
     this.storage = storage.connect(this.name, this.process, machine.mailbox);
@@ -48,10 +48,10 @@ export class Server {
 
   async start() {
     const { world, settings } = this.#cluster;
-    const { process: clock, boot, bus, storage } = this;
+    const { process: clock, processId, bus, storage } = this;
     const logger = this.#logger();
-    const self = { id: this.name, boot, workers: settings.workers };
-    world.note(this.name, `starts as ${boot}`);
+    const self = { id: this.name, processId, workers: settings.workers };
+    world.note(this.name, `starts as ${processId}`);
     this.membership = new HeartbeatMembership({ self, bus, clock, logger, graceMs: GRACE_MS });
     this.#cluster.onMembership?.(this);
     const catalog = new Catalog(storage.meta);
@@ -132,7 +132,7 @@ export class Server {
     hostShards({
       link: workerLink,
       clock: thread,
-      boot: this.boot,
+      processId: this.processId,
       askTimeoutMs: ASK_TIMEOUT_MS,
       shards: settings.shards,
       createKinds: (surroundings) => allKinds(surroundings, actors),

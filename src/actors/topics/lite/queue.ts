@@ -15,7 +15,8 @@ const AFTER_FORM = /^([0-9a-f]{16})\.(\d{1,15})\.(\d{1,15})$/;
 interface Sent {
   readonly from: number;
   readonly to: number;
-  readonly lease: (LiteLease & { readonly untilMs: number }) | null;
+  /** `boot` is the process id of the node that serves the poll. */
+  readonly lease: { readonly id: string; readonly boot: string; readonly untilMs: number } | null;
 }
 
 interface Stored {
@@ -76,7 +77,9 @@ export class LiteQueue {
     if (from === next && unconfirmed.length >= UNCONFIRMED_MAX)
       throw new MeshError('OVERLOADED', 'too many polls of this lite topic are unconfirmed');
     const incarnation = this.#stored.incarnation ?? clock.randomId();
-    const lease = holder ? { ...holder, untilMs: clock.now() + LEASE_MS } : null;
+    const lease = holder
+      ? { id: holder.id, boot: holder.processId, untilMs: clock.now() + LEASE_MS }
+      : null;
     this.#change({
       incarnation,
       next: Math.max(next, to),

@@ -317,8 +317,8 @@ export class Dispatcher {
   }
 
   /** A node's pulls stay parked after it has died, and must not be given anything. */
-  #isServed({ boot }: Holder): boolean {
-    return this.#options.context.isAlive(boot);
+  #isServed({ processId }: Holder): boolean {
+    return this.#options.context.isAlive(processId);
   }
 
   /** Answers a pull that nobody is waiting for any more. */

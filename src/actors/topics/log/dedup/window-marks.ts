@@ -16,7 +16,7 @@ export interface Mark {
 }
 
 interface Stored {
-  /** Of the process whose uptime the marks are in. */
+  /** The id of the process whose uptime the marks are in. */
   readonly boot: string;
   /** Its uptime and its wall clock when the last mark was made. */
   readonly markedAtMs: number;
@@ -45,20 +45,20 @@ export class WindowMarks {
   #shiftMs = -Infinity;
 
   constructor(context: ActorContext, windowMs: number) {
-    const { state, boot, clock } = context;
+    const { state, processId, clock } = context;
     const stored = state.get(WINDOW_KEY, windowFormat);
     this.#context = context;
     this.#windowMs = windowMs;
     this.#isStored = stored !== undefined;
     const never = { markedAtMs: 0, markedAtWallMs: 0, savedOffset: 0, savedEntries: null };
-    this.#stored = stored ?? { ...never, boot, marks: [] };
-    if (!stored?.marks.length || stored.boot === boot) return;
+    this.#stored = stored ?? { ...never, boot: processId, marks: [] };
+    if (!stored?.marks.length || stored.boot === processId) return;
     const markedAtMs = clock.uptimeMs();
     const marks = stored.marks.map((mark) => ({
       ...mark,
       untilMs: mark.untilMs - stored.markedAtMs + markedAtMs,
     }));
-    this.#change({ boot, markedAtMs, marks });
+    this.#change({ boot: processId, markedAtMs, marks });
   }
 
   /** False for a log that only an earlier release or other producers have written. */
@@ -115,12 +115,12 @@ export class WindowMarks {
   }
 
   mark(offset: number): void {
-    const { clock, boot } = this.#context;
+    const { clock, processId } = this.#context;
     const { marks, savedEntries, savedOffset } = this.#stored;
     const markedAtMs = clock.uptimeMs();
     const untilMs = markedAtMs + this.#windowMs * (1 + 1 / STEPS);
     this.#change({
-      boot,
+      boot: processId,
       markedAtMs,
       markedAtWallMs: clock.now(),
       marks: [...marks, { offset, entry: savedEntries ?? 0, untilMs }],

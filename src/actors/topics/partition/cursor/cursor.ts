@@ -186,7 +186,7 @@ export class Cursor {
       const { holder } = grant;
       const isOverdue = dueMs <= nowMs;
       // Where the mesh was not there to take an ack, the consumer is not to blame.
-      if (!isAlive(holder.boot)) return isOverdue || holder.isConnection ? RELEASE : undefined;
+      if (!isAlive(holder.processId)) return isOverdue || holder.isConnection ? RELEASE : undefined;
       if (!isOverdue) return undefined;
       const isExcused = this.#inherited?.grants.has(grant) && dueMs <= this.#inherited.untilMs;
       return isExcused || nowMs - dueMs > AWAY_MS ? RELEASE : { reason: 'ack timeout' };

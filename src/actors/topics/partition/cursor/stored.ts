@@ -1,6 +1,6 @@
 import { entryOf } from '../../../../lib/collections.js';
 import { defineFormat } from '../../../../storage/ports/format.js';
-import type { CursorCounts, CursorSnapshot, Entry, Grant, Phase } from './types.js';
+import type { CursorCounts, CursorSnapshot, Entry, Grant, Holder, Phase } from './types.js';
 
 /** Stored by their place in this list. */
 const PHASES: readonly Phase[] = ['waiting', 'leased', 'blocked', 'doomed'];
@@ -21,6 +21,10 @@ type Row = readonly [
   reason: number | null,
 ];
 
+interface StoredGrant extends Omit<Grant, 'holder'> {
+  readonly holder: Omit<Holder, 'processId'> & { readonly boot: string };
+}
+
 export interface StoredCursor {
   readonly generation: number;
   /** Of the owner that wrote it. */
@@ -28,7 +32,7 @@ export interface StoredCursor {
   readonly position: number;
   readonly counts: CursorCounts;
   readonly rows: readonly Row[];
-  readonly grants: readonly Grant[];
+  readonly grants: readonly StoredGrant[];
   readonly reasons: readonly string[];
 }
 
@@ -57,7 +61,10 @@ export function toStored(generation: number, snapshot: CursorSnapshot): StoredCu
     position,
     counts,
     rows,
-    grants: [...grants.keys()],
+    grants: Array.from(grants.keys(), ({ holder: { processId, ...holder }, serial }) => ({
+      holder: { ...holder, boot: processId },
+      serial,
+    })),
     reasons: [...reasons.keys()],
   };
 }
@@ -66,9 +73,13 @@ export function fromStored({
   position,
   counts,
   rows,
-  grants,
+  grants: storedGrants,
   reasons,
 }: StoredCursor): CursorSnapshot {
+  const grants = storedGrants.map(({ holder: { boot, ...holder }, serial }) => ({
+    holder: { ...holder, processId: boot },
+    serial,
+  }));
   const entries = rows.map(
     ([
       behind,

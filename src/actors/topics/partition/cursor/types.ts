@@ -13,7 +13,7 @@ export interface Holder {
   /** Whose window its deliveries count against: the connection's own, or a polling client's. */
   readonly account: string;
   /** The run of the node that serves it. */
-  readonly boot: string;
+  readonly processId: string;
   /** A connection ends with its node. A poll response outlives it. */
   readonly isConnection: boolean;
 }
@@ -82,5 +82,5 @@ export interface CursorSnapshot {
 export interface Moment {
   readonly nowMs: number;
   readonly random: () => number;
-  readonly isAlive: (boot: string) => boolean;
+  readonly isAlive: (processId: string) => boolean;
 }

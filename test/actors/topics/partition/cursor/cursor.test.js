@@ -168,7 +168,7 @@ class Pair {
   }
 
   #lease(event, id) {
-    const holder = { id, puller: id, account: id, boot: 'boot', isConnection: true };
+    const holder = { id, puller: id, account: id, processId: 'processId', isConnection: true };
     const untilMs = this.model.nowMs + LEASE_MS;
     const { sendings } = this.cursor.lease(event.offset, { holder, serial: 1 }, untilMs);
     this.model.send(event, id, untilMs);
