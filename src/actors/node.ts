@@ -6,15 +6,15 @@ import { MeshError } from '../model/errors.js';
 import type { Meter } from '../observability/meter.js';
 import type { Storage } from '../storage/ports/index.js';
 import type { Bus } from '../transport/bus.js';
-import type { Member, Membership } from './cluster/membership.js';
+import type { ClusterMember, Membership } from './cluster/membership.js';
 import { Ownership, type ShardOwner } from './cluster/ownership.js';
 import { type PeerService, RemoteNodes } from './cluster/remote-nodes.js';
-import { Council } from './cluster/scatter-gather.js';
+import { ScatterGather } from './cluster/scatter-gather.js';
 import { PostOffice } from './mailbox/post-office.js';
-import { Courier } from './mailbox/relay.js';
+import { MailboxRelay } from './mailbox/relay.js';
 import { type Address, type Ask, type Send, shardOf, SHARDS } from './runtime/address.js';
 import { moved } from './runtime/cell.js';
-import type { AddressedLetter, Letter, Mailed } from './runtime/mail.js';
+import type { AddressedMessage, DurableMessage, Mailed } from './runtime/mail.js';
 import { createRouter, type Route } from './threads/router.js';
 import { type SpawnWorker, WorkerSlot } from './threads/worker-slot.js';
 
@@ -39,21 +39,21 @@ export interface NodeOptions {
 export interface ClusterView {
   /** The node whose view this is. */
   readonly self: string;
-  readonly nodes: readonly Member[];
+  readonly nodes: readonly ClusterMember[];
   readonly shards: readonly (Omit<ShardOwner, 'processId'> & { shard: number })[];
 }
 
 /** The actor runtime of one process: its workers, the shards on them, and the way to any actor. */
 export class ActorNode {
   readonly ask: Ask;
-  readonly council: Council;
+  readonly scatterGather: ScatterGather;
   readonly #options: NodeOptions;
   readonly #shards: number;
   readonly #slots: WorkerSlot[];
   readonly #ownership: Ownership;
   readonly #remote: RemoteNodes | undefined;
   readonly #send: Send;
-  readonly #courier: Courier;
+  readonly #relay: MailboxRelay;
   readonly #postOffice: PostOffice;
   readonly #ownersChanged: Condition;
   readonly #failure = deferred<MeshError>();
@@ -75,7 +75,9 @@ export class ActorNode {
       workerAt: (index) => this.#slots[index]?.worker,
       onChange: () => ownersChanged.notify(),
     });
-    this.council = new Council(membership, clock, (other) => this.#remote?.peerOf(other));
+    this.scatterGather = new ScatterGather(membership, clock, (other) =>
+      this.#remote?.peerOf(other),
+    );
     this.#remote = bus && new RemoteNodes(bus, membership, this.#peerService(), logger);
     this.#send = createRouter({
       ...options,
@@ -86,7 +88,7 @@ export class ActorNode {
     });
     this.ask = this.#send as Ask;
     this.#postOffice = new PostOffice(this.#send);
-    this.#courier = new Courier({
+    this.#relay = new MailboxRelay({
       mailbox: storage.mailbox,
       send: this.#send,
       clock,
@@ -114,7 +116,7 @@ export class ActorNode {
   async start(prepared?: Promise<unknown>): Promise<void> {
     const failure = await Promise.race([this.#join(prepared), this.failed]);
     if (failure) throw failure;
-    await this.#courier.start();
+    await this.#relay.start();
   }
 
   /** Lets the actors finish what they were given, hands the shards over and ends the workers. */
@@ -136,8 +138,8 @@ export class ActorNode {
   }
 
   /** Sends a durable message. Resolves once it is on this node's disk; it takes effect once. */
-  mail<Body>(target: Address<Mailed<Body>>, body: Letter<Body>['body']): Promise<void> {
-    return this.#courier.mail(target, body);
+  mail<Body>(target: Address<Mailed<Body>>, body: DurableMessage<Body>['body']): Promise<void> {
+    return this.#relay.mail(target, body);
   }
 
   /** Moves all shards and mail off a node, which goes on serving requests until it is stopped. */
@@ -177,7 +179,7 @@ export class ActorNode {
 
   async #leave(): Promise<void> {
     const { membership, clock, askTimeoutMs } = this.#options;
-    await settlesWithin(clock, askTimeoutMs, this.#courier.stop());
+    await settlesWithin(clock, askTimeoutMs, this.#relay.stop());
     membership.drain();
     if (this.#hasJoined)
       await this.#until(() => this.#ownership.isSettled || !membership.canJudge, askTimeoutMs);
@@ -201,7 +203,7 @@ export class ActorNode {
   }
 
   /** A link notices a lost answer only by a later message, and none may come. */
-  async #drainOther({ id, processId }: Member): Promise<void> {
+  async #drainOther({ id, processId }: ClusterMember): Promise<void> {
     const { clock, askTimeoutMs } = this.#options;
     const obstacle = this.#obstacle();
     if (obstacle !== undefined) throw new MeshError('UNAVAILABLE', `${obstacle}; try again`);
@@ -241,7 +243,7 @@ export class ActorNode {
           .workerOf(shardOf(address, this.#shards))
           ?.call('deliver', address, name, message) ?? Promise.reject(moved()),
       drain: () => this.#drainSelf(),
-      consult: (name, question) => this.council.answer(name, question),
+      query: (name, question) => this.scatterGather.answer(name, question),
     };
   }
 
@@ -249,8 +251,8 @@ export class ActorNode {
    * An actor forgets a letter once this resolves. In a cluster its state is replicated and this
    * node's disk is not, so there the letter stays with the actor until its target has committed it.
    */
-  async #post(letters: readonly AddressedLetter[]): Promise<void> {
-    if (!this.#options.storage.capabilities.shared) return this.#courier.post(letters);
+  async #post(letters: readonly AddressedMessage[]): Promise<void> {
+    if (!this.#options.storage.capabilities.shared) return this.#relay.post(letters);
     const byTarget = groupBy(letters, ({ target }) => target);
     await Promise.all(Array.from(byTarget, ([target, own]) => this.#postOffice.post(target, own)));
   }

@@ -1,7 +1,7 @@
 import { agentAddress } from '../actors/tasks/protocol.js';
 import { ignore, settlesWithin } from '../lib/async.js';
 import { entryOf, sum } from '../lib/collections.js';
-import type { MeshParts } from '../mesh/dependencies.js';
+import type { MeshDependencies } from '../mesh/dependencies.js';
 import type { Agent } from '../model/agents/agent.js';
 
 const SAMPLE_MS = 250;
@@ -16,24 +16,24 @@ interface Sample {
 
 /** How many tasks have not ended, for limits and gauges. It asks each agent only now and then. */
 export class OpenTasks {
-  readonly #parts: MeshParts;
+  readonly #deps: MeshDependencies;
   /** By the directory's own copy of each card, so that a sample goes when its agent does. */
   readonly #samples = new WeakMap<Agent, Sample>();
   readonly #totals = new Map<string, Omit<Sample, 'taking'>>();
 
-  constructor(parts: MeshParts) {
-    this.#parts = parts;
+  constructor(deps: MeshDependencies) {
+    this.#deps = deps;
   }
 
   /** The last sample and what this node has sent since. `exactly` takes a new one. */
   async ofAgent(agent: Agent, exactly: boolean): Promise<number> {
-    const { clock, node } = this.#parts;
+    const { clock, node } = this.#deps;
     const sample = this.#sampleOf(agent);
     if (exactly || clock.now() - sample.takenAtMs >= SAMPLE_MS) {
       const isFirst = sample.takenAtMs === -Infinity;
       sample.takenAtMs = clock.now();
       sample.taking ??= node
-        .ask(agentAddress(agent.tenant, agent.name), 'glance', null)
+        .ask(agentAddress(agent.tenant, agent.name), 'stats', null)
         .then(({ openTasks }) => void (sample.open = openTasks), ignore)
         .finally(() => (sample.taking = undefined));
       if (exactly || isFirst) await settlesWithin(clock, WAIT_MS, sample.taking);
@@ -43,10 +43,10 @@ export class OpenTasks {
 
   /** Each publish under a quota asks for it, so the sum too is kept for a while. */
   async ofTenant(tenant: string, exactly: boolean): Promise<number> {
-    const { clock, directory } = this.#parts;
+    const { clock, registry } = this.#deps;
     const total = this.#totals.get(tenant);
     if (total && !exactly && clock.now() - total.takenAtMs < SAMPLE_MS) return total.open;
-    const agents = directory.agents(tenant);
+    const agents = registry.agents(tenant);
     await Promise.all(agents.map((agent) => this.ofAgent(agent, exactly)));
     const open = sum(agents, (agent) => this.#sampleOf(agent).open);
     this.#totals.set(tenant, { open, takenAtMs: clock.now() });

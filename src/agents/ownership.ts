@@ -1,6 +1,6 @@
 import { agentAddress } from '../actors/tasks/protocol.js';
 import { partitionAddresses } from '../actors/topics/protocol.js';
-import type { MeshParts } from '../mesh/dependencies.js';
+import type { MeshDependencies } from '../mesh/dependencies.js';
 import { type AgentOwner, inboxOf } from '../model/agents/agent.js';
 import { MeshError } from '../model/errors.js';
 import { ANONYMOUS } from '../model/identity.js';
@@ -14,52 +14,52 @@ import type { RequestContext } from '../security/gate/index.js';
 const HELD_AFTER_DELETION_MS = 24 * 3_600_000;
 const NOT_OWNER = 'the agent belongs to another principal, or to the operators';
 
-type Parts = Pick<MeshParts, 'catalog' | 'directory' | 'gate' | 'node' | 'clock'>;
+type Dependencies = Pick<MeshDependencies, 'catalog' | 'registry' | 'gate' | 'node' | 'clock'>;
 
 /** Undefined if nobody owns it, as when it was registered while the mesh was open. */
 export async function ownerOf(
-  { catalog, directory }: Pick<Parts, 'catalog' | 'directory'>,
+  { catalog, registry }: Pick<Dependencies, 'catalog' | 'registry'>,
   tenant: string,
   name: string,
 ): Promise<AgentOwner | undefined> {
   const recorded = catalog.agentOwner(tenant, name);
   if (recorded) return recorded;
-  const card = await directory.find(tenant, name);
+  const card = await registry.find(tenant, name);
   if (!card || card.registeredBy === ANONYMOUS) return undefined;
   return { tenant, name, principal: card.registeredBy };
 }
 
 /** Why a principal may not register this name or change its card, where no ACL decides that. */
 export async function objectionToCard(
-  parts: Parts,
+  deps: Dependencies,
   { tenant, principal, isOperator }: RequestContext,
   name: string,
 ): Promise<string | undefined> {
-  const { catalog, directory, gate } = parts;
+  const { catalog, registry, gate } = deps;
   if (isOperator || !gate.acl.guardsAgents) return undefined;
   if (catalog.agentOwner(tenant, name)?.principal === principal) return undefined;
   await catalog.fresh();
-  const owner = await ownerOf(parts, tenant, name);
+  const owner = await ownerOf(deps, tenant, name);
   if (owner)
-    return owner.principal === principal || (await isGivenUp(parts, owner)) ? undefined : NOT_OWNER;
-  if ((await directory.find(tenant, name)) || !(await hasHadTasks(parts, tenant, name)))
+    return owner.principal === principal || (await isGivenUp(deps, owner)) ? undefined : NOT_OWNER;
+  if ((await registry.find(tenant, name)) || !(await hasHadTasks(deps, tenant, name)))
     return undefined;
   return "the inbox has an earlier agent's tasks; an operator can register it with mesh.owner";
 }
 
 /** Makes the name the caller's, or that of the principal to whom an operator gives it. */
 export async function claimName(
-  parts: Parts,
+  deps: Dependencies,
   { tenant, subject }: RequestContext,
   name: string,
   givenTo: string | undefined,
 ): Promise<void> {
-  const { catalog, directory, gate } = parts;
+  const { catalog, registry, gate } = deps;
   if (subject && gate.isOpen) return;
   await catalog.fresh();
-  const known = await ownerOf(parts, tenant, name);
-  if (!known || known.deletedAtMs !== undefined) await releaseGivenUp(parts, tenant);
-  await directory.changeOwner(tenant, name, (recorded) => {
+  const known = await ownerOf(deps, tenant, name);
+  if (!known || known.deletedAtMs !== undefined) await releaseGivenUp(deps, tenant);
+  await registry.changeOwner(tenant, name, (recorded) => {
     const current = recorded ?? (known?.deletedAtMs === undefined ? known : undefined);
     const principal = givenTo ?? subject?.principal ?? current?.principal ?? null;
     // Another may have come first since the gate was passed.
@@ -70,8 +70,12 @@ export async function claimName(
   });
 }
 
-export async function noteDeletion({ directory, clock }: Parts, tenant: string, name: string) {
-  await directory.changeOwner(
+export async function noteDeletion(
+  { registry, clock }: Dependencies,
+  tenant: string,
+  name: string,
+) {
+  await registry.changeOwner(
     tenant,
     name,
     (owner) => owner && { ...owner, deletedAtMs: clock.now() },
@@ -79,46 +83,46 @@ export async function noteDeletion({ directory, clock }: Parts, tenant: string, 
 }
 
 /** For cards that were stored before their owners were. */
-export async function recordMissingOwners(parts: Pick<Parts, 'catalog' | 'directory'>) {
-  const { catalog, directory } = parts;
+export async function recordMissingOwners(deps: Pick<Dependencies, 'catalog' | 'registry'>) {
+  const { catalog, registry } = deps;
   await catalog.fresh();
-  const cards = directory.tenants().flatMap((tenant) => directory.agents(tenant));
+  const cards = registry.tenants().flatMap((tenant) => registry.agents(tenant));
   const recording = cards.map(async ({ tenant, name }) => {
-    const owner = !catalog.agentOwner(tenant, name) && (await ownerOf(parts, tenant, name));
-    if (owner) await directory.changeOwner(tenant, name, (recorded) => recorded ?? owner);
+    const owner = !catalog.agentOwner(tenant, name) && (await ownerOf(deps, tenant, name));
+    if (owner) await registry.changeOwner(tenant, name, (recorded) => recorded ?? owner);
   });
   await Promise.all(recording);
   await catalog.fresh();
 }
 
 /** EventMesh's session agents take a new name at each start, so their owners would pile up. */
-async function releaseGivenUp(parts: Parts, tenant: string): Promise<void> {
-  const { catalog, directory } = parts;
+async function releaseGivenUp(deps: Dependencies, tenant: string): Promise<void> {
+  const { catalog, registry } = deps;
   for (const owner of catalog.agentOwners(tenant)) {
-    if (owner.deletedAtMs === undefined || !(await isGivenUp(parts, owner))) continue;
-    await directory.changeOwner(tenant, owner.name, (current) =>
+    if (owner.deletedAtMs === undefined || !(await isGivenUp(deps, owner))) continue;
+    await registry.changeOwner(tenant, owner.name, (current) =>
       current?.deletedAtMs === owner.deletedAtMs ? undefined : current,
     );
   }
 }
 
 /** Whether nothing is left of a deleted agent that the next owner of its name could read. */
-async function isGivenUp(parts: Parts, { tenant, name, deletedAtMs = Infinity }: AgentOwner) {
-  if (parts.clock.now() < deletedAtMs + HELD_AFTER_DELETION_MS) return false;
-  if (topicsOf(parts, tenant, name).length > 0) return false;
-  return !(await parts.directory.find(tenant, name)) && !(await hasHadTasks(parts, tenant, name));
+async function isGivenUp(deps: Dependencies, { tenant, name, deletedAtMs = Infinity }: AgentOwner) {
+  if (deps.clock.now() < deletedAtMs + HELD_AFTER_DELETION_MS) return false;
+  if (topicsOf(deps, tenant, name).length > 0) return false;
+  return !(await deps.registry.find(tenant, name)) && !(await hasHadTasks(deps, tenant, name));
 }
 
-async function hasHadTasks(parts: Parts, tenant: string, name: string): Promise<boolean> {
-  const { node } = parts;
-  const ends = topicsOf(parts, tenant, name)
+async function hasHadTasks(deps: Dependencies, tenant: string, name: string): Promise<boolean> {
+  const { node } = deps;
+  const ends = topicsOf(deps, tenant, name)
     .flatMap(partitionAddresses)
     .map((address) => node.ask(address, 'locate', 'latest'));
   if ((await Promise.all(ends)).some((offset) => offset > 0)) return true;
-  return (await node.ask(agentAddress(tenant, name), 'glance', null)).tasks > 0;
+  return (await node.ask(agentAddress(tenant, name), 'stats', null)).tasks > 0;
 }
 
-function topicsOf({ catalog }: Parts, tenant: string, name: string) {
+function topicsOf({ catalog }: Dependencies, tenant: string, name: string) {
   const names = [inboxOf(name), deadLetterTopicOf(inboxOf(name))];
   return names.flatMap((topic) => catalog.topic(tenant, topic) ?? []);
 }

@@ -16,7 +16,7 @@ const agentFormat = defineFormat<Agent>('an agent', 2, (stored) => {
 });
 
 /** The agents in the meta store, and this node's copy of them. */
-export class Directory {
+export class AgentRegistry {
   readonly #meta: MetaStore;
   readonly #agents = new Mirror(agentFormat, {
     tenant: ({ tenant }) => tenant,
@@ -29,8 +29,8 @@ export class Directory {
     this.#meta = meta;
   }
 
-  static async open(meta: MetaStore): Promise<Directory> {
-    const directory = new Directory(meta);
+  static async open(meta: MetaStore): Promise<AgentRegistry> {
+    const directory = new AgentRegistry(meta);
     directory.#stopWatching = await meta.watch(AGENTS, (change) => {
       directory.#agents.apply(change);
       for (const listener of directory.#listeners) listener();

@@ -8,32 +8,32 @@ import {
 } from '../actors/tasks/protocol.js';
 import { taskNotFound } from '../actors/tasks/task-log.js';
 import { unlessAborted } from '../lib/async.js';
-import type { MeshParts } from '../mesh/dependencies.js';
+import type { MeshDependencies } from '../mesh/dependencies.js';
 import type { Answer, TaskPort } from '../model/agents/holding.js';
 import { type Assignment, TASK_ID, toTask } from '../model/agents/task.js';
 import { packChange } from './packing.js';
 
 /** What the holder of one epoch can do to a task. It passes no gate, so it is not within the reach of ingress. */
 export class TaskHolder implements TaskPort {
-  readonly #parts: Pick<MeshParts, 'node' | 'limits' | 'clock'>;
+  readonly #deps: Pick<MeshDependencies, 'node' | 'limits' | 'clock'>;
   readonly #address: ReturnType<typeof taskAddress>;
   readonly #holder: Holder;
 
   constructor(
-    parts: Pick<MeshParts, 'node' | 'limits' | 'clock'>,
+    deps: Pick<MeshDependencies, 'node' | 'limits' | 'clock'>,
     tenant: string,
     id: string,
     holder: Holder,
   ) {
     if (!TASK_ID.test(id)) throw taskNotFound();
-    this.#parts = parts;
+    this.#deps = deps;
     this.#address = taskAddress(tenant, id);
     this.#holder = holder;
   }
 
   /** A reply that also gives the whole task. */
   async take(answer: Answer): Promise<Assignment> {
-    const { view, leaseMs, memo } = await this.#parts.node.ask(
+    const { view, leaseMs, memo } = await this.#deps.node.ask(
       this.#address,
       'take',
       this.#pack(answer),
@@ -50,7 +50,7 @@ export class TaskHolder implements TaskPort {
   }
 
   reply(answer: Answer): Promise<Replied> {
-    return this.#parts.node.ask(this.#address, 'reply', this.#pack(answer));
+    return this.#deps.node.ask(this.#address, 'reply', this.#pack(answer));
   }
 
   /** Renews the lease, and then waits. Rejects as soon as the task is no longer this holder's. */
@@ -61,7 +61,7 @@ export class TaskHolder implements TaskPort {
 
   /** The waiting of a hold by itself. */
   async guard(waitMs: number, signal: AbortSignal): Promise<void> {
-    const { node, clock } = this.#parts;
+    const { node, clock } = this.#deps;
     const guarding = node.ask(this.#address, 'guard', { ...this.#holder, waitMs }, waitMs);
     const isHeld = await unlessAborted(withinWait(clock, waitMs, guarding), signal);
     // The refusal says what has become of it.
@@ -69,7 +69,7 @@ export class TaskHolder implements TaskPort {
   }
 
   #pack({ changes, updateId, memo }: Answer): Reply {
-    const packed = changes.map((change) => packChange(change, this.#parts.limits));
+    const packed = changes.map((change) => packChange(change, this.#deps.limits));
     return { ...this.#holder, changes: packed, updateId: updateId ?? null, memo: memo ?? null };
   }
 }

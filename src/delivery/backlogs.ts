@@ -2,7 +2,7 @@ import { type CursorReport, partitionAddresses } from '../actors/topics/protocol
 import type { OpenTasks } from '../agents/open-tasks.js';
 import { ignore, settlesWithin } from '../lib/async.js';
 import { entryOf, sum } from '../lib/collections.js';
-import type { MeshParts } from '../mesh/dependencies.js';
+import type { MeshDependencies } from '../mesh/dependencies.js';
 import { agentOfInbox } from '../model/agents/agent.js';
 import { isWildcard } from '../model/names.js';
 import type { Subscription } from '../model/subscription.js';
@@ -33,12 +33,12 @@ interface Sample {
 
 /** How far behind the subscriptions are, for gauges and for the BACKLOG quota. */
 export class Backlogs {
-  readonly #parts: MeshParts;
+  readonly #deps: MeshDependencies;
   readonly #openTasks: OpenTasks;
   readonly #samples = new Map<string, Sample>();
 
-  constructor(parts: MeshParts, openTasks: OpenTasks) {
-    this.#parts = parts;
+  constructor(deps: MeshDependencies, openTasks: OpenTasks) {
+    this.#deps = deps;
     this.#openTasks = openTasks;
   }
 
@@ -47,7 +47,7 @@ export class Backlogs {
     subscriptions: readonly Subscription[],
     counts: (subscription: Subscription, topic: string) => boolean = () => true,
   ): Promise<Backlog[]> {
-    const { catalog, node, clock } = this.#parts;
+    const { catalog, node, clock } = this.#deps;
     const patterns = new Set(subscriptions.map(({ topic }) => topic));
     const topics = new Set(
       [...patterns].flatMap((pattern) => catalog.topicsMatching(tenant, pattern)),
@@ -58,7 +58,7 @@ export class Backlogs {
     const reports = new Map<string, { topic: string; report: CursorReport }[]>();
     while (places.length > 0) {
       const asked = places.splice(-ASKED_AT_ONCE).map(async ({ address, topic }) => {
-        for (const [incarnation, report] of await node.ask(address, 'glance', null)) {
+        for (const [incarnation, report] of await node.ask(address, 'stats', null)) {
           entryOf(reports, incarnation, () => []).push({ topic, report });
         }
       });
@@ -75,7 +75,7 @@ export class Backlogs {
 
   /** The last sample and what has come since. `exactly` also finds out what has gone since. */
   async totalOf(tenant: string, exactly: boolean): Promise<number> {
-    const { clock } = this.#parts;
+    const { clock } = this.#deps;
     const sample = entryOf(this.#samples, tenant, () => ({
       total: 0,
       inInboxes: 0,
@@ -96,7 +96,7 @@ export class Backlogs {
 
   /** How many times an event of this topic counts. */
   copiesOf(tenant: string, topic: string): number {
-    return this.#parts.catalog
+    return this.#deps.catalog
       .subscriptionsTo(tenant, topic)
       .filter((each) => this.#isCharged(each, topic)).length;
   }
@@ -108,10 +108,10 @@ export class Backlogs {
 
   /** What the ACL keeps from a wildcard waits for good, and must not use up the quota. */
   readonly #isCharged = ({ topic: pattern, createdBy }: Subscription, topic: string) =>
-    !isWildcard(pattern) || this.#parts.gate.acl.stillLetsRead(createdBy, topic);
+    !isWildcard(pattern) || this.#deps.gate.acl.stillLetsRead(createdBy, topic);
 
   async #take(tenant: string, sample: Sample): Promise<void> {
-    const { catalog, clock } = this.#parts;
+    const { catalog, clock } = this.#deps;
     const startMs = clock.now();
     const { added } = sample;
     // Those who come meanwhile make do with the last one.

@@ -4,7 +4,7 @@ import { LITE_START } from '../actors/topics/lite/queue.js';
 import type { LitePage, LiteProtocol } from '../actors/topics/protocol.js';
 import { ignore, settlesWithin, unlessAborted } from '../lib/async.js';
 import { type Cancel, sleep } from '../lib/clock.js';
-import type { Core } from '../mesh/core.js';
+import type { OperationDependencies } from '../mesh/core.js';
 import { isTransient } from '../model/errors.js';
 
 /** A response counts as received if its connection has not broken this long after it was sent. */
@@ -34,12 +34,12 @@ export interface LitePoll {
 
 /** The polls of lite topics on this node, until it is known whether their responses arrived. */
 export class LitePolls {
-  readonly #core: Core;
+  readonly #deps: OperationDependencies;
   readonly #sent = new Set<LiteReceipt>();
   readonly #settling = new Set<Promise<void>>();
 
-  constructor(core: Core) {
-    this.#core = core;
+  constructor(deps: OperationDependencies) {
+    this.#deps = deps;
   }
 
   async poll(
@@ -47,7 +47,7 @@ export class LitePolls {
     { max, timeoutMs, after }: LitePoll,
     signal: AbortSignal,
   ): Promise<LitePolled> {
-    const { node, clock, uniqueId } = this.#core;
+    const { node, clock, uniqueId } = this.#deps;
     const lease = after === undefined ? { id: uniqueId(), processId: node.processId } : undefined;
     const receipt = lease && this.#receiptOf(address, lease.id);
     const deadlineMs = clock.now() + timeoutMs;
@@ -70,11 +70,11 @@ export class LitePolls {
 
   async stop(): Promise<void> {
     for (const receipt of this.#sent) receipt.settle(true);
-    await settlesWithin(this.#core.clock, STOP_WAIT_MS, Promise.all(this.#settling));
+    await settlesWithin(this.#deps.clock, STOP_WAIT_MS, Promise.all(this.#settling));
   }
 
   #receiptOf(address: Address<LiteProtocol>, leaseId: string): LiteReceipt {
-    const { clock, openRequests } = this.#core;
+    const { clock, openRequests } = this.#deps;
     let isSettled = false;
     let cancel: Cancel = ignore;
     const receipt: LiteReceipt = {
@@ -102,7 +102,7 @@ export class LitePolls {
     address: Address<LiteProtocol>,
     outcome: Parameters<LiteProtocol['settle']>[0],
   ): Promise<void> {
-    const { node, clock, openRequests } = this.#core;
+    const { node, clock, openRequests } = this.#deps;
     for (let tries = 1; ; tries++) {
       try {
         await node.ask(address, 'settle', outcome);

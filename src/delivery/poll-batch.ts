@@ -11,7 +11,7 @@ const HOLD_SHARE_OF_LEASE = 0.1;
  * The deliveries for one poll's response. Their leases run already, so it closes by itself soon
  * after the first: a partition that is changing owner must not use up another's attempts.
  */
-export class Gathering {
+export class PollBatch {
   readonly #clock: Clock;
   readonly #alarm: Alarm;
   readonly #closed = deferred();

@@ -3,11 +3,11 @@ import { Condition, Serial } from '../lib/async.js';
 import { shareOf, sum } from '../lib/collections.js';
 import type { Subscription } from '../model/subscription.js';
 import { KeepAlive } from './keep-alive.js';
-import { Gathering } from './poll-batch.js';
+import { PollBatch } from './poll-batch.js';
 import {
   DELIVERING_SOURCES_MAX,
   type DeliveryBatch,
-  type FeedSurroundings,
+  type FeedDependencies,
   Puller,
   type Source,
 } from './puller.js';
@@ -32,7 +32,7 @@ export interface PollClient {
  * poll pulls only where there is something to get, and nothing is leased that nobody waits for.
  */
 export class PollFeed {
-  readonly #surroundings: FeedSurroundings;
+  readonly #deps: FeedDependencies;
   readonly #client: PollClient;
   readonly #puller: Puller;
   readonly #keepAlive: KeepAlive;
@@ -46,13 +46,13 @@ export class PollFeed {
   /** Rises with all news, so that a poll can tell whether any came while it was busy. */
   #edition = 0;
 
-  constructor(surroundings: FeedSurroundings, client: PollClient) {
-    this.#surroundings = surroundings;
+  constructor(deps: FeedDependencies, client: PollClient) {
+    this.#deps = deps;
     this.#client = client;
-    this.#news = new Condition(surroundings.clock);
-    this.#puller = new Puller(surroundings, client.id, () => this.#onNews());
-    this.#keepAlive = new KeepAlive(surroundings);
-    this.#stopFollowing = surroundings.catalog.onChange(() => this.#follow());
+    this.#news = new Condition(deps.clock);
+    this.#puller = new Puller(deps, client.id, () => this.#onNews());
+    this.#keepAlive = new KeepAlive(deps);
+    this.#stopFollowing = deps.catalog.onChange(() => this.#follow());
     this.#follow();
   }
 
@@ -77,7 +77,7 @@ export class PollFeed {
   }
 
   async #poll(max: number, timeoutMs: number, signal: AbortSignal): Promise<DeliveryBatch[]> {
-    const { clock } = this.#surroundings;
+    const { clock } = this.#deps;
     const deadlineMs = clock.now() + timeoutMs;
     const firstNewsByMs = clock.now() + FIRST_NEWS_MS;
     const isNew = ({ isKnown, failures }: Source) => !isKnown && failures === 0;
@@ -99,7 +99,7 @@ export class PollFeed {
   /** Fills one response, which is one holder. */
   async #gather(max: number, signal: AbortSignal): Promise<DeliveryBatch[]> {
     const holder = this.#holder(++this.#responses);
-    const response = new Gathering(this.#surroundings.clock);
+    const response = new PollBatch(this.#deps.clock);
     const pull = (source: Source, count: number, lastAttempts: 'only' | 'never') => {
       const want = {
         holder,
@@ -164,7 +164,7 @@ export class PollFeed {
 
   #holder(response: number): Holder {
     const { id, clientId } = this.#client;
-    const { processId } = this.#surroundings;
+    const { processId } = this.#deps;
     return {
       id: `${id}/${response}`,
       puller: id,

@@ -31,7 +31,7 @@ const TRIES_MAX = 10;
 /** Gives what must be done with each of a topic's events before it is sent, if anything must. */
 export type BeforeDelivery = (topic: Topic) => ((json: Uint8Array) => Promise<void>) | undefined;
 
-export interface FeedSurroundings {
+export interface FeedDependencies {
   readonly beforeDelivery: BeforeDelivery;
   readonly ask: Ask;
   readonly clock: Clock;
@@ -67,7 +67,7 @@ export interface Delivery {
   readonly deliveryId: string;
   readonly offset: number;
   readonly attempt: number;
-  readonly sending: number;
+  readonly deliveryCount: number;
   readonly json: Uint8Array;
   readonly trace: Trace | null;
 }
@@ -86,7 +86,7 @@ export type Want = Pick<Pull, 'holder' | 'max' | 'window' | 'lastAttempts' | 'le
  * lost message or a restarted actor needs no repair beyond asking again.
  */
 export class Puller {
-  readonly #surroundings: FeedSurroundings;
+  readonly #deps: FeedDependencies;
   readonly #id: string;
   readonly #onChange: () => void;
   readonly #sources = new Map<string, Source>();
@@ -97,8 +97,8 @@ export class Puller {
   readonly #closing = new AbortController();
   #serial = 0;
 
-  constructor(surroundings: FeedSurroundings, id: string, onChange: () => void) {
-    this.#surroundings = surroundings;
+  constructor(deps: FeedDependencies, id: string, onChange: () => void) {
+    this.#deps = deps;
     this.#id = id;
     this.#onChange = onChange;
   }
@@ -118,7 +118,7 @@ export class Puller {
 
   /** Draws on these subscriptions' partitions in every topic that may be read, and on no others. */
   follow(subscriptions: readonly Subscription[], mayRead: (topic: string) => boolean): void {
-    const { catalog } = this.#surroundings;
+    const { catalog } = this.#deps;
     const unwanted = new Set(this.#sources.values());
     for (const subscription of subscriptions) {
       for (const topic of catalog.topicsMatching(subscription.tenant, subscription.topic)) {
@@ -165,16 +165,14 @@ export class Puller {
     };
     const isQuiet = want.max === 0 && isKnown && open === 0 && !ready && !lone;
     if (isQuiet && this.#hasMany) this.#lively.delete(source);
-    const pulled = await this.#surroundings
-      .ask(source.address, 'pull', pull, want.waitMs)
-      .catch(ignore);
+    const pulled = await this.#deps.ask(source.address, 'pull', pull, want.waitMs).catch(ignore);
     const isAwaited = () => source.pending === pending && !this.#closing.signal.aborted;
     let batch = pulled?.leased ? toBatch(source, pulled.generation, pulled.leased) : undefined;
     let isObstructed = false;
     const framing = pulled?.leased?.framing;
     if (batch && framing && isAwaited())
       ({ batch, isObstructed } = await this.#decode(batch, framing, want));
-    const prepare = batch && this.#surroundings.beforeDelivery(source.topic);
+    const prepare = batch && this.#deps.beforeDelivery(source.topic);
     if (batch && prepare && isAwaited()) {
       const outcomes = await Promise.allSettled(batch.deliveries.map(({ json }) => prepare(json)));
       // The pull then counts as lost, which undoes its leases.
@@ -201,7 +199,7 @@ export class Puller {
       }
       this.#lively.delete(source);
       this.#lively.add(source);
-      const { tracer } = this.#surroundings;
+      const { tracer } = this.#deps;
       deliver(
         tracer
           ? { ...batch, deliveries: traceDeliveries(tracer, source, batch.deliveries) }
@@ -222,7 +220,7 @@ export class Puller {
     if (!source.pending || source.pending.isRecalled) return;
     source.pending.isRecalled = true;
     const recall = { subscription: source.subscription.incarnation, puller: this.#id };
-    this.#surroundings.ask(source.address, 'recall', recall).catch(ignore);
+    this.#deps.ask(source.address, 'recall', recall).catch(ignore);
   }
 
   /** Gives back deliveries that never reached the consumer. If this is lost, they time out. */
@@ -234,14 +232,14 @@ export class Puller {
     { source, generation, deliveries }: DeliveryBatch,
     settlement: Settlement | Rejection,
   ): Promise<void> {
-    const leases = deliveries.map(({ offset, sending }) => [offset, sending] as const);
+    const leases = deliveries.map(({ offset, deliveryCount }) => [offset, deliveryCount] as const);
     const settle = {
       subscription: source.subscription.incarnation,
       generation,
       leases,
       settlement,
     };
-    await this.#persist(() => this.#surroundings.ask(source.address, 'settle', settle));
+    await this.#persist(() => this.#deps.ask(source.address, 'settle', settle));
   }
 
   /** Stops pulling, and leaves the open deliveries as they are. */
@@ -263,7 +261,7 @@ export class Puller {
           puller: this.#id,
           blameThrough: blame ? received : 0,
         };
-        return this.#persist(() => this.#surroundings.ask(address, 'disconnect', message));
+        return this.#persist(() => this.#deps.ask(address, 'disconnect', message));
       }),
     );
   }
@@ -272,7 +270,7 @@ export class Puller {
   async #decode(leased: DeliveryBatch, framing: Framing, want: Want) {
     const { topic, subscription } = leased.source;
     const { decoded, isObstructed } = await decodeDeliveries(leased.deliveries, {
-      ...this.#surroundings,
+      ...this.#deps,
       tenant: topic.tenant,
       framing,
       leaseMs: Math.max(want.leaseMs, subscription.options.ackTimeoutMs),
@@ -314,7 +312,7 @@ export class Puller {
   async #rest(source: Source): Promise<void> {
     Object.assign(source, { ready: false, lone: false, isKnown: false, isResting: true });
     this.#onChange();
-    await sleep(this.#surroundings.clock, backoffMs(++source.failures, RETRY_MS, RETRY_MS_MAX));
+    await sleep(this.#deps.clock, backoffMs(++source.failures, RETRY_MS, RETRY_MS_MAX));
     source.isResting = false;
     if (!this.#closing.signal.aborted) this.#onChange();
   }
@@ -326,7 +324,7 @@ export class Puller {
         return;
       } catch (error) {
         if (!isTransient(error) || tries === TRIES_MAX) throw error;
-        await sleep(this.#surroundings.clock, backoffMs(tries, RETRY_MS, RETRY_MS_MAX));
+        await sleep(this.#deps.clock, backoffMs(tries, RETRY_MS, RETRY_MS_MAX));
       }
     }
   }
@@ -342,9 +340,16 @@ function toBatch(source: Source, generation: number, leased: Leased): DeliveryBa
   const deliveries = leased.texts.map((json, place) => {
     const offset = leased.offsets[place] ?? 0;
     const attempt = leased.attempts[place] ?? 0;
-    const sending = leased.sendings[place] ?? 0;
-    const deliveryId = formatDeliveryId(cursorId, offset, sending);
-    return { deliveryId, offset, attempt, sending, json, trace: leased.traces[place] ?? null };
+    const deliveryCount = leased.deliveryCounts[place] ?? 0;
+    const deliveryId = formatDeliveryId(cursorId, offset, deliveryCount);
+    return {
+      deliveryId,
+      offset,
+      attempt,
+      deliveryCount,
+      json,
+      trace: leased.traces[place] ?? null,
+    };
   });
   return { source, generation, deliveries };
 }

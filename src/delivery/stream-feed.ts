@@ -5,7 +5,7 @@ import type { Subscription } from '../model/subscription.js';
 import { KeepAlive } from './keep-alive.js';
 import {
   type DeliveryBatch,
-  type FeedSurroundings,
+  type FeedDependencies,
   PARK_MS,
   Puller,
   type Source,
@@ -44,20 +44,20 @@ export class StreamFeed {
   #isPlanning = false;
   #isClosed = false;
 
-  constructor(surroundings: FeedSurroundings, consumer: StreamConsumer) {
+  constructor(deps: FeedDependencies, consumer: StreamConsumer) {
     const { id, name = id } = consumer;
     this.#consumer = consumer;
     this.#holder = {
       id,
       puller: name,
       account: name,
-      processId: surroundings.processId,
+      processId: deps.processId,
       isConnection: true,
     };
-    this.#puller = new Puller(surroundings, name, () => this.replan());
-    this.#keepAlive = new KeepAlive({ ...surroundings, onUnreachable: consumer.onUnreachable });
+    this.#puller = new Puller(deps, name, () => this.replan());
+    this.#keepAlive = new KeepAlive({ ...deps, onUnreachable: consumer.onUnreachable });
     this.#keepAlive.begin();
-    this.#stopFollowing = surroundings.catalog.onChange(() => {
+    this.#stopFollowing = deps.catalog.onChange(() => {
       this.#subscriptions = undefined;
       this.replan();
     });

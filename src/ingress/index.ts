@@ -45,7 +45,7 @@ import { type MeshSocket, SUBPROTOCOL } from './stream/mesh-socket.js';
 import { streamRoutes } from './stream/routes.js';
 import { CLOSE_INTERNAL_ERROR } from './stream/socket.js';
 import { UpgradeAwareRequest } from './stream/upgrade.js';
-import { Strangers } from './unauthenticated.js';
+import { UnauthenticatedConnections } from './unauthenticated.js';
 
 /** How long a stop waits for requests that are under way, and for peers that are slow to close. */
 const CLOSE_GRACE_MS = 3000;
@@ -77,7 +77,7 @@ export async function createIngress(mesh: Mesh, options: IngressOptions): Promis
   const { instanceUrl } = options;
   const app = createApp(mesh, options);
   const arrivals = new Arrivals(options.limits.arrivingBytes);
-  const strangers = new Strangers();
+  const strangers = new UnauthenticatedConnections();
   const adapters = await openAdapters({ mesh, arrivals, strangers }, options);
   const listeners = new Listeners(app, options, adapters, strangers);
   const meshSockets = new Set<MeshSocket>();

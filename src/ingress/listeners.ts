@@ -8,7 +8,7 @@ import type { Logger } from '../lib/logger.js';
 import { MeshError, messageOf } from '../model/errors.js';
 import { isAdminPath } from './authentication.js';
 import type { App } from './routing.js';
-import type { Strangers } from './unauthenticated.js';
+import type { UnauthenticatedConnections } from './unauthenticated.js';
 
 const WARNING_INTERVAL_MS = 60_000;
 /** What OpenSSL says of bytes that are no handshake. */
@@ -68,12 +68,17 @@ export class Listeners {
   /** The HTTP server knows nothing of those that have been upgraded, or are in a TLS handshake. */
   readonly #sockets = new Set<Socket>();
   readonly #adapters: Adapters;
-  readonly #strangers: Strangers;
+  readonly #strangers: UnauthenticatedConnections;
   readonly #tlsServers: TlsServer[] = [];
   readonly #warnedAtMs = new Map<string, number>();
   #ports: Ports;
 
-  constructor(app: App, options: ListenerOptions, adapters: Adapters, strangers: Strangers) {
+  constructor(
+    app: App,
+    options: ListenerOptions,
+    adapters: Adapters,
+    strangers: UnauthenticatedConnections,
+  ) {
     this.#app = app;
     this.#options = options;
     this.#adapters = adapters;

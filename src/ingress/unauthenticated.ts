@@ -8,7 +8,7 @@ export const peerOf = ({ remoteAddress = '', remotePort = 0 }: Socket): string =
  * Connections that have not yet shown a good credential. At a limit, the oldest makes room for a
  * new one. An honest caller is a stranger only for a moment, so the silent ones cannot keep it out.
  */
-export class Strangers {
+export class UnauthenticatedConnections {
   readonly #byPeer = new Map<string, Socket>();
 
   add(socket: Socket): void {

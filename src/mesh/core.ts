@@ -1,15 +1,15 @@
-import type { Consult } from '../actors/cluster/scatter-gather.js';
+import type { QueryNodes } from '../actors/cluster/scatter-gather.js';
 import type { Bridge } from '../agents/bridge/bridge.js';
 import type { OpenTasks } from '../agents/open-tasks.js';
 import type { Backlogs } from '../delivery/backlogs.js';
 import type { Writer } from '../publishing/writer.js';
 import type { Access, RequestContext } from '../security/gate/index.js';
-import type { MeshParts } from './dependencies.js';
+import type { MeshDependencies } from './dependencies.js';
 import type { OpenRequests } from './open-requests.js';
 import type { FullDisk } from './publish/full-disk.js';
 
 /** What the parts of the facade share. */
-export interface Core extends MeshParts {
+export interface OperationDependencies extends MeshDependencies {
   readonly openRequests: OpenRequests;
   readonly openTasks: OpenTasks;
   readonly bridge: Bridge;
@@ -17,19 +17,19 @@ export interface Core extends MeshParts {
   readonly fullDisk: FullDisk;
   readonly writer: Writer;
   /** For a definition that nodes act on without asking its owner: has them all catch up. */
-  readonly spreadDefinitions: Consult<null, void>;
+  readonly spreadDefinitions: QueryNodes<null, void>;
 }
 
 /** For a write that does not go through the writer. */
 export async function checkDisk(
-  { writer, fullDisk }: Core,
+  { writer, fullDisk }: OperationDependencies,
   context: RequestContext,
 ): Promise<void> {
   await writer.checkDisk().catch((error: unknown) => fullDisk.rethrow(context, error));
 }
 
 export async function checkAdmin(
-  { gate }: Core,
+  { gate }: OperationDependencies,
   context: RequestContext,
   access: Omit<Access, 'operation'>,
 ): Promise<void> {

@@ -1,7 +1,7 @@
 import type { ActorNode } from '../actors/node.js';
 import type { TaskSettings } from '../actors/tasks/settings.js';
 import type { Catalog } from '../actors/topics/catalog.js';
-import type { Directory } from '../agents/registry.js';
+import type { AgentRegistry } from '../agents/registry.js';
 import type { ConnectorStore } from '../connectors/control/store.js';
 import type { Decoding } from '../decoding/index.js';
 import type { Clock } from '../lib/clock.js';
@@ -12,7 +12,7 @@ import type { Tracer } from '../model/trace.js';
 import type { Metrics } from '../observability/metrics.js';
 import type { EgressPolicy } from '../security/egress.js';
 import type { Gate } from '../security/gate/index.js';
-import type { Policy } from '../security/gate/stored-policy.js';
+import type { StoredPolicy } from '../security/gate/stored-policy.js';
 
 /** What the mesh knows of the connectors' plugins: their names and schemas, and none of their code. */
 export interface KnownPlugins {
@@ -25,16 +25,19 @@ export interface KnownPlugins {
 }
 
 /** What the facade is made from. */
-export interface MeshParts {
-  readonly node: Pick<ActorNode, 'ask' | 'mail' | 'describe' | 'drain' | 'processId' | 'council'>;
+export interface MeshDependencies {
+  readonly node: Pick<
+    ActorNode,
+    'ask' | 'mail' | 'describe' | 'drain' | 'processId' | 'scatterGather'
+  >;
   readonly catalog: Catalog;
   readonly decoding: Decoding;
-  readonly directory: Directory;
+  readonly registry: AgentRegistry;
   readonly connectorStore: ConnectorStore;
   readonly loadPlugins: () => Promise<KnownPlugins>;
   readonly taskSettings: TaskSettings;
   readonly gate: Gate;
-  readonly policy: Policy;
+  readonly policy: StoredPolicy;
   readonly meter: Metrics;
   /** Set if spans are exported. */
   readonly tracer?: Tracer;

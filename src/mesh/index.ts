@@ -24,8 +24,8 @@ import { Consuming } from './consume/consuming.js';
 import { Settling } from './consume/settling.js';
 import { Subscribing } from './consume/subscribing.js';
 import { Tailing } from './consume/tailing.js';
-import { checkAdmin, type Core } from './core.js';
-import type { MeshParts } from './dependencies.js';
+import { checkAdmin, type OperationDependencies } from './core.js';
+import type { MeshDependencies } from './dependencies.js';
 import { OpenRequests } from './open-requests.js';
 import { FullDisk } from './publish/full-disk.js';
 import { Publishing } from './publish/publishing.js';
@@ -34,7 +34,7 @@ import { Requesting } from './publish/requesting.js';
 export type { DeliveryBatch, Delivery } from '../delivery/puller.js';
 export type { Settlement } from '../actors/topics/protocol.js';
 export { FATES } from '../actors/topics/search-protocol.js';
-export type { Pass, Presented, RequestContext } from '../security/gate/index.js';
+export type { Grant, Presented, RequestContext } from '../security/gate/index.js';
 export type { AgentStatus } from './agents/agents.js';
 export type { SendRequest } from './agents/sending.js';
 export type { HeldTask } from './agents/serving.js';
@@ -72,86 +72,88 @@ export class Mesh {
   readonly gate: GateAdmin;
   readonly search: EventSearch;
   readonly monitoring: Monitoring;
-  readonly #core: Core;
+  readonly #deps: OperationDependencies;
 
-  constructor(parts: MeshParts) {
-    const openTasks = new OpenTasks(parts);
-    const backlogs = new Backlogs(parts, openTasks);
-    const core = {
-      ...parts,
-      openRequests: new OpenRequests(parts.limits.openRequests),
+  constructor(given: MeshDependencies) {
+    const openTasks = new OpenTasks(given);
+    const backlogs = new Backlogs(given, openTasks);
+    const deps = {
+      ...given,
+      openRequests: new OpenRequests(given.limits.openRequests),
       openTasks,
-      bridge: new Bridge(parts),
+      bridge: new Bridge(given),
       backlogs,
-      fullDisk: new FullDisk(parts, backlogs),
-      writer: new Writer(parts),
-      spreadDefinitions: parts.node.council.define('definitions', () => parts.catalog.fresh()),
+      fullDisk: new FullDisk(given, backlogs),
+      writer: new Writer(given),
+      spreadDefinitions: given.node.scatterGather.define('definitions', () =>
+        given.catalog.fresh(),
+      ),
     };
-    this.#core = core;
-    this.limits = parts.limits;
-    this.publishing = new Publishing(core);
-    this.subscribing = new Subscribing(core);
-    this.consuming = new Consuming(core);
-    this.settling = new Settling(core);
-    this.tailing = new Tailing(core);
-    this.requesting = new Requesting(core);
-    this.agents = new Agents(core);
-    this.tasks = new Tasks(core);
-    this.serving = new Serving(core);
-    this.sessions = new Sessions(core);
-    this.scheduler = new Scheduler(core);
-    this.connectors = new ConnectorDefinitions(core, this.scheduler);
-    this.connectorRuns = new ConnectorRuns(core);
-    this.topics = new TopicAdmin(core);
-    this.schemas = new SchemaAdmin(core);
-    this.subscriptions = new SubscriptionAdmin(core);
-    this.deadLetters = new DeadLetterAdmin(core);
-    this.clients = new ClientAdmin(core);
-    this.gate = new GateAdmin(core);
-    this.search = new EventSearch(core);
-    this.monitoring = new Monitoring(core, () => this.consuming.openDeliveries);
+    this.#deps = deps;
+    this.limits = deps.limits;
+    this.publishing = new Publishing(deps);
+    this.subscribing = new Subscribing(deps);
+    this.consuming = new Consuming(deps);
+    this.settling = new Settling(deps);
+    this.tailing = new Tailing(deps);
+    this.requesting = new Requesting(deps);
+    this.agents = new Agents(deps);
+    this.tasks = new Tasks(deps);
+    this.serving = new Serving(deps);
+    this.sessions = new Sessions(deps);
+    this.scheduler = new Scheduler(deps);
+    this.connectors = new ConnectorDefinitions(deps, this.scheduler);
+    this.connectorRuns = new ConnectorRuns(deps);
+    this.topics = new TopicAdmin(deps);
+    this.schemas = new SchemaAdmin(deps);
+    this.subscriptions = new SubscriptionAdmin(deps);
+    this.deadLetters = new DeadLetterAdmin(deps);
+    this.clients = new ClientAdmin(deps);
+    this.gate = new GateAdmin(deps);
+    this.search = new EventSearch(deps);
+    this.monitoring = new Monitoring(deps, () => this.consuming.openDeliveries);
   }
 
   get isStopping(): boolean {
-    return this.#core.openRequests.isStopping;
+    return this.#deps.openRequests.isStopping;
   }
 
   /** Whether a caller needs no credential. */
   get isOpen(): boolean {
-    return this.#core.gate.isOpen;
+    return this.#deps.gate.isOpen;
   }
 
   /** The only way to a context. Ingress calls it before it reads or validates a request. */
   identify(presented: Presented, asOperator: boolean): RequestContext | Promise<RequestContext> {
-    return this.#core.gate.identify(presented, asOperator);
+    return this.#deps.gate.identify(presented, asOperator);
   }
 
   issueTicket(context: RequestContext, scope: TicketScope, ttlMs: number) {
-    return this.#core.gate.issueTicket(context, scope, ttlMs);
+    return this.#deps.gate.issueTicket(context, scope, ttlMs);
   }
 
   /** It does not wait for storage, so that it answers during an outage too. */
   async describeCluster(context: RequestContext): Promise<ClusterView> {
-    await checkAdmin(this.#core, context, { action: 'show cluster', isRead: true });
-    return this.#core.node.describe();
+    await checkAdmin(this.#deps, context, { action: 'show cluster', isRead: true });
+    return this.#deps.node.describe();
   }
 
   /** Resolves to the node's id, once it holds no shard and no mail. By default, this node. */
   async drain(context: RequestContext, id?: string): Promise<string> {
-    const node = id ?? this.#core.node.describe().self;
-    await checkAdmin(this.#core, context, { action: 'drain', target: node });
-    await this.#core.node.drain(node);
+    const node = id ?? this.#deps.node.describe().self;
+    await checkAdmin(this.#deps, context, { action: 'drain', target: node });
+    await this.#deps.node.drain(node);
     return node;
   }
 
   /** Begins to call the A2A servers that are registered by URL. The node must be running. */
   start(): void {
-    this.#core.bridge.start();
+    this.#deps.bridge.start();
   }
 
   /** Ends every request that is waiting, and releases the streams' deliveries at no cost. */
   async stop(): Promise<void> {
-    await Promise.all([this.#core.openRequests.endAll(), this.#core.bridge.stop()]);
+    await Promise.all([this.#deps.openRequests.endAll(), this.#deps.bridge.stop()]);
     await this.consuming.stop();
   }
 }

@@ -1,5 +1,5 @@
 import { MeshError } from '../model/errors.js';
-import type { Pass } from '../security/gate/index.js';
+import type { Grant } from '../security/gate/index.js';
 
 export function stopping(): MeshError {
   return new MeshError('UNAVAILABLE', 'this node is stopping; try again, or try another node');
@@ -40,7 +40,7 @@ export class OpenRequests {
    * Gives a signal that aborts when the caller's does, the pass is withdrawn, the node stops or
    * `end` is called. With that, or if this throws, the pass is released.
    */
-  begin(pass: Pass, caller: AbortSignal): { signal: AbortSignal; end: () => void } {
+  begin(pass: Grant, caller: AbortSignal): { signal: AbortSignal; end: () => void } {
     const own = new AbortController();
     let remove: (() => void) | undefined;
     const end = () => {
@@ -62,7 +62,7 @@ export class OpenRequests {
 
   /** Runs a task between `begin` and its `end`. */
   async run<T>(
-    pass: Pass,
+    pass: Grant,
     caller: AbortSignal,
     task: (signal: AbortSignal) => Promise<T>,
   ): Promise<T> {

@@ -24,8 +24,8 @@ export function parseCursorId(text: string): CursorId | undefined {
   return { subscription, generation: Number(generation), topic, partition: Number(partition) };
 }
 
-export function formatDeliveryId(cursorId: string, offset: number, sending: number): string {
-  return `${cursorId}-${offset}.${sending}`;
+export function formatDeliveryId(cursorId: string, offset: number, deliveryCount: number): string {
+  return `${cursorId}-${offset}.${deliveryCount}`;
 }
 
 /** Leaves the cursor's part as text: a batch of acks has many leases but few cursors. */

@@ -1,5 +1,5 @@
 import { sum } from '../lib/collections.js';
-import type { MeshParts } from '../mesh/dependencies.js';
+import type { MeshDependencies } from '../mesh/dependencies.js';
 import { MeshError } from '../model/errors.js';
 import type { MeshEvent } from '../model/event/index.js';
 
@@ -9,17 +9,17 @@ const EVENT_OVERHEAD_BYTES = 256;
 
 /** Decides whether this node has the memory and the disk for more events. */
 export class Intake {
-  readonly #parts: MeshParts;
+  readonly #deps: MeshDependencies;
   #pendingBytes = 0;
   #disk = { checkedAtMs: -Infinity, freeBytes: Promise.resolve(0) };
 
-  constructor(parts: MeshParts) {
-    this.#parts = parts;
+  constructor(deps: MeshDependencies) {
+    this.#deps = deps;
   }
 
   /** LMDB needs free pages even to delete, so publishes stop well before the disk is full. */
   async checkDisk(): Promise<void> {
-    const { clock, freeBytes, minFreeBytes } = this.#parts;
+    const { clock, freeBytes, minFreeBytes } = this.#deps;
     if (Math.abs(clock.now() - this.#disk.checkedAtMs) >= DISK_CHECK_INTERVAL_MS) {
       this.#disk = { checkedAtMs: clock.now(), freeBytes: freeBytes() };
     }
@@ -35,7 +35,7 @@ export class Intake {
     const bytes = sum(events, ({ json }) => json.length + EVENT_OVERHEAD_BYTES);
     // A publish that is larger than the limit gets in when it is alone.
     const isAlone = this.#pendingBytes === 0;
-    if (!isAlone && this.#pendingBytes + bytes > this.#parts.limits.pendingPublishBytes)
+    if (!isAlone && this.#pendingBytes + bytes > this.#deps.limits.pendingPublishBytes)
       return undefined;
     this.#pendingBytes += bytes;
     return () => void (this.#pendingBytes -= bytes);

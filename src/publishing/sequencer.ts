@@ -19,7 +19,7 @@ export function earlierPublishFailed(): MeshError {
  * One connection's writes to one actor. They overlap and still keep their order, because each
  * names the one ahead of it, and the actor refuses a write whose forerunner it did not take.
  */
-export class PublishLane {
+export class Sequencer {
   readonly #id: string;
   #last: Sent | undefined;
   /** New writes wait for this one. Behind a write that is to be resent, they would be refused too. */

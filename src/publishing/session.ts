@@ -1,6 +1,6 @@
 import { Serial } from '../lib/async.js';
 import { entryOf } from '../lib/collections.js';
-import { earlierPublishFailed, PublishLane, type ChainedWrite } from './sequencer.js';
+import { earlierPublishFailed, Sequencer, type ChainedWrite } from './sequencer.js';
 
 /** Sends one write of a publish to an actor, behind the session's earlier writes to it. */
 export type Send = <T>(address: string, write: ChainedWrite<T>) => Promise<T>;
@@ -9,7 +9,7 @@ export type Send = <T>(address: string, write: ChainedWrite<T>) => Promise<T>;
 interface Run {
   readonly id: string;
   /** By address, for the actors that have unconfirmed writes. */
-  readonly lanes: Map<string, PublishLane>;
+  readonly lanes: Map<string, Sequencer>;
   serial: number;
   hasFailed: boolean;
 }
@@ -80,7 +80,7 @@ export class PublishSession {
 }
 
 async function send<T>(run: Run, address: string, write: ChainedWrite<T>): Promise<T> {
-  const lane = entryOf(run.lanes, address, () => new PublishLane(run.id));
+  const lane = entryOf(run.lanes, address, () => new Sequencer(run.id));
   const serial = ++run.serial;
   const written = await failing(run, () => lane.send(serial, write));
   if (lane.isLast(serial)) run.lanes.delete(address);

@@ -1,5 +1,5 @@
 import { liteAddress, topicAddress } from '../actors/topics/protocol.js';
-import type { MeshParts } from '../mesh/dependencies.js';
+import type { MeshDependencies } from '../mesh/dependencies.js';
 import { agentOfInbox } from '../model/agents/agent.js';
 import { MeshError } from '../model/errors.js';
 import { checkTopicName } from '../model/names.js';
@@ -15,13 +15,17 @@ export function topicNotFound(name: string): MeshError {
 }
 
 /** Finds a topic, which appears on first use unless `autoCreate` is off. */
-export async function useTopic(core: MeshParts, tenant: string, name: string): Promise<Topic> {
+export async function useTopic(
+  deps: MeshDependencies,
+  tenant: string,
+  name: string,
+): Promise<Topic> {
   checkTopicName(name);
-  await core.catalog.fresh();
-  const topic = core.catalog.topic(tenant, name);
+  await deps.catalog.fresh();
+  const topic = deps.catalog.topic(tenant, name);
   if (topic) return topic;
-  if (!core.autoCreate) throw topicNotFound(name);
-  return core.node.ask(topicAddress(tenant, name), 'define', {});
+  if (!deps.autoCreate) throw topicNotFound(name);
+  return deps.node.ask(topicAddress(tenant, name), 'define', {});
 }
 
 export interface LiteTopic {
@@ -31,17 +35,21 @@ export interface LiteTopic {
 }
 
 /** A lite topic needs no creating. Nor does its parent, unless `autoCreate` is off. */
-export async function useLiteTopic(core: MeshParts, tenant: string, { topic, lite }: LiteTopic) {
+export async function useLiteTopic(
+  deps: MeshDependencies,
+  tenant: string,
+  { topic, lite }: LiteTopic,
+) {
   checkTopicName(topic);
   checkTopicName(lite, 'lite');
-  const mayBeMissing = !core.autoCreate && !core.catalog.topic(tenant, topic);
-  if (mayBeMissing && !(await isOfSessionAgent(core, tenant, topic)))
-    await useTopic(core, tenant, topic);
+  const mayBeMissing = !deps.autoCreate && !deps.catalog.topic(tenant, topic);
+  if (mayBeMissing && !(await isOfSessionAgent(deps, tenant, topic)))
+    await useTopic(deps, tenant, topic);
   return liteAddress(tenant, topic, lite);
 }
 
 /** Such an agent has no inbox, but its lite topics have that name as their parent. */
-async function isOfSessionAgent({ directory }: MeshParts, tenant: string, topic: string) {
+async function isOfSessionAgent({ registry }: MeshDependencies, tenant: string, topic: string) {
   const name = agentOfInbox(topic);
-  return name !== undefined && (await directory.find(tenant, name))?.sessions !== undefined;
+  return name !== undefined && (await registry.find(tenant, name))?.sessions !== undefined;
 }

@@ -2,7 +2,7 @@ import { toBatches } from '../actors/topics/log/batch.js';
 import { partitionAddress, topicAddress } from '../actors/topics/protocol.js';
 import { partitionOf } from '../actors/topics/topic.js';
 import { groupBy } from '../lib/collections.js';
-import type { MeshParts } from '../mesh/dependencies.js';
+import type { MeshDependencies } from '../mesh/dependencies.js';
 import { hasCode, MeshError } from '../model/errors.js';
 import type { MeshEvent } from '../model/event/index.js';
 import { checkTopicName } from '../model/names.js';
@@ -40,12 +40,12 @@ interface Steps<Target, Result> {
 
 /** Gets events onto the disk. It passes no gate, so it is not within the reach of ingress. */
 export class Writer {
-  readonly #parts: MeshParts;
+  readonly #deps: MeshDependencies;
   readonly #intake: Intake;
 
-  constructor(parts: MeshParts) {
-    this.#parts = parts;
-    this.#intake = new Intake(parts);
+  constructor(deps: MeshDependencies) {
+    this.#deps = deps;
+    this.#intake = new Intake(deps);
   }
 
   checkDisk(): Promise<void> {
@@ -53,12 +53,12 @@ export class Writer {
   }
 
   async toTopic(name: string, write: Write): Promise<Receipt> {
-    const { catalog, autoCreate, decoding } = this.#parts;
+    const { catalog, autoCreate, decoding } = this.#deps;
     const { tenant, events, session } = write;
     const steps: Steps<Topic, Receipt> = {
       find: async () => {
         // A partition knows if its topic was deleted, so the usual publish needs no fresh catalog.
-        const topic = catalog.topic(tenant, name) ?? (await useTopic(this.#parts, tenant, name));
+        const topic = catalog.topic(tenant, name) ?? (await useTopic(this.#deps, tenant, name));
         if (topic.framing?.validate)
           await checkDecodable(decoding.decode, tenant, topic.framing, events);
         return topic;
@@ -83,7 +83,7 @@ export class Writer {
 
   /** Confirms from this node's mailbox, without waiting for the topic's owners. */
   async toMailbox(name: string, write: Write): Promise<undefined> {
-    const { catalog, node, autoCreate, decoding } = this.#parts;
+    const { catalog, node, autoCreate, decoding } = this.#deps;
     const { tenant, events } = write;
     await this.#run(write, {
       async find() {
@@ -99,10 +99,10 @@ export class Writer {
   }
 
   async toLite(lite: LiteTopic, write: Write): Promise<undefined> {
-    const { node } = this.#parts;
+    const { node } = this.#deps;
     const { keepRepeats } = write;
     await this.#run(write, {
-      find: () => useLiteTopic(this.#parts, write.tenant, lite),
+      find: () => useLiteTopic(this.#deps, write.tenant, lite),
       store(address, send) {
         const batches = toBatches(write.events);
         return send(address, (chain) =>
@@ -146,7 +146,7 @@ export class Writer {
       const address = partitionAddress(topic, partition);
       const batches = toBatches(places.map((place) => events[place] as MeshEvent));
       const appended = await send(address, (chain) =>
-        this.#parts.node.ask(address, 'append', { batches, keepRepeats, chain }),
+        this.#deps.node.ask(address, 'append', { batches, keepRepeats, chain }),
       );
       places.forEach((place, index) => (offsets[place] = appended.offsets[index] ?? -1));
       for (const index of appended.duplicates) duplicates.push(places[index] ?? -1);

@@ -1,21 +1,21 @@
 import type { ActorNode } from '../actors/node.js';
 import type { TopicsNotice } from '../actors/topics/dependencies.js';
 import { recordMissingOwners } from '../agents/ownership.js';
-import { Directory } from '../agents/registry.js';
+import { AgentRegistry } from '../agents/registry.js';
 import { connectorStoreOf } from '../connectors/control/store.js';
-import type { MeshParts } from '../mesh/dependencies.js';
+import type { MeshDependencies } from '../mesh/dependencies.js';
 import { Mesh } from '../mesh/index.js';
 import { hasCode, messageOf } from '../model/errors.js';
-import { Gate, type GateParts, type GateSettings } from '../security/gate/index.js';
-import { Policy } from '../security/gate/stored-policy.js';
+import { Gate, type GateDependencies, type GateSettings } from '../security/gate/index.js';
+import { StoredPolicy } from '../security/gate/stored-policy.js';
 import { Usage, type UsageReport } from '../security/gate/usage.js';
 import type { Storage } from '../storage/ports/index.js';
 
 type MadeHere =
-  'gate' | 'policy' | 'directory' | 'connectorStore' | 'loadPlugins' | 'freeBytes' | 'mailboxDepth';
+  'gate' | 'policy' | 'registry' | 'connectorStore' | 'loadPlugins' | 'freeBytes' | 'mailboxDepth';
 
 export interface Assembly
-  extends Omit<MeshParts, MadeHere>, Pick<GateParts, 'filters' | 'quotas' | 'audit'> {
+  extends Omit<MeshDependencies, MadeHere>, Pick<GateDependencies, 'filters' | 'quotas' | 'audit'> {
   readonly node: ActorNode;
   readonly storage: Storage;
   readonly gateSettings: GateSettings;
@@ -23,14 +23,14 @@ export interface Assembly
 
 /** Puts the gate and the facade on top of a node. The simulator uses it as the server does. */
 export async function assemble(
-  parts: Assembly,
+  deps: Assembly,
 ): Promise<{ mesh: Mesh; gate: Gate; close: () => void }> {
-  const { node, storage, catalog, clock, logger } = parts;
-  const [policy, directory] = await Promise.all([
-    Policy.open(storage.meta),
-    Directory.open(storage.meta),
+  const { node, storage, catalog, clock, logger } = deps;
+  const [policy, registry] = await Promise.all([
+    StoredPolicy.open(storage.meta),
+    AgentRegistry.open(storage.meta),
   ]);
-  await recordMissingOwners({ catalog, directory }).catch((error: unknown) => {
+  await recordMissingOwners({ catalog, registry }).catch((error: unknown) => {
     // A full disk must not keep the mesh from starting, since only a running mesh can free it.
     if (!hasCode(error, 'STORAGE_FULL')) throw error;
     logger.error(
@@ -38,13 +38,13 @@ export async function assemble(
       "no room to record the agents' owners; their inboxes stay closed until they register again",
     );
   });
-  const report = node.council.define('usage', (heard: UsageReport) => usage.hear(heard));
+  const report = node.scatterGather.define('usage', (heard: UsageReport) => usage.hear(heard));
   const usage: Usage = new Usage(
     clock,
     node.processId,
     storage.capabilities.shared ? (own) => void report(own) : undefined,
   );
-  const gate = new Gate({ ...parts, usage, shared: policy, owners: catalog }, parts.gateSettings);
+  const gate = new Gate({ ...deps, usage, shared: policy, owners: catalog }, deps.gateSettings);
 
   const spreadAcl = () => {
     const principals = gate.rules.principals?.map(({ name, tenant, roles, scopes }) => ({
@@ -88,10 +88,10 @@ export async function assemble(
   });
 
   const mesh = new Mesh({
-    ...parts,
+    ...deps,
     gate,
     policy,
-    directory,
+    registry,
     connectorStore: connectorStoreOf(storage.meta),
     loadPlugins: () => import('../connectors/control/validation.js'),
     freeBytes: () => storage.freeBytes(),
@@ -100,7 +100,7 @@ export async function assemble(
   const close = () => {
     usage.close();
     policy.close();
-    directory.close();
+    registry.close();
   };
   return { mesh, gate, close };
 }

@@ -1,6 +1,6 @@
 import { topicAddress } from '../actors/topics/protocol.js';
 import { type Deferred, deferred } from '../lib/async.js';
-import type { MeshParts } from '../mesh/dependencies.js';
+import type { MeshDependencies } from '../mesh/dependencies.js';
 import { MeshError } from '../model/errors.js';
 import { parseEvent, UNLIMITED } from '../model/event/index.js';
 import type { AuditRecord, AuditSink } from '../security/gate/audit.js';
@@ -10,14 +10,14 @@ const WAITING_MAX = 10_000;
 
 /** Writes audit records to a topic through this node's mailbox, so an outage of NATS loses none. */
 export class AuditTopic implements AuditSink {
-  readonly #parts: Pick<MeshParts, 'node' | 'uniqueId'>;
+  readonly #deps: Pick<MeshDependencies, 'node' | 'uniqueId'>;
   readonly #tenant: string;
   readonly #topic: string;
   #waiting: { records: AuditRecord[]; written: Deferred<void> } | undefined;
   #writing: Promise<void> = Promise.resolve();
 
-  constructor(parts: Pick<MeshParts, 'node' | 'uniqueId'>, tenant: string, topic: string) {
-    this.#parts = parts;
+  constructor(deps: Pick<MeshDependencies, 'node' | 'uniqueId'>, tenant: string, topic: string) {
+    this.#deps = deps;
     this.#tenant = tenant;
     this.#topic = topic;
   }
@@ -43,7 +43,7 @@ export class AuditTopic implements AuditSink {
   }
 
   async #write(): Promise<void> {
-    const { node, uniqueId } = this.#parts;
+    const { node, uniqueId } = this.#deps;
     const { records = [], written } = this.#waiting ?? {};
     this.#waiting = undefined;
     const events = records.map((data) => {

@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { createWriteStream, type WriteStream } from 'node:fs';
 import { ignore } from '../lib/async.js';
 import type { Logger } from '../lib/logger.js';
-import type { MeshParts } from '../mesh/dependencies.js';
+import type { MeshDependencies } from '../mesh/dependencies.js';
 import { MeshError, messageOf } from '../model/errors.js';
 import type { AuditRecord, AuditSink } from '../security/gate/audit.js';
 import { makePrivate, PRIVATE } from '../storage/lmdb/files.js';
@@ -65,11 +65,14 @@ class AuditFile implements Audit {
 /** All the places that audit records go to, as one. Undefined if there is none. */
 export async function openAudit(
   { file, topic, tenant, outcomes }: Settings['security']['gate']['audit'],
-  parts: Pick<MeshParts, 'node' | 'uniqueId'> & { logger: Logger; own: AuditSink | undefined },
+  deps: Pick<MeshDependencies, 'node' | 'uniqueId'> & {
+    logger: Logger;
+    own: AuditSink | undefined;
+  },
 ): Promise<Audit | undefined> {
-  const toFile = file === undefined ? undefined : new AuditFile(file, parts.logger);
-  const toTopic = topic === undefined ? undefined : new AuditTopic(parts, tenant, topic);
-  const sinks = [toFile, toTopic, parts.own].filter((sink) => sink !== undefined);
+  const toFile = file === undefined ? undefined : new AuditFile(file, deps.logger);
+  const toTopic = topic === undefined ? undefined : new AuditTopic(deps, tenant, topic);
+  const sinks = [toFile, toTopic, deps.own].filter((sink) => sink !== undefined);
   if (sinks.length === 0) return undefined;
   await toFile?.reopen();
   return {

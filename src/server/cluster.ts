@@ -12,7 +12,7 @@ import { WIRE_VERSION } from '../transport/bus-links.js';
 import { Nats } from '../transport/nats/connection.js';
 import { checkSyncSettings, verifySync } from '../transport/nats/sync-check.js';
 import { BACK_END_KEY } from './back-end.js';
-import type { Foundation, Startup } from './deployment.js';
+import type { Deployment, Startup } from './deployment.js';
 import { version } from './version.js';
 
 /** What a node keeps about itself in its data folder. */
@@ -24,7 +24,7 @@ const formats = { wire: [WIRE_VERSION], storage: [LAYOUT_VERSION] };
 export async function joinCluster(
   { settings, logger, processId, onStop, fail }: Omit<Startup, 'local'>,
   openLocal: (beforeUpgrade: BeforeUpgrade) => Promise<Storage>,
-): Promise<Foundation> {
+): Promise<Deployment> {
   const { nats: natsSettings, data } = settings.storage;
   const { nodeId, workers, graceMs } = settings.runtime;
   checkSyncSettings(natsSettings);

@@ -5,7 +5,7 @@ import type { Bus } from '../transport/bus.js';
 import type { Settings } from './settings.js';
 
 /** All that differs between an embedded mesh and a node of a cluster. */
-export interface Foundation {
+export interface Deployment {
   readonly storage: Storage;
   readonly membership: Membership;
   readonly bus?: Bus;

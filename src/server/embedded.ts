@@ -1,9 +1,9 @@
 import { soleMember } from '../actors/cluster/membership.js';
 import { adminTokenPath, ensureAdminToken } from './admin-token.js';
-import type { Foundation, Startup } from './deployment.js';
+import type { Deployment, Startup } from './deployment.js';
 import { version } from './version.js';
 
-export async function embed({ settings, logger, processId, local }: Startup): Promise<Foundation> {
+export async function embed({ settings, logger, processId, local }: Startup): Promise<Deployment> {
   const { nodeId = 'local', workers } = settings.runtime;
   const { data } = settings.storage;
   const given = settings.security.gate.adminToken;

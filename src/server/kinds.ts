@@ -1,6 +1,6 @@
-import type { ActorKind, Surroundings } from '../actors/runtime/actor.js';
+import type { ActorKind, ActorDependencies } from '../actors/runtime/actor.js';
 import { startingLeases } from '../actors/tasks/dispatch.js';
-import { agentKinds } from '../actors/tasks/kinds.js';
+import { taskKinds } from '../actors/tasks/kinds.js';
 import type { TaskSettings } from '../actors/tasks/settings.js';
 import type { TopicsNotice, TopicsSettings } from '../actors/topics/dependencies.js';
 import { topicKinds } from '../actors/topics/kinds.js';
@@ -17,17 +17,17 @@ export interface ActorSettings {
 
 /** Every kind of actor that a worker hosts. The simulator uses it as the server does. */
 export function allKinds(
-  surroundings: Surroundings,
+  deps: ActorDependencies,
   { topics, tasks, egressAllow }: ActorSettings,
   decode: Decode,
 ): ActorKind[] {
   const egress = new EgressClient(createEgressPolicy(egressAllow));
-  const beforeDelivery = startingLeases(surroundings.ask);
+  const beforeDelivery = startingLeases(deps.ask);
   // Whether a caller may use an agent does not depend on who owns that.
   let acl = new Acl({ acl: [] });
-  surroundings.onNotice((notice) => (acl = new Acl(notice as TopicsNotice)));
+  deps.onNotice((notice) => (acl = new Acl(notice as TopicsNotice)));
   return [
-    ...topicKinds(surroundings, topics, { egress, decode, beforeDelivery }),
-    ...agentKinds({ settings: tasks, egress, acl: () => acl }, topics.passivateAfterMs),
+    ...topicKinds(deps, topics, { egress, decode, beforeDelivery }),
+    ...taskKinds({ settings: tasks, egress, acl: () => acl }, topics.passivateAfterMs),
   ];
 }

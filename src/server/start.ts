@@ -23,7 +23,7 @@ import { assemble } from './assemble.js';
 import { openAudit } from './audit.js';
 import { withBackEnd } from './back-end.js';
 import { type OpenBroker, openBroker } from './broker.js';
-import type { Foundation, Startup } from './deployment.js';
+import type { Deployment, Startup } from './deployment.js';
 import { embed } from './embedded.js';
 import { isExposed, refuseOpening } from './openness.js';
 import type { Secrets } from './secrets.js';
@@ -61,14 +61,14 @@ export async function start(
 ): Promise<Started> {
   const { settings, logger, onStop, fail } = startup;
   const { runtime, security } = settings;
-  const foundation = await openFoundation(startup);
-  const { adminToken } = foundation;
-  const unwrapped = await withBackEnd(foundation.storage, extensions.backEnd, startup);
+  const deployment = await openDeployment(startup);
+  const { adminToken } = deployment;
+  const unwrapped = await withBackEnd(deployment.storage, extensions.backEnd, startup);
   const own = extensions.wrapStorage?.(unwrapped) ?? unwrapped;
   const broker = await openBroker(settings.storage, own.meta, extensions.broker);
   onStop(() => broker?.close());
   const storage = broker ? { ...own, broker } : own;
-  const { meter, tracer } = await openTelemetry(startup, foundation.membership.self.id);
+  const { meter, tracer } = await openTelemetry(startup, deployment.membership.self.id);
   const uniqueId = hyperid({ urlSafe: true });
 
   const catalog = new Catalog(storage.meta);
@@ -76,7 +76,7 @@ export async function start(
   await catalog.fresh();
   const decoding = await openDecoding(runtime.framing, { meta: storage.meta, clock, logger });
   onStop(() => decoding.close());
-  const node = createNode(startup, { ...foundation, storage }, meter, decoding.decode);
+  const node = createNode(startup, { ...deployment, storage }, meter, decoding.decode);
   onStop(() => node.stop());
   void node.failed.then(fail);
   const audit = await openAudit(security.gate.audit, {
@@ -88,7 +88,7 @@ export async function start(
   onStop(async () => audit?.close());
   const gateSettingsOf = (given: Secrets['gate']) => ({
     ...given,
-    adminToken: given.adminToken ?? foundation.madeAdminToken,
+    adminToken: given.adminToken ?? deployment.madeAdminToken,
     staysClosed: isExposed(runtime) && !given.open,
   });
   const { mesh, gate, close } = await assemble({
@@ -125,7 +125,7 @@ export async function start(
   const ports = await ingress.listen();
   mesh.start();
 
-  foundation.onListening?.();
+  deployment.onListening?.();
   const warnIfExposed = () => {
     if (gate.hasCredentials || !isExposed(runtime)) return;
     const open = 'listening beyond loopback: whoever can connect can publish and consume';
@@ -147,7 +147,7 @@ export async function start(
   return { ...ports, adminToken, reload };
 }
 
-async function openFoundation(startup: Beginning): Promise<Foundation> {
+async function openDeployment(startup: Beginning): Promise<Deployment> {
   const { data, nats } = startup.settings.storage;
   async function openLocal(beforeUpgrade?: BeforeUpgrade): Promise<Storage> {
     const local = await openLmdbStorage(data, beforeUpgrade);
@@ -170,7 +170,7 @@ async function openTelemetry({ settings, logger, onStop }: Beginning, nodeId: st
 
 function createNode(
   { settings, logger, processId }: Beginning,
-  foundation: Foundation,
+  deployment: Deployment,
   meter: Meter,
   decode: Decode,
 ): ActorNode {
@@ -188,8 +188,8 @@ function createNode(
   };
   const actors = { topics, tasks: settings.runtime.tasks, egressAllow };
   const spawn = threadSpawner(
-    { processId, askTimeoutMs, actors, broker: foundation.storage.broker?.capabilities },
+    { processId, askTimeoutMs, actors, broker: deployment.storage.broker?.capabilities },
     decode,
   );
-  return new ActorNode({ ...foundation, spawn, clock, logger, meter, askTimeoutMs, stuckAfterMs });
+  return new ActorNode({ ...deployment, spawn, clock, logger, meter, askTimeoutMs, stuckAfterMs });
 }

@@ -20,5 +20,5 @@ hostShards({
   processId,
   askTimeoutMs,
   broker,
-  createKinds: (surroundings) => allKinds(surroundings, actors, (job) => pool.call('decode', job)),
+  createKinds: (deps) => allKinds(deps, actors, (job) => pool.call('decode', job)),
 });

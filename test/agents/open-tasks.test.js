@@ -7,7 +7,7 @@ t.test("a publish under a quota does not go through the tenant's agents each tim
   const openTasks = new OpenTasks({
     clock: { now: () => nowMs, after: () => () => {} },
     node: { ask: async () => ({ openTasks: 2 }) },
-    directory: { agents: () => (rounds++, agents) },
+    registry: { agents: () => (rounds++, agents) },
   });
   t.equal(await openTasks.ofTenant('acme', false), 4);
   openTasks.add(agents[0]);

@@ -143,8 +143,8 @@ export class Load {
   async #startTasks() {
     const random = randomSeries('tasks');
     const isCalm = () => !this.#isPublishing;
-    const surroundings = { random, sleep, isCalm, fail: this.#fail };
-    this.#tasks = new TaskLoad(await tasksOverHttp(this.#endpoints), surroundings);
+    const deps = { random, sleep, isCalm, fail: this.#fail };
+    this.#tasks = new TaskLoad(await tasksOverHttp(this.#endpoints), deps);
     const sendAll = async () => {
       for (; this.#isPublishing; await sleep(random() * TASK_PAUSE_MS_MAX))
         await this.#tasks.send();

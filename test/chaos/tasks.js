@@ -19,18 +19,18 @@ const FINAL = ['completed', 'failed', 'canceled'];
 export class TaskLoad {
   history = { sends: [], replies: [], cancels: [], ends: [] };
   #mesh;
-  #surroundings;
+  #deps;
   #following = [];
 
-  /** `surroundings` has `random()`, `sleep(ms)`, `isCalm()` and `fail(error)`. */
-  constructor(mesh, surroundings) {
+  /** `deps` has `random()`, `sleep(ms)`, `isCalm()` and `fail(error)`. */
+  constructor(mesh, deps) {
     this.#mesh = mesh;
-    this.#surroundings = surroundings;
+    this.#deps = deps;
     for (const instance of INSTANCES) this.#inBackground(this.#serve(instance));
   }
 
   async send() {
-    const { random, fail } = this.#surroundings;
+    const { random, fail } = this.#deps;
     const messageId = `m${this.#following.length}`;
     const id = await this.#mesh.send(messageId);
     const idAgain = random() < CHANCES.repeat ? await this.#mesh.send(messageId) : id;
@@ -44,16 +44,16 @@ export class TaskLoad {
     const updates = new Map();
     for (const { id } of this.history.sends) updates.set(id, await this.#mesh.updatesOf(id));
     // The entry of a task whose node died just then follows a little later.
-    while ((await this.#mesh.listed()).open > 0) await this.#surroundings.sleep(500);
+    while ((await this.#mesh.listed()).open > 0) await this.#deps.sleep(500);
     return { updates, listed: (await this.#mesh.listed()).all };
   }
 
   #inBackground(work) {
-    work.catch((error) => this.#surroundings.fail(error));
+    work.catch((error) => this.#deps.fail(error));
   }
 
   async #follow(id) {
-    const { random, sleep } = this.#surroundings;
+    const { random, sleep } = this.#deps;
     if (random() < CHANCES.cancel) {
       await sleep(random() * 50);
       this.history.cancels.push({ id, isAccepted: await this.#mesh.cancel(id) });
@@ -69,7 +69,7 @@ export class TaskLoad {
   }
 
   async #work(holder) {
-    const { random, sleep, isCalm } = this.#surroundings;
+    const { random, sleep, isCalm } = this.#deps;
     for (const state of ['working', 'completed']) {
       if (!isCalm() && random() < CHANCES.vanish) return;
       await sleep(!isCalm() && random() < CHANCES.oversleep ? 1.5 * LEASE_MS : random() * 20);

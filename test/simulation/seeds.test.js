@@ -22,7 +22,7 @@ t.test(`every promise holds in ${SEEDS} seeds`, async (t) => {
   t.ok(all('publishes').length > 20 * SEEDS, 'events were published');
   t.ok(all('repeats').length > 0, 'some were confirmed twice');
   t.ok(
-    all('receipts').some(({ sending }) => sending > 1),
+    all('receipts').some(({ deliveryCount }) => deliveryCount > 1),
     'and some delivered again',
   );
   const replies = all('taskReplies');

@@ -76,7 +76,7 @@ function emptyHistory() {
     /** Further confirmations of events that were sent again. */
     repeats: [],
     /** What nodes wrote to streams, whether or not it arrived. */
-    sendings: [],
+    sent: [],
     receipts: [],
     /** The text of the letters that were on a disk when it was lost. */
     lostLetters: [],

@@ -4,7 +4,7 @@ import { type Cancel, type Clock, sleep } from '../../lib/clock.js';
 import type { Logger } from '../../lib/logger.js';
 import { MeshError } from '../../model/errors.js';
 import type { Bus } from '../../transport/bus.js';
-import type { Member, Membership } from './membership.js';
+import type { ClusterMember, Membership } from './membership.js';
 
 const SUBJECT = 'heartbeat';
 /** Beats in one grace period. */
@@ -20,16 +20,16 @@ const MEMORY_BEATS = 40 * GRACE_BEATS;
 const LISTEN_MS_MIN = 2000;
 
 /** JSON, and only ever added to: any two releases must be able to read each other's. */
-interface Heartbeat extends Omit<Member, 'state' | 'processId'> {
+interface Heartbeat extends Omit<ClusterMember, 'state' | 'processId'> {
   /** The process id. */
   readonly boot: string;
   /** `deaf`: it can send but not receive, and so can do no work. */
-  readonly state: Member['state'] | 'deaf' | 'left';
+  readonly state: ClusterMember['state'] | 'deaf' | 'left';
   readonly outages: number;
 }
 
 interface Other {
-  member: Member;
+  member: ClusterMember;
   outages: number;
   isAlive: boolean;
   /** Our own beats that we have heard since its last. */
@@ -39,7 +39,7 @@ interface Other {
 }
 
 export interface HeartbeatOptions {
-  readonly self: Omit<Member, 'state'>;
+  readonly self: Omit<ClusterMember, 'state'>;
   readonly bus: Bus;
   readonly clock: Clock;
   readonly logger: Logger;
@@ -56,7 +56,7 @@ const parseBeat = (bytes: Uint8Array) => JSON.parse(utf8.decode(bytes)) as Heart
  * pause nor an outage of the bus can make it suspect anybody.
  */
 export class HeartbeatMembership implements Membership {
-  readonly self: Omit<Member, 'state'>;
+  readonly self: Omit<ClusterMember, 'state'>;
   readonly #options: HeartbeatOptions;
   readonly #others = new Map<string, Other>();
   readonly #changeListeners: (() => void)[] = [];
@@ -66,7 +66,7 @@ export class HeartbeatMembership implements Membership {
   /** Set once a node of a release with other formats has been heard. */
   #mismatch: MeshError | undefined;
   #cancelBeat: Cancel = ignore;
-  #wish: Member['state'] | 'left' = 'joining';
+  #wish: ClusterMember['state'] | 'left' = 'joining';
   #outages: number;
   #unheardBeats = 0;
   /** Its own beats that it has heard since it started, or was last cut off. */
@@ -96,7 +96,7 @@ export class HeartbeatMembership implements Membership {
     return this.#heardBeats >= GRACE_BEATS;
   }
 
-  members(): Member[] {
+  members(): ClusterMember[] {
     const others = [...this.#others.values()].filter(({ isAlive }) => isAlive);
     return [{ ...this.self, state: this.#state() }, ...others.map(({ member }) => member)];
   }
@@ -139,12 +139,12 @@ export class HeartbeatMembership implements Membership {
   }
 
   /** A node that could not take shards must not have them handed to it. */
-  #state(): Member['state'] {
+  #state(): ClusterMember['state'] {
     if (this.#wish === 'active') return this.canJudge ? 'active' : 'joining';
     return this.#wish === 'joining' ? 'joining' : 'draining';
   }
 
-  #become(wish: Member['state'] | 'left'): void {
+  #become(wish: ClusterMember['state'] | 'left'): void {
     this.#wish = wish;
     this.#announce();
     this.#notify();
@@ -257,7 +257,7 @@ export class HeartbeatMembership implements Membership {
  * does this before it changes anything that such a node still needs.
  */
 export async function checkNoOtherRelease(
-  formats: Member['formats'],
+  formats: ClusterMember['formats'],
   { bus, clock, graceMs }: Pick<HeartbeatOptions, 'bus' | 'clock' | 'graceMs'>,
 ): Promise<void> {
   const heard: MeshError[] = [];
@@ -278,8 +278,8 @@ export async function checkNoOtherRelease(
 }
 
 function mismatchOf(
-  ours: Member['formats'],
-  other: Pick<Member, 'id' | 'formats'>,
+  ours: ClusterMember['formats'],
+  other: Pick<ClusterMember, 'id' | 'formats'>,
 ): MeshError | undefined {
   if (isDeepStrictEqual(ours, other.formats)) return undefined;
   const [theirs, own] = [other.formats, ours].map((formats = {}) =>

@@ -1,4 +1,4 @@
-export interface Identity {
+export interface NodeIdentity {
   /** Stays the same across restarts, so that a node gets its own shards back. */
   readonly id: string;
   /** Names one run of the node. */
@@ -6,7 +6,7 @@ export interface Identity {
   readonly workers: number;
 }
 
-export interface Member extends Identity {
+export interface ClusterMember extends NodeIdentity {
   /** Only an active node is given shards. */
   readonly state: 'joining' | 'active' | 'draining';
   /** The release that it runs. */
@@ -17,13 +17,13 @@ export interface Member extends Identity {
 
 /** Who is in the mesh, as this node sees it. It may be wrong: that costs time, never safety. */
 export interface Membership {
-  readonly self: Identity;
+  readonly self: NodeIdentity;
   /** False while this node does not hear even itself. */
   readonly isConnected: boolean;
   /** Whether it has listened long enough to take silence for death. If not, it claims nothing. */
   readonly canJudge: boolean;
   /** The nodes that are alive, this one included. */
-  members(): readonly Member[];
+  members(): readonly ClusterMember[];
   /** Resolves once this node is active. */
   join(): Promise<void>;
   /** Asks not to be given shards any more. */
@@ -36,9 +36,9 @@ export interface Membership {
 }
 
 /** An embedded mesh. The lock on the data folder shows that every earlier run is over. */
-export function soleMember(self: Omit<Member, 'state'>): Membership {
+export function soleMember(self: Omit<ClusterMember, 'state'>): Membership {
   const listeners: (() => void)[] = [];
-  let state: Member['state'] = 'active';
+  let state: ClusterMember['state'] = 'active';
   return {
     self,
     isConnected: true,

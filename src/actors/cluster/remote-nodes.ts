@@ -10,7 +10,7 @@ import type { Membership } from './membership.js';
 export interface PeerService extends Pick<WorkerService, 'deliver'> {
   /** Resolves once the node holds no shard and no mail. */
   drain(): Promise<void>;
-  consult(name: string, question: unknown): unknown;
+  query(name: string, question: unknown): unknown;
 }
 
 /** The calls between this node and the others. One whose answer may be lost fails at once. */

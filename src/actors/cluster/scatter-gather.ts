@@ -8,17 +8,17 @@ import type { PeerService } from './remote-nodes.js';
 /** Long enough for a node that is busy, and short enough for a page that waits. */
 const PATIENCE_MS = 2000;
 
-export interface Answer<T> {
+export interface NodeAnswer<T> {
   readonly node: string;
   readonly processId: string;
   readonly answer: T;
 }
 
 /** Puts a question to all live nodes, this one included. Those that fail or are slow are left out. */
-export type Consult<Question, T> = (question: Question) => Promise<Answer<T>[]>;
+export type QueryNodes<Question, T> = (question: Question) => Promise<NodeAnswer<T>[]>;
 
 /** Questions for the nodes themselves rather than for an actor, such as what each has counted. */
-export class Council {
+export class ScatterGather {
   readonly #membership: Membership;
   readonly #clock: Clock;
   readonly #peerOf: (processId: string) => Peer<PeerService> | undefined;
@@ -38,16 +38,16 @@ export class Council {
   define<Question, T>(
     name: string,
     answer: (question: Question) => T | Promise<T>,
-  ): Consult<Question, T> {
+  ): QueryNodes<Question, T> {
     this.#answerers.set(name, answer);
     return async (question) => {
       const { self, isConnected } = this.#membership;
-      const answers: Answer<T>[] = [];
+      const answers: NodeAnswer<T>[] = [];
       const asking = this.#membership.members().map(async ({ id: node, processId }) => {
         const peer =
           processId !== self.processId && isConnected ? this.#peerOf(processId) : undefined;
         if (processId !== self.processId && !peer) return;
-        const given = await (peer ? peer.call('consult', name, question) : answer(question));
+        const given = await (peer ? peer.call('query', name, question) : answer(question));
         answers.push({ node, processId, answer: given as T });
       });
       await settlesWithin(

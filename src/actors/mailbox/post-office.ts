@@ -1,12 +1,12 @@
 import { type Deferred, deferred } from '../../lib/async.js';
 import type { Send } from '../runtime/address.js';
-import type { Letter } from '../runtime/mail.js';
+import type { DurableMessage } from '../runtime/mail.js';
 
 /** Senders whose letters travel together. A letter may hold a megabyte. */
 const SENDERS_AT_ONCE = 64;
 
 interface Parcel {
-  readonly letters: readonly Letter[];
+  readonly letters: readonly DurableMessage[];
   readonly sent: Deferred<unknown>;
 }
 
@@ -23,7 +23,7 @@ export class PostOffice {
   }
 
   /** Resolves once the target has committed them. */
-  post(target: string, letters: readonly Letter[]): Promise<unknown> {
+  post(target: string, letters: readonly DurableMessage[]): Promise<unknown> {
     const parcel = { letters, sent: deferred<unknown>() };
     const waiting = this.#waiting.get(target);
     if (waiting) waiting.push(parcel);

@@ -5,7 +5,7 @@ import { hasCode, isTransient } from '../../model/errors.js';
 import { UNREADABLE } from '../../storage/ports/format.js';
 import type { Mailbox, MailboxEntry } from '../../storage/ports/index.js';
 import type { Send } from '../runtime/address.js';
-import { type AddressedLetter, letterFormat } from '../runtime/mail.js';
+import { type AddressedMessage, messageFormat } from '../runtime/mail.js';
 
 /** The letters that are forwarded to one target at a time. */
 const BATCH_BYTES = 1024 * 1024;
@@ -17,7 +17,7 @@ const CRASH_CODES = ['INTERNAL', 'WORKER_LOST', ...UNREADABLE] as const;
 /** No actor's address, so nothing is forwarded from here. */
 const SET_ASIDE = 'set-aside';
 
-export interface CourierOptions {
+export interface RelayOptions {
   readonly mailbox: Mailbox;
   readonly send: Send;
   readonly clock: Clock;
@@ -31,8 +31,8 @@ export interface CourierOptions {
  * only after its target has committed it, so a crash on either side leads to a repeat, which the
  * target knows by its stamp.
  */
-export class Courier {
-  readonly #options: CourierOptions;
+export class MailboxRelay {
+  readonly #options: RelayOptions;
   /** The targets being served, and whether more was posted since their mailbox was last read. */
   readonly #rounds = new Map<string, { hasMore: boolean; done?: Promise<void> }>();
   readonly #stopping = new AbortController();
@@ -42,7 +42,7 @@ export class Courier {
   #retrying: Promise<void> | undefined;
   #sequence = 0;
 
-  constructor(options: CourierOptions) {
+  constructor(options: RelayOptions) {
     this.#options = options;
   }
 
@@ -66,9 +66,9 @@ export class Courier {
     ]);
   }
 
-  async post(letters: readonly AddressedLetter[]): Promise<void> {
+  async post(letters: readonly AddressedMessage[]): Promise<void> {
     await this.#options.mailbox.post(
-      letters.map((letter) => ({ target: letter.target, bytes: letterFormat.encode(letter) })),
+      letters.map((letter) => ({ target: letter.target, bytes: messageFormat.encode(letter) })),
     );
     for (const { target } of letters) this.#serve(target);
   }
@@ -130,7 +130,7 @@ export class Courier {
   }
 
   async #forward(target: string, entries: readonly MailboxEntry[]): Promise<void> {
-    const letters = entries.map(({ bytes }) => this.#withOvertaken(letterFormat.decode(bytes)));
+    const letters = entries.map(({ bytes }) => this.#withOvertaken(messageFormat.decode(bytes)));
     await this.#options.send(target, 'mail', letters);
   }
 
@@ -141,18 +141,18 @@ export class Courier {
     return entries;
   }
 
-  #withOvertaken(letter: AddressedLetter): AddressedLetter {
+  #withOvertaken(letter: AddressedMessage): AddressedMessage {
     const overtaken = this.#overtaken.get(routeOf(letter));
     return overtaken ? { ...letter, overtakes: [...overtaken] } : letter;
   }
 
-  #noteOvertaken(letter: AddressedLetter | undefined): void {
+  #noteOvertaken(letter: AddressedMessage | undefined): void {
     if (letter) entryOf(this.#overtaken, routeOf(letter), () => new Set()).add(letter.sequence);
   }
 
   async #setAside(target: string, { bytes }: MailboxEntry): Promise<void> {
     const letter = readable(bytes);
-    const kept = letter ? letterFormat.encode({ ...letter, keepsStamp: true }) : bytes;
+    const kept = letter ? messageFormat.encode({ ...letter, keepsStamp: true }) : bytes;
     await this.#options.mailbox.post([{ target: SET_ASIDE, bytes: kept }]);
     this.#noteOvertaken(letter);
     this.#options.logger.error({ target }, 'a letter keeps failing; it waits for the next start');
@@ -163,7 +163,7 @@ export class Courier {
     const { mailbox, logger } = this.#options;
     for (const { position, bytes } of entries) {
       try {
-        const letter = letterFormat.decode(bytes);
+        const letter = messageFormat.decode(bytes);
         // Release 0.1.0 did not tell the target what it set aside, so the old stamp looks like a repeat.
         if (!letter.keepsStamp) await this.mail(letter.target, letter.body);
         else if (!(await this.#resend(letter))) return;
@@ -176,7 +176,7 @@ export class Courier {
   }
 
   /** Waits out an outage, but not a crash. Resolves to false if the node stops first. */
-  async #resend(letter: AddressedLetter): Promise<boolean> {
+  async #resend(letter: AddressedMessage): Promise<boolean> {
     const { send, clock } = this.#options;
     const { signal } = this.#stopping;
     for (let failures = 1; !signal.aborted; failures++) {
@@ -192,11 +192,11 @@ export class Courier {
   }
 }
 
-const routeOf = ({ target, sender }: AddressedLetter) => `${sender} ${target}`;
+const routeOf = ({ target, sender }: AddressedMessage) => `${sender} ${target}`;
 
-function readable(bytes: Uint8Array): AddressedLetter | undefined {
+function readable(bytes: Uint8Array): AddressedMessage | undefined {
   try {
-    return letterFormat.decode(bytes);
+    return messageFormat.decode(bytes);
   } catch {
     return undefined;
   }

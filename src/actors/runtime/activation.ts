@@ -9,17 +9,17 @@ import {
   type ActorKind,
   Parked,
   type SomeActor,
-  type Surroundings,
+  type ActorDependencies,
   type TurnEnd,
 } from './actor.js';
 import { ActorState } from './actor-state.js';
 import { parseAddress } from './address.js';
-import { acceptLetter, type AddressedLetter, NO_SENDER, Outbox } from './mail.js';
+import { acceptMessage, type AddressedMessage, NO_SENDER, Outbox } from './mail.js';
 
 const POST_RETRY_MS = 1000;
 const NO_STATE: StoredState = { entries: [], wakeAtMs: Infinity };
 
-export interface Message {
+export interface QueuedMessage {
   readonly name: string;
   readonly body: unknown;
   readonly arrivedAtMs: number;
@@ -29,9 +29,9 @@ export interface Message {
 export interface ActivationOptions {
   readonly kind: ActorKind;
   readonly fence: Fence;
-  readonly surroundings: Surroundings;
+  readonly deps: ActorDependencies;
   /** Resolves once the letters can no longer be lost. */
-  readonly post: (letters: AddressedLetter[]) => Promise<void>;
+  readonly post: (letters: AddressedMessage[]) => Promise<void>;
   readonly poke: () => void;
 }
 
@@ -39,7 +39,7 @@ export interface ActivationOptions {
  * Passes a crash on. If it is a bug, the messages that may have caused it get INTERNAL, which
  * tells their senders that repeating them may not help.
  */
-function blame(suspects: readonly Message[], error: unknown): never {
+function blame(suspects: readonly QueuedMessage[], error: unknown): never {
   if (!(error instanceof MeshError)) {
     for (const { reply } of suspects) reply.reject(fromErrorBody(toErrorBody(error)));
   }
@@ -58,8 +58,8 @@ export class Activation {
   #ended = false;
 
   /** Every caller who has had no answer yet. */
-  readonly #waiting = new Set<Message>();
-  #handling: Message | undefined;
+  readonly #waiting = new Set<QueuedMessage>();
+  #handling: QueuedMessage | undefined;
   /** From the start of a turn until its commit begins. */
   #isDeciding = false;
   /** Answers that the commit will release. The parked ones go first: they were asked first. */
@@ -67,7 +67,7 @@ export class Activation {
   readonly #answers: (() => void)[] = [];
 
   #posting = false;
-  #posted: AddressedLetter[] = [];
+  #posted: AddressedMessage[] = [];
 
   private constructor(options: ActivationOptions, stored: StoredState) {
     this.#options = options;
@@ -77,8 +77,8 @@ export class Activation {
   }
 
   static async start(options: ActivationOptions): Promise<Activation> {
-    const { kind, fence, surroundings } = options;
-    const stored = kind.keepsState ? await surroundings.storage.state.claim(fence) : NO_STATE;
+    const { kind, fence, deps } = options;
+    const stored = kind.keepsState ? await deps.storage.state.claim(fence) : NO_STATE;
     const activation = new Activation(options, stored);
     activation.#actor = await kind.start(activation.#context());
     return activation;
@@ -93,7 +93,7 @@ export class Activation {
   }
 
   /** If this rejects, the state in memory can no longer be trusted: call `end`. */
-  async turn(messages: readonly Message[]): Promise<void> {
+  async turn(messages: readonly QueuedMessage[]): Promise<void> {
     for (const message of messages) this.#waiting.add(message);
     this.#isDeciding = true;
     this.#dropPostedLetters();
@@ -104,13 +104,13 @@ export class Activation {
 
   /** Puts an idle actor away, and resolves to when it must be woken. */
   async passivate(): Promise<number> {
-    const { kind, fence, surroundings } = this.#options;
+    const { kind, fence, deps } = this.#options;
     await this.#actor.beforePassivation?.();
     const wakeAtMs = this.#wakeAtMs;
     if (!this.#state.isEmpty || wakeAtMs !== Infinity) {
       await this.#write(this.#takeChange(wakeAtMs));
     } else if (kind.keepsState) {
-      await surroundings.storage.state.forget(fence);
+      await deps.storage.state.forget(fence);
     }
     return wakeAtMs;
   }
@@ -127,7 +127,7 @@ export class Activation {
     return this.#outbox.isEmpty ? (this.#lastTurn.wakeAtMs ?? Infinity) : 0;
   }
 
-  async #handle(message: Message): Promise<void> {
+  async #handle(message: QueuedMessage): Promise<void> {
     this.#handling = message;
     try {
       const handler = this.#actor.handlers[message.name];
@@ -158,7 +158,7 @@ export class Activation {
     if (letters.length > 0) void this.#postLetters(letters);
   }
 
-  #answer(message: Message, answer: unknown): void {
+  #answer(message: QueuedMessage, answer: unknown): void {
     this.#waiting.delete(message);
     message.reply.resolve(answer);
   }
@@ -172,12 +172,12 @@ export class Activation {
   }
 
   async #write(change: StateChange | undefined): Promise<void> {
-    if (change) await this.#options.surroundings.storage.state.write(this.#options.fence, change);
+    if (change) await this.#options.deps.storage.state.write(this.#options.fence, change);
   }
 
   /** One post at a time keeps the letters in order. The next turn takes them off the outbox. */
-  async #postLetters(letters: AddressedLetter[]): Promise<void> {
-    const { post, poke, fence, surroundings } = this.#options;
+  async #postLetters(letters: AddressedMessage[]): Promise<void> {
+    const { post, poke, fence, deps } = this.#options;
     this.#posting = true;
     while (!this.#ended) {
       try {
@@ -186,8 +186,8 @@ export class Activation {
         poke();
         return;
       } catch (error) {
-        surroundings.logger.warn({ actor: fence.actor, cause: causeOf(error) }, 'cannot post mail');
-        await sleep(surroundings.clock, POST_RETRY_MS);
+        deps.logger.warn({ actor: fence.actor, cause: causeOf(error) }, 'cannot post mail');
+        await sleep(deps.clock, POST_RETRY_MS);
       }
     }
   }
@@ -200,10 +200,10 @@ export class Activation {
   }
 
   #context(): ActorContext {
-    const { fence, surroundings, poke } = this.#options;
+    const { fence, deps, poke } = this.#options;
     const { tenant, id } = parseAddress(fence.actor);
     return {
-      ...surroundings,
+      ...deps,
       tenant,
       id,
       fence,
@@ -223,10 +223,10 @@ export class Activation {
         await this.#write({ puts: [], deletes: [], wakeAtMs: atMs });
         this.#storedWakeAtMs = atMs;
       },
-      mail: (target, body) => this.#outbox.add(target, body, () => surroundings.clock.randomId()),
+      mail: (target, body) => this.#outbox.add(target, body, () => deps.clock.randomId()),
       mailRepeatable: (target, body) => this.#outbox.add(target, body, () => NO_SENDER),
       hasUnsentMail: () => !this.#outbox.isEmpty,
-      acceptLetter: (stamp) => acceptLetter(this.#state, stamp),
+      acceptMessage: (stamp) => acceptMessage(this.#state, stamp),
     };
   }
 }

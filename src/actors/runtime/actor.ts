@@ -4,7 +4,7 @@ import type { Meter } from '../../observability/meter.js';
 import type { ActorStorage, Fence, StateChange } from '../../storage/ports/index.js';
 import type { ActorState } from './actor-state.js';
 import type { Address, AnswerOf, Ask, MessageOf, Protocol } from './address.js';
-import type { Letter, Mailed, Stamp } from './mail.js';
+import type { DurableMessage, Mailed, SenderSequence } from './mail.js';
 
 /** An answer that a handler puts off. Like any other, it leaves only after its turn's commit. */
 export class Parked<T> {
@@ -16,7 +16,7 @@ export class Parked<T> {
 }
 
 /** What the runtime gives to all the actors of a worker. */
-export interface Surroundings {
+export interface ActorDependencies {
   readonly clock: Clock;
   readonly logger: Logger;
   readonly meter: Meter;
@@ -31,7 +31,7 @@ export interface Surroundings {
 }
 
 /** One actor's view of the runtime. All that a turn does through it commits together. */
-export interface ActorContext extends Surroundings {
+export interface ActorContext extends ActorDependencies {
   readonly tenant: string;
   readonly id: string;
   readonly fence: Fence;
@@ -53,13 +53,13 @@ export interface ActorContext extends Surroundings {
   wakeBy(atMs: number): Promise<void>;
 
   /** Sends a durable message, which takes effect once if and only if this turn commits. */
-  mail<Body>(target: Address<Mailed<Body>>, body: Letter<Body>['body']): void;
+  mail<Body>(target: Address<Mailed<Body>>, body: DurableMessage<Body>['body']): void;
   /** The same for a message that is harmless to repeat, of which the target so keeps no stamp. */
-  mailRepeatable<Body>(target: Address<Mailed<Body>>, body: Letter<Body>['body']): void;
+  mailRepeatable<Body>(target: Address<Mailed<Body>>, body: DurableMessage<Body>['body']): void;
   /** Whether earlier mail is still on its way out. An actor should not pile more on top. */
   hasUnsentMail(): boolean;
   /** False for a repeat. The first time, it notes the stamp in this turn's commit. */
-  acceptLetter(stamp: Stamp): boolean;
+  acceptMessage(stamp: SenderSequence): boolean;
 }
 
 export interface TurnEnd {

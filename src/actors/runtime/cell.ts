@@ -2,7 +2,7 @@ import { deferred } from '../../lib/async.js';
 import { Alarm, sleep } from '../../lib/clock.js';
 import { causeOf } from '../../lib/logger.js';
 import { hasCode, isTransient, MeshError, messageOf } from '../../model/errors.js';
-import { Activation, type ActivationOptions, type Message } from './activation.js';
+import { Activation, type ActivationOptions, type QueuedMessage } from './activation.js';
 import { ACTOR_RESTARTS, onCrash, OUTAGE_RESTARTS, type RestartPolicy } from './supervision.js';
 
 /** Messages that wait for one actor's next turn. Past it: 429. */
@@ -30,7 +30,7 @@ export class Cell {
   readonly #options: CellOptions;
   readonly #alarm: Alarm;
   readonly #closing = new AbortController();
-  #queue: Message[] = [];
+  #queue: QueuedMessage[] = [];
   #activation: Activation | undefined;
   #running: Promise<void> | undefined;
   #turnWanted = false;
@@ -40,7 +40,7 @@ export class Cell {
 
   constructor(options: CellOptions) {
     this.#options = options;
-    this.#alarm = new Alarm(options.surroundings.clock, () => this.#run());
+    this.#alarm = new Alarm(options.deps.clock, () => this.#run());
     this.#lastMessageAtMs = this.#now();
   }
 
@@ -140,8 +140,8 @@ export class Cell {
   }
 
   async #recover(error: unknown): Promise<void> {
-    const { surroundings, fence } = this.#options;
-    const { clock, logger, meter } = surroundings;
+    const { deps, fence } = this.#options;
+    const { clock, logger, meter } = deps;
     const isFull = hasCode(error, 'DISK_FULL');
     const isOutage = isFull || isTransient(error);
     // An outage is the caller's to know. A bug's text stays in the log.
@@ -193,6 +193,6 @@ export class Cell {
   }
 
   #now(): number {
-    return this.#options.surroundings.clock.now();
+    return this.#options.deps.clock.now();
   }
 }

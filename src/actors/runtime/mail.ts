@@ -2,7 +2,7 @@ import { defineFormat } from '../../storage/ports/format.js';
 import { type ActorState, LAST_SENT, OUTBOX_KEYS } from './actor-state.js';
 
 /** A sender numbers its letters, and they reach each target in that order. */
-export interface Stamp {
+export interface SenderSequence {
   readonly sender: string;
   readonly sequence: number;
   /** The sender's letters to this target that were set aside, and so come out of order. */
@@ -10,24 +10,24 @@ export interface Stamp {
 }
 
 /** A durable message. It arrives at least once; its stamp lets it take effect only once. */
-export interface Letter<Body = unknown> extends Stamp {
+export interface DurableMessage<Body = unknown> extends SenderSequence {
   readonly body: Body;
 }
 
-export interface AddressedLetter extends Letter {
+export interface AddressedMessage extends DurableMessage {
   readonly target: string;
 }
 
 /** The protocol of an actor that takes mail. Its answer means that the effects are committed. */
 export interface Mailed<Body> {
-  mail(letters: readonly Letter<Body>[]): void;
+  mail(letters: readonly DurableMessage<Body>[]): void;
 }
 
 /** `keepsStamp` marks a set-aside letter that later letters list in `overtakes`. */
-export const letterFormat = defineFormat<AddressedLetter & { keepsStamp?: true }>('a letter', 1);
-const senderFormat = defineFormat<Stamp>("an actor's last stamp", 1);
+export const messageFormat = defineFormat<AddressedMessage & { keepsStamp?: true }>('a letter', 1);
+const senderFormat = defineFormat<SenderSequence>("an actor's last stamp", 1);
 /** `missing` are the letters before the last that were overtaken, and may still come. */
-const stampsFormat = defineFormat<(Stamp & { missing?: number[] })[]>(
+const stampsFormat = defineFormat<(SenderSequence & { missing?: number[] })[]>(
   "an actor's received stamps",
   1,
 );
@@ -42,7 +42,7 @@ const SENDERS_MAX = 1024;
 export const NO_SENDER = '';
 
 /** Notes a stamp in the receiver's state, unless it has been there before. */
-export function acceptLetter(state: ActorState, stamp: Stamp): boolean {
+export function acceptMessage(state: ActorState, stamp: SenderSequence): boolean {
   const { sender, sequence, overtakes = [] } = stamp;
   if (sender === NO_SENDER) return true;
   const stamps = state.get(LAST_RECEIVED, stampsFormat) ?? [];
@@ -85,18 +85,18 @@ export class Outbox {
     const last = this.#state.get(LAST_SENT, senderFormat) ?? { sender: newSender(), sequence: 0 };
     const stamp = { sender: last.sender, sequence: last.sequence + 1 };
     this.#state.set(LAST_SENT, senderFormat, stamp);
-    this.#state.set(`${OUTBOX_KEYS}${stamp.sequence}`, letterFormat, { ...stamp, target, body });
+    this.#state.set(`${OUTBOX_KEYS}${stamp.sequence}`, messageFormat, { ...stamp, target, body });
     this.#size += 1;
   }
 
-  letters(): AddressedLetter[] {
+  letters(): AddressedMessage[] {
     return this.#state
       .keys(OUTBOX_KEYS)
-      .flatMap((key) => this.#state.get(key, letterFormat) ?? [])
+      .flatMap((key) => this.#state.get(key, messageFormat) ?? [])
       .sort((a, b) => a.sequence - b.sequence);
   }
 
-  remove(letters: readonly Stamp[]): void {
+  remove(letters: readonly SenderSequence[]): void {
     for (const { sequence } of letters) this.#state.delete(`${OUTBOX_KEYS}${sequence}`);
     this.#size -= letters.length;
   }

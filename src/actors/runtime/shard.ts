@@ -5,10 +5,10 @@ import { causeOf } from '../../lib/logger.js';
 import { hasCode } from '../../model/errors.js';
 import { UNREADABLE } from '../../storage/ports/format.js';
 import type { Wake } from '../../storage/ports/index.js';
-import type { ActorKind, Surroundings } from './actor.js';
+import type { ActorKind, ActorDependencies } from './actor.js';
 import { parseAddress } from './address.js';
 import { Cell, moved } from './cell.js';
-import type { AddressedLetter } from './mail.js';
+import type { AddressedMessage } from './mail.js';
 
 /** Actors of one shard that are woken at a time, so that a new owner is not swamped. */
 const WAKE_PAGE = 16;
@@ -19,9 +19,9 @@ const SCAN_INTERVAL_MS = 60_000;
 
 export interface ShardOptions {
   readonly kinds: readonly ActorKind[];
-  readonly surroundings: Surroundings;
+  readonly deps: ActorDependencies;
   readonly askTimeoutMs: number;
-  readonly post: (letters: AddressedLetter[]) => Promise<void>;
+  readonly post: (letters: AddressedMessage[]) => Promise<void>;
   /** Storage has seen a later epoch. */
   readonly onFenced: (shard: number, epoch: number) => void;
   readonly onEscalated: (actor: string) => void;
@@ -41,7 +41,7 @@ export class Shard {
     this.#shard = shard;
     this.#epoch = epoch;
     this.#options = options;
-    this.#alarm = new Alarm(options.surroundings.clock, () => void this.#wakeDueActors());
+    this.#alarm = new Alarm(options.deps.clock, () => void this.#wakeDueActors());
     this.#expectWake(0);
   }
 
@@ -100,7 +100,7 @@ export class Shard {
 
   /** An active actor keeps its own time, so an entry that is overdue is visited only once. */
   async #wakeDueActors(): Promise<void> {
-    const { clock, logger, storage } = this.#options.surroundings;
+    const { clock, logger, storage } = this.#options.deps;
     this.#expectWake(clock.now() + SCAN_INTERVAL_MS);
     try {
       for (let after: Wake | undefined; ;) {

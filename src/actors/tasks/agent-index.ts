@@ -80,7 +80,7 @@ export async function startAgent(context: ActorContext): Promise<Actor<AgentProt
       },
       // The entry lasts until passivation, which a stop or a crash may forestall.
       deleted: () => context.wakeBy(0),
-      glance: () => ({ seenAtMs, openTasks: index.open, tasks: index.size, load }),
+      stats: () => ({ seenAtMs, openTasks: index.open, tasks: index.size, load }),
     },
     async beginTurn() {
       if (clock.now() >= Math.min(sweptAtMs + SWEEP_INTERVAL_MS, index.mayBeEmptyAtMs)) sweep();

@@ -148,7 +148,7 @@ export interface AgentProtocol {
   /** Its card has been deleted, so it is to clear itself away once it has no task to list. */
   deleted(nothing: null): void;
   /** It costs no write, so a deposed owner may answer. */
-  glance(nothing: null): AgentReport;
+  stats(nothing: null): AgentReport;
 }
 
 export function taskAddress(tenant: string, id: string): Address<TaskProtocol> {

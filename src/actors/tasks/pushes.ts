@@ -16,7 +16,7 @@ import { MeshError } from '../../model/errors.js';
 import { defineFormat } from '../../storage/ports/format.js';
 import type { ActorContext } from '../runtime/actor.js';
 import { type PackedUpdate, unpackUpdate, unpackView } from './protocol.js';
-import type { AgentsSetup } from './settings.js';
+import type { TaskDependencies } from './settings.js';
 import type { TaskLog } from './task-log.js';
 
 const PUSH_KEYS = 'push/';
@@ -67,18 +67,18 @@ function pauseAfter({ failures, waitedMs }: Push, retryAfterMs: number | undefin
 export class TaskPushes {
   readonly #context: ActorContext;
   readonly #log: TaskLog;
-  readonly #setup: AgentsSetup;
+  readonly #deps: TaskDependencies;
   readonly #pushes: Map<string, Push>;
   readonly #underWay = new Set<string>();
   /** Outcomes wait for the next turn, since only a turn may change the state. */
   #outcomes: (readonly [Push, Verdict])[] = [];
   #stopping: AbortController | undefined;
 
-  constructor(context: ActorContext, log: TaskLog, setup: AgentsSetup) {
+  constructor(context: ActorContext, log: TaskLog, deps: TaskDependencies) {
     const { state } = context;
     this.#context = context;
     this.#log = log;
-    this.#setup = setup;
+    this.#deps = deps;
     const stored = state.keys(PUSH_KEYS).flatMap((key) => state.get(key, pushFormat) ?? []);
     this.#pushes = new Map(stored.map((push) => [push.config.id, push]));
   }
@@ -191,7 +191,7 @@ export class TaskPushes {
     const tooLarge = push.tooLarge + (verdict.kind === 'failed' && verdict.isFinal ? 1 : 0);
     if (tooLarge >= TOO_LARGE_MAX)
       return this.#store(this.#movedOn(this.#noteDropped(push, 1, reason)));
-    if (push.waitedMs >= this.#setup.settings.pushRetryMs) {
+    if (push.waitedMs >= this.#deps.settings.pushRetryMs) {
       const dropped = this.#noteDropped(push, length - push.sent, reason);
       return this.#store({ ...dropped, sent: length, sentOfNext: 0, ...UNTRIED });
     }
@@ -261,7 +261,7 @@ export class TaskPushes {
       }),
     };
     const request = { url, headers, body: Buffer.from(body), timeoutMs: TIMEOUT_MS, signal };
-    const outcome = await this.#setup.egress.post(request);
+    const outcome = await this.#deps.egress.post(request);
     const verdict = judge(outcome);
     const isTooLarge = outcome.kind === 'answered' && outcome.status === 413;
     return isTooLarge && verdict.kind === 'failed' ? { ...verdict, isFinal: true } : verdict;
@@ -271,7 +271,7 @@ export class TaskPushes {
   #lapseOf({ config, sent }: Push): string | undefined {
     const began = this.#log.turnOf(sent);
     const inbox = inboxOf(this.#log.record.agent);
-    return this.#setup.acl().lapseOf(config.setBy ?? null, 'A2A', inbox, began.atMs);
+    return this.#deps.acl().lapseOf(config.setBy ?? null, 'A2A', inbox, began.atMs);
   }
 }
 

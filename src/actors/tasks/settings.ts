@@ -50,7 +50,7 @@ export const DEFAULT_TASK_SETTINGS: TaskSettings = {
   sessionIdleMs: 'default',
 };
 
-export interface AgentsSetup {
+export interface TaskDependencies {
   readonly settings: TaskSettings;
   readonly egress: EgressClient;
   readonly acl: () => Acl;

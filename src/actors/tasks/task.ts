@@ -9,7 +9,7 @@ import { TaskListing } from './listing.js';
 import type { CallerMessage, PackedView, Replied, Reply, TaskProtocol } from './protocol.js';
 import { TaskPushes } from './pushes.js';
 import * as rules from './rules.js';
-import { type AgentsSetup, type TaskSettings, UNREAD_CHECK_MS } from './settings.js';
+import { type TaskDependencies, type TaskSettings, UNREAD_CHECK_MS } from './settings.js';
 import { TaskLog, taskNotFound } from './task-log.js';
 
 /** One task: its record, its updates, and those who wait for them. */
@@ -21,13 +21,13 @@ export class TaskActor implements Actor<TaskProtocol> {
   readonly #pushes: TaskPushes;
   readonly #waiters: Waiters;
 
-  constructor(context: ActorContext, setup: AgentsSetup) {
-    const { settings } = setup;
+  constructor(context: ActorContext, deps: TaskDependencies) {
+    const { settings } = deps;
     this.#context = context;
     this.#settings = settings;
     this.#log = new TaskLog(context.state);
     this.#listing = new TaskListing(context, this.#log, settings);
-    this.#pushes = new TaskPushes(context, this.#log, setup);
+    this.#pushes = new TaskPushes(context, this.#log, deps);
     this.#waiters = new Waiters(context);
   }
 

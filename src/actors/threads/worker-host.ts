@@ -4,7 +4,7 @@ import type { Meter } from '../../observability/meter.js';
 import type { BrokerCapabilities } from '../../storage/ports/index.js';
 import type { Link } from '../../transport/link.js';
 import { Peer } from '../../transport/peer.js';
-import type { ActorKind, Surroundings } from '../runtime/actor.js';
+import type { ActorKind, ActorDependencies } from '../runtime/actor.js';
 import { type Ask, type Send, shardOf } from '../runtime/address.js';
 import { moved } from '../runtime/cell.js';
 import { Shard, type ShardOptions } from '../runtime/shard.js';
@@ -21,7 +21,7 @@ export interface WorkerHostOptions {
   readonly shards?: number;
   /** Those of the node's broker, if it has one. */
   readonly broker?: BrokerCapabilities;
-  readonly createKinds: (surroundings: Surroundings) => readonly ActorKind[];
+  readonly createKinds: (deps: ActorDependencies) => readonly ActorKind[];
 }
 
 /** The whole of a worker: it hosts the shards that its node gives it. */
@@ -48,8 +48,8 @@ export function hostShards(options: WorkerHostOptions): void {
     span: (span) => node.tell('span', span),
   };
   const noticeListeners: ((notice: unknown) => void)[] = [];
-  const onNotice: Surroundings['onNotice'] = (listener) => void noticeListeners.push(listener);
-  const surroundings: Surroundings = {
+  const onNotice: ActorDependencies['onNotice'] = (listener) => void noticeListeners.push(listener);
+  const deps: ActorDependencies = {
     clock,
     logger,
     meter,
@@ -61,8 +61,8 @@ export function hostShards(options: WorkerHostOptions): void {
   };
 
   const shardOptions: ShardOptions = {
-    kinds: createKinds(surroundings),
-    surroundings,
+    kinds: createKinds(deps),
+    deps,
     askTimeoutMs,
     post: (letters) => node.call('post', letters),
     onFenced: (shard, epoch) => node.tell('fenced', shard, epoch),

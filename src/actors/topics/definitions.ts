@@ -7,7 +7,7 @@ import { defineFormat } from '../../storage/ports/format.js';
 // How topics, subscriptions and their members are kept in the meta store.
 
 /** A client that receives a subscription's events. */
-export interface Member {
+export interface SubscriptionMember {
   readonly tenant: string;
   readonly clientId: string;
   /** The subscription's incarnation. */
@@ -37,7 +37,7 @@ export const subscriptionFormat = defineFormat<Subscription>('a subscription', 2
     webhookSetBy: webhookSetBy && withUnknownExpiry(webhookSetBy),
   };
 });
-export const memberFormat = defineFormat<Member>("a subscription's member", 2);
+export const memberFormat = defineFormat<SubscriptionMember>("a subscription's member", 2);
 export const clientFormat = defineFormat<{ principal: string }>("a client id's owner", 1);
 export const agentOwnerFormat = defineFormat<AgentOwner>("an agent's owner", 1);
 

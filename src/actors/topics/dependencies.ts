@@ -24,14 +24,14 @@ export interface TopicsSettings {
 export type TopicsNotice = AclRules;
 
 /** What they are given besides. */
-export interface TopicsParts {
+export interface GivenDependencies {
   readonly egress: EgressClient;
   readonly decode: Decode;
   readonly beforeDelivery: BeforeDelivery;
 }
 
 /** What those actors share within one worker. */
-export interface TopicsSetup extends TopicsSettings, TopicsParts {
+export interface TopicsDependencies extends TopicsSettings, GivenDependencies {
   readonly catalog: Catalog;
   readonly cache: EventCache;
   readonly windowMemory: WindowMemory;

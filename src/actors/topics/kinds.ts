@@ -1,8 +1,13 @@
 import { Tracer } from '../../model/trace.js';
 import { Acl } from '../../security/gate/acl.js';
-import type { ActorKind, Surroundings } from '../runtime/actor.js';
+import type { ActorKind, ActorDependencies } from '../runtime/actor.js';
 import { Catalog } from './catalog.js';
-import type { TopicsNotice, TopicsParts, TopicsSettings, TopicsSetup } from './dependencies.js';
+import type {
+  TopicsNotice,
+  GivenDependencies,
+  TopicsSettings,
+  TopicsDependencies,
+} from './dependencies.js';
 import { startLite } from './lite/lite.js';
 import { EventCache } from './log/event-cache.js';
 import { Partition } from './partition/partition.js';
@@ -14,14 +19,14 @@ import { startTopic } from './topic.js';
 const BRIEF_MS = 1000;
 
 export function topicKinds(
-  surroundings: Surroundings,
+  deps: ActorDependencies,
   settings: TopicsSettings,
-  parts: TopicsParts,
+  parts: GivenDependencies,
 ): ActorKind[] {
-  const { storage, clock, meter, onNotice } = surroundings;
+  const { storage, clock, meter, onNotice } = deps;
   const { sampleRatio } = settings;
   let acl = new Acl({ acl: [] });
-  const setup: TopicsSetup = {
+  const setup: TopicsDependencies = {
     ...settings,
     catalog: new Catalog(storage.meta),
     cache: new EventCache(),

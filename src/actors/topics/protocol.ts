@@ -74,7 +74,7 @@ export const DECODING_ALLOWANCE_MS = 1000;
 export interface Leased {
   readonly offsets: number[];
   readonly attempts: number[];
-  readonly sendings: number[];
+  readonly deliveryCounts: number[];
   readonly texts: Uint8Array[];
   readonly traces: (Trace | null)[];
   /** Set if they are to be decoded. */
@@ -199,7 +199,7 @@ export interface PartitionProtocol extends EventMail {
   describe(nothing: null): PartitionReport;
   describeCursor(subscription: string): CursorReport;
   /** For gauges, by the subscription's incarnation. It costs no write, so a deposed owner may answer. */
-  glance(nothing: null): [string, CursorReport][];
+  stats(nothing: null): [string, CursorReport][];
   search(search: Search): SearchPage;
   browseDeadLetters(query: DeadLetterQuery): DeadLetterPage;
   resolveDeadLetters(query: DeadLetterQuery & { replay: boolean }): Resolved;

@@ -11,9 +11,9 @@ import {
 } from '../../model/topic.js';
 import { updateMeta } from '../../storage/ports/meta-update.js';
 import type { Actor, ActorContext } from '../runtime/actor.js';
-import type { Letter } from '../runtime/mail.js';
+import type { DurableMessage } from '../runtime/mail.js';
 import { leftoverFormat, leftoverKey, topicFormat, topicKey } from './definitions.js';
-import type { TopicsSetup } from './dependencies.js';
+import type { TopicsDependencies } from './dependencies.js';
 import { brokerOf } from './log/broker/broker-of.js';
 import {
   type IncomingEvent,
@@ -30,7 +30,7 @@ export function partitionOf({ hash }: { hash: number }, topic: Topic): number {
  * Owns a topic's definition, and is the address for mail to the topic: a sender may not know how
  * the topic is partitioned, or even whether it exists.
  */
-export function startTopic(context: ActorContext, setup: TopicsSetup): Actor<TopicProtocol> {
+export function startTopic(context: ActorContext, deps: TopicsDependencies): Actor<TopicProtocol> {
   const { tenant, id: name, clock, storage, ask } = context;
   const key = topicKey(tenant, name);
   const leftover = leftoverKey(tenant, name);
@@ -40,7 +40,7 @@ export function startTopic(context: ActorContext, setup: TopicsSetup): Actor<Top
     // instances of an agent take turns at its inbox.
     const isOneQueue = isDeadLetterTopic(name) || agentOfInbox(name) !== undefined;
     // Only a limit that is set on the dead-letter topic itself may remove dead letters.
-    const base = isDeadLetterTopic(name) ? DEFAULT_TOPIC_SETTINGS : setup.topicDefaults;
+    const base = isDeadLetterTopic(name) ? DEFAULT_TOPIC_SETTINGS : deps.topicDefaults;
     const defaults = { ...base, ...(isOneQueue && { partitions: 1 }) };
     const identity = { tenant, name, incarnation: clock.randomId(), createdAtMs: clock.now() };
     const wanted = { ...identity, ...defaults, ...settings };
@@ -144,7 +144,7 @@ export function startTopic(context: ActorContext, setup: TopicsSetup): Actor<Top
   }
 
   /** Each partition gets its part of a letter under the same stamp, and drops repeats itself. */
-  async function mail(letters: readonly Letter<readonly IncomingEvent[]>[]): Promise<void> {
+  async function mail(letters: readonly DurableMessage<readonly IncomingEvent[]>[]): Promise<void> {
     const topic = await define({});
     const parts = letters.flatMap(({ sender, sequence, overtakes, body }) =>
       Array.from(

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { scoped } from '../../actors/topics/definitions.js';
 import { settlesWithin } from '../../lib/async.js';
-import type { MeshParts } from '../../mesh/dependencies.js';
+import type { MeshDependencies } from '../../mesh/dependencies.js';
 import type { Agent } from '../../model/agents/agent.js';
 import { isAtRest, type TaskView } from '../../model/agents/task.js';
 import { EgressClient } from '../../security/egress.js';
@@ -14,19 +14,19 @@ const termsOf = ({ url, options }: Agent) => [url, options.headers];
 
 /** Keeps a link for each agent that has a URL. Every node has one, and they share the inboxes. */
 export class Bridge {
-  readonly #parts: MeshParts;
+  readonly #deps: MeshDependencies;
   readonly #egress: EgressClient;
   readonly #links = new Map<string, Link>();
   readonly #ending = new Set<Promise<void>>();
   #stopFollowing: (() => void) | undefined;
 
-  constructor(parts: MeshParts) {
-    this.#parts = parts;
-    this.#egress = new EgressClient(parts.egress);
+  constructor(deps: MeshDependencies) {
+    this.#deps = deps;
+    this.#egress = new EgressClient(deps.egress);
   }
 
   start(): void {
-    this.#stopFollowing = this.#parts.directory.onChange(() => this.#follow());
+    this.#stopFollowing = this.#deps.registry.onChange(() => this.#follow());
     this.#follow();
   }
 
@@ -47,14 +47,14 @@ export class Bridge {
     this.#stopFollowing?.();
     for (const [key, link] of this.#links) this.#end(key, link);
     if (this.#ending.size > 0)
-      await settlesWithin(this.#parts.clock, STOP_MS, Promise.all(this.#ending));
+      await settlesWithin(this.#deps.clock, STOP_MS, Promise.all(this.#ending));
     this.#egress.close();
   }
 
   #follow(): void {
-    const { directory } = this.#parts;
+    const { registry } = this.#deps;
     const wanted = new Map(
-      directory.called().map((agent) => [scoped(agent.tenant, agent.name), agent]),
+      registry.called().map((agent) => [scoped(agent.tenant, agent.name), agent]),
     );
     for (const [key, link] of this.#links) {
       const agent = wanted.get(key);
@@ -62,7 +62,7 @@ export class Bridge {
       else link.setOwner(agent.urlSetBy ?? null);
     }
     for (const [key, agent] of wanted)
-      if (!this.#links.has(key)) this.#links.set(key, new Link(this.#parts, this.#egress, agent));
+      if (!this.#links.has(key)) this.#links.set(key, new Link(this.#deps, this.#egress, agent));
   }
 
   #end(key: string, link: Link): void {

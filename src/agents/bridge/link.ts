@@ -6,8 +6,8 @@ import { StreamFeed } from '../../delivery/stream-feed.js';
 import { ignore } from '../../lib/async.js';
 import { Alarm } from '../../lib/clock.js';
 import { causeOf } from '../../lib/logger.js';
-import type { MeshParts } from '../../mesh/dependencies.js';
-import { feedSurroundingsOf } from '../../mesh/feed-surroundings.js';
+import type { MeshDependencies } from '../../mesh/dependencies.js';
+import { feedDependenciesOf } from '../../mesh/feed-dependencies.js';
 import { INBOX_GROUP, inboxOf } from '../../model/agents/agent.js';
 import { workOn } from '../../model/agents/holding.js';
 import { TASK_ID } from '../../model/agents/task.js';
@@ -30,7 +30,7 @@ const JOBS_MAX = 4 * CALLS_MAX;
 export class Link {
   readonly agent: CalledAgent;
   readonly upstream: Upstream;
-  readonly #parts: MeshParts;
+  readonly #deps: MeshDependencies;
   readonly #feed: StreamFeed;
   readonly #subscriptionId: string;
   readonly #stopping = new AbortController();
@@ -43,13 +43,13 @@ export class Link {
   #wasLapsed = false;
   #wasDown = false;
 
-  constructor(parts: MeshParts, egress: EgressClient, agent: CalledAgent) {
-    const { clock, catalog } = parts;
+  constructor(deps: MeshDependencies, egress: EgressClient, agent: CalledAgent) {
+    const { clock, catalog } = deps;
     const { tenant, name, urlSetBy = null } = agent;
     const stop = this.#stopping.signal;
     setMaxListeners(0, stop);
     this.agent = agent;
-    this.#parts = parts;
+    this.#deps = deps;
     this.#owner = urlSetBy;
     this.#expiry = new Alarm(clock, () => this.#reviewOwner());
     this.#subscriptionId = subscriptionIdOf(tenant, inboxOf(name), 'group', INBOX_GROUP);
@@ -61,8 +61,8 @@ export class Link {
         onSeen: ({ described }) => this.#onSeen(described).catch(this.#warn),
       },
     );
-    this.#feed = new StreamFeed(feedSurroundingsOf(parts), {
-      id: parts.uniqueId(),
+    this.#feed = new StreamFeed(feedDependenciesOf(deps), {
+      id: deps.uniqueId(),
       sendsSingly: true,
       subscriptions: () =>
         [catalog.subscription(tenant, this.#subscriptionId) ?? []]
@@ -86,7 +86,7 @@ export class Link {
 
   /** Why the server gets no tasks, although it may be up. */
   get lapse(): string | undefined {
-    const { gate, clock } = this.#parts;
+    const { gate, clock } = this.#deps;
     const cause = gate.acl.lapseOf(this.#owner, 'SUBSCRIBE', inboxOf(this.agent.name), clock.now());
     return cause && `the principal that set its url must register it again: ${cause}`;
   }
@@ -120,7 +120,7 @@ export class Link {
   }
 
   async #serve(dispatch: DeliveryBatch, json: Uint8Array): Promise<void> {
-    const { node, clock, uniqueId } = this.#parts;
+    const { node, clock, uniqueId } = this.#deps;
     const { tenant, name } = this.agent;
     const stop = this.#stopping.signal;
     let settling: Promise<void> | undefined;
@@ -137,7 +137,7 @@ export class Link {
       }
 
       const holder = { epoch: Number(taskepoch), instance: uniqueId() };
-      const port = new TaskHolder(this.#parts, tenant, task.id, holder);
+      const port = new TaskHolder(this.#deps, tenant, task.id, holder);
       const call = new Call(this.upstream, clock, task, () => void settle({ kind: 'ack' }));
       await workOn(port, call, clock, stop);
       await Promise.all([settle({ kind: 'ack' }), call.ended]);
@@ -152,14 +152,14 @@ export class Link {
   /** A task that the server itself has ended refuses the cancel, which does no harm. */
   async #cancelIfEnded(id: string, known?: Memo): Promise<void> {
     const { upstream } = this;
-    const left = await this.#parts.node.ask(taskAddress(this.agent.tenant, id), 'memo', null);
+    const left = await this.#deps.node.ask(taskAddress(this.agent.tenant, id), 'memo', null);
     if (left?.state !== 'canceled' && left?.state !== 'failed') return;
     const memo = known ?? readMemo(left.memo, upstream.id);
     if (memo) await upstream.remote?.cancel(memo.taskId, this.#stopping.signal).catch(ignore);
   }
 
   async #onSeen(described: string): Promise<void> {
-    const { node, catalog, directory } = this.#parts;
+    const { node, catalog, registry } = this.#deps;
     const { tenant, name, url } = this.agent;
     if (!catalog.subscription(tenant, this.#subscriptionId)) {
       await node.ask(subscriptionAddress(tenant, this.#subscriptionId), 'subscribe', {
@@ -174,8 +174,8 @@ export class Link {
         by: this.#owner,
       });
     }
-    if ((await directory.find(tenant, name))?.described !== described) {
-      await directory.change(tenant, name, (current) =>
+    if ((await registry.find(tenant, name))?.described !== described) {
+      await registry.change(tenant, name, (current) =>
         current?.url === url && current.described !== described
           ? { ...current, described }
           : current,
@@ -185,7 +185,7 @@ export class Link {
   }
 
   #reviewOwner(): void {
-    const { clock, logger } = this.#parts;
+    const { clock, logger } = this.#deps;
     const { tenant, name: agent } = this.agent;
     const { lapse } = this;
     const expiresAtMs = this.#owner?.expiresAtMs ?? Infinity;
@@ -202,7 +202,7 @@ export class Link {
     const { outage } = this.upstream;
     if (outage !== null || this.#wasDown) {
       const news = outage === null ? 'an A2A server is up again' : 'an A2A server is down';
-      this.#parts.logger.warn({ tenant, agent, reason: outage }, news);
+      this.#deps.logger.warn({ tenant, agent, reason: outage }, news);
     }
     this.#wasDown = outage !== null;
     this.#feed.replan();
@@ -211,7 +211,7 @@ export class Link {
   readonly #warn = (error: unknown): void => {
     if (this.#stopping.signal.aborted) return;
     const { tenant, name: agent } = this.agent;
-    this.#parts.logger.warn(
+    this.#deps.logger.warn(
       { tenant, agent, cause: causeOf(error) },
       'a step in serving an A2A server failed, and is left to a later try',
     );

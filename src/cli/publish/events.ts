@@ -2,7 +2,7 @@ import type { Readable } from 'node:stream';
 import hyperid from 'hyperid';
 import { quote } from '../../lib/json/json-error.js';
 import { decodeString, withoutSpace } from '../../lib/json/text.js';
-import type { Place } from '../../lib/json/text-position.js';
+import type { TextPosition } from '../../lib/json/text-position.js';
 import { hasCode, MeshError } from '../../model/errors.js';
 import { type EventLimits, parseEvent } from '../../model/event/index.js';
 import { DEFAULT_LIMITS } from '../../model/limits.js';
@@ -25,7 +25,7 @@ export interface EventOptions {
 /** A valid event on one line, and where it came from. */
 export interface InputEvent {
   readonly json: Uint8Array;
-  readonly place: Place;
+  readonly place: TextPosition;
   readonly isWrapped: boolean;
 }
 

@@ -1,7 +1,7 @@
-import type { Place } from '../../lib/json/text-position.js';
+import type { TextPosition } from '../../lib/json/text-position.js';
 import { formatSize } from '../units.js';
 
-export function describePlace({ line, column }: Place): string {
+export function describePlace({ line, column }: TextPosition): string {
   return column === 1 ? `line ${line}` : `line ${line}, column ${column}`;
 }
 
@@ -9,7 +9,7 @@ export function describePlace({ line, column }: Place): string {
 export class InputError extends Error {
   override readonly name = 'InputError';
 
-  constructor(place: Place, cause: string) {
+  constructor(place: TextPosition, cause: string) {
     super(`${describePlace(place)}: ${cause}`);
   }
 }

@@ -6,8 +6,8 @@ import {
   JsonTooLongError,
   quote,
 } from '../../lib/json/json-error.js';
-import { JsonScanner, type Member } from '../../lib/json/scanner.js';
-import { type Place, placeAfter, START } from '../../lib/json/text-position.js';
+import { JsonScanner, type JsonMember } from '../../lib/json/scanner.js';
+import { type TextPosition, positionAfter, START } from '../../lib/json/text-position.js';
 import { DEFAULT_LIMITS } from '../../model/limits.js';
 import { describePlace, InputError, tooLarge } from './input-error.js';
 
@@ -35,8 +35,8 @@ const GRAMMAR: Record<State, { expected: string; next: Partial<Record<string, St
 export interface JsonObject {
   /** Exactly as it was written. */
   readonly text: Buffer;
-  readonly members: readonly Member[];
-  readonly place: Place;
+  readonly members: readonly JsonMember[];
+  readonly place: TextPosition;
 }
 
 /**
@@ -75,7 +75,7 @@ export class ObjectSplitter {
     const end = hasMore ? bytes.length - SENTINEL.length : bytes.length;
     let at = 0;
     const advance = (length: number) => {
-      this.#place = placeAfter(this.#place, bytes.subarray(at, at + length));
+      this.#place = positionAfter(this.#place, bytes.subarray(at, at + length));
       at += length;
     };
     for (;;) {
@@ -125,7 +125,7 @@ export class ObjectSplitter {
   #malformed(bytes: Buffer, error: JsonError): InputError {
     const cause =
       error instanceof JsonFaultError
-        ? error.describeAt(describePlace(placeAfter(this.#place, bytes.subarray(0, error.at))))
+        ? error.describeAt(describePlace(positionAfter(this.#place, bytes.subarray(0, error.at))))
         : error.message;
     return new InputError(this.#place, `invalid JSON: ${cause}`);
   }

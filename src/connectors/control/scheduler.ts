@@ -1,4 +1,4 @@
-import { checkAdmin, type Core } from '../../mesh/core.js';
+import { checkAdmin, type OperationDependencies } from '../../mesh/core.js';
 import type { Assignment } from '../../model/connectors/definition.js';
 import { MeshError } from '../../model/errors.js';
 import { checkLabel } from '../../model/names.js';
@@ -15,17 +15,17 @@ const isOwner = (worker: WorkerRun, { owner }: ConnectorRecord) =>
  * worker does the round, and compare-and-set settles races. A connector stays while its worker lives.
  */
 export class Scheduler {
-  readonly #core: Core;
+  readonly #deps: OperationDependencies;
   readonly #startedAtMs: number;
 
-  constructor(core: Core) {
-    this.#core = core;
-    this.#startedAtMs = core.clock.now();
+  constructor(deps: OperationDependencies) {
+    this.#deps = deps;
+    this.#startedAtMs = deps.clock.now();
   }
 
   async workers(context: RequestContext): Promise<WorkerRecord[]> {
-    await checkAdmin(this.#core, context, { action: 'list connector workers', isRead: true });
-    const all = await this.#core.connectorStore.workers.list(context.tenant);
+    await checkAdmin(this.#deps, context, { action: 'list connector workers', isRead: true });
+    const all = await this.#deps.connectorStore.workers.list(context.tenant);
     return all.filter((worker) => this.#isLive(worker));
   }
 
@@ -35,9 +35,9 @@ export class Scheduler {
     beat: Heartbeat,
     kind: 'register' | 'heartbeat',
   ): Promise<Assignment[]> {
-    const { connectorStore, clock } = this.#core;
+    const { connectorStore, clock } = this.#deps;
     const { id, boot } = beat;
-    await checkAdmin(this.#core, context, { action: `connector worker ${kind}`, target: id });
+    await checkAdmin(this.#deps, context, { action: `connector worker ${kind}`, target: id });
     checkLabel(id, 'id');
     await connectorStore.workers.change(context.tenant, id, (known) => {
       if (kind === 'heartbeat' && known && known.boot !== boot && this.#isLive(known)) {
@@ -54,9 +54,9 @@ export class Scheduler {
   }
 
   async leave(context: RequestContext, id: string, boot: string | undefined): Promise<void> {
-    await checkAdmin(this.#core, context, { action: 'connector worker leave', target: id });
+    await checkAdmin(this.#deps, context, { action: 'connector worker leave', target: id });
     checkLabel(id, 'id');
-    await this.#core.connectorStore.workers.change(context.tenant, id, (known) =>
+    await this.#deps.connectorStore.workers.change(context.tenant, id, (known) =>
       boot === undefined || known?.boot === boot ? undefined : known,
     );
     await this.schedule(context.tenant);
@@ -64,7 +64,7 @@ export class Scheduler {
 
   /** One round. Resolves to the connectors that are the scheduler's. */
   async schedule(tenant: string): Promise<ConnectorRecord[]> {
-    const { connectors } = this.#core.connectorStore;
+    const { connectors } = this.#deps.connectorStore;
     // In this order, a worker that owns one of these is among those read next.
     const records = (await connectors.list(tenant)).filter(({ origin }) => origin === 'api');
     const loads = (await this.#forgetTheDead(tenant)).map((worker) => ({
@@ -89,7 +89,7 @@ export class Scheduler {
 
   /** Resolves to the others. */
   async #forgetTheDead(tenant: string): Promise<WorkerRecord[]> {
-    const { workers } = this.#core.connectorStore;
+    const { workers } = this.#deps.connectorStore;
     const ifLive = (worker: WorkerRecord | undefined) =>
       worker && this.#isLive(worker) ? worker : undefined;
     const checked = await Promise.all(
@@ -102,6 +102,6 @@ export class Scheduler {
 
   /** A worker could not be heard while this node was down, so that time does not count. */
   #isLive({ seenAtMs, expiresInMs }: WorkerRecord): boolean {
-    return this.#core.clock.now() < Math.max(seenAtMs, this.#startedAtMs) + expiresInMs;
+    return this.#deps.clock.now() < Math.max(seenAtMs, this.#startedAtMs) + expiresInMs;
   }
 }

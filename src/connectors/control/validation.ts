@@ -3,8 +3,8 @@ import { z } from 'zod';
 import { classOf, type Definition } from '../../model/connectors/definition.js';
 import { MeshError } from '../../model/errors.js';
 import { variablesIn } from '../../model/variables.js';
-import { builtIn, findBuiltIn, isModulePath } from '../catalog.js';
-import { checkSinkSecret, type Half, halvesOf, parseConfig } from '../configure.js';
+import { checkSinkSecret, type Half, halvesOf, parseConfig } from '../sdk/configure.js';
+import { builtIn, findBuiltIn, isModulePath } from './catalog.js';
 
 // Whoever can reach the API need not be trusted with a worker's machine. The mesh checks a
 // definition that is sent to it, and the worker does so again.

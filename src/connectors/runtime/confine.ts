@@ -1,7 +1,7 @@
 import { lstat, realpath } from 'node:fs/promises';
 import { basename, dirname, isAbsolute, join, relative, resolve, sep } from 'node:path';
 import { MeshError, messageOf } from '../../model/errors.js';
-import type { Half } from '../configure.js';
+import type { Half } from '../sdk/configure.js';
 
 /** Makes each of a half's paths a real one within the folder, or throws. */
 export async function confined(half: Half, folder: string | undefined): Promise<Half> {

@@ -3,14 +3,14 @@ import { sleep, systemClock as clock } from '../../lib/clock.js';
 import { hasCode, messageOf } from '../../model/errors.js';
 import type { MeshCalls, WorkerCard } from './mesh-calls.js';
 import type { Roster } from './roster.js';
-import type { Surroundings } from './supervisor.js';
+import type { SupervisorDependencies } from './supervisor.js';
 
 /** Keeps the roster at what the mesh assigns to this worker. Once the signal aborts, it leaves. */
 export async function followScheduler(
   reach: () => Promise<MeshCalls>,
   card: WorkerCard,
   roster: Roster,
-  { heartbeatMs, logger }: Pick<Surroundings, 'heartbeatMs' | 'logger'>,
+  { heartbeatMs, logger }: Pick<SupervisorDependencies, 'heartbeatMs' | 'logger'>,
   signal: AbortSignal,
 ): Promise<void> {
   let calls: MeshCalls | undefined;

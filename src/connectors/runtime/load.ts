@@ -8,8 +8,8 @@ import {
 } from '../../model/connectors/definition.js';
 import { MeshError, messageOf } from '../../model/errors.js';
 import type { Environment } from '../../model/variables.js';
-import { builtIn, isModulePath } from '../catalog.js';
-import { checkSinkSecret, configured, type Half, halvesOf } from '../configure.js';
+import { builtIn, isModulePath } from '../control/catalog.js';
+import { checkSinkSecret, configured, type Half, halvesOf } from '../sdk/configure.js';
 import type { Plugin } from '../sdk/plugin.js';
 
 /** Checks what can be checked of a config file's definition without loading any code. */

@@ -1,13 +1,13 @@
 import type { Assignment } from '../../model/connectors/definition.js';
-import { type Job, Supervisor, type Surroundings } from './supervisor.js';
+import { type Job, Supervisor, type SupervisorDependencies } from './supervisor.js';
 
 /** The connectors of one worker, by id. */
 export class Roster {
-  readonly #around: Surroundings;
+  readonly #around: SupervisorDependencies;
   readonly #supervisors = new Map<string, Supervisor>();
   #isClosed = false;
 
-  constructor(around: Surroundings) {
+  constructor(around: SupervisorDependencies) {
     this.#around = around;
   }
 

@@ -1,7 +1,7 @@
 import { unescape } from 'node:querystring';
 import type { Definition } from '../../model/connectors/definition.js';
 import { type Environment, variablesIn } from '../../model/variables.js';
-import type { Half } from '../configure.js';
+import type { Half } from '../sdk/configure.js';
 
 const MASK = '***';
 const URL_PASSWORD = /\/\/[^/:@\s]*:([^\s]+)@/;

@@ -1,7 +1,7 @@
 import { clientPrefixOf } from '../../model/connectors/client-id.js';
 import { groupOf } from '../../model/connectors/definition.js';
 import type { FilterExpression } from '../../model/filter/index.js';
-import type { Config } from '../configure.js';
+import type { Config } from '../sdk/configure.js';
 import type { SinkEntry } from '../sdk/entry.js';
 import type { BatchSink, SingleSink, Sink } from '../sdk/plugin.js';
 import { answer } from './answer.js';

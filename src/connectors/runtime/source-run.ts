@@ -2,7 +2,7 @@ import { Condition, unlessAborted } from '../../lib/async.js';
 import { sleep, systemClock as clock } from '../../lib/clock.js';
 import { rejectsTopicOf } from '../../model/connectors/definition.js';
 import { hasCode } from '../../model/errors.js';
-import type { Config } from '../configure.js';
+import type { Config } from '../sdk/configure.js';
 import type { Refusal, Source, SourceBatch } from '../sdk/plugin.js';
 import type { MeshCalls } from './mesh-calls.js';
 import type { Offsets } from './offsets.js';

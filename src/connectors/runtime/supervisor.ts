@@ -18,7 +18,7 @@ const BACKOFF_FIRST_MS = 250;
 const WARNINGS_APART_MS = 1000;
 
 /** What all the connectors of a worker share. */
-export interface Surroundings extends ThreadLimits {
+export interface SupervisorDependencies extends ThreadLimits {
   readonly workerId: string;
   readonly mesh: MeshAddress;
   readonly calls: MeshCalls;
@@ -42,7 +42,7 @@ export interface Job {
 export class Supervisor {
   readonly job: Job;
   readonly status: Status;
-  readonly #around: Surroundings;
+  readonly #around: SupervisorDependencies;
   readonly #stopping = new AbortController();
   readonly #changed = new Condition(clock);
   readonly #done: Promise<void>;
@@ -52,7 +52,7 @@ export class Supervisor {
   #warnedAtMs = 0;
 
   /** It begins once `after` has, so that two runs in one process never overlap. */
-  constructor(job: Job, around: Surroundings, after: Promise<void> | undefined) {
+  constructor(job: Job, around: SupervisorDependencies, after: Promise<void> | undefined) {
     this.job = job;
     this.#around = around;
     this.status = new Status(directionsOf(job.definition));

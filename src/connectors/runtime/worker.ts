@@ -8,13 +8,13 @@ import { checkOwn } from './load.js';
 import { MeshCalls } from './mesh-calls.js';
 import type { MeshAddress } from './protocol.js';
 import { Roster } from './roster.js';
-import { EXPIRY_BEATS, type Surroundings } from './supervisor.js';
+import { EXPIRY_BEATS, type SupervisorDependencies } from './supervisor.js';
 
 export interface WorkerOptions
   extends
     Omit<AdminAccess, 'adminToken'>,
-    Omit<Surroundings, 'workerId' | 'calls' | 'folder'>,
-    Partial<Pick<Surroundings, 'workerId' | 'folder'>> {
+    Omit<SupervisorDependencies, 'workerId' | 'calls' | 'folder'>,
+    Partial<Pick<SupervisorDependencies, 'workerId' | 'folder'>> {
   readonly definitions: readonly Definition[];
   readonly port: number;
   /** With a token, the worker also takes connectors from the mesh's scheduler. */

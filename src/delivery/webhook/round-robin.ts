@@ -24,7 +24,7 @@ export function without(current: Webhook, url: string): Webhook | null {
 }
 
 /** Lets a webhook's URLs take turns. */
-export class Rota {
+export class RoundRobin {
   readonly #restingUntilMs = new Map<string, number>();
   #turn = 0;
 

@@ -1,6 +1,6 @@
 import { setMaxListeners } from 'node:events';
 import type { ActorContext } from '../../actors/runtime/actor.js';
-import type { TopicsSetup } from '../../actors/topics/dependencies.js';
+import type { TopicsDependencies } from '../../actors/topics/dependencies.js';
 import { type Settlement, subscriptionAddress } from '../../actors/topics/protocol.js';
 import { pauseFor } from '../../actors/topics/subscription/webhook-lapse.js';
 import { Alarm } from '../../lib/clock.js';
@@ -11,7 +11,7 @@ import type { Delivery, DeliveryBatch } from '../puller.js';
 import { StreamFeed } from '../stream-feed.js';
 import { EndpointHealth } from './endpoint-health.js';
 import { requestOf } from './request.js';
-import { Rota, urlsOf } from './round-robin.js';
+import { RoundRobin, urlsOf } from './round-robin.js';
 import { judge, type Verdict } from './verdict.js';
 
 const DEFAULT_TIMEOUT_MS = 15_000;
@@ -24,30 +24,30 @@ const STAND_ASIDE_MS = 50;
 /** The consumer of a subscription that has a webhook: one POST for each delivery. */
 export class WebhookSender {
   readonly #context: ActorContext;
-  readonly #setup: TopicsSetup;
+  readonly #deps: TopicsDependencies;
   readonly #feed: StreamFeed;
   readonly #health = new EndpointHealth();
-  readonly #rota = new Rota();
+  readonly #roundRobin = new RoundRobin();
   readonly #probeAlarm: Alarm;
   readonly #stopping = new AbortController();
   readonly #stopFollowing: () => void;
 
-  constructor(context: ActorContext, setup: TopicsSetup) {
+  constructor(context: ActorContext, deps: TopicsDependencies) {
     const { clock } = context;
     this.#context = context;
-    this.#setup = setup;
+    this.#deps = deps;
     setMaxListeners(0, this.#stopping.signal);
     this.#probeAlarm = new Alarm(clock, () => this.#replan());
     const current = () => this.#subscription;
     const mayRead = (topic: string) =>
-      !setup.acl().lapseOf(current()?.webhookSetBy ?? null, 'SUBSCRIBE', topic, clock.now());
+      !deps.acl().lapseOf(current()?.webhookSetBy ?? null, 'SUBSCRIBE', topic, clock.now());
     // A change of the rules is announced too. It may be reason to pause, or to go on.
-    this.#stopFollowing = setup.catalog.onChange(() => {
+    this.#stopFollowing = deps.catalog.onChange(() => {
       const now = current();
-      if (now && pauseFor(now, setup.acl(), clock.now()) !== now.pausedFor) context.poke();
+      if (now && pauseFor(now, deps.acl(), clock.now()) !== now.pausedFor) context.poke();
     });
     this.#feed = new StreamFeed(
-      { ...context, ...setup },
+      { ...context, ...deps },
       {
         id: clock.randomId(),
         name: 'webhook',
@@ -64,7 +64,7 @@ export class WebhookSender {
           if (!mayRead(batch.source.topic.name)) {
             // The owner's token has expired since the topics were chosen.
             this.#feed.release(batch);
-            return setup.catalog.announce();
+            return deps.catalog.announce();
           }
           // It was leased before the cursor had heard that the endpoint is down.
           if (this.#health.probeAtMs > clock.now()) this.#feed.release(batch);
@@ -79,7 +79,7 @@ export class WebhookSender {
   }
 
   get #subscription(): Subscription | undefined {
-    return this.#setup.catalog.subscription(this.#context.tenant, this.#context.id);
+    return this.#deps.catalog.subscription(this.#context.tenant, this.#context.id);
   }
 
   probeNow(): void {
@@ -142,12 +142,12 @@ export class WebhookSender {
       signal: this.#stopping.signal,
       readsAnswer: webhook.format === 'eventmesh-form',
     };
-    let urls = this.#rota.next(webhook, timeMs);
+    let urls = this.#roundRobin.next(webhook, timeMs);
     for (;;) {
       const url = urls.shift() ?? webhook.url;
-      const verdict = judge(await this.#setup.egress.post({ ...request, url }));
+      const verdict = judge(await this.#deps.egress.post({ ...request, url }));
       const isDown = verdict.kind === 'down' || verdict.kind === 'gone';
-      this.#rota.note(url, isDown, clock.now());
+      this.#roundRobin.note(url, isDown, clock.now());
       // A member may have unsubscribed meanwhile.
       const latest = this.#subscription?.options.webhook;
       urls = urls.filter((other) => latest && urlsOf(latest).includes(other));

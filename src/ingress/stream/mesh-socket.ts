@@ -4,7 +4,7 @@ import { causeOf, type Logger } from '../../lib/logger.js';
 import type {
   DeliveryBatch,
   Mesh,
-  Pass,
+  Grant,
   PublishSession,
   RequestContext,
 } from '../../mesh/index.js';
@@ -58,7 +58,7 @@ export class MeshSocket {
   #credit = 0;
   #isLeaving = false;
 
-  constructor(webSocket: WebSocket, mesh: Mesh, pass: Pass, logger: Logger) {
+  constructor(webSocket: WebSocket, mesh: Mesh, pass: Grant, logger: Logger) {
     this.#mesh = mesh;
     this.#context = pass.context;
     this.#logger = logger;

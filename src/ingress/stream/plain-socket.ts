@@ -1,7 +1,7 @@
 import type { WebSocket } from '@fastify/websocket';
 import { z } from 'zod';
 import { ignore } from '../../lib/async.js';
-import type { Mesh, Pass } from '../../mesh/index.js';
+import type { Mesh, Grant } from '../../mesh/index.js';
 import { entriesOf, parseJson } from '../wire.js';
 import { CLOSE_GOING_AWAY } from './socket.js';
 import { SocketStream } from './socket-stream.js';
@@ -9,7 +9,7 @@ import { SocketStream } from './socket-stream.js';
 const ack = z.object({ type: z.literal('ack'), deliveryId: z.string() });
 
 /** EventMesh's WebSocket: one entry in each message, and acks that get no answer. */
-export function servePlainSocket(webSocket: WebSocket, mesh: Mesh, pass: Pass): void {
+export function servePlainSocket(webSocket: WebSocket, mesh: Mesh, pass: Grant): void {
   const connection = new SocketStream(webSocket, pass);
   const { socket } = connection;
   connection.open(mesh, {

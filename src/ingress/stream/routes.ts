@@ -1,7 +1,7 @@
 import type { FastifyReply, FastifyRequest } from 'fastify';
 import { z } from 'zod';
 import { causeOf } from '../../lib/logger.js';
-import type { Mesh, Pass } from '../../mesh/index.js';
+import type { Mesh, Grant } from '../../mesh/index.js';
 import { MeshError } from '../../model/errors.js';
 import type { FilterExpression } from '../../model/filter/index.js';
 import { type App, contextOf, hangUpOf } from '../routing.js';
@@ -17,8 +17,8 @@ const tags = ['Consume'];
 
 /** `meshSockets` lists the open connections under our own subprotocol, for a graceful stop. */
 export function streamRoutes(app: App, mesh: Mesh, meshSockets: Set<MeshSocket>): void {
-  const passes = new WeakMap<FastifyRequest, Pass>();
-  const passOf = (request: FastifyRequest) => passes.get(request) as Pass;
+  const passes = new WeakMap<FastifyRequest, Grant>();
+  const passOf = (request: FastifyRequest) => passes.get(request) as Grant;
   app.route({
     method: 'GET',
     url: STREAM_PATH,
@@ -106,7 +106,7 @@ async function serveEventStream(
   request: FastifyRequest,
   reply: FastifyReply,
   mesh: Mesh,
-  pass: Pass,
+  pass: Grant,
 ) {
   const opened: { events?: EventStream } = {};
   const stream = await mesh.consuming.openStream(pass, {

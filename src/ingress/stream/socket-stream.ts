@@ -1,6 +1,6 @@
 import type { WebSocket } from '@fastify/websocket';
 import { ignore } from '../../lib/async.js';
-import type { Mesh, Pass, Stream, StreamSink } from '../../mesh/index.js';
+import type { Mesh, Grant, Stream, StreamSink } from '../../mesh/index.js';
 import { hasCode, toErrorBody } from '../../model/errors.js';
 import { CLOSE_REFUSED, CLOSE_TRY_AGAIN, Socket } from './socket.js';
 
@@ -11,10 +11,10 @@ export interface Consumer extends Omit<StreamSink, 'window'> {
 /** A WebSocket with the stream of deliveries, if any, that flows over it. */
 export class SocketStream {
   readonly socket: Socket;
-  readonly #pass: Pass;
+  readonly #pass: Grant;
   #stream: Promise<Stream | undefined> = Promise.resolve(undefined);
 
-  constructor(webSocket: WebSocket, pass: Pass) {
+  constructor(webSocket: WebSocket, pass: Grant) {
     const { withdrawn } = pass;
     this.#pass = pass;
     this.socket = new Socket(webSocket, () => this.refresh());

@@ -1,4 +1,4 @@
-import { placeAfter, START } from './text-position.js';
+import { positionAfter, START } from './text-position.js';
 
 /** Text that is not acceptable JSON. Callers turn it into the coded error of what they parse. */
 export class JsonError extends Error {
@@ -95,6 +95,6 @@ export function escapeOf(unit: string): string {
 }
 
 function positionOf(bytes: Buffer, at: number): string {
-  const { line, column } = placeAfter(START, bytes.subarray(0, at));
+  const { line, column } = positionAfter(START, bytes.subarray(0, at));
   return `line ${line}, column ${column}`;
 }

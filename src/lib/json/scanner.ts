@@ -36,7 +36,7 @@ const HEX_DIGITS = tableOf('0123456789abcdefABCDEF');
 export const VALUES_MAX = 500_000;
 
 /** Where one member of an object lies. Both spans include their quotes; ends are exclusive. */
-export interface Member {
+export interface JsonMember {
   readonly start: number;
   readonly nameEnd: number;
   readonly valueStart: number;
@@ -89,8 +89,8 @@ export class JsonScanner {
   }
 
   /** Reads an object. `depth` is the nesting that its values count as being inside of. */
-  readMembers(depth: number): Member[] {
-    const members: Member[] = [];
+  readMembers(depth: number): JsonMember[] {
+    const members: JsonMember[] = [];
     this.#expect(OPEN_BRACE, 'a JSON object');
     if (this.#take(CLOSE_BRACE)) return members;
     do {

@@ -3,14 +3,14 @@ import { entryOf } from '../../lib/collections.js';
 import { checkTopicName } from '../../model/names.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import { removeClient } from '../consume/clients.js';
-import { checkAdmin, type Core } from '../core.js';
+import { checkAdmin, type OperationDependencies } from '../core.js';
 
 /** The subscriptions as EventMesh's admin routes see them: by client. */
 export class ClientAdmin {
-  readonly #core: Core;
+  readonly #deps: OperationDependencies;
 
-  constructor(core: Core) {
-    this.#core = core;
+  constructor(deps: OperationDependencies) {
+    this.#deps = deps;
   }
 
   /** The members of a group each have the whole group's backlog pending. */
@@ -18,9 +18,9 @@ export class ClientAdmin {
     context: RequestContext,
     topic?: string,
   ): Promise<{ clientId: string; pending: number }[]> {
-    const { catalog, backlogs } = this.#core;
+    const { catalog, backlogs } = this.#deps;
     const { tenant } = context;
-    await checkAdmin(this.#core, context, { action: 'list clients', topic, isRead: true });
+    await checkAdmin(this.#deps, context, { action: 'list clients', topic, isRead: true });
     await catalog.fresh();
     const subscriptions =
       topic === undefined ? catalog.subscriptions(tenant) : catalog.subscriptionsTo(tenant, topic);
@@ -35,9 +35,9 @@ export class ClientAdmin {
 
   /** For each client and partition, the offset before which all is settled. */
   async offsets(context: RequestContext, name: string) {
-    const { catalog, node } = this.#core;
+    const { catalog, node } = this.#deps;
     const { tenant } = context;
-    await checkAdmin(this.#core, context, { action: 'list offsets', topic: name, isRead: true });
+    await checkAdmin(this.#deps, context, { action: 'list offsets', topic: name, isRead: true });
     checkTopicName(name);
     await catalog.fresh();
     const topic = catalog.topic(tenant, name);
@@ -56,7 +56,7 @@ export class ClientAdmin {
 
   /** Takes a client off all its subscriptions, and frees its id. Resolves to how many it had. */
   async reject(context: RequestContext, clientId: string): Promise<number> {
-    await checkAdmin(this.#core, context, { action: 'reject client', clientId });
-    return removeClient(this.#core, context, { clientId });
+    await checkAdmin(this.#deps, context, { action: 'reject client', clientId });
+    return removeClient(this.#deps, context, { clientId });
   }
 }

@@ -5,7 +5,7 @@ import { sum } from '../../lib/collections.js';
 import { MeshError } from '../../model/errors.js';
 import { checkTopicName, deadLetterTopicOf } from '../../model/names.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import { checkAdmin, type Core } from '../core.js';
+import { checkAdmin, type OperationDependencies } from '../core.js';
 
 /** Events after which a page takes no more. */
 const PAGE_BYTES = 4 * 1024 * 1024;
@@ -29,10 +29,10 @@ export interface DeadLetter {
 }
 
 export class DeadLetterAdmin {
-  readonly #core: Core;
+  readonly #deps: OperationDependencies;
 
-  constructor(core: Core) {
-    this.#core = core;
+  constructor(deps: OperationDependencies) {
+    this.#deps = deps;
   }
 
   /** A page of entries, oldest first. Pass `next` as `start` to get the one after it. */
@@ -51,7 +51,7 @@ export class DeadLetterAdmin {
       while (fromOffset < query.endOffset) {
         // One more than fits shows whether there is another page.
         const wanted = { ...query, fromOffset, max: max + 1 - entries.length };
-        const page = await this.#core.node.ask(address, 'browseDeadLetters', wanted);
+        const page = await this.#deps.node.ask(address, 'browseDeadLetters', wanted);
         const isFull = sum(entries, ({ json }) => json.length) >= PAGE_BYTES;
         for (const { offset, json, note } of page.entries) {
           const id = `${partition}-${offset}`;
@@ -80,7 +80,7 @@ export class DeadLetterAdmin {
           max: max - totals.resolved,
           replay: action === 'replay',
         };
-        const { resolved, skipped, nextOffset } = await this.#core.node.ask(
+        const { resolved, skipped, nextOffset } = await this.#deps.node.ask(
           address,
           'resolveDeadLetters',
           wanted,
@@ -99,8 +99,8 @@ export class DeadLetterAdmin {
     { topic: name, entries, ...narrowing }: DeadLetterSelection,
     verb: string,
   ) {
-    const { catalog, node } = this.#core;
-    await checkAdmin(this.#core, context, {
+    const { catalog, node } = this.#deps;
+    await checkAdmin(this.#deps, context, {
       action: `${verb} dead letters`,
       topic: name,
       isRead: verb === 'list',

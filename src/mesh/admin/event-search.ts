@@ -11,7 +11,7 @@ import type { Topic } from '../../model/topic.js';
 import type { Trace } from '../../model/trace.js';
 import { topicNotFound } from '../../publishing/topics.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import { checkAdmin, type Core } from '../core.js';
+import { checkAdmin, type OperationDependencies } from '../core.js';
 
 /** There is no index, so a search reads the logs, from their ends, for no longer than this. */
 const SEARCH_MS = 20_000;
@@ -72,10 +72,10 @@ function partitionsToSearch(topic: Topic, key: string | undefined): number[] {
 
 /** Answers "where is order 123?": finds events by id or key, and each subscription's state for them. */
 export class EventSearch {
-  readonly #core: Core;
+  readonly #deps: OperationDependencies;
 
-  constructor(core: Core) {
-    this.#core = core;
+  constructor(deps: OperationDependencies) {
+    this.#deps = deps;
   }
 
   /** The newest first. Unless `isComplete`, there are more, or time ran out. */
@@ -83,10 +83,10 @@ export class EventSearch {
     context: RequestContext,
     query: EventQuery,
   ): Promise<{ events: FoundEvent[]; isComplete: boolean }> {
-    const { catalog, clock } = this.#core;
+    const { catalog, clock } = this.#deps;
     const { tenant } = context;
     const { topic: name, id, key, either, fromMs, toMs, max } = query;
-    await checkAdmin(this.#core, context, { action: 'trace', topic: name, isRead: true });
+    await checkAdmin(this.#deps, context, { action: 'trace', topic: name, isRead: true });
     if (!id && !key && !either)
       throw new MeshError('INVALID_REQUEST', 'say what to look for: id, key, or q for either');
     if (name !== undefined) checkTopicName(name);
@@ -129,7 +129,7 @@ export class EventSearch {
 
   /** The partitions take turns, so that the newest events of each are seen before the oldest of any. */
   async #scan(topics: readonly Topic[], query: EventQuery, deadlineMs: number) {
-    const { node, clock } = this.#core;
+    const { node, clock } = this.#deps;
     const { id, key, either, fromMs, toMs, max } = query;
     const waiting = topics.flatMap((topic) =>
       partitionsToSearch(topic, key).map((partition) => {
@@ -183,7 +183,7 @@ export class EventSearch {
 
   /** The events that have left their topic, and of which only these dead letters tell. */
   async #describeRemoved(tenant: string, deadLetters: readonly DeadLetter[]) {
-    const { catalog } = this.#core;
+    const { catalog } = this.#deps;
     const byOriginal = groupBy(deadLetters, ({ note }) =>
       JSON.stringify([note.topic, note.partition, note.offset, note.storedAtMs]),
     );
@@ -224,7 +224,7 @@ export class EventSearch {
     note: DeadLetterNote,
     firstOffsets: Map<string, Promise<number>>,
   ): Promise<boolean> {
-    const { catalog, node } = this.#core;
+    const { catalog, node } = this.#deps;
     const topic = catalog.topic(tenant, note.topic);
     // A topic that is younger than the dead letter has only the name of the one that it came from.
     if (!topic || topic.createdAtMs > note.atMs || note.partition >= topic.partitions) return false;
@@ -235,7 +235,7 @@ export class EventSearch {
 
   #withDeadLetter(tenant: string, fate: Fate, ofEvent: readonly DeadLetter[]): NamedFate {
     const { subscriptionId, state } = fate;
-    const name = this.#core.catalog.subscription(tenant, subscriptionId)?.name ?? '';
+    const name = this.#deps.catalog.subscription(tenant, subscriptionId)?.name ?? '';
     const letter = ofEvent.find(({ note }) => note.subscriptionId === subscriptionId);
     if (!letter) return { ...fate, name, deadLetterId: null };
     const deadLetterId = letter.isResolved ? null : `${letter.partition}-${letter.offset}`;

@@ -1,4 +1,4 @@
-import type { Answer, Consult } from '../../actors/cluster/scatter-gather.js';
+import type { NodeAnswer, QueryNodes } from '../../actors/cluster/scatter-gather.js';
 import { shardOf } from '../../actors/runtime/address.js';
 import { agentAddress } from '../../actors/tasks/protocol.js';
 import { partitionAddresses, subscriptionAddress } from '../../actors/topics/protocol.js';
@@ -13,7 +13,7 @@ import {
   processReadings,
 } from '../../observability/readings.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import { checkAdmin, type Core } from '../core.js';
+import { checkAdmin, type OperationDependencies } from '../core.js';
 
 /** A scrape during an outage leaves the backlogs out rather than failing. */
 const BACKLOGS_WAIT_MS = 5000;
@@ -29,38 +29,38 @@ export interface Overview {
   readonly isReadOnly: boolean;
   readonly tenants: readonly string[];
   /** What each node has counted for the tenant since it started. */
-  readonly totals: readonly Answer<Totals>[];
+  readonly totals: readonly NodeAnswer<Totals>[];
   /** Null while they cannot be measured. */
   readonly backlogs: readonly Backlog[] | null;
 }
 
 /** The figures of the mesh. */
 export class Monitoring {
-  readonly #core: Core;
+  readonly #deps: OperationDependencies;
   readonly #openDeliveries: () => number;
-  readonly #askTotals: Consult<string, Totals>;
+  readonly #askTotals: QueryNodes<string, Totals>;
 
-  constructor(core: Core, openDeliveries: () => number) {
-    this.#core = core;
+  constructor(deps: OperationDependencies, openDeliveries: () => number) {
+    this.#deps = deps;
     this.#openDeliveries = openDeliveries;
-    this.#askTotals = core.node.council.define('totals', async (tenant: string) => ({
-      published: await core.meter.total('published_events', { tenant }),
-      delivered: await core.meter.total('delivered_events', { tenant }),
-      acked: await core.meter.total('acked_events', { tenant }),
-      deadLettered: await core.meter.total('dead_letters', { tenant }),
+    this.#askTotals = deps.node.scatterGather.define('totals', async (tenant: string) => ({
+      published: await deps.meter.total('published_events', { tenant }),
+      delivered: await deps.meter.total('delivered_events', { tenant }),
+      acked: await deps.meter.total('acked_events', { tenant }),
+      deadLettered: await deps.meter.total('dead_letters', { tenant }),
     }));
   }
 
   /** This node's metrics for all tenants. Each subscription is reported by the node that owns it. */
   async scrape(context: RequestContext): Promise<string> {
-    const { catalog, node, meter, openRequests, mailboxDepth, freeBytes } = this.#core;
-    await checkAdmin(this.#core, context, { action: 'metrics', isRead: true });
+    const { catalog, node, meter, openRequests, mailboxDepth, freeBytes } = this.#deps;
+    await checkAdmin(this.#deps, context, { action: 'metrics', isRead: true });
     const { self, nodes, shards } = node.describe();
     const own = this.#ownShards();
     const backlogs = await this.#inTime(async () => {
       await catalog.fresh();
       const measured = catalog.tenants().map((tenant) =>
-        this.#core.backlogs.measure(
+        this.#deps.backlogs.measure(
           tenant,
           catalog
             .subscriptions(tenant)
@@ -100,14 +100,14 @@ export class Monitoring {
   }
 
   async eventMeshCounts(context: RequestContext) {
-    await checkAdmin(this.#core, context, { action: 'metrics', isRead: true });
+    await checkAdmin(this.#deps, context, { action: 'metrics', isRead: true });
     return this.#eventMeshCounts();
   }
 
   async overview(context: RequestContext): Promise<Overview> {
-    const { catalog, backlogs, gate } = this.#core;
+    const { catalog, backlogs, gate } = this.#deps;
     const { tenant } = context;
-    await checkAdmin(this.#core, context, { action: 'overview', isRead: true });
+    await checkAdmin(this.#deps, context, { action: 'overview', isRead: true });
     const [totals, measured] = await Promise.all([
       this.#askTotals(tenant),
       this.#inTime(() => backlogs.measure(tenant, catalog.subscriptions(tenant))),
@@ -119,7 +119,7 @@ export class Monitoring {
 
   /** EventMesh's health check lists this to anyone, so it is given only while the mesh is open. */
   ownPartitions(): Record<string, number[] | 'all'> | undefined {
-    const { catalog, gate, node } = this.#core;
+    const { catalog, gate, node } = this.#deps;
     if (!gate.isOpen || node.describe().nodes.length === 1) return undefined;
     const own = this.#ownShards();
     return Object.fromEntries(
@@ -133,7 +133,7 @@ export class Monitoring {
   }
 
   async #eventMeshCounts() {
-    const { meter } = this.#core;
+    const { meter } = this.#deps;
     const refused = (code: string) => meter.total('refused_events', { code });
     const finished = (state: string) => meter.total('finished_tasks', { state });
     const decided = (outcome: string) =>
@@ -162,24 +162,24 @@ export class Monitoring {
 
   /** Of the agents that this node owns, so that the nodes' figures add up. */
   async #openTasks(): Promise<number> {
-    const { directory, openTasks } = this.#core;
+    const { registry, openTasks } = this.#deps;
     const own = this.#ownShards();
-    const agents = directory
+    const agents = registry
       .tenants()
-      .flatMap((tenant) => directory.agents(tenant))
+      .flatMap((tenant) => registry.agents(tenant))
       .filter(({ tenant, name }) => own.has(shardOf(agentAddress(tenant, name))));
     const counts = agents.map((agent) => openTasks.ofAgent(agent, true));
     return sum(await Promise.all(counts), (count) => count);
   }
 
   #ownShards(): Set<number> {
-    const { self, shards } = this.#core.node.describe();
+    const { self, shards } = this.#deps.node.describe();
     return new Set(shards.filter(({ node }) => node === self).map(({ shard }) => shard));
   }
 
   async #inTime<T>(measure: () => Promise<T>): Promise<T | undefined> {
     const measuring = measure().catch(ignore);
-    return (await settlesWithin(this.#core.clock, BACKLOGS_WAIT_MS, measuring))
+    return (await settlesWithin(this.#deps.clock, BACKLOGS_WAIT_MS, measuring))
       ? ((await measuring) ?? undefined)
       : undefined;
   }

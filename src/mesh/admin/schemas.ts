@@ -2,24 +2,24 @@ import type { SchemaContent, SchemaNames, SchemaSummary } from '../../decoding/i
 import { MeshError } from '../../model/errors.js';
 import { checkLabel } from '../../model/names.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import { checkAdmin, type Core } from '../core.js';
+import { checkAdmin, type OperationDependencies } from '../core.js';
 
 /** The mesh's own schema registry. */
 export class SchemaAdmin {
-  readonly #core: Core;
+  readonly #deps: OperationDependencies;
 
-  constructor(core: Core) {
-    this.#core = core;
+  constructor(deps: OperationDependencies) {
+    this.#deps = deps;
   }
 
   async list(context: RequestContext): Promise<SchemaSummary[]> {
-    await checkAdmin(this.#core, context, { action: 'list schemas', isRead: true });
-    return this.#core.decoding.schemas.list(context.tenant);
+    await checkAdmin(this.#deps, context, { action: 'list schemas', isRead: true });
+    return this.#deps.decoding.schemas.list(context.tenant);
   }
 
   async describe(context: RequestContext, id: number): Promise<SchemaSummary & SchemaContent> {
-    await checkAdmin(this.#core, context, { action: 'show schema', target: `${id}`, isRead: true });
-    const found = await this.#core.decoding.schemas.find(context.tenant, { id });
+    await checkAdmin(this.#deps, context, { action: 'show schema', target: `${id}`, isRead: true });
+    const found = await this.#deps.decoding.schemas.find(context.tenant, { id });
     if (!found) throw notRegistered(id);
     return found;
   }
@@ -29,16 +29,16 @@ export class SchemaAdmin {
     names: Partial<SchemaNames>,
     content: SchemaContent,
   ): Promise<SchemaSummary> {
-    const { decoding } = this.#core;
-    await checkAdmin(this.#core, context, { action: 'register schema', target: names.subject });
+    const { decoding } = this.#deps;
+    await checkAdmin(this.#deps, context, { action: 'register schema', target: names.subject });
     if (names.subject !== undefined) checkLabel(names.subject, 'subject');
     await decoding.checkSchema(context.tenant, content);
     return decoding.schemas.add(context.tenant, names, content);
   }
 
   async remove(context: RequestContext, id: number): Promise<void> {
-    const { decoding, spreadDefinitions } = this.#core;
-    await checkAdmin(this.#core, context, { action: 'delete schema', target: `${id}` });
+    const { decoding, spreadDefinitions } = this.#deps;
+    await checkAdmin(this.#deps, context, { action: 'delete schema', target: `${id}` });
     if (!(await decoding.schemas.remove(context.tenant, id))) throw notRegistered(id);
     await spreadDefinitions(null);
   }

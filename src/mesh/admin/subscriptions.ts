@@ -7,7 +7,7 @@ import type { Subscription, SubscriptionOptions } from '../../model/subscription
 import type { Position } from '../../model/topic.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import { checkOptions } from '../consume/subscription-options.js';
-import { checkAdmin, type Core } from '../core.js';
+import { checkAdmin, type OperationDependencies } from '../core.js';
 
 export interface SubscriptionSummary {
   readonly subscription: Subscription;
@@ -37,15 +37,15 @@ export interface SubscriptionReport extends SubscriptionSummary {
 }
 
 export class SubscriptionAdmin {
-  readonly #core: Core;
+  readonly #deps: OperationDependencies;
 
-  constructor(core: Core) {
-    this.#core = core;
+  constructor(deps: OperationDependencies) {
+    this.#deps = deps;
   }
 
   async list(context: RequestContext, topic?: string): Promise<SubscriptionSummary[]> {
-    const { catalog } = this.#core;
-    await checkAdmin(this.#core, context, { action: 'list subscriptions', topic, isRead: true });
+    const { catalog } = this.#deps;
+    await checkAdmin(this.#deps, context, { action: 'list subscriptions', topic, isRead: true });
     await catalog.fresh();
     const { tenant } = context;
     const found =
@@ -56,7 +56,7 @@ export class SubscriptionAdmin {
   }
 
   async describe(context: RequestContext, id: string): Promise<SubscriptionReport> {
-    const { catalog, node } = this.#core;
+    const { catalog, node } = this.#deps;
     const { subscription, address } = await this.#find(context, id, 'show');
     return {
       subscription,
@@ -73,16 +73,16 @@ export class SubscriptionAdmin {
     options: Partial<SubscriptionOptions>,
   ): Promise<void> {
     const { subscription, address } = await this.#find(context, id, 'update');
-    await this.#core.node.ask(address, 'update', checkOptions(this.#core, options, subscription));
+    await this.#deps.node.ask(address, 'update', checkOptions(this.#deps, options, subscription));
   }
 
   /** Forgets what was acked and what is in flight, and goes on from the position. */
   async seek(context: RequestContext, id: string, to: Position): Promise<void> {
-    await this.#core.node.ask((await this.#find(context, id, 'seek')).address, 'seek', to);
+    await this.#deps.node.ask((await this.#find(context, id, 'seek')).address, 'seek', to);
   }
 
   async pause(context: RequestContext, id: string): Promise<void> {
-    await this.#core.node.ask(
+    await this.#deps.node.ask(
       (await this.#find(context, id, 'pause')).address,
       'pause',
       'paused by an operator',
@@ -91,16 +91,16 @@ export class SubscriptionAdmin {
 
   /** Also gives fresh attempts to blocked keys. */
   async resume(context: RequestContext, id: string): Promise<void> {
-    await this.#core.node.ask((await this.#find(context, id, 'resume')).address, 'resume', null);
+    await this.#deps.node.ask((await this.#find(context, id, 'resume')).address, 'resume', null);
   }
 
   async remove(context: RequestContext, id: string): Promise<void> {
-    await this.#core.node.ask((await this.#find(context, id, 'delete')).address, 'remove', null);
+    await this.#deps.node.ask((await this.#find(context, id, 'delete')).address, 'remove', null);
   }
 
   async #find(context: RequestContext, id: string, verb: string) {
-    const { catalog } = this.#core;
-    await checkAdmin(this.#core, context, {
+    const { catalog } = this.#deps;
+    await checkAdmin(this.#deps, context, {
       action: `${verb} subscription`,
       target: id,
       isRead: verb === 'show',
@@ -117,7 +117,7 @@ export class SubscriptionAdmin {
     incarnation,
     generation,
   }: Subscription): Promise<Progress> {
-    const { catalog, node, clock } = this.#core;
+    const { catalog, node, clock } = this.#deps;
     const cursors = await Promise.all(
       catalog.topicsMatching(tenant, pattern).flatMap((topic) =>
         partitionAddresses(topic).map(async (address, partition) => {

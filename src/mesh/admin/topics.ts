@@ -7,7 +7,7 @@ import { checkTopicName } from '../../model/names.js';
 import type { Topic, TopicSettings } from '../../model/topic.js';
 import { topicNotFound } from '../../publishing/topics.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import { checkAdmin, type Core } from '../core.js';
+import { checkAdmin, type OperationDependencies } from '../core.js';
 
 export interface TopicReport {
   readonly topic: Topic;
@@ -15,20 +15,20 @@ export interface TopicReport {
 }
 
 export class TopicAdmin {
-  readonly #core: Core;
+  readonly #deps: OperationDependencies;
 
-  constructor(core: Core) {
-    this.#core = core;
+  constructor(deps: OperationDependencies) {
+    this.#deps = deps;
   }
 
   async list(context: RequestContext): Promise<Topic[]> {
-    await checkAdmin(this.#core, context, { action: 'list topics', isRead: true });
-    await this.#core.catalog.fresh();
-    return this.#core.catalog.topics(context.tenant).sort((a, b) => (a.name < b.name ? -1 : 1));
+    await checkAdmin(this.#deps, context, { action: 'list topics', isRead: true });
+    await this.#deps.catalog.fresh();
+    return this.#deps.catalog.topics(context.tenant).sort((a, b) => (a.name < b.name ? -1 : 1));
   }
 
   async describe(context: RequestContext, name: string): Promise<TopicReport> {
-    const { catalog } = this.#core;
+    const { catalog } = this.#deps;
     await this.#check(context, name, 'show');
     await catalog.fresh();
     const topic = catalog.topic(context.tenant, name);
@@ -42,7 +42,7 @@ export class TopicAdmin {
     name: string,
     settings: Partial<TopicSettings>,
   ): Promise<TopicReport> {
-    const { node, decoding, spreadDefinitions } = this.#core;
+    const { node, decoding, spreadDefinitions } = this.#deps;
     await this.#check(context, name, 'define');
     if (settings.framing) await decoding.checkFraming(settings.framing);
     const topic = await node.ask(topicAddress(context.tenant, name), 'define', settings);
@@ -54,12 +54,12 @@ export class TopicAdmin {
   /** Its subscriptions stay, and start at the beginning of a new topic of that name. */
   async remove(context: RequestContext, name: string): Promise<void> {
     await this.#check(context, name, 'delete');
-    const existed = await this.#core.node.ask(topicAddress(context.tenant, name), 'remove', null);
+    const existed = await this.#deps.node.ask(topicAddress(context.tenant, name), 'remove', null);
     if (!existed) throw topicNotFound(name);
   }
 
   async #check(context: RequestContext, name: string, verb: string): Promise<void> {
-    await checkAdmin(this.#core, context, {
+    await checkAdmin(this.#deps, context, {
       action: `${verb} topic`,
       topic: name,
       isRead: verb === 'show',
@@ -69,7 +69,7 @@ export class TopicAdmin {
 
   async #report(topic: Topic): Promise<TopicReport> {
     const reports = partitionAddresses(topic).map((to) =>
-      this.#core.node.ask(to, 'describe', null),
+      this.#deps.node.ask(to, 'describe', null),
     );
     return { topic, partitions: await Promise.all(reports) };
   }

@@ -3,7 +3,7 @@ import { objectionToCard, ownerOf } from '../../agents/ownership.js';
 import { checkAgentName, inboxOf } from '../../model/agents/agent.js';
 import { TASK_ID, type TaskSummary } from '../../model/agents/task.js';
 import type { Charge, RequestContext } from '../../security/gate/index.js';
-import type { Core } from '../core.js';
+import type { OperationDependencies } from '../core.js';
 
 // The ACL knows an agent by its inbox: A2A on that lets a caller use it, and SUBSCRIBE be it.
 // With no ACL anyone may use it, and only its owner be it.
@@ -14,7 +14,7 @@ export const ONE_REQUEST = (): Charge[] => [{ resource: 'THROUGHPUT', amount: 1 
 export const callerOf = ({ subject }: RequestContext) => subject?.principal ?? null;
 
 export async function summaryOf(
-  { node }: Core,
+  { node }: OperationDependencies,
   { tenant }: RequestContext,
   id: string,
 ): Promise<TaskSummary | null> {
@@ -23,29 +23,37 @@ export async function summaryOf(
 
 /** Passes the gate for what only the agent itself may do to its card. */
 export async function checkIsAgent(
-  core: Core,
+  deps: OperationDependencies,
   context: RequestContext,
   name: string,
   action: string,
 ): Promise<void> {
-  await core.gate.check(context, {
+  await deps.gate.check(context, {
     operation: 'SUBSCRIBE',
     action,
     topic: inboxOf(name),
     isOfCard: true,
-    objection: () => objectionToCard(core, context, name),
+    objection: () => objectionToCard(deps, context, name),
   });
   checkAgentName(name);
 }
 
 /** Whether the caller is the agent's owner, and may still read its inbox. */
-export async function isOwner(core: Core, context: RequestContext, name: string): Promise<boolean> {
+export async function isOwner(
+  deps: OperationDependencies,
+  context: RequestContext,
+  name: string,
+): Promise<boolean> {
   const { tenant, principal, subject } = context;
-  const owner = await ownerOf(core, tenant, name);
-  const isOwn = owner ? owner.principal === principal : core.gate.isOpen;
-  return isOwn && core.gate.acl.allows(subject, 'SUBSCRIBE', inboxOf(name));
+  const owner = await ownerOf(deps, tenant, name);
+  const isOwn = owner ? owner.principal === principal : deps.gate.isOpen;
+  return isOwn && deps.gate.acl.allows(subject, 'SUBSCRIBE', inboxOf(name));
 }
 
-export function mayUse({ gate }: Core, { subject }: RequestContext, agent: string): boolean {
+export function mayUse(
+  { gate }: OperationDependencies,
+  { subject }: RequestContext,
+  agent: string,
+): boolean {
   return gate.acl.allows(subject, 'A2A', inboxOf(agent));
 }

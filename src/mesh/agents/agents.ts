@@ -19,7 +19,7 @@ import { useTopic } from '../../publishing/topics.js';
 import { checkUrl } from '../../security/egress.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import { checkHeaders } from '../../security/headers.js';
-import type { Core } from '../core.js';
+import type { OperationDependencies } from '../core.js';
 import { checkIsAgent, mayUse, ONE_REQUEST } from './access.js';
 
 const AGENTS_MAX = 10_000;
@@ -53,9 +53,13 @@ export function agentNotFound(
 }
 
 /** For an agent whose card has just been deleted. A failure costs a few rows, and undoes nothing. */
-export async function clearAway(core: Core, tenant: string, name: string): Promise<void> {
-  await noteDeletion(core, tenant, name).catch(ignore);
-  await core.node.ask(agentAddress(tenant, name), 'deleted', null).catch(ignore);
+export async function clearAway(
+  deps: OperationDependencies,
+  tenant: string,
+  name: string,
+): Promise<void> {
+  await noteDeletion(deps, tenant, name).catch(ignore);
+  await deps.node.ask(agentAddress(tenant, name), 'deleted', null).catch(ignore);
 }
 
 /** As for a webhook: they stay for the same origin, and only for whoever set them or an operator. */
@@ -68,22 +72,22 @@ function headersKept(current: Agent | undefined, url: string | null, by: Request
 
 /** The agents' cards, and their signs of life. */
 export class Agents {
-  readonly #core: Core;
+  readonly #deps: OperationDependencies;
 
-  constructor(core: Core) {
-    this.#core = core;
+  constructor(deps: OperationDependencies) {
+    this.#deps = deps;
   }
 
   /** It replaces any earlier card of that name. */
   async register(context: RequestContext, registration: Registration): Promise<void> {
-    const { directory, limits, node, spreadDefinitions } = this.#core;
+    const { registry, limits, node, spreadDefinitions } = this.#deps;
     const { tenant } = context;
     const { name, url = null, options = {}, unit = null, sessions, owner } = registration;
-    await checkIsAgent(this.#core, context, name, 'register agent');
+    await checkIsAgent(this.#deps, context, name, 'register agent');
     if (owner !== undefined) checkLabel(owner, 'mesh.owner');
     if (!context.isOperator && (owner ?? context.principal) !== context.principal)
       throw new MeshError('FORBIDDEN', 'forbidden: only an operator may give an agent to another');
-    if (url !== null) checkUrl(this.#core.egress, url);
+    if (url !== null) checkUrl(this.#deps.egress, url);
     if (url !== null && isShortened(url))
       throw new MeshError('INVALID_REQUEST', 'url lacks its path; give the whole URL');
     checkHeaders(options.headers ?? {}, 'mesh.headers');
@@ -103,12 +107,12 @@ export class Agents {
       ...(sessions && { sessions }),
     };
 
-    const isNew = !(await directory.find(tenant, name));
-    if (isNew && directory.agents(tenant).length >= AGENTS_MAX)
+    const isNew = !(await registry.find(tenant, name));
+    if (isNew && registry.agents(tenant).length >= AGENTS_MAX)
       throw new MeshError('INVALID_REQUEST', `there are ${AGENTS_MAX} agents already; delete some`);
-    await claimName(this.#core, context, name, owner);
-    if (!sessions) await useTopic({ ...this.#core, autoCreate: true }, tenant, inboxOf(name));
-    await directory.change(tenant, name, (current) => {
+    await claimName(this.#deps, context, name, owner);
+    if (!sessions) await useTopic({ ...this.#deps, autoCreate: true }, tenant, inboxOf(name));
+    await registry.change(tenant, name, (current) => {
       const described = current?.url === url && current.described;
       const headers = options.headers ?? headersKept(current, url, context);
       const next = {
@@ -126,40 +130,40 @@ export class Agents {
 
   /** Its inbox stays, and its tasks go on until they end. An agent of another unit is not found. */
   async remove(context: RequestContext, name: string, unit?: Agent['unit']): Promise<void> {
-    const { directory, spreadDefinitions } = this.#core;
-    await checkIsAgent(this.#core, context, name, 'delete agent');
-    await directory.change(context.tenant, name, (current) => {
+    const { registry, spreadDefinitions } = this.#deps;
+    await checkIsAgent(this.#deps, context, name, 'delete agent');
+    await registry.change(context.tenant, name, (current) => {
       if (!current || (unit && current.unit && !isDeepStrictEqual(unit, current.unit)))
         throw agentNotFound(name);
       return undefined;
     });
-    await Promise.all([spreadDefinitions(null), clearAway(this.#core, context.tenant, name)]);
+    await Promise.all([spreadDefinitions(null), clearAway(this.#deps, context.tenant, name)]);
   }
 
   async heartbeat(context: RequestContext, name: string, load?: number): Promise<void> {
-    const { directory, node } = this.#core;
-    await checkIsAgent(this.#core, context, name, 'heartbeat');
-    if (!(await directory.find(context.tenant, name))) throw agentNotFound(name);
+    const { registry, node } = this.#deps;
+    await checkIsAgent(this.#deps, context, name, 'heartbeat');
+    if (!(await registry.find(context.tenant, name))) throw agentNotFound(name);
     await node.ask(agentAddress(context.tenant, name), 'seen', load ?? null);
   }
 
   /** Those that the caller may send tasks to. */
   async list(context: RequestContext): Promise<Agent[]> {
-    const { gate, directory } = this.#core;
+    const { gate, registry } = this.#deps;
     await gate.check(context, {
       operation: 'A2A',
       action: 'list agents',
       isRead: true,
       charges: ONE_REQUEST,
     });
-    await directory.fresh();
-    return directory
+    await registry.fresh();
+    return registry
       .agents(context.tenant)
-      .filter(({ name, sessions }) => !sessions && mayUse(this.#core, context, name));
+      .filter(({ name, sessions }) => !sessions && mayUse(this.#deps, context, name));
   }
 
   async find(context: RequestContext, name: string): Promise<Agent> {
-    const { gate, directory } = this.#core;
+    const { gate, registry } = this.#deps;
     const topic = inboxOf(name);
     await gate.check(context, {
       operation: 'A2A',
@@ -168,15 +172,15 @@ export class Agents {
       isRead: true,
       charges: ONE_REQUEST,
     });
-    const agent = await directory.find(context.tenant, name);
+    const agent = await registry.find(context.tenant, name);
     if (!agent) throw agentNotFound(name);
     return agent;
   }
 
   /** For an agent that `list` or `find` has given. One that the mesh calls needs no heartbeats. */
   async statusOf(agent: Agent): Promise<AgentStatus> {
-    const { node, clock, bridge } = this.#core;
-    const report = await node.ask(agentAddress(agent.tenant, agent.name), 'glance', null);
+    const { node, clock, bridge } = this.#deps;
+    const report = await node.ask(agentAddress(agent.tenant, agent.name), 'stats', null);
     if (agent.url !== null) return { ...report, agent, ...bridge.healthOf(agent) };
     const isOnline = clock.now() - (report.seenAtMs ?? -Infinity) < OFFLINE_AFTER_MS;
     return { ...report, agent, isOnline };

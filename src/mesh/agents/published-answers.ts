@@ -9,7 +9,7 @@ import { MeshError } from '../../model/errors.js';
 import { attributesOf, type MeshEvent } from '../../model/event/index.js';
 import type { Receipt } from '../../publishing/writer.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import type { Core } from '../core.js';
+import type { OperationDependencies } from '../core.js';
 import { summaryOf } from './access.js';
 
 /** It ends in a task's id, or in that of its dispatch, which after the first names the epoch too. */
@@ -21,7 +21,7 @@ const ANSWER_TOPIC = /^a2a\/v1\/gateway\/(status|response)\/([^/]+)\/([^/]+?)(?:
  * undefined if the task is not ours, but another gateway's.
  */
 export function answeringStep(
-  core: Core,
+  deps: OperationDependencies,
   context: RequestContext,
   topic: string,
   events: readonly MeshEvent[],
@@ -29,10 +29,10 @@ export function answeringStep(
   const [, kind, gateway, id, namedEpoch = '1'] = ANSWER_TOPIC.exec(topic) ?? [];
   if (id === undefined) return undefined;
   return async () => {
-    const task = await summaryOf(core, context, id);
+    const task = await summaryOf(deps, context, id);
     if (!task && gateway === GATEWAY_ID) throw taskNotFound();
     if (!task) return undefined;
-    await core.gate.check(context, {
+    await deps.gate.check(context, {
       operation: 'SUBSCRIBE',
       action: 'reply to task',
       topic: inboxOf(task.agent),
@@ -45,9 +45,9 @@ export function answeringStep(
       const updateId = `${kind ?? ''} ${digest.join()}`;
       const change = plainChange(kind === 'status' ? 'working' : 'completed', partIn(json), {
         epoch,
-        messageId: core.uniqueId(),
+        messageId: deps.uniqueId(),
       });
-      const holder = new TaskHolder(core, context.tenant, id, { epoch, instance: null });
+      const holder = new TaskHolder(deps, context.tenant, id, { epoch, instance: null });
       const { sequence, isRepeat } = await holder.reply({ changes: [change], updateId });
       offsets.push(sequence);
       if (isRepeat) duplicates.push(place);

@@ -2,13 +2,13 @@ import type { PushConfig } from '../../model/agents/task.js';
 import { MeshError } from '../../model/errors.js';
 import { checkLabel } from '../../model/names.js';
 import { checkUrl } from '../../security/egress.js';
-import type { Core } from '../core.js';
+import type { OperationDependencies } from '../core.js';
 
 const FIT_FOR_A_HEADER = /^[ -~]{0,4096}$/;
 const URL_LENGTH_MAX = 4096;
 
 export function checkPushConfig(
-  { egress }: Core,
+  { egress }: OperationDependencies,
   { id, url, token, authentication }: PushConfig,
 ): void {
   checkLabel(id, 'the id of a push configuration');

@@ -9,7 +9,7 @@ import { codeOf, MeshError } from '../../model/errors.js';
 import { derivedIdOf, uuidOf } from '../../model/ids.js';
 import { publishSpanOf } from '../../observability/publish-spans.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import { checkDisk, type Core } from '../core.js';
+import { checkDisk, type OperationDependencies } from '../core.js';
 import { summaryOf } from './access.js';
 import { agentNotFound } from './agents.js';
 import { checkPushConfig } from './push-configs.js';
@@ -27,11 +27,11 @@ export interface SendRequest extends Pick<Change, 'metadata' | 'acceptedOutputMo
 
 /** Resolves once the task, or its new turn, is on disk. */
 export async function sendTask(
-  core: Core,
+  deps: OperationDependencies,
   context: RequestContext,
   request: SendRequest,
 ): Promise<TaskView> {
-  const { gate, backlogs, tracer } = core;
+  const { gate, backlogs, tracer } = deps;
   const { tenant } = context;
   const topic = inboxOf(request.agent);
   const existing = (exactly: boolean) => backlogs.totalOf(tenant, exactly);
@@ -49,7 +49,7 @@ export async function sendTask(
   const span = tracer?.begin(context.trace);
   let error: string | undefined;
   try {
-    return await store(core, context, request, span?.trace ?? context.trace);
+    return await store(deps, context, request, span?.trace ?? context.trace);
   } catch (failure) {
     error = codeOf(failure);
     throw failure;
@@ -60,17 +60,17 @@ export async function sendTask(
 }
 
 async function store(
-  core: Core,
+  deps: OperationDependencies,
   context: RequestContext,
   request: SendRequest,
   trace: string | null,
 ) {
-  const { directory, node, clock, limits, taskSettings, openTasks } = core;
+  const { registry, node, clock, limits, taskSettings, openTasks } = deps;
   const { tenant } = context;
   const { agent: name, parentTaskId = null, push = null, metadata, acceptedOutputModes } = request;
   const { taskId, contextId = null, ...given } = request.message;
   checkAgentName(name, 'the agent');
-  const agent = await directory.find(tenant, name);
+  const agent = await registry.find(tenant, name);
   if (!agent) throw agentNotFound(name, 'UNKNOWN_AGENT');
   if (agent.sessions)
     throw new MeshError(
@@ -78,12 +78,12 @@ async function store(
       'that agent takes no tasks; POST /session/open reaches it',
     );
   request.check?.(agent);
-  if (push) checkPushConfig(core, push);
-  await checkDisk(core, context);
-  await (taskId === undefined ? checkRoom(core, agent) : checkIsOwn(core, context, name, taskId));
+  if (push) checkPushConfig(deps, push);
+  await checkDisk(deps, context);
+  await (taskId === undefined ? checkRoom(deps, agent) : checkIsOwn(deps, context, name, taskId));
 
   const { leaseMs, deadlineMs, deduplicate = true } = { ...taskSettings, ...agent.options };
-  const { messageId = core.uniqueId() } = given;
+  const { messageId = deps.uniqueId() } = given;
   const message = { ...given, messageId, role: 'ROLE_USER' };
   const json = toJsonText({ message, metadata, acceptedOutputModes }, 'the message', limits);
   const caller = context.subject?.principal ?? null;
@@ -110,15 +110,23 @@ async function store(
   return unpackView(view);
 }
 
-async function checkRoom({ openTasks, taskSettings: { maxOpen } }: Core, agent: Agent) {
+async function checkRoom(
+  { openTasks, taskSettings: { maxOpen } }: OperationDependencies,
+  agent: Agent,
+) {
   for (const exactly of [false, true]) {
     if ((await openTasks.ofAgent(agent, exactly)) < maxOpen) return;
   }
   throw new MeshError('OVERLOADED', `the agent has ${maxOpen} open tasks (runtime.tasks.maxOpen)`);
 }
 
-async function checkIsOwn(core: Core, context: RequestContext, agent: string, id: string) {
-  const task = await summaryOf(core, context, id);
+async function checkIsOwn(
+  deps: OperationDependencies,
+  context: RequestContext,
+  agent: string,
+  id: string,
+) {
+  const task = await summaryOf(deps, context, id);
   if (task?.agent !== agent || !(context.isOperator || task.caller === context.principal))
     throw taskNotFound();
 }

@@ -5,7 +5,7 @@ import { inboxOf } from '../../model/agents/agent.js';
 import type { Answer } from '../../model/agents/holding.js';
 import type { Assignment } from '../../model/agents/task.js';
 import type { Access, RequestContext } from '../../security/gate/index.js';
-import type { Core } from '../core.js';
+import type { OperationDependencies } from '../core.js';
 import { summaryOf } from './access.js';
 
 export interface HeldTask extends Holder {
@@ -14,19 +14,19 @@ export interface HeldTask extends Holder {
 
 /** What agents do with tasks. Whoever may read an agent's inbox may answer for it. */
 export class Serving {
-  readonly #core: Core;
+  readonly #deps: OperationDependencies;
 
-  constructor(core: Core) {
-    this.#core = core;
+  constructor(deps: OperationDependencies) {
+    this.#deps = deps;
   }
 
   async take(context: RequestContext, task: HeldTask, answer: Answer): Promise<Assignment> {
-    await this.#core.gate.check(context, await this.#accessTo(context, task, 'take task'));
+    await this.#deps.gate.check(context, await this.#accessTo(context, task, 'take task'));
     return this.#holderOf(context, task).take(answer);
   }
 
   async reply(context: RequestContext, task: HeldTask, answer: Answer): Promise<Replied> {
-    await this.#core.gate.check(context, await this.#accessTo(context, task, 'reply to task'));
+    await this.#deps.gate.check(context, await this.#accessTo(context, task, 'reply to task'));
     return this.#holderOf(context, task).reply(answer);
   }
 
@@ -36,7 +36,7 @@ export class Serving {
     waitMs: number,
     caller: AbortSignal,
   ): Promise<void> {
-    const { gate, openRequests, limits } = this.#core;
+    const { gate, openRequests, limits } = this.#deps;
     const access = await this.#accessTo(context, task, 'hold task');
     await gate.check(context, access);
     const holder = this.#holderOf(context, task);
@@ -51,14 +51,14 @@ export class Serving {
   /** An open mesh without rules need not know the agent, which costs a message. */
   async #accessTo(context: RequestContext, { id }: HeldTask, action: string): Promise<Access> {
     const access = { operation: 'SUBSCRIBE', action, target: id } as const;
-    if (!this.#core.gate.judgesTopics) return access;
-    const task = await summaryOf(this.#core, context, id);
+    if (!this.#deps.gate.judgesTopics) return access;
+    const task = await summaryOf(this.#deps, context, id);
     if (task) return { ...access, topic: inboxOf(task.agent) };
-    await this.#core.gate.check(context, access);
+    await this.#deps.gate.check(context, access);
     throw taskNotFound();
   }
 
   #holderOf({ tenant }: RequestContext, { id, epoch, instance }: HeldTask): TaskHolder {
-    return new TaskHolder(this.#core, tenant, id, { epoch, instance });
+    return new TaskHolder(this.#deps, tenant, id, { epoch, instance });
   }
 }

@@ -2,7 +2,7 @@ import { agentAddress } from '../../actors/tasks/protocol.js';
 import { type Agent, OFFLINE_AFTER_MS } from '../../model/agents/agent.js';
 import { MeshError } from '../../model/errors.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import type { Core } from '../core.js';
+import type { OperationDependencies } from '../core.js';
 import { checkIsAgent, mayUse } from './access.js';
 import { agentNotFound, clearAway } from './agents.js';
 
@@ -10,10 +10,14 @@ import { agentNotFound, clearAway } from './agents.js';
 const FORGET_AFTER_MS = 24 * 3_600_000;
 
 /** An agent gets sessions only once it has said that it listens. */
-export async function markReady(core: Core, context: RequestContext, name: string): Promise<void> {
-  const { directory, spreadDefinitions } = core;
-  await checkIsAgent(core, context, name, 'agent ready');
-  await directory.change(context.tenant, name, (current) => {
+export async function markReady(
+  deps: OperationDependencies,
+  context: RequestContext,
+  name: string,
+): Promise<void> {
+  const { registry, spreadDefinitions } = deps;
+  await checkIsAgent(deps, context, name, 'agent ready');
+  await registry.change(context.tenant, name, (current) => {
     if (!current?.sessions) throw agentNotFound(name);
     const { sessions } = current;
     return sessions.isReady ? current : { ...current, sessions: { ...sessions, isReady: true } };
@@ -23,18 +27,18 @@ export async function markReady(core: Core, context: RequestContext, name: strin
 
 /** The least busy agent that is ready for the model, and that the caller may use. */
 export async function chooseAgent(
-  core: Core,
+  deps: OperationDependencies,
   context: RequestContext,
   model: string | undefined,
 ): Promise<string> {
-  const { directory, node, clock } = core;
-  await directory.fresh();
-  const looks = directory.agents(context.tenant).map(async (agent) => {
+  const { registry, node, clock } = deps;
+  await registry.fresh();
+  const looks = registry.agents(context.tenant).map(async (agent) => {
     const { tenant, name, sessions } = agent;
-    if (!sessions || !mayUse(core, context, name)) return [];
-    const { seenAtMs, load } = await node.ask(agentAddress(tenant, name), 'glance', null);
+    if (!sessions || !mayUse(deps, context, name)) return [];
+    const { seenAtMs, load } = await node.ask(agentAddress(tenant, name), 'stats', null);
     const silentMs = clock.now() - (seenAtMs ?? clock.now());
-    if (silentMs > FORGET_AFTER_MS) await forget(core, agent);
+    if (silentMs > FORGET_AFTER_MS) await forget(deps, agent);
     const { isReady, capacity, models } = sessions;
     const fits = model === undefined || models.length === 0 || models.includes(model);
     const isFree = isReady && silentMs < OFFLINE_AFTER_MS && load < capacity;
@@ -47,7 +51,7 @@ export async function chooseAgent(
   throw new MeshError('OVERLOADED', `no agent is ready and free${wanted}`);
 }
 
-async function forget(core: Core, { tenant, name }: Agent): Promise<void> {
-  await core.directory.change(tenant, name, (current) => (current?.sessions ? undefined : current));
-  await clearAway(core, tenant, name);
+async function forget(deps: OperationDependencies, { tenant, name }: Agent): Promise<void> {
+  await deps.registry.change(tenant, name, (current) => (current?.sessions ? undefined : current));
+  await clearAway(deps, tenant, name);
 }

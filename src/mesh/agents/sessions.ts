@@ -16,7 +16,7 @@ import { isTransient } from '../../model/errors.js';
 import type { MeshEvent } from '../../model/event/index.js';
 import { checkLabel } from '../../model/names.js';
 import type { Access, RequestContext } from '../../security/gate/index.js';
-import { checkDisk, type Core } from '../core.js';
+import { checkDisk, type OperationDependencies } from '../core.js';
 import { stopping } from '../open-requests.js';
 import { callerOf, ONE_REQUEST } from './access.js';
 import { agentNotFound } from './agents.js';
@@ -43,28 +43,28 @@ const agentOf = (id: string) => id.slice(0, Math.max(0, id.indexOf(':')));
 
 /** EventMesh's sessions. Prompts and answers travel in lite topics under the agent's inbox. */
 export class Sessions {
-  readonly #core: Core;
+  readonly #deps: OperationDependencies;
 
-  constructor(core: Core) {
-    this.#core = core;
+  constructor(deps: OperationDependencies) {
+    this.#deps = deps;
   }
 
   markReady(context: RequestContext, agent: string): Promise<void> {
-    return markReady(this.#core, context, agent);
+    return markReady(this.#deps, context, agent);
   }
 
   async open(context: RequestContext, model: string | undefined) {
-    const { gate, node, clock } = this.#core;
+    const { gate, node, clock } = this.#deps;
     await gate.check(context, { operation: 'A2A', action: 'open session', charges: ONE_REQUEST });
-    await checkDisk(this.#core, context);
-    const agent = await chooseAgent(this.#core, context, model);
+    await checkDisk(this.#deps, context);
+    const agent = await chooseAgent(this.#deps, context, model);
     const id = `${agent}:${clock.randomId()}${clock.randomId()}`;
     await node.ask(sessionAddress(context.tenant, id), 'open', callerOf(context));
     return { id, agent };
   }
 
   async close(context: RequestContext, id: string): Promise<void> {
-    const { gate, node } = this.#core;
+    const { gate, node } = this.#deps;
     await gate.check(context, { operation: 'A2A', action: 'close session', charges: ONE_REQUEST });
     if (!(await node.ask(checkedAddressOf(context, id), 'close', callerOf(context))))
       throw sessionNotFound();
@@ -72,7 +72,7 @@ export class Sessions {
 
   /** Resolves once the prompt is on disk, to the events that the agent answers with. */
   async prompt(context: RequestContext, id: string, turn: Turn): Promise<Pieces<Uint8Array>> {
-    const { node, clock, directory } = this.#core;
+    const { node, clock, registry } = this.#deps;
     const { tenant } = context;
     const { timeoutMs } = turn;
     const agent = agentOf(id);
@@ -89,8 +89,8 @@ export class Sessions {
         caller: callerOf(context),
         timeoutMs,
       });
-      if (!(await directory.find(tenant, agent))?.sessions) throw agentNotFound(agent);
-      await checkDisk(this.#core, context);
+      if (!(await registry.find(tenant, agent))?.sessions) throw agentNotFound(agent);
+      await checkDisk(this.#deps, context);
       const batches = toBatches([prompt]);
       await node.ask(liteAddress(tenant, topic, `agent.${agent}`), 'append', { batches });
 
@@ -116,11 +116,11 @@ export class Sessions {
   }
 
   async publish(context: RequestContext, id: string, chunk: { done: boolean }): Promise<void> {
-    const { gate, node, limits, uniqueId } = this.#core;
+    const { gate, node, limits, uniqueId } = this.#deps;
     const access = { operation: 'PUBLISH', action: 'publish chunk', topic: PUBLISHED } as const;
     await gate.check(context, { ...access, eventCount: 1, charges: ONE_REQUEST });
     const json = toJsonText(chunk, 'the chunk', limits);
-    await checkDisk(this.#core, context);
+    await checkDisk(this.#deps, context);
     await node.ask(checkedAddressOf(context, id), 'publish', {
       caller: callerOf(context),
       chunk: { id: uniqueId(), json, isLast: chunk.done },
@@ -133,7 +133,7 @@ export class Sessions {
     id: string,
     signal: AbortSignal,
   ): Promise<Pieces<PublishedChunk>> {
-    const { node, clock, taskSettings } = this.#core;
+    const { node, clock, taskSettings } = this.#deps;
     const access = { operation: 'SUBSCRIBE', action: 'read session', topic: PUBLISHED } as const;
     return this.#stream(context, access, signal, async () => {
       const address = checkedAddressOf(context, id);
@@ -162,7 +162,7 @@ export class Sessions {
     prepare: () => Promise<() => Promise<readonly T[] | null>>,
     onEnd: () => void = ignore,
   ): Promise<Pieces<T>> {
-    const { gate, openRequests, clock } = this.#core;
+    const { gate, openRequests, clock } = this.#deps;
     const pass = await gate.open(context, access);
     const { signal, end } = openRequests.begin(pass, caller);
     const next = await prepare().catch((error: unknown) => {

@@ -26,7 +26,7 @@ import {
 } from '../../model/agents/task.js';
 import { hasCode, isTransient } from '../../model/errors.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import type { Core } from '../core.js';
+import type { OperationDependencies } from '../core.js';
 import { stopping } from '../open-requests.js';
 import { callerOf, isOwner, mayUse, ONE_REQUEST, summaryOf } from './access.js';
 import { checkPushConfig } from './push-configs.js';
@@ -51,26 +51,26 @@ export interface FollowOptions {
  * its agent, and by an operator.
  */
 export class Tasks {
-  readonly #core: Core;
+  readonly #deps: OperationDependencies;
 
-  constructor(core: Core) {
-    this.#core = core;
+  constructor(deps: OperationDependencies) {
+    this.#deps = deps;
   }
 
   send(context: RequestContext, request: SendRequest): Promise<TaskView> {
-    return sendTask(this.#core, context, request);
+    return sendTask(this.#deps, context, request);
   }
 
   async read(context: RequestContext, name: TaskName): Promise<TaskView> {
     const address = await this.#admit(context, name, { action: 'read task', isRead: true });
-    return unpackView(await this.#core.node.ask(address, 'read', { caller: callerOf(context) }));
+    return unpackView(await this.#deps.node.ask(address, 'read', { caller: callerOf(context) }));
   }
 
   /** Cancelling again is harmless. A task that has ended otherwise gives TASK_FINISHED. */
   async cancel(context: RequestContext, name: TaskName): Promise<TaskView> {
     const address = await this.#admit(context, name, { action: 'cancel task' });
-    const view = unpackView(await this.#core.node.ask(address, 'cancel', null));
-    this.#core.bridge.noteCancel(context.tenant, view);
+    const view = unpackView(await this.#deps.node.ask(address, 'cancel', null));
+    this.#deps.bridge.noteCancel(context.tenant, view);
     this.#noteRead(context, view);
     return view;
   }
@@ -85,7 +85,7 @@ export class Tasks {
     view: TaskView,
     { signal: caller, timeoutMs = Infinity }: FollowOptions,
   ): Promise<AsyncIterable<TaskUpdate[]> | []> {
-    const { gate, clock, openRequests } = this.#core;
+    const { gate, clock, openRequests } = this.#deps;
     if (isFinal(view.state)) {
       this.#noteRead(context, view);
       return [];
@@ -131,7 +131,7 @@ export class Tasks {
     context: RequestContext,
     query: Omit<TaskQuery, 'caller'> & { agent?: string },
   ): Promise<TaskPage> {
-    const { gate, node, directory } = this.#core;
+    const { gate, node, registry } = this.#deps;
     const { tenant, subject } = context;
     const topic = query.agent === undefined ? undefined : inboxOf(query.agent);
     await gate.check(context, {
@@ -141,11 +141,11 @@ export class Tasks {
       isRead: true,
       charges: ONE_REQUEST,
     });
-    await directory.fresh();
+    await registry.fresh();
     const pages = await Promise.all(
-      directory
+      registry
         .agents(tenant)
-        .filter(({ name }) => (query.agent ?? name) === name && mayUse(this.#core, context, name))
+        .filter(({ name }) => (query.agent ?? name) === name && mayUse(this.#deps, context, name))
         .map(({ name }) =>
           node.ask(agentAddress(tenant, name), 'list', { ...query, caller: subject?.principal }),
         ),
@@ -157,7 +157,7 @@ export class Tasks {
   /** The whole of each task that `list` has just given, but for any that has gone since. */
   async viewsOf({ tenant }: RequestContext, { tasks }: TaskPage): Promise<TaskView[]> {
     const reading = tasks.map(({ id }) =>
-      this.#core.node
+      this.#deps.node
         .ask(taskAddress(tenant, id), 'read', null)
         .then(unpackView, (error: unknown) => {
           if (hasCode(error, 'TASK_NOT_FOUND')) return [];
@@ -170,23 +170,23 @@ export class Tasks {
   async pushConfigs(context: RequestContext, name: TaskName): Promise<PushConfig[]> {
     // They hold credentials, so this is nothing for the read-only token.
     const address = await this.#admit(context, name, { action: 'read push configurations' });
-    return this.#core.node.ask(address, 'pushConfigs', null);
+    return this.#deps.node.ask(address, 'pushConfigs', null);
   }
 
   async setPushConfig(context: RequestContext, name: TaskName, config: PushConfig): Promise<void> {
     const address = await this.#admit(context, name, { action: 'set push configuration' });
-    checkPushConfig(this.#core, config);
-    await this.#core.node.ask(address, 'setPushConfig', { ...config, setBy: context.owner });
+    checkPushConfig(this.#deps, config);
+    await this.#deps.node.ask(address, 'setPushConfig', { ...config, setBy: context.owner });
   }
 
   async removePushConfig(context: RequestContext, name: TaskName, id: string): Promise<void> {
     const address = await this.#admit(context, name, { action: 'delete push configuration' });
-    await this.#core.node.ask(address, 'removePushConfig', id);
+    await this.#deps.node.ask(address, 'removePushConfig', id);
   }
 
   /** Returns whether the task has ended. */
   async *#watch(context: RequestContext, view: TaskView, deadlineMs: number, signal: AbortSignal) {
-    const { node, clock } = this.#core;
+    const { node, clock } = this.#deps;
     const address = taskAddress(context.tenant, view.id);
     for (let after = view.updates.length; !signal.aborted && clock.now() < deadlineMs;) {
       const waitMs = Math.min(PARK_MS, deadlineMs - clock.now());
@@ -210,7 +210,7 @@ export class Tasks {
   /** The default retention of an ended task begins once its caller has been sent that end. */
   #noteRead(context: RequestContext, { id, caller }: TaskSummary): void {
     if (caller !== callerOf(context)) return;
-    this.#core.node.ask(taskAddress(context.tenant, id), 'noteRead', null).catch(ignore);
+    this.#deps.node.ask(taskAddress(context.tenant, id), 'noteRead', null).catch(ignore);
   }
 
   /** Finding the task's agent takes storage, so the ACL is asked only after the rest of the gate. */
@@ -219,18 +219,18 @@ export class Tasks {
     { id, agent }: TaskName,
     access: { action: string; isRead?: boolean },
   ) {
-    const { gate } = this.#core;
+    const { gate } = this.#deps;
     const { tenant, principal, isOperator } = context;
     const target = TASK_ID.test(id) ? id : undefined;
     await gate.check(context, { operation: 'A2A', ...access, target, charges: ONE_REQUEST });
-    const task = await summaryOf(this.#core, context, id);
+    const task = await summaryOf(this.#deps, context, id);
     if (!task || (agent ?? task.agent) !== task.agent) throw taskNotFound();
     if (!isOperator && task.caller !== principal) {
-      const isOfAgent = access.isRead && (await isOwner(this.#core, context, task.agent));
+      const isOfAgent = access.isRead && (await isOwner(this.#deps, context, task.agent));
       if (!isOfAgent) throw taskNotFound();
     }
     const topic = this.#resourceOf(context, task);
-    if (topic !== undefined && !mayUse(this.#core, context, task.agent))
+    if (topic !== undefined && !mayUse(this.#deps, context, task.agent))
       await gate.check(context, { operation: 'A2A', ...access, target, topic });
     return taskAddress(tenant, id);
   }

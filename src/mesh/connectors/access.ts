@@ -1,7 +1,7 @@
 import { type Definition, groupOf } from '../../model/connectors/definition.js';
 import { isWildcard } from '../../model/names.js';
 import type { Access, RequestContext } from '../../security/gate/index.js';
-import type { Core } from '../core.js';
+import type { OperationDependencies } from '../core.js';
 
 const CONNECTOR_ROLE = 'connector';
 
@@ -10,7 +10,7 @@ const CONNECTOR_ROLE = 'connector';
  * the connector instead, as a principal named by its clientId.
  */
 export async function checkConnector(
-  { gate }: Core,
+  { gate }: OperationDependencies,
   context: RequestContext,
   definition: Definition | null | undefined,
   access: Pick<Access, 'action' | 'target' | 'isRead'>,

@@ -11,7 +11,7 @@ import type { FilterExpression } from '../../model/filter/index.js';
 import { checkLabel } from '../../model/names.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import { checkOptions } from '../consume/subscription-options.js';
-import { checkAdmin, type Core } from '../core.js';
+import { checkAdmin, type OperationDependencies } from '../core.js';
 import { checkConnector } from './access.js';
 
 export interface ConnectorSummary {
@@ -28,17 +28,17 @@ export interface ConnectorSummary {
 
 /** The connectors that operators define. */
 export class ConnectorDefinitions {
-  readonly #core: Core;
+  readonly #deps: OperationDependencies;
   readonly #scheduler: Scheduler;
 
-  constructor(core: Core, scheduler: Scheduler) {
-    this.#core = core;
+  constructor(deps: OperationDependencies, scheduler: Scheduler) {
+    this.#deps = deps;
     this.#scheduler = scheduler;
   }
 
   async list(context: RequestContext): Promise<ConnectorSummary[]> {
-    const { connectorStore, clock } = this.#core;
-    await checkAdmin(this.#core, context, { action: 'list connectors', isRead: true });
+    const { connectorStore, clock } = this.#deps;
+    await checkAdmin(this.#deps, context, { action: 'list connectors', isRead: true });
     const records = await connectorStore.connectors.list(context.tenant);
     return records.flatMap(({ definition, origin, generation, owner, report }) => {
       if (!definition || origin === 'none') return [];
@@ -57,15 +57,15 @@ export class ConnectorDefinitions {
   /** Creating the same one again is harmless. */
   async create(context: RequestContext, definition: Definition): Promise<void> {
     const { id, subscription } = definition;
-    await checkAdmin(this.#core, context, { action: 'create connector', target: id });
+    await checkAdmin(this.#deps, context, { action: 'create connector', target: id });
     checkNames(definition);
-    await checkConnector(this.#core, context, definition, { action: 'run connector', target: id });
-    const plugins = await this.#core.loadPlugins();
+    await checkConnector(this.#deps, context, definition, { action: 'run connector', target: id });
+    const plugins = await this.#deps.loadPlugins();
     plugins.checkSent(definition);
-    checkOptions(this.#core, { filters: subscription?.filters as FilterExpression[] | undefined });
+    checkOptions(this.#deps, { filters: subscription?.filters as FilterExpression[] | undefined });
 
     const asStored = JSON.parse(JSON.stringify(definition)) as Definition;
-    const { connectors } = this.#core.connectorStore;
+    const { connectors } = this.#deps.connectorStore;
     await connectors.change(context.tenant, id, (record = blankRecord(id)) => {
       const { origin, report } = record;
       if (origin === 'api' && isDeepStrictEqual(record.definition, asStored)) return record;
@@ -87,10 +87,10 @@ export class ConnectorDefinitions {
 
   /** Resolves to whether there was one. Its offset and its subscription stay, for a successor. */
   async remove(context: RequestContext, id: string): Promise<boolean> {
-    await checkAdmin(this.#core, context, { action: 'delete connector', target: id });
+    await checkAdmin(this.#deps, context, { action: 'delete connector', target: id });
     checkLabel(id, 'id');
     let isFound = false;
-    await this.#core.connectorStore.connectors.change(context.tenant, id, (record) => {
+    await this.#deps.connectorStore.connectors.change(context.tenant, id, (record) => {
       isFound = record !== undefined && record.origin !== 'none';
       if (!record?.definition || !isFound) return record;
       const definition = { ...record.definition, config: {} };

@@ -23,7 +23,7 @@ import type { Subscription } from '../../model/subscription.js';
 import { useTopic } from '../../publishing/topics.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import { removeClient } from '../consume/clients.js';
-import { checkDisk, type Core } from '../core.js';
+import { checkDisk, type OperationDependencies } from '../core.js';
 import { backlogCharges } from '../publish/publishing.js';
 import { checkConnector } from './access.js';
 
@@ -40,15 +40,15 @@ export interface Report {
 
 /** What a running connector asks of the mesh. It needs no admin token. */
 export class ConnectorRuns {
-  readonly #core: Core;
+  readonly #deps: OperationDependencies;
 
-  constructor(core: Core) {
-    this.#core = core;
+  constructor(deps: OperationDependencies) {
+    this.#deps = deps;
   }
 
   /** A worker takes the scheduler's connectors of the tenant that its events will be in. */
   async tenant(context: RequestContext): Promise<string> {
-    await checkConnector(this.#core, context, null, { action: 'read tenant', isRead: true });
+    await checkConnector(this.#deps, context, null, { action: 'read tenant', isRead: true });
     return context.tenant;
   }
 
@@ -60,8 +60,8 @@ export class ConnectorRuns {
     const { id } = definition;
     checkNames(definition);
     checkLabel(owner.id, 'worker');
-    await checkConnector(this.#core, context, definition, { action: 'run connector', target: id });
-    const { nameOf } = await this.#core.loadPlugins();
+    await checkConnector(this.#deps, context, definition, { action: 'run connector', target: id });
+    const { nameOf } = await this.#deps.loadPlugins();
     const claimed = await this.#change(context, id, 'claim connector', (record) => {
       if (record.origin === 'api') {
         throw new MeshError(
@@ -81,42 +81,42 @@ export class ConnectorRuns {
     const { generation, status, expiresInMs } = report;
     const { definition } = await this.#change(context, id, 'report connector', (record) => {
       if (record.generation !== generation) throw connectorFenced(id);
-      return { ...record, report: { status, untilMs: this.#core.clock.now() + expiresInMs } };
+      return { ...record, report: { status, untilMs: this.#deps.clock.now() + expiresInMs } };
     });
     if (!definition || definition.mode === 'source') return null;
     const { tenant } = context;
     const subscriptionId = subscriptionIdOf(tenant, definition.topic, 'group', groupOf(definition));
-    const subscription = this.#core.catalog.subscription(tenant, subscriptionId);
+    const subscription = this.#deps.catalog.subscription(tenant, subscriptionId);
     if (!subscription) return null;
     // An actor that is away must not cost the connector its lease. The next report tries again.
     this.#evictEarlierRuns(context, subscription, id, generation).catch(ignore);
     const backlog = this.#backlogOf(subscription).catch(() => null);
     const patienceMs = expiresInMs * BACKLOG_SHARE;
-    return (await settlesWithin(this.#core.clock, patienceMs, backlog)) ? backlog : null;
+    return (await settlesWithin(this.#deps.clock, patienceMs, backlog)) ? backlog : null;
   }
 
   async offset(context: RequestContext, id: string): Promise<string> {
     checkLabel(id, 'connectorId');
-    const record = await this.#core.connectorStore.connectors.get(context.tenant, id);
+    const record = await this.#deps.connectorStore.connectors.get(context.tenant, id);
     const access = { action: 'read offset', target: id, isRead: true };
-    await checkConnector(this.#core, context, record?.definition, access);
+    await checkConnector(this.#deps, context, record?.definition, access);
     return record?.offset ?? '';
   }
 
   /** Throws what a publish to the connector's topic would get now, whatever its events. */
   async checkReady(context: RequestContext, id: string): Promise<void> {
-    const core = this.#core;
+    const deps = this.#deps;
     const { tenant } = context;
     checkLabel(id, 'connectorId');
-    const definition = (await core.connectorStore.connectors.get(tenant, id))?.definition;
+    const definition = (await deps.connectorStore.connectors.get(tenant, id))?.definition;
     const access = { action: 'check connector', target: id, isRead: true };
-    await checkConnector(core, context, definition, access);
-    await checkDisk(core, context);
+    await checkConnector(deps, context, definition, access);
+    await checkDisk(deps, context);
     if (!definition) return;
     const { topic } = definition;
-    const charges = () => backlogCharges(core, tenant, topic, 1);
-    (await core.gate.check(context, { ...access, operation: 'PUBLISH', topic, charges }))();
-    if (!core.autoCreate) await useTopic(core, tenant, topic);
+    const charges = () => backlogCharges(deps, tenant, topic, 1);
+    (await deps.gate.check(context, { ...access, operation: 'PUBLISH', topic, charges }))();
+    if (!deps.autoCreate) await useTopic(deps, tenant, topic);
   }
 
   /** As in EventMesh, generation 0 is not fenced. */
@@ -138,10 +138,10 @@ export class ConnectorRuns {
     action: string,
     decide: (record: ConnectorRecord) => ConnectorRecord,
   ): Promise<ConnectorRecord> {
-    const { connectors } = this.#core.connectorStore;
+    const { connectors } = this.#deps.connectorStore;
     checkLabel(id, 'connectorId');
     return connectors.change(context.tenant, id, async (record) => {
-      await checkConnector(this.#core, context, record?.definition, { action, target: id });
+      await checkConnector(this.#deps, context, record?.definition, { action, target: id });
       const isBounded = !record && !context.isOperator;
       if (isBounded && (await connectors.list(context.tenant)).length >= IDS_MAX)
         throw new MeshError('FORBIDDEN', `past ${IDS_MAX} ids, a new one needs the admin token`);
@@ -156,16 +156,16 @@ export class ConnectorRuns {
     generation: number,
   ): Promise<void> {
     const prefix = clientPrefixOf(id);
-    const earlier = this.#core.catalog
+    const earlier = this.#deps.catalog
       .membersOf(subscription)
       .filter(
         (member) => member.startsWith(prefix) && Number(member.slice(prefix.length)) < generation,
       );
-    await Promise.all(earlier.map((clientId) => removeClient(this.#core, context, { clientId })));
+    await Promise.all(earlier.map((clientId) => removeClient(this.#deps, context, { clientId })));
   }
 
   async #backlogOf({ tenant, topic, incarnation }: Subscription): Promise<number> {
-    const { catalog, node, clock } = this.#core;
+    const { catalog, node, clock } = this.#deps;
     const asking = catalog
       .topicsMatching(tenant, topic)
       .flatMap(partitionAddresses)

@@ -3,13 +3,13 @@ import { MeshError } from '../../model/errors.js';
 import { checkLabel } from '../../model/names.js';
 import type { Subscription } from '../../model/subscription.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import type { Core } from '../core.js';
+import type { OperationDependencies } from '../core.js';
 
 // How a client id is taken, and given up.
 
 /** A client id belongs to the principal that first used it. The gate keeps the others out. */
 export async function claimClientId(
-  { gate, policy }: Core,
+  { gate, policy }: OperationDependencies,
   context: RequestContext,
   clientId: string,
 ): Promise<void> {
@@ -25,14 +25,14 @@ export async function claimClientId(
  * would have no bound; one with them may date from a time when the mesh was open.
  */
 export async function adoptClientId(
-  core: Core,
+  deps: OperationDependencies,
   context: RequestContext,
   clientId: string,
 ): Promise<void> {
   checkLabel(clientId, 'clientId');
-  await core.catalog.fresh();
-  if (core.catalog.subscriptionsOf(context.tenant, clientId).length > 0)
-    await claimClientId(core, context, clientId);
+  await deps.catalog.fresh();
+  if (deps.catalog.subscriptionsOf(context.tenant, clientId).length > 0)
+    await claimClientId(deps, context, clientId);
 }
 
 export interface Leaving {
@@ -47,11 +47,11 @@ export interface Leaving {
 
 /** Resolves to how many subscriptions the client has left. */
 export async function removeClient(
-  core: Core,
+  deps: OperationDependencies,
   context: RequestContext,
   leaving: Leaving,
 ): Promise<number> {
-  const { catalog, node, policy } = core;
+  const { catalog, node, policy } = deps;
   const { tenant } = context;
   const { clientId, topic } = leaving;
   checkLabel(clientId, 'clientId');

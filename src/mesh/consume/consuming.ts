@@ -1,15 +1,15 @@
 import assert from 'node:assert/strict';
 import { type LitePolled, LitePolls } from '../../delivery/lite-polls.js';
 import { PollFeed } from '../../delivery/poll-feed.js';
-import type { DeliveryBatch, FeedSurroundings } from '../../delivery/puller.js';
+import type { DeliveryBatch, FeedDependencies } from '../../delivery/puller.js';
 import { StreamFeed } from '../../delivery/stream-feed.js';
 import { Alarm } from '../../lib/clock.js';
 import { entryOf, sum } from '../../lib/collections.js';
 import type { Subscription } from '../../model/subscription.js';
 import { type LiteTopic, useLiteTopic } from '../../publishing/topics.js';
-import type { Pass, RequestContext } from '../../security/gate/index.js';
-import type { Core } from '../core.js';
-import { feedSurroundingsOf } from '../feed-surroundings.js';
+import type { Grant, RequestContext } from '../../security/gate/index.js';
+import type { OperationDependencies } from '../core.js';
+import { feedDependenciesOf } from '../feed-dependencies.js';
 import { adoptClientId } from './clients.js';
 
 const MAX_IN_FLIGHT = 1000;
@@ -51,16 +51,16 @@ interface Poller {
 
 /** Every way out for the events of a subscription or a lite topic. */
 export class Consuming {
-  readonly #core: Core;
-  readonly #surroundings: FeedSurroundings;
+  readonly #deps: OperationDependencies;
+  readonly #feedDeps: FeedDependencies;
   readonly #litePolls: LitePolls;
   readonly #pollers = new Map<string, Poller>();
   readonly #streams = new Set<StreamFeed>();
 
-  constructor(core: Core) {
-    this.#core = core;
-    this.#surroundings = feedSurroundingsOf(core);
-    this.#litePolls = new LitePolls(core);
+  constructor(deps: OperationDependencies) {
+    this.#deps = deps;
+    this.#feedDeps = feedDependenciesOf(deps);
+    this.#litePolls = new LitePolls(deps);
   }
 
   /** The deliveries that this node's consumers have open. */
@@ -76,11 +76,11 @@ export class Consuming {
     clientId: string,
     options: PollOptions,
   ): Promise<DeliveryBatch[]> {
-    const { gate, openRequests, clock } = this.#core;
+    const { gate, openRequests, clock } = this.#deps;
     const pass = await gate.open(context, { operation: 'SUBSCRIBE', action: 'poll', clientId });
     const { max, timeoutMs } = this.#clamp(options);
     return openRequests.run(pass, options.signal, async (signal) => {
-      await adoptClientId(this.#core, context, clientId);
+      await adoptClientId(this.#deps, context, clientId);
       // Callers whom the ACL may judge differently must not share a feed.
       const key = JSON.stringify([context.tenant, clientId, context.subject]);
       const poller = entryOf(this.#pollers, key, () => this.#createPoller(key, context, clientId));
@@ -99,12 +99,12 @@ export class Consuming {
    * Admits a connection that stays open: for a client's deliveries, or without an id only for
    * publishing. Ingress must close it when the pass is withdrawn, and release the pass when it closes.
    */
-  async connect(context: RequestContext, clientId: string | undefined): Promise<Pass> {
-    const { gate } = this.#core;
+  async connect(context: RequestContext, clientId: string | undefined): Promise<Grant> {
+    const { gate } = this.#deps;
     if (clientId === undefined)
       return gate.open(context, { operation: 'PUBLISH', action: 'connect' });
     const pass = await gate.open(context, { operation: 'SUBSCRIBE', action: 'stream', clientId });
-    await adoptClientId(this.#core, context, clientId).catch((error: unknown) => {
+    await adoptClientId(this.#deps, context, clientId).catch((error: unknown) => {
       pass.release();
       throw error;
     });
@@ -112,11 +112,11 @@ export class Consuming {
   }
 
   /** Takes the pass that `connect` gave for a client. Nothing is delivered before this has resolved. */
-  async openStream({ context, access, withdrawn }: Pass, sink: StreamSink): Promise<Stream> {
-    const { openRequests, uniqueId } = this.#core;
+  async openStream({ context, access, withdrawn }: Grant, sink: StreamSink): Promise<Stream> {
+    const { openRequests, uniqueId } = this.#deps;
     const { clientId } = access;
     assert(clientId !== undefined, 'the pass is not for a stream');
-    await this.#core.catalog.fresh();
+    await this.#deps.catalog.fresh();
     withdrawn.throwIfAborted();
 
     const close = async (blame: boolean) => {
@@ -128,7 +128,7 @@ export class Consuming {
     const remove = openRequests.add(end);
     withdrawn.addEventListener('abort', () => void end());
     const fallback = sink.usesCredit ? MAX_IN_FLIGHT : MAX_IN_FLIGHT_WITHOUT_CREDIT;
-    const feed = new StreamFeed(this.#surroundings, {
+    const feed = new StreamFeed(this.#feedDeps, {
       id: uniqueId(),
       sendsSingly: false,
       ...this.#viewOf(context, clientId),
@@ -148,7 +148,7 @@ export class Consuming {
     lite: LiteTopic,
     options: PollOptions & { readonly after?: string },
   ): Promise<LitePolled> {
-    const { gate, openRequests } = this.#core;
+    const { gate, openRequests } = this.#deps;
     const pass = await gate.open(context, {
       operation: 'SUBSCRIBE',
       action: 'poll lite',
@@ -156,7 +156,7 @@ export class Consuming {
     });
     const { max, timeoutMs } = this.#clamp(options);
     return openRequests.run(pass, options.signal, async (signal) => {
-      const address = await useLiteTopic(this.#core, context.tenant, lite);
+      const address = await useLiteTopic(this.#deps, context.tenant, lite);
       return this.#litePolls.poll(address, { max, timeoutMs, after: options.after }, signal);
     });
   }
@@ -168,13 +168,13 @@ export class Consuming {
   }
 
   #createPoller(key: string, context: RequestContext, clientId: string): Poller {
-    const feed = new PollFeed(this.#surroundings, {
-      id: this.#core.uniqueId(),
+    const feed = new PollFeed(this.#feedDeps, {
+      id: this.#deps.uniqueId(),
       clientId,
       ...this.#viewOf(context, clientId),
       limit: (subscriptions) => maxInFlight(subscriptions, MAX_IN_FLIGHT),
     });
-    const idle = new Alarm(this.#core.clock, () => {
+    const idle = new Alarm(this.#deps.clock, () => {
       this.#pollers.delete(key);
       feed.close();
     });
@@ -182,7 +182,7 @@ export class Consuming {
   }
 
   #viewOf({ tenant, subject }: RequestContext, clientId: string) {
-    const { catalog, gate, policy } = this.#core;
+    const { catalog, gate, policy } = this.#deps;
     return {
       subscriptions() {
         // The id may have been given up and taken by another, while this feed stayed open.
@@ -195,7 +195,7 @@ export class Consuming {
   }
 
   #clamp({ max, timeoutMs }: PollOptions): Omit<PollOptions, 'signal'> {
-    const { pollEvents, pollTimeoutMs } = this.#core.limits;
+    const { pollEvents, pollTimeoutMs } = this.#deps.limits;
     return { max: Math.min(max, pollEvents), timeoutMs: Math.min(timeoutMs, pollTimeoutMs) };
   }
 }

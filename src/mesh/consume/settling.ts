@@ -9,7 +9,7 @@ import {
 import { hasCode, MeshError } from '../../model/errors.js';
 import type { Topic } from '../../model/topic.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import type { Core } from '../core.js';
+import type { OperationDependencies } from '../core.js';
 
 /** A reason is kept in the cursor and copied into the dead letter, so the rest is cut off. */
 const REASON_LENGTH_MAX = 512;
@@ -22,10 +22,10 @@ interface CursorLeases {
 
 /** Acks, nacks and extensions. A delivery id is enough to find its partition from any node. */
 export class Settling {
-  readonly #core: Core;
+  readonly #deps: OperationDependencies;
 
-  constructor(core: Core) {
-    this.#core = core;
+  constructor(deps: OperationDependencies) {
+    this.#deps = deps;
   }
 
   /** Resolves, once the outcome is on disk, to the ids that were stale. */
@@ -45,12 +45,12 @@ export class Settling {
 
   /** Resolves to each group's topic. Another tenant's is as unknown as one that was deleted. */
   async #admit(context: RequestContext, groups: readonly CursorLeases[], action: string) {
-    const { catalog, gate } = this.#core;
+    const { catalog, gate } = this.#deps;
     const { tenant } = context;
     const lookUp = () =>
       groups.map(({ cursor }) => catalog.topicByIncarnation(tenant, cursor.topic));
     // A ticket is good for the subscriptions of one client.
-    const ticketed = context.proof.standing.ticket?.clientId;
+    const ticketed = context.proof.claims.ticket?.clientId;
     if (lookUp().includes(undefined) || ticketed !== undefined) await catalog.fresh();
     const own = ticketed === undefined ? [] : catalog.subscriptionsOf(tenant, ticketed);
     const isOwn = ({ cursor }: CursorLeases) =>
@@ -70,7 +70,7 @@ export class Settling {
     group: CursorLeases,
     settlement: Settlement,
   ): Promise<string[]> {
-    const { node } = this.#core;
+    const { node } = this.#deps;
     const { cursor, ids, leases } = group;
     if (!topic || cursor.partition >= topic.partitions) return ids;
     const { subscription, generation } = cursor;

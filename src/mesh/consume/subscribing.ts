@@ -6,7 +6,7 @@ import type { Mode, SubscriptionOptions } from '../../model/subscription.js';
 import type { Position } from '../../model/topic.js';
 import { useTopic } from '../../publishing/topics.js';
 import type { Charge, RequestContext } from '../../security/gate/index.js';
-import type { Core } from '../core.js';
+import type { OperationDependencies } from '../core.js';
 import { adoptClientId, claimClientId, isCreator, type Leaving, removeClient } from './clients.js';
 import { checkOptions } from './subscription-options.js';
 
@@ -21,10 +21,10 @@ export interface SubscribeRequest {
 }
 
 export class Subscribing {
-  readonly #core: Core;
+  readonly #deps: OperationDependencies;
 
-  constructor(core: Core) {
-    this.#core = core;
+  constructor(deps: OperationDependencies) {
+    this.#deps = deps;
   }
 
   /** Resolves once the subscription and its start offsets are on disk. */
@@ -39,7 +39,7 @@ export class Subscribing {
     const group = request.group ?? (request.mode ? 'default' : clientId);
     const name = isGroup ? group : clientId;
     const id = subscriptionIdOf(tenant, topic, isGroup ? 'group' : 'client', name);
-    const release = await this.#core.gate.check(context, {
+    const release = await this.#deps.gate.check(context, {
       operation: 'SUBSCRIBE',
       action: update || request.options.webhook ? 'configure subscription' : 'subscribe',
       topic,
@@ -51,15 +51,15 @@ export class Subscribing {
     try {
       checkLabel(clientId, 'clientId');
       checkTopicPattern(topic);
-      const existing = this.#core.catalog.subscription(tenant, id);
-      const options = checkOptions(this.#core, request.options, existing);
+      const existing = this.#deps.catalog.subscription(tenant, id);
+      const options = checkOptions(this.#deps, request.options, existing);
       checkLabel(group, 'group');
       // A new endpoint is not sent the past, but EventMesh's subscribers start like any consumer.
       const isNewEndpoint = options.webhook && !options.webhook.format;
       const from = request.from ?? (isGroup && !isNewEndpoint ? 'earliest' : 'latest');
 
-      await claimClientId(this.#core, context, clientId);
-      if (!isWildcard(topic)) await useTopic(this.#core, tenant, topic);
+      await claimClientId(this.#deps, context, clientId);
+      if (!isWildcard(topic)) await useTopic(this.#deps, tenant, topic);
       const isPrivate = isGroup && request.group === undefined && !request.mode;
       const subscribe = {
         clientId,
@@ -73,7 +73,7 @@ export class Subscribing {
         by: context.owner,
       };
       const address = subscriptionAddress(tenant, id);
-      return { id, isNew: await this.#core.node.ask(address, 'subscribe', subscribe) };
+      return { id, isNew: await this.#deps.node.ask(address, 'subscribe', subscribe) };
     } finally {
       release();
     }
@@ -84,9 +84,9 @@ export class Subscribing {
     const { clientId, topic: target } = leaving;
     const action = leaving.delete ? 'delete subscription' : 'unsubscribe';
     // Leaving needs no right to the topic, which may just have been taken away.
-    await this.#core.gate.check(context, { operation: 'SUBSCRIBE', action, clientId, target });
-    await adoptClientId(this.#core, context, clientId);
-    return (await removeClient(this.#core, context, leaving)) > 0;
+    await this.#deps.gate.check(context, { operation: 'SUBSCRIBE', action, clientId, target });
+    await adoptClientId(this.#deps, context, clientId);
+    return (await removeClient(this.#deps, context, leaving)) > 0;
   }
 
   async #objectionTo(
@@ -94,7 +94,7 @@ export class Subscribing {
     id: string,
     update: boolean,
   ): Promise<string | undefined> {
-    const { catalog, gate, policy } = this.#core;
+    const { catalog, gate, policy } = this.#deps;
     const { tenant, principal, isOperator } = context;
     await catalog.fresh();
     const existing = catalog.subscription(tenant, id);
@@ -112,7 +112,7 @@ export class Subscribing {
 
   /** Joining a subscription that exists costs nothing. */
   #chargesFor(tenant: string, id: string): Charge[] {
-    const { catalog } = this.#core;
+    const { catalog } = this.#deps;
     if (catalog.subscription(tenant, id)) return [];
     const existing = () => catalog.subscriptions(tenant).length;
     return [{ resource: 'SUBSCRIPTIONS', amount: 1, existing }];

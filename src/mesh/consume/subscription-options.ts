@@ -3,7 +3,7 @@ import type { Subscription, SubscriptionOptions, Webhook } from '../../model/sub
 import { checkUrl } from '../../security/egress.js';
 import { checkHeaders } from '../../security/headers.js';
 import { checkNewWebhookSecret } from '../../security/webhook-signature.js';
-import type { Core } from '../core.js';
+import type { OperationDependencies } from '../core.js';
 
 /** Headers that frame the request or prove who sent it. */
 const OUR_HEADERS =
@@ -11,7 +11,7 @@ const OUR_HEADERS =
 
 /** Checks what a schema cannot, and returns the options without those that are undefined. */
 export function checkOptions(
-  { limits, egress }: Core,
+  { limits, egress }: OperationDependencies,
   options: Partial<SubscriptionOptions>,
   existing?: Subscription,
 ): Partial<SubscriptionOptions> {

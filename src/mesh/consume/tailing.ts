@@ -10,7 +10,7 @@ import { checkTopicName } from '../../model/names.js';
 import type { Position, Topic } from '../../model/topic.js';
 import { useTopic } from '../../publishing/topics.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import type { Core } from '../core.js';
+import type { OperationDependencies } from '../core.js';
 
 const RETRY_MS = 100;
 const BOOKMARK = /^([0-9a-f]{16}):(\d{1,15}(?:,\d{1,15})*)$/;
@@ -45,19 +45,19 @@ export interface TailSink {
 
 /** Reading a topic without a subscription. The reader keeps the position, so any node will do. */
 export class Tailing {
-  readonly #core: Core;
+  readonly #deps: OperationDependencies;
   readonly #reads: TailReads;
 
-  constructor(core: Core) {
-    this.#core = core;
-    this.#reads = new TailReads(core.node, core.decoding.decode);
+  constructor(deps: OperationDependencies) {
+    this.#deps = deps;
+    this.#reads = new TailReads(deps.node, deps.decoding.decode);
   }
 
   /** Runs until the caller goes, the node stops or the topic is deleted. */
   async tail(context: RequestContext, request: TailRequest, sink: TailSink): Promise<void> {
-    const { gate, limits, node, openRequests } = this.#core;
+    const { gate, limits, node, openRequests } = this.#deps;
     const { tenant } = context;
-    const autoCreate = this.#core.autoCreate && !context.isReadOnly;
+    const autoCreate = this.#deps.autoCreate && !context.isReadOnly;
     const pass = await gate.open(context, {
       operation: 'SUBSCRIBE',
       action: 'tail',
@@ -74,7 +74,7 @@ export class Tailing {
         ? await this.#awaitTopic(tenant, request.topic, signal, () =>
             sink.mark(formatBookmark(resumed, resumed.offsets)),
           )
-        : await useTopic({ ...this.#core, autoCreate }, tenant, request.topic);
+        : await useTopic({ ...this.#deps, autoCreate }, tenant, request.topic);
       if (!topic) return;
 
       const isSameTopic = resumed?.incarnation === topic.incarnation;
@@ -104,7 +104,7 @@ export class Tailing {
 
   /** A browser reconnects by itself, and that must not bring a deleted topic back. */
   async #awaitTopic(tenant: string, name: string, signal: AbortSignal, onAbsent: () => void) {
-    const { catalog } = this.#core;
+    const { catalog } = this.#deps;
     await catalog.fresh();
     const topic = catalog.topic(tenant, name);
     if (topic) return topic;
@@ -119,7 +119,7 @@ export class Tailing {
 
   /** A partition that the broker adds is read from its start. */
   async #followAdded(reading: Reading): Promise<void> {
-    const { catalog } = this.#core;
+    const { catalog } = this.#deps;
     const { topic, offsets, signal } = reading;
     const failure = deferred<never>();
     const look = () => {
@@ -133,7 +133,7 @@ export class Tailing {
   }
 
   async #follow(reading: Reading, partition: number): Promise<void> {
-    const { clock } = this.#core;
+    const { clock } = this.#deps;
     const { topic, offsets, filters, decode, sink, signal } = reading;
     const read = this.#reads.readerOf(partitionAddress(topic, partition), filters, decode);
     while (!signal.aborted) {

@@ -3,7 +3,7 @@ import { ignore, settlesWithin } from '../../lib/async.js';
 import { groupBy } from '../../lib/collections.js';
 import { hasCode, MeshError } from '../../model/errors.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import type { MeshParts } from '../dependencies.js';
+import type { MeshDependencies } from '../dependencies.js';
 
 const NAMED_MAX = 3;
 /** Measuring asks every partition, so the refusals of this long share one result. */
@@ -13,22 +13,22 @@ const WAIT_MS = 1000;
 
 /** Says which subscriptions keep the most on a full disk, since retention waits for them. */
 export class FullDisk {
-  readonly #parts: MeshParts;
+  readonly #deps: MeshDependencies;
   readonly #backlogs: Backlogs;
   /** Of all tenants, the largest first. */
   #largest: readonly Backlog[] = [];
   #measuring = Promise.resolve();
   #startedAtMs = -Infinity;
 
-  constructor(parts: MeshParts, backlogs: Backlogs) {
-    this.#parts = parts;
+  constructor(deps: MeshDependencies, backlogs: Backlogs) {
+    this.#deps = deps;
     this.#backlogs = backlogs;
   }
 
   /** Rejects with the error. A `DISK_FULL` gains the subscriptions that the caller may know of. */
   async rethrow({ tenant, subject }: RequestContext, error: unknown): Promise<never> {
     if (!hasCode(error, 'DISK_FULL')) throw error;
-    const { clock, gate } = this.#parts;
+    const { clock, gate } = this.#deps;
     if (Math.abs(clock.now() - this.#startedAtMs) >= MEASURED_FOR_MS) {
       this.#startedAtMs = clock.now();
       this.#measuring = settlesWithin(clock, WAIT_MS, this.#measure()).then(ignore);
@@ -50,7 +50,7 @@ export class FullDisk {
   }
 
   async #measure(): Promise<void> {
-    const { catalog, logger } = this.#parts;
+    const { catalog, logger } = this.#deps;
     const measured: Backlog[] = [];
     for (const tenant of catalog.tenants()) {
       // Topic by topic, so that one that is out of reach does not hide the others.

@@ -6,11 +6,11 @@ import { type LiteTopic, useLiteTopic } from '../../publishing/topics.js';
 import type { Receipt, Write } from '../../publishing/writer.js';
 import type { Access, Charge, RequestContext } from '../../security/gate/index.js';
 import { answeringStep } from '../agents/published-answers.js';
-import type { Core } from '../core.js';
+import type { OperationDependencies } from '../core.js';
 
 /** What so many events of a topic count against the tenant's BACKLOG quota. */
 export function backlogCharges(
-  { backlogs }: Core,
+  { backlogs }: OperationDependencies,
   tenant: string,
   topic: string,
   events: number,
@@ -22,7 +22,7 @@ export function backlogCharges(
 
 /** What the gate is asked before events go to a topic. */
 export function publishAccess(
-  core: Core,
+  deps: OperationDependencies,
   { tenant }: RequestContext,
   topic: string,
   events: readonly MeshEvent[],
@@ -33,7 +33,7 @@ export function publishAccess(
     topic,
     events,
     charges: () => [
-      ...backlogCharges(core, tenant, topic, events.length),
+      ...backlogCharges(deps, tenant, topic, events.length),
       { resource: 'THROUGHPUT', amount: events.length },
     ],
   };
@@ -41,7 +41,7 @@ export function publishAccess(
 
 /** Traces, counts and times a publish. Without `access`, it has passed the gate already. */
 export async function observePublish<Result extends Receipt | undefined>(
-  core: Core,
+  deps: OperationDependencies,
   context: RequestContext,
   publish: {
     topic: string;
@@ -51,7 +51,7 @@ export async function observePublish<Result extends Receipt | undefined>(
   },
   store: (write: Write) => Promise<Result>,
 ): Promise<Result> {
-  const { gate, meter, clock, backlogs, tracer } = core;
+  const { gate, meter, clock, backlogs, tracer } = deps;
   const { tenant } = context;
   const { topic, session, access } = publish;
   const { events, endSpans } = tracePublish(tracer, context, topic, publish.events);
@@ -71,7 +71,7 @@ export async function observePublish<Result extends Receipt | undefined>(
     const code = codeOf(error);
     meter.count('refused_events', { tenant, code }, events.length);
     endSpans?.(code);
-    return await core.fullDisk.rethrow(context, error);
+    return await deps.fullDisk.rethrow(context, error);
   } finally {
     release?.();
   }
@@ -79,14 +79,14 @@ export async function observePublish<Result extends Receipt | undefined>(
 
 /** Every way in for events. Each resolves only once they are on disk. */
 export class Publishing {
-  readonly #core: Core;
+  readonly #deps: OperationDependencies;
 
-  constructor(core: Core) {
-    this.#core = core;
+  constructor(deps: OperationDependencies) {
+    this.#deps = deps;
   }
 
   openSession(): PublishSession {
-    return new PublishSession(this.#core.uniqueId);
+    return new PublishSession(this.#deps.uniqueId);
   }
 
   publish(
@@ -96,13 +96,13 @@ export class Publishing {
     session: PublishSession,
     { keepRepeats }: Pick<Write, 'keepRepeats'> = {},
   ): Promise<Receipt> {
-    const core = this.#core;
-    const access = publishAccess(core, context, topic, events);
-    return observePublish(core, context, { topic, events, session, access }, (write) =>
-      core.writer.toTopic(topic, {
+    const deps = this.#deps;
+    const access = publishAccess(deps, context, topic, events);
+    return observePublish(deps, context, { topic, events, session, access }, (write) =>
+      deps.writer.toTopic(topic, {
         ...write,
         keepRepeats,
-        divert: answeringStep(core, context, topic, events),
+        divert: answeringStep(deps, context, topic, events),
       }),
     );
   }
@@ -114,12 +114,12 @@ export class Publishing {
     events: readonly MeshEvent[],
     session: PublishSession,
   ): Promise<undefined> {
-    const core = this.#core;
-    const access = publishAccess(core, context, topic, events);
-    return observePublish(core, context, { topic, events, session, access }, (write) =>
-      core.writer.toMailbox(topic, {
+    const deps = this.#deps;
+    const access = publishAccess(deps, context, topic, events);
+    return observePublish(deps, context, { topic, events, session, access }, (write) =>
+      deps.writer.toMailbox(topic, {
         ...write,
-        divert: answeringStep(core, context, topic, events),
+        divert: answeringStep(deps, context, topic, events),
       }),
     );
   }
@@ -130,22 +130,22 @@ export class Publishing {
     events: readonly MeshEvent[],
     { session, keepRepeats }: { session: PublishSession; keepRepeats?: boolean },
   ): Promise<undefined> {
-    const core = this.#core;
+    const deps = this.#deps;
     const { topic } = lite;
     const charges = () => [{ resource: 'THROUGHPUT', amount: events.length } as const];
     const access: Access = { operation: 'PUBLISH', action: 'publish lite', topic, events, charges };
-    return observePublish(core, context, { topic, events, session, access }, (write) =>
-      core.writer.toLite(lite, { ...write, keepRepeats }),
+    return observePublish(deps, context, { topic, events, session, access }, (write) =>
+      deps.writer.toLite(lite, { ...write, keepRepeats }),
     );
   }
 
   /** Resolves if the caller could publish to this lite topic. */
   async checkLite(context: RequestContext, lite: LiteTopic): Promise<void> {
-    await this.#core.gate.check(context, {
+    await this.#deps.gate.check(context, {
       operation: 'PUBLISH',
       action: 'create lite',
       topic: lite.topic,
     });
-    await useLiteTopic(this.#core, context.tenant, lite);
+    await useLiteTopic(this.#deps, context.tenant, lite);
   }
 }

@@ -12,7 +12,7 @@ import {
 import { checkLabel, checkTopicName } from '../../model/names.js';
 import { PublishSession } from '../../publishing/session.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import type { Core } from '../core.js';
+import type { OperationDependencies } from '../core.js';
 import { stopping } from '../open-requests.js';
 import { observePublish, publishAccess } from './publishing.js';
 
@@ -28,10 +28,10 @@ export interface RequestOptions {
 
 /** A request is an ordinary event whose publisher waits for a reply to its `emcorrelationid`. */
 export class Requesting {
-  readonly #core: Core;
+  readonly #deps: OperationDependencies;
 
-  constructor(core: Core) {
-    this.#core = core;
+  constructor(deps: OperationDependencies) {
+    this.#deps = deps;
   }
 
   /** Resolves to the JSON text of the first reply. */
@@ -41,11 +41,11 @@ export class Requesting {
     event: MeshEvent,
     { timeoutMs, signal: caller }: RequestOptions,
   ): Promise<Uint8Array> {
-    const core = this.#core;
-    const { gate, node, clock, openRequests, writer, uniqueId } = core;
+    const deps = this.#deps;
+    const { gate, node, clock, openRequests, writer, uniqueId } = deps;
     const { tenant, principal } = context;
     const pass = await gate.open(context, {
-      ...publishAccess(core, context, topic, [event]),
+      ...publishAccess(deps, context, topic, [event]),
       action: 'request',
     });
     const reply = await openRequests.run(pass, caller, async (signal) => {
@@ -56,7 +56,7 @@ export class Requesting {
       // Counted from here, so that the actor has stopped taking replies when the caller gives up.
       const deadlineMs = clock.now() + timeoutMs;
       const publish = { topic, events: [request], session: new PublishSession(uniqueId) };
-      await observePublish(core, context, publish, (write) => writer.toTopic(topic, write));
+      await observePublish(deps, context, publish, (write) => writer.toTopic(topic, write));
       return this.#awaitReply(address, { topic, principal }, deadlineMs, signal);
     });
     pass.withdrawn.throwIfAborted();
@@ -69,7 +69,7 @@ export class Requesting {
 
   /** Whoever may read the request's topic may answer it. The request is found in memory. */
   async reply(context: RequestContext, correlationId: string, event: MeshEvent): Promise<void> {
-    const { gate, node } = this.#core;
+    const { gate, node } = this.#deps;
     checkLabel(correlationId, 'correlationId');
     const address = requestAddress(context.tenant, correlationId);
     const topic = (await node.ask(address, 'topic', null)) ?? undefined;
@@ -83,7 +83,7 @@ export class Requesting {
   }
 
   #correlate(event: MeshEvent): { id: string; request: MeshEvent } {
-    const { clock } = this.#core;
+    const { clock } = this.#deps;
     const given = attributesOf(event.json).emcorrelationid;
     // Whoever knows the id can answer, so one that we make must not be guessable.
     const id = given === undefined ? `req-${clock.randomId()}${clock.randomId()}` : String(given);
@@ -102,7 +102,7 @@ export class Requesting {
     deadlineMs: number,
     signal: AbortSignal,
   ) {
-    const { node, clock } = this.#core;
+    const { node, clock } = this.#deps;
     for (;;) {
       const forMs = Math.min(Math.max(0, deadlineMs - clock.now()), OPEN_MS);
       const waitMs = Math.min(forMs, OPEN_MS / 2);

@@ -1,4 +1,4 @@
-import type { Member } from '../../lib/json/scanner.js';
+import type { JsonMember } from '../../lib/json/scanner.js';
 import { decodeString } from '../../lib/json/text.js';
 import type { Attributes } from './attribute-map.js';
 import { isDataName, layoutOf, type Layout } from './layout.js';
@@ -21,7 +21,7 @@ const TILDE = 0x7e;
 /** The top level of a scanned event, with its attributes decoded and its data left as it is. */
 export class Envelope {
   readonly bytes: Buffer;
-  readonly members: readonly Member[];
+  readonly members: readonly JsonMember[];
   readonly layout: Layout;
   /** By position; null for the data. */
   readonly values: readonly MemberValue[];
@@ -32,7 +32,7 @@ export class Envelope {
   #window = '';
   #windowStart = 0;
 
-  constructor(bytes: Buffer, members: readonly Member[]) {
+  constructor(bytes: Buffer, members: readonly JsonMember[]) {
     this.bytes = bytes;
     this.members = members;
     this.layout = layoutOf(bytes, members);

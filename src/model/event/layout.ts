@@ -1,5 +1,5 @@
 import { quote } from '../../lib/json/json-error.js';
-import type { Member } from '../../lib/json/scanner.js';
+import type { JsonMember } from '../../lib/json/scanner.js';
 import { decodeString } from '../../lib/json/text.js';
 import { invalidEvent } from './refusals.js';
 
@@ -22,7 +22,7 @@ const RECENT_LAYOUTS_MAX = 32;
 const REMEMBERED_CHARACTERS_MAX = 1024;
 const recentLayouts: Layout[] = [];
 
-export function layoutOf(bytes: Buffer, members: readonly Member[]): Layout {
+export function layoutOf(bytes: Buffer, members: readonly JsonMember[]): Layout {
   const recent = recentLayouts.find(({ names }) => spellsAll(bytes, members, names));
   if (recent !== undefined) return recent;
 
@@ -60,7 +60,11 @@ function createLayout(names: readonly string[]): Layout {
   return { names, positions, attributes };
 }
 
-function spellsAll(bytes: Buffer, members: readonly Member[], names: readonly string[]): boolean {
+function spellsAll(
+  bytes: Buffer,
+  members: readonly JsonMember[],
+  names: readonly string[],
+): boolean {
   return (
     members.length === names.length &&
     members.every((member, position) => spells(bytes, member, names[position] ?? ''))
@@ -68,7 +72,7 @@ function spellsAll(bytes: Buffer, members: readonly Member[], names: readonly st
 }
 
 /** Valid names are ASCII, so a character is a byte. A name written with escapes never matches. */
-function spells(bytes: Buffer, { start, nameEnd }: Member, name: string): boolean {
+function spells(bytes: Buffer, { start, nameEnd }: JsonMember, name: string): boolean {
   if (nameEnd - start - 2 !== name.length) return false;
   for (let index = 0; index < name.length; index++) {
     if (bytes[start + 1 + index] !== name.charCodeAt(index)) return false;

@@ -22,7 +22,7 @@ export type BodyType = 'eventmeshmessage' | 'cloudevents';
 export type Properties = Record<string, string>;
 
 /** A text with a topic and properties: EventMesh's own kind of event. */
-export interface Message {
+export interface EventMeshMessage {
   readonly topic: string;
   readonly content: string;
   readonly properties: Properties;
@@ -141,7 +141,7 @@ function stringIn(json: Uint8Array | undefined): string | undefined {
 }
 
 /** Its properties are the event's attributes, so that a reply can copy the correlation id. */
-export function messageOfEvent(json: Uint8Array, topic: string): Message {
+export function messageOfEvent(json: Uint8Array, topic: string): EventMeshMessage {
   const attributes = attributesOf(withTopic(json, topic));
   const properties = Object.entries(attributes)
     .filter(([name]) => name !== 'specversion' && name !== 'subject')

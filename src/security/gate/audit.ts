@@ -1,6 +1,6 @@
 import { type MeshError } from '../../model/errors.js';
 import { traceIdOf } from '../../model/trace.js';
-import type { Access, Operation, Presented, Standing } from './context.js';
+import type { Access, Operation, Presented, Claims } from './context.js';
 
 export const OUTCOMES = ['ALLOWED', 'DENIED', 'QUOTA_EXCEEDED'] as const;
 export type Outcome = (typeof OUTCOMES)[number];
@@ -34,7 +34,7 @@ export interface AuditSink {
 
 export interface Decision {
   readonly presented: Presented;
-  readonly standing?: Standing;
+  readonly claims?: Claims;
   readonly access: Partial<Access> & Pick<Access, 'action'>;
   readonly refusal?: MeshError;
 }
@@ -45,14 +45,14 @@ export function outcomeOf({ refusal }: Decision): Outcome {
 }
 
 export function toRecord(decision: Decision, atMs: number): AuditRecord {
-  const { presented, standing, access, refusal } = decision;
+  const { presented, claims, access, refusal } = decision;
   return {
     time: new Date(atMs).toISOString(),
     outcome: outcomeOf(decision),
     operation: access.operation,
     action: access.action,
-    tenant: standing?.tenant,
-    principal: standing?.principal,
+    tenant: claims?.tenant,
+    principal: claims?.principal,
     topic: access.topic?.slice(0, NAME_LENGTH_MAX),
     clientId: access.clientId?.slice(0, NAME_LENGTH_MAX),
     target: access.target?.slice(0, NAME_LENGTH_MAX),

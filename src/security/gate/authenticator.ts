@@ -7,7 +7,7 @@ import {
   type GateFilter,
   isOperator,
   type Presented,
-  type Standing,
+  type Claims,
 } from './context.js';
 import type { VerifyJwt } from './jwt.js';
 import type { Keyring } from './keyring.js';
@@ -16,7 +16,7 @@ import { readTicket } from './tickets.js';
 const BEARER = /^Bearer +/i;
 const JWT_FORM = /^[\w-]+\.[\w-]+\.[\w-]*$/;
 
-const ANONYMOUS: Standing = {
+const ANONYMOUS: Claims = {
   kind: 'anonymous',
   tenant: DEFAULT_TENANT,
   principal: 'anonymous',
@@ -30,7 +30,7 @@ export const ONLY_OPERATORS =
   'this mesh listens beyond loopback and has no credentials configured, so it takes only the admin token; ' +
   'set security.gate.principals or jwt, or start it with --open to let anyone in';
 
-export interface AuthenticatorParts {
+export interface AuthenticatorDependencies {
   readonly clock: Clock;
   readonly keyring: Keyring;
   readonly listsPrincipals: boolean;
@@ -48,22 +48,22 @@ export class Authenticator {
   readonly hasCredentials: boolean;
   /** Everybody may come in. */
   readonly isOpen: boolean;
-  readonly #parts: AuthenticatorParts;
+  readonly #deps: AuthenticatorDependencies;
 
-  constructor(parts: AuthenticatorParts) {
-    const { listsPrincipals, staysClosed, verifyJwt, filters } = parts;
-    this.#parts = parts;
+  constructor(deps: AuthenticatorDependencies) {
+    const { listsPrincipals, staysClosed, verifyJwt, filters } = deps;
+    this.#deps = deps;
     this.hasCredentials =
       listsPrincipals || !!verifyJwt || filters.some((filter) => !!filter.authenticate);
     this.isOpen = !this.hasCredentials && !staysClosed;
   }
 
-  operator(presented: Presented): Standing {
-    if (!this.#parts.keyring.hasOperators) {
+  operator(presented: Presented): Claims {
+    if (!this.#deps.keyring.hasOperators) {
       throw new MeshError('ADMIN_LOCKED', 'admin_locked: start the server with --admin-token');
     }
-    const standing = this.#configured(presented);
-    if (standing && isOperator(standing)) return standing;
+    const claims = this.#configured(presented);
+    if (claims && isOperator(claims)) return claims;
     throw new MeshError(
       'UNAUTHORIZED',
       "unauthorized: send the admin token as 'Authorization: Bearer <token>'",
@@ -71,40 +71,40 @@ export class Authenticator {
   }
 
   /** `isRecheck` is for a caller who is in already, and whose ticket need not be fresh. */
-  anyone(presented: Presented, isRecheck = false): Standing | Promise<Standing> {
+  anyone(presented: Presented, isRecheck = false): Claims | Promise<Claims> {
     const token = presented.credential?.replace(BEARER, '');
-    const standing = this.#configured(presented);
-    if (standing) return standing;
+    const claims = this.#configured(presented);
+    if (claims) return claims;
     if (token?.startsWith(TICKET_PREFIX)) return this.#byTicket(token, isRecheck);
     if (this.isOpen) return ANONYMOUS;
     if (!this.hasCredentials) throw new MeshError('UNAUTHORIZED', ONLY_OPERATORS);
     return this.#byOthers(presented, token);
   }
 
-  #configured({ credential, commonName, tenant }: Presented): Standing | undefined {
-    const { keyring } = this.#parts;
+  #configured({ credential, commonName, tenant }: Presented): Claims | undefined {
+    const { keyring } = this.#deps;
     if (!credential) return commonName === undefined ? undefined : keyring.byCommonName(commonName);
-    const standing = keyring.byToken(credential.replace(BEARER, ''));
-    if (!standing || !isOperator(standing)) return standing;
+    const claims = keyring.byToken(credential.replace(BEARER, ''));
+    if (!claims || !isOperator(claims)) return claims;
     if (!BEARER.test(credential)) return undefined;
-    if (tenant === undefined) return standing;
-    if (TENANT_NAME.test(tenant)) return { ...standing, tenant };
+    if (tenant === undefined) return claims;
+    if (TENANT_NAME.test(tenant)) return { ...claims, tenant };
     throw new MeshError('INVALID_NAME', `tenant ${TENANT_NAME_RULE}`);
   }
 
-  async #byTicket(ticket: string, isRecheck: boolean): Promise<Standing> {
-    const { clock, keyring, ticketKey } = this.#parts;
-    const standing = readTicket(await ticketKey(), ticket, keyring);
-    if (!standing || (standing.kind === 'anonymous' && !this.isOpen)) throw invalid();
+  async #byTicket(ticket: string, isRecheck: boolean): Promise<Claims> {
+    const { clock, keyring, ticketKey } = this.#deps;
+    const claims = readTicket(await ticketKey(), ticket, keyring);
+    if (!claims || (claims.kind === 'anonymous' && !this.isOpen)) throw invalid();
     // A JWT behind a ticket cannot be checked again, so only the ticket's own time vouches for it.
-    const mayStay = isRecheck && (standing.anchor !== null || standing.kind === 'anonymous');
-    const untilMs = Math.min(standing.expiresAtMs, mayStay ? Infinity : standing.usableUntilMs);
+    const mayStay = isRecheck && (claims.anchor !== null || claims.kind === 'anonymous');
+    const untilMs = Math.min(claims.expiresAtMs, mayStay ? Infinity : claims.usableUntilMs);
     if (clock.now() >= untilMs) throw invalid(': the ticket has expired');
-    return standing;
+    return claims;
   }
 
-  async #byOthers(presented: Presented, token: string | undefined): Promise<Standing> {
-    const { verifyJwt, filters } = this.#parts;
+  async #byOthers(presented: Presented, token: string | undefined): Promise<Claims> {
+    const { verifyJwt, filters } = this.#deps;
     let refusal = token
       ? invalid()
       : new MeshError('UNAUTHORIZED', "missing credential: send 'Authorization: Bearer <token>'");
@@ -121,10 +121,10 @@ export class Authenticator {
     throw refusal;
   }
 
-  #accept(found: Authenticated): Standing {
+  #accept(found: Authenticated): Claims {
     const { tenant, principal, roles = [], scopes = [], expiresAtMs = Infinity } = found;
     if (!TENANT_NAME.test(tenant)) throw invalid(`: its tenant ${TENANT_NAME_RULE}`);
-    if (this.#parts.clock.now() >= expiresAtMs) throw invalid(': it has expired');
+    if (this.#deps.clock.now() >= expiresAtMs) throw invalid(': it has expired');
     return {
       kind: 'principal',
       tenant,

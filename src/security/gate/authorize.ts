@@ -1,15 +1,15 @@
 import type { Acl } from './acl.js';
-import type { Access, Standing, TicketScope } from './context.js';
+import type { Access, Claims, TicketScope } from './context.js';
 
 /** Why a caller who is known may not do this, if it may not. `owner` is that of the client id. */
 export function objectionTo(
   access: Access,
-  standing: Standing,
+  claims: Claims,
   acl: Acl,
   owner: string | undefined,
 ): string | undefined {
   const { operation, action, topic, isRead } = access;
-  const { kind, principal, ticket } = standing;
+  const { kind, principal, ticket } = claims;
   if (ticket && !ticketCovers(ticket, access)) return 'the ticket is not for this';
   if (kind === 'admin') return undefined;
   if (kind === 'viewer') return isRead ? undefined : 'this token is read-only';
@@ -18,7 +18,7 @@ export function objectionTo(
     return 'the clientId belongs to another principal';
   if (access.isOfCard && acl.guardsAgents) return undefined;
   const needed = action === 'request' ? 'REQUEST' : operation;
-  if (topic === undefined || acl.allows(standing, needed, topic)) return undefined;
+  if (topic === undefined || acl.allows(claims, needed, topic)) return undefined;
   return acl.refusalOf(needed);
 }
 

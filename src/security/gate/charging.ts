@@ -1,6 +1,6 @@
 import { MeshError } from '../../model/errors.js';
 import { type Access, type Charge, RequestContext } from './context.js';
-import type { GateParts } from './dependencies.js';
+import type { GateDependencies } from './dependencies.js';
 
 /** What an operation has been granted, with the way to give each part back. */
 export type Holds = Map<Charge, () => void>;
@@ -11,7 +11,7 @@ export function releaseAll(holds: Holds, except?: Charge): void {
 
 /** The topic's rate limit, and then the quotas. What was granted before a refusal is in `holds`. */
 export async function charge(
-  { shared, usage, quotas }: Required<Pick<GateParts, 'shared' | 'usage' | 'quotas'>>,
+  { shared, usage, quotas }: Required<Pick<GateDependencies, 'shared' | 'usage' | 'quotas'>>,
   context: RequestContext,
   access: Access,
   holds: Holds,

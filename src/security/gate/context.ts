@@ -29,7 +29,7 @@ export interface TicketScope {
 }
 
 /** Who a credential belongs to, and on what terms. */
-export interface Standing extends Identity {
+export interface Claims extends Identity {
   /** `admin` and `viewer` are the operators, who hold an admin token. */
   readonly kind: 'anonymous' | 'principal' | 'admin' | 'viewer';
   readonly expiresAtMs: number;
@@ -72,13 +72,13 @@ export interface Access {
 /** What the gate needs to check a credential again. It is kept out of logs and JSON. */
 export class Proof {
   readonly #presented: Presented;
-  readonly #standing: Standing;
+  readonly #claims: Claims;
   /** The edition of the rules under which it was last found good. */
   edition: number;
 
-  constructor(presented: Presented, standing: Standing, edition: number) {
+  constructor(presented: Presented, claims: Claims, edition: number) {
     this.#presented = presented;
-    this.#standing = standing;
+    this.#claims = claims;
     this.edition = edition;
   }
 
@@ -86,8 +86,8 @@ export class Proof {
     return this.#presented;
   }
 
-  get standing(): Standing {
-    return this.#standing;
+  get claims(): Claims {
+    return this.#claims;
   }
 }
 
@@ -107,11 +107,11 @@ export class RequestContext implements Identity {
   readonly proof: Proof;
 
   constructor(proof: Proof, operation: Operation | null = null) {
-    const { presented, standing } = proof;
-    this.tenant = this.quotaKey = standing.tenant;
-    this.principal = standing.principal;
-    this.roles = standing.roles;
-    this.scopes = standing.scopes;
+    const { presented, claims } = proof;
+    this.tenant = this.quotaKey = claims.tenant;
+    this.principal = claims.principal;
+    this.roles = claims.roles;
+    this.scopes = claims.scopes;
     this.remoteAddress = presented.remoteAddress;
     this.source = presented.source;
     this.trace = presented.trace ?? null;
@@ -126,31 +126,31 @@ export class RequestContext implements Identity {
   }
 
   get isOperator(): boolean {
-    return isOperator(this.proof.standing);
+    return isOperator(this.proof.claims);
   }
 
   get isReadOnly(): boolean {
-    return this.proof.standing.kind === 'viewer';
+    return this.proof.claims.kind === 'viewer';
   }
 
   /** Whom the ACL should judge. Null for an operator, to whom it does not apply. */
   get subject(): Identity | null {
     const { tenant, principal, roles, scopes } = this;
-    const isListed = this.proof.standing.anchor !== null;
+    const isListed = this.proof.claims.anchor !== null;
     return this.isOperator ? null : { tenant, principal, roles, scopes, isListed };
   }
 
   /** The subject as it is stored with what goes on acting for the caller, such as a webhook. */
   get owner(): Identity | null {
     const { subject } = this;
-    const { expiresAtMs } = this.proof.standing;
+    const { expiresAtMs } = this.proof.claims;
     return subject && !subject.isListed && expiresAtMs !== Infinity
       ? { ...subject, expiresAtMs }
       : subject;
   }
 }
 
-export function isOperator({ kind }: Standing): boolean {
+export function isOperator({ kind }: Claims): boolean {
   return kind === 'admin' || kind === 'viewer';
 }
 
@@ -165,4 +165,4 @@ export interface GateFilter {
 }
 
 export type Authenticated = Pick<Identity, 'tenant' | 'principal'> &
-  Partial<Pick<Standing, 'roles' | 'scopes' | 'expiresAtMs'>>;
+  Partial<Pick<Claims, 'roles' | 'scopes' | 'expiresAtMs'>>;

@@ -28,7 +28,7 @@ export interface SharedPolicy {
   ticketKey(): Promise<Uint8Array>;
 }
 
-export interface GateParts {
+export interface GateDependencies {
   readonly clock: Clock;
   readonly logger: Logger;
   readonly meter: Meter;

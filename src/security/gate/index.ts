@@ -14,12 +14,12 @@ import {
   type Presented,
   Proof,
   RequestContext,
-  type Standing,
+  type Claims,
   type TicketScope,
 } from './context.js';
-import type { GateParts, GateSettings } from './dependencies.js';
+import type { GateDependencies, GateSettings } from './dependencies.js';
 import { checkSignatures } from './event-signature.js';
-import { Pass } from './grant.js';
+import { Grant } from './grant.js';
 import { Keyring } from './keyring.js';
 import { type QuotaManager, RuledQuotas } from './quotas.js';
 import { writeTicket } from './tickets.js';
@@ -32,8 +32,8 @@ export type {
   RequestContext,
   TicketScope,
 } from './context.js';
-export type { GateParts, GateSettings, SharedPolicy } from './dependencies.js';
-export type { Pass } from './grant.js';
+export type { GateDependencies, GateSettings, SharedPolicy } from './dependencies.js';
+export type { Grant } from './grant.js';
 
 const CONNECTION: Charge = { resource: 'CONNECTIONS', amount: 1 };
 
@@ -50,17 +50,17 @@ interface Edition {
  * ACL, quota and audit, in that order.
  */
 export class Gate {
-  readonly #parts: GateParts;
-  readonly #passes = new Set<Pass>();
+  readonly #deps: GateDependencies;
+  readonly #passes = new Set<Grant>();
   readonly #listeners: (() => void)[] = [];
   #settings: GateSettings;
   #edition: Edition;
   #editions = 0;
 
-  constructor(parts: GateParts, settings: GateSettings) {
-    this.#parts = parts;
+  constructor(deps: GateDependencies, settings: GateSettings) {
+    this.#deps = deps;
     this.#settings = settings;
-    this.#edition = this.#compile(settings, parts.shared.rules);
+    this.#edition = this.#compile(settings, deps.shared.rules);
   }
 
   get isOpen(): boolean {
@@ -85,20 +85,20 @@ export class Gate {
 
   /** Whether the topic of an access can make a difference. */
   get judgesTopics(): boolean {
-    const { filters = [] } = this.#parts;
+    const { filters = [] } = this.#deps;
     const hasRules = this.rules.acl !== undefined || this.acl.guardsAgents;
     return hasRules || filters.some((filter) => 'check' in filter);
   }
 
   /** What would be in force with other settings or shared rules. Throws if they do not fit. */
-  vet({ settings = this.#settings, shared = this.#parts.shared.rules }) {
+  vet({ settings = this.#settings, shared = this.#deps.shared.rules }) {
     const { rules, authenticator } = this.#compile(settings, shared);
     return { rules, isOpen: authenticator.isOpen, hasCredentials: authenticator.hasCredentials };
   }
 
   /** Takes up new settings, or a change in the shared rules. If it throws, nothing has changed. */
   reload(settings = this.#settings): void {
-    this.#edition = this.#compile(settings, this.#parts.shared.rules);
+    this.#edition = this.#compile(settings, this.#deps.shared.rules);
     this.#settings = settings;
     this.#editions += 1;
     for (const listener of this.#listeners) listener();
@@ -120,8 +120,7 @@ export class Gate {
   identify(presented: Presented, asOperator: boolean): RequestContext | Promise<RequestContext> {
     const { authenticator } = this.#edition;
     const edition = this.#editions;
-    const admit = (standing: Standing) =>
-      new RequestContext(new Proof(presented, standing, edition));
+    const admit = (claims: Claims) => new RequestContext(new Proof(presented, claims, edition));
     const refuse = (error: unknown) =>
       this.#refuse({ presented, access: { action: 'authenticate' } }, error);
     try {
@@ -141,19 +140,19 @@ export class Gate {
   }
 
   /** The same check for what stays open. It counts as a connection, and is checked again as needed. */
-  async open(context: RequestContext, access: Access): Promise<Pass> {
+  async open(context: RequestContext, access: Access): Promise<Grant> {
     const edition = this.#editions;
     const own = context.isOperator ? [] : [CONNECTION];
     const charges = async () => [...own, ...((await access.charges?.()) ?? [])];
     const holds = await this.#check(context, { ...access, charges });
     releaseAll(holds, CONNECTION);
-    const { clock } = this.#parts;
-    const pass: Pass = new Pass(context, { ...access, events: undefined }, () => {
+    const { clock } = this.#deps;
+    const pass: Grant = new Grant(context, { ...access, events: undefined }, () => {
       this.#passes.delete(pass);
       cancel();
       releaseAll(holds);
     });
-    const { expiresAtMs } = context.proof.standing;
+    const { expiresAtMs } = context.proof.claims;
     const expire = () =>
       this.#withdraw(pass, new MeshError('UNAUTHORIZED', 'invalid credential: it has expired'));
     const cancel =
@@ -165,39 +164,39 @@ export class Gate {
 
   /** A ticket can do only what its issuer can at the time of use, so there is little to check now. */
   async issueTicket(context: RequestContext, ticket: TicketScope, ttlMs: number) {
-    const { clock, shared } = this.#parts;
-    const { standing } = context.proof;
+    const { clock, shared } = this.#deps;
+    const { claims } = context.proof;
     const { topic, clientId, publish } = ticket;
     const operation = publish ? 'PUBLISH' : 'SUBSCRIBE';
     const isRead = !publish && clientId === undefined;
     await this.check(context, { operation, action: 'ticket', topic, clientId, isRead });
-    const usableUntilMs = Math.min(clock.now() + ttlMs, standing.expiresAtMs);
-    const text = writeTicket(await shared.ticketKey(), standing, { ticket, usableUntilMs });
+    const usableUntilMs = Math.min(clock.now() + ttlMs, claims.expiresAtMs);
+    const text = writeTicket(await shared.ticketKey(), claims, { ticket, usableUntilMs });
     return { text, usableUntilMs };
   }
 
   async #check(context: RequestContext, access: Access): Promise<Holds> {
-    const { presented, standing } = context.proof;
+    const { presented, claims } = context.proof;
     const holds: Holds = new Map();
     try {
       await this.#permit(context, access);
       if (access.charges)
-        await charge({ ...this.#parts, quotas: this.#edition.quotas }, context, access, holds);
+        await charge({ ...this.#deps, quotas: this.#edition.quotas }, context, access, holds);
     } catch (error) {
       releaseAll(holds);
-      this.#refuse({ presented, standing, access }, error);
+      this.#refuse({ presented, claims, access }, error);
     }
-    this.#note({ presented, standing, access });
+    this.#note({ presented, claims, access });
     return holds;
   }
 
   async #permit(context: RequestContext, access: Access): Promise<void> {
-    const { clock, shared, filters = [] } = this.#parts;
+    const { clock, shared, filters = [] } = this.#deps;
     const { proof, tenant } = context;
-    const { standing } = proof;
+    const { claims } = proof;
     const { events, clientId } = access;
     while (proof.edition !== this.#editions) await this.#authenticateAgain(proof);
-    if (clock.now() >= standing.expiresAtMs) {
+    if (clock.now() >= claims.expiresAtMs) {
       throw new MeshError('UNAUTHORIZED', 'invalid credential: it has expired');
     }
     const { signature } = this.#settings;
@@ -205,7 +204,7 @@ export class Gate {
 
     const owner =
       clientId === undefined || this.isOpen ? undefined : shared.ownerOf(tenant, clientId);
-    let objection = objectionTo(access, standing, this.acl, owner);
+    let objection = objectionTo(access, claims, this.acl, owner);
     if (access.objection) objection ??= await access.objection();
     for (const filter of filters) {
       objection ??= await filter.check?.(new RequestContext(proof, access.operation), access);
@@ -217,9 +216,9 @@ export class Gate {
   async #authenticateAgain(proof: Proof): Promise<void> {
     const edition = this.#editions;
     const now = await this.#edition.authenticator.anyone(proof.presented, true);
-    const essence = ({ kind, tenant, principal, roles, scopes }: Standing) =>
+    const essence = ({ kind, tenant, principal, roles, scopes }: Claims) =>
       JSON.stringify([kind, tenant, principal, roles, scopes]);
-    if (essence(now) !== essence(proof.standing)) {
+    if (essence(now) !== essence(proof.claims)) {
       throw new MeshError(
         'UNAUTHORIZED',
         'invalid credential: its terms have changed; connect again',
@@ -229,17 +228,17 @@ export class Gate {
   }
 
   /** Whatever cannot be shown to be allowed is ended, and its caller may come again. */
-  async #review(pass: Pass): Promise<void> {
+  async #review(pass: Grant): Promise<void> {
     await this.#permit(pass.context, pass.access).catch((error: unknown) => {
       const isVerdict = error instanceof MeshError && !isTransient(error);
       this.#withdraw(pass, isVerdict ? error : new MeshError('UNAVAILABLE', 'connect again'));
     });
   }
 
-  #withdraw(pass: Pass, refusal: MeshError): void {
+  #withdraw(pass: Grant, refusal: MeshError): void {
     if (!this.#passes.has(pass)) return;
-    const { presented, standing } = pass.context.proof;
-    this.#note({ presented, standing, access: pass.access, refusal });
+    const { presented, claims } = pass.context.proof;
+    this.#note({ presented, claims, access: pass.access, refusal });
     pass.withdraw(refusal);
   }
 
@@ -251,9 +250,9 @@ export class Gate {
   }
 
   #note(decision: Decision): void {
-    const { clock, meter, audit, logger } = this.#parts;
+    const { clock, meter, audit, logger } = this.#deps;
     meter.count('gate_decisions', {
-      tenant: decision.standing?.tenant ?? '',
+      tenant: decision.claims?.tenant ?? '',
       operation: decision.access.operation ?? '',
       outcome: outcomeOf(decision),
     });
@@ -267,7 +266,7 @@ export class Gate {
   }
 
   #compile(settings: GateSettings, overrides: GateRules): Edition {
-    const { clock, usage, shared, filters = [] } = this.#parts;
+    const { clock, usage, shared, filters = [] } = this.#deps;
     const {
       principals = settings.principals,
       acl = settings.acl,
@@ -285,8 +284,8 @@ export class Gate {
     return {
       rules: { principals, acl, quotas },
       authenticator,
-      acl: new Acl({ acl, principals, isClosed: !authenticator.isOpen }, this.#parts.owners),
-      quotas: this.#parts.quotas ?? new RuledQuotas(quotas, usage),
+      acl: new Acl({ acl, principals, isClosed: !authenticator.isOpen }, this.#deps.owners),
+      quotas: this.#deps.quotas ?? new RuledQuotas(quotas, usage),
     };
   }
 }

@@ -2,7 +2,7 @@ import { hash } from 'node:crypto';
 import { MeshError } from '../../model/errors.js';
 import type { GateRules, Principal } from '../../model/gate-rules.js';
 import { DEFAULT_TENANT } from '../../model/names.js';
-import type { Standing } from './context.js';
+import type { Claims } from './context.js';
 
 export interface OperatorTokens {
   readonly adminToken?: string;
@@ -27,7 +27,7 @@ export function withHashedTokens(rules: GateRules): GateRules {
  */
 export class Keyring {
   readonly hasOperators: boolean;
-  readonly #byAnchor = new Map<string, Standing>();
+  readonly #byAnchor = new Map<string, Claims>();
 
   constructor(principals: readonly Principal[], { adminToken, readOnlyToken }: OperatorTokens) {
     const operators = [
@@ -43,32 +43,32 @@ export class Keyring {
     for (const principal of principals) this.#add(standingOf(principal));
   }
 
-  byToken(token: string): Standing | undefined {
+  byToken(token: string): Claims | undefined {
     return this.#byAnchor.get(`token ${digestOf(token)}`);
   }
 
-  byCommonName(commonName: string): Standing | undefined {
+  byCommonName(commonName: string): Claims | undefined {
     return this.#byAnchor.get(`certificate ${commonName}`);
   }
 
   /** A principal may have several credentials, as while one replaces another. */
-  named(kind: Standing['kind'], principal: string): Standing[] {
+  named(kind: Claims['kind'], principal: string): Claims[] {
     return [...this.#byAnchor.values()].filter(
-      (standing) => standing.kind === kind && standing.principal === principal,
+      (claims) => claims.kind === kind && claims.principal === principal,
     );
   }
 
-  #add(standing: Standing & { anchor: string }): void {
-    const other = this.#byAnchor.get(standing.anchor);
+  #add(claims: Claims & { anchor: string }): void {
+    const other = this.#byAnchor.get(claims.anchor);
     if (other) {
-      const names = [other, standing].map(({ principal }) => JSON.stringify(principal));
+      const names = [other, claims].map(({ principal }) => JSON.stringify(principal));
       throw new MeshError('INVALID_CONFIG', `${names.join(' and ')} have the same credential`);
     }
-    this.#byAnchor.set(standing.anchor, standing);
+    this.#byAnchor.set(claims.anchor, claims);
   }
 }
 
-function standingOf(given: Principal): Standing & { anchor: string } {
+function standingOf(given: Principal): Claims & { anchor: string } {
   const { name, tenant, token, tokenSha256, commonName = '' } = given;
   const digest = token === undefined ? tokenSha256?.toLowerCase() : digestOf(token);
   return {

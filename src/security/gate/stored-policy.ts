@@ -25,7 +25,7 @@ const ticketKeyFormat = defineFormat<Uint8Array>('the key of tickets', 1);
 const rateLimitFormat = defineFormat<RateLimit>('a rate limit', 1);
 
 /** What the gates of all nodes share through the meta store, and this node's copy of it. */
-export class Policy implements SharedPolicy {
+export class StoredPolicy implements SharedPolicy {
   rules: GateRules = {};
   readonly #meta: MetaStore;
   readonly #clients = new Mirror(clientFormat, {});
@@ -38,8 +38,8 @@ export class Policy implements SharedPolicy {
     this.#meta = meta;
   }
 
-  static async open(meta: MetaStore): Promise<Policy> {
-    const policy = new Policy(meta);
+  static async open(meta: MetaStore): Promise<StoredPolicy> {
+    const policy = new StoredPolicy(meta);
     policy.#stops = await Promise.all([
       meta.watch(CLIENTS, (change) => policy.#clients.apply(change)),
       meta.watch(RATE_LIMITS, (change) => policy.#rateLimits.apply(change)),

@@ -13,7 +13,7 @@ export function* check(
   { topic, subscriptions, deadLetters, tasks },
 ) {
   const log = readLog(cluster.storage.stored, topic);
-  const { publishes, repeats, receipts, sendings } = history;
+  const { publishes, repeats, receipts, sent } = history;
   // A local publish may be overtaken, or lost with its disk, so it is held to rules of its own.
   const ordinary = publishes.map((each) =>
     each.isLocal ? { ...each, confirmedMs: Infinity } : each,
@@ -29,7 +29,7 @@ export function* check(
     const violations = checkDeliveries({
       leases: ledger.leases.filter(({ subscription }) => subscription === incarnation),
       receipts: own(receipts),
-      sendings: own(sendings),
+      sent: own(sent),
       deadLetters: own(deadLetters),
       log,
       ledger,

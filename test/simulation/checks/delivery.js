@@ -2,16 +2,16 @@ import { groupBy } from '../../../dist/src/lib/collections.js';
 import { START_MS } from '../world/process.js';
 
 const placeOf = ({ partition, offset }) => `${partition}:${offset}`;
-const nameOf = (lease) => `${placeOf(lease)}#${lease.sending}`;
+const nameOf = (lease) => `${placeOf(lease)}#${lease.deliveryCount}`;
 
 /**
  * Yields `[promise, detail]` for what is wrong with one group's deliveries. It holds each lease, as
  * storage committed it, against what the group's consumers had done by then.
  */
-export function* checkDeliveries({ leases, receipts, sendings, log, deadLetters, ledger, plan }) {
+export function* checkDeliveries({ leases, receipts, sent, log, deadLetters, ledger, plan }) {
   const events = new Map(log.map((event) => [placeOf(event), event]));
   const receiptsOf = groupBy(receipts, nameOf);
-  const sentTo = new Map(sendings.map((sending) => [nameOf(sending), sending.holder]));
+  const sentTo = new Map(sent.map((one) => [nameOf(one), one.holder]));
   const acksOf = groupBy(
     receipts.filter(({ settlement }) => settlement?.kind === 'ack'),
     placeOf,

@@ -42,19 +42,19 @@ export class Ledger {
     const entries = new Map(fromStored(stored).entries.map((entry) => [entry.offset, entry]));
     for (const [offset, lease] of open) {
       const entry = entries.get(offset);
-      if (entry?.grant && entry.sendings === lease.sending) continue;
+      if (entry?.grant && entry.deliveryCount === lease.deliveryCount) continue;
       open.delete(offset);
       lease.endMs = nowMs;
-      if (!entry || entry.phase === 'doomed') lease.end = 'settled';
+      if (!entry || entry.phase === 'pendingDeadLetter') lease.end = 'settled';
       else lease.end = entry.failures < lease.attempt ? 'released' : 'failed';
     }
-    for (const { offset, grant, sendings: sending, failures, dueMs } of entries.values()) {
+    for (const { offset, grant, deliveryCount, failures, dueMs } of entries.values()) {
       if (!grant || open.has(offset)) continue;
       const lease = {
         subscription,
         partition,
         offset,
-        sending,
+        deliveryCount,
         attempt: failures + 1,
         holder: grant.holder.id,
         startMs: nowMs,

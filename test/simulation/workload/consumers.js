@@ -9,14 +9,14 @@ function receive(run, { client, group }, holder, batches) {
   const { world, history } = run;
   const atMs = world.nowMs;
   const receipts = batches.flatMap(({ source: { partition }, deliveries }) =>
-    deliveries.map(({ json, deliveryId, offset, sending }) => {
+    deliveries.map(({ json, deliveryId, offset, deliveryCount }) => {
       const text = Buffer.from(json).toString();
       const { id, partitionkey: key } = JSON.parse(text);
-      return { deliveryId, id, key, text, group, partition, offset, sending, holder, atMs };
+      return { deliveryId, id, key, text, group, partition, offset, deliveryCount, holder, atMs };
     }),
   );
   if (receipts.length === 0) return;
-  world.note(client, `gets ${receipts.map(({ id, sending }) => `${id}#${sending}`)}`);
+  world.note(client, `gets ${receipts.map(({ id, deliveryCount }) => `${id}#${deliveryCount}`)}`);
   history.receipts.push(...receipts);
   void handle(run, client, receipts);
 }
@@ -75,8 +75,8 @@ export async function consumeByStream(run, member) {
       window: () => Infinity,
       deliver(batch) {
         const { partition } = batch.source;
-        for (const { offset, sending } of batch.deliveries) {
-          run.history.sendings.push({ group: member.group, partition, offset, sending, holder });
+        for (const { offset, deliveryCount } of batch.deliveries) {
+          run.history.sent.push({ group: member.group, partition, offset, deliveryCount, holder });
         }
         connection.toClient(() => receive(run, member, holder, [batch]));
       },

@@ -135,7 +135,7 @@ export class Server {
       processId: this.processId,
       askTimeoutMs: ASK_TIMEOUT_MS,
       shards: settings.shards,
-      createKinds: (surroundings) => allKinds(surroundings, actors),
+      createKinds: (deps) => allKinds(deps, actors),
     });
     world.outside.after(world.random.between(20, 80), thread.pause());
     const kill = () => {

@@ -2,7 +2,7 @@ import { agentOfInbox } from '../../../model/agents/agent.js';
 import { ageLimitMs, DEFAULT_RETENTION_MS } from '../../../model/topic.js';
 import type { Actor, ActorContext } from '../../runtime/actor.js';
 import { Waiters } from '../../runtime/waiters.js';
-import type { TopicsSetup } from '../dependencies.js';
+import type { TopicsDependencies } from '../dependencies.js';
 import { ActorLog } from '../log/actor-log.js';
 import { PublishChains } from '../partition/publish-chains.js';
 import { type LiteProtocol, TURN_LITE_PREFIX } from '../protocol.js';
@@ -19,10 +19,10 @@ const REVIEW_INTERVAL_MS = 24 * 3_600_000;
  */
 export async function startLite(
   context: ActorContext,
-  setup: TopicsSetup,
+  deps: TopicsDependencies,
 ): Promise<Actor<LiteProtocol>> {
   const { tenant, id, clock, state, logger, meter, fence } = context;
-  const [log] = await Promise.all([ActorLog.claim(context, setup), setup.catalog.fresh()]);
+  const [log] = await Promise.all([ActorLog.claim(context, deps), deps.catalog.fresh()]);
   const chains = new PublishChains(clock);
   const watchers = new Waiters(context);
   const queue = new LiteQueue(context, log.extent.endOffset);
@@ -47,7 +47,7 @@ export async function startLite(
   }
 
   function maxAgeMs(): number {
-    const limitMs = ageLimitMs(setup.catalog.topic(tenant, topic) ?? setup.topicDefaults);
+    const limitMs = ageLimitMs(deps.catalog.topic(tenant, topic) ?? deps.topicDefaults);
     return isOfTurn ? Math.min(limitMs, DEFAULT_RETENTION_MS) : limitMs;
   }
 

@@ -3,16 +3,16 @@ import type { Position } from '../../../model/topic.js';
 import type { LogExtent, LogQuery, StateChange } from '../../../storage/ports/index.js';
 import { incompleteRead } from '../../../storage/ports/log-read.js';
 import type { ActorContext, TurnEnd } from '../../runtime/actor.js';
-import type { Letter } from '../../runtime/mail.js';
+import type { DurableMessage } from '../../runtime/mail.js';
 import type { Appended, IncomingEvent } from '../protocol.js';
 import { digestAt, type EventBatch, eventsOf, perRecord, toBatches } from './batch.js';
-import { RetryWindow, type WindowSetup } from './dedup/window.js';
+import { DedupWindow, type WindowDependencies } from './dedup/window.js';
 import type { EventCache } from './event-cache.js';
 import { LogReader } from './log-reader.js';
 import type { PartitionLog } from './partition-log.js';
 import { OpenRecord } from './record.js';
 
-type Setup = WindowSetup & { readonly cache: EventCache };
+type Dependencies = WindowDependencies & { readonly cache: EventCache };
 
 /**
  * The log that an actor owns. Appends get their offsets at once, become readable when the turn
@@ -21,21 +21,21 @@ type Setup = WindowSetup & { readonly cache: EventCache };
 export class ActorLog implements PartitionLog {
   readonly isDense = true;
   readonly reader: LogReader;
-  readonly retries: RetryWindow;
+  readonly retries: DedupWindow;
   readonly #context: ActorContext;
   #extent: LogExtent;
   #unsealed: EventBatch[] = [];
   #unsealedEvents = 0;
 
-  private constructor(context: ActorContext, setup: Setup, extent: LogExtent) {
+  private constructor(context: ActorContext, deps: Dependencies, extent: LogExtent) {
     this.#context = context;
     this.#extent = extent;
-    this.reader = new LogReader(context, setup.cache, () => this.#extent);
-    this.retries = new RetryWindow(context, this, setup);
+    this.reader = new LogReader(context, deps.cache, () => this.#extent);
+    this.retries = new DedupWindow(context, this, deps);
   }
 
-  static async claim(context: ActorContext, setup: Setup): Promise<ActorLog> {
-    const log = new ActorLog(context, setup, await context.storage.log.claim(context.fence));
+  static async claim(context: ActorContext, deps: Dependencies): Promise<ActorLog> {
+    const log = new ActorLog(context, deps, await context.storage.log.claim(context.fence));
     await log.retries.adopt();
     return log;
   }
@@ -49,11 +49,11 @@ export class ActorLog implements PartitionLog {
     return this.#add(batches, keepRepeats);
   }
 
-  async appendLetters(letters: readonly Letter<readonly IncomingEvent[]>[]): Promise<void> {
+  async appendLetters(letters: readonly DurableMessage<readonly IncomingEvent[]>[]): Promise<void> {
     const bodies = letters.map(({ body }) => toBatches(body));
     await this.#prepare(bodies.flat());
     letters.forEach((letter, place) => {
-      if (this.#context.acceptLetter(letter)) this.#add(bodies[place] ?? [], false);
+      if (this.#context.acceptMessage(letter)) this.#add(bodies[place] ?? [], false);
     });
   }
 

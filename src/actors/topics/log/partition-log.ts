@@ -4,7 +4,7 @@ import type { Position } from '../../../model/topic.js';
 import type { Trace } from '../../../model/trace.js';
 import type { LogExtent, LogQuery } from '../../../storage/ports/index.js';
 import type { TurnEnd } from '../../runtime/actor.js';
-import type { Letter } from '../../runtime/mail.js';
+import type { DurableMessage } from '../../runtime/mail.js';
 import type { Appended, IncomingEvent } from '../protocol.js';
 import type { EventBatch, Note } from './batch.js';
 
@@ -62,7 +62,7 @@ export interface PartitionLog {
   /** The offsets in the result are final only after `seal`. */
   append(batches: readonly EventBatch[], keepRepeats?: boolean): Promise<Appended>;
   /** Throws, having changed nothing, if the log cannot take them. */
-  appendLetters(letters: readonly Letter<readonly IncomingEvent[]>[]): Promise<void>;
+  appendLetters(letters: readonly DurableMessage<readonly IncomingEvent[]>[]): Promise<void>;
   /** Makes the turn's appends readable. It may give the commit that stores them with the state. */
   seal(): TurnEnd['commit'] | Promise<undefined>;
 

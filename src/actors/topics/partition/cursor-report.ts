@@ -1,7 +1,7 @@
 import type { PartitionLog } from '../log/partition-log.js';
 import type { CursorReport } from '../protocol.js';
 import type { Cursor } from './cursor/cursor.js';
-import type { Entry } from './cursor/types.js';
+import type { UnsettledEvent } from './cursor/types.js';
 
 const BLOCKED_REPORTED_MAX = 100;
 
@@ -32,14 +32,16 @@ export async function reportOn(
     oldestUnackedAtMs: oldest?.timeMs ?? null,
     blocked: blocking.slice(0, BLOCKED_REPORTED_MAX).map((entry) => ({
       key: entry.key,
-      lease: [entry.offset, entry.sendings],
+      lease: [entry.offset, entry.deliveryCount],
       attempts: entry.failures,
       reason: entry.reason ?? 'the events waiting behind it have filled the cursor',
     })),
   };
 }
 
-function headOfLongestLane(entries: readonly Readonly<Entry>[]): Readonly<Entry> | undefined {
+function headOfLongestLane(
+  entries: readonly Readonly<UnsettledEvent>[],
+): Readonly<UnsettledEvent> | undefined {
   const lengths = new Map<string, number>();
   let longest = { key: '', length: 1 };
   for (const { key } of entries) {

@@ -21,7 +21,7 @@ const SCAN_EVENTS = 1000;
  * An operator's view of a partition of a dead-letter topic. The log stays as it is; an entry that
  * is replayed or discarded is only marked as resolved. Each call reads one stretch of the log.
  */
-export class DeadLetterDesk {
+export class DeadLetterStore {
   readonly #context: ActorContext;
   readonly #log: PartitionLog;
   readonly #catalog: Catalog;

@@ -17,7 +17,7 @@ import { deal, type Leftovers, shortfall, type Taker } from './cursor/assign.js'
 import { Cursor } from './cursor/cursor.js';
 import { type Offer, type Survey, survey } from './cursor/ready-events.js';
 import { cursorFormat, fromStored, toStored } from './cursor/stored.js';
-import type { Grant, Holder, Moment } from './cursor/types.js';
+import type { PullGrant, Holder, Moment } from './cursor/types.js';
 import { CursorMeter } from './cursor-meter.js';
 import { GivenUp } from './given-up.js';
 
@@ -283,7 +283,7 @@ export class Dispatcher {
     const leased: Leased = {
       offsets: [],
       attempts: [],
-      sendings: [],
+      deliveryCounts: [],
       texts: [],
       traces: [],
       framing,
@@ -291,14 +291,14 @@ export class Dispatcher {
     hand.forEach(({ entry: { offset } }, index) => {
       const event = events[index];
       if (!event) return this.#cursor.giveUp(offset, 'unreadable');
-      const { failures, sendings } = this.#cursor.lease(offset, grant, untilMs);
+      const { failures, deliveryCount } = this.#cursor.lease(offset, grant, untilMs);
       leased.offsets.push(offset);
       leased.attempts.push(failures + 1);
-      leased.sendings.push(sendings);
+      leased.deliveryCounts.push(deliveryCount);
       leased.texts.push(event.json);
       leased.traces.push(event.trace);
     });
-    this.#meter.delivered(leased.sendings, events[0]?.timeMs);
+    this.#meter.delivered(leased.deliveryCounts, events[0]?.timeMs);
     return leased.offsets.length > 0 ? leased : null;
   }
 
@@ -339,7 +339,7 @@ export class Dispatcher {
 }
 
 /** A pull that waited for an owner can be overtaken, and knows nothing of the pulls after it. */
-function wasLost({ holder, serial }: Grant, pull: Pull): boolean {
+function wasLost({ holder, serial }: PullGrant, pull: Pull): boolean {
   if (pull.lostAfter === null || holder.puller !== pull.holder.puller) return false;
   const isPredecessor = holder.isConnection && holder.id !== pull.holder.id;
   return isPredecessor || (serial > pull.lostAfter && serial < pull.serial);

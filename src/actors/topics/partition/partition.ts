@@ -3,7 +3,7 @@ import { deadLetterTopicOf } from '../../../model/names.js';
 import type { Subscription } from '../../../model/subscription.js';
 import type { Topic } from '../../../model/topic.js';
 import type { Actor, ActorContext, Handlers, TurnEnd } from '../../runtime/actor.js';
-import type { TopicsSetup } from '../dependencies.js';
+import type { TopicsDependencies } from '../dependencies.js';
 import { ActorLog } from '../log/actor-log.js';
 import type { PartitionLog } from '../log/partition-log.js';
 import {
@@ -15,7 +15,7 @@ import {
 import type { Moment } from './cursor/types.js';
 import { reportOn } from './cursor-report.js';
 import { toDeadLetter } from './dead-letter.js';
-import { DeadLetterDesk } from './dead-letter-store.js';
+import { DeadLetterStore } from './dead-letter-store.js';
 import { CURSOR_KEYS, Dispatcher } from './dispatcher.js';
 import { GIVEN_UP_KEYS } from './given-up.js';
 import { PublishChains } from './publish-chains.js';
@@ -34,13 +34,13 @@ const REVIEW_INTERVAL_MS = 3_600_000;
  */
 export class Partition implements Actor<PartitionProtocol> {
   readonly #context: ActorContext;
-  readonly #setup: TopicsSetup;
+  readonly #deps: TopicsDependencies;
   readonly #incarnation: string;
   readonly #index: number;
   readonly #log: PartitionLog;
   readonly #retention: Retention;
   readonly #tails: Tails;
-  readonly #desk: DeadLetterDesk;
+  readonly #desk: DeadLetterStore;
   readonly #chains: PublishChains;
   /** By the subscription's incarnation. */
   readonly #dispatchers = new Map<string, Dispatcher>();
@@ -51,39 +51,39 @@ export class Partition implements Actor<PartitionProtocol> {
   #firstOffset = 0;
   #hasVanished = false;
 
-  private constructor(context: ActorContext, setup: TopicsSetup, log: PartitionLog) {
+  private constructor(context: ActorContext, deps: TopicsDependencies, log: PartitionLog) {
     const { incarnation, partition } = placeOf(context);
     this.#context = context;
-    this.#setup = setup;
+    this.#deps = deps;
     this.#incarnation = incarnation;
     this.#index = partition;
     this.#log = log;
     this.#chains = new PublishChains(context.clock);
-    this.#tails = new Tails(context, log, setup.limits);
-    this.#desk = new DeadLetterDesk(context, log, setup.catalog);
+    this.#tails = new Tails(context, log, deps.limits);
+    this.#desk = new DeadLetterStore(context, log, deps.catalog);
     this.#retention = new Retention({
       context,
       log,
       desk: this.#desk,
       dispatchers: this.#dispatchers,
-      graceMs: setup.retentionGraceMs,
+      graceMs: deps.retentionGraceMs,
     });
   }
 
-  static async start(context: ActorContext, setup: TopicsSetup): Promise<Partition> {
+  static async start(context: ActorContext, deps: TopicsDependencies): Promise<Partition> {
     // The state is claimed by now, so no earlier owner can have acted on a newer definition.
-    await setup.catalog.fresh();
+    await deps.catalog.fresh();
     const { incarnation, partition } = placeOf(context);
-    const topic = setup.catalog.topicByIncarnation(context.tenant, incarnation)?.inBroker;
+    const topic = deps.catalog.topicByIncarnation(context.tenant, incarnation)?.inBroker;
     // Its code brings in a validator, which would slow down the start of every worker.
     const log = await (topic
       ? (await import('../log/broker/broker-log.js')).BrokerLog.open(
           context,
           { topic, partition },
-          setup,
+          deps,
         )
-      : ActorLog.claim(context, setup));
-    return new Partition(context, setup, log);
+      : ActorLog.claim(context, deps));
+    return new Partition(context, deps, log);
   }
 
   readonly handlers: Handlers<PartitionProtocol> = {
@@ -121,15 +121,15 @@ export class Partition implements Actor<PartitionProtocol> {
     describeCursor: async (subscription) => {
       const { cursor } = await this.#dispatcher(subscription);
       await this.#catchUpWithLog();
-      return this.#asOwner(reportOn(cursor, this.#log, this.#setup.limits.unsettledOffsets));
+      return this.#asOwner(reportOn(cursor, this.#log, this.#deps.limits.unsettledOffsets));
     },
-    glance: async () => {
+    stats: async () => {
       const reports: [string, CursorReport][] = [];
       if (this.#dispatchers.size > 0) await this.#log.refresh?.(false);
       for (const [incarnation, { cursor }] of this.#dispatchers) {
         reports.push([
           incarnation,
-          await reportOn(cursor, this.#log, this.#setup.limits.unsettledOffsets),
+          await reportOn(cursor, this.#log, this.#deps.limits.unsettledOffsets),
         ]);
       }
       return reports;
@@ -197,13 +197,13 @@ export class Partition implements Actor<PartitionProtocol> {
   }
 
   async #refresh(): Promise<void> {
-    await this.#setup.catalog.fresh();
+    await this.#deps.catalog.fresh();
     this.#followCatalog();
   }
 
   /** The meta store is the truth about definitions; the partition only ever catches up with it. */
   #followCatalog(): void {
-    const { catalog } = this.#setup;
+    const { catalog } = this.#deps;
     const { tenant, state } = this.#context;
     if (catalog.version === this.#catalogVersion) return;
     this.#catalogVersion = catalog.version;
@@ -232,7 +232,7 @@ export class Partition implements Actor<PartitionProtocol> {
       context: this.#context,
       log: this.#log,
       topic: this.#topic?.name ?? '',
-      unsettledMax: this.#setup.limits.unsettledOffsets,
+      unsettledMax: this.#deps.limits.unsettledOffsets,
       startOf: (current) => this.#startOf(current),
     });
     this.#dispatchers.set(subscription.incarnation, dispatcher);
@@ -293,7 +293,7 @@ export class Partition implements Actor<PartitionProtocol> {
     let bytes = 0;
     for (const { cursor, subscription } of this.#dispatchers.values()) {
       for (const { offset, phase, failures, reason } of cursor.entries()) {
-        if (phase !== 'doomed') continue;
+        if (phase !== 'pendingDeadLetter') continue;
         if (bytes >= DEAD_LETTER_BYTES_PER_TURN) break;
         const [event] = await this.#log.reader.lookUp([offset]);
         cursor.giveUp(offset, event ? 'deadLettered' : 'unreadable');

@@ -5,7 +5,7 @@ import type { ActorContext } from '../../runtime/actor.js';
 import type { PartitionLog } from '../log/partition-log.js';
 import type { DeadLetterPage } from '../protocol.js';
 import type { Cursor } from './cursor/cursor.js';
-import type { DeadLetterDesk } from './dead-letter-store.js';
+import type { DeadLetterStore } from './dead-letter-store.js';
 import type { Dispatcher } from './dispatcher.js';
 
 /** Each trim is a write of its own, so a little is allowed to gather. */
@@ -20,7 +20,7 @@ const WAIT_KEY = 'retention-wait';
 export interface RetentionOptions {
   readonly context: ActorContext;
   readonly log: PartitionLog;
-  readonly desk: DeadLetterDesk;
+  readonly desk: DeadLetterStore;
   readonly dispatchers: ReadonlyMap<string, Dispatcher>;
   readonly graceMs: number;
 }
@@ -146,6 +146,6 @@ export class Retention {
 }
 
 function firstSent(cursor: Cursor): number {
-  for (const { offset, sendings } of cursor.entries()) if (sendings > 0) return offset;
+  for (const { offset, deliveryCount } of cursor.entries()) if (deliveryCount > 0) return offset;
   return Infinity;
 }

@@ -1,6 +1,6 @@
 import type { LoggedEvent, PartitionLog } from '../log/partition-log.js';
 import type { Fate, Search, SearchPage, Sighting } from '../search-protocol.js';
-import type { Entry } from './cursor/types.js';
+import type { UnsettledEvent } from './cursor/types.js';
 import type { Dispatcher } from './dispatcher.js';
 
 /** What one turn reads, so that a search does not hold up the partition's writes. */
@@ -89,7 +89,7 @@ function fateOf(
 
   if (entry?.phase === 'leased') return is('in flight', `until ${timeOf(entry.dueMs)}`);
   if (entry?.phase === 'blocked') return is('blocked', entry.reason);
-  if (entry?.phase === 'doomed') return is('dead', entry.reason);
+  if (entry?.phase === 'pendingDeadLetter') return is('dead', entry.reason);
   if (event.offset < start) {
     return subscription.generation === 0
       ? is('skipped', 'the subscription starts after it')
@@ -99,7 +99,7 @@ function fateOf(
   if (!entry && !reader.wants(event)) return is('filtered');
   if (event.expiresAtMs < nowMs) return is('expired');
 
-  const isAhead = ({ key, offset }: Readonly<Entry>) =>
+  const isAhead = ({ key, offset }: Readonly<UnsettledEvent>) =>
     key !== null && key === event.key && offset < event.offset;
   const blocker =
     subscription.options.ordering !== 'none' &&

@@ -8,13 +8,13 @@ import type { Actor, ActorContext, Handlers, TurnEnd } from '../../runtime/actor
 import {
   clientFormat,
   clientKey,
-  type Member,
+  type SubscriptionMember,
   memberFormat,
   memberKey,
   subscriptionFormat,
   subscriptionKey,
 } from '../definitions.js';
-import type { TopicsSetup } from '../dependencies.js';
+import type { TopicsDependencies } from '../dependencies.js';
 import { partitionAddresses, type Subscribe, type SubscriptionProtocol } from '../protocol.js';
 import { defaultsFor, merge, subscribeAgain, withOptions, withWebhook } from './changes.js';
 import { IdleTimer } from './idle-timer.js';
@@ -28,15 +28,15 @@ export function subscriptionNotFound(id: string): MeshError {
 /** Owns a subscription's definition, its members and its webhook. Its cursors are the partitions'. */
 export class SubscriptionActor implements Actor<SubscriptionProtocol> {
   readonly #context: ActorContext;
-  readonly #setup: TopicsSetup;
+  readonly #deps: TopicsDependencies;
   readonly #idleTimer: IdleTimer;
   #webhook: WebhookSender | undefined;
   /** Only this actor changes the definition, so the catalog lags only at first and after a write. */
   #mayCatalogLag = true;
 
-  constructor(context: ActorContext, setup: TopicsSetup) {
+  constructor(context: ActorContext, deps: TopicsDependencies) {
     this.#context = context;
-    this.#setup = setup;
+    this.#deps = deps;
     this.#idleTimer = new IdleTimer(context);
   }
 
@@ -78,18 +78,18 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
 
   async endTurn(): Promise<TurnEnd> {
     const { tenant, id, clock } = this.#context;
-    if (this.#mayCatalogLag) await this.#setup.catalog.fresh();
+    if (this.#mayCatalogLag) await this.#deps.catalog.fresh();
     await this.#reviewWebhook();
     await this.#expireIfIdle();
     this.#mayCatalogLag = false;
-    const subscription = this.#setup.catalog.subscription(tenant, id);
+    const subscription = this.#deps.catalog.subscription(tenant, id);
     if (subscription) await this.#prepareFor(subscription.options);
     if (!subscription?.options.webhook) {
       await this.#webhook?.stop();
       this.#webhook = undefined;
       return { busy: Boolean(subscription?.options.expireAfterIdleMs) };
     }
-    this.#webhook ??= new WebhookSender(this.#context, this.#setup);
+    this.#webhook ??= new WebhookSender(this.#context, this.#deps);
     const expiresAtMs = subscription.webhookSetBy?.expiresAtMs ?? Infinity;
     return { busy: true, nextTurnAtMs: expiresAtMs > clock.now() ? expiresAtMs : Infinity };
   }
@@ -101,7 +101,7 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
 
   async #expireIfIdle(): Promise<void> {
     const { tenant, id, storage, logger, meter } = this.#context;
-    const { catalog } = this.#setup;
+    const { catalog } = this.#deps;
     const subscription = catalog.subscription(tenant, id);
     const hasExpired = this.#idleTimer.endTurn(subscription?.options.expireAfterIdleMs ?? null);
     if (!subscription || !hasExpired) return;
@@ -123,7 +123,7 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
   /** Ends a webhook that all members have left, and pauses one while its owner may not read. */
   async #reviewWebhook(): Promise<void> {
     const { tenant, id, clock, logger } = this.#context;
-    const { catalog } = this.#setup;
+    const { catalog } = this.#deps;
     let subscription = catalog.subscription(tenant, id);
     if (!subscription) return;
     const about = { tenant, subscriptionId: id, owner: subscription.webhookSetBy?.principal };
@@ -132,7 +132,7 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
       subscription = await this.#change((current) => withWebhook(current, null));
       logger.warn(about, 'a webhook is removed, since all its members have unsubscribed');
     }
-    const pausedFor = pauseFor(subscription, this.#setup.acl(), clock.now());
+    const pausedFor = pauseFor(subscription, this.#deps.acl(), clock.now());
     if (pausedFor === subscription.pausedFor) return;
     await this.#change((current) => ({ ...current, pausedFor }));
     if (pausedFor === null) logger.info(about, "a webhook's pause has ended");
@@ -209,7 +209,7 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
   /** A group outlives its members. The other modes have only one, and end with it. */
   async #leave(clientId: string, deleteIfLast: boolean, webhookUrl?: string): Promise<boolean> {
     const { tenant, id } = this.#context;
-    const { catalog } = this.#setup;
+    const { catalog } = this.#deps;
     await catalog.fresh();
     const subscription = catalog.subscriptionsOf(tenant, clientId).find((own) => own.id === id);
     if (!subscription) return false;
@@ -237,7 +237,7 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
     return seen.subscription !== undefined;
   }
 
-  async #membersOf({ tenant, id, incarnation }: Subscription): Promise<Member[]> {
+  async #membersOf({ tenant, id, incarnation }: Subscription): Promise<SubscriptionMember[]> {
     const entries = await this.#context.storage.meta.list(memberKey(tenant, id, ''));
     return entries
       .map(({ value }) => memberFormat.decode(value))
@@ -278,8 +278,8 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
 
   async #locate(pattern: string, position: Position): Promise<Subscription['starts']> {
     const { tenant, ask } = this.#context;
-    await this.#setup.catalog.fresh();
-    const starts = this.#setup.catalog.topicsMatching(tenant, pattern).map(async (topic) => {
+    await this.#deps.catalog.fresh();
+    const starts = this.#deps.catalog.topicsMatching(tenant, pattern).map(async (topic) => {
       const offsets = partitionAddresses(topic).map((address) => ask(address, 'locate', position));
       return [topic.incarnation, await Promise.all(offsets)] as const;
     });
@@ -287,12 +287,12 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
   }
 
   async #refreshPartitions({ topic }: Subscription): Promise<void> {
-    await this.#setup.catalog.fresh();
+    await this.#deps.catalog.fresh();
     await Promise.all(this.#partitions(topic).map((to) => this.#context.ask(to, 'refresh', null)));
   }
 
   #partitions(pattern: string) {
-    return this.#setup.catalog
+    return this.#deps.catalog
       .topicsMatching(this.#context.tenant, pattern)
       .flatMap(partitionAddresses);
   }

@@ -3,7 +3,7 @@ import { isShortened, shownUrl } from '../../../lib/shown-url.js';
 import { MeshError } from '../../../model/errors.js';
 import { type Identity, isAnonymous } from '../../../model/identity.js';
 import type { Subscription, Webhook } from '../../../model/subscription.js';
-import type { Member } from '../definitions.js';
+import type { SubscriptionMember } from '../definitions.js';
 import { isLapse } from './webhook-lapse.js';
 
 // What becomes of a subscription's webhook when a caller sets it, or a member leaves.
@@ -89,8 +89,8 @@ export function ownerAfter(
  */
 export function webhookWithout(
   webhook: Webhook,
-  leaving: Pick<Member, 'webhookUrl'>,
-  others: readonly Pick<Member, 'webhookUrl'>[],
+  leaving: Pick<SubscriptionMember, 'webhookUrl'>,
+  others: readonly Pick<SubscriptionMember, 'webhookUrl'>[],
 ): Webhook | null {
   if (others.length === 0) return null;
   if (webhook.format) return leaving.webhookUrl ? without(webhook, leaving.webhookUrl) : webhook;

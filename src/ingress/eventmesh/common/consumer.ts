@@ -2,7 +2,7 @@ import { deferred, Serial } from '../../../lib/async.js';
 import type { RequestContext } from '../../../mesh/index.js';
 import { MeshError } from '../../../model/errors.js';
 import { checkTopicName } from '../../../model/names.js';
-import { failureOf, type Surroundings } from './dependencies.js';
+import { failureOf, type AdapterDependencies } from './dependencies.js';
 import { type Feed, followBroadcast, joinGroup, type Outlet, WINDOW } from './feeds.js';
 import { type Item, TOPICS_MAX } from './items.js';
 import { OpenPushes } from './open-pushes.js';
@@ -33,7 +33,7 @@ interface Subscribed {
 
 /** The subscriptions of one TCP connection or gRPC stream. */
 export class Consumer {
-  readonly #surroundings: Surroundings;
+  readonly #deps: AdapterDependencies;
   readonly #context: RequestContext;
   readonly #group: string;
   readonly #connection: Connection;
@@ -44,16 +44,16 @@ export class Consumer {
   #state: 'new' | 'listening' | 'closed' = 'new';
 
   constructor(
-    surroundings: Surroundings,
+    deps: AdapterDependencies,
     context: RequestContext,
     group: string,
     connection: Connection,
   ) {
-    this.#surroundings = surroundings;
+    this.#deps = deps;
     this.#context = context;
     this.#group = group;
     this.#connection = connection;
-    this.#pushes = new OpenPushes(surroundings, context, () => connection.hangUp('stuck'));
+    this.#pushes = new OpenPushes(deps, context, () => connection.hangUp('stuck'));
   }
 
   get isWorking(): boolean {
@@ -98,11 +98,11 @@ export class Consumer {
     this.#state = 'closed';
     await this.#changes
       .run(() => this.#remove([...this.#topics.keys()], blame))
-      .catch((error: unknown) => failureOf(error, this.#surroundings.logger));
+      .catch((error: unknown) => failureOf(error, this.#deps.logger));
   }
 
   async #add(item: Item): Promise<void> {
-    const { mesh } = this.#surroundings;
+    const { mesh } = this.#deps;
     const { topic, mode } = item;
     const known = this.#topics.get(topic);
     if (known?.current.item.mode === mode) return void (known.current.item = item);
@@ -151,7 +151,7 @@ export class Consumer {
         try {
           this.#connection.send({ serial, item: current.item, json });
         } catch (error) {
-          this.#pushes.reject(serial, failureOf(error, this.#surroundings.logger).reason);
+          this.#pushes.reject(serial, failureOf(error, this.#deps.logger).reason);
         }
       },
       end: () => this.#connection.hangUp('ended'),

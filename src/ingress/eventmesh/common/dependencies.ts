@@ -2,7 +2,7 @@ import { causeOf, type Logger } from '../../../lib/logger.js';
 import type { Mesh } from '../../../mesh/index.js';
 import { MeshError, toErrorBody } from '../../../model/errors.js';
 import type { Arrivals } from '../../arrivals.js';
-import type { Strangers } from '../../unauthenticated.js';
+import type { UnauthenticatedConnections } from '../../unauthenticated.js';
 
 export interface Timeouts {
   /** For a TCP client to finish its hello, and for a silent gRPC call to say who it is. */
@@ -13,10 +13,10 @@ export interface Timeouts {
   readonly workMs: number;
 }
 
-export interface Surroundings {
+export interface AdapterDependencies {
   readonly mesh: Mesh;
   readonly arrivals: Arrivals;
-  readonly strangers: Strangers;
+  readonly strangers: UnauthenticatedConnections;
   readonly timeouts: Timeouts;
   readonly logger: Logger;
 }

@@ -1,7 +1,7 @@
 import { Alarm, systemClock as clock } from '../../../lib/clock.js';
 import type { RequestContext, Settlement } from '../../../mesh/index.js';
 import { messageOf } from '../../../model/errors.js';
-import type { Surroundings } from './dependencies.js';
+import type { AdapterDependencies } from './dependencies.js';
 
 /** A lease is renewed when this share of it has passed. */
 const RENEW_AT = 1 / 3;
@@ -22,7 +22,7 @@ interface Open {
  * for more time, so their leases are renewed for them for as long as they are getting on.
  */
 export class OpenPushes {
-  readonly #surroundings: Surroundings;
+  readonly #deps: AdapterDependencies;
   readonly #context: RequestContext;
   /** The oldest is first. */
   readonly #open = new Map<number, Open>();
@@ -34,8 +34,8 @@ export class OpenPushes {
   #serial = 0;
   #oldestSinceMs = 0;
 
-  constructor(surroundings: Surroundings, context: RequestContext, onStuck: () => void) {
-    this.#surroundings = surroundings;
+  constructor(deps: AdapterDependencies, context: RequestContext, onStuck: () => void) {
+    this.#deps = deps;
     this.#context = context;
     this.#onStuck = onStuck;
   }
@@ -49,7 +49,7 @@ export class OpenPushes {
     const nowMs = clock.now();
     if (this.#open.size === 0) this.#oldestSinceMs = nowMs;
     this.#open.set(++this.#serial, open);
-    this.#patience.ringBy(this.#oldestSinceMs + this.#surroundings.timeouts.workMs);
+    this.#patience.ringBy(this.#oldestSinceMs + this.#deps.timeouts.workMs);
     if (open.lease) this.#renewal.ringBy(nowMs + open.lease.lengthMs * RENEW_AT);
     return this.#serial;
   }
@@ -99,14 +99,14 @@ export class OpenPushes {
 
   #checkProgress(): void {
     if (this.#open.size === 0) return;
-    const dueMs = this.#oldestSinceMs + this.#surroundings.timeouts.workMs;
+    const dueMs = this.#oldestSinceMs + this.#deps.timeouts.workMs;
     if (dueMs <= clock.now()) this.#onStuck();
     else this.#patience.ringBy(dueMs);
   }
 
   #settle(ids: readonly string[], settlement: Settlement): void {
     if (ids.length === 0) return;
-    const { mesh, logger } = this.#surroundings;
+    const { mesh, logger } = this.#deps;
     const settled: Promise<unknown> = mesh.settling
       .settle(this.#context, ids, settlement)
       .catch((error: unknown) => {

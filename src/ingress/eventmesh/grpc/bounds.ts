@@ -5,7 +5,7 @@ import {
   type ServerInterceptor,
   status,
 } from '@grpc/grpc-js';
-import type { Surroundings } from '../common/dependencies.js';
+import type { AdapterDependencies } from '../common/dependencies.js';
 
 /** The most that deflate can make of one byte. */
 const INFLATION_MAX = 1032;
@@ -32,7 +32,7 @@ export function boundCalls({
   arrivals,
   strangers,
   timeouts,
-}: Surroundings): ServerInterceptor {
+}: AdapterDependencies): ServerInterceptor {
   const { openRequests, bodyBytes } = mesh.limits;
   const tooMany = `this node already holds ${openRequests} calls open`;
   const tooSlow = `the call sent no message in ${timeouts.helloMs} ms; see runtime.legacyTimeouts.helloMs`;

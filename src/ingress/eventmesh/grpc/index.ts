@@ -3,7 +3,7 @@ import { Server, ServerCredentials, type ServiceDefinition } from '@grpc/grpc-js
 import { loadSync } from '@grpc/proto-loader';
 import { ignore } from '../../../lib/async.js';
 import type { Adapter } from '../../listeners.js';
-import type { Surroundings } from '../common/dependencies.js';
+import type { AdapterDependencies } from '../common/dependencies.js';
 import { boundCalls } from './bounds.js';
 import { cloudEventsSchema } from './cloudevents-schema.js';
 import { messagesSchema } from './messages-schema.js';
@@ -16,19 +16,19 @@ const CALLS_MAX = 10_000;
 /** Finds a host that has vanished, before more than its connection's buffers are written to it. */
 const KEEP_ALIVE_MS = 30_000;
 
-export function grpcAdapter(surroundings: Surroundings): Adapter {
+export function grpcAdapter(deps: AdapterDependencies): Adapter {
   const server = new Server({
     'grpc.enable_channelz': 0,
     'grpc.max_concurrent_streams': CALLS_MAX,
-    'grpc.max_receive_message_length': surroundings.mesh.limits.bodyBytes,
+    'grpc.max_receive_message_length': deps.mesh.limits.bodyBytes,
     'grpc.keepalive_time_ms': KEEP_ALIVE_MS,
-    'grpc.max_connection_idle_ms': surroundings.timeouts.idleMs,
-    interceptors: [boundCalls(surroundings)],
+    'grpc.max_connection_idle_ms': deps.timeouts.idleMs,
+    interceptors: [boundCalls(deps)],
   });
   function add<R extends Requests>(schema: Schema<R>): void {
     const file = fileURLToPath(new URL(schema.file, PROTO_FOLDER));
     const definitions = loadSync(file, { longs: Number, enums: String });
-    for (const [name, methods] of Object.entries(servicesOf(surroundings, schema)))
+    for (const [name, methods] of Object.entries(servicesOf(deps, schema)))
       server.addService(definitions[`${schema.packageName}.${name}`] as ServiceDefinition, methods);
   }
   add(cloudEventsSchema);

@@ -7,7 +7,12 @@ import {
 } from '@grpc/grpc-js';
 import type { RequestContext } from '../../../mesh/index.js';
 import type { Addressed } from '../../../model/eventmesh/message.js';
-import { type Failure, failureOf, type Fault, type Surroundings } from '../common/dependencies.js';
+import {
+  type Failure,
+  failureOf,
+  type Fault,
+  type AdapterDependencies,
+} from '../common/dependencies.js';
 import { Publisher } from '../common/publisher.js';
 import { subscribeWebhook, unsubscribeWebhook } from '../common/webhooks.js';
 import { clientKeyOf, identify } from './callers.js';
@@ -41,10 +46,10 @@ type Outcome = Parameters<Parameters<handleUnaryCall<object, object>>[1]>;
 
 /** The three services, by name, in the spelling of one schema. */
 export function servicesOf<R extends Requests>(
-  surroundings: Surroundings,
+  deps: AdapterDependencies,
   schema: Schema<R>,
 ): Record<string, UntypedServiceImplementation> {
-  const { mesh, logger } = surroundings;
+  const { mesh, logger } = deps;
   const { limits } = mesh;
   const streams: Streams = new Map();
 
@@ -135,7 +140,7 @@ export function servicesOf<R extends Requests>(
       subscribe: unary<'subscription'>(inResponse(FAILED.subscribe), subscribe),
       unsubscribe: unary<'subscription'>(inResponse(FAILED.unsubscribe), unsubscribe),
       subscribeStream: (call: ServerDuplexStream<R['subscription'], object>) =>
-        new SubscribeStream(surroundings, schema, streams, call).serve(),
+        new SubscribeStream(deps, schema, streams, call).serve(),
     },
     HeartbeatService: { heartbeat: unary<'heartbeat'>(inResponse(FAILED.heartbeat), heartbeat) },
   };

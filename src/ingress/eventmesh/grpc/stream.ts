@@ -2,7 +2,7 @@ import { type ServerDuplexStream, status as grpcStatus } from '@grpc/grpc-js';
 import { entryOf } from '../../../lib/collections.js';
 import type { RequestContext } from '../../../mesh/index.js';
 import { Consumer, type Push } from '../common/consumer.js';
-import { failureOf, type Surroundings } from '../common/dependencies.js';
+import { failureOf, type AdapterDependencies } from '../common/dependencies.js';
 import { Publisher } from '../common/publisher.js';
 import { clientKeyOf, identify } from './callers.js';
 import { FAILED, type Requests, type Schema, type Status, statusOf, SUCCESS } from './schema.js';
@@ -21,7 +21,7 @@ interface Client {
 
 /** One call of `subscribeStream`. Its first message says who the client is, and its group. */
 export class SubscribeStream<R extends Requests> {
-  readonly #surroundings: Surroundings;
+  readonly #deps: AdapterDependencies;
   readonly #schema: Schema<R>;
   readonly #streams: Streams;
   readonly #call: ServerDuplexStream<R['subscription'], object>;
@@ -31,12 +31,12 @@ export class SubscribeStream<R extends Requests> {
   #isClosed = false;
 
   constructor(
-    surroundings: Surroundings,
+    deps: AdapterDependencies,
     schema: Schema<R>,
     streams: Streams,
     call: ServerDuplexStream<R['subscription'], object>,
   ) {
-    this.#surroundings = surroundings;
+    this.#deps = deps;
     this.#schema = schema;
     this.#streams = streams;
     this.#call = call;
@@ -54,7 +54,7 @@ export class SubscribeStream<R extends Requests> {
   }
 
   async #handle(message: R['subscription']): Promise<void> {
-    const { mesh, logger } = this.#surroundings;
+    const { mesh, logger } = this.#deps;
     if (this.#isClosed) return;
     try {
       const client =
@@ -82,7 +82,7 @@ export class SubscribeStream<R extends Requests> {
     if (this.#isClosed) return undefined;
     const sender = this.#schema.senderOf(first);
     const key = clientKeyOf(this.#call, context, sender);
-    const consumer: Consumer = new Consumer(this.#surroundings, context, sender.group, {
+    const consumer: Consumer = new Consumer(this.#deps, context, sender.group, {
       send: (push) => this.#push(consumer, push, first),
       hangUp: (why) =>
         void this.#close(
@@ -93,7 +93,7 @@ export class SubscribeStream<R extends Requests> {
     return (this.#client = {
       key,
       consumer,
-      publisher: new Publisher(this.#surroundings.mesh, context),
+      publisher: new Publisher(this.#deps.mesh, context),
     });
   }
 
@@ -107,7 +107,7 @@ export class SubscribeStream<R extends Requests> {
 
   /** A listener may return a reply to any event, so one that nobody waits for is nothing unusual. */
   async #reply({ publisher }: Client, message: R['subscription']): Promise<void> {
-    const { mesh, logger } = this.#surroundings;
+    const { mesh, logger } = this.#deps;
     try {
       await publisher.reply(this.#schema.replyIn(message, mesh.limits));
     } catch (error) {

@@ -2,14 +2,14 @@ import { setMaxListeners } from 'node:events';
 import type { Socket } from 'node:net';
 import { z } from 'zod';
 import { Alarm, systemClock as clock } from '../../../lib/clock.js';
-import type { Pass } from '../../../mesh/index.js';
+import type { Grant } from '../../../mesh/index.js';
 import { MeshError, messageOf } from '../../../model/errors.js';
 import { checkLabel } from '../../../model/names.js';
 import { validFields } from '../../../model/validate.js';
 import { commonNameOf } from '../../authentication.js';
 import { parseJson } from '../../wire.js';
 import { credentialOf } from '../common/caller.js';
-import { failureOf, type Surroundings } from '../common/dependencies.js';
+import { failureOf, type AdapterDependencies } from '../common/dependencies.js';
 import type { Frame } from './codec.js';
 import { Session } from './session.js';
 import { Wire } from './wire.js';
@@ -24,7 +24,7 @@ const userAgent = z.object({
 
 /** The life of one TCP connection, from its hello to its end. */
 export class TcpConnection {
-  readonly #surroundings: Surroundings;
+  readonly #deps: AdapterDependencies;
   readonly #remoteAddress: string | undefined;
   readonly #commonName: string | undefined;
   readonly #onIdentified: () => void;
@@ -32,16 +32,16 @@ export class TcpConnection {
   readonly #closing = new AbortController();
   readonly #expiry = new Alarm(clock, () => this.#expire());
   #session: Session | undefined;
-  #pass: Pass | undefined;
+  #pass: Grant | undefined;
 
-  constructor(surroundings: Surroundings, socket: Socket, onIdentified: () => void) {
-    this.#surroundings = surroundings;
+  constructor(deps: AdapterDependencies, socket: Socket, onIdentified: () => void) {
+    this.#deps = deps;
     this.#remoteAddress = socket.remoteAddress;
     this.#commonName = commonNameOf(socket);
     this.#onIdentified = onIdentified;
-    this.#wire = new Wire(socket, surroundings.arrivals);
+    this.#wire = new Wire(socket, deps.arrivals);
     setMaxListeners(0, this.#closing.signal);
-    this.#expiry.ringBy(clock.now() + surroundings.timeouts.helloMs);
+    this.#expiry.ringBy(clock.now() + deps.timeouts.helloMs);
     void this.#serve();
   }
 
@@ -83,14 +83,14 @@ export class TcpConnection {
       await this.#admit(validFields(userAgent, parseJson(body, 'the hello')));
       this.#wire.send('HELLO_RESPONSE', header.seq);
     } catch (error) {
-      const failure = failureOf(error, this.#surroundings.logger);
+      const failure = failureOf(error, this.#deps.logger);
       this.#wire.send('HELLO_RESPONSE', header.seq, undefined, failure);
       this.#drop(failure.reason);
     }
   }
 
   async #admit({ group, token, password }: z.output<typeof userAgent>): Promise<void> {
-    const { mesh, timeouts } = this.#surroundings;
+    const { mesh, timeouts } = this.#deps;
     const presented = {
       credential: credentialOf(token, password),
       commonName: this.#commonName,
@@ -108,7 +108,7 @@ export class TcpConnection {
     this.#pass = pass;
     pass.withdrawn.throwIfAborted();
     pass.withdrawn.addEventListener('abort', () => this.dismiss());
-    this.#session = new Session(this.#surroundings, {
+    this.#session = new Session(this.#deps, {
       wire: this.#wire,
       context,
       group,
@@ -123,7 +123,7 @@ export class TcpConnection {
 
   /** The Java client's heartbeats wait behind its handler, so one that is working may be silent. */
   #expire(): void {
-    const { helloMs, idleMs } = this.#surroundings.timeouts;
+    const { helloMs, idleMs } = this.#deps.timeouts;
     if (!this.#session) return this.#drop(`no hello in ${helloMs} ms`, 'debug');
     const dueMs =
       (this.#session.consumer.isWorking ? clock.now() : this.#wire.lastHeardMs) + idleMs;
@@ -133,7 +133,7 @@ export class TcpConnection {
 
   #drop(reason: string, level: 'info' | 'debug' = 'info'): void {
     if (this.#isClosing) return;
-    this.#surroundings.logger[level](
+    this.#deps.logger[level](
       { remoteAddress: this.#remoteAddress, reason },
       'a TCP client was disconnected',
     );

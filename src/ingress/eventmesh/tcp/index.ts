@@ -1,16 +1,16 @@
 import type { Socket } from 'node:net';
 import type { Adapter } from '../../listeners.js';
-import { peerOf, Strangers } from '../../unauthenticated.js';
-import type { Surroundings } from '../common/dependencies.js';
+import { peerOf, UnauthenticatedConnections } from '../../unauthenticated.js';
+import type { AdapterDependencies } from '../common/dependencies.js';
 import { TcpConnection } from './connection.js';
 
-export function tcpAdapter(surroundings: Surroundings): Adapter {
+export function tcpAdapter(deps: AdapterDependencies): Adapter {
   const connections = new Map<Socket, TcpConnection>();
   // This port has a limit of its own, for which only its own connections can make room.
-  const ungreeted = new Strangers();
+  const ungreeted = new UnauthenticatedConnections();
   return {
     accept(socket) {
-      if (connections.size >= surroundings.mesh.limits.openRequests) {
+      if (connections.size >= deps.mesh.limits.openRequests) {
         const dismissed = ungreeted.dismissOldest();
         if (!dismissed) return void socket.destroy();
         connections.delete(dismissed);
@@ -18,10 +18,10 @@ export function tcpAdapter(surroundings: Surroundings): Adapter {
       const peer = peerOf(socket);
       const onIdentified = () => {
         ungreeted.identified(peer);
-        surroundings.strangers.identified(peer);
+        deps.strangers.identified(peer);
       };
       ungreeted.add(socket);
-      connections.set(socket, new TcpConnection(surroundings, socket, onIdentified));
+      connections.set(socket, new TcpConnection(deps, socket, onIdentified));
       socket.once('close', () => connections.delete(socket));
     },
     stop() {

@@ -5,7 +5,7 @@ import type { BodyType } from '../../../model/eventmesh/message.js';
 import { validFields } from '../../../model/validate.js';
 import { parseJson } from '../../wire.js';
 import { type Connection, Consumer, type Push } from '../common/consumer.js';
-import { failureOf, type Surroundings } from '../common/dependencies.js';
+import { failureOf, type AdapterDependencies } from '../common/dependencies.js';
 import { itemsSchema } from '../common/items.js';
 import { Publisher } from '../common/publisher.js';
 import { bodyAs, eventIn, failureBody, pushBody, typeOf } from './bodies.js';
@@ -19,7 +19,7 @@ const unsubscription = z.object({ topicList: itemsSchema.nullish() }).nullable()
 /** Frames that ask for nothing. */
 const IGNORED = /_(?:ACK|RESPONSE|LOGSERVER)$/;
 
-export interface SessionParts {
+export interface SessionOptions {
   readonly wire: Wire;
   readonly context: RequestContext;
   readonly group: string;
@@ -31,17 +31,17 @@ export interface SessionParts {
 /** The commands of a client that has said hello. */
 export class Session {
   readonly consumer: Consumer;
-  readonly #surroundings: Surroundings;
-  readonly #parts: SessionParts;
+  readonly #deps: AdapterDependencies;
+  readonly #options: SessionOptions;
   readonly #publisher: Publisher;
   readonly #unanswered = new Set<Promise<unknown>>();
 
-  constructor(surroundings: Surroundings, parts: SessionParts) {
-    const { wire, context, group, hangUp } = parts;
-    this.#surroundings = surroundings;
-    this.#parts = parts;
-    this.#publisher = new Publisher(surroundings.mesh, context);
-    this.consumer = new Consumer(surroundings, context, group, {
+  constructor(deps: AdapterDependencies, options: SessionOptions) {
+    const { wire, context, group, hangUp } = options;
+    this.#deps = deps;
+    this.#options = options;
+    this.#publisher = new Publisher(deps.mesh, context);
+    this.consumer = new Consumer(deps, context, group, {
       send: (push) => this.#push(push),
       isBackedUp: () => wire.isBackedUp,
       hangUp,
@@ -52,7 +52,7 @@ export class Session {
   /** Returns a promise if later frames must wait for this one. Publishes overlap. */
   handle(frame: Frame): Promise<void> | undefined {
     const { cmd, seq } = frame.header;
-    const { wire } = this.#parts;
+    const { wire } = this.#options;
     switch (cmd) {
       case 'ASYNC_MESSAGE_TO_SERVER':
       case 'BROADCAST_MESSAGE_TO_SERVER':
@@ -106,12 +106,12 @@ export class Session {
   }
 
   async #answer({ header }: Frame, cmd: string, act: () => Promise<void>): Promise<void> {
-    const { wire } = this.#parts;
+    const { wire } = this.#options;
     try {
       await act();
       wire.send(cmd, header.seq);
     } catch (error) {
-      wire.send(cmd, header.seq, undefined, failureOf(error, this.#surroundings.logger));
+      wire.send(cmd, header.seq, undefined, failureOf(error, this.#deps.logger));
     }
   }
 
@@ -132,7 +132,7 @@ export class Session {
   }
 
   async #request(frame: Frame): Promise<void> {
-    const { wire, signal } = this.#parts;
+    const { wire, signal } = this.#options;
     const { seq } = frame.header;
     let type: BodyType = 'eventmeshmessage';
     try {
@@ -143,12 +143,7 @@ export class Session {
     } catch (error) {
       // Clients time out by themselves, and would take any response for the reply.
       if (hasCode(error, 'REPLY_TIMEOUT') || signal.aborted) return;
-      wire.send(
-        'RESPONSE_TO_CLIENT',
-        seq,
-        failureBody(type),
-        failureOf(error, this.#surroundings.logger),
-      );
+      wire.send('RESPONSE_TO_CLIENT', seq, failureBody(type), failureOf(error, this.#deps.logger));
     }
   }
 
@@ -162,19 +157,19 @@ export class Session {
 
   /** A reply has no response, and the Java client does not look at that of a subscription. */
   #logRefusal(error: unknown, what: string): void {
-    const { logger } = this.#surroundings;
+    const { logger } = this.#deps;
     const { reason } = failureOf(error, logger);
     const level = hasCode(error, 'REQUEST_NOT_FOUND') ? 'debug' : 'info';
-    logger[level]({ group: this.#parts.group, reason }, `a TCP client's ${what} was refused`);
+    logger[level]({ group: this.#options.group, reason }, `a TCP client's ${what} was refused`);
   }
 
   #push({ serial, item, json }: Push): void {
     const kind = item.type === 'SYNC' ? 'REQUEST' : 'ASYNC_MESSAGE';
     const cmd = `${item.mode === 'BROADCASTING' ? 'BROADCAST_MESSAGE' : kind}_TO_CLIENT`;
-    this.#parts.wire.push(cmd, String(serial), pushBody(json, item.topic));
+    this.#options.wire.push(cmd, String(serial), pushBody(json, item.topic));
   }
 
   #eventIn(frame: Frame) {
-    return eventIn(frame, this.#surroundings.mesh.limits);
+    return eventIn(frame, this.#deps.mesh.limits);
   }
 }

@@ -15,11 +15,11 @@ import type {
 } from '../../../../storage/ports/index.js';
 import { incompleteRead } from '../../../../storage/ports/log-read.js';
 import type { ActorContext } from '../../../runtime/actor.js';
-import type { Letter } from '../../../runtime/mail.js';
-import type { TopicsSetup } from '../../dependencies.js';
+import type { DurableMessage } from '../../../runtime/mail.js';
+import type { TopicsDependencies } from '../../dependencies.js';
 import type { Appended, IncomingEvent } from '../../protocol.js';
 import { type EventBatch, eventsOf, type NotedEvent } from '../batch.js';
-import { RetryWindow } from '../dedup/window.js';
+import { DedupWindow } from '../dedup/window.js';
 import type { PartitionLog } from '../partition-log.js';
 import { takeUpAddedPartitions } from './added-partitions.js';
 import { toRecord } from './broker-binding.js';
@@ -35,7 +35,7 @@ const FRESH_MS = 100;
 const TRANSACTION_WAIT_MS = 1000;
 const COUNT_PARTITIONS_MS = 60_000;
 
-type Setup = Pick<TopicsSetup, 'limits' | 'cache' | 'windowMemory' | 'catalog'>;
+type Dependencies = Pick<TopicsDependencies, 'limits' | 'cache' | 'windowMemory' | 'catalog'>;
 
 /** An event of this turn, and the answers that are waiting for its offset. */
 interface Unsealed {
@@ -51,11 +51,11 @@ interface Unsealed {
 export class BrokerLog implements PartitionLog {
   readonly isDense = false;
   readonly reader: BrokerReader;
-  readonly retries: RetryWindow;
+  readonly retries: DedupWindow;
   readonly #context: ActorContext;
   readonly #broker: ActorBroker;
   readonly #place: BrokerPlace;
-  readonly #setup: Setup;
+  readonly #deps: Dependencies;
   #extent: LogExtent = { firstOffset: 0, endOffset: 0, bytes: 0, oldestMs: Infinity, newestMs: 0 };
   #claim: BrokerClaim | undefined;
   #unsealed: Unsealed[] = [];
@@ -70,19 +70,21 @@ export class BrokerLog implements PartitionLog {
   #failure: MeshError | undefined;
   #isDisposed = false;
 
-  private constructor(context: ActorContext, place: BrokerPlace, setup: Setup) {
+  private constructor(context: ActorContext, place: BrokerPlace, deps: Dependencies) {
     this.#context = context;
     this.#broker = brokerOf(context);
     this.#place = place;
-    this.#setup = setup;
-    this.reader = new BrokerReader(setup.cache, (offset, maxBytes) =>
-      this.#fetch(offset, maxBytes),
-    );
-    this.retries = new RetryWindow(context, this, setup);
+    this.#deps = deps;
+    this.reader = new BrokerReader(deps.cache, (offset, maxBytes) => this.#fetch(offset, maxBytes));
+    this.retries = new DedupWindow(context, this, deps);
   }
 
-  static async open(context: ActorContext, place: BrokerPlace, setup: Setup): Promise<BrokerLog> {
-    const log = new BrokerLog(context, place, setup);
+  static async open(
+    context: ActorContext,
+    place: BrokerPlace,
+    deps: Dependencies,
+  ): Promise<BrokerLog> {
+    const log = new BrokerLog(context, place, deps);
     await log.refresh(true);
     return log;
   }
@@ -98,7 +100,7 @@ export class BrokerLog implements PartitionLog {
     return this.#add(entries, keepRepeats);
   }
 
-  async appendLetters(letters: readonly Letter<readonly IncomingEvent[]>[]): Promise<void> {
+  async appendLetters(letters: readonly DurableMessage<readonly IncomingEvent[]>[]): Promise<void> {
     const context = this.#context;
     const claim = await this.#claimed();
     // A dead letter or a replay is known by its stamp, since its event may have many.
@@ -120,7 +122,7 @@ export class BrokerLog implements PartitionLog {
       const unwritten = checked[place]?.filter(
         ({ event }) => written.get(event.digest) === undefined,
       );
-      if (context.acceptLetter(letter)) this.#add(unwritten ?? [], false);
+      if (context.acceptMessage(letter)) this.#add(unwritten ?? [], false);
     });
   }
 
@@ -326,7 +328,7 @@ export class BrokerLog implements PartitionLog {
     const nowMs = this.#context.clock.now();
     if (this.#place.partition > 0 || nowMs < this.#countedAtMs + COUNT_PARTITIONS_MS) return;
     this.#countedAtMs = nowMs;
-    await takeUpAddedPartitions(this.#context, this.#setup.catalog, this.#place);
+    await takeUpAddedPartitions(this.#context, this.#deps.catalog, this.#place);
   }
 
   async #findOldest(): Promise<void> {

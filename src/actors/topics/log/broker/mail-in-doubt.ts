@@ -2,7 +2,7 @@ import { groupBy } from '../../../../lib/collections.js';
 import { defineFormat } from '../../../../storage/ports/format.js';
 import type { StateEntry } from '../../../../storage/ports/index.js';
 import type { ActorContext } from '../../../runtime/actor.js';
-import type { Letter, Stamp } from '../../../runtime/mail.js';
+import type { DurableMessage, SenderSequence } from '../../../runtime/mail.js';
 import type { NotedEvent } from '../batch.js';
 import { DigestTable } from '../dedup/digest-table.js';
 import { SEARCH_OFFSETS_MAX } from '../dedup/window.js';
@@ -20,11 +20,11 @@ interface Doubt {
 }
 
 const doubtFormat = defineFormat<Doubt>('letters in doubt', 1);
-const keyOf = ({ sender }: Pick<Stamp, 'sender'>) => `in-doubt/${sender}`;
+const keyOf = ({ sender }: Pick<SenderSequence, 'sender'>) => `in-doubt/${sender}`;
 
 type Log = Pick<PartitionLog, 'extent' | 'reader'>;
 
-export function isInDoubt({ state }: ActorContext, stamp: Stamp): boolean {
+export function isInDoubt({ state }: ActorContext, stamp: SenderSequence): boolean {
   return stamp.sequence <= (state.get(keyOf(stamp), doubtFormat)?.sequence ?? -Infinity);
 }
 
@@ -32,7 +32,7 @@ export function isInDoubt({ state }: ActorContext, stamp: Stamp): boolean {
 export async function findWritten(
   { state }: ActorContext,
   log: Log,
-  letters: readonly Letter<readonly NotedEvent[]>[],
+  letters: readonly DurableMessage<readonly NotedEvent[]>[],
 ): Promise<DigestTable> {
   const wanted = new DigestTable();
   for (const { body } of letters) for (const { digest } of body) wanted.set(...digest, 0);
@@ -56,7 +56,7 @@ export async function findWritten(
 export async function noteAttempt(
   { state, storage, fence }: ActorContext,
   { extent }: Log,
-  letters: readonly Stamp[],
+  letters: readonly SenderSequence[],
 ): Promise<void> {
   const notes = Array.from(
     groupBy(letters, ({ sender }) => sender),

@@ -20,7 +20,7 @@ export interface WindowMemory {
   bytes: number;
 }
 
-export interface WindowSetup {
+export interface WindowDependencies {
   readonly limits: Limits;
   readonly windowMemory: WindowMemory;
 }
@@ -32,10 +32,10 @@ type Log = Pick<PartitionLog, 'isDense' | 'extent' | 'reader' | 'locate' | 'refr
  * digests are in memory, and can be read back from the end of the log. The others are in a
  * `DigestLog`. An event with a note is the mesh's own copy of another, and is never in the window.
  */
-export class RetryWindow implements Retries {
+export class DedupWindow implements Retries {
   readonly #context: ActorContext;
   readonly #log: Log;
-  readonly #setup: WindowSetup;
+  readonly #deps: WindowDependencies;
   readonly #marks: WindowMarks;
   readonly #saved: DigestLog;
   #unsaved = new DigestTable();
@@ -48,11 +48,11 @@ export class RetryWindow implements Retries {
   /** A failure can take seconds, so the other messages of its turn get it without waiting again. */
   #failure: MeshError | undefined;
 
-  constructor(context: ActorContext, log: Log, setup: WindowSetup) {
+  constructor(context: ActorContext, log: Log, deps: WindowDependencies) {
     this.#context = context;
     this.#log = log;
-    this.#setup = setup;
-    this.#marks = new WindowMarks(context, setup.limits.retryWindowMs);
+    this.#deps = deps;
+    this.#marks = new WindowMarks(context, deps.limits.retryWindowMs);
     this.#saved = new DigestLog(context);
   }
 
@@ -76,7 +76,7 @@ export class RetryWindow implements Retries {
   /** Finds the window of a log that an earlier release wrote, by the times of its records. */
   async adopt(): Promise<void> {
     if (this.#marks.isStored || this.#log.extent.endOffset === 0) return;
-    const sinceMs = this.#context.clock.now() - this.#setup.limits.retryWindowMs;
+    const sinceMs = this.#context.clock.now() - this.#deps.limits.retryWindowMs;
     const recent = await this.#log.locate(sinceMs);
     const { endOffset } = this.#log.extent;
     if (recent < endOffset) this.#marks.mark(Math.max(recent, endOffset - SEARCH_OFFSETS_MAX));
@@ -162,7 +162,7 @@ export class RetryWindow implements Retries {
 
   /** This window's memory is counted twice, so large windows are refused before small ones. */
   #checkMemory(): void {
-    const { limits, windowMemory } = this.#setup;
+    const { limits, windowMemory } = this.#deps;
     if (windowMemory.bytes + this.#memoryBytes <= limits.retryWindowBytes) return;
     throw new MeshError(
       'OVERLOADED',
@@ -171,7 +171,7 @@ export class RetryWindow implements Retries {
   }
 
   #holdMemory(bytes: number): void {
-    this.#setup.windowMemory.bytes += bytes - this.#memoryBytes;
+    this.#deps.windowMemory.bytes += bytes - this.#memoryBytes;
     this.#memoryBytes = bytes;
   }
 

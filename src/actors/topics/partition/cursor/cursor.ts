@@ -4,9 +4,9 @@ import type {
   CursorCounts,
   CursorPolicy,
   CursorSnapshot,
-  Entry,
+  UnsettledEvent,
   GivenUpRange,
-  Grant,
+  PullGrant,
   Moment,
   Nack,
 } from './types.js';
@@ -25,13 +25,13 @@ export class Cursor {
   policy: CursorPolicy;
   #position: number;
   /** In the order of their offsets, since that is the order in which they are read. */
-  readonly #entries = new Map<number, Entry>();
+  readonly #entries = new Map<number, UnsettledEvent>();
   readonly #openByAccount = new Map<string, number>();
   readonly #counts: Record<keyof CursorCounts, number>;
   /** Entries from here on are as they were read, so they can be read again instead of stored. */
   #untouchedFrom: number;
   /** The leases that an earlier owner gave, and until when their running out is put down to its going. */
-  #inherited: { readonly grants: WeakSet<Grant>; readonly untilMs: number } | undefined;
+  #inherited: { readonly grants: WeakSet<PullGrant>; readonly untilMs: number } | undefined;
   #givenUp: GivenUpRange[] = [];
   #isDirty = false;
 
@@ -66,7 +66,7 @@ export class Cursor {
     return this.#counts;
   }
 
-  entries(): Iterable<Readonly<Entry>> {
+  entries(): Iterable<Readonly<UnsettledEvent>> {
     return this.#entries.values();
   }
 
@@ -84,7 +84,7 @@ export class Cursor {
       phase: 'waiting',
       dueMs: 0,
       failures: 0,
-      sendings: 0,
+      deliveryCount: 0,
       grant: null,
       reason: null,
     });
@@ -118,12 +118,12 @@ export class Cursor {
     this.#isDirty = true;
   }
 
-  lease(offset: number, grant: Grant, untilMs: number): Readonly<Entry> {
+  lease(offset: number, grant: PullGrant, untilMs: number): Readonly<UnsettledEvent> {
     const entry = this.#entries.get(offset);
     if (entry?.phase !== 'waiting') throw new Error(`offset ${offset} is not waiting`);
     entry.phase = 'leased';
     entry.dueMs = untilMs;
-    entry.sendings += 1;
+    entry.deliveryCount += 1;
     entry.grant = grant;
     this.#countOpen(grant, 1);
     this.#touch(offset);
@@ -136,7 +136,7 @@ export class Cursor {
     if (sending < 1) return false;
     const entry = this.#entries.get(offset);
     if (!entry) return offset < this.#position;
-    if (sending > entry.sendings) return false;
+    if (sending > entry.deliveryCount) return false;
     this.#remove(entry);
     return true;
   }
@@ -144,7 +144,7 @@ export class Cursor {
   /** Whether this is a lease that is still running. */
   holds([offset, sending]: LeaseId): boolean {
     const entry = this.#entries.get(offset);
-    return entry?.phase === 'leased' && entry.sendings === sending;
+    return entry?.phase === 'leased' && entry.deliveryCount === sending;
   }
 
   extend([offset]: LeaseId, untilMs: number): void {
@@ -166,7 +166,7 @@ export class Cursor {
   }
 
   /** Ends the leases of the grants for which `judge` has a verdict. */
-  revoke(moment: Moment, judge: (grant: Grant) => Nack | undefined): void {
+  revoke(moment: Moment, judge: (grant: PullGrant) => Nack | undefined): void {
     this.#endLeases(moment, (_, grant) => judge(grant));
   }
 
@@ -227,7 +227,7 @@ export class Cursor {
     const before = this.#counts.lostToRetention;
     for (const entry of this.#entries.values()) {
       if (entry.offset >= offset) break;
-      if (entry.sendings === 0) this.giveUp(entry.offset, 'lostToRetention');
+      if (entry.deliveryCount === 0) this.giveUp(entry.offset, 'lostToRetention');
     }
     this.skipTo(offset, 'lostToRetention');
     return this.#counts.lostToRetention - before;
@@ -237,7 +237,7 @@ export class Cursor {
   doomSentBefore(offset: number, reason: string): void {
     for (const entry of this.#entries.values()) {
       if (entry.offset >= offset) break;
-      if (entry.sendings > 0 && entry.phase !== 'doomed') this.#doom(entry, reason);
+      if (entry.deliveryCount > 0 && entry.phase !== 'pendingDeadLetter') this.#doom(entry, reason);
     }
   }
 
@@ -245,7 +245,7 @@ export class Cursor {
   takeSnapshot(): CursorSnapshot | undefined {
     if (!this.#isDirty) return undefined;
     this.#isDirty = false;
-    const entries: Entry[] = [];
+    const entries: UnsettledEvent[] = [];
     let position = this.#position;
     for (const entry of this.#entries.values()) {
       if (entry.offset >= this.#untouchedFrom) {
@@ -268,7 +268,10 @@ export class Cursor {
   }
 
   /** When a lease ends without an ack, its key's later leases end with it, at no cost. */
-  #endLeases(moment: Moment, judge: (entry: Entry, grant: Grant) => Nack | undefined): void {
+  #endLeases(
+    moment: Moment,
+    judge: (entry: UnsettledEvent, grant: PullGrant) => Nack | undefined,
+  ): void {
     if (this.#openByAccount.size === 0) return;
     const brokenKeys = new Set<string | null>();
     for (const entry of this.#entries.values()) {
@@ -284,7 +287,7 @@ export class Cursor {
     }
   }
 
-  #fail(entry: Entry, nack: Nack, { nowMs, random }: Moment): void {
+  #fail(entry: UnsettledEvent, nack: Nack, { nowMs, random }: Moment): void {
     const { maxAttempts, backoffMs: firstMs, maxBackoffMs, onExhausted } = this.policy;
     this.#takeBack(entry);
     if (nack.release && !nack.deadLetter) {
@@ -293,7 +296,8 @@ export class Cursor {
     }
     entry.failures += 1;
     if (nack.deadLetter || entry.failures >= maxAttempts) {
-      entry.phase = nack.deadLetter || onExhausted === 'deadLetter' ? 'doomed' : 'blocked';
+      entry.phase =
+        nack.deadLetter || onExhausted === 'deadLetter' ? 'pendingDeadLetter' : 'blocked';
       entry.reason = nack.reason ?? 'nacked';
       return;
     }
@@ -302,22 +306,22 @@ export class Cursor {
     entry.dueMs = nowMs + Math.round(delayMs);
   }
 
-  #reconsider(blocked: Entry): void {
+  #reconsider(blocked: UnsettledEvent): void {
     if (blocked.failures < this.policy.maxAttempts) {
       this.#takeBack(blocked);
     } else if (this.policy.onExhausted === 'deadLetter') {
-      blocked.phase = 'doomed';
+      blocked.phase = 'pendingDeadLetter';
       this.#touch(blocked.offset);
     }
   }
 
-  #doom(entry: Entry, reason: string): void {
+  #doom(entry: UnsettledEvent, reason: string): void {
     this.#takeBack(entry);
-    entry.phase = 'doomed';
+    entry.phase = 'pendingDeadLetter';
     entry.reason = reason;
   }
 
-  #takeBack(entry: Entry): void {
+  #takeBack(entry: UnsettledEvent): void {
     if (entry.grant) this.#countOpen(entry.grant, -1);
     entry.phase = 'waiting';
     entry.dueMs = 0;
@@ -326,13 +330,13 @@ export class Cursor {
     this.#touch(entry.offset);
   }
 
-  #remove(entry: Entry): void {
+  #remove(entry: UnsettledEvent): void {
     if (entry.grant) this.#countOpen(entry.grant, -1);
     this.#entries.delete(entry.offset);
     this.#touch(entry.offset);
   }
 
-  #countOpen({ holder: { account } }: Grant, change: 1 | -1): void {
+  #countOpen({ holder: { account } }: PullGrant, change: 1 | -1): void {
     const open = this.openFor(account) + change;
     if (open === 0) this.#openByAccount.delete(account);
     else this.#openByAccount.set(account, open);

@@ -1,4 +1,4 @@
-import type { CursorPolicy, Entry } from './types.js';
+import type { CursorPolicy, UnsettledEvent } from './types.js';
 
 /** The unsettled events of one key. An event that needs no order has a lane to itself. */
 export interface Lane {
@@ -11,7 +11,7 @@ export interface Lane {
 }
 
 export interface Offer {
-  readonly entry: Readonly<Entry>;
+  readonly entry: Readonly<UnsettledEvent>;
   readonly lane: Lane;
   readonly isLastAttempt: boolean;
 }
@@ -25,7 +25,7 @@ export interface Survey {
 
 /** Works out from the entries alone which may be delivered. This is where key order is kept. */
 export function survey(
-  entries: Iterable<Readonly<Entry>>,
+  entries: Iterable<Readonly<UnsettledEvent>>,
   { ordering, maxAttempts }: CursorPolicy,
   nowMs: number,
 ): Survey {

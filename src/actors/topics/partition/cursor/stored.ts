@@ -1,9 +1,16 @@
 import { entryOf } from '../../../../lib/collections.js';
 import { defineFormat } from '../../../../storage/ports/format.js';
-import type { CursorCounts, CursorSnapshot, Entry, Grant, Holder, Phase } from './types.js';
+import type {
+  CursorCounts,
+  CursorSnapshot,
+  UnsettledEvent,
+  PullGrant,
+  Holder,
+  Phase,
+} from './types.js';
 
 /** Stored by their place in this list. */
-const PHASES: readonly Phase[] = ['waiting', 'leased', 'blocked', 'doomed'];
+const PHASES: readonly Phase[] = ['waiting', 'leased', 'blocked', 'pendingDeadLetter'];
 
 type Row = readonly [
   /** How far it is behind the position, which is a small number. */
@@ -14,14 +21,14 @@ type Row = readonly [
   phase: number,
   dueMs: number,
   failures: number,
-  sendings: number,
+  deliveryCount: number,
   /** A place in `grants`. */
   grant: number | null,
   /** A place in `reasons`. */
   reason: number | null,
 ];
 
-interface StoredGrant extends Omit<Grant, 'holder'> {
+interface StoredGrant extends Omit<PullGrant, 'holder'> {
   readonly holder: Omit<Holder, 'processId'> & { readonly boot: string };
 }
 
@@ -40,7 +47,7 @@ export const cursorFormat = defineFormat<StoredCursor>('a cursor', 1);
 
 export function toStored(generation: number, snapshot: CursorSnapshot): StoredCursor {
   const { position, counts, entries } = snapshot;
-  const grants = new Map<Grant, number>();
+  const grants = new Map<PullGrant, number>();
   const reasons = new Map<string, number>();
   const placeIn = <T>(table: Map<T, number>, value: T | null) =>
     value === null ? null : entryOf(table, value, () => table.size);
@@ -52,7 +59,7 @@ export function toStored(generation: number, snapshot: CursorSnapshot): StoredCu
     PHASES.indexOf(entry.phase),
     entry.dueMs,
     entry.failures,
-    entry.sendings,
+    entry.deliveryCount,
     placeIn(grants, entry.grant),
     placeIn(reasons, entry.reason),
   ]);
@@ -89,10 +96,10 @@ export function fromStored({
       phase,
       dueMs,
       failures,
-      sendings,
+      deliveryCount,
       grant,
       reason,
-    ]): Entry => ({
+    ]): UnsettledEvent => ({
       offset: position - behind,
       key,
       bytes,
@@ -100,7 +107,7 @@ export function fromStored({
       phase: PHASES[phase] ?? 'waiting',
       dueMs,
       failures,
-      sendings,
+      deliveryCount,
       grant: grant === null ? null : (grants[grant] ?? null),
       reason: reason === null ? null : (reasons[reason] ?? null),
     }),

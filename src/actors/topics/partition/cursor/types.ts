@@ -19,7 +19,7 @@ export interface Holder {
 }
 
 /** What the leases of one pull have in common. */
-export interface Grant {
+export interface PullGrant {
   readonly holder: Holder;
   readonly serial: number;
 }
@@ -30,10 +30,10 @@ export interface Grant {
  * - `blocked`: out of attempts, and waiting for an operator.
  * - `doomed`: about to become a dead letter.
  */
-export type Phase = 'waiting' | 'leased' | 'blocked' | 'doomed';
+export type Phase = 'waiting' | 'leased' | 'blocked' | 'pendingDeadLetter';
 
 /** An event that a cursor has read and not yet settled. */
-export interface Entry {
+export interface UnsettledEvent {
   readonly offset: number;
   readonly key: string | null;
   readonly bytes: number;
@@ -42,8 +42,8 @@ export interface Entry {
   dueMs: number;
   /** Attempts that it has used up. */
   failures: number;
-  sendings: number;
-  grant: Grant | null;
+  deliveryCount: number;
+  grant: PullGrant | null;
   /** Why it is blocked or doomed. */
   reason: string | null;
 }
@@ -74,7 +74,7 @@ export interface GivenUpRange {
 
 export interface CursorSnapshot {
   readonly position: number;
-  readonly entries: readonly Entry[];
+  readonly entries: readonly UnsettledEvent[];
   readonly counts: CursorCounts;
 }
 

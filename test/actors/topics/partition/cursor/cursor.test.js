@@ -134,7 +134,7 @@ class Pair {
     const { cursor, model } = this;
     cursor.advance(this.#moment);
     for (const { offset, phase } of cursor.entries()) {
-      if (phase === 'doomed') cursor.giveUp(offset, 'deadLettered');
+      if (phase === 'pendingDeadLetter') cursor.giveUp(offset, 'deadLettered');
     }
     const snapshot = cursor.takeSnapshot();
     if (snapshot) this.#stored = cursorFormat.encode(toStored(0, snapshot));
@@ -154,7 +154,7 @@ class Pair {
         event.fate === 'blocked',
       ]),
     );
-    assert(model.events.slice(cursor.position).every(({ sendings }) => sendings === 0));
+    assert(model.events.slice(cursor.position).every(({ deliveryCount }) => deliveryCount === 0));
     assert.equal(
       cursor.counts.deadLettered,
       model.events.filter(({ fate }) => fate === 'dead').length,
@@ -170,10 +170,10 @@ class Pair {
   #lease(event, id) {
     const holder = { id, puller: id, account: id, processId: 'processId', isConnection: true };
     const untilMs = this.model.nowMs + LEASE_MS;
-    const { sendings } = this.cursor.lease(event.offset, { holder, serial: 1 }, untilMs);
+    const { deliveryCount } = this.cursor.lease(event.offset, { holder, serial: 1 }, untilMs);
     this.model.send(event, id, untilMs);
-    assert.equal(sendings, event.sendings);
-    this.#leases.push([event.offset, sendings]);
+    assert.equal(deliveryCount, event.deliveryCount);
+    this.#leases.push([event.offset, deliveryCount]);
   }
 
   /** Each pick counts back from the newest lease. */
@@ -182,10 +182,10 @@ class Pair {
   }
 
   #running(picks) {
-    return this.#pick(picks).filter(([offset, sending]) => {
-      const { lease, sendings } = this.model.events[offset];
-      const isRunning = lease !== null && sendings === sending;
-      assert.equal(this.cursor.holds([offset, sending]), isRunning);
+    return this.#pick(picks).filter(([offset, leased]) => {
+      const { lease, deliveryCount } = this.model.events[offset];
+      const isRunning = lease !== null && deliveryCount === leased;
+      assert.equal(this.cursor.holds([offset, leased]), isRunning);
       return isRunning;
     });
   }
@@ -283,7 +283,7 @@ t.test('keys that one consumer took while it was alone are shared with those who
   topUp(['x']);
   for (let round = 0; round < 30; round++) {
     for (const [event] of HOLDERS.map(heldBy).filter(({ length }) => length > 0)) {
-      pair.cursor.ack([event.offset, event.sendings]);
+      pair.cursor.ack([event.offset, event.deliveryCount]);
       model.ack(event);
     }
     topUp(HOLDERS);
@@ -304,7 +304,7 @@ t.test('back-off doubles up to its cap, with a fifth of jitter either way', (t) 
     cursor.admit(0, null, 1, Infinity);
     return Array.from({ length: 5 }, () => {
       const entry = cursor.lease(0, { holder: { account: 'x' } }, 1);
-      cursor.nack([[0, entry.sendings]], {}, { nowMs: 0, random: () => random });
+      cursor.nack([[0, entry.deliveryCount]], {}, { nowMs: 0, random: () => random });
       return entry.dueMs;
     });
   };

@@ -12,7 +12,15 @@ export class Model {
 
   publish(key) {
     const offset = this.events.length;
-    this.events.push({ offset, key, fate: null, failures: 0, sendings: 0, lease: null, dueMs: 0 });
+    this.events.push({
+      offset,
+      key,
+      fate: null,
+      failures: 0,
+      deliveryCount: 0,
+      lease: null,
+      dueMs: 0,
+    });
   }
 
   /** Blocked events count, since they still hold up their key. */
@@ -48,7 +56,7 @@ export class Model {
   }
 
   send(event, holder, untilMs) {
-    event.sendings += 1;
+    event.deliveryCount += 1;
     event.lease = { holder, untilMs };
   }
 

@@ -1,11 +1,15 @@
 import { isDeepStrictEqual } from 'node:util';
 import { z } from 'zod';
-import { type Definition, type Direction, directionsOf } from '../model/connectors/definition.js';
-import { MeshError } from '../model/errors.js';
-import { validate } from '../model/validate.js';
-import { type Environment, expand, variablesIn } from '../model/variables.js';
-import { checkNewWebhookSecret } from '../security/webhook-signature.js';
-import type { Plugin } from './sdk/plugin.js';
+import {
+  type Definition,
+  type Direction,
+  directionsOf,
+} from '../../model/connectors/definition.js';
+import { MeshError } from '../../model/errors.js';
+import { validate } from '../../model/validate.js';
+import { type Environment, expand, variablesIn } from '../../model/variables.js';
+import { checkNewWebhookSecret } from '../../security/webhook-signature.js';
+import type { Plugin } from './plugin.js';
 
 export type Config = Readonly<Record<string, unknown>>;
 

@@ -1,6 +1,6 @@
-import { MeshError } from '../model/errors.js';
-import { PLUGINS } from './plugins/index.js';
-import type { Plugin } from './sdk/plugin.js';
+import { MeshError } from '../../model/errors.js';
+import { PLUGINS } from '../plugins/index.js';
+import type { Plugin } from '../sdk/plugin.js';
 
 /** The rest of EventMesh's catalogue. */
 const LACKING = ['pulsar', 'pravega', 'spring', 'dingtalk', 'lark', 'wechat', 'wecom'];
