@@ -1,25 +1,37 @@
-/** What each folder under src/ may import, besides itself. */
+import { existsSync, readdirSync } from 'node:fs';
+import { dirname } from 'node:path';
+
+const RUNTIME = ['storage/ports', 'observability', 'actors/runtime'];
+const ACTORS = ['storage/ports', 'observability', 'security', 'actors'];
+
+/** What each folder under src/ may import, besides itself, lib/ and model/. */
 const LAYERS = {
-  model: [],
-  'storage/ports': ['model'],
-  'storage/lmdb': ['model', 'storage/ports'],
-  'storage/jetstream': ['model', 'storage/ports', 'transport/nats'],
-  'storage/kafka': ['model', 'storage/ports'],
-  'storage/rocketmq': ['model', 'storage/ports'],
-  transport: ['model'],
-  security: ['model'],
-  observability: ['model'],
-  'actors/runtime': ['model', 'storage/ports', 'transport'],
-  'actors/topics': ['model', 'storage/ports', 'actors/runtime', 'security'],
-  'actors/agents': ['model', 'storage/ports', 'actors/runtime', 'actors/topics', 'security'],
-  decoding: ['model', 'storage/ports', 'framing'],
-  mesh: ['model', 'storage/ports', 'actors', 'decoding', 'security', 'observability'],
-  ingress: ['model', 'mesh'],
-  client: ['model'],
-  agent: ['model', 'client'],
-  connectors: ['model', 'client', 'framing'],
-  console: [],
-  framing: [],
+  transport: [],
+  'storage/ports': [],
+  'storage/lmdb': ['storage/ports'],
+  'storage/jetstream': ['storage/ports', 'transport/nats'],
+  'storage/kafka': ['storage/ports'],
+  'storage/rocketmq': ['storage/ports'],
+  observability: [],
+  security: ['storage/ports', 'observability'],
+  decoding: ['storage/ports', 'framing'],
+  'actors/runtime': RUNTIME,
+  'actors/mailbox': RUNTIME,
+  'actors/threads': [...RUNTIME, 'transport'],
+  'actors/cluster': [...RUNTIME, 'transport', 'actors/threads'],
+  'actors/node.ts': [...RUNTIME, 'transport', 'actors/mailbox', 'actors/threads', 'actors/cluster'],
+  'actors/topics': [...RUNTIME, 'security'],
+  'actors/tasks': [...RUNTIME, 'security', 'actors/topics'],
+  publishing: [...RUNTIME, 'actors/node.ts', 'actors/topics'],
+  delivery: ACTORS,
+  agents: [...ACTORS, 'delivery'],
+  mesh: [...ACTORS, 'decoding', 'publishing', 'delivery', 'agents', 'connectors/control'],
+  ingress: ['mesh', 'security/hosts.ts'],
+  client: [],
+  'connectors/sdk': ['client', 'security/webhook-signature.ts'],
+  'connectors/control': ['storage/ports', 'connectors/sdk', 'connectors/plugins/index.ts'],
+  'connectors/plugins': ['connectors/sdk', 'framing', 'security'],
+  'connectors/runtime': ['connectors', 'client', 'security', 'observability'],
 };
 
 /** Plugins that speak to a broker through its back end, and what each may import besides. */
@@ -29,51 +41,95 @@ const BROKER_PLUGINS = {
   'connectors/plugins/rocketmq': ['storage/ports', 'storage/rocketmq'],
 };
 
-/** Only these put the parts together. */
-const ASSEMBLY = ['cli/', 'server/', 'index\\.ts$'];
+/** All that each folder or file may import of ours, besides itself. */
+const ALLOWED = {
+  'src/lib': [],
+  'src/model': ['src/lib'],
+  'src/framing': [],
+  'src/console': [],
+  'src/connectors/index.ts': ['src/connectors/sdk'],
+  ...inSource(LAYERS, []),
+  ...inSource(BROKER_PLUGINS, ['connectors/plugins', ...LAYERS['connectors/plugins']]),
+  'bench/support': ['src'],
+  'bench/systems': ['src', 'bench/support'],
+  'bench/load': ['src', 'bench/support', 'bench/systems'],
+  'bench/cases': ['src', 'bench/support', 'bench/systems', 'bench/load'],
+};
 
-const folders = (names) => `^src/(${names.join('|')})/`;
+/** Only these put the parts together, and so may import any of them. */
+const ASSEMBLY = ['src/cli', 'src/server', 'src/index.ts', 'bench/main.ts'];
+
+/** Folders of tests that span the whole system. Every other one mirrors a folder of src/. */
+const SUITES = [
+  'bench',
+  'chaos',
+  'compat',
+  'contracts',
+  'interop',
+  'simulation',
+  'soak',
+  'support',
+];
+
+function inSource(layers, besides) {
+  return Object.fromEntries(
+    Object.entries(layers).map(([layer, allowed]) => [
+      `src/${layer}`,
+      ['lib', 'model', ...besides, ...allowed].map((path) => `src/${path}`),
+    ]),
+  );
+}
+
+const within = (paths) => paths.map((path) => `^${path.replaceAll('.', '\\.')}(/|$)`);
+
+const strayTests = readdirSync('test', { recursive: true })
+  .filter((path) => path.endsWith('.test.js') && !SUITES.includes(path.split('/')[0]))
+  .filter((path) => !existsSync(`src/${dirname(path)}`));
+if (strayTests.length > 0) throw new Error(`these mirror no folder of src/: ${strayTests}`);
 
 export default {
   forbidden: [
     { name: 'no-cycles', severity: 'error', from: {}, to: { circular: true } },
-    ...Object.entries(LAYERS).map(([layer, allowed]) => ({
-      name: `layer-${layer.replace('/', '-')}`,
-      comment: `src/${layer} may import only: ${allowed.join(', ') || 'itself'}`,
+    ...Object.entries(ALLOWED).map(([layer, allowed]) => ({
+      name: `layer-${layer.replaceAll('/', '-')}`,
+      comment: `${layer} may import only: ${allowed.join(', ') || 'itself'}`,
       severity: 'error',
-      from: { path: folders([layer]), pathNot: folders(Object.keys(BROKER_PLUGINS)) },
-      to: { path: '^src/', pathNot: folders([layer, ...allowed]) },
-    })),
-    ...Object.entries(BROKER_PLUGINS).map(([plugin, allowed]) => ({
-      name: `layer-${plugin.replaceAll('/', '-')}`,
-      severity: 'error',
-      from: { path: folders([plugin]) },
-      to: { path: '^src/', pathNot: folders(['connectors', ...LAYERS.connectors, ...allowed]) },
+      from: {
+        path: within([layer]),
+        pathNot: within([
+          'node_modules',
+          ...Object.keys(ALLOWED).filter((inner) => inner.startsWith(`${layer}/`)),
+        ]),
+      },
+      to: { path: within(['src', 'bench']), pathNot: within([layer, ...allowed]) },
     })),
     {
       name: 'every-folder-has-a-layer',
       severity: 'error',
       from: {
-        path: '^src/',
-        pathNot: [folders(Object.keys(LAYERS)), `^src/(${ASSEMBLY.join('|')})`],
+        path: within(['src', 'bench']),
+        pathNot: within([...Object.keys(ALLOWED), ...ASSEMBLY]),
       },
       to: {},
     },
     {
       name: 'runtime-knows-no-events',
       severity: 'error',
-      from: { path: '^src/actors/runtime/' },
+      from: { path: '^src/actors/(runtime|threads|cluster|mailbox)/' },
       to: { path: '^src/model/(event|filter|subscription|topic)' },
     },
     {
-      name: 'modern-ingress-knows-no-legacy-types',
-      comment: 'Only src/ingress/index.ts, which mounts them, may import the legacy adapters.',
+      name: 'modern-ingress-knows-no-eventmesh-types',
+      comment: 'Only src/ingress/index.ts, which mounts them, may import the adapters.',
       severity: 'error',
-      from: { path: '^src/(ingress|mesh|client)/', pathNot: '^src/ingress/(legacy/|index\\.ts$)' },
-      to: { path: '^src/(ingress|model)/legacy/' },
+      from: {
+        path: '^src/(ingress|mesh|publishing|client)/',
+        pathNot: '^src/ingress/(eventmesh/|index\\.ts$)',
+      },
+      to: { path: '^src/(ingress|model)/eventmesh/' },
     },
     {
-      name: 'legacy-adapters-load-on-demand',
+      name: 'eventmesh-adapters-load-on-demand',
       severity: 'error',
       from: { path: '^src/', pathNot: '^src/ingress/eventmesh/(tcp|http|grpc)/' },
       to: { path: '^src/ingress/eventmesh/(tcp|http|grpc)/', dynamic: false },
