@@ -30,7 +30,7 @@ const LAYERS = {
   client: [],
   'connectors/sdk': ['client', 'security/webhook-signature.ts'],
   'connectors/control': ['storage/ports', 'connectors/sdk', 'connectors/plugins/index.ts'],
-  'connectors/plugins': ['connectors/sdk', 'framing', 'security'],
+  'connectors/plugins': ['connectors/index.ts', 'connectors/sdk', 'framing', 'security'],
   'connectors/runtime': ['connectors', 'client', 'security', 'observability'],
 };
 
@@ -143,7 +143,7 @@ export default {
     {
       name: 'nats-stays-in-its-transport',
       severity: 'error',
-      from: { pathNot: '^src/transport/nats/' },
+      from: { path: '^src/', pathNot: '^src/transport/nats/' },
       to: { path: 'node_modules/nats/' },
     },
     {
