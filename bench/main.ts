@@ -4,7 +4,7 @@ import { join, resolve } from 'node:path';
 import { Command, Option } from 'commander';
 import { count } from '../src/cli/arguments.js';
 import { EVENT_BYTES, KEYS } from '../src/cli/bench/events.js';
-import { messageOf } from '../src/model/errors.js';
+import { messageOf } from '../src/lib/errors.js';
 import type { Plan } from './cases/case.js';
 import { CASES } from './cases/index.js';
 import { tableOf } from './report.js';

@@ -7,7 +7,7 @@ import {
   kafkaEventReader,
 } from '../framing/index.js';
 import { FORMATS } from '../framing/schema.js';
-import { messageOf } from '../model/errors.js';
+import { messageOf } from '../lib/errors.js';
 import { parseDocument } from '../model/json-document.js';
 import { validate } from '../model/validate.js';
 import { write } from './output.js';

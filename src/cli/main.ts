@@ -1,5 +1,5 @@
 #!/usr/bin/env node
-import { messageOf } from '../model/errors.js';
+import { messageOf } from '../lib/errors.js';
 import { createProgram } from './program.js';
 import { notice } from './terminal.js';
 

@@ -1,4 +1,4 @@
-import { messageOf } from '../model/errors.js';
+import { messageOf } from '../lib/errors.js';
 import { notice, safe } from './terminal.js';
 
 export interface OutputOptions {

@@ -1,5 +1,5 @@
 import { getSystemErrorMap } from 'node:util';
-import { messageOf } from '../model/errors.js';
+import { messageOf } from '../lib/errors.js';
 
 /** Such as "connection refused", without the code, the call and the path that Node adds. */
 export function describeSystemError(error: unknown): string {

@@ -1,6 +1,7 @@
 import { systemClock } from '../lib/clock.js';
+import { messageOf } from '../lib/errors.js';
 import { parseExactly, parseExactlyIn, parseWithBigInts, toJson } from '../lib/json/numbers.js';
-import { MeshError, messageOf } from '../model/errors.js';
+import { MeshError } from '../model/errors.js';
 
 /** An event to publish. `specversion` and `id` are filled in; binary `data` is a Uint8Array. */
 export interface NewEvent<Data = unknown> {

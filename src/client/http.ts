@@ -1,12 +1,7 @@
 import { exchange } from '#platform';
 import { sleep } from '../lib/clock.js';
-import {
-  type ErrorBody,
-  fromErrorBody,
-  isTransient,
-  MeshError,
-  messageOf,
-} from '../model/errors.js';
+import { messageOf } from '../lib/errors.js';
+import { type ErrorBody, fromErrorBody, isTransient, MeshError } from '../model/errors.js';
 import type { HttpAnswer } from './platform/exchange.js';
 import { headersWith, retryDelayMs, type Settings, SILENT_BEATS_MAX } from './settings.js';
 

@@ -4,8 +4,9 @@ import { type AddressInfo, createServer, type Server, type Socket } from 'node:n
 import { createServer as createTlsServer, Server as TlsServer } from 'node:tls';
 import type { FastifyRequest } from 'fastify';
 import { ignore } from '../lib/async.js';
+import { messageOf } from '../lib/errors.js';
 import type { Logger } from '../lib/logger.js';
-import { MeshError, messageOf } from '../model/errors.js';
+import { MeshError } from '../model/errors.js';
 import { isAdminPath } from './authentication.js';
 import type { App } from './routing.js';
 import type { UnauthenticatedConnections } from './unauthenticated.js';

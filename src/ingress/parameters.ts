@@ -1,7 +1,7 @@
 import type { FastifyRequest } from 'fastify';
 import { z } from 'zod';
+import { isObject } from '../lib/json/object.js';
 import { MeshError } from '../model/errors.js';
-import { isObject } from '../model/validate.js';
 import { contextOf, isAdminPath, isPublicRoute } from './authentication.js';
 import type { App } from './routing.js';
 

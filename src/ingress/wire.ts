@@ -1,8 +1,8 @@
+import { isObject } from '../lib/json/object.js';
 import type { Delivery, DeliveryBatch } from '../mesh/index.js';
 import { MeshError } from '../model/errors.js';
 import { parseDocument } from '../model/json-document.js';
 import { traceFields } from '../model/trace.js';
-import { isObject } from '../model/validate.js';
 
 // JSON is put together around the events' own bytes, which are never parsed or written again.
 

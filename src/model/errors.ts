@@ -128,10 +128,6 @@ export function codeOf(error: unknown): ErrorCode {
   return error instanceof MeshError ? error.code : 'INTERNAL';
 }
 
-export function messageOf(error: unknown): string {
-  return error instanceof Error ? error.message : String(error);
-}
-
 /** A bug's own text stays in the log: it may hold paths or another tenant's data. */
 export function toErrorBody(error: unknown): ErrorBody {
   if (!(error instanceof MeshError)) {

@@ -1,6 +1,5 @@
 import type { z } from 'zod';
 import { escaped } from '../lib/json/json-error.js';
-import { isJsonNumber } from '../lib/json/numbers.js';
 import { type ErrorCode, MeshError } from './errors.js';
 
 /** Without `abortEarly`, a long list of bad items would get an issue for each. */
@@ -32,12 +31,6 @@ export function validate<T>(
 /** The same, for the fields of a request. */
 export function validFields<T>(schema: z.ZodType<T>, input: unknown): T {
   return validate(schema, input, 'field', 'INVALID_REQUEST');
-}
-
-export function isObject(value: unknown): value is Record<string, unknown> {
-  return (
-    typeof value === 'object' && value !== null && !Array.isArray(value) && !isJsonNumber(value)
-  );
 }
 
 function describe(issue: z.core.$ZodIssue, what: string): string {

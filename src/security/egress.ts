@@ -3,7 +3,7 @@ import http from 'node:http';
 import https from 'node:https';
 import { isIP, type LookupFunction } from 'node:net';
 import { ignore } from '../lib/async.js';
-import { messageOf } from '../model/errors.js';
+import { messageOf } from '../lib/errors.js';
 import { checkUrl, mayConnect, notPublic, type EgressPolicy } from './egress-policy.js';
 import { exchange, type Exchange, type PostOutcome } from './exchange.js';
 

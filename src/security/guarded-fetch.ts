@@ -1,5 +1,6 @@
 import type { ClientRequest, IncomingMessage } from 'node:http';
-import { MeshError, messageOf } from '../model/errors.js';
+import { messageOf } from '../lib/errors.js';
+import { MeshError } from '../model/errors.js';
 import type { EgressClient } from './egress.js';
 
 const CONNECT_MS = 10_000;

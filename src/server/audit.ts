@@ -1,9 +1,10 @@
 import { once } from 'node:events';
 import { createWriteStream, type WriteStream } from 'node:fs';
 import { ignore } from '../lib/async.js';
+import { messageOf } from '../lib/errors.js';
 import type { Logger } from '../lib/logger.js';
 import type { MeshDependencies } from '../mesh/dependencies.js';
-import { MeshError, messageOf } from '../model/errors.js';
+import { MeshError } from '../model/errors.js';
 import type { AuditRecord, AuditSink } from '../security/gate/audit.js';
 import { makePrivate, PRIVATE } from '../storage/lmdb/files.js';
 import { AuditTopic } from './audit-topic.js';

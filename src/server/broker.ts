@@ -1,5 +1,6 @@
 import { systemClock as clock } from '../lib/clock.js';
-import { MeshError, messageOf } from '../model/errors.js';
+import { messageOf } from '../lib/errors.js';
+import { MeshError } from '../model/errors.js';
 import { defineFormat } from '../storage/ports/format.js';
 import type { Broker, MetaStore } from '../storage/ports/index.js';
 import { updateMeta } from '../storage/ports/meta-update.js';

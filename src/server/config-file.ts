@@ -1,6 +1,7 @@
 import { isUtf8 } from 'node:buffer';
 import { readFile } from 'node:fs/promises';
-import { MeshError, messageOf } from '../model/errors.js';
+import { messageOf } from '../lib/errors.js';
+import { MeshError } from '../model/errors.js';
 import { validate } from '../model/validate.js';
 import { type Environment, variablesIn } from '../model/variables.js';
 import { fromText, isTree, merge, settingTypes, type Tree } from './settings-tree.js';

@@ -3,7 +3,7 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
 import { deferred, ignore, Serial } from '../lib/async.js';
 import { systemClock as clock } from '../lib/clock.js';
-import { messageOf } from '../model/errors.js';
+import { messageOf } from '../lib/errors.js';
 import { loadSettings, type ServerOptions } from './load-settings.js';
 import { createLogger } from './logging.js';
 import { loadSecrets } from './secrets.js';

@@ -1,7 +1,8 @@
 import { deferred } from '../../lib/async.js';
 import { Alarm, sleep } from '../../lib/clock.js';
+import { messageOf } from '../../lib/errors.js';
 import { causeOf } from '../../lib/logger.js';
-import { hasCode, isTransient, MeshError, messageOf } from '../../model/errors.js';
+import { hasCode, isTransient, MeshError } from '../../model/errors.js';
 import { Activation, type ActivationOptions, type QueuedMessage } from './activation.js';
 import { ACTOR_RESTARTS, onCrash, OUTAGE_RESTARTS, type RestartPolicy } from './supervision.js';
 

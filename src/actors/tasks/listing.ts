@@ -1,5 +1,6 @@
+import { messageOf } from '../../lib/errors.js';
 import { isFinal } from '../../model/agents/task.js';
-import { MeshError, messageOf } from '../../model/errors.js';
+import { MeshError } from '../../model/errors.js';
 import { defineFormat } from '../../storage/ports/format.js';
 import type { ActorContext } from '../runtime/actor.js';
 import { agentAddress } from './protocol.js';

@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { deferred } from '../../lib/async.js';
 import { backoffMs, type Clock, sleep } from '../../lib/clock.js';
+import { messageOf } from '../../lib/errors.js';
 import { idSchema } from '../../model/agents/a2a-schemas.js';
 import type { AgentEvent } from '../../model/agents/from-a2a.js';
 import type { Work } from '../../model/agents/holding.js';
@@ -11,7 +12,6 @@ import {
   stateOfWire,
   type TaskSummary,
 } from '../../model/agents/task.js';
-import { messageOf } from '../../model/errors.js';
 import { derivedIdOf } from '../../model/ids.js';
 import { Unreachable } from '../../security/guarded-fetch.js';
 import { Transcript } from './transcript.js';

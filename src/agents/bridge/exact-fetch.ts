@@ -7,11 +7,11 @@ import {
   toJsonWithPlaceholders,
   withoutPlaceholders,
 } from '../../lib/json/numbers.js';
+import { isObject } from '../../lib/json/object.js';
 import { VALUES_MAX } from '../../lib/json/scanner.js';
 import { withBody } from '../../lib/response-body.js';
 import { CONTENT_MEMBERS } from '../../model/agents/a2a.js';
 import { mapParts } from '../../model/agents/map-parts.js';
-import { isObject } from '../../model/validate.js';
 
 /** The SDK takes data that is null for no content at all, so it is given this in its place. */
 const NULL_DATA = randomUUID();

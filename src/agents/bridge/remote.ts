@@ -7,11 +7,12 @@ import {
   RestTransportFactory,
 } from '@a2a-js/sdk/client';
 import { z } from 'zod';
+import { messageOf } from '../../lib/errors.js';
 import { copyWithPlaceholders } from '../../lib/json/numbers.js';
 import { type Agent, CARD_BYTES_MAX } from '../../model/agents/agent.js';
 import type { AgentEvent } from '../../model/agents/from-a2a.js';
 import { withDataWrapped } from '../../model/agents/v03-data.js';
-import { hasCode, messageOf } from '../../model/errors.js';
+import { hasCode } from '../../model/errors.js';
 import type { EgressClient } from '../../security/egress.js';
 import { guardedFetch, Unreachable } from '../../security/guarded-fetch.js';
 import { keepingNumbers, restored } from './exact-fetch.js';

@@ -1,8 +1,8 @@
 import { hash } from 'node:crypto';
 import { Condition } from '../../lib/async.js';
 import { backoffMs, type Clock } from '../../lib/clock.js';
+import { messageOf } from '../../lib/errors.js';
 import { withShownUrls } from '../../lib/shown-url.js';
-import { messageOf } from '../../model/errors.js';
 import type { EgressClient } from '../../security/egress.js';
 import type { CalledAgent } from '../registry.js';
 import type { Endpoint, Remote } from './remote.js';

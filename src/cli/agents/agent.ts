@@ -1,7 +1,7 @@
 import { type AgentTask, type RunningAgent, serve } from '../../client/agent/index.js';
+import { messageOf } from '../../lib/errors.js';
 import { contentOf, toText } from '../../model/agents/a2a.js';
 import { checkAgentName } from '../../model/agents/agent.js';
-import { messageOf } from '../../model/errors.js';
 import { print } from '../output.js';
 import { type RemoteOptions, serverUrl, trafficRemote } from '../remote.js';
 import { notice } from '../terminal.js';

@@ -1,6 +1,6 @@
 import { buffer } from 'node:stream/consumers';
+import { messageOf } from '../../lib/errors.js';
 import { toText } from '../../model/agents/a2a.js';
-import { messageOf } from '../../model/errors.js';
 import { type OutputOptions, write } from '../output.js';
 import { type Remote, type RemoteOptions, trafficRemote } from '../remote.js';
 import { notice } from '../terminal.js';

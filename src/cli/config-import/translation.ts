@@ -1,4 +1,4 @@
-import { messageOf } from '../../model/errors.js';
+import { messageOf } from '../../lib/errors.js';
 import { validate } from '../../model/validate.js';
 import { settingsSchema } from '../../server/settings.js';
 import type { Property } from './properties.js';

@@ -1,13 +1,13 @@
 import type { Readable } from 'node:stream';
 import { forwardClock as clock } from '../../lib/clock.js';
-import { messageOf } from '../../model/errors.js';
+import { messageOf } from '../../lib/errors.js';
 import { checkTopicName } from '../../model/names.js';
 import { type OutputOptions, report } from '../output.js';
 import { type RemoteOptions, trafficRemote } from '../remote.js';
 import { counted } from '../units.js';
 import { type EventOptions, readEvents } from './events.js';
-import { openInput } from './input.js';
 import { InputError } from './input-error.js';
+import { openInput } from './input.js';
 import { Outbox } from './outbox.js';
 import { Progress } from './progress.js';
 

@@ -1,4 +1,4 @@
-import { messageOf } from '../../model/errors.js';
+import { messageOf } from '../../lib/errors.js';
 import type { CloudEvent } from '../events.js';
 
 export interface Delivery {

@@ -1,13 +1,14 @@
 import Fastify, { type FastifyInstance, type FastifyRequest } from 'fastify';
 import { z } from 'zod';
 import { sum } from '../../lib/collections.js';
+import { messageOf } from '../../lib/errors.js';
 import {
   checkNames,
   classOf,
   directionsOf,
   sentDefinition,
 } from '../../model/connectors/definition.js';
-import { MeshError, messageOf } from '../../model/errors.js';
+import { MeshError } from '../../model/errors.js';
 import { validate } from '../../model/validate.js';
 import { hostFilter, hostRefusal, isLoopback } from '../../security/hosts.js';
 import { isSameSecret } from '../../security/same-secret.js';

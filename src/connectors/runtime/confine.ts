@@ -1,6 +1,7 @@
 import { lstat, realpath } from 'node:fs/promises';
 import { basename, dirname, isAbsolute, join, relative, resolve, sep } from 'node:path';
-import { MeshError, messageOf } from '../../model/errors.js';
+import { messageOf } from '../../lib/errors.js';
+import { MeshError } from '../../model/errors.js';
 import type { Half } from '../sdk/configure.js';
 
 /** Makes each of a half's paths a real one within the folder, or throws. */

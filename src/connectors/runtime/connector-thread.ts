@@ -1,7 +1,7 @@
 import { Worker } from 'node:worker_threads';
 import { settlesWithin } from '../../lib/async.js';
 import { systemClock as clock } from '../../lib/clock.js';
-import { messageOf } from '../../model/errors.js';
+import { messageOf } from '../../lib/errors.js';
 import type { Environment } from '../../model/variables.js';
 import { type FromThread, type News, type ThreadData, TICK_MS, type ToThread } from './protocol.js';
 

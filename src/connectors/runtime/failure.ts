@@ -1,4 +1,4 @@
-import { messageOf } from '../../model/errors.js';
+import { messageOf } from '../../lib/errors.js';
 
 /** One line for an operator. */
 export function describeFailure(error: unknown): string {

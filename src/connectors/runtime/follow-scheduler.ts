@@ -1,6 +1,7 @@
 import { ignore } from '../../lib/async.js';
 import { sleep, systemClock as clock } from '../../lib/clock.js';
-import { hasCode, messageOf } from '../../model/errors.js';
+import { messageOf } from '../../lib/errors.js';
+import { hasCode } from '../../model/errors.js';
 import type { MeshCalls, WorkerCard } from './mesh-calls.js';
 import type { Roster } from './roster.js';
 import type { SupervisorDependencies } from './supervisor.js';

@@ -1,12 +1,13 @@
 import { resolve } from 'node:path';
 import { pathToFileURL } from 'node:url';
+import { messageOf } from '../../lib/errors.js';
 import {
   checkNames,
   classOf,
   type Definition,
   directionsOf,
 } from '../../model/connectors/definition.js';
-import { MeshError, messageOf } from '../../model/errors.js';
+import { MeshError } from '../../model/errors.js';
 import type { Environment } from '../../model/variables.js';
 import { builtIn, isModulePath } from '../control/catalog.js';
 import { checkSinkSecret, configured, type Half, halvesOf } from '../sdk/configure.js';

@@ -1,8 +1,9 @@
 import { Condition, ignore, unlessAborted } from '../../lib/async.js';
 import { backoffMs, sleep, systemClock as clock } from '../../lib/clock.js';
+import { messageOf } from '../../lib/errors.js';
 import type { Logger } from '../../lib/logger.js';
 import { type Definition, directionsOf } from '../../model/connectors/definition.js';
-import { hasCode, messageOf } from '../../model/errors.js';
+import { hasCode } from '../../model/errors.js';
 import type { Environment } from '../../model/variables.js';
 import { SHARED_VARIABLE_PREFIX } from '../control/validation.js';
 import { ConnectorThread, type ThreadLimits } from './connector-thread.js';

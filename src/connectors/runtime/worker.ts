@@ -1,7 +1,8 @@
 import { hostname } from 'node:os';
 import { systemClock as clock } from '../../lib/clock.js';
+import { messageOf } from '../../lib/errors.js';
 import type { Definition } from '../../model/connectors/definition.js';
-import { MeshError, messageOf } from '../../model/errors.js';
+import { MeshError } from '../../model/errors.js';
 import { type AdminAccess, createAdminServer } from './admin-server.js';
 import { followScheduler } from './follow-scheduler.js';
 import { checkOwn } from './load.js';

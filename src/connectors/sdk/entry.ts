@@ -1,7 +1,7 @@
 import { parse } from 'lossless-json';
 import type { Delivery } from '../../client/index.js';
+import { messageOf } from '../../lib/errors.js';
 import { asBuffer } from '../../lib/json/text.js';
-import { messageOf } from '../../model/errors.js';
 import type { Attributes } from '../../model/event/attribute-map.js';
 import { attributesOf, bodyOf, splitMembers, UNLIMITED } from '../../model/event/index.js';
 import { traceFields, traceOf } from '../../model/trace.js';

@@ -1,4 +1,4 @@
-import { messageOf } from '../../model/errors.js';
+import { messageOf } from '../../lib/errors.js';
 
 /** The other system will never take this event. It is dead-lettered, and the others go on. */
 export class Refused extends Error {

@@ -1,7 +1,7 @@
 import { z } from 'zod';
+import { isObject } from '../../lib/json/object.js';
 import { idSchema, messageSchema, metadataSchema } from '../../model/agents/a2a-schemas.js';
 import { stateOfWire, TASK_STATES, wireStateOf } from '../../model/agents/task.js';
-import { isObject } from '../../model/validate.js';
 import { queryInteger, time } from '../schemas.js';
 
 // The requests of A2A 1.0. The SDK's codecs would take anything, and make nonsense of it.

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { isObject } from '../validate.js';
+import { isObject } from '../../lib/json/object.js';
 import type { Artifact, Message, Part } from './a2a.js';
 
 // They check A2A's objects as they come in. As the protocol asks, unknown fields are dropped.

@@ -1,6 +1,7 @@
 import { unlessAborted } from '../../lib/async.js';
 import { type Clock, sleep } from '../../lib/clock.js';
-import { hasCode, isTransient, messageOf } from '../errors.js';
+import { messageOf } from '../../lib/errors.js';
+import { hasCode, isTransient } from '../errors.js';
 import { plainChange } from './plain.js';
 import { type Assignment, type Change, isAtRest } from './task.js';
 

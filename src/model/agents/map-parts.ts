@@ -1,4 +1,4 @@
-import { isObject } from '../validate.js';
+import { isObject } from '../../lib/json/object.js';
 import type { Part } from './a2a.js';
 
 /** The fields of A2A's objects that lead to parts. */

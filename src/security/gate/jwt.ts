@@ -2,7 +2,8 @@ import { createPublicKey, createSecretKey, hash } from 'node:crypto';
 import { readFile } from 'node:fs/promises';
 import { createRemoteJWKSet, errors, type JWTPayload, jwtVerify, type JWTVerifyGetKey } from 'jose';
 import type { Clock } from '../../lib/clock.js';
-import { MeshError, messageOf } from '../../model/errors.js';
+import { messageOf } from '../../lib/errors.js';
+import { MeshError } from '../../model/errors.js';
 import type { Authenticated } from './context.js';
 
 /** A verified token is trusted this long, so a key that has left the JWKS soon counts no more. */

@@ -1,7 +1,8 @@
 import { hash } from 'node:crypto';
 import { crc32 } from 'node:zlib';
 import { range } from '../../lib/collections.js';
-import { isTransient, MeshError, messageOf } from '../../model/errors.js';
+import { messageOf } from '../../lib/errors.js';
+import { isTransient, MeshError } from '../../model/errors.js';
 import type { Nats } from '../../transport/nats/connection.js';
 import { checkVersion } from '../ports/format.js';
 import { callApi, failureOf, persist, REASON } from './api.js';

@@ -1,4 +1,4 @@
-import { messageOf } from '../../model/errors.js';
+import { messageOf } from '../../lib/errors.js';
 
 interface Refusal {
   /** Kafka's own name for it, such as `NOT_LEADER_OR_FOLLOWER`. */

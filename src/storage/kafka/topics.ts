@@ -1,6 +1,7 @@
 import { hash } from 'node:crypto';
 import { createTopicsV7, deleteTopicsV6, describeConfigsV4 } from '@platformatic/kafka';
-import { type ErrorCode, MeshError, messageOf } from '../../model/errors.js';
+import { messageOf } from '../../lib/errors.js';
+import { type ErrorCode, MeshError } from '../../model/errors.js';
 import { DEFAULT_TENANT } from '../../model/names.js';
 import type { BrokerTopic } from '../../model/topic.js';
 import type { BrokerClaim } from '../ports/index.js';

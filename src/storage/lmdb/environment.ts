@@ -1,7 +1,8 @@
 import type { Key, RootDatabase } from 'lmdb';
 import { ignore } from '../../lib/async.js';
 import { sum } from '../../lib/collections.js';
-import { MeshError, messageOf } from '../../model/errors.js';
+import { messageOf } from '../../lib/errors.js';
+import { MeshError } from '../../model/errors.js';
 import { checkContents, type Contents, type TableName, upgrade } from './layout.js';
 import { openFile } from './open-file.js';
 import { BYTES, type Codec, openRaw, packed, type RawTable, Table } from './table.js';

@@ -1,7 +1,8 @@
 import { existsSync } from 'node:fs';
 import { chmod, mkdir, open, rm, stat, writeFile } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
-import { MeshError, messageOf } from '../../model/errors.js';
+import { messageOf } from '../../lib/errors.js';
+import { MeshError } from '../../model/errors.js';
 
 export const DATA_FILE = 'mesh.mdb';
 export const OWNER_FILE = 'owner.mdb';

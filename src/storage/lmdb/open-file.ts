@@ -1,5 +1,5 @@
 import { open, type RootDatabase, type RootDatabaseOptions } from 'lmdb';
-import { messageOf } from '../../model/errors.js';
+import { messageOf } from '../../lib/errors.js';
 import { PRIVATE } from './files.js';
 
 const OPTIONS = {

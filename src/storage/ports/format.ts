@@ -1,5 +1,6 @@
+import { messageOf } from '../../lib/errors.js';
 import { packBriefly, unpack } from '../../lib/msgpack.js';
-import { MeshError, messageOf } from '../../model/errors.js';
+import { MeshError } from '../../model/errors.js';
 import { addChecksum, isUnchecked, matchesChecksum } from './checksum.js';
 
 /** The codes of stored data that cannot be read. Trying again does not help, so they are errors. */

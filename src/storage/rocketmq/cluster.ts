@@ -1,7 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { z } from 'zod';
 import { backoffMs } from '../../lib/clock.js';
-import { MeshError, messageOf } from '../../model/errors.js';
+import { messageOf } from '../../lib/errors.js';
+import { MeshError } from '../../model/errors.js';
 import { ASK, NOT_DURABLE, SAID } from './codes.js';
 import { type Answer, Connection, type Request } from './connection.js';
 import type { RocketMqSettings } from './settings.js';

@@ -8,8 +8,9 @@ import {
 } from 'nats';
 import { deferred, ignore, settlesWithin } from '../../lib/async.js';
 import { systemClock as clock } from '../../lib/clock.js';
+import { messageOf } from '../../lib/errors.js';
 import type { Logger } from '../../lib/logger.js';
-import { MeshError, messageOf } from '../../model/errors.js';
+import { MeshError } from '../../model/errors.js';
 import type { Bus } from '../bus.js';
 import { dial } from './dial.js';
 import { checkServer, type NatsSettings } from './settings.js';

@@ -5,8 +5,9 @@ import { type ConnectionOptions, credsAuthenticator, type NatsConnection } from 
 import { NatsConnectionImpl, setTransportFactory } from 'nats/lib/src/nats-base-client.js';
 import { NodeTransport, nodeResolveHost } from 'nats/lib/src/node_transport.js';
 import { sleep, systemClock as clock } from '../../lib/clock.js';
+import { messageOf } from '../../lib/errors.js';
 import type { Logger } from '../../lib/logger.js';
-import { MeshError, messageOf } from '../../model/errors.js';
+import { MeshError } from '../../model/errors.js';
 import { type NatsSettings, splitCredentials } from './settings.js';
 
 const RETRY_MS = 250;

@@ -4,8 +4,9 @@ import { get as getSecure, type RequestOptions } from 'node:https';
 import { json } from 'node:stream/consumers';
 import { z } from 'zod';
 import { sleep, systemClock as clock } from '../../lib/clock.js';
+import { messageOf } from '../../lib/errors.js';
 import type { Logger } from '../../lib/logger.js';
-import { MeshError, messageOf } from '../../model/errors.js';
+import { MeshError } from '../../model/errors.js';
 import type { NatsSettings } from './settings.js';
 
 // JetStream confirms a write before it is on any disk, unless its server has `sync_interval:

@@ -2,7 +2,7 @@ import type { FileHandle } from 'node:fs/promises';
 import { pipeline } from 'node:stream';
 import { createGunzip } from 'node:zlib';
 import { ignore } from '../../../lib/async.js';
-import { messageOf } from '../../../model/errors.js';
+import { messageOf } from '../../../lib/errors.js';
 
 /** The most that is read at once in a pass over a file. */
 const SLICE_BYTES = 1024 * 1024;

@@ -1,4 +1,4 @@
-import { messageOf } from '../../../model/errors.js';
+import { messageOf } from '../../../lib/errors.js';
 import { splitMembers, UNLIMITED } from '../../../model/event/index.js';
 import { Json } from '../../index.js';
 import { isCloudEvent } from '../../sdk/record.js';

@@ -1,5 +1,5 @@
 import { stringify } from 'lossless-json';
-import { messageOf } from '../../../model/errors.js';
+import { messageOf } from '../../../lib/errors.js';
 import { BadSetting, Refused } from '../../index.js';
 import { errnoOf, MysqlConnection, type Parameter } from './mysql-connection.js';
 import { baseOf, fromMysql } from './mysql-values.js';

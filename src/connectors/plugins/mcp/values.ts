@@ -8,9 +8,9 @@ import {
 } from '@modelcontextprotocol/client';
 import type { StdioClientTransport } from '@modelcontextprotocol/client/stdio';
 import { isSafeNumber, parse } from 'lossless-json';
+import { messageOf } from '../../../lib/errors.js';
 import { parseExactly, toJson } from '../../../lib/json/numbers.js';
 import { rewritingLines, withBody } from '../../../lib/response-body.js';
-import { messageOf } from '../../../model/errors.js';
 import { contentOf, Json, Refused, type SinkEntry } from '../../index.js';
 
 /** The client writes only doubles. A number that one would round goes as a string of its digits. */

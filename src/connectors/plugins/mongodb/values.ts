@@ -1,6 +1,6 @@
 import { isInteger, isSafeNumber, LosslessNumber, stringify } from 'lossless-json';
 import { BSON, Decimal128, Double, Int32, Long } from 'mongodb';
-import { messageOf } from '../../../model/errors.js';
+import { messageOf } from '../../../lib/errors.js';
 import { Refused } from '../../index.js';
 import { type Fields, isFields } from '../database/entries.js';
 

@@ -1,7 +1,7 @@
 import { type Channel, type ChannelModel, connect, credentials } from 'amqplib';
 import { ignore, settlesWithin } from '../../../lib/async.js';
 import { systemClock } from '../../../lib/clock.js';
-import { messageOf } from '../../../model/errors.js';
+import { messageOf } from '../../../lib/errors.js';
 import { BadSetting } from '../../index.js';
 import { partsOf } from '../url/parts.js';
 import type { ServerConfig } from './settings.js';

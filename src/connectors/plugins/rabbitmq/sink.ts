@@ -1,5 +1,5 @@
 import type { ConfirmChannel, Options } from 'amqplib';
-import { messageOf } from '../../../model/errors.js';
+import { messageOf } from '../../../lib/errors.js';
 import {
   BadSetting,
   type BatchSink,

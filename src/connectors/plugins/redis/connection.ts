@@ -1,6 +1,6 @@
 import { isIP } from 'node:net';
 import { Redis } from 'ioredis';
-import { messageOf } from '../../../model/errors.js';
+import { messageOf } from '../../../lib/errors.js';
 import { BadSetting } from '../../index.js';
 import { partsOf } from '../url/parts.js';
 import type { StreamConfig } from './settings.js';

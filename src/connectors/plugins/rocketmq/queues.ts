@@ -1,5 +1,5 @@
 import { range } from '../../../lib/collections.js';
-import { messageOf } from '../../../model/errors.js';
+import { messageOf } from '../../../lib/errors.js';
 import type { Cluster } from '../../../storage/rocketmq/cluster.js';
 import { type Queue, routeOf } from '../../../storage/rocketmq/topics.js';
 import { BadSetting } from '../../index.js';

@@ -2,7 +2,7 @@ import { isUtf8 } from 'node:buffer';
 import { pipeline } from 'node:stream';
 import { createGunzip } from 'node:zlib';
 import { ignore } from '../../../lib/async.js';
-import { messageOf } from '../../../model/errors.js';
+import { messageOf } from '../../../lib/errors.js';
 import { contentOf, Json, type SourceRecord } from '../../index.js';
 import { byteOrderMarkIn } from '../file/format.js';
 import { type Bucket, type Listed, Unreadable } from './bucket.js';

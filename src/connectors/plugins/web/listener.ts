@@ -5,8 +5,9 @@ import {
   type IncomingMessage,
   type ServerResponse,
 } from 'node:http';
+import { messageOf } from '../../../lib/errors.js';
 import { causeOf } from '../../../lib/logger.js';
-import { hasCode, isTransient, MeshError, messageOf, toErrorBody } from '../../../model/errors.js';
+import { hasCode, isTransient, MeshError, toErrorBody } from '../../../model/errors.js';
 import {
   BadSetting,
   type SourceBatch,

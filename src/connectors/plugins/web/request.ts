@@ -1,7 +1,7 @@
 import { setMaxListeners } from 'node:events';
 import { unescape } from 'node:querystring';
+import { messageOf } from '../../../lib/errors.js';
 import { parseRetryAfter } from '../../../lib/retry-after.js';
-import { messageOf } from '../../../model/errors.js';
 import { Busy } from '../../index.js';
 
 /** The pause after a 429 that names none. */

@@ -1,7 +1,7 @@
 import { isUtf8 } from 'node:buffer';
 import { toUSVString } from 'node:util';
+import { messageOf } from '../../../lib/errors.js';
 import { asBuffer } from '../../../lib/json/text.js';
-import { messageOf } from '../../../model/errors.js';
 import { splitMembers, splitValues, UNLIMITED } from '../../../model/event/index.js';
 import { field, Refused, type SinkEntry } from '../../index.js';
 

@@ -1,6 +1,6 @@
 import { Alarm, systemClock as clock } from '../../../lib/clock.js';
+import { messageOf } from '../../../lib/errors.js';
 import type { RequestContext, Settlement } from '../../../mesh/index.js';
-import { messageOf } from '../../../model/errors.js';
 import type { AdapterDependencies } from './dependencies.js';
 
 /** A lease is renewed when this share of it has passed. */
