@@ -1,7 +1,7 @@
 import { availableParallelism } from 'node:os';
 import { deflateSync } from 'node:zlib';
 import { range } from '../../src/lib/collections.js';
-import { Rig } from '../rig.js';
+import { Rig } from '../load/rig.js';
 import { actormesh, remoteAt } from '../systems/actormesh.js';
 import { type Case, type Figures, record } from './case.js';
 

@@ -1,5 +1,5 @@
-import type { CpuTimes } from '../load/child.js';
-import { Rig } from '../rig.js';
+import { Rig } from '../load/rig.js';
+import type { CpuTimes } from '../load-process.js';
 import type { System } from '../systems/system.js';
 
 export interface Plan {

@@ -5,9 +5,9 @@ import { pipeline } from 'node:stream/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { EVENT_BYTES, eventOf } from '../../src/cli/bench/events.js';
-import { cpuUsOf, memoryMbOf, startProgram } from '../processes.js';
-import { Rig } from '../rig.js';
+import { Rig } from '../load/rig.js';
 import { actormesh, ADMIN_TOKEN } from '../systems/actormesh.js';
+import { cpuUsOf, memoryMbOf, startProgram } from '../systems/processes.js';
 import { type Case, type Figures, type Plan, record } from './case.js';
 
 const CLI = fileURLToPath(new URL('../../src/cli/main.js', import.meta.url));

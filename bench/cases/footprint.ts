@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { formatNumber as format } from '../../src/cli/units.js';
-import { Rig } from '../rig.js';
+import { Rig } from '../load/rig.js';
 import { actormesh } from '../systems/actormesh.js';
 import { redis } from '../systems/redis.js';
 import type { System } from '../systems/system.js';

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { formatNumber as format } from '../../src/cli/units.js';
-import { Rig } from '../rig.js';
+import { Rig } from '../load/rig.js';
 import { type Crowd, crowded } from '../systems/crowd.js';
 import { type Case, compareWork, type Figures, type Plan, record, type Work } from './case.js';
 

@@ -7,7 +7,7 @@ import { Pool } from 'undici';
 import { formatNumber as format } from '../../src/cli/units.js';
 import { serve } from '../../src/client/agent/index.js';
 import { range } from '../../src/lib/collections.js';
-import { cpuUsOf, startProgram } from '../processes.js';
+import { cpuUsOf, startProgram } from '../systems/processes.js';
 import { type Case, type Figures, type Plan, record } from './case.js';
 
 const IN_FLIGHT = 256;

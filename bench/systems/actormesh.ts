@@ -7,8 +7,8 @@ import { SHARDS } from '../../src/actors/runtime/address.js';
 import { openMeshSession } from '../../src/cli/bench/mesh-session.js';
 import { Remote } from '../../src/cli/remote.js';
 import { ignore } from '../../src/lib/async.js';
-import { startProgram } from '../processes.js';
 import { natsSkipReason, startNats } from './nats.js';
+import { startProgram } from './processes.js';
 import type { Server, System } from './system.js';
 
 const CLI = fileURLToPath(new URL('../../src/cli/main.js', import.meta.url));

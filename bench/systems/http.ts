@@ -4,8 +4,8 @@ import type { BenchEvent } from '../../src/cli/bench/events.js';
 import { backlogOf, subscribe } from '../../src/cli/bench/mesh-session.js';
 import type { OnEvent, Session } from '../../src/cli/bench/session.js';
 import { range } from '../../src/lib/collections.js';
-import { startProgram } from '../processes.js';
 import { actormesh, remoteAt } from './actormesh.js';
+import { startProgram } from './processes.js';
 import type { System } from './system.js';
 
 const BARE_SERVER = fileURLToPath(new URL('bare-server.js', import.meta.url));

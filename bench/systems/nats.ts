@@ -1,7 +1,7 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { range } from '../../src/lib/collections.js';
-import { freePort, startProgram } from '../processes.js';
+import { freePort, startProgram } from './processes.js';
 import type { Server } from './system.js';
 
 /** The server that the cluster tests use. Their script is not compiled, hence the path. */

@@ -2,7 +2,7 @@ import { spawnSync } from 'node:child_process';
 import { Redis } from 'ioredis';
 import type { BenchEvent } from '../../src/cli/bench/events.js';
 import type { OnEvent } from '../../src/cli/bench/session.js';
-import { freePort, startProgram } from '../processes.js';
+import { freePort, startProgram } from './processes.js';
 import type { System } from './system.js';
 
 const GROUP = 'bench';

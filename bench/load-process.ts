@@ -1,9 +1,9 @@
 // The load process. Any failure ends it, which fails the run.
-import { sum } from '../../src/lib/collections.js';
-import { CASES } from '../cases/index.js';
-import { cpuUsOf } from '../processes.js';
-import type { Server } from '../systems/system.js';
-import { WORKLOADS, type Workloads } from './workloads.js';
+import { sum } from '../src/lib/collections.js';
+import { CASES } from './cases/index.js';
+import { WORKLOADS, type Workloads } from './load/workloads.js';
+import { cpuUsOf } from './systems/processes.js';
+import type { Server } from './systems/system.js';
 
 export interface Order extends Omit<Server, 'stop'> {
   /** The names of a case and of one of its systems. */

@@ -1,11 +1,11 @@
 import { fork } from 'node:child_process';
 import { mkdtempSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { sum } from '../src/lib/collections.js';
-import type { CpuTimes, Order } from './load/child.js';
-import type { Workloads } from './load/workloads.js';
-import { adopt, cpuUsOf, memoryMbOf } from './processes.js';
-import type { Server, System } from './systems/system.js';
+import { sum } from '../../src/lib/collections.js';
+import type { CpuTimes, Order } from '../load-process.js';
+import { adopt, cpuUsOf, memoryMbOf } from '../systems/processes.js';
+import type { Server, System } from '../systems/system.js';
+import type { Workloads } from './workloads.js';
 
 /** No workload may run for longer, whatever hangs. */
 const WORKLOAD_TIMEOUT_MS = 600_000;
@@ -20,7 +20,7 @@ export class Rig {
   peakAnonymousMb = 0;
   readonly #caseName: string;
   readonly #folder: string;
-  readonly #load = fork(new URL('load/child.js', import.meta.url));
+  readonly #load = fork(new URL('../load-process.js', import.meta.url));
   readonly #stopLoad = adopt(this.#load);
   #server: Server;
   #topics = 0;
