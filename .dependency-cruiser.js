@@ -50,14 +50,20 @@ const ALLOWED = {
   'src/connectors/index.ts': ['src/connectors/sdk'],
   ...inSource(LAYERS, []),
   ...inSource(BROKER_PLUGINS, ['connectors/plugins', ...LAYERS['connectors/plugins']]),
-  'bench/support': ['src'],
-  'bench/systems': ['src', 'bench/support'],
-  'bench/load': ['src', 'bench/support', 'bench/systems'],
-  'bench/cases': ['src', 'bench/support', 'bench/systems', 'bench/load'],
+  'bench/systems': ['src'],
+  'bench/load': ['src', 'bench/systems'],
+  'bench/cases': ['src', 'bench/systems', 'bench/load'],
 };
 
 /** Only these put the parts together, and so may import any of them. */
-const ASSEMBLY = ['src/cli', 'src/server', 'src/index.ts', 'bench/main.ts'];
+const ASSEMBLY = [
+  'src/cli',
+  'src/server',
+  'src/index.ts',
+  'bench/main.ts',
+  'bench/load-process.ts',
+  'bench/report.ts',
+];
 
 /** Folders of tests that span the whole system. Every other one mirrors a folder of src/. */
 const SUITES = [

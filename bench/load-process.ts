@@ -1,25 +1,11 @@
 // The load process. Any failure ends it, which fails the run.
 import { sum } from '../src/lib/collections.js';
 import { CASES } from './cases/index.js';
-import { WORKLOADS, type Workloads } from './load/workloads.js';
+import type { CpuTimes, LoadRequest } from './load/rig.js';
+import { WORKLOADS } from './load/workloads.js';
 import { cpuUsOf } from './systems/processes.js';
-import type { Server } from './systems/system.js';
 
-export interface Order extends Omit<Server, 'stop'> {
-  /** The names of a case and of one of its systems. */
-  readonly system: readonly [string, string];
-  readonly topic: string;
-  readonly workload: keyof Workloads;
-  readonly load: unknown;
-}
-
-/** Comes with each workload's own result. */
-export interface CpuTimes {
-  readonly serverCpuUs: number;
-  readonly clientCpuUs: number;
-}
-
-async function carryOut({ system: names, address, pids, topic, workload, load }: Order) {
+async function run({ system: names, address, pids, topic, workload, load }: LoadRequest) {
   const { systems = [] } = CASES.find(({ name }) => name === names[0]) ?? {};
   const system = systems.find(({ name }) => name === names[1]);
   if (!system) throw new Error(`there is no system ${names.join(' ')}`);
@@ -38,5 +24,5 @@ async function carryOut({ system: names, address, pids, topic, workload, load }:
   process.send?.({ ...result, ...cpu });
 }
 
-process.on('message', (order: Order) => void carryOut(order));
+process.on('message', (request: LoadRequest) => void run(request));
 process.once('disconnect', () => process.exit());

@@ -1,5 +1,4 @@
-import { Rig } from '../load/rig.js';
-import type { CpuTimes } from '../load-process.js';
+import { type CpuTimes, Rig } from '../load/rig.js';
 import type { System } from '../systems/system.js';
 
 export interface Plan {
@@ -29,12 +28,12 @@ export interface Case {
   run(plan: Plan): Promise<Map<string, Figures>>;
 }
 
-export interface Work extends CpuTimes {
+export interface WorkDone extends CpuTimes {
   readonly deliveries: number;
   readonly elapsedMs: number;
 }
 
-type Sample = Record<string, number>;
+type RoundFigures = Record<string, number>;
 
 /**
  * Starts all the systems, warms each up with rounds that are not counted, and then lets them take
@@ -42,26 +41,25 @@ type Sample = Record<string, number>;
  */
 export async function alternate(
   plan: Plan,
-  round: (rig: Rig) => Promise<Sample>,
-  atEnd: (rig: Rig) => Sample = () => ({}),
+  round: (rig: Rig) => Promise<RoundFigures>,
+  atEnd: (rig: Rig) => RoundFigures = () => ({}),
 ): Promise<Map<string, Figures>> {
-  const seats: { rig: Rig; figures: Figures }[] = [];
-  for (const system of plan.systems)
-    seats.push({ rig: await Rig.start(plan, system), figures: {} });
-  for (const { rig } of seats) for (let count = 0; count < plan.warmUps; count++) await round(rig);
+  const runs: { rig: Rig; figures: Figures }[] = [];
+  for (const system of plan.systems) runs.push({ rig: await Rig.start(plan, system), figures: {} });
+  for (const { rig } of runs) for (let count = 0; count < plan.warmUps; count++) await round(rig);
   for (let count = 0; count < plan.rounds; count++) {
-    for (const { rig, figures } of count % 2 === 0 ? seats : seats.toReversed())
+    for (const { rig, figures } of count % 2 === 0 ? runs : runs.toReversed())
       record(figures, await round(rig));
   }
-  for (const { rig, figures } of seats) {
+  for (const { rig, figures } of runs) {
     record(figures, atEnd(rig));
     await rig.stop();
   }
-  return new Map(seats.map(({ rig, figures }) => [rig.system.name, figures]));
+  return new Map(runs.map(({ rig, figures }) => [rig.system.name, figures]));
 }
 
 /** Alternates a workload, and reports its speed and its costs. */
-export function compareWork(plan: Plan, work: (rig: Rig) => Promise<Work>) {
+export function compareWork(plan: Plan, work: (rig: Rig) => Promise<WorkDone>) {
   return alternate(
     plan,
     async (rig) => {
@@ -79,6 +77,6 @@ export function compareWork(plan: Plan, work: (rig: Rig) => Promise<Work>) {
   );
 }
 
-export function record(figures: Figures, sample: Sample): void {
+export function record(figures: Figures, sample: RoundFigures): void {
   for (const [label, value] of Object.entries(sample)) (figures[label] ??= []).push(value);
 }

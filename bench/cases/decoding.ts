@@ -15,7 +15,7 @@ import { type Case, type Figures, record } from './case.js';
 
 type Decode = (frame: Buffer) => Promise<unknown>;
 
-interface Sample {
+interface Dataset {
   readonly format: Format;
   readonly schema: string;
   /** The schema as the registry hands it to the official client. */
@@ -34,7 +34,7 @@ const ORDER = {
   lines: [1, 2, 3, 4, 5].map((at) => ({ sku: `sku-0000${at}-blue-large`, count: at, price: 9.99 })),
 };
 
-function avroSample(): Sample {
+function avroDataset(): Dataset {
   const recordOf = (name: string, fields: Record<string, unknown>) => ({
     type: 'record',
     name,
@@ -60,7 +60,7 @@ function avroSample(): Sample {
   };
 }
 
-function protobufSample(): Sample {
+function protobufDataset(): Dataset {
   const schema = `syntax = "proto3"; package shop;
     message Order { string id = 1; string customer = 2; string note = 3; bool isGift = 4; double total = 5; repeated Line lines = 6; }
     message Line { string sku = 1; int32 count = 2; double price = 3; }`;
@@ -93,7 +93,7 @@ export const decoding: Case = {
 
   async run({ warmUps, rounds, seconds }) {
     const figures: Record<'actormesh' | 'confluent', Figures> = { actormesh: {}, confluent: {} };
-    for (const sample of [avroSample(), protobufSample()]) {
+    for (const sample of [avroDataset(), protobufDataset()]) {
       const { format, schema, registered, body } = sample;
       const registry = SchemaRegistryClient.newClient({ baseURLs: ['mock://'] });
       const id = await registry.register(

@@ -15,7 +15,7 @@ function publishes(name: string, inFlight: number, systems: readonly System[]): 
   };
 }
 
-export const LEGACY_CASES: readonly Case[] = [
+export const EVENTMESH_CASES: readonly Case[] = [
   publishes('legacy', 128, [overTcp, overForms, overGrpc]),
   publishes('legacy-sequential', 1, [overGrpc]),
 ];

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { formatNumber as format } from '../../src/cli/units.js';
 import { Rig } from '../load/rig.js';
 import { type Crowd, crowded } from '../systems/crowd.js';
-import { type Case, compareWork, type Figures, type Plan, record, type Work } from './case.js';
+import { type Case, compareWork, type Figures, type Plan, record, type WorkDone } from './case.js';
 
 // The embedded mesh at a usual size and at ten times that.
 
@@ -17,7 +17,7 @@ interface Growth {
   readonly usual: number;
   readonly how: string;
   readonly crowdOf?: (size: number) => Crowd;
-  readonly work: (rig: Rig, plan: Plan, size: number) => Promise<Work>;
+  readonly work: (rig: Rig, plan: Plan, size: number) => Promise<WorkDone>;
 }
 
 function growth(what: string, { usual, how, crowdOf, work }: Growth): Case {

@@ -2,7 +2,7 @@ import { busyPool } from './busy-pool.js';
 import type { Case } from './case.js';
 import { CONNECTOR_CASES } from './connectors.js';
 import { decoding } from './decoding.js';
-import { LEGACY_CASES } from './eventmesh.js';
+import { EVENTMESH_CASES } from './eventmesh.js';
 import { footprint } from './footprint.js';
 import { GROWTH_CASES } from './growth.js';
 import { PEER_CASES } from './peers.js';
@@ -15,6 +15,6 @@ export const CASES: readonly Case[] = [
   decoding,
   busyPool,
   ...TASK_CASES,
-  ...LEGACY_CASES,
+  ...EVENTMESH_CASES,
   ...CONNECTOR_CASES,
 ];

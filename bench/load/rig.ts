@@ -2,7 +2,6 @@ import { fork } from 'node:child_process';
 import { mkdtempSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { sum } from '../../src/lib/collections.js';
-import type { CpuTimes, Order } from '../load-process.js';
 import { adopt, cpuUsOf, memoryMbOf } from '../systems/processes.js';
 import type { Server, System } from '../systems/system.js';
 import type { Workloads } from './workloads.js';
@@ -10,6 +9,21 @@ import type { Workloads } from './workloads.js';
 /** No workload may run for longer, whatever hangs. */
 const WORKLOAD_TIMEOUT_MS = 600_000;
 const SAMPLE_INTERVAL_MS = 100;
+
+/** What the load process is sent. */
+export interface LoadRequest extends Omit<Server, 'stop'> {
+  /** The names of a case and of one of its systems. */
+  readonly system: readonly [string, string];
+  readonly topic: string;
+  readonly workload: keyof Workloads;
+  readonly load: unknown;
+}
+
+/** Comes with each workload's own result. */
+export interface CpuTimes {
+  readonly serverCpuUs: number;
+  readonly clientCpuUs: number;
+}
 
 /** One system under test: its server, its data folder, and a load process of its own. */
 export class Rig {
@@ -69,7 +83,14 @@ export class Rig {
     const { name } = this.system;
     const topic = `bench-${(this.#topics += 1)}`;
     const { address, pids } = this.#server;
-    const order: Order = { system: [this.#caseName, name], address, pids, topic, workload, load };
+    const request: LoadRequest = {
+      system: [this.#caseName, name],
+      address,
+      pids,
+      topic,
+      workload,
+      load,
+    };
     const sampler = setInterval(() => {
       this.peakAnonymousMb = Math.max(this.peakAnonymousMb, this.serverMb('RssAnon'));
     }, SAMPLE_INTERVAL_MS);
@@ -82,7 +103,7 @@ export class Rig {
             this.#load.off('exit', fail);
             resolve(result as never);
           });
-          this.#load.send(order);
+          this.#load.send(request);
         },
       );
     } finally {

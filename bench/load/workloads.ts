@@ -18,7 +18,7 @@ import { range } from '../../src/lib/collections.js';
 /** Ends an event's `time`, and occurs nowhere else in a tail: the cheapest way to count events. */
 const ONCE_IN_AN_EVENT = 'Z'.charCodeAt(0);
 
-export interface Place {
+export interface Target {
   readonly session: Session;
   readonly address: string;
   readonly topic: string;
@@ -27,11 +27,11 @@ export interface Place {
 }
 
 /** Like the session, but `begin` is called at its first publish. */
-function timed({ session, begin }: Place): Session {
+function timed({ session, begin }: Target): Session {
   return { ...session, publish: (events) => (begin(), session.publish(events)) };
 }
 
-async function openTail({ address, topic }: Place, onEvents: (count: number) => void) {
+async function openTail({ address, topic }: Target, onEvents: (count: number) => void) {
   const request = get(`${address}/events/tail?topic=${topic}`, { agent: false });
   const [response] = (await once(request, 'response')) as [IncomingMessage];
   await once(response, 'data');
@@ -44,16 +44,16 @@ async function openTail({ address, topic }: Place, onEvents: (count: number) => 
 
 /** What the load process can be asked to do, each on a topic of its own. */
 export const WORKLOADS = {
-  flood: (place: Place, load: Load) => flood(timed(place), load),
+  flood: (target: Target, load: Load) => flood(timed(target), load),
 
-  async steady(place: Place, load: Load & { rate: number }) {
-    const latenciesMs = await steady(timed(place), load);
+  async steady(target: Target, load: Load & { rate: number }) {
+    const latenciesMs = await steady(timed(target), load);
     return { p50Ms: percentile(latenciesMs, 50), p99Ms: percentile(latenciesMs, 99) };
   },
 
   /** Publishes on a schedule, and counts from when each was due, so that a stall is not hidden. */
-  async confirmations(place: Place, { seconds, rate }: { seconds: number; rate: number }) {
-    const session = timed(place);
+  async confirmations(target: Target, { seconds, rate }: { seconds: number; rate: number }) {
+    const session = timed(target);
     await session.publish([eventOf(0)]);
     const startMs = performance.now();
     const confirming: Promise<number>[] = [];
@@ -67,18 +67,18 @@ export const WORKLOADS = {
   },
 
   /** Leaves the events unconsumed. */
-  async fill(place: Place, load: Load) {
+  async fill(target: Target, load: Load) {
     const startMs = performance.now();
-    const events = await publishAll(timed(place), load);
+    const events = await publishAll(timed(target), load);
     const elapsedMs = performance.now() - startMs;
-    await expectBacklog(place.session, events);
+    await expectBacklog(target.session, events);
     return { deliveries: events, elapsedMs };
   },
 
   /** Publishes all, and only then consumes it. */
-  async fillAndDrain(place: Place, load: Load) {
-    const { session } = place;
-    const { deliveries, elapsedMs } = await WORKLOADS.fill(place, load);
+  async fillAndDrain(target: Target, load: Load) {
+    const { session } = target;
+    const { deliveries, elapsedMs } = await WORKLOADS.fill(target, load);
     const startMs = performance.now();
     const tally = new Tally();
     await session.consume(load.inFlight, ({ id }) => tally.add(Number(id)));
@@ -89,20 +89,20 @@ export const WORKLOADS = {
   },
 
   /** Each event is published once every tail has the one before. */
-  async tails(place: Place, { seconds, tails }: { seconds: number; tails: number }) {
+  async tails(target: Target, { seconds, tails }: { seconds: number; tails: number }) {
     let events = 0;
     let behind = 0;
     let allHaveIt = deferred();
     const responses: IncomingMessage[] = [];
     for (const index of range(tails)) {
       let received = 0;
-      const response = await openTail(place, (count) => {
+      const response = await openTail(target, (count) => {
         if ((received += count) > events) throw new Error(`tail ${index} got an event twice`);
         if (count > 0 && --behind === 0) allHaveIt.resolve();
       });
       responses.push(response);
     }
-    const session = timed(place);
+    const session = timed(target);
     const startMs = performance.now();
     while (performance.now() < startMs + seconds * 1000) {
       [behind, allHaveIt] = [tails, deferred()];

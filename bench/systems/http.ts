@@ -13,7 +13,7 @@ const BARE_SERVER = fileURLToPath(new URL('bare-server.js', import.meta.url));
 const POLLERS = 2;
 const POLL_TIMEOUT_MS = 20;
 
-interface Entry {
+interface Polled {
   readonly deliveryId: string;
   readonly event: BenchEvent;
 }
@@ -37,7 +37,7 @@ function openHttp(url: string, topic: string, backlog: Session['backlog']): Sess
   async function poll(max: number, onEvent: OnEvent): Promise<void> {
     const path = `/events/poll?clientId=${topic}&max=${max}&timeoutMs=${POLL_TIMEOUT_MS}`;
     while (!isFinished) {
-      const entries = (await call(path)) as Entry[];
+      const entries = (await call(path)) as Polled[];
       for (const { event } of entries) onEvent(event, 0);
       const deliveryIds = entries.map(({ deliveryId }) => deliveryId);
       if (entries.length > 0) await call('/events/ack', { deliveryIds });

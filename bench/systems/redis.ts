@@ -16,7 +16,7 @@ const SETTINGS = {
   save: '',
 };
 
-type Entry = [id: string, fields: [name: string, json: string]];
+type StreamEntry = [id: string, fields: [name: string, json: string]];
 
 /** Redis Streams with a consumer group: pipelined XADD, large XREADGROUP, one XACK for each read. */
 export const redis: System = {
@@ -46,7 +46,7 @@ export const redis: System = {
     async function read(count: number, onEvent: OnEvent): Promise<never> {
       const args = ['GROUP', GROUP, 'c', 'COUNT', count, 'BLOCK', 0, 'STREAMS', stream, '>'];
       for (;;) {
-        const [[, entries]] = (await reader.call('XREADGROUP', args)) as [[string, Entry[]]];
+        const [[, entries]] = (await reader.call('XREADGROUP', args)) as [[string, StreamEntry[]]];
         for (const [, [, json]] of entries) onEvent(JSON.parse(json) as BenchEvent, 0);
         // Not awaited, so that the next read is pipelined behind it.
         acked = reader.call('XACK', [stream, GROUP, ...entries.map(([id]) => id)]);
