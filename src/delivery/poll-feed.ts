@@ -1,4 +1,4 @@
-import type { Holder } from '../actors/topics/partition/cursor/types.js';
+import type { LeaseHolder } from '../actors/topics/partition/cursor/types.js';
 import { Condition, Serial } from '../lib/async.js';
 import { shareOf, sum } from '../lib/collections.js';
 import type { Subscription } from '../model/subscription.js';
@@ -126,7 +126,7 @@ export class PollFeed {
 
       const single = gathered === 0 && sources.find((source) => this.#goesAlone(source));
       if (single) {
-        await (single.lone ? pull(single, 1, 'only') : pull(single, room, 'never'));
+        await (single.lastAttemptReady ? pull(single, 1, 'only') : pull(single, room, 'never'));
         if (response.count > 0) break;
         continue;
       }
@@ -142,7 +142,7 @@ export class PollFeed {
   }
 
   #goesAlone(source: Source): boolean {
-    return source.lone || (source.ready && this.#latecomers.has(source));
+    return source.lastAttemptReady || (source.ready && this.#latecomers.has(source));
   }
 
   #follow(): void {
@@ -162,7 +162,7 @@ export class PollFeed {
     this.#news.notify();
   }
 
-  #holder(response: number): Holder {
+  #holder(response: number): LeaseHolder {
     const { id, clientId } = this.#client;
     const { processId } = this.#deps;
     return {

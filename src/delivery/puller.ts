@@ -1,6 +1,6 @@
 import type { Address, Ask } from '../actors/runtime/address.js';
 import type { Catalog } from '../actors/topics/catalog.js';
-import type { Holder } from '../actors/topics/partition/cursor/types.js';
+import type { LeaseHolder } from '../actors/topics/partition/cursor/types.js';
 import {
   type Leased,
   partitionAddress,
@@ -51,7 +51,7 @@ export interface Source {
   subscription: Subscription;
   open: number;
   ready: boolean;
-  lone: boolean;
+  lastAttemptReady: boolean;
   /** False until the first answer, and after a failure. */
   isKnown: boolean;
   /** Backing off after a failure. */
@@ -150,7 +150,7 @@ export class Puller {
    * The source must not have a pull pending that could deliver.
    */
   async pull(source: Source, want: Want, deliver: (batch: DeliveryBatch) => void): Promise<void> {
-    const { open, ready, lone, isKnown, received } = source;
+    const { open, ready, lastAttemptReady, isKnown, received } = source;
     const serial = ++this.#serial;
     const pending = (source.pending = {
       window: want.max > 0 ? want.window : 0,
@@ -160,10 +160,10 @@ export class Puller {
       ...want,
       subscription: source.subscription.incarnation,
       serial,
-      known: isKnown ? { open, ready, lone } : null,
+      known: isKnown ? { open, ready, lastAttemptReady } : null,
       lostAfter: isKnown ? null : received,
     };
-    const isQuiet = want.max === 0 && isKnown && open === 0 && !ready && !lone;
+    const isQuiet = want.max === 0 && isKnown && open === 0 && !ready && !lastAttemptReady;
     if (isQuiet && this.#hasMany) this.#lively.delete(source);
     const pulled = await this.#deps.ask(source.address, 'pull', pull, want.waitMs).catch(ignore);
     const isAwaited = () => source.pending === pending && !this.#closing.signal.aborted;
@@ -210,7 +210,7 @@ export class Puller {
   }
 
   /** Waits for news of a source, without taking anything. */
-  watch(source: Source, holder: Holder, lastAttempts: Pull['lastAttempts']): void {
+  watch(source: Source, holder: LeaseHolder, lastAttempts: Pull['lastAttempts']): void {
     const want = { holder, max: 0, window: 0, lastAttempts, leaseMs: 0, waitMs: PARK_MS };
     void this.pull(source, want, ignore);
   }
@@ -296,7 +296,7 @@ export class Puller {
       subscription,
       open: this.#retired.get(name)?.open ?? 0,
       ready: false,
-      lone: false,
+      lastAttemptReady: false,
       isKnown: false,
       isResting: false,
       pending: undefined,
@@ -310,7 +310,12 @@ export class Puller {
   }
 
   async #rest(source: Source): Promise<void> {
-    Object.assign(source, { ready: false, lone: false, isKnown: false, isResting: true });
+    Object.assign(source, {
+      ready: false,
+      lastAttemptReady: false,
+      isKnown: false,
+      isResting: true,
+    });
     this.#onChange();
     await sleep(this.#deps.clock, backoffMs(++source.failures, RETRY_MS, RETRY_MS_MAX));
     source.isResting = false;

@@ -1,4 +1,4 @@
-import type { Holder } from '../actors/topics/partition/cursor/types.js';
+import type { LeaseHolder } from '../actors/topics/partition/cursor/types.js';
 import type { Settlement } from '../actors/topics/protocol.js';
 import { sum } from '../lib/collections.js';
 import type { Subscription } from '../model/subscription.js';
@@ -34,7 +34,7 @@ export interface StreamConsumer {
 /** Keeps a connection supplied with deliveries, as far as its window allows. */
 export class StreamFeed {
   readonly #consumer: StreamConsumer;
-  readonly #holder: Holder;
+  readonly #holder: LeaseHolder;
   readonly #puller: Puller;
   readonly #keepAlive: KeepAlive;
   readonly #stopFollowing: () => void;

@@ -2,7 +2,7 @@ import { shareOf, sum } from '../lib/collections.js';
 import { DELIVERING_SOURCES_MAX, type Source } from './puller.js';
 
 export type SourceView = Readonly<
-  Pick<Source, 'open' | 'ready' | 'lone' | 'isResting' | 'pending'>
+  Pick<Source, 'open' | 'ready' | 'lastAttemptReady' | 'isResting' | 'pending'>
 >;
 
 export type Step<S> =
@@ -27,15 +27,15 @@ export function planStream<S extends SourceView>(
 ): Step<S>[] {
   const awake = sources.filter(({ isResting }) => !isResting);
   let free = limit - sum(sources, claimOf);
-  const lone = awake.find((source) => source.lone);
-  if (lone && limit > 0 && free === limit) {
+  const lastAttempt = awake.find((source) => source.lastAttemptReady);
+  if (lastAttempt && limit > 0 && free === limit) {
     return [
-      { kind: 'pullAlone', source: lone },
-      ...holdBack(awake.filter((other) => other !== lone)),
+      { kind: 'pullAlone', source: lastAttempt },
+      ...holdBack(awake.filter((other) => other !== lastAttempt)),
     ];
   }
   // A last attempt goes out alone, so everything else must come back first.
-  if (lone || free < 0) return holdBack(awake);
+  if (lastAttempt || free < 0) return holdBack(awake);
 
   const hungry = awake.filter(({ ready }) => ready).slice(0, DELIVERING_SOURCES_MAX);
   const areFew = awake.length + quietSources <= DELIVERING_SOURCES_MAX;

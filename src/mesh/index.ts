@@ -33,7 +33,7 @@ import { Requesting } from './publish/requesting.js';
 
 export type { DeliveryBatch, Delivery } from '../delivery/puller.js';
 export type { Settlement } from '../actors/topics/protocol.js';
-export { FATES } from '../actors/topics/search-protocol.js';
+export { DELIVERY_STATES } from '../actors/topics/search-protocol.js';
 export type { Grant, Presented, RequestContext } from '../security/gate/index.js';
 export type { AgentStatus } from './agents/agents.js';
 export type { SendRequest } from './agents/sending.js';

@@ -17,7 +17,7 @@ class Network {
       cursor,
       open: 0,
       ready: false,
-      lone: false,
+      lastAttemptReady: false,
       isResting: false,
     }));
     this.#plan();
@@ -139,12 +139,12 @@ t.test('a last attempt is pulled only once nothing else is open or can arrive', 
   const source = (fields) => ({
     open: 0,
     ready: false,
-    lone: false,
+    lastAttemptReady: false,
     pending: { window: 0 },
     ...fields,
   });
   const plan = (other) =>
-    planStream([source({ lone: true }), source(other)], 10).map(({ kind }) => kind);
+    planStream([source({ lastAttemptReady: true }), source(other)], 10).map(({ kind }) => kind);
   t.strictSame(plan({ open: 1, ready: true }), []);
   t.strictSame(plan({ pending: { window: 5 } }), ['recall']);
   t.strictSame(plan({ ready: true }), ['pullAlone']);

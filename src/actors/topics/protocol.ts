@@ -9,8 +9,8 @@ import type { Trace } from '../../model/trace.js';
 import { type Address, addressOf } from '../runtime/address.js';
 import type { Mailed } from '../runtime/mail.js';
 import type { DeadLetterNote, EventBatch, Note } from './log/batch.js';
-import type { CursorCounts, Holder, Nack } from './partition/cursor/types.js';
-import type { Search, SearchPage } from './search-protocol.js';
+import type { CursorCounts, LeaseHolder, Nack } from './partition/cursor/types.js';
+import type { SearchQuery, SearchPage } from './search-protocol.js';
 
 // The messages that the actors of this folder take, and their addresses.
 
@@ -40,7 +40,7 @@ export interface CursorStatus {
   /** There are events for it. */
   readonly ready: boolean;
   /** An event is waiting for its last attempt, which it must make alone. */
-  readonly lone: boolean;
+  readonly lastAttemptReady: boolean;
 }
 
 /**
@@ -51,7 +51,7 @@ export interface CursorStatus {
 export interface Pull {
   /** The subscription's incarnation. */
   readonly subscription: string;
-  readonly holder: Holder;
+  readonly holder: LeaseHolder;
   /** Rises with each pull of the puller. */
   readonly serial: number;
   readonly max: number;
@@ -163,7 +163,7 @@ export interface DeadLetterQuery {
 }
 
 export interface DeadLetterPage {
-  readonly entries: readonly {
+  readonly deadLetters: readonly {
     offset: number;
     json: Uint8Array;
     trace: Trace | null;
@@ -200,7 +200,7 @@ export interface PartitionProtocol extends EventMail {
   describeCursor(subscription: string): CursorReport;
   /** For gauges, by the subscription's incarnation. It costs no write, so a deposed owner may answer. */
   stats(nothing: null): [string, CursorReport][];
-  search(search: Search): SearchPage;
+  search(search: SearchQuery): SearchPage;
   browseDeadLetters(query: DeadLetterQuery): DeadLetterPage;
   resolveDeadLetters(query: DeadLetterQuery & { replay: boolean }): Resolved;
 }

@@ -2,7 +2,7 @@ import type { Trace } from '../../model/trace.js';
 import type { Note } from './log/batch.js';
 
 /** Looks through the stretch of the log that ends before `endOffset`. What is given must match. */
-export interface Search {
+export interface SearchQuery {
   readonly id: string | null;
   readonly key: string | null;
   /** The id or the key. */
@@ -12,7 +12,7 @@ export interface Search {
   readonly max: number;
 }
 
-export const FATES = [
+export const DELIVERY_STATES = [
   'waiting',
   'in flight',
   'acked',
@@ -26,15 +26,15 @@ export const FATES = [
 ] as const;
 
 /** How far one subscription has got with one event. */
-export interface Fate {
+export interface DeliveryStatus {
   readonly subscriptionId: string;
-  readonly state: (typeof FATES)[number];
+  readonly state: (typeof DELIVERY_STATES)[number];
   /** Those that have been used, while it is unsettled or dead. */
   readonly attempts: number | null;
   readonly detail: string | null;
 }
 
-export interface Sighting {
+export interface SearchHit {
   readonly offset: number;
   readonly timeMs: number;
   readonly json: Uint8Array;
@@ -43,12 +43,12 @@ export interface Sighting {
   /** Of a dead letter: it has been replayed or discarded. */
   readonly isResolved: boolean;
   /** Only the dead-letter topic knows why a dead event died. */
-  readonly fates: readonly Fate[];
+  readonly statuses: readonly DeliveryStatus[];
 }
 
 export interface SearchPage {
   /** The newest first. */
-  readonly sightings: readonly Sighting[];
+  readonly hits: readonly SearchHit[];
   /** Where to go on; at or before `firstOffset` when that was all. */
   readonly endOffset: number;
 }

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { FATES, type FoundEvent } from '../../mesh/index.js';
+import { DELIVERY_STATES, type FoundEvent } from '../../mesh/index.js';
 import { traceFields } from '../../model/trace.js';
 import { contextOf, type Routes, sendJson } from '../routing.js';
 import { cloudEvent, queryInteger, time } from '../schemas.js';
@@ -56,7 +56,7 @@ const found = z.object({
     z.object({
       subscriptionId: z.string(),
       name: z.string(),
-      state: z.enum(FATES),
+      state: z.enum(DELIVERY_STATES),
       attempts: z.int().nullable(),
       detail: z.string().nullable(),
       deadLetterId: z.string().nullable(),
@@ -73,7 +73,7 @@ function toEntry({
   isReplay,
   isRemoved,
   trace,
-  fates,
+  statuses,
   json,
 }: FoundEvent) {
   const storedAt = new Date(timeMs).toISOString();
@@ -86,7 +86,7 @@ function toEntry({
       replay: isReplay,
       removed: isRemoved,
       ...traceFields(trace),
-      subscriptions: fates,
+      subscriptions: statuses,
     },
     json,
   );

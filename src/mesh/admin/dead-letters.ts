@@ -53,7 +53,7 @@ export class DeadLetterAdmin {
         const wanted = { ...query, fromOffset, max: max + 1 - entries.length };
         const page = await this.#deps.node.ask(address, 'browseDeadLetters', wanted);
         const isFull = sum(entries, ({ json }) => json.length) >= PAGE_BYTES;
-        for (const { offset, json, note } of page.entries) {
+        for (const { offset, json, note } of page.deadLetters) {
           const id = `${partition}-${offset}`;
           if (isFull || entries.length === max) return { entries, next: id };
           entries.push({ id, json: originalOf(json, note), note });

@@ -2,7 +2,7 @@ import { crc32 } from 'node:zlib';
 import type { DeadLetterNote } from '../../actors/topics/log/batch.js';
 import { originalOf } from '../../actors/topics/partition/dead-letter.js';
 import { partitionAddress } from '../../actors/topics/protocol.js';
-import type { Fate, Sighting } from '../../actors/topics/search-protocol.js';
+import type { DeliveryStatus, SearchHit } from '../../actors/topics/search-protocol.js';
 import { partitionOf } from '../../actors/topics/topic.js';
 import { entryOf, groupBy, range } from '../../lib/collections.js';
 import { MeshError } from '../../model/errors.js';
@@ -41,14 +41,14 @@ export interface FoundEvent {
   readonly isReplay: boolean;
   /** It has left its topic, and is known only from its dead letters. */
   readonly isRemoved: boolean;
-  readonly fates: readonly NamedFate[];
+  readonly statuses: readonly NamedStatus[];
 }
 
-type NamedFate = Fate & { readonly name: string; readonly deadLetterId: string | null };
-type Placed = Sighting & { readonly topic: string; readonly partition: number };
+type NamedStatus = DeliveryStatus & { readonly name: string; readonly deadLetterId: string | null };
+type Placed = SearchHit & { readonly topic: string; readonly partition: number };
 type DeadLetter = Placed & { readonly note: DeadLetterNote };
 
-const isDeadLetter = (sighting: Placed): sighting is DeadLetter => sighting.note?.kind === 'dead';
+const isDeadLetter = (hit: Placed): hit is DeadLetter => hit.note?.kind === 'dead';
 
 function isCopyOf({ note }: DeadLetter, { topic, partition, offset, timeMs }: Placed): boolean {
   return (
@@ -59,7 +59,7 @@ function isCopyOf({ note }: DeadLetter, { topic, partition, offset, timeMs }: Pl
   );
 }
 
-function newestFirst(a: Pick<Sighting, 'timeMs' | 'offset'>, b: typeof a): number {
+function newestFirst(a: Pick<SearchHit, 'timeMs' | 'offset'>, b: typeof a): number {
   return b.timeMs - a.timeMs || b.offset - a.offset;
 }
 
@@ -112,7 +112,7 @@ export class EventSearch {
     );
     const deadLetters = letters.found.filter(isDeadLetter);
     const found = [
-      ...events.found.map((sighting) => this.#describe(tenant, sighting, deadLetters)),
+      ...events.found.map((hit) => this.#describe(tenant, hit, deadLetters)),
       ...(await this.#describeRemoved(tenant, deadLetters)).filter(
         ({ timeMs }) => timeMs >= (fromMs ?? 0) && timeMs < (toMs ?? Infinity),
       ),
@@ -155,13 +155,10 @@ export class EventSearch {
         max: place.wanted,
       };
       const page = await node.ask(address, 'search', search);
-      found = [
-        ...found,
-        ...page.sightings.map((each) => ({ ...each, topic: topic.name, partition })),
-      ]
+      found = [...found, ...page.hits.map((each) => ({ ...each, topic: topic.name, partition }))]
         .sort(newestFirst)
         .slice(0, max);
-      const wanted = place.wanted - page.sightings.length;
+      const wanted = place.wanted - page.hits.length;
       if (wanted > 0 && page.endOffset > firstOffset) {
         waiting.push({ ...place, wanted, stretch: { firstOffset, endOffset: page.endOffset } });
       }
@@ -173,12 +170,12 @@ export class EventSearch {
     return { found, isComplete: waiting.length === 0 };
   }
 
-  #describe(tenant: string, sighting: Placed, deadLetters: readonly DeadLetter[]): FoundEvent {
-    const { topic, partition, offset, timeMs, json, trace, note } = sighting;
-    const own = deadLetters.filter((letter) => isCopyOf(letter, sighting));
-    const fates = sighting.fates.map((fate) => this.#withDeadLetter(tenant, fate, own));
+  #describe(tenant: string, hit: Placed, deadLetters: readonly DeadLetter[]): FoundEvent {
+    const { topic, partition, offset, timeMs, json, trace, note } = hit;
+    const own = deadLetters.filter((letter) => isCopyOf(letter, hit));
+    const statuses = hit.statuses.map((status) => this.#withDeadLetter(tenant, status, own));
     const isReplay = note?.kind === 'replay';
-    return { topic, partition, offset, timeMs, json, trace, isReplay, isRemoved: false, fates };
+    return { topic, partition, offset, timeMs, json, trace, isReplay, isRemoved: false, statuses };
   }
 
   /** The events that have left their topic, and of which only these dead letters tell. */
@@ -211,7 +208,7 @@ export class EventSearch {
         trace,
         isReplay: false,
         isRemoved: true,
-        fates: [...subscriptionIds].map((subscriptionId) =>
+        statuses: [...subscriptionIds].map((subscriptionId) =>
           this.#withDeadLetter(tenant, { subscriptionId, ...unknown }, own),
         ),
       });
@@ -233,14 +230,18 @@ export class EventSearch {
     return note.offset >= (await first);
   }
 
-  #withDeadLetter(tenant: string, fate: Fate, ofEvent: readonly DeadLetter[]): NamedFate {
-    const { subscriptionId, state } = fate;
+  #withDeadLetter(
+    tenant: string,
+    status: DeliveryStatus,
+    ofEvent: readonly DeadLetter[],
+  ): NamedStatus {
+    const { subscriptionId, state } = status;
     const name = this.#deps.catalog.subscription(tenant, subscriptionId)?.name ?? '';
     const letter = ofEvent.find(({ note }) => note.subscriptionId === subscriptionId);
-    if (!letter) return { ...fate, name, deadLetterId: null };
+    if (!letter) return { ...status, name, deadLetterId: null };
     const deadLetterId = letter.isResolved ? null : `${letter.partition}-${letter.offset}`;
     // After a seek back, the subscription has the event a second time.
-    if (!['dead', 'unknown', 'skipped'].includes(state)) return { ...fate, name, deadLetterId };
+    if (!['dead', 'unknown', 'skipped'].includes(state)) return { ...status, name, deadLetterId };
     const { attempts, reason } = letter.note;
     const detail = letter.isResolved ? `${reason} (since replayed or discarded)` : reason;
     return { subscriptionId, name, state: 'dead', attempts, detail, deadLetterId };

@@ -40,18 +40,18 @@ export class DeadLetterStore {
     let start = Math.max(query.fromOffset, firstOffset);
     if (query.offsets) start = Math.min(...query.offsets.filter((offset) => offset >= start));
     start = firstOutside(resolved, start);
-    if (start >= endOffset) return { entries: [], nextOffset: query.endOffset };
+    if (start >= endOffset) return { deadLetters: [], nextOffset: query.endOffset };
 
     const { events, nextOffset } = await this.#log.reader.scan(start, SCAN_EVENTS);
-    const entries = events.flatMap(({ offset, json, trace, note }) => {
+    const deadLetters = events.flatMap(({ offset, json, trace, note }) => {
       const isOpen = offset < endOffset && firstOutside(resolved, offset) === offset;
       const isWanted =
         note?.kind === 'dead' && (named?.has(offset) ?? true) && matches(note, query);
       return isOpen && isWanted ? { offset, json, trace, note } : [];
     });
     return {
-      entries: entries.slice(0, query.max),
-      nextOffset: entries[query.max]?.offset ?? nextOffset,
+      deadLetters: deadLetters.slice(0, query.max),
+      nextOffset: deadLetters[query.max]?.offset ?? nextOffset,
     };
   }
 
@@ -59,13 +59,13 @@ export class DeadLetterStore {
   async resolve(query: DeadLetterQuery & { replay: boolean }): Promise<Resolved> {
     const { tenant, state } = this.#context;
     if (query.replay) await this.#catalog.fresh();
-    const { entries, nextOffset } = await this.browse(query);
-    const chosen = entries.filter(
+    const { deadLetters, nextOffset } = await this.browse(query);
+    const chosen = deadLetters.filter(
       ({ note }) => !query.replay || this.#catalog.subscription(tenant, note.subscriptionId),
     );
     if (query.replay) {
       for (const [topic, group] of groupBy(chosen, ({ note }) => note.topic)) {
-        const events = group.map((entry) => toReplay(entry, entry.note));
+        const events = group.map((deadLetter) => toReplay(deadLetter, deadLetter.note));
         this.#context.mail(topicAddress(tenant, topic), events);
       }
     }
@@ -74,7 +74,7 @@ export class DeadLetterStore {
       const ranges = withOffsets(this.#resolved(), offsets, this.#log.extent.firstOffset);
       state.set(RESOLVED_KEY, resolvedFormat, ranges);
     }
-    return { resolved: chosen.length, skipped: entries.length - chosen.length, nextOffset };
+    return { resolved: chosen.length, skipped: deadLetters.length - chosen.length, nextOffset };
   }
 
   isResolved(offset: number): boolean {

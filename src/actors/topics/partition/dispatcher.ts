@@ -17,7 +17,7 @@ import { deal, type Leftovers, shortfall, type Taker } from './cursor/assign.js'
 import { Cursor } from './cursor/cursor.js';
 import { type Offer, type Survey, survey } from './cursor/ready-events.js';
 import { cursorFormat, fromStored, toStored } from './cursor/stored.js';
-import type { PullGrant, Holder, Moment } from './cursor/types.js';
+import type { PullGrant, LeaseHolder, Moment } from './cursor/types.js';
 import { CursorMeter } from './cursor-meter.js';
 import { GivenUp } from './given-up.js';
 
@@ -312,18 +312,18 @@ export class Dispatcher {
       open: this.#cursor.openFor(holder.account),
       ...(this.#isServed(holder)
         ? leftovers({ holder: holder.id, lastAttempts })
-        : { ready: false, lone: false }),
+        : { ready: false, lastAttemptReady: false }),
     };
   }
 
   /** A node's pulls stay parked after it has died, and must not be given anything. */
-  #isServed({ processId }: Holder): boolean {
+  #isServed({ processId }: LeaseHolder): boolean {
     return this.#options.context.isAlive(processId);
   }
 
   /** Answers a pull that nobody is waiting for any more. */
   #dismiss(puller: string): void {
-    const status = { open: 0, ready: false, lone: false };
+    const status = { open: 0, ready: false, lastAttemptReady: false };
     const { generation } = this.#subscription;
     this.#pulls.get(puller)?.parked.answer({ generation, leased: null, status });
     this.#pulls.delete(puller);
@@ -350,5 +350,9 @@ function filterOf({ options: { filters } }: Subscription): Predicate | undefined
 }
 
 function isSame(status: CursorStatus, known: CursorStatus | null): boolean {
-  return status.open === known?.open && status.ready === known.ready && status.lone === known.lone;
+  return (
+    status.open === known?.open &&
+    status.ready === known.ready &&
+    status.lastAttemptReady === known.lastAttemptReady
+  );
 }

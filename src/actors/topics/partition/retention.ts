@@ -67,23 +67,23 @@ export class Retention {
     const overLimit = await this.#endOfExcess(topic, nowMs);
     const old =
       topic.retentionMs === 'default' ? await log.locate(nowMs - DEFAULT_RETENTION_MS) : 0;
-    const letters: DeadLetterPage = isDeadLetterTopic(topic.name)
+    const page: DeadLetterPage = isDeadLetterTopic(topic.name)
       ? await desk.browse({ fromOffset: 0, endOffset: Math.max(overLimit, old), max: Infinity })
-      : { entries: [], nextOffset: Infinity };
+      : { deadLetters: [], nextOffset: Infinity };
     const settledBefore = this.#settledBefore();
-    const neededFrom = Math.min(settledBefore, letters.entries[0]?.offset ?? Infinity);
+    const neededFrom = Math.min(settledBefore, page.deadLetters[0]?.offset ?? Infinity);
     const sentFrom = this.#lowest(firstSent);
     const cut = Math.max(Math.min(overLimit, sentFrom), Math.min(old, neededFrom));
 
     const before = log.extent.firstOffset;
     // No further than the dead letters have been read, so that each one that goes is reported.
-    if (cut > before) await log.trim(Math.min(cut, letters.nextOffset));
+    if (cut > before) await log.trim(Math.min(cut, page.nextOffset));
     const { firstOffset } = log.extent;
     this.#restUntilMs = firstOffset > before && firstOffset < cut ? 0 : nowMs + INTERVAL_MS;
     this.#heldAt = firstOffset === before && neededFrom < old ? settledBefore : undefined;
     this.#loseDeadLetters(
       topic,
-      letters.entries.filter(({ offset }) => offset < firstOffset).length,
+      page.deadLetters.filter(({ offset }) => offset < firstOffset).length,
     );
 
     this.#isWaiting = sentFrom < overLimit;

@@ -1,5 +1,5 @@
 import type { LoggedEvent, PartitionLog } from '../log/partition-log.js';
-import type { Fate, Search, SearchPage, Sighting } from '../search-protocol.js';
+import type { DeliveryStatus, SearchQuery, SearchPage, SearchHit } from '../search-protocol.js';
 import type { UnsettledEvent } from './cursor/types.js';
 import type { Dispatcher } from './dispatcher.js';
 
@@ -23,7 +23,7 @@ interface Place {
   readonly nowMs: number;
 }
 
-export async function search(query: Search, place: Place): Promise<SearchPage> {
+export async function search(query: SearchQuery, place: Place): Promise<SearchPage> {
   const { log, desk, dispatchers, nowMs } = place;
   const { extent } = log;
   const floor = Math.max(query.firstOffset, extent.firstOffset);
@@ -43,12 +43,12 @@ export async function search(query: Search, place: Place): Promise<SearchPage> {
     ].slice(-query.max);
     offset = Math.max(nextOffset, log.extent.firstOffset);
   }
-  const sightings = found.toReversed().map((event): Sighting => {
+  const hits = found.toReversed().map((event): SearchHit => {
     const { offset, timeMs, json, trace, note = null } = event;
     const readers = dispatchers.filter((reader) => note?.kind !== 'replay' || reader.wants(event));
-    const fates = readers.map((reader) => ({
+    const statuses = readers.map((reader) => ({
       subscriptionId: reader.subscription.id,
-      ...fateOf(event, reader, nowMs),
+      ...statusOf(event, reader, nowMs),
     }));
     return {
       offset,
@@ -57,14 +57,14 @@ export async function search(query: Search, place: Place): Promise<SearchPage> {
       trace,
       note,
       isResolved: note?.kind === 'dead' && desk.isResolved(offset),
-      fates,
+      statuses,
     };
   });
   const next = found.length === query.max ? (found[0]?.offset ?? start) : start;
-  return { sightings, endOffset: next > floor ? next : 0 };
+  return { hits, endOffset: next > floor ? next : 0 };
 }
 
-function isMatch({ attributes }: LoggedEvent, { id, key, either }: Search): boolean {
+function isMatch({ attributes }: LoggedEvent, { id, key, either }: SearchQuery): boolean {
   const own = { id: attributes.id, key: String(attributes.partitionkey ?? '') };
   return (
     (id ?? own.id) === own.id &&
@@ -73,15 +73,15 @@ function isMatch({ attributes }: LoggedEvent, { id, key, either }: Search): bool
   );
 }
 
-function fateOf(
+function statusOf(
   event: LoggedEvent,
   reader: Dispatcher,
   nowMs: number,
-): Omit<Fate, 'subscriptionId'> {
+): Omit<DeliveryStatus, 'subscriptionId'> {
   const { cursor, subscription, start } = reader;
   const entries = [...cursor.entries()];
   const entry = entries.find(({ offset }) => offset === event.offset);
-  const is = (state: Fate['state'], detail: string | null = null) => ({
+  const is = (state: DeliveryStatus['state'], detail: string | null = null) => ({
     state,
     detail,
     attempts: entry?.failures ?? null,
@@ -95,7 +95,7 @@ function fateOf(
       ? is('skipped', 'the subscription starts after it')
       : is('unknown', 'a seek went past it');
   }
-  if (!entry && event.offset < cursor.position) return is(...settledFateOf(event, reader));
+  if (!entry && event.offset < cursor.position) return is(...settledStateOf(event, reader));
   if (!entry && !reader.wants(event)) return is('filtered');
   if (event.expiresAtMs < nowMs) return is('expired');
 
@@ -112,10 +112,10 @@ function fateOf(
   );
 }
 
-function settledFateOf(
+function settledStateOf(
   event: LoggedEvent,
   reader: Dispatcher,
-): readonly [state: Fate['state'], detail: string | null] {
+): readonly [state: DeliveryStatus['state'], detail: string | null] {
   const cause = reader.causeOfGivingUp(event.offset);
   if (cause === 'deadLettered' || cause === 'expired') return GIVEN_UP[cause];
   if (event.timeMs <= (reader.subscription.filtersChangedAtMs ?? -Infinity))

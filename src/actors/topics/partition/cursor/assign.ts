@@ -11,7 +11,10 @@ export interface Taker {
 }
 
 /** What is left after a deal, as far as a waiting consumer cares. */
-export type Leftovers = (taker: Omit<Taker, 'wants'>) => { ready: boolean; lone: boolean };
+export type Leftovers = (taker: Omit<Taker, 'wants'>) => {
+  ready: boolean;
+  lastAttemptReady: boolean;
+};
 
 interface Seat {
   readonly taker: Taker;
@@ -91,8 +94,10 @@ function summarise(offers: readonly Offer[]): Leftovers {
   }
   return ({ holder, lastAttempts }) => {
     const ready = ordinaryFor.has(null) || ordinaryFor.has(holder);
-    const lone = lastFor.has(null) || lastFor.has(holder);
-    return lastAttempts === 'any' ? { ready: ready || lone, lone: false } : { ready, lone };
+    const lastAttemptReady = lastFor.has(null) || lastFor.has(holder);
+    return lastAttempts === 'any'
+      ? { ready: ready || lastAttemptReady, lastAttemptReady: false }
+      : { ready, lastAttemptReady };
   };
 }
 

@@ -5,7 +5,7 @@ import type {
   CursorSnapshot,
   UnsettledEvent,
   PullGrant,
-  Holder,
+  LeaseHolder,
   Phase,
 } from './types.js';
 
@@ -29,7 +29,7 @@ type Row = readonly [
 ];
 
 interface StoredGrant extends Omit<PullGrant, 'holder'> {
-  readonly holder: Omit<Holder, 'processId'> & { readonly boot: string };
+  readonly holder: Omit<LeaseHolder, 'processId'> & { readonly boot: string };
 }
 
 export interface StoredCursor {

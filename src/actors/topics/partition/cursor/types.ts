@@ -6,7 +6,7 @@ export type CursorPolicy = Pick<
 >;
 
 /** One connection or one poll response: what may hold a key. */
-export interface Holder {
+export interface LeaseHolder {
   readonly id: string;
   /** Who pulls for it. */
   readonly puller: string;
@@ -20,7 +20,7 @@ export interface Holder {
 
 /** What the leases of one pull have in common. */
 export interface PullGrant {
-  readonly holder: Holder;
+  readonly holder: LeaseHolder;
   readonly serial: number;
 }
 

@@ -74,7 +74,7 @@ class Pair {
       const left = model.deliverableTo(taker.holder);
       assert.deepEqual(leftovers({ holder: taker.holder, lastAttempts: 'never' }), {
         ready: left.some((event) => !model.isLastAttempt(event)),
-        lone: left.some((event) => model.isLastAttempt(event)),
+        lastAttemptReady: left.some((event) => model.isLastAttempt(event)),
       });
     }
   }
