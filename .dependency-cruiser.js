@@ -25,9 +25,12 @@ const LAYERS = {
   publishing: [...RUNTIME, 'actors/node.ts', 'actors/topics'],
   delivery: ACTORS,
   agents: [...ACTORS, 'delivery'],
+  // The agent library runs it too, in a user's process.
+  'agents/task-runner.ts': [],
   mesh: [...ACTORS, 'decoding', 'publishing', 'delivery', 'agents', 'connectors/control'],
   ingress: ['mesh', 'security/hosts.ts'],
   client: [],
+  'client/agent': ['client', 'agents/task-runner.ts'],
   'connectors/sdk': ['client', 'security/webhook-signature.ts'],
   'connectors/control': ['storage/ports', 'connectors/sdk', 'connectors/plugins/index.ts'],
   'connectors/plugins': ['connectors/index.ts', 'connectors/sdk', 'framing', 'security'],

@@ -9,9 +9,9 @@ import {
 import { taskNotFound } from '../actors/tasks/task-log.js';
 import { unlessAborted } from '../lib/async.js';
 import type { MeshDependencies } from '../mesh/dependencies.js';
-import type { Answer, TaskPort } from '../model/agents/holding.js';
 import { type Assignment, TASK_ID, toTask } from '../model/agents/task.js';
 import { packChange } from './packing.js';
+import type { Answer, TaskPort } from './task-runner.js';
 
 /** What the holder of one epoch can do to a task. It passes no gate, so it is not within the reach of ingress. */
 export class TaskHolder implements TaskPort {

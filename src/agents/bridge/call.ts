@@ -4,7 +4,6 @@ import { backoffMs, type Clock, sleep } from '../../lib/clock.js';
 import { messageOf } from '../../lib/errors.js';
 import { idSchema } from '../../model/agents/a2a-schemas.js';
 import type { AgentEvent } from '../../model/agents/from-a2a.js';
-import type { Work } from '../../model/agents/holding.js';
 import {
   type Assignment,
   type Change,
@@ -14,6 +13,7 @@ import {
 } from '../../model/agents/task.js';
 import { derivedIdOf } from '../../model/ids.js';
 import { Unreachable } from '../../security/guarded-fetch.js';
+import type { Work } from '../task-runner.js';
 import { Transcript } from './transcript.js';
 import type { Upstream } from './upstream.js';
 

@@ -10,7 +10,6 @@ import { causeOf } from '../../lib/logger.js';
 import type { MeshDependencies } from '../../mesh/dependencies.js';
 import { feedDependenciesOf } from '../../mesh/feed-dependencies.js';
 import { INBOX_GROUP, inboxOf } from '../../model/agents/agent.js';
-import { workOn } from '../../model/agents/holding.js';
 import { TASK_ID } from '../../model/agents/task.js';
 import { attributesOf } from '../../model/event/index.js';
 import type { Identity } from '../../model/identity.js';
@@ -18,6 +17,7 @@ import { subscriptionIdOf } from '../../model/ids.js';
 import type { EgressClient } from '../../security/egress.js';
 import type { CalledAgent } from '../registry.js';
 import { TaskHolder } from '../task-holder.js';
+import { workOn } from '../task-runner.js';
 import { Call, type Memo, readMemo } from './call.js';
 import { Upstream } from './upstream.js';
 

@@ -1,9 +1,9 @@
 import type { AgentExecutionEvent, AgentExecutor } from '@a2a-js/sdk/server';
+import type { Work } from '../../agents/task-runner.js';
 import { deferred, ignore } from '../../lib/async.js';
 import { messageOf } from '../../lib/errors.js';
 import { restoreNumbers } from '../../lib/json/numbers.js';
 import { type AgentEvent, changesOf } from '../../model/agents/from-a2a.js';
-import type { Work } from '../../model/agents/holding.js';
 import type { Settings } from '../settings.js';
 
 /** An `AgentExecutor` of `@a2a-js/sdk` 1.x. */

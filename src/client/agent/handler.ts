@@ -1,5 +1,5 @@
+import type { Work } from '../../agents/task-runner.js';
 import { type Message, partOf, textOf } from '../../model/agents/a2a.js';
-import type { Work } from '../../model/agents/holding.js';
 import { plainChange } from '../../model/agents/plain.js';
 import type { Assignment, Change, ReplyState } from '../../model/agents/task.js';
 import type { Settings } from '../settings.js';

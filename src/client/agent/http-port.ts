@@ -1,5 +1,5 @@
+import type { Answer, TaskPort } from '../../agents/task-runner.js';
 import { toJson } from '../../lib/json/numbers.js';
-import type { Answer, TaskPort } from '../../model/agents/holding.js';
 import type { Assignment } from '../../model/agents/task.js';
 import { parseData } from '../events.js';
 import { post } from '../http.js';

@@ -1,3 +1,4 @@
+import { workOn } from '../../agents/task-runner.js';
 import { toJson } from '../../lib/json/numbers.js';
 import {
   type AgentOptions,
@@ -5,7 +6,6 @@ import {
   inboxOf,
   OFFLINE_AFTER_MS,
 } from '../../model/agents/agent.js';
-import { workOn } from '../../model/agents/holding.js';
 import { MeshError } from '../../model/errors.js';
 import { post } from '../http.js';
 import { type ClientOptions, connect, DeadLetter } from '../index.js';

@@ -1,8 +1,8 @@
 import type { Holder, Replied } from '../../actors/tasks/protocol.js';
 import { taskNotFound } from '../../actors/tasks/task-log.js';
 import { TaskHolder } from '../../agents/task-holder.js';
+import type { Answer } from '../../agents/task-runner.js';
 import { inboxOf } from '../../model/agents/agent.js';
-import type { Answer } from '../../model/agents/holding.js';
 import type { Assignment } from '../../model/agents/task.js';
 import type { Access, RequestContext } from '../../security/gate/index.js';
 import type { OperationDependencies } from '../core.js';

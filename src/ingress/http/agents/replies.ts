@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import type { Answer } from '../../../agents/task-runner.js';
 import type { HeldTask } from '../../../mesh/index.js';
 import { partOf } from '../../../model/agents/a2a.js';
 import {
@@ -7,7 +8,6 @@ import {
   messageSchema,
   metadataSchema,
 } from '../../../model/agents/a2a-schemas.js';
-import type { Answer } from '../../../model/agents/holding.js';
 import { plainChange } from '../../../model/agents/plain.js';
 import { type Assignment, TASK_STATES } from '../../../model/agents/task.js';
 import { contextOf, hangUpOf, type Routes } from '../../routing.js';

@@ -1,9 +1,9 @@
-import { unlessAborted } from '../../lib/async.js';
-import { type Clock, sleep } from '../../lib/clock.js';
-import { messageOf } from '../../lib/errors.js';
-import { hasCode, isTransient } from '../errors.js';
-import { plainChange } from './plain.js';
-import { type Assignment, type Change, isAtRest } from './task.js';
+import { unlessAborted } from '../lib/async.js';
+import { type Clock, sleep } from '../lib/clock.js';
+import { messageOf } from '../lib/errors.js';
+import { plainChange } from '../model/agents/plain.js';
+import { type Assignment, type Change, isAtRest } from '../model/agents/task.js';
+import { hasCode, isTransient } from '../model/errors.js';
 
 /** A task that ends sooner than this is spared the request that holds its lease. */
 const QUICK_MS = 250;
