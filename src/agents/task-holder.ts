@@ -9,9 +9,9 @@ import {
 import { taskNotFound } from '../actors/tasks/task-log.js';
 import { unlessAborted } from '../lib/async.js';
 import type { MeshDependencies } from '../mesh/dependencies.js';
-import { type Assignment, TASK_ID, toTask } from '../model/agents/task.js';
+import { type AgentReply, type Assignment, TASK_ID, toTask } from '../model/agents/task.js';
 import { packChange } from './packing.js';
-import type { Answer, TaskPort } from './task-runner.js';
+import type { TaskPort } from './task-runner.js';
 
 /** What the holder of one epoch can do to a task. It passes no gate, so it is not within the reach of ingress. */
 export class TaskHolder implements TaskPort {
@@ -32,7 +32,7 @@ export class TaskHolder implements TaskPort {
   }
 
   /** A reply that also gives the whole task. */
-  async take(answer: Answer): Promise<Assignment> {
+  async take(answer: AgentReply): Promise<Assignment> {
     const { view, leaseMs, memo } = await this.#deps.node.ask(
       this.#address,
       'take',
@@ -49,7 +49,7 @@ export class TaskHolder implements TaskPort {
     return { leaseMs, turn: turns.length, request, task: toTask(task), memo };
   }
 
-  reply(answer: Answer): Promise<Replied> {
+  reply(answer: AgentReply): Promise<Replied> {
     return this.#deps.node.ask(this.#address, 'reply', this.#pack(answer));
   }
 
@@ -68,7 +68,7 @@ export class TaskHolder implements TaskPort {
     if (isHeld === false) await this.reply({ changes: [] });
   }
 
-  #pack({ changes, updateId, memo }: Answer): Reply {
+  #pack({ changes, updateId, memo }: AgentReply): Reply {
     const packed = changes.map((change) => packChange(change, this.#deps.limits));
     return { ...this.#holder, changes: packed, updateId: updateId ?? null, memo: memo ?? null };
   }

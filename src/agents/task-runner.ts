@@ -2,7 +2,8 @@ import { unlessAborted } from '../lib/async.js';
 import { type Clock, sleep } from '../lib/clock.js';
 import { messageOf } from '../lib/errors.js';
 import { plainChange } from '../model/agents/plain.js';
-import { type Assignment, type Change, isAtRest } from '../model/agents/task.js';
+import { type AgentReply, type Assignment, type Change, isAtRest } from '../model/agents/task.js';
+import { renewalIntervalMs } from '../lib/lease-renewer.js';
 import { hasCode, isTransient } from '../model/errors.js';
 
 /** A task that ends sooner than this is spared the request that holds its lease. */
@@ -12,17 +13,10 @@ const RETRY_MS = 100;
 const WAITING_MAX = 500;
 const REASON_LENGTH_MAX = 1000;
 
-export interface Answer {
-  readonly changes: readonly Change[];
-  /** With one, sending it again is harmless. */
-  readonly updateId?: string;
-  readonly memo?: string;
-}
-
 /** The way to one epoch of a task, for one instance. Each call is safe to repeat. */
 export interface TaskPort {
-  take(answer: Answer): Promise<Assignment>;
-  reply(answer: Answer, signal: AbortSignal): Promise<unknown>;
+  take(answer: AgentReply): Promise<Assignment>;
+  reply(answer: AgentReply, signal: AbortSignal): Promise<unknown>;
   /** Renews the lease, and then waits. Rejects as soon as the task is taken away. */
   hold(waitMs: number, signal: AbortSignal): Promise<unknown>;
 }
@@ -65,7 +59,7 @@ export async function workOn(
   stop?.addEventListener('abort', onStop);
   if (stop?.aborted) onStop();
   const cancelHold = clock.after(
-    Math.min(QUICK_MS, assignment.leaseMs / 3),
+    Math.min(QUICK_MS, renewalIntervalMs(assignment.leaseMs)),
     () => void keepHolding(port, assignment.leaseMs, clock, done.signal).catch(giveUp),
   );
   try {
@@ -104,7 +98,7 @@ async function keepHolding(
   done: AbortSignal,
 ): Promise<void> {
   while (!done.aborted) {
-    await port.hold(Math.floor(leaseMs / 3), done).catch(async (error: unknown) => {
+    await port.hold(renewalIntervalMs(leaseMs), done).catch(async (error: unknown) => {
       if (!isTransient(error) && !done.aborted) throw error;
       await sleep(clock, RETRY_MS, done);
     });
@@ -157,7 +151,7 @@ class Replies {
     this.#sending = undefined;
   }
 
-  async #send(answer: Answer): Promise<void> {
+  async #send(answer: AgentReply): Promise<void> {
     for (;;) {
       try {
         await this.#port.reply(answer, this.#lost);

@@ -5,6 +5,7 @@ import {
 } from '../actors/topics/protocol.js';
 import { ignore } from '../lib/async.js';
 import type { Clock } from '../lib/clock.js';
+import { LeaseRenewer } from '../lib/lease-renewer.js';
 import { toErrorBody } from '../model/errors.js';
 import type { Decode, DecodeResult, Framing } from '../model/framing.js';
 
@@ -33,18 +34,17 @@ export async function decodeDeliveries<Delivery extends Deliverable>(
 ): Promise<{ decoded: Delivery[]; isObstructed: boolean }> {
   // The time that decoding takes is ours, and must not use up an attempt.
   const renewal = { kind: 'extend', ackTimeoutMs: leaseMs + DECODING_ALLOWANCE_MS } as const;
-  const renewSoon = () =>
-    clock.after(DECODING_ALLOWANCE_MS / 2, () => {
-      stopRenewing = renewSoon();
-      settle([...deliveries], renewal).catch(ignore);
-    });
-  let stopRenewing = renewSoon();
+  const renewer = new LeaseRenewer(clock, () => {
+    settle([...deliveries], renewal).catch(ignore);
+    return DECODING_ALLOWANCE_MS;
+  });
+  renewer.schedule(DECODING_ALLOWANCE_MS);
   const { outcomes, obstacle } = await decode({
     tenant,
     framing,
     events: deliveries.map(({ json }) => json),
   }).catch((error: unknown): DecodeResult => ({ outcomes: [], obstacle: toErrorBody(error) }));
-  stopRenewing();
+  renewer.stop();
 
   const decoded: Delivery[] = [];
   const rejected: Delivery[] = [];

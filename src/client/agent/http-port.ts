@@ -1,6 +1,6 @@
-import type { Answer, TaskPort } from '../../agents/task-runner.js';
+import type { TaskPort } from '../../agents/task-runner.js';
 import { toJson } from '../../lib/json/numbers.js';
-import type { Assignment } from '../../model/agents/task.js';
+import type { AgentReply, Assignment } from '../../model/agents/task.js';
 import { parseData } from '../events.js';
 import { post } from '../http.js';
 import type { Settings } from '../settings.js';
@@ -10,7 +10,8 @@ export function httpPort(settings: Settings, taskId: string, taskEpoch: number):
   // Of each handling, so that a dispatch which comes twice is worked on once.
   const holder = { taskEpoch, instance: settings.clock.randomId() };
   const base = `/a2a/tasks/${encodeURIComponent(taskId)}`;
-  const bodyOf = ({ changes, ...rest }: Answer) => toJson({ ...holder, ...rest, updates: changes });
+  const bodyOf = ({ changes, ...rest }: AgentReply) =>
+    toJson({ ...holder, ...rest, updates: changes });
   return {
     take: async (answer) =>
       parseData(

@@ -1,10 +1,9 @@
-import { Alarm, type Clock } from '../../lib/clock.js';
+import type { Clock } from '../../lib/clock.js';
+import { LeaseRenewer } from '../../lib/lease-renewer.js';
 import type { DeliveriesHead } from '../connection.js';
 import type { Delivery } from './handler.js';
 import type { Settlements } from './settlements.js';
 
-/** Extensions in the time of one lease, so that one may be late without harm. */
-const RENEWALS_PER_LEASE = 3;
 /** A lease starts at the server, an unknown time before its event arrives. */
 const TRUSTED_SHARE_OF_FIRST_LEASE = 0.5;
 
@@ -36,7 +35,7 @@ export class Leases<Held extends Lease> {
   readonly #settlements: Settlements;
   readonly #onLost: (lease: Held) => void;
   readonly #held = new Set<Held>();
-  readonly #alarm: Alarm;
+  readonly #renewer: LeaseRenewer;
   #ackTimeoutMs = 0;
   #isRenewing = false;
 
@@ -44,7 +43,7 @@ export class Leases<Held extends Lease> {
     this.#clock = clock;
     this.#settlements = settlements;
     this.#onLost = onLost;
-    this.#alarm = new Alarm(clock, () => this.#renewAll());
+    this.#renewer = new LeaseRenewer(clock, () => this.#renewAll());
   }
 
   get held(): ReadonlySet<Held> {
@@ -54,7 +53,7 @@ export class Leases<Held extends Lease> {
   hold(leases: readonly Held[], ackTimeoutMs: number): void {
     this.#ackTimeoutMs = ackTimeoutMs;
     for (const lease of leases) this.#held.add(lease);
-    this.#setAlarm();
+    this.#renewer.schedule(ackTimeoutMs);
   }
 
   forget(lease: Held): void {
@@ -62,7 +61,7 @@ export class Leases<Held extends Lease> {
   }
 
   close(): void {
-    this.#alarm.clear();
+    this.#renewer.stop();
   }
 
   /** Extends leases, which is also the way to learn which of them are lost. */
@@ -80,15 +79,12 @@ export class Leases<Held extends Lease> {
     });
   }
 
-  #setAlarm(): void {
-    this.#alarm.ringBy(this.#clock.now() + this.#ackTimeoutMs / RENEWALS_PER_LEASE);
-  }
-
-  #renewAll(): void {
-    if (this.#held.size === 0) return;
-    this.#setAlarm();
-    if (this.#isRenewing) return;
-    this.#isRenewing = true;
-    this.renew([...this.#held], () => (this.#isRenewing = false));
+  #renewAll(): number {
+    if (this.#held.size === 0) return Infinity;
+    if (!this.#isRenewing) {
+      this.#isRenewing = true;
+      this.renew([...this.#held], () => (this.#isRenewing = false));
+    }
+    return this.#ackTimeoutMs;
   }
 }

@@ -1,9 +1,8 @@
 import type { Holder, Replied } from '../../actors/tasks/protocol.js';
 import { taskNotFound } from '../../actors/tasks/task-log.js';
 import { TaskHolder } from '../../agents/task-holder.js';
-import type { Answer } from '../../agents/task-runner.js';
 import { inboxOf } from '../../model/agents/agent.js';
-import type { Assignment } from '../../model/agents/task.js';
+import type { AgentReply, Assignment } from '../../model/agents/task.js';
 import type { Access, RequestContext } from '../../security/gate/index.js';
 import type { OperationDependencies } from '../core.js';
 import { summaryOf } from './access.js';
@@ -20,12 +19,12 @@ export class Serving {
     this.#deps = deps;
   }
 
-  async take(context: RequestContext, task: HeldTask, answer: Answer): Promise<Assignment> {
+  async take(context: RequestContext, task: HeldTask, answer: AgentReply): Promise<Assignment> {
     await this.#deps.gate.check(context, await this.#accessTo(context, task, 'take task'));
     return this.#holderOf(context, task).take(answer);
   }
 
-  async reply(context: RequestContext, task: HeldTask, answer: Answer): Promise<Replied> {
+  async reply(context: RequestContext, task: HeldTask, answer: AgentReply): Promise<Replied> {
     await this.#deps.gate.check(context, await this.#accessTo(context, task, 'reply to task'));
     return this.#holderOf(context, task).reply(answer);
   }

@@ -93,6 +93,14 @@ export interface PushReport {
   readonly error?: string;
 }
 
+/** What an instance of an agent reports about a task that it holds. */
+export interface AgentReply {
+  readonly changes: readonly Change[];
+  /** With an id, sending the reply again is harmless. */
+  readonly updateId?: string;
+  readonly memo?: string;
+}
+
 /** What an instance of an agent is given when it takes a task. */
 export interface Assignment {
   readonly leaseMs: number;

@@ -1,10 +1,8 @@
 import { Alarm, systemClock as clock } from '../../../lib/clock.js';
 import { messageOf } from '../../../lib/errors.js';
+import { LeaseRenewer } from '../../../lib/lease-renewer.js';
 import type { RequestContext, Settlement } from '../../../mesh/index.js';
 import type { AdapterDependencies } from './dependencies.js';
-
-/** A lease is renewed when this share of it has passed. */
-const RENEW_AT = 1 / 3;
 
 export interface Lease {
   readonly deliveryId: string;
@@ -27,7 +25,7 @@ export class OpenPushes {
   /** The oldest is first. */
   readonly #open = new Map<number, Open>();
   readonly #settling = new Set<Promise<unknown>>();
-  readonly #renewal = new Alarm(clock, () => this.#renew());
+  readonly #renewer = new LeaseRenewer(clock, () => this.#renew());
   readonly #patience = new Alarm(clock, () => this.#checkProgress());
   readonly #onStuck: () => void;
   #acks: string[] = [];
@@ -50,7 +48,7 @@ export class OpenPushes {
     if (this.#open.size === 0) this.#oldestSinceMs = nowMs;
     this.#open.set(++this.#serial, open);
     this.#patience.ringBy(this.#oldestSinceMs + this.#deps.timeouts.workMs);
-    if (open.lease) this.#renewal.ringBy(nowMs + open.lease.lengthMs * RENEW_AT);
+    if (open.lease) this.#renewer.schedule(open.lease.lengthMs);
     return this.#serial;
   }
 
@@ -69,7 +67,10 @@ export class OpenPushes {
   /** Stops renewing. Resolves once the acks so far are stored, or they would be delivered again. */
   async drop(serials: Iterable<number>): Promise<void> {
     for (const serial of serials) this.#remove(serial);
-    if (this.#open.size === 0) for (const alarm of [this.#renewal, this.#patience]) alarm.clear();
+    if (this.#open.size === 0) {
+      this.#renewer.stop();
+      this.#patience.clear();
+    }
     this.#sendAcks();
     await Promise.all(this.#settling);
   }
@@ -87,14 +88,13 @@ export class OpenPushes {
     this.#acks = [];
   }
 
-  #renew(): void {
+  #renew(): number {
     const leases = [...this.#open.values()].flatMap(({ lease }) => lease ?? []);
     this.#settle(
       leases.map(({ deliveryId }) => deliveryId),
       { kind: 'extend' },
     );
-    const nowMs = clock.now();
-    for (const { lengthMs } of leases) this.#renewal.ringBy(nowMs + lengthMs * RENEW_AT);
+    return leases.reduce((shortest, { lengthMs }) => Math.min(shortest, lengthMs), Infinity);
   }
 
   #checkProgress(): void {

@@ -1,5 +1,4 @@
 import { z } from 'zod';
-import type { Answer } from '../../../agents/task-runner.js';
 import type { HeldTask } from '../../../mesh/index.js';
 import { partOf } from '../../../model/agents/a2a.js';
 import {
@@ -9,7 +8,7 @@ import {
   metadataSchema,
 } from '../../../model/agents/a2a-schemas.js';
 import { plainChange } from '../../../model/agents/plain.js';
-import { type Assignment, TASK_STATES } from '../../../model/agents/task.js';
+import { type AgentReply, type Assignment, TASK_STATES } from '../../../model/agents/task.js';
 import { contextOf, hangUpOf, type Routes } from '../../routing.js';
 import { described, status } from '../../schemas.js';
 import { tags, taskParams as params, upperCaseOf } from './forms.js';
@@ -73,7 +72,7 @@ function answerOf({
   updates = [],
   updateId,
   memo,
-}: z.infer<typeof answer>): Answer {
+}: z.infer<typeof answer>): AgentReply {
   const part = data === undefined || data === null ? undefined : partOf(data);
   const plain = state ? [plainChange(state, part, { epoch, messageId: crypto.randomUUID() })] : [];
   return { changes: [...updates, ...plain], updateId, memo };
