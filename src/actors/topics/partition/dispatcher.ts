@@ -19,7 +19,7 @@ import { type Offer, type Survey, survey } from './cursor/ready-events.js';
 import { cursorFormat, fromStored, toStored } from './cursor/stored.js';
 import type { PullGrant, LeaseHolder, Moment } from './cursor/types.js';
 import { CursorMeter } from './cursor-meter.js';
-import { GivenUp } from './given-up.js';
+import { GivenUp } from './dropped-offsets.js';
 
 /** Events that are read at a time, at least. Fewer would mean surveying the cursor more often. */
 const READ_AHEAD_EVENTS = 1000;

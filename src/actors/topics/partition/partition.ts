@@ -17,7 +17,7 @@ import { reportOn } from './cursor-report.js';
 import { toDeadLetter } from './dead-letter.js';
 import { DeadLetterStore } from './dead-letter-store.js';
 import { CURSOR_KEYS, Dispatcher } from './dispatcher.js';
-import { GIVEN_UP_KEYS } from './given-up.js';
+import { GIVEN_UP_KEYS } from './dropped-offsets.js';
 import { PublishChains } from './publish-chains.js';
 import { Retention } from './retention.js';
 import { search } from './search.js';
