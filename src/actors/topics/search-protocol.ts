@@ -1,7 +1,7 @@
 import type { Trace } from '../../model/trace.js';
 import type { Note } from './log/batch.js';
 
-/** Looks through the stretch of the log that ends before `endOffset`. What is given must match. */
+/** Looks through the page of the log that ends before `endOffset`. Each field that is set must match. */
 export interface SearchQuery {
   readonly id: string | null;
   readonly key: string | null;
@@ -29,7 +29,7 @@ export const DELIVERY_STATES = [
 export interface DeliveryStatus {
   readonly subscriptionId: string;
   readonly state: (typeof DELIVERY_STATES)[number];
-  /** Those that have been used, while it is unsettled or dead. */
+  /** The attempts that were used, while it is unsettled or dead. */
   readonly attempts: number | null;
   readonly detail: string | null;
 }
@@ -42,7 +42,7 @@ export interface SearchHit {
   readonly note: Note | null;
   /** Of a dead letter: it has been replayed or discarded. */
   readonly isResolved: boolean;
-  /** Only the dead-letter topic knows why a dead event died. */
+  /** A dead event has no reason here: that is in the dead-letter topic. */
   readonly statuses: readonly DeliveryStatus[];
 }
 

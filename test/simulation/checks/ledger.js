@@ -39,16 +39,16 @@ export class Ledger {
   #commit(subscription, partition, stored) {
     const { nowMs } = this.#world;
     const open = entryOf(this.#openByCursor, `${subscription}/${partition}`, () => new Map());
-    const entries = new Map(fromStored(stored).entries.map((entry) => [entry.offset, entry]));
+    const unsettled = new Map(fromStored(stored).unsettled.map((event) => [event.offset, event]));
     for (const [offset, lease] of open) {
-      const entry = entries.get(offset);
-      if (entry?.grant && entry.deliveryCount === lease.deliveryCount) continue;
+      const event = unsettled.get(offset);
+      if (event?.grant && event.deliveryCount === lease.deliveryCount) continue;
       open.delete(offset);
       lease.endMs = nowMs;
-      if (!entry || entry.phase === 'pendingDeadLetter') lease.end = 'settled';
-      else lease.end = entry.failures < lease.attempt ? 'released' : 'failed';
+      if (!event || event.phase === 'pendingDeadLetter') lease.end = 'settled';
+      else lease.end = event.failures < lease.attempt ? 'released' : 'failed';
     }
-    for (const { offset, grant, deliveryCount, failures, dueMs } of entries.values()) {
+    for (const { offset, grant, deliveryCount, failures, dueMs } of unsettled.values()) {
       if (!grant || open.has(offset)) continue;
       const lease = {
         subscription,

@@ -1,7 +1,7 @@
 import type { ActorContext } from '../../runtime/actor.js';
 import type { CursorCounts } from './cursor/types.js';
 
-const GIVEN_UP = [
+const DROPPED = [
   ['deadLettered', 'dead_letters'],
   ['expired', 'expired_events'],
   ['lostToRetention', 'retention_lost_events'],
@@ -9,7 +9,7 @@ const GIVEN_UP = [
 ] as const;
 
 type Name =
-  (typeof GIVEN_UP)[number][1] | `${'delivered' | 'redelivered' | 'acked' | 'nacked'}_events`;
+  (typeof DROPPED)[number][1] | `${'delivered' | 'redelivered' | 'acked' | 'nacked'}_events`;
 
 /** Reports what one cursor does. A turn whose commit fails has been counted all the same. */
 export class CursorMeter {
@@ -27,17 +27,20 @@ export class CursorMeter {
     if (amount > 0) this.#context.meter.count(name, this.#labels, amount);
   }
 
-  delivered(sendings: readonly number[], firstStoredAtMs: number | undefined): void {
+  delivered(deliveryCounts: readonly number[], firstStoredAtMs: number | undefined): void {
     const { meter, clock, tenant } = this.#context;
-    this.count('delivered_events', sendings.length);
-    this.count('redelivered_events', sendings.filter((sending) => sending > 1).length);
-    if (sendings[0] === 1 && firstStoredAtMs !== undefined) {
+    this.count('delivered_events', deliveryCounts.length);
+    this.count(
+      'redelivered_events',
+      deliveryCounts.filter((deliveryCount) => deliveryCount > 1).length,
+    );
+    if (deliveryCounts[0] === 1 && firstStoredAtMs !== undefined) {
       meter.time('delivery_lag', { tenant }, clock.now() - firstStoredAtMs);
     }
   }
 
-  gaveUp(counts: CursorCounts): void {
-    for (const [cause, name] of GIVEN_UP) this.count(name, counts[cause] - this.#reported[cause]);
+  dropped(counts: CursorCounts): void {
+    for (const [cause, name] of DROPPED) this.count(name, counts[cause] - this.#reported[cause]);
     this.#reported = { ...counts };
   }
 }

@@ -10,45 +10,45 @@ export async function reportOn(
   log: PartitionLog,
   unsettledMax: number,
 ): Promise<CursorReport> {
-  const entries = [...cursor.entries()];
+  const unsettled = [...cursor.unsettled()];
   const { firstOffset, endOffset, bytes } = log.extent;
   const unread = Math.max(0, endOffset - cursor.position);
   const retained = Math.max(0, endOffset - cursor.settledBefore);
-  const isFull = entries.length >= unsettledMax;
+  const isFull = unsettled.length >= unsettledMax;
   const [oldest] =
-    entries.length + unread > 0 ? await log.reader.lookUp([cursor.settledBefore]) : [];
+    unsettled.length + unread > 0 ? await log.reader.lookUp([cursor.settledBefore]) : [];
 
-  const culprit = isFull && cursor.policy.ordering !== 'none' && headOfLongestLane(entries);
-  const blocking = entries.filter((entry) => entry.phase === 'blocked' && entry !== culprit);
-  if (culprit) blocking.unshift(culprit);
+  const stalling = isFull && cursor.policy.ordering !== 'none' && headOfLongestQueue(unsettled);
+  const blocking = unsettled.filter((event) => event.phase === 'blocked' && event !== stalling);
+  if (stalling) blocking.unshift(stalling);
 
   return {
     ...cursor.counts,
     settledBefore: cursor.settledBefore,
     unread,
-    unsettled: entries.length,
-    inFlight: entries.filter(({ phase }) => phase === 'leased').length,
+    unsettled: unsettled.length,
+    inFlight: unsettled.filter(({ phase }) => phase === 'leased').length,
     retainedBytes: Math.round((bytes * retained) / Math.max(1, endOffset - firstOffset)),
     oldestUnackedAtMs: oldest?.timeMs ?? null,
-    blocked: blocking.slice(0, BLOCKED_REPORTED_MAX).map((entry) => ({
-      key: entry.key,
-      lease: [entry.offset, entry.deliveryCount],
-      attempts: entry.failures,
-      reason: entry.reason ?? 'the events waiting behind it have filled the cursor',
+    blocked: blocking.slice(0, BLOCKED_REPORTED_MAX).map((event) => ({
+      key: event.key,
+      lease: [event.offset, event.deliveryCount],
+      attempts: event.failures,
+      reason: event.reason ?? 'the events waiting behind it have filled the cursor',
     })),
   };
 }
 
-function headOfLongestLane(
-  entries: readonly Readonly<UnsettledEvent>[],
+function headOfLongestQueue(
+  unsettled: readonly Readonly<UnsettledEvent>[],
 ): Readonly<UnsettledEvent> | undefined {
   const lengths = new Map<string, number>();
   let longest = { key: '', length: 1 };
-  for (const { key } of entries) {
+  for (const { key } of unsettled) {
     if (key === null) continue;
     const length = (lengths.get(key) ?? 0) + 1;
     lengths.set(key, length);
     if (length > longest.length) longest = { key, length };
   }
-  return entries.find(({ key }) => key === longest.key);
+  return unsettled.find(({ key }) => key === longest.key);
 }

@@ -18,8 +18,8 @@ const RESOLVED_KEY = 'resolved';
 const SCAN_EVENTS = 1000;
 
 /**
- * An operator's view of a partition of a dead-letter topic. The log stays as it is; an entry that
- * is replayed or discarded is only marked as resolved. Each call reads one stretch of the log.
+ * An operator's view of a partition of a dead-letter topic. The log stays as it is; a dead letter
+ * that is replayed or discarded is only marked as resolved. Each call reads one page of the log.
  */
 export class DeadLetterStore {
   readonly #context: ActorContext;
@@ -55,7 +55,7 @@ export class DeadLetterStore {
     };
   }
 
-  /** The replay is mailed in the commit that resolves the entry, so it happens exactly once. */
+  /** The replay is mailed in the commit that resolves the dead letter, so it happens exactly once. */
   async resolve(query: DeadLetterQuery & { replay: boolean }): Promise<Resolved> {
     const { tenant, state } = this.#context;
     if (query.replay) await this.#catalog.fresh();

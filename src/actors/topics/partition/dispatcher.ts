@@ -13,15 +13,15 @@ import {
   type Pulled,
   type Settle,
 } from '../protocol.js';
-import { deal, type Leftovers, shortfall, type Taker } from './cursor/assign.js';
+import { assign, type Remaining, shortfall, type Consumer } from './cursor/assign.js';
 import { Cursor } from './cursor/cursor.js';
-import { type Offer, type Survey, survey } from './cursor/ready-events.js';
+import { type ReadyEvent, type ReadyEvents, findReady } from './cursor/ready-events.js';
 import { cursorFormat, fromStored, toStored } from './cursor/stored.js';
-import type { PullGrant, LeaseHolder, Moment } from './cursor/types.js';
+import type { PullGrant, LeaseHolder, CursorEnvironment } from './cursor/types.js';
 import { CursorMeter } from './cursor-meter.js';
-import { GivenUp } from './dropped-offsets.js';
+import { DroppedOffsets } from './dropped-offsets.js';
 
-/** Events that are read at a time, at least. Fewer would mean surveying the cursor more often. */
+/** Events that are read at a time, at least. Fewer would mean more calls of `findReady`. */
 const READ_AHEAD_EVENTS = 1000;
 /** Reads in one turn. A filter that skips a long way must not hold up the partition's writes. */
 const READS_PER_TURN = 8;
@@ -53,7 +53,7 @@ export class Dispatcher {
   #matches: Predicate | undefined;
   readonly #cursor: Cursor;
   readonly #meter: CursorMeter;
-  readonly #givenUp: GivenUp;
+  readonly #dropped: DroppedOffsets;
   /** By puller. One that was just served comes back at the end, so consumers take turns. */
   readonly #pulls = new Map<string, ParkedPull>();
 
@@ -67,7 +67,7 @@ export class Dispatcher {
     this.#cursor = new Cursor(subscription.options, stored ? fromStored(stored) : { position });
     this.#meter = new CursorMeter(options.context, options.topic, this.#cursor.counts);
     if (stored && stored.generation !== subscription.generation) this.#cursor.seek(position);
-    this.#givenUp = new GivenUp(
+    this.#dropped = new DroppedOffsets(
       state,
       subscription.incarnation,
       subscription.generation,
@@ -105,9 +105,9 @@ export class Dispatcher {
   }
 
   /** Why a settled event was not acked, if it was not. */
-  causeOfGivingUp(offset: number): ReturnType<GivenUp['causeAt']> {
-    this.#storeGivenUp();
-    return this.#givenUp.causeAt(this.#subscription.generation, offset);
+  causeOfDrop(offset: number): ReturnType<DroppedOffsets['causeAt']> {
+    this.#storeDropped();
+    return this.#dropped.causeAt(this.#subscription.generation, offset);
   }
 
   redefine(subscription: Subscription): void {
@@ -130,20 +130,18 @@ export class Dispatcher {
   }
 
   /** The subscription, or the topic, has been deleted. */
-  dismissAll(): void {
-    for (const puller of this.#pulls.keys()) this.#dismiss(puller);
+  cancelPulls(): void {
+    for (const puller of this.#pulls.keys()) this.#cancel(puller);
   }
 
-  pull(pull: Pull, moment: Moment): Parked<Pulled> {
+  pull(pull: Pull, env: CursorEnvironment): Parked<Pulled> {
     const { puller } = pull.holder;
-    this.#dismiss(puller);
+    this.#cancel(puller);
     if (pull.lostAfter !== null) {
-      this.#cursor.revoke(moment, (grant) =>
-        wasLost(grant, pull) ? { release: true } : undefined,
-      );
+      this.#cursor.revoke(env, (grant) => (wasLost(grant, pull) ? { release: true } : undefined));
     }
     const parked = this.#options.context.park<Pulled>();
-    this.#pulls.set(puller, { pull, parked, deadlineMs: moment.nowMs + pull.waitMs });
+    this.#pulls.set(puller, { pull, parked, deadlineMs: env.nowMs + pull.waitMs });
     return parked;
   }
 
@@ -153,16 +151,16 @@ export class Dispatcher {
     this.#pulls.set(puller, { ...parked, pull: { ...parked.pull, max: 0 }, deadlineMs: 0 });
   }
 
-  disconnect({ puller, blameThrough }: Disconnect, moment: Moment): void {
-    this.#dismiss(puller);
-    this.#cursor.revoke(moment, ({ holder, serial }) => {
+  disconnect({ puller, blameThrough }: Disconnect, env: CursorEnvironment): void {
+    this.#cancel(puller);
+    this.#cursor.revoke(env, ({ holder, serial }) => {
       if (holder.puller !== puller) return undefined;
       return serial <= blameThrough ? { reason: 'connection lost' } : { release: true };
     });
   }
 
-  /** Returns the places of the leases that were stale. */
-  settle({ generation, leases, settlement }: Settle, moment: Moment): number[] {
+  /** Returns the indexes of the leases that were stale. */
+  settle({ generation, leases, settlement }: Settle, env: CursorEnvironment): number[] {
     const cursor = this.#cursor;
     const unsettled = cursor.size;
     const stale: number[] = [];
@@ -175,22 +173,22 @@ export class Dispatcher {
     });
     this.#meter.count('acked_events', unsettled - cursor.size);
     if (settlement.kind === 'nack') {
-      cursor.nack(current, settlement, moment);
+      cursor.nack(current, settlement, env);
       this.#meter.count('nacked_events', current.length);
     }
     if (settlement.kind === 'reject') {
-      leases.forEach((lease, place) => {
-        if (!stale.includes(place)) cursor.reject(lease, settlement.reasons[place] ?? '');
+      leases.forEach((lease, index) => {
+        if (!stale.includes(index)) cursor.reject(lease, settlement.reasons[index] ?? '');
       });
     }
     if (settlement.kind === 'extend') {
       const leaseMs = settlement.ackTimeoutMs ?? this.#subscription.options.ackTimeoutMs;
-      for (const lease of current) cursor.extend(lease, moment.nowMs + leaseMs);
+      for (const lease of current) cursor.extend(lease, env.nowMs + leaseMs);
     }
     return stale;
   }
 
-  /** Leases what the pulls can take, and answers those that have news. */
+  /** Leases what the pulls can take, and answers those that got events or whose status changed. */
   async serve(
     nowMs: number,
     ofTopic: Framing | undefined,
@@ -199,22 +197,22 @@ export class Dispatcher {
     const framing = decode ? ofTopic : undefined;
     const decodingMs = framing ? DECODING_ALLOWANCE_MS : 0;
     const pulls = [...this.#pulls.values()];
-    const takers = pulls.map(({ pull }) => this.#takerOf(pull));
-    const { offers, nextLeaseEndMs, nextRetryMs, isCutShort } = await this.#readAhead(
-      takers,
+    const consumers = pulls.map(({ pull }) => this.#consumerOf(pull));
+    const { ready, nextLeaseEndMs, nextRetryMs, isCutShort } = await this.#readAhead(
+      consumers,
       nowMs,
     );
-    const { hands, leftovers } = deal(offers, takers);
+    const { batches, remaining } = assign(ready, consumers);
 
     let wakeAtMs = nextLeaseEndMs;
     let nextTurnAtMs = isCutShort ? nowMs : Infinity;
     for (const [index, { pull, parked, deadlineMs }] of pulls.entries()) {
-      const hand = hands[index] ?? [];
+      const batch = batches[index] ?? [];
       const leaseMs = decodingMs + Math.max(pull.leaseMs, ackTimeoutMs);
-      const leased = hand.length > 0 ? await this.#lease(hand, pull, leaseMs, framing) : null;
-      const status = this.#statusFor(pull, leftovers);
-      if (hand.length > 0) wakeAtMs = Math.min(wakeAtMs, nowMs + leaseMs);
-      if (hand.length > 0 || deadlineMs <= nowMs || !isSame(status, pull.known)) {
+      const leased = batch.length > 0 ? await this.#lease(batch, pull, leaseMs, framing) : null;
+      const status = this.#statusFor(pull, remaining);
+      if (batch.length > 0) wakeAtMs = Math.min(wakeAtMs, nowMs + leaseMs);
+      if (batch.length > 0 || deadlineMs <= nowMs || !isSame(status, pull.known)) {
         this.#pulls.delete(pull.holder.puller);
         parked.answer({ generation: this.#subscription.generation, leased, status });
       } else {
@@ -224,8 +222,8 @@ export class Dispatcher {
 
     const snapshot = this.#cursor.takeSnapshot();
     if (snapshot) {
-      this.#meter.gaveUp(snapshot.counts);
-      this.#storeGivenUp();
+      this.#meter.dropped(snapshot.counts);
+      this.#storeDropped();
       const { state, fence } = this.#options.context;
       const stored = toStored(this.#subscription.generation, snapshot);
       state.set(this.#stateKey, cursorFormat, { ...stored, epoch: fence.epoch });
@@ -233,24 +231,24 @@ export class Dispatcher {
     return { nextTurnAtMs, wakeAtMs };
   }
 
-  #storeGivenUp(): void {
+  #storeDropped(): void {
     const { firstOffset } = this.#options.log.extent;
-    this.#givenUp.add(this.#subscription.generation, this.#cursor.takeGivenUp(), firstOffset);
+    this.#dropped.add(this.#subscription.generation, this.#cursor.takeDropped(), firstOffset);
   }
 
   /** Reads no further than the pulls need, so a backlog without consumers costs no memory. */
   async #readAhead(
-    takers: readonly Taker[],
+    consumers: readonly Consumer[],
     nowMs: number,
-  ): Promise<Survey & { isCutShort: boolean }> {
+  ): Promise<ReadyEvents & { isCutShort: boolean }> {
     const { log, unsettledMax } = this.#options;
     const cursor = this.#cursor;
     for (let reads = 0; ; reads++) {
-      const found = survey(cursor.entries(), cursor.policy, nowMs);
-      if (this.#subscription.pausedFor !== null) return { ...found, offers: [], isCutShort: false };
+      const found = findReady(cursor.unsettled(), cursor.policy, nowMs);
+      if (this.#subscription.pausedFor !== null) return { ...found, ready: [], isCutShort: false };
       const room = unsettledMax - cursor.size;
       const canRead = room > 0 && cursor.position < log.extent.endOffset;
-      const wanted = canRead ? shortfall(found.offers, takers) : 0;
+      const wanted = canRead ? shortfall(found.ready, consumers) : 0;
       if (wanted <= 0 || reads === READS_PER_TURN) return { ...found, isCutShort: wanted > 0 };
 
       const count = Math.min(room, Math.max(wanted, READ_AHEAD_EVENTS));
@@ -270,14 +268,14 @@ export class Dispatcher {
   }
 
   async #lease(
-    hand: readonly Offer[],
+    batch: readonly ReadyEvent[],
     { holder, serial }: Pull,
     leaseMs: number,
     framing: Framing | undefined,
   ): Promise<Leased | null> {
     const grant = { holder, serial };
     const { log, context } = this.#options;
-    const events = await log.reader.lookUp(hand.map(({ entry }) => entry.offset));
+    const events = await log.reader.lookUp(batch.map(({ event }) => event.offset));
     // Reading from a broker can take long, which is not the consumer's time.
     const untilMs = context.clock.now() + leaseMs;
     const leased: Leased = {
@@ -288,9 +286,9 @@ export class Dispatcher {
       traces: [],
       framing,
     };
-    hand.forEach(({ entry: { offset } }, index) => {
+    batch.forEach(({ event: { offset } }, index) => {
       const event = events[index];
-      if (!event) return this.#cursor.giveUp(offset, 'unreadable');
+      if (!event) return this.#cursor.drop(offset, 'unreadable');
       const { failures, deliveryCount } = this.#cursor.lease(offset, grant, untilMs);
       leased.offsets.push(offset);
       leased.attempts.push(failures + 1);
@@ -302,16 +300,16 @@ export class Dispatcher {
     return leased.offsets.length > 0 ? leased : null;
   }
 
-  #takerOf({ holder, max, window, lastAttempts }: Pull): Taker {
+  #consumerOf({ holder, max, window, lastAttempts }: Pull): Consumer {
     const room = Math.max(0, Math.min(max, window - this.#cursor.openFor(holder.account)));
     return { holder: holder.id, wants: this.#isServed(holder) ? room : 0, lastAttempts };
   }
 
-  #statusFor({ holder, lastAttempts }: Pull, leftovers: Leftovers): CursorStatus {
+  #statusFor({ holder, lastAttempts }: Pull, remaining: Remaining): CursorStatus {
     return {
       open: this.#cursor.openFor(holder.account),
       ...(this.#isServed(holder)
-        ? leftovers({ holder: holder.id, lastAttempts })
+        ? remaining({ holder: holder.id, lastAttempts })
         : { ready: false, lastAttemptReady: false }),
     };
   }
@@ -322,7 +320,7 @@ export class Dispatcher {
   }
 
   /** Answers a pull that nobody is waiting for any more. */
-  #dismiss(puller: string): void {
+  #cancel(puller: string): void {
     const status = { open: 0, ready: false, lastAttemptReady: false };
     const { generation } = this.#subscription;
     this.#pulls.get(puller)?.parked.answer({ generation, leased: null, status });

@@ -1,48 +1,52 @@
 import { defineFormat } from '../../../storage/ports/format.js';
 import type { ActorState } from '../../runtime/actor-state.js';
 import type { Cursor } from './cursor/cursor.js';
-import type { CursorCounts, GivenUpRange } from './cursor/types.js';
+import type { CursorCounts, DroppedRange } from './cursor/types.js';
 
-export const GIVEN_UP_KEYS = 'given-up/';
+export const DROPPED_KEYS = 'given-up/';
 /** Keeps the stored value to some kilobytes. Past it, the earliest events become unknown. */
 const RANGES_MAX = 1000;
 
-/** Stored by their place in this list. */
+/** StoredRanges as their index in this list. */
 const CAUSES = ['deadLettered', 'expired', 'lostToRetention', 'unreadable'] as const;
 
-type Row = [first: number, end: number, cause: number];
+type RangeRow = [first: number, end: number, cause: number];
 
-interface Stored {
+interface StoredRanges {
   readonly generation: number;
   readonly unknownBefore: number;
   /** In the order of their offsets. */
-  readonly rows: readonly Readonly<Row>[];
+  readonly rows: readonly Readonly<RangeRow>[];
 }
 
-const format = defineFormat<Stored>('the events that a cursor gave up', 1);
+const format = defineFormat<StoredRanges>('the events that a cursor gave up', 1);
 
 /**
  * The offsets that a cursor settled without an ack. A cursor forgets what is settled, so only
  * this lets a search tell an acked event from one that was not.
  */
-export class GivenUp {
+export class DroppedOffsets {
   readonly #state: ActorState;
   readonly #key: string;
 
   constructor(state: ActorState, subscription: string, generation: number, cursor: Cursor) {
     this.#state = state;
-    this.#key = GIVEN_UP_KEYS + subscription;
+    this.#key = DROPPED_KEYS + subscription;
     // A cursor that version 0.1 stored has only counts.
     if (CAUSES.some((cause) => cursor.counts[cause] > 0) && !state.get(this.#key, format))
       state.set(this.#key, format, { generation, unknownBefore: cursor.position, rows: [] });
   }
 
   /** What lies before `firstOffset` has left the log, and is forgotten. */
-  add(generation: number, ranges: readonly GivenUpRange[], firstOffset: number): void {
+  add(generation: number, ranges: readonly DroppedRange[], firstOffset: number): void {
     if (ranges.length === 0) return;
     const stored = this.#load(generation);
-    const added = ranges.map(({ first, end, cause }): Row => [first, end, CAUSES.indexOf(cause)]);
-    const rows: Row[] = [];
+    const added = ranges.map(({ first, end, cause }): RangeRow => [
+      first,
+      end,
+      CAUSES.indexOf(cause),
+    ]);
+    const rows: RangeRow[] = [];
     for (const [first, end, cause] of [...stored.rows, ...added].sort((a, b) => a[0] - b[0])) {
       const last = rows.at(-1);
       if (last?.[1] === first && last[2] === cause) last[1] = end;
@@ -53,7 +57,7 @@ export class GivenUp {
     this.#state.set(this.#key, format, { generation, unknownBefore, rows });
   }
 
-  /** For a settled offset. Undefined if the cursor did not give it up. */
+  /** For a settled offset. Undefined if the cursor did not drop it. */
   causeAt(generation: number, offset: number): keyof CursorCounts | 'unknown' | undefined {
     const { unknownBefore, rows } = this.#load(generation);
     const row = rows.find(([first, end]) => first <= offset && offset < end);
@@ -61,7 +65,7 @@ export class GivenUp {
     return offset < unknownBefore ? 'unknown' : undefined;
   }
 
-  #load(generation: number): Stored {
+  #load(generation: number): StoredRanges {
     const stored = this.#state.get(this.#key, format);
     return stored?.generation === generation ? stored : { generation, unknownBefore: 0, rows: [] };
   }

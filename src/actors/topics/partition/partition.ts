@@ -12,12 +12,12 @@ import {
   type PartitionProtocol,
   topicAddress,
 } from '../protocol.js';
-import type { Moment } from './cursor/types.js';
+import type { CursorEnvironment } from './cursor/types.js';
 import { reportOn } from './cursor-report.js';
 import { toDeadLetter } from './dead-letter.js';
 import { DeadLetterStore } from './dead-letter-store.js';
 import { CURSOR_KEYS, Dispatcher } from './dispatcher.js';
-import { GIVEN_UP_KEYS } from './dropped-offsets.js';
+import { DROPPED_KEYS } from './dropped-offsets.js';
 import { PublishChains } from './publish-chains.js';
 import { Retention } from './retention.js';
 import { search } from './search.js';
@@ -40,7 +40,7 @@ export class Partition implements Actor<PartitionProtocol> {
   readonly #log: PartitionLog;
   readonly #retention: Retention;
   readonly #tails: Tails;
-  readonly #desk: DeadLetterStore;
+  readonly #deadLetters: DeadLetterStore;
   readonly #chains: PublishChains;
   /** By the subscription's incarnation. */
   readonly #dispatchers = new Map<string, Dispatcher>();
@@ -60,11 +60,11 @@ export class Partition implements Actor<PartitionProtocol> {
     this.#log = log;
     this.#chains = new PublishChains(context.clock);
     this.#tails = new Tails(context, log, deps.limits);
-    this.#desk = new DeadLetterStore(context, log, deps.catalog);
+    this.#deadLetters = new DeadLetterStore(context, log, deps.catalog);
     this.#retention = new Retention({
       context,
       log,
-      desk: this.#desk,
+      deadLetters: this.#deadLetters,
       dispatchers: this.#dispatchers,
       graceMs: deps.retentionGraceMs,
     });
@@ -98,15 +98,15 @@ export class Partition implements Actor<PartitionProtocol> {
     pull: async (pull) => {
       const dispatcher = await this.#dispatcher(pull.subscription);
       if (this.#log.refresh) await this.#log.refresh(false);
-      return dispatcher.pull(pull, this.#moment());
+      return dispatcher.pull(pull, this.#env());
     },
     recall: ({ subscription, puller }) => this.#dispatchers.get(subscription)?.recall(puller),
     settle: async (settle) => {
-      const stale = (await this.#dispatcher(settle.subscription)).settle(settle, this.#moment());
+      const stale = (await this.#dispatcher(settle.subscription)).settle(settle, this.#env());
       return stale.length > 0 ? this.#asOwner(stale) : stale;
     },
     disconnect: (disconnect) =>
-      this.#dispatchers.get(disconnect.subscription)?.disconnect(disconnect, this.#moment()),
+      this.#dispatchers.get(disconnect.subscription)?.disconnect(disconnect, this.#env()),
     unblock: (subscription) => this.#dispatchers.get(subscription)?.unblock(),
     tail: (read) => {
       this.#liveLog();
@@ -140,15 +140,15 @@ export class Partition implements Actor<PartitionProtocol> {
       const dispatchers = [...this.#dispatchers.values()];
       return search(query, {
         log: this.#log,
-        desk: this.#desk,
+        deadLetters: this.#deadLetters,
         dispatchers,
         nowMs: this.#context.clock.now(),
       });
     },
-    browseDeadLetters: (query) => this.#asOwner(this.#desk.browse(query)),
+    browseDeadLetters: (query) => this.#asOwner(this.#deadLetters.browse(query)),
     resolveDeadLetters: (query) => {
       this.#retention.reconsider();
-      return this.#asOwner(this.#desk.resolve(query));
+      return this.#asOwner(this.#deadLetters.resolve(query));
     },
   };
 
@@ -169,9 +169,9 @@ export class Partition implements Actor<PartitionProtocol> {
     if (!topic) return this.#vanish();
     const commit = await this.#log.seal();
     this.#noteLosses();
-    const moment = this.#moment();
-    const { nowMs } = moment;
-    for (const { cursor } of this.#dispatchers.values()) cursor.advance(moment);
+    const env = this.#env();
+    const { nowMs } = env;
+    for (const { cursor } of this.#dispatchers.values()) cursor.advance(env);
     if (!this.#context.hasUnsentMail()) await this.#mailDeadLetters(topic, nowMs);
 
     const framing = topic.framing ?? undefined;
@@ -218,10 +218,10 @@ export class Partition implements Actor<PartitionProtocol> {
     const wanted = new Set(subscriptions.map(({ incarnation }) => incarnation));
     for (const [incarnation, dispatcher] of this.#dispatchers) {
       if (wanted.has(incarnation)) continue;
-      dispatcher.dismissAll();
+      dispatcher.cancelPulls();
       this.#dispatchers.delete(incarnation);
     }
-    for (const prefix of [CURSOR_KEYS, GIVEN_UP_KEYS]) {
+    for (const prefix of [CURSOR_KEYS, DROPPED_KEYS]) {
       for (const key of state.keys(prefix))
         if (!wanted.has(key.slice(prefix.length))) state.delete(key);
     }
@@ -277,7 +277,7 @@ export class Partition implements Actor<PartitionProtocol> {
     return answer;
   }
 
-  #moment(): Moment {
+  #env(): CursorEnvironment {
     const { clock, isAlive } = this.#context;
     return { nowMs: clock.now(), random: () => clock.random(), isAlive };
   }
@@ -292,11 +292,11 @@ export class Partition implements Actor<PartitionProtocol> {
     const letters: IncomingEvent[] = [];
     let bytes = 0;
     for (const { cursor, subscription } of this.#dispatchers.values()) {
-      for (const { offset, phase, failures, reason } of cursor.entries()) {
+      for (const { offset, phase, failures, reason } of cursor.unsettled()) {
         if (phase !== 'pendingDeadLetter') continue;
         if (bytes >= DEAD_LETTER_BYTES_PER_TURN) break;
         const [event] = await this.#log.reader.lookUp([offset]);
-        cursor.giveUp(offset, event ? 'deadLettered' : 'unreadable');
+        cursor.drop(offset, event ? 'deadLettered' : 'unreadable');
         if (!event) continue;
         bytes += event.bytes;
         const origin = { topic: name, partition: this.#index, offset, storedAtMs: event.timeMs };
@@ -310,7 +310,7 @@ export class Partition implements Actor<PartitionProtocol> {
 
   /** Clears away what a deleted topic has left. Mail on its way out is the runtime's, and stays. */
   async #vanish(): Promise<TurnEnd> {
-    this.#tails.dismissAll();
+    this.#tails.cancelReads();
     this.#context.state.clear();
     if (!this.#hasVanished) await this.#log.destroy();
     this.#hasVanished = true;

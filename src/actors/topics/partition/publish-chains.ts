@@ -2,13 +2,13 @@ import type { Clock } from '../../../lib/clock.js';
 import { MeshError } from '../../../model/errors.js';
 import type { Append } from '../protocol.js';
 
-type Chain = NonNullable<Append['chain']>;
+type ChainLink = NonNullable<Append['chain']>;
 
-// A generation of connections ends at either. Forgetting one only makes its next publish go twice.
+// A generation ends at either limit. If a connection is forgotten, its next publish is refused once.
 const GENERATION_SIZE = 2048;
 const GENERATION_MS = 30_000;
 
-/** Refuses a publish whose forerunner on the same connection did not get here. */
+/** Refuses a publish whose predecessor on the same connection did not get here. */
 export class PublishChains {
   readonly #clock: Pick<Clock, 'now'>;
   /** The last serial of each connection that has published in this generation, and in the one before. */
@@ -20,7 +20,7 @@ export class PublishChains {
     this.#clock = clock;
   }
 
-  check({ id, after }: Chain): void {
+  check({ id, after }: ChainLink): void {
     if (after !== null && (this.#current.get(id) ?? this.#previous.get(id)) !== after) {
       throw new MeshError(
         'EARLIER_PUBLISH_FAILED',
@@ -30,7 +30,7 @@ export class PublishChains {
   }
 
   /** Notes a publish that was taken. */
-  follow(chain: Chain): void {
+  follow(chain: ChainLink): void {
     this.check(chain);
     const nowMs = this.#clock.now();
     if (this.#current.size >= GENERATION_SIZE || nowMs >= this.#endsAtMs) {

@@ -20,7 +20,7 @@ const WAIT_KEY = 'retention-wait';
 export interface RetentionOptions {
   readonly context: ActorContext;
   readonly log: PartitionLog;
-  readonly desk: DeadLetterStore;
+  readonly deadLetters: DeadLetterStore;
   readonly dispatchers: ReadonlyMap<string, Dispatcher>;
   readonly graceMs: number;
 }
@@ -62,13 +62,17 @@ export class Retention {
    * turn fails.
    */
   async apply(topic: Topic): Promise<void> {
-    const { context, log, desk } = this.#options;
+    const { context, log, deadLetters } = this.#options;
     const nowMs = context.clock.now();
     const overLimit = await this.#endOfExcess(topic, nowMs);
     const old =
       topic.retentionMs === 'default' ? await log.locate(nowMs - DEFAULT_RETENTION_MS) : 0;
     const page: DeadLetterPage = isDeadLetterTopic(topic.name)
-      ? await desk.browse({ fromOffset: 0, endOffset: Math.max(overLimit, old), max: Infinity })
+      ? await deadLetters.browse({
+          fromOffset: 0,
+          endOffset: Math.max(overLimit, old),
+          max: Infinity,
+        })
       : { deadLetters: [], nextOffset: Infinity };
     const settledBefore = this.#settledBefore();
     const neededFrom = Math.min(settledBefore, page.deadLetters[0]?.offset ?? Infinity);
@@ -118,7 +122,7 @@ export class Retention {
     if (!wait || wait.offset <= sentFrom) {
       context.state.set(WAIT_KEY, waitFormat, { offset: overLimit, sinceMs: nowMs });
     } else if (nowMs - wait.sinceMs >= graceMs) {
-      for (const { cursor } of pinning) cursor.doomSentBefore(wait.offset, 'retention');
+      for (const { cursor } of pinning) cursor.deadLetterSentBefore(wait.offset, 'retention');
     }
   }
 
@@ -146,6 +150,6 @@ export class Retention {
 }
 
 function firstSent(cursor: Cursor): number {
-  for (const { offset, deliveryCount } of cursor.entries()) if (deliveryCount > 0) return offset;
+  for (const { offset, deliveryCount } of cursor.unsettled()) if (deliveryCount > 0) return offset;
   return Infinity;
 }

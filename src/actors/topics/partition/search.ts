@@ -4,11 +4,11 @@ import type { UnsettledEvent } from './cursor/types.js';
 import type { Dispatcher } from './dispatcher.js';
 
 /** What one turn reads, so that a search does not hold up the partition's writes. */
-const STRETCH_EVENTS = 1000;
-const STRETCH_BYTES = 2 * 1024 * 1024;
+const PAGE_EVENTS = 1000;
+const PAGE_BYTES = 2 * 1024 * 1024;
 
 /** What became of an event that a cursor has passed, unless it was acked. */
-const GIVEN_UP = {
+const DROPPED = {
   deadLettered: ['dead', 'its dead letter was not found'],
   expired: ['expired', null],
   lostToRetention: ['lost', 'a retention limit took it before it was read'],
@@ -16,23 +16,22 @@ const GIVEN_UP = {
   unknown: ['unknown', 'it is settled, but too long ago to say whether by an ack'],
 } as const;
 
-interface Place {
+interface SearchedPartition {
   readonly log: PartitionLog;
-  readonly desk: { isResolved(offset: number): boolean };
+  readonly deadLetters: { isResolved(offset: number): boolean };
   readonly dispatchers: readonly Dispatcher[];
   readonly nowMs: number;
 }
 
-export async function search(query: SearchQuery, place: Place): Promise<SearchPage> {
-  const { log, desk, dispatchers, nowMs } = place;
+export async function search(
+  query: SearchQuery,
+  { log, deadLetters, dispatchers, nowMs }: SearchedPartition,
+): Promise<SearchPage> {
   const { extent } = log;
   const floor = Math.max(query.firstOffset, extent.firstOffset);
   const end = Math.min(query.endOffset, extent.endOffset);
   const eventsPerByte = (extent.endOffset - extent.firstOffset) / Math.max(1, extent.bytes);
-  const start = Math.max(
-    floor,
-    end - Math.min(STRETCH_EVENTS, Math.ceil(STRETCH_BYTES * eventsPerByte)),
-  );
+  const start = Math.max(floor, end - Math.min(PAGE_EVENTS, Math.ceil(PAGE_BYTES * eventsPerByte)));
 
   let found: LoggedEvent[] = [];
   for (let offset = start; offset < end;) {
@@ -45,10 +44,12 @@ export async function search(query: SearchQuery, place: Place): Promise<SearchPa
   }
   const hits = found.toReversed().map((event): SearchHit => {
     const { offset, timeMs, json, trace, note = null } = event;
-    const readers = dispatchers.filter((reader) => note?.kind !== 'replay' || reader.wants(event));
-    const statuses = readers.map((reader) => ({
-      subscriptionId: reader.subscription.id,
-      ...statusOf(event, reader, nowMs),
+    const concerned = dispatchers.filter(
+      (dispatcher) => note?.kind !== 'replay' || dispatcher.wants(event),
+    );
+    const statuses = concerned.map((dispatcher) => ({
+      subscriptionId: dispatcher.subscription.id,
+      ...statusOf(event, dispatcher, nowMs),
     }));
     return {
       offset,
@@ -56,7 +57,7 @@ export async function search(query: SearchQuery, place: Place): Promise<SearchPa
       json,
       trace,
       note,
-      isResolved: note?.kind === 'dead' && desk.isResolved(offset),
+      isResolved: note?.kind === 'dead' && deadLetters.isResolved(offset),
       statuses,
     };
   });
@@ -75,53 +76,50 @@ function isMatch({ attributes }: LoggedEvent, { id, key, either }: SearchQuery):
 
 function statusOf(
   event: LoggedEvent,
-  reader: Dispatcher,
+  dispatcher: Dispatcher,
   nowMs: number,
 ): Omit<DeliveryStatus, 'subscriptionId'> {
-  const { cursor, subscription, start } = reader;
-  const entries = [...cursor.entries()];
-  const entry = entries.find(({ offset }) => offset === event.offset);
+  const { cursor, subscription, start } = dispatcher;
+  const unsettled = [...cursor.unsettled()];
+  const own = unsettled.find(({ offset }) => offset === event.offset);
   const is = (state: DeliveryStatus['state'], detail: string | null = null) => ({
     state,
     detail,
-    attempts: entry?.failures ?? null,
+    attempts: own?.failures ?? null,
   });
 
-  if (entry?.phase === 'leased') return is('in flight', `until ${timeOf(entry.dueMs)}`);
-  if (entry?.phase === 'blocked') return is('blocked', entry.reason);
-  if (entry?.phase === 'pendingDeadLetter') return is('dead', entry.reason);
+  if (own?.phase === 'leased') return is('in flight', `until ${timeOf(own.dueMs)}`);
+  if (own?.phase === 'blocked') return is('blocked', own.reason);
+  if (own?.phase === 'pendingDeadLetter') return is('dead', own.reason);
   if (event.offset < start) {
     return subscription.generation === 0
       ? is('skipped', 'the subscription starts after it')
       : is('unknown', 'a seek went past it');
   }
-  if (!entry && event.offset < cursor.position) return is(...settledStateOf(event, reader));
-  if (!entry && !reader.wants(event)) return is('filtered');
+  if (!own && event.offset < cursor.position) return is(...settledStateOf(event, dispatcher));
+  if (!own && !dispatcher.wants(event)) return is('filtered');
   if (event.expiresAtMs < nowMs) return is('expired');
 
   const isAhead = ({ key, offset }: Readonly<UnsettledEvent>) =>
     key !== null && key === event.key && offset < event.offset;
   const blocker =
     subscription.options.ordering !== 'none' &&
-    entries.find((other) => other.phase === 'blocked' && isAhead(other));
+    unsettled.find((other) => other.phase === 'blocked' && isAhead(other));
   if (blocker) return is('blocked', `behind offset ${blocker.offset} of its key`);
   if (subscription.pausedFor !== null) return is('waiting', subscription.pausedFor);
-  return is(
-    'waiting',
-    entry && entry.dueMs > nowMs ? `for a retry at ${timeOf(entry.dueMs)}` : null,
-  );
+  return is('waiting', own && own.dueMs > nowMs ? `for a retry at ${timeOf(own.dueMs)}` : null);
 }
 
 function settledStateOf(
   event: LoggedEvent,
-  reader: Dispatcher,
+  dispatcher: Dispatcher,
 ): readonly [state: DeliveryStatus['state'], detail: string | null] {
-  const cause = reader.causeOfGivingUp(event.offset);
-  if (cause === 'deadLettered' || cause === 'expired') return GIVEN_UP[cause];
-  if (event.timeMs <= (reader.subscription.filtersChangedAtMs ?? -Infinity))
+  const cause = dispatcher.causeOfDrop(event.offset);
+  if (cause === 'deadLettered' || cause === 'expired') return DROPPED[cause];
+  if (event.timeMs <= (dispatcher.subscription.filtersChangedAtMs ?? -Infinity))
     return ['unknown', 'it is settled, but the filters have changed since it was stored'];
-  if (!reader.wants(event)) return ['filtered', null];
-  return cause ? GIVEN_UP[cause] : ['acked', null];
+  if (!dispatcher.wants(event)) return ['filtered', null];
+  return cause ? DROPPED[cause] : ['acked', null];
 }
 
 const timeOf = (ms: number) => new Date(ms).toISOString();

@@ -52,7 +52,7 @@ export class Tails {
     return nextTurnAtMs;
   }
 
-  dismissAll(): void {
+  cancelReads(): void {
     for (const { offset, parked } of this.#reads) {
       parked.answer({ events: [], nextOffset: offset });
     }

@@ -1,112 +1,113 @@
 import { groupBy } from '../../../../lib/collections.js';
-import type { Lane, Offer } from './ready-events.js';
+import type { KeyQueue, ReadyEvent } from './ready-events.js';
 
 /** Payloads in one answer to a pull. The event that crosses it is the last. */
-const HAND_BYTES_MAX = 1024 * 1024;
+const BATCH_BYTES_MAX = 1024 * 1024;
 
-export interface Taker {
+export interface Consumer {
   readonly holder: string;
   readonly wants: number;
   readonly lastAttempts: 'only' | 'never' | 'any';
 }
 
-/** What is left after a deal, as far as a waiting consumer cares. */
-export type Leftovers = (taker: Omit<Taker, 'wants'>) => {
+/** Says whether any of the events that were not assigned could go to a consumer. */
+export type Remaining = (consumer: Omit<Consumer, 'wants'>) => {
   ready: boolean;
   lastAttemptReady: boolean;
 };
 
-interface Seat {
-  readonly taker: Taker;
-  readonly hand: Offer[];
+interface Assignment {
+  readonly consumer: Consumer;
+  readonly batch: ReadyEvent[];
   bytes: number;
-  /** The lanes on offer that it holds. */
-  lanes: number;
+  /** How many of the keys that have ready events the consumer holds. */
+  keys: number;
 }
 
 /**
- * Shares offers among takers: first an even part of the lanes each, and then the rest to whoever
- * has room. Each hand is in the order of offsets. Marks the lanes that it hands out.
+ * Shares ready events among consumers: first an even share of the keys each, and then the rest to
+ * whoever has room. Each batch is in the order of offsets. Sets the holder of each key it assigns.
  */
-export function deal(
-  offers: readonly Offer[],
-  takers: readonly Taker[],
-): { hands: Offer[][]; leftovers: Leftovers } {
-  const seats = takers.map((taker): Seat => ({ taker, hand: [], bytes: 0, lanes: 0 }));
-  const hungry = seats.filter(({ taker }) => taker.wants > 0);
-  let left = offers;
-  let draining = new Set<Lane>();
-  if (hungry.length > 1) {
-    const lanes = new Set(offers.map(({ lane }) => lane));
-    const held = groupBy(lanes, ({ holder }) => holder);
+export function assign(
+  ready: readonly ReadyEvent[],
+  consumers: readonly Consumer[],
+): { batches: ReadyEvent[][]; remaining: Remaining } {
+  const all = consumers.map((consumer): Assignment => ({ consumer, batch: [], bytes: 0, keys: 0 }));
+  const withRoom = all.filter(({ consumer }) => consumer.wants > 0);
+  let left = ready;
+  let draining = new Set<KeyQueue>();
+  if (withRoom.length > 1) {
+    const queues = new Set(ready.map(({ queue }) => queue));
+    const held = groupBy(queues, ({ holder }) => holder);
     held.delete(null);
-    for (const seat of hungry) seat.lanes = held.get(seat.taker.holder)?.length ?? 0;
-    const consumers = held.size + hungry.filter((seat) => seat.lanes === 0).length;
-    const evenPart = Math.ceil(lanes.size / consumers);
-    if (hungry.some((seat) => seat.lanes < evenPart)) draining = surplus(held.values(), evenPart);
-    for (const seat of hungry) left = fill(seat, left, evenPart, draining);
+    for (const each of withRoom) each.keys = held.get(each.consumer.holder)?.length ?? 0;
+    const holders = held.size + withRoom.filter(({ keys }) => keys === 0).length;
+    const share = Math.ceil(queues.size / holders);
+    if (withRoom.some(({ keys }) => keys < share)) draining = surplus(held.values(), share);
+    for (const each of withRoom) left = fill(each, left, share, draining);
   }
-  for (const seat of hungry) left = fill(seat, left, Infinity, draining);
-  const hands = seats.map(({ hand }) => hand.sort((a, b) => a.entry.offset - b.entry.offset));
-  return { hands, leftovers: summarise(left) };
+  for (const each of withRoom) left = fill(each, left, Infinity, draining);
+  const batches = all.map(({ batch }) => batch.sort((a, b) => a.event.offset - b.event.offset));
+  return { batches, remaining: summarise(left) };
 }
 
 /**
- * A busy key never runs dry by itself, so the first consumer to come would keep all keys for good.
- * Those beyond its part get no more events, and so come free. The quickest to drain are chosen.
+ * A busy key always has a leased event, so the first consumer would keep all keys for good. The
+ * keys beyond its share get no more events, and so come free. The quickest to drain are chosen.
  */
-function surplus(lanesByHolder: Iterable<Lane[]>, evenPart: number): Set<Lane> {
+function surplus(queuesByHolder: Iterable<KeyQueue[]>, share: number): Set<KeyQueue> {
   return new Set(
-    [...lanesByHolder].flatMap((own) => own.sort((a, b) => b.leases - a.leases).slice(evenPart)),
+    [...queuesByHolder].flatMap((own) => own.sort((a, b) => b.leases - a.leases).slice(share)),
   );
 }
 
-/** Moves into the seat's hand what it can take, and returns the other offers. */
+/** Moves into the batch what its consumer can take, and returns the other events. */
 function fill(
-  seat: Seat,
-  offers: readonly Offer[],
-  lanesMax: number,
-  draining: ReadonlySet<Lane>,
-): readonly Offer[] {
-  const { holder, wants, lastAttempts } = seat.taker;
-  const isFull = () => seat.hand.length >= wants || seat.bytes >= HAND_BYTES_MAX;
-  if (isFull()) return offers;
-  return offers.filter((offer) => {
-    const { lane, entry, isLastAttempt } = offer;
-    const mayHold =
-      lane.holder === null ? seat.lanes < lanesMax : lane.holder === holder && !draining.has(lane);
+  assignment: Assignment,
+  ready: readonly ReadyEvent[],
+  keysMax: number,
+  draining: ReadonlySet<KeyQueue>,
+): readonly ReadyEvent[] {
+  const { holder, wants, lastAttempts } = assignment.consumer;
+  const isFull = () => assignment.batch.length >= wants || assignment.bytes >= BATCH_BYTES_MAX;
+  if (isFull()) return ready;
+  return ready.filter((candidate) => {
+    const { queue, event, isLastAttempt } = candidate;
+    const isFree = queue.holder === null;
+    const mayHold = isFree
+      ? assignment.keys < keysMax
+      : queue.holder === holder && !draining.has(queue);
     const isWanted = lastAttempts === 'any' || isLastAttempt === (lastAttempts === 'only');
     if (isFull() || !mayHold || !isWanted) return true;
-    if (lane.holder === null) seat.lanes += 1;
-    lane.holder = holder;
-    seat.hand.push(offer);
-    seat.bytes += entry.bytes;
+    if (isFree) assignment.keys += 1;
+    queue.holder = holder;
+    assignment.batch.push(candidate);
+    assignment.bytes += event.bytes;
     return false;
   });
 }
 
-function summarise(offers: readonly Offer[]): Leftovers {
-  // The holders that there are offers for. Null stands for anyone.
+function summarise(left: readonly ReadyEvent[]): Remaining {
+  // The holders that there are events for. Null stands for anyone.
   const ordinaryFor = new Set<string | null>();
   const lastFor = new Set<string | null>();
-  for (const { lane, isLastAttempt } of offers) {
-    (isLastAttempt ? lastFor : ordinaryFor).add(lane.holder);
+  for (const { queue, isLastAttempt } of left) {
+    (isLastAttempt ? lastFor : ordinaryFor).add(queue.holder);
   }
   return ({ holder, lastAttempts }) => {
     const ready = ordinaryFor.has(null) || ordinaryFor.has(holder);
     const lastAttemptReady = lastFor.has(null) || lastFor.has(holder);
-    return lastAttempts === 'any'
-      ? { ready: ready || lastAttemptReady, lastAttemptReady: false }
-      : { ready, lastAttemptReady };
+    if (lastAttempts !== 'any') return { ready, lastAttemptReady };
+    return { ready: ready || lastAttemptReady, lastAttemptReady: false };
   };
 }
 
-/** How many more offers it would take to serve every taker and still have one to announce. */
-export function shortfall(offers: readonly Offer[], takers: readonly Taker[]): number {
+/** How many more ready events it takes to serve every consumer and still have one to announce. */
+export function shortfall(ready: readonly ReadyEvent[], consumers: readonly Consumer[]): number {
   const byHolder = new Map<string | null, number>();
-  for (const { lane } of offers) byHolder.set(lane.holder, (byHolder.get(lane.holder) ?? 0) + 1);
+  for (const { queue } of ready) byHolder.set(queue.holder, (byHolder.get(queue.holder) ?? 0) + 1);
   let needed = 0;
-  for (const { holder, wants } of takers) {
+  for (const { holder, wants } of consumers) {
     needed += Math.max(0, wants + 1 - (byHolder.get(holder) ?? 0));
   }
   return needed - (byHolder.get(null) ?? 0);

@@ -5,34 +5,34 @@ import type {
   CursorPolicy,
   CursorSnapshot,
   UnsettledEvent,
-  GivenUpRange,
+  DroppedRange,
   PullGrant,
-  Moment,
+  CursorEnvironment,
   Nack,
 } from './types.js';
 
 const JITTER = 0.2;
-/** A partition that is at work sees a lease run out at once. This much later, it has been away. */
-const AWAY_MS = 2000;
+/** An active partition sees a lease expire at once. If it sees that this much later, it was down. */
+const DOWNTIME_MS = 2000;
 const NO_COUNTS: CursorCounts = { deadLettered: 0, expired: 0, lostToRetention: 0, unreadable: 0 };
 const RELEASE: Nack = { release: true };
 
 /**
  * One subscription's progress through one partition: a read position, and the offsets before it
- * that are not settled. It holds no payloads and does no I/O. `survey` says what may go out next.
+ * that are not settled. It holds no payloads and does no I/O. `findReady` says what to deliver.
  */
 export class Cursor {
   policy: CursorPolicy;
   #position: number;
   /** In the order of their offsets, since that is the order in which they are read. */
-  readonly #entries = new Map<number, UnsettledEvent>();
+  readonly #unsettled = new Map<number, UnsettledEvent>();
   readonly #openByAccount = new Map<string, number>();
   readonly #counts: Record<keyof CursorCounts, number>;
-  /** Entries from here on are as they were read, so they can be read again instead of stored. */
+  /** Events from here on are as they were read, so they can be read again instead of stored. */
   #untouchedFrom: number;
-  /** The leases that an earlier owner gave, and until when their running out is put down to its going. */
+  /** The leases that an earlier owner gave. Those that expire by `untilMs` use no attempt. */
   #inherited: { readonly grants: WeakSet<PullGrant>; readonly untilMs: number } | undefined;
-  #givenUp: GivenUpRange[] = [];
+  #dropped: DroppedRange[] = [];
   #isDirty = false;
 
   constructor(
@@ -42,9 +42,9 @@ export class Cursor {
     this.policy = policy;
     this.#position = this.#untouchedFrom = start.position;
     this.#counts = { ...(start.counts ?? NO_COUNTS) };
-    for (const entry of start.entries ?? []) {
-      this.#entries.set(entry.offset, { ...entry });
-      if (entry.grant) this.#countOpen(entry.grant, 1);
+    for (const event of start.unsettled ?? []) {
+      this.#unsettled.set(event.offset, { ...event });
+      if (event.grant) this.#countOpen(event.grant, 1);
     }
   }
 
@@ -55,19 +55,19 @@ export class Cursor {
 
   /** Every offset before this is settled. */
   get settledBefore(): number {
-    return this.#entries.keys().next().value ?? this.#position;
+    return this.#unsettled.keys().next().value ?? this.#position;
   }
 
   get size(): number {
-    return this.#entries.size;
+    return this.#unsettled.size;
   }
 
   get counts(): CursorCounts {
     return this.#counts;
   }
 
-  entries(): Iterable<Readonly<UnsettledEvent>> {
-    return this.#entries.values();
+  unsettled(): Iterable<Readonly<UnsettledEvent>> {
+    return this.#unsettled.values();
   }
 
   openFor(account: string): number {
@@ -76,7 +76,7 @@ export class Cursor {
 
   /** Reads an event that the subscription wants. */
   admit(offset: number, key: string | null, bytes: number, expiresAtMs: number): void {
-    this.#entries.set(offset, {
+    this.#unsettled.set(offset, {
       offset,
       key,
       bytes,
@@ -91,10 +91,10 @@ export class Cursor {
     this.#position = offset + 1;
   }
 
-  /** Reads past events that it does not want, or counts them as given up. */
+  /** Reads past events that it does not want, or counts them as dropped. */
   skipTo(position: number, cause?: keyof CursorCounts): void {
     if (position <= this.#position) return;
-    if (cause) this.#noteGivenUp({ first: this.#position, end: position, cause });
+    if (cause) this.#noteDropped({ first: this.#position, end: position, cause });
     this.#position = position;
     if (cause) this.#touch(position - 1);
     this.#isDirty = true;
@@ -102,72 +102,72 @@ export class Cursor {
 
   /** Forgets what it has only read ahead, so that it will be read again. */
   rewind(): void {
-    for (const { offset } of this.#entries.values()) {
+    for (const { offset } of this.#unsettled.values()) {
       if (offset < this.#untouchedFrom) continue;
-      this.#entries.delete(offset);
+      this.#unsettled.delete(offset);
       this.#position = Math.min(this.#position, offset);
     }
   }
 
   /** Forgets every unsettled event, and goes on from the position. Only the counts stay. */
   seek(position: number): void {
-    this.#entries.clear();
+    this.#unsettled.clear();
     this.#openByAccount.clear();
-    this.#givenUp = [];
+    this.#dropped = [];
     this.#position = this.#untouchedFrom = position;
     this.#isDirty = true;
   }
 
   lease(offset: number, grant: PullGrant, untilMs: number): Readonly<UnsettledEvent> {
-    const entry = this.#entries.get(offset);
-    if (entry?.phase !== 'waiting') throw new Error(`offset ${offset} is not waiting`);
-    entry.phase = 'leased';
-    entry.dueMs = untilMs;
-    entry.deliveryCount += 1;
-    entry.grant = grant;
+    const event = this.#unsettled.get(offset);
+    if (event?.phase !== 'waiting') throw new Error(`offset ${offset} is not waiting`);
+    event.phase = 'leased';
+    event.dueMs = untilMs;
+    event.deliveryCount += 1;
+    event.grant = grant;
     this.#countOpen(grant, 1);
     this.#touch(offset);
-    return entry;
+    return event;
   }
 
   /** Settles the event even if the lease is long over. False if there never was such a lease. */
-  ack([offset, sending]: LeaseId): boolean {
-    // Sendings count from 1. An event that was only read ahead has a count of 0.
-    if (sending < 1) return false;
-    const entry = this.#entries.get(offset);
-    if (!entry) return offset < this.#position;
-    if (sending > entry.deliveryCount) return false;
-    this.#remove(entry);
+  ack([offset, deliveryCount]: LeaseId): boolean {
+    // An event that was only read ahead has a delivery count of 0, and no lease.
+    if (deliveryCount < 1) return false;
+    const event = this.#unsettled.get(offset);
+    if (!event) return offset < this.#position;
+    if (deliveryCount > event.deliveryCount) return false;
+    this.#remove(event);
     return true;
   }
 
   /** Whether this is a lease that is still running. */
-  holds([offset, sending]: LeaseId): boolean {
-    const entry = this.#entries.get(offset);
-    return entry?.phase === 'leased' && entry.deliveryCount === sending;
+  holds([offset, deliveryCount]: LeaseId): boolean {
+    const event = this.#unsettled.get(offset);
+    return event?.phase === 'leased' && event.deliveryCount === deliveryCount;
   }
 
   extend([offset]: LeaseId, untilMs: number): void {
-    const entry = this.#entries.get(offset);
-    if (entry?.phase !== 'leased') return;
-    entry.dueMs = untilMs;
+    const event = this.#unsettled.get(offset);
+    if (event?.phase !== 'leased') return;
+    event.dueMs = untilMs;
     this.#touch(offset);
   }
 
-  nack(leases: readonly LeaseId[], nack: Nack, moment: Moment): void {
+  nack(leases: readonly LeaseId[], nack: Nack, env: CursorEnvironment): void {
     const offsets = new Set(leases.map(([offset]) => offset));
-    this.#endLeases(moment, ({ offset }) => (offsets.has(offset) ? nack : undefined));
+    this.#endLeases(env, ({ offset }) => (offsets.has(offset) ? nack : undefined));
   }
 
   /** For a running lease of an event that cannot be sent. The rest of its key is not affected. */
   reject([offset]: LeaseId, reason: string): void {
-    const entry = this.#entries.get(offset);
-    if (entry) this.#doom(entry, reason);
+    const event = this.#unsettled.get(offset);
+    if (event) this.#markDeadLetter(event, reason);
   }
 
-  /** Ends the leases of the grants for which `judge` has a verdict. */
-  revoke(moment: Moment, judge: (grant: PullGrant) => Nack | undefined): void {
-    this.#endLeases(moment, (_, grant) => judge(grant));
+  /** Ends the leases of the grants for which `nackOf` returns a nack. */
+  revoke(env: CursorEnvironment, nackOf: (grant: PullGrant) => Nack | undefined): void {
+    this.#endLeases(env, (_, grant) => nackOf(grant));
   }
 
   /**
@@ -175,69 +175,70 @@ export class Cursor {
    * consumers need a moment to say so.
    */
   takeOver(nowMs: number): void {
-    const grants = Array.from(this.#entries.values(), ({ grant }) => grant ?? []).flat();
-    this.#inherited = { grants: new WeakSet(grants), untilMs: nowMs + AWAY_MS };
+    const grants = Array.from(this.#unsettled.values(), ({ grant }) => grant ?? []).flat();
+    this.#inherited = { grants: new WeakSet(grants), untilMs: nowMs + DOWNTIME_MS };
   }
 
   /** Applies the passing of time, the loss of nodes, and any change of policy. */
-  advance(moment: Moment): void {
-    const { nowMs, isAlive } = moment;
-    this.#endLeases(moment, ({ dueMs }, grant) => {
+  advance(env: CursorEnvironment): void {
+    const { nowMs, isAlive } = env;
+    this.#endLeases(env, ({ dueMs }, grant) => {
       const { holder } = grant;
       const isOverdue = dueMs <= nowMs;
-      // Where the mesh was not there to take an ack, the consumer is not to blame.
+      // If the mesh was not there to take an ack, the lease ends without using an attempt.
       if (!isAlive(holder.processId)) return isOverdue || holder.isConnection ? RELEASE : undefined;
       if (!isOverdue) return undefined;
-      const isExcused = this.#inherited?.grants.has(grant) && dueMs <= this.#inherited.untilMs;
-      return isExcused || nowMs - dueMs > AWAY_MS ? RELEASE : { reason: 'ack timeout' };
+      const isInherited = this.#inherited?.grants.has(grant) && dueMs <= this.#inherited.untilMs;
+      return isInherited || nowMs - dueMs > DOWNTIME_MS ? RELEASE : { reason: 'ack timeout' };
     });
-    for (const entry of this.#entries.values()) {
-      if (entry.phase === 'blocked') this.#reconsider(entry);
-      const hasExpired = entry.phase === 'waiting' && entry.expiresAtMs < nowMs;
-      if (hasExpired) this.giveUp(entry.offset, 'expired');
+    for (const event of this.#unsettled.values()) {
+      if (event.phase === 'blocked') this.#reconsider(event);
+      const hasExpired = event.phase === 'waiting' && event.expiresAtMs < nowMs;
+      if (hasExpired) this.drop(event.offset, 'expired');
     }
   }
 
   /** Gives blocked events fresh attempts. */
   unblock(): void {
-    for (const entry of this.#entries.values()) {
-      if (entry.phase !== 'blocked') continue;
-      entry.failures = 0;
-      this.#reconsider(entry);
+    for (const event of this.#unsettled.values()) {
+      if (event.phase !== 'blocked') continue;
+      event.failures = 0;
+      this.#reconsider(event);
     }
   }
 
   /** Cuts short every back-off. */
   endDelays(): void {
-    for (const entry of this.#entries.values()) {
-      if (entry.phase === 'waiting' && entry.dueMs > 0) this.#takeBack(entry);
+    for (const event of this.#unsettled.values()) {
+      if (event.phase === 'waiting' && event.dueMs > 0) this.#takeBack(event);
     }
   }
 
   /** Settles an event without an ack. */
-  giveUp(offset: number, cause: keyof CursorCounts): void {
-    const entry = this.#entries.get(offset);
-    if (!entry) return;
-    this.#remove(entry);
-    this.#noteGivenUp({ first: offset, end: offset + 1, cause });
+  drop(offset: number, cause: keyof CursorCounts): void {
+    const event = this.#unsettled.get(offset);
+    if (!event) return;
+    this.#remove(event);
+    this.#noteDropped({ first: offset, end: offset + 1, cause });
   }
 
-  /** Gives up the events before an offset that were never sent. Returns how many there were. */
+  /** Drops the events before an offset that were never sent. Returns how many there were. */
   loseUnsentBefore(offset: number): number {
     const before = this.#counts.lostToRetention;
-    for (const entry of this.#entries.values()) {
-      if (entry.offset >= offset) break;
-      if (entry.deliveryCount === 0) this.giveUp(entry.offset, 'lostToRetention');
+    for (const event of this.#unsettled.values()) {
+      if (event.offset >= offset) break;
+      if (event.deliveryCount === 0) this.drop(event.offset, 'lostToRetention');
     }
     this.skipTo(offset, 'lostToRetention');
     return this.#counts.lostToRetention - before;
   }
 
-  /** Dooms the events before an offset that were sent and are still unsettled. */
-  doomSentBefore(offset: number, reason: string): void {
-    for (const entry of this.#entries.values()) {
-      if (entry.offset >= offset) break;
-      if (entry.deliveryCount > 0 && entry.phase !== 'pendingDeadLetter') this.#doom(entry, reason);
+  /** Makes pending dead letters of the unsettled events before an offset that were sent. */
+  deadLetterSentBefore(offset: number, reason: string): void {
+    for (const event of this.#unsettled.values()) {
+      if (event.offset >= offset) break;
+      if (event.deliveryCount > 0 && event.phase !== 'pendingDeadLetter')
+        this.#markDeadLetter(event, reason);
     }
   }
 
@@ -245,65 +246,65 @@ export class Cursor {
   takeSnapshot(): CursorSnapshot | undefined {
     if (!this.#isDirty) return undefined;
     this.#isDirty = false;
-    const entries: UnsettledEvent[] = [];
+    const unsettled: UnsettledEvent[] = [];
     let position = this.#position;
-    for (const entry of this.#entries.values()) {
-      if (entry.offset >= this.#untouchedFrom) {
-        position = entry.offset;
+    for (const event of this.#unsettled.values()) {
+      if (event.offset >= this.#untouchedFrom) {
+        position = event.offset;
         break;
       }
-      entries.push(entry);
+      unsettled.push(event);
     }
-    return { position, entries, counts: this.#counts };
+    return { position, unsettled, counts: this.#counts };
   }
 
-  /** What it has given up since the last call. */
-  takeGivenUp(): GivenUpRange[] {
-    return this.#givenUp.splice(0);
+  /** What it has dropped since the last call. */
+  takeDropped(): DroppedRange[] {
+    return this.#dropped.splice(0);
   }
 
-  #noteGivenUp(range: GivenUpRange): void {
+  #noteDropped(range: DroppedRange): void {
     this.#counts[range.cause] += range.end - range.first;
-    this.#givenUp.push(range);
+    this.#dropped.push(range);
   }
 
   /** When a lease ends without an ack, its key's later leases end with it, at no cost. */
   #endLeases(
-    moment: Moment,
-    judge: (entry: UnsettledEvent, grant: PullGrant) => Nack | undefined,
+    env: CursorEnvironment,
+    nackOf: (event: UnsettledEvent, grant: PullGrant) => Nack | undefined,
   ): void {
     if (this.#openByAccount.size === 0) return;
     const brokenKeys = new Set<string | null>();
-    for (const entry of this.#entries.values()) {
-      if (entry.offset >= this.#untouchedFrom) break;
-      if (!entry.grant) continue;
-      const nack = judge(entry, entry.grant);
-      if (brokenKeys.size > 0 && brokenKeys.has(entry.key) && !nack?.deadLetter) {
-        this.#takeBack(entry);
+    for (const event of this.#unsettled.values()) {
+      if (event.offset >= this.#untouchedFrom) break;
+      if (!event.grant) continue;
+      const nack = nackOf(event, event.grant);
+      if (brokenKeys.size > 0 && brokenKeys.has(event.key) && !nack?.deadLetter) {
+        this.#takeBack(event);
       } else if (nack) {
-        this.#fail(entry, nack, moment);
-        if (entry.key !== null && this.policy.ordering !== 'none') brokenKeys.add(entry.key);
+        this.#fail(event, nack, env);
+        if (event.key !== null && this.policy.ordering !== 'none') brokenKeys.add(event.key);
       }
     }
   }
 
-  #fail(entry: UnsettledEvent, nack: Nack, { nowMs, random }: Moment): void {
+  #fail(event: UnsettledEvent, nack: Nack, { nowMs, random }: CursorEnvironment): void {
     const { maxAttempts, backoffMs: firstMs, maxBackoffMs, onExhausted } = this.policy;
-    this.#takeBack(entry);
+    this.#takeBack(event);
     if (nack.release && !nack.deadLetter) {
-      entry.dueMs = nowMs + (nack.delayMs ?? 0);
+      event.dueMs = nowMs + (nack.delayMs ?? 0);
       return;
     }
-    entry.failures += 1;
-    if (nack.deadLetter || entry.failures >= maxAttempts) {
-      entry.phase =
+    event.failures += 1;
+    if (nack.deadLetter || event.failures >= maxAttempts) {
+      event.phase =
         nack.deadLetter || onExhausted === 'deadLetter' ? 'pendingDeadLetter' : 'blocked';
-      entry.reason = nack.reason ?? 'nacked';
+      event.reason = nack.reason ?? 'nacked';
       return;
     }
     const jitter = 1 + JITTER * (2 * random() - 1);
-    const delayMs = nack.delayMs ?? backoffMs(entry.failures, firstMs, maxBackoffMs) * jitter;
-    entry.dueMs = nowMs + Math.round(delayMs);
+    const delayMs = nack.delayMs ?? backoffMs(event.failures, firstMs, maxBackoffMs) * jitter;
+    event.dueMs = nowMs + Math.round(delayMs);
   }
 
   #reconsider(blocked: UnsettledEvent): void {
@@ -315,25 +316,25 @@ export class Cursor {
     }
   }
 
-  #doom(entry: UnsettledEvent, reason: string): void {
-    this.#takeBack(entry);
-    entry.phase = 'pendingDeadLetter';
-    entry.reason = reason;
+  #markDeadLetter(event: UnsettledEvent, reason: string): void {
+    this.#takeBack(event);
+    event.phase = 'pendingDeadLetter';
+    event.reason = reason;
   }
 
-  #takeBack(entry: UnsettledEvent): void {
-    if (entry.grant) this.#countOpen(entry.grant, -1);
-    entry.phase = 'waiting';
-    entry.dueMs = 0;
-    entry.grant = null;
-    entry.reason = null;
-    this.#touch(entry.offset);
+  #takeBack(event: UnsettledEvent): void {
+    if (event.grant) this.#countOpen(event.grant, -1);
+    event.phase = 'waiting';
+    event.dueMs = 0;
+    event.grant = null;
+    event.reason = null;
+    this.#touch(event.offset);
   }
 
-  #remove(entry: UnsettledEvent): void {
-    if (entry.grant) this.#countOpen(entry.grant, -1);
-    this.#entries.delete(entry.offset);
-    this.#touch(entry.offset);
+  #remove(event: UnsettledEvent): void {
+    if (event.grant) this.#countOpen(event.grant, -1);
+    this.#unsettled.delete(event.offset);
+    this.#touch(event.offset);
   }
 
   #countOpen({ holder: { account } }: PullGrant, change: 1 | -1): void {

@@ -1,63 +1,63 @@
 import type { CursorPolicy, UnsettledEvent } from './types.js';
 
-/** The unsettled events of one key. An event that needs no order has a lane to itself. */
-export interface Lane {
-  /** While it is set, only this holder may get more of the lane. */
+/** The unsettled events of one key. An event that needs no order has a queue to itself. */
+export interface KeyQueue {
+  /** While it is set, only this holder may get more events of the key. */
   holder: string | null;
-  /** How many of its events are out. */
+  /** How many of its events are leased. */
   leases: number;
-  /** Nothing further along may go out for now. */
+  /** No later event of the key may be delivered for now. */
   isClosed: boolean;
 }
 
-export interface Offer {
-  readonly entry: Readonly<UnsettledEvent>;
-  readonly lane: Lane;
+export interface ReadyEvent {
+  readonly event: Readonly<UnsettledEvent>;
+  readonly queue: KeyQueue;
   readonly isLastAttempt: boolean;
 }
 
-export interface Survey {
-  /** What may go out now, by offset. Of each lane, a taker must take from the front. */
-  readonly offers: readonly Offer[];
+export interface ReadyEvents {
+  /** What may be delivered now, by offset. A consumer must take a key's events from the front. */
+  readonly ready: readonly ReadyEvent[];
   readonly nextLeaseEndMs: number;
   readonly nextRetryMs: number;
 }
 
-/** Works out from the entries alone which may be delivered. This is where key order is kept. */
-export function survey(
-  entries: Iterable<Readonly<UnsettledEvent>>,
+/** Works out which of the unsettled events may be delivered. This is where key order is kept. */
+export function findReady(
+  unsettled: Iterable<Readonly<UnsettledEvent>>,
   { ordering, maxAttempts }: CursorPolicy,
   nowMs: number,
-): Survey {
-  const lanes = new Map<string, Lane>();
-  const offers: Offer[] = [];
+): ReadyEvents {
+  const queues = new Map<string, KeyQueue>();
+  const ready: ReadyEvent[] = [];
   let nextLeaseEndMs = Infinity;
   let nextRetryMs = Infinity;
 
-  for (const entry of entries) {
-    const key = ordering === 'none' ? null : entry.key;
-    let lane = key === null ? undefined : lanes.get(key);
-    const isFirst = lane === undefined;
-    lane ??= { holder: null, leases: 0, isClosed: false };
-    if (isFirst && key !== null) lanes.set(key, lane);
+  for (const event of unsettled) {
+    const key = ordering === 'none' ? null : event.key;
+    let queue = key === null ? undefined : queues.get(key);
+    const isFirst = queue === undefined;
+    queue ??= { holder: null, leases: 0, isClosed: false };
+    if (isFirst && key !== null) queues.set(key, queue);
 
     // An event that has failed, or has only one try left, goes out with no other of its key.
-    const isLastAttempt = entry.failures + 1 >= maxAttempts;
-    const needsLaneToItself = ordering === 'strict' || entry.failures > 0 || isLastAttempt;
+    const isLastAttempt = event.failures + 1 >= maxAttempts;
+    const goesAlone = ordering === 'strict' || event.failures > 0 || isLastAttempt;
 
-    if (entry.grant) {
-      lane.holder = entry.grant.holder.id;
-      lane.leases += 1;
-      nextLeaseEndMs = Math.min(nextLeaseEndMs, entry.dueMs);
-    } else if (entry.phase !== 'waiting' || (needsLaneToItself && !isFirst)) {
-      lane.isClosed = true;
-    } else if (entry.dueMs > nowMs) {
-      lane.isClosed = true;
-      nextRetryMs = Math.min(nextRetryMs, entry.dueMs);
-    } else if (!lane.isClosed) {
-      offers.push({ entry, lane, isLastAttempt });
+    if (event.grant) {
+      queue.holder = event.grant.holder.id;
+      queue.leases += 1;
+      nextLeaseEndMs = Math.min(nextLeaseEndMs, event.dueMs);
+    } else if (event.phase !== 'waiting' || (goesAlone && !isFirst)) {
+      queue.isClosed = true;
+    } else if (event.dueMs > nowMs) {
+      queue.isClosed = true;
+      nextRetryMs = Math.min(nextRetryMs, event.dueMs);
+    } else if (!queue.isClosed) {
+      ready.push({ event, queue, isLastAttempt });
     }
-    if (needsLaneToItself) lane.isClosed = true;
+    if (goesAlone) queue.isClosed = true;
   }
-  return { offers, nextLeaseEndMs, nextRetryMs };
+  return { ready, nextLeaseEndMs, nextRetryMs };
 }

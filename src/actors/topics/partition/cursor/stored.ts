@@ -9,10 +9,10 @@ import type {
   Phase,
 } from './types.js';
 
-/** Stored by their place in this list. */
+/** Stored as their index in this list. */
 const PHASES: readonly Phase[] = ['waiting', 'leased', 'blocked', 'pendingDeadLetter'];
 
-type Row = readonly [
+type EventRow = readonly [
   /** How far it is behind the position, which is a small number. */
   behind: number,
   key: string | null,
@@ -22,9 +22,9 @@ type Row = readonly [
   dueMs: number,
   failures: number,
   deliveryCount: number,
-  /** A place in `grants`. */
+  /** An index into `grants`. */
   grant: number | null,
-  /** A place in `reasons`. */
+  /** An index into `reasons`. */
   reason: number | null,
 ];
 
@@ -38,7 +38,7 @@ export interface StoredCursor {
   readonly epoch?: number;
   readonly position: number;
   readonly counts: CursorCounts;
-  readonly rows: readonly Row[];
+  readonly rows: readonly EventRow[];
   readonly grants: readonly StoredGrant[];
   readonly reasons: readonly string[];
 }
@@ -46,22 +46,22 @@ export interface StoredCursor {
 export const cursorFormat = defineFormat<StoredCursor>('a cursor', 1);
 
 export function toStored(generation: number, snapshot: CursorSnapshot): StoredCursor {
-  const { position, counts, entries } = snapshot;
+  const { position, counts, unsettled } = snapshot;
   const grants = new Map<PullGrant, number>();
   const reasons = new Map<string, number>();
-  const placeIn = <T>(table: Map<T, number>, value: T | null) =>
+  const indexIn = <T>(table: Map<T, number>, value: T | null) =>
     value === null ? null : entryOf(table, value, () => table.size);
-  const rows = entries.map((entry): Row => [
-    position - entry.offset,
-    entry.key,
-    entry.bytes,
-    entry.expiresAtMs === Infinity ? null : entry.expiresAtMs,
-    PHASES.indexOf(entry.phase),
-    entry.dueMs,
-    entry.failures,
-    entry.deliveryCount,
-    placeIn(grants, entry.grant),
-    placeIn(reasons, entry.reason),
+  const rows = unsettled.map((event): EventRow => [
+    position - event.offset,
+    event.key,
+    event.bytes,
+    event.expiresAtMs === Infinity ? null : event.expiresAtMs,
+    PHASES.indexOf(event.phase),
+    event.dueMs,
+    event.failures,
+    event.deliveryCount,
+    indexIn(grants, event.grant),
+    indexIn(reasons, event.reason),
   ]);
   return {
     generation,
@@ -87,7 +87,7 @@ export function fromStored({
     holder: { ...holder, processId: boot },
     serial,
   }));
-  const entries = rows.map(
+  const unsettled = rows.map(
     ([
       behind,
       key,
@@ -112,5 +112,5 @@ export function fromStored({
       reason: reason === null ? null : (reasons[reason] ?? null),
     }),
   );
-  return { position, counts, entries };
+  return { position, counts, unsettled };
 }

@@ -8,11 +8,11 @@ export type CursorPolicy = Pick<
 /** One connection or one poll response: what may hold a key. */
 export interface LeaseHolder {
   readonly id: string;
-  /** Who pulls for it. */
+  /** The id of the puller that pulls for it. */
   readonly puller: string;
   /** Whose window its deliveries count against: the connection's own, or a polling client's. */
   readonly account: string;
-  /** The run of the node that serves it. */
+  /** The process of the node that serves it. */
   readonly processId: string;
   /** A connection ends with its node. A poll response outlives it. */
   readonly isConnection: boolean;
@@ -28,7 +28,7 @@ export interface PullGrant {
  * - `waiting`: may be delivered from `dueMs` on, if its key allows.
  * - `leased`: out with the holder of `grant` until `dueMs`.
  * - `blocked`: out of attempts, and waiting for an operator.
- * - `doomed`: about to become a dead letter.
+ * - `pendingDeadLetter`: about to be mailed to the dead-letter topic.
  */
 export type Phase = 'waiting' | 'leased' | 'blocked' | 'pendingDeadLetter';
 
@@ -44,7 +44,7 @@ export interface UnsettledEvent {
   failures: number;
   deliveryCount: number;
   grant: PullGrant | null;
-  /** Why it is blocked or doomed. */
+  /** Why it is blocked, or a pending dead letter. */
   reason: string | null;
 }
 
@@ -57,7 +57,7 @@ export interface Nack {
   readonly release?: boolean;
 }
 
-/** The events that a cursor gave up on, by cause. */
+/** The events that a cursor dropped, by cause. */
 export interface CursorCounts {
   readonly deadLettered: number;
   readonly expired: number;
@@ -66,7 +66,7 @@ export interface CursorCounts {
 }
 
 /** Offsets, from `first` to before `end`, that were settled without an ack. */
-export interface GivenUpRange {
+export interface DroppedRange {
   readonly first: number;
   readonly end: number;
   readonly cause: keyof CursorCounts;
@@ -74,12 +74,12 @@ export interface GivenUpRange {
 
 export interface CursorSnapshot {
   readonly position: number;
-  readonly entries: readonly UnsettledEvent[];
+  readonly unsettled: readonly UnsettledEvent[];
   readonly counts: CursorCounts;
 }
 
-/** The outside world at the time of a decision. */
-export interface Moment {
+/** What a cursor's decisions depend on besides its own state. */
+export interface CursorEnvironment {
   readonly nowMs: number;
   readonly random: () => number;
   readonly isAlive: (processId: string) => boolean;

@@ -1,9 +1,9 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
 import t from 'tap';
-import { deal } from '../../../../../dist/src/actors/topics/partition/cursor/assign.js';
+import { assign } from '../../../../../dist/src/actors/topics/partition/cursor/assign.js';
 import { Cursor } from '../../../../../dist/src/actors/topics/partition/cursor/cursor.js';
-import { survey } from '../../../../../dist/src/actors/topics/partition/cursor/ready-events.js';
+import { findReady } from '../../../../../dist/src/actors/topics/partition/cursor/ready-events.js';
 import {
   cursorFormat,
   fromStored,
@@ -27,7 +27,7 @@ class Pair {
     this.cursor = new Cursor(policy, { position: 0 });
   }
 
-  get #moment() {
+  get #env() {
     return { nowMs: this.model.nowMs, random: () => 0.5, isAlive: () => true };
   }
 
@@ -35,44 +35,44 @@ class Pair {
     for (const key of keys) this.model.publish(key);
   }
 
-  pull(takers) {
+  pull(consumers) {
     const { cursor, model } = this;
     for (const { offset, key } of model.events.slice(cursor.position)) {
       cursor.admit(offset, key, 10, Infinity);
     }
-    const { offers } = survey(cursor.entries(), cursor.policy, model.nowMs);
-    const { hands, leftovers } = deal(offers, takers);
+    const { ready } = findReady(cursor.unsettled(), cursor.policy, model.nowMs);
+    const { batches, remaining } = assign(ready, consumers);
     const suits = ({ lastAttempts }, event) =>
       lastAttempts === 'any' || model.isLastAttempt(event) === (lastAttempts === 'only');
-    const openTo = (taker) =>
-      model.deliverableTo(taker.holder).filter((event) => suits(taker, event));
+    const openTo = (consumer) =>
+      model.deliverableTo(consumer.holder).filter((event) => suits(consumer, event));
 
-    for (const [index, taker] of takers.entries()) {
-      const dealt = hands[index].map(({ entry }) => model.events[entry.offset]);
-      assert(dealt.length <= taker.wants, 'no more than was asked for');
-      if (takers.length === 1) {
-        assert.deepEqual(offsetsOf(dealt), offsetsOf(openTo(taker).slice(0, taker.wants)));
+    for (const [index, consumer] of consumers.entries()) {
+      const assigned = batches[index].map(({ event }) => model.events[event.offset]);
+      assert(assigned.length <= consumer.wants, 'no more than was asked for');
+      if (consumers.length === 1) {
+        assert.deepEqual(offsetsOf(assigned), offsetsOf(openTo(consumer).slice(0, consumer.wants)));
       }
-      for (const event of dealt) {
-        assert(openTo(taker).includes(event), `${event.offset} may go to ${taker.holder}`);
+      for (const event of assigned) {
+        assert(openTo(consumer).includes(event), `${event.offset} may go to ${consumer.holder}`);
         const ahead = model.queueOf(event).filter(({ offset }) => offset < event.offset);
         assert(
-          ahead.every(({ lease }) => lease?.holder === taker.holder),
+          ahead.every(({ lease }) => lease?.holder === consumer.holder),
           'in key order',
         );
-        this.#lease(event, taker.holder);
+        this.#lease(event, consumer.holder);
       }
     }
-    for (const [index, taker] of takers.entries()) {
-      const unheld = openTo(taker).filter((event) =>
+    for (const [index, consumer] of consumers.entries()) {
+      const unheld = openTo(consumer).filter((event) =>
         model.queueOf(event).every(({ lease }) => !lease),
       );
       assert(
-        hands[index].length === taker.wants || unheld.length === 0,
+        batches[index].length === consumer.wants || unheld.length === 0,
         'nobody idles by free work',
       );
-      const left = model.deliverableTo(taker.holder);
-      assert.deepEqual(leftovers({ holder: taker.holder, lastAttempts: 'never' }), {
+      const left = model.deliverableTo(consumer.holder);
+      assert.deepEqual(remaining({ holder: consumer.holder, lastAttempts: 'never' }), {
         ready: left.some((event) => !model.isLastAttempt(event)),
         lastAttemptReady: left.some((event) => model.isLastAttempt(event)),
       });
@@ -88,7 +88,7 @@ class Pair {
 
   nack(picks, nack) {
     const running = this.#running(picks);
-    this.cursor.nack(running, nack, this.#moment);
+    this.cursor.nack(running, nack, this.#env);
     this.model.fail(
       running.map(([offset]) => this.model.events[offset]),
       nack,
@@ -103,7 +103,7 @@ class Pair {
   }
 
   drop(holder) {
-    this.cursor.revoke(this.#moment, (grant) => (grant.holder.id === holder ? {} : undefined));
+    this.cursor.revoke(this.#env, (grant) => (grant.holder.id === holder ? {} : undefined));
     this.model.fail(
       this.model.events.filter(({ lease }) => lease?.holder === holder),
       {},
@@ -132,32 +132,32 @@ class Pair {
   /** What a partition does at the end of each turn. */
   endTurn() {
     const { cursor, model } = this;
-    cursor.advance(this.#moment);
-    for (const { offset, phase } of cursor.entries()) {
-      if (phase === 'pendingDeadLetter') cursor.giveUp(offset, 'deadLettered');
+    cursor.advance(this.#env);
+    for (const { offset, phase } of cursor.unsettled()) {
+      if (phase === 'pendingDeadLetter') cursor.drop(offset, 'deadLettered');
     }
     const snapshot = cursor.takeSnapshot();
     if (snapshot) this.#stored = cursorFormat.encode(toStored(0, snapshot));
 
     const read = model.unsettled.filter(({ offset }) => offset < cursor.position);
     assert.deepEqual(
-      Array.from(cursor.entries(), (entry) => [
-        entry.offset,
-        entry.failures,
-        entry.grant?.holder.id,
-        entry.phase === 'blocked',
+      Array.from(cursor.unsettled(), (event) => [
+        event.offset,
+        event.failures,
+        event.grant?.holder.id,
+        event.phase === 'blocked',
       ]),
       read.map((event) => [
         event.offset,
         event.failures,
         event.lease?.holder,
-        event.fate === 'blocked',
+        event.outcome === 'blocked',
       ]),
     );
     assert(model.events.slice(cursor.position).every(({ deliveryCount }) => deliveryCount === 0));
     assert.equal(
       cursor.counts.deadLettered,
-      model.events.filter(({ fate }) => fate === 'dead').length,
+      model.events.filter(({ outcome }) => outcome === 'dead').length,
     );
     for (const holder of HOLDERS) {
       assert.equal(
@@ -199,7 +199,7 @@ const policy = fc.record({
   onExhausted: fc.constantFrom('deadLetter', 'block'),
 });
 const holder = fc.constantFrom(...HOLDERS);
-const taker = fc.record({
+const consumer = fc.record({
   holder,
   wants: fc.nat(6),
   lastAttempts: fc.constantFrom('any', 'any', 'never', 'only'),
@@ -220,7 +220,7 @@ const step = (weight, name, ...args) => ({
 const steps = fc.array(
   fc.oneof(
     step(3, 'publish', fc.array(fc.constantFrom('a', 'a', 'b', 'c', null), { maxLength: 6 })),
-    step(6, 'pull', fc.uniqueArray(taker, { minLength: 1, selector: (each) => each.holder })),
+    step(6, 'pull', fc.uniqueArray(consumer, { minLength: 1, selector: (each) => each.holder })),
     step(2, 'ack', picks),
     step(3, 'nack', picks, nack),
     step(1, 'extend', picks, fc.integer({ min: 1, max: 200 })),
@@ -303,9 +303,9 @@ t.test('back-off doubles up to its cap, with a fifth of jitter either way', (t) 
     );
     cursor.admit(0, null, 1, Infinity);
     return Array.from({ length: 5 }, () => {
-      const entry = cursor.lease(0, { holder: { account: 'x' } }, 1);
-      cursor.nack([[0, entry.deliveryCount]], {}, { nowMs: 0, random: () => random });
-      return entry.dueMs;
+      const event = cursor.lease(0, { holder: { account: 'x' } }, 1);
+      cursor.nack([[0, event.deliveryCount]], {}, { nowMs: 0, random: () => random });
+      return event.dueMs;
     });
   };
   t.strictSame(waits(0), [800, 1600, 3200, 4000, 4000]);
@@ -317,9 +317,9 @@ t.test('a lease that ran out while the partition was away uses no attempt', asyn
   const failuresAt = (nowMs) => {
     const cursor = new Cursor({ maxAttempts: 9, backoffMs: 0, maxBackoffMs: 0 }, { position: 0 });
     cursor.admit(0, null, 1, Infinity);
-    const entry = cursor.lease(0, { holder: { account: 'x' } }, 1000);
+    const event = cursor.lease(0, { holder: { account: 'x' } }, 1000);
     cursor.advance({ nowMs, random: () => 0.5, isAlive: () => true });
-    return [entry.phase, entry.failures];
+    return [event.phase, event.failures];
   };
   t.strictSame([999, 1000, 3000, 3001].map(failuresAt), [
     ['leased', 0],

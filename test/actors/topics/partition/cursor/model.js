@@ -15,7 +15,7 @@ export class Model {
     this.events.push({
       offset,
       key,
-      fate: null,
+      outcome: null,
       failures: 0,
       deliveryCount: 0,
       lease: null,
@@ -25,7 +25,7 @@ export class Model {
 
   /** Blocked events count, since they still hold up their key. */
   get unsettled() {
-    return this.events.filter(({ fate }) => fate === null || fate === 'blocked');
+    return this.events.filter(({ outcome }) => outcome === null || outcome === 'blocked');
   }
 
   /** The unsettled events that must stay in order with this one, itself among them. */
@@ -40,7 +40,7 @@ export class Model {
 
   /** What a holder with room for everything would get. */
   deliverableTo(holder) {
-    const isDue = ({ fate, dueMs }) => fate === null && dueMs <= this.nowMs;
+    const isDue = ({ outcome, dueMs }) => outcome === null && dueMs <= this.nowMs;
     const travelsAlone = (event) =>
       this.policy.ordering === 'strict' || event.failures > 0 || this.isLastAttempt(event);
     return this.unsettled.filter((event) => {
@@ -61,7 +61,7 @@ export class Model {
   }
 
   ack(event) {
-    if (this.unsettled.includes(event)) Object.assign(event, { fate: 'acked', lease: null });
+    if (this.unsettled.includes(event)) Object.assign(event, { outcome: 'acked', lease: null });
   }
 
   /** Ends the leases of these events, oldest first, and with each the later ones of its key. */
@@ -75,9 +75,9 @@ export class Model {
         continue;
       }
       event.failures += 1;
-      if (deadLetter) event.fate = 'dead';
+      if (deadLetter) event.outcome = 'dead';
       else if (event.failures === maxAttempts) {
-        event.fate = onExhausted === 'block' ? 'blocked' : 'dead';
+        event.outcome = onExhausted === 'block' ? 'blocked' : 'dead';
       } else {
         const backoff = Math.min(backoffMs * 2 ** (event.failures - 1), maxBackoffMs);
         event.dueMs = this.nowMs + (delayMs ?? backoff);
@@ -93,7 +93,8 @@ export class Model {
 
   unblock() {
     for (const event of this.events) {
-      if (event.fate === 'blocked') Object.assign(event, { fate: null, failures: 0, dueMs: 0 });
+      if (event.outcome === 'blocked')
+        Object.assign(event, { outcome: null, failures: 0, dueMs: 0 });
     }
   }
 }
