@@ -1,11 +1,7 @@
 import { buffer } from 'node:stream/consumers';
 import { z } from 'zod';
-import {
-  DEFAULT_FRAMING_LIMITS,
-  type EventConfig,
-  FramingError,
-  kafkaEventReader,
-} from '../framing/index.js';
+import { type EventConfig, FramingError, kafkaEventReader } from '../framing/index.js';
+import { DEFAULT_FRAMING_LIMITS } from '../framing/limits.js';
 import { FORMATS } from '../framing/schema.js';
 import { messageOf } from '../lib/errors.js';
 import { parseDocument } from '../model/json-document.js';

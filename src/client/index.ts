@@ -6,7 +6,6 @@ export { JsonNumber, toJson } from '../lib/json/numbers.js';
 export type { Client, RequestOptions } from './client.js';
 export type { BatchOptions, ConsumeOptions, Consumer } from './consume/consumer.js';
 export {
-  type BatchFailure,
   type BatchHandler,
   DeadLetter,
   type Delivery,

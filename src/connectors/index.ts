@@ -1,6 +1,6 @@
 // actormesh/connectors: all that the author of a plugin needs.
 export { z } from 'zod';
-export { SinkEntry } from './sdk/entry.js';
+export type { SinkEntry } from './sdk/entry.js';
 export { BadSetting, Busy, Refused } from './sdk/errors.js';
 export { field } from './sdk/field.js';
 export { definePlugin } from './sdk/plugin.js';

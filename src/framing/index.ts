@@ -1,6 +1,6 @@
 // The core. It imports no package, and loads the frames and each format only when they are used.
 export { catalog, type CatalogEntry } from './catalog.js';
-export { FRAMING_ERROR_CODES, FramingError, type FramingErrorCode } from './errors.js';
+export { FramingError, type FramingErrorCode } from './errors.js';
 export type { EventConfig, FieldConfig, ParserSchema } from './lambda/config.js';
 export {
   kafkaConsumer,
@@ -8,7 +8,7 @@ export {
   kafkaEventReader,
   type KafkaRecord,
 } from './lambda/event.js';
-export { DEFAULT_FRAMING_LIMITS, type FramingLimits } from './limits.js';
+export type { FramingLimits } from './limits.js';
 export type {
   Format,
   FrameIdentity,

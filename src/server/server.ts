@@ -39,7 +39,7 @@ export interface Server {
 }
 
 /** What a program can give the server besides settings. */
-export interface ServerParts extends Extensions {
+export interface ServerDependencies extends Extensions {
   /** Where `ACTORMESH_*` variables and `${NAME}` are looked up. By default, `process.env`. */
   readonly environment?: Readonly<Record<string, string | undefined>>;
   /** By default, JSON lines on standard error. */
@@ -49,12 +49,12 @@ export interface ServerParts extends Extensions {
 /** Starts a mesh, or a node of one, in this process, and resolves once it can serve. */
 export async function createServer(
   options: ServerOptions = {},
-  parts: ServerParts = {},
+  deps: ServerDependencies = {},
 ): Promise<Server> {
-  const read = () => loadSettings(options, parts.environment ?? process.env);
+  const read = () => loadSettings(options, deps.environment ?? process.env);
   const settings = await read();
   const secrets = await loadSecrets(settings);
-  const logger = parts.logger ?? (await createLogger(settings.runtime));
+  const logger = deps.logger ?? (await createLogger(settings.runtime));
   const stops = new Stops(logger);
   const failure = deferred<Error>();
   const closed = deferred<Error | undefined>();
@@ -71,7 +71,7 @@ export async function createServer(
     onStop: stops.add,
     fail: failure.resolve,
   };
-  const started = await start(startup, secrets, parts).catch(async (error: unknown) => {
+  const started = await start(startup, secrets, deps).catch(async (error: unknown) => {
     await closeFor();
     throw error;
   });

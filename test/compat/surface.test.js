@@ -1,39 +1,15 @@
-// All that a user's program can name. With --add, what is new joins the list; nothing ever leaves it.
+// All that the manual lets a program name. With --add, what is new joins the list.
 import { readFileSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
 import t from 'tap';
-import ts from 'typescript';
 import { z } from 'zod';
 import { createProgram } from '../../dist/src/cli/program.js';
 import { PLUGINS } from '../../dist/src/connectors/plugins/index.js';
 import { STATUS_BY_CODE } from '../../dist/src/model/errors.js';
 import { settingsSchema } from '../../dist/src/server/settings.js';
 import { startMesh } from '../support/mesh.js';
-import { ROOT } from '../support/packed.js';
+import { readExports } from './exports.js';
 
 const LIST = new URL('surface.txt', import.meta.url);
-
-function exportedNames() {
-  const { exports } = JSON.parse(readFileSync(join(ROOT, 'package.json'), 'utf8'));
-  const entries = Object.entries(exports)
-    .map(([name, target]) => [name, join(ROOT, target.types ?? target.replace(/\.js$/, '.d.ts'))])
-    .filter(([, path]) => path.endsWith('.d.ts'));
-  const options = { module: ts.ModuleKind.NodeNext, noLib: true, types: [] };
-  // The names are all in our own files, and reading the others would take seconds.
-  const fileExists = (path) => !path.includes('/node_modules/') && ts.sys.fileExists(path);
-  const host = { ...ts.createCompilerHost(options), fileExists };
-  const program = ts.createProgram(
-    entries.map(([, path]) => path),
-    options,
-    host,
-  );
-  const checker = program.getTypeChecker();
-  return entries.flatMap(([entry, path]) =>
-    checker
-      .getExportsOfModule(checker.getSymbolAtLocation(program.getSourceFile(path)))
-      .map(({ name }) => `export actormesh${entry.slice(1)} ${name}`),
-  );
-}
 
 function flagsOf(command, above = 'command') {
   const name = `${above} ${command.name()}`;
@@ -59,8 +35,9 @@ function pluginSettings({ name, aliases = [], source, sink }) {
 
 const { api } = await startMesh(t, { workers: 1 });
 const { paths } = await api.ok('GET', '/openapi.json');
+const { shown, needless } = await readExports();
 const today = [
-  ...exportedNames(),
+  ...shown.map((name) => `export ${name}`),
   ...flagsOf(createProgram()),
   ...settingsOf(z.toJSONSchema(settingsSchema), []).map((name) => `setting ${name}`),
   ...PLUGINS.flatMap(pluginSettings),
@@ -80,3 +57,4 @@ t.strictSame(
   [],
   'all is listed: node test/compat/surface.test.js --add',
 );
+t.strictSame(needless, [], 'each export is in the manual, or is a type that one of those needs');

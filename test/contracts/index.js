@@ -5,4 +5,3 @@ export { mailboxContract } from './mailbox.js';
 export { metaStoreContract } from './meta-store.js';
 export { stateStoreContract } from './state-store.js';
 export { connectorContract } from './connector.js';
-export { ConnectorRig } from './connector-rig.js';

@@ -66,8 +66,7 @@ export interface ConnectorSubject {
 
 type MaybePromise<T> = T | Promise<T>;
 
-export class ConnectorRig {
-  static start(t: Test): Promise<ConnectorRig>;
+export interface ConnectorRig {
   /** Workers run in it. */
   readonly folder: string;
   /** The mesh. */

@@ -1,6 +1,6 @@
 import t from 'tap';
-import { DEFAULT_FRAMING_LIMITS } from 'actormesh/framing';
-import { compileAvro } from 'actormesh/framing/avro';
+import { compileAvro } from '../../dist/src/framing/avro/index.js';
+import { DEFAULT_FRAMING_LIMITS } from '../../dist/src/framing/limits.js';
 
 const record = (name, fields, more) => ({ type: 'record', name, fields, ...more });
 

@@ -2,7 +2,8 @@
 // Usage: node fuzz.js SEED MUTATIONS_OF_A_FRAME MUTATIONS_OF_AN_EVENT
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
-import { FRAMING_ERROR_CODES, FramingError, kafkaEventReader } from 'actormesh/framing';
+import { FramingError, kafkaEventReader } from 'actormesh/framing';
+import { FRAMING_ERROR_CODES } from '../../dist/src/framing/errors.js';
 import { byteEdits, eventEdits, withByteEdits, withEventEdits } from './mutations.js';
 import { bytesOf, CASES, decoderFor, headersOf } from './support.js';
 

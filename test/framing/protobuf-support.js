@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import { readFileSync } from 'node:fs';
-import { DEFAULT_FRAMING_LIMITS } from 'actormesh/framing';
-import { ProtobufSchema } from 'actormesh/framing/protobuf';
+import { DEFAULT_FRAMING_LIMITS } from '../../dist/src/framing/limits.js';
+import { ProtobufSchema } from '../../dist/src/framing/protobuf/index.js';
 import { asOutcome } from './support.js';
 
 export const protoText = (name) => readFileSync(new URL(`protos/${name}`, import.meta.url), 'utf8');

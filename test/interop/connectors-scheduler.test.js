@@ -4,7 +4,7 @@ import t from 'tap';
 import { range } from '../../dist/src/lib/collections.js';
 import { run } from '../cli/support.js';
 import { fileConnector, jsonLines, linesIn, listed } from '../connectors/support.js';
-import { ConnectorRig } from '../contracts/index.js';
+import { ConnectorRig } from '../contracts/connector-rig.js';
 import { allow, principal } from '../security/gate/support.js';
 import { ADMIN_TOKEN, Api } from '../support/api.js';
 

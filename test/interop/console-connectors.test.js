@@ -2,7 +2,7 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import t from 'tap';
 import { fileConnector } from '../connectors/support.js';
-import { ConnectorRig } from '../contracts/index.js';
+import { ConnectorRig } from '../contracts/connector-rig.js';
 import { launch, openConsole } from './browser.js';
 
 const MARKUP = '<img src=x onerror=alert(1)>';

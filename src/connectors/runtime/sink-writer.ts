@@ -1,4 +1,5 @@
-import { type BatchFailure, DeadLetter, type Delivery, GiveBack } from '../../client/index.js';
+import type { BatchFailure } from '../../client/consume/handler.js';
+import { DeadLetter, type Delivery, GiveBack } from '../../client/index.js';
 import { sleep, systemClock as clock } from '../../lib/clock.js';
 import { SinkEntry } from '../sdk/entry.js';
 import { Busy, Refused } from '../sdk/errors.js';

@@ -1,7 +1,7 @@
 import t from 'tap';
 import { loadSettings } from '../../../dist/src/server/load-settings.js';
 import { failsWith, run, scratchFile } from '../../cli/support.js';
-import { ConnectorRig } from '../../contracts/index.js';
+import { ConnectorRig } from '../../contracts/connector-rig.js';
 import { allow, deny, principal, PRINCIPALS, startGated } from '../../security/gate/support.js';
 import { ADMIN_TOKEN, Api } from '../../support/api.js';
 import { fileConnector } from '../support.js';

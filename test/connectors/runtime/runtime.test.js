@@ -5,7 +5,7 @@ import { fileURLToPath } from 'node:url';
 import t from 'tap';
 import { range } from '../../../dist/src/lib/collections.js';
 import { byKey, numbered } from '../../client/support.js';
-import { ConnectorRig } from '../../contracts/index.js';
+import { ConnectorRig } from '../../contracts/connector-rig.js';
 import { fileConnector, jsonLines, linesIn, SCRIPTED } from '../support.js';
 
 const TRACE_ID = '4bf92f3577b34da6a3ce929d0e0e4736';

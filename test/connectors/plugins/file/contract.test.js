@@ -1,7 +1,8 @@
 import { appendFileSync, existsSync, mkdirSync, readFileSync, renameSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import t from 'tap';
-import { connectorContract, ConnectorRig } from '../../../contracts/index.js';
+import { ConnectorRig } from '../../../contracts/connector-rig.js';
+import { connectorContract } from '../../../contracts/index.js';
 import { fileConnector } from '../../support.js';
 
 /** Puts a folder where the file was. */

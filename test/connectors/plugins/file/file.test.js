@@ -10,7 +10,7 @@ import {
   writeFileSync,
 } from 'node:fs';
 import { join } from 'node:path';
-import { SinkEntry } from 'actormesh/connectors';
+import { SinkEntry } from '../../../../dist/src/connectors/sdk/entry.js';
 import t from 'tap';
 import { file } from '../../../../dist/src/connectors/plugins/file/index.js';
 import { range } from '../../../../dist/src/lib/collections.js';
