@@ -14,8 +14,8 @@ import { hostFilter, hostRefusal, isLoopback } from '../../security/hosts.js';
 import { isSameSecret } from '../../security/same-secret.js';
 import { checkNew, checkSent } from '../control/validation.js';
 import { metricsOf } from './metrics.js';
-import type { Roster } from './roster.js';
 import type { Supervisor } from './supervisor.js';
+import type { Roster } from './supervisors.js';
 
 export interface AdminAccess {
   readonly host: string;

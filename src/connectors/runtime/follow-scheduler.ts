@@ -2,9 +2,9 @@ import { ignore } from '../../lib/async.js';
 import { sleep, systemClock as clock } from '../../lib/clock.js';
 import { messageOf } from '../../lib/errors.js';
 import { hasCode } from '../../model/errors.js';
-import type { MeshCalls, WorkerCard } from './mesh-calls.js';
-import type { Roster } from './roster.js';
+import type { MeshCalls, WorkerCard } from './mesh-api.js';
 import type { SupervisorDependencies } from './supervisor.js';
+import type { Roster } from './supervisors.js';
 
 /** Keeps the roster at what the mesh assigns to this worker. Once the signal aborts, it leaves. */
 export async function followScheduler(

@@ -1,6 +1,6 @@
 import { Counter, Gauge, Registry } from 'prom-client';
 import type { ConnectorStatus } from '../../model/connectors/definition.js';
-import type { Roster } from './roster.js';
+import type { Roster } from './supervisors.js';
 
 type Reading = [name: string, help: string, read: (status: ConnectorStatus) => number | null];
 

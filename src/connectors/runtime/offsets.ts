@@ -1,5 +1,5 @@
 import { OFFSET_LENGTH_MAX } from '../../model/connectors/definition.js';
-import type { MeshCalls } from './mesh-calls.js';
+import type { MeshCalls } from './mesh-api.js';
 
 /** A source's position: at once in memory, and soon after in the mesh, under its generation. */
 export class Offsets {

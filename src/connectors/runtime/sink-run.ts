@@ -4,7 +4,7 @@ import type { FilterExpression } from '../../model/filter/index.js';
 import type { Config } from '../sdk/configure.js';
 import type { SinkEntry } from '../sdk/entry.js';
 import type { BatchSink, SingleSink, Sink } from '../sdk/plugin.js';
-import { answer } from './answer.js';
+import { answer } from './publish-result.js';
 import type { Run } from './run.js';
 import { SinkWriter } from './sink-writer.js';
 

@@ -4,7 +4,7 @@ import { rejectsTopicOf } from '../../model/connectors/definition.js';
 import { hasCode } from '../../model/errors.js';
 import type { Config } from '../sdk/configure.js';
 import type { Refusal, Source, SourceBatch } from '../sdk/plugin.js';
-import type { MeshCalls } from './mesh-calls.js';
+import type { MeshCalls } from './mesh-api.js';
 import type { Offsets } from './offsets.js';
 import { Sending } from './publish-batch.js';
 import type { Run } from './run.js';

@@ -7,7 +7,7 @@ import { hasCode } from '../../model/errors.js';
 import type { Environment } from '../../model/variables.js';
 import { SHARED_VARIABLE_PREFIX } from '../control/validation.js';
 import { ConnectorThread, type ThreadLimits } from './connector-thread.js';
-import type { MeshCalls } from './mesh-calls.js';
+import type { MeshCalls } from './mesh-api.js';
 import type { MeshAddress, News } from './protocol.js';
 import { Status } from './status.js';
 

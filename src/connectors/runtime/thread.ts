@@ -11,7 +11,7 @@ import { confined } from './confine.js';
 import { describeFailure } from './failure.js';
 import { Lease } from './lease.js';
 import { loadHalves } from './load.js';
-import { MeshCalls } from './mesh-calls.js';
+import { MeshCalls } from './mesh-api.js';
 import { Offsets } from './offsets.js';
 import {
   type Counts,

@@ -6,10 +6,10 @@ import { MeshError } from '../../model/errors.js';
 import { type AdminAccess, createAdminServer } from './admin-server.js';
 import { followScheduler } from './follow-scheduler.js';
 import { checkOwn } from './load.js';
-import { MeshCalls } from './mesh-calls.js';
+import { MeshCalls } from './mesh-api.js';
 import type { MeshAddress } from './protocol.js';
-import { Roster } from './roster.js';
 import { EXPIRY_BEATS, type SupervisorDependencies } from './supervisor.js';
+import { Roster } from './supervisors.js';
 
 export interface WorkerOptions
   extends

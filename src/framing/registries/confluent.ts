@@ -1,6 +1,6 @@
 import { unlessAborted } from '../abort.js';
 import type { Format, Resolver, SchemaRef, SchemaReference } from '../schema.js';
-import { type RegistryOptions, remembering } from './remembering.js';
+import { type RegistryOptions, remembering } from './cache.js';
 
 /** Far more than the JSON of any schema that a decoder would take. */
 const ANSWER_BYTES_MAX = 32 * 1024 * 1024;

@@ -1,5 +1,5 @@
 import type { Format, Resolver } from '../schema.js';
-import { type RegistryOptions, remembering } from './remembering.js';
+import { type RegistryOptions, remembering } from './cache.js';
 
 /** The one call that is used of `Glue` from `@aws-sdk/client-glue`. */
 export interface GlueClient {

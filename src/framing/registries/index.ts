@@ -1,3 +1,3 @@
 export { type ConfluentOptions, confluentResolver } from './confluent.js';
 export { type GlueClient, glueResolver } from './glue.js';
-export type { RegistryOptions } from './remembering.js';
+export type { RegistryOptions } from './cache.js';

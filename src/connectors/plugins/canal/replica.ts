@@ -3,7 +3,7 @@ import type { ConnectionOptions } from 'mysql2';
 import { Condition } from '../../../lib/async.js';
 import { systemClock } from '../../../lib/clock.js';
 import type { SourceBatch, SourceRecord } from '../../index.js';
-import { BATCH_BYTES_MAX, BATCH_RECORDS_MAX } from '../batch-size.js';
+import { BATCH_BYTES_MAX, BATCH_RECORDS_MAX } from '../common/batch-size.js';
 import { is } from './rows.js';
 import type { Position } from './start.js';
 import { type Scope, Transactions } from './transactions.js';

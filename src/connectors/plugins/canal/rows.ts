@@ -8,7 +8,7 @@ import type {
   UpdateRowData,
 } from '@vlasky/zongji';
 import type { SourceRecord } from '../../index.js';
-import { baseOf, fromMysql } from '../jdbc/mysql-values.js';
+import { baseOf, fromMysql } from '../jdbc/mysql/values.js';
 
 const GEOMETRY = 255;
 const HAS_CHARSET = /char|text|binary|blob/;

@@ -1,8 +1,8 @@
 import { crc32 } from 'node:zlib';
 import type { Source } from '../../index.js';
-import { MysqlConnection, mysqlOptions } from '../jdbc/mysql-connection.js';
-import type { SourceConfig } from './settings.js';
+import { MysqlConnection, mysqlOptions } from '../jdbc/mysql/connection.js';
 import { Replica } from './replica.js';
+import type { SourceConfig } from './settings.js';
 import { blamed, checkTables, findStart, type Position } from './start.js';
 
 /** People give servers small ids, so those that are derived keep to the upper half. */

@@ -1,5 +1,5 @@
 import { BadSetting } from '../../index.js';
-import { errnoOf, type MysqlConnection } from '../jdbc/mysql-connection.js';
+import { errnoOf, type MysqlConnection } from '../jdbc/mysql/connection.js';
 
 const NEEDS_PRIVILEGE = 1227;
 

@@ -1,7 +1,7 @@
 import type { AnyBinlogEvent, QueryEvent } from '@vlasky/zongji';
 import { sum } from '../../../lib/collections.js';
 import type { SourceRecord } from '../../index.js';
-import { BATCH_BYTES_MAX } from '../batch-size.js';
+import { BATCH_BYTES_MAX } from '../common/batch-size.js';
 import { type Change, changesOf, faultOf, is } from './rows.js';
 import type { Place, Position } from './start.js';
 

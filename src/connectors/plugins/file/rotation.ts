@@ -2,7 +2,7 @@
 import { basename } from 'node:path';
 import { slicesOf } from './bytes.js';
 import { type Entry, entryAt, type Listing, listingOf, type Rotated } from './folder.js';
-import { FollowedFile } from './follower.js';
+import { FollowedFile } from './followed-file.js';
 import { isAtStart, type Position } from './position.js';
 
 /** Why the reading of a file ended. With the first two, it was read to its end. */

@@ -1,10 +1,10 @@
 import { sleep, systemClock as clock } from '../../../lib/clock.js';
 import type { Source } from '../../index.js';
 import { entryAt } from './folder.js';
-import { Moved } from './follower.js';
+import { Moved } from './followed-file.js';
 import { parsePosition } from './position.js';
-import { type Ending, Reading } from './reading.js';
 import { find, type Found } from './rotation.js';
+import { type Ending, Reading } from './row-reader.js';
 import type { SourceConfig } from './settings.js';
 
 /** A save or a rotation that is under way looks like a loss. It gets so many pauses to finish. */

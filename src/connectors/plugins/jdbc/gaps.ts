@@ -1,4 +1,4 @@
-import { isIn, type Range } from './scale.js';
+import { isIn, type Range } from './rising-column.js';
 
 /** They are stored in the position, and looked into by one query. */
 const NEWEST_MAX = 192;

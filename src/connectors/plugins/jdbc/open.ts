@@ -4,6 +4,6 @@ import type { Table, TableConfig } from './table.js';
 /** Loads only the driver that the URL calls for. */
 export async function openTable(config: TableConfig, signal: AbortSignal): Promise<Table> {
   return isPostgres(config)
-    ? (await import('./postgres.js')).PostgresTable.open(config, signal)
-    : (await import('./mysql.js')).MysqlTable.open(config, signal);
+    ? (await import('./postgres/table.js')).PostgresTable.open(config, signal)
+    : (await import('./mysql/table.js')).MysqlTable.open(config, signal);
 }

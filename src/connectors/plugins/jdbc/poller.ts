@@ -1,9 +1,16 @@
 import { BadSetting, type SourceBatch, type SourceContext } from '../../index.js';
-import { FUTURE_ROWS_MAX } from './future.js';
-import { Horizon } from './horizon.js';
+import { FUTURE_ROWS_MAX } from './future-rows.js';
 import { type Page, pagesOf } from './pages.js';
 import { Position } from './position.js';
-import { amountOf, isIn, isTime, markOfAmount, type Range, type Scale, SECOND } from './scale.js';
+import {
+  amountOf,
+  isIn,
+  isTime,
+  markOfAmount,
+  type Range,
+  type Scale,
+  SECOND,
+} from './rising-column.js';
 import type { SourceConfig } from './settings.js';
 import {
   type Column,
@@ -14,6 +21,7 @@ import {
   unsafe,
   type Writers,
 } from './table.js';
+import { Horizon } from './watermarks.js';
 
 /** For a writer to begin its transaction once it has chosen a value, and for a time in whole seconds to pass. */
 const GRACE_MS = 1000;

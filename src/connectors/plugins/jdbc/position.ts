@@ -1,7 +1,7 @@
 import { BadSetting } from '../../index.js';
-import { FutureRows } from './future.js';
+import { FutureRows } from './future-rows.js';
 import { Gaps } from './gaps.js';
-import { amountOf, floorOf, markOfAmount, type Scale } from './scale.js';
+import { amountOf, floorOf, markOfAmount, type Scale } from './rising-column.js';
 import type { Marks, PageRow } from './table.js';
 
 interface Stored {

@@ -1,6 +1,6 @@
 import { readFile } from 'node:fs/promises';
 import { BadSetting, field, z } from '../../index.js';
-import { partsOf } from '../url/parts.js';
+import { partsOf } from '../common/url.js';
 
 export const CONNECT_TIMEOUT_MS = 10_000;
 export const QUERY_TIMEOUT_MS = 60_000;

@@ -1,7 +1,7 @@
 import { BadSetting, Refused, type Sink } from '../../index.js';
-import { planWrites } from '../database/entries.js';
-import type { SinkConfig } from './settings.js';
+import { planWrites } from '../common/database.js';
 import { openTable } from './open.js';
+import type { SinkConfig } from './settings.js';
 import type { Shape, Table } from './table.js';
 import { type Statement, statementsOf, writesOf } from './writes.js';
 

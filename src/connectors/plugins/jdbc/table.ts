@@ -1,5 +1,5 @@
 import { BadSetting } from '../../index.js';
-import type { Range, Scale } from './scale.js';
+import type { Range, Scale } from './rising-column.js';
 import type { ServerConfig } from './server.js';
 
 // What the source and the sink need of a table, whichever database has it.

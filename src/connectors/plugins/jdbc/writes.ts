@@ -1,7 +1,7 @@
 import { stringify } from 'lossless-json';
 import { isTimestamp } from '../../../model/event/timestamp.js';
 import { Refused, type SinkEntry } from '../../index.js';
-import { type Fields, fieldsOf } from '../database/entries.js';
+import { type Fields, fieldsOf } from '../common/database.js';
 import type { SinkConfig } from './settings.js';
 import type { Column, Shape, Values } from './table.js';
 

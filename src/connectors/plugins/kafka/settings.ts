@@ -1,5 +1,5 @@
 import { field, z } from '../../index.js';
-import { readingSettings } from '../broker/settings.js';
+import { readingSettings } from '../common/broker/settings.js';
 
 const ADDRESS = /^(?:[\w.-]+|\[[\da-f:]+\])(?::\d{1,5})?$/i;
 

@@ -3,8 +3,8 @@ import { range } from '../../../lib/collections.js';
 import { batchesOf, produce } from '../../../storage/kafka/produce.js';
 import { termsOf } from '../../../storage/kafka/topics.js';
 import type { Sink } from '../../index.js';
-import { writeTopic } from '../broker/sink.js';
-import type { WritableTopic } from '../broker/topic.js';
+import { writeTopic } from '../common/broker/sink.js';
+import type { WritableTopic } from '../common/broker/topic.js';
 import { clusterOf, findTopic } from './cluster.js';
 import type { SinkConfig } from './settings.js';
 

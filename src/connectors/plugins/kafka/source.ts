@@ -4,8 +4,8 @@ import { read } from '../../../storage/kafka/reader.js';
 import { acceptFramedSnappy } from '../../../storage/kafka/snappy.js';
 import type { BrokerPlace } from '../../../storage/ports/index.js';
 import type { Source } from '../../index.js';
-import { readTopic } from '../broker/source.js';
-import type { ReadablePartition, ReadableTopic } from '../broker/topic.js';
+import { readTopic } from '../common/broker/source.js';
+import type { ReadablePartition, ReadableTopic } from '../common/broker/topic.js';
 import { clusterOf, findTopic } from './cluster.js';
 import type { SourceConfig } from './settings.js';
 

@@ -1,6 +1,6 @@
 import type { AnyBulkWriteOperation, Document } from 'mongodb';
 import { Refused, type SinkEntry } from '../../index.js';
-import { fieldsOf } from '../database/entries.js';
+import { fieldsOf } from '../common/database.js';
 import { documentOf } from './values.js';
 
 type BsonDocument = ReadonlyMap<string, unknown>;

@@ -1,9 +1,9 @@
 import { type AnyBulkWriteOperation, type Collection, MongoBulkWriteError } from 'mongodb';
 import type { Refusal, Sink } from '../../index.js';
-import { planWrites } from '../database/entries.js';
+import { planWrites } from '../common/database.js';
 import { blamed, openCollection } from './client.js';
-import type { SinkConfig } from './settings.js';
 import { operationOf } from './operations.js';
+import type { SinkConfig } from './settings.js';
 
 /** The server's codes for what is wrong with one document. */
 const REFUSAL_CODES = new Set(

@@ -1,7 +1,7 @@
 import { stringify } from 'lossless-json';
 import { type ChangeStream, type Db, type Document, Timestamp } from 'mongodb';
 import { BadSetting, type Source, type SourceRecord } from '../../index.js';
-import { BATCH_BYTES_MAX, BATCH_RECORDS_MAX } from '../batch-size.js';
+import { BATCH_BYTES_MAX, BATCH_RECORDS_MAX } from '../common/batch-size.js';
 import { blamed, codeOf, openCollection } from './client.js';
 import type { SourceConfig } from './settings.js';
 import { fromBson } from './values.js';

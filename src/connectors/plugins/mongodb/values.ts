@@ -2,7 +2,7 @@ import { isInteger, isSafeNumber, LosslessNumber, stringify } from 'lossless-jso
 import { BSON, Decimal128, Double, Int32, Long } from 'mongodb';
 import { messageOf } from '../../../lib/errors.js';
 import { Refused } from '../../index.js';
-import { type Fields, isFields } from '../database/entries.js';
+import { type Fields, isFields } from '../common/database.js';
 
 // Events have relaxed Extended JSON. The driver's own rounds a Long to a double, both ways.
 

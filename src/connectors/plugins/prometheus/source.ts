@@ -1,6 +1,6 @@
 import { sleep, systemClock } from '../../../lib/clock.js';
 import { BadSetting, Json, type Source, type SourceBatch, type SourceRecord } from '../../index.js';
-import { BATCH_RECORDS_MAX } from '../batch-size.js';
+import { BATCH_RECORDS_MAX } from '../common/batch-size.js';
 import {
   isDenied,
   isMisdirected,

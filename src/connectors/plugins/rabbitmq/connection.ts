@@ -3,7 +3,7 @@ import { ignore, settlesWithin } from '../../../lib/async.js';
 import { systemClock } from '../../../lib/clock.js';
 import { messageOf } from '../../../lib/errors.js';
 import { BadSetting } from '../../index.js';
-import { partsOf } from '../url/parts.js';
+import { partsOf } from '../common/url.js';
 import type { ServerConfig } from './settings.js';
 
 const CONNECT_TIMEOUT_MS = 15_000;

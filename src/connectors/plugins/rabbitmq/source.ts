@@ -2,7 +2,7 @@ import type { Channel, Message } from 'amqplib';
 import { Condition } from '../../../lib/async.js';
 import { systemClock } from '../../../lib/clock.js';
 import type { Source } from '../../index.js';
-import { BATCH_BYTES_MAX } from '../batch-size.js';
+import { BATCH_BYTES_MAX } from '../common/batch-size.js';
 import { blame, Connection } from './connection.js';
 import { exactHeaders } from './exact-headers.js';
 import { recordOf } from './message.js';

@@ -2,7 +2,7 @@ import { isIP } from 'node:net';
 import { Redis } from 'ioredis';
 import { messageOf } from '../../../lib/errors.js';
 import { BadSetting } from '../../index.js';
-import { partsOf } from '../url/parts.js';
+import { partsOf } from '../common/url.js';
 import type { StreamConfig } from './settings.js';
 
 const TIMEOUT_MS = 15_000;

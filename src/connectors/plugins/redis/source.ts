@@ -1,7 +1,7 @@
 import type { Redis } from 'ioredis';
 import { sum } from '../../../lib/collections.js';
 import { type Source, z } from '../../index.js';
-import { BATCH_BYTES_MAX, BATCH_RECORDS_MAX } from '../batch-size.js';
+import { BATCH_BYTES_MAX, BATCH_RECORDS_MAX } from '../common/batch-size.js';
 import { Connection } from './connection.js';
 import { type Entry, recordOf } from './entry.js';
 import type { SourceConfig } from './settings.js';

@@ -4,8 +4,8 @@ import type { NewRecord } from '../../../storage/ports/index.js';
 import { Cluster } from '../../../storage/rocketmq/cluster.js';
 import { append, type Terms, termsOf } from '../../../storage/rocketmq/writer.js';
 import type { Sink } from '../../index.js';
-import { writeTopic } from '../broker/sink.js';
-import type { WritableTopic } from '../broker/topic.js';
+import { writeTopic } from '../common/broker/sink.js';
+import type { WritableTopic } from '../common/broker/topic.js';
 import { blameKeys, queuesOf } from './queues.js';
 import type { SinkConfig } from './settings.js';
 

@@ -2,10 +2,10 @@ import { Cluster } from '../../../storage/rocketmq/cluster.js';
 import { Reader } from '../../../storage/rocketmq/reader.js';
 import type { Queue } from '../../../storage/rocketmq/topics.js';
 import type { Source } from '../../index.js';
-import { readTopic } from '../broker/source.js';
-import type { ReadablePartition, ReadableTopic } from '../broker/topic.js';
-import type { SourceConfig } from './settings.js';
+import { readTopic } from '../common/broker/source.js';
+import type { ReadablePartition, ReadableTopic } from '../common/broker/topic.js';
 import { blameKeys, queuesOf } from './queues.js';
+import type { SourceConfig } from './settings.js';
 
 export const readRocketMq: Source<SourceConfig> = (config, context) =>
   readTopic(openTopic(config), config, context);

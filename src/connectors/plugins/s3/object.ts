@@ -4,9 +4,9 @@ import { createGunzip } from 'node:zlib';
 import { ignore } from '../../../lib/async.js';
 import { messageOf } from '../../../lib/errors.js';
 import { contentOf, Json, type SourceRecord } from '../../index.js';
-import { byteOrderMarkIn } from '../file/format.js';
+import { byteOrderMarkIn } from '../file/formats/format.js';
 import { type Bucket, type Listed, Unreadable } from './bucket.js';
-import { type Piece, PIECE_BYTES_MAX, piecesOf } from './pieces.js';
+import { type Piece, PIECE_BYTES_MAX, piecesOf } from './segments.js';
 import type { SourceConfig } from './settings.js';
 
 type Format = NonNullable<SourceConfig['format']>;

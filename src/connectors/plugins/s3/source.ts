@@ -1,9 +1,9 @@
 import { sleep, systemClock } from '../../../lib/clock.js';
 import type { Source, SourceBatch, SourceRecord } from '../../index.js';
-import { BATCH_BYTES_MAX, BATCH_RECORDS_MAX } from '../batch-size.js';
+import { BATCH_BYTES_MAX, BATCH_RECORDS_MAX } from '../common/batch-size.js';
 import { Bucket, type Listed } from './bucket.js';
-import { Ledger } from './ledger.js';
 import { recordsOf } from './object.js';
+import { Ledger } from './progress.js';
 import type { SourceConfig } from './settings.js';
 
 export const readBucket: Source<SourceConfig> = async function* (config, context) {

@@ -1,4 +1,3 @@
-import { errnoOf, type MysqlConnection } from './mysql-connection.js';
 import {
   type Column,
   type Marks,
@@ -8,7 +7,8 @@ import {
   unsafe,
   type Writer,
   type Writers,
-} from './table.js';
+} from '../table.js';
+import { errnoOf, type MysqlConnection } from './connection.js';
 
 // A statement takes NOW() as it starts, and an AUTO_INCREMENT value as it runs. Once it has ended
 // its rows are in the table, where READ UNCOMMITTED shows them, also those of a prepared transaction.

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import t from 'tap';
-import { History } from '../../../../dist/src/connectors/plugins/s3/history.js';
-import { Ledger } from '../../../../dist/src/connectors/plugins/s3/ledger.js';
+import { Ledger } from '../../../../dist/src/connectors/plugins/s3/progress.js';
+import { History } from '../../../../dist/src/connectors/plugins/s3/read-ranges.js';
 import { range } from '../../../../dist/src/lib/collections.js';
 
 const SETTINGS = { bucket: 'b', order: 'time', lateMs: 5000 };

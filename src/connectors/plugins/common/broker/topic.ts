@@ -3,7 +3,7 @@ import type {
   BrokerExtent,
   BrokerPage,
   NewRecord,
-} from '../../../storage/ports/index.js';
+} from '../../../../storage/ports/index.js';
 
 // What the kafka and rocketmq plugins need of a topic. It is somebody else's, so unlike a `Broker`
 // nothing here can create, trim, delete or fence.

@@ -1,7 +1,7 @@
 import { hash } from 'node:crypto';
 import { z } from '../../index.js';
 import type { Listed } from './bucket.js';
-import { fingerprintOf, History } from './history.js';
+import { fingerprintOf, History } from './read-ranges.js';
 import type { SourceConfig } from './settings.js';
 
 /** Objects that are remembered one by one. Each takes 15 bytes of the position. */

@@ -1,5 +1,5 @@
 import { hash } from 'node:crypto';
-import { amountOf } from './scale.js';
+import { amountOf } from './rising-column.js';
 import type { PageRow } from './table.js';
 
 /** They are stored in the position. Further ones wait for their time. */

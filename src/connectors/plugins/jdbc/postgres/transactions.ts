@@ -1,6 +1,6 @@
 import type pg from 'pg';
-import { isTime } from './scale.js';
-import { type Column, unsafe, type Writer, type Writers } from './table.js';
+import { isTime } from '../rising-column.js';
+import { type Column, unsafe, type Writer, type Writers } from '../table.js';
 
 // Any role may read pg_locks and pg_prepared_xacts, and a transaction is in pg_locks from its very
 // start, long before it has an id. Only the start times in pg_stat_activity need a privilege.

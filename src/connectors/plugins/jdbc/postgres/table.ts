@@ -1,11 +1,10 @@
 import { Socket } from 'node:net';
 import { stringify } from 'lossless-json';
 import pg from 'pg';
-import { ignore } from '../../../lib/async.js';
-import { BadSetting, Json } from '../../index.js';
-import { PostgresWriters } from './postgres-writers.js';
-import { groupedByRange, type Range, type Scale } from './scale.js';
-import { addressOf, badLogin, CONNECT_TIMEOUT_MS, QUERY_TIMEOUT_MS } from './server.js';
+import { ignore } from '../../../../lib/async.js';
+import { BadSetting, Json } from '../../../index.js';
+import { groupedByRange, type Range, type Scale } from '../rising-column.js';
+import { addressOf, badLogin, CONNECT_TIMEOUT_MS, QUERY_TIMEOUT_MS } from '../server.js';
 import type {
   Column,
   Marks,
@@ -16,7 +15,8 @@ import type {
   TableConfig,
   Values,
   Writers,
-} from './table.js';
+} from '../table.js';
+import { PostgresWriters } from './transactions.js';
 
 // PostgreSQL converts rows to and from JSON itself, so no value passes through a JavaScript type.
 

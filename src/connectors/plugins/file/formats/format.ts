@@ -1,6 +1,6 @@
 import { isUtf8 } from 'node:buffer';
-import type { SourceRecord } from '../../index.js';
-import type { Table } from './position.js';
+import type { SourceRecord } from '../../../index.js';
+import type { Table } from '../position.js';
 
 const LINE_FEED = 0x0a;
 const CARRIAGE_RETURN = 0x0d;

@@ -1,9 +1,9 @@
 import { extname } from 'node:path';
+import type { FollowedFile } from '../followed-file.js';
+import type { SourceConfig } from '../settings.js';
 import { csvFormat, type Known } from './csv.js';
-import type { FollowedFile } from './follower.js';
 import { afterLines, byteOrderMarkIn, type Format, wholeLinesIn } from './format.js';
 import { jsonLinesFormat, textFormat } from './lines.js';
-import type { SourceConfig } from './settings.js';
 
 export const CHUNK_BYTES_MIN = 16 * 1024;
 export const ROW_BYTES_MAX = 16 * 1024 * 1024;

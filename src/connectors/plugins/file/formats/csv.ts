@@ -1,10 +1,10 @@
 import { isDeepStrictEqual } from 'node:util';
 import { CsvError, parse } from 'csv-parse/sync';
-import { BadSetting, Json } from '../../index.js';
+import { BadSetting, Json } from '../../../index.js';
+import type { Table } from '../position.js';
+import type { SourceConfig } from '../settings.js';
+import { judgeFirstRow, type Verdict } from './csv-header.js';
 import { type Format, notText, type Row } from './format.js';
-import { judgeFirstRow, type Verdict } from './header.js';
-import type { Table } from './position.js';
-import type { SourceConfig } from './settings.js';
 
 const DELIMITERS = [',', ';', '\t', '|'];
 /** The header is checked against so many. */

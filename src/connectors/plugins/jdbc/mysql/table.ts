@@ -1,10 +1,7 @@
 import { stringify } from 'lossless-json';
-import { messageOf } from '../../../lib/errors.js';
-import { BadSetting, Refused } from '../../index.js';
-import { errnoOf, MysqlConnection, type Parameter } from './mysql-connection.js';
-import { baseOf, fromMysql } from './mysql-values.js';
-import { MysqlWriters } from './mysql-writers.js';
-import { groupedByRange, type Range, type Scale } from './scale.js';
+import { messageOf } from '../../../../lib/errors.js';
+import { BadSetting, Refused } from '../../../index.js';
+import { groupedByRange, type Range, type Scale } from '../rising-column.js';
 import type {
   Column,
   Marks,
@@ -15,7 +12,10 @@ import type {
   TableConfig,
   Values,
   Writers,
-} from './table.js';
+} from '../table.js';
+import { errnoOf, MysqlConnection, type Parameter } from './connection.js';
+import { MysqlWriters } from './transactions.js';
+import { baseOf, fromMysql } from './values.js';
 
 /** Without strict mode the server would cut a value to fit, and only warn. */
 const SESSION = `SET time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO',

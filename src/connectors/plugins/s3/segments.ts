@@ -1,5 +1,5 @@
 import { asBuffer } from '../../../lib/json/text.js';
-import { linesOf, wholeLinesIn } from '../file/format.js';
+import { linesOf, wholeLinesIn } from '../file/formats/format.js';
 
 /** Of one line or whole object. It bounds the memory; past it, only the start is kept. */
 export const PIECE_BYTES_MAX = 8 * 1024 * 1024;

@@ -1,9 +1,9 @@
 import assert from 'node:assert';
-import { entryOf } from '../../../lib/collections.js';
-import { structuredHeaders } from '../../../model/event/kafka-binding.js';
-import { sizeOf } from '../../../storage/ports/broker-record.js';
-import type { NewRecord } from '../../../storage/ports/index.js';
-import type { BatchSink, Refusal } from '../../index.js';
+import { entryOf } from '../../../../lib/collections.js';
+import { structuredHeaders } from '../../../../model/event/kafka-binding.js';
+import { sizeOf } from '../../../../storage/ports/broker-record.js';
+import type { NewRecord } from '../../../../storage/ports/index.js';
+import type { BatchSink, Refusal } from '../../../index.js';
 import type { WritablePartition, WritableTopic } from './topic.js';
 
 /** How long the partitions and their limits are trusted. */

@@ -1,7 +1,7 @@
-import { Condition, ignore } from '../../../lib/async.js';
-import { systemClock } from '../../../lib/clock.js';
-import { sum } from '../../../lib/collections.js';
-import { type SourceBatch, type SourceContext, type SourceRecord, z } from '../../index.js';
+import { Condition, ignore } from '../../../../lib/async.js';
+import { systemClock } from '../../../../lib/clock.js';
+import { sum } from '../../../../lib/collections.js';
+import { type SourceBatch, type SourceContext, type SourceRecord, z } from '../../../index.js';
 import { idOf, sourceRecordOf } from './record.js';
 import type { ReadingSettings } from './settings.js';
 import type { ReadablePartition, ReadableTopic } from './topic.js';

@@ -1,9 +1,9 @@
-import { asBuffer } from '../../../lib/json/text.js';
-import { eventOfRecord } from '../../../model/event/kafka.js';
-import { cloudEventIn, headerTexts } from '../../../model/event/kafka-binding.js';
-import { traceFields, traceOf } from '../../../model/trace.js';
-import type { BrokerRecord } from '../../../storage/ports/index.js';
-import { contentOf, Json, type SourceRecord } from '../../index.js';
+import { asBuffer } from '../../../../lib/json/text.js';
+import { eventOfRecord } from '../../../../model/event/kafka.js';
+import { cloudEventIn, headerTexts } from '../../../../model/event/kafka-binding.js';
+import { traceFields, traceOf } from '../../../../model/trace.js';
+import type { BrokerRecord } from '../../../../storage/ports/index.js';
+import { contentOf, Json, type SourceRecord } from '../../../index.js';
 import type { ReadingSettings } from './settings.js';
 import type { ReadablePartition } from './topic.js';
 

@@ -1,7 +1,7 @@
-import { messageOf } from '../../../lib/errors.js';
-import { splitMembers, UNLIMITED } from '../../../model/event/index.js';
-import { Json } from '../../index.js';
-import { isCloudEvent } from '../../sdk/record.js';
+import { messageOf } from '../../../../lib/errors.js';
+import { splitMembers, UNLIMITED } from '../../../../model/event/index.js';
+import { Json } from '../../../index.js';
+import { isCloudEvent } from '../../../sdk/record.js';
 import { type Format, linesOf, notText, type Row } from './format.js';
 
 function readLines(bytes: Buffer, rowOf: (line: string, start: number) => Row) {

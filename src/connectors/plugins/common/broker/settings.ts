@@ -1,4 +1,4 @@
-import { z } from '../../index.js';
+import { z } from '../../../index.js';
 
 export const readingSettings = z.strictObject({
   /** Where the very first run starts. A partition that is added later is read from its beginning. */
