@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { parseSseStream } from '@a2a-js/sdk';
 import { ignore } from '../../lib/async.js';
+import { JsonTooManyError } from '../../lib/json/json-error.js';
 import {
   parseExactlyIn,
   restoreNumbers,
@@ -12,6 +13,7 @@ import { VALUES_MAX } from '../../lib/json/scanner.js';
 import { withBody } from '../../lib/response-body.js';
 import { CONTENT_MEMBERS } from '../../model/agents/a2a.js';
 import { mapParts } from '../../model/agents/map-parts.js';
+import { MeshError } from '../../model/errors.js';
 
 /** The SDK takes data that is null for no content at all, so it is given this in its place. */
 const NULL_DATA = randomUUID();
@@ -64,6 +66,8 @@ function marked(text: string): string {
     );
   } catch (error) {
     if (error instanceof SyntaxError) return text;
-    throw error;
+    throw error instanceof JsonTooManyError
+      ? new MeshError('BODY_TOO_LARGE', error.message)
+      : error;
   }
 }

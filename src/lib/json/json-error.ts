@@ -14,8 +14,8 @@ export class JsonTooLongError extends JsonError {
 export class JsonTooManyError extends JsonError {
   override readonly name = 'JsonTooManyError';
 
-  constructor(valuesMax: number) {
-    super(`the JSON has more than ${valuesMax} values`);
+  constructor(max: number, what = 'values') {
+    super(`the JSON has more than ${max} ${what}`);
   }
 }
 

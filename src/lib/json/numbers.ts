@@ -1,4 +1,4 @@
-import { MeshError } from '../../model/errors.js';
+import { JsonTooManyError } from './json-error.js';
 
 // JSON whose numbers keep their digits. The engine's own parser and writer do the work: a number
 // that a double would change passes through them as a placeholder, `{"<MARK>":"1.10"}`. So it also
@@ -78,10 +78,7 @@ export function parseExactlyIn(
   const marked = withPlaceholders(text, (number) => {
     if (!isRespelled(number)) return false;
     if (++count <= max) return true;
-    throw new MeshError(
-      'BODY_TOO_LARGE',
-      `the JSON has more than ${max} numbers such as 1.0, whose spelling must be kept`,
-    );
+    throw new JsonTooManyError(max, 'numbers such as 1.0, whose spelling must be kept');
   });
   if (marked === text) return JSON.parse(text);
   return replacePlaceholders(JSON.parse(marked), Number, members);
