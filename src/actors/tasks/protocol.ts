@@ -7,8 +7,8 @@ import type {
   TaskView,
 } from '../../model/agents/task.js';
 import type { Trace } from '../../model/trace.js';
+import { scoped } from '../../storage/ports/meta-keys.js';
 import { type Address, addressOf } from '../runtime/address.js';
-import { scoped } from '../topics/definitions.js';
 import type { TimeLimit } from './settings.js';
 
 // The messages that the actors of this folder take, and their addresses.

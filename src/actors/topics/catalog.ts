@@ -3,6 +3,7 @@ import { isWildcard, matchesTopic } from '../../model/names.js';
 import type { Subscription } from '../../model/subscription.js';
 import type { Topic } from '../../model/topic.js';
 import type { MetaChange, MetaStore } from '../../storage/ports/index.js';
+import { scoped } from '../../storage/ports/meta-keys.js';
 import { Mirror } from '../../storage/ports/mirror.js';
 import {
   AGENT_OWNERS,
@@ -10,7 +11,6 @@ import {
   agentOwnerKey,
   memberFormat,
   MEMBERS,
-  scoped,
   subscriptionFormat,
   subscriptionKey,
   SUBSCRIPTIONS,

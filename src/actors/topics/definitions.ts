@@ -3,6 +3,9 @@ import { withUnknownExpiry } from '../../model/identity.js';
 import type { Subscription } from '../../model/subscription.js';
 import { type BrokerTopic, DEFAULT_RETENTION_MS, type Topic } from '../../model/topic.js';
 import { defineFormat } from '../../storage/ports/format.js';
+import { scoped } from '../../storage/ports/meta-keys.js';
+
+export { clientFormat, clientKey } from '../../storage/ports/meta-keys.js';
 
 // How topics, subscriptions and their members are kept in the meta store.
 
@@ -20,7 +23,6 @@ export const TOPICS = 'topic/';
 export const SUBSCRIPTIONS = 'subscription/';
 export const MEMBERS = 'member/';
 export const AGENT_OWNERS = 'agent-owner/';
-export const CLIENTS = 'client/';
 
 export const topicFormat = defineFormat<Topic>('a topic', 2, (stored) => {
   // Version 1 held the default retention as a number.
@@ -38,12 +40,7 @@ export const subscriptionFormat = defineFormat<Subscription>('a subscription', 2
   };
 });
 export const memberFormat = defineFormat<SubscriptionMember>("a subscription's member", 2);
-export const clientFormat = defineFormat<{ principal: string }>("a client id's owner", 1);
 export const agentOwnerFormat = defineFormat<AgentOwner>("an agent's owner", 1);
-
-export function scoped(tenant: string, name: string): string {
-  return `${encodeURIComponent(tenant)}/${name}`;
-}
 
 export function topicKey(tenant: string, name: string): string {
   return TOPICS + scoped(tenant, name);
@@ -56,10 +53,6 @@ export function leftoverKey(tenant: string, name: string): string {
 
 export function subscriptionKey(tenant: string, id: string): string {
   return SUBSCRIPTIONS + scoped(tenant, id);
-}
-
-export function clientKey(tenant: string, clientId: string): string {
-  return CLIENTS + scoped(tenant, clientId);
 }
 
 export function agentOwnerKey(tenant: string, name: string): string {

@@ -1,10 +1,10 @@
 import { isDeepStrictEqual } from 'node:util';
-import { scoped } from '../../actors/topics/definitions.js';
 import { settlesWithin } from '../../lib/async.js';
 import type { MeshDependencies } from '../../mesh/dependencies.js';
 import type { Agent } from '../../model/agents/agent.js';
 import { isAtRest, type TaskView } from '../../model/agents/task.js';
 import { EgressClient } from '../../security/egress.js';
+import { scoped } from '../../storage/ports/meta-keys.js';
 import { Link } from './link.js';
 
 /** How long a stop waits for tasks to be handed back. Past it, their leases run out instead. */

@@ -1,7 +1,7 @@
-import { scoped } from '../../actors/topics/definitions.js';
 import type { ConnectorStatus, Definition } from '../../model/connectors/definition.js';
 import { defineFormat, type Format } from '../../storage/ports/format.js';
 import type { MetaStore } from '../../storage/ports/index.js';
+import { scoped } from '../../storage/ports/meta-keys.js';
 import { updateMeta } from '../../storage/ports/meta-update.js';
 
 /** The offset is beside the generation, so that one compare-and-set both fences and stores it. */

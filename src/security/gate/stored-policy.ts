@@ -1,8 +1,8 @@
 import { randomBytes } from 'node:crypto';
-import { clientFormat, clientKey, CLIENTS, scoped } from '../../actors/topics/definitions.js';
 import type { GateRules } from '../../model/gate-rules.js';
 import { defineFormat } from '../../storage/ports/format.js';
 import type { MetaStore } from '../../storage/ports/index.js';
+import { clientFormat, clientKey, CLIENTS, scoped } from '../../storage/ports/meta-keys.js';
 import { updateMeta } from '../../storage/ports/meta-update.js';
 import { Mirror } from '../../storage/ports/mirror.js';
 import type { SharedPolicy } from './index.js';

@@ -1,0 +1,11 @@
+import { defineFormat } from './format.js';
+
+/** The part of a meta key that keeps tenants apart. With an empty name, the prefix of all the tenant's keys. */
+export function scoped(tenant: string, name: string): string {
+  return `${encodeURIComponent(tenant)}/${name}`;
+}
+
+/** Which principal owns a client id. The gate writes it; an expiring subscription removes it. */
+export const CLIENTS = 'client/';
+export const clientFormat = defineFormat<{ principal: string }>("a client id's owner", 1);
+export const clientKey = (tenant: string, clientId: string) => CLIENTS + scoped(tenant, clientId);
