@@ -1,12 +1,21 @@
+import type { ActorNode } from '../actors/node.js';
 import { agentAddress } from '../actors/tasks/protocol.js';
+import type { OpenWork } from '../delivery/backlogs.js';
 import { ignore, settlesWithin } from '../lib/async.js';
+import type { Clock } from '../lib/clock.js';
 import { entryOf, sum } from '../lib/collections.js';
-import type { MeshDependencies } from '../mesh/dependencies.js';
-import type { Agent } from '../model/agents/agent.js';
+import { type Agent, agentOfInbox } from '../model/agents/agent.js';
+import type { AgentRegistry } from './registry.js';
 
 const SAMPLE_MS = 250;
 /** A send waits no longer for a sample: during an outage there will be none. */
 const WAIT_MS = 1000;
+
+interface OpenTasksDependencies {
+  readonly node: Pick<ActorNode, 'ask'>;
+  readonly registry: AgentRegistry;
+  readonly clock: Clock;
+}
 
 interface Sample {
   open: number;
@@ -15,13 +24,13 @@ interface Sample {
 }
 
 /** How many tasks have not ended, for limits and gauges. It asks each agent only now and then. */
-export class OpenTasks {
-  readonly #deps: MeshDependencies;
+export class OpenTasks implements OpenWork {
+  readonly #deps: OpenTasksDependencies;
   /** By the directory's own copy of each card, so that a sample goes when its agent does. */
   readonly #samples = new WeakMap<Agent, Sample>();
   readonly #totals = new Map<string, Omit<Sample, 'taking'>>();
 
-  constructor(deps: MeshDependencies) {
+  constructor(deps: OpenTasksDependencies) {
     this.#deps = deps;
   }
 
@@ -51,6 +60,10 @@ export class OpenTasks {
     const open = sum(agents, (agent) => this.#sampleOf(agent).open);
     this.#totals.set(tenant, { open, takenAtMs: clock.now() });
     return open;
+  }
+
+  isDispatchedThrough(topic: string): boolean {
+    return agentOfInbox(topic) !== undefined;
   }
 
   add(agent: Agent): void {

@@ -1,11 +1,14 @@
+import type { ActorNode } from '../actors/node.js';
 import { agentAddress } from '../actors/tasks/protocol.js';
+import type { Catalog } from '../actors/topics/catalog.js';
 import { partitionAddresses } from '../actors/topics/protocol.js';
-import type { MeshDependencies } from '../mesh/dependencies.js';
+import type { Clock } from '../lib/clock.js';
 import { type AgentOwner, inboxOf } from '../model/agents/agent.js';
 import { MeshError } from '../model/errors.js';
 import { ANONYMOUS } from '../model/identity.js';
 import { deadLetterTopicOf } from '../model/names.js';
-import type { RequestContext } from '../security/gate/index.js';
+import type { Gate, RequestContext } from '../security/gate/index.js';
+import type { AgentRegistry } from './registry.js';
 
 // An agent's name belongs to the principal that registered it. That outlasts the card, since the
 // inbox and the tasks do.
@@ -14,11 +17,17 @@ import type { RequestContext } from '../security/gate/index.js';
 const HELD_AFTER_DELETION_MS = 24 * 3_600_000;
 const NOT_OWNER = 'the agent belongs to another principal, or to the operators';
 
-type Dependencies = Pick<MeshDependencies, 'catalog' | 'registry' | 'gate' | 'node' | 'clock'>;
+export interface OwnershipDependencies {
+  readonly node: Pick<ActorNode, 'ask'>;
+  readonly catalog: Catalog;
+  readonly registry: AgentRegistry;
+  readonly clock: Clock;
+  readonly gate: Pick<Gate, 'acl' | 'isOpen'>;
+}
 
 /** Undefined if nobody owns it, as when it was registered while the mesh was open. */
 export async function ownerOf(
-  { catalog, registry }: Pick<Dependencies, 'catalog' | 'registry'>,
+  { catalog, registry }: Pick<OwnershipDependencies, 'catalog' | 'registry'>,
   tenant: string,
   name: string,
 ): Promise<AgentOwner | undefined> {
@@ -31,7 +40,7 @@ export async function ownerOf(
 
 /** Why a principal may not register this name or change its card, where no ACL decides that. */
 export async function objectionToCard(
-  deps: Dependencies,
+  deps: OwnershipDependencies,
   { tenant, principal, isOperator }: RequestContext,
   name: string,
 ): Promise<string | undefined> {
@@ -49,7 +58,7 @@ export async function objectionToCard(
 
 /** Makes the name the caller's, or that of the principal to whom an operator gives it. */
 export async function claimName(
-  deps: Dependencies,
+  deps: OwnershipDependencies,
   { tenant, subject }: RequestContext,
   name: string,
   givenTo: string | undefined,
@@ -71,7 +80,7 @@ export async function claimName(
 }
 
 export async function noteDeletion(
-  { registry, clock }: Dependencies,
+  { registry, clock }: OwnershipDependencies,
   tenant: string,
   name: string,
 ) {
@@ -83,7 +92,9 @@ export async function noteDeletion(
 }
 
 /** For cards that were stored before their owners were. */
-export async function recordMissingOwners(deps: Pick<Dependencies, 'catalog' | 'registry'>) {
+export async function recordMissingOwners(
+  deps: Pick<OwnershipDependencies, 'catalog' | 'registry'>,
+) {
   const { catalog, registry } = deps;
   await catalog.fresh();
   const cards = registry.tenants().flatMap((tenant) => registry.agents(tenant));
@@ -96,7 +107,7 @@ export async function recordMissingOwners(deps: Pick<Dependencies, 'catalog' | '
 }
 
 /** EventMesh's session agents take a new name at each start, so their owners would pile up. */
-async function releaseGivenUp(deps: Dependencies, tenant: string): Promise<void> {
+async function releaseGivenUp(deps: OwnershipDependencies, tenant: string): Promise<void> {
   const { catalog, registry } = deps;
   for (const owner of catalog.agentOwners(tenant)) {
     if (owner.deletedAtMs === undefined || !(await isGivenUp(deps, owner))) continue;
@@ -107,13 +118,20 @@ async function releaseGivenUp(deps: Dependencies, tenant: string): Promise<void>
 }
 
 /** Whether nothing is left of a deleted agent that the next owner of its name could read. */
-async function isGivenUp(deps: Dependencies, { tenant, name, deletedAtMs = Infinity }: AgentOwner) {
+async function isGivenUp(
+  deps: OwnershipDependencies,
+  { tenant, name, deletedAtMs = Infinity }: AgentOwner,
+) {
   if (deps.clock.now() < deletedAtMs + HELD_AFTER_DELETION_MS) return false;
   if (topicsOf(deps, tenant, name).length > 0) return false;
   return !(await deps.registry.find(tenant, name)) && !(await hasHadTasks(deps, tenant, name));
 }
 
-async function hasHadTasks(deps: Dependencies, tenant: string, name: string): Promise<boolean> {
+async function hasHadTasks(
+  deps: OwnershipDependencies,
+  tenant: string,
+  name: string,
+): Promise<boolean> {
   const { node } = deps;
   const ends = topicsOf(deps, tenant, name)
     .flatMap(partitionAddresses)
@@ -122,7 +140,7 @@ async function hasHadTasks(deps: Dependencies, tenant: string, name: string): Pr
   return (await node.ask(agentAddress(tenant, name), 'stats', null)).tasks > 0;
 }
 
-function topicsOf({ catalog }: Dependencies, tenant: string, name: string) {
+function topicsOf({ catalog }: OwnershipDependencies, tenant: string, name: string) {
   const names = [inboxOf(name), deadLetterTopicOf(inboxOf(name))];
   return names.flatMap((topic) => catalog.topic(tenant, topic) ?? []);
 }

@@ -1,6 +1,6 @@
 import { agentKey, AGENTS } from '../actors/tasks/protocol.js';
 import { agentOwnerFormat, agentOwnerKey } from '../actors/topics/definitions.js';
-import type { Agent, AgentOwner } from '../model/agents/agent.js';
+import { type Agent, agentOfInbox, type AgentOwner } from '../model/agents/agent.js';
 import { withUnknownExpiry } from '../model/identity.js';
 import { defineFormat } from '../storage/ports/format.js';
 import type { MetaStore } from '../storage/ports/index.js';
@@ -70,6 +70,12 @@ export class AgentRegistry {
     const key = agentKey(tenant, name);
     if (!this.#agents.get(key)) await this.fresh();
     return this.#agents.get(key);
+  }
+
+  /** An agent that serves sessions has no inbox, but its lite topics have that name as their parent. */
+  async isSessionInbox(tenant: string, topic: string): Promise<boolean> {
+    const name = agentOfInbox(topic);
+    return name !== undefined && (await this.find(tenant, name))?.sessions !== undefined;
   }
 
   async change(

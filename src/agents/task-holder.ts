@@ -1,3 +1,4 @@
+import type { ActorNode } from '../actors/node.js';
 import { withinWait } from '../actors/runtime/within-wait.js';
 import {
   type Holder,
@@ -8,23 +9,25 @@ import {
 } from '../actors/tasks/protocol.js';
 import { taskNotFound } from '../actors/tasks/task-log.js';
 import { unlessAborted } from '../lib/async.js';
-import type { MeshDependencies } from '../mesh/dependencies.js';
+import type { Clock } from '../lib/clock.js';
 import { type AgentReply, type Assignment, TASK_ID, toTask } from '../model/agents/task.js';
+import type { Limits } from '../model/limits.js';
 import { packChange } from './packing.js';
 import type { TaskPort } from './task-runner.js';
 
+export interface TaskHolderDependencies {
+  readonly node: Pick<ActorNode, 'ask'>;
+  readonly clock: Clock;
+  readonly limits: Limits;
+}
+
 /** What the holder of one epoch can do to a task. It passes no gate, so it is not within the reach of ingress. */
 export class TaskHolder implements TaskPort {
-  readonly #deps: Pick<MeshDependencies, 'node' | 'limits' | 'clock'>;
+  readonly #deps: TaskHolderDependencies;
   readonly #address: ReturnType<typeof taskAddress>;
   readonly #holder: Holder;
 
-  constructor(
-    deps: Pick<MeshDependencies, 'node' | 'limits' | 'clock'>,
-    tenant: string,
-    id: string,
-    holder: Holder,
-  ) {
+  constructor(deps: TaskHolderDependencies, tenant: string, id: string, holder: Holder) {
     if (!TASK_ID.test(id)) throw taskNotFound();
     this.#deps = deps;
     this.#address = taskAddress(tenant, id);

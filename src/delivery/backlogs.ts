@@ -1,11 +1,12 @@
+import type { ActorNode } from '../actors/node.js';
+import type { Catalog } from '../actors/topics/catalog.js';
 import { type CursorReport, partitionAddresses } from '../actors/topics/protocol.js';
-import type { OpenTasks } from '../agents/open-tasks.js';
 import { ignore, settlesWithin } from '../lib/async.js';
+import type { Clock } from '../lib/clock.js';
 import { entryOf, sum } from '../lib/collections.js';
-import type { MeshDependencies } from '../mesh/dependencies.js';
-import { agentOfInbox } from '../model/agents/agent.js';
 import { isWildcard } from '../model/names.js';
 import type { Subscription } from '../model/subscription.js';
+import type { Charge, Gate } from '../security/gate/index.js';
 import { type CursorTotals, totalsOf } from './cursor-totals.js';
 
 /** Partitions that are asked at once, so that their other messages get in between. */
@@ -21,10 +22,23 @@ export interface Backlog extends CursorTotals {
   readonly blockedKeys: number;
 }
 
+/** Work that counts against the quota until it ends, although its event was acked earlier. */
+export interface OpenWork {
+  ofTenant(tenant: string, exactly: boolean): Promise<number>;
+  isDispatchedThrough(topic: string): boolean;
+}
+
+interface BacklogsDependencies {
+  readonly node: Pick<ActorNode, 'ask'>;
+  readonly catalog: Catalog;
+  readonly clock: Clock;
+  readonly gate: Pick<Gate, 'acl'>;
+}
+
 interface Sample {
   total: number;
-  /** The part of the total that is in agents' inboxes. */
-  inInboxes: number;
+  /** The part of the total that dispatches open work. */
+  dispatches: number;
   /** By this node, since the sample was begun. */
   added: number;
   goodUntilMs: number;
@@ -33,13 +47,13 @@ interface Sample {
 
 /** How far behind the subscriptions are, for gauges and for the BACKLOG quota. */
 export class Backlogs {
-  readonly #deps: MeshDependencies;
-  readonly #openTasks: OpenTasks;
+  readonly #deps: BacklogsDependencies;
+  readonly #openWork: OpenWork;
   readonly #samples = new Map<string, Sample>();
 
-  constructor(deps: MeshDependencies, openTasks: OpenTasks) {
+  constructor(deps: BacklogsDependencies, openWork: OpenWork) {
     this.#deps = deps;
-    this.#openTasks = openTasks;
+    this.#openWork = openWork;
   }
 
   async measure(
@@ -78,24 +92,31 @@ export class Backlogs {
     const { clock } = this.#deps;
     const sample = entryOf(this.#samples, tenant, () => ({
       total: 0,
-      inInboxes: 0,
+      dispatches: 0,
       added: 0,
       goodUntilMs: 0,
       taking: undefined,
     }));
-    if (clock.now() >= sample.goodUntilMs || (exactly && sample.added + sample.inInboxes > 0)) {
+    if (clock.now() >= sample.goodUntilMs || (exactly && sample.added + sample.dispatches > 0)) {
       sample.taking ??= this.#take(tenant, sample)
         .catch(ignore)
         .finally(() => (sample.taking = undefined));
       await settlesWithin(clock, WAIT_MS, sample.taking);
     }
-    // A task counts until it ends, but not twice while its dispatch is in an inbox.
-    const tasks = await this.#openTasks.ofTenant(tenant, exactly);
-    return sample.total + sample.added + Math.max(0, tasks - sample.inInboxes);
+    // Open work must not count twice while its dispatch is in a backlog.
+    const open = await this.#openWork.ofTenant(tenant, exactly);
+    return sample.total + sample.added + Math.max(0, open - sample.dispatches);
+  }
+
+  /** What so many more events of a topic count against the tenant's BACKLOG quota. */
+  chargesFor(tenant: string, topic: string, events: number): Charge[] {
+    const amount = events * this.#copiesOf(tenant, topic);
+    const existing = (exactly: boolean) => this.totalOf(tenant, exactly);
+    return amount > 0 ? [{ resource: 'BACKLOG', amount, existing }] : [];
   }
 
   /** How many times an event of this topic counts. */
-  copiesOf(tenant: string, topic: string): number {
+  #copiesOf(tenant: string, topic: string): number {
     return this.#deps.catalog
       .subscriptionsTo(tenant, topic)
       .filter((each) => this.#isCharged(each, topic)).length;
@@ -103,7 +124,7 @@ export class Backlogs {
 
   add(tenant: string, topic: string, events: number): void {
     const sample = this.#samples.get(tenant);
-    if (sample) sample.added += events * this.copiesOf(tenant, topic);
+    if (sample) sample.added += events * this.#copiesOf(tenant, topic);
   }
 
   /** What the ACL keeps from a wildcard waits for good, and must not use up the quota. */
@@ -119,8 +140,8 @@ export class Backlogs {
     try {
       const backlogs = await this.measure(tenant, catalog.subscriptions(tenant), this.#isCharged);
       sample.total = sum(backlogs, ({ backlog }) => backlog);
-      sample.inInboxes = sum(backlogs, ({ backlog, subscription }) =>
-        agentOfInbox(subscription.topic) === undefined ? 0 : backlog,
+      sample.dispatches = sum(backlogs, ({ backlog, subscription }) =>
+        this.#openWork.isDispatchedThrough(subscription.topic) ? backlog : 0,
       );
       sample.added -= added;
     } finally {

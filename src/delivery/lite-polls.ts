@@ -1,10 +1,10 @@
+import type { ActorNode } from '../actors/node.js';
 import type { Address } from '../actors/runtime/address.js';
 import { withinWait } from '../actors/runtime/within-wait.js';
 import { LITE_START } from '../actors/topics/lite/queue.js';
 import type { LitePage, LiteProtocol } from '../actors/topics/protocol.js';
 import { ignore, settlesWithin, unlessAborted } from '../lib/async.js';
-import { type Cancel, sleep } from '../lib/clock.js';
-import type { OperationDependencies } from '../mesh/core.js';
+import { type Cancel, type Clock, sleep } from '../lib/clock.js';
 import { isTransient } from '../model/errors.js';
 
 /** A response counts as received if its connection has not broken this long after it was sent. */
@@ -32,13 +32,20 @@ export interface LitePoll {
   readonly after: string | undefined;
 }
 
+interface LitePollsDependencies {
+  readonly node: Pick<ActorNode, 'ask' | 'processId'>;
+  readonly clock: Clock;
+  readonly openRequests: { readonly isStopping: boolean };
+  readonly uniqueId: () => string;
+}
+
 /** The polls of lite topics on this node, until it is known whether their responses arrived. */
 export class LitePolls {
-  readonly #deps: OperationDependencies;
+  readonly #deps: LitePollsDependencies;
   readonly #sent = new Set<LiteReceipt>();
   readonly #settling = new Set<Promise<void>>();
 
-  constructor(deps: OperationDependencies) {
+  constructor(deps: LitePollsDependencies) {
     this.#deps = deps;
   }
 

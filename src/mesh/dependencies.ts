@@ -1,18 +1,28 @@
+import type { QueryNodes } from '../actors/cluster/scatter-gather.js';
 import type { ActorNode } from '../actors/node.js';
 import type { TaskSettings } from '../actors/tasks/settings.js';
 import type { Catalog } from '../actors/topics/catalog.js';
+import type { Bridge } from '../agents/bridge/bridge.js';
+import type { OpenTasks } from '../agents/open-tasks.js';
 import type { AgentRegistry } from '../agents/registry.js';
+import type { Scheduler } from '../connectors/control/scheduler.js';
 import type { ConnectorStore } from '../connectors/control/store.js';
 import type { Decoding } from '../decoding/index.js';
+import type { Backlogs } from '../delivery/backlogs.js';
+import type { FeedDependencies } from '../delivery/puller.js';
 import type { Clock } from '../lib/clock.js';
 import type { Logger } from '../lib/logger.js';
 import type { Definition } from '../model/connectors/definition.js';
 import type { Limits } from '../model/limits.js';
 import type { Tracer } from '../model/trace.js';
 import type { Metrics } from '../observability/metrics.js';
+import type { TopicLookup } from '../publishing/topics.js';
+import type { Writer } from '../publishing/writer.js';
 import type { EgressPolicy } from '../security/egress.js';
 import type { Gate } from '../security/gate/index.js';
 import type { StoredPolicy } from '../security/gate/stored-policy.js';
+import type { OpenRequests } from './open-requests.js';
+import type { FullDisk } from './publish/full-disk.js';
 
 /** What the mesh knows of the connectors' plugins: their names and schemas, and none of their code. */
 export interface KnownPlugins {
@@ -52,4 +62,19 @@ export interface MeshDependencies {
   readonly mailboxDepth: () => Promise<number>;
   /** Unique among all nodes and runs, but not secret. */
   readonly uniqueId: () => string;
+}
+
+/** What the operations share: those, and the services that the facade builds on them. */
+export interface OperationDependencies
+  extends MeshDependencies, Pick<TopicLookup, 'isVirtualParent'> {
+  readonly openRequests: OpenRequests;
+  readonly writer: Writer;
+  readonly feedDeps: FeedDependencies;
+  readonly backlogs: Backlogs;
+  readonly fullDisk: FullDisk;
+  readonly openTasks: OpenTasks;
+  readonly bridge: Bridge;
+  readonly scheduler: Scheduler;
+  /** For a definition that nodes act on without asking its owner: has them all catch up. */
+  readonly spreadDefinitions: QueryNodes<null, void>;
 }

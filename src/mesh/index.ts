@@ -1,4 +1,5 @@
 import type { ClusterView } from '../actors/node.js';
+import { startingLeases } from '../actors/tasks/dispatch.js';
 import { Bridge } from '../agents/bridge/bridge.js';
 import { OpenTasks } from '../agents/open-tasks.js';
 import { Scheduler } from '../connectors/control/scheduler.js';
@@ -20,12 +21,12 @@ import { Sessions } from './agents/sessions.js';
 import { Tasks } from './agents/tasks.js';
 import { ConnectorDefinitions } from './connectors/definitions.js';
 import { ConnectorRuns } from './connectors/runs.js';
+import { ConnectorWorkers } from './connectors/workers.js';
 import { Consuming } from './consume/consuming.js';
 import { Settling } from './consume/settling.js';
 import { Subscribing } from './consume/subscribing.js';
 import { Tailing } from './consume/tailing.js';
-import { checkAdmin, type OperationDependencies } from './core.js';
-import type { MeshDependencies } from './dependencies.js';
+import type { MeshDependencies, OperationDependencies } from './dependencies.js';
 import { OpenRequests } from './open-requests.js';
 import { FullDisk } from './publish/full-disk.js';
 import { Publishing } from './publish/publishing.js';
@@ -45,6 +46,31 @@ export type { PublishSession } from '../publishing/session.js';
 export type { SubscriptionReport, SubscriptionSummary } from './admin/subscriptions.js';
 export type { TopicReport } from './admin/topics.js';
 
+function withServices(given: MeshDependencies): OperationDependencies {
+  const { node, catalog, registry, decoding, clock, tracer } = given;
+  const { ask, processId } = node;
+  const beforeDelivery = startingLeases(ask);
+  const base = {
+    ...given,
+    feedDeps: { ask, processId, clock, catalog, tracer, beforeDelivery, decode: decoding.decode },
+    isVirtualParent: registry.isSessionInbox.bind(registry),
+  };
+  const writer = new Writer(base);
+  const openTasks = new OpenTasks(base);
+  const backlogs = new Backlogs(base, openTasks);
+  return {
+    ...base,
+    writer,
+    openTasks,
+    backlogs,
+    fullDisk: new FullDisk({ ...base, writer, backlogs }),
+    openRequests: new OpenRequests(given.limits.openRequests),
+    bridge: new Bridge(base),
+    scheduler: new Scheduler(given.connectorStore, clock),
+    spreadDefinitions: node.scatterGather.define('definitions', () => catalog.fresh()),
+  };
+}
+
 /**
  * All that ingress can reach. Each operation takes a RequestContext and passes the gate itself,
  * so no route, of whatever protocol, can skip it.
@@ -63,7 +89,7 @@ export class Mesh {
   readonly sessions: Sessions;
   readonly connectors: ConnectorDefinitions;
   readonly connectorRuns: ConnectorRuns;
-  readonly scheduler: Scheduler;
+  readonly connectorWorkers: ConnectorWorkers;
   readonly topics: TopicAdmin;
   readonly schemas: SchemaAdmin;
   readonly subscriptions: SubscriptionAdmin;
@@ -75,20 +101,7 @@ export class Mesh {
   readonly #deps: OperationDependencies;
 
   constructor(given: MeshDependencies) {
-    const openTasks = new OpenTasks(given);
-    const backlogs = new Backlogs(given, openTasks);
-    const deps = {
-      ...given,
-      openRequests: new OpenRequests(given.limits.openRequests),
-      openTasks,
-      bridge: new Bridge(given),
-      backlogs,
-      fullDisk: new FullDisk(given, backlogs),
-      writer: new Writer(given),
-      spreadDefinitions: given.node.scatterGather.define('definitions', () =>
-        given.catalog.fresh(),
-      ),
-    };
+    const deps = withServices(given);
     this.#deps = deps;
     this.limits = deps.limits;
     this.publishing = new Publishing(deps);
@@ -101,8 +114,8 @@ export class Mesh {
     this.tasks = new Tasks(deps);
     this.serving = new Serving(deps);
     this.sessions = new Sessions(deps);
-    this.scheduler = new Scheduler(deps);
-    this.connectors = new ConnectorDefinitions(deps, this.scheduler);
+    this.connectorWorkers = new ConnectorWorkers(deps);
+    this.connectors = new ConnectorDefinitions(deps);
     this.connectorRuns = new ConnectorRuns(deps);
     this.topics = new TopicAdmin(deps);
     this.schemas = new SchemaAdmin(deps);
@@ -134,14 +147,14 @@ export class Mesh {
 
   /** It does not wait for storage, so that it answers during an outage too. */
   async describeCluster(context: RequestContext): Promise<ClusterView> {
-    await checkAdmin(this.#deps, context, { action: 'show cluster', isRead: true });
+    await this.#deps.gate.checkAdmin(context, { action: 'show cluster', isRead: true });
     return this.#deps.node.describe();
   }
 
   /** Resolves to the node's id, once it holds no shard and no mail. By default, this node. */
   async drain(context: RequestContext, id?: string): Promise<string> {
     const node = id ?? this.#deps.node.describe().self;
-    await checkAdmin(this.#deps, context, { action: 'drain', target: node });
+    await this.#deps.gate.checkAdmin(context, { action: 'drain', target: node });
     await this.#deps.node.drain(node);
     return node;
   }

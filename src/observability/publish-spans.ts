@@ -1,7 +1,6 @@
 import { groupBy } from '../lib/collections.js';
 import type { MeshEvent } from '../model/event/index.js';
-import type { Tracer } from '../model/trace.js';
-import type { RequestContext } from '../security/gate/index.js';
+import type { Trace, Tracer } from '../model/trace.js';
 
 /**
  * Gives each event the trace to store beside it: its own, or else the request's. With a tracer
@@ -9,7 +8,7 @@ import type { RequestContext } from '../security/gate/index.js';
  */
 export function tracePublish(
   tracer: Tracer | undefined,
-  { tenant, trace: ofRequest }: RequestContext,
+  { tenant, trace: ofRequest }: { tenant: string; trace: Trace | null },
   topic: string,
   given: readonly MeshEvent[],
 ): { events: readonly MeshEvent[]; endSpans?: (error?: string) => void } {

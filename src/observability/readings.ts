@@ -1,5 +1,5 @@
-import type { Backlog } from '../delivery/backlogs.js';
 import { groupBy, sum } from '../lib/collections.js';
+import type { Subscription } from '../model/subscription.js';
 import { OTHER, type Reading, SERIES_MAX } from './metrics.js';
 
 // The metrics that are looked up at a scrape rather than counted.
@@ -15,8 +15,17 @@ const EVENTMESH_NAMES = {
   pendingDeliveries: 'pending_deliveries',
 } as const;
 
+export interface SubscriptionFigures {
+  readonly subscription: Subscription;
+  readonly backlog: number;
+  readonly inFlight: number;
+  readonly retainedBytes: number;
+  readonly blockedKeys: number;
+  readonly oldestUnackedAgeMs: number | null;
+}
+
 /** Past the limit on series, the subscriptions that are furthest behind keep theirs. */
-export function backlogReadings(backlogs: readonly Backlog[]): Reading[] {
+export function backlogReadings(backlogs: readonly SubscriptionFigures[]): Reading[] {
   const labelled = backlogs
     .toSorted((a, b) => b.backlog - a.backlog)
     .map((measured, rank) => {
@@ -28,7 +37,11 @@ export function backlogReadings(backlogs: readonly Backlog[]): Reading[] {
       return { labels, ...measured };
     });
   const series = [...groupBy(labelled, ({ labels }) => labels.subscription).values()];
-  const reading = (name: string, help: string, valueOf: (group: Backlog[]) => number): Reading => ({
+  const reading = (
+    name: string,
+    help: string,
+    valueOf: (group: SubscriptionFigures[]) => number,
+  ): Reading => ({
     name: `actormesh_subscription_${name}`,
     help,
     samples: series.map((group) => [group[0]?.labels ?? {}, valueOf(group)]),

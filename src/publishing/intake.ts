@@ -1,19 +1,28 @@
+import type { Clock } from '../lib/clock.js';
 import { sum } from '../lib/collections.js';
-import type { MeshDependencies } from '../mesh/dependencies.js';
 import { MeshError } from '../model/errors.js';
 import type { MeshEvent } from '../model/event/index.js';
+import type { Limits } from '../model/limits.js';
 
 const DISK_CHECK_INTERVAL_MS = 100;
 /** Roughly what an event costs in memory, besides its text, on its way to the log. */
 const EVENT_OVERHEAD_BYTES = 256;
 
+export interface IntakeDependencies {
+  readonly clock: Clock;
+  readonly limits: Limits;
+  /** Publishes are refused while the disk has less than this left. */
+  readonly minFreeBytes: number;
+  readonly freeBytes: () => Promise<number>;
+}
+
 /** Decides whether this node has the memory and the disk for more events. */
 export class Intake {
-  readonly #deps: MeshDependencies;
+  readonly #deps: IntakeDependencies;
   #pendingBytes = 0;
   #disk = { checkedAtMs: -Infinity, freeBytes: Promise.resolve(0) };
 
-  constructor(deps: MeshDependencies) {
+  constructor(deps: IntakeDependencies) {
     this.#deps = deps;
   }
 

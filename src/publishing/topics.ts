@@ -1,11 +1,19 @@
+import type { ActorNode } from '../actors/node.js';
+import type { Catalog } from '../actors/topics/catalog.js';
 import { liteAddress, topicAddress } from '../actors/topics/protocol.js';
-import type { MeshDependencies } from '../mesh/dependencies.js';
-import { agentOfInbox } from '../model/agents/agent.js';
 import { MeshError } from '../model/errors.js';
 import { checkTopicName } from '../model/names.js';
 import type { Topic } from '../model/topic.js';
 
 // How a request finds the topic that it names.
+
+export interface TopicLookup {
+  readonly node: Pick<ActorNode, 'ask'>;
+  readonly catalog: Catalog;
+  readonly autoCreate: boolean;
+  /** Whether lite topics may have this name as their parent, although it is no topic. */
+  readonly isVirtualParent: (tenant: string, name: string) => Promise<boolean>;
+}
 
 export function topicNotFound(name: string): MeshError {
   return new MeshError(
@@ -15,11 +23,7 @@ export function topicNotFound(name: string): MeshError {
 }
 
 /** Finds a topic, which appears on first use unless `autoCreate` is off. */
-export async function useTopic(
-  deps: MeshDependencies,
-  tenant: string,
-  name: string,
-): Promise<Topic> {
+export async function useTopic(deps: TopicLookup, tenant: string, name: string): Promise<Topic> {
   checkTopicName(name);
   await deps.catalog.fresh();
   const topic = deps.catalog.topic(tenant, name);
@@ -35,21 +39,11 @@ export interface LiteTopic {
 }
 
 /** A lite topic needs no creating. Nor does its parent, unless `autoCreate` is off. */
-export async function useLiteTopic(
-  deps: MeshDependencies,
-  tenant: string,
-  { topic, lite }: LiteTopic,
-) {
+export async function useLiteTopic(deps: TopicLookup, tenant: string, { topic, lite }: LiteTopic) {
   checkTopicName(topic);
   checkTopicName(lite, 'lite');
   const mayBeMissing = !deps.autoCreate && !deps.catalog.topic(tenant, topic);
-  if (mayBeMissing && !(await isOfSessionAgent(deps, tenant, topic)))
+  if (mayBeMissing && !(await deps.isVirtualParent(tenant, topic)))
     await useTopic(deps, tenant, topic);
   return liteAddress(tenant, topic, lite);
-}
-
-/** Such an agent has no inbox, but its lite topics have that name as their parent. */
-async function isOfSessionAgent({ registry }: MeshDependencies, tenant: string, topic: string) {
-  const name = agentOfInbox(topic);
-  return name !== undefined && (await registry.find(tenant, name))?.sessions !== undefined;
 }

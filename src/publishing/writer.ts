@@ -1,16 +1,28 @@
+import type { ActorNode } from '../actors/node.js';
 import { toBatches } from '../actors/topics/log/batch.js';
 import { partitionAddress, topicAddress } from '../actors/topics/protocol.js';
 import { partitionOf } from '../actors/topics/topic.js';
 import { groupBy } from '../lib/collections.js';
-import type { MeshDependencies } from '../mesh/dependencies.js';
 import { hasCode, MeshError } from '../model/errors.js';
 import type { MeshEvent } from '../model/event/index.js';
+import type { Decode } from '../model/framing.js';
 import { checkTopicName } from '../model/names.js';
 import type { Topic } from '../model/topic.js';
 import { checkDecodable } from './decodable.js';
-import { Intake } from './intake.js';
+import { Intake, type IntakeDependencies } from './intake.js';
 import type { PublishSession, Send } from './session.js';
-import { type LiteTopic, topicNotFound, useLiteTopic, useTopic } from './topics.js';
+import {
+  type LiteTopic,
+  type TopicLookup,
+  topicNotFound,
+  useLiteTopic,
+  useTopic,
+} from './topics.js';
+
+interface WriterDependencies extends IntakeDependencies, TopicLookup {
+  readonly node: Pick<ActorNode, 'ask' | 'mail'>;
+  readonly decoding: { readonly decode: Decode };
+}
 
 /** Where each event of a publish is, in their order. */
 export interface Receipt {
@@ -40,10 +52,10 @@ interface Steps<Target, Result> {
 
 /** Gets events onto the disk. It passes no gate, so it is not within the reach of ingress. */
 export class Writer {
-  readonly #deps: MeshDependencies;
+  readonly #deps: WriterDependencies;
   readonly #intake: Intake;
 
-  constructor(deps: MeshDependencies) {
+  constructor(deps: WriterDependencies) {
     this.#deps = deps;
     this.#intake = new Intake(deps);
   }

@@ -1,26 +1,29 @@
 import { isDeepStrictEqual } from 'node:util';
 import { settlesWithin } from '../../lib/async.js';
-import type { MeshDependencies } from '../../mesh/dependencies.js';
 import type { Agent } from '../../model/agents/agent.js';
 import { isAtRest, type TaskView } from '../../model/agents/task.js';
-import { EgressClient } from '../../security/egress.js';
+import { EgressClient, type EgressPolicy } from '../../security/egress.js';
 import { scoped } from '../../storage/ports/meta-keys.js';
-import { Link } from './link.js';
+import { Link, type LinkDependencies } from './link.js';
 
 /** How long a stop waits for tasks to be handed back. Past it, their leases run out instead. */
 const STOP_MS = 2000;
+
+interface BridgeDependencies extends LinkDependencies {
+  readonly egress: EgressPolicy;
+}
 
 const termsOf = ({ url, options }: Agent) => [url, options.headers];
 
 /** Keeps a link for each agent that has a URL. Every node has one, and they share the inboxes. */
 export class Bridge {
-  readonly #deps: MeshDependencies;
+  readonly #deps: BridgeDependencies;
   readonly #egress: EgressClient;
   readonly #links = new Map<string, Link>();
   readonly #ending = new Set<Promise<void>>();
   #stopFollowing: (() => void) | undefined;
 
-  constructor(deps: MeshDependencies) {
+  constructor(deps: BridgeDependencies) {
     this.#deps = deps;
     this.#egress = new EgressClient(deps.egress);
   }

@@ -1,22 +1,22 @@
 import { setMaxListeners } from 'node:events';
 import { agentAddress, taskAddress } from '../../actors/tasks/protocol.js';
+import type { Catalog } from '../../actors/topics/catalog.js';
 import { type Settlement, subscriptionAddress } from '../../actors/topics/protocol.js';
-import type { DeliveryBatch } from '../../delivery/puller.js';
+import type { DeliveryBatch, FeedDependencies } from '../../delivery/puller.js';
 import { StreamFeed } from '../../delivery/stream-feed.js';
 import { ignore } from '../../lib/async.js';
 import { Alarm } from '../../lib/clock.js';
 import { messageOf } from '../../lib/errors.js';
-import { causeOf } from '../../lib/logger.js';
-import type { MeshDependencies } from '../../mesh/dependencies.js';
-import { feedDependenciesOf } from '../../mesh/feed-dependencies.js';
+import { causeOf, type Logger } from '../../lib/logger.js';
 import { INBOX_GROUP, inboxOf } from '../../model/agents/agent.js';
 import { TASK_ID } from '../../model/agents/task.js';
 import { attributesOf } from '../../model/event/index.js';
 import type { Identity } from '../../model/identity.js';
 import { subscriptionIdOf } from '../../model/ids.js';
 import type { EgressClient } from '../../security/egress.js';
-import type { CalledAgent } from '../registry.js';
-import { TaskHolder } from '../task-holder.js';
+import type { Gate } from '../../security/gate/index.js';
+import type { AgentRegistry, CalledAgent } from '../registry.js';
+import { TaskHolder, type TaskHolderDependencies } from '../task-holder.js';
 import { workOn } from '../task-runner.js';
 import { Call, type Memo, readMemo } from './call.js';
 import { Upstream } from './upstream.js';
@@ -26,11 +26,20 @@ const CALLS_MAX = 64;
 /** Past it, a cancel of a task that nobody holds is not passed on. */
 const JOBS_MAX = 4 * CALLS_MAX;
 
+export interface LinkDependencies extends TaskHolderDependencies {
+  readonly catalog: Catalog;
+  readonly registry: AgentRegistry;
+  readonly gate: Pick<Gate, 'acl'>;
+  readonly feedDeps: FeedDependencies;
+  readonly logger: Logger;
+  readonly uniqueId: () => string;
+}
+
 /** Serves the inbox of one agent by calling its A2A server, for as long as that is up. */
 export class Link {
   readonly agent: CalledAgent;
   readonly upstream: Upstream;
-  readonly #deps: MeshDependencies;
+  readonly #deps: LinkDependencies;
   readonly #feed: StreamFeed;
   readonly #subscriptionId: string;
   readonly #stopping = new AbortController();
@@ -43,7 +52,7 @@ export class Link {
   #wasLapsed = false;
   #wasDown = false;
 
-  constructor(deps: MeshDependencies, egress: EgressClient, agent: CalledAgent) {
+  constructor(deps: LinkDependencies, egress: EgressClient, agent: CalledAgent) {
     const { clock, catalog } = deps;
     const { tenant, name, urlSetBy = null } = agent;
     const stop = this.#stopping.signal;
@@ -61,7 +70,7 @@ export class Link {
         onSeen: ({ described }) => this.#onSeen(described).catch(this.#warn),
       },
     );
-    this.#feed = new StreamFeed(feedDependenciesOf(deps), {
+    this.#feed = new StreamFeed(deps.feedDeps, {
       id: deps.uniqueId(),
       sendsSingly: true,
       subscriptions: () =>

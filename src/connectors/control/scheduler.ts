@@ -1,9 +1,7 @@
-import { checkAdmin, type OperationDependencies } from '../../mesh/core.js';
+import type { Clock } from '../../lib/clock.js';
 import type { Assignment } from '../../model/connectors/definition.js';
 import { MeshError } from '../../model/errors.js';
-import { checkLabel } from '../../model/names.js';
-import type { RequestContext } from '../../security/gate/index.js';
-import type { ConnectorRecord, WorkerRecord, WorkerRun } from './store.js';
+import type { ConnectorRecord, ConnectorStore, WorkerRecord, WorkerRun } from './store.js';
 
 export type Heartbeat = Omit<WorkerRecord, 'seenAtMs'>;
 
@@ -15,56 +13,52 @@ const isOwner = (worker: WorkerRun, { owner }: ConnectorRecord) =>
  * worker does the round, and compare-and-set settles races. A connector stays while its worker lives.
  */
 export class Scheduler {
-  readonly #deps: OperationDependencies;
+  readonly #store: ConnectorStore;
+  readonly #clock: Clock;
   readonly #startedAtMs: number;
 
-  constructor(deps: OperationDependencies) {
-    this.#deps = deps;
-    this.#startedAtMs = deps.clock.now();
+  constructor(store: ConnectorStore, clock: Clock) {
+    this.#store = store;
+    this.#clock = clock;
+    this.#startedAtMs = clock.now();
   }
 
-  async workers(context: RequestContext): Promise<WorkerRecord[]> {
-    await checkAdmin(this.#deps, context, { action: 'list connector workers', isRead: true });
-    const all = await this.#deps.connectorStore.workers.list(context.tenant);
+  async workers(tenant: string): Promise<WorkerRecord[]> {
+    const all = await this.#store.workers.list(tenant);
     return all.filter((worker) => this.#isLive(worker));
   }
 
   /** Resolves to all that the worker is to run. A registration deposes an earlier process of its id. */
-  async hear(
-    context: RequestContext,
+  async heartbeat(
+    tenant: string,
     beat: Heartbeat,
     kind: 'register' | 'heartbeat',
   ): Promise<Assignment[]> {
-    const { connectorStore, clock } = this.#deps;
     const { id, boot } = beat;
-    await checkAdmin(this.#deps, context, { action: `connector worker ${kind}`, target: id });
-    checkLabel(id, 'id');
-    await connectorStore.workers.change(context.tenant, id, (known) => {
+    await this.#store.workers.change(tenant, id, (known) => {
       if (kind === 'heartbeat' && known && known.boot !== boot && this.#isLive(known)) {
         const cause = `another process has registered as the worker ${JSON.stringify(id)}`;
         throw new MeshError('CONNECTOR_FENCED', cause);
       }
-      return { ...beat, seenAtMs: clock.now() };
+      return { ...beat, seenAtMs: this.#clock.now() };
     });
-    const scheduled = await this.schedule(context.tenant);
+    const scheduled = await this.schedule(tenant);
     return scheduled.flatMap((record) => {
       const { definition, generation } = record;
       return definition && isOwner(beat, record) ? { definition, generation } : [];
     });
   }
 
-  async leave(context: RequestContext, id: string, boot: string | undefined): Promise<void> {
-    await checkAdmin(this.#deps, context, { action: 'connector worker leave', target: id });
-    checkLabel(id, 'id');
-    await this.#deps.connectorStore.workers.change(context.tenant, id, (known) =>
+  async leave(tenant: string, id: string, boot: string | undefined): Promise<void> {
+    await this.#store.workers.change(tenant, id, (known) =>
       boot === undefined || known?.boot === boot ? undefined : known,
     );
-    await this.schedule(context.tenant);
+    await this.schedule(tenant);
   }
 
   /** One round. Resolves to the connectors that are the scheduler's. */
   async schedule(tenant: string): Promise<ConnectorRecord[]> {
-    const { connectors } = this.#deps.connectorStore;
+    const { connectors } = this.#store;
     // In this order, a worker that owns one of these is among those read next.
     const records = (await connectors.list(tenant)).filter(({ origin }) => origin === 'api');
     const loads = (await this.#forgetTheDead(tenant)).map((worker) => ({
@@ -89,7 +83,7 @@ export class Scheduler {
 
   /** Resolves to the others. */
   async #forgetTheDead(tenant: string): Promise<WorkerRecord[]> {
-    const { workers } = this.#deps.connectorStore;
+    const { workers } = this.#store;
     const ifLive = (worker: WorkerRecord | undefined) =>
       worker && this.#isLive(worker) ? worker : undefined;
     const checked = await Promise.all(
@@ -102,6 +96,6 @@ export class Scheduler {
 
   /** A worker could not be heard while this node was down, so that time does not count. */
   #isLive({ seenAtMs, expiresInMs }: WorkerRecord): boolean {
-    return this.#deps.clock.now() < Math.max(seenAtMs, this.#startedAtMs) + expiresInMs;
+    return this.#clock.now() < Math.max(seenAtMs, this.#startedAtMs) + expiresInMs;
   }
 }

@@ -89,7 +89,7 @@ export const connectorRoutes: Routes = (app, mesh) => {
       response: { 200: z.array(z.object({ id: z.string(), address: z.string() })) },
     }),
     async (request) =>
-      (await mesh.scheduler.workers(contextOf(request))).map(({ id, address }) => ({
+      (await mesh.connectorWorkers.list(contextOf(request))).map(({ id, address }) => ({
         id,
         address,
       })),
@@ -107,7 +107,7 @@ export const connectorRoutes: Routes = (app, mesh) => {
       }),
       async (request) => ({
         status: answer,
-        assignments: await mesh.scheduler.hear(contextOf(request), request.body, kind),
+        assignments: await mesh.connectorWorkers.heartbeat(contextOf(request), request.body, kind),
       }),
     );
   }
@@ -119,7 +119,7 @@ export const connectorRoutes: Routes = (app, mesh) => {
       response: { 200: status('left') },
     }),
     async (request) => {
-      await mesh.scheduler.leave(contextOf(request), request.body.id, request.body.boot);
+      await mesh.connectorWorkers.leave(contextOf(request), request.body.id, request.body.boot);
       return { status: 'left' } as const;
     },
   );

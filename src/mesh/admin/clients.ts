@@ -3,7 +3,7 @@ import { entryOf } from '../../lib/collections.js';
 import { checkTopicName } from '../../model/names.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import { removeClient } from '../consume/clients.js';
-import { checkAdmin, type OperationDependencies } from '../core.js';
+import type { OperationDependencies } from '../dependencies.js';
 
 /** The subscriptions as EventMesh's admin routes see them: by client. */
 export class ClientAdmin {
@@ -20,7 +20,7 @@ export class ClientAdmin {
   ): Promise<{ clientId: string; pending: number }[]> {
     const { catalog, backlogs } = this.#deps;
     const { tenant } = context;
-    await checkAdmin(this.#deps, context, { action: 'list clients', topic, isRead: true });
+    await this.#deps.gate.checkAdmin(context, { action: 'list clients', topic, isRead: true });
     await catalog.fresh();
     const subscriptions =
       topic === undefined ? catalog.subscriptions(tenant) : catalog.subscriptionsTo(tenant, topic);
@@ -37,7 +37,11 @@ export class ClientAdmin {
   async offsets(context: RequestContext, name: string) {
     const { catalog, node } = this.#deps;
     const { tenant } = context;
-    await checkAdmin(this.#deps, context, { action: 'list offsets', topic: name, isRead: true });
+    await this.#deps.gate.checkAdmin(context, {
+      action: 'list offsets',
+      topic: name,
+      isRead: true,
+    });
     checkTopicName(name);
     await catalog.fresh();
     const topic = catalog.topic(tenant, name);
@@ -56,7 +60,7 @@ export class ClientAdmin {
 
   /** Takes a client off all its subscriptions, and frees its id. Resolves to how many it had. */
   async reject(context: RequestContext, clientId: string): Promise<number> {
-    await checkAdmin(this.#deps, context, { action: 'reject client', clientId });
+    await this.#deps.gate.checkAdmin(context, { action: 'reject client', clientId });
     return removeClient(this.#deps, context, { clientId });
   }
 }

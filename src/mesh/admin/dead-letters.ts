@@ -5,7 +5,7 @@ import { sum } from '../../lib/collections.js';
 import { MeshError } from '../../model/errors.js';
 import { checkTopicName, deadLetterTopicOf } from '../../model/names.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import { checkAdmin, type OperationDependencies } from '../core.js';
+import type { OperationDependencies } from '../dependencies.js';
 
 /** Events after which a page takes no more. */
 const PAGE_BYTES = 4 * 1024 * 1024;
@@ -100,7 +100,7 @@ export class DeadLetterAdmin {
     verb: string,
   ) {
     const { catalog, node } = this.#deps;
-    await checkAdmin(this.#deps, context, {
+    await this.#deps.gate.checkAdmin(context, {
       action: `${verb} dead letters`,
       topic: name,
       isRead: verb === 'list',

@@ -11,7 +11,7 @@ import type { Topic } from '../../model/topic.js';
 import type { Trace } from '../../model/trace.js';
 import { topicNotFound } from '../../publishing/topics.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import { checkAdmin, type OperationDependencies } from '../core.js';
+import type { OperationDependencies } from '../dependencies.js';
 
 /** There is no index, so a search reads the logs, from their ends, for no longer than this. */
 const SEARCH_MS = 20_000;
@@ -86,7 +86,7 @@ export class EventSearch {
     const { catalog, clock } = this.#deps;
     const { tenant } = context;
     const { topic: name, id, key, either, fromMs, toMs, max } = query;
-    await checkAdmin(this.#deps, context, { action: 'trace', topic: name, isRead: true });
+    await this.#deps.gate.checkAdmin(context, { action: 'trace', topic: name, isRead: true });
     if (!id && !key && !either)
       throw new MeshError('INVALID_REQUEST', 'say what to look for: id, key, or q for either');
     if (name !== undefined) checkTopicName(name);

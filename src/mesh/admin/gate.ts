@@ -6,7 +6,7 @@ import { variablesIn } from '../../model/variables.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import type { RateLimit } from '../../security/gate/stored-policy.js';
 import type { Bucket } from '../../security/gate/usage.js';
-import { checkAdmin, type OperationDependencies } from '../core.js';
+import type { OperationDependencies } from '../dependencies.js';
 
 export interface RulesReport {
   readonly isOpen: boolean;
@@ -36,14 +36,14 @@ export class GateAdmin {
 
   async describe(context: RequestContext): Promise<RulesReport> {
     const { gate, policy } = this.#deps;
-    await checkAdmin(this.#deps, context, { action: 'show rules', isRead: true });
+    await this.#deps.gate.checkAdmin(context, { action: 'show rules', isRead: true });
     return { isOpen: gate.isOpen, rules: gate.rules, overridden: Object.keys(policy.rules) };
   }
 
   /** Replaces the parts that are given. */
   async change(context: RequestContext, rules: GateRules): Promise<void> {
     const { gate, policy } = this.#deps;
-    await checkAdmin(this.#deps, context, { action: 'change rules' });
+    await this.#deps.gate.checkAdmin(context, { action: 'change rules' });
     const [variable] = variablesIn(JSON.stringify(rules));
     if (variable !== undefined) {
       throw new MeshError(
@@ -62,7 +62,7 @@ export class GateAdmin {
   /** Lets each node's own settings count again. */
   async reset(context: RequestContext, mayOpen: boolean): Promise<void> {
     const { gate, policy } = this.#deps;
-    await checkAdmin(this.#deps, context, { action: 'change rules' });
+    await this.#deps.gate.checkAdmin(context, { action: 'change rules' });
     gate.vet({ shared: {} });
     const opening = mayOpen
       ? undefined
@@ -78,14 +78,14 @@ export class GateAdmin {
   }
 
   async rateLimits(context: RequestContext): Promise<RateLimit[]> {
-    await checkAdmin(this.#deps, context, { action: 'list rate limits', isRead: true });
+    await this.#deps.gate.checkAdmin(context, { action: 'list rate limits', isRead: true });
     await this.#deps.policy.fresh();
     return this.#deps.policy.rateLimits(context.tenant);
   }
 
   async limitRate(context: RequestContext, topic: string, bucket?: Bucket): Promise<void> {
     const { policy, uniqueId } = this.#deps;
-    await checkAdmin(this.#deps, context, { action: 'change rate limit', topic });
+    await this.#deps.gate.checkAdmin(context, { action: 'change rate limit', topic });
     checkTopicName(topic);
     await policy.setRateLimit(context.tenant, topic, bucket && { ...bucket, key: uniqueId() });
     await this.#spread(null);

@@ -13,7 +13,7 @@ import {
   processReadings,
 } from '../../observability/readings.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import { checkAdmin, type OperationDependencies } from '../core.js';
+import type { OperationDependencies } from '../dependencies.js';
 
 /** A scrape during an outage leaves the backlogs out rather than failing. */
 const BACKLOGS_WAIT_MS = 5000;
@@ -54,7 +54,7 @@ export class Monitoring {
   /** This node's metrics for all tenants. Each subscription is reported by the node that owns it. */
   async scrape(context: RequestContext): Promise<string> {
     const { catalog, node, meter, openRequests, mailboxDepth, freeBytes } = this.#deps;
-    await checkAdmin(this.#deps, context, { action: 'metrics', isRead: true });
+    await this.#deps.gate.checkAdmin(context, { action: 'metrics', isRead: true });
     const { self, nodes, shards } = node.describe();
     const own = this.#ownShards();
     const backlogs = await this.#inTime(async () => {
@@ -100,14 +100,14 @@ export class Monitoring {
   }
 
   async eventMeshCounts(context: RequestContext) {
-    await checkAdmin(this.#deps, context, { action: 'metrics', isRead: true });
+    await this.#deps.gate.checkAdmin(context, { action: 'metrics', isRead: true });
     return this.#eventMeshCounts();
   }
 
   async overview(context: RequestContext): Promise<Overview> {
     const { catalog, backlogs, gate } = this.#deps;
     const { tenant } = context;
-    await checkAdmin(this.#deps, context, { action: 'overview', isRead: true });
+    await this.#deps.gate.checkAdmin(context, { action: 'overview', isRead: true });
     const [totals, measured] = await Promise.all([
       this.#askTotals(tenant),
       this.#inTime(() => backlogs.measure(tenant, catalog.subscriptions(tenant))),

@@ -2,7 +2,7 @@ import type { SchemaContent, SchemaNames, SchemaSummary } from '../../decoding/i
 import { MeshError } from '../../model/errors.js';
 import { checkLabel } from '../../model/names.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import { checkAdmin, type OperationDependencies } from '../core.js';
+import type { OperationDependencies } from '../dependencies.js';
 
 /** The mesh's own schema registry. */
 export class SchemaAdmin {
@@ -13,12 +13,16 @@ export class SchemaAdmin {
   }
 
   async list(context: RequestContext): Promise<SchemaSummary[]> {
-    await checkAdmin(this.#deps, context, { action: 'list schemas', isRead: true });
+    await this.#deps.gate.checkAdmin(context, { action: 'list schemas', isRead: true });
     return this.#deps.decoding.schemas.list(context.tenant);
   }
 
   async describe(context: RequestContext, id: number): Promise<SchemaSummary & SchemaContent> {
-    await checkAdmin(this.#deps, context, { action: 'show schema', target: `${id}`, isRead: true });
+    await this.#deps.gate.checkAdmin(context, {
+      action: 'show schema',
+      target: `${id}`,
+      isRead: true,
+    });
     const found = await this.#deps.decoding.schemas.find(context.tenant, { id });
     if (!found) throw notRegistered(id);
     return found;
@@ -30,7 +34,7 @@ export class SchemaAdmin {
     content: SchemaContent,
   ): Promise<SchemaSummary> {
     const { decoding } = this.#deps;
-    await checkAdmin(this.#deps, context, { action: 'register schema', target: names.subject });
+    await this.#deps.gate.checkAdmin(context, { action: 'register schema', target: names.subject });
     if (names.subject !== undefined) checkLabel(names.subject, 'subject');
     await decoding.checkSchema(context.tenant, content);
     return decoding.schemas.add(context.tenant, names, content);
@@ -38,7 +42,7 @@ export class SchemaAdmin {
 
   async remove(context: RequestContext, id: number): Promise<void> {
     const { decoding, spreadDefinitions } = this.#deps;
-    await checkAdmin(this.#deps, context, { action: 'delete schema', target: `${id}` });
+    await this.#deps.gate.checkAdmin(context, { action: 'delete schema', target: `${id}` });
     if (!(await decoding.schemas.remove(context.tenant, id))) throw notRegistered(id);
     await spreadDefinitions(null);
   }

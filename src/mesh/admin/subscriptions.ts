@@ -7,7 +7,7 @@ import type { Subscription, SubscriptionOptions } from '../../model/subscription
 import type { Position } from '../../model/topic.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import { checkOptions } from '../consume/subscription-options.js';
-import { checkAdmin, type OperationDependencies } from '../core.js';
+import type { OperationDependencies } from '../dependencies.js';
 
 export interface SubscriptionSummary {
   readonly subscription: Subscription;
@@ -45,7 +45,11 @@ export class SubscriptionAdmin {
 
   async list(context: RequestContext, topic?: string): Promise<SubscriptionSummary[]> {
     const { catalog } = this.#deps;
-    await checkAdmin(this.#deps, context, { action: 'list subscriptions', topic, isRead: true });
+    await this.#deps.gate.checkAdmin(context, {
+      action: 'list subscriptions',
+      topic,
+      isRead: true,
+    });
     await catalog.fresh();
     const { tenant } = context;
     const found =
@@ -100,7 +104,7 @@ export class SubscriptionAdmin {
 
   async #find(context: RequestContext, id: string, verb: string) {
     const { catalog } = this.#deps;
-    await checkAdmin(this.#deps, context, {
+    await this.#deps.gate.checkAdmin(context, {
       action: `${verb} subscription`,
       target: id,
       isRead: verb === 'show',

@@ -7,7 +7,7 @@ import { checkTopicName } from '../../model/names.js';
 import type { Topic, TopicSettings } from '../../model/topic.js';
 import { topicNotFound } from '../../publishing/topics.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import { checkAdmin, type OperationDependencies } from '../core.js';
+import type { OperationDependencies } from '../dependencies.js';
 
 export interface TopicReport {
   readonly topic: Topic;
@@ -22,7 +22,7 @@ export class TopicAdmin {
   }
 
   async list(context: RequestContext): Promise<Topic[]> {
-    await checkAdmin(this.#deps, context, { action: 'list topics', isRead: true });
+    await this.#deps.gate.checkAdmin(context, { action: 'list topics', isRead: true });
     await this.#deps.catalog.fresh();
     return this.#deps.catalog.topics(context.tenant).sort((a, b) => (a.name < b.name ? -1 : 1));
   }
@@ -59,7 +59,7 @@ export class TopicAdmin {
   }
 
   async #check(context: RequestContext, name: string, verb: string): Promise<void> {
-    await checkAdmin(this.#deps, context, {
+    await this.#deps.gate.checkAdmin(context, {
       action: `${verb} topic`,
       topic: name,
       isRead: verb === 'show',

@@ -3,7 +3,7 @@ import { objectionToCard, ownerOf } from '../../agents/ownership.js';
 import { checkAgentName, inboxOf } from '../../model/agents/agent.js';
 import { TASK_ID, type TaskSummary } from '../../model/agents/task.js';
 import type { Charge, RequestContext } from '../../security/gate/index.js';
-import type { OperationDependencies } from '../core.js';
+import type { OperationDependencies } from '../dependencies.js';
 
 // The ACL knows an agent by its inbox: A2A on that lets a caller use it, and SUBSCRIBE be it.
 // With no ACL anyone may use it, and only its owner be it.

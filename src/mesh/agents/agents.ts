@@ -19,7 +19,7 @@ import { useTopic } from '../../publishing/topics.js';
 import { checkUrl } from '../../security/egress.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import { checkHeaders } from '../../security/headers.js';
-import type { OperationDependencies } from '../core.js';
+import type { OperationDependencies } from '../dependencies.js';
 import { checkIsAgent, mayUse, ONE_REQUEST } from './access.js';
 
 const AGENTS_MAX = 10_000;

@@ -9,7 +9,7 @@ import { MeshError } from '../../model/errors.js';
 import { attributesOf, type MeshEvent } from '../../model/event/index.js';
 import type { Receipt } from '../../publishing/writer.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import type { OperationDependencies } from '../core.js';
+import type { OperationDependencies } from '../dependencies.js';
 import { summaryOf } from './access.js';
 
 /** It ends in a task's id, or in that of its dispatch, which after the first names the epoch too. */

@@ -9,7 +9,7 @@ import { codeOf, MeshError } from '../../model/errors.js';
 import { derivedIdOf, uuidOf } from '../../model/ids.js';
 import { publishSpanOf } from '../../observability/publish-spans.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import { checkDisk, type OperationDependencies } from '../core.js';
+import type { OperationDependencies } from '../dependencies.js';
 import { summaryOf } from './access.js';
 import { agentNotFound } from './agents.js';
 import { checkPushConfig } from './push-configs.js';
@@ -79,7 +79,7 @@ async function store(
     );
   request.check?.(agent);
   if (push) checkPushConfig(deps, push);
-  await checkDisk(deps, context);
+  await deps.fullDisk.check(context);
   await (taskId === undefined ? checkRoom(deps, agent) : checkIsOwn(deps, context, name, taskId));
 
   const { leaseMs, deadlineMs, deduplicate = true } = { ...taskSettings, ...agent.options };

@@ -4,7 +4,7 @@ import { TaskHolder } from '../../agents/task-holder.js';
 import { inboxOf } from '../../model/agents/agent.js';
 import type { AgentReply, Assignment } from '../../model/agents/task.js';
 import type { Access, RequestContext } from '../../security/gate/index.js';
-import type { OperationDependencies } from '../core.js';
+import type { OperationDependencies } from '../dependencies.js';
 import { summaryOf } from './access.js';
 
 export interface HeldTask extends Holder {

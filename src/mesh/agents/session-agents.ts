@@ -2,7 +2,7 @@ import { agentAddress } from '../../actors/tasks/protocol.js';
 import { type Agent, OFFLINE_AFTER_MS } from '../../model/agents/agent.js';
 import { MeshError } from '../../model/errors.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import type { OperationDependencies } from '../core.js';
+import type { OperationDependencies } from '../dependencies.js';
 import { checkIsAgent, mayUse } from './access.js';
 import { agentNotFound, clearAway } from './agents.js';
 

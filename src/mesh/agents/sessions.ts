@@ -16,7 +16,7 @@ import { isTransient } from '../../model/errors.js';
 import type { MeshEvent } from '../../model/event/index.js';
 import { checkLabel } from '../../model/names.js';
 import type { Access, RequestContext } from '../../security/gate/index.js';
-import { checkDisk, type OperationDependencies } from '../core.js';
+import type { OperationDependencies } from '../dependencies.js';
 import { stopping } from '../open-requests.js';
 import { callerOf, ONE_REQUEST } from './access.js';
 import { agentNotFound } from './agents.js';
@@ -56,7 +56,7 @@ export class Sessions {
   async open(context: RequestContext, model: string | undefined) {
     const { gate, node, clock } = this.#deps;
     await gate.check(context, { operation: 'A2A', action: 'open session', charges: ONE_REQUEST });
-    await checkDisk(this.#deps, context);
+    await this.#deps.fullDisk.check(context);
     const agent = await chooseAgent(this.#deps, context, model);
     const id = `${agent}:${clock.randomId()}${clock.randomId()}`;
     await node.ask(sessionAddress(context.tenant, id), 'open', callerOf(context));
@@ -90,7 +90,7 @@ export class Sessions {
         timeoutMs,
       });
       if (!(await registry.find(tenant, agent))?.sessions) throw agentNotFound(agent);
-      await checkDisk(this.#deps, context);
+      await this.#deps.fullDisk.check(context);
       const batches = toBatches([prompt]);
       await node.ask(liteAddress(tenant, topic, `agent.${agent}`), 'append', { batches });
 
@@ -120,7 +120,7 @@ export class Sessions {
     const access = { operation: 'PUBLISH', action: 'publish chunk', topic: PUBLISHED } as const;
     await gate.check(context, { ...access, eventCount: 1, charges: ONE_REQUEST });
     const json = toJsonText(chunk, 'the chunk', limits);
-    await checkDisk(this.#deps, context);
+    await this.#deps.fullDisk.check(context);
     await node.ask(checkedAddressOf(context, id), 'publish', {
       caller: callerOf(context),
       chunk: { id: uniqueId(), json, isLast: chunk.done },

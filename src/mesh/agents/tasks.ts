@@ -26,7 +26,7 @@ import {
 } from '../../model/agents/task.js';
 import { hasCode, isTransient } from '../../model/errors.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import type { OperationDependencies } from '../core.js';
+import type { OperationDependencies } from '../dependencies.js';
 import { stopping } from '../open-requests.js';
 import { callerOf, isOwner, mayUse, ONE_REQUEST, summaryOf } from './access.js';
 import { checkPushConfig } from './push-configs.js';

@@ -1,7 +1,7 @@
 import { type Definition, groupOf } from '../../model/connectors/definition.js';
 import { isWildcard } from '../../model/names.js';
 import type { Access, RequestContext } from '../../security/gate/index.js';
-import type { OperationDependencies } from '../core.js';
+import type { OperationDependencies } from '../dependencies.js';
 
 const CONNECTOR_ROLE = 'connector';
 

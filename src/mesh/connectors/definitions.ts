@@ -1,5 +1,4 @@
 import { isDeepStrictEqual } from 'node:util';
-import type { Scheduler } from '../../connectors/control/scheduler.js';
 import { blankRecord, redefined } from '../../connectors/control/store.js';
 import {
   checkNames,
@@ -11,7 +10,7 @@ import type { FilterExpression } from '../../model/filter/index.js';
 import { checkLabel } from '../../model/names.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import { checkOptions } from '../consume/subscription-options.js';
-import { checkAdmin, type OperationDependencies } from '../core.js';
+import type { OperationDependencies } from '../dependencies.js';
 import { checkConnector } from './access.js';
 
 export interface ConnectorSummary {
@@ -29,16 +28,14 @@ export interface ConnectorSummary {
 /** The connectors that operators define. */
 export class ConnectorDefinitions {
   readonly #deps: OperationDependencies;
-  readonly #scheduler: Scheduler;
 
-  constructor(deps: OperationDependencies, scheduler: Scheduler) {
+  constructor(deps: OperationDependencies) {
     this.#deps = deps;
-    this.#scheduler = scheduler;
   }
 
   async list(context: RequestContext): Promise<ConnectorSummary[]> {
     const { connectorStore, clock } = this.#deps;
-    await checkAdmin(this.#deps, context, { action: 'list connectors', isRead: true });
+    await this.#deps.gate.checkAdmin(context, { action: 'list connectors', isRead: true });
     const records = await connectorStore.connectors.list(context.tenant);
     return records.flatMap(({ definition, origin, generation, owner, report }) => {
       if (!definition || origin === 'none') return [];
@@ -57,7 +54,7 @@ export class ConnectorDefinitions {
   /** Creating the same one again is harmless. */
   async create(context: RequestContext, definition: Definition): Promise<void> {
     const { id, subscription } = definition;
-    await checkAdmin(this.#deps, context, { action: 'create connector', target: id });
+    await this.#deps.gate.checkAdmin(context, { action: 'create connector', target: id });
     checkNames(definition);
     await checkConnector(this.#deps, context, definition, { action: 'run connector', target: id });
     const plugins = await this.#deps.loadPlugins();
@@ -82,12 +79,12 @@ export class ConnectorDefinitions {
         plugins.nameOf,
       );
     });
-    await this.#scheduler.schedule(context.tenant);
+    await this.#deps.scheduler.schedule(context.tenant);
   }
 
   /** Resolves to whether there was one. Its offset and its subscription stay, for a successor. */
   async remove(context: RequestContext, id: string): Promise<boolean> {
-    await checkAdmin(this.#deps, context, { action: 'delete connector', target: id });
+    await this.#deps.gate.checkAdmin(context, { action: 'delete connector', target: id });
     checkLabel(id, 'id');
     let isFound = false;
     await this.#deps.connectorStore.connectors.change(context.tenant, id, (record) => {

@@ -23,8 +23,7 @@ import type { Subscription } from '../../model/subscription.js';
 import { useTopic } from '../../publishing/topics.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import { removeClient } from '../consume/clients.js';
-import { checkDisk, type OperationDependencies } from '../core.js';
-import { backlogCharges } from '../publish/publishing.js';
+import type { OperationDependencies } from '../dependencies.js';
 import { checkConnector } from './access.js';
 
 /** Records are never removed, so past this only an operator can bring a new id into use. */
@@ -111,10 +110,10 @@ export class ConnectorRuns {
     const definition = (await deps.connectorStore.connectors.get(tenant, id))?.definition;
     const access = { action: 'check connector', target: id, isRead: true };
     await checkConnector(deps, context, definition, access);
-    await checkDisk(deps, context);
+    await deps.fullDisk.check(context);
     if (!definition) return;
     const { topic } = definition;
-    const charges = () => backlogCharges(deps, tenant, topic, 1);
+    const charges = () => deps.backlogs.chargesFor(tenant, topic, 1);
     (await deps.gate.check(context, { ...access, operation: 'PUBLISH', topic, charges }))();
     if (!deps.autoCreate) await useTopic(deps, tenant, topic);
   }

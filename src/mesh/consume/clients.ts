@@ -3,7 +3,7 @@ import { MeshError } from '../../model/errors.js';
 import { checkLabel } from '../../model/names.js';
 import type { Subscription } from '../../model/subscription.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import type { OperationDependencies } from '../core.js';
+import type { OperationDependencies } from '../dependencies.js';
 
 // How a client id is taken, and given up.
 

@@ -1,15 +1,14 @@
 import assert from 'node:assert/strict';
 import { type LitePolled, LitePolls } from '../../delivery/lite-polls.js';
 import { PollFeed } from '../../delivery/poll-feed.js';
-import type { DeliveryBatch, FeedDependencies } from '../../delivery/puller.js';
+import type { DeliveryBatch } from '../../delivery/puller.js';
 import { StreamFeed } from '../../delivery/stream-feed.js';
 import { Alarm } from '../../lib/clock.js';
 import { entryOf, sum } from '../../lib/collections.js';
 import type { Subscription } from '../../model/subscription.js';
 import { type LiteTopic, useLiteTopic } from '../../publishing/topics.js';
 import type { Grant, RequestContext } from '../../security/gate/index.js';
-import type { OperationDependencies } from '../core.js';
-import { feedDependenciesOf } from '../feed-dependencies.js';
+import type { OperationDependencies } from '../dependencies.js';
 import { adoptClientId } from './clients.js';
 
 const MAX_IN_FLIGHT = 1000;
@@ -52,14 +51,12 @@ interface Poller {
 /** Every way out for the events of a subscription or a lite topic. */
 export class Consuming {
   readonly #deps: OperationDependencies;
-  readonly #feedDeps: FeedDependencies;
   readonly #litePolls: LitePolls;
   readonly #pollers = new Map<string, Poller>();
   readonly #streams = new Set<StreamFeed>();
 
   constructor(deps: OperationDependencies) {
     this.#deps = deps;
-    this.#feedDeps = feedDependenciesOf(deps);
     this.#litePolls = new LitePolls(deps);
   }
 
@@ -128,7 +125,7 @@ export class Consuming {
     const remove = openRequests.add(end);
     withdrawn.addEventListener('abort', () => void end());
     const fallback = sink.usesCredit ? MAX_IN_FLIGHT : MAX_IN_FLIGHT_WITHOUT_CREDIT;
-    const feed = new StreamFeed(this.#feedDeps, {
+    const feed = new StreamFeed(this.#deps.feedDeps, {
       id: uniqueId(),
       sendsSingly: false,
       ...this.#viewOf(context, clientId),
@@ -168,7 +165,7 @@ export class Consuming {
   }
 
   #createPoller(key: string, context: RequestContext, clientId: string): Poller {
-    const feed = new PollFeed(this.#feedDeps, {
+    const feed = new PollFeed(this.#deps.feedDeps, {
       id: this.#deps.uniqueId(),
       clientId,
       ...this.#viewOf(context, clientId),

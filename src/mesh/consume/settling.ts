@@ -9,7 +9,7 @@ import {
 import { hasCode, MeshError } from '../../model/errors.js';
 import type { Topic } from '../../model/topic.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import type { OperationDependencies } from '../core.js';
+import type { OperationDependencies } from '../dependencies.js';
 
 /** A reason is kept in the cursor and copied into the dead letter, so the rest is cut off. */
 const REASON_LENGTH_MAX = 512;

@@ -6,7 +6,7 @@ import type { Mode, SubscriptionOptions } from '../../model/subscription.js';
 import type { Position } from '../../model/topic.js';
 import { useTopic } from '../../publishing/topics.js';
 import type { Charge, RequestContext } from '../../security/gate/index.js';
-import type { OperationDependencies } from '../core.js';
+import type { OperationDependencies } from '../dependencies.js';
 import { adoptClientId, claimClientId, isCreator, type Leaving, removeClient } from './clients.js';
 import { checkOptions } from './subscription-options.js';
 

@@ -3,7 +3,7 @@ import type { Subscription, SubscriptionOptions, Webhook } from '../../model/sub
 import { checkUrl } from '../../security/egress.js';
 import { checkHeaders } from '../../security/headers.js';
 import { checkNewWebhookSecret } from '../../security/webhook-signature.js';
-import type { OperationDependencies } from '../core.js';
+import type { OperationDependencies } from '../dependencies.js';
 
 /** Headers that frame the request or prove who sent it. */
 const OUR_HEADERS =

@@ -10,7 +10,7 @@ import { checkTopicName } from '../../model/names.js';
 import type { Position, Topic } from '../../model/topic.js';
 import { useTopic } from '../../publishing/topics.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import type { OperationDependencies } from '../core.js';
+import type { OperationDependencies } from '../dependencies.js';
 
 const RETRY_MS = 100;
 const BOOKMARK = /^([0-9a-f]{16}):(\d{1,15}(?:,\d{1,15})*)$/;

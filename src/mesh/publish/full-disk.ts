@@ -1,9 +1,11 @@
+import type { Catalog } from '../../actors/topics/catalog.js';
 import type { Backlog, Backlogs } from '../../delivery/backlogs.js';
 import { ignore, settlesWithin } from '../../lib/async.js';
+import type { Clock } from '../../lib/clock.js';
 import { groupBy } from '../../lib/collections.js';
+import type { Logger } from '../../lib/logger.js';
 import { hasCode, MeshError } from '../../model/errors.js';
-import type { RequestContext } from '../../security/gate/index.js';
-import type { MeshDependencies } from '../dependencies.js';
+import type { Gate, RequestContext } from '../../security/gate/index.js';
 
 const NAMED_MAX = 3;
 /** Measuring asks every partition, so the refusals of this long share one result. */
@@ -11,18 +13,30 @@ const MEASURED_FOR_MS = 10_000;
 /** A refusal waits no longer for it: on a full disk, a partition may be unable to start. */
 const WAIT_MS = 1000;
 
+interface FullDiskDependencies {
+  readonly catalog: Catalog;
+  readonly backlogs: Backlogs;
+  readonly writer: { checkDisk(): Promise<void> };
+  readonly gate: Pick<Gate, 'acl'>;
+  readonly clock: Clock;
+  readonly logger: Logger;
+}
+
 /** Says which subscriptions keep the most on a full disk, since retention waits for them. */
 export class FullDisk {
-  readonly #deps: MeshDependencies;
-  readonly #backlogs: Backlogs;
+  readonly #deps: FullDiskDependencies;
   /** Of all tenants, the largest first. */
   #largest: readonly Backlog[] = [];
   #measuring = Promise.resolve();
   #startedAtMs = -Infinity;
 
-  constructor(deps: MeshDependencies, backlogs: Backlogs) {
+  constructor(deps: FullDiskDependencies) {
     this.#deps = deps;
-    this.#backlogs = backlogs;
+  }
+
+  /** For a write that does not go through the writer. */
+  async check(context: RequestContext): Promise<void> {
+    await this.#deps.writer.checkDisk().catch((error: unknown) => this.rethrow(context, error));
   }
 
   /** Rejects with the error. A `DISK_FULL` gains the subscriptions that the caller may know of. */
@@ -50,12 +64,12 @@ export class FullDisk {
   }
 
   async #measure(): Promise<void> {
-    const { catalog, logger } = this.#deps;
+    const { catalog, backlogs, logger } = this.#deps;
     const measured: Backlog[] = [];
     for (const tenant of catalog.tenants()) {
       // Topic by topic, so that one that is out of reach does not hide the others.
       for (const group of groupBy(catalog.subscriptions(tenant), ({ topic }) => topic).values())
-        measured.push(...(await this.#backlogs.measure(tenant, group).catch(() => [])));
+        measured.push(...(await backlogs.measure(tenant, group).catch(() => [])));
     }
     this.#largest = measured
       .filter(({ retainedBytes }) => retainedBytes > 0)

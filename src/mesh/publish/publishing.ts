@@ -4,21 +4,9 @@ import { tracePublish } from '../../observability/publish-spans.js';
 import { PublishSession } from '../../publishing/session.js';
 import { type LiteTopic, useLiteTopic } from '../../publishing/topics.js';
 import type { Receipt, Write } from '../../publishing/writer.js';
-import type { Access, Charge, RequestContext } from '../../security/gate/index.js';
+import type { Access, RequestContext } from '../../security/gate/index.js';
 import { answeringStep } from '../agents/published-answers.js';
-import type { OperationDependencies } from '../core.js';
-
-/** What so many events of a topic count against the tenant's BACKLOG quota. */
-export function backlogCharges(
-  { backlogs }: OperationDependencies,
-  tenant: string,
-  topic: string,
-  events: number,
-): Charge[] {
-  const amount = events * backlogs.copiesOf(tenant, topic);
-  const existing = (exactly: boolean) => backlogs.totalOf(tenant, exactly);
-  return amount > 0 ? [{ resource: 'BACKLOG', amount, existing }] : [];
-}
+import type { OperationDependencies } from '../dependencies.js';
 
 /** What the gate is asked before events go to a topic. */
 export function publishAccess(
@@ -33,7 +21,7 @@ export function publishAccess(
     topic,
     events,
     charges: () => [
-      ...backlogCharges(deps, tenant, topic, events.length),
+      ...deps.backlogs.chargesFor(tenant, topic, events.length),
       { resource: 'THROUGHPUT', amount: events.length },
     ],
   };

@@ -12,7 +12,7 @@ import {
 import { checkLabel, checkTopicName } from '../../model/names.js';
 import { PublishSession } from '../../publishing/session.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import type { OperationDependencies } from '../core.js';
+import type { OperationDependencies } from '../dependencies.js';
 import { stopping } from '../open-requests.js';
 import { observePublish, publishAccess } from './publishing.js';
 

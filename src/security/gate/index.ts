@@ -139,6 +139,10 @@ export class Gate {
     return () => releaseAll(holds);
   }
 
+  async checkAdmin(context: RequestContext, access: Omit<Access, 'operation'>): Promise<void> {
+    await this.#check(context, { operation: 'ADMIN', ...access });
+  }
+
   /** The same check for what stays open. It counts as a connection, and is checked again as needed. */
   async open(context: RequestContext, access: Access): Promise<Grant> {
     const edition = this.#editions;
