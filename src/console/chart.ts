@@ -1,6 +1,6 @@
 import { h, svg } from './dom.js';
 import { compact, duration } from './format.js';
-import type { Beat } from './pulse.js';
+import type { Beat } from './history.js';
 
 const WIDTH = 600;
 const HEIGHT = 160;

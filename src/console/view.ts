@@ -1,5 +1,5 @@
 import type { Api } from './api.js';
-import type { Pulse } from './pulse.js';
+import type { Pulse } from './history.js';
 
 export interface Scene {
   readonly api: Api;
