@@ -2,7 +2,7 @@ import { fill, h } from './dom.js';
 import { count, moment } from './format.js';
 import { listPage } from './list-page.js';
 import { agentLink, sendForm, taskList } from './tasks.js';
-import type { Scene, View } from './view.js';
+import type { PageContext, View } from './view.js';
 import { badge, card, type Column, empty, heading, stat, table } from './widgets.js';
 
 const DESCRIPTION_LENGTH_MAX = 200;
@@ -31,10 +31,10 @@ const COLUMNS: readonly Column<Agent>[] = [
   { title: 'Last seen', kind: 'number', cell: lastSeenOf },
 ];
 
-export const agentsPage = (scene: Scene): View =>
-  scene.subject === '' ? allAgents(scene) : oneAgent(scene);
+export const agentsPage = (context: PageContext): View =>
+  context.subject === '' ? allAgents(context) : oneAgent(context);
 
-function allAgents({ api }: Scene): View {
+function allAgents({ api }: PageContext): View {
   return listPage({
     title: 'Agents',
     load: () => api.get<Agent[]>('/a2a/agent-card'),
@@ -46,8 +46,8 @@ function allAgents({ api }: Scene): View {
   });
 }
 
-function oneAgent(scene: Scene): View {
-  const { api, subject: name } = scene;
+function oneAgent(context: PageContext): View {
+  const { api, subject: name } = context;
   const [stats, about, tasks] = [
     h('div', { class: 'stats' }),
     h('pre', { class: 'said' }),
@@ -73,7 +73,7 @@ function oneAgent(scene: Scene): View {
     'div',
     { class: 'pair wide' },
     card('Card', about),
-    card('Send a task', sendForm(scene, name)),
+    card('Send a task', sendForm(context, name)),
   );
   return {
     element: h('div', { class: 'page' }, heading(name), stats, pair, card('Tasks', tasks)),

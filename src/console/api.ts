@@ -33,7 +33,7 @@ export interface CloudEvent {
   readonly data?: unknown;
 }
 
-export class Refusal extends Error {
+export class ApiError extends Error {
   readonly status: number;
 
   constructor(message: string, status: number) {
@@ -45,7 +45,7 @@ export class Refusal extends Error {
 type Query = Record<string, string | undefined>;
 
 /** Numbers keep their spelling, where the browser can do that, so a 64-bit id is shown as it is. */
-export function parseFaithfully(text: string): unknown {
+export function parseExactly(text: string): unknown {
   const { rawJSON } = JSON as { rawJSON?: (source: string) => unknown };
   return JSON.parse(text, (_, value: unknown, context?: { source?: string }) => {
     const source = typeof value === 'number' ? context?.source : undefined;
@@ -92,13 +92,13 @@ export class Api {
       headers,
       cache: 'no-store',
     }).catch(() => {
-      throw new Refusal('The server cannot be reached.', 0);
+      throw new ApiError('The server cannot be reached.', 0);
     });
     const isJson = response.headers.get('content-type')?.includes('json');
-    const body = isJson ? parseFaithfully(await response.text()) : {};
+    const body = isJson ? parseExactly(await response.text()) : {};
     if (response.ok) return body as T;
     // The routes of tasks have a word in `error`, and the text in `message`.
     const { error, message = error } = body as { error?: string; message?: string };
-    throw new Refusal(message ?? `The server answered ${response.status}.`, response.status);
+    throw new ApiError(message ?? `The server answered ${response.status}.`, response.status);
   }
 }

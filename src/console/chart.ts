@@ -1,13 +1,13 @@
 import { h, svg } from './dom.js';
 import { compact, duration } from './format.js';
-import type { Beat } from './history.js';
+import type { DataPoint } from './history.js';
 
 const WIDTH = 600;
 const HEIGHT = 160;
 /** A page that has just been opened shows this much time, and then more as it gathers it. */
 const SPAN_MS_MIN = 30_000;
 
-type Field = Exclude<keyof Beat, 'atMs'>;
+type Field = Exclude<keyof DataPoint, 'atMs'>;
 
 /** A round number that is not below the value, and whose half is round too. */
 function ceilingOf(value: number): number {
@@ -15,10 +15,12 @@ function ceilingOf(value: number): number {
   return power * ([2, 4, 6, 8].find((step) => step * power >= value) ?? 10);
 }
 
-export function chart(beats: readonly Beat[], fields: readonly Field[]): HTMLElement {
-  const endMs = beats.at(-1)?.atMs ?? 0;
-  const spanMs = Math.max(SPAN_MS_MIN, endMs - (beats[0]?.atMs ?? 0));
-  const top = ceilingOf(Math.max(0, ...beats.flatMap((beat) => fields.map((name) => beat[name]))));
+export function chart(points: readonly DataPoint[], fields: readonly Field[]): HTMLElement {
+  const endMs = points.at(-1)?.atMs ?? 0;
+  const spanMs = Math.max(SPAN_MS_MIN, endMs - (points[0]?.atMs ?? 0));
+  const top = ceilingOf(
+    Math.max(0, ...points.flatMap((point) => fields.map((name) => point[name]))),
+  );
   const x = (atMs: number) => (WIDTH * (1 - (endMs - atMs) / spanMs)).toFixed(1);
   const y = (value: number) => (HEIGHT * (1 - value / top)).toFixed(1);
 
@@ -26,13 +28,13 @@ export function chart(beats: readonly Beat[], fields: readonly Field[]): HTMLEle
     svg('path', { class: 'rule', d: `M0 ${y(share * top)}H${WIDTH}` }),
   );
   const lines = fields.map((name) => {
-    const points = beats.map((beat) => `${x(beat.atMs)},${y(beat[name])}`).join(' ');
-    const floor = `${WIDTH},${HEIGHT} ${x(beats[0]?.atMs ?? endMs)},${HEIGHT}`;
+    const line = points.map((point) => `${x(point.atMs)},${y(point[name])}`).join(' ');
+    const floor = `${WIDTH},${HEIGHT} ${x(points[0]?.atMs ?? endMs)},${HEIGHT}`;
     return svg(
       'g',
       { class: name },
-      svg('polygon', { points: `${points} ${floor}` }),
-      svg('polyline', { points }),
+      svg('polygon', { points: `${line} ${floor}` }),
+      svg('polyline', { points: line }),
     );
   });
   const picture = {

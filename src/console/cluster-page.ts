@@ -1,12 +1,12 @@
 import { fill, h } from './dom.js';
 import { count } from './format.js';
-import type { Scene, View } from './view.js';
+import type { PageContext, View } from './view.js';
 import { badge, card, heading, table } from './widgets.js';
 
 const SHARDS = 256;
 const COLOURS = 8;
 
-interface Member {
+interface ClusterNode {
   readonly id: string;
   readonly state: 'joining' | 'active' | 'draining';
   readonly workers: number;
@@ -15,13 +15,13 @@ interface Member {
 
 interface Cluster {
   readonly self: string;
-  readonly nodes: readonly Member[];
+  readonly nodes: readonly ClusterNode[];
   readonly shards: readonly { shard: number; node: string; worker: number; epoch: number }[];
 }
 
 const TONES = { joining: 'busy', active: 'good', draining: 'warn' } as const;
 
-export function clusterPage({ api }: Scene): View {
+export function clusterPage({ api }: PageContext): View {
   const [nodes, grid] = [h('div'), h('div', { class: 'shards' })];
   /** A node keeps its colour while others come and go. */
   const seen: string[] = [];
@@ -41,7 +41,7 @@ export function clusterPage({ api }: Scene): View {
     const columns = [
       {
         title: 'Node',
-        cell: ({ id }: Member) =>
+        cell: ({ id }: ClusterNode) =>
           h(
             'strong',
             { class: `node ${colourOf(id)}` },
@@ -49,18 +49,19 @@ export function clusterPage({ api }: Scene): View {
             id === cluster.self && h('small', {}, ' serves this page'),
           ),
       },
-      { title: 'State', cell: ({ state }: Member) => badge(state, TONES[state]) },
+      { title: 'State', cell: ({ state }: ClusterNode) => badge(state, TONES[state]) },
       {
         title: 'Shards',
         kind: 'number',
-        cell: ({ id }: Member) => count(cluster.shards.filter(({ node }) => node === id).length),
+        cell: ({ id }: ClusterNode) =>
+          count(cluster.shards.filter(({ node }) => node === id).length),
       },
-      { title: 'Workers', kind: 'number', cell: ({ workers }: Member) => count(workers) },
-      { title: 'Version', kind: 'number', cell: ({ version }: Member) => version ?? '–' },
+      { title: 'Workers', kind: 'number', cell: ({ workers }: ClusterNode) => count(workers) },
+      { title: 'Version', kind: 'number', cell: ({ version }: ClusterNode) => version ?? '–' },
     ] as const;
     fill(
       nodes,
-      table<Member>(columns, cluster.nodes, ({ id }) => id),
+      table<ClusterNode>(columns, cluster.nodes, ({ id }) => id),
     );
 
     // A new epoch makes a new element, which is what plays the animation.

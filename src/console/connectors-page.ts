@@ -1,6 +1,6 @@
 import { fill, h } from './dom.js';
 import { compact, count, moment } from './format.js';
-import { linkTo, type Scene, type View } from './view.js';
+import { linkTo, type PageContext, type View } from './view.js';
 import { badge, type Column, empty, heading, table, type Tone } from './widgets.js';
 
 interface Connector {
@@ -43,7 +43,7 @@ const COLUMNS: readonly Column<Connector>[] = [
   },
 ];
 
-export function connectorsPage({ api }: Scene): View {
+export function connectorsPage({ api }: PageContext): View {
   const list = h('section', { class: 'card' });
   async function refresh(): Promise<void> {
     const connectors = await api.get<Connector[]>('/admin/connectors');

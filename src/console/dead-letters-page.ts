@@ -1,13 +1,13 @@
 import type { CloudEvent, TopicSummary } from './api.js';
 import { fill, h } from './dom.js';
 import { count, moment } from './format.js';
-import { linkTo, type Scene, type View } from './view.js';
+import { linkTo, type PageContext, type View } from './view.js';
 import { action, badge, confirm, empty, eventLine, heading } from './widgets.js';
 
 const SUFFIX = '_DLQ';
 const PAGE_ENTRIES = '50';
 
-interface Letter {
+interface DeadLetter {
   readonly id: string;
   readonly event: CloudEvent;
   readonly subscriptionId: string;
@@ -16,7 +16,7 @@ interface Letter {
   readonly time: string;
 }
 
-export function replay({ api, act }: Scene, topic: string, entries?: string[]): void {
+export function replay({ api, act }: PageContext, topic: string, entries?: string[]): void {
   act(async () => {
     const done = await api.post<{ replayed: number; skipped: number }>(
       '/admin/dead-letters/replay',
@@ -29,8 +29,8 @@ export function replay({ api, act }: Scene, topic: string, entries?: string[]): 
   });
 }
 
-export function deadLettersPage(scene: Scene): View {
-  const { api, pulse, act, isReadOnly } = scene;
+export function deadLettersPage(context: PageContext): View {
+  const { api, overviews, act, isReadOnly } = context;
   const [tabs, tools, list] = [
     h('nav', { class: 'tabs' }),
     h('span'),
@@ -39,7 +39,7 @@ export function deadLettersPage(scene: Scene): View {
   let cursor: string | undefined;
   let shown = '';
 
-  async function discard(topic: string, { id, event }: Letter): Promise<void> {
+  async function discard(topic: string, { id, event }: DeadLetter): Promise<void> {
     if (
       !(await confirm(
         `Discard ${event.id}`,
@@ -56,17 +56,17 @@ export function deadLettersPage(scene: Scene): View {
 
   async function replayAll(topic: string): Promise<void> {
     const warning = h('p', {}, 'Each goes back to the subscription that gave up on it.');
-    if (await confirm(`Replay all of ${topic}`, 'Replay', warning)) replay(scene, topic);
+    if (await confirm(`Replay all of ${topic}`, 'Replay', warning)) replay(context, topic);
   }
 
-  function row(topic: string, letter: Letter): HTMLElement {
+  function row(topic: string, letter: DeadLetter): HTMLElement {
     const { id, event, subscriptionId, attempts, reason, time } = letter;
-    const subscription = pulse.latest?.subscriptions?.find(
+    const subscription = overviews.latest?.subscriptions?.find(
       (each) => each.subscriptionId === subscriptionId,
     );
     const story = `${subscription?.name ?? subscriptionId} gave up at ${moment(time)}, after attempt ${attempts}`;
     const buttons = [
-      action('Replay', isReadOnly, () => replay(scene, topic, [id])),
+      action('Replay', isReadOnly, () => replay(context, topic, [id])),
       action('Discard', isReadOnly, () => discard(topic, letter)),
     ];
     return h(
@@ -90,7 +90,7 @@ export function deadLettersPage(scene: Scene): View {
     const topics = all.flatMap(({ name }) =>
       name.endsWith(SUFFIX) ? name.slice(0, -SUFFIX.length) : [],
     );
-    const topic = scene.subject || topics[0];
+    const topic = context.subject || topics[0];
     fill(
       tabs,
       ...topics.map((name) =>
@@ -105,7 +105,7 @@ export function deadLettersPage(scene: Scene): View {
       fill(list, empty('No subscription has given up on an event.'));
       return;
     }
-    const { entries, next } = await api.get<{ entries: Letter[]; next: string | null }>(
+    const { entries, next } = await api.get<{ entries: DeadLetter[]; next: string | null }>(
       '/admin/dead-letters',
       { topic, cursor, max: PAGE_ENTRIES },
     );

@@ -2,7 +2,7 @@ import type { Overview } from './api.js';
 
 const HISTORY_MS = 180_000;
 
-export interface Beat {
+export interface DataPoint {
   readonly atMs: number;
   /** Each a second. */
   readonly published: number;
@@ -11,8 +11,8 @@ export interface Beat {
 }
 
 /** The last minutes of one tenant, worked out from one overview after another. */
-export class Pulse {
-  beats: Beat[] = [];
+export class OverviewHistory {
+  points: DataPoint[] = [];
   latest: Overview | undefined;
   #atMs = 0;
 
@@ -29,12 +29,12 @@ export class Pulse {
         return total + (node[field] - earlier[field]) / seconds;
       }, 0);
     const backlog = overview.subscriptions?.reduce((total, each) => total + each.backlog, 0);
-    const beat = {
+    const point = {
       atMs,
       published: rateOf('published'),
       acked: rateOf('acked'),
-      backlog: backlog ?? this.beats.at(-1)?.backlog ?? 0,
+      backlog: backlog ?? this.points.at(-1)?.backlog ?? 0,
     };
-    this.beats = [...this.beats.filter((old) => old.atMs >= atMs - HISTORY_MS), beat];
+    this.points = [...this.points.filter((old) => old.atMs >= atMs - HISTORY_MS), point];
   }
 }

@@ -1,4 +1,4 @@
-import { Api, type Overview, Refusal } from './api.js';
+import { Api, type Overview, ApiError } from './api.js';
 import { h } from './dom.js';
 import { Shell } from './shell.js';
 import { field, form } from './widgets.js';
@@ -21,11 +21,11 @@ async function enter(
     shell?.close();
     shell = new Shell(api, overview, {
       toTenant: (other) => void enter(token, other),
-      out: askForToken,
+      signOut: askForToken,
     });
   } catch (error) {
     askForToken(
-      error instanceof Refusal && error.status === 401
+      error instanceof ApiError && error.status === 401
         ? 'That is not an admin token.'
         : (error as Error).message,
     );

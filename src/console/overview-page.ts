@@ -2,21 +2,21 @@ import { chart, legend } from './chart.js';
 import { fill, h } from './dom.js';
 import { count, duration } from './format.js';
 import { subscriptionTable } from './subscriptions-page.js';
-import { linkTo, type Scene, type View } from './view.js';
+import { linkTo, type PageContext, type View } from './view.js';
 import { card, stat } from './widgets.js';
 
 const SHOWN_SUBSCRIPTIONS = 6;
 const RATES = ['published', 'acked'] as const;
 
-export function overviewPage(scene: Scene): View {
+export function overviewPage(context: PageContext): View {
   const element = h('div', { class: 'page' });
   function refresh(): void {
-    const { beats, latest } = scene.pulse;
+    const { points, latest } = context.overviews;
     const all = latest?.subscriptions ?? [];
     const total = (field: 'backlog' | 'inFlight' | 'blockedKeys') =>
       all.reduce((sum, each) => sum + each[field], 0);
     const oldestMs = all.reduce((max, each) => Math.max(max, each.oldestUnackedAgeMs ?? 0), 0);
-    const rate = (field: (typeof RATES)[number]) => `${count(beats.at(-1)?.[field] ?? 0)}/s`;
+    const rate = (field: (typeof RATES)[number]) => `${count(points.at(-1)?.[field] ?? 0)}/s`;
     const behind = all.toSorted((a, b) => b.backlog - a.backlog).slice(0, SHOWN_SUBSCRIPTIONS);
     fill(
       element,
@@ -37,12 +37,12 @@ export function overviewPage(scene: Scene): View {
       h(
         'div',
         { class: 'pair' },
-        card('Events a second', chart(beats, RATES), legend(RATES)),
-        card('Backlog', chart(beats, ['backlog'])),
+        card('Events a second', chart(points, RATES), legend(RATES)),
+        card('Backlog', chart(points, ['backlog'])),
       ),
       card(
         'Furthest behind',
-        subscriptionTable(behind, scene),
+        subscriptionTable(behind, context),
         h('a', { href: linkTo('subscriptions') }, 'All subscriptions'),
       ),
     );

@@ -1,12 +1,12 @@
 import { h } from './dom.js';
-import type { Scene } from './view.js';
+import type { PageContext } from './view.js';
 import { field, form, submitButton } from './widgets.js';
 
 /** `randomUUID` is only there on a secure origin. */
 const newId = () =>
   Array.from(crypto.getRandomValues(new Uint32Array(3)), (word) => word.toString(36)).join('');
 
-export function publishForm({ api, act, isReadOnly }: Scene, topic: string): HTMLElement {
+export function publishForm({ api, act, isReadOnly }: PageContext, topic: string): HTMLElement {
   const type = h('input', { value: 'console.test', required: true });
   const id = h('input', { placeholder: 'A new one each time' });
   const key = h('input', { placeholder: 'None' });

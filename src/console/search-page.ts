@@ -2,7 +2,7 @@ import type { CloudEvent } from './api.js';
 import { replay } from './dead-letters-page.js';
 import { h } from './dom.js';
 import { count, moment } from './format.js';
-import { linkTo, type Scene, type View } from './view.js';
+import { linkTo, type PageContext, type View } from './view.js';
 import { action, badge, empty, eventLine, heading, table, type Tone } from './widgets.js';
 
 const TONES: Record<string, Tone> = {
@@ -14,7 +14,7 @@ const TONES: Record<string, Tone> = {
   lost: 'bad',
 };
 
-interface Fate {
+interface DeliveryState {
   readonly subscriptionId: string;
   readonly name: string;
   readonly state: string;
@@ -23,7 +23,7 @@ interface Fate {
   readonly deadLetterId: string | null;
 }
 
-interface Found {
+interface FoundEvent {
   readonly topic: string;
   readonly partition: number;
   readonly offset: number;
@@ -32,10 +32,10 @@ interface Found {
   readonly removed: boolean;
   readonly traceparent?: string;
   readonly event: CloudEvent;
-  readonly subscriptions: readonly Fate[];
+  readonly subscriptions: readonly DeliveryState[];
 }
 
-function cardOf(found: Found, scene: Scene): HTMLElement {
+function cardOf(found: FoundEvent, context: PageContext): HTMLElement {
   const { topic, partition, offset, storedAt, traceparent, event, subscriptions } = found;
   const facts = [
     `${found.replay ? 'replayed' : 'stored'} ${moment(storedAt)}`,
@@ -44,7 +44,7 @@ function cardOf(found: Found, scene: Scene): HTMLElement {
     event.partitionkey !== undefined && `key ${String(event.partitionkey)}`,
     traceparent && `trace ${traceparent.slice(3, 35)}`,
   ];
-  const fates = table<Fate>(
+  const states = table<DeliveryState>(
     [
       { title: 'Subscription', cell: ({ name }) => h('strong', {}, name) },
       { title: 'State', cell: ({ state }) => badge(state, TONES[state] ?? 'quiet') },
@@ -58,7 +58,7 @@ function cardOf(found: Found, scene: Scene): HTMLElement {
         title: '',
         kind: 'actions',
         cell: ({ deadLetterId: id }) =>
-          id !== null && action('Replay', scene.isReadOnly, () => replay(scene, topic, [id])),
+          id !== null && action('Replay', context.isReadOnly, () => replay(context, topic, [id])),
       },
     ],
     subscriptions,
@@ -74,14 +74,14 @@ function cardOf(found: Found, scene: Scene): HTMLElement {
       h('span', { class: 'story' }, facts.filter(Boolean).join(' · ')),
     ),
     eventLine(event),
-    subscriptions.length > 0 ? fates : empty('The topic has no subscription.'),
+    subscriptions.length > 0 ? states : empty('The topic has no subscription.'),
   );
 }
 
 /** A search reads the logs, so it runs when it is asked for and not every second. */
-export function searchPage(outer: Scene): View {
+export function searchPage(outer: PageContext): View {
   const results = h('div', { class: 'page' });
-  const scene: Scene = {
+  const context: PageContext = {
     ...outer,
     act: (run) => outer.act(() => run().finally(() => void search())),
   };
@@ -89,11 +89,11 @@ export function searchPage(outer: Scene): View {
   async function search(): Promise<void> {
     results.replaceChildren(empty('Searching…'));
     try {
-      const { events, complete } = await scene.api.get<{ events: Found[]; complete: boolean }>(
-        '/admin/trace',
-        { q: scene.subject },
-      );
-      results.replaceChildren(...events.map((found) => cardOf(found, scene)));
+      const { events, complete } = await context.api.get<{
+        events: FoundEvent[];
+        complete: boolean;
+      }>('/admin/trace', { q: context.subject });
+      results.replaceChildren(...events.map((found) => cardOf(found, context)));
       if (!complete)
         results.append(
           empty(
@@ -109,6 +109,6 @@ export function searchPage(outer: Scene): View {
   void search();
   const again = h('button', { type: 'button', onclick: search }, 'Search again');
   return {
-    element: h('div', { class: 'page' }, heading(`Where is ${scene.subject}?`, again), results),
+    element: h('div', { class: 'page' }, heading(`Where is ${context.subject}?`, again), results),
   };
 }

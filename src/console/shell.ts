@@ -1,25 +1,25 @@
 import { agentsPage } from './agents-page.js';
-import { type Api, type Overview, Refusal } from './api.js';
+import { type Api, type Overview, ApiError } from './api.js';
 import { clusterPage } from './cluster-page.js';
 import { connectorsPage } from './connectors-page.js';
 import { deadLettersPage } from './dead-letters-page.js';
 import { fill, h } from './dom.js';
-import { Pulse } from './history.js';
+import { OverviewHistory } from './history.js';
 import { overviewPage } from './overview-page.js';
 import { searchPage } from './search-page.js';
 import { subscriptionsPage } from './subscriptions-page.js';
 import { tasksPage } from './tasks-page.js';
 import { topicsPage } from './topics-page.js';
-import { linkTo, type Scene, type View } from './view.js';
+import { linkTo, type PageContext, type View } from './view.js';
 import { badge, form } from './widgets.js';
 
 const TICK_MS = 1000;
 /** A mesh so large that an overview takes long gets asked less often. */
-const REST_FACTOR = 4;
+const DELAY_FACTOR = 4;
 const TICK_MS_MAX = 10_000;
 const TOAST_MS = 6000;
 
-const PAGES = new Map<string, { title?: string; open: (scene: Scene) => View }>([
+const PAGES = new Map<string, { title?: string; open: (context: PageContext) => View }>([
   ['', { title: 'Overview', open: overviewPage }],
   ['topics', { title: 'Topics', open: topicsPage }],
   ['subscriptions', { title: 'Subscriptions', open: subscriptionsPage }],
@@ -31,30 +31,30 @@ const PAGES = new Map<string, { title?: string; open: (scene: Scene) => View }>(
   ['search', { open: searchPage }],
 ]);
 
-export interface Ways {
+export interface Navigation {
   readonly toTenant: (tenant: string) => void;
-  readonly out: (reason?: string) => void;
+  readonly signOut: (reason?: string) => void;
 }
 
 /** The frame around the pages, and the loop that keeps the open one fresh. */
 export class Shell {
   readonly #api: Api;
-  readonly #ways: Ways;
-  readonly #pulse = new Pulse();
+  readonly #navigation: Navigation;
+  readonly #overviews = new OverviewHistory();
   readonly #closing = new AbortController();
   readonly #nav = h('nav');
   readonly #tenants: HTMLSelectElement = h('select', {
     'aria-label': 'Tenant',
-    onchange: () => this.#ways.toTenant(this.#tenants.value),
+    onchange: () => this.#navigation.toTenant(this.#tenants.value),
   });
   readonly #trouble = h('div', { class: 'trouble', role: 'alert' });
   readonly #toasts = h('div', { class: 'toasts', role: 'status' });
   readonly #main = h('main');
   #view: View | undefined;
 
-  constructor(api: Api, first: Overview, ways: Ways) {
+  constructor(api: Api, first: Overview, navigation: Navigation) {
     this.#api = api;
-    this.#ways = ways;
+    this.#navigation = navigation;
     this.#take(first);
     const brand = h(
       'a',
@@ -62,7 +62,11 @@ export class Shell {
       h('img', { src: 'console/icon.svg', alt: '' }),
       'actormesh',
     );
-    const signOut = h('button', { type: 'button', onclick: () => ways.out() }, 'Sign out');
+    const signOut = h(
+      'button',
+      { type: 'button', onclick: () => navigation.signOut() },
+      'Sign out',
+    );
     const bar = h(
       'header',
       { class: 'bar' },
@@ -95,31 +99,31 @@ export class Shell {
     this.#view?.close?.();
     this.#view = PAGES.get(name)?.open({
       api: this.#api,
-      pulse: this.#pulse,
+      overviews: this.#overviews,
       subject: new URLSearchParams(`s=${subject}`).get('s') ?? '',
-      isReadOnly: this.#pulse.latest?.readOnly ?? true,
+      isReadOnly: this.#overviews.latest?.readOnly ?? true,
       act: (action) => void this.#act(action),
     });
     this.#main.replaceChildren(this.#view?.element ?? '');
-    void this.#watching(() => this.#view?.refresh?.());
+    void this.#showingErrors(() => this.#view?.refresh?.());
   }
 
   async #keepFresh(): Promise<void> {
-    for (let restMs = TICK_MS; ;) {
-      await new Promise((resolve) => setTimeout(resolve, restMs));
+    for (let delayMs = TICK_MS; ;) {
+      await new Promise((resolve) => setTimeout(resolve, delayMs));
       if (this.#closing.signal.aborted) return;
       const startMs = performance.now();
       if (!document.hidden) await this.#refresh();
-      restMs = Math.min(
+      delayMs = Math.min(
         TICK_MS_MAX,
-        Math.max(TICK_MS, REST_FACTOR * (performance.now() - startMs)),
+        Math.max(TICK_MS, DELAY_FACTOR * (performance.now() - startMs)),
       );
     }
   }
 
   /** Backlogs cannot be measured during a hand-off, which is just when the cluster is worth seeing. */
   #refresh(): Promise<void> {
-    return this.#watching(async () => {
+    return this.#showingErrors(async () => {
       if (location.hash !== linkTo('cluster'))
         this.#take(await this.#api.get<Overview>('/admin/overview'));
       await this.#view?.refresh?.();
@@ -127,7 +131,7 @@ export class Shell {
   }
 
   #take(overview: Overview): void {
-    this.#pulse.take(overview, Date.now());
+    this.#overviews.take(overview, Date.now());
     fill(
       this.#tenants,
       ...overview.tenants.map((tenant) =>
@@ -136,13 +140,13 @@ export class Shell {
     );
   }
 
-  async #watching(load: () => unknown): Promise<void> {
+  async #showingErrors(load: () => unknown): Promise<void> {
     try {
       await load();
       this.#trouble.textContent = '';
     } catch (error) {
-      if (error instanceof Refusal && error.status === 401)
-        this.#ways.out('The token is no longer accepted.');
+      if (error instanceof ApiError && error.status === 401)
+        this.#navigation.signOut('The token is no longer accepted.');
       else this.#trouble.textContent = (error as Error).message;
     }
   }

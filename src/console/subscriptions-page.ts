@@ -2,7 +2,7 @@ import type { SubscriptionFigures } from './api.js';
 import { h } from './dom.js';
 import { count, duration } from './format.js';
 import { listPage } from './list-page.js';
-import { linkTo, type Scene, type View } from './view.js';
+import { linkTo, type PageContext, type View } from './view.js';
 import { action, badge, confirm, empty, field, table } from './widgets.js';
 
 function stateOf({ paused, blockedKeys, backlog, inFlight }: SubscriptionFigures): HTMLElement {
@@ -14,7 +14,7 @@ function stateOf({ paused, blockedKeys, backlog, inFlight }: SubscriptionFigures
 
 async function seek(
   { subscriptionId, name }: SubscriptionFigures,
-  { api, act }: Scene,
+  { api, act }: PageContext,
 ): Promise<void> {
   const time = h('input', { type: 'datetime-local', step: '1', disabled: true });
   const place: HTMLSelectElement = h(
@@ -48,8 +48,8 @@ async function seek(
   });
 }
 
-function actionsFor(subscription: SubscriptionFigures, scene: Scene): HTMLElement {
-  const { api, act, isReadOnly } = scene;
+function actionsFor(subscription: SubscriptionFigures, context: PageContext): HTMLElement {
+  const { api, act, isReadOnly } = context;
   const { subscriptionId, name, paused, blockedKeys } = subscription;
   const verb = (label: string, route: string, done: string) =>
     action(label, isReadOnly, () =>
@@ -63,12 +63,15 @@ function actionsFor(subscription: SubscriptionFigures, scene: Scene): HTMLElemen
     { 'data-key': String(paused) },
     !paused && blockedKeys > 0 && verb('Retry', 'resume', 'tries its blocked keys again'),
     paused ? verb('Resume', 'resume', 'is resumed') : verb('Pause', 'pause', 'is paused'),
-    action('Seek…', isReadOnly, () => seek(subscription, scene)),
+    action('Seek…', isReadOnly, () => seek(subscription, context)),
   );
 }
 
-export function subscriptionTable(rows: readonly SubscriptionFigures[], scene: Scene): HTMLElement {
-  if (scene.pulse.latest?.subscriptions === null)
+export function subscriptionTable(
+  rows: readonly SubscriptionFigures[],
+  context: PageContext,
+): HTMLElement {
+  if (context.overviews.latest?.subscriptions === null)
     return empty('A partition cannot be reached at the moment.');
   if (rows.length === 0) return empty('There is no subscription.');
   const topicLink = (page: string, topic: string, text: string) =>
@@ -100,21 +103,21 @@ export function subscriptionTable(rows: readonly SubscriptionFigures[], scene: S
         cell: ({ lostToRetention: lost }) =>
           lost > 0 ? badge(`${count(lost)} to retention`, 'bad') : '0',
       },
-      { title: '', kind: 'actions', cell: (row) => actionsFor(row, scene) },
+      { title: '', kind: 'actions', cell: (row) => actionsFor(row, context) },
     ],
     rows,
     ({ subscriptionId }) => subscriptionId,
   );
 }
 
-export function subscriptionsPage(scene: Scene): View {
+export function subscriptionsPage(context: PageContext): View {
   return listPage({
     title: 'Subscriptions',
     load: () =>
-      (scene.pulse.latest?.subscriptions ?? []).toSorted(
+      (context.overviews.latest?.subscriptions ?? []).toSorted(
         (a, b) => a.topic.localeCompare(b.topic) || a.name.localeCompare(b.name),
       ),
     textOf: ({ name, topic }) => `${name} ${topic}`,
-    draw: (rows) => subscriptionTable(rows, scene),
+    draw: (rows) => subscriptionTable(rows, context),
   });
 }

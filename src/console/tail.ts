@@ -1,4 +1,4 @@
-import { type Api, type CloudEvent, parseFaithfully, urlOf } from './api.js';
+import { type Api, type CloudEvent, parseExactly, urlOf } from './api.js';
 import { fill, h } from './dom.js';
 import { moment } from './format.js';
 import { badge, card, eventLine, type Tone } from './widgets.js';
@@ -32,7 +32,7 @@ export function liveTail(api: Api, topic: string) {
     for (const { text, atMs } of undrawn.splice(0).slice(-SHOWN_MAX)) {
       list.prepend(
         eventLine(
-          parseFaithfully(text) as CloudEvent,
+          parseExactly(text) as CloudEvent,
           h('time', { title: 'When it came here' }, moment(atMs)),
         ),
       );

@@ -12,7 +12,7 @@ import {
   wordOf,
 } from './tasks.js';
 import { timeline, type Update } from './timeline.js';
-import type { Scene, View } from './view.js';
+import type { PageContext, View } from './view.js';
 import { action, card, confirm, heading, stat } from './widgets.js';
 
 interface Timeline extends Task {
@@ -21,10 +21,10 @@ interface Timeline extends Task {
   readonly updates: readonly Update[];
 }
 
-export const tasksPage = (scene: Scene): View =>
-  scene.subject === '' ? allTasks(scene) : oneTask(scene);
+export const tasksPage = (context: PageContext): View =>
+  context.subject === '' ? allTasks(context) : oneTask(context);
 
-function allTasks({ api }: Scene): View {
+function allTasks({ api }: PageContext): View {
   const list = h('section', { class: 'card' });
   const filter = h(
     'select',
@@ -40,8 +40,8 @@ function allTasks({ api }: Scene): View {
   return { element: h('div', { class: 'page' }, heading('Tasks', filter), list), refresh };
 }
 
-function oneTask(scene: Scene): View {
-  const { api, act, isReadOnly, subject: id } = scene;
+function oneTask(context: PageContext): View {
+  const { api, act, isReadOnly, subject: id } = context;
   const path = `/tasks/${encodeURIComponent(id)}`;
   const [tools, stats, facts] = [
     h('span'),
@@ -82,7 +82,7 @@ function oneTask(scene: Scene): View {
       ...(parentTaskId ? [', for task ', taskLink(parentTaskId)] : []),
     );
     answer.hidden = !state.endsWith('_REQUIRED');
-    if (!answer.firstChild) answer.append(card('Answer', sendForm(scene, targetAgent, id)));
+    if (!answer.firstChild) answer.append(card('Answer', sendForm(context, targetAgent, id)));
     fill(related, ...(await taskList(api, { contextId })));
   }
   return {

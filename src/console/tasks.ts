@@ -1,7 +1,7 @@
 import type { Api } from './api.js';
 import { type Child, h } from './dom.js';
 import { count, duration, moment } from './format.js';
-import { linkTo, type Scene } from './view.js';
+import { linkTo, type PageContext } from './view.js';
 import { badge, empty, field, form, submitButton, table, type Tone } from './widgets.js';
 
 // What the pages of agents and of tasks have in common.
@@ -61,8 +61,8 @@ export async function taskList(
 }
 
 /** Sends a new task and goes to its page, or with a `taskId` answers that one. */
-export function sendForm(scene: Scene, targetAgent: string, taskId?: string): HTMLElement {
-  const { api, act, isReadOnly } = scene;
+export function sendForm(context: PageContext, targetAgent: string, taskId?: string): HTMLElement {
+  const { api, act, isReadOnly } = context;
   const message = h('textarea', { rows: '4', required: true });
   async function send(): Promise<string> {
     const body = { targetAgent, taskId, message: message.value };

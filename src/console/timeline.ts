@@ -16,15 +16,15 @@ export interface Update {
 }
 
 /** An update, with the chunks that follow it joined to its own. */
-interface Step extends Update {
+interface TimelineItem extends Update {
   readonly chunks: string[];
 }
 
 const toText = (content: unknown) =>
   typeof content === 'string' ? content : `${JSON.stringify(content, null, 2)}\n`;
 
-function stepsOf(updates: readonly Update[]): Step[] {
-  const steps: Step[] = [];
+function stepsOf(updates: readonly Update[]): TimelineItem[] {
+  const steps: TimelineItem[] = [];
   for (const update of updates) {
     const { artifact, state, message, taskEpoch } = update;
     const last = steps.at(-1);
@@ -39,13 +39,13 @@ function stepsOf(updates: readonly Update[]): Step[] {
   return steps;
 }
 
-function storyOf({ artifact, chunks, message, state }: Step): string {
+function captionOf({ artifact, chunks, message, state }: TimelineItem): string {
   if (artifact) return artifact.id + (chunks.length > 1 ? `, ${count(chunks.length)} chunks` : '');
   if (message) return message.from === 'caller' ? 'from the caller' : '';
   return state === 'SUBMITTED' ? 'the lease ran out, so it is dispatched again' : '';
 }
 
-function rowOf(step: Step, startMs: number): HTMLElement {
+function rowOf(step: TimelineItem, startMs: number): HTMLElement {
   const { at, taskEpoch, state, message, artifact, chunks } = step;
   const said = artifact ? chunks.join('') : message && toText(message.content);
   return h(
@@ -59,7 +59,7 @@ function rowOf(step: Step, startMs: number): HTMLElement {
         'header',
         {},
         state ? stateBadge(state) : badge(artifact ? 'output' : 'message', 'busy'),
-        h('bdi', { class: 'story' }, storyOf(step)),
+        h('bdi', { class: 'story' }, captionOf(step)),
         h('small', {}, `epoch ${taskEpoch}`),
       ),
       said && h('pre', { class: 'said' }, said),
@@ -69,7 +69,7 @@ function rowOf(step: Step, startMs: number): HTMLElement {
 
 export function timeline(updates: readonly Update[]): HTMLElement {
   const steps = stepsOf(updates);
-  const rows = (some: Step[]) => some.map((step) => rowOf(step, updates[0]?.at ?? 0));
+  const rows = (some: TimelineItem[]) => some.map((step) => rowOf(step, updates[0]?.at ?? 0));
   if (steps.length <= STEPS_MAX) return h('ol', { class: 'timeline' }, ...rows(steps));
   return h(
     'ol',

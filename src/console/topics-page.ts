@@ -5,7 +5,7 @@ import { listPage } from './list-page.js';
 import { publishForm } from './publish-form.js';
 import { subscriptionTable } from './subscriptions-page.js';
 import { liveTail } from './tail.js';
-import { linkTo, type Scene, type View } from './view.js';
+import { linkTo, type PageContext, type View } from './view.js';
 import { card, type Column, empty, heading, stat, table } from './widgets.js';
 
 const retentionOf = ({ retentionMs, retentionIsDefault }: TopicSummary) =>
@@ -20,10 +20,10 @@ const COLUMNS: readonly Column<TopicSummary>[] = [
   { title: 'Created', kind: 'number', cell: ({ createdAt }) => moment(createdAt) },
 ];
 
-export const topicsPage = (scene: Scene): View =>
-  scene.subject === '' ? allTopics(scene) : oneTopic(scene);
+export const topicsPage = (context: PageContext): View =>
+  context.subject === '' ? allTopics(context) : oneTopic(context);
 
-function allTopics({ api }: Scene): View {
+function allTopics({ api }: PageContext): View {
   return listPage({
     title: 'Topics',
     load: () => api.get<TopicSummary[]>('/admin/topics'),
@@ -35,8 +35,8 @@ function allTopics({ api }: Scene): View {
   });
 }
 
-function oneTopic(scene: Scene): View {
-  const { api, pulse, subject: name } = scene;
+function oneTopic(context: PageContext): View {
+  const { api, overviews, subject: name } = context;
   const [stats, subscriptions] = [h('div', { class: 'stats' }), h('div')];
   const tail = liveTail(api, name);
 
@@ -57,16 +57,16 @@ function oneTopic(scene: Scene): View {
       stat('Retention', retentionOf(topic)),
     );
     const ids = new Set(readers.map(({ subscriptionId }) => subscriptionId));
-    const rows = pulse.latest?.subscriptions?.filter(({ subscriptionId }) =>
+    const rows = overviews.latest?.subscriptions?.filter(({ subscriptionId }) =>
       ids.has(subscriptionId),
     );
-    fill(subscriptions, subscriptionTable(rows ?? [], scene));
+    fill(subscriptions, subscriptionTable(rows ?? [], context));
   }
   const pair = h(
     'div',
     { class: 'pair wide' },
     tail.element,
-    card('Publish', publishForm(scene, name)),
+    card('Publish', publishForm(context, name)),
   );
   return {
     element: h(

@@ -1,9 +1,9 @@
 import type { Api } from './api.js';
-import type { Pulse } from './history.js';
+import type { OverviewHistory } from './history.js';
 
-export interface Scene {
+export interface PageContext {
   readonly api: Api;
-  readonly pulse: Pulse;
+  readonly overviews: OverviewHistory;
   /** What follows the page's name in the address: a topic, or a search. */
   readonly subject: string;
   readonly isReadOnly: boolean;
