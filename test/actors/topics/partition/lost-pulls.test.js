@@ -2,7 +2,7 @@ import t from 'tap';
 import { ActorState } from '../../../../dist/src/actors/runtime/actor-state.js';
 import { Dispatcher } from '../../../../dist/src/actors/topics/partition/dispatcher.js';
 
-const MOMENT = { nowMs: 0, random: () => 0.5, isAlive: () => true };
+const ENV = { nowMs: 0, random: () => 0.5, isAlive: () => true };
 const SUBSCRIPTION = { incarnation: 's', generation: 1, options: { filters: [], ordering: 'key' } };
 
 const connection = (id, puller = id) => ({ id, puller, account: puller, isConnection: true });
@@ -17,7 +17,7 @@ function keptAfter(grants, pull) {
     cursor.admit(offset, null, 1, Infinity);
     cursor.lease(offset, grant, Infinity);
   }
-  dispatcher.pull({ ...pull, waitMs: 0 }, MOMENT);
+  dispatcher.pull({ ...pull, waitMs: 0 }, ENV);
   return grants.filter((_, offset) => cursor.holds([offset, 1])).map(({ serial }) => serial);
 }
 
@@ -58,12 +58,12 @@ t.test('a lease that runs out around a change of owner uses no attempt', async (
     await first.serve(0);
 
     const { cursor } = start(epoch);
-    cursor.advance({ ...MOMENT, nowMs: Math.max(3000, dueMs) });
-    const [entry] = cursor.entries();
-    const inherited = entry.failures;
+    cursor.advance({ ...ENV, nowMs: Math.max(3000, dueMs) });
+    const [event] = cursor.unsettled();
+    const inherited = event.failures;
     cursor.lease(0, { holder: connection('a'), serial: 2 }, 4000);
-    cursor.advance({ ...MOMENT, nowMs: 4000 });
-    return { inherited, own: entry.failures - inherited };
+    cursor.advance({ ...ENV, nowMs: 4000 });
+    return { inherited, own: event.failures - inherited };
   }
   t.strictSame(await attemptsUsed({ epoch: 2, dueMs: 2000 }), { inherited: 0, own: 1 });
   t.strictSame(await attemptsUsed({ epoch: 2, dueMs: 5000 }), { inherited: 0, own: 1 });
