@@ -1,4 +1,3 @@
-import { judge, type Verdict } from '../../delivery/webhook/verdict.js';
 import { backoffMs } from '../../lib/clock.js';
 import { copyWithPlaceholders, toJson, withoutPlaceholders } from '../../lib/json/numbers.js';
 import { causeOf } from '../../lib/logger.js';
@@ -13,6 +12,7 @@ import {
 } from '../../model/agents/task.js';
 import { withDataWrapped } from '../../model/agents/v03-data.js';
 import { MeshError } from '../../model/errors.js';
+import { judge, type Verdict } from '../../security/webhook-post.js';
 import { defineFormat } from '../../storage/ports/format.js';
 import type { ActorContext } from '../runtime/actor.js';
 import { type PackedUpdate, unpackUpdate, unpackView } from './protocol.js';

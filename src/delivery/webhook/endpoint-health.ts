@@ -1,6 +1,6 @@
 import { backoffMs } from '../../lib/clock.js';
 import type { SubscriptionOptions } from '../../model/subscription.js';
-import type { Verdict } from './verdict.js';
+import type { Verdict } from '../../security/webhook-post.js';
 
 /** Events that are remembered to have met an outage. */
 const SUSPECTS_MAX = 10_000;

@@ -1,6 +1,6 @@
 import t from 'tap';
 import { EndpointHealth } from '../../../dist/src/delivery/webhook/endpoint-health.js';
-import { judge } from '../../../dist/src/delivery/webhook/verdict.js';
+import { judge } from '../../../dist/src/security/webhook-post.js';
 
 function endpoint() {
   const health = new EndpointHealth();

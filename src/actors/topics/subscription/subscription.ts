@@ -18,8 +18,8 @@ import type { TopicsDependencies } from '../dependencies.js';
 import { partitionAddresses, type Subscribe, type SubscriptionProtocol } from '../protocol.js';
 import { defaultsFor, merge, subscribeAgain, withOptions, withWebhook } from './changes.js';
 import { IdleTimer } from './idle-timer.js';
+import { pauseFor } from './owner-pause.js';
 import { webhookAfter, webhookWithout } from './webhook-changes.js';
-import { pauseFor } from './webhook-lapse.js';
 
 export function subscriptionNotFound(id: string): MeshError {
   return new MeshError('SUBSCRIPTION_NOT_FOUND', `there is no subscription ${id}`);

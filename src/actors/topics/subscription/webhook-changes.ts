@@ -4,7 +4,7 @@ import { MeshError } from '../../../model/errors.js';
 import { type Identity, isAnonymous } from '../../../model/identity.js';
 import type { Subscription, Webhook } from '../../../model/subscription.js';
 import type { SubscriptionMember } from '../definitions.js';
-import { isLapse } from './webhook-lapse.js';
+import { isLapse } from './owner-pause.js';
 
 // What becomes of a subscription's webhook when a caller sets it, or a member leaves.
 

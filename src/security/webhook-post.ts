@@ -1,5 +1,5 @@
-import { retCodeOf } from '../../model/eventmesh/push.js';
-import type { PostOutcome } from '../../security/egress.js';
+import { retCodeOf } from '../model/eventmesh/push.js';
+import type { PostOutcome } from './egress.js';
 
 /** An endpoint cannot stop its own subscription for longer than this with one answer. */
 const RETRY_AFTER_MS_MAX = 3_600_000;
