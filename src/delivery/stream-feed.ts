@@ -57,15 +57,18 @@ export class StreamFeed {
     this.#puller = new Puller(deps, name, () => this.replan());
     this.#keepAlive = new KeepAlive({ ...deps, onUnreachable: consumer.onUnreachable });
     this.#keepAlive.begin();
-    this.#stopFollowing = deps.catalog.onChange(() => {
-      this.#subscriptions = undefined;
-      this.replan();
-    });
+    this.#stopFollowing = deps.catalog.onChange(() => this.refresh());
     this.replan();
   }
 
   get open(): number {
     return sum(this.#puller.sources, ({ open }) => open);
+  }
+
+  /** Asks the consumer again for its subscriptions, and which topics it may read. */
+  refresh(): void {
+    this.#subscriptions = undefined;
+    this.replan();
   }
 
   /** Call it when the consumer's limit has changed. */

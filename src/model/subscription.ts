@@ -19,6 +19,8 @@ export interface Webhook {
   readonly peers?: readonly string[];
 }
 
+export const urlsOf = ({ url, peers = [] }: Webhook) => [url, ...peers];
+
 /** What a subscriber may choose, and change later with `update`. */
 export interface SubscriptionOptions {
   readonly filters: readonly FilterExpression[];

@@ -1,5 +1,4 @@
 import type { ActorNode } from '../actors/node.js';
-import type { TopicsNotice } from '../actors/topics/dependencies.js';
 import { recordMissingOwners } from '../agents/ownership.js';
 import { AgentRegistry } from '../agents/registry.js';
 import { connectorStoreOf } from '../connectors/control/store.js';
@@ -7,6 +6,7 @@ import { messageOf } from '../lib/errors.js';
 import type { MeshDependencies } from '../mesh/dependencies.js';
 import { Mesh } from '../mesh/index.js';
 import { hasCode } from '../model/errors.js';
+import type { AclRules } from '../security/gate/acl.js';
 import { Gate, type GateDependencies, type GateSettings } from '../security/gate/index.js';
 import { StoredPolicy } from '../security/gate/stored-policy.js';
 import { Usage, type UsageReport } from '../security/gate/usage.js';
@@ -55,7 +55,7 @@ export async function assemble(
       scopes,
     }));
     const isClosed = !gate.isOpen;
-    node.notifyWorkers({ acl: gate.rules.acl, principals, isClosed } satisfies TopicsNotice);
+    node.notifyWorkers({ acl: gate.rules.acl, principals, isClosed } satisfies AclRules);
     catalog.announce();
   };
   spreadAcl();

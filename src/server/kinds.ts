@@ -1,12 +1,15 @@
-import type { ActorKind, ActorDependencies } from '../actors/runtime/actor.js';
+import type { ActorContext, ActorDependencies, ActorKind } from '../actors/runtime/actor.js';
 import { startingLeases } from '../actors/tasks/dispatch.js';
 import { taskKinds } from '../actors/tasks/kinds.js';
 import type { TaskSettings } from '../actors/tasks/settings.js';
-import type { TopicsNotice, TopicsSettings } from '../actors/topics/dependencies.js';
+import { Catalog } from '../actors/topics/catalog.js';
+import type { TopicsSettings } from '../actors/topics/dependencies.js';
 import { topicKinds } from '../actors/topics/kinds.js';
+import { WebhookSender } from '../delivery/webhook/sender.js';
 import type { Decode } from '../model/framing.js';
+import { Tracer } from '../model/trace.js';
 import { createEgressPolicy, EgressClient } from '../security/egress.js';
-import { Acl } from '../security/gate/acl.js';
+import { Acl, type AclRules } from '../security/gate/acl.js';
 
 /** Plain data: it is sent to each worker. */
 export interface ActorSettings {
@@ -17,17 +20,29 @@ export interface ActorSettings {
 
 /** Every kind of actor that a worker hosts. The simulator uses it as the server does. */
 export function allKinds(
-  deps: ActorDependencies,
+  { storage, clock, meter, ask, onNotice }: ActorDependencies,
   { topics, tasks, egressAllow }: ActorSettings,
   decode: Decode,
 ): ActorKind[] {
+  const catalog = new Catalog(storage.meta);
   const egress = new EgressClient(createEgressPolicy(egressAllow));
-  const beforeDelivery = startingLeases(deps.ask);
-  // Whether a caller may use an agent does not depend on who owns that.
-  let acl = new Acl({ acl: [] });
-  deps.onNotice((notice) => (acl = new Acl(notice as TopicsNotice)));
+  // It denies everything until the node sends the rules, which it does before any message.
+  let currentAcl = new Acl({ acl: [] });
+  const acl = () => currentAcl;
+  onNotice((rules) => {
+    currentAcl = new Acl(rules as AclRules, catalog);
+    catalog.announce();
+  });
+
+  const { sampleRatio } = topics;
+  const tracer =
+    sampleRatio === undefined
+      ? undefined
+      : new Tracer(clock, sampleRatio, (span) => meter.span(span));
+  const sending = { catalog, egress, acl, decode, tracer, beforeDelivery: startingLeases(ask) };
+  const startWebhook = (context: ActorContext) => new WebhookSender(context, sending);
   return [
-    ...topicKinds(deps, topics, { egress, decode, beforeDelivery }),
-    ...taskKinds({ settings: tasks, egress, acl: () => acl }, topics.passivateAfterMs),
+    ...topicKinds({ ...topics, catalog, acl, startWebhook }),
+    ...taskKinds({ settings: tasks, egress, acl }, topics.passivateAfterMs),
   ];
 }

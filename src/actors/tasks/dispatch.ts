@@ -1,9 +1,9 @@
-import type { BeforeDelivery } from '../../delivery/puller.js';
 import { toJson } from '../../lib/json/numbers.js';
 import { contentOf, type Message } from '../../model/agents/a2a.js';
 import { agentOfInbox, GATEWAY_ID } from '../../model/agents/agent.js';
 import { TASK_ID } from '../../model/agents/task.js';
 import { attributesOf, type MeshEvent, parseEvent, UNLIMITED } from '../../model/event/index.js';
+import type { Topic } from '../../model/topic.js';
 import type { Ask } from '../runtime/address.js';
 import { taskAddress } from './protocol.js';
 import type { TaskRecord } from './rules.js';
@@ -36,11 +36,11 @@ export function dispatchOf(record: TaskRecord, message: Message): MeshEvent {
 }
 
 /** A lease is on disk before its dispatch is sent, so an agent that acks and dies strands no task. */
-export function startingLeases(ask: Ask): BeforeDelivery {
-  return ({ tenant, name }) => {
+export function startingLeases(ask: Ask) {
+  return ({ tenant, name }: Topic) => {
     const agent = agentOfInbox(name);
     if (agent === undefined) return undefined;
-    return async (json) => {
+    return async (json: Uint8Array) => {
       const { taskid, taskepoch } = attributesOf(json);
       if (typeof taskid !== 'string' || !TASK_ID.test(taskid)) return;
       await ask(taskAddress(tenant, taskid), 'delivered', { agent, epoch: Number(taskepoch) });

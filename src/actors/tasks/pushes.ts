@@ -1,4 +1,3 @@
-import { backoffMs } from '../../lib/clock.js';
 import { copyWithPlaceholders, toJson, withoutPlaceholders } from '../../lib/json/numbers.js';
 import { causeOf } from '../../lib/logger.js';
 import { shownUrl } from '../../lib/shown-url.js';
@@ -12,7 +11,12 @@ import {
 } from '../../model/agents/task.js';
 import { withDataWrapped } from '../../model/agents/v03-data.js';
 import { MeshError } from '../../model/errors.js';
-import { judge, type Verdict } from '../../security/webhook-post.js';
+import {
+  postWebhook,
+  RETRY_DELAY_MS_MAX,
+  retryDelayMs,
+  type WebhookOutcome,
+} from '../../security/webhook-post.js';
 import { defineFormat } from '../../storage/ports/format.js';
 import type { ActorContext } from '../runtime/actor.js';
 import { type PackedUpdate, unpackUpdate, unpackView } from './protocol.js';
@@ -22,12 +26,9 @@ import type { TaskLog } from './task-log.js';
 const PUSH_KEYS = 'push/';
 const CONFIGS_MAX = 10;
 const TIMEOUT_MS = 15_000;
-const PAUSE_MS_MIN = 1000;
-/** The pause doubles up to this. */
-const DOUBLING_MS_MAX = 300_000;
-/** It is also at least this share of the outage so far, so that a month costs under 1,000 posts. */
+const BACKOFF = { backoffMs: 1000, maxBackoffMs: 300_000 };
+/** A pause is at least this share of the outage so far, so that a month costs under 1,000 posts. */
 const OUTAGE_SHARE = 1 / 12;
-const PAUSE_MS_MAX = 3_600_000;
 /** An event that is too large for its receiver would keep the task's end from it for good. */
 const TOO_LARGE_MAX = 6;
 
@@ -55,14 +56,6 @@ const pushFormat = defineFormat<Push>("a task's push notifications", 2, (stored)
   return { config, sent, sentOfNext, dropped: 0, ...UNTRIED };
 });
 
-function pauseAfter({ failures, waitedMs }: Push, retryAfterMs: number | undefined): number {
-  const wantedMs = retryAfterMs ?? backoffMs(failures + 1, PAUSE_MS_MIN, DOUBLING_MS_MAX);
-  return Math.min(
-    PAUSE_MS_MAX,
-    Math.max(PAUSE_MS_MIN, wantedMs, Math.round(waitedMs * OUTAGE_SHARE)),
-  );
-}
-
 /** Posts a task's updates, in order, to the receivers that its caller named. */
 export class TaskPushes {
   readonly #context: ActorContext;
@@ -71,7 +64,7 @@ export class TaskPushes {
   readonly #pushes: Map<string, Push>;
   readonly #underWay = new Set<string>();
   /** Outcomes wait for the next turn, since only a turn may change the state. */
-  #outcomes: (readonly [Push, Verdict])[] = [];
+  #outcomes: (readonly [Push, WebhookOutcome])[] = [];
   #stopping: AbortController | undefined;
 
   constructor(context: ActorContext, log: TaskLog, deps: TaskDependencies) {
@@ -137,9 +130,9 @@ export class TaskPushes {
   }
 
   noteOutcomes(): void {
-    for (const [push, verdict] of this.#outcomes) {
+    for (const [push, outcome] of this.#outcomes) {
       this.#underWay.delete(push.config.id);
-      if (this.#pushes.get(push.config.id) === push) this.#note(push, verdict);
+      if (this.#pushes.get(push.config.id) === push) this.#note(push, outcome);
     }
     this.#outcomes = [];
   }
@@ -151,15 +144,15 @@ export class TaskPushes {
       if (push.dueAtMs > clock.now() || this.#underWay.has(push.config.id)) continue;
       this.#underWay.add(push.config.id);
       void this.#send(push)
-        .catch((error: unknown): Verdict => {
+        .catch((error: unknown): WebhookOutcome => {
           logger.error(
             { actor: fence.actor, cause: causeOf(error) },
             'cannot make a push notification',
           );
           return { kind: 'failed', reason: 'it cannot be made' };
         })
-        .then((verdict) => {
-          this.#outcomes.push([push, verdict]);
+        .then((outcome) => {
+          this.#outcomes.push([push, outcome]);
           if (!this.#stopping?.signal.aborted) this.#context.poke();
         });
     }
@@ -178,17 +171,17 @@ export class TaskPushes {
     this.#context.state.set(PUSH_KEYS + push.config.id, pushFormat, push);
   }
 
-  #note(push: Push, verdict: Verdict): void {
+  #note(push: Push, outcome: WebhookOutcome): void {
     const { clock, logger, meter, tenant } = this.#context;
-    if (verdict.kind === 'delivered') return this.#noteDelivered(push);
-    const { reason } = verdict;
+    if (outcome.kind === 'delivered') return this.#noteDelivered(push);
+    const { reason } = outcome;
     const { length } = this.#log.updates;
     meter.count('failed_pushes', { tenant, agent: this.#log.record.agent });
-    if (verdict.kind === 'gone') {
+    if (outcome.kind === 'gone') {
       this.#noteDropped(push, length - push.sent, reason);
       return this.remove(push.config.id);
     }
-    const tooLarge = push.tooLarge + (verdict.kind === 'failed' && verdict.isFinal ? 1 : 0);
+    const tooLarge = push.tooLarge + (outcome.kind === 'failed' && outcome.isTooLarge ? 1 : 0);
     if (tooLarge >= TOO_LARGE_MAX)
       return this.#store(this.#movedOn(this.#noteDropped(push, 1, reason)));
     if (push.waitedMs >= this.#deps.settings.pushRetryMs) {
@@ -197,7 +190,9 @@ export class TaskPushes {
     }
     if (push.failures === 0)
       logger.warn(this.#about(push, reason), 'push notifications wait for their receiver');
-    const pauseMs = pauseAfter(push, verdict.retryAfterMs);
+    const wantedMs = retryDelayMs(outcome, push.failures + 1, BACKOFF);
+    const leastMs = Math.max(BACKOFF.backoffMs, Math.round(push.waitedMs * OUTAGE_SHARE));
+    const pauseMs = Math.min(RETRY_DELAY_MS_MAX, Math.max(leastMs, wantedMs));
     const tried = { failures: push.failures + 1, tooLarge, waitedMs: push.waitedMs + pauseMs };
     this.#store({ ...push, ...tried, error: reason, dueAtMs: clock.now() + pauseMs });
   }
@@ -246,11 +241,13 @@ export class TaskPushes {
     return event && toJson(event);
   }
 
-  async #send(push: Push): Promise<Verdict> {
-    const { url, token, authentication, isV03 } = push.config;
-    const lapse = this.#lapseOf(push);
-    if (lapse) return { kind: 'failed', reason: `its owner must set it again: ${lapse}` };
+  async #send(push: Push): Promise<WebhookOutcome> {
+    const { url, token, authentication, isV03, setBy = null } = push.config;
     const { signal } = (this.#stopping ??= new AbortController());
+    // A token that was good when a turn began counts for all of that turn's updates.
+    const { atMs } = this.#log.turnOf(push.sent);
+    const resource = inboxOf(this.#log.record.agent);
+    const right = { owner: setBy, action: 'A2A', resource, atMs } as const;
     const body = await this.#bodyOf(push);
     if (body === undefined) return { kind: 'delivered' };
     const headers = {
@@ -261,17 +258,9 @@ export class TaskPushes {
       }),
     };
     const request = { url, headers, body: Buffer.from(body), timeoutMs: TIMEOUT_MS, signal };
-    const outcome = await this.#deps.egress.post(request);
-    const verdict = judge(outcome);
-    const isTooLarge = outcome.kind === 'answered' && outcome.status === 413;
-    return isTooLarge && verdict.kind === 'failed' ? { ...verdict, isFinal: true } : verdict;
-  }
-
-  /** A token vouches for the whole of each turn that began while it was good. */
-  #lapseOf({ config, sent }: Push): string | undefined {
-    const began = this.#log.turnOf(sent);
-    const inbox = inboxOf(this.#log.record.agent);
-    return this.#deps.acl().lapseOf(config.setBy ?? null, 'A2A', inbox, began.atMs);
+    const outcome = await postWebhook(this.#deps, right, request);
+    if (outcome.kind !== 'forbidden') return outcome;
+    return { ...outcome, reason: `its owner must set it again: ${outcome.reason}` };
   }
 }
 

@@ -1,5 +1,4 @@
-import type { EgressClient } from '../../security/egress.js';
-import type { Acl } from '../../security/gate/acl.js';
+import type { WebhookPostDependencies } from '../../security/webhook-post.js';
 
 /** A number is a hard limit. The default one spares what its reader has yet to get. */
 export type TimeLimit = number | 'default';
@@ -50,8 +49,6 @@ export const DEFAULT_TASK_SETTINGS: TaskSettings = {
   sessionIdleMs: 'default',
 };
 
-export interface TaskDependencies {
+export interface TaskDependencies extends WebhookPostDependencies {
   readonly settings: TaskSettings;
-  readonly egress: EgressClient;
-  readonly acl: () => Acl;
 }

@@ -1,10 +1,7 @@
-import type { BeforeDelivery } from '../../delivery/puller.js';
-import type { Decode } from '../../model/framing.js';
 import type { Limits } from '../../model/limits.js';
 import type { TopicSettings } from '../../model/topic.js';
-import type { Tracer } from '../../model/trace.js';
-import type { EgressClient } from '../../security/egress.js';
-import type { Acl, AclRules } from '../../security/gate/acl.js';
+import type { Acl } from '../../security/gate/acl.js';
+import type { ActorContext } from '../runtime/actor.js';
 import type { Catalog } from './catalog.js';
 import type { WindowMemory } from './log/dedup/window.js';
 import type { EventCache } from './log/event-cache.js';
@@ -20,21 +17,22 @@ export interface TopicsSettings {
   readonly sampleRatio?: number;
 }
 
-/** What may change while a worker runs. The node sends it ahead of anything else. */
-export type TopicsNotice = AclRules;
-
-/** What they are given besides. */
-export interface GivenDependencies {
-  readonly egress: EgressClient;
-  readonly decode: Decode;
-  readonly beforeDelivery: BeforeDelivery;
+/** Posts the events of one subscription to its webhook, for as long as the subscription's actor runs. */
+export interface RunningWebhook {
+  /** Why the endpoint is down, if it is. */
+  readonly outage: string | null;
+  probeNow(): void;
+  /** The webhook has been taken off the subscription, whose members now get the open events. */
+  stop(): Promise<void>;
+  /** The actor is ending. Its successor releases the open deliveries, at no cost in attempts. */
+  abort(): void;
 }
 
 /** What those actors share within one worker. */
-export interface TopicsDependencies extends TopicsSettings, GivenDependencies {
+export interface TopicsDependencies extends TopicsSettings {
   readonly catalog: Catalog;
   readonly cache: EventCache;
   readonly windowMemory: WindowMemory;
   readonly acl: () => Acl;
-  readonly tracer: Tracer | undefined;
+  readonly startWebhook: (context: ActorContext) => RunningWebhook;
 }

@@ -1,6 +1,5 @@
-import { backoffMs } from '../../lib/clock.js';
 import type { SubscriptionOptions } from '../../model/subscription.js';
-import type { Verdict } from '../../security/webhook-post.js';
+import { retryDelayMs, type WebhookOutcome } from '../../security/webhook-post.js';
 
 /** Events that are remembered to have met an outage. */
 const SUSPECTS_MAX = 10_000;
@@ -40,22 +39,22 @@ export class EndpointHealth {
     if (this.#outage) this.#outage.probeAtMs = 0;
   }
 
-  /** Returns the verdict to act on, which differs if the event, not the endpoint, is at fault. */
+  /** Returns the outcome to act on, which differs if the event, not the endpoint, is at fault. */
   record(
     { eventId, isProbe }: Attempt,
-    verdict: Verdict,
+    outcome: WebhookOutcome,
     backoff: Backoff,
     nowMs: number,
-  ): Verdict {
-    if (verdict.kind === 'gone') return verdict;
-    if (verdict.kind !== 'down') {
+  ): WebhookOutcome {
+    if (outcome.kind === 'gone' || outcome.kind === 'forbidden') return outcome;
+    if (outcome.kind !== 'down') {
       if (isProbe) this.#outage = undefined;
-      if (verdict.kind === 'delivered' && !this.#outage) this.#successes += 1;
+      if (outcome.kind === 'delivered' && !this.#outage) this.#successes += 1;
       this.#suspects.delete(eventId);
-      return verdict;
+      return outcome;
     }
 
-    const { reason, retryAfterMs, mayBeTheEvent } = verdict;
+    const { reason, retryAfterMs, mayBeTheEvent } = outcome;
     const othersGotThrough = (this.#suspects.get(eventId) ?? Infinity) < this.#successes;
     if (mayBeTheEvent && othersGotThrough && !this.#outage && retryAfterMs === undefined) {
       return { kind: 'failed', reason };
@@ -64,9 +63,9 @@ export class EndpointHealth {
     if (mayBeTheEvent) this.#suspects.set(eventId, this.#successes);
 
     const probes = this.#outage ? this.#outage.probes + (isProbe ? 1 : 0) : 1;
-    const waitMs = retryAfterMs ?? backoffMs(probes, backoff.backoffMs, backoff.maxBackoffMs);
+    const waitMs = retryDelayMs(outcome, probes, backoff);
     const probeAtMs = Math.max(this.probeAtMs, nowMs + Math.max(PROBE_MS_MIN, waitMs));
     this.#outage = { reason, probes, probeAtMs };
-    return verdict;
+    return outcome;
   }
 }

@@ -1,18 +1,22 @@
 import { setMaxListeners } from 'node:events';
 import type { ActorContext } from '../../actors/runtime/actor.js';
-import type { TopicsDependencies } from '../../actors/topics/dependencies.js';
+import type { RunningWebhook } from '../../actors/topics/dependencies.js';
 import { type Settlement, subscriptionAddress } from '../../actors/topics/protocol.js';
 import { pauseFor } from '../../actors/topics/subscription/owner-pause.js';
 import { Alarm } from '../../lib/clock.js';
 import { causeOf } from '../../lib/logger.js';
-import type { Subscription, Webhook } from '../../model/subscription.js';
+import { type Subscription, urlsOf, type Webhook } from '../../model/subscription.js';
 import { traceFields } from '../../model/trace.js';
-import { judge, type Verdict } from '../../security/webhook-post.js';
-import type { Delivery, DeliveryBatch } from '../puller.js';
+import {
+  postWebhook,
+  type WebhookOutcome,
+  type WebhookPostDependencies,
+} from '../../security/webhook-post.js';
+import type { Delivery, DeliveryBatch, FeedDependencies } from '../puller.js';
 import { StreamFeed } from '../stream-feed.js';
 import { EndpointHealth } from './endpoint-health.js';
 import { requestOf } from './request.js';
-import { RoundRobin, urlsOf } from './round-robin.js';
+import { RoundRobin } from './round-robin.js';
 
 const DEFAULT_TIMEOUT_MS = 15_000;
 const DEFAULT_CONCURRENCY = 10;
@@ -21,10 +25,13 @@ const LEASE_MARGIN_MS = 5000;
 /** An event that may be at fault is held this far past the next probe, so that another makes it. */
 const STAND_ASIDE_MS = 50;
 
+/** All but what the subscription actor's context has. */
+type Dependencies = WebhookPostDependencies & Omit<FeedDependencies, keyof ActorContext>;
+
 /** The consumer of a subscription that has a webhook: one POST for each delivery. */
-export class WebhookSender {
+export class WebhookSender implements RunningWebhook {
   readonly #context: ActorContext;
-  readonly #deps: TopicsDependencies;
+  readonly #deps: Dependencies;
   readonly #feed: StreamFeed;
   readonly #health = new EndpointHealth();
   readonly #roundRobin = new RoundRobin();
@@ -32,15 +39,13 @@ export class WebhookSender {
   readonly #stopping = new AbortController();
   readonly #stopFollowing: () => void;
 
-  constructor(context: ActorContext, deps: TopicsDependencies) {
+  constructor(context: ActorContext, deps: Dependencies) {
     const { clock } = context;
     this.#context = context;
     this.#deps = deps;
     setMaxListeners(0, this.#stopping.signal);
     this.#probeAlarm = new Alarm(clock, () => this.#replan());
     const current = () => this.#subscription;
-    const mayRead = (topic: string) =>
-      !deps.acl().lapseOf(current()?.webhookSetBy ?? null, 'SUBSCRIBE', topic, clock.now());
     // A change of the rules is announced too. It may be reason to pause, or to go on.
     this.#stopFollowing = deps.catalog.onChange(() => {
       const now = current();
@@ -53,7 +58,8 @@ export class WebhookSender {
         name: 'webhook',
         sendsSingly: true,
         subscriptions: () => [current() ?? []].flat().filter(({ options }) => options.webhook),
-        mayRead,
+        mayRead: (topic) =>
+          !deps.acl().lapseOf(current()?.webhookSetBy ?? null, 'SUBSCRIBE', topic, clock.now()),
         limit: () => {
           const concurrency = current()?.options.webhook?.maxConcurrency ?? DEFAULT_CONCURRENCY;
           return this.#health.limit(concurrency, clock.now());
@@ -61,11 +67,6 @@ export class WebhookSender {
         leaseMs: () =>
           (current()?.options.webhook?.timeoutMs ?? DEFAULT_TIMEOUT_MS) + LEASE_MARGIN_MS,
         deliver: (batch) => {
-          if (!mayRead(batch.source.topic.name)) {
-            // The owner's token has expired since the topics were chosen.
-            this.#feed.release(batch);
-            return deps.catalog.announce();
-          }
           // It was leased before the cursor had heard that the endpoint is down.
           if (this.#health.probeAtMs > clock.now()) this.#feed.release(batch);
           else for (const delivery of batch.deliveries) void this.#send(batch, delivery);
@@ -87,14 +88,12 @@ export class WebhookSender {
     this.#replan();
   }
 
-  /** The webhook has been taken off the subscription, whose members now get the open events. */
   async stop(): Promise<void> {
     const closed = this.#feed.close(false);
     this.abort();
     await closed;
   }
 
-  /** The actor is ending. Its successor releases the open deliveries, at no cost in attempts. */
   abort(): void {
     this.#feed.abandon();
     this.#stopFollowing();
@@ -111,16 +110,18 @@ export class WebhookSender {
       const answer = webhook && (await this.#post(webhook, attempt.eventId, topic.name, delivery));
       if (this.#stopping.signal.aborted || !answer) return;
       const wasDown = this.outage !== null;
-      const verdict = this.#health.record(attempt, answer, subscription.options, clock.now());
+      const outcome = this.#health.record(attempt, answer, subscription.options, clock.now());
       if (wasDown !== (this.outage !== null)) {
         logger.warn(
           { subscriptionId: id, reason: this.outage },
           wasDown ? 'a webhook is up again' : 'a webhook is down',
         );
       }
+      // The owner's token has expired since the topics were chosen.
+      if (outcome.kind === 'forbidden') this.#feed.refresh();
       this.#replan();
-      if (verdict.kind === 'gone') await this.#pause(subscription, verdict.reason);
-      await this.#feed.settle({ ...batch, deliveries: [delivery] }, this.#settlementOf(verdict));
+      if (outcome.kind === 'gone') await this.#pause(subscription, outcome.reason);
+      await this.#feed.settle({ ...batch, deliveries: [delivery] }, this.#settlementOf(outcome));
     } catch (error) {
       logger.warn(
         { subscriptionId: id, cause: causeOf(error) },
@@ -130,7 +131,12 @@ export class WebhookSender {
   }
 
   /** A URL that is down passes the event on to the next, while the lease has time for that. */
-  async #post(webhook: Webhook, id: string, topic: string, delivery: Delivery): Promise<Verdict> {
+  async #post(
+    webhook: Webhook,
+    id: string,
+    topic: string,
+    delivery: Delivery,
+  ): Promise<WebhookOutcome> {
     const { clock } = this.#context;
     const { timeoutMs = DEFAULT_TIMEOUT_MS } = webhook;
     const timeMs = clock.now();
@@ -142,39 +148,43 @@ export class WebhookSender {
       signal: this.#stopping.signal,
       readsAnswer: webhook.format === 'eventmesh-form',
     };
-    let urls = this.#roundRobin.next(webhook, timeMs);
+    const owner = this.#subscription?.webhookSetBy ?? null;
+    const right = { owner, action: 'SUBSCRIBE', resource: topic, atMs: timeMs } as const;
+    let urls = this.#roundRobin.next(urlsOf(webhook), timeMs);
     for (;;) {
       const url = urls.shift() ?? webhook.url;
-      const verdict = judge(await this.#deps.egress.post({ ...request, url }));
-      const isDown = verdict.kind === 'down' || verdict.kind === 'gone';
+      const outcome = await postWebhook(this.#deps, right, { ...request, url });
+      if (outcome.kind === 'forbidden') return outcome;
+      const isDown = outcome.kind === 'down' || outcome.kind === 'gone';
       this.#roundRobin.note(url, isDown, clock.now());
       // A member may have unsubscribed meanwhile.
       const latest = this.#subscription?.options.webhook;
       urls = urls.filter((other) => latest && urlsOf(latest).includes(other));
       if (!isDown || urls.length === 0 || clock.now() - timeMs > LEASE_MARGIN_MS / 2)
-        return verdict;
+        return outcome;
     }
   }
 
-  #settlementOf(verdict: Verdict): Settlement {
-    switch (verdict.kind) {
+  #settlementOf(outcome: WebhookOutcome): Settlement {
+    switch (outcome.kind) {
       case 'delivered':
         return { kind: 'ack' };
       case 'failed':
         return {
           kind: 'nack',
-          reason: verdict.reason,
-          delayMs: verdict.retryAfterMs,
-          deadLetter: verdict.isFinal,
+          reason: outcome.reason,
+          delayMs: outcome.retryAfterMs,
+          deadLetter: outcome.isFinal,
         };
       case 'gone':
+      case 'forbidden':
         return { kind: 'nack', release: true };
       case 'down': {
         const untilProbeMs = Math.max(0, this.#health.probeAtMs - this.#context.clock.now());
         return {
           kind: 'nack',
           release: true,
-          delayMs: untilProbeMs + (verdict.mayBeTheEvent ? STAND_ASIDE_MS : 0),
+          delayMs: untilProbeMs + (outcome.mayBeTheEvent ? STAND_ASIDE_MS : 0),
         };
       }
     }

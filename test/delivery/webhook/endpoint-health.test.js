@@ -1,6 +1,6 @@
 import t from 'tap';
 import { EndpointHealth } from '../../../dist/src/delivery/webhook/endpoint-health.js';
-import { judge } from '../../../dist/src/security/webhook-post.js';
+import { classify } from '../../../dist/src/security/webhook-post.js';
 
 function endpoint() {
   const health = new EndpointHealth();
@@ -9,10 +9,10 @@ function endpoint() {
     status,
     { isProbe = health.outage !== null, nowMs = 0, retryAfterMs } = {},
   ) => {
-    const verdict = judge({ kind: 'answered', status, retryAfterMs });
+    const outcome = classify({ kind: 'answered', status, retryAfterMs });
     return health.record(
       { eventId, isProbe },
-      verdict,
+      outcome,
       { backoffMs: 100, maxBackoffMs: 300 },
       nowMs,
     ).kind;

@@ -1,5 +1,4 @@
 import { isDeepStrictEqual } from 'node:util';
-import { WebhookSender } from '../../../delivery/webhook/sender.js';
 import { MeshError } from '../../../model/errors.js';
 import type { Subscription, SubscriptionOptions } from '../../../model/subscription.js';
 import type { Position } from '../../../model/topic.js';
@@ -14,7 +13,7 @@ import {
   subscriptionFormat,
   subscriptionKey,
 } from '../definitions.js';
-import type { TopicsDependencies } from '../dependencies.js';
+import type { RunningWebhook, TopicsDependencies } from '../dependencies.js';
 import { partitionAddresses, type Subscribe, type SubscriptionProtocol } from '../protocol.js';
 import { defaultsFor, merge, subscribeAgain, withOptions, withWebhook } from './changes.js';
 import { IdleTimer } from './idle-timer.js';
@@ -30,7 +29,7 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
   readonly #context: ActorContext;
   readonly #deps: TopicsDependencies;
   readonly #idleTimer: IdleTimer;
-  #webhook: WebhookSender | undefined;
+  #webhook: RunningWebhook | undefined;
   /** Only this actor changes the definition, so the catalog lags only at first and after a write. */
   #mayCatalogLag = true;
 
@@ -89,7 +88,7 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
       this.#webhook = undefined;
       return { busy: Boolean(subscription?.options.expireAfterIdleMs) };
     }
-    this.#webhook ??= new WebhookSender(this.#context, this.#deps);
+    this.#webhook ??= this.#deps.startWebhook(this.#context);
     const expiresAtMs = subscription.webhookSetBy?.expiresAtMs ?? Infinity;
     return { busy: true, nextTurnAtMs: expiresAtMs > clock.now() ? expiresAtMs : Infinity };
   }

@@ -1,12 +1,14 @@
-import { joined, without } from '../../../delivery/webhook/round-robin.js';
 import { isShortened, shownUrl } from '../../../lib/shown-url.js';
 import { MeshError } from '../../../model/errors.js';
 import { type Identity, isAnonymous } from '../../../model/identity.js';
-import type { Subscription, Webhook } from '../../../model/subscription.js';
+import { type Subscription, urlsOf, type Webhook } from '../../../model/subscription.js';
 import type { SubscriptionMember } from '../definitions.js';
 import { isLapse } from './owner-pause.js';
 
 // What becomes of a subscription's webhook when a caller sets it, or a member leaves.
+
+/** URLs that share one webhook. Past it the one that subscribed longest ago is forgotten. */
+const URLS_MAX = 32;
 
 type Hooked = Pick<Subscription, 'options' | 'webhookSetBy'>;
 
@@ -39,6 +41,17 @@ export function webhookAfter(
     maxConcurrency = own?.maxConcurrency,
   } = given;
   return compact({ url, secrets, headers, timeoutMs, maxConcurrency });
+}
+
+/** In EventMesh each member of a group brings a URL of its own, and they share the events. */
+function joined(current: Webhook | null, given: Webhook): Webhook | null {
+  if (given.format !== 'eventmesh-form' || current?.format !== given.format) return given;
+  return withUrls(given, [...new Set([given.url, ...urlsOf(current)])].slice(0, URLS_MAX));
+}
+
+/** Null once no URL is left. */
+function withUrls(webhook: Webhook, [url, ...peers]: readonly string[]): Webhook | null {
+  return url === undefined ? null : { ...webhook, url, peers };
 }
 
 /** A caller may send back the URL that an answer showed, which stands for the stored one. */
@@ -93,7 +106,10 @@ export function webhookWithout(
   others: readonly Pick<SubscriptionMember, 'webhookUrl'>[],
 ): Webhook | null {
   if (others.length === 0) return null;
-  if (webhook.format) return leaving.webhookUrl ? without(webhook, leaving.webhookUrl) : webhook;
+  if (webhook.format) {
+    const remaining = urlsOf(webhook).filter((url) => url !== leaving.webhookUrl);
+    return leaving.webhookUrl ? withUrls(webhook, remaining) : webhook;
+  }
   const members = [leaving, ...others];
   const ofThisUrl = members.filter(({ webhookUrl }) => webhookUrl === webhook.url);
   const holders = ofThisUrl.length > 0 ? ofThisUrl : members.filter((each) => each.webhookUrl);
