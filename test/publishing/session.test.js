@@ -1,7 +1,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import fc from 'fast-check';
 import t from 'tap';
-import { PublishChains } from '../../dist/src/actors/topics/partition/publish-chains.js';
+import { PublishChains } from '../../dist/src/actors/topics/publish-chains.js';
 import { deferred } from '../../dist/src/lib/async.js';
 import { systemClock } from '../../dist/src/lib/clock.js';
 import { range } from '../../dist/src/lib/collections.js';

@@ -4,8 +4,8 @@ import type { Actor, ActorContext } from '../../runtime/actor.js';
 import { Waiters } from '../../runtime/waiters.js';
 import type { TopicsDependencies } from '../dependencies.js';
 import { ActorLog } from '../log/actor-log.js';
-import { PublishChains } from '../partition/publish-chains.js';
 import { type LiteProtocol, TURN_LITE_PREFIX } from '../protocol.js';
+import { PublishChains } from '../publish-chains.js';
 import { LITE_START, LiteQueue } from './queue.js';
 
 /** Each trim is a write of its own, so a little is allowed to gather. */

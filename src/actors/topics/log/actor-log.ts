@@ -5,10 +5,10 @@ import { incompleteRead } from '../../../storage/ports/log-read.js';
 import type { ActorContext, TurnEnd } from '../../runtime/actor.js';
 import type { DurableMessage } from '../../runtime/mail.js';
 import type { Appended, IncomingEvent } from '../protocol.js';
+import { LogReader } from './actor-log-reader.js';
 import { digestAt, type EventBatch, eventsOf, perRecord, toBatches } from './batch.js';
 import { DedupWindow, type WindowDependencies } from './dedup/window.js';
 import type { EventCache } from './event-cache.js';
-import { LogReader } from './log-reader.js';
 import type { PartitionLog } from './partition-log.js';
 import { OpenRecord } from './record.js';
 

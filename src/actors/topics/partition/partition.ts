@@ -12,13 +12,13 @@ import {
   type PartitionProtocol,
   topicAddress,
 } from '../protocol.js';
+import { PublishChains } from '../publish-chains.js';
 import type { CursorEnvironment } from './cursor/types.js';
 import { reportOn } from './cursor-report.js';
 import { toDeadLetter } from './dead-letter.js';
 import { DeadLetterStore } from './dead-letter-store.js';
 import { CURSOR_KEYS, Dispatcher } from './dispatcher.js';
 import { DROPPED_KEYS } from './dropped-offsets.js';
-import { PublishChains } from './publish-chains.js';
 import { Retention } from './retention.js';
 import { search } from './search.js';
 import { Tails } from './tails.js';

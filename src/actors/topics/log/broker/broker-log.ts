@@ -21,10 +21,10 @@ import type { Appended, IncomingEvent } from '../../protocol.js';
 import { type EventBatch, eventsOf, type NotedEvent } from '../batch.js';
 import { DedupWindow } from '../dedup/window.js';
 import type { PartitionLog } from '../partition-log.js';
-import { takeUpAddedPartitions } from './added-partitions.js';
 import { toRecord } from './broker-binding.js';
 import { brokerOf } from './broker-of.js';
 import { BrokerEvent, BrokerReader, type Stretch, stretchOf } from './broker-reader.js';
+import { takeUpAddedPartitions } from './broker-topic.js';
 import { findWritten, isInDoubt, noteAttempt } from './mail-in-doubt.js';
 
 const WATCH_MS = 10_000;

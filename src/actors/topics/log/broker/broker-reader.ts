@@ -4,9 +4,9 @@ import { attributesOf, type Digest } from '../../../../model/event/index.js';
 import type { Trace } from '../../../../model/trace.js';
 import { sizeOf } from '../../../../storage/ports/broker-record.js';
 import type { BrokerPage, BrokerPlace } from '../../../../storage/ports/index.js';
+import { LOOKUP_BYTES, SCAN_BYTES } from '../actor-log-reader.js';
 import type { Note, NotedEvent } from '../batch.js';
 import type { CachedRecord, EventCache } from '../event-cache.js';
-import { LOOKUP_BYTES, SCAN_BYTES } from '../log-reader.js';
 import type { LoggedEvent, Reader, Scan } from '../partition-log.js';
 import { fromRecord } from './broker-binding.js';
 

@@ -1,5 +1,5 @@
 import t from 'tap';
-import { PublishChains } from '../../../../dist/src/actors/topics/partition/publish-chains.js';
+import { PublishChains } from '../../../dist/src/actors/topics/publish-chains.js';
 
 t.test('a publish is refused unless its forerunner was the last to arrive', (t) => {
   const chains = new PublishChains({ now: () => 0 });

@@ -1,6 +1,6 @@
-import type { Clock } from '../../../lib/clock.js';
-import { MeshError } from '../../../model/errors.js';
-import type { Append } from '../protocol.js';
+import type { Clock } from '../../lib/clock.js';
+import { MeshError } from '../../model/errors.js';
+import type { Append } from './protocol.js';
 
 type ChainLink = NonNullable<Append['chain']>;
 
