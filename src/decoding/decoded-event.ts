@@ -1,5 +1,5 @@
 import { hash } from 'node:crypto';
-import type { Content } from '../framing/lambda/decoders.js';
+import type { DecodedField } from '../framing/lambda/decoders.js';
 import type { JsonValue } from '../framing/schema.js';
 import { withoutSpace } from '../lib/json/text.js';
 import { MeshError } from '../model/errors.js';
@@ -9,7 +9,7 @@ import { type Framing, OWN_REGISTRY } from '../model/framing.js';
 const DATA_BYTES_MAX = 8 * 1024 * 1024;
 
 /** Returns the function that gives the `dataschema` of what was decoded with this framing. */
-export function schemaNamer(framing: Framing): (content: Content) => string | undefined {
+export function schemaNamer(framing: Framing): (content: DecodedField) => string | undefined {
   if ('schema' in framing) {
     const name = `urn:actormesh:schema:sha256:${hash('sha256', framing.schema)}`;
     return ({ messageType }) => withType(name, messageType);
@@ -27,7 +27,7 @@ function withType(schema: string, messageType: string | undefined): string {
 }
 
 /** It is measured first, since a string that is too large for the heap can end the process. */
-export function textOf({ value, json }: Content): string | Uint8Array {
+export function textOf({ value, json }: DecodedField): string | Uint8Array {
   if (roomAfter(value, DATA_BYTES_MAX) >= 0)
     return json === undefined ? JSON.stringify(value) : withoutSpace(Buffer.from(json));
   throw new MeshError('LIMIT_EXCEEDED', `its JSON would be longer than ${DATA_BYTES_MAX} bytes`);

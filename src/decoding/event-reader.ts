@@ -1,6 +1,6 @@
 import { FramingError } from '../framing/errors.js';
 import type { FieldConfig } from '../framing/lambda/config.js';
-import { Field } from '../framing/lambda/field.js';
+import { FieldReader } from '../framing/lambda/field.js';
 import type { Resolver, SchemaRef } from '../framing/schema.js';
 import { messageOf } from '../lib/errors.js';
 import { asBuffer } from '../lib/json/text.js';
@@ -9,16 +9,16 @@ import { splitMembers, UNLIMITED } from '../model/event/index.js';
 import { lambdaHeadersOf } from '../model/event/kafka.js';
 import type { DecodeOutcome, Framing } from '../model/framing.js';
 import { schemaNamer, textOf, withData } from './decoded-event.js';
-import { type Batch, type BatchResult, keyOf, OUTPUT_BYTES_MAX } from './protocol.js';
+import { type DecodeBatch, type DecodeBatchResult, keyOf, OUTPUT_BYTES_MAX } from './protocol.js';
 
 const NO_BYTES = new Uint8Array();
 
 /** Decodes the events of one framing, a batch at a time, and keeps what it has compiled. */
 export class EventReader {
   readonly #mode: Framing['mode'];
-  readonly #field: Field;
+  readonly #field: FieldReader;
   readonly #nameSchema: ReturnType<typeof schemaNamer>;
-  #schemas = new Map<string, Batch['schemas'][number][1]>();
+  #schemas = new Map<string, DecodeBatch['schemas'][number][1]>();
   #wanted: SchemaRef | null = null;
 
   constructor(framing: Framing) {
@@ -28,11 +28,15 @@ export class EventReader {
       return found ?? undefined;
     };
     this.#mode = framing.mode;
-    this.#field = new Field('value', { ...framing, type: framing.mode, resolver } as FieldConfig);
+    this.#field = new FieldReader('value', {
+      ...framing,
+      type: framing.mode,
+      resolver,
+    } as FieldConfig);
     this.#nameSchema = schemaNamer(framing);
   }
 
-  async read({ events, schemas, checksOnly }: Batch): Promise<BatchResult> {
+  async read({ events, schemas, checksOnly }: DecodeBatch): Promise<DecodeBatchResult> {
     this.#schemas = new Map(schemas);
     const outcomes: DecodeOutcome[] = [];
     let bytes = 0;

@@ -6,8 +6,8 @@ import { packBriefly, unpack } from '../lib/msgpack.js';
 import { type ErrorBody, fromErrorBody, hasCode, MeshError, toErrorBody } from '../model/errors.js';
 import type { Decode, DecodeOutcome } from '../model/framing.js';
 import {
-  type Batch,
-  type BatchResult,
+  type DecodeBatch,
+  type DecodeBatchResult,
   type Compilation,
   keyOf,
   OUTPUT_BYTES_MAX,
@@ -89,10 +89,10 @@ export class DecodingPool {
     await (await this.#piscina)?.destroy();
   }
 
-  async #read(batch: Batch): Promise<BatchResult> {
+  async #read(batch: DecodeBatch): Promise<DecodeBatchResult> {
     const { buffer } = new Uint8Array(packBriefly(batch));
     const packed = (await this.#run('decode', buffer, [buffer])) as ArrayBuffer;
-    return unpack(Buffer.from(packed)) as BatchResult;
+    return unpack(Buffer.from(packed)) as DecodeBatchResult;
   }
 
   async #run(name: string, task: unknown, transferList: ArrayBuffer[] = []): Promise<unknown> {
@@ -104,7 +104,7 @@ export class DecodingPool {
     try {
       return await (await (this.#piscina ??= this.#start())).run(task, { name, transferList });
     } catch (error) {
-      this.#noteLoss(error);
+      this.#logLostThread(error);
       throw (error as { code?: unknown }).code === 'ERR_WORKER_OUT_OF_MEMORY'
         ? new MeshError('LIMIT_EXCEEDED', `it needs more than ${heapMb} MB of memory`)
         : new MeshError('WORKER_LOST', 'a decoding thread was lost; try again');
@@ -125,7 +125,7 @@ export class DecodingPool {
       recordTiming: false,
       resourceLimits: { maxOldGenerationSizeMb: this.#settings.heapMb },
     });
-    piscina.on('error', (error) => this.#noteLoss(error));
+    piscina.on('error', (error) => this.#logLostThread(error));
     // Piscina starts no thread for the tasks that wait when one dies. This way they fail instead.
     const failIfStranded = () => {
       if (piscina.queueSize === 0) return;
@@ -136,7 +136,7 @@ export class DecodingPool {
     return piscina;
   }
 
-  #noteLoss(error: unknown): void {
+  #logLostThread(error: unknown): void {
     if (!this.#isClosed) this.#logger.warn({ cause: causeOf(error) }, 'a decoding thread was lost');
   }
 }

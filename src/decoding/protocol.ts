@@ -7,7 +7,7 @@ import type { DecodeOutcome, Framing } from '../model/framing.js';
 /** Past this much output, the rest of a job's events wait for the next. Small records can inflate. */
 export const OUTPUT_BYTES_MAX = 16 * 1024 * 1024;
 
-export interface Batch {
+export interface DecodeBatch {
   /** Tasks with the same scope and framing may share compiled schemas. */
   readonly scope: string;
   readonly framing: Framing;
@@ -17,7 +17,7 @@ export interface Batch {
   readonly schemas: readonly (readonly [string, Schema | null])[];
 }
 
-export interface BatchResult {
+export interface DecodeBatchResult {
   readonly outcomes: readonly DecodeOutcome[];
   /** What the next event needs. */
   readonly wanted: SchemaRef | null;

@@ -11,7 +11,7 @@ import { keyOf } from './protocol.js';
 import type { SchemaStore } from './schema-store.js';
 
 /** How long a batch waits for a lookup, which then goes on without it. */
-const PATIENCE_MS = 2000;
+const LOOKUP_WAIT_MS = 2000;
 /** A lookup that failed is not tried again before this, however many consumers are waiting. */
 const RETRY_MS = 1000;
 
@@ -55,13 +55,13 @@ export class Registries implements SchemaFinder {
     if (registry === OWN_REGISTRY) return this.#store.find(tenant, ref);
     const failure = this.#recentFailures.get(keyOf(ref));
     if (failure) throw failure;
-    const lookup = this.#ask(registry, ref);
-    if (await settlesWithin(this.#clock, PATIENCE_MS, lookup)) return lookup;
+    const lookup = this.#lookUp(registry, ref);
+    if (await settlesWithin(this.#clock, LOOKUP_WAIT_MS, lookup)) return lookup;
     lookup.catch(ignore);
     throw new MeshError('RESOLVER_FAILED', `the registry ${registry} is slow; try again`);
   }
 
-  async #ask(registry: string, ref: SchemaRef): Promise<Schema | undefined> {
+  async #lookUp(registry: string, ref: SchemaRef): Promise<Schema | undefined> {
     try {
       const resolver = this.#resolvers.get(registry);
       if (!resolver) throw new Error("it is missing from this node's runtime.framing.registries");

@@ -23,28 +23,28 @@ export interface SchemaNames {
 export type SchemaContent = Required<Omit<Schema, 'status'>>;
 export type SchemaSummary = SchemaNames & Pick<Schema, 'format'>;
 
-interface Entry {
+interface IndexEntry {
   readonly summary: SchemaSummary;
   readonly digest: string;
   readonly contentKey: string;
 }
 
-interface Index {
-  readonly entries: readonly Entry[];
+interface SchemaIndex {
+  readonly entries: readonly IndexEntry[];
   /** The highest id that was ever used. An id is not given out twice. */
   readonly lastId: number;
   readonly removals: number;
 }
 
-const EMPTY: Index = { entries: [], lastId: 0, removals: 0 };
-const indexFormat = defineFormat<Index>('an index of schemas', 1);
+const EMPTY: SchemaIndex = { entries: [], lastId: 0, removals: 0 };
+const indexFormat = defineFormat<SchemaIndex>('an index of schemas', 1);
 const contentFormat = defineFormat<SchemaContent>('a schema', 1);
 
 /** The schemas that are registered in the mesh itself. Only their index is kept in memory. */
 export class SchemaStore {
   readonly #meta: MetaStore;
   readonly #clock: Clock;
-  readonly #indexes = new Map<string, Index>();
+  readonly #indexes = new Map<string, SchemaIndex>();
   #stopWatching: (() => void) | undefined;
 
   private constructor(meta: MetaStore, clock: Clock) {
@@ -95,7 +95,7 @@ export class SchemaStore {
     const bytes = contentFormat.encode(content);
     const contentKey = `${CONTENTS}${tenant}/${this.#clock.randomId()}`;
     const candidate = { digest: hash('sha256', bytes, 'base64'), contentKey };
-    const isSame = ({ digest, summary }: Entry) =>
+    const isSame = ({ digest, summary }: IndexEntry) =>
       digest === candidate.digest && hasNames(summary, names);
 
     // The content comes first, so that an entry never lacks it.
@@ -111,14 +111,14 @@ export class SchemaStore {
       if (error instanceof MeshError && error.status < 500) await this.#removeContent(contentKey);
       throw error;
     });
-    const entry = entries.find(isSame) as Entry;
+    const entry = entries.find(isSame) as IndexEntry;
     if (entry.contentKey !== contentKey) await this.#removeContent(contentKey);
     return entry.summary;
   }
 
   /** Resolves to whether there was such a schema. */
   async remove(tenant: string, id: number): Promise<boolean> {
-    const seen: { entry?: Entry } = {};
+    const seen: { entry?: IndexEntry } = {};
     await updateMeta(this.#meta, INDEXES + tenant, indexFormat, (index) => {
       seen.entry = index?.entries.find(({ summary }) => summary.id === id);
       if (!index || !seen.entry) return index;
@@ -129,7 +129,7 @@ export class SchemaStore {
     return seen.entry !== undefined;
   }
 
-  #indexOf(tenant: string): Index {
+  #indexOf(tenant: string): SchemaIndex {
     return this.#indexes.get(tenant) ?? EMPTY;
   }
 
@@ -152,13 +152,13 @@ function sharesName(own: SchemaNames, names: Partial<SchemaNames>): boolean {
 }
 
 /** Throws if the index cannot take a schema of these names. */
-function completed(names: Partial<SchemaNames>, { entries, lastId }: Index): SchemaNames {
+function completed(names: Partial<SchemaNames>, { entries, lastId }: SchemaIndex): SchemaNames {
   const others = entries.map(({ summary }) => summary);
-  const rival = others.find((other) => sharesName(other, names));
-  if (rival) {
+  const conflicting = others.find((other) => sharesName(other, names));
+  if (conflicting) {
     throw new MeshError(
       'SCHEMA_CONFLICT',
-      `schema ${rival.id} has that name and differs; a schema never changes, so use another name or delete it`,
+      `schema ${conflicting.id} has that name and differs; a schema never changes, so use another name or delete it`,
     );
   }
   if (others.length >= SCHEMAS_MAX)

@@ -4,26 +4,26 @@ import { compiling } from '../framing/schema.js';
 import { packBriefly, unpack } from '../lib/msgpack.js';
 import type { ErrorBody } from '../model/errors.js';
 import { EventReader, failureOf } from './event-reader.js';
-import type { Batch, Compilation } from './protocol.js';
+import type { DecodeBatch, Compilation } from './protocol.js';
 
 /** Past this many, the one that was used longest ago goes. */
 const READERS_MAX = 256;
 
 const readers = new Map<string, EventReader>();
 
-function readerFor({ scope, framing }: Batch): EventReader {
+function readerFor({ scope, framing }: DecodeBatch): EventReader {
   const key = JSON.stringify([scope, framing]);
   const reader = readers.get(key) ?? new EventReader(framing);
   readers.delete(key);
   readers.set(key, reader);
-  const [stalest = key] = readers.keys();
-  if (readers.size > READERS_MAX) readers.delete(stalest);
+  const [oldest = key] = readers.keys();
+  if (readers.size > READERS_MAX) readers.delete(oldest);
   return reader;
 }
 
 /** Takes a packed `Batch`, and gives a packed `BatchResult`. */
 export async function decode(packed: ArrayBuffer): Promise<unknown> {
-  const batch = unpack(Buffer.from(packed)) as Batch;
+  const batch = unpack(Buffer.from(packed)) as DecodeBatch;
   const result = await readerFor(batch).read(batch);
   return move(new Uint8Array(packBriefly(result)).buffer);
 }

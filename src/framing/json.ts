@@ -6,7 +6,7 @@ const strictUtf8 = new TextDecoder('utf-8', { fatal: true });
 /** No integer of fewer digits is beyond 2^53 - 1. */
 const LONG_DIGITS = 16;
 
-interface Parsed {
+interface ParsedJson {
   readonly value: JsonValue;
   readonly json: string;
 }
@@ -39,7 +39,7 @@ function endOfString(text: string, start: number): number {
 }
 
 /** A JSON Schema payload, as a value and as text. */
-export function readJson(payload: Uint8Array, limits: FramingLimits): Parsed {
+export function readJson(payload: Uint8Array, limits: FramingLimits): ParsedJson {
   const text = parsing('UTF-8', () => strictUtf8.decode(payload));
   // Before parsing, so that deep nesting is refused before anything is built.
   const large = scanJson(text, limits);
@@ -48,7 +48,10 @@ export function readJson(payload: Uint8Array, limits: FramingLimits): Parsed {
 }
 
 /** Makes a string of each integer that `scanJson` has found, which a number would round. */
-export function withLargeIntegers(parsed: Parsed, large: ReturnType<typeof scanJson>): Parsed {
+export function withLargeIntegers(
+  parsed: ParsedJson,
+  large: ReturnType<typeof scanJson>,
+): ParsedJson {
   if (large.length === 0) return parsed;
   const { json: text } = parsed;
   const parts = large.map(

@@ -2,7 +2,7 @@ import { readdirSync, readFileSync } from 'node:fs';
 import t from 'tap';
 import { parse } from 'yaml';
 import { PLUGINS } from '../../dist/src/connectors/plugins/index.js';
-import { checkOwn } from '../../dist/src/connectors/runtime/load.js';
+import { checkFileDefinition } from '../../dist/src/connectors/runtime/load.js';
 import { definitionSchema } from '../../dist/src/model/connectors/definition.js';
 import { variablesIn } from '../../dist/src/model/variables.js';
 
@@ -23,7 +23,8 @@ t.test("a worker takes each definition of the manual's examples", async (t) => {
   t.ok(definitions.length >= PLUGINS.length);
   for (const given of definitions) {
     const variables = variablesIn(Object.values(given.config)).map((name) => [name, SECRET]);
-    const check = () => checkOwn(definitionSchema.parse(given), Object.fromEntries(variables));
+    const check = () =>
+      checkFileDefinition(definitionSchema.parse(given), Object.fromEntries(variables));
     t.doesNotThrow(check, given.id);
   }
 });

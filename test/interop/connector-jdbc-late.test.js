@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import t from 'tap';
 import { openTable } from '../../dist/src/connectors/plugins/jdbc/open.js';
-import { Poller } from '../../dist/src/connectors/plugins/jdbc/poller.js';
+import { TablePoller } from '../../dist/src/connectors/plugins/jdbc/poller.js';
 import { sourceConfig } from '../../dist/src/connectors/plugins/jdbc/settings.js';
 import { pollTable } from '../../dist/src/connectors/plugins/jdbc/source.js';
 import { range } from '../../dist/src/lib/collections.js';
@@ -325,7 +325,7 @@ t.test("the database's clock may go back, as it does when summer time ends", asy
   };
   const warnings = [];
   const context = { warn: (message) => warnings.push(message) };
-  const poller = new Poller(table, config, context, { order, key: ['id'] });
+  const poller = new TablePoller(table, config, context, { order, key: ['id'] });
   await poller.start();
   const seen = [];
   const pollUntil = (n) =>

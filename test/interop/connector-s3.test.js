@@ -1,7 +1,7 @@
 import { gunzipSync, gzipSync } from 'node:zlib';
 import { S3 } from '@aws-sdk/client-s3';
 import t from 'tap';
-import { Bucket as Reader } from '../../dist/src/connectors/plugins/s3/bucket.js';
+import { S3Bucket as Reader } from '../../dist/src/connectors/plugins/s3/bucket.js';
 import { recordsOf } from '../../dist/src/connectors/plugins/s3/object.js';
 import { readBucket } from '../../dist/src/connectors/plugins/s3/source.js';
 import { range } from '../../dist/src/lib/collections.js';

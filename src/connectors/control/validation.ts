@@ -3,7 +3,7 @@ import { z } from 'zod';
 import { classOf, type Definition } from '../../model/connectors/definition.js';
 import { MeshError } from '../../model/errors.js';
 import { variablesIn } from '../../model/variables.js';
-import { checkSinkSecret, type Half, halvesOf, parseConfig } from '../sdk/configure.js';
+import { checkSinkSecret, type ConnectorSide, sidesOf, parseConfig } from '../sdk/configure.js';
 import { builtIn, findBuiltIn, isModulePath } from './catalog.js';
 
 // Whoever can reach the API need not be trusted with a worker's machine. The mesh checks a
@@ -15,8 +15,8 @@ export const SHARED_VARIABLE_PREFIX = 'CONNECTOR_';
 const refuse = (cause: string) =>
   new MeshError('INVALID_CONFIG', `a definition that is sent over the API ${cause}`);
 
-function sentHalvesOf(definition: Definition): Half[] {
-  return halvesOf(definition, (direction) => {
+function sentSidesOf(definition: Definition): ConnectorSide[] {
+  return sidesOf(definition, (direction) => {
     const className = classOf(definition, direction);
     if (isModulePath(className)) throw refuse("cannot name code; put it in a worker's config file");
     return builtIn(className);
@@ -24,23 +24,23 @@ function sentHalvesOf(definition: Definition): Half[] {
 }
 
 export function checkSent(definition: Definition): void {
-  for (const half of sentHalvesOf(definition)) {
-    checkReach(half);
-    checkSchema(half);
+  for (const side of sentSidesOf(definition)) {
+    checkConfinement(side);
+    checkSchema(side);
   }
 }
 
 /** The checks that a stored definition is spared. The worker checks a variable's value. */
 export function checkNew(definition: Definition): void {
-  for (const half of sentHalvesOf(definition))
-    if (variablesIn(half.config.secret).length === 0) checkSinkSecret(half);
+  for (const side of sentSidesOf(definition))
+    if (variablesIn(side.config.secret).length === 0) checkSinkSecret(side);
 }
 
 export function nameOf(className: string): string {
   return findBuiltIn(className)?.name ?? className;
 }
 
-function checkReach({ plugin, config }: Half): void {
+function checkConfinement({ plugin, config }: ConnectorSide): void {
   for (const [name, value] of Object.entries(config)) {
     if (plugin.fileOnly?.includes(name))
       throw refuse(`cannot have config.${name}; put it in a worker's config file`);
@@ -59,7 +59,7 @@ function leavesFolder(path: string): boolean {
 }
 
 /** Only the worker knows the variables, so it alone can judge the settings that refer to one. */
-function checkSchema({ schema, config }: Half): void {
+function checkSchema({ schema, config }: ConnectorSide): void {
   const open = Object.keys(config).filter((name) => variablesIn(config[name]).length > 0);
   const anything = Object.fromEntries(open.map((name) => [name, z.unknown()]));
   parseConfig(open.length === 0 ? schema : z.object({ ...schema.shape, ...anything }), config);

@@ -15,7 +15,7 @@ import { isSameSecret } from '../../security/same-secret.js';
 import { checkNew, checkSent } from '../control/validation.js';
 import { metricsOf } from './metrics.js';
 import type { Supervisor } from './supervisor.js';
-import type { Roster } from './supervisors.js';
+import type { Supervisors } from './supervisors.js';
 
 export interface AdminAccess {
   readonly host: string;
@@ -26,7 +26,7 @@ export interface AdminAccess {
 }
 
 /** EventMesh's routes of a worker. Those that change something need the admin token. */
-export function createAdminServer(roster: Roster, access: AdminAccess): FastifyInstance {
+export function createAdminServer(supervisors: Supervisors, access: AdminAccess): FastifyInstance {
   const app = Fastify({ forceCloseConnections: true });
   // Whatever its content type, as `curl -d` needs.
   app.removeAllContentTypeParsers();
@@ -38,8 +38,8 @@ export function createAdminServer(roster: Roster, access: AdminAccess): FastifyI
     return reply.status(status).send({ error: messageOf(error), code });
   });
   guardRoutes(app, access);
-  addReadings(app, roster);
-  addControls(app, roster);
+  addReadRoutes(app, supervisors);
+  addControlRoutes(app, supervisors);
   return app;
 }
 
@@ -74,25 +74,29 @@ function describe({ job: { definition, origin }, status }: Supervisor) {
   return { id, running, source: has('source'), sink: has('sink'), topic, origin, ...snapshot };
 }
 
-function addReadings(app: FastifyInstance, roster: Roster): void {
-  app.get('/control/status', () => roster.all.map(describe));
+function addReadRoutes(app: FastifyInstance, supervisors: Supervisors): void {
+  app.get('/control/status', () => supervisors.all.map(describe));
 
   app.get('/health', () => {
-    const runtimes = roster.all
+    const runtimes = supervisors.all
       .map(describe)
       .map(({ running, source, sink }) => ({ running, source, sink }));
     return { runtimes, count: runtimes.length };
   });
 
   app.get('/offsets', () =>
-    Object.fromEntries(roster.all.map(({ job, status }) => [job.definition.id, status.offset])),
+    Object.fromEntries(
+      supervisors.all.map(({ job, status }) => [job.definition.id, status.offset]),
+    ),
   );
 
   // EventMesh answers with JSON here, and Prometheus says what it wants.
   app.get('/metrics', async (request, reply) => {
     if (/text\/plain|openmetrics/.test(request.headers.accept ?? ''))
-      return reply.type('text/plain; version=0.0.4; charset=utf-8').send(await metricsOf(roster));
-    const all = roster.all.map(describe);
+      return reply
+        .type('text/plain; version=0.0.4; charset=utf-8')
+        .send(await metricsOf(supervisors));
+    const all = supervisors.all.map(describe);
     return {
       totalSourcePublished: sum(all, ({ sourcePublished }) => sourcePublished),
       totalSinkProcessed: sum(all, ({ sinkProcessed }) => sinkProcessed),
@@ -100,7 +104,7 @@ function addReadings(app: FastifyInstance, roster: Roster): void {
   });
 }
 
-function addControls(app: FastifyInstance, roster: Roster): void {
+function addControlRoutes(app: FastifyInstance, supervisors: Supervisors): void {
   const bodyOf = <T>({ body }: FastifyRequest, schema: z.ZodType<T>) =>
     validate(schema, body ?? {}, 'field', 'INVALID_REQUEST');
   /** The highest that a start has named, by id. */
@@ -111,20 +115,20 @@ function addControls(app: FastifyInstance, roster: Roster): void {
     checkNames(definition);
     checkSent(definition);
     checkNew(definition);
-    const current = roster.find(definition.id);
+    const current = supervisors.find(definition.id);
     const known = current?.job.generation ?? generations.get(definition.id) ?? 0;
     if (generation !== 0 && generation < known)
       throw new MeshError('CONNECTOR_FENCED', `generation ${generation} is older than ${known}`);
     const isRunning = current !== undefined && !current.isStopping;
     if (current?.job.origin === 'scheduler' && (!isRunning || generation > known))
       throw new MeshError('CONNECTOR_CONFLICT', "the mesh's scheduler has this connector");
-    if (!isRunning || generation > known) roster.start({ definition, origin: 'control' });
+    if (!isRunning || generation > known) supervisors.start({ definition, origin: 'control' });
     generations.set(definition.id, Math.max(known, generation));
     return { status: 'started' };
   });
 
   app.post('/control/stop', async (request) => {
-    await roster.find(bodyOf(request, z.object({ id: z.string() })).id)?.stop();
+    await supervisors.find(bodyOf(request, z.object({ id: z.string() })).id)?.stop();
     return { status: 'stopped' };
   });
 }

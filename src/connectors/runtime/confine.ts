@@ -2,12 +2,15 @@ import { lstat, realpath } from 'node:fs/promises';
 import { basename, dirname, isAbsolute, join, relative, resolve, sep } from 'node:path';
 import { messageOf } from '../../lib/errors.js';
 import { MeshError } from '../../model/errors.js';
-import type { Half } from '../sdk/configure.js';
+import type { ConnectorSide } from '../sdk/configure.js';
 
 /** Makes each of a half's paths a real one within the folder, or throws. */
-export async function confined(half: Half, folder: string | undefined): Promise<Half> {
-  const config = { ...half.config };
-  for (const name of half.plugin.paths ?? []) {
+export async function confined(
+  side: ConnectorSide,
+  folder: string | undefined,
+): Promise<ConnectorSide> {
+  const config = { ...side.config };
+  for (const name of side.plugin.paths ?? []) {
     const given = config[name];
     if (typeof given !== 'string') continue;
     const refuse = (cause: string) => new MeshError('INVALID_CONFIG', `config.${name} ${cause}`);
@@ -19,12 +22,12 @@ export async function confined(half: Half, folder: string | undefined): Promise<
     const path = await realPathOf(resolve(root, given)).catch((error: unknown) => {
       throw refuse(`cannot be followed: ${messageOf(error)}`);
     });
-    const way = relative(root, path);
-    if (way === '' || way.split(sep)[0] === '..' || isAbsolute(way))
+    const fromRoot = relative(root, path);
+    if (fromRoot === '' || fromRoot.split(sep)[0] === '..' || isAbsolute(fromRoot))
       throw refuse("leads out of the worker's connector.folder");
     config[name] = path;
   }
-  return { ...half, config };
+  return { ...side, config };
 }
 
 /** Follows links as far as the path exists. One that points at nothing could point anywhere. */

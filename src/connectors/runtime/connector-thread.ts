@@ -3,7 +3,13 @@ import { settlesWithin } from '../../lib/async.js';
 import { systemClock as clock } from '../../lib/clock.js';
 import { messageOf } from '../../lib/errors.js';
 import type { Environment } from '../../model/variables.js';
-import { type FromThread, type News, type ThreadData, TICK_MS, type ToThread } from './protocol.js';
+import {
+  type FromThread,
+  type ThreadReport,
+  type ThreadData,
+  TICK_MS,
+  type ToThread,
+} from './protocol.js';
 
 /** How long a thread gets to finish its writes and store its offset. */
 const STOP_GRACE_MS = 15_000;
@@ -23,7 +29,7 @@ export class ConnectorThread {
     workerData: ThreadData,
     env: Environment,
     { heapMb, stuckAfterMs }: ThreadLimits,
-    onMessage: (message: News) => void,
+    onMessage: (message: ThreadReport) => void,
   ) {
     const resourceLimits = { maxOldGenerationSizeMb: heapMb };
     const worker = new Worker(new URL('./thread.js', import.meta.url), {
@@ -55,12 +61,12 @@ export class ConnectorThread {
     });
   }
 
-  tell(message: ToThread): void {
+  post(message: ToThread): void {
     this.#worker.postMessage(message);
   }
 
   async stop(): Promise<void> {
-    this.tell({ type: 'stop' });
+    this.post({ type: 'stop' });
     if (!(await settlesWithin(clock, STOP_GRACE_MS, this.ended))) await this.#worker.terminate();
   }
 }

@@ -10,17 +10,17 @@ import {
 import { MeshError } from '../../model/errors.js';
 import type { Environment } from '../../model/variables.js';
 import { builtIn, isModulePath } from '../control/catalog.js';
-import { checkSinkSecret, configured, type Half, halvesOf } from '../sdk/configure.js';
+import { checkSinkSecret, configured, type ConnectorSide, sidesOf } from '../sdk/configure.js';
 import type { Plugin } from '../sdk/plugin.js';
 
 /** Checks what can be checked of a config file's definition without loading any code. */
-export function checkOwn(definition: Definition, environment: Environment): void {
+export function checkFileDefinition(definition: Definition, environment: Environment): void {
   try {
     checkNames(definition);
     const classes = directionsOf(definition).map((direction) => classOf(definition, direction));
     if (classes.some(isModulePath)) return;
-    for (const half of halvesOf(definition, (direction) => builtIn(classOf(definition, direction))))
-      checkSinkSecret(configured(half, environment));
+    for (const side of sidesOf(definition, (direction) => builtIn(classOf(definition, direction))))
+      checkSinkSecret(configured(side, environment));
   } catch (error) {
     throw new MeshError(
       'INVALID_CONFIG',
@@ -29,11 +29,11 @@ export function checkOwn(definition: Definition, environment: Environment): void
   }
 }
 
-export async function loadHalves(definition: Definition): Promise<Half[]> {
+export async function loadSides(definition: Definition): Promise<ConnectorSide[]> {
   const plugins = new Map<string, Plugin>();
   for (const direction of directionsOf(definition))
     plugins.set(direction, await pluginOf(classOf(definition, direction)));
-  return halvesOf(definition, (direction) => plugins.get(direction) as Plugin);
+  return sidesOf(definition, (direction) => plugins.get(direction) as Plugin);
 }
 
 async function pluginOf(className: string): Promise<Plugin> {

@@ -3,7 +3,7 @@ import { type Settings, settingsOf } from '../../client/settings.js';
 import type { Assignment, ConnectorStatus, Definition } from '../../model/connectors/definition.js';
 import type { MeshAddress } from './protocol.js';
 
-export interface WorkerCard {
+export interface WorkerIdentity {
   readonly id: string;
   readonly boot: string;
   readonly address: string;
@@ -11,7 +11,7 @@ export interface WorkerCard {
 }
 
 /** The mesh's routes for connectors. Each call tries its nodes in turn for `retryForMs`. */
-export class MeshCalls {
+export class MeshApi {
   readonly #settings: Settings;
   readonly #tenant: Record<string, string>;
 
@@ -55,12 +55,12 @@ export class MeshCalls {
     await this.#post('/connector/offset', { connectorId, offset, generation });
   }
 
-  async beat(kind: 'register' | 'heartbeat', card: WorkerCard): Promise<Assignment[]> {
+  async heartbeat(kind: 'register' | 'heartbeat', worker: WorkerIdentity): Promise<Assignment[]> {
     const path = `/admin/connector-workers/${kind}`;
-    return (await this.#post<{ assignments: Assignment[] }>(path, card)).assignments;
+    return (await this.#post<{ assignments: Assignment[] }>(path, worker)).assignments;
   }
 
-  async leave({ id, boot }: WorkerCard): Promise<void> {
+  async leave({ id, boot }: WorkerIdentity): Promise<void> {
     await this.#post('/admin/connector-workers/leave', { id, boot });
   }
 

@@ -1,6 +1,6 @@
 import { Counter, Gauge, Registry } from 'prom-client';
 import type { ConnectorStatus } from '../../model/connectors/definition.js';
-import type { Roster } from './supervisors.js';
+import type { Supervisors } from './supervisors.js';
 
 type Reading = [name: string, help: string, read: (status: ConnectorStatus) => number | null];
 
@@ -14,7 +14,7 @@ const READINGS: readonly Reading[] = [
 ];
 
 /** In Prometheus's text format. */
-export function metricsOf(roster: Roster): Promise<string> {
+export function metricsOf(roster: Supervisors): Promise<string> {
   const registry = new Registry();
   for (const [suffix, help, read] of READINGS) {
     const name = `actormesh_connector_${suffix}`;

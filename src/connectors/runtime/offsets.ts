@@ -1,16 +1,16 @@
 import { OFFSET_LENGTH_MAX } from '../../model/connectors/definition.js';
-import type { MeshCalls } from './mesh-api.js';
+import type { MeshApi } from './mesh-api.js';
 
 /** A source's position: at once in memory, and soon after in the mesh, under its generation. */
 export class Offsets {
-  readonly #calls: MeshCalls;
+  readonly #api: MeshApi;
   readonly #id: string;
   readonly #generation: number;
   #confirmed: string | undefined;
   #stored: string | undefined;
 
-  constructor(calls: MeshCalls, id: string, generation: number) {
-    this.#calls = calls;
+  constructor(api: MeshApi, id: string, generation: number) {
+    this.#api = api;
     this.#id = id;
     this.#generation = generation;
   }
@@ -21,7 +21,7 @@ export class Offsets {
 
   /** Where a run starts. */
   async position(signal: AbortSignal): Promise<string | undefined> {
-    this.#confirmed ??= this.#stored = await this.#calls.offset(this.#id, signal);
+    this.#confirmed ??= this.#stored = await this.#api.offset(this.#id, signal);
     return this.#confirmed || undefined;
   }
 
@@ -35,7 +35,7 @@ export class Offsets {
   async store(): Promise<void> {
     const latest = this.#confirmed;
     if (latest === undefined || latest === this.#stored) return;
-    await this.#calls.storeOffset(this.#id, latest, this.#generation);
+    await this.#api.storeOffset(this.#id, latest, this.#generation);
     this.#stored = latest;
   }
 }

@@ -32,9 +32,9 @@ export interface Counts {
 export type ToThread = { type: 'lease'; untilMs: number } | { type: 'stop' };
 
 /** No text in one holds a secret. */
-export type FromThread = News | { type: 'crashed'; message: string };
+export type FromThread = ThreadReport | { type: 'crashed'; message: string };
 
-export type News =
+export type ThreadReport =
   | { type: 'tick'; since: Counts; lag: number | null; offset: string | undefined }
   | { type: 'running'; direction: Direction }
   | { type: 'failed' | 'fenced'; direction: Direction; message: string }

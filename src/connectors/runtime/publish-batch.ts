@@ -5,7 +5,7 @@ import { hasCode } from '../../model/errors.js';
 import { toAttributeText } from '../../model/event/index.js';
 import type { Refusal, SourceBatch } from '../sdk/plugin.js';
 import { bytesOf, eventOf, type SourceRecord } from '../sdk/record.js';
-import { type Run, sourceOf } from './run.js';
+import { type ConnectorRun, sourceOf } from './run.js';
 
 /** A record that is set aside goes in parts, so that none is too large to keep. */
 const PART_BYTES = 256 * 1024;
@@ -19,16 +19,16 @@ export const isRefusal = (error: unknown): error is Error =>
   (error instanceof Error && 'status' in error && error.status === 422);
 
 /** A batch on its way into the mesh. */
-export class Sending {
+export class OutgoingBatch {
   readonly bytes: number;
-  readonly #run: Run;
+  readonly #run: ConnectorRun;
   readonly #batch: SourceBatch;
   /** The events that the mesh has neither stored nor refused for good, by their place. */
   readonly #unsent = new Map<number, string>();
   readonly #refusals: Refusal[] = [];
   readonly #setAside = new Set<number>();
 
-  constructor(run: Run, batch: SourceBatch) {
+  constructor(run: ConnectorRun, batch: SourceBatch) {
     this.#run = run;
     this.#batch = batch;
     const source = sourceOf(run.definition);
@@ -69,7 +69,11 @@ export class Sending {
   }
 }
 
-async function publishRejected(run: Run, record: SourceRecord, reason: string): Promise<void> {
+async function publishRejected(
+  run: ConnectorRun,
+  record: SourceRecord,
+  reason: string,
+): Promise<void> {
   const { client, definition } = run;
   const topic = rejectsTopicOf(definition.topic);
   const short = (text: string) => toAttributeText(text.slice(0, ATTRIBUTE_LENGTH_MAX));

@@ -4,11 +4,11 @@ import { Refused } from '../sdk/errors.js';
 import type { Result } from '../sdk/plugin.js';
 import { eventOf } from '../sdk/record.js';
 import { isRefusal } from './publish-batch.js';
-import { type Run, sourceOf } from './run.js';
+import { type ConnectorRun, sourceOf } from './run.js';
 
 /** Publishes what a sink has made of an entry. */
-export async function answer(
-  run: Run,
+export async function publishResult(
+  run: ConnectorRun,
   entry: SinkEntry,
   topic: string | undefined,
   result: Result,

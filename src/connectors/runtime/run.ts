@@ -6,7 +6,7 @@ import type { Counts } from './protocol.js';
 import type { Watchdog } from './watchdog.js';
 
 /** One run of a source or a sink: from opening the other system to a stop or the first failure. */
-export interface Run extends Pick<Context, 'log' | 'warn'> {
+export interface ConnectorRun extends Pick<Context, 'log' | 'warn'> {
   readonly definition: Definition;
   readonly generation: number;
   readonly pluginName: string;

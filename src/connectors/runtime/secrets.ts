@@ -1,7 +1,7 @@
 import { unescape } from 'node:querystring';
 import type { Definition } from '../../model/connectors/definition.js';
 import { type Environment, variablesIn } from '../../model/variables.js';
-import type { Half } from '../sdk/configure.js';
+import type { ConnectorSide } from '../sdk/configure.js';
 
 const MASK = '***';
 const URL_PASSWORD = /\/\/[^/:@\s]*:([^\s]+)@/;
@@ -9,7 +9,7 @@ const URL_PASSWORD = /\/\/[^/:@\s]*:([^\s]+)@/;
 const passwordIn = (value: unknown) => URL_PASSWORD.exec(String(value))?.[1];
 
 /** Keeps a connector's secrets out of its errors and logs, where a driver may quote them. */
-export class Secrets {
+export class SecretScrubber {
   #secrets: string[] = [];
 
   /** Any variable may be a secret. */
@@ -19,7 +19,7 @@ export class Secrets {
     this.#add(values.map(passwordIn));
   }
 
-  learn({ plugin, config }: Half): void {
+  addFrom({ plugin, config }: ConnectorSide): void {
     this.#add((plugin.secrets ?? []).flatMap((name) => config[name]));
     this.#add(Object.values(config).map(passwordIn));
   }

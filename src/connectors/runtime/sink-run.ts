@@ -4,8 +4,8 @@ import type { FilterExpression } from '../../model/filter/index.js';
 import type { Config } from '../sdk/configure.js';
 import type { SinkEntry } from '../sdk/entry.js';
 import type { BatchSink, SingleSink, Sink } from '../sdk/plugin.js';
-import { answer } from './publish-result.js';
-import type { Run } from './run.js';
+import { publishResult } from './publish-result.js';
+import type { ConnectorRun } from './run.js';
 import { SinkWriter } from './sink-writer.js';
 
 const BATCH_SIZE = 1000;
@@ -14,7 +14,11 @@ const ATTEMPTS = 25;
 /** At a stop, a write that is under way gets this long before its signal aborts. */
 const LAST_WRITE_MS = 5000;
 
-export async function runSink(run: Run, start: Sink<Config>, config: Config): Promise<void> {
+export async function runSink(
+  run: ConnectorRun,
+  start: Sink<Config>,
+  config: Config,
+): Promise<void> {
   const { definition, ending, log, warn, watch } = run;
   await run.lease.held(ending);
   const writing = new AbortController();
@@ -25,7 +29,7 @@ export async function runSink(run: Run, start: Sink<Config>, config: Config): Pr
     signal: writing.signal,
     log,
     warn,
-    answer: (entry, topic, result) => answer(run, entry, topic, result),
+    answer: (entry, topic, result) => publishResult(run, entry, topic, result),
   });
   const sink = await watch("the sink's start", opening);
   try {
@@ -39,7 +43,7 @@ export async function runSink(run: Run, start: Sink<Config>, config: Config): Pr
   await watch("the sink's end", sink.close?.());
 }
 
-function subscriptionOf({ definition, generation, ending }: Run) {
+function subscriptionOf({ definition, generation, ending }: ConnectorRun) {
   const { id, topic, subscription } = definition;
   return {
     maxAttempts: ATTEMPTS,
@@ -53,7 +57,7 @@ function subscriptionOf({ definition, generation, ending }: Run) {
   };
 }
 
-function consume(run: Run, sink: SingleSink) {
+function consume(run: ConnectorRun, sink: SingleSink) {
   const concurrency = run.definition.concurrency ?? sink.concurrency;
   const writer = new SinkWriter(run, async ([entry]) => {
     await sink.write(entry as SinkEntry);
@@ -65,7 +69,7 @@ function consume(run: Run, sink: SingleSink) {
   });
 }
 
-function consumeBatches(run: Run, sink: BatchSink) {
+function consumeBatches(run: ConnectorRun, sink: BatchSink) {
   const { batchSize = BATCH_SIZE, lingerMs = sink.lingerMs } = run.definition;
   const writer = new SinkWriter(run, (entries) => sink.writeBatch(entries));
   return run.client.consumeBatches(

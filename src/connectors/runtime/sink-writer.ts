@@ -4,7 +4,7 @@ import { sleep, systemClock as clock } from '../../lib/clock.js';
 import { SinkEntry } from '../sdk/entry.js';
 import { Busy, Refused } from '../sdk/errors.js';
 import type { BatchSink, Refusal } from '../sdk/plugin.js';
-import type { Run } from './run.js';
+import type { ConnectorRun } from './run.js';
 
 const PAUSE_MS = { min: 100, max: 3_600_000 };
 
@@ -12,12 +12,12 @@ type Write = BatchSink['writeBatch'];
 
 /** Takes one run's deliveries to its sink, and turns what that throws into pauses and nacks. */
 export class SinkWriter {
-  readonly #run: Run;
+  readonly #run: ConnectorRun;
   readonly #write: Write;
   /** Until when the other system has asked to be left alone. It holds for all writes. */
   #pausedUntilMs = 0;
 
-  constructor(run: Run, write: Write) {
+  constructor(run: ConnectorRun, write: Write) {
     this.#run = run;
     this.#write = write;
   }
@@ -52,7 +52,7 @@ export class SinkWriter {
     entries: readonly SinkEntry[],
   ): AsyncGenerator<{ count: number; refusals: readonly Refusal[] }, void, void> {
     try {
-      yield { count: entries.length, refusals: await this.#writePatiently(entries) };
+      yield { count: entries.length, refusals: await this.#writeUntilNotBusy(entries) };
     } catch (error) {
       if (!(error instanceof Refused)) throw error;
       if (entries.length === 1) {
@@ -65,7 +65,7 @@ export class SinkWriter {
     }
   }
 
-  async #writePatiently(entries: readonly SinkEntry[]): Promise<readonly Refusal[]> {
+  async #writeUntilNotBusy(entries: readonly SinkEntry[]): Promise<readonly Refusal[]> {
     const { ending, lease, warn, watch } = this.#run;
     for (;;) {
       const pauseMs = this.#pausedUntilMs - clock.now();

@@ -4,16 +4,16 @@ import { rejectsTopicOf } from '../../model/connectors/definition.js';
 import { hasCode } from '../../model/errors.js';
 import type { Config } from '../sdk/configure.js';
 import type { Refusal, Source, SourceBatch } from '../sdk/plugin.js';
-import type { MeshCalls } from './mesh-api.js';
+import type { MeshApi } from './mesh-api.js';
 import type { Offsets } from './offsets.js';
-import { Sending } from './publish-batch.js';
-import type { Run } from './run.js';
+import { OutgoingBatch } from './publish-batch.js';
+import type { ConnectorRun } from './run.js';
 
 /** How far a source may be ahead of its stored position. A restart publishes these again. */
 const AHEAD_MAX = { records: 8000, bytes: 8 * 1024 * 1024 };
 
-export interface SourceRun extends Run {
-  readonly calls: MeshCalls;
+export interface SourceRun extends ConnectorRun {
+  readonly api: MeshApi;
   readonly offsets: Offsets;
   readonly onLag: (lag: number) => void;
 }
@@ -24,10 +24,10 @@ export async function runSource(run: SourceRun, source: Source<Config>, config: 
   const position = await run.offsets.position(ending);
   const reading = new AbortController();
   const { id } = definition;
-  const checkMesh = () => run.calls.checkReady(id, reading.signal);
+  const checkMesh = () => run.api.checkReady(id, reading.signal);
   const context = { id, signal: reading.signal, log, warn, position, checkMesh };
   const batches = source(config, context)[Symbol.asyncIterator]();
-  const pipeline = new Pipeline(run);
+  const pipeline = new PublishPipeline(run);
   try {
     for (let isFirst = true; !ending.aborted; isFirst = false) {
       // After the first, a long wait may only mean that there is nothing to read.
@@ -51,7 +51,7 @@ export async function runSource(run: SourceRun, source: Source<Config>, config: 
  * refuses, it keeps them and leaves the source open: a queue counts each message that goes back to
  * it, and in the end discards it.
  */
-class Pipeline {
+class PublishPipeline {
   readonly #run: SourceRun;
   readonly #changed = new Condition(clock);
   readonly #ahead = { records: 0, bytes: 0 };
@@ -73,19 +73,19 @@ class Pipeline {
       await lease.held(ending);
       if (this.#failed > 0) await this.#changed.wait(Infinity, ending);
     } while (this.#failed > 0);
-    const sending = new Sending(this.#run, batch);
-    const published = this.#publish(sending, this.#confirmed);
+    const outgoing = new OutgoingBatch(this.#run, batch);
+    const published = this.#publish(outgoing, this.#confirmed);
     published.catch(fail);
     // An empty batch counts too, or a source of nothing else would never be held back.
     const records = Math.max(1, batch.records.length);
-    this.#count(records, sending.bytes);
+    this.#count(records, outgoing.bytes);
     const confirmed = this.#confirmed.then(async () => this.#confirm(batch, await published));
     confirmed.catch(fail);
     this.#confirmed = confirmed;
     this.#stored = Promise.allSettled([this.#stored, confirmed])
       .then(() => confirmed)
-      .then(() => this.#insist(() => offsets.store()))
-      .then(() => this.#count(-records, -sending.bytes), fail);
+      .then(() => this.#retry(() => offsets.store()))
+      .then(() => this.#count(-records, -outgoing.bytes), fail);
 
     const ahead = this.#ahead;
     while (
@@ -99,14 +99,14 @@ class Pipeline {
     await this.#stored;
   }
 
-  async #publish(sending: Sending, earlier: Promise<unknown>): Promise<Refusal[]> {
+  async #publish(outgoing: OutgoingBatch, earlier: Promise<unknown>): Promise<Refusal[]> {
     try {
-      return await sending.send();
+      return await outgoing.send();
     } catch {
       this.#failed += 1;
       await earlier;
       await this.#run.lease.held(this.#run.stopping);
-      const refusals = await this.#insist(() => sending.send());
+      const refusals = await this.#retry(() => outgoing.send());
       this.#failed -= 1;
       this.#changed.notify();
       return refusals;
@@ -117,7 +117,7 @@ class Pipeline {
    * Repeats a call until the mesh takes it, or the connector is stopped. It goes on after the source
    * has failed, so that the next run reads nothing while the mesh still refuses.
    */
-  async #insist<T>(call: () => Promise<T>): Promise<T> {
+  async #retry<T>(call: () => Promise<T>): Promise<T> {
     const { backOff, ending, lease, onRunning, stopping } = this.#run;
     let hasFailed = false;
     for (;;) {
@@ -143,10 +143,12 @@ class Pipeline {
     if (batch.lag !== undefined) this.#run.onLag(batch.lag);
     const [first] = refusals;
     if (first) {
-      const fate = batch.tellsSender
+      const outcome = batch.tellsSender
         ? 'refused'
         : `set aside in ${rejectsTopicOf(definition.topic)}`;
-      this.#run.warn(`record ${batch.records[first.index]?.id ?? ''} was ${fate}: ${first.reason}`);
+      this.#run.warn(
+        `record ${batch.records[first.index]?.id ?? ''} was ${outcome}: ${first.reason}`,
+      );
     }
     if (batch.confirm) await this.#run.watch("the source's confirm", batch.confirm(refusals));
     if (batch.records.length > 0) this.#run.onProgress();

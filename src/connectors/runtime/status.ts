@@ -12,7 +12,7 @@ const RATE_WINDOW_MS = 5000;
 type State = ConnectorStatus['state'];
 
 /** What a supervisor knows of its connector, across the threads that it has had. */
-export class Status {
+export class StatusTracker {
   offset: string | undefined;
   /** The mesh has not renewed its lease, so it is paused. */
   isCutOff = false;

@@ -7,13 +7,13 @@ import { hasCode } from '../../model/errors.js';
 import type { Environment } from '../../model/variables.js';
 import { SHARED_VARIABLE_PREFIX } from '../control/validation.js';
 import { ConnectorThread, type ThreadLimits } from './connector-thread.js';
-import type { MeshCalls } from './mesh-api.js';
-import type { MeshAddress, News } from './protocol.js';
-import { Status } from './status.js';
+import type { MeshApi } from './mesh-api.js';
+import type { MeshAddress, ThreadReport } from './protocol.js';
+import { StatusTracker } from './status.js';
 
 /** In heartbeats. A lease ends well before the scheduler gives a silent worker's connectors away. */
-const LEASE_BEATS = 3;
-export const EXPIRY_BEATS = 5;
+const LEASE_HEARTBEATS = 3;
+export const EXPIRY_HEARTBEATS = 5;
 const BACKOFF_FIRST_MS = 250;
 /** A fault that comes with each record is logged this often, and no more. */
 const WARNINGS_APART_MS = 1000;
@@ -22,7 +22,7 @@ const WARNINGS_APART_MS = 1000;
 export interface SupervisorDependencies extends ThreadLimits {
   readonly workerId: string;
   readonly mesh: MeshAddress;
-  readonly calls: MeshCalls;
+  readonly api: MeshApi;
   readonly environment: Environment;
   readonly folder: string | undefined;
   readonly heartbeatMs: number;
@@ -31,7 +31,7 @@ export interface SupervisorDependencies extends ThreadLimits {
   readonly logger: Logger;
 }
 
-export interface Job {
+export interface ConnectorJob {
   readonly definition: Definition;
   /** The config file, the mesh's scheduler, or the worker's own `/control/start`. */
   readonly origin: 'file' | 'scheduler' | 'control';
@@ -41,9 +41,9 @@ export interface Job {
 
 /** Keeps one connector running in a thread of its own, for as long as it is the latest run. */
 export class Supervisor {
-  readonly job: Job;
-  readonly status: Status;
-  readonly #around: SupervisorDependencies;
+  readonly job: ConnectorJob;
+  readonly status: StatusTracker;
+  readonly #deps: SupervisorDependencies;
   readonly #stopping = new AbortController();
   readonly #changed = new Condition(clock);
   readonly #done: Promise<void>;
@@ -53,11 +53,11 @@ export class Supervisor {
   #warnedAtMs = 0;
 
   /** It begins once `after` has, so that two runs in one process never overlap. */
-  constructor(job: Job, around: SupervisorDependencies, after: Promise<void> | undefined) {
+  constructor(job: ConnectorJob, deps: SupervisorDependencies, after: Promise<void> | undefined) {
     this.job = job;
-    this.#around = around;
-    this.status = new Status(directionsOf(job.definition));
-    this.#done = this.#live(after);
+    this.#deps = deps;
+    this.status = new StatusTracker(directionsOf(job.definition));
+    this.#done = this.#run(after);
   }
 
   get isStopping(): boolean {
@@ -69,7 +69,7 @@ export class Supervisor {
     return this.#done;
   }
 
-  async #live(after: Promise<void> | undefined): Promise<void> {
+  async #run(after: Promise<void> | undefined): Promise<void> {
     await after;
     const generation = this.job.generation ?? (await this.#claim());
     if (generation !== undefined) {
@@ -86,11 +86,11 @@ export class Supervisor {
   }
 
   async #claim(): Promise<number | undefined> {
-    const { calls, workerId, heartbeatMs } = this.#around;
+    const { api, workerId, heartbeatMs } = this.#deps;
     const boot = clock.randomId();
     while (!this.isStopping) {
       try {
-        return await calls.claim(this.job.definition, workerId, boot);
+        return await api.claim(this.job.definition, workerId, boot);
       } catch (error) {
         this.#fail(`the mesh: ${messageOf(error)}`);
         await sleep(clock, heartbeatMs, this.#stopping.signal);
@@ -100,16 +100,16 @@ export class Supervisor {
   }
 
   async #keepLease(generation: number, signal: AbortSignal): Promise<void> {
-    const { heartbeatMs } = this.#around;
+    const { heartbeatMs } = this.#deps;
     const isStarting = () => this.status.state === 'starting';
     for (let isOver = false; !isOver; isOver = signal.aborted) {
       const askedAtMs = clock.now();
       const wasStarting = isStarting();
       try {
         this.status.lags.sink = await this.#report(generation);
-        this.#leaseUntilMs = askedAtMs + LEASE_BEATS * heartbeatMs;
+        this.#leaseUntilMs = askedAtMs + LEASE_HEARTBEATS * heartbeatMs;
         this.status.isCutOff = false;
-        this.#thread?.tell({ type: 'lease', untilMs: this.#leaseUntilMs });
+        this.#thread?.post({ type: 'lease', untilMs: this.#leaseUntilMs });
         this.#changed.notify();
       } catch (error) {
         if (hasCode(error, 'CONNECTOR_FENCED')) {
@@ -128,18 +128,18 @@ export class Supervisor {
   }
 
   #report(generation: number): Promise<number | null> {
-    const { calls, heartbeatMs } = this.#around;
+    const { api, heartbeatMs } = this.#deps;
     const report = {
       generation,
       status: this.status.snapshot(),
-      expiresInMs: EXPIRY_BEATS * heartbeatMs,
+      expiresInMs: EXPIRY_HEARTBEATS * heartbeatMs,
     };
-    return calls.report(this.job.definition.id, report);
+    return api.report(this.job.definition.id, report);
   }
 
   async #keepThread(generation: number): Promise<void> {
     const { signal } = this.#stopping;
-    const { maxBackoffMs } = this.#around;
+    const { maxBackoffMs } = this.#deps;
     for (let crashes = 1; ; crashes++) {
       // No code of a plugin's is loaded unless the gate has just allowed it.
       while (!signal.aborted && clock.now() >= this.#leaseUntilMs)
@@ -147,7 +147,7 @@ export class Supervisor {
       if (signal.aborted) return;
       const startedAtMs = clock.now();
       const thread = (this.#thread = this.#startThread(generation));
-      thread.tell({ type: 'lease', untilMs: this.#leaseUntilMs });
+      thread.post({ type: 'lease', untilMs: this.#leaseUntilMs });
       const cause = await unlessAborted(thread.ended, signal);
       if (cause === undefined) return thread.stop();
       this.#fail(cause);
@@ -158,19 +158,19 @@ export class Supervisor {
 
   #startThread(generation: number): ConnectorThread {
     const { definition, origin } = this.job;
-    const { folder, mesh, maxBackoffMs, hungAfterMs, environment } = this.#around;
+    const { folder, mesh, maxBackoffMs, hungAfterMs, environment } = this.#deps;
     const isSent = origin !== 'file';
     // Drivers look for passwords in variables of their own, and would send them to any host.
     const visible = Object.entries(environment).filter(
       ([name]) => !isSent || name.startsWith(SHARED_VARIABLE_PREFIX),
     );
     const data = { definition, generation, isSent, folder, mesh, maxBackoffMs, hungAfterMs };
-    return new ConnectorThread(data, Object.fromEntries(visible), this.#around, (message) =>
-      this.#hear(message),
+    return new ConnectorThread(data, Object.fromEntries(visible), this.#deps, (message) =>
+      this.#onReport(message),
     );
   }
 
-  #hear(message: News): void {
+  #onReport(message: ThreadReport): void {
     const { status } = this;
     const connector = this.job.definition.id;
     switch (message.type) {
@@ -181,7 +181,7 @@ export class Supervisor {
         return;
       case 'running':
         status.enter('running', message.direction);
-        this.#around.logger.info({ connector }, `the ${message.direction} is running`);
+        this.#deps.logger.info({ connector }, `the ${message.direction} is running`);
         return this.#changed.notify();
       case 'failed':
         return this.#fail(message.message, message.direction);
@@ -190,26 +190,20 @@ export class Supervisor {
       case 'warned':
         return this.#warn(message.message);
       case 'logged':
-        return this.#around.logger[message.level](
-          { ...message.fields, connector },
-          message.message,
-        );
+        return this.#deps.logger[message.level]({ ...message.fields, connector }, message.message);
     }
   }
 
   #fence(cause: string): void {
     this.status.warn(cause);
-    this.#around.logger.warn(
-      { connector: this.job.definition.id, cause },
-      'it is fenced, and ends',
-    );
+    this.#deps.logger.warn({ connector: this.job.definition.id, cause }, 'it is fenced, and ends');
     this.#isFenced = true;
     this.#stopping.abort();
   }
 
   #fail(cause: string, direction?: 'source' | 'sink'): void {
     this.status.fail(cause, direction);
-    this.#around.logger.warn(
+    this.#deps.logger.warn(
       { connector: this.job.definition.id, cause },
       'it failed, and will be tried again',
     );
@@ -220,6 +214,6 @@ export class Supervisor {
     this.status.warn(message);
     if (clock.now() - this.#warnedAtMs < WARNINGS_APART_MS) return;
     this.#warnedAtMs = clock.now();
-    this.#around.logger.warn({ connector: this.job.definition.id }, message);
+    this.#deps.logger.warn({ connector: this.job.definition.id }, message);
   }
 }

@@ -1,29 +1,29 @@
 import type { Assignment } from '../../model/connectors/definition.js';
-import { type Job, Supervisor, type SupervisorDependencies } from './supervisor.js';
+import { type ConnectorJob, Supervisor, type SupervisorDependencies } from './supervisor.js';
 
 /** The connectors of one worker, by id. */
-export class Roster {
-  readonly #around: SupervisorDependencies;
-  readonly #supervisors = new Map<string, Supervisor>();
+export class Supervisors {
+  readonly #deps: SupervisorDependencies;
+  readonly #byId = new Map<string, Supervisor>();
   #isClosed = false;
 
-  constructor(around: SupervisorDependencies) {
-    this.#around = around;
+  constructor(deps: SupervisorDependencies) {
+    this.#deps = deps;
   }
 
   get all(): Supervisor[] {
-    return [...this.#supervisors.values()];
+    return [...this.#byId.values()];
   }
 
   find(id: string): Supervisor | undefined {
-    return this.#supervisors.get(id);
+    return this.#byId.get(id);
   }
 
   /** It takes the place of any other of its id. */
-  start(job: Job): void {
+  start(job: ConnectorJob): void {
     if (this.#isClosed) return;
     const { id } = job.definition;
-    this.#supervisors.set(id, new Supervisor(job, this.#around, this.find(id)?.stop()));
+    this.#byId.set(id, new Supervisor(job, this.#deps, this.find(id)?.stop()));
   }
 
   /** Runs these of the scheduler's connectors, and no others of them. */
@@ -34,11 +34,9 @@ export class Roster {
         this.start({ ...assignment, origin: 'scheduler' });
     }
     const assigned = new Set(assignments.map(({ definition }) => definition.id));
-    for (const [id, supervisor] of this.#supervisors) {
+    for (const [id, supervisor] of this.#byId) {
       if (supervisor.job.origin !== 'scheduler' || assigned.has(id)) continue;
-      void supervisor
-        .stop()
-        .then(() => this.find(id) === supervisor && this.#supervisors.delete(id));
+      void supervisor.stop().then(() => this.find(id) === supervisor && this.#byId.delete(id));
     }
   }
 

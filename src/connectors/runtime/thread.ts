@@ -6,12 +6,12 @@ import { backoffMs, sleep, systemClock as clock } from '../../lib/clock.js';
 import type { LogFields, Logger, LogLevel } from '../../lib/logger.js';
 import { hasCode } from '../../model/errors.js';
 import { checkSent } from '../control/validation.js';
-import { configured, type Half } from '../sdk/configure.js';
+import { configured, type ConnectorSide } from '../sdk/configure.js';
 import { confined } from './confine.js';
 import { describeFailure } from './failure.js';
 import { Lease } from './lease.js';
-import { loadHalves } from './load.js';
-import { MeshCalls } from './mesh-api.js';
+import { loadSides } from './load.js';
+import { MeshApi } from './mesh-api.js';
 import { Offsets } from './offsets.js';
 import {
   type Counts,
@@ -21,8 +21,8 @@ import {
   type ToThread,
 } from './protocol.js';
 import { isRefusal } from './publish-batch.js';
-import type { Run } from './run.js';
-import { Secrets } from './secrets.js';
+import type { ConnectorRun } from './run.js';
+import { SecretScrubber } from './secrets.js';
 import { runSink } from './sink-run.js';
 import { runSource } from './source-run.js';
 import { Watchdog } from './watchdog.js';
@@ -34,16 +34,16 @@ const RETRY_FOR_MS = 60_000;
 const data = workerData as ThreadData;
 const { definition, generation, mesh } = data;
 const port = parentPort as MessagePort;
-const tell = (message: FromThread) => port.postMessage(message);
+const post = (message: FromThread) => port.postMessage(message);
 
-const secrets = new Secrets(definition, process.env);
+const secrets = new SecretScrubber(definition, process.env);
 const scrub = (text: string) => secrets.scrub(text);
-const warn = (message: string) => tell({ type: 'warned', message: scrub(message) });
+const warn = (message: string) => post({ type: 'warned', message: scrub(message) });
 const logAt = (level: LogLevel) => (given: LogFields, message: string) => {
   const text = JSON.stringify(given, (_, value: unknown) =>
     typeof value === 'string' || typeof value === 'bigint' ? scrub(String(value)) : value,
   );
-  tell({ type: 'logged', level, fields: JSON.parse(text) as LogFields, message: scrub(message) });
+  post({ type: 'logged', level, fields: JSON.parse(text) as LogFields, message: scrub(message) });
 };
 const log: Logger = {
   debug: logAt('debug'),
@@ -54,8 +54,8 @@ const log: Logger = {
 
 const stopping = new AbortController();
 const lease = new Lease();
-const calls = new MeshCalls(mesh, RETRY_FOR_MS);
-const offsets = new Offsets(calls, definition.id, generation);
+const api = new MeshApi(mesh, RETRY_FOR_MS);
+const offsets = new Offsets(api, definition.id, generation);
 const client = connect({
   ...mesh,
   // What has failed is sent again, and must still come before what was behind it.
@@ -70,32 +70,32 @@ let lag: number | null = null;
 let hang: Error | undefined;
 
 function tick(): void {
-  tell({ type: 'tick', since: counts, lag, offset: offsets.stored });
+  post({ type: 'tick', since: counts, lag, offset: offsets.stored });
   counts.sourcePublished = counts.sinkProcessed = counts.refused = 0;
 }
 
 function crash(error: unknown): never {
   tick();
-  tell({ type: 'crashed', message: scrub(describeFailure(error)) });
+  post({ type: 'crashed', message: scrub(describeFailure(error)) });
   // In a worker thread, this ends only the thread.
   process.exit(1);
 }
 
-async function runOnce(half: Half, run: Run): Promise<void> {
-  const { plugin, direction } = half;
-  const { config } = data.isSent ? await confined(half, data.folder) : half;
+async function runOnce(side: ConnectorSide, run: ConnectorRun): Promise<void> {
+  const { plugin, direction } = side;
+  const { config } = data.isSent ? await confined(side, data.folder) : side;
   if (direction === 'sink' && plugin.sink) return runSink(run, await plugin.sink.load(), config);
   const onLag = (latest: number) => (lag = Math.max(0, Math.round(latest)));
   if (plugin.source)
-    return runSource({ ...run, calls, offsets, onLag }, await plugin.source.load(), config);
+    return runSource({ ...run, api, offsets, onLag }, await plugin.source.load(), config);
 }
 
-async function keepRunning(half: Half): Promise<void> {
-  const { direction, plugin } = half;
+async function keepRunning(side: ConnectorSide): Promise<void> {
+  const { direction, plugin } = side;
   let failures = 0;
   const report = (error: unknown) => {
     const message = scrub(describeFailure(error));
-    tell({ type: hasCode(error, 'CONNECTOR_FENCED') ? 'fenced' : 'failed', direction, message });
+    post({ type: hasCode(error, 'CONNECTOR_FENCED') ? 'fenced' : 'failed', direction, message });
   };
   const pause = () =>
     sleep(clock, backoffMs(++failures, BACKOFF_FIRST_MS, data.maxBackoffMs), stopping.signal);
@@ -111,7 +111,7 @@ async function keepRunning(half: Half): Promise<void> {
       ending.abort(error);
     };
     stopping.signal.addEventListener('abort', stop);
-    await runOnce(half, {
+    await runOnce(side, {
       ...{ definition, pluginName: plugin.name, client, lease, counts, log, warn, scrub, fail },
       generation,
       ending: ending.signal,
@@ -121,7 +121,7 @@ async function keepRunning(half: Half): Promise<void> {
         return pause();
       },
       watch: watchdog.watch,
-      onRunning: () => tell({ type: 'running', direction }),
+      onRunning: () => post({ type: 'running', direction }),
       onProgress: () => (failures = 0),
     }).catch(fail);
     stopping.signal.removeEventListener('abort', stop);
@@ -144,9 +144,9 @@ setInterval(tick, TICK_MS);
 try {
   // The mesh has checked it too, but a worker does not rely on that.
   if (data.isSent) checkSent(definition);
-  const halves = (await loadHalves(definition)).map((half) => configured(half, process.env));
-  for (const half of halves) secrets.learn(half);
-  await Promise.all(halves.map(keepRunning));
+  const sides = (await loadSides(definition)).map((side) => configured(side, process.env));
+  for (const side of sides) secrets.addFrom(side);
+  await Promise.all(sides.map(keepRunning));
   await client.close();
   if (hang) crash(hang);
 } catch (error) {

@@ -5,16 +5,16 @@ import type { Definition } from '../../model/connectors/definition.js';
 import { MeshError } from '../../model/errors.js';
 import { type AdminAccess, createAdminServer } from './admin-server.js';
 import { followScheduler } from './follow-scheduler.js';
-import { checkOwn } from './load.js';
-import { MeshCalls } from './mesh-api.js';
+import { checkFileDefinition } from './load.js';
+import { MeshApi } from './mesh-api.js';
 import type { MeshAddress } from './protocol.js';
-import { EXPIRY_BEATS, type SupervisorDependencies } from './supervisor.js';
-import { Roster } from './supervisors.js';
+import { EXPIRY_HEARTBEATS, type SupervisorDependencies } from './supervisor.js';
+import { Supervisors } from './supervisors.js';
 
 export interface WorkerOptions
   extends
     Omit<AdminAccess, 'adminToken'>,
-    Omit<SupervisorDependencies, 'workerId' | 'calls' | 'folder'>,
+    Omit<SupervisorDependencies, 'workerId' | 'api' | 'folder'>,
     Partial<Pick<SupervisorDependencies, 'workerId' | 'folder'>> {
   readonly definitions: readonly Definition[];
   readonly port: number;
@@ -33,41 +33,41 @@ export interface ConnectorWorker {
 
 export async function startWorker(options: WorkerOptions): Promise<ConnectorWorker> {
   const { definitions, host, port, admin, heartbeatMs } = options;
-  for (const definition of definitions) checkOwn(definition, options.environment);
+  for (const definition of definitions) checkFileDefinition(definition, options.environment);
   const boot = clock.randomId();
   const workerId = options.workerId ?? `${hostname()}-${boot.slice(0, 6)}`;
-  const callsTo = (address: MeshAddress, tenant?: string) =>
-    new MeshCalls(address, 2 * heartbeatMs, tenant);
-  const calls = callsTo(options.mesh);
-  const roster = new Roster({ ...options, workerId, folder: options.folder, calls });
+  const apiAt = (address: MeshAddress, tenant?: string) =>
+    new MeshApi(address, 2 * heartbeatMs, tenant);
+  const api = apiAt(options.mesh);
+  const supervisors = new Supervisors({ ...options, workerId, folder: options.folder, api });
 
-  const server = createAdminServer(roster, { ...options, adminToken: admin.token });
+  const server = createAdminServer(supervisors, { ...options, adminToken: admin.token });
   const url = await server.listen({ host, port }).catch((error: unknown) => {
     throw new MeshError('CANNOT_LISTEN', `cannot listen on ${host}:${port}: ${messageOf(error)}`);
   });
-  for (const definition of definitions) roster.start({ definition, origin: 'file' });
+  for (const definition of definitions) supervisors.start({ definition, origin: 'file' });
 
   const leaving = new AbortController();
-  const card = {
+  const identity = {
     id: workerId,
     boot,
     address: new URL(url).host,
-    expiresInMs: EXPIRY_BEATS * heartbeatMs,
+    expiresInMs: EXPIRY_HEARTBEATS * heartbeatMs,
   };
-  const reachScheduler = async () => {
-    const tenant = await calls.tenant();
-    if (tenant === (options.tenant ?? tenant)) return callsTo(admin, tenant);
+  const connectToScheduler = async () => {
+    const tenant = await api.tenant();
+    if (tenant === (options.tenant ?? tenant)) return apiAt(admin, tenant);
     throw new Error(`the worker's --token is of the tenant ${tenant}, and not of its --tenant`);
   };
   const following =
     admin.token === undefined
       ? undefined
-      : followScheduler(reachScheduler, card, roster, options, leaving.signal);
+      : followScheduler(connectToScheduler, identity, supervisors, options, leaving.signal);
   return {
     url,
     async stop() {
       // The heartbeats go on, or a successor would start beside the last writes.
-      await Promise.all([server.close(), roster.close()]);
+      await Promise.all([server.close(), supervisors.close()]);
       leaving.abort();
       await following;
     },

@@ -14,7 +14,7 @@ import type { Plugin } from './plugin.js';
 export type Config = Readonly<Record<string, unknown>>;
 
 /** One direction of a connector, with the settings that are for it. */
-export interface Half {
+export interface ConnectorSide {
   readonly direction: Direction;
   readonly plugin: Plugin;
   readonly schema: z.ZodObject;
@@ -24,11 +24,11 @@ export interface Half {
 const refuse = (message: string) => new MeshError('INVALID_CONFIG', message);
 
 /** Deals the config out. A setting goes to each half that knows it, or by `source.` or `sink.` to one. */
-export function halvesOf(
+export function sidesOf(
   definition: Definition,
   pluginOf: (direction: Direction) => Plugin,
-): Half[] {
-  const halves = directionsOf(definition).map((direction) => {
+): ConnectorSide[] {
+  const sides = directionsOf(definition).map((direction) => {
     const config: Record<string, unknown> = {};
     const plugin = pluginOf(direction);
     const schema = plugin[direction]?.config;
@@ -37,26 +37,26 @@ export function halvesOf(
   });
   for (const [given, value] of Object.entries(definition.config)) {
     const [, only, name = given] = /^(source|sink)\.(.*)$/.exec(given) ?? [];
-    const takers = halves.filter(
+    const targets = sides.filter(
       ({ direction, schema }) =>
         (only ?? direction) === direction && Object.hasOwn(schema.shape, name),
     );
-    if (takers.length === 0) {
-      const known = new Set(halves.flatMap(({ schema }) => Object.keys(schema.shape)));
+    if (targets.length === 0) {
+      const known = new Set(sides.flatMap(({ schema }) => Object.keys(schema.shape)));
       const setting = JSON.stringify(`config.${given.slice(0, 200)}`);
       throw refuse(`unknown setting ${setting}; there are ${[...known].join(', ')}`);
     }
-    for (const { config } of takers) if (only || !(name in config)) config[name] = value;
+    for (const { config } of targets) if (only || !(name in config)) config[name] = value;
   }
-  if (isLoop(halves))
+  if (isLoop(sides))
     throw refuse(
       'the source would read what the sink writes; tell them apart by settings that start with source. and sink.',
     );
-  return halves;
+  return sides;
 }
 
 /** One plugin in both directions, with nothing in the sink's settings that the source lacks. */
-function isLoop([source, sink]: readonly Half[]): boolean {
+function isLoop([source, sink]: readonly ConnectorSide[]): boolean {
   if (!source || source.plugin !== sink?.plugin) return false;
   // With no setting in common, nothing could name one place for both.
   if (!Object.keys(sink.schema.shape).some((name) => name in source.schema.shape)) return false;
@@ -70,18 +70,18 @@ export function parseConfig(schema: z.ZodType<Config>, config: Config): Config {
 }
 
 /** Refuses a signing secret that is too short. A source's secret is its sender's choice. */
-export function checkSinkSecret({ direction, plugin, config: { secret } }: Half): void {
+export function checkSinkSecret({ direction, plugin, config: { secret } }: ConnectorSide): void {
   if (plugin.name === 'http' && direction === 'sink' && typeof secret === 'string')
     checkNewWebhookSecret(secret, 'config.secret');
 }
 
 /** With its variables filled in, and as its plugin's schema reads it. */
-export function configured(half: Half, environment: Environment): Half {
-  const expanded = Object.entries(half.config).map(
+export function configured(side: ConnectorSide, environment: Environment): ConnectorSide {
+  const expanded = Object.entries(side.config).map(
     ([name, value]) => [name, expand(value, `config.${name}`, environment)] as const,
   );
-  const filled = { ...half, config: parseConfig(half.schema, Object.fromEntries(expanded)) };
+  const filled = { ...side, config: parseConfig(side.schema, Object.fromEntries(expanded)) };
   // A secret that is written out may be that of a stored definition, which cannot change.
-  if (variablesIn(half.config.secret).length > 0) checkSinkSecret(filled);
+  if (variablesIn(side.config.secret).length > 0) checkSinkSecret(filled);
   return filled;
 }

@@ -7,7 +7,7 @@ const LONG_BYTES_MAX = 10;
 /** A varint of up to so many bytes fits a number exactly. */
 const NUMBER_BYTES_MAX = 7;
 /** Fields that take no bytes, for each item that is allowed. A schema could nest billions. */
-const HOLLOW_FIELDS_PER_ITEM = 4;
+const ZERO_BYTE_FIELDS_PER_ITEM = 4;
 
 /** Avro's primitives, read from one datum. It trusts no length and no count. */
 export class Datum {
@@ -16,7 +16,7 @@ export class Datum {
   readonly #limits: FramingLimits;
   #depth = 0;
   #items = 0;
-  #hollowFields = 0;
+  #zeroByteFields = 0;
 
   constructor(bytes: Uint8Array, limits: FramingLimits) {
     this.#bytes = Buffer.isBuffer(bytes)
@@ -98,11 +98,11 @@ export class Datum {
   }
 
   /** Counts the fields made since `start` that no byte stands for. */
-  made(fields: number, start: number): void {
-    const hollow = fields - (this.at - start);
-    if (hollow <= 0) return;
-    this.#hollowFields += hollow;
-    if (this.#hollowFields > HOLLOW_FIELDS_PER_ITEM * (this.#limits.maxItems + 1000))
+  countFields(fields: number, start: number): void {
+    const zeroByte = fields - (this.at - start);
+    if (zeroByte <= 0) return;
+    this.#zeroByteFields += zeroByte;
+    if (this.#zeroByteFields > ZERO_BYTE_FIELDS_PER_ITEM * (this.#limits.maxItems + 1000))
       throw exceeded(this.#limits, 'maxItems');
   }
 

@@ -87,7 +87,7 @@ function readerOf({ type: root, attributesOf }: ParsedSchema): Read {
       datum.enter();
       for (const field of fields) record[field.name] = field.read(datum);
       datum.leave();
-      datum.made(fields.length, start);
+      datum.countFields(fields.length, start);
       return record;
     };
     records.set(type, read);
@@ -109,7 +109,7 @@ function decimal(render: (bytes: Buffer) => string | undefined, size: number | u
   return (datum) => {
     const start = datum.at;
     const text = render(datum.bytes(size)) ?? datum.fail('a decimal far beyond its precision');
-    datum.made(Math.floor(text.length / DIGITS_PER_FIELD), start);
+    datum.countFields(Math.floor(text.length / DIGITS_PER_FIELD), start);
     return text;
   };
 }

@@ -6,7 +6,7 @@ export interface LogicalAttributes {
   readonly scale?: unknown;
 }
 
-type Render<T> = (value: T) => string | undefined;
+type RenderLogical<T> = (value: T) => string | undefined;
 
 const DAY_SECONDS = 86_400;
 /** 0001-01-01 and 10000-01-01. */
@@ -35,10 +35,11 @@ function split(value: number | bigint, digits: number): [seconds: number, fracti
   return [seconds, String(fraction).padStart(digits, '0')];
 }
 
-const date: Render<number | bigint> = (days) => isoOf(Number(days) * DAY_SECONDS)?.slice(0, 10);
+const date: RenderLogical<number | bigint> = (days) =>
+  isoOf(Number(days) * DAY_SECONDS)?.slice(0, 10);
 
 const time =
-  (digits: number): Render<number | bigint> =>
+  (digits: number): RenderLogical<number | bigint> =>
   (value) => {
     const [seconds, fraction] = split(value, digits);
     return seconds >= 0 && seconds < DAY_SECONDS
@@ -47,7 +48,7 @@ const time =
   };
 
 const timestamp =
-  (digits: number, zone: string): Render<number | bigint> =>
+  (digits: number, zone: string): RenderLogical<number | bigint> =>
   (value) => {
     const [seconds, fraction] = split(value, digits);
     const iso = isoOf(seconds);
@@ -67,7 +68,7 @@ const OF_INTEGERS = new Map([
 export function integerForm(
   type: string,
   { logicalType }: LogicalAttributes,
-): Render<number | bigint> | undefined {
+): RenderLogical<number | bigint> | undefined {
   return typeof logicalType === 'string' ? OF_INTEGERS.get(`${type} ${logicalType}`) : undefined;
 }
 

@@ -16,7 +16,7 @@ interface Unused {
   aliases?: unknown;
 }
 
-interface Definition extends LogicalAttributes, Unused {
+interface AvroDefinition extends LogicalAttributes, Unused {
   readonly type?: unknown;
   readonly name?: unknown;
   namespace?: unknown;
@@ -25,12 +25,12 @@ interface Definition extends LogicalAttributes, Unused {
 
 /** avsc checks the schema and resolves its names, in a registry of its own. It reads no data. */
 export function parseSchema({ text, dependencies }: SchemaSource): ParsedSchema {
-  const definitions = new Map<Type, Definition>();
+  const definitions = new Map<Type, AvroDefinition>();
   const begun = new Set<unknown>();
 
   function typeHook(schema: unknown, options: object): Type | undefined {
     if (typeof schema !== 'object' || Array.isArray(schema) || begun.has(schema)) return undefined;
-    const definition = schema as Definition;
+    const definition = schema as AvroDefinition;
     begun.add(definition);
     // `{"type": "shop.User"}`, which Java takes and avsc does not.
     if (typeof definition.type === 'string' && !BUILT_IN.test(definition.type))

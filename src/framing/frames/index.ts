@@ -14,12 +14,12 @@ import {
 import { inflate } from './inflate.js';
 import {
   findHeader,
-  type Frame,
+  type ParsedFrame,
   type KafkaHeader,
   parseConfluent,
   parseGlue,
   parseWithHeader,
-  type Reading,
+  type ParseOptions,
 } from './layout.js';
 import { resolveSource } from './resolve.js';
 
@@ -43,20 +43,20 @@ export interface FrameOptions {
   readonly limits?: Partial<FramingLimits>;
 }
 
-interface Content {
+interface FrameContent {
   readonly value: JsonValue;
   readonly messageIndexes?: readonly number[];
   readonly messageType?: string;
 }
 
-export type Decoded = FrameIdentity & Content;
+export type Decoded = FrameIdentity & FrameContent;
 
-type ReadBody = (body: Uint8Array, indexes: readonly number[] | undefined) => Content;
+type ReadBody = (body: Uint8Array, indexes: readonly number[] | undefined) => FrameContent;
 
 /** Decodes the keys, or the values, of one mode and one format from one registry. */
 export class FrameDecoder {
   readonly #options: Omit<FrameOptions, 'limits'>;
-  readonly #reading: Reading;
+  readonly #parseOptions: ParseOptions;
   /** By id, GUID or UUID alone, since the namespace and the format are the decoder's own. */
   readonly #compiled = new Map<number | string, ReadBody>();
 
@@ -67,7 +67,7 @@ export class FrameDecoder {
       throw new TypeError(`format must be one of ${FORMATS.join(', ')}`);
     if (typeof resolver !== 'function') throw new TypeError('resolver must be a function');
     this.#options = { ...options };
-    this.#reading = { isProtobuf: format === 'PROTOBUF', limits: limitsOf(options.limits) };
+    this.#parseOptions = { isProtobuf: format === 'PROTOBUF', limits: limitsOf(options.limits) };
   }
 
   /** Null for a tombstone. */
@@ -77,7 +77,7 @@ export class FrameDecoder {
   ): Promise<Decoded | null> {
     signal?.throwIfAborted();
     if (!bytes) return null;
-    const { limits } = this.#reading;
+    const { limits } = this.#parseOptions;
     checkLimit(limits, 'maxFrameBytes', bytes.length);
     const frame = this.#parse(bytes, headers);
     const { identity, indexes, isCompressed } = frame;
@@ -94,14 +94,14 @@ export class FrameDecoder {
     return Object.assign(read(isCompressed ? inflate(body, limits) : body, indexes), identity);
   }
 
-  #parse(bytes: Uint8Array, headers: readonly KafkaHeader[]): Frame {
+  #parse(bytes: Uint8Array, headers: readonly KafkaHeader[]): ParsedFrame {
     const { mode, field = 'value', prefixFallback } = this.#options;
     if (mode === 'glue') return parseGlue(bytes);
-    if (mode === 'confluent') return parseConfluent(bytes, this.#reading);
+    if (mode === 'confluent') return parseConfluent(bytes, this.#parseOptions);
     const name = `__${field}_schema_id`;
-    const header = findHeader(headers, name, this.#reading.limits);
-    if (header) return parseWithHeader(bytes, header, this.#reading);
-    if (prefixFallback) return parseConfluent(bytes, this.#reading);
+    const header = findHeader(headers, name, this.#parseOptions.limits);
+    if (header) return parseWithHeader(bytes, header, this.#parseOptions);
+    if (prefixFallback) return parseConfluent(bytes, this.#parseOptions);
     throw new FramingError('MISSING_SCHEMA_HEADER', `the record has no header ${name}`);
   }
 
@@ -117,7 +117,7 @@ export class FrameDecoder {
       registry,
       format,
       signal,
-      limits: this.#reading.limits,
+      limits: this.#parseOptions.limits,
     });
     const compile = await unlessAborted(this.#loadCompiler(), signal);
     const read = this.#compiled.get(key) ?? compile(source);
@@ -129,7 +129,7 @@ export class FrameDecoder {
 
   async #loadCompiler(): Promise<(source: SchemaSource) => ReadBody> {
     const { mode, format, countMapEntries = false } = this.#options;
-    const { limits } = this.#reading;
+    const { limits } = this.#parseOptions;
     if (format === 'JSON') {
       // The text is for the mesh, which passes it on. It is not enumerable, so as not to be logged twice.
       return () => (body) =>

@@ -15,7 +15,7 @@ export interface KafkaHeader {
 }
 
 /** A frame taken apart, as far as that can be done without its schema. */
-export interface Frame {
+export interface ParsedFrame {
   readonly identity: FrameIdentity;
   /** Confluent's path to a Protobuf message. Glue's index is inside the body. */
   readonly indexes?: number[];
@@ -23,7 +23,7 @@ export interface Frame {
   readonly body: Uint8Array;
 }
 
-export interface Reading {
+export interface ParseOptions {
   readonly isProtobuf: boolean;
   readonly limits: FramingLimits;
 }
@@ -49,7 +49,10 @@ function uuidAt(bytes: Uint8Array, start: number): string {
   return `${hex.slice(0, 8)}-${hex.slice(8, 12)}-${hex.slice(12, 16)}-${hex.slice(16, 20)}-${hex.slice(20)}`;
 }
 
-export function parseConfluent(bytes: Uint8Array, { isProtobuf, limits }: Reading): Frame {
+export function parseConfluent(
+  bytes: Uint8Array,
+  { isProtobuf, limits }: ParseOptions,
+): ParsedFrame {
   checkStart(bytes, CONFLUENT);
   const id =
     ((bytes[1] ?? 0) << 24) | ((bytes[2] ?? 0) << 16) | ((bytes[3] ?? 0) << 8) | (bytes[4] ?? 0);
@@ -59,7 +62,7 @@ export function parseConfluent(bytes: Uint8Array, { isProtobuf, limits }: Readin
   return { identity: { id }, indexes, body: bytes.subarray(end) };
 }
 
-export function parseGlue(bytes: Uint8Array): Frame {
+export function parseGlue(bytes: Uint8Array): ParsedFrame {
   checkStart(bytes, GLUE);
   const [, compression = NO_COMPRESSION] = bytes;
   if (compression !== NO_COMPRESSION && compression !== ZLIB) {
@@ -88,8 +91,8 @@ export function findHeader(
 export function parseWithHeader(
   body: Uint8Array,
   header: Uint8Array,
-  { isProtobuf, limits }: Reading,
-): Frame {
+  { isProtobuf, limits }: ParseOptions,
+): ParsedFrame {
   const bad = (cause: string) =>
     new FramingError('BAD_SCHEMA_HEADER', `the schema header ${cause}`);
   if (header.length < HEADER.bytes)

@@ -10,7 +10,7 @@ import type {
   SchemaSource,
 } from '../schema.js';
 
-export interface Lookup {
+export interface ResolveOptions {
   readonly resolver: Resolver;
   readonly registry: string | undefined;
   readonly format: Format;
@@ -21,7 +21,7 @@ export interface Lookup {
 /** Finds a schema and all that it refers to. */
 export async function resolveSource(
   identity: FrameIdentity,
-  lookup: Lookup,
+  options: ResolveOptions,
 ): Promise<SchemaSource> {
   const texts = new Map<string, string | undefined>();
   const dependencies = new Map<string, { name: string; text: string }>();
@@ -31,8 +31,8 @@ export async function resolveSource(
       const key = JSON.stringify([subject, version]);
       if (!texts.has(key)) {
         texts.set(key, undefined);
-        checkLimit(lookup.limits, 'maxReferences', texts.size);
-        const found = await resolveOne({ subject, version }, lookup);
+        checkLimit(options.limits, 'maxReferences', texts.size);
+        const found = await resolveOne({ subject, version }, options);
         await load(found.references);
         texts.set(key, found.text);
       }
@@ -43,14 +43,17 @@ export async function resolveSource(
     }
   }
 
-  const { text, references } = await resolveOne(identity, lookup);
+  const { text, references } = await resolveOne(identity, options);
   await load(references);
   return { text, dependencies: [...dependencies.values()] };
 }
 
 /** The result is a copy, whatever the resolver does with its own afterwards. */
-async function resolveOne(identity: FrameIdentity | Omit<SchemaReference, 'name'>, lookup: Lookup) {
-  const { resolver, registry, format, limits, signal } = lookup;
+async function resolveOne(
+  identity: FrameIdentity | Omit<SchemaReference, 'name'>,
+  options: ResolveOptions,
+) {
+  const { resolver, registry, format, limits, signal } = options;
   const named = `the schema with ${Object.entries(identity).flat().join(' ')}`;
   signal?.throwIfAborted();
   let found: Partial<Schema> | undefined;

@@ -6,11 +6,11 @@ import type { Resolver } from '../schema.js';
 /** The part of the Standard Schema interface that is used. Zod, Valibot and ArkType have it. */
 export interface ParserSchema<Output = unknown> {
   readonly '~standard': {
-    readonly validate: (value: unknown) => Parsed<Output> | Promise<Parsed<Output>>;
+    readonly validate: (value: unknown) => ParserResult<Output> | Promise<ParserResult<Output>>;
   };
 }
 
-type Parsed<Output> =
+type ParserResult<Output> =
   { readonly value: Output; readonly issues?: undefined } | { readonly issues: readonly unknown[] };
 
 type FramedField = Pick<

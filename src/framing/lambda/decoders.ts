@@ -12,14 +12,14 @@ import { rawHeadersOf } from './headers.js';
 const CONFLUENT_ID_LENGTH_MAX = 10;
 
 /** What one field of one record brings besides its bytes. */
-export interface Circumstances {
+export interface FieldContext {
   readonly headers: unknown;
   readonly schemaId: unknown;
   readonly signal: AbortSignal | undefined;
 }
 
 /** A value, and what is known of the schema that it was read with. */
-export interface Content {
+export interface DecodedField {
   readonly value: JsonValue;
   /** A JSON payload as text, in which its numbers have their spelling. */
   readonly json?: string;
@@ -31,8 +31,8 @@ export interface Content {
 
 export type DecodeField = (
   bytes: Uint8Array,
-  circumstances: Circumstances,
-) => Content | Promise<Content>;
+  context: FieldContext,
+) => DecodedField | Promise<DecodedField>;
 
 const utf8 = new TextDecoder();
 
@@ -109,12 +109,12 @@ export function decoderFor(
 function lazily(load: () => Promise<DecodeField>): DecodeField {
   let loading: Promise<DecodeField> | undefined;
   let decode: DecodeField | undefined;
-  return async (bytes, circumstances) => {
+  return async (bytes, context) => {
     decode ??= await unlessAborted(
       (loading ??= load().finally(() => (loading = undefined))),
-      circumstances.signal,
+      context.signal,
     );
-    return decode(bytes, circumstances);
+    return decode(bytes, context);
   };
 }
 
@@ -124,7 +124,7 @@ function sourceOf(text: string | undefined, field: string, limits: FramingLimits
   return { text, dependencies: [] };
 }
 
-function jsonOrText(text: string, limits: FramingLimits): Content {
+function jsonOrText(text: string, limits: FramingLimits): DecodedField {
   let value: JsonValue;
   try {
     value = JSON.parse(text) as JsonValue;

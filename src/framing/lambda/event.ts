@@ -1,6 +1,6 @@
 import { FramingError } from '../errors.js';
 import type { EventConfig } from './config.js';
-import { Field } from './field.js';
+import { FieldReader } from './field.js';
 import { textHeadersOf } from './headers.js';
 
 export interface ReadOptions {
@@ -39,9 +39,9 @@ export interface KafkaEvent<Key = unknown, Value = unknown> {
   readonly records: readonly KafkaRecord<Key, Value>[];
 }
 
-type Fields = Record<string, unknown>;
+type PlainObject = Record<string, unknown>;
 
-const isObject = (value: unknown): value is Fields =>
+const isObject = (value: unknown): value is PlainObject =>
   typeof value === 'object' && value !== null && !Array.isArray(value);
 
 /** A copy that neither the caller nor the handler can change. */
@@ -53,8 +53,8 @@ function snapshot(value: unknown): unknown {
   );
 }
 
-function snapshotOfEvent(event: unknown): Fields & { records: Record<string, Fields[]> } {
-  const { records } = isObject(event) ? event : ({} as Fields);
+function snapshotOfEvent(event: unknown): PlainObject & { records: Record<string, PlainObject[]> } {
+  const { records } = isObject(event) ? event : ({} as PlainObject);
   if (
     !isObject(records) ||
     !Object.values(records).every((list) => Array.isArray(list) && list.every(isObject))
@@ -78,9 +78,12 @@ function snapshotOfEvent(event: unknown): Fields & { records: Record<string, Fie
 export function kafkaEventReader<Key = unknown, Value = unknown>(
   config: EventConfig<Key, Value> = {},
 ): (event: unknown) => KafkaEvent<Key, Value> {
-  const fields = { key: new Field('key', config.key), value: new Field('value', config.value) };
+  const fields = {
+    key: new FieldReader('key', config.key),
+    value: new FieldReader('value', config.value),
+  };
 
-  function open(record: Fields) {
+  function open(record: PlainObject) {
     const { key, value, headers, ...rest } = record;
     const read = (name: 'key' | 'value', { signal }: ReadOptions = {}) => {
       const metadata = record[`${name}SchemaMetadata`];

@@ -1,12 +1,12 @@
 import { FramingError } from '../errors.js';
 import { checkLimit, type FramingLimits, limitsOf } from '../limits.js';
 import type { FieldConfig, ParserSchema } from './config.js';
-import { type Circumstances, type Content, type DecodeField, decoderFor } from './decoders.js';
+import { type FieldContext, type DecodedField, type DecodeField, decoderFor } from './decoders.js';
 
 const BASE64 = /^[A-Za-z0-9+/]*={0,2}$/;
 
 /** Reads the keys, or the values, of records: from Base64 through decoding to the application's parser. */
-export class Field {
+export class FieldReader {
   readonly limits: FramingLimits;
   readonly #name: 'key' | 'value';
   readonly #decode: DecodeField;
@@ -19,19 +19,19 @@ export class Field {
     this.#parser = config.parserSchema?.['~standard'];
   }
 
-  async read(base64: unknown, circumstances: Circumstances): Promise<unknown> {
-    const { signal } = circumstances;
+  async read(base64: unknown, context: FieldContext): Promise<unknown> {
+    const { signal } = context;
     signal?.throwIfAborted();
     if (base64 === null || base64 === undefined) return base64;
     if (base64 === '' && this.#name === 'key') return undefined;
-    const { value } = await this.decode(base64, circumstances);
+    const { value } = await this.decode(base64, context);
     signal?.throwIfAborted();
     return this.#parser ? parse(this.#parser, value) : value;
   }
 
   /** Only the decoding, of a field that is there. */
-  decode(base64: unknown, circumstances: Circumstances): Content | Promise<Content> {
-    return this.#decode(this.#bytesOf(base64), circumstances);
+  decode(base64: unknown, context: FieldContext): DecodedField | Promise<DecodedField> {
+    return this.#decode(this.#bytesOf(base64), context);
   }
 
   #bytesOf(base64: unknown): Uint8Array {

@@ -14,7 +14,7 @@ import type {
   ScopeDescriptor,
 } from './descriptor-format.js';
 import { safeName } from './names.js';
-import type { Declared } from './outline.js';
+import type { DeclaredMessage } from './outline.js';
 
 const IDENTIFIER = /^[A-Za-z_]\w*$/;
 const FIELD_NUMBER_MAX = 2 ** 29 - 1;
@@ -37,11 +37,11 @@ export function addDescriptor(root: Root, file: FileDescriptor): readonly string
 }
 
 /** A descriptor lists a map's entry type and a group where the text has their field. */
-export function outlineOfDescriptor(file: FileDescriptor): Declared[] {
+export function outlineOfDescriptor(file: FileDescriptor): DeclaredMessage[] {
   function outline(
     scope: ScopeDescriptor & Partial<MessageDescriptor>,
     prefix: string,
-  ): Declared[] {
+  ): DeclaredMessage[] {
     const groups = new Set(
       [...(scope.fields ?? []), ...scope.extensions]
         .filter(({ kind }) => kind === 'group')

@@ -5,7 +5,7 @@ import type { SchemaSource } from '../schema.js';
 import { addDescriptor, outlineOfDescriptor } from './descriptor.js';
 import { descriptorIn, type FileDescriptor } from './descriptor-format.js';
 import { link, type TypesByName } from './link.js';
-import { type Declared, outlineOf, withSafeNames } from './outline.js';
+import { type DeclaredMessage, outlineOf, withSafeNames } from './outline.js';
 import { WELL_KNOWN } from './well-known.js';
 
 const IN_THE_PACKAGE = /^google\/protobuf\/(?:api|descriptor|source_context|type)\.proto$/;
@@ -14,7 +14,7 @@ export interface LoadedSchema {
   readonly root: Root;
   readonly types: TypesByName;
   /** Of the schema's own file. */
-  readonly outline: readonly Declared[];
+  readonly outline: readonly DeclaredMessage[];
 }
 
 /** A root of its own, with the schema, its references and the well-known files that they import. */

@@ -6,14 +6,14 @@ const COMMENT = String.raw`//[^\n\r]*|/\*[\s\S]*?(?:\*/|$)`;
 const STRING = String.raw`"[^"\\]*(?:\\.[^"\\]*)*"?|'[^'\\]*(?:\\.[^'\\]*)*'?`;
 const TOKEN = new RegExp(String.raw`${COMMENT}|${STRING}|[\w.]+|\S`, 'g');
 
-export interface Declared {
+export interface DeclaredMessage {
   /** With its package. */
   readonly name: string;
   /** The entry type of a map field, or a group: no `message` declares it. */
   readonly isHidden: boolean;
   /** For an entry type that protobufjs does not have, the name of its map field. */
   readonly mapField?: string;
-  readonly nested: Declared[];
+  readonly nested: DeclaredMessage[];
 }
 
 export function withSafeNames(text: string): string {
@@ -21,14 +21,18 @@ export function withSafeNames(text: string): string {
 }
 
 /** The messages that a valid file declares, in the order of its text. */
-export function outlineOf(text: string): Declared[] {
-  const file: Declared = { name: '', isHidden: false, nested: [] };
+export function outlineOf(text: string): DeclaredMessage[] {
+  const file: DeclaredMessage = { name: '', isHidden: false, nested: [] };
   /** For each open brace, the message that declarations go to; none inside an option's value. */
-  const scopes: (Declared | undefined)[] = [file];
+  const scopes: (DeclaredMessage | undefined)[] = [file];
   let statement: string[] = [];
   let packageName = '';
 
-  function declare(scope: Declared, name: string, more: Partial<Declared>): Declared {
+  function declare(
+    scope: DeclaredMessage,
+    name: string,
+    more: Partial<DeclaredMessage>,
+  ): DeclaredMessage {
     const declared = {
       name: scope === file ? name : `${scope.name}.${name}`,
       isHidden: true,
@@ -39,7 +43,7 @@ export function outlineOf(text: string): Declared[] {
     return declared;
   }
 
-  function scopeOpenedIn(scope: Declared): Declared | undefined {
+  function scopeOpenedIn(scope: DeclaredMessage): DeclaredMessage | undefined {
     // From edition 2024 on, `export` or `local` may come first.
     if (statement.at(-2) === 'message' && statement.length <= 3)
       return declare(scope, statement.at(-1) ?? '', { isHidden: false });
@@ -78,7 +82,7 @@ function entryNameOf(field: string): string {
   return `${field.replace(/(?:^|_)_*(.?)/g, (_, letter: string) => letter.toUpperCase())}Entry`;
 }
 
-function inPackage(declared: Declared, prefix: string): Declared {
+function inPackage(declared: DeclaredMessage, prefix: string): DeclaredMessage {
   return {
     ...declared,
     name: prefix + declared.name,

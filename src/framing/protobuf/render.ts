@@ -4,7 +4,7 @@ import type { JsonValue } from '../schema.js';
 import type { TypesByName } from './link.js';
 import { originalName, safeName } from './names.js';
 import { enumForm, keyForm, scalarForm } from './scalars.js';
-import { decodeFields, type Fields } from './wire.js';
+import { decodeFields, type MessageFields } from './wire.js';
 
 // protojson.toJson works out every name and kind anew for each value. It also drops -0, and in an
 // `Any` it takes a type of a similar name and starts counting the depth again.
@@ -12,10 +12,10 @@ import { decodeFields, type Fields } from './wire.js';
 /** `levels` is how many messages may still be entered. */
 export type Render = (value: unknown, levels: number) => JsonValue;
 
-type RenderMessage = (message: Fields, levels: number) => JsonValue;
+type RenderMessage = (message: MessageFields, levels: number) => JsonValue;
 type JsonObject = Record<string, JsonValue>;
 
-interface Member {
+interface FieldRenderer {
   readonly name: string;
   readonly key: string;
   readonly isEmpty: ((value: unknown) => boolean) | undefined;
@@ -51,7 +51,7 @@ export class Renderers {
     let renderMessage: RenderMessage | undefined;
     render = (message, levels) => {
       if (levels < 1) throw new Error(TOO_DEEP);
-      return (renderMessage ??= this.#prepare(type))(message as Fields, levels - 1);
+      return (renderMessage ??= this.#prepare(type))(message as MessageFields, levels - 1);
     };
     this.#prepared.set(type, render);
     return render;
@@ -61,14 +61,14 @@ export class Renderers {
     const { fullName } = type;
     if (AS_TEXT.test(fullName)) return (message) => protojson.toJson(type, message) as string;
     if (fullName === ANY) return (message, levels) => this.#renderAny(message, levels);
-    const members = type.fieldsArray.map((field) => this.#memberOf(field));
-    if (fullName === VALUE) return dynamicValue(members);
-    const [only] = members;
-    if (!only || !AS_ONLY_FIELD.test(fullName)) return object(members);
+    const fields = type.fieldsArray.map((field) => this.#rendererOf(field));
+    if (fullName === VALUE) return dynamicValue(fields);
+    const [only] = fields;
+    if (!only || !AS_ONLY_FIELD.test(fullName)) return object(fields);
     return (message, levels) => only.render(message[only.name], levels);
   }
 
-  #memberOf(field: FieldBase): Member {
+  #rendererOf(field: FieldBase): FieldRenderer {
     const { name, resolvedType } = field;
     const key = keyOf(field);
     let render: Render;
@@ -81,7 +81,7 @@ export class Renderers {
     return { name, key, isEmpty: undefined, render };
   }
 
-  #renderAny(message: Fields, levels: number): JsonValue {
+  #renderAny(message: MessageFields, levels: number): JsonValue {
     const { type_url: url, value } = message as { type_url: string; value: ArrayLike<number> };
     if (!url) return {};
     const name = `.${safeName(url.slice(url.lastIndexOf('/') + 1))}`;
@@ -101,7 +101,7 @@ function keyOf({ declaringField: extension, jsonName, name }: FieldBase): string
 }
 
 const hasNoItems = (items: unknown) => (items as unknown[]).length === 0;
-const hasNoKeys = (entries: unknown) => Object.keys(entries as Fields).length === 0;
+const hasNoKeys = (entries: unknown) => Object.keys(entries as MessageFields).length === 0;
 
 function put(target: JsonObject, key: string, value: JsonValue): void {
   if (key !== '__proto__') target[key] = value;
@@ -115,10 +115,10 @@ function put(target: JsonObject, key: string, value: JsonValue): void {
 }
 
 /** Decoding has already left out each default of a field without presence. */
-function object(members: readonly Member[]): RenderMessage {
+function object(fields: readonly FieldRenderer[]): RenderMessage {
   return (message, levels) => {
     const json: JsonObject = {};
-    for (const { name, key, isEmpty, render } of members) {
+    for (const { name, key, isEmpty, render } of fields) {
       if (!Object.hasOwn(message, name)) continue;
       const value = message[name];
       if (!isEmpty?.(value)) put(json, key, render(value, levels));
@@ -134,14 +134,14 @@ function list(render: Render): Render {
 function map(renderKey: (key: string) => string, render: Render): Render {
   return (entries, levels) => {
     const json: JsonObject = {};
-    for (const key of Object.keys(entries as Fields))
-      put(json, renderKey(key), render((entries as Fields)[key], levels));
+    for (const key of Object.keys(entries as MessageFields))
+      put(json, renderKey(key), render((entries as MessageFields)[key], levels));
     return json;
   };
 }
 
 /** Its number cannot become a string, which would be another of its kinds. */
-function dynamicValue(kinds: readonly Member[]): RenderMessage {
+function dynamicValue(kinds: readonly FieldRenderer[]): RenderMessage {
   return (message, levels) => {
     const kind = kinds.find(({ name }) => Object.hasOwn(message, name));
     if (!kind) return null;

@@ -1,7 +1,7 @@
 import protobuf, { type Type } from 'protobufjs';
 
 /** A message as protobufjs decodes it: a field that was not set is not its own property. */
-export type Fields = Readonly<Record<string, unknown>>;
+export type MessageFields = Readonly<Record<string, unknown>>;
 
 /** The library's own reader takes bad UTF-8 in proto2, and skips a varint of any length. */
 class StrictReader extends protobuf.Reader {
@@ -16,6 +16,6 @@ class StrictReader extends protobuf.Reader {
   }
 }
 
-export function decodeFields(type: Type, bytes: Uint8Array): Fields {
+export function decodeFields(type: Type, bytes: Uint8Array): MessageFields {
   return type.decode(new StrictReader(bytes));
 }

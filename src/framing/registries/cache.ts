@@ -2,7 +2,7 @@ import { unlessAborted } from '../abort.js';
 import type { Resolver, Schema, SchemaRef } from '../schema.js';
 
 /** Lookups that one resolver keeps. Past it, the oldest goes. */
-const KEPT_MAX = 1000;
+const CACHED_MAX = 1000;
 
 export interface RegistryOptions {
   /** How long one request may take. */
@@ -11,8 +11,8 @@ export interface RegistryOptions {
   readonly missMs?: number;
 }
 
-interface Lookup {
-  readonly answer: Promise<Schema | undefined>;
+interface CachedLookup {
+  readonly schema: Promise<Schema | undefined>;
   untilMs: number;
 }
 
@@ -20,15 +20,15 @@ interface Lookup {
  * A registered schema never changes, so it is kept. A failure is not. Reads of one schema share a
  * request, which has a signal of its own so that one read's abort fails no other.
  */
-export function remembering(
-  ask: (ref: SchemaRef, signal: AbortSignal) => Promise<Schema | undefined>,
+export function cachingResolver(
+  request: (ref: SchemaRef, signal: AbortSignal) => Promise<Schema | undefined>,
   { timeoutMs = 10_000, missMs = 1000 }: RegistryOptions,
 ): Resolver {
-  const lookups = new Map<string, Lookup>();
+  const lookups = new Map<string, CachedLookup>();
 
-  function begin(key: string, ref: SchemaRef): Lookup {
-    const lookup = { answer: ask(ref, AbortSignal.timeout(timeoutMs)), untilMs: Infinity };
-    lookup.answer.then(
+  function begin(key: string, ref: SchemaRef): CachedLookup {
+    const lookup = { schema: request(ref, AbortSignal.timeout(timeoutMs)), untilMs: Infinity };
+    lookup.schema.then(
       (found) => {
         const isFinal = found && (found.status ?? 'AVAILABLE') === 'AVAILABLE';
         if (!isFinal) lookup.untilMs = performance.now() + missMs;
@@ -37,7 +37,7 @@ export function remembering(
     );
     lookups.set(key, lookup);
     const [oldest = key] = lookups.keys();
-    if (lookups.size > KEPT_MAX) lookups.delete(oldest);
+    if (lookups.size > CACHED_MAX) lookups.delete(oldest);
     return lookup;
   }
 
@@ -45,7 +45,7 @@ export function remembering(
     signal?.throwIfAborted();
     const key = JSON.stringify(Object.entries(ref).sort());
     const known = lookups.get(key);
-    const { answer } = known && performance.now() < known.untilMs ? known : begin(key, ref);
-    return structuredClone(await unlessAborted(answer, signal));
+    const { schema } = known && performance.now() < known.untilMs ? known : begin(key, ref);
+    return structuredClone(await unlessAborted(schema, signal));
   };
 }

@@ -1,9 +1,9 @@
 import { unlessAborted } from '../abort.js';
 import type { Format, Resolver, SchemaRef, SchemaReference } from '../schema.js';
-import { type RegistryOptions, remembering } from './cache.js';
+import { type RegistryOptions, cachingResolver } from './cache.js';
 
 /** Far more than the JSON of any schema that a decoder would take. */
-const ANSWER_BYTES_MAX = 32 * 1024 * 1024;
+const RESPONSE_BYTES_MAX = 32 * 1024 * 1024;
 
 export interface ConfluentOptions extends RegistryOptions {
   readonly url: string;
@@ -16,7 +16,7 @@ export interface ConfluentOptions extends RegistryOptions {
   readonly headers?: Readonly<Record<string, string>>;
 }
 
-interface Answer {
+interface SchemaResponse {
   readonly schema?: unknown;
   readonly schemaType?: Format;
   readonly references?: readonly SchemaReference[];
@@ -38,7 +38,7 @@ export function confluentResolver(options: ConfluentOptions): Resolver {
     fixed.set('authorization', `Basic ${pair}`);
   }
 
-  return remembering(
+  return cachingResolver(
     async (ref, signal) => {
       const path = pathOf(ref, subject);
       if (path === undefined) return undefined;
@@ -51,7 +51,7 @@ export function confluentResolver(options: ConfluentOptions): Resolver {
         if (response.status === 404) return undefined;
         throw new Error(`the registry answered ${response.status}`);
       }
-      const { schema, schemaType: format = 'AVRO', references } = (await answerOf(response)) ?? {};
+      const { schema, schemaType: format = 'AVRO', references } = (await bodyOf(response)) ?? {};
       if (typeof schema !== 'string') throw new Error("the registry's answer holds no schema");
       return { format, schema, references: references ?? [] };
     },
@@ -68,15 +68,17 @@ function setHeader(headers: Headers, name: string, value: string): void {
   }
 }
 
-async function answerOf({ body }: Response): Promise<Answer | null> {
+async function bodyOf({ body }: Response): Promise<SchemaResponse | null> {
   const chunks: Uint8Array[] = [];
   let bytes = 0;
   for await (const chunk of (body ?? []) as AsyncIterable<Uint8Array>) {
-    if ((bytes += chunk.length) > ANSWER_BYTES_MAX)
-      throw new Error(`the registry's answer is longer than ${ANSWER_BYTES_MAX} bytes`);
+    if ((bytes += chunk.length) > RESPONSE_BYTES_MAX)
+      throw new Error(`the registry's answer is longer than ${RESPONSE_BYTES_MAX} bytes`);
     chunks.push(chunk);
   }
-  return (await new Response(Buffer.concat(chunks)).json().catch(() => null)) as Answer | null;
+  return (await new Response(Buffer.concat(chunks))
+    .json()
+    .catch(() => null)) as SchemaResponse | null;
 }
 
 /** Undefined for what such a registry cannot have. */

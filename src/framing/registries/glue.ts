@@ -1,5 +1,5 @@
 import type { Format, Resolver } from '../schema.js';
-import { type RegistryOptions, remembering } from './cache.js';
+import { type RegistryOptions, cachingResolver } from './cache.js';
 
 /** The one call that is used of `Glue` from `@aws-sdk/client-glue`. */
 export interface GlueClient {
@@ -11,7 +11,7 @@ export interface GlueClient {
 
 /** The client is the application's, and with it the region, the credentials and the retries. */
 export function glueResolver(client: GlueClient, options: RegistryOptions = {}): Resolver {
-  return remembering(async (ref, abortSignal) => {
+  return cachingResolver(async (ref, abortSignal) => {
     if (!('uuid' in ref)) return undefined;
     try {
       const found = await client.getSchemaVersion({ SchemaVersionId: ref.uuid }, { abortSignal });

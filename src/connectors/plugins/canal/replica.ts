@@ -5,8 +5,8 @@ import { systemClock } from '../../../lib/clock.js';
 import type { SourceBatch, SourceRecord } from '../../index.js';
 import { BATCH_BYTES_MAX, BATCH_RECORDS_MAX } from '../common/batch-size.js';
 import { is } from './rows.js';
-import type { Position } from './start.js';
-import { type Scope, Transactions } from './transactions.js';
+import type { BinlogPosition } from './start.js';
+import { type BinlogScope, Transactions } from './transactions.js';
 
 const HEARTBEAT_NS = 5e9;
 const SILENCE_MS_MAX = 30_000;
@@ -18,14 +18,19 @@ const PAUSE_SECONDS_MAX = 3600;
 export class Replica {
   readonly #zongji: ZongJi;
   readonly #transactions: Transactions;
-  readonly #change = new Condition(systemClock);
+  readonly #changed = new Condition(systemClock);
   #records: SourceRecord[] = [];
   #bytes = 0;
-  #hasHeard = false;
+  #hasEvents = false;
   #isPaused = false;
   #failure: Error | undefined;
 
-  constructor(options: ConnectionOptions, serverId: number, scope: Scope, start: Position) {
+  constructor(
+    options: ConnectionOptions,
+    serverId: number,
+    scope: BinlogScope,
+    start: BinlogPosition,
+  ) {
     this.#transactions = new Transactions(scope, start);
     this.#zongji = new ZongJi(options);
     this.#zongji.on('error', (error) => this.#fail(error));
@@ -46,15 +51,15 @@ export class Replica {
 
   /** What has come since the last call, as soon as the server has sent anything. */
   async read(signal: AbortSignal): Promise<Required<Pick<SourceBatch, 'records' | 'position'>>> {
-    if (!this.#hasHeard && !this.#failure)
-      await this.#change.wait(systemClock.now() + SILENCE_MS_MAX, signal);
-    if (!this.#hasHeard && !signal.aborted)
+    if (!this.#hasEvents && !this.#failure)
+      await this.#changed.wait(systemClock.now() + SILENCE_MS_MAX, signal);
+    if (!this.#hasEvents && !signal.aborted)
       throw this.#failure ?? new Error(`the server has been silent for ${SILENCE_MS_MAX} ms`);
 
     const batch = { records: this.#records, position: JSON.stringify(this.#transactions.position) };
     this.#records = [];
     this.#bytes = 0;
-    this.#hasHeard = false;
+    this.#hasEvents = false;
     if (this.#isPaused) {
       this.#isPaused = false;
       this.#zongji.connection?.resume();
@@ -63,8 +68,8 @@ export class Replica {
   }
 
   /** All has been read that this one can give. Another must go on from the last position. */
-  get isSpent(): boolean {
-    return this.#transactions.hasJumped && !this.#hasHeard;
+  get mustReconnect(): boolean {
+    return this.#transactions.hasJumped && !this.#hasEvents;
   }
 
   close(): void {
@@ -84,8 +89,8 @@ export class Replica {
     // A commit's event is small, whatever its XA transaction's records take.
     if (records.length > 0)
       this.#bytes += is(event, 'Query', 'XaPrepare') ? BATCH_BYTES_MAX / 8 : event.size;
-    this.#hasHeard = true;
-    this.#change.notify();
+    this.#hasEvents = true;
+    this.#changed.notify();
 
     const isFull = this.#records.length >= BATCH_RECORDS_MAX || this.#bytes >= BATCH_BYTES_MAX;
     // At a table map zongji may pause and resume by itself, which would undo this.
@@ -97,6 +102,6 @@ export class Replica {
 
   #fail(error: Error): void {
     this.#failure ??= error;
-    this.#change.notify();
+    this.#changed.notify();
   }
 }

@@ -13,7 +13,7 @@ import { baseOf, fromMysql } from '../jdbc/mysql/values.js';
 const GEOMETRY = 255;
 const HAS_CHARSET = /char|text|binary|blob/;
 
-export type Change = Omit<SourceRecord, 'id'>;
+export type RowChange = Omit<SourceRecord, 'id'>;
 
 type RowsEvent = BinlogEventByTypeName<'WriteRows' | 'UpdateRows' | 'DeleteRows'>;
 
@@ -38,7 +38,7 @@ export function faultOf(map: TableMapEvent, isMariaDb: boolean): string | undefi
 }
 
 /** To be called before the next event is read, which may replace the table's map. */
-export function changesOf(event: RowsEvent, fault: string | undefined): Change[] {
+export function changesOf(event: RowsEvent, fault: string | undefined): RowChange[] {
   const table = event.tableMap[event.tableId];
   if (!table) throw new Error('the binlog has rows of a table that it has not described');
   const { parentSchema: database, tableName, columnSchemas } = table;
@@ -48,7 +48,7 @@ export function changesOf(event: RowsEvent, fault: string | undefined): Change[]
     Object.fromEntries(
       columnSchemas.map((column) => [column.COLUMN_NAME, valueOf(column, row[column.COLUMN_NAME])]),
     );
-  const change = (type: string, { before, after }: Partial<UpdateRowData>): Change => ({
+  const change = (type: string, { before, after }: Partial<UpdateRowData>): RowChange => ({
     type,
     subject,
     // One order for the whole table: a change may give a row the key, or a unique value, of another.

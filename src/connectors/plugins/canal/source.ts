@@ -3,14 +3,14 @@ import type { Source } from '../../index.js';
 import { MysqlConnection, mysqlOptions } from '../jdbc/mysql/connection.js';
 import { Replica } from './replica.js';
 import type { SourceConfig } from './settings.js';
-import { blamed, checkTables, findStart, type Position } from './start.js';
+import { blamed, checkTables, findStart, type BinlogPosition } from './start.js';
 
 /** People give servers small ids, so those that are derived keep to the upper half. */
 const DERIVED_IDS = 2 ** 31;
 
 export const readBinlog: Source<SourceConfig> = async function* (config, context) {
   const { signal } = context;
-  const stored = context.position ? (JSON.parse(context.position) as Position) : undefined;
+  const stored = context.position ? (JSON.parse(context.position) as BinlogPosition) : undefined;
   const start = await checkedStart(config, stored, signal);
   yield { records: [], position: JSON.stringify(start) };
 
@@ -21,9 +21,9 @@ export const readBinlog: Source<SourceConfig> = async function* (config, context
     const sockets = new AbortController();
     const options = await mysqlOptions(config, sockets.signal);
     const scope = { database: options.database ?? '', tables: config.tables };
-    const replica = new Replica(options, serverId, scope, JSON.parse(position) as Position);
+    const replica = new Replica(options, serverId, scope, JSON.parse(position) as BinlogPosition);
     try {
-      while (!context.signal.aborted && !replica.isSpent) {
+      while (!context.signal.aborted && !replica.mustReconnect) {
         const batch = await replica.read(signal);
         if (batch.position !== position) yield batch;
         position = batch.position;
@@ -39,7 +39,7 @@ export const readBinlog: Source<SourceConfig> = async function* (config, context
 
 async function checkedStart(
   config: SourceConfig,
-  stored: Position | undefined,
+  stored: BinlogPosition | undefined,
   signal: AbortSignal,
 ) {
   const connection = await MysqlConnection.open(config, signal);

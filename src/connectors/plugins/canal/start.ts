@@ -14,28 +14,28 @@ const REQUIRED = new Map([
   ['binlog_transaction_compression', 'OFF'],
 ]);
 
-export interface Place {
+export interface BinlogCoordinates {
   readonly file: string;
   /** Always between two transactions: rows cannot be read without the table maps before them. */
   readonly offset: number;
 }
 
-export interface Position extends Place {
+export interface BinlogPosition extends BinlogCoordinates {
   /** The server's `server_id`. A file and an offset mean nothing on another. */
   readonly server: string;
   /** The records of the next transaction that are done, and the tables that they were counted in. */
   readonly done?: { readonly records: number; readonly tables: string };
   /** By their ids, where the XA transactions are that are prepared and not yet decided. */
-  readonly prepared?: Readonly<Record<string, Place>>;
+  readonly prepared?: Readonly<Record<string, BinlogCoordinates>>;
   /** If the next transaction is such a one, read again for its commit: where to go on after it. */
-  readonly resume?: Place;
+  readonly resume?: BinlogCoordinates;
 }
 
 /** Where to read from: the stored position if the server still has it, and at first the end. */
 export async function findStart(
   connection: MysqlConnection,
-  stored: Position | undefined,
-): Promise<Position> {
+  stored: BinlogPosition | undefined,
+): Promise<BinlogPosition> {
   const server = await checkVariables(connection);
   const logs = await connection
     .query<{ Log_name: string; File_size: string }>('SHOW BINARY LOGS')

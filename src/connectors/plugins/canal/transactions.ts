@@ -2,8 +2,8 @@ import type { AnyBinlogEvent, QueryEvent } from '@vlasky/zongji';
 import { sum } from '../../../lib/collections.js';
 import type { SourceRecord } from '../../index.js';
 import { BATCH_BYTES_MAX } from '../common/batch-size.js';
-import { type Change, changesOf, faultOf, is } from './rows.js';
-import type { Place, Position } from './start.js';
+import { type RowChange, changesOf, faultOf, is } from './rows.js';
+import type { BinlogCoordinates, BinlogPosition } from './start.js';
 
 const BEGINS = /^(?:BEGIN$|XA START)/;
 const ENDS = /^(?:COMMIT$|ROLLBACK$|XA COMMIT|XA ROLLBACK)/;
@@ -16,12 +16,12 @@ const MOVES_ROWS =
 const DROPS_DATABASE = /^\s*DROP\s+(?:DATABASE|SCHEMA)\b/i;
 
 /** The records of an XA transaction, unless they outgrew the memory that there is for them. */
-interface Held {
+interface XaRecords {
   records: SourceRecord[] | undefined;
   bytes: number;
 }
 
-export interface Scope {
+export interface BinlogScope {
   readonly database: string;
   readonly tables: readonly string[] | undefined;
 }
@@ -36,9 +36,9 @@ export interface Scope {
 export class Transactions {
   /** The position is no longer where the server is sending from, so no more events can be taken. */
   hasJumped = false;
-  readonly #scope: Scope;
+  readonly #scope: BinlogScope;
   readonly #tables: string;
-  #boundary: Position;
+  #boundary: BinlogPosition;
   #isOpen = false;
   /** Records since the boundary. */
   #count = 0;
@@ -46,13 +46,13 @@ export class Transactions {
   #done: number;
   #isMariaDb = false;
   /** Of the XA transaction that is being read. */
-  #holding: Held | undefined;
+  #currentXa: XaRecords | undefined;
   /** Of those that are prepared, by their ids. */
-  readonly #held = new Map<string, Held>();
+  readonly #preparedXa = new Map<string, XaRecords>();
   /** By a table's id, why its rows cannot be trusted. */
   readonly #faults = new Map<number, string>();
 
-  constructor(scope: Scope, { done, ...boundary }: Position) {
+  constructor(scope: BinlogScope, { done, ...boundary }: BinlogPosition) {
     this.#scope = scope;
     this.#tables = scope.tables?.join() ?? '';
     this.#boundary = boundary;
@@ -60,8 +60,8 @@ export class Transactions {
   }
 
   /** Where to go on after all that was taken. */
-  get position(): Position {
-    const records = this.#holding ? 0 : Math.max(this.#count, this.#done);
+  get position(): BinlogPosition {
+    const records = this.#currentXa ? 0 : Math.max(this.#count, this.#done);
     return { ...this.#boundary, ...(records > 0 && { done: { records, tables: this.#tables } }) };
   }
 
@@ -70,25 +70,25 @@ export class Transactions {
     const records = this.#changesOf(event).flatMap((change) =>
       ++this.#count > this.#done ? [{ id: `${file}:${offset}:${this.#count}`, ...change }] : [],
     );
-    const holding = this.#holding;
-    if (!holding) return records.concat(this.#follow(event));
+    const currentXa = this.#currentXa;
+    if (!currentXa) return records.concat(this.#follow(event));
     if (records.length > 0) {
-      holding.bytes += event.size;
-      const bytes = sum([holding, ...this.#held.values()], (each) => each.bytes);
-      if (bytes > BATCH_BYTES_MAX) holding.records = undefined;
-      for (const record of records) holding.records?.push(record);
+      currentXa.bytes += event.size;
+      const bytes = sum([currentXa, ...this.#preparedXa.values()], (each) => each.bytes);
+      if (bytes > BATCH_BYTES_MAX) currentXa.records = undefined;
+      for (const record of records) currentXa.records?.push(record);
     }
     return this.#follow(event);
   }
 
-  #changesOf(event: AnyBinlogEvent): Change[] {
+  #changesOf(event: AnyBinlogEvent): RowChange[] {
     if (is(event, 'Query')) return this.#rowlessChangesOf(event);
     if (!is(event, 'WriteRows', 'UpdateRows', 'DeleteRows')) return [];
     return changesOf(event, this.#faults.get(event.tableId));
   }
 
   /** Errs towards reporting: any mention of a watched table counts. */
-  #rowlessChangesOf({ query, schema }: QueryEvent): Change[] {
+  #rowlessChangesOf({ query, schema }: QueryEvent): RowChange[] {
     const bare = query.replace(COMMENTS, ' ');
     if (!CHANGES_ROWS.test(bare) && !MOVES_ROWS.test(bare)) return [];
     const { database, tables } = this.#scope;
@@ -109,13 +109,14 @@ export class Transactions {
       else this.#faults.delete(event.tableId);
     } else if (is(event, 'Rotate')) {
       // Each reading starts with one that names the file it is in.
-      if (event.binlogName !== this.#boundary.file) this.#pass(event.position, event.binlogName);
+      if (event.binlogName !== this.#boundary.file)
+        this.#advanceTo(event.position, event.binlogName);
     } else if (is(event, 'MariadbGtid')) {
       this.#isMariaDb = true;
       this.#isOpen = !event.standalone;
       if (event.preparedXa) this.#beginXa();
     } else if (is(event, 'Xid')) {
-      this.#pass(event.nextPosition);
+      this.#advanceTo(event.nextPosition);
     } else if (is(event, 'XaPrepare')) {
       const { xidGtrid, xidBqual, xidFormatId, onePhase, nextPosition } = event;
       const xid = [xidGtrid.toString('hex'), xidBqual.toString('hex'), xidFormatId].join();
@@ -123,49 +124,49 @@ export class Transactions {
       if (onePhase) return this.#decide(xid, true);
     } else if (is(event, 'Query')) {
       if (BEGINS.test(event.query)) this.#isOpen = true;
-      else if (!this.#isOpen || ENDS.test(event.query)) this.#pass(event.nextPosition);
+      else if (!this.#isOpen || ENDS.test(event.query)) this.#advanceTo(event.nextPosition);
       if (event.query.startsWith('XA START')) this.#beginXa();
-      const [, fate, ...xid] = XA_DECISION.exec(event.query) ?? [];
-      if (fate) return this.#decide(xid.join().toLowerCase(), fate === 'COMMIT');
+      const [, decision, ...xid] = XA_DECISION.exec(event.query) ?? [];
+      if (decision) return this.#decide(xid.join().toLowerCase(), decision === 'COMMIT');
     }
     return [];
   }
 
   #beginXa(): void {
-    if (!this.#boundary.resume) this.#holding ??= { records: [], bytes: 0 };
+    if (!this.#boundary.resume) this.#currentXa ??= { records: [], bytes: 0 };
   }
 
   #prepare(xid: string, nextOffset: number): void {
     const { file, offset, prepared, resume } = this.#boundary;
     if (resume) return this.#jump(resume, undefined);
-    const holding = this.#holding;
-    if (holding?.bytes) {
-      if (holding.records) this.#held.set(xid, holding);
+    const currentXa = this.#currentXa;
+    if (currentXa?.bytes) {
+      if (currentXa.records) this.#preparedXa.set(xid, currentXa);
       this.#boundary = { ...this.#boundary, prepared: { ...prepared, [xid]: { file, offset } } };
     }
-    this.#pass(nextOffset);
+    this.#advanceTo(nextOffset);
   }
 
   #decide(xid: string, isCommitted: boolean): SourceRecord[] {
     const { file, offset } = this.#boundary;
-    const { [xid]: place, ...prepared } = this.#boundary.prepared ?? {};
-    if (!place) return [];
-    const records = this.#held.get(xid)?.records;
-    this.#held.delete(xid);
+    const { [xid]: coordinates, ...prepared } = this.#boundary.prepared ?? {};
+    if (!coordinates) return [];
+    const records = this.#preparedXa.get(xid)?.records;
+    this.#preparedXa.delete(xid);
     this.#boundary = { ...this.#boundary, prepared };
-    if (isCommitted && !records) this.#jump(place, { file, offset });
+    if (isCommitted && !records) this.#jump(coordinates, { file, offset });
     return (isCommitted && records) || [];
   }
 
-  #jump({ file, offset }: Place, resume: Place | undefined): void {
-    this.#pass(offset, file);
+  #jump({ file, offset }: BinlogCoordinates, resume: BinlogCoordinates | undefined): void {
+    this.#advanceTo(offset, file);
     this.#boundary = { ...this.#boundary, resume };
     this.hasJumped = true;
   }
 
-  #pass(offset: number, file = this.#boundary.file): void {
+  #advanceTo(offset: number, file = this.#boundary.file): void {
     this.#isOpen = false;
-    this.#holding = undefined;
+    this.#currentXa = undefined;
     this.#boundary = { ...this.#boundary, file, offset };
     this.#count = 0;
     this.#done = 0;

@@ -2,14 +2,14 @@ import { type Refusal, Refused, type SinkEntry } from '../../index.js';
 
 // What the sinks of jdbc and mongodb share in reading events.
 
-export type Fields = Readonly<Record<string, unknown>>;
+export type DataObject = Readonly<Record<string, unknown>>;
 
-export function isFields(value: unknown): value is Fields {
+export function isDataObject(value: unknown): value is DataObject {
   return Boolean(value) && Object.getPrototypeOf(value) === Object.prototype;
 }
 
-export function fieldsOf(value: unknown, refusal: string): Fields {
-  if (isFields(value)) return value;
+export function dataObjectOf(value: unknown, refusal: string): DataObject {
+  if (isDataObject(value)) return value;
   throw new Refused(refusal);
 }
 

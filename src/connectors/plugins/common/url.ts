@@ -1,7 +1,7 @@
 import { BadSetting } from '../../index.js';
 
 /** The parts of `config.url`, unescaped. One that it lacks is empty, or for the port 0. */
-export function partsOf(url: string) {
+export function urlPartsOf(url: string) {
   const { hostname, port, pathname, username, password } = new URL(url);
   try {
     return {

@@ -12,14 +12,14 @@ const STEP_BACK_BYTES = 4096;
 const NULS = Buffer.alloc(SLICE_BYTES);
 
 /** What a file holds. */
-export interface Bytes {
+export interface FileBytes {
   /** Fewer than `length` only at the end. */
   readAt(offset: number, length: number): Promise<Buffer>;
   /** Why the bytes end before they should. */
   readonly damage?: string;
 }
 
-export function plainBytes(handle: FileHandle): Bytes {
+export function plainBytes(handle: FileHandle): FileBytes {
   return {
     async readAt(offset, length) {
       const buffer = Buffer.allocUnsafe(length);
@@ -30,15 +30,15 @@ export function plainBytes(handle: FileHandle): Bytes {
 }
 
 /** gzip cannot be entered in the middle, so a read of earlier bytes starts again at the beginning. */
-export class InflatedBytes implements Bytes {
+export class InflatedBytes implements FileBytes {
   damage: string | undefined;
-  readonly #packed: Bytes;
+  readonly #packed: FileBytes;
   #chunks: AsyncIterator<Buffer, undefined> | undefined;
   #window: Buffer = Buffer.alloc(0);
   /** The offset at which the window ends. */
   #end = 0;
 
-  constructor(packed: Bytes) {
+  constructor(packed: FileBytes) {
     this.#packed = packed;
   }
 
@@ -77,7 +77,11 @@ export class InflatedBytes implements Bytes {
 }
 
 /** The bytes between two offsets, or up to their end if that comes first. */
-export async function* slicesOf(bytes: Bytes, from: number, to: number): AsyncGenerator<Buffer> {
+export async function* slicesOf(
+  bytes: FileBytes,
+  from: number,
+  to: number,
+): AsyncGenerator<Buffer> {
   for (let offset = from; offset < to;) {
     const slice = await bytes.readAt(offset, Math.min(SLICE_BYTES, to - offset));
     if (slice.length === 0) return;
@@ -96,7 +100,7 @@ export function nulsAtStartOf(bytes: Buffer): number {
 }
 
 /** Where the NULs at the start end, or undefined if nothing follows them. All before `from` are NULs. */
-export async function endOfNuls(bytes: Bytes, from: number, signal: AbortSignal) {
+export async function endOfNuls(bytes: FileBytes, from: number, signal: AbortSignal) {
   let offset = from;
   for await (const slice of slicesOf(bytes, from, Infinity)) {
     signal.throwIfAborted();

@@ -1,7 +1,7 @@
 import { createHash, type Hash } from 'node:crypto';
 import type { BigIntStats } from 'node:fs';
 import { systemClock as clock } from '../../../lib/clock.js';
-import { type Bytes, slicesOf } from './bytes.js';
+import { type FileBytes, slicesOf } from './bytes.js';
 
 /** The most that one look at a file compares, so that new rows do not wait long behind it. */
 const STEP_BYTES = 64 * 1024 * 1024;
@@ -12,9 +12,10 @@ const TICK_MS_MAX = 2000;
 
 const shortDigestOf = (hash: Hash) => hash.copy().digest('base64url').slice(0, 22);
 
-export const stampOf = ({ size, mtimeNs, ctimeNs }: BigIntStats) => `${size} ${mtimeNs} ${ctimeNs}`;
+export const versionOf = ({ size, mtimeNs, ctimeNs }: BigIntStats) =>
+  `${size} ${mtimeNs} ${ctimeNs}`;
 
-interface Pass {
+interface Comparison {
   readonly hash: Hash;
   readonly end: number;
   readonly expected: string;
@@ -31,20 +32,20 @@ interface Pass {
 export class ReadDigest {
   readonly start: number;
   end: number;
-  readonly #bytes: Bytes;
+  readonly #bytes: FileBytes;
   readonly #hash = createHash('sha256');
-  #allowance = STEP_BYTES;
-  #allowedAtMs = clock.now();
+  #budget = STEP_BYTES;
+  #budgetedAtMs = clock.now();
   #seen: BigIntStats;
   #isDue = false;
-  #againAtMs = Infinity;
-  #pass: Pass | undefined;
+  #recheckAtMs = Infinity;
+  #comparison: Comparison | undefined;
 
-  constructor(bytes: Bytes, start: number, stats: BigIntStats) {
+  constructor(bytes: FileBytes, start: number, stats: BigIntStats) {
     this.#bytes = bytes;
     this.start = this.end = start;
     this.#seen = stats;
-    this.#planSecondLook();
+    this.#planRecheck();
   }
 
   get value(): string {
@@ -54,46 +55,47 @@ export class ReadDigest {
   add(bytes: Buffer): void {
     this.#hash.update(bytes);
     this.end += bytes.length;
-    this.#allowance += bytes.length;
+    this.#budget += bytes.length;
   }
 
   /** False once it has found that what was read has changed. `isLast`: compare all that is due. */
-  async holds(stats: BigIntStats, isLast: boolean): Promise<boolean> {
+  async isIntact(stats: BigIntStats, isLast: boolean): Promise<boolean> {
     const nowMs = clock.now();
     const length = this.end - this.start;
-    const earned = Math.max(0, nowMs - this.#allowedAtMs) * BYTES_PER_MS;
-    this.#allowance = Math.min(this.#allowance + earned, STEP_BYTES + length);
-    this.#allowedAtMs = nowMs;
+    const earned = Math.max(0, nowMs - this.#budgetedAtMs) * BYTES_PER_MS;
+    this.#budget = Math.min(this.#budget + earned, STEP_BYTES + length);
+    this.#budgetedAtMs = nowMs;
 
     // A write that added nothing is no append, so it may overdraw the allowance.
     const isOverwritten = stats.mtimeNs !== this.#seen.mtimeNs && stats.size <= this.#seen.size;
-    const isUrgent = isLast || (isOverwritten && this.#allowance >= 0);
-    this.#isDue ||= stampOf(stats) !== stampOf(this.#seen) || nowMs >= this.#againAtMs;
+    const isUrgent = isLast || (isOverwritten && this.#budget >= 0);
+    this.#isDue ||= versionOf(stats) !== versionOf(this.#seen) || nowMs >= this.#recheckAtMs;
     this.#seen = stats;
-    if (this.#isDue && (isUrgent || !this.#pass)) {
+    if (this.#isDue && (isUrgent || !this.#comparison)) {
       const { start: offset, end, value: expected } = this;
-      this.#pass = { hash: createHash('sha256'), offset, end, expected };
+      this.#comparison = { hash: createHash('sha256'), offset, end, expected };
       this.#isDue = false;
-      this.#planSecondLook();
+      this.#planRecheck();
     }
-    return this.#compare(isUrgent ? Infinity : Math.min(STEP_BYTES, Math.floor(this.#allowance)));
+    return this.#compare(isUrgent ? Infinity : Math.min(STEP_BYTES, Math.floor(this.#budget)));
   }
 
   async #compare(bytesMax: number): Promise<boolean> {
-    const pass = this.#pass;
-    if (!pass || bytesMax <= 0) return true;
-    const to = Math.min(pass.end, pass.offset + bytesMax);
-    for await (const slice of slicesOf(this.#bytes, pass.offset, to)) pass.hash.update(slice);
-    this.#allowance -= to - pass.offset;
-    pass.offset = to;
-    if (to < pass.end) return true;
-    this.#pass = undefined;
-    return shortDigestOf(pass.hash) === pass.expected;
+    const comparison = this.#comparison;
+    if (!comparison || bytesMax <= 0) return true;
+    const to = Math.min(comparison.end, comparison.offset + bytesMax);
+    for await (const slice of slicesOf(this.#bytes, comparison.offset, to))
+      comparison.hash.update(slice);
+    this.#budget -= to - comparison.offset;
+    comparison.offset = to;
+    if (to < comparison.end) return true;
+    this.#comparison = undefined;
+    return shortDigestOf(comparison.hash) === comparison.expected;
   }
 
-  #planSecondLook(): void {
+  #planRecheck(): void {
     const nowMs = clock.now();
     const isFresh = Math.abs(nowMs - Number(this.#seen.ctimeMs)) < TICK_MS_MAX;
-    this.#againAtMs = isFresh ? nowMs + TICK_MS_MAX : Infinity;
+    this.#recheckAtMs = isFresh ? nowMs + TICK_MS_MAX : Infinity;
   }
 }

@@ -10,10 +10,10 @@ const COMPRESSION = /\.(?:gz|bz2|xz|lzma|zst|lz4|br|zip|Z)$/;
 /** Files that were written closer together than this may have been made in any order. */
 const DISTINCT_MS = 1000;
 /** A folder in which such files come and go all the time never looks the same twice. */
-const LOOKS_MAX = 20;
+const SCANS_MAX = 20;
 const NUMERIC = new Intl.Collator('en', { numeric: true });
 
-export interface Entry {
+export interface FolderEntry {
   readonly path: string;
   readonly inode: string;
   readonly bornMs: number;
@@ -25,18 +25,18 @@ export interface Entry {
   readonly isUnreadable: boolean;
 }
 
-export interface Rotated extends Entry {
+export interface RotatedFile extends FolderEntry {
   readonly label: string;
   /** How many rotations ago it was made, if its name tells. */
   readonly age?: number;
 }
 
-export interface Listing {
-  readonly named: Entry | undefined;
+export interface FolderListing {
+  readonly named: FolderEntry | undefined;
   /** Such as `app.log.1` and `app.log-20260131.gz`, from the oldest on. */
-  readonly rotated: readonly Rotated[];
+  readonly rotated: readonly RotatedFile[];
   /** Such as `app.1.log`, which may as well be another program's file. */
-  readonly maybeRotated: readonly Rotated[];
+  readonly maybeRotated: readonly RotatedFile[];
   /** The paths of the folder's other files. */
   readonly others: readonly string[];
 }
@@ -45,7 +45,7 @@ export function unlessMissing(error: unknown): undefined {
   if ((error as NodeJS.ErrnoException).code !== 'ENOENT') throw error;
 }
 
-export async function entryAt(path: string): Promise<Entry | undefined> {
+export async function entryAt(path: string): Promise<FolderEntry | undefined> {
   const stats = await stat(path, { bigint: true }).catch(unlessMissing);
   if (!stats) return undefined;
   const isGzip = path.endsWith('.gz');
@@ -65,18 +65,18 @@ export async function entryAt(path: string): Promise<Entry | undefined> {
  * The file at a path, and the others of its folder. One look can miss a file that is just being
  * renamed or compressed, so it looks until it has seen the same twice.
  */
-export async function listingOf(path: string): Promise<Listing> {
+export async function listingOf(path: string): Promise<FolderListing> {
   let before: string | undefined;
-  for (let looks = 1; ; looks++) {
-    const { listing, isWhole } = await lookAt(path);
+  for (let scans = 1; ; scans++) {
+    const { listing, isWhole } = await scan(path);
     const files = [listing.named, ...listing.rotated, ...listing.maybeRotated];
     const seen = files.map((file) => `${file?.path} ${file?.inode}`).join();
-    if ((isWhole && seen === before) || looks === LOOKS_MAX) return listing;
+    if ((isWhole && seen === before) || scans === SCANS_MAX) return listing;
     before = seen;
   }
 }
 
-async function lookAt(path: string): Promise<{ listing: Listing; isWhole: boolean }> {
+async function scan(path: string): Promise<{ listing: FolderListing; isWhole: boolean }> {
   const [folder, name, extension] = [dirname(path), basename(path), extname(path)];
   // First, so that a rotation in between shows when it is opened.
   const named = await entryAt(path);
@@ -99,7 +99,7 @@ async function lookAt(path: string): Promise<{ listing: Listing; isWhole: boolea
   return { listing: { named, rotated, maybeRotated, others }, isWhole };
 }
 
-async function seriesOf(labelByPath: ReadonlyMap<string, string>): Promise<Rotated[]> {
+async function seriesOf(labelByPath: ReadonlyMap<string, string>): Promise<RotatedFile[]> {
   const found = await Promise.all(
     [...labelByPath].map(async ([path, label]) => {
       const entry = await entryAt(path);
@@ -115,7 +115,7 @@ function labelIn(name: string, before: string, after: string): string | undefine
 }
 
 /** From the oldest on. Names decide where they can, since compressing or copying may change times. */
-function inOrder(files: readonly Rotated[]): Rotated[] {
+function inOrder(files: readonly RotatedFile[]): RotatedFile[] {
   const byLabel = files.toSorted((a, b) => NUMERIC.compare(a.label, b.label));
   const counted = byLabel.filter(({ label }) => COUNT.test(label));
   const dated = byLabel.filter(({ label }) => RISING_DATE.test(label));
@@ -130,7 +130,7 @@ function inOrder(files: readonly Rotated[]): Rotated[] {
 }
 
 /** logrotate gives the newest file the lowest count, and Log4j the highest. */
-function countsUp(byCount: readonly Rotated[]): boolean {
+function countsUp(byCount: readonly RotatedFile[]): boolean {
   const gaps = [true, false].flatMap((isGzip) => {
     const times = byCount.filter((file) => file.isGzip === isGzip).map((file) => file.modifiedMs);
     return times.slice(1).map((timeMs, index) => timeMs - (times[index] ?? 0));

@@ -1,29 +1,29 @@
 import type { BigIntStats } from 'node:fs';
 import { type FileHandle, open } from 'node:fs/promises';
 import {
-  type Bytes,
+  type FileBytes,
   endOfNuls,
   InflatedBytes,
   plainBytes,
   slicesOf,
   sparseLengthOf,
 } from './bytes.js';
-import { ReadDigest, stampOf } from './digest.js';
-import { type Entry, unlessMissing } from './folder.js';
-import { markOf, type Position } from './position.js';
+import { ReadDigest, versionOf } from './digest.js';
+import { type FolderEntry, unlessMissing } from './folder.js';
+import { checksumOf, type FilePosition } from './position.js';
 
 /** So much of what lies just before the offset is compared at every read. */
-const MARK_BYTES = 1024;
+const CHECKSUM_BYTES = 1024;
 
 /** Thrown when a name has come to mean another file since the folder was listed. */
-export class Moved extends Error {}
+export class FileMoved extends Error {}
 
 /** One file, read from an offset on. It notices if what it has read is no longer there. */
 export class FollowedFile {
-  readonly entry: Entry;
+  readonly entry: FolderEntry;
   /** How many files came before it. */
   readonly number: number;
-  readonly bytes: Bytes;
+  readonly bytes: FileBytes;
   readonly #handle: FileHandle;
   readonly #signal: AbortSignal;
   #stats: BigIntStats;
@@ -31,7 +31,7 @@ export class FollowedFile {
   #before: Buffer = Buffer.alloc(0);
 
   private constructor(
-    entry: Entry,
+    entry: FolderEntry,
     number: number,
     { handle, stats, signal }: { handle: FileHandle; stats: BigIntStats; signal: AbortSignal },
   ) {
@@ -44,14 +44,18 @@ export class FollowedFile {
     this.#read = new ReadDigest(this.bytes, 0, stats);
   }
 
-  static async open(entry: Entry, number: number, signal: AbortSignal): Promise<FollowedFile> {
+  static async open(
+    entry: FolderEntry,
+    number: number,
+    signal: AbortSignal,
+  ): Promise<FollowedFile> {
     if (!entry.isFile) throw new Error(`${entry.path} is not a file`);
     const handle = await open(entry.path).catch(unlessMissing);
     const stats = await handle?.stat({ bigint: true });
     if (handle && stats && String(stats.ino) === entry.inode)
       return new FollowedFile(entry, number, { handle, stats, signal });
     await handle?.close();
-    throw new Moved();
+    throw new FileMoved();
   }
 
   get start(): number {
@@ -72,26 +76,26 @@ export class FollowedFile {
   }
 
   /** Changes whenever the file does. */
-  get stamp(): string {
-    return stampOf(this.#stats);
+  get version(): string {
+    return versionOf(this.#stats);
   }
 
-  get position(): Position {
+  get position(): FilePosition {
     const { number: file, modifiedMs, start, offset } = this;
     const { inode, bornMs } = this.entry;
-    const [mark, digest] = [markOf(this.#before), this.#read.value];
+    const [mark, digest] = [checksumOf(this.#before), this.#read.value];
     return { file, inode, bornMs, modifiedMs, start, offset, mark, digest };
   }
 
   /** Goes to a position. False unless the file holds all that had been read up to there. */
-  async seek({ start, offset, mark, digest }: Position): Promise<boolean> {
-    const isMarked = async () => {
-      const length = Math.min(offset, MARK_BYTES);
+  async seek({ start, offset, mark, digest }: FilePosition): Promise<boolean> {
+    const matchesChecksum = async () => {
+      const length = Math.min(offset, CHECKSUM_BYTES);
       this.#before = await this.bytes.readAt(offset - length, length);
-      return markOf(this.#before) === mark;
+      return checksumOf(this.#before) === mark;
     };
     // In gzip the end is reached only by way of the rest.
-    if (!this.entry.isGzip && !(await isMarked())) return false;
+    if (!this.entry.isGzip && !(await matchesChecksum())) return false;
     const from = start ?? Math.min(offset, (await this.holeLength()) ?? offset);
     this.#read = new ReadDigest(this.bytes, from, this.#stats);
     for await (const slice of slicesOf(this.bytes, from, offset)) {
@@ -99,7 +103,7 @@ export class FollowedFile {
       this.#read.add(slice);
     }
     const isSame = this.offset === offset && (digest ?? this.#read.value) === this.#read.value;
-    return isSame && (await isMarked());
+    return isSame && (await matchesChecksum());
   }
 
   /**
@@ -118,7 +122,7 @@ export class FollowedFile {
   /** Takes what follows a hole for the file's start. Only before anything has been read. */
   startAt(offset: number): void {
     this.#read = new ReadDigest(this.bytes, offset, this.#stats);
-    this.#before = Buffer.alloc(Math.min(offset, MARK_BYTES));
+    this.#before = Buffer.alloc(Math.min(offset, CHECKSUM_BYTES));
   }
 
   /** Up to so many bytes from the offset. Undefined if the file has been cut or rewritten. */
@@ -131,7 +135,7 @@ export class FollowedFile {
     const unread = isGzip ? Infinity : Math.max(0, Number(stats.size) - this.offset);
     const bytes = await this.bytes.readAt(this.offset - known, known + Math.min(length, unread));
     if (!bytes.subarray(0, known).equals(this.#before)) return undefined;
-    if (!isGzip && !(await this.#read.holds(stats, isLast))) return undefined;
+    if (!isGzip && !(await this.#read.isIntact(stats, isLast))) return undefined;
     this.#stats = stats;
     return bytes.subarray(known);
   }
@@ -139,7 +143,9 @@ export class FollowedFile {
   /** Moves past the start of what `peek` gave. */
   advance(bytes: Buffer): void {
     this.#read.add(bytes);
-    this.#before = Buffer.concat([this.#before, bytes.subarray(-MARK_BYTES)]).subarray(-MARK_BYTES);
+    this.#before = Buffer.concat([this.#before, bytes.subarray(-CHECKSUM_BYTES)]).subarray(
+      -CHECKSUM_BYTES,
+    );
   }
 
   async isDeleted(): Promise<boolean> {

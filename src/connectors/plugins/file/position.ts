@@ -23,13 +23,13 @@ const positionSchema = z.object({
     .optional(),
 });
 
-export type Position = z.output<typeof positionSchema>;
-export type Table = NonNullable<Position['table']>;
+export type FilePosition = z.output<typeof positionSchema>;
+export type CsvLayout = NonNullable<FilePosition['table']>;
 
-export function parsePosition(text: string | undefined): Position | undefined {
+export function parsePosition(text: string | undefined): FilePosition | undefined {
   return text === undefined ? undefined : positionSchema.parse(JSON.parse(text));
 }
 
-export const markOf = (bytes: Buffer) => hash('sha256', bytes).slice(0, 16);
+export const checksumOf = (bytes: Buffer) => hash('sha256', bytes).slice(0, 16);
 
-export const isAtStart = ({ start = 0, offset }: Position) => offset === start;
+export const isAtStart = ({ start = 0, offset }: FilePosition) => offset === start;

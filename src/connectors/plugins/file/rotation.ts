@@ -1,14 +1,20 @@
 // Which file to read: the one that a position is in, or the one that came after it.
 import { basename } from 'node:path';
 import { slicesOf } from './bytes.js';
-import { type Entry, entryAt, type Listing, listingOf, type Rotated } from './folder.js';
+import {
+  type FolderEntry,
+  entryAt,
+  type FolderListing,
+  listingOf,
+  type RotatedFile,
+} from './folder.js';
 import { FollowedFile } from './followed-file.js';
-import { isAtStart, type Position } from './position.js';
+import { isAtStart, type FilePosition } from './position.js';
 
 /** Why the reading of a file ended. With the first two, it was read to its end. */
-export type Fate = 'rotated' | 'deleted' | 'changed';
+export type EndReason = 'rotated' | 'deleted' | 'changed';
 
-export interface Found {
+export interface FoundFile {
   readonly file: FollowedFile;
   /**
    * `same`: the file of the position, at that position. `next`: the one that a rotation put after
@@ -25,14 +31,14 @@ export interface Found {
 /** Undefined if there is nothing to read yet. `fate` is undefined at the connector's start. */
 export async function find(
   path: string,
-  position: Position | undefined,
-  fate: Fate | undefined,
+  position: FilePosition | undefined,
+  endReason: EndReason | undefined,
   signal: AbortSignal,
-): Promise<Found | undefined> {
+): Promise<FoundFile | undefined> {
   const listing = await listingOf(path);
   const { named, rotated } = listing;
   const found = position
-    ? await new Search(listing, position, signal).find(fate)
+    ? await new FileSearch(listing, position, signal).find(endReason)
     : named && { file: await FollowedFile.open(named, 0, signal), relation: 'next' as const };
   const newestMs = rotated.reduce(
     (ms, each) => Math.max(ms, each.modifiedMs),
@@ -42,7 +48,10 @@ export async function find(
 }
 
 /** A writer goes on with the old file until it opens the new one, so an empty one does not count. */
-export async function fateOf(file: FollowedFile, path: string): Promise<Fate | undefined> {
+export async function endReasonOf(
+  file: FollowedFile,
+  path: string,
+): Promise<EndReason | undefined> {
   const { inode } = file.entry;
   const named = await entryAt(path);
   if (named?.inode === inode) return undefined;
@@ -59,68 +68,68 @@ export async function fateOf(file: FollowedFile, path: string): Promise<Fate | u
 }
 
 /** The rotated files after one of them. Undefined if it is not among them. */
-function after(inode: string, { rotated, maybeRotated }: Listing): Rotated[] | undefined {
+function after(inode: string, { rotated, maybeRotated }: FolderListing): RotatedFile[] | undefined {
   for (const series of [rotated, maybeRotated]) {
-    const place = series.findIndex((each) => each.inode === inode);
-    if (place >= 0) return series.slice(place + 1);
+    const index = series.findIndex((each) => each.inode === inode);
+    if (index >= 0) return series.slice(index + 1);
   }
   return undefined;
 }
 
-export const newerThan = (timeMs: number, files: readonly Rotated[]) =>
+export const newerThan = (timeMs: number, files: readonly RotatedFile[]) =>
   files.filter(({ modifiedMs }) => modifiedMs > timeMs);
 
-type Choice = Pick<Found, 'file' | 'relation' | 'loss'>;
+type Match = Pick<FoundFile, 'file' | 'relation' | 'loss'>;
 
-class Search {
-  readonly #listing: Listing;
-  readonly #position: Position;
+class FileSearch {
+  readonly #listing: FolderListing;
+  readonly #position: FilePosition;
   readonly #signal: AbortSignal;
 
-  constructor(listing: Listing, position: Position, signal: AbortSignal) {
+  constructor(listing: FolderListing, position: FilePosition, signal: AbortSignal) {
     this.#listing = listing;
     this.#position = position;
     this.#signal = signal;
   }
 
-  async find(fate: Fate | undefined): Promise<Choice | undefined> {
+  async find(endReason: EndReason | undefined): Promise<Match | undefined> {
     const position = this.#position;
     const { named, rotated } = this.#listing;
-    if (fate === 'rotated') return this.#next();
-    const file = isAtStart(position) ? await this.#unreadFile() : await this.#readFile();
+    if (endReason === 'rotated') return this.#next();
+    const file = isAtStart(position) ? await this.#findByInode() : await this.#findByContent();
     if (file) return { file, relation: 'same' };
 
     const own = rotated.filter((each) => this.#isOwn(each));
     const [first] = [...own, ...newerThan(position.modifiedMs, rotated)];
-    if (isAtStart(position)) return this.#begin(first ?? named, 'next');
-    const sequel = await this.#sequel();
-    if (sequel) return this.#begin(sequel, 'next');
-    const holdsTheRest = (each: Entry) =>
-      each.isUnreadable && each.modifiedMs === position.modifiedMs && fate !== 'deleted';
+    if (isAtStart(position)) return this.#openNext(first ?? named, 'next');
+    const continuation = await this.#continuation();
+    if (continuation) return this.#openNext(continuation, 'next');
+    const holdsTheRest = (each: FolderEntry) =>
+      each.isUnreadable && each.modifiedMs === position.modifiedMs && endReason !== 'deleted';
     const next = rotated.find(holdsTheRest) ?? first;
-    if (!next) return this.#begin(named, 'other');
+    if (!next) return this.#openNext(named, 'other');
     const loss = `the file that was read up to byte ${position.offset} is gone, and with it all that was written between there and ${basename(next.path)}`;
-    return this.#begin(next, 'other', loss);
+    return this.#openNext(next, 'other', loss);
   }
 
   /** The file after the position's, which has been read to its end. */
-  async #next(): Promise<Choice | undefined> {
+  async #next(): Promise<Match | undefined> {
     const { inode, modifiedMs } = this.#position;
     const { named, rotated, maybeRotated } = this.#listing;
     const own = [...rotated, ...maybeRotated].find((each) => each.inode === inode);
     // It may have been compressed a moment ago.
-    if (!own && (await this.#compressedCopy())) return this.find('deleted');
+    if (!own && (await this.#hasCompressedCopy())) return this.find('deleted');
     const [next] = after(inode, this.#listing) ?? newerThan(modifiedMs, rotated);
     const missing = (own?.age ?? 0) - (next ? (next.age ?? Infinity) : 0) - 1;
     const loss =
       own && missing > 0
         ? `${missing} rotated ${missing === 1 ? 'file is' : 'files are'} gone after ${basename(own.path)}`
         : undefined;
-    return this.#begin(next ?? named, 'next', loss);
+    return this.#openNext(next ?? named, 'next', loss);
   }
 
   /** The file whose hole ends just where the reading did, which proves that nothing is missing. */
-  async #sequel(): Promise<Entry | undefined> {
+  async #continuation(): Promise<FolderEntry | undefined> {
     const { file: number, modifiedMs, offset } = this.#position;
     const { named, rotated } = this.#listing;
     for (const entry of [...newerThan(modifiedMs, rotated), ...(named ? [named] : [])]) {
@@ -130,7 +139,7 @@ class Search {
     return undefined;
   }
 
-  async #compressedCopy(): Promise<boolean> {
+  async #hasCompressedCopy(): Promise<boolean> {
     const { rotated, maybeRotated } = this.#listing;
     const copies = [...rotated, ...maybeRotated].filter(
       ({ isGzip, modifiedMs }) => isGzip && modifiedMs >= this.#position.modifiedMs,
@@ -140,7 +149,7 @@ class Search {
     return file !== undefined;
   }
 
-  async #begin(entry: Entry | undefined, relation: Found['relation'], loss?: string) {
+  async #openNext(entry: FolderEntry | undefined, relation: FoundFile['relation'], loss?: string) {
     if (entry?.isUnreadable && entry !== this.#listing.named)
       throw new Error(
         `${entry.path} has rows to read, and only gzip can be inflated; unpack it, or move it away to go on without them`,
@@ -150,7 +159,7 @@ class Search {
   }
 
   /** With nothing read there is no content to know it by, and only a newer copy shows a cut. */
-  async #unreadFile(): Promise<FollowedFile | undefined> {
+  async #findByInode(): Promise<FollowedFile | undefined> {
     const { file, modifiedMs } = this.#position;
     const { named, rotated } = this.#listing;
     if (newerThan(modifiedMs, rotated).length > 0) return undefined;
@@ -159,9 +168,9 @@ class Search {
   }
 
   /** The file that holds all that was read: itself under any name, a copy, or an editor's new save. */
-  async #readFile(): Promise<FollowedFile | undefined> {
+  async #findByContent(): Promise<FollowedFile | undefined> {
     const { named, rotated, maybeRotated, others } = this.#listing;
-    const isRecent = ({ modifiedMs }: Entry) => modifiedMs >= this.#position.modifiedMs;
+    const isRecent = ({ modifiedMs }: FolderEntry) => modifiedMs >= this.#position.modifiedMs;
     const isStillNamed = named !== undefined && this.#isOwn(named);
     const renamed = isStillNamed ? undefined : await this.#renamed();
     // Its successor may start with all that was read of it, such as a header.
@@ -179,7 +188,7 @@ class Search {
     ]);
   }
 
-  async #renamed(): Promise<Entry | undefined> {
+  async #renamed(): Promise<FolderEntry | undefined> {
     const { rotated, maybeRotated, others } = this.#listing;
     const own = [...rotated, ...maybeRotated].find((each) => this.#isOwn(each));
     if (own) return own;
@@ -190,12 +199,14 @@ class Search {
     return undefined;
   }
 
-  #isOwn(entry: Entry): boolean {
+  #isOwn(entry: FolderEntry): boolean {
     const { inode, bornMs = entry.bornMs } = this.#position;
     return entry.inode === inode && entry.bornMs === bornMs;
   }
 
-  async #firstMatch(entries: readonly (Entry | undefined)[]): Promise<FollowedFile | undefined> {
+  async #firstMatch(
+    entries: readonly (FolderEntry | undefined)[],
+  ): Promise<FollowedFile | undefined> {
     for (const entry of entries) {
       if (!entry || (entry.isUnreadable && entry !== this.#listing.named)) continue;
       const file = await FollowedFile.open(entry, this.#position.file, this.#signal);
@@ -211,7 +222,7 @@ class Search {
   }
 
   /** Whether the file was copied and not cut, so that it still has all that the copy has. */
-  async #isBackup(copy: FollowedFile, named: Entry): Promise<boolean> {
+  async #isBackup(copy: FollowedFile, named: FolderEntry): Promise<boolean> {
     const original = await this.#firstMatch([named]);
     if (!original) return false;
     try {

@@ -5,28 +5,28 @@ import { nulsAtStartOf } from './bytes.js';
 import { listingOf } from './folder.js';
 import type { FollowedFile } from './followed-file.js';
 import { CHUNK_BYTES_MIN, detectFormat, ROW_BYTES_MAX } from './formats/detect.js';
-import { beforeNulLine, type Format, type Row, wholeLinesIn } from './formats/format.js';
-import { isAtStart, markOf, type Position, type Table } from './position.js';
-import { type Fate, fateOf, type Found, newerThan } from './rotation.js';
+import { beforeNulLine, type FileFormat, type FileRow, wholeLinesIn } from './formats/format.js';
+import { isAtStart, checksumOf, type FilePosition, type CsvLayout } from './position.js';
+import { type EndReason, endReasonOf, type FoundFile, newerThan } from './rotation.js';
 import type { SourceConfig } from './settings.js';
 
 const CHUNK_BYTES = 256 * 1024;
 /** Short rows are many, and a batch should stay near a thousand. */
 const ROWS_WANTED = 1000;
 /** A longer header is left out of the position, which is stored with every batch. */
-const TABLE_LENGTH_MAX = 16 * 1024;
+const LAYOUT_LENGTH_MAX = 16 * 1024;
 const NOTHING = Buffer.alloc(0);
 
 /** How far a file was read. */
-export interface Ending {
-  readonly position: Position;
+export interface ReadEnd {
+  readonly position: FilePosition;
   /** Undefined for a position that was stored. */
-  readonly fate?: Fate;
-  readonly tail?: Tail;
+  readonly endReason?: EndReason;
+  readonly tail?: UnendedLine;
 }
 
 /** A file's last bytes, which have no line end. After a cut, the next file may have their rest. */
-interface Tail {
+interface UnendedLine {
   /** The offset after them. */
   readonly end: number;
   readonly bytes: Buffer;
@@ -34,28 +34,32 @@ interface Tail {
   readonly records: readonly SourceRecord[];
 }
 
-const tailAt = ({ offset }: Position): Tail => ({ end: offset, bytes: NOTHING, records: [] });
+const tailAt = ({ offset }: FilePosition): UnendedLine => ({
+  end: offset,
+  bytes: NOTHING,
+  records: [],
+});
 
 /** The reading of one file, until another takes its place. */
-export class Reading {
-  readonly #found: Found;
+export class RowReader {
+  readonly #found: FoundFile;
   readonly #file: FollowedFile;
   readonly #config: SourceConfig;
   readonly #context: SourceContext;
-  readonly #last: Ending | undefined;
+  readonly #previous: ReadEnd | undefined;
   /** That of the file before this one, until something of this one has been read. */
-  #tail: Tail | undefined;
+  #tail: UnendedLine | undefined;
   /** The start of this file's first row, which was in the file before it. */
   #carried: Buffer = NOTHING;
-  #unended: Position['unended'];
-  #format: Format | undefined;
-  #table: Table | undefined;
+  #unended: FilePosition['unended'];
+  #format: FileFormat | undefined;
+  #layout: CsvLayout | undefined;
   #rowBytes = 0;
-  #quiet = { stamp: '', sinceMs: 0, isReported: false };
+  #idleState = { version: '', sinceMs: 0, isReported: false };
 
   constructor(
-    found: Found,
-    last: Ending | undefined,
+    found: FoundFile,
+    last: ReadEnd | undefined,
     config: SourceConfig,
     context: SourceContext,
   ) {
@@ -63,28 +67,28 @@ export class Reading {
     this.#file = found.file;
     this.#config = config;
     this.#context = context;
-    this.#last = last;
-    this.#table = last?.position.table;
+    this.#previous = last;
+    this.#layout = last?.position.table;
     if (!last) return;
     const isSame = found.relation === 'same';
     if (!isSame) this.#tail = last.tail ?? tailAt(last.position);
     // A file of one row without an end is known by nothing but that row.
-    if (isSame || (isAtStart(last.position) && last.fate !== 'rotated'))
+    if (isSame || (isAtStart(last.position) && last.endReason !== 'rotated'))
       this.#unended = last.position.unended;
   }
 
-  async *batches(): AsyncGenerator<SourceBatch, Ending> {
+  async *batches(): AsyncGenerator<SourceBatch, ReadEnd> {
     const file = this.#file;
     const { signal } = this.#context;
-    let fate = this.#isAtStart ? yield* this.#begin() : undefined;
-    if (fate) return yield* this.#end(fate);
+    let endReason = this.#isAtStart ? yield* this.#begin() : undefined;
+    if (endReason) return yield* this.#end(endReason);
     yield this.#batchOf([]);
     for (let length = CHUNK_BYTES_MIN; !signal.aborted;) {
-      const own = await file.peek(length, fate !== undefined);
+      const own = await file.peek(length, endReason !== undefined);
       if (!own || (await this.#wasCutUnread())) break;
       const isAtEnd = own.length < length;
       const bytes = this.#carried.length > 0 ? Buffer.concat([this.#carried, own]) : own;
-      const { rows, length: taken } = await this.#read(bytes, isAtEnd, fate !== undefined);
+      const { rows, length: taken } = await this.#read(bytes, isAtEnd, endReason !== undefined);
       if (taken > 0) {
         const records = this.#recordsOf(rows, bytes);
         file.advance(bytes.subarray(this.#carried.length, taken));
@@ -99,13 +103,13 @@ export class Reading {
             `the row at byte ${file.offset} is longer than 16 MiB, or has a quote that is not closed`,
           );
         length = Math.min(ROW_BYTES_MAX, 4 * length);
-      } else if (fate) {
+      } else if (endReason) {
         const records = this.#recordsOf(this.#lastRowsOf(bytes), bytes);
-        return yield* this.#end(fate, { end: file.offset + own.length, bytes, records });
+        return yield* this.#end(endReason, { end: file.offset + own.length, bytes, records });
       } else {
         // Once it is known to be over, it is read one more time.
-        fate = await fateOf(file, this.#config.path);
-        if (!fate) yield* this.#idle(bytes);
+        endReason = await endReasonOf(file, this.#config.path);
+        if (!endReason) yield* this.#idle(bytes);
       }
     }
     return yield* this.#end('changed');
@@ -120,7 +124,7 @@ export class Reading {
   }
 
   /** Waits for content, passes over a hole, and says what is gone. With a fate, there was none. */
-  async *#begin(): AsyncGenerator<SourceBatch, Fate | undefined> {
+  async *#begin(): AsyncGenerator<SourceBatch, EndReason | undefined> {
     const file = this.#file;
     const { path, pollMs } = this.#config;
     const { signal, warn } = this.#context;
@@ -128,30 +132,30 @@ export class Reading {
     const end = this.#tail?.end ?? 0;
     let start = await file.holeLength();
     if (loss) yield this.#lost('file', loss);
-    else if (relation === 'other' && this.#last?.fate !== 'deleted')
+    else if (relation === 'other' && this.#previous?.endReason !== 'deleted')
       warn(
         `${path} was changed or replaced, and is read from its start; anything that it had after byte ${end} is gone`,
       );
     if (start === undefined) yield this.#batchOf([]);
-    for (let fate: Fate | undefined; start === undefined;) {
-      if (fate) return fate;
-      fate = await fateOf(file, path);
-      if (!fate) await sleep(clock, pollMs, signal);
-      const before = file.stamp;
+    for (let endReason: EndReason | undefined; start === undefined;) {
+      if (endReason) return endReason;
+      endReason = await endReasonOf(file, path);
+      if (!endReason) await sleep(clock, pollMs, signal);
+      const before = file.version;
       if (signal.aborted || !(await file.peek(0)) || (await this.#wasCutUnread())) return 'changed';
-      if (file.stamp !== before || fate) start = await file.holeLength();
+      if (file.version !== before || endReason) start = await file.holeLength();
     }
 
     file.startAt(start);
     if (end > 0 && start === end) {
       this.#carried = this.#tail?.bytes ?? NOTHING;
-      this.#unended = this.#last?.position.unended;
+      this.#unended = this.#previous?.position.unended;
       return undefined;
     }
     if (this.#tail?.records.length) yield { records: this.#tail.records };
     this.#tail = undefined;
     // A file that was saved anew may have other columns.
-    if (start === 0 && relation === 'other' && !hasRotations) this.#table = undefined;
+    if (start === 0 && relation === 'other' && !hasRotations) this.#layout = undefined;
     if (end > 0 && start > end && !loss)
       yield this.#lost(
         'cut',
@@ -172,7 +176,7 @@ export class Reading {
     bytes: Buffer,
     isAtEnd: boolean,
     isFinal: boolean,
-  ): Promise<{ rows: Row[]; length: number }> {
+  ): Promise<{ rows: FileRow[]; length: number }> {
     const file = this.#file;
     const nothing = { rows: [], length: 0 };
     const format = (this.#format ??= await this.#detect(isAtEnd, isFinal));
@@ -193,21 +197,21 @@ export class Reading {
     return row && !row.fault && format.isWhole(row) ? last : nothing;
   }
 
-  async #detect(isAtEnd: boolean, isFinal: boolean): Promise<Format | undefined> {
+  async #detect(isAtEnd: boolean, isFinal: boolean): Promise<FileFormat | undefined> {
     const format = await detectFormat(this.#file, this.#config, {
-      table: this.#table,
-      isSequel: this.#file.start > 0,
-      isBegun: !this.#isAtStart,
-      isSettled: isAtEnd && (isFinal || this.#isQuiet()),
+      layout: this.#layout,
+      isContinuation: this.#file.start > 0,
+      hasPublished: !this.#isAtStart,
+      isSettled: isAtEnd && (isFinal || this.#isSettled()),
       isFinal,
     });
-    const isKept = JSON.stringify(format?.table ?? null).length <= TABLE_LENGTH_MAX;
-    if (format) this.#table = isKept ? format.table : undefined;
+    const isKept = JSON.stringify(format?.layout ?? null).length <= LAYOUT_LENGTH_MAX;
+    if (format) this.#layout = isKept ? format.layout : undefined;
     return format;
   }
 
   /** The row, if any, of a last line without an end. */
-  #lastRowsOf(bytes: Buffer): Row[] {
+  #lastRowsOf(bytes: Buffer): FileRow[] {
     if (!this.#format || bytes.length === 0 || bytes[0] === 0) return [];
     const { rows, length } = this.#format.read(bytes);
     return length > 0 ? rows : [{ start: 0, data: bytes, fault: 'a quote is not closed' }];
@@ -219,8 +223,8 @@ export class Reading {
    */
   async *#idle(bytes: Buffer): AsyncGenerator<SourceBatch> {
     const { path, pollMs } = this.#config;
-    if (this.#isQuiet() && !this.#quiet.isReported) {
-      this.#quiet.isReported = true;
+    if (this.#isSettled() && !this.#idleState.isReported) {
+      this.#idleState.isReported = true;
       const rows = this.#lastRowsOf(bytes);
       const fault = this.#file.bytes.damage ?? rows[0]?.fault;
       if (fault) {
@@ -229,7 +233,7 @@ export class Reading {
         );
       } else if (rows.length > 0) {
         const records = this.#recordsOf(rows, bytes);
-        this.#unended = { length: bytes.length, mark: markOf(bytes) };
+        this.#unended = { length: bytes.length, mark: checksumOf(bytes) };
         yield this.#batchOf(records);
       } else if (!this.#format && bytes.length > 0 && this.#config.header === undefined) {
         this.#context.warn(
@@ -240,15 +244,15 @@ export class Reading {
     await sleep(clock, pollMs, this.#context.signal);
   }
 
-  #isQuiet(): boolean {
-    const { stamp, modifiedMs } = this.#file;
-    if (stamp !== this.#quiet.stamp)
-      this.#quiet = { stamp, sinceMs: Math.min(modifiedMs, clock.now()), isReported: false };
-    return clock.now() - this.#quiet.sinceMs >= this.#config.settleMs;
+  #isSettled(): boolean {
+    const { version, modifiedMs } = this.#file;
+    if (version !== this.#idleState.version)
+      this.#idleState = { version, sinceMs: Math.min(modifiedMs, clock.now()), isReported: false };
+    return clock.now() - this.#idleState.sinceMs >= this.#config.settleMs;
   }
 
   /** `bytes` are those that the rows were read from. */
-  #recordsOf(rows: readonly Row[], bytes: Buffer): SourceRecord[] {
+  #recordsOf(rows: readonly FileRow[], bytes: Buffer): SourceRecord[] {
     const { path, type } = this.#config;
     const subject = basename(path);
     const { number } = this.#file;
@@ -261,7 +265,7 @@ export class Reading {
     if (!first || !this.#unended || rows[0]?.start !== 0) return records;
     const { length, mark } = this.#unended;
     const next = bytes.subarray(length, length + 1);
-    if (markOf(bytes.subarray(0, length)) === mark && wholeLinesIn(next) === next.length)
+    if (checksumOf(bytes.subarray(0, length)) === mark && wholeLinesIn(next) === next.length)
       return records.slice(1);
     first.id += `+${mark.slice(0, 8)}`;
     return records;
@@ -279,18 +283,18 @@ export class Reading {
     };
   }
 
-  get #position(): Position {
+  get #position(): FilePosition {
     const { position } = this.#file;
     const modifiedMs =
       this.#isAtStart && this.#isNamed ? this.#found.newestMs : position.modifiedMs;
-    return { ...position, modifiedMs, unended: this.#unended, table: this.#table };
+    return { ...position, modifiedMs, unended: this.#unended, table: this.#layout };
   }
 
-  *#end(fate: Fate, tail = this.#tail): Generator<SourceBatch, Ending> {
+  *#end(endReason: EndReason, tail = this.#tail): Generator<SourceBatch, ReadEnd> {
     const { bytes, entry } = this.#file;
-    if (bytes.damage && fate === 'rotated')
+    if (bytes.damage && endReason === 'rotated')
       yield this.#lost('end', `the rest of ${entry.path} is lost: ${bytes.damage}`);
-    return { position: this.#position, fate, tail };
+    return { position: this.#position, endReason, tail };
   }
 
   /** A warning is soon replaced by the next, so a note of the loss is also set aside. */

@@ -30,7 +30,7 @@ async function openForAppending(path: string): Promise<FileHandle> {
     handle = await open(path, 'a+');
     // A pipe or a terminal would take each batch, fail to sync, and so get it again for ever.
     if (!(await handle.stat()).isFile()) throw new Error(`${path} is not a file`);
-    await mendLastLine(handle);
+    await repairLastLine(handle);
     await syncFolder(dirname(path));
     return handle;
   } catch (error) {
@@ -40,7 +40,7 @@ async function openForAppending(path: string): Promise<FileHandle> {
 }
 
 /** A write that was cut short was never acked, so its events come again. */
-async function mendLastLine(handle: FileHandle): Promise<void> {
+async function repairLastLine(handle: FileHandle): Promise<void> {
   const { size } = await handle.stat();
   const pieces: Buffer[] = [];
   let start = size;

@@ -1,12 +1,13 @@
 import { hash } from 'node:crypto';
-import { amountOf } from './rising-column.js';
+import { valueOf } from './rising-column.js';
 import type { PageRow } from './table.js';
 
 /** They are stored in the position. Further ones wait for their time. */
 export const FUTURE_ROWS_MAX = 200;
 
-const nameOf = ({ marks }: PageRow) => hash('sha256', JSON.stringify(marks), 'base64').slice(0, 16);
-const timeOf = ({ marks }: PageRow) => amountOf('instant', marks[0] ?? '');
+const nameOf = ({ sortKey }: PageRow) =>
+  hash('sha256', JSON.stringify(sortKey), 'base64').slice(0, 16);
+const timeOf = ({ sortKey }: PageRow) => valueOf('instant', sortKey[0] ?? '');
 
 /** Rows dated in the future that have been published. The position stays behind them. */
 export class FutureRows {

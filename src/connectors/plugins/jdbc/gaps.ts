@@ -1,11 +1,11 @@
-import { isIn, type Range } from './rising-column.js';
+import { isIn, type ValueRange } from './rising-column.js';
 
 /** They are stored in the position, and looked into by one query. */
 const NEWEST_MAX = 192;
 /** A row far above the others leaves a wide gap, in which all later rows then arrive. */
 const WIDEST_MAX = 64;
 
-const widthOf = ([low, high]: Range) => high - low;
+const widthOf = ([low, high]: ValueRange) => high - low;
 
 /**
  * Values below the position at which no row was seen. A row can still come there if its writer chose
@@ -13,7 +13,7 @@ const widthOf = ([low, high]: Range) => high - low;
  */
 export class Gaps {
   /** The latest last. */
-  #ranges: Range[];
+  #ranges: ValueRange[];
 
   constructor(stored: readonly string[] = []) {
     this.#ranges = stored.map((text) => {
@@ -22,13 +22,13 @@ export class Gaps {
     });
   }
 
-  get ranges(): readonly Range[] {
+  get ranges(): readonly ValueRange[] {
     return this.#ranges;
   }
 
-  around(amount: bigint): Range | undefined {
+  around(value: bigint): ValueRange | undefined {
     // From the end, where the gap is that a reading has just split.
-    return this.#ranges.findLast((gap) => isIn(gap, amount));
+    return this.#ranges.findLast((gap) => isIn(gap, value));
   }
 
   add(low: bigint, high: bigint): void {
@@ -36,18 +36,18 @@ export class Gaps {
   }
 
   /** All rows with this value have been read. */
-  fill(amount: bigint): void {
-    const gap = this.around(amount);
+  fill(value: bigint): void {
+    const gap = this.around(value);
     if (!gap) return;
     this.#ranges.splice(this.#ranges.lastIndexOf(gap), 1);
-    this.add(gap[0], amount);
-    this.add(amount, gap[1]);
+    this.add(gap[0], value);
+    this.add(value, gap[1]);
   }
 
   /** For a position that goes back to this value. */
-  cutAt(amount: bigint): void {
+  cutAt(value: bigint): void {
     for (const [low, high] of this.#ranges.splice(0))
-      this.add(low, high > amount ? amount + 1n : high);
+      this.add(low, high > value ? value + 1n : high);
   }
 
   /** Forgets all but the newest and the widest, and gives those in their stored form. */

@@ -1,8 +1,8 @@
 import { isPostgres } from './server.js';
-import type { Table, TableConfig } from './table.js';
+import type { SqlTable, TableConfig } from './table.js';
 
 /** Loads only the driver that the URL calls for. */
-export async function openTable(config: TableConfig, signal: AbortSignal): Promise<Table> {
+export async function openTable(config: TableConfig, signal: AbortSignal): Promise<SqlTable> {
   return isPostgres(config)
     ? (await import('./postgres/table.js')).PostgresTable.open(config, signal)
     : (await import('./mysql/table.js')).MysqlTable.open(config, signal);

@@ -1,25 +1,25 @@
-import type { Marks, PageRequest, PageRow, Table, Writers } from './table.js';
+import type { SortKey, PageRequest, PageRow, SqlTable, TransactionMonitor } from './table.js';
 
 export interface Page {
   readonly rows: readonly PageRow[];
   /** The next row, if a transaction has written it and not yet committed. */
-  readonly uncommitted?: Marks;
+  readonly uncommitted?: SortKey;
   /** No more rows of its last row's value can follow. */
   readonly endsValue: boolean;
 }
 
 /** The pages of a request, up to its end or to a row that is not committed. The last may be empty. */
 export async function* pagesOf(
-  table: Table,
-  writers: Writers | undefined,
+  table: SqlTable,
+  monitor: TransactionMonitor | undefined,
   first: PageRequest,
 ): AsyncGenerator<Page> {
   for (let request = first; ;) {
     // In this order: a row that commits between the two is in both.
-    const written = await writers?.readUncommitted?.(request);
+    const written = await monitor?.readUncommitted?.(request);
     const { rows, uncommitted } = committedPart(await table.readPage(request), written);
     const isFull = rows.length === request.limit;
-    const after = rows.at(-1)?.marks;
+    const after = rows.at(-1)?.sortKey;
     const endsValue = uncommitted ? uncommitted[0] !== (after ?? request.after)?.[0] : !isFull;
     // After some rows, the one that is missing may only have been changed in between.
     yield { rows, endsValue, uncommitted: after ? undefined : uncommitted };
@@ -29,13 +29,13 @@ export async function* pagesOf(
 }
 
 /** The rows that surely come before the first that is written and not committed. */
-function committedPart(rows: PageRow[], written: readonly Marks[] = []) {
-  const places = new Map(rows.map(({ marks }, place) => [JSON.stringify(marks), place]));
+function committedPart(rows: PageRow[], written: readonly SortKey[] = []) {
+  const indexes = new Map(rows.map(({ sortKey }, index) => [JSON.stringify(sortKey), index]));
   let count = 0;
-  for (const marks of written) {
-    const place = places.get(JSON.stringify(marks));
-    if (place === undefined) return { rows: rows.slice(0, count), uncommitted: marks };
-    count = place + 1;
+  for (const sortKey of written) {
+    const index = indexes.get(JSON.stringify(sortKey));
+    if (index === undefined) return { rows: rows.slice(0, count), uncommitted: sortKey };
+    count = index + 1;
   }
   return { rows };
 }

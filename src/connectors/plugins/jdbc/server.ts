@@ -1,11 +1,11 @@
 import { readFile } from 'node:fs/promises';
 import { BadSetting, field, z } from '../../index.js';
-import { partsOf } from '../common/url.js';
+import { urlPartsOf } from '../common/url.js';
 
 export const CONNECT_TIMEOUT_MS = 10_000;
 export const QUERY_TIMEOUT_MS = 60_000;
 
-export type ServerConfig = z.output<z.ZodObject<ReturnType<typeof serverSettings>>>;
+export type DatabaseConfig = z.output<z.ZodObject<ReturnType<typeof serverSettings>>>;
 
 export function serverSettings(...schemes: string[]) {
   const url = field
@@ -25,11 +25,11 @@ export function serverSettings(...schemes: string[]) {
 
 const withoutJdbc = (url: string) => url.replace(/^jdbc:/, '');
 
-export const isPostgres = ({ url }: ServerConfig) => /^postgres/i.test(url);
+export const isPostgres = ({ url }: DatabaseConfig) => /^postgres/i.test(url);
 
 /** Every option is explicit, so that no driver takes one from the worker's environment. */
-export async function addressOf(config: ServerConfig, defaultPort: number) {
-  const { host, port, path, user, password } = partsOf(config.url);
+export async function addressOf(config: DatabaseConfig, defaultPort: number) {
+  const { host, port, path, user, password } = urlPartsOf(config.url);
   if (!config.user && !user) throw new BadSetting('user', 'no user is named');
   return {
     host,
@@ -41,7 +41,7 @@ export async function addressOf(config: ServerConfig, defaultPort: number) {
   };
 }
 
-async function tlsOf({ tls, tlsCa }: ServerConfig): Promise<{ ca?: string } | undefined> {
+async function tlsOf({ tls, tlsCa }: DatabaseConfig): Promise<{ ca?: string } | undefined> {
   if (tlsCa === undefined) return tls ? {} : undefined;
   try {
     return { ca: await readFile(tlsCa, 'utf8') };
@@ -50,7 +50,7 @@ async function tlsOf({ tls, tlsCa }: ServerConfig): Promise<{ ca?: string } | un
   }
 }
 
-export function badLogin({ user, password }: ServerConfig, cause: unknown): BadSetting {
+export function badLogin({ user, password }: DatabaseConfig, cause: unknown): BadSetting {
   return new BadSetting(
     [...new Set([user ? 'user' : 'url', password ? 'password' : 'url'])],
     cause,

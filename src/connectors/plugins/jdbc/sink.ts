@@ -2,7 +2,7 @@ import { BadSetting, Refused, type Sink } from '../../index.js';
 import { planWrites } from '../common/database.js';
 import { openTable } from './open.js';
 import type { SinkConfig } from './settings.js';
-import type { Shape, Table } from './table.js';
+import type { TableSchema, SqlTable } from './table.js';
 import { type Statement, statementsOf, writesOf } from './writes.js';
 
 export const openTableSink: Sink<SinkConfig> = async (config, { signal }) => {
@@ -16,22 +16,26 @@ export const openTableSink: Sink<SinkConfig> = async (config, { signal }) => {
   return {
     async writeBatch(entries) {
       // Each time, so that no event is refused for a column that was added a moment ago.
-      const shape = await describeKeyed(table);
-      const { writes, refusals } = planWrites(entries, (entry) => writesOf(entry, shape, config));
-      await commit(table, shape, statementsOf(writes));
+      const schema = await describeKeyed(table);
+      const { writes, refusals } = planWrites(entries, (entry) => writesOf(entry, schema, config));
+      await commit(table, schema, statementsOf(writes));
       return refusals;
     },
     close: () => table.close(),
   };
 };
 
-async function describeKeyed(table: Table): Promise<Shape> {
-  const shape = await table.describe();
-  if (shape.primaryKey.length > 0) return shape;
+async function describeKeyed(table: SqlTable): Promise<TableSchema> {
+  const schema = await table.describe();
+  if (schema.primaryKey.length > 0) return schema;
   throw new BadSetting('table', 'it has no primary key, so an event that repeats would add a row');
 }
 
-async function commit(table: Table, { primaryKey }: Shape, statements: Statement[]): Promise<void> {
+async function commit(
+  table: SqlTable,
+  { primaryKey }: TableSchema,
+  statements: Statement[],
+): Promise<void> {
   try {
     await table.control('BEGIN');
     for (const { action, columns, rows } of statements) {

@@ -1,14 +1,14 @@
-import type { Writer } from './table.js';
+import type { OpenTransaction } from './table.js';
 
 /** While a long transaction holds them all back, further samples take the place of the last. */
-const SAMPLES_MAX = 100;
+const PENDING_MAX = 100;
 
-interface Waiting<Sample> {
-  readonly sample: Sample;
+interface Pending<Watermark> {
+  readonly watermark: Watermark;
   /** When the open transactions may first be listed for it. */
   readonly dueMs: number;
   listedAtMs?: number;
-  writers: readonly Writer[];
+  blockers: readonly OpenTransaction[];
 }
 
 /**
@@ -16,55 +16,55 @@ interface Waiting<Sample> {
  * Whoever has such a value took it before the sample, and so is among the transactions that are open
  * when they are next listed. Times are those of a steady clock.
  */
-export class Horizon<Sample> {
-  readonly #waiting: Waiting<Sample>[] = [];
+export class PendingWatermarks<Watermark> {
+  readonly #pending: Pending<Watermark>[] = [];
 
-  get latest(): Sample | undefined {
-    return this.#waiting.at(-1)?.sample;
+  get latest(): Watermark | undefined {
+    return this.#pending.at(-1)?.watermark;
   }
 
   /** Whom the oldest sample waits for. */
-  get holder(): Writer | undefined {
-    return this.#waiting[0]?.writers[0];
+  get blocker(): OpenTransaction | undefined {
+    return this.#pending[0]?.blockers[0];
   }
 
-  add(sample: Sample, dueMs: number): void {
+  add(watermark: Watermark, dueMs: number): void {
     // One that is not due yet stays, or with short polls and a long wait none might ever be.
-    if (this.#waiting.length >= SAMPLES_MAX) {
-      if (this.#waiting.at(-1)?.listedAtMs === undefined) return;
-      this.#waiting.pop();
+    if (this.#pending.length >= PENDING_MAX) {
+      if (this.#pending.at(-1)?.listedAtMs === undefined) return;
+      this.#pending.pop();
     }
-    this.#waiting.push({ sample, dueMs, writers: [] });
+    this.#pending.push({ watermark, dueMs, blockers: [] });
   }
 
   isDue(nowMs: number): boolean {
-    return (this.#waiting[0]?.dueMs ?? Infinity) <= nowMs;
+    return (this.#pending[0]?.dueMs ?? Infinity) <= nowMs;
   }
 
   clear(): void {
-    this.#waiting.length = 0;
+    this.#pending.length = 0;
   }
 
   /** Takes a list that was asked for at that time. Gives up the samples that are final, oldest first. */
-  release(open: readonly Writer[], askedAtMs: number): Sample[] {
+  release(open: readonly OpenTransaction[], askedAtMs: number): Watermark[] {
     const openIds = new Set(open.map(({ id }) => id));
-    for (const waiting of this.#waiting) {
-      if (waiting.dueMs > askedAtMs) break;
-      const { listedAtMs, writers } = waiting;
-      const ids = new Set(writers.map(({ id }) => id));
+    for (const pending of this.#pending) {
+      if (pending.dueMs > askedAtMs) break;
+      const { listedAtMs, blockers } = pending;
+      const ids = new Set(blockers.map(({ id }) => id));
       // A transaction that is prepared goes on under another name.
-      const mayBePrepared = writers.some(({ id, isPrepared }) => !isPrepared && !openIds.has(id));
-      waiting.listedAtMs ??= askedAtMs;
-      waiting.writers = open.filter(
+      const mayBePrepared = blockers.some(({ id, isPrepared }) => !isPrepared && !openIds.has(id));
+      pending.listedAtMs ??= askedAtMs;
+      pending.blockers = open.filter(
         ({ id, isPrepared, ageMs }) =>
           listedAtMs === undefined ||
           ids.has(id) ||
           (isPrepared ? mayBePrepared : askedAtMs - (ageMs ?? -Infinity) <= listedAtMs),
       );
     }
-    const held = this.#waiting.findIndex(
-      ({ listedAtMs, writers }) => listedAtMs === undefined || writers.length > 0,
+    const held = this.#pending.findIndex(
+      ({ listedAtMs, blockers }) => listedAtMs === undefined || blockers.length > 0,
     );
-    return this.#waiting.splice(0, held === -1 ? Infinity : held).map(({ sample }) => sample);
+    return this.#pending.splice(0, held === -1 ? Infinity : held).map(({ watermark }) => watermark);
   }
 }

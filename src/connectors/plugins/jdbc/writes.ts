@@ -1,9 +1,9 @@
 import { stringify } from 'lossless-json';
 import { isTimestamp } from '../../../model/event/timestamp.js';
 import { Refused, type SinkEntry } from '../../index.js';
-import { type Fields, fieldsOf } from '../common/database.js';
+import { type DataObject, dataObjectOf } from '../common/database.js';
 import type { SinkConfig } from './settings.js';
-import type { Column, Shape, Values } from './table.js';
+import type { SqlColumn, TableSchema, RowValues } from './table.js';
 
 /** MySQL binds at most 65,535 values to a statement. */
 const STATEMENT_VALUES_MAX = 20_000;
@@ -12,31 +12,31 @@ const STATEMENT_LENGTH_MAX = 1024 * 1024;
 
 const BASE64 = /^[A-Za-z0-9+/]*={0,2}$/;
 
-export interface Write {
+export interface RowWrite {
   readonly action: 'upsert' | 'remove';
-  readonly columns: readonly Column[];
-  readonly values: Values;
+  readonly columns: readonly SqlColumn[];
+  readonly values: RowValues;
   /** The row's primary key, as text. */
   readonly identity: string;
   /** That of its event. */
   readonly length: number;
 }
 
-export interface Statement extends Pick<Write, 'action' | 'columns'> {
-  readonly rows: Values[];
+export interface Statement extends Pick<RowWrite, 'action' | 'columns'> {
+  readonly rows: RowValues[];
 }
 
 /** What an event asks of a table. Throws `Refused` if it makes no sense there. */
-export function writesOf(entry: SinkEntry, shape: Shape, config: SinkConfig): Write[] {
-  const data = fieldsOf(entry.data(), 'the data must be a JSON object');
+export function writesOf(entry: SinkEntry, schema: TableSchema, config: SinkConfig): RowWrite[] {
+  const data = dataObjectOf(entry.data(), 'the data must be a JSON object');
   const imageOf = (name: 'before' | 'after') =>
-    fieldsOf(data[name], `"${name}" must be a JSON object`);
-  const write = (action: Write['action'], row: Fields): Write => {
-    const identity = identityOf(row, shape);
+    dataObjectOf(data[name], `"${name}" must be a JSON object`);
+  const write = (action: RowWrite['action'], row: DataObject): RowWrite => {
+    const identity = identityOf(row, schema);
     const columns =
       action === 'remove'
-        ? shape.columns.filter(({ name }) => shape.primaryKey.includes(name))
-        : columnsOf(row, shape, config);
+        ? schema.columns.filter(({ name }) => schema.primaryKey.includes(name))
+        : columnsOf(row, schema, config);
     const values = columns.map((column) => valueOf(column, row[column.name]));
     return { action, columns, values, identity, length: entry.text.length };
   };
@@ -57,7 +57,7 @@ export function writesOf(entry: SinkEntry, shape: Shape, config: SinkConfig): Wr
 }
 
 /** Joins neighbours that are alike, and so keeps the order. No statement has a row twice. */
-export function statementsOf(writes: readonly Write[]): Statement[] {
+export function statementsOf(writes: readonly RowWrite[]): Statement[] {
   const statements: Statement[] = [];
   const identities = new Set<string>();
   let length = 0;
@@ -82,22 +82,26 @@ export function statementsOf(writes: readonly Write[]): Statement[] {
   return statements;
 }
 
-function isAlike({ action, columns }: Statement, write: Write): boolean {
+function isAlike({ action, columns }: Statement, write: RowWrite): boolean {
   return (
     action === write.action &&
     columns.length === write.columns.length &&
-    columns.every((column, place) => column === write.columns[place])
+    columns.every((column, index) => column === write.columns[index])
   );
 }
 
-function identityOf(row: Fields, { primaryKey }: Shape): string {
+function identityOf(row: DataObject, { primaryKey }: TableSchema): string {
   const missing = primaryKey.find((name) => !Object.hasOwn(row, name) || row[name] === null);
   if (missing !== undefined) throw new Refused(`"${missing}" of the primary key is missing`);
   return primaryKey.map((name) => stringify(row[name])).join();
 }
 
-function columnsOf(row: Fields, shape: Shape, { unknownFields }: SinkConfig): Column[] {
-  const given = shape.columns.filter(({ name }) => Object.hasOwn(row, name));
+function columnsOf(
+  row: DataObject,
+  schema: TableSchema,
+  { unknownFields }: SinkConfig,
+): SqlColumn[] {
+  const given = schema.columns.filter(({ name }) => Object.hasOwn(row, name));
   const names = Object.keys(row);
   if (unknownFields === 'refuse' && given.length < names.length) {
     const unknown = names.find((name) => !given.some((column) => column.name === name));
@@ -106,7 +110,7 @@ function columnsOf(row: Fields, shape: Shape, { unknownFields }: SinkConfig): Co
   return given.filter(({ isGenerated }) => !isGenerated);
 }
 
-function valueOf({ name, kind }: Column, value: unknown): unknown {
+function valueOf({ name, kind }: SqlColumn, value: unknown): unknown {
   if (value === null) return null;
   if (kind === 'timestamp' && typeof value === 'string') return inUtc(value);
   if (kind !== 'bytes') return value;

@@ -1,5 +1,5 @@
 import { field, z } from '../../index.js';
-import { readingSettings } from '../common/broker/settings.js';
+import { brokerSourceConfig } from '../common/broker/settings.js';
 
 const ADDRESS = /^(?:[\w.-]+|\[[\da-f:]+\])(?::\d{1,5})?$/i;
 
@@ -21,7 +21,7 @@ export const sinkConfig = z.strictObject({
   token: field.text.optional(),
 });
 
-export const sourceConfig = sinkConfig.extend(readingSettings.shape);
+export const sourceConfig = sinkConfig.extend(brokerSourceConfig.shape);
 
 export type SourceConfig = z.output<typeof sourceConfig>;
 export type SinkConfig = z.output<typeof sinkConfig>;

@@ -9,20 +9,20 @@ import { clusterOf, findTopic } from './cluster.js';
 import type { SinkConfig } from './settings.js';
 
 /** Connections to each broker, which answers one request of a connection at a time. */
-const LANES = 4;
+const CONNECTIONS = 4;
 
 /** It writes outside of transactions, so it shuts no other producer out and holds no reader up. */
 export const openKafkaSink: Sink<SinkConfig> = async (config, { signal }) => {
   const cluster = await clusterOf(config);
   const target: WritableTopic = {
-    async survey() {
+    async describe() {
       const { topic, partitions } = await findTopic(cluster, config);
       const terms = await termsOf(cluster, topic);
       return range(partitions).map((partition) => ({
         ...terms,
         async append(records) {
           for (const batch of batchesOf(records, terms.recordBytesMax))
-            await produce(cluster, `write ${partition % LANES}`, { topic, partition }, batch);
+            await produce(cluster, `write ${partition % CONNECTIONS}`, { topic, partition }, batch);
         },
       }));
     },

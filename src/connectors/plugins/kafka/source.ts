@@ -34,7 +34,7 @@ async function openTopic(config: SourceConfig): Promise<ReadableTopic> {
 
   return {
     name: config.topic,
-    async survey() {
+    async describe() {
       const { topic, partitions } = await findTopic(cluster, config);
       return {
         id: topic.id,

@@ -4,7 +4,7 @@ import { BadSetting } from '../../index.js';
 import { optionsOf, type SourceConfig } from './settings.js';
 
 /** Unless the URL has them. */
-const PATIENCE = { connectTimeoutMS: 10_000, serverSelectionTimeoutMS: 10_000 };
+const TIMEOUTS = { connectTimeoutMS: 10_000, serverSelectionTimeoutMS: 10_000 };
 const REQUEST_TIMEOUT_MS = 60_000;
 
 const UNAUTHORIZED = 13;
@@ -46,7 +46,7 @@ function clientOf({ url, user, password, tlsCa }: SourceConfig): MongoClient {
   if (!user !== !password) throw new BadSetting(['user', 'password'], 'give both or neither');
   try {
     return new MongoClient(url, {
-      ...Object.fromEntries(Object.entries(PATIENCE).filter(([name]) => !given.has(name))),
+      ...Object.fromEntries(Object.entries(TIMEOUTS).filter(([name]) => !given.has(name))),
       ...(user && { auth: { username: user, password } }),
       ...(tlsCa && { tls: true, tlsCAFile: tlsCa }),
       socketTimeoutMS: REQUEST_TIMEOUT_MS,

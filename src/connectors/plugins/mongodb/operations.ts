@@ -1,23 +1,23 @@
 import type { AnyBulkWriteOperation, Document } from 'mongodb';
 import { Refused, type SinkEntry } from '../../index.js';
-import { fieldsOf } from '../common/database.js';
+import { dataObjectOf } from '../common/database.js';
 import { documentOf } from './values.js';
 
 type BsonDocument = ReadonlyMap<string, unknown>;
 
 /** What an event asks of a collection. Throws `Refused` if it makes no sense there. */
 export function operationOf(entry: SinkEntry, key?: readonly string[]): AnyBulkWriteOperation {
-  const data = fieldsOf(entry.data(), 'the data must be a JSON object');
+  const data = dataObjectOf(entry.data(), 'the data must be a JSON object');
   const { type, source, id } = entry.attributes;
   switch (type) {
     case 'mongodb.insert':
     case 'mongodb.replace':
     case 'mongodb.update': {
       const lack = 'the change has no document; turn on changeStreamPreAndPostImages at its source';
-      return upsertOf(documentOf(fieldsOf(data.document, lack)), ['_id']);
+      return upsertOf(documentOf(dataObjectOf(data.document, lack)), ['_id']);
     }
     case 'mongodb.delete': {
-      const deleted = documentOf(fieldsOf(data.key, 'the change has no key'));
+      const deleted = documentOf(dataObjectOf(data.key, 'the change has no key'));
       return { deleteOne: { filter: filterOf(deleted, ['_id']) } };
     }
     case 'mongodb.drop':

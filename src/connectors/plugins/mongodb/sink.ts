@@ -22,7 +22,7 @@ const REFUSAL_CODES = new Set(
 /** A write that a failover could undo is not yet to be acked. */
 const WRITE = { ordered: true, writeConcern: { w: 'majority', wtimeoutMS: 30_000 } } as const;
 
-interface Write {
+interface IndexedOperation {
   readonly index: number;
   readonly operation: AnyBulkWriteOperation;
 }
@@ -45,7 +45,10 @@ export const openCollectionSink: Sink<SinkConfig> = async (config, { signal }) =
 };
 
 /** The server stops at a write that it refuses, so those behind it are sent again. */
-async function writeInOrder(collection: Collection, writes: Write[]): Promise<Refusal[]> {
+async function writeInOrder(
+  collection: Collection,
+  writes: IndexedOperation[],
+): Promise<Refusal[]> {
   const refusals: Refusal[] = [];
   let rest = writes;
   while (rest.length > 0) {

@@ -7,7 +7,7 @@ import type { SourceConfig } from './settings.js';
 import { fromBson } from './values.js';
 
 /** The driver does not say whether it has more at hand, so a batch ends after this long. */
-const GATHER_MS = 100;
+const LINGER_MS = 100;
 
 const HISTORY_LOST = 286;
 
@@ -15,7 +15,7 @@ const WATCH = {
   // Not `updateLookup`, whose document is that of now, and so differs each time it is read.
   fullDocument: 'whenAvailable',
   batchSize: BATCH_RECORDS_MAX,
-  maxAwaitTimeMS: GATHER_MS,
+  maxAwaitTimeMS: LINGER_MS,
   promoteValues: false,
   bsonRegExp: true,
   // One bad string would stop the stream for good.
@@ -23,9 +23,9 @@ const WATCH = {
 };
 
 /** A resume token, or until there is one, a time in the oplog. */
-type Position = { readonly token: unknown } | { readonly time: { t: number; i: number } };
+type ResumePoint = { readonly token: unknown } | { readonly time: { t: number; i: number } };
 
-interface Change {
+interface ChangeEvent {
   readonly _id: { readonly _data: string };
   readonly operationType: string;
   readonly wallTime?: Date;
@@ -36,14 +36,17 @@ interface Change {
 
 export const watchCollection: Source<SourceConfig> = async function* (config, context) {
   const { database, collection, close } = await openCollection(config, context.signal);
-  let stream: ChangeStream<Document, Change> | undefined;
+  let stream: ChangeStream<Document, ChangeEvent> | undefined;
   try {
     let position = context.position ?? JSON.stringify(await now(database));
     yield { records: [], position };
 
     while (!context.signal.aborted) {
-      stream ??= collection.watch([], { ...WATCH, ...startOf(JSON.parse(position) as Position) });
-      const changes = await gather(stream);
+      stream ??= collection.watch([], {
+        ...WATCH,
+        ...startOf(JSON.parse(position) as ResumePoint),
+      });
+      const changes = await nextBatch(stream);
       const last = changes.at(-1);
       // The token moves on while the collection is quiet, and so stays within the oplog.
       const token: unknown = last?._id ?? stream.resumeToken;
@@ -66,7 +69,7 @@ export const watchCollection: Source<SourceConfig> = async function* (config, co
   }
 };
 
-async function now(database: Db): Promise<Position> {
+async function now(database: Db): Promise<ResumePoint> {
   const { operationTime } = await database.command({ ping: 1 });
   if (!(operationTime instanceof Timestamp))
     throw new BadSetting('url', 'only a replica set or a sharded cluster has change streams');
@@ -74,15 +77,15 @@ async function now(database: Db): Promise<Position> {
   return { time: { t: operationTime.t, i: operationTime.i + 1 } };
 }
 
-function startOf(position: Position) {
+function startOf(position: ResumePoint) {
   // Unlike `resumeAfter`, it can pass the dropping of the collection.
   if ('token' in position) return { startAfter: position.token };
   return { startAtOperationTime: new Timestamp(position.time) };
 }
 
-async function gather(stream: ChangeStream<Document, Change>): Promise<Change[]> {
-  const changes: Change[] = [];
-  const endMs = performance.now() + GATHER_MS;
+async function nextBatch(stream: ChangeStream<Document, ChangeEvent>): Promise<ChangeEvent[]> {
+  const changes: ChangeEvent[] = [];
+  const endMs = performance.now() + LINGER_MS;
   let bytes = 0;
   do {
     const change = await stream.tryNext();
@@ -99,7 +102,7 @@ async function gather(stream: ChangeStream<Document, Change>): Promise<Change[]>
   return changes;
 }
 
-function recordsOf({ database, collection }: SourceConfig, change: Change): SourceRecord[] {
+function recordsOf({ database, collection }: SourceConfig, change: ChangeEvent): SourceRecord[] {
   const { _id, operationType, wallTime, documentKey, fullDocument, updateDescription } = change;
   // It only ends the stream, after the drop or the rename that has an event of its own.
   if (operationType === 'invalidate') return [];

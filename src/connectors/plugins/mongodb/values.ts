@@ -2,7 +2,7 @@ import { isInteger, isSafeNumber, LosslessNumber, stringify } from 'lossless-jso
 import { BSON, Decimal128, Double, Int32, Long } from 'mongodb';
 import { messageOf } from '../../../lib/errors.js';
 import { Refused } from '../../index.js';
-import { type Fields, isFields } from '../common/database.js';
+import { type DataObject, isDataObject } from '../common/database.js';
 
 // Events have relaxed Extended JSON. The driver's own rounds a Long to a double, both ways.
 
@@ -28,7 +28,7 @@ const WRAPPERS = new Set([
 export function fromBson(value: unknown): unknown {
   if (typeof value !== 'object' || value === null) return value;
   if (Array.isArray(value)) return value.map(fromBson);
-  if (isFields(value))
+  if (isDataObject(value))
     return Object.fromEntries(Object.entries(value).map(([name, each]) => [name, fromBson(each)]));
   if (value instanceof Int32) return value.value;
   // A Timestamp is an instance of Long too.
@@ -45,13 +45,13 @@ function toBson(value: unknown, depth = 0): unknown {
   if (depth > DEPTH_MAX) throw new Refused(`the data is nested more than ${DEPTH_MAX} deep`);
   if (value instanceof LosslessNumber) return numberOf(value.value);
   if (Array.isArray(value)) return value.map((each) => toBson(each, depth + 1));
-  if (!isFields(value)) return value;
+  if (!isDataObject(value)) return value;
   const [name = '', ...others] = Object.keys(value);
   return WRAPPERS.has(name) && others.length === 0 ? unwrapped(value) : documentOf(value, depth);
 }
 
 /** A Map, because the driver gives a meaning to some fields of an object, such as `_bsontype`. */
-export function documentOf(fields: Fields, depth = 0): Map<string, unknown> {
+export function documentOf(fields: DataObject, depth = 0): Map<string, unknown> {
   return new Map(
     Object.entries(fields).map(([name, value]) => {
       if (name.includes('\0')) throw new Refused("a field's name holds U+0000");
@@ -71,7 +71,7 @@ function numberOf(text: string): unknown {
   return orRefused(() => Decimal128.fromString(text));
 }
 
-function unwrapped(wrapper: Fields): unknown {
+function unwrapped(wrapper: DataObject): unknown {
   return orRefused(() => {
     const value: unknown = BSON.EJSON.parse(stringify(wrapper) ?? '', { relaxed: false });
     // The driver would store 1970 for the one, and let the other wrap around.

@@ -3,8 +3,8 @@ import { ignore, settlesWithin } from '../../../lib/async.js';
 import { systemClock } from '../../../lib/clock.js';
 import { messageOf } from '../../../lib/errors.js';
 import { BadSetting } from '../../index.js';
-import { partsOf } from '../common/url.js';
-import type { ServerConfig } from './settings.js';
+import { urlPartsOf } from '../common/url.js';
+import type { AmqpConfig } from './settings.js';
 
 const CONNECT_TIMEOUT_MS = 15_000;
 /** For a server that sends heartbeats and no answer, as under a memory or disk alarm. */
@@ -15,7 +15,7 @@ const ACCESS_REFUSED = 403;
 const NOT_FOUND = 404;
 
 /** One connection, which is never renewed. */
-export class Connection {
+export class AmqpConnection {
   readonly model: ChannelModel;
   readonly #socket: AbortController;
   #blockedBy: string | undefined;
@@ -30,9 +30,9 @@ export class Connection {
   }
 
   /** Once it is open, the signal is the caller's to heed, since acks may still have to go out. */
-  static async open(config: ServerConfig, id: string, signal: AbortSignal): Promise<Connection> {
+  static async open(config: AmqpConfig, id: string, signal: AbortSignal): Promise<AmqpConnection> {
     signal.throwIfAborted();
-    const { user, password } = partsOf(config.url);
+    const { user, password } = urlPartsOf(config.url);
     const url = new URL(config.url);
     if (!url.searchParams.has('heartbeat'))
       url.searchParams.set('heartbeat', String(HEARTBEAT_SECONDS));
@@ -47,7 +47,7 @@ export class Connection {
     const abandon = () => socket.abort();
     signal.addEventListener('abort', abandon);
     try {
-      return new Connection(await connect(url.href, options), socket);
+      return new AmqpConnection(await connect(url.href, options), socket);
     } catch (error) {
       // The driver gives the handshake's errors no code.
       if (messageOf(error).includes('ACCESS-REFUSED'))
@@ -61,7 +61,7 @@ export class Connection {
   }
 
   /** Like the request, but it cannot wait for ever. */
-  async answer<T>(request: Promise<T>): Promise<T> {
+  async inTime<T>(request: Promise<T>): Promise<T> {
     if (await settlesWithin(systemClock, ANSWER_TIMEOUT_MS, request)) return request;
     throw new Error(
       this.#blockedBy
@@ -82,7 +82,7 @@ export class Connection {
 }
 
 /** Names the setting, if the error says that what it names is missing or forbidden. */
-export function blame(setting: string, error: unknown): unknown {
+export function blamed(setting: string, error: unknown): unknown {
   const { code } = error as { code?: unknown };
   return code === NOT_FOUND || code === ACCESS_REFUSED ? new BadSetting(setting, error) : error;
 }

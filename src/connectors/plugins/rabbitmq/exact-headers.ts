@@ -33,16 +33,16 @@ export function exactHeaders(model: ChannelModel): (message: Message) => void {
 
   return ({ properties }) => {
     const frame = frames.shift();
-    if (frame && properties.headers) mend(properties.headers, frame, { at: 0 });
+    if (frame && properties.headers) restoreIn(properties.headers, frame, { at: 0 });
   };
 }
 
-function mend(table: Record<string, unknown>, frame: Buffer, cursor: { at: number }): void {
+function restoreIn(table: Record<string, unknown>, frame: Buffer, cursor: { at: number }): void {
   for (const [name, value] of Object.entries(table)) {
     if (typeof value === 'number' && Math.abs(value) > Number.MAX_SAFE_INTEGER)
       table[name] = nextInteger(value, frame, cursor) ?? value;
     else if (typeof value === 'object' && value !== null && !Buffer.isBuffer(value))
-      mend(value as Record<string, unknown>, frame, cursor);
+      restoreIn(value as Record<string, unknown>, frame, cursor);
   }
 }
 

@@ -10,8 +10,8 @@ const READABLE_TYPE = /json|^text\//i;
 /** RabbitMQ's own, which may change from one delivery to the next. */
 const BOOKKEEPING = /^x-(?:delivery|acquired)-count$/;
 
-type Texts = 'messageId' | 'type' | 'contentType' | 'contentEncoding' | 'correlationId';
-type Properties = Partial<Record<Texts, string>> & {
+type TextProperty = 'messageId' | 'type' | 'contentType' | 'contentEncoding' | 'correlationId';
+type AmqpProperties = Partial<Record<TextProperty, string>> & {
   timestamp?: number;
   headers?: Record<string, unknown>;
 };
@@ -27,8 +27,8 @@ export function recordOf({ fields, properties, content }: Message): SourceRecord
     correlationId,
     timestamp,
     headers = {},
-  } = properties as Properties;
-  const lasting = Object.entries(headers).filter(([name]) => !BOOKKEEPING.test(name));
+  } = properties as AmqpProperties;
+  const stableHeaders = Object.entries(headers).filter(([name]) => !BOOKKEEPING.test(name));
   const isOpaque = contentType && !READABLE_TYPE.test(contentType);
   return {
     // A queue has no places. An id made from the content would turn two equal messages into one.
@@ -44,7 +44,9 @@ export function recordOf({ fields, properties, content }: Message): SourceRecord
       correlationid: asAttribute(correlationId),
       contentencoding: asAttribute(contentEncoding),
       amqpheaders:
-        lasting.length > 0 ? asAttribute(stringify(Object.fromEntries(lasting))) : undefined,
+        stableHeaders.length > 0
+          ? asAttribute(stringify(Object.fromEntries(stableHeaders)))
+          : undefined,
       ...traceFields(traceOf(headers.traceparent, headers.tracestate)),
     },
     ...(isOpaque ? { contentType: asAttribute(contentType), data: content } : contentOf(content)),

@@ -7,7 +7,7 @@ import {
   type Sink,
   type SinkEntry,
 } from '../../index.js';
-import { blame, Connection } from './connection.js';
+import { blamed, AmqpConnection } from './connection.js';
 import type { SinkConfig } from './settings.js';
 
 const SHORT_STRING_BYTES_MAX = 255;
@@ -15,20 +15,20 @@ const SHORT_STRING_BYTES_MAX = 255;
 const TOO_LARGE = /message size \d+ is larger than (?:configured )?max size (\d+)/;
 
 export const openExchangeSink: Sink<SinkConfig> = async (config, { id, signal }) => {
-  const connection = await Connection.open(config, id, signal);
+  const connection = await AmqpConnection.open(config, id, signal);
   signal.addEventListener('abort', () => void connection.close());
-  return new Publisher(connection, config);
+  return new ExchangeSink(connection, config);
 };
 
-class Publisher implements BatchSink {
-  readonly #connection: Connection;
+class ExchangeSink implements BatchSink {
+  readonly #connection: AmqpConnection;
   readonly #config: SinkConfig;
   #channel: ConfirmChannel | undefined;
   /** Why the channel is of no more use. A confirm that fails does not say. */
   #failure: Error | undefined;
   #messageBytesMax = Infinity;
 
-  constructor(connection: Connection, config: SinkConfig) {
+  constructor(connection: AmqpConnection, config: SinkConfig) {
     this.#connection = connection;
     this.#config = config;
     connection.model.on('close', (error) => (this.#failure ??= error));
@@ -40,7 +40,7 @@ class Publisher implements BatchSink {
     } catch (thrown) {
       const error = this.#failure ?? thrown;
       const limit = Number(TOO_LARGE.exec(messageOf(error))?.[1]);
-      if (!(limit < this.#messageBytesMax)) throw blame('exchange', error);
+      if (!(limit < this.#messageBytesMax)) throw blamed('exchange', error);
       this.#messageBytesMax = limit;
       this.#channel = this.#failure = undefined;
       return this.writeBatch(entries);
@@ -62,14 +62,14 @@ class Publisher implements BatchSink {
       else
         refusals.push({ index, reason: `RabbitMQ takes at most ${this.#messageBytesMax} bytes` });
     }
-    await this.#connection.answer(channel.waitForConfirms());
+    await this.#connection.inTime(channel.waitForConfirms());
     // A message that no queue takes is confirmed too, after it has been returned.
     if (this.#failure) throw this.#failure;
     return refusals;
   }
 
   async #openChannel(): Promise<ConfirmChannel> {
-    const channel = await this.#connection.answer(this.#connection.model.createConfirmChannel());
+    const channel = await this.#connection.inTime(this.#connection.model.createConfirmChannel());
     return channel
       .on('error', (error) => (this.#failure ??= error))
       .on('return', () => {

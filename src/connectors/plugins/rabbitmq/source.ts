@@ -3,7 +3,7 @@ import { Condition } from '../../../lib/async.js';
 import { systemClock } from '../../../lib/clock.js';
 import type { Source } from '../../index.js';
 import { BATCH_BYTES_MAX } from '../common/batch-size.js';
-import { blame, Connection } from './connection.js';
+import { blamed, AmqpConnection } from './connection.js';
 import { exactHeaders } from './exact-headers.js';
 import { recordOf } from './message.js';
 import type { SourceConfig } from './settings.js';
@@ -16,8 +16,8 @@ export const readQueue: Source<SourceConfig> = async function* (config, context)
   const { id, signal } = context;
   // A quorum queue counts each message that comes back unacked, and discards it at its limit.
   await context.checkMesh();
-  const connection = await Connection.open(config, id, signal);
-  const mendHeaders = exactHeaders(connection.model);
+  const connection = await AmqpConnection.open(config, id, signal);
+  const restoreIntegers = exactHeaders(connection.model);
   const changed = new Condition(systemClock);
   const arrived: Message[] = [];
   let failure: Error | undefined;
@@ -28,37 +28,37 @@ export const readQueue: Source<SourceConfig> = async function* (config, context)
   };
   const receive = (message: Message | null) => {
     if (message) {
-      mendHeaders(message);
+      restoreIntegers(message);
       arrived.push(message);
     } else failure ??= new Error(`RabbitMQ cancelled the consumer of ${queue}`);
     changed.notify();
   };
   const consume = async (on: Channel, count: number) => {
-    await connection.answer(on.prefetch(count));
-    return (await connection.answer(on.consume(queue, receive))).consumerTag;
+    await connection.inTime(on.prefetch(count));
+    return (await connection.inTime(on.consume(queue, receive))).consumerTag;
   };
   /** The consumer that takes a single message, so that a run which gets nothing stored costs only that one. */
-  let trial: string | undefined;
+  let probeTag: string | undefined;
   const ackUpTo = async (last: Message | undefined) => {
     // What cannot be acked any more is delivered again.
     if (!last || !channel || failure) return;
-    if (trial !== undefined) {
+    if (probeTag !== undefined) {
       // In this order, since a queue may delete itself when its last consumer goes.
       await consume(channel, prefetch);
-      await connection.answer(channel.cancel(trial));
-      trial = undefined;
+      await connection.inTime(channel.cancel(probeTag));
+      probeTag = undefined;
     }
     channel.ack(last, true);
   };
 
   try {
     connection.model.on('close', fail);
-    channel = (await connection.answer(connection.model.createChannel())).on('error', fail);
-    trial = await consume(channel, 1);
+    channel = (await connection.inTime(connection.model.createChannel())).on('error', fail);
+    probeTag = await consume(channel, 1);
     for (let countAtMs = 0, lag = 0; !signal.aborted;) {
       if (failure) throw failure;
       if (systemClock.now() >= countAtMs) {
-        lag = (await connection.answer(channel.checkQueue(queue))).messageCount;
+        lag = (await connection.inTime(channel.checkQueue(queue))).messageCount;
         countAtMs = systemClock.now() + COUNT_MS;
       }
       const messages = takeBatch(arrived);
@@ -66,7 +66,7 @@ export const readQueue: Source<SourceConfig> = async function* (config, context)
       if (arrived.length === 0) await changed.wait(countAtMs, signal);
     }
   } catch (error) {
-    throw blame('queue', failure ?? error);
+    throw blamed('queue', failure ?? error);
   } finally {
     fail();
     await connection.close(channel);

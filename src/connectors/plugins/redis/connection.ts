@@ -2,18 +2,18 @@ import { isIP } from 'node:net';
 import { Redis } from 'ioredis';
 import { messageOf } from '../../../lib/errors.js';
 import { BadSetting } from '../../index.js';
-import { partsOf } from '../common/url.js';
-import type { StreamConfig } from './settings.js';
+import { urlPartsOf } from '../common/url.js';
+import type { RedisConfig } from './settings.js';
 
 const TIMEOUT_MS = 15_000;
 
 /** One connection, which is never renewed, and which the signal ends. */
-export class Connection {
+export class RedisConnection {
   readonly #client: Redis;
   /** The driver fails a command with "Connection is closed", and gives the cause in an event. */
   #failure: Error | undefined;
 
-  private constructor(config: StreamConfig) {
+  private constructor(config: RedisConfig) {
     this.#client = new Redis({
       ...addressOf(config),
       lazyConnect: true,
@@ -25,9 +25,9 @@ export class Connection {
     }).on('error', (error: Error) => (this.#failure ??= error));
   }
 
-  static async open(config: StreamConfig, signal: AbortSignal): Promise<Connection> {
+  static async open(config: RedisConfig, signal: AbortSignal): Promise<RedisConnection> {
     signal.throwIfAborted();
-    const connection = new Connection(config);
+    const connection = new RedisConnection(config);
     signal.addEventListener('abort', () => connection.close());
     try {
       await connection.run((client) => client.connect());
@@ -58,8 +58,8 @@ export class Connection {
 }
 
 /** The driver would take any of its options from a URL's query, a local socket's path among them. */
-function addressOf(config: StreamConfig) {
-  const { host, port, path, user, password } = partsOf(config.url);
+function addressOf(config: RedisConfig) {
+  const { host, port, path, user, password } = urlPartsOf(config.url);
   if (!/^\d*$/.test(path)) throw new BadSetting('url', 'its path must be the number of a database');
   const isSecure = new URL(config.url).protocol === 'rediss:';
   return {

@@ -8,9 +8,12 @@ import type { SourceConfig } from './settings.js';
 export const EVENT_FIELD = 'cloudevent';
 
 /** Its id, and its names and values by turns. */
-export type Entry = readonly [id: Buffer, items: readonly Buffer[]];
+export type StreamEntry = readonly [id: Buffer, items: readonly Buffer[]];
 
-export function recordOf([id, items]: Entry, { stream, field, key }: SourceConfig): SourceRecord {
+export function recordOf(
+  [id, items]: StreamEntry,
+  { stream, field, key }: SourceConfig,
+): SourceRecord {
   const fields = new Map(
     range(items.length / 2).map((n) => [String(items[2 * n]), items[2 * n + 1]]),
   );

@@ -2,8 +2,8 @@ import type { Redis } from 'ioredis';
 import { sum } from '../../../lib/collections.js';
 import { type Source, z } from '../../index.js';
 import { BATCH_BYTES_MAX, BATCH_RECORDS_MAX } from '../common/batch-size.js';
-import { Connection } from './connection.js';
-import { type Entry, recordOf } from './entry.js';
+import { RedisConnection } from './connection.js';
+import { type StreamEntry, recordOf } from './entry.js';
 import type { SourceConfig } from './settings.js';
 
 const BEGINNING = '0-0';
@@ -18,7 +18,7 @@ export const readStream: Source<SourceConfig> = async function* (
   { position, signal, warn },
 ) {
   const { stream } = config;
-  const connection = await Connection.open(config, signal);
+  const connection = await RedisConnection.open(config, signal);
   try {
     const stored = position === undefined ? undefined : storedPosition.parse(JSON.parse(position));
     const [newest] = await connection.run((redis) => redis.xrevrange(stream, '+', '-', 'COUNT', 1));
@@ -30,7 +30,7 @@ export const readStream: Source<SourceConfig> = async function* (
       const entries = await connection.run((redis) => entriesAfter(redis, stream, lastId, count));
       const last = entries.at(-1);
       if (!last) {
-        if (!(await connection.run((redis) => isMadeAnew(redis, stream, lastId)))) continue;
+        if (!(await connection.run((redis) => isRecreated(redis, stream, lastId)))) continue;
         warn(`${stream} is another stream now, and is read from its beginning`);
         lastId = BEGINNING;
         yield { records: [], position: JSON.stringify({ stream, lastId }) };
@@ -55,7 +55,7 @@ async function entriesAfter(
   stream: string,
   id: string,
   count: number,
-): Promise<Entry[]> {
+): Promise<StreamEntry[]> {
   const streams = await redis.xreadBuffer('COUNT', count, 'BLOCK', BLOCK_MS, 'STREAMS', stream, id);
   return streams?.[0]?.[1] ?? [];
 }
@@ -66,7 +66,7 @@ async function isTrimmedPast(redis: Redis, stream: string, id: string): Promise<
 }
 
 /** A stream's last id never goes down, even if its entry is deleted. */
-async function isMadeAnew(redis: Redis, stream: string, id: string): Promise<boolean> {
+async function isRecreated(redis: Redis, stream: string, id: string): Promise<boolean> {
   const [newest] = await redis.xrevrange(stream, '+', '-', 'COUNT', 1);
   if (!newest || !isBefore(newest[0], id)) return false;
   const info = (await redis.xinfo('STREAM', stream)) as unknown[];
@@ -80,7 +80,7 @@ function isBefore(one: string, other: string): boolean {
 }
 
 /** Redis limits a page only by count, so each count follows from the size of the page before. */
-function nextCount(count: number, entries: readonly Entry[]): number {
+function nextCount(count: number, entries: readonly StreamEntry[]): number {
   const bytes = sum(entries, ([, items]) => sum(items, ({ length }) => length));
   return Math.min(
     BATCH_RECORDS_MAX,

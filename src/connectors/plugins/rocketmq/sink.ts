@@ -12,7 +12,7 @@ import type { SinkConfig } from './settings.js';
 export const openRocketMqSink: Sink<SinkConfig> = (config, { signal }) => {
   const cluster = new Cluster(config);
   const target: WritableTopic = {
-    async survey() {
+    async describe() {
       const termsByBroker = new Map<string, Promise<Terms>>();
       const partitions = (await queuesOf(cluster, config.topic, 'write')).map(async (queue) => {
         const terms = await entryOf(termsByBroker, queue.broker, () => termsOf(cluster, queue));

@@ -24,7 +24,7 @@ function openTopic(config: SourceConfig): ReadableTopic {
   return {
     name: config.topic,
     reusesIds: true,
-    async survey() {
+    async describe() {
       const queues = await queuesOf(cluster, config.topic, 'read');
       return { id: config.topic, partitions: queues.map(partitionAt) };
     },

@@ -34,7 +34,7 @@ const FAULTS_BY_ERROR = new Map([
 ]);
 
 /** One version of an object, as a listing has it. */
-export interface Listed {
+export interface ListedObject {
   readonly key: string;
   readonly timeMs: number;
   readonly etag: string;
@@ -42,9 +42,9 @@ export interface Listed {
 }
 
 /** Trying again will not help with this object, and the others are not affected. */
-export class Unreadable extends Error {}
+export class UnreadableObject extends Error {}
 
-export class Bucket {
+export class S3Bucket {
   readonly #client: S3Client;
   readonly #name: string;
   readonly #options: { abortSignal: AbortSignal };
@@ -66,7 +66,10 @@ export class Bucket {
   }
 
   /** In the order of their keys. */
-  async *list(Prefix: string | undefined, StartAfter: string | undefined): AsyncGenerator<Listed> {
+  async *list(
+    Prefix: string | undefined,
+    StartAfter: string | undefined,
+  ): AsyncGenerator<ListedObject> {
     let ContinuationToken: string | undefined;
     do {
       // XML cannot hold every character that a key can.
@@ -79,7 +82,7 @@ export class Bucket {
       } as const;
       const page = await this.#client
         .send(new ListObjectsV2Command(request), this.#options)
-        .catch(explain);
+        .catch(throwClassified);
       for (const { Key = '', LastModified, ETag = '', Size = 0 } of page.Contents ?? []) {
         const key = page.EncodingType ? decodeURIComponent(Key.replaceAll('+', ' ')) : Key;
         yield { key, timeMs: LastModified?.getTime() ?? 0, etag: ETag, size: Size };
@@ -89,7 +92,7 @@ export class Bucket {
   }
 
   /** The bytes of just that version, from an offset on. */
-  async *read({ key, etag, size }: Listed, offset: number): AsyncGenerator<Uint8Array> {
+  async *read({ key, etag, size }: ListedObject, offset: number): AsyncGenerator<Uint8Array> {
     for (let start = offset; start < size; start += RANGE_BYTES) {
       const end = Math.min(size, start + RANGE_BYTES);
       const request = {
@@ -100,7 +103,7 @@ export class Bucket {
       };
       const { Body } = await this.#client
         .send(new GetObjectCommand(request), this.#options)
-        .catch(explain);
+        .catch(throwClassified);
       const bytes = await Body?.transformToByteArray();
       if (bytes?.length !== end - start)
         throw new Error(`the store did not send ${request.Range} of ${key}`);
@@ -116,7 +119,7 @@ export class Bucket {
       ContentType,
       ContentMD5: hash('md5', Body, 'base64'),
     };
-    await this.#client.send(new PutObjectCommand(request), this.#options).catch(explain);
+    await this.#client.send(new PutObjectCommand(request), this.#options).catch(throwClassified);
   }
 
   close(): void {
@@ -130,11 +133,11 @@ function credentialsOf(config: BucketConfig) {
   return workerCredentials ? undefined : { accessKeyId, secretAccessKey, sessionToken };
 }
 
-function explain(error: Error): never {
+function throwClassified(error: Error): never {
   const settings = SETTINGS_BY_ERROR.get(error.name);
   if (settings) throw new BadSetting(settings, error);
   const fault = FAULTS_BY_ERROR.get(error.name);
-  if (fault) throw new Unreadable(fault, { cause: error });
+  if (fault) throw new UnreadableObject(fault, { cause: error });
   const isTooFast =
     error instanceof S3ServiceException &&
     (error.name === 'SlowDown' || error.$metadata.httpStatusCode === 429);

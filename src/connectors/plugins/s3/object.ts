@@ -5,21 +5,21 @@ import { ignore } from '../../../lib/async.js';
 import { messageOf } from '../../../lib/errors.js';
 import { contentOf, Json, type SourceRecord } from '../../index.js';
 import { byteOrderMarkIn } from '../file/formats/format.js';
-import { type Bucket, type Listed, Unreadable } from './bucket.js';
-import { type Piece, PIECE_BYTES_MAX, piecesOf } from './segments.js';
+import { type S3Bucket, type ListedObject, UnreadableObject } from './bucket.js';
+import { type Segment, SEGMENT_BYTES_MAX, segmentsOf } from './segments.js';
 import type { SourceConfig } from './settings.js';
 
-type Format = NonNullable<SourceConfig['format']>;
+type ObjectFormat = NonNullable<SourceConfig['format']>;
 
-function formatOf(key: string): Format {
+function formatOf(key: string): ObjectFormat {
   if (/\.(?:jsonl|ndjson)(?:\.gz)?$/i.test(key)) return 'jsonl';
   return /\.(?:txt|log)(?:\.gz)?$/i.test(key) ? 'text' : 'object';
 }
 
 /** An object's records from an offset on, each with the offset after it. Those count inflated bytes. */
 export async function* recordsOf(
-  bucket: Bucket,
-  object: Listed,
+  bucket: S3Bucket,
+  object: ListedObject,
   offset: number,
   format = formatOf(object.key),
 ): AsyncGenerator<{ record: SourceRecord; end: number }> {
@@ -35,25 +35,25 @@ export async function* recordsOf(
     : bucket.read(object, offset);
   let end = offset;
   try {
-    for await (const piece of piecesOf(chunks, offset, format !== 'object')) {
-      const content = contentIn(piece, format);
-      end = piece.end;
-      if (content) yield { record: { ...attributesAt(piece.start), ...content }, end };
+    for await (const segment of segmentsOf(chunks, offset, format !== 'object')) {
+      const content = contentIn(segment, format);
+      end = segment.end;
+      if (content) yield { record: { ...attributesAt(segment.start), ...content }, end };
     }
   } catch (error) {
-    if (!(error instanceof Unreadable)) throw error;
+    if (!(error instanceof UnreadableObject)) throw error;
     yield { record: { ...attributesAt(end), fault: error.message }, end };
   }
 }
 
 /** Undefined for a blank line. */
 function contentIn(
-  { start, bytes, isCut }: Piece,
-  format: Format,
+  { start, bytes, isTruncated }: Segment,
+  format: ObjectFormat,
 ): Partial<SourceRecord> | undefined {
-  if (isCut) return { data: bytes, fault: `it has more than ${PIECE_BYTES_MAX} bytes` };
+  if (isTruncated) return { data: bytes, fault: `it has more than ${SEGMENT_BYTES_MAX} bytes` };
   if (format === 'object') return contentOf(bytes);
-  const line = start === 0 ? withoutMark(bytes) : bytes;
+  const line = start === 0 ? withoutByteOrderMark(bytes) : bytes;
   const content =
     format === 'text' ? { data: isUtf8(line) ? line.toString() : line } : contentOf(line);
   if (typeof content.data === 'string' && content.data.trim() === '') return undefined;
@@ -61,11 +61,11 @@ function contentIn(
   return { data: line, fault: 'the line is not JSON' };
 }
 
-function withoutMark(firstLine: Buffer): Buffer {
+function withoutByteOrderMark(firstLine: Buffer): Buffer {
   try {
     return firstLine.subarray(byteOrderMarkIn(firstLine));
   } catch (cause) {
-    throw new Unreadable(messageOf(cause), { cause });
+    throw new UnreadableObject(messageOf(cause), { cause });
   }
 }
 
@@ -83,6 +83,6 @@ async function* inflated(
   } catch (cause) {
     const { code } = cause as NodeJS.ErrnoException;
     if (code !== 'Z_DATA_ERROR' && code !== 'Z_BUF_ERROR') throw cause;
-    throw new Unreadable(`the object is not valid gzip: ${messageOf(cause)}`, { cause });
+    throw new UnreadableObject(`the object is not valid gzip: ${messageOf(cause)}`, { cause });
   }
 }

@@ -3,7 +3,7 @@ import { hash } from 'node:crypto';
 /** Each takes 35 characters of the position. Past it, the two smallest neighbours become one. */
 const RANGES_MAX = 768;
 /** Objects that are also remembered one by one while the source runs, in about 20 MB. */
-const MEMBERS_MAX = 500_000;
+const KNOWN_IDS_MAX = 500_000;
 const ID_MODULUS = 2 ** 48;
 const CHECK_MODULUS = 2 ** 32;
 const RANGE_BYTES = 26;
@@ -15,7 +15,7 @@ export interface Fingerprint {
 }
 
 /** The sums of a set of ids. If two sets differ by one id, their sums give it. */
-class Sums {
+class IdSums {
   count = 0;
   ids = 0;
   checks = 0;
@@ -24,18 +24,18 @@ class Sums {
     this.join({ count: 1, ids: id, checks: checkOf(id) });
   }
 
-  join(other: Pick<Sums, 'count' | 'ids' | 'checks'>): void {
+  join(other: Pick<IdSums, 'count' | 'ids' | 'checks'>): void {
     this.count += other.count;
     this.ids = (this.ids + other.ids) % ID_MODULUS;
     this.checks = (this.checks + other.checks) % CHECK_MODULUS;
   }
 
-  equals(other: Sums): boolean {
+  equals(other: IdSums): boolean {
     return this.count === other.count && this.ids === other.ids && this.checks === other.checks;
   }
 
   /** The id by which this set is larger than the other, if that is all their difference. */
-  oneMoreThan(other: Sums): number | undefined {
+  oneMoreThan(other: IdSums): number | undefined {
     const id = (this.ids - other.ids + ID_MODULUS) % ID_MODULUS;
     const check = (this.checks - other.checks + CHECK_MODULUS) % CHECK_MODULUS;
     return this.count === other.count + 1 && check === checkOf(id) ? id : undefined;
@@ -45,26 +45,26 @@ class Sums {
 const checkOf = (id: number) => parseInt(hash('sha256', String(id)).slice(0, 8), 16);
 
 /** The objects between two times that have been read. */
-interface Range {
+interface TimeRange {
   readonly from: number;
   readonly to: number;
-  sums: Sums;
+  sums: IdSums;
   /** Their ids, if they are in memory. */
-  members?: Set<number>;
+  knownIds?: Set<number>;
   /** The one object of the range that is unread, as the last listing showed. */
   unreadId?: number;
 }
 
 /** What a listing has of a range. */
-interface Tally {
-  readonly sums: Sums;
-  members: Set<number> | undefined;
+interface ListedRange {
+  readonly sums: IdSums;
+  knownIds: Set<number> | undefined;
   hasUnread: boolean;
 }
 
 /** Many objects have the same second, so their ids spread them over it. */
-export function fingerprintOf(mark: string, timeMs: number): Fingerprint {
-  const id = Buffer.from(mark, 'base64url').readUIntBE(0, 6);
+export function fingerprintOf(versionId: string, timeMs: number): Fingerprint {
+  const id = Buffer.from(versionId, 'base64url').readUIntBE(0, 6);
   return { id, at: Math.max(0, timeMs) + (id % 1000) };
 }
 
@@ -74,17 +74,17 @@ export function fingerprintOf(mark: string, timeMs: number): Fingerprint {
  * neither memory nor the sums tell which, the whole range counts as unread. So an object may be
  * read twice, and none is missed.
  */
-export class History {
-  readonly #membersMax: number;
-  #ranges: Range[] = [];
-  #tallies = new Map<Range, Tally>();
+export class ReadRanges {
+  readonly #knownIdsMax: number;
+  #ranges: TimeRange[] = [];
+  #listed = new Map<TimeRange, ListedRange>();
   #room = 0;
 
-  constructor(text: string, membersMax = MEMBERS_MAX) {
-    this.#membersMax = membersMax;
+  constructor(text: string, knownIdsMax = KNOWN_IDS_MAX) {
+    this.#knownIdsMax = knownIdsMax;
     const bytes = Buffer.from(text, 'base64');
     for (let at = 0; at < bytes.length; at += RANGE_BYTES) {
-      const sums = new Sums();
+      const sums = new IdSums();
       sums.ids = bytes.readUIntBE(at + 12, 6);
       sums.checks = bytes.readUInt32BE(at + 18);
       sums.count = bytes.readUInt32BE(at + 22);
@@ -110,20 +110,20 @@ export class History {
     const index = this.#indexOf(at);
     let range = this.#ranges[index];
     if (!range || range.from > at) {
-      range = { from: at, to: at, sums: new Sums(), members: isKept ? new Set() : undefined };
+      range = { from: at, to: at, sums: new IdSums(), knownIds: isKept ? new Set() : undefined };
       this.#ranges.splice(index, 0, range);
     }
     range.sums.add(id);
-    range.members?.add(id);
+    range.knownIds?.add(id);
     if (range.unreadId === id) range.unreadId = undefined;
     if (this.#ranges.length > RANGES_MAX) this.#mergeSmallest();
   }
 
   beginListing(): void {
-    this.#tallies = new Map();
+    this.#listed = new Map();
     this.#room = this.#ranges.reduce(
-      (room, { members }) => room - (members?.size ?? 0),
-      this.#membersMax,
+      (room, { knownIds }) => room - (knownIds?.size ?? 0),
+      this.#knownIdsMax,
     );
   }
 
@@ -131,60 +131,60 @@ export class History {
   isUnread({ id, at }: Fingerprint): boolean {
     const range = this.#ranges[this.#indexOf(at)];
     if (!range || range.from > at) return true;
-    const tally = this.#tallyOf(range);
-    if (range.members ? !range.members.has(id) : range.unreadId === id) {
-      tally.hasUnread = true;
+    const listed = this.#listedOf(range);
+    if (range.knownIds ? !range.knownIds.has(id) : range.unreadId === id) {
+      listed.hasUnread = true;
       return true;
     }
-    tally.sums.add(id);
-    if (!range.members && tally.members && tally.members.size > range.sums.count)
-      tally.members = undefined;
-    tally.members?.add(id);
+    listed.sums.add(id);
+    if (!range.knownIds && listed.knownIds && listed.knownIds.size > range.sums.count)
+      listed.knownIds = undefined;
+    listed.knownIds?.add(id);
     return false;
   }
 
   /**
    * Forgets what the listing lacked. `isStale`: it had unread objects that `isUnread` could not
-   * tell, and will in the next. `doubted`: how many objects count as unread for lack of knowing.
+   * tell, and will in the next. `uncertain`: how many objects count as unread for lack of knowing.
    */
-  endListing(): { isStale: boolean; doubted: number } {
-    const outcome = { isStale: false, doubted: 0 };
-    let room = this.#membersMax;
-    this.#ranges = this.#ranges.filter((range) => this.#tallies.has(range));
+  endListing(): { isStale: boolean; uncertain: number } {
+    const outcome = { isStale: false, uncertain: 0 };
+    let room = this.#knownIdsMax;
+    this.#ranges = this.#ranges.filter((range) => this.#listed.has(range));
     // Late objects are most often recent ones, so those ranges get the memory.
     for (const range of this.#ranges.toReversed()) {
-      const { sums, members, hasUnread } = this.#tallyOf(range);
+      const { sums, knownIds, hasUnread } = this.#listedOf(range);
       const added = sums.oneMoreThan(range.sums);
       const isRead =
-        range.members !== undefined ||
+        range.knownIds !== undefined ||
         sums.count === 0 ||
         sums.equals(range.sums) ||
         range.sums.oneMoreThan(sums) !== undefined;
       if (isRead) {
-        room -= members?.size ?? 0;
-        Object.assign(range, { sums, members: room >= 0 || hasUnread ? members : undefined });
+        room -= knownIds?.size ?? 0;
+        Object.assign(range, { sums, knownIds: room >= 0 || hasUnread ? knownIds : undefined });
         continue;
       }
       outcome.isStale = true;
       if (added !== undefined && !hasUnread) {
         range.unreadId = added;
       } else {
-        if (range.sums.count > 0) outcome.doubted += sums.count;
-        Object.assign(range, { sums: new Sums(), members: new Set(), unreadId: undefined });
+        if (range.sums.count > 0) outcome.uncertain += sums.count;
+        Object.assign(range, { sums: new IdSums(), knownIds: new Set(), unreadId: undefined });
       }
     }
-    this.#tallies = new Map();
+    this.#listed = new Map();
     return outcome;
   }
 
-  #tallyOf(range: Range): Tally {
-    let tally = this.#tallies.get(range);
-    if (!tally) {
-      if (!range.members) this.#room -= range.sums.count;
-      const members = range.members || this.#room >= 0 ? new Set<number>() : undefined;
-      this.#tallies.set(range, (tally = { sums: new Sums(), members, hasUnread: false }));
+  #listedOf(range: TimeRange): ListedRange {
+    let listed = this.#listed.get(range);
+    if (!listed) {
+      if (!range.knownIds) this.#room -= range.sums.count;
+      const knownIds = range.knownIds || this.#room >= 0 ? new Set<number>() : undefined;
+      this.#listed.set(range, (listed = { sums: new IdSums(), knownIds, hasUnread: false }));
     }
-    return tally;
+    return listed;
   }
 
   /** Of the first range that does not end before the time. */
@@ -199,20 +199,21 @@ export class History {
   }
 
   #mergeSmallest(): void {
-    let best: { index: number; cost: number; left: Range; right: Range } | undefined;
+    let best: { index: number; cost: number; left: TimeRange; right: TimeRange } | undefined;
     for (const [index, left] of this.#ranges.entries()) {
       const right = this.#ranges[index + 1];
       if (!right) break;
       // A merge must not make it forget which objects of a range are still to be read.
       const forgets =
-        !left.members !== !right.members || (left.unreadId ?? right.unreadId) !== undefined;
+        !left.knownIds !== !right.knownIds || (left.unreadId ?? right.unreadId) !== undefined;
       const cost = left.sums.count + right.sums.count + (forgets ? CHECK_MODULUS : 0);
       if (!best || cost < best.cost) best = { index, cost, left, right };
     }
     if (!best) return;
     const { index, left, right } = best;
     left.sums.join(right.sums);
-    const members = left.members && right.members && new Set([...left.members, ...right.members]);
-    this.#ranges.splice(index, 2, { from: left.from, to: right.to, sums: left.sums, members });
+    const knownIds =
+      left.knownIds && right.knownIds && new Set([...left.knownIds, ...right.knownIds]);
+    this.#ranges.splice(index, 2, { from: left.from, to: right.to, sums: left.sums, knownIds });
   }
 }

@@ -2,35 +2,35 @@ import { asBuffer } from '../../../lib/json/text.js';
 import { linesOf, wholeLinesIn } from '../file/formats/format.js';
 
 /** Of one line or whole object. It bounds the memory; past it, only the start is kept. */
-export const PIECE_BYTES_MAX = 8 * 1024 * 1024;
+export const SEGMENT_BYTES_MAX = 8 * 1024 * 1024;
 const KEPT_BYTES = 1024;
 
-export interface Piece {
+export interface Segment {
   readonly start: number;
   /** Where the next one starts. */
   readonly end: number;
   readonly bytes: Buffer;
-  readonly isCut: boolean;
+  readonly isTruncated: boolean;
 }
 
 /** The lines of bytes that begin at `start`, but for empty ones and line ends, or else all as one piece. */
-export async function* piecesOf(
+export async function* segmentsOf(
   chunks: AsyncIterable<Uint8Array>,
   start: number,
   isByLines: boolean,
-): AsyncGenerator<Piece> {
+): AsyncGenerator<Segment> {
   let parts: Buffer[] = [];
   let length = 0;
   const add = (part: Buffer) => {
-    if (length <= PIECE_BYTES_MAX) parts.push(part);
+    if (length <= SEGMENT_BYTES_MAX) parts.push(part);
     length += part.length;
   };
-  const take = (separatorBytes: number): Piece => {
-    const isCut = length > PIECE_BYTES_MAX;
-    const bytes = Buffer.concat(parts, isCut ? KEPT_BYTES : length);
-    const piece = { start, end: start + length + separatorBytes, bytes, isCut };
-    [start, parts, length] = [piece.end, [], 0];
-    return piece;
+  const take = (separatorBytes: number): Segment => {
+    const isTruncated = length > SEGMENT_BYTES_MAX;
+    const bytes = Buffer.concat(parts, isTruncated ? KEPT_BYTES : length);
+    const segment = { start, end: start + length + separatorBytes, bytes, isTruncated };
+    [start, parts, length] = [segment.end, [], 0];
+    return segment;
   };
 
   let chunkStart = start;
@@ -38,7 +38,7 @@ export async function* piecesOf(
     const bytes = asBuffer(chunk);
     if (!isByLines) {
       add(bytes);
-      if (length > PIECE_BYTES_MAX) break;
+      if (length > SEGMENT_BYTES_MAX) break;
       continue;
     }
     const startsWithLineEnd = wholeLinesIn(bytes.subarray(0, 1)) > 0;

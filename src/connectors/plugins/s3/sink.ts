@@ -2,14 +2,14 @@ import { randomBytes } from 'node:crypto';
 import { promisify } from 'node:util';
 import { gzip } from 'node:zlib';
 import type { Sink } from '../../index.js';
-import { Bucket } from './bucket.js';
+import { S3Bucket } from './bucket.js';
 import type { SinkConfig } from './settings.js';
 
 /** Each object is a request that is paid for. */
 const LINGER_MS = 1000;
 
 export const openBucketSink: Sink<SinkConfig> = (config, { signal }) => {
-  const bucket = new Bucket(config, signal);
+  const bucket = new S3Bucket(config, signal);
   let timeMs = 0;
   return {
     lingerMs: LINGER_MS,

@@ -19,7 +19,7 @@ t.test(
     digest.add(content.subarray(0, size));
     const append = () => {
       size += 10;
-      const holds = digest.holds(stats(), false);
+      const holds = digest.isIntact(stats(), false);
       digest.add(content.subarray(size - 10, size));
       return holds;
     };
@@ -28,6 +28,6 @@ t.test(
 
     content[MIB] = 0;
     size += 10;
-    t.equal(await digest.holds(stats(), true), false);
+    t.equal(await digest.isIntact(stats(), true), false);
   },
 );

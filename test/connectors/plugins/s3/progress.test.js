@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import t from 'tap';
-import { Ledger } from '../../../../dist/src/connectors/plugins/s3/progress.js';
-import { History } from '../../../../dist/src/connectors/plugins/s3/read-ranges.js';
+import { BucketProgress } from '../../../../dist/src/connectors/plugins/s3/progress.js';
+import { ReadRanges } from '../../../../dist/src/connectors/plugins/s3/read-ranges.js';
 import { range } from '../../../../dist/src/lib/collections.js';
 
 const SETTINGS = { bucket: 'b', order: 'time', lateMs: 5000 };
@@ -11,14 +11,14 @@ const object = (key, timeMs, etag = 'e') => ({ key: String(key), timeMs, etag, s
 
 /** One poll by a run of its own, so that only the position carries over. */
 async function poll(position, listing, nowMs = LONG_AFTER_MS, settings = SETTINGS) {
-  const ledger = new Ledger(settings, position);
+  const progress = new BucketProgress(settings, position);
   const keys = [];
-  for (const each of (await ledger.survey(listing)).unread) {
-    if (!ledger.hasRoomFor(each, nowMs)) break;
-    ledger.finish(each);
+  for (const each of (await progress.findUnread(listing)).unread) {
+    if (!progress.hasRoomFor(each, nowMs)) break;
+    progress.finish(each);
     keys.push(each.key);
   }
-  return { keys, position: ledger.position };
+  return { keys, position: progress.position };
 }
 
 /** Five objects in each second, as a store with whole seconds lists them. */
@@ -56,11 +56,14 @@ t.test('a deletion neither repeats others nor hides a late object', async (t) =>
 });
 
 t.test('while it runs, any mix of deletions and late objects is told exactly', async (t) => {
-  const ledger = new Ledger(SETTINGS, AFTER_MANY);
-  await ledger.survey(MANY);
+  const progress = new BucketProgress(SETTINGS, AFTER_MANY);
+  await progress.findUnread(MANY);
   const late = range(1000).map((n) => object(`late${n}`, MANY[4 * n].timeMs));
-  const { unread, doubted } = await ledger.survey([...MANY.filter((_, n) => n % 3 > 0), ...late]);
-  t.strictSame([unread, doubted], [late, 0]);
+  const { unread, uncertain } = await progress.findUnread([
+    ...MANY.filter((_, n) => n % 3 > 0),
+    ...late,
+  ]);
+  t.strictSame([unread, uncertain], [late, 0]);
 });
 
 t.test('no mix of late objects, deletions and restarts misses one', async (t) => {
@@ -73,11 +76,11 @@ t.test('no mix of late objects, deletions and restarts misses one', async (t) =>
   const start = MANY.slice(0, 3000);
   const { position } = await poll(undefined, start);
   const check = async (steps) => {
-    let [ledger, listing] = [new Ledger(SETTINGS, position), start];
+    let [progress, listing] = [new BucketProgress(SETTINGS, position), start];
     const missed = new Set();
     const read = async (readMax) => {
-      for (const each of (await ledger.survey(listing)).unread.slice(0, readMax)) {
-        ledger.finish(each);
+      for (const each of (await progress.findUnread(listing)).unread.slice(0, readMax)) {
+        progress.finish(each);
         missed.delete(each);
       }
     };
@@ -85,11 +88,13 @@ t.test('no mix of late objects, deletions and restarts misses one', async (t) =>
       const added = late.map((second, n) => object(`${turn}-${n}`, 1e6 + 1000 * second));
       listing = [...listing.filter((_, n) => n % deleteEvery !== 1), ...added];
       for (const each of added) missed.add(each);
-      if (restarts) ledger = new Ledger(SETTINGS, ledger.position);
+      if (restarts) progress = new BucketProgress(SETTINGS, progress.position);
       await read(readMax);
     }
     await read(Infinity);
-    return !listing.some((each) => missed.has(each)) && (await ledger.survey(listing)).count === 0;
+    return (
+      !listing.some((each) => missed.has(each)) && (await progress.findUnread(listing)).count === 0
+    );
   };
   await t.resolves(
     fc.assert(fc.asyncProperty(fc.array(step, { maxLength: 4 }), check), { numRuns: 10 }),
@@ -97,13 +102,13 @@ t.test('no mix of late objects, deletions and restarts misses one', async (t) =>
 });
 
 t.test('past the ids that it keeps in memory, the sums find a late object', (t) => {
-  const history = new History('', 10);
+  const ranges = new ReadRanges('', 10);
   const all = range(5000).map((n) => ({ id: 7919 * n, at: n }));
   const list = (objects) => {
-    history.beginListing();
-    return [objects.filter((each) => history.isUnread(each)), history.endListing().isStale];
+    ranges.beginListing();
+    return [objects.filter((each) => ranges.isUnread(each)), ranges.endListing().isStale];
   };
-  for (const each of all) history.add(each);
+  for (const each of all) ranges.add(each);
   t.strictSame(list(all), [[], false]);
   const late = { id: 1, at: 1 };
   t.strictSame(list([...all, late]), [[], true]);
@@ -152,14 +157,14 @@ t.test('a backlog of any size is read once and in order, with a small position',
 
 t.test('an offset inside an object outlasts a late one, but not its own replacement', async (t) => {
   const large = object('large', 10);
-  const ledger = new Ledger(SETTINGS, undefined);
-  ledger.advance(large, 42);
-  const next = new Ledger(SETTINGS, ledger.position);
-  await next.survey([object('late', 1), large]);
+  const progress = new BucketProgress(SETTINGS, undefined);
+  progress.advance(large, 42);
+  const next = new BucketProgress(SETTINGS, progress.position);
+  await next.findUnread([object('late', 1), large]);
   next.advance(object('late', 1), 7);
   t.equal(next.offsetIn(large), 42);
   t.equal(next.offsetIn(object('large', 10, 'other')), 0);
-  await next.survey([]);
+  await next.findUnread([]);
   t.strictSame(JSON.parse(next.position).begun, []);
 });
 

@@ -4,7 +4,7 @@ import { cloudEventIn, headerTexts } from '../../../../model/event/kafka-binding
 import { traceFields, traceOf } from '../../../../model/trace.js';
 import type { BrokerRecord } from '../../../../storage/ports/index.js';
 import { contentOf, Json, type SourceRecord } from '../../../index.js';
-import type { ReadingSettings } from './settings.js';
+import type { BrokerSourceConfig } from './settings.js';
 import type { ReadablePartition } from './topic.js';
 
 /** Confluent's and Glue's frames start with such a byte, and may be valid UTF-8 all the same. */
@@ -18,7 +18,7 @@ export function sourceRecordOf(
   { offset, timeMs, key, value, headers }: BrokerRecord,
   topic: string,
   partition: ReadablePartition,
-  values: ReadingSettings['values'],
+  values: BrokerSourceConfig['values'],
 ): SourceRecord {
   const id = idOf(topic, partition, offset);
   const texts = headerTexts(headers);

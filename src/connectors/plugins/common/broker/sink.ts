@@ -7,27 +7,27 @@ import type { BatchSink, Refusal } from '../../../index.js';
 import type { WritablePartition, WritableTopic } from './topic.js';
 
 /** How long the partitions and their limits are trusted. */
-const SURVEY_MS = 30_000;
+const METADATA_MAX_AGE_MS = 30_000;
 
 export async function writeTopic(topic: WritableTopic, signal: AbortSignal): Promise<BatchSink> {
   signal.addEventListener('abort', () => void topic.close());
-  let partitions = await topic.survey().catch(async (error: unknown) => {
+  let partitions = await topic.describe().catch(async (error: unknown) => {
     await topic.close();
     throw error;
   });
-  let surveyedMs = performance.now();
+  let describedAtMs = performance.now();
   /** Events without a key go to one partition a batch. */
-  let turn = 0;
+  let batchCount = 0;
 
   return {
     async writeBatch(entries) {
-      if (performance.now() - surveyedMs > SURVEY_MS) {
-        partitions = await topic.survey();
-        surveyedMs = performance.now();
+      if (performance.now() - describedAtMs > METADATA_MAX_AGE_MS) {
+        partitions = await topic.describe();
+        describedAtMs = performance.now();
       }
-      turn++;
+      batchCount++;
       const timeMs = Date.now();
-      const shares = new Map<WritablePartition, NewRecord[]>();
+      const byPartition = new Map<WritablePartition, NewRecord[]>();
       const refusals: Refusal[] = [];
       for (const [index, entry] of entries.entries()) {
         const key = entry.key ? Buffer.from(entry.key) : null;
@@ -37,20 +37,22 @@ export async function writeTopic(topic: WritableTopic, signal: AbortSignal): Pro
           value: Buffer.from(entry.text),
           headers: structuredHeaders(entry.trace),
         };
-        const partition = partitions[(key ? topic.hash(key) : turn) % partitions.length];
+        const partition = partitions[(key ? topic.hash(key) : batchCount) % partitions.length];
         assert(partition);
-        const reason = objectionTo(record, partition);
+        const reason = refusalOf(record, partition);
         if (reason) refusals.push({ index, reason });
-        else entryOf(shares, partition, () => []).push(record);
+        else entryOf(byPartition, partition, () => []).push(record);
       }
-      await Promise.all(Array.from(shares, ([partition, records]) => partition.append(records)));
+      await Promise.all(
+        Array.from(byPartition, ([partition, records]) => partition.append(records)),
+      );
       return refusals;
     },
     close: () => topic.close(),
   };
 }
 
-function objectionTo(record: NewRecord, { recordBytesMax, needsKeys }: WritablePartition) {
+function refusalOf(record: NewRecord, { recordBytesMax, needsKeys }: WritablePartition) {
   if (needsKeys && !record.key) return 'the topic is compacted, so an event needs a partitionkey';
   const size = sizeOf(record);
   return size > recordBytesMax

@@ -3,11 +3,11 @@ import { systemClock } from '../../../../lib/clock.js';
 import { sum } from '../../../../lib/collections.js';
 import { type SourceBatch, type SourceContext, type SourceRecord, z } from '../../../index.js';
 import { idOf, sourceRecordOf } from './record.js';
-import type { ReadingSettings } from './settings.js';
+import type { BrokerSourceConfig } from './settings.js';
 import type { ReadablePartition, ReadableTopic } from './topic.js';
 
 /** How soon new partitions are found, and an idle source notices that its broker is away. */
-const SURVEY_MS = 3000;
+const METADATA_MAX_AGE_MS = 3000;
 const PAGE_BYTES = 256 * 1024;
 
 const storedPosition = z.object({
@@ -17,7 +17,7 @@ const storedPosition = z.object({
   times: z.record(z.string(), z.number().optional()).optional(),
 });
 
-interface Cursor {
+interface PartitionCursor {
   readonly partition: ReadablePartition;
   /** The next to read. */
   offset: number;
@@ -27,7 +27,7 @@ interface Cursor {
 
 export async function* readTopic(
   topic: ReadableTopic,
-  settings: ReadingSettings,
+  settings: BrokerSourceConfig,
   context: SourceContext,
 ): AsyncGenerator<SourceBatch> {
   context.signal.addEventListener('abort', () => void topic.close());
@@ -41,14 +41,14 @@ export async function* readTopic(
 /** Takes a page from each partition in turn, so that a long one starves no other. */
 class TopicReader {
   readonly #topic: ReadableTopic;
-  readonly #settings: ReadingSettings;
+  readonly #settings: BrokerSourceConfig;
   readonly #context: SourceContext;
   readonly #grown = new Condition(systemClock);
   /** It keeps the offsets of partitions that are away. */
   #position: z.output<typeof storedPosition> | undefined;
-  #cursors: Cursor[] = [];
+  #cursors: PartitionCursor[] = [];
 
-  constructor(topic: ReadableTopic, settings: ReadingSettings, context: SourceContext) {
+  constructor(topic: ReadableTopic, settings: BrokerSourceConfig, context: SourceContext) {
     this.#topic = topic;
     this.#settings = settings;
     this.#context = context;
@@ -60,8 +60,8 @@ class TopicReader {
     const { signal } = this.#context;
     let reported: string | undefined;
     while (!signal.aborted) {
-      await this.#survey();
-      const untilMs = systemClock.now() + SURVEY_MS;
+      await this.#refreshMetadata();
+      const untilMs = systemClock.now() + METADATA_MAX_AGE_MS;
       const start = this.#batchOf([]);
       if (start.position !== reported) yield start;
       do {
@@ -74,10 +74,10 @@ class TopicReader {
     }
   }
 
-  async #survey(): Promise<void> {
-    const { id, partitions } = await this.#topic.survey();
+  async #refreshMetadata(): Promise<void> {
+    const { id, partitions } = await this.#topic.describe();
     const { warn } = this.#context;
-    const skipsPast = !this.#position && this.#settings.from === 'latest';
+    const startsAtEnd = !this.#position && this.#settings.from === 'latest';
     if (this.#position && this.#position.topic !== id)
       warn(`${this.#topic.name} is another topic now, and is read from its beginning`);
     const known = this.#position?.topic === id ? this.#position.offsets : {};
@@ -87,7 +87,7 @@ class TopicReader {
     this.#cursors = await Promise.all(
       partitions.map(async (partition) => {
         const { firstOffset, endOffset } = await partition.extent();
-        let offset = known[partition.name] ?? (skipsPast ? endOffset : firstOffset);
+        let offset = known[partition.name] ?? (startsAtEnd ? endOffset : firstOffset);
         if (offset > endOffset) {
           warn(
             `partition ${partition.name} now ends before ${offset}, and is read from its beginning`,
@@ -114,17 +114,17 @@ class TopicReader {
   }
 
   /** One that fails is not renewed: the next survey meets the same fault, or starts another. */
-  #watch(cursor: Cursor): void {
+  #watch(cursor: PartitionCursor): void {
     if (cursor.isWatching) return;
     cursor.isWatching = true;
-    cursor.partition.watch(cursor.endOffset, SURVEY_MS).then((endOffset) => {
+    cursor.partition.watch(cursor.endOffset, METADATA_MAX_AGE_MS).then((endOffset) => {
       cursor.endOffset = Math.max(cursor.endOffset, endOffset);
       cursor.isWatching = false;
       this.#grown.notify();
     }, ignore);
   }
 
-  async #read(cursor: Cursor): Promise<SourceRecord[]> {
+  async #read(cursor: PartitionCursor): Promise<SourceRecord[]> {
     const { name } = this.#topic;
     const { partition, offset } = cursor;
     const { records, nextOffset, firstOffset } = await partition.read(offset, PAGE_BYTES);

@@ -23,7 +23,7 @@ export interface ReadableTopic {
   /** One that is created again has the same `id`, and so must be told by its records. */
   readonly reusesIds?: boolean;
   /** As they are now. `id` tells it from another topic, also of that name if the broker can. */
-  survey(): Promise<{ id: string; partitions: ReadablePartition[] }>;
+  describe(): Promise<{ id: string; partitions: ReadablePartition[] }>;
   close(): void | Promise<void>;
 }
 
@@ -34,7 +34,7 @@ export interface WritablePartition extends Omit<BrokerClaim, 'writer'> {
 
 export interface WritableTopic {
   /** As they are now, and at least one. */
-  survey(): Promise<WritablePartition[]>;
+  describe(): Promise<WritablePartition[]>;
   /** Not negative. It picks the key's partition. */
   hash(key: Buffer): number;
   close(): void | Promise<void>;

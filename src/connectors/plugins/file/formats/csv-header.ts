@@ -12,13 +12,13 @@ const PERIOD = /^(?:19|20)\d\d(?:-\d\d){0,2}$/;
 /** Such as `A-17` or `2 kg`. */
 const HAS_DIGIT = /\d/;
 
-interface Column {
+interface SampledColumn {
   /** That of the first row. */
   readonly cell: string;
   readonly below: readonly string[];
 }
 
-export type Verdict =
+export type HeaderGuess =
   { readonly is: 'header' | 'unclear' } | { readonly is: 'data'; readonly cell: string };
 
 const isValue = (cell: string) => VALUE.test(cell);
@@ -27,31 +27,32 @@ const isMost = <T>(all: readonly T[], test: (each: T) => boolean) =>
 /** `Q1` and `Q22` have one shape. */
 const shapeOf = (cell: string) => cell.replace(/\d+/g, '0');
 
-const recurs = ({ cell, below }: Column) => below.some((each) => shapeOf(each) === shapeOf(cell));
+const recurs = ({ cell, below }: SampledColumn) =>
+  below.some((each) => shapeOf(each) === shapeOf(cell));
 
 /** The row right below a header may have units. */
-const isWordAboveValues = ({ cell, below }: Column) =>
+const isWordAboveValues = ({ cell, below }: SampledColumn) =>
   !/^\d/.test(cell) && isMost(below, isValue) && below.slice(1).every(isValue);
 
-const isWordAboveCodes = ({ cell, below }: Column) =>
+const isWordAboveCodes = ({ cell, below }: SampledColumn) =>
   !HAS_DIGIT.test(cell) && isMost(below, (each) => HAS_DIGIT.test(each));
 
-const isLowerAboveCapitals = ({ cell, below }: Column) =>
+const isLowerAboveCapitals = ({ cell, below }: SampledColumn) =>
   /^\p{Ll}\S*$/u.test(cell) && below.length > 1 && below.every((each) => /^\p{Lu}/u.test(each));
 
 /** `ID` above `TX` is Idaho. */
-const isAmongInitials = ({ cell, below }: Column) =>
+const isAmongInitials = ({ cell, below }: SampledColumn) =>
   below.length > 0 && [cell, ...below].every((each) => /^[A-Z]{2}$/.test(each));
 
-const isPeriodAboveFigures = ({ cell, below }: Column) =>
+const isPeriodAboveFigures = ({ cell, below }: SampledColumn) =>
   PERIOD.test(cell) && !isMost(below, (each) => PERIOD.test(each));
 
 /** `earlier` are the columns of the file that was rotated before this one. */
-export function judgeFirstRow(
+export function guessHeader(
   first: readonly string[],
   rows: readonly (readonly string[])[],
   earlier: readonly string[],
-): Verdict {
+): HeaderGuess {
   // Files that were joined repeat their header.
   const others = rows.filter((row) => first.some((cell, column) => cell !== row[column]?.trim()));
   const filled = first
@@ -62,7 +63,7 @@ export function judgeFirstRow(
     .filter(({ cell }) => !MISSING.test(cell));
   const known = new Set(earlier);
   const isName = (cell: string) => known.has(cell) || (isUsualName(cell) && !isValue(cell));
-  const isNamed = (column: Column) => isName(column.cell) && !isAmongInitials(column);
+  const isNamed = (column: SampledColumn) => isName(column.cell) && !isAmongInitials(column);
 
   const labels = filled.filter((column) => !isPeriodAboveFigures(column));
   const hasPeriods =
@@ -84,7 +85,7 @@ export function judgeFirstRow(
     left?.below.length && isNamed(left) && !isMost(left.below, (each) => !isName(each));
   if (first.length <= 2 && listsNames) return { is: 'unclear' };
 
-  const isSure = (column: Column) =>
+  const isSure = (column: SampledColumn) =>
     isNamed(column) && (isSureName(column.cell) || isWordAboveCodes(column));
   const isHeader =
     hasValuesBelow ||

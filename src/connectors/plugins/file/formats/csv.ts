@@ -1,10 +1,10 @@
 import { isDeepStrictEqual } from 'node:util';
 import { CsvError, parse } from 'csv-parse/sync';
 import { BadSetting, Json } from '../../../index.js';
-import type { Table } from '../position.js';
+import type { CsvLayout } from '../position.js';
 import type { SourceConfig } from '../settings.js';
-import { judgeFirstRow, type Verdict } from './csv-header.js';
-import { type Format, notText, type Row } from './format.js';
+import { guessHeader, type HeaderGuess } from './csv-header.js';
+import { type FileFormat, notText, type FileRow } from './format.js';
 
 const DELIMITERS = [',', ';', '\t', '|'];
 /** The header is checked against so many. */
@@ -15,7 +15,7 @@ const SEPARATOR_LINE = /^"?sep=([^"\r\n])"?(?:\r\n?|\n)/i;
 /** Stops the parser, whose own `to` would count empty rows too. */
 const ENOUGH = new Error('enough rows');
 
-interface Cells {
+interface CsvRow {
   readonly cells: readonly string[];
   readonly start: number;
   readonly end: number;
@@ -26,8 +26,8 @@ function split(
   bytes: Buffer,
   delimiter: string,
   { ltrim = false, rowsMax = Infinity },
-): { found: Cells[]; length: number } {
-  const found: Cells[] = [];
+): { found: CsvRow[]; length: number } {
+  const found: CsvRow[] = [];
   let length = 0;
   try {
     parse(bytes, {
@@ -54,25 +54,25 @@ function split(
 const widthOf = (cells: readonly string[]) => cells.findLastIndex((cell) => cell.trim() !== '') + 1;
 
 /** What is known of a file besides its own first lines. */
-export interface Known {
+export interface FormatHints {
   /** That of this file, or of the one that was rotated before it. */
-  readonly table: Table | undefined;
+  readonly layout: CsvLayout | undefined;
   /** It goes on where another file was cut, so its first row is no header. */
-  readonly isSequel: boolean;
+  readonly isContinuation: boolean;
   /** Rows of it have been published. */
-  readonly isBegun: boolean;
+  readonly hasPublished: boolean;
   /** Nothing will be added to it. */
   readonly isFinal: boolean;
 }
 
-interface Sample {
+interface FirstRows {
   readonly delimiter: string;
-  readonly first: Cells;
+  readonly first: CsvRow;
   readonly rows: readonly (readonly string[])[];
 }
 
 /** The first rows, split by whichever delimiter gives the most columns. */
-function sampleOf(bytes: Buffer, delimiters: readonly string[]): Sample | undefined {
+function firstRowsOf(bytes: Buffer, delimiters: readonly string[]): FirstRows | undefined {
   const samples = delimiters.flatMap((delimiter) => {
     const [first, ...rows] = split(bytes, delimiter, { rowsMax: 1 + SAMPLE_ROWS }).found;
     return first ? [{ delimiter, first, rows: rows.map(({ cells }) => cells) }] : [];
@@ -83,38 +83,38 @@ function sampleOf(bytes: Buffer, delimiters: readonly string[]): Sample | undefi
   )[0];
 }
 
-const widest = (rows: Sample['rows']) => Math.max(0, ...rows.map(widthOf));
+const widest = (rows: FirstRows['rows']) => Math.max(0, ...rows.map(widthOf));
 const namesIn = (cells: readonly string[]) =>
   cells.map((name, column) => name.trim() || `column${column + 1}`);
 
 /** The columns' names, and whether the first row is a header. Undefined until a second row tells. */
 function columnsOf(
-  { delimiter, first, rows }: Sample,
+  { delimiter, first, rows }: FirstRows,
   config: SourceConfig,
-  { table, isSequel, isBegun, isFinal }: Known,
+  { layout, isContinuation, hasPublished, isFinal }: FormatHints,
 ): { names: string[]; hasHeader: boolean } | undefined {
   const width = widthOf(first.cells);
   const cells = first.cells.slice(0, width).map((cell) => cell.trim());
   const isHeaderOf = (names: readonly string[]) => isDeepStrictEqual(namesIn(cells), names);
   const { columns, header, key } = config;
-  const hasHeader = isSequel ? undefined : header;
+  const hasHeader = isContinuation ? undefined : header;
   if (columns) return { names: columns, hasHeader: hasHeader ?? isHeaderOf(columns) };
   if (header === false) return { names: namesIn(first.cells.map(() => '')), hasHeader: false };
-  if (table && (isBegun || isHeaderOf(table.names)))
-    return { names: table.names, hasHeader: isHeaderOf(table.names) };
+  if (layout && (hasPublished || isHeaderOf(layout.names)))
+    return { names: layout.names, hasHeader: isHeaderOf(layout.names) };
 
-  const hasKey = !table && key !== undefined && cells.includes(key);
-  const verdict: Verdict = hasKey
+  const hasKey = !layout && key !== undefined && cells.includes(key);
+  const guess: HeaderGuess = hasKey
     ? { is: 'header' }
-    : judgeFirstRow(cells, rows, table?.names ?? []);
-  if (isSequel && verdict.is !== 'header')
+    : guessHeader(cells, rows, layout?.names ?? []);
+  if (isContinuation && guess.is !== 'header')
     throw new BadSetting('columns', 'the file was cut, and its header with it; name its columns');
   // A writer whose file was cut does not write its header again.
-  if (verdict.is !== 'header' && first.cells.length === table?.names.length) {
-    if (verdict.is === 'data') return { names: table.names, hasHeader: false };
+  if (guess.is !== 'header' && first.cells.length === layout?.names.length) {
+    if (guess.is === 'data') return { names: layout.names, hasHeader: false };
     throw new BadSetting(
       'columns',
-      `after a rotation, the first row may be a new header or data; name the columns, which were ${table.names.join(', ')}, and leave config.header unset`,
+      `after a rotation, the first row may be a new header or data; name the columns, which were ${layout.names.join(', ')}, and leave config.header unset`,
     );
   }
   if (2 * rows.filter((row) => widthOf(row) > width).length > rows.length) {
@@ -122,12 +122,12 @@ function columnsOf(
     throw new BadSetting(['skipLines', 'delimiter'], cause);
   }
   const isAlone = rows.length === 0 && !isFinal;
-  if (header || verdict.is === 'header' || (verdict.is === 'unclear' && isBegun))
+  if (header || guess.is === 'header' || (guess.is === 'unclear' && hasPublished))
     return isAlone && width === 1 ? undefined : { names: namesIn(cells), hasHeader: true };
-  if (verdict.is === 'unclear' && isAlone) return undefined;
+  if (guess.is === 'unclear' && isAlone) return undefined;
   const cause =
-    verdict.is === 'data'
-      ? `the file seems to have no header, since its first row has ${JSON.stringify(verdict.cell.slice(0, QUOTED_LENGTH))}`
+    guess.is === 'data'
+      ? `the file seems to have no header, since its first row has ${JSON.stringify(guess.cell.slice(0, QUOTED_LENGTH))}`
       : `its first row, ${JSON.stringify(cells.join(delimiter).slice(0, QUOTED_LENGTH))}, may be a header or data`;
   throw new BadSetting(
     'header',
@@ -140,19 +140,19 @@ export function csvFormat(
   head: Buffer,
   from: number,
   config: SourceConfig,
-  known: Known,
-): Format | undefined {
+  hints: FormatHints,
+): FileFormat | undefined {
   const [separatorLine = '', declared] = SEPARATOR_LINE.exec(head.toString('latin1', from)) ?? [];
   const start = from + separatorLine.length;
   const chosen = config.delimiter?.replace(/^(?:\\t|tab)$/, '\t') ?? declared;
-  const { table, isSequel } = known;
-  const delimiters = table ? [table.delimiter, ...DELIMITERS] : DELIMITERS;
-  const sample = sampleOf(head.subarray(start), chosen ? [chosen] : delimiters);
-  if (table && isSequel) {
-    const isHeader = sample && isDeepStrictEqual(namesIn(sample.first.cells), table.names);
-    return tableFormat(table, isHeader ? start + sample.first.end : 0, config);
+  const { layout, isContinuation } = hints;
+  const delimiters = layout ? [layout.delimiter, ...DELIMITERS] : DELIMITERS;
+  const sample = firstRowsOf(head.subarray(start), chosen ? [chosen] : delimiters);
+  if (layout && isContinuation) {
+    const isHeader = sample && isDeepStrictEqual(namesIn(sample.first.cells), layout.names);
+    return formatOf(layout, isHeader ? start + sample.first.end : 0, config);
   }
-  const columns = sample && columnsOf(sample, config, known);
+  const columns = sample && columnsOf(sample, config, hints);
   if (!sample || !columns) return undefined;
 
   const { delimiter, first } = sample;
@@ -162,11 +162,11 @@ export function csvFormat(
   if (unreadable) throw new Error(`the header cannot be read: ${unreadable.fault ?? ''}`);
   // Typed by hand, with a space after each delimiter.
   const isSpaced = width > 1 && first.cells.slice(1, width).every((cell) => cell.startsWith(' '));
-  return tableFormat({ delimiter, isSpaced, names }, start + (hasHeader ? first.end : 0), config);
+  return formatOf({ delimiter, isSpaced, names }, start + (hasHeader ? first.end : 0), config);
 }
 
-function tableFormat(table: Table, preambleBytes: number, config: SourceConfig): Format {
-  const { delimiter, isSpaced, names } = table;
+function formatOf(layout: CsvLayout, preambleBytes: number, config: SourceConfig): FileFormat {
+  const { delimiter, isSpaced, names } = layout;
   const width = names.length;
   const columnOf = new Map(names.map((name, column) => [name, column]));
   const repeated = names.find((name, column) => columnOf.get(name) !== column);
@@ -176,7 +176,7 @@ function tableFormat(table: Table, preambleBytes: number, config: SourceConfig):
   if (keyColumn === -1) throw new BadSetting('key', `the columns are ${names.join(', ')}`);
 
   const members = names.map((name) => `${JSON.stringify(name)}:`);
-  const rowOf = (bytes: Buffer, { cells, start }: Cells): Row => {
+  const rowOf = (bytes: Buffer, { cells, start }: CsvRow): FileRow => {
     if (cells.length < width || widthOf(cells) > width)
       return {
         start,
@@ -190,7 +190,7 @@ function tableFormat(table: Table, preambleBytes: number, config: SourceConfig):
   };
   return {
     preambleBytes,
-    table,
+    layout,
     read(lines) {
       const { found, length } = split(lines, delimiter, { ltrim: isSpaced });
       const rows = found.map((each) => {

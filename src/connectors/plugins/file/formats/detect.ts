@@ -1,8 +1,8 @@
 import { extname } from 'node:path';
 import type { FollowedFile } from '../followed-file.js';
 import type { SourceConfig } from '../settings.js';
-import { csvFormat, type Known } from './csv.js';
-import { afterLines, byteOrderMarkIn, type Format, wholeLinesIn } from './format.js';
+import { csvFormat, type FormatHints } from './csv.js';
+import { afterLines, byteOrderMarkIn, type FileFormat, wholeLinesIn } from './format.js';
 import { jsonLinesFormat, textFormat } from './lines.js';
 
 export const CHUNK_BYTES_MIN = 16 * 1024;
@@ -17,21 +17,21 @@ const FORMAT_BY_EXTENSION: Partial<Record<string, SourceConfig['format']>> = {
 export async function detectFormat(
   file: FollowedFile,
   config: SourceConfig,
-  known: Known & { readonly isSettled: boolean },
-): Promise<Format | undefined> {
-  const { isSettled, isSequel } = known;
+  hints: FormatHints & { readonly isSettled: boolean },
+): Promise<FileFormat | undefined> {
+  const { isSettled, isContinuation } = hints;
   const extension = extname(config.path.replace(/\.gz$/, '')).toLowerCase();
   const { skipLines, key, format = FORMAT_BY_EXTENSION[extension] } = config;
-  if (isSequel && format === 'jsonl') return jsonLinesFormat(Buffer.alloc(0), 0, key);
+  if (isContinuation && format === 'jsonl') return jsonLinesFormat(Buffer.alloc(0), 0, key);
   for (let length = CHUNK_BYTES_MIN; length <= ROW_BYTES_MAX; length *= 4) {
     const head = await file.bytes.readAt(file.start, length);
     const isAll = head.length < length;
     if (head.length < 4 && !isSettled && wholeLinesIn(head) === 0) return undefined;
-    const from = isSequel ? 0 : afterLines(head, byteOrderMarkIn(head), skipLines);
+    const from = isContinuation ? 0 : afterLines(head, byteOrderMarkIn(head), skipLines);
     if (from !== undefined && format === 'jsonl') return jsonLinesFormat(head, from, key);
     if (from !== undefined && format !== 'csv') return textFormat(from);
     const lines = isAll && isSettled ? head : head.subarray(0, wholeLinesIn(head));
-    const found = from === undefined ? undefined : csvFormat(lines, from, config, known);
+    const found = from === undefined ? undefined : csvFormat(lines, from, config, hints);
     if (found || isAll) return found;
   }
   throw new Error(

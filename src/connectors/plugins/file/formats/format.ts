@@ -1,24 +1,24 @@
 import { isUtf8 } from 'node:buffer';
 import type { SourceRecord } from '../../../index.js';
-import type { Table } from '../position.js';
+import type { CsvLayout } from '../position.js';
 
 const LINE_FEED = 0x0a;
 const CARRIAGE_RETURN = 0x0d;
 
-export interface Row extends Pick<SourceRecord, 'data' | 'isEvent' | 'fault' | 'key'> {
+export interface FileRow extends Pick<SourceRecord, 'data' | 'isEvent' | 'fault' | 'key'> {
   /** Where it starts among the bytes that were read. */
   readonly start: number;
 }
 
 /** How one file is read. */
-export interface Format {
+export interface FileFormat {
   /** What comes before the first record, such as a byte-order mark and a header. */
   readonly preambleBytes: number;
-  readonly table?: Table;
+  readonly layout?: CsvLayout;
   /** The rows of bytes that start and end with a line, and how many bytes they take. */
-  read(lines: Buffer): { rows: Row[]; length: number };
+  read(lines: Buffer): { rows: FileRow[]; length: number };
   /** Whether a row shows by itself that none of it is missing. */
-  isWhole(row: Row): boolean;
+  isWhole(row: FileRow): boolean;
 }
 
 /** The length of the bytes up to their last line end, of whichever kind. */
@@ -50,7 +50,7 @@ export function* linesOf(bytes: Buffer): Generator<[start: number, end: number]>
 }
 
 /** The row to set aside, unless the bytes are UTF-8. */
-export function notText(bytes: Buffer, start: number): Row | undefined {
+export function notText(bytes: Buffer, start: number): FileRow | undefined {
   return isUtf8(bytes)
     ? undefined
     : { start, data: bytes, fault: 'it is not UTF-8; save the file as UTF-8' };

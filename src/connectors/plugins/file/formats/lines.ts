@@ -2,10 +2,10 @@ import { messageOf } from '../../../../lib/errors.js';
 import { splitMembers, UNLIMITED } from '../../../../model/event/index.js';
 import { Json } from '../../../index.js';
 import { isCloudEvent } from '../../../sdk/record.js';
-import { type Format, linesOf, notText, type Row } from './format.js';
+import { type FileFormat, linesOf, notText, type FileRow } from './format.js';
 
-function readLines(bytes: Buffer, rowOf: (line: string, start: number) => Row) {
-  const rows: Row[] = [];
+function readLines(bytes: Buffer, rowOf: (line: string, start: number) => FileRow) {
+  const rows: FileRow[] = [];
   for (const [start, end] of linesOf(bytes)) {
     const line = bytes.subarray(start, end);
     const text = line.toString();
@@ -14,7 +14,7 @@ function readLines(bytes: Buffer, rowOf: (line: string, start: number) => Row) {
   return { rows, length: bytes.length };
 }
 
-export function textFormat(preambleBytes: number): Format {
+export function textFormat(preambleBytes: number): FileFormat {
   return {
     preambleBytes,
     read: (bytes) => readLines(bytes, (data, start) => ({ start, data })),
@@ -26,7 +26,7 @@ export function jsonLinesFormat(
   head: Buffer,
   preambleBytes: number,
   key: string | undefined,
-): Format {
+): FileFormat {
   if (/^\s*(?:\[\s*\{|\{[ \t]*[\r\n]|\[[ \t]*[\r\n])/.test(head.toString('utf8', preambleBytes)))
     throw new Error(
       'the file is one JSON document, and must have a value on each line; actormesh publish takes it as it is',
@@ -38,7 +38,7 @@ export function jsonLinesFormat(
   };
 }
 
-function jsonRow(line: string, start: number, keyField: string | undefined): Row {
+function jsonRow(line: string, start: number, keyField: string | undefined): FileRow {
   try {
     // It also takes off the byte-order mark of a file that was joined to this one.
     const data = new Json(line.trim());

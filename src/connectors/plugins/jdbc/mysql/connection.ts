@@ -8,7 +8,7 @@ import {
   badLogin,
   CONNECT_TIMEOUT_MS,
   QUERY_TIMEOUT_MS,
-  type ServerConfig,
+  type DatabaseConfig,
 } from '../server.js';
 
 const BAD_LOGIN = new Set([1045, 1698]);
@@ -21,7 +21,7 @@ export const errnoOf = (error: unknown) => (error as Partial<QueryError>).errno 
 
 /** With these the driver rounds no value, and the signal ends each of its sockets. */
 export async function mysqlOptions(
-  config: ServerConfig,
+  config: DatabaseConfig,
   signal: AbortSignal,
 ): Promise<ConnectionOptions> {
   const { tls, ...address } = await addressOf(config, 3306);
@@ -62,7 +62,7 @@ export class MysqlConnection {
     connection.on('error', ignore);
   }
 
-  static async open(config: ServerConfig, signal: AbortSignal): Promise<MysqlConnection> {
+  static async open(config: DatabaseConfig, signal: AbortSignal): Promise<MysqlConnection> {
     try {
       return new MysqlConnection(await mysql.createConnection(await mysqlOptions(config, signal)));
     } catch (error) {

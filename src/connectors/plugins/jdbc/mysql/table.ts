@@ -1,20 +1,20 @@
 import { stringify } from 'lossless-json';
 import { messageOf } from '../../../../lib/errors.js';
 import { BadSetting, Refused } from '../../../index.js';
-import { groupedByRange, type Range, type Scale } from '../rising-column.js';
+import { groupedByRange, type ValueRange, type RisingType } from '../rising-column.js';
 import type {
-  Column,
-  Marks,
+  SqlColumn,
+  SortKey,
   PageRequest,
   PageRow,
-  Shape,
-  Table,
+  TableSchema,
+  SqlTable,
   TableConfig,
-  Values,
-  Writers,
+  RowValues,
+  TransactionMonitor,
 } from '../table.js';
 import { errnoOf, MysqlConnection, type Parameter } from './connection.js';
-import { MysqlWriters } from './transactions.js';
+import { MysqlMonitor } from './transactions.js';
 import { baseOf, fromMysql } from './values.js';
 
 /** Without strict mode the server would cut a value to fit, and only warn. */
@@ -35,7 +35,7 @@ const REFUSAL_ERRNOS = new Set(
 /** Warnings that a value was out of range, or was not of its type. */
 const MISREAD_ERRNOS = new Set([1264, 1292, 1366, 1916, 1918]);
 
-const SCALES: Readonly<Record<string, Scale>> = {
+const RISING_TYPES: Readonly<Record<string, RisingType>> = {
   decimal: 'decimal',
   timestamp: 'instant',
   datetime: 'local',
@@ -44,9 +44,9 @@ const SCALES: Readonly<Record<string, Scale>> = {
 type Described = Record<'Field' | 'Type' | 'Null' | 'Extra', string>;
 
 const quote = (name: string) => `\`${name.replaceAll('`', '``')}\``;
-const listOf = (columns: readonly Column[]) => columns.map(({ name }) => quote(name)).join(', ');
+const listOf = (columns: readonly SqlColumn[]) => columns.map(({ name }) => quote(name)).join(', ');
 
-export class MysqlTable implements Table {
+export class MysqlTable implements SqlTable {
   readonly #connection: MysqlConnection;
   readonly #config: TableConfig;
   readonly #name: string;
@@ -58,7 +58,7 @@ export class MysqlTable implements Table {
     this.#name = (schema ? `${quote(schema)}.` : '') + quote(table);
   }
 
-  static async open(config: TableConfig, signal: AbortSignal): Promise<Table> {
+  static async open(config: TableConfig, signal: AbortSignal): Promise<SqlTable> {
     const connection = await MysqlConnection.open(config, signal);
     try {
       // Inside a transaction, each poll would see the same snapshot.
@@ -70,7 +70,7 @@ export class MysqlTable implements Table {
     }
   }
 
-  async describe(): Promise<Shape> {
+  async describe(): Promise<TableSchema> {
     try {
       const columns = await this.#connection.query<Described>(`SHOW COLUMNS FROM ${this.#name}`);
       const key = await this.#connection.query<{ Column_name: string }>(
@@ -82,67 +82,75 @@ export class MysqlTable implements Table {
     }
   }
 
-  async highest(column: Column, limit?: string): Promise<string | undefined> {
+  async highest(column: SqlColumn, limit?: string): Promise<string | undefined> {
     const [row] = await this.#connection.execute(
-      `SELECT ${markOf(column)} FROM ${this.#name} t
+      `SELECT ${asText(column)} FROM ${this.#name} t
        WHERE ${upToOf(column, limit)} ORDER BY t.${quote(column.name)} DESC LIMIT 1`,
       limit === undefined ? [] : [limit],
     );
     return row?.[0] as string | undefined;
   }
 
-  async highestIn({ name }: Column, scale: Scale, ranges: readonly Range[]): Promise<string[]> {
-    const rows = await this.#connection.query<{ mark: string }>(
-      `SELECT CAST(MAX(t.${quote(name)}) AS CHAR) AS mark FROM ${this.#name} t
-       ${groupedByRange(`t.${quote(name)}`, scale, ranges)}`,
+  async highestIn(
+    { name }: SqlColumn,
+    risingType: RisingType,
+    ranges: readonly ValueRange[],
+  ): Promise<string[]> {
+    const rows = await this.#connection.query<{ highest: string }>(
+      `SELECT CAST(MAX(t.${quote(name)}) AS CHAR) AS highest FROM ${this.#name} t
+       ${groupedByRange(`t.${quote(name)}`, risingType, ranges)}`,
     );
-    return rows.map(({ mark }) => mark);
+    return rows.map(({ highest }) => highest);
   }
 
-  async clock(zone: string | undefined): Promise<Marks> {
+  async clock(zone: string | undefined): Promise<SortKey> {
     const local = (time: string) =>
       `CAST(CONVERT_TZ(${time}, '+00:00', ${zone ? '?' : '@@global.time_zone'}) AS CHAR)`;
     // The server knows zones by name only once their tables have been loaded.
     const given = zone?.toUpperCase() === 'UTC' ? '+00:00' : zone;
-    const [marks = []] = await this.#connection.execute(
+    const [times = []] = await this.#connection.execute(
       `SELECT CAST(NOW(6) AS CHAR), ${local('NOW(6)')}, ${local('NOW(6) + INTERVAL 1 HOUR')}`,
       given ? [given, given] : [],
     );
-    if (!marks.includes(null)) return marks as string[];
+    if (!times.includes(null)) return times as string[];
     throw new BadSetting('timeZone', `the server knows no zone "${zone ?? ''}"`);
   }
 
-  writersOf(column: Column): Writers {
-    return new MysqlWriters(this.#connection, this, this.#config, column);
+  monitorOf(column: SqlColumn): TransactionMonitor {
+    return new MysqlMonitor(this.#connection, this, this.#config, column);
   }
 
   async readPage({ columns, order, after, upTo, limit }: PageRequest): Promise<PageRow[]> {
     // MariaDB uses no index for `(a, b) > (?, ?)`, so it is spelled out.
-    const ways = order
+    const alternatives = order
       .slice(0, after?.length)
-      .map((last, place) =>
-        [...order.slice(0, place).map((tied) => compared(tied, '=')), compared(last, '>')].join(
+      .map((last, index) =>
+        [...order.slice(0, index).map((tied) => compared(tied, '=')), compared(last, '>')].join(
           ' AND ',
         ),
       );
     const rows = await this.#connection.execute(
-      `SELECT ${order.map(markOf).join(', ')}, ${listOf(columns)} FROM ${this.#name}
-       WHERE ${upToOf(order[0], upTo)} ${after ? `AND (${ways.join(' OR ')})` : ''}
+      `SELECT ${order.map(asText).join(', ')}, ${listOf(columns)} FROM ${this.#name}
+       WHERE ${upToOf(order[0], upTo)} ${after ? `AND (${alternatives.join(' OR ')})` : ''}
        ORDER BY ${listOf(order)} LIMIT ${limit}`,
       [
         ...(upTo === undefined ? [] : [upTo]),
-        ...(after?.flatMap((_, place) => after.slice(0, place + 1)) ?? []),
+        ...(after?.flatMap((_, index) => after.slice(0, index + 1)) ?? []),
       ],
     );
     return rows.map((row) => ({
-      marks: row.slice(0, order.length) as string[],
+      sortKey: row.slice(0, order.length) as string[],
       data: Object.fromEntries(
         columns.map(({ name, type }, at) => [name, fromMysql(type, row[order.length + at])]),
       ),
     }));
   }
 
-  async upsert(columns: readonly Column[], key: readonly string[], rows: Values[]): Promise<void> {
+  async upsert(
+    columns: readonly SqlColumn[],
+    key: readonly string[],
+    rows: RowValues[],
+  ): Promise<void> {
     const slots = columns.map(({ type }) => (baseOf(type) === 'bit' ? 'CAST(? AS UNSIGNED)' : '?'));
     const updates = columns.map(({ name }) => {
       const column = quote(name);
@@ -158,7 +166,7 @@ export class MysqlTable implements Table {
     );
   }
 
-  async remove(key: readonly Column[], rows: Values[]): Promise<void> {
+  async remove(key: readonly SqlColumn[], rows: RowValues[]): Promise<void> {
     const isRow = key.map(({ name, type }) => `${quote(name)} = ${exactSlot(type)}`).join(' AND ');
     await this.#connection.execute(
       `DELETE FROM ${this.#name} WHERE ${rows.map(() => isRow).join(' OR ')}`,
@@ -189,29 +197,29 @@ export class MysqlTable implements Table {
   }
 }
 
-function columnOf({ Field: name, Type: type, Null, Extra }: Described): Column {
+function columnOf({ Field: name, Type: type, Null, Extra }: Described): SqlColumn {
   const base = baseOf(type);
   const isTimestamp = base === 'datetime' || base === 'timestamp';
   return {
     name,
     type,
     kind: /binary|blob/.test(base) ? 'bytes' : isTimestamp ? 'timestamp' : 'other',
-    scale: scaleOf(type),
+    risingType: risingTypeOf(type),
     isAutoIncrement: Extra.includes('auto_increment'),
     isNullable: Null === 'YES',
     isGenerated: /(?:VIRTUAL|STORED) GENERATED/.test(Extra),
   };
 }
 
-function scaleOf(type: string): Scale | undefined {
+function risingTypeOf(type: string): RisingType | undefined {
   if (/^(?:(?:tiny|small|medium|big)?int\b|decimal\(\d+,0\))/.test(type)) return 'integer';
-  return SCALES[baseOf(type)];
+  return RISING_TYPES[baseOf(type)];
 }
 
 /** These sort by their number, and not by their text. */
 const isOrdinal = (type: string) => ['enum', 'set', 'bit'].includes(baseOf(type));
 
-function markOf({ name, type, kind }: Column): string {
+function asText({ name, type, kind }: SqlColumn): string {
   if (kind === 'bytes') return `HEX(${quote(name)})`;
   if (baseOf(type) === 'float')
     throw new BadSetting(['column', 'key'], `${name} is inexact: FLOAT`);
@@ -219,13 +227,13 @@ function markOf({ name, type, kind }: Column): string {
 }
 
 /** Compares a column with a bound mark. */
-function compared({ name, type, kind }: Column, operator: string): string {
+function compared({ name, type, kind }: SqlColumn, operator: string): string {
   const slot =
     kind === 'bytes' ? 'UNHEX(?)' : isOrdinal(type) ? 'CAST(? AS UNSIGNED)' : exactSlot(type);
   return `${quote(name)} ${operator} ${slot}`;
 }
 
-const upToOf = (column: Column, upTo: string | undefined) =>
+const upToOf = (column: SqlColumn, upTo: string | undefined) =>
   upTo === undefined ? `${quote(column.name)} IS NOT NULL` : compared(column, '<=');
 
 /** A number that is compared with text may be compared as a double. */
@@ -237,7 +245,7 @@ function exactSlot(type: string): string {
     : '?';
 }
 
-function parametersOf(columns: readonly Column[], rows: Values[]): Parameter[] {
+function parametersOf(columns: readonly SqlColumn[], rows: RowValues[]): Parameter[] {
   return rows.flatMap((row) => columns.map(({ type }, at) => parameterOf(baseOf(type), row[at])));
 }
 

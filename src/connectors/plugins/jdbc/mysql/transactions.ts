@@ -1,12 +1,12 @@
 import {
-  type Column,
-  type Marks,
+  type SqlColumn,
+  type SortKey,
   type PageRequest,
-  type Table,
+  type SqlTable,
   type TableConfig,
   unsafe,
-  type Writer,
-  type Writers,
+  type OpenTransaction,
+  type TransactionMonitor,
 } from '../table.js';
 import { errnoOf, type MysqlConnection } from './connection.js';
 
@@ -29,14 +29,19 @@ interface Thread {
   readonly Info: string | null;
 }
 
-export class MysqlWriters implements Writers {
+export class MysqlMonitor implements TransactionMonitor {
   readonly #connection: MysqlConnection;
-  readonly #table: Table;
+  readonly #table: SqlTable;
   readonly #config: TableConfig;
-  readonly #column: Column;
+  readonly #column: SqlColumn;
   #lists = 0;
 
-  constructor(connection: MysqlConnection, table: Table, config: TableConfig, column: Column) {
+  constructor(
+    connection: MysqlConnection,
+    table: SqlTable,
+    config: TableConfig,
+    column: SqlColumn,
+  ) {
     this.#connection = connection;
     this.#table = table;
     this.#config = config;
@@ -75,7 +80,7 @@ export class MysqlWriters implements Writers {
     return { isSerial: this.#column.isAutoIncrement ?? false };
   }
 
-  async list(): Promise<Writer[]> {
+  async list(): Promise<OpenTransaction[]> {
     const threads = await this.#connection.query<Thread>(LIST);
     this.#lists += 1;
     return threads
@@ -88,10 +93,10 @@ export class MysqlWriters implements Writers {
       }));
   }
 
-  async readUncommitted(request: PageRequest): Promise<Marks[]> {
+  async readUncommitted(request: PageRequest): Promise<SortKey[]> {
     await this.#connection.query('SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED');
     const rows = await this.#table.readPage({ ...request, columns: request.order });
     await this.#connection.query('SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED');
-    return rows.map(({ marks }) => marks);
+    return rows.map(({ sortKey }) => sortKey);
   }
 }

@@ -3,20 +3,20 @@ import { stringify } from 'lossless-json';
 import pg from 'pg';
 import { ignore } from '../../../../lib/async.js';
 import { BadSetting, Json } from '../../../index.js';
-import { groupedByRange, type Range, type Scale } from '../rising-column.js';
+import { groupedByRange, type ValueRange, type RisingType } from '../rising-column.js';
 import { addressOf, badLogin, CONNECT_TIMEOUT_MS, QUERY_TIMEOUT_MS } from '../server.js';
 import type {
-  Column,
-  Marks,
+  SqlColumn,
+  SortKey,
   PageRequest,
   PageRow,
-  Shape,
-  Table,
+  TableSchema,
+  SqlTable,
   TableConfig,
-  Values,
-  Writers,
+  RowValues,
+  TransactionMonitor,
 } from '../table.js';
-import { PostgresWriters } from './transactions.js';
+import { PostgresMonitor } from './transactions.js';
 
 // PostgreSQL converts rows to and from JSON itself, so no value passes through a JavaScript type.
 
@@ -34,9 +34,9 @@ const DESCRIBE = `
       WHEN 'numeric'::regtype THEN
         CASE WHEN format_type(atttypid, atttypmod) LIKE '%,0)' THEN 'integer' ELSE 'decimal' END
       WHEN 'timestamptz'::regtype THEN 'instant' WHEN 'timestamp'::regtype THEN 'local'
-    END AS scale,
+    END AS "risingType",
     NOT attnotnull AS "isNullable", attgenerated <> '' AS "isGenerated",
-    attidentity = 'a' AS "isFixed", array_position(conkey, attnum) AS "keyPlace"
+    attidentity = 'a' AS "isFixed", array_position(conkey, attnum) AS "keyIndex"
   FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
     LEFT JOIN pg_constraint ON conrelid = attrelid AND contype = 'p'
   WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped
@@ -50,11 +50,11 @@ const BAD_LOGIN = /^28/;
 const NO_SUCH_DATABASE = '3D000';
 
 const quote = pg.escapeIdentifier;
-const listOf = (columns: readonly Column[], prefix = '') =>
+const listOf = (columns: readonly SqlColumn[], prefix = '') =>
   columns.map(({ name }) => prefix + quote(name)).join(', ');
 const codeOf = (error: unknown) => (error instanceof pg.DatabaseError && error.code) || '';
 
-export class PostgresTable implements Table {
+export class PostgresTable implements SqlTable {
   readonly #client: pg.Client;
   readonly #name: string;
 
@@ -63,7 +63,7 @@ export class PostgresTable implements Table {
     this.#name = (schema ? `${quote(schema)}.` : '') + quote(table);
   }
 
-  static async open(config: TableConfig, signal: AbortSignal): Promise<Table> {
+  static async open(config: TableConfig, signal: AbortSignal): Promise<SqlTable> {
     const { tls, password, ...address } = await addressOf(config, 5432);
     const client = new pg.Client({
       ...address,
@@ -89,75 +89,83 @@ export class PostgresTable implements Table {
     }
   }
 
-  async describe(): Promise<Shape> {
-    const { rows } = await this.#client.query<Column & { keyPlace: number | null }>(DESCRIBE, [
+  async describe(): Promise<TableSchema> {
+    const { rows } = await this.#client.query<SqlColumn & { keyIndex: number | null }>(DESCRIBE, [
       this.#name,
     ]);
     if (rows.length === 0) throw new BadSetting('table', `there is no table ${this.#name}`);
-    const key = rows.filter(({ keyPlace }) => keyPlace !== null);
-    key.sort((a, b) => Number(a.keyPlace) - Number(b.keyPlace));
-    const columns = rows.map((row) => ({ ...row, scale: row.scale ?? undefined }));
+    const key = rows.filter(({ keyIndex }) => keyIndex !== null);
+    key.sort((a, b) => Number(a.keyIndex) - Number(b.keyIndex));
+    const columns = rows.map((row) => ({ ...row, risingType: row.risingType ?? undefined }));
     return { columns, primaryKey: key.map(({ name }) => name) };
   }
 
-  async highest({ name }: Column, limit?: string): Promise<string | undefined> {
+  async highest({ name }: SqlColumn, limit?: string): Promise<string | undefined> {
     const column = `t.${quote(name)}`;
-    const { rows } = await this.#client.query<{ mark: string }>(
-      `SELECT ${column}::text AS mark FROM ${this.#name} t
+    const { rows } = await this.#client.query<{ highest: string }>(
+      `SELECT ${column}::text AS highest FROM ${this.#name} t
        WHERE ${column} ${limit ? '<= $1' : 'IS NOT NULL'} ORDER BY ${column} DESC LIMIT 1`,
       limit ? [limit] : [],
     );
-    return rows[0]?.mark;
+    return rows[0]?.highest;
   }
 
-  async highestIn({ name }: Column, scale: Scale, ranges: readonly Range[]): Promise<string[]> {
+  async highestIn(
+    { name }: SqlColumn,
+    risingType: RisingType,
+    ranges: readonly ValueRange[],
+  ): Promise<string[]> {
     const column = `t.${quote(name)}`;
-    const { rows } = await this.#client.query<{ mark: string }>(
-      `SELECT max(${column})::text AS mark FROM ${this.#name} t ${groupedByRange(column, scale, ranges)}`,
+    const { rows } = await this.#client.query<{ highest: string }>(
+      `SELECT max(${column})::text AS highest FROM ${this.#name} t ${groupedByRange(column, risingType, ranges)}`,
     );
-    return rows.map(({ mark }) => mark);
+    return rows.map(({ highest }) => highest);
   }
 
-  async clock(zone: string | undefined): Promise<Marks> {
+  async clock(zone: string | undefined): Promise<SortKey> {
     // As text, an offset would count westwards.
     const given = /^[+-]/.test(zone ?? '') ? '$1::interval' : '$1::text';
     const ofServer = `SELECT reset_val FROM pg_settings WHERE name = 'TimeZone'`;
     try {
-      const { rows } = await this.#client.query<{ marks: Marks }>(
+      const { rows } = await this.#client.query<{ times: string[] }>(
         `SELECT ARRAY[timezone('UTC', now()), timezone(zone, now()),
-           timezone(zone, now() + '1 hour')]::text[] AS marks
+           timezone(zone, now() + '1 hour')]::text[] AS times
          FROM (${zone ? `SELECT ${given}` : ofServer}) chosen (zone)`,
         zone ? [zone] : [],
       );
-      return rows[0]?.marks ?? [];
+      return rows[0]?.times ?? [];
     } catch (error) {
       throw BAD_DATA.test(codeOf(error)) ? new BadSetting('timeZone', error) : error;
     }
   }
 
-  writersOf(column: Column): Writers {
-    return new PostgresWriters(this.#client, this.#name, column);
+  monitorOf(column: SqlColumn): TransactionMonitor {
+    return new PostgresMonitor(this.#client, this.#name, column);
   }
 
   async readPage({ columns, order, after, upTo, limit }: PageRequest): Promise<PageRow[]> {
     const ordered = listOf(order, 't.');
-    const marks = order.map(({ name }) => `t.${quote(name)}::text`).join(', ');
+    const texts = order.map(({ name }) => `t.${quote(name)}::text`).join(', ');
     const values = [...(after ?? []), ...(upTo === undefined ? [] : [upTo])];
     const within = upTo === undefined ? 'IS NOT NULL' : `<= $${values.length}`;
-    const slots = after?.map((_, place) => `$${place + 1}`).join(', ');
+    const slots = after?.map((_, index) => `$${index + 1}`).join(', ');
     const past = slots ? `AND (${listOf(order.slice(0, after?.length), 't.')}) > (${slots})` : '';
-    const { rows } = await this.#client.query<{ marks: string[]; json: string }>(
-      `SELECT ARRAY[${marks}] AS marks,
+    const { rows } = await this.#client.query<{ sortKey: string[]; json: string }>(
+      `SELECT ARRAY[${texts}] AS "sortKey",
          (SELECT to_json(r.*) FROM (SELECT ${columns.map(selected).join(', ')}) r)::text AS json
        FROM ${this.#name} t
        WHERE t.${quote(order[0].name)} ${within} ${past}
        ORDER BY ${ordered} LIMIT ${limit}`,
       values,
     );
-    return rows.map(({ marks, json }) => ({ marks, data: new Json(json) }));
+    return rows.map(({ sortKey, json }) => ({ sortKey, data: new Json(json) }));
   }
 
-  async upsert(columns: readonly Column[], key: readonly string[], rows: Values[]): Promise<void> {
+  async upsert(
+    columns: readonly SqlColumn[],
+    key: readonly string[],
+    rows: RowValues[],
+  ): Promise<void> {
     const updates = columns
       .filter(({ name, isFixed }) => !isFixed && !key.includes(name))
       .map(({ name }) => `${quote(name)} = excluded.${quote(name)}`);
@@ -170,7 +178,7 @@ export class PostgresTable implements Table {
     );
   }
 
-  async remove(key: readonly Column[], rows: Values[]): Promise<void> {
+  async remove(key: readonly SqlColumn[], rows: RowValues[]): Promise<void> {
     await this.#client.query(
       `DELETE FROM ${this.#name} WHERE (${listOf(key)}) IN (SELECT * FROM ${boundRows(key)})`,
       [jsonOf(key, rows)],
@@ -193,14 +201,14 @@ export class PostgresTable implements Table {
   }
 }
 
-function selected({ name, kind }: Column): string {
+function selected({ name, kind }: SqlColumn): string {
   const column = `t.${quote(name)}`;
   if (kind !== 'bytes') return column;
   return `replace(encode(${column}, 'base64'), chr(10), '') AS ${quote(name)}`;
 }
 
 /** The rows that `jsonOf` binds as one value. */
-function boundRows(columns: readonly Column[]): string {
+function boundRows(columns: readonly SqlColumn[]): string {
   // Read as a `timestamp`, a time would lose its zone without a word. The session is in UTC.
   const typed = columns.map(
     ({ name, type, kind }) => `${quote(name)} ${kind === 'timestamp' ? 'timestamptz' : type}`,
@@ -208,7 +216,7 @@ function boundRows(columns: readonly Column[]): string {
   return `json_to_recordset($1) AS given (${typed.join(', ')})`;
 }
 
-function jsonOf(columns: readonly Column[], rows: Values[]): string | undefined {
+function jsonOf(columns: readonly SqlColumn[], rows: RowValues[]): string | undefined {
   const plain = (value: unknown) =>
     Buffer.isBuffer(value) ? `\\x${value.toString('hex')}` : value;
   return stringify(

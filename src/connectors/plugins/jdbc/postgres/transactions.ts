@@ -1,12 +1,12 @@
 import type pg from 'pg';
 import { isTime } from '../rising-column.js';
-import { type Column, unsafe, type Writer, type Writers } from '../table.js';
+import { type SqlColumn, unsafe, type OpenTransaction, type TransactionMonitor } from '../table.js';
 
 // Any role may read pg_locks and pg_prepared_xacts, and a transaction is in pg_locks from its very
 // start, long before it has an id. Only the start times in pg_stat_activity need a privilege.
 
 /** The table, its partitions, and what a view reads. Each has a row for each sequence of its columns. */
-const PARTS = `
+const RELATIONS = `
   WITH RECURSIVE part (oid) AS (
     SELECT to_regclass($1)::oid
     UNION
@@ -56,7 +56,7 @@ const PREPARED = `
 
 const COPIES: Readonly<Record<string, string>> = { f: 'a foreign table', m: 'a materialized view' };
 
-interface Part {
+interface Relation {
   readonly oid: number;
   readonly name: string;
   readonly kind: string;
@@ -69,29 +69,29 @@ interface Part {
   readonly falls: boolean | null;
 }
 
-export class PostgresWriters implements Writers {
+export class PostgresMonitor implements TransactionMonitor {
   readonly #client: pg.Client;
   readonly #table: string;
-  readonly #column: Column;
+  readonly #column: SqlColumn;
   /** For a serial column: whoever may hold one of its values has a lock on one of these. */
-  #relations: (number | null)[] | undefined;
+  #lockedOids: (number | null)[] | undefined;
 
-  constructor(client: pg.Client, table: string, column: Column) {
+  constructor(client: pg.Client, table: string, column: SqlColumn) {
     this.#client = client;
     this.#table = table;
     this.#column = column;
   }
 
   async check(): Promise<{ isSerial: boolean }> {
-    const { rows: parts } = await this.#client.query<Part>(PARTS, [this.#table]);
-    for (const { name, kind, isStandby, isSubscribed } of parts) {
+    const { rows: relations } = await this.#client.query<Relation>(RELATIONS, [this.#table]);
+    for (const { name, kind, isStandby, isSubscribed } of relations) {
       const unseen = "which does not show the writers' open transactions";
       if (isStandby) throw unsafe('url', `the server is a standby, ${unseen}`, 'Name the primary');
       const copy = isSubscribed ? 'a logical replica' : COPIES[kind];
       if (copy) throw unsafe('table', `${name} is ${copy}, ${unseen}`, 'Follow the original');
     }
-    const isView = parts.some(({ kind }) => kind === 'v');
-    const fed = isTime(this.#column.scale) ? [] : parts;
+    const isView = relations.some(({ kind }) => kind === 'v');
+    const fed = isTime(this.#column.risingType) ? [] : relations;
     const named = fed.filter(({ column }) => column === this.#column.name);
     // A view may give the column another name.
     for (const { sequence, isCached, falls } of isView && named.length === 0 ? fed : named) {
@@ -106,15 +106,15 @@ export class PostgresWriters implements Writers {
       }
     }
     const isSerial = !isView && named.length > 0;
-    this.#relations = isSerial
-      ? [...parts.map(({ oid }) => oid), ...named.map(({ sequenceOid }) => sequenceOid)]
+    this.#lockedOids = isSerial
+      ? [...relations.map(({ oid }) => oid), ...named.map(({ sequenceOid }) => sequenceOid)]
       : undefined;
     return { isSerial };
   }
 
-  async list(): Promise<Writer[]> {
+  async list(): Promise<OpenTransaction[]> {
     const open = await this.#client.query<{ id: string; pid: number; ageMs?: number | null }>(
-      this.#relations ? { text: LOCKERS, values: [this.#relations] } : { text: TRANSACTIONS },
+      this.#lockedOids ? { text: LOCKERS, values: [this.#lockedOids] } : { text: TRANSACTIONS },
     );
     // Second, so that one which is prepared meanwhile is in at least one of the lists.
     const prepared = await this.#client.query<{ id: string; gid: string }>(PREPARED);
