@@ -1,6 +1,6 @@
 import { adminTokenPath, readAdminToken } from '../server/admin-token.js';
+import { type Credential, Remote, type RemoteOptions, serverUrl } from './api-client.js';
 import type { OutputOptions } from './output.js';
-import { type Credential, Remote, type RemoteOptions, serverUrl } from './remote.js';
 import { describeSystemError } from './system-error.js';
 
 const TOKEN_VARIABLE = 'ACTORMESH_SECURITY_GATE_ADMIN_TOKEN';

@@ -1,8 +1,8 @@
 import { asBuffer } from '../lib/json/text.js';
 import { splitMembers, splitValues, UNLIMITED } from '../model/event/index.js';
 import { type AdminOptions, adminRemote } from './admin.js';
+import type { Remote } from './api-client.js';
 import { print, report, write } from './output.js';
-import type { Remote } from './remote.js';
 import { type Columns, Table } from './table.js';
 import { notice } from './terminal.js';
 import { counted } from './units.js';

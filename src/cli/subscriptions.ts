@@ -1,8 +1,8 @@
 import type { BlockedKey, Progress } from '../mesh/admin/subscriptions.js';
 import type { Mode, SubscriptionOptions } from '../model/subscription.js';
 import { type AdminOptions, adminRemote } from './admin.js';
+import { type Call, RemoteError } from './api-client.js';
 import { report } from './output.js';
-import { type Call, RemoteError } from './remote.js';
 import { type Columns, details, table } from './table.js';
 import { counted, formatDuration, formatSize } from './units.js';
 

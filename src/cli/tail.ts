@@ -1,8 +1,8 @@
 import type { Gap } from '../mesh/consume/tailing.js';
 import { splitMembers, UNLIMITED } from '../model/event/index.js';
+import { type RemoteOptions, trafficRemote } from './api-client.js';
 import { type OutputOptions, print, write } from './output.js';
-import { type RemoteOptions, trafficRemote } from './remote.js';
-import { followStream } from './server-events.js';
+import { followStream } from './sse.js';
 import { notice } from './terminal.js';
 import { counted } from './units.js';
 

@@ -1,7 +1,7 @@
 import type { TopicSettings } from '../model/topic.js';
 import { type AdminOptions, adminRemote } from './admin.js';
+import type { Call } from './api-client.js';
 import { report } from './output.js';
-import type { Call } from './remote.js';
 import { type Columns, details, table } from './table.js';
 import { formatDuration, formatSize } from './units.js';
 

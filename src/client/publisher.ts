@@ -4,8 +4,8 @@ import { Alarm } from '../lib/clock.js';
 import { isTransient, MeshError } from '../model/errors.js';
 import type { Connection } from './connection.js';
 import { encodeEvent, type Publishable } from './events.js';
-import { Link } from './link.js';
 import { type Batch, type Entry, Outbox, type Sender } from './outbox.js';
+import { Link } from './reconnector.js';
 import { retryDelayMs, type Settings, SILENT_BEATS_MAX } from './settings.js';
 
 /** A round sends all that waits. While so many are unanswered, new events gather for the next. */

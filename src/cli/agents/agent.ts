@@ -2,8 +2,8 @@ import { type AgentTask, type RunningAgent, serve } from '../../client/agent/ind
 import { messageOf } from '../../lib/errors.js';
 import { contentOf, toText } from '../../model/agents/a2a.js';
 import { checkAgentName } from '../../model/agents/agent.js';
+import { type RemoteOptions, serverUrl, trafficRemote } from '../api-client.js';
 import { print } from '../output.js';
-import { type RemoteOptions, serverUrl, trafficRemote } from '../remote.js';
 import { notice } from '../terminal.js';
 import { Program } from './program.js';
 

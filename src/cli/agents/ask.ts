@@ -1,11 +1,11 @@
 import { buffer } from 'node:stream/consumers';
 import { messageOf } from '../../lib/errors.js';
 import { toText } from '../../model/agents/a2a.js';
+import { type Remote, type RemoteOptions, trafficRemote } from '../api-client.js';
 import { type OutputOptions, write } from '../output.js';
-import { type Remote, type RemoteOptions, trafficRemote } from '../remote.js';
 import { notice } from '../terminal.js';
-import { AnswerPrinter } from './answer.js';
-import { follow, pathOf, positionOf, sendTask, type Update } from './task-calls.js';
+import { AnswerPrinter } from './answer-printer.js';
+import { follow, pathOf, positionOf, sendTask, type Update } from './tasks.js';
 
 const EXIT_NEEDS_INPUT = 2;
 /** As a shell reports a command that Ctrl-C has ended. */

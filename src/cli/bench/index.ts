@@ -1,8 +1,8 @@
 import { systemClock } from '../../lib/clock.js';
 import { type AdminOptions, adminRemote } from '../admin.js';
+import { type Remote, serverUrl } from '../api-client.js';
 import { report } from '../output.js';
 import { ProgressLine } from '../progress-line.js';
-import { type Remote, serverUrl } from '../remote.js';
 import { details } from '../table.js';
 import { formatNumber, formatSize } from '../units.js';
 import { EVENT_BYTES, KEYS } from './events.js';

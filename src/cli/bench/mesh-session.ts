@@ -1,6 +1,6 @@
 import { connect, type Consumer } from '../../client/index.js';
+import type { Remote } from '../api-client.js';
 import { notice } from '../terminal.js';
-import type { Remote } from '../remote.js';
 import type { BenchEvent } from './events.js';
 import type { Session } from './session.js';
 

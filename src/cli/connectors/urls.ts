@@ -1,4 +1,4 @@
-import { serverUrl } from '../remote.js';
+import { serverUrl } from '../api-client.js';
 
 /** Of an option that may list several nodes. There is at least one. */
 export function urlsOf(given: string | undefined): URL[] {

@@ -7,7 +7,7 @@ import { hasCode, MeshError } from '../../model/errors.js';
 import { type EventLimits, parseEvent } from '../../model/event/index.js';
 import { DEFAULT_LIMITS } from '../../model/limits.js';
 import { InputError, tooLarge } from './input-error.js';
-import { joinChunks } from './join.js';
+import { joinChunks } from './join-chunks.js';
 import { type JsonObject, ObjectSplitter } from './splitter.js';
 
 const CLOSE_BRACE = Buffer.from('}');

@@ -2,13 +2,13 @@ import type { Readable } from 'node:stream';
 import { forwardClock as clock } from '../../lib/clock.js';
 import { messageOf } from '../../lib/errors.js';
 import { checkTopicName } from '../../model/names.js';
+import { type RemoteOptions, trafficRemote } from '../api-client.js';
 import { type OutputOptions, report } from '../output.js';
-import { type RemoteOptions, trafficRemote } from '../remote.js';
 import { counted } from '../units.js';
+import { Outbox } from './batch-sender.js';
 import { type EventOptions, readEvents } from './events.js';
-import { InputError } from './input-error.js';
 import { openInput } from './input.js';
-import { Outbox } from './outbox.js';
+import { InputError } from './input-error.js';
 import { Progress } from './progress.js';
 
 export interface PublishOptions extends RemoteOptions, OutputOptions, EventOptions {

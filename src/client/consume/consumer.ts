@@ -3,7 +3,7 @@ import { hasCode, isTransient, MeshError } from '../../model/errors.js';
 import type { Mode, SubscriptionOptions } from '../../model/subscription.js';
 import type { Connection, DeliveriesHead } from '../connection.js';
 import { post } from '../http.js';
-import { Link } from '../link.js';
+import { Link } from '../reconnector.js';
 import type { Settings } from '../settings.js';
 import type { DeliveryRunner, RunnerParts } from './runner.js';
 import { Settlements } from './settlements.js';

@@ -4,7 +4,7 @@ import type { DeliveriesHead } from '../connection.js';
 import { type CloudEvent, decodeEvent } from '../events.js';
 import { type Handler, type Nack, nackFor } from './handler.js';
 import { deliveryAt, firstHeldUntil, type Lease, Leases } from './leases.js';
-import { Pace } from './pace.js';
+import { Pace } from './read-ahead.js';
 import type { Settlements } from './settlements.js';
 
 interface Job extends Lease {

@@ -3,7 +3,7 @@ import { deferred, type Deferred } from '../../lib/async.js';
 import { Alarm } from '../../lib/clock.js';
 import { MeshError } from '../../model/errors.js';
 import type { Connection } from '../connection.js';
-import type { Link } from '../link.js';
+import type { Link } from '../reconnector.js';
 import { retryDelayMs, type Settings } from '../settings.js';
 import type { Nack } from './handler.js';
 

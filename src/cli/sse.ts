@@ -1,5 +1,5 @@
 import { backoffMs, sleep, systemClock } from '../lib/clock.js';
-import { type Call, type Remote, RemoteError } from './remote.js';
+import { type Call, type Remote, RemoteError } from './api-client.js';
 import { notice } from './terminal.js';
 
 const RECONNECT_FIRST_MS = 100;

@@ -1,5 +1,5 @@
 import t from 'tap';
-import { Pace } from '../../dist/src/client/consume/pace.js';
+import { Pace } from '../../../dist/src/client/consume/read-ahead.js';
 
 /** Handles events one at a time, and returns the window after them. */
 function handle(pace, { events, takesMs, idleMs = 0 }) {

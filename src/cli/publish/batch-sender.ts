@@ -1,7 +1,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { backoffMs, type Clock, sleep } from '../../lib/clock.js';
 import { sum } from '../../lib/collections.js';
-import { type Remote, RemoteError } from '../remote.js';
+import { type Remote, RemoteError } from '../api-client.js';
 import { notice } from '../terminal.js';
 import { counted } from '../units.js';
 import type { InputEvent } from './events.js';

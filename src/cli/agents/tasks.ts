@@ -1,8 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import { backoffMs, sleep, systemClock } from '../../lib/clock.js';
 import { parseExactly } from '../../lib/json/numbers.js';
-import { type Remote, RemoteError } from '../remote.js';
-import { followStream, parseMessages } from '../server-events.js';
+import { type Remote, RemoteError } from '../api-client.js';
+import { followStream, parseMessages } from '../sse.js';
 import { notice } from '../terminal.js';
 
 const RETRY_FIRST_MS = 100;
