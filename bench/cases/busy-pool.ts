@@ -2,7 +2,7 @@ import { availableParallelism } from 'node:os';
 import { deflateSync } from 'node:zlib';
 import { range } from '../../src/lib/collections.js';
 import { Rig } from '../load/rig.js';
-import { actormesh, remoteAt } from '../systems/actormesh.js';
+import { actormesh, apiAt } from '../systems/actormesh.js';
 import { type Case, type Figures, record } from './case.js';
 
 const RATE = 200;
@@ -27,8 +27,7 @@ async function whileSaturated<T>(url: string, work: () => Promise<T>): Promise<T
   const done = new AbortController();
   const loops = range(2 * availableParallelism()).map(async (serial) => {
     const call = { method: 'POST', body: batchOf(serial) } as const;
-    while (!done.signal.aborted)
-      await remoteAt(url).json('/events/publish-batch?topic=framed', call);
+    while (!done.signal.aborted) await apiAt(url).json('/events/publish-batch?topic=framed', call);
   });
   const [result] = await Promise.all([work().finally(() => done.abort()), ...loops]);
   return result;
@@ -43,12 +42,12 @@ export const busyPool: Case = {
   async run(plan) {
     const { warmUps, rounds, seconds } = plan;
     const rig = await Rig.start(plan, actormesh);
-    const remote = remoteAt(rig.address);
-    await remote.json('/admin/schemas', {
+    const api = apiAt(rig.address);
+    await api.json('/admin/schemas', {
       method: 'POST',
       body: { uuid: UUID, format: 'JSON', schema: {} },
     });
-    await remote.json('/admin/topics/framed', {
+    await api.json('/admin/topics/framed', {
       method: 'PUT',
       body: { framing: { mode: 'glue', format: 'JSON', validate: true } },
     });

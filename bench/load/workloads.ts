@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { get, type IncomingMessage } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { eventOf } from '../../src/cli/bench/events.js';
-import type { Session } from '../../src/cli/bench/session.js';
+import type { BenchSession } from '../../src/cli/bench/session.js';
 import { percentile } from '../../src/cli/bench/statistics.js';
 import { Tally } from '../../src/cli/bench/tally.js';
 import {
@@ -19,7 +19,7 @@ import { range } from '../../src/lib/collections.js';
 const ONCE_IN_AN_EVENT = 'Z'.charCodeAt(0);
 
 export interface Target {
-  readonly session: Session;
+  readonly session: BenchSession;
   readonly address: string;
   readonly topic: string;
   /** Call it when all is set up. CPU counts from then on. */
@@ -27,7 +27,7 @@ export interface Target {
 }
 
 /** Like the session, but `begin` is called at its first publish. */
-function timed({ session, begin }: Target): Session {
+function timed({ session, begin }: Target): BenchSession {
   return { ...session, publish: (events) => (begin(), session.publish(events)) };
 }
 

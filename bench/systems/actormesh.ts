@@ -4,7 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import type { ClusterView } from '../../src/actors/node.js';
 import { SHARDS } from '../../src/actors/runtime/address.js';
-import { Remote } from '../../src/cli/api-client.js';
+import { ApiClient } from '../../src/cli/api-client.js';
 import { openMeshSession } from '../../src/cli/bench/mesh-session.js';
 import { ignore } from '../../src/lib/async.js';
 import { natsSkipReason, startNats } from './nats.js';
@@ -17,8 +17,8 @@ const PRINCIPAL_TOKEN = 'bench-principal';
 const SCRAPE_MS = 1000;
 const NODES = ['a', 'b', 'c'];
 
-export function remoteAt(url: string): Remote {
-  return new Remote(new URL(url), { token: ADMIN_TOKEN, ifRefused: 'the token was refused' });
+export function apiAt(url: string): ApiClient {
+  return new ApiClient(new URL(url), { token: ADMIN_TOKEN, ifRefused: 'the token was refused' });
 }
 
 /** If an adapter has a port of its own, that follows the URL in the address, after a space. */
@@ -40,7 +40,7 @@ export async function serve(folder: string, ...extra: string[]): Promise<Server>
 export const actormesh: System = {
   name: 'actormesh',
   start: (folder) => serve(folder),
-  open: async (url, topic) => (await openMeshSession(url, remoteAt(url), topic)).session,
+  open: async (url, topic) => (await openMeshSession(url, apiAt(url), topic)).session,
 };
 
 /** With all that an operator would turn on: tokens, an ACL, every quota, an audit file and scrapes. */
@@ -76,7 +76,7 @@ export const actormeshGated: System = {
     return { ...server, stop: () => (clearInterval(scraper), server.stop()) };
   },
   open: async (url, topic) =>
-    (await openMeshSession(url, remoteAt(url), topic, PRINCIPAL_TOKEN)).session,
+    (await openMeshSession(url, apiAt(url), topic, PRINCIPAL_TOKEN)).session,
 };
 
 /** Three nodes and three NATS servers. The client talks to one node. */
@@ -109,7 +109,7 @@ export function actormeshCluster({ isSynced }: { isSynced: boolean }): System {
 
 async function shardsSettled(url: string): Promise<void> {
   for (let before = ''; ;) {
-    const { shards } = await remoteAt(url).json<ClusterView>('/admin/cluster');
+    const { shards } = await apiAt(url).json<ClusterView>('/admin/cluster');
     const now = JSON.stringify(shards);
     const owners = new Set(shards.map(({ node }) => node));
     if (now === before && shards.length === SHARDS && owners.size === NODES.length) return;

@@ -1,8 +1,13 @@
 import type { BenchEvent } from '../../src/cli/bench/events.js';
-import { backlogOf, connectTo, type Member, subscribe } from '../../src/cli/bench/mesh-session.js';
+import {
+  backlogOf,
+  connectTo,
+  type GroupMember,
+  subscribe,
+} from '../../src/cli/bench/mesh-session.js';
 import type { Consumer } from '../../src/client/index.js';
 import { range, sum } from '../../src/lib/collections.js';
-import { actormesh, remoteAt } from './actormesh.js';
+import { actormesh, apiAt } from './actormesh.js';
 import type { System } from './system.js';
 
 /** A filtered subscription takes the keys that end in one digit. */
@@ -18,7 +23,7 @@ export interface Crowd {
   readonly connections?: number;
 }
 
-function membersOf(name: string, { subscriptions, connections = 1 }: Crowd): Member[] {
+function membersOf(name: string, { subscriptions, connections = 1 }: Crowd): GroupMember[] {
   const topic = `${name}/+`;
   return range(subscriptions ?? connections).map((index) => {
     const clientId = `${name}-${index}`;
@@ -34,16 +39,16 @@ export function crowded(name: string, crowd: Crowd): System {
     ...actormesh,
     name,
     async open(url, prefix) {
-      const remote = remoteAt(url);
+      const api = apiAt(url);
       const topics = range(crowd.topics ?? 1).map((index) => `${prefix}/${index}`);
       const members = membersOf(prefix, crowd);
       await Promise.all(
         topics.map((topic) =>
-          remote.json(`/admin/topics/${encodeURIComponent(topic)}`, { method: 'PUT', body: {} }),
+          api.json(`/admin/topics/${encodeURIComponent(topic)}`, { method: 'PUT', body: {} }),
         ),
       );
       const subscriptions = new Set<string>();
-      for (const member of members) subscriptions.add(await subscribe(remote, member));
+      for (const member of members) subscriptions.add(await subscribe(api, member));
 
       const mesh = connectTo(url);
       let consumers: Consumer[] = [];
@@ -64,7 +69,7 @@ export function crowded(name: string, crowd: Crowd): System {
           await Promise.all(consumers.map((each) => each.stop()));
         },
         async backlog() {
-          const backlogs = [...subscriptions].map((each) => backlogOf(remote, each));
+          const backlogs = [...subscriptions].map((each) => backlogOf(api, each));
           return sum(await Promise.all(backlogs), Number);
         },
         close: () => mesh.close(),

@@ -9,7 +9,7 @@ import type { BenchEvent } from '../../src/cli/bench/events.js';
 import { backlogOf, subscribe } from '../../src/cli/bench/mesh-session.js';
 import { encodeFrame, FrameReader } from '../../src/ingress/eventmesh/tcp/codec.js';
 import { type Deferred, deferred } from '../../src/lib/async.js';
-import { remoteAt, serve } from './actormesh.js';
+import { apiAt, serve } from './actormesh.js';
 import type { System } from './system.js';
 
 // Publishers over EventMesh's older protocols. The backlog that follows shows that all was stored.
@@ -32,8 +32,8 @@ function adapter(
     start: (folder) => serve(folder, ...flags),
     async open(address, topic) {
       const [url = '', port] = address.split(' ');
-      const remote = remoteAt(url);
-      const subscription = await subscribe(remote, { topic, group: 'bench', clientId: topic });
+      const api = apiAt(url);
+      const subscription = await subscribe(api, { topic, group: 'bench', clientId: topic });
       const publisher = await open(url, Number(port));
       const onlyPublishes = () => Promise.reject(new Error(`${name} only publishes`));
       return {
@@ -42,7 +42,7 @@ function adapter(
           Promise.all(events.map((event) => publisher.publish({ ...event, subject: topic }))),
         consume: onlyPublishes,
         finish: onlyPublishes,
-        backlog: () => backlogOf(remote, subscription),
+        backlog: () => backlogOf(api, subscription),
         async close() {
           await publisher.close();
         },

@@ -2,9 +2,9 @@ import { fileURLToPath } from 'node:url';
 import { type Dispatcher, Pool } from 'undici';
 import type { BenchEvent } from '../../src/cli/bench/events.js';
 import { backlogOf, subscribe } from '../../src/cli/bench/mesh-session.js';
-import type { OnEvent, Session } from '../../src/cli/bench/session.js';
+import type { OnEvent, BenchSession } from '../../src/cli/bench/session.js';
 import { range } from '../../src/lib/collections.js';
-import { actormesh, remoteAt } from './actormesh.js';
+import { actormesh, apiAt } from './actormesh.js';
 import { startProgram } from './processes.js';
 import type { System } from './system.js';
 
@@ -19,7 +19,7 @@ interface Polled {
 }
 
 /** Keep-alive requests through undici, the library behind Node's own `fetch`. */
-function openHttp(url: string, topic: string, backlog: Session['backlog']): Session {
+function openHttp(url: string, topic: string, backlog: BenchSession['backlog']): BenchSession {
   const pool = new Pool(url);
   const headers = { 'content-type': 'application/json' };
   let pollers: Promise<void>[] = [];
@@ -66,9 +66,9 @@ function openHttp(url: string, topic: string, backlog: Session['backlog']): Sess
 export const actormeshOverHttp: System = {
   ...actormesh,
   async open(url, topic) {
-    const remote = remoteAt(url);
-    const subscription = await subscribe(remote, { topic, group: 'bench', clientId: topic });
-    return openHttp(url, topic, () => backlogOf(remote, subscription));
+    const api = apiAt(url);
+    const subscription = await subscribe(api, { topic, group: 'bench', clientId: topic });
+    return openHttp(url, topic, () => backlogOf(api, subscription));
   },
 };
 
@@ -80,7 +80,7 @@ export const bareFastify: System = {
     return { address: match[1] as string, pids: [pid], stop };
   },
   open(url, topic) {
-    const backlog = () => remoteAt(url).json<number>(`/count?topic=${topic}`);
+    const backlog = () => apiAt(url).json<number>(`/count?topic=${topic}`);
     return Promise.resolve(openHttp(url, topic, backlog));
   },
 };

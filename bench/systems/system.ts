@@ -1,4 +1,4 @@
-import type { Session } from '../../src/cli/bench/session.js';
+import type { BenchSession } from '../../src/cli/bench/session.js';
 
 /** A server and the way to use it. */
 export interface System {
@@ -8,7 +8,7 @@ export interface System {
   /** Resolves as soon as it can serve, on loopback, from whatever the folder holds. */
   start(folder: string): Promise<Server>;
   /** Called in the load process. */
-  open(address: string, topic: string): Promise<Session>;
+  open(address: string, topic: string): Promise<BenchSession>;
 }
 
 export interface Server {

@@ -4,7 +4,7 @@ import {
   count,
   duration,
   json,
-  moment,
+  time,
   orUnlimited,
   position,
   POSITION_HELP,
@@ -24,8 +24,8 @@ export function addAdminCommands(program: Command): void {
     .option('--id <id>', 'only as an id')
     .option('--key <key>', 'only as a partitionkey, which is quicker')
     .option('--topic <topic>', 'default: all')
-    .option('--from <time>', 'only since an RFC 3339 time, or an age such as 2h', moment)
-    .option('--to <time>', 'only before a time or an age', moment)
+    .option('--from <time>', 'only since an RFC 3339 time, or an age such as 2h', time)
+    .option('--to <time>', 'only before a time or an age', time)
     .option('--limit <count>', 'the newest so many (default: 20, at most 100)', count)
     .action(async (text: string | undefined, options: TraceOptions) =>
       (await import('./trace.js')).trace(text, options),
@@ -134,8 +134,8 @@ function addDeadLetters(deadLetters: Command): void {
     .usage('[command] <topic> [options]')
     .option('--topic <topic>', 'the topic that the events came from, in place of the argument')
     .option('--subscription <id>', 'only those that this subscription failed')
-    .option('--from <time>', 'only those since an RFC 3339 time, or an age such as 2h', moment)
-    .option('--to <time>', 'only those before a time or an age', moment);
+    .option('--from <time>', 'only those since an RFC 3339 time, or an age such as 2h', time)
+    .option('--to <time>', 'only those before a time or an age', time);
   deadLetters
     .command('list [topic]', { isDefault: true })
     .description("list a topic's unresolved dead letters (the default)")

@@ -1,5 +1,5 @@
 import { adminTokenPath, readAdminToken } from '../server/admin-token.js';
-import { type Credential, Remote, type RemoteOptions, serverUrl } from './api-client.js';
+import { type Credential, ApiClient, type ApiOptions, serverUrl } from './api-client.js';
 import type { OutputOptions } from './output.js';
 import { describeSystemError } from './system-error.js';
 
@@ -7,16 +7,16 @@ const TOKEN_VARIABLE = 'ACTORMESH_SECURITY_GATE_ADMIN_TOKEN';
 /** `URL` has already brought every spelling of an address to one form. */
 const LOOPBACK_HOST = /^(?:localhost|\[::1\]|127(?:\.\d+){3})$/;
 
-export interface AdminOptions extends RemoteOptions, OutputOptions {
+export interface AdminOptions extends ApiOptions, OutputOptions {
   readonly adminToken?: string;
   readonly dataDir?: string;
   readonly tenant?: string;
 }
 
 /** The server that the options name, with the admin token. */
-export async function adminRemote(options: AdminOptions): Promise<Remote> {
+export async function adminApi(options: AdminOptions): Promise<ApiClient> {
   const url = serverUrl(options);
-  return new Remote(url, {
+  return new ApiClient(url, {
     ...(await findCredential(url, options, process.env)),
     tenant: options.tenant,
   });

@@ -11,12 +11,12 @@ const SILENCE_MS_MAX = 45_000;
 /** The server's own "try again", and a proxy's while the server is away. */
 const TRANSIENT_STATUSES = [429, 502, 503, 504];
 
-export interface RemoteOptions {
+export interface ApiOptions {
   readonly url?: string;
   readonly token?: string;
 }
 
-export interface Call {
+export interface ApiRequest {
   readonly method?: 'GET' | 'POST' | 'PUT' | 'DELETE';
   readonly query?: Readonly<Record<string, string | number | undefined>>;
   /** Bytes go as they are, and anything else as JSON. */
@@ -30,7 +30,7 @@ interface Answer extends Partial<Omit<ErrorBody, 'error'>> {
 }
 
 /** A request that failed: with the server's answer, or without one if the network did. */
-export class RemoteError extends Error {
+export class ApiError extends Error {
   override readonly name = 'RemoteError';
   readonly answer: Answer | undefined;
   /** Whether no connection was made, so that the request cannot have had an effect. */
@@ -50,7 +50,7 @@ export class RemoteError extends Error {
   }
 }
 
-export function serverUrl({ url }: RemoteOptions): URL {
+export function serverUrl({ url }: ApiOptions): URL {
   const text = url ?? (process.env.ACTORMESH_URL || DEFAULT_URL);
   if (/^https?:\/\//i.test(text) && URL.canParse(text)) return new URL(text);
   throw new Error(`${url === undefined ? 'ACTORMESH_URL' : '--url'} must be like ${DEFAULT_URL}`);
@@ -66,15 +66,15 @@ export interface Credential {
 }
 
 /** The server that the options name, for publishing and consuming. */
-export function trafficRemote(options: RemoteOptions): Remote {
+export function trafficApi(options: ApiOptions): ApiClient {
   const url = serverUrl(options);
   const token = options.token ?? (process.env.ACTORMESH_TOKEN || undefined);
   const ifRefused = `${url.origin} needs a credential: give --token or set ACTORMESH_TOKEN`;
-  return new Remote(url, token === undefined ? { token, ifRefused } : { token });
+  return new ApiClient(url, token === undefined ? { token, ifRefused } : { token });
 }
 
 /** A server's HTTP interface. Every failure is a `RemoteError` whose message is fit to print. */
-export class Remote {
+export class ApiClient {
   readonly #url: URL;
   readonly #credential: Credential | undefined;
 
@@ -88,18 +88,18 @@ export class Remote {
   }
 
   /** The parsed answer, which is trusted to have the shape that the route documents. */
-  async json<T>(path: string, call?: Call): Promise<T> {
-    return JSON.parse((await this.bytes(path, call)).toString()) as T;
+  async json<T>(path: string, request?: ApiRequest): Promise<T> {
+    return JSON.parse((await this.bytes(path, request)).toString()) as T;
   }
 
   /** The answer's JSON text, for events, whose numbers would not survive parsing. */
-  async bytes(path: string, call?: Call): Promise<Buffer> {
-    return this.#read(await this.#open(path, 'application/json', call));
+  async bytes(path: string, request?: ApiRequest): Promise<Buffer> {
+    return this.#read(await this.#open(path, 'application/json', request));
   }
 
   /** The text of server-sent events, as it comes. */
-  async *stream(path: string, call?: Call): AsyncGenerator<string> {
-    const response = await this.#open(path, 'text/event-stream', call);
+  async *stream(path: string, request?: ApiRequest): AsyncGenerator<string> {
+    const response = await this.#open(path, 'text/event-stream', request);
     try {
       yield* response.setEncoding('utf8') as AsyncIterable<string>;
     } catch (error) {
@@ -107,8 +107,8 @@ export class Remote {
     }
   }
 
-  async #open(path: string, type: string, call: Call = {}): Promise<IncomingMessage> {
-    const response = await this.#send(path, call);
+  async #open(path: string, type: string, request: ApiRequest = {}): Promise<IncomingMessage> {
+    const response = await this.#send(path, request);
     const { statusCode: status = 0, headers } = response;
     if (status < 300 && headers['content-type']?.startsWith(type)) return response;
 
@@ -117,7 +117,7 @@ export class Remote {
     const hint = code === 'UNAUTHORIZED' ? this.#credential?.ifRefused : undefined;
     // Only the server knows how to go on when it has no credentials to ask for.
     const explanation = hint && error?.includes('--open') ? `${hint} (${error})` : (hint ?? error);
-    throw new RemoteError(
+    throw new ApiError(
       explanation ??
         `${this.#url.origin} answered ${status}, and not as actormesh does; check --url`,
       { answer: { status, code, index, retryAfterMs } },
@@ -125,8 +125,8 @@ export class Remote {
   }
 
   /** Not `fetch`, which refuses some ports, and would turn a topic named `..` into another path. */
-  #send(path: string, call: Call): Promise<IncomingMessage> {
-    const { method, query = {}, body, silenceMsMax = SILENCE_MS_MAX } = call;
+  #send(path: string, request: ApiRequest): Promise<IncomingMessage> {
+    const { method, query = {}, body, silenceMsMax = SILENCE_MS_MAX } = request;
     const search = new URLSearchParams();
     for (const [name, value] of Object.entries<string | number | undefined>({
       ...query,
@@ -165,10 +165,10 @@ export class Remote {
     });
   }
 
-  #networkError(error: unknown, isUnsent = false): RemoteError {
+  #networkError(error: unknown, isUnsent = false): ApiError {
     const { origin } = this.#url;
     const cause = describeSystemError(error);
-    return new RemoteError(
+    return new ApiError(
       isUnsent
         ? `cannot reach ${origin}: ${cause}; is the server running, and is --url right?`
         : `the connection to ${origin} failed: ${cause}`,

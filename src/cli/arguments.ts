@@ -40,7 +40,7 @@ export function orUnlimited(parse: (text: string) => number) {
 }
 
 /** An age becomes the time that long ago. The server checks the details of any other time. */
-export function moment(text: string): string {
+export function time(text: string): string {
   if (/^\d{4}-\d\d-\d\d[Tt]/.test(text)) return text;
   const ageMs =
     parseQuantity(text, DURATION_UNITS) ??
@@ -50,7 +50,7 @@ export function moment(text: string): string {
 
 export function position(text: string): string {
   if (text === 'earliest' || text === 'latest') return text;
-  return /^\d/.test(text) ? moment(text) : refuse(POSITION_HELP);
+  return /^\d/.test(text) ? time(text) : refuse(POSITION_HELP);
 }
 
 export function repeated(text: string, earlier: readonly string[] = []): string[] {

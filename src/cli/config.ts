@@ -19,7 +19,7 @@ export async function check(config: string | undefined, options: OutputOptions):
     acl: acl ? `${acl.length} rules` : 'none: a principal may do anything in its tenant',
     quotas: Object.keys(quotas).join(', ') || 'none',
   };
-  const warnings = doubtsAbout(settings);
+  const warnings = warningsAbout(settings);
   await report(options, { ...summary, warnings }, [
     ...details(summary),
     ...warnings.map((warning) => `warning: ${warning}`),
@@ -35,7 +35,7 @@ function withoutCredentials({ runtime, security }: Settings): string {
 }
 
 /** What is valid, and yet is most likely a slip. */
-function doubtsAbout({ runtime, security }: Settings): string[] {
+function warningsAbout({ runtime, security }: Settings): string[] {
   const { principals = [], jwt, acl = [], quotas = {} } = security.gate;
   const names = new Set(['anonymous', ...principals.map(({ name }) => name)]);
   const tenants = new Set(['*', 'default', ...principals.map(({ tenant }) => tenant)]);

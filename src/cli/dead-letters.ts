@@ -1,9 +1,9 @@
 import { asBuffer } from '../lib/json/text.js';
 import { splitMembers, splitValues, UNLIMITED } from '../model/event/index.js';
-import { type AdminOptions, adminRemote } from './admin.js';
-import type { Remote } from './api-client.js';
+import { type AdminOptions, adminApi } from './admin.js';
+import type { ApiClient } from './api-client.js';
 import { print, report, write } from './output.js';
-import { type Columns, Table } from './table.js';
+import { type Columns, PagedTable } from './table.js';
 import { notice } from './terminal.js';
 import { counted } from './units.js';
 
@@ -12,7 +12,7 @@ const PAGE_ENTRIES = 500;
 /** The server answers only when it has been through every entry. */
 const RESOLVE_MS_MAX = 3_600_000;
 
-interface Options extends AdminOptions {
+interface DeadLetterOptions extends AdminOptions {
   readonly topic?: string;
   readonly subscription?: string;
   readonly from?: string;
@@ -22,7 +22,7 @@ interface Options extends AdminOptions {
   readonly all?: boolean;
 }
 
-interface Entry {
+interface DeadLetterEntry {
   readonly id: string;
   readonly event: { readonly id: string; readonly type: string };
   readonly subscriptionId: string;
@@ -31,7 +31,7 @@ interface Entry {
   readonly time: string;
 }
 
-const COLUMNS: Columns<Entry> = {
+const COLUMNS: Columns<DeadLetterEntry> = {
   ID: ({ id }) => id,
   TIME: ({ time }) => time,
   SUBSCRIPTION: ({ subscriptionId }) => subscriptionId,
@@ -41,28 +41,28 @@ const COLUMNS: Columns<Entry> = {
   REASON: ({ reason }) => reason,
 };
 
-export async function list(words: readonly string[], options: Options): Promise<void> {
+export async function list(words: readonly string[], options: DeadLetterOptions): Promise<void> {
   const { topic, ids } = readWords(words, options);
   if (ids.length > 0) throw new Error('give the topic once: as an argument or with --topic');
-  const table = new Table(COLUMNS);
+  const table = new PagedTable(COLUMNS);
   let isEmpty = true;
-  for await (const entries of pages(await adminRemote(options), topic, options)) {
+  for await (const entries of pages(await adminApi(options), topic, options)) {
     if (options.json) await write(`${isEmpty ? '[' : ','}\n${entries.join(',\n')}`);
-    else await print(table.lines(entries.map((text) => JSON.parse(text) as Entry)));
+    else await print(table.lines(entries.map((text) => JSON.parse(text) as DeadLetterEntry)));
     isEmpty = false;
   }
   if (isEmpty) await report(options, [], [`no dead letters from ${topic}`]);
   else if (options.json) await write('\n]\n');
 }
 
-export async function replay(words: readonly string[], options: Options): Promise<void> {
+export async function replay(words: readonly string[], options: DeadLetterOptions): Promise<void> {
   const answer = await resolve<{ replayed: number; skipped: number }>('replay', words, options);
   const skipped =
     answer.skipped > 0 ? `; skipped ${answer.skipped} whose subscription is gone` : '';
   await report(options, answer, [`replayed ${counted(answer.replayed, 'dead letter')}${skipped}`]);
 }
 
-export async function discard(words: readonly string[], options: Options): Promise<void> {
+export async function discard(words: readonly string[], options: DeadLetterOptions): Promise<void> {
   const { all, subscription, from, to } = options;
   if ((readWords(words, options).ids[0] ?? all ?? subscription ?? from ?? to) === undefined) {
     throw new Error(
@@ -74,16 +74,20 @@ export async function discard(words: readonly string[], options: Options): Promi
 }
 
 /** The first word is the topic, unless --topic is. */
-function readWords(words: readonly string[], options: Options) {
+function readWords(words: readonly string[], options: DeadLetterOptions) {
   const [topic, ...ids] = options.topic === undefined ? words : [options.topic, ...words];
   if (topic === undefined) throw new Error('name a topic, as in: actormesh dead-letters orders');
   return { topic, ids };
 }
 
-async function resolve<T>(action: string, words: readonly string[], options: Options): Promise<T> {
+async function resolve<T>(
+  action: string,
+  words: readonly string[],
+  options: DeadLetterOptions,
+): Promise<T> {
   const { topic, ids } = readWords(words, options);
   const { subscription: subscriptionId, from, to, all } = options;
-  return (await adminRemote(options)).json<T>(`${PATH}/${action}`, {
+  return (await adminApi(options)).json<T>(`${PATH}/${action}`, {
     method: 'POST',
     query: { topic },
     body: { entries: ids.length > 0 ? ids : undefined, subscriptionId, from, to, all },
@@ -92,12 +96,16 @@ async function resolve<T>(action: string, words: readonly string[], options: Opt
 }
 
 /** The exact JSON text of each entry, in pages that are never empty. */
-async function* pages(remote: Remote, topic: string, options: Options): AsyncGenerator<string[]> {
+async function* pages(
+  api: ApiClient,
+  topic: string,
+  options: DeadLetterOptions,
+): AsyncGenerator<string[]> {
   const { subscription: subscriptionId, from, to } = options;
   let { cursor, limit: left = Infinity } = options;
   do {
     const query = { topic, subscriptionId, from, to, cursor, max: Math.min(left, PAGE_ENTRIES) };
-    const page = splitMembers(await remote.bytes(PATH, { query }), UNLIMITED);
+    const page = splitMembers(await api.bytes(PATH, { query }), UNLIMITED);
     const entries = splitValues(page.get('entries') ?? new Uint8Array(), UNLIMITED);
     if (entries.length > 0) yield entries.map((entry) => asBuffer(entry).toString());
     left -= entries.length;

@@ -1,24 +1,24 @@
 import { backoffMs, sleep, systemClock } from '../lib/clock.js';
-import { type Call, type Remote, RemoteError } from './api-client.js';
+import { type ApiRequest, type ApiClient, ApiError } from './api-client.js';
 import { notice } from './terminal.js';
 
 const RECONNECT_FIRST_MS = 100;
 const RECONNECT_MS_MAX = 2000;
 
 /** One server-sent event. */
-export type Message = Partial<Record<'event' | 'id' | 'data', string>>;
+export type SseMessage = Partial<Record<'event' | 'id' | 'data', string>>;
 
 /** A stream's messages. Once it knows a place in it, it goes on from there whenever the connection ends. */
 export async function* followStream(
-  remote: Remote,
+  api: ApiClient,
   path: string,
-  query: Call['query'],
+  query: ApiRequest['query'],
   lastEventId?: string,
-): AsyncGenerator<Message[], never> {
+): AsyncGenerator<SseMessage[], never> {
   for (let failures = 0; ;) {
     let cause = 'the server ended the stream';
     try {
-      const texts = remote.stream(path, { query: { ...query, lastEventId } });
+      const texts = api.stream(path, { query: { ...query, lastEventId } });
       for await (const messages of parseMessages(texts)) {
         if (failures > 0) notice('reconnected');
         failures = 0;
@@ -26,7 +26,7 @@ export async function* followStream(
         yield messages;
       }
     } catch (error) {
-      if (!(error instanceof RemoteError && error.isTransient && lastEventId)) throw error;
+      if (!(error instanceof ApiError && error.isTransient && lastEventId)) throw error;
       cause = error.message;
     }
     if (++failures === 1) notice(`${cause}; reconnecting`);
@@ -35,7 +35,7 @@ export async function* followStream(
 }
 
 /** The messages that each piece of text completes. The server ends lines with a line feed only. */
-export async function* parseMessages(texts: AsyncIterable<string>): AsyncGenerator<Message[]> {
+export async function* parseMessages(texts: AsyncIterable<string>): AsyncGenerator<SseMessage[]> {
   let rest = '';
   for await (const text of texts) {
     const blocks = (rest + text).split('\n\n');

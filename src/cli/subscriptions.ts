@@ -1,7 +1,7 @@
 import type { BlockedKey, Progress } from '../mesh/admin/subscriptions.js';
 import type { Mode, SubscriptionOptions } from '../model/subscription.js';
-import { type AdminOptions, adminRemote } from './admin.js';
-import { type Call, RemoteError } from './api-client.js';
+import { type AdminOptions, adminApi } from './admin.js';
+import { type ApiRequest, ApiError } from './api-client.js';
 import { report } from './output.js';
 import { type Columns, details, table } from './table.js';
 import { counted, formatDuration, formatSize } from './units.js';
@@ -10,7 +10,7 @@ const PATH = '/admin/subscriptions';
 /** A backlog costs the server a question to each partition, so only a few are asked at once. */
 const REPORTS_AT_ONCE = 8;
 
-interface Report extends Progress, SubscriptionOptions {
+interface SubscriptionReport extends Progress, SubscriptionOptions {
   readonly subscriptionId: string;
   readonly topic: string;
   readonly mode: Mode;
@@ -22,7 +22,7 @@ interface Report extends Progress, SubscriptionOptions {
   readonly createdAt: string;
 }
 
-const SUBSCRIPTION_COLUMNS: Columns<Report> = {
+const SUBSCRIPTION_COLUMNS: Columns<SubscriptionReport> = {
   ID: ({ subscriptionId }) => subscriptionId,
   TOPIC: ({ topic }) => topic,
   'GROUP OR CLIENT': ({ group, clientId }) => group ?? clientId,
@@ -42,15 +42,17 @@ const BLOCKED_COLUMNS: Columns<BlockedKey> = {
 };
 
 export async function list(options: AdminOptions & { readonly topic?: string }): Promise<void> {
-  const remote = await adminRemote(options);
-  const waiting = await remote.json<Pick<Report, 'subscriptionId'>[]>(PATH, {
+  const api = await adminApi(options);
+  const waiting = await api.json<Pick<SubscriptionReport, 'subscriptionId'>[]>(PATH, {
     query: { topic: options.topic },
   });
-  const reports: Report[] = [];
+  const reports: SubscriptionReport[] = [];
   while (waiting.length > 0) {
     const asked = waiting
       .splice(0, REPORTS_AT_ONCE)
-      .map(({ subscriptionId }) => remote.json<Report>(pathOf(subscriptionId)).catch(skipDeleted));
+      .map(({ subscriptionId }) =>
+        api.json<SubscriptionReport>(pathOf(subscriptionId)).catch(skipDeleted),
+      );
     reports.push(...(await Promise.all(asked)).flat());
   }
   const lines = reports.length > 0 ? table(SUBSCRIPTION_COLUMNS, reports) : ['no subscriptions'];
@@ -58,7 +60,7 @@ export async function list(options: AdminOptions & { readonly topic?: string }):
 }
 
 export async function show(id: string, options: AdminOptions): Promise<void> {
-  const found = await request<Report>(pathOf(id), options);
+  const found = await request<SubscriptionReport>(pathOf(id), options);
   const blocked = table(BLOCKED_COLUMNS, found.blockedKeys);
   await report(options, found, [
     ...describe(found),
@@ -85,14 +87,14 @@ export async function remove(id: string, options: AdminOptions): Promise<void> {
 }
 
 async function change(path: string, body: object, outcome: string, options: AdminOptions) {
-  const changed = await request<Report>(path, options, { method: 'POST', body });
+  const changed = await request<SubscriptionReport>(path, options, { method: 'POST', body });
   await report(options, changed, [
     `${outcome}; its backlog is ${counted(changed.backlog, 'event')}`,
   ]);
 }
 
-async function request<T>(path: string, options: AdminOptions, call?: Call): Promise<T> {
-  return (await adminRemote(options)).json<T>(path, call);
+async function request<T>(path: string, options: AdminOptions, call?: ApiRequest): Promise<T> {
+  return (await adminApi(options)).json<T>(path, call);
 }
 
 function pathOf(id: string): string {
@@ -100,20 +102,20 @@ function pathOf(id: string): string {
 }
 
 function skipDeleted(error: unknown): [] {
-  if (error instanceof RemoteError && error.answer?.code === 'SUBSCRIPTION_NOT_FOUND') return [];
+  if (error instanceof ApiError && error.answer?.code === 'SUBSCRIPTION_NOT_FOUND') return [];
   throw error;
 }
 
-function stateOf({ paused, blockedKeys }: Report): string {
+function stateOf({ paused, blockedKeys }: SubscriptionReport): string {
   if (paused) return 'paused';
   return blockedKeys.length > 0 ? 'blocked' : 'active';
 }
 
-function oldestOf({ oldestUnackedAgeMs }: Report): string | null {
+function oldestOf({ oldestUnackedAgeMs }: SubscriptionReport): string | null {
   return oldestUnackedAgeMs === null ? null : formatDuration(oldestUnackedAgeMs);
 }
 
-function describe(found: Report): string[] {
+function describe(found: SubscriptionReport): string[] {
   return details({
     Subscription: found.subscriptionId,
     Topic: found.topic,

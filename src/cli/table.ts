@@ -1,13 +1,13 @@
 import { safe } from './terminal.js';
 
 /** Null shows as a dash. */
-export type Cell = string | number | null;
+export type TableCell = string | number | null;
 
 /** Headings, and how to get each column's cell from a row. */
-export type Columns<Row> = Readonly<Record<string, (row: Row) => Cell>>;
+export type Columns<Row> = Readonly<Record<string, (row: Row) => TableCell>>;
 
 /** Lays out rows that come a page at a time: the headings come once, and columns only widen. */
-export class Table<Row> {
+export class PagedTable<Row> {
   readonly #columns: Columns<Row>;
   readonly #widths: number[] = [];
 
@@ -25,16 +25,16 @@ export class Table<Row> {
 
 /** No rows give no lines, not even the headings. */
 export function table<Row>(columns: Columns<Row>, rows: readonly Row[]): string[] {
-  return new Table(columns).lines(rows);
+  return new PagedTable(columns).lines(rows);
 }
 
 /** One thing's fields, a line each. */
-export function details(fields: Readonly<Record<string, Cell>>): string[] {
+export function details(fields: Readonly<Record<string, TableCell>>): string[] {
   return align(Object.entries(fields), []);
 }
 
 /** Widens `widths` to fit. */
-function align(rows: readonly (readonly Cell[])[], widths: number[]): string[] {
+function align(rows: readonly (readonly TableCell[])[], widths: number[]): string[] {
   const texts = rows.map((row) => row.map((cell) => safe(String(cell ?? '-'))));
   for (const row of texts) {
     row.forEach((text, column) => (widths[column] = Math.max(widths[column] ?? 0, text.length)));

@@ -1,12 +1,12 @@
 import type { Gap } from '../mesh/consume/tailing.js';
 import { splitMembers, UNLIMITED } from '../model/event/index.js';
-import { type RemoteOptions, trafficRemote } from './api-client.js';
+import { type ApiOptions, trafficApi } from './api-client.js';
 import { type OutputOptions, print, write } from './output.js';
 import { followStream } from './sse.js';
 import { notice } from './terminal.js';
 import { counted } from './units.js';
 
-export interface TailOptions extends RemoteOptions, OutputOptions {
+export interface TailOptions extends ApiOptions, OutputOptions {
   readonly from: string;
   readonly filter?: readonly string[];
   readonly sql?: readonly string[];
@@ -19,7 +19,7 @@ export async function tail(topic: string, options: TailOptions): Promise<void> {
   const query = { topic, from, filters: JSON.stringify(filters) };
 
   let left = options.count ?? Infinity;
-  for await (const messages of followStream(trafficRemote(options), '/events/tail', query)) {
+  for await (const messages of followStream(trafficApi(options), '/events/tail', query)) {
     const events: string[] = [];
     for (const { event, data } of messages) {
       if (data === undefined || events.length === left) continue;
@@ -46,8 +46,8 @@ function describeGap({ reason, partition, missed }: Gap): string {
   if (reason === 'topic re-created') return 'gap: the topic was deleted, and this is a new one';
   const events = missed === undefined ? 'events' : counted(missed, 'event');
   const verb = reason === 'undecodable' ? 'decode' : 'read';
-  const fate = reason === 'retention' ? 'retention removed' : `the server cannot ${verb}`;
-  return `gap: ${fate} ${events} of partition ${partition ?? 0}`;
+  const cause = reason === 'retention' ? 'retention removed' : `the server cannot ${verb}`;
+  return `gap: ${cause} ${events} of partition ${partition ?? 0}`;
 }
 
 /** Time, type, id and data. The data is never parsed, so its numbers show as they were written. */

@@ -1,28 +1,28 @@
 import type { TopicSettings } from '../model/topic.js';
-import { type AdminOptions, adminRemote } from './admin.js';
-import type { Call } from './api-client.js';
+import { type AdminOptions, adminApi } from './admin.js';
+import type { ApiRequest } from './api-client.js';
 import { report } from './output.js';
 import { type Columns, details, table } from './table.js';
 import { formatDuration, formatSize } from './units.js';
 
-interface Summary extends TopicSettings {
+interface TopicSummary extends TopicSettings {
   readonly name: string;
   readonly retentionMs: number | null;
   readonly retentionIsDefault: boolean;
   readonly createdAt: string;
 }
 
-interface Log {
+interface PartitionReport {
   readonly partition: number;
   readonly firstOffset: number;
   readonly endOffset: number;
   readonly bytes: number;
 }
 
-interface Report extends Summary {
+interface TopicReport extends TopicSummary {
   readonly events: number;
   readonly bytes: number;
-  readonly logs: readonly Log[];
+  readonly logs: readonly PartitionReport[];
 }
 
 interface DefineOptions extends AdminOptions {
@@ -32,7 +32,7 @@ interface DefineOptions extends AdminOptions {
   readonly framing?: { readonly value: unknown };
 }
 
-const TOPIC_COLUMNS: Columns<Summary> = {
+const TOPIC_COLUMNS: Columns<TopicSummary> = {
   TOPIC: ({ name }) => name,
   PARTITIONS: ({ partitions }) => partitions,
   RETENTION: retentionOf,
@@ -40,7 +40,7 @@ const TOPIC_COLUMNS: Columns<Summary> = {
   CREATED: ({ createdAt }) => createdAt,
 };
 
-const LOG_COLUMNS: Columns<Log> = {
+const LOG_COLUMNS: Columns<PartitionReport> = {
   PARTITION: ({ partition }) => partition,
   'FIRST OFFSET': ({ firstOffset }) => firstOffset,
   'END OFFSET': ({ endOffset }) => endOffset,
@@ -48,12 +48,12 @@ const LOG_COLUMNS: Columns<Log> = {
 };
 
 export async function list(options: AdminOptions): Promise<void> {
-  const topics = await (await adminRemote(options)).json<Summary[]>('/admin/topics');
+  const topics = await (await adminApi(options)).json<TopicSummary[]>('/admin/topics');
   await report(options, topics, topics.length > 0 ? table(TOPIC_COLUMNS, topics) : ['no topics']);
 }
 
 export async function show(name: string, options: AdminOptions): Promise<void> {
-  const topic = await request<Report>(name, options);
+  const topic = await request<TopicReport>(name, options);
   await report(options, topic, [...describe(topic), '', ...table(LOG_COLUMNS, topic.logs)]);
 }
 
@@ -65,7 +65,7 @@ export async function define(name: string, options: DefineOptions): Promise<void
     retentionBytes: retentionSize === 'unlimited' ? null : retentionSize,
     framing: framing?.value,
   };
-  const topic = await request<Report>(name, options, { method: 'PUT', body });
+  const topic = await request<TopicReport>(name, options, { method: 'PUT', body });
   await report(options, topic, describe(topic));
 }
 
@@ -74,15 +74,15 @@ export async function remove(name: string, options: AdminOptions): Promise<void>
   await report(options, answer, [`deleted topic ${name}`]);
 }
 
-async function request<T>(name: string, options: AdminOptions, call?: Call): Promise<T> {
-  return (await adminRemote(options)).json<T>(`/admin/topics/${encodeURIComponent(name)}`, call);
+async function request<T>(name: string, options: AdminOptions, call?: ApiRequest): Promise<T> {
+  return (await adminApi(options)).json<T>(`/admin/topics/${encodeURIComponent(name)}`, call);
 }
 
-function retentionOf({ retentionMs, retentionIsDefault }: Summary): string {
+function retentionOf({ retentionMs, retentionIsDefault }: TopicSummary): string {
   return formatDuration(retentionMs) + (retentionIsDefault ? ', or until settled' : '');
 }
 
-function describe(topic: Report): string[] {
+function describe(topic: TopicReport): string[] {
   return details({
     Topic: topic.name,
     Partitions: topic.partitions,

@@ -1,4 +1,4 @@
-import { type AdminOptions, adminRemote } from './admin.js';
+import { type AdminOptions, adminApi } from './admin.js';
 import { print, write } from './output.js';
 import { type Columns, table } from './table.js';
 import { notice } from './terminal.js';
@@ -12,7 +12,7 @@ export interface TraceOptions extends AdminOptions {
   readonly limit?: number;
 }
 
-interface Found {
+interface TracedEvent {
   readonly topic: string;
   readonly partition: number;
   readonly offset: number;
@@ -28,7 +28,7 @@ interface Found {
   }[];
 }
 
-const COLUMNS: Columns<Found['subscriptions'][number]> = {
+const COLUMNS: Columns<TracedEvent['subscriptions'][number]> = {
   SUBSCRIPTION: ({ name }) => name,
   STATE: ({ state }) => state,
   ATTEMPTS: ({ attempts }) => attempts,
@@ -38,14 +38,14 @@ const COLUMNS: Columns<Found['subscriptions'][number]> = {
 export async function trace(text: string | undefined, options: TraceOptions): Promise<void> {
   const { id, key, topic, from, to, limit: max } = options;
   if (!(text ?? id ?? key)) throw new Error('say what to look for: an id or a key');
-  const remote = await adminRemote(options);
-  const answer = await remote.bytes('/admin/trace', {
+  const api = await adminApi(options);
+  const answer = await api.bytes('/admin/trace', {
     query: { q: text, id, key, topic, from, to, max },
   });
   if (options.json) return write(`${answer.toString()}\n`);
 
   const { events, complete } = JSON.parse(answer.toString()) as {
-    events: Found[];
+    events: TracedEvent[];
     complete: boolean;
   };
   await print(events.flatMap(linesOf));
@@ -63,7 +63,7 @@ function linesOf({
   removed,
   event,
   subscriptions,
-}: Found): string[] {
+}: TracedEvent): string[] {
   const key = event.partitionkey === undefined ? '' : `, key ${JSON.stringify(event.partitionkey)}`;
   const rows =
     subscriptions.length > 0 ? table(COLUMNS, subscriptions) : ['the topic has no subscription'];

@@ -1,9 +1,9 @@
 import { deferred } from '../lib/async.js';
 import { MeshError } from '../model/errors.js';
-import type { Receipt, Sender } from './outbox.js';
+import type { Receipt, PublishListener } from './outbox.js';
 
 /** Gathers what becomes of a batch's events, without a promise for each. */
-export class BatchOutcome implements Sender {
+export class BatchOutcome implements PublishListener {
   readonly #settled = deferred<Receipt[]>();
   readonly #receipts: Receipt[];
   #open: number;

@@ -10,7 +10,7 @@ import {
   type SubscribeOptions,
 } from './consume/consumer.js';
 import type { BatchHandler, Handler } from './consume/handler.js';
-import { type DeliveryRunner, Runner, type RunnerParts } from './consume/runner.js';
+import { type DeliveryRunner, Runner, type RunnerDependencies } from './consume/runner.js';
 import {
   type CloudEvent,
   decodeEvent,
@@ -93,14 +93,14 @@ export class Client {
       readAhead,
       exactNumbers: this.#settings.exactNumbers,
     };
-    return this.#subscribe(subscription, handler, (parts) => new Runner({ ...parts, ...own }));
+    return this.#subscribe(subscription, handler, (deps) => new Runner({ ...deps, ...own }));
   }
 
   /** Like `consume`, but the handler gets many deliveries at a time, and one batch after another. */
   async consumeBatches(options: BatchOptions, handler: BatchHandler): Promise<Consumer> {
     const { batchSize = BATCH_SIZE, lingerMs = 0, ...subscription } = options;
     const batching = { handler, batchSize: countOf(batchSize, 'batchSize'), lingerMs };
-    return this.#subscribe(subscription, handler, (parts) => new BatchRunner(parts, batching));
+    return this.#subscribe(subscription, handler, (deps) => new BatchRunner(deps, batching));
   }
 
   /** Publishes an event, and resolves to the first reply to it. */
@@ -155,7 +155,7 @@ export class Client {
   async #subscribe(
     options: SubscribeOptions,
     handler: unknown,
-    runnerOf: (parts: RunnerParts) => DeliveryRunner,
+    runnerOf: (deps: RunnerDependencies) => DeliveryRunner,
   ): Promise<Consumer> {
     if (this.#closing) throw closed();
     if (typeof handler !== 'function')

@@ -27,7 +27,7 @@ export interface DeliveriesHead {
   readonly traces?: readonly { traceparent?: string; tracestate?: string }[];
 }
 
-type Head =
+type ServerHead =
   | DeliveriesHead
   | { readonly type: 'done'; readonly id: number }
   | ({ readonly type: 'error'; readonly id: number } & ErrorBody);
@@ -126,11 +126,11 @@ export class Connection {
 
   #receive(message: string): void {
     if (this.#state === 'closed') return;
-    let head: Head;
+    let head: ServerHead;
     let lines: string[];
     try {
       lines = message.split('\n');
-      head = JSON.parse(lines.shift() ?? '') as Head;
+      head = JSON.parse(lines.shift() ?? '') as ServerHead;
     } catch {
       return this.drop(`it does not speak ${SUBPROTOCOL}`);
     }

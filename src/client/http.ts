@@ -2,7 +2,7 @@ import { exchange } from '#platform';
 import { sleep } from '../lib/clock.js';
 import { messageOf } from '../lib/errors.js';
 import { type ErrorBody, fromErrorBody, isTransient, MeshError } from '../model/errors.js';
-import type { HttpAnswer } from './platform/exchange.js';
+import type { HttpResponse } from './platform/exchange.js';
 import { headersWith, retryDelayMs, type Settings, SILENT_BEATS_MAX } from './settings.js';
 
 export interface Post {
@@ -43,13 +43,16 @@ export async function post(settings: Settings, request: Post): Promise<string> {
 async function attempt(settings: Settings, node: string, request: Post, leftMs: number) {
   const { clock, token, heartbeatMs } = settings;
   const { path, body, isHeld, method = 'POST' } = request;
-  const patienceMs = SILENT_BEATS_MAX * heartbeatMs;
+  const silenceMsMax = SILENT_BEATS_MAX * heartbeatMs;
   const signal = isHeld ? request.signal : undefined;
   const cut = new AbortController();
   const abort = () => cut.abort(new Error('it has gone silent'));
-  const cancel = clock.after(isHeld ? leftMs + patienceMs : Math.min(leftMs, patienceMs), abort);
+  const cancel = clock.after(
+    isHeld ? leftMs + silenceMsMax : Math.min(leftMs, silenceMsMax),
+    abort,
+  );
   signal?.addEventListener('abort', abort);
-  let answer: HttpAnswer;
+  let answer: HttpResponse;
   try {
     answer = await exchange(node + (typeof path === 'string' ? path : path(leftMs)), {
       method,
@@ -69,7 +72,7 @@ async function attempt(settings: Settings, node: string, request: Post, leftMs: 
 }
 
 /** What is not in the mesh's own form comes from something in between, such as a proxy. */
-function errorOf(node: string, { status, text }: HttpAnswer): MeshError {
+function errorOf(node: string, { status, text }: HttpResponse): MeshError {
   try {
     // The routes of tasks have EventMesh's word in `error`, and the text in `message`.
     const body = JSON.parse(text) as ErrorBody & { message?: string };

@@ -10,21 +10,21 @@ export interface Receipt {
 }
 
 /** One call to publish. It hears once of each of its events, by their place in the call. */
-export interface Sender {
+export interface PublishListener {
   confirm(index: number, receipt: Receipt): void;
   fail(index: number, error: MeshError): void;
 }
 
-export interface Entry {
+export interface QueuedEvent {
   readonly text: string;
-  readonly sender: Sender;
+  readonly sender: PublishListener;
   readonly index: number;
 }
 
-export interface Batch {
+export interface OutboxBatch {
   readonly topic: string;
   readonly startedAtMs: number;
-  readonly entries: Entry[];
+  readonly entries: QueuedEvent[];
   bytes: number;
 }
 
@@ -32,15 +32,15 @@ export interface Batch {
 const BATCH_BYTES_MAX = 256 * 1024;
 
 /** A character counts as a byte: measuring UTF-8 would cost a pass over each event. */
-const bytesOf = ({ text }: Entry) => text.length;
+const bytesOf = ({ text }: QueuedEvent) => text.length;
 
 /** The unconfirmed events, in batches of one topic, in the order in which they must be stored. */
 export class Outbox {
   /** Batches that have been sent. They all come before those that wait. */
-  readonly sent = new Set<Batch>();
-  #waiting = new Set<Batch>();
+  readonly sent = new Set<OutboxBatch>();
+  #waiting = new Set<OutboxBatch>();
   /** For each topic, the last waiting batch, if it has never been sent. */
-  readonly #filling = new Map<string, Batch>();
+  readonly #filling = new Map<string, OutboxBatch>();
   #batchBytesMax = BATCH_BYTES_MAX;
   #bytes = 0;
 
@@ -48,7 +48,7 @@ export class Outbox {
     return this.#bytes;
   }
 
-  get oldest(): Batch | undefined {
+  get oldest(): OutboxBatch | undefined {
     return first(this.sent) ?? first(this.#waiting);
   }
 
@@ -56,7 +56,7 @@ export class Outbox {
     return this.#waiting.size > 0;
   }
 
-  add(topic: string, entry: Entry, nowMs: number): void {
+  add(topic: string, entry: QueuedEvent, nowMs: number): void {
     const bytes = bytesOf(entry);
     let batch = this.#filling.get(topic);
     if (!batch || batch.bytes + bytes > this.#batchBytesMax) {
@@ -70,7 +70,7 @@ export class Outbox {
   }
 
   /** Counts the first waiting batch as sent. */
-  next(): Batch | undefined {
+  next(): OutboxBatch | undefined {
     const batch = first(this.#waiting);
     if (!batch) return undefined;
     this.#waiting.delete(batch);
@@ -80,7 +80,7 @@ export class Outbox {
   }
 
   /** Removes events of a sent batch: the one at `index`, or else all. */
-  remove(batch: Batch, index?: number): Entry[] {
+  remove(batch: OutboxBatch, index?: number): QueuedEvent[] {
     const entries = index === undefined ? batch.entries.splice(0) : batch.entries.splice(index, 1);
     const bytes = sum(entries, bytesOf);
     batch.bytes -= bytes;
@@ -102,7 +102,7 @@ export class Outbox {
       for (const entry of entries) this.add(topic, entry, startedAtMs);
   }
 
-  clear(): Batch[] {
+  clear(): OutboxBatch[] {
     const batches = [...this.sent, ...this.#waiting];
     this.sent.clear();
     this.#waiting.clear();

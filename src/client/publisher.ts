@@ -4,8 +4,8 @@ import { Alarm } from '../lib/clock.js';
 import { isTransient, MeshError } from '../model/errors.js';
 import type { Connection } from './connection.js';
 import { encodeEvent, type Publishable } from './events.js';
-import { type Batch, type Entry, Outbox, type Sender } from './outbox.js';
-import { Link } from './reconnector.js';
+import { type OutboxBatch, type QueuedEvent, Outbox, type PublishListener } from './outbox.js';
+import { Reconnector } from './reconnector.js';
 import { retryDelayMs, type Settings, SILENT_BEATS_MAX } from './settings.js';
 
 /** A round sends all that waits. While so many are unanswered, new events gather for the next. */
@@ -15,7 +15,7 @@ const BYTES_IN_FLIGHT_MAX = 4 * 1024 * 1024;
 
 const INDEX_NOTE = / \(event at index \d+\)$/;
 
-interface Stored {
+interface PublishConfirmation {
   readonly partitions: readonly number[];
   readonly offsets: readonly number[];
   readonly duplicates: readonly number[];
@@ -24,7 +24,7 @@ interface Stored {
 /** Sends the outbox over one connection, and after any failure sends the rest again, in order. */
 export class Publisher {
   readonly #settings: Settings;
-  readonly #link: Link;
+  readonly #reconnector: Reconnector;
   readonly #outbox = new Outbox();
   readonly #deadline: Alarm;
   readonly #retry: Alarm;
@@ -47,7 +47,7 @@ export class Publisher {
     this.#settings = settings;
     this.#deadline = new Alarm(settings.clock, () => this.#checkDeadline());
     this.#retry = new Alarm(settings.clock, () => this.#resume());
-    this.#link = new Link(settings, '', {
+    this.#reconnector = new Reconnector(settings, '', {
       opened: () => this.#sendSoon(),
       closed: (error) => {
         this.#lastError = error;
@@ -63,7 +63,7 @@ export class Publisher {
   }
 
   /** Tells the sender how each event has fared, perhaps at once. */
-  publish(topic: string, events: readonly Publishable[], sender: Sender): void {
+  publish(topic: string, events: readonly Publishable[], sender: PublishListener): void {
     const { clock, retryForMs } = this.#settings;
     const nowMs = clock.now();
     events.forEach((event, index) => {
@@ -83,7 +83,7 @@ export class Publisher {
 
   async close(): Promise<void> {
     if (this.#outbox.oldest) await (this.#isEmpty ??= deferred()).promise;
-    await this.#link.leave(SILENT_BEATS_MAX * this.#settings.heartbeatMs);
+    await this.#reconnector.leave(SILENT_BEATS_MAX * this.#settings.heartbeatMs);
     this.#deadline.clear();
     this.#retry.clear();
   }
@@ -94,8 +94,8 @@ export class Publisher {
     soon(() => {
       this.#isSendDue = false;
       if (!this.#outbox.hasWaiting) return;
-      const connection = this.#link.open;
-      if (!connection) this.#link.connect();
+      const connection = this.#reconnector.open;
+      if (!connection) this.#reconnector.connect();
       else if (this.#maySend) this.#sendRound(connection);
     });
   }
@@ -114,7 +114,7 @@ export class Publisher {
       const { topic, bytes, entries } = batch;
       if (unanswered++ === 0) this.#roundsInFlight += 1;
       this.#bytesInFlight += bytes;
-      const onAnswer = (answer: Stored | MeshError) => {
+      const onAnswer = (answer: PublishConfirmation | MeshError) => {
         if (--unanswered === 0) this.#roundsInFlight -= 1;
         this.#bytesInFlight -= bytes;
         if (answer instanceof MeshError) this.#fail(batch, answer);
@@ -128,7 +128,7 @@ export class Publisher {
     }
   }
 
-  #confirm(batch: Batch, { partitions, offsets, duplicates }: Stored): void {
+  #confirm(batch: OutboxBatch, { partitions, offsets, duplicates }: PublishConfirmation): void {
     const repeated = new Set(duplicates);
     this.#outbox.remove(batch).forEach(({ sender, index }, place) => {
       const partition = partitions[place] as number;
@@ -144,10 +144,10 @@ export class Publisher {
     this.#lastError = undefined;
   }
 
-  #fail(batch: Batch, error: MeshError): void {
+  #fail(batch: OutboxBatch, error: MeshError): void {
     this.#phase = 'draining';
-    // A lost connection has been reported already, and the link has a back-off of its own.
-    if (!this.#link.open) return;
+    // A lost connection has been reported already, and the reconnector has a back-off of its own.
+    if (!this.#reconnector.open) return;
     if (error.code === 'EARLIER_PUBLISH_FAILED') return;
     if (isTransient(error)) {
       this.#failures += 1;
@@ -194,7 +194,7 @@ export class Publisher {
       `not confirmed within ${retryForMs} ms, though it may be stored: ${cause?.message ?? 'no answer'}`,
       { cause },
     );
-    if (this.#roundsInFlight > 0) this.#link.open?.drop('it left publishes unanswered');
+    if (this.#roundsInFlight > 0) this.#reconnector.open?.drop('it left publishes unanswered');
     this.#giveUp(error);
   }
 
@@ -212,10 +212,10 @@ export class Publisher {
   }
 }
 
-function failAll(entries: readonly Entry[], error: MeshError): void {
+function failAll(entries: readonly QueuedEvent[], error: MeshError): void {
   for (const { sender, index } of entries) sender.fail(index, error);
 }
 
-function wireBytesOf({ entries }: Batch): number {
+function wireBytesOf({ entries }: OutboxBatch): number {
   return new TextEncoder().encode(entries.map(({ text }) => text).join('\n')).length;
 }

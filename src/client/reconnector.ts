@@ -4,7 +4,7 @@ import { Connection, type ConnectionListener } from './connection.js';
 import { retryDelayMs, type Settings } from './settings.js';
 
 /** One connection after another, to each node in turn, with back-off between them. */
-export class Link {
+export class Reconnector {
   readonly #settings: Settings;
   readonly #query: string;
   readonly #listener: ConnectionListener;

@@ -2,7 +2,7 @@ import { type AgentTask, type RunningAgent, serve } from '../../client/agent/ind
 import { messageOf } from '../../lib/errors.js';
 import { contentOf, toText } from '../../model/agents/a2a.js';
 import { checkAgentName } from '../../model/agents/agent.js';
-import { type RemoteOptions, serverUrl, trafficRemote } from '../api-client.js';
+import { type ApiOptions, serverUrl, trafficApi } from '../api-client.js';
 import { print } from '../output.js';
 import { notice } from '../terminal.js';
 import { Program } from './program.js';
@@ -10,7 +10,7 @@ import { Program } from './program.js';
 /** npm passes on a signal that the terminal has also sent. One that comes later is meant. */
 const ECHO_MS = 500;
 
-export interface AgentOptions extends RemoteOptions {
+export interface AgentCommandOptions extends ApiOptions {
   readonly description?: string;
   readonly concurrency: number;
 }
@@ -18,11 +18,11 @@ export interface AgentOptions extends RemoteOptions {
 export async function agent(
   name: string,
   [command = '', ...args]: readonly string[],
-  options: AgentOptions,
+  options: AgentCommandOptions,
 ): Promise<void> {
   checkAgentName(name, 'the name');
   const url = serverUrl(options).href;
-  const { token } = trafficRemote(options);
+  const { token } = trafficApi(options);
   const program = new Program(command, args);
   await program.check();
   process.on('exit', () => program.killAll());

@@ -2,7 +2,7 @@ import { toJson } from '../../lib/json/numbers.js';
 import { write } from '../output.js';
 import { notice, safe } from '../terminal.js';
 
-interface Artifact {
+interface PrintedArtifact {
   /** What has been printed of it. */
   printed: string;
   /** How much of that its present version has come to. */
@@ -14,7 +14,7 @@ interface Artifact {
  * as long as that repeats what is printed, nothing is printed twice.
  */
 export class AnswerPrinter {
-  readonly #artifacts = new Map<string, Artifact>();
+  readonly #artifacts = new Map<string, PrintedArtifact>();
   #isInLine = false;
 
   get isEmpty(): boolean {
@@ -36,10 +36,10 @@ export class AnswerPrinter {
       await this.#beginAgain(artifact);
       known = '';
     }
-    const news = text.slice(known.length);
-    artifact.printed += news;
+    const unprinted = text.slice(known.length);
+    artifact.printed += unprinted;
     artifact.length += text.length;
-    await this.#print(news);
+    await this.#print(unprinted);
   }
 
   /** Says something on standard error, on a line of its own. */
@@ -55,7 +55,7 @@ export class AnswerPrinter {
     if (process.stdout.isTTY) await this.#endLine();
   }
 
-  async #beginAgain(artifact: Artifact): Promise<void> {
+  async #beginAgain(artifact: PrintedArtifact): Promise<void> {
     await this.#endLine();
     notice('the agent has begun its answer again');
     artifact.printed = artifact.printed.slice(0, artifact.length);

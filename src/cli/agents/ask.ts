@@ -1,34 +1,34 @@
 import { buffer } from 'node:stream/consumers';
 import { messageOf } from '../../lib/errors.js';
 import { toText } from '../../model/agents/a2a.js';
-import { type Remote, type RemoteOptions, trafficRemote } from '../api-client.js';
+import { type ApiClient, type ApiOptions, trafficApi } from '../api-client.js';
 import { type OutputOptions, write } from '../output.js';
 import { notice } from '../terminal.js';
 import { AnswerPrinter } from './answer-printer.js';
-import { follow, pathOf, positionOf, sendTask, type Update } from './tasks.js';
+import { follow, pathOf, positionOf, sendTask, type TaskUpdate } from './tasks.js';
 
 const EXIT_NEEDS_INPUT = 2;
 /** As a shell reports a command that Ctrl-C has ended. */
 const EXIT_INTERRUPTED = 130;
 const CANCEL_WITHIN_MS = 5000;
 
-export interface AskOptions extends RemoteOptions, OutputOptions {
+export interface AskOptions extends ApiOptions, OutputOptions {
   readonly task?: string;
   readonly context?: string;
 }
 
 export async function ask(name: string, text: string, options: AskOptions): Promise<void> {
-  const remote = trafficRemote(options);
+  const api = trafficApi(options);
   const message = text === '-' ? await readInput() : text;
-  const position = options.task === undefined ? '0' : await positionOf(remote, options.task);
+  const position = options.task === undefined ? '0' : await positionOf(api, options.task);
   const fields = { targetAgent: name, message, taskId: options.task, contextId: options.context };
-  const sending = sendTask(remote, fields);
+  const submitted = sendTask(api, fields);
   let cancelling: Promise<never> | undefined;
-  process.on('SIGINT', () => void (cancelling ??= cancel(remote, sending)));
+  process.on('SIGINT', () => void (cancelling ??= cancel(api, submitted)));
 
-  const taskId = await sending;
+  const taskId = await submitted;
   const answer = options.json ? undefined : new AnswerPrinter();
-  const { state, data, artifactId } = await showTurn(follow(remote, taskId, position), answer);
+  const { state, data, artifactId } = await showTurn(follow(api, taskId, position), answer);
   await cancelling;
   const remark = artifactId === undefined ? data : undefined;
   const hasFailed = state === 'failed' || state === 'rejected' || state === 'cancelled';
@@ -36,11 +36,11 @@ export async function ask(name: string, text: string, options: AskOptions): Prom
   if (remark !== undefined && (isQuestion || (!hasFailed && answer?.isEmpty)))
     await answer?.add('', remark, false);
   await answer?.finish();
-  if (options.json) await write(`${(await remote.bytes(pathOf(taskId))).toString()}\n`);
+  if (options.json) await write(`${(await api.bytes(pathOf(taskId))).toString()}\n`);
 
   if (hasFailed) {
-    const fate = state === 'failed' ? state : `was ${state}`;
-    throw new Error(`the task ${fate}${remark === undefined ? '' : `: ${toText(remark)}`}`);
+    const ending = state === 'failed' ? state : `was ${state}`;
+    throw new Error(`the task ${ending}${remark === undefined ? '' : `: ${toText(remark)}`}`);
   }
   if (isQuestion) {
     notice(`the agent waits for an answer: actormesh ask ${name} --task ${taskId} TEXT`);
@@ -49,7 +49,10 @@ export async function ask(name: string, text: string, options: AskOptions): Prom
 }
 
 /** Resolves to the update that ends the turn. */
-async function showTurn(updates: AsyncIterable<Update>, answer?: AnswerPrinter): Promise<Update> {
+async function showTurn(
+  updates: AsyncIterable<TaskUpdate>,
+  answer?: AnswerPrinter,
+): Promise<TaskUpdate> {
   let hasBegun = false;
   for await (const update of updates) {
     const { state, data, artifactId, append = false } = update;
@@ -72,7 +75,7 @@ async function readInput(): Promise<string> {
   }
 }
 
-async function cancel(remote: Remote, sending: Promise<string>): Promise<never> {
+async function cancel(api: ApiClient, submitted: Promise<string>): Promise<never> {
   let task = 'the task';
   const leave = (outcome: string) => {
     notice(`${task} ${outcome}`);
@@ -80,9 +83,9 @@ async function cancel(remote: Remote, sending: Promise<string>): Promise<never> 
   };
   setTimeout(() => leave('may go on: the server does not answer'), CANCEL_WITHIN_MS);
   try {
-    const taskId = await sending;
+    const taskId = await submitted;
     task = `task ${taskId}`;
-    await remote.json(pathOf(taskId), { method: 'DELETE' });
+    await api.json(pathOf(taskId), { method: 'DELETE' });
   } catch (error) {
     return leave(`could not be cancelled: ${messageOf(error)}`);
   }

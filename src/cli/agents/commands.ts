@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import { count, TOKEN_OPTION, URL_OPTION } from '../arguments.js';
-import type { AgentOptions } from './agent.js';
+import type { AgentCommandOptions } from './agent.js';
 import type { AskOptions } from './ask.js';
 
 export function addAgentCommands(program: Command): void {
@@ -14,7 +14,7 @@ export function addAgentCommands(program: Command): void {
     .option('--concurrency <count>', 'tasks that it works on at once', count, 4)
     .option(...URL_OPTION)
     .option(...TOKEN_OPTION)
-    .action(async (name: string, command: string[], options: AgentOptions) =>
+    .action(async (name: string, command: string[], options: AgentCommandOptions) =>
       (await import('./agent.js')).agent(name, command, options),
     );
 

@@ -10,7 +10,7 @@ const KILL_GRACE_MS = 2000;
 /** A failure's cause is cut at 1,000 characters, and it is the end that tells. */
 const STDERR_LENGTH_MAX = 800;
 /** Each chunk takes room in the task, so output that comes this close together goes as one. */
-const GATHER_MS = 20;
+const LINGER_MS = 20;
 const HAS_GROUPS = process.platform !== 'win32';
 
 /** A program that is run once for each task. No shell ever sees its arguments or its input. */
@@ -62,11 +62,11 @@ export class Program {
       child.stdin.on('error', ignore).end(input);
       for await (const text of child.stdout.setEncoding('utf8') as AsyncIterable<string>) {
         yield text;
-        await sleep(GATHER_MS);
+        await sleep(LINGER_MS);
       }
       const cause = await failure;
-      const lastWords = stderr.replace(/^\p{Surrogate}/u, '').trim();
-      if (cause) throw new Error(`the program ${cause}${lastWords && `: ${lastWords}`}`);
+      const stderrTail = stderr.replace(/^\p{Surrogate}/u, '').trim();
+      if (cause) throw new Error(`the program ${cause}${stderrTail && `: ${stderrTail}`}`);
     } finally {
       signal.removeEventListener('abort', end);
       if (!signal.aborted) end();

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { backoffMs, sleep, systemClock } from '../../lib/clock.js';
 import { parseExactly } from '../../lib/json/numbers.js';
-import { type Remote, RemoteError } from '../api-client.js';
+import { type ApiClient, ApiError } from '../api-client.js';
 import { followStream, parseMessages } from '../sse.js';
 import { notice } from '../terminal.js';
 
@@ -10,7 +10,7 @@ const RETRY_MS_MAX = 2000;
 const SEND_FOR_MS = 60_000;
 
 /** An event of a task's stream. */
-export interface Update {
+export interface TaskUpdate {
   readonly state: string;
   readonly data?: unknown;
   /** With one, the data is a piece of the answer, and otherwise a remark. */
@@ -24,14 +24,14 @@ const pause = (failures: number, atLeastMs = 0) =>
   sleep(systemClock, Math.max(atLeastMs, backoffMs(failures, RETRY_FIRST_MS, RETRY_MS_MAX)));
 
 /** Resolves to the task's id. However often it has to be sent, it makes one task. */
-export async function sendTask(remote: Remote, fields: object): Promise<string> {
+export async function sendTask(api: ApiClient, fields: object): Promise<string> {
   const call = { method: 'POST', body: { ...fields, messageId: randomUUID() } } as const;
   const deadlineMs = systemClock.now() + SEND_FOR_MS;
   for (let failures = 1; ; failures++) {
     try {
-      return (await remote.json<{ taskId: string }>('/a2a/tasks', call)).taskId;
+      return (await api.json<{ taskId: string }>('/a2a/tasks', call)).taskId;
     } catch (error) {
-      if (!(error instanceof RemoteError && error.isTransient)) throw error;
+      if (!(error instanceof ApiError && error.isTransient)) throw error;
       if ((failures === 1 && error.isUnsent) || systemClock.now() > deadlineMs) throw error;
       if (failures === 1) notice(`${error.message}; trying again`);
       await pause(failures, error.answer?.retryAfterMs);
@@ -40,19 +40,19 @@ export async function sendTask(remote: Remote, fields: object): Promise<string> 
 }
 
 /** The id of the task's latest event. */
-export async function positionOf(remote: Remote, taskId: string): Promise<string> {
-  for await (const [first] of parseMessages(remote.stream(`${pathOf(taskId)}/stream`)))
+export async function positionOf(api: ApiClient, taskId: string): Promise<string> {
+  for await (const [first] of parseMessages(api.stream(`${pathOf(taskId)}/stream`)))
     if (first?.id) return first.id;
   throw new Error('the server ended the stream');
 }
 
 /** The updates after that event. Whenever the connection ends, it goes on from the last one. */
 export async function* follow(
-  remote: Remote,
+  api: ApiClient,
   taskId: string,
   lastEventId: string,
-): AsyncGenerator<Update> {
-  for await (const messages of followStream(remote, `${pathOf(taskId)}/stream`, {}, lastEventId))
+): AsyncGenerator<TaskUpdate> {
+  for await (const messages of followStream(api, `${pathOf(taskId)}/stream`, {}, lastEventId))
     for (const { id, data } of messages)
-      if (id !== undefined && data !== undefined) yield parseExactly(data) as Update;
+      if (id !== undefined && data !== undefined) yield parseExactly(data) as TaskUpdate;
 }

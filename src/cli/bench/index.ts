@@ -1,6 +1,6 @@
 import { systemClock } from '../../lib/clock.js';
-import { type AdminOptions, adminRemote } from '../admin.js';
-import { type Remote, serverUrl } from '../api-client.js';
+import { type AdminOptions, adminApi } from '../admin.js';
+import { type ApiClient, serverUrl } from '../api-client.js';
 import { report } from '../output.js';
 import { ProgressLine } from '../progress-line.js';
 import { details } from '../table.js';
@@ -8,7 +8,7 @@ import { formatNumber, formatSize } from '../units.js';
 import { EVENT_BYTES, KEYS } from './events.js';
 import { histogramOf } from './histogram.js';
 import { openMeshSession } from './mesh-session.js';
-import type { Session } from './session.js';
+import type { BenchSession } from './session.js';
 import { percentile } from './statistics.js';
 import { Tally } from './tally.js';
 import { flood, steady } from './workloads.js';
@@ -28,12 +28,15 @@ export interface BenchOptions extends AdminOptions {
 
 export async function bench(options: BenchOptions): Promise<void> {
   if (options.tenant !== undefined) throw new Error('bench runs in the default tenant only');
-  const remote = await adminRemote(options);
+  const api = await adminApi(options);
   const interrupt = new AbortController();
   for (const name of ['SIGINT', 'SIGTERM']) process.once(name, () => interrupt.abort());
   const load = { ...options, signal: interrupt.signal };
-  const measure = async <T>(what: string, run: (session: Session, tally: Tally) => Promise<T>) => {
-    const result = await onOwnTopic(remote, options, (session) =>
+  const measure = async <T>(
+    what: string,
+    run: (session: BenchSession, tally: Tally) => Promise<T>,
+  ) => {
+    const result = await onOwnTopic(api, options, (session) =>
       withProgress(what, (tally) => run(session, tally)),
     );
     if (interrupt.signal.aborted) throw new Error('interrupted; the topic of the run is deleted');
@@ -62,27 +65,27 @@ export async function bench(options: BenchOptions): Promise<void> {
 
 /** Leaves the server as it found it. */
 async function onOwnTopic<T>(
-  remote: Remote,
+  api: ApiClient,
   options: BenchOptions,
-  run: (session: Session) => Promise<T>,
+  run: (session: BenchSession) => Promise<T>,
 ): Promise<T> {
   const topic = `bench-${systemClock.randomId()}`;
   const path = `/admin/topics/${topic}`;
   const body = { partitions: options.partitions, retentionMs: RETENTION_MS };
-  await remote.json(path, { method: 'PUT', body });
+  await api.json(path, { method: 'PUT', body });
   try {
     const { session, subscription } = await openMeshSession(
       serverUrl(options).href,
-      remote,
+      api,
       topic,
-      remote.token,
+      api.token,
     );
     return await run(session).finally(async () => {
       await session.close();
-      await remote.json(subscription, { method: 'DELETE' });
+      await api.json(subscription, { method: 'DELETE' });
     });
   } finally {
-    await remote.json(path, { method: 'DELETE' });
+    await api.json(path, { method: 'DELETE' });
   }
 }
 

@@ -4,7 +4,7 @@ import type { BenchEvent } from './events.js';
 export type OnEvent = (event: BenchEvent, copy: number) => void;
 
 /** What the workloads need of a broker: a topic with a durable subscription, through its client. */
-export interface Session {
+export interface BenchSession {
   /** How many times each event is delivered. */
   readonly copies: number;
   /** Resolves once the events are stored. Calls overlap. */

@@ -2,7 +2,7 @@ import { deferred, settlesWithin } from '../../lib/async.js';
 import { systemClock } from '../../lib/clock.js';
 
 /** How long receipts may pause, once all is published, before the rest count as missing. */
-const PATIENCE_MS = 30_000;
+const STALL_MS_MAX = 30_000;
 
 /** Ticks off deliveries, which are numbered from 0, as they are received. */
 export class Tally {
@@ -25,11 +25,11 @@ export class Tally {
   }
 
   /** Resolves once the first so many have all been received. */
-  async complete(expected: number, patienceMs = PATIENCE_MS): Promise<void> {
+  async complete(expected: number, stallMsMax = STALL_MS_MAX): Promise<void> {
     this.#expected = expected;
     for (let before = -1; before < this.received && this.received < expected;) {
       before = this.received;
-      await settlesWithin(systemClock, patienceMs, this.#isComplete.promise);
+      await settlesWithin(systemClock, stallMsMax, this.#isComplete.promise);
     }
     const gap = this.#isReceived.indexOf(0);
     const firstMissing = gap < 0 ? this.#isReceived.length : gap;

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { range } from '../../lib/collections.js';
 import { eventOf, serialOf } from './events.js';
-import type { Session } from './session.js';
+import type { BenchSession } from './session.js';
 import { Tally } from './tally.js';
 
 /** Events in one call to publish: one HTTP request, or one pipeline for Redis. */
@@ -20,7 +20,10 @@ export interface Load {
 }
 
 /** Resolves to the number of events. */
-export async function publishAll(session: Pick<Session, 'publish'>, load: Load): Promise<number> {
+export async function publishAll(
+  session: Pick<BenchSession, 'publish'>,
+  load: Load,
+): Promise<number> {
   const { seconds, inFlight, keys, signal, events = Infinity } = load;
   const perCall = Math.min(load.perCall ?? EVENTS_PER_CALL, inFlight);
   const endMs = performance.now() + seconds * 1000;
@@ -35,13 +38,13 @@ export async function publishAll(session: Pick<Session, 'publish'>, load: Load):
   return next;
 }
 
-export async function expectBacklog(session: Session, expected: number): Promise<void> {
+export async function expectBacklog(session: BenchSession, expected: number): Promise<void> {
   const backlog = await session.backlog();
   if (backlog !== expected) throw new Error(`the backlog is ${backlog} events, not ${expected}`);
 }
 
 /** As fast as it goes, from the first publish until the last ack is confirmed. */
-export async function flood(session: Session, load: Load, tally = new Tally()) {
+export async function flood(session: BenchSession, load: Load, tally = new Tally()) {
   const { copies } = session;
   await session.consume(load.inFlight, (event, copy) => {
     tally.add(serialOf(event) * copies + copy);
@@ -56,7 +59,11 @@ export async function flood(session: Session, load: Load, tally = new Tally()) {
 }
 
 /** One event at a time, on a schedule that does not wait for the server. Resolves to the latencies. */
-export async function steady(session: Session, load: Load & { rate: number }, tally = new Tally()) {
+export async function steady(
+  session: BenchSession,
+  load: Load & { rate: number },
+  tally = new Tally(),
+) {
   const { seconds, rate, inFlight, signal } = load;
   const publishedAtMs: number[] = [];
   const latenciesMs: number[] = [];

@@ -3,13 +3,13 @@ import { validate } from '../../model/validate.js';
 import { settingsSchema } from '../../server/settings.js';
 import type { Property } from './properties.js';
 
-interface Tree {
+interface ConfigTree {
   [name: string]: unknown;
 }
 
 /** The config that is being made of some properties, and which of them it has made use of. */
 export class Translation {
-  readonly config: Tree = {};
+  readonly config: ConfigTree = {};
   /** What the operator must see to before the mesh takes EventMesh's place. */
   readonly warnings: string[] = [];
   /** Comments on settings, by their names. */
@@ -62,7 +62,7 @@ export class Translation {
   set(setting: string, value: unknown, origin?: Property): void {
     const path = setting.split('.');
     const name = path.pop() ?? '';
-    path.reduce((tree, step) => (tree[step] ??= {}) as Tree, this.config)[name] = value;
+    path.reduce((tree, step) => (tree[step] ??= {}) as ConfigTree, this.config)[name] = value;
     try {
       validate(settingsSchema, this.config, 'setting', 'INVALID_CONFIG');
     } catch (error) {

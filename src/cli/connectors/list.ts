@@ -1,14 +1,14 @@
 import type { ConnectorStatus } from '../../model/connectors/definition.js';
-import { adminRemote } from '../admin.js';
+import { adminApi } from '../admin.js';
 import { report } from '../output.js';
 import { type Columns, table } from '../table.js';
 import type { RunOptions } from './run.js';
 import { urlsOf } from './urls.js';
 
-type Listed = ConnectorStatus &
+type ConnectorRow = ConnectorStatus &
   Record<'id' | 'className' | 'mode' | 'topic', string> & { owner: string | null };
 
-const COLUMNS: Columns<Listed> = {
+const COLUMNS: Columns<ConnectorRow> = {
   CONNECTOR: ({ id }) => id,
   PLUGIN: ({ className }) =>
     className.replace(/^org\.apache\.eventmesh\.connector\.(\w+)\..*/, '$1'),
@@ -24,8 +24,8 @@ const COLUMNS: Columns<Listed> = {
 
 export async function list(options: RunOptions): Promise<void> {
   const url = urlsOf(options.adminUrl ?? options.url)[0]?.href;
-  const remote = await adminRemote({ ...options, url });
-  const connectors = await remote.json<Listed[]>('/admin/connectors');
+  const api = await adminApi({ ...options, url });
+  const connectors = await api.json<ConnectorRow[]>('/admin/connectors');
   await report(
     options,
     connectors,

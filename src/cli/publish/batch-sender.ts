@@ -1,12 +1,12 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { backoffMs, type Clock, sleep } from '../../lib/clock.js';
 import { sum } from '../../lib/collections.js';
-import { type Remote, RemoteError } from '../api-client.js';
+import { type ApiClient, ApiError } from '../api-client.js';
 import { notice } from '../terminal.js';
 import { counted } from '../units.js';
 import type { InputEvent } from './events.js';
-import { describePlace, InputError } from './input-error.js';
-import type { Progress } from './progress.js';
+import { describePosition, InputError } from './input-error.js';
+import type { EventCounter } from './progress.js';
 
 /** Far inside the server's limit on a request, and the number of events in its retry window. */
 const BATCH_BYTES = 1024 * 1024;
@@ -18,10 +18,10 @@ const PATIENCE_MS = 60_000;
 const LINE_FEED = Buffer.from('\n');
 
 export interface OutboxParts {
-  readonly remote: Remote;
+  readonly api: ApiClient;
   readonly topic: string;
   readonly clock: Clock;
-  readonly progress: Progress;
+  readonly progress: EventCounter;
   /** Hears of a failure at once, even while nobody is adding events. */
   readonly onFailure: () => void;
 }
@@ -68,7 +68,7 @@ export class Outbox {
   describeOutcome(): string {
     const { events } = this.#parts.progress;
     const [next] = this.#waiting;
-    const extent = next ? `, all before ${describePlace(next.place)}` : '';
+    const extent = next ? `, all before ${describePosition(next.place)}` : '';
     const doubt = this.#inDoubt > 0 ? `; the next ${this.#inDoubt} may have been stored too` : '';
     if (events === 0 && doubt === '') return 'nothing was published';
     return `published ${counted(events, 'event')}${extent}${doubt}`;
@@ -117,18 +117,18 @@ export class Outbox {
   }
 
   /** Resolves to the failure, if there is one. */
-  async #post(batch: readonly InputEvent[]): Promise<RemoteError | undefined> {
-    const { remote, topic, progress } = this.#parts;
+  async #post(batch: readonly InputEvent[]): Promise<ApiError | undefined> {
+    const { api, topic, progress } = this.#parts;
     const body = Buffer.concat(batch.flatMap(({ json }) => [json, LINE_FEED]));
     try {
-      const { count, duplicates } = await remote.json<{ count: number; duplicates: number }>(
+      const { count, duplicates } = await api.json<{ count: number; duplicates: number }>(
         '/events/publish-batch',
         { method: 'POST', query: { topic }, body },
       );
       if (count !== batch.length) throw new Error('the answer is no confirmation; check --url');
       this.duplicates += duplicates;
     } catch (error) {
-      if (error instanceof RemoteError) return error;
+      if (error instanceof ApiError) return error;
       throw error;
     }
     this.#hasConnected = true;

@@ -8,7 +8,7 @@ import { type EventLimits, parseEvent } from '../../model/event/index.js';
 import { DEFAULT_LIMITS } from '../../model/limits.js';
 import { InputError, tooLarge } from './input-error.js';
 import { joinChunks } from './join-chunks.js';
-import { type JsonObject, ObjectSplitter } from './splitter.js';
+import { type InputObject, ObjectSplitter } from './splitter.js';
 
 const CLOSE_BRACE = Buffer.from('}');
 
@@ -45,7 +45,7 @@ export async function* readEvents(
   splitter.end();
 }
 
-function toEvent(object: JsonObject, options: EventOptions, limits: EventLimits): InputEvent {
+function toEvent(object: InputObject, options: EventOptions, limits: EventLimits): InputEvent {
   const { text, place } = object;
   const isWrapped = valueOf(object, 'specversion') === undefined;
   const line = text.includes('\n') || text.includes('\r') ? withoutSpace(text) : text;
@@ -72,7 +72,7 @@ function wrap(data: Buffer, key: string | undefined, { source, type }: EventOpti
 }
 
 /** A number keeps its spelling, so that two 64-bit ids never become one key. */
-function keyOf(object: JsonObject, field: string | undefined): string | undefined {
+function keyOf(object: InputObject, field: string | undefined): string | undefined {
   if (field === undefined) return undefined;
   const text = valueOf(object, field)?.toString();
   if (text === undefined) throw new InputError(object.place, `no field ${quote(field)} for --key`);
@@ -84,7 +84,7 @@ function keyOf(object: JsonObject, field: string | undefined): string | undefine
 }
 
 /** The JSON text of a member's value. Of two with one name the last counts, as in `JSON.parse`. */
-function valueOf({ text, members }: JsonObject, name: string): Buffer | undefined {
+function valueOf({ text, members }: InputObject, name: string): Buffer | undefined {
   const member = members.findLast(
     ({ start, nameEnd }) => decodeString(text, start, nameEnd) === name,
   );

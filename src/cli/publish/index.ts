@@ -2,16 +2,16 @@ import type { Readable } from 'node:stream';
 import { forwardClock as clock } from '../../lib/clock.js';
 import { messageOf } from '../../lib/errors.js';
 import { checkTopicName } from '../../model/names.js';
-import { type RemoteOptions, trafficRemote } from '../api-client.js';
+import { type ApiOptions, trafficApi } from '../api-client.js';
 import { type OutputOptions, report } from '../output.js';
 import { counted } from '../units.js';
 import { Outbox } from './batch-sender.js';
 import { type EventOptions, readEvents } from './events.js';
 import { openInput } from './input.js';
 import { InputError } from './input-error.js';
-import { Progress } from './progress.js';
+import { EventCounter } from './progress.js';
 
-export interface PublishOptions extends RemoteOptions, OutputOptions, EventOptions {
+export interface PublishOptions extends ApiOptions, OutputOptions, EventOptions {
   readonly data?: string;
 }
 
@@ -21,7 +21,7 @@ export async function publish(
   options: PublishOptions,
 ): Promise<void> {
   checkTopicName(topic);
-  const remote = trafficRemote(options);
+  const api = trafficApi(options);
   const input = openInput(file, options.data);
   const explain = (error: unknown, outcome: string) => {
     const source = error instanceof InputError ? `${input.name}, ` : '';
@@ -35,8 +35,8 @@ export async function publish(
     }));
 
   const chunks = input.again?.() ?? input.chunks;
-  const progress = new Progress('published', total);
-  const outbox = new Outbox({ remote, topic, clock, progress, onFailure: () => chunks.destroy() });
+  const progress = new EventCounter('published', total);
+  const outbox = new Outbox({ api, topic, clock, progress, onFailure: () => chunks.destroy() });
   const wrapped = await send(chunks, outbox, options)
     .finally(() => progress.clear())
     .catch((error: unknown) => {
@@ -54,7 +54,7 @@ export async function publish(
 
 /** Resolves to the number of events. */
 async function check(chunks: Readable, options: EventOptions): Promise<number> {
-  const progress = new Progress('checked');
+  const progress = new EventCounter('checked');
   try {
     for await (const { json } of readEvents(chunks, options)) progress.add(1, json.length);
     return progress.events;

@@ -1,7 +1,7 @@
 import type { TextPosition } from '../../lib/json/text-position.js';
 import { formatSize } from '../units.js';
 
-export function describePlace({ line, column }: TextPosition): string {
+export function describePosition({ line, column }: TextPosition): string {
   return column === 1 ? `line ${line}` : `line ${line}, column ${column}`;
 }
 
@@ -10,7 +10,7 @@ export class InputError extends Error {
   override readonly name = 'InputError';
 
   constructor(place: TextPosition, cause: string) {
-    super(`${describePlace(place)}: ${cause}`);
+    super(`${describePosition(place)}: ${cause}`);
   }
 }
 

@@ -6,7 +6,7 @@ const QUIET_BYTES = 4 * 1024 * 1024;
 const LINE_INTERVAL_MS = 5000;
 
 /** Counts events, and for a big input says how far it is. */
-export class Progress {
+export class EventCounter {
   events = 0;
   readonly #verb: string;
   readonly #total: number | undefined;

@@ -9,7 +9,7 @@ import {
 import { JsonScanner, type JsonMember } from '../../lib/json/scanner.js';
 import { type TextPosition, positionAfter, START } from '../../lib/json/text-position.js';
 import { DEFAULT_LIMITS } from '../../model/limits.js';
-import { describePlace, InputError, tooLarge } from './input-error.js';
+import { describePosition, InputError, tooLarge } from './input-error.js';
 
 const BYTE_ORDER_MARK = Buffer.from('\ufeff');
 /** Lies beyond the scanner's limit, which makes it tell "not here yet" from "not JSON". */
@@ -17,22 +17,25 @@ const SENTINEL = Buffer.from(' ');
 const WHITE_SPACE = new Set(Buffer.from(' \t\r\n'));
 const OPEN_BRACE = 0x7b;
 /** Enough of a line to tell what it is. */
-const GLIMPSE_BYTES = 200;
+const EXCERPT_BYTES = 200;
 /** Indentation does not count towards an event's size, but the memory that it takes is bounded. */
 const INDENTED_SIZE_FACTOR = 8;
 /** Scanning this much again costs less than waiting for more. */
 const CHEAP_SCAN_BYTES = 64 * 1024;
 
 /** Where the splitter can be between objects: what it expects, and where each token leads. */
-type State = 'outside' | 'arrayStart' | 'afterItem' | 'afterComma';
-const GRAMMAR: Record<State, { expected: string; next: Partial<Record<string, State>> }> = {
+type SplitterState = 'outside' | 'arrayStart' | 'afterItem' | 'afterComma';
+const GRAMMAR: Record<
+  SplitterState,
+  { expected: string; next: Partial<Record<string, SplitterState>> }
+> = {
   outside: { expected: 'a JSON object', next: { '{': 'outside', '[': 'arrayStart' } },
   arrayStart: { expected: 'a JSON object', next: { '{': 'afterItem', ']': 'outside' } },
   afterItem: { expected: '"," or "]"', next: { ',': 'afterComma', ']': 'outside' } },
   afterComma: { expected: 'a JSON object', next: { '{': 'afterItem' } },
 };
 
-export interface JsonObject {
+export interface InputObject {
   /** Exactly as it was written. */
   readonly text: Buffer;
   readonly members: readonly JsonMember[];
@@ -47,7 +50,7 @@ export class ObjectSplitter {
   readonly #eventBytesMax: number;
   #rest: Buffer = Buffer.alloc(0);
   #place = START;
-  #state: State = 'outside';
+  #state: SplitterState = 'outside';
 
   constructor(eventBytesMax: number) {
     this.#eventBytesMax = eventBytesMax;
@@ -59,7 +62,7 @@ export class ObjectSplitter {
   }
 
   /** The objects that the chunk completes. */
-  *push(chunk: Buffer): Generator<JsonObject> {
+  *push(chunk: Buffer): Generator<InputObject> {
     yield* this.#split(Buffer.concat([this.#rest, chunk, SENTINEL]), true);
   }
 
@@ -71,7 +74,7 @@ export class ObjectSplitter {
     }
   }
 
-  *#split(bytes: Buffer, hasMore: boolean): Generator<JsonObject> {
+  *#split(bytes: Buffer, hasMore: boolean): Generator<InputObject> {
     const end = hasMore ? bytes.length - SENTINEL.length : bytes.length;
     let at = 0;
     const advance = (length: number) => {
@@ -86,7 +89,7 @@ export class ObjectSplitter {
 
       const next = GRAMMAR[this.#state].next[String.fromCharCode(bytes[at] ?? 0)];
       if (next === undefined) {
-        const found = bytes.subarray(at, Math.min(end, at + GLIMPSE_BYTES));
+        const found = bytes.subarray(at, Math.min(end, at + EXCERPT_BYTES));
         const mayBeHalfAMark = found.length < BYTE_ORDER_MARK.length && !isAscii(found);
         if (hasMore && mayBeHalfAMark) break;
         if (found.indexOf(BYTE_ORDER_MARK) !== 0) throw this.#unexpected(found);
@@ -108,7 +111,7 @@ export class ObjectSplitter {
   }
 
   /** Undefined if the object does not end within the bytes that have arrived. */
-  #readObject(bytes: Buffer, arrivedBytes: number): JsonObject | undefined {
+  #readObject(bytes: Buffer, arrivedBytes: number): InputObject | undefined {
     const scanner = new JsonScanner(bytes, DEFAULT_LIMITS.nesting);
     scanner.limitTo(arrivedBytes);
     try {
@@ -125,7 +128,9 @@ export class ObjectSplitter {
   #malformed(bytes: Buffer, error: JsonError): InputError {
     const cause =
       error instanceof JsonFaultError
-        ? error.describeAt(describePlace(positionAfter(this.#place, bytes.subarray(0, error.at))))
+        ? error.describeAt(
+            describePosition(positionAfter(this.#place, bytes.subarray(0, error.at))),
+          )
         : error.message;
     return new InputError(this.#place, `invalid JSON: ${cause}`);
   }
@@ -138,7 +143,7 @@ export class ObjectSplitter {
   }
 }
 
-function adviceFor(state: State, line: string): string {
+function adviceFor(state: SplitterState, line: string): string {
   if (/[\ufffd\0-\b]/.test(line)) return hintFor('\0', '');
   const general = hintFor(line.charAt(0), GRAMMAR[state].expected);
   if (state !== 'outside' || /^[\s\p{Cf}]/u.test(line)) return general;

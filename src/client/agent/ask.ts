@@ -6,7 +6,7 @@ import type { Settings } from '../settings.js';
 
 const WAIT_MS = 20_000;
 
-interface Snapshot {
+interface TaskSnapshot {
   readonly taskId: string;
   readonly state: string;
   readonly data?: unknown;
@@ -27,7 +27,7 @@ export async function ask(
 ): Promise<unknown> {
   const { clock } = settings;
   const body = toJson({ ...question, messageId: clock.randomId() + clock.randomId() });
-  let task = JSON.parse(await post(settings, { path: '/a2a/tasks', body, signal })) as Snapshot;
+  let task = JSON.parse(await post(settings, { path: '/a2a/tasks', body, signal })) as TaskSnapshot;
   const path = `/a2a/tasks/${task.taskId}`;
   const waiting = {
     method: 'GET',
@@ -37,7 +37,7 @@ export async function ask(
     signal,
   } as const;
   try {
-    do task = parseData(await post(settings, waiting), settings.exactNumbers) as Snapshot;
+    do task = parseData(await post(settings, waiting), settings.exactNumbers) as TaskSnapshot;
     while (task.state === 'SUBMITTED' || task.state === 'WORKING');
     if (task.state === 'COMPLETED') return task.data;
     const said =

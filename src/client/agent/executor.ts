@@ -32,10 +32,10 @@ export async function executorWork(executor: Executor, { clock }: Settings): Pro
       restoreNumbers(context.request);
       const bus = new sdk.DefaultExecutionEventBus();
       const events: AgentEvent[] = [];
-      let news = deferred();
+      let changed = deferred();
       bus.on('event', (event) => {
         events.push(toWire(event));
-        news.resolve();
+        changed.resolve();
       });
       const over: { error?: Error; isFinished?: boolean } = {};
       signal.addEventListener('abort', () => {
@@ -44,11 +44,11 @@ export async function executorWork(executor: Executor, { clock }: Settings): Pro
         Promise.resolve()
           .then(() => executor.cancelTask(task.id, bus))
           .catch(ignore);
-        news.resolve();
+        changed.resolve();
       });
       const end = (outcome: typeof over) => {
         Object.assign(over, outcome);
-        news.resolve();
+        changed.resolve();
       };
       bus.on('finished', () => end({ isFinished: true }));
       Promise.resolve()
@@ -59,8 +59,8 @@ export async function executorWork(executor: Executor, { clock }: Settings): Pro
         );
 
       while (!signal.aborted) {
-        await news.promise;
-        news = deferred();
+        await changed.promise;
+        changed = deferred();
         while (events.length > 0)
           yield* changesOf(events.shift() as AgentEvent, () => clock.randomId());
         if (over.error) throw over.error;

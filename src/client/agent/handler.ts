@@ -27,7 +27,7 @@ export interface AgentTask {
 /** What it returns, or yields piece by piece, is the answer: text, or any JSON. Throwing fails the task. */
 export type Handler = (task: AgentTask) => unknown;
 
-class Remark {
+class StatusUpdate {
   readonly state: ReplyState;
   readonly content: unknown;
 
@@ -38,11 +38,12 @@ class Remark {
 }
 
 /** Yield it to say how the work is going. It is no part of the answer. */
-export const progress = (content: unknown): object => new Remark('working', content);
+export const progress = (content: unknown): object => new StatusUpdate('working', content);
 /** Return it to end the turn with a question. The caller's answer begins the next. */
-export const askForInput = (question: unknown): object => new Remark('input-required', question);
+export const askForInput = (question: unknown): object =>
+  new StatusUpdate('input-required', question);
 /** Return it to reject the task. */
-export const refuse = (reason: unknown): object => new Remark('rejected', reason);
+export const refuse = (reason: unknown): object => new StatusUpdate('rejected', reason);
 
 export function handlerWork(handler: Handler, settings: Settings): Work {
   return {
@@ -52,7 +53,7 @@ export function handlerWork(handler: Handler, settings: Settings): Work {
       const artifactId = `answer-${assignment.turn}`;
       let append = false;
       const changeOf = (given: unknown, isLast: boolean): Change => {
-        if (given instanceof Remark) {
+        if (given instanceof StatusUpdate) {
           const part = given.content === undefined ? undefined : partOf(given.content);
           return plainChange(given.state, part, { epoch: 0, messageId: settings.clock.randomId() });
         }

@@ -2,14 +2,14 @@ import { Alarm } from '../../lib/clock.js';
 import { entryOf, sum } from '../../lib/collections.js';
 import type { DeliveriesHead } from '../connection.js';
 import { type BatchFailure, type BatchHandler, nackFor } from './handler.js';
-import { deliveryAt, firstHeldUntil, type Lease, Leases } from './leases.js';
-import type { DeliveryRunner, RunnerParts } from './runner.js';
+import { deliveryAt, firstHeldUntil, type DeliveryLease, Leases } from './leases.js';
+import type { DeliveryRunner, RunnerDependencies } from './runner.js';
 
 /** Counted in characters. One batch runs while the next gathers. */
 const BATCH_BYTES_MAX = 8 * 1024 * 1024;
 const BATCHES_HELD = 2;
 
-interface Job extends Lease {
+interface QueuedLease extends DeliveryLease {
   readonly arrivedAtMs: number;
 }
 
@@ -19,15 +19,15 @@ export interface Batching {
   readonly lingerMs: number;
 }
 
-const bytesOf = ({ delivery }: Job) => delivery.raw.length;
+const bytesOf = ({ delivery }: QueuedLease) => delivery.raw.length;
 
 /** Runs the handler on one batch after another, in the order of arrival, which is each key's order. */
 export class BatchRunner implements DeliveryRunner {
-  readonly #parts: RunnerParts;
+  readonly #deps: RunnerDependencies;
   readonly #batching: Batching;
-  readonly #leases: Leases<Job>;
+  readonly #leases: Leases<QueuedLease>;
   readonly #linger: Alarm;
-  readonly #queue = new Set<Job>();
+  readonly #queue = new Set<QueuedLease>();
   readonly #lastOffsets = new Map<string, number>();
   #queuedBytes = 0;
   #window: number;
@@ -37,12 +37,14 @@ export class BatchRunner implements DeliveryRunner {
   #isAsking = false;
   #isStopped = false;
 
-  constructor(parts: RunnerParts, batching: Batching) {
-    this.#parts = parts;
+  constructor(deps: RunnerDependencies, batching: Batching) {
+    this.#deps = deps;
     this.#batching = batching;
     this.#window = BATCHES_HELD * batching.batchSize;
-    this.#linger = new Alarm(parts.clock, () => this.#dispatch());
-    this.#leases = new Leases<Job>(parts.clock, parts.settlements, (lost) => this.#dequeue(lost));
+    this.#linger = new Alarm(deps.clock, () => this.#dispatch());
+    this.#leases = new Leases<QueuedLease>(deps.clock, deps.settlements, (lost) =>
+      this.#dequeue(lost),
+    );
   }
 
   get window(): number {
@@ -50,8 +52,8 @@ export class BatchRunner implements DeliveryRunner {
   }
 
   accept(head: DeliveriesHead, texts: readonly string[]): void {
-    if (this.#isStopped) return this.#parts.settlements.release(head.deliveryIds);
-    const arrivedAtMs = this.#parts.clock.now();
+    if (this.#isStopped) return this.#deps.settlements.release(head.deliveryIds);
+    const arrivedAtMs = this.#deps.clock.now();
     const heldUntilMs = firstHeldUntil(arrivedAtMs, head);
     const partition = `${head.topic}\n${head.partition}`;
     let lastOffset = this.#lastOffsets.get(partition) ?? -1;
@@ -78,7 +80,7 @@ export class BatchRunner implements DeliveryRunner {
     this.#isStopped = true;
     this.#linger.clear();
     this.#releaseQueued();
-    this.#parts.onWindow();
+    this.#deps.onWindow();
     await this.#running;
     this.#leases.close();
   }
@@ -87,7 +89,7 @@ export class BatchRunner implements DeliveryRunner {
     const { batchSize, lingerMs } = this.#batching;
     const [first] = this.#queue;
     if (first && !this.#running && !this.#isAsking && !this.#isStopped) {
-      const nowMs = this.#parts.clock.now();
+      const nowMs = this.#deps.clock.now();
       const isFull = this.#queue.size >= batchSize || this.#queuedBytes >= BATCH_BYTES_MAX;
       const dueMs = first.arrivedAtMs + lingerMs;
       if (!isFull && nowMs < dueMs) this.#linger.ringBy(dueMs);
@@ -97,12 +99,12 @@ export class BatchRunner implements DeliveryRunner {
     const window = this.#queuedBytes < BATCH_BYTES_MAX ? BATCHES_HELD * batchSize : 0;
     if (window === this.#window) return;
     this.#window = window;
-    this.#parts.onWindow();
+    this.#deps.onWindow();
   }
 
   async #askWhatIsHeld(): Promise<void> {
     this.#isAsking = true;
-    await this.#parts.settlements.idle();
+    await this.#deps.settlements.idle();
     this.#isInDoubt = false;
     const goOn = () => {
       this.#isAsking = false;
@@ -112,8 +114,8 @@ export class BatchRunner implements DeliveryRunner {
     else goOn();
   }
 
-  #takeBatch(): Job[] {
-    const batch: Job[] = [];
+  #takeBatch(): QueuedLease[] {
+    const batch: QueuedLease[] = [];
     const restBytes = this.#queuedBytes - BATCH_BYTES_MAX;
     for (const job of this.#queue) {
       batch.push(job);
@@ -123,8 +125,8 @@ export class BatchRunner implements DeliveryRunner {
     return batch;
   }
 
-  async #run(batch: readonly Job[]): Promise<void> {
-    const { clock, settlements } = this.#parts;
+  async #run(batch: readonly QueuedLease[]): Promise<void> {
+    const { clock, settlements } = this.#deps;
     const errors = new Map((await this.#handle(batch)).map(({ index, error }) => [index, error]));
     const failed = new Map<unknown, string[]>();
     for (const [index, job] of batch.entries()) {
@@ -143,7 +145,7 @@ export class BatchRunner implements DeliveryRunner {
     this.#dispatch();
   }
 
-  async #handle(batch: readonly Job[]): Promise<readonly BatchFailure[]> {
+  async #handle(batch: readonly QueuedLease[]): Promise<readonly BatchFailure[]> {
     // The handler may call `stop`, which must find this batch running.
     await Promise.resolve();
     try {
@@ -154,7 +156,7 @@ export class BatchRunner implements DeliveryRunner {
     }
   }
 
-  #dequeue(job: Job): void {
+  #dequeue(job: QueuedLease): void {
     if (this.#queue.delete(job)) this.#queuedBytes -= bytesOf(job);
   }
 
@@ -164,7 +166,7 @@ export class BatchRunner implements DeliveryRunner {
       this.#leases.forget(job);
       this.#dequeue(job);
     }
-    this.#parts.settlements.release(queued.map(({ delivery }) => delivery.deliveryId));
+    this.#deps.settlements.release(queued.map(({ delivery }) => delivery.deliveryId));
     this.#window = BATCHES_HELD * this.#batching.batchSize;
   }
 }

@@ -3,9 +3,9 @@ import { hasCode, isTransient, MeshError } from '../../model/errors.js';
 import type { Mode, SubscriptionOptions } from '../../model/subscription.js';
 import type { Connection, DeliveriesHead } from '../connection.js';
 import { post } from '../http.js';
-import { Link } from '../reconnector.js';
+import { Reconnector } from '../reconnector.js';
 import type { Settings } from '../settings.js';
-import type { DeliveryRunner, RunnerParts } from './runner.js';
+import type { DeliveryRunner, RunnerDependencies } from './runner.js';
 import { Settlements } from './settlements.js';
 
 /** docs/client.md describes each option. */
@@ -55,7 +55,7 @@ export class StreamConsumer implements Consumer {
   /** Settles when the subscription is stored, or cannot be. */
   readonly started: Promise<void>;
   readonly #settings: Settings;
-  readonly #link: Link;
+  readonly #reconnector: Reconnector;
   readonly #settlements: Settlements;
   readonly #runner: DeliveryRunner;
   readonly #stopping = new AbortController();
@@ -69,7 +69,7 @@ export class StreamConsumer implements Consumer {
   constructor(
     settings: Settings,
     options: SubscribeOptions,
-    runnerOf: (parts: RunnerParts) => DeliveryRunner,
+    runnerOf: (deps: RunnerDependencies) => DeliveryRunner,
   ) {
     const { clock } = settings;
     const { signal, clientId: givenId, ...subscription } = options;
@@ -83,16 +83,20 @@ export class StreamConsumer implements Consumer {
       this.#renewal = JSON.stringify({ ...subscription, clientId, update: false });
 
     this.#settings = settings;
-    this.#link = new Link(settings, `?${new URLSearchParams({ clientId }).toString()}`, {
-      opened: () => void this.#opened(),
-      delivered: (head, events) => this.#delivered(head, events),
-      closed: () => {
-        this.#wasAway = true;
-        this.#runner.disconnected();
-        this.#link.connect();
+    this.#reconnector = new Reconnector(
+      settings,
+      `?${new URLSearchParams({ clientId }).toString()}`,
+      {
+        opened: () => void this.#opened(),
+        delivered: (head, events) => this.#delivered(head, events),
+        closed: () => {
+          this.#wasAway = true;
+          this.#runner.disconnected();
+          this.#reconnector.connect();
+        },
       },
-    });
-    this.#settlements = new Settlements(settings, this.#link);
+    );
+    this.#settlements = new Settlements(settings, this.#reconnector);
     this.#runner = runnerOf({
       clock,
       settlements: this.#settlements,
@@ -109,7 +113,7 @@ export class StreamConsumer implements Consumer {
 
   async #start(body: string): Promise<void> {
     this.subscriptionId = (await this.#subscribe(body)).subscriptionId;
-    if (!this.#stopping.signal.aborted) this.#link.connect();
+    if (!this.#stopping.signal.aborted) this.#reconnector.connect();
   }
 
   async #subscribe(body: string) {
@@ -153,7 +157,7 @@ export class StreamConsumer implements Consumer {
     const leftMs = () => Math.max(1, deadlineMs - clock.now());
     if (!(await settlesWithin(clock, leftMs(), this.#settlements.idle())))
       onError(new MeshError('UNAVAILABLE', 'stopped with acks unconfirmed; events may come again'));
-    await this.#link.leave(leftMs());
+    await this.#reconnector.leave(leftMs());
     this.#settlements.close();
     if (!leavesGroup) return;
     await this.#renewing;
@@ -165,7 +169,7 @@ export class StreamConsumer implements Consumer {
 
   /** Acks left from the last connection go first, or their events would be sent to us again. */
   async #opened(): Promise<void> {
-    const connection = this.#link.open;
+    const connection = this.#reconnector.open;
     this.#settlements.sendSoon();
     await this.#settlements.idle();
     if (!connection?.isOpen) return;
@@ -176,7 +180,7 @@ export class StreamConsumer implements Consumer {
   }
 
   #sendCredit(): void {
-    if (this.#credited !== this.#link.open) return;
+    if (this.#credited !== this.#reconnector.open) return;
     this.#credited?.tell({ type: 'credit', window: this.#runner.window });
   }
 

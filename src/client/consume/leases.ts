@@ -7,7 +7,7 @@ import type { Settlements } from './settlements.js';
 /** A lease starts at the server, an unknown time before its event arrives. */
 const TRUSTED_SHARE_OF_FIRST_LEASE = 0.5;
 
-export interface Lease {
+export interface DeliveryLease {
   readonly delivery: Delivery;
   /** Until when the server is known to hold it for us. After that it must be asked. */
   heldUntilMs: number;
@@ -30,7 +30,7 @@ export function deliveryAt(head: DeliveriesHead, place: number, raw: string): De
 }
 
 /** Keeps the leases of running and queued events alive, with one timer and one command for all. */
-export class Leases<Held extends Lease> {
+export class Leases<Held extends DeliveryLease> {
   readonly #clock: Clock;
   readonly #settlements: Settlements;
   readonly #onLost: (lease: Held) => void;

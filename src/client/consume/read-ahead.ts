@@ -1,12 +1,12 @@
 /** Work to keep in hand. It bridges an ack's round trip, and is all that others must wait for. */
-const HORIZON_MS = 250;
+const READ_AHEAD_MS = 250;
 /** A few quick events prove little, so the window grows in steps. */
 const GROWTH_MAX = 4;
 /** The highest `maxInFlight`. The server caps the window at the subscription's own. */
 const WINDOW_MAX = 100_000;
 
 /** Sizes the window by how many events the handlers finish while they have work. */
-export class Pace {
+export class ReadAheadWindow {
   readonly #concurrency: number;
   readonly #readsAhead: boolean;
   #window: number;
@@ -36,11 +36,11 @@ export class Pace {
     this.#handled += 1;
     this.#busyMs += Math.max(0, nowMs - this.#countedToMs);
     this.#countedToMs = nowMs;
-    if (this.#handled < this.#window && this.#busyMs < HORIZON_MS) return false;
+    if (this.#handled < this.#window && this.#busyMs < READ_AHEAD_MS) return false;
 
     const before = this.#window;
-    const inHand = Math.ceil((this.#handled * HORIZON_MS) / Math.max(1, this.#busyMs));
-    this.#window = Math.min(this.#concurrency + inHand, before * GROWTH_MAX, WINDOW_MAX);
+    const ahead = Math.ceil((this.#handled * READ_AHEAD_MS) / Math.max(1, this.#busyMs));
+    this.#window = Math.min(this.#concurrency + ahead, before * GROWTH_MAX, WINDOW_MAX);
     this.#handled = this.#busyMs = 0;
     return this.#window !== before;
   }

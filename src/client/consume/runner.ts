@@ -3,29 +3,29 @@ import type { Clock } from '../../lib/clock.js';
 import type { DeliveriesHead } from '../connection.js';
 import { type CloudEvent, decodeEvent } from '../events.js';
 import { type Handler, type Nack, nackFor } from './handler.js';
-import { deliveryAt, firstHeldUntil, type Lease, Leases } from './leases.js';
-import { Pace } from './read-ahead.js';
+import { deliveryAt, firstHeldUntil, type DeliveryLease, Leases } from './leases.js';
+import { ReadAheadWindow } from './read-ahead.js';
 import type { Settlements } from './settlements.js';
 
-interface Job extends Lease {
+interface KeyedLease extends DeliveryLease {
   readonly event: CloudEvent;
-  readonly lane: Lane;
+  readonly lane: KeyQueue;
 }
 
 /**
  * The events of one key, or one event without a key. A lane is always in one place: waiting for
  * its turn, running an event, or waiting for an answer from the server.
  */
-interface Lane {
+interface KeyQueue {
   readonly name: string | undefined;
-  queue: Job[];
-  running: Job | undefined;
+  queue: KeyedLease[];
+  running: KeyedLease | undefined;
   lastOffset: number;
   /** The server may have taken events back. It is asked which before another one runs. */
   isInDoubt: boolean;
 }
 
-export interface RunnerParts {
+export interface RunnerDependencies {
   readonly clock: Clock;
   readonly settlements: Settlements;
   readonly onWindow: () => void;
@@ -42,7 +42,7 @@ export interface DeliveryRunner {
   stop(): Promise<void>;
 }
 
-interface Parts extends RunnerParts {
+interface RunnerOptions extends RunnerDependencies {
   readonly handler: Handler;
   readonly concurrency: number;
   readonly readAhead?: boolean;
@@ -51,34 +51,34 @@ interface Parts extends RunnerParts {
 
 /** Runs the handler on deliveries: so many at once, and those of one key one after another. */
 export class Runner implements DeliveryRunner {
-  readonly #parts: Parts;
-  readonly #leases: Leases<Job>;
-  readonly #pace: Pace;
-  readonly #lanes = new Map<string, Lane>();
-  readonly #turns: Lane[] = [];
+  readonly #deps: RunnerOptions;
+  readonly #leases: Leases<KeyedLease>;
+  readonly #readAhead: ReadAheadWindow;
+  readonly #lanes = new Map<string, KeyQueue>();
+  readonly #turns: KeyQueue[] = [];
   #running = 0;
   #isDispatching = false;
   #isStopped: Deferred<void> | undefined;
 
-  constructor(parts: Parts) {
-    this.#parts = parts;
-    this.#pace = new Pace(parts.concurrency, parts.readAhead);
-    this.#leases = new Leases<Job>(parts.clock, parts.settlements, (lost) => {
+  constructor(deps: RunnerOptions) {
+    this.#deps = deps;
+    this.#readAhead = new ReadAheadWindow(deps.concurrency, deps.readAhead);
+    this.#leases = new Leases<KeyedLease>(deps.clock, deps.settlements, (lost) => {
       lost.lane.queue = lost.lane.queue.filter((job) => job !== lost);
       lost.lane.isInDoubt = true;
     });
   }
 
   get window(): number {
-    return this.#isStopped ? 0 : this.#pace.window;
+    return this.#isStopped ? 0 : this.#readAhead.window;
   }
 
   accept(head: DeliveriesHead, texts: readonly string[]): void {
-    if (this.#isStopped) return this.#parts.settlements.release(head.deliveryIds);
+    if (this.#isStopped) return this.#deps.settlements.release(head.deliveryIds);
     const { topic, ordering, ackTimeoutMs } = head;
-    const heldUntilMs = firstHeldUntil(this.#parts.clock.now(), head);
+    const heldUntilMs = firstHeldUntil(this.#deps.clock.now(), head);
     const jobs = texts.map((raw, place) => {
-      const event = decodeEvent(raw, this.#parts.exactNumbers);
+      const event = decodeEvent(raw, this.#deps.exactNumbers);
       const delivery = deliveryAt(head, place, raw);
       const key = ordering === 'none' ? '' : (event.partitionkey ?? '');
       const lane = this.#laneOf(key === '' ? undefined : `${topic}\n${key}`);
@@ -101,12 +101,12 @@ export class Runner implements DeliveryRunner {
   async stop(): Promise<void> {
     this.#isStopped = deferred();
     this.#releaseQueued();
-    this.#parts.onWindow();
+    this.#deps.onWindow();
     if (this.#running > 0) await this.#isStopped.promise;
     this.#leases.close();
   }
 
-  #laneOf(name: string | undefined): Lane {
+  #laneOf(name: string | undefined): KeyQueue {
     let lane = name === undefined ? undefined : this.#lanes.get(name);
     if (lane) return lane;
     lane = { name, queue: [], running: undefined, lastOffset: -1, isInDoubt: false };
@@ -119,7 +119,7 @@ export class Runner implements DeliveryRunner {
     // A handler that returns no promise finishes inside this loop.
     if (this.#isDispatching) return;
     this.#isDispatching = true;
-    while (this.#running < this.#parts.concurrency) {
+    while (this.#running < this.#deps.concurrency) {
       const lane = this.#turns.shift();
       if (!lane) break;
       this.#takeTurn(lane);
@@ -127,28 +127,28 @@ export class Runner implements DeliveryRunner {
     this.#isDispatching = false;
   }
 
-  #takeTurn(lane: Lane): void {
+  #takeTurn(lane: KeyQueue): void {
     const job = lane.queue[0];
     if (!job) return this.#endTurn(lane);
-    const nowMs = this.#parts.clock.now();
+    const nowMs = this.#deps.clock.now();
     if (lane.isInDoubt || job.heldUntilMs <= nowMs) {
       lane.isInDoubt = false;
       return this.#leases.renew([...lane.queue], () => this.#endTurn(lane));
     }
     lane.running = lane.queue.shift();
     this.#running += 1;
-    this.#pace.started(nowMs);
+    this.#readAhead.started(nowMs);
     this.#run(job);
   }
 
-  #endTurn(lane: Lane): void {
+  #endTurn(lane: KeyQueue): void {
     if (lane.queue.length > 0) this.#turns.push(lane);
     else if (lane.name !== undefined) this.#lanes.delete(lane.name);
     this.#dispatch();
   }
 
-  #run(job: Job): void {
-    const { handler } = this.#parts;
+  #run(job: KeyedLease): void {
+    const { handler } = this.#deps;
     let result: unknown;
     try {
       result = handler(job.event, job.delivery);
@@ -162,15 +162,15 @@ export class Runner implements DeliveryRunner {
     );
   }
 
-  #finish(job: Job, nack?: Nack): void {
-    const { clock, settlements, onWindow } = this.#parts;
+  #finish(job: KeyedLease, nack?: Nack): void {
+    const { clock, settlements, onWindow } = this.#deps;
     const { lane } = job;
     const { deliveryId } = job.delivery;
     const nowMs = clock.now();
     lane.running = undefined;
     this.#running -= 1;
     this.#leases.forget(job);
-    if (this.#pace.finished(nowMs)) onWindow();
+    if (this.#readAhead.finished(nowMs)) onWindow();
     if (this.#running === 0) this.#isStopped?.resolve();
 
     if (!nack && !lane.isInDoubt && job.heldUntilMs > nowMs) {
@@ -191,6 +191,6 @@ export class Runner implements DeliveryRunner {
       this.#leases.forget(job);
       job.lane.queue = [];
     }
-    this.#parts.settlements.release(queued.map(({ delivery }) => delivery.deliveryId));
+    this.#deps.settlements.release(queued.map(({ delivery }) => delivery.deliveryId));
   }
 }

@@ -3,14 +3,14 @@ import { deferred, type Deferred } from '../../lib/async.js';
 import { Alarm } from '../../lib/clock.js';
 import { MeshError } from '../../model/errors.js';
 import type { Connection } from '../connection.js';
-import type { Link } from '../reconnector.js';
+import type { Reconnector } from '../reconnector.js';
 import { retryDelayMs, type Settings } from '../settings.js';
 import type { Nack } from './handler.js';
 
 /** While so many commands are unanswered, acks gather for the next one. */
 const COMMANDS_IN_FLIGHT_MAX = 4;
 
-export type Settlement = { readonly deliveryIds: readonly string[] } & (
+export type SettleCommand = { readonly deliveryIds: readonly string[] } & (
   | { readonly type: 'ack' }
   | ({ readonly type: 'nack' } & Nack)
   | { readonly type: 'extend'; readonly ackTimeoutMs: number }
@@ -18,29 +18,29 @@ export type Settlement = { readonly deliveryIds: readonly string[] } & (
 
 type OnSettled = (stale: readonly string[]) => void;
 
-interface Errand {
-  readonly settlement: Settlement;
+interface PendingSettlement {
+  readonly settlement: SettleCommand;
   readonly onSettled?: OnSettled;
 }
 
 /** Sends acks, nacks and extensions until they are answered, over whichever connection is open. */
 export class Settlements {
   readonly #settings: Settings;
-  readonly #link: Link;
+  readonly #reconnector: Reconnector;
   readonly #retry: Alarm;
   #acks: string[] = [];
-  #waiting: Errand[] = [];
+  #waiting: PendingSettlement[] = [];
   #inFlight = 0;
   #failures = 0;
-  #isResting = false;
+  #isBackingOff = false;
   #isSendDue = false;
   #isIdle: Deferred<void> | undefined;
 
-  constructor(settings: Settings, link: Link) {
+  constructor(settings: Settings, reconnector: Reconnector) {
     this.#settings = settings;
-    this.#link = link;
+    this.#reconnector = reconnector;
     this.#retry = new Alarm(settings.clock, () => {
-      this.#isResting = false;
+      this.#isBackingOff = false;
       this.sendSoon();
     });
   }
@@ -50,7 +50,7 @@ export class Settlements {
     this.sendSoon();
   }
 
-  send(settlement: Settlement, onSettled?: OnSettled): void {
+  send(settlement: SettleCommand, onSettled?: OnSettled): void {
     this.#waiting.push({ settlement, onSettled });
     this.sendSoon();
   }
@@ -81,26 +81,26 @@ export class Settlements {
 
   readonly #sendNow = () => {
     this.#isSendDue = false;
-    const connection = this.#link.open;
-    if (!connection || this.#isResting) return;
-    const errands = this.#waiting;
+    const connection = this.#reconnector.open;
+    if (!connection || this.#isBackingOff) return;
+    const waiting = this.#waiting;
     this.#waiting = [];
-    if (this.#acks.length > 0 && (errands.length > 0 || this.#inFlight < COMMANDS_IN_FLIGHT_MAX)) {
+    if (this.#acks.length > 0 && (waiting.length > 0 || this.#inFlight < COMMANDS_IN_FLIGHT_MAX)) {
       this.#ask(connection, { settlement: { type: 'ack', deliveryIds: this.#acks } });
       this.#acks = [];
     }
-    for (const errand of errands) this.#ask(connection, errand);
+    for (const pending of waiting) this.#ask(connection, pending);
   };
 
-  #ask(connection: Connection, errand: Errand): void {
+  #ask(connection: Connection, pending: PendingSettlement): void {
     this.#inFlight += 1;
-    connection.ask<{ stale: string[] }>(errand.settlement, (answer) => {
+    connection.ask<{ stale: string[] }>(pending.settlement, (answer) => {
       this.#inFlight -= 1;
       if (answer instanceof MeshError) {
-        this.#fail(connection, errand, answer);
+        this.#fail(connection, pending, answer);
       } else {
         this.#failures = 0;
-        errand.onSettled?.(answer.stale);
+        pending.onSettled?.(answer.stale);
       }
       if (this.#hasWork) return this.sendSoon();
       this.#isIdle?.resolve();
@@ -108,17 +108,17 @@ export class Settlements {
     });
   }
 
-  #fail(connection: Connection, errand: Errand, error: MeshError): void {
+  #fail(connection: Connection, pending: PendingSettlement, error: MeshError): void {
     const { clock, onError } = this.#settings;
     if (error.status < 500 && error.status !== 429) {
       // It will never go through. Hanging up makes the server take back all that is in doubt.
-      connection.drop(`it refused to ${errand.settlement.type}: ${error.message}`);
-      return errand.onSettled?.(errand.settlement.deliveryIds);
+      connection.drop(`it refused to ${pending.settlement.type}: ${error.message}`);
+      return pending.onSettled?.(pending.settlement.deliveryIds);
     }
-    this.#waiting.push(errand);
-    if (!connection.isOpen || this.#isResting) return;
+    this.#waiting.push(pending);
+    if (!connection.isOpen || this.#isBackingOff) return;
     onError(error);
-    this.#isResting = true;
+    this.#isBackingOff = true;
     this.#retry.ringBy(clock.now() + retryDelayMs(clock, (this.#failures += 1)));
   }
 }

@@ -1,4 +1,4 @@
-import type { HttpAnswer, HttpRequest } from './exchange.js';
+import type { HttpResponse, HttpRequest } from './exchange.js';
 
 export const { WebSocket } = globalThis as { WebSocket?: unknown };
 
@@ -7,7 +7,7 @@ export function soon(callback: () => void): void {
   queueMicrotask(callback);
 }
 
-export async function exchange(url: string, request: HttpRequest): Promise<HttpAnswer> {
+export async function exchange(url: string, request: HttpRequest): Promise<HttpResponse> {
   const response = await fetch(url, request);
   return { status: response.status, text: await response.text() };
 }

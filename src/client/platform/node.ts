@@ -1,7 +1,7 @@
 import http from 'node:http';
 import https from 'node:https';
 import { text } from 'node:stream/consumers';
-import type { HttpAnswer, HttpRequest } from './exchange.js';
+import type { HttpResponse, HttpRequest } from './exchange.js';
 
 export { WebSocket } from 'ws';
 
@@ -14,7 +14,7 @@ export function soon(callback: () => void): void {
 export async function exchange(
   url: string,
   { body, ...options }: HttpRequest,
-): Promise<HttpAnswer> {
+): Promise<HttpResponse> {
   const { request } = /^https:/i.test(url) ? https : http;
   const response = await new Promise<http.IncomingMessage>((resolve, reject) => {
     request(url, options, resolve).on('error', reject).end(body);
