@@ -1,13 +1,10 @@
-import type { ClientRequest, IncomingMessage } from 'node:http';
+import type { Readable } from 'node:stream';
 import { messageOf } from '../lib/errors.js';
 import { MeshError } from '../model/errors.js';
 import type { EgressClient } from './egress.js';
+import { NoResponse } from './http-connection.js';
 
 const CONNECT_MS = 10_000;
-/** A body that is silent for this long counts as broken off. */
-const SILENCE_MS = 300_000;
-/** They say where a request goes and where it ends, which is not for a user to choose. */
-const OWN_HEADERS = ['host', 'connection', 'upgrade', 'expect', 'transfer-encoding'];
 
 /** The server gave no answer, or broke it off. Asking again later may help. */
 export class Unreachable extends Error {
@@ -27,74 +24,32 @@ export interface FetchRequest {
   readonly body: string | undefined;
   /** Of the answer's body. Past it, reading the body fails. */
   readonly bytesMax: number;
-  /** It also sets how long the answer may take to begin. */
+  /** Once connected, nothing else limits how long the answer may take or be silent. */
   readonly signal: AbortSignal;
 }
 
 /** Like `fetch`, but only where the policy allows. A redirect is an answer like any other. */
 export async function guardedFetch(egress: EgressClient, request: FetchRequest): Promise<Response> {
-  const incoming = await send(egress, request, 'pooled');
-  const { statusCode: status = 0, headers } = incoming;
-  if (status < 200 || status > 599) {
-    incoming.destroy();
+  const headers = Object.fromEntries(request.headers);
+  const { status, header, body } = await egress
+    .request({ ...request, headers, connectTimeoutMs: CONNECT_MS })
+    .catch((error: unknown) => {
+      if (!(error instanceof NoResponse)) throw error;
+      if (error.cause instanceof MeshError) throw error.cause;
+      throw new Unreachable(reasonOf(error.cause), error.socket !== 'none');
+    });
+  if (status > 599) {
+    body.destroy();
     throw new Error(`it answered with the status ${status}`);
   }
-  const init = { status, headers: { 'content-type': headers['content-type'] ?? '' } };
-  if (![204, 205, 304].includes(status))
-    return new Response(bodyOf(incoming, request.bytesMax), init);
-  incoming.destroy();
+  const init = { status, headers: { 'content-type': header('content-type') ?? '' } };
+  if (![204, 205, 304].includes(status)) return new Response(bodyOf(body, request.bytesMax), init);
+  body.destroy();
   return new Response(null, init);
 }
 
-function send(
-  egress: EgressClient,
-  request: FetchRequest,
-  connection: 'pooled' | 'new',
-): Promise<IncomingMessage> {
-  const { url, method, signal } = request;
-  const body = Buffer.from(request.body ?? '');
-  const given = [...request.headers].filter(([name]) => !OWN_HEADERS.includes(name));
-  const headers = Object.fromEntries(given);
-  return new Promise((resolve, reject) => {
-    const outgoing = egress.open({ url, headers, body, signal }, connection, method);
-    const hasConnected = watchConnecting(outgoing);
-    let isAnswered = false;
-    const fail = (error: NodeJS.ErrnoException) => {
-      if (isAnswered) return;
-      isAnswered = true;
-      // The server had closed the idle connection.
-      if (outgoing.reusedSocket && error.code === 'ECONNRESET' && !signal.aborted)
-        resolve(send(egress, request, 'new'));
-      else if (error instanceof MeshError) reject(error);
-      else reject(new Unreachable(reasonOf(error), hasConnected()));
-    };
-    outgoing.on('error', fail).on('close', () => fail(new Error('the connection was closed')));
-    outgoing.on('response', (incoming) => {
-      isAnswered = true;
-      outgoing.setTimeout(SILENCE_MS, () => outgoing.destroy());
-      resolve(incoming);
-    });
-    outgoing.end(body);
-  });
-}
-
-function watchConnecting(outgoing: ClientRequest): () => boolean {
-  let hasConnected = false;
-  const timer = setTimeout(() => outgoing.destroy(new Error('it took no connection')), CONNECT_MS);
-  outgoing.on('close', () => clearTimeout(timer));
-  outgoing.on('socket', (socket) => {
-    const connected = () => {
-      hasConnected = true;
-      clearTimeout(timer);
-    };
-    if (outgoing.reusedSocket) connected();
-    else socket.once('encrypted' in socket ? 'secureConnect' : 'connect', connected);
-  });
-  return () => hasConnected;
-}
-
-function bodyOf(incoming: IncomingMessage, bytesMax: number): ReadableStream<Uint8Array> {
-  const chunks = incoming[Symbol.asyncIterator]() as AsyncIterator<Buffer, undefined>;
+function bodyOf(body: Readable, bytesMax: number): ReadableStream<Uint8Array> {
+  const chunks = body[Symbol.asyncIterator]() as AsyncIterator<Buffer, undefined>;
   let bytes = 0;
   return new ReadableStream({
     async pull(controller) {
@@ -102,13 +57,13 @@ function bodyOf(incoming: IncomingMessage, bytesMax: number): ReadableStream<Uin
         throw new Unreachable(reasonOf(error), true);
       });
       if ((bytes += value?.length ?? 0) > bytesMax) {
-        incoming.destroy();
+        body.destroy();
         throw new Error(`its answer is longer than ${bytesMax} bytes`);
       }
       if (value) controller.enqueue(value);
       else controller.close();
     },
-    cancel: () => void incoming.destroy(),
+    cancel: () => void body.destroy(),
   });
 }
 

@@ -3,6 +3,7 @@ import http from 'node:http';
 import net from 'node:net';
 import { buffer } from 'node:stream/consumers';
 import t from 'tap';
+import Agent from 'undici/lib/dispatcher/agent.js';
 import { createEgressPolicy, EgressClient } from '../../dist/src/security/egress.js';
 
 const answered = (status, retryAfterMs) => ({ kind: 'answered', status, retryAfterMs });
@@ -195,4 +196,58 @@ t.test('a reply that is not an HTTP answer is broken', async (t) => {
     const { url } = await listen(t, server);
     t.match(await connect(t).post(url), { kind: 'broken' });
   }
+});
+
+t.test('of two spellings of a header, only the later is sent', async (t) => {
+  let seen;
+  const { url, port } = await endpoint(t, (request, response) => {
+    seen = request.headers;
+    response.end();
+  });
+  await connect(t).post(url, { headers: { tag: 'a', Tag: 'b', Host: 'other.test' } });
+  t.match(seen, { tag: /^b$/, host: `127.0.0.1:${port}` });
+});
+
+t.test('a request that gives up while connecting leaves no socket', async (t) => {
+  const { server, port } = await listen(t, net.createServer());
+  const giveUp = new AbortController();
+  const outcome = connect(t).post(`https://127.0.0.1:${port}/`, { signal: giveUp.signal });
+  const [socket] = await once(server, 'connection');
+  const closed = new Promise((resolve) => socket.resume().on('close', resolve));
+  giveUp.abort();
+  t.match(await outcome, { kind: 'unreachable', reason: 'aborted' });
+  await closed;
+});
+
+t.test('an endpoint that closes each connection is judged for each request', async (t) => {
+  const { port, sockets } = await endpoint(t, (_request, response) =>
+    response.writeHead(200, { connection: 'close' }).end('ok'),
+  );
+  const warnings = [];
+  process.on('warning', ({ message }) => warnings.push(message));
+  const lookup = (...args) => resolvingTo(sockets.length < 20 ? '127.0.0.1' : '127.0.0.2')(...args);
+  const { post } = connect(t, { lookup });
+  const url = `http://hook.test:${port}/`;
+  for (let count = 0; count < 20; count++) t.strictSame(await post(url), answered(200));
+  t.match(await post(url), { kind: 'unreachable', reason: 'egressAllow' });
+  t.strictSame(warnings, []);
+});
+
+t.test('an answer that is asked for is bounded, and must not break off', async (t) => {
+  const { url } = await endpoint(
+    t,
+    accept,
+    (_request, response) => response.end(Buffer.alloc(1024 * 1024)),
+    (_request, response) => response.write('cut', () => response.destroy()),
+  );
+  const { post } = connect(t);
+  const ask = () => post(url, { readsAnswer: true });
+  t.strictSame(await ask(), { ...answered(200), answer: 'ok' });
+  t.ok((await ask()).answer.length < 256 * 1024);
+  t.match(await ask(), { kind: 'broken' });
+});
+
+t.test("the program's global dispatcher is not replaced by our undici's", (t) => {
+  t.notOk(globalThis[Symbol.for('undici.globalDispatcher.1')] instanceof Agent);
+  t.end();
 });
