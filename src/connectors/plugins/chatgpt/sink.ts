@@ -1,4 +1,5 @@
 import OpenAI, { APIConnectionError, APIError } from 'openai';
+import { fetchUntilAborted } from '../../../lib/fetch.js';
 import { toAttributeText } from '../../../model/event/index.js';
 import { BadSetting, Refused, type Result, type Sink, z } from '../../index.js';
 import {
@@ -74,6 +75,7 @@ function clientOf({ url, apiKey, timeoutMs }: SinkConfig): OpenAI {
     organization: null,
     project: null,
     defaultHeaders: { authorization: target.headers.authorization ?? null },
+    fetch: fetchUntilAborted,
     fetchOptions: { redirect: 'manual' },
     maxRetries: 0,
     // Its own time-out stops at the headers, so it is left to `withDeadline`.

@@ -1,6 +1,7 @@
 import { setMaxListeners } from 'node:events';
 import { unescape } from 'node:querystring';
 import { messageOf } from '../../../lib/errors.js';
+import { fetchUntilAborted } from '../../../lib/fetch.js';
 import { parseRetryAfter } from '../../../lib/retry-after.js';
 import { Busy } from '../../index.js';
 
@@ -52,9 +53,11 @@ export async function withDeadline<T>(
 
 /** `fetch` that follows no redirect, says why it failed, and throws `Busy` when asked to wait. */
 export async function send(url: string | URL, init?: RequestInit): Promise<Response> {
-  const response = await fetch(url, { ...init, redirect: 'manual' }).catch((error: unknown) => {
-    throw withRootCause(error);
-  });
+  const response = await fetchUntilAborted(url, { ...init, redirect: 'manual' }).catch(
+    (error: unknown) => {
+      throw withRootCause(error);
+    },
+  );
   const pause = pauseOf(response.status, response.headers);
   if (!pause) return response;
   await response.body?.cancel();
