@@ -1,8 +1,10 @@
-import http, { type IncomingMessage } from 'node:http';
-import https from 'node:https';
+import type { ClientRequest, IncomingMessage } from 'node:http';
 import { buffer } from 'node:stream/consumers';
+import { send } from '../client/platform/node.js';
+import { RETRY_FOR_MS, retryDelayMs, type RetryPolicy, withRetries } from '../client/retry.js';
+import { forwardClock as clock } from '../lib/clock.js';
 import { parseRetryAfter } from '../lib/retry-after.js';
-import type { ErrorBody } from '../model/errors.js';
+import { type ErrorBody, parseErrorBody } from '../model/errors.js';
 import { DEFAULT_URL } from './arguments.js';
 import { describeSystemError } from './system-error.js';
 
@@ -24,29 +26,28 @@ export interface ApiRequest {
   readonly silenceMsMax?: number;
 }
 
-interface Answer extends Partial<Omit<ErrorBody, 'error'>> {
+interface ErrorResponse extends Partial<ErrorBody> {
   readonly status: number;
-  readonly retryAfterMs?: number;
 }
 
-/** A request that failed: with the server's answer, or without one if the network did. */
+/** A request that failed: with the server's response, or without one if the network did. */
 export class ApiError extends Error {
-  override readonly name = 'RemoteError';
-  readonly answer: Answer | undefined;
+  override readonly name = 'ApiError';
+  readonly response: ErrorResponse | undefined;
   /** Whether no connection was made, so that the request cannot have had an effect. */
   readonly isUnsent: boolean;
 
   constructor(
     message: string,
-    { answer, isUnsent = false }: { answer?: Answer; isUnsent?: boolean },
+    { response, isUnsent = false }: { response?: ErrorResponse; isUnsent?: boolean },
   ) {
     super(message);
-    this.answer = answer;
+    this.response = response;
     this.isUnsent = isUnsent;
   }
 
   get isTransient(): boolean {
-    return !this.answer || TRANSIENT_STATUSES.includes(this.answer.status);
+    return !this.response || TRANSIENT_STATUSES.includes(this.response.status);
   }
 }
 
@@ -73,10 +74,11 @@ export function trafficApi(options: ApiOptions): ApiClient {
   return new ApiClient(url, token === undefined ? { token, ifRefused } : { token });
 }
 
-/** A server's HTTP interface. Every failure is a `RemoteError` whose message is fit to print. */
+/** A server's HTTP interface. Every failure is an `ApiError` whose message is fit to print. */
 export class ApiClient {
   readonly #url: URL;
   readonly #credential: Credential | undefined;
+  #hasConnected = false;
 
   constructor(url: URL, credential?: Credential) {
     this.#url = url;
@@ -107,12 +109,27 @@ export class ApiClient {
     }
   }
 
+  /** Repeats a request that is safe to repeat. A server that was never reached is an error at once. */
+  withRetries<T>(attempt: () => Promise<T>, onFirstRetry: (cause: string) => void): Promise<T> {
+    const policy: RetryPolicy = {
+      retryForMs: RETRY_FOR_MS,
+      delayMsAfter: (error, failures) =>
+        error instanceof ApiError && error.isTransient && this.#hasConnected
+          ? (error.response?.retryAfterMs ?? retryDelayMs(clock, failures))
+          : undefined,
+      onRetry({ message }, failures) {
+        if (failures === 1) onFirstRetry(message);
+      },
+    };
+    return withRetries(clock, policy, attempt);
+  }
+
   async #open(path: string, type: string, request: ApiRequest = {}): Promise<IncomingMessage> {
     const response = await this.#send(path, request);
     const { statusCode: status = 0, headers } = response;
     if (status < 300 && headers['content-type']?.startsWith(type)) return response;
 
-    const { error, code, index } = parseErrorBody(await this.#read(response));
+    const { error, code, index } = parseErrorBody((await this.#read(response)).toString()) ?? {};
     const retryAfterMs = parseRetryAfter(headers['retry-after'], Date.now());
     const hint = code === 'UNAUTHORIZED' ? this.#credential?.ifRefused : undefined;
     // Only the server knows how to go on when it has no credentials to ask for.
@@ -120,11 +137,10 @@ export class ApiClient {
     throw new ApiError(
       explanation ??
         `${this.#url.origin} answered ${status}, and not as actormesh does; check --url`,
-      { answer: { status, code, index, retryAfterMs } },
+      { response: { status, code, index, retryAfterMs } },
     );
   }
 
-  /** Not `fetch`, which refuses some ports, and would turn a topic named `..` into another path. */
   #send(path: string, request: ApiRequest): Promise<IncomingMessage> {
     const { method, query = {}, body, silenceMsMax = SILENCE_MS_MAX } = request;
     const search = new URLSearchParams();
@@ -143,19 +159,18 @@ export class ApiClient {
         ...(token && { authorization: `Bearer ${token}` }),
       },
       timeout: silenceMsMax,
+      body: body instanceof Uint8Array ? body : JSON.stringify(body),
     };
-    const isSecure = this.#url.protocol === 'https:';
-    return new Promise((resolve, reject) => {
-      const request = (isSecure ? https : http).request(this.#url, options, resolve);
-      let isConnected = request.reusedSocket;
-      if (!isConnected) {
-        request.on('socket', (socket) =>
-          socket.once(isSecure ? 'secureConnect' : 'connect', () => (isConnected = true)),
-        );
-      }
-      request.on('error', (error) => reject(this.#networkError(error, !isConnected)));
-      request.on('timeout', () => request.destroy(new Error('it does not answer')));
-      request.end(body instanceof Uint8Array ? body : JSON.stringify(body));
+    let isConnected = false;
+    const onConnect = () => (this.#hasConnected = isConnected = true);
+    const connectEvent = this.#url.protocol === 'https:' ? 'secureConnect' : 'connect';
+    const watch = (sent: ClientRequest) => {
+      if (sent.reusedSocket) onConnect();
+      else sent.on('socket', (socket) => socket.once(connectEvent, onConnect));
+      sent.on('timeout', () => sent.destroy(new Error('it does not answer')));
+    };
+    return send(this.#url.href, options, watch).catch((error: unknown) => {
+      throw this.#networkError(error, !isConnected);
     });
   }
 
@@ -174,18 +189,5 @@ export class ApiClient {
         : `the connection to ${origin} failed: ${cause}`,
       { isUnsent },
     );
-  }
-}
-
-/** Empty if the answer is not ours, but a proxy's or another program's. */
-function parseErrorBody(bytes: Buffer): Partial<ErrorBody> {
-  try {
-    const body = JSON.parse(bytes.toString()) as Partial<ErrorBody> & { message?: string };
-    // The routes of tasks have EventMesh's word in `error`, and the text in `message`.
-    const error = body.message ?? body.error;
-    const isOurs = [body.error, error, body.code].every((field) => typeof field === 'string');
-    return isOurs ? { ...body, error } : {};
-  } catch {
-    return {};
   }
 }

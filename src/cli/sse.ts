@@ -1,14 +1,12 @@
-import { backoffMs, sleep, systemClock } from '../lib/clock.js';
+import { retryDelayMs } from '../client/retry.js';
+import { sleep, systemClock } from '../lib/clock.js';
 import { type ApiRequest, type ApiClient, ApiError } from './api-client.js';
 import { notice } from './terminal.js';
-
-const RECONNECT_FIRST_MS = 100;
-const RECONNECT_MS_MAX = 2000;
 
 /** One server-sent event. */
 export type SseMessage = Partial<Record<'event' | 'id' | 'data', string>>;
 
-/** A stream's messages. Once it knows a place in it, it goes on from there whenever the connection ends. */
+/** A stream's messages. Once it has an event id, it resumes from there whenever the connection ends. */
 export async function* followStream(
   api: ApiClient,
   path: string,
@@ -30,11 +28,15 @@ export async function* followStream(
       cause = error.message;
     }
     if (++failures === 1) notice(`${cause}; reconnecting`);
-    await sleep(systemClock, backoffMs(failures, RECONNECT_FIRST_MS, RECONNECT_MS_MAX));
+    await sleep(systemClock, retryDelayMs(systemClock, failures));
   }
 }
 
-/** The messages that each piece of text completes. The server ends lines with a line feed only. */
+/**
+ * The messages that each piece of text completes. The server ends lines with a line feed only.
+ * Not eventsource-parser 3, which drops the id of a message without data: that is how a quiet tail
+ * learns its position, and without it the events published during a reconnect would be missed.
+ */
 export async function* parseMessages(texts: AsyncIterable<string>): AsyncGenerator<SseMessage[]> {
   let rest = '';
   for await (const text of texts) {

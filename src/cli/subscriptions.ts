@@ -102,7 +102,7 @@ function pathOf(id: string): string {
 }
 
 function skipDeleted(error: unknown): [] {
-  if (error instanceof ApiError && error.answer?.code === 'SUBSCRIPTION_NOT_FOUND') return [];
+  if (error instanceof ApiError && error.response?.code === 'SUBSCRIPTION_NOT_FOUND') return [];
   throw error;
 }
 

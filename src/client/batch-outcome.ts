@@ -1,6 +1,6 @@
 import { deferred } from '../lib/async.js';
 import { MeshError } from '../model/errors.js';
-import type { Receipt, PublishListener } from './outbox.js';
+import type { Receipt, PublishListener } from './publisher.js';
 
 /** Gathers what becomes of a batch's events, without a promise for each. */
 export class BatchOutcome implements PublishListener {

@@ -19,8 +19,7 @@ import {
   withDefault,
 } from './events.js';
 import { post } from './http.js';
-import type { Receipt } from './outbox.js';
-import { Publisher } from './publisher.js';
+import { Publisher, type Receipt } from './publisher.js';
 import { type ClientOptions, countOf, type Settings, settingsOf } from './settings.js';
 
 export interface RequestOptions {
@@ -123,8 +122,8 @@ export class Client {
     signal?.addEventListener('abort', abort);
     this.#requests.add(request);
     try {
-      const held = { path, body, retryForMs, isHeld: true, signal: request.signal };
-      return decodeEvent(await post(this.#settings, held), this.#settings.exactNumbers);
+      const poll = { path, body, retryForMs, isLongPoll: true, signal: request.signal };
+      return decodeEvent(await post(this.#settings, poll), this.#settings.exactNumbers);
     } finally {
       this.#requests.delete(request);
       signal?.removeEventListener('abort', abort);

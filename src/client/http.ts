@@ -1,9 +1,9 @@
 import { exchange } from '#platform';
-import { sleep } from '../lib/clock.js';
 import { messageOf } from '../lib/errors.js';
-import { type ErrorBody, fromErrorBody, isTransient, MeshError } from '../model/errors.js';
+import { fromErrorBody, isTransient, MeshError, parseErrorBody } from '../model/errors.js';
 import type { HttpResponse } from './platform/exchange.js';
-import { headersWith, retryDelayMs, type Settings, SILENT_BEATS_MAX } from './settings.js';
+import { retryDelayMs, type RetryPolicy, withRetries } from './retry.js';
+import { headersWith, type Settings, SILENT_BEATS_MAX } from './settings.js';
 
 export interface Post {
   /** A function gets the time that is left, anew for each attempt. */
@@ -12,53 +12,51 @@ export interface Post {
   /** By default, POST. */
   readonly method?: 'GET' | 'DELETE';
   readonly retryForMs?: number;
-  /** The node holds the answer back on purpose, for as long as the time that is left. */
-  readonly isHeld?: boolean;
-  /** Ends the retries. It cuts short only a held attempt, so that others have a known outcome. */
+  /** The node may hold the response back for all of the time that is left. */
+  readonly isLongPoll?: boolean;
+  /** Ends the retries. It aborts only a long poll, so that any other request has a known outcome. */
   readonly signal?: AbortSignal;
 }
 
-/** Posts what is safe to repeat, to one node after another. Resolves to the text of the answer. */
-export async function post(settings: Settings, request: Post): Promise<string> {
+/** Sends a request that is safe to repeat, to one node after another. Resolves to the response's text. */
+export function post(settings: Settings, request: Post): Promise<string> {
   const { clock, nodes, onError } = settings;
-  const { signal, retryForMs = settings.retryForMs } = request;
-  const deadlineMs = clock.now() + retryForMs;
-  for (let failures = 1; ; failures++) {
-    signal?.throwIfAborted();
-    const node = nodes.current;
-    try {
-      return await attempt(settings, node, request, Math.max(1, deadlineMs - clock.now()));
-    } catch (error) {
-      signal?.throwIfAborted();
-      if (!isTransient(error)) throw error;
+  let node: string;
+  const policy: RetryPolicy = {
+    retryForMs: request.retryForMs ?? settings.retryForMs,
+    signal: request.signal,
+    delayMsAfter(error, failures) {
+      if (!isTransient(error)) return undefined;
       nodes.moveOnFrom(node);
-      const delayMs = retryDelayMs(clock, failures);
-      if (clock.now() + delayMs >= deadlineMs) throw error;
-      onError(error as MeshError);
-      await sleep(clock, delayMs, signal);
-    }
-  }
+      return retryDelayMs(clock, failures);
+    },
+    onRetry: (error) => onError(error as MeshError),
+  };
+  return withRetries(clock, policy, (leftMs) => {
+    node = nodes.current;
+    return attempt(settings, node, request, leftMs);
+  });
 }
 
 async function attempt(settings: Settings, node: string, request: Post, leftMs: number) {
   const { clock, token, heartbeatMs } = settings;
-  const { path, body, isHeld, method = 'POST' } = request;
+  const { path, body, isLongPoll, method = 'POST' } = request;
   const silenceMsMax = SILENT_BEATS_MAX * heartbeatMs;
-  const signal = isHeld ? request.signal : undefined;
-  const cut = new AbortController();
-  const abort = () => cut.abort(new Error('it has gone silent'));
+  const signal = isLongPoll ? request.signal : undefined;
+  const cancellation = new AbortController();
+  const abort = () => cancellation.abort(new Error('it has gone silent'));
   const cancel = clock.after(
-    isHeld ? leftMs + silenceMsMax : Math.min(leftMs, silenceMsMax),
+    isLongPoll ? leftMs + silenceMsMax : Math.min(leftMs, silenceMsMax),
     abort,
   );
   signal?.addEventListener('abort', abort);
-  let answer: HttpResponse;
+  let response: HttpResponse;
   try {
-    answer = await exchange(node + (typeof path === 'string' ? path : path(leftMs)), {
+    response = await exchange(node + (typeof path === 'string' ? path : path(leftMs)), {
       method,
       headers: { ...headersWith(token()), 'content-type': 'application/json' },
       body,
-      signal: cut.signal,
+      signal: cancellation.signal,
     });
   } catch (cause) {
     const why = messageOf((cause as Error).cause ?? cause);
@@ -67,20 +65,14 @@ async function attempt(settings: Settings, node: string, request: Post, leftMs: 
     cancel();
     signal?.removeEventListener('abort', abort);
   }
-  if (answer.status < 300) return answer.text;
-  throw errorOf(node, answer);
+  if (response.status < 300) return response.text;
+  throw errorOf(node, response);
 }
 
 /** What is not in the mesh's own form comes from something in between, such as a proxy. */
 function errorOf(node: string, { status, text }: HttpResponse): MeshError {
-  try {
-    // The routes of tasks have EventMesh's word in `error`, and the text in `message`.
-    const body = JSON.parse(text) as ErrorBody & { message?: string };
-    const error = fromErrorBody({ ...body, error: body.message ?? body.error });
-    if (typeof error.code === 'string') return error;
-  } catch {
-    // Described by its status, below.
-  }
+  const body = parseErrorBody(text);
+  if (body) return fromErrorBody(body);
   const code = status >= 500 || status === 429 ? 'UNAVAILABLE' : 'INVALID_REQUEST';
   return new MeshError(code, `${node} answered with status ${status}, and not as a mesh does`);
 }

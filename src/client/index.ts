@@ -14,7 +14,7 @@ export {
   RetryLater,
 } from './consume/handler.js';
 export type { CloudEvent, NewEvent, Publishable } from './events.js';
-export type { Receipt } from './outbox.js';
+export type { Receipt } from './publisher.js';
 export type { ClientOptions, WebSocketConstructor } from './settings.js';
 
 export function connect(options: ClientOptions): Client {

@@ -1,19 +1,43 @@
 import { soon } from '#platform';
 import { deferred, type Deferred } from '../lib/async.js';
 import { Alarm } from '../lib/clock.js';
-import { isTransient, MeshError } from '../model/errors.js';
+import { isTransient, MeshError, withoutIndexNote } from '../model/errors.js';
 import type { Connection } from './connection.js';
 import { encodeEvent, type Publishable } from './events.js';
-import { type OutboxBatch, type QueuedEvent, Outbox, type PublishListener } from './outbox.js';
+import { Outbox, type OutboxBatch } from './outbox.js';
 import { Reconnector } from './reconnector.js';
-import { retryDelayMs, type Settings, SILENT_BEATS_MAX } from './settings.js';
+import { retryDelayMs } from './retry.js';
+import { type Settings, SILENT_BEATS_MAX } from './settings.js';
 
-/** A round sends all that waits. While so many are unanswered, new events gather for the next. */
+/** A round sends every waiting batch. With this many unanswered, new events wait for the next. */
 const ROUNDS_IN_FLIGHT_MAX = 4;
 /** Keeps one client well inside the memory that a node has for publishes. */
 const BYTES_IN_FLIGHT_MAX = 4 * 1024 * 1024;
+/** Large enough to spread a command's cost, small enough that several overlap on the server. */
+const BATCH_BYTES_MAX = 256 * 1024;
 
-const INDEX_NOTE = / \(event at index \d+\)$/;
+/** Where a published event is stored. */
+export interface Receipt {
+  readonly partition: number;
+  readonly offset: number;
+  /** It had been stored before, perhaps by one of this client's own retries. */
+  readonly duplicate: boolean;
+}
+
+/** Is told the outcome of each event of one call to publish, by its index in that call. */
+export interface PublishListener {
+  confirm(index: number, receipt: Receipt): void;
+  fail(index: number, error: MeshError): void;
+}
+
+interface QueuedEvent {
+  readonly text: string;
+  readonly listener: PublishListener;
+  readonly index: number;
+}
+
+/** A character counts as a byte: measuring UTF-8 would cost a pass over each event. */
+const bytesOf = ({ text }: QueuedEvent) => text.length;
 
 interface PublishConfirmation {
   readonly partitions: readonly number[];
@@ -25,19 +49,19 @@ interface PublishConfirmation {
 export class Publisher {
   readonly #settings: Settings;
   readonly #reconnector: Reconnector;
-  readonly #outbox = new Outbox();
+  readonly #outbox = new Outbox(bytesOf, BATCH_BYTES_MAX);
   readonly #deadline: Alarm;
   readonly #retry: Alarm;
   #roundsInFlight = 0;
   #bytesInFlight = 0;
   /**
-   * After a failure: `draining` until all that was sent is answered, `resting` for the back-off,
+   * After a failure: `draining` until all that was sent is answered, `backingOff`,
    * and `resuming` with a single batch, since the server would refuse all behind a bad one.
    */
-  #phase: 'flowing' | 'draining' | 'resting' | 'resuming' = 'flowing';
+  #phase: 'flowing' | 'draining' | 'backingOff' | 'resuming' = 'flowing';
   #failures = 0;
   #lastError: MeshError | undefined;
-  /** All that is unconfirmed fails with it, once what was sent has been answered. */
+  /** Every unconfirmed event fails with it, once the batches in flight have been answered. */
   #halt: MeshError | undefined;
   #isSendDue = false;
   #hasRoom: Deferred<void> | undefined;
@@ -62,15 +86,15 @@ export class Publisher {
     return this.#outbox.bytes >= this.#settings.maxQueuedBytes;
   }
 
-  /** Tells the sender how each event has fared, perhaps at once. */
-  publish(topic: string, events: readonly Publishable[], sender: PublishListener): void {
+  /** The listener may be called before this returns. */
+  publish(topic: string, events: readonly Publishable[], listener: PublishListener): void {
     const { clock, retryForMs } = this.#settings;
     const nowMs = clock.now();
     events.forEach((event, index) => {
       try {
-        this.#outbox.add(topic, { text: encodeEvent(event), sender, index }, nowMs);
+        this.#outbox.add(topic, { text: encodeEvent(event), listener, index }, nowMs);
       } catch (error) {
-        sender.fail(index, error as MeshError);
+        listener.fail(index, error as MeshError);
       }
     });
     this.#deadline.ringBy(nowMs + retryForMs);
@@ -111,7 +135,7 @@ export class Publisher {
     while (this.#bytesInFlight < BYTES_IN_FLIGHT_MAX && !(resume && unanswered > 0)) {
       const batch = this.#outbox.next();
       if (!batch) break;
-      const { topic, bytes, entries } = batch;
+      const { topic, bytes, events } = batch;
       if (unanswered++ === 0) this.#roundsInFlight += 1;
       this.#bytesInFlight += bytes;
       const onAnswer = (answer: PublishConfirmation | MeshError) => {
@@ -119,23 +143,26 @@ export class Publisher {
         this.#bytesInFlight -= bytes;
         if (answer instanceof MeshError) this.#fail(batch, answer);
         else this.#confirm(batch, answer);
-        if (this.#phase === 'draining' && this.#roundsInFlight === 0) this.#rest();
+        if (this.#phase === 'draining' && this.#roundsInFlight === 0) this.#backOff();
         this.#announceRoom();
         this.#sendSoon();
       };
-      const texts = entries.map(({ text }) => text);
+      const texts = events.map(({ text }) => text);
       connection.ask({ type: 'publish', topic, resume }, onAnswer, texts);
     }
   }
 
-  #confirm(batch: OutboxBatch, { partitions, offsets, duplicates }: PublishConfirmation): void {
+  #confirm(
+    batch: OutboxBatch<QueuedEvent>,
+    { partitions, offsets, duplicates }: PublishConfirmation,
+  ): void {
     const repeated = new Set(duplicates);
-    this.#outbox.remove(batch).forEach(({ sender, index }, place) => {
-      const partition = partitions[place] as number;
-      sender.confirm(index, {
+    this.#outbox.remove(batch).forEach(({ listener, index }, position) => {
+      const partition = partitions[position] as number;
+      listener.confirm(index, {
         partition,
-        offset: offsets[place] as number,
-        duplicate: repeated.has(place),
+        offset: offsets[position] as number,
+        duplicate: repeated.has(position),
       });
     });
     if (this.#phase !== 'resuming') return;
@@ -144,7 +171,7 @@ export class Publisher {
     this.#lastError = undefined;
   }
 
-  #fail(batch: OutboxBatch, error: MeshError): void {
+  #fail(batch: OutboxBatch<QueuedEvent>, error: MeshError): void {
     this.#phase = 'draining';
     // A lost connection has been reported already, and the reconnector has a back-off of its own.
     if (!this.#reconnector.open) return;
@@ -154,18 +181,17 @@ export class Publisher {
       this.#lastError = error;
       return this.#settings.onError(error);
     }
-    // Its index is a place in a batch that the caller knows nothing of.
-    const refusal = new MeshError(error.code, error.message.replace(INDEX_NOTE, ''));
+    const refusal = new MeshError(error.code, withoutIndexNote(error.message));
     if (this.#settings.haltsOn(refusal)) this.#halt ??= refusal;
     else failAll(this.#outbox.remove(batch, error.index), refusal);
   }
 
-  #rest(): void {
+  #backOff(): void {
     const { clock } = this.#settings;
     if (this.#halt) this.#giveUp(this.#halt);
     this.#outbox.rewind();
     if (this.#failures === 0) return this.#resume();
-    this.#phase = 'resting';
+    this.#phase = 'backingOff';
     this.#retry.ringBy(clock.now() + retryDelayMs(clock, this.#failures));
   }
 
@@ -174,12 +200,12 @@ export class Publisher {
     this.#sendSoon();
   }
 
-  /** The node hung up on a message over its limit. The largest in flight is surely one. */
+  /** The node closed the connection on a message over its limit, so the largest batch is over it. */
   #shrink({ message }: MeshError): void {
     const sizes = Array.from(this.#outbox.sent, (batch) => ({ batch, bytes: wireBytesOf(batch) }));
     const largest = sizes.sort((a, b) => b.bytes - a.bytes)[0]?.batch;
     if (!largest) return;
-    if (largest.entries.length > 1) return this.#outbox.repack(largest.bytes / 2);
+    if (largest.events.length > 1) return this.#outbox.repack(largest.bytes / 2);
     failAll(this.#outbox.remove(largest), new MeshError('EVENT_TOO_LARGE', message));
   }
 
@@ -200,7 +226,7 @@ export class Publisher {
 
   #giveUp(error: MeshError): void {
     this.#halt = undefined;
-    for (const { entries } of this.#outbox.clear()) failAll(entries, error);
+    for (const { events } of this.#outbox.clear()) failAll(events, error);
     this.#announceRoom();
   }
 
@@ -212,10 +238,10 @@ export class Publisher {
   }
 }
 
-function failAll(entries: readonly QueuedEvent[], error: MeshError): void {
-  for (const { sender, index } of entries) sender.fail(index, error);
+function failAll(events: readonly QueuedEvent[], error: MeshError): void {
+  for (const { listener, index } of events) listener.fail(index, error);
 }
 
-function wireBytesOf({ entries }: OutboxBatch): number {
-  return new TextEncoder().encode(entries.map(({ text }) => text).join('\n')).length;
+function wireBytesOf({ events }: OutboxBatch<QueuedEvent>): number {
+  return new TextEncoder().encode(events.map(({ text }) => text).join('\n')).length;
 }

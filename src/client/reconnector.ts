@@ -1,7 +1,8 @@
 import { deferred, settlesWithin } from '../lib/async.js';
 import type { Cancel } from '../lib/clock.js';
 import { Connection, type ConnectionListener } from './connection.js';
-import { retryDelayMs, type Settings } from './settings.js';
+import { retryDelayMs } from './retry.js';
+import type { Settings } from './settings.js';
 
 /** One connection after another, to each node in turn, with back-off between them. */
 export class Reconnector {

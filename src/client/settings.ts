@@ -1,7 +1,8 @@
 import { WebSocket } from '#platform';
 import { ignore } from '../lib/async.js';
-import { backoffMs, type Clock, forwardClock } from '../lib/clock.js';
+import { type Clock, forwardClock } from '../lib/clock.js';
 import { MeshError } from '../model/errors.js';
+import { RETRY_FOR_MS } from './retry.js';
 
 /** What the client needs of a WebSocket. Both the standard one and that of `ws` have it. */
 export interface WebSocketLike {
@@ -34,14 +35,10 @@ export interface ClientOptions {
   readonly WebSocket?: WebSocketConstructor;
 }
 
-/** Half the server's retry window, so that a last retry is still recognised as one. */
-const RETRY_FOR_MS = 60_000;
 const QUEUED_BYTES_MAX = 64 * 1024 * 1024;
 const HEARTBEAT_MS = 5000;
-const BACKOFF_FIRST_MS = 50;
-const BACKOFF_MAX_MS = 2000;
 
-/** Heartbeats in a row without a word from a node, after which it counts as gone. */
+/** A node that sends nothing for this many heartbeat intervals counts as gone. */
 export const SILENT_BEATS_MAX = 3;
 
 export interface Settings extends Required<Omit<ClientOptions, 'url' | 'token' | 'signal'>> {
@@ -75,11 +72,6 @@ export function headersWith(token: string | undefined): Record<string, string> {
 export function countOf(value: number, name: string): number {
   if (Number.isSafeInteger(value) && value >= 1) return value;
   throw new MeshError('INVALID_CONFIG', `${name} must be a whole number, at least 1`);
-}
-
-/** With jitter, so that the clients of a restarted node do not all return at once. */
-export function retryDelayMs(clock: Clock, failures: number): number {
-  return backoffMs(failures, BACKOFF_FIRST_MS, BACKOFF_MAX_MS) * (0.5 + clock.random() / 2);
 }
 
 /** The URLs of a mesh. A client stays with one until it fails. */

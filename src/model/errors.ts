@@ -145,3 +145,21 @@ export function toErrorBody(error: unknown): ErrorBody {
 export function fromErrorBody({ error, code, index, retryAfterMs }: ErrorBody): MeshError {
   return new MeshError(code, error, { index, retryAfterMs });
 }
+
+/** Undefined if the response is not the mesh's, but a proxy's or another program's. */
+export function parseErrorBody(text: string): ErrorBody | undefined {
+  try {
+    const body = JSON.parse(text) as ErrorBody & { message?: string };
+    // The routes of tasks have EventMesh's word in `error`, and the text in `message`.
+    const error = body.message ?? body.error;
+    const isOurs = [body.error, error, body.code].every((field) => typeof field === 'string');
+    return isOurs ? { ...body, error } : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+/** For a reader who knows nothing of the batch that the refused event was sent in. */
+export function withoutIndexNote(message: string): string {
+  return message.replace(/ \(event at index \d+\)$/, '');
+}

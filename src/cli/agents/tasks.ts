@@ -1,13 +1,8 @@
 import { randomUUID } from 'node:crypto';
-import { backoffMs, sleep, systemClock } from '../../lib/clock.js';
 import { parseExactly } from '../../lib/json/numbers.js';
-import { type ApiClient, ApiError } from '../api-client.js';
+import type { ApiClient } from '../api-client.js';
 import { followStream, parseMessages } from '../sse.js';
 import { notice } from '../terminal.js';
-
-const RETRY_FIRST_MS = 100;
-const RETRY_MS_MAX = 2000;
-const SEND_FOR_MS = 60_000;
 
 /** An event of a task's stream. */
 export interface TaskUpdate {
@@ -20,23 +15,14 @@ export interface TaskUpdate {
 
 export const pathOf = (taskId: string): string => `/a2a/tasks/${encodeURIComponent(taskId)}`;
 
-const pause = (failures: number, atLeastMs = 0) =>
-  sleep(systemClock, Math.max(atLeastMs, backoffMs(failures, RETRY_FIRST_MS, RETRY_MS_MAX)));
-
 /** Resolves to the task's id. However often it has to be sent, it makes one task. */
 export async function sendTask(api: ApiClient, fields: object): Promise<string> {
-  const call = { method: 'POST', body: { ...fields, messageId: randomUUID() } } as const;
-  const deadlineMs = systemClock.now() + SEND_FOR_MS;
-  for (let failures = 1; ; failures++) {
-    try {
-      return (await api.json<{ taskId: string }>('/a2a/tasks', call)).taskId;
-    } catch (error) {
-      if (!(error instanceof ApiError && error.isTransient)) throw error;
-      if ((failures === 1 && error.isUnsent) || systemClock.now() > deadlineMs) throw error;
-      if (failures === 1) notice(`${error.message}; trying again`);
-      await pause(failures, error.answer?.retryAfterMs);
-    }
-  }
+  const request = { method: 'POST', body: { ...fields, messageId: randomUUID() } } as const;
+  const { taskId } = await api.withRetries(
+    () => api.json<{ taskId: string }>('/a2a/tasks', request),
+    (cause) => notice(`${cause}; trying again`),
+  );
+  return taskId;
 }
 
 /** The id of the task's latest event. */

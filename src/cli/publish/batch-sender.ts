@@ -1,63 +1,54 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { backoffMs, type Clock, sleep } from '../../lib/clock.js';
-import { sum } from '../../lib/collections.js';
+import { Outbox, type OutboxBatch } from '../../client/outbox.js';
+import { RETRY_FOR_MS } from '../../client/retry.js';
+import { withoutIndexNote } from '../../model/errors.js';
 import { type ApiClient, ApiError } from '../api-client.js';
 import { notice } from '../terminal.js';
 import { counted } from '../units.js';
+import type { EventCounter } from './event-counter.js';
 import type { InputEvent } from './events.js';
 import { describePosition, InputError } from './input-error.js';
-import type { EventCounter } from './progress.js';
 
-/** Far inside the server's limit on a request, and the number of events in its retry window. */
-const BATCH_BYTES = 1024 * 1024;
-const BATCH_EVENTS = 1000;
-const RETRY_FIRST_MS = 100;
-const RETRY_MS_MAX = 2000;
-/** Half of the time for which the server recognises a repeat, so that none is stored twice. */
-const PATIENCE_MS = 60_000;
+/** A smaller event counts as this large, so that a batch has at most 1,000 events. */
+const EVENT_BYTES_MIN = 1024;
+/** Far inside the server's limit on a request, and on the events in its deduplication window. */
+const BATCH_BYTES_MAX = 1000 * EVENT_BYTES_MIN;
 const LINE_FEED = Buffer.from('\n');
 
-export interface OutboxParts {
-  readonly api: ApiClient;
-  readonly topic: string;
-  readonly clock: Clock;
-  readonly progress: EventCounter;
-  /** Hears of a failure at once, even while nobody is adding events. */
-  readonly onFailure: () => void;
-}
+const sizeOf = ({ json }: InputEvent) => Math.max(json.length + LINE_FEED.length, EVENT_BYTES_MIN);
 
 /**
- * Sends events in order: one request at a time, of whatever has gathered meanwhile. So a lone
- * event goes at once, and a file goes in full batches.
+ * Sends the client's outbox over plain HTTP, which any proxy passes. With one request at a time,
+ * it can say after a failure at which line of the input to go on.
  */
-export class Outbox {
+export class BatchSender {
   duplicates = 0;
-  readonly #parts: OutboxParts;
-  /** Not yet confirmed, including those being sent. */
-  readonly #waiting: InputEvent[] = [];
-  #waitingBytes = 0;
-  /** How many of them the server may have stored without saying so. */
+  readonly #api: ApiClient;
+  readonly #topic: string;
+  readonly #published: EventCounter;
+  readonly #onFailure: () => void;
+  readonly #outbox = new Outbox(sizeOf, BATCH_BYTES_MAX);
+  /** How many unconfirmed events the server may have stored without saying so. */
   #inDoubt = 0;
-  #batchBytes = BATCH_BYTES;
-  #hasConnected = false;
   /** Stays rejected after a failure, so that nothing overtakes the events that failed. */
   #sending: Promise<void> | undefined;
 
-  constructor(parts: OutboxParts) {
-    this.#parts = parts;
+  /** `onFailure` is called at once, even while nobody is adding events. */
+  constructor(api: ApiClient, topic: string, published: EventCounter, onFailure: () => void) {
+    this.#api = api;
+    this.#topic = topic;
+    this.#published = published;
+    this.#onFailure = onFailure;
   }
 
   /** Resolves once there is room for more. */
   async add(event: InputEvent): Promise<void> {
-    this.#waiting.push(event);
-    this.#waitingBytes += sizeOf(event);
+    this.#outbox.add(this.#topic, event);
     if (!this.#sending) {
       this.#sending = this.#sendAll();
-      this.#sending.catch(this.#parts.onFailure);
+      this.#sending.catch(this.#onFailure);
     }
-    const isFull =
-      this.#waiting.length >= 2 * BATCH_EVENTS || this.#waitingBytes >= 2 * BATCH_BYTES;
-    if (isFull) await this.#sending;
+    if (this.#outbox.bytes >= 2 * BATCH_BYTES_MAX) await this.#sending;
   }
 
   async flush(): Promise<void> {
@@ -66,9 +57,9 @@ export class Outbox {
 
   /** What has and has not been published, for a user who must go on after a failure. */
   describeOutcome(): string {
-    const { events } = this.#parts.progress;
-    const [next] = this.#waiting;
-    const extent = next ? `, all before ${describePosition(next.place)}` : '';
+    const { events } = this.#published;
+    const next = this.#outbox.oldest?.events[0];
+    const extent = next ? `, all before ${describePosition(next.position)}` : '';
     const doubt = this.#inDoubt > 0 ? `; the next ${this.#inDoubt} may have been stored too` : '';
     if (events === 0 && doubt === '') return 'nothing was published';
     return `published ${counted(events, 'event')}${extent}${doubt}`;
@@ -77,69 +68,45 @@ export class Outbox {
   async #sendAll(): Promise<void> {
     // Lets the rest of the chunk that is being read join the batch.
     await nextTurn();
-    while (this.#waiting.length > 0) await this.#sendNext();
+    for (;;) {
+      const batch = this.#outbox.next();
+      if (!batch) break;
+      await this.#api.withRetries(
+        () => this.#post(batch).catch((error: unknown) => this.#onError(batch, error)),
+        (cause) => {
+          this.#published.clear();
+          notice(`${cause} (retrying for up to ${RETRY_FOR_MS / 1000} s)`);
+        },
+      );
+    }
     this.#sending = undefined;
   }
 
-  async #sendNext(): Promise<void> {
-    const { clock, progress } = this.#parts;
-    const batch = this.#nextBatch();
-    const deadlineMs = clock.now() + PATIENCE_MS;
-    for (let failures = 1; ; failures++) {
-      const error = await this.#post(batch);
-      if (!error) return;
-      const { answer, isUnsent, isTransient, message } = error;
-      if (answer?.status === 413 && answer.index === undefined && batch.length > 1) {
-        // This server, or a proxy before it, takes smaller requests than most.
-        this.#batchBytes = sum(batch, sizeOf) / 2;
-        return;
-      }
-      const culprit = batch[answer?.index ?? (answer?.status === 413 ? 0 : -1)];
-      if (culprit) throw new InputError(culprit.place, message.replace(/ \(event at index.*/, ''));
-
-      this.#hasConnected ||= !isUnsent;
-      const mayBeStored = answer ? answer.status >= 429 : !isUnsent;
-      if (mayBeStored) this.#inDoubt = Math.max(this.#inDoubt, batch.length);
-      const delayMs = answer?.retryAfterMs ?? backoffMs(failures, RETRY_FIRST_MS, RETRY_MS_MAX);
-      if (!isTransient || !this.#hasConnected || clock.now() + delayMs > deadlineMs) throw error;
-      progress.clear();
-      if (failures === 1) notice(`${message} (retrying for up to ${PATIENCE_MS / 1000} s)`);
-      await sleep(clock, delayMs);
-    }
-  }
-
-  #nextBatch(): InputEvent[] {
-    let bytes = 0;
-    const overflow = this.#waiting.findIndex(
-      (event) => (bytes += sizeOf(event)) > this.#batchBytes,
+  async #post(batch: OutboxBatch<InputEvent>): Promise<void> {
+    const body = Buffer.concat(batch.events.flatMap(({ json }) => [json, LINE_FEED]));
+    const { count, duplicates } = await this.#api.json<{ count: number; duplicates: number }>(
+      '/events/publish-batch',
+      { method: 'POST', query: { topic: this.#topic }, body },
     );
-    return this.#waiting.slice(0, Math.min(BATCH_EVENTS, overflow < 0 ? Infinity : overflow || 1));
+    if (count !== batch.events.length)
+      throw new Error('the answer is no confirmation; check --url');
+    this.#outbox.remove(batch);
+    this.duplicates += duplicates;
+    this.#inDoubt = Math.max(0, this.#inDoubt - count);
+    this.#published.add(count, body.length);
   }
 
-  /** Resolves to the failure, if there is one. */
-  async #post(batch: readonly InputEvent[]): Promise<ApiError | undefined> {
-    const { api, topic, progress } = this.#parts;
-    const body = Buffer.concat(batch.flatMap(({ json }) => [json, LINE_FEED]));
-    try {
-      const { count, duplicates } = await api.json<{ count: number; duplicates: number }>(
-        '/events/publish-batch',
-        { method: 'POST', query: { topic }, body },
-      );
-      if (count !== batch.length) throw new Error('the answer is no confirmation; check --url');
-      this.duplicates += duplicates;
-    } catch (error) {
-      if (error instanceof ApiError) return error;
-      throw error;
-    }
-    this.#hasConnected = true;
-    this.#waiting.splice(0, batch.length);
-    this.#waitingBytes -= body.length;
-    this.#inDoubt = Math.max(0, this.#inDoubt - batch.length);
-    progress.add(batch.length, body.length);
-    return undefined;
+  /** Throws, unless smaller batches may get through. */
+  #onError({ events, bytes }: OutboxBatch<InputEvent>, error: unknown): void {
+    if (!(error instanceof ApiError)) throw error;
+    const { status, index } = error.response ?? {};
+    // This server, or a proxy before it, takes smaller requests than most.
+    if (status === 413 && index === undefined && events.length > 1)
+      return this.#outbox.repack(bytes / 2);
+    const refused = events[index ?? (status === 413 ? 0 : -1)];
+    if (refused) throw new InputError(refused.position, withoutIndexNote(error.message));
+    const mayBeStored = status === undefined ? !error.isUnsent : status >= 429;
+    if (mayBeStored) this.#inDoubt = Math.max(this.#inDoubt, events.length);
+    throw error;
   }
-}
-
-function sizeOf({ json }: InputEvent): number {
-  return json.length + LINE_FEED.length;
 }

@@ -25,7 +25,7 @@ export interface EventOptions {
 /** A valid event on one line, and where it came from. */
 export interface InputEvent {
   readonly json: Uint8Array;
-  readonly place: TextPosition;
+  readonly position: TextPosition;
   readonly isWrapped: boolean;
 }
 
@@ -46,15 +46,16 @@ export async function* readEvents(
 }
 
 function toEvent(object: InputObject, options: EventOptions, limits: EventLimits): InputEvent {
-  const { text, place } = object;
+  const { text, position } = object;
   const isWrapped = valueOf(object, 'specversion') === undefined;
   const line = text.includes('\n') || text.includes('\r') ? withoutSpace(text) : text;
   try {
     const whole = isWrapped ? wrap(line, keyOf(object, options.key), options) : line;
-    return { json: parseEvent(whole, limits).json, place, isWrapped };
+    return { json: parseEvent(whole, limits).json, position, isWrapped };
   } catch (error) {
-    if (hasCode(error, 'EVENT_TOO_LARGE')) throw new InputError(place, tooLarge(limits.eventBytes));
-    throw error instanceof MeshError ? new InputError(place, error.message) : error;
+    if (hasCode(error, 'EVENT_TOO_LARGE'))
+      throw new InputError(position, tooLarge(limits.eventBytes));
+    throw error instanceof MeshError ? new InputError(position, error.message) : error;
   }
 }
 
@@ -75,10 +76,11 @@ function wrap(data: Buffer, key: string | undefined, { source, type }: EventOpti
 function keyOf(object: InputObject, field: string | undefined): string | undefined {
   if (field === undefined) return undefined;
   const text = valueOf(object, field)?.toString();
-  if (text === undefined) throw new InputError(object.place, `no field ${quote(field)} for --key`);
+  if (text === undefined)
+    throw new InputError(object.position, `no field ${quote(field)} for --key`);
   if (/^(?:[{[]|null$|""$)/.test(text)) {
     const cause = `the field ${quote(field)} for --key must hold some text or a number`;
-    throw new InputError(object.place, cause);
+    throw new InputError(object.position, cause);
   }
   return text.startsWith('"') ? (JSON.parse(text) as string) : text;
 }

@@ -1,15 +1,14 @@
 import type { Readable } from 'node:stream';
-import { forwardClock as clock } from '../../lib/clock.js';
 import { messageOf } from '../../lib/errors.js';
 import { checkTopicName } from '../../model/names.js';
 import { type ApiOptions, trafficApi } from '../api-client.js';
 import { type OutputOptions, report } from '../output.js';
 import { counted } from '../units.js';
-import { Outbox } from './batch-sender.js';
+import { BatchSender } from './batch-sender.js';
+import { EventCounter } from './event-counter.js';
 import { type EventOptions, readEvents } from './events.js';
 import { openInput } from './input.js';
 import { InputError } from './input-error.js';
-import { EventCounter } from './progress.js';
 
 export interface PublishOptions extends ApiOptions, OutputOptions, EventOptions {
   readonly data?: string;
@@ -36,14 +35,14 @@ export async function publish(
 
   const chunks = input.again?.() ?? input.chunks;
   const progress = new EventCounter('published', total);
-  const outbox = new Outbox({ api, topic, clock, progress, onFailure: () => chunks.destroy() });
-  const wrapped = await send(chunks, outbox, options)
+  const sender = new BatchSender(api, topic, progress, () => chunks.destroy());
+  const wrapped = await send(chunks, sender, options)
     .finally(() => progress.clear())
     .catch((error: unknown) => {
-      throw explain(error, outbox.describeOutcome());
+      throw explain(error, sender.describeOutcome());
     });
 
-  const totals = { topic, count: progress.events, wrapped, duplicates: outbox.duplicates };
+  const totals = { topic, count: progress.events, wrapped, duplicates: sender.duplicates };
   const parts = [
     `published ${counted(totals.count, 'event')} to ${topic}`,
     wrapped > 0 && `${wrapped} wrapped as data`,
@@ -64,16 +63,16 @@ async function check(chunks: Readable, options: EventOptions): Promise<number> {
 }
 
 /** Resolves to the number of wrapped objects. */
-async function send(chunks: Readable, outbox: Outbox, options: EventOptions): Promise<number> {
+async function send(chunks: Readable, sender: BatchSender, options: EventOptions): Promise<number> {
   let wrapped = 0;
   try {
     for await (const event of readEvents(chunks, options)) {
       if (event.isWrapped) wrapped++;
-      await outbox.add(event);
+      await sender.add(event);
     }
     return wrapped;
   } finally {
     // All that came before a fault in the input is sent. A failure to send is the earlier fault.
-    await outbox.flush();
+    await sender.flush();
   }
 }

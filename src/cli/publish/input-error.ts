@@ -9,8 +9,8 @@ export function describePosition({ line, column }: TextPosition): string {
 export class InputError extends Error {
   override readonly name = 'InputError';
 
-  constructor(place: TextPosition, cause: string) {
-    super(`${describePosition(place)}: ${cause}`);
+  constructor(position: TextPosition, cause: string) {
+    super(`${describePosition(position)}: ${cause}`);
   }
 }
 

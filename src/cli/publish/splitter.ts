@@ -39,7 +39,7 @@ export interface InputObject {
   /** Exactly as it was written. */
   readonly text: Buffer;
   readonly members: readonly JsonMember[];
-  readonly place: TextPosition;
+  readonly position: TextPosition;
 }
 
 /**
@@ -49,7 +49,7 @@ export interface InputObject {
 export class ObjectSplitter {
   readonly #eventBytesMax: number;
   #rest: Buffer = Buffer.alloc(0);
-  #place = START;
+  #position = START;
   #state: SplitterState = 'outside';
 
   constructor(eventBytesMax: number) {
@@ -70,7 +70,7 @@ export class ObjectSplitter {
   end(): void {
     this.#split(this.#rest, false).next();
     if (this.#state !== 'outside') {
-      throw new InputError(this.#place, 'the input ends before the "]" of its array');
+      throw new InputError(this.#position, 'the input ends before the "]" of its array');
     }
   }
 
@@ -78,7 +78,7 @@ export class ObjectSplitter {
     const end = hasMore ? bytes.length - SENTINEL.length : bytes.length;
     let at = 0;
     const advance = (length: number) => {
-      this.#place = positionAfter(this.#place, bytes.subarray(at, at + length));
+      this.#position = positionAfter(this.#position, bytes.subarray(at, at + length));
       at += length;
     };
     for (;;) {
@@ -116,12 +116,12 @@ export class ObjectSplitter {
     scanner.limitTo(arrivedBytes);
     try {
       const members = scanner.readMembers(0);
-      return { text: bytes.subarray(0, scanner.at), members, place: this.#place };
+      return { text: bytes.subarray(0, scanner.at), members, position: this.#position };
     } catch (error) {
       if (!(error instanceof JsonError)) throw error;
       if (!(error instanceof JsonTooLongError)) throw this.#malformed(bytes, error);
       if (arrivedBytes <= this.#eventBytesMax * INDENTED_SIZE_FACTOR) return undefined;
-      throw new InputError(this.#place, tooLarge(this.#eventBytesMax));
+      throw new InputError(this.#position, tooLarge(this.#eventBytesMax));
     }
   }
 
@@ -129,17 +129,17 @@ export class ObjectSplitter {
     const cause =
       error instanceof JsonFaultError
         ? error.describeAt(
-            describePosition(positionAfter(this.#place, bytes.subarray(0, error.at))),
+            describePosition(positionAfter(this.#position, bytes.subarray(0, error.at))),
           )
         : error.message;
-    return new InputError(this.#place, `invalid JSON: ${cause}`);
+    return new InputError(this.#position, `invalid JSON: ${cause}`);
   }
 
   #unexpected(found: Buffer): InputError {
     const [line = ''] = found.toString().split(/[\r\n]/, 1);
     const { expected } = GRAMMAR[this.#state];
     const hint = adviceFor(this.#state, line);
-    return new InputError(this.#place, `expected ${expected} but found ${quote(line)}${hint}`);
+    return new InputError(this.#position, `expected ${expected} but found ${quote(line)}${hint}`);
   }
 }
 

@@ -32,7 +32,7 @@ export async function ask(
   const waiting = {
     method: 'GET',
     path: `${path}/wait?timeout=${WAIT_MS}`,
-    isHeld: true,
+    isLongPoll: true,
     retryForMs: WAIT_MS + settings.retryForMs,
     signal,
   } as const;

@@ -25,7 +25,7 @@ export function httpPort(settings: Settings, taskId: string, taskEpoch: number):
       return post(settings, {
         path: `${base}/hold`,
         body,
-        isHeld: true,
+        isLongPoll: true,
         retryForMs: waitMs,
         signal,
       });

@@ -4,7 +4,8 @@ import { Alarm } from '../../lib/clock.js';
 import { MeshError } from '../../model/errors.js';
 import type { Connection } from '../connection.js';
 import type { Reconnector } from '../reconnector.js';
-import { retryDelayMs, type Settings } from '../settings.js';
+import { retryDelayMs } from '../retry.js';
+import type { Settings } from '../settings.js';
 import type { Nack } from './handler.js';
 
 /** While so many commands are unanswered, acks gather for the next one. */

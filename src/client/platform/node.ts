@@ -1,4 +1,4 @@
-import http from 'node:http';
+import http, { type ClientRequest, type IncomingMessage, type RequestOptions } from 'node:http';
 import https from 'node:https';
 import { text } from 'node:stream/consumers';
 import type { HttpResponse, HttpRequest } from './exchange.js';
@@ -10,14 +10,23 @@ export function soon(callback: () => void): void {
   setImmediate(callback);
 }
 
-/** Not `fetch`, which in Node takes several times the CPU, and an agent posts twice for each task. */
-export async function exchange(
-  url: string,
-  { body, ...options }: HttpRequest,
-): Promise<HttpResponse> {
-  const { request } = /^https:/i.test(url) ? https : http;
-  const response = await new Promise<http.IncomingMessage>((resolve, reject) => {
-    request(url, options, resolve).on('error', reject).end(body);
-  });
+export async function exchange(url: string, request: HttpRequest): Promise<HttpResponse> {
+  const response = await send(url, request);
   return { status: response.statusCode ?? 0, text: await text(response) };
+}
+
+/**
+ * Resolves once the response's headers have come. Not `fetch`, which in Node takes several times the
+ * CPU, gives up after 300 s, refuses some ports, and would turn a topic named `..` into another path.
+ */
+export function send(
+  url: string,
+  { body, ...options }: RequestOptions & { readonly body?: string | Uint8Array },
+  onRequest?: (request: ClientRequest) => void,
+): Promise<IncomingMessage> {
+  return new Promise((resolve, reject) => {
+    const request = (/^https:/i.test(url) ? https : http).request(url, options, resolve);
+    onRequest?.(request);
+    request.on('error', reject).end(body);
+  });
 }
