@@ -1,7 +1,7 @@
 import type { AgentOwner } from '../../model/agents/agent.js';
 import { withUnknownExpiry } from '../../model/identity.js';
 import type { Subscription } from '../../model/subscription.js';
-import { type BrokerTopic, DEFAULT_RETENTION_MS, type Topic } from '../../model/topic.js';
+import { DEFAULT_RETENTION_MS, type Topic } from '../../model/topic.js';
 import { defineFormat } from '../../storage/ports/format.js';
 import { scoped } from '../../storage/ports/meta-keys.js';
 
@@ -29,7 +29,6 @@ export const topicFormat = defineFormat<Topic>('a topic', 2, (stored) => {
   const topic = stored as Topic;
   return topic.retentionMs === DEFAULT_RETENTION_MS ? { ...topic, retentionMs: 'default' } : topic;
 });
-export const leftoverFormat = defineFormat<BrokerTopic>("a deleted topic's leftover", 1);
 export const subscriptionFormat = defineFormat<Subscription>('a subscription', 2, (stored) => {
   // Version 1 did not record when the token that set a webhook expires.
   const { webhookSetBy, options, ...rest } = stored as Subscription;
@@ -44,11 +43,6 @@ export const agentOwnerFormat = defineFormat<AgentOwner>("an agent's owner", 1);
 
 export function topicKey(tenant: string, name: string): string {
   return TOPICS + scoped(tenant, name);
-}
-
-/** Where a deleted topic's log is noted until the broker has deleted it too. */
-export function leftoverKey(tenant: string, name: string): string {
-  return `leftover/${scoped(tenant, name)}`;
 }
 
 export function subscriptionKey(tenant: string, id: string): string {

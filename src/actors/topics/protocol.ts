@@ -7,7 +7,7 @@ import type { Mode, Subscription, SubscriptionOptions } from '../../model/subscr
 import type { Position, Topic, TopicSettings } from '../../model/topic.js';
 import type { Trace } from '../../model/trace.js';
 import { type Address, addressOf } from '../runtime/address.js';
-import type { Mailed } from '../runtime/mail.js';
+import type { DurableMessage, Mailed } from '../runtime/mail.js';
 import type { DeadLetterNote, EventBatch, Note } from './log/batch.js';
 import type { CursorCounts, LeaseHolder, Nack } from './partition/cursor/types.js';
 import type { SearchQuery, SearchPage } from './search-protocol.js';
@@ -29,7 +29,7 @@ export interface Append {
 export interface Appended {
   /** For a duplicate, where its first copy is. */
   readonly offsets: readonly number[];
-  /** Their places among the events. */
+  /** Their indexes among the events. */
   readonly duplicates: readonly number[];
 }
 
@@ -44,7 +44,7 @@ export interface CursorStatus {
 }
 
 /**
- * Asks for deliveries, or with `max` 0 only for news. It is answered as soon as there are
+ * Asks for deliveries, or with `max` 0 only for its status. It is answered as soon as there are
  * deliveries or the status differs from `known`, and at the latest after `waitMs`. A puller has
  * one pull per cursor: a new one makes the cursor answer the old.
  */
@@ -67,7 +67,7 @@ export interface Pull {
   readonly waitMs: number;
 }
 
-/** What a lease is given on top, if its event has to be decoded before it is sent. */
+/** The extra time that a lease gets if its event has to be decoded before it is sent. */
 export const DECODING_ALLOWANCE_MS = 1000;
 
 /** Deliveries, with a column for each fact, since that is several times cheaper to send. */
@@ -124,7 +124,7 @@ export interface TailPage {
   readonly nextOffset: number;
   /** Events before `nextOffset` that the reader will never get. */
   readonly gap?: { readonly reason: 'retention' | 'unreadable'; readonly missed: number };
-  /** That of the topic. */
+  /** The topic's framing. */
   readonly framing?: Framing;
 }
 
@@ -180,14 +180,15 @@ export interface Resolved {
   readonly nextOffset: number;
 }
 
-export type EventMail = Mailed<readonly IncomingEvent[]>;
+export type EventMessage = DurableMessage<readonly IncomingEvent[]>;
+type EventMail = Mailed<readonly IncomingEvent[]>;
 
 export interface PartitionProtocol extends EventMail {
   append(append: Append): Appended;
   pull(pull: Pull): Pulled;
   /** Makes the cursor answer a puller's parked pull now. */
   recall(recall: { subscription: string; puller: string }): void;
-  /** Answers with the places in `leases` of those that were stale. */
+  /** Answers with the indexes in `leases` of those that were stale. */
   settle(settle: Settle): number[];
   disconnect(disconnect: Disconnect): void;
   /** Gives fresh attempts to the events that wait for an operator. */
@@ -291,7 +292,7 @@ export function partitionAddresses(topic: Topic): Address<PartitionProtocol>[] {
   return Array.from({ length: topic.partitions }, (_, index) => partitionAddress(topic, index));
 }
 
-export function topicAddress(tenant: string, name: string): Address<TopicProtocol & EventMail> {
+export function topicAddress(tenant: string, name: string): Address<TopicProtocol> {
   return addressOf('topic', tenant, name);
 }
 

@@ -1,6 +1,7 @@
 import type { Clock } from '../../lib/clock.js';
 import { MeshError } from '../../model/errors.js';
-import type { Append } from './protocol.js';
+import type { PartitionLog } from './log/partition-log.js';
+import type { Append, Appended } from './protocol.js';
 
 type ChainLink = NonNullable<Append['chain']>;
 
@@ -18,6 +19,13 @@ export class PublishChains {
 
   constructor(clock: Pick<Clock, 'now'>) {
     this.#clock = clock;
+  }
+
+  async append(log: PartitionLog, { batches, keepRepeats, chain }: Append): Promise<Appended> {
+    if (chain) this.check(chain);
+    const appended = await log.append(batches, keepRepeats);
+    if (chain) this.follow(chain);
+    return appended;
   }
 
   check({ id, after }: ChainLink): void {

@@ -1,22 +1,16 @@
 import { isDeepStrictEqual } from 'node:util';
-import { groupBy } from '../../lib/collections.js';
+import { entryOf, groupBy } from '../../lib/collections.js';
 import { agentOfInbox } from '../../model/agents/agent.js';
 import { MeshError } from '../../model/errors.js';
 import { isDeadLetterTopic } from '../../model/names.js';
-import {
-  type BrokerTopic,
-  DEFAULT_TOPIC_SETTINGS,
-  type Topic,
-  type TopicSettings,
-} from '../../model/topic.js';
+import { DEFAULT_TOPIC_SETTINGS, type Topic, type TopicSettings } from '../../model/topic.js';
 import { updateMeta } from '../../storage/ports/meta-update.js';
 import type { Actor, ActorContext } from '../runtime/actor.js';
-import type { DurableMessage } from '../runtime/mail.js';
-import { leftoverFormat, leftoverKey, topicFormat, topicKey } from './definitions.js';
+import { topicFormat, topicKey } from './definitions.js';
 import type { TopicsDependencies } from './dependencies.js';
-import { brokerOf } from './log/broker/broker-of.js';
+import * as broker from './log/broker/broker-topic.js';
 import {
-  type IncomingEvent,
+  type EventMessage,
   partitionAddress,
   partitionAddresses,
   type TopicProtocol,
@@ -33,7 +27,6 @@ export function partitionOf({ hash }: { hash: number }, topic: Topic): number {
 export function startTopic(context: ActorContext, deps: TopicsDependencies): Actor<TopicProtocol> {
   const { tenant, id: name, clock, storage, ask } = context;
   const key = topicKey(tenant, name);
-  const leftover = leftoverKey(tenant, name);
 
   async function create(settings: Partial<TopicSettings>): Promise<Topic> {
     // With one partition, dead letters are listed in the order in which they died, and the
@@ -45,47 +38,14 @@ export function startTopic(context: ActorContext, deps: TopicsDependencies): Act
     const identity = { tenant, name, incarnation: clock.randomId(), createdAtMs: clock.now() };
     const wanted = { ...identity, ...defaults, ...settings };
     if (!storage.broker) return wanted;
-
-    checkRetention({ isAttached: false }, settings);
-    await deleteLeftover();
-    const { partitions, ...inBroker } = await storage.broker.openTopic(
-      tenant,
-      name,
-      wanted.partitions,
-    );
-    return merge({ ...wanted, inBroker, partitions, retentionBytes: null }, settings);
-  }
-
-  function isTrimmed({ isAttached }: Pick<BrokerTopic, 'isAttached'>): boolean {
-    return !isAttached && brokerOf(context).capabilities.trims;
-  }
-
-  function checkRetention(
-    inBroker: Pick<BrokerTopic, 'isAttached'>,
-    { retentionMs, retentionBytes }: Partial<TopicSettings>,
-  ): void {
-    const hasAgeLimit = typeof retentionMs === 'number';
-    if (inBroker.isAttached && (hasAgeLimit || retentionBytes))
-      throw new MeshError(
-        'TOPIC_CONFLICT',
-        'the mesh did not create this topic, and never trims it; set its retention in the broker',
-      );
-    if (retentionBytes)
-      throw new MeshError(
-        'NOT_SUPPORTED',
-        'retentionBytes needs the size of a log, which a broker does not give; use retentionMs',
-      );
-    if (hasAgeLimit && !isTrimmed(inBroker))
-      throw new MeshError(
-        'NOT_SUPPORTED',
-        'retentionMs needs the capability "trims", which this broker lacks; set its own retention',
-      );
+    return merge(await broker.openInBroker(context, wanted, settings), settings);
   }
 
   function merge(topic: Topic, settings: Partial<TopicSettings>): Topic {
-    if (topic.inBroker) checkRetention(topic.inBroker, settings);
+    if (topic.inBroker) broker.checkRetention(context, topic.inBroker, settings);
     const merged = { ...topic, ...settings, partitions: topic.partitions };
-    if (topic.inBroker && !isTrimmed(topic.inBroker)) merged.retentionMs = null;
+    if (topic.inBroker && !broker.isTrimmedByMesh(context, topic.inBroker))
+      merged.retentionMs = null;
     const { partitions = topic.partitions } = settings;
     if (partitions !== topic.partitions && partitions !== topic.keyPartitions) {
       throw new MeshError(
@@ -122,48 +82,30 @@ export function startTopic(context: ActorContext, deps: TopicsDependencies): Act
     const seen: { topic?: Topic } = {};
     await updateMeta(storage.meta, key, topicFormat, async (current) => {
       seen.topic = current;
-      const inBroker = current?.inBroker;
-      if (inBroker && !inBroker.isAttached)
-        await updateMeta(storage.meta, leftover, leftoverFormat, () => inBroker);
+      if (current) await broker.noteLeftover(context, current);
       return undefined;
     });
     if (seen.topic) await refreshPartitions(seen.topic);
-    const wasLeft = storage.broker !== undefined && (await deleteLeftover());
+    const wasLeft = await broker.deleteLeftover(context, name);
     return seen.topic !== undefined || wasLeft;
   }
 
-  /** If it stayed, the next topic of this name would attach it, with its events and for good. */
-  async function deleteLeftover(): Promise<boolean> {
-    let wasLeft = false;
-    await updateMeta(storage.meta, leftover, leftoverFormat, async (inBroker) => {
-      if (inBroker) await brokerOf(context).deleteTopic(inBroker);
-      wasLeft ||= inBroker !== undefined;
-      return undefined;
-    });
-    return wasLeft;
-  }
-
-  /** Each partition gets its part of a letter under the same stamp, and drops repeats itself. */
-  async function mail(letters: readonly DurableMessage<readonly IncomingEvent[]>[]): Promise<void> {
+  /** Each partition gets its part of a message with the same sequence, and drops repeats itself. */
+  async function mail(messages: readonly EventMessage[]): Promise<void> {
     const topic = await define({});
-    const parts = letters.flatMap(({ sender, sequence, overtakes, body }) =>
-      Array.from(
-        groupBy(body, (event) => partitionOf(event, topic)),
-        ([partition, events]) => ({
-          partition,
-          letter: { sender, sequence, overtakes, body: events },
-        }),
-      ),
-    );
+    const byPartition = new Map<number, EventMessage[]>();
+    for (const { sender, sequence, overtakes, body } of messages) {
+      for (const [partition, events] of groupBy(body, (event) => partitionOf(event, topic)))
+        entryOf(byPartition, partition, () => []).push({
+          sender,
+          sequence,
+          overtakes,
+          body: events,
+        });
+    }
     await Promise.all(
-      Array.from(
-        groupBy(parts, ({ partition }) => partition),
-        ([partition, own]) =>
-          ask(
-            partitionAddress(topic, partition),
-            'mail',
-            own.map(({ letter }) => letter),
-          ),
+      Array.from(byPartition, ([partition, own]) =>
+        ask(partitionAddress(topic, partition), 'mail', own),
       ),
     );
   }

@@ -1,8 +1,8 @@
 import {
+  CURSOR_KEYS,
   cursorFormat,
   fromStored,
 } from '../../../dist/src/actors/topics/partition/cursor/stored.js';
-import { CURSOR_KEYS } from '../../../dist/src/actors/topics/partition/dispatcher.js';
 import { entryOf } from '../../../dist/src/lib/collections.js';
 
 /**

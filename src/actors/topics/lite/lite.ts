@@ -8,7 +8,7 @@ import { type LiteProtocol, TURN_LITE_PREFIX } from '../protocol.js';
 import { PublishChains } from '../publish-chains.js';
 import { LITE_START, LiteQueue } from './queue.js';
 
-/** Each trim is a write of its own, so a little is allowed to gather. */
+/** Each trim is a write of its own, so trims are at least this far apart. */
 const TRIM_INTERVAL_MS = 1000;
 /** Nothing tells an idle lite topic that its parent was given a limit. It finds out within this. */
 const REVIEW_INTERVAL_MS = 24 * 3_600_000;
@@ -32,7 +32,7 @@ export async function startLite(
     agentOfInbox(topic) !== undefined && id.startsWith(TURN_LITE_PREFIX, topic.length + 1);
   /** A trim up to here has freed all that it can. */
   let trimmedBefore = log.extent.firstOffset;
-  let restUntilMs = 0;
+  let nextTrimAtMs = 0;
   // The log is trimmed in a write of its own, so a crash can leave the queue behind.
   skipTrimmed();
 
@@ -51,14 +51,14 @@ export async function startLite(
     return isOfTurn ? Math.min(limitMs, DEFAULT_RETENTION_MS) : limitMs;
   }
 
-  /** Keeping confirmed events for the retry window is cheaper than saving their digests. */
+  /** Keeping confirmed events for the deduplication window is cheaper than saving their digests. */
   function neededFrom(): number {
-    return Math.min(queue.confirmedBefore, log.retries.firstOffset);
+    return Math.min(queue.confirmedBefore, log.dedup.firstOffset);
   }
 
   function trimAtMs(): number {
     const expiresAtMs = log.extent.oldestMs + maxAgeMs() + TRIM_INTERVAL_MS;
-    return Math.max(restUntilMs, neededFrom() > trimmedBefore ? 0 : expiresAtMs);
+    return Math.max(nextTrimAtMs, neededFrom() > trimmedBefore ? 0 : expiresAtMs);
   }
 
   function reviewAtMs(): number {
@@ -75,18 +75,13 @@ export async function startLite(
     const { firstOffset } = log.extent;
     const mayFreeMore = firstOffset > before && firstOffset < cut;
     trimmedBefore = mayFreeMore ? firstOffset : cut;
-    restUntilMs = nowMs + TRIM_INTERVAL_MS;
+    nextTrimAtMs = nowMs + TRIM_INTERVAL_MS;
     skipTrimmed();
   }
 
   return {
     handlers: {
-      async append({ batches, keepRepeats, chain }) {
-        if (chain) chains.check(chain);
-        const appended = await log.append(batches, keepRepeats);
-        if (chain) chains.follow(chain);
-        return appended;
-      },
+      append: (append) => chains.append(log, append),
       async take({ max, after = LITE_START, lease }) {
         queue.confirm(after);
         const ready = max > 0 && queue.ready(log.extent.endOffset, lease?.id);
@@ -110,17 +105,17 @@ export async function startLite(
         ),
     },
     async beginTurn() {
-      if (log.retries.hasExpired) await log.retries.expire();
+      if (log.dedup.hasExpired) await log.dedup.expire();
       if (clock.now() >= trimAtMs()) await trim(clock.now());
     },
     endTurn() {
       const commit = log.seal();
       const nextTurnAtMs = Math.min(watchers.serve(), queue.leaseEndMs);
-      const wakeAtMs = Math.min(trimAtMs(), reviewAtMs(), log.retries.wakeAtMs);
+      const wakeAtMs = Math.min(trimAtMs(), reviewAtMs(), log.dedup.wakeAtMs);
       return { commit, nextTurnAtMs, wakeAtMs };
     },
     async beforePassivation() {
-      if (log.extent.bytes > 0 || log.retries.firstOffset !== Infinity) return;
+      if (log.extent.bytes > 0 || log.dedup.firstOffset !== Infinity) return;
       await log.destroy();
       state.clear();
     },

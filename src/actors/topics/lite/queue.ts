@@ -12,26 +12,26 @@ const UNCONFIRMED_MAX = 10_000;
 const AFTER_FORM = /^([0-9a-f]{16})\.(\d{1,15})\.(\d{1,15})$/;
 
 /** Offsets that were sent in one response. Without a running lease, the next poll gets them again. */
-interface Sent {
+interface SentRange {
   readonly from: number;
   readonly to: number;
   /** `boot` is the process id of the node that serves the poll. */
   readonly lease: { readonly id: string; readonly boot: string; readonly untilMs: number } | null;
 }
 
-interface Stored {
+interface LitePosition {
   /** A drained lite topic starts again from offset 0. This keeps an old `after` from fitting it. */
   readonly incarnation: string | null;
   /** The first offset that was never sent. */
   readonly next: number;
   /** In the order of their offsets. */
-  readonly unconfirmed: readonly Sent[];
+  readonly unconfirmed: readonly SentRange[];
 }
 
-const EMPTY: Stored = { incarnation: null, next: 0, unconfirmed: [] };
+const EMPTY: LitePosition = { incarnation: null, next: 0, unconfirmed: [] };
 const POSITION_KEY = 'position';
 // Version 1 held only the next offset.
-const positionFormat = defineFormat<Stored>("a lite topic's position", 2, (next) => ({
+const positionFormat = defineFormat<LitePosition>("a lite topic's position", 2, (next) => ({
   ...EMPTY,
   next: next as number,
 }));
@@ -39,7 +39,7 @@ const positionFormat = defineFormat<Stored>("a lite topic's position", 2, (next)
 /** Which of a lite topic's events have been sent, and which of those have arrived. */
 export class LiteQueue {
   readonly #context: ActorContext;
-  #stored: Stored;
+  #stored: LitePosition;
 
   constructor(context: ActorContext, endOffset: number) {
     this.#context = context;
@@ -61,7 +61,7 @@ export class LiteQueue {
   }
 
   /** What to send next. A poll that is repeated after a hand-off gets what it was given before. */
-  ready(endOffset: number, leaseId?: string): Pick<Sent, 'from' | 'to'> | undefined {
+  ready(endOffset: number, leaseId?: string): Pick<SentRange, 'from' | 'to'> | undefined {
     const { unconfirmed, next } = this.#stored;
     return (
       unconfirmed.find(({ lease }) => lease && lease.id === leaseId) ??
@@ -126,19 +126,19 @@ export class LiteQueue {
   }
 
   /** What is left of a response that is cut short is sent again. */
-  #without(from: number, to: number): Sent[] {
+  #without(from: number, to: number): SentRange[] {
     return this.#stored.unconfirmed.flatMap((sent) => {
       if (sent.from < from || sent.from >= to) return sent;
       return sent.to > to ? { from: to, to: sent.to, lease: null } : [];
     });
   }
 
-  #isLeased({ lease }: Sent): boolean {
+  #isLeased({ lease }: SentRange): boolean {
     const { clock, isAlive } = this.#context;
     return lease !== null && lease.untilMs > clock.now() && isAlive(lease.boot);
   }
 
-  #change(change: Partial<Stored>): void {
+  #change(change: Partial<LitePosition>): void {
     this.#stored = { ...this.#stored, ...change };
     this.#context.state.set(POSITION_KEY, positionFormat, this.#stored);
   }

@@ -3,19 +3,21 @@ import type { LogExtent, LogRecord } from '../../../storage/ports/index.js';
 import { confirmDamage, readFrom } from '../../../storage/ports/log-read.js';
 import type { ActorContext } from '../../runtime/actor.js';
 import type { CachedRecord, EventCache } from './event-cache.js';
-import type { LoggedEvent, Reader, Scan } from './partition-log.js';
+import {
+  type LoggedEvent,
+  type LogPage,
+  type LogReader,
+  LOOKUP_BYTES,
+  SCAN_BYTES,
+} from './partition-log.js';
 import { OpenRecord, RecordedEvent } from './record.js';
 
-/** How much is read from storage, and returned, when reading on in order. */
-export const SCAN_BYTES = 1024 * 1024;
-/** How much is read for an event whose neighbours may not be wanted. */
-export const LOOKUP_BYTES = 64 * 1024;
 /** Roughly what the objects of a cached record take, and what each event adds to them. */
 const RECORD_OVERHEAD_BYTES = 1000;
 const EVENT_OVERHEAD_BYTES = 150;
 
 /** Reads one log through the worker's cache, so that all its readers share each open record. */
-export class LogReader implements Reader {
+export class ActorLogReader implements LogReader {
   readonly #context: ActorContext;
   readonly #cache: EventCache;
   readonly #extent: () => LogExtent;
@@ -50,7 +52,7 @@ export class LogReader implements Reader {
     this.#cache.add(record);
   }
 
-  async scan(offset: number, maxEvents: number): Promise<Scan> {
+  async scan(offset: number, maxEvents: number): Promise<LogPage> {
     if (!this.#records.has(offset)) {
       const { events, nextOffset } = await this.#fetch(offset, SCAN_BYTES);
       return {
@@ -93,7 +95,7 @@ export class LogReader implements Reader {
     return record && new RecordedEvent(record, offset);
   }
 
-  async #fetch(offset: number, maxBytes: number): Promise<Scan> {
+  async #fetch(offset: number, maxBytes: number): Promise<LogPage> {
     const { storage, fence } = this.#context;
     const { firstOffset, endOffset } = this.#extent();
     const from = Math.max(offset, firstOffset);

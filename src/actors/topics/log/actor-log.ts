@@ -3,16 +3,15 @@ import type { Position } from '../../../model/topic.js';
 import type { LogExtent, LogQuery, StateChange } from '../../../storage/ports/index.js';
 import { incompleteRead } from '../../../storage/ports/log-read.js';
 import type { ActorContext, TurnEnd } from '../../runtime/actor.js';
-import type { DurableMessage } from '../../runtime/mail.js';
-import type { Appended, IncomingEvent } from '../protocol.js';
-import { LogReader } from './actor-log-reader.js';
+import type { Appended, EventMessage } from '../protocol.js';
+import { ActorLogReader } from './actor-log-reader.js';
 import { digestAt, type EventBatch, eventsOf, perRecord, toBatches } from './batch.js';
-import { DedupWindow, type WindowDependencies } from './dedup/window.js';
+import { DedupWindow, type FindDuplicate, type WindowDependencies } from './dedup/window.js';
 import type { EventCache } from './event-cache.js';
 import type { PartitionLog } from './partition-log.js';
 import { OpenRecord } from './record.js';
 
-type Dependencies = WindowDependencies & { readonly cache: EventCache };
+type LogDependencies = WindowDependencies & { readonly cache: EventCache };
 
 /**
  * The log that an actor owns. Appends get their offsets at once, become readable when the turn
@@ -20,23 +19,24 @@ type Dependencies = WindowDependencies & { readonly cache: EventCache };
  */
 export class ActorLog implements PartitionLog {
   readonly isDense = true;
-  readonly reader: LogReader;
-  readonly retries: DedupWindow;
+  readonly isShared = false;
+  readonly reader: ActorLogReader;
+  readonly dedup: DedupWindow;
   readonly #context: ActorContext;
   #extent: LogExtent;
   #unsealed: EventBatch[] = [];
   #unsealedEvents = 0;
 
-  private constructor(context: ActorContext, deps: Dependencies, extent: LogExtent) {
+  private constructor(context: ActorContext, deps: LogDependencies, extent: LogExtent) {
     this.#context = context;
     this.#extent = extent;
-    this.reader = new LogReader(context, deps.cache, () => this.#extent);
-    this.retries = new DedupWindow(context, this, deps);
+    this.reader = new ActorLogReader(context, deps.cache, () => this.#extent);
+    this.dedup = new DedupWindow(context, this, deps);
   }
 
-  static async claim(context: ActorContext, deps: Dependencies): Promise<ActorLog> {
+  static async claim(context: ActorContext, deps: LogDependencies): Promise<ActorLog> {
     const log = new ActorLog(context, deps, await context.storage.log.claim(context.fence));
-    await log.retries.adopt();
+    await log.dedup.adopt();
     return log;
   }
 
@@ -45,22 +45,22 @@ export class ActorLog implements PartitionLog {
   }
 
   async append(batches: readonly EventBatch[], keepRepeats = false): Promise<Appended> {
-    await this.#prepare(batches);
-    return this.#add(batches, keepRepeats);
+    const find = await this.#prepare(batches);
+    return this.#add(batches, keepRepeats ? undefined : find);
   }
 
-  async appendLetters(letters: readonly DurableMessage<readonly IncomingEvent[]>[]): Promise<void> {
-    const bodies = letters.map(({ body }) => toBatches(body));
-    await this.#prepare(bodies.flat());
-    letters.forEach((letter, place) => {
-      if (this.#context.acceptMessage(letter)) this.#add(bodies[place] ?? [], false);
+  async appendMail(messages: readonly EventMessage[]): Promise<void> {
+    const bodies = messages.map(({ body }) => toBatches(body));
+    const find = await this.#prepare(bodies.flat());
+    messages.forEach((message, index) => {
+      if (this.#context.acceptMessage(message)) this.#add(bodies[index] ?? [], find);
     });
   }
 
   /** If there were any appends, it returns the commit that stores them. */
   seal(): TurnEnd['commit'] {
     const { clock, storage, fence } = this.#context;
-    this.retries.endTurn();
+    this.dedup.endTurn();
     if (this.#unsealed.length === 0) return undefined;
     const before = this.#extent;
     const timeMs = Math.max(clock.now(), before.newestMs);
@@ -86,15 +86,39 @@ export class ActorLog implements PartitionLog {
     };
   }
 
+  async refresh(): Promise<void> {}
+
+  follow(): void {}
+
   async locate(position: Position): Promise<number> {
     const { firstOffset, endOffset, oldestMs, newestMs } = this.#extent;
     if (position === 'earliest' || (position !== 'latest' && position <= oldestMs))
       return firstOffset;
     if (position === 'latest' || position > newestMs) return endOffset;
-    return this.seek({ timeMs: position });
+    return this.#seek({ timeMs: position });
   }
 
-  async seek(query: LogQuery): Promise<number> {
+  locateLastBytes(lastBytes: number): Promise<number> {
+    return this.#seek({ lastBytes });
+  }
+
+  async trim(beforeOffset: number): Promise<void> {
+    await this.dedup.beforeTrim(beforeOffset);
+    this.#extent = await this.#context.storage.log.trim(this.#context.fence, beforeOffset);
+    this.reader.forgetBefore(this.#extent.firstOffset);
+  }
+
+  async destroy(): Promise<void> {
+    await this.dedup.destroy();
+    await this.#context.storage.log.destroy(this.#context.fence);
+  }
+
+  dispose(): void {
+    this.reader.dispose();
+    this.dedup.dispose();
+  }
+
+  async #seek(query: LogQuery): Promise<number> {
     const { storage, fence } = this.#context;
     const { firstOffset, endOffset, newestMs } = this.#extent;
     const offset = await storage.log.seek(fence.actor, query);
@@ -105,42 +129,26 @@ export class ActorLog implements PartitionLog {
     return offset;
   }
 
-  async trim(beforeOffset: number): Promise<void> {
-    await this.retries.beforeTrim(beforeOffset);
-    this.#extent = await this.#context.storage.log.trim(this.#context.fence, beforeOffset);
-    this.reader.forgetBefore(this.#extent.firstOffset);
-  }
-
-  async destroy(): Promise<void> {
-    await this.retries.destroy();
-    await this.#context.storage.log.destroy(this.#context.fence);
-  }
-
-  dispose(): void {
-    this.reader.dispose();
-    this.retries.dispose();
-  }
-
-  #prepare(batches: readonly EventBatch[]): Promise<void> {
+  #prepare(batches: readonly EventBatch[]): Promise<FindDuplicate> {
     const digests: number[] = [];
     for (const { table } of batches) for (const half of table.digests) digests.push(half);
-    return this.retries.prepare(digests, this.#unsealedEvents === 0);
+    return this.dedup.prepare(digests, this.#unsealedEvents === 0);
   }
 
   /** An event with a note is the mesh's own copy of another, and never counts as a retry. */
-  #add(batches: readonly EventBatch[], keepRepeats: boolean): Appended {
+  #add(batches: readonly EventBatch[], find: FindDuplicate | undefined): Appended {
     const offsets: number[] = [];
     const duplicates: number[] = [];
     for (const batch of batches) {
       const repeats = new Set<number>();
-      batch.table.notes.forEach((note, place) => {
-        const digest = digestAt(batch.table, place);
-        let offset = keepRepeats || note ? undefined : this.retries.find(digest);
+      batch.table.notes.forEach((note, index) => {
+        const digest = digestAt(batch.table, index);
+        let offset = note ? undefined : find?.(digest);
         if (offset === undefined) {
           offset = this.#extent.endOffset + this.#unsealedEvents++;
-          if (!note) this.retries.add(digest, offset, batch.table.lengths[place] ?? 0);
+          if (!note) this.dedup.add(digest, offset, batch.table.lengths[index] ?? 0);
         } else {
-          repeats.add(place);
+          repeats.add(index);
           duplicates.push(offsets.length);
         }
         offsets.push(offset);

@@ -34,7 +34,7 @@ export type Note = DeadLetterNote | ReplayNote;
 export type NotedEvent = Omit<MeshEvent, 'hash'> & { readonly note?: Note };
 
 /** What is known of some events besides their text, with a column for each fact. */
-export interface Table {
+export interface EventTable {
   readonly lengths: number[];
   readonly keys: (string | null)[];
   /** Two numbers for each event. */
@@ -49,7 +49,7 @@ export interface Table {
  * few objects, which is what makes them cheap to send between threads and to keep.
  */
 export interface EventBatch {
-  readonly table: Table;
+  readonly table: EventTable;
   /** Their JSON, one after another. */
   readonly text: Uint8Array;
 }
@@ -80,21 +80,21 @@ export function toBatches(events: readonly NotedEvent[]): EventBatch[] {
 
 export function eventsOf({ table, text }: EventBatch): NotedEvent[] {
   let end = 0;
-  return table.lengths.map((length, place) => ({
+  return table.lengths.map((length, index) => ({
     json: text.subarray(end, (end += length)),
-    key: table.keys[place] ?? null,
-    digest: digestAt(table, place),
-    expiresAtMs: table.expiries[place] ?? null,
-    note: table.notes[place] ?? undefined,
-    trace: table.traces[place] ?? null,
+    key: table.keys[index] ?? null,
+    digest: digestAt(table, index),
+    expiresAtMs: table.expiries[index] ?? null,
+    note: table.notes[index] ?? undefined,
+    trace: table.traces[index] ?? null,
   }));
 }
 
-export function digestAt({ digests }: Table, place: number): Digest {
-  return [digests[2 * place] ?? 0, digests[2 * place + 1] ?? 0];
+export function digestAt({ digests }: EventTable, index: number): Digest {
+  return [digests[2 * index] ?? 0, digests[2 * index + 1] ?? 0];
 }
 
-export function joinTables(tables: readonly Table[]): Table {
+export function joinTables(tables: readonly EventTable[]): EventTable {
   if (tables.length === 1 && tables[0]) return tables[0];
   const joined = emptyTable();
   for (const { lengths, keys, digests, expiries, notes, traces } of tables) {
@@ -108,6 +108,6 @@ export function joinTables(tables: readonly Table[]): Table {
   return joined;
 }
 
-function emptyTable(): Table {
+function emptyTable(): EventTable {
   return { lengths: [], keys: [], digests: [], expiries: [], notes: [], traces: [] };
 }

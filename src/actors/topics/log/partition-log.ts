@@ -2,13 +2,17 @@ import type { Attributes } from '../../../model/event/attribute-map.js';
 import type { Digest } from '../../../model/event/index.js';
 import type { Position } from '../../../model/topic.js';
 import type { Trace } from '../../../model/trace.js';
-import type { LogExtent, LogQuery } from '../../../storage/ports/index.js';
+import type { LogExtent } from '../../../storage/ports/index.js';
 import type { TurnEnd } from '../../runtime/actor.js';
-import type { DurableMessage } from '../../runtime/mail.js';
-import type { Appended, IncomingEvent } from '../protocol.js';
+import type { Appended, EventMessage } from '../protocol.js';
 import type { EventBatch, Note } from './batch.js';
 
-/** An event at its place in a log. */
+/** How much is read from storage, and returned, when reading on in order. */
+export const SCAN_BYTES = 1024 * 1024;
+/** How much is read for an event whose neighbours may not be wanted. */
+export const LOOKUP_BYTES = 64 * 1024;
+
+/** An event at its offset in a log. */
 export interface LoggedEvent {
   readonly offset: number;
   readonly timeMs: number;
@@ -23,24 +27,25 @@ export interface LoggedEvent {
   readonly attributes: Attributes;
 }
 
-export interface Scan {
+/** All the events from some offset up to `nextOffset`. */
+export interface LogPage {
   readonly events: readonly LoggedEvent[];
   readonly nextOffset: number;
 }
 
-export interface Reader {
+export interface LogReader {
   /**
    * The next events from an offset that is inside the log. It always makes progress, unless it
    * finds that the offset is before the log's first after all. If storage does not show what the
    * log holds, both methods fail with UNAVAILABLE.
    */
-  scan(offset: number, maxEvents: number): Promise<Scan>;
+  scan(offset: number, maxEvents: number): Promise<LogPage>;
   /** The events at these offsets; undefined for one that is gone or cannot be read. */
   lookUp(offsets: readonly number[]): Promise<(LoggedEvent | undefined)[]>;
 }
 
-/** A log's retry window, as the actor that owns the log must tend it. */
-export interface Retries {
+/** What the actor that owns a log must do to keep its deduplication window moving. */
+export interface WindowUpkeep {
   /** No earlier event is in the window. Infinity while it is empty. */
   readonly firstOffset: number;
   /** Whether the turn must begin with `expire`. */
@@ -50,29 +55,32 @@ export interface Retries {
   expire(): Promise<void>;
 }
 
-/** A partition's events: in a log of its own, or in a broker's. */
+/** A partition's events, wherever they are kept. */
 export interface PartitionLog {
   /** Every offset has an event, so one that a scan passes over is damaged. */
   readonly isDense: boolean;
+  /** Others may append and remove events at any time, and appends are stored before the commit. */
+  readonly isShared: boolean;
   /** What can be read. */
   readonly extent: LogExtent;
-  readonly reader: Reader;
-  readonly retries: Retries;
+  readonly reader: LogReader;
+  readonly dedup: WindowUpkeep;
 
   /** The offsets in the result are final only after `seal`. */
   append(batches: readonly EventBatch[], keepRepeats?: boolean): Promise<Appended>;
   /** Throws, having changed nothing, if the log cannot take them. */
-  appendLetters(letters: readonly DurableMessage<readonly IncomingEvent[]>[]): Promise<void>;
+  appendMail(messages: readonly EventMessage[]): Promise<void>;
   /** Makes the turn's appends readable. It may give the commit that stores them with the state. */
   seal(): TurnEnd['commit'] | Promise<undefined>;
 
-  /** Finds out what others have written. Unless `exactly`, not if it has been following them. */
-  refresh?(exactly: boolean): Promise<void>;
-  /** Has the actor given a turn when others have written. */
-  follow?(): void;
+  /** Finds out what others have done to a shared log. Unless `exactly`, a recent answer will do. */
+  refresh(exactly: boolean): Promise<void>;
+  /** Has the actor given a turn when others append to a shared log. */
+  follow(): void;
 
   locate(position: Position): Promise<number>;
-  seek(query: LogQuery): Promise<number>;
+  /** The offset from which on the log takes no more than so many of `extent.bytes`. */
+  locateLastBytes(bytes: number): Promise<number>;
   /** Call it only while nothing is sealed and uncommitted. It may free less than it is asked. */
   trim(beforeOffset: number): Promise<void>;
   destroy(): Promise<void>;

@@ -6,26 +6,26 @@ import { attributesOf, type Digest } from '../../../model/event/index.js';
 import type { Trace } from '../../../model/trace.js';
 import { defineFormat } from '../../../storage/ports/format.js';
 import type { LogRecord } from '../../../storage/ports/index.js';
-import { digestAt, type EventBatch, joinTables, type Note, type Table } from './batch.js';
+import { digestAt, type EventBatch, joinTables, type Note, type EventTable } from './batch.js';
 import type { LoggedEvent } from './partition-log.js';
 
 // A record is: the CRC-32 of all that follows (4 bytes, big-endian), the length of the table
 // (likewise), the table, and then the events' JSON texts.
 
 /** It repeats the record's time, which a back end stores apart from these bytes. */
-const tableFormat = defineFormat<Table & { timeMs?: number }>('a log record', 1);
+const tableFormat = defineFormat<EventTable & { timeMs?: number }>('a log record', 1);
 const TABLE_START = 8;
 
 /** A record whose table has been read. */
 export class OpenRecord {
   readonly stored: LogRecord;
-  readonly table: Table;
+  readonly table: EventTable;
   /** Where each text starts in the record's buffer. */
   readonly #starts: number[];
   readonly #buffer: ArrayBufferLike;
   readonly #attributes: (Attributes | undefined)[] = [];
 
-  private constructor(stored: LogRecord, table: Table, textStart: number) {
+  private constructor(stored: LogRecord, table: EventTable, textStart: number) {
     this.stored = stored;
     this.table = table;
     this.#buffer = stored.bytes.buffer;
@@ -69,16 +69,16 @@ export class OpenRecord {
   }
 
   events(): LoggedEvent[] {
-    return this.#starts.map((_, place) => new RecordedEvent(this, this.stored.firstOffset + place));
+    return this.#starts.map((_, index) => new RecordedEvent(this, this.stored.firstOffset + index));
   }
 
-  jsonAt(place: number): Uint8Array {
-    return new Uint8Array(this.#buffer, this.#starts[place], this.table.lengths[place]);
+  jsonAt(index: number): Uint8Array {
+    return new Uint8Array(this.#buffer, this.#starts[index], this.table.lengths[index]);
   }
 
   /** Parsed when the first filter asks, and then shared by all. */
-  attributesAt(place: number): Attributes {
-    return (this.#attributes[place] ??= attributesOf(this.jsonAt(place)));
+  attributesAt(index: number): Attributes {
+    return (this.#attributes[index] ??= attributesOf(this.jsonAt(index)));
   }
 }
 
@@ -86,12 +86,12 @@ export class OpenRecord {
 export class RecordedEvent implements LoggedEvent {
   readonly offset: number;
   readonly #record: OpenRecord;
-  readonly #place: number;
+  readonly #index: number;
 
   constructor(record: OpenRecord, offset: number) {
     this.offset = offset;
     this.#record = record;
-    this.#place = offset - record.stored.firstOffset;
+    this.#index = offset - record.stored.firstOffset;
   }
 
   get timeMs(): number {
@@ -99,34 +99,34 @@ export class RecordedEvent implements LoggedEvent {
   }
 
   get json(): Uint8Array {
-    return this.#record.jsonAt(this.#place);
+    return this.#record.jsonAt(this.#index);
   }
 
   get bytes(): number {
-    return this.#record.table.lengths[this.#place] ?? 0;
+    return this.#record.table.lengths[this.#index] ?? 0;
   }
 
   get key(): string | null {
-    return this.#record.table.keys[this.#place] ?? null;
+    return this.#record.table.keys[this.#index] ?? null;
   }
 
   get digest(): Digest {
-    return digestAt(this.#record.table, this.#place);
+    return digestAt(this.#record.table, this.#index);
   }
 
   get expiresAtMs(): number {
-    return this.#record.table.expiries[this.#place] ?? Infinity;
+    return this.#record.table.expiries[this.#index] ?? Infinity;
   }
 
   get note(): Note | undefined {
-    return this.#record.table.notes[this.#place] ?? undefined;
+    return this.#record.table.notes[this.#index] ?? undefined;
   }
 
   get trace(): Trace | null {
-    return this.#record.table.traces[this.#place] ?? null;
+    return this.#record.table.traces[this.#index] ?? null;
   }
 
   get attributes(): Attributes {
-    return this.#record.attributesAt(this.#place);
+    return this.#record.attributesAt(this.#index);
   }
 }

@@ -13,11 +13,11 @@ import {
   type Pulled,
   type Settle,
 } from '../protocol.js';
-import { assign, type Remaining, shortfall, type Consumer } from './cursor/assign.js';
+import { assign, type Consumer, type Remaining, shortfall } from './cursor/assign.js';
 import { Cursor } from './cursor/cursor.js';
-import { type ReadyEvent, type ReadyEvents, findReady } from './cursor/ready-events.js';
-import { cursorFormat, fromStored, toStored } from './cursor/stored.js';
-import type { PullGrant, LeaseHolder, CursorEnvironment } from './cursor/types.js';
+import { findReady, type ReadyEvent, type ReadyEvents } from './cursor/ready-events.js';
+import { CURSOR_KEYS, cursorFormat, fromStored, toStored } from './cursor/stored.js';
+import type { CursorEnvironment, LeaseHolder, PullGrant } from './cursor/types.js';
 import { CursorMeter } from './cursor-meter.js';
 import { DroppedOffsets } from './dropped-offsets.js';
 
@@ -28,12 +28,10 @@ const READS_PER_TURN = 8;
 /** Filters were checked when they were accepted; a lower limit since then must not undo that. */
 const ACCEPTED = { nesting: Infinity, filterBytes: Infinity };
 
-export const CURSOR_KEYS = 'cursor/';
-
 export interface DispatcherOptions {
   readonly context: ActorContext;
   readonly log: PartitionLog;
-  /** Its name. */
+  /** The topic's name. */
   readonly topic: string;
   readonly unsettledMax: number;
   /** The offset at which a subscription's current generation starts in this partition. */
@@ -43,15 +41,15 @@ export interface DispatcherOptions {
 interface ParkedPull {
   readonly pull: Pull;
   readonly parked: Parked<Pulled>;
-  deadlineMs: number;
+  readonly deadlineMs: number;
 }
 
 /** One subscription within one partition: it feeds the cursor from the log and serves the pulls. */
 export class Dispatcher {
+  readonly cursor: Cursor;
   readonly #options: DispatcherOptions;
   #subscription: Subscription;
   #matches: Predicate | undefined;
-  readonly #cursor: Cursor;
   readonly #meter: CursorMeter;
   readonly #dropped: DroppedOffsets;
   /** By puller. One that was just served comes back at the end, so consumers take turns. */
@@ -62,18 +60,14 @@ export class Dispatcher {
     this.#subscription = subscription;
     this.#matches = filterOf(subscription);
     const { state, fence, clock } = options.context;
-    const stored = state.get(this.#stateKey, cursorFormat);
+    const { incarnation, generation } = subscription;
+    const stored = state.get(CURSOR_KEYS + incarnation, cursorFormat);
     const position = options.startOf(subscription);
-    this.#cursor = new Cursor(subscription.options, stored ? fromStored(stored) : { position });
-    this.#meter = new CursorMeter(options.context, options.topic, this.#cursor.counts);
-    if (stored && stored.generation !== subscription.generation) this.#cursor.seek(position);
-    this.#dropped = new DroppedOffsets(
-      state,
-      subscription.incarnation,
-      subscription.generation,
-      this.#cursor,
-    );
-    if (stored && stored.epoch !== fence.epoch) this.#cursor.takeOver(clock.now());
+    this.cursor = new Cursor(subscription.options, stored ? fromStored(stored) : { position });
+    this.#meter = new CursorMeter(options.context, options.topic, this.cursor.counts);
+    if (stored && stored.generation !== generation) this.cursor.seek(position);
+    this.#dropped = new DroppedOffsets(state, incarnation, generation, this.cursor);
+    if (stored && stored.epoch !== fence.epoch) this.cursor.takeOver(clock.now());
   }
 
   get subscription(): Subscription {
@@ -82,10 +76,6 @@ export class Dispatcher {
 
   get topic(): string {
     return this.#options.topic;
-  }
-
-  get cursor(): Cursor {
-    return this.#cursor;
   }
 
   get isAwaited(): boolean {
@@ -114,7 +104,7 @@ export class Dispatcher {
     const before = this.#subscription;
     if (subscription === before) return;
     const { generation, options } = subscription;
-    const cursor = this.#cursor;
+    const { cursor } = this;
     this.#subscription = subscription;
     this.#matches = filterOf(subscription);
     cursor.policy = options;
@@ -123,10 +113,10 @@ export class Dispatcher {
     if (options.webhook?.url !== before.options.webhook?.url) cursor.endDelays();
   }
 
-  /** A webhook's events wait for its endpoint, which the operator has just vouched for. */
+  /** A webhook's events wait for its endpoint, which the operator has just said is up. */
   unblock(): void {
-    this.#cursor.unblock();
-    if (this.#subscription.options.webhook) this.#cursor.endDelays();
+    this.cursor.unblock();
+    if (this.#subscription.options.webhook) this.cursor.endDelays();
   }
 
   /** The subscription, or the topic, has been deleted. */
@@ -138,7 +128,7 @@ export class Dispatcher {
     const { puller } = pull.holder;
     this.#cancel(puller);
     if (pull.lostAfter !== null) {
-      this.#cursor.revoke(env, (grant) => (wasLost(grant, pull) ? { release: true } : undefined));
+      this.cursor.revoke(env, (grant) => (wasLost(grant, pull) ? { release: true } : undefined));
     }
     const parked = this.#options.context.park<Pulled>();
     this.#pulls.set(puller, { pull, parked, deadlineMs: env.nowMs + pull.waitMs });
@@ -153,7 +143,7 @@ export class Dispatcher {
 
   disconnect({ puller, blameThrough }: Disconnect, env: CursorEnvironment): void {
     this.#cancel(puller);
-    this.#cursor.revoke(env, ({ holder, serial }) => {
+    this.cursor.revoke(env, ({ holder, serial }) => {
       if (holder.puller !== puller) return undefined;
       return serial <= blameThrough ? { reason: 'connection lost' } : { release: true };
     });
@@ -161,7 +151,7 @@ export class Dispatcher {
 
   /** Returns the indexes of the leases that were stale. */
   settle({ generation, leases, settlement }: Settle, env: CursorEnvironment): number[] {
-    const cursor = this.#cursor;
+    const { cursor } = this;
     const unsettled = cursor.size;
     const stale: number[] = [];
     const current = leases.filter((lease, index) => {
@@ -191,10 +181,10 @@ export class Dispatcher {
   /** Leases what the pulls can take, and answers those that got events or whose status changed. */
   async serve(
     nowMs: number,
-    ofTopic: Framing | undefined,
+    topicFraming: Framing | undefined,
   ): Promise<{ nextTurnAtMs: number; wakeAtMs: number }> {
     const { ackTimeoutMs, decode } = this.#subscription.options;
-    const framing = decode ? ofTopic : undefined;
+    const framing = decode ? topicFraming : undefined;
     const decodingMs = framing ? DECODING_ALLOWANCE_MS : 0;
     const pulls = [...this.#pulls.values()];
     const consumers = pulls.map(({ pull }) => this.#consumerOf(pull));
@@ -220,20 +210,21 @@ export class Dispatcher {
       }
     }
 
-    const snapshot = this.#cursor.takeSnapshot();
+    const snapshot = this.cursor.takeSnapshot();
     if (snapshot) {
       this.#meter.dropped(snapshot.counts);
       this.#storeDropped();
       const { state, fence } = this.#options.context;
-      const stored = toStored(this.#subscription.generation, snapshot);
-      state.set(this.#stateKey, cursorFormat, { ...stored, epoch: fence.epoch });
+      const { incarnation, generation } = this.#subscription;
+      const stored = { ...toStored(generation, snapshot), epoch: fence.epoch };
+      state.set(CURSOR_KEYS + incarnation, cursorFormat, stored);
     }
     return { nextTurnAtMs, wakeAtMs };
   }
 
   #storeDropped(): void {
     const { firstOffset } = this.#options.log.extent;
-    this.#dropped.add(this.#subscription.generation, this.#cursor.takeDropped(), firstOffset);
+    this.#dropped.add(this.#subscription.generation, this.cursor.takeDropped(), firstOffset);
   }
 
   /** Reads no further than the pulls need, so a backlog without consumers costs no memory. */
@@ -242,7 +233,7 @@ export class Dispatcher {
     nowMs: number,
   ): Promise<ReadyEvents & { isCutShort: boolean }> {
     const { log, unsettledMax } = this.#options;
-    const cursor = this.#cursor;
+    const { cursor } = this;
     for (let reads = 0; ; reads++) {
       const found = findReady(cursor.unsettled(), cursor.policy, nowMs);
       if (this.#subscription.pausedFor !== null) return { ...found, ready: [], isCutShort: false };
@@ -260,7 +251,7 @@ export class Dispatcher {
 
   #read(event: LoggedEvent, nowMs: number): void {
     const { offset, key, bytes, expiresAtMs } = event;
-    const cursor = this.#cursor;
+    const { cursor } = this;
     cursor.skipTo(offset, this.#causeOfGaps);
     if (!this.wants(event)) cursor.skipTo(offset + 1);
     else if (expiresAtMs < nowMs) cursor.skipTo(offset + 1, 'expired');
@@ -276,7 +267,7 @@ export class Dispatcher {
     const grant = { holder, serial };
     const { log, context } = this.#options;
     const events = await log.reader.lookUp(batch.map(({ event }) => event.offset));
-    // Reading from a broker can take long, which is not the consumer's time.
+    // The read can take long, so the lease starts after it.
     const untilMs = context.clock.now() + leaseMs;
     const leased: Leased = {
       offsets: [],
@@ -288,8 +279,8 @@ export class Dispatcher {
     };
     batch.forEach(({ event: { offset } }, index) => {
       const event = events[index];
-      if (!event) return this.#cursor.drop(offset, 'unreadable');
-      const { failures, deliveryCount } = this.#cursor.lease(offset, grant, untilMs);
+      if (!event) return this.cursor.drop(offset, 'unreadable');
+      const { failures, deliveryCount } = this.cursor.lease(offset, grant, untilMs);
       leased.offsets.push(offset);
       leased.attempts.push(failures + 1);
       leased.deliveryCounts.push(deliveryCount);
@@ -301,13 +292,13 @@ export class Dispatcher {
   }
 
   #consumerOf({ holder, max, window, lastAttempts }: Pull): Consumer {
-    const room = Math.max(0, Math.min(max, window - this.#cursor.openFor(holder.account)));
+    const room = Math.max(0, Math.min(max, window - this.cursor.openFor(holder.account)));
     return { holder: holder.id, wants: this.#isServed(holder) ? room : 0, lastAttempts };
   }
 
   #statusFor({ holder, lastAttempts }: Pull, remaining: Remaining): CursorStatus {
     return {
-      open: this.#cursor.openFor(holder.account),
+      open: this.cursor.openFor(holder.account),
       ...(this.#isServed(holder)
         ? remaining({ holder: holder.id, lastAttempts })
         : { ready: false, lastAttemptReady: false }),
@@ -329,10 +320,6 @@ export class Dispatcher {
 
   get #causeOfGaps(): 'unreadable' | undefined {
     return this.#options.log.isDense ? 'unreadable' : undefined;
-  }
-
-  get #stateKey(): string {
-    return CURSOR_KEYS + this.#subscription.incarnation;
   }
 }
 

@@ -4,7 +4,7 @@ import type { Subscription } from '../../../model/subscription.js';
 import type { Topic } from '../../../model/topic.js';
 import type { Actor, ActorContext, Handlers, TurnEnd } from '../../runtime/actor.js';
 import type { TopicsDependencies } from '../dependencies.js';
-import { ActorLog } from '../log/actor-log.js';
+import { openLog } from '../log/open-log.js';
 import type { PartitionLog } from '../log/partition-log.js';
 import {
   type CursorReport,
@@ -13,11 +13,12 @@ import {
   topicAddress,
 } from '../protocol.js';
 import { PublishChains } from '../publish-chains.js';
+import { CURSOR_KEYS } from './cursor/stored.js';
 import type { CursorEnvironment } from './cursor/types.js';
 import { reportOn } from './cursor-report.js';
 import { toDeadLetter } from './dead-letter.js';
 import { DeadLetterStore } from './dead-letter-store.js';
-import { CURSOR_KEYS, Dispatcher } from './dispatcher.js';
+import { Dispatcher } from './dispatcher.js';
 import { DROPPED_KEYS } from './dropped-offsets.js';
 import { Retention } from './retention.js';
 import { search } from './search.js';
@@ -47,12 +48,12 @@ export class Partition implements Actor<PartitionProtocol> {
   /** Undefined once the topic has been deleted. */
   #topic: Topic | undefined;
   #catalogVersion = -1;
-  /** Of the log, as the cursors last heard of it. */
+  /** The log's first offset when the cursors were last told of it. */
   #firstOffset = 0;
-  #hasVanished = false;
+  #isLogDestroyed = false;
 
   private constructor(context: ActorContext, deps: TopicsDependencies, log: PartitionLog) {
-    const { incarnation, partition } = placeOf(context);
+    const { incarnation, partition } = parseId(context);
     this.#context = context;
     this.#deps = deps;
     this.#incarnation = incarnation;
@@ -73,31 +74,17 @@ export class Partition implements Actor<PartitionProtocol> {
   static async start(context: ActorContext, deps: TopicsDependencies): Promise<Partition> {
     // The state is claimed by now, so no earlier owner can have acted on a newer definition.
     await deps.catalog.fresh();
-    const { incarnation, partition } = placeOf(context);
-    const topic = deps.catalog.topicByIncarnation(context.tenant, incarnation)?.inBroker;
-    // Its code brings in a validator, which would slow down the start of every worker.
-    const log = await (topic
-      ? (await import('../log/broker/broker-log.js')).BrokerLog.open(
-          context,
-          { topic, partition },
-          deps,
-        )
-      : ActorLog.claim(context, deps));
-    return new Partition(context, deps, log);
+    const { incarnation, partition } = parseId(context);
+    const topic = deps.catalog.topicByIncarnation(context.tenant, incarnation);
+    return new Partition(context, deps, await openLog(context, deps, topic, partition));
   }
 
   readonly handlers: Handlers<PartitionProtocol> = {
-    append: async ({ batches, keepRepeats, chain }) => {
-      const log = this.#liveLog();
-      if (chain) this.#chains.check(chain);
-      const appended = await log.append(batches, keepRepeats);
-      if (chain) this.#chains.follow(chain);
-      return appended;
-    },
-    mail: (letters) => this.#liveLog().appendLetters(letters),
+    append: (append) => this.#chains.append(this.#liveLog(), append),
+    mail: (messages) => this.#liveLog().appendMail(messages),
     pull: async (pull) => {
       const dispatcher = await this.#dispatcher(pull.subscription);
-      if (this.#log.refresh) await this.#log.refresh(false);
+      if (this.#log.isShared) await this.#log.refresh(false);
       return dispatcher.pull(pull, this.#env());
     },
     recall: ({ subscription, puller }) => this.#dispatchers.get(subscription)?.recall(puller),
@@ -119,19 +106,15 @@ export class Partition implements Actor<PartitionProtocol> {
       return this.#asOwner(this.#log.extent);
     },
     describeCursor: async (subscription) => {
-      const { cursor } = await this.#dispatcher(subscription);
+      const dispatcher = await this.#dispatcher(subscription);
       await this.#catchUpWithLog();
-      return this.#asOwner(reportOn(cursor, this.#log, this.#deps.limits.unsettledOffsets));
+      return this.#asOwner(this.#report(dispatcher));
     },
     stats: async () => {
       const reports: [string, CursorReport][] = [];
-      if (this.#dispatchers.size > 0) await this.#log.refresh?.(false);
-      for (const [incarnation, { cursor }] of this.#dispatchers) {
-        reports.push([
-          incarnation,
-          await reportOn(cursor, this.#log, this.#deps.limits.unsettledOffsets),
-        ]);
-      }
+      if (this.#dispatchers.size > 0) await this.#log.refresh(false);
+      for (const [incarnation, dispatcher] of this.#dispatchers)
+        reports.push([incarnation, await this.#report(dispatcher)]);
       return reports;
     },
     search: async (query) => {
@@ -155,7 +138,7 @@ export class Partition implements Actor<PartitionProtocol> {
   async beginTurn(): Promise<void> {
     this.#followCatalog();
     this.#noteLosses();
-    if (this.#log.retries.hasExpired) await this.#log.retries.expire();
+    if (this.#log.dedup.hasExpired) await this.#log.dedup.expire();
     const dueAtMs = this.#topic ? this.#retention.dueAtMs(this.#topic) : Infinity;
     if (this.#context.clock.now() < dueAtMs) return;
     // A subscription that has just been confirmed holds the default retention back too.
@@ -166,7 +149,7 @@ export class Partition implements Actor<PartitionProtocol> {
 
   async endTurn(): Promise<TurnEnd> {
     const topic = this.#topic;
-    if (!topic) return this.#vanish();
+    if (!topic) return this.#clearDeleted();
     const commit = await this.#log.seal();
     this.#noteLosses();
     const env = this.#env();
@@ -176,18 +159,16 @@ export class Partition implements Actor<PartitionProtocol> {
 
     const framing = topic.framing ?? undefined;
     let nextTurnAtMs = await this.#tails.serve(nowMs, framing);
-    let wakeAtMs = Math.min(this.#retention.dueAtMs(topic), this.#log.retries.wakeAtMs);
+    let wakeAtMs = Math.min(this.#retention.dueAtMs(topic), this.#log.dedup.wakeAtMs);
     for (const dispatcher of this.#dispatchers.values()) {
       const next = await dispatcher.serve(nowMs, framing);
       nextTurnAtMs = Math.min(nextTurnAtMs, next.nextTurnAtMs);
       wakeAtMs = Math.min(wakeAtMs, next.wakeAtMs);
     }
-    if (
-      this.#log.follow &&
-      [this.#tails, ...this.#dispatchers.values()].some(({ isAwaited }) => isAwaited)
-    )
+    const { isShared, extent } = this.#log;
+    if (isShared && [this.#tails, ...this.#dispatchers.values()].some(({ isAwaited }) => isAwaited))
       this.#log.follow();
-    const mayHaveEvents = this.#log.extent.endOffset > 0 || this.#log.follow !== undefined;
+    const mayHaveEvents = extent.endOffset > 0 || isShared;
     if (mayHaveEvents) wakeAtMs = Math.min(wakeAtMs, nowMs + REVIEW_INTERVAL_MS);
     return { nextTurnAtMs, wakeAtMs, commit };
   }
@@ -239,21 +220,25 @@ export class Partition implements Actor<PartitionProtocol> {
     return dispatcher;
   }
 
-  /** What the default retention took between locating a start and storing it was nobody's loss. */
+  /** Events that the default retention took between locating a start and storing it are no loss. */
   #startOf({ starts }: Subscription): number {
     const start = starts[this.#incarnation]?.[this.#index] ?? 0;
     const topic = this.#topic;
     const losesNothing =
-      topic?.retentionMs === 'default' && !topic.retentionBytes && !topic.inBroker;
+      topic?.retentionMs === 'default' && !topic.retentionBytes && !this.#log.isShared;
     return losesNothing ? Math.max(start, this.#log.extent.firstOffset) : start;
   }
 
+  #report({ cursor }: Dispatcher): Promise<CursorReport> {
+    return reportOn(cursor, this.#log, this.#deps.limits.unsettledOffsets);
+  }
+
   async #catchUpWithLog(): Promise<void> {
-    await this.#log.refresh?.(true);
+    await this.#log.refresh(true);
     this.#noteLosses();
   }
 
-  /** A broker may remove events at any time, and not only when retention asks it to. */
+  /** A shared log may lose events at any time, and not only when retention trims it. */
   #noteLosses(): void {
     if (this.#log.extent.firstOffset === this.#firstOffset) return;
     this.#firstOffset = this.#log.extent.firstOffset;
@@ -287,9 +272,9 @@ export class Partition implements Actor<PartitionProtocol> {
     return this.#log;
   }
 
-  /** The letter commits together with the settling of its events, so each dies exactly once. */
+  /** The mail commits together with the settling of its events, so each is dead-lettered once. */
   async #mailDeadLetters({ tenant, name }: Topic, nowMs: number): Promise<void> {
-    const letters: IncomingEvent[] = [];
+    const deadLetters: IncomingEvent[] = [];
     let bytes = 0;
     for (const { cursor, subscription } of this.#dispatchers.values()) {
       for (const { offset, phase, failures, reason } of cursor.unsettled()) {
@@ -301,24 +286,24 @@ export class Partition implements Actor<PartitionProtocol> {
         bytes += event.bytes;
         const origin = { topic: name, partition: this.#index, offset, storedAtMs: event.timeMs };
         const cause = { subscriptionId: subscription.id, attempts: failures, reason: reason ?? '' };
-        letters.push(toDeadLetter(event, { ...origin, ...cause, atMs: nowMs }));
+        deadLetters.push(toDeadLetter(event, { ...origin, ...cause, atMs: nowMs }));
       }
     }
-    if (letters.length > 0)
-      this.#context.mail(topicAddress(tenant, deadLetterTopicOf(name)), letters);
+    if (deadLetters.length > 0)
+      this.#context.mail(topicAddress(tenant, deadLetterTopicOf(name)), deadLetters);
   }
 
   /** Clears away what a deleted topic has left. Mail on its way out is the runtime's, and stays. */
-  async #vanish(): Promise<TurnEnd> {
+  async #clearDeleted(): Promise<TurnEnd> {
     this.#tails.cancelReads();
     this.#context.state.clear();
-    if (!this.#hasVanished) await this.#log.destroy();
-    this.#hasVanished = true;
+    if (!this.#isLogDestroyed) await this.#log.destroy();
+    this.#isLogDestroyed = true;
     return {};
   }
 }
 
-function placeOf({ id }: ActorContext): { incarnation: string; partition: number } {
+function parseId({ id }: ActorContext): { incarnation: string; partition: number } {
   const [incarnation = '', partition] = id.split('/');
   return { incarnation, partition: Number(partition) };
 }

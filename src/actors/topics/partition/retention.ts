@@ -8,7 +8,7 @@ import type { Cursor } from './cursor/cursor.js';
 import type { DeadLetterStore } from './dead-letter-store.js';
 import type { Dispatcher } from './dispatcher.js';
 
-/** Each trim is a write of its own, so a little is allowed to gather. */
+/** Each trim is a write of its own, so trims are at least this far apart. */
 const INTERVAL_MS = 1000;
 /** A log that is this many times its size limit is trimmed without waiting. */
 const OVERSHOOT_MAX = 1.25;
@@ -33,7 +33,7 @@ export interface RetentionOptions {
  */
 export class Retention {
   readonly #options: RetentionOptions;
-  #restUntilMs = 0;
+  #nextTrimAtMs = 0;
   #isWaiting = false;
   /** How far the cursors were when the default retention found nothing that it may take. */
   #heldAt: number | undefined;
@@ -49,7 +49,7 @@ export class Retention {
     const isHeld = this.#heldAt !== undefined && this.#settledBefore() <= this.#heldAt;
     const keepMs =
       topic.retentionMs === 'default' && !isHeld ? DEFAULT_RETENTION_MS : ageLimitMs(topic);
-    return Math.max(bytes > maxBytes ? 0 : oldestMs + keepMs + 1, this.#restUntilMs);
+    return Math.max(bytes > maxBytes ? 0 : oldestMs + keepMs + 1, this.#nextTrimAtMs);
   }
 
   /** Call it when dead letters have been resolved. */
@@ -83,7 +83,7 @@ export class Retention {
     // No further than the dead letters have been read, so that each one that goes is reported.
     if (cut > before) await log.trim(Math.min(cut, page.nextOffset));
     const { firstOffset } = log.extent;
-    this.#restUntilMs = firstOffset > before && firstOffset < cut ? 0 : nowMs + INTERVAL_MS;
+    this.#nextTrimAtMs = firstOffset > before && firstOffset < cut ? 0 : nowMs + INTERVAL_MS;
     this.#heldAt = firstOffset === before && neededFrom < old ? settledBefore : undefined;
     this.#loseDeadLetters(
       topic,
@@ -133,7 +133,7 @@ export class Retention {
     const maxAgeMs = ageLimitMs(topic);
     const byAge = maxAgeMs === Infinity ? 0 : await log.locate(nowMs - maxAgeMs);
     const isTooLarge = retentionBytes !== null && log.extent.bytes > retentionBytes;
-    return Math.max(byAge, isTooLarge ? await log.seek({ lastBytes: retentionBytes }) : 0);
+    return Math.max(byAge, isTooLarge ? await log.locateLastBytes(retentionBytes) : 0);
   }
 
   #settledBefore(): number {

@@ -59,10 +59,10 @@ export class Tails {
     this.#reads.clear();
   }
 
-  /** A reader may have heard of more of a broker's log than this actor has. */
+  /** A reader may have heard of more of a shared log than this actor has. */
   #isAtEnd(offset: number): boolean {
-    const { isDense, extent } = this.#log;
-    return isDense ? offset === extent.endOffset : offset >= extent.endOffset;
+    const { isShared, extent } = this.#log;
+    return isShared ? offset >= extent.endOffset : offset === extent.endOffset;
   }
 
   async #page({ offset, matches }: ParkedRead, nowMs: number): Promise<TailPage> {

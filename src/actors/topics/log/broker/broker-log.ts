@@ -10,21 +10,20 @@ import type {
   BrokerClaim,
   BrokerPlace,
   LogExtent,
-  LogQuery,
   NewRecord,
 } from '../../../../storage/ports/index.js';
 import { incompleteRead } from '../../../../storage/ports/log-read.js';
 import type { ActorContext } from '../../../runtime/actor.js';
-import type { DurableMessage } from '../../../runtime/mail.js';
 import type { TopicsDependencies } from '../../dependencies.js';
-import type { Appended, IncomingEvent } from '../../protocol.js';
+import type { Appended, EventMessage } from '../../protocol.js';
 import { type EventBatch, eventsOf, type NotedEvent } from '../batch.js';
-import { DedupWindow } from '../dedup/window.js';
-import type { PartitionLog } from '../partition-log.js';
+import { DedupWindow, type FindDuplicate } from '../dedup/window.js';
+import type { LogPage, PartitionLog } from '../partition-log.js';
+import { TurnFailure } from '../turn-failure.js';
+import { writeAhead } from '../write-ahead.js';
 import { toRecord } from './broker-binding.js';
-import { brokerOf } from './broker-of.js';
-import { BrokerEvent, BrokerReader, type Stretch, stretchOf } from './broker-reader.js';
-import { takeUpAddedPartitions } from './broker-topic.js';
+import { BrokerEvent, BrokerReader, toLogPage } from './broker-reader.js';
+import { brokerOf, isTrimmedByMesh, takeUpAddedPartitions } from './broker-topic.js';
 import { findWritten, isInDoubt, noteAttempt } from './mail-in-doubt.js';
 
 const WATCH_MS = 10_000;
@@ -35,13 +34,11 @@ const FRESH_MS = 100;
 const TRANSACTION_WAIT_MS = 1000;
 const COUNT_PARTITIONS_MS = 60_000;
 
-type Dependencies = Pick<TopicsDependencies, 'limits' | 'cache' | 'windowMemory' | 'catalog'>;
-
 /** An event of this turn, and the answers that are waiting for its offset. */
-interface Unsealed {
+interface UnsealedEvent {
   readonly event: NotedEvent;
   readonly record: NewRecord;
-  readonly answers: (readonly [offsets: number[], place: number])[];
+  readonly answers: (readonly [offsets: number[], index: number])[];
 }
 
 /**
@@ -50,16 +47,19 @@ interface Unsealed {
  */
 export class BrokerLog implements PartitionLog {
   readonly isDense = false;
+  readonly isShared = true;
   readonly reader: BrokerReader;
-  readonly retries: DedupWindow;
+  readonly dedup: DedupWindow;
   readonly #context: ActorContext;
   readonly #broker: ActorBroker;
   readonly #place: BrokerPlace;
-  readonly #deps: Dependencies;
+  readonly #deps: TopicsDependencies;
+  readonly #isTrimmed: boolean;
+  readonly #failure = new TurnFailure();
   #extent: LogExtent = { firstOffset: 0, endOffset: 0, bytes: 0, oldestMs: Infinity, newestMs: 0 };
   #claim: BrokerClaim | undefined;
-  #unsealed: Unsealed[] = [];
-  readonly #unsealedByDigest = new Map<string, Unsealed>();
+  #unsealed: UnsealedEvent[] = [];
+  readonly #unsealedByDigest = new Map<string, UnsealedEvent>();
   /** Infinity during a watch. */
   #knownUntilMs = 0;
   #watchedEnd = 0;
@@ -67,26 +67,17 @@ export class BrokerLog implements PartitionLog {
   #searchedEnd = 0;
   #countedAtMs = -Infinity;
   #lastWriteMs = -Infinity;
-  #failure: MeshError | undefined;
   #isDisposed = false;
 
-  private constructor(context: ActorContext, place: BrokerPlace, deps: Dependencies) {
+  /** Its extent is empty until the first `refresh`. */
+  constructor(context: ActorContext, place: BrokerPlace, deps: TopicsDependencies) {
     this.#context = context;
     this.#broker = brokerOf(context);
     this.#place = place;
     this.#deps = deps;
+    this.#isTrimmed = isTrimmedByMesh(context, place.topic);
     this.reader = new BrokerReader(deps.cache, (offset, maxBytes) => this.#fetch(offset, maxBytes));
-    this.retries = new DedupWindow(context, this, deps);
-  }
-
-  static async open(
-    context: ActorContext,
-    place: BrokerPlace,
-    deps: Dependencies,
-  ): Promise<BrokerLog> {
-    const log = new BrokerLog(context, place, deps);
-    await log.refresh(true);
-    return log;
+    this.dedup = new DedupWindow(context, this, deps);
   }
 
   get extent(): LogExtent {
@@ -95,43 +86,43 @@ export class BrokerLog implements PartitionLog {
 
   async append(batches: readonly EventBatch[], keepRepeats = false): Promise<Appended> {
     const claim = await this.#claimed();
-    const entries = this.#checked(claim, batches.flatMap(eventsOf));
-    await this.#prepare(claim, entries);
-    return this.#add(entries, keepRepeats);
+    const incoming = this.#checked(claim, batches.flatMap(eventsOf));
+    const find = await this.#prepare(claim, incoming);
+    return this.#add(incoming, keepRepeats ? undefined : find);
   }
 
-  async appendLetters(letters: readonly DurableMessage<readonly IncomingEvent[]>[]): Promise<void> {
+  async appendMail(messages: readonly EventMessage[]): Promise<void> {
     const context = this.#context;
     const claim = await this.#claimed();
-    // A dead letter or a replay is known by its stamp, since its event may have many.
-    const stamped = letters.map(({ sender, sequence, body }) => ({
+    // A dead letter or a replay is known by the sender's sequence, since one event may have many.
+    const identified = messages.map(({ sender, sequence, body }) => ({
       sender,
       sequence,
-      body: body.map((event, place) =>
-        event.note ? { ...event, digest: digestOf(`${sender} ${sequence} ${place}`) } : event,
+      body: body.map((event, index) =>
+        event.note ? { ...event, digest: digestOf(`${sender} ${sequence} ${index}`) } : event,
       ),
     }));
-    // This code has the courier set the letter aside.
-    const checked = stamped.map(({ body }) => this.#checked(claim, body, 'INTERNAL'));
-    const doubted = stamped.filter((letter) => isInDoubt(context, letter));
-    await (doubted.length > 0 ? this.#seeEarlierWrites(claim) : this.refresh(false));
-    const written = await findWritten(context, this, doubted);
-    await this.#prepare(claim, checked.flat());
-    await noteAttempt(context, this, letters);
-    letters.forEach((letter, place) => {
-      const unwritten = checked[place]?.filter(
+    // With INTERNAL, the mailbox relay sets the message aside and does not try again.
+    const checked = identified.map(({ body }) => this.#checked(claim, body, 'INTERNAL'));
+    const inDoubt = identified.filter((message) => isInDoubt(context, message));
+    await (inDoubt.length > 0 ? this.#seeEarlierWrites(claim) : this.refresh(false));
+    const written = await findWritten(context, this, inDoubt);
+    const find = await this.#prepare(claim, checked.flat());
+    await noteAttempt(context, this, messages);
+    messages.forEach((message, index) => {
+      const unwritten = checked[index]?.filter(
         ({ event }) => written.get(event.digest) === undefined,
       );
-      if (context.acceptMessage(letter)) this.#add(unwritten ?? [], false);
+      if (context.acceptMessage(message)) this.#add(unwritten ?? [], find);
     });
   }
 
   async seal(): Promise<undefined> {
-    this.#failure = undefined;
+    this.#failure.endTurn();
     this.#grow(this.#watchedEnd);
     await this.#write();
-    this.retries.endTurn();
-    // Retention has no time to wait for until it knows of an event, and others write them too.
+    this.dedup.endTurn();
+    // Retention needs the time of the oldest event, which another producer may just have written.
     if (this.#extent.oldestMs === Infinity && this.#extent.endOffset > this.#searchedEnd)
       await this.#findOldest();
   }
@@ -146,10 +137,10 @@ export class BrokerLog implements PartitionLog {
       unsealed.map(({ record }) => record),
     );
 
-    const events = unsealed.map(({ event, record, answers }, place) => {
-      const offset = offsets[place] ?? NaN;
+    const events = unsealed.map(({ event, record, answers }, index) => {
+      const offset = offsets[index] ?? NaN;
       for (const [own, at] of answers) own[at] = offset;
-      if (!event.note) this.retries.add(event.digest, offset, event.json.length);
+      if (!event.note) this.dedup.add(event.digest, offset, event.json.length);
       this.#lastWriteMs = record.timeMs;
       return new BrokerEvent(event, offset, record.timeMs);
     });
@@ -186,22 +177,21 @@ export class BrokerLog implements PartitionLog {
     const { firstOffset, endOffset } = this.#extent;
     if (position === 'earliest') return firstOffset;
     if (position === 'latest') return endOffset;
-    const found = await this.#ask(() => this.#broker.seek(this.#place, position));
+    const found = await this.#failure.attempt(() => this.#broker.seek(this.#place, position));
     // A seek misses a write that is confirmed but not shown yet, and retention would then take it.
     const otherwise = position <= this.#lastWriteMs ? shownEnd : endOffset;
     return Math.max(firstOffset, Math.min(endOffset, found?.offset ?? otherwise));
   }
 
-  seek(query: LogQuery): Promise<number> {
-    assert('timeMs' in query, 'a broker does not say how large a log is');
-    return this.locate(query.timeMs);
+  /** A broker does not say how large a log is, so it counts as empty. */
+  locateLastBytes(): Promise<number> {
+    return this.locate('earliest');
   }
 
   async trim(beforeOffset: number): Promise<void> {
-    const { storage, fence } = this.#context;
     assert(this.#isTrimmed, 'only the broker may trim this log');
-    await this.retries.beforeTrim(beforeOffset);
-    await storage.state.write(fence, { puts: [], deletes: [] });
+    await this.dedup.beforeTrim(beforeOffset);
+    await writeAhead(this.#context);
     await this.#broker.trim(this.#place, beforeOffset);
     this.#shrink(beforeOffset);
     await this.#findOldest();
@@ -209,27 +199,22 @@ export class BrokerLog implements PartitionLog {
 
   /** The broker's topic is deleted as a whole, by the actor of the topic. */
   destroy(): Promise<void> {
-    return this.retries.destroy();
+    return this.dedup.destroy();
   }
 
   dispose(): void {
     this.#isDisposed = true;
     this.reader.dispose();
-    this.retries.dispose();
-  }
-
-  get #isTrimmed(): boolean {
-    return !this.#place.topic.isAttached && this.#broker.capabilities.trims;
+    this.dedup.dispose();
   }
 
   /** Only a log that is written to pays for a claim. */
   async #claimed(): Promise<BrokerClaim> {
     if (this.#claim) return this.#claim;
-    const { storage, fence } = this.#context;
-    const claim = await this.#ask(() => this.#broker.claim(this.#place));
-    // The broker's last claim wins, whoever makes it. One that is made by a deposed owner stops here.
-    await storage.state.write(fence, { puts: [], deletes: [] });
-    await this.retries.adopt();
+    const claim = await this.#failure.attempt(() => this.#broker.claim(this.#place));
+    // The broker's last claim wins, whoever makes it. A deposed owner must not use its own.
+    await writeAhead(this.#context);
+    await this.dedup.adopt();
     return (this.#claim = claim);
   }
 
@@ -237,7 +222,7 @@ export class BrokerLog implements PartitionLog {
   async #seeEarlierWrites({ endOffset = 0 }: BrokerClaim): Promise<void> {
     await this.#askExtent();
     if (this.#extent.endOffset >= endOffset) return;
-    await this.#ask(async () => {
+    await this.#failure.attempt(async () => {
       this.#grow(await this.#broker.watch(this.#place, endOffset - 1, TRANSACTION_WAIT_MS));
       if (this.#extent.endOffset >= endOffset) return;
       throw new MeshError(
@@ -247,10 +232,10 @@ export class BrokerLog implements PartitionLog {
     });
   }
 
-  async #prepare(claim: BrokerClaim, entries: readonly Unsealed[]): Promise<void> {
-    if (this.retries.mustRead) await this.#seeEarlierWrites(claim);
-    await this.retries.prepare(
-      entries.flatMap(({ event }) => event.digest),
+  async #prepare(claim: BrokerClaim, incoming: readonly UnsealedEvent[]): Promise<FindDuplicate> {
+    if (this.dedup.mustRead) await this.#seeEarlierWrites(claim);
+    return this.dedup.prepare(
+      incoming.flatMap(({ event }) => event.digest),
       true,
     );
   }
@@ -259,7 +244,7 @@ export class BrokerLog implements PartitionLog {
     { recordBytesMax, needsKeys }: BrokerClaim,
     events: readonly NotedEvent[],
     code?: 'INTERNAL',
-  ): Unsealed[] {
+  ): UnsealedEvent[] {
     const nowMs = Math.floor(this.#context.clock.now());
     return events.map((event) => {
       const record = toRecord(event, nowMs);
@@ -277,53 +262,46 @@ export class BrokerLog implements PartitionLog {
     });
   }
 
-  #add(entries: readonly Unsealed[], keepRepeats: boolean): Appended {
+  #add(incoming: readonly UnsealedEvent[], find: FindDuplicate | undefined): Appended {
     const offsets: number[] = [];
     const duplicates: number[] = [];
     this.#context.proveOwnership();
-    entries.forEach((entry, place) => {
-      const { digest } = entry.event;
+    incoming.forEach((each, index) => {
+      const { digest } = each.event;
       const name = `${digest[0]} ${digest[1]}`;
-      const stored = keepRepeats ? undefined : this.retries.find(digest);
-      const first = keepRepeats ? undefined : this.#unsealedByDigest.get(name);
+      const stored = find?.(digest);
+      const first = find && this.#unsealedByDigest.get(name);
       offsets.push(stored ?? NaN);
-      if (stored === undefined) (first ?? entry).answers.push([offsets, place]);
-      if (stored !== undefined || first) return void duplicates.push(place);
-      this.#unsealed.push(entry);
-      this.#unsealedByDigest.set(name, entry);
+      if (stored === undefined) (first ?? each).answers.push([offsets, index]);
+      if (stored !== undefined || first) return void duplicates.push(index);
+      this.#unsealed.push(each);
+      this.#unsealedByDigest.set(name, each);
     });
     return { offsets, duplicates };
   }
 
-  async #fetch(offset: number, maxBytes: number): Promise<Stretch> {
-    const page = await this.#ask(() => this.#broker.read(this.#place, offset, maxBytes));
+  async #fetch(offset: number, maxBytes: number): Promise<LogPage> {
+    const page = await this.#failure.attempt(() =>
+      this.#broker.read(this.#place, offset, maxBytes),
+    );
     if (page.nextOffset <= offset && offset >= page.firstOffset)
       throw incompleteRead(this.#place.topic.name, offset);
     this.#shrink(page.firstOffset);
     this.#grow(page.nextOffset);
-    return stretchOf(page, this.#place);
+    return toLogPage(page, this.#place);
   }
 
   /** Resolves to the end as the broker shows it, which may be before our own last write. */
   async #askExtent(): Promise<number> {
-    const { firstOffset, endOffset } = await this.#ask(() => this.#broker.extent(this.#place));
+    const { firstOffset, endOffset } = await this.#failure.attempt(() =>
+      this.#broker.extent(this.#place),
+    );
     this.#shrink(firstOffset);
     this.#grow(endOffset);
     return endOffset;
   }
 
-  /** A failure can take seconds, so the other messages of its turn get it without waiting again. */
-  async #ask<T>(request: () => Promise<T>): Promise<T> {
-    if (this.#failure) throw this.#failure;
-    try {
-      return await request();
-    } catch (error) {
-      if (error instanceof MeshError) this.#failure = error;
-      throw error;
-    }
-  }
-
-  /** Records in them reach no subscription. The first partition looks for the whole topic. */
+  /** No subscription reads an added partition until the topic has it. Partition 0 checks for all. */
   async #takeUpAddedPartitions(): Promise<void> {
     const nowMs = this.#context.clock.now();
     if (this.#place.partition > 0 || nowMs < this.#countedAtMs + COUNT_PARTITIONS_MS) return;

@@ -4,16 +4,21 @@ import { attributesOf, type Digest } from '../../../../model/event/index.js';
 import type { Trace } from '../../../../model/trace.js';
 import { sizeOf } from '../../../../storage/ports/broker-record.js';
 import type { BrokerPage, BrokerPlace } from '../../../../storage/ports/index.js';
-import { LOOKUP_BYTES, SCAN_BYTES } from '../actor-log-reader.js';
 import type { Note, NotedEvent } from '../batch.js';
 import type { CachedRecord, EventCache } from '../event-cache.js';
-import type { LoggedEvent, Reader, Scan } from '../partition-log.js';
+import {
+  type LoggedEvent,
+  type LogPage,
+  type LogReader,
+  LOOKUP_BYTES,
+  SCAN_BYTES,
+} from '../partition-log.js';
 import { fromRecord } from './broker-binding.js';
 
 /** Roughly what the objects of a cached event take. */
 const EVENT_OVERHEAD_BYTES = 400;
 /** A page of small or compressed records can outgrow the whole cache, and would never stay in it. */
-const STRETCH_BYTES_MAX = 2 * SCAN_BYTES;
+const PAGE_BYTES_MAX = 2 * SCAN_BYTES;
 
 export class BrokerEvent implements LoggedEvent {
   readonly offset: number;
@@ -46,13 +51,10 @@ export class BrokerEvent implements LoggedEvent {
   }
 }
 
-/** All the events from some offset up to `nextOffset`. */
-export type Stretch = Scan;
-
-export function stretchOf({ records, nextOffset }: BrokerPage, place: BrokerPlace): Stretch {
+export function toLogPage({ records, nextOffset }: BrokerPage, place: BrokerPlace): LogPage {
   const [taken = []] = groupWithin(
     records,
-    STRETCH_BYTES_MAX,
+    PAGE_BYTES_MAX,
     (record) => sizeOf(record) + EVENT_OVERHEAD_BYTES,
   );
   return {
@@ -64,60 +66,60 @@ export function stretchOf({ records, nextOffset }: BrokerPage, place: BrokerPlac
 }
 
 /** Reads a log whose offsets have gaps, through the worker's cache. */
-export class BrokerReader implements Reader {
+export class BrokerReader implements LogReader {
   readonly #cache: EventCache;
-  readonly #fetch: (offset: number, maxBytes: number) => Promise<Stretch>;
-  /** By each offset at which a reader can come to stand: its stretch, and the place of the next event. */
-  readonly #places = new Map<number, readonly [Stretch, number]>();
+  readonly #fetch: (offset: number, maxBytes: number) => Promise<LogPage>;
+  /** For each offset that a read may start at: its page, and the index of the next event in that. */
+  readonly #byOffset = new Map<number, readonly [LogPage, number]>();
   readonly #cached = new Set<CachedRecord>();
 
-  constructor(cache: EventCache, fetch: (offset: number, maxBytes: number) => Promise<Stretch>) {
+  constructor(cache: EventCache, fetch: (offset: number, maxBytes: number) => Promise<LogPage>) {
     this.#cache = cache;
     this.#fetch = fetch;
   }
 
   /** The cache may evict it at any time. */
-  remember(fromOffset: number, stretch: Stretch): void {
-    const { events, nextOffset } = stretch;
+  remember(fromOffset: number, page: LogPage): void {
+    const { events, nextOffset } = page;
     const offsets: number[] = [];
-    const note = (offset: number, place: number) => {
+    const note = (offset: number, index: number) => {
       if (offset >= nextOffset) return;
-      this.#places.set(offset, [stretch, place]);
+      this.#byOffset.set(offset, [page, index]);
       offsets.push(offset);
     };
     note(fromOffset, 0);
-    events.forEach(({ offset }, place) => {
-      note(offset, place);
-      if (events[place + 1]?.offset !== offset + 1) note(offset + 1, place + 1);
+    events.forEach(({ offset }, index) => {
+      note(offset, index);
+      if (events[index + 1]?.offset !== offset + 1) note(offset + 1, index + 1);
     });
     const record: CachedRecord = {
       bytes: sum(events, ({ bytes }) => bytes) + offsets.length * EVENT_OVERHEAD_BYTES,
       evict: () => {
         this.#cached.delete(record);
         for (const offset of offsets)
-          if (this.#places.get(offset)?.[0] === stretch) this.#places.delete(offset);
+          if (this.#byOffset.get(offset)?.[0] === page) this.#byOffset.delete(offset);
       },
     };
     this.#cached.add(record);
     this.#cache.add(record);
   }
 
-  async scan(offset: number, maxEvents: number): Promise<Scan> {
+  async scan(offset: number, maxEvents: number): Promise<LogPage> {
     const events: LoggedEvent[] = [];
     let nextOffset = offset;
     let bytes = 0;
-    let found: readonly [Stretch, number] | undefined =
-      this.#places.get(offset) ?? (await this.#load(offset, SCAN_BYTES));
+    let found: readonly [LogPage, number] | undefined =
+      this.#byOffset.get(offset) ?? (await this.#load(offset, SCAN_BYTES));
     while (found) {
-      const [stretch, place] = found;
-      for (const event of stretch.events.slice(place, place + maxEvents + 1)) {
+      const [page, index] = found;
+      for (const event of page.events.slice(index, index + maxEvents + 1)) {
         if (events.length >= maxEvents || bytes >= SCAN_BYTES)
           return { events, nextOffset: event.offset };
         events.push(event);
         bytes += event.bytes;
       }
-      ({ nextOffset } = stretch);
-      found = this.#places.get(nextOffset);
+      ({ nextOffset } = page);
+      found = this.#byOffset.get(nextOffset);
     }
     return { events, nextOffset };
   }
@@ -125,9 +127,9 @@ export class BrokerReader implements Reader {
   async lookUp(offsets: readonly number[]): Promise<(LoggedEvent | undefined)[]> {
     const found: (LoggedEvent | undefined)[] = [];
     for (const offset of offsets) {
-      const [{ events }, place] =
-        this.#places.get(offset) ?? (await this.#load(offset, LOOKUP_BYTES));
-      found.push(events[place]?.offset === offset ? events[place] : undefined);
+      const [{ events }, index] =
+        this.#byOffset.get(offset) ?? (await this.#load(offset, LOOKUP_BYTES));
+      found.push(events[index]?.offset === offset ? events[index] : undefined);
     }
     return found;
   }
@@ -136,9 +138,9 @@ export class BrokerReader implements Reader {
     for (const record of this.#cached) this.#cache.remove(record);
   }
 
-  async #load(offset: number, maxBytes: number): Promise<readonly [Stretch, number]> {
-    const stretch = await this.#fetch(offset, maxBytes);
-    if (stretch.nextOffset > offset) this.remember(offset, stretch);
-    return [stretch, 0];
+  async #load(offset: number, maxBytes: number): Promise<readonly [LogPage, number]> {
+    const page = await this.#fetch(offset, maxBytes);
+    if (page.nextOffset > offset) this.remember(offset, page);
+    return [page, 0];
   }
 }

@@ -7,36 +7,39 @@ import type { NotedEvent } from '../batch.js';
 import { DigestTable } from '../dedup/digest-table.js';
 import { SEARCH_OFFSETS_MAX } from '../dedup/window.js';
 import type { PartitionLog } from '../partition-log.js';
+import { writeAhead } from '../write-ahead.js';
 
-// A broker stores a letter's events before the turn's commit stores its stamp, so a crash between
-// the two brings the letter again, however much later. The state therefore says beforehand where the
-// events will be, and the commit with the stamp takes that note away.
+// A broker stores a message's events before the turn's commit notes the sender's sequence, so after a
+// crash between the two the message comes again, however much later. The state therefore says
+// beforehand where the events will be, and the commit that accepts the message removes that note.
 
-interface Doubt {
-  /** The sender's last letter that may have been written. */
+interface WriteAttempts {
+  /** The sender's last message that may have been written. */
   readonly sequence: number;
   /** The end of the log before each attempt. */
   readonly offsets: readonly number[];
 }
 
-const doubtFormat = defineFormat<Doubt>('letters in doubt', 1);
+const attemptsFormat = defineFormat<WriteAttempts>('messages in doubt', 1);
 const keyOf = ({ sender }: Pick<SenderSequence, 'sender'>) => `in-doubt/${sender}`;
 
-type Log = Pick<PartitionLog, 'extent' | 'reader'>;
+type ReadableLog = Pick<PartitionLog, 'extent' | 'reader'>;
 
-export function isInDoubt({ state }: ActorContext, stamp: SenderSequence): boolean {
-  return stamp.sequence <= (state.get(keyOf(stamp), doubtFormat)?.sequence ?? -Infinity);
+export function isInDoubt({ state }: ActorContext, message: SenderSequence): boolean {
+  return message.sequence <= (state.get(keyOf(message), attemptsFormat)?.sequence ?? -Infinity);
 }
 
-/** Those of the letters' events that an earlier attempt has written. */
+/** Those of the messages' events that an earlier attempt has written. */
 export async function findWritten(
   { state }: ActorContext,
-  log: Log,
-  letters: readonly DurableMessage<readonly NotedEvent[]>[],
+  log: ReadableLog,
+  messages: readonly DurableMessage<readonly NotedEvent[]>[],
 ): Promise<DigestTable> {
   const wanted = new DigestTable();
-  for (const { body } of letters) for (const { digest } of body) wanted.set(...digest, 0);
-  const starts = letters.flatMap((letter) => state.get(keyOf(letter), doubtFormat)?.offsets ?? []);
+  for (const { body } of messages) for (const { digest } of body) wanted.set(...digest, 0);
+  const starts = messages.flatMap(
+    (message) => state.get(keyOf(message), attemptsFormat)?.offsets ?? [],
+  );
   const written = new DigestTable();
   let offset = 0;
   for (const start of starts.sort((a, b) => a - b)) {
@@ -52,27 +55,28 @@ export async function findWritten(
   return written;
 }
 
-/** Call it last before the letters are accepted. */
+/** Call it last before the messages are accepted. */
 export async function noteAttempt(
-  { state, storage, fence }: ActorContext,
-  { extent }: Log,
-  letters: readonly SenderSequence[],
+  context: ActorContext,
+  { extent }: ReadableLog,
+  messages: readonly SenderSequence[],
 ): Promise<void> {
+  const { state } = context;
   const notes = Array.from(
-    groupBy(letters, ({ sender }) => sender),
+    groupBy(messages, ({ sender }) => sender),
     ([sender, own]) => {
       const key = keyOf({ sender });
-      const earlier = state.get(key, doubtFormat);
+      const earlier = state.get(key, attemptsFormat);
       const accepted = own.at(-1)?.sequence ?? 0;
       const sequence = Math.max(accepted, earlier?.sequence ?? 0);
       const offsets = [...new Set([...(earlier?.offsets ?? []), extent.endOffset])];
-      return { key, doubt: { sequence, offsets }, isLast: accepted === sequence };
+      return { key, attempts: { sequence, offsets }, isLast: accepted === sequence };
     },
   );
-  const puts = notes.map(({ key, doubt }): StateEntry => [key, doubtFormat.encode(doubt)]);
-  await storage.state.write(fence, { puts, deletes: [] });
-  for (const { key, doubt, isLast } of notes) {
-    state.set(key, doubtFormat, doubt);
+  const puts = notes.map(({ key, attempts }): StateEntry => [key, attemptsFormat.encode(attempts)]);
+  await writeAhead(context, puts);
+  for (const { key, attempts, isLast } of notes) {
+    state.set(key, attemptsFormat, attempts);
     if (isLast) state.delete(key);
   }
 }

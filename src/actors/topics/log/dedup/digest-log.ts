@@ -18,7 +18,7 @@ const LOADED_TABLES = 4;
 
 const entriesFormat = defineFormat<Uint8Array>('a record of digests', 1);
 
-type Visit = (first: number, second: number, offset: number, entry: number) => void;
+type OnEntry = (first: number, second: number, offset: number, entry: number) => void;
 
 /**
  * The digests of a log's recent events, in a second log. They are quicker to read back than the
@@ -43,7 +43,11 @@ export class DigestLog {
     return this.#fingerprints.bytes;
   }
 
-  /** Reads back the entries from this one on, unless it has. Resolves to the number of the next. */
+  get isOpen(): boolean {
+    return this.#extent !== undefined;
+  }
+
+  /** Reads back the entries from this one on, unless it is open. Resolves to the number of the next. */
   async open(firstEntry: number): Promise<number> {
     if (this.#extent) return this.#endEntry;
     const extent = await this.#context.storage.log.claim(this.#fence);
@@ -127,7 +131,7 @@ export class DigestLog {
     await state.forget(this.#fence);
   }
 
-  async #read(from: number, end: number, visit: Visit): Promise<void> {
+  async #read(from: number, end: number, onEntry: OnEntry): Promise<void> {
     const { log } = this.#context.storage;
     for (let entry = from; entry < end;) {
       const maxBytes = Math.min(end - entry, READ_ENTRIES_MAX) * ENTRY_BYTES;
@@ -137,7 +141,7 @@ export class DigestLog {
         const last = Math.min(end, record.endOffset);
         for (; bytes && entry < last; entry++) {
           const at = (entry - record.firstOffset) * ENTRY_BYTES;
-          visit(
+          onEntry(
             bytes.readUIntBE(at, NUMBER_BYTES),
             bytes.readUIntBE(at + NUMBER_BYTES, NUMBER_BYTES),
             bytes.readUIntBE(at + 2 * NUMBER_BYTES, NUMBER_BYTES),

@@ -11,7 +11,7 @@ const SLOTS_PER_ENTRY = 1.6;
 const FREE = 0;
 
 /** For the entries from `firstEntry` on. It cannot grow, since it has only parts of their digests. */
-interface Table {
+interface FingerprintTable {
   readonly firstEntry: number;
   endEntry: number;
   readonly slots: Uint32Array;
@@ -23,7 +23,7 @@ interface Table {
  */
 export class Fingerprints {
   /** In the order of their entries. */
-  #tables: Table[] = [];
+  #tables: FingerprintTable[] = [];
 
   get bytes(): number {
     return sum(this.#tables, ({ slots }) => slots.byteLength);
@@ -47,9 +47,9 @@ export class Fingerprints {
   pagesOf(digests: readonly number[]): Set<number> {
     const pages = new Set<number>();
     for (const { slots, firstEntry } of this.#tables) {
-      for (let place = 0; place < digests.length; place += 2) {
-        const fingerprint = fingerprintOf(digests[place + 1] ?? 0);
-        let at = homeOf((digests[place] ?? 0) >>> 0, slots);
+      for (let index = 0; index < digests.length; index += 2) {
+        const fingerprint = fingerprintOf(digests[index + 1] ?? 0);
+        let at = homeOf((digests[index] ?? 0) >>> 0, slots);
         for (let slot = slots[at] ?? FREE; slot !== FREE; slot = slots[at] ?? FREE) {
           if (slot >>> PAGE_BITS === fingerprint)
             pages.add(firstEntry + (slot & PAGE_MASK) * PAGE_ENTRIES);

@@ -1,5 +1,6 @@
 import { defineFormat } from '../../../../storage/ports/format.js';
 import type { ActorContext } from '../../../runtime/actor.js';
+import { writeAhead } from '../write-ahead.js';
 
 /** The window moves in so many steps, and so lasts up to one step longer than it must. */
 const STEPS = 8;
@@ -15,7 +16,7 @@ export interface Mark {
   readonly untilMs: number;
 }
 
-interface Stored {
+interface StoredMarks {
   /** The id of the process whose uptime the marks are in. */
   readonly boot: string;
   /** Its uptime and its wall clock when the last mark was made. */
@@ -28,19 +29,20 @@ interface Stored {
   readonly savedEntries: number | null;
 }
 
-const windowFormat = defineFormat<Stored>('a retry window', 1);
+const windowFormat = defineFormat<StoredMarks>('a deduplication window', 1);
 const WINDOW_KEY = 'retry-window';
 
 /**
- * Which part of a log is in the retry window, as kept in the actor's state. It ages by the uptime
+ * Which part of a log is in the deduplication window, as kept in the actor's state. It ages by the uptime
  * of its process, never by the wall clock. Another process cannot tell how much time has passed, so
  * it goes on from the age that the window had at its last mark.
  */
 export class WindowMarks {
   readonly #context: ActorContext;
   readonly #windowMs: number;
-  #stored: Stored;
+  #stored: StoredMarks;
   #isStored: boolean;
+  #isLastMarkWritten = false;
   /** The wall clock minus the uptime. */
   #shiftMs = -Infinity;
 
@@ -64,6 +66,11 @@ export class WindowMarks {
   /** False for a log that only an earlier release or other producers have written. */
   get isStored(): boolean {
     return this.#isStored;
+  }
+
+  /** Whether `writeAhead` has stored the last mark. */
+  get isLastMarkWritten(): boolean {
+    return this.#isLastMarkWritten;
   }
 
   /** Undefined while the window is empty. */
@@ -108,17 +115,19 @@ export class WindowMarks {
     return this.#stored.savedEntries;
   }
 
-  /** How many entries were saved in this step and the one before. */
+  /** How many digests were saved in this step and the one before. */
   get recentEntries(): number {
     const { marks, savedEntries } = this.#stored;
     return (savedEntries ?? 0) - ((marks.at(-2) ?? marks[0])?.entry ?? 0);
   }
 
+  /** Begins a new step at this offset. */
   mark(offset: number): void {
     const { clock, processId } = this.#context;
     const { marks, savedEntries, savedOffset } = this.#stored;
     const markedAtMs = clock.uptimeMs();
     const untilMs = markedAtMs + this.#windowMs * (1 + 1 / STEPS);
+    this.#isLastMarkWritten = false;
     this.#change({
       boot: processId,
       markedAtMs,
@@ -144,14 +153,12 @@ export class WindowMarks {
     this.#change({ savedEntries, savedOffset, marks });
   }
 
-  /** Stores it at once, ahead of a step that the turn's commit does not cover. */
-  async write(): Promise<void> {
-    const { storage, fence } = this.#context;
-    const puts = [[WINDOW_KEY, windowFormat.encode(this.#stored)] as const];
-    await storage.state.write(fence, { puts, deletes: [] });
+  async writeAhead(): Promise<void> {
+    await writeAhead(this.#context, [[WINDOW_KEY, windowFormat.encode(this.#stored)]]);
+    this.#isLastMarkWritten = true;
   }
 
-  #change(change: Partial<Stored>): void {
+  #change(change: Partial<StoredMarks>): void {
     this.#stored = { ...this.#stored, ...change };
     this.#isStored = true;
     this.#context.state.set(WINDOW_KEY, windowFormat, this.#stored);

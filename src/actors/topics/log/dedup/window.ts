@@ -2,7 +2,8 @@ import { MeshError } from '../../../../model/errors.js';
 import type { Digest } from '../../../../model/event/index.js';
 import type { Limits } from '../../../../model/limits.js';
 import type { ActorContext } from '../../../runtime/actor.js';
-import type { PartitionLog, Retries } from '../partition-log.js';
+import type { PartitionLog, WindowUpkeep } from '../partition-log.js';
+import { TurnFailure } from '../turn-failure.js';
 import { DigestLog } from './digest-log.js';
 import { DigestTable } from './digest-table.js';
 import { WindowMarks } from './window-marks.js';
@@ -15,7 +16,7 @@ const UNSAVED_EVENTS_MIN = 256;
 /** Limits a search for the mesh's own recent writes, in a log that others may have filled. */
 export const SEARCH_OFFSETS_MAX = 100_000;
 
-/** What the retry windows of one worker hold in memory. */
+/** What the deduplication windows of one worker hold in memory. */
 export interface WindowMemory {
   bytes: number;
 }
@@ -25,30 +26,36 @@ export interface WindowDependencies {
   readonly windowMemory: WindowMemory;
 }
 
-type Log = Pick<PartitionLog, 'isDense' | 'extent' | 'reader' | 'locate' | 'refresh'>;
+/** The offset of an event's stored copy, if the window has one. */
+export type FindDuplicate = (digest: Digest) => number | undefined;
+
+type WindowLog = Pick<PartitionLog, 'isShared' | 'extent' | 'reader' | 'locate' | 'refresh'>;
 
 /**
- * Knows the events that a log took in lately, so that a retry is stored only once. The newest
- * digests are in memory, and can be read back from the end of the log. The others are in a
- * `DigestLog`. An event with a note is the mesh's own copy of another, and is never in the window.
+ * Knows the digests of the events that a log took in lately, so that a retry is stored only once.
+ *
+ * - `WindowMarks` says at which offset the window begins, and moves that on as time passes.
+ * - The newest digests are unsaved: they are in memory, and a new owner reads them from the log.
+ * - The older ones are saved in a `DigestLog`, which keeps only their fingerprints in memory.
+ *
+ * An event with a note is the mesh's own copy of another, and is never in the window.
  */
-export class DedupWindow implements Retries {
+export class DedupWindow implements WindowUpkeep {
   readonly #context: ActorContext;
-  readonly #log: Log;
+  readonly #log: WindowLog;
   readonly #deps: WindowDependencies;
   readonly #marks: WindowMarks;
   readonly #saved: DigestLog;
+  readonly #failure = new TurnFailure();
   #unsaved = new DigestTable();
+  /** The size of the events whose digests are unsaved. */
   #unsavedBytes = 0;
-  /** What the last `prepare` found among the saved digests. */
-  #found: DigestTable | undefined;
+  /** Whether the digests that an earlier owner left unsaved have been read from the log. */
   #isLoaded = false;
-  #isMarkWritten = false;
+  /** This window's part of the worker's `WindowMemory`. */
   #memoryBytes = 0;
-  /** A failure can take seconds, so the other messages of its turn get it without waiting again. */
-  #failure: MeshError | undefined;
 
-  constructor(context: ActorContext, log: Log, deps: WindowDependencies) {
+  constructor(context: ActorContext, log: WindowLog, deps: WindowDependencies) {
     this.#context = context;
     this.#log = log;
     this.#deps = deps;
@@ -83,39 +90,31 @@ export class DedupWindow implements Retries {
   }
 
   /**
-   * Must resolve just before these digests, of two numbers each, go to `find` and `add`.
-   * `isCommitted` says that all the events that were added so far are stored.
+   * Readies the window for these digests, of two numbers each, which must then be looked up and
+   * added at once. `isCommitted` says that all the events that were added so far are stored.
    */
-  async prepare(digests: readonly number[], isCommitted: boolean): Promise<void> {
-    if (this.#failure) throw this.#failure;
+  prepare(digests: readonly number[], isCommitted: boolean): Promise<FindDuplicate> {
     this.#checkMemory();
-    try {
-      const isMarkDue = this.#marks.isMarkDue;
-      if (isMarkDue) await this.#log.refresh?.(true);
-      if (this.#marks.savedEntries !== null) await this.#openSaved();
+    return this.#failure.attempt(async () => {
+      const marks = this.#marks;
+      const { isMarkDue } = marks;
+      if (isMarkDue) await this.#log.refresh(true);
+      if (marks.savedEntries !== null && !this.#saved.isOpen) await this.#openSaved();
       if (this.mustRead) await this.#readUnsaved(Infinity);
       this.#isLoaded = true;
-      const { endOffset } = this.#log.extent;
-      const isWorthSaving = isMarkDue && this.#unsaved.size >= UNSAVED_EVENTS_MIN;
-      if (isCommitted && (isWorthSaving || this.#mustSave(endOffset))) await this.#save(endOffset);
-      this.#found = await this.#saved.find(digests);
-      if (isMarkDue) this.#marks.mark(endOffset);
-      // A broker stores the events before the turn's commit, and may be the only one to.
-      if (!this.#log.isDense && (isMarkDue || !this.#isMarkWritten)) {
-        this.#isMarkWritten = false;
-        await this.#marks.write();
-        this.#isMarkWritten = true;
-      }
-    } catch (error) {
-      if (error instanceof MeshError) this.#failure = error;
-      throw error;
-    }
-  }
 
-  /** The offset of the event's stored copy. */
-  find(digest: Digest): number | undefined {
-    const offset = this.#unsaved.get(digest) ?? this.#found?.get(digest);
-    return offset !== undefined && offset >= this.firstOffset ? offset : undefined;
+      const { endOffset } = this.#log.extent;
+      if (isCommitted && this.#isSaveDue(endOffset, isMarkDue)) await this.#save(endOffset);
+      const saved = await this.#saved.find(digests);
+      if (isMarkDue) marks.mark(endOffset);
+      // A shared log keeps the events even if the commit fails, so their mark must be stored first.
+      if (this.#log.isShared && !marks.isLastMarkWritten) await marks.writeAhead();
+
+      return (digest) => {
+        const offset = this.#unsaved.get(digest) ?? saved?.get(digest);
+        return offset !== undefined && offset >= this.firstOffset ? offset : undefined;
+      };
+    });
   }
 
   add(digest: Digest, offset: number, bytes: number): void {
@@ -124,7 +123,7 @@ export class DedupWindow implements Retries {
   }
 
   endTurn(): void {
-    this.#failure = this.#found = undefined;
+    this.#failure.endTurn();
     this.#holdMemory(this.#unsaved.bytes + this.#saved.memoryBytes);
   }
 
@@ -133,7 +132,7 @@ export class DedupWindow implements Retries {
     if (beforeOffset <= this.#marks.unsavedOffset) return;
     const { endOffset } = this.#log.extent;
     await this.#save(this.#isLoaded ? endOffset : await this.#readUnsaved(beforeOffset));
-    await this.#marks.write();
+    await this.#marks.writeAhead();
   }
 
   async expire(): Promise<void> {
@@ -166,7 +165,7 @@ export class DedupWindow implements Retries {
     if (windowMemory.bytes + this.#memoryBytes <= limits.retryWindowBytes) return;
     throw new MeshError(
       'OVERLOADED',
-      'the retry window has no memory for more events; slow down, or raise runtime.limits.retryWindowBytes',
+      'the deduplication window has no memory for more events; slow down, or raise runtime.limits.retryWindowBytes',
     );
   }
 
@@ -175,22 +174,23 @@ export class DedupWindow implements Retries {
     this.#memoryBytes = bytes;
   }
 
-  #mustSave(endOffset: number): boolean {
+  #isSaveDue(endOffset: number, isMarkDue: boolean): boolean {
+    if (isMarkDue && this.#unsaved.size >= UNSAVED_EVENTS_MIN) return true;
     const offsets = Math.max(this.#unsaved.size, endOffset - this.#marks.unsavedOffset);
     return offsets >= UNSAVED_OFFSETS_MAX || this.#unsavedBytes >= UNSAVED_BYTES_MAX;
   }
 
-  /** Resolves to the offset at which it stopped. */
+  /** Reads the unsaved digests from the log. Resolves to the offset at which it stopped. */
   async #readUnsaved(beforeOffset: number): Promise<number> {
     const log = this.#log;
     const endOffset = Math.min(beforeOffset, log.extent.endOffset);
     let offset = Math.max(this.#marks.unsavedOffset, log.extent.firstOffset);
-    // Other producers may have gone on writing to a broker for days while the mesh was away.
-    for (let later = 0; offset < endOffset && later < SEARCH_OFFSETS_MAX;) {
+    // Other producers may have gone on writing to a shared log for days while the mesh was away.
+    for (let foreign = 0; offset < endOffset && foreign < SEARCH_OFFSETS_MAX;) {
       const { events, nextOffset } = await log.reader.scan(offset, Infinity);
       for (const event of events) {
         if (!event.note) this.add(event.digest, event.offset, event.bytes);
-        if (!log.isDense && event.timeMs > this.#marks.writtenByMs) later += 1;
+        if (log.isShared && event.timeMs > this.#marks.writtenByMs) foreign += 1;
       }
       offset = Math.max(nextOffset, log.extent.firstOffset);
       if (this.#unsaved.size >= UNSAVED_OFFSETS_MAX) await this.#save(offset);
@@ -212,7 +212,7 @@ export class DedupWindow implements Retries {
     if (marks.savedEntries === null) {
       // The state must name the digest log first, or a crash would leave that behind for good.
       marks.noteSaved(0);
-      await marks.write();
+      await marks.writeAhead();
       // What a deposed owner has left there may be about an earlier log of this name.
       if ((await this.#saved.open(Infinity)) > 0) await this.#saved.destroy();
     }

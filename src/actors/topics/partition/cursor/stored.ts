@@ -43,6 +43,7 @@ export interface StoredCursor {
   readonly reasons: readonly string[];
 }
 
+export const CURSOR_KEYS = 'cursor/';
 export const cursorFormat = defineFormat<StoredCursor>('a cursor', 1);
 
 export function toStored(generation: number, snapshot: CursorSnapshot): StoredCursor {

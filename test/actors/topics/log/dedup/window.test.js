@@ -37,7 +37,7 @@ class Owner {
   async turn(act = () => undefined) {
     try {
       const { log, state, fence } = (this.#active ??= await this.#start());
-      if (log.retries.hasExpired) await log.retries.expire();
+      if (log.dedup.hasExpired) await log.dedup.expire();
       const result = await act(log);
       const commit = log.seal();
       const change = state.takeChange();
@@ -73,8 +73,8 @@ class Owner {
     const state = new ActorState((await storage.state.claim(fence)).entries);
     const clock = { now: () => this.wallMs, uptimeMs: () => this.uptimeMs };
     const context = { storage, fence, state, clock, processId: `process ${this.epoch}` };
-    const setup = { limits: DEFAULT_LIMITS, cache: new EventCache(), windowMemory };
-    return { log: await ActorLog.claim(context, setup), state, fence };
+    const deps = { limits: DEFAULT_LIMITS, cache: new EventCache(), windowMemory };
+    return { log: await ActorLog.claim(context, deps), state, fence };
   }
 }
 
@@ -90,7 +90,7 @@ const steps = fc.array(
       arbitrary: fc.record({ waitMs: fc.constantFrom(1, STEP_MS + 1, 50_000, 119_000) }),
     },
     fc.record({ wallMs: fc.constantFrom(-1e9, 1e9) }),
-    fc.record({ bootMs: fc.constantFrom(0, 1e7) }),
+    fc.record({ restartAtMs: fc.constantFrom(0, 1e7) }),
     fc.record({ fault: fc.record({ after: fc.nat(6), isApplied: fc.boolean() }) }),
     fc.constantFrom({ passivate: true }, { trim: true }),
   ),
@@ -103,29 +103,29 @@ t.test('an event is known for the whole window and then forgotten, whatever happ
     /** The offset of each stored event, and when it came, in the time that the mesh was up. */
     const stored = new Map();
     let [nowMs, endOffset, disturbedAtMs] = [0, 0, 0];
-    for (const { from, count, waitMs, wallMs, bootMs, fault, passivate, trim } of steps) {
+    for (const { from, count, waitMs, wallMs, restartAtMs, fault, passivate, trim } of steps) {
       nowMs += waitMs ?? 0;
       owner.uptimeMs += waitMs ?? 0;
       owner.wallMs += waitMs ?? wallMs ?? 0;
       if (fault) owner.fault = { ...fault };
       if (passivate) owner.passivate();
       if (trim) await owner.turn((log) => log.trim(log.extent.endOffset));
-      if (bootMs !== undefined) {
-        owner.handOver(bootMs);
+      if (restartAtMs !== undefined) {
+        owner.handOver(restartAtMs);
         disturbedAtMs = nowMs;
         await owner.turn();
       }
       if (!count) continue;
       const { offsets } = await owner.publish(DIGESTS.slice(from, from + count));
-      offsets.forEach((offset, place) => {
-        const first = stored.get(from + place);
+      offsets.forEach((offset, index) => {
+        const first = stored.get(from + index);
         if (first?.offset === offset) {
           assert(nowMs - Math.max(first.atMs, disturbedAtMs) <= WINDOW_MS + 2 * STEP_MS, 'too old');
           return;
         }
         assert(!first || nowMs - first.atMs > WINDOW_MS, 'stored twice');
         assert.equal(offset, endOffset++, 'taken for another event');
-        stored.set(from + place, { offset, atMs: nowMs });
+        stored.set(from + index, { offset, atMs: nowMs });
       });
     }
     owner.uptimeMs += 2 * WINDOW_MS;
