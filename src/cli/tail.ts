@@ -1,4 +1,4 @@
-import type { Gap } from '../mesh/consume/tailing.js';
+import type { Gap } from '../delivery/tails.js';
 import { splitMembers, UNLIMITED } from '../model/event/index.js';
 import { type ApiOptions, trafficApi } from './api-client.js';
 import { type OutputOptions, print, write } from './output.js';

@@ -9,6 +9,7 @@ import type { Scheduler } from '../connectors/control/scheduler.js';
 import type { ConnectorStore } from '../connectors/control/store.js';
 import type { Decoding } from '../decoding/index.js';
 import type { Backlogs } from '../delivery/backlogs.js';
+import type { FullDisk } from '../delivery/full-disk.js';
 import type { FeedDependencies } from '../delivery/puller.js';
 import type { Clock } from '../lib/clock.js';
 import type { Logger } from '../lib/logger.js';
@@ -22,7 +23,6 @@ import type { EgressPolicy } from '../security/egress.js';
 import type { Gate } from '../security/gate/index.js';
 import type { StoredPolicy } from '../security/gate/stored-policy.js';
 import type { OpenRequests } from './open-requests.js';
-import type { FullDisk } from './publish/full-disk.js';
 
 /** What the mesh knows of the connectors' plugins: their names and schemas, and none of their code. */
 export interface KnownPlugins {

@@ -1,6 +1,6 @@
 import type { FastifyReply } from 'fastify';
 import type { TailEvent } from '../../delivery/tail-reads.js';
-import type { Gap, TailSink } from '../../mesh/consume/tailing.js';
+import type { Gap, TailSink } from '../../delivery/tails.js';
 import { concat, type Piece } from '../wire.js';
 import { EventStream } from './sse.js';
 

@@ -1,12 +1,12 @@
 import { partitionAddresses, subscriptionAddress } from '../../actors/topics/protocol.js';
 import { subscriptionNotFound } from '../../actors/topics/subscription/subscription.js';
 import { type CursorTotals, totalsOf } from '../../delivery/cursor-totals.js';
+import { checkOptions } from '../../delivery/subscription-options.js';
 import { sum } from '../../lib/collections.js';
 import { formatCursorId, formatDeliveryId } from '../../model/delivery-id.js';
 import type { Subscription, SubscriptionOptions } from '../../model/subscription.js';
 import type { Position } from '../../model/topic.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import { checkOptions } from '../consume/subscription-options.js';
 import type { OperationDependencies } from '../dependencies.js';
 
 export interface SubscriptionSummary {

@@ -8,6 +8,7 @@ import { lengthOf } from '../../actors/tasks/settings.js';
 import { toBatches } from '../../actors/topics/log/batch.js';
 import { liteAddress, TURN_LITE_PREFIX } from '../../actors/topics/protocol.js';
 import { toJsonText } from '../../agents/packing.js';
+import { chooseAgent, markReady } from '../../agents/session-agents.js';
 import { PARK_MS } from '../../delivery/puller.js';
 import { ignore, unlessAborted } from '../../lib/async.js';
 import { sleep } from '../../lib/clock.js';
@@ -20,7 +21,6 @@ import type { OperationDependencies } from '../dependencies.js';
 import { stopping } from '../open-requests.js';
 import { callerOf, ONE_REQUEST } from './access.js';
 import { agentNotFound } from './agents.js';
-import { chooseAgent, markReady } from './session-agents.js';
 
 /** What the ACL calls all published sessions. No topic of this name is made. */
 const PUBLISHED = 'a2a/v1/sessions';

@@ -9,6 +9,8 @@ import {
   unpackView,
 } from '../../actors/tasks/protocol.js';
 import { taskNotFound } from '../../actors/tasks/task-log.js';
+import { checkPushConfig } from '../../agents/push-configs.js';
+import { type SendRequest, sendTask } from '../../agents/send-task.js';
 import { PARK_MS } from '../../delivery/puller.js';
 import { ignore, unlessAborted } from '../../lib/async.js';
 import { sleep } from '../../lib/clock.js';
@@ -29,8 +31,6 @@ import type { RequestContext } from '../../security/gate/index.js';
 import type { OperationDependencies } from '../dependencies.js';
 import { stopping } from '../open-requests.js';
 import { callerOf, isOwner, mayUse, ONE_REQUEST, summaryOf } from './access.js';
-import { checkPushConfig } from './push-configs.js';
-import { type SendRequest, sendTask } from './sending.js';
 
 const RETRY_MS = 100;
 

@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { blankRecord, redefined } from '../../connectors/control/store.js';
+import { checkOptions } from '../../delivery/subscription-options.js';
 import {
   checkNames,
   type ConnectorStatus,
@@ -9,7 +10,6 @@ import { MeshError } from '../../model/errors.js';
 import type { FilterExpression } from '../../model/filter/index.js';
 import { checkLabel } from '../../model/names.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import { checkOptions } from '../consume/subscription-options.js';
 import type { OperationDependencies } from '../dependencies.js';
 import { checkConnector } from './access.js';
 

@@ -1,4 +1,5 @@
 import { subscriptionAddress } from '../../actors/topics/protocol.js';
+import { checkOptions } from '../../delivery/subscription-options.js';
 import { mayMatchInbox } from '../../model/agents/agent.js';
 import { subscriptionIdOf } from '../../model/ids.js';
 import { checkLabel, checkTopicPattern, isWildcard } from '../../model/names.js';
@@ -8,7 +9,6 @@ import { useTopic } from '../../publishing/topics.js';
 import type { Charge, RequestContext } from '../../security/gate/index.js';
 import type { OperationDependencies } from '../dependencies.js';
 import { adoptClientId, claimClientId, isCreator, type Leaving, removeClient } from './clients.js';
-import { checkOptions } from './subscription-options.js';
 
 export interface SubscribeRequest {
   readonly clientId: string;

@@ -1,3 +1,4 @@
+import { answeringStep } from '../../agents/published-answers.js';
 import { codeOf } from '../../model/errors.js';
 import type { MeshEvent } from '../../model/event/index.js';
 import { tracePublish } from '../../observability/publish-spans.js';
@@ -5,7 +6,6 @@ import { PublishSession } from '../../publishing/session.js';
 import { type LiteTopic, useLiteTopic } from '../../publishing/topics.js';
 import type { Receipt, Write } from '../../publishing/writer.js';
 import type { Access, RequestContext } from '../../security/gate/index.js';
-import { answeringStep } from '../agents/published-answers.js';
 import type { OperationDependencies } from '../dependencies.js';
 
 /** What the gate is asked before events go to a topic. */

@@ -1,8 +1,8 @@
 import t from 'tap';
-import { controlledDisk } from '../../ingress/support.js';
-import { allow, startGated } from '../../security/gate/support.js';
-import { event } from '../../support/api.js';
-import { eventually } from '../../support/wait.js';
+import { controlledDisk } from '../ingress/support.js';
+import { allow, startGated } from '../security/gate/support.js';
+import { event } from '../support/api.js';
+import { eventually } from '../support/wait.js';
 
 t.test(
   'a 507 names the subscriptions that hold the most, of those that the caller may know',

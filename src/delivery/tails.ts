@@ -1,16 +1,16 @@
 import { setMaxListeners } from 'node:events';
-import { partitionAddress, partitionAddresses } from '../../actors/topics/protocol.js';
-import { type SharedPage, type TailEvent, TailReads } from '../../delivery/tail-reads.js';
-import { deferred, unlessAborted } from '../../lib/async.js';
-import { sleep } from '../../lib/clock.js';
-import { entryOf } from '../../lib/collections.js';
-import { isTransient, MeshError } from '../../model/errors.js';
-import { compileFilters, type FilterExpression } from '../../model/filter/index.js';
-import { checkTopicName } from '../../model/names.js';
-import type { Position, Topic } from '../../model/topic.js';
-import { useTopic } from '../../publishing/topics.js';
-import type { RequestContext } from '../../security/gate/index.js';
-import type { OperationDependencies } from '../dependencies.js';
+import { partitionAddress, partitionAddresses } from '../actors/topics/protocol.js';
+import { deferred, unlessAborted } from '../lib/async.js';
+import { sleep } from '../lib/clock.js';
+import { entryOf } from '../lib/collections.js';
+import type { OperationDependencies } from '../mesh/dependencies.js';
+import { isTransient, MeshError } from '../model/errors.js';
+import { compileFilters, type FilterExpression } from '../model/filter/index.js';
+import { checkTopicName } from '../model/names.js';
+import type { Position, Topic } from '../model/topic.js';
+import { useTopic } from '../publishing/topics.js';
+import type { RequestContext } from '../security/gate/index.js';
+import { type SharedPage, type TailEvent, TailReads } from './tail-reads.js';
 
 const RETRY_MS = 100;
 const BOOKMARK = /^([0-9a-f]{16}):(\d{1,15}(?:,\d{1,15})*)$/;

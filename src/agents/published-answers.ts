@@ -1,16 +1,16 @@
 import { isUtf8 } from 'node:buffer';
-import { taskNotFound } from '../../actors/tasks/task-log.js';
-import { TaskHolder } from '../../agents/task-holder.js';
-import { parseExactly } from '../../lib/json/numbers.js';
-import { partOf } from '../../model/agents/a2a.js';
-import { GATEWAY_ID, inboxOf } from '../../model/agents/agent.js';
-import { plainChange } from '../../model/agents/plain.js';
-import { MeshError } from '../../model/errors.js';
-import { attributesOf, type MeshEvent } from '../../model/event/index.js';
-import type { Receipt } from '../../publishing/writer.js';
-import type { RequestContext } from '../../security/gate/index.js';
-import type { OperationDependencies } from '../dependencies.js';
-import { summaryOf } from './access.js';
+import { taskNotFound } from '../actors/tasks/task-log.js';
+import { parseExactly } from '../lib/json/numbers.js';
+import { summaryOf } from '../mesh/agents/access.js';
+import type { OperationDependencies } from '../mesh/dependencies.js';
+import { partOf } from '../model/agents/a2a.js';
+import { GATEWAY_ID, inboxOf } from '../model/agents/agent.js';
+import { plainChange } from '../model/agents/plain.js';
+import { MeshError } from '../model/errors.js';
+import { attributesOf, type MeshEvent } from '../model/event/index.js';
+import type { Receipt } from '../publishing/writer.js';
+import type { RequestContext } from '../security/gate/index.js';
+import { TaskHolder } from './task-holder.js';
 
 /** It ends in a task's id, or in that of its dispatch, which after the first names the epoch too. */
 const ANSWER_TOPIC = /^a2a\/v1\/gateway\/(status|response)\/([^/]+)\/([^/]+?)(?:\.(\d+))?$/;

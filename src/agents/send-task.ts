@@ -1,17 +1,17 @@
 import { hash } from 'node:crypto';
-import { taskAddress, unpackView } from '../../actors/tasks/protocol.js';
-import { taskNotFound } from '../../actors/tasks/task-log.js';
-import { toJsonText } from '../../agents/packing.js';
-import type { Message } from '../../model/agents/a2a.js';
-import { type Agent, checkAgentName, inboxOf } from '../../model/agents/agent.js';
-import type { Change, PushConfig, TaskView } from '../../model/agents/task.js';
-import { codeOf, MeshError } from '../../model/errors.js';
-import { derivedIdOf, uuidOf } from '../../model/ids.js';
-import { publishSpanOf } from '../../observability/publish-spans.js';
-import type { RequestContext } from '../../security/gate/index.js';
-import type { OperationDependencies } from '../dependencies.js';
-import { summaryOf } from './access.js';
-import { agentNotFound } from './agents.js';
+import { taskAddress, unpackView } from '../actors/tasks/protocol.js';
+import { taskNotFound } from '../actors/tasks/task-log.js';
+import { summaryOf } from '../mesh/agents/access.js';
+import { agentNotFound } from '../mesh/agents/agents.js';
+import type { OperationDependencies } from '../mesh/dependencies.js';
+import type { Message } from '../model/agents/a2a.js';
+import { type Agent, checkAgentName, inboxOf } from '../model/agents/agent.js';
+import type { Change, PushConfig, TaskView } from '../model/agents/task.js';
+import { codeOf, MeshError } from '../model/errors.js';
+import { derivedIdOf, uuidOf } from '../model/ids.js';
+import { publishSpanOf } from '../observability/publish-spans.js';
+import type { RequestContext } from '../security/gate/index.js';
+import { toJsonText } from './packing.js';
 import { checkPushConfig } from './push-configs.js';
 
 export interface SendRequest extends Pick<Change, 'metadata' | 'acceptedOutputModes'> {

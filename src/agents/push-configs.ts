@@ -1,8 +1,8 @@
-import type { PushConfig } from '../../model/agents/task.js';
-import { MeshError } from '../../model/errors.js';
-import { checkLabel } from '../../model/names.js';
-import { checkUrl } from '../../security/egress.js';
-import type { OperationDependencies } from '../dependencies.js';
+import type { OperationDependencies } from '../mesh/dependencies.js';
+import type { PushConfig } from '../model/agents/task.js';
+import { MeshError } from '../model/errors.js';
+import { checkLabel } from '../model/names.js';
+import { checkUrl } from '../security/egress.js';
 
 const FIT_FOR_A_HEADER = /^[ -~]{0,4096}$/;
 const URL_LENGTH_MAX = 4096;

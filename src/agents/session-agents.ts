@@ -1,10 +1,10 @@
-import { agentAddress } from '../../actors/tasks/protocol.js';
-import { type Agent, OFFLINE_AFTER_MS } from '../../model/agents/agent.js';
-import { MeshError } from '../../model/errors.js';
-import type { RequestContext } from '../../security/gate/index.js';
-import type { OperationDependencies } from '../dependencies.js';
-import { checkIsAgent, mayUse } from './access.js';
-import { agentNotFound, clearAway } from './agents.js';
+import { agentAddress } from '../actors/tasks/protocol.js';
+import { checkIsAgent, mayUse } from '../mesh/agents/access.js';
+import { agentNotFound, clearAway } from '../mesh/agents/agents.js';
+import type { OperationDependencies } from '../mesh/dependencies.js';
+import { type Agent, OFFLINE_AFTER_MS } from '../model/agents/agent.js';
+import { MeshError } from '../model/errors.js';
+import type { RequestContext } from '../security/gate/index.js';
 
 /** EventMesh's agent takes a new id at each start, so those that were killed would pile up. */
 const FORGET_AFTER_MS = 24 * 3_600_000;

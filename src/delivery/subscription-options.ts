@@ -1,9 +1,9 @@
-import { compileFilters } from '../../model/filter/index.js';
-import type { Subscription, SubscriptionOptions, Webhook } from '../../model/subscription.js';
-import { checkUrl } from '../../security/egress.js';
-import { checkHeaders } from '../../security/headers.js';
-import { checkNewWebhookSecret } from '../../security/webhook-signature.js';
-import type { OperationDependencies } from '../dependencies.js';
+import type { OperationDependencies } from '../mesh/dependencies.js';
+import { compileFilters } from '../model/filter/index.js';
+import type { Subscription, SubscriptionOptions, Webhook } from '../model/subscription.js';
+import { checkUrl } from '../security/egress.js';
+import { checkHeaders } from '../security/headers.js';
+import { checkNewWebhookSecret } from '../security/webhook-signature.js';
 
 /** Headers that frame the request or prove who sent it. */
 const OUR_HEADERS =

@@ -1,11 +1,11 @@
-import type { DeadLetterNote } from '../../actors/topics/log/batch.js';
-import { originalOf } from '../../actors/topics/partition/dead-letter.js';
-import { type DeadLetterQuery, partitionAddresses } from '../../actors/topics/protocol.js';
-import { sum } from '../../lib/collections.js';
-import { MeshError } from '../../model/errors.js';
-import { checkTopicName, deadLetterTopicOf } from '../../model/names.js';
-import type { RequestContext } from '../../security/gate/index.js';
-import type { OperationDependencies } from '../dependencies.js';
+import type { DeadLetterNote } from '../actors/topics/log/batch.js';
+import { originalOf } from '../actors/topics/partition/dead-letter.js';
+import { type DeadLetterQuery, partitionAddresses } from '../actors/topics/protocol.js';
+import { sum } from '../lib/collections.js';
+import type { OperationDependencies } from '../mesh/dependencies.js';
+import { MeshError } from '../model/errors.js';
+import { checkTopicName, deadLetterTopicOf } from '../model/names.js';
+import type { RequestContext } from '../security/gate/index.js';
 
 /** Events after which a page takes no more. */
 const PAGE_BYTES = 4 * 1024 * 1024;

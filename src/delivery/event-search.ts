@@ -1,17 +1,17 @@
 import { crc32 } from 'node:zlib';
-import type { DeadLetterNote } from '../../actors/topics/log/batch.js';
-import { originalOf } from '../../actors/topics/partition/dead-letter.js';
-import { partitionAddress } from '../../actors/topics/protocol.js';
-import type { DeliveryStatus, SearchHit } from '../../actors/topics/search-protocol.js';
-import { partitionOf } from '../../actors/topics/topic.js';
-import { entryOf, groupBy, range } from '../../lib/collections.js';
-import { MeshError } from '../../model/errors.js';
-import { checkTopicName, deadLetterTopicOf, isDeadLetterTopic } from '../../model/names.js';
-import type { Topic } from '../../model/topic.js';
-import type { Trace } from '../../model/trace.js';
-import { topicNotFound } from '../../publishing/topics.js';
-import type { RequestContext } from '../../security/gate/index.js';
-import type { OperationDependencies } from '../dependencies.js';
+import type { DeadLetterNote } from '../actors/topics/log/batch.js';
+import { originalOf } from '../actors/topics/partition/dead-letter.js';
+import { partitionAddress } from '../actors/topics/protocol.js';
+import type { DeliveryStatus, SearchHit } from '../actors/topics/search-protocol.js';
+import { partitionOf } from '../actors/topics/topic.js';
+import { entryOf, groupBy, range } from '../lib/collections.js';
+import type { OperationDependencies } from '../mesh/dependencies.js';
+import { MeshError } from '../model/errors.js';
+import { checkTopicName, deadLetterTopicOf, isDeadLetterTopic } from '../model/names.js';
+import type { Topic } from '../model/topic.js';
+import type { Trace } from '../model/trace.js';
+import { topicNotFound } from '../publishing/topics.js';
+import type { RequestContext } from '../security/gate/index.js';
 
 /** There is no index, so a search reads the logs, from their ends, for no longer than this. */
 const SEARCH_MS = 20_000;

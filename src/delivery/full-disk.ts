@@ -1,11 +1,11 @@
-import type { Catalog } from '../../actors/topics/catalog.js';
-import type { Backlog, Backlogs } from '../../delivery/backlogs.js';
-import { ignore, settlesWithin } from '../../lib/async.js';
-import type { Clock } from '../../lib/clock.js';
-import { groupBy } from '../../lib/collections.js';
-import type { Logger } from '../../lib/logger.js';
-import { hasCode, MeshError } from '../../model/errors.js';
-import type { Gate, RequestContext } from '../../security/gate/index.js';
+import type { Catalog } from '../actors/topics/catalog.js';
+import { ignore, settlesWithin } from '../lib/async.js';
+import type { Clock } from '../lib/clock.js';
+import { groupBy } from '../lib/collections.js';
+import type { Logger } from '../lib/logger.js';
+import { hasCode, MeshError } from '../model/errors.js';
+import type { Gate, RequestContext } from '../security/gate/index.js';
+import type { Backlog, Backlogs } from './backlogs.js';
 
 const NAMED_MAX = 3;
 /** Measuring asks every partition, so the refusals of this long share one result. */
