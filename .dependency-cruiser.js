@@ -24,7 +24,7 @@ const LAYERS = {
   'actors/tasks': [...RUNTIME, 'security', 'actors/topics'],
   publishing: [...RUNTIME, 'actors/node.ts', 'actors/topics'],
   delivery: ACTORS,
-  agents: [...ACTORS, 'delivery'],
+  agents: [...ACTORS, 'publishing', 'delivery'],
   // The agent library runs it too, in a user's process.
   'agents/task-runner.ts': [],
   mesh: [...ACTORS, 'decoding', 'publishing', 'delivery', 'agents', 'connectors/control'],
@@ -126,6 +126,13 @@ export default {
       severity: 'error',
       from: { path: '^src/actors/(runtime|threads|cluster|mailbox)/' },
       to: { path: '^src/model/(event|filter|subscription|topic)' },
+    },
+    {
+      name: 'topics-know-no-agents',
+      comment: 'Agents sit above publishing and delivery, and use the hooks that those offer.',
+      severity: 'error',
+      from: { path: '^src/(publishing|delivery|mesh/(publish|consume))/' },
+      to: { path: '^src/(agents|model/agents|actors/tasks|mesh/agents)/' },
     },
     {
       name: 'modern-ingress-knows-no-eventmesh-types',

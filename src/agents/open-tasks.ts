@@ -1,23 +1,15 @@
-import type { ActorNode } from '../actors/node.js';
 import { agentAddress } from '../actors/tasks/protocol.js';
 import type { OpenWork } from '../delivery/backlogs.js';
 import { ignore, settlesWithin } from '../lib/async.js';
-import type { Clock } from '../lib/clock.js';
 import { entryOf, sum } from '../lib/collections.js';
 import { type Agent, agentOfInbox } from '../model/agents/agent.js';
-import type { AgentRegistry } from './registry.js';
+import type { AgentDependencies } from './dependencies.js';
 
 const SAMPLE_MS = 250;
 /** A send waits no longer for a sample: during an outage there will be none. */
 const WAIT_MS = 1000;
 
-interface OpenTasksDependencies {
-  readonly node: Pick<ActorNode, 'ask'>;
-  readonly registry: AgentRegistry;
-  readonly clock: Clock;
-}
-
-interface Sample {
+interface OpenCount {
   open: number;
   takenAtMs: number;
   taking: Promise<void> | undefined;
@@ -25,12 +17,12 @@ interface Sample {
 
 /** How many tasks have not ended, for limits and gauges. It asks each agent only now and then. */
 export class OpenTasks implements OpenWork {
-  readonly #deps: OpenTasksDependencies;
-  /** By the directory's own copy of each card, so that a sample goes when its agent does. */
-  readonly #samples = new WeakMap<Agent, Sample>();
-  readonly #totals = new Map<string, Omit<Sample, 'taking'>>();
+  readonly #deps: AgentDependencies;
+  /** By the registry's own copy of each card, so that a sample goes when its agent does. */
+  readonly #samples = new WeakMap<Agent, OpenCount>();
+  readonly #totals = new Map<string, Omit<OpenCount, 'taking'>>();
 
-  constructor(deps: OpenTasksDependencies) {
+  constructor(deps: AgentDependencies) {
     this.#deps = deps;
   }
 
@@ -72,7 +64,7 @@ export class OpenTasks implements OpenWork {
     if (total) total.open += 1;
   }
 
-  #sampleOf(agent: Agent): Sample {
+  #sampleOf(agent: Agent): OpenCount {
     const blank = () => ({ open: 0, takenAtMs: -Infinity, taking: undefined });
     return entryOf(this.#samples, agent, blank);
   }

@@ -1,14 +1,12 @@
-import type { ActorNode } from '../actors/node.js';
 import { agentAddress } from '../actors/tasks/protocol.js';
-import type { Catalog } from '../actors/topics/catalog.js';
 import { partitionAddresses } from '../actors/topics/protocol.js';
-import type { Clock } from '../lib/clock.js';
+import { ignore } from '../lib/async.js';
 import { type AgentOwner, inboxOf } from '../model/agents/agent.js';
 import { MeshError } from '../model/errors.js';
 import { ANONYMOUS } from '../model/identity.js';
 import { deadLetterTopicOf } from '../model/names.js';
-import type { Gate, RequestContext } from '../security/gate/index.js';
-import type { AgentRegistry } from './registry.js';
+import type { RequestContext } from '../security/gate/index.js';
+import type { AgentDependencies } from './dependencies.js';
 
 // An agent's name belongs to the principal that registered it. That outlasts the card, since the
 // inbox and the tasks do.
@@ -17,17 +15,9 @@ import type { AgentRegistry } from './registry.js';
 const HELD_AFTER_DELETION_MS = 24 * 3_600_000;
 const NOT_OWNER = 'the agent belongs to another principal, or to the operators';
 
-export interface OwnershipDependencies {
-  readonly node: Pick<ActorNode, 'ask'>;
-  readonly catalog: Catalog;
-  readonly registry: AgentRegistry;
-  readonly clock: Clock;
-  readonly gate: Pick<Gate, 'acl' | 'isOpen'>;
-}
-
 /** Undefined if nobody owns it, as when it was registered while the mesh was open. */
 export async function ownerOf(
-  { catalog, registry }: Pick<OwnershipDependencies, 'catalog' | 'registry'>,
+  { catalog, registry }: Pick<AgentDependencies, 'catalog' | 'registry'>,
   tenant: string,
   name: string,
 ): Promise<AgentOwner | undefined> {
@@ -40,7 +30,7 @@ export async function ownerOf(
 
 /** Why a principal may not register this name or change its card, where no ACL decides that. */
 export async function objectionToCard(
-  deps: OwnershipDependencies,
+  deps: AgentDependencies,
   { tenant, principal, isOperator }: RequestContext,
   name: string,
 ): Promise<string | undefined> {
@@ -58,7 +48,7 @@ export async function objectionToCard(
 
 /** Makes the name the caller's, or that of the principal to whom an operator gives it. */
 export async function claimName(
-  deps: OwnershipDependencies,
+  deps: AgentDependencies,
   { tenant, subject }: RequestContext,
   name: string,
   givenTo: string | undefined,
@@ -79,22 +69,17 @@ export async function claimName(
   });
 }
 
-export async function noteDeletion(
-  { registry, clock }: OwnershipDependencies,
-  tenant: string,
-  name: string,
-) {
-  await registry.changeOwner(
-    tenant,
-    name,
-    (owner) => owner && { ...owner, deletedAtMs: clock.now() },
-  );
+/** For an agent whose card has just been deleted. A failure costs a few rows, and undoes nothing. */
+export async function noteDeletion(deps: AgentDependencies, tenant: string, name: string) {
+  const { registry, node, clock } = deps;
+  await registry
+    .changeOwner(tenant, name, (owner) => owner && { ...owner, deletedAtMs: clock.now() })
+    .catch(ignore);
+  await node.ask(agentAddress(tenant, name), 'deleted', null).catch(ignore);
 }
 
 /** For cards that were stored before their owners were. */
-export async function recordMissingOwners(
-  deps: Pick<OwnershipDependencies, 'catalog' | 'registry'>,
-) {
+export async function recordMissingOwners(deps: Pick<AgentDependencies, 'catalog' | 'registry'>) {
   const { catalog, registry } = deps;
   await catalog.fresh();
   const cards = registry.tenants().flatMap((tenant) => registry.agents(tenant));
@@ -107,7 +92,7 @@ export async function recordMissingOwners(
 }
 
 /** EventMesh's session agents take a new name at each start, so their owners would pile up. */
-async function releaseGivenUp(deps: OwnershipDependencies, tenant: string): Promise<void> {
+async function releaseGivenUp(deps: AgentDependencies, tenant: string): Promise<void> {
   const { catalog, registry } = deps;
   for (const owner of catalog.agentOwners(tenant)) {
     if (owner.deletedAtMs === undefined || !(await isGivenUp(deps, owner))) continue;
@@ -119,7 +104,7 @@ async function releaseGivenUp(deps: OwnershipDependencies, tenant: string): Prom
 
 /** Whether nothing is left of a deleted agent that the next owner of its name could read. */
 async function isGivenUp(
-  deps: OwnershipDependencies,
+  deps: AgentDependencies,
   { tenant, name, deletedAtMs = Infinity }: AgentOwner,
 ) {
   if (deps.clock.now() < deletedAtMs + HELD_AFTER_DELETION_MS) return false;
@@ -128,7 +113,7 @@ async function isGivenUp(
 }
 
 async function hasHadTasks(
-  deps: OwnershipDependencies,
+  deps: AgentDependencies,
   tenant: string,
   name: string,
 ): Promise<boolean> {
@@ -140,7 +125,7 @@ async function hasHadTasks(
   return (await node.ask(agentAddress(tenant, name), 'stats', null)).tasks > 0;
 }
 
-function topicsOf({ catalog }: OwnershipDependencies, tenant: string, name: string) {
+function topicsOf({ catalog }: AgentDependencies, tenant: string, name: string) {
   const names = [inboxOf(name), deadLetterTopicOf(inboxOf(name))];
   return names.flatMap((topic) => catalog.topic(tenant, topic) ?? []);
 }

@@ -1,35 +1,35 @@
 import { isUtf8 } from 'node:buffer';
 import { taskNotFound } from '../actors/tasks/task-log.js';
 import { parseExactly } from '../lib/json/numbers.js';
-import { summaryOf } from '../mesh/agents/access.js';
-import type { OperationDependencies } from '../mesh/dependencies.js';
 import { partOf } from '../model/agents/a2a.js';
 import { GATEWAY_ID, inboxOf } from '../model/agents/agent.js';
 import { plainChange } from '../model/agents/plain.js';
 import { MeshError } from '../model/errors.js';
 import { attributesOf, type MeshEvent } from '../model/event/index.js';
-import type { Receipt } from '../publishing/writer.js';
-import type { RequestContext } from '../security/gate/index.js';
+import type { PublishWrite } from '../publishing/writer.js';
+import type { Gate, RequestContext } from '../security/gate/index.js';
+import type { AgentDependencies } from './dependencies.js';
 import { TaskHolder } from './task-holder.js';
+import { summaryOf } from './tasks.js';
 
 /** It ends in a task's id, or in that of its dispatch, which after the first names the epoch too. */
 const ANSWER_TOPIC = /^a2a\/v1\/gateway\/(status|response)\/([^/]+)\/([^/]+?)(?:\.(\d+))?$/;
 
 /**
  * EventMesh's agents answer by publishing to a topic named after the task. Such events become the
- * task's updates, and no topic is made. Undefined for any other topic; the step itself gives
+ * task's updates, and no topic is made. Undefined for any other topic; the function itself gives
  * undefined if the task is not ours, but another gateway's.
  */
-export function answeringStep(
-  deps: OperationDependencies,
+export function interceptAnswers(
+  deps: AgentDependencies & { gate: Pick<Gate, 'check'> },
   context: RequestContext,
   topic: string,
   events: readonly MeshEvent[],
-): (() => Promise<Receipt | undefined>) | undefined {
+): PublishWrite['intercept'] {
   const [, kind, gateway, id, namedEpoch = '1'] = ANSWER_TOPIC.exec(topic) ?? [];
   if (id === undefined) return undefined;
   return async () => {
-    const task = await summaryOf(deps, context, id);
+    const task = await summaryOf(deps, context.tenant, id);
     if (!task && gateway === GATEWAY_ID) throw taskNotFound();
     if (!task) return undefined;
     await deps.gate.check(context, {
@@ -40,7 +40,7 @@ export function answeringStep(
     });
     const offsets: number[] = [];
     const duplicates: number[] = [];
-    for (const [place, { json, digest }] of events.entries()) {
+    for (const [index, { json, digest }] of events.entries()) {
       const epoch = epochOf(json, namedEpoch);
       const updateId = `${kind ?? ''} ${digest.join()}`;
       const change = plainChange(kind === 'status' ? 'working' : 'completed', partIn(json), {
@@ -50,7 +50,7 @@ export function answeringStep(
       const holder = new TaskHolder(deps, context.tenant, id, { epoch, instance: null });
       const { sequence, isRepeat } = await holder.reply({ changes: [change], updateId });
       offsets.push(sequence);
-      if (isRepeat) duplicates.push(place);
+      if (isRepeat) duplicates.push(index);
     }
     return { partitions: offsets.map(() => 0), offsets, duplicates };
   };

@@ -1,14 +1,14 @@
-import type { OperationDependencies } from '../mesh/dependencies.js';
 import type { PushConfig } from '../model/agents/task.js';
 import { MeshError } from '../model/errors.js';
 import { checkLabel } from '../model/names.js';
+import type { EgressPolicy } from '../security/egress-policy.js';
 import { checkUrl } from '../security/egress.js';
 
 const FIT_FOR_A_HEADER = /^[ -~]{0,4096}$/;
 const URL_LENGTH_MAX = 4096;
 
 export function checkPushConfig(
-  { egress }: OperationDependencies,
+  egress: EgressPolicy,
   { id, url, token, authentication }: PushConfig,
 ): void {
   checkLabel(id, 'the id of a push configuration');

@@ -1,6 +1,7 @@
 import { agentKey, AGENTS } from '../actors/tasks/protocol.js';
 import { agentOwnerFormat, agentOwnerKey } from '../actors/topics/definitions.js';
 import { type Agent, agentOfInbox, type AgentOwner } from '../model/agents/agent.js';
+import { MeshError } from '../model/errors.js';
 import { withUnknownExpiry } from '../model/identity.js';
 import { defineFormat } from '../storage/ports/format.js';
 import type { MetaStore } from '../storage/ports/index.js';
@@ -14,6 +15,16 @@ const agentFormat = defineFormat<Agent>('an agent', 2, (stored) => {
   const agent = stored as Agent;
   return agent.urlSetBy ? { ...agent, urlSetBy: withUnknownExpiry(agent.urlSetBy) } : agent;
 });
+
+export function agentNotFound(
+  name: string,
+  code: 'AGENT_NOT_FOUND' | 'UNKNOWN_AGENT' = 'AGENT_NOT_FOUND',
+): MeshError {
+  return new MeshError(
+    code,
+    `there is no agent ${JSON.stringify(name)}; POST /a2a/agent-card registers one`,
+  );
+}
 
 /** The agents in the meta store, and this node's copy of them. */
 export class AgentRegistry {
@@ -30,12 +41,12 @@ export class AgentRegistry {
   }
 
   static async open(meta: MetaStore): Promise<AgentRegistry> {
-    const directory = new AgentRegistry(meta);
-    directory.#stopWatching = await meta.watch(AGENTS, (change) => {
-      directory.#agents.apply(change);
-      for (const listener of directory.#listeners) listener();
+    const registry = new AgentRegistry(meta);
+    registry.#stopWatching = await meta.watch(AGENTS, (change) => {
+      registry.#agents.apply(change);
+      for (const listener of registry.#listeners) listener();
     });
-    return directory;
+    return registry;
   }
 
   fresh(): Promise<void> {

@@ -1,18 +1,19 @@
 import { hash } from 'node:crypto';
 import { taskAddress, unpackView } from '../actors/tasks/protocol.js';
 import { taskNotFound } from '../actors/tasks/task-log.js';
-import { summaryOf } from '../mesh/agents/access.js';
-import { agentNotFound } from '../mesh/agents/agents.js';
-import type { OperationDependencies } from '../mesh/dependencies.js';
+import type { FullDisk } from '../delivery/full-disk.js';
 import type { Message } from '../model/agents/a2a.js';
-import { type Agent, checkAgentName, inboxOf } from '../model/agents/agent.js';
-import type { Change, PushConfig, TaskView } from '../model/agents/task.js';
-import { codeOf, MeshError } from '../model/errors.js';
+import { type Agent, checkAgentName } from '../model/agents/agent.js';
+import type { Change, PushConfig } from '../model/agents/task.js';
+import { MeshError } from '../model/errors.js';
 import { derivedIdOf, uuidOf } from '../model/ids.js';
-import { publishSpanOf } from '../observability/publish-spans.js';
 import type { RequestContext } from '../security/gate/index.js';
+import type { AgentDependencies } from './dependencies.js';
+import type { OpenTasks } from './open-tasks.js';
 import { toJsonText } from './packing.js';
 import { checkPushConfig } from './push-configs.js';
+import { agentNotFound } from './registry.js';
+import { callerOf, summaryOf } from './tasks.js';
 
 export interface SendRequest extends Pick<Change, 'metadata' | 'acceptedOutputModes'> {
   readonly agent: string;
@@ -25,42 +26,13 @@ export interface SendRequest extends Pick<Change, 'metadata' | 'acceptedOutputMo
   readonly check?: (agent: Agent) => void;
 }
 
-/** Resolves once the task, or its new turn, is on disk. */
-export async function sendTask(
-  deps: OperationDependencies,
-  context: RequestContext,
-  request: SendRequest,
-): Promise<TaskView> {
-  const { gate, backlogs, tracer } = deps;
-  const { tenant } = context;
-  const topic = inboxOf(request.agent);
-  const existing = (exactly: boolean) => backlogs.totalOf(tenant, exactly);
-  const isNew = request.message.taskId === undefined;
-  const release = await gate.check(context, {
-    operation: 'A2A',
-    action: 'send',
-    topic,
-    eventCount: 1,
-    // An answer to an agent's question must get in, or a full backlog could never shrink.
-    charges: () => [
-      isNew ? { resource: 'BACKLOG', amount: 1, existing } : { resource: 'THROUGHPUT', amount: 1 },
-    ],
-  });
-  const span = tracer?.begin(context.trace);
-  let error: string | undefined;
-  try {
-    return await store(deps, context, request, span?.trace ?? context.trace);
-  } catch (failure) {
-    error = codeOf(failure);
-    throw failure;
-  } finally {
-    span?.end({ ...publishSpanOf(tenant, topic), error });
-    release();
-  }
+interface SendDependencies extends AgentDependencies {
+  readonly openTasks: OpenTasks;
+  readonly fullDisk: FullDisk;
 }
 
-async function store(
-  deps: OperationDependencies,
+export async function sendTask(
+  deps: SendDependencies,
   context: RequestContext,
   request: SendRequest,
   trace: string | null,
@@ -78,7 +50,7 @@ async function store(
       'that agent takes no tasks; POST /session/open reaches it',
     );
   request.check?.(agent);
-  if (push) checkPushConfig(deps, push);
+  if (push) checkPushConfig(deps.egress, push);
   await deps.fullDisk.check(context);
   await (taskId === undefined ? checkRoom(deps, agent) : checkIsOwn(deps, context, name, taskId));
 
@@ -86,7 +58,7 @@ async function store(
   const { messageId = deps.uniqueId() } = given;
   const message = { ...given, messageId, role: 'ROLE_USER' };
   const json = toJsonText({ message, metadata, acceptedOutputModes }, 'the message', limits);
-  const caller = context.subject?.principal ?? null;
+  const caller = callerOf(context);
   const retry =
     deduplicate && given.messageId !== undefined
       ? {
@@ -110,10 +82,7 @@ async function store(
   return unpackView(view);
 }
 
-async function checkRoom(
-  { openTasks, taskSettings: { maxOpen } }: OperationDependencies,
-  agent: Agent,
-) {
+async function checkRoom({ openTasks, taskSettings: { maxOpen } }: SendDependencies, agent: Agent) {
   for (const exactly of [false, true]) {
     if ((await openTasks.ofAgent(agent, exactly)) < maxOpen) return;
   }
@@ -121,12 +90,12 @@ async function checkRoom(
 }
 
 async function checkIsOwn(
-  deps: OperationDependencies,
+  deps: SendDependencies,
   context: RequestContext,
   agent: string,
   id: string,
 ) {
-  const task = await summaryOf(deps, context, id);
+  const task = await summaryOf(deps, context.tenant, id);
   if (task?.agent !== agent || !(context.isOperator || task.caller === context.principal))
     throw taskNotFound();
 }

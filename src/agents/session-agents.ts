@@ -1,41 +1,24 @@
 import { agentAddress } from '../actors/tasks/protocol.js';
-import { checkIsAgent, mayUse } from '../mesh/agents/access.js';
-import { agentNotFound, clearAway } from '../mesh/agents/agents.js';
-import type { OperationDependencies } from '../mesh/dependencies.js';
-import { type Agent, OFFLINE_AFTER_MS } from '../model/agents/agent.js';
+import { type Agent, inboxOf, OFFLINE_AFTER_MS } from '../model/agents/agent.js';
 import { MeshError } from '../model/errors.js';
 import type { RequestContext } from '../security/gate/index.js';
+import type { AgentDependencies } from './dependencies.js';
+import { noteDeletion } from './ownership.js';
 
 /** EventMesh's agent takes a new id at each start, so those that were killed would pile up. */
 const FORGET_AFTER_MS = 24 * 3_600_000;
 
-/** An agent gets sessions only once it has said that it listens. */
-export async function markReady(
-  deps: OperationDependencies,
-  context: RequestContext,
-  name: string,
-): Promise<void> {
-  const { registry, spreadDefinitions } = deps;
-  await checkIsAgent(deps, context, name, 'agent ready');
-  await registry.change(context.tenant, name, (current) => {
-    if (!current?.sessions) throw agentNotFound(name);
-    const { sessions } = current;
-    return sessions.isReady ? current : { ...current, sessions: { ...sessions, isReady: true } };
-  });
-  await spreadDefinitions(null);
-}
-
 /** The least busy agent that is ready for the model, and that the caller may use. */
 export async function chooseAgent(
-  deps: OperationDependencies,
+  deps: AgentDependencies,
   context: RequestContext,
   model: string | undefined,
 ): Promise<string> {
-  const { registry, node, clock } = deps;
+  const { registry, gate, node, clock } = deps;
   await registry.fresh();
-  const looks = registry.agents(context.tenant).map(async (agent) => {
+  const candidates = registry.agents(context.tenant).map(async (agent) => {
     const { tenant, name, sessions } = agent;
-    if (!sessions || !mayUse(deps, context, name)) return [];
+    if (!sessions || !gate.acl.allows(context.subject, 'A2A', inboxOf(name))) return [];
     const { seenAtMs, load } = await node.ask(agentAddress(tenant, name), 'stats', null);
     const silentMs = clock.now() - (seenAtMs ?? clock.now());
     if (silentMs > FORGET_AFTER_MS) await forget(deps, agent);
@@ -45,13 +28,13 @@ export async function chooseAgent(
     // Chance decides among equals.
     return fits && isFree ? [{ name, rank: load + clock.random() }] : [];
   });
-  const [chosen] = (await Promise.all(looks)).flat().sort((a, b) => a.rank - b.rank);
+  const [chosen] = (await Promise.all(candidates)).flat().sort((a, b) => a.rank - b.rank);
   if (chosen) return chosen.name;
   const wanted = model === undefined ? '' : ` for the model ${JSON.stringify(model)}`;
   throw new MeshError('OVERLOADED', `no agent is ready and free${wanted}`);
 }
 
-async function forget(deps: OperationDependencies, { tenant, name }: Agent): Promise<void> {
+async function forget(deps: AgentDependencies, { tenant, name }: Agent): Promise<void> {
   await deps.registry.change(tenant, name, (current) => (current?.sessions ? undefined : current));
-  await clearAway(deps, tenant, name);
+  await noteDeletion(deps, tenant, name);
 }

@@ -2,10 +2,9 @@ import type { DeadLetterNote } from '../actors/topics/log/batch.js';
 import { originalOf } from '../actors/topics/partition/dead-letter.js';
 import { type DeadLetterQuery, partitionAddresses } from '../actors/topics/protocol.js';
 import { sum } from '../lib/collections.js';
-import type { OperationDependencies } from '../mesh/dependencies.js';
 import { MeshError } from '../model/errors.js';
 import { checkTopicName, deadLetterTopicOf } from '../model/names.js';
-import type { RequestContext } from '../security/gate/index.js';
+import type { DeliveryDependencies } from './dependencies.js';
 
 /** Events after which a page takes no more. */
 const PAGE_BYTES = 4 * 1024 * 1024;
@@ -28,98 +27,85 @@ export interface DeadLetter {
   readonly note: DeadLetterNote;
 }
 
-export class DeadLetterAdmin {
-  readonly #deps: OperationDependencies;
-
-  constructor(deps: OperationDependencies) {
-    this.#deps = deps;
-  }
-
-  /** A page of entries, oldest first. Pass `next` as `start` to get the one after it. */
-  async browse(
-    context: RequestContext,
-    selection: DeadLetterSelection,
-    { max, start }: { max: number; start?: string },
-  ): Promise<{ entries: DeadLetter[]; next: string | null }> {
-    const [firstPartition, firstOffset] =
-      start === undefined ? [0, 0] : parseEntryId(start, 'cursor');
-    const entries: DeadLetter[] = [];
-    for (const { partition, address, query } of (
-      await this.#queries(context, selection, 'list')
-    ).slice(firstPartition)) {
-      let fromOffset = partition === firstPartition ? firstOffset : 0;
-      while (fromOffset < query.endOffset) {
-        // One more than fits shows whether there is another page.
-        const wanted = { ...query, fromOffset, max: max + 1 - entries.length };
-        const page = await this.#deps.node.ask(address, 'browseDeadLetters', wanted);
-        const isFull = sum(entries, ({ json }) => json.length) >= PAGE_BYTES;
-        for (const { offset, json, note } of page.deadLetters) {
-          const id = `${partition}-${offset}`;
-          if (isFull || entries.length === max) return { entries, next: id };
-          entries.push({ id, json: originalOf(json, note), note });
-        }
-        fromOffset = page.nextOffset;
+/** A page of entries, oldest first. Pass `next` as `start` to get the one after it. */
+export async function browseDeadLetters(
+  deps: DeliveryDependencies,
+  tenant: string,
+  selection: DeadLetterSelection,
+  { max, start }: { max: number; start?: string },
+): Promise<{ entries: DeadLetter[]; next: string | null }> {
+  const [firstPartition, firstOffset] =
+    start === undefined ? [0, 0] : parseEntryId(start, 'cursor');
+  const entries: DeadLetter[] = [];
+  const queries = await queriesFor(deps, tenant, selection);
+  for (const { partition, address, query } of queries.slice(firstPartition)) {
+    let fromOffset = partition === firstPartition ? firstOffset : 0;
+    while (fromOffset < query.endOffset) {
+      // One more than fits shows whether there is another page.
+      const wanted = { ...query, fromOffset, max: max + 1 - entries.length };
+      const page = await deps.node.ask(address, 'browseDeadLetters', wanted);
+      const isFull = sum(entries, ({ json }) => json.length) >= PAGE_BYTES;
+      for (const { offset, json, note } of page.deadLetters) {
+        const id = `${partition}-${offset}`;
+        if (isFull || entries.length === max) return { entries, next: id };
+        entries.push({ id, json: originalOf(json, note), note });
       }
+      fromOffset = page.nextOffset;
     }
-    return { entries, next: null };
   }
+  return { entries, next: null };
+}
 
-  /** Replays entries to the subscriptions that failed them, or discards them. */
-  async resolve(
-    context: RequestContext,
-    selection: DeadLetterSelection,
-    action: 'replay' | 'discard',
-    max = Infinity,
-  ): Promise<{ resolved: number; skipped: number }> {
-    const totals = { resolved: 0, skipped: 0 };
-    for (const { address, query } of await this.#queries(context, selection, action)) {
-      for (let fromOffset = 0; fromOffset < query.endOffset && totals.resolved < max;) {
-        const wanted = {
-          ...query,
-          fromOffset,
-          max: max - totals.resolved,
-          replay: action === 'replay',
-        };
-        const { resolved, skipped, nextOffset } = await this.#deps.node.ask(
-          address,
-          'resolveDeadLetters',
-          wanted,
-        );
-        totals.resolved += resolved;
-        totals.skipped += skipped;
-        fromOffset = nextOffset;
-      }
+/** Replays entries to the subscriptions that failed them, or discards them. */
+export async function resolveDeadLetters(
+  deps: DeliveryDependencies,
+  tenant: string,
+  selection: DeadLetterSelection,
+  action: 'replay' | 'discard',
+  max = Infinity,
+): Promise<{ resolved: number; skipped: number }> {
+  const totals = { resolved: 0, skipped: 0 };
+  for (const { address, query } of await queriesFor(deps, tenant, selection)) {
+    for (let fromOffset = 0; fromOffset < query.endOffset && totals.resolved < max;) {
+      const wanted = {
+        ...query,
+        fromOffset,
+        max: max - totals.resolved,
+        replay: action === 'replay',
+      };
+      const { resolved, skipped, nextOffset } = await deps.node.ask(
+        address,
+        'resolveDeadLetters',
+        wanted,
+      );
+      totals.resolved += resolved;
+      totals.skipped += skipped;
+      fromOffset = nextOffset;
     }
-    return totals;
   }
+  return totals;
+}
 
-  /** Each ends where its partition ends now, so a replay that fails again is not replayed again. */
-  async #queries(
-    context: RequestContext,
-    { topic: name, entries, ...narrowing }: DeadLetterSelection,
-    verb: string,
-  ) {
-    const { catalog, node } = this.#deps;
-    await this.#deps.gate.checkAdmin(context, {
-      action: `${verb} dead letters`,
-      topic: name,
-      isRead: verb === 'list',
-    });
-    checkTopicName(name);
-    const named = entries?.map((id, index) => parseEntryId(id, `entries[${index}]`));
-    await catalog.fresh();
-    const topic = catalog.topic(context.tenant, deadLetterTopicOf(name));
-    return Promise.all(
-      (topic ? partitionAddresses(topic) : []).map(async (address, partition) => {
-        const query: Omit<DeadLetterQuery, 'fromOffset' | 'max'> = {
-          ...narrowing,
-          offsets: named?.filter(([own]) => own === partition).map(([, offset]) => offset),
-          endOffset: await node.ask(address, 'locate', 'latest'),
-        };
-        return { partition, address, query };
-      }),
-    );
-  }
+/** Each ends where its partition ends now, so a replay that fails again is not replayed again. */
+async function queriesFor(
+  { catalog, node }: DeliveryDependencies,
+  tenant: string,
+  { topic: name, entries, ...narrowing }: DeadLetterSelection,
+) {
+  checkTopicName(name);
+  const named = entries?.map((id, index) => parseEntryId(id, `entries[${index}]`));
+  await catalog.fresh();
+  const topic = catalog.topic(tenant, deadLetterTopicOf(name));
+  return Promise.all(
+    (topic ? partitionAddresses(topic) : []).map(async (address, partition) => {
+      const query: Omit<DeadLetterQuery, 'fromOffset' | 'max'> = {
+        ...narrowing,
+        offsets: named?.filter(([own]) => own === partition).map(([, offset]) => offset),
+        endOffset: await node.ask(address, 'locate', 'latest'),
+      };
+      return { partition, address, query };
+    }),
+  );
 }
 
 function parseEntryId(id: string, field: string): [partition: number, offset: number] {

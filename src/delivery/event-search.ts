@@ -5,19 +5,15 @@ import { partitionAddress } from '../actors/topics/protocol.js';
 import type { DeliveryStatus, SearchHit } from '../actors/topics/search-protocol.js';
 import { partitionOf } from '../actors/topics/topic.js';
 import { entryOf, groupBy, range } from '../lib/collections.js';
-import type { OperationDependencies } from '../mesh/dependencies.js';
-import { MeshError } from '../model/errors.js';
-import { checkTopicName, deadLetterTopicOf, isDeadLetterTopic } from '../model/names.js';
 import type { Topic } from '../model/topic.js';
 import type { Trace } from '../model/trace.js';
-import { topicNotFound } from '../publishing/topics.js';
-import type { RequestContext } from '../security/gate/index.js';
+import type { DeliveryDependencies } from './dependencies.js';
 
 /** There is no index, so a search reads the logs, from their ends, for no longer than this. */
 const SEARCH_MS = 20_000;
 const PARTITIONS_AT_ONCE = 8;
 /** Dead letters that are looked at for each event that may be shown. */
-const LETTERS_PER_EVENT = 20;
+const DEAD_LETTERS_PER_EVENT = 20;
 
 export interface EventQuery {
   /** By default, all the tenant's. */
@@ -45,12 +41,15 @@ export interface FoundEvent {
 }
 
 type NamedStatus = DeliveryStatus & { readonly name: string; readonly deadLetterId: string | null };
-type Placed = SearchHit & { readonly topic: string; readonly partition: number };
-type DeadLetter = Placed & { readonly note: DeadLetterNote };
+type LocatedHit = SearchHit & { readonly topic: string; readonly partition: number };
+type DeadLetterHit = LocatedHit & { readonly note: DeadLetterNote };
 
-const isDeadLetter = (hit: Placed): hit is DeadLetter => hit.note?.kind === 'dead';
+const isDeadLetter = (hit: LocatedHit): hit is DeadLetterHit => hit.note?.kind === 'dead';
 
-function isCopyOf({ note }: DeadLetter, { topic, partition, offset, timeMs }: Placed): boolean {
+function isCopyOf(
+  { note }: DeadLetterHit,
+  { topic, partition, offset, timeMs }: LocatedHit,
+): boolean {
   return (
     note.topic === topic &&
     note.partition === partition &&
@@ -71,46 +70,30 @@ function partitionsToSearch(topic: Topic, key: string | undefined): number[] {
 }
 
 /** Answers "where is order 123?": finds events by id or key, and each subscription's state for them. */
-export class EventSearch {
-  readonly #deps: OperationDependencies;
+export class LogSearch {
+  readonly #deps: DeliveryDependencies;
 
-  constructor(deps: OperationDependencies) {
+  constructor(deps: DeliveryDependencies) {
     this.#deps = deps;
   }
 
   /** The newest first. Unless `isComplete`, there are more, or time ran out. */
   async find(
-    context: RequestContext,
+    tenant: string,
+    { topics, deadLetterTopics }: Record<'topics' | 'deadLetterTopics', readonly Topic[]>,
     query: EventQuery,
   ): Promise<{ events: FoundEvent[]; isComplete: boolean }> {
-    const { catalog, clock } = this.#deps;
-    const { tenant } = context;
-    const { topic: name, id, key, either, fromMs, toMs, max } = query;
-    await this.#deps.gate.checkAdmin(context, { action: 'trace', topic: name, isRead: true });
-    if (!id && !key && !either)
-      throw new MeshError('INVALID_REQUEST', 'say what to look for: id, key, or q for either');
-    if (name !== undefined) checkTopicName(name);
-    await catalog.fresh();
-    const all = catalog.topics(tenant);
-    const topics = all.filter((topic) =>
-      name === undefined ? !isDeadLetterTopic(topic.name) : topic.name === name,
-    );
-    // Dead letters outlast their originals, and even their topic.
-    const deadLetterTopics = all.filter((topic) =>
-      name === undefined ? isDeadLetterTopic(topic.name) : topic.name === deadLetterTopicOf(name),
-    );
-    if (name !== undefined && topics.length + deadLetterTopics.length === 0)
-      throw topicNotFound(name);
-
+    const { clock } = this.#deps;
+    const { id, key, either, fromMs, toMs, max } = query;
     // One more than is wanted shows whether there are more.
     const events = await this.#scan(topics, { ...query, max: max + 1 }, clock.now() + SEARCH_MS);
-    const lettersMax = LETTERS_PER_EVENT * max;
-    const letters = await this.#scan(
+    const deadMax = DEAD_LETTERS_PER_EVENT * max;
+    const dead = await this.#scan(
       deadLetterTopics,
-      { id, key, either, fromMs, max: lettersMax },
+      { id, key, either, fromMs, max: deadMax },
       clock.now() + SEARCH_MS,
     );
-    const deadLetters = letters.found.filter(isDeadLetter);
+    const deadLetters = dead.found.filter(isDeadLetter);
     const found = [
       ...events.found.map((hit) => this.#describe(tenant, hit, deadLetters)),
       ...(await this.#describeRemoved(tenant, deadLetters)).filter(
@@ -120,10 +103,7 @@ export class EventSearch {
     return {
       events: found.slice(0, max),
       isComplete:
-        events.isComplete &&
-        letters.isComplete &&
-        letters.found.length < lettersMax &&
-        found.length <= max,
+        events.isComplete && dead.isComplete && dead.found.length < deadMax && found.length <= max,
     };
   }
 
@@ -133,16 +113,16 @@ export class EventSearch {
     const { id, key, either, fromMs, toMs, max } = query;
     const waiting = topics.flatMap((topic) =>
       partitionsToSearch(topic, key).map((partition) => {
-        const stretch = undefined as { firstOffset: number; endOffset: number } | undefined;
-        return { topic, partition, stretch, wanted: max };
+        const offsets = undefined as { firstOffset: number; endOffset: number } | undefined;
+        return { topic, partition, offsets, wanted: max };
       }),
     );
-    let found: Placed[] = [];
+    let found: LocatedHit[] = [];
 
-    async function readOn(place: (typeof waiting)[number]): Promise<void> {
-      const { topic, partition } = place;
+    async function readOn(scan: (typeof waiting)[number]): Promise<void> {
+      const { topic, partition } = scan;
       const address = partitionAddress(topic, partition);
-      const { firstOffset, endOffset } = place.stretch ?? {
+      const { firstOffset, endOffset } = scan.offsets ?? {
         firstOffset: fromMs === undefined ? 0 : await node.ask(address, 'locate', fromMs),
         endOffset: toMs === undefined ? Infinity : await node.ask(address, 'locate', toMs),
       };
@@ -152,15 +132,15 @@ export class EventSearch {
         either: either || null,
         firstOffset,
         endOffset,
-        max: place.wanted,
+        max: scan.wanted,
       };
       const page = await node.ask(address, 'search', search);
       found = [...found, ...page.hits.map((each) => ({ ...each, topic: topic.name, partition }))]
         .sort(newestFirst)
         .slice(0, max);
-      const wanted = place.wanted - page.hits.length;
+      const wanted = scan.wanted - page.hits.length;
       if (wanted > 0 && page.endOffset > firstOffset) {
-        waiting.push({ ...place, wanted, stretch: { firstOffset, endOffset: page.endOffset } });
+        waiting.push({ ...scan, wanted, offsets: { firstOffset, endOffset: page.endOffset } });
       }
     }
 
@@ -170,16 +150,16 @@ export class EventSearch {
     return { found, isComplete: waiting.length === 0 };
   }
 
-  #describe(tenant: string, hit: Placed, deadLetters: readonly DeadLetter[]): FoundEvent {
+  #describe(tenant: string, hit: LocatedHit, deadLetters: readonly DeadLetterHit[]): FoundEvent {
     const { topic, partition, offset, timeMs, json, trace, note } = hit;
-    const own = deadLetters.filter((letter) => isCopyOf(letter, hit));
+    const own = deadLetters.filter((deadLetter) => isCopyOf(deadLetter, hit));
     const statuses = hit.statuses.map((status) => this.#withDeadLetter(tenant, status, own));
     const isReplay = note?.kind === 'replay';
     return { topic, partition, offset, timeMs, json, trace, isReplay, isRemoved: false, statuses };
   }
 
   /** The events that have left their topic, and of which only these dead letters tell. */
-  async #describeRemoved(tenant: string, deadLetters: readonly DeadLetter[]) {
+  async #describeRemoved(tenant: string, deadLetters: readonly DeadLetterHit[]) {
     const { catalog } = this.#deps;
     const byOriginal = groupBy(deadLetters, ({ note }) =>
       JSON.stringify([note.topic, note.partition, note.offset, note.storedAtMs]),
@@ -187,11 +167,11 @@ export class EventSearch {
     const firstOffsets = new Map<string, Promise<number>>();
     const removed: FoundEvent[] = [];
     for (const own of byOriginal.values()) {
-      const { json, trace, note } = own[0] as DeadLetter;
+      const { json, trace, note } = own[0] as DeadLetterHit;
       if (await this.#isKept(tenant, note, firstOffsets)) continue;
       const { topic, partition, offset, storedAtMs: timeMs = note.atMs } = note;
       const subscriptionIds = new Set([
-        ...own.map((letter) => letter.note.subscriptionId),
+        ...own.map((deadLetter) => deadLetter.note.subscriptionId),
         ...catalog.subscriptionsTo(tenant, topic).map(({ id }) => id),
       ]);
       const unknown = {
@@ -233,17 +213,19 @@ export class EventSearch {
   #withDeadLetter(
     tenant: string,
     status: DeliveryStatus,
-    ofEvent: readonly DeadLetter[],
+    ofEvent: readonly DeadLetterHit[],
   ): NamedStatus {
     const { subscriptionId, state } = status;
     const name = this.#deps.catalog.subscription(tenant, subscriptionId)?.name ?? '';
-    const letter = ofEvent.find(({ note }) => note.subscriptionId === subscriptionId);
-    if (!letter) return { ...status, name, deadLetterId: null };
-    const deadLetterId = letter.isResolved ? null : `${letter.partition}-${letter.offset}`;
+    const deadLetter = ofEvent.find(({ note }) => note.subscriptionId === subscriptionId);
+    if (!deadLetter) return { ...status, name, deadLetterId: null };
+    const deadLetterId = deadLetter.isResolved
+      ? null
+      : `${deadLetter.partition}-${deadLetter.offset}`;
     // After a seek back, the subscription has the event a second time.
     if (!['dead', 'unknown', 'skipped'].includes(state)) return { ...status, name, deadLetterId };
-    const { attempts, reason } = letter.note;
-    const detail = letter.isResolved ? `${reason} (since replayed or discarded)` : reason;
+    const { attempts, reason } = deadLetter.note;
+    const detail = deadLetter.isResolved ? `${reason} (since replayed or discarded)` : reason;
     return { subscriptionId, name, state: 'dead', attempts, detail, deadLetterId };
   }
 }

@@ -1,11 +1,10 @@
-import type { Catalog } from '../actors/topics/catalog.js';
 import { ignore, settlesWithin } from '../lib/async.js';
-import type { Clock } from '../lib/clock.js';
 import { groupBy } from '../lib/collections.js';
 import type { Logger } from '../lib/logger.js';
 import { hasCode, MeshError } from '../model/errors.js';
 import type { Gate, RequestContext } from '../security/gate/index.js';
 import type { Backlog, Backlogs } from './backlogs.js';
+import type { DeliveryDependencies } from './dependencies.js';
 
 const NAMED_MAX = 3;
 /** Measuring asks every partition, so the refusals of this long share one result. */
@@ -13,12 +12,10 @@ const MEASURED_FOR_MS = 10_000;
 /** A refusal waits no longer for it: on a full disk, a partition may be unable to start. */
 const WAIT_MS = 1000;
 
-interface FullDiskDependencies {
-  readonly catalog: Catalog;
+interface FullDiskDependencies extends DeliveryDependencies {
   readonly backlogs: Backlogs;
   readonly writer: { checkDisk(): Promise<void> };
   readonly gate: Pick<Gate, 'acl'>;
-  readonly clock: Clock;
   readonly logger: Logger;
 }
 

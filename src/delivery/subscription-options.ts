@@ -1,6 +1,7 @@
-import type { OperationDependencies } from '../mesh/dependencies.js';
 import { compileFilters } from '../model/filter/index.js';
+import type { Limits } from '../model/limits.js';
 import type { Subscription, SubscriptionOptions, Webhook } from '../model/subscription.js';
+import type { EgressPolicy } from '../security/egress-policy.js';
 import { checkUrl } from '../security/egress.js';
 import { checkHeaders } from '../security/headers.js';
 import { checkNewWebhookSecret } from '../security/webhook-signature.js';
@@ -11,7 +12,7 @@ const OUR_HEADERS =
 
 /** Checks what a schema cannot, and returns the options without those that are undefined. */
 export function checkOptions(
-  { limits, egress }: OperationDependencies,
+  { limits, egress }: { limits: Limits; egress: EgressPolicy },
   options: Partial<SubscriptionOptions>,
   existing?: Subscription,
 ): Partial<SubscriptionOptions> {

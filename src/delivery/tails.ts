@@ -3,13 +3,11 @@ import { partitionAddress, partitionAddresses } from '../actors/topics/protocol.
 import { deferred, unlessAborted } from '../lib/async.js';
 import { sleep } from '../lib/clock.js';
 import { entryOf } from '../lib/collections.js';
-import type { OperationDependencies } from '../mesh/dependencies.js';
 import { isTransient, MeshError } from '../model/errors.js';
-import { compileFilters, type FilterExpression } from '../model/filter/index.js';
-import { checkTopicName } from '../model/names.js';
+import type { FilterExpression } from '../model/filter/index.js';
+import type { Decode } from '../model/framing.js';
 import type { Position, Topic } from '../model/topic.js';
-import { useTopic } from '../publishing/topics.js';
-import type { RequestContext } from '../security/gate/index.js';
+import type { DeliveryDependencies } from './dependencies.js';
 import { type SharedPage, type TailEvent, TailReads } from './tail-reads.js';
 
 const RETRY_MS = 100;
@@ -44,62 +42,48 @@ export interface TailSink {
 }
 
 /** Reading a topic without a subscription. The reader keeps the position, so any node will do. */
-export class Tailing {
-  readonly #deps: OperationDependencies;
+export class TailReader {
+  readonly #deps: DeliveryDependencies;
   readonly #reads: TailReads;
 
-  constructor(deps: OperationDependencies) {
+  constructor(deps: DeliveryDependencies, decode: Decode) {
     this.#deps = deps;
-    this.#reads = new TailReads(deps.node, deps.decoding.decode);
+    this.#reads = new TailReads(deps.node, decode);
   }
 
-  /** Runs until the caller goes, the node stops or the topic is deleted. */
-  async tail(context: RequestContext, request: TailRequest, sink: TailSink): Promise<void> {
-    const { gate, limits, node, openRequests } = this.#deps;
-    const { tenant } = context;
-    const autoCreate = this.#deps.autoCreate && !context.isReadOnly;
-    const pass = await gate.open(context, {
-      operation: 'SUBSCRIBE',
-      action: 'tail',
-      topic: request.topic,
-      isRead: true,
-    });
+  /** Runs until the signal aborts or the topic is deleted. `useTopic` is for a tail that starts anew. */
+  async run(
+    tenant: string,
+    request: TailRequest,
+    sink: TailSink,
+    useTopic: () => Promise<Topic>,
+  ): Promise<void> {
+    const { node } = this.#deps;
+    const { filters, decode, signal } = request;
+    const resumed = request.bookmark === undefined ? undefined : parseBookmark(request.bookmark);
+    setMaxListeners(0, signal);
+    const topic = resumed
+      ? await this.#awaitTopic(tenant, request.topic, signal, () =>
+          sink.mark(formatBookmark(resumed, resumed.offsets)),
+        )
+      : await useTopic();
+    if (!topic) return;
 
-    await openRequests.run(pass, request.signal, async (signal) => {
-      checkTopicName(request.topic);
-      compileFilters(request.filters, limits);
-      const resumed = request.bookmark === undefined ? undefined : parseBookmark(request.bookmark);
-      setMaxListeners(0, signal);
-      const topic = resumed
-        ? await this.#awaitTopic(tenant, request.topic, signal, () =>
-            sink.mark(formatBookmark(resumed, resumed.offsets)),
-          )
-        : await useTopic({ ...this.#deps, autoCreate }, tenant, request.topic);
-      if (!topic) return;
+    const isSameTopic = resumed?.incarnation === topic.incarnation;
+    const count = isSameTopic ? resumed.offsets.length : topic.partitions;
+    if (count > topic.partitions || count < (topic.keyPartitions ?? topic.partitions))
+      throw badBookmark();
+    const from = resumed ? 'earliest' : request.from;
+    const offsets = isSameTopic
+      ? resumed.offsets
+      : await Promise.all(partitionAddresses(topic).map((to) => node.ask(to, 'locate', from)));
 
-      const isSameTopic = resumed?.incarnation === topic.incarnation;
-      const count = isSameTopic ? resumed.offsets.length : topic.partitions;
-      if (count > topic.partitions || count < (topic.keyPartitions ?? topic.partitions))
-        throw badBookmark();
-      const from = resumed ? 'earliest' : request.from;
-      const offsets = isSameTopic
-        ? resumed.offsets
-        : await Promise.all(partitionAddresses(topic).map((to) => node.ask(to, 'locate', from)));
-
-      const bookmark = formatBookmark(topic, offsets);
-      if (resumed && !isSameTopic) sink.gap({ reason: 'topic re-created' }, bookmark);
-      else sink.mark(bookmark);
-      const reading = {
-        topic,
-        offsets,
-        filters: request.filters,
-        decode: request.decode,
-        sink,
-        signal,
-      };
-      const following = offsets.map((_, partition) => this.#follow(reading, partition));
-      await Promise.all([...following, topic.inBroker && this.#followAdded(reading)]);
-    });
+    const bookmark = formatBookmark(topic, offsets);
+    if (resumed && !isSameTopic) sink.gap({ reason: 'topic re-created' }, bookmark);
+    else sink.mark(bookmark);
+    const tail = { topic, offsets, filters, decode, sink, signal };
+    const following = offsets.map((_, partition) => this.#follow(tail, partition));
+    await Promise.all([...following, topic.inBroker && this.#followAdded(tail)]);
   }
 
   /** A browser reconnects by itself, and that must not bring a deleted topic back. */
@@ -118,28 +102,28 @@ export class Tailing {
   }
 
   /** A partition that the broker adds is read from its start. */
-  async #followAdded(reading: Reading): Promise<void> {
+  async #followAdded(tail: OpenTail): Promise<void> {
     const { catalog } = this.#deps;
-    const { topic, offsets, signal } = reading;
+    const { topic, offsets, signal } = tail;
     const failure = deferred<never>();
     const look = () => {
       const { partitions = 0 } = catalog.topicByIncarnation(topic.tenant, topic.incarnation) ?? {};
       while (offsets.length < partitions)
-        this.#follow(reading, offsets.push(0) - 1).catch(failure.reject);
+        this.#follow(tail, offsets.push(0) - 1).catch(failure.reject);
     };
     const stopWatching = catalog.onChange(look);
     look();
     await unlessAborted(failure.promise, signal).finally(stopWatching);
   }
 
-  async #follow(reading: Reading, partition: number): Promise<void> {
+  async #follow(tail: OpenTail, partition: number): Promise<void> {
     const { clock } = this.#deps;
-    const { topic, offsets, filters, decode, sink, signal } = reading;
+    const { topic, offsets, filters, decode, sink, signal } = tail;
     const read = this.#reads.readerOf(partitionAddress(topic, partition), filters, decode);
     while (!signal.aborted) {
       try {
         const page = await unlessAborted(read(offsets[partition] ?? 0), signal);
-        if (page) passOn(page, partition, reading);
+        if (page) passOn(page, partition, tail);
         await unlessAborted(sink.drained(), signal);
       } catch (error) {
         if (!isTransient(error)) throw error;
@@ -149,17 +133,14 @@ export class Tailing {
   }
 }
 
-interface Reading {
+interface OpenTail extends Pick<TailRequest, 'filters' | 'decode' | 'signal'> {
   readonly topic: Topic;
   /** For each partition, the first offset that has not been passed on. */
   readonly offsets: number[];
-  readonly filters: readonly FilterExpression[];
-  readonly decode: boolean;
   readonly sink: TailSink;
-  readonly signal: AbortSignal;
 }
 
-function passOn(page: SharedPage, partition: number, { topic, offsets, sink }: Reading): void {
+function passOn(page: SharedPage, partition: number, { topic, offsets, sink }: OpenTail): void {
   const withBookmarks = () =>
     page.events.map(({ offset, json }) => {
       return { bookmark: formatBookmark(topic, offsets.with(partition, offset + 1)), json };

@@ -14,13 +14,14 @@ import type { FeedDependencies } from '../delivery/puller.js';
 import type { Clock } from '../lib/clock.js';
 import type { Logger } from '../lib/logger.js';
 import type { Definition } from '../model/connectors/definition.js';
+import type { MeshEvent } from '../model/event/index.js';
 import type { Limits } from '../model/limits.js';
 import type { Tracer } from '../model/trace.js';
 import type { Metrics } from '../observability/metrics.js';
 import type { TopicLookup } from '../publishing/topics.js';
-import type { Writer } from '../publishing/writer.js';
+import type { PublishWrite, Writer } from '../publishing/writer.js';
 import type { EgressPolicy } from '../security/egress.js';
-import type { Gate } from '../security/gate/index.js';
+import type { Gate, RequestContext } from '../security/gate/index.js';
 import type { StoredPolicy } from '../security/gate/stored-policy.js';
 import type { OpenRequests } from './open-requests.js';
 
@@ -69,6 +70,12 @@ export interface OperationDependencies
   extends MeshDependencies, Pick<TopicLookup, 'isVirtualParent'> {
   readonly openRequests: OpenRequests;
   readonly writer: Writer;
+  /** Lets a layer above the topics take the events of some topic names for itself. */
+  readonly interceptPublish: (
+    context: RequestContext,
+    topic: string,
+    events: readonly MeshEvent[],
+  ) => PublishWrite['intercept'];
   readonly feedDeps: FeedDependencies;
   readonly backlogs: Backlogs;
   readonly fullDisk: FullDisk;
@@ -77,4 +84,13 @@ export interface OperationDependencies
   readonly scheduler: Scheduler;
   /** For a definition that nodes act on without asking its owner: has them all catch up. */
   readonly spreadDefinitions: QueryNodes<null, void>;
+}
+
+/** A group of operations. Each passes the gate, calls what does the work, and returns. */
+export abstract class Operations {
+  protected readonly deps: OperationDependencies;
+
+  constructor(deps: OperationDependencies) {
+    this.deps = deps;
+  }
 }

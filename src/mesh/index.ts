@@ -2,19 +2,18 @@ import type { ClusterView } from '../actors/node.js';
 import { startingLeases } from '../actors/tasks/dispatch.js';
 import { Bridge } from '../agents/bridge/bridge.js';
 import { OpenTasks } from '../agents/open-tasks.js';
+import { interceptAnswers } from '../agents/published-answers.js';
 import { Scheduler } from '../connectors/control/scheduler.js';
 import { Backlogs } from '../delivery/backlogs.js';
-import { DeadLetterAdmin } from '../delivery/dead-letters.js';
-import { EventSearch } from '../delivery/event-search.js';
 import { FullDisk } from '../delivery/full-disk.js';
-import { Tailing } from '../delivery/tails.js';
-import type { Limits } from '../model/limits.js';
 import { Writer } from '../publishing/writer.js';
 import type { Presented, RequestContext, TicketScope } from '../security/gate/index.js';
 import { ClientAdmin } from './admin/clients.js';
+import { DeadLetterAdmin } from './admin/dead-letters.js';
 import { GateAdmin } from './admin/gate.js';
 import { Monitoring } from './admin/monitoring.js';
 import { SchemaAdmin } from './admin/schemas.js';
+import { EventSearch } from './admin/search.js';
 import { SubscriptionAdmin } from './admin/subscriptions.js';
 import { TopicAdmin } from './admin/topics.js';
 import { Agents } from './agents/agents.js';
@@ -27,7 +26,8 @@ import { ConnectorWorkers } from './connectors/workers.js';
 import { Consuming } from './consume/consuming.js';
 import { Settling } from './consume/settling.js';
 import { Subscribing } from './consume/subscribing.js';
-import type { MeshDependencies, OperationDependencies } from './dependencies.js';
+import { Tailing } from './consume/tailing.js';
+import { type MeshDependencies, type OperationDependencies, Operations } from './dependencies.js';
 import { OpenRequests } from './open-requests.js';
 import { Publishing } from './publish/publishing.js';
 import { Requesting } from './publish/requesting.js';
@@ -43,6 +43,9 @@ export type { Stream, StreamSink } from './consume/consuming.js';
 export type { DeadLetter, DeadLetterSelection } from '../delivery/dead-letters.js';
 export type { FoundEvent } from '../delivery/event-search.js';
 export type { PublishSession } from '../publishing/session.js';
+export { LITE_GRACE_MS, type LiteReceipt } from '../delivery/lite-polls.js';
+export type { TailEvent } from '../delivery/tail-reads.js';
+export type { Gap, TailSink } from '../delivery/tails.js';
 export type { SubscriptionReport, SubscriptionSummary } from './admin/subscriptions.js';
 export type { TopicReport } from './admin/topics.js';
 
@@ -61,6 +64,7 @@ function withServices(given: MeshDependencies): OperationDependencies {
   return {
     ...base,
     writer,
+    interceptPublish: (context, topic, events) => interceptAnswers(base, context, topic, events),
     openTasks,
     backlogs,
     fullDisk: new FullDisk({ ...base, writer, backlogs }),
@@ -75,98 +79,74 @@ function withServices(given: MeshDependencies): OperationDependencies {
  * All that ingress can reach. Each operation takes a RequestContext and passes the gate itself,
  * so no route, of whatever protocol, can skip it.
  */
-export class Mesh {
-  readonly limits: Limits;
-  readonly publishing: Publishing;
-  readonly subscribing: Subscribing;
-  readonly consuming: Consuming;
-  readonly settling: Settling;
-  readonly tailing: Tailing;
-  readonly requesting: Requesting;
-  readonly agents: Agents;
-  readonly tasks: Tasks;
-  readonly serving: Serving;
-  readonly sessions: Sessions;
-  readonly connectors: ConnectorDefinitions;
-  readonly connectorRuns: ConnectorRuns;
-  readonly connectorWorkers: ConnectorWorkers;
-  readonly topics: TopicAdmin;
-  readonly schemas: SchemaAdmin;
-  readonly subscriptions: SubscriptionAdmin;
-  readonly deadLetters: DeadLetterAdmin;
-  readonly clients: ClientAdmin;
-  readonly gate: GateAdmin;
-  readonly search: EventSearch;
-  readonly monitoring: Monitoring;
-  readonly #deps: OperationDependencies;
+export class Mesh extends Operations {
+  readonly limits = this.deps.limits;
+  readonly publishing = new Publishing(this.deps);
+  readonly subscribing = new Subscribing(this.deps);
+  readonly consuming = new Consuming(this.deps);
+  readonly settling = new Settling(this.deps);
+  readonly tailing = new Tailing(this.deps);
+  readonly requesting = new Requesting(this.deps);
+  readonly agents = new Agents(this.deps);
+  readonly tasks = new Tasks(this.deps);
+  readonly serving = new Serving(this.deps);
+  readonly sessions = new Sessions(this.deps);
+  readonly connectorWorkers = new ConnectorWorkers(this.deps);
+  readonly connectors = new ConnectorDefinitions(this.deps);
+  readonly connectorRuns = new ConnectorRuns(this.deps);
+  readonly topics = new TopicAdmin(this.deps);
+  readonly schemas = new SchemaAdmin(this.deps);
+  readonly subscriptions = new SubscriptionAdmin(this.deps);
+  readonly deadLetters = new DeadLetterAdmin(this.deps);
+  readonly clients = new ClientAdmin(this.deps);
+  readonly gate = new GateAdmin(this.deps);
+  readonly search = new EventSearch(this.deps);
+  readonly monitoring = new Monitoring(this.deps, () => this.consuming.openDeliveries);
 
   constructor(given: MeshDependencies) {
-    const deps = withServices(given);
-    this.#deps = deps;
-    this.limits = deps.limits;
-    this.publishing = new Publishing(deps);
-    this.subscribing = new Subscribing(deps);
-    this.consuming = new Consuming(deps);
-    this.settling = new Settling(deps);
-    this.tailing = new Tailing(deps);
-    this.requesting = new Requesting(deps);
-    this.agents = new Agents(deps);
-    this.tasks = new Tasks(deps);
-    this.serving = new Serving(deps);
-    this.sessions = new Sessions(deps);
-    this.connectorWorkers = new ConnectorWorkers(deps);
-    this.connectors = new ConnectorDefinitions(deps);
-    this.connectorRuns = new ConnectorRuns(deps);
-    this.topics = new TopicAdmin(deps);
-    this.schemas = new SchemaAdmin(deps);
-    this.subscriptions = new SubscriptionAdmin(deps);
-    this.deadLetters = new DeadLetterAdmin(deps);
-    this.clients = new ClientAdmin(deps);
-    this.gate = new GateAdmin(deps);
-    this.search = new EventSearch(deps);
-    this.monitoring = new Monitoring(deps, () => this.consuming.openDeliveries);
+    super(withServices(given));
   }
 
   get isStopping(): boolean {
-    return this.#deps.openRequests.isStopping;
+    return this.deps.openRequests.isStopping;
   }
 
   /** Whether a caller needs no credential. */
   get isOpen(): boolean {
-    return this.#deps.gate.isOpen;
+    return this.deps.gate.isOpen;
   }
 
   /** The only way to a context. Ingress calls it before it reads or validates a request. */
   identify(presented: Presented, asOperator: boolean): RequestContext | Promise<RequestContext> {
-    return this.#deps.gate.identify(presented, asOperator);
+    return this.deps.gate.identify(presented, asOperator);
   }
 
   issueTicket(context: RequestContext, scope: TicketScope, ttlMs: number) {
-    return this.#deps.gate.issueTicket(context, scope, ttlMs);
+    return this.deps.gate.issueTicket(context, scope, ttlMs);
   }
 
   /** It does not wait for storage, so that it answers during an outage too. */
   async describeCluster(context: RequestContext): Promise<ClusterView> {
-    await this.#deps.gate.checkAdmin(context, { action: 'show cluster', isRead: true });
-    return this.#deps.node.describe();
+    await this.deps.gate.checkAdmin(context, { action: 'show cluster', isRead: true });
+    return this.deps.node.describe();
   }
 
   /** Resolves to the node's id, once it holds no shard and no mail. By default, this node. */
   async drain(context: RequestContext, id?: string): Promise<string> {
-    const node = id ?? this.#deps.node.describe().self;
-    await this.#deps.gate.checkAdmin(context, { action: 'drain', target: node });
-    await this.#deps.node.drain(node);
+    const node = id ?? this.deps.node.describe().self;
+    await this.deps.gate.checkAdmin(context, { action: 'drain', target: node });
+    await this.deps.node.drain(node);
     return node;
   }
 
   /** Begins to call the A2A servers that are registered by URL. The node must be running. */
   start(): void {
-    this.#deps.bridge.start();
+    this.deps.bridge.start();
   }
 
   /** Ends every request that is waiting, and releases the streams' deliveries at no cost. */
   async stop(): Promise<void> {
-    await Promise.all([this.#deps.openRequests.endAll(), this.#deps.bridge.stop()]);
+    await Promise.all([this.deps.openRequests.endAll(), this.deps.bridge.stop()]);
     await this.consuming.stop();
   }
 }

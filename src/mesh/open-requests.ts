@@ -40,7 +40,7 @@ export class OpenRequests {
    * Gives a signal that aborts when the caller's does, the pass is withdrawn, the node stops or
    * `end` is called. With that, or if this throws, the pass is released.
    */
-  begin(pass: Grant, caller: AbortSignal): { signal: AbortSignal; end: () => void } {
+  #begin(pass: Grant, caller: AbortSignal): { signal: AbortSignal; end: () => void } {
     const own = new AbortController();
     let remove: (() => void) | undefined;
     const end = () => {
@@ -60,17 +60,46 @@ export class OpenRequests {
     return { signal: own.signal, end };
   }
 
-  /** Runs a task between `begin` and its `end`. */
+  /** Runs a task between `#begin` and its `end`. */
   async run<T>(
     pass: Grant,
     caller: AbortSignal,
     task: (signal: AbortSignal) => Promise<T>,
   ): Promise<T> {
-    const { signal, end } = this.begin(pass, caller);
+    const { signal, end } = this.#begin(pass, caller);
     try {
       return await task(signal);
     } finally {
       end();
+    }
+  }
+
+  /**
+   * The same for a generator, which returns false if the signal has cut it short. The result then
+   * throws, unless the caller has gone.
+   */
+  async stream<T>(
+    pass: Grant,
+    caller: AbortSignal,
+    start: (
+      signal: AbortSignal,
+    ) => AsyncGenerator<T, boolean> | Promise<AsyncGenerator<T, boolean>>,
+  ): Promise<AsyncIterable<T>> {
+    const { signal, end } = this.#begin(pass, caller);
+    try {
+      const items = await start(signal);
+      return (async function* () {
+        try {
+          if ((yield* items) || caller.aborted) return;
+          pass.withdrawn.throwIfAborted();
+          throw stopping();
+        } finally {
+          end();
+        }
+      })();
+    } catch (error) {
+      end();
+      throw error;
     }
   }
 

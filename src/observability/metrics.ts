@@ -13,11 +13,18 @@ const SECONDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5
 type Labels = Readonly<Record<string, string>>;
 
 /** A value that is looked up when it is asked for. */
-export interface Reading {
+export interface MetricReading {
   readonly name: string;
   readonly help: string;
   readonly isCounter?: boolean;
   readonly samples: number | readonly (readonly [labels: Labels, value: number])[];
+}
+
+export interface TenantTotals {
+  readonly published: number;
+  readonly delivered: number;
+  readonly acked: number;
+  readonly deadLettered: number;
 }
 
 /** Keeps the number of one metric's series within the limit. */
@@ -84,8 +91,17 @@ export class Metrics implements Meter {
     return sum(values, ({ labels, value }) => (isWanted(labels) ? value : 0));
   }
 
+  async totalsOf(tenant: string): Promise<TenantTotals> {
+    return {
+      published: await this.total('published_events', { tenant }),
+      delivered: await this.total('delivered_events', { tenant }),
+      acked: await this.total('acked_events', { tenant }),
+      deadLettered: await this.total('dead_letters', { tenant }),
+    };
+  }
+
   /** In Prometheus's text format. */
-  render(readings: readonly Reading[]): Promise<string> {
+  render(readings: readonly MetricReading[]): Promise<string> {
     const registry = new Registry();
     for (const { name, help, isCounter, samples } of readings) {
       const rows = typeof samples === 'number' ? [[{}, samples] as const] : samples;

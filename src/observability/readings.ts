@@ -1,21 +1,27 @@
 import { groupBy, sum } from '../lib/collections.js';
 import type { Subscription } from '../model/subscription.js';
-import { OTHER, type Reading, SERIES_MAX } from './metrics.js';
+import { OTHER, type MetricReading, SERIES_MAX } from './metrics.js';
 
 // The metrics that are looked up at a scrape rather than counted.
 
-const EVENTMESH_NAMES = {
-  publishCount: 'publish_count',
-  publishFailed: 'publish_failed_count',
-  rateLimited: 'rate_limited_count',
-  eventsDispatched: 'dispatched_count',
-  ackCount: 'ack_count',
-  redeliveries: 'redeliveries_count',
-  dlqCount: 'dlq_count',
-  pendingDeliveries: 'pending_deliveries',
-} as const;
+const NODE_GAUGES = {
+  mailbox_depth: "Messages and local publishes in this node's mailbox",
+  disk_free_bytes: "Room on the data folder's disk",
+  open_requests: 'Streams, tails, polls and requests that are open',
+  nodes: 'Live nodes, as this one sees them',
+  shards: 'Shards that this node owns',
+};
+type NodeGauge = keyof typeof NODE_GAUGES;
 
-export interface SubscriptionFigures {
+export function nodeReadings(values: Record<NodeGauge, number>): MetricReading[] {
+  return Object.entries(NODE_GAUGES).map(([name, help]) => ({
+    name: `actormesh_${name}`,
+    help,
+    samples: values[name as NodeGauge],
+  }));
+}
+
+interface MeasuredBacklog {
   readonly subscription: Subscription;
   readonly backlog: number;
   readonly inFlight: number;
@@ -24,9 +30,12 @@ export interface SubscriptionFigures {
   readonly oldestUnackedAgeMs: number | null;
 }
 
-/** Past the limit on series, the subscriptions that are furthest behind keep theirs. */
-export function backlogReadings(backlogs: readonly SubscriptionFigures[]): Reading[] {
-  const labelled = backlogs
+/**
+ * Past the limit on series, the subscriptions that are furthest behind keep theirs. Undefined
+ * backlogs could not be measured.
+ */
+export function backlogReadings(backlogs: readonly MeasuredBacklog[] | undefined): MetricReading[] {
+  const labelled = (backlogs ?? [])
     .toSorted((a, b) => b.backlog - a.backlog)
     .map((measured, rank) => {
       const { tenant, topic, name, id } = measured.subscription;
@@ -40,13 +49,18 @@ export function backlogReadings(backlogs: readonly SubscriptionFigures[]): Readi
   const reading = (
     name: string,
     help: string,
-    valueOf: (group: SubscriptionFigures[]) => number,
-  ): Reading => ({
+    valueOf: (group: MeasuredBacklog[]) => number,
+  ): MetricReading => ({
     name: `actormesh_subscription_${name}`,
     help,
     samples: series.map((group) => [group[0]?.labels ?? {}, valueOf(group)]),
   });
   return [
+    {
+      name: 'actormesh_backlogs_measured',
+      help: 'Whether this scrape could reach every partition',
+      samples: backlogs ? 1 : 0,
+    },
     reading('backlog', 'Events that are unread or unsettled', (group) =>
       sum(group, ({ backlog }) => backlog),
     ),
@@ -71,29 +85,8 @@ export function backlogReadings(backlogs: readonly SubscriptionFigures[]): Readi
   ];
 }
 
-interface EventMeshCounts extends Record<keyof typeof EVENTMESH_NAMES, number> {
-  readonly a2a: Record<string, number>;
-  readonly a2a_tasks_active: number;
-}
-
-export function eventMeshReadings(counts: EventMeshCounts): Reading[] {
-  const reading = (name: string, field: string, samples: number, isCounter: boolean) => ({
-    name: `eventmesh_${name}`,
-    help: `EventMesh's ${field}`,
-    isCounter,
-    samples,
-  });
-  return [
-    ...Object.entries(EVENTMESH_NAMES).map(([field, name]) =>
-      reading(name, field, counts[field as keyof typeof EVENTMESH_NAMES], name.endsWith('_count')),
-    ),
-    ...Object.entries(counts.a2a).map(([name, count]) => reading(name, name, count, true)),
-    reading('a2a_tasks_active', 'a2a_tasks_active', counts.a2a_tasks_active, false),
-  ];
-}
-
 /** Not prom-client's defaults: their monitors cost an idle server CPU, and cannot be stopped. */
-export function processReadings(): Reading[] {
+export function processReadings(): MetricReading[] {
   const { user, system } = process.cpuUsage();
   return [
     {

@@ -28,11 +28,11 @@ interface WriterDependencies extends IntakeDependencies, TopicLookup {
 export interface Receipt {
   readonly partitions: readonly number[];
   readonly offsets: readonly number[];
-  /** The places of the events that had been stored before. */
+  /** The indexes of the events that had been stored before. */
   readonly duplicates: readonly number[];
 }
 
-export interface Write {
+export interface PublishWrite {
   readonly tenant: string;
   readonly events: readonly MeshEvent[];
   readonly session: PublishSession;
@@ -41,11 +41,11 @@ export interface Write {
   /** Runs in the session's order, before any storage is touched, and may refuse the write. */
   readonly admit?: () => Promise<unknown>;
   /** Runs after that. If it gives a receipt, it has taken the events in the place of the topic. */
-  readonly divert?: () => Promise<Receipt | undefined>;
+  readonly intercept?: () => Promise<Receipt | undefined>;
 }
 
 /** The two steps of a publish. See `PublishSession.publish`. */
-interface Steps<Target, Result> {
+interface PublishSteps<Target, Result> {
   readonly find: () => Target | Promise<Target>;
   readonly store: (target: Target, send: Send) => Promise<Result>;
 }
@@ -64,10 +64,10 @@ export class Writer {
     return this.#intake.checkDisk();
   }
 
-  async toTopic(name: string, write: Write): Promise<Receipt> {
+  async toTopic(name: string, write: PublishWrite): Promise<Receipt> {
     const { catalog, autoCreate, decoding } = this.#deps;
     const { tenant, events, session } = write;
-    const steps: Steps<Topic, Receipt> = {
+    const steps: PublishSteps<Topic, Receipt> = {
       find: async () => {
         // A partition knows if its topic was deleted, so the usual publish needs no fresh catalog.
         const topic = catalog.topic(tenant, name) ?? (await useTopic(this.#deps, tenant, name));
@@ -84,7 +84,7 @@ export class Writer {
       if (!hasCode(error, 'TOPIC_NOT_FOUND')) throw error;
       await catalog.fresh();
       if (!autoCreate && !catalog.topic(tenant, name)) throw error;
-      // Among other publishes a second attempt would lose its place.
+      // Among other publishes a second attempt would lose its position.
       if (!isStillAlone()) {
         throw new MeshError('UNAVAILABLE', 'the topic was deleted meanwhile; publish again');
       }
@@ -94,7 +94,7 @@ export class Writer {
   }
 
   /** Confirms from this node's mailbox, without waiting for the topic's owners. */
-  async toMailbox(name: string, write: Write): Promise<undefined> {
+  async toMailbox(name: string, write: PublishWrite): Promise<undefined> {
     const { catalog, node, autoCreate, decoding } = this.#deps;
     const { tenant, events } = write;
     await this.#run(write, {
@@ -110,7 +110,7 @@ export class Writer {
     });
   }
 
-  async toLite(lite: LiteTopic, write: Write): Promise<undefined> {
+  async toLite(lite: LiteTopic, write: PublishWrite): Promise<undefined> {
     const { node } = this.#deps;
     const { keepRepeats } = write;
     await this.#run(write, {
@@ -125,8 +125,8 @@ export class Writer {
   }
 
   async #run<Target, Result>(
-    { events, session, admit, divert }: Write,
-    { find, store }: Steps<Target, Result>,
+    { events, session, admit, intercept }: PublishWrite,
+    { find, store }: PublishSteps<Target, Result>,
   ): Promise<Result | Receipt> {
     // Before the session, since a publish takes memory while it waits for its turn too.
     const release = this.#intake.reserve(events);
@@ -137,7 +137,7 @@ export class Writer {
     const prepare = async () => {
       await admit?.();
       await this.#intake.checkDisk();
-      const receipt = divert && (await divert());
+      const receipt = intercept && (await intercept());
       return receipt ? { receipt } : { target: await find() };
     };
     return session
@@ -148,20 +148,20 @@ export class Writer {
       .finally(release);
   }
 
-  async #append(topic: Topic, { events, keepRepeats }: Write, send: Send): Promise<Receipt> {
+  async #append(topic: Topic, { events, keepRepeats }: PublishWrite, send: Send): Promise<Receipt> {
     const partitions = events.map((event) => partitionOf(event, topic));
     const offsets = new Array<number>(events.length);
     const duplicates: number[] = [];
-    const placesByPartition = groupBy(events.keys(), (place) => partitions[place] ?? 0);
+    const indexesByPartition = groupBy(events.keys(), (at) => partitions[at] ?? 0);
 
-    const appends = Array.from(placesByPartition, async ([partition, places]) => {
+    const appends = Array.from(indexesByPartition, async ([partition, indexes]) => {
       const address = partitionAddress(topic, partition);
-      const batches = toBatches(places.map((place) => events[place] as MeshEvent));
+      const batches = toBatches(indexes.map((at) => events[at] as MeshEvent));
       const appended = await send(address, (chain) =>
         this.#deps.node.ask(address, 'append', { batches, keepRepeats, chain }),
       );
-      places.forEach((place, index) => (offsets[place] = appended.offsets[index] ?? -1));
-      for (const index of appended.duplicates) duplicates.push(places[index] ?? -1);
+      indexes.forEach((at, index) => (offsets[at] = appended.offsets[index] ?? -1));
+      for (const index of appended.duplicates) duplicates.push(indexes[index] ?? -1);
     });
     await Promise.all(appends);
     return { partitions, offsets, duplicates: duplicates.sort((a, b) => a - b) };

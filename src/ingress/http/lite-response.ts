@@ -2,8 +2,7 @@ import type { ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import { TLSSocket } from 'node:tls';
 import type { FastifyReply } from 'fastify';
-import { LITE_GRACE_MS, type LiteReceipt } from '../../delivery/lite-polls.js';
-import type { Mesh } from '../../mesh/index.js';
+import { LITE_GRACE_MS, type LiteReceipt, type Mesh } from '../../mesh/index.js';
 import { contextOf, hangUpOf, sendJson } from '../routing.js';
 import type { Piece } from '../wire.js';
 

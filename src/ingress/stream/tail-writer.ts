@@ -1,6 +1,5 @@
 import type { FastifyReply } from 'fastify';
-import type { TailEvent } from '../../delivery/tail-reads.js';
-import type { Gap, TailSink } from '../../delivery/tails.js';
+import type { Gap, TailEvent, TailSink } from '../../mesh/index.js';
 import { concat, type Piece } from '../wire.js';
 import { EventStream } from './sse.js';
 

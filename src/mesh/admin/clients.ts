@@ -3,24 +3,18 @@ import { entryOf } from '../../lib/collections.js';
 import { checkTopicName } from '../../model/names.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import { removeClient } from '../consume/clients.js';
-import type { OperationDependencies } from '../dependencies.js';
+import { Operations } from '../dependencies.js';
 
 /** The subscriptions as EventMesh's admin routes see them: by client. */
-export class ClientAdmin {
-  readonly #deps: OperationDependencies;
-
-  constructor(deps: OperationDependencies) {
-    this.#deps = deps;
-  }
-
+export class ClientAdmin extends Operations {
   /** The members of a group each have the whole group's backlog pending. */
   async list(
     context: RequestContext,
     topic?: string,
   ): Promise<{ clientId: string; pending: number }[]> {
-    const { catalog, backlogs } = this.#deps;
+    const { catalog, backlogs } = this.deps;
     const { tenant } = context;
-    await this.#deps.gate.checkAdmin(context, { action: 'list clients', topic, isRead: true });
+    await this.deps.gate.checkAdmin(context, { action: 'list clients', topic, isRead: true });
     await catalog.fresh();
     const subscriptions =
       topic === undefined ? catalog.subscriptions(tenant) : catalog.subscriptionsTo(tenant, topic);
@@ -35,9 +29,9 @@ export class ClientAdmin {
 
   /** For each client and partition, the offset before which all is settled. */
   async offsets(context: RequestContext, name: string) {
-    const { catalog, node } = this.#deps;
+    const { catalog, node } = this.deps;
     const { tenant } = context;
-    await this.#deps.gate.checkAdmin(context, {
+    await this.deps.gate.checkAdmin(context, {
       action: 'list offsets',
       topic: name,
       isRead: true,
@@ -60,7 +54,7 @@ export class ClientAdmin {
 
   /** Takes a client off all its subscriptions, and frees its id. Resolves to how many it had. */
   async reject(context: RequestContext, clientId: string): Promise<number> {
-    await this.#deps.gate.checkAdmin(context, { action: 'reject client', clientId });
-    return removeClient(this.#deps, context, { clientId });
+    await this.deps.gate.checkAdmin(context, { action: 'reject client', clientId });
+    return removeClient(this.deps, context, { clientId });
   }
 }

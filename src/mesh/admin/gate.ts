@@ -1,4 +1,3 @@
-import type { QueryNodes } from '../../actors/cluster/scatter-gather.js';
 import { MeshError } from '../../model/errors.js';
 import type { GateRules } from '../../model/gate-rules.js';
 import { checkTopicName } from '../../model/names.js';
@@ -6,7 +5,7 @@ import { variablesIn } from '../../model/variables.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import type { RateLimit } from '../../security/gate/stored-policy.js';
 import type { Bucket } from '../../security/gate/usage.js';
-import type { OperationDependencies } from '../dependencies.js';
+import { Operations } from '../dependencies.js';
 
 export interface RulesReport {
   readonly isOpen: boolean;
@@ -16,34 +15,24 @@ export interface RulesReport {
 }
 
 /** The gate's rules and the topics' rate limits. A change is confirmed once the live nodes have it. */
-export class GateAdmin {
-  readonly #deps: OperationDependencies;
-  readonly #spread: QueryNodes<null, void>;
+export class GateAdmin extends Operations {
+  readonly #spread = this.deps.node.scatterGather.define('policy', () => this.deps.policy.fresh());
   /** Whether a node's own settings would open it. They may differ from this node's. */
-  readonly #wouldOpen: QueryNodes<null, boolean>;
-
-  constructor(deps: OperationDependencies) {
-    this.#deps = deps;
-    this.#spread = deps.node.scatterGather.define<null, undefined>('policy', async () => {
-      await deps.policy.fresh();
-      return undefined;
-    });
-    this.#wouldOpen = deps.node.scatterGather.define<null, boolean>(
-      'would-open',
-      () => !deps.gate.isOpen && deps.gate.vet({ shared: {} }).isOpen,
-    );
-  }
+  readonly #wouldOpen = this.deps.node.scatterGather.define('would-open', () => {
+    const { gate } = this.deps;
+    return !gate.isOpen && gate.vet({ shared: {} }).isOpen;
+  });
 
   async describe(context: RequestContext): Promise<RulesReport> {
-    const { gate, policy } = this.#deps;
-    await this.#deps.gate.checkAdmin(context, { action: 'show rules', isRead: true });
+    const { gate, policy } = this.deps;
+    await this.deps.gate.checkAdmin(context, { action: 'show rules', isRead: true });
     return { isOpen: gate.isOpen, rules: gate.rules, overridden: Object.keys(policy.rules) };
   }
 
   /** Replaces the parts that are given. */
   async change(context: RequestContext, rules: GateRules): Promise<void> {
-    const { gate, policy } = this.#deps;
-    await this.#deps.gate.checkAdmin(context, { action: 'change rules' });
+    const { gate, policy } = this.deps;
+    await this.deps.gate.checkAdmin(context, { action: 'change rules' });
     const [variable] = variablesIn(JSON.stringify(rules));
     if (variable !== undefined) {
       throw new MeshError(
@@ -61,8 +50,8 @@ export class GateAdmin {
 
   /** Lets each node's own settings count again. */
   async reset(context: RequestContext, mayOpen: boolean): Promise<void> {
-    const { gate, policy } = this.#deps;
-    await this.#deps.gate.checkAdmin(context, { action: 'change rules' });
+    const { gate, policy } = this.deps;
+    await this.deps.gate.checkAdmin(context, { action: 'change rules' });
     gate.vet({ shared: {} });
     const opening = mayOpen
       ? undefined
@@ -78,14 +67,14 @@ export class GateAdmin {
   }
 
   async rateLimits(context: RequestContext): Promise<RateLimit[]> {
-    await this.#deps.gate.checkAdmin(context, { action: 'list rate limits', isRead: true });
-    await this.#deps.policy.fresh();
-    return this.#deps.policy.rateLimits(context.tenant);
+    await this.deps.gate.checkAdmin(context, { action: 'list rate limits', isRead: true });
+    await this.deps.policy.fresh();
+    return this.deps.policy.rateLimits(context.tenant);
   }
 
   async limitRate(context: RequestContext, topic: string, bucket?: Bucket): Promise<void> {
-    const { policy, uniqueId } = this.#deps;
-    await this.#deps.gate.checkAdmin(context, { action: 'change rate limit', topic });
+    const { policy, uniqueId } = this.deps;
+    await this.deps.gate.checkAdmin(context, { action: 'change rate limit', topic });
     checkTopicName(topic);
     await policy.setRateLimit(context.tenant, topic, bucket && { ...bucket, key: uniqueId() });
     await this.#spread(null);

@@ -2,28 +2,22 @@ import type { SchemaContent, SchemaNames, SchemaSummary } from '../../decoding/i
 import { MeshError } from '../../model/errors.js';
 import { checkLabel } from '../../model/names.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import type { OperationDependencies } from '../dependencies.js';
+import { Operations } from '../dependencies.js';
 
 /** The mesh's own schema registry. */
-export class SchemaAdmin {
-  readonly #deps: OperationDependencies;
-
-  constructor(deps: OperationDependencies) {
-    this.#deps = deps;
-  }
-
+export class SchemaAdmin extends Operations {
   async list(context: RequestContext): Promise<SchemaSummary[]> {
-    await this.#deps.gate.checkAdmin(context, { action: 'list schemas', isRead: true });
-    return this.#deps.decoding.schemas.list(context.tenant);
+    await this.deps.gate.checkAdmin(context, { action: 'list schemas', isRead: true });
+    return this.deps.decoding.schemas.list(context.tenant);
   }
 
   async describe(context: RequestContext, id: number): Promise<SchemaSummary & SchemaContent> {
-    await this.#deps.gate.checkAdmin(context, {
+    await this.deps.gate.checkAdmin(context, {
       action: 'show schema',
       target: `${id}`,
       isRead: true,
     });
-    const found = await this.#deps.decoding.schemas.find(context.tenant, { id });
+    const found = await this.deps.decoding.schemas.find(context.tenant, { id });
     if (!found) throw notRegistered(id);
     return found;
   }
@@ -33,16 +27,16 @@ export class SchemaAdmin {
     names: Partial<SchemaNames>,
     content: SchemaContent,
   ): Promise<SchemaSummary> {
-    const { decoding } = this.#deps;
-    await this.#deps.gate.checkAdmin(context, { action: 'register schema', target: names.subject });
+    const { decoding } = this.deps;
+    await this.deps.gate.checkAdmin(context, { action: 'register schema', target: names.subject });
     if (names.subject !== undefined) checkLabel(names.subject, 'subject');
     await decoding.checkSchema(context.tenant, content);
     return decoding.schemas.add(context.tenant, names, content);
   }
 
   async remove(context: RequestContext, id: number): Promise<void> {
-    const { decoding, spreadDefinitions } = this.#deps;
-    await this.#deps.gate.checkAdmin(context, { action: 'delete schema', target: `${id}` });
+    const { decoding, spreadDefinitions } = this.deps;
+    await this.deps.gate.checkAdmin(context, { action: 'delete schema', target: `${id}` });
     if (!(await decoding.schemas.remove(context.tenant, id))) throw notRegistered(id);
     await spreadDefinitions(null);
   }

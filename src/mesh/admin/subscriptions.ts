@@ -1,51 +1,31 @@
-import { partitionAddresses, subscriptionAddress } from '../../actors/topics/protocol.js';
+import { subscriptionAddress } from '../../actors/topics/protocol.js';
 import { subscriptionNotFound } from '../../actors/topics/subscription/subscription.js';
-import { type CursorTotals, totalsOf } from '../../delivery/cursor-totals.js';
 import { checkOptions } from '../../delivery/subscription-options.js';
-import { sum } from '../../lib/collections.js';
-import { formatCursorId, formatDeliveryId } from '../../model/delivery-id.js';
+import { progressOf, type SubscriptionProgress } from '../../delivery/subscription-progress.js';
 import type { Subscription, SubscriptionOptions } from '../../model/subscription.js';
 import type { Position } from '../../model/topic.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import type { OperationDependencies } from '../dependencies.js';
+import { Operations } from '../dependencies.js';
+
+export type {
+  BlockedKey,
+  SubscriptionProgress as Progress,
+} from '../../delivery/subscription-progress.js';
 
 export interface SubscriptionSummary {
   readonly subscription: Subscription;
   readonly members: readonly string[];
 }
 
-export interface BlockedKey {
-  readonly key: string | null;
-  readonly topic: string;
-  readonly partition: number;
-  readonly offset: number;
-  /** Acking it lets the key move on without the event. */
-  readonly deliveryId: string;
-  readonly attempts: number;
-  readonly reason: string;
-}
-
-export interface Progress extends CursorTotals {
-  readonly blockedKeys: readonly BlockedKey[];
-  readonly expired: number;
-  readonly unreadable: number;
-}
-
 export interface SubscriptionReport extends SubscriptionSummary {
-  readonly progress: Progress;
+  readonly progress: SubscriptionProgress;
   readonly webhookOutage: string | null;
 }
 
-export class SubscriptionAdmin {
-  readonly #deps: OperationDependencies;
-
-  constructor(deps: OperationDependencies) {
-    this.#deps = deps;
-  }
-
+export class SubscriptionAdmin extends Operations {
   async list(context: RequestContext, topic?: string): Promise<SubscriptionSummary[]> {
-    const { catalog } = this.#deps;
-    await this.#deps.gate.checkAdmin(context, {
+    const { catalog } = this.deps;
+    await this.deps.gate.checkAdmin(context, {
       action: 'list subscriptions',
       topic,
       isRead: true,
@@ -60,12 +40,12 @@ export class SubscriptionAdmin {
   }
 
   async describe(context: RequestContext, id: string): Promise<SubscriptionReport> {
-    const { catalog, node } = this.#deps;
+    const { catalog, node } = this.deps;
     const { subscription, address } = await this.#find(context, id, 'show');
     return {
       subscription,
       members: catalog.membersOf(subscription),
-      progress: await this.#progressOf(subscription),
+      progress: await progressOf(this.deps, subscription),
       webhookOutage:
         subscription.options.webhook && (await node.ask(address, 'webhookOutage', null)),
     };
@@ -77,34 +57,31 @@ export class SubscriptionAdmin {
     options: Partial<SubscriptionOptions>,
   ): Promise<void> {
     const { subscription, address } = await this.#find(context, id, 'update');
-    await this.#deps.node.ask(address, 'update', checkOptions(this.#deps, options, subscription));
+    await this.deps.node.ask(address, 'update', checkOptions(this.deps, options, subscription));
   }
 
   /** Forgets what was acked and what is in flight, and goes on from the position. */
   async seek(context: RequestContext, id: string, to: Position): Promise<void> {
-    await this.#deps.node.ask((await this.#find(context, id, 'seek')).address, 'seek', to);
+    await this.deps.node.ask((await this.#find(context, id, 'seek')).address, 'seek', to);
   }
 
   async pause(context: RequestContext, id: string): Promise<void> {
-    await this.#deps.node.ask(
-      (await this.#find(context, id, 'pause')).address,
-      'pause',
-      'paused by an operator',
-    );
+    const { address } = await this.#find(context, id, 'pause');
+    await this.deps.node.ask(address, 'pause', 'paused by an operator');
   }
 
   /** Also gives fresh attempts to blocked keys. */
   async resume(context: RequestContext, id: string): Promise<void> {
-    await this.#deps.node.ask((await this.#find(context, id, 'resume')).address, 'resume', null);
+    await this.deps.node.ask((await this.#find(context, id, 'resume')).address, 'resume', null);
   }
 
   async remove(context: RequestContext, id: string): Promise<void> {
-    await this.#deps.node.ask((await this.#find(context, id, 'delete')).address, 'remove', null);
+    await this.deps.node.ask((await this.#find(context, id, 'delete')).address, 'remove', null);
   }
 
   async #find(context: RequestContext, id: string, verb: string) {
-    const { catalog } = this.#deps;
-    await this.#deps.gate.checkAdmin(context, {
+    const { catalog } = this.deps;
+    await this.deps.gate.checkAdmin(context, {
       action: `${verb} subscription`,
       target: id,
       isRead: verb === 'show',
@@ -113,39 +90,5 @@ export class SubscriptionAdmin {
     const subscription = catalog.subscription(context.tenant, id);
     if (!subscription) throw subscriptionNotFound(id);
     return { subscription, address: subscriptionAddress(context.tenant, id) };
-  }
-
-  async #progressOf({
-    tenant,
-    topic: pattern,
-    incarnation,
-    generation,
-  }: Subscription): Promise<Progress> {
-    const { catalog, node, clock } = this.#deps;
-    const cursors = await Promise.all(
-      catalog.topicsMatching(tenant, pattern).flatMap((topic) =>
-        partitionAddresses(topic).map(async (address, partition) => {
-          const report = await node.ask(address, 'describeCursor', incarnation);
-          const cursorId = formatCursorId({
-            subscription: incarnation,
-            generation,
-            topic: topic.incarnation,
-            partition,
-          });
-          const blockedKeys = report.blocked.map(({ lease: [offset, sending], ...blocked }) => {
-            const deliveryId = formatDeliveryId(cursorId, offset, sending);
-            return { ...blocked, topic: topic.name, partition, offset, deliveryId };
-          });
-          return { report, blockedKeys };
-        }),
-      ),
-    );
-    const reports = cursors.map(({ report }) => report);
-    return {
-      ...totalsOf(reports, clock.now()),
-      blockedKeys: cursors.flatMap(({ blockedKeys }) => blockedKeys),
-      expired: sum(reports, ({ expired }) => expired),
-      unreadable: sum(reports, ({ unreadable }) => unreadable),
-    };
   }
 }

@@ -1,7 +1,5 @@
-import { taskAddress } from '../../actors/tasks/protocol.js';
 import { objectionToCard, ownerOf } from '../../agents/ownership.js';
 import { checkAgentName, inboxOf } from '../../model/agents/agent.js';
-import { TASK_ID, type TaskSummary } from '../../model/agents/task.js';
 import type { Charge, RequestContext } from '../../security/gate/index.js';
 import type { OperationDependencies } from '../dependencies.js';
 
@@ -9,17 +7,6 @@ import type { OperationDependencies } from '../dependencies.js';
 // With no ACL anyone may use it, and only its owner be it.
 
 export const ONE_REQUEST = (): Charge[] => [{ resource: 'THROUGHPUT', amount: 1 }];
-
-/** The principal, or null for an operator. */
-export const callerOf = ({ subject }: RequestContext) => subject?.principal ?? null;
-
-export async function summaryOf(
-  { node }: OperationDependencies,
-  { tenant }: RequestContext,
-  id: string,
-): Promise<TaskSummary | null> {
-  return TASK_ID.test(id) ? node.ask(taskAddress(tenant, id), 'summary', null) : null;
-}
 
 /** Passes the gate for what only the agent itself may do to its card. */
 export async function checkIsAgent(

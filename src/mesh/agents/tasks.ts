@@ -1,20 +1,13 @@
-import { withinWait } from '../../actors/runtime/within-wait.js';
 import {
-  agentAddress,
-  newestFirst,
   taskAddress,
   type TaskPage,
   type TaskQuery,
-  unpackUpdate,
   unpackView,
 } from '../../actors/tasks/protocol.js';
 import { taskNotFound } from '../../actors/tasks/task-log.js';
 import { checkPushConfig } from '../../agents/push-configs.js';
 import { type SendRequest, sendTask } from '../../agents/send-task.js';
-import { PARK_MS } from '../../delivery/puller.js';
-import { ignore, unlessAborted } from '../../lib/async.js';
-import { sleep } from '../../lib/clock.js';
-import { sum } from '../../lib/collections.js';
+import { callerOf, listTasks, noteRead, summaryOf, watchTask } from '../../agents/tasks.js';
 import { inboxOf } from '../../model/agents/agent.js';
 import {
   isAtRest,
@@ -26,13 +19,11 @@ import {
   type TaskView,
   withUpdates,
 } from '../../model/agents/task.js';
-import { hasCode, isTransient } from '../../model/errors.js';
+import { codeOf, hasCode } from '../../model/errors.js';
+import { publishSpanOf } from '../../observability/publish-spans.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import type { OperationDependencies } from '../dependencies.js';
-import { stopping } from '../open-requests.js';
-import { callerOf, isOwner, mayUse, ONE_REQUEST, summaryOf } from './access.js';
-
-const RETRY_MS = 100;
+import { Operations } from '../dependencies.js';
+import { isOwner, mayUse, ONE_REQUEST } from './access.js';
 
 /** A task by its id. With `agent`, a task of any other agent is not found. */
 export interface TaskName {
@@ -50,28 +41,50 @@ export interface FollowOptions {
  * What callers do with tasks. A task is found only by its caller, by the principal that registered
  * its agent, and by an operator.
  */
-export class Tasks {
-  readonly #deps: OperationDependencies;
-
-  constructor(deps: OperationDependencies) {
-    this.#deps = deps;
-  }
-
-  send(context: RequestContext, request: SendRequest): Promise<TaskView> {
-    return sendTask(this.#deps, context, request);
+export class Tasks extends Operations {
+  /** Resolves once the task, or its new turn, is on disk. */
+  async send(context: RequestContext, request: SendRequest): Promise<TaskView> {
+    const { gate, backlogs, tracer } = this.deps;
+    const { tenant } = context;
+    const topic = inboxOf(request.agent);
+    const existing = (exactly: boolean) => backlogs.totalOf(tenant, exactly);
+    const isNew = request.message.taskId === undefined;
+    const release = await gate.check(context, {
+      operation: 'A2A',
+      action: 'send',
+      topic,
+      eventCount: 1,
+      // An answer to an agent's question must get in, or a full backlog could never shrink.
+      charges: () => [
+        isNew
+          ? { resource: 'BACKLOG', amount: 1, existing }
+          : { resource: 'THROUGHPUT', amount: 1 },
+      ],
+    });
+    const span = tracer?.begin(context.trace);
+    let error: string | undefined;
+    try {
+      return await sendTask(this.deps, context, request, span?.trace ?? context.trace);
+    } catch (failure) {
+      error = codeOf(failure);
+      throw failure;
+    } finally {
+      span?.end({ ...publishSpanOf(tenant, topic), error });
+      release();
+    }
   }
 
   async read(context: RequestContext, name: TaskName): Promise<TaskView> {
     const address = await this.#admit(context, name, { action: 'read task', isRead: true });
-    return unpackView(await this.#deps.node.ask(address, 'read', { caller: callerOf(context) }));
+    return unpackView(await this.deps.node.ask(address, 'read', { caller: callerOf(context) }));
   }
 
   /** Cancelling again is harmless. A task that has ended otherwise gives TASK_FINISHED. */
   async cancel(context: RequestContext, name: TaskName): Promise<TaskView> {
     const address = await this.#admit(context, name, { action: 'cancel task' });
-    const view = unpackView(await this.#deps.node.ask(address, 'cancel', null));
-    this.#deps.bridge.noteCancel(context.tenant, view);
-    this.#noteRead(context, view);
+    const view = unpackView(await this.deps.node.ask(address, 'cancel', null));
+    this.deps.bridge.noteCancel(context.tenant, view);
+    noteRead(this.deps, context, view);
     return view;
   }
 
@@ -85,9 +98,9 @@ export class Tasks {
     view: TaskView,
     { signal: caller, timeoutMs = Infinity }: FollowOptions,
   ): Promise<AsyncIterable<TaskUpdate[]> | []> {
-    const { gate, clock, openRequests } = this.#deps;
+    const { gate, openRequests } = this.deps;
     if (isFinal(view.state)) {
-      this.#noteRead(context, view);
+      noteRead(this.deps, context, view);
       return [];
     }
     const topic = this.#resourceOf(context, view);
@@ -97,17 +110,9 @@ export class Tasks {
       topic,
       isRead: true,
     });
-    const { signal, end } = openRequests.begin(pass, caller);
-    const updates = this.#watch(context, view, clock.now() + timeoutMs, signal);
-    return (async function* () {
-      try {
-        if ((yield* updates) || !signal.aborted || caller.aborted) return;
-        pass.withdrawn.throwIfAborted();
-        throw stopping();
-      } finally {
-        end();
-      }
-    })();
+    return openRequests.stream(pass, caller, (signal) =>
+      watchTask(this.deps, context, view, { timeoutMs, signal }),
+    );
   }
 
   /** The task once it has ended or asks for input. At the time-out, as it is by then. */
@@ -131,7 +136,7 @@ export class Tasks {
     context: RequestContext,
     query: Omit<TaskQuery, 'caller'> & { agent?: string },
   ): Promise<TaskPage> {
-    const { gate, node, registry } = this.#deps;
+    const { gate, registry } = this.deps;
     const { tenant, subject } = context;
     const topic = query.agent === undefined ? undefined : inboxOf(query.agent);
     await gate.check(context, {
@@ -142,22 +147,16 @@ export class Tasks {
       charges: ONE_REQUEST,
     });
     await registry.fresh();
-    const pages = await Promise.all(
-      registry
-        .agents(tenant)
-        .filter(({ name }) => (query.agent ?? name) === name && mayUse(this.#deps, context, name))
-        .map(({ name }) =>
-          node.ask(agentAddress(tenant, name), 'list', { ...query, caller: subject?.principal }),
-        ),
-    );
-    const tasks = pages.flatMap((page) => page.tasks).sort(newestFirst(query.order));
-    return { tasks: tasks.slice(0, query.max), total: sum(pages, ({ total }) => total) };
+    const agents = registry
+      .agents(tenant)
+      .filter(({ name }) => (query.agent ?? name) === name && mayUse(this.deps, context, name));
+    return listTasks(this.deps, agents, { ...query, caller: subject?.principal });
   }
 
   /** The whole of each task that `list` has just given, but for any that has gone since. */
   async viewsOf({ tenant }: RequestContext, { tasks }: TaskPage): Promise<TaskView[]> {
     const reading = tasks.map(({ id }) =>
-      this.#deps.node
+      this.deps.node
         .ask(taskAddress(tenant, id), 'read', null)
         .then(unpackView, (error: unknown) => {
           if (hasCode(error, 'TASK_NOT_FOUND')) return [];
@@ -170,47 +169,18 @@ export class Tasks {
   async pushConfigs(context: RequestContext, name: TaskName): Promise<PushConfig[]> {
     // They hold credentials, so this is nothing for the read-only token.
     const address = await this.#admit(context, name, { action: 'read push configurations' });
-    return this.#deps.node.ask(address, 'pushConfigs', null);
+    return this.deps.node.ask(address, 'pushConfigs', null);
   }
 
   async setPushConfig(context: RequestContext, name: TaskName, config: PushConfig): Promise<void> {
     const address = await this.#admit(context, name, { action: 'set push configuration' });
-    checkPushConfig(this.#deps, config);
-    await this.#deps.node.ask(address, 'setPushConfig', { ...config, setBy: context.owner });
+    checkPushConfig(this.deps.egress, config);
+    await this.deps.node.ask(address, 'setPushConfig', { ...config, setBy: context.owner });
   }
 
   async removePushConfig(context: RequestContext, name: TaskName, id: string): Promise<void> {
     const address = await this.#admit(context, name, { action: 'delete push configuration' });
-    await this.#deps.node.ask(address, 'removePushConfig', id);
-  }
-
-  /** Returns whether the task has ended. */
-  async *#watch(context: RequestContext, view: TaskView, deadlineMs: number, signal: AbortSignal) {
-    const { node, clock } = this.#deps;
-    const address = taskAddress(context.tenant, view.id);
-    for (let after = view.updates.length; !signal.aborted && clock.now() < deadlineMs;) {
-      const waitMs = Math.min(PARK_MS, deadlineMs - clock.now());
-      const watching = node
-        .ask(address, 'watch', { after, waitMs }, waitMs)
-        .catch(async (error: unknown) => {
-          if (!isTransient(error)) throw error;
-          await sleep(clock, RETRY_MS, signal);
-          return [];
-        });
-      const updates = (await unlessAborted(withinWait(clock, waitMs, watching), signal)) ?? [];
-      after += updates.length;
-      const hasEnded = updates.some(({ state }) => state && isFinal(state));
-      if (hasEnded) this.#noteRead(context, view);
-      if (updates.length > 0) yield updates.map(unpackUpdate);
-      if (hasEnded) return true;
-    }
-    return false;
-  }
-
-  /** The default retention of an ended task begins once its caller has been sent that end. */
-  #noteRead(context: RequestContext, { id, caller }: TaskSummary): void {
-    if (caller !== callerOf(context)) return;
-    this.#deps.node.ask(taskAddress(context.tenant, id), 'noteRead', null).catch(ignore);
+    await this.deps.node.ask(address, 'removePushConfig', id);
   }
 
   /** Finding the task's agent takes storage, so the ACL is asked only after the rest of the gate. */
@@ -219,18 +189,18 @@ export class Tasks {
     { id, agent }: TaskName,
     access: { action: string; isRead?: boolean },
   ) {
-    const { gate } = this.#deps;
+    const { gate } = this.deps;
     const { tenant, principal, isOperator } = context;
     const target = TASK_ID.test(id) ? id : undefined;
     await gate.check(context, { operation: 'A2A', ...access, target, charges: ONE_REQUEST });
-    const task = await summaryOf(this.#deps, context, id);
+    const task = await summaryOf(this.deps, context.tenant, id);
     if (!task || (agent ?? task.agent) !== task.agent) throw taskNotFound();
     if (!isOperator && task.caller !== principal) {
-      const isOfAgent = access.isRead && (await isOwner(this.#deps, context, task.agent));
+      const isOfAgent = access.isRead && (await isOwner(this.deps, context, task.agent));
       if (!isOfAgent) throw taskNotFound();
     }
     const topic = this.#resourceOf(context, task);
-    if (topic !== undefined && !mayUse(this.#deps, context, task.agent))
+    if (topic !== undefined && !mayUse(this.deps, context, task.agent))
       await gate.check(context, { operation: 'A2A', ...access, target, topic });
     return taskAddress(tenant, id);
   }

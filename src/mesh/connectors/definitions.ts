@@ -10,7 +10,7 @@ import { MeshError } from '../../model/errors.js';
 import type { FilterExpression } from '../../model/filter/index.js';
 import { checkLabel } from '../../model/names.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import type { OperationDependencies } from '../dependencies.js';
+import { Operations } from '../dependencies.js';
 import { checkConnector } from './access.js';
 
 export interface ConnectorSummary {
@@ -26,16 +26,10 @@ export interface ConnectorSummary {
 }
 
 /** The connectors that operators define. */
-export class ConnectorDefinitions {
-  readonly #deps: OperationDependencies;
-
-  constructor(deps: OperationDependencies) {
-    this.#deps = deps;
-  }
-
+export class ConnectorDefinitions extends Operations {
   async list(context: RequestContext): Promise<ConnectorSummary[]> {
-    const { connectorStore, clock } = this.#deps;
-    await this.#deps.gate.checkAdmin(context, { action: 'list connectors', isRead: true });
+    const { connectorStore, clock } = this.deps;
+    await this.deps.gate.checkAdmin(context, { action: 'list connectors', isRead: true });
     const records = await connectorStore.connectors.list(context.tenant);
     return records.flatMap(({ definition, origin, generation, owner, report }) => {
       if (!definition || origin === 'none') return [];
@@ -54,15 +48,15 @@ export class ConnectorDefinitions {
   /** Creating the same one again is harmless. */
   async create(context: RequestContext, definition: Definition): Promise<void> {
     const { id, subscription } = definition;
-    await this.#deps.gate.checkAdmin(context, { action: 'create connector', target: id });
+    await this.deps.gate.checkAdmin(context, { action: 'create connector', target: id });
     checkNames(definition);
-    await checkConnector(this.#deps, context, definition, { action: 'run connector', target: id });
-    const plugins = await this.#deps.loadPlugins();
+    await checkConnector(this.deps, context, definition, { action: 'run connector', target: id });
+    const plugins = await this.deps.loadPlugins();
     plugins.checkSent(definition);
-    checkOptions(this.#deps, { filters: subscription?.filters as FilterExpression[] | undefined });
+    checkOptions(this.deps, { filters: subscription?.filters as FilterExpression[] | undefined });
 
     const asStored = JSON.parse(JSON.stringify(definition)) as Definition;
-    const { connectors } = this.#deps.connectorStore;
+    const { connectors } = this.deps.connectorStore;
     await connectors.change(context.tenant, id, (record = blankRecord(id)) => {
       const { origin, report } = record;
       if (origin === 'api' && isDeepStrictEqual(record.definition, asStored)) return record;
@@ -79,15 +73,15 @@ export class ConnectorDefinitions {
         plugins.nameOf,
       );
     });
-    await this.#deps.scheduler.schedule(context.tenant);
+    await this.deps.scheduler.schedule(context.tenant);
   }
 
   /** Resolves to whether there was one. Its offset and its subscription stay, for a successor. */
   async remove(context: RequestContext, id: string): Promise<boolean> {
-    await this.#deps.gate.checkAdmin(context, { action: 'delete connector', target: id });
+    await this.deps.gate.checkAdmin(context, { action: 'delete connector', target: id });
     checkLabel(id, 'id');
     let isFound = false;
-    await this.#deps.connectorStore.connectors.change(context.tenant, id, (record) => {
+    await this.deps.connectorStore.connectors.change(context.tenant, id, (record) => {
       isFound = record !== undefined && record.origin !== 'none';
       if (!record?.definition || !isFound) return record;
       const definition = { ...record.definition, config: {} };

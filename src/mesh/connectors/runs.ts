@@ -1,12 +1,11 @@
 import { isDeepStrictEqual } from 'node:util';
-import { partitionAddresses } from '../../actors/topics/protocol.js';
 import {
   blankRecord,
   type ConnectorRecord,
   redefined,
   type WorkerRun,
 } from '../../connectors/control/store.js';
-import { totalsOf } from '../../delivery/cursor-totals.js';
+import { progressOf } from '../../delivery/subscription-progress.js';
 import { ignore, settlesWithin } from '../../lib/async.js';
 import { clientPrefixOf } from '../../model/connectors/client-id.js';
 import {
@@ -23,7 +22,7 @@ import type { Subscription } from '../../model/subscription.js';
 import { useTopic } from '../../publishing/topics.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import { removeClient } from '../consume/clients.js';
-import type { OperationDependencies } from '../dependencies.js';
+import { Operations } from '../dependencies.js';
 import { checkConnector } from './access.js';
 
 /** Records are never removed, so past this only an operator can bring a new id into use. */
@@ -31,23 +30,17 @@ const IDS_MAX = 10_000;
 /** How much of a report's life may go on counting the backlog: half a heartbeat. */
 const BACKLOG_SHARE = 0.1;
 
-export interface Report {
+export interface RunReport {
   readonly generation: number;
   readonly status: ConnectorStatus;
   readonly expiresInMs: number;
 }
 
 /** What a running connector asks of the mesh. It needs no admin token. */
-export class ConnectorRuns {
-  readonly #deps: OperationDependencies;
-
-  constructor(deps: OperationDependencies) {
-    this.#deps = deps;
-  }
-
+export class ConnectorRuns extends Operations {
   /** A worker takes the scheduler's connectors of the tenant that its events will be in. */
   async tenant(context: RequestContext): Promise<string> {
-    await checkConnector(this.#deps, context, null, { action: 'read tenant', isRead: true });
+    await checkConnector(this.deps, context, null, { action: 'read tenant', isRead: true });
     return context.tenant;
   }
 
@@ -59,8 +52,8 @@ export class ConnectorRuns {
     const { id } = definition;
     checkNames(definition);
     checkLabel(owner.id, 'worker');
-    await checkConnector(this.#deps, context, definition, { action: 'run connector', target: id });
-    const { nameOf } = await this.#deps.loadPlugins();
+    await checkConnector(this.deps, context, definition, { action: 'run connector', target: id });
+    const { nameOf } = await this.deps.loadPlugins();
     const claimed = await this.#change(context, id, 'claim connector', (record) => {
       if (record.origin === 'api') {
         throw new MeshError(
@@ -76,35 +69,38 @@ export class ConnectorRuns {
   }
 
   /** Succeeds only for the latest run. Resolves to the events that wait for its sink. */
-  async report(context: RequestContext, id: string, report: Report): Promise<number | null> {
+  async report(context: RequestContext, id: string, report: RunReport): Promise<number | null> {
     const { generation, status, expiresInMs } = report;
     const { definition } = await this.#change(context, id, 'report connector', (record) => {
       if (record.generation !== generation) throw connectorFenced(id);
-      return { ...record, report: { status, untilMs: this.#deps.clock.now() + expiresInMs } };
+      return { ...record, report: { status, untilMs: this.deps.clock.now() + expiresInMs } };
     });
     if (!definition || definition.mode === 'source') return null;
     const { tenant } = context;
     const subscriptionId = subscriptionIdOf(tenant, definition.topic, 'group', groupOf(definition));
-    const subscription = this.#deps.catalog.subscription(tenant, subscriptionId);
+    const subscription = this.deps.catalog.subscription(tenant, subscriptionId);
     if (!subscription) return null;
     // An actor that is away must not cost the connector its lease. The next report tries again.
     this.#evictEarlierRuns(context, subscription, id, generation).catch(ignore);
-    const backlog = this.#backlogOf(subscription).catch(() => null);
-    const patienceMs = expiresInMs * BACKLOG_SHARE;
-    return (await settlesWithin(this.#deps.clock, patienceMs, backlog)) ? backlog : null;
+    const backlog = progressOf(this.deps, subscription).then(
+      ({ backlog }) => backlog,
+      () => null,
+    );
+    const waitMs = expiresInMs * BACKLOG_SHARE;
+    return (await settlesWithin(this.deps.clock, waitMs, backlog)) ? backlog : null;
   }
 
   async offset(context: RequestContext, id: string): Promise<string> {
     checkLabel(id, 'connectorId');
-    const record = await this.#deps.connectorStore.connectors.get(context.tenant, id);
+    const record = await this.deps.connectorStore.connectors.get(context.tenant, id);
     const access = { action: 'read offset', target: id, isRead: true };
-    await checkConnector(this.#deps, context, record?.definition, access);
+    await checkConnector(this.deps, context, record?.definition, access);
     return record?.offset ?? '';
   }
 
   /** Throws what a publish to the connector's topic would get now, whatever its events. */
   async checkReady(context: RequestContext, id: string): Promise<void> {
-    const deps = this.#deps;
+    const deps = this.deps;
     const { tenant } = context;
     checkLabel(id, 'connectorId');
     const definition = (await deps.connectorStore.connectors.get(tenant, id))?.definition;
@@ -137,10 +133,10 @@ export class ConnectorRuns {
     action: string,
     decide: (record: ConnectorRecord) => ConnectorRecord,
   ): Promise<ConnectorRecord> {
-    const { connectors } = this.#deps.connectorStore;
+    const { connectors } = this.deps.connectorStore;
     checkLabel(id, 'connectorId');
     return connectors.change(context.tenant, id, async (record) => {
-      await checkConnector(this.#deps, context, record?.definition, { action, target: id });
+      await checkConnector(this.deps, context, record?.definition, { action, target: id });
       const isBounded = !record && !context.isOperator;
       if (isBounded && (await connectors.list(context.tenant)).length >= IDS_MAX)
         throw new MeshError('FORBIDDEN', `past ${IDS_MAX} ids, a new one needs the admin token`);
@@ -155,20 +151,11 @@ export class ConnectorRuns {
     generation: number,
   ): Promise<void> {
     const prefix = clientPrefixOf(id);
-    const earlier = this.#deps.catalog
+    const earlier = this.deps.catalog
       .membersOf(subscription)
       .filter(
         (member) => member.startsWith(prefix) && Number(member.slice(prefix.length)) < generation,
       );
-    await Promise.all(earlier.map((clientId) => removeClient(this.#deps, context, { clientId })));
-  }
-
-  async #backlogOf({ tenant, topic, incarnation }: Subscription): Promise<number> {
-    const { catalog, node, clock } = this.#deps;
-    const asking = catalog
-      .topicsMatching(tenant, topic)
-      .flatMap(partitionAddresses)
-      .map((address) => node.ask(address, 'describeCursor', incarnation));
-    return totalsOf(await Promise.all(asking), clock.now()).backlog;
+    await Promise.all(earlier.map((clientId) => removeClient(this.deps, context, { clientId })));
   }
 }

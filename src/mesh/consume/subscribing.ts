@@ -1,13 +1,12 @@
 import { subscriptionAddress } from '../../actors/topics/protocol.js';
 import { checkOptions } from '../../delivery/subscription-options.js';
-import { mayMatchInbox } from '../../model/agents/agent.js';
 import { subscriptionIdOf } from '../../model/ids.js';
 import { checkLabel, checkTopicPattern, isWildcard } from '../../model/names.js';
 import type { Mode, SubscriptionOptions } from '../../model/subscription.js';
 import type { Position } from '../../model/topic.js';
 import { useTopic } from '../../publishing/topics.js';
 import type { Charge, RequestContext } from '../../security/gate/index.js';
-import type { OperationDependencies } from '../dependencies.js';
+import { Operations } from '../dependencies.js';
 import { adoptClientId, claimClientId, isCreator, type Leaving, removeClient } from './clients.js';
 
 export interface SubscribeRequest {
@@ -20,13 +19,7 @@ export interface SubscribeRequest {
   readonly options: Partial<SubscriptionOptions>;
 }
 
-export class Subscribing {
-  readonly #deps: OperationDependencies;
-
-  constructor(deps: OperationDependencies) {
-    this.#deps = deps;
-  }
-
+export class Subscribing extends Operations {
   /** Resolves once the subscription and its start offsets are on disk. */
   async subscribe(
     context: RequestContext,
@@ -39,7 +32,7 @@ export class Subscribing {
     const group = request.group ?? (request.mode ? 'default' : clientId);
     const name = isGroup ? group : clientId;
     const id = subscriptionIdOf(tenant, topic, isGroup ? 'group' : 'client', name);
-    const release = await this.#deps.gate.check(context, {
+    const release = await this.deps.gate.check(context, {
       operation: 'SUBSCRIBE',
       action: update || request.options.webhook ? 'configure subscription' : 'subscribe',
       topic,
@@ -51,15 +44,15 @@ export class Subscribing {
     try {
       checkLabel(clientId, 'clientId');
       checkTopicPattern(topic);
-      const existing = this.#deps.catalog.subscription(tenant, id);
-      const options = checkOptions(this.#deps, request.options, existing);
+      const existing = this.deps.catalog.subscription(tenant, id);
+      const options = checkOptions(this.deps, request.options, existing);
       checkLabel(group, 'group');
       // A new endpoint is not sent the past, but EventMesh's subscribers start like any consumer.
       const isNewEndpoint = options.webhook && !options.webhook.format;
       const from = request.from ?? (isGroup && !isNewEndpoint ? 'earliest' : 'latest');
 
-      await claimClientId(this.#deps, context, clientId);
-      if (!isWildcard(topic)) await useTopic(this.#deps, tenant, topic);
+      await claimClientId(this.deps, context, clientId);
+      if (!isWildcard(topic)) await useTopic(this.deps, tenant, topic);
       const isPrivate = isGroup && request.group === undefined && !request.mode;
       const subscribe = {
         clientId,
@@ -73,7 +66,7 @@ export class Subscribing {
         by: context.owner,
       };
       const address = subscriptionAddress(tenant, id);
-      return { id, isNew: await this.#deps.node.ask(address, 'subscribe', subscribe) };
+      return { id, isNew: await this.deps.node.ask(address, 'subscribe', subscribe) };
     } finally {
       release();
     }
@@ -84,9 +77,9 @@ export class Subscribing {
     const { clientId, topic: target } = leaving;
     const action = leaving.delete ? 'delete subscription' : 'unsubscribe';
     // Leaving needs no right to the topic, which may just have been taken away.
-    await this.#deps.gate.check(context, { operation: 'SUBSCRIBE', action, clientId, target });
-    await adoptClientId(this.#deps, context, clientId);
-    return (await removeClient(this.#deps, context, leaving)) > 0;
+    await this.deps.gate.check(context, { operation: 'SUBSCRIBE', action, clientId, target });
+    await adoptClientId(this.deps, context, clientId);
+    return (await removeClient(this.deps, context, leaving)) > 0;
   }
 
   async #objectionTo(
@@ -94,7 +87,7 @@ export class Subscribing {
     id: string,
     update: boolean,
   ): Promise<string | undefined> {
-    const { catalog, gate, policy } = this.#deps;
+    const { catalog, gate, policy } = this.deps;
     const { tenant, principal, isOperator } = context;
     await catalog.fresh();
     const existing = catalog.subscription(tenant, id);
@@ -103,8 +96,8 @@ export class Subscribing {
       return "the group is that of another principal's clientId";
     }
     // A change, such as a filter, would also hit the topics that the caller may not read.
-    const isRestricted = gate.rules.acl !== undefined || mayMatchInbox(existing.topic);
-    const reachesFurther = update && isRestricted && isWildcard(existing.topic);
+    const reachesFurther =
+      update && gate.acl.mayRestrict(existing.topic) && isWildcard(existing.topic);
     return reachesFurther && !isCreator(context, existing)
       ? 'only its creator may update a wildcard subscription'
       : undefined;
@@ -112,7 +105,7 @@ export class Subscribing {
 
   /** Joining a subscription that exists costs nothing. */
   #chargesFor(tenant: string, id: string): Charge[] {
-    const { catalog } = this.#deps;
+    const { catalog } = this.deps;
     if (catalog.subscription(tenant, id)) return [];
     const existing = () => catalog.subscriptions(tenant).length;
     return [{ resource: 'SUBSCRIPTIONS', amount: 1, existing }];

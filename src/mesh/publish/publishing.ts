@@ -1,12 +1,11 @@
-import { answeringStep } from '../../agents/published-answers.js';
 import { codeOf } from '../../model/errors.js';
 import type { MeshEvent } from '../../model/event/index.js';
 import { tracePublish } from '../../observability/publish-spans.js';
 import { PublishSession } from '../../publishing/session.js';
 import { type LiteTopic, useLiteTopic } from '../../publishing/topics.js';
-import type { Receipt, Write } from '../../publishing/writer.js';
+import type { Receipt, PublishWrite } from '../../publishing/writer.js';
 import type { Access, RequestContext } from '../../security/gate/index.js';
-import type { OperationDependencies } from '../dependencies.js';
+import { type OperationDependencies, Operations } from '../dependencies.js';
 
 /** What the gate is asked before events go to a topic. */
 export function publishAccess(
@@ -37,7 +36,7 @@ export async function observePublish<Result extends Receipt | undefined>(
     session: PublishSession;
     access?: Access;
   },
-  store: (write: Write) => Promise<Result>,
+  store: (write: PublishWrite) => Promise<Result>,
 ): Promise<Result> {
   const { gate, meter, clock, backlogs, tracer } = deps;
   const { tenant } = context;
@@ -66,15 +65,9 @@ export async function observePublish<Result extends Receipt | undefined>(
 }
 
 /** Every way in for events. Each resolves only once they are on disk. */
-export class Publishing {
-  readonly #deps: OperationDependencies;
-
-  constructor(deps: OperationDependencies) {
-    this.#deps = deps;
-  }
-
+export class Publishing extends Operations {
   openSession(): PublishSession {
-    return new PublishSession(this.#deps.uniqueId);
+    return new PublishSession(this.deps.uniqueId);
   }
 
   publish(
@@ -82,15 +75,15 @@ export class Publishing {
     topic: string,
     events: readonly MeshEvent[],
     session: PublishSession,
-    { keepRepeats }: Pick<Write, 'keepRepeats'> = {},
+    { keepRepeats }: Pick<PublishWrite, 'keepRepeats'> = {},
   ): Promise<Receipt> {
-    const deps = this.#deps;
+    const deps = this.deps;
     const access = publishAccess(deps, context, topic, events);
     return observePublish(deps, context, { topic, events, session, access }, (write) =>
       deps.writer.toTopic(topic, {
         ...write,
         keepRepeats,
-        divert: answeringStep(deps, context, topic, events),
+        intercept: deps.interceptPublish(context, topic, events),
       }),
     );
   }
@@ -102,12 +95,12 @@ export class Publishing {
     events: readonly MeshEvent[],
     session: PublishSession,
   ): Promise<undefined> {
-    const deps = this.#deps;
+    const deps = this.deps;
     const access = publishAccess(deps, context, topic, events);
     return observePublish(deps, context, { topic, events, session, access }, (write) =>
       deps.writer.toMailbox(topic, {
         ...write,
-        divert: answeringStep(deps, context, topic, events),
+        intercept: deps.interceptPublish(context, topic, events),
       }),
     );
   }
@@ -118,7 +111,7 @@ export class Publishing {
     events: readonly MeshEvent[],
     { session, keepRepeats }: { session: PublishSession; keepRepeats?: boolean },
   ): Promise<undefined> {
-    const deps = this.#deps;
+    const deps = this.deps;
     const { topic } = lite;
     const charges = () => [{ resource: 'THROUGHPUT', amount: events.length } as const];
     const access: Access = { operation: 'PUBLISH', action: 'publish lite', topic, events, charges };
@@ -129,11 +122,11 @@ export class Publishing {
 
   /** Resolves if the caller could publish to this lite topic. */
   async checkLite(context: RequestContext, lite: LiteTopic): Promise<void> {
-    await this.#deps.gate.check(context, {
+    await this.deps.gate.check(context, {
       operation: 'PUBLISH',
       action: 'create lite',
       topic: lite.topic,
     });
-    await useLiteTopic(this.#deps, context.tenant, lite);
+    await useLiteTopic(this.deps, context.tenant, lite);
   }
 }

@@ -1,5 +1,5 @@
 import { groupBy } from '../../lib/collections.js';
-import { type AgentOwner, agentOfTopic } from '../../model/agents/agent.js';
+import { agentOfTopic, type AgentOwner, mayMatchInbox } from '../../model/agents/agent.js';
 import type { AclRule, Principal } from '../../model/gate-rules.js';
 import { type Identity, isAnonymous } from '../../model/identity.js';
 import { isWildcard, matchesTopic, originOfDeadLetters } from '../../model/names.js';
@@ -93,6 +93,11 @@ export class Acl {
       (rule) => covers(rule, resource) && concerns(rule, who, action),
     );
     return deciding?.effect === 'ALLOW';
+  }
+
+  /** Whether some principal may be kept from a topic that the pattern matches. */
+  mayRestrict(pattern: string): boolean {
+    return this.#rules !== undefined || mayMatchInbox(pattern);
   }
 
   /** What to tell a caller whom `allows` has refused. */

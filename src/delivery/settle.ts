@@ -1,0 +1,67 @@
+import { partitionAddress, type Settlement } from '../actors/topics/protocol.js';
+import { entryOf } from '../lib/collections.js';
+import {
+  type CursorId,
+  type LeaseId,
+  parseCursorId,
+  splitDeliveryId,
+} from '../model/delivery-id.js';
+import { hasCode, MeshError } from '../model/errors.js';
+import type { Topic } from '../model/topic.js';
+import type { DeliveryDependencies } from './dependencies.js';
+
+/** A reason is kept in the cursor and copied into the dead letter, so the rest is cut off. */
+const REASON_LENGTH_MAX = 512;
+
+export interface CursorLeases {
+  readonly cursor: CursorId;
+  readonly ids: string[];
+  readonly leases: LeaseId[];
+}
+
+export function groupByCursor(ids: readonly string[]): CursorLeases[] {
+  const groups = new Map<string, CursorLeases>();
+  for (const id of ids) {
+    const { cursorId, lease } = splitDeliveryId(id) ?? unknown(id);
+    const group = entryOf(groups, cursorId, () => ({
+      cursor: parseCursorId(cursorId) ?? unknown(id),
+      ids: [],
+      leases: [],
+    }));
+    group.ids.push(id);
+    group.leases.push(lease);
+  }
+  return [...groups.values()];
+}
+
+function unknown(id: string): never {
+  const quoted = JSON.stringify(id.slice(0, 80));
+  throw new MeshError(
+    'DELIVERY_NOT_FOUND',
+    `unknown deliveryId ${quoted}; send it as it was delivered`,
+  );
+}
+
+/** Resolves, once the outcome is on disk, to the ids that were stale. */
+export async function settleAtCursor(
+  { node }: DeliveryDependencies,
+  topic: Topic | undefined,
+  { cursor, ids, leases }: CursorLeases,
+  settlement: Settlement,
+): Promise<string[]> {
+  if (!topic || cursor.partition >= topic.partitions) return ids;
+  const { subscription, generation } = cursor;
+  try {
+    const settle = { subscription, generation, leases, settlement: withShortReason(settlement) };
+    const stale = await node.ask(partitionAddress(topic, cursor.partition), 'settle', settle);
+    return stale.flatMap((index) => ids[index] ?? []);
+  } catch (error) {
+    if (hasCode(error, 'SUBSCRIPTION_NOT_FOUND')) return ids;
+    throw error;
+  }
+}
+
+function withShortReason(settlement: Settlement): Settlement {
+  if (settlement.kind !== 'nack' || settlement.reason === undefined) return settlement;
+  return { ...settlement, reason: settlement.reason.slice(0, REASON_LENGTH_MAX) };
+}
