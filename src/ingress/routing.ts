@@ -3,10 +3,10 @@ import type { IncomingMessage, Server, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import type { FastifyBaseLogger, FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import type { ZodTypeProvider } from 'fastify-type-provider-zod';
+import type { Mesh } from '../mesh/index.js';
 import { CONTENT_MEMBERS } from '../model/agents/a2a.js';
 import { MeshError } from '../model/errors.js';
-import type { Mesh } from '../mesh/index.js';
-import { concat, parseObject, type Piece } from './wire.js';
+import { concat, parseObject, type Piece } from './json.js';
 
 // What the files of routes have in common.
 

@@ -2,9 +2,9 @@ import type { FastifyRequest } from 'fastify';
 import { z } from 'zod';
 import type { DeadLetter } from '../../mesh/index.js';
 import { MeshError } from '../../model/errors.js';
+import { jsonArray, withEvent } from '../json.js';
 import { contextOf, type Routes, sendJson } from '../routing.js';
 import { cloudEvent, queryInteger, time } from '../schemas.js';
-import { jsonArray, withEvent } from '../wire.js';
 import { adminSchema } from './route-options.js';
 
 const PAGE_ENTRIES_MAX = 1000;

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { contentOf } from '../../model/agents/a2a.js';
 import type { TaskUpdate } from '../../model/agents/task.js';
-import { summary, taskParams, toSummary, upperCaseOf } from '../http/agents/forms.js';
+import { summary, taskParams, toSummary, upperCaseOf } from '../http/agents/task-json.js';
 import { contextOf, type Routes } from '../routing.js';
 import { queryInteger } from '../schemas.js';
 import { adminSchema } from './route-options.js';

@@ -3,6 +3,7 @@ import { z } from 'zod';
 import type { Mesh, Settlement } from '../../mesh/index.js';
 import { MeshError } from '../../model/errors.js';
 import { MODES } from '../../model/subscription.js';
+import { entriesOf, jsonArray } from '../json.js';
 import { type App, contextOf, hangUpOf, sendJson } from '../routing.js';
 import {
   cloudEvent,
@@ -15,7 +16,6 @@ import {
   subscriptionOptions,
   text,
 } from '../schemas.js';
-import { entriesOf, jsonArray } from '../wire.js';
 
 const tags = ['Consume'];
 

@@ -3,8 +3,8 @@ import type { Socket } from 'node:net';
 import { TLSSocket } from 'node:tls';
 import type { FastifyReply } from 'fastify';
 import { LITE_GRACE_MS, type LiteReceipt, type Mesh } from '../../mesh/index.js';
+import type { Piece } from '../json.js';
 import { contextOf, hangUpOf, sendJson } from '../routing.js';
-import type { Piece } from '../wire.js';
 
 /** What the next poll sends as `after`. EventMesh's clients expect the body to be a bare list. */
 export const AFTER_HEADER = 'actormesh-after';

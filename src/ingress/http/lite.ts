@@ -1,8 +1,8 @@
 import { z } from 'zod';
+import { jsonArray } from '../json.js';
 import { sessionOf } from '../pipelining.js';
 import { contextOf, type Routes } from '../routing.js';
 import { cloudEvent, eventBody, queryInteger, status } from '../schemas.js';
-import { jsonArray } from '../wire.js';
 import { pollQuery } from './consume.js';
 import { answerLitePoll } from './lite-response.js';
 import { eventOf } from './publish.js';

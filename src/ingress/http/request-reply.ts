@@ -2,9 +2,9 @@ import { z } from 'zod';
 import { MeshError } from '../../model/errors.js';
 import { parseEvent, splitMembers } from '../../model/event/index.js';
 import { validate } from '../../model/validate.js';
+import { parseJson } from '../json.js';
 import { contextOf, hangUpOf, type Routes, sendJson } from '../routing.js';
 import { cloudEvent, eventBody, queryInteger, replyBody, status, text } from '../schemas.js';
-import { parseJson } from '../wire.js';
 import { eventOf } from './publish.js';
 
 const REQUEST_TIMEOUT_MS_MAX = 3_600_000;

@@ -12,9 +12,9 @@ import { MeshError, toErrorBody } from '../../model/errors.js';
 import { parseBatch } from '../../model/event/index.js';
 import { traceFields } from '../../model/trace.js';
 import { validate } from '../../model/validate.js';
+import { parseObject, type Piece } from '../json.js';
 import { deliveryIds, durability, extendOptions, nackOptions } from '../schemas.js';
-import { parseObject, type Piece } from '../wire.js';
-import { CLOSE_GOING_AWAY, CLOSE_NORMAL } from './socket.js';
+import { CLOSE_GOING_AWAY, CLOSE_NORMAL } from './monitored-socket.js';
 import { SocketStream } from './socket-stream.js';
 
 export const SUBPROTOCOL = 'actormesh.v1';

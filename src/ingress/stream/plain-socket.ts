@@ -2,8 +2,8 @@ import type { WebSocket } from '@fastify/websocket';
 import { z } from 'zod';
 import { ignore } from '../../lib/async.js';
 import type { Mesh, Grant } from '../../mesh/index.js';
-import { entriesOf, parseJson } from '../wire.js';
-import { CLOSE_GOING_AWAY } from './socket.js';
+import { entriesOf, parseJson } from '../json.js';
+import { CLOSE_GOING_AWAY } from './monitored-socket.js';
 import { SocketStream } from './socket-stream.js';
 
 const ack = z.object({ type: z.literal('ack'), deliveryId: z.string() });

@@ -2,7 +2,7 @@ import type { WebSocket } from '@fastify/websocket';
 import { ignore } from '../../lib/async.js';
 import type { Mesh, Grant, Stream, StreamSink } from '../../mesh/index.js';
 import { hasCode, toErrorBody } from '../../model/errors.js';
-import { CLOSE_REFUSED, CLOSE_TRY_AGAIN, Socket } from './socket.js';
+import { CLOSE_REFUSED, CLOSE_TRY_AGAIN, Socket } from './monitored-socket.js';
 
 export interface Consumer extends Omit<StreamSink, 'window'> {
   credit(): number;

@@ -1,7 +1,7 @@
 import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import type { FastifyReply } from 'fastify';
 import { type Deferred, deferred } from '../../lib/async.js';
-import { concat, type Piece } from '../wire.js';
+import { concat, type Piece } from '../json.js';
 
 /** Often enough for proxies that drop a quiet connection after 30 seconds. */
 export const KEEP_ALIVE_MS = 15_000;

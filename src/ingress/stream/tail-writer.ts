@@ -1,6 +1,6 @@
 import type { FastifyReply } from 'fastify';
 import type { Gap, TailEvent, TailSink } from '../../mesh/index.js';
-import { concat, type Piece } from '../wire.js';
+import { concat, type Piece } from '../json.js';
 import { EventStream } from './sse.js';
 
 /** How soon a browser reconnects. */

@@ -1,7 +1,7 @@
 import { causeOf, type Logger } from '../../../lib/logger.js';
 import type { Mesh } from '../../../mesh/index.js';
 import { MeshError, toErrorBody } from '../../../model/errors.js';
-import type { Arrivals } from '../../arrivals.js';
+import type { Arrivals } from '../../receive-budget.js';
 import type { UnauthenticatedConnections } from '../../unauthenticated.js';
 
 export interface Timeouts {

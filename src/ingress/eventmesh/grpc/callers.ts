@@ -1,6 +1,6 @@
 import type { Metadata } from '@grpc/grpc-js';
 import type { Mesh, RequestContext } from '../../../mesh/index.js';
-import { noteIdentified } from './bounds.js';
+import { noteIdentified } from './call-limits.js';
 import type { Sender } from './schema.js';
 
 export interface Call {

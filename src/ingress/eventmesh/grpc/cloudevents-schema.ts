@@ -13,7 +13,7 @@ import {
   withTopic,
 } from '../../../model/eventmesh/message.js';
 import { validFields } from '../../../model/validate.js';
-import { parseJson } from '../../wire.js';
+import { parseJson } from '../../json.js';
 import { credentialOf } from '../common/caller.js';
 import { itemsSchema } from '../common/items.js';
 import type { Schema, Status } from './schema.js';

@@ -4,7 +4,7 @@ import { loadSync } from '@grpc/proto-loader';
 import { ignore } from '../../../lib/async.js';
 import type { Adapter } from '../../listeners.js';
 import type { AdapterDependencies } from '../common/dependencies.js';
-import { boundCalls } from './bounds.js';
+import { boundCalls } from './call-limits.js';
 import { cloudEventsSchema } from './cloudevents-schema.js';
 import { messagesSchema } from './messages-schema.js';
 import type { Requests, Schema } from './schema.js';

@@ -4,13 +4,13 @@ import { z } from 'zod';
 import { MeshError } from '../../../model/errors.js';
 import { eventOfMessage } from '../../../model/eventmesh/message.js';
 import { validFields } from '../../../model/validate.js';
+import { parseJson } from '../../json.js';
 import { contextOf, type Routes } from '../../routing.js';
-import { parseJson } from '../../wire.js';
 import { TOPICS_MAX } from '../common/items.js';
 import { Publisher } from '../common/publisher.js';
 import { subscribeWebhook, unsubscribeWebhook } from '../common/webhooks.js';
-import { LEGACY_ROUTE } from './answers.js';
 import { bodyOf } from './path-style.js';
+import { LEGACY_ROUTE } from './ret-codes.js';
 
 // EventMesh 2's bridge for older clients. Its errors are those of the modern routes.
 

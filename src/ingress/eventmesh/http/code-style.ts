@@ -6,8 +6,8 @@ import { contextOf, hangUpOf, type Routes } from '../../routing.js';
 import { itemsSchema, TOPICS_MAX } from '../common/items.js';
 import { Publisher } from '../common/publisher.js';
 import { subscribeWebhook, unsubscribeWebhook } from '../common/webhooks.js';
-import { answer, FAILED, withRetCodes } from './answers.js';
 import { Form } from './forms.js';
+import { answer, FAILED, withRetCodes } from './ret-codes.js';
 
 // What the SDKs send: a form to /, whose header `code` names the operation.
 

@@ -12,7 +12,7 @@ import {
   type Properties,
 } from '../../../model/eventmesh/message.js';
 import { validFields } from '../../../model/validate.js';
-import { parseJson } from '../../wire.js';
+import { parseJson } from '../../json.js';
 
 /** The headers in which a client describes itself. As in EventMesh, they become attributes. */
 const SENDER_HEADERS = [

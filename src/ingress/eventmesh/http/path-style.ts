@@ -6,13 +6,13 @@ import { MeshError } from '../../../model/errors.js';
 import { type EventLimits, splitValues } from '../../../model/event/index.js';
 import { type Addressed, eventOfMessage } from '../../../model/eventmesh/message.js';
 import { validFields } from '../../../model/validate.js';
+import { parseObject } from '../../json.js';
 import { contextOf, type Routes } from '../../routing.js';
-import { parseObject } from '../../wire.js';
 import { itemsSchema, TOPICS_MAX } from '../common/items.js';
 import { Publisher } from '../common/publisher.js';
 import { subscribeWebhook, unsubscribeWebhook } from '../common/webhooks.js';
-import { answer, FAILED, withRetCodes } from './answers.js';
 import { senderOf } from './forms.js';
+import { answer, FAILED, withRetCodes } from './ret-codes.js';
 
 /** The event holds the request's headers, but for these. */
 const SECRET_HEADERS = new Set([

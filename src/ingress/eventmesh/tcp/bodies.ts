@@ -13,7 +13,7 @@ import {
   withTopic,
 } from '../../../model/eventmesh/message.js';
 import { validFields } from '../../../model/validate.js';
-import { concat, parseJson } from '../../wire.js';
+import { concat, parseJson } from '../../json.js';
 import type { Frame } from './codec.js';
 
 const texts = z.record(z.string(), z.string()).nullish();

@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { toJson } from '../../../lib/json/numbers.js';
 import { MeshError } from '../../../model/errors.js';
 import { validFields } from '../../../model/validate.js';
-import { concat, parseJson } from '../../wire.js';
+import { concat, parseJson } from '../../json.js';
 
 // A frame is the magic, a length, the header's length, the header in JSON, and the body.
 

@@ -8,12 +8,12 @@ import { MeshError } from '../../../model/errors.js';
 import { checkLabel } from '../../../model/names.js';
 import { validFields } from '../../../model/validate.js';
 import { commonNameOf } from '../../authentication.js';
-import { parseJson } from '../../wire.js';
+import { parseJson } from '../../json.js';
 import { credentialOf } from '../common/caller.js';
 import { failureOf, type AdapterDependencies } from '../common/dependencies.js';
 import type { Frame } from './codec.js';
+import { Wire } from './frame-socket.js';
 import { Session } from './session.js';
-import { Wire } from './wire.js';
 
 const userAgent = z.object({
   version: z.string(),

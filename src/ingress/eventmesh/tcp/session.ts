@@ -3,14 +3,14 @@ import type { RequestContext } from '../../../mesh/index.js';
 import { hasCode, MeshError } from '../../../model/errors.js';
 import type { BodyType } from '../../../model/eventmesh/message.js';
 import { validFields } from '../../../model/validate.js';
-import { parseJson } from '../../wire.js';
+import { parseJson } from '../../json.js';
 import { type Connection, Consumer, type Push } from '../common/consumer.js';
 import { failureOf, type AdapterDependencies } from '../common/dependencies.js';
 import { itemsSchema } from '../common/items.js';
 import { Publisher } from '../common/publisher.js';
 import { bodyAs, eventIn, failureBody, pushBody, typeOf } from './bodies.js';
 import type { Frame } from './codec.js';
-import type { Wire } from './wire.js';
+import type { Wire } from './frame-socket.js';
 
 const subscription = z.object({ topicList: itemsSchema });
 /** Without a list, it means all topics. */

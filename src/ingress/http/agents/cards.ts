@@ -13,7 +13,7 @@ import {
 import { hasCode, MeshError } from '../../../model/errors.js';
 import { contextOf, type Routes } from '../../routing.js';
 import { described, durationMs, outgoingHeaders, status } from '../../schemas.js';
-import { tags } from './forms.js';
+import { tags } from './task-json.js';
 
 const NAMESPACE = 'global';
 

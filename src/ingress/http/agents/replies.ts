@@ -11,7 +11,7 @@ import { plainChange } from '../../../model/agents/plain.js';
 import { type AgentReply, type Assignment, TASK_STATES } from '../../../model/agents/task.js';
 import { contextOf, hangUpOf, type Routes } from '../../routing.js';
 import { described, status } from '../../schemas.js';
-import { tags, taskParams as params, upperCaseOf } from './forms.js';
+import { tags, taskParams as params, upperCaseOf } from './task-json.js';
 
 const UPDATES_MAX = 1000;
 const MEMO_LENGTH_MAX = 4096;

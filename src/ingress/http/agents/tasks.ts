@@ -21,7 +21,7 @@ import {
   toSnapshot,
   toSummary,
   upperCaseOf,
-} from './forms.js';
+} from './task-json.js';
 
 /** As EventMesh waits. */
 const SYNC_TIMEOUT_MS = 10_000;

@@ -1,5 +1,5 @@
 import type { WebSocket } from '@fastify/websocket';
-import { concat, type Piece } from '../wire.js';
+import { concat, type Piece } from '../json.js';
 import { BACKED_UP_BYTES, KEEP_ALIVE_MS } from './sse.js';
 
 /** Unsent bytes past which we stop reading too: each message that we read may need an answer. */

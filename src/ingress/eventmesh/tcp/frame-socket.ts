@@ -1,6 +1,6 @@
 import type { Socket } from 'node:net';
 import { deferred, ignore } from '../../../lib/async.js';
-import { type Arrival, type Arrivals, SMALL_BYTES } from '../../arrivals.js';
+import { type Arrival, type Arrivals, SMALL_BYTES } from '../../receive-budget.js';
 import type { Failure, Fault } from '../common/dependencies.js';
 import type { Body } from './bodies.js';
 import { encodeFrame, type Frame, FrameReader, type OutgoingHeader } from './codec.js';

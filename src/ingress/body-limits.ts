@@ -1,7 +1,7 @@
 import type { IncomingMessage } from 'node:http';
 import type { WebSocket } from '@fastify/websocket';
 import { ignore } from '../lib/async.js';
-import { type Arrivals, SMALL_BYTES } from './arrivals.js';
+import { type Arrivals, SMALL_BYTES } from './receive-budget.js';
 import type { App } from './routing.js';
 
 /** What a client's ping or pong takes on the wire, besides its data. */
