@@ -3,7 +3,7 @@ import type { Actor, ActorContext, Parked } from '../runtime/actor.js';
 import type { OpenRequest, RequestProtocol } from './protocol.js';
 
 /**
- * The meeting point of one request and its reply, which may come through different nodes. Like
+ * Matches one request with its reply. The two may come through different nodes. Like
  * the caller's connection, it lives in memory only.
  */
 export function startRequest(context: ActorContext): Actor<RequestProtocol> {
@@ -15,7 +15,7 @@ export function startRequest(context: ActorContext): Actor<RequestProtocol> {
 
   const topic = () => (opened && !reply && clock.now() < openUntilMs ? opened.topic : null);
 
-  /** Whoever waits on an id gets its reply, so one that is in use is closed to all others. */
+  /** Whoever waits on an id gets its reply, so nobody else may open an id that is in use. */
   function open(request: OpenRequest): void {
     if (opened && (opened.principal !== request.principal || opened.topic !== request.topic)) {
       throw new MeshError(

@@ -19,11 +19,11 @@ export class JsonTooManyError extends JsonError {
   }
 }
 
-/** A fault at one byte. Whoever has scanned only a part of a text can say where that is. */
+/** A fault at one byte. A caller that scanned only a part of a text can give its own position. */
 export class JsonFaultError extends JsonError {
   override readonly name = 'JsonFaultError';
   readonly at: number;
-  /** The message, with another name for the place. */
+  /** Makes the message again with another position. */
   readonly describeAt: (place: string) => string;
 
   constructor(at: number, place: string, describeAt: (place: string) => string) {
@@ -52,7 +52,7 @@ export function nestingError(bytes: Buffer, at: number, nestingMax: number): Jso
   );
 }
 
-/** What editors, exports and web pages leave in JSON, by the character at which it stops. */
+/** Advice for what editors, exports and web pages leave in JSON, by the character that was refused. */
 const HINTS: readonly (readonly [character: RegExp, hint: string])[] = [
   [/[\0\ufffd]/, 'save it as UTF-8, and not as UTF-16 or compressed'],
   [/\ufeff/, 'remove the byte-order mark'],

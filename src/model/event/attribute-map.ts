@@ -1,5 +1,7 @@
-/**
- * An event's context attributes and extensions by name, without its data. It may be an ordinary
- * object, so look up a name that a user chose with `Object.hasOwn`.
- */
+/** An event's context attributes and extensions by name, without its data. */
 export type Attributes = Readonly<Record<string, string | number | boolean>>;
+
+/** For a name that a user chose: `constructor` is a valid one, and must not be inherited. */
+export function attributeOf(attributes: Attributes, name: string): Attributes[string] | undefined {
+  return Object.hasOwn(attributes, name) ? attributes[name] : undefined;
+}

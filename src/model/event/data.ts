@@ -3,7 +3,7 @@ import { decodeString, withoutSpace } from '../../lib/json/text.js';
 import type { Envelope } from './envelope.js';
 import { invalidEvent } from './refusals.js';
 
-/** An event's data, spelled without what its sender was free to vary. */
+/** An event's data in canonical form: JSON without white space, or Base64 without escapes. */
 export interface Data {
   readonly kind: 'json' | 'base64';
   readonly text: Buffer;

@@ -1,11 +1,11 @@
 import type { JsonMember } from '../../lib/json/scanner.js';
 import { decodeString } from '../../lib/json/text.js';
 import type { Attributes } from './attribute-map.js';
-import { isDataName, layoutOf, type Layout } from './layout.js';
+import { isDataName, layoutOf, type MemberLayout } from './layout.js';
 
 export type AttributeValue = Attributes[string];
 
-/** What no attribute may hold. Reading does not judge values, so that the rules can name a fault. */
+/** Stand-ins for values that no attribute may hold. The rules refuse them, and say which it was. */
 export const CONTAINER = Symbol('an object or array');
 export const NOT_AN_INTEGER = Symbol('a number with a fraction or an exponent');
 
@@ -22,7 +22,7 @@ const TILDE = 0x7e;
 export class Envelope {
   readonly bytes: Buffer;
   readonly members: readonly JsonMember[];
-  readonly layout: Layout;
+  readonly layout: MemberLayout;
   /** By position; null for the data. */
   readonly values: readonly MemberValue[];
   /** Whether every attribute string is printable ASCII, written without escapes. */

@@ -12,9 +12,9 @@ export const EVENT_FRAME = 3;
 /** The length of an attribute's name has two bytes. */
 export const NAME_BYTES_MAX = 0xffff;
 
-export interface Frame {
+export interface EventMeshFrame {
   readonly type: number;
-  /** These two are for a session's chunks, which are only ever read. */
+  /** Only a session's chunks have these two, and the mesh only reads those. */
   readonly flags?: number;
   readonly seq?: number;
   readonly attributes: readonly (readonly [name: string, value: string])[];
@@ -25,7 +25,7 @@ function malformed(cause: string): MeshError {
   return new MeshError('INVALID_EVENT', `invalid EventMeshFrame: ${cause}`);
 }
 
-export function decodeFrame(bytes: Buffer): Frame {
+export function decodeFrame(bytes: Buffer): EventMeshFrame {
   let end = 0;
   function take(length: number): Buffer {
     if (length < 0 || end + length > bytes.length)
@@ -50,7 +50,7 @@ export function decodeFrame(bytes: Buffer): Frame {
   };
 }
 
-export function encodeFrame({ type, attributes, data }: Frame): Buffer {
+export function encodeFrame({ type, attributes, data }: EventMeshFrame): Buffer {
   const header = Buffer.alloc(HEADER_BYTES);
   header.set([MAGIC, VERSION, type]);
   header.writeUInt16BE(attributes.length, 8);
@@ -81,7 +81,7 @@ export function eventOfFrame(bytes: Buffer, limits: EventLimits): MeshEvent {
 }
 
 export function eventOfAttributes(
-  attributes: Frame['attributes'],
+  attributes: EventMeshFrame['attributes'],
   data: Buffer,
   limits: EventLimits,
 ): MeshEvent {

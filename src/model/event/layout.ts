@@ -3,8 +3,8 @@ import type { JsonMember } from '../../lib/json/scanner.js';
 import { decodeString } from '../../lib/json/text.js';
 import { invalidEvent } from './refusals.js';
 
-/** The names of an event's members, known to be valid and distinct, and all that follows from them. */
-export interface Layout {
+/** The names of an event's members, known to be valid and distinct, with their positions. */
+export interface MemberLayout {
   readonly names: readonly string[];
   readonly positions: ReadonlyMap<string, number>;
   /** Sorted by name. */
@@ -20,9 +20,9 @@ const ATTRIBUTE_NAME = /^[a-z0-9]+$/;
 const RECENT_LAYOUTS_MAX = 32;
 /** An event with more members or longer names is not remembered, which keeps the memory small. */
 const REMEMBERED_CHARACTERS_MAX = 1024;
-const recentLayouts: Layout[] = [];
+const recentLayouts: MemberLayout[] = [];
 
-export function layoutOf(bytes: Buffer, members: readonly JsonMember[]): Layout {
+export function layoutOf(bytes: Buffer, members: readonly JsonMember[]): MemberLayout {
   const recent = recentLayouts.find(({ names }) => spellsAll(bytes, members, names));
   if (recent !== undefined) return recent;
 
@@ -46,7 +46,7 @@ export function checkAttributeName(name: string): void {
   }
 }
 
-function createLayout(names: readonly string[]): Layout {
+function createLayout(names: readonly string[]): MemberLayout {
   const positions = new Map<string, number>();
   const attributes: { name: string; position: number }[] = [];
   for (const [position, name] of names.entries()) {

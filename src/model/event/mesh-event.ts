@@ -2,8 +2,8 @@ import type { Limits } from '../limits.js';
 import type { Trace } from '../trace.js';
 
 /**
- * The first 96 bits of a SHA-256, as two numbers: too many for two events in one retry window to
- * collide, and far cheaper than a string to send, store and remember.
+ * The first 96 bits of a SHA-256, as two numbers: too many for two events in one deduplication
+ * window to collide, and far cheaper than a string to send, store and remember.
  */
 export type Digest = readonly [number, number];
 
@@ -21,7 +21,7 @@ export interface MeshEvent {
   readonly key: string | null;
   /** CRC-32 of the whole key, else of `source`, a line feed and `id`. It picks the partition. */
   readonly hash: number;
-  /** Equal for two sendings of one event, whatever their mode, attribute order and white space. */
+  /** Equal for two publishes of one event, whatever their mode, attribute order and white space. */
   readonly digest: Digest;
   /** `time` plus `emttl`; null if either is missing or unparsable. */
   readonly expiresAtMs: number | null;

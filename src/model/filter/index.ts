@@ -1,8 +1,7 @@
 import { isObject } from '../../lib/json/object.js';
 import { MeshError } from '../errors.js';
-import type { Attributes } from '../event/attribute-map.js';
+import { attributeOf, type Attributes } from '../event/attribute-map.js';
 import type { Limits } from '../limits.js';
-import { attributeOf } from './attribute-of.js';
 import { compile, type Evaluator } from './cesql/compile.js';
 import { Evaluation } from './cesql/evaluation.js';
 import { SourceError } from './cesql/lexer.js';

@@ -19,25 +19,28 @@ function watchStarts() {
   return { actor, restarts: () => starts() - before };
 }
 
-t.test('a partition that was put away still knows its acks and the retry window', async (t) => {
-  const s = await scene(api, NO_BACKOFF);
-  await s.publish(plain('a', 'b', 'c'));
-  const { restarts } = watchStarts();
-  const consumer = await api.socket(`/events/stream?clientId=${s.name}`);
-  await eventually(() => consumer.messages.length === 3);
-  await api.ack(JSON.parse(consumer.messages[1]));
-  consumer.terminate();
-  await s.reported({ inFlight: 0 });
+t.test(
+  'a partition that was passivated still knows its acks and the deduplication window',
+  async (t) => {
+    const s = await scene(api, NO_BACKOFF);
+    await s.publish(plain('a', 'b', 'c'));
+    const { restarts } = watchStarts();
+    const consumer = await api.socket(`/events/stream?clientId=${s.name}`);
+    await eventually(() => consumer.messages.length === 3);
+    await api.ack(JSON.parse(consumer.messages[1]));
+    consumer.terminate();
+    await s.reported({ inFlight: 0 });
 
-  const before = restarts();
-  await eventually(async () => {
-    await new Promise((resolve) => setTimeout(resolve, 2 * runtime.passivateAfterMs));
-    await s.admin('GET');
-    return restarts() > before;
-  });
-  t.has(await s.publish(event('b')), { duplicate: true, offset: 1 });
-  t.strictSame(attemptsOf(await s.take()), ['a#2', 'c#2']);
-});
+    const before = restarts();
+    await eventually(async () => {
+      await new Promise((resolve) => setTimeout(resolve, 2 * runtime.passivateAfterMs));
+      await s.admin('GET');
+      return restarts() > before;
+    });
+    t.has(await s.publish(event('b')), { duplicate: true, offset: 1 });
+    t.strictSame(attemptsOf(await s.take()), ['a#2', 'c#2']);
+  },
+);
 
 t.test('the wake index ends a lease that nobody is watching', async (t) => {
   const s = await scene(api, { maxAttempts: 1, ackTimeoutMs: 1000 });

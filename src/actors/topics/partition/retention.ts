@@ -35,7 +35,7 @@ export class Retention {
   readonly #options: RetentionOptions;
   #nextTrimAtMs = 0;
   #isWaiting = false;
-  /** How far the cursors were when the default retention found nothing that it may take. */
+  /** The cursors' lowest unsettled offset when they last held the default retention back. */
   #heldAt: number | undefined;
 
   constructor(options: RetentionOptions) {

@@ -1,11 +1,11 @@
-import { attributeOf } from '../attribute-of.js';
+import { attributeOf } from '../../event/attribute-map.js';
 import { fitInteger, toBoolean, toInteger, toTypeOf } from './casts.js';
 import type { Evaluation, Value } from './evaluation.js';
 import { BUILTINS, type Builtin } from './functions.js';
 import { SourceError } from './lexer.js';
 import { compileLike } from './like.js';
 import { OPERATORS, type Operator } from './operators.js';
-import type { Call, Expression, Step } from './syntax.js';
+import type { FunctionCall, Expression, ChainStep } from './syntax.js';
 
 export type Evaluator = (evaluation: Evaluation) => Value;
 type StepEvaluator = (left: Value, evaluation: Evaluation) => Value;
@@ -57,7 +57,7 @@ export function compile(expression: Expression, badCalls: SourceError[] = []): E
   }
 }
 
-function compileStep(step: Step, badCalls: SourceError[]): StepEvaluator {
+function compileStep(step: ChainStep, badCalls: SourceError[]): StepEvaluator {
   switch (step.kind) {
     case 'binary':
       return binaryStep(OPERATORS[step.operator], compile(step.right, badCalls));
@@ -100,7 +100,7 @@ function isAmong(members: readonly Evaluator[], left: Value, evaluation: Evaluat
   return false;
 }
 
-function compileCall({ name, args, offset }: Call, badCalls: SourceError[]): Evaluator {
+function compileCall({ name, args, offset }: FunctionCall, badCalls: SourceError[]): Evaluator {
   const builtin = BUILTINS.get(name);
   if (!builtin || args.length < builtin.arity[0] || args.length > builtin.arity[1]) {
     const problem = builtin

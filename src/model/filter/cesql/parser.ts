@@ -1,6 +1,6 @@
 import { isInRange } from './casts.js';
 import { SourceError, tokenize, type Token } from './lexer.js';
-import { PRECEDENCE, type BinaryOperator, type Expression, type Step } from './syntax.js';
+import { PRECEDENCE, type BinaryOperator, type Expression, type ChainStep } from './syntax.js';
 
 /** Throws a `SourceError`. Each pair of parentheses and each prefix operator is a level. */
 export function parse(source: string, nestingMax: number): Expression {
@@ -33,12 +33,12 @@ class Parser {
   /** Stops before the first binary operator that binds no tighter than `floor`. */
   #expression(depth: number, floor = 0): Expression {
     const first = this.#operand(depth);
-    const steps: Step[] = [];
+    const steps: ChainStep[] = [];
     for (let step; (step = this.#likeOrIn(depth) ?? this.#binary(depth, floor));) steps.push(step);
     return steps.length === 0 ? first : { kind: 'chain', first, steps };
   }
 
-  #binary(depth: number, floor: number): Step | undefined {
+  #binary(depth: number, floor: number): ChainStep | undefined {
     const token = this.#peek();
     if (!isBinaryOperator(token) || PRECEDENCE[token.text] <= floor) return undefined;
     this.#index++;
@@ -47,7 +47,7 @@ class Parser {
   }
 
   /** These two bind tighter than every binary operator. */
-  #likeOrIn(depth: number): Step | undefined {
+  #likeOrIn(depth: number): ChainStep | undefined {
     const isNegated = this.#accept('NOT');
     if (this.#accept('LIKE')) {
       return { kind: 'like', isNegated, pattern: this.#expect('string', 'a quoted pattern').text };

@@ -15,11 +15,11 @@ export type Expression =
   | { kind: 'literal'; value: Value }
   | { kind: 'attribute' | 'exists'; name: string }
   | { kind: 'not' | 'negate'; operand: Expression }
-  | Call
+  | FunctionCall
   // `a + b + c` is a list and not a tree, so that its length never becomes stack depth.
-  | { kind: 'chain'; first: Expression; steps: Step[] };
+  | { kind: 'chain'; first: Expression; steps: ChainStep[] };
 
-export interface Call {
+export interface FunctionCall {
   kind: 'call';
   name: string;
   args: Expression[];
@@ -27,7 +27,7 @@ export interface Call {
 }
 
 /** An operator whose left operand is the value of the chain so far. */
-export type Step =
+export type ChainStep =
   | { kind: 'binary'; operator: BinaryOperator; right: Expression }
   | { kind: 'like'; isNegated: boolean; pattern: string }
   | { kind: 'in'; isNegated: boolean; members: Expression[] };

@@ -112,7 +112,7 @@ t.test('a publish that the topic refuses stops those pipelined behind it', async
   );
 });
 
-t.test('the retry window outlasts a restart', async (t) => {
+t.test('the deduplication window outlasts a restart', async (t) => {
   const topic = 'window';
   const options = { workers: 1, runtime: { topicDefaults } };
   const before = await startMesh(t, options, parts);
@@ -246,7 +246,7 @@ t.test('partitions that the broker adds are read, and no key moves', async (t) =
   t.has(await api.admin('PUT', `/topics/${topic}`, { partitions: 1 }), { partitions: 3 });
 });
 
-t.test('a letter that is set aside after a part of it was stored takes effect once', async (t) => {
+t.test('a message that is set aside after a part of it was stored takes effect once', async (t) => {
   const options = { workers: 1, runtime: { limits: { retryWindowMs: 1 } } };
   const first = await startMesh(t, options, parts);
   broker.claim = async (place) => ({

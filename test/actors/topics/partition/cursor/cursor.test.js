@@ -313,7 +313,7 @@ t.test('back-off doubles up to its cap, with a fifth of jitter either way', (t) 
   t.end();
 });
 
-t.test('a lease that ran out while the partition was away uses no attempt', async (t) => {
+t.test('a lease that ran out while the partition was down uses no attempt', async (t) => {
   const failuresAt = (nowMs) => {
     const cursor = new Cursor({ maxAttempts: 9, backoffMs: 0, maxBackoffMs: 0 }, { position: 0 });
     cursor.admit(0, null, 1, Infinity);
