@@ -1,4 +1,4 @@
-import type { BlockedKey, Progress } from '../mesh/admin/subscriptions.js';
+import type { BlockedKey, SubscriptionProgress } from '../delivery/subscription-progress.js';
 import type { Mode, SubscriptionOptions } from '../model/subscription.js';
 import { type AdminOptions, adminApi } from './admin.js';
 import { type ApiRequest, ApiError } from './api-client.js';
@@ -10,7 +10,7 @@ const PATH = '/admin/subscriptions';
 /** A backlog costs the server a question to each partition, so only a few are asked at once. */
 const REPORTS_AT_ONCE = 8;
 
-interface SubscriptionReport extends Progress, SubscriptionOptions {
+interface SubscriptionReport extends SubscriptionProgress, SubscriptionOptions {
   readonly subscriptionId: string;
   readonly topic: string;
   readonly mode: Mode;

@@ -2,7 +2,7 @@ import type { Piscina } from 'piscina';
 import type { Schema, SchemaRef } from '../framing/schema.js';
 import { sum } from '../lib/collections.js';
 import { causeOf, type Logger } from '../lib/logger.js';
-import { packBriefly, unpack } from '../lib/msgpack.js';
+import { packToSharedBuffer, unpack } from '../lib/msgpack.js';
 import { type ErrorBody, fromErrorBody, hasCode, MeshError, toErrorBody } from '../model/errors.js';
 import type { Decode, DecodeOutcome } from '../model/framing.js';
 import {
@@ -90,7 +90,7 @@ export class DecodingPool {
   }
 
   async #read(batch: DecodeBatch): Promise<DecodeBatchResult> {
-    const { buffer } = new Uint8Array(packBriefly(batch));
+    const { buffer } = new Uint8Array(packToSharedBuffer(batch));
     const packed = (await this.#run('decode', buffer, [buffer])) as ArrayBuffer;
     return unpack(Buffer.from(packed)) as DecodeBatchResult;
   }

@@ -1,7 +1,7 @@
 // The tasks of the pool's threads.
 import { move } from 'piscina';
 import { compiling } from '../framing/schema.js';
-import { packBriefly, unpack } from '../lib/msgpack.js';
+import { packToSharedBuffer, unpack } from '../lib/msgpack.js';
 import type { ErrorBody } from '../model/errors.js';
 import { EventReader, failureOf } from './event-reader.js';
 import type { DecodeBatch, Compilation } from './protocol.js';
@@ -25,7 +25,7 @@ function readerFor({ scope, framing }: DecodeBatch): EventReader {
 export async function decode(packed: ArrayBuffer): Promise<unknown> {
   const batch = unpack(Buffer.from(packed)) as DecodeBatch;
   const result = await readerFor(batch).read(batch);
-  return move(new Uint8Array(packBriefly(result)).buffer);
+  return move(new Uint8Array(packToSharedBuffer(result)).buffer);
 }
 
 /** Gives the reason why the schema cannot be used, or null. */

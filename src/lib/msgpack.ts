@@ -10,7 +10,7 @@ const packr = new Packr({ useRecords: false, variableMapSize: true });
  * The result is overwritten by the next call, so copy it. Left to itself the packer would go
  * through one large buffer after another, and a small value that is kept would keep its buffer.
  */
-export function packBriefly(value: unknown): Uint8Array {
+export function packToSharedBuffer(value: unknown): Uint8Array {
   const packed = packr.pack(value, RESET_BUFFER_MODE);
   if (packed.length > KEPT_BUFFER_BYTES_MAX) packr.useBuffer(Buffer.allocUnsafeSlow(8192));
   return packed;

@@ -1,5 +1,5 @@
 import { entryOf } from '../lib/collections.js';
-import { packBriefly, unpack } from '../lib/msgpack.js';
+import { packToSharedBuffer, unpack } from '../lib/msgpack.js';
 import type { Bus } from './bus.js';
 import type { Envelope, Link } from './link.js';
 
@@ -71,7 +71,7 @@ class BusLink implements LossyLink {
   }
 
   #flush(): void {
-    const packed = packBriefly(this.#waiting);
+    const packed = packToSharedBuffer(this.#waiting);
     this.#waiting = [];
     const pieceBytes = this.#bus.maxPayload - HEADER_BYTES;
     for (let start = 0; start < packed.length; start += pieceBytes) {

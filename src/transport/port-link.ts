@@ -1,4 +1,4 @@
-import { packBriefly, unpack } from '../lib/msgpack.js';
+import { packToSharedBuffer, unpack } from '../lib/msgpack.js';
 import type { Envelope, Link } from './link.js';
 
 /** What a MessagePort and a Worker have in common. */
@@ -15,7 +15,7 @@ export function portLink(port: Port): Link {
   let waiting: Envelope[] = [];
 
   function flush(): void {
-    const { buffer } = new Uint8Array(packBriefly(waiting));
+    const { buffer } = new Uint8Array(packToSharedBuffer(waiting));
     waiting = [];
     port.postMessage(buffer, [buffer]);
   }

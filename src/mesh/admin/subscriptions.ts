@@ -7,11 +7,6 @@ import type { Position } from '../../model/topic.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import { Operations } from '../dependencies.js';
 
-export type {
-  BlockedKey,
-  SubscriptionProgress as Progress,
-} from '../../delivery/subscription-progress.js';
-
 export interface SubscriptionSummary {
   readonly subscription: Subscription;
   readonly members: readonly string[];

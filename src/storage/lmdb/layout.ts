@@ -1,5 +1,5 @@
 import type { RootDatabase } from 'lmdb';
-import { packBriefly, unpack } from '../../lib/msgpack.js';
+import { packToSharedBuffer, unpack } from '../../lib/msgpack.js';
 import { checkVersion } from '../ports/format.js';
 import { damaged } from './damage.js';
 import { brokenLog, decodeKey, type LogHead, rangeFrom, startAt } from './log-keys.js';
@@ -87,7 +87,7 @@ export function upgrade(root: RootDatabase, path: string): void {
       put(tables.sequences, key, value);
       tables.system.removeSync(key);
     }
-    const version = Buffer.from(packBriefly(LAYOUT_VERSION));
+    const version = Buffer.from(packToSharedBuffer(LAYOUT_VERSION));
     put(tables.sequences, LAYOUT_KEY, version);
     tables.system.putSync(LAYOUT_KEY, version);
   });
@@ -100,7 +100,7 @@ function upgradeHead(log: RawTable, path: string, actor: Buffer, value: Buffer):
   const [raw] = log.getKeys(rangeFrom(head, 0, 1));
   const first = raw && decodeKey(head, raw);
   if (raw && !first) throw brokenLog(path, actor.toString(), 0);
-  return packBriefly({ ...head, ...startAt(first, head) });
+  return packToSharedBuffer({ ...head, ...startAt(first, head) });
 }
 
 function checkLogKeys(root: RootDatabase, path: string): void {

@@ -1,7 +1,7 @@
 import { crc32 } from 'node:zlib';
 import * as lmdb from 'lmdb';
 import type { Database, Key, RootDatabase } from 'lmdb';
-import { packBriefly, unpack } from '../../lib/msgpack.js';
+import { packToSharedBuffer, unpack } from '../../lib/msgpack.js';
 import { damaged } from './damage.js';
 
 /** The package exports these two, but its types leave them out. */
@@ -26,7 +26,7 @@ export interface Codec<V> {
 export const BYTES: Codec<Uint8Array> = { encode: (value) => value, decode: (bytes) => bytes };
 
 export const packed = <V>(): Codec<V> => ({
-  encode: packBriefly,
+  encode: packToSharedBuffer,
   decode: (bytes) => unpack(bytes) as V,
 });
 

@@ -1,5 +1,5 @@
 import { messageOf } from '../../lib/errors.js';
-import { packBriefly, unpack } from '../../lib/msgpack.js';
+import { packToSharedBuffer, unpack } from '../../lib/msgpack.js';
 import { MeshError } from '../../model/errors.js';
 import { addChecksum, isUnchecked, matchesChecksum } from './checksum.js';
 
@@ -30,7 +30,7 @@ export function defineFormat<T>(
   migrate: (value: unknown, storedVersion: number) => T = (value) => value as T,
 ): Format<T> {
   return {
-    encode: (value) => addChecksum(packBriefly([version, value])),
+    encode: (value) => addChecksum(packToSharedBuffer([version, value])),
     decode(bytes) {
       const [found, value] = unpackChecked(what, bytes);
       checkVersion(what, found, version);
