@@ -10,7 +10,6 @@ import type { ClusterMember, Membership } from './cluster/membership.js';
 import { Ownership, type ShardOwner } from './cluster/ownership.js';
 import { type PeerService, RemoteNodes } from './cluster/remote-nodes.js';
 import { ScatterGather } from './cluster/scatter-gather.js';
-import { PostOffice } from './mailbox/post-office.js';
 import { MailboxRelay } from './mailbox/relay.js';
 import { type Address, type Ask, type Send, shardOf, SHARDS } from './runtime/address.js';
 import { moved } from './runtime/cell.js';
@@ -54,7 +53,6 @@ export class ActorNode {
   readonly #remote: RemoteNodes | undefined;
   readonly #send: Send;
   readonly #relay: MailboxRelay;
-  readonly #postOffice: PostOffice;
   readonly #ownersChanged: Condition;
   readonly #failure = deferred<MeshError>();
   #liveProcessIds: readonly string[] = [];
@@ -87,14 +85,8 @@ export class ActorNode {
       obstacle: () => this.#obstacle(),
     });
     this.ask = this.#send as Ask;
-    this.#postOffice = new PostOffice(this.#send);
-    this.#relay = new MailboxRelay({
-      mailbox: storage.mailbox,
-      send: this.#send,
-      clock,
-      logger,
-      processId,
-    });
+    const { mailbox } = storage;
+    this.#relay = new MailboxRelay({ mailbox, send: this.#send, clock, logger, processId });
     this.#slots = range(workers).map((index) => this.#createSlot(index));
     membership.onChange(() => this.#followMembers());
     this.#followMembers();
@@ -248,13 +240,19 @@ export class ActorNode {
   }
 
   /**
-   * An actor forgets a letter once this resolves. In a cluster its state is replicated and this
-   * node's disk is not, so there the letter stays with the actor until its target has committed it.
+   * In a cluster an actor's state is replicated and this node's disk is not. So there a message
+   * skips the mailbox, and stays with the actor until its target has committed it.
    */
-  async #post(letters: readonly AddressedMessage[]): Promise<void> {
-    if (!this.#options.storage.capabilities.shared) return this.#relay.post(letters);
-    const byTarget = groupBy(letters, ({ target }) => target);
-    await Promise.all(Array.from(byTarget, ([target, own]) => this.#postOffice.post(target, own)));
+  async #post(actor: string, messages: readonly AddressedMessage[]): Promise<number[]> {
+    if (!this.#options.storage.capabilities.shared) {
+      await this.#relay.post(messages);
+      return [];
+    }
+    const byTarget = groupBy(messages, ({ target }) => target);
+    const setAside = await Promise.all(
+      Array.from(byTarget, ([target, own]) => this.#relay.forward(actor, target, own)),
+    );
+    return setAside.flat().map(({ sequence }) => sequence);
   }
 
   async #until(isDone: () => boolean, timeoutMs: number): Promise<void> {
@@ -270,7 +268,7 @@ export class ActorNode {
       index,
       service: {
         ask: this.#send,
-        post: (letters) => this.#post(letters),
+        post: (actor, messages) => this.#post(actor, messages),
         fenced: (shard, epoch) => this.#ownership.onFenced(shard, epoch),
       },
       liveProcessIds: () => this.#liveProcessIds,

@@ -1,44 +1,61 @@
+import { type Deferred, deferred } from '../../lib/async.js';
 import { backoffMs, type Clock, sleep } from '../../lib/clock.js';
-import { entryOf } from '../../lib/collections.js';
+import { entryOf, sum } from '../../lib/collections.js';
 import { causeOf, type Logger } from '../../lib/logger.js';
-import { hasCode, isTransient } from '../../model/errors.js';
+import { hasCode } from '../../model/errors.js';
 import { UNREADABLE } from '../../storage/ports/format.js';
 import type { Mailbox, MailboxEntry } from '../../storage/ports/index.js';
 import type { Send } from '../runtime/address.js';
-import { type AddressedMessage, messageFormat } from '../runtime/mail.js';
+import { moved } from '../runtime/cell.js';
+import { type AddressedMessage, messageFormat, NO_SENDER } from '../runtime/mail.js';
 
-/** The letters that are forwarded to one target at a time. */
-const BATCH_BYTES = 1024 * 1024;
+/** How much of a target's mailbox is read at a time. */
+const READ_BYTES = 1024 * 1024;
+/** Sources whose messages travel in one batch. Each may bring a megabyte. */
+const BATCH_SOURCES_MAX = 64;
+/** Each message lists those that it overtakes. With more than this in all, they go one by one. */
+const BATCH_OVERTAKES_MAX = 100_000;
 const RETRY_MS = 20;
 const RETRY_MS_MAX = 1000;
-/** Crashes in a row that a letter may cause on its own before it is set aside. */
+/** Crashes that a message may cause on its own before it is set aside. */
 const CRASHES_MAX = 4;
 const CRASH_CODES = ['INTERNAL', 'WORKER_LOST', ...UNREADABLE] as const;
-/** No actor's address, so nothing is forwarded from here. */
+/** The target will never take this message as it is, so it is set aside at once. */
+const REFUSAL_CODES = ['INVALID_EVENT', 'EVENT_TOO_LARGE'] as const;
+/** Neither is an actor's address: a queue in the mailbox, and the mailbox as a source. */
 const SET_ASIDE = 'set-aside';
+const MAILBOX = 'mailbox';
 
 export interface RelayOptions {
   readonly mailbox: Mailbox;
   readonly send: Send;
   readonly clock: Clock;
   readonly logger: Logger;
-  /** Names this run of the node as a sender. */
+  /** The sender of the node's own messages. */
   readonly processId: string;
 }
 
+interface Forwarding {
+  readonly messages: readonly AddressedMessage[];
+  readonly failed: Deferred<AddressedMessage[]>;
+}
+
 /**
- * Carries letters from this node's mailbox to whoever owns their targets now. An entry is removed
- * only after its target has committed it, so a crash on either side leads to a repeat, which the
- * target knows by its stamp.
+ * Carries durable messages to their targets. A source, which is this node's mailbox or an actor's
+ * outbox, keeps a message until its target has committed it. So a crash on either side leads to a
+ * repeat, which the target knows by the sender's sequence. A message that keeps failing is set
+ * aside: it stays with its source, and later ones overtake it.
  */
 export class MailboxRelay {
   readonly #options: RelayOptions;
-  /** The targets being served, and whether more was posted since their mailbox was last read. */
-  readonly #rounds = new Map<string, { hasMore: boolean; done?: Promise<void> }>();
+  /** By target and source, what waits for the batch that is under way. */
+  readonly #queues = new Map<string, Map<string, Forwarding>>();
+  /** By target, the task that empties its mailbox, and whether more was posted since its last read. */
+  readonly #readers = new Map<string, { hasMore: boolean; done?: Promise<void> }>();
+  /** By sender and target, the sequences of the messages that are set aside. */
+  readonly #setAside = new Map<string, Set<number>>();
   readonly #stopping = new AbortController();
-  /** By target and sender, the sequences of the letters that are set aside. */
-  readonly #overtaken = new Map<string, Set<number>>();
-  #knowsSetAside = false;
+  #hasReadSetAside = false;
   #retrying: Promise<void> | undefined;
   #sequence = 0;
 
@@ -46,17 +63,24 @@ export class MailboxRelay {
     this.#options = options;
   }
 
-  /** Takes up what earlier runs left behind. */
+  /** Takes up what earlier processes left in the mailbox. */
   async start(): Promise<void> {
     const { mailbox, logger } = this.#options;
     const setAside = await this.#readSetAside();
-    for (const target of await mailbox.targets()) if (target !== SET_ASIDE) this.#serve(target);
+    for (const target of await mailbox.targets()) if (target !== SET_ASIDE) this.#wake(target);
     this.#retrying = this.#retrySetAside(setAside).catch((error: unknown) =>
       logger.error(
         { cause: causeOf(error) },
-        'letters that were set aside wait for the next start',
+        'messages that were set aside wait for the next start',
       ),
     );
+  }
+
+  /** Stops reading the mailbox. Actors may still forward, but a failure is no longer retried. */
+  async stop(): Promise<void> {
+    this.#stopping.abort();
+    await Promise.all(Array.from(this.#readers.values(), async ({ done }) => done));
+    await this.#retrying;
   }
 
   /** Sends a message in this node's own name. Resolves once it is on this node's disk. */
@@ -66,138 +90,206 @@ export class MailboxRelay {
     ]);
   }
 
-  async post(letters: readonly AddressedMessage[]): Promise<void> {
+  /** Resolves once the messages are in the mailbox, from where they are forwarded. */
+  async post(messages: readonly AddressedMessage[]): Promise<void> {
     await this.#options.mailbox.post(
-      letters.map((letter) => ({ target: letter.target, bytes: messageFormat.encode(letter) })),
+      messages.map((message) => ({ target: message.target, bytes: messageFormat.encode(message) })),
     );
-    for (const { target } of letters) this.#serve(target);
+    for (const { target } of messages) this.#wake(target);
   }
 
-  async stop(): Promise<void> {
-    this.#stopping.abort();
-    await Promise.all(Array.from(this.#rounds.values(), async ({ done }) => done));
-    await this.#retrying;
+  /**
+   * Sends one source's messages to their target, in order. Resolves to those that are set aside,
+   * once the target has committed the others.
+   */
+  forward(
+    source: string,
+    target: string,
+    messages: readonly AddressedMessage[],
+  ): Promise<AddressedMessage[]> {
+    const isIdle = !this.#queues.has(target);
+    const queue = entryOf(this.#queues, target, () => new Map());
+    const failed = deferred<AddressedMessage[]>();
+    // An actor that restarts brings the same messages again, and they must not pile up.
+    queue.get(source)?.failed.reject(moved());
+    queue.set(source, { messages, failed });
+    if (isIdle) void this.#sendQueued(target, queue);
+    return failed.promise;
   }
 
-  #serve(target: string): void {
-    const running = this.#rounds.get(target);
-    if (running) {
-      running.hasMore = true;
-    } else {
-      const round: { hasMore: boolean; done?: Promise<void> } = { hasMore: true };
-      this.#rounds.set(target, round);
-      round.done = this.#forwardAll(target, round);
-    }
-  }
-
-  async #forwardAll(target: string, round: { hasMore: boolean }): Promise<void> {
-    const { mailbox, clock, logger } = this.#options;
-    const { signal } = this.#stopping;
-    let failures = 0;
-    let crashes = 0;
-    /** The last position of a batch that crashed its target. Up to it, letters go one by one. */
-    let suspectThrough = -Infinity;
-    let removedThrough = -Infinity;
-    while (round.hasMore && !signal.aborted) {
-      round.hasMore = false;
-      let last: MailboxEntry | undefined;
-      try {
-        // Actors may post before `start` is called.
-        if (!this.#knowsSetAside) await this.#readSetAside();
-        const entries = await mailbox.peek(
-          target,
-          removedThrough < suspectThrough ? 1 : BATCH_BYTES,
-        );
-        last = entries.at(-1);
-        if (!last) continue;
-        if (crashes < CRASHES_MAX) await this.#forward(target, entries);
-        else await this.#setAside(target, last);
-        await mailbox.remove(target, last.position);
-        removedThrough = last.position;
-        failures = crashes = 0;
-      } catch (error) {
-        if (last && hasCode(error, ...CRASH_CODES)) {
-          if (removedThrough < suspectThrough) crashes += 1;
-          else suspectThrough = last.position;
-        }
-        const level = hasCode(error, ...UNREADABLE) ? 'error' : 'warn';
-        if (++failures === 1) logger[level]({ target, cause: causeOf(error) }, 'mail is delayed');
-        await sleep(clock, backoffMs(failures, RETRY_MS, RETRY_MS_MAX), signal);
+  /** One batch at a time goes to a target, so all that is queued meanwhile shares the next. */
+  async #sendQueued(target: string, queue: Map<string, Forwarding>): Promise<void> {
+    while (queue.size > 0) {
+      const batch: Forwarding[] = [];
+      for (const [source, forwarding] of queue) {
+        queue.delete(source);
+        if (batch.push(forwarding) === BATCH_SOURCES_MAX) break;
       }
-      round.hasMore = true;
+      try {
+        const failed = await this.#sendBatch(
+          target,
+          batch.flatMap(({ messages }) => messages),
+        );
+        for (const own of batch) own.failed.resolve(own.messages.filter((one) => failed.has(one)));
+      } catch (error) {
+        for (const own of batch) own.failed.reject(error);
+      }
     }
-    this.#rounds.delete(target);
+    this.#queues.delete(target);
   }
 
-  async #forward(target: string, entries: readonly MailboxEntry[]): Promise<void> {
-    const letters = entries.map(({ bytes }) => this.#withOvertaken(messageFormat.decode(bytes)));
-    await this.#options.send(target, 'mail', letters);
+  /** If the batch fails, its messages go one by one. Resolves to those that are set aside. */
+  async #sendBatch(target: string, messages: AddressedMessage[]): Promise<Set<AddressedMessage>> {
+    // One that has killed its sender's worker comes again, and must not be tried again.
+    const failed = new Set(messages.filter((one) => this.#overtakenBy(one)?.has(one.sequence)));
+    const others = messages.filter((one) => !failed.has(one));
+    const isSmall = sum(others, (one) => this.#overtakenBy(one)?.size ?? 0) <= BATCH_OVERTAKES_MAX;
+    if (others.length > 0 && isSmall && !(await this.#send(target, others, 1))) return failed;
+    for (const message of others) {
+      const error = await this.#send(target, [message], CRASHES_MAX);
+      if (!error) continue;
+      failed.add(message);
+      this.#noteSetAside(message);
+      this.#logSetAside(target, error);
+    }
+    return failed;
+  }
+
+  /**
+   * Waits out an outage, and rejects if the node stops first. Resolves to the error if the target
+   * refuses the messages, or has crashed on them so many times.
+   */
+  async #send(
+    target: string,
+    messages: readonly AddressedMessage[],
+    crashesMax: number,
+  ): Promise<Error | undefined> {
+    const overtaking = messages.map((message) => {
+      const overtaken = this.#overtakenBy(message);
+      return overtaken ? { ...message, overtakes: [...overtaken] } : message;
+    });
+    for (let failures = 1, crashes = 0; ; failures++) {
+      try {
+        await this.#options.send(target, 'mail', overtaking);
+        return undefined;
+      } catch (error) {
+        if (hasCode(error, ...REFUSAL_CODES)) return error;
+        if (hasCode(error, ...CRASH_CODES) && ++crashes === crashesMax) return error;
+        await this.#backOff(target, failures, error);
+        if (this.#isStopping()) throw error;
+      }
+    }
+  }
+
+  async #backOff(target: string, failures: number, error: unknown): Promise<void> {
+    const { clock, logger } = this.#options;
+    const { signal } = this.#stopping;
+    const level = hasCode(error, ...UNREADABLE) ? 'error' : 'warn';
+    if (failures === 1 && !signal.aborted)
+      logger[level]({ target, cause: causeOf(error) }, 'mail is delayed');
+    await sleep(clock, backoffMs(failures, RETRY_MS, RETRY_MS_MAX), signal);
+  }
+
+  #wake(target: string): void {
+    const reader = entryOf(this.#readers, target, () => ({ hasMore: true }));
+    reader.hasMore = true;
+    if (!this.#isStopping()) reader.done ??= this.#emptyMailbox(target, reader);
+  }
+
+  async #emptyMailbox(target: string, reader: { hasMore: boolean }): Promise<void> {
+    for (let failures = 0; reader.hasMore && !this.#isStopping();) {
+      reader.hasMore = false;
+      try {
+        if (!(await this.#forwardOldest(target))) continue;
+        failures = 0;
+      } catch (error) {
+        await this.#backOff(target, ++failures, error);
+      }
+      reader.hasMore = true;
+    }
+    this.#readers.delete(target);
+  }
+
+  /** Resolves to false if the target's mailbox is empty. */
+  async #forwardOldest(target: string): Promise<boolean> {
+    const { mailbox } = this.#options;
+    // Actors may post before `start` is called.
+    if (!this.#hasReadSetAside) await this.#readSetAside();
+    const entries = await mailbox.peek(target, READ_BYTES);
+    const last = entries.at(-1);
+    if (!last) return false;
+    const kept: Uint8Array[] = [];
+    const messages = decodeAll(entries, (bytes, error) => {
+      kept.push(bytes);
+      this.#logSetAside(target, error);
+    });
+    for (const message of await this.forward(MAILBOX, target, messages))
+      kept.push(messageFormat.encode({ ...message, keepsStamp: true }));
+    if (kept.length > 0) await mailbox.post(kept.map((bytes) => ({ target: SET_ASIDE, bytes })));
+    await mailbox.remove(target, last.position);
+    return true;
   }
 
   async #readSetAside(): Promise<MailboxEntry[]> {
     const entries = await this.#options.mailbox.peek(SET_ASIDE, Infinity);
-    for (const { bytes } of entries) this.#noteOvertaken(readable(bytes));
-    this.#knowsSetAside = true;
+    for (const message of decodeAll(entries)) this.#noteSetAside(message);
+    this.#hasReadSetAside = true;
     return entries;
-  }
-
-  #withOvertaken(letter: AddressedMessage): AddressedMessage {
-    const overtaken = this.#overtaken.get(routeOf(letter));
-    return overtaken ? { ...letter, overtakes: [...overtaken] } : letter;
-  }
-
-  #noteOvertaken(letter: AddressedMessage | undefined): void {
-    if (letter) entryOf(this.#overtaken, routeOf(letter), () => new Set()).add(letter.sequence);
-  }
-
-  async #setAside(target: string, { bytes }: MailboxEntry): Promise<void> {
-    const letter = readable(bytes);
-    const kept = letter ? messageFormat.encode({ ...letter, keepsStamp: true }) : bytes;
-    await this.#options.mailbox.post([{ target: SET_ASIDE, bytes: kept }]);
-    this.#noteOvertaken(letter);
-    this.#options.logger.error({ target }, 'a letter keeps failing; it waits for the next start');
   }
 
   /** An upgrade may have mended the fault. Each is tried once, and stays set aside if it fails. */
   async #retrySetAside(entries: readonly MailboxEntry[]): Promise<void> {
     const { mailbox, logger } = this.#options;
     for (const { position, bytes } of entries) {
+      if (this.#isStopping()) return;
       try {
-        const letter = messageFormat.decode(bytes);
-        // Release 0.1.0 did not tell the target what it set aside, so the old stamp looks like a repeat.
-        if (!letter.keepsStamp) await this.mail(letter.target, letter.body);
-        else if (!(await this.#resend(letter))) return;
+        const message = messageFormat.decode(bytes);
+        // Release 0.1.0 did not tell the target what it set aside, so the old sequence looks like a repeat.
+        if (!message.keepsStamp) await this.mail(message.target, message.body);
+        const error = message.keepsStamp && (await this.#send(message.target, [message], 1));
+        if (error) throw error;
       } catch (error) {
-        logger.error({ cause: causeOf(error) }, 'a letter that was set aside stays there');
+        if (this.#isStopping()) return;
+        logger.error({ cause: causeOf(error) }, 'a message that was set aside stays there');
         await mailbox.post([{ target: SET_ASIDE, bytes }]);
       }
       await mailbox.remove(SET_ASIDE, position);
     }
   }
 
-  /** Waits out an outage, but not a crash. Resolves to false if the node stops first. */
-  async #resend(letter: AddressedMessage): Promise<boolean> {
-    const { send, clock } = this.#options;
-    const { signal } = this.#stopping;
-    for (let failures = 1; !signal.aborted; failures++) {
-      try {
-        await send(letter.target, 'mail', [this.#withOvertaken(letter)]);
-        return true;
-      } catch (error) {
-        if (!isTransient(error) || hasCode(error, ...CRASH_CODES)) throw error;
-        await sleep(clock, backoffMs(failures, RETRY_MS, RETRY_MS_MAX), signal);
-      }
-    }
-    return false;
+  #isStopping(): boolean {
+    return this.#stopping.signal.aborted;
+  }
+
+  #overtakenBy(message: AddressedMessage): ReadonlySet<number> | undefined {
+    return this.#setAside.size > 0 ? this.#setAside.get(routeOf(message)) : undefined;
+  }
+
+  #noteSetAside(message: AddressedMessage): void {
+    if (message.sender === NO_SENDER) return;
+    entryOf(this.#setAside, routeOf(message), () => new Set()).add(message.sequence);
+  }
+
+  #logSetAside(target: string, error: unknown): void {
+    this.#options.logger.error(
+      { target, cause: causeOf(error) },
+      'a message keeps failing; it waits for the next start',
+    );
   }
 }
 
 const routeOf = ({ target, sender }: AddressedMessage) => `${sender} ${target}`;
 
-function readable(bytes: Uint8Array): AddressedMessage | undefined {
-  try {
-    return messageFormat.decode(bytes);
-  } catch {
-    return undefined;
-  }
+function decodeAll(
+  entries: readonly MailboxEntry[],
+  onUnreadable?: (bytes: Uint8Array, error: unknown) => void,
+): AddressedMessage[] {
+  return entries.flatMap(({ bytes }) => {
+    try {
+      return messageFormat.decode(bytes);
+    } catch (error) {
+      onUnreadable?.(bytes, error);
+      return [];
+    }
+  });
 }

@@ -14,7 +14,13 @@ import {
 } from './actor.js';
 import { ActorState } from './actor-state.js';
 import { parseAddress } from './address.js';
-import { acceptMessage, type AddressedMessage, NO_SENDER, Outbox } from './mail.js';
+import {
+  acceptMessage,
+  type AddressedMessage,
+  NO_SENDER,
+  Outbox,
+  type PostMessages,
+} from './mail.js';
 
 const POST_RETRY_MS = 1000;
 const NO_STATE: StoredState = { entries: [], wakeAtMs: Infinity };
@@ -30,8 +36,7 @@ export interface ActivationOptions {
   readonly kind: ActorKind;
   readonly fence: Fence;
   readonly deps: ActorDependencies;
-  /** Resolves once the letters can no longer be lost. */
-  readonly post: (letters: AddressedMessage[]) => Promise<void>;
+  readonly post: PostMessages;
   readonly poke: () => void;
 }
 
@@ -67,7 +72,8 @@ export class Activation {
   readonly #answers: (() => void)[] = [];
 
   #posting = false;
-  #posted: AddressedMessage[] = [];
+  /** The outcome of the last post, until the next turn applies it to the outbox. */
+  #posted: { messages: AddressedMessage[]; setAside: number[] } | undefined;
 
   private constructor(options: ActivationOptions, stored: StoredState) {
     this.#options = options;
@@ -96,7 +102,7 @@ export class Activation {
   async turn(messages: readonly QueuedMessage[]): Promise<void> {
     for (const message of messages) this.#waiting.add(message);
     this.#isDeciding = true;
-    this.#dropPostedLetters();
+    this.#finishPost();
     await this.#actor.beginTurn?.();
     for (const message of messages) await this.#handle(message);
     await this.#commit().catch((error: unknown) => blame(messages, error));
@@ -148,14 +154,14 @@ export class Activation {
     this.#lastTurn = (await this.#actor.endTurn?.()) ?? {};
     this.#isDeciding = false;
     const answers = [...this.#parkedAnswers.splice(0), ...this.#answers.splice(0)];
-    const letters = this.#outbox.isEmpty || this.#posting ? [] : this.#outbox.letters();
+    const unsent = this.#outbox.hasUnsent && !this.#posting ? this.#outbox.unsent() : [];
 
     // The index may say "too early", which costs a needless start, but never "too late".
     const change = this.#takeChange(Math.min(this.#wakeAtMs, this.#storedWakeAtMs));
     await (this.#lastTurn.commit ? this.#lastTurn.commit(change) : this.#write(change));
 
     for (const release of answers) release();
-    if (letters.length > 0) void this.#postLetters(letters);
+    if (unsent.length > 0) void this.#post(unsent);
   }
 
   #answer(message: QueuedMessage, answer: unknown): void {
@@ -175,14 +181,13 @@ export class Activation {
     if (change) await this.#options.deps.storage.state.write(this.#options.fence, change);
   }
 
-  /** One post at a time keeps the letters in order. The next turn takes them off the outbox. */
-  async #postLetters(letters: AddressedMessage[]): Promise<void> {
+  /** One post at a time keeps the messages in order. The next turn takes them off the outbox. */
+  async #post(messages: AddressedMessage[]): Promise<void> {
     const { post, poke, fence, deps } = this.#options;
     this.#posting = true;
     while (!this.#ended) {
       try {
-        await post(letters);
-        this.#posted = letters;
+        this.#posted = { messages, setAside: await post(fence.actor, messages) };
         poke();
         return;
       } catch (error) {
@@ -192,11 +197,14 @@ export class Activation {
     }
   }
 
-  #dropPostedLetters(): void {
-    if (this.#posted.length === 0) return;
-    this.#outbox.remove(this.#posted);
-    this.#posted = [];
+  #finishPost(): void {
+    if (!this.#posted) return;
+    const { fence, deps } = this.#options;
+    this.#outbox.settle(this.#posted.messages, new Set(this.#posted.setAside));
+    this.#posted = undefined;
     this.#posting = false;
+    if (this.#outbox.isFull)
+      deps.logger.error({ actor: fence.actor }, 'too much mail is set aside; the rest must wait');
   }
 
   #context(): ActorContext {
@@ -225,8 +233,8 @@ export class Activation {
       },
       mail: (target, body) => this.#outbox.add(target, body, () => deps.clock.randomId()),
       mailRepeatable: (target, body) => this.#outbox.add(target, body, () => NO_SENDER),
-      hasUnsentMail: () => !this.#outbox.isEmpty,
-      acceptMessage: (stamp) => acceptMessage(this.#state, stamp),
+      hasUnsentMail: () => this.#outbox.hasUnsent || this.#outbox.isFull,
+      acceptMessage: (message) => acceptMessage(this.#state, message),
     };
   }
 }

@@ -1,9 +1,9 @@
 import type { Format } from '../../storage/ports/format.js';
 import type { StateChange, StateEntry } from '../../storage/ports/index.js';
 
-/** The entries of letters that are still to be posted. */
+/** The entries of messages that are still to be posted. */
 export const OUTBOX_KEYS = '~outbox/';
-/** The stamp of the last letter that was put there. */
+/** The sender's sequence of the last message that was put there. */
 export const LAST_SENT = '~sent';
 
 /** An actor's stored entries, and the changes to them that its next commit will carry. */
@@ -38,10 +38,10 @@ export class ActorState {
     if (this.#entries.delete(key)) this.#changed.add(key);
   }
 
-  /** For an actor that has ceased to exist. It will take no more mail, so its stamps go too. */
+  /** For an actor that has ceased to exist. It will take no more mail, so it forgets its senders too. */
   clear(): void {
     const kept = new Set(this.keys(OUTBOX_KEYS));
-    // Numbering letters from 1 again would overwrite those that are waiting.
+    // Numbering messages from 1 again would overwrite those that are waiting.
     if (kept.size > 0) kept.add(LAST_SENT);
     for (const key of this.keys('')) if (!kept.has(key)) this.delete(key);
   }

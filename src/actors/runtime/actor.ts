@@ -22,7 +22,7 @@ export interface ActorDependencies {
   readonly meter: Meter;
   readonly storage: ActorStorage;
   readonly ask: Ask;
-  /** Whether the run of a node that has this process id is still going, as far as we can tell. */
+  /** Whether the node with this process id is alive, as far as we can tell. */
   readonly isAlive: (processId: string) => boolean;
   /** The process id of the node that this worker is part of. */
   readonly processId: string;
@@ -54,12 +54,12 @@ export interface ActorContext extends ActorDependencies {
 
   /** Sends a durable message, which takes effect once if and only if this turn commits. */
   mail<Body>(target: Address<Mailed<Body>>, body: DurableMessage<Body>['body']): void;
-  /** The same for a message that is harmless to repeat, of which the target so keeps no stamp. */
+  /** The same for a message that is harmless to repeat, of which the target therefore keeps no sequence. */
   mailRepeatable<Body>(target: Address<Mailed<Body>>, body: DurableMessage<Body>['body']): void;
   /** Whether earlier mail is still on its way out. An actor should not pile more on top. */
   hasUnsentMail(): boolean;
-  /** False for a repeat. The first time, it notes the stamp in this turn's commit. */
-  acceptMessage(stamp: SenderSequence): boolean;
+  /** False for a repeat. The first time, it notes the sender's sequence in this turn's commit. */
+  acceptMessage(message: SenderSequence): boolean;
 }
 
 export interface TurnEnd {

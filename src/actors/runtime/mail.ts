@@ -1,15 +1,15 @@
 import { defineFormat } from '../../storage/ports/format.js';
 import { type ActorState, LAST_SENT, OUTBOX_KEYS } from './actor-state.js';
 
-/** A sender numbers its letters, and they reach each target in that order. */
+/** A sender numbers its messages, and they reach each target in that order. */
 export interface SenderSequence {
   readonly sender: string;
   readonly sequence: number;
-  /** The sender's letters to this target that were set aside, and so come out of order. */
+  /** The sender's messages to this target that were set aside, and so come out of order. */
   readonly overtakes?: readonly number[];
 }
 
-/** A durable message. It arrives at least once; its stamp lets it take effect only once. */
+/** It arrives at least once. The sender's sequence lets it take effect only once. */
 export interface DurableMessage<Body = unknown> extends SenderSequence {
   readonly body: Body;
 }
@@ -20,34 +20,42 @@ export interface AddressedMessage extends DurableMessage {
 
 /** The protocol of an actor that takes mail. Its answer means that the effects are committed. */
 export interface Mailed<Body> {
-  mail(letters: readonly DurableMessage<Body>[]): void;
+  mail(messages: readonly DurableMessage<Body>[]): void;
 }
 
-/** `keepsStamp` marks a set-aside letter that later letters list in `overtakes`. */
-export const messageFormat = defineFormat<AddressedMessage & { keepsStamp?: true }>('a letter', 1);
-const senderFormat = defineFormat<SenderSequence>("an actor's last stamp", 1);
-/** `missing` are the letters before the last that were overtaken, and may still come. */
-const stampsFormat = defineFormat<(SenderSequence & { missing?: number[] })[]>(
-  "an actor's received stamps",
+/**
+ * Hands an actor's messages to the mailbox relay. Resolves to the sequences of those that are set
+ * aside, which the actor must keep. The others can no longer be lost.
+ */
+export type PostMessages = (actor: string, messages: AddressedMessage[]) => Promise<number[]>;
+
+/** `keepsStamp` marks a set-aside message that later messages list in `overtakes`. */
+export const messageFormat = defineFormat<AddressedMessage & { keepsStamp?: true }>('a message', 1);
+const sentFormat = defineFormat<SenderSequence>("an actor's last sent sequence", 1);
+/** `missing` are the messages before the last that were overtaken, and may still come. */
+const receivedFormat = defineFormat<(SenderSequence & { missing?: number[] })[]>(
+  "an actor's received sequences",
   1,
 );
 
-/** The entry in an actor's state that holds each sender's last stamp. */
+/** The entry in an actor's state that holds each sender's last sequence. */
 const LAST_RECEIVED = '~received';
 
 /** Senders that an actor remembers. A repeat follows soon on a crash, so the stalest can go. */
 const SENDERS_MAX = 1024;
+/** An actor's state is in memory. With this much set aside, it is told to hold its mail back. */
+const SET_ASIDE_BYTES_MAX = 16 * 1024 * 1024;
 
-/** In the stamp of a letter that is harmless to repeat. */
+/** The sender of a message that is harmless to repeat. */
 export const NO_SENDER = '';
 
-/** Notes a stamp in the receiver's state, unless it has been there before. */
-export function acceptMessage(state: ActorState, stamp: SenderSequence): boolean {
-  const { sender, sequence, overtakes = [] } = stamp;
+/** Notes a sender's sequence in the receiver's state. Returns false for a repeat. */
+export function acceptMessage(state: ActorState, message: SenderSequence): boolean {
+  const { sender, sequence, overtakes = [] } = message;
   if (sender === NO_SENDER) return true;
-  const stamps = state.get(LAST_RECEIVED, stampsFormat) ?? [];
+  const received = state.get(LAST_RECEIVED, receivedFormat) ?? [];
   const { sequence: last = 0, missing: before = [] } =
-    stamps.find((own) => own.sender === sender) ?? {};
+    received.find((own) => own.sender === sender) ?? {};
   if (sequence <= last && !before.includes(sequence)) return false;
   const missing = [
     ...before.filter((own) => own !== sequence),
@@ -58,17 +66,20 @@ export function acceptMessage(state: ActorState, stamp: SenderSequence): boolean
     sequence: Math.max(last, sequence),
     ...(missing.length > 0 && { missing }),
   };
-  const others = stamps.filter((own) => own.sender !== sender).slice(1 - SENDERS_MAX);
-  state.set(LAST_RECEIVED, stampsFormat, [...others, noted]);
+  const others = received.filter((own) => own.sender !== sender).slice(1 - SENDERS_MAX);
+  state.set(LAST_RECEIVED, receivedFormat, [...others, noted]);
   return true;
 }
 
 /**
- * The letters that an actor has decided to send. They are part of its state, so a letter exists
- * exactly if the turn that caused it committed, and is posted again after a crash.
+ * The messages that an actor has decided to send. They are part of its state, so a message exists
+ * exactly if the turn that caused it committed. Each activation posts all that it finds here.
  */
 export class Outbox {
   readonly #state: ActorState;
+  /** The keys of the messages that this activation does not post again. */
+  readonly #setAside = new Set<string>();
+  #setAsideBytes = 0;
   #size: number;
 
   constructor(state: ActorState) {
@@ -80,24 +91,44 @@ export class Outbox {
     return this.#size === 0;
   }
 
-  /** `newSender` names the actor the first time, for all its letters: its address may be used again. */
+  get hasUnsent(): boolean {
+    return this.#size > this.#setAside.size;
+  }
+
+  get isFull(): boolean {
+    return this.#setAsideBytes >= SET_ASIDE_BYTES_MAX;
+  }
+
+  /** `newSender` names the actor the first time, for all its messages: its address may be used again. */
   add(target: string, body: unknown, newSender: () => string): void {
-    const last = this.#state.get(LAST_SENT, senderFormat) ?? { sender: newSender(), sequence: 0 };
-    const stamp = { sender: last.sender, sequence: last.sequence + 1 };
-    this.#state.set(LAST_SENT, senderFormat, stamp);
-    this.#state.set(`${OUTBOX_KEYS}${stamp.sequence}`, messageFormat, { ...stamp, target, body });
+    const last = this.#state.get(LAST_SENT, sentFormat) ?? { sender: newSender(), sequence: 0 };
+    const next = { sender: last.sender, sequence: last.sequence + 1 };
+    this.#state.set(LAST_SENT, sentFormat, next);
+    this.#state.set(keyOf(next), messageFormat, { ...next, target, body });
     this.#size += 1;
   }
 
-  letters(): AddressedMessage[] {
+  unsent(): AddressedMessage[] {
     return this.#state
       .keys(OUTBOX_KEYS)
-      .flatMap((key) => this.#state.get(key, messageFormat) ?? [])
+      .flatMap((key) =>
+        this.#setAside.has(key) ? [] : (this.#state.get(key, messageFormat) ?? []),
+      )
       .sort((a, b) => a.sequence - b.sequence);
   }
 
-  remove(letters: readonly SenderSequence[]): void {
-    for (const { sequence } of letters) this.#state.delete(`${OUTBOX_KEYS}${sequence}`);
-    this.#size -= letters.length;
+  /** Removes the messages of a post, but for those that were set aside. */
+  settle(posted: readonly AddressedMessage[], setAside: ReadonlySet<number>): void {
+    for (const message of posted) {
+      if (setAside.has(message.sequence)) {
+        this.#setAside.add(keyOf(message));
+        this.#setAsideBytes += messageFormat.encode(message).length;
+      } else {
+        this.#state.delete(keyOf(message));
+        this.#size -= 1;
+      }
+    }
   }
 }
+
+const keyOf = ({ sequence }: SenderSequence) => `${OUTBOX_KEYS}${sequence}`;

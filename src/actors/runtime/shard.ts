@@ -8,7 +8,7 @@ import type { Wake } from '../../storage/ports/index.js';
 import type { ActorKind, ActorDependencies } from './actor.js';
 import { parseAddress } from './address.js';
 import { Cell, moved } from './cell.js';
-import type { AddressedMessage } from './mail.js';
+import type { PostMessages } from './mail.js';
 
 /** Actors of one shard that are woken at a time, so that a new owner is not swamped. */
 const WAKE_PAGE = 16;
@@ -21,7 +21,7 @@ export interface ShardOptions {
   readonly kinds: readonly ActorKind[];
   readonly deps: ActorDependencies;
   readonly askTimeoutMs: number;
-  readonly post: (letters: AddressedMessage[]) => Promise<void>;
+  readonly post: PostMessages;
   /** Storage has seen a later epoch. */
   readonly onFenced: (shard: number, epoch: number) => void;
   readonly onEscalated: (actor: string) => void;

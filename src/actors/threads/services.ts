@@ -3,7 +3,7 @@ import type { Span } from '../../model/trace.js';
 import type { CounterName, TimerName } from '../../observability/meter.js';
 import type { MetaChange } from '../../storage/ports/index.js';
 import type { Send } from '../runtime/address.js';
-import type { AddressedMessage } from '../runtime/mail.js';
+import type { PostMessages } from '../runtime/mail.js';
 import type { StorageService } from './remote-storage.js';
 
 /** What a node's main thread calls on each of its workers. */
@@ -22,7 +22,7 @@ export interface WorkerService {
 /** What a worker calls on its node's main thread. */
 export interface NodeService extends StorageService {
   ask: Send;
-  post(letters: AddressedMessage[]): Promise<void>;
+  post: PostMessages;
   fenced(shard: number, epoch: number): void;
   escalate(actor: string): void;
   log(level: LogLevel, fields: LogFields, message: string): void;

@@ -64,7 +64,7 @@ export function hostShards(options: WorkerHostOptions): void {
     kinds: createKinds(deps),
     deps,
     askTimeoutMs,
-    post: (letters) => node.call('post', letters),
+    post: (...args) => node.call('post', ...args),
     onFenced: (shard, epoch) => node.tell('fenced', shard, epoch),
     onEscalated: (actor) => node.tell('escalate', actor),
   };

@@ -3,7 +3,7 @@ import { MeshError } from '../../../dist/src/model/errors.js';
 import { eventually } from '../../support/wait.js';
 import { actor, outcomeOf, startNode } from '../runtime/support.js';
 
-const SET_ASIDE = 'a letter keeps failing; it waits for the next start';
+const SET_ASIDE = 'a message keeps failing; it waits for the next start';
 
 const shared = await startNode(t);
 const { ask, gate, logged } = shared;
