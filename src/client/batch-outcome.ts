@@ -2,7 +2,7 @@ import { deferred } from '../lib/async.js';
 import { MeshError } from '../model/errors.js';
 import type { Receipt, PublishListener } from './publisher.js';
 
-/** Gathers what becomes of a batch's events, without a promise for each. */
+/** Collects the outcomes of a batch's events, without a promise for each. */
 export class BatchOutcome implements PublishListener {
   readonly #settled = deferred<Receipt[]>();
   readonly #receipts: Receipt[];

@@ -29,7 +29,7 @@ export interface RequestOptions {
 
 const REQUEST_TIMEOUT_MS = 30_000;
 const CONCURRENCY = 16;
-/** Two of them are what a connection may have open by default. */
+/** Two batches are what a connection may have open by default. */
 const BATCH_SIZE = 500;
 
 const closed = () => new MeshError('INVALID_REQUEST', 'this client is closed');
@@ -65,7 +65,7 @@ export class Client {
     });
   }
 
-  /** Waits for all the events. If any failed, it rejects with the first, whose place is `index`. */
+  /** Waits for all the events. If any failed, it rejects with the first, whose `index` says which. */
   async publishBatch(topic: string, events: Iterable<Publishable>): Promise<Receipt[]> {
     const refusal = this.#refusal();
     if (refusal) throw refusal;

@@ -43,8 +43,8 @@ export interface ConnectionListener {
 
 /** One WebSocket under `actormesh.v1`. It pairs commands with answers, and notices silence. */
 export class Connection {
-  /** Whether the node has ever said anything. An upgrade alone does not show that it works. */
-  hasHeard = false;
+  /** Whether the node has ever sent a message. An upgrade alone does not show that it works. */
+  hasReceived = false;
   readonly #settings: Settings;
   readonly #node: string;
   readonly #listener: ConnectionListener;
@@ -134,7 +134,7 @@ export class Connection {
     } catch {
       return this.drop(`it does not speak ${SUBPROTOCOL}`);
     }
-    this.hasHeard = true;
+    this.hasReceived = true;
     this.#silentBeats = 0;
     if (head.type === 'deliveries') return this.#listener.delivered?.(head, lines);
     const onAnswer = this.#unanswered.get(head.id);

@@ -4,7 +4,7 @@ import { Connection, type ConnectionListener } from './connection.js';
 import { retryDelayMs } from './retry.js';
 import type { Settings } from './settings.js';
 
-/** One connection after another, to each node in turn, with back-off between them. */
+/** Keeps one connection at a time. After a failure it backs off, and tries the next node. */
 export class Reconnector {
   readonly #settings: Settings;
   readonly #query: string;
@@ -34,7 +34,7 @@ export class Reconnector {
     else this.#cancelDial = clock.after(retryDelayMs(clock, this.#failures), () => this.#dial());
   }
 
-  /** Says goodbye, so that the node releases what is open at no cost. There is no way back. */
+  /** Says goodbye, so that the node releases open deliveries without using an attempt. It is final. */
   async leave(timeoutMs: number): Promise<void> {
     const { open } = this;
     this.#isLeaving = true;
@@ -55,7 +55,7 @@ export class Reconnector {
       closed: (error) => {
         this.#connection = undefined;
         if (this.#isLeaving) return this.#left.resolve();
-        this.#failures = connection.hasHeard ? 1 : this.#failures + 1;
+        this.#failures = connection.hasReceived ? 1 : this.#failures + 1;
         nodes.moveOnFrom(node);
         onError(error);
         this.#listener.closed(error);

@@ -58,7 +58,7 @@ export function settingsOf(options: ClientOptions): Settings {
     heartbeatMs: countOf(options.heartbeatMs ?? HEARTBEAT_MS, 'heartbeatMs'),
     exactNumbers: options.exactNumbers ?? false,
     haltsOn: options.haltsOn ?? (() => false),
-    // Apart from our own stack, so that a listener can neither break nor re-enter it.
+    // In a microtask, so that a listener can neither throw into the client nor re-enter it.
     onError: (error) => queueMicrotask(() => onError(error)),
     WebSocket: options.WebSocket ?? WebSocket,
     clock: forwardClock,

@@ -37,17 +37,17 @@ export async function executorWork(executor: Executor, { clock }: Settings): Pro
         events.push(toWire(event));
         changed.resolve();
       });
-      const over: { error?: Error; isFinished?: boolean } = {};
+      const outcome: { error?: Error; isFinished?: boolean } = {};
       signal.addEventListener('abort', () => {
-        if (over.error ?? over.isFinished) return;
-        // The task is out of our hands, so whatever the executor makes of that changes nothing.
+        if (outcome.error ?? outcome.isFinished) return;
+        // The task is no longer ours, so the result of the cancellation does not matter.
         Promise.resolve()
           .then(() => executor.cancelTask(task.id, bus))
           .catch(ignore);
         changed.resolve();
       });
-      const end = (outcome: typeof over) => {
-        Object.assign(over, outcome);
+      const end = (ending: typeof outcome) => {
+        Object.assign(outcome, ending);
         changed.resolve();
       };
       bus.on('finished', () => end({ isFinished: true }));
@@ -63,8 +63,8 @@ export async function executorWork(executor: Executor, { clock }: Settings): Pro
         changed = deferred();
         while (events.length > 0)
           yield* changesOf(events.shift() as AgentEvent, () => clock.randomId());
-        if (over.error) throw over.error;
-        if (over.isFinished) return;
+        if (outcome.error) throw outcome.error;
+        if (outcome.isFinished) return;
       }
     },
   };

@@ -49,7 +49,7 @@ export function handlerWork(handler: Handler, settings: Settings): Work {
   return {
     opening: [{ state: 'working' }],
     async *run(assignment, signal) {
-      // The same after a lease has run out, so that the new answer replaces the unfinished one.
+      // The id is the same after a lease has expired, so the new answer replaces the unfinished one.
       const artifactId = `answer-${assignment.turn}`;
       let append = false;
       const changeOf = (given: unknown, isLast: boolean): Change => {

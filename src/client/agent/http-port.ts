@@ -7,19 +7,19 @@ import type { Settings } from '../settings.js';
 
 /** One epoch of a task, through the routes of the mesh. */
 export function httpPort(settings: Settings, taskId: string, taskEpoch: number): TaskPort {
-  // Of each handling, so that a dispatch which comes twice is worked on once.
+  // Each delivery gets its own instance id, so that a task that is delivered twice runs once.
   const holder = { taskEpoch, instance: settings.clock.randomId() };
   const base = `/a2a/tasks/${encodeURIComponent(taskId)}`;
   const bodyOf = ({ changes, ...rest }: AgentReply) =>
     toJson({ ...holder, ...rest, updates: changes });
   return {
-    take: async (answer) =>
+    take: async (reply) =>
       parseData(
-        await post(settings, { path: `${base}/take`, body: bodyOf(answer) }),
+        await post(settings, { path: `${base}/take`, body: bodyOf(reply) }),
         settings.exactNumbers,
       ) as Assignment,
-    reply: (answer, signal) =>
-      post(settings, { path: `${base}/reply`, body: bodyOf(answer), signal }),
+    reply: (reply, signal) =>
+      post(settings, { path: `${base}/reply`, body: bodyOf(reply), signal }),
     hold(waitMs, signal) {
       const body = JSON.stringify({ ...holder, waitMs });
       return post(settings, {

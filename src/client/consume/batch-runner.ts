@@ -1,15 +1,15 @@
 import { Alarm } from '../../lib/clock.js';
-import { entryOf, sum } from '../../lib/collections.js';
+import { entryOf } from '../../lib/collections.js';
 import type { DeliveriesHead } from '../connection.js';
 import { type BatchFailure, type BatchHandler, nackFor } from './handler.js';
-import { deliveryAt, firstHeldUntil, type DeliveryLease, Leases } from './leases.js';
+import { type DeliveryLease, Leases } from './leases.js';
 import type { DeliveryRunner, RunnerDependencies } from './runner.js';
 
-/** Counted in characters. One batch runs while the next gathers. */
+/** Counted in characters. One batch runs while the next fills. */
 const BATCH_BYTES_MAX = 8 * 1024 * 1024;
 const BATCHES_HELD = 2;
 
-interface QueuedLease extends DeliveryLease {
+interface BatchJob extends DeliveryLease {
   readonly arrivedAtMs: number;
 }
 
@@ -19,55 +19,51 @@ export interface Batching {
   readonly lingerMs: number;
 }
 
-const bytesOf = ({ delivery }: QueuedLease) => delivery.raw.length;
+const bytesOf = ({ delivery }: BatchJob) => delivery.raw.length;
 
 /** Runs the handler on one batch after another, in the order of arrival, which is each key's order. */
 export class BatchRunner implements DeliveryRunner {
   readonly #deps: RunnerDependencies;
   readonly #batching: Batching;
-  readonly #leases: Leases<QueuedLease>;
+  readonly #leases: Leases<BatchJob>;
   readonly #linger: Alarm;
-  readonly #queue = new Set<QueuedLease>();
+  readonly #queue = new Set<BatchJob>();
   readonly #lastOffsets = new Map<string, number>();
   #queuedBytes = 0;
   #window: number;
   #running: Promise<void> | undefined;
-  /** The server may have taken events back. It is asked which before another batch runs. */
+  /** The server may have taken events back. Their leases are checked before the next batch runs. */
   #isInDoubt = false;
-  #isAsking = false;
-  #isStopped = false;
+  #isChecking = false;
 
   constructor(deps: RunnerDependencies, batching: Batching) {
     this.#deps = deps;
     this.#batching = batching;
     this.#window = BATCHES_HELD * batching.batchSize;
     this.#linger = new Alarm(deps.clock, () => this.#dispatch());
-    this.#leases = new Leases<QueuedLease>(deps.clock, deps.settlements, (lost) =>
+    this.#leases = new Leases<BatchJob>(deps.clock, deps.settlements, (lost) =>
       this.#dequeue(lost),
     );
   }
 
   get window(): number {
-    return this.#isStopped ? 0 : this.#window;
+    return this.#window;
   }
 
   accept(head: DeliveriesHead, texts: readonly string[]): void {
-    if (this.#isStopped) return this.#deps.settlements.release(head.deliveryIds);
     const arrivedAtMs = this.#deps.clock.now();
-    const heldUntilMs = firstHeldUntil(arrivedAtMs, head);
     const partition = `${head.topic}\n${head.partition}`;
     let lastOffset = this.#lastOffsets.get(partition) ?? -1;
-    const jobs = texts.map((raw, place) => {
-      const job = { delivery: deliveryAt(head, place, raw), arrivedAtMs, heldUntilMs };
-      // An event comes again only after it was taken back.
-      if (job.delivery.offset <= lastOffset) this.#isInDoubt = true;
-      lastOffset = job.delivery.offset;
+    this.#leases.hold(head, texts, (delivery, heldUntilMs) => {
+      const job = { delivery, arrivedAtMs, heldUntilMs };
+      // An event is redelivered only after the server took it back.
+      if (delivery.offset <= lastOffset) this.#isInDoubt = true;
+      lastOffset = delivery.offset;
       this.#queue.add(job);
+      this.#queuedBytes += bytesOf(job);
       return job;
     });
     this.#lastOffsets.set(partition, lastOffset);
-    this.#queuedBytes += sum(jobs, bytesOf);
-    this.#leases.hold(jobs, head.ackTimeoutMs);
     this.#dispatch();
   }
 
@@ -77,10 +73,8 @@ export class BatchRunner implements DeliveryRunner {
   }
 
   async stop(): Promise<void> {
-    this.#isStopped = true;
     this.#linger.clear();
     this.#releaseQueued();
-    this.#deps.onWindow();
     await this.#running;
     this.#leases.close();
   }
@@ -88,12 +82,12 @@ export class BatchRunner implements DeliveryRunner {
   #dispatch(): void {
     const { batchSize, lingerMs } = this.#batching;
     const [first] = this.#queue;
-    if (first && !this.#running && !this.#isAsking && !this.#isStopped) {
+    if (first && !this.#running && !this.#isChecking) {
       const nowMs = this.#deps.clock.now();
       const isFull = this.#queue.size >= batchSize || this.#queuedBytes >= BATCH_BYTES_MAX;
       const dueMs = first.arrivedAtMs + lingerMs;
       if (!isFull && nowMs < dueMs) this.#linger.ringBy(dueMs);
-      else if (this.#isInDoubt || first.heldUntilMs <= nowMs) void this.#askWhatIsHeld();
+      else if (this.#isInDoubt || first.heldUntilMs <= nowMs) void this.#checkLeases();
       else this.#running = this.#run(this.#takeBatch());
     }
     const window = this.#queuedBytes < BATCH_BYTES_MAX ? BATCHES_HELD * batchSize : 0;
@@ -102,20 +96,20 @@ export class BatchRunner implements DeliveryRunner {
     this.#deps.onWindow();
   }
 
-  async #askWhatIsHeld(): Promise<void> {
-    this.#isAsking = true;
+  async #checkLeases(): Promise<void> {
+    this.#isChecking = true;
     await this.#deps.settlements.idle();
     this.#isInDoubt = false;
     const goOn = () => {
-      this.#isAsking = false;
+      this.#isChecking = false;
       this.#dispatch();
     };
     if (this.#queue.size > 0) this.#leases.renew([...this.#queue], goOn);
     else goOn();
   }
 
-  #takeBatch(): QueuedLease[] {
-    const batch: QueuedLease[] = [];
+  #takeBatch(): BatchJob[] {
+    const batch: BatchJob[] = [];
     const restBytes = this.#queuedBytes - BATCH_BYTES_MAX;
     for (const job of this.#queue) {
       batch.push(job);
@@ -125,7 +119,7 @@ export class BatchRunner implements DeliveryRunner {
     return batch;
   }
 
-  async #run(batch: readonly QueuedLease[]): Promise<void> {
+  async #run(batch: readonly BatchJob[]): Promise<void> {
     const { clock, settlements } = this.#deps;
     const errors = new Map((await this.#handle(batch)).map(({ index, error }) => [index, error]));
     const failed = new Map<unknown, string[]>();
@@ -137,7 +131,7 @@ export class BatchRunner implements DeliveryRunner {
     }
     for (const [error, deliveryIds] of failed)
       settlements.send({ type: 'nack', deliveryIds, ...nackFor(error) });
-    // A lease that has run out takes the later events of its key with it, however young theirs.
+    // When a lease expires, the server also takes back the later events of its key.
     const nowMs = clock.now();
     if (failed.size > 0 || batch.some(({ heldUntilMs }) => heldUntilMs <= nowMs))
       this.#isInDoubt = true;
@@ -145,7 +139,7 @@ export class BatchRunner implements DeliveryRunner {
     this.#dispatch();
   }
 
-  async #handle(batch: readonly QueuedLease[]): Promise<readonly BatchFailure[]> {
+  async #handle(batch: readonly BatchJob[]): Promise<readonly BatchFailure[]> {
     // The handler may call `stop`, which must find this batch running.
     await Promise.resolve();
     try {
@@ -156,17 +150,14 @@ export class BatchRunner implements DeliveryRunner {
     }
   }
 
-  #dequeue(job: QueuedLease): void {
+  #dequeue(job: BatchJob): void {
     if (this.#queue.delete(job)) this.#queuedBytes -= bytesOf(job);
   }
 
   #releaseQueued(): void {
-    const queued = [...this.#queue];
-    for (const job of queued) {
-      this.#leases.forget(job);
-      this.#dequeue(job);
-    }
-    this.#deps.settlements.release(queued.map(({ delivery }) => delivery.deliveryId));
+    this.#leases.release([...this.#queue]);
+    this.#queue.clear();
+    this.#queuedBytes = 0;
     this.#window = BATCHES_HELD * this.#batching.batchSize;
   }
 }

@@ -44,7 +44,7 @@ export interface Consumer {
 const STOP_GRACE_MS = 10_000;
 /** Keeps an event that we cannot handle from coming straight back. */
 const FOREIGN_DELAY_MS = 5000;
-/** Nobody can come back for a subscription with a made-up name, so it must not hold events for ever. */
+/** Nobody can resume a subscription with a generated name, so it must not hold events for ever. */
 const EXPIRE_AFTER_IDLE_MS = 3_600_000;
 
 /** One subscription, consumed over a connection of its own. */
@@ -62,9 +62,9 @@ export class StreamConsumer implements Consumer {
   /** The connection that has been given credit. */
   #credited: Connection | undefined;
   /** For a subscription that can expire: the request that makes it again. */
-  readonly #renewal: string | undefined;
-  #renewing: Promise<void> | undefined;
-  #wasAway = false;
+  readonly #resubscribeBody: string | undefined;
+  #resubscribing: Promise<void> | undefined;
+  #wasDisconnected = false;
 
   constructor(
     settings: Settings,
@@ -74,13 +74,13 @@ export class StreamConsumer implements Consumer {
     const { clock } = settings;
     const { signal, clientId: givenId, ...subscription } = options;
     const clientId = (this.clientId = givenId ?? `client-${clock.randomId()}`);
-    // A group outlives its members, and nobody could ever rejoin one named after a made-up id.
+    // A group outlives its members, and nobody could ever rejoin one named after a generated id.
     if (givenId === undefined && options.group === undefined) subscription.mode ??= 'BROADCAST';
     const { mode = 'LOAD_BALANCE', expireAfterIdleMs } = subscription;
     if (givenId === undefined && mode !== 'LOAD_BALANCE' && expireAfterIdleMs === undefined)
       subscription.expireAfterIdleMs = EXPIRE_AFTER_IDLE_MS;
     if (subscription.expireAfterIdleMs)
-      this.#renewal = JSON.stringify({ ...subscription, clientId, update: false });
+      this.#resubscribeBody = JSON.stringify({ ...subscription, clientId, update: false });
 
     this.#settings = settings;
     this.#reconnector = new Reconnector(
@@ -90,7 +90,7 @@ export class StreamConsumer implements Consumer {
         opened: () => void this.#opened(),
         delivered: (head, events) => this.#delivered(head, events),
         closed: () => {
-          this.#wasAway = true;
+          this.#wasDisconnected = true;
           this.#runner.disconnected();
           this.#reconnector.connect();
         },
@@ -103,7 +103,7 @@ export class StreamConsumer implements Consumer {
       onWindow: () => this.#sendCredit(),
     });
     this.started = this.#start(JSON.stringify({ ...subscription, clientId }));
-    this.stopped = this.#live(signal, givenId === undefined);
+    this.stopped = this.#runUntilStopped(signal, givenId === undefined);
   }
 
   stop(): Promise<void> {
@@ -122,7 +122,7 @@ export class StreamConsumer implements Consumer {
     return JSON.parse(answer) as { subscriptionId: string; created: boolean };
   }
 
-  /** It may have expired while we were away. A conflict shows that it has not. */
+  /** The subscription may have expired while we were disconnected. A conflict shows that it has not. */
   async #subscribeAgain(body: string, connection: Connection): Promise<void> {
     const { onError } = this.#settings;
     while (connection.isOpen) {
@@ -139,16 +139,19 @@ export class StreamConsumer implements Consumer {
     }
   }
 
-  async #live(signal: AbortSignal | undefined, isIdMadeUp: boolean): Promise<void> {
+  async #runUntilStopped(signal: AbortSignal | undefined, isIdGenerated: boolean): Promise<void> {
     const abort = () => this.#stopping.abort(signal?.reason);
     const { promise: handlersDone, resolve } = deferred<Promise<void>>();
     // At once, so that no handler starts after the call that stops us.
-    this.#stopping.signal.addEventListener('abort', () => resolve(this.#runner.stop()));
+    this.#stopping.signal.addEventListener('abort', () => {
+      resolve(this.#runner.stop());
+      this.#sendCredit();
+    });
     signal?.addEventListener('abort', abort);
     await this.started.catch(abort);
     await handlersDone;
     signal?.removeEventListener('abort', abort);
-    if (this.subscriptionId !== '') await this.#leave(isIdMadeUp);
+    if (this.subscriptionId !== '') await this.#leave(isIdGenerated);
   }
 
   async #leave(leavesGroup: boolean): Promise<void> {
@@ -160,7 +163,7 @@ export class StreamConsumer implements Consumer {
     await this.#reconnector.leave(leftMs());
     this.#settlements.close();
     if (!leavesGroup) return;
-    await this.#renewing;
+    await this.#resubscribing;
     const body = JSON.stringify({ clientId: this.clientId });
     await post(this.#settings, { path: '/events/unsubscribe', body, retryForMs: leftMs() }).catch(
       onError,
@@ -175,19 +178,23 @@ export class StreamConsumer implements Consumer {
     if (!connection?.isOpen) return;
     this.#credited = connection;
     this.#sendCredit();
-    if (this.#wasAway && this.#renewal)
-      this.#renewing = this.#subscribeAgain(this.#renewal, connection);
+    if (this.#wasDisconnected && this.#resubscribeBody)
+      this.#resubscribing = this.#subscribeAgain(this.#resubscribeBody, connection);
   }
 
   #sendCredit(): void {
     if (this.#credited !== this.#reconnector.open) return;
-    this.#credited?.tell({ type: 'credit', window: this.#runner.window });
+    const window = this.#stopping.signal.aborted ? 0 : this.#runner.window;
+    this.#credited?.tell({ type: 'credit', window });
   }
 
   #delivered(head: DeliveriesHead, events: readonly string[]): void {
-    if (head.subscriptionId === this.subscriptionId) return this.#runner.accept(head, events);
-    // A connection carries all of its clientId's subscriptions. This handler must not ack them.
     const { deliveryIds, topic } = head;
+    if (head.subscriptionId === this.subscriptionId) {
+      if (this.#stopping.signal.aborted) return this.#settlements.release(deliveryIds);
+      return this.#runner.accept(head, events);
+    }
+    // A connection carries all of its clientId's subscriptions. This handler must not ack them.
     this.#settlements.send({ type: 'nack', deliveryIds, release: true, delayMs: FOREIGN_DELAY_MS });
     this.#settings.onError(
       new MeshError(

@@ -27,7 +27,7 @@ export interface BatchFailure {
 /** Returning acks all the events, but for those in a list of `BatchFailure`. Throwing nacks all. */
 export type BatchHandler = (deliveries: readonly Delivery[]) => unknown;
 
-/** The server's own limits. A nack beyond the first would be refused; the second saves bytes. */
+/** The server refuses a nack with a longer delay, and cuts a longer reason. */
 const DELAY_MS_MAX = 7 * 24 * 3_600_000;
 const REASON_LENGTH_MAX = 512;
 

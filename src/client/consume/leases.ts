@@ -9,23 +9,19 @@ const TRUSTED_SHARE_OF_FIRST_LEASE = 0.5;
 
 export interface DeliveryLease {
   readonly delivery: Delivery;
-  /** Until when the server is known to hold it for us. After that it must be asked. */
+  /** The lease is known to last until then. After that, the server must confirm it. */
   heldUntilMs: number;
 }
 
-export function firstHeldUntil(arrivedAtMs: number, { ackTimeoutMs }: DeliveriesHead): number {
-  return arrivedAtMs + ackTimeoutMs * TRUSTED_SHARE_OF_FIRST_LEASE;
-}
-
-export function deliveryAt(head: DeliveriesHead, place: number, raw: string): Delivery {
+function deliveryAt(head: DeliveriesHead, index: number, raw: string): Delivery {
   return {
-    deliveryId: head.deliveryIds[place] as string,
+    deliveryId: head.deliveryIds[index] as string,
     topic: head.topic,
     partition: head.partition,
-    offset: head.offsets[place] as number,
-    attempt: head.attempts[place] as number,
+    offset: head.offsets[index] as number,
+    attempt: head.attempts[index] as number,
     raw,
-    ...head.traces?.[place],
+    ...head.traces?.[index],
   };
 }
 
@@ -50,14 +46,28 @@ export class Leases<Held extends DeliveryLease> {
     return this.#held;
   }
 
-  hold(leases: readonly Held[], ackTimeoutMs: number): void {
-    this.#ackTimeoutMs = ackTimeoutMs;
-    for (const lease of leases) this.#held.add(lease);
-    this.#renewer.schedule(ackTimeoutMs);
+  /** Takes on the deliveries of one message. `enqueue` makes the runner's record of each. */
+  hold(
+    head: DeliveriesHead,
+    texts: readonly string[],
+    enqueue: (delivery: Delivery, heldUntilMs: number) => Held,
+  ): void {
+    this.#ackTimeoutMs = head.ackTimeoutMs;
+    const heldUntilMs = this.#clock.now() + head.ackTimeoutMs * TRUSTED_SHARE_OF_FIRST_LEASE;
+    texts.forEach((raw, index) =>
+      this.#held.add(enqueue(deliveryAt(head, index, raw), heldUntilMs)),
+    );
+    this.#renewer.schedule(head.ackTimeoutMs);
   }
 
   forget(lease: Held): void {
     this.#held.delete(lease);
+  }
+
+  /** Gives events back without using an attempt. */
+  release(leases: readonly Held[]): void {
+    for (const lease of leases) this.#held.delete(lease);
+    this.#settlements.release(leases.map(({ delivery }) => delivery.deliveryId));
   }
 
   close(): void {

@@ -1,4 +1,4 @@
-/** Work to keep in hand. It bridges an ack's round trip, and is all that others must wait for. */
+/** How much work a consumer holds: enough for an ack's round trip, and little for its group to miss. */
 const READ_AHEAD_MS = 250;
 /** A few quick events prove little, so the window grows in steps. */
 const GROWTH_MAX = 4;

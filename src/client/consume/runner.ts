@@ -3,25 +3,25 @@ import type { Clock } from '../../lib/clock.js';
 import type { DeliveriesHead } from '../connection.js';
 import { type CloudEvent, decodeEvent } from '../events.js';
 import { type Handler, type Nack, nackFor } from './handler.js';
-import { deliveryAt, firstHeldUntil, type DeliveryLease, Leases } from './leases.js';
+import { type DeliveryLease, Leases } from './leases.js';
 import { ReadAheadWindow } from './read-ahead.js';
 import type { Settlements } from './settlements.js';
 
-interface KeyedLease extends DeliveryLease {
+interface EventJob extends DeliveryLease {
   readonly event: CloudEvent;
-  readonly lane: KeyQueue;
+  readonly queue: KeyQueue;
 }
 
 /**
- * The events of one key, or one event without a key. A lane is always in one place: waiting for
+ * The events of one key, or one event without a key. It is always in one state: waiting for
  * its turn, running an event, or waiting for an answer from the server.
  */
 interface KeyQueue {
   readonly name: string | undefined;
-  queue: KeyedLease[];
-  running: KeyedLease | undefined;
+  jobs: EventJob[];
+  running: EventJob | undefined;
   lastOffset: number;
-  /** The server may have taken events back. It is asked which before another one runs. */
+  /** The server may have taken events back. Their leases are checked before the next one runs. */
   isInDoubt: boolean;
 }
 
@@ -31,7 +31,7 @@ export interface RunnerDependencies {
   readonly onWindow: () => void;
 }
 
-/** What takes a connection's deliveries to a handler. */
+/** Passes a connection's deliveries to a handler. It is given none after `stop`. */
 export interface DeliveryRunner {
   /** How many deliveries it wants to have open. */
   readonly window: number;
@@ -49,47 +49,43 @@ interface RunnerOptions extends RunnerDependencies {
   readonly exactNumbers?: boolean;
 }
 
-/** Runs the handler on deliveries: so many at once, and those of one key one after another. */
+/** Runs the handler on deliveries: `concurrency` at once, and those of one key one after another. */
 export class Runner implements DeliveryRunner {
   readonly #deps: RunnerOptions;
-  readonly #leases: Leases<KeyedLease>;
+  readonly #leases: Leases<EventJob>;
   readonly #readAhead: ReadAheadWindow;
-  readonly #lanes = new Map<string, KeyQueue>();
-  readonly #turns: KeyQueue[] = [];
+  readonly #queues = new Map<string, KeyQueue>();
+  readonly #runnable: KeyQueue[] = [];
   #running = 0;
   #isDispatching = false;
-  #isStopped: Deferred<void> | undefined;
+  #handlersDone: Deferred<void> | undefined;
 
   constructor(deps: RunnerOptions) {
     this.#deps = deps;
     this.#readAhead = new ReadAheadWindow(deps.concurrency, deps.readAhead);
-    this.#leases = new Leases<KeyedLease>(deps.clock, deps.settlements, (lost) => {
-      lost.lane.queue = lost.lane.queue.filter((job) => job !== lost);
-      lost.lane.isInDoubt = true;
+    this.#leases = new Leases<EventJob>(deps.clock, deps.settlements, (lost) => {
+      lost.queue.jobs = lost.queue.jobs.filter((job) => job !== lost);
+      lost.queue.isInDoubt = true;
     });
   }
 
   get window(): number {
-    return this.#isStopped ? 0 : this.#readAhead.window;
+    return this.#readAhead.window;
   }
 
   accept(head: DeliveriesHead, texts: readonly string[]): void {
-    if (this.#isStopped) return this.#deps.settlements.release(head.deliveryIds);
-    const { topic, ordering, ackTimeoutMs } = head;
-    const heldUntilMs = firstHeldUntil(this.#deps.clock.now(), head);
-    const jobs = texts.map((raw, place) => {
-      const event = decodeEvent(raw, this.#deps.exactNumbers);
-      const delivery = deliveryAt(head, place, raw);
+    const { topic, ordering } = head;
+    this.#leases.hold(head, texts, (delivery, heldUntilMs) => {
+      const event = decodeEvent(delivery.raw, this.#deps.exactNumbers);
       const key = ordering === 'none' ? '' : (event.partitionkey ?? '');
-      const lane = this.#laneOf(key === '' ? undefined : `${topic}\n${key}`);
-      // An event comes again only after it, and all behind it, were taken back.
-      if (delivery.offset <= lane.lastOffset) lane.isInDoubt = true;
-      lane.lastOffset = delivery.offset;
-      const job = { event, delivery, lane, heldUntilMs };
-      lane.queue.push(job);
+      const queue = this.#queueOf(key === '' ? undefined : `${topic}\n${key}`);
+      // An event is redelivered only after the server took it back, with its key's later events.
+      if (delivery.offset <= queue.lastOffset) queue.isInDoubt = true;
+      queue.lastOffset = delivery.offset;
+      const job = { event, delivery, queue, heldUntilMs };
+      queue.jobs.push(job);
       return job;
     });
-    this.#leases.hold(jobs, ackTimeoutMs);
     this.#dispatch();
   }
 
@@ -99,20 +95,19 @@ export class Runner implements DeliveryRunner {
   }
 
   async stop(): Promise<void> {
-    this.#isStopped = deferred();
+    this.#handlersDone = deferred();
     this.#releaseQueued();
-    this.#deps.onWindow();
-    if (this.#running > 0) await this.#isStopped.promise;
+    if (this.#running > 0) await this.#handlersDone.promise;
     this.#leases.close();
   }
 
-  #laneOf(name: string | undefined): KeyQueue {
-    let lane = name === undefined ? undefined : this.#lanes.get(name);
-    if (lane) return lane;
-    lane = { name, queue: [], running: undefined, lastOffset: -1, isInDoubt: false };
-    if (name !== undefined) this.#lanes.set(name, lane);
-    this.#turns.push(lane);
-    return lane;
+  #queueOf(name: string | undefined): KeyQueue {
+    let queue = name === undefined ? undefined : this.#queues.get(name);
+    if (queue) return queue;
+    queue = { name, jobs: [], running: undefined, lastOffset: -1, isInDoubt: false };
+    if (name !== undefined) this.#queues.set(name, queue);
+    this.#runnable.push(queue);
+    return queue;
   }
 
   #dispatch(): void {
@@ -120,34 +115,34 @@ export class Runner implements DeliveryRunner {
     if (this.#isDispatching) return;
     this.#isDispatching = true;
     while (this.#running < this.#deps.concurrency) {
-      const lane = this.#turns.shift();
-      if (!lane) break;
-      this.#takeTurn(lane);
+      const queue = this.#runnable.shift();
+      if (!queue) break;
+      this.#takeTurn(queue);
     }
     this.#isDispatching = false;
   }
 
-  #takeTurn(lane: KeyQueue): void {
-    const job = lane.queue[0];
-    if (!job) return this.#endTurn(lane);
+  #takeTurn(queue: KeyQueue): void {
+    const job = queue.jobs[0];
+    if (!job) return this.#endTurn(queue);
     const nowMs = this.#deps.clock.now();
-    if (lane.isInDoubt || job.heldUntilMs <= nowMs) {
-      lane.isInDoubt = false;
-      return this.#leases.renew([...lane.queue], () => this.#endTurn(lane));
+    if (queue.isInDoubt || job.heldUntilMs <= nowMs) {
+      queue.isInDoubt = false;
+      return this.#leases.renew([...queue.jobs], () => this.#endTurn(queue));
     }
-    lane.running = lane.queue.shift();
+    queue.running = queue.jobs.shift();
     this.#running += 1;
     this.#readAhead.started(nowMs);
     this.#run(job);
   }
 
-  #endTurn(lane: KeyQueue): void {
-    if (lane.queue.length > 0) this.#turns.push(lane);
-    else if (lane.name !== undefined) this.#lanes.delete(lane.name);
+  #endTurn(queue: KeyQueue): void {
+    if (queue.jobs.length > 0) this.#runnable.push(queue);
+    else if (queue.name !== undefined) this.#queues.delete(queue.name);
     this.#dispatch();
   }
 
-  #run(job: KeyedLease): void {
+  #run(job: EventJob): void {
     const { handler } = this.#deps;
     let result: unknown;
     try {
@@ -162,35 +157,32 @@ export class Runner implements DeliveryRunner {
     );
   }
 
-  #finish(job: KeyedLease, nack?: Nack): void {
+  #finish(job: EventJob, nack?: Nack): void {
     const { clock, settlements, onWindow } = this.#deps;
-    const { lane } = job;
+    const { queue } = job;
     const { deliveryId } = job.delivery;
     const nowMs = clock.now();
-    lane.running = undefined;
+    queue.running = undefined;
     this.#running -= 1;
     this.#leases.forget(job);
     if (this.#readAhead.finished(nowMs)) onWindow();
-    if (this.#running === 0) this.#isStopped?.resolve();
+    if (this.#running === 0) this.#handlersDone?.resolve();
 
-    if (!nack && !lane.isInDoubt && job.heldUntilMs > nowMs) {
+    if (!nack && !queue.isInDoubt && job.heldUntilMs > nowMs) {
       settlements.ack(deliveryId);
-      return this.#endTurn(lane);
+      return this.#endTurn(queue);
     }
-    // The lane waits for the answer, by when all that was taken back has arrived.
+    // The key waits for the answer. By then, every event that the server took back has arrived.
     settlements.send({ type: nack ? 'nack' : 'ack', deliveryIds: [deliveryId], ...nack }, () => {
-      lane.isInDoubt = true;
-      this.#endTurn(lane);
+      queue.isInDoubt = true;
+      this.#endTurn(queue);
     });
     this.#dispatch();
   }
 
   #releaseQueued(): void {
-    const queued = [...this.#leases.held].filter((job) => job.lane.running !== job);
-    for (const job of queued) {
-      this.#leases.forget(job);
-      job.lane.queue = [];
-    }
-    this.#deps.settlements.release(queued.map(({ delivery }) => delivery.deliveryId));
+    const queued = [...this.#leases.held].filter((job) => job.queue.running !== job);
+    for (const job of queued) job.queue.jobs = [];
+    this.#leases.release(queued);
   }
 }

@@ -8,7 +8,7 @@ import { retryDelayMs } from '../retry.js';
 import type { Settings } from '../settings.js';
 import type { Nack } from './handler.js';
 
-/** While so many commands are unanswered, acks gather for the next one. */
+/** With this many commands unanswered, acks wait for the next one. */
 const COMMANDS_IN_FLIGHT_MAX = 4;
 
 export type SettleCommand = { readonly deliveryIds: readonly string[] } & (
@@ -112,7 +112,7 @@ export class Settlements {
   #fail(connection: Connection, pending: PendingSettlement, error: MeshError): void {
     const { clock, onError } = this.#settings;
     if (error.status < 500 && error.status !== 429) {
-      // It will never go through. Hanging up makes the server take back all that is in doubt.
+      // It will never go through. Disconnecting makes the server take back every open delivery.
       connection.drop(`it refused to ${pending.settlement.type}: ${error.message}`);
       return pending.onSettled?.(pending.settlement.deliveryIds);
     }
