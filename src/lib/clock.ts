@@ -40,7 +40,7 @@ let leadMs = -Infinity;
 
 /**
  * For a client's deadlines. Setting the time back does not move it, so retries still end within the
- * retry window. It does jump ahead with the wall clock, as after the machine has slept.
+ * deduplication window. It does jump ahead with the wall clock, as after the machine has slept.
  */
 export const forwardClock: Clock = {
   ...systemClock,

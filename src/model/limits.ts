@@ -15,7 +15,7 @@ export interface Limits {
   readonly filterBytes: number;
   /** A retry is recognised while its first copy is this young. */
   readonly retryWindowMs: number;
-  /** The memory of one worker's retry windows, at about 10 bytes an event. Past it: 429. */
+  /** The memory of one worker's deduplication windows, at about 10 bytes an event. Past it: 429. */
   readonly retryWindowBytes: number;
   /** Offsets that one cursor tracks; keeps its record small. Past it, it stops reading ahead. */
   readonly unsettledOffsets: number;

@@ -12,7 +12,7 @@ const KEPT = new URL('data/retries-0.1.0.mdb.gz', import.meta.url);
 const WRITTEN_AT_MS = 1_798_889_639_555;
 const LITE = 'topic=parent&lite=l';
 
-t.test('the retry window and a lite position of 0.1.0 are kept', async (t) => {
+t.test('the deduplication window and a lite position of 0.1.0 are kept', async (t) => {
   const data = scratchFolder();
   writeFileSync(join(data, 'mesh.mdb'), gunzipSync(readFileSync(KEPT)));
   const { api } = await spawnMesh(t, { data, nodeArgs: clockAhead(WRITTEN_AT_MS - Date.now()) });

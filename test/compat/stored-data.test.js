@@ -52,7 +52,7 @@ for (const version of versions) {
     t.match(
       await api.publish('orders', EXACT_EVENT),
       { duplicate: true, offset: 4 },
-      'the retry window',
+      'the deduplication window',
     );
     await api.subscribe('reader', 'orders');
     const { body, text } = await api.request('GET', '/events/poll?clientId=reader&timeoutMs=10000');

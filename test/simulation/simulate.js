@@ -11,7 +11,7 @@ import { Cluster } from './world/cluster.js';
 import { Stalled } from './world/scheduler.js';
 import { World } from './world/world.js';
 
-/** Within the retry window, so that every retry must be recognised. */
+/** Within the deduplication window, so that every retry must be recognised. */
 const RUN_MS_MAX = 100_000;
 const EVENTS_PER_NODE_MAX = 200_000;
 

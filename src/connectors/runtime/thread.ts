@@ -28,7 +28,7 @@ import { runSource } from './source-run.js';
 import { Watchdog } from './watchdog.js';
 
 const BACKOFF_FIRST_MS = 100;
-/** Half the mesh's retry window. */
+/** Half the mesh's deduplication window. */
 const RETRY_FOR_MS = 60_000;
 
 const data = workerData as ThreadData;

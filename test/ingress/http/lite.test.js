@@ -96,7 +96,7 @@ t.test('a long poll waits for an event, and one that was abandoned takes nothing
   t.strictSame(await poll(), ['2']);
 });
 
-t.test('events, the position and the retry window outlive a restart', async (t) => {
+t.test('events, the position and the deduplication window outlive a restart', async (t) => {
   const before = await startMesh(t);
   const first = liteTopic(before.api, 'l');
   for (const id of [1, 2, 3]) await first.publish(id);

@@ -15,7 +15,7 @@ from ._errors import MeshError, closed_error, error_from, log, reason_of
 from ._options import ClientOptions, check_names, count, positive
 from ._tasks import now
 
-#: Half the server's retry window, so that a last retry is still recognised as one.
+#: Half the server's deduplication window, so that a last retry is still recognised as one.
 RETRY_FOR = 60.0
 QUEUED_BYTES_MAX = 64 * 1024 * 1024
 HEARTBEAT = 5.0

@@ -19,7 +19,7 @@ interface StoredRanges {
   readonly rows: readonly Readonly<RangeRow>[];
 }
 
-const format = defineFormat<StoredRanges>('the events that a cursor gave up', 1);
+const format = defineFormat<StoredRanges>('the events that a cursor dropped', 1);
 
 /**
  * The offsets that a cursor settled without an ack. A cursor forgets what is settled, so only

@@ -8,7 +8,7 @@ import { listen, type Post } from '../web/listener.js';
 import { checkSignature, checkSignedTime, requiredHeader } from '../web/signature.js';
 import type { SourceConfig } from './settings.js';
 
-/** Slack's last retry comes after the mesh's retry window has passed, so the newest ids are kept here. */
+/** Slack's last retry comes after the deduplication window, so the newest ids are kept here. */
 const STORED_IDS_MAX = 100_000;
 
 /** Some events have a whole object where most have an id. */
