@@ -5,8 +5,7 @@ import { systemClock } from '../../../lib/clock.js';
 import type { SourceBatch, SourceRecord } from '../../index.js';
 import { BATCH_BYTES_MAX, BATCH_RECORDS_MAX } from '../common/batch-size.js';
 import { is } from './rows.js';
-import type { BinlogPosition } from './start.js';
-import { type BinlogScope, Transactions } from './transactions.js';
+import type { Transactions } from './transactions.js';
 
 const HEARTBEAT_NS = 5e9;
 const SILENCE_MS_MAX = 30_000;
@@ -25,13 +24,9 @@ export class Replica {
   #isPaused = false;
   #failure: Error | undefined;
 
-  constructor(
-    options: ConnectionOptions,
-    serverId: number,
-    scope: BinlogScope,
-    start: BinlogPosition,
-  ) {
-    this.#transactions = new Transactions(scope, start);
+  constructor(options: ConnectionOptions, serverId: number, transactions: Transactions) {
+    const { scope, position: start } = transactions;
+    this.#transactions = transactions;
     this.#zongji = new ZongJi(options);
     this.#zongji.on('error', (error) => this.#fail(error));
     this.#zongji.on('binlog', (event) => this.#take(event));
@@ -67,7 +62,7 @@ export class Replica {
     return batch;
   }
 
-  /** All has been read that this one can give. Another must go on from the last position. */
+  /** The position has jumped and all before that has been read, so a new replica must start there. */
   get mustReconnect(): boolean {
     return this.#transactions.hasJumped && !this.#hasEvents;
   }

@@ -75,7 +75,7 @@ function hasAllColumns(event: RowsEvent): boolean {
   return true;
 }
 
-/** Mends three values that zongji reads otherwise than a query does. */
+/** Corrects three values that zongji reads differently from a query. */
 function valueOf({ COLUMN_TYPE: type }: ColumnSchema, value: unknown): unknown {
   const base = baseOf(type);
   if (base === 'enum' && value === undefined) return '';

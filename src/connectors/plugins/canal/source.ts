@@ -4,6 +4,7 @@ import { MysqlConnection, mysqlOptions } from '../jdbc/mysql/connection.js';
 import { Replica } from './replica.js';
 import type { SourceConfig } from './settings.js';
 import { blamed, checkTables, findStart, type BinlogPosition } from './start.js';
+import { Transactions } from './transactions.js';
 
 /** People give servers small ids, so those that are derived keep to the upper half. */
 const DERIVED_IDS = 2 ** 31;
@@ -11,17 +12,25 @@ const DERIVED_IDS = 2 ** 31;
 export const readBinlog: Source<SourceConfig> = async function* (config, context) {
   const { signal } = context;
   const stored = context.position ? (JSON.parse(context.position) as BinlogPosition) : undefined;
-  const start = await checkedStart(config, stored, signal);
-  yield { records: [], position: JSON.stringify(start) };
+  const connection = await MysqlConnection.open(config, signal);
+  let position: string;
+  try {
+    // Later on, a table that was dropped may still have changes to be read.
+    if (!stored) await checkTables(connection, config.tables ?? []);
+    position = JSON.stringify(await findStart(connection, stored));
+  } finally {
+    connection.close();
+  }
+  yield { records: [], position };
 
   const serverId = config.serverId ?? DERIVED_IDS + (crc32(context.id) % DERIVED_IDS);
-  let position = JSON.stringify(start);
   while (!signal.aborted) {
     // A paused socket would never see its end, so the sockets are destroyed however the run ends.
     const sockets = new AbortController();
     const options = await mysqlOptions(config, sockets.signal);
     const scope = { database: options.database ?? '', tables: config.tables };
-    const replica = new Replica(options, serverId, scope, JSON.parse(position) as BinlogPosition);
+    const transactions = new Transactions(scope, JSON.parse(position) as BinlogPosition);
+    const replica = new Replica(options, serverId, transactions);
     try {
       while (!context.signal.aborted && !replica.mustReconnect) {
         const batch = await replica.read(signal);
@@ -36,18 +45,3 @@ export const readBinlog: Source<SourceConfig> = async function* (config, context
     }
   }
 };
-
-async function checkedStart(
-  config: SourceConfig,
-  stored: BinlogPosition | undefined,
-  signal: AbortSignal,
-) {
-  const connection = await MysqlConnection.open(config, signal);
-  try {
-    // Later on, a table that was dropped may still have changes to be read.
-    if (!stored) await checkTables(connection, config.tables ?? []);
-    return await findStart(connection, stored);
-  } finally {
-    connection.close();
-  }
-}

@@ -3,7 +3,7 @@ import { errnoOf, type MysqlConnection } from '../jdbc/mysql/connection.js';
 
 const NEEDS_PRIVILEGE = 1227;
 
-/** A server that has one of these variables must have it so. */
+/** The values that these variables must have, on a server that knows them. */
 const REQUIRED = new Map([
   ['log_bin', 'ON'],
   ['binlog_format', 'ROW'],
@@ -23,11 +23,11 @@ export interface BinlogCoordinates {
 export interface BinlogPosition extends BinlogCoordinates {
   /** The server's `server_id`. A file and an offset mean nothing on another. */
   readonly server: string;
-  /** The records of the next transaction that are done, and the tables that they were counted in. */
+  /** How many records of the next transaction are published, and `config.tables` at that time. */
   readonly done?: { readonly records: number; readonly tables: string };
   /** By their ids, where the XA transactions are that are prepared and not yet decided. */
   readonly prepared?: Readonly<Record<string, BinlogCoordinates>>;
-  /** If the next transaction is such a one, read again for its commit: where to go on after it. */
+  /** Where to go on after the next transaction, if that is an XA one which is read again at its commit. */
   readonly resume?: BinlogCoordinates;
 }
 
@@ -54,7 +54,7 @@ export async function findStart(
   );
 }
 
-/** The error, with the setting that can mend it if there is one. */
+/** Makes a `BadSetting` of an error that a setting can fix. */
 export function blamed(error: unknown): unknown {
   return errnoOf(error) === NEEDS_PRIVILEGE ? new BadSetting('user', error) : error;
 }

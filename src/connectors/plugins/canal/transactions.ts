@@ -21,28 +21,28 @@ interface XaRecords {
   bytes: number;
 }
 
-export interface BinlogScope {
+interface BinlogScope {
   readonly database: string;
   readonly tables: readonly string[] | undefined;
 }
 
 /**
  * Turns the binlog's events into records, and keeps the position. A record's id is its transaction's
- * place and its number there, since newer MariaDB gives no offset to events within a transaction.
+ * offset and its number there, since newer MariaDB gives no offset to events within a transaction.
  *
- * The binlog has an XA transaction's rows where it was prepared, and its fate later. They are given
+ * The binlog has an XA transaction's rows where it was prepared, and its commit later. They are returned
  * at its commit: from memory, or else by going back to read them again.
  */
 export class Transactions {
   /** The position is no longer where the server is sending from, so no more events can be taken. */
   hasJumped = false;
-  readonly #scope: BinlogScope;
+  readonly scope: BinlogScope;
   readonly #tables: string;
   #boundary: BinlogPosition;
   #isOpen = false;
   /** Records since the boundary. */
   #count = 0;
-  /** So many of them were published by an earlier run. */
+  /** How many of them an earlier run has published. */
   #done: number;
   #isMariaDb = false;
   /** Of the XA transaction that is being read. */
@@ -53,7 +53,7 @@ export class Transactions {
   readonly #faults = new Map<number, string>();
 
   constructor(scope: BinlogScope, { done, ...boundary }: BinlogPosition) {
-    this.#scope = scope;
+    this.scope = scope;
     this.#tables = scope.tables?.join() ?? '';
     this.#boundary = boundary;
     this.#done = done?.tables === this.#tables ? done.records : 0;
@@ -91,7 +91,7 @@ export class Transactions {
   #rowlessChangesOf({ query, schema }: QueryEvent): RowChange[] {
     const bare = query.replace(COMMENTS, ' ');
     if (!CHANGES_ROWS.test(bare) && !MOVES_ROWS.test(bare)) return [];
-    const { database, tables } = this.#scope;
+    const { database, tables } = this.scope;
     const isWatched = DROPS_DATABASE.test(bare)
       ? query.includes(database)
       : (schema === database || query.includes(database)) &&
@@ -101,14 +101,14 @@ export class Transactions {
       : [];
   }
 
-  /** Gives the records of an XA transaction that the event commits. */
+  /** Moves the position. Returns the records of an XA transaction that the event commits. */
   #follow(event: AnyBinlogEvent): SourceRecord[] {
     if (is(event, 'TableMap')) {
       const fault = faultOf(event, this.#isMariaDb);
       if (fault) this.#faults.set(event.tableId, fault);
       else this.#faults.delete(event.tableId);
     } else if (is(event, 'Rotate')) {
-      // Each reading starts with one that names the file it is in.
+      // The server starts each connection with one that names the current file.
       if (event.binlogName !== this.#boundary.file)
         this.#advanceTo(event.position, event.binlogName);
     } else if (is(event, 'MariadbGtid')) {

@@ -1,6 +1,6 @@
-import { type Refusal, Refused, type SinkEntry } from '../../index.js';
+import { BadSetting, type Refusal, Refused, type SinkEntry } from '../../index.js';
 
-// What the sinks of jdbc and mongodb share in reading events.
+// What jdbc, canal and mongodb share.
 
 export type DataObject = Readonly<Record<string, unknown>>;
 
@@ -11,6 +11,12 @@ export function isDataObject(value: unknown): value is DataObject {
 export function dataObjectOf(value: unknown, refusal: string): DataObject {
   if (isDataObject(value)) return value;
   throw new Refused(refusal);
+}
+
+/** Names the settings that the user and the password came from. */
+export function badLogin({ user, password }: { user?: string; password?: string }, cause: unknown) {
+  const settings = new Set([user ? 'user' : 'url', password ? 'password' : 'url']);
+  return new BadSetting([...settings], cause);
 }
 
 /** The writes that the entries ask for, in order, and the entries for which `writesOf` throws `Refused`. */

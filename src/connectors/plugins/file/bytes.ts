@@ -1,17 +1,13 @@
 import type { FileHandle } from 'node:fs/promises';
-import { pipeline } from 'node:stream';
-import { createGunzip } from 'node:zlib';
-import { ignore } from '../../../lib/async.js';
-import { messageOf } from '../../../lib/errors.js';
+import { inflated, InvalidGzip } from '../common/gzip.js';
 
-/** The most that is read at once in a pass over a file. */
+/** The most that is read at once. */
 const SLICE_BYTES = 1024 * 1024;
-const PROBE_BYTES = 64 * 1024;
 /** A reader may step back this far in a gzip file without inflating it again. */
 const STEP_BACK_BYTES = 4096;
 const NULS = Buffer.alloc(SLICE_BYTES);
 
-/** What a file holds. */
+/** A file's content, inflated if it is gzip. */
 export interface FileBytes {
   /** Fewer than `length` only at the end. */
   readAt(offset: number, length: number): Promise<Buffer>;
@@ -33,7 +29,7 @@ export function plainBytes(handle: FileHandle): FileBytes {
 export class InflatedBytes implements FileBytes {
   damage: string | undefined;
   readonly #packed: FileBytes;
-  #chunks: AsyncIterator<Buffer, undefined> | undefined;
+  #chunks: AsyncGenerator<Buffer, void> | undefined;
   #window: Buffer = Buffer.alloc(0);
   /** The offset at which the window ends. */
   #end = 0;
@@ -44,10 +40,8 @@ export class InflatedBytes implements FileBytes {
 
   async readAt(offset: number, length: number): Promise<Buffer> {
     if (!this.#chunks || offset < this.#end - this.#window.length) {
-      await this.#chunks?.return?.();
-      const gunzip = createGunzip({ chunkSize: PROBE_BYTES });
-      const inflated = pipeline(slicesOf(this.#packed, 0, Infinity), gunzip, ignore);
-      this.#chunks = (inflated as AsyncIterable<Buffer, undefined>)[Symbol.asyncIterator]();
+      await this.#chunks?.return();
+      this.#chunks = inflated(slicesOf(this.#packed, 0));
       [this.#window, this.#end] = [Buffer.alloc(0), 0];
     }
     const keptFrom = offset - STEP_BACK_BYTES;
@@ -66,22 +60,17 @@ export class InflatedBytes implements FileBytes {
 
   async #next(): Promise<Buffer | undefined> {
     try {
-      return (await this.#chunks?.next())?.value;
+      return (await this.#chunks?.next())?.value ?? undefined;
     } catch (error) {
-      const { code } = error as NodeJS.ErrnoException;
-      if (code !== 'Z_DATA_ERROR' && code !== 'Z_BUF_ERROR') throw error;
-      this.damage = `it is not valid gzip: ${messageOf(error)}`;
+      if (!(error instanceof InvalidGzip)) throw error;
+      this.damage = `it is ${error.message}`;
       return undefined;
     }
   }
 }
 
 /** The bytes between two offsets, or up to their end if that comes first. */
-export async function* slicesOf(
-  bytes: FileBytes,
-  from: number,
-  to: number,
-): AsyncGenerator<Buffer> {
+export async function* slicesOf(bytes: FileBytes, from: number, to = Infinity) {
   for (let offset = from; offset < to;) {
     const slice = await bytes.readAt(offset, Math.min(SLICE_BYTES, to - offset));
     if (slice.length === 0) return;
@@ -102,7 +91,7 @@ export function nulsAtStartOf(bytes: Buffer): number {
 /** Where the NULs at the start end, or undefined if nothing follows them. All before `from` are NULs. */
 export async function endOfNuls(bytes: FileBytes, from: number, signal: AbortSignal) {
   let offset = from;
-  for await (const slice of slicesOf(bytes, from, Infinity)) {
+  for await (const slice of slicesOf(bytes, from)) {
     signal.throwIfAborted();
     const count = nulsAtStartOf(slice);
     offset += count;

@@ -3,7 +3,7 @@ import type { BigIntStats } from 'node:fs';
 import { systemClock as clock } from '../../../lib/clock.js';
 import { type FileBytes, slicesOf } from './bytes.js';
 
-/** The most that one look at a file compares, so that new rows do not wait long behind it. */
+/** The most that one poll of a file compares, so that new rows do not wait long behind it. */
 const STEP_BYTES = 64 * 1024 * 1024;
 /** The pace at which a large file is compared while it keeps growing: about 1% of a core. */
 const BYTES_PER_MS = 8 * 1024;
@@ -26,7 +26,7 @@ interface Comparison {
  * The digest of all that has been read of a file, and its comparison with what the file holds.
  *
  * Only reading everything again tells an append from a save that also changed an early row. Doing
- * so at each append would take quadratic time, so the comparison has an allowance of bytes, which
+ * so at each append would take quadratic time, so the comparison has a budget of bytes, which
  * grows with what is read and with time. A small file never uses it up.
  */
 export class ReadDigest {
@@ -66,7 +66,7 @@ export class ReadDigest {
     this.#budget = Math.min(this.#budget + earned, STEP_BYTES + length);
     this.#budgetedAtMs = nowMs;
 
-    // A write that added nothing is no append, so it may overdraw the allowance.
+    // A write that added nothing is no append, so it may overdraw the budget.
     const isOverwritten = stats.mtimeNs !== this.#seen.mtimeNs && stats.size <= this.#seen.size;
     const isUrgent = isLast || (isOverwritten && this.#budget >= 0);
     this.#isDue ||= versionOf(stats) !== versionOf(this.#seen) || nowMs >= this.#recheckAtMs;

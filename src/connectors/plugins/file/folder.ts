@@ -9,7 +9,7 @@ const RISING_DATE = /^(?:20\d\d(?:\D|[01]\d)|\d{10})/;
 const COMPRESSION = /\.(?:gz|bz2|xz|lzma|zst|lz4|br|zip|Z)$/;
 /** Files that were written closer together than this may have been made in any order. */
 const DISTINCT_MS = 1000;
-/** A folder in which such files come and go all the time never looks the same twice. */
+/** Bounds the scans of a folder in which rotated files come and go all the time. */
 const SCANS_MAX = 20;
 const NUMERIC = new Intl.Collator('en', { numeric: true });
 
@@ -32,6 +32,7 @@ export interface RotatedFile extends FolderEntry {
 }
 
 export interface FolderListing {
+  /** The file that has the configured path. */
   readonly named: FolderEntry | undefined;
   /** Such as `app.log.1` and `app.log-20260131.gz`, from the oldest on. */
   readonly rotated: readonly RotatedFile[];
@@ -62,8 +63,8 @@ export async function entryAt(path: string): Promise<FolderEntry | undefined> {
 }
 
 /**
- * The file at a path, and the others of its folder. One look can miss a file that is just being
- * renamed or compressed, so it looks until it has seen the same twice.
+ * The file at a path, and the others of its folder. One scan can miss a file that is just being
+ * renamed or compressed, so it scans until two agree.
  */
 export async function listingOf(path: string): Promise<FolderListing> {
   let before: string | undefined;

@@ -1,8 +1,8 @@
 import type { BigIntStats } from 'node:fs';
 import { type FileHandle, open } from 'node:fs/promises';
 import {
-  type FileBytes,
   endOfNuls,
+  type FileBytes,
   InflatedBytes,
   plainBytes,
   slicesOf,
@@ -12,7 +12,7 @@ import { ReadDigest, versionOf } from './digest.js';
 import { type FolderEntry, unlessMissing } from './folder.js';
 import { checksumOf, type FilePosition } from './position.js';
 
-/** So much of what lies just before the offset is compared at every read. */
+/** How many bytes just before the offset are compared at every read. */
 const CHECKSUM_BYTES = 1024;
 
 /** Thrown when a name has come to mean another file since the folder was listed. */
@@ -44,11 +44,7 @@ export class FollowedFile {
     this.#read = new ReadDigest(this.bytes, 0, stats);
   }
 
-  static async open(
-    entry: FolderEntry,
-    number: number,
-    signal: AbortSignal,
-  ): Promise<FollowedFile> {
+  static async open(entry: FolderEntry, number: number, signal: AbortSignal) {
     if (!entry.isFile) throw new Error(`${entry.path} is not a file`);
     const handle = await open(entry.path).catch(unlessMissing);
     const stats = await handle?.stat({ bigint: true });
@@ -94,7 +90,7 @@ export class FollowedFile {
       this.#before = await this.bytes.readAt(offset - length, length);
       return checksumOf(this.#before) === mark;
     };
-    // In gzip the end is reached only by way of the rest.
+    // The checksum rules out a plain file cheaply. In gzip, reaching it means inflating all before it.
     if (!this.entry.isGzip && !(await matchesChecksum())) return false;
     const from = start ?? Math.min(offset, (await this.holeLength()) ?? offset);
     this.#read = new ReadDigest(this.bytes, from, this.#stats);
@@ -143,9 +139,8 @@ export class FollowedFile {
   /** Moves past the start of what `peek` gave. */
   advance(bytes: Buffer): void {
     this.#read.add(bytes);
-    this.#before = Buffer.concat([this.#before, bytes.subarray(-CHECKSUM_BYTES)]).subarray(
-      -CHECKSUM_BYTES,
-    );
+    const joined = Buffer.concat([this.#before, bytes.subarray(-CHECKSUM_BYTES)]);
+    this.#before = joined.subarray(-CHECKSUM_BYTES);
   }
 
   async isDeleted(): Promise<boolean> {

@@ -1,7 +1,7 @@
 import { hash } from 'node:crypto';
 import { z } from '../../index.js';
 
-const positionSchema = z.object({
+export const positionSchema = z.object({
   /** How many files came before it. */
   file: z.int(),
   inode: z.string(),
@@ -11,9 +11,9 @@ const positionSchema = z.object({
   /** Where the file's content starts, after the NULs of a hole. */
   start: z.int().optional(),
   offset: z.int(),
-  /** Of the KiB before the offset. It rules out most other files at little cost. */
+  /** The checksum of the KiB before the offset. It rules out most other files at little cost. */
   mark: z.string(),
-  /** Of all from the start to the offset. Version 0.1 stored none. */
+  /** The digest of all from the start to the offset. Version 0.1 stored none. */
   digest: z.string().optional(),
   /** The row at the offset has no line end yet, and has been published as it was. */
   unended: z.object({ length: z.int(), mark: z.string() }).optional(),
@@ -25,10 +25,6 @@ const positionSchema = z.object({
 
 export type FilePosition = z.output<typeof positionSchema>;
 export type CsvLayout = NonNullable<FilePosition['table']>;
-
-export function parsePosition(text: string | undefined): FilePosition | undefined {
-  return text === undefined ? undefined : positionSchema.parse(JSON.parse(text));
-}
 
 export const checksumOf = (bytes: Buffer) => hash('sha256', bytes).slice(0, 16);
 

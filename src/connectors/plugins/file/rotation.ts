@@ -2,8 +2,8 @@
 import { basename } from 'node:path';
 import { slicesOf } from './bytes.js';
 import {
-  type FolderEntry,
   entryAt,
+  type FolderEntry,
   type FolderListing,
   listingOf,
   type RotatedFile,
@@ -28,8 +28,8 @@ export interface FoundFile {
   readonly hasRotations: boolean;
 }
 
-/** Undefined if there is nothing to read yet. `fate` is undefined at the connector's start. */
-export async function find(
+/** Undefined if there is nothing to read yet. `endReason` is undefined at the connector's start. */
+export async function findFile(
   path: string,
   position: FilePosition | undefined,
   endReason: EndReason | undefined,
@@ -38,7 +38,7 @@ export async function find(
   const listing = await listingOf(path);
   const { named, rotated } = listing;
   const found = position
-    ? await new FileSearch(listing, position, signal).find(endReason)
+    ? await search(listing, position, endReason, signal)
     : named && { file: await FollowedFile.open(named, 0, signal), relation: 'next' as const };
   const newestMs = rotated.reduce(
     (ms, each) => Math.max(ms, each.modifiedMs),
@@ -81,105 +81,96 @@ export const newerThan = (timeMs: number, files: readonly RotatedFile[]) =>
 
 type Match = Pick<FoundFile, 'file' | 'relation' | 'loss'>;
 
-class FileSearch {
-  readonly #listing: FolderListing;
-  readonly #position: FilePosition;
-  readonly #signal: AbortSignal;
+function search(
+  listing: FolderListing,
+  position: FilePosition,
+  endReason: EndReason | undefined,
+  signal: AbortSignal,
+): Promise<Match | undefined> {
+  const { named, rotated, maybeRotated, others } = listing;
+  const allRotated = [...rotated, ...maybeRotated];
+  const newer = newerThan(position.modifiedMs, rotated);
+  const isRecent = ({ modifiedMs }: FolderEntry) => modifiedMs >= position.modifiedMs;
+  const isOwn = ({ inode, bornMs }: FolderEntry) =>
+    inode === position.inode && bornMs === (position.bornMs ?? bornMs);
+  const isStillNamed = named !== undefined && isOwn(named);
+  const open = (entry: FolderEntry) => FollowedFile.open(entry, position.file, signal);
+  return endReason === 'rotated' ? findNext() : findSame(endReason === 'deleted');
 
-  constructor(listing: FolderListing, position: FilePosition, signal: AbortSignal) {
-    this.#listing = listing;
-    this.#position = position;
-    this.#signal = signal;
-  }
-
-  async find(endReason: EndReason | undefined): Promise<Match | undefined> {
-    const position = this.#position;
-    const { named, rotated } = this.#listing;
-    if (endReason === 'rotated') return this.#next();
-    const file = isAtStart(position) ? await this.#findByInode() : await this.#findByContent();
+  /** The position's own file. If that is gone, the best one to go on with. */
+  async function findSame(isDeleted: boolean): Promise<Match | undefined> {
+    const file = isAtStart(position) ? await findByInode() : await findByContent();
     if (file) return { file, relation: 'same' };
 
-    const own = rotated.filter((each) => this.#isOwn(each));
-    const [first] = [...own, ...newerThan(position.modifiedMs, rotated)];
-    if (isAtStart(position)) return this.#openNext(first ?? named, 'next');
-    const continuation = await this.#continuation();
-    if (continuation) return this.#openNext(continuation, 'next');
+    const first = rotated.find(isOwn) ?? newer[0];
+    if (isAtStart(position)) return openNext(first ?? named, 'next');
+    const continuation = await findContinuation();
+    if (continuation) return openNext(continuation, 'next');
     const holdsTheRest = (each: FolderEntry) =>
-      each.isUnreadable && each.modifiedMs === position.modifiedMs && endReason !== 'deleted';
+      each.isUnreadable && each.modifiedMs === position.modifiedMs && !isDeleted;
     const next = rotated.find(holdsTheRest) ?? first;
-    if (!next) return this.#openNext(named, 'other');
+    if (!next) return openNext(named, 'other');
     const loss = `the file that was read up to byte ${position.offset} is gone, and with it all that was written between there and ${basename(next.path)}`;
-    return this.#openNext(next, 'other', loss);
+    return openNext(next, 'other', loss);
   }
 
   /** The file after the position's, which has been read to its end. */
-  async #next(): Promise<Match | undefined> {
-    const { inode, modifiedMs } = this.#position;
-    const { named, rotated, maybeRotated } = this.#listing;
-    const own = [...rotated, ...maybeRotated].find((each) => each.inode === inode);
-    // It may have been compressed a moment ago.
-    if (!own && (await this.#hasCompressedCopy())) return this.find('deleted');
-    const [next] = after(inode, this.#listing) ?? newerThan(modifiedMs, rotated);
+  async function findNext(): Promise<Match | undefined> {
+    const own = allRotated.find((each) => each.inode === position.inode);
+    if (!own && !isAtStart(position)) {
+      // It may have been compressed a moment ago.
+      const copy = await firstMatch(allRotated.filter((each) => each.isGzip && isRecent(each)));
+      await copy?.close();
+      if (copy) return findSame(true);
+    }
+    const [next] = after(position.inode, listing) ?? newer;
     const missing = (own?.age ?? 0) - (next ? (next.age ?? Infinity) : 0) - 1;
     const loss =
       own && missing > 0
         ? `${missing} rotated ${missing === 1 ? 'file is' : 'files are'} gone after ${basename(own.path)}`
         : undefined;
-    return this.#openNext(next ?? named, 'next', loss);
+    return openNext(next ?? named, 'next', loss);
   }
 
-  /** The file whose hole ends just where the reading did, which proves that nothing is missing. */
-  async #continuation(): Promise<FolderEntry | undefined> {
-    const { file: number, modifiedMs, offset } = this.#position;
-    const { named, rotated } = this.#listing;
-    for (const entry of [...newerThan(modifiedMs, rotated), ...(named ? [named] : [])]) {
-      const file = await FollowedFile.open(entry, number, this.#signal);
-      if ((await file.holeLength().finally(() => file.close())) === offset) return entry;
+  /** The file whose hole ends exactly at the position, which proves that nothing is missing. */
+  async function findContinuation(): Promise<FolderEntry | undefined> {
+    for (const entry of named ? [...newer, named] : newer) {
+      const file = await open(entry);
+      if ((await file.holeLength().finally(() => file.close())) === position.offset) return entry;
     }
     return undefined;
   }
 
-  async #hasCompressedCopy(): Promise<boolean> {
-    const { rotated, maybeRotated } = this.#listing;
-    const copies = [...rotated, ...maybeRotated].filter(
-      ({ isGzip, modifiedMs }) => isGzip && modifiedMs >= this.#position.modifiedMs,
-    );
-    const file = isAtStart(this.#position) ? undefined : await this.#firstMatch(copies);
-    await file?.close();
-    return file !== undefined;
-  }
-
-  async #openNext(entry: FolderEntry | undefined, relation: FoundFile['relation'], loss?: string) {
-    if (entry?.isUnreadable && entry !== this.#listing.named)
+  async function openNext(
+    entry: FolderEntry | undefined,
+    relation: Match['relation'],
+    loss?: string,
+  ) {
+    if (entry?.isUnreadable && entry !== named)
       throw new Error(
         `${entry.path} has rows to read, and only gzip can be inflated; unpack it, or move it away to go on without them`,
       );
-    const file = entry && (await FollowedFile.open(entry, this.#position.file + 1, this.#signal));
+    const file = entry && (await FollowedFile.open(entry, position.file + 1, signal));
     return file && { file, relation, loss };
   }
 
-  /** With nothing read there is no content to know it by, and only a newer copy shows a cut. */
-  async #findByInode(): Promise<FollowedFile | undefined> {
-    const { file, modifiedMs } = this.#position;
-    const { named, rotated } = this.#listing;
-    if (newerThan(modifiedMs, rotated).length > 0) return undefined;
-    const own = named && this.#isOwn(named) ? named : await this.#renamed();
-    return own && FollowedFile.open(own, file, this.#signal);
+  /** With nothing read, no content identifies the file, and only a newer copy shows that it was cut. */
+  async function findByInode(): Promise<FollowedFile | undefined> {
+    if (newer.length > 0) return undefined;
+    const own = isStillNamed ? named : await findRenamed();
+    return own && open(own);
   }
 
   /** The file that holds all that was read: itself under any name, a copy, or an editor's new save. */
-  async #findByContent(): Promise<FollowedFile | undefined> {
-    const { named, rotated, maybeRotated, others } = this.#listing;
-    const isRecent = ({ modifiedMs }: FolderEntry) => modifiedMs >= this.#position.modifiedMs;
-    const isStillNamed = named !== undefined && this.#isOwn(named);
-    const renamed = isStillNamed ? undefined : await this.#renamed();
+  async function findByContent(): Promise<FollowedFile | undefined> {
+    const renamed = isStillNamed ? undefined : await findRenamed();
     // Its successor may start with all that was read of it, such as a header.
     const gzipped = isStillNamed ? [] : maybeRotated.filter(({ isGzip }) => isGzip);
-    const copy = await this.#firstMatch([renamed, ...[...rotated, ...gzipped].filter(isRecent)]);
-    if (copy && !(isStillNamed && (await this.#isBackup(copy, named)))) return copy;
+    const copy = await firstMatch([renamed, ...[...rotated, ...gzipped].filter(isRecent)]);
+    if (copy && !(isStillNamed && (await isBackup(copy)))) return copy;
     await copy?.close();
     const packed = others.filter((path) => named && path.startsWith(named.path));
-    return this.#firstMatch([
+    return firstMatch([
       named,
       ...maybeRotated.filter(isRecent),
       ...(await Promise.all(packed.filter((path) => path.endsWith('.gz')).map(entryAt))),
@@ -188,31 +179,24 @@ class FileSearch {
     ]);
   }
 
-  async #renamed(): Promise<FolderEntry | undefined> {
-    const { rotated, maybeRotated, others } = this.#listing;
-    const own = [...rotated, ...maybeRotated].find((each) => this.#isOwn(each));
+  async function findRenamed(): Promise<FolderEntry | undefined> {
+    const own = allRotated.find(isOwn);
     if (own) return own;
     for (const path of others) {
       const entry = await entryAt(path);
-      if (entry && this.#isOwn(entry)) return entry;
+      if (entry && isOwn(entry)) return entry;
     }
     return undefined;
   }
 
-  #isOwn(entry: FolderEntry): boolean {
-    const { inode, bornMs = entry.bornMs } = this.#position;
-    return entry.inode === inode && entry.bornMs === bornMs;
-  }
-
-  async #firstMatch(
-    entries: readonly (FolderEntry | undefined)[],
-  ): Promise<FollowedFile | undefined> {
+  /** The first file that holds all that was read, opened at the position. */
+  async function firstMatch(entries: readonly (FolderEntry | undefined)[]) {
     for (const entry of entries) {
-      if (!entry || (entry.isUnreadable && entry !== this.#listing.named)) continue;
-      const file = await FollowedFile.open(entry, this.#position.file, this.#signal);
+      if (!entry || (entry.isUnreadable && entry !== named)) continue;
+      const file = await open(entry);
       let isMatch = false;
       try {
-        isMatch = await file.seek(this.#position);
+        isMatch = await file.seek(position);
       } finally {
         if (!isMatch) await file.close();
       }
@@ -221,13 +205,13 @@ class FileSearch {
     return undefined;
   }
 
-  /** Whether the file was copied and not cut, so that it still has all that the copy has. */
-  async #isBackup(copy: FollowedFile, named: FolderEntry): Promise<boolean> {
-    const original = await this.#firstMatch([named]);
+  /** Whether the named file was copied and not cut, so that it still has all that the copy has. */
+  async function isBackup(copy: FollowedFile): Promise<boolean> {
+    const original = await firstMatch([named]);
     if (!original) return false;
     try {
       let { offset } = copy;
-      for await (const slice of slicesOf(copy.bytes, offset, Infinity)) {
+      for await (const slice of slicesOf(copy.bytes, offset)) {
         if (!slice.equals(await original.bytes.readAt(offset, slice.length))) return false;
         offset += slice.length;
       }

@@ -1,11 +1,12 @@
 import { basename } from 'node:path';
 import { sleep, systemClock as clock } from '../../../lib/clock.js';
 import type { SourceBatch, SourceContext, SourceRecord } from '../../index.js';
+import { beforeNulLine, wholeLinesIn } from '../common/lines.js';
 import { nulsAtStartOf } from './bytes.js';
 import { listingOf } from './folder.js';
 import type { FollowedFile } from './followed-file.js';
 import { CHUNK_BYTES_MIN, detectFormat, ROW_BYTES_MAX } from './formats/detect.js';
-import { beforeNulLine, type FileFormat, type FileRow, wholeLinesIn } from './formats/format.js';
+import type { FileFormat, FileRow } from './formats/format.js';
 import { isAtStart, checksumOf, type FilePosition, type CsvLayout } from './position.js';
 import { type EndReason, endReasonOf, type FoundFile, newerThan } from './rotation.js';
 import type { SourceConfig } from './settings.js';
@@ -30,24 +31,18 @@ interface UnendedLine {
   /** The offset after them. */
   readonly end: number;
   readonly bytes: Buffer;
-  /** What they are if nothing follows. */
+  /** What is published of them if the next file does not continue them. */
   readonly records: readonly SourceRecord[];
 }
 
-const tailAt = ({ offset }: FilePosition): UnendedLine => ({
-  end: offset,
-  bytes: NOTHING,
-  records: [],
-});
-
-/** The reading of one file, until another takes its place. */
+/** Reads the rows of one file, until it is rotated, deleted or rewritten. */
 export class RowReader {
   readonly #found: FoundFile;
   readonly #file: FollowedFile;
   readonly #config: SourceConfig;
   readonly #context: SourceContext;
   readonly #previous: ReadEnd | undefined;
-  /** That of the file before this one, until something of this one has been read. */
+  /** The previous file's last line without an end, until something of this file has been read. */
   #tail: UnendedLine | undefined;
   /** The start of this file's first row, which was in the file before it. */
   #carried: Buffer = NOTHING;
@@ -71,8 +66,9 @@ export class RowReader {
     this.#layout = last?.position.table;
     if (!last) return;
     const isSame = found.relation === 'same';
-    if (!isSame) this.#tail = last.tail ?? tailAt(last.position);
-    // A file of one row without an end is known by nothing but that row.
+    if (!isSame)
+      this.#tail = last.tail ?? { end: last.position.offset, bytes: NOTHING, records: [] };
+    // If the file had only one row, without a line end, that row is all that identifies it.
     if (isSame || (isAtStart(last.position) && last.endReason !== 'rotated'))
       this.#unended = last.position.unended;
   }
@@ -107,7 +103,7 @@ export class RowReader {
         const records = this.#recordsOf(this.#lastRowsOf(bytes), bytes);
         return yield* this.#end(endReason, { end: file.offset + own.length, bytes, records });
       } else {
-        // Once it is known to be over, it is read one more time.
+        // A file that has been rotated or deleted is read one more time, for its last writes.
         endReason = await endReasonOf(file, this.#config.path);
         if (!endReason) yield* this.#idle(bytes);
       }
@@ -123,7 +119,7 @@ export class RowReader {
     return this.#file.entry.path === this.#config.path;
   }
 
-  /** Waits for content, passes over a hole, and says what is gone. With a fate, there was none. */
+  /** Waits for content, skips a hole, and reports what is lost. Returns a reason if no content came. */
   async *#begin(): AsyncGenerator<SourceBatch, EndReason | undefined> {
     const file = this.#file;
     const { path, pollMs } = this.#config;
@@ -274,7 +270,7 @@ export class RowReader {
   #batchOf(records: readonly SourceRecord[]): SourceBatch {
     const file = this.#file;
     const unread = Math.max(0, file.size - file.offset);
-    // Until a rotated file can be known by its content, the end of the one before it leads there.
+    // An unread rotated file has no content to identify it, so the position stays in the previous file.
     const isKnown = !this.#isAtStart || (this.#isNamed && !this.#tail?.bytes.length);
     return {
       records,

@@ -2,20 +2,23 @@ import { sleep, systemClock as clock } from '../../../lib/clock.js';
 import type { Source } from '../../index.js';
 import { entryAt } from './folder.js';
 import { FileMoved } from './followed-file.js';
-import { parsePosition } from './position.js';
-import { find, type FoundFile } from './rotation.js';
+import { positionSchema } from './position.js';
+import { findFile, type FoundFile } from './rotation.js';
 import { type ReadEnd, RowReader } from './row-reader.js';
 import type { SourceConfig } from './settings.js';
 
-/** A save or a rotation that is under way looks like a loss. It gets so many pauses to finish. */
+// The source repeats two steps. rotation.ts finds the file that holds the position, or the one after
+// it. A `RowReader` then reads that file until it is rotated, deleted or rewritten.
+
+/** A save or a rotation that is under way looks like a loss. It gets this many pauses to finish. */
 const PAUSES_MAX = 10;
 const PAUSE_MS = 100;
 
 export const readFile: Source<SourceConfig> = async function* (config, context) {
-  const { signal, warn } = context;
-  const position = parsePosition(context.position);
-  let last: ReadEnd | undefined = position && { position };
-  // Finding the place reads all before it, which for a huge file takes longer than a start may.
+  const { position, signal, warn } = context;
+  let last: ReadEnd | undefined;
+  if (position !== undefined) last = { position: positionSchema.parse(JSON.parse(position)) };
+  // Finding the position reads all before it. For a huge file, that would count as a hung start.
   if (last) yield { records: [] };
   for (let isMissing = false; !signal.aborted;) {
     const found = await findSettled(config.path, last, signal);
@@ -40,15 +43,12 @@ export const readFile: Source<SourceConfig> = async function* (config, context) 
   }
 };
 
-async function findSettled(
-  path: string,
-  last: ReadEnd | undefined,
-  signal: AbortSignal,
-): Promise<FoundFile | undefined> {
+/** Searches a second time if the first result suggests a loss. */
+async function findSettled(path: string, last: ReadEnd | undefined, signal: AbortSignal) {
   for (let isRepeat = false; ; isRepeat = true) {
     let found: FoundFile | undefined;
     try {
-      found = await find(path, last?.position, last?.endReason, signal);
+      found = await findFile(path, last?.position, last?.endReason, signal);
     } catch (error) {
       if (error instanceof FileMoved) continue;
       throw error;

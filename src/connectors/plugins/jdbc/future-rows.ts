@@ -5,7 +5,7 @@ import type { PageRow } from './table.js';
 /** They are stored in the position. Further ones wait for their time. */
 export const FUTURE_ROWS_MAX = 200;
 
-const nameOf = ({ sortKey }: PageRow) =>
+const idOf = ({ sortKey }: PageRow) =>
   hash('sha256', JSON.stringify(sortKey), 'base64').slice(0, 16);
 const timeOf = ({ sortKey }: PageRow) => valueOf('instant', sortKey[0] ?? '');
 
@@ -14,7 +14,7 @@ export class FutureRows {
   readonly #times: Map<string, bigint>;
 
   constructor(stored: Readonly<Record<string, string>> = {}) {
-    this.#times = new Map(Object.entries(stored).map(([name, time]) => [name, BigInt(time)]));
+    this.#times = new Map(Object.entries(stored).map(([id, time]) => [id, BigInt(time)]));
   }
 
   get hasRoom(): boolean {
@@ -22,31 +22,30 @@ export class FutureRows {
   }
 
   has(row: PageRow): boolean {
-    return this.#times.size > 0 && this.#times.has(nameOf(row));
+    return this.#times.size > 0 && this.#times.has(idOf(row));
   }
 
-  /** Notes the rows that are new, as far as there is room, and gives those. */
+  /** Notes and returns the rows that are new, as many as there is room for. */
   admit(rows: readonly PageRow[]): PageRow[] {
     const fresh = rows.filter((row) => !this.has(row)).slice(0, FUTURE_ROWS_MAX - this.#times.size);
-    for (const row of fresh) this.#times.set(nameOf(row), timeOf(row));
+    for (const row of fresh) this.#times.set(idOf(row), timeOf(row));
     return fresh;
   }
 
-  /** Takes the first rows after a time, and forgets those that have left that stretch. */
+  /** Takes the table's first rows after a time, and forgets noted rows that are missing among them. */
   retain(after: bigint, rows: readonly PageRow[]): void {
-    const names = new Set(rows.map(nameOf));
+    const ids = new Set(rows.map(idOf));
     const last = rows[FUTURE_ROWS_MAX];
-    for (const [name, time] of this.#times) {
-      if (time > after && !names.has(name) && (!last || time < timeOf(last)))
-        this.#times.delete(name);
+    for (const [id, time] of this.#times) {
+      if (time > after && !ids.has(id) && (!last || time < timeOf(last))) this.#times.delete(id);
     }
   }
 
   forgetBefore(passed: bigint): void {
-    for (const [name, time] of this.#times) if (time < passed) this.#times.delete(name);
+    for (const [id, time] of this.#times) if (time < passed) this.#times.delete(id);
   }
 
   get stored(): Record<string, string> {
-    return Object.fromEntries(Array.from(this.#times, ([name, time]) => [name, String(time)]));
+    return Object.fromEntries(Array.from(this.#times, ([id, time]) => [id, String(time)]));
   }
 }

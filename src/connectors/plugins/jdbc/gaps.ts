@@ -1,6 +1,6 @@
 import { isIn, type ValueRange } from './rising-column.js';
 
-/** They are stored in the position, and looked into by one query. */
+/** Gaps are stored in the position, and one query covers them all. */
 const NEWEST_MAX = 192;
 /** A row far above the others leaves a wide gap, in which all later rows then arrive. */
 const WIDEST_MAX = 64;
@@ -27,7 +27,7 @@ export class Gaps {
   }
 
   around(value: bigint): ValueRange | undefined {
-    // From the end, where the gap is that a reading has just split.
+    // From the end, where a gap that was just split is.
     return this.#ranges.findLast((gap) => isIn(gap, value));
   }
 

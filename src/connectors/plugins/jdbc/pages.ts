@@ -1,6 +1,6 @@
 import type { SortKey, PageRequest, PageRow, SqlTable, TransactionMonitor } from './table.js';
 
-export interface Page {
+interface Page {
   readonly rows: readonly PageRow[];
   /** The next row, if a transaction has written it and not yet committed. */
   readonly uncommitted?: SortKey;
@@ -15,13 +15,13 @@ export async function* pagesOf(
   first: PageRequest,
 ): AsyncGenerator<Page> {
   for (let request = first; ;) {
-    // In this order: a row that commits between the two is in both.
+    // Uncommitted first, so that a row which commits between the two reads is in both.
     const written = await monitor?.readUncommitted?.(request);
     const { rows, uncommitted } = committedPart(await table.readPage(request), written);
     const isFull = rows.length === request.limit;
     const after = rows.at(-1)?.sortKey;
     const endsValue = uncommitted ? uncommitted[0] !== (after ?? request.after)?.[0] : !isFull;
-    // After some rows, the one that is missing may only have been changed in between.
+    // A row that is missing after others may only have changed between the reads, so it is tried again.
     yield { rows, endsValue, uncommitted: after ? undefined : uncommitted };
     if (!after || !(isFull || uncommitted)) return;
     request = { ...request, after };

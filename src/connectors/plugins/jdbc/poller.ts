@@ -1,63 +1,53 @@
 import { BadSetting, type SourceBatch, type SourceContext } from '../../index.js';
 import { FUTURE_ROWS_MAX } from './future-rows.js';
-import { type Page, pagesOf } from './pages.js';
+import { pagesOf } from './pages.js';
 import { TablePosition } from './position.js';
-import {
-  valueOf,
-  isIn,
-  isTime,
-  textOf,
-  type ValueRange,
-  type RisingType,
-  SECOND,
-} from './rising-column.js';
+import { isIn, isTime, SECOND, textOf, valueOf, type ValueRange } from './rising-column.js';
 import type { SourceConfig } from './settings.js';
 import {
-  type SqlColumn,
-  type SortKey,
   type PageRequest,
   type PageRow,
+  type SortKey,
+  type SqlColumn,
   type SqlTable,
-  unsafe,
   type TransactionMonitor,
+  unsafe,
 } from './table.js';
-import { PendingWatermarks } from './watermarks.js';
+import { PendingWatermarks, type Watermark } from './watermarks.js';
 
-/** For a writer to begin its transaction once it has chosen a value, and for a time in whole seconds to pass. */
+/** Lets a writer that has chosen a value begin its transaction, and a time in whole seconds pass. */
 const GRACE_MS = 1000;
 /** How often the database is asked again whether the column can be followed. */
 const CHECK_MS = 10_000;
 const HELD_WARNING = { afterMs: 5000, everyMs: 30_000 };
-/** Without an index, looking into the gaps reads the table. It gets one part in so many of the time. */
+/** Without an index, a query of the gaps scans the table. It may take 1/30 of the time. */
 const GAP_TIME_SHARE = 30;
 /** A row that is dated less far ahead just waits for its time. */
 const NEAR_FUTURE = 60n * SECOND;
 const ZONES_APART_MAX = 26n * 3600n * SECOND;
 
-/** The highest values at one moment: that of the table, and that of each gap which has rows. */
-interface Watermark {
-  readonly upTo: string | undefined;
-  readonly inGaps: readonly string[];
-}
-
-/** Reads a table in the order of a column, and only as far as its rows can no longer change. */
+/**
+ * Reads a table in the order of a rising column. Transactions do not commit in that order, so each
+ * poll notes the highest value as a watermark, and a later poll reads up to it once no open
+ * transaction can have a lower one.
+ */
 export class TablePoller {
   readonly #table: SqlTable;
   readonly #config: SourceConfig;
   readonly #warn: SourceContext['warn'];
   readonly #order: PageRequest['order'];
   readonly #key: readonly string[];
-  /** Undefined if the settings vouch for them. */
+  /** Undefined with `commitWithinMs`, which replaces it. */
   readonly #monitor: TransactionMonitor | undefined;
   readonly #position: TablePosition;
-  readonly #watermarks = new PendingWatermarks<Watermark>();
+  readonly #watermarks = new PendingWatermarks();
   #isSerial = false;
-  /** At the last sample: the highest value, and the position and its gaps. */
+  /** At the last watermark: the highest value, and the position and its gaps. */
   #lastSerial: { highest: bigint; passed: bigint; gaps: readonly ValueRange[] } | undefined;
   readonly #dueMs = { check: 0, gaps: 0, futureWarning: 0 };
-  /** By what holds rows back, when that is next to be told. */
-  #warnAtMsByBlocker = new Map<string, number>();
-  /** The rows at which the last reading stopped. */
+  /** By the name of a transaction that holds rows back. */
+  #warnAtMs = new Map<string, number>();
+  /** The uncommitted rows at which the last read stopped. */
   #uncommitted: SortKey[] = [];
   #lastClock: { utc: bigint; askedAtMs: number; answeredAtMs: number } | undefined;
 
@@ -109,31 +99,13 @@ export class TablePoller {
 
   async *poll(): AsyncGenerator<SourceBatch> {
     await this.#check();
-    const watermarks = await this.#releaseWatermarks();
-    if (watermarks.length > 0) {
-      this.#uncommitted = [];
-      const { columns } = await this.#table.describe();
-      const read = (after: PageRequest['after'], upTo: string) =>
-        this.#pages({ columns, after, upTo });
-      for (const text of new Set(watermarks.flatMap(({ inGaps }) => inGaps)))
-        yield* this.#readGap(text, read);
-      const upTo = watermarks.at(-1)?.upTo;
-      for await (const { rows } of upTo === undefined ? [] : read(this.#position.after, upTo)) {
-        if (rows.length === 0) continue;
-        const fresh = rows.filter((row) => !this.#position.future.has(row));
-        this.#position.advance(rows);
-        yield this.#batchOf(fresh);
-      }
+    const askedAtMs = performance.now();
+    if (this.#watermarks.isDue(askedAtMs)) {
+      const released = this.#watermarks.release((await this.#monitor?.list()) ?? [], askedAtMs);
+      if (released.length > 0) yield* this.#readUpTo(released);
     }
     yield* this.#takeWatermark();
-
-    const blockers = this.#uncommitted.map(
-      (texts) => `the transaction that wrote ${texts.join('/')}`,
-    );
-    const { blocker, latest } = this.#watermarks;
-    const isNew = latest?.upTo !== undefined && latest.upTo !== this.#position.after?.[0];
-    if (blocker && (isNew || latest?.inGaps.length)) blockers.push(blocker.name);
-    this.#warnOfBlockers(blockers);
+    this.#warnOfBlockers();
   }
 
   async #check(): Promise<void> {
@@ -143,10 +115,20 @@ export class TablePoller {
     this.#dueMs.check = performance.now() + CHECK_MS;
   }
 
-  async #releaseWatermarks(): Promise<Watermark[]> {
-    const askedAtMs = performance.now();
-    if (!this.#watermarks.isDue(askedAtMs)) return [];
-    return this.#watermarks.release((await this.#monitor?.list()) ?? [], askedAtMs);
+  async *#readUpTo(watermarks: readonly Watermark[]): AsyncGenerator<SourceBatch> {
+    const position = this.#position;
+    this.#uncommitted = [];
+    const { columns } = await this.#table.describe();
+    for (const upTo of new Set(watermarks.flatMap(({ inGaps }) => inGaps)))
+      yield* this.#readGap(columns, upTo);
+    const upTo = watermarks.at(-1)?.upTo;
+    if (upTo === undefined) return;
+    for await (const { rows } of this.#pages({ columns, after: position.after, upTo })) {
+      if (rows.length === 0) continue;
+      const fresh = rows.filter((row) => !position.future.has(row));
+      position.advance(rows);
+      yield this.#batchOf(fresh);
+    }
   }
 
   async *#pages(request: Omit<PageRequest, 'order' | 'limit'>) {
@@ -157,12 +139,13 @@ export class TablePoller {
     }
   }
 
-  async *#readGap(upTo: string, read: (after: string[], upTo: string) => AsyncIterable<Page>) {
+  async *#readGap(columns: readonly SqlColumn[], upTo: string): AsyncGenerator<SourceBatch> {
     const { gaps, risingType } = this.#position;
     const gap = risingType && gaps.around(valueOf(risingType, upTo));
     if (!risingType || !gap) return;
     let unfinished: bigint[] = [];
-    for await (const { rows, endsValue } of read([textOf(risingType, gap[0])], upTo)) {
+    const after = [textOf(risingType, gap[0])];
+    for await (const { rows, endsValue } of this.#pages({ columns, after, upTo })) {
       const values = rows.map(({ sortKey }) => valueOf(risingType, sortKey[0] ?? ''));
       const finished = [...new Set([...unfinished, ...values])];
       unfinished = endsValue ? [] : finished.splice(-1);
@@ -172,22 +155,21 @@ export class TablePoller {
   }
 
   async *#takeWatermark(): AsyncGenerator<SourceBatch> {
-    const column = this.#column;
     const { risingType } = this.#position;
-    const clock = risingType && isTime(risingType) ? await this.#readClock() : undefined;
+    const clock = isTime(risingType) ? await this.#readClock() : undefined;
     const takenAtMs = performance.now();
-    let upTo = await this.#table.highest(column, clock && textOf('instant', clock.past));
+    let upTo = await this.#highest(clock && textOf('instant', clock.past));
     // MySQL may round the limit up, to the column's precision.
     if (clock && upTo && valueOf('instant', upTo) > clock.past) upTo = undefined;
     if (this.#isSerial && risingType)
       this.#detectReset(upTo === undefined ? -1n : valueOf(risingType, upTo));
     const graceMs = this.#config.commitWithinMs ?? (this.#isSerial ? 0 : GRACE_MS);
-    const inGaps = risingType ? await this.#highestInGaps(risingType) : [];
+    const inGaps = await this.#highestInGaps();
     this.#watermarks.add({ upTo, inGaps }, (clock ? takenAtMs : performance.now()) + graceMs);
     if (clock) yield* this.#readFuture(clock.now + NEAR_FUTURE);
   }
 
-  /** Deleting rows only lowers the highest value. If it rises among the values that were read, they are in use again. */
+  /** A delete only lowers the highest value. If it rises among values that were read, the counter was reset. */
   #detectReset(highest: bigint): void {
     const position = this.#position;
     const last = this.#lastSerial;
@@ -200,16 +182,22 @@ export class TablePoller {
     this.#lastSerial = { highest, passed: position.value, gaps: [...position.gaps.ranges] };
   }
 
-  async #highestInGaps(risingType: RisingType): Promise<string[]> {
+  async #highest(upTo: string | undefined): Promise<string | undefined> {
+    const order = [this.#column] as const;
+    const request = { columns: order, order, upTo, limit: 1, isDescending: true };
+    return (await this.#table.readPage(request))[0]?.sortKey[0];
+  }
+
+  async #highestInGaps(): Promise<string[]> {
     const { ranges } = this.#position.gaps;
     const startMs = performance.now();
     if (ranges.length === 0 || startMs < this.#dueMs.gaps) return [];
-    const texts = await this.#table.highestIn(this.#column, risingType, ranges);
+    const texts = await this.#table.highestIn(this.#column, ranges);
     this.#dueMs.gaps = startMs + GAP_TIME_SHARE * (performance.now() - startMs);
     return texts;
   }
 
-  /** The time as the column tells it. No row that is written from now on can be dated before `past`. */
+  /** The time in the column's zone. No row that is written from now on can be dated before `past`. */
   async #readClock(): Promise<{ now: bigint; past: bigint }> {
     const askedAtMs = performance.now();
     const zone = this.#column.risingType === 'local' ? this.#config.timeZone : '+00:00';
@@ -241,11 +229,8 @@ export class TablePoller {
     if (future.hasRoom) {
       const { columns } = await this.#table.describe();
       const limit = Math.min(request.limit, this.#config.pageRows);
-      for await (const { rows } of pagesOf(this.#table, undefined, {
-        ...request,
-        columns,
-        limit,
-      })) {
+      const pages = pagesOf(this.#table, undefined, { ...request, columns, limit });
+      for await (const { rows } of pages) {
         const fresh = future.admit(rows);
         if (fresh.length > 0) yield this.#batchOf(fresh);
         if (!(future.hasRoom as boolean)) break;
@@ -259,15 +244,18 @@ export class TablePoller {
     }
   }
 
-  #warnOfBlockers(blockers: readonly string[]): void {
+  #warnOfBlockers(): void {
+    const names = this.#uncommitted.map((key) => `the transaction that wrote ${key.join('/')}`);
+    const { blocker, latest } = this.#watermarks;
+    const isNew = latest?.upTo !== undefined && latest.upTo !== this.#position.after?.[0];
+    if (blocker && (isNew || latest?.inGaps.length)) names.push(blocker.name);
     const nowMs = performance.now();
-    const dueMsOf = (blocker: string) =>
-      this.#warnAtMsByBlocker.get(blocker) ?? nowMs + HELD_WARNING.afterMs;
-    this.#warnAtMsByBlocker = new Map(blockers.map((blocker) => [blocker, dueMsOf(blocker)]));
-    for (const [blocker, dueMs] of this.#warnAtMsByBlocker) {
+    const dueMsOf = (name: string) => this.#warnAtMs.get(name) ?? nowMs + HELD_WARNING.afterMs;
+    this.#warnAtMs = new Map(names.map((name) => [name, dueMsOf(name)]));
+    for (const [name, dueMs] of this.#warnAtMs) {
       if (dueMs > nowMs) continue;
-      this.#warn(`new rows are held back until ${blocker} ends`);
-      this.#warnAtMsByBlocker.set(blocker, nowMs + HELD_WARNING.everyMs);
+      this.#warn(`new rows are held back until ${name} ends`);
+      this.#warnAtMs.set(name, nowMs + HELD_WARNING.everyMs);
     }
   }
 

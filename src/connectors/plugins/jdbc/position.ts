@@ -21,11 +21,7 @@ export class TablePosition {
   readonly risingType: RisingType | undefined;
   readonly #order: readonly string[];
 
-  constructor(
-    text: string | undefined,
-    order: readonly string[],
-    risingType: RisingType | undefined,
-  ) {
+  constructor(text: string | undefined, order: readonly string[], risingType?: RisingType) {
     const stored = text === undefined ? { order } : (JSON.parse(text) as StoredPosition);
     if (stored.order.join() !== order.join()) {
       throw new BadSetting(
@@ -40,7 +36,7 @@ export class TablePosition {
     this.future = new FutureRows(stored.future);
   }
 
-  /** That of `after`. */
+  /** The rising column's value in `after`. */
   get value(): bigint {
     const { risingType, after: [text] = [] } = this;
     if (!risingType) return 0n;
@@ -70,13 +66,12 @@ export class TablePosition {
   }
 
   toText(): string {
-    const { after, gaps, future } = this;
-    const stored: StoredPosition = {
+    const [gaps, future] = [this.gaps.trim(), this.future.stored];
+    return JSON.stringify({
       order: this.#order,
-      after,
-      gaps: gaps.trim(),
-      future: future.stored,
-    };
-    return JSON.stringify(stored);
+      after: this.after,
+      gaps,
+      future,
+    } satisfies StoredPosition);
   }
 }

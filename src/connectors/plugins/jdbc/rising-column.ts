@@ -1,11 +1,13 @@
-/** How a rising column counts. A `local` time has no zone. */
+// The database gives the rising column's values as text. To find gaps, they are compared as integers.
+
+/** A `local` time has no zone. */
 export type RisingType = 'integer' | 'decimal' | 'instant' | 'local';
 
-/** Two values of a column, as amounts, and what lies strictly between them. */
+/** The values strictly between two. */
 export type ValueRange = readonly [low: bigint, high: bigint];
 
 export const SECOND = 1_000_000n;
-/** Above the amount of any time that has four digits to its year. */
+/** Above the value of any time whose year has four digits. */
 const END_OF_TIME = 10n ** 18n;
 const TIME = /^(\d{4}-\d\d-\d\d) (\d\d:\d\d:\d\d)(?:\.(\d{1,6}))?(?:\+00)?$/;
 
@@ -16,7 +18,7 @@ export const isTime = (type: RisingType | undefined) => type === 'instant' || ty
 /** No gap reaches below it. MySQL's TIMESTAMP begins a day earlier. */
 export const floorOf = (type: RisingType) => (isTime(type) ? 86_400n * SECOND : -1n);
 
-/** An integer's mark as itself, and a time's in microseconds since 1970. Sessions are in UTC. */
+/** An integer as itself, and a time in microseconds since 1970. Sessions are in UTC. */
 export function valueOf(type: RisingType, text: string): bigint {
   if (!isTime(type)) return BigInt(text);
   const [, day, time, fraction = ''] = TIME.exec(text) ?? [];
@@ -31,13 +33,9 @@ export function textOf(type: RisingType, value: bigint): string {
   return `${whole.replace('T', ' ')}.${String(value % SECOND).padStart(6, '0')}`;
 }
 
-/** The end of a query that makes a group of each range's rows. The values are made from numbers. */
-export function groupedByRange(
-  column: string,
-  type: RisingType,
-  ranges: readonly ValueRange[],
-): string {
-  const literal = (value: bigint) => (isTime(type) ? `'${textOf(type, value)}'` : value);
+/** SQL that groups rows by range. Its literals are made from numbers, so they need no escaping. */
+export function groupedByRange(column: string, isOfTimes: boolean, ranges: readonly ValueRange[]) {
+  const literal = (value: bigint) => (isOfTimes ? `'${textOf('instant', value)}'` : value);
   const tests = ranges.map(
     ([low, high]) => `${column} > ${literal(low)} AND ${column} < ${literal(high)}`,
   );

@@ -49,10 +49,3 @@ async function tlsOf({ tls, tlsCa }: DatabaseConfig): Promise<{ ca?: string } | 
     throw new BadSetting('tlsCa', error);
   }
 }
-
-export function badLogin({ user, password }: DatabaseConfig, cause: unknown): BadSetting {
-  return new BadSetting(
-    [...new Set([user ? 'user' : 'url', password ? 'password' : 'url'])],
-    cause,
-  );
-}

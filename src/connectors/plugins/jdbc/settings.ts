@@ -16,7 +16,7 @@ export const sourceConfig = z.strictObject({
   key: field.list.optional(),
   /** In which a column of times without a zone is written. By default, the server's. */
   timeZone: field.text.optional(),
-  /** Vouches that each row commits so soon after it got its value. The database is then not asked. */
+  /** The longest that a row takes to commit once it has its value. Open transactions are then not listed. */
   commitWithinMs: field.integer(0, 86_400_000).optional(),
   pollMs: field.integer(1, 3_600_000).default(1000),
   pageRows: field.integer(1, 10_000).default(500),

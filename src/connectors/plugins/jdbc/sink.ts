@@ -31,11 +31,7 @@ async function describeKeyed(table: SqlTable): Promise<TableSchema> {
   throw new BadSetting('table', 'it has no primary key, so an event that repeats would add a row');
 }
 
-async function commit(
-  table: SqlTable,
-  { primaryKey }: TableSchema,
-  statements: Statement[],
-): Promise<void> {
+async function commit(table: SqlTable, { primaryKey }: TableSchema, statements: Statement[]) {
   try {
     await table.control('BEGIN');
     for (const { action, columns, rows } of statements) {

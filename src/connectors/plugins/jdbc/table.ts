@@ -1,5 +1,5 @@
 import { BadSetting } from '../../index.js';
-import type { ValueRange, RisingType } from './rising-column.js';
+import type { RisingType, ValueRange } from './rising-column.js';
 import type { DatabaseConfig } from './server.js';
 
 // What the source and the sink need of a table, whichever database has it.
@@ -13,9 +13,9 @@ export interface SqlColumn {
   readonly name: string;
   /** As the database spells it. */
   readonly type: string;
-  /** Those whose values are not simply written as JSON has them. */
+  /** `bytes` and `timestamp` values must be converted between JSON and the database. */
   readonly kind: 'bytes' | 'timestamp' | 'other';
-  /** If it is of a type that can rise. */
+  /** Undefined for a type whose values do not rise. */
   readonly risingType: RisingType | undefined;
   readonly isNullable: boolean;
   readonly isGenerated: boolean;
@@ -29,7 +29,7 @@ export interface TableSchema {
   readonly primaryKey: readonly string[];
 }
 
-/** A row's values in some columns, as text that the database reads back exactly. */
+/** A row's values in the columns of the order, as text that the database reads back exactly. */
 export type SortKey = readonly string[];
 
 export interface PageRequest {
@@ -37,10 +37,12 @@ export interface PageRequest {
   /** The rising column, and then those that break its ties. */
   readonly order: readonly [SqlColumn, ...SqlColumn[]];
   /** It may have values for only the first columns of the order. */
-  readonly after: SortKey | undefined;
+  readonly after?: SortKey;
   /** The highest value of the rising column to include. */
   readonly upTo?: string;
   readonly limit: number;
+  /** Only for an order of one column. */
+  readonly isDescending?: boolean;
 }
 
 export interface PageRow {
@@ -57,17 +59,17 @@ export interface OpenTransaction {
   readonly id: string;
   /** For an operator who wants to end it. */
   readonly name: string;
-  /** It began at most so long ago. */
+  /** An upper bound. */
   readonly ageMs?: number;
   readonly isPrepared?: boolean;
 }
 
-/** The database's own account of who may yet write a column. */
+/** Asks the database which transactions may still commit a value of the rising column. */
 export interface TransactionMonitor {
-  /** Throws if that account cannot be had, or would not be enough. A serial column is the database's to number. */
+  /** Throws if the database cannot tell reliably. `isSerial`: it numbers the column itself. */
   check(): Promise<{ isSerial: boolean }>;
   list(): Promise<OpenTransaction[]>;
-  /** The page with its uncommitted rows, if `list` leaves out those who have already written. */
+  /** The page with its uncommitted rows, for a database whose `list` has only running statements. */
   readUncommitted?(request: PageRequest): Promise<SortKey[]>;
 }
 
@@ -79,22 +81,16 @@ export function unsafe(setting: string, reason: string, remedy: string): BadSett
 /** A table, through a connection of its own. */
 export interface SqlTable {
   describe(): Promise<TableSchema>;
-  /** The mark of the column's highest value, up to the limit, if it has any. */
-  highest(column: SqlColumn, limit?: string): Promise<string | undefined>;
-  /** The same for each of the ranges that has rows. */
-  highestIn(
-    column: SqlColumn,
-    risingType: RisingType,
-    ranges: readonly ValueRange[],
-  ): Promise<string[]>;
-  /** Marks of the time in UTC, in the zone, and in the zone an hour later. By default the zone is the server's. */
-  clock(zone: string | undefined): Promise<SortKey>;
+  /** The column's highest value in each of the ranges that has rows, as text. */
+  highestIn(column: SqlColumn, ranges: readonly ValueRange[]): Promise<string[]>;
+  /** The time as text: in UTC, in the zone (by default the server's), and there an hour later. */
+  clock(zone: string | undefined): Promise<string[]>;
   monitorOf(column: SqlColumn): TransactionMonitor;
   readPage(request: PageRequest): Promise<PageRow[]>;
   upsert(columns: readonly SqlColumn[], key: readonly string[], rows: RowValues[]): Promise<void>;
   remove(key: readonly SqlColumn[], rows: RowValues[]): Promise<void>;
   control(statement: 'BEGIN' | 'COMMIT' | 'ROLLBACK'): Promise<void>;
-  /** Why the values were at fault, if they were and not the table or the server. */
+  /** The reason, if the error blames the values and not the table or the server. */
   refusalOf(error: unknown): string | undefined;
   close(): void | Promise<void>;
 }

@@ -18,7 +18,7 @@ export interface RowWrite {
   readonly values: RowValues;
   /** The row's primary key, as text. */
   readonly identity: string;
-  /** That of its event. */
+  /** Of its event's text. */
   readonly length: number;
 }
 
@@ -56,7 +56,7 @@ export function writesOf(entry: SinkEntry, schema: TableSchema, config: SinkConf
   }
 }
 
-/** Joins neighbours that are alike, and so keeps the order. No statement has a row twice. */
+/** Joins only adjacent writes that are alike, to keep the order. No statement has a row twice. */
 export function statementsOf(writes: readonly RowWrite[]): Statement[] {
   const statements: Statement[] = [];
   const identities = new Set<string>();
@@ -96,14 +96,10 @@ function identityOf(row: DataObject, { primaryKey }: TableSchema): string {
   return primaryKey.map((name) => stringify(row[name])).join();
 }
 
-function columnsOf(
-  row: DataObject,
-  schema: TableSchema,
-  { unknownFields }: SinkConfig,
-): SqlColumn[] {
+function columnsOf(row: DataObject, schema: TableSchema, config: SinkConfig): SqlColumn[] {
   const given = schema.columns.filter(({ name }) => Object.hasOwn(row, name));
   const names = Object.keys(row);
-  if (unknownFields === 'refuse' && given.length < names.length) {
+  if (config.unknownFields === 'refuse' && given.length < names.length) {
     const unknown = names.find((name) => !given.some((column) => column.name === name));
     throw new Refused(`the table has no column ${JSON.stringify(unknown)}`);
   }

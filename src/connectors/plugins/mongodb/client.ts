@@ -1,6 +1,7 @@
 import { MongoClient, MongoServerError } from 'mongodb';
 import { ignore } from '../../../lib/async.js';
 import { BadSetting } from '../../index.js';
+import { badLogin } from '../common/database.js';
 import { optionsOf, type SourceConfig } from './settings.js';
 
 /** Unless the URL has them. */
@@ -33,12 +34,10 @@ export async function openCollection(config: SourceConfig, signal: AbortSignal) 
   }
 }
 
-/** The error, with the settings that can mend it if there are any. */
-export function blamed({ user, password }: SourceConfig, error: unknown): unknown {
-  const login = user ? 'user' : 'url';
-  if (codeOf(error) === UNAUTHORIZED) return new BadSetting(login, error);
-  if (codeOf(error) !== AUTHENTICATION_FAILED) return error;
-  return new BadSetting([...new Set([login, password ? 'password' : 'url'])], error);
+/** Makes a `BadSetting` of an error that a setting can fix. */
+export function blamed(config: SourceConfig, error: unknown): unknown {
+  if (codeOf(error) === UNAUTHORIZED) return new BadSetting(config.user ? 'user' : 'url', error);
+  return codeOf(error) === AUTHENTICATION_FAILED ? badLogin(config, error) : error;
 }
 
 function clientOf({ url, user, password, tlsCa }: SourceConfig): MongoClient {

@@ -11,17 +11,8 @@ const DEPTH_MAX = 100;
 
 /** An object with one of these as its only field is a value. Nothing else is given a meaning. */
 const WRAPPERS = new Set([
-  ...[
-    '$oid',
-    '$date',
-    '$binary',
-    '$uuid',
-    '$timestamp',
-    '$regularExpression',
-    '$minKey',
-    '$maxKey',
-  ],
-  ...['$numberInt', '$numberLong', '$numberDouble', '$numberDecimal'],
+  ...['$oid', '$date', '$binary', '$uuid', '$timestamp', '$regularExpression'],
+  ...['$minKey', '$maxKey', '$numberInt', '$numberLong', '$numberDouble', '$numberDecimal'],
 ]);
 
 /** For a value that was read without `promoteValues`. */
@@ -74,7 +65,7 @@ function numberOf(text: string): unknown {
 function unwrapped(wrapper: DataObject): unknown {
   return orRefused(() => {
     const value: unknown = BSON.EJSON.parse(stringify(wrapper) ?? '', { relaxed: false });
-    // The driver would store 1970 for the one, and let the other wrap around.
+    // The driver would store a bad date as 1970, and let a bad integer wrap around.
     if (value instanceof Date && Number.isNaN(value.getTime())) throw new Error('$date is no date');
     const integer = wrapper.$numberLong ?? wrapper.$numberInt;
     if (integer !== undefined && String(value) !== integer)

@@ -66,10 +66,7 @@ export class S3Bucket {
   }
 
   /** In the order of their keys. */
-  async *list(
-    Prefix: string | undefined,
-    StartAfter: string | undefined,
-  ): AsyncGenerator<ListedObject> {
+  async *list(Prefix?: string, StartAfter?: string): AsyncGenerator<ListedObject> {
     let ContinuationToken: string | undefined;
     do {
       // XML cannot hold every character that a key can.
@@ -82,7 +79,7 @@ export class S3Bucket {
       } as const;
       const page = await this.#client
         .send(new ListObjectsV2Command(request), this.#options)
-        .catch(throwClassified);
+        .catch(rethrow);
       for (const { Key = '', LastModified, ETag = '', Size = 0 } of page.Contents ?? []) {
         const key = page.EncodingType ? decodeURIComponent(Key.replaceAll('+', ' ')) : Key;
         yield { key, timeMs: LastModified?.getTime() ?? 0, etag: ETag, size: Size };
@@ -103,7 +100,7 @@ export class S3Bucket {
       };
       const { Body } = await this.#client
         .send(new GetObjectCommand(request), this.#options)
-        .catch(throwClassified);
+        .catch(rethrow);
       const bytes = await Body?.transformToByteArray();
       if (bytes?.length !== end - start)
         throw new Error(`the store did not send ${request.Range} of ${key}`);
@@ -119,7 +116,7 @@ export class S3Bucket {
       ContentType,
       ContentMD5: hash('md5', Body, 'base64'),
     };
-    await this.#client.send(new PutObjectCommand(request), this.#options).catch(throwClassified);
+    await this.#client.send(new PutObjectCommand(request), this.#options).catch(rethrow);
   }
 
   close(): void {
@@ -133,7 +130,7 @@ function credentialsOf(config: BucketConfig) {
   return workerCredentials ? undefined : { accessKeyId, secretAccessKey, sessionToken };
 }
 
-function throwClassified(error: Error): never {
+function rethrow(error: Error): never {
   const settings = SETTINGS_BY_ERROR.get(error.name);
   if (settings) throw new BadSetting(settings, error);
   const fault = FAULTS_BY_ERROR.get(error.name);

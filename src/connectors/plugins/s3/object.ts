@@ -1,10 +1,8 @@
 import { isUtf8 } from 'node:buffer';
-import { pipeline } from 'node:stream';
-import { createGunzip } from 'node:zlib';
-import { ignore } from '../../../lib/async.js';
 import { messageOf } from '../../../lib/errors.js';
 import { contentOf, Json, type SourceRecord } from '../../index.js';
-import { byteOrderMarkIn } from '../file/formats/format.js';
+import { inflated, InvalidGzip } from '../common/gzip.js';
+import { byteOrderMarkIn } from '../common/lines.js';
 import { type S3Bucket, type ListedObject, UnreadableObject } from './bucket.js';
 import { type Segment, SEGMENT_BYTES_MAX, segmentsOf } from './segments.js';
 import type { SourceConfig } from './settings.js';
@@ -16,7 +14,7 @@ function formatOf(key: string): ObjectFormat {
   return /\.(?:txt|log)(?:\.gz)?$/i.test(key) ? 'text' : 'object';
 }
 
-/** An object's records from an offset on, each with the offset after it. Those count inflated bytes. */
+/** An object's records from an offset on, each with the offset after it. Offsets count inflated bytes. */
 export async function* recordsOf(
   bucket: S3Bucket,
   object: ListedObject,
@@ -31,7 +29,7 @@ export async function* recordsOf(
     time: new Date(timeMs).toISOString(),
   });
   const chunks = /\.gz$/i.test(key)
-    ? inflated(bucket.read(object, 0), offset)
+    ? inflatedFrom(bucket.read(object, 0), offset)
     : bucket.read(object, offset);
   let end = offset;
   try {
@@ -41,8 +39,9 @@ export async function* recordsOf(
       if (content) yield { record: { ...attributesAt(segment.start), ...content }, end };
     }
   } catch (error) {
-    if (!(error instanceof UnreadableObject)) throw error;
-    yield { record: { ...attributesAt(end), fault: error.message }, end };
+    if (!(error instanceof UnreadableObject || error instanceof InvalidGzip)) throw error;
+    const fault = error instanceof InvalidGzip ? `the object is ${error.message}` : error.message;
+    yield { record: { ...attributesAt(end), fault }, end };
   }
 }
 
@@ -70,19 +69,9 @@ function withoutByteOrderMark(firstLine: Buffer): Buffer {
 }
 
 /** gzip cannot be entered in the middle, so what was read before is inflated again and dropped. */
-async function* inflated(
-  chunks: AsyncIterable<Uint8Array>,
-  skipBytes: number,
-): AsyncGenerator<Buffer> {
-  try {
-    // Reading the last stream throws the error of either.
-    for await (const chunk of pipeline(chunks, createGunzip(), ignore) as AsyncIterable<Buffer>) {
-      if (skipBytes < chunk.length) yield chunk.subarray(skipBytes);
-      skipBytes = Math.max(0, skipBytes - chunk.length);
-    }
-  } catch (cause) {
-    const { code } = cause as NodeJS.ErrnoException;
-    if (code !== 'Z_DATA_ERROR' && code !== 'Z_BUF_ERROR') throw cause;
-    throw new UnreadableObject(`the object is not valid gzip: ${messageOf(cause)}`, { cause });
+async function* inflatedFrom(chunks: AsyncIterable<Uint8Array>, skipBytes: number) {
+  for await (const chunk of inflated(chunks)) {
+    if (skipBytes < chunk.length) yield chunk.subarray(skipBytes);
+    skipBytes = Math.max(0, skipBytes - chunk.length);
   }
 }

@@ -15,7 +15,7 @@ const storedPosition = z.object({
   floor: sortKey.optional(),
   recent: z.array(z.string()),
   begun: z.array(z.tuple([z.string(), z.int()])),
-  /** Version 0.1 stored none. */
+  /** The `ReadRanges`. Version 0.1 stored none. */
   history: z.string().optional(),
 });
 
@@ -31,8 +31,8 @@ const versionIdOf = ({ key, etag, timeMs }: ListedObject) =>
   hash('sha256', JSON.stringify([key, etag, timeMs]), 'base64url').slice(0, 12);
 
 /**
- * Which objects have been read, in bounded space: a list of those above a floor, and a history of
- * those up to it. In the order of keys no listing goes below the floor, so there is no history.
+ * Which objects have been read, in bounded space. The latest are listed one by one. Those up to a
+ * floor are summed up in `ReadRanges`, unless the order is by key: then no listing goes below the floor.
  */
 export class BucketProgress {
   readonly #settings: ProgressSettings;
@@ -40,12 +40,12 @@ export class BucketProgress {
   readonly #compare: (a: SortKey, b: SortKey) => number;
   #floor: SortKey | undefined;
   #recentIds = new Set<string>();
-  /** The objects of those marks, in order. Each listing gives them anew. */
+  /** The objects of those ids, in order. Each listing gives them anew. */
   #recent: ListedObject[] = [];
-  /** By mark, where to go on in an object. */
+  /** By version id, the offset in each object that is partly read. */
   #begun = new Map<string, number>();
   #ranges = new ReadRanges('');
-  /** The position had a floor and no history, so all that is below the floor is taken as read. */
+  /** The position had a floor and no ranges, so all that is below the floor is taken as read. */
   #lacksRanges = false;
 
   constructor(settings: ProgressSettings, position: string | undefined) {
@@ -76,9 +76,7 @@ export class BucketProgress {
    * The first unread objects of a listing, in order, and the number of all. `uncertain` of them may
    * have been read before. It forgets what is gone, and may go through the listing twice.
    */
-  async findUnread(
-    listing: BucketListing,
-  ): Promise<{ unread: ListedObject[]; count: number; uncertain: number }> {
+  async findUnread(listing: BucketListing) {
     const first = await this.#scan(listing);
     if (!first.isStale) return first;
     const second = await this.#scan(listing);
@@ -114,7 +112,7 @@ export class BucketProgress {
     this.#recent = recent.sort(this.#compare);
     this.#recentIds = new Set(recent.map(versionIdOf));
     const outcome = this.#ranges.endListing();
-    // The next pass finds more objects, which may have been begun.
+    // The next scan finds more objects, which may have been begun.
     if (!outcome.isStale) this.#begun = begun;
     if (this.#lacksRanges) [this.#ranges, this.#lacksRanges] = [adopted, false];
     return { unread: firstOf(unread), count, ...outcome };
@@ -140,7 +138,7 @@ export class BucketProgress {
     this.#begun.set(versionIdOf(object), offset);
   }
 
-  /** Objects are finished in the order that `survey` gave, so the floor passes no unread one. */
+  /** Objects are finished in the order that `findUnread` gave, so the floor passes no unread one. */
   finish(object: ListedObject): void {
     this.#begun.delete(versionIdOf(object));
     if (this.#isBelowFloor(object))

@@ -8,8 +8,8 @@ const ID_MODULUS = 2 ** 48;
 const CHECK_MODULUS = 2 ** 32;
 const RANGE_BYTES = 26;
 
-/** An object, as the history knows it. */
-export interface Fingerprint {
+/** An object's version as a number, and its time. */
+interface Fingerprint {
   readonly id: number;
   readonly at: number;
 }
@@ -55,7 +55,7 @@ interface TimeRange {
   unreadId?: number;
 }
 
-/** What a listing has of a range. */
+/** What the current listing has of a range. */
 interface ListedRange {
   readonly sums: IdSums;
   knownIds: Set<number> | undefined;
@@ -144,8 +144,8 @@ export class ReadRanges {
   }
 
   /**
-   * Forgets what the listing lacked. `isStale`: it had unread objects that `isUnread` could not
-   * tell, and will in the next. `uncertain`: how many objects count as unread for lack of knowing.
+   * Forgets the objects that the listing lacked. `isStale`: it had unread objects that `isUnread` will
+   * recognise only in the next listing. `uncertain`: how many count as unread only to be safe.
    */
   endListing(): { isStale: boolean; uncertain: number } {
     const outcome = { isStale: false, uncertain: 0 };
@@ -187,7 +187,7 @@ export class ReadRanges {
     return listed;
   }
 
-  /** Of the first range that does not end before the time. */
+  /** The index of the first range that does not end before the time. */
   #indexOf(at: number): number {
     let [low, high] = [0, this.#ranges.length];
     while (low < high) {

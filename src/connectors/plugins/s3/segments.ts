@@ -1,10 +1,11 @@
 import { asBuffer } from '../../../lib/json/text.js';
-import { linesOf, wholeLinesIn } from '../file/formats/format.js';
+import { linesOf, wholeLinesIn } from '../common/lines.js';
 
-/** Of one line or whole object. It bounds the memory; past it, only the start is kept. */
+/** Bounds the memory. Of a longer segment, only the start is kept. */
 export const SEGMENT_BYTES_MAX = 8 * 1024 * 1024;
 const KEPT_BYTES = 1024;
 
+/** A line, or a whole object. */
 export interface Segment {
   readonly start: number;
   /** Where the next one starts. */
@@ -13,7 +14,7 @@ export interface Segment {
   readonly isTruncated: boolean;
 }
 
-/** The lines of bytes that begin at `start`, but for empty ones and line ends, or else all as one piece. */
+/** Splits bytes that begin at `start` into lines that are not empty, or else yields them as one. */
 export async function* segmentsOf(
   chunks: AsyncIterable<Uint8Array>,
   start: number,

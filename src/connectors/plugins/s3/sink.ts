@@ -26,7 +26,7 @@ export const openBucketSink: Sink<SinkConfig> = (config, { signal }) => {
   };
 };
 
-/** Names rise, hold nothing of any event, and cannot be another writer's. */
+/** Names sort by time, hold nothing of any event, and cannot clash with another writer's. */
 function nameAt(timeMs: number): string {
   const time = new Date(timeMs).toISOString().replace(/[-T]/g, '/').replace(/[:.Z]/g, '');
   return `${time}-${randomBytes(8).toString('hex')}.jsonl`;

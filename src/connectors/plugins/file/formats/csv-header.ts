@@ -13,7 +13,7 @@ const PERIOD = /^(?:19|20)\d\d(?:-\d\d){0,2}$/;
 const HAS_DIGIT = /\d/;
 
 interface SampledColumn {
-  /** That of the first row. */
+  /** Its cell in the first row. */
   readonly cell: string;
   readonly below: readonly string[];
 }

@@ -7,7 +7,7 @@ import { guessHeader, type HeaderGuess } from './csv-header.js';
 import { type FileFormat, notText, type FileRow } from './format.js';
 
 const DELIMITERS = [',', ';', '\t', '|'];
-/** The header is checked against so many. */
+/** How many rows the header is checked against. */
 const SAMPLE_ROWS = 20;
 const QUOTED_LENGTH = 80;
 /** Excel's own way to name the delimiter. */
@@ -55,7 +55,7 @@ const widthOf = (cells: readonly string[]) => cells.findLastIndex((cell) => cell
 
 /** What is known of a file besides its own first lines. */
 export interface FormatHints {
-  /** That of this file, or of the one that was rotated before it. */
+  /** This file's layout, or that of the file that was rotated before it. */
   readonly layout: CsvLayout | undefined;
   /** It goes on where another file was cut, so its first row is no header. */
   readonly isContinuation: boolean;
@@ -77,7 +77,7 @@ function firstRowsOf(bytes: Buffer, delimiters: readonly string[]): FirstRows | 
     const [first, ...rows] = split(bytes, delimiter, { rowsMax: 1 + SAMPLE_ROWS }).found;
     return first ? [{ delimiter, first, rows: rows.map(({ cells }) => cells) }] : [];
   });
-  // A title has no delimiter, so the rows below it decide, and then show it up.
+  // A title line has no delimiter, so the rows below it break the tie.
   return samples.sort(
     (a, b) => widthOf(b.first.cells) - widthOf(a.first.cells) || widest(b.rows) - widest(a.rows),
   )[0];

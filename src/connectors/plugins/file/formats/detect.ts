@@ -1,8 +1,9 @@
 import { extname } from 'node:path';
+import { byteOrderMarkIn, wholeLinesIn } from '../../common/lines.js';
 import type { FollowedFile } from '../followed-file.js';
 import type { SourceConfig } from '../settings.js';
 import { csvFormat, type FormatHints } from './csv.js';
-import { afterLines, byteOrderMarkIn, type FileFormat, wholeLinesIn } from './format.js';
+import type { FileFormat } from './format.js';
 import { jsonLinesFormat, textFormat } from './lines.js';
 
 export const CHUNK_BYTES_MIN = 16 * 1024;
@@ -37,4 +38,12 @@ export async function detectFormat(
   throw new Error(
     'there is no header and row in the first 16 MiB of the file; is a quote not closed?',
   );
+}
+
+/** The offset after so many lines, if they are all there. */
+function afterLines(head: Buffer, from: number, count: number): number | undefined {
+  const match = new RegExp(`^(?:[^\\r\\n]*(?:\\r\\n|\\r(?!\\n)|\\n)){${count}}`).exec(
+    head.toString('latin1', from),
+  );
+  return match ? from + match[0].length : undefined;
 }

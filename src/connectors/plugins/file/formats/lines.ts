@@ -2,7 +2,8 @@ import { messageOf } from '../../../../lib/errors.js';
 import { splitMembers, UNLIMITED } from '../../../../model/event/index.js';
 import { Json } from '../../../index.js';
 import { isCloudEvent } from '../../../sdk/record.js';
-import { type FileFormat, linesOf, notText, type FileRow } from './format.js';
+import { linesOf } from '../../common/lines.js';
+import { type FileFormat, notText, type FileRow } from './format.js';
 
 function readLines(bytes: Buffer, rowOf: (line: string, start: number) => FileRow) {
   const rows: FileRow[] = [];
@@ -22,11 +23,7 @@ export function textFormat(preambleBytes: number): FileFormat {
   };
 }
 
-export function jsonLinesFormat(
-  head: Buffer,
-  preambleBytes: number,
-  key: string | undefined,
-): FileFormat {
+export function jsonLinesFormat(head: Buffer, preambleBytes: number, key?: string): FileFormat {
   if (/^\s*(?:\[\s*\{|\{[ \t]*[\r\n]|\[[ \t]*[\r\n])/.test(head.toString('utf8', preambleBytes)))
     throw new Error(
       'the file is one JSON document, and must have a value on each line; actormesh publish takes it as it is',

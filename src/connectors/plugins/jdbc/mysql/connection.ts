@@ -3,13 +3,8 @@ import mysql, { type ConnectionOptions, type QueryError } from 'mysql2/promise';
 import { ignore, settlesWithin } from '../../../../lib/async.js';
 import { systemClock } from '../../../../lib/clock.js';
 import { BadSetting } from '../../../index.js';
-import {
-  addressOf,
-  badLogin,
-  CONNECT_TIMEOUT_MS,
-  QUERY_TIMEOUT_MS,
-  type DatabaseConfig,
-} from '../server.js';
+import { badLogin } from '../../common/database.js';
+import { addressOf, CONNECT_TIMEOUT_MS, type DatabaseConfig, QUERY_TIMEOUT_MS } from '../server.js';
 
 const BAD_LOGIN = new Set([1045, 1698]);
 const BAD_DATABASE = new Set([1044, 1049]);

@@ -1,10 +1,9 @@
 import { stringify } from 'lossless-json';
 import { messageOf } from '../../../../lib/errors.js';
 import { BadSetting, Refused } from '../../../index.js';
-import { groupedByRange, type ValueRange, type RisingType } from '../rising-column.js';
+import { groupedByRange, isTime, type ValueRange, type RisingType } from '../rising-column.js';
 import type {
   SqlColumn,
-  SortKey,
   PageRequest,
   PageRow,
   TableSchema,
@@ -14,7 +13,7 @@ import type {
   TransactionMonitor,
 } from '../table.js';
 import { errnoOf, MysqlConnection, type Parameter } from './connection.js';
-import { MysqlMonitor } from './transactions.js';
+import { mysqlMonitor } from './transactions.js';
 import { baseOf, fromMysql } from './values.js';
 
 /** Without strict mode the server would cut a value to fit, and only warn. */
@@ -25,7 +24,7 @@ const NO_SUCH_TABLE = 1146;
 const SUBQUERY_HAS_TWO_ROWS = 1242;
 /** SQLSTATEs: bad data, a constraint, a trigger's SIGNAL. */
 const REFUSAL_STATE = /^(?:22|23|45000)/;
-/** Those whose state is a general one. */
+/** Refusals whose SQLSTATE is only a general one. */
 const REFUSAL_ERRNOS = new Set(
   Object.values({
     ...{ rowTooLong: 1118, truncated: 1265, notInCharset: 1267, noDefault: 1364 },
@@ -41,7 +40,7 @@ const RISING_TYPES: Readonly<Record<string, RisingType>> = {
   datetime: 'local',
 };
 
-type Described = Record<'Field' | 'Type' | 'Null' | 'Extra', string>;
+type ColumnDescription = Record<'Field' | 'Type' | 'Null' | 'Extra', string>;
 
 const quote = (name: string) => `\`${name.replaceAll('`', '``')}\``;
 const listOf = (columns: readonly SqlColumn[]) => columns.map(({ name }) => quote(name)).join(', ');
@@ -72,7 +71,9 @@ export class MysqlTable implements SqlTable {
 
   async describe(): Promise<TableSchema> {
     try {
-      const columns = await this.#connection.query<Described>(`SHOW COLUMNS FROM ${this.#name}`);
+      const columns = await this.#connection.query<ColumnDescription>(
+        `SHOW COLUMNS FROM ${this.#name}`,
+      );
       const key = await this.#connection.query<{ Column_name: string }>(
         `SHOW KEYS FROM ${this.#name} WHERE Key_name = 'PRIMARY'`,
       );
@@ -82,28 +83,16 @@ export class MysqlTable implements SqlTable {
     }
   }
 
-  async highest(column: SqlColumn, limit?: string): Promise<string | undefined> {
-    const [row] = await this.#connection.execute(
-      `SELECT ${asText(column)} FROM ${this.#name} t
-       WHERE ${upToOf(column, limit)} ORDER BY t.${quote(column.name)} DESC LIMIT 1`,
-      limit === undefined ? [] : [limit],
-    );
-    return row?.[0] as string | undefined;
-  }
-
-  async highestIn(
-    { name }: SqlColumn,
-    risingType: RisingType,
-    ranges: readonly ValueRange[],
-  ): Promise<string[]> {
+  async highestIn(column: SqlColumn, ranges: readonly ValueRange[]): Promise<string[]> {
+    const name = `t.${quote(column.name)}`;
     const rows = await this.#connection.query<{ highest: string }>(
-      `SELECT CAST(MAX(t.${quote(name)}) AS CHAR) AS highest FROM ${this.#name} t
-       ${groupedByRange(`t.${quote(name)}`, risingType, ranges)}`,
+      `SELECT CAST(MAX(${name}) AS CHAR) AS highest FROM ${this.#name} t
+       ${groupedByRange(name, isTime(column.risingType), ranges)}`,
     );
     return rows.map(({ highest }) => highest);
   }
 
-  async clock(zone: string | undefined): Promise<SortKey> {
+  async clock(zone: string | undefined): Promise<string[]> {
     const local = (time: string) =>
       `CAST(CONVERT_TZ(${time}, '+00:00', ${zone ? '?' : '@@global.time_zone'}) AS CHAR)`;
     // The server knows zones by name only once their tables have been loaded.
@@ -117,10 +106,14 @@ export class MysqlTable implements SqlTable {
   }
 
   monitorOf(column: SqlColumn): TransactionMonitor {
-    return new MysqlMonitor(this.#connection, this, this.#config, column);
+    return mysqlMonitor(this.#connection, this, this.#config, column);
   }
 
-  async readPage({ columns, order, after, upTo, limit }: PageRequest): Promise<PageRow[]> {
+  async readPage(request: PageRequest): Promise<PageRow[]> {
+    const { columns, order, after, upTo, limit, isDescending } = request;
+    const [rising] = order;
+    const within =
+      upTo === undefined ? `${quote(rising.name)} IS NOT NULL` : compared(rising, '<=');
     // MariaDB uses no index for `(a, b) > (?, ?)`, so it is spelled out.
     const alternatives = order
       .slice(0, after?.length)
@@ -131,8 +124,8 @@ export class MysqlTable implements SqlTable {
       );
     const rows = await this.#connection.execute(
       `SELECT ${order.map(asText).join(', ')}, ${listOf(columns)} FROM ${this.#name}
-       WHERE ${upToOf(order[0], upTo)} ${after ? `AND (${alternatives.join(' OR ')})` : ''}
-       ORDER BY ${listOf(order)} LIMIT ${limit}`,
+       WHERE ${within} ${after ? `AND (${alternatives.join(' OR ')})` : ''}
+       ORDER BY ${listOf(order)} ${isDescending ? 'DESC' : ''} LIMIT ${limit}`,
       [
         ...(upTo === undefined ? [] : [upTo]),
         ...(after?.flatMap((_, index) => after.slice(0, index + 1)) ?? []),
@@ -197,7 +190,7 @@ export class MysqlTable implements SqlTable {
   }
 }
 
-function columnOf({ Field: name, Type: type, Null, Extra }: Described): SqlColumn {
+function columnOf({ Field: name, Type: type, Null, Extra }: ColumnDescription): SqlColumn {
   const base = baseOf(type);
   const isTimestamp = base === 'datetime' || base === 'timestamp';
   return {
@@ -226,15 +219,12 @@ function asText({ name, type, kind }: SqlColumn): string {
   return `CAST(${quote(name)}${isOrdinal(type) ? ' + 0' : ''} AS CHAR)`;
 }
 
-/** Compares a column with a bound mark. */
+/** Compares a column with a bound value that `asText` gave. */
 function compared({ name, type, kind }: SqlColumn, operator: string): string {
   const slot =
     kind === 'bytes' ? 'UNHEX(?)' : isOrdinal(type) ? 'CAST(? AS UNSIGNED)' : exactSlot(type);
   return `${quote(name)} ${operator} ${slot}`;
 }
-
-const upToOf = (column: SqlColumn, upTo: string | undefined) =>
-  upTo === undefined ? `${quote(column.name)} IS NOT NULL` : compared(column, '<=');
 
 /** A number that is compared with text may be compared as a double. */
 function exactSlot(type: string): string {

@@ -1,12 +1,9 @@
 import {
   type SqlColumn,
-  type SortKey,
-  type PageRequest,
   type SqlTable,
   type TableConfig,
-  unsafe,
-  type OpenTransaction,
   type TransactionMonitor,
+  unsafe,
 } from '../table.js';
 import { errnoOf, type MysqlConnection } from './connection.js';
 
@@ -16,7 +13,7 @@ import { errnoOf, type MysqlConnection } from './connection.js';
 
 const NEEDS_PRIVILEGE = 1227;
 const LIST = 'SHOW PROCESSLIST';
-/** All but InnoDB have no transactions. */
+/** InnoDB shows uncommitted rows, and the others have no transactions. */
 const ENGINES = /^(?:InnoDB|MyISAM|MRG_MyISAM|Aria|MEMORY)$/i;
 const IDLE = /^(?:Sleep|Daemon|Binlog Dump)/;
 
@@ -29,74 +26,62 @@ interface Thread {
   readonly Info: string | null;
 }
 
-export class MysqlMonitor implements TransactionMonitor {
-  readonly #connection: MysqlConnection;
-  readonly #table: SqlTable;
-  readonly #config: TableConfig;
-  readonly #column: SqlColumn;
-  #lists = 0;
+export function mysqlMonitor(
+  connection: MysqlConnection,
+  table: SqlTable,
+  config: TableConfig,
+  column: SqlColumn,
+): TransactionMonitor {
+  let lists = 0;
+  return {
+    async check() {
+      // Without the privilege this fails, whereas the list of threads is just shorter.
+      await connection
+        .query('SELECT COUNT(*) FROM information_schema.INNODB_TRX')
+        .catch((error: unknown) => {
+          if (errnoOf(error) !== NEEDS_PRIVILEGE) throw error;
+          const reason = "it cannot see other users' running statements";
+          throw unsafe('user', reason, 'Run GRANT PROCESS ON *.* for it');
+        });
 
-  constructor(
-    connection: MysqlConnection,
-    table: SqlTable,
-    config: TableConfig,
-    column: SqlColumn,
-  ) {
-    this.#connection = connection;
-    this.#table = table;
-    this.#config = config;
-    this.#column = column;
-  }
+      const [server] = await connection.query<{ isReadOnly: unknown }>(
+        'SELECT @@read_only OR @@innodb_read_only AS isReadOnly',
+      );
+      const applies = ({ User, Command }: Thread) => User === 'system user' && Command !== 'Daemon';
+      if (Number(server?.isReadOnly) || (await connection.query<Thread>(LIST)).some(applies)) {
+        const reason =
+          "the server is a replica or is read-only, and does not show the writers' open transactions";
+        throw unsafe('url', reason, 'Name the primary');
+      }
 
-  async check(): Promise<{ isSerial: boolean }> {
-    const connection = this.#connection;
-    // Without the privilege this fails, whereas the list of threads is just shorter.
-    await connection
-      .query('SELECT COUNT(*) FROM information_schema.INNODB_TRX')
-      .catch((error: unknown) => {
-        if (errnoOf(error) !== NEEDS_PRIVILEGE) throw error;
-        const reason = "it cannot see other users' running statements";
-        throw unsafe('user', reason, 'Run GRANT PROCESS ON *.* for it');
-      });
-
-    const [server] = await connection.query<{ isReadOnly: unknown }>(
-      'SELECT @@read_only OR @@innodb_read_only AS isReadOnly',
-    );
-    const applies = ({ User, Command }: Thread) => User === 'system user' && Command !== 'Daemon';
-    if (Number(server?.isReadOnly) || (await connection.query<Thread>(LIST)).some(applies)) {
-      const reason =
-        "the server is a replica or is read-only, and does not show the writers' open transactions";
-      throw unsafe('url', reason, 'Name the primary');
-    }
-
-    const { schema = null, table } = this.#config;
-    const [[engine] = []] = (await connection.execute(
-      `SELECT IFNULL(ENGINE, '') FROM information_schema.TABLES
+      const [[engine] = []] = (await connection.execute(
+        `SELECT IFNULL(ENGINE, '') FROM information_schema.TABLES
        WHERE TABLE_SCHEMA = IFNULL(?, DATABASE()) AND TABLE_NAME = ?`,
-      [schema, table],
-    )) as string[][];
-    if (engine && !ENGINES.test(engine))
-      throw unsafe('table', `${engine} does not show uncommitted rows`, 'Follow an InnoDB table');
-    return { isSerial: this.#column.isAutoIncrement ?? false };
-  }
+        [config.schema ?? null, config.table],
+      )) as string[][];
+      if (engine && !ENGINES.test(engine))
+        throw unsafe('table', `${engine} does not show uncommitted rows`, 'Follow an InnoDB table');
+      return { isSerial: column.isAutoIncrement ?? false };
+    },
 
-  async list(): Promise<OpenTransaction[]> {
-    const threads = await this.#connection.query<Thread>(LIST);
-    this.#lists += 1;
-    return threads
-      .filter(({ Command, Info }) => !IDLE.test(Command) && Info !== LIST)
-      .map(({ Id, Time }) => ({
-        // A statement has no id, so only its age tells it from the connection's next.
-        id: `${this.#lists}/${Id}`,
-        name: `the statement of connection ${Id}`,
-        ageMs: 1000 * (Math.max(0, Time ?? 0) + 1),
-      }));
-  }
+    async list() {
+      const threads = await connection.query<Thread>(LIST);
+      lists += 1;
+      return threads
+        .filter(({ Command, Info }) => !IDLE.test(Command) && Info !== LIST)
+        .map(({ Id, Time }) => ({
+          // A statement has no id, so only its age tells it from the connection's next.
+          id: `${lists}/${Id}`,
+          name: `the statement of connection ${Id}`,
+          ageMs: 1000 * (Math.max(0, Time ?? 0) + 1),
+        }));
+    },
 
-  async readUncommitted(request: PageRequest): Promise<SortKey[]> {
-    await this.#connection.query('SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED');
-    const rows = await this.#table.readPage({ ...request, columns: request.order });
-    await this.#connection.query('SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED');
-    return rows.map(({ sortKey }) => sortKey);
-  }
+    async readUncommitted(request) {
+      await connection.query('SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED');
+      const rows = await table.readPage({ ...request, columns: request.order });
+      await connection.query('SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED');
+      return rows.map(({ sortKey }) => sortKey);
+    },
+  };
 }

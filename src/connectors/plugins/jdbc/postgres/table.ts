@@ -3,11 +3,11 @@ import { stringify } from 'lossless-json';
 import pg from 'pg';
 import { ignore } from '../../../../lib/async.js';
 import { BadSetting, Json } from '../../../index.js';
-import { groupedByRange, type ValueRange, type RisingType } from '../rising-column.js';
-import { addressOf, badLogin, CONNECT_TIMEOUT_MS, QUERY_TIMEOUT_MS } from '../server.js';
+import { badLogin } from '../../common/database.js';
+import { groupedByRange, isTime, type ValueRange } from '../rising-column.js';
+import { addressOf, CONNECT_TIMEOUT_MS, QUERY_TIMEOUT_MS } from '../server.js';
 import type {
   SqlColumn,
-  SortKey,
   PageRequest,
   PageRow,
   TableSchema,
@@ -16,7 +16,7 @@ import type {
   RowValues,
   TransactionMonitor,
 } from '../table.js';
-import { PostgresMonitor } from './transactions.js';
+import { postgresMonitor } from './transactions.js';
 
 // PostgreSQL converts rows to and from JSON itself, so no value passes through a JavaScript type.
 
@@ -100,29 +100,16 @@ export class PostgresTable implements SqlTable {
     return { columns, primaryKey: key.map(({ name }) => name) };
   }
 
-  async highest({ name }: SqlColumn, limit?: string): Promise<string | undefined> {
-    const column = `t.${quote(name)}`;
+  async highestIn(column: SqlColumn, ranges: readonly ValueRange[]): Promise<string[]> {
+    const name = `t.${quote(column.name)}`;
     const { rows } = await this.#client.query<{ highest: string }>(
-      `SELECT ${column}::text AS highest FROM ${this.#name} t
-       WHERE ${column} ${limit ? '<= $1' : 'IS NOT NULL'} ORDER BY ${column} DESC LIMIT 1`,
-      limit ? [limit] : [],
-    );
-    return rows[0]?.highest;
-  }
-
-  async highestIn(
-    { name }: SqlColumn,
-    risingType: RisingType,
-    ranges: readonly ValueRange[],
-  ): Promise<string[]> {
-    const column = `t.${quote(name)}`;
-    const { rows } = await this.#client.query<{ highest: string }>(
-      `SELECT max(${column})::text AS highest FROM ${this.#name} t ${groupedByRange(column, risingType, ranges)}`,
+      `SELECT max(${name})::text AS highest FROM ${this.#name} t
+       ${groupedByRange(name, isTime(column.risingType), ranges)}`,
     );
     return rows.map(({ highest }) => highest);
   }
 
-  async clock(zone: string | undefined): Promise<SortKey> {
+  async clock(zone: string | undefined): Promise<string[]> {
     // As text, an offset would count westwards.
     const given = /^[+-]/.test(zone ?? '') ? '$1::interval' : '$1::text';
     const ofServer = `SELECT reset_val FROM pg_settings WHERE name = 'TimeZone'`;
@@ -140,11 +127,11 @@ export class PostgresTable implements SqlTable {
   }
 
   monitorOf(column: SqlColumn): TransactionMonitor {
-    return new PostgresMonitor(this.#client, this.#name, column);
+    return postgresMonitor(this.#client, this.#name, column);
   }
 
-  async readPage({ columns, order, after, upTo, limit }: PageRequest): Promise<PageRow[]> {
-    const ordered = listOf(order, 't.');
+  async readPage(request: PageRequest): Promise<PageRow[]> {
+    const { columns, order, after, upTo, limit, isDescending } = request;
     const texts = order.map(({ name }) => `t.${quote(name)}::text`).join(', ');
     const values = [...(after ?? []), ...(upTo === undefined ? [] : [upTo])];
     const within = upTo === undefined ? 'IS NOT NULL' : `<= $${values.length}`;
@@ -155,7 +142,7 @@ export class PostgresTable implements SqlTable {
          (SELECT to_json(r.*) FROM (SELECT ${columns.map(selected).join(', ')}) r)::text AS json
        FROM ${this.#name} t
        WHERE t.${quote(order[0].name)} ${within} ${past}
-       ORDER BY ${ordered} LIMIT ${limit}`,
+       ORDER BY ${listOf(order, 't.')} ${isDescending ? 'DESC' : ''} LIMIT ${limit}`,
       values,
     );
     return rows.map(({ sortKey, json }) => ({ sortKey, data: new Json(json) }));
@@ -191,7 +178,7 @@ export class PostgresTable implements SqlTable {
 
   refusalOf(error: unknown): string | undefined {
     if (!(error instanceof pg.DatabaseError)) return undefined;
-    // So a tsvector, for one, reports a bad value. An error in SQL has a place, or a function.
+    // Some types, such as tsvector, report a bad value as a syntax error. A real one has a position or a function.
     const isMalformed = error.code === SYNTAX_ERROR && !error.position && !error.where;
     return isMalformed || REFUSAL.test(codeOf(error)) ? error.message : undefined;
   }

@@ -1,6 +1,6 @@
 import type pg from 'pg';
 import { isTime } from '../rising-column.js';
-import { type SqlColumn, unsafe, type OpenTransaction, type TransactionMonitor } from '../table.js';
+import { type SqlColumn, type TransactionMonitor, unsafe } from '../table.js';
 
 // Any role may read pg_locks and pg_prepared_xacts, and a transaction is in pg_locks from its very
 // start, long before it has an id. Only the start times in pg_stat_activity need a privilege.
@@ -69,66 +69,63 @@ interface Relation {
   readonly falls: boolean | null;
 }
 
-export class PostgresMonitor implements TransactionMonitor {
-  readonly #client: pg.Client;
-  readonly #table: string;
-  readonly #column: SqlColumn;
-  /** For a serial column: whoever may hold one of its values has a lock on one of these. */
-  #lockedOids: (number | null)[] | undefined;
-
-  constructor(client: pg.Client, table: string, column: SqlColumn) {
-    this.#client = client;
-    this.#table = table;
-    this.#column = column;
-  }
-
-  async check(): Promise<{ isSerial: boolean }> {
-    const { rows: relations } = await this.#client.query<Relation>(RELATIONS, [this.#table]);
-    for (const { name, kind, isStandby, isSubscribed } of relations) {
-      const unseen = "which does not show the writers' open transactions";
-      if (isStandby) throw unsafe('url', `the server is a standby, ${unseen}`, 'Name the primary');
-      const copy = isSubscribed ? 'a logical replica' : COPIES[kind];
-      if (copy) throw unsafe('table', `${name} is ${copy}, ${unseen}`, 'Follow the original');
-    }
-    const isView = relations.some(({ kind }) => kind === 'v');
-    const fed = isTime(this.#column.risingType) ? [] : relations;
-    const named = fed.filter(({ column }) => column === this.#column.name);
-    // A view may give the column another name.
-    for (const { sequence, isCached, falls } of isView && named.length === 0 ? fed : named) {
-      const alter = `Run ALTER SEQUENCE ${sequence ?? ''}`;
-      if (isCached) {
-        const reason = `each session caches values of ${sequence ?? ''}, and may use one at any later time`;
-        throw unsafe('column', reason, `${alter} CACHE 1`);
+export function postgresMonitor(
+  client: pg.Client,
+  table: string,
+  column: SqlColumn,
+): TransactionMonitor {
+  /** For a serial column: a transaction that holds one of its values has a lock on one of these. */
+  let lockedOids: (number | null)[] | undefined;
+  return {
+    async check() {
+      const { rows: relations } = await client.query<Relation>(RELATIONS, [table]);
+      for (const { name, kind, isStandby, isSubscribed } of relations) {
+        const unseen = "which does not show the writers' open transactions";
+        if (isStandby)
+          throw unsafe('url', `the server is a standby, ${unseen}`, 'Name the primary');
+        const copy = isSubscribed ? 'a logical replica' : COPIES[kind];
+        if (copy) throw unsafe('table', `${name} is ${copy}, ${unseen}`, 'Follow the original');
       }
-      if (falls) {
-        const reason = `${sequence ?? ''} cycles or counts down`;
-        throw unsafe('column', reason, `${alter} NO CYCLE INCREMENT 1`);
+      const isView = relations.some(({ kind }) => kind === 'v');
+      const fed = isTime(column.risingType) ? [] : relations;
+      const named = fed.filter((each) => each.column === column.name);
+      // A view may give the column another name.
+      for (const { sequence, isCached, falls } of isView && named.length === 0 ? fed : named) {
+        const alter = `Run ALTER SEQUENCE ${sequence ?? ''}`;
+        if (isCached) {
+          const reason = `each session caches values of ${sequence ?? ''}, and may use one at any later time`;
+          throw unsafe('column', reason, `${alter} CACHE 1`);
+        }
+        if (falls) {
+          const reason = `${sequence ?? ''} cycles or counts down`;
+          throw unsafe('column', reason, `${alter} NO CYCLE INCREMENT 1`);
+        }
       }
-    }
-    const isSerial = !isView && named.length > 0;
-    this.#lockedOids = isSerial
-      ? [...relations.map(({ oid }) => oid), ...named.map(({ sequenceOid }) => sequenceOid)]
-      : undefined;
-    return { isSerial };
-  }
+      const isSerial = !isView && named.length > 0;
+      lockedOids = isSerial
+        ? [...relations.map(({ oid }) => oid), ...named.map(({ sequenceOid }) => sequenceOid)]
+        : undefined;
+      return { isSerial };
+    },
 
-  async list(): Promise<OpenTransaction[]> {
-    const open = await this.#client.query<{ id: string; pid: number; ageMs?: number | null }>(
-      this.#lockedOids ? { text: LOCKERS, values: [this.#lockedOids] } : { text: TRANSACTIONS },
-    );
-    // Second, so that one which is prepared meanwhile is in at least one of the lists.
-    const prepared = await this.#client.query<{ id: string; gid: string }>(PREPARED);
-    return [
-      ...open.rows.map(({ id, pid, ageMs }) => ({
-        id,
-        name: `the transaction of process ${pid}`,
-        ageMs: ageMs ?? undefined,
-      })),
-      ...prepared.rows.map(({ id, gid }) => ({
-        id,
-        name: `the prepared transaction ${JSON.stringify(gid)}`,
-        isPrepared: true,
-      })),
-    ];
-  }
+    async list() {
+      const open = await client.query<{ id: string; pid: number; ageMs?: number | null }>(
+        lockedOids ? { text: LOCKERS, values: [lockedOids] } : { text: TRANSACTIONS },
+      );
+      // Second, so that one which is prepared meanwhile is in at least one of the lists.
+      const prepared = await client.query<{ id: string; gid: string }>(PREPARED);
+      return [
+        ...open.rows.map(({ id, pid, ageMs }) => ({
+          id,
+          name: `the transaction of process ${pid}`,
+          ageMs: ageMs ?? undefined,
+        })),
+        ...prepared.rows.map(({ id, gid }) => ({
+          id,
+          name: `the prepared transaction ${JSON.stringify(gid)}`,
+          isPrepared: true,
+        })),
+      ];
+    },
+  };
 }
