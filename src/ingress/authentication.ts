@@ -31,7 +31,7 @@ const ADMIN_PATH = /^\/(?:admin\/(?!health(?:\?|$))|metrics(?:\?|$))/;
 
 const contexts = new WeakMap<FastifyRequest, RequestContext>();
 /** By connection, while one of its requests is being identified. */
-const underWay = new WeakMap<Socket, Promise<unknown>>();
+const inFlight = new WeakMap<Socket, Promise<unknown>>();
 
 export const isPublicRoute = (url: string | undefined): boolean => PUBLIC_ROUTES.has(url ?? '');
 export const takesAnyHost = (url: string | undefined): boolean => ANY_HOST_ROUTES.has(url ?? '');
@@ -61,7 +61,7 @@ export function authenticate(
   };
   let found: ReturnType<typeof identify>;
   try {
-    found = underWay.get(socket)?.then(identify) ?? identify();
+    found = inFlight.get(socket)?.then(identify) ?? identify();
   } catch (error) {
     return done(error as Error);
   }
@@ -69,8 +69,8 @@ export function authenticate(
   const turn: Promise<unknown> = found
     .then(admit, done)
     .catch(ignore)
-    .then(() => underWay.get(socket) === turn && underWay.delete(socket));
-  underWay.set(socket, turn);
+    .then(() => inFlight.get(socket) === turn && inFlight.delete(socket));
+  inFlight.set(socket, turn);
 }
 
 function presentedBy({ headers, socket, query, routeOptions }: FastifyRequest): Presented {

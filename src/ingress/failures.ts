@@ -70,7 +70,7 @@ export function answerUnrouted(mesh: Mesh) {
     authenticate(request, mesh, (refusal) => answerFailure(refusal ?? error, request, reply));
 }
 
-/** Refuses strangers and wrong paths before the body is read, so that neither is taken for a wrong body. */
+/** Checks the credential and the path before the body is read, so that their errors come first. */
 export function guardRoutes(app: App, mesh: Mesh, listeners: Listeners): void {
   app.addHook('onRequest', (request, _reply, done) => {
     if (listeners.isMisplaced(request))

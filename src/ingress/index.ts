@@ -10,9 +10,9 @@ import { validate } from '../model/validate.js';
 import { hostFilter } from '../security/hosts.js';
 import { a2aRoutes } from './a2a/routes.js';
 import { adminRoutes } from './admin/routes.js';
-import { boundBodies } from './body-limits.js';
+import { limitBodies } from './body-limits.js';
 import { consoleRoutes } from './console.js';
-import { addLegacyHttp, type LegacyOptions, openAdapters } from './eventmesh/index.js';
+import { addEventMeshHttp, type EventMeshOptions, openAdapters } from './eventmesh/index.js';
 import { framePollRoutes, framePublishRoutes } from './eventmesh/lite-frames.js';
 import { sessionAgentRoutes, sessionRoutes } from './eventmesh/sessions.js';
 import {
@@ -39,7 +39,7 @@ import { describeRoutes } from './openapi.js';
 import { type AnswersTo, guardHosts, guardOrigins } from './origins.js';
 import { guardParameters } from './parameters.js';
 import { keepPublishOrder } from './pipelining.js';
-import { Arrivals } from './receive-budget.js';
+import { ReceiveBudget } from './receive-budget.js';
 import { addRoutes, type App } from './routing.js';
 import { type MeshSocket, SUBPROTOCOL } from './stream/mesh-socket.js';
 import { CLOSE_INTERNAL_ERROR } from './stream/monitored-socket.js';
@@ -52,7 +52,7 @@ const CLOSE_GRACE_MS = 3000;
 
 const PART_NAMES: Record<string, string> = { querystring: 'query param', params: 'path param' };
 
-export interface IngressOptions extends Ports, LegacyOptions {
+export interface IngressOptions extends Ports, EventMeshOptions {
   readonly host: string;
   readonly tls: TlsOptions | undefined;
   readonly limits: { readonly connections: number; readonly arrivingBytes: number };
@@ -76,10 +76,10 @@ export interface Ingress {
 export async function createIngress(mesh: Mesh, options: IngressOptions): Promise<Ingress> {
   const { instanceUrl } = options;
   const app = createApp(mesh, options);
-  const arrivals = new Arrivals(options.limits.arrivingBytes);
-  const strangers = new UnauthenticatedConnections();
-  const adapters = await openAdapters({ mesh, arrivals, strangers }, options);
-  const listeners = new Listeners(app, options, adapters, strangers);
+  const receiveBudget = new ReceiveBudget(options.limits.arrivingBytes);
+  const unauthenticated = new UnauthenticatedConnections();
+  const adapters = await openAdapters({ mesh, receiveBudget, unauthenticated }, options);
+  const listeners = new Listeners(app, options, adapters, unauthenticated);
   const meshSockets = new Set<MeshSocket>();
   const isAllowedHost = hostFilter(options.allowedHosts);
   // A page that poses as one of ours has no credential and no client certificate.
@@ -105,7 +105,7 @@ export async function createIngress(mesh: Mesh, options: IngressOptions): Promis
   await describeRoutes(app, options.version);
   guardRoutes(app, mesh, listeners);
   guardParameters(app);
-  boundBodies(app, arrivals, mesh.limits.bodyBytes);
+  limitBodies(app, receiveBudget, mesh.limits.bodyBytes);
   addRoutes(app, 'bytes', (scope) => {
     keepPublishOrder(scope, mesh);
     publishRoutes(scope, mesh);
@@ -135,7 +135,7 @@ export async function createIngress(mesh: Mesh, options: IngressOptions): Promis
     sessionRoutes(scope, mesh, instanceUrl);
     mcpRoutes(scope, mesh, options.version);
   });
-  await addLegacyHttp(app, mesh, options);
+  await addEventMeshHttp(app, mesh, options);
   await app.ready();
 
   return {

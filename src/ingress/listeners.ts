@@ -65,11 +65,11 @@ export interface Adapters {
 export class Listeners {
   readonly #app: App;
   readonly #options: ListenerOptions;
-  readonly #further: Server[] = [];
+  readonly #extraServers: Server[] = [];
   /** The HTTP server knows nothing of those that have been upgraded, or are in a TLS handshake. */
   readonly #sockets = new Set<Socket>();
   readonly #adapters: Adapters;
-  readonly #strangers: UnauthenticatedConnections;
+  readonly #unauthenticated: UnauthenticatedConnections;
   readonly #tlsServers: TlsServer[] = [];
   readonly #warnedAtMs = new Map<string, number>();
   #ports: Ports;
@@ -78,12 +78,12 @@ export class Listeners {
     app: App,
     options: ListenerOptions,
     adapters: Adapters,
-    strangers: UnauthenticatedConnections,
+    unauthenticated: UnauthenticatedConnections,
   ) {
     this.#app = app;
     this.#options = options;
     this.#adapters = adapters;
-    this.#strangers = strangers;
+    this.#unauthenticated = unauthenticated;
     this.#ports = options;
     if (app.server instanceof TlsServer) this.#tlsServers.push(app.server);
     app.server.on('connection', (socket) => this.#admit(socket));
@@ -119,7 +119,7 @@ export class Listeners {
 
   /** Resolves once the further ports' connections have ended. */
   async close(): Promise<void> {
-    const closed = this.#further.map((server) => once(server.close(), 'close'));
+    const closed = this.#extraServers.map((server) => once(server.close(), 'close'));
     this.#adapters.tcp?.stop();
     this.#adapters.grpc?.stop();
     await Promise.all(closed);
@@ -132,9 +132,9 @@ export class Listeners {
 
   #admit(socket: Socket): boolean {
     const { limits, logger } = this.#options;
-    const dismissed =
-      this.#sockets.size < limits.connections ? undefined : this.#strangers.dismissOldest();
-    if (dismissed) this.#sockets.delete(dismissed);
+    const closed =
+      this.#sockets.size < limits.connections ? undefined : this.#unauthenticated.closeOldest();
+    if (closed) this.#sockets.delete(closed);
     if (this.#sockets.size < limits.connections) {
       this.#sockets.add(socket);
       socket.once('close', () => this.#sockets.delete(socket));
@@ -206,11 +206,11 @@ export class Listeners {
     const server = createServer({ allowHalfOpen: true, noDelay: true }, (socket) => {
       if (!accept) return void this.#app.server.emit('connection', socket);
       if (!this.#admit(socket)) return;
-      this.#strangers.add(socket);
+      this.#unauthenticated.add(socket);
       accept(socket);
     });
     await once(server.listen(port, host), 'listening');
-    this.#further.push(server);
+    this.#extraServers.push(server);
     return (server.address() as AddressInfo).port;
   }
 

@@ -4,12 +4,12 @@ import { MeshError } from '../model/errors.js';
 export const SMALL_BYTES = 64 * 1024;
 
 /** What one sender has sent of a message that is not yet whole. */
-export interface Arrival {
+export interface Reservation {
   /** Says how many bytes that is now: 0 once the message is whole, or the sender has gone. */
-  hold(bytes: number): void;
+  resize(bytes: number): void;
 }
 
-interface Sender {
+interface PartialMessage {
   readonly refuse: (failure: MeshError) => void;
   bytes: number;
   isRefused: boolean;
@@ -19,10 +19,10 @@ interface Sender {
  * Bounds the sum of the messages that are still arriving, over all ports. Past the limit, the
  * senders that have been silent longest lose theirs, so stalled ones cannot keep the others out.
  */
-export class Arrivals {
+export class ReceiveBudget {
   readonly #maxBytes: number;
   /** In the order in which they were last heard. */
-  readonly #senders = new Set<Sender>();
+  readonly #senders = new Set<PartialMessage>();
   #bytes = 0;
 
   constructor(maxBytes: number) {
@@ -30,10 +30,10 @@ export class Arrivals {
   }
 
   /** `refuse` must let go of the bytes. It is called at most once. */
-  open(refuse: Sender['refuse']): Arrival {
+  open(refuse: PartialMessage['refuse']): Reservation {
     const sender = { refuse, bytes: 0, isRefused: false };
     return {
-      hold: (bytes) => {
+      resize: (bytes) => {
         if (sender.isRefused) return;
         this.#count(sender, bytes);
         this.#makeRoom();
@@ -41,7 +41,7 @@ export class Arrivals {
     };
   }
 
-  #count(sender: Sender, bytes: number): void {
+  #count(sender: PartialMessage, bytes: number): void {
     this.#bytes += bytes - sender.bytes;
     sender.bytes = bytes;
     this.#senders.delete(sender);

@@ -22,7 +22,7 @@ export class UnauthenticatedConnections {
   }
 
   /** Returns the connection that it has closed, if there was one. */
-  dismissOldest(): Socket | undefined {
+  closeOldest(): Socket | undefined {
     const [oldest] = this.#byPeer;
     if (!oldest) return undefined;
     const [peer, socket] = oldest;

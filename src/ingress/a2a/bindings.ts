@@ -15,9 +15,9 @@ import { contextOf, sendJson } from '../routing.js';
 import { EventStream } from '../stream/sse.js';
 import { askedVersionOf, callOf, versionOf } from './call.js';
 import { toCard } from './card.js';
-import { envelopeError, type Failure, failureOf } from './errors.js';
+import { envelopeError, type A2aFailure, failureOf } from './errors.js';
 import { isOperation, type OperationName, OPERATIONS } from './operations.js';
-import type { Entries } from './streams.js';
+import type { NumberedEvents } from './streams.js';
 
 // HTTP around the operations: the card, JSON-RPC, and HTTP+JSON.
 
@@ -35,14 +35,14 @@ const envelope = z.object({
 });
 
 /** How a binding wraps what an operation gives. */
-interface Wrapping {
+interface Binding {
   result(result: unknown): unknown;
-  failure(failure: Failure): { status: number; body: object };
+  failure(failure: A2aFailure): { status: number; body: object };
 }
 
-const REST: Wrapping = { result: (result) => result, failure: ({ rest }) => rest };
+const REST: Binding = { result: (result) => result, failure: ({ rest }) => rest };
 
-function rpcWrapping(id: z.infer<typeof rpcId> = null): Wrapping {
+function rpcBinding(id: z.infer<typeof rpcId> = null): Binding {
   return {
     result: (result) => ({ jsonrpc: '2.0', id, result }),
     failure: ({ rpc: { status, error } }) => ({ status, body: { jsonrpc: '2.0', id, error } }),
@@ -87,10 +87,10 @@ export async function answerRpc(
   request: FastifyRequest,
   reply: FastifyReply,
 ): Promise<FastifyReply> {
-  let wrapping = rpcWrapping();
+  let binding = rpcBinding();
   try {
     const body = bodyOf(request);
-    wrapping = rpcWrapping(isObject(body) ? rpcId.safeParse(body.id).data : null);
+    binding = rpcBinding(isObject(body) ? rpcId.safeParse(body.id).data : null);
     const { method, params } = envelope.safeParse(body).data ?? {};
     if (method === undefined)
       throw envelopeError('INVALID_REQUEST', 'the body must be one JSON-RPC 2.0 request');
@@ -101,9 +101,9 @@ export async function answerRpc(
     if (version === '0.3') running = (await import('./v03.js')).run(call, method, params ?? {});
     else if (isOperation(method)) running = OPERATIONS[method](call, params ?? {});
     if (!running) throw envelopeError('METHOD_NOT_FOUND', `A2A ${version} has no such method`);
-    return await answer(reply, wrapping, await running);
+    return await answer(reply, binding, await running);
   } catch (error) {
-    return fail(error, reply, wrapping);
+    return fail(error, reply, binding);
   }
 }
 
@@ -122,7 +122,7 @@ export async function answerRest(
 }
 
 export function failRpc(error: unknown, _: FastifyRequest, reply: FastifyReply): void {
-  void fail(error, reply, rpcWrapping());
+  void fail(error, reply, rpcBinding());
 }
 
 export function failRest(error: unknown, _: FastifyRequest, reply: FastifyReply): void {
@@ -141,16 +141,16 @@ function bodyOf({ body, raw }: FastifyRequest): unknown {
   }
 }
 
-async function answer(reply: FastifyReply, wrapping: Wrapping, result: unknown) {
-  if (!isStream(result)) return sendJson(reply, [toJson(wrapping.result(result))]);
+async function answer(reply: FastifyReply, binding: Binding, result: unknown) {
+  if (!isStream(result)) return sendJson(reply, [toJson(binding.result(result))]);
   const stream = new EventStream(reply);
   try {
     for await (const { id, event } of result)
-      stream.write([`id: ${id}\ndata: ${toJson(wrapping.result(event))}\n\n`]);
+      stream.write([`id: ${id}\ndata: ${toJson(binding.result(event))}\n\n`]);
   } catch (error) {
     if (!(error instanceof MeshError))
       reply.log.error({ cause: causeOf(error) }, 'a stream failed');
-    const { body } = wrapping.failure(failureOf(error));
+    const { body } = binding.failure(failureOf(error));
     stream.write([`event: error\ndata: ${toJson(body)}\n\n`]);
   }
   // A task is small, so a slow reader is left to take the rest of it.
@@ -158,12 +158,12 @@ async function answer(reply: FastifyReply, wrapping: Wrapping, result: unknown) 
   return reply;
 }
 
-function isStream(result: unknown): result is Entries<unknown> {
+function isStream(result: unknown): result is NumberedEvents<unknown> {
   return isObject(result) && Symbol.asyncIterator in result;
 }
 
-function fail(error: unknown, reply: FastifyReply, wrapping: Wrapping): FastifyReply {
+function fail(error: unknown, reply: FastifyReply, binding: Binding): FastifyReply {
   const known = error instanceof A2AError ? error : noteFailure(error, reply.request, reply);
-  const { status, body } = wrapping.failure(failureOf(known));
+  const { status, body } = binding.failure(failureOf(known));
   return sendJson(reply.code(status), [toJson(body)]);
 }

@@ -7,7 +7,7 @@ import { contextOf, hangUpOf } from '../routing.js';
 export type Version = '1.0' | '0.3';
 
 /** One request to one agent, whichever binding brought it. */
-export interface Call {
+export interface A2aCall {
   readonly mesh: Mesh;
   readonly context: RequestContext;
   readonly agent: string;
@@ -18,7 +18,7 @@ export interface Call {
   readonly hangUp: AbortSignal;
 }
 
-export function callOf(mesh: Mesh, request: FastifyRequest, version: Version): Call {
+export function callOf(mesh: Mesh, request: FastifyRequest, version: Version): A2aCall {
   const extensions =
     serviceParameter(request, 'a2a-extensions') ?? request.headers['x-a2a-extensions']?.toString();
   const lastId = request.headers['last-event-id']?.toString() || undefined;
@@ -51,7 +51,7 @@ export function servesV03({ options }: Agent): boolean {
   return options.servesV03 ?? true;
 }
 
-export function checkVersion({ version }: Call, agent: Agent): void {
+export function checkVersion({ version }: A2aCall, agent: Agent): void {
   if (version === '0.3' && !servesV03(agent))
     throw new VersionNotSupportedError('this agent does not serve A2A 0.3; use 1.0');
 }

@@ -44,11 +44,11 @@ const declaredSchema = z.object({
     }),
   ),
 });
-type Declared = z.infer<typeof declaredSchema>;
+type DeclaredCard = z.infer<typeof declaredSchema>;
 
-const declarations = new WeakMap<Agent, Declared>();
+const declarations = new WeakMap<Agent, DeclaredCard>();
 
-function declaredBy(agent: Agent): Declared {
+function declaredBy(agent: Agent): DeclaredCard {
   const declared = declarations.get(agent) ?? declaredSchema.parse(cardOf(agent));
   declarations.set(agent, declared);
   return declared;

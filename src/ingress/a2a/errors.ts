@@ -36,7 +36,7 @@ const STATUS_NAMES: Partial<Record<number, string>> = {
 };
 
 /** One failure as each binding gives it. */
-export interface Failure {
+export interface A2aFailure {
   readonly rpc: { readonly status: number; readonly error: object };
   readonly rest: { readonly status: number; readonly body: object };
 }
@@ -46,7 +46,7 @@ export function envelopeError(code: keyof typeof A2A_ERROR_CODE, message: string
 }
 
 /** Anything but an error of A2A's or of the mesh's is a bug, whose text is not shown. */
-export function failureOf(error: unknown): Failure {
+export function failureOf(error: unknown): A2aFailure {
   if (error instanceof MeshError) {
     const Translated = A2A_ERRORS[error.code];
     if (Translated) return failureOf(new Translated(error.message));

@@ -1,10 +1,10 @@
 import { UnsupportedOperationError } from '@a2a-js/sdk/errors';
-import type { Call } from './call.js';
+import type { A2aCall } from './call.js';
 import { createPushConfig, deletePushConfig, getPushConfig, listPushConfigs } from './pushes.js';
 import { streamMessage, subscribe } from './streams.js';
 import { cancelTask, getTask, listTasks, sendMessage } from './tasks.js';
 
-export async function getExtendedCard({ mesh, context, agent }: Call): Promise<never> {
+export async function getExtendedCard({ mesh, context, agent }: A2aCall): Promise<never> {
   await mesh.agents.find(context, agent);
   throw new UnsupportedOperationError('the agent has no extended card');
 }
@@ -22,7 +22,7 @@ export const OPERATIONS = {
   ListTaskPushNotificationConfigs: listPushConfigs,
   DeleteTaskPushNotificationConfig: deletePushConfig,
   GetExtendedAgentCard: getExtendedCard,
-} satisfies Record<string, (call: Call, params: unknown) => Promise<object>>;
+} satisfies Record<string, (call: A2aCall, params: unknown) => Promise<object>>;
 
 export type OperationName = keyof typeof OPERATIONS;
 

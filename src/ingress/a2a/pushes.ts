@@ -2,11 +2,11 @@ import { hash } from 'node:crypto';
 import { TaskNotFoundError } from '@a2a-js/sdk/errors';
 import type { PushConfig } from '../../model/agents/task.js';
 import { validFields } from '../../model/validate.js';
-import type { Call } from './call.js';
+import type { A2aCall } from './call.js';
 import { createPushRequest, listPushRequest, type PushRequest, pushRequest } from './requests.js';
 
 /** A missing id is made from the URL, so that naming a receiver again does not double its posts. */
-export function toPushConfig({ version }: Call, given: PushRequest): PushConfig {
+export function toPushConfig({ version }: A2aCall, given: PushRequest): PushConfig {
   const { id = hash('sha256', given.url).slice(0, 16) } = given;
   return { ...given, id, isV03: version === '0.3' };
 }
@@ -15,7 +15,7 @@ function show(taskId: string, { id, url, token, authentication }: PushConfig) {
   return { id, taskId, url, token, authentication };
 }
 
-export async function createPushConfig(call: Call, params: unknown) {
+export async function createPushConfig(call: A2aCall, params: unknown) {
   const { mesh, context, agent } = call;
   const { taskId, ...given } = validFields(createPushRequest, params);
   const config = toPushConfig(call, given);
@@ -23,7 +23,7 @@ export async function createPushConfig(call: Call, params: unknown) {
   return show(taskId, config);
 }
 
-export async function getPushConfig({ mesh, context, agent }: Call, params: unknown) {
+export async function getPushConfig({ mesh, context, agent }: A2aCall, params: unknown) {
   const { taskId, id } = validFields(pushRequest, params);
   const configs = await mesh.tasks.pushConfigs(context, { id: taskId, agent });
   const config = configs.find((each) => each.id === id);
@@ -31,7 +31,7 @@ export async function getPushConfig({ mesh, context, agent }: Call, params: unkn
   return show(taskId, config);
 }
 
-export async function listPushConfigs({ mesh, context, agent }: Call, params: unknown) {
+export async function listPushConfigs({ mesh, context, agent }: A2aCall, params: unknown) {
   const { taskId, pageSize, pageToken = '' } = validFields(listPushRequest, params);
   const rest = (await mesh.tasks.pushConfigs(context, { id: taskId, agent }))
     .filter(({ id }) => id > pageToken)
@@ -43,7 +43,7 @@ export async function listPushConfigs({ mesh, context, agent }: Call, params: un
   };
 }
 
-export async function deletePushConfig({ mesh, context, agent }: Call, params: unknown) {
+export async function deletePushConfig({ mesh, context, agent }: A2aCall, params: unknown) {
   const { taskId, id } = validFields(pushRequest, params);
   await mesh.tasks.removePushConfig(context, { id: taskId, agent }, id);
   return {};

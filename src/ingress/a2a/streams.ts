@@ -10,11 +10,11 @@ import {
   toStreamEvents,
 } from '../../model/agents/task.js';
 import { validFields } from '../../model/validate.js';
-import type { Call } from './call.js';
+import type { A2aCall } from './call.js';
 import { taskRequest } from './requests.js';
-import { type Outcome, outcomeOf, showTask, submit } from './tasks.js';
+import { type SendResult, sendResultOf, showTask, submit } from './tasks.js';
 
-export interface Entry<Event = Outcome | StreamEvent> {
+export interface NumberedEvent<Event = SendResult | StreamEvent> {
   /** How many of the task's events the caller has with this one. */
   readonly id: number;
   readonly event: Event;
@@ -23,18 +23,18 @@ export interface Entry<Event = Outcome | StreamEvent> {
 }
 
 /** A stream whose request has been accepted. It counts as a connection until its loop is left. */
-export type Entries<Event = Outcome | StreamEvent> = AsyncIterable<Entry<Event>>;
+export type NumberedEvents<Event = SendResult | StreamEvent> = AsyncIterable<NumberedEvent<Event>>;
 
 /** It ends when the task is the caller's again. */
-export async function streamMessage(call: Call, params: unknown): Promise<Entries> {
+export async function streamMessage(call: A2aCall, params: unknown): Promise<NumberedEvents> {
   const { view, configuration } = await submit(call, params);
-  const event = outcomeOf(view, configuration.historyLength);
+  const event = sendResultOf(view, configuration.historyLength);
   const snapshot = { id: eventsOf(view, view.updates).length, event };
   return follow(call, view, [snapshot], snapshot.id, isAtRest);
 }
 
 /** It stays open while the task waits for input. With a Last-Event-ID it replays what was missed. */
-export async function subscribe(call: Call, params: unknown): Promise<Entries> {
+export async function subscribe(call: A2aCall, params: unknown): Promise<NumberedEvents> {
   const { mesh, context, agent, lastEventId } = call;
   const { id, historyLength } = validFields(taskRequest, params);
   const view = await mesh.tasks.read(context, { id, agent });
@@ -42,7 +42,7 @@ export async function subscribe(call: Call, params: unknown): Promise<Entries> {
   if (lastEventId !== undefined) {
     if (lastEventId > past.length)
       throw new RequestMalformedError('Last-Event-ID is past the last event of this task');
-    const missed = past.map((event, index) => entryOf(event, index + 1, isFinal));
+    const missed = past.map((event, index) => numbered(event, index + 1, isFinal));
     return follow(call, view, missed.slice(lastEventId), past.length, isFinal);
   }
   if (isFinal(view.state))
@@ -52,12 +52,12 @@ export async function subscribe(call: Call, params: unknown): Promise<Entries> {
 }
 
 async function follow(
-  { mesh, context, hangUp }: Call,
+  { mesh, context, hangUp }: A2aCall,
   view: TaskView,
-  opening: readonly Entry[],
+  opening: readonly NumberedEvent[],
   eventsSoFar: number,
   endsAt: (state: TaskState) => boolean,
-): Promise<Entries> {
+): Promise<NumberedEvents> {
   const over = new AbortController();
   const end = () => {
     hangUp.removeEventListener('abort', end);
@@ -75,7 +75,7 @@ async function follow(
       yield* opening;
       for await (const updates of following) {
         for (const event of eventsOf(view, updates)) {
-          const entry = entryOf(event, ++id, endsAt);
+          const entry = numbered(event, ++id, endsAt);
           yield entry;
           if (entry.isLast) return;
         }
@@ -90,7 +90,11 @@ function eventsOf(view: TaskView, updates: readonly TaskUpdate[]): StreamEvent[]
   return updates.flatMap((update) => toStreamEvents(view, update));
 }
 
-function entryOf(event: StreamEvent, id: number, endsAt: (state: TaskState) => boolean): Entry {
+function numbered(
+  event: StreamEvent,
+  id: number,
+  endsAt: (state: TaskState) => boolean,
+): NumberedEvent {
   const state = 'statusUpdate' in event ? stateOfWire(event.statusUpdate.status.state) : undefined;
   return { id, event, isLast: state !== undefined && endsAt(state) };
 }

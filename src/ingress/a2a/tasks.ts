@@ -4,7 +4,7 @@ import type { Message, Task } from '../../model/agents/a2a.js';
 import { toTask, type TaskView } from '../../model/agents/task.js';
 import { hasCode } from '../../model/errors.js';
 import { validFields } from '../../model/validate.js';
-import { type Call, checkVersion } from './call.js';
+import { type A2aCall, checkVersion } from './call.js';
 import { checkExtensions, checkMediaTypes } from './card.js';
 import { toPushConfig } from './pushes.js';
 import { listRequest, sendRequest, taskRequest, toPageToken } from './requests.js';
@@ -13,7 +13,7 @@ import { listRequest, sendRequest, taskRequest, toPageToken } from './requests.j
 const READ_AT_ONCE = 10;
 
 export type ShownTask = Omit<Task, 'history' | 'artifacts'> & Partial<Task>;
-export type Outcome = { readonly task: ShownTask } | { readonly message: Message };
+export type SendResult = { readonly task: ShownTask } | { readonly message: Message };
 
 export function showTask(view: TaskView, historyLength = Infinity): ShownTask {
   const { history, ...task } = toTask(view);
@@ -21,7 +21,7 @@ export function showTask(view: TaskView, historyLength = Infinity): ShownTask {
 }
 
 /** An agent's direct reply is given as such, unless that would hide anything else of the task. */
-export function outcomeOf(view: TaskView, historyLength: number | undefined): Outcome {
+export function sendResultOf(view: TaskView, historyLength: number | undefined): SendResult {
   const { updates, contextId } = view;
   const { isDirect, message } = updates.at(-1) ?? {};
   const isAll = () => updates.slice(1, -1).every((update) => !update.artifact && !update.message);
@@ -30,7 +30,7 @@ export function outcomeOf(view: TaskView, historyLength: number | undefined): Ou
 }
 
 /** Resolves once the message is on disk. */
-export async function submit(call: Call, params: unknown) {
+export async function submit(call: A2aCall, params: unknown) {
   const { message, metadata, configuration = {} } = validFields(sendRequest, params);
   const { acceptedOutputModes, taskPushNotificationConfig: push } = configuration;
   const view = await call.mesh.tasks.send(call.context, {
@@ -45,20 +45,20 @@ export async function submit(call: Call, params: unknown) {
   return { view, configuration };
 }
 
-export async function sendMessage(call: Call, params: unknown): Promise<Outcome> {
+export async function sendMessage(call: A2aCall, params: unknown): Promise<SendResult> {
   const { view, configuration } = await submit(call, params);
   const { returnImmediately, historyLength } = configuration;
-  if (returnImmediately) return outcomeOf(view, historyLength);
+  if (returnImmediately) return sendResultOf(view, historyLength);
   const atRest = await call.mesh.tasks.awaitRest(call.context, view, { signal: call.hangUp });
-  return outcomeOf(atRest, historyLength);
+  return sendResultOf(atRest, historyLength);
 }
 
-export async function getTask({ mesh, context, agent }: Call, params: unknown) {
+export async function getTask({ mesh, context, agent }: A2aCall, params: unknown) {
   const { id, historyLength } = validFields(taskRequest, params);
   return showTask(await mesh.tasks.read(context, { id, agent }), historyLength);
 }
 
-export async function cancelTask({ mesh, context, agent }: Call, params: unknown) {
+export async function cancelTask({ mesh, context, agent }: A2aCall, params: unknown) {
   const { id } = validFields(taskRequest, params);
   const view = await mesh.tasks.cancel(context, { id, agent }).catch((error: unknown) => {
     throw hasCode(error, 'TASK_FINISHED') ? new TaskNotCancelableError(error.message) : error;
@@ -67,7 +67,7 @@ export async function cancelTask({ mesh, context, agent }: Call, params: unknown
 }
 
 /** A page ends early once it is as large as a request may be. */
-export async function listTasks({ mesh, context, agent }: Call, params: unknown) {
+export async function listTasks({ mesh, context, agent }: A2aCall, params: unknown) {
   const { pageSize, historyLength, includeArtifacts, ...filters } = validFields(
     listRequest,
     params,

@@ -13,10 +13,10 @@ import { RequestMalformedError } from '@a2a-js/sdk/errors';
 import { type A2ARequestHandler, ServerCallContext } from '@a2a-js/sdk/server';
 import { withDataWrapped } from '../../model/agents/v03-data.js';
 import { validFields } from '../../model/validate.js';
-import { type Call, checkVersion } from './call.js';
+import { type A2aCall, checkVersion } from './call.js';
 import { getExtendedCard } from './operations.js';
 import * as pushes from './pushes.js';
-import { type Entries, type Entry, streamMessage, subscribe } from './streams.js';
+import { type NumberedEvents, type NumberedEvent, streamMessage, subscribe } from './streams.js';
 import { cancelTask, getTask, sendMessage } from './tasks.js';
 import { V03_REQUESTS } from './v03-requests.js';
 
@@ -26,34 +26,34 @@ import { V03_REQUESTS } from './v03-requests.js';
 const CARD = AgentCard.fromJSON({ capabilities: { streaming: true } });
 
 /** Undefined if there is no such method. */
-export function run(call: Call, method: string, params: unknown): Promise<unknown> | undefined {
+export function run(call: A2aCall, method: string, params: unknown): Promise<unknown> | undefined {
   const schema = V03_REQUESTS.get(method);
   return schema && translate(call, method, validFields(schema, params));
 }
 
-async function translate(call: Call, method: string, params: object): Promise<unknown> {
+async function translate(call: A2aCall, method: string, params: object): Promise<unknown> {
   // A send is shown its agent anyway.
   if (!method.startsWith('message/'))
     checkVersion(call, await call.mesh.agents.find(call.context, call.agent));
-  const handler = new Handler(call);
+  const handler = new V03Handler(call);
   const response = await new LegacyJsonRpcTransportHandler(handler).handle(
     { jsonrpc: '2.0', method, params },
     new ServerCallContext(),
   );
   if (Symbol.asyncIterator in response) {
     await handler.opening;
-    return entriesOf(response, handler);
+    return numberedEventsOf(response, handler);
   }
   if (!('error' in response)) return response.result;
   throw handler.failure ?? new RequestMalformedError('the params cannot be read as A2A 0.3');
 }
 
-async function* entriesOf(
+async function* numberedEventsOf(
   responses: AsyncIterable<{ result?: unknown }>,
-  handler: Handler,
-): Entries<unknown> {
+  handler: V03Handler,
+): NumberedEvents<unknown> {
   for await (const { result } of responses) {
-    const { id, isLast } = handler.entry as Entry;
+    const { id, isLast } = handler.lastEvent as NumberedEvent;
     // The SDK takes only an end of the task for the end of a stream.
     yield { id, event: isLast ? { ...(result as object), final: true } : result };
   }
@@ -62,16 +62,16 @@ async function* entriesOf(
 const toSdkTask = (task: object) => Task.fromJSON(withDataWrapped(task));
 
 /** For one request. It keeps what would be lost on the way through the SDK. */
-class Handler implements A2ARequestHandler {
+class V03Handler implements A2ARequestHandler {
   /** The SDK would show the caller a bug's text, and give a refusal the status 200. */
   failure: Error | undefined;
   /** Settles when a stream's request has been accepted or refused. */
   opening: Promise<unknown> | undefined;
   /** The one that the SDK was last given. */
-  entry: Entry | undefined;
-  readonly #call: Call;
+  lastEvent: NumberedEvent | undefined;
+  readonly #call: A2aCall;
 
-  constructor(call: Call) {
+  constructor(call: A2aCall) {
     this.#call = call;
   }
 
@@ -131,21 +131,21 @@ class Handler implements A2ARequestHandler {
     await this.#do(pushes.deletePushConfig, { taskId, id });
   }
 
-  #do<T>(operation: (call: Call, params: unknown) => Promise<T>, params: unknown): Promise<T> {
+  #do<T>(operation: (call: A2aCall, params: unknown) => Promise<T>, params: unknown): Promise<T> {
     return operation(this.#call, params).catch((error: unknown) => {
       throw (this.failure = error as Error);
     });
   }
 
-  #stream(opening: Promise<Entries>): AsyncGenerator<StreamResponse, void, undefined> {
+  #stream(opening: Promise<NumberedEvents>): AsyncGenerator<StreamResponse, void, undefined> {
     this.opening = opening;
     return this.#toSdkEvents(opening);
   }
 
-  async *#toSdkEvents(opening: Promise<Entries>) {
-    for await (const entry of await opening) {
-      this.entry = entry;
-      yield StreamResponse.fromJSON(withDataWrapped(entry.event));
+  async *#toSdkEvents(opening: Promise<NumberedEvents>) {
+    for await (const lastEvent of await opening) {
+      this.lastEvent = lastEvent;
+      yield StreamResponse.fromJSON(withDataWrapped(lastEvent.event));
     }
   }
 }

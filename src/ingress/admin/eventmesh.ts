@@ -6,8 +6,8 @@ import { adminSchema } from './route-options.js';
 
 // The admin routes that are there for EventMesh's tools, in its own forms.
 
-const LETTERS_MAX = 1000;
-const letters = z.object({ topic: z.string(), max: queryInteger(1).prefault(100) });
+const DEAD_LETTERS_MAX = 1000;
+const deadLetterQuery = z.object({ topic: z.string(), max: queryInteger(1).prefault(100) });
 
 export const eventMeshRoutes: Routes = (app, mesh) => {
   app.get(
@@ -56,7 +56,7 @@ export const eventMeshRoutes: Routes = (app, mesh) => {
   app.get(
     '/admin/dlq/browse',
     adminSchema("The event ids of a topic's oldest dead letters", {
-      querystring: letters,
+      querystring: deadLetterQuery,
       response: { 200: z.array(z.string()) },
     }),
     async (request) => {
@@ -64,7 +64,7 @@ export const eventMeshRoutes: Routes = (app, mesh) => {
       const { entries } = await mesh.deadLetters.browse(
         contextOf(request),
         { topic },
-        { max: Math.min(max, LETTERS_MAX) },
+        { max: Math.min(max, DEAD_LETTERS_MAX) },
       );
       return entries.map(({ json }) => String(attributesOf(json).id));
     },
@@ -73,7 +73,7 @@ export const eventMeshRoutes: Routes = (app, mesh) => {
   app.post(
     '/admin/dlq/replay',
     adminSchema("Replay a topic's oldest dead letters", {
-      querystring: letters,
+      querystring: deadLetterQuery,
       response: { 200: z.object({ topic: z.string(), replayed: z.int() }) },
     }),
     async (request) => {

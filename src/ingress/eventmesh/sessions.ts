@@ -42,8 +42,12 @@ export function sessionAgentRoutes(app: App, { agents, sessions }: Mesh): void {
     }),
     async (request) => {
       const { agentId: name, capabilities, capacity } = request.body;
-      const offer = { models: capabilities ?? [], capacity: capacity ?? 100, isReady: false };
-      await agents.register(contextOf(request), { name, card: {}, sessions: offer });
+      const sessionOptions = {
+        models: capabilities ?? [],
+        capacity: capacity ?? 100,
+        isReady: false,
+      };
+      await agents.register(contextOf(request), { name, card: {}, sessions: sessionOptions });
       return { parent: inboxOf(name), clientParent: inboxOf(name) };
     },
   );

@@ -4,10 +4,10 @@ import type { FastifyBaseLogger, FastifyReply } from 'fastify';
 import { withoutPlaceholders } from '../../lib/json/numbers.js';
 import { causeOf } from '../../lib/logger.js';
 import { rewritingLines } from '../../lib/response-body.js';
-import { addTools, type Caller } from './tools.js';
+import { addTools, type ToolCaller } from './tools.js';
 
-export interface Endpoint {
-  answer(reply: FastifyReply, caller: Caller): Promise<void>;
+export interface McpEndpoint {
+  answer(reply: FastifyReply, caller: ToolCaller): Promise<void>;
   close(): Promise<void>;
 }
 
@@ -15,10 +15,10 @@ const INSTRUCTIONS =
   'Each ask tool gives a task to an agent. A task that takes long goes on after the call has ' +
   'returned: get_task waits for it again, and cancel_task ends it.';
 
-export function createEndpoint(version: string, log: FastifyBaseLogger): Endpoint {
+export function createEndpoint(version: string, log: FastifyBaseLogger): McpEndpoint {
   const handler = createMcpHandler(
     ({ authInfo }) => {
-      const { caller, message } = authInfo?.extra as { caller: Caller; message: object };
+      const { caller, message } = authInfo?.extra as { caller: ToolCaller; message: object };
       const server = new McpServer(
         { name: 'actormesh', version },
         { instructions: INSTRUCTIONS, capabilities: { tools: { listChanged: false } } },

@@ -2,7 +2,7 @@ import { z } from 'zod';
 import type { Mesh } from '../../mesh/index.js';
 import { type App, contextOf } from '../routing.js';
 import { described } from '../schemas.js';
-import type { Endpoint } from './endpoint.js';
+import type { McpEndpoint } from './endpoint.js';
 
 const jsonRpc = described<object>({ type: 'object', required: ['jsonrpc'] });
 const schema = {
@@ -22,7 +22,7 @@ const schema = {
 
 /** Nothing is kept between requests, so any node answers any of them. */
 export function mcpRoutes(app: App, mesh: Mesh, version: string): void {
-  let loading: Promise<Endpoint> | undefined;
+  let loading: Promise<McpEndpoint> | undefined;
 
   app.post('/mcp', { schema }, async (request, reply) => {
     const context = contextOf(request);

@@ -17,7 +17,7 @@ const DESCRIPTION_LENGTH_MAX = 2000;
 /** MCP allows dots and 128 characters, but the models behind many clients take only this. */
 const PORTABLE_NAME = /^[\w-]{1,60}$/;
 
-export interface Caller {
+export interface ToolCaller {
   readonly mesh: Mesh;
   readonly context: RequestContext;
   /** Those that it may use. */
@@ -51,7 +51,11 @@ function toolNameOf({ name }: Agent): string {
 }
 
 /** There may be thousands of agents, so a request gets only the tools that its message needs. */
-export function addTools(server: McpServer, caller: Caller, message: { method?: unknown }): void {
+export function addTools(
+  server: McpServer,
+  caller: ToolCaller,
+  message: { method?: unknown },
+): void {
   const { mesh, context, agents } = caller;
   const called = toolCall.safeParse(message).data?.params.name;
 
@@ -115,7 +119,10 @@ function descriptionOf(agent: Agent): string {
 }
 
 /** The library would show the caller any exception's own words. */
-async function answering({ log }: Caller, work: () => Promise<TaskView>): Promise<CallToolResult> {
+async function answering(
+  { log }: ToolCaller,
+  work: () => Promise<TaskView>,
+): Promise<CallToolResult> {
   try {
     return resultOf(await work());
   } catch (failure) {
@@ -128,7 +135,7 @@ async function answering({ log }: Caller, work: () => Promise<TaskView>): Promis
 
 /** Whatever ends the wait, such as a stop of this node, the caller gets the task as it is. */
 async function awaitRest(
-  { mesh, context }: Caller,
+  { mesh, context }: ToolCaller,
   view: TaskView,
   { mcpReq }: ServerContext,
   waitMs = WAIT_MS,

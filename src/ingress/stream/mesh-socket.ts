@@ -58,18 +58,18 @@ export class MeshSocket {
   #credit = 0;
   #isLeaving = false;
 
-  constructor(webSocket: WebSocket, mesh: Mesh, pass: Grant, logger: Logger) {
+  constructor(webSocket: WebSocket, mesh: Mesh, grant: Grant, logger: Logger) {
     this.#mesh = mesh;
-    this.#context = pass.context;
+    this.#context = grant.context;
     this.#logger = logger;
-    this.#connection = new SocketStream(webSocket, pass);
+    this.#connection = new SocketStream(webSocket, grant);
     this.#session = mesh.publishing.openSession();
     this.#connection.socket.onMessage((message) => {
       if (this.#isLeaving) return;
       const answered = this.#answer(message).finally(() => this.#unanswered.delete(answered));
       this.#unanswered.add(answered);
     });
-    if (pass.access.clientId !== undefined) this.#consume();
+    if (grant.access.clientId !== undefined) this.#consume();
   }
 
   #consume(): void {

@@ -14,7 +14,7 @@ export const CLOSE_INTERNAL_ERROR = 1011;
 export const CLOSE_TRY_AGAIN = 1013;
 
 /** A WebSocket that notices when its peer is gone, or is not reading. */
-export class Socket {
+export class MonitoredSocket {
   readonly #socket: WebSocket;
   readonly #onDrain: () => void;
   #isBackedUp = false;

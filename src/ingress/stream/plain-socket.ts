@@ -9,8 +9,8 @@ import { SocketStream } from './socket-stream.js';
 const ack = z.object({ type: z.literal('ack'), deliveryId: z.string() });
 
 /** EventMesh's WebSocket: one entry in each message, and acks that get no answer. */
-export function servePlainSocket(webSocket: WebSocket, mesh: Mesh, pass: Grant): void {
-  const connection = new SocketStream(webSocket, pass);
+export function servePlainSocket(webSocket: WebSocket, mesh: Mesh, grant: Grant): void {
+  const connection = new SocketStream(webSocket, grant);
   const { socket } = connection;
   connection.open(mesh, {
     usesCredit: false,
@@ -21,7 +21,7 @@ export function servePlainSocket(webSocket: WebSocket, mesh: Mesh, pass: Grant):
 
   async function receive(message: Buffer): Promise<void> {
     const { deliveryId } = ack.parse(parseJson(message, 'the message'));
-    await mesh.settling.settle(pass.context, [deliveryId], { kind: 'ack' });
+    await mesh.settling.settle(grant.context, [deliveryId], { kind: 'ack' });
   }
   // The protocol has no way to report a failure. An ack that is lost leads to a redelivery.
   socket.onMessage((message) => void receive(message).catch(ignore));

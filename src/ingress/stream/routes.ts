@@ -17,8 +17,8 @@ const tags = ['Consume'];
 
 /** `meshSockets` lists the open connections under our own subprotocol, for a graceful stop. */
 export function streamRoutes(app: App, mesh: Mesh, meshSockets: Set<MeshSocket>): void {
-  const passes = new WeakMap<FastifyRequest, Grant>();
-  const passOf = (request: FastifyRequest) => passes.get(request) as Grant;
+  const grants = new WeakMap<FastifyRequest, Grant>();
+  const grantOf = (request: FastifyRequest) => grants.get(request) as Grant;
   app.route({
     method: 'GET',
     url: STREAM_PATH,
@@ -36,17 +36,17 @@ export function streamRoutes(app: App, mesh: Mesh, meshSockets: Set<MeshSocket>)
       if (clientId === undefined && !offered.split(/\s*,\s*/).includes(SUBPROTOCOL)) {
         throw new MeshError('INVALID_REQUEST', "missing query param 'clientId'");
       }
-      const pass = await mesh.consuming.connect(contextOf(request), clientId);
-      passes.set(request, pass);
-      onOver(request, reply, () => pass.release());
+      const grant = await mesh.consuming.connect(contextOf(request), clientId);
+      grants.set(request, grant);
+      onFinished(request, reply, () => grant.release());
     },
-    handler: (request, reply) => serveEventStream(request, reply, mesh, passOf(request)),
+    handler: (request, reply) => serveEventStream(request, reply, mesh, grantOf(request)),
     wsHandler(webSocket, request) {
       if (webSocket.protocol !== SUBPROTOCOL) {
-        servePlainSocket(webSocket, mesh, passOf(request));
+        servePlainSocket(webSocket, mesh, grantOf(request));
         return;
       }
-      const socket = new MeshSocket(webSocket, mesh, passOf(request), request.log);
+      const socket = new MeshSocket(webSocket, mesh, grantOf(request), request.log);
       meshSockets.add(socket);
       webSocket.once('close', () => meshSockets.delete(socket));
     },
@@ -92,7 +92,7 @@ export function streamRoutes(app: App, mesh: Mesh, meshSockets: Set<MeshSocket>)
 }
 
 /** When the connection closes, or the response has ended on one that stays. */
-function onOver(request: FastifyRequest, reply: FastifyReply, listener: () => void): void {
+function onFinished(request: FastifyRequest, reply: FastifyReply, listener: () => void): void {
   const hangUp = hangUpOf(request);
   if (hangUp.aborted) return listener();
   hangUp.addEventListener('abort', listener);
@@ -106,10 +106,10 @@ async function serveEventStream(
   request: FastifyRequest,
   reply: FastifyReply,
   mesh: Mesh,
-  pass: Grant,
+  grant: Grant,
 ) {
   const opened: { events?: EventStream } = {};
-  const stream = await mesh.consuming.openStream(pass, {
+  const stream = await mesh.consuming.openStream(grant, {
     usesCredit: false,
     window: () => (opened.events && !opened.events.isBackedUp ? Infinity : 0),
     deliver: (batch) =>

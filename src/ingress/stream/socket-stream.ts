@@ -2,31 +2,31 @@ import type { WebSocket } from '@fastify/websocket';
 import { ignore } from '../../lib/async.js';
 import type { Mesh, Grant, Stream, StreamSink } from '../../mesh/index.js';
 import { hasCode, toErrorBody } from '../../model/errors.js';
-import { CLOSE_REFUSED, CLOSE_TRY_AGAIN, Socket } from './monitored-socket.js';
+import { CLOSE_REFUSED, CLOSE_TRY_AGAIN, MonitoredSocket } from './monitored-socket.js';
 
-export interface Consumer extends Omit<StreamSink, 'window'> {
+export interface CreditSink extends Omit<StreamSink, 'window'> {
   credit(): number;
 }
 
 /** A WebSocket with the stream of deliveries, if any, that flows over it. */
 export class SocketStream {
-  readonly socket: Socket;
-  readonly #pass: Grant;
+  readonly socket: MonitoredSocket;
+  readonly #grant: Grant;
   #stream: Promise<Stream | undefined> = Promise.resolve(undefined);
 
-  constructor(webSocket: WebSocket, pass: Grant) {
-    const { withdrawn } = pass;
-    this.#pass = pass;
-    this.socket = new Socket(webSocket, () => this.refresh());
+  constructor(webSocket: WebSocket, grant: Grant) {
+    const { withdrawn } = grant;
+    this.#grant = grant;
+    this.socket = new MonitoredSocket(webSocket, () => this.refresh());
     this.socket.onClose(() => void this.close(true));
     if (withdrawn.aborted) this.#refuse(withdrawn.reason);
     withdrawn.addEventListener('abort', () => this.#refuse(withdrawn.reason));
   }
 
-  open(mesh: Mesh, consumer: Consumer): void {
+  open(mesh: Mesh, consumer: CreditSink): void {
     const window = () => (this.socket.isBackedUp ? 0 : consumer.credit());
     this.#stream = mesh.consuming
-      .openStream(this.#pass, { ...consumer, window })
+      .openStream(this.#grant, { ...consumer, window })
       .catch((error: unknown) => {
         this.#refuse(error);
         return undefined;

@@ -29,7 +29,7 @@ export interface EventMeshMessage {
 }
 
 /** An event, and the topic that it named. */
-export interface Addressed {
+export interface AddressedEvent {
   readonly topic: string;
   readonly event: MeshEvent;
 }
@@ -64,7 +64,7 @@ export function eventOfMessage(
     readonly defaults: Properties & { readonly id: string };
   },
   limits: EventLimits,
-): Addressed {
+): AddressedEvent {
   const { topic, content, defaults } = message;
   const attributes: Record<string, Attributes[string]> = {
     specversion: '1.0',
@@ -109,7 +109,7 @@ export function eventOfJson(
   json: Uint8Array,
   changesFor: (attributes: Attributes) => Record<string, string | null>,
   limits: EventLimits,
-): Addressed {
+): AddressedEvent {
   const given = parseEvent(json, limits).json;
   const attributes = attributesOf(given);
   const changes = changesFor(attributes);

@@ -24,7 +24,7 @@ function readAll(chunks) {
   }
   return {
     frames: frames.map(({ header, body }) => [header, String(body)]),
-    convention: reader.convention,
+    convention: reader.lengthFormat,
     failure,
   };
 }

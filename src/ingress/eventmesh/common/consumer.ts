@@ -3,42 +3,42 @@ import type { RequestContext } from '../../../mesh/index.js';
 import { MeshError } from '../../../model/errors.js';
 import { checkTopicName } from '../../../model/names.js';
 import { failureOf, type AdapterDependencies } from './dependencies.js';
-import { type Feed, followBroadcast, joinGroup, type Outlet, WINDOW } from './feeds.js';
-import { type Item, TOPICS_MAX } from './items.js';
+import { type Feed, followBroadcast, joinGroup, type FeedSink, WINDOW } from './feeds.js';
+import { type SubscriptionItem, TOPICS_MAX } from './items.js';
 import { OpenPushes } from './open-pushes.js';
 
-export interface Push {
+export interface ConsumerPush {
   /** What `ack` takes. */
   readonly serial: number;
-  readonly item: Item;
+  readonly item: SubscriptionItem;
   readonly json: Uint8Array;
 }
 
 /** A protocol's side of a consumer. */
-export interface Connection {
+export interface ConsumerConnection {
   /** If it throws, the event becomes a dead letter. */
-  send(push: Push): void;
+  send(push: ConsumerPush): void;
   /** For a client that could ack what it has not read. Call `refresh` when it is over. */
   isBackedUp?(): boolean;
   /** The connection must close: the mesh has `ended` a feed, or the client is `stuck` on a push. */
   hangUp(why: 'ended' | 'stuck'): void;
 }
 
-interface Subscribed {
+interface TopicSubscription {
   readonly feed: Feed;
   readonly serials: Set<number>;
   /** It can be changed by subscribing again. */
-  readonly current: { item: Item };
+  readonly current: { item: SubscriptionItem };
 }
 
 /** The subscriptions of one TCP connection or gRPC stream. */
-export class Consumer {
+export class PushConsumer {
   readonly #deps: AdapterDependencies;
   readonly #context: RequestContext;
   readonly #group: string;
-  readonly #connection: Connection;
+  readonly #connection: ConsumerConnection;
   readonly #pushes: OpenPushes;
-  readonly #topics = new Map<string, Subscribed>();
+  readonly #topics = new Map<string, TopicSubscription>();
   readonly #changes = new Serial();
   #room = deferred();
   #state: 'new' | 'listening' | 'closed' = 'new';
@@ -47,7 +47,7 @@ export class Consumer {
     deps: AdapterDependencies,
     context: RequestContext,
     group: string,
-    connection: Connection,
+    connection: ConsumerConnection,
   ) {
     this.#deps = deps;
     this.#context = context;
@@ -64,7 +64,7 @@ export class Consumer {
     return this.#topics.has(topic);
   }
 
-  subscribe(items: readonly Item[]): Promise<void> {
+  subscribe(items: readonly SubscriptionItem[]): Promise<void> {
     return this.#changes.run(async () => {
       for (const { topic } of items) checkTopicName(topic);
       for (const item of items) if (this.#state !== 'closed') await this.#add(item);
@@ -101,7 +101,7 @@ export class Consumer {
       .catch((error: unknown) => failureOf(error, this.#deps.logger));
   }
 
-  async #add(item: Item): Promise<void> {
+  async #add(item: SubscriptionItem): Promise<void> {
     const { mesh } = this.#deps;
     const { topic, mode } = item;
     const known = this.#topics.get(topic);
@@ -110,10 +110,10 @@ export class Consumer {
     if (this.#topics.size >= TOPICS_MAX)
       throw new MeshError('INVALID_REQUEST', `a connection may have at most ${TOPICS_MAX} topics`);
     const own = { serials: new Set<number>(), current: { item } };
-    const outlet = this.#outletFor(own);
+    const sink = this.#sinkFor(own);
     const feed = await (mode === 'CLUSTERING'
-      ? joinGroup(mesh, this.#context, { group: this.#group, topic }, outlet)
-      : followBroadcast(mesh, this.#context, topic, outlet));
+      ? joinGroup(mesh, this.#context, { group: this.#group, topic }, sink)
+      : followBroadcast(mesh, this.#context, topic, sink));
     this.#topics.set(topic, { ...own, feed });
     feed.refresh();
     this.#announceRoom();
@@ -130,23 +130,23 @@ export class Consumer {
     await Promise.all(removing);
   }
 
-  #outletFor({ serials, current }: Omit<Subscribed, 'feed'>): Outlet {
+  #sinkFor({ serials, current }: Omit<TopicSubscription, 'feed'>): FeedSink {
     const isListening = () =>
       this.#state === 'listening' && this.#topics.get(current.item.topic)?.current === current;
     const isReady = () => isListening() && !this.#connection.isBackedUp?.();
-    const onOver = (serial: number) => {
+    const onRemoved = (serial: number) => {
       serials.delete(serial);
       if (current.item.mode === 'BROADCASTING') this.#announceRoom();
     };
     return {
       isReady,
-      room: async (signal) => {
+      waitForRoom: async (signal) => {
         while (!signal.aborted && (!isReady() || serials.size >= WINDOW)) await this.#room.promise;
       },
       push: (json, lease) => {
         // The feed is about to be closed, which takes this delivery back.
         if (!isListening()) return;
-        const serial = this.#pushes.add({ lease, onOver: () => onOver(serial) });
+        const serial = this.#pushes.add({ lease, onRemoved: () => onRemoved(serial) });
         serials.add(serial);
         try {
           this.#connection.send({ serial, item: current.item, json });

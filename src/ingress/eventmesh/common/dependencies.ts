@@ -1,10 +1,10 @@
 import { causeOf, type Logger } from '../../../lib/logger.js';
 import type { Mesh } from '../../../mesh/index.js';
 import { MeshError, toErrorBody } from '../../../model/errors.js';
-import type { Arrivals } from '../../receive-budget.js';
+import type { ReceiveBudget } from '../../receive-budget.js';
 import type { UnauthenticatedConnections } from '../../unauthenticated.js';
 
-export interface Timeouts {
+export interface AdapterTimeouts {
   /** For a TCP client to finish its hello, and for a silent gRPC call to say who it is. */
   readonly helloMs: number;
   /** For a TCP client that holds no push to send anything, and for a gRPC connection to make a call. */
@@ -15,16 +15,16 @@ export interface Timeouts {
 
 export interface AdapterDependencies {
   readonly mesh: Mesh;
-  readonly arrivals: Arrivals;
-  readonly strangers: UnauthenticatedConnections;
-  readonly timeouts: Timeouts;
+  readonly receiveBudget: ReceiveBudget;
+  readonly unauthenticated: UnauthenticatedConnections;
+  readonly timeouts: AdapterTimeouts;
   readonly logger: Logger;
 }
 
 /** What the older protocols can tell apart. Each has its own numbers for these. */
 export type Fault = 'overload' | 'denied' | 'invalid' | 'tooLarge' | 'noReply' | 'other';
 
-export interface Failure {
+export interface AdapterFailure {
   readonly fault: Fault;
   readonly reason: string;
 }
@@ -46,7 +46,7 @@ export function faultOf(error: unknown): Fault {
 }
 
 /** A bug is logged, and its text stays there. */
-export function failureOf(error: unknown, logger: Logger): Failure {
+export function failureOf(error: unknown, logger: Logger): AdapterFailure {
   if (!(error instanceof MeshError)) logger.error({ cause: causeOf(error) }, 'a request failed');
   return { fault: faultOf(error), reason: toErrorBody(error).error };
 }

@@ -1,24 +1,24 @@
 import { deferred, ignore } from '../../../lib/async.js';
 import type { Mesh, RequestContext } from '../../../mesh/index.js';
 import { clientIdOf } from './caller.js';
-import type { Lease } from './open-pushes.js';
+import type { PushLease } from './open-pushes.js';
 
 /** Open pushes for each topic. It is small, so that a slow member leaves work for the others. */
 export const WINDOW = 32;
 
 /** Where one topic's events go. */
-export interface Outlet {
+export interface FeedSink {
   /** Whether the consumer listens, and its connection can take more. */
   isReady(): boolean;
   /** Resolves once it is ready and has less than a window open. After an abort it gives up. */
-  room(signal: AbortSignal): Promise<void>;
-  push(json: Uint8Array, lease?: Lease): void;
+  waitForRoom(signal: AbortSignal): Promise<void>;
+  push(json: Uint8Array, lease?: PushLease): void;
   /** The mesh has ended the feed: it is stopping, or the caller may no longer read. */
   end(): void;
 }
 
 export interface Feed {
-  /** Call it when the outlet may have become ready. */
+  /** Call it when the sink may have become ready. */
   refresh(): void;
   /** With `blame`, each delivery that is still open uses an attempt. */
   close(blame: boolean): Promise<void>;
@@ -29,7 +29,7 @@ export async function joinGroup(
   mesh: Mesh,
   context: RequestContext,
   { group, topic }: { group: string; topic: string },
-  outlet: Outlet,
+  sink: FeedSink,
 ): Promise<Feed> {
   const clientId = clientIdOf(context, group, topic);
   await mesh.subscribing.subscribe(context, {
@@ -39,23 +39,23 @@ export async function joinGroup(
     mode: 'LOAD_BALANCE',
     options: {},
   });
-  const pass = await mesh.consuming.connect(context, clientId);
+  const grant = await mesh.consuming.connect(context, clientId);
   try {
-    const stream = await mesh.consuming.openStream(pass, {
+    const stream = await mesh.consuming.openStream(grant, {
       usesCredit: true,
-      window: () => (outlet.isReady() ? WINDOW : 0),
+      window: () => (sink.isReady() ? WINDOW : 0),
       deliver({ source, deliveries }) {
         const lengthMs = source.subscription.options.ackTimeoutMs;
-        for (const { json, deliveryId } of deliveries) outlet.push(json, { deliveryId, lengthMs });
+        for (const { json, deliveryId } of deliveries) sink.push(json, { deliveryId, lengthMs });
       },
-      end: () => outlet.end(),
+      end: () => sink.end(),
     });
     return {
       refresh: () => stream.refresh(),
-      close: (blame) => stream.close(blame).finally(() => pass.release()),
+      close: (blame) => stream.close(blame).finally(() => grant.release()),
     };
   } catch (error) {
-    pass.release();
+    grant.release();
     throw error;
   }
 }
@@ -65,7 +65,7 @@ export async function followBroadcast(
   mesh: Mesh,
   context: RequestContext,
   topic: string,
-  outlet: Outlet,
+  sink: FeedSink,
 ): Promise<Feed> {
   const closing = new AbortController();
   const { signal } = closing;
@@ -74,9 +74,9 @@ export async function followBroadcast(
   async function pushAll(earlier: Promise<void>, events: readonly { json: Uint8Array }[]) {
     await earlier;
     for (const { json } of events) {
-      await outlet.room(signal);
+      await sink.waitForRoom(signal);
       if (signal.aborted) return;
-      outlet.push(json);
+      sink.push(json);
     }
   }
   const tailing = mesh.tailing.tail(
@@ -91,7 +91,7 @@ export async function followBroadcast(
   );
   await Promise.race([begun.promise, tailing]);
   const ended = tailing.catch(ignore).then(() => {
-    if (!signal.aborted) outlet.end();
+    if (!signal.aborted) sink.end();
   });
   return { refresh: ignore, close: () => (closing.abort(), ended) };
 }

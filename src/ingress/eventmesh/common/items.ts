@@ -18,4 +18,4 @@ export const itemsSchema = z
   .max(TOPICS_MAX);
 
 /** One topic of a subscription, as all three protocols name it. */
-export type Item = z.output<typeof itemsSchema>[number];
+export type SubscriptionItem = z.output<typeof itemsSchema>[number];

@@ -4,15 +4,15 @@ import { LeaseRenewer } from '../../../lib/lease-renewer.js';
 import type { RequestContext, Settlement } from '../../../mesh/index.js';
 import type { AdapterDependencies } from './dependencies.js';
 
-export interface Lease {
+export interface PushLease {
   readonly deliveryId: string;
   readonly lengthMs: number;
 }
 
-interface Open {
+interface OpenPush {
   /** A broadcast has none. */
-  readonly lease: Lease | undefined;
-  readonly onOver: () => void;
+  readonly lease: PushLease | undefined;
+  readonly onRemoved: () => void;
 }
 
 /**
@@ -23,10 +23,10 @@ export class OpenPushes {
   readonly #deps: AdapterDependencies;
   readonly #context: RequestContext;
   /** The oldest is first. */
-  readonly #open = new Map<number, Open>();
+  readonly #open = new Map<number, OpenPush>();
   readonly #settling = new Set<Promise<unknown>>();
   readonly #renewer = new LeaseRenewer(clock, () => this.#renew());
-  readonly #patience = new Alarm(clock, () => this.#checkProgress());
+  readonly #progressAlarm = new Alarm(clock, () => this.#checkProgress());
   readonly #onStuck: () => void;
   #acks: string[] = [];
   #serial = 0;
@@ -43,11 +43,11 @@ export class OpenPushes {
   }
 
   /** Returns the push's serial number. */
-  add(open: Open): number {
+  add(open: OpenPush): number {
     const nowMs = clock.now();
     if (this.#open.size === 0) this.#oldestSinceMs = nowMs;
     this.#open.set(++this.#serial, open);
-    this.#patience.ringBy(this.#oldestSinceMs + this.#deps.timeouts.workMs);
+    this.#progressAlarm.ringBy(this.#oldestSinceMs + this.#deps.timeouts.workMs);
     if (open.lease) this.#renewer.schedule(open.lease.lengthMs);
     return this.#serial;
   }
@@ -69,17 +69,17 @@ export class OpenPushes {
     for (const serial of serials) this.#remove(serial);
     if (this.#open.size === 0) {
       this.#renewer.stop();
-      this.#patience.clear();
+      this.#progressAlarm.clear();
     }
     this.#sendAcks();
     await Promise.all(this.#settling);
   }
 
-  #remove(serial: number): Lease | undefined {
+  #remove(serial: number): PushLease | undefined {
     const open = this.#open.get(serial);
     if (this.#open.keys().next().value === serial) this.#oldestSinceMs = clock.now();
     this.#open.delete(serial);
-    open?.onOver();
+    open?.onRemoved();
     return open?.lease;
   }
 
@@ -101,7 +101,7 @@ export class OpenPushes {
     if (this.#open.size === 0) return;
     const dueMs = this.#oldestSinceMs + this.#deps.timeouts.workMs;
     if (dueMs <= clock.now()) this.#onStuck();
-    else this.#patience.ringBy(dueMs);
+    else this.#progressAlarm.ringBy(dueMs);
   }
 
   #settle(ids: readonly string[], settlement: Settlement): void {

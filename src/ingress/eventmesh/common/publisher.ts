@@ -8,25 +8,25 @@ import {
   UNLIMITED,
   withAttributes,
 } from '../../../model/event/index.js';
-import type { Addressed } from '../../../model/eventmesh/message.js';
+import type { AddressedEvent } from '../../../model/eventmesh/message.js';
 
 const REQUEST_MS_DEFAULT = 10_000;
 const REQUEST_MS_MAX = 3_600_000;
 
-interface Lane {
+interface TopicSession {
   readonly session: PublishSession;
-  underWay: number;
+  inFlight: number;
 }
 
 /** The publishes, requests and replies of one connection, or of one call. */
-export class Publisher {
+export class AdapterPublisher {
   readonly #mesh: Mesh;
   readonly #context: RequestContext;
   /**
    * By topic, while a publish is under way. These clients never resend what was queued behind a
    * failure, so one topic's refusal must not reach another's events, nor any later ones.
    */
-  readonly #lanes = new Map<string, Lane>();
+  readonly #sessions = new Map<string, TopicSession>();
 
   constructor(mesh: Mesh, context: RequestContext) {
     this.#mesh = mesh;
@@ -34,7 +34,7 @@ export class Publisher {
   }
 
   /** Their ids are not unique, so what looks like a retry is stored too. */
-  async publish(all: readonly Addressed[]): Promise<void> {
+  async publish(all: readonly AddressedEvent[]): Promise<void> {
     const byTopic = groupBy(all, ({ topic }) => named(topic));
     await Promise.all(
       Array.from(byTopic, ([topic, own]) =>
@@ -47,7 +47,11 @@ export class Publisher {
   }
 
   /** Resolves to the reply's JSON. The event's `ttl` is how long to wait, in units of `ttlUnitMs`. */
-  request({ topic, event }: Addressed, signal: AbortSignal, ttlUnitMs = 1): Promise<Uint8Array> {
+  request(
+    { topic, event }: AddressedEvent,
+    signal: AbortSignal,
+    ttlUnitMs = 1,
+  ): Promise<Uint8Array> {
     const { ttl, emcorrelationid } = attributesOf(event.json);
     const ttlMs = Math.ceil(Number(ttl) * ttlUnitMs);
     const timeoutMs = ttlMs > 0 ? Math.min(ttlMs, REQUEST_MS_MAX) : REQUEST_MS_DEFAULT;
@@ -63,7 +67,7 @@ export class Publisher {
   }
 
   /** As in EventMesh, a reply finds its request by the properties that it has copied from it. */
-  async reply({ event }: Addressed): Promise<void> {
+  async reply({ event }: AddressedEvent): Promise<void> {
     const { emcorrelationid } = attributesOf(event.json);
     if (emcorrelationid === undefined) {
       throw new MeshError(
@@ -76,15 +80,17 @@ export class Publisher {
 
   async #store(topic: string, events: readonly MeshEvent[]): Promise<void> {
     const { publishing } = this.#mesh;
-    const lane = entryOf(this.#lanes, topic, () => ({
+    const current = entryOf(this.#sessions, topic, () => ({
       session: publishing.openSession(),
-      underWay: 0,
+      inFlight: 0,
     }));
-    const retire = () => this.#lanes.get(topic) === lane && this.#lanes.delete(topic);
-    lane.underWay += 1;
+    const retire = () => this.#sessions.get(topic) === current && this.#sessions.delete(topic);
+    current.inFlight += 1;
     try {
-      await publishing.publish(this.#context, topic, events, lane.session, { keepRepeats: true });
-      if (--lane.underWay === 0) retire();
+      await publishing.publish(this.#context, topic, events, current.session, {
+        keepRepeats: true,
+      });
+      if (--current.inFlight === 0) retire();
     } catch (error) {
       retire();
       throw error;

@@ -3,13 +3,13 @@ import { MeshError } from '../../../model/errors.js';
 import { checkTopicName } from '../../../model/names.js';
 import type { Webhook } from '../../../model/subscription.js';
 import { clientIdOf } from './caller.js';
-import type { Item } from './items.js';
+import type { SubscriptionItem } from './items.js';
 
 /** As for any other webhook. */
 const URL_LENGTH_MAX = 4096;
 const PUSH_CODE = { ASYNC: '105', SYNC: '106' };
 
-export interface Endpoint {
+export interface GroupWebhook {
   readonly group: string;
   readonly url: string;
 }
@@ -18,8 +18,8 @@ export interface Endpoint {
 export async function subscribeWebhook(
   mesh: Mesh,
   context: RequestContext,
-  { group, url }: Endpoint,
-  items: readonly Item[],
+  { group, url }: GroupWebhook,
+  items: readonly SubscriptionItem[],
   form?: Pick<Webhook, 'format' | 'secrets'>,
 ): Promise<void> {
   if (url.length > URL_LENGTH_MAX)
@@ -42,7 +42,7 @@ export async function subscribeWebhook(
 export async function unsubscribeWebhook(
   mesh: Mesh,
   context: RequestContext,
-  { group, url }: Endpoint,
+  { group, url }: GroupWebhook,
   topics: readonly string[],
 ): Promise<number> {
   let removed = 0;

@@ -11,7 +11,7 @@ import type { AdapterDependencies } from '../common/dependencies.js';
 const INFLATION_MAX = 1032;
 
 /** grpc-js shows a message only once it is whole. These private fields of a call show it coming. */
-interface Transport {
+interface CallInternals {
   readonly stream: ServerHttp2Stream;
   readonly incomingEncoding: string;
 }
@@ -27,10 +27,10 @@ export function noteIdentified(metadata: Metadata): void {
 type Refuse = (code: status, details: string) => void;
 
 /** Bounds a node's calls, and their unfinished messages, whose callers are not known yet. */
-export function boundCalls({
+export function limitCalls({
   mesh,
-  arrivals,
-  strangers,
+  receiveBudget,
+  unauthenticated,
   timeouts,
 }: AdapterDependencies): ServerInterceptor {
   const { openRequests, bodyBytes } = mesh.limits;
@@ -40,7 +40,7 @@ export function boundCalls({
   /** The calls that have shown no good credential yet, the oldest first. */
   const unidentified = new Set<Refuse>();
   return ({ requestStream }, call) => {
-    const { stream, incomingEncoding } = call as unknown as Transport;
+    const { stream, incomingEncoding } = call as unknown as CallInternals;
     const refuse: Refuse = (code, details) => {
       forget();
       // It has had its refusal, and does not read it or does not end its own half.
@@ -59,14 +59,17 @@ export function boundCalls({
       stopWaiting();
       calls.delete(refuse);
     };
-    const arrival = arrivals.open(({ message }) => refuse(status.RESOURCE_EXHAUSTED, message));
+    const reservation = receiveBudget.open(({ message }) =>
+      refuse(status.RESOURCE_EXHAUSTED, message),
+    );
     const weight = incomingEncoding === 'identity' ? 1 : INFLATION_MAX;
     let bytes = 0;
-    const release = () => arrival.hold((bytes = 0));
+    const release = () => reservation.resize((bytes = 0));
     stream.prependListener('data', (chunk: Buffer) => {
       bytes += chunk.length;
       if (unidentified.has(refuse)) silence.refresh();
-      if (!stream.destroyed) arrival.hold(Math.max(bytes, Math.min(bytes * weight, bodyBytes)));
+      if (!stream.destroyed)
+        reservation.resize(Math.max(bytes, Math.min(bytes * weight, bodyBytes)));
     });
     stream.once('close', () => {
       forget();
@@ -81,22 +84,22 @@ export function boundCalls({
     return new ServerInterceptingCall(call, {
       start: (next) =>
         next({
-          onReceiveMetadata(metadata, pass) {
+          onReceiveMetadata(metadata, forward) {
             onIdentified.set(metadata, () => {
               isIdentified = true;
               stopWaiting();
-              strangers.identified(call.getPeer());
+              unauthenticated.identified(call.getPeer());
             });
-            pass(metadata);
+            forward(metadata);
           },
-          onReceiveMessage(message, pass) {
+          onReceiveMessage(message, forward) {
             // The message of a unary call is kept until the client has closed its half.
             if (requestStream) release();
-            pass(message);
+            forward(message);
           },
-          onReceiveHalfClose(pass) {
+          onReceiveHalfClose(forward) {
             release();
-            pass();
+            forward();
           },
         }),
     });

@@ -1,9 +1,9 @@
 import type { Metadata } from '@grpc/grpc-js';
 import type { Mesh, RequestContext } from '../../../mesh/index.js';
 import { noteIdentified } from './call-limits.js';
-import type { Sender } from './schema.js';
+import type { ClientInfo } from './schema.js';
 
-export interface Call {
+export interface GrpcCall {
   readonly metadata: Metadata;
   getPeer(): string;
   getAuthContext(): { readonly sslPeerCertificate?: { readonly subject?: { CN?: unknown } } };
@@ -12,8 +12,8 @@ export interface Call {
 /** A proxy or a newer client may send `authorization`, which then counts in place of the message's. */
 export async function identify(
   mesh: Mesh,
-  call: Call,
-  { credential }: Sender,
+  call: GrpcCall,
+  { credential }: ClientInfo,
 ): Promise<RequestContext> {
   const given = call.metadata.get('authorization')[0]?.toString() ?? credential;
   // It gives only a certificate that TLS has verified.
@@ -31,9 +31,9 @@ export async function identify(
 
 /** An unsubscribe and a heartbeat are calls of their own. This is what they share with their stream. */
 export function clientKeyOf(
-  call: Call,
+  call: GrpcCall,
   { tenant, principal }: RequestContext,
-  sender: Sender,
+  sender: ClientInfo,
 ): string {
   return JSON.stringify([call.getPeer(), tenant, principal, sender.group, sender.process]);
 }

@@ -16,7 +16,7 @@ import { validFields } from '../../../model/validate.js';
 import { parseJson } from '../../json.js';
 import { credentialOf } from '../common/caller.js';
 import { itemsSchema } from '../common/items.js';
-import type { Schema, Status } from './schema.js';
+import type { ProtoSchema, ResponseStatus } from './schema.js';
 
 // Schema A, in which every request and response is a CloudEvent.
 
@@ -25,7 +25,7 @@ interface Timestamp {
   readonly nanos?: number;
 }
 
-interface Value {
+interface AttributeValue {
   readonly ceBoolean?: boolean;
   readonly ceInteger?: number;
   readonly ceString?: string;
@@ -35,25 +35,26 @@ interface Value {
   readonly ceTimestamp?: Timestamp;
 }
 
-interface CloudEvent {
+interface ProtoCloudEvent {
   readonly id?: string;
   readonly source?: string;
   readonly specVersion?: string;
   readonly type?: string;
-  readonly attributes?: Readonly<Partial<Record<string, Value>>>;
+  readonly attributes?: Readonly<Partial<Record<string, AttributeValue>>>;
   readonly binaryData?: Buffer;
   readonly textData?: string;
   readonly protoData?: { readonly type_url?: string; readonly value?: Buffer };
 }
 
-interface Batch {
-  readonly events?: readonly CloudEvent[];
+interface CloudEventBatch {
+  readonly events?: readonly ProtoCloudEvent[];
 }
 
 const STREAM_URL = 'grpc_stream';
 const heartbeatItems = z.array(z.object({ topic: z.string(), url: z.string().nullish() }));
 
-const textOf = ({ attributes }: CloudEvent, name: string) => attributes?.[name]?.ceString ?? '';
+const textOf = ({ attributes }: ProtoCloudEvent, name: string) =>
+  attributes?.[name]?.ceString ?? '';
 
 function fromTimestamp({ seconds = 0, nanos = 0 }: Timestamp): string {
   const date = new Date(seconds * 1000);
@@ -63,13 +64,13 @@ function fromTimestamp({ seconds = 0, nanos = 0 }: Timestamp): string {
   return date.toISOString().replace('.000', fraction);
 }
 
-function toTimestamp(time: string): Value {
+function toTimestamp(time: string): AttributeValue {
   const [, whole = '', digits = '', zone = ''] = /^(.{19})(?:\.(\d+))?(.*)$/.exec(time) ?? [];
   const nanos = Number(digits.padEnd(9, '0').slice(0, 9));
   return { ceTimestamp: { seconds: timestampMs(whole + zone) / 1000, nanos } };
 }
 
-function fromValue(value: Value = {}): Attributes[string] {
+function fromValue(value: AttributeValue = {}): Attributes[string] {
   if (value.ceTimestamp) return fromTimestamp(value.ceTimestamp);
   const { ceString, ceInteger, ceBoolean, ceUri, ceUriRef, ceBytes } = value;
   return (
@@ -77,14 +78,14 @@ function fromValue(value: Value = {}): Attributes[string] {
   );
 }
 
-function toValue(name: string, value: Attributes[string]): Value {
+function toValue(name: string, value: Attributes[string]): AttributeValue {
   if (typeof value === 'number') return { ceInteger: value };
   if (typeof value === 'boolean') return { ceBoolean: value };
   if (name === 'time') return toTimestamp(value);
   return name === 'dataschema' ? { ceUri: value } : { ceString: value };
 }
 
-function eventIn(event: CloudEvent, limits: EventLimits, defaultTopic = '') {
+function eventIn(event: ProtoCloudEvent, limits: EventLimits, defaultTopic = '') {
   const { id = '', source = '', type = '', specVersion, textData, binaryData, protoData } = event;
   const attributes: Record<string, Attributes[string]> = {};
   for (const [name, value] of Object.entries(event.attributes ?? {}))
@@ -119,7 +120,7 @@ function dataOf(content: Buffer | undefined, protoType: Attributes[string] | und
   return isUtf8(content) ? { textData: content.toString() } : { binaryData: content };
 }
 
-function messageOf(json: Uint8Array, topic: string): CloudEvent {
+function messageOf(json: Uint8Array, topic: string): ProtoCloudEvent {
   const all = attributesOf(withTopic(json, topic));
   const { id, source, type, specversion, emprototype, ...rest } = all;
   // Without these two, the Java client takes an event for the answer to its subscription.
@@ -137,7 +138,7 @@ function messageOf(json: Uint8Array, topic: string): CloudEvent {
   };
 }
 
-function response({ code, message }: Status): CloudEvent {
+function response({ code, message }: ResponseStatus): ProtoCloudEvent {
   const nowMs = Date.now();
   const ceTimestamp = { seconds: Math.floor(nowMs / 1000), nanos: (nowMs % 1000) * 1e6 };
   return {
@@ -149,15 +150,15 @@ function response({ code, message }: Status): CloudEvent {
   };
 }
 
-export const cloudEventsSchema: Schema<{
-  message: CloudEvent;
-  batch: Batch;
-  subscription: CloudEvent;
-  heartbeat: CloudEvent;
+export const cloudEventsSchema: ProtoSchema<{
+  message: ProtoCloudEvent;
+  batch: CloudEventBatch;
+  subscription: ProtoCloudEvent;
+  heartbeat: ProtoCloudEvent;
 }> = {
   file: 'eventmesh-cloudevents.proto',
   packageName: 'org.apache.eventmesh.cloudevents.v1',
-  senderOf(request: CloudEvent & Batch) {
+  senderOf(request: ProtoCloudEvent & CloudEventBatch) {
     const text = (name: string) => textOf(request.events?.[0] ?? request, name);
     return {
       credential: credentialOf(text('token'), text('passwd')),

@@ -4,10 +4,10 @@ import { loadSync } from '@grpc/proto-loader';
 import { ignore } from '../../../lib/async.js';
 import type { Adapter } from '../../listeners.js';
 import type { AdapterDependencies } from '../common/dependencies.js';
-import { boundCalls } from './call-limits.js';
+import { limitCalls } from './call-limits.js';
 import { cloudEventsSchema } from './cloudevents-schema.js';
 import { messagesSchema } from './messages-schema.js';
-import type { Requests, Schema } from './schema.js';
+import type { RequestTypes, ProtoSchema } from './schema.js';
 import { servicesOf } from './services.js';
 
 const PROTO_FOLDER = new URL('../../../../../proto/', import.meta.url);
@@ -23,9 +23,9 @@ export function grpcAdapter(deps: AdapterDependencies): Adapter {
     'grpc.max_receive_message_length': deps.mesh.limits.bodyBytes,
     'grpc.keepalive_time_ms': KEEP_ALIVE_MS,
     'grpc.max_connection_idle_ms': deps.timeouts.idleMs,
-    interceptors: [boundCalls(deps)],
+    interceptors: [limitCalls(deps)],
   });
-  function add<R extends Requests>(schema: Schema<R>): void {
+  function add<R extends RequestTypes>(schema: ProtoSchema<R>): void {
     const file = fileURLToPath(new URL(schema.file, PROTO_FOLDER));
     const definitions = loadSync(file, { longs: Number, enums: String });
     for (const [name, methods] of Object.entries(servicesOf(deps, schema)))

@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { asBuffer } from '../../../lib/json/text.js';
 import type { EventLimits } from '../../../model/event/index.js';
 import {
-  type Addressed,
+  type AddressedEvent,
   bodyTypeOf,
   eventOfJson,
   eventOfMessage,
@@ -14,13 +14,13 @@ import {
 import { validFields } from '../../../model/validate.js';
 import { credentialOf } from '../common/caller.js';
 import { itemsSchema } from '../common/items.js';
-import type { Schema, Status } from './schema.js';
+import type { ProtoSchema, ResponseStatus } from './schema.js';
 
 // Schema B, which has a message of its own for each purpose.
 
 type Texts<Name extends string> = Readonly<Partial<Record<Name, string>>>;
 
-type Header = Texts<
+type RequestHeader = Texts<
   | 'env'
   | 'idc'
   | 'ip'
@@ -33,27 +33,27 @@ type Header = Texts<
   | 'protocolVersion'
 >;
 
-interface Request extends Texts<'consumerGroup'> {
-  readonly header?: Header;
+interface RequestBase extends Texts<'consumerGroup'> {
+  readonly header?: RequestHeader;
 }
 
 interface SimpleMessage
   extends
-    Request,
+    RequestBase,
     Texts<'producerGroup' | 'topic' | 'content' | 'ttl' | 'uniqueId' | 'seqNum' | 'tag'> {
   readonly properties?: Properties;
 }
 
-interface Batch extends SimpleMessage {
+interface BatchMessage extends SimpleMessage {
   readonly messageItem?: readonly SimpleMessage[];
 }
 
-interface Subscription extends Request, Texts<'url'> {
+interface SubscriptionMessage extends RequestBase, Texts<'url'> {
   readonly subscriptionItems?: readonly unknown[];
   readonly reply?: SimpleMessage;
 }
 
-function eventIn(message: SimpleMessage, limits: EventLimits): Addressed {
+function eventIn(message: SimpleMessage, limits: EventLimits): AddressedEvent {
   const { header = {}, topic = '', content = '', ttl, tag } = message;
   const { env, idc, ip, pid, sys, username, language } = header;
   const protocoltype = bodyTypeOf(header.protocolType);
@@ -84,7 +84,7 @@ function eventIn(message: SimpleMessage, limits: EventLimits): Addressed {
 }
 
 /** The content is a whole CloudEvent if its publisher or its reader has named that type. */
-function messageOf(json: Uint8Array, topic: string, { header }: Request): SimpleMessage {
+function messageOf(json: Uint8Array, topic: string, { header }: RequestBase): SimpleMessage {
   const { content, properties } = messageOfEvent(json, topic);
   const isWhole = [properties.protocoltype, header?.protocolType].includes('cloudevents');
   const { sequence, unique } = idsOf(properties);
@@ -104,7 +104,7 @@ function messageOf(json: Uint8Array, topic: string, { header }: Request): Simple
 }
 
 /** Go answers under the header of the push, with any text, and so that header says nothing. */
-function replyIn({ header, reply }: Subscription, limits: EventLimits): Addressed {
+function replyIn({ header, reply }: SubscriptionMessage, limits: EventLimits): AddressedEvent {
   const isWhole = header?.protocolType === 'cloudevents' && header.language !== undefined;
   return eventIn(
     { ...reply, header: { ...header, protocolType: isWhole ? 'cloudevents' : undefined } },
@@ -112,24 +112,24 @@ function replyIn({ header, reply }: Subscription, limits: EventLimits): Addresse
   );
 }
 
-const response = ({ code, message }: Status) => ({
+const response = ({ code, message }: ResponseStatus) => ({
   respCode: String(code),
   respMsg: message,
   respTime: String(Date.now()),
 });
 
 /** Without a topic and ids, clients know it for a status. */
-const notice = (status: Status) => ({ content: JSON.stringify(response(status)) });
+const notice = (status: ResponseStatus) => ({ content: JSON.stringify(response(status)) });
 
-export const messagesSchema: Schema<{
+export const messagesSchema: ProtoSchema<{
   message: SimpleMessage;
-  batch: Batch;
-  subscription: Subscription;
-  heartbeat: Request;
+  batch: BatchMessage;
+  subscription: SubscriptionMessage;
+  heartbeat: RequestBase;
 }> = {
   file: 'eventmesh-messages.proto',
   packageName: 'eventmesh.common.protocol.grpc',
-  senderOf: ({ header = {}, consumerGroup = '', properties, messageItem }: Batch) => ({
+  senderOf: ({ header = {}, consumerGroup = '', properties, messageItem }: BatchMessage) => ({
     credential: credentialOf((properties ?? messageItem?.[0]?.properties)?.token, header.password),
     group: consumerGroup,
     process: [header.ip, header.pid].join(' '),

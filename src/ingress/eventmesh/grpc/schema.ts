@@ -1,16 +1,16 @@
 import type { EventLimits } from '../../../model/event/index.js';
-import type { Addressed } from '../../../model/eventmesh/message.js';
-import type { Failure, Fault } from '../common/dependencies.js';
-import type { Item } from '../common/items.js';
+import type { AddressedEvent } from '../../../model/eventmesh/message.js';
+import type { AdapterFailure, Fault } from '../common/dependencies.js';
+import type { SubscriptionItem } from '../common/items.js';
 
 /** What a call comes to. gRPC's own status stays OK. */
-export interface Status {
+export interface ResponseStatus {
   readonly code: number;
   readonly message: string;
 }
 
-export const SUCCESS: Status = { code: 0, message: 'success' };
-export const RESUBSCRIBE: Status = {
+export const SUCCESS: ResponseStatus = { code: 0, message: 'success' };
+export const RESUBSCRIBE: ResponseStatus = {
   code: 30,
   message: 'no stream has this topic; subscribe again',
 };
@@ -33,12 +33,12 @@ const BY_FAULT: Partial<Record<Fault, number>> = {
   denied: 20,
 };
 
-export function statusOf({ fault, reason }: Failure, otherwise: number): Status {
+export function statusOf({ fault, reason }: AdapterFailure, otherwise: number): ResponseStatus {
   return { code: BY_FAULT[fault] ?? otherwise, message: reason };
 }
 
 /** What a request says of its sender. */
-export interface Sender {
+export interface ClientInfo {
   readonly credential: string | undefined;
   readonly group: string;
   /** The client's `ip` and `pid`. */
@@ -47,7 +47,7 @@ export interface Sender {
 }
 
 /** The types of one schema's requests. */
-export interface Requests {
+export interface RequestTypes {
   readonly message: object;
   readonly batch: object;
   readonly subscription: object;
@@ -55,23 +55,23 @@ export interface Requests {
 }
 
 /** How one of the two schemas spells the same services. */
-export interface Schema<R extends Requests> {
+export interface ProtoSchema<R extends RequestTypes> {
   readonly file: string;
   readonly packageName: string;
-  senderOf(request: R[keyof Requests]): Sender;
-  eventIn(message: R['message'], limits: EventLimits): Addressed;
-  eventsIn(batch: R['batch'], limits: EventLimits): Addressed[];
+  senderOf(request: R[keyof RequestTypes]): ClientInfo;
+  eventIn(message: R['message'], limits: EventLimits): AddressedEvent;
+  eventsIn(batch: R['batch'], limits: EventLimits): AddressedEvent[];
   /** `url` is empty for a stream. */
-  subscriptionIn(subscription: R['subscription']): { url: string; items: Item[] };
+  subscriptionIn(subscription: R['subscription']): { url: string; items: SubscriptionItem[] };
   /** A message on a stream is either a reply or a subscription. */
   isReply(subscription: R['subscription']): boolean;
-  replyIn(subscription: R['subscription'], limits: EventLimits): Addressed;
+  replyIn(subscription: R['subscription'], limits: EventLimits): AddressedEvent;
   /** The topics that a heartbeat expects a stream to have. */
   streamedIn(heartbeat: R['heartbeat']): string[];
-  response(status: Status): object;
+  response(status: ResponseStatus): object;
   /** A status in the place of a reply, and one on a stream. No client may take either for an event. */
-  noReply(status: Status): object;
-  notice(status: Status): object;
+  noReply(status: ResponseStatus): object;
+  notice(status: ResponseStatus): object;
   /** An event, for the client that made the request. */
   messageOf(json: Uint8Array, topic: string, request: R['message'] | R['subscription']): object;
 }

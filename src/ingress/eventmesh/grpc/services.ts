@@ -6,26 +6,26 @@ import {
   type UntypedServiceImplementation,
 } from '@grpc/grpc-js';
 import type { RequestContext } from '../../../mesh/index.js';
-import type { Addressed } from '../../../model/eventmesh/message.js';
+import type { AddressedEvent } from '../../../model/eventmesh/message.js';
 import {
-  type Failure,
+  type AdapterFailure,
   failureOf,
   type Fault,
   type AdapterDependencies,
 } from '../common/dependencies.js';
-import { Publisher } from '../common/publisher.js';
+import { AdapterPublisher } from '../common/publisher.js';
 import { subscribeWebhook, unsubscribeWebhook } from '../common/webhooks.js';
 import { clientKeyOf, identify } from './callers.js';
 import {
   FAILED,
-  type Requests,
+  type RequestTypes,
   RESUBSCRIBE,
-  type Schema,
-  type Sender,
+  type ProtoSchema,
+  type ClientInfo,
   statusOf,
   SUCCESS,
 } from './schema.js';
-import { type Streams, SubscribeStream } from './stream.js';
+import { type ConsumersByClient, SubscribeStream } from './stream.js';
 
 /** For the one-way calls, whose empty response has no room for a status. */
 const GRPC_STATUS_BY_FAULT: Partial<Record<Fault, grpcStatus>> = {
@@ -35,27 +35,27 @@ const GRPC_STATUS_BY_FAULT: Partial<Record<Fault, grpcStatus>> = {
   tooLarge: grpcStatus.INVALID_ARGUMENT,
 };
 
-interface Unary<Request> {
+interface UnaryRequest<Request> {
   readonly call: ServerUnaryCall<Request, object>;
   readonly request: Request;
   readonly context: RequestContext;
-  readonly sender: Sender;
+  readonly sender: ClientInfo;
 }
 
-type Outcome = Parameters<Parameters<handleUnaryCall<object, object>>[1]>;
+type UnaryResult = Parameters<Parameters<handleUnaryCall<object, object>>[1]>;
 
 /** The three services, by name, in the spelling of one schema. */
-export function servicesOf<R extends Requests>(
+export function servicesOf<R extends RequestTypes>(
   deps: AdapterDependencies,
-  schema: Schema<R>,
+  schema: ProtoSchema<R>,
 ): Record<string, UntypedServiceImplementation> {
   const { mesh, logger } = deps;
   const { limits } = mesh;
-  const streams: Streams = new Map();
+  const streams: ConsumersByClient = new Map();
 
-  function unary<Name extends keyof Requests>(
-    onFailure: (failure: Failure) => Outcome,
-    run: (unary: Unary<R[Name]>) => object | Promise<object>,
+  function unary<Name extends keyof RequestTypes>(
+    onFailure: (failure: AdapterFailure) => UnaryResult,
+    run: (unary: UnaryRequest<R[Name]>) => object | Promise<object>,
   ): handleUnaryCall<R[Name], object> {
     return (call, callback) => {
       const { request } = call;
@@ -70,26 +70,26 @@ export function servicesOf<R extends Requests>(
   }
   const inResponse =
     (code: number) =>
-    (failure: Failure): Outcome => [null, schema.response(statusOf(failure, code))];
-  const inStatus = ({ fault, reason }: Failure): Outcome => [
+    (failure: AdapterFailure): UnaryResult => [null, schema.response(statusOf(failure, code))];
+  const inStatus = ({ fault, reason }: AdapterFailure): UnaryResult => [
     { code: GRPC_STATUS_BY_FAULT[fault] ?? grpcStatus.INTERNAL, details: reason },
   ];
 
-  async function store(context: RequestContext, events: readonly Addressed[]) {
-    await new Publisher(mesh, context).publish(events);
+  async function store(context: RequestContext, events: readonly AddressedEvent[]) {
+    await new AdapterPublisher(mesh, context).publish(events);
     return schema.response(SUCCESS);
   }
-  const publish = ({ context, request }: Unary<R['message']>) =>
+  const publish = ({ context, request }: UnaryRequest<R['message']>) =>
     store(context, [schema.eventIn(request, limits)]);
-  const publishBatch = ({ context, request }: Unary<R['batch']>) =>
+  const publishBatch = ({ context, request }: UnaryRequest<R['batch']>) =>
     store(context, schema.eventsIn(request, limits));
 
-  async function requestReply({ call, context, request, sender }: Unary<R['message']>) {
+  async function requestReply({ call, context, request, sender }: UnaryRequest<R['message']>) {
     const hangUp = new AbortController();
     if (call.cancelled) hangUp.abort();
     call.once('cancelled', () => hangUp.abort());
     const asked = schema.eventIn(request, limits);
-    const reply = await new Publisher(mesh, context).request(
+    const reply = await new AdapterPublisher(mesh, context).request(
       asked,
       hangUp.signal,
       sender.ttlUnitMs,
@@ -97,17 +97,21 @@ export function servicesOf<R extends Requests>(
     return schema.messageOf(reply, asked.topic, request);
   }
 
-  const consumersOf = ({ call, context, sender }: Unary<R['subscription'] | R['heartbeat']>) => [
+  const consumersOf = ({
+    call,
+    context,
+    sender,
+  }: UnaryRequest<R['subscription'] | R['heartbeat']>) => [
     ...(streams.get(clientKeyOf(call, context, sender)) ?? []),
   ];
 
-  async function subscribe({ context, request, sender }: Unary<R['subscription']>) {
+  async function subscribe({ context, request, sender }: UnaryRequest<R['subscription']>) {
     const { url, items } = schema.subscriptionIn(request);
     await subscribeWebhook(mesh, context, { group: sender.group, url }, items);
     return schema.response(SUCCESS);
   }
 
-  async function unsubscribe(given: Unary<R['subscription']>) {
+  async function unsubscribe(given: UnaryRequest<R['subscription']>) {
     const { url, items } = schema.subscriptionIn(given.request);
     const topics = items.map(({ topic }) => topic);
     if (url === '')
@@ -117,7 +121,7 @@ export function servicesOf<R extends Requests>(
   }
 
   /** It keeps nothing alive: events go only to a stream that is open, and wait for one otherwise. */
-  function heartbeat(given: Unary<R['heartbeat']>) {
+  function heartbeat(given: UnaryRequest<R['heartbeat']>) {
     const consumers = consumersOf(given);
     const isServed = (topic: string) => consumers.some((consumer) => consumer.has(topic));
     return schema.response(

@@ -1,39 +1,46 @@
 import { type ServerDuplexStream, status as grpcStatus } from '@grpc/grpc-js';
 import { entryOf } from '../../../lib/collections.js';
 import type { RequestContext } from '../../../mesh/index.js';
-import { Consumer, type Push } from '../common/consumer.js';
+import { PushConsumer, type ConsumerPush } from '../common/consumer.js';
 import { failureOf, type AdapterDependencies } from '../common/dependencies.js';
-import { Publisher } from '../common/publisher.js';
+import { AdapterPublisher } from '../common/publisher.js';
 import { clientKeyOf, identify } from './callers.js';
-import { FAILED, type Requests, type Schema, type Status, statusOf, SUCCESS } from './schema.js';
+import {
+  FAILED,
+  type RequestTypes,
+  type ProtoSchema,
+  type ResponseStatus,
+  statusOf,
+  SUCCESS,
+} from './schema.js';
 
 /** Replies that one stream may have under way. Past it, the stream is not read until they are done. */
 const REPLIES_MAX = 64;
 
 /** The consumers of this node's streams, by `clientKeyOf`. */
-export type Streams = Map<string, Set<Consumer>>;
+export type ConsumersByClient = Map<string, Set<PushConsumer>>;
 
-interface Client {
+interface StreamClient {
   readonly key: string;
-  readonly consumer: Consumer;
-  readonly publisher: Publisher;
+  readonly consumer: PushConsumer;
+  readonly publisher: AdapterPublisher;
 }
 
 /** One call of `subscribeStream`. Its first message says who the client is, and its group. */
-export class SubscribeStream<R extends Requests> {
+export class SubscribeStream<R extends RequestTypes> {
   readonly #deps: AdapterDependencies;
-  readonly #schema: Schema<R>;
-  readonly #streams: Streams;
+  readonly #schema: ProtoSchema<R>;
+  readonly #streams: ConsumersByClient;
   readonly #call: ServerDuplexStream<R['subscription'], object>;
-  #client: Client | undefined;
+  #client: StreamClient | undefined;
   readonly #replies: Promise<void>[] = [];
   #handling = Promise.resolve();
   #isClosed = false;
 
   constructor(
     deps: AdapterDependencies,
-    schema: Schema<R>,
-    streams: Streams,
+    schema: ProtoSchema<R>,
+    streams: ConsumersByClient,
     call: ServerDuplexStream<R['subscription'], object>,
   ) {
     this.#deps = deps;
@@ -78,11 +85,11 @@ export class SubscribeStream<R extends Requests> {
     }
   }
 
-  #admit(first: R['subscription'], context: RequestContext): Client | undefined {
+  #admit(first: R['subscription'], context: RequestContext): StreamClient | undefined {
     if (this.#isClosed) return undefined;
     const sender = this.#schema.senderOf(first);
     const key = clientKeyOf(this.#call, context, sender);
-    const consumer: Consumer = new Consumer(this.#deps, context, sender.group, {
+    const consumer: PushConsumer = new PushConsumer(this.#deps, context, sender.group, {
       send: (push) => this.#push(consumer, push, first),
       hangUp: (why) =>
         void this.#close(
@@ -93,12 +100,16 @@ export class SubscribeStream<R extends Requests> {
     return (this.#client = {
       key,
       consumer,
-      publisher: new Publisher(this.#deps.mesh, context),
+      publisher: new AdapterPublisher(this.#deps.mesh, context),
     });
   }
 
   /** Released clients never ack, so an event counts as delivered once the connection has taken it. */
-  #push(consumer: Consumer, { serial, item, json }: Push, first: R['subscription']): void {
+  #push(
+    consumer: PushConsumer,
+    { serial, item, json }: ConsumerPush,
+    first: R['subscription'],
+  ): void {
     const call = this.#call;
     call.write(this.#schema.messageOf(json, item.topic, first), (error?: Error | null) => {
       if (!error && !call.cancelled) consumer.ack(serial);
@@ -106,7 +117,7 @@ export class SubscribeStream<R extends Requests> {
   }
 
   /** A listener may return a reply to any event, so one that nobody waits for is nothing unusual. */
-  async #reply({ publisher }: Client, message: R['subscription']): Promise<void> {
+  async #reply({ publisher }: StreamClient, message: R['subscription']): Promise<void> {
     const { mesh, logger } = this.#deps;
     try {
       await publisher.reply(this.#schema.replyIn(message, mesh.limits));
@@ -118,7 +129,7 @@ export class SubscribeStream<R extends Requests> {
     }
   }
 
-  async #notify(status: Status): Promise<void> {
+  async #notify(status: ResponseStatus): Promise<void> {
     if (this.#isClosed) return;
     await new Promise((resolve) => this.#call.write(this.#schema.notice(status), resolve));
   }

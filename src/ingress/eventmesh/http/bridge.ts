@@ -7,10 +7,10 @@ import { validFields } from '../../../model/validate.js';
 import { parseJson } from '../../json.js';
 import { contextOf, type Routes } from '../../routing.js';
 import { TOPICS_MAX } from '../common/items.js';
-import { Publisher } from '../common/publisher.js';
+import { AdapterPublisher } from '../common/publisher.js';
 import { subscribeWebhook, unsubscribeWebhook } from '../common/webhooks.js';
 import { bodyOf } from './path-style.js';
-import { LEGACY_ROUTE } from './ret-codes.js';
+import { EVENTMESH_ROUTE } from './ret-codes.js';
 
 // EventMesh 2's bridge for older clients. Its errors are those of the modern routes.
 
@@ -39,7 +39,7 @@ function subscriptionIn(request: FastifyRequest) {
 }
 
 export const bridgeRoutes: Routes = (app, mesh) => {
-  app.post('/eventmesh/publish', LEGACY_ROUTE, async (request) => {
+  app.post('/eventmesh/publish', EVENTMESH_ROUTE, async (request) => {
     const given = validFields(messages, [parseJson(request.body as Buffer, 'the body')].flat());
     const events = given.map(({ topic, content, bizSeqNo, uniqueId }) => {
       const id = bizSeqNo ?? randomUUID();
@@ -52,11 +52,11 @@ export const bridgeRoutes: Routes = (app, mesh) => {
       };
       return eventOfMessage({ topic, content, attributes, defaults }, mesh.limits);
     });
-    await new Publisher(mesh, contextOf(request)).publish(events);
+    await new AdapterPublisher(mesh, contextOf(request)).publish(events);
     return { status: 'ok' };
   });
 
-  app.post('/eventmesh/subscribe', LEGACY_ROUTE, async (request) => {
+  app.post('/eventmesh/subscribe', EVENTMESH_ROUTE, async (request) => {
     const { topics, secret, endpoint } = subscriptionIn(request);
     const items = topics.map((topic) => ({ topic, mode: 'BROADCASTING', type: 'ASYNC' }) as const);
     const form = { format: 'eventmesh-bridge', secrets: secret ? [secret] : [] } as const;
@@ -64,7 +64,7 @@ export const bridgeRoutes: Routes = (app, mesh) => {
     return { status: 'ok' };
   });
 
-  app.post('/eventmesh/unsubscribe', LEGACY_ROUTE, async (request) => {
+  app.post('/eventmesh/unsubscribe', EVENTMESH_ROUTE, async (request) => {
     const { topics, endpoint } = subscriptionIn(request);
     return {
       status: 'ok',

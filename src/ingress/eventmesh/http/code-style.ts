@@ -4,35 +4,35 @@ import type { Mesh, RequestContext } from '../../../mesh/index.js';
 import { messageOfEvent } from '../../../model/eventmesh/message.js';
 import { contextOf, hangUpOf, type Routes } from '../../routing.js';
 import { itemsSchema, TOPICS_MAX } from '../common/items.js';
-import { Publisher } from '../common/publisher.js';
+import { AdapterPublisher } from '../common/publisher.js';
 import { subscribeWebhook, unsubscribeWebhook } from '../common/webhooks.js';
 import { Form } from './forms.js';
 import { answer, FAILED, withRetCodes } from './ret-codes.js';
 
 // What the SDKs send: a form to /, whose header `code` names the operation.
 
-interface Call {
+interface FormRequest {
   readonly mesh: Mesh;
   readonly context: RequestContext;
-  readonly publisher: Publisher;
+  readonly publisher: AdapterPublisher;
   readonly form: Form;
   readonly request: FastifyRequest;
 }
 
 /** If it resolves to a text, that is the answer's `retMsg`. */
-type Operation = readonly [failureCode: number, run: (call: Call) => Promise<unknown>];
+type FormOperation = readonly [failureCode: number, run: (call: FormRequest) => Promise<unknown>];
 
 const topicNames = z.array(z.string()).max(TOPICS_MAX);
 const endpointIn = (form: Form) => ({ group: form.text('consumerGroup'), url: form.text('url') });
 
-async function requestReply({ publisher, form, request }: Call): Promise<string> {
+async function requestReply({ publisher, form, request }: FormRequest): Promise<string> {
   const asked = form.event('topic', 'content');
   const reply = await publisher.request(asked, hangUpOf(request));
   const { topic, content, properties } = messageOfEvent(reply, asked.topic);
   return JSON.stringify({ topic, body: content, properties });
 }
 
-const OPERATIONS = new Map<unknown, Operation>([
+const OPERATIONS = new Map<unknown, FormOperation>([
   ['101', [FAILED.request, requestReply]],
   ['102', [FAILED.batch, ({ publisher, form }) => publisher.publish(form.events())]],
   [
@@ -82,7 +82,7 @@ export const codeRoutes: Routes = (app, mesh) => {
       context,
       form,
       request,
-      publisher: new Publisher(mesh, context),
+      publisher: new AdapterPublisher(mesh, context),
     });
     return answer(typeof result === 'string' ? result : undefined);
   });

@@ -5,7 +5,7 @@ import { JsonNumber } from '../../../lib/json/numbers.js';
 import { MeshError } from '../../../model/errors.js';
 import type { EventLimits } from '../../../model/event/index.js';
 import {
-  type Addressed,
+  type AddressedEvent,
   bodyTypeOf,
   eventOfJson,
   eventOfMessage,
@@ -43,9 +43,9 @@ const batch = z.array(
   }),
 );
 
-type Given = Record<string, string | string[] | null | undefined>;
+type RawFields = Record<string, string | string[] | null | undefined>;
 
-function withoutBlanks(given: Given): Properties {
+function withoutBlanks(given: RawFields): Properties {
   return Object.fromEntries(
     Object.entries(given).flatMap(([name, value]) => (value ? [[name, value.toString()]] : [])),
   );
@@ -78,7 +78,7 @@ export class Form {
   }
 
   /** The codes differ in what they call the topic and the content. */
-  event(topicField: string, contentField: string): Addressed {
+  event(topicField: string, contentField: string): AddressedEvent {
     const fields = this.#fields;
     const type = bodyTypeOf(this.#headers.protocoltype?.toString());
     const named = ['producergroup', 'bizseqno', 'uniqueid', 'ttl', 'tag'];
@@ -92,7 +92,7 @@ export class Form {
     return eventOfJson(Buffer.from(this.text(contentField)), () => changes, this.#limits);
   }
 
-  events(): Addressed[] {
+  events(): AddressedEvent[] {
     bodyTypeOf(this.#headers.protocoltype?.toString());
     const producergroup = this.#fields.get('producerGroup');
     return this.json('contents', batch).map(({ topic, msg, bizSeqNo, tag, ttl }) =>
@@ -100,7 +100,7 @@ export class Form {
     );
   }
 
-  #message(topic: string, content: string, own: Properties): Addressed {
+  #message(topic: string, content: string, own: Properties): AddressedEvent {
     const attributes = {
       ...own,
       ...senderOf(this.#headers),

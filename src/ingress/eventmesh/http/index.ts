@@ -4,7 +4,7 @@ import { bridgeRoutes } from './bridge.js';
 import { codeRoutes } from './code-style.js';
 import { pathRoutes } from './path-style.js';
 
-export function addLegacyRoutes(app: App, mesh: Mesh): void {
+export function addEventMeshRoutes(app: App, mesh: Mesh): void {
   addRoutes(app, 'bytes', (scope) => {
     codeRoutes(scope, mesh);
     pathRoutes(scope, mesh);

@@ -4,12 +4,12 @@ import { z } from 'zod';
 import { asBuffer } from '../../../lib/json/text.js';
 import { MeshError } from '../../../model/errors.js';
 import { type EventLimits, splitValues } from '../../../model/event/index.js';
-import { type Addressed, eventOfMessage } from '../../../model/eventmesh/message.js';
+import { type AddressedEvent, eventOfMessage } from '../../../model/eventmesh/message.js';
 import { validFields } from '../../../model/validate.js';
 import { parseObject } from '../../json.js';
 import { contextOf, type Routes } from '../../routing.js';
 import { itemsSchema, TOPICS_MAX } from '../common/items.js';
-import { Publisher } from '../common/publisher.js';
+import { AdapterPublisher } from '../common/publisher.js';
 import { subscribeWebhook, unsubscribeWebhook } from '../common/webhooks.js';
 import { senderOf } from './forms.js';
 import { answer, FAILED, withRetCodes } from './ret-codes.js';
@@ -30,7 +30,7 @@ const unsubscription = endpoint.extend({ topic: z.array(z.string()).max(TOPICS_M
 export const bodyOf = <T>(schema: z.ZodType<T>, { body }: FastifyRequest): T =>
   validFields(schema, parseObject(body as Buffer, 'the body'));
 
-function eventOfRequest(request: FastifyRequest, limits: EventLimits): Addressed {
+function eventOfRequest(request: FastifyRequest, limits: EventLimits): AddressedEvent {
   const { headers, method, url } = request;
   const topic = (request.params as { '*': string })['*'];
   if (topic === 'batch')
@@ -62,7 +62,9 @@ export const pathRoutes: Routes = (app, mesh) => {
     '/eventmesh/publish/*',
     withRetCodes(() => FAILED.publish),
     async (request) => {
-      await new Publisher(mesh, contextOf(request)).publish([eventOfRequest(request, mesh.limits)]);
+      await new AdapterPublisher(mesh, contextOf(request)).publish([
+        eventOfRequest(request, mesh.limits),
+      ]);
       return answer();
     },
   );

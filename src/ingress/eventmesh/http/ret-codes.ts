@@ -31,7 +31,7 @@ export const answer = (retMsg = 'success', retCode = 0) => ({
 });
 
 /** docs/eventmesh.md describes these routes; /openapi.json is for new clients. */
-export const LEGACY_ROUTE = {
+export const EVENTMESH_ROUTE = {
   schema: { hide: true },
   config: { credentialIn: ({ token, passwd }) => credentialOf(token, passwd) },
 } satisfies RouteShorthandOptions;
@@ -39,7 +39,7 @@ export const LEGACY_ROUTE = {
 /** For a route that fails with a `retCode` under status 200, since the SDKs read no other body. */
 export function withRetCodes(otherwise: (request: FastifyRequest) => number) {
   return {
-    ...LEGACY_ROUTE,
+    ...EVENTMESH_ROUTE,
     errorHandler(error: unknown, request: FastifyRequest, reply: FastifyReply) {
       const failure = noteFailure(error, request, reply);
       const retCode = BY_FAULT[faultOf(failure)] ?? otherwise(request);

@@ -4,7 +4,7 @@ import { toJson } from '../../../lib/json/numbers.js';
 import type { Attributes } from '../../../model/event/attribute-map.js';
 import { attributesOf, type EventLimits, withAttributes } from '../../../model/event/index.js';
 import {
-  type Addressed,
+  type AddressedEvent,
   type BodyType,
   bodyTypeOf,
   eventOfJson,
@@ -14,7 +14,7 @@ import {
 } from '../../../model/eventmesh/message.js';
 import { validFields } from '../../../model/validate.js';
 import { concat, parseJson } from '../../json.js';
-import type { Frame } from './codec.js';
+import type { TcpFrame } from './codec.js';
 
 const texts = z.record(z.string(), z.string()).nullish();
 const messageSchema = z.object({
@@ -27,18 +27,18 @@ const messageSchema = z.object({
 /** The members of a message, as changes that remove the attributes of those names. */
 const NO_MESSAGE_MEMBERS = { topic: null, properties: null, headers: null, body: null };
 
-export interface Body {
+export interface FrameBody {
   readonly type: BodyType;
   readonly bytes: string | Uint8Array;
 }
 
-export function typeOf({ header }: Frame): BodyType {
+export function typeOf({ header }: TcpFrame): BodyType {
   const named = header.properties?.protocoltype;
   return bodyTypeOf(typeof named === 'string' ? named : undefined);
 }
 
 /** As in EventMesh, the header's properties become attributes. */
-export function eventIn(frame: Frame, limits: EventLimits): Addressed {
+export function eventIn(frame: TcpFrame, limits: EventLimits): AddressedEvent {
   const { header, body } = frame;
   const type = typeOf(frame);
   const given = Object.entries(header.properties ?? {})
@@ -68,7 +68,7 @@ function wasBothForms(attributes: Attributes): boolean {
   return Object.keys(NO_MESSAGE_MEMBERS).every((name) => name in attributes);
 }
 
-export function bodyAs(type: BodyType, json: Uint8Array, topic: string): Body {
+export function bodyAs(type: BodyType, json: Uint8Array, topic: string): FrameBody {
   return {
     type,
     bytes: type === 'cloudevents' ? withTopic(json, topic) : messageText(json, topic),
@@ -79,7 +79,7 @@ export function bodyAs(type: BodyType, json: Uint8Array, topic: string): Body {
  * A subscriber reads only one of the two forms, and never says which. Between TCP clients it is the
  * publisher's, as in EventMesh. Any other event gets the members of both, so that either can read it.
  */
-export function pushBody(json: Uint8Array, topic: string): Body {
+export function pushBody(json: Uint8Array, topic: string): FrameBody {
   const { protocoldesc, protocoltype } = attributesOf(json);
   const type = protocoltype === 'eventmeshmessage' ? protocoltype : 'cloudevents';
   if (protocoldesc === 'tcp') return bodyAs(type, json, topic);
@@ -88,7 +88,7 @@ export function pushBody(json: Uint8Array, topic: string): Body {
 }
 
 /** The Java client parses the body of a response before it looks at the code. */
-export function failureBody(type: BodyType): Body {
+export function failureBody(type: BodyType): FrameBody {
   const event = { specversion: '1.0', id: randomUUID(), source: '/', type: 'eventmesh.failure' };
   return { type, bytes: type === 'cloudevents' ? JSON.stringify(event) : '{}' };
 }

@@ -16,7 +16,7 @@ const LENGTH_MAX = 4 * 1024 * 1024;
 /** Until its first frame a client is a stranger, so it gets only room for a hello with a long token. */
 const FIRST_LENGTH_MAX = 64 * 1024;
 
-export type Convention = keyof typeof OVERHEADS;
+export type LengthFormat = keyof typeof OVERHEADS;
 
 const headerSchema = z.object({
   cmd: z.string(),
@@ -24,7 +24,7 @@ const headerSchema = z.object({
   properties: z.record(z.string(), z.unknown()).nullish(),
 });
 
-export interface Frame {
+export interface TcpFrame {
   readonly header: z.output<typeof headerSchema>;
   readonly body: Buffer;
 }
@@ -40,7 +40,7 @@ export interface OutgoingHeader {
 const malformed = (cause: string) => new MeshError('INVALID_REQUEST', `invalid frame: ${cause}`);
 
 export function encodeFrame(
-  convention: Convention,
+  lengthFormat: LengthFormat,
   header: OutgoingHeader,
   body: string | Uint8Array = '',
 ): Buffer {
@@ -49,7 +49,7 @@ export function encodeFrame(
   // The Java client applies the limit to the whole frame.
   if (frame.length > LENGTH_MAX)
     throw new MeshError('EVENT_TOO_LARGE', `too large for a TCP frame (max ${LENGTH_MAX} bytes)`);
-  frame.writeUInt32BE(frame.length - PREFIX_BYTES + OVERHEADS[convention], MAGIC.length);
+  frame.writeUInt32BE(frame.length - PREFIX_BYTES + OVERHEADS[lengthFormat], MAGIC.length);
   frame.writeUInt32BE(Buffer.byteLength(text), MAGIC.length + 4);
   return frame;
 }
@@ -60,7 +60,7 @@ const PROPERTIES = new Set(['properties']);
 /** Cuts a connection's bytes into frames. It holds only bytes that have come, never what a length promises. */
 export class FrameReader {
   /** The first frame decides it. */
-  convention: Convention | undefined;
+  lengthFormat: LengthFormat | undefined;
   /** Frames are views of it, so bytes that have been written are never written over. */
   #buffer: Buffer = Buffer.alloc(0);
   #start = 0;
@@ -71,7 +71,7 @@ export class FrameReader {
   }
 
   /** The frames that the chunk completes. Throws, after those before it, at one that is malformed. */
-  *read(chunk: Buffer): Generator<Frame> {
+  *read(chunk: Buffer): Generator<TcpFrame> {
     this.#append(chunk);
     for (let frame; (frame = this.#next());) yield frame;
     // An idle connection should not keep the buffer of its last frame.
@@ -93,25 +93,25 @@ export class FrameReader {
     [this.#buffer, this.#start, this.#end] = [buffer, 0, end];
   }
 
-  #next(): Frame | undefined {
+  #next(): TcpFrame | undefined {
     const bytes = this.#buffer.subarray(this.#start, this.#end);
     const known = Math.min(bytes.length, MAGIC.length);
     if (MAGIC.compare(bytes, 0, known, 0, known) !== 0)
       throw malformed('it must start with EventMesh0000');
     if (bytes.length < MAGIC.length + 4) return undefined;
     const length = bytes.readUInt32BE(MAGIC.length);
-    const max = this.convention ? LENGTH_MAX : FIRST_LENGTH_MAX;
+    const max = this.lengthFormat ? LENGTH_MAX : FIRST_LENGTH_MAX;
     if (length > max) throw malformed(`it is longer than ${max} bytes`);
     if (bytes.length < PREFIX_BYTES) return undefined;
 
     const bodyStart = PREFIX_BYTES + bytes.readUInt32BE(MAGIC.length + 4);
-    const endBy = (convention: Convention) => PREFIX_BYTES + length - OVERHEADS[convention];
-    if (bodyStart > endBy(this.convention ?? 'early'))
+    const endBy = (lengthFormat: LengthFormat) => PREFIX_BYTES + length - OVERHEADS[lengthFormat];
+    if (bodyStart > endBy(this.lengthFormat ?? 'early'))
       throw malformed('its header is longer than itself');
-    if (bytes.length < endBy(this.convention ?? 'current')) return undefined;
+    if (bytes.length < endBy(this.lengthFormat ?? 'current')) return undefined;
     // A hello's body is a JSON object, and none is still complete without its last five bytes.
-    this.convention ??= isWhole(bytes, bodyStart, endBy('current')) ? 'current' : 'early';
-    const end = endBy(this.convention);
+    this.lengthFormat ??= isWhole(bytes, bodyStart, endBy('current')) ? 'current' : 'early';
+    const end = endBy(this.lengthFormat);
     if (bytes.length < end) return undefined;
 
     this.#start += end;

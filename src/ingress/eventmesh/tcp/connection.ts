@@ -11,9 +11,9 @@ import { commonNameOf } from '../../authentication.js';
 import { parseJson } from '../../json.js';
 import { credentialOf } from '../common/caller.js';
 import { failureOf, type AdapterDependencies } from '../common/dependencies.js';
-import type { Frame } from './codec.js';
-import { Wire } from './frame-socket.js';
-import { Session } from './session.js';
+import type { TcpFrame } from './codec.js';
+import { FrameSocket } from './frame-socket.js';
+import { TcpSession } from './session.js';
 
 const userAgent = z.object({
   version: z.string(),
@@ -29,18 +29,18 @@ export class TcpConnection {
   readonly #remoteAddress: string | undefined;
   readonly #commonName: string | undefined;
   readonly #onIdentified: () => void;
-  readonly #wire: Wire;
+  readonly #socket: FrameSocket;
   readonly #closing = new AbortController();
   readonly #expiry = new Alarm(clock, () => this.#expire());
-  #session: Session | undefined;
-  #pass: Grant | undefined;
+  #session: TcpSession | undefined;
+  #grant: Grant | undefined;
 
   constructor(deps: AdapterDependencies, socket: Socket, onIdentified: () => void) {
     this.#deps = deps;
     this.#remoteAddress = socket.remoteAddress;
     this.#commonName = commonNameOf(socket);
     this.#onIdentified = onIdentified;
-    this.#wire = new Wire(socket, deps.arrivals);
+    this.#socket = new FrameSocket(socket, deps.receiveBudget);
     setMaxListeners(0, this.#closing.signal);
     this.#expiry.ringBy(clock.now() + deps.timeouts.helloMs);
     void this.#serve();
@@ -51,13 +51,13 @@ export class TcpConnection {
   }
 
   /** For when the client is not at fault. */
-  dismiss(): void {
+  sayGoodbye(): void {
     void this.#close(false, { cmd: 'SERVER_GOODBYE_REQUEST', seq: '0' });
   }
 
   async #serve(): Promise<void> {
     try {
-      for await (const frames of this.#wire.packets()) {
+      for await (const frames of this.#socket.packets()) {
         for (const frame of frames) {
           if (this.#isClosing) return;
           const handling = this.#handle(frame);
@@ -70,7 +70,7 @@ export class TcpConnection {
     }
   }
 
-  #handle(frame: Frame): Promise<void> | undefined {
+  #handle(frame: TcpFrame): Promise<void> | undefined {
     const { cmd, seq } = frame.header;
     if (cmd === 'CLIENT_GOODBYE_REQUEST')
       return this.#close(false, { cmd: 'CLIENT_GOODBYE_RESPONSE', seq });
@@ -79,13 +79,13 @@ export class TcpConnection {
     throw new MeshError('INVALID_REQUEST', 'the first frame must be HELLO_REQUEST');
   }
 
-  async #greet({ header, body }: Frame): Promise<void> {
+  async #greet({ header, body }: TcpFrame): Promise<void> {
     try {
       await this.#admit(validFields(userAgent, parseJson(body, 'the hello')));
-      this.#wire.send('HELLO_RESPONSE', header.seq);
+      this.#socket.send('HELLO_RESPONSE', header.seq);
     } catch (error) {
       const failure = failureOf(error, this.#deps.logger);
-      this.#wire.send('HELLO_RESPONSE', header.seq, undefined, failure);
+      this.#socket.send('HELLO_RESPONSE', header.seq, undefined, failure);
       this.#drop(failure.reason);
     }
   }
@@ -101,22 +101,22 @@ export class TcpConnection {
     const context = await mesh.identify(presented, false);
     this.#onIdentified();
     checkLabel(group, 'group');
-    const pass = await mesh.consuming.connect(context, undefined);
+    const grant = await mesh.consuming.connect(context, undefined);
     if (this.#isClosing) {
-      pass.release();
+      grant.release();
       return;
     }
-    this.#pass = pass;
-    pass.withdrawn.throwIfAborted();
-    pass.withdrawn.addEventListener('abort', () => this.dismiss());
-    this.#session = new Session(this.#deps, {
-      wire: this.#wire,
+    this.#grant = grant;
+    grant.withdrawn.throwIfAborted();
+    grant.withdrawn.addEventListener('abort', () => this.sayGoodbye());
+    this.#session = new TcpSession(this.#deps, {
+      socket: this.#socket,
       context,
       group,
       signal: this.#closing.signal,
       hangUp: (why) =>
         why === 'ended'
-          ? this.dismiss()
+          ? this.sayGoodbye()
           : this.#drop(`no ack of its oldest push in ${timeouts.workMs} ms`),
     });
     this.#expiry.ringBy(clock.now() + timeouts.idleMs);
@@ -127,7 +127,7 @@ export class TcpConnection {
     const { helloMs, idleMs } = this.#deps.timeouts;
     if (!this.#session) return this.#drop(`no hello in ${helloMs} ms`, 'debug');
     const dueMs =
-      (this.#session.consumer.isWorking ? clock.now() : this.#wire.lastHeardMs) + idleMs;
+      (this.#session.consumer.isWorking ? clock.now() : this.#socket.lastHeardMs) + idleMs;
     if (dueMs <= clock.now()) this.#drop(`no heartbeat in ${idleMs} ms`);
     else this.#expiry.ringBy(dueMs);
   }
@@ -142,13 +142,13 @@ export class TcpConnection {
   }
 
   /** Publishes that have been read still get their answers. */
-  async #close(blame: boolean, last?: Pick<Frame['header'], 'cmd' | 'seq'>): Promise<void> {
+  async #close(blame: boolean, last?: Pick<TcpFrame['header'], 'cmd' | 'seq'>): Promise<void> {
     if (this.#isClosing) return;
     this.#closing.abort();
     this.#expiry.clear();
     await Promise.all([this.#session?.consumer.close(blame), this.#session?.answered()]);
-    this.#pass?.release();
-    if (last) this.#wire.send(last.cmd, last.seq);
-    this.#wire.end();
+    this.#grant?.release();
+    if (last) this.#socket.send(last.cmd, last.seq);
+    this.#socket.end();
   }
 }

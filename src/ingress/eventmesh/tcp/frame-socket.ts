@@ -1,9 +1,9 @@
 import type { Socket } from 'node:net';
 import { deferred, ignore } from '../../../lib/async.js';
-import { type Arrival, type Arrivals, SMALL_BYTES } from '../../receive-budget.js';
-import type { Failure, Fault } from '../common/dependencies.js';
-import type { Body } from './bodies.js';
-import { encodeFrame, type Frame, FrameReader, type OutgoingHeader } from './codec.js';
+import { type Reservation, type ReceiveBudget, SMALL_BYTES } from '../../receive-budget.js';
+import type { AdapterFailure, Fault } from '../common/dependencies.js';
+import type { FrameBody } from './bodies.js';
+import { encodeFrame, type TcpFrame, FrameReader, type OutgoingHeader } from './codec.js';
 
 /** How long a client gets to read its last frames and close. */
 const LINGER_MS = 1000;
@@ -17,18 +17,18 @@ const CODES: Partial<Record<Fault, number>> = { denied: 2, overload: 3 };
 const FAIL = 1;
 
 /** One socket, as frames. */
-export class Wire {
+export class FrameSocket {
   readonly #socket: Socket;
   readonly #reader = new FrameReader();
-  readonly #arrival: Arrival;
+  readonly #reservation: Reservation;
   #drained = deferred();
   #unsentAnswerBytes = 0;
   lastHeardMs = Date.now();
 
-  constructor(socket: Socket, arrivals: Arrivals) {
+  constructor(socket: Socket, receiveBudget: ReceiveBudget) {
     this.#socket = socket;
-    this.#arrival = arrivals.open((failure) => socket.destroy(failure));
-    socket.once('close', () => this.#arrival.hold(0));
+    this.#reservation = receiveBudget.open((failure) => socket.destroy(failure));
+    socket.once('close', () => this.#reservation.resize(0));
     // `packets` reports an error, and once that has ended none matters.
     socket.setKeepAlive(true, KEEP_ALIVE_MS).on('error', ignore);
     const wake = () => {
@@ -51,22 +51,22 @@ export class Wire {
    * The frames of each packet. A client that does not read its answers is not read from either.
    * Unsent pushes do not count, since a client that is working through them must get its acks in.
    */
-  async *packets(): AsyncGenerator<Iterable<Frame>> {
+  async *packets(): AsyncGenerator<Iterable<TcpFrame>> {
     for await (const chunk of this.#socket.iterator({ destroyOnReturn: false })) {
       this.lastHeardMs = Date.now();
       yield this.#reader.read(chunk as Buffer);
       const { heldBytes } = this.#reader;
-      this.#arrival.hold(heldBytes > SMALL_BYTES && !this.#socket.destroyed ? heldBytes : 0);
+      this.#reservation.resize(heldBytes > SMALL_BYTES && !this.#socket.destroyed ? heldBytes : 0);
       if (this.#unsentAnswerBytes > UNSENT_BYTES_MAX) await this.#drained.promise;
     }
   }
 
-  send(cmd: string, seq: OutgoingHeader['seq'], body?: Body, failure?: Failure): void {
+  send(cmd: string, seq: OutgoingHeader['seq'], body?: FrameBody, failure?: AdapterFailure): void {
     const bytes = this.#write(cmd, seq, body, failure);
     if (this.#socket.writableNeedDrain) this.#unsentAnswerBytes += bytes;
   }
 
-  push(cmd: string, seq: string, body: Body): void {
+  push(cmd: string, seq: string, body: FrameBody): void {
     this.#write(cmd, seq, body);
   }
 
@@ -81,7 +81,12 @@ export class Wire {
   }
 
   /** Returns the frame's length. */
-  #write(cmd: string, seq: OutgoingHeader['seq'], body?: Body, failure?: Failure): number {
+  #write(
+    cmd: string,
+    seq: OutgoingHeader['seq'],
+    body?: FrameBody,
+    failure?: AdapterFailure,
+  ): number {
     const socket = this.#socket;
     if (!socket.writable) return 0;
     const header = {
@@ -91,7 +96,7 @@ export class Wire {
       seq,
       ...(body && { properties: { protocoltype: body.type } }),
     };
-    const frame = encodeFrame(this.#reader.convention ?? 'current', header, body?.bytes);
+    const frame = encodeFrame(this.#reader.lengthFormat ?? 'current', header, body?.bytes);
     // One commit confirms many publishes, and their answers share a system call.
     if (socket.writableCorked === 0) {
       socket.cork();

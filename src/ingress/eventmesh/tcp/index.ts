@@ -7,25 +7,25 @@ import { TcpConnection } from './connection.js';
 export function tcpAdapter(deps: AdapterDependencies): Adapter {
   const connections = new Map<Socket, TcpConnection>();
   // This port has a limit of its own, for which only its own connections can make room.
-  const ungreeted = new UnauthenticatedConnections();
+  const awaitingHello = new UnauthenticatedConnections();
   return {
     accept(socket) {
       if (connections.size >= deps.mesh.limits.openRequests) {
-        const dismissed = ungreeted.dismissOldest();
-        if (!dismissed) return void socket.destroy();
-        connections.delete(dismissed);
+        const closed = awaitingHello.closeOldest();
+        if (!closed) return void socket.destroy();
+        connections.delete(closed);
       }
       const peer = peerOf(socket);
       const onIdentified = () => {
-        ungreeted.identified(peer);
-        deps.strangers.identified(peer);
+        awaitingHello.identified(peer);
+        deps.unauthenticated.identified(peer);
       };
-      ungreeted.add(socket);
+      awaitingHello.add(socket);
       connections.set(socket, new TcpConnection(deps, socket, onIdentified));
       socket.once('close', () => connections.delete(socket));
     },
     stop() {
-      for (const connection of connections.values()) connection.dismiss();
+      for (const connection of connections.values()) connection.sayGoodbye();
     },
   };
 }

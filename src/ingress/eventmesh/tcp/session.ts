@@ -4,13 +4,13 @@ import { hasCode, MeshError } from '../../../model/errors.js';
 import type { BodyType } from '../../../model/eventmesh/message.js';
 import { validFields } from '../../../model/validate.js';
 import { parseJson } from '../../json.js';
-import { type Connection, Consumer, type Push } from '../common/consumer.js';
+import { type ConsumerConnection, PushConsumer, type ConsumerPush } from '../common/consumer.js';
 import { failureOf, type AdapterDependencies } from '../common/dependencies.js';
 import { itemsSchema } from '../common/items.js';
-import { Publisher } from '../common/publisher.js';
+import { AdapterPublisher } from '../common/publisher.js';
 import { bodyAs, eventIn, failureBody, pushBody, typeOf } from './bodies.js';
-import type { Frame } from './codec.js';
-import type { Wire } from './frame-socket.js';
+import type { TcpFrame } from './codec.js';
+import type { FrameSocket } from './frame-socket.js';
 
 const subscription = z.object({ topicList: itemsSchema });
 /** Without a list, it means all topics. */
@@ -20,39 +20,39 @@ const unsubscription = z.object({ topicList: itemsSchema.nullish() }).nullable()
 const IGNORED = /_(?:ACK|RESPONSE|LOGSERVER)$/;
 
 export interface SessionOptions {
-  readonly wire: Wire;
+  readonly socket: FrameSocket;
   readonly context: RequestContext;
   readonly group: string;
   /** Aborts when the connection closes. */
   readonly signal: AbortSignal;
-  readonly hangUp: Connection['hangUp'];
+  readonly hangUp: ConsumerConnection['hangUp'];
 }
 
 /** The commands of a client that has said hello. */
-export class Session {
-  readonly consumer: Consumer;
+export class TcpSession {
+  readonly consumer: PushConsumer;
   readonly #deps: AdapterDependencies;
   readonly #options: SessionOptions;
-  readonly #publisher: Publisher;
+  readonly #publisher: AdapterPublisher;
   readonly #unanswered = new Set<Promise<unknown>>();
 
   constructor(deps: AdapterDependencies, options: SessionOptions) {
-    const { wire, context, group, hangUp } = options;
+    const { socket, context, group, hangUp } = options;
     this.#deps = deps;
     this.#options = options;
-    this.#publisher = new Publisher(deps.mesh, context);
-    this.consumer = new Consumer(deps, context, group, {
+    this.#publisher = new AdapterPublisher(deps.mesh, context);
+    this.consumer = new PushConsumer(deps, context, group, {
       send: (push) => this.#push(push),
-      isBackedUp: () => wire.isBackedUp,
+      isBackedUp: () => socket.isBackedUp,
       hangUp,
     });
-    wire.onDrain(() => this.consumer.refresh());
+    socket.onDrain(() => this.consumer.refresh());
   }
 
   /** Returns a promise if later frames must wait for this one. Publishes overlap. */
-  handle(frame: Frame): Promise<void> | undefined {
+  handle(frame: TcpFrame): Promise<void> | undefined {
     const { cmd, seq } = frame.header;
-    const { wire } = this.#options;
+    const { socket } = this.#options;
     switch (cmd) {
       case 'ASYNC_MESSAGE_TO_SERVER':
       case 'BROADCAST_MESSAGE_TO_SERVER':
@@ -72,10 +72,10 @@ export class Session {
         this.consumer.ack(Number(seq));
         return;
       case 'HEARTBEAT_REQUEST':
-        wire.send('HEARTBEAT_RESPONSE', seq);
+        socket.send('HEARTBEAT_RESPONSE', seq);
         return;
       case 'LISTEN_REQUEST':
-        wire.send('LISTEN_RESPONSE', seq);
+        socket.send('LISTEN_RESPONSE', seq);
         this.consumer.listen();
         return;
       case 'SUBSCRIBE_REQUEST':
@@ -87,7 +87,7 @@ export class Session {
         // A client would close the connection on a response whose name it does not know.
         if (!/^(?:HELLO|RECOMMEND|REGISTER|UNREGISTER)_REQUEST$/.test(cmd))
           throw new MeshError('INVALID_REQUEST', 'invalid frame: its command is unknown');
-        wire.send(cmd.replace('REQUEST', 'RESPONSE'), seq, undefined, {
+        socket.send(cmd.replace('REQUEST', 'RESPONSE'), seq, undefined, {
           fault: 'invalid',
           reason: `${cmd} is not supported on an open connection`,
         });
@@ -105,17 +105,17 @@ export class Session {
     this.#unanswered.add(tracked);
   }
 
-  async #answer({ header }: Frame, cmd: string, act: () => Promise<void>): Promise<void> {
-    const { wire } = this.#options;
+  async #answer({ header }: TcpFrame, cmd: string, act: () => Promise<void>): Promise<void> {
+    const { socket } = this.#options;
     try {
       await act();
-      wire.send(cmd, header.seq);
+      socket.send(cmd, header.seq);
     } catch (error) {
-      wire.send(cmd, header.seq, undefined, failureOf(error, this.#deps.logger));
+      socket.send(cmd, header.seq, undefined, failureOf(error, this.#deps.logger));
     }
   }
 
-  async #subscribe({ body }: Frame): Promise<void> {
+  async #subscribe({ body }: TcpFrame): Promise<void> {
     const { topicList } = validFields(subscription, parseJson(body, 'the subscription'));
     await this.consumer.subscribe(topicList).catch((error: unknown) => {
       this.#logRefusal(error, 'subscription');
@@ -123,7 +123,7 @@ export class Session {
     });
   }
 
-  #unsubscribe({ body }: Frame): Promise<void> {
+  #unsubscribe({ body }: TcpFrame): Promise<void> {
     const given = validFields(
       unsubscription,
       body.length > 0 ? parseJson(body, 'the subscription') : null,
@@ -131,23 +131,28 @@ export class Session {
     return this.consumer.unsubscribe(given?.topicList?.map(({ topic }) => topic));
   }
 
-  async #request(frame: Frame): Promise<void> {
-    const { wire, signal } = this.#options;
+  async #request(frame: TcpFrame): Promise<void> {
+    const { socket, signal } = this.#options;
     const { seq } = frame.header;
     let type: BodyType = 'eventmeshmessage';
     try {
       type = typeOf(frame);
       const request = this.#eventIn(frame);
       const reply = await this.#publisher.request(request, signal);
-      wire.send('RESPONSE_TO_CLIENT', seq, bodyAs(type, reply, request.topic));
+      socket.send('RESPONSE_TO_CLIENT', seq, bodyAs(type, reply, request.topic));
     } catch (error) {
       // Clients time out by themselves, and would take any response for the reply.
       if (hasCode(error, 'REPLY_TIMEOUT') || signal.aborted) return;
-      wire.send('RESPONSE_TO_CLIENT', seq, failureBody(type), failureOf(error, this.#deps.logger));
+      socket.send(
+        'RESPONSE_TO_CLIENT',
+        seq,
+        failureBody(type),
+        failureOf(error, this.#deps.logger),
+      );
     }
   }
 
-  async #reply(frame: Frame): Promise<void> {
+  async #reply(frame: TcpFrame): Promise<void> {
     try {
       await this.#publisher.reply(this.#eventIn(frame));
     } catch (error) {
@@ -163,13 +168,13 @@ export class Session {
     logger[level]({ group: this.#options.group, reason }, `a TCP client's ${what} was refused`);
   }
 
-  #push({ serial, item, json }: Push): void {
+  #push({ serial, item, json }: ConsumerPush): void {
     const kind = item.type === 'SYNC' ? 'REQUEST' : 'ASYNC_MESSAGE';
     const cmd = `${item.mode === 'BROADCASTING' ? 'BROADCAST_MESSAGE' : kind}_TO_CLIENT`;
-    this.#options.wire.push(cmd, String(serial), pushBody(json, item.topic));
+    this.#options.socket.push(cmd, String(serial), pushBody(json, item.topic));
   }
 
-  #eventIn(frame: Frame) {
+  #eventIn(frame: TcpFrame) {
     return eventIn(frame, this.#deps.mesh.limits);
   }
 }

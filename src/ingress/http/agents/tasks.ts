@@ -80,8 +80,10 @@ export const taskRoutes: Routes = (app, mesh) => {
         message: { ...ids, parts: [partOf(message)] },
       });
       if (!(sync ?? mode === 'sync')) {
-        const inJune = mode === 'async' && ({ status: 'accepted' } as const);
-        return reply.code(202).send({ taskId: sent.id, state: upperCaseOf(sent.state), ...inJune });
+        const withStatus = mode === 'async' && ({ status: 'accepted' } as const);
+        return reply
+          .code(202)
+          .send({ taskId: sent.id, state: upperCaseOf(sent.state), ...withStatus });
       }
       const view = await mesh.tasks.awaitRest(context, sent, waitOf(request, timeout));
       if (isAtRest(view.state)) return reply.send(toSnapshot(view));
