@@ -10,10 +10,10 @@ import {
 } from '../../model/connectors/definition.js';
 import { MeshError } from '../../model/errors.js';
 import { validate } from '../../model/validate.js';
+import { metricsOf } from '../../observability/connector-metrics.js';
 import { hostFilter, hostRefusal, isLoopback } from '../../security/hosts.js';
 import { isSameSecret } from '../../security/same-secret.js';
 import { checkNew, checkSent } from '../control/validation.js';
-import { metricsOf } from './metrics.js';
 import type { Supervisor } from './supervisor.js';
 import type { Supervisors } from './supervisors.js';
 

@@ -4,8 +4,8 @@ import { createServer } from 'node:http';
 import t from 'tap';
 import { Agent, setGlobalDispatcher } from 'undici';
 import { openChatSink } from '../../../dist/src/connectors/plugins/chatgpt/sink.js';
+import { send } from '../../../dist/src/connectors/plugins/common/web/request.js';
 import { openHttpSink } from '../../../dist/src/connectors/plugins/http/sink.js';
-import { send } from '../../../dist/src/connectors/plugins/web/request.js';
 import { confluentResolver } from '../../../dist/src/framing/registries/confluent.js';
 import { eventually } from '../../support/wait.js';
 

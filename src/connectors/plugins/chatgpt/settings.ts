@@ -1,6 +1,6 @@
 import { field, z } from '../../index.js';
-import { httpUrl, timeoutMs } from '../web/settings.js';
-import { template } from '../web/template.js';
+import { httpUrl, timeoutMs } from '../common/web/settings.js';
+import { template } from '../common/web/template.js';
 
 export const sinkConfig = z.strictObject({
   url: httpUrl.default('https://api.openai.com/v1'),

@@ -9,9 +9,9 @@ import {
   targetOf,
   withDeadline,
   withRootCause,
-} from '../web/request.js';
-import { checkResultTopic } from '../web/result-topic.js';
-import { fill } from '../web/template.js';
+} from '../common/web/request.js';
+import { checkResultTopic } from '../common/web/result-topic.js';
+import { fill } from '../common/web/template.js';
 import type { SinkConfig } from './settings.js';
 
 /** The statuses that blame what was sent. */

@@ -1,6 +1,6 @@
 import { isLoopback } from '../../../security/hosts.js';
 import { field, z } from '../../index.js';
-import { httpUrl, listenerConfig, timeoutMs } from '../web/settings.js';
+import { httpUrl, listenerConfig, timeoutMs } from '../common/web/settings.js';
 
 export const sourceConfig = listenerConfig
   .extend({

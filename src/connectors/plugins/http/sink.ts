@@ -9,7 +9,7 @@ import {
   summaryOf,
   targetOf,
   withDeadline,
-} from '../web/request.js';
+} from '../common/web/request.js';
 import type { SinkConfig } from './settings.js';
 
 /** The statuses that blame what was sent. */

@@ -12,7 +12,7 @@ import {
 import { DEFAULT_LIMITS } from '../../../model/limits.js';
 import { type Trace, traceFields, traceOf } from '../../../model/trace.js';
 import { contentOf, Json, type Source, type SourceRecord } from '../../index.js';
-import { headerOf, listen, type Post } from '../web/listener.js';
+import { headerOf, listen, type Post } from '../common/web/listener.js';
 import type { SourceConfig } from './settings.js';
 import { verifierOf } from './verify.js';
 

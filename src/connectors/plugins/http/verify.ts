@@ -2,8 +2,8 @@ import { createHmac } from 'node:crypto';
 import { MeshError } from '../../../model/errors.js';
 import { hostFilter, hostRefusal } from '../../../security/hosts.js';
 import { checkWebhookSecret, signatureOf } from '../../../security/webhook-signature.js';
-import { headerOf, type Post } from '../web/listener.js';
-import { checkSignature, checkSignedTime, requiredHeader } from '../web/signature.js';
+import { headerOf, type Post } from '../common/web/listener.js';
+import { checkSignature, checkSignedTime, requiredHeader } from '../common/web/signature.js';
 import type { SourceConfig } from './settings.js';
 
 /** Returns a function that throws for a request from anybody but the sender. */

@@ -10,7 +10,7 @@ import {
 } from '@modelcontextprotocol/client';
 import { StdioClientTransport } from '@modelcontextprotocol/client/stdio';
 import { BadSetting, Busy, type SinkContext } from '../../index.js';
-import { isDenied, isMisdirected, send, targetOf } from '../web/request.js';
+import { isDenied, isMisdirected, send, targetOf } from '../common/web/request.js';
 import type { SinkConfig } from './settings.js';
 import { keepExactResults, withExactResults } from './values.js';
 

@@ -1,5 +1,5 @@
 import { field, z } from '../../index.js';
-import { httpUrl, timeoutMs } from '../web/settings.js';
+import { httpUrl, timeoutMs } from '../common/web/settings.js';
 
 export const sinkConfig = z
   .strictObject({

@@ -5,8 +5,8 @@ import {
   SdkHttpError,
 } from '@modelcontextprotocol/client';
 import { BadSetting, Refused, type Sink, type SinkEntry } from '../../index.js';
-import { withDeadline } from '../web/request.js';
-import { checkResultTopic } from '../web/result-topic.js';
+import { withDeadline } from '../common/web/request.js';
+import { checkResultTopic } from '../common/web/result-topic.js';
 import { connect, denialOf } from './connect.js';
 import type { SinkConfig } from './settings.js';
 import { argumentsOf, dataOf, textOf } from './values.js';

@@ -9,7 +9,7 @@ import {
   summaryOf,
   targetOf,
   withDeadline,
-} from '../web/request.js';
+} from '../common/web/request.js';
 import { type Line, linesOf } from './exposition.js';
 import type { SourceConfig } from './settings.js';
 

@@ -1,6 +1,6 @@
 import { field, z } from '../../index.js';
-import { httpUrl, listenerConfig, timeoutMs } from '../web/settings.js';
-import { template } from '../web/template.js';
+import { httpUrl, listenerConfig, timeoutMs } from '../common/web/settings.js';
+import { template } from '../common/web/template.js';
 
 export const sourceConfig = listenerConfig.extend({ signingSecret: field.text });
 

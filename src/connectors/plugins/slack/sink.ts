@@ -1,7 +1,7 @@
 import { ErrorCode, LogLevel, type WebAPICallError, WebClient } from '@slack/web-api';
 import { BadSetting, Busy, Refused, type Sink } from '../../index.js';
-import { isMisdirected } from '../web/request.js';
-import { fill } from '../web/template.js';
+import { isMisdirected } from '../common/web/request.js';
+import { fill } from '../common/web/template.js';
 import type { SinkConfig } from './settings.js';
 
 /** Slack would cut a longer text short, and call it a success. */

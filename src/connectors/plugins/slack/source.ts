@@ -4,8 +4,8 @@ import { MeshError } from '../../../model/errors.js';
 import { splitMembers } from '../../../model/event/index.js';
 import { DEFAULT_LIMITS } from '../../../model/limits.js';
 import { Json, type Refusal, type Source, type SourceRecord, z } from '../../index.js';
-import { listen, type Post } from '../web/listener.js';
-import { checkSignature, checkSignedTime, requiredHeader } from '../web/signature.js';
+import { listen, type Post } from '../common/web/listener.js';
+import { checkSignature, checkSignedTime, requiredHeader } from '../common/web/signature.js';
 import type { SourceConfig } from './settings.js';
 
 /** Slack's last retry comes after the deduplication window, so the newest ids are kept here. */

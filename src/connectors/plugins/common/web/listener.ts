@@ -5,15 +5,15 @@ import {
   type IncomingMessage,
   type ServerResponse,
 } from 'node:http';
-import { messageOf } from '../../../lib/errors.js';
-import { causeOf } from '../../../lib/logger.js';
-import { hasCode, isTransient, MeshError, toErrorBody } from '../../../model/errors.js';
+import { messageOf } from '../../../../lib/errors.js';
+import { causeOf } from '../../../../lib/logger.js';
+import { hasCode, isTransient, MeshError, toErrorBody } from '../../../../model/errors.js';
 import {
   BadSetting,
   type SourceBatch,
   type SourceContext,
   type SourceRecord,
-} from '../../index.js';
+} from '../../../index.js';
 import { Inbox } from './inbox.js';
 import type { ListenerConfig } from './settings.js';
 

@@ -1,5 +1,5 @@
-import { checkTopicName, matchesTopic } from '../../../model/names.js';
-import { BadSetting, type SinkContext } from '../../index.js';
+import { checkTopicName, matchesTopic } from '../../../../model/names.js';
+import { BadSetting, type SinkContext } from '../../../index.js';
 
 /** `answer` would refuse it too, but only after the call, and each retry would make another. */
 export function checkResultTopic(resultTopic: string | undefined, { topic }: SinkContext): void {

@@ -1,9 +1,9 @@
 import { isUtf8 } from 'node:buffer';
 import { toUSVString } from 'node:util';
-import { messageOf } from '../../../lib/errors.js';
-import { asBuffer } from '../../../lib/json/text.js';
-import { splitMembers, splitValues, UNLIMITED } from '../../../model/event/index.js';
-import { field, Refused, type SinkEntry } from '../../index.js';
+import { messageOf } from '../../../../lib/errors.js';
+import { asBuffer } from '../../../../lib/json/text.js';
+import { splitMembers, splitValues, UNLIMITED } from '../../../../model/event/index.js';
+import { field, Refused, type SinkEntry } from '../../../index.js';
 
 const PLACEHOLDER = /\{\{\s*(.*?)\s*\}\}/g;
 const NAME = /^(?:data(?:\.[^.]+)+|[a-z0-9]+)$/;

@@ -1,9 +1,9 @@
 import { setMaxListeners } from 'node:events';
 import { unescape } from 'node:querystring';
-import { messageOf } from '../../../lib/errors.js';
-import { fetchUntilAborted } from '../../../lib/fetch.js';
-import { parseRetryAfter } from '../../../lib/retry-after.js';
-import { Busy } from '../../index.js';
+import { messageOf } from '../../../../lib/errors.js';
+import { fetchUntilAborted } from '../../../../lib/fetch.js';
+import { parseRetryAfter } from '../../../../lib/retry-after.js';
+import { Busy } from '../../../index.js';
 
 /** The pause after a 429 that names none. */
 const PAUSE_MS = 1000;

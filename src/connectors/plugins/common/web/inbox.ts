@@ -1,7 +1,7 @@
-import { Condition, deferred } from '../../../lib/async.js';
-import { systemClock } from '../../../lib/clock.js';
-import { MeshError } from '../../../model/errors.js';
-import type { Refusal, SourceBatch, SourceRecord } from '../../index.js';
+import { Condition, deferred } from '../../../../lib/async.js';
+import { systemClock } from '../../../../lib/clock.js';
+import { MeshError } from '../../../../model/errors.js';
+import type { Refusal, SourceBatch, SourceRecord } from '../../../index.js';
 
 /** A batch takes whole requests, until it has reached either of these. */
 const BATCH_RECORDS = 1000;

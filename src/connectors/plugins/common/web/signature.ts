@@ -1,5 +1,5 @@
-import { MeshError } from '../../../model/errors.js';
-import { isSameSecret } from '../../../security/same-secret.js';
+import { MeshError } from '../../../../model/errors.js';
+import { isSameSecret } from '../../../../security/same-secret.js';
 import { headerOf, type Post } from './listener.js';
 
 /** How far a signed time may be from ours. It limits how long a copied request can be replayed. */

@@ -1,4 +1,4 @@
-import { field, z } from '../../index.js';
+import { field, z } from '../../../index.js';
 
 /** Twice what a mesh takes in one request by default. */
 const BODY_BYTES_MAX = 32 * 1024 * 1024;

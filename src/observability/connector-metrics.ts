@@ -1,6 +1,6 @@
 import { Counter, Gauge, Registry } from 'prom-client';
-import type { ConnectorStatus } from '../../model/connectors/definition.js';
-import type { Supervisors } from './supervisors.js';
+import type { Supervisors } from '../connectors/runtime/supervisors.js';
+import type { ConnectorStatus } from '../model/connectors/definition.js';
 
 type Reading = [name: string, help: string, read: (status: ConnectorStatus) => number | null];
 
