@@ -33,15 +33,22 @@ const LAYERS = {
   'client/agent': ['client', 'agents/task-runner.ts'],
   'connectors/sdk': ['client', 'security/webhook-signature.ts'],
   'connectors/control': ['storage/ports', 'connectors/sdk', 'connectors/plugins/index.ts'],
-  'connectors/plugins': ['connectors/index.ts', 'connectors/sdk', 'framing', 'security'],
+  'connectors/plugins/index.ts': ['connectors/index.ts', 'connectors/plugins'],
   'connectors/runtime': ['connectors', 'client', 'security', 'observability'],
 };
 
-/** Plugins that speak to a broker through its back end, and what each may import besides. */
-const BROKER_PLUGINS = {
-  'connectors/plugins/broker': ['storage/ports'],
+/** What each folder under plugins/ may import. So no plugin imports another, unless listed below. */
+const PLUGIN = ['connectors/index.ts', 'connectors/sdk', 'connectors/plugins/common', 'security'];
+const PLUGIN_EXTRAS = {
+  ...Object.fromEntries(
+    readdirSync('src/connectors/plugins')
+      .filter((name) => name !== 'index.ts')
+      .map((name) => [`connectors/plugins/${name}`, []]),
+  ),
+  'connectors/plugins/common/broker': ['storage/ports'],
   'connectors/plugins/kafka': ['storage/ports', 'storage/kafka'],
   'connectors/plugins/rocketmq': ['storage/ports', 'storage/rocketmq'],
+  'connectors/plugins/canal': ['connectors/plugins/jdbc'],
 };
 
 /** All that each folder or file may import of ours, besides itself. */
@@ -52,7 +59,7 @@ const ALLOWED = {
   'src/console': [],
   'src/connectors/index.ts': ['src/connectors/sdk'],
   ...inSource(LAYERS, []),
-  ...inSource(BROKER_PLUGINS, ['connectors/plugins', ...LAYERS['connectors/plugins']]),
+  ...inSource(PLUGIN_EXTRAS, PLUGIN),
   'bench/systems': ['src'],
   'bench/load': ['src', 'bench/systems'],
   'bench/cases': ['src', 'bench/systems', 'bench/load'],
