@@ -1,28 +1,28 @@
 import { unlessAborted } from '../lib/async.js';
 import { type Clock, sleep } from '../lib/clock.js';
 import { messageOf } from '../lib/errors.js';
+import { renewalIntervalMs } from '../lib/lease-renewer.js';
 import { plainChange } from '../model/agents/plain.js';
 import { type AgentReply, type Assignment, type Change, isAtRest } from '../model/agents/task.js';
-import { renewalIntervalMs } from '../lib/lease-renewer.js';
 import { hasCode, isTransient } from '../model/errors.js';
 
-/** A task that ends sooner than this is spared the request that holds its lease. */
-const QUICK_MS = 250;
+/** A task that ends sooner than this needs no request to renew its lease. */
+const FIRST_HOLD_AFTER_MS = 250;
 const RETRY_MS = 100;
 /** Updates that may wait while a reply is on its way. Past it, the work waits too. */
 const WAITING_MAX = 500;
 const REASON_LENGTH_MAX = 1000;
 
-/** The way to one epoch of a task, for one instance. Each call is safe to repeat. */
+/** The calls that one instance can make on one epoch of a task. Each call is safe to repeat. */
 export interface TaskPort {
-  take(answer: AgentReply): Promise<Assignment>;
-  reply(answer: AgentReply, signal: AbortSignal): Promise<unknown>;
+  take(reply: AgentReply): Promise<Assignment>;
+  reply(reply: AgentReply, signal: AbortSignal): Promise<unknown>;
   /** Renews the lease, and then waits. Rejects as soon as the task is taken away. */
   hold(waitMs: number, signal: AbortSignal): Promise<unknown>;
 }
 
 export interface Work {
-  /** What the task is given as it is taken. */
+  /** The changes that are stored as the task is taken. */
   readonly opening: readonly Change[];
   /** The signal aborts when the task is taken away. A `memo` is kept for later holders. */
   run(assignment: Assignment, signal: AbortSignal): AsyncIterable<Change | { memo: string }>;
@@ -32,9 +32,9 @@ const isTakenAway = (error: unknown) =>
   hasCode(error, 'TASK_STALE', 'TASK_FINISHED', 'TASK_NOT_FOUND');
 
 /**
- * Takes a task, holds its lease and passes on what the work gives, until the task is at rest or
+ * Takes a task, holds its lease and forwards the work's updates, until the turn ends or the task is
  * taken away. Work that throws fails the task. It rejects only if the task could not be taken, or
- * could not be told so, and then the task goes to another instance.
+ * its failure could not be stored, and then the task goes to another instance.
  */
 export async function workOn(
   port: TaskPort,
@@ -50,20 +50,20 @@ export async function workOn(
   if (!assignment) return;
   const lost = new AbortController();
   const done = new AbortController();
-  const replies = new Replies(port, clock, lost.signal);
+  const replies = new ReplyQueue(port, clock, lost.signal);
   const giveUp = (reason: unknown) => {
-    // Once the last update is on its way, that itself ends the hold.
+    // The last update ends the hold too, and that is no reason to abort the work.
     if (!replies.hasEnded || stop?.aborted) lost.abort(reason);
   };
   const onStop = () => giveUp(stop?.reason);
   stop?.addEventListener('abort', onStop);
   if (stop?.aborted) onStop();
   const cancelHold = clock.after(
-    Math.min(QUICK_MS, renewalIntervalMs(assignment.leaseMs)),
+    Math.min(FIRST_HOLD_AFTER_MS, renewalIntervalMs(assignment.leaseMs)),
     () => void keepHolding(port, assignment.leaseMs, clock, done.signal).catch(giveUp),
   );
   try {
-    await unlessAborted(passOn(work.run(assignment, lost.signal), replies), lost.signal);
+    await unlessAborted(forward(work.run(assignment, lost.signal), replies), lost.signal);
   } catch (error) {
     lost.abort(error);
     const part = { text: messageOf(error).slice(0, REASON_LENGTH_MAX) };
@@ -78,7 +78,7 @@ export async function workOn(
   }
 }
 
-async function passOn(steps: ReturnType<Work['run']>, replies: Replies): Promise<void> {
+async function forward(steps: ReturnType<Work['run']>, replies: ReplyQueue): Promise<void> {
   try {
     for await (const step of steps) {
       await replies.add(step);
@@ -106,7 +106,7 @@ async function keepHolding(
 }
 
 /** Sends updates in their order, one request at a time. Those that come meanwhile go together. */
-class Replies {
+class ReplyQueue {
   hasEnded = false;
   readonly #port: TaskPort;
   readonly #clock: Clock;
@@ -143,18 +143,18 @@ class Replies {
 
   async #sendAll(): Promise<void> {
     while (!this.#failure && (this.#waiting.length > 0 || this.#memo !== undefined)) {
-      const answer = { changes: this.#waiting, memo: this.#memo, updateId: String(++this.#serial) };
+      const reply = { changes: this.#waiting, memo: this.#memo, updateId: String(++this.#serial) };
       this.#waiting = [];
       this.#memo = undefined;
-      await this.#send(answer).catch((error: unknown) => (this.#failure = error as Error));
+      await this.#send(reply).catch((error: unknown) => (this.#failure = error as Error));
     }
     this.#sending = undefined;
   }
 
-  async #send(answer: AgentReply): Promise<void> {
+  async #send(reply: AgentReply): Promise<void> {
     for (;;) {
       try {
-        await this.#port.reply(answer, this.#lost);
+        await this.#port.reply(reply, this.#lost);
         return;
       } catch (error) {
         if (!isTransient(error) || this.#lost.aborted) throw error;

@@ -1,5 +1,11 @@
 import { adminTokenPath, readAdminToken } from '../server/admin-token.js';
-import { type Credential, ApiClient, type ApiOptions, serverUrl } from './api-client.js';
+import {
+  ApiClient,
+  type ApiOptions,
+  type ApiRequest,
+  type Credential,
+  serverUrl,
+} from './api-client.js';
 import type { OutputOptions } from './output.js';
 import { describeSystemError } from './system-error.js';
 
@@ -20,6 +26,11 @@ export async function adminApi(options: AdminOptions): Promise<ApiClient> {
     ...(await findCredential(url, options, process.env)),
     tenant: options.tenant,
   });
+}
+
+/** For a command that makes one request. */
+export async function adminJson<T>(options: AdminOptions, path: string, request?: ApiRequest) {
+  return (await adminApi(options)).json<T>(path, request);
 }
 
 /** The data folder's token was never chosen for this command, so it does not leave the machine. */

@@ -8,7 +8,7 @@ import { type ErrorBody, parseErrorBody } from '../model/errors.js';
 import { DEFAULT_URL } from './arguments.js';
 import { describeSystemError } from './system-error.js';
 
-/** A connection that is silent for this long is taken for lost. A tail hears something every 15 s. */
+/** A connection that is silent for this long counts as lost. A tail gets a keep-alive every 15 s. */
 const SILENCE_MS_MAX = 45_000;
 /** The server's own "try again", and a proxy's while the server is away. */
 const TRANSIENT_STATUSES = [429, 502, 503, 504];
@@ -60,16 +60,20 @@ export function serverUrl({ url }: ApiOptions): URL {
 /** A credential, and what to tell the user if the server does not take it. */
 export interface Credential {
   readonly token: string | undefined;
-  /** In place of the server's own words. */
+  /** Replaces the server's message. */
   readonly ifRefused?: string;
-  /** The one that an admin token is to act in. */
+  /** The tenant that an admin token acts in. */
   readonly tenant?: string;
+}
+
+export function trafficToken({ token }: ApiOptions): string | undefined {
+  return token ?? (process.env.ACTORMESH_TOKEN || undefined);
 }
 
 /** The server that the options name, for publishing and consuming. */
 export function trafficApi(options: ApiOptions): ApiClient {
   const url = serverUrl(options);
-  const token = options.token ?? (process.env.ACTORMESH_TOKEN || undefined);
+  const token = trafficToken(options);
   const ifRefused = `${url.origin} needs a credential: give --token or set ACTORMESH_TOKEN`;
   return new ApiClient(url, token === undefined ? { token, ifRefused } : { token });
 }
@@ -132,7 +136,7 @@ export class ApiClient {
     const { error, code, index } = parseErrorBody((await this.#read(response)).toString()) ?? {};
     const retryAfterMs = parseRetryAfter(headers['retry-after'], Date.now());
     const hint = code === 'UNAUTHORIZED' ? this.#credential?.ifRefused : undefined;
-    // Only the server knows how to go on when it has no credentials to ask for.
+    // A server with no credentials configured says how to open it, so its message is kept.
     const explanation = hint && error?.includes('--open') ? `${hint} (${error})` : (hint ?? error);
     throw new ApiError(
       explanation ??

@@ -1,6 +1,6 @@
 import type { ClusterView } from '../actors/node.js';
 import { groupBy } from '../lib/collections.js';
-import { type AdminOptions, adminApi } from './admin.js';
+import { type AdminOptions, adminJson } from './admin.js';
 import { report } from './output.js';
 import { type Columns, table } from './table.js';
 
@@ -8,7 +8,7 @@ import { type Columns, table } from './table.js';
 const DRAIN_SILENCE_MS_MAX = 90_000;
 
 export async function show(options: AdminOptions): Promise<void> {
-  const cluster = await (await adminApi(options)).json<ClusterView>('/admin/cluster');
+  const cluster = await adminJson<ClusterView>(options, '/admin/cluster');
   const shardsOf = groupBy(cluster.shards, ({ node }) => node);
   const columns: Columns<ClusterView['nodes'][number]> = {
     NODE: ({ id }) => id,
@@ -21,8 +21,7 @@ export async function show(options: AdminOptions): Promise<void> {
 }
 
 export async function drain(node: string | undefined, options: AdminOptions): Promise<void> {
-  const api = await adminApi(options);
-  const answer = await api.json<{ node: string }>('/admin/cluster/drain', {
+  const answer = await adminJson<{ node: string }>(options, '/admin/cluster/drain', {
     method: 'POST',
     body: { node },
     silenceMsMax: DRAIN_SILENCE_MS_MAX,

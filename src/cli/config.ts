@@ -34,7 +34,7 @@ function withoutCredentials({ runtime, security }: Settings): string {
     : 'traffic is open';
 }
 
-/** What is valid, and yet is most likely a slip. */
+/** Settings that are valid, but most likely a mistake. */
 function warningsAbout({ runtime, security }: Settings): string[] {
   const { principals = [], jwt, acl = [], quotas = {} } = security.gate;
   const names = new Set(['anonymous', ...principals.map(({ name }) => name)]);

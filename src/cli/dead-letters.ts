@@ -1,6 +1,6 @@
 import { asBuffer } from '../lib/json/text.js';
 import { splitMembers, splitValues, UNLIMITED } from '../model/event/index.js';
-import { type AdminOptions, adminApi } from './admin.js';
+import { type AdminOptions, adminApi, adminJson } from './admin.js';
 import type { ApiClient } from './api-client.js';
 import { print, report, write } from './output.js';
 import { type Columns, PagedTable } from './table.js';
@@ -87,7 +87,7 @@ async function resolve<T>(
 ): Promise<T> {
   const { topic, ids } = readWords(words, options);
   const { subscription: subscriptionId, from, to, all } = options;
-  return (await adminApi(options)).json<T>(`${PATH}/${action}`, {
+  return adminJson<T>(options, `${PATH}/${action}`, {
     method: 'POST',
     query: { topic },
     body: { entries: ids.length > 0 ? ids : undefined, subscriptionId, from, to, all },

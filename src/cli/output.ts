@@ -1,11 +1,12 @@
 import { messageOf } from '../lib/errors.js';
+import { type Columns, table } from './table.js';
 import { notice, safe } from './terminal.js';
 
 export interface OutputOptions {
   readonly json?: boolean;
 }
 
-// A reader that has had enough, such as `head`, is no failure.
+// A reader that closes the pipe early, such as `head`, is no failure.
 process.stdout.on('error', (error: NodeJS.ErrnoException) => {
   if (error.code === 'EPIPE') process.exit(0);
   notice(`cannot write the output: ${messageOf(error)}`);
@@ -29,4 +30,13 @@ export function report(
   lines: readonly string[],
 ): Promise<void> {
   return json ? write(`${JSON.stringify(result)}\n`) : print(lines);
+}
+
+export function reportRows<Row>(
+  options: OutputOptions,
+  rows: readonly Row[],
+  columns: Columns<Row>,
+  ifEmpty: string,
+): Promise<void> {
+  return report(options, rows, rows.length > 0 ? table(columns, rows) : [ifEmpty]);
 }

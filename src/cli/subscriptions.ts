@@ -1,13 +1,13 @@
 import type { BlockedKey, SubscriptionProgress } from '../delivery/subscription-progress.js';
 import type { Mode, SubscriptionOptions } from '../model/subscription.js';
-import { type AdminOptions, adminApi } from './admin.js';
-import { type ApiRequest, ApiError } from './api-client.js';
-import { report } from './output.js';
+import { type AdminOptions, adminApi, adminJson } from './admin.js';
+import { ApiError } from './api-client.js';
+import { report, reportRows } from './output.js';
 import { type Columns, details, table } from './table.js';
 import { counted, formatDuration, formatSize } from './units.js';
 
 const PATH = '/admin/subscriptions';
-/** A backlog costs the server a question to each partition, so only a few are asked at once. */
+/** For a backlog the server asks every partition, so only a few are requested at once. */
 const REPORTS_AT_ONCE = 8;
 
 interface SubscriptionReport extends SubscriptionProgress, SubscriptionOptions {
@@ -55,12 +55,11 @@ export async function list(options: AdminOptions & { readonly topic?: string }):
       );
     reports.push(...(await Promise.all(asked)).flat());
   }
-  const lines = reports.length > 0 ? table(SUBSCRIPTION_COLUMNS, reports) : ['no subscriptions'];
-  await report(options, reports, lines);
+  await reportRows(options, reports, SUBSCRIPTION_COLUMNS, 'no subscriptions');
 }
 
 export async function show(id: string, options: AdminOptions): Promise<void> {
-  const found = await request<SubscriptionReport>(pathOf(id), options);
+  const found = await adminJson<SubscriptionReport>(options, pathOf(id));
   const blocked = table(BLOCKED_COLUMNS, found.blockedKeys);
   await report(options, found, [
     ...describe(found),
@@ -82,19 +81,15 @@ export function resume(id: string, options: AdminOptions): Promise<void> {
 }
 
 export async function remove(id: string, options: AdminOptions): Promise<void> {
-  const answer = await request(pathOf(id), options, { method: 'DELETE' });
+  const answer = await adminJson(options, pathOf(id), { method: 'DELETE' });
   await report(options, answer, [`deleted subscription ${id}`]);
 }
 
 async function change(path: string, body: object, outcome: string, options: AdminOptions) {
-  const changed = await request<SubscriptionReport>(path, options, { method: 'POST', body });
+  const changed = await adminJson<SubscriptionReport>(options, path, { method: 'POST', body });
   await report(options, changed, [
     `${outcome}; its backlog is ${counted(changed.backlog, 'event')}`,
   ]);
-}
-
-async function request<T>(path: string, options: AdminOptions, call?: ApiRequest): Promise<T> {
-  return (await adminApi(options)).json<T>(path, call);
 }
 
 function pathOf(id: string): string {

@@ -1,7 +1,6 @@
 import type { TopicSettings } from '../model/topic.js';
-import { type AdminOptions, adminApi } from './admin.js';
-import type { ApiRequest } from './api-client.js';
-import { report } from './output.js';
+import { type AdminOptions, adminJson } from './admin.js';
+import { report, reportRows } from './output.js';
 import { type Columns, details, table } from './table.js';
 import { formatDuration, formatSize } from './units.js';
 
@@ -48,12 +47,12 @@ const LOG_COLUMNS: Columns<PartitionReport> = {
 };
 
 export async function list(options: AdminOptions): Promise<void> {
-  const topics = await (await adminApi(options)).json<TopicSummary[]>('/admin/topics');
-  await report(options, topics, topics.length > 0 ? table(TOPIC_COLUMNS, topics) : ['no topics']);
+  const topics = await adminJson<TopicSummary[]>(options, '/admin/topics');
+  await reportRows(options, topics, TOPIC_COLUMNS, 'no topics');
 }
 
 export async function show(name: string, options: AdminOptions): Promise<void> {
-  const topic = await request<TopicReport>(name, options);
+  const topic = await adminJson<TopicReport>(options, pathOf(name));
   await report(options, topic, [...describe(topic), '', ...table(LOG_COLUMNS, topic.logs)]);
 }
 
@@ -65,17 +64,17 @@ export async function define(name: string, options: DefineOptions): Promise<void
     retentionBytes: retentionSize === 'unlimited' ? null : retentionSize,
     framing: framing?.value,
   };
-  const topic = await request<TopicReport>(name, options, { method: 'PUT', body });
+  const topic = await adminJson<TopicReport>(options, pathOf(name), { method: 'PUT', body });
   await report(options, topic, describe(topic));
 }
 
 export async function remove(name: string, options: AdminOptions): Promise<void> {
-  const answer = await request(name, options, { method: 'DELETE' });
+  const answer = await adminJson(options, pathOf(name), { method: 'DELETE' });
   await report(options, answer, [`deleted topic ${name}`]);
 }
 
-async function request<T>(name: string, options: AdminOptions, call?: ApiRequest): Promise<T> {
-  return (await adminApi(options)).json<T>(`/admin/topics/${encodeURIComponent(name)}`, call);
+function pathOf(name: string): string {
+  return `/admin/topics/${encodeURIComponent(name)}`;
 }
 
 function retentionOf({ retentionMs, retentionIsDefault }: TopicSummary): string {

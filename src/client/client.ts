@@ -18,9 +18,9 @@ import {
   type Publishable,
   withDefault,
 } from './events.js';
-import { post } from './http.js';
+import { sendRequest } from './http.js';
 import { Publisher, type Receipt } from './publisher.js';
-import { type ClientOptions, countOf, type Settings, settingsOf } from './settings.js';
+import { type ClientOptions, countOf, type ClientSettings, settingsOf } from './settings.js';
 
 export interface RequestOptions {
   readonly timeoutMs?: number;
@@ -36,7 +36,7 @@ const closed = () => new MeshError('INVALID_REQUEST', 'this client is closed');
 
 /** A client of one mesh. It opens connections when it needs them, and keeps them until `close`. */
 export class Client {
-  readonly #settings: Settings;
+  readonly #settings: ClientSettings;
   readonly #signal: AbortSignal | undefined;
   readonly #publisher: Publisher;
   readonly #consumers = new Set<Consumer>();
@@ -123,7 +123,7 @@ export class Client {
     this.#requests.add(request);
     try {
       const poll = { path, body, retryForMs, isLongPoll: true, signal: request.signal };
-      return decodeEvent(await post(this.#settings, poll), this.#settings.exactNumbers);
+      return decodeEvent(await sendRequest(this.#settings, poll), this.#settings.exactNumbers);
     } finally {
       this.#requests.delete(request);
       signal?.removeEventListener('abort', abort);
@@ -138,7 +138,7 @@ export class Client {
       throw new MeshError('INVALID_REQUEST', 'the event is no request: it has no emcorrelationid');
     const body = `{"correlationId":${JSON.stringify(id)},"event":${encodeEvent(event)}}`;
     try {
-      await post(this.#settings, { path: '/events/reply', body });
+      await sendRequest(this.#settings, { path: '/events/reply', body });
       return true;
     } catch (error) {
       if (hasCode(error, 'REQUEST_NOT_FOUND')) return false;

@@ -2,7 +2,12 @@ import type { Cancel } from '../lib/clock.js';
 import { type ErrorBody, type ErrorCode, fromErrorBody, MeshError } from '../model/errors.js';
 import { TICKET_PREFIX } from '../model/names.js';
 import type { Ordering } from '../model/subscription.js';
-import { headersWith, type Settings, SILENT_BEATS_MAX, type WebSocketLike } from './settings.js';
+import {
+  headersWith,
+  type ClientSettings,
+  SILENT_BEATS_MAX,
+  type WebSocketLike,
+} from './settings.js';
 
 const SUBPROTOCOL = 'actormesh.v1';
 const CLOSE_TOO_BIG = 1009;
@@ -45,7 +50,7 @@ export interface ConnectionListener {
 export class Connection {
   /** Whether the node has ever sent a message. An upgrade alone does not show that it works. */
   hasReceived = false;
-  readonly #settings: Settings;
+  readonly #settings: ClientSettings;
   readonly #node: string;
   readonly #listener: ConnectionListener;
   readonly #socket: WebSocketLike;
@@ -55,7 +60,7 @@ export class Connection {
   #silentBeats = 0;
   #cancelBeat: Cancel;
 
-  constructor(settings: Settings, node: string, query: string, listener: ConnectionListener) {
+  constructor(settings: ClientSettings, node: string, query: string, listener: ConnectionListener) {
     const { WebSocket, clock, heartbeatMs } = settings;
     const token = settings.token();
     this.#settings = settings;

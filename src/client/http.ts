@@ -3,9 +3,9 @@ import { messageOf } from '../lib/errors.js';
 import { fromErrorBody, isTransient, MeshError, parseErrorBody } from '../model/errors.js';
 import type { HttpResponse } from './platform/exchange.js';
 import { retryDelayMs, type RetryPolicy, withRetries } from './retry.js';
-import { headersWith, type Settings, SILENT_BEATS_MAX } from './settings.js';
+import { headersWith, type ClientSettings, SILENT_BEATS_MAX } from './settings.js';
 
-export interface Post {
+export interface MeshRequest {
   /** A function gets the time that is left, anew for each attempt. */
   readonly path: string | ((leftMs: number) => string);
   readonly body?: string;
@@ -19,7 +19,7 @@ export interface Post {
 }
 
 /** Sends a request that is safe to repeat, to one node after another. Resolves to the response's text. */
-export function post(settings: Settings, request: Post): Promise<string> {
+export function sendRequest(settings: ClientSettings, request: MeshRequest): Promise<string> {
   const { clock, nodes, onError } = settings;
   let node: string;
   const policy: RetryPolicy = {
@@ -38,7 +38,12 @@ export function post(settings: Settings, request: Post): Promise<string> {
   });
 }
 
-async function attempt(settings: Settings, node: string, request: Post, leftMs: number) {
+async function attempt(
+  settings: ClientSettings,
+  node: string,
+  request: MeshRequest,
+  leftMs: number,
+) {
   const { clock, token, heartbeatMs } = settings;
   const { path, body, isLongPoll, method = 'POST' } = request;
   const silenceMsMax = SILENT_BEATS_MAX * heartbeatMs;

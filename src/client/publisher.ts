@@ -7,7 +7,7 @@ import { encodeEvent, type Publishable } from './events.js';
 import { Outbox, type OutboxBatch } from './outbox.js';
 import { Reconnector } from './reconnector.js';
 import { retryDelayMs } from './retry.js';
-import { type Settings, SILENT_BEATS_MAX } from './settings.js';
+import { type ClientSettings, SILENT_BEATS_MAX } from './settings.js';
 
 /** A round sends every waiting batch. With this many unanswered, new events wait for the next. */
 const ROUNDS_IN_FLIGHT_MAX = 4;
@@ -47,7 +47,7 @@ interface PublishConfirmation {
 
 /** Sends the outbox over one connection, and after any failure sends the rest again, in order. */
 export class Publisher {
-  readonly #settings: Settings;
+  readonly #settings: ClientSettings;
   readonly #reconnector: Reconnector;
   readonly #outbox = new Outbox(bytesOf, BATCH_BYTES_MAX);
   readonly #deadline: Alarm;
@@ -67,7 +67,7 @@ export class Publisher {
   #hasRoom: Deferred<void> | undefined;
   #isEmpty: Deferred<void> | undefined;
 
-  constructor(settings: Settings) {
+  constructor(settings: ClientSettings) {
     this.#settings = settings;
     this.#deadline = new Alarm(settings.clock, () => this.#checkDeadline());
     this.#retry = new Alarm(settings.clock, () => this.#resume());

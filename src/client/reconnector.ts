@@ -2,11 +2,11 @@ import { deferred, settlesWithin } from '../lib/async.js';
 import type { Cancel } from '../lib/clock.js';
 import { Connection, type ConnectionListener } from './connection.js';
 import { retryDelayMs } from './retry.js';
-import type { Settings } from './settings.js';
+import type { ClientSettings } from './settings.js';
 
 /** Keeps one connection at a time. After a failure it backs off, and tries the next node. */
 export class Reconnector {
-  readonly #settings: Settings;
+  readonly #settings: ClientSettings;
   readonly #query: string;
   readonly #listener: ConnectionListener;
   #connection: Connection | undefined;
@@ -15,7 +15,7 @@ export class Reconnector {
   #isLeaving = false;
   readonly #left = deferred();
 
-  constructor(settings: Settings, query: string, listener: ConnectionListener) {
+  constructor(settings: ClientSettings, query: string, listener: ConnectionListener) {
     this.#settings = settings;
     this.#query = query;
     this.#listener = listener;

@@ -41,14 +41,14 @@ const HEARTBEAT_MS = 5000;
 /** A node that sends nothing for this many heartbeat intervals counts as gone. */
 export const SILENT_BEATS_MAX = 3;
 
-export interface Settings extends Required<Omit<ClientOptions, 'url' | 'token' | 'signal'>> {
+export interface ClientSettings extends Required<Omit<ClientOptions, 'url' | 'token' | 'signal'>> {
   readonly nodes: Nodes;
   /** Asked for each request and connection. */
   readonly token: () => string | undefined;
   readonly clock: Clock;
 }
 
-export function settingsOf(options: ClientOptions): Settings {
+export function settingsOf(options: ClientOptions): ClientSettings {
   const { token, onError = ignore } = options;
   return {
     nodes: new Nodes([options.url].flat()),

@@ -122,6 +122,17 @@ t.test('it reports a gap, and resumes after the last whole message', async (t) =
   t.match(stderr, /^actormesh: gap: retention removed 7 events of partition 2\n/);
 });
 
+t.test('a position that came without an event is where it resumes', async (t) => {
+  const resumedAt = [];
+  const answers = ['id: a\n\n: keep-alive\n\n', 'id: b\ndata: {"id":"b"}\n\n'];
+  const { url } = await startStub(t, (request, _, response) => {
+    resumedAt.push(new URL(request.url, url).searchParams.get('lastEventId'));
+    response.writeHead(200, { 'content-type': 'text/event-stream' }).end(answers.shift());
+  });
+  const { stdout } = await tail(['any', '-n', '1', '--url', url]);
+  t.strictSame([stdout, resumedAt], ['{"id":"b"}\n', [null, 'a']]);
+});
+
 t.test('failures before it begins are one line', async (t) => {
   failsWith(t, await tail(['a', '--url', await closedUrl(t)]), /is the server running/);
   failsWith(t, await tail(['a', '--sql', 'type =']), /sql is invalid/);

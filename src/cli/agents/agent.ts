@@ -2,12 +2,12 @@ import { type AgentTask, type RunningAgent, serve } from '../../client/agent/ind
 import { messageOf } from '../../lib/errors.js';
 import { contentOf, toText } from '../../model/agents/a2a.js';
 import { checkAgentName } from '../../model/agents/agent.js';
-import { type ApiOptions, serverUrl, trafficApi } from '../api-client.js';
+import { type ApiOptions, serverUrl, trafficToken } from '../api-client.js';
 import { print } from '../output.js';
 import { notice } from '../terminal.js';
 import { Program } from './program.js';
 
-/** npm passes on a signal that the terminal has also sent. One that comes later is meant. */
+/** npm passes on a signal that the terminal has also sent. Only a later signal counts as a second one. */
 const ECHO_MS = 500;
 
 export interface AgentCommandOptions extends ApiOptions {
@@ -22,7 +22,7 @@ export async function agent(
 ): Promise<void> {
   checkAgentName(name, 'the name');
   const url = serverUrl(options).href;
-  const { token } = trafficApi(options);
+  const token = trafficToken(options);
   const program = new Program(command, args);
   await program.check();
   process.on('exit', () => program.killAll());

@@ -3,9 +3,9 @@ import { write } from '../output.js';
 import { notice, safe } from '../terminal.js';
 
 interface PrintedArtifact {
-  /** What has been printed of it. */
+  /** The text that has been printed. */
   printed: string;
-  /** How much of that its present version has come to. */
+  /** The length of its current version, which may repeat what is printed. */
   length: number;
 }
 

@@ -7,7 +7,7 @@ import { describeSystemError } from '../system-error.js';
 
 /** From SIGTERM to SIGKILL. */
 const KILL_GRACE_MS = 2000;
-/** A failure's cause is cut at 1,000 characters, and it is the end that tells. */
+/** A failure's cause is cut at 1,000 characters, and the end of the output says most. */
 const STDERR_LENGTH_MAX = 800;
 /** Each chunk takes room in the task, so output that comes this close together goes as one. */
 const LINGER_MS = 20;

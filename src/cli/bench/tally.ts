@@ -4,7 +4,7 @@ import { systemClock } from '../../lib/clock.js';
 /** How long receipts may pause, once all is published, before the rest count as missing. */
 const STALL_MS_MAX = 30_000;
 
-/** Ticks off deliveries, which are numbered from 0, as they are received. */
+/** Records which deliveries, numbered from 0, have been received. */
 export class Tally {
   received = 0;
   #isReceived = new Uint8Array(1024);

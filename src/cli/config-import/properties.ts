@@ -14,7 +14,10 @@ const PAIR = /^((?:\\.|[^\\=: \t\f])*)[ \t\f]*[=:]?[ \t\f]*(.*)$/s;
 const ESCAPE = /\\(?:u([\da-fA-F]{4})|(.))/gs;
 const CONTROLS: Readonly<Record<string, string>> = { t: '\t', n: '\n', f: '\f', r: '\r' };
 
-/** Reads the syntax of `java.util.Properties.load`. A key that is repeated is listed each time. */
+/**
+ * Reads the syntax of `java.util.Properties.load`. A key that is repeated is listed each time.
+ * Not `properties-file`, whose error for a bad escape names no line and quotes part of the value.
+ */
 export function parseProperties(text: string, file: string): Property[] {
   return Array.from(logicalLines(text), ({ line, number }) => {
     const place = `${file}:${number}`;

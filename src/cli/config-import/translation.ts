@@ -10,7 +10,7 @@ interface ConfigTree {
 /** The config that is being made of some properties, and which of them it has made use of. */
 export class Translation {
   readonly config: ConfigTree = {};
-  /** What the operator must see to before the mesh takes EventMesh's place. */
+  /** What the operator must do before the mesh takes EventMesh's place. */
   readonly warnings: string[] = [];
   /** Comments on settings, by their names. */
   readonly notes = new Map<string, string>();

@@ -1,5 +1,6 @@
 import { deferred } from '../../lib/async.js';
 import { type AdminOptions, findCredential } from '../admin.js';
+import { trafficToken } from '../api-client.js';
 import { urlsOf } from './urls.js';
 
 export interface RunOptions extends AdminOptions {
@@ -34,7 +35,7 @@ export async function run(options: RunOptions): Promise<void> {
     ...options,
     adminToken: options.adminToken ?? settings.security.gate.adminToken,
   });
-  const token = options.token ?? (environment.ACTORMESH_TOKEN || undefined);
+  const token = trafficToken(options);
   if (tenant !== undefined && token === undefined)
     throw new Error("--tenant needs --token too: a credential of that tenant's, for its events");
   if (adminToken === undefined && settings.connector.definitions.length === 0)

@@ -1,7 +1,7 @@
 import { ProgressLine } from '../progress-line.js';
 import { counted, formatSize } from '../units.js';
 
-/** An input that is smaller is over before anyone wonders. */
+/** A smaller input is done too quickly to need a progress line. */
 const QUIET_BYTES = 4 * 1024 * 1024;
 const LINE_INTERVAL_MS = 5000;
 

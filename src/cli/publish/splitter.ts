@@ -12,7 +12,7 @@ import { DEFAULT_LIMITS } from '../../model/limits.js';
 import { describePosition, InputError, tooLarge } from './input-error.js';
 
 const BYTE_ORDER_MARK = Buffer.from('\ufeff');
-/** Lies beyond the scanner's limit, which makes it tell "not here yet" from "not JSON". */
+/** A byte beyond the scanner's limit, so that it can tell an unfinished object from invalid JSON. */
 const SENTINEL = Buffer.from(' ');
 const WHITE_SPACE = new Set(Buffer.from(' \t\r\n'));
 const OPEN_BRACE = 0x7b;

@@ -1,8 +1,8 @@
 import { ignore } from '../../lib/async.js';
 import { toJson } from '../../lib/json/numbers.js';
 import { parseData } from '../events.js';
-import { post } from '../http.js';
-import type { Settings } from '../settings.js';
+import { sendRequest } from '../http.js';
+import type { ClientSettings } from '../settings.js';
 
 const WAIT_MS = 20_000;
 
@@ -21,13 +21,15 @@ export interface Question {
 
 /** Resolves to another agent's answer. Unless its task completes, that is cancelled and this rejects. */
 export async function ask(
-  settings: Settings,
+  settings: ClientSettings,
   question: Question,
   signal: AbortSignal,
 ): Promise<unknown> {
   const { clock } = settings;
   const body = toJson({ ...question, messageId: clock.randomId() + clock.randomId() });
-  let task = JSON.parse(await post(settings, { path: '/a2a/tasks', body, signal })) as TaskSnapshot;
+  let task = JSON.parse(
+    await sendRequest(settings, { path: '/a2a/tasks', body, signal }),
+  ) as TaskSnapshot;
   const path = `/a2a/tasks/${task.taskId}`;
   const waiting = {
     method: 'GET',
@@ -37,7 +39,8 @@ export async function ask(
     signal,
   } as const;
   try {
-    do task = parseData(await post(settings, waiting), settings.exactNumbers) as TaskSnapshot;
+    do
+      task = parseData(await sendRequest(settings, waiting), settings.exactNumbers) as TaskSnapshot;
     while (task.state === 'SUBMITTED' || task.state === 'WORKING');
     if (task.state === 'COMPLETED') return task.data;
     const said =
@@ -47,7 +50,7 @@ export async function ask(
     throw new Error(`the task for ${question.targetAgent} is ${task.state}${said}`);
   } catch (error) {
     // It may have ended already, and otherwise ends at its deadline.
-    post(settings, { method: 'DELETE', path, retryForMs: WAIT_MS }).catch(ignore);
+    sendRequest(settings, { method: 'DELETE', path, retryForMs: WAIT_MS }).catch(ignore);
     throw error;
   }
 }

@@ -4,12 +4,12 @@ import { deferred, ignore } from '../../lib/async.js';
 import { messageOf } from '../../lib/errors.js';
 import { restoreNumbers } from '../../lib/json/numbers.js';
 import { type AgentEvent, changesOf } from '../../model/agents/from-a2a.js';
-import type { Settings } from '../settings.js';
+import type { ClientSettings } from '../settings.js';
 
 /** An `AgentExecutor` of `@a2a-js/sdk` 1.x. */
 export type Executor = AgentExecutor;
 
-export async function executorWork(executor: Executor, { clock }: Settings): Promise<Work> {
+export async function executorWork(executor: Executor, { clock }: ClientSettings): Promise<Work> {
   const [{ SendMessageRequest, StreamResponse, Task }, sdk] = await Promise.all([
     import('@a2a-js/sdk'),
     import('@a2a-js/sdk/server'),

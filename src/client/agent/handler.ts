@@ -2,7 +2,7 @@ import type { Work } from '../../agents/task-runner.js';
 import { type Message, partOf, textOf } from '../../model/agents/a2a.js';
 import { plainChange } from '../../model/agents/plain.js';
 import type { Assignment, Change, ReplyState } from '../../model/agents/task.js';
-import type { Settings } from '../settings.js';
+import type { ClientSettings } from '../settings.js';
 import { ask } from './ask.js';
 
 /** One turn of a task, as a handler sees it. */
@@ -45,7 +45,7 @@ export const askForInput = (question: unknown): object =>
 /** Return it to reject the task. */
 export const refuse = (reason: unknown): object => new StatusUpdate('rejected', reason);
 
-export function handlerWork(handler: Handler, settings: Settings): Work {
+export function handlerWork(handler: Handler, settings: ClientSettings): Work {
   return {
     opening: [{ state: 'working' }],
     async *run(assignment, signal) {
@@ -91,7 +91,7 @@ async function* chunksOf(
 function taskOf(
   { task, turn, request }: Assignment,
   signal: AbortSignal,
-  settings: Settings,
+  settings: ClientSettings,
 ): AgentTask {
   const { id, contextId, history } = task;
   const { message } = request;

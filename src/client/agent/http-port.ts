@@ -2,11 +2,11 @@ import type { TaskPort } from '../../agents/task-runner.js';
 import { toJson } from '../../lib/json/numbers.js';
 import type { AgentReply, Assignment } from '../../model/agents/task.js';
 import { parseData } from '../events.js';
-import { post } from '../http.js';
-import type { Settings } from '../settings.js';
+import { sendRequest } from '../http.js';
+import type { ClientSettings } from '../settings.js';
 
 /** One epoch of a task, through the routes of the mesh. */
-export function httpPort(settings: Settings, taskId: string, taskEpoch: number): TaskPort {
+export function httpPort(settings: ClientSettings, taskId: string, taskEpoch: number): TaskPort {
   // Each delivery gets its own instance id, so that a task that is delivered twice runs once.
   const holder = { taskEpoch, instance: settings.clock.randomId() };
   const base = `/a2a/tasks/${encodeURIComponent(taskId)}`;
@@ -15,14 +15,14 @@ export function httpPort(settings: Settings, taskId: string, taskEpoch: number):
   return {
     take: async (reply) =>
       parseData(
-        await post(settings, { path: `${base}/take`, body: bodyOf(reply) }),
+        await sendRequest(settings, { path: `${base}/take`, body: bodyOf(reply) }),
         settings.exactNumbers,
       ) as Assignment,
     reply: (reply, signal) =>
-      post(settings, { path: `${base}/reply`, body: bodyOf(reply), signal }),
+      sendRequest(settings, { path: `${base}/reply`, body: bodyOf(reply), signal }),
     hold(waitMs, signal) {
       const body = JSON.stringify({ ...holder, waitMs });
-      return post(settings, {
+      return sendRequest(settings, {
         path: `${base}/hold`,
         body,
         isLongPoll: true,

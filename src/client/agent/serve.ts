@@ -7,9 +7,9 @@ import {
   OFFLINE_AFTER_MS,
 } from '../../model/agents/agent.js';
 import { MeshError } from '../../model/errors.js';
-import { post } from '../http.js';
+import { sendRequest } from '../http.js';
 import { type ClientOptions, connect, DeadLetter } from '../index.js';
-import { type Settings, settingsOf } from '../settings.js';
+import { type ClientSettings, settingsOf } from '../settings.js';
 import { type Executor, executorWork } from './executor.js';
 import { type Handler, handlerWork } from './handler.js';
 import { httpPort } from './http-port.js';
@@ -49,7 +49,7 @@ export async function serve(
     url: undefined,
     mesh,
   });
-  await post(settings, { path: '/a2a/agent-card', body, signal });
+  await sendRequest(settings, { path: '/a2a/agent-card', body, signal });
 
   const client = connect(options);
   // A task's lease runs from when it leaves the inbox, so none may wait here for a free handler.
@@ -71,7 +71,7 @@ export async function serve(
     retryForMs: HEARTBEAT_MS,
   };
   const beats = setInterval(() => {
-    post(settings, { ...beat, signal: stopping.signal }).catch((error: unknown) => {
+    sendRequest(settings, { ...beat, signal: stopping.signal }).catch((error: unknown) => {
       if (error instanceof MeshError) settings.onError(error);
     });
   }, HEARTBEAT_MS);
@@ -83,7 +83,7 @@ export async function serve(
   return { stopped, stop: () => consumer.stop().then(() => stopped) };
 }
 
-function workOf(handler: Handler | Partial<Executor> | undefined, settings: Settings) {
+function workOf(handler: Handler | Partial<Executor> | undefined, settings: ClientSettings) {
   if (typeof handler === 'function') return handlerWork(handler, settings);
   if (typeof handler?.execute === 'function') return executorWork(handler as Executor, settings);
   throw new MeshError('INVALID_CONFIG', 'the handler must be a function or an AgentExecutor');

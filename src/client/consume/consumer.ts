@@ -2,9 +2,9 @@ import { deferred, settlesWithin } from '../../lib/async.js';
 import { hasCode, isTransient, MeshError } from '../../model/errors.js';
 import type { Mode, SubscriptionOptions } from '../../model/subscription.js';
 import type { Connection, DeliveriesHead } from '../connection.js';
-import { post } from '../http.js';
+import { sendRequest } from '../http.js';
 import { Reconnector } from '../reconnector.js';
-import type { Settings } from '../settings.js';
+import type { ClientSettings } from '../settings.js';
 import type { DeliveryRunner, RunnerDependencies } from './runner.js';
 import { Settlements } from './settlements.js';
 
@@ -54,7 +54,7 @@ export class StreamConsumer implements Consumer {
   readonly stopped: Promise<void>;
   /** Settles when the subscription is stored, or cannot be. */
   readonly started: Promise<void>;
-  readonly #settings: Settings;
+  readonly #settings: ClientSettings;
   readonly #reconnector: Reconnector;
   readonly #settlements: Settlements;
   readonly #runner: DeliveryRunner;
@@ -67,7 +67,7 @@ export class StreamConsumer implements Consumer {
   #wasDisconnected = false;
 
   constructor(
-    settings: Settings,
+    settings: ClientSettings,
     options: SubscribeOptions,
     runnerOf: (deps: RunnerDependencies) => DeliveryRunner,
   ) {
@@ -118,7 +118,7 @@ export class StreamConsumer implements Consumer {
 
   async #subscribe(body: string) {
     const { signal } = this.#stopping;
-    const answer = await post(this.#settings, { path: '/events/subscribe', body, signal });
+    const answer = await sendRequest(this.#settings, { path: '/events/subscribe', body, signal });
     return JSON.parse(answer) as { subscriptionId: string; created: boolean };
   }
 
@@ -165,9 +165,11 @@ export class StreamConsumer implements Consumer {
     if (!leavesGroup) return;
     await this.#resubscribing;
     const body = JSON.stringify({ clientId: this.clientId });
-    await post(this.#settings, { path: '/events/unsubscribe', body, retryForMs: leftMs() }).catch(
-      onError,
-    );
+    await sendRequest(this.#settings, {
+      path: '/events/unsubscribe',
+      body,
+      retryForMs: leftMs(),
+    }).catch(onError);
   }
 
   /** Acks left from the last connection go first, or their events would be sent to us again. */

@@ -5,7 +5,7 @@ import { MeshError } from '../../model/errors.js';
 import type { Connection } from '../connection.js';
 import type { Reconnector } from '../reconnector.js';
 import { retryDelayMs } from '../retry.js';
-import type { Settings } from '../settings.js';
+import type { ClientSettings } from '../settings.js';
 import type { Nack } from './handler.js';
 
 /** With this many commands unanswered, acks wait for the next one. */
@@ -26,7 +26,7 @@ interface PendingSettlement {
 
 /** Sends acks, nacks and extensions until they are answered, over whichever connection is open. */
 export class Settlements {
-  readonly #settings: Settings;
+  readonly #settings: ClientSettings;
   readonly #reconnector: Reconnector;
   readonly #retry: Alarm;
   #acks: string[] = [];
@@ -37,7 +37,7 @@ export class Settlements {
   #isSendDue = false;
   #isIdle: Deferred<void> | undefined;
 
-  constructor(settings: Settings, reconnector: Reconnector) {
+  constructor(settings: ClientSettings, reconnector: Reconnector) {
     this.#settings = settings;
     this.#reconnector = reconnector;
     this.#retry = new Alarm(settings.clock, () => {

@@ -1,5 +1,5 @@
-import { post, type Post } from '../../client/http.js';
-import { type Settings, settingsOf } from '../../client/settings.js';
+import { sendRequest, type MeshRequest } from '../../client/http.js';
+import { type ClientSettings, settingsOf } from '../../client/settings.js';
 import type { Assignment, ConnectorStatus, Definition } from '../../model/connectors/definition.js';
 import type { MeshAddress } from './protocol.js';
 
@@ -12,7 +12,7 @@ export interface WorkerIdentity {
 
 /** The mesh's routes for connectors. Each call tries its nodes in turn for `retryForMs`. */
 export class MeshApi {
-  readonly #settings: Settings;
+  readonly #settings: ClientSettings;
   readonly #tenant: Record<string, string>;
 
   /** `tenant` is for an admin token, which belongs to none. */
@@ -68,8 +68,8 @@ export class MeshApi {
     return this.#call(path, { body: JSON.stringify(body) });
   }
 
-  async #call<T>(route: string, request: Omit<Post, 'path'>, query = {}): Promise<T> {
+  async #call<T>(route: string, request: Omit<MeshRequest, 'path'>, query = {}): Promise<T> {
     const path = `${route}?${new URLSearchParams({ ...query, ...this.#tenant }).toString()}`;
-    return JSON.parse(await post(this.#settings, { path, ...request })) as T;
+    return JSON.parse(await sendRequest(this.#settings, { path, ...request })) as T;
   }
 }
