@@ -13,8 +13,10 @@ const FIRST = 1;
 const LAST = 2;
 /** Carries nothing: it tells the other end that some of its frames never arrived. */
 const LOSS = 4;
+/** The first frame of a link, whose serial need not be 1. */
+const OPENING = 8;
 
-/** A link to one run of another node. Unlike a thread's, it can lose messages, and then says so. */
+/** A link to the process of another node. Unlike a thread's, it can lose messages, and then says so. */
 export interface LossyLink extends Link {
   onLoss(listener: () => void): void;
 }
@@ -24,13 +26,16 @@ class BusLink implements LossyLink {
   readonly #self: string;
   readonly #other: string;
   #waiting: Envelope[] = [];
-  #sent = 0;
+  readonly #firstSerial: number;
+  #sent: number;
   #received = 0;
   #pieces: Uint8Array[] | undefined;
   #receive: ((envelope: Envelope) => void) | undefined;
   #onLoss: (() => void) | undefined;
 
-  constructor(bus: Bus, self: string, other: string) {
+  constructor(bus: Bus, self: string, other: string, lastSerial: number) {
+    this.#firstSerial = lastSerial + 1;
+    this.#sent = lastSerial;
     this.#bus = bus;
     this.#self = self;
     this.#other = other;
@@ -48,12 +53,19 @@ class BusLink implements LossyLink {
     this.#onLoss = listener;
   }
 
+  /** Drops what is unsent, and returns the last serial that it has used. */
+  close(): number {
+    this.#waiting = [];
+    return this.#sent;
+  }
+
   accept(frame: Buffer): void {
     const kind = frame.readUInt8(1);
     const serial = frame.readUIntBE(18, 6);
     // A repeat, or a latecomer that was already given up: either would break the order.
     if (serial <= this.#received) return;
-    const hasGap = serial !== this.#received + 1;
+    // A second opening shows that the other end has forgotten the link, and the calls on it.
+    const hasGap = kind & OPENING ? this.#received > 0 : serial !== this.#received + 1;
     this.#received = serial;
     if (hasGap) {
       this.#pieces = undefined;
@@ -71,6 +83,7 @@ class BusLink implements LossyLink {
   }
 
   #flush(): void {
+    if (this.#waiting.length === 0) return;
     const packed = packToSharedBuffer(this.#waiting);
     this.#waiting = [];
     const pieceBytes = this.#bus.maxPayload - HEADER_BYTES;
@@ -86,9 +99,9 @@ class BusLink implements LossyLink {
   #publish(kind: number, piece: Uint8Array): void {
     const frame = Buffer.allocUnsafe(HEADER_BYTES + piece.length);
     frame.writeUInt8(WIRE_VERSION, 0);
-    frame.writeUInt8(kind, 1);
+    frame.writeUInt8(++this.#sent === this.#firstSerial ? kind | OPENING : kind, 1);
     frame.write(this.#self, 2, 16, 'latin1');
-    frame.writeUIntBE(++this.#sent, 18, 6);
+    frame.writeUIntBE(this.#sent, 18, 6);
     frame.set(piece, HEADER_BYTES);
     this.#bus.publish(subjectOf(this.#other), frame);
   }
@@ -99,11 +112,13 @@ export class BusLinks {
   readonly #links = new Map<string, BusLink>();
   readonly #create: (processId: string) => BusLink;
   readonly close: () => void;
+  /** A forgotten node may come back, and would drop serials that it has seen. New links start here. */
+  #lastForgottenSerial = 0;
 
   /** `onLink` sees each link before anything has travelled over it. */
   constructor(bus: Bus, self: string, onLink: (processId: string, link: LossyLink) => void) {
     this.#create = (processId) => {
-      const link = new BusLink(bus, self, processId);
+      const link = new BusLink(bus, self, processId, this.#lastForgottenSerial);
       onLink(processId, link);
       return link;
     };
@@ -116,6 +131,13 @@ export class BusLinks {
 
   open(processId: string): void {
     this.#linkTo(processId);
+  }
+
+  /** Nothing more may be sent over the link. Later traffic makes a new one. */
+  forget(processId: string): void {
+    const lastSerial = this.#links.get(processId)?.close() ?? 0;
+    this.#lastForgottenSerial = Math.max(this.#lastForgottenSerial, lastSerial);
+    this.#links.delete(processId);
   }
 
   #linkTo(processId: string): BusLink {

@@ -10,11 +10,13 @@ export type Service<S> = { [Method in keyof S]: (...args: never[]) => unknown };
 export class Peer<Remote extends Service<Remote>> {
   readonly #link: Link;
   readonly #calls = new Map<number, Deferred<unknown>>();
-  #lastId = 0;
+  readonly #ids: { last: number };
   #closedFor: MeshError | undefined;
 
-  constructor(link: Link) {
+  /** A peer that replaces another must share its `ids`, or a late answer would go to the wrong call. */
+  constructor(link: Link, ids = { last: 0 }) {
     this.#link = link;
+    this.#ids = ids;
   }
 
   /** `onBug` hears of each failure that is not a MeshError; the caller gets only INTERNAL. */
@@ -47,8 +49,9 @@ export class Peer<Remote extends Service<Remote>> {
   ): Promise<Awaited<ReturnType<Remote[Method]>>> {
     if (this.#closedFor) return Promise.reject(this.#closedFor);
     const call = deferred<unknown>();
-    this.#calls.set(++this.#lastId, call);
-    this.#send(['call', this.#lastId, method, args]);
+    const id = ++this.#ids.last;
+    this.#calls.set(id, call);
+    this.#send(['call', id, method, args]);
     return call.promise as Promise<Awaited<ReturnType<Remote[Method]>>>;
   }
 

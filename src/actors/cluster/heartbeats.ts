@@ -13,7 +13,7 @@ const GRACE_BEATS = 6;
 const DEAF_AFTER_BEATS = 3;
 /** A node that keeps being suspected by a narrow margin gets up to this many grace periods. */
 const GRACE_FACTOR_MAX = 8;
-/** Beats in good standing after which that is forgotten, and of silence after which the node is. */
+/** After this many beats, a node that is not suspected again loses that extra grace, and a silent one is forgotten. */
 const MEMORY_BEATS = 40 * GRACE_BEATS;
 
 /** Several beats of a node with the default grace period, whatever this one's is. */
@@ -61,6 +61,7 @@ export class HeartbeatMembership implements Membership {
   readonly #others = new Map<string, Other>();
   readonly #changeListeners: (() => void)[] = [];
   readonly #lossListeners: ((processId: string) => void)[] = [];
+  readonly #forgetListeners: ((remembered: ReadonlySet<string>) => void)[] = [];
   readonly #changed: Condition;
   readonly #unsubscribe: () => void;
   /** Set once a node of a release with other formats has been heard. */
@@ -138,6 +139,10 @@ export class HeartbeatMembership implements Membership {
     this.#lossListeners.push(listener);
   }
 
+  onForgotten(listener: (remembered: ReadonlySet<string>) => void): void {
+    this.#forgetListeners.push(listener);
+  }
+
   /** A node that could not take shards must not have them handed to it. */
   #state(): ClusterMember['state'] {
     if (this.#wish === 'active') return this.canJudge ? 'active' : 'joining';
@@ -191,7 +196,7 @@ export class HeartbeatMembership implements Membership {
       if (++other.beatsSinceSuspected === MEMORY_BEATS) other.graceFactor = 1;
       if (other.isAlive && other.silence > GRACE_BEATS * other.graceFactor)
         this.#lose(other, 'is silent');
-      else if (other.silence > MEMORY_BEATS) this.#others.delete(processId);
+      else if (other.silence > MEMORY_BEATS) this.#forget(processId);
     }
   }
 
@@ -240,6 +245,11 @@ export class HeartbeatMembership implements Membership {
     this.#options.logger.info({ node: other.member.id }, `a node ${cause}`);
     this.#loseContact(other.member.processId);
     this.#notify();
+  }
+
+  #forget(processId: string): void {
+    this.#others.delete(processId);
+    for (const listener of this.#forgetListeners) listener(new Set(this.#others.keys()));
   }
 
   #loseContact(processId: string): void {

@@ -1,7 +1,7 @@
 export interface NodeIdentity {
   /** Stays the same across restarts, so that a node gets its own shards back. */
   readonly id: string;
-  /** Names one run of the node. */
+  /** New at each start of the node. */
   readonly processId: string;
   readonly workers: number;
 }
@@ -28,14 +28,16 @@ export interface Membership {
   join(): Promise<void>;
   /** Asks not to be given shards any more. */
   drain(): void;
-  /** Tells the others that this run is over. */
+  /** Tells the others that this process is ending. */
   leave(): Promise<void>;
   onChange(listener: () => void): void;
-  /** Messages to or from the run with this process id may have been lost. */
+  /** Messages to or from this process may have been lost. */
   onContactLost(listener: (processId: string) => void): void;
+  /** A node has been gone for long. The listener gets the process ids that are still remembered. */
+  onForgotten(listener: (remembered: ReadonlySet<string>) => void): void;
 }
 
-/** An embedded mesh. The lock on the data folder shows that every earlier run is over. */
+/** An embedded mesh. The lock on the data folder shows that every earlier process has ended. */
 export function soleMember(self: Omit<ClusterMember, 'state'>): Membership {
   const listeners: (() => void)[] = [];
   let state: ClusterMember['state'] = 'active';
@@ -52,5 +54,6 @@ export function soleMember(self: Omit<ClusterMember, 'state'>): Membership {
     leave: () => Promise.resolve(),
     onChange: (listener) => void listeners.push(listener),
     onContactLost: () => undefined,
+    onForgotten: () => undefined,
   };
 }

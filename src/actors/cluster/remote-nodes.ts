@@ -13,18 +13,18 @@ export interface PeerService extends Pick<WorkerService, 'deliver'> {
   query(name: string, question: unknown): unknown;
 }
 
+const lostContact = () => new MeshError('UNAVAILABLE', 'lost contact with another node; try again');
+
 /** The calls between this node and the others. One whose answer may be lost fails at once. */
 export class RemoteNodes {
   readonly #peers = new Map<string, Peer<PeerService>>();
   readonly #links: BusLinks;
 
   constructor(bus: Bus, membership: Membership, service: PeerService, logger: Logger) {
-    const interrupt = (processId: string) =>
-      this.#peers
-        .get(processId)
-        ?.failCalls(new MeshError('UNAVAILABLE', 'lost contact with another node; try again'));
+    const interrupt = (processId: string) => this.#peers.get(processId)?.failCalls(lostContact());
+    const callIds = { last: 0 };
     this.#links = new BusLinks(bus, membership.self.processId, (processId, link) => {
-      const peer = new Peer<PeerService>(link);
+      const peer = new Peer<PeerService>(link, callIds);
       peer.serve(service, (error) =>
         logger.error({ cause: causeOf(error) }, "another node's call failed"),
       );
@@ -32,6 +32,14 @@ export class RemoteNodes {
       this.#peers.set(processId, peer);
     });
     membership.onContactLost(interrupt);
+    membership.onForgotten((remembered) => {
+      for (const [processId, peer] of this.#peers) {
+        if (remembered.has(processId)) continue;
+        peer.close(lostContact());
+        this.#peers.delete(processId);
+        this.#links.forget(processId);
+      }
+    });
   }
 
   peerOf(processId: string): Peer<PeerService> | undefined {
