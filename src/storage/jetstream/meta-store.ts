@@ -2,32 +2,23 @@ import { ignore } from '../../lib/async.js';
 import { systemClock as clock } from '../../lib/clock.js';
 import { hasCode, MeshError } from '../../model/errors.js';
 import type { Nats } from '../../transport/nats/connection.js';
-import { defineFormat } from '../ports/format.js';
 import type { MetaChange, MetaEntry, MetaStore } from '../ports/index.js';
 import { persist } from './api.js';
 import { META_FEED, type Place, tokenOf } from './layout.js';
+import { COMPACTION, MetaCache, metaMessageFormat } from './meta-cache.js';
 import type { StoredMessage } from './stream.js';
 
 /** The feed is at most once, so silence proves nothing: the stream is also asked this often. */
 const CATCH_UP_INTERVAL_MS = 1000;
+/** A tombstone stays for one to two of these, so that few nodes ever miss one. */
+const COMPACT_INTERVAL_MS = 300_000;
 const NOTHING = new Uint8Array();
+const ADVICE = "restore NATS's data from a backup";
 
 /** Each load may be answered by another replica. */
 const LOAD_TRIES = 10;
-
-/** A deleted key keeps a message, so that all who follow see it. So keys never become fewer. */
-interface Entry {
-  readonly key: string;
-  readonly value: Uint8Array | null;
-  /** Makes the bytes unique. */
-  readonly write: string;
-  /** The stream has at least so many keys, with this one. */
-  readonly keys?: number;
-  /** It is the first message of its key. */
-  readonly isFirst?: boolean;
-}
-
-const entryFormat = defineFormat<Entry>('a meta entry', 1);
+/** An absent key may turn out to have a tombstone, and that may be purged before the next try. */
+const CREATE_TRIES = 3;
 
 /** Runs a task for all who asked before it began, and again for those who asked since. */
 function shared(task: () => Promise<void>): () => Promise<void> {
@@ -45,45 +36,45 @@ function shared(task: () => Promise<void>): () => Promise<void> {
 }
 
 /**
- * A stream that keeps the last message of each key, and a copy of it in memory. The copy follows
+ * A stream that keeps the last message of each key, and a cache of it in memory. The cache follows
  * the stream by sequence, without a JetStream consumer, which would have to be rebuilt after each
  * election. A revision is a sequence.
  */
 export class JetStreamMetaStore implements MetaStore {
   readonly #place: Place;
-  /** Without the deleted keys, which would grow for as long as subscriptions come and go. */
-  readonly #entries = new Map<string, MetaEntry>();
+  readonly #cache = new MetaCache();
   readonly #watchers = new Set<{ prefix: string; onChange: (change: MetaChange) => void }>();
   readonly #onUnreadable: (error: unknown) => void;
   readonly #stopFeed: () => void;
-  readonly #timer: NodeJS.Timeout;
-  /** The copy reflects every message up to here. */
+  readonly #timers: NodeJS.Timeout[];
+  /** The cache reflects every message up to here that the stream still had. */
   #sequence = 0;
-  /** Until it is loaded: the keys that were read, and how many the messages say there are. */
-  #loading: { keys: Set<string>; expected: number } | undefined = { keys: new Set(), expected: 0 };
-  /** At most as many as the stream has, deleted ones included. */
-  #keyCount = 0;
-  /** Set once an entry could not be read. The copy then lacks it, and is never up to date again. */
+  /** Whether a catch-up has skipped sequences, and has yet to learn if tombstones were among them. */
+  #hasSkipped = false;
+  /** The last compaction after which the cache was checked for deletions that it had missed. */
+  #checkedCompaction = 0;
+  #sequenceAtLastCompact = 0;
+  /** Set once an entry could not be read. The cache then lacks it, and is never up to date again. */
   #damage: Error | undefined;
 
   private constructor(nats: Nats, place: Place, onUnreadable: (error: unknown) => void) {
     this.#place = place;
     this.#onUnreadable = onUnreadable;
+    // What fails is done at the next tick.
     const catchUp = () => void this.#catchUp().catch(ignore);
-    this.#timer = setInterval(catchUp, CATCH_UP_INTERVAL_MS);
+    this.#timers = [
+      setInterval(catchUp, CATCH_UP_INTERVAL_MS),
+      setInterval(() => void this.compact().catch(ignore), COMPACT_INTERVAL_MS),
+    ];
     this.#stopFeed = nats.subscribe(`${META_FEED}.>`, (bytes, message) => {
       const sequence = Number(message.header('Nats-Sequence'));
-      place.stream.witness(sequence);
+      place.stream.noteSequence(sequence);
       if (sequence === this.#sequence + 1) this.#apply({ sequence, bytes });
       else if (sequence > this.#sequence) catchUp();
     });
   }
 
-  /**
-   * NATS skips a message that is damaged on its disk, and says nothing. So a copy counts only if
-   * it has as many keys as there should be. `onUnreadable` hears of an entry that this release, or
-   * a watcher, cannot make sense of.
-   */
+  /** `onUnreadable` hears of an entry that is lost, or that this release or a watcher cannot read. */
   static async load(
     nats: Nats,
     place: Place,
@@ -92,22 +83,18 @@ export class JetStreamMetaStore implements MetaStore {
   ): Promise<JetStreamMetaStore> {
     for (let tries = 1; ; tries++) {
       const store = new JetStreamMetaStore(nats, place, onUnreadable);
-      const missing = await store.#load(deadlineMs).catch((error: unknown) => {
+      const missing = await persist(() => store.#load(), deadlineMs).catch((error: unknown) => {
         store.close();
         throw error;
       });
       if (missing <= 0) return store;
       store.close();
-      if (tries < LOAD_TRIES) continue;
-      throw new MeshError(
-        'RECORD_UNREADABLE',
-        `the JetStream stream ${place.stream.name} is damaged: it has lost ${missing} of its definitions; restore NATS's data from a backup`,
-      );
+      if (tries === LOAD_TRIES) throw store.#lost(missing);
     }
   }
 
   get(key: string): Promise<MetaEntry | undefined> {
-    return Promise.resolve(this.#entries.get(key));
+    return Promise.resolve(this.#cache.entries.get(key));
   }
 
   list(prefix: string): Promise<MetaEntry[]> {
@@ -115,27 +102,14 @@ export class JetStreamMetaStore implements MetaStore {
   }
 
   async compareAndSet(key: string, revision: number, value: Uint8Array | null): Promise<boolean> {
-    const subject = `${this.#place.subject}.${tokenOf(key)}`;
-    const { stream } = this.#place;
-    for (let sequence = revision; ;) {
-      const isFirst = sequence === 0;
-      const keys = this.#keyCount + Number(isFirst);
-      const bytes = entryFormat.encode({ key, value, write: clock.randomId(), keys, isFirst });
-      if (bytes.length > stream.maxPayload) {
-        throw new MeshError('INVALID_REQUEST', "the definition is larger than NATS's max_payload");
-      }
-      const written = await stream.appendIf(subject, bytes, { filter: subject, sequence });
-      if (written !== undefined) {
-        await this.#reach(written);
-        return true;
-      }
+    for (let sequence = revision, tries = 1; ; tries++) {
+      if (await this.#writeAfter(sequence, key, value, this.#checkedCompaction)) return true;
       await this.#catchUp();
       if (this.#damage) throw this.#damage;
-      if (revision !== 0 || this.#entries.has(key)) return false;
-      // An absent key may have been deleted, and a write must then follow that message.
-      const last = await stream.last(subject);
-      if (!last || last.sequence <= sequence || entryFormat.decode(last.bytes).value) return false;
-      sequence = last.sequence;
+      if (revision !== 0 || this.#cache.entries.has(key) || tries === CREATE_TRIES) return false;
+      const last = await this.#place.stream.last(this.#subjectOf(key));
+      if (last && metaMessageFormat.decode(last.bytes).value) return false;
+      sequence = last?.sequence ?? 0;
     }
   }
 
@@ -153,77 +127,152 @@ export class JetStreamMetaStore implements MetaStore {
     await this.#reach(await this.#place.stream.append(`${this.#place.subject}.sync`, NOTHING));
   });
 
+  /** Purges the tombstones that were there at the last call. Any node may, and several at once. */
+  async compact(): Promise<void> {
+    const { stream } = this.#place;
+    const { tombstones, purgeable } = this.#cache;
+    const through = this.#sequenceAtLastCompact;
+    this.#sequenceAtLastCompact = this.#sequence;
+    const isDue = [...tombstones.values()].some((sequence) => sequence <= through);
+    if (isDue && this.#isCurrent)
+      await this.#writeAfter(this.#cache.compactionRevision, COMPACTION, null, through);
+    if (purgeable.size === 0) return;
+    const stored = await stream.subjects();
+    for (const [key, sequence] of [...purgeable]) {
+      const subject = this.#subjectOf(key);
+      // The bound spares a key that has been created again.
+      if (stored.has(subject)) await stream.purge(subject, sequence + 1);
+      if (purgeable.get(key) === sequence) purgeable.delete(key);
+    }
+  }
+
   close(): void {
-    clearInterval(this.#timer);
+    for (const timer of this.#timers) clearInterval(timer);
     this.#stopFeed();
   }
 
+  /** Whether the cache has every deletion up to its sequence. */
+  get #isCurrent(): boolean {
+    return !this.#hasSkipped && this.#checkedCompaction === this.#cache.compacted;
+  }
+
   /** Resolves to how many keys are missing. */
-  async #load(deadlineMs: number): Promise<number> {
+  async #load(): Promise<number> {
+    // Counted between two reads, each subject is seen by one of them, whatever others do meanwhile.
+    await this.sync();
+    // One subject is that of `sync`.
+    const stored = (await this.#place.stream.countSubjects()) - 1;
+    await this.sync();
+    this.#sequenceAtLastCompact = this.#sequence;
+    return Math.max(stored - this.#cache.subjectCount, -this.#cache.surplus);
+  }
+
+  /** Resolves to false unless the key's last message has that sequence. */
+  async #writeAfter(
+    sequence: number,
+    key: string,
+    value: Uint8Array | null,
+    compacted: number,
+  ): Promise<boolean> {
     const { stream } = this.#place;
-    // One subject may be that of `sync`.
-    const stored = (await persist(() => stream.countSubjects(), deadlineMs)) - 1;
-    await persist(() => this.sync(), deadlineMs);
-    const { keys, expected = 0 } = this.#loading ?? {};
-    this.#loading = undefined;
-    this.#keyCount = keys?.size ?? 0;
-    return Math.max(stored, expected) - this.#keyCount;
+    const subject = this.#subjectOf(key);
+    const keys = this.#cache.keysWith(key, compacted);
+    const bytes = metaMessageFormat.encode({
+      key,
+      value,
+      write: clock.randomId(),
+      keys,
+      compacted,
+    });
+    if (bytes.length > stream.maxPayload) {
+      throw new MeshError('INVALID_REQUEST', "the definition is larger than NATS's max_payload");
+    }
+    const written = await stream.appendIf(subject, bytes, { filter: subject, sequence });
+    if (written !== undefined) await this.#reach(written);
+    return written !== undefined;
   }
 
   readonly #catchUp = shared(async () => {
     const { stream, subject } = this.#place;
     for await (const message of stream.scan(`${subject}.>`, this.#sequence + 1))
       this.#apply(message);
+    const { compacted, surplus } = this.#cache;
+    if (this.#damage) return;
+    if (compacted > this.#checkedCompaction && surplus > 0) await this.#dropPurgedKeys(compacted);
+    this.#checkedCompaction = compacted;
+    this.#hasSkipped = false;
   });
 
+  /** A key that has left the stream altogether was deleted, and this node missed its tombstone. */
+  async #dropPurgedKeys(compacted: number): Promise<void> {
+    const { stream } = this.#place;
+    const { entries } = this.#cache;
+    const stored = await stream.subjects();
+    const absent: MetaEntry[] = [];
+    for (const entry of [...entries.values()]) {
+      const subject = this.#subjectOf(entry.key);
+      if (entry.revision < compacted && !stored.has(subject) && !(await stream.last(subject)))
+        absent.push(entry);
+    }
+    const deleted = absent.filter((entry) => entries.get(entry.key) === entry);
+    // To take damage for a deletion would destroy a topic's events.
+    const lost = deleted.length - this.#cache.surplus;
+    if (lost > 0) return this.#fail(this.#lost(lost));
+    for (const { key } of deleted) {
+      entries.delete(key);
+      this.#notify({ key, value: null, revision: compacted });
+    }
+  }
+
   #reach(sequence: number): Promise<void> {
+    const isBehind = () => this.#sequence < sequence || !this.#isCurrent;
     return persist(async () => {
       // The feed's copy of a write is sent just after its confirmation, and is likely here by now.
-      if (this.#sequence < sequence) await new Promise(setImmediate);
-      if (this.#sequence < sequence) await this.#catchUp();
+      if (isBehind()) await new Promise(setImmediate);
+      if (isBehind()) await this.#catchUp();
       if (this.#damage) throw this.#damage;
-      if (this.#sequence < sequence)
-        throw new MeshError('UNAVAILABLE', 'the meta store lags; try again');
+      if (isBehind()) throw new MeshError('UNAVAILABLE', 'the meta store lags; try again');
     });
   }
 
   #apply({ sequence, bytes }: StoredMessage): void {
     if (sequence <= this.#sequence || this.#damage) return;
     try {
-      if (bytes.length > 0) {
-        // A copy, since a view would keep alive all that arrived with it.
-        const entry = entryFormat.decode(Buffer.from(bytes));
-        this.#count(entry);
-        const { key, value } = entry;
-        const change = { key, value, revision: sequence };
-        if (value) this.#entries.set(key, { ...change, value });
-        else this.#entries.delete(key);
-        for (const { prefix, onChange } of this.#watchers)
-          if (key.startsWith(prefix)) onChange(change);
-      }
+      // A copy, since a view would keep alive all that arrived with it.
+      const message = bytes.length > 0 && metaMessageFormat.decode(Buffer.from(bytes));
+      const change = message && this.#cache.apply(message, sequence);
+      if (change) this.#notify(change);
     } catch (error) {
-      this.#damage = hasCode(error, 'RECORD_UNREADABLE')
-        ? new MeshError(
-            error.code,
-            `message ${sequence} of the JetStream stream ${this.#place.stream.name}: ${error.message}; restore NATS's data from a backup`,
-          )
-        : (error as Error);
-      this.#onUnreadable(this.#damage);
-      return;
+      if (!hasCode(error, 'RECORD_UNREADABLE')) return this.#fail(error as Error);
+      const where = `message ${sequence} of the JetStream stream ${this.#place.stream.name}`;
+      return this.#fail(new MeshError(error.code, `${where}: ${error.message}; ${ADVICE}`));
     }
+    this.#hasSkipped ||= sequence > this.#sequence + 1;
     this.#sequence = sequence;
   }
 
-  #count({ key, keys = 0, isFirst }: Entry): void {
-    if (this.#loading) {
-      this.#loading.keys.add(key);
-      this.#loading.expected = Math.max(this.#loading.expected, keys);
-    } else {
-      this.#keyCount = Math.max(this.#keyCount + Number(isFirst ?? false), keys);
-    }
+  #fail(error: Error): void {
+    this.#damage = error;
+    this.#onUnreadable(error);
+  }
+
+  #notify(change: MetaChange): void {
+    for (const { prefix, onChange } of this.#watchers)
+      if (change.key.startsWith(prefix)) onChange(change);
+  }
+
+  #lost(count: number): MeshError {
+    return new MeshError(
+      'RECORD_UNREADABLE',
+      `the JetStream stream ${this.#place.stream.name} is damaged: it has lost ${count} of its definitions; ${ADVICE}`,
+    );
+  }
+
+  #subjectOf(key: string): string {
+    return `${this.#place.subject}.${tokenOf(key)}`;
   }
 
   #withPrefix(prefix: string): MetaEntry[] {
-    return [...this.#entries.values()].filter(({ key }) => key.startsWith(prefix));
+    return [...this.#cache.entries.values()].filter(({ key }) => key.startsWith(prefix));
   }
 }

@@ -20,7 +20,13 @@ export interface StoredMessage {
 
 type PublishResponse = ApiResponse & { readonly seq?: number };
 
-export interface Condition {
+interface StreamInfo {
+  readonly state: { readonly num_subjects?: number; readonly subjects?: Record<string, number> };
+  /** Of the subjects that a filter matches. */
+  readonly total: number;
+}
+
+export interface WriteCondition {
   /** The write is stored only if the last message under this filter has this sequence, or 0: none. */
   readonly filter: string;
   readonly sequence: number;
@@ -53,7 +59,7 @@ export class Stream {
   }
 
   /** Takes note of a sequence that the stream has given out. */
-  witness(sequence: number): void {
+  noteSequence(sequence: number): void {
     if (sequence > this.#reached) this.#reached = sequence;
   }
 
@@ -69,7 +75,7 @@ export class Stream {
   async appendIf(
     subject: string,
     bytes: Uint8Array,
-    condition: Condition,
+    condition: WriteCondition,
   ): Promise<number | undefined> {
     let triesInDoubt = 0;
     const sequence = await persist(async () => {
@@ -95,10 +101,19 @@ export class Stream {
 
   /** How many subjects have a message. */
   async countSubjects(): Promise<number> {
-    type Info = { state: { num_subjects?: number } };
-    const { error, state } = await callApi<Info>(this.#nats, `STREAM.INFO.${this.name}`, {});
-    if (error) throw failureOf(error);
-    return state?.num_subjects ?? 0;
+    return (await this.#info({})).state?.num_subjects ?? 0;
+  }
+
+  /** The subjects that have a message. They come in pages, so a change meanwhile may hide one. */
+  async subjects(): Promise<Set<string>> {
+    const subjects = new Set<string>();
+    for (let offset = 0; ;) {
+      const { state, total = 0 } = await this.#info({ subjects_filter: '>', offset });
+      const page = Object.keys(state?.subjects ?? {});
+      for (const subject of page) subjects.add(subject);
+      offset += page.length;
+      if (page.length === 0 || offset >= total) return subjects;
+    }
   }
 
   last(filter: string): Promise<StoredMessage | undefined> {
@@ -154,7 +169,7 @@ export class Stream {
   async #publish(
     subject: string,
     bytes: Uint8Array,
-    condition?: Condition,
+    condition?: WriteCondition,
   ): Promise<PublishResponse> {
     if (this.#loss) throw this.#loss;
     const headers = condition && {
@@ -183,7 +198,13 @@ export class Stream {
       this.#onLoss(this.#loss);
     }
     if (this.#loss) throw this.#loss;
-    this.witness(sequence);
+    this.noteSequence(sequence);
+  }
+
+  async #info(query: object): Promise<Partial<StreamInfo>> {
+    const info = await callApi<StreamInfo>(this.#nats, `STREAM.INFO.${this.name}`, query);
+    if (info.error) throw failureOf(info.error);
+    return info;
   }
 
   #get(query: object): Promise<StoredMessage | undefined> {
@@ -195,7 +216,7 @@ export class Stream {
         query,
       );
       if (error && error.err_code !== REASON.noMessage) throw failureOf(error);
-      if (message) this.witness(message.seq);
+      if (message) this.noteSequence(message.seq);
       return message && { sequence: message.seq, bytes: Buffer.from(message.data ?? '', 'base64') };
     });
   }
@@ -221,7 +242,7 @@ export class Stream {
       if (reply.status !== 0 || !follows) break;
       messages.push({ sequence: Number(reply.header('Nats-Sequence')), bytes: reply.bytes });
     }
-    this.witness(messages.at(-1)?.sequence ?? 0);
+    this.noteSequence(messages.at(-1)?.sequence ?? 0);
     return messages;
   }
 }
