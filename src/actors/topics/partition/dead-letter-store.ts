@@ -1,4 +1,3 @@
-import { groupBy } from '../../../lib/collections.js';
 import { defineFormat } from '../../../storage/ports/format.js';
 import type { ActorContext } from '../../runtime/actor.js';
 import type { Catalog } from '../catalog.js';
@@ -63,12 +62,8 @@ export class DeadLetterStore {
     const chosen = deadLetters.filter(
       ({ note }) => !query.replay || this.#catalog.subscription(tenant, note.subscriptionId),
     );
-    if (query.replay) {
-      for (const [topic, group] of groupBy(chosen, ({ note }) => note.topic)) {
-        const events = group.map((deadLetter) => toReplay(deadLetter, deadLetter.note));
-        this.#context.mail(topicAddress(tenant, topic), events);
-      }
-    }
+    for (const entry of query.replay ? chosen : [])
+      this.#context.mail(topicAddress(tenant, entry.note.topic), [toReplay(entry, entry.note)]);
     if (chosen.length > 0) {
       const offsets = chosen.map(({ offset }) => offset);
       const ranges = withOffsets(this.#resolved(), offsets, this.#log.extent.firstOffset);

@@ -6,12 +6,7 @@ import type { Actor, ActorContext, Handlers, TurnEnd } from '../../runtime/actor
 import type { TopicsDependencies } from '../dependencies.js';
 import { openLog } from '../log/open-log.js';
 import type { PartitionLog } from '../log/partition-log.js';
-import {
-  type CursorReport,
-  type IncomingEvent,
-  type PartitionProtocol,
-  topicAddress,
-} from '../protocol.js';
+import { type CursorReport, type PartitionProtocol, topicAddress } from '../protocol.js';
 import { PublishChains } from '../publish-chains.js';
 import { CURSOR_KEYS } from './cursor/stored.js';
 import type { CursorEnvironment } from './cursor/types.js';
@@ -274,7 +269,7 @@ export class Partition implements Actor<PartitionProtocol> {
 
   /** The mail commits together with the settling of its events, so each is dead-lettered once. */
   async #mailDeadLetters({ tenant, name }: Topic, nowMs: number): Promise<void> {
-    const deadLetters: IncomingEvent[] = [];
+    const target = topicAddress(tenant, deadLetterTopicOf(name));
     let bytes = 0;
     for (const { cursor, subscription } of this.#dispatchers.values()) {
       for (const { offset, phase, failures, reason } of cursor.unsettled()) {
@@ -286,11 +281,10 @@ export class Partition implements Actor<PartitionProtocol> {
         bytes += event.bytes;
         const origin = { topic: name, partition: this.#index, offset, storedAtMs: event.timeMs };
         const cause = { subscriptionId: subscription.id, attempts: failures, reason: reason ?? '' };
-        deadLetters.push(toDeadLetter(event, { ...origin, ...cause, atMs: nowMs }));
+        // A message for each, so that one which a broker refuses holds up no other.
+        this.#context.mail(target, [toDeadLetter(event, { ...origin, ...cause, atMs: nowMs })]);
       }
     }
-    if (deadLetters.length > 0)
-      this.#context.mail(topicAddress(tenant, deadLetterTopicOf(name)), deadLetters);
   }
 
   /** Clears away what a deleted topic has left. Mail on its way out is the runtime's, and stays. */

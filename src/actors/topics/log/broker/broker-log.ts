@@ -102,8 +102,7 @@ export class BrokerLog implements PartitionLog {
         event.note ? { ...event, digest: digestOf(`${sender} ${sequence} ${index}`) } : event,
       ),
     }));
-    // With INTERNAL, the mailbox relay sets the message aside and does not try again.
-    const checked = identified.map(({ body }) => this.#checked(claim, body, 'INTERNAL'));
+    const checked = identified.map(({ body }) => this.#checked(claim, body));
     const inDoubt = identified.filter((message) => isInDoubt(context, message));
     await (inDoubt.length > 0 ? this.#seeEarlierWrites(claim) : this.refresh(false));
     const written = await findWritten(context, this, inDoubt);
@@ -243,19 +242,18 @@ export class BrokerLog implements PartitionLog {
   #checked(
     { recordBytesMax, needsKeys }: BrokerClaim,
     events: readonly NotedEvent[],
-    code?: 'INTERNAL',
   ): UnsealedEvent[] {
     const nowMs = Math.floor(this.#context.clock.now());
     return events.map((event) => {
       const record = toRecord(event, nowMs);
       if (sizeOf(record) > recordBytesMax)
         throw new MeshError(
-          code ?? 'EVENT_TOO_LARGE',
+          'EVENT_TOO_LARGE',
           `the broker's topic takes at most ${recordBytesMax} bytes`,
         );
       if (needsKeys && record.key === null)
         throw new MeshError(
-          code ?? 'INVALID_EVENT',
+          'INVALID_EVENT',
           "the broker's topic is compacted, so an event needs a partitionkey",
         );
       return { event, record, answers: [] };
