@@ -1,6 +1,6 @@
 import type { Socket } from 'node:net';
 import type { ConnectionError, FastifyReply, FastifyRequest, HTTPMethods } from 'fastify';
-import { causeOf } from '../lib/logger.js';
+import { causeOf, type Logger } from '../lib/logger.js';
 import type { Mesh } from '../mesh/index.js';
 import { hasCode, isTransient, MeshError, toErrorBody } from '../model/errors.js';
 import { authenticate, isPublicRoute } from './authentication.js';
@@ -37,6 +37,11 @@ export function noteFailure(error: unknown, request: FastifyRequest, reply: Fast
   // Fastify would close, and a caller that is still sending would see a reset instead of the answer.
   if (hasCode(failure, 'BODY_TOO_LARGE', 'OVERLOADED')) void reply.removeHeader('connection');
   return failure;
+}
+
+/** A coded error is the caller's to hear of. Any other is a bug, whose text goes only to the log. */
+export function logIfBug(logger: Logger, error: unknown, message: string): void {
+  if (!(error instanceof MeshError)) logger.error({ cause: causeOf(error) }, message);
 }
 
 function fromFastify(error: unknown, request: FastifyRequest): MeshError | undefined {

@@ -129,8 +129,8 @@ export async function createIngress(mesh: Mesh, options: IngressOptions): Promis
     sessionAgentRoutes(scope, mesh);
     adminRoutes(scope, mesh);
   });
+  addRoutes(app, 'tasks', (scope) => taskRoutes(scope, mesh));
   addRoutes(app, 'tasks', (scope) => {
-    taskRoutes(scope, mesh);
     replyRoutes(scope, mesh);
     sessionRoutes(scope, mesh, instanceUrl);
     mcpRoutes(scope, mesh, options.version);
@@ -144,9 +144,7 @@ export async function createIngress(mesh: Mesh, options: IngressOptions): Promis
     async close() {
       // A connection that goes idle after the close has begun is not noticed otherwise.
       const sweeper = setInterval(() => app.server.closeIdleConnections(), 20);
-      const cutOff = setTimeout(() => {
-        listeners.cutOff();
-      }, CLOSE_GRACE_MS);
+      const cutOff = setTimeout(() => listeners.cutOff(), CLOSE_GRACE_MS);
       await Promise.all([
         app.close(),
         listeners.close(),

@@ -22,6 +22,15 @@ export type App = FastifyInstance<
 
 export type Routes = (app: App, mesh: Mesh) => void;
 
+/** Returns a function that makes a route's options, under `tag` in the OpenAPI document. */
+export function schemaWithTag(tag: string) {
+  return <const Schema extends object>(summary: string, schema: Schema) => ({
+    schema: { tags: [tag], summary, ...schema },
+  });
+}
+
+export const adminSchema = schemaWithTag('Admin');
+
 const NO_BYTES = Buffer.alloc(0);
 
 /**

@@ -16,6 +16,10 @@ export const text = z.preprocess(
   z.string(),
 );
 
+/** For clients that send null for a field that they leave out. */
+export const optional = <Schema extends z.ZodType>(schema: Schema) =>
+  z.preprocess((value) => value ?? undefined, schema.optional()).optional();
+
 /** A whole number in a query string. Give it a `prefault`: the OpenAPI would not show a `default`. */
 export const queryInteger = (min: number, max = Number.MAX_SAFE_INTEGER) =>
   z.preprocess(

@@ -5,11 +5,10 @@ import { z } from 'zod';
 import { messageOf } from '../../lib/errors.js';
 import { JsonNumber, toJson } from '../../lib/json/numbers.js';
 import { isObject } from '../../lib/json/object.js';
-import { causeOf } from '../../lib/logger.js';
 import type { Mesh } from '../../mesh/index.js';
 import { CONTENT_MEMBERS } from '../../model/agents/a2a.js';
 import { MeshError } from '../../model/errors.js';
-import { noteFailure } from '../failures.js';
+import { logIfBug, noteFailure } from '../failures.js';
 import { parseJson } from '../json.js';
 import { contextOf, sendJson } from '../routing.js';
 import { EventStream } from '../stream/sse.js';
@@ -148,8 +147,7 @@ async function answer(reply: FastifyReply, binding: Binding, result: unknown) {
     for await (const { id, event } of result)
       stream.write([`id: ${id}\ndata: ${toJson(binding.result(event))}\n\n`]);
   } catch (error) {
-    if (!(error instanceof MeshError))
-      reply.log.error({ cause: causeOf(error) }, 'a stream failed');
+    logIfBug(reply.log, error, 'a stream failed');
     const { body } = binding.failure(failureOf(error));
     stream.write([`event: error\ndata: ${toJson(body)}\n\n`]);
   }

@@ -3,6 +3,7 @@ import type { FastifyRequest } from 'fastify';
 import type { Mesh, RequestContext } from '../../mesh/index.js';
 import type { Agent } from '../../model/agents/agent.js';
 import { contextOf, hangUpOf } from '../routing.js';
+import { lastEventIdOf } from '../stream/sse.js';
 
 export type Version = '1.0' | '0.3';
 
@@ -21,7 +22,7 @@ export interface A2aCall {
 export function callOf(mesh: Mesh, request: FastifyRequest, version: Version): A2aCall {
   const extensions =
     serviceParameter(request, 'a2a-extensions') ?? request.headers['x-a2a-extensions']?.toString();
-  const lastId = request.headers['last-event-id']?.toString() || undefined;
+  const lastId = lastEventIdOf(request);
   if (lastId !== undefined && !/^\d+$/.test(lastId))
     throw new RequestMalformedError('Last-Event-ID must be the id of an event of this task, or 0');
   return {

@@ -1,11 +1,9 @@
 import { z } from 'zod';
 import { metadataSchema } from '../../model/agents/a2a-schemas.js';
+import { optional } from '../schemas.js';
 
 // The shapes that the SDK's translation from 0.3 takes on trust. The rest is checked as 1.0.
 
-/** Some clients send null for what they leave out. */
-const optional = <Schema extends z.ZodType>(schema: Schema) =>
-  z.preprocess((value) => value ?? undefined, schema.optional()).optional();
 const text = optional(z.string());
 const texts = optional(z.array(z.string()));
 const metadata = optional(metadataSchema);

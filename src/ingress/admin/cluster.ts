@@ -1,7 +1,6 @@
 import { z } from 'zod';
-import { contextOf, type Routes } from '../routing.js';
+import { adminSchema, contextOf, type Routes } from '../routing.js';
 import { status } from '../schemas.js';
-import { adminSchema } from './route-options.js';
 
 const node = z.object({
   id: z.string(),

@@ -6,9 +6,8 @@ import {
   sentDefinition,
   statusSchema,
 } from '../../model/connectors/definition.js';
-import { contextOf, type Routes } from '../routing.js';
+import { adminSchema, contextOf, type Routes } from '../routing.js';
 import { durationMs, status } from '../schemas.js';
-import { adminSchema } from './route-options.js';
 
 /** EventMesh's workers say nothing of it. */
 const EXPIRES_IN_MS = 15_000;

@@ -3,9 +3,8 @@ import { z } from 'zod';
 import type { DeadLetter } from '../../mesh/index.js';
 import { MeshError } from '../../model/errors.js';
 import { jsonArray, withEvent } from '../json.js';
-import { contextOf, type Routes, sendJson } from '../routing.js';
+import { adminSchema, contextOf, type Routes, sendJson } from '../routing.js';
 import { cloudEvent, queryInteger, time } from '../schemas.js';
-import { adminSchema } from './route-options.js';
 
 const PAGE_ENTRIES_MAX = 1000;
 

@@ -1,8 +1,7 @@
 import { z } from 'zod';
 import { attributesOf } from '../../model/event/index.js';
-import { contextOf, type Routes } from '../routing.js';
+import { adminSchema, contextOf, type Routes } from '../routing.js';
 import { queryInteger } from '../schemas.js';
-import { adminSchema } from './route-options.js';
 
 // The admin routes that are there for EventMesh's tools, in its own forms.
 

@@ -1,8 +1,7 @@
 import { z } from 'zod';
 import { FRAME_MODES, FRAMING_LIMITS, SCHEMA_FORMATS } from '../../model/framing.js';
-import { contextOf, type Routes } from '../routing.js';
+import { adminSchema, contextOf, type Routes } from '../routing.js';
 import { queryInteger, status } from '../schemas.js';
-import { adminSchema } from './route-options.js';
 
 const format = z.enum(SCHEMA_FORMATS);
 const schemaText = z

@@ -1,9 +1,8 @@
 import type { FastifyRequest } from 'fastify';
 import { z } from 'zod';
 import { gateRules } from '../../model/gate-rules.js';
-import { contextOf, type Routes } from '../routing.js';
+import { adminSchema, contextOf, type Routes } from '../routing.js';
 import { status } from '../schemas.js';
-import { adminSchema } from './route-options.js';
 
 const report = z.object({
   open: z.boolean().meta({ description: 'Whether traffic needs no credential' }),

@@ -2,9 +2,8 @@ import { z } from 'zod';
 import { DELIVERY_STATES, type FoundEvent } from '../../mesh/index.js';
 import { traceFields } from '../../model/trace.js';
 import { jsonArray, withEvent } from '../json.js';
-import { contextOf, type Routes, sendJson } from '../routing.js';
+import { adminSchema, contextOf, type Routes, sendJson } from '../routing.js';
 import { cloudEvent, queryInteger, time } from '../schemas.js';
-import { adminSchema } from './route-options.js';
 
 const FOUND_MAX = 100;
 

@@ -3,9 +3,8 @@ import { z } from 'zod';
 import { shownUrl } from '../../lib/shown-url.js';
 import type { SubscriptionSummary } from '../../mesh/index.js';
 import { MODES, ORDERINGS, type Webhook } from '../../model/subscription.js';
-import { contextOf, type Routes } from '../routing.js';
+import { adminSchema, contextOf, type Routes } from '../routing.js';
 import { position, status, subscriptionOptions } from '../schemas.js';
-import { adminSchema } from './route-options.js';
 
 const summary = z.object({
   subscriptionId: z.string(),

@@ -2,9 +2,8 @@ import { z } from 'zod';
 import { contentOf } from '../../model/agents/a2a.js';
 import type { TaskUpdate } from '../../model/agents/task.js';
 import { summary, taskParams, toSummary, upperCaseOf } from '../http/agents/task-json.js';
-import { contextOf, type Routes } from '../routing.js';
+import { adminSchema, contextOf, type Routes } from '../routing.js';
 import { queryInteger } from '../schemas.js';
-import { adminSchema } from './route-options.js';
 
 const entry = z.object({
   sequence: z.int(),

@@ -2,10 +2,9 @@ import { z } from 'zod';
 import { sum } from '../../lib/collections.js';
 import type { TopicReport } from '../../mesh/index.js';
 import { DEFAULT_RETENTION_MS, PARTITIONS_MAX, type Topic } from '../../model/topic.js';
-import { contextOf, type Routes } from '../routing.js';
+import { adminSchema, contextOf, type Routes } from '../routing.js';
 import { status } from '../schemas.js';
 import { framing } from './framing.js';
-import { adminSchema } from './route-options.js';
 
 const settings = z.strictObject({
   partitions: z.int().min(1).max(PARTITIONS_MAX),

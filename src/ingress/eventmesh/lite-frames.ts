@@ -10,14 +10,13 @@ import {
 } from '../../model/event/frame.js';
 import { attributesOf, bodyOf, type EventLimits, type MeshEvent } from '../../model/event/index.js';
 import { answerLitePoll } from '../http/lite-response.js';
-import { litePollQuery, liteQuery } from '../http/lite.js';
-import { sessionOf } from '../pipelining.js';
-import { contextOf, type Routes } from '../routing.js';
+import { litePollQuery, liteQuery, publishLite } from '../http/lite.js';
+import { type Routes, schemaWithTag } from '../routing.js';
 import { described, status } from '../schemas.js';
 
 // Lite topics for clients that send and expect EventMesh's binary frames.
 
-const tags = ['Lite topics'];
+const schemaOf = schemaWithTag('Lite topics');
 /** The type of the event that carries a frame which is not itself a CloudEvent. */
 const WRAPPED_FRAME = 'org.apache.eventmesh.frame';
 
@@ -50,40 +49,24 @@ export function frameOfEvent(json: Uint8Array): Buffer {
 export const framePublishRoutes: Routes = (app, mesh) => {
   app.post(
     '/events/lite/publish-bytes',
-    {
-      schema: {
-        tags,
-        summary: 'Publish one EventMeshFrame to a lite topic',
-        consumes: ['application/octet-stream'],
-        querystring: liteQuery,
-        body: described<Buffer>({ type: 'string', format: 'binary' }),
-        response: { 202: status('accepted') },
-      },
-    },
-    async (request, reply) => {
-      const options = { session: sessionOf(request, mesh), keepRepeats: true };
-      await mesh.publishing.publishLite(
-        contextOf(request),
-        request.query,
-        [eventOfFrame(request.body, mesh.limits)],
-        options,
-      );
-      return reply.code(202).send({ status: 'accepted' });
-    },
+    schemaOf('Publish one EventMeshFrame to a lite topic', {
+      consumes: ['application/octet-stream'],
+      querystring: liteQuery,
+      body: described<Buffer>({ type: 'string', format: 'binary' }),
+      response: { 202: status('accepted') },
+    }),
+    ({ query, body }, reply) =>
+      publishLite(reply, mesh, query, eventOfFrame(body, mesh.limits), { keepRepeats: true }),
   );
 };
 
 export const framePollRoutes: Routes = (app, mesh) => {
   app.get(
     '/events/lite/poll-bytes',
-    {
-      schema: {
-        tags,
-        summary: 'Take events off a lite topic, each as an EventMeshFrame in base64',
-        querystring: litePollQuery,
-        response: { 200: z.array(z.string()) },
-      },
-    },
+    schemaOf('Take events off a lite topic, each as an EventMeshFrame in base64', {
+      querystring: litePollQuery,
+      response: { 200: z.array(z.string()) },
+    }),
     (request, reply) =>
       answerLitePoll(reply, mesh, request.query, (events) => [
         JSON.stringify(events.map((json) => frameOfEvent(json).toString('base64'))),

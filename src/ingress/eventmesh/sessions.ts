@@ -2,11 +2,11 @@ import type { FastifyReply } from 'fastify';
 import { z } from 'zod';
 import { unlessAborted } from '../../lib/async.js';
 import { toJson } from '../../lib/json/numbers.js';
-import { causeOf } from '../../lib/logger.js';
 import type { Mesh } from '../../mesh/index.js';
 import { inboxOf } from '../../model/agents/agent.js';
-import { hasCode, MeshError, toErrorBody } from '../../model/errors.js';
-import { type App, contextOf, hangUpOf } from '../routing.js';
+import { hasCode, toErrorBody } from '../../model/errors.js';
+import { logIfBug } from '../failures.js';
+import { type App, contextOf, hangUpOf, schemaWithTag } from '../routing.js';
 import { eventStream, queryInteger, status } from '../schemas.js';
 import { EventStream } from '../stream/sse.js';
 import { chunkOfFrame, chunkSchema, failureChunk, promptFrame } from './chunks.js';
@@ -14,7 +14,7 @@ import { eventOfFrame, frameOfEvent } from './lite-frames.js';
 
 // EventMesh's agent and session routes.
 
-const tags = ['Sessions'];
+const schemaOf = schemaWithTag('Sessions');
 const TURN_MS = 120_000;
 const TURN_MS_MIN = 1000;
 const TURN_MS_MAX = 3_600_000;
@@ -25,10 +25,6 @@ const ofAgent = z.object({ agentId: z.string() });
 const params = z.object({ id: z.string() });
 const turn = z.object({ prompt: z.string(), model: model.nullish(), timeoutMs: z.int().nullish() });
 const answersOk = { 200: status('ok') };
-
-const schemaOf = <const Schema extends object>(summary: string, schema: Schema) => ({
-  schema: { tags, summary, ...schema },
-});
 
 export function sessionAgentRoutes(app: App, { agents, sessions }: Mesh): void {
   app.post(
@@ -198,8 +194,7 @@ async function sendChunks<T>(
       await unlessAborted(stream.drained(), hangUpOf(reply.request));
     }
   } catch (error) {
-    if (!(error instanceof MeshError))
-      reply.request.log.error({ cause: causeOf(error) }, 'a stream failed');
+    logIfBug(reply.request.log, error, 'a stream failed');
     failure = toErrorBody(error).error;
   }
   write(JSON.stringify(failureChunk(sessionId, failure)));

@@ -4,39 +4,31 @@ import {
   OFFSET_LENGTH_MAX,
   statusSchema,
 } from '../../model/connectors/definition.js';
-import { contextOf, type Routes } from '../routing.js';
+import { contextOf, type Routes, schemaWithTag } from '../routing.js';
 import { durationMs, status, text } from '../schemas.js';
 
-const tags = ['Connectors'];
+const schemaOf = schemaWithTag('Connectors');
 const connectorId = z.string();
 
 export const connectorRunRoutes: Routes = (app, mesh) => {
   app.get(
     '/connector/tenant',
-    {
-      schema: {
-        tags,
-        summary: "Learn which tenant a worker's credential is of",
-        response: { 200: z.object({ tenant: z.string() }) },
-      },
-    },
+    schemaOf("Learn which tenant a worker's credential is of", {
+      response: { 200: z.object({ tenant: z.string() }) },
+    }),
     async (request) => ({ tenant: await mesh.connectorRuns.tenant(contextOf(request)) }),
   );
 
   app.post(
     '/connector/claim',
-    {
-      schema: {
-        tags,
-        summary: "Begin a run of a worker's own connector, and fence the earlier ones",
-        body: z.object({
-          definition: definitionSchema,
-          worker: z.string(),
-          boot: z.string().max(64).default(''),
-        }),
-        response: { 200: z.object({ generation: z.int() }) },
-      },
-    },
+    schemaOf("Begin a run of a worker's own connector, and fence the earlier ones", {
+      body: z.object({
+        definition: definitionSchema,
+        worker: z.string(),
+        boot: z.string().max(64).default(''),
+      }),
+      response: { 200: z.object({ generation: z.int() }) },
+    }),
     async (request) => {
       const { definition, worker: id, boot } = request.body;
       const owner = { id, boot };
@@ -46,19 +38,15 @@ export const connectorRunRoutes: Routes = (app, mesh) => {
 
   app.post(
     '/connector/report',
-    {
-      schema: {
-        tags,
-        summary: 'Say how a run fares, and learn whether it is still the latest',
-        body: z.object({
-          connectorId,
-          generation: z.int().min(1),
-          status: statusSchema,
-          expiresInMs: durationMs(100, 1),
-        }),
-        response: { 200: z.object({ backlog: z.int().nullable() }) },
-      },
-    },
+    schemaOf('Say how a run fares, and learn whether it is still the latest', {
+      body: z.object({
+        connectorId,
+        generation: z.int().min(1),
+        status: statusSchema,
+        expiresInMs: durationMs(100, 1),
+      }),
+      response: { 200: z.object({ backlog: z.int().nullable() }) },
+    }),
     async (request) => {
       const { connectorId: id, ...report } = request.body;
       return { backlog: await mesh.connectorRuns.report(contextOf(request), id, report) };
@@ -67,14 +55,10 @@ export const connectorRunRoutes: Routes = (app, mesh) => {
 
   app.get(
     '/connector/ready',
-    {
-      schema: {
-        tags,
-        summary: "Ask whether the mesh would take a source's events",
-        querystring: z.object({ connectorId }),
-        response: { 200: status('ok') },
-      },
-    },
+    schemaOf("Ask whether the mesh would take a source's events", {
+      querystring: z.object({ connectorId }),
+      response: { 200: status('ok') },
+    }),
     async (request) => {
       await mesh.connectorRuns.checkReady(contextOf(request), request.query.connectorId);
       return { status: 'ok' } as const;
@@ -83,14 +67,10 @@ export const connectorRunRoutes: Routes = (app, mesh) => {
 
   app.get(
     '/connector/offset',
-    {
-      schema: {
-        tags,
-        summary: "Read a source's offset",
-        querystring: z.object({ connectorId }),
-        response: { 200: z.object({ connectorId, offset: z.string() }) },
-      },
-    },
+    schemaOf("Read a source's offset", {
+      querystring: z.object({ connectorId }),
+      response: { 200: z.object({ connectorId, offset: z.string() }) },
+    }),
     async (request) => {
       const { connectorId: id } = request.query;
       return { connectorId: id, offset: await mesh.connectorRuns.offset(contextOf(request), id) };
@@ -99,18 +79,14 @@ export const connectorRunRoutes: Routes = (app, mesh) => {
 
   app.post(
     '/connector/offset',
-    {
-      schema: {
-        tags,
-        summary: "Store a source's offset",
-        body: z.object({
-          connectorId,
-          offset: text.pipe(z.string().max(OFFSET_LENGTH_MAX)),
-          generation: z.int().min(0).default(0),
-        }),
-        response: { 200: status('ok') },
-      },
-    },
+    schemaOf("Store a source's offset", {
+      body: z.object({
+        connectorId,
+        offset: text.pipe(z.string().max(OFFSET_LENGTH_MAX)),
+        generation: z.int().min(0).default(0),
+      }),
+      response: { 200: status('ok') },
+    }),
     async (request) => {
       const { connectorId: id, offset, generation } = request.body;
       await mesh.connectorRuns.storeOffset(contextOf(request), id, offset, generation);

@@ -4,7 +4,7 @@ import type { Mesh, Settlement } from '../../mesh/index.js';
 import { MeshError } from '../../model/errors.js';
 import { MODES } from '../../model/subscription.js';
 import { entriesOf, jsonArray } from '../json.js';
-import { type App, contextOf, hangUpOf, sendJson } from '../routing.js';
+import { type App, contextOf, hangUpOf, schemaWithTag, sendJson } from '../routing.js';
 import {
   cloudEvent,
   deliveryIds,
@@ -17,7 +17,7 @@ import {
   text,
 } from '../schemas.js';
 
-const tags = ['Consume'];
+const schemaOf = schemaWithTag('Consume');
 
 export const pollQuery = {
   max: queryInteger(1).prefault(100),
@@ -74,28 +74,24 @@ export function consumeRoutes(app: App, mesh: Mesh, instanceUrl: string): void {
 
   app.post(
     '/events/subscribe',
-    {
-      schema: {
-        tags,
-        summary: 'Create a subscription, or join one',
-        body: z.strictObject({
-          clientId: text,
-          topic: text,
-          mode: z.enum(MODES).optional(),
-          group: text.optional(),
-          from: position.optional(),
-          update: z.boolean().optional(),
-          ...subscriptionOptions,
+    schemaOf('Create a subscription, or join one', {
+      body: z.strictObject({
+        clientId: text,
+        topic: text,
+        mode: z.enum(MODES).optional(),
+        group: text.optional(),
+        from: position.optional(),
+        update: z.boolean().optional(),
+        ...subscriptionOptions,
+      }),
+      response: {
+        200: z.object({
+          subscriptionId: z.string(),
+          created: z.boolean(),
+          instanceUrl: z.string(),
         }),
-        response: {
-          200: z.object({
-            subscriptionId: z.string(),
-            created: z.boolean(),
-            instanceUrl: z.string(),
-          }),
-        },
       },
-    },
+    }),
     async (request) => {
       const { clientId, topic, mode, group, from, update, ...options } = request.body;
       const wanted = { clientId, topic, mode, group, from, update, options };
@@ -106,21 +102,17 @@ export function consumeRoutes(app: App, mesh: Mesh, instanceUrl: string): void {
 
   app.post(
     '/events/unsubscribe',
-    {
-      schema: {
-        tags,
-        summary: "Leave the subscriptions to one topic, or all the client's",
-        body: z.strictObject({
-          clientId: text,
-          topic: text.nullish(),
-          delete: z
-            .boolean()
-            .optional()
-            .meta({ description: "Also delete the caller's groups that are then empty" }),
-        }),
-        response: { 200: z.object({ removed: z.boolean() }) },
-      },
-    },
+    schemaOf("Leave the subscriptions to one topic, or all the client's", {
+      body: z.strictObject({
+        clientId: text,
+        topic: text.nullish(),
+        delete: z
+          .boolean()
+          .optional()
+          .meta({ description: "Also delete the caller's groups that are then empty" }),
+      }),
+      response: { 200: z.object({ removed: z.boolean() }) },
+    }),
     async (request) => {
       const leaving = { ...request.body, topic: request.body.topic ?? undefined };
       return { removed: await mesh.subscribing.unsubscribe(contextOf(request), leaving) };
@@ -129,14 +121,10 @@ export function consumeRoutes(app: App, mesh: Mesh, instanceUrl: string): void {
 
   app.get(
     '/events/poll',
-    {
-      schema: {
-        tags,
-        summary: "Wait for deliveries from the client's subscriptions",
-        querystring: z.object({ clientId: z.string(), ...pollQuery }),
-        response: { 200: z.array(entry) },
-      },
-    },
+    schemaOf("Wait for deliveries from the client's subscriptions", {
+      querystring: z.object({ clientId: z.string(), ...pollQuery }),
+      response: { 200: z.array(entry) },
+    }),
     async (request, reply) => {
       const { clientId, max, timeoutMs } = request.query;
       const options = { max, timeoutMs, signal: hangUpOf(request) };
@@ -147,14 +135,10 @@ export function consumeRoutes(app: App, mesh: Mesh, instanceUrl: string): void {
 
   app.post(
     '/events/ack',
-    {
-      schema: {
-        tags,
-        summary: 'Settle deliveries for good',
-        body: ids,
-        response: settled('acked'),
-      },
-    },
+    schemaOf('Settle deliveries for good', {
+      body: ids,
+      response: settled('acked'),
+    }),
     async (request) => ({
       status: 'acked' as const,
       ...(await settle(request, request.body, { kind: 'ack' })),
@@ -163,14 +147,10 @@ export function consumeRoutes(app: App, mesh: Mesh, instanceUrl: string): void {
 
   app.post(
     '/events/nack',
-    {
-      schema: {
-        tags,
-        summary: 'Give deliveries back, to be retried or dead-lettered',
-        body: ids.extend(nackOptions),
-        response: settled('nacked'),
-      },
-    },
+    schemaOf('Give deliveries back, to be retried or dead-lettered', {
+      body: ids.extend(nackOptions),
+      response: settled('nacked'),
+    }),
     async (request) => {
       const { deliveryId, deliveryIds: list, ...nack } = request.body;
       return {
@@ -182,14 +162,10 @@ export function consumeRoutes(app: App, mesh: Mesh, instanceUrl: string): void {
 
   app.post(
     '/events/extend',
-    {
-      schema: {
-        tags,
-        summary: 'Ask for more time, counted from now',
-        body: ids.extend(extendOptions),
-        response: settled('extended'),
-      },
-    },
+    schemaOf('Ask for more time, counted from now', {
+      body: ids.extend(extendOptions),
+      response: settled('extended'),
+    }),
     async (request) => {
       const settlement = { kind: 'extend', ackTimeoutMs: request.body.ackTimeoutMs } as const;
       return { status: 'extended' as const, ...(await settle(request, request.body, settlement)) };

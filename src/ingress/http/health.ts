@@ -2,10 +2,10 @@ import { z } from 'zod';
 import type { Mesh } from '../../mesh/index.js';
 import { MeshError } from '../../model/errors.js';
 import type { AnswersTo } from '../origins.js';
-import type { App } from '../routing.js';
+import { type App, schemaWithTag } from '../routing.js';
 import { described, status } from '../schemas.js';
 
-const tags = ['Health'];
+const schemaOf = schemaWithTag('Health');
 
 /** The routes that say how the node itself is. */
 export function healthRoutes(
@@ -18,7 +18,7 @@ export function healthRoutes(
     '/healthz',
     {
       exposeHeadRoute: true,
-      schema: { tags, summary: 'The process is up', response: { 200: status('ok') } },
+      ...schemaOf('The process is up', { response: { 200: status('ok') } }),
     },
     () => ({ status: 'ok' }) as const,
   );
@@ -27,7 +27,7 @@ export function healthRoutes(
     '/readyz',
     {
       exposeHeadRoute: true,
-      schema: { tags, summary: 'The node takes traffic', response: { 200: status('ready') } },
+      ...schemaOf('The node takes traffic', { response: { 200: status('ready') } }),
     },
     () => {
       if (mesh.isStopping) throw new MeshError('UNAVAILABLE', 'this node is stopping');
@@ -37,18 +37,14 @@ export function healthRoutes(
 
   app.get(
     '/admin/health',
-    {
-      schema: {
-        tags,
-        summary: "EventMesh's health check",
-        response: {
-          200: status('UP').extend({
-            pendingDeliveries: z.int(),
-            partitionOwnership: z.record(z.string(), z.unknown()).optional(),
-          }),
-        },
+    schemaOf("EventMesh's health check", {
+      response: {
+        200: status('UP').extend({
+          pendingDeliveries: z.int(),
+          partitionOwnership: z.record(z.string(), z.unknown()).optional(),
+        }),
       },
-    },
+    }),
     ({ headers }) => ({
       status: 'UP' as const,
       pendingDeliveries: mesh.consuming.openDeliveries,
@@ -59,21 +55,15 @@ export function healthRoutes(
 
   app.get(
     '/session/recommend',
-    {
-      schema: {
-        tags,
-        summary: 'The node to talk to. Any node serves any request, so it is this one',
-        response: { 200: z.object({ instanceUrl: z.string() }) },
-      },
-    },
+    schemaOf('The node to talk to. Any node serves any request, so it is this one', {
+      response: { 200: z.object({ instanceUrl: z.string() }) },
+    }),
     () => ({ instanceUrl }),
   );
 
   app.get(
     '/openapi.json',
-    {
-      schema: { tags, summary: 'This document', response: { 200: described({ type: 'object' }) } },
-    },
+    schemaOf('This document', { response: { 200: described({ type: 'object' }) } }),
     () => app.swagger(),
   );
 }

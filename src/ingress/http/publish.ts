@@ -10,10 +10,10 @@ import {
 import { eventsOfLambda, lambdaEvent } from '../../model/event/kafka.js';
 import { parseDocument } from '../../model/json-document.js';
 import { sessionOf } from '../pipelining.js';
-import { contextOf, type Routes } from '../routing.js';
+import { contextOf, type Routes, schemaWithTag } from '../routing.js';
 import { batchBody, described, durability, eventBody, status } from '../schemas.js';
 
-const tags = ['Publish'];
+const schemaOf = schemaWithTag('Publish');
 const querystring = z.object({ topic: z.string(), durability });
 const batchAnswer = { 202: status('accepted').extend({ count: z.int(), duplicates: z.int() }) };
 const lambdaBody = described<Buffer>({
@@ -55,21 +55,17 @@ export const publishRoutes: Routes = (app, mesh) => {
 
   app.post(
     '/events/publish',
-    {
-      schema: {
-        tags,
-        summary: 'Publish one event, in structured or binary mode',
-        querystring,
-        body: eventBody,
-        response: {
-          202: status('accepted').extend({
-            partition: z.int().optional(),
-            offset: z.int().optional(),
-            duplicate: z.boolean().optional(),
-          }),
-        },
+    schemaOf('Publish one event, in structured or binary mode', {
+      querystring,
+      body: eventBody,
+      response: {
+        202: status('accepted').extend({
+          partition: z.int().optional(),
+          offset: z.int().optional(),
+          duplicate: z.boolean().optional(),
+        }),
       },
-    },
+    }),
     async (request, reply) => {
       const receipt = await publish(request, [eventOf(request, mesh)]);
       return reply.code(202).send({
@@ -83,30 +79,22 @@ export const publishRoutes: Routes = (app, mesh) => {
 
   app.post(
     '/events/publish-batch',
-    {
-      schema: {
-        tags,
-        summary: 'Publish a JSON array, or JSON Lines, of events',
-        querystring,
-        body: batchBody,
-        response: batchAnswer,
-      },
-    },
+    schemaOf('Publish a JSON array, or JSON Lines, of events', {
+      querystring,
+      body: batchBody,
+      response: batchAnswer,
+    }),
     async (request, reply) =>
       reply.code(202).send(await publishAll(request, parseBatch(request.body, mesh.limits))),
   );
 
   app.post(
     '/events/kafka',
-    {
-      schema: {
-        tags,
-        summary: 'Publish each record of an event that AWS Lambda got from Kafka',
-        querystring,
-        body: lambdaBody,
-        response: batchAnswer,
-      },
-    },
+    schemaOf('Publish each record of an event that AWS Lambda got from Kafka', {
+      querystring,
+      body: lambdaBody,
+      response: batchAnswer,
+    }),
     async (request, reply) => {
       const events = eventsOfLambda(parseDocument(request.body, 'the body'), mesh.limits);
       return reply.code(202).send(await publishAll(request, events));

@@ -1,31 +1,27 @@
 import { z } from 'zod';
 import { MeshError } from '../../model/errors.js';
 import { parseEvent, splitMembers } from '../../model/event/index.js';
-import { validate } from '../../model/validate.js';
+import { validFields } from '../../model/validate.js';
 import { parseJson } from '../json.js';
-import { contextOf, hangUpOf, type Routes, sendJson } from '../routing.js';
+import { contextOf, hangUpOf, type Routes, schemaWithTag, sendJson } from '../routing.js';
 import { cloudEvent, eventBody, queryInteger, replyBody, status, text } from '../schemas.js';
 import { eventOf } from './publish.js';
 
 const REQUEST_TIMEOUT_MS_MAX = 3_600_000;
-const tags = ['Request-reply'];
+const schemaOf = schemaWithTag('Request-reply');
 const correlation = z.object({ correlationId: text });
 
 export const requestReplyRoutes: Routes = (app, mesh) => {
   app.post(
     '/events/request',
-    {
-      schema: {
-        tags,
-        summary: 'Publish an event and wait for its reply',
-        querystring: z.object({
-          topic: z.string(),
-          timeoutMs: queryInteger(1, REQUEST_TIMEOUT_MS_MAX).prefault(30_000),
-        }),
-        body: eventBody,
-        response: { 200: { content: { 'application/cloudevents+json': { schema: cloudEvent } } } },
-      },
-    },
+    schemaOf('Publish an event and wait for its reply', {
+      querystring: z.object({
+        topic: z.string(),
+        timeoutMs: queryInteger(1, REQUEST_TIMEOUT_MS_MAX).prefault(30_000),
+      }),
+      body: eventBody,
+      response: { 200: { content: { 'application/cloudevents+json': { schema: cloudEvent } } } },
+    }),
     async (request, reply) => {
       const { topic, timeoutMs } = request.query;
       const options = { timeoutMs, signal: hangUpOf(request) };
@@ -41,19 +37,15 @@ export const requestReplyRoutes: Routes = (app, mesh) => {
 
   app.post(
     '/events/reply',
-    {
-      schema: {
-        tags,
-        summary: 'Answer a request',
-        body: replyBody,
-        response: { 200: status('ok') },
-      },
-    },
+    schemaOf('Answer a request', {
+      body: replyBody,
+      response: { 200: status('ok') },
+    }),
     async (request) => {
       const members = splitMembers(request.body, mesh.limits);
       const id = members.get('correlationId');
       const fields = { correlationId: id && parseJson(id, 'correlationId') };
-      const { correlationId } = validate(correlation, fields, 'field', 'INVALID_REQUEST');
+      const { correlationId } = validFields(correlation, fields);
       const event = members.get('event');
       if (!event) throw new MeshError('INVALID_REQUEST', "missing field 'event'");
       await mesh.requesting.reply(

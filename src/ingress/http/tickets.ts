@@ -1,7 +1,8 @@
 import { z } from 'zod';
-import { contextOf, type Routes } from '../routing.js';
+import { contextOf, type Routes, schemaWithTag } from '../routing.js';
 
 const TTL_MS_MAX = 3_600_000;
+const schemaOf = schemaWithTag('Consume');
 const name = z.string().min(1).max(300).optional();
 
 const body = z
@@ -20,14 +21,10 @@ const body = z
 export const ticketRoutes: Routes = (app, mesh) => {
   app.post(
     '/events/ticket',
-    {
-      schema: {
-        tags: ['Consume'],
-        summary: 'A short-lived credential for one purpose, which a browser can put in a URL',
-        body,
-        response: { 200: z.object({ ticket: z.string(), expiresAt: z.string() }) },
-      },
-    },
+    schemaOf('A short-lived credential for one purpose, which a browser can put in a URL', {
+      body,
+      response: { 200: z.object({ ticket: z.string(), expiresAt: z.string() }) },
+    }),
     async (request, reply) => {
       const { ttlMs, ...scope } = request.body;
       const { text, usableUntilMs } = await mesh.issueTicket(contextOf(request), scope, ttlMs);

@@ -2,12 +2,12 @@ import { hash } from 'node:crypto';
 import type { CallToolResult, McpServer, ServerContext } from '@modelcontextprotocol/server';
 import type { FastifyBaseLogger } from 'fastify';
 import { z } from 'zod';
-import { causeOf } from '../../lib/logger.js';
 import type { Mesh, RequestContext } from '../../mesh/index.js';
 import { idSchema, metadataSchema } from '../../model/agents/a2a-schemas.js';
 import { type Agent, cardOf } from '../../model/agents/agent.js';
 import { isAtRest, type TaskUpdate, type TaskView, withUpdates } from '../../model/agents/task.js';
 import { MeshError, toErrorBody } from '../../model/errors.js';
+import { logIfBug } from '../failures.js';
 import { progressOf, resultOf, taskOutput } from './results.js';
 
 /** Clients give up on a call after a minute, and would then not know their task. */
@@ -126,9 +126,8 @@ async function answering(
   try {
     return resultOf(await work());
   } catch (failure) {
-    const known = failure instanceof MeshError ? failure : undefined;
-    if (!known) log.error({ cause: causeOf(failure) }, 'an MCP tool failed');
-    const { error, code } = toErrorBody(known);
+    logIfBug(log, failure, 'an MCP tool failed');
+    const { error, code } = toErrorBody(failure);
     return { content: [{ type: 'text', text: `${code}: ${error}` }], isError: true };
   }
 }

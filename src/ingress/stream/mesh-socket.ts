@@ -1,6 +1,6 @@
 import type { WebSocket } from '@fastify/websocket';
 import { z } from 'zod';
-import { causeOf, type Logger } from '../../lib/logger.js';
+import type { Logger } from '../../lib/logger.js';
 import type {
   DeliveryBatch,
   Mesh,
@@ -8,10 +8,11 @@ import type {
   PublishSession,
   RequestContext,
 } from '../../mesh/index.js';
-import { MeshError, toErrorBody } from '../../model/errors.js';
+import { toErrorBody } from '../../model/errors.js';
 import { parseBatch } from '../../model/event/index.js';
 import { traceFields } from '../../model/trace.js';
-import { validate } from '../../model/validate.js';
+import { validFields } from '../../model/validate.js';
+import { logIfBug } from '../failures.js';
 import { parseObject, type Piece } from '../json.js';
 import { deliveryIds, durability, extendOptions, nackOptions } from '../schemas.js';
 import { CLOSE_GOING_AWAY, CLOSE_NORMAL } from './monitored-socket.js';
@@ -102,11 +103,10 @@ export class MeshSocket {
       head = parseObject(message.subarray(0, headEnd), 'the first line');
       const answer = await (head.type === 'publish'
         ? this.#publish(head, message.subarray(headEnd + 1))
-        : this.#run(validate(command, head, 'field', 'INVALID_REQUEST')));
+        : this.#run(validFields(command, head)));
       if (head.id !== undefined) this.#send({ type: 'done', id: head.id, ...answer });
     } catch (error) {
-      if (!(error instanceof MeshError))
-        this.#logger.error({ cause: causeOf(error) }, 'a command failed');
+      logIfBug(this.#logger, error, 'a command failed');
       this.#send({ type: 'error', id: id.safeParse(head.id).data, ...toErrorBody(error) });
     }
   }
@@ -144,7 +144,7 @@ export class MeshSocket {
   /** A refusal counts at once, since the next message may be read in this same tick. */
   #readPublish(head: unknown, body: Buffer) {
     try {
-      const given = validate(publish, head, 'field', 'INVALID_REQUEST');
+      const given = validFields(publish, head);
       return { given, events: parseBatch(body, this.#mesh.limits) };
     } catch (error) {
       this.#session.fail();

@@ -1,19 +1,19 @@
 import type { FastifyReply, FastifyRequest } from 'fastify';
 import { z } from 'zod';
-import { causeOf } from '../../lib/logger.js';
 import type { Mesh, Grant } from '../../mesh/index.js';
 import { MeshError } from '../../model/errors.js';
 import type { FilterExpression } from '../../model/filter/index.js';
+import { logIfBug } from '../failures.js';
 import { entriesOf, parseJson } from '../json.js';
-import { type App, contextOf, hangUpOf } from '../routing.js';
+import { type App, contextOf, hangUpOf, schemaWithTag } from '../routing.js';
 import { eventStream, lastEventIdParam, position } from '../schemas.js';
 import { MeshSocket, SUBPROTOCOL } from './mesh-socket.js';
 import { servePlainSocket } from './plain-socket.js';
-import { EventStream } from './sse.js';
+import { EventStream, lastEventIdOf } from './sse.js';
 import { TailWriter } from './tail-writer.js';
 import { STREAM_PATH } from './upgrade.js';
 
-const tags = ['Consume'];
+const schemaOf = schemaWithTag('Consume');
 
 /** `meshSockets` lists the open connections under our own subprotocol, for a graceful stop. */
 export function streamRoutes(app: App, mesh: Mesh, meshSockets: Set<MeshSocket>): void {
@@ -22,13 +22,13 @@ export function streamRoutes(app: App, mesh: Mesh, meshSockets: Set<MeshSocket>)
   app.route({
     method: 'GET',
     url: STREAM_PATH,
-    schema: {
-      tags,
-      summary:
-        "The client's deliveries as server-sent events or, after an upgrade, over a WebSocket",
-      querystring: z.object({ clientId: z.string().optional() }),
-      response: eventStream,
-    },
+    ...schemaOf(
+      "The client's deliveries as server-sent events or, after an upgrade, over a WebSocket",
+      {
+        querystring: z.object({ clientId: z.string().optional() }),
+        response: eventStream,
+      },
+    ),
     // Before the upgrade, while a refusal can still be an HTTP error.
     async preHandler(request, reply) {
       const { clientId } = request.query;
@@ -54,36 +54,30 @@ export function streamRoutes(app: App, mesh: Mesh, meshSockets: Set<MeshSocket>)
 
   app.get(
     '/events/tail',
-    {
-      schema: {
-        tags,
-        summary: "A topic's events as server-sent events, with no subscription and no acks",
-        querystring: z.object({
-          topic: z.string(),
-          from: position.prefault('latest'),
-          filters: z.string().default('[]').meta({ description: 'A JSON list of filters' }),
-          decode: z
-            .stringbool()
-            .prefault('true')
-            .meta({ description: 'False asks for the bytes of a topic that has a framing' }),
-          lastEventId: lastEventIdParam,
-        }),
-        response: eventStream,
-      },
-    },
+    schemaOf("A topic's events as server-sent events, with no subscription and no acks", {
+      querystring: z.object({
+        topic: z.string(),
+        from: position.prefault('latest'),
+        filters: z.string().default('[]').meta({ description: 'A JSON list of filters' }),
+        decode: z
+          .stringbool()
+          .prefault('true')
+          .meta({ description: 'False asks for the bytes of a topic that has a framing' }),
+        lastEventId: lastEventIdParam,
+      }),
+      response: eventStream,
+    }),
     async (request, reply) => {
       const { topic, from, decode, lastEventId } = request.query;
       const filters = parseJson(request.query.filters, 'filters') as FilterExpression[];
-      const given = [request.headers['last-event-id'], lastEventId];
-      const bookmark = given.find((id): id is string => typeof id === 'string' && id !== '');
+      const bookmark = lastEventIdOf(request) ?? (lastEventId || undefined);
       const wanted = { topic, from, filters, decode, bookmark, signal: hangUpOf(request) };
       const writer = new TailWriter(reply);
       try {
         await mesh.tailing.tail(contextOf(request), wanted, writer);
       } catch (error) {
         if (!writer.hasBegun) throw error;
-        if (!(error instanceof MeshError))
-          request.log.error({ cause: causeOf(error) }, 'a tail failed');
+        logIfBug(request.log, error, 'a tail failed');
       }
       writer.end();
       return reply;

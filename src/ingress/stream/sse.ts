@@ -1,5 +1,5 @@
 import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
-import type { FastifyReply } from 'fastify';
+import type { FastifyReply, FastifyRequest } from 'fastify';
 import { type Deferred, deferred } from '../../lib/async.js';
 import { concat, type Piece } from '../json.js';
 
@@ -7,6 +7,11 @@ import { concat, type Piece } from '../json.js';
 export const KEEP_ALIVE_MS = 15_000;
 /** Unsent bytes past which a connection gets nothing more until it has caught up. */
 export const BACKED_UP_BYTES = 1024 * 1024;
+
+/** Undefined if the header is missing or empty. */
+export function lastEventIdOf({ headers }: FastifyRequest): string | undefined {
+  return headers['last-event-id']?.toString() || undefined;
+}
 
 /** A response in the format of server-sent events. */
 export class EventStream {

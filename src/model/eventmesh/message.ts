@@ -39,6 +39,15 @@ const CREDENTIALS = ['passwd', 'token'];
 /** A client that copies attributes as text leaves these empty, which CloudEvents does not allow. */
 const ABSENT_IF_EMPTY = new Set(['id', 'source', 'type', 'time', 'dataschema', 'datacontenttype']);
 
+/** Clients leave a field out, or send it as null or empty. */
+export function withoutBlanks(
+  fields: Record<string, string | string[] | null | undefined>,
+): Properties {
+  return Object.fromEntries(
+    Object.entries(fields).flatMap(([name, value]) => (value ? [[name, value.toString()]] : [])),
+  );
+}
+
 export function bodyTypeOf(protocolType: string | undefined): BodyType {
   if (!protocolType || protocolType === 'eventmeshmessage') return 'eventmeshmessage';
   if (protocolType === 'cloudevents') return protocolType;

@@ -1,6 +1,7 @@
-import { causeOf, type Logger } from '../../../lib/logger.js';
+import type { Logger } from '../../../lib/logger.js';
 import type { Mesh } from '../../../mesh/index.js';
 import { MeshError, toErrorBody } from '../../../model/errors.js';
+import { logIfBug } from '../../failures.js';
 import type { ReceiveBudget } from '../../receive-budget.js';
 import type { UnauthenticatedConnections } from '../../unauthenticated.js';
 
@@ -47,6 +48,6 @@ export function faultOf(error: unknown): Fault {
 
 /** A bug is logged, and its text stays there. */
 export function failureOf(error: unknown, logger: Logger): AdapterFailure {
-  if (!(error instanceof MeshError)) logger.error({ cause: causeOf(error) }, 'a request failed');
+  logIfBug(logger, error, 'a request failed');
   return { fault: faultOf(error), reason: toErrorBody(error).error };
 }

@@ -7,6 +7,8 @@ export const TOPICS_MAX = 1000;
 const orDefault = <Schema extends z.ZodType>(schema: Schema, fallback: z.input<Schema>) =>
   z.preprocess((value) => (value === '' ? fallback : (value ?? fallback)), schema);
 
+export const topicNames = z.array(z.string()).max(TOPICS_MAX);
+
 export const itemsSchema = z
   .array(
     z.object({

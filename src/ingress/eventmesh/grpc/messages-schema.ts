@@ -9,6 +9,7 @@ import {
   idsOf,
   messageOfEvent,
   type Properties,
+  withoutBlanks,
   withTopic,
 } from '../../../model/eventmesh/message.js';
 import { validFields } from '../../../model/validate.js';
@@ -57,7 +58,7 @@ function eventIn(message: SimpleMessage, limits: EventLimits): AddressedEvent {
   const { header = {}, topic = '', content = '', ttl, tag } = message;
   const { env, idc, ip, pid, sys, username, language } = header;
   const protocoltype = bodyTypeOf(header.protocolType);
-  const given = Object.entries({
+  const own = withoutBlanks({
     ...{ env, idc, ip, pid, sys, username, language, ttl, tag, protocoltype },
     protocoldesc: 'grpc',
     protocolversion: header.protocolVersion,
@@ -65,7 +66,6 @@ function eventIn(message: SimpleMessage, limits: EventLimits): AddressedEvent {
     uniqueid: message.uniqueId,
     seqnum: message.seqNum,
   });
-  const own = Object.fromEntries(given.filter(([, value]) => value)) as Properties;
   const attributes = { ...message.properties, ...own };
   if (protocoltype === 'eventmeshmessage')
     return eventOfMessage(

@@ -6,7 +6,7 @@ import { eventOfMessage } from '../../../model/eventmesh/message.js';
 import { validFields } from '../../../model/validate.js';
 import { parseJson } from '../../json.js';
 import { contextOf, type Routes } from '../../routing.js';
-import { TOPICS_MAX } from '../common/items.js';
+import { topicNames } from '../common/items.js';
 import { AdapterPublisher } from '../common/publisher.js';
 import { subscribeWebhook, unsubscribeWebhook } from '../common/webhooks.js';
 import { bodyOf } from './path-style.js';
@@ -24,7 +24,7 @@ const subscription = z.object({
   consumerGroup: text,
   groupName: text,
   secret: z.string().max(256).nullish(),
-  topics: z.array(z.string()).max(TOPICS_MAX),
+  topics: topicNames,
 });
 
 function subscriptionIn(request: FastifyRequest) {

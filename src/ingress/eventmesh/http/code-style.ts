@@ -1,9 +1,8 @@
 import type { FastifyRequest } from 'fastify';
-import { z } from 'zod';
 import type { Mesh, RequestContext } from '../../../mesh/index.js';
 import { messageOfEvent } from '../../../model/eventmesh/message.js';
 import { contextOf, hangUpOf, type Routes } from '../../routing.js';
-import { itemsSchema, TOPICS_MAX } from '../common/items.js';
+import { itemsSchema, topicNames } from '../common/items.js';
 import { AdapterPublisher } from '../common/publisher.js';
 import { subscribeWebhook, unsubscribeWebhook } from '../common/webhooks.js';
 import { Form } from './forms.js';
@@ -22,7 +21,6 @@ interface FormRequest {
 /** If it resolves to a text, that is the answer's `retMsg`. */
 type FormOperation = readonly [failureCode: number, run: (call: FormRequest) => Promise<unknown>];
 
-const topicNames = z.array(z.string()).max(TOPICS_MAX);
 const endpointIn = (form: Form) => ({ group: form.text('consumerGroup'), url: form.text('url') });
 
 async function requestReply({ publisher, form, request }: FormRequest): Promise<string> {
@@ -77,13 +75,8 @@ export const codeRoutes: Routes = (app, mesh) => {
       );
     const context = contextOf(request);
     const form = new Form(request.body as Buffer, request.headers, mesh.limits);
-    const result = await run({
-      mesh,
-      context,
-      form,
-      request,
-      publisher: new AdapterPublisher(mesh, context),
-    });
+    const publisher = new AdapterPublisher(mesh, context);
+    const result = await run({ mesh, context, form, request, publisher });
     return answer(typeof result === 'string' ? result : undefined);
   });
 };

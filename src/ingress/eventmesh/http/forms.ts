@@ -10,6 +10,7 @@ import {
   eventOfJson,
   eventOfMessage,
   type Properties,
+  withoutBlanks,
 } from '../../../model/eventmesh/message.js';
 import { validFields } from '../../../model/validate.js';
 import { parseJson } from '../../json.js';
@@ -42,14 +43,6 @@ const batch = z.array(
     ttl: optional,
   }),
 );
-
-type RawFields = Record<string, string | string[] | null | undefined>;
-
-function withoutBlanks(given: RawFields): Properties {
-  return Object.fromEntries(
-    Object.entries(given).flatMap(([name, value]) => (value ? [[name, value.toString()]] : [])),
-  );
-}
 
 export function senderOf(headers: IncomingHttpHeaders): Properties {
   return withoutBlanks(Object.fromEntries(SENDER_HEADERS.map((name) => [name, headers[name]])));

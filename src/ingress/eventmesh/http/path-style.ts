@@ -8,7 +8,7 @@ import { type AddressedEvent, eventOfMessage } from '../../../model/eventmesh/me
 import { validFields } from '../../../model/validate.js';
 import { parseObject } from '../../json.js';
 import { contextOf, type Routes } from '../../routing.js';
-import { itemsSchema, TOPICS_MAX } from '../common/items.js';
+import { itemsSchema, topicNames } from '../common/items.js';
 import { AdapterPublisher } from '../common/publisher.js';
 import { subscribeWebhook, unsubscribeWebhook } from '../common/webhooks.js';
 import { senderOf } from './forms.js';
@@ -25,7 +25,7 @@ const SECRET_HEADERS = new Set([
 
 const endpoint = z.object({ url: z.string(), consumerGroup: z.string() });
 const subscription = endpoint.extend({ topic: itemsSchema });
-const unsubscription = endpoint.extend({ topic: z.array(z.string()).max(TOPICS_MAX) });
+const unsubscription = endpoint.extend({ topic: topicNames });
 
 export const bodyOf = <T>(schema: z.ZodType<T>, { body }: FastifyRequest): T =>
   validFields(schema, parseObject(body as Buffer, 'the body'));

@@ -13,7 +13,7 @@ import {
 import { hasCode, MeshError } from '../../../model/errors.js';
 import { contextOf, type Routes } from '../../routing.js';
 import { described, durationMs, outgoingHeaders, status } from '../../schemas.js';
-import { tags } from './task-json.js';
+import { schemaOf } from './task-json.js';
 
 const NAMESPACE = 'global';
 
@@ -90,9 +90,6 @@ export const cardRoutes: Routes = (app, mesh) => {
         .filter(isWanted)
         .map((agent) => agents.statusOf(agent)),
     );
-  const schemaOf = <const Schema extends object>(summary: string, schema: Schema) => ({
-    schema: { tags, summary, ...schema },
-  });
 
   app.post(
     '/a2a/agent-card',

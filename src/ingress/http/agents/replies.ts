@@ -11,7 +11,7 @@ import { plainChange } from '../../../model/agents/plain.js';
 import { type AgentReply, type Assignment, TASK_STATES } from '../../../model/agents/task.js';
 import { contextOf, hangUpOf, type Routes } from '../../routing.js';
 import { described, status } from '../../schemas.js';
-import { tags, taskParams as params, upperCaseOf } from './task-json.js';
+import { schemaOf, taskParams as params, upperCaseOf } from './task-json.js';
 
 const UPDATES_MAX = 1000;
 const MEMO_LENGTH_MAX = 4096;
@@ -82,15 +82,11 @@ function answerOf({
 export const replyRoutes: Routes = (app, mesh) => {
   app.post(
     '/a2a/tasks/:id/reply',
-    {
-      schema: {
-        tags,
-        summary: 'Update a task, as its agent',
-        params,
-        body: answer.refine((given) => given.state ?? given.updates, lacksState),
-        response: { 200: z.object({ taskId: z.string(), state: z.string() }) },
-      },
-    },
+    schemaOf('Update a task, as its agent', {
+      params,
+      body: answer.refine((given) => given.state ?? given.updates, lacksState),
+      response: { 200: z.object({ taskId: z.string(), state: z.string() }) },
+    }),
     async (request) => {
       const { params, body } = request;
       const { state } = await mesh.serving.reply(
@@ -104,15 +100,11 @@ export const replyRoutes: Routes = (app, mesh) => {
 
   app.post(
     '/a2a/tasks/:id/take',
-    {
-      schema: {
-        tags,
-        summary: 'A reply, perhaps with no update, that gives the whole task in return',
-        params,
-        body: answer,
-        response: { 200: described<Assignment>({ type: 'object' }) },
-      },
-    },
+    schemaOf('A reply, perhaps with no update, that gives the whole task in return', {
+      params,
+      body: answer,
+      response: { 200: described<Assignment>({ type: 'object' }) },
+    }),
     (request) => {
       const { params, body } = request;
       return mesh.serving.take(contextOf(request), heldTaskOf(params.id, body), answerOf(body));
@@ -121,15 +113,11 @@ export const replyRoutes: Routes = (app, mesh) => {
 
   app.post(
     '/a2a/tasks/:id/hold',
-    {
-      schema: {
-        tags,
-        summary: 'Renew the lease, and then wait. It is refused as soon as the task is taken away',
-        params,
-        body: holder.extend({ waitMs: z.int().min(0).default(0) }),
-        response: { 200: status('held') },
-      },
-    },
+    schemaOf('Renew the lease, and then wait. It is refused as soon as the task is taken away', {
+      params,
+      body: holder.extend({ waitMs: z.int().min(0).default(0) }),
+      response: { 200: status('held') },
+    }),
     async (request) => {
       const { params, body } = request;
       await mesh.serving.hold(

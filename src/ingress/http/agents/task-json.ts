@@ -12,10 +12,11 @@ import {
 } from '../../../model/agents/task.js';
 import { type ErrorCode, toErrorBody } from '../../../model/errors.js';
 import { noteFailure } from '../../failures.js';
+import { schemaWithTag } from '../../routing.js';
 
 // Tasks in the forms of EventMesh's gateway. Where its two dialects differ, both fields are there.
 
-export const tags = ['Agents'];
+export const schemaOf = schemaWithTag('Agents');
 export const taskParams = z.object({ id: z.string() });
 
 const WORD_BY_CODE: Partial<Record<ErrorCode, string>> = {

@@ -1,22 +1,28 @@
 import type { FastifyReply, FastifyRequest } from 'fastify';
 import { z } from 'zod';
 import { toJson } from '../../../lib/json/numbers.js';
-import { causeOf } from '../../../lib/logger.js';
 import type { Mesh } from '../../../mesh/index.js';
 import { partOf } from '../../../model/agents/a2a.js';
 import { idSchema } from '../../../model/agents/a2a-schemas.js';
 import { contentOfUpdate, isAtRest, isFinal, type TaskUpdate } from '../../../model/agents/task.js';
 import { hasCode, MeshError } from '../../../model/errors.js';
+import { logIfBug } from '../../failures.js';
 import { contextOf, hangUpOf, type Routes } from '../../routing.js';
-import { durationMs, eventStream, lastEventIdParam, queryInteger } from '../../schemas.js';
-import { EventStream } from '../../stream/sse.js';
+import {
+  durationMs,
+  eventStream,
+  lastEventIdParam,
+  optional,
+  queryInteger,
+} from '../../schemas.js';
+import { EventStream, lastEventIdOf } from '../../stream/sse.js';
 import {
   answerInEventMeshForm,
   lowerCaseOf,
   snapshot,
   stateName,
   summary,
-  tags,
+  schemaOf,
   taskParams as params,
   toSnapshot,
   toSummary,
@@ -28,10 +34,6 @@ const SYNC_TIMEOUT_MS = 10_000;
 const WAIT_TIMEOUT_MS = 30_000;
 const LIST_MAX = 1000;
 const OFFSET_MAX = 100_000;
-
-/** EventMesh's clients send null for what they leave out. */
-const optional = <Schema extends z.ZodType>(schema: Schema) =>
-  z.preprocess((value) => value ?? undefined, schema.optional()).optional();
 
 const sendBody = z.object({
   targetAgent: z.string(),
@@ -52,26 +54,24 @@ const sendQuery = z.object({
 });
 const accepted = z.object({ taskId: z.string(), state: z.string() });
 
-/** The callers' side of the plain face. */
+/** The routes for agents' callers. They need a scope of their own, for its error handler. */
 export const taskRoutes: Routes = (app, mesh) => {
-  const errorHandler = answerInEventMeshForm;
+  app.setErrorHandler(answerInEventMeshForm);
   const waitOf = (request: FastifyRequest, timeoutMs: number) => ({
     signal: hangUpOf(request),
     timeoutMs: Math.min(timeoutMs, mesh.limits.pollTimeoutMs),
   });
 
   for (const path of ['/a2a/tasks', '/a2a/tasks/send']) {
-    const schema = {
-      tags,
-      summary: 'Send a task to an agent',
+    const options = schemaOf('Send a task to an agent', {
       querystring: sendQuery,
       body: sendBody,
       response: {
         200: snapshot,
         202: accepted.extend({ status: z.literal('accepted').optional() }),
       },
-    };
-    app.post(path, { schema, errorHandler }, async (request, reply) => {
+    });
+    app.post(path, options, async (request, reply) => {
       const context = contextOf(request);
       const { targetAgent: agent, message, sync, parentTaskId, deadlineMs, ...ids } = request.body;
       const { mode, timeout } = request.query;
@@ -95,33 +95,22 @@ export const taskRoutes: Routes = (app, mesh) => {
 
   app.get(
     '/a2a/tasks',
-    {
-      errorHandler,
-      schema: {
-        tags,
-        summary: "List the caller's tasks, newest first",
-        querystring: z.object({
-          state: stateName.optional(),
-          agent: z.string().optional(),
-          contextId: z.string().optional(),
-          limit: queryInteger(1, LIST_MAX).prefault(100),
-          offset: queryInteger(0, OFFSET_MAX).prefault(0),
+    schemaOf("List the caller's tasks, newest first", {
+      querystring: z.object({
+        state: stateName.optional(),
+        agent: z.string().optional(),
+        contextId: z.string().optional(),
+        limit: queryInteger(1, LIST_MAX).prefault(100),
+        offset: queryInteger(0, OFFSET_MAX).prefault(0),
+      }),
+      response: {
+        200: z.object({
+          tasks: z.array(summary),
+          ...{ total: z.int(), count: z.int(), totalListed: z.int() },
+          ...{ limit: z.int(), offset: z.int(), hasMore: z.boolean() },
         }),
-        response: {
-          200: z.object({
-            tasks: z.array(summary),
-            ...{
-              total: z.int(),
-              count: z.int(),
-              totalListed: z.int(),
-              limit: z.int(),
-              offset: z.int(),
-            },
-            hasMore: z.boolean(),
-          }),
-        },
       },
-    },
+    }),
     async (request) => {
       const { limit, offset, ...filters } = request.query;
       const query = { ...filters, order: 'createdAtMs', max: offset + limit } as const;
@@ -129,30 +118,20 @@ export const taskRoutes: Routes = (app, mesh) => {
       const tasks = page.tasks.slice(offset).map(toSummary);
       const { total } = page;
       const count = tasks.length;
-      return {
-        tasks,
-        total,
-        count,
-        totalListed: count,
-        limit,
-        offset,
-        hasMore: offset + count < total,
-      };
+      const hasMore = offset + count < total;
+      return { tasks, total, count, totalListed: count, limit, offset, hasMore };
     },
   );
 
   app.get(
     '/a2a/tasks/:id',
-    { errorHandler, schema: { tags, summary: 'Show a task', params, response: { 200: snapshot } } },
+    schemaOf('Show a task', { params, response: { 200: snapshot } }),
     async (request) => toSnapshot(await mesh.tasks.read(contextOf(request), request.params)),
   );
 
   app.delete(
     '/a2a/tasks/:id',
-    {
-      errorHandler,
-      schema: { tags, summary: 'Cancel a task', params, response: { 200: accepted } },
-    },
+    schemaOf('Cancel a task', { params, response: { 200: accepted } }),
     async (request) => {
       const view = await mesh.tasks
         .cancel(contextOf(request), request.params)
@@ -166,16 +145,11 @@ export const taskRoutes: Routes = (app, mesh) => {
 
   app.get(
     '/a2a/tasks/:id/wait',
-    {
-      errorHandler,
-      schema: {
-        tags,
-        summary: 'Wait until a task has ended or asks for input',
-        params,
-        querystring: z.object({ timeout: queryInteger(0).prefault(WAIT_TIMEOUT_MS) }),
-        response: { 200: snapshot },
-      },
-    },
+    schemaOf('Wait until a task has ended or asks for input', {
+      params,
+      querystring: z.object({ timeout: queryInteger(0).prefault(WAIT_TIMEOUT_MS) }),
+      response: { 200: snapshot },
+    }),
     async (request) => {
       const context = contextOf(request);
       const read = await mesh.tasks.read(context, request.params);
@@ -190,18 +164,13 @@ export const taskRoutes: Routes = (app, mesh) => {
 
   app.get(
     '/a2a/tasks/:id/stream',
-    {
-      errorHandler,
-      schema: {
-        tags,
-        summary: "A task's updates as server-sent events",
-        params,
-        querystring: z.object({ lastEventId: lastEventIdParam }),
-        response: eventStream,
-      },
-    },
+    schemaOf("A task's updates as server-sent events", {
+      params,
+      querystring: z.object({ lastEventId: lastEventIdParam }),
+      response: eventStream,
+    }),
     (request, reply) => {
-      const lastId = request.headers['last-event-id']?.toString() || request.query.lastEventId;
+      const lastId = lastEventIdOf(request) ?? request.query.lastEventId;
       return streamTask(mesh, reply, request.params.id, lastId);
     },
   );
@@ -238,8 +207,7 @@ async function streamTask(mesh: Mesh, reply: FastifyReply, id: string, lastId: s
   try {
     for await (const updates of following) write(updates);
   } catch (error) {
-    if (!(error instanceof MeshError))
-      request.log.error({ cause: causeOf(error) }, 'a stream failed');
+    logIfBug(request.log, error, 'a stream failed');
   }
   // A task is small, so a slow reader is left to take the rest of it.
   stream.finish();
