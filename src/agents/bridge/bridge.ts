@@ -4,7 +4,7 @@ import type { Agent } from '../../model/agents/agent.js';
 import { isAtRest, type TaskView } from '../../model/agents/task.js';
 import { EgressClient, type EgressPolicy } from '../../security/egress.js';
 import { scoped } from '../../storage/ports/meta-keys.js';
-import { Link, type LinkDependencies } from './link.js';
+import { Link, type LinkDependencies } from './bridged-agent.js';
 
 /** How long a stop waits for tasks to be handed back. Past it, their leases run out instead. */
 const STOP_MS = 2000;

@@ -5,7 +5,7 @@ import { messageOf } from '../../lib/errors.js';
 import { withShownUrls } from '../../lib/shown-url.js';
 import type { EgressClient } from '../../security/egress.js';
 import type { CalledAgent } from '../registry.js';
-import type { Endpoint, Remote } from './remote.js';
+import type { Endpoint, Remote } from './a2a-client.js';
 
 const UP_PROBE_MS = 20_000;
 const DOWN_PROBE_MS = 100;
@@ -78,7 +78,7 @@ export class Upstream {
     const isStopped = () => stop.aborted;
     for (let failures = 0; !isStopped();) {
       try {
-        const { Remote } = await import('./remote.js');
+        const { Remote } = await import('./a2a-client.js');
         const remote = await Remote.discover(this.#endpoint, stop);
         if (!this.#remote) await remote.checkReachable(stop);
         this.#become(remote, null);

@@ -18,7 +18,7 @@ import type { Gate } from '../../security/gate/index.js';
 import type { AgentRegistry, CalledAgent } from '../registry.js';
 import { TaskHolder, type TaskHolderDependencies } from '../task-holder.js';
 import { workOn } from '../task-runner.js';
-import { Call, type Memo, readMemo } from './call.js';
+import { Call, type Memo, readMemo } from './task-call.js';
 import { Upstream } from './upstream.js';
 
 /** Tasks that one node has at one server. The others wait in the inbox. */
