@@ -4,12 +4,12 @@ import { defineFormat } from '../../storage/ports/format.js';
 import type { LogRecord } from '../../storage/ports/index.js';
 import { readFrom } from '../../storage/ports/log-read.js';
 import type { Actor, ActorContext, TurnEnd } from '../runtime/actor.js';
-import { agentKey, type AgentProtocol, type IndexEntry } from './protocol.js';
+import { agentKey, type AgentProtocol, type TaskIndexEntry } from './protocol.js';
 import { TaskIndex } from './task-index.js';
 
 const SEEN_KEY = 'seen';
 const SNAPSHOT_KEY = 'snapshot';
-/** Signs of life that follow each other more closely than this are not stored. */
+/** The time when an agent was last seen is stored at most this often. */
 const SEEN_STEP_MS = OFFLINE_AFTER_MS / 12;
 const RECORD_ENTRIES = 256;
 const READ_BYTES = 1024 * 1024;
@@ -19,10 +19,10 @@ const SWEEP_INTERVAL_MS = 60_000;
 
 const seenFormat = defineFormat<number>('when an agent was last seen', 1);
 const snapshotFormat = defineFormat<number>("the start of an agent's index", 1);
-const entriesFormat = defineFormat<IndexEntry[]>("entries of an agent's index", 1);
+const entriesFormat = defineFormat<TaskIndexEntry[]>("entries of an agent's index", 1);
 
 /**
- * One agent's signs of life, and the index of its tasks. The index is a log of entries, since a
+ * When an agent was last seen, and the index of its tasks. The index is a log of entries, since a
  * turn then writes only what has changed, however many tasks there are. Without a card and
  * without tasks, it keeps nothing.
  */
@@ -35,7 +35,7 @@ export async function startAgent(context: ActorContext): Promise<Actor<AgentProt
   let seenAtMs = state.get(SEEN_KEY, seenFormat) ?? null;
   let load = 0;
   let sweptAtMs = -Infinity;
-  let unwritten: IndexEntry[] = [];
+  let unwritten: TaskIndexEntry[] = [];
   const index = new TaskIndex();
 
   for (let offset = snapshotOffset; offset < endOffset;) {
@@ -54,7 +54,7 @@ export async function startAgent(context: ActorContext): Promise<Actor<AgentProt
     index.forgetExpired((sweptAtMs = clock.now()));
   }
 
-  function toRecords(entries: readonly IndexEntry[]): LogRecord[] {
+  function toRecords(entries: readonly TaskIndexEntry[]): LogRecord[] {
     newestMs = Math.max(newestMs, clock.now());
     return range(Math.ceil(entries.length / RECORD_ENTRIES)).map((at) => {
       const own = entries.slice(at * RECORD_ENTRIES, (at + 1) * RECORD_ENTRIES);
@@ -78,7 +78,7 @@ export async function startAgent(context: ActorContext): Promise<Actor<AgentProt
         load = reported ?? load;
         seen();
       },
-      // The entry lasts until passivation, which a stop or a crash may forestall.
+      // Passivation clears the agent away. The wake index ensures that it comes, also after a crash.
       deleted: () => context.wakeBy(0),
       stats: () => ({ seenAtMs, openTasks: index.open, tasks: index.size, load }),
     },

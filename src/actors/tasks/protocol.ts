@@ -23,7 +23,7 @@ export interface PackedUpdate extends PackedChange {
   readonly sequence: number;
   readonly atMs: number;
   readonly epoch: number;
-  /** What its sender called it, so that a retry is known. */
+  /** The sender's id for the update, by which a retry is recognised. */
   readonly key: string | null;
 }
 
@@ -31,7 +31,7 @@ export interface PackedView extends Omit<TaskView, 'updates'> {
   readonly updates: readonly PackedUpdate[];
 }
 
-export interface Terms {
+export interface TaskTimeouts {
   readonly leaseMs: number;
   readonly deadlineMs: TimeLimit;
 }
@@ -47,7 +47,7 @@ export interface CallerMessage {
   readonly json: string;
   /** The message's id and a digest of it, unless the agent wants repeats too. */
   readonly retry: { readonly id: string; readonly digest: string } | null;
-  readonly terms: Terms;
+  readonly terms: TaskTimeouts;
   readonly trace: Trace | null;
   readonly push: PushConfig | null;
 }
@@ -59,13 +59,13 @@ export interface Holder {
 }
 
 export interface Reply extends Holder {
-  /** None only renews the lease. */
+  /** An empty list only renews the lease. */
   readonly changes: readonly PackedChange[];
   readonly updateId: string | null;
   readonly memo: string | null;
 }
 
-export interface Taken {
+export interface TakeResult {
   readonly view: PackedView;
   readonly leaseMs: number;
   readonly memo: string | null;
@@ -81,7 +81,7 @@ export interface Replied {
 /** All but `send` and `summary` fail with TASK_NOT_FOUND if there is no such task. */
 export interface TaskProtocol {
   send(send: CallerMessage): PackedView;
-  /** What a task is never changes, but its state may be out of date. */
+  /** It costs no write, so its `state` may be out of date. The task's identity never changes. */
   summary(nothing: null): TaskSummary | null;
   /** If it is the caller who reads, an ended task counts as read. */
   read(by: { caller: string | null } | null): PackedView;
@@ -92,7 +92,7 @@ export interface TaskProtocol {
   cancel(nothing: null): PackedView;
   /** The dispatch of that epoch is about to reach a consumer of the agent's inbox. */
   delivered(dispatch: { agent: string; epoch: number }): void;
-  take(reply: Reply): Taken;
+  take(reply: Reply): TakeResult;
   reply(reply: Reply): Replied;
   /** Answers whether it is still held, as soon as it is not, or after the wait. */
   guard(guard: Holder & { waitMs: number }): boolean;
@@ -105,15 +105,15 @@ export interface TaskProtocol {
   removePushConfig(id: string): void;
 }
 
-export interface IndexEntry extends TaskSummary {
+export interface TaskIndexEntry extends TaskSummary {
   /** Of the update that set its state. Of two entries for a task, the higher counts. */
   readonly sequence: number;
   /** When the task is gone for sure, unless another entry comes. */
   readonly expiresAtMs: number;
 }
 
-/** The place in a list after a task. */
-export type ListPosition = readonly [atMs: number, id: string];
+/** The position in a list after a task. */
+type ListPosition = readonly [atMs: number, id: string];
 
 export interface TaskQuery {
   readonly caller?: string;
@@ -141,7 +141,7 @@ export interface AgentReport {
 }
 
 export interface AgentProtocol {
-  note(entry: IndexEntry): void;
+  note(entry: TaskIndexEntry): void;
   list(query: TaskQuery): TaskPage;
   /** An instance of the agent is there. */
   seen(load: number | null): void;

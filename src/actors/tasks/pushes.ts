@@ -29,12 +29,12 @@ const TIMEOUT_MS = 15_000;
 const BACKOFF = { backoffMs: 1000, maxBackoffMs: 300_000 };
 /** A pause is at least this share of the outage so far, so that a month costs under 1,000 posts. */
 const OUTAGE_SHARE = 1 / 12;
-/** An event that is too large for its receiver would keep the task's end from it for good. */
+/** After so many 413s an event is dropped, since it would block the later ones for good. */
 const TOO_LARGE_MAX = 6;
 
-interface Push {
+interface PushProgress {
   readonly config: PushConfig;
-  /** The updates that it has had, or that were dropped. */
+  /** How many updates were sent or dropped. */
   readonly sent: number;
   /** Likewise the events of the next update, which may have both an artifact and a state. */
   readonly sentOfNext: number;
@@ -51,8 +51,8 @@ interface Push {
 
 const UNTRIED = { failures: 0, tooLarge: 0, waitedMs: 0, dueAtMs: 0 };
 
-const pushFormat = defineFormat<Push>("a task's push notifications", 2, (stored) => {
-  const { config, sent, sentOfNext } = stored as Push;
+const pushFormat = defineFormat<PushProgress>("a task's push notifications", 2, (stored) => {
+  const { config, sent, sentOfNext } = stored as PushProgress;
   return { config, sent, sentOfNext, dropped: 0, ...UNTRIED };
 });
 
@@ -61,10 +61,10 @@ export class TaskPushes {
   readonly #context: ActorContext;
   readonly #log: TaskLog;
   readonly #deps: TaskDependencies;
-  readonly #pushes: Map<string, Push>;
+  readonly #pushes: Map<string, PushProgress>;
   readonly #underWay = new Set<string>();
   /** Outcomes wait for the next turn, since only a turn may change the state. */
-  #outcomes: (readonly [Push, WebhookOutcome])[] = [];
+  #outcomes: (readonly [PushProgress, WebhookOutcome])[] = [];
   #stopping: AbortController | undefined;
 
   constructor(context: ActorContext, log: TaskLog, deps: TaskDependencies) {
@@ -96,7 +96,7 @@ export class TaskPushes {
     return this.#underWay.size > 0 || this.#behind().some(({ dueAtMs }) => dueAtMs <= nowMs);
   }
 
-  /** What is about to be sent counts as due after its time-out, in case this actor is lost. */
+  /** A post that is about to be sent is due again after its time-out, in case this actor crashes. */
   get dueAtMs(): number {
     const nowMs = this.#context.clock.now();
     return Math.min(
@@ -162,16 +162,16 @@ export class TaskPushes {
     this.#stopping?.abort();
   }
 
-  #behind(): Push[] {
+  #behind(): PushProgress[] {
     return [...this.#pushes.values()].filter(({ sent }) => sent < this.#log.updates.length);
   }
 
-  #store(push: Push): void {
+  #store(push: PushProgress): void {
     this.#pushes.set(push.config.id, push);
     this.#context.state.set(PUSH_KEYS + push.config.id, pushFormat, push);
   }
 
-  #note(push: Push, outcome: WebhookOutcome): void {
+  #note(push: PushProgress, outcome: WebhookOutcome): void {
     const { clock, logger, meter, tenant } = this.#context;
     if (outcome.kind === 'delivered') return this.#noteDelivered(push);
     const { reason } = outcome;
@@ -197,7 +197,7 @@ export class TaskPushes {
     this.#store({ ...push, ...tried, error: reason, dueAtMs: clock.now() + pauseMs });
   }
 
-  #noteDelivered(push: Push): void {
+  #noteDelivered(push: PushProgress): void {
     const next = this.#movedOn(push);
     this.#store(push.dropped > 0 ? next : { ...next, error: undefined });
     if (next.dropped > 0 || next.sent < this.#log.updates.length) return;
@@ -205,7 +205,7 @@ export class TaskPushes {
     this.#log.storeRead();
   }
 
-  #noteDropped(push: Push, updates: number, reason: string): Push {
+  #noteDropped(push: PushProgress, updates: number, reason: string): PushProgress {
     const { logger, meter, tenant } = this.#context;
     logger.warn({ ...this.#about(push, reason), updates }, 'push notifications are dropped');
     meter.count('dropped_pushes', { tenant, agent: this.#log.record.agent }, updates);
@@ -213,26 +213,26 @@ export class TaskPushes {
   }
 
   /** A caller may have used the URL as the configuration's id, so only the origin is named. */
-  #about({ config }: Push, reason: string) {
+  #about({ config }: PushProgress, reason: string) {
     const { tenant, id: taskId } = this.#context;
     return { tenant, taskId, url: shownUrl(config.url), reason };
   }
 
-  #movedOn(push: Push): Push {
+  #movedOn(push: PushProgress): PushProgress {
     const { config, sent, sentOfNext } = push;
     const hasMore = !config.isV03 && sentOfNext + 1 < this.#nextEvents(push).length;
-    const place = hasMore
+    const position = hasMore
       ? { sent, sentOfNext: sentOfNext + 1 }
       : { sent: sent + 1, sentOfNext: 0 };
-    return { ...push, ...place, ...UNTRIED };
+    return { ...push, ...position, ...UNTRIED };
   }
 
-  #nextEvents({ sent }: Push) {
+  #nextEvents({ sent }: PushProgress) {
     return toStreamEvents(this.#log.summary, unpackUpdate(this.#log.updates[sent] as PackedUpdate));
   }
 
   /** Undefined for an update that makes no event. */
-  async #bodyOf(push: Push): Promise<string | undefined> {
+  async #bodyOf(push: PushProgress): Promise<string | undefined> {
     if (push.config.isV03) {
       const { view } = this.#log;
       return v03BodyOf(unpackView({ ...view, updates: view.updates.slice(0, push.sent + 1) }));
@@ -241,7 +241,7 @@ export class TaskPushes {
     return event && toJson(event);
   }
 
-  async #send(push: Push): Promise<WebhookOutcome> {
+  async #send(push: PushProgress): Promise<WebhookOutcome> {
     const { url, token, authentication, isV03, setBy = null } = push.config;
     const { signal } = (this.#stopping ??= new AbortController());
     // A token that was good when a turn began counts for all of that turn's updates.

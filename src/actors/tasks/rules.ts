@@ -7,18 +7,18 @@ import { DEFAULT_LIMITS_MS, lengthOf, type TaskSettings, UNREAD_RESULT_MS } from
 
 // What may happen to a task. These are plain functions of its record and the time.
 
-/** A task that is at work sees its lease run out at once. This much later, the mesh has been away. */
-const AWAY_MS = 2000;
-/** What an agent then gets to be heard again, since it could not have renewed its lease. */
-const RETURN_GRACE_MS = 5000;
+/** A running actor sees a lease expire at once. If it sees that this much later, the mesh was down. */
+const DOWNTIME_MS = 2000;
+/** After such downtime, the agent gets this long to renew its lease. */
+const RESTART_GRACE_MS = 5000;
 /** What an update takes besides its content. This also bounds the number of updates. */
 const UPDATE_OVERHEAD_BYTES = 128;
 /** Room beyond the limit for an update that ends a task, so that a full one can still end. */
-const LAST_WORDS_BYTES = 4096;
+const LAST_UPDATE_BYTES = 4096;
 
 export interface TaskRecord extends TaskSummary {
   readonly epoch: number;
-  /** Of the present turn. */
+  /** How often the present turn has been dispatched. */
   readonly dispatches: number;
   readonly leaseMs: number;
   /** Null while the dispatch waits in the inbox, and while the task is at rest. */
@@ -32,7 +32,7 @@ export interface TaskRecord extends TaskSummary {
   readonly memo: string | null;
 }
 
-export interface Step {
+export interface Transition {
   readonly record: TaskRecord;
   readonly changes: readonly PackedChange[];
   /** The record and the changes share one time, since a list filters by the time that a task shows. */
@@ -42,38 +42,41 @@ export interface Step {
   readonly hasExpired?: boolean;
 }
 
-export interface Moment {
+export interface TaskEnv {
   readonly nowMs: number;
   readonly settings: TaskSettings;
 }
 
-export function begin(id: string, send: CallerMessage, moment: Moment): Step {
+export function begin(id: string, send: CallerMessage, env: TaskEnv): Transition {
   const { agent, caller, contextId, parentTaskId } = send;
-  const blank = { epoch: 0, bytes: 0, memo: null, createdAtMs: moment.nowMs };
+  const blank = { epoch: 0, bytes: 0, memo: null, createdAtMs: env.nowMs };
   // A task that was given no context is the first of its own.
   const identity = { id, agent, caller, contextId: contextId ?? id, parentTaskId };
-  return turn({ ...blank, ...identity }, send, moment);
+  return turn({ ...blank, ...identity }, send, env);
 }
 
-export function nextTurn(record: TaskRecord, send: CallerMessage, moment: Moment): Step {
+export function nextTurn(record: TaskRecord, send: CallerMessage, env: TaskEnv): Transition {
   if (send.contextId !== null && send.contextId !== record.contextId)
     throw new MeshError('INVALID_REQUEST', 'contextId is not that of the task');
   if (isFinal(record.state)) throw finished(record);
-  return turn(record, send, moment);
+  return turn(record, send, env);
 }
 
-export function answer(record: TaskRecord, reply: Reply, moment: Moment): Step {
+export function answer(record: TaskRecord, reply: Reply, env: TaskEnv): Transition {
   const refusal = refusalOf(record, reply);
   if (refusal) throw refusal;
   const { changes } = reply;
   if (changes.slice(0, -1).some(({ state }) => state && isFinal(state)))
     throw new MeshError('INVALID_REQUEST', 'no update can follow the one that ends the task');
-  const step = applied(record, changes, moment);
-  const next = step.record;
-  checkSize(next, moment, isFinal(next.state) ? LAST_WORDS_BYTES : 0);
-  const leaseUntilMs = isAtRest(next.state) ? null : moment.nowMs + record.leaseMs;
+  const transition = applied(record, changes, env);
+  const next = transition.record;
+  checkSize(next, env, isFinal(next.state) ? LAST_UPDATE_BYTES : 0);
+  const leaseUntilMs = isAtRest(next.state) ? null : env.nowMs + record.leaseMs;
   const instance = record.instance ?? reply.instance;
-  return { ...step, record: { ...next, leaseUntilMs, instance, memo: reply.memo ?? record.memo } };
+  return {
+    ...transition,
+    record: { ...next, leaseUntilMs, instance, memo: reply.memo ?? record.memo },
+  };
 }
 
 /** Why this holder may not write, if it may not. */
@@ -90,63 +93,63 @@ export function checkEpoch(record: TaskRecord, { epoch }: Holder): void {
 }
 
 /** The lease starts when the dispatch leaves the inbox, so that waiting there costs nothing. */
-export function delivered(record: TaskRecord, epoch: number, moment: Moment): Step | undefined {
+export function delivered(record: TaskRecord, epoch: number, env: TaskEnv): Transition | undefined {
   if (epoch !== record.epoch || record.state !== 'submitted') return undefined;
-  const { nowMs } = moment;
+  const { nowMs } = env;
   const deadlineAtMs = record.hasDefaultDeadline
     ? nowMs + DEFAULT_LIMITS_MS.deadlineMs
     : record.deadlineAtMs;
-  return applied({ ...record, deadlineAtMs, leaseUntilMs: nowMs + record.leaseMs }, [], moment);
+  return applied({ ...record, deadlineAtMs, leaseUntilMs: nowMs + record.leaseMs }, [], env);
 }
 
-export function cancel(record: TaskRecord, moment: Moment): Step | undefined {
+export function cancel(record: TaskRecord, env: TaskEnv): Transition | undefined {
   if (record.state === 'canceled') return undefined;
   if (isFinal(record.state)) throw finished(record);
-  return end(record, { state: 'canceled', json: '{}' }, moment);
+  return end(record, { state: 'canceled', json: '{}' }, env);
 }
 
-/** Applies the passing of time. */
-export function advance(record: TaskRecord, moment: Moment): Step | undefined {
-  const { nowMs, settings } = moment;
+/** Acts on a deadline or a lease that has run out. */
+export function advance(record: TaskRecord, env: TaskEnv): Transition | undefined {
+  const { nowMs, settings } = env;
   const { leaseUntilMs, dispatches } = record;
   if (isFinal(record.state)) return undefined;
   if (nowMs >= record.deadlineAtMs) {
     const waits =
       record.hasDefaultDeadline && record.state === 'submitted' && leaseUntilMs === null;
-    return waits ? waitOn(record, moment) : fail(record, 'the deadline has passed', moment);
+    return waits ? keepWaiting(record, env) : fail(record, 'the deadline has passed', env);
   }
   if (leaseUntilMs === null || nowMs < leaseUntilMs) return undefined;
-  if (nowMs - leaseUntilMs > AWAY_MS) {
-    const extended = nowMs + Math.min(record.leaseMs, RETURN_GRACE_MS);
-    return applied({ ...record, leaseUntilMs: extended }, [], moment);
+  if (nowMs - leaseUntilMs > DOWNTIME_MS) {
+    const extended = nowMs + Math.min(record.leaseMs, RESTART_GRACE_MS);
+    return applied({ ...record, leaseUntilMs: extended }, [], env);
   }
   if (dispatches >= settings.maxDispatches)
-    return fail(record, `its agent let the lease run out ${dispatches} times`, moment);
-  return dispatchAgain({ ...record, dispatches: dispatches + 1 }, moment);
+    return fail(record, `its agent let the lease run out ${dispatches} times`, env);
+  return dispatchAgain({ ...record, dispatches: dispatches + 1 }, env);
 }
 
-export function release(record: TaskRecord, holder: Holder, moment: Moment): Step | undefined {
+export function release(record: TaskRecord, holder: Holder, env: TaskEnv): Transition | undefined {
   if (refusalOf(record, holder) || isAtRest(record.state)) return undefined;
-  return dispatchAgain(record, moment);
+  return dispatchAgain(record, env);
 }
 
 /**
  * The dispatch is repeated in the same epoch, in case a seek or a retention limit has removed it.
  * Each wait is as long as the task is old, so that the copies stay few.
  */
-function waitOn(record: TaskRecord, moment: Moment): Step {
-  const { nowMs } = moment;
+function keepWaiting(record: TaskRecord, env: TaskEnv): Transition {
+  const { nowMs } = env;
   const deadlineAtMs = nowMs + Math.max(DEFAULT_LIMITS_MS.deadlineMs, nowMs - record.createdAtMs);
   const changes = [{ state: 'submitted', json: '{}' } as const];
-  return { ...applied({ ...record, deadlineAtMs }, changes, moment), dispatch: 'turn' };
+  return { ...applied({ ...record, deadlineAtMs }, changes, env), dispatch: 'turn' };
 }
 
-function dispatchAgain(record: TaskRecord, moment: Moment): Step {
+function dispatchAgain(record: TaskRecord, env: TaskEnv): Transition {
   const changes = [{ state: 'submitted', json: '{}' } as const];
-  return { ...applied(unheld(record), changes, moment), dispatch: 'lease' };
+  return { ...applied(withNewEpoch(record), changes, env), dispatch: 'lease' };
 }
 
-/** When time next has something to do with a task that has not ended. */
+/** When the deadline or the lease of an open task runs out. */
 export function dueAtMs(record: TaskRecord): number {
   return Math.min(record.deadlineAtMs, record.leaseUntilMs ?? Infinity);
 }
@@ -164,11 +167,15 @@ export function keptUntilMs(
     : readAtMs + DEFAULT_LIMITS_MS.retentionMs;
 }
 
-type Kept = Omit<TaskSummary, 'state' | 'updatedAtMs'> &
+type CarriedOver = Omit<TaskSummary, 'state' | 'updatedAtMs'> &
   Pick<TaskRecord, 'epoch' | 'bytes' | 'memo'>;
 
-function turn(kept: Kept, { json, terms, trace }: CallerMessage, moment: Moment): Step {
-  const { nowMs } = moment;
+function turn(
+  carried: CarriedOver,
+  { json, terms, trace }: CallerMessage,
+  env: TaskEnv,
+): Transition {
+  const { nowMs } = env;
   const changes = [{ state: 'submitted', json } as const];
   const fresh = { state: 'submitted' as TaskState, updatedAtMs: nowMs, dispatches: 1, trace };
   const times = {
@@ -176,27 +183,31 @@ function turn(kept: Kept, { json, terms, trace }: CallerMessage, moment: Moment)
     deadlineAtMs: nowMs + lengthOf(terms, 'deadlineMs'),
     hasDefaultDeadline: terms.deadlineMs === 'default',
   };
-  const step = applied(unheld({ ...kept, ...fresh, ...times }), changes, moment);
-  checkSize(step.record, moment, 0);
-  return { ...step, dispatch: 'turn' };
+  const transition = applied(withNewEpoch({ ...carried, ...fresh, ...times }), changes, env);
+  checkSize(transition.record, env, 0);
+  return { ...transition, dispatch: 'turn' };
 }
 
-function fail(record: TaskRecord, cause: string, moment: Moment): Step {
+function fail(record: TaskRecord, cause: string, env: TaskEnv): Transition {
   const message = { messageId: `${record.id}.end`, role: 'ROLE_AGENT', parts: [{ text: cause }] };
   const change = { state: 'failed', json: JSON.stringify({ message }) } as const;
-  return { ...end(record, change, moment), hasExpired: true };
+  return { ...end(record, change, env), hasExpired: true };
 }
 
-function end(record: TaskRecord, change: PackedChange, moment: Moment): Step {
-  return applied(unheld(record), [change], moment);
+function end(record: TaskRecord, change: PackedChange, env: TaskEnv): Transition {
+  return applied(withNewEpoch(record), [change], env);
 }
 
 /** Whoever held the task can no longer write to it. */
-function unheld(record: Omit<TaskRecord, 'leaseUntilMs' | 'instance'>): TaskRecord {
+function withNewEpoch(record: Omit<TaskRecord, 'leaseUntilMs' | 'instance'>): TaskRecord {
   return { ...record, epoch: record.epoch + 1, leaseUntilMs: null, instance: null };
 }
 
-function applied(record: TaskRecord, changes: readonly PackedChange[], { nowMs }: Moment): Step {
+function applied(
+  record: TaskRecord,
+  changes: readonly PackedChange[],
+  { nowMs }: TaskEnv,
+): Transition {
   const state = changes.findLast((change) => change.state)?.state;
   const added = sum(changes, ({ json }) => Buffer.byteLength(json) + UPDATE_OVERHEAD_BYTES);
   const next = {
@@ -207,7 +218,7 @@ function applied(record: TaskRecord, changes: readonly PackedChange[], { nowMs }
   return { record: next, changes, atMs: nowMs };
 }
 
-function checkSize({ bytes }: TaskRecord, { settings }: Moment, allowance: number): void {
+function checkSize({ bytes }: TaskRecord, { settings }: TaskEnv, allowance: number): void {
   if (bytes <= settings.maxBytes + allowance) return;
   throw new MeshError(
     'TASK_TOO_LARGE',

@@ -14,10 +14,10 @@ const CHUNK_OVERHEAD_BYTES = 64;
 const LAST_CHUNK_BYTES = 4096;
 
 /** The principal, or null for an operator, who may use any session. */
-type Caller = string | null;
+type SessionCaller = string | null;
 
 interface SessionRecord {
-  readonly owner: Caller;
+  readonly owner: SessionCaller;
   /** `open` made it, so its id is not one that somebody chose. */
   readonly takesPrompts: boolean;
   readonly expiresAtMs: number;
@@ -26,7 +26,7 @@ interface SessionRecord {
 }
 
 export interface PublishedChunk {
-  /** Of the request that brought it, so that a repeat is known. */
+  /** The id of the request that brought it, by which a retry is recognised. */
   readonly id: string;
   readonly json: string;
   readonly isLast: boolean;
@@ -34,19 +34,19 @@ export interface PublishedChunk {
 
 /** Another principal's session gives SESSION_NOT_FOUND. */
 export interface SessionProtocol {
-  open(caller: Caller): void;
+  open(caller: SessionCaller): void;
   /** Keeps an opened session for a turn that may take this long. */
-  prompt(turn: { caller: Caller; timeoutMs: number }): void;
+  prompt(turn: { caller: SessionCaller; timeoutMs: number }): void;
   /** Answers whether there was one. */
-  close(caller: Caller): boolean;
+  close(caller: SessionCaller): boolean;
   /** The first chunk makes the session. */
-  publish(publish: { caller: Caller; chunk: PublishedChunk }): void;
+  publish(publish: { caller: SessionCaller; chunk: PublishedChunk }): void;
   /** Answers with the chunks after so many once there are any, or after the wait. Null if those have gone. */
-  watch(watch: Watch): PublishedChunk[] | null;
+  watch(watch: ChunkWatch): PublishedChunk[] | null;
 }
 
-interface Watch {
-  readonly caller: Caller;
+interface ChunkWatch {
+  readonly caller: SessionCaller;
   readonly after: number;
   readonly waitMs: number;
 }
@@ -82,7 +82,8 @@ export function startSession(
     .flatMap((_, at) => state.get(`${CHUNK_KEYS}${at}`, chunkFormat) ?? []);
   let bytes = sum(chunks, bytesOf);
 
-  const isOthers = (caller: Caller) => !!record && caller !== null && caller !== record.owner;
+  const isOthers = (caller: SessionCaller) =>
+    !!record && caller !== null && caller !== record.owner;
 
   const waitsForReader = () =>
     settings.sessionIdleMs === 'default' && (record?.sent ?? 0) < chunks.length;
@@ -92,7 +93,7 @@ export function startSession(
     return chunks.slice(after);
   }
 
-  function admit(caller: Caller): void {
+  function admit(caller: SessionCaller): void {
     // A deposed owner would not know that the session has been opened or closed since.
     context.proveOwnership();
     if (isOthers(caller)) throw sessionNotFound();
@@ -103,7 +104,7 @@ export function startSession(
     state.set(RECORD_KEY, recordFormat, (record = { ...kept, expiresAtMs }));
   }
 
-  function vanish(): void {
+  function remove(): void {
     [record, chunks, bytes] = [undefined, [], 0];
     state.clear();
   }
@@ -119,7 +120,7 @@ export function startSession(
       close(caller) {
         admit(caller);
         const existed = record !== undefined;
-        vanish();
+        remove();
         return existed;
       },
       publish({ caller, chunk }) {
@@ -152,7 +153,7 @@ export function startSession(
       },
     },
     beginTurn() {
-      if (record && clock.now() >= record.expiresAtMs && !waitsForReader()) vanish();
+      if (record && clock.now() >= record.expiresAtMs && !waitsForReader()) remove();
     },
     endTurn: () => ({
       nextTurnAtMs: watchers.serve(),

@@ -1,6 +1,6 @@
 import type { WebhookPostDependencies } from '../../security/webhook-post.js';
 
-/** A number is a hard limit. The default one spares what its reader has yet to get. */
+/** A number is a hard limit. The default limit does not remove what has not been delivered yet. */
 export type TimeLimit = number | 'default';
 
 const DAY_MS = 24 * 3_600_000;
@@ -22,7 +22,7 @@ export function lengthOf<Name extends keyof typeof DEFAULT_LIMITS_MS>(
 /** Callers who never ask for a result would otherwise fill the disk with tasks that no list shows. */
 export const UNREAD_RESULT_MS = 30 * DAY_MS;
 
-/** What is kept until it is read looks this often whether a hard limit has been set since. */
+/** An actor that keeps unread data checks this often whether a hard limit has been set since. */
 export const UNREAD_CHECK_MS = 7 * DAY_MS;
 
 /** docs/configuration.md describes each. Plain data: it is sent to each worker. */

@@ -1,14 +1,14 @@
 import { isFinal, type TaskSummary } from '../../model/agents/task.js';
-import { type IndexEntry, newestFirst, type TaskPage, type TaskQuery } from './protocol.js';
+import { type TaskIndexEntry, newestFirst, type TaskPage, type TaskQuery } from './protocol.js';
 
-/** Of one agent. An older task is no longer listed, but can be read for as long as it is kept. */
+/** Finished tasks that are listed for one agent. An older one is no longer listed, but can be read for as long as it is kept. */
 const FINISHED_MAX = 10_000;
 
 /** The summaries of one agent's tasks. It does no I/O. */
 export class TaskIndex {
-  readonly #open = new Map<string, IndexEntry>();
+  readonly #open = new Map<string, TaskIndexEntry>();
   /** In the order in which they ended. */
-  readonly #finished = new Map<string, IndexEntry>();
+  readonly #finished = new Map<string, TaskIndexEntry>();
   #mayBeEmptyAtMs = 0;
 
   /** When to look whether every entry has expired. It may be too early, but never too late. */
@@ -24,12 +24,12 @@ export class TaskIndex {
     return this.#open.size + this.#finished.size;
   }
 
-  entries(): IndexEntry[] {
+  entries(): TaskIndexEntry[] {
     return [...this.#open.values(), ...this.#finished.values()];
   }
 
-  /** Returns whether it was news. Entries may come twice, and out of order. */
-  note(entry: IndexEntry): boolean {
+  /** Returns whether it changed the index. Entries may come twice, and out of order. */
+  note(entry: TaskIndexEntry): boolean {
     const { id } = entry;
     const known = this.#open.get(id) ?? this.#finished.get(id);
     // An id can come back once its first task is gone.

@@ -4,7 +4,7 @@ import { MeshError } from '../../model/errors.js';
 import { defineFormat } from '../../storage/ports/format.js';
 import type { ActorState } from '../runtime/actor-state.js';
 import { type PackedUpdate, type PackedView, unpackUpdate } from './protocol.js';
-import type { Step, TaskRecord } from './rules.js';
+import type { Transition, TaskRecord } from './rules.js';
 import { DEFAULT_LIMITS_MS } from './settings.js';
 
 const RECORD_KEY = 'task';
@@ -96,7 +96,7 @@ export class TaskLog {
     return this.#updates.findLast(({ key }) => key?.startsWith(start))?.key ?? undefined;
   }
 
-  apply({ record, changes, atMs }: Step, key: string | null): void {
+  apply({ record, changes, atMs }: Transition, key: string | null): void {
     this.#record = record;
     this.#state.set(RECORD_KEY, recordFormat, record);
     for (const change of changes) {

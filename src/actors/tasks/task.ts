@@ -37,12 +37,12 @@ export class TaskActor implements Actor<TaskProtocol> {
     read: (by) =>
       this.#asOwner(() => {
         const { view } = this.#log;
-        if (by?.caller === view.caller) this.#log.noteRead(this.#moment.nowMs);
+        if (by?.caller === view.caller) this.#log.noteRead(this.#env.nowMs);
         this.#log.storeRead();
         const pushes = this.#pushes.reports;
         return pushes.length > 0 ? { ...view, pushes } : view;
       }),
-    noteRead: () => this.#log.noteRead(this.#moment.nowMs),
+    noteRead: () => this.#log.noteRead(this.#env.nowMs),
     watch: ({ after, waitMs }) => {
       if (!this.#log.exists) throw taskNotFound();
       return this.#waiters.park(
@@ -53,17 +53,17 @@ export class TaskActor implements Actor<TaskProtocol> {
     },
     cancel: () =>
       this.#asOwner(() => {
-        this.#apply(rules.cancel(this.#log.record, this.#moment));
+        this.#apply(rules.cancel(this.#log.record, this.#env));
         return this.#log.view;
       }),
     delivered: ({ agent, epoch }) =>
       this.#asOwner(() => {
         if (this.#log.exists && this.#log.record.agent === agent)
-          this.#apply(rules.delivered(this.#log.record, epoch, this.#moment));
+          this.#apply(rules.delivered(this.#log.record, epoch, this.#env));
       }),
     take: (reply) =>
       this.#asOwner(() => {
-        // Even a repeat: the task as it is now would set its sender to work on another's turn.
+        // Also for a repeat: the answer shows the task as it is now, which may be in a later turn.
         rules.checkEpoch(this.#log.record, reply);
         this.#reply(reply);
         const { leaseMs, memo } = this.#log.record;
@@ -75,7 +75,7 @@ export class TaskActor implements Actor<TaskProtocol> {
       return this.#waiters.park(holder.waitMs, () => !isHeld(), isHeld);
     },
     release: (holder) =>
-      this.#asOwner(() => this.#apply(rules.release(this.#log.record, holder, this.#moment))),
+      this.#asOwner(() => this.#apply(rules.release(this.#log.record, holder, this.#env))),
     memo: () =>
       this.#log.exists ? { state: this.#log.record.state, memo: this.#log.record.memo } : null,
     pushConfigs: () =>
@@ -95,10 +95,10 @@ export class TaskActor implements Actor<TaskProtocol> {
   beginTurn(): void {
     if (!this.#log.exists) return;
     this.#pushes.noteOutcomes();
-    const moment = this.#moment;
+    const env = this.#env;
     const { record } = this.#log;
-    if (!isFinal(record.state)) this.#apply(rules.advance(record, moment));
-    else if (moment.nowMs >= this.#keptUntilMs) this.#vanish();
+    if (!isFinal(record.state)) this.#apply(rules.advance(record, env));
+    else if (env.nowMs >= this.#keptUntilMs) this.#delete();
   }
 
   endTurn(): TurnEnd {
@@ -129,7 +129,7 @@ export class TaskActor implements Actor<TaskProtocol> {
     this.#pushes.stop();
   }
 
-  get #moment(): rules.Moment {
+  get #env(): rules.TaskEnv {
     return { nowMs: this.#context.clock.now(), settings: this.#settings };
   }
 
@@ -145,7 +145,7 @@ export class TaskActor implements Actor<TaskProtocol> {
   get #dueAtMs(): number {
     const { record } = this.#log;
     if (!isFinal(record.state)) return rules.dueAtMs(record);
-    return Math.min(this.#keptUntilMs, this.#moment.nowMs + UNREAD_CHECK_MS);
+    return Math.min(this.#keptUntilMs, this.#env.nowMs + UNREAD_CHECK_MS);
   }
 
   #send(send: CallerMessage): PackedView {
@@ -160,10 +160,10 @@ export class TaskActor implements Actor<TaskProtocol> {
       throw new MeshError('TASK_CONFLICT', 'this messageId was used for another message');
 
     if (push) this.#pushes.checkRoomFor(push);
-    const step = log.exists
-      ? rules.nextTurn(log.record, send, this.#moment)
-      : rules.begin(this.#context.id, send, this.#moment);
-    this.#apply(step, key);
+    const transition = log.exists
+      ? rules.nextTurn(log.record, send, this.#env)
+      : rules.begin(this.#context.id, send, this.#env);
+    this.#apply(transition, key);
     if (push) this.#pushes.set(push);
     return log.view;
   }
@@ -173,36 +173,36 @@ export class TaskActor implements Actor<TaskProtocol> {
     const { epoch, instance, updateId } = reply;
     const key = updateId === null ? null : `reply ${JSON.stringify([epoch, instance, updateId])}`;
     const isRepeat = key !== null && log.findKey(key) !== undefined;
-    if (!isRepeat) this.#apply(rules.answer(log.record, reply, this.#moment), key);
+    if (!isRepeat) this.#apply(rules.answer(log.record, reply, this.#env), key);
     return { state: log.record.state, sequence: log.updates.length, isRepeat };
   }
 
-  #apply(step: rules.Step | undefined, key: string | null = null): void {
-    if (!step) return;
+  #apply(transition: rules.Transition | undefined, key: string | null = null): void {
+    if (!transition) return;
     const { meter, tenant } = this.#context;
-    const { record, dispatch, hasExpired } = step;
+    const { record, dispatch, hasExpired } = transition;
     const { agent, state } = record;
     if (!this.#log.exists) meter.count('submitted_tasks', { tenant, agent });
-    this.#log.apply(step, key);
+    this.#log.apply(transition, key);
     if (isFinal(state)) meter.count('finished_tasks', { tenant, agent, state });
     if (hasExpired) meter.count('expired_tasks', { tenant, agent });
     if (dispatch === 'lease') meter.count('redispatched_tasks', { tenant, agent });
     if (!dispatch) return;
     const topic = inboxOf(agent);
     meter.count('published_events', { tenant, topic });
-    // The inbox drops a repeat as it does any retry, and could not remember a stamp for each task.
+    // The inbox drops a repeat as it does any retry, and could not remember a sender's sequence for each task.
     this.#context.mailRepeatable(topicAddress(tenant, topic), [
       dispatchOf(record, this.#log.request),
     ]);
   }
 
-  /** A deposed owner knows nothing of what came after it, so even its refusals must not leave. */
+  /** A deposed owner's state may be out of date, so even its refusals wait for a fenced write. */
   #asOwner<T>(decide: () => T): T {
     this.#context.proveOwnership();
     return decide();
   }
 
-  #vanish(): void {
+  #delete(): void {
     this.#pushes.dropAll('the task has passed runtime.tasks.retentionMs');
     this.#listing.reset();
     this.#log.clear();

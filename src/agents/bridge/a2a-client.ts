@@ -41,14 +41,14 @@ const description = z.object({
   defaultOutputModes: texts.catch(undefined),
 });
 
-export interface Endpoint {
+export interface ServerEndpoint {
   readonly egress: EgressClient;
   readonly url: string;
   readonly headers: Agent['options']['headers'];
 }
 
 /** An A2A server whose card has been read. What goes in and comes out is A2A 1.0's wire JSON. */
-export class Remote {
+export class A2aClient {
   /** The JSON text of what its card says of it. */
   readonly described: string;
   readonly #client: Client;
@@ -60,7 +60,7 @@ export class Remote {
   }
 
   /** Looks for the card under the URL's path, and then at its origin. */
-  static async discover(endpoint: Endpoint, stop: AbortSignal): Promise<Remote> {
+  static async discover(endpoint: ServerEndpoint, stop: AbortSignal): Promise<A2aClient> {
     const options = {
       fetchImpl: keepingNumbers(fetchFor(endpoint, ANSWER_BYTES_MAX)),
       legacyCompat,
@@ -72,16 +72,16 @@ export class Remote {
     });
     const fetchCard = fetchFor(endpoint, FETCHED_CARD_BYTES_MAX);
     let problem: string | undefined;
-    for (const url of placesOfCard(endpoint.url)) {
+    for (const url of cardUrlsOf(endpoint.url)) {
       try {
-        const card = await briefly(stop, async (signal) => {
+        const card = await withTimeout(stop, async (signal) => {
           const response = await fetchCard(url, { headers: { 'a2a-version': '1.0' }, signal });
           const text = await response.text();
           // The card at the origin may be another agent's, so a passing fault must not lead there.
           if (response.status >= 500) throw new Unreachable(`it answered ${response.status}`, true);
           return response.ok ? parseCard(text) : undefined;
         });
-        if (card) return new Remote(await factory.createFromAgentCard(card), card);
+        if (card) return new A2aClient(await factory.createFromAgentCard(card), card);
       } catch (error) {
         if (error instanceof Unreachable) throw error;
         problem ??= messageOf(error);
@@ -109,14 +109,14 @@ export class Remote {
   }
 
   async read(id: string, stop: AbortSignal): Promise<AgentEvent> {
-    const task = await briefly(stop, (signal) =>
+    const task = await withTimeout(stop, (signal) =>
       this.#client.getTask({ id, tenant: '', historyLength: 0 }, { signal }),
     );
     return restored({ task: Task.toJSON(task) }) as AgentEvent;
   }
 
   async cancel(id: string, stop: AbortSignal): Promise<void> {
-    await briefly(stop, (signal) =>
+    await withTimeout(stop, (signal) =>
       this.#client.cancelTask({ id, tenant: '', metadata: undefined }, { signal }),
     );
   }
@@ -130,14 +130,17 @@ function parseCard(text: string): AgentCard {
   }
 }
 
-function placesOfCard(registered: string): string[] {
+function cardUrlsOf(registered: string): string[] {
   const { origin, pathname, search } = new URL(registered);
   if (pathname.endsWith('.json')) return [registered];
   const bases = new Set([pathname.replace(/\/$/, ''), '']);
   return [...bases].flatMap((base) => CARD_PATHS.map((path) => origin + base + path + search));
 }
 
-async function briefly<T>(stop: AbortSignal, ask: (signal: AbortSignal) => Promise<T>): Promise<T> {
+async function withTimeout<T>(
+  stop: AbortSignal,
+  ask: (signal: AbortSignal) => Promise<T>,
+): Promise<T> {
   stop.throwIfAborted();
   const own = new AbortController();
   const abort = () => own.abort();
@@ -152,7 +155,7 @@ async function briefly<T>(stop: AbortSignal, ask: (signal: AbortSignal) => Promi
 }
 
 /** The SDK gives it a URL as text, a body as text, and the signal that it was given. */
-function fetchFor({ egress, url: registered, headers: own }: Endpoint, bytesMax: number) {
+function fetchFor({ egress, url: registered, headers: own }: ServerEndpoint, bytesMax: number) {
   const { origin } = new URL(registered);
   return async (target: string | URL | Request, init: RequestInit = {}): Promise<Response> => {
     const url = target as string;

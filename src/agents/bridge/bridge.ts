@@ -4,22 +4,22 @@ import type { Agent } from '../../model/agents/agent.js';
 import { isAtRest, type TaskView } from '../../model/agents/task.js';
 import { EgressClient, type EgressPolicy } from '../../security/egress.js';
 import { scoped } from '../../storage/ports/meta-keys.js';
-import { Link, type LinkDependencies } from './bridged-agent.js';
+import { BridgedAgent, type BridgedAgentDependencies } from './bridged-agent.js';
 
 /** How long a stop waits for tasks to be handed back. Past it, their leases run out instead. */
 const STOP_MS = 2000;
 
-interface BridgeDependencies extends LinkDependencies {
+interface BridgeDependencies extends BridgedAgentDependencies {
   readonly egress: EgressPolicy;
 }
 
-const termsOf = ({ url, options }: Agent) => [url, options.headers];
+const endpointOf = ({ url, options }: Agent) => [url, options.headers];
 
-/** Keeps a link for each agent that has a URL. Every node has one, and they share the inboxes. */
+/** Serves each agent that has a URL. Every node has a bridge, and the bridges share the inboxes. */
 export class Bridge {
   readonly #deps: BridgeDependencies;
   readonly #egress: EgressClient;
-  readonly #links = new Map<string, Link>();
+  readonly #agents = new Map<string, BridgedAgent>();
   readonly #ending = new Set<Promise<void>>();
   #stopFollowing: (() => void) | undefined;
 
@@ -33,22 +33,25 @@ export class Bridge {
     this.#follow();
   }
 
-  /** As this node finds the agent's server. */
+  /** The state of the agent's server, as this node sees it. */
   healthOf({ tenant, name }: Agent): { isOnline: boolean; outage: string | null } {
-    const link = this.#links.get(scoped(tenant, name));
-    if (link?.lapse) return { isOnline: false, outage: link.lapse };
-    return { isOnline: link?.upstream.remote !== undefined, outage: link?.upstream.outage ?? null };
+    const bridged = this.#agents.get(scoped(tenant, name));
+    if (bridged?.pauseReason) return { isOnline: false, outage: bridged.pauseReason };
+    return {
+      isOnline: bridged?.upstream.client !== undefined,
+      outage: bridged?.upstream.outage ?? null,
+    };
   }
 
-  /** A task that was held, or on its way to a holder, is cancelled at the server by that one. */
+  /** Cancels a task at its server if it was waiting for its caller. Otherwise its holder does that. */
   noteCancel(tenant: string, { id, agent, updates }: TaskView): void {
     const before = updates.slice(0, -1).findLast(({ state }) => state)?.state;
-    if (before && isAtRest(before)) this.#links.get(scoped(tenant, agent))?.passOnCancel(id);
+    if (before && isAtRest(before)) this.#agents.get(scoped(tenant, agent))?.passOnCancel(id);
   }
 
   async stop(): Promise<void> {
     this.#stopFollowing?.();
-    for (const [key, link] of this.#links) this.#end(key, link);
+    for (const [key, bridged] of this.#agents) this.#end(key, bridged);
     if (this.#ending.size > 0)
       await settlesWithin(this.#deps.clock, STOP_MS, Promise.all(this.#ending));
     this.#egress.close();
@@ -59,18 +62,20 @@ export class Bridge {
     const wanted = new Map(
       registry.called().map((agent) => [scoped(agent.tenant, agent.name), agent]),
     );
-    for (const [key, link] of this.#links) {
+    for (const [key, bridged] of this.#agents) {
       const agent = wanted.get(key);
-      if (!agent || !isDeepStrictEqual(termsOf(agent), termsOf(link.agent))) this.#end(key, link);
-      else link.setOwner(agent.urlSetBy ?? null);
+      if (!agent || !isDeepStrictEqual(endpointOf(agent), endpointOf(bridged.agent)))
+        this.#end(key, bridged);
+      else bridged.setOwner(agent.urlSetBy ?? null);
     }
     for (const [key, agent] of wanted)
-      if (!this.#links.has(key)) this.#links.set(key, new Link(this.#deps, this.#egress, agent));
+      if (!this.#agents.has(key))
+        this.#agents.set(key, new BridgedAgent(this.#deps, this.#egress, agent));
   }
 
-  #end(key: string, link: Link): void {
-    this.#links.delete(key);
-    const ending = link.stop().finally(() => this.#ending.delete(ending));
+  #end(key: string, bridged: BridgedAgent): void {
+    this.#agents.delete(key);
+    const ending = bridged.stop().finally(() => this.#ending.delete(ending));
     this.#ending.add(ending);
   }
 }

@@ -4,7 +4,6 @@ import type { Catalog } from '../../actors/topics/catalog.js';
 import { type Settlement, subscriptionAddress } from '../../actors/topics/protocol.js';
 import type { DeliveryBatch, FeedDependencies } from '../../delivery/puller.js';
 import { StreamFeed } from '../../delivery/stream-feed.js';
-import { ignore } from '../../lib/async.js';
 import { Alarm } from '../../lib/clock.js';
 import { messageOf } from '../../lib/errors.js';
 import { causeOf, type Logger } from '../../lib/logger.js';
@@ -14,19 +13,20 @@ import { attributesOf } from '../../model/event/index.js';
 import type { Identity } from '../../model/identity.js';
 import { subscriptionIdOf } from '../../model/ids.js';
 import type { EgressClient } from '../../security/egress.js';
+import { Unreachable } from '../../security/guarded-fetch.js';
 import type { Gate } from '../../security/gate/index.js';
 import type { AgentRegistry, CalledAgent } from '../registry.js';
 import { TaskHolder, type TaskHolderDependencies } from '../task-holder.js';
 import { workOn } from '../task-runner.js';
-import { Call, type Memo, readMemo } from './task-call.js';
+import { TaskCall, type ServerTask, serverTaskOf } from './task-call.js';
 import { Upstream } from './upstream.js';
 
 /** Tasks that one node has at one server. The others wait in the inbox. */
 const CALLS_MAX = 64;
-/** Past it, a cancel of a task that nobody holds is not passed on. */
+/** Calls and cancels under way. Past it, the cancel of a task that nobody holds is not passed on. */
 const JOBS_MAX = 4 * CALLS_MAX;
 
-export interface LinkDependencies extends TaskHolderDependencies {
+export interface BridgedAgentDependencies extends TaskHolderDependencies {
   readonly catalog: Catalog;
   readonly registry: AgentRegistry;
   readonly gate: Pick<Gate, 'acl'>;
@@ -36,10 +36,10 @@ export interface LinkDependencies extends TaskHolderDependencies {
 }
 
 /** Serves the inbox of one agent by calling its A2A server, for as long as that is up. */
-export class Link {
+export class BridgedAgent {
   readonly agent: CalledAgent;
   readonly upstream: Upstream;
-  readonly #deps: LinkDependencies;
+  readonly #deps: BridgedAgentDependencies;
   readonly #feed: StreamFeed;
   readonly #subscriptionId: string;
   readonly #stopping = new AbortController();
@@ -47,12 +47,12 @@ export class Link {
   readonly #watching: Promise<void>;
   readonly #expiry: Alarm;
   readonly #stopFollowing: () => void;
-  /** Whose right to the inbox the calls rest on. */
+  /** Who set the URL. The server is called only while this principal may read the inbox. */
   #owner: Identity | null;
-  #wasLapsed = false;
+  #wasPaused = false;
   #wasDown = false;
 
-  constructor(deps: LinkDependencies, egress: EgressClient, agent: CalledAgent) {
+  constructor(deps: BridgedAgentDependencies, egress: EgressClient, agent: CalledAgent) {
     const { clock, catalog } = deps;
     const { tenant, name, urlSetBy = null } = agent;
     const stop = this.#stopping.signal;
@@ -79,10 +79,10 @@ export class Link {
           .filter(({ options }) => !options.webhook),
       mayRead: () => true,
       limit: () =>
-        this.upstream.remote && !this.lapse ? Math.max(0, CALLS_MAX - this.#jobs.size) : 0,
+        this.upstream.client && !this.pauseReason ? Math.max(0, CALLS_MAX - this.#jobs.size) : 0,
       leaseMs: () => 0,
       deliver: (batch) => {
-        if (this.lapse) return this.#feed.release(batch);
+        if (this.pauseReason) return this.#feed.release(batch);
         for (const delivery of batch.deliveries)
           this.#begin(this.#serve({ ...batch, deliveries: [delivery] }, delivery.json));
       },
@@ -94,13 +94,13 @@ export class Link {
   }
 
   /** Why the server gets no tasks, although it may be up. */
-  get lapse(): string | undefined {
+  get pauseReason(): string | undefined {
     const { gate, clock } = this.#deps;
     const cause = gate.acl.lapseOf(this.#owner, 'SUBSCRIBE', inboxOf(this.agent.name), clock.now());
     return cause && `the principal that set its url must register it again: ${cause}`;
   }
 
-  /** A new token renews the link, and leaves the tasks in hand where they are. */
+  /** A new token for the owner does not interrupt the open calls. */
   setOwner(owner: Identity | null): void {
     this.#owner = owner;
     this.#reviewOwner();
@@ -147,24 +147,30 @@ export class Link {
 
       const holder = { epoch: Number(taskepoch), instance: uniqueId() };
       const port = new TaskHolder(this.#deps, tenant, task.id, holder);
-      const call = new Call(this.upstream, clock, task, () => void settle({ kind: 'ack' }));
+      const call = new TaskCall(this.upstream, clock, task, () => void settle({ kind: 'ack' }));
       await workOn(port, call, clock, stop);
       await Promise.all([settle({ kind: 'ack' }), call.ended]);
       if (stop.aborted) await node.ask(address, 'release', holder);
-      else await this.#cancelIfEnded(task.id, call.memo);
+      else await this.#cancelIfEnded(task.id, call.serverTask);
     } catch (error) {
       await settle({ kind: 'nack', reason: messageOf(error) });
       throw error;
     }
   }
 
-  /** A task that the server itself has ended refuses the cancel, which does no harm. */
-  async #cancelIfEnded(id: string, known?: Memo): Promise<void> {
+  async #cancelIfEnded(id: string, known?: ServerTask): Promise<void> {
     const { upstream } = this;
-    const left = await this.#deps.node.ask(taskAddress(this.agent.tenant, id), 'memo', null);
-    if (left?.state !== 'canceled' && left?.state !== 'failed') return;
-    const memo = known ?? readMemo(left.memo, upstream.id);
-    if (memo) await upstream.remote?.cancel(memo.taskId, this.#stopping.signal).catch(ignore);
+    const task = await this.#deps.node.ask(taskAddress(this.agent.tenant, id), 'memo', null);
+    if (task?.state !== 'canceled' && task?.state !== 'failed') return;
+    const serverTask = known ?? serverTaskOf(task.memo, upstream.id);
+    if (!serverTask) return;
+    await upstream.client
+      ?.cancel(serverTask.taskId, this.#stopping.signal)
+      .catch((error: unknown) => {
+        // A server that has ended the task itself refuses the cancel, which does no harm.
+        if (error instanceof Unreachable)
+          this.#warn(error, 'cannot cancel a task at an A2A server');
+      });
   }
 
   async #onSeen(described: string): Promise<void> {
@@ -196,13 +202,13 @@ export class Link {
   #reviewOwner(): void {
     const { clock, logger } = this.#deps;
     const { tenant, name: agent } = this.agent;
-    const { lapse } = this;
+    const { pauseReason } = this;
     const expiresAtMs = this.#owner?.expiresAtMs ?? Infinity;
     if (expiresAtMs > clock.now()) this.#expiry.ringBy(expiresAtMs);
-    if (this.#wasLapsed === (lapse !== undefined)) return;
-    this.#wasLapsed = !this.#wasLapsed;
-    if (lapse)
-      logger.warn({ tenant, agent, reason: lapse }, 'the calls to an A2A server are paused');
+    if (this.#wasPaused === (pauseReason !== undefined)) return;
+    this.#wasPaused = !this.#wasPaused;
+    if (pauseReason)
+      logger.warn({ tenant, agent, reason: pauseReason }, 'the calls to an A2A server are paused');
     this.#feed.replan();
   }
 
@@ -210,19 +216,19 @@ export class Link {
     const { tenant, name: agent } = this.agent;
     const { outage } = this.upstream;
     if (outage !== null || this.#wasDown) {
-      const news = outage === null ? 'an A2A server is up again' : 'an A2A server is down';
-      this.#deps.logger.warn({ tenant, agent, reason: outage }, news);
+      const message = outage === null ? 'an A2A server is up again' : 'an A2A server is down';
+      this.#deps.logger.warn({ tenant, agent, reason: outage }, message);
     }
     this.#wasDown = outage !== null;
     this.#feed.replan();
   }
 
-  readonly #warn = (error: unknown): void => {
+  readonly #warn = (
+    error: unknown,
+    message = 'a step in serving an A2A server failed, and is left to a later try',
+  ): void => {
     if (this.#stopping.signal.aborted) return;
     const { tenant, name: agent } = this.agent;
-    this.#deps.logger.warn(
-      { tenant, agent, cause: causeOf(error) },
-      'a step in serving an A2A server failed, and is left to a later try',
-    );
+    this.#deps.logger.warn({ tenant, agent, cause: causeOf(error) }, message);
   };
 }

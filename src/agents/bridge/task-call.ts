@@ -17,39 +17,40 @@ import type { Work } from '../task-runner.js';
 import { Transcript } from './transcript.js';
 import type { Upstream } from './upstream.js';
 
-/** Sends that may have arrived but got no answer. One that brings the server down must not go on. */
+/** Sends that may have arrived but got no answer. A message that crashes the server must not loop. */
 const UNANSWERED_SENDS_MAX = 3;
 const PAUSE_MS = 100;
 const PAUSE_MS_MAX = 2000;
-/** How long a send for a task that has been taken away may still take to name the task to cancel. */
-const NAMING_MS = 5000;
+/** Once a task is taken away, how long its send stays open to learn the id of the task to cancel. */
+const TASK_ID_WAIT_MS = 5000;
 
-const memoSchema = z.object({
-  /** Ids mean nothing to another server. */
+/** The task at the server. It is stored as the memo of our task. */
+const serverTaskSchema = z.object({
+  /** The ids are valid only at this server. */
   server: z.string(),
   taskId: idSchema,
   contextId: idSchema.optional(),
-  /** The last that the server has accepted. */
+  /** The last turn that the server has accepted. */
   turn: z.int(),
 });
-export type Memo = z.infer<typeof memoSchema>;
+export type ServerTask = z.infer<typeof serverTaskSchema>;
 
 /** An agent that served the inbox before may have left a memo of its own kind. */
-export function readMemo(text: string | null, server: string): Memo | undefined {
+export function serverTaskOf(text: string | null, server: string): ServerTask | undefined {
   try {
-    const memo = memoSchema.parse(JSON.parse(text ?? ''));
-    return memo.server === server ? memo : undefined;
+    const task = serverTaskSchema.parse(JSON.parse(text ?? ''));
+    return task.server === server ? task : undefined;
   } catch {
     return undefined;
   }
 }
 
-type Steps = AsyncGenerator<Change | { memo: string }>;
+type CallUpdates = AsyncGenerator<Change | { memo: string }>;
 
 /** One dispatch of a task, as the work of an A2A server. */
-export class Call implements Work {
+export class TaskCall implements Work {
   readonly opening = [];
-  memo: Memo | undefined;
+  serverTask: ServerTask | undefined;
   /** Resolves once it has no request open, which may be after its task was taken away. */
   ended: Promise<void> = Promise.resolve();
   readonly #upstream: Upstream;
@@ -64,22 +65,22 @@ export class Call implements Work {
     this.#onTaken = onTaken;
   }
 
-  async *run(assignment: Assignment, lost: AbortSignal): Steps {
+  async *run(assignment: Assignment, lost: AbortSignal): CallUpdates {
     this.#onTaken();
     const ending = deferred();
     this.ended = ending.promise;
-    this.memo = readMemo(assignment.memo, this.#upstream.id);
+    this.serverTask = serverTaskOf(assignment.memo, this.#upstream.id);
     const transcript = new Transcript(assignment.task, () => this.#clock.randomId());
     const requests = new AbortController();
     const hangUp = async () => {
-      if (!this.memo) await this.#upstream.pause(NAMING_MS, requests.signal);
+      if (!this.serverTask) await this.#upstream.pause(TASK_ID_WAIT_MS, requests.signal);
       requests.abort();
     };
     lost.addEventListener('abort', () => void hangUp());
     try {
-      if (this.memo?.turn === assignment.turn) yield { state: 'working', isResumed: true };
+      if (this.serverTask?.turn === assignment.turn) yield { state: 'working', isResumed: true };
       else yield* this.#send(assignment, transcript, lost, requests.signal);
-      // The holder asks for no more once the task is at rest, so the answer was cut short.
+      // `workOn` stops iterating once the task is at rest, so here the answer was cut short.
       yield* this.#read(transcript, lost);
     } catch (error) {
       throw new Error(`the call to the A2A server failed: ${messageOf(error)}`, { cause: error });
@@ -95,26 +96,26 @@ export class Call implements Work {
     transcript: Transcript,
     lost: AbortSignal,
     requests: AbortSignal,
-  ): Steps {
+  ): CallUpdates {
     const { turn } = assignment;
     for (let failures = 1, unanswered = 0; ; failures++) {
-      const remote = await this.#upstream.whenUp(lost);
+      const client = await this.#upstream.whenUp(lost);
       try {
-        for await (const event of remote.send(this.#requestOf(assignment), requests)) {
-          const isFirst = this.memo?.turn !== turn;
-          const mayBeOld = isFirst && this.memo !== undefined;
+        for await (const event of client.send(this.#requestOf(assignment), requests)) {
+          const isFirst = this.serverTask?.turn !== turn;
+          const mayBeOld = isFirst && this.serverTask !== undefined;
           const ids = isFirst && idsOf(event);
           if (ids) {
-            this.memo = memoSchema.parse({ server: this.#upstream.id, ...ids, turn });
-            yield { memo: JSON.stringify(this.memo) };
+            this.serverTask = serverTaskSchema.parse({ server: this.#upstream.id, ...ids, turn });
+            yield { memo: JSON.stringify(this.serverTask) };
           }
           yield* transcript.add(mayBeOld ? withoutOldQuestion(event) : event);
         }
-        if (this.memo?.turn === turn) return;
+        if (this.serverTask?.turn === turn) return;
         throw new Error('its answer had neither a task nor a message');
       } catch (error) {
         if (!(error instanceof Unreachable) || lost.aborted) throw error;
-        if (this.memo?.turn === turn) return;
+        if (this.serverTask?.turn === turn) return;
         if (error.mayHaveArrived && ++unanswered >= UNANSWERED_SENDS_MAX) throw error;
         this.#upstream.noteOutage(error.message);
         await sleep(this.#clock, backoffMs(failures, PAUSE_MS, PAUSE_MS_MAX), lost);
@@ -123,11 +124,11 @@ export class Call implements Work {
   }
 
   /** It reads rather than subscribes: a subscription's first chunks may overlap its snapshot, or leave a gap. */
-  async *#read(transcript: Transcript, lost: AbortSignal): Steps {
-    for (let quiet = 1; this.memo; quiet++) {
-      const remote = await this.#upstream.whenUp(lost);
+  async *#read(transcript: Transcript, lost: AbortSignal): CallUpdates {
+    for (let quiet = 1; this.serverTask; quiet++) {
+      const client = await this.#upstream.whenUp(lost);
       try {
-        const changes = transcript.add(await remote.read(this.memo.taskId, lost));
+        const changes = transcript.add(await client.read(this.serverTask.taskId, lost));
         if (changes.length > 0) quiet = 1;
         yield* changes;
       } catch (error) {
@@ -144,8 +145,8 @@ export class Call implements Work {
     const { message, metadata, acceptedOutputModes } = request;
     const ids = {
       messageId: `${id}.${turn}`,
-      taskId: this.memo?.taskId,
-      contextId: this.memo?.contextId ?? derivedIdOf([this.#upstream.id, caller, contextId]),
+      taskId: this.serverTask?.taskId,
+      contextId: this.serverTask?.contextId ?? derivedIdOf([this.#upstream.id, caller, contextId]),
       referenceTaskIds: undefined,
     };
     return { message: { ...message, ...ids }, metadata, configuration: { acceptedOutputModes } };

@@ -26,7 +26,7 @@ export class Transcript {
 
   /** Throws if the event is malformed. */
   add(event: AgentEvent): Change[] {
-    const changes = event.task ? this.#newsIn(event.task) : changesOf(event, this.#newId);
+    const changes = event.task ? this.#newChangesIn(event.task) : changesOf(event, this.#newId);
     for (const { artifact, append, message } of changes) {
       validate(content, { artifact, message }, 'field', 'INVALID_REQUEST');
       if (message) this.#messageIds.add(message.messageId);
@@ -38,14 +38,14 @@ export class Transcript {
     return changes;
   }
 
-  #newsIn({ artifacts = [], status, metadata }: NonNullable<AgentEvent['task']>): Change[] {
+  #newChangesIn({ artifacts = [], status, metadata }: NonNullable<AgentEvent['task']>): Change[] {
     const isRepeat = isDeepStrictEqual(status, this.#lastStatus);
     this.#lastStatus = status;
-    const isNews = ({ state, message }: Change) =>
+    const isNew = ({ state, message }: Change) =>
       (state && isAtRest(state)) || !(isRepeat || this.#messageIds.has(message?.messageId ?? ''));
     return [
       ...artifacts.flatMap((artifact, at) => this.#restOf(artifact, at)),
-      ...changesOf({ statusUpdate: { status, metadata } }, this.#newId).filter(isNews),
+      ...changesOf({ statusUpdate: { status, metadata } }, this.#newId).filter(isNew),
     ];
   }
 

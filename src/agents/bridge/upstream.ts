@@ -5,29 +5,29 @@ import { messageOf } from '../../lib/errors.js';
 import { withShownUrls } from '../../lib/shown-url.js';
 import type { EgressClient } from '../../security/egress.js';
 import type { CalledAgent } from '../registry.js';
-import type { Endpoint, Remote } from './a2a-client.js';
+import type { ServerEndpoint, A2aClient } from './a2a-client.js';
 
 const UP_PROBE_MS = 20_000;
 const DOWN_PROBE_MS = 100;
 const DOWN_PROBE_MS_MAX = 10_000;
 const REASON_LENGTH_MAX = 300;
 
-export interface UpstreamListener {
-  /** After each look at a server that is up. It must not reject. */
-  onSeen(remote: Remote): Promise<void>;
+interface UpstreamListener {
+  /** After each probe of a server that is up. It must not reject. */
+  onSeen(client: A2aClient): Promise<void>;
   onChange(): void;
 }
 
-/** Whether an agent's A2A server can be reached from this node, and the way to it while it can. */
+/** Whether an agent's A2A server can be reached from this node, and its client while it can. */
 export class Upstream {
-  /** Stands for the agent and the server, whatever credential the URL's query holds. */
+  /** Identifies the agent and the server. It leaves out the URL's query, where a credential may change. */
   readonly id: string;
-  readonly #endpoint: Endpoint;
+  readonly #endpoint: ServerEndpoint;
   readonly #clock: Clock;
   readonly #stop: AbortSignal;
   readonly #listener: UpstreamListener;
   readonly #changed: Condition;
-  #remote: Remote | undefined;
+  #client: A2aClient | undefined;
   #outage: string | null = null;
 
   constructor(
@@ -44,19 +44,19 @@ export class Upstream {
     stop.addEventListener('abort', () => this.#changed.notify());
   }
 
-  /** Undefined while the server is down, and before the first look. */
-  get remote(): Remote | undefined {
-    return this.#remote;
+  /** Undefined while the server is down, and before the first probe. */
+  get client(): A2aClient | undefined {
+    return this.#client;
   }
 
   get outage(): string | null {
     return this.#outage;
   }
 
-  async whenUp(signal: AbortSignal): Promise<Remote> {
+  async whenUp(signal: AbortSignal): Promise<A2aClient> {
     for (;;) {
       signal.throwIfAborted();
-      if (this.#remote) return this.#remote;
+      if (this.#client) return this.#client;
       await this.#changed.wait(this.#clock.now() + UP_PROBE_MS, signal);
     }
   }
@@ -78,24 +78,24 @@ export class Upstream {
     const isStopped = () => stop.aborted;
     for (let failures = 0; !isStopped();) {
       try {
-        const { Remote } = await import('./a2a-client.js');
-        const remote = await Remote.discover(this.#endpoint, stop);
-        if (!this.#remote) await remote.checkReachable(stop);
-        this.#become(remote, null);
-        await this.#listener.onSeen(remote);
+        const { A2aClient } = await import('./a2a-client.js');
+        const client = await A2aClient.discover(this.#endpoint, stop);
+        if (!this.#client) await client.checkReachable(stop);
+        this.#become(client, null);
+        await this.#listener.onSeen(client);
       } catch (error) {
         if (!isStopped()) this.noteOutage(messageOf(error));
       }
-      if (this.#remote) await this.#changed.wait(this.#clock.now() + UP_PROBE_MS, stop);
+      if (this.#client) await this.#changed.wait(this.#clock.now() + UP_PROBE_MS, stop);
       // A server that shows its card but refuses calls has not recovered, so only staying up counts.
-      failures = this.#remote ? 0 : failures + 1;
+      failures = this.#client ? 0 : failures + 1;
       if (failures > 0) await this.pause(backoffMs(failures, DOWN_PROBE_MS, DOWN_PROBE_MS_MAX));
     }
   }
 
-  #become(remote: Remote | undefined, outage: string | null): void {
-    const hasChanged = !remote !== !this.#remote || !outage !== !this.#outage;
-    this.#remote = remote;
+  #become(client: A2aClient | undefined, outage: string | null): void {
+    const hasChanged = !client !== !this.#client || !outage !== !this.#outage;
+    this.#client = client;
     this.#outage = outage;
     if (!hasChanged) return;
     this.#changed.notify();

@@ -1,6 +1,6 @@
 import { toJson } from '../../lib/json/numbers.js';
 
-// A2A 1.0's objects, as they are on the wire. Tasks are kept in these terms whichever face made them.
+// A2A 1.0's objects, as they are on the wire. Every task is kept so, whichever API made it.
 
 /**
  * The members of a request that hold what a caller or an agent says: in A2A, in our own routes, and

@@ -43,7 +43,7 @@ export interface Agent {
   readonly card: string;
   /** Of an A2A server that the mesh calls on the agent's behalf. */
   readonly url: string | null;
-  /** Whose right to the inbox those calls rest on. Absent for an operator. */
+  /** Who set `url`. It is called only while this principal may read the inbox. Absent for an operator. */
   readonly urlSetBy?: Identity;
   /** The JSON text of what that server's own card says, which `card` overrides. */
   readonly described?: string;
@@ -56,7 +56,7 @@ export interface Agent {
   readonly registeredBy: string | null;
 }
 
-/** Whose an agent's name is, and with it the inbox and the card, where no ACL decides that. */
+/** The owner of an agent's name, inbox and card. It counts only where there is no ACL. */
 export interface AgentOwner {
   readonly tenant: string;
   readonly name: string;

@@ -1,7 +1,7 @@
 import type { Artifact, Message, Metadata } from './a2a.js';
 import { type Change, stateOfWire } from './task.js';
 
-interface Status {
+interface WireStatus {
   readonly state?: string;
   readonly message?: Message;
 }
@@ -9,12 +9,12 @@ interface Status {
 /** One event of an A2A agent's stream, in its wire form, where defaults are left out. */
 export interface AgentEvent {
   readonly task?: {
-    readonly status?: Status;
+    readonly status?: WireStatus;
     readonly artifacts?: readonly Artifact[];
     readonly metadata?: Metadata;
   };
   readonly message?: Message;
-  readonly statusUpdate?: { readonly status?: Status; readonly metadata?: Metadata };
+  readonly statusUpdate?: { readonly status?: WireStatus; readonly metadata?: Metadata };
   readonly artifactUpdate?: {
     readonly artifact?: Artifact;
     readonly append?: boolean;

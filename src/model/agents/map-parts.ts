@@ -2,7 +2,7 @@ import { isObject } from '../../lib/json/object.js';
 import type { Part } from './a2a.js';
 
 /** The fields of A2A's objects that lead to parts. */
-const HOLDERS = new Set([
+const PART_CONTAINERS = new Set([
   ...['result', 'task', 'statusUpdate', 'artifactUpdate', 'status'],
   ...['message', 'history', 'artifact', 'artifacts'],
 ]);
@@ -12,10 +12,10 @@ export function mapParts(value: unknown, change: (part: Part) => Part): unknown 
   if (Array.isArray(value)) return value.map((each) => mapParts(each, change));
   if (!isObject(value)) return value;
   return Object.fromEntries(
-    Object.entries(value).map(([name, held]) => {
-      if (name === 'parts' && Array.isArray(held))
-        return [name, held.map((part: unknown) => (isObject(part) ? change(part) : part))];
-      return [name, HOLDERS.has(name) ? mapParts(held, change) : held];
+    Object.entries(value).map(([name, member]) => {
+      if (name === 'parts' && Array.isArray(member))
+        return [name, member.map((part: unknown) => (isObject(part) ? change(part) : part))];
+      return [name, PART_CONTAINERS.has(name) ? mapParts(member, change) : member];
     }),
   );
 }

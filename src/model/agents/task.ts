@@ -33,7 +33,7 @@ export function isFinal(state: TaskState): boolean {
   );
 }
 
-/** It is the caller's turn, or nobody's. */
+/** The task has ended, or waits for its caller. */
 export function isAtRest(state: TaskState): boolean {
   return state !== 'submitted' && state !== 'working';
 }
@@ -122,7 +122,7 @@ export interface PushConfig {
   readonly authentication?: { readonly scheme: string; readonly credentials?: string };
   /** It was made over A2A 0.3, whose receivers expect the whole task in that form. */
   readonly isV03?: boolean;
-  /** Whose right to the task the posts rest on. Absent for an operator. */
+  /** Who set it. Posts are made only while this principal may use the agent. Absent for an operator. */
   readonly setBy?: Identity | null;
 }
 

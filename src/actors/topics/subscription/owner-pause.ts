@@ -1,10 +1,11 @@
 import type { Subscription } from '../../../model/subscription.js';
 import type { Acl } from '../../../security/gate/acl.js';
 
-/** It starts the reason of each pause that ends by itself, once the owner may read again. */
-const LAPSED = 'the webhook waits to be renewed by its owner';
+/** Starts the stored reason of a pause that ends by itself once the owner may read again. */
+const OWNER_PAUSE = 'the webhook waits to be renewed by its owner';
 
-export const isLapse = (pausedFor: string | null) => pausedFor?.startsWith(LAPSED) === true;
+export const isOwnerPause = (pausedFor: string | null) =>
+  pausedFor?.startsWith(OWNER_PAUSE) === true;
 
 /** What `pausedFor` should be by now. A pause for any other reason stays as it is. */
 export function pauseFor(
@@ -12,8 +13,8 @@ export function pauseFor(
   acl: Acl,
   nowMs: number,
 ): string | null {
-  if (pausedFor !== null && !isLapse(pausedFor)) return pausedFor;
+  if (pausedFor !== null && !isOwnerPause(pausedFor)) return pausedFor;
   const owner = options.webhook && webhookSetBy;
-  const lapse = acl.lapseOf(owner, 'SUBSCRIBE', topic, nowMs);
-  return owner && lapse ? `${LAPSED} ${JSON.stringify(owner.principal)}: ${lapse}` : null;
+  const refusal = acl.lapseOf(owner, 'SUBSCRIBE', topic, nowMs);
+  return owner && refusal ? `${OWNER_PAUSE} ${JSON.stringify(owner.principal)}: ${refusal}` : null;
 }

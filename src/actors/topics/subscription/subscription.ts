@@ -168,7 +168,7 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
       };
       return isDeepStrictEqual(current, member) ? current : member;
     });
-    // A new subscription needs no word to the partitions: they look it up when it is first used.
+    // The partitions are not told of a new subscription: they look it up when it is first used.
     if (subscribe.update) {
       await this.#refreshPartitions(subscription);
       if (options.webhook) this.#webhook?.probeNow();

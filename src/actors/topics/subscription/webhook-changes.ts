@@ -3,17 +3,17 @@ import { MeshError } from '../../../model/errors.js';
 import { type Identity, isAnonymous } from '../../../model/identity.js';
 import { type Subscription, urlsOf, type Webhook } from '../../../model/subscription.js';
 import type { SubscriptionMember } from '../definitions.js';
-import { isLapse } from './owner-pause.js';
+import { isOwnerPause } from './owner-pause.js';
 
 // What becomes of a subscription's webhook when a caller sets it, or a member leaves.
 
 /** URLs that share one webhook. Past it the one that subscribed longest ago is forgotten. */
 const URLS_MAX = 32;
 
-type Hooked = Pick<Subscription, 'options' | 'webhookSetBy'>;
+type OwnedWebhook = Pick<Subscription, 'options' | 'webhookSetBy'>;
 
 /** Whether the caller is an operator, or the principal that set the webhook. */
-function mayKeepFrom({ webhookSetBy }: Hooked, by: Identity | null): boolean {
+function mayKeepFrom({ webhookSetBy }: OwnedWebhook, by: Identity | null): boolean {
   return by === null || by.principal === webhookSetBy?.principal;
 }
 
@@ -22,7 +22,7 @@ function mayKeepFrom({ webhookSetBy }: Hooked, by: Identity | null): boolean {
  * who is neither the owner nor an operator inherits nothing.
  */
 export function webhookAfter(
-  current: Hooked | undefined,
+  current: OwnedWebhook | undefined,
   given: Webhook,
   by: Identity | null,
 ): Webhook | null {
@@ -69,7 +69,7 @@ export function compact(webhook: Webhook): Webhook {
 }
 
 /** A caller who cannot keep the secrets must not turn signed requests into unsigned ones by a slip. */
-export function checkReplacement(current: Hooked, given: Webhook, by: Identity | null): void {
+export function checkReplacement(current: OwnedWebhook, given: Webhook, by: Identity | null): void {
   const { secrets = [], format } = current.options.webhook ?? {};
   if (given.format || given.secrets || format || secrets.length === 0) return;
   if (mayKeepFrom(current, by)) return;
@@ -80,9 +80,9 @@ export function checkReplacement(current: Hooked, given: Webhook, by: Identity |
 }
 
 /**
- * Whose rights the webhook reads with, once `by` has set it. An operator who keeps the URL leaves
- * it the owner's, which else would read all that an operator may, and lifts an expiry that is past.
- * An anonymous owner cannot be renewed, so the operator takes its place.
+ * Whose rights the webhook reads with, once `by` has set it. If an operator keeps the URL, the
+ * owner stays, or the webhook could read all that an operator may; an expiry that is past is lifted.
+ * An anonymous owner cannot renew, so the operator takes its place.
  */
 export function ownerAfter(
   { options, webhookSetBy, pausedFor }: Subscription,
@@ -91,7 +91,7 @@ export function ownerAfter(
   nowMs: number,
 ): Identity | null {
   if (by || !webhookSetBy || options.webhook?.url !== webhook.url) return by;
-  if (isAnonymous(webhookSetBy) && isLapse(pausedFor)) return null;
+  if (isAnonymous(webhookSetBy) && isOwnerPause(pausedFor)) return null;
   const { expiresAtMs = Infinity, ...lasting } = webhookSetBy;
   return nowMs < expiresAtMs ? webhookSetBy : lasting;
 }
@@ -112,6 +112,6 @@ export function webhookWithout(
   }
   const members = [leaving, ...others];
   const ofThisUrl = members.filter(({ webhookUrl }) => webhookUrl === webhook.url);
-  const holders = ofThisUrl.length > 0 ? ofThisUrl : members.filter((each) => each.webhookUrl);
-  return holders.length === 1 && holders[0] === leaving ? null : webhook;
+  const subscribers = ofThisUrl.length > 0 ? ofThisUrl : members.filter((each) => each.webhookUrl);
+  return subscribers.length === 1 && subscribers[0] === leaving ? null : webhook;
 }

@@ -83,7 +83,7 @@ t.test('the client gives an hour to a subscription whose name it makes up', asyn
   t.equal(await expiryFor({ clientId: 'mine', mode: 'BROADCAST' }), null);
 });
 
-t.test('the client subscribes again after a lapse, and says so', async (t) => {
+t.test('the client subscribes again after its subscription has expired, and says so', async (t) => {
   const relay = await relayTo(t, server.url);
   const { mesh, errors } = clientOf(t, relay.url);
   const seen = [];
