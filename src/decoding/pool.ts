@@ -43,6 +43,7 @@ export class DecodingPool {
   #piscina: Promise<Piscina> | undefined;
   #tasks = 0;
   #isClosed = false;
+  #lastLoggedCause = '';
 
   constructor(settings: PoolSettings, finder: SchemaFinder, logger: Logger) {
     this.#settings = settings;
@@ -69,6 +70,7 @@ export class DecodingPool {
         if (wanted)
           schemas.push([keyOf(wanted), (await this.#finder.find(tenant, wanted)) ?? null]);
       } catch (error) {
+        if (!(error instanceof MeshError)) this.#logUnexpected(causeOf(error));
         if (!hasCode(error, 'LIMIT_EXCEEDED')) return { outcomes, obstacle: toErrorBody(error) };
         // Only a record that exhausts the heap all by itself, after a fresh start, is to blame.
         if (batchEvents === 1) outcomes.push(toErrorBody(error));
@@ -77,6 +79,12 @@ export class DecodingPool {
     }
     return { outcomes };
   };
+
+  /** The caller gets only INTERNAL, and a consumer tries again at once, so a repeat is left out. */
+  #logUnexpected(cause: string): void {
+    if (cause !== this.#lastLoggedCause) this.#logger.error({ cause }, 'decoding failed');
+    this.#lastLoggedCause = cause;
+  }
 
   /** Rejects unless the schema compiles. */
   async compile(compilation: Compilation): Promise<void> {

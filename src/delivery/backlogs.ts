@@ -1,19 +1,18 @@
-import type { ActorNode } from '../actors/node.js';
-import type { Catalog } from '../actors/topics/catalog.js';
 import { type CursorReport, partitionAddresses } from '../actors/topics/protocol.js';
-import { ignore, settlesWithin } from '../lib/async.js';
-import type { Clock } from '../lib/clock.js';
+import { settlesWithin } from '../lib/async.js';
 import { entryOf, sum } from '../lib/collections.js';
 import { isWildcard } from '../model/names.js';
 import type { Subscription } from '../model/subscription.js';
 import type { Charge, Gate } from '../security/gate/index.js';
 import { type CursorTotals, totalsOf } from './cursor-totals.js';
+import type { DeliveryDependencies } from './dependencies.js';
+import type { FailureLog } from './failure-log.js';
 
 /** Partitions that are asked at once, so that their other messages get in between. */
 const ASKED_AT_ONCE = 64;
 /** A sample is good for this long, or for ten times as long as it took, if that is more. */
 const SAMPLE_MS = 250;
-const REST_FACTOR = 10;
+const SAMPLE_COST_FACTOR = 10;
 /** A publish waits no longer for a sample: during an outage there will be none. */
 const WAIT_MS = 1000;
 
@@ -28,14 +27,12 @@ export interface OpenWork {
   isDispatchedThrough(topic: string): boolean;
 }
 
-interface BacklogsDependencies {
-  readonly node: Pick<ActorNode, 'ask'>;
-  readonly catalog: Catalog;
-  readonly clock: Clock;
+interface BacklogsDependencies extends DeliveryDependencies {
+  readonly failureLog: FailureLog;
   readonly gate: Pick<Gate, 'acl'>;
 }
 
-interface Sample {
+interface BacklogSample {
   total: number;
   /** The part of the total that dispatches open work. */
   dispatches: number;
@@ -49,7 +46,7 @@ interface Sample {
 export class Backlogs {
   readonly #deps: BacklogsDependencies;
   readonly #openWork: OpenWork;
-  readonly #samples = new Map<string, Sample>();
+  readonly #samples = new Map<string, BacklogSample>();
 
   constructor(deps: BacklogsDependencies, openWork: OpenWork) {
     this.#deps = deps;
@@ -66,12 +63,12 @@ export class Backlogs {
     const topics = new Set(
       [...patterns].flatMap((pattern) => catalog.topicsMatching(tenant, pattern)),
     );
-    const places = [...topics].flatMap((topic) =>
+    const partitions = [...topics].flatMap((topic) =>
       partitionAddresses(topic).map((address) => ({ address, topic: topic.name })),
     );
     const reports = new Map<string, { topic: string; report: CursorReport }[]>();
-    while (places.length > 0) {
-      const asked = places.splice(-ASKED_AT_ONCE).map(async ({ address, topic }) => {
+    while (partitions.length > 0) {
+      const asked = partitions.splice(-ASKED_AT_ONCE).map(async ({ address, topic }) => {
         for (const [incarnation, report] of await node.ask(address, 'stats', null)) {
           entryOf(reports, incarnation, () => []).push({ topic, report });
         }
@@ -89,7 +86,7 @@ export class Backlogs {
 
   /** The last sample and what has come since. `exactly` also finds out what has gone since. */
   async totalOf(tenant: string, exactly: boolean): Promise<number> {
-    const { clock } = this.#deps;
+    const { clock, failureLog } = this.#deps;
     const sample = entryOf(this.#samples, tenant, () => ({
       total: 0,
       dispatches: 0,
@@ -99,7 +96,7 @@ export class Backlogs {
     }));
     if (clock.now() >= sample.goodUntilMs || (exactly && sample.added + sample.dispatches > 0)) {
       sample.taking ??= this.#take(tenant, sample)
-        .catch(ignore)
+        .catch(failureLog.handler({ tenant }, 'cannot measure the backlog for its quota'))
         .finally(() => (sample.taking = undefined));
       await settlesWithin(clock, WAIT_MS, sample.taking);
     }
@@ -127,15 +124,15 @@ export class Backlogs {
     if (sample) sample.added += events * this.#copiesOf(tenant, topic);
   }
 
-  /** What the ACL keeps from a wildcard waits for good, and must not use up the quota. */
+  /** Events that the ACL hides from a wildcard are never acked, so they must not use up the quota. */
   readonly #isCharged = ({ topic: pattern, createdBy }: Subscription, topic: string) =>
     !isWildcard(pattern) || this.#deps.gate.acl.stillLetsRead(createdBy, topic);
 
-  async #take(tenant: string, sample: Sample): Promise<void> {
+  async #take(tenant: string, sample: BacklogSample): Promise<void> {
     const { catalog, clock } = this.#deps;
     const startMs = clock.now();
     const { added } = sample;
-    // Those who come meanwhile make do with the last one.
+    // Callers that come meanwhile use the last sample.
     sample.goodUntilMs = Infinity;
     try {
       const backlogs = await this.measure(tenant, catalog.subscriptions(tenant), this.#isCharged);
@@ -146,7 +143,7 @@ export class Backlogs {
       sample.added -= added;
     } finally {
       const tookMs = Math.min(WAIT_MS, clock.now() - startMs);
-      sample.goodUntilMs = clock.now() + Math.max(SAMPLE_MS, REST_FACTOR * tookMs);
+      sample.goodUntilMs = clock.now() + Math.max(SAMPLE_MS, SAMPLE_COST_FACTOR * tookMs);
     }
   }
 }

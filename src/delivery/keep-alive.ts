@@ -1,11 +1,12 @@
 import type { Ask } from '../actors/runtime/address.js';
 import { subscriptionAddress } from '../actors/topics/protocol.js';
 import { idleStepMs } from '../actors/topics/subscription/idle-timer.js';
-import { ignore } from '../lib/async.js';
 import type { Cancel, Clock } from '../lib/clock.js';
 import type { Subscription } from '../model/subscription.js';
+import type { FailureLog } from './failure-log.js';
 
-interface Options {
+interface KeepAliveOptions {
+  readonly failureLog: FailureLog;
   readonly ask: Ask;
   readonly clock: Clock;
   /** A subscription could not be reached for so long that it may have expired. */
@@ -14,7 +15,7 @@ interface Options {
 
 /** Tells those of a consumer's subscriptions that can expire that the consumer is there. */
 export class KeepAlive {
-  readonly #options: Options;
+  readonly #options: KeepAliveOptions;
   #expiring: readonly Subscription[] = [];
   #afterMs = Infinity;
   /** Streams and polls that are open. */
@@ -24,7 +25,7 @@ export class KeepAlive {
   #unansweredMs = 0;
   #cancel: Cancel | undefined;
 
-  constructor(options: Options) {
+  constructor(options: KeepAliveOptions) {
     this.#options = options;
   }
 
@@ -54,16 +55,22 @@ export class KeepAlive {
   }
 
   #send(): void {
-    const { ask, clock, onUnreachable } = this.#options;
+    const { ask, clock, failureLog, onUnreachable } = this.#options;
     const isNeeded = this.#expiring.length > 0 && (this.#open > 0 || this.#hasEnded);
     this.stop();
     this.#hasEnded = false;
     if (!isNeeded) return;
     const intervalMs = idleStepMs(this.#afterMs) / 2;
     this.#unansweredMs += intervalMs;
-    Promise.all(
-      this.#expiring.map(({ tenant, id }) => ask(subscriptionAddress(tenant, id), 'touch', null)),
-    ).then(() => (this.#unansweredMs = 0), ignore);
+    const touches = this.#expiring.map((subscription) =>
+      ask(subscriptionAddress(subscription.tenant, subscription.id), 'touch', null).then(
+        () => true,
+        failureLog.handler(subscription, 'cannot tell a subscription that its consumer is there'),
+      ),
+    );
+    void Promise.all(touches).then((answered) => {
+      if (answered.every(Boolean)) this.#unansweredMs = 0;
+    });
     this.#cancel = clock.after(intervalMs, () => this.#send());
     if (this.#unansweredMs >= this.#afterMs) onUnreachable?.();
   }

@@ -1,11 +1,12 @@
 import type { ActorNode } from '../actors/node.js';
-import type { Address } from '../actors/runtime/address.js';
+import { type Address, parseAddress } from '../actors/runtime/address.js';
 import { withinWait } from '../actors/runtime/within-wait.js';
 import { LITE_START } from '../actors/topics/lite/queue.js';
 import type { LitePage, LiteProtocol } from '../actors/topics/protocol.js';
 import { ignore, settlesWithin, unlessAborted } from '../lib/async.js';
 import { type Cancel, type Clock, sleep } from '../lib/clock.js';
 import { isTransient } from '../model/errors.js';
+import type { FailureLog } from './failure-log.js';
 
 /** A response counts as received if its connection has not broken this long after it was sent. */
 export const LITE_GRACE_MS = 15_000;
@@ -26,7 +27,7 @@ export interface LitePolled extends LitePage {
   readonly receipt?: LiteReceipt;
 }
 
-export interface LitePoll {
+interface LitePoll {
   readonly max: number;
   readonly timeoutMs: number;
   readonly after: string | undefined;
@@ -35,6 +36,7 @@ export interface LitePoll {
 interface LitePollsDependencies {
   readonly node: Pick<ActorNode, 'ask' | 'processId'>;
   readonly clock: Clock;
+  readonly failureLog: FailureLog;
   readonly openRequests: { readonly isStopping: boolean };
   readonly uniqueId: () => string;
 }
@@ -109,12 +111,14 @@ export class LitePolls {
     address: Address<LiteProtocol>,
     outcome: Parameters<LiteProtocol['settle']>[0],
   ): Promise<void> {
-    const { node, clock, openRequests } = this.#deps;
+    const { node, clock, openRequests, failureLog } = this.#deps;
+    const { tenant } = parseAddress(address);
     for (let tries = 1; ; tries++) {
       try {
         await node.ask(address, 'settle', outcome);
         return;
-      } catch {
+      } catch (error) {
+        failureLog.handler({ tenant }, 'cannot settle a poll of a lite topic')(error);
         if (tries === SETTLE_TRIES || openRequests.isStopping) return;
         await sleep(clock, SETTLE_RETRY_MS);
       }

@@ -1,15 +1,15 @@
 import { deferred } from '../lib/async.js';
 import { Alarm, type Clock } from '../lib/clock.js';
 import { sum } from '../lib/collections.js';
-import type { DeliveryBatch } from './puller.js';
+import type { DeliveryBatch } from './batch.js';
 
 /** How long a delivery may wait for those of other sources, and what part of its lease at most. */
 const HOLD_MS_MAX = 1000;
 const HOLD_SHARE_OF_LEASE = 0.1;
 
 /**
- * The deliveries for one poll's response. Their leases run already, so it closes by itself soon
- * after the first: a partition that is changing owner must not use up another's attempts.
+ * The deliveries for one poll's response. Their leases are already running, so the batch closes
+ * soon after the first. Otherwise a slow partition would let the leases of the others expire.
  */
 export class PollBatch {
   readonly #clock: Clock;

@@ -2,22 +2,18 @@ import type { LeaseHolder } from '../actors/topics/partition/cursor/types.js';
 import { Condition, Serial } from '../lib/async.js';
 import { shareOf, sum } from '../lib/collections.js';
 import type { Subscription } from '../model/subscription.js';
+import type { DeliveryBatch } from './batch.js';
 import { KeepAlive } from './keep-alive.js';
 import { PollBatch } from './poll-batch.js';
-import {
-  DELIVERING_SOURCES_MAX,
-  type DeliveryBatch,
-  type FeedDependencies,
-  Puller,
-  type Source,
-} from './puller.js';
+import { type FeedDependencies, Puller } from './puller.js';
+import { DELIVERING_SOURCES_MAX, type Source } from './source.js';
 
 /** Payloads after which a response takes no more. */
 const RESPONSE_BYTES = 4 * 1024 * 1024;
 /** How long even a poll that does not wait gives its sources to report for the first time. */
-const FIRST_NEWS_MS = 1000;
+const FIRST_STATUS_MS = 1000;
 
-export interface PollClient {
+interface PollClient {
   /** Unique to this feed. */
   readonly id: string;
   readonly clientId: string;
@@ -36,21 +32,21 @@ export class PollFeed {
   readonly #client: PollClient;
   readonly #puller: Puller;
   readonly #keepAlive: KeepAlive;
-  readonly #news: Condition;
+  readonly #changed: Condition;
   readonly #oneAtATime = new Serial();
-  /** Too slow for a response. Each gets one to itself, or quicker sources could starve it. */
-  readonly #latecomers = new WeakSet<Source>();
+  /** They answered too late for a response. Each gets one to itself, so that it is not starved. */
+  readonly #lateSources = new WeakSet<Source>();
   readonly #stopFollowing: () => void;
   #subscriptions: readonly Subscription[] = [];
   #responses = 0;
-  /** Rises with all news, so that a poll can tell whether any came while it was busy. */
-  #edition = 0;
+  /** Lets a poll tell whether a source changed while it was busy. */
+  #changeCount = 0;
 
   constructor(deps: FeedDependencies, client: PollClient) {
     this.#deps = deps;
     this.#client = client;
-    this.#news = new Condition(deps.clock);
-    this.#puller = new Puller(deps, client.id, () => this.#onNews());
+    this.#changed = new Condition(deps.clock);
+    this.#puller = new Puller(deps, client.id, () => this.#onChange());
     this.#keepAlive = new KeepAlive(deps);
     this.#stopFollowing = deps.catalog.onChange(() => this.#follow());
     this.#follow();
@@ -79,29 +75,29 @@ export class PollFeed {
   async #poll(max: number, timeoutMs: number, signal: AbortSignal): Promise<DeliveryBatch[]> {
     const { clock } = this.#deps;
     const deadlineMs = clock.now() + timeoutMs;
-    const firstNewsByMs = clock.now() + FIRST_NEWS_MS;
+    const firstStatusByMs = clock.now() + FIRST_STATUS_MS;
     const isNew = ({ isKnown, failures }: Source) => !isKnown && failures === 0;
-    while (this.#puller.sources.some(isNew) && clock.now() < firstNewsByMs && !signal.aborted) {
-      await this.#news.wait(firstNewsByMs, signal);
+    while (this.#puller.sources.some(isNew) && clock.now() < firstStatusByMs && !signal.aborted) {
+      await this.#changed.wait(firstStatusByMs, signal);
     }
     for (;;) {
-      const edition = this.#edition;
-      const batches = await this.#oneAtATime.run(() => this.#gather(max, signal));
+      const changeCount = this.#changeCount;
+      const batches = await this.#oneAtATime.run(() => this.#fillResponse(max, signal));
       if (signal.aborted) {
         for (const batch of batches) this.#puller.release(batch);
         return [];
       }
       if (batches.length > 0 || clock.now() >= deadlineMs) return batches;
-      if (edition === this.#edition) await this.#news.wait(deadlineMs, signal);
+      if (changeCount === this.#changeCount) await this.#changed.wait(deadlineMs, signal);
     }
   }
 
   /** Fills one response, which is one holder. */
-  async #gather(max: number, signal: AbortSignal): Promise<DeliveryBatch[]> {
+  async #fillResponse(max: number, signal: AbortSignal): Promise<DeliveryBatch[]> {
     const holder = this.#holder(++this.#responses);
     const response = new PollBatch(this.#deps.clock);
     const pull = (source: Source, count: number, lastAttempts: 'only' | 'never') => {
-      const want = {
+      const options = {
         holder,
         max: count,
         window: source.open + count,
@@ -109,10 +105,10 @@ export class PollFeed {
         leaseMs: 0,
         waitMs: 0,
       };
-      this.#latecomers.delete(source);
-      return this.#puller.pull(source, want, (batch) => {
+      this.#lateSources.delete(source);
+      return this.#puller.pull(source, options, (batch) => {
         if (response.add(batch)) return;
-        this.#latecomers.add(source);
+        this.#lateSources.add(source);
         this.#puller.release(batch);
       });
     };
@@ -120,11 +116,11 @@ export class PollFeed {
     while (!signal.aborted && response.isOpen && response.bytes < RESPONSE_BYTES) {
       const sources = this.#puller.sources.filter(({ pending }) => !pending?.window);
       const free = this.#client.limit(this.#subscriptions) - this.open;
-      const gathered = response.count;
-      const room = Math.min(free, max - gathered);
+      const taken = response.count;
+      const room = Math.min(free, max - taken);
       if (room <= 0) break;
 
-      const single = gathered === 0 && sources.find((source) => this.#goesAlone(source));
+      const single = taken === 0 && sources.find((source) => this.#goesAlone(source));
       if (single) {
         await (single.lastAttemptReady ? pull(single, 1, 'only') : pull(single, room, 'never'));
         if (response.count > 0) break;
@@ -142,24 +138,24 @@ export class PollFeed {
   }
 
   #goesAlone(source: Source): boolean {
-    return source.lastAttemptReady || (source.ready && this.#latecomers.has(source));
+    return source.lastAttemptReady || (source.ready && this.#lateSources.has(source));
   }
 
   #follow(): void {
     this.#subscriptions = this.#client.subscriptions();
     this.#puller.follow(this.#subscriptions, this.#client.mayRead);
     this.#keepAlive.follow(this.#subscriptions);
-    this.#onNews();
+    this.#onChange();
   }
 
-  #onNews(): void {
+  #onChange(): void {
     for (const source of this.#puller.sources) {
       // No response is number 0, so what a watch reports is there for any new response.
-      if (!source.pending && !source.isResting)
+      if (!source.pending && !source.isBackingOff)
         this.#puller.watch(source, this.#holder(0), 'never');
     }
-    this.#edition += 1;
-    this.#news.notify();
+    this.#changeCount += 1;
+    this.#changed.notify();
   }
 
   #holder(response: number): LeaseHolder {

@@ -1,35 +1,28 @@
-import type { Address, Ask } from '../actors/runtime/address.js';
+import type { Ask } from '../actors/runtime/address.js';
 import type { Catalog } from '../actors/topics/catalog.js';
 import type { LeaseHolder } from '../actors/topics/partition/cursor/types.js';
-import {
-  type Leased,
-  partitionAddress,
-  type PartitionProtocol,
-  type Pull,
-  type Rejection,
-  type Settlement,
-} from '../actors/topics/protocol.js';
+import type { Pull, Rejection, Settlement } from '../actors/topics/protocol.js';
 import { ignore } from '../lib/async.js';
 import { backoffMs, type Clock, sleep } from '../lib/clock.js';
-import { formatCursorId, formatDeliveryId } from '../model/delivery-id.js';
 import { isTransient } from '../model/errors.js';
-import type { Decode, Framing } from '../model/framing.js';
+import type { Decode } from '../model/framing.js';
 import type { Subscription } from '../model/subscription.js';
 import type { Topic } from '../model/topic.js';
-import type { Trace, Tracer } from '../model/trace.js';
+import type { Tracer } from '../model/trace.js';
 import { traceDeliveries } from '../observability/delivery-spans.js';
-import { decodeDeliveries } from './decoding.js';
+import { type DeliveryBatch, toBatch } from './batch.js';
+import { decodeBatch } from './decoding.js';
+import type { FailureLog } from './failure-log.js';
+import { DELIVERING_SOURCES_MAX, newSource, type Source, UNKNOWN_STATUS } from './source.js';
 
 /** A parked pull is renewed this often, so that one whose consumer has vanished ends by itself. */
 export const PARK_MS = 20_000;
-/** Sources that may be delivering at once; it bounds the bytes on their way to one consumer. */
-export const DELIVERING_SOURCES_MAX = 16;
 const RETRY_MS = 10;
 const RETRY_MS_MAX = 500;
 const TRIES_MAX = 10;
 
 /** Gives what must be done with each of a topic's events before it is sent, if anything must. */
-export type BeforeDelivery = (topic: Topic) => ((json: Uint8Array) => Promise<void>) | undefined;
+type BeforeDelivery = (topic: Topic) => ((json: Uint8Array) => Promise<void>) | undefined;
 
 export interface FeedDependencies {
   readonly beforeDelivery: BeforeDelivery;
@@ -38,48 +31,12 @@ export interface FeedDependencies {
   readonly catalog: Catalog;
   readonly processId: string;
   readonly decode: Decode;
+  readonly failureLog: FailureLog;
   /** Set if spans are exported. */
   readonly tracer: Tracer | undefined;
 }
 
-/** One cursor that a consumer draws on, and what the consumer last heard of it. */
-export interface Source {
-  readonly name: string;
-  readonly address: Address<PartitionProtocol>;
-  readonly topic: Topic;
-  readonly partition: number;
-  subscription: Subscription;
-  open: number;
-  ready: boolean;
-  lastAttemptReady: boolean;
-  /** False until the first answer, and after a failure. */
-  isKnown: boolean;
-  /** Backing off after a failure. */
-  isResting: boolean;
-  /** The pull whose answer is awaited. A `window` of 0 only watches, and can be replaced. */
-  pending: { readonly window: number; isRecalled: boolean } | undefined;
-  /** The serial of the last pull whose answer arrived. */
-  received: number;
-  failures: number;
-}
-
-export interface Delivery {
-  readonly deliveryId: string;
-  readonly offset: number;
-  readonly attempt: number;
-  readonly deliveryCount: number;
-  readonly json: Uint8Array;
-  readonly trace: Trace | null;
-}
-
-/** The deliveries of one pull. */
-export interface DeliveryBatch {
-  readonly source: Pick<Source, 'address' | 'topic' | 'partition' | 'subscription'>;
-  readonly generation: number;
-  readonly deliveries: readonly Delivery[];
-}
-
-export type Want = Pick<Pull, 'holder' | 'max' | 'window' | 'lastAttempts' | 'leaseMs' | 'waitMs'>;
+type PullOptions = Pick<Pull, 'holder' | 'max' | 'window' | 'lastAttempts' | 'leaseMs' | 'waitMs'>;
 
 /**
  * A consumer's side of the pull protocol. Every answer carries the cursor's whole status, so a
@@ -90,8 +47,8 @@ export class Puller {
   readonly #id: string;
   readonly #onChange: () => void;
   readonly #sources = new Map<string, Source>();
-  /** One that has just delivered moves to the end, so that the sources take turns. */
-  readonly #lively = new Set<Source>();
+  /** See `sources`. One that has just delivered moves to the end, so that they take turns. */
+  readonly #active = new Set<Source>();
   /** No longer followed, but with deliveries that may be open, which a disconnect must end. */
   readonly #retired = new Map<string, Source>();
   readonly #closing = new AbortController();
@@ -104,19 +61,19 @@ export class Puller {
   }
 
   /**
-   * Where there are many, those that are being watched and have nothing at all are left out, so
+   * If there are many, this leaves out those that are only watched and have no events, so
    * that a consumer of a thousand topics does not go through them all after each answer.
    */
   get sources(): Source[] {
-    return [...this.#lively];
+    return [...this.#active];
   }
 
   /** How many are left out of `sources`. */
   get quietSources(): number {
-    return this.#sources.size - this.#lively.size;
+    return this.#sources.size - this.#active.size;
   }
 
-  /** Draws on these subscriptions' partitions in every topic that may be read, and on no others. */
+  /** Pulls from these subscriptions' partitions in every topic that may be read, and from no others. */
   follow(subscriptions: readonly Subscription[], mayRead: (topic: string) => boolean): void {
     const { catalog } = this.#deps;
     const unwanted = new Set(this.#sources.values());
@@ -132,11 +89,11 @@ export class Puller {
     }
     for (const source of unwanted) {
       this.#sources.delete(source.name);
-      this.#lively.delete(source);
+      this.#active.delete(source);
       if (source.open > 0) this.#retired.set(source.name, source);
       this.recall(source);
     }
-    if (!this.#hasMany) for (const source of this.#sources.values()) this.#lively.add(source);
+    if (!this.#hasMany) for (const source of this.#sources.values()) this.#active.add(source);
     for (const { name, subscription, topic } of this.#retired.values()) {
       const exists =
         catalog.subscriptionByIncarnation(topic.tenant, subscription.incarnation) &&
@@ -149,36 +106,50 @@ export class Puller {
    * Never rejects. `deliver` is called, if there is anything to deliver, before `onChange`.
    * The source must not have a pull pending that could deliver.
    */
-  async pull(source: Source, want: Want, deliver: (batch: DeliveryBatch) => void): Promise<void> {
+  async pull(
+    source: Source,
+    options: PullOptions,
+    deliver: (batch: DeliveryBatch) => void,
+  ): Promise<void> {
     const { open, ready, lastAttemptReady, isKnown, received } = source;
     const serial = ++this.#serial;
     const pending = (source.pending = {
-      window: want.max > 0 ? want.window : 0,
+      window: options.max > 0 ? options.window : 0,
       isRecalled: false,
     });
     const pull: Pull = {
-      ...want,
+      ...options,
       subscription: source.subscription.incarnation,
       serial,
       known: isKnown ? { open, ready, lastAttemptReady } : null,
       lostAfter: isKnown ? null : received,
     };
-    const isQuiet = want.max === 0 && isKnown && open === 0 && !ready && !lastAttemptReady;
-    if (isQuiet && this.#hasMany) this.#lively.delete(source);
-    const pulled = await this.#deps.ask(source.address, 'pull', pull, want.waitMs).catch(ignore);
+    const isQuiet = options.max === 0 && isKnown && open === 0 && !ready && !lastAttemptReady;
+    if (isQuiet && this.#hasMany) this.#active.delete(source);
+    const pulled = await this.#deps
+      .ask(source.address, 'pull', pull, options.waitMs)
+      .catch(this.#log(source, 'cannot pull events; trying again'));
     const isAwaited = () => source.pending === pending && !this.#closing.signal.aborted;
     let batch = pulled?.leased ? toBatch(source, pulled.generation, pulled.leased) : undefined;
     let isObstructed = false;
     const framing = pulled?.leased?.framing;
-    if (batch && framing && isAwaited())
-      ({ batch, isObstructed } = await this.#decode(batch, framing, want));
+    if (batch && framing && isAwaited()) {
+      ({ batch, isObstructed } = await decodeBatch(batch, framing, {
+        ...this.#deps,
+        leaseMs: Math.max(options.leaseMs, source.subscription.options.ackTimeoutMs),
+        settle: (some, settlement) => this.settle(some, settlement),
+        onFailure: this.#log(source, 'cannot decode events; trying again'),
+      }));
+    }
     const prepare = batch && this.#deps.beforeDelivery(source.topic);
     if (batch && prepare && isAwaited()) {
       const outcomes = await Promise.allSettled(batch.deliveries.map(({ json }) => prepare(json)));
+      const errors = outcomes
+        .filter((each) => each.status === 'rejected')
+        .map(({ reason }): unknown => reason);
+      errors.forEach(this.#log(source, 'cannot prepare an event for delivery'));
       // The pull then counts as lost, which undoes its leases.
-      isObstructed = outcomes.some(
-        (outcome) => outcome.status === 'rejected' && isTransient(outcome.reason),
-      );
+      isObstructed = errors.some(isTransient);
       if (isObstructed) batch = undefined;
     }
     if (!isAwaited()) {
@@ -188,8 +159,8 @@ export class Puller {
     }
     source.pending = undefined;
     const isFollowed = this.#sources.get(source.name) === source;
-    if (isFollowed) this.#lively.add(source);
-    if (!pulled || (isObstructed && !batch)) return void this.#rest(source);
+    if (isFollowed) this.#active.add(source);
+    if (!pulled || (isObstructed && !batch)) return void this.#backOff(source);
 
     Object.assign(source, pulled.status, { isKnown: true, received: serial, failures: 0 });
     if (batch) {
@@ -197,8 +168,8 @@ export class Puller {
         this.release(batch);
         return;
       }
-      this.#lively.delete(source);
-      this.#lively.add(source);
+      this.#active.delete(source);
+      this.#active.add(source);
       const { tracer } = this.#deps;
       deliver(
         tracer
@@ -209,10 +180,10 @@ export class Puller {
     this.#onChange();
   }
 
-  /** Waits for news of a source, without taking anything. */
+  /** Waits for the status of a source to change, without taking anything. */
   watch(source: Source, holder: LeaseHolder, lastAttempts: Pull['lastAttempts']): void {
-    const want = { holder, max: 0, window: 0, lastAttempts, leaseMs: 0, waitMs: PARK_MS };
-    void this.pull(source, want, ignore);
+    const options = { holder, max: 0, window: 0, lastAttempts, leaseMs: 0, waitMs: PARK_MS };
+    void this.pull(source, options, ignore);
   }
 
   /** Asks for the pending pull to be answered now. If this is lost, that happens a little later. */
@@ -220,12 +191,16 @@ export class Puller {
     if (!source.pending || source.pending.isRecalled) return;
     source.pending.isRecalled = true;
     const recall = { subscription: source.subscription.incarnation, puller: this.#id };
-    this.#deps.ask(source.address, 'recall', recall).catch(ignore);
+    this.#deps
+      .ask(source.address, 'recall', recall)
+      .catch(this.#log(source, 'cannot recall a pull'));
   }
 
   /** Gives back deliveries that never reached the consumer. If this is lost, they time out. */
   release(batch: DeliveryBatch): void {
-    this.settle(batch, { kind: 'nack', release: true }).catch(ignore);
+    this.settle(batch, { kind: 'nack', release: true }).catch(
+      this.#log(batch.source, 'cannot release deliveries; they are left to time out'),
+    );
   }
 
   async settle(
@@ -254,30 +229,23 @@ export class Puller {
     const involved = [...this.#sources.values(), ...this.#retired.values()].filter(
       ({ open, pending, failures }) => open > 0 || pending || failures > 0,
     );
-    await Promise.allSettled(
-      involved.map(({ address, subscription, received }) => {
+    await Promise.all(
+      involved.map((source) => {
+        const { address, subscription, received } = source;
         const message = {
           subscription: subscription.incarnation,
           puller: this.#id,
           blameThrough: blame ? received : 0,
         };
-        return this.#persist(() => this.#deps.ask(address, 'disconnect', message));
+        return this.#persist(() => this.#deps.ask(address, 'disconnect', message)).catch(
+          this.#log(source, 'cannot end the deliveries of a consumer that has gone'),
+        );
       }),
     );
   }
 
-  /** If the cursor could not be told the outcome, the pull counts as lost, which undoes its leases. */
-  async #decode(leased: DeliveryBatch, framing: Framing, want: Want) {
-    const { topic, subscription } = leased.source;
-    const { decoded, isObstructed } = await decodeDeliveries(leased.deliveries, {
-      ...this.#deps,
-      tenant: topic.tenant,
-      framing,
-      leaseMs: Math.max(want.leaseMs, subscription.options.ackTimeoutMs),
-      settle: (deliveries, settlement) => this.settle({ ...leased, deliveries }, settlement),
-    }).catch(() => ({ decoded: [], isObstructed: true }));
-    const batch = decoded.length > 0 ? { ...leased, deliveries: decoded } : undefined;
-    return { batch, isObstructed };
+  #log({ subscription }: Pick<Source, 'subscription'>, message: string) {
+    return this.#deps.failureLog.handler(subscription, message);
   }
 
   get #hasMany(): boolean {
@@ -288,37 +256,26 @@ export class Puller {
     const name = `${subscription.incarnation}/${topic.incarnation}/${partition}`;
     const existing = this.#sources.get(name);
     if (existing) return existing;
-    const source: Source = {
+    const open = this.#retired.get(name)?.open ?? 0;
+    const source = newSource({
       name,
-      address: partitionAddress(topic, partition),
       topic,
       partition,
       subscription,
-      open: this.#retired.get(name)?.open ?? 0,
-      ready: false,
-      lastAttemptReady: false,
-      isKnown: false,
-      isResting: false,
-      pending: undefined,
+      open,
       received: this.#serial,
-      failures: 0,
-    };
+    });
     this.#retired.delete(name);
     this.#sources.set(name, source);
-    this.#lively.add(source);
+    this.#active.add(source);
     return source;
   }
 
-  async #rest(source: Source): Promise<void> {
-    Object.assign(source, {
-      ready: false,
-      lastAttemptReady: false,
-      isKnown: false,
-      isResting: true,
-    });
+  async #backOff(source: Source): Promise<void> {
+    Object.assign(source, UNKNOWN_STATUS, { isBackingOff: true });
     this.#onChange();
     await sleep(this.#deps.clock, backoffMs(++source.failures, RETRY_MS, RETRY_MS_MAX));
-    source.isResting = false;
+    source.isBackingOff = false;
     if (!this.#closing.signal.aborted) this.#onChange();
   }
 
@@ -333,28 +290,4 @@ export class Puller {
       }
     }
   }
-}
-
-function toBatch(source: Source, generation: number, leased: Leased): DeliveryBatch {
-  const cursorId = formatCursorId({
-    subscription: source.subscription.incarnation,
-    generation,
-    topic: source.topic.incarnation,
-    partition: source.partition,
-  });
-  const deliveries = leased.texts.map((json, place) => {
-    const offset = leased.offsets[place] ?? 0;
-    const attempt = leased.attempts[place] ?? 0;
-    const deliveryCount = leased.deliveryCounts[place] ?? 0;
-    const deliveryId = formatDeliveryId(cursorId, offset, deliveryCount);
-    return {
-      deliveryId,
-      offset,
-      attempt,
-      deliveryCount,
-      json,
-      trace: leased.traces[place] ?? null,
-    };
-  });
-  return { source, generation, deliveries };
 }

@@ -1,18 +1,14 @@
 import type { LeaseHolder } from '../actors/topics/partition/cursor/types.js';
-import type { Settlement } from '../actors/topics/protocol.js';
+import type { Pull, Settlement } from '../actors/topics/protocol.js';
 import { sum } from '../lib/collections.js';
 import type { Subscription } from '../model/subscription.js';
+import type { DeliveryBatch } from './batch.js';
 import { KeepAlive } from './keep-alive.js';
-import {
-  type DeliveryBatch,
-  type FeedDependencies,
-  PARK_MS,
-  Puller,
-  type Source,
-} from './puller.js';
-import { holdBack, planStream, type Step } from './stream-plan.js';
+import { type FeedDependencies, PARK_MS, Puller } from './puller.js';
+import type { Source } from './source.js';
+import { holdBack, planStream, type StreamAction } from './stream-plan.js';
 
-export interface StreamConsumer {
+interface FeedConsumer {
   /** Unique to this feed. */
   readonly id: string;
   /** Deliveries that an earlier feed of this name left open are released. */
@@ -24,7 +20,7 @@ export interface StreamConsumer {
   readonly mayRead: (topic: string) => boolean;
   /** How many deliveries may be open now. */
   limit(subscriptions: readonly Subscription[]): number;
-  /** A floor for the length of leases. */
+  /** The least length of a lease. */
   leaseMs(): number;
   deliver(batch: DeliveryBatch): void;
   /** A subscription may have expired while this node could not reach it. */
@@ -33,7 +29,7 @@ export interface StreamConsumer {
 
 /** Keeps a connection supplied with deliveries, as far as its window allows. */
 export class StreamFeed {
-  readonly #consumer: StreamConsumer;
+  readonly #consumer: FeedConsumer;
   readonly #holder: LeaseHolder;
   readonly #puller: Puller;
   readonly #keepAlive: KeepAlive;
@@ -44,7 +40,7 @@ export class StreamFeed {
   #isPlanning = false;
   #isClosed = false;
 
-  constructor(deps: FeedDependencies, consumer: StreamConsumer) {
+  constructor(deps: FeedDependencies, consumer: FeedConsumer) {
     const { id, name = id } = consumer;
     this.#consumer = consumer;
     this.#holder = {
@@ -77,7 +73,7 @@ export class StreamFeed {
     this.#isPlanning = true;
     queueMicrotask(() => {
       this.#isPlanning = false;
-      if (!this.#isClosed) for (const step of this.#plan()) this.#take(step);
+      if (!this.#isClosed) for (const action of this.#plan()) this.#perform(action);
     });
   }
 
@@ -97,14 +93,14 @@ export class StreamFeed {
     await this.#puller.disconnect(blame);
   }
 
-  /** Stops without a word, when a successor of the same name will clear up. */
+  /** Stops without telling the cursors. The next feed of this name releases the open deliveries. */
   abandon(): void {
     this.#isClosed = true;
     this.#stopFollowing();
     this.#keepAlive.stop();
   }
 
-  #plan(): Step<Source>[] {
+  #plan(): StreamAction[] {
     if (!this.#subscriptions) {
       this.#subscriptions = this.#consumer.subscriptions();
       this.#puller.follow(this.#subscriptions, this.#consumer.mayRead);
@@ -120,40 +116,25 @@ export class StreamFeed {
     return planStream(sources, this.#consumer.limit(this.#subscriptions), quietSources);
   }
 
-  #take(step: Step<Source>): void {
-    const { source } = step;
+  #perform(action: StreamAction): void {
+    const { source } = action;
     const holder = this.#holder;
     const lastAttempts = this.#consumer.sendsSingly ? 'any' : 'never';
     const leaseMs = this.#consumer.leaseMs();
-    switch (step.kind) {
+    const pull = (window: number, lastAttempts: Pull['lastAttempts'], waitMs: number) => {
+      const options = { holder, max: window, window, lastAttempts, leaseMs, waitMs };
+      void this.#puller.pull(source, options, this.#deliver);
+    };
+    switch (action.kind) {
       case 'watch':
         return this.#puller.watch(source, holder, lastAttempts);
       case 'recall':
         return this.#puller.recall(source);
-      case 'pull': {
-        const { window } = step;
-        const want = {
-          holder,
-          max: window,
-          window,
-          lastAttempts,
-          leaseMs,
-          waitMs: PARK_MS,
-        } as const;
-        return void this.#puller.pull(source, want, this.#deliver);
-      }
-      case 'pullAlone': {
+      case 'pull':
+        return pull(action.window, lastAttempts, PARK_MS);
+      case 'pullAlone':
         this.#alone = source;
-        const want = {
-          holder,
-          max: 1,
-          window: 1,
-          lastAttempts: 'only',
-          leaseMs,
-          waitMs: 0,
-        } as const;
-        return void this.#puller.pull(source, want, this.#deliver);
-      }
+        return pull(1, 'only', 0);
     }
   }
 

@@ -54,8 +54,8 @@ export class TailReads {
     const texts = page.events.map(({ json }) => json);
     const { outcomes, obstacle } = await this.#decode({ tenant, framing, events: texts });
     if (obstacle && outcomes.length === 0) throw fromErrorBody(obstacle);
-    const events = page.events.flatMap(({ offset }, place) => {
-      const json = outcomes[place];
+    const events = page.events.flatMap(({ offset }, index) => {
+      const json = outcomes[index];
       return json instanceof Uint8Array ? { offset, json } : [];
     });
     const nextOffset = page.events[outcomes.length]?.offset ?? page.nextOffset;

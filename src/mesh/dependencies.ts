@@ -10,6 +10,7 @@ import type { ConnectorStore } from '../connectors/control/store.js';
 import type { Decoding } from '../decoding/index.js';
 import type { Backlogs } from '../delivery/backlogs.js';
 import type { FullDisk } from '../delivery/full-disk.js';
+import type { FailureLog } from '../delivery/failure-log.js';
 import type { FeedDependencies } from '../delivery/puller.js';
 import type { Clock } from '../lib/clock.js';
 import type { Logger } from '../lib/logger.js';
@@ -76,6 +77,7 @@ export interface OperationDependencies
     topic: string,
     events: readonly MeshEvent[],
   ) => PublishWrite['intercept'];
+  readonly failureLog: FailureLog;
   readonly feedDeps: FeedDependencies;
   readonly backlogs: Backlogs;
   readonly fullDisk: FullDisk;

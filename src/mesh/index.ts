@@ -5,6 +5,7 @@ import { OpenTasks } from '../agents/open-tasks.js';
 import { interceptAnswers } from '../agents/published-answers.js';
 import { Scheduler } from '../connectors/control/scheduler.js';
 import { Backlogs } from '../delivery/backlogs.js';
+import { FailureLog } from '../delivery/failure-log.js';
 import { FullDisk } from '../delivery/full-disk.js';
 import { Writer } from '../publishing/writer.js';
 import type { Presented, RequestContext, TicketScope } from '../security/gate/index.js';
@@ -32,7 +33,7 @@ import { OpenRequests } from './open-requests.js';
 import { Publishing } from './publish/publishing.js';
 import { Requesting } from './publish/requesting.js';
 
-export type { DeliveryBatch, Delivery } from '../delivery/puller.js';
+export type { DeliveryBatch, Delivery } from '../delivery/batch.js';
 export type { Settlement } from '../actors/topics/protocol.js';
 export { DELIVERY_STATES } from '../actors/topics/search-protocol.js';
 export type { Grant, Presented, RequestContext } from '../security/gate/index.js';
@@ -52,10 +53,13 @@ export type { TopicReport } from './admin/topics.js';
 function withServices(given: MeshDependencies): OperationDependencies {
   const { node, catalog, registry, decoding, clock, tracer } = given;
   const { ask, processId } = node;
+  const { decode } = decoding;
   const beforeDelivery = startingLeases(ask);
+  const failureLog = new FailureLog(given);
   const base = {
     ...given,
-    feedDeps: { ask, processId, clock, catalog, tracer, beforeDelivery, decode: decoding.decode },
+    failureLog,
+    feedDeps: { ask, processId, clock, catalog, tracer, beforeDelivery, decode, failureLog },
     isVirtualParent: registry.isSessionInbox.bind(registry),
   };
   const writer = new Writer(base);

@@ -5,6 +5,7 @@ import type { TaskSettings } from '../actors/tasks/settings.js';
 import { Catalog } from '../actors/topics/catalog.js';
 import type { TopicsSettings } from '../actors/topics/dependencies.js';
 import { topicKinds } from '../actors/topics/kinds.js';
+import { FailureLog } from '../delivery/failure-log.js';
 import { WebhookSender } from '../delivery/webhook/sender.js';
 import type { Decode } from '../model/framing.js';
 import { Tracer } from '../model/trace.js';
@@ -20,7 +21,7 @@ export interface ActorSettings {
 
 /** Every kind of actor that a worker hosts. The simulator uses it as the server does. */
 export function allKinds(
-  { storage, clock, meter, ask, onNotice }: ActorDependencies,
+  { storage, clock, logger, meter, ask, onNotice }: ActorDependencies,
   { topics, tasks, egressAllow }: ActorSettings,
   decode: Decode,
 ): ActorKind[] {
@@ -39,7 +40,9 @@ export function allKinds(
     sampleRatio === undefined
       ? undefined
       : new Tracer(clock, sampleRatio, (span) => meter.span(span));
-  const sending = { catalog, egress, acl, decode, tracer, beforeDelivery: startingLeases(ask) };
+  const failureLog = new FailureLog({ logger, clock });
+  const beforeDelivery = startingLeases(ask);
+  const sending = { catalog, egress, acl, decode, tracer, failureLog, beforeDelivery };
   const startWebhook = (context: ActorContext) => new WebhookSender(context, sending);
   return [
     ...topicKinds({ ...topics, catalog, acl, startWebhook }),

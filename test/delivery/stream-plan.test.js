@@ -18,7 +18,7 @@ class Network {
       open: 0,
       ready: false,
       lastAttemptReady: false,
-      isResting: false,
+      isBackingOff: false,
     }));
     this.#plan();
   }

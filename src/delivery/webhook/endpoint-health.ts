@@ -1,16 +1,16 @@
 import type { SubscriptionOptions } from '../../model/subscription.js';
 import { retryDelayMs, type WebhookOutcome } from '../../security/webhook-post.js';
 
-/** Events that are remembered to have met an outage. */
+/** How many events are remembered as possible causes of an outage. */
 const SUSPECTS_MAX = 10_000;
 /** Probes cost no attempts, so only this keeps a small back-off from flooding the endpoint. */
 const PROBE_MS_MIN = 50;
 
 type Backoff = Pick<SubscriptionOptions, 'backoffMs' | 'maxBackoffMs'>;
 
-export interface Attempt {
+interface WebhookAttempt {
   readonly eventId: string;
-  /** It was sent during an outage. One that was already under way says nothing of its end. */
+  /** It was sent during an outage. Only such an attempt can end the outage. */
   readonly isProbe: boolean;
 }
 
@@ -41,7 +41,7 @@ export class EndpointHealth {
 
   /** Returns the outcome to act on, which differs if the event, not the endpoint, is at fault. */
   record(
-    { eventId, isProbe }: Attempt,
+    { eventId, isProbe }: WebhookAttempt,
     outcome: WebhookOutcome,
     backoff: Backoff,
     nowMs: number,

@@ -4,7 +4,6 @@ import type { RunningWebhook } from '../../actors/topics/dependencies.js';
 import { type Settlement, subscriptionAddress } from '../../actors/topics/protocol.js';
 import { pauseFor } from '../../actors/topics/subscription/owner-pause.js';
 import { Alarm } from '../../lib/clock.js';
-import { causeOf } from '../../lib/logger.js';
 import { type Subscription, urlsOf, type Webhook } from '../../model/subscription.js';
 import { traceFields } from '../../model/trace.js';
 import {
@@ -12,7 +11,8 @@ import {
   type WebhookOutcome,
   type WebhookPostDependencies,
 } from '../../security/webhook-post.js';
-import type { Delivery, DeliveryBatch, FeedDependencies } from '../puller.js';
+import type { Delivery, DeliveryBatch } from '../batch.js';
+import type { FeedDependencies } from '../puller.js';
 import { StreamFeed } from '../stream-feed.js';
 import { EndpointHealth } from './endpoint-health.js';
 import { requestOf } from './request.js';
@@ -22,16 +22,16 @@ const DEFAULT_TIMEOUT_MS = 15_000;
 const DEFAULT_CONCURRENCY = 10;
 /** A lease outlasts its request by this, so that the request's own outcome decides. */
 const LEASE_MARGIN_MS = 5000;
-/** An event that may be at fault is held this far past the next probe, so that another makes it. */
-const STAND_ASIDE_MS = 50;
+/** An event that may have caused an outage waits this much longer, so that another is the probe. */
+const SUSPECT_DELAY_MS = 50;
 
 /** All but what the subscription actor's context has. */
-type Dependencies = WebhookPostDependencies & Omit<FeedDependencies, keyof ActorContext>;
+type SenderDependencies = WebhookPostDependencies & Omit<FeedDependencies, keyof ActorContext>;
 
 /** The consumer of a subscription that has a webhook: one POST for each delivery. */
 export class WebhookSender implements RunningWebhook {
   readonly #context: ActorContext;
-  readonly #deps: Dependencies;
+  readonly #deps: SenderDependencies;
   readonly #feed: StreamFeed;
   readonly #health = new EndpointHealth();
   readonly #roundRobin = new RoundRobin();
@@ -39,7 +39,7 @@ export class WebhookSender implements RunningWebhook {
   readonly #stopping = new AbortController();
   readonly #stopFollowing: () => void;
 
-  constructor(context: ActorContext, deps: Dependencies) {
+  constructor(context: ActorContext, deps: SenderDependencies) {
     const { clock } = context;
     this.#context = context;
     this.#deps = deps;
@@ -123,10 +123,11 @@ export class WebhookSender implements RunningWebhook {
       if (outcome.kind === 'gone') await this.#pause(subscription, outcome.reason);
       await this.#feed.settle({ ...batch, deliveries: [delivery] }, this.#settlementOf(outcome));
     } catch (error) {
-      logger.warn(
-        { subscriptionId: id, cause: causeOf(error) },
+      this.#deps.failureLog.handler(
+        subscription,
         'a webhook delivery is left to time out',
-      );
+        'warn',
+      )(error);
     }
   }
 
@@ -184,7 +185,7 @@ export class WebhookSender implements RunningWebhook {
         return {
           kind: 'nack',
           release: true,
-          delayMs: untilProbeMs + (outcome.mayBeTheEvent ? STAND_ASIDE_MS : 0),
+          delayMs: untilProbeMs + (outcome.mayBeTheEvent ? SUSPECT_DELAY_MS : 0),
         };
       }
     }

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { type LitePolled, LitePolls } from '../../delivery/lite-polls.js';
 import { PollPool } from '../../delivery/poll-pool.js';
-import type { DeliveryBatch } from '../../delivery/puller.js';
+import type { DeliveryBatch } from '../../delivery/batch.js';
 import { StreamFeed } from '../../delivery/stream-feed.js';
 import { sum } from '../../lib/collections.js';
 import type { Subscription } from '../../model/subscription.js';
