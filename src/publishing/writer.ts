@@ -8,8 +8,8 @@ import type { MeshEvent } from '../model/event/index.js';
 import type { Decode } from '../model/framing.js';
 import { checkTopicName } from '../model/names.js';
 import type { Topic } from '../model/topic.js';
+import { Intake, type IntakeDependencies } from './admission.js';
 import { checkDecodable } from './decodable.js';
-import { Intake, type IntakeDependencies } from './intake.js';
 import type { PublishSession, Send } from './session.js';
 import {
   type LiteTopic,

@@ -8,8 +8,8 @@ import { loadSettings, type ServerOptions } from './load-settings.js';
 import { createLogger } from './logging.js';
 import { loadSecrets } from './secrets.js';
 import type { Settings } from './settings.js';
+import { Stops } from './shutdown-hooks.js';
 import { type Extensions, start } from './start.js';
-import { Stops } from './stops.js';
 
 export interface Server {
   /** Such as `http://127.0.0.1:10105`. */
