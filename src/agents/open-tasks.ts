@@ -12,7 +12,7 @@ const WAIT_MS = 1000;
 interface OpenCount {
   open: number;
   takenAtMs: number;
-  taking: Promise<void> | undefined;
+  refreshing: Promise<void> | undefined;
 }
 
 /** How many tasks have not ended, for limits and gauges. It asks each agent only now and then. */
@@ -20,7 +20,7 @@ export class OpenTasks implements OpenWork {
   readonly #deps: AgentDependencies;
   /** By the registry's own copy of each card, so that a sample goes when its agent does. */
   readonly #samples = new WeakMap<Agent, OpenCount>();
-  readonly #totals = new Map<string, Omit<OpenCount, 'taking'>>();
+  readonly #totals = new Map<string, Omit<OpenCount, 'refreshing'>>();
 
   constructor(deps: AgentDependencies) {
     this.#deps = deps;
@@ -33,11 +33,11 @@ export class OpenTasks implements OpenWork {
     if (exactly || clock.now() - sample.takenAtMs >= SAMPLE_MS) {
       const isFirst = sample.takenAtMs === -Infinity;
       sample.takenAtMs = clock.now();
-      sample.taking ??= node
+      sample.refreshing ??= node
         .ask(agentAddress(agent.tenant, agent.name), 'stats', null)
         .then(({ openTasks }) => void (sample.open = openTasks), ignore)
-        .finally(() => (sample.taking = undefined));
-      if (exactly || isFirst) await settlesWithin(clock, WAIT_MS, sample.taking);
+        .finally(() => (sample.refreshing = undefined));
+      if (exactly || isFirst) await settlesWithin(clock, WAIT_MS, sample.refreshing);
     }
     return sample.open;
   }
@@ -65,7 +65,7 @@ export class OpenTasks implements OpenWork {
   }
 
   #sampleOf(agent: Agent): OpenCount {
-    const blank = () => ({ open: 0, takenAtMs: -Infinity, taking: undefined });
+    const blank = () => ({ open: 0, takenAtMs: -Infinity, refreshing: undefined });
     return entryOf(this.#samples, agent, blank);
   }
 }

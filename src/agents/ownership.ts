@@ -40,7 +40,9 @@ export async function objectionToCard(
   await catalog.fresh();
   const owner = await ownerOf(deps, tenant, name);
   if (owner)
-    return owner.principal === principal || (await isGivenUp(deps, owner)) ? undefined : NOT_OWNER;
+    return owner.principal === principal || (await isAbandoned(deps, owner))
+      ? undefined
+      : NOT_OWNER;
   if ((await registry.find(tenant, name)) || !(await hasHadTasks(deps, tenant, name)))
     return undefined;
   return "the inbox has an earlier agent's tasks; an operator can register it with mesh.owner";
@@ -57,7 +59,7 @@ export async function claimName(
   if (subject && gate.isOpen) return;
   await catalog.fresh();
   const known = await ownerOf(deps, tenant, name);
-  if (!known || known.deletedAtMs !== undefined) await releaseGivenUp(deps, tenant);
+  if (!known || known.deletedAtMs !== undefined) await releaseAbandoned(deps, tenant);
   await registry.changeOwner(tenant, name, (recorded) => {
     const current = recorded ?? (known?.deletedAtMs === undefined ? known : undefined);
     const principal = givenTo ?? subject?.principal ?? current?.principal ?? null;
@@ -92,10 +94,10 @@ export async function recordMissingOwners(deps: Pick<AgentDependencies, 'catalog
 }
 
 /** EventMesh's session agents take a new name at each start, so their owners would pile up. */
-async function releaseGivenUp(deps: AgentDependencies, tenant: string): Promise<void> {
+async function releaseAbandoned(deps: AgentDependencies, tenant: string): Promise<void> {
   const { catalog, registry } = deps;
   for (const owner of catalog.agentOwners(tenant)) {
-    if (owner.deletedAtMs === undefined || !(await isGivenUp(deps, owner))) continue;
+    if (owner.deletedAtMs === undefined || !(await isAbandoned(deps, owner))) continue;
     await registry.changeOwner(tenant, owner.name, (current) =>
       current?.deletedAtMs === owner.deletedAtMs ? undefined : current,
     );
@@ -103,7 +105,7 @@ async function releaseGivenUp(deps: AgentDependencies, tenant: string): Promise<
 }
 
 /** Whether nothing is left of a deleted agent that the next owner of its name could read. */
-async function isGivenUp(
+async function isAbandoned(
   deps: AgentDependencies,
   { tenant, name, deletedAtMs = Infinity }: AgentOwner,
 ) {

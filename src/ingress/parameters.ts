@@ -24,7 +24,7 @@ export function guardParameters(app: App): void {
     const takesNoBody = isAdminPath(url) && !schema?.body && !url.startsWith('/admin/connector');
 
     route.preValidation = [route.preValidation ?? []].flat().concat((request, _reply, done) => {
-      const { kind, ticket } = contextOf(request).proof.claims;
+      const { kind, ticket } = contextOf(request).authentication.claims;
       // A ticket has its tenant in it.
       if (kind === 'admin' && !ticket) refuseUnknown(request, known, takesNoBody);
       done();

@@ -1,52 +1,36 @@
-import type { QueryNodes } from '../actors/cluster/scatter-gather.js';
 import type { ActorNode } from '../actors/node.js';
+import { startingLeases } from '../actors/tasks/dispatch.js';
 import type { TaskSettings } from '../actors/tasks/settings.js';
 import type { Catalog } from '../actors/topics/catalog.js';
-import type { Bridge } from '../agents/bridge/bridge.js';
-import type { OpenTasks } from '../agents/open-tasks.js';
+import { Bridge } from '../agents/bridge/bridge.js';
+import { OpenTasks } from '../agents/open-tasks.js';
+import { interceptAnswers } from '../agents/published-answers.js';
 import type { AgentRegistry } from '../agents/registry.js';
-import type { Scheduler } from '../connectors/control/scheduler.js';
-import type { ConnectorStore } from '../connectors/control/store.js';
+import { Scheduler } from '../connectors/control/scheduler.js';
+import { connectorStoreOf } from '../connectors/control/store.js';
 import type { Decoding } from '../decoding/index.js';
-import type { Backlogs } from '../delivery/backlogs.js';
-import type { FullDisk } from '../delivery/full-disk.js';
-import type { FailureLog } from '../delivery/failure-log.js';
-import type { FeedDependencies } from '../delivery/puller.js';
+import { Backlogs } from '../delivery/backlogs.js';
+import { FailureLog } from '../delivery/failure-log.js';
+import { FullDisk } from '../delivery/full-disk.js';
 import type { Clock } from '../lib/clock.js';
 import type { Logger } from '../lib/logger.js';
-import type { Definition } from '../model/connectors/definition.js';
-import type { MeshEvent } from '../model/event/index.js';
 import type { Limits } from '../model/limits.js';
 import type { Tracer } from '../model/trace.js';
 import type { Metrics } from '../observability/metrics.js';
-import type { TopicLookup } from '../publishing/topics.js';
-import type { PublishWrite, Writer } from '../publishing/writer.js';
+import { EventWriter } from '../publishing/writer.js';
 import type { EgressPolicy } from '../security/egress.js';
-import type { Gate, RequestContext } from '../security/gate/index.js';
+import type { Gate } from '../security/gate/index.js';
 import type { StoredPolicy } from '../security/gate/stored-policy.js';
-import type { OpenRequests } from './open-requests.js';
-
-/** What the mesh knows of the connectors' plugins: their names and schemas, and none of their code. */
-export interface KnownPlugins {
-  /** Throws unless a definition is one that may be sent over the API. */
-  readonly checkSent: (definition: Definition) => void;
-  /** Throws if it has what only a stored definition may keep. */
-  readonly checkNew: (definition: Definition) => void;
-  /** The same for all the names of one plugin. */
-  readonly nameOf: (className: string) => string;
-}
+import type { Storage } from '../storage/ports/index.js';
+import { OpenRequests } from './open-requests.js';
 
 /** What the facade is made from. */
 export interface MeshDependencies {
-  readonly node: Pick<
-    ActorNode,
-    'ask' | 'mail' | 'describe' | 'drain' | 'processId' | 'scatterGather'
-  >;
+  readonly node: ActorNode;
+  readonly storage: Storage;
   readonly catalog: Catalog;
   readonly decoding: Decoding;
   readonly registry: AgentRegistry;
-  readonly connectorStore: ConnectorStore;
-  readonly loadPlugins: () => Promise<KnownPlugins>;
   readonly taskSettings: TaskSettings;
   readonly gate: Gate;
   readonly policy: StoredPolicy;
@@ -60,33 +44,47 @@ export interface MeshDependencies {
   readonly autoCreate: boolean;
   /** Publishes are refused while the disk has less than this left. */
   readonly minFreeBytes: number;
-  readonly freeBytes: () => Promise<number>;
-  readonly mailboxDepth: () => Promise<number>;
-  /** Unique among all nodes and runs, but not secret. */
+  /** Unique among all nodes and processes, but not secret. */
   readonly uniqueId: () => string;
 }
 
-/** What the operations share: those, and the services that the facade builds on them. */
-export interface OperationDependencies
-  extends MeshDependencies, Pick<TopicLookup, 'isVirtualParent'> {
-  readonly openRequests: OpenRequests;
-  readonly writer: Writer;
-  /** Lets a layer above the topics take the events of some topic names for itself. */
-  readonly interceptPublish: (
-    context: RequestContext,
-    topic: string,
-    events: readonly MeshEvent[],
-  ) => PublishWrite['intercept'];
-  readonly failureLog: FailureLog;
-  readonly feedDeps: FeedDependencies;
-  readonly backlogs: Backlogs;
-  readonly fullDisk: FullDisk;
-  readonly openTasks: OpenTasks;
-  readonly bridge: Bridge;
-  readonly scheduler: Scheduler;
-  /** For a definition that nodes act on without asking its owner: has them all catch up. */
-  readonly spreadDefinitions: QueryNodes<null, void>;
+/** Adds the services that the operations share. */
+export function withServices(given: MeshDependencies) {
+  const { node, storage, catalog, registry, decoding, clock, tracer } = given;
+  const { ask, processId } = node;
+  const { decode } = decoding;
+  const beforeDelivery = startingLeases(ask);
+  const failureLog = new FailureLog(given);
+  const base = {
+    ...given,
+    failureLog,
+    feedDeps: { ask, processId, clock, catalog, tracer, beforeDelivery, decode, failureLog },
+    connectorStore: connectorStoreOf(storage.meta),
+    freeBytes: () => storage.freeBytes(),
+    isVirtualParent: registry.isSessionInbox.bind(registry),
+  };
+  const writer = new EventWriter(base);
+  const openTasks = new OpenTasks(base);
+  const backlogs = new Backlogs(base, openTasks);
+  return {
+    ...base,
+    writer,
+    openTasks,
+    backlogs,
+    fullDisk: new FullDisk({ ...base, writer, backlogs }),
+    openRequests: new OpenRequests(given.limits.openRequests),
+    bridge: new Bridge(base),
+    scheduler: new Scheduler(base.connectorStore, clock),
+    /** Lets a layer above the topics take the events of some topic names for itself. */
+    interceptPublish: interceptAnswers.bind(null, base),
+    /** The plugins' names and schemas, and none of their code. */
+    loadPlugins: () => import('../connectors/control/validation.js'),
+    /** For a definition that nodes act on without asking its owner: has them all catch up. */
+    spreadDefinitions: node.scatterGather.define('definitions', () => catalog.fresh()),
+  };
 }
+
+export type OperationDependencies = Readonly<ReturnType<typeof withServices>>;
 
 /** A group of operations. Each passes the gate, calls what does the work, and returns. */
 export abstract class Operations {

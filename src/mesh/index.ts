@@ -1,13 +1,4 @@
 import type { ClusterView } from '../actors/node.js';
-import { startingLeases } from '../actors/tasks/dispatch.js';
-import { Bridge } from '../agents/bridge/bridge.js';
-import { OpenTasks } from '../agents/open-tasks.js';
-import { interceptAnswers } from '../agents/published-answers.js';
-import { Scheduler } from '../connectors/control/scheduler.js';
-import { Backlogs } from '../delivery/backlogs.js';
-import { FailureLog } from '../delivery/failure-log.js';
-import { FullDisk } from '../delivery/full-disk.js';
-import { Writer } from '../publishing/writer.js';
 import type { Presented, RequestContext, TicketScope } from '../security/gate/index.js';
 import { ClientAdmin } from './admin/clients.js';
 import { DeadLetterAdmin } from './admin/dead-letters.js';
@@ -28,8 +19,7 @@ import { Consuming } from './consume/consuming.js';
 import { Settling } from './consume/settling.js';
 import { Subscribing } from './consume/subscribing.js';
 import { Tailing } from './consume/tailing.js';
-import { type MeshDependencies, type OperationDependencies, Operations } from './dependencies.js';
-import { OpenRequests } from './open-requests.js';
+import { type MeshDependencies, Operations, withServices } from './dependencies.js';
 import { Publishing } from './publish/publishing.js';
 import { Requesting } from './publish/requesting.js';
 
@@ -38,46 +28,16 @@ export type { Settlement } from '../actors/topics/protocol.js';
 export { DELIVERY_STATES } from '../actors/topics/search-protocol.js';
 export type { Grant, Presented, RequestContext } from '../security/gate/index.js';
 export type { AgentStatus } from './agents/agents.js';
-export type { SendRequest } from '../agents/send-task.js';
 export type { HeldTask } from './agents/serving.js';
 export type { Stream, StreamSink } from './consume/consuming.js';
-export type { DeadLetter, DeadLetterSelection } from '../delivery/dead-letters.js';
+export type { DeadLetter } from '../delivery/dead-letters.js';
 export type { FoundEvent } from '../delivery/event-search.js';
 export type { PublishSession } from '../publishing/session.js';
 export { LITE_GRACE_MS, type LiteReceipt } from '../delivery/lite-polls.js';
 export type { TailEvent } from '../delivery/tail-reads.js';
 export type { Gap, TailSink } from '../delivery/tails.js';
-export type { SubscriptionReport, SubscriptionSummary } from './admin/subscriptions.js';
+export type { SubscriptionSummary } from './admin/subscriptions.js';
 export type { TopicReport } from './admin/topics.js';
-
-function withServices(given: MeshDependencies): OperationDependencies {
-  const { node, catalog, registry, decoding, clock, tracer } = given;
-  const { ask, processId } = node;
-  const { decode } = decoding;
-  const beforeDelivery = startingLeases(ask);
-  const failureLog = new FailureLog(given);
-  const base = {
-    ...given,
-    failureLog,
-    feedDeps: { ask, processId, clock, catalog, tracer, beforeDelivery, decode, failureLog },
-    isVirtualParent: registry.isSessionInbox.bind(registry),
-  };
-  const writer = new Writer(base);
-  const openTasks = new OpenTasks(base);
-  const backlogs = new Backlogs(base, openTasks);
-  return {
-    ...base,
-    writer,
-    interceptPublish: (context, topic, events) => interceptAnswers(base, context, topic, events),
-    openTasks,
-    backlogs,
-    fullDisk: new FullDisk({ ...base, writer, backlogs }),
-    openRequests: new OpenRequests(given.limits.openRequests),
-    bridge: new Bridge(base),
-    scheduler: new Scheduler(given.connectorStore, clock),
-    spreadDefinitions: node.scatterGather.define('definitions', () => catalog.fresh()),
-  };
-}
 
 /**
  * All that ingress can reach. Each operation takes a RequestContext and passes the gate itself,
@@ -135,7 +95,7 @@ export class Mesh extends Operations {
     return this.deps.node.describe();
   }
 
-  /** Resolves to the node's id, once it holds no shard and no mail. By default, this node. */
+  /** Resolves to the node's id, once it holds no shard and its mailbox is empty. By default, this node. */
   async drain(context: RequestContext, id?: string): Promise<string> {
     const node = id ?? this.deps.node.describe().self;
     await this.deps.gate.checkAdmin(context, { action: 'drain', target: node });

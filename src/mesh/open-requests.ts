@@ -37,15 +37,15 @@ export class OpenRequests {
   }
 
   /**
-   * Gives a signal that aborts when the caller's does, the pass is withdrawn, the node stops or
-   * `end` is called. With that, or if this throws, the pass is released.
+   * Gives a signal that aborts when the caller's does, the grant is withdrawn, the node stops or
+   * `end` is called. With that, or if this throws, the grant is released.
    */
-  #begin(pass: Grant, caller: AbortSignal): { signal: AbortSignal; end: () => void } {
+  #begin(grant: Grant, caller: AbortSignal): { signal: AbortSignal; end: () => void } {
     const own = new AbortController();
     let remove: (() => void) | undefined;
     const end = () => {
       caller.removeEventListener('abort', end);
-      pass.release();
+      grant.release();
       remove?.();
       own.abort(ENDED);
     };
@@ -55,18 +55,18 @@ export class OpenRequests {
       if (!remove) end();
     }
     caller.addEventListener('abort', end);
-    pass.withdrawn.addEventListener('abort', end);
-    if (caller.aborted || pass.withdrawn.aborted) end();
+    grant.withdrawn.addEventListener('abort', end);
+    if (caller.aborted || grant.withdrawn.aborted) end();
     return { signal: own.signal, end };
   }
 
   /** Runs a task between `#begin` and its `end`. */
   async run<T>(
-    pass: Grant,
+    grant: Grant,
     caller: AbortSignal,
     task: (signal: AbortSignal) => Promise<T>,
   ): Promise<T> {
-    const { signal, end } = this.#begin(pass, caller);
+    const { signal, end } = this.#begin(grant, caller);
     try {
       return await task(signal);
     } finally {
@@ -79,19 +79,19 @@ export class OpenRequests {
    * throws, unless the caller has gone.
    */
   async stream<T>(
-    pass: Grant,
+    grant: Grant,
     caller: AbortSignal,
     start: (
       signal: AbortSignal,
     ) => AsyncGenerator<T, boolean> | Promise<AsyncGenerator<T, boolean>>,
   ): Promise<AsyncIterable<T>> {
-    const { signal, end } = this.#begin(pass, caller);
+    const { signal, end } = this.#begin(grant, caller);
     try {
       const items = await start(signal);
       return (async function* () {
         try {
           if ((yield* items) || caller.aborted) return;
-          pass.withdrawn.throwIfAborted();
+          grant.withdrawn.throwIfAborted();
           throw stopping();
         } finally {
           end();

@@ -8,8 +8,8 @@ export interface CursorId {
   readonly partition: number;
 }
 
-/** One sending of one event. Unlike attempts, every sending counts, so no two leases are alike. */
-export type LeaseId = readonly [offset: number, sending: number];
+/** One delivery of one event. Unlike attempts, the count rises with every delivery, so no two leases are alike. */
+export type LeaseId = readonly [offset: number, deliveryCount: number];
 
 const FORM = /^([0-9a-f]{16})\.(\d{1,9})\.([0-9a-f]{16})\.(\d{1,4})$/;
 const LEASE_FORM = /^(\d{1,15})\.(\d{1,15})$/;

@@ -114,6 +114,10 @@ export class MeshError extends Error {
   }
 }
 
+export function invalidConfig(message: string, options?: ErrorOptions): MeshError {
+  return new MeshError('INVALID_CONFIG', message, options);
+}
+
 export function hasCode(error: unknown, ...codes: ErrorCode[]): error is MeshError {
   return error instanceof MeshError && codes.includes(error.code);
 }

@@ -1,4 +1,4 @@
-import { MeshError } from './errors.js';
+import { invalidConfig } from './errors.js';
 
 /** `${NAME}` is a variable's value, and `$${NAME}` is the text `${NAME}`. */
 const REFERENCE = /\$(\$?)\{([A-Za-z_]\w*)\}/g;
@@ -19,9 +19,6 @@ export function expand(value: unknown, setting: string, environment: Environment
     if (escape) return reference.slice(1);
     const found = Object.hasOwn(environment, name) ? environment[name] : undefined;
     if (found !== undefined) return found;
-    throw new MeshError(
-      'INVALID_CONFIG',
-      `${setting} needs the variable ${name}, which is not set`,
-    );
+    throw invalidConfig(`${setting} needs the variable ${name}, which is not set`);
   });
 }

@@ -1,5 +1,5 @@
 import { Counter, Gauge, Histogram, Registry } from 'prom-client';
-import { sum } from '../lib/collections.js';
+import { entryOf, sum } from '../lib/collections.js';
 import type { Span } from '../model/trace.js';
 import { type CounterName, COUNTERS, type Meter, type TimerName, TIMERS } from './meter.js';
 
@@ -27,65 +27,39 @@ export interface TenantTotals {
   readonly deadLettered: number;
 }
 
-/** Keeps the number of one metric's series within the limit. */
-class Series {
-  readonly #known = new Set<string>();
-
-  bounded(labels: Labels): Labels {
-    const key = Object.values(labels).join('\n');
-    if (this.#known.size < SERIES_MAX) this.#known.add(key);
-    if (this.#known.has(key)) return labels;
-    return {
-      ...labels,
-      ...Object.fromEntries(UNBOUNDED.flatMap((name) => (name in labels ? [[name, OTHER]] : []))),
-    };
-  }
-}
-
 /** The counts of one node, from all its threads. */
 export class Metrics implements Meter {
   readonly #registry = new Registry();
-  readonly #counters = new Map<string, { metric: Counter; series: Series }>();
-  readonly #timers = new Map<string, { metric: Histogram; series: Series }>();
+  readonly #counters = new Map<string, Counter>();
+  readonly #timers = new Map<string, Histogram>();
+  /** For each metric, the label values of its series. */
+  readonly #series = new Map<string, Set<string>>();
   readonly span: (span: Span) => void;
 
   constructor(exportSpan: (span: Span) => void) {
     this.span = exportSpan;
     const registers = [this.#registry];
-    for (const [name, { help, labels }] of Object.entries(COUNTERS)) {
-      const metric = new Counter<string>({
-        name: `actormesh_${name}_total`,
-        help,
-        labelNames: labels,
-        registers,
-      });
-      this.#counters.set(name, { metric, series: new Series() });
+    for (const [name, { help, labels: labelNames }] of Object.entries(COUNTERS)) {
+      const options = { name: `actormesh_${name}_total`, help, labelNames, registers };
+      this.#counters.set(name, new Counter<string>(options));
     }
-    for (const [name, { help, labels }] of Object.entries(TIMERS)) {
-      const metric = new Histogram<string>({
-        name: `actormesh_${name}_seconds`,
-        help,
-        labelNames: labels,
-        buckets: SECONDS,
-        registers,
-      });
-      this.#timers.set(name, { metric, series: new Series() });
+    for (const [name, { help, labels: labelNames }] of Object.entries(TIMERS)) {
+      const options = { name: `actormesh_${name}_seconds`, help, labelNames, registers };
+      this.#timers.set(name, new Histogram<string>({ ...options, buckets: SECONDS }));
     }
   }
 
   count(name: CounterName, labels: Labels, amount = 1): void {
-    const counter = this.#counters.get(name);
-    counter?.metric.inc(counter.series.bounded(labels), amount);
+    this.#counters.get(name)?.inc(this.#bounded(name, labels), amount);
   }
 
   time(name: TimerName, labels: Labels, ms: number): void {
-    const timer = this.#timers.get(name);
-    timer?.metric.observe(timer.series.bounded(labels), Math.max(0, ms) / 1000);
+    this.#timers.get(name)?.observe(this.#bounded(name, labels), Math.max(0, ms) / 1000);
   }
 
   /** The sum of a counter's series that have these labels. */
   async total(name: CounterName, wanted: Labels = {}): Promise<number> {
-    const { values = [] } = (await this.#counters.get(name)?.metric.get()) ?? {};
+    const { values = [] } = (await this.#counters.get(name)?.get()) ?? {};
     const isWanted = (labels: Partial<Record<string, unknown>>) =>
       Object.entries(wanted).every(([label, value]) => labels[label] === value);
     return sum(values, ({ labels, value }) => (isWanted(labels) ? value : 0));
@@ -111,5 +85,15 @@ export class Metrics implements Meter {
       for (const [labels, value] of rows) metric.inc(labels, value);
     }
     return Registry.merge([this.#registry, registry]).metrics();
+  }
+
+  /** Keeps the number of one metric's series within the limit. */
+  #bounded(metric: string, labels: Labels): Labels {
+    const known = entryOf(this.#series, metric, () => new Set());
+    const key = Object.values(labels).join('\n');
+    if (known.size < SERIES_MAX) known.add(key);
+    if (known.has(key)) return labels;
+    const others = UNBOUNDED.flatMap((name) => (name in labels ? [[name, OTHER] as const] : []));
+    return { ...labels, ...Object.fromEntries(others) };
   }
 }

@@ -3,7 +3,7 @@ import { OTLPTraceExporter } from '@opentelemetry/exporter-trace-otlp-http';
 import { resourceFromAttributes } from '@opentelemetry/resources';
 import { BatchSpanProcessor, type SpanExporter } from '@opentelemetry/sdk-trace-base';
 import { ignore } from '../lib/async.js';
-import { type Logger } from '../lib/logger.js';
+import type { Logger } from '../lib/logger.js';
 import type { Span } from '../model/trace.js';
 
 /** Past this many waiting spans, new ones are dropped. */
@@ -11,7 +11,7 @@ const BATCHING = { maxQueueSize: 16_384, scheduledDelayMillis: 1000 };
 const TIMEOUT_MS = 3000;
 const KINDS = { producer: SpanKind.PRODUCER, consumer: SpanKind.CONSUMER };
 
-export interface OtlpOptions {
+interface OtlpOptions {
   /** The collector's base URL, or the whole one. */
   readonly endpoint: string;
   readonly serviceName: string;
@@ -20,15 +20,10 @@ export interface OtlpOptions {
   readonly logger: Logger;
 }
 
-export interface SpanSink {
-  readonly add: (span: Span) => void;
-  readonly close: () => Promise<void>;
-}
-
 const hrTimeOf = (ms: number): HrTime => [Math.floor(ms / 1000), (ms % 1000) * 1e6];
 
 /** It registers nothing globally, so a program that embeds the mesh keeps its own tracing. */
-export function exportOverOtlp(options: OtlpOptions): SpanSink {
+export function exportOverOtlp(options: OtlpOptions) {
   const { endpoint, serviceName, version, nodeId, logger } = options;
   const url = endpoint.replace(/\/*(?:\/v1\/traces)?$/, '/v1/traces');
   const exporter = new OTLPTraceExporter({ url, timeoutMillis: TIMEOUT_MS });

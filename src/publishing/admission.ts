@@ -8,7 +8,7 @@ const DISK_CHECK_INTERVAL_MS = 100;
 /** Roughly what an event costs in memory, besides its text, on its way to the log. */
 const EVENT_OVERHEAD_BYTES = 256;
 
-export interface IntakeDependencies {
+export interface AdmissionDependencies {
   readonly clock: Clock;
   readonly limits: Limits;
   /** Publishes are refused while the disk has less than this left. */
@@ -17,12 +17,12 @@ export interface IntakeDependencies {
 }
 
 /** Decides whether this node has the memory and the disk for more events. */
-export class Intake {
-  readonly #deps: IntakeDependencies;
+export class Admission {
+  readonly #deps: AdmissionDependencies;
   #pendingBytes = 0;
   #disk = { checkedAtMs: -Infinity, freeBytes: Promise.resolve(0) };
 
-  constructor(deps: IntakeDependencies) {
+  constructor(deps: AdmissionDependencies) {
     this.#deps = deps;
   }
 

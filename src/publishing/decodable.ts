@@ -19,8 +19,8 @@ export async function checkDecodable(
     });
     for (const outcome of outcomes) {
       if (!(outcome instanceof Uint8Array)) {
-        const place = events.length > 1 ? ` (event at index ${index})` : '';
-        const message = `the data cannot be decoded: ${outcome.error}${place}`;
+        const where = events.length > 1 ? ` (event at index ${index})` : '';
+        const message = `the data cannot be decoded: ${outcome.error}${where}`;
         throw new MeshError(outcome.code, message, { index });
       }
       index += 1;

@@ -3,7 +3,7 @@ import { hasCode, MeshError } from '../model/errors.js';
 
 export type ChainedWrite<T> = (chain: Append['chain']) => Promise<T>;
 
-interface Sent {
+interface SentWrite {
   readonly serial: number;
   readonly isStored: Promise<boolean>;
 }
@@ -17,13 +17,13 @@ export function earlierPublishFailed(): MeshError {
 
 /**
  * One connection's writes to one actor. They overlap and still keep their order, because each
- * names the one ahead of it, and the actor refuses a write whose forerunner it did not take.
+ * names the one ahead of it, and the actor refuses a write whose predecessor it did not take.
  */
 export class Sequencer {
   readonly #id: string;
-  #last: Sent | undefined;
+  #last: SentWrite | undefined;
   /** New writes wait for this one. Behind a write that is to be resent, they would be refused too. */
-  #barrier: Sent | undefined;
+  #barrier: SentWrite | undefined;
 
   constructor(id: string) {
     this.#id = id;
@@ -33,7 +33,7 @@ export class Sequencer {
     return this.#last?.serial === serial;
   }
 
-  /** `serial` must not repeat under this lane's id. */
+  /** `serial` must not repeat under this id. */
   send<T>(serial: number, write: ChainedWrite<T>): Promise<T> {
     const written = this.#write(serial, this.#last, write);
     const isStored = written.then(
@@ -44,14 +44,18 @@ export class Sequencer {
     return written;
   }
 
-  async #write<T>(serial: number, ahead: Sent | undefined, write: ChainedWrite<T>): Promise<T> {
+  async #write<T>(
+    serial: number,
+    ahead: SentWrite | undefined,
+    write: ChainedWrite<T>,
+  ): Promise<T> {
     const id = this.#id;
     if (this.#barrier && !(await this.#barrier.isStored)) throw earlierPublishFailed();
     try {
       return await write({ id, serial, after: ahead?.serial ?? null });
     } catch (error) {
       if (!ahead || !hasCode(error, 'EARLIER_PUBLISH_FAILED')) throw error;
-      // The actor may only have moved since it took the forerunner, or that is still on its way.
+      // The actor may only have moved since it took the predecessor, or that is still on its way.
       this.#barrier = this.#last;
       if (!(await ahead.isStored)) throw error;
       return write({ id, serial, after: null });

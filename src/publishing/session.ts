@@ -3,13 +3,13 @@ import { entryOf } from '../lib/collections.js';
 import { earlierPublishFailed, Sequencer, type ChainedWrite } from './sequencer.js';
 
 /** Sends one write of a publish to an actor, behind the session's earlier writes to it. */
-export type Send = <T>(address: string, write: ChainedWrite<T>) => Promise<T>;
+export type SendInOrder = <T>(address: string, write: ChainedWrite<T>) => Promise<T>;
 
 /** The publishes between one `resume` and the next. */
-interface Run {
+interface PublishChain {
   readonly id: string;
   /** By address, for the actors that have unconfirmed writes. */
-  readonly lanes: Map<string, Sequencer>;
+  readonly sequencers: Map<string, Sequencer>;
   serial: number;
   hasFailed: boolean;
 }
@@ -20,10 +20,10 @@ interface Run {
  */
 export class PublishSession {
   readonly #uniqueId: () => string;
-  readonly #admission = new Serial();
-  #run: Run | undefined;
-  #underWay = 0;
-  #begun = 0;
+  readonly #preparing = new Serial();
+  #chain: PublishChain | undefined;
+  #inProgress = 0;
+  #started = 0;
 
   constructor(uniqueId: () => string) {
     this.#uniqueId = uniqueId;
@@ -31,71 +31,71 @@ export class PublishSession {
 
   /** The result tells, at any later time, whether the next publish has had the session to itself. */
   nextIsAlone(): () => boolean {
-    const wasIdle = this.#underWay === 0;
-    const next = this.#begun + 1;
-    return () => wasIdle && this.#begun === next;
+    const wasIdle = this.#inProgress === 0;
+    const next = this.#started + 1;
+    return () => wasIdle && this.#started === next;
   }
 
   /** `prepare` takes varying time, so publishes go through it strictly one after another. */
   async publish<Target, Result>(
     prepare: () => Promise<Target>,
-    store: (target: Target, send: Send) => Promise<Result>,
+    store: (target: Target, send: SendInOrder) => Promise<Result>,
   ): Promise<Result> {
-    const run = this.#currentRun();
-    this.#begun += 1;
-    this.#underWay += 1;
+    const chain = this.#currentChain();
+    this.#started += 1;
+    this.#inProgress += 1;
     try {
-      const { stored } = await this.#admission.run(async () => {
-        refuseIfFailed(run);
-        const target = await failing(run, prepare);
-        refuseIfFailed(run);
-        return { stored: store(target, (address, write) => send(run, address, write)) };
+      const { stored } = await this.#preparing.run(async () => {
+        refuseIfFailed(chain);
+        const target = await orFailChain(chain, prepare);
+        refuseIfFailed(chain);
+        return { stored: store(target, (address, write) => send(chain, address, write)) };
       });
       return await stored;
     } finally {
-      this.#underWay -= 1;
+      this.#inProgress -= 1;
     }
   }
 
   /** Counts a publish that was refused before it got here. Those ahead of it go on. */
   fail(): void {
-    const run = this.#currentRun();
-    this.#begun += 1;
-    void this.#admission.run(() => (run.hasFailed = true));
+    const chain = this.#currentChain();
+    this.#started += 1;
+    void this.#preparing.run(() => (chain.hasFailed = true));
   }
 
   /** What happens to earlier publishes no longer matters to later ones. */
   resume(): void {
-    this.#run = undefined;
+    this.#chain = undefined;
   }
 
-  #currentRun(): Run {
-    return (this.#run ??= {
+  #currentChain(): PublishChain {
+    return (this.#chain ??= {
       id: this.#uniqueId(),
-      lanes: new Map(),
+      sequencers: new Map(),
       serial: 0,
       hasFailed: false,
     });
   }
 }
 
-async function send<T>(run: Run, address: string, write: ChainedWrite<T>): Promise<T> {
-  const lane = entryOf(run.lanes, address, () => new Sequencer(run.id));
-  const serial = ++run.serial;
-  const written = await failing(run, () => lane.send(serial, write));
-  if (lane.isLast(serial)) run.lanes.delete(address);
+async function send<T>(chain: PublishChain, address: string, write: ChainedWrite<T>): Promise<T> {
+  const sequencer = entryOf(chain.sequencers, address, () => new Sequencer(chain.id));
+  const serial = ++chain.serial;
+  const written = await orFailChain(chain, () => sequencer.send(serial, write));
+  if (sequencer.isLast(serial)) chain.sequencers.delete(address);
   return written;
 }
 
-async function failing<T>(run: Run, step: () => Promise<T>): Promise<T> {
+async function orFailChain<T>(chain: PublishChain, step: () => Promise<T>): Promise<T> {
   try {
     return await step();
   } catch (error) {
-    run.hasFailed = true;
+    chain.hasFailed = true;
     throw error;
   }
 }
 
-function refuseIfFailed({ hasFailed }: Run): void {
+function refuseIfFailed({ hasFailed }: PublishChain): void {
   if (hasFailed) throw earlierPublishFailed();
 }

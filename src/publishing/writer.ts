@@ -8,9 +8,9 @@ import type { MeshEvent } from '../model/event/index.js';
 import type { Decode } from '../model/framing.js';
 import { checkTopicName } from '../model/names.js';
 import type { Topic } from '../model/topic.js';
-import { Intake, type IntakeDependencies } from './admission.js';
+import { Admission, type AdmissionDependencies } from './admission.js';
 import { checkDecodable } from './decodable.js';
-import type { PublishSession, Send } from './session.js';
+import type { PublishSession, SendInOrder } from './session.js';
 import {
   type LiteTopic,
   type TopicLookup,
@@ -19,13 +19,13 @@ import {
   useTopic,
 } from './topics.js';
 
-interface WriterDependencies extends IntakeDependencies, TopicLookup {
+interface WriterDependencies extends AdmissionDependencies, TopicLookup {
   readonly node: Pick<ActorNode, 'ask' | 'mail'>;
   readonly decoding: { readonly decode: Decode };
 }
 
 /** Where each event of a publish is, in their order. */
-export interface Receipt {
+export interface PublishReceipt {
   readonly partitions: readonly number[];
   readonly offsets: readonly number[];
   /** The indexes of the events that had been stored before. */
@@ -40,34 +40,34 @@ export interface PublishWrite {
   readonly keepRepeats?: boolean;
   /** Runs in the session's order, before any storage is touched, and may refuse the write. */
   readonly admit?: () => Promise<unknown>;
-  /** Runs after that. If it gives a receipt, it has taken the events in the place of the topic. */
-  readonly intercept?: () => Promise<Receipt | undefined>;
+  /** Runs after that. If it gives a receipt, it has taken the events, and the topic gets none. */
+  readonly intercept?: () => Promise<PublishReceipt | undefined>;
 }
 
 /** The two steps of a publish. See `PublishSession.publish`. */
 interface PublishSteps<Target, Result> {
   readonly find: () => Target | Promise<Target>;
-  readonly store: (target: Target, send: Send) => Promise<Result>;
+  readonly store: (target: Target, send: SendInOrder) => Promise<Result>;
 }
 
 /** Gets events onto the disk. It passes no gate, so it is not within the reach of ingress. */
-export class Writer {
+export class EventWriter {
   readonly #deps: WriterDependencies;
-  readonly #intake: Intake;
+  readonly #admission: Admission;
 
   constructor(deps: WriterDependencies) {
     this.#deps = deps;
-    this.#intake = new Intake(deps);
+    this.#admission = new Admission(deps);
   }
 
   checkDisk(): Promise<void> {
-    return this.#intake.checkDisk();
+    return this.#admission.checkDisk();
   }
 
-  async toTopic(name: string, write: PublishWrite): Promise<Receipt> {
+  async toTopic(name: string, write: PublishWrite): Promise<PublishReceipt> {
     const { catalog, autoCreate, decoding } = this.#deps;
     const { tenant, events, session } = write;
-    const steps: PublishSteps<Topic, Receipt> = {
+    const steps: PublishSteps<Topic, PublishReceipt> = {
       find: async () => {
         // A partition knows if its topic was deleted, so the usual publish needs no fresh catalog.
         const topic = catalog.topic(tenant, name) ?? (await useTopic(this.#deps, tenant, name));
@@ -127,16 +127,16 @@ export class Writer {
   async #run<Target, Result>(
     { events, session, admit, intercept }: PublishWrite,
     { find, store }: PublishSteps<Target, Result>,
-  ): Promise<Result | Receipt> {
+  ): Promise<Result | PublishReceipt> {
     // Before the session, since a publish takes memory while it waits for its turn too.
-    const release = this.#intake.reserve(events);
+    const release = this.#admission.reserve(events);
     if (!release) {
       session.fail();
       throw new MeshError('OVERLOADED', 'too many events are waiting to be stored; slow down');
     }
     const prepare = async () => {
       await admit?.();
-      await this.#intake.checkDisk();
+      await this.#admission.checkDisk();
       const receipt = intercept && (await intercept());
       return receipt ? { receipt } : { target: await find() };
     };
@@ -148,7 +148,11 @@ export class Writer {
       .finally(release);
   }
 
-  async #append(topic: Topic, { events, keepRepeats }: PublishWrite, send: Send): Promise<Receipt> {
+  async #append(
+    topic: Topic,
+    { events, keepRepeats }: PublishWrite,
+    send: SendInOrder,
+  ): Promise<PublishReceipt> {
     const partitions = events.map((event) => partitionOf(event, topic));
     const offsets = new Array<number>(events.length);
     const duplicates: number[] = [];

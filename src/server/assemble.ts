@@ -1,7 +1,5 @@
-import type { ActorNode } from '../actors/node.js';
 import { recordMissingOwners } from '../agents/ownership.js';
 import { AgentRegistry } from '../agents/registry.js';
-import { connectorStoreOf } from '../connectors/control/store.js';
 import { messageOf } from '../lib/errors.js';
 import type { MeshDependencies } from '../mesh/dependencies.js';
 import { Mesh } from '../mesh/index.js';
@@ -10,21 +8,17 @@ import type { AclRules } from '../security/gate/acl.js';
 import { Gate, type GateDependencies, type GateSettings } from '../security/gate/index.js';
 import { StoredPolicy } from '../security/gate/stored-policy.js';
 import { Usage, type UsageReport } from '../security/gate/usage.js';
-import type { Storage } from '../storage/ports/index.js';
 
-type MadeHere =
-  'gate' | 'policy' | 'registry' | 'connectorStore' | 'loadPlugins' | 'freeBytes' | 'mailboxDepth';
-
-export interface Assembly
-  extends Omit<MeshDependencies, MadeHere>, Pick<GateDependencies, 'filters' | 'quotas' | 'audit'> {
-  readonly node: ActorNode;
-  readonly storage: Storage;
+interface AssemblyDependencies
+  extends
+    Omit<MeshDependencies, 'gate' | 'policy' | 'registry'>,
+    Pick<GateDependencies, 'filters' | 'quotas' | 'audit'> {
   readonly gateSettings: GateSettings;
 }
 
 /** Puts the gate and the facade on top of a node. The simulator uses it as the server does. */
 export async function assemble(
-  deps: Assembly,
+  deps: AssemblyDependencies,
 ): Promise<{ mesh: Mesh; gate: Gate; close: () => void }> {
   const { node, storage, catalog, clock, logger } = deps;
   const [policy, registry] = await Promise.all([
@@ -39,7 +33,7 @@ export async function assemble(
       "no room to record the agents' owners; their inboxes stay closed until they register again",
     );
   });
-  const report = node.scatterGather.define('usage', (heard: UsageReport) => usage.hear(heard));
+  const report = node.scatterGather.define('usage', (other: UsageReport) => usage.receive(other));
   const usage: Usage = new Usage(
     clock,
     node.processId,
@@ -88,16 +82,7 @@ export async function assemble(
     }
   });
 
-  const mesh = new Mesh({
-    ...deps,
-    gate,
-    policy,
-    registry,
-    connectorStore: connectorStoreOf(storage.meta),
-    loadPlugins: () => import('../connectors/control/validation.js'),
-    freeBytes: () => storage.freeBytes(),
-    mailboxDepth: () => storage.mailbox.depth(),
-  });
+  const mesh = new Mesh({ ...deps, gate, policy, registry });
   const close = () => {
     usage.close();
     policy.close();

@@ -23,7 +23,7 @@ export class AuditTopic implements AuditSink {
   }
 
   record(record: AuditRecord): Promise<void> | undefined {
-    // Or each poll and ack of the records' reader would give it another to read.
+    // Otherwise each poll and ack of the records' reader would give it another to read.
     const isReading =
       record.action === 'poll' || (record.operation === 'ACK' && record.topic === this.#topic);
     if (isReading && record.tenant === this.#tenant && record.outcome === 'ALLOWED')

@@ -4,7 +4,7 @@ import { ignore } from '../lib/async.js';
 import { messageOf } from '../lib/errors.js';
 import type { Logger } from '../lib/logger.js';
 import type { MeshDependencies } from '../mesh/dependencies.js';
-import { MeshError } from '../model/errors.js';
+import { invalidConfig } from '../model/errors.js';
 import type { AuditRecord, AuditSink } from '../security/gate/audit.js';
 import { makePrivate, PRIVATE } from '../storage/lmdb/files.js';
 import { AuditTopic } from './audit-topic.js';
@@ -41,10 +41,7 @@ class AuditFile implements Audit {
     if (!this.#path.startsWith('/dev/')) await makePrivate(this.#path);
     const stream = createWriteStream(this.#path, { flags: 'a', mode: PRIVATE });
     await once(stream, 'open').catch((error: unknown) => {
-      throw new MeshError(
-        'INVALID_CONFIG',
-        `cannot open security.gate.audit.file: ${messageOf(error)}`,
-      );
+      throw invalidConfig(`cannot open security.gate.audit.file: ${messageOf(error)}`);
     });
     stream.on('error', (error) =>
       this.#logger.error(

@@ -1,6 +1,6 @@
 import { TOPICS } from '../actors/topics/definitions.js';
 import { systemClock as clock } from '../lib/clock.js';
-import { MeshError } from '../model/errors.js';
+import { invalidConfig } from '../model/errors.js';
 import type { BackEnd, OpenBackEnd } from '../storage/ports/back-end.js';
 import { defineFormat } from '../storage/ports/format.js';
 import type { MetaStore, Storage } from '../storage/ports/index.js';
@@ -42,9 +42,12 @@ export async function withBackEnd(
     return builtIn;
   }
   const { name } = backEnd;
-  if (!name || typeof backEnd.open !== 'function') throw refusal('a back end needs name and open');
+  if (!name || typeof backEnd.open !== 'function')
+    throw invalidConfig('a back end needs name and open');
   if (builtIn.capabilities.shared && !backEnd.shared) {
-    throw refusal(`a cluster needs a back end that all nodes share, and ${name} is not shared`);
+    throw invalidConfig(
+      `a cluster needs a back end that all nodes share, and ${name} is not shared`,
+    );
   }
   const opened = await backEnd.open({ builtIn, logger, fail });
   onStop(() => opened.close?.());
@@ -58,7 +61,8 @@ export async function withBackEnd(
 
 async function bind(home: MetaStore, name: string, opened: OpenBackEnd): Promise<void> {
   const ports = PORTS.filter((port) => opened[port]);
-  if (ports.length === 0) throw refusal(`the back end ${name} has none of ${PORTS.join(', ')}`);
+  if (ports.length === 0)
+    throw invalidConfig(`the back end ${name} has none of ${PORTS.join(', ')}`);
   const wanted = { name, ports, meshId: clock.randomId() };
   // Before the binding is read, since a node that starts beside this one writes that first.
   const isHomeUsed = await holdsAny(home, '');
@@ -67,7 +71,7 @@ async function bind(home: MetaStore, name: string, opened: OpenBackEnd): Promise
 
   if (stored ?? isHomeUsed) checkSame(stored, wanted);
   else if (hasTopics && ports.length < PORTS.length) {
-    throw refusal(
+    throw invalidConfig(
       `the back end ${name} holds the topics of a mesh whose other data is not here; start with that mesh's data folder or cluster`,
     );
   }
@@ -75,7 +79,7 @@ async function bind(home: MetaStore, name: string, opened: OpenBackEnd): Promise
     opened.meta &&
     (await updateMeta(opened.meta, BACK_END_KEY, bindingFormat, (found) => {
       if (stored && found?.meshId !== stored.meshId) {
-        throw refusal(
+        throw invalidConfig(
           `the back end ${name} does not hold this mesh's definitions; point it at the store that does`,
         );
       }
@@ -104,12 +108,10 @@ async function bindingIn(meta: MetaStore): Promise<Binding | undefined> {
 function checkSame(stored: Binding | undefined, wanted: Binding | undefined): void {
   const [was, now] = [describe(stored), describe(wanted)];
   if (was === now) return;
-  throw refusal(
+  throw invalidConfig(
     `this mesh is kept in ${was}, but was started with ${now}; start it as before, or use another data folder or cluster`,
   );
 }
 
 const describe = (binding: Binding | undefined) =>
   binding ? `the back end ${binding.name} (${binding.ports.join(', ')})` : 'the built-in storage';
-
-const refusal = (message: string) => new MeshError('INVALID_CONFIG', message);

@@ -1,6 +1,6 @@
 import { systemClock as clock } from '../lib/clock.js';
 import { messageOf } from '../lib/errors.js';
-import { MeshError } from '../model/errors.js';
+import { hasCode, invalidConfig, MeshError } from '../model/errors.js';
 import { defineFormat } from '../storage/ports/format.js';
 import type { Broker, MetaStore } from '../storage/ports/index.js';
 import { updateMeta } from '../storage/ports/meta-update.js';
@@ -15,20 +15,18 @@ const brokerFormat = defineFormat<{ type: string; meshId: string }>("a mesh's br
 export type OpenBroker = (meshId: string) => Broker | Promise<Broker>;
 
 /** Each loads its client only when it is chosen. */
-const BROKERS: Partial<Record<string, (settings: Settings['storage']) => OpenBroker>> = {
-  kafka:
-    ({ kafka }) =>
-    async (meshId) => {
-      const { openKafka } = await import('../storage/kafka/index.js').catch(
-        missing('@platformatic/kafka@1'),
-      );
-      return openKafka(kafka, meshId);
-    },
-  rocketmq:
-    ({ rocketmq }) =>
-    async () =>
-      (await import('../storage/rocketmq/index.js')).openRocketMq(rocketmq),
-};
+function builtInBroker({ type, kafka, rocketmq }: Settings['storage']): OpenBroker | undefined {
+  if (type === 'kafka') return async (meshId) => (await loadKafka()).openKafka(kafka, meshId);
+  if (type !== 'rocketmq') return undefined;
+  return async () => (await import('../storage/rocketmq/index.js')).openRocketMq(rocketmq);
+}
+
+const loadKafka = () =>
+  import('../storage/kafka/index.js').catch((cause: unknown) => {
+    if ((cause as NodeJS.ErrnoException).code !== 'ERR_MODULE_NOT_FOUND') throw cause;
+    const advice = 'this storage.type needs a package: npm install @platformatic/kafka@1';
+    throw invalidConfig(advice, { cause });
+  });
 
 /** Undefined if the mesh keeps its logs itself. */
 export async function openBroker(
@@ -37,11 +35,11 @@ export async function openBroker(
   own: OpenBroker | undefined,
 ): Promise<Broker | undefined> {
   const type = own ? 'custom' : (settings.type ?? '');
-  const open = own ?? BROKERS[type]?.(settings);
+  const open = own ?? builtInBroker(settings);
   const recorded = await updateMeta(meta, BROKER_KEY, brokerFormat, (current) => current);
   if (recorded && recorded.type !== type) {
     const advice = `this mesh has its topics in ${recorded.type}, and would look empty without it; set storage.type`;
-    throw new MeshError('INVALID_CONFIG', advice);
+    throw invalidConfig(advice);
   }
   if (!open) return undefined;
 
@@ -49,7 +47,7 @@ export async function openBroker(
     try {
       return await open(meshId);
     } catch (cause) {
-      throw cause instanceof MeshError && cause.code === 'INVALID_CONFIG'
+      throw hasCode(cause, 'INVALID_CONFIG')
         ? cause
         : new MeshError('CANNOT_JOIN', messageOf(cause), { cause });
     }
@@ -67,15 +65,4 @@ export async function openBroker(
   if (first.meshId === meshId) return broker;
   await broker.close();
   return openBroker(settings, meta, own);
-}
-
-function missing(name: string) {
-  return (cause: unknown): never => {
-    if ((cause as NodeJS.ErrnoException).code !== 'ERR_MODULE_NOT_FOUND') throw cause;
-    throw new MeshError(
-      'INVALID_CONFIG',
-      `this storage.type needs a package: npm install ${name}`,
-      { cause },
-    );
-  };
 }

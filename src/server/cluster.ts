@@ -17,13 +17,13 @@ import type { Deployment, Startup } from './deployment.js';
 import { version } from './version.js';
 
 /** What a node keeps about itself in its data folder. */
-const homeFormat = defineFormat<{ nodeId: string }>("a node's identity", 1);
+const identityFormat = defineFormat<{ nodeId: string }>("a node's identity", 1);
 
 const formats = { wire: [WIRE_VERSION], storage: [LAYOUT_VERSION] };
 
 /** Neither the data folder nor the streams are upgraded while a node of an earlier release runs. */
 export async function joinCluster(
-  { settings, logger, processId, onStop, fail }: Omit<Startup, 'local'>,
+  { settings, logger, processId, onStop, fail }: Startup,
   openLocal: (beforeUpgrade: BeforeUpgrade) => Promise<Storage>,
 ): Promise<Deployment> {
   const { nats: natsSettings, data } = settings.storage;
@@ -54,7 +54,7 @@ export async function joinCluster(
   const home = await updateMeta(
     local.meta,
     'home',
-    homeFormat,
+    identityFormat,
     (stored) => stored ?? { nodeId: newNodeId() },
   );
 

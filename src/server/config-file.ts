@@ -1,23 +1,24 @@
 import { isUtf8 } from 'node:buffer';
 import { readFile } from 'node:fs/promises';
 import { messageOf } from '../lib/errors.js';
-import { MeshError } from '../model/errors.js';
+import { isObject } from '../lib/json/object.js';
+import { invalidConfig } from '../model/errors.js';
 import { validate } from '../model/validate.js';
 import { type Environment, variablesIn } from '../model/variables.js';
-import { fromText, isTree, merge, settingTypes, type Tree } from './settings-tree.js';
+import { fromText, merge, settingTypes, type SettingsTree } from './settings-tree.js';
 import { settingsSchema } from './settings.js';
 import { withVariables } from './variables.js';
 
-/** What YAML reads as part of a key or a value, so that its own message would not name it. */
-const SLIPS: readonly (readonly [pattern: RegExp, name: string])[] = [
+/** YAML reads these as part of a key or a value, so its own message would not name them. */
+const COMMON_MISTAKES: readonly (readonly [pattern: RegExp, name: string])[] = [
   [/^\s*```/, 'a code fence'],
   [/^(?:[^#]*\s)?\/\//, 'a // comment, which must start with # here'],
   [/^[^#]*[^\P{Zs} ]/u, 'a no-break space'],
 ];
 
-function slipIn(text: string): string {
+function mistakeIn(text: string): string {
   const lines = text.split('\n');
-  for (const [pattern, name] of SLIPS) {
+  for (const [pattern, name] of COMMON_MISTAKES) {
     const index = lines.findIndex((line) => pattern.test(line));
     if (index >= 0) return ` (line ${index + 1} has ${name})`;
   }
@@ -25,7 +26,10 @@ function slipIn(text: string): string {
 }
 
 /** The valid sections of a YAML or JSON file, without defaults. */
-export async function readConfigFile(path: string, environment: Environment): Promise<Tree> {
+export async function readConfigFile(
+  path: string,
+  environment: Environment,
+): Promise<SettingsTree> {
   let text = '';
   try {
     const bytes = await readFile(path);
@@ -33,7 +37,7 @@ export async function readConfigFile(path: string, environment: Environment): Pr
     // YAML counts a lone carriage return as a line break, but its parser does not.
     text = new TextDecoder().decode(bytes).replace(/\r\n?/g, '\n');
     const content = (await parseConfig(text)) ?? {};
-    if (!isTree(content)) throw new Error('it must hold sections, such as runtime and storage');
+    if (!isObject(content)) throw new Error('it must hold sections, such as runtime and storage');
     const { 'security.gate': gate, ...rest } = content;
     const nested = gate === undefined || gate === null ? rest : merge(rest, { security: { gate } });
     const sections = withVariables(nested, environment);
@@ -42,10 +46,7 @@ export async function readConfigFile(path: string, environment: Environment): Pr
   } catch (error) {
     // The lines after the first quote the file, which may hold a token.
     const cause = messageOf(error).split('\n')[0]?.replace(/:$/, '') ?? '';
-    throw new MeshError(
-      'INVALID_CONFIG',
-      `cannot use the config file ${path}: ${cause}${slipIn(text)}`,
-    );
+    throw invalidConfig(`cannot use the config file ${path}: ${cause}${mistakeIn(text)}`);
   }
 }
 

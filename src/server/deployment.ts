@@ -12,17 +12,14 @@ export interface Deployment {
   readonly adminToken: string | undefined;
   /** Set if nobody gave one. */
   readonly madeAdminToken?: string;
-  readonly onListening?: () => void;
 }
 
 export interface Startup {
   readonly settings: Settings;
   readonly logger: Logger;
   readonly processId: string;
-  /** The data folder. */
-  readonly local: Storage;
   /** Registers what to do when the server stops. It is done in the opposite order. */
   readonly onStop: (stop: () => unknown) => void;
-  /** Stops the server, or its start, for a cause that will not pass. */
+  /** Stops the server, or its start, for a cause that is permanent. */
   readonly fail: (cause: Error) => void;
 }

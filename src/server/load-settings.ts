@@ -1,4 +1,4 @@
-import { MeshError } from '../model/errors.js';
+import { invalidConfig } from '../model/errors.js';
 import { validate } from '../model/validate.js';
 import type { Environment } from '../model/variables.js';
 import { readConfigFile } from './config-file.js';
@@ -72,6 +72,6 @@ export async function loadSettings(
   // Whoever writes this out expects signatures to be checked.
   const signature = (merged as Sections).security?.gate?.signature;
   if (signature?.coversData && !signature.secrets)
-    throw new MeshError('INVALID_CONFIG', 'security.gate.signature.coversData needs secrets');
+    throw invalidConfig('security.gate.signature.coversData needs secrets');
   return settings;
 }

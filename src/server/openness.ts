@@ -1,4 +1,4 @@
-import { MeshError } from '../model/errors.js';
+import { invalidConfig } from '../model/errors.js';
 import type { Gate, GateSettings } from '../security/gate/index.js';
 import { isLoopback } from '../security/hosts.js';
 import type { Settings } from './settings.js';
@@ -13,7 +13,7 @@ export function isExposed({ host, tls }: Settings['runtime']): boolean {
  * change each of them, but only a restart takes one away.
  */
 export function refuseOpening(gate: Gate, settings: GateSettings): void {
-  const next = gate.vet({ settings });
+  const next = gate.preview({ settings });
   const signs = ({ signature }: GateSettings) => (signature?.secrets.length ?? 0) > 0;
   const losses = [
     [
@@ -26,8 +26,5 @@ export function refuseOpening(gate: Gate, settings: GateSettings): void {
   ] as const;
   const [, loss] = losses.find(([applies]) => applies) ?? [];
   if (loss !== undefined)
-    throw new MeshError(
-      'INVALID_CONFIG',
-      `the new settings ${loss}; if that is meant, restart the server`,
-    );
+    throw invalidConfig(`the new settings ${loss}; if that is meant, restart the server`);
 }

@@ -8,7 +8,7 @@ import { loadSettings, type ServerOptions } from './load-settings.js';
 import { createLogger } from './logging.js';
 import { loadSecrets } from './secrets.js';
 import type { Settings } from './settings.js';
-import { Stops } from './shutdown-hooks.js';
+import { ShutdownHooks } from './shutdown-hooks.js';
 import { type Extensions, start } from './start.js';
 
 export interface Server {
@@ -55,12 +55,12 @@ export async function createServer(
   const settings = await read();
   const secrets = await loadSecrets(settings);
   const logger = deps.logger ?? (await createLogger(settings.runtime));
-  const stops = new Stops(logger);
+  const hooks = new ShutdownHooks(logger);
   const failure = deferred<Error>();
   const closed = deferred<Error | undefined>();
   let closing: Promise<void> | undefined;
   const close = (cause?: Error) =>
-    (closing ??= stops.runAll().finally(() => closed.resolve(cause)));
+    (closing ??= hooks.runAll().finally(() => closed.resolve(cause)));
 
   // The cause of such a stop matters more than a failure in it, which has been logged.
   const closeFor = (cause?: Error) => close(cause).catch(ignore);
@@ -68,7 +68,7 @@ export async function createServer(
     settings,
     logger,
     processId: clock.randomId(),
-    onStop: stops.add,
+    onStop: hooks.add,
     fail: failure.resolve,
   };
   const started = await start(startup, secrets, deps).catch(async (error: unknown) => {

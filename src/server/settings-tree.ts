@@ -1,9 +1,10 @@
 import { z } from 'zod';
+import { isObject } from '../lib/json/object.js';
 import { settingsSchema } from './settings.js';
 
 // Settings before they are validated, as the config file and the variables give them.
 
-export type Tree = Record<string, unknown>;
+export type SettingsTree = Record<string, unknown>;
 type Schema = z.core.JSONSchema.JSONSchema;
 
 interface Setting {
@@ -53,15 +54,11 @@ export function fromText(text: string, type: unknown): unknown {
   }
 }
 
-export function isTree(value: unknown): value is Tree {
-  return typeof value === 'object' && value !== null && !Array.isArray(value);
-}
-
-export function merge(base: Tree, over: Tree): Tree {
+export function merge(base: SettingsTree, over: SettingsTree): SettingsTree {
   const changes = Object.entries(over).flatMap(([key, value]) => {
     const under = base[key];
     if (value === undefined) return [];
-    return [[key, isTree(value) ? merge(isTree(under) ? under : {}, value) : value] as const];
+    return [[key, isObject(value) ? merge(isObject(under) ? under : {}, value) : value] as const];
   });
   return { ...base, ...Object.fromEntries(changes) };
 }

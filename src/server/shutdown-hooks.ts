@@ -1,20 +1,20 @@
 import { causeOf, type Logger } from '../lib/logger.js';
 
 /** What must be done to stop the parts of a server that have started. */
-export class Stops {
+export class ShutdownHooks {
   readonly #logger: Logger;
-  readonly #stops: (() => unknown)[] = [];
+  readonly #hooks: (() => unknown)[] = [];
 
   constructor(logger: Logger) {
     this.#logger = logger;
   }
 
-  readonly add = (stop: () => unknown): void => void this.#stops.push(stop);
+  readonly add = (stop: () => unknown): void => void this.#hooks.push(stop);
 
   /** The last to start goes first. Each failure is logged, and the first is thrown at the end. */
   async runAll(): Promise<void> {
     const failures: unknown[] = [];
-    for (const stop of this.#stops.toReversed()) {
+    for (const stop of this.#hooks.toReversed()) {
       try {
         await stop();
       } catch (error) {

@@ -5,7 +5,7 @@ import { openDecoding } from '../decoding/index.js';
 import type { Ports } from '../ingress/listeners.js';
 import { ignore } from '../lib/async.js';
 import { systemClock as clock } from '../lib/clock.js';
-import { MeshError } from '../model/errors.js';
+import { invalidConfig } from '../model/errors.js';
 import type { Decode } from '../model/framing.js';
 import { Tracer } from '../model/trace.js';
 import type { Meter } from '../observability/meter.js';
@@ -19,6 +19,7 @@ import type { BeforeUpgrade } from '../storage/lmdb/environment.js';
 import { openLmdbStorage } from '../storage/lmdb/index.js';
 import type { BackEnd } from '../storage/ports/back-end.js';
 import type { Storage } from '../storage/ports/index.js';
+import { adminTokenPath } from './admin-token.js';
 import { assemble } from './assemble.js';
 import { openAudit } from './audit.js';
 import { withBackEnd } from './back-end.js';
@@ -26,7 +27,7 @@ import { type OpenBroker, openBroker } from './broker.js';
 import type { Deployment, Startup } from './deployment.js';
 import { embed } from './embedded.js';
 import { isExposed, refuseOpening } from './openness.js';
-import type { Secrets } from './secrets.js';
+import type { ServerSecrets } from './secrets.js';
 import { threadSpawner } from './threads.js';
 import { version } from './version.js';
 
@@ -45,20 +46,18 @@ export interface Extensions {
   readonly auditSink?: AuditSink;
 }
 
-export interface Started extends Ports {
+export interface StartedServer extends Ports {
   readonly adminToken: string | undefined;
   /** If it rejects, nothing has changed. */
-  readonly reload: (secrets: Secrets) => Promise<void>;
+  readonly reload: (secrets: ServerSecrets) => Promise<void>;
 }
-
-type Beginning = Omit<Startup, 'local'>;
 
 /** Starts every part, from the disk up to the ports. */
 export async function start(
-  startup: Beginning,
-  secrets: Secrets,
+  startup: Startup,
+  secrets: ServerSecrets,
   extensions: Extensions,
-): Promise<Started> {
+): Promise<StartedServer> {
   const { settings, logger, onStop, fail } = startup;
   const { runtime, security } = settings;
   const deployment = await openDeployment(startup);
@@ -86,7 +85,7 @@ export async function start(
     own: extensions.auditSink,
   });
   onStop(async () => audit?.close());
-  const gateSettingsOf = (given: Secrets['gate']) => ({
+  const gateSettingsOf = (given: ServerSecrets['gate']) => ({
     ...given,
     adminToken: given.adminToken ?? deployment.madeAdminToken,
     staysClosed: isExposed(runtime) && !given.open,
@@ -125,7 +124,11 @@ export async function start(
   const ports = await ingress.listen();
   mesh.start();
 
-  deployment.onListening?.();
+  if (deployment.madeAdminToken !== undefined)
+    logger.info(
+      { file: adminTokenPath(settings.storage.data) },
+      'the admin token is in the data folder',
+    );
   const warnIfExposed = () => {
     if (gate.hasCredentials || !isExposed(runtime)) return;
     const open = 'listening beyond loopback: whoever can connect can publish and consume';
@@ -134,10 +137,10 @@ export async function start(
   warnIfExposed();
   gate.onChange(warnIfExposed);
 
-  async function reload({ gate: rules, tls }: Secrets): Promise<void> {
+  async function reload({ gate: rules, tls }: ServerSecrets): Promise<void> {
     // The ports would go on asking for certificates, and trust those of every public authority.
     if (tls && secrets.tls?.ca && !tls.ca)
-      throw new MeshError('INVALID_CONFIG', 'only a restart can take runtime.tls.caFile away');
+      throw invalidConfig('only a restart can take runtime.tls.caFile away');
     await audit?.reopen();
     const next = gateSettingsOf(rules);
     refuseOpening(gate, next);
@@ -147,19 +150,19 @@ export async function start(
   return { ...ports, adminToken, reload };
 }
 
-async function openDeployment(startup: Beginning): Promise<Deployment> {
+async function openDeployment(startup: Startup): Promise<Deployment> {
   const { data, nats } = startup.settings.storage;
   async function openLocal(beforeUpgrade?: BeforeUpgrade): Promise<Storage> {
     const local = await openLmdbStorage(data, beforeUpgrade);
     startup.onStop(() => local.close());
     return local;
   }
-  if (nats.servers.length === 0) return embed({ ...startup, local: await openLocal() });
+  if (nats.servers.length === 0) return embed(startup, await openLocal());
   const { joinCluster } = await import('./cluster.js');
   return joinCluster(startup, openLocal);
 }
 
-async function openTelemetry({ settings, logger, onStop }: Beginning, nodeId: string) {
+async function openTelemetry({ settings, logger, onStop }: Startup, nodeId: string) {
   const { endpoint, serviceName, sampleRatio } = settings.runtime.tracing;
   if (endpoint === undefined) return { meter: new Metrics(ignore), tracer: undefined };
   const { exportOverOtlp } = await import('../observability/otlp.js');
@@ -169,7 +172,7 @@ async function openTelemetry({ settings, logger, onStop }: Beginning, nodeId: st
 }
 
 function createNode(
-  { settings, logger, processId }: Beginning,
+  { settings, logger, processId }: Startup,
   deployment: Deployment,
   meter: Meter,
   decode: Decode,

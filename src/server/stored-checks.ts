@@ -14,7 +14,8 @@ const REWRITES_AT_ONCE = 256;
 
 /**
  * Throws if any definition is damaged, also one that would be read only much later. Those that
- * were stored without a checksum then get one.
+ * were stored without a checksum then get one. LMDB's own check of its rows covers keys and
+ * other tables, but no other store, and does not look inside a value.
  */
 export async function checkDefinitions(meta: MetaStore): Promise<void> {
   await meta.sync();

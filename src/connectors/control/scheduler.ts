@@ -1,11 +1,11 @@
 import type { Clock } from '../../lib/clock.js';
 import type { Assignment } from '../../model/connectors/definition.js';
 import { MeshError } from '../../model/errors.js';
-import type { ConnectorRecord, ConnectorStore, WorkerRecord, WorkerRun } from './store.js';
+import type { ConnectorRecord, ConnectorStore, WorkerRecord, WorkerProcess } from './store.js';
 
-export type Heartbeat = Omit<WorkerRecord, 'seenAtMs'>;
+export type WorkerHeartbeat = Omit<WorkerRecord, 'seenAtMs'>;
 
-const isOwner = (worker: WorkerRun, { owner }: ConnectorRecord) =>
+const isOwner = (worker: WorkerProcess, { owner }: ConnectorRecord) =>
   owner?.id === worker.id && owner.boot === worker.boot;
 
 /**
@@ -31,7 +31,7 @@ export class Scheduler {
   /** Resolves to all that the worker is to run. A registration deposes an earlier process of its id. */
   async heartbeat(
     tenant: string,
-    beat: Heartbeat,
+    beat: WorkerHeartbeat,
     kind: 'register' | 'heartbeat',
   ): Promise<Assignment[]> {
     const { id, boot } = beat;
@@ -61,7 +61,7 @@ export class Scheduler {
     const { connectors } = this.#store;
     // In this order, a worker that owns one of these is among those read next.
     const records = (await connectors.list(tenant)).filter(({ origin }) => origin === 'api');
-    const loads = (await this.#forgetTheDead(tenant)).map((worker) => ({
+    const loads = (await this.#pruneWorkers(tenant)).map((worker) => ({
       worker: { id: worker.id, boot: worker.boot },
       count: records.filter((record) => isOwner(worker, record)).length,
     }));
@@ -81,8 +81,8 @@ export class Scheduler {
     );
   }
 
-  /** Resolves to the others. */
-  async #forgetTheDead(tenant: string): Promise<WorkerRecord[]> {
+  /** Removes the dead workers, and resolves to the live ones. */
+  async #pruneWorkers(tenant: string): Promise<WorkerRecord[]> {
     const { workers } = this.#store;
     const ifLive = (worker: WorkerRecord | undefined) =>
       worker && this.#isLive(worker) ? worker : undefined;

@@ -14,18 +14,18 @@ export interface ConnectorRecord {
   readonly origin: 'api' | 'worker' | 'none';
   readonly definition: Definition | null;
   readonly generation: number;
-  readonly owner: WorkerRun | null;
+  readonly owner: WorkerProcess | null;
   readonly offset: string;
   readonly report: { readonly status: ConnectorStatus; readonly untilMs: number } | null;
 }
 
-/** `boot` tells a worker from an earlier process of the same id. */
-export interface WorkerRun {
+/** `boot` is the process id. It tells a worker from an earlier process of the same id. */
+export interface WorkerProcess {
   readonly id: string;
   readonly boot: string;
 }
 
-export interface WorkerRecord extends WorkerRun {
+export interface WorkerRecord extends WorkerProcess {
   readonly address: string;
   readonly seenAtMs: number;
   readonly expiresInMs: number;

@@ -4,7 +4,7 @@ import { checkTopicName } from '../../model/names.js';
 import { variablesIn } from '../../model/variables.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import type { RateLimit } from '../../security/gate/stored-policy.js';
-import type { Bucket } from '../../security/gate/usage.js';
+import type { TokenBucket } from '../../security/gate/usage.js';
 import { Operations } from '../dependencies.js';
 
 export interface RulesReport {
@@ -20,7 +20,7 @@ export class GateAdmin extends Operations {
   /** Whether a node's own settings would open it. They may differ from this node's. */
   readonly #wouldOpen = this.deps.node.scatterGather.define('would-open', () => {
     const { gate } = this.deps;
-    return !gate.isOpen && gate.vet({ shared: {} }).isOpen;
+    return !gate.isOpen && gate.preview({ shared: {} }).isOpen;
   });
 
   async describe(context: RequestContext): Promise<RulesReport> {
@@ -42,7 +42,7 @@ export class GateAdmin extends Operations {
     }
     await policy.changeRules((current) => {
       const next = { ...current, ...rules };
-      gate.vet({ shared: next });
+      gate.preview({ shared: next });
       return next;
     });
     await this.#spread(null);
@@ -52,7 +52,7 @@ export class GateAdmin extends Operations {
   async reset(context: RequestContext, mayOpen: boolean): Promise<void> {
     const { gate, policy } = this.deps;
     await this.deps.gate.checkAdmin(context, { action: 'change rules' });
-    gate.vet({ shared: {} });
+    gate.preview({ shared: {} });
     const opening = mayOpen
       ? undefined
       : (await this.#wouldOpen(null)).find(({ answer }) => answer);
@@ -72,7 +72,7 @@ export class GateAdmin extends Operations {
     return this.deps.policy.rateLimits(context.tenant);
   }
 
-  async limitRate(context: RequestContext, topic: string, bucket?: Bucket): Promise<void> {
+  async limitRate(context: RequestContext, topic: string, bucket?: TokenBucket): Promise<void> {
     const { policy, uniqueId } = this.deps;
     await this.deps.gate.checkAdmin(context, { action: 'change rate limit', topic });
     checkTopicName(topic);

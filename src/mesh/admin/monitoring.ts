@@ -38,7 +38,7 @@ export class Monitoring extends Operations {
 
   /** This node's metrics for all tenants. Each subscription is reported by the node that owns it. */
   async scrape(context: RequestContext): Promise<string> {
-    const { catalog, node, meter, openRequests, mailboxDepth, freeBytes } = this.deps;
+    const { catalog, node, meter, openRequests, storage } = this.deps;
     await this.deps.gate.checkAdmin(context, { action: 'metrics', isRead: true });
     const { self, nodes, shards } = node.describe();
     const own = this.#ownShards();
@@ -57,8 +57,8 @@ export class Monitoring extends Operations {
     return meter.render([
       ...backlogReadings(backlogs),
       ...nodeReadings({
-        mailbox_depth: await mailboxDepth(),
-        disk_free_bytes: await freeBytes(),
+        mailbox_depth: await storage.mailbox.depth(),
+        disk_free_bytes: await storage.freeBytes(),
         open_requests: openRequests.size,
         nodes: nodes.length,
         shards: shards.filter((each) => each.node === self).length,

@@ -3,8 +3,8 @@ import { checkAgentName, inboxOf } from '../../model/agents/agent.js';
 import type { Charge, RequestContext } from '../../security/gate/index.js';
 import type { OperationDependencies } from '../dependencies.js';
 
-// The ACL knows an agent by its inbox: A2A on that lets a caller use it, and SUBSCRIBE be it.
-// With no ACL anyone may use it, and only its owner be it.
+// The ACL knows an agent by its inbox: A2A on that lets a caller use the agent, and SUBSCRIBE lets
+// it act as the agent. With no ACL anyone may use it, and only its owner may act as it.
 
 export const ONE_REQUEST = (): Charge[] => [{ resource: 'THROUGHPUT', amount: 1 }];
 

@@ -15,7 +15,7 @@ export interface AgentStatus extends AgentReport {
   readonly outage?: string | null;
 }
 
-/** The agents' cards, and their signs of life. */
+/** The agents' cards, and their heartbeats. */
 export class Agents extends Operations {
   /** It replaces any earlier card of that name. */
   async register(context: RequestContext, registration: Registration): Promise<void> {

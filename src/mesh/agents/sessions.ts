@@ -54,8 +54,8 @@ export class Sessions extends Operations {
     const { gate, openRequests } = this.deps;
     const topic = inboxOf(agentOfSession(id));
     const access = { operation: 'A2A', action: 'prompt', topic, eventCount: 1 } as const;
-    const pass = await gate.open(context, { ...access, charges: ONE_REQUEST });
-    return openRequests.stream(pass, turn.signal, (signal) =>
+    const grant = await gate.open(context, { ...access, charges: ONE_REQUEST });
+    return openRequests.stream(grant, turn.signal, (signal) =>
       sendPrompt(this.deps, context, id, { ...turn, signal }),
     );
   }

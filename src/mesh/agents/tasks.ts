@@ -104,13 +104,13 @@ export class Tasks extends Operations {
       return [];
     }
     const topic = this.#resourceOf(context, view);
-    const pass = await gate.open(context, {
+    const grant = await gate.open(context, {
       operation: 'A2A',
       action: 'follow task',
       topic,
       isRead: true,
     });
-    return openRequests.stream(pass, caller, (signal) =>
+    return openRequests.stream(grant, caller, (signal) =>
       watchTask(this.deps, context, view, { timeoutMs, signal }),
     );
   }

@@ -3,7 +3,7 @@ import {
   blankRecord,
   type ConnectorRecord,
   redefined,
-  type WorkerRun,
+  type WorkerProcess,
 } from '../../connectors/control/store.js';
 import { progressOf } from '../../delivery/subscription-progress.js';
 import { ignore, settlesWithin } from '../../lib/async.js';
@@ -48,7 +48,11 @@ export class ConnectorRuns extends Operations {
    * For a definition of the worker's own. Resolves to a generation that fences all earlier runs.
    * A retry has the same `boot`, so a first attempt that arrives late does not fence its own run.
    */
-  async claim(context: RequestContext, definition: Definition, owner: WorkerRun): Promise<number> {
+  async claim(
+    context: RequestContext,
+    definition: Definition,
+    owner: WorkerProcess,
+  ): Promise<number> {
     const { id } = definition;
     checkNames(definition);
     checkLabel(owner.id, 'worker');

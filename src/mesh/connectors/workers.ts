@@ -1,4 +1,4 @@
-import type { Heartbeat } from '../../connectors/control/scheduler.js';
+import type { WorkerHeartbeat } from '../../connectors/control/scheduler.js';
 import { checkLabel } from '../../model/names.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import { Operations } from '../dependencies.js';
@@ -10,7 +10,7 @@ export class ConnectorWorkers extends Operations {
     return this.deps.scheduler.workers(context.tenant);
   }
 
-  async heartbeat(context: RequestContext, beat: Heartbeat, kind: 'register' | 'heartbeat') {
+  async heartbeat(context: RequestContext, beat: WorkerHeartbeat, kind: 'register' | 'heartbeat') {
     await this.#check(context, beat.id, kind);
     return this.deps.scheduler.heartbeat(context.tenant, beat, kind);
   }

@@ -35,7 +35,7 @@ export async function adoptClientId(
     await claimClientId(deps, context, clientId);
 }
 
-export interface Leaving {
+export interface UnsubscribeRequest {
   readonly clientId: string;
   /** Without it the client leaves all its subscriptions, which also frees its id. */
   readonly topic?: string;
@@ -49,11 +49,11 @@ export interface Leaving {
 export async function removeClient(
   deps: OperationDependencies,
   context: RequestContext,
-  leaving: Leaving,
+  request: UnsubscribeRequest,
 ): Promise<number> {
   const { catalog, node, policy } = deps;
   const { tenant } = context;
-  const { clientId, topic } = leaving;
+  const { clientId, topic } = request;
   checkLabel(clientId, 'clientId');
   await catalog.fresh();
   const left = await Promise.all(
@@ -61,11 +61,11 @@ export async function removeClient(
       .subscriptionsOf(tenant, clientId)
       .filter((subscription) => topic === undefined || subscription.topic === topic)
       .map((subscription) => {
-        const deleteIfLast = leaving.delete === true && isCreator(context, subscription);
+        const deleteIfLast = request.delete === true && isCreator(context, subscription);
         return node.ask(subscriptionAddress(tenant, subscription.id), 'leave', {
           clientId,
           deleteIfLast,
-          webhookUrl: leaving.webhookUrl,
+          webhookUrl: request.webhookUrl,
         });
       }),
   );

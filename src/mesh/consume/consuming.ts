@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
+import type { DeliveryBatch } from '../../delivery/batch.js';
 import { type LitePolled, LitePolls } from '../../delivery/lite-polls.js';
 import { PollPool } from '../../delivery/poll-pool.js';
-import type { DeliveryBatch } from '../../delivery/batch.js';
 import { StreamFeed } from '../../delivery/stream-feed.js';
 import { sum } from '../../lib/collections.js';
 import type { Subscription } from '../../model/subscription.js';
@@ -28,14 +28,14 @@ export interface StreamSink {
   /** What it can take now: 0 while its socket is backed up, Infinity if it does not say. */
   window(): number;
   deliver(batch: DeliveryBatch): void;
-  /** The node is stopping or the pass is withdrawn, and the open deliveries have been released. */
+  /** The node is stopping or the grant is withdrawn, and the open deliveries have been released. */
   end(): void;
 }
 
 export interface Stream {
   /** Call it when the sink's window has changed. */
   refresh(): void;
-  /** With `blame` the consumer dropped its open deliveries, and each uses an attempt. */
+  /** `blame` means that the consumer dropped its open deliveries, and each uses an attempt. */
   close(blame: boolean): Promise<void>;
 }
 
@@ -57,9 +57,9 @@ export class Consuming extends Operations {
     options: PollOptions,
   ): Promise<DeliveryBatch[]> {
     const { gate, openRequests, uniqueId } = this.deps;
-    const pass = await gate.open(context, { operation: 'SUBSCRIBE', action: 'poll', clientId });
+    const grant = await gate.open(context, { operation: 'SUBSCRIBE', action: 'poll', clientId });
     const { max, timeoutMs } = this.#clamp(options);
-    return openRequests.run(pass, options.signal, async (signal) => {
+    return openRequests.run(grant, options.signal, async (signal) => {
       await adoptClientId(this.deps, context, clientId);
       // Callers whom the ACL may judge differently must not share a feed.
       const key = JSON.stringify([context.tenant, clientId, context.subject]);
@@ -76,25 +76,25 @@ export class Consuming extends Operations {
 
   /**
    * Admits a connection that stays open: for a client's deliveries, or without an id only for
-   * publishing. Ingress must close it when the pass is withdrawn, and release the pass when it closes.
+   * publishing. Ingress must close it when the grant is withdrawn, and release the grant when it closes.
    */
   async connect(context: RequestContext, clientId: string | undefined): Promise<Grant> {
     const { gate } = this.deps;
     if (clientId === undefined)
       return gate.open(context, { operation: 'PUBLISH', action: 'connect' });
-    const pass = await gate.open(context, { operation: 'SUBSCRIBE', action: 'stream', clientId });
+    const grant = await gate.open(context, { operation: 'SUBSCRIBE', action: 'stream', clientId });
     await adoptClientId(this.deps, context, clientId).catch((error: unknown) => {
-      pass.release();
+      grant.release();
       throw error;
     });
-    return pass;
+    return grant;
   }
 
-  /** Takes the pass that `connect` gave for a client. Nothing is delivered before this has resolved. */
+  /** Takes the grant that `connect` gave for a client. Nothing is delivered before this has resolved. */
   async openStream({ context, access, withdrawn }: Grant, sink: StreamSink): Promise<Stream> {
     const { openRequests, uniqueId } = this.deps;
     const { clientId } = access;
-    assert(clientId !== undefined, 'the pass is not for a stream');
+    assert(clientId !== undefined, 'the grant is not for a stream');
     await this.deps.catalog.fresh();
     withdrawn.throwIfAborted();
 
@@ -128,13 +128,13 @@ export class Consuming extends Operations {
     options: PollOptions & { readonly after?: string },
   ): Promise<LitePolled> {
     const { gate, openRequests } = this.deps;
-    const pass = await gate.open(context, {
+    const grant = await gate.open(context, {
       operation: 'SUBSCRIBE',
       action: 'poll lite',
       topic: lite.topic,
     });
     const { max, timeoutMs } = this.#clamp(options);
-    return openRequests.run(pass, options.signal, async (signal) => {
+    return openRequests.run(grant, options.signal, async (signal) => {
       const address = await useLiteTopic(this.deps, context.tenant, lite);
       return this.#litePolls.poll(address, { max, timeoutMs, after: options.after }, signal);
     });

@@ -26,7 +26,7 @@ export class Settling extends Operations {
     const lookUp = () =>
       groups.map(({ cursor }) => catalog.topicByIncarnation(tenant, cursor.topic));
     // A ticket is good for the subscriptions of one client.
-    const ticketed = context.proof.claims.ticket?.clientId;
+    const ticketed = context.authentication.claims.ticket?.clientId;
     if (lookUp().includes(undefined) || ticketed !== undefined) await catalog.fresh();
     const own = ticketed === undefined ? [] : catalog.subscriptionsOf(tenant, ticketed);
     const isOwn = ({ cursor }: CursorLeases) =>

@@ -7,7 +7,13 @@ import type { Position } from '../../model/topic.js';
 import { useTopic } from '../../publishing/topics.js';
 import type { Charge, RequestContext } from '../../security/gate/index.js';
 import { Operations } from '../dependencies.js';
-import { adoptClientId, claimClientId, isCreator, type Leaving, removeClient } from './clients.js';
+import {
+  adoptClientId,
+  claimClientId,
+  isCreator,
+  type UnsubscribeRequest,
+  removeClient,
+} from './clients.js';
 
 export interface SubscribeRequest {
   readonly clientId: string;
@@ -73,13 +79,13 @@ export class Subscribing extends Operations {
   }
 
   /** Takes a client off its subscriptions to one topic, or to all. Resolves to whether it had any. */
-  async unsubscribe(context: RequestContext, leaving: Leaving): Promise<boolean> {
-    const { clientId, topic: target } = leaving;
-    const action = leaving.delete ? 'delete subscription' : 'unsubscribe';
-    // Leaving needs no right to the topic, which may just have been taken away.
+  async unsubscribe(context: RequestContext, request: UnsubscribeRequest): Promise<boolean> {
+    const { clientId, topic: target } = request;
+    const action = request.delete ? 'delete subscription' : 'unsubscribe';
+    // Unsubscribing needs no right to the topic, which may just have been taken away.
     await this.deps.gate.check(context, { operation: 'SUBSCRIBE', action, clientId, target });
     await adoptClientId(this.deps, context, clientId);
-    return (await removeClient(this.deps, context, leaving)) > 0;
+    return (await removeClient(this.deps, context, request)) > 0;
   }
 
   async #objectionTo(

@@ -3,7 +3,7 @@ import type { MeshEvent } from '../../model/event/index.js';
 import { tracePublish } from '../../observability/publish-spans.js';
 import { PublishSession } from '../../publishing/session.js';
 import { type LiteTopic, useLiteTopic } from '../../publishing/topics.js';
-import type { Receipt, PublishWrite } from '../../publishing/writer.js';
+import type { PublishReceipt, PublishWrite } from '../../publishing/writer.js';
 import type { Access, RequestContext } from '../../security/gate/index.js';
 import { type OperationDependencies, Operations } from '../dependencies.js';
 
@@ -27,7 +27,7 @@ export function publishAccess(
 }
 
 /** Traces, counts and times a publish. Without `access`, it has passed the gate already. */
-export async function observePublish<Result extends Receipt | undefined>(
+export async function observePublish<Result extends PublishReceipt | undefined>(
   deps: OperationDependencies,
   context: RequestContext,
   publish: {
@@ -76,7 +76,7 @@ export class Publishing extends Operations {
     events: readonly MeshEvent[],
     session: PublishSession,
     { keepRepeats }: Pick<PublishWrite, 'keepRepeats'> = {},
-  ): Promise<Receipt> {
+  ): Promise<PublishReceipt> {
     const deps = this.deps;
     const access = publishAccess(deps, context, topic, events);
     return observePublish(deps, context, { topic, events, session, access }, (write) =>

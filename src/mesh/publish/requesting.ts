@@ -21,11 +21,11 @@ export class Requesting extends Operations {
     const deps = this.deps;
     const { gate, clock, openRequests, writer, uniqueId } = deps;
     const { tenant, principal } = context;
-    const pass = await gate.open(context, {
+    const grant = await gate.open(context, {
       ...publishAccess(deps, context, topic, [event]),
       action: 'request',
     });
-    const reply = await openRequests.run(pass, caller, async (signal) => {
+    const reply = await openRequests.run(grant, caller, async (signal) => {
       checkTopicName(topic);
       const { id, request } = correlate(clock, event);
       const publish = { topic, events: [request], session: new PublishSession(uniqueId) };
@@ -37,7 +37,7 @@ export class Requesting extends Operations {
         () => observePublish(deps, context, publish, (write) => writer.toTopic(topic, write)),
       );
     });
-    pass.withdrawn.throwIfAborted();
+    grant.withdrawn.throwIfAborted();
     if (reply === undefined) throw stopping();
     if (reply === null) {
       throw new MeshError('REPLY_TIMEOUT', `request timeout: no reply within ${timeoutMs} ms`);

@@ -6,11 +6,11 @@ import { isWildcard, matchesTopic, originOfDeadLetters } from '../../model/names
 
 export type AclAction = Exclude<AclRule['action'], 'ANY'>;
 
-type Listed = Pick<Principal, 'name' | 'tenant' | 'roles' | 'scopes'>;
+type ListedPrincipal = Pick<Principal, 'name' | 'tenant' | 'roles' | 'scopes'>;
 
 export interface AclRules {
   readonly acl?: readonly AclRule[];
-  readonly principals?: readonly Listed[];
+  readonly principals?: readonly ListedPrincipal[];
   /** Callers need a credential, and so can be told apart. */
   readonly isClosed?: boolean;
 }
@@ -32,7 +32,7 @@ export class Acl {
   readonly #isClosed: boolean;
   readonly #owners: AgentOwners | undefined;
   readonly #rules: readonly AclRule[] | undefined;
-  readonly #principals: Map<string, Listed[]>;
+  readonly #principals: Map<string, ListedPrincipal[]>;
 
   constructor({ acl: rules, principals = [], isClosed = false }: AclRules, owners?: AgentOwners) {
     this.guardsAgents = isClosed && !rules;
@@ -61,14 +61,14 @@ export class Acl {
   ): string | undefined {
     if (!who) return undefined;
     const refusal = this.refusalOf(action);
-    const isShutOut = this.#isClosed && isAnonymous(who);
-    const hasExpired = nowMs >= (isShutOut ? 0 : (who.expiresAtMs ?? Infinity));
+    const isAnonymousInClosedMesh = this.#isClosed && isAnonymous(who);
+    const hasExpired = nowMs >= (isAnonymousInClosedMesh ? 0 : (who.expiresAtMs ?? Infinity));
     if (!who.isListed && !hasExpired)
       return this.allows(who, action, resource) ? undefined : refusal;
 
     const entries = this.#principals.get(`${who.tenant} ${who.principal}`);
     if (entries) {
-      const allows = ({ roles, scopes }: Listed) =>
+      const allows = ({ roles, scopes }: ListedPrincipal) =>
         this.allows({ ...who, roles, scopes }, action, resource);
       return entries.some(allows) ? undefined : refusal;
     }
@@ -76,7 +76,10 @@ export class Acl {
     const isNamed = this.#rules?.some(
       (rule) => namesExactly(rule, who) && grants(rule, who, action, resource),
     );
-    if (!isNamed) return isShutOut ? 'it came in while the mesh was open' : 'its token has expired';
+    if (!isNamed)
+      return isAnonymousInClosedMesh
+        ? 'it came in while the mesh was open'
+        : 'its token has expired';
     return this.allows(who, action, resource) ? undefined : refusal;
   }
 

@@ -3,7 +3,7 @@ import { traceIdOf } from '../../model/trace.js';
 import type { Access, Operation, Presented, Claims } from './context.js';
 
 export const OUTCOMES = ['ALLOWED', 'DENIED', 'QUOTA_EXCEEDED'] as const;
-export type Outcome = (typeof OUTCOMES)[number];
+export type AuditOutcome = (typeof OUTCOMES)[number];
 
 /** Names come from callers, and may be checked only later. */
 const NAME_LENGTH_MAX = 300;
@@ -11,7 +11,7 @@ const NAME_LENGTH_MAX = 300;
 /** One decision of the gate. It never holds a credential or an event. */
 export interface AuditRecord {
   readonly time: string;
-  readonly outcome: Outcome;
+  readonly outcome: AuditOutcome;
   /** Absent, like the tenant and the principal, if the caller could not be identified. */
   readonly operation?: Operation;
   readonly action: string;
@@ -39,7 +39,7 @@ export interface Decision {
   readonly refusal?: MeshError;
 }
 
-export function outcomeOf({ refusal }: Decision): Outcome {
+export function outcomeOf({ refusal }: Decision): AuditOutcome {
   if (!refusal) return 'ALLOWED';
   return refusal.status === 429 ? 'QUOTA_EXCEEDED' : 'DENIED';
 }

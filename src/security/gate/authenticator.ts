@@ -23,7 +23,7 @@ const ANONYMOUS: Claims = {
   roles: Object.freeze([]),
   scopes: Object.freeze([]),
   expiresAtMs: Infinity,
-  anchor: null,
+  credentialId: null,
 };
 
 export const ONLY_OPERATORS =
@@ -42,7 +42,7 @@ export interface AuthenticatorDependencies {
 
 const invalid = (cause = '') => new MeshError('UNAUTHORIZED', `invalid credential${cause}`);
 
-/** Finds out who a caller is. Where it can it answers at once, since that is most of the time. */
+/** Finds out who a caller is. It answers without a promise where it can, which is the usual case. */
 export class Authenticator {
   /** Callers other than the operators have been given a way to prove who they are. */
   readonly hasCredentials: boolean;
@@ -97,7 +97,7 @@ export class Authenticator {
     const claims = readTicket(await ticketKey(), ticket, keyring);
     if (!claims || (claims.kind === 'anonymous' && !this.isOpen)) throw invalid();
     // A JWT behind a ticket cannot be checked again, so only the ticket's own time vouches for it.
-    const mayStay = isRecheck && (claims.anchor !== null || claims.kind === 'anonymous');
+    const mayStay = isRecheck && (claims.credentialId !== null || claims.kind === 'anonymous');
     const untilMs = Math.min(claims.expiresAtMs, mayStay ? Infinity : claims.usableUntilMs);
     if (clock.now() >= untilMs) throw invalid(': the ticket has expired');
     return claims;
@@ -132,7 +132,7 @@ export class Authenticator {
       roles: Object.freeze([...roles]),
       scopes: Object.freeze([...scopes]),
       expiresAtMs,
-      anchor: null,
+      credentialId: null,
     };
   }
 }

@@ -28,14 +28,14 @@ export async function charge(
     }
     usage.spend(limit.key, eventCount, limit.rate);
   }
-  const shown = new RequestContext(context.proof, operation);
+  const shown = new RequestContext(context.authentication, operation);
   for (const each of charges) {
-    const verdict = await quotas.take(shown, each);
-    if (!verdict.isGranted) {
+    const outcome = await quotas.take(shown, each);
+    if (!outcome.isGranted) {
       if (limit) usage.spend(limit.key, -eventCount, limit.rate);
       const message = `quota exceeded: the tenant is at its limit of ${each.resource}`;
-      throw new MeshError('QUOTA_EXCEEDED', message, { retryAfterMs: verdict.retryAfterMs });
+      throw new MeshError('QUOTA_EXCEEDED', message, { retryAfterMs: outcome.retryAfterMs });
     }
-    if (verdict.release) holds.set(each, verdict.release);
+    if (outcome.release) holds.set(each, outcome.release);
   }
 }

@@ -3,8 +3,7 @@ import type { QuotaResource } from '../../model/gate-rules.js';
 import type { Identity } from '../../model/identity.js';
 import type { Trace } from '../../model/trace.js';
 
-export const OPERATIONS = ['PUBLISH', 'SUBSCRIBE', 'ACK', 'CONNECTOR', 'A2A', 'ADMIN'] as const;
-export type Operation = (typeof OPERATIONS)[number];
+export type Operation = 'PUBLISH' | 'SUBSCRIBE' | 'ACK' | 'CONNECTOR' | 'A2A' | 'ADMIN';
 
 /** What a connection says and shows of a caller. None of it has been checked. */
 export interface Presented {
@@ -28,13 +27,13 @@ export interface TicketScope {
   readonly publish?: boolean;
 }
 
-/** Who a credential belongs to, and on what terms. */
+/** Who a credential belongs to, and how long and for what it is valid. */
 export interface Claims extends Identity {
   /** `admin` and `viewer` are the operators, who hold an admin token. */
   readonly kind: 'anonymous' | 'principal' | 'admin' | 'viewer';
   readonly expiresAtMs: number;
-  /** The configured token or certificate that vouches for it, if one does. */
-  readonly anchor: string | null;
+  /** Names the configured token or certificate that it came from, if any. */
+  readonly credentialId: string | null;
   readonly ticket?: TicketScope;
 }
 
@@ -69,26 +68,12 @@ export interface Access {
   readonly charges?: () => readonly Charge[] | Promise<readonly Charge[]>;
 }
 
-/** What the gate needs to check a credential again. It is kept out of logs and JSON. */
-export class Proof {
-  readonly #presented: Presented;
-  readonly #claims: Claims;
-  /** The edition of the rules under which it was last found good. */
-  edition: number;
-
-  constructor(presented: Presented, claims: Claims, edition: number) {
-    this.#presented = presented;
-    this.#claims = claims;
-    this.edition = edition;
-  }
-
-  get presented(): Presented {
-    return this.#presented;
-  }
-
-  get claims(): Claims {
-    return this.#claims;
-  }
+/** What the gate needs to check a credential again. */
+export interface Authentication {
+  readonly presented: Presented;
+  readonly claims: Claims;
+  /** The version of the rules under which the credential was last checked. */
+  rulesVersion: number;
 }
 
 /** Who is asking. Only the gate makes one, and every operation of the mesh takes one. */
@@ -104,10 +89,11 @@ export class RequestContext implements Identity {
   readonly quotaKey: string;
   /** Set in the context that the gate shows to filters and to the quota manager. */
   readonly operation: Operation | null;
-  readonly proof: Proof;
+  /** Private, so that a context which is logged does not show the credential. */
+  readonly #authentication: Authentication;
 
-  constructor(proof: Proof, operation: Operation | null = null) {
-    const { presented, claims } = proof;
+  constructor(authentication: Authentication, operation: Operation | null = null) {
+    const { presented, claims } = authentication;
     this.tenant = this.quotaKey = claims.tenant;
     this.principal = claims.principal;
     this.roles = claims.roles;
@@ -116,34 +102,37 @@ export class RequestContext implements Identity {
     this.source = presented.source;
     this.trace = presented.trace ?? null;
     this.operation = operation;
-    this.proof = proof;
+    this.#authentication = authentication;
     Object.freeze(this);
   }
 
-  /** Not a field, so that a context which is logged does not show it. */
+  get authentication(): Authentication {
+    return this.#authentication;
+  }
+
   get credential(): string | undefined {
-    return this.proof.presented.credential;
+    return this.#authentication.presented.credential;
   }
 
   get isOperator(): boolean {
-    return isOperator(this.proof.claims);
+    return isOperator(this.#authentication.claims);
   }
 
   get isReadOnly(): boolean {
-    return this.proof.claims.kind === 'viewer';
+    return this.#authentication.claims.kind === 'viewer';
   }
 
   /** Whom the ACL should judge. Null for an operator, to whom it does not apply. */
   get subject(): Identity | null {
     const { tenant, principal, roles, scopes } = this;
-    const isListed = this.proof.claims.anchor !== null;
+    const isListed = this.#authentication.claims.credentialId !== null;
     return this.isOperator ? null : { tenant, principal, roles, scopes, isListed };
   }
 
   /** The subject as it is stored with what goes on acting for the caller, such as a webhook. */
   get owner(): Identity | null {
     const { subject } = this;
-    const { expiresAtMs } = this.proof.claims;
+    const { expiresAtMs } = this.#authentication.claims;
     return subject && !subject.isListed && expiresAtMs !== Infinity
       ? { ...subject, expiresAtMs }
       : subject;

@@ -9,7 +9,8 @@ import type { SignatureSettings } from './event-signature.js';
 import type { VerifyJwt } from './jwt.js';
 import type { OperatorTokens } from './keyring.js';
 import type { QuotaManager } from './quotas.js';
-import type { Bucket, Usage } from './usage.js';
+import type { StoredPolicy } from './stored-policy.js';
+import type { Usage } from './usage.js';
 
 /** What a node's own settings say about the gate. */
 export interface GateSettings extends GateRules, OperatorTokens {
@@ -19,21 +20,12 @@ export interface GateSettings extends GateRules, OperatorTokens {
   readonly signature?: SignatureSettings;
 }
 
-/** What all nodes share, as this one has it in memory. */
-export interface SharedPolicy {
-  /** Each of its parts replaces that of the settings. */
-  readonly rules: GateRules;
-  ownerOf(tenant: string, clientId: string): string | undefined;
-  rateLimitOf(tenant: string, topic: string): (Bucket & { key: string }) | undefined;
-  ticketKey(): Promise<Uint8Array>;
-}
-
 export interface GateDependencies {
   readonly clock: Clock;
   readonly logger: Logger;
   readonly meter: Meter;
   readonly usage: Usage;
-  readonly shared: SharedPolicy;
+  readonly shared: StoredPolicy;
   readonly owners: AgentOwners;
   readonly filters?: readonly GateFilter[];
   readonly quotas?: QuotaManager;

@@ -1,7 +1,7 @@
 import type { MeshError } from '../../model/errors.js';
 import type { Access, RequestContext } from './context.js';
 
-/** The gate's leave for something that stays open. Whoever gets one must release it. */
+/** The gate's permission for something that stays open. Whoever gets one must release it. */
 export class Grant {
   readonly context: RequestContext;
   readonly access: Access;

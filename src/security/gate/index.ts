@@ -12,7 +12,7 @@ import {
   type Access,
   type Charge,
   type Presented,
-  Proof,
+  type Authentication,
   RequestContext,
   type Claims,
   type TicketScope,
@@ -21,7 +21,7 @@ import type { GateDependencies, GateSettings } from './dependencies.js';
 import { checkSignatures } from './event-signature.js';
 import { Grant } from './grant.js';
 import { Keyring } from './keyring.js';
-import { type QuotaManager, RuledQuotas } from './quotas.js';
+import { type QuotaManager, ConfiguredQuotas } from './quotas.js';
 import { writeTicket } from './tickets.js';
 
 export type {
@@ -32,13 +32,13 @@ export type {
   RequestContext,
   TicketScope,
 } from './context.js';
-export type { GateDependencies, GateSettings, SharedPolicy } from './dependencies.js';
+export type { GateDependencies, GateSettings } from './dependencies.js';
 export type { Grant } from './grant.js';
 
 const CONNECTION: Charge = { resource: 'CONNECTIONS', amount: 1 };
 
-/** One edition of the rules, ready for use. */
-interface Edition {
+/** One version of the rules, ready for use. */
+interface CompiledRules {
   readonly rules: GateRules;
   readonly authenticator: Authenticator;
   readonly acl: Acl;
@@ -51,28 +51,28 @@ interface Edition {
  */
 export class Gate {
   readonly #deps: GateDependencies;
-  readonly #passes = new Set<Grant>();
+  readonly #grants = new Set<Grant>();
   readonly #listeners: (() => void)[] = [];
   #settings: GateSettings;
-  #edition: Edition;
-  #editions = 0;
+  #compiled: CompiledRules;
+  #rulesVersion = 0;
 
   constructor(deps: GateDependencies, settings: GateSettings) {
     this.#deps = deps;
     this.#settings = settings;
-    this.#edition = this.#compile(settings, deps.shared.rules);
+    this.#compiled = this.#compile(settings, deps.shared.rules);
   }
 
   get isOpen(): boolean {
-    return this.#edition.authenticator.isOpen;
+    return this.#compiled.authenticator.isOpen;
   }
 
   get hasCredentials(): boolean {
-    return this.#edition.authenticator.hasCredentials;
+    return this.#compiled.authenticator.hasCredentials;
   }
 
   get rules(): GateRules {
-    return this.#edition.rules;
+    return this.#compiled.rules;
   }
 
   get settings(): GateSettings {
@@ -80,7 +80,7 @@ export class Gate {
   }
 
   get acl(): Acl {
-    return this.#edition.acl;
+    return this.#compiled.acl;
   }
 
   /** Whether the topic of an access can make a difference. */
@@ -91,43 +91,43 @@ export class Gate {
   }
 
   /** What would be in force with other settings or shared rules. Throws if they do not fit. */
-  vet({ settings = this.#settings, shared = this.#deps.shared.rules }) {
+  preview({ settings = this.#settings, shared = this.#deps.shared.rules }) {
     const { rules, authenticator } = this.#compile(settings, shared);
     return { rules, isOpen: authenticator.isOpen, hasCredentials: authenticator.hasCredentials };
   }
 
   /** Takes up new settings, or a change in the shared rules. If it throws, nothing has changed. */
   reload(settings = this.#settings): void {
-    this.#edition = this.#compile(settings, this.#deps.shared.rules);
+    this.#compiled = this.#compile(settings, this.#deps.shared.rules);
     this.#settings = settings;
-    this.#editions += 1;
+    this.#rulesVersion += 1;
     for (const listener of this.#listeners) listener();
-    for (const pass of this.#passes) void this.#review(pass);
+    for (const grant of this.#grants) void this.#review(grant);
   }
 
-  /** Checks again what is open on an agent's inbox, after an agent has changed hands. */
+  /** Checks again what is open on an agent's inbox, after an agent has got another owner. */
   reviewInboxes(): void {
     if (!this.acl.guardsAgents) return;
-    for (const pass of this.#passes)
-      if (agentOfTopic(pass.access.topic ?? '') !== undefined) void this.#review(pass);
+    for (const grant of this.#grants)
+      if (agentOfTopic(grant.access.topic ?? '') !== undefined) void this.#review(grant);
   }
 
   onChange(listener: () => void): void {
     this.#listeners.push(listener);
   }
 
-  /** Authentication by itself, so that a stranger is refused before its request is read. */
+  /** Authentication by itself, so that an unknown caller is refused before its request is read. */
   identify(presented: Presented, asOperator: boolean): RequestContext | Promise<RequestContext> {
-    const { authenticator } = this.#edition;
-    const edition = this.#editions;
-    const admit = (claims: Claims) => new RequestContext(new Proof(presented, claims, edition));
+    const { authenticator } = this.#compiled;
+    const rulesVersion = this.#rulesVersion;
+    const toContext = (claims: Claims) => new RequestContext({ presented, claims, rulesVersion });
     const refuse = (error: unknown) =>
       this.#refuse({ presented, access: { action: 'authenticate' } }, error);
     try {
       const found = asOperator
         ? authenticator.operator(presented)
         : authenticator.anyone(presented);
-      return found instanceof Promise ? found.then(admit, refuse) : admit(found);
+      return found instanceof Promise ? found.then(toContext, refuse) : toContext(found);
     } catch (error) {
       return refuse(error);
     }
@@ -145,31 +145,31 @@ export class Gate {
 
   /** The same check for what stays open. It counts as a connection, and is checked again as needed. */
   async open(context: RequestContext, access: Access): Promise<Grant> {
-    const edition = this.#editions;
+    const rulesVersion = this.#rulesVersion;
     const own = context.isOperator ? [] : [CONNECTION];
     const charges = async () => [...own, ...((await access.charges?.()) ?? [])];
     const holds = await this.#check(context, { ...access, charges });
     releaseAll(holds, CONNECTION);
     const { clock } = this.#deps;
-    const pass: Grant = new Grant(context, { ...access, events: undefined }, () => {
-      this.#passes.delete(pass);
+    const grant: Grant = new Grant(context, { ...access, events: undefined }, () => {
+      this.#grants.delete(grant);
       cancel();
       releaseAll(holds);
     });
-    const { expiresAtMs } = context.proof.claims;
+    const { expiresAtMs } = context.authentication.claims;
     const expire = () =>
-      this.#withdraw(pass, new MeshError('UNAUTHORIZED', 'invalid credential: it has expired'));
+      this.#withdraw(grant, new MeshError('UNAUTHORIZED', 'invalid credential: it has expired'));
     const cancel =
       expiresAtMs === Infinity ? ignore : clock.after(expiresAtMs - clock.now(), expire);
-    this.#passes.add(pass);
-    if (edition !== this.#editions) void this.#review(pass);
-    return pass;
+    this.#grants.add(grant);
+    if (rulesVersion !== this.#rulesVersion) void this.#review(grant);
+    return grant;
   }
 
   /** A ticket can do only what its issuer can at the time of use, so there is little to check now. */
   async issueTicket(context: RequestContext, ticket: TicketScope, ttlMs: number) {
     const { clock, shared } = this.#deps;
-    const { claims } = context.proof;
+    const { claims } = context.authentication;
     const { topic, clientId, publish } = ticket;
     const operation = publish ? 'PUBLISH' : 'SUBSCRIBE';
     const isRead = !publish && clientId === undefined;
@@ -180,26 +180,27 @@ export class Gate {
   }
 
   async #check(context: RequestContext, access: Access): Promise<Holds> {
-    const { presented, claims } = context.proof;
+    const { presented, claims } = context.authentication;
     const holds: Holds = new Map();
     try {
       await this.#permit(context, access);
       if (access.charges)
-        await charge({ ...this.#deps, quotas: this.#edition.quotas }, context, access, holds);
+        await charge({ ...this.#deps, quotas: this.#compiled.quotas }, context, access, holds);
     } catch (error) {
       releaseAll(holds);
       this.#refuse({ presented, claims, access }, error);
     }
-    this.#note({ presented, claims, access });
+    this.#record({ presented, claims, access });
     return holds;
   }
 
   async #permit(context: RequestContext, access: Access): Promise<void> {
     const { clock, shared, filters = [] } = this.#deps;
-    const { proof, tenant } = context;
-    const { claims } = proof;
+    const { authentication, tenant } = context;
+    const { claims } = authentication;
     const { events, clientId } = access;
-    while (proof.edition !== this.#editions) await this.#authenticateAgain(proof);
+    while (authentication.rulesVersion !== this.#rulesVersion)
+      await this.#authenticateAgain(authentication);
     if (clock.now() >= claims.expiresAtMs) {
       throw new MeshError('UNAUTHORIZED', 'invalid credential: it has expired');
     }
@@ -211,49 +212,52 @@ export class Gate {
     let objection = objectionTo(access, claims, this.acl, owner);
     if (access.objection) objection ??= await access.objection();
     for (const filter of filters) {
-      objection ??= await filter.check?.(new RequestContext(proof, access.operation), access);
+      objection ??= await filter.check?.(
+        new RequestContext(authentication, access.operation),
+        access,
+      );
     }
     if (objection !== undefined) throw new MeshError('FORBIDDEN', `forbidden: ${objection}`);
   }
 
   /** A context never changes, so a caller whose roles have changed must come again. */
-  async #authenticateAgain(proof: Proof): Promise<void> {
-    const edition = this.#editions;
-    const now = await this.#edition.authenticator.anyone(proof.presented, true);
-    const essence = ({ kind, tenant, principal, roles, scopes }: Claims) =>
+  async #authenticateAgain(authentication: Authentication): Promise<void> {
+    const rulesVersion = this.#rulesVersion;
+    const now = await this.#compiled.authenticator.anyone(authentication.presented, true);
+    const identityOf = ({ kind, tenant, principal, roles, scopes }: Claims) =>
       JSON.stringify([kind, tenant, principal, roles, scopes]);
-    if (essence(now) !== essence(proof.claims)) {
+    if (identityOf(now) !== identityOf(authentication.claims)) {
       throw new MeshError(
         'UNAUTHORIZED',
-        'invalid credential: its terms have changed; connect again',
+        'invalid credential: its claims have changed; connect again',
       );
     }
-    proof.edition = edition;
+    authentication.rulesVersion = rulesVersion;
   }
 
-  /** Whatever cannot be shown to be allowed is ended, and its caller may come again. */
-  async #review(pass: Grant): Promise<void> {
-    await this.#permit(pass.context, pass.access).catch((error: unknown) => {
-      const isVerdict = error instanceof MeshError && !isTransient(error);
-      this.#withdraw(pass, isVerdict ? error : new MeshError('UNAVAILABLE', 'connect again'));
+  /** Withdraws a grant unless the check succeeds. After a transient failure the caller may reconnect. */
+  async #review(grant: Grant): Promise<void> {
+    await this.#permit(grant.context, grant.access).catch((error: unknown) => {
+      const isRefusal = error instanceof MeshError && !isTransient(error);
+      this.#withdraw(grant, isRefusal ? error : new MeshError('UNAVAILABLE', 'connect again'));
     });
   }
 
-  #withdraw(pass: Grant, refusal: MeshError): void {
-    if (!this.#passes.has(pass)) return;
-    const { presented, claims } = pass.context.proof;
-    this.#note({ presented, claims, access: pass.access, refusal });
-    pass.withdraw(refusal);
+  #withdraw(grant: Grant, refusal: MeshError): void {
+    if (!this.#grants.has(grant)) return;
+    const { presented, claims } = grant.context.authentication;
+    this.#record({ presented, claims, access: grant.access, refusal });
+    grant.withdraw(refusal);
   }
 
   #refuse(decision: Decision, error: unknown): never {
     const refusal =
       error instanceof MeshError ? error : new MeshError('INTERNAL', 'the check failed');
-    this.#note({ ...decision, refusal });
+    this.#record({ ...decision, refusal });
     throw error;
   }
 
-  #note(decision: Decision): void {
+  #record(decision: Decision): void {
     const { clock, meter, audit, logger } = this.#deps;
     meter.count('gate_decisions', {
       tenant: decision.claims?.tenant ?? '',
@@ -269,7 +273,7 @@ export class Gate {
     );
   }
 
-  #compile(settings: GateSettings, overrides: GateRules): Edition {
+  #compile(settings: GateSettings, overrides: GateRules): CompiledRules {
     const { clock, usage, shared, filters = [] } = this.#deps;
     const {
       principals = settings.principals,
@@ -289,7 +293,7 @@ export class Gate {
       rules: { principals, acl, quotas },
       authenticator,
       acl: new Acl({ acl, principals, isClosed: !authenticator.isOpen }, this.#deps.owners),
-      quotas: this.#deps.quotas ?? new RuledQuotas(quotas, usage),
+      quotas: this.#deps.quotas ?? new ConfiguredQuotas(quotas, usage),
     };
   }
 }

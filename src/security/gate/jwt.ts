@@ -3,12 +3,12 @@ import { readFile } from 'node:fs/promises';
 import { createRemoteJWKSet, errors, type JWTPayload, jwtVerify, type JWTVerifyGetKey } from 'jose';
 import type { Clock } from '../../lib/clock.js';
 import { messageOf } from '../../lib/errors.js';
-import { MeshError } from '../../model/errors.js';
+import { invalidConfig, MeshError } from '../../model/errors.js';
 import type { Authenticated } from './context.js';
 
-/** A verified token is trusted this long, so a key that has left the JWKS soon counts no more. */
-const REMEMBER_MS = 60_000;
-const REMEMBERED_MAX = 10_000;
+/** A verified token is trusted this long, so a key that is removed from the JWKS soon stops working. */
+const CACHE_MS = 60_000;
+const CACHED_MAX = 10_000;
 const CLOCK_TOLERANCE_MS = 5000;
 
 export interface JwtSettings {
@@ -30,16 +30,15 @@ export async function createJwtVerifier(settings: JwtSettings, clock: Clock): Pr
   const { issuer, audience } = settings;
   const getKey = await keySource(settings);
   if (audience === undefined) {
-    throw new MeshError(
-      'INVALID_CONFIG',
+    throw invalidConfig(
       "security.gate.jwt needs an audience, or the issuer's tokens for other services would get in too",
     );
   }
-  const remembered = new Map<string, { found: Authenticated; untilMs: number }>();
+  const cache = new Map<string, { found: Authenticated; untilMs: number }>();
 
   return async (token) => {
     const digest = hash('sha256', token);
-    const known = remembered.get(digest);
+    const known = cache.get(digest);
     if (known && clock.now() < known.untilMs) return known.found;
     const { payload } = await jwtVerify(token, getKey, {
       issuer,
@@ -49,10 +48,10 @@ export async function createJwtVerifier(settings: JwtSettings, clock: Clock): Pr
       clockTolerance: CLOCK_TOLERANCE_MS / 1000,
     }).catch(refuse);
     const found = identityIn(payload, settings);
-    if (remembered.size >= REMEMBERED_MAX) remembered.clear();
-    remembered.set(digest, {
+    if (cache.size >= CACHED_MAX) cache.clear();
+    cache.set(digest, {
       found,
-      untilMs: Math.min(found.expiresAtMs, clock.now() + REMEMBER_MS),
+      untilMs: Math.min(found.expiresAtMs, clock.now() + CACHE_MS),
     });
     return found;
   };
@@ -65,8 +64,7 @@ async function keySource({
   jwksUrl,
 }: JwtSettings): Promise<JWTVerifyGetKey> {
   if ([secret, publicKeyFile, jwksUrl].filter(Boolean).length !== 1) {
-    throw new MeshError(
-      'INVALID_CONFIG',
+    throw invalidConfig(
       'security.gate.jwt must have exactly one of secret, publicKeyFile and jwksUrl',
     );
   }
@@ -78,14 +76,13 @@ async function keySource({
         : createPublicKey(await readFile(publicKeyFile));
     return () => key;
   } catch (error) {
-    throw new MeshError(
-      'INVALID_CONFIG',
+    throw invalidConfig(
       `security.gate.jwt.publicKeyFile must be a public key in PEM form: ${messageOf(error)}`,
     );
   }
 }
 
-/** A key server that is away is our trouble, and must not look like a bad token. */
+/** An unreachable key server is the mesh's failure, and must not look like a bad token. */
 function remoteKeys(url: URL): JWTVerifyGetKey {
   const keys = createRemoteJWKSet(url);
   const tokensFaults = [

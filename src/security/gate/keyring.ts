@@ -1,5 +1,5 @@
 import { hash } from 'node:crypto';
-import { MeshError } from '../../model/errors.js';
+import { invalidConfig } from '../../model/errors.js';
 import type { GateRules, Principal } from '../../model/gate-rules.js';
 import { DEFAULT_TENANT } from '../../model/names.js';
 import type { Claims } from './context.js';
@@ -27,7 +27,7 @@ export function withHashedTokens(rules: GateRules): GateRules {
  */
 export class Keyring {
   readonly hasOperators: boolean;
-  readonly #byAnchor = new Map<string, Claims>();
+  readonly #byCredentialId = new Map<string, Claims>();
 
   constructor(principals: readonly Principal[], { adminToken, readOnlyToken }: OperatorTokens) {
     const operators = [
@@ -37,38 +37,43 @@ export class Keyring {
     for (const [kind, token] of operators) {
       if (token === undefined) continue;
       const identity = { tenant: DEFAULT_TENANT, principal: kind, roles: NONE, scopes: NONE };
-      this.#add({ ...identity, kind, anchor: `token ${digestOf(token)}`, expiresAtMs: Infinity });
+      this.#add({
+        ...identity,
+        kind,
+        credentialId: `token ${digestOf(token)}`,
+        expiresAtMs: Infinity,
+      });
     }
-    this.hasOperators = this.#byAnchor.size > 0;
-    for (const principal of principals) this.#add(standingOf(principal));
+    this.hasOperators = this.#byCredentialId.size > 0;
+    for (const principal of principals) this.#add(claimsOf(principal));
   }
 
   byToken(token: string): Claims | undefined {
-    return this.#byAnchor.get(`token ${digestOf(token)}`);
+    return this.#byCredentialId.get(`token ${digestOf(token)}`);
   }
 
   byCommonName(commonName: string): Claims | undefined {
-    return this.#byAnchor.get(`certificate ${commonName}`);
+    return this.#byCredentialId.get(`certificate ${commonName}`);
   }
 
   /** A principal may have several credentials, as while one replaces another. */
   named(kind: Claims['kind'], principal: string): Claims[] {
-    return [...this.#byAnchor.values()].filter(
+    return [...this.#byCredentialId.values()].filter(
       (claims) => claims.kind === kind && claims.principal === principal,
     );
   }
 
-  #add(claims: Claims & { anchor: string }): void {
-    const other = this.#byAnchor.get(claims.anchor);
+  #add(claims: Claims & { credentialId: string }): void {
+    const other = this.#byCredentialId.get(claims.credentialId);
     if (other) {
       const names = [other, claims].map(({ principal }) => JSON.stringify(principal));
-      throw new MeshError('INVALID_CONFIG', `${names.join(' and ')} have the same credential`);
+      throw invalidConfig(`${names.join(' and ')} have the same credential`);
     }
-    this.#byAnchor.set(claims.anchor, claims);
+    this.#byCredentialId.set(claims.credentialId, claims);
   }
 }
 
-function standingOf(given: Principal): Claims & { anchor: string } {
+function claimsOf(given: Principal): Claims & { credentialId: string } {
   const { name, tenant, token, tokenSha256, commonName = '' } = given;
   const digest = token === undefined ? tokenSha256?.toLowerCase() : digestOf(token);
   return {
@@ -77,7 +82,7 @@ function standingOf(given: Principal): Claims & { anchor: string } {
     principal: name,
     roles: Object.freeze([...given.roles]),
     scopes: Object.freeze([...given.scopes]),
-    anchor: digest === undefined ? `certificate ${commonName}` : `token ${digest}`,
+    credentialId: digest === undefined ? `certificate ${commonName}` : `token ${digest}`,
     expiresAtMs: Infinity,
   };
 }

@@ -17,7 +17,7 @@ export interface QuotaManager {
 const GRANTED: QuotaVerdict = { isGranted: true };
 
 /** The quotas of the rules, held against what all nodes have used. */
-export class RuledQuotas implements QuotaManager {
+export class ConfiguredQuotas implements QuotaManager {
   readonly #usage: Usage;
   readonly #byTenant: Map<string, Partial<Record<QuotaResource, number>>>;
 
@@ -34,7 +34,7 @@ export class RuledQuotas implements QuotaManager {
       // A limit that comes later must find the connections that are open by then.
       return resource === 'CONNECTIONS' ? this.#hold(key, amount) : GRANTED;
     }
-    if (resource !== 'THROUGHPUT') return this.#takeRoom(key, charge, limit);
+    if (resource !== 'THROUGHPUT') return this.#takeCapacity(key, charge, limit);
     const retryAfterMs = this.#usage.waitMs(key, amount, { capacity: limit, rate: limit });
     if (retryAfterMs > 0) return { isGranted: false, retryAfterMs };
     this.#usage.spend(key, amount, limit);
@@ -42,7 +42,11 @@ export class RuledQuotas implements QuotaManager {
   }
 
   /** A batch that is larger than the whole limit gets in when nothing else is there. */
-  async #takeRoom(key: string, { amount, existing }: Charge, limit: number): Promise<QuotaVerdict> {
+  async #takeCapacity(
+    key: string,
+    { amount, existing }: Charge,
+    limit: number,
+  ): Promise<QuotaVerdict> {
     const needed = Math.max(1, Math.min(amount, limit));
     for (const exactly of [false, true]) {
       const count = (await existing?.(exactly)) ?? 0;

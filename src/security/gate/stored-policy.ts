@@ -5,15 +5,14 @@ import type { MetaStore } from '../../storage/ports/index.js';
 import { clientFormat, clientKey, CLIENTS, scoped } from '../../storage/ports/meta-keys.js';
 import { updateMeta } from '../../storage/ports/meta-update.js';
 import { Mirror } from '../../storage/ports/mirror.js';
-import type { SharedPolicy } from './index.js';
 import { withHashedTokens } from './keyring.js';
-import type { Bucket } from './usage.js';
+import type { TokenBucket } from './usage.js';
 
 const RULES_KEY = 'gate/rules';
 const TICKETS_KEY = 'gate/ticket-key';
 const RATE_LIMITS = 'rate-limit/';
 
-export interface RateLimit extends Bucket {
+export interface RateLimit extends TokenBucket {
   readonly tenant: string;
   readonly topic: string;
   /** Names its bucket. Each new limit gets its own, and so a fresh start. */
@@ -25,7 +24,8 @@ const ticketKeyFormat = defineFormat<Uint8Array>('the key of tickets', 1);
 const rateLimitFormat = defineFormat<RateLimit>('a rate limit', 1);
 
 /** What the gates of all nodes share through the meta store, and this node's copy of it. */
-export class StoredPolicy implements SharedPolicy {
+export class StoredPolicy {
+  /** Each of its parts replaces that of the settings. */
   rules: GateRules = {};
   readonly #meta: MetaStore;
   readonly #clients = new Mirror(clientFormat, {});
@@ -102,7 +102,7 @@ export class StoredPolicy implements SharedPolicy {
   async setRateLimit(
     tenant: string,
     topic: string,
-    limit: (Bucket & { key: string }) | undefined,
+    limit: (TokenBucket & { key: string }) | undefined,
   ): Promise<void> {
     const key = RATE_LIMITS + scoped(tenant, topic);
     await updateMeta(this.#meta, key, rateLimitFormat, () => limit && { ...limit, tenant, topic });

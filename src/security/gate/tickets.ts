@@ -6,31 +6,32 @@ import type { Keyring } from './keyring.js';
 // A ticket is `ticket.<claims>.<mac>`, and nothing is stored for it. Its MAC also covers the
 // configured credential that asked for it, so it is void as soon as that is withdrawn.
 
-interface TicketContent extends Omit<Claims, 'anchor' | 'expiresAtMs' | 'ticket'> {
+interface TicketContent extends Omit<Claims, 'credentialId' | 'expiresAtMs' | 'ticket'> {
+  /** It was issued to a configured token or certificate. */
   readonly isAnchored: boolean;
   /** When the credential that asked for it expires. */
   readonly expiresAtMs: number | null;
-  /** Until when it opens anything. What it has opened stays open. */
+  /** It opens nothing after this time. What it has opened stays open. */
   readonly usableUntilMs: number;
   readonly ticket: TicketScope;
 }
 
-function macOf(key: Uint8Array, content: string, anchor: string | null): Buffer {
+function macOf(key: Uint8Array, content: string, credentialId: string | null): Buffer {
   return Buffer.from(
     createHmac('sha256', key)
-      .update(`${content}.${anchor ?? ''}`)
+      .update(`${content}.${credentialId ?? ''}`)
       .digest('base64url'),
   );
 }
 
 export function writeTicket(
   key: Uint8Array,
-  { anchor, ...claims }: Claims,
-  terms: Pick<TicketContent, 'ticket' | 'usableUntilMs'>,
+  { credentialId, ...claims }: Claims,
+  validity: Pick<TicketContent, 'ticket' | 'usableUntilMs'>,
 ): string {
-  const content: TicketContent = { ...claims, ...terms, isAnchored: anchor !== null };
+  const content: TicketContent = { ...claims, ...validity, isAnchored: credentialId !== null };
   const text = Buffer.from(JSON.stringify(content)).toString('base64url');
-  return `${TICKET_PREFIX}${text}.${macOf(key, text, anchor).toString()}`;
+  return `${TICKET_PREFIX}${text}.${macOf(key, text, credentialId).toString()}`;
 }
 
 /** Undefined if it is not one of ours, or its credential is gone. */
@@ -40,15 +41,15 @@ export function readTicket(
   keyring: Keyring,
 ): (Claims & Pick<TicketContent, 'usableUntilMs'>) | undefined {
   const [text = '', mac = '', ...rest] = ticket.slice(TICKET_PREFIX.length).split('.');
-  const content = rest.length === 0 ? parseClaims(text) : undefined;
+  const content = rest.length === 0 ? parseContent(text) : undefined;
   if (!content) return undefined;
   const given = Buffer.from(mac);
-  const embedded = { ...content, anchor: null, expiresAtMs: content.expiresAtMs ?? Infinity };
+  const embedded = { ...content, credentialId: null, expiresAtMs: content.expiresAtMs ?? Infinity };
   const candidates = content.isAnchored
     ? keyring.named(content.kind, content.principal)
     : [embedded];
-  const issuer = candidates.find(({ anchor }) => {
-    const expected = macOf(key, text, anchor);
+  const issuer = candidates.find(({ credentialId }) => {
+    const expected = macOf(key, text, credentialId);
     return given.length === expected.length && timingSafeEqual(given, expected);
   });
   if (!issuer || !(isOperator(issuer) || issuer.tenant === content.tenant)) return undefined;
@@ -57,7 +58,7 @@ export function readTicket(
 }
 
 /** The result is not to be trusted before its MAC has been checked. */
-function parseClaims(text: string): TicketContent | undefined {
+function parseContent(text: string): TicketContent | undefined {
   try {
     return (
       (JSON.parse(Buffer.from(text, 'base64url').toString()) as TicketContent | null) ?? undefined

@@ -1,14 +1,14 @@
 import { Alarm, type Clock } from '../../lib/clock.js';
 import { entryOf, sum } from '../../lib/collections.js';
 
-/** For this long a node may use what another has used already. The debt is made good afterwards. */
+/** How often a node reports its use. Any excess in between is paid back by later waits. */
 const REPORT_MS = 100;
 /** What is held is reported again this often, in case a report was lost or a node is new. */
 const REPEAT_MS = 1000;
 /** A node that has said nothing for this long is taken to hold nothing. */
 const FORGET_MS = 3 * REPEAT_MS;
 
-export interface Bucket {
+export interface TokenBucket {
   readonly capacity: number;
   /** For each second. */
   readonly rate: number;
@@ -34,17 +34,17 @@ export class Usage {
   readonly #held = new Map<string, number>();
   readonly #heldElsewhere = new Map<string, { held: Map<string, number>; untilMs: number }>();
   readonly #alarm: Alarm;
-  #tellOthers: ((report: UsageReport) => void) | undefined;
+  #broadcast: ((report: UsageReport) => void) | undefined;
 
-  constructor(clock: Clock, name: string, tellOthers?: (report: UsageReport) => void) {
+  constructor(clock: Clock, name: string, broadcast?: (report: UsageReport) => void) {
     this.#clock = clock;
     this.#name = name;
-    this.#tellOthers = tellOthers;
+    this.#broadcast = broadcast;
     this.#alarm = new Alarm(clock, () => this.#report());
   }
 
   /** How long until the amount may be spent. More than a bucket holds may be, once it is empty. */
-  waitMs(key: string, amount: number, { capacity, rate }: Bucket): number {
+  waitMs(key: string, amount: number, { capacity, rate }: TokenBucket): number {
     if (capacity === 0) return Infinity;
     const excess = this.#drained(key, rate).level + Math.min(amount, capacity) - capacity;
     return excess > 0 ? (1000 * excess) / rate : 0;
@@ -52,14 +52,14 @@ export class Usage {
 
   spend(key: string, amount: number, rate: number): void {
     this.#drained(key, rate).level += amount;
-    if (!this.#tellOthers) return;
+    if (!this.#broadcast) return;
     const unreported = entryOf(
       this.#unreported,
       key,
       () => [key, 0, rate] as [string, number, number],
     );
     unreported[1] += amount;
-    // Or after a quiet time every node would spend the whole bucket.
+    // A large amount is reported at once, or after a quiet time every node would spend the whole bucket.
     this.#reportIn(unreported[1] >= (rate * REPORT_MS) / 1000 ? 0 : REPORT_MS);
   }
 
@@ -72,20 +72,20 @@ export class Usage {
     return elsewhere + (this.#held.get(key) ?? 0);
   }
 
-  /** Returns the function that lets go. */
+  /** Returns the function that releases it. */
   hold(key: string, amount: number): () => void {
     this.#changeHeld(key, amount);
     return () => this.#changeHeld(key, -amount);
   }
 
-  hear({ from, spent, held }: UsageReport): void {
+  receive({ from, spent, held }: UsageReport): void {
     if (from === this.#name) return;
     for (const [key, amount, rate] of spent) this.#drained(key, rate).level += amount;
     this.#heldElsewhere.set(from, { held: new Map(held), untilMs: this.#clock.now() + FORGET_MS });
   }
 
   close(): void {
-    this.#tellOthers = undefined;
+    this.#broadcast = undefined;
     this.#alarm.clear();
   }
 
@@ -105,11 +105,11 @@ export class Usage {
   }
 
   #reportIn(delayMs: number): void {
-    if (this.#tellOthers) this.#alarm.ringBy(this.#clock.now() + delayMs);
+    if (this.#broadcast) this.#alarm.ringBy(this.#clock.now() + delayMs);
   }
 
   #report(): void {
-    this.#tellOthers?.({
+    this.#broadcast?.({
       from: this.#name,
       spent: [...this.#unreported.values()],
       held: [...this.#held],

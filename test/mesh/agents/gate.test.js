@@ -107,9 +107,9 @@ t.test("a program's filter sees whose task is answered, with no ACL too", async 
   await send(shop, 'pay');
   t.equal((await reply(shop, await agent.next(), 'completed')).status, 403);
 
-  const stranger = await api.as('wrong').request('GET', '/a2a/tasks');
-  t.match(stranger.body, { error: 'unauthorized', message: String, code: 'UNAUTHORIZED' });
-  t.equal(stranger.headers.get('www-authenticate'), 'Bearer');
+  const unknown = await api.as('wrong').request('GET', '/a2a/tasks');
+  t.match(unknown.body, { error: 'unauthorized', message: String, code: 'UNAUTHORIZED' });
+  t.equal(unknown.headers.get('www-authenticate'), 'Bearer');
   const refused = await api.as(READ_ONLY_TOKEN).request('DELETE', '/a2a/tasks/x');
   t.match(refused.body, { error: 'forbidden', message: /read-only/ });
 });

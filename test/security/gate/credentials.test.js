@@ -204,7 +204,7 @@ t.test('the client takes a token or a ticket, and hears of a refusal at once', a
   await eventually(() => heard.length === 1);
   await t.rejects(page.publish('other', event(1)), { code: 'FORBIDDEN' });
 
-  const stranger = connect({ url: server.url, token: 'wrong' });
-  t.teardown(() => stranger.close());
-  await t.rejects(stranger.publish('chat', event(1)), { code: 'UNAUTHORIZED' });
+  const unknown = connect({ url: server.url, token: 'wrong' });
+  t.teardown(() => unknown.close());
+  await t.rejects(unknown.publish('chat', event(1)), { code: 'UNAUTHORIZED' });
 });

@@ -5,7 +5,7 @@ import { Usage } from '../../../dist/src/security/gate/usage.js';
 const BUCKET = { capacity: 1000, rate: 1000 };
 const TRAVEL_MS = 5;
 
-/** Nodes that hear each other's reports a moment later, on a clock that `tick` moves by 1 ms. */
+/** Nodes that receive each other's reports a moment later, on a clock that `tick` moves by 1 ms. */
 function cluster(count) {
   const timers = new Set();
   const clock = {
@@ -22,7 +22,8 @@ function cluster(count) {
         if (timer.atMs <= clock.nowMs && timers.delete(timer)) timer.ring();
     },
   };
-  const tell = (report) => clock.after(TRAVEL_MS, () => nodes.forEach((node) => node.hear(report)));
+  const tell = (report) =>
+    clock.after(TRAVEL_MS, () => nodes.forEach((node) => node.receive(report)));
   const nodes = range(count).map((index) => new Usage(clock, `node-${index}`, tell));
   return { clock, nodes };
 }

@@ -6,7 +6,7 @@ import { Catalog } from '../../../dist/src/actors/topics/catalog.js';
 import { DEFAULT_LIMITS } from '../../../dist/src/model/limits.js';
 import { DEFAULT_TOPIC_SETTINGS } from '../../../dist/src/model/topic.js';
 import { createEgressPolicy } from '../../../dist/src/security/egress.js';
-import { Proof, RequestContext } from '../../../dist/src/security/gate/context.js';
+import { RequestContext } from '../../../dist/src/security/gate/context.js';
 import { assemble } from '../../../dist/src/server/assemble.js';
 import { allKinds } from '../../../dist/src/server/kinds.js';
 import { NO_METER as meter } from '../../support/meter.js';
@@ -16,7 +16,11 @@ import { linkThreads } from './threads.js';
 export const GRACE_MS = 1500;
 export const STUCK_AFTER_MS = 5000;
 const ADMIN = { kind: 'admin', tenant: 'default', principal: 'admin', expiresAtMs: Infinity };
-export const CONTEXT = new RequestContext(new Proof({ source: 'simulation' }, ADMIN, 0));
+export const CONTEXT = new RequestContext({
+  presented: { source: 'simulation' },
+  claims: ADMIN,
+  rulesVersion: 0,
+});
 
 const ASK_TIMEOUT_MS = 10_000;
 const KILLED = 'the simulation killed it';
