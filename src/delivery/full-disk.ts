@@ -5,6 +5,7 @@ import { hasCode, MeshError } from '../model/errors.js';
 import type { Gate, RequestContext } from '../security/gate/index.js';
 import type { Backlog, Backlogs } from './backlogs.js';
 import type { DeliveryDependencies } from './dependencies.js';
+import type { FailureLog } from './failure-log.js';
 
 const NAMED_MAX = 3;
 /** Measuring asks every partition, so the refusals of this long share one result. */
@@ -17,6 +18,7 @@ interface FullDiskDependencies extends DeliveryDependencies {
   readonly writer: { checkDisk(): Promise<void> };
   readonly gate: Pick<Gate, 'acl'>;
   readonly logger: Logger;
+  readonly failureLog: FailureLog;
 }
 
 /** Says which subscriptions keep the most on a full disk, since retention waits for them. */
@@ -61,12 +63,13 @@ export class FullDisk {
   }
 
   async #measure(): Promise<void> {
-    const { catalog, backlogs, logger } = this.#deps;
+    const { catalog, backlogs, logger, failureLog } = this.#deps;
     const measured: Backlog[] = [];
     for (const tenant of catalog.tenants()) {
+      const onFailure = failureLog.handler({ tenant }, 'cannot measure what fills the disk');
       // Topic by topic, so that one that is out of reach does not hide the others.
       for (const group of groupBy(catalog.subscriptions(tenant), ({ topic }) => topic).values())
-        measured.push(...(await backlogs.measure(tenant, group).catch(() => [])));
+        measured.push(...((await backlogs.measure(tenant, group).catch(onFailure)) ?? []));
     }
     this.#largest = measured
       .filter(({ retainedBytes }) => retainedBytes > 0)
