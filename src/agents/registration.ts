@@ -6,7 +6,7 @@ import {
   type Card,
   CARD_BYTES_MAX,
   inboxOf,
-  type SessionOffer,
+  type SessionRegistration,
 } from '../model/agents/agent.js';
 import { MeshError } from '../model/errors.js';
 import { checkLabel } from '../model/names.js';
@@ -27,7 +27,7 @@ export interface Registration {
   /** The principal to whom an operator gives the agent. */
   readonly owner?: string;
   readonly unit?: readonly [string, string];
-  readonly sessions?: SessionOffer;
+  readonly sessions?: SessionRegistration;
 }
 
 /** Checks a registration, claims its name, makes its inbox and stores its card. */

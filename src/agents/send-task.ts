@@ -76,7 +76,7 @@ export async function sendTask(
     ...{ agent: name, caller, contextId, parentTaskId, json, retry, trace },
     push: push && { ...push, setBy: context.owner },
     continues: taskId !== undefined,
-    terms: { leaseMs, deadlineMs: request.deadlineMs ?? deadlineMs },
+    timeouts: { leaseMs, deadlineMs: request.deadlineMs ?? deadlineMs },
   });
   if (taskId === undefined) openTasks.add(agent);
   return unpackView(view);

@@ -1,9 +1,9 @@
 import type { ActorNode } from '../actors/node.js';
 import { withinWait } from '../actors/runtime/within-wait.js';
 import {
-  type Holder,
-  type Replied,
-  type Reply,
+  type TaskLease,
+  type ReplyResult,
+  type PackedReply,
   taskAddress,
   unpackView,
 } from '../actors/tasks/protocol.js';
@@ -25,9 +25,9 @@ export interface TaskHolderDependencies {
 export class TaskHolder implements TaskPort {
   readonly #deps: TaskHolderDependencies;
   readonly #address: ReturnType<typeof taskAddress>;
-  readonly #holder: Holder;
+  readonly #holder: TaskLease;
 
-  constructor(deps: TaskHolderDependencies, tenant: string, id: string, holder: Holder) {
+  constructor(deps: TaskHolderDependencies, tenant: string, id: string, holder: TaskLease) {
     if (!TASK_ID.test(id)) throw taskNotFound();
     this.#deps = deps;
     this.#address = taskAddress(tenant, id);
@@ -52,7 +52,7 @@ export class TaskHolder implements TaskPort {
     return { leaseMs, turn: turns.length, request, task: toTask(task), memo };
   }
 
-  reply(answer: AgentReply): Promise<Replied> {
+  reply(answer: AgentReply): Promise<ReplyResult> {
     return this.#deps.node.ask(this.#address, 'reply', this.#pack(answer));
   }
 
@@ -65,13 +65,13 @@ export class TaskHolder implements TaskPort {
   /** The waiting of a hold by itself. */
   async guard(waitMs: number, signal: AbortSignal): Promise<void> {
     const { node, clock } = this.#deps;
-    const guarding = node.ask(this.#address, 'guard', { ...this.#holder, waitMs }, waitMs);
-    const isHeld = await unlessAborted(withinWait(clock, waitMs, guarding), signal);
+    const holding = node.ask(this.#address, 'hold', { ...this.#holder, waitMs }, waitMs);
+    const isHeld = await unlessAborted(withinWait(clock, waitMs, holding), signal);
     // The refusal says what has become of it.
     if (isHeld === false) await this.reply({ changes: [] });
   }
 
-  #pack({ changes, updateId, memo }: AgentReply): Reply {
+  #pack({ changes, updateId, memo }: AgentReply): PackedReply {
     const packed = changes.map((change) => packChange(change, this.#deps.limits));
     return { ...this.#holder, changes: packed, updateId: updateId ?? null, memo: memo ?? null };
   }

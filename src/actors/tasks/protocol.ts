@@ -47,18 +47,19 @@ export interface CallerMessage {
   readonly json: string;
   /** The message's id and a digest of it, unless the agent wants repeats too. */
   readonly retry: { readonly id: string; readonly digest: string } | null;
-  readonly terms: TaskTimeouts;
+  readonly timeouts: TaskTimeouts;
   readonly trace: Trace | null;
   readonly push: PushConfig | null;
 }
 
-export interface Holder {
+/** Says who holds a task. A write with an out-of-date one is refused. */
+export interface TaskLease {
   readonly epoch: number;
   /** The first instance that names itself in an epoch shuts the others out of it. */
   readonly instance: string | null;
 }
 
-export interface Reply extends Holder {
+export interface PackedReply extends TaskLease {
   /** An empty list only renews the lease. */
   readonly changes: readonly PackedChange[];
   readonly updateId: string | null;
@@ -71,7 +72,7 @@ export interface TakeResult {
   readonly memo: string | null;
 }
 
-export interface Replied {
+export interface ReplyResult {
   readonly state: TaskState;
   /** Of the task's last update. */
   readonly sequence: number;
@@ -92,12 +93,12 @@ export interface TaskProtocol {
   cancel(nothing: null): PackedView;
   /** The dispatch of that epoch is about to reach a consumer of the agent's inbox. */
   delivered(dispatch: { agent: string; epoch: number }): void;
-  take(reply: Reply): TakeResult;
-  reply(reply: Reply): Replied;
+  take(reply: PackedReply): TakeResult;
+  reply(reply: PackedReply): ReplyResult;
   /** Answers whether it is still held, as soon as it is not, or after the wait. */
-  guard(guard: Holder & { waitMs: number }): boolean;
+  hold(hold: TaskLease & { waitMs: number }): boolean;
   /** Its holder gives it up, and it is dispatched again at no cost. */
-  release(holder: Holder): void;
+  release(holder: TaskLease): void;
   /** Null if there is no such task. */
   memo(nothing: null): { state: TaskState; memo: string | null } | null;
   pushConfigs(nothing: null): PushConfig[];

@@ -2,7 +2,7 @@ import { sum } from '../../lib/collections.js';
 import { isAtRest, isFinal, type TaskState, type TaskSummary } from '../../model/agents/task.js';
 import { MeshError } from '../../model/errors.js';
 import type { Trace } from '../../model/trace.js';
-import type { CallerMessage, Holder, PackedChange, Reply } from './protocol.js';
+import type { CallerMessage, TaskLease, PackedChange, PackedReply } from './protocol.js';
 import { DEFAULT_LIMITS_MS, lengthOf, type TaskSettings, UNREAD_RESULT_MS } from './settings.js';
 
 // What may happen to a task. These are plain functions of its record and the time.
@@ -62,7 +62,7 @@ export function nextTurn(record: TaskRecord, send: CallerMessage, env: TaskEnv):
   return turn(record, send, env);
 }
 
-export function answer(record: TaskRecord, reply: Reply, env: TaskEnv): Transition {
+export function answer(record: TaskRecord, reply: PackedReply, env: TaskEnv): Transition {
   const refusal = refusalOf(record, reply);
   if (refusal) throw refusal;
   const { changes } = reply;
@@ -80,7 +80,10 @@ export function answer(record: TaskRecord, reply: Reply, env: TaskEnv): Transiti
 }
 
 /** Why this holder may not write, if it may not. */
-export function refusalOf(record: TaskRecord, { epoch, instance }: Holder): MeshError | undefined {
+export function refusalOf(
+  record: TaskRecord,
+  { epoch, instance }: TaskLease,
+): MeshError | undefined {
   if (epoch !== record.epoch) return stale(record, epoch);
   if (isFinal(record.state)) return finished(record);
   if (instance !== null && (record.instance ?? instance) !== instance)
@@ -88,7 +91,7 @@ export function refusalOf(record: TaskRecord, { epoch, instance }: Holder): Mesh
   return undefined;
 }
 
-export function checkEpoch(record: TaskRecord, { epoch }: Holder): void {
+export function checkEpoch(record: TaskRecord, { epoch }: TaskLease): void {
   if (epoch !== record.epoch) throw stale(record, epoch);
 }
 
@@ -128,7 +131,11 @@ export function advance(record: TaskRecord, env: TaskEnv): Transition | undefine
   return dispatchAgain({ ...record, dispatches: dispatches + 1 }, env);
 }
 
-export function release(record: TaskRecord, holder: Holder, env: TaskEnv): Transition | undefined {
+export function release(
+  record: TaskRecord,
+  holder: TaskLease,
+  env: TaskEnv,
+): Transition | undefined {
   if (refusalOf(record, holder) || isAtRest(record.state)) return undefined;
   return dispatchAgain(record, env);
 }
@@ -172,16 +179,16 @@ type CarriedOver = Omit<TaskSummary, 'state' | 'updatedAtMs'> &
 
 function turn(
   carried: CarriedOver,
-  { json, terms, trace }: CallerMessage,
+  { json, timeouts, trace }: CallerMessage,
   env: TaskEnv,
 ): Transition {
   const { nowMs } = env;
   const changes = [{ state: 'submitted', json } as const];
   const fresh = { state: 'submitted' as TaskState, updatedAtMs: nowMs, dispatches: 1, trace };
   const times = {
-    leaseMs: terms.leaseMs,
-    deadlineAtMs: nowMs + lengthOf(terms, 'deadlineMs'),
-    hasDefaultDeadline: terms.deadlineMs === 'default',
+    leaseMs: timeouts.leaseMs,
+    deadlineAtMs: nowMs + lengthOf(timeouts, 'deadlineMs'),
+    hasDefaultDeadline: timeouts.deadlineMs === 'default',
   };
   const transition = applied(withNewEpoch({ ...carried, ...fresh, ...times }), changes, env);
   checkSize(transition.record, env, 0);

@@ -6,7 +6,13 @@ import { Waiters } from '../runtime/waiters.js';
 import { topicAddress } from '../topics/protocol.js';
 import { dispatchOf } from './dispatch.js';
 import { TaskListing } from './listing.js';
-import type { CallerMessage, PackedView, Replied, Reply, TaskProtocol } from './protocol.js';
+import type {
+  CallerMessage,
+  PackedView,
+  ReplyResult,
+  PackedReply,
+  TaskProtocol,
+} from './protocol.js';
 import { TaskPushes } from './pushes.js';
 import * as rules from './rules.js';
 import { type TaskDependencies, type TaskSettings, UNREAD_CHECK_MS } from './settings.js';
@@ -70,7 +76,7 @@ export class TaskActor implements Actor<TaskProtocol> {
         return { view: this.#log.view, leaseMs, memo };
       }),
     reply: (reply) => this.#asOwner(() => this.#reply(reply)),
-    guard: (holder) => {
+    hold: (holder) => {
       const isHeld = () => this.#log.exists && !rules.refusalOf(this.#log.record, holder);
       return this.#waiters.park(holder.waitMs, () => !isHeld(), isHeld);
     },
@@ -168,7 +174,7 @@ export class TaskActor implements Actor<TaskProtocol> {
     return log.view;
   }
 
-  #reply(reply: Reply): Replied {
+  #reply(reply: PackedReply): ReplyResult {
     const log = this.#log;
     const { epoch, instance, updateId } = reply;
     const key = updateId === null ? null : `reply ${JSON.stringify([epoch, instance, updateId])}`;

@@ -1,4 +1,4 @@
-import type { Holder, Replied } from '../../actors/tasks/protocol.js';
+import type { TaskLease, ReplyResult } from '../../actors/tasks/protocol.js';
 import { taskNotFound } from '../../actors/tasks/task-log.js';
 import { TaskHolder } from '../../agents/task-holder.js';
 import { summaryOf } from '../../agents/tasks.js';
@@ -7,7 +7,7 @@ import type { AgentReply, Assignment } from '../../model/agents/task.js';
 import type { Access, RequestContext } from '../../security/gate/index.js';
 import { Operations } from '../dependencies.js';
 
-export interface HeldTask extends Holder {
+export interface HeldTask extends TaskLease {
   readonly id: string;
 }
 
@@ -18,7 +18,7 @@ export class Serving extends Operations {
     return this.#holderOf(context, task).take(answer);
   }
 
-  async reply(context: RequestContext, task: HeldTask, answer: AgentReply): Promise<Replied> {
+  async reply(context: RequestContext, task: HeldTask, answer: AgentReply): Promise<ReplyResult> {
     await this.deps.gate.check(context, await this.#accessTo(context, task, 'reply to task'));
     return this.#holderOf(context, task).reply(answer);
   }

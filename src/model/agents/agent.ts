@@ -29,7 +29,7 @@ export interface AgentOptions {
 export type Card = Readonly<Record<string, unknown>> & { readonly description?: string };
 
 /** What an agent that serves EventMesh's sessions has registered with. */
-export interface SessionOffer {
+export interface SessionRegistration {
   /** None stands for any. */
   readonly models: readonly string[];
   readonly capacity: number;
@@ -48,7 +48,7 @@ export interface Agent {
   /** The JSON text of what that server's own card says, which `card` overrides. */
   readonly described?: string;
   /** Set if it serves sessions, and so no tasks. */
-  readonly sessions?: SessionOffer;
+  readonly sessions?: SessionRegistration;
   readonly options: AgentOptions;
   /** EventMesh's organisation and unit. */
   readonly unit: readonly [string, string] | null;
