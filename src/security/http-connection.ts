@@ -100,8 +100,11 @@ export class HttpConnection {
           clearTimeout(connectDeadline);
           socket = this.#isSocketUsed ? 'reused' : 'new';
           this.#isSocketUsed = true;
+          if (this.#socket) tolerateContinue(this.#socket);
         },
         onHeaders: (status, fields, resume) => {
+          // undici would fail an assertion inside its parser, which all connections share.
+          if (status < 100) throw new Error(`it answered with the status ${status}`);
           if (status < 200) return true;
           // It may fail before its reader has begun, who still gets the error then.
           body = new Readable({ read: resume, destroy }).on('error', ignore);
@@ -130,6 +133,20 @@ export class HttpConnection {
     this.#client.destroy(reason, ignore);
     this.#socket?.destroy();
   }
+}
+
+/**
+ * Some servers begin with `100 Continue` unasked, which HTTP allows. undici would drop the
+ * connection, but it skips every other interim status, so it is shown 102 instead.
+ */
+function tolerateContinue(socket: Socket): void {
+  socket.prependListener('readable', function peek() {
+    const head = socket.read() as Buffer | null;
+    if (!head) return;
+    socket.off('readable', peek);
+    if (/^HTTP\/1\.[01] 100/.test(head.toString('latin1', 0, 12))) head.write('102', 9);
+    socket.unshift(head);
+  });
 }
 
 function codedError(code: string, message: string): Error {

@@ -251,3 +251,21 @@ t.test("the program's global dispatcher is not replaced by our undici's", (t) =>
   t.notOk(globalThis[Symbol.for('undici.globalDispatcher.1')] instanceof Agent);
   t.end();
 });
+
+t.test('interim answers are skipped, even a 100 that was not asked for', async (t) => {
+  const { url, sockets } = await endpoint(t, (_request, response) => {
+    response.writeContinue();
+    response.writeProcessing();
+    response.writeHead(202).end('ok');
+  });
+  const { post } = connect(t);
+  for (let count = 0; count < 3; count++) t.strictSame(await post(url), answered(202));
+  t.equal(sockets.length, 1);
+});
+
+t.test('a status below 100 is named', async (t) => {
+  const reply = 'HTTP/1.1 099 Odd\r\nConnection: close\r\n\r\n';
+  const server = net.createServer((socket) => socket.once('data', () => socket.write(reply)));
+  const { url } = await listen(t, server);
+  t.match(await connect(t).post(url), { kind: 'broken', reason: 'the status 99' });
+});
