@@ -142,6 +142,20 @@ export default {
       to: { path: '^src/(agents|model/agents|actors/tasks|mesh/agents)/' },
     },
     {
+      name: 'topics-know-no-agents',
+      comment: 'Agents are built on topics, and reach them through TopicHooks.',
+      severity: 'error',
+      from: { path: '^src/actors/topics/' },
+      to: { path: '^src/model/agents/' },
+    },
+    {
+      name: 'partitions-know-no-broker',
+      comment: 'A partition sees only PartitionLog.',
+      severity: 'error',
+      from: { path: '^src/actors/topics/partition/' },
+      to: { path: '^src/(actors/topics/log|storage/ports)/broker' },
+    },
+    {
       name: 'modern-ingress-knows-no-eventmesh-types',
       comment: 'Only src/ingress/index.ts, which mounts them, may import the adapters.',
       severity: 'error',

@@ -17,11 +17,11 @@ const NOT_OWNER = 'the agent belongs to another principal, or to the operators';
 
 /** Undefined if nobody owns it, as when it was registered while the mesh was open. */
 export async function ownerOf(
-  { catalog, registry }: Pick<AgentDependencies, 'catalog' | 'registry'>,
+  { registry }: Pick<AgentDependencies, 'registry'>,
   tenant: string,
   name: string,
 ): Promise<AgentOwner | undefined> {
-  const recorded = catalog.agentOwner(tenant, name);
+  const recorded = registry.owners.agentOwner(tenant, name);
   if (recorded) return recorded;
   const card = await registry.find(tenant, name);
   if (!card || card.registeredBy === ANONYMOUS) return undefined;
@@ -36,7 +36,7 @@ export async function objectionToCard(
 ): Promise<string | undefined> {
   const { catalog, registry, gate } = deps;
   if (isOperator || !gate.acl.guardsAgents) return undefined;
-  if (catalog.agentOwner(tenant, name)?.principal === principal) return undefined;
+  if (registry.owners.agentOwner(tenant, name)?.principal === principal) return undefined;
   await catalog.fresh();
   const owner = await ownerOf(deps, tenant, name);
   if (owner)
@@ -86,7 +86,7 @@ export async function recordMissingOwners(deps: Pick<AgentDependencies, 'catalog
   await catalog.fresh();
   const cards = registry.tenants().flatMap((tenant) => registry.agents(tenant));
   const recording = cards.map(async ({ tenant, name }) => {
-    const owner = !catalog.agentOwner(tenant, name) && (await ownerOf(deps, tenant, name));
+    const owner = !registry.owners.agentOwner(tenant, name) && (await ownerOf(deps, tenant, name));
     if (owner) await registry.changeOwner(tenant, name, (recorded) => recorded ?? owner);
   });
   await Promise.all(recording);
@@ -95,8 +95,8 @@ export async function recordMissingOwners(deps: Pick<AgentDependencies, 'catalog
 
 /** EventMesh's session agents take a new name at each start, so their owners would pile up. */
 async function releaseAbandoned(deps: AgentDependencies, tenant: string): Promise<void> {
-  const { catalog, registry } = deps;
-  for (const owner of catalog.agentOwners(tenant)) {
+  const { registry } = deps;
+  for (const owner of registry.owners.agentOwners(tenant)) {
     if (owner.deletedAtMs === undefined || !(await isAbandoned(deps, owner))) continue;
     await registry.changeOwner(tenant, owner.name, (current) =>
       current?.deletedAtMs === owner.deletedAtMs ? undefined : current,

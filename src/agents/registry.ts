@@ -1,5 +1,4 @@
 import { agentKey, AGENTS } from '../actors/tasks/protocol.js';
-import { agentOwnerFormat, agentOwnerKey } from '../actors/topics/definitions.js';
 import { type Agent, agentOfInbox, type AgentOwner } from '../model/agents/agent.js';
 import { MeshError } from '../model/errors.js';
 import { withUnknownExpiry } from '../model/identity.js';
@@ -7,6 +6,7 @@ import { defineFormat } from '../storage/ports/format.js';
 import type { MetaStore } from '../storage/ports/index.js';
 import { updateMeta } from '../storage/ports/meta-update.js';
 import { Mirror } from '../storage/ports/mirror.js';
+import { agentOwnerFormat, agentOwnerKey, type OwnerMirror } from './owner-mirror.js';
 
 export type CalledAgent = Agent & { readonly url: string };
 
@@ -28,6 +28,7 @@ export function agentNotFound(
 
 /** The agents in the meta store, and this node's copy of them. */
 export class AgentRegistry {
+  readonly owners: OwnerMirror;
   readonly #meta: MetaStore;
   readonly #agents = new Mirror(agentFormat, {
     tenant: ({ tenant }) => tenant,
@@ -36,12 +37,13 @@ export class AgentRegistry {
   readonly #listeners = new Set<() => void>();
   #stopWatching: (() => void) | undefined;
 
-  private constructor(meta: MetaStore) {
+  private constructor(meta: MetaStore, owners: OwnerMirror) {
+    this.owners = owners;
     this.#meta = meta;
   }
 
-  static async open(meta: MetaStore): Promise<AgentRegistry> {
-    const registry = new AgentRegistry(meta);
+  static async open(meta: MetaStore, owners: OwnerMirror): Promise<AgentRegistry> {
+    const registry = new AgentRegistry(meta, owners);
     registry.#stopWatching = await meta.watch(AGENTS, (change) => {
       registry.#agents.apply(change);
       for (const listener of registry.#listeners) listener();
@@ -97,7 +99,6 @@ export class AgentRegistry {
     await updateMeta(this.#meta, agentKey(tenant, name), agentFormat, decide);
   }
 
-  /** The catalog has the copy of the owners, since the actors need them too. */
   async changeOwner(
     tenant: string,
     name: string,

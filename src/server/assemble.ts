@@ -1,3 +1,4 @@
+import { OwnerMirror } from '../agents/owner-mirror.js';
 import { recordMissingOwners } from '../agents/ownership.js';
 import { AgentRegistry } from '../agents/registry.js';
 import { messageOf } from '../lib/errors.js';
@@ -21,9 +22,10 @@ export async function assemble(
   deps: AssemblyDependencies,
 ): Promise<{ mesh: Mesh; gate: Gate; close: () => void }> {
   const { node, storage, catalog, clock, logger } = deps;
+  const owners = new OwnerMirror(catalog);
   const [policy, registry] = await Promise.all([
     StoredPolicy.open(storage.meta),
-    AgentRegistry.open(storage.meta),
+    AgentRegistry.open(storage.meta, owners),
   ]);
   await recordMissingOwners({ catalog, registry }).catch((error: unknown) => {
     // A full disk must not keep the mesh from starting, since only a running mesh can free it.
@@ -39,7 +41,7 @@ export async function assemble(
     node.processId,
     storage.capabilities.shared ? (own) => void report(own) : undefined,
   );
-  const gate = new Gate({ ...deps, usage, shared: policy, owners: catalog }, deps.gateSettings);
+  const gate = new Gate({ ...deps, usage, shared: policy, owners }, deps.gateSettings);
 
   const spreadAcl = () => {
     const principals = gate.rules.principals?.map(({ name, tenant, roles, scopes }) => ({
@@ -54,11 +56,7 @@ export async function assemble(
   };
   spreadAcl();
   gate.onChange(spreadAcl);
-  let { ownerChanges } = catalog;
-  catalog.onChange(() => {
-    if (ownerChanges !== catalog.ownerChanges) gate.reviewInboxes();
-    ({ ownerChanges } = catalog);
-  });
+  owners.onChange = () => gate.reviewInboxes();
   const warnIfOverridden = () => {
     const ignored = (['principals', 'acl', 'quotas'] as const).filter(
       (part) => policy.rules[part] && gate.settings[part],

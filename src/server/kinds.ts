@@ -3,10 +3,12 @@ import { startingLeases } from '../actors/tasks/dispatch.js';
 import { taskKinds } from '../actors/tasks/kinds.js';
 import type { TaskSettings } from '../actors/tasks/settings.js';
 import { Catalog } from '../actors/topics/catalog.js';
-import type { TopicsSettings } from '../actors/topics/dependencies.js';
+import type { TopicHooks, TopicsSettings } from '../actors/topics/dependencies.js';
 import { topicKinds } from '../actors/topics/kinds.js';
+import { OwnerMirror } from '../agents/owner-mirror.js';
 import { FailureLog } from '../delivery/failure-log.js';
 import { WebhookSender } from '../delivery/webhook/sender.js';
+import { agentOfInbox, TURN_LITE_PREFIX } from '../model/agents/agent.js';
 import type { Decode } from '../model/framing.js';
 import { Tracer } from '../model/trace.js';
 import { createEgressPolicy, EgressClient } from '../security/egress.js';
@@ -19,6 +21,14 @@ export interface ActorSettings {
   readonly egressAllow: readonly string[];
 }
 
+const INBOX_HOOKS: TopicHooks = {
+  // With one partition, the instances of an agent take turns at its inbox.
+  isSingleQueue: (topic) => agentOfInbox(topic) !== undefined,
+  // Nobody can read the answers to a session's prompt once its turn is over.
+  isTransientLite: (topic, lite) =>
+    agentOfInbox(topic) !== undefined && lite.startsWith(TURN_LITE_PREFIX),
+};
+
 /** Every kind of actor that a worker hosts. The simulator uses it as the server does. */
 export function allKinds(
   { storage, clock, logger, meter, ask, onNotice }: ActorDependencies,
@@ -26,12 +36,13 @@ export function allKinds(
   decode: Decode,
 ): ActorKind[] {
   const catalog = new Catalog(storage.meta);
+  const owners = new OwnerMirror(catalog);
   const egress = new EgressClient(createEgressPolicy(egressAllow));
   // It denies everything until the node sends the rules, which it does before any message.
   let currentAcl = new Acl({ acl: [] });
   const acl = () => currentAcl;
   onNotice((rules) => {
-    currentAcl = new Acl(rules as AclRules, catalog);
+    currentAcl = new Acl(rules as AclRules, owners);
     catalog.announce();
   });
 
@@ -45,7 +56,7 @@ export function allKinds(
   const sending = { catalog, egress, acl, decode, tracer, failureLog, beforeDelivery };
   const startWebhook = (context: ActorContext) => new WebhookSender(context, sending);
   return [
-    ...topicKinds({ ...topics, catalog, acl, startWebhook }),
+    ...topicKinds({ ...topics, ...INBOX_HOOKS, catalog, acl, startWebhook }),
     ...taskKinds({ settings: tasks, egress, acl }, topics.passivateAfterMs),
   ];
 }

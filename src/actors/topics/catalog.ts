@@ -1,4 +1,3 @@
-import type { AgentOwner } from '../../model/agents/agent.js';
 import { isWildcard, matchesTopic } from '../../model/names.js';
 import type { Subscription } from '../../model/subscription.js';
 import type { Topic } from '../../model/topic.js';
@@ -6,9 +5,6 @@ import type { MetaChange, MetaStore } from '../../storage/ports/index.js';
 import { scoped } from '../../storage/ports/meta-keys.js';
 import { Mirror } from '../../storage/ports/mirror.js';
 import {
-  AGENT_OWNERS,
-  agentOwnerFormat,
-  agentOwnerKey,
   memberFormat,
   MEMBERS,
   subscriptionFormat,
@@ -29,6 +25,7 @@ const ANY_TOPIC = '+';
 export class Catalog {
   readonly #meta: MetaStore;
   readonly #listeners = new Set<() => void>();
+  readonly #followers = new Map<string, (change: MetaChange) => void>();
   readonly #watches = new Map<string, Promise<() => void>>();
   #version = 0;
 
@@ -45,11 +42,12 @@ export class Catalog {
     client: ({ tenant, clientId }) => scoped(tenant, clientId),
     subscription: ({ subscription }) => subscription,
   });
-  readonly #agentOwners = new Mirror(agentOwnerFormat, { tenant: ({ tenant }) => tenant });
-  #ownerChanges = 0;
 
   constructor(meta: MetaStore) {
     this.#meta = meta;
+    this.follow(TOPICS, (change) => this.#topics.apply(change));
+    this.follow(SUBSCRIPTIONS, (change) => this.#subscriptions.apply(change));
+    this.follow(MEMBERS, (change) => this.#members.apply(change));
   }
 
   /** Rises with every change. */
@@ -57,18 +55,13 @@ export class Catalog {
     return this.#version;
   }
 
-  /** Rises with every change of an agent's owner. */
-  get ownerChanges(): number {
-    return this.#ownerChanges;
+  /** From the next `fresh` on, the keys with this prefix count as definitions, and go to `apply`. */
+  follow(prefix: string, apply: (change: MetaChange) => void): void {
+    this.#followers.set(prefix, apply);
   }
 
   async fresh(): Promise<void> {
-    await Promise.all([
-      this.#watch(TOPICS, this.#topics),
-      this.#watch(SUBSCRIPTIONS, this.#subscriptions),
-      this.#watch(MEMBERS, this.#members),
-      this.#watch(AGENT_OWNERS, this.#agentOwners),
-    ]);
+    await Promise.all(Array.from(this.#followers, ([prefix, apply]) => this.#watch(prefix, apply)));
     await this.#meta.sync();
   }
 
@@ -84,12 +77,12 @@ export class Catalog {
     return () => void this.#listeners.delete(listener);
   }
 
-  /** Makes the listeners look again, also when only what they may see has changed. */
+  /** Calls the listeners. It is also used when the ACL changes, which decides what they may see. */
   announce(): void {
     for (const listener of this.#listeners) listener();
   }
 
-  /** Those that have a topic or a subscription. */
+  /** The tenants that have a topic or a subscription. */
   tenants(): string[] {
     return [
       ...new Set([...this.#topics.keysOf('tenant'), ...this.#subscriptions.keysOf('tenant')]),
@@ -149,21 +142,12 @@ export class Catalog {
     return this.#members.find('subscription', incarnation).map(({ clientId }) => clientId);
   }
 
-  agentOwner(tenant: string, name: string): AgentOwner | undefined {
-    return this.#agentOwners.get(agentOwnerKey(tenant, name));
-  }
-
-  agentOwners(tenant: string): AgentOwner[] {
-    return this.#agentOwners.find('tenant', tenant);
-  }
-
-  #watch(prefix: string, mirror: { apply(change: MetaChange): void }): Promise<unknown> {
+  #watch(prefix: string, apply: (change: MetaChange) => void): Promise<unknown> {
     let watch = this.#watches.get(prefix);
     if (watch) return watch;
     watch = this.#meta.watch(prefix, (change) => {
-      mirror.apply(change);
+      apply(change);
       this.#version += 1;
-      if (prefix === AGENT_OWNERS) this.#ownerChanges += 1;
       this.announce();
     });
     this.#watches.set(prefix, watch);

@@ -1,4 +1,3 @@
-import type { AgentOwner } from '../../model/agents/agent.js';
 import { withUnknownExpiry } from '../../model/identity.js';
 import type { Subscription } from '../../model/subscription.js';
 import { DEFAULT_RETENTION_MS, type Topic } from '../../model/topic.js';
@@ -22,7 +21,6 @@ export interface SubscriptionMember {
 export const TOPICS = 'topic/';
 export const SUBSCRIPTIONS = 'subscription/';
 export const MEMBERS = 'member/';
-export const AGENT_OWNERS = 'agent-owner/';
 
 export const topicFormat = defineFormat<Topic>('a topic', 2, (stored) => {
   // Version 1 held the default retention as a number.
@@ -39,7 +37,6 @@ export const subscriptionFormat = defineFormat<Subscription>('a subscription', 2
   };
 });
 export const memberFormat = defineFormat<SubscriptionMember>("a subscription's member", 2);
-export const agentOwnerFormat = defineFormat<AgentOwner>("an agent's owner", 1);
 
 export function topicKey(tenant: string, name: string): string {
   return TOPICS + scoped(tenant, name);
@@ -47,10 +44,6 @@ export function topicKey(tenant: string, name: string): string {
 
 export function subscriptionKey(tenant: string, id: string): string {
   return SUBSCRIPTIONS + scoped(tenant, id);
-}
-
-export function agentOwnerKey(tenant: string, name: string): string {
-  return AGENT_OWNERS + scoped(tenant, name);
 }
 
 /** With an empty client id, the prefix of all the subscription's members. */

@@ -28,8 +28,16 @@ export interface RunningWebhook {
   abort(): void;
 }
 
+/** What a feature that is built on topics may decide about its own. */
+export interface TopicHooks {
+  /** Whether the topic has one partition unless its settings say otherwise. */
+  readonly isSingleQueue: (topic: string) => boolean;
+  /** Whether nobody reads the lite topic later. Its unread events expire, and are no loss. */
+  readonly isTransientLite: (topic: string, lite: string) => boolean;
+}
+
 /** What those actors share within one worker. */
-export interface TopicsDependencies extends TopicsSettings {
+export interface TopicsDependencies extends TopicsSettings, TopicHooks {
   readonly catalog: Catalog;
   readonly cache: EventCache;
   readonly windowMemory: WindowMemory;

@@ -243,9 +243,6 @@ export interface SubscriptionProtocol {
   webhookOutage(nothing: null): string | null;
 }
 
-/** The lite topics that carry the answers to sessions' prompts have names that start so. */
-export const TURN_LITE_PREFIX = 'turn.';
-
 /** A poll that holds events until its node says whether they arrived. */
 export interface LiteLease {
   readonly id: string;

@@ -1,6 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
 import { entryOf, groupBy } from '../../lib/collections.js';
-import { agentOfInbox } from '../../model/agents/agent.js';
 import { MeshError } from '../../model/errors.js';
 import { isDeadLetterTopic } from '../../model/names.js';
 import { DEFAULT_TOPIC_SETTINGS, type Topic, type TopicSettings } from '../../model/topic.js';
@@ -29,9 +28,8 @@ export function startTopic(context: ActorContext, deps: TopicsDependencies): Act
   const key = topicKey(tenant, name);
 
   async function create(settings: Partial<TopicSettings>): Promise<Topic> {
-    // With one partition, dead letters are listed in the order in which they died, and the
-    // instances of an agent take turns at its inbox.
-    const isOneQueue = isDeadLetterTopic(name) || agentOfInbox(name) !== undefined;
+    // With one partition, dead letters are listed in the order in which they died.
+    const isOneQueue = isDeadLetterTopic(name) || deps.isSingleQueue(name);
     // Only a limit that is set on the dead-letter topic itself may remove dead letters.
     const base = isDeadLetterTopic(name) ? DEFAULT_TOPIC_SETTINGS : deps.topicDefaults;
     const defaults = { ...base, ...(isOneQueue && { partitions: 1 }) };

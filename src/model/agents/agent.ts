@@ -9,6 +9,8 @@ const INBOXES = 'a2a/v1/agent/request/';
 export const INBOX_GROUP = 'default';
 /** In EventMesh's topics and sources. Any node stands for any other, so all have the same. */
 export const GATEWAY_ID = 'actormesh';
+/** The lite topics that carry the answers to sessions' prompts have names that start so. */
+export const TURN_LITE_PREFIX = 'turn.';
 /** An agent that has not been heard of for this long is offline. Its tasks wait for it. */
 export const OFFLINE_AFTER_MS = 60_000;
 

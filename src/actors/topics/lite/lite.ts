@@ -1,10 +1,9 @@
-import { agentOfInbox } from '../../../model/agents/agent.js';
 import { ageLimitMs, DEFAULT_RETENTION_MS } from '../../../model/topic.js';
 import type { Actor, ActorContext } from '../../runtime/actor.js';
 import { Waiters } from '../../runtime/waiters.js';
 import type { TopicsDependencies } from '../dependencies.js';
 import { ActorLog } from '../log/actor-log.js';
-import { type LiteProtocol, TURN_LITE_PREFIX } from '../protocol.js';
+import type { LiteProtocol } from '../protocol.js';
 import { PublishChains } from '../publish-chains.js';
 import { LITE_START, LiteQueue } from './queue.js';
 
@@ -27,9 +26,7 @@ export async function startLite(
   const watchers = new Waiters(context);
   const queue = new LiteQueue(context, log.extent.endOffset);
   const topic = id.slice(0, id.indexOf('*'));
-  /** Nobody can read the answers to a session's prompt once its turn is over. */
-  const isOfTurn =
-    agentOfInbox(topic) !== undefined && id.startsWith(TURN_LITE_PREFIX, topic.length + 1);
+  const isTransient = deps.isTransientLite(topic, id.slice(topic.length + 1));
   /** A trim up to here has freed all that it can. */
   let trimmedBefore = log.extent.firstOffset;
   let nextTrimAtMs = 0;
@@ -38,7 +35,7 @@ export async function startLite(
 
   function skipTrimmed(): void {
     const count = queue.drop(0, log.extent.firstOffset);
-    if (count === 0 || isOfTurn) return;
+    if (count === 0 || isTransient) return;
     meter.count('retention_lost_events', { tenant, topic }, count);
     logger.error(
       { tenant, topic, actor: fence.actor, count },
@@ -48,7 +45,7 @@ export async function startLite(
 
   function maxAgeMs(): number {
     const limitMs = ageLimitMs(deps.catalog.topic(tenant, topic) ?? deps.topicDefaults);
-    return isOfTurn ? Math.min(limitMs, DEFAULT_RETENTION_MS) : limitMs;
+    return isTransient ? Math.min(limitMs, DEFAULT_RETENTION_MS) : limitMs;
   }
 
   /** Keeping confirmed events for the deduplication window is cheaper than saving their digests. */
