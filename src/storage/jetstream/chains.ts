@@ -4,7 +4,7 @@ import type { Fence } from '../ports/index.js';
 import { Chain, EMPTY_LOG, readLastCommit } from './chain.js';
 import type { Head, LogHead } from './commit.js';
 import type { Layout, Place } from './layout.js';
-import { LogSearch } from './log-search.js';
+import { LogSearch } from './record-search.js';
 import { WakeIndex } from './wake-index.js';
 
 /** Storage is not told when an actor is passivated, so it lets go of what has not been used lately. */

@@ -16,10 +16,10 @@ import {
   withLockFile,
 } from './files.js';
 import { lockFolder } from './folder-lock.js';
+import { Room } from './free-space.js';
 import { LmdbMailbox } from './mailbox.js';
 import { LmdbMetaStore } from './meta-store.js';
 import { checkPages, recoverLastCommit } from './pages.js';
-import { Room } from './room.js';
 import { LmdbStateStore } from './state-store.js';
 
 /** Opens, or creates, a data folder. All four ports share one file, and so share their syncs. */
