@@ -14,7 +14,7 @@ import { MailboxRelay } from './mailbox/relay.js';
 import { type Address, type Ask, type Send, shardOf, SHARDS } from './runtime/address.js';
 import { moved } from './runtime/cell.js';
 import type { AddressedMessage, DurableMessage, Mailed } from './runtime/mail.js';
-import { createRouter, type Route } from './threads/router.js';
+import { createRouter, type ShardRoute } from './threads/router.js';
 import { type SpawnWorker, WorkerSlot } from './threads/worker-slot.js';
 
 const DRAIN_TIMEOUT_MS = 60_000;
@@ -82,7 +82,7 @@ export class ActorNode {
       shards,
       ownersChanged,
       routeTo: (shard) => this.#routeTo(shard),
-      obstacle: () => this.#obstacle(),
+      whyUnavailable: () => this.#whyUnavailable(),
     });
     this.ask = this.#send as Ask;
     const { mailbox } = storage;
@@ -174,7 +174,10 @@ export class ActorNode {
     await settlesWithin(clock, askTimeoutMs, this.#relay.stop());
     membership.drain();
     if (this.#hasJoined)
-      await this.#until(() => this.#ownership.isSettled || !membership.canJudge, askTimeoutMs);
+      await this.#until(
+        () => this.#ownership.isSettled || !membership.canDetectFailures,
+        askTimeoutMs,
+      );
     this.#ownership.stop();
     await membership.leave();
   }
@@ -197,8 +200,9 @@ export class ActorNode {
   /** A link notices a lost answer only by a later message, and none may come. */
   async #drainOther({ id, processId }: ClusterMember): Promise<void> {
     const { clock, askTimeoutMs } = this.#options;
-    const obstacle = this.#obstacle();
-    if (obstacle !== undefined) throw new MeshError('UNAVAILABLE', `${obstacle}; try again`);
+    const whyUnavailable = this.#whyUnavailable();
+    if (whyUnavailable !== undefined)
+      throw new MeshError('UNAVAILABLE', `${whyUnavailable}; try again`);
     const drained = Promise.resolve(this.#remote?.peerOf(processId)?.call('drain'));
     if (!(await settlesWithin(clock, DRAIN_TIMEOUT_MS + askTimeoutMs, drained))) {
       throw new MeshError('UNAVAILABLE', `${id} did not answer; ask again`);
@@ -211,16 +215,16 @@ export class ActorNode {
     for (const slot of this.#slots) slot.refresh();
   }
 
-  #routeTo(shard: number): Route | undefined {
+  #routeTo(shard: number): ShardRoute | undefined {
     const worker = this.#ownership.workerOf(shard);
-    if (worker || this.#obstacle() !== undefined) return worker;
+    if (worker || this.#whyUnavailable() !== undefined) return worker;
     const processId = this.#ownership.ownerOf(shard)?.processId;
     return processId && processId !== this.processId && this.#liveProcessIds.includes(processId)
       ? this.#remote?.peerOf(processId)
       : undefined;
   }
 
-  #obstacle(): string | undefined {
+  #whyUnavailable(): string | undefined {
     if (this.#isStopped) return 'this node is stopping';
     return this.#options.membership.isConnected
       ? undefined

@@ -1,7 +1,7 @@
 import { entryOf } from '../lib/collections.js';
 import { packToSharedBuffer, unpack } from '../lib/msgpack.js';
 import type { Bus } from './bus.js';
-import type { Envelope, Link } from './link.js';
+import type { PeerMessage, PeerLink } from './link.js';
 
 /** Of the messages between nodes. All nodes of a cluster have the same. */
 export const WIRE_VERSION = 2;
@@ -17,7 +17,7 @@ const LOSS = 4;
 const OPENING = 8;
 
 /** A link to the process of another node. Unlike a thread's, it can lose messages, and then says so. */
-export interface LossyLink extends Link {
+export interface LossyLink extends PeerLink {
   onLoss(listener: () => void): void;
 }
 
@@ -25,12 +25,12 @@ class BusLink implements LossyLink {
   readonly #bus: Bus;
   readonly #self: string;
   readonly #other: string;
-  #waiting: Envelope[] = [];
+  #waiting: PeerMessage[] = [];
   readonly #firstSerial: number;
   #sent: number;
   #received = 0;
   #pieces: Uint8Array[] | undefined;
-  #receive: ((envelope: Envelope) => void) | undefined;
+  #receive: ((message: PeerMessage) => void) | undefined;
   #onLoss: (() => void) | undefined;
 
   constructor(bus: Bus, self: string, other: string, lastSerial: number) {
@@ -41,11 +41,11 @@ class BusLink implements LossyLink {
     this.#other = other;
   }
 
-  send(envelope: Envelope): void {
-    if (this.#waiting.push(envelope) === 1) this.#bus.afterBatch(() => this.#flush());
+  send(message: PeerMessage): void {
+    if (this.#waiting.push(message) === 1) this.#bus.afterBatch(() => this.#flush());
   }
 
-  listen(receive: (envelope: Envelope) => void): void {
+  listen(receive: (message: PeerMessage) => void): void {
     this.#receive = receive;
   }
 
@@ -79,7 +79,7 @@ class BusLink implements LossyLink {
     const packed =
       this.#pieces.length > 1 ? Buffer.concat(this.#pieces) : frame.subarray(HEADER_BYTES);
     this.#pieces = undefined;
-    for (const envelope of unpack(packed) as Envelope[]) this.#receive?.(envelope);
+    for (const message of unpack(packed) as PeerMessage[]) this.#receive?.(message);
   }
 
   #flush(): void {

@@ -1,14 +1,14 @@
 import type { ErrorBody } from '../model/errors.js';
 
 /** A call with the id 0 wants no answer. */
-export type Envelope =
+export type PeerMessage =
   | readonly [kind: 'call', id: number, method: string, args: readonly unknown[]]
   | readonly [kind: 'result', id: number, value: unknown]
   | readonly [kind: 'error', id: number, error: ErrorBody];
 
 /** Carries envelopes to one other party and back, in order. What arrives is a copy. */
-export interface Link {
-  send(envelope: Envelope): void;
+export interface PeerLink {
+  send(message: PeerMessage): void;
   /** Call it once. */
-  listen(receive: (envelope: Envelope) => void): void;
+  listen(receive: (message: PeerMessage) => void): void;
 }

@@ -1,20 +1,20 @@
 import assert from 'node:assert/strict';
 import { type Deferred, deferred } from '../lib/async.js';
 import { fromErrorBody, MeshError, toErrorBody } from '../model/errors.js';
-import type { Envelope, Link } from './link.js';
+import type { PeerMessage, PeerLink } from './link.js';
 
 /** Functions whose arguments and results are plain data. */
 export type Service<S> = { [Method in keyof S]: (...args: never[]) => unknown };
 
 /** One end of a link: it serves its own functions, and calls those of the other end. */
 export class Peer<Remote extends Service<Remote>> {
-  readonly #link: Link;
+  readonly #link: PeerLink;
   readonly #calls = new Map<number, Deferred<unknown>>();
   readonly #ids: { last: number };
   #closedFor: MeshError | undefined;
 
   /** A peer that replaces another must share its `ids`, or a late answer would go to the wrong call. */
-  constructor(link: Link, ids = { last: 0 }) {
+  constructor(link: PeerLink, ids = { last: 0 }) {
     this.#link = link;
     this.#ids = ids;
   }
@@ -33,13 +33,13 @@ export class Peer<Remote extends Service<Remote>> {
         if (id !== 0) this.#send(['error', id, toErrorBody(error)]);
       }
     };
-    this.#link.listen((envelope) => {
+    this.#link.listen((message) => {
       if (this.#closedFor) return;
-      if (envelope[0] === 'call') return void answer(envelope[1], envelope[2], envelope[3]);
-      const call = this.#calls.get(envelope[1]);
-      this.#calls.delete(envelope[1]);
-      if (envelope[0] === 'result') call?.resolve(envelope[2]);
-      else call?.reject(fromErrorBody(envelope[2]));
+      if (message[0] === 'call') return void answer(message[1], message[2], message[3]);
+      const call = this.#calls.get(message[1]);
+      this.#calls.delete(message[1]);
+      if (message[0] === 'result') call?.resolve(message[2]);
+      else call?.reject(fromErrorBody(message[2]));
     });
   }
 
@@ -75,7 +75,7 @@ export class Peer<Remote extends Service<Remote>> {
     this.#calls.clear();
   }
 
-  #send(envelope: Envelope): void {
-    if (!this.#closedFor) this.#link.send(envelope);
+  #send(message: PeerMessage): void {
+    if (!this.#closedFor) this.#link.send(message);
   }
 }

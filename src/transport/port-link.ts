@@ -1,5 +1,5 @@
 import { packToSharedBuffer, unpack } from '../lib/msgpack.js';
-import type { Envelope, Link } from './link.js';
+import type { PeerMessage, PeerLink } from './link.js';
 
 /** What a MessagePort and a Worker have in common. */
 export interface Port {
@@ -11,8 +11,8 @@ export interface Port {
  * A link between threads. Everything sent in one pass of the event loop travels as a single
  * transferred buffer, which costs far less than cloning each envelope and adds no timer.
  */
-export function portLink(port: Port): Link {
-  let waiting: Envelope[] = [];
+export function portLink(port: Port): PeerLink {
+  let waiting: PeerMessage[] = [];
 
   function flush(): void {
     const { buffer } = new Uint8Array(packToSharedBuffer(waiting));
@@ -21,12 +21,12 @@ export function portLink(port: Port): Link {
   }
 
   return {
-    send(envelope) {
-      if (waiting.push(envelope) === 1) setImmediate(flush);
+    send(message) {
+      if (waiting.push(message) === 1) setImmediate(flush);
     },
     listen(receive) {
       port.on('message', (buffer) => {
-        for (const envelope of unpack(Buffer.from(buffer)) as Envelope[]) receive(envelope);
+        for (const message of unpack(Buffer.from(buffer)) as PeerMessage[]) receive(message);
       });
     },
   };

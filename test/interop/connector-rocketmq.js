@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { range } from '../../dist/src/lib/collections.js';
-import { Cluster } from '../../dist/src/storage/rocketmq/cluster.js';
-import { ASK } from '../../dist/src/storage/rocketmq/codes.js';
+import { RocketMqCluster } from '../../dist/src/storage/rocketmq/cluster.js';
+import { REQUEST } from '../../dist/src/storage/rocketmq/codes.js';
 import { openRocketMq } from '../../dist/src/storage/rocketmq/index.js';
 import { routeOf } from '../../dist/src/storage/rocketmq/topics.js';
 import { connectorContract } from '../contracts/connector.js';
@@ -14,7 +14,7 @@ const fresh = (name) => `${name}-${randomUUID().slice(0, 8)}`;
 
 /** Writes and reads through the storage back end, which the Java client has vouched for. */
 async function openOutsider(t, settings) {
-  const cluster = new Cluster(settings);
+  const cluster = new RocketMqCluster(settings);
   const broker = await openRocketMq({ ...settings, group: 'outsider' });
   t.teardown(() => Promise.all([cluster.close(), broker.close()]));
   const placeOf = (name, on, partition) => ({
@@ -32,14 +32,14 @@ async function openOutsider(t, settings) {
         topicFilterType: 'SINGLE_TAG',
         order: false,
       };
-      await cluster.toBroker(on, { code: ASK.createTopic, fields });
+      await cluster.toBroker(on, { code: REQUEST.createTopic, fields });
       await eventually(async () =>
         (await routeOf(cluster, topic)).some(
           (one) => one.brokerName === on && one.readQueueNums === count,
         ),
       );
     },
-    remove: (topic, on) => cluster.toBroker(on, { code: ASK.deleteTopic, fields: { topic } }),
+    remove: (topic, on) => cluster.toBroker(on, { code: REQUEST.deleteTopic, fields: { topic } }),
     async send(topic, on, queue, texts, key = null) {
       const place = placeOf(topic, on, queue);
       const records = texts.map((text) => ({

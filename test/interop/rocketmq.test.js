@@ -5,8 +5,8 @@ import { isDeepStrictEqual, promisify } from 'node:util';
 import zlib from 'node:zlib';
 import t from 'tap';
 import { range } from '../../dist/src/lib/collections.js';
-import { Cluster } from '../../dist/src/storage/rocketmq/cluster.js';
-import { ASK } from '../../dist/src/storage/rocketmq/codes.js';
+import { RocketMqCluster } from '../../dist/src/storage/rocketmq/cluster.js';
+import { REQUEST } from '../../dist/src/storage/rocketmq/codes.js';
 import { openRocketMq } from '../../dist/src/storage/rocketmq/index.js';
 import { hasMaven, NO_MAVEN } from '../../scripts/servers/maven.js';
 import { startRocketMq, VERSIONS } from '../../scripts/servers/rocketmq.js';
@@ -42,17 +42,17 @@ async function open(t, { settings }) {
 
 /** A broker of version 5 listens for some seconds before it tells the name server. */
 async function registered({ settings, brokers }) {
-  const cluster = new Cluster(settings);
+  const cluster = new RocketMqCluster(settings);
   const areAllKnown = async () => (await cluster.brokers()).length === brokers.length;
   await eventually(areAllKnown, 'the brokers', 60_000).finally(() => cluster.close());
 }
 
 /** As RocketMQ's own tools do it, on one broker and with one queue. */
 async function createOutside({ settings }, topic, attributes = '') {
-  const cluster = new Cluster(settings);
+  const cluster = new RocketMqCluster(settings);
   const queues = { readQueueNums: 1, writeQueueNums: 1, perm: 6, topicFilterType: 'SINGLE_TAG' };
   const fields = { topic, defaultTopic: topic, ...queues, order: false, attributes };
-  await cluster.toBroker('broker-0', { code: ASK.createTopic, fields });
+  await cluster.toBroker('broker-0', { code: REQUEST.createTopic, fields });
   cluster.close();
 }
 

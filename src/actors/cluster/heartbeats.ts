@@ -20,7 +20,7 @@ const MEMORY_BEATS = 40 * GRACE_BEATS;
 const LISTEN_MS_MIN = 2000;
 
 /** JSON, and only ever added to: any two releases must be able to read each other's. */
-interface Heartbeat extends Omit<ClusterMember, 'state' | 'processId'> {
+interface NodeHeartbeat extends Omit<ClusterMember, 'state' | 'processId'> {
   /** The process id. */
   readonly boot: string;
   /** `deaf`: it can send but not receive, and so can do no work. */
@@ -28,7 +28,7 @@ interface Heartbeat extends Omit<ClusterMember, 'state' | 'processId'> {
   readonly outages: number;
 }
 
-interface Other {
+interface RemoteMember {
   member: ClusterMember;
   outages: number;
   isAlive: boolean;
@@ -48,7 +48,7 @@ export interface HeartbeatOptions {
 }
 
 const utf8 = new TextDecoder();
-const parseBeat = (bytes: Uint8Array) => JSON.parse(utf8.decode(bytes)) as Heartbeat;
+const parseBeat = (bytes: Uint8Array) => JSON.parse(utf8.decode(bytes)) as NodeHeartbeat;
 
 /**
  * Liveness by heartbeats over the bus, which keeps flowing while storage holds an election.
@@ -58,7 +58,7 @@ const parseBeat = (bytes: Uint8Array) => JSON.parse(utf8.decode(bytes)) as Heart
 export class HeartbeatMembership implements Membership {
   readonly self: Omit<ClusterMember, 'state'>;
   readonly #options: HeartbeatOptions;
-  readonly #others = new Map<string, Other>();
+  readonly #others = new Map<string, RemoteMember>();
   readonly #changeListeners: (() => void)[] = [];
   readonly #lossListeners: ((processId: string) => void)[] = [];
   readonly #forgetListeners: ((remembered: ReadonlySet<string>) => void)[] = [];
@@ -67,7 +67,7 @@ export class HeartbeatMembership implements Membership {
   /** Set once a node of a release with other formats has been heard. */
   #mismatch: MeshError | undefined;
   #cancelBeat: Cancel = ignore;
-  #wish: ClusterMember['state'] | 'left' = 'joining';
+  #wantedState: ClusterMember['state'] | 'left' = 'joining';
   #outages: number;
   #unheardBeats = 0;
   /** Its own beats that it has heard since it started, or was last cut off. */
@@ -93,7 +93,7 @@ export class HeartbeatMembership implements Membership {
     return this.#unheardBeats <= DEAF_AFTER_BEATS;
   }
 
-  get canJudge(): boolean {
+  get canDetectFailures(): boolean {
     return this.#heardBeats >= GRACE_BEATS;
   }
 
@@ -103,7 +103,8 @@ export class HeartbeatMembership implements Membership {
   }
 
   async join(): Promise<void> {
-    while (!this.canJudge && this.#wish === 'joining') await this.#changed.wait(Infinity);
+    while (!this.canDetectFailures && this.#wantedState === 'joining')
+      await this.#changed.wait(Infinity);
     if (this.#mismatch) throw this.#mismatch;
     if (
       this.members().some(
@@ -115,7 +116,7 @@ export class HeartbeatMembership implements Membership {
         `a node with the id ${this.self.id} is running; give each its own --node-id`,
       );
     }
-    if (this.#wish === 'joining') this.#become('active');
+    if (this.#wantedState === 'joining') this.#become('active');
   }
 
   drain(): void {
@@ -124,7 +125,7 @@ export class HeartbeatMembership implements Membership {
 
   /** Lingers for a beat first, to turn away the messages that were sent here by an old map. */
   async leave(): Promise<void> {
-    if (this.#wish === 'left') return;
+    if (this.#wantedState === 'left') return;
     if (this.isConnected) await sleep(this.#options.clock, this.#options.graceMs / GRACE_BEATS);
     this.#cancelBeat();
     this.#unsubscribe();
@@ -145,12 +146,12 @@ export class HeartbeatMembership implements Membership {
 
   /** A node that could not take shards must not have them handed to it. */
   #state(): ClusterMember['state'] {
-    if (this.#wish === 'active') return this.canJudge ? 'active' : 'joining';
-    return this.#wish === 'joining' ? 'joining' : 'draining';
+    if (this.#wantedState === 'active') return this.canDetectFailures ? 'active' : 'joining';
+    return this.#wantedState === 'joining' ? 'joining' : 'draining';
   }
 
-  #become(wish: ClusterMember['state'] | 'left'): void {
-    this.#wish = wish;
+  #become(wantedState: ClusterMember['state'] | 'left'): void {
+    this.#wantedState = wantedState;
     this.#announce();
     this.#notify();
   }
@@ -174,9 +175,9 @@ export class HeartbeatMembership implements Membership {
 
   #announce(): void {
     const { bus } = this.#options;
-    const state = this.#wish === 'left' ? 'left' : this.isConnected ? this.#state() : 'deaf';
+    const state = this.#wantedState === 'left' ? 'left' : this.isConnected ? this.#state() : 'deaf';
     const { processId, ...self } = this.self;
-    const beat: Heartbeat = { ...self, boot: processId, state, outages: bus.outages };
+    const beat: NodeHeartbeat = { ...self, boot: processId, state, outages: bus.outages };
     bus.publish(SUBJECT, Buffer.from(JSON.stringify(beat)));
   }
 
@@ -185,11 +186,11 @@ export class HeartbeatMembership implements Membership {
     this.#unheardBeats = 0;
     if (wasDeaf) {
       for (const other of this.#others.values()) other.silence = 0;
-      this.#become(this.#wish);
+      this.#become(this.#wantedState);
     }
     if (!this.#isTimedBeatOut) return;
     this.#isTimedBeatOut = false;
-    if (++this.#heardBeats === GRACE_BEATS) this.#become(this.#wish);
+    if (++this.#heardBeats === GRACE_BEATS) this.#become(this.#wantedState);
 
     for (const [processId, other] of this.#others) {
       other.silence += 1;
@@ -200,7 +201,7 @@ export class HeartbeatMembership implements Membership {
     }
   }
 
-  #hearOther({ state, outages, boot: processId, ...identity }: Heartbeat): void {
+  #hearOther({ state, outages, boot: processId, ...identity }: NodeHeartbeat): void {
     const known = this.#others.get(processId);
     if (state === 'left' && known?.isAlive) this.#lose(known, 'has left');
     if (state === 'left' || state === 'deaf') return;
@@ -239,7 +240,7 @@ export class HeartbeatMembership implements Membership {
     if (hasChanged) this.#notify();
   }
 
-  #lose(other: Other, cause: string): void {
+  #lose(other: RemoteMember, cause: string): void {
     other.isAlive = false;
     other.beatsSinceSuspected = 0;
     this.#options.logger.info({ node: other.member.id }, `a node ${cause}`);

@@ -21,7 +21,7 @@ export interface Membership {
   /** False while this node does not hear even itself. */
   readonly isConnected: boolean;
   /** Whether it has listened long enough to take silence for death. If not, it claims nothing. */
-  readonly canJudge: boolean;
+  readonly canDetectFailures: boolean;
   /** The nodes that are alive, this one included. */
   members(): readonly ClusterMember[];
   /** Resolves once this node is active. */
@@ -44,7 +44,7 @@ export function soleMember(self: Omit<ClusterMember, 'state'>): Membership {
   return {
     self,
     isConnected: true,
-    canJudge: true,
+    canDetectFailures: true,
     members: () => [{ ...self, state }],
     join: () => Promise.resolve(),
     drain() {

@@ -32,7 +32,7 @@ const ownerFormat = defineFormat<Omit<ShardOwner, 'processId'> & { boot: string 
 type Worker = Peer<WorkerService>;
 
 /** When a shard is to be looked at again after a step. */
-type Next = 'at once' | 'after a pause';
+type NextStep = 'at once' | 'after a pause';
 
 interface ShardView {
   readonly shard: number;
@@ -119,7 +119,7 @@ export class Ownership {
     const members = membership.members();
     const names = members.filter(({ state }) => state === 'active').map(({ id }) => id);
     this.#liveProcessIds = new Set(members.map(({ processId }) => processId));
-    this.#placement = membership.canJudge ? placeShards(names, shards) : undefined;
+    this.#placement = membership.canDetectFailures ? placeShards(names, shards) : undefined;
     for (const view of this.#views) this.#advance(view);
     this.#options.onChange();
   }
@@ -159,7 +159,7 @@ export class Ownership {
     if (this.#stopWatching) this.#retry.ringBy(atMs);
   }
 
-  #nextStep(view: ShardView): (() => Promise<Next>) | undefined {
+  #nextStep(view: ShardView): (() => Promise<NextStep>) | undefined {
     const { membership, workerAt } = this.#options;
     const { self } = membership;
     const { shard, owner, held } = view;
@@ -183,7 +183,7 @@ export class Ownership {
     return isWanted && isFree && worker ? () => this.#take(view, worker, index) : undefined;
   }
 
-  async #take(view: ShardView, worker: Worker, index: number): Promise<Next> {
+  async #take(view: ShardView, worker: Worker, index: number): Promise<NextStep> {
     const { id, processId } = this.#options.membership.self;
     const epoch = (view.owner?.epoch ?? 0) + 1;
     const wasAnothers = view.owner !== undefined && view.owner.node !== id;
@@ -195,7 +195,7 @@ export class Ownership {
     return 'at once';
   }
 
-  async #dropLost(view: ShardView, worker: Worker): Promise<Next> {
+  async #dropLost(view: ShardView, worker: Worker): Promise<NextStep> {
     view.held = undefined;
     // A worker that has died has let go of everything.
     await worker.call('release', view.shard).catch(ignore);
@@ -206,7 +206,7 @@ export class Ownership {
     return isAnothers ? 'after a pause' : 'at once';
   }
 
-  async #handOff(view: ShardView, worker: Worker): Promise<Next> {
+  async #handOff(view: ShardView, worker: Worker): Promise<NextStep> {
     this.#handOffs += 1;
     try {
       // The way to the shard stays open meanwhile, since its actors may be waiting for each other.
@@ -221,7 +221,7 @@ export class Ownership {
   }
 
   /** Tells the other nodes that the shard is free, if it is recorded as ours. */
-  async #vacate(view: ShardView): Promise<Next> {
+  async #vacate(view: ShardView): Promise<NextStep> {
     const { owner } = view;
     if (owner?.processId !== this.#options.membership.self.processId) return 'at once';
     return (await this.#record(view, { ...owner, processId: null })) ? 'at once' : 'after a pause';

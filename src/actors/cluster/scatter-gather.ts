@@ -6,7 +6,7 @@ import type { Membership } from './membership.js';
 import type { PeerService } from './remote-nodes.js';
 
 /** Long enough for a node that is busy, and short enough for a page that waits. */
-const PATIENCE_MS = 2000;
+const ANSWER_TIMEOUT_MS = 2000;
 
 export interface NodeAnswer<T> {
   readonly node: string;
@@ -52,7 +52,7 @@ export class ScatterGather {
       });
       await settlesWithin(
         this.#clock,
-        PATIENCE_MS,
+        ANSWER_TIMEOUT_MS,
         Promise.all(asking.map((each) => each.catch(ignore))),
       );
       return [...answers];

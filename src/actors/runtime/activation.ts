@@ -44,7 +44,7 @@ export interface ActivationOptions {
  * Passes a crash on. If it is a bug, the messages that may have caused it get INTERNAL, which
  * tells their senders that repeating them may not help.
  */
-function blame(suspects: readonly QueuedMessage[], error: unknown): never {
+function failSuspects(suspects: readonly QueuedMessage[], error: unknown): never {
   if (!(error instanceof MeshError)) {
     for (const { reply } of suspects) reply.reject(fromErrorBody(toErrorBody(error)));
   }
@@ -105,7 +105,7 @@ export class Activation {
     this.#finishPost();
     await this.#actor.beginTurn?.();
     for (const message of messages) await this.#handle(message);
-    await this.#commit().catch((error: unknown) => blame(messages, error));
+    await this.#commit().catch((error: unknown) => failSuspects(messages, error));
   }
 
   /** Puts an idle actor away, and resolves to when it must be woken. */
@@ -141,7 +141,7 @@ export class Activation {
       const answer = await handler(message.body as never);
       if (!(answer instanceof Parked)) this.#answers.push(() => this.#answer(message, answer));
     } catch (error) {
-      if (!(error instanceof MeshError) || hasCode(error, 'FENCED')) blame([message], error);
+      if (!(error instanceof MeshError) || hasCode(error, 'FENCED')) failSuspects([message], error);
       // A refusal waits like any answer: it may rest on what this turn has not committed yet.
       this.#answers.push(() => {
         this.#waiting.delete(message);

@@ -73,10 +73,10 @@ export interface TurnEnd {
   readonly commit?: (change: StateChange | undefined) => Promise<void>;
 }
 
-type Outcome<T> = T | Parked<T> | Promise<T | Parked<T>>;
+type HandlerResult<T> = T | Parked<T> | Promise<T | Parked<T>>;
 
 export type Handlers<P extends Protocol<P>> = {
-  readonly [Name in keyof P]: (message: MessageOf<P, Name>) => Outcome<AnswerOf<P, Name>>;
+  readonly [Name in keyof P]: (message: MessageOf<P, Name>) => HandlerResult<AnswerOf<P, Name>>;
 };
 
 /**

@@ -30,7 +30,7 @@ export const OUTAGE_RESTARTS: RestartPolicy = {
   maxBackoffMs: 500,
 };
 
-export interface Verdict {
+export interface RestartDecision {
   /** The history to pass in at the next crash. */
   readonly crashTimes: readonly number[];
   readonly restartAfterMs: number;
@@ -42,7 +42,7 @@ export function onCrash(
   policy: RestartPolicy,
   crashTimes: readonly number[],
   nowMs: number,
-): Verdict {
+): RestartDecision {
   const recent = [...crashTimes.filter((atMs) => nowMs - atMs < policy.windowMs), nowMs];
   return {
     crashTimes: recent,

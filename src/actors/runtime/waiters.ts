@@ -16,10 +16,10 @@ export class Waiters {
   }
 
   /** For a handler to return. The answer is made at the end of the turn that ends the wait. */
-  park<T>(waitMs: number, hasNews: () => boolean, answer: () => T): Parked<T> {
+  park<T>(waitMs: number, isReady: () => boolean, answer: () => T): Parked<T> {
     const parked = this.#context.park<T>();
     const tryAnswer = (isOver: boolean) => {
-      if (!isOver && !hasNews()) return false;
+      if (!isOver && !isReady()) return false;
       parked.answer(answer());
       return true;
     };

@@ -12,7 +12,7 @@ const RETRY_MS = 25;
 /** How long a message waits for its shard to get an owner: a takeover, but not an outage. */
 const OWNER_WAIT_MS = 3000;
 
-export type Route = Pick<Peer<Pick<WorkerService, 'deliver'>>, 'call'>;
+export type ShardRoute = Pick<Peer<Pick<WorkerService, 'deliver'>>, 'call'>;
 
 export interface RouterOptions {
   readonly clock: Clock;
@@ -20,14 +20,14 @@ export interface RouterOptions {
   readonly askTimeoutMs: number;
   readonly ownersChanged: Condition;
   /** The worker or the node that should have a shard's messages now, if one is known. */
-  readonly routeTo: (shard: number) => Route | undefined;
+  readonly routeTo: (shard: number) => ShardRoute | undefined;
   /** Why there is no point in waiting for an owner, if there is none. */
-  readonly obstacle: () => string | undefined;
+  readonly whyUnavailable: () => string | undefined;
 }
 
 /** Gets messages to their actors. While a shard changes owner, its messages wait. */
 export function createRouter(options: RouterOptions): Send {
-  const { clock, shards, askTimeoutMs, ownersChanged, routeTo, obstacle } = options;
+  const { clock, shards, askTimeoutMs, ownersChanged, routeTo, whyUnavailable } = options;
 
   async function route(address: string, name: string, message: unknown, isLate: () => boolean) {
     const shard = shardOf(address, shards);
@@ -45,7 +45,7 @@ export function createRouter(options: RouterOptions): Send {
       }
       giveUpAtMs ??= clock.now() + OWNER_WAIT_MS;
       const cause =
-        obstacle() ??
+        whyUnavailable() ??
         (clock.now() >= giveUpAtMs ? 'this data has no owner at the moment' : undefined);
       if (cause !== undefined) throw new MeshError('UNAVAILABLE', `${cause}; try again`);
       if (ownersChanged.waiting >= UNROUTED_MESSAGES_MAX) {

@@ -2,7 +2,7 @@ import type { Clock } from '../../lib/clock.js';
 import { causeOf, type LogFields, type Logger, type LogLevel } from '../../lib/logger.js';
 import type { Meter } from '../../observability/meter.js';
 import type { BrokerCapabilities } from '../../storage/ports/index.js';
-import type { Link } from '../../transport/link.js';
+import type { PeerLink } from '../../transport/link.js';
 import { Peer } from '../../transport/peer.js';
 import type { ActorKind, ActorDependencies } from '../runtime/actor.js';
 import { type Ask, type Send, shardOf } from '../runtime/address.js';
@@ -13,7 +13,7 @@ import type { NodeService, WorkerService } from './services.js';
 
 export interface WorkerHostOptions {
   /** To the node's main thread. */
-  readonly link: Link;
+  readonly link: PeerLink;
   readonly clock: Clock;
   readonly processId: string;
   readonly askTimeoutMs: number;

@@ -4,7 +4,7 @@ import { causeOf, type Logger } from '../../lib/logger.js';
 import { MeshError } from '../../model/errors.js';
 import type { Meter } from '../../observability/meter.js';
 import type { ActorStorage } from '../../storage/ports/index.js';
-import type { Link } from '../../transport/link.js';
+import type { PeerLink } from '../../transport/link.js';
 import { Peer } from '../../transport/peer.js';
 import { onCrash, WORKER_RESTARTS } from '../runtime/supervision.js';
 import { serveStorage, type StorageService } from './remote-storage.js';
@@ -18,7 +18,7 @@ const START_TIMEOUT_MS = 60_000;
 const ESCALATIONS_MAX = 1000;
 
 export interface WorkerThread {
-  readonly link: Link;
+  readonly link: PeerLink;
   terminate(): Promise<unknown>;
 }
 
@@ -41,7 +41,7 @@ export interface WorkerSlotOptions {
   readonly onEscalated: (error: MeshError) => void;
 }
 
-interface Occupant {
+interface RunningWorker {
   readonly thread: WorkerThread;
   readonly peer: Peer<WorkerService>;
   readonly closeStorage: () => void;
@@ -53,7 +53,7 @@ interface Occupant {
 export class WorkerSlot {
   readonly #options: WorkerSlotOptions;
   readonly #escalatedActors = new Set<string>();
-  #occupant: Occupant | undefined;
+  #running: RunningWorker | undefined;
   #cancelTimer: Cancel = ignore;
   #crashTimes: readonly number[] = [];
   #failedStarts = 0;
@@ -65,21 +65,21 @@ export class WorkerSlot {
 
   /** Undefined while a worker is being replaced. */
   get worker(): Peer<WorkerService> | undefined {
-    return this.#occupant?.ready ? this.#occupant.peer : undefined;
+    return this.#running?.ready ? this.#running.peer : undefined;
   }
 
   start(): void {
     const { spawn, storage, service, logger, meter } = this.#options;
-    const thread = spawn((cause) => this.#replace(occupant, cause));
+    const thread = spawn((cause) => this.#replace(running, cause));
     const peer = new Peer<WorkerService>(thread.link);
     const served = serveStorage(storage, (...args) => peer.tell('metaChanged', ...args));
-    const occupant = { thread, peer, closeStorage: served.close, ready: false, missedChecks: 0 };
-    this.#occupant = occupant;
+    const running = { thread, peer, closeStorage: served.close, ready: false, missedChecks: 0 };
+    this.#running = running;
     peer.serve<NodeService>(
       {
         ...served.service,
         ...service,
-        escalate: (actor) => this.#onActorEscalated(occupant, actor),
+        escalate: (actor) => this.#onActorEscalated(running, actor),
         log: (level, fields, message) => logger[level](fields, message),
         count: (name, labels, amount) => meter.count(name, labels as never, amount),
         time: (name, labels, ms) => meter.time(name, labels as never, ms),
@@ -88,18 +88,18 @@ export class WorkerSlot {
       (error) => logger.error({ cause: causeOf(error) }, 'a call from a worker failed'),
     );
     if (this.#notice !== undefined) peer.tell('notice', this.#notice);
-    this.#check(occupant);
+    this.#check(running);
   }
 
   /** Reaches this worker and, until there is another notice, each that replaces it. */
   notify(notice: unknown): void {
     this.#notice = notice;
-    this.#occupant?.peer.tell('notice', notice);
+    this.#running?.peer.tell('notice', notice);
   }
 
   /** Tells the worker at once that the live nodes have changed. */
   refresh(): void {
-    this.#occupant?.peer.tell('ping', this.#options.liveProcessIds());
+    this.#running?.peer.tell('ping', this.#options.liveProcessIds());
   }
 
   async stop(): Promise<void> {
@@ -107,37 +107,37 @@ export class WorkerSlot {
     await this.#evict(new MeshError('UNAVAILABLE', 'the server is stopping'));
   }
 
-  #check(occupant: Occupant): void {
+  #check(running: RunningWorker): void {
     const { clock, stuckAfterMs, liveProcessIds, onReady } = this.#options;
     const intervalMs = stuckAfterMs / MISSED_CHECKS_MAX;
-    const missedMax = occupant.ready ? MISSED_CHECKS_MAX : START_TIMEOUT_MS / intervalMs;
-    if (occupant.missedChecks >= missedMax) return this.#replace(occupant, 'it is stuck');
-    occupant.missedChecks += 1;
-    this.#cancelTimer = clock.after(intervalMs, () => this.#check(occupant));
+    const missedMax = running.ready ? MISSED_CHECKS_MAX : START_TIMEOUT_MS / intervalMs;
+    if (running.missedChecks >= missedMax) return this.#replace(running, 'it is stuck');
+    running.missedChecks += 1;
+    this.#cancelTimer = clock.after(intervalMs, () => this.#check(running));
     // A ping fails only when the worker has been evicted.
-    occupant.peer.call('ping', liveProcessIds()).then(() => {
-      occupant.missedChecks = 0;
-      if (occupant.ready || occupant !== this.#occupant) return;
-      occupant.ready = true;
+    running.peer.call('ping', liveProcessIds()).then(() => {
+      running.missedChecks = 0;
+      if (running.ready || running !== this.#running) return;
+      running.ready = true;
       onReady();
     }, ignore);
   }
 
   /** A fresh worker is worth one try. After that the actor must not go on upsetting the rest. */
-  #onActorEscalated(occupant: Occupant, actor: string): void {
+  #onActorEscalated(running: RunningWorker, actor: string): void {
     if (this.#escalatedActors.has(actor) || this.#escalatedActors.size >= ESCALATIONS_MAX) return;
     this.#escalatedActors.add(actor);
-    this.#replace(occupant, `its actor ${actor} keeps crashing`);
+    this.#replace(running, `its actor ${actor} keeps crashing`);
   }
 
-  #replace(occupant: Occupant, cause: string): void {
-    if (occupant !== this.#occupant) return;
+  #replace(running: RunningWorker, cause: string): void {
+    if (running !== this.#running) return;
     const { index, clock, logger, meter, onLost, onEscalated } = this.#options;
     this.#cancelTimer();
     void this.#evict(new MeshError('WORKER_LOST', 'a worker thread is being replaced; try again'));
     onLost();
 
-    this.#failedStarts = occupant.ready ? 0 : this.#failedStarts + 1;
+    this.#failedStarts = running.ready ? 0 : this.#failedStarts + 1;
     if (this.#failedStarts > WORKER_RESTARTS.restartsMax) {
       return onEscalated(new MeshError('INTERNAL', `worker threads cannot start: ${cause}`));
     }
@@ -149,10 +149,10 @@ export class WorkerSlot {
   }
 
   async #evict(reason: MeshError): Promise<void> {
-    const occupant = this.#occupant;
-    this.#occupant = undefined;
-    occupant?.peer.close(reason);
-    occupant?.closeStorage();
-    await occupant?.thread.terminate();
+    const running = this.#running;
+    this.#running = undefined;
+    running?.peer.close(reason);
+    running?.closeStorage();
+    await running?.thread.terminate();
   }
 }

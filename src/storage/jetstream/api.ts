@@ -1,11 +1,11 @@
 import { sleep, systemClock as clock } from '../../lib/clock.js';
 import { isTransient, MeshError } from '../../model/errors.js';
-import type { Nats, Reply } from '../../transport/nats/connection.js';
+import type { Nats, NatsReply } from '../../transport/nats/connection.js';
 
 /** A server that is not the leader stays silent, so a read that has no answer is soon asked again. */
 export const READ_TIMEOUT_MS = 1000;
 /** How long a call rides out an outage. Past it the caller gets a prompt 503 rather than a hang. */
-const PATIENCE_MS = 1500;
+const RETRY_TIMEOUT_MS = 1500;
 const RETRY_MS = 20;
 const TOO_MANY_REQUESTS = 429;
 
@@ -30,7 +30,7 @@ export const REASON = {
 
 // The HTTP-like `code` is a poor guide: a full server says 503, and a stream on its way back 404.
 const FULL: number[] = [REASON.accountFull, REASON.serverFull, REASON.noStorageLeft];
-const PASSING: number[] = [
+const TRANSIENT: number[] = [
   REASON.noPeers,
   REASON.nameInUse,
   REASON.noStream,
@@ -38,24 +38,24 @@ const PASSING: number[] = [
 ];
 const FINAL: number[] = [REASON.invalidConfig, REASON.replicasNeedCluster];
 
-export interface ApiError {
+export interface JetStreamError {
   readonly code: number;
   readonly err_code?: number;
   readonly description: string;
 }
 
 export interface ApiResponse {
-  readonly error?: ApiError;
+  readonly error?: JetStreamError;
 }
 
 const utf8 = new TextDecoder();
 
-export function responseOf(reply: Reply | undefined): ApiResponse {
+export function responseOf(reply: NatsReply | undefined): ApiResponse {
   if (reply?.status === 0) return JSON.parse(utf8.decode(reply.bytes)) as ApiResponse;
   throw new MeshError('UNAVAILABLE', `NATS answered with status ${reply?.status ?? 0}; try again`);
 }
 
-export function failureOf({ code, err_code: reason = 0, description }: ApiError): Error {
+export function failureOf({ code, err_code: reason = 0, description }: JetStreamError): Error {
   const isStreamFull =
     reason === REASON.storeFailed && /^maximum (?:bytes|messages) exceeded/.test(description);
   if (isStreamFull || FULL.includes(reason)) {
@@ -64,8 +64,8 @@ export function failureOf({ code, err_code: reason = 0, description }: ApiError)
       `JetStream is out of storage (${description}); raise the limit of its servers, account or stream`,
     );
   }
-  const mayPass = code >= 500 || code === TOO_MANY_REQUESTS || PASSING.includes(reason);
-  return mayPass && !FINAL.includes(reason)
+  const isTemporary = code >= 500 || code === TOO_MANY_REQUESTS || TRANSIENT.includes(reason);
+  return isTemporary && !FINAL.includes(reason)
     ? new MeshError('UNAVAILABLE', `JetStream: ${description}; try again`)
     : new Error(`JetStream refused a request: ${description}`);
 }
@@ -86,9 +86,9 @@ export async function callApi<Response>(
 }
 
 /** Repeats a call that is safe to repeat, for as long as an outage is worth waiting for. */
-export async function persist<T>(
+export async function retryTransient<T>(
   call: () => Promise<T>,
-  deadlineMs = clock.now() + PATIENCE_MS,
+  deadlineMs = clock.now() + RETRY_TIMEOUT_MS,
 ): Promise<T> {
   for (;;) {
     try {

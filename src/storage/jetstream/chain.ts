@@ -5,19 +5,19 @@ import { MeshError } from '../../model/errors.js';
 import { checkClaim, checkHeld } from '../ports/fencing.js';
 import type { Fence, LogRecord, StateChange, StateEntry } from '../ports/index.js';
 import {
-  type Body,
+  type CommitBody,
   brokenChain,
   chainFilter,
   decodeCommit,
   firstSequenceOf,
-  type Head,
+  type ChainHead,
   type LogHead,
   readBody,
-  type RecordPlace,
+  type RecordPosition,
   type StoredCommit,
   writeCommit,
 } from './commit.js';
-import type { Place } from './layout.js';
+import type { StreamLocation } from './layout.js';
 import type { WakeIndex } from './wake-index.js';
 
 /** A new owner reads the commits since the last snapshot, so these bound the time of a hand-off. */
@@ -36,7 +36,7 @@ export const EMPTY_LOG: LogHead = {
   fromSequence: 0,
 };
 
-const NEW_HEAD: Head = {
+const NEW_HEAD: ChainHead = {
   epoch: 0,
   log: EMPTY_LOG,
   wakeAtMs: Infinity,
@@ -45,21 +45,21 @@ const NEW_HEAD: Head = {
   isLogGone: false,
 };
 
-export interface Write {
-  readonly head?: Partial<Head>;
+export interface ChainWrite {
+  readonly head?: Partial<ChainHead>;
   readonly records?: readonly LogRecord[];
   readonly change?: StateChange;
   /** Stores the whole state, after which no earlier commit is needed for it. */
   readonly asSnapshot?: boolean;
 }
 
-export async function readLastCommit(place: Place): Promise<StoredCommit | undefined> {
-  const message = await place.stream.last(chainFilter(place));
+export async function readLastCommit(location: StreamLocation): Promise<StoredCommit | undefined> {
+  const message = await location.stream.last(chainFilter(location));
   return message && decodeCommit(message);
 }
 
 /** Nothing is left of the actor but this commit, which is about to be purged. */
-export function isVoid({ isStateGone, log }: Head): boolean {
+export function isDeleted({ isStateGone, log }: ChainHead): boolean {
   return isStateGone && log.endOffset === 0;
 }
 
@@ -68,18 +68,18 @@ export function isVoid({ isStateGone, log }: Head): boolean {
  * thrown away when one fails.
  */
 export class Chain {
-  readonly #place: Place;
+  readonly #location: StreamLocation;
   readonly #wakes: WakeIndex;
   readonly #state = new Map<string, Uint8Array>();
-  #head: Head;
+  #head: ChainHead;
   #sequence: number;
   /** Null when the state is empty, and no commit is needed to show that. */
   #snapshot: number | null;
   #sinceSnapshot = { commits: 0, bytes: 0 };
 
-  private constructor(place: Place, wakes: WakeIndex, last: StoredCommit | undefined) {
-    const isNew = !last || isVoid(last.head);
-    this.#place = place;
+  private constructor(location: StreamLocation, wakes: WakeIndex, last: StoredCommit | undefined) {
+    const isNew = !last || isDeleted(last.head);
+    this.#location = location;
     this.#wakes = wakes;
     this.#head = isNew ? NEW_HEAD : last.head;
     this.#sequence = last?.sequence ?? 0;
@@ -88,15 +88,15 @@ export class Chain {
 
   /** The claim is itself a commit. It proves the read before it, and settles any earlier write. */
   static async claim(
-    place: Place,
+    location: StreamLocation,
     wakes: WakeIndex,
     fence: Fence,
-    head: Partial<Head>,
+    head: Partial<ChainHead>,
   ): Promise<Chain> {
     for (let tries = 0; tries < CLAIM_TRIES; tries++) {
-      const last = await readLastCommit(place);
+      const last = await readLastCommit(location);
       checkClaim(fence, last?.head.epoch);
-      const chain = new Chain(place, wakes, last);
+      const chain = new Chain(location, wakes, last);
       const { wakeAtMs, wakeSequence } = chain.#head;
       const hasStrayWakes = wakes.sequencesOf(fence).some((sequence) => sequence !== wakeSequence);
       const change = { puts: [], deletes: [], ...(hasStrayWakes && { wakeAtMs }) };
@@ -107,13 +107,13 @@ export class Chain {
   }
 
   /** For an owner whose chain was dropped from memory. Its next write shows whether it still is. */
-  static async resume(place: Place, wakes: WakeIndex, fence: Fence): Promise<Chain> {
-    const last = await readLastCommit(place);
-    checkHeld(fence, last && !isVoid(last.head) ? last.head : undefined);
-    return new Chain(place, wakes, last).#loadState();
+  static async resume(location: StreamLocation, wakes: WakeIndex, fence: Fence): Promise<Chain> {
+    const last = await readLastCommit(location);
+    checkHeld(fence, last && !isDeleted(last.head) ? last.head : undefined);
+    return new Chain(location, wakes, last).#loadState();
   }
 
-  get head(): Head {
+  get head(): ChainHead {
     return this.#head;
   }
 
@@ -125,7 +125,7 @@ export class Chain {
     return [...this.#state];
   }
 
-  async write(fence: Fence, write: Write): Promise<StoredCommit> {
+  async write(fence: Fence, write: ChainWrite): Promise<StoredCommit> {
     const { commits, bytes } = this.#sinceSnapshot;
     const isSnapshotDue =
       commits >= SNAPSHOT_EVERY_COMMITS ||
@@ -136,28 +136,28 @@ export class Chain {
     const asSnapshot = write.asSnapshot ?? (isSnapshotDue && !write.records?.length);
     const commit = await this.#commit(fence, { ...write, asSnapshot });
     if (commit) return commit;
-    checkHeld(fence, (await readLastCommit(this.#place))?.head);
+    checkHeld(fence, (await readLastCommit(this.#location))?.head);
     throw new MeshError('UNAVAILABLE', 'an earlier write got in the way of this one; try again');
   }
 
-  async #commit(fence: Fence, write: Write): Promise<StoredCommit | undefined> {
+  async #commit(fence: Fence, write: ChainWrite): Promise<StoredCommit | undefined> {
     const { records = [], change } = write;
     const outdatedWake = Math.max(this.#head.wakeSequence, ...this.#wakes.sequencesOf(fence));
     const wake =
       change?.wakeAtMs === undefined ? undefined : await this.#addWake(fence, change.wakeAtMs);
-    const { log, places } = extend(this.#head.log, records, this.#sequence + 1);
+    const { log, positions } = extend(this.#head.log, records, this.#sequence + 1);
     const head = { ...this.#head, log, ...wake, ...write.head, epoch: fence.epoch };
 
     const snapshot = write.asSnapshot ? null : this.#snapshot;
     if (change) this.#apply(change);
-    const body: Body = {
+    const body: CommitBody = {
       records: records.map(({ bytes }) => bytes),
       puts: snapshot === null ? this.entries : (change?.puts ?? []),
       deletes: snapshot === null ? [] : (change?.deletes ?? []),
     };
     const written = await writeCommit(
-      this.#place,
-      { head, previous: this.#sequence, snapshot, records: places },
+      this.#location,
+      { head, previous: this.#sequence, snapshot, records: positions },
       body,
     );
     if (!written) return undefined;
@@ -168,7 +168,7 @@ export class Chain {
     this.#sequence = commit.sequence;
     this.#snapshot = snapshot ?? commit.sequence;
     this.#count(commit, written.bytes);
-    const { stream, subject } = this.#place;
+    const { stream, subject } = this.#location;
     // What a failed purge leaves, the next one takes.
     if (snapshot === null && hadSnapshot)
       stream.purge(`${subject}.*.state`, firstSequenceOf(commit)).catch(ignore);
@@ -177,7 +177,10 @@ export class Chain {
     return commit;
   }
 
-  async #addWake(fence: Fence, wakeAtMs: number): Promise<Pick<Head, 'wakeAtMs' | 'wakeSequence'>> {
+  async #addWake(
+    fence: Fence,
+    wakeAtMs: number,
+  ): Promise<Pick<ChainHead, 'wakeAtMs' | 'wakeSequence'>> {
     return {
       wakeAtMs,
       wakeSequence: wakeAtMs === Infinity ? 0 : await this.#wakes.add(fence, wakeAtMs),
@@ -186,14 +189,14 @@ export class Chain {
 
   async #loadState(): Promise<this> {
     const from = this.#snapshot ?? this.#sequence;
-    const { stream, subject } = this.#place;
+    const { stream, subject } = this.#location;
     let previous: number | undefined;
-    for await (const message of stream.scan(chainFilter(this.#place), from)) {
+    for await (const message of stream.scan(chainFilter(this.#location), from)) {
       const commit = decodeCommit(message);
       const follows =
         previous === undefined ? commit.sequence === from : commit.previous === previous;
       if (!follows) break;
-      this.#apply(await readBody(this.#place, commit));
+      this.#apply(await readBody(this.#location, commit));
       this.#count(commit, message.bytes.length);
       previous = commit.sequence;
       if (previous === this.#sequence) return this;
@@ -201,7 +204,7 @@ export class Chain {
     throw brokenChain(subject, `the commit after ${previous ?? from - 1} is missing`);
   }
 
-  #apply({ puts, deletes }: Pick<Body, 'puts' | 'deletes'>): void {
+  #apply({ puts, deletes }: Pick<CommitBody, 'puts' | 'deletes'>): void {
     for (const key of deletes) this.#state.delete(key);
     // A copy, since a view would keep alive the whole message that it arrived in.
     for (const [key, value] of puts) this.#state.set(key, Buffer.from(value));
@@ -219,7 +222,7 @@ export class Chain {
 function extend(before: LogHead, records: readonly LogRecord[], sequenceMin: number) {
   const log = { ...before };
   if (before.firstOffset === before.endOffset) log.fromSequence = sequenceMin;
-  const places = records.map(({ firstOffset, endOffset, timeMs, bytes }): RecordPlace => {
+  const positions = records.map(({ firstOffset, endOffset, timeMs, bytes }): RecordPosition => {
     assert.equal(firstOffset, log.endOffset, 'a record must continue the log');
     const firstByte = log.endByte;
     log.endOffset = endOffset;
@@ -228,5 +231,5 @@ function extend(before: LogHead, records: readonly LogRecord[], sequenceMin: num
     log.newestMs = timeMs;
     return { firstOffset, endOffset, timeMs, firstByte };
   });
-  return { log, places };
+  return { log, positions };
 }

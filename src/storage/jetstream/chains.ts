@@ -2,18 +2,18 @@ import { Serial } from '../../lib/async.js';
 import { checkHeld } from '../ports/fencing.js';
 import type { Fence } from '../ports/index.js';
 import { Chain, EMPTY_LOG, readLastCommit } from './chain.js';
-import type { Head, LogHead } from './commit.js';
-import type { Layout, Place } from './layout.js';
-import { LogSearch } from './record-search.js';
+import type { ChainHead, LogHead } from './commit.js';
+import type { Layout, StreamLocation } from './layout.js';
+import { RecordSearch } from './record-search.js';
 import { WakeIndex } from './wake-index.js';
 
 /** Storage is not told when an actor is passivated, so it lets go of what has not been used lately. */
 const SWEEP_INTERVAL_MS = 60_000;
 
 /** What this node has in memory for one actor. */
-export interface Slot {
-  readonly place: Place;
-  readonly search: LogSearch;
+export interface ActorSlot {
+  readonly location: StreamLocation;
+  readonly search: RecordSearch;
   readonly writes: Serial;
   chain: Chain | undefined;
   users: number;
@@ -24,7 +24,7 @@ export interface Slot {
 export class Chains {
   readonly wakes: WakeIndex;
   readonly #layout: Layout;
-  readonly #slots = new Map<string, Slot>();
+  readonly #slots = new Map<string, ActorSlot>();
   readonly #sweeper = setInterval(() => this.#sweep(), SWEEP_INTERVAL_MS).unref();
 
   constructor(layout: Layout) {
@@ -33,10 +33,14 @@ export class Chains {
   }
 
   /** `isClaimed` says whether a chain that this node already holds at that epoch needs no write. */
-  claim(fence: Fence, head: Partial<Head>, isClaimed: (head: Head) => boolean): Promise<Chain> {
+  claim(
+    fence: Fence,
+    head: Partial<ChainHead>,
+    isClaimed: (head: ChainHead) => boolean,
+  ): Promise<Chain> {
     return this.#exclusively(fence.actor, async (slot) => {
       if (slot.chain?.head.epoch === fence.epoch && isClaimed(slot.chain.head)) return slot.chain;
-      return (slot.chain = await Chain.claim(slot.place, this.wakes, fence, head));
+      return (slot.chain = await Chain.claim(slot.location, this.wakes, fence, head));
     });
   }
 
@@ -44,11 +48,11 @@ export class Chains {
   write<T>(
     fence: Fence,
     part: 'isStateGone' | 'isLogGone',
-    task: (chain: Chain, slot: Slot) => Promise<T>,
+    task: (chain: Chain, slot: ActorSlot) => Promise<T>,
   ): Promise<T> {
     return this.#exclusively(fence.actor, async (slot) => {
       if (slot.chain?.head.epoch !== fence.epoch)
-        slot.chain = await Chain.resume(slot.place, this.wakes, fence);
+        slot.chain = await Chain.resume(slot.location, this.wakes, fence);
       checkHeld(fence, slot.chain.head[part] ? undefined : slot.chain.head);
       return task(slot.chain, slot);
     });
@@ -56,10 +60,10 @@ export class Chains {
 
   async readLog<T>(
     actor: string,
-    read: (search: LogSearch, log: LogHead, lastSequence: number) => Promise<T>,
+    read: (search: RecordSearch, log: LogHead, lastSequence: number) => Promise<T>,
   ): Promise<T> {
-    const { chain, place, search } = this.#slotOf(actor);
-    const last = chain ?? (await readLastCommit(place));
+    const { chain, location, search } = this.#slotOf(actor);
+    const last = chain ?? (await readLastCommit(location));
     return read(search, last?.head.log ?? EMPTY_LOG, last?.sequence ?? 0);
   }
 
@@ -67,7 +71,7 @@ export class Chains {
     clearInterval(this.#sweeper);
   }
 
-  #exclusively<T>(actor: string, task: (slot: Slot) => Promise<T>): Promise<T> {
+  #exclusively<T>(actor: string, task: (slot: ActorSlot) => Promise<T>): Promise<T> {
     const slot = this.#slotOf(actor);
     slot.users += 1;
     return slot.writes.run(async () => {
@@ -82,13 +86,13 @@ export class Chains {
     });
   }
 
-  #slotOf(actor: string): Slot {
+  #slotOf(actor: string): ActorSlot {
     let slot = this.#slots.get(actor);
     if (!slot) {
-      const place = this.#layout.placeOf(actor);
+      const location = this.#layout.locationOf(actor);
       slot = {
-        place,
-        search: new LogSearch(place),
+        location,
+        search: new RecordSearch(location),
         writes: new Serial(),
         chain: undefined,
         users: 0,

@@ -2,14 +2,14 @@ import { systemClock as clock } from '../../lib/clock.js';
 import { MeshError } from '../../model/errors.js';
 import { defineFormat } from '../ports/format.js';
 import type { LogRecord, StateChange } from '../ports/index.js';
-import type { Place } from './layout.js';
+import type { StreamLocation } from './layout.js';
 import type { StoredMessage } from './stream.js';
 
 // An actor's log and state are one chain of commits, each conditional on the one before. Under the
 // actor's subject, `chain.log` has the commits with records and `chain.state` the others, so that
 // each kind can be purged by itself. `part.log` and `part.state` hold bodies too large for one message.
 
-export type Track = 'log' | 'state';
+export type CommitKind = 'log' | 'state';
 
 export interface LogHead {
   readonly firstOffset: number;
@@ -24,7 +24,7 @@ export interface LogHead {
 }
 
 /** All that the next owner must know, repeated in every commit so that the last one is enough. */
-export interface Head {
+export interface ChainHead {
   readonly epoch: number;
   readonly log: LogHead;
   readonly wakeAtMs: number;
@@ -35,20 +35,20 @@ export interface Head {
   readonly isLogGone: boolean;
 }
 
-export interface Body {
+export interface CommitBody {
   readonly records: readonly Uint8Array[];
   readonly puts: StateChange['puts'];
   readonly deletes: StateChange['deletes'];
 }
 
-export type RecordPlace = Omit<LogRecord, 'bytes'> & { readonly firstByte: number };
+export type RecordPosition = Omit<LogRecord, 'bytes'> & { readonly firstByte: number };
 
 export interface Commit {
-  readonly head: Head;
+  readonly head: ChainHead;
   readonly previous: number;
   /** The commit from which on the state must be read; null if this one holds all of it. */
   readonly snapshot: number | null;
-  readonly records: readonly RecordPlace[];
+  readonly records: readonly RecordPosition[];
   /** The body itself, or the sequences of its parts. */
   readonly body: Uint8Array | readonly number[];
 }
@@ -57,7 +57,7 @@ export type StoredCommit = Commit & { readonly sequence: number };
 
 /** `write` makes the bytes unique. */
 const commitFormat = defineFormat<Commit & { write: string }>('a commit', 1);
-const bodyFormat = defineFormat<Body>("a commit's body", 1);
+const bodyFormat = defineFormat<CommitBody>("a commit's body", 1);
 
 /** More than a commit takes apart from its body and its list of records. */
 const COMMIT_OVERHEAD_BYTES = 512;
@@ -65,8 +65,8 @@ const RECORD_OVERHEAD_BYTES = 96;
 /** Parts on their way at once. A server cuts off a client that is 64 MiB behind. */
 const PARTS_IN_FLIGHT = 4;
 
-export function chainFilter({ subject }: Place, track: Track | '*' = '*'): string {
-  return `${subject}.chain.${track}`;
+export function chainFilter({ subject }: StreamLocation, kind: CommitKind | '*' = '*'): string {
+  return `${subject}.chain.${kind}`;
 }
 
 export function decodeCommit({ sequence, bytes }: StoredMessage): StoredCommit {
@@ -80,32 +80,35 @@ export function firstSequenceOf({ body, sequence }: StoredCommit): number {
 
 /** Resolves to undefined if the chain has moved on. Parts count only once a commit names them. */
 export async function writeCommit(
-  place: Place,
+  location: StreamLocation,
   fields: Omit<Commit, 'body'>,
-  content: Body,
+  content: CommitBody,
 ): Promise<{ commit: StoredCommit; bytes: number } | undefined> {
-  const { stream, subject } = place;
-  const track = fields.records.length > 0 ? 'log' : 'state';
+  const { stream, subject } = location;
+  const kind = fields.records.length > 0 ? 'log' : 'state';
   const bytes = bodyFormat.encode(content);
   const room =
     stream.maxPayload - COMMIT_OVERHEAD_BYTES - fields.records.length * RECORD_OVERHEAD_BYTES;
   const body =
     bytes.length <= room
       ? bytes
-      : await inTurns(split(bytes, stream.maxPayload), (part) =>
-          stream.append(`${subject}.part.${track}`, part),
+      : await mapInBatches(split(bytes, stream.maxPayload), (part) =>
+          stream.append(`${subject}.part.${kind}`, part),
         );
   const message = commitFormat.encode({ ...fields, body, write: clock.randomId() });
-  const condition = { filter: chainFilter(place), sequence: fields.previous };
-  const sequence = await stream.appendIf(chainFilter(place, track), message, condition);
+  const condition = { filter: chainFilter(location), sequence: fields.previous };
+  const sequence = await stream.appendIf(chainFilter(location, kind), message, condition);
   return sequence === undefined
     ? undefined
     : { commit: { ...fields, body, sequence }, bytes: bytes.length };
 }
 
-export async function readBody({ stream, subject }: Place, { body }: Commit): Promise<Body> {
+export async function readBody(
+  { stream, subject }: StreamLocation,
+  { body }: Commit,
+): Promise<CommitBody> {
   if (body instanceof Uint8Array) return bodyFormat.decode(body);
-  const parts = await inTurns(body, async (sequence) => {
+  const parts = await mapInBatches(body, async (sequence) => {
     const [part] = await stream.page(`${subject}.part.*`, sequence, 1);
     if (part?.sequence !== sequence) throw brokenChain(subject, `its part ${sequence} is missing`);
     return part.bytes;
@@ -124,7 +127,7 @@ function split(bytes: Uint8Array, size: number): Uint8Array[] {
   );
 }
 
-async function inTurns<Item, Result>(
+async function mapInBatches<Item, Result>(
   items: readonly Item[],
   run: (item: Item) => Promise<Result>,
 ): Promise<Result[]> {

@@ -47,7 +47,7 @@ export function jetStreamEventLog(chains: Chains): EventLog {
       }),
 
     trim: (fence, beforeOffset) =>
-      chains.write(fence, 'isLogGone', async (chain, { search, place }) => {
+      chains.write(fence, 'isLogGone', async (chain, { search, location }) => {
         const before = chain.head.log;
         const kept =
           beforeOffset < before.endOffset
@@ -67,18 +67,18 @@ export function jetStreamEventLog(chains: Chains): EventLog {
           : before;
         // The commits that go also carry changes of the state, hence the snapshot.
         await chain.write(fence, { head: { log }, asSnapshot: true });
-        await place.stream.purge(`${place.subject}.*.log`, isFound ? log.fromSequence : 0);
+        await location.stream.purge(`${location.subject}.*.log`, isFound ? log.fromSequence : 0);
         return extentOf(log);
       }),
 
     destroy: (fence) =>
-      chains.write(fence, 'isLogGone', async (chain, { place }) => {
+      chains.write(fence, 'isLogGone', async (chain, { location }) => {
         const log = { ...EMPTY_LOG, fromSequence: chain.sequence + 1 };
         const { sequence } = await chain.write(fence, {
           head: { log, isLogGone: true },
           asSnapshot: true,
         });
-        await place.stream.purge(`${place.subject}.*.log`, sequence);
+        await location.stream.purge(`${location.subject}.*.log`, sequence);
       }),
   };
 }

@@ -5,7 +5,7 @@ import { messageOf } from '../../lib/errors.js';
 import { isTransient, MeshError } from '../../model/errors.js';
 import type { Nats } from '../../transport/nats/connection.js';
 import { checkVersion } from '../ports/format.js';
-import { callApi, failureOf, persist, REASON } from './api.js';
+import { callApi, failureOf, retryTransient, REASON } from './api.js';
 import { Stream } from './stream.js';
 
 /** The streams and their subjects. The messages in them carry versions of their own. */
@@ -35,15 +35,15 @@ interface StreamConfig {
 }
 
 /** Where an actor's chain is: a stream, and what its subjects start with. */
-export interface Place {
+export interface StreamLocation {
   readonly stream: Stream;
   readonly subject: string;
 }
 
 export interface Layout {
-  readonly meta: Place;
-  readonly wakes: Place;
-  placeOf(actor: string): Place;
+  readonly meta: StreamLocation;
+  readonly wakes: StreamLocation;
+  locationOf(actor: string): StreamLocation;
 }
 
 /** Where the meta stream repeats each message that it stores, under the bus's prefix. */
@@ -66,7 +66,7 @@ export async function openLayout(
     actormesh_streams: String(settings.streams),
   };
 
-  async function open(part: string, extra: object = {}): Promise<Place> {
+  async function open(part: string, extra: object = {}): Promise<StreamLocation> {
     const name = `actormesh_${settings.cluster}_${part}`;
     const subject = `${nats.prefix}.${part}`;
     const config = {
@@ -78,7 +78,7 @@ export async function openLayout(
       metadata,
       ...extra,
     };
-    const stored = await persist(() => ensureStream(nats, config), deadlineMs).catch(
+    const stored = await retryTransient(() => ensureStream(nats, config), deadlineMs).catch(
       (error: unknown) => {
         const cause = isTransient(error)
           ? `is JetStream on, with a quorum and enough servers for the replicas? (${messageOf(error)})`
@@ -99,7 +99,7 @@ export async function openLayout(
     if (Number(found.actormesh_layout) < LAYOUT_VERSION) {
       await settings.beforeUpgrade?.();
       const marked = { ...stored, metadata: { ...found, ...metadata } };
-      await persist(() => updateStream(nats, marked), deadlineMs);
+      await retryTransient(() => updateStream(nats, marked), deadlineMs);
     }
     return { stream: new Stream(nats, name, onLoss), subject };
   }
@@ -113,7 +113,7 @@ export async function openLayout(
   return {
     meta,
     wakes,
-    placeOf(actor) {
+    locationOf(actor) {
       const { stream, subject } = data[crc32(actor) % data.length] ?? meta;
       return { stream, subject: `${subject}.${tokenOf(actor)}` };
     },

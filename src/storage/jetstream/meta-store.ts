@@ -3,8 +3,8 @@ import { systemClock as clock } from '../../lib/clock.js';
 import { hasCode, MeshError } from '../../model/errors.js';
 import type { Nats } from '../../transport/nats/connection.js';
 import type { MetaChange, MetaEntry, MetaStore } from '../ports/index.js';
-import { persist } from './api.js';
-import { META_FEED, type Place, tokenOf } from './layout.js';
+import { retryTransient } from './api.js';
+import { META_FEED, type StreamLocation, tokenOf } from './layout.js';
 import { COMPACTION, MetaCache, metaMessageFormat } from './meta-cache.js';
 import type { StoredMessage } from './stream.js';
 
@@ -21,7 +21,7 @@ const LOAD_TRIES = 10;
 const CREATE_TRIES = 3;
 
 /** Runs a task for all who asked before it began, and again for those who asked since. */
-function shared(task: () => Promise<void>): () => Promise<void> {
+function coalesced(task: () => Promise<void>): () => Promise<void> {
   let running: Promise<unknown> = Promise.resolve();
   let next: Promise<void> | undefined;
   return () => {
@@ -41,7 +41,7 @@ function shared(task: () => Promise<void>): () => Promise<void> {
  * election. A revision is a sequence.
  */
 export class JetStreamMetaStore implements MetaStore {
-  readonly #place: Place;
+  readonly #location: StreamLocation;
   readonly #cache = new MetaCache();
   readonly #watchers = new Set<{ prefix: string; onChange: (change: MetaChange) => void }>();
   readonly #onUnreadable: (error: unknown) => void;
@@ -57,8 +57,12 @@ export class JetStreamMetaStore implements MetaStore {
   /** Set once an entry could not be read. The cache then lacks it, and is never up to date again. */
   #damage: Error | undefined;
 
-  private constructor(nats: Nats, place: Place, onUnreadable: (error: unknown) => void) {
-    this.#place = place;
+  private constructor(
+    nats: Nats,
+    location: StreamLocation,
+    onUnreadable: (error: unknown) => void,
+  ) {
+    this.#location = location;
     this.#onUnreadable = onUnreadable;
     // What fails is done at the next tick.
     const catchUp = () => void this.#catchUp().catch(ignore);
@@ -68,7 +72,7 @@ export class JetStreamMetaStore implements MetaStore {
     ];
     this.#stopFeed = nats.subscribe(`${META_FEED}.>`, (bytes, message) => {
       const sequence = Number(message.header('Nats-Sequence'));
-      place.stream.noteSequence(sequence);
+      location.stream.noteSequence(sequence);
       if (sequence === this.#sequence + 1) this.#apply({ sequence, bytes });
       else if (sequence > this.#sequence) catchUp();
     });
@@ -77,16 +81,18 @@ export class JetStreamMetaStore implements MetaStore {
   /** `onUnreadable` hears of an entry that is lost, or that this release or a watcher cannot read. */
   static async load(
     nats: Nats,
-    place: Place,
+    location: StreamLocation,
     deadlineMs: number,
     onUnreadable: (error: unknown) => void,
   ): Promise<JetStreamMetaStore> {
     for (let tries = 1; ; tries++) {
-      const store = new JetStreamMetaStore(nats, place, onUnreadable);
-      const missing = await persist(() => store.#load(), deadlineMs).catch((error: unknown) => {
-        store.close();
-        throw error;
-      });
+      const store = new JetStreamMetaStore(nats, location, onUnreadable);
+      const missing = await retryTransient(() => store.#load(), deadlineMs).catch(
+        (error: unknown) => {
+          store.close();
+          throw error;
+        },
+      );
       if (missing <= 0) return store;
       store.close();
       if (tries === LOAD_TRIES) throw store.#lost(missing);
@@ -107,7 +113,7 @@ export class JetStreamMetaStore implements MetaStore {
       await this.#catchUp();
       if (this.#damage) throw this.#damage;
       if (revision !== 0 || this.#cache.entries.has(key) || tries === CREATE_TRIES) return false;
-      const last = await this.#place.stream.last(this.#subjectOf(key));
+      const last = await this.#location.stream.last(this.#subjectOf(key));
       if (last && metaMessageFormat.decode(last.bytes).value) return false;
       sequence = last?.sequence ?? 0;
     }
@@ -123,13 +129,15 @@ export class JetStreamMetaStore implements MetaStore {
   }
 
   /** Even a leader may answer a read after it has been deposed, but it cannot get a write through. */
-  readonly sync = shared(async () => {
-    await this.#reach(await this.#place.stream.append(`${this.#place.subject}.sync`, NOTHING));
+  readonly sync = coalesced(async () => {
+    await this.#reach(
+      await this.#location.stream.append(`${this.#location.subject}.sync`, NOTHING),
+    );
   });
 
   /** Purges the tombstones that were there at the last call. Any node may, and several at once. */
   async compact(): Promise<void> {
-    const { stream } = this.#place;
+    const { stream } = this.#location;
     const { tombstones, purgeable } = this.#cache;
     const through = this.#sequenceAtLastCompact;
     this.#sequenceAtLastCompact = this.#sequence;
@@ -161,7 +169,7 @@ export class JetStreamMetaStore implements MetaStore {
     // Counted between two reads, each subject is seen by one of them, whatever others do meanwhile.
     await this.sync();
     // One subject is that of `sync`.
-    const stored = (await this.#place.stream.countSubjects()) - 1;
+    const stored = (await this.#location.stream.countSubjects()) - 1;
     await this.sync();
     this.#sequenceAtLastCompact = this.#sequence;
     return Math.max(stored - this.#cache.subjectCount, -this.#cache.surplus);
@@ -174,7 +182,7 @@ export class JetStreamMetaStore implements MetaStore {
     value: Uint8Array | null,
     compacted: number,
   ): Promise<boolean> {
-    const { stream } = this.#place;
+    const { stream } = this.#location;
     const subject = this.#subjectOf(key);
     const keys = this.#cache.keysWith(key, compacted);
     const bytes = metaMessageFormat.encode({
@@ -192,8 +200,8 @@ export class JetStreamMetaStore implements MetaStore {
     return written !== undefined;
   }
 
-  readonly #catchUp = shared(async () => {
-    const { stream, subject } = this.#place;
+  readonly #catchUp = coalesced(async () => {
+    const { stream, subject } = this.#location;
     for await (const message of stream.scan(`${subject}.>`, this.#sequence + 1))
       this.#apply(message);
     const { compacted, surplus } = this.#cache;
@@ -205,7 +213,7 @@ export class JetStreamMetaStore implements MetaStore {
 
   /** A key that has left the stream altogether was deleted, and this node missed its tombstone. */
   async #dropPurgedKeys(compacted: number): Promise<void> {
-    const { stream } = this.#place;
+    const { stream } = this.#location;
     const { entries } = this.#cache;
     const stored = await stream.subjects();
     const absent: MetaEntry[] = [];
@@ -226,7 +234,7 @@ export class JetStreamMetaStore implements MetaStore {
 
   #reach(sequence: number): Promise<void> {
     const isBehind = () => this.#sequence < sequence || !this.#isCurrent;
-    return persist(async () => {
+    return retryTransient(async () => {
       // The feed's copy of a write is sent just after its confirmation, and is likely here by now.
       if (isBehind()) await new Promise(setImmediate);
       if (isBehind()) await this.#catchUp();
@@ -244,7 +252,7 @@ export class JetStreamMetaStore implements MetaStore {
       if (change) this.#notify(change);
     } catch (error) {
       if (!hasCode(error, 'RECORD_UNREADABLE')) return this.#fail(error as Error);
-      const where = `message ${sequence} of the JetStream stream ${this.#place.stream.name}`;
+      const where = `message ${sequence} of the JetStream stream ${this.#location.stream.name}`;
       return this.#fail(new MeshError(error.code, `${where}: ${error.message}; ${ADVICE}`));
     }
     this.#hasSkipped ||= sequence > this.#sequence + 1;
@@ -264,12 +272,12 @@ export class JetStreamMetaStore implements MetaStore {
   #lost(count: number): MeshError {
     return new MeshError(
       'RECORD_UNREADABLE',
-      `the JetStream stream ${this.#place.stream.name} is damaged: it has lost ${count} of its definitions; ${ADVICE}`,
+      `the JetStream stream ${this.#location.stream.name} is damaged: it has lost ${count} of its definitions; ${ADVICE}`,
     );
   }
 
   #subjectOf(key: string): string {
-    return `${this.#place.subject}.${tokenOf(key)}`;
+    return `${this.#location.subject}.${tokenOf(key)}`;
   }
 
   #withPrefix(prefix: string): MetaEntry[] {

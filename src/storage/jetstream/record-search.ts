@@ -1,53 +1,53 @@
 import type { LogRecord } from '../ports/index.js';
 import {
-  type Body,
+  type CommitBody,
   brokenChain,
   chainFilter,
   decodeCommit,
   type LogHead,
   readBody,
-  type RecordPlace,
+  type RecordPosition,
   type StoredCommit,
 } from './commit.js';
-import type { Place } from './layout.js';
+import type { StreamLocation } from './layout.js';
 
 /** Landmarks that one log keeps. When there are more, every other one goes. */
-const LANDMARKS_MAX = 256;
+const INDEX_ENTRIES_MAX = 256;
 /** How long a body that came in parts is kept for the reads that follow. */
 const KEEP_BODY_MS = 2000;
 
 /** A commit that has been seen: where it starts, and its last record. */
-interface Landmark {
+interface IndexEntry {
   readonly sequence: number;
   readonly firstOffset: number;
-  readonly last: RecordPlace;
+  readonly last: RecordPosition;
 }
 
 /** Holds for a record, and for all after it. */
-export type RecordTest = (record: RecordPlace) => boolean;
+export type RecordTest = (record: RecordPosition) => boolean;
 
 /**
  * Finds records in a chain. JetStream knows only its own sequences, which all actors of a stream
  * share, so a record is found by bisection between the nearest commits that have been seen.
  */
-export class LogSearch {
-  readonly #place: Place;
+export class RecordSearch {
+  readonly #location: StreamLocation;
   /** By sequence. */
-  #landmarks: Landmark[] = [];
-  #kept: { sequence: number; body: Body } | undefined;
+  #sparseIndex: IndexEntry[] = [];
+  #kept: { sequence: number; body: CommitBody } | undefined;
 
-  constructor(place: Place) {
-    this.#place = place;
+  constructor(location: StreamLocation) {
+    this.#location = location;
   }
 
   note({ sequence, records }: StoredCommit): void {
     const last = records.at(-1);
-    if (this.#landmarks.length >= LANDMARKS_MAX) {
-      this.#landmarks = this.#landmarks.filter((_, place) => place % 2 === 1);
+    if (this.#sparseIndex.length >= INDEX_ENTRIES_MAX) {
+      this.#sparseIndex = this.#sparseIndex.filter((_, location) => location % 2 === 1);
     }
-    const index = this.#landmarks.findLastIndex((landmark) => landmark.sequence <= sequence);
-    if (!last || this.#landmarks[index]?.sequence === sequence) return;
-    this.#landmarks.splice(index + 1, 0, {
+    const index = this.#sparseIndex.findLastIndex((entry) => entry.sequence <= sequence);
+    if (!last || this.#sparseIndex[index]?.sequence === sequence) return;
+    this.#sparseIndex.splice(index + 1, 0, {
       sequence,
       firstOffset: records[0]?.firstOffset ?? 0,
       last,
@@ -59,9 +59,9 @@ export class LogSearch {
     log: LogHead,
     lastSequence: number,
     test: RecordTest,
-  ): Promise<{ record: RecordPlace; commit: StoredCommit } | undefined> {
-    const { stream, subject } = this.#place;
-    const passes = (record: RecordPlace) => record.endOffset > log.firstOffset && test(record);
+  ): Promise<{ record: RecordPosition; commit: StoredCommit } | undefined> {
+    const { stream, subject } = this.#location;
+    const passes = (record: RecordPosition) => record.endOffset > log.firstOffset && test(record);
     const known = this.#within(log);
     const before = known.findLast(({ last }) => !passes(last));
     let low = before ? before.sequence + 1 : log.fromSequence;
@@ -70,7 +70,7 @@ export class LogSearch {
     let found;
     // Most searches end at the very next commit, so that is tried first.
     for (let probe = low; low <= high; probe = Math.floor((low + high) / 2)) {
-      const [message] = await stream.page(chainFilter(this.#place, 'log'), probe, 1);
+      const [message] = await stream.page(chainFilter(this.#location, 'log'), probe, 1);
       const commit = message && decodeCommit(message);
       const record = commit?.records.find(passes);
       if (commit) this.note(commit);
@@ -92,14 +92,14 @@ export class LogSearch {
     from: number,
     maxBytes: number,
   ): Promise<LogRecord[]> {
-    const { stream, subject } = this.#place;
+    const { stream, subject } = this.#location;
     let offset = Math.max(from, log.firstOffset);
     if (offset >= log.endOffset) return [];
     let sequence = await this.#sequenceNear(log, lastSequence, offset);
     const records: LogRecord[] = [];
     for (let bytes = 0; ;) {
       const messages = await stream.page(
-        chainFilter(this.#place, 'log'),
+        chainFilter(this.#location, 'log'),
         sequence,
         Math.min(maxBytes, stream.maxPayload),
       );
@@ -134,13 +134,13 @@ export class LogSearch {
   }
 
   /** Those of a log that was trimmed, or destroyed and begun again, do not count. */
-  #within(log: LogHead): Landmark[] {
-    return this.#landmarks.filter(({ sequence }) => sequence >= log.fromSequence);
+  #within(log: LogHead): IndexEntry[] {
+    return this.#sparseIndex.filter(({ sequence }) => sequence >= log.fromSequence);
   }
 
-  async #bodyOf(commit: StoredCommit): Promise<Body> {
+  async #bodyOf(commit: StoredCommit): Promise<CommitBody> {
     if (this.#kept?.sequence === commit.sequence) return this.#kept.body;
-    const body = await readBody(this.#place, commit);
+    const body = await readBody(this.#location, commit);
     if (commit.body instanceof Uint8Array) return body;
     const kept = (this.#kept = { sequence: commit.sequence, body });
     setTimeout(() => {

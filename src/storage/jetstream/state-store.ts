@@ -1,5 +1,5 @@
 import type { StateStore } from '../ports/index.js';
-import { isVoid } from './chain.js';
+import { isDeleted } from './chain.js';
 import type { Chains } from './chains.js';
 
 export function jetStreamStateStore(chains: Chains): StateStore {
@@ -22,10 +22,10 @@ export function jetStreamStateStore(chains: Chains): StateStore {
           head: { isStateGone: true },
           asSnapshot: true,
         });
-        if (!isVoid(head)) return;
+        if (!isDeleted(head)) return;
         // An empty chain fences nobody, and need not: a deposed owner would find it empty too.
         slot.chain = undefined;
-        await slot.place.stream.purge(`${slot.place.subject}.>`, sequence + 1);
+        await slot.location.stream.purge(`${slot.location.subject}.>`, sequence + 1);
       }),
 
     wakes: (shard, limit, after) => chains.wakes.list(shard, limit, after),

@@ -4,7 +4,7 @@ import {
   type ApiResponse,
   callApi,
   failureOf,
-  persist,
+  retryTransient,
   READ_TIMEOUT_MS,
   REASON,
   responseOf,
@@ -65,7 +65,7 @@ export class Stream {
 
   /** Resolves to its sequence. After an outage the message may have been stored twice. */
   append(subject: string, bytes: Uint8Array): Promise<number> {
-    return persist(async () => sequenceOf(await this.#publish(subject, bytes)));
+    return retryTransient(async () => sequenceOf(await this.#publish(subject, bytes)));
   }
 
   /**
@@ -78,7 +78,7 @@ export class Stream {
     condition: WriteCondition,
   ): Promise<number | undefined> {
     let triesInDoubt = 0;
-    const sequence = await persist(async () => {
+    const sequence = await retryTransient(async () => {
       triesInDoubt += 1;
       const response = await this.#publish(subject, bytes, condition);
       const refusal = response.error?.err_code;
@@ -208,7 +208,7 @@ export class Stream {
   }
 
   #get(query: object): Promise<StoredMessage | undefined> {
-    return persist(async () => {
+    return retryTransient(async () => {
       type Found = { message: { seq: number; data?: string } };
       const { error, message } = await callApi<Found>(
         this.#nats,

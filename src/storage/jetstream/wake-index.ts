@@ -2,7 +2,7 @@ import { ignore, Serial } from '../../lib/async.js';
 import { entryOf } from '../../lib/collections.js';
 import { defineFormat } from '../ports/format.js';
 import type { Fence, Wake } from '../ports/index.js';
-import { type Place, tokenOf } from './layout.js';
+import { type StreamLocation, tokenOf } from './layout.js';
 
 const wakeFormat = defineFormat<Wake>('an entry of the wake index', 1);
 
@@ -19,11 +19,11 @@ interface ShardWakes {
  * nothing, and the next claim clears that up.
  */
 export class WakeIndex {
-  readonly #place: Place;
+  readonly #location: StreamLocation;
   readonly #shards = new Map<number, ShardWakes>();
 
-  constructor(place: Place) {
-    this.#place = place;
+  constructor(location: StreamLocation) {
+    this.#location = location;
   }
 
   async list(shard: number, limit: number, after?: Wake): Promise<Wake[]> {
@@ -45,7 +45,7 @@ export class WakeIndex {
 
   async add(fence: Fence, atMs: number): Promise<number> {
     const wake = { actor: fence.actor, atMs };
-    const sequence = await this.#place.stream.append(
+    const sequence = await this.#location.stream.append(
       this.#subjectOf(fence),
       wakeFormat.encode(wake),
     );
@@ -55,7 +55,7 @@ export class WakeIndex {
 
   async removeBefore(fence: Fence, sequence: number): Promise<void> {
     // An entry that stays behind is harmless.
-    await this.#place.stream.purge(this.#subjectOf(fence), sequence).catch(ignore);
+    await this.#location.stream.purge(this.#subjectOf(fence), sequence).catch(ignore);
     const { actors } = this.#shardOf(fence.shard);
     const times = actors.get(fence.actor);
     for (const own of times?.keys() ?? []) if (own < sequence) times?.delete(own);
@@ -63,7 +63,7 @@ export class WakeIndex {
   }
 
   async #readNew(shard: number, wakes: ShardWakes): Promise<void> {
-    const { stream, subject } = this.#place;
+    const { stream, subject } = this.#location;
     for await (const { sequence, bytes } of stream.scan(
       `${subject}.${shard}.*`,
       wakes.readThrough + 1,
@@ -89,7 +89,7 @@ export class WakeIndex {
   }
 
   #subjectOf({ shard, actor }: Fence): string {
-    return `${this.#place.subject}.${shard}.${tokenOf(actor)}`;
+    return `${this.#location.subject}.${shard}.${tokenOf(actor)}`;
   }
 }
 

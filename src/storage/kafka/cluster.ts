@@ -15,13 +15,13 @@ import { backoffMs } from '../../lib/clock.js';
 import { entryOf } from '../../lib/collections.js';
 import { MeshError } from '../../model/errors.js';
 import type { BrokerPlace } from '../ports/index.js';
-import { explain, notYet, refusalOf } from './refusals.js';
+import { explain, retriable, refusalOf } from './refusals.js';
 import type { KafkaSettings } from './settings.js';
 
 /** Less than a caller waits for an actor, so that a failure is answered with its cause. */
 export const REQUEST_TIMEOUT_MS = 8000;
 /** How long an answer of "not now" is tried again, as while a leader changes. */
-const PATIENCE_MS = 5000;
+const RETRY_TIMEOUT_MS = 5000;
 /** The usual "not now" is a commit that is being finished, which takes about this long. */
 const RETRY_MS = 2;
 const RETRY_MS_MAX = 200;
@@ -39,11 +39,11 @@ export interface TopicMetadata {
  * The connections to one Kafka cluster, and where its partitions and coordinators are. It uses the
  * client's requests and not its producer and consumer, which would take connections for each partition.
  */
-export class Cluster {
+export class KafkaCluster {
   readonly #bootstrap: Address[];
   readonly #options: ConnectionOptions;
   /** A broker answers one request of a connection at a time, so each lane has connections of its own. */
-  readonly #lanes = new Map<string, ConnectionPool>();
+  readonly #pools = new Map<string, ConnectionPool>();
   readonly #topics = new Map<string, Promise<TopicMetadata | undefined>>();
   readonly #coordinators = new Map<string, Address>();
   #known: Address[] = [];
@@ -55,7 +55,7 @@ export class Cluster {
     this.#options = options;
   }
 
-  static async of({ brokers, tls, sasl }: KafkaSettings): Promise<Cluster> {
+  static async of({ brokers, tls, sasl }: KafkaSettings): Promise<KafkaCluster> {
     const [ca, cert, key] = await Promise.all(
       [tls.caFile, tls.certFile, tls.keyFile].map(async (file) =>
         file ? readFile(file) : undefined,
@@ -69,12 +69,12 @@ export class Cluster {
     // An address may not be sent as the server's name.
     const tlsServerName = !bootstrap.some(({ host }) => isIP(host));
     const security = { sasl, ...(isSecure && { tls: { ca, cert, key }, tlsServerName }) };
-    return new Cluster(bootstrap, { ...security, requestTimeout: REQUEST_TIMEOUT_MS });
+    return new KafkaCluster(bootstrap, { ...security, requestTimeout: REQUEST_TIMEOUT_MS });
   }
 
   /** Runs requests that are safe to repeat, again while Kafka says so. Any failure is a MeshError. */
-  async insist<T>(what: string, attempt: () => Promise<T>): Promise<T> {
-    const deadlineMs = performance.now() + PATIENCE_MS;
+  async withRetries<T>(what: string, attempt: () => Promise<T>): Promise<T> {
+    const deadlineMs = performance.now() + RETRY_TIMEOUT_MS;
     for (let tries = 1; ; tries++) {
       try {
         return await attempt();
@@ -94,30 +94,30 @@ export class Cluster {
 
   async toAny<T>(request: (connection: Connection) => Promise<T>): Promise<T> {
     return send(
-      await this.#lane('any').getFirstAvailable([...this.#known, ...this.#bootstrap]),
+      await this.#pool('any').getFirstAvailable([...this.#known, ...this.#bootstrap]),
       request,
     );
   }
 
   /** Under ZooKeeper no other broker creates or deletes a topic. Under KRaft this is any broker. */
   async toController<T>(request: (connection: Connection) => Promise<T>): Promise<T> {
-    const { brokers, controllerId } = await this.overview();
+    const { brokers, controllerId } = await this.brokerMetadata();
     const controller = brokers.find(({ nodeId }) => nodeId === controllerId);
-    if (!controller) throw notYet('NOT_CONTROLLER');
+    if (!controller) throw retriable('NOT_CONTROLLER');
     return this.to('any', controller, request);
   }
 
   /** The brokers, without any topic. */
-  overview(): Promise<metadataV12.MetadataResponse> {
+  brokerMetadata(): Promise<metadataV12.MetadataResponse> {
     return this.toAny((connection) => metadataV12.api.async(connection, [], false, false));
   }
 
   async to<T>(
-    lane: string,
+    pool: string,
     address: Address,
     request: (connection: Connection) => Promise<T>,
   ): Promise<T> {
-    return send(await this.#lane(lane).get(address), request);
+    return send(await this.#pool(pool).get(address), request);
   }
 
   async leaderOf({ topic, partition }: BrokerPlace): Promise<Address> {
@@ -126,8 +126,8 @@ export class Cluster {
     if (leader) return leader;
     this.forgetTopic(topic.name);
     // What has just been created or deleted may not have reached this broker yet.
-    if (!found) throw notYet('UNKNOWN_TOPIC_OR_PARTITION');
-    throw notYet(
+    if (!found) throw retriable('UNKNOWN_TOPIC_OR_PARTITION');
+    throw retriable(
       found.id === topic.id
         ? 'LEADER_NOT_AVAILABLE'
         : 'it was deleted and created again; delete the topic in the mesh too',
@@ -166,12 +166,12 @@ export class Cluster {
   async close(): Promise<void> {
     this.#isClosed = true;
     clearInterval(this.#expiry);
-    await Promise.allSettled(Array.from(this.#lanes.values(), (pool) => pool.close()));
+    await Promise.allSettled(Array.from(this.#pools.values(), (pool) => pool.close()));
   }
 
-  #lane(name: string): ConnectionPool {
+  #pool(name: string): ConnectionPool {
     if (this.#isClosed) throw new MeshError('UNAVAILABLE', 'this node is stopping; try again');
-    return entryOf(this.#lanes, name, () => {
+    return entryOf(this.#pools, name, () => {
       const pool = new ConnectionPool('actormesh', this.#options);
       // The pool hears only a connection's first error, and a second would end the process.
       return pool.on('connecting', ({ connection }) => connection.on('error', ignore));

@@ -2,13 +2,13 @@ import { randomUUID } from 'node:crypto';
 import { deleteRecordsV2 } from '@platformatic/kafka';
 import { MeshError } from '../../model/errors.js';
 import type { Broker, BrokerPlace } from '../ports/index.js';
-import { Cluster, REQUEST_TIMEOUT_MS } from './cluster.js';
-import { EARLIEST, LATEST, offsetAt, READ_UNCOMMITTED, Watches } from './offsets.js';
+import { KafkaCluster, REQUEST_TIMEOUT_MS } from './cluster.js';
+import { EARLIEST, LATEST, offsetAt, READ_UNCOMMITTED, OffsetWatcher } from './offsets.js';
 import { read } from './reader.js';
 import type { KafkaSettings } from './settings.js';
 import { acceptFramedSnappy } from './snappy.js';
-import { deleteTopic, openTopic, termsOf } from './topics.js';
-import { Writer } from './writer.js';
+import { deleteTopic, openTopic, limitsOf } from './topics.js';
+import { PartitionWriter } from './writer.js';
 
 const SEEK_BYTES = 16 * 1024;
 
@@ -17,21 +17,21 @@ const keyOf = ({ topic, partition }: BrokerPlace) => `${topic.name}.${partition}
 /** Two meshes that share a topic must differ in `meshId`, or they would shut each other out. */
 export async function openKafka(settings: KafkaSettings, meshId: string): Promise<Broker> {
   acceptFramedSnappy();
-  const cluster = await Cluster.of(settings);
-  const writers = new Map<string, { id: string; topicId: string; writer: Writer }>();
+  const cluster = await KafkaCluster.of(settings);
+  const writers = new Map<string, { id: string; topicId: string; writer: PartitionWriter }>();
   /** The commit of our own last write is nothing to read, and no backlog. */
   const visibleEnd = (place: BrokerPlace, end: number) => {
     const own = writers.get(keyOf(place));
     return own?.topicId === place.topic.id && own.writer.lastEnd === end - 1 ? end - 1 : end;
   };
-  const watches = new Watches(cluster, visibleEnd);
+  const watches = new OffsetWatcher(cluster, visibleEnd);
   const locate = (place: BrokerPlace, timeMs: number, isolation?: number) =>
-    cluster.insist(`find an offset of ${place.topic.name}`, () =>
+    cluster.withRetries(`find an offset of ${place.topic.name}`, () =>
       offsetAt(cluster, place, timeMs, isolation),
     );
 
   try {
-    await cluster.insist('be reached', () => cluster.overview());
+    await cluster.withRetries('be reached', () => cluster.brokerMetadata());
   } catch (error) {
     await cluster.close();
     throw error;
@@ -49,17 +49,17 @@ export async function openKafka(settings: KafkaSettings, meshId: string): Promis
       for (const [key, { topicId }] of writers) if (topicId === topic.id) writers.delete(key);
     },
     async claim(place) {
-      const terms = await termsOf(cluster, place.topic);
-      const writer = await Writer.claim(
+      const limits = await limitsOf(cluster, place.topic);
+      const writer = await PartitionWriter.claim(
         cluster,
         place,
         `actormesh.${meshId}.${keyOf(place)}`,
-        terms.recordBytesMax,
+        limits.recordBytesMax,
       );
       const id = randomUUID();
       writers.set(keyOf(place), { id, topicId: place.topic.id, writer });
       const { offset: endOffset } = await locate(place, LATEST, READ_UNCOMMITTED);
-      return { ...terms, writer: id, endOffset };
+      return { ...limits, writer: id, endOffset };
     },
     async append(place, id, records) {
       const own = writers.get(keyOf(place));
@@ -70,7 +70,7 @@ export async function openKafka(settings: KafkaSettings, meshId: string): Promis
     async extent(place) {
       const [first, end] = await Promise.all([locate(place, EARLIEST), locate(place, LATEST)]);
       const { name } = place.topic;
-      const found = await cluster.insist(`describe ${name}`, () => cluster.describe(name));
+      const found = await cluster.withRetries(`describe ${name}`, () => cluster.describe(name));
       return {
         firstOffset: first.offset,
         endOffset: Math.max(first.offset, visibleEnd(place, end.offset)),
@@ -101,7 +101,7 @@ export async function openKafka(settings: KafkaSettings, meshId: string): Promis
       ];
       // The request names the topic, and by now that name may be somebody else's.
       cluster.forgetTopic(topic.name);
-      await cluster.insist(`trim ${topic.name}`, async () =>
+      await cluster.withRetries(`trim ${topic.name}`, async () =>
         cluster.to('trim', await cluster.leaderOf(place), (connection) =>
           deleteRecordsV2.api.async(connection, topics, REQUEST_TIMEOUT_MS),
         ),

@@ -3,8 +3,8 @@ import { type Broker as Address, listOffsetsV7 } from '@platformatic/kafka';
 import { type Deferred, deferred, ignore } from '../../lib/async.js';
 import { entryOf, groupBy } from '../../lib/collections.js';
 import type { BrokerPlace } from '../ports/index.js';
-import type { Cluster } from './cluster.js';
-import { notYet } from './refusals.js';
+import type { KafkaCluster } from './cluster.js';
+import { retriable } from './refusals.js';
 
 export const READ_COMMITTED = 1;
 export const READ_UNCOMMITTED = 0;
@@ -16,7 +16,7 @@ const POLL_MS = 20;
 const POLL_MS_MAX = 200;
 
 async function listOffsets(
-  cluster: Cluster,
+  cluster: KafkaCluster,
   leader: Address,
   places: readonly BrokerPlace[],
   timeMs: number,
@@ -40,7 +40,7 @@ async function listOffsets(
 
 /** The offset is -1 if no record is that late. */
 export async function offsetAt(
-  cluster: Cluster,
+  cluster: KafkaCluster,
   place: BrokerPlace,
   timeMs: number,
   isolation?: number,
@@ -48,11 +48,11 @@ export async function offsetAt(
   const leader = await cluster.leaderOf(place);
   const { topics } = await listOffsets(cluster, leader, [place], timeMs, isolation);
   const found = topics[0]?.partitions[0];
-  if (!found) throw notYet('it named no offset');
+  if (!found) throw retriable('it named no offset');
   return { offset: Number(found.offset), timeMs: Number(found.timestamp) };
 }
 
-interface Watch {
+interface OffsetWatch {
   readonly place: BrokerPlace;
   readonly endOffset: number;
   readonly untilMs: number;
@@ -63,14 +63,17 @@ interface Watch {
  * Finds out when other producers have written. It asks each broker about all its partitions at
  * once, since a fetch that waits would take a connection for each and bring records twice.
  */
-export class Watches {
-  readonly #cluster: Cluster;
+export class OffsetWatcher {
+  readonly #cluster: KafkaCluster;
   readonly #visibleEnd: (place: BrokerPlace, endOffset: number) => number;
-  readonly #watches = new Set<Watch>();
+  readonly #watches = new Set<OffsetWatch>();
   #pollMs = POLL_MS;
   #isPolling = false;
 
-  constructor(cluster: Cluster, visibleEnd: (place: BrokerPlace, endOffset: number) => number) {
+  constructor(
+    cluster: KafkaCluster,
+    visibleEnd: (place: BrokerPlace, endOffset: number) => number,
+  ) {
     this.#cluster = cluster;
     this.#visibleEnd = visibleEnd;
   }
@@ -100,12 +103,12 @@ export class Watches {
 
   /** A partition that cannot be asked about has not grown, as far as anybody can read. */
   async #look(): Promise<void> {
-    const byLeader = new Map<string, { leader: Address; watches: Watch[] }>();
+    const byLeader = new Map<string, { leader: Address; watches: OffsetWatch[] }>();
     const finding = Array.from(this.#watches, async (watch) => {
       const leader = await this.#cluster.leaderOf(watch.place);
       entryOf(byLeader, `${leader.host}:${leader.port}`, () => ({
         leader,
-        watches: [] as Watch[],
+        watches: [] as OffsetWatch[],
       })).watches.push(watch);
     });
     await Promise.allSettled(finding);
@@ -116,7 +119,7 @@ export class Watches {
     );
   }
 
-  async #ask(leader: Address, watches: readonly Watch[]): Promise<void> {
+  async #ask(leader: Address, watches: readonly OffsetWatch[]): Promise<void> {
     const places = watches.map(({ place }) => place);
     const { topics } = await listOffsets(this.#cluster, leader, places, LATEST).catch(
       (error: unknown) => {
@@ -142,7 +145,7 @@ export class Watches {
     }
   }
 
-  #answer(watch: Watch, endOffset: number): void {
+  #answer(watch: OffsetWatch, endOffset: number): void {
     this.#watches.delete(watch);
     watch.grown.resolve(endOffset);
   }

@@ -3,7 +3,7 @@ import { groupWithin } from '../../lib/collections.js';
 import { asBuffer } from '../../lib/json/text.js';
 import { sizeOf } from '../ports/broker-record.js';
 import type { BrokerPlace, NewRecord } from '../ports/index.js';
-import { type Cluster, REQUEST_TIMEOUT_MS } from './cluster.js';
+import { type KafkaCluster, REQUEST_TIMEOUT_MS } from './cluster.js';
 
 const ALL_REPLICAS = -1;
 const BATCH_BYTES_MAX = 1024 * 1024;
@@ -18,8 +18,8 @@ export function batchesOf(records: readonly NewRecord[], recordBytesMax: number)
 
 /** Resolves to the batch's first offset. Without a `producer`, a retry may store it twice. */
 export async function produce(
-  cluster: Cluster,
-  lane: string,
+  cluster: KafkaCluster,
+  pool: string,
   place: BrokerPlace,
   batch: readonly NewRecord[],
   producer: Partial<CreateRecordsBatchOptions> = {},
@@ -33,8 +33,8 @@ export async function produce(
     value: value && asBuffer(value),
     headers: new Map(headers.map(([name, bytes]) => [Buffer.from(name), bytes && asBuffer(bytes)])),
   })) as MessageRecord[];
-  const answer = await cluster.insist(`write to ${topic.name}`, async () =>
-    cluster.to(lane, await cluster.leaderOf(place), (connection) =>
+  const answer = await cluster.withRetries(`write to ${topic.name}`, async () =>
+    cluster.to(pool, await cluster.leaderOf(place), (connection) =>
       produceV9.api.async(connection, ALL_REPLICAS, REQUEST_TIMEOUT_MS, messages, producer),
     ),
   );

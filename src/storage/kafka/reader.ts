@@ -1,9 +1,9 @@
 import { fetchV12, IS_CONTROL, IS_TRANSACTIONAL, type RecordsBatch } from '@platformatic/kafka';
 import type { BrokerPage, BrokerPlace, BrokerRecord } from '../ports/index.js';
-import type { Cluster } from './cluster.js';
+import type { KafkaCluster } from './cluster.js';
 import { EARLIEST, offsetAt, READ_COMMITTED } from './offsets.js';
-import { notYet, refusalOf } from './refusals.js';
-import { termsOf } from './topics.js';
+import { retriable, refusalOf } from './refusals.js';
+import { limitsOf } from './topics.js';
 
 /** A commit is confirmed a moment before its records can be read. */
 const COMMIT_WAIT_MS = 200;
@@ -11,7 +11,7 @@ const NO_SESSION = [0, -1] as const;
 const LOG_APPEND_TIME = 1 << 3;
 
 export function read(
-  cluster: Cluster,
+  cluster: KafkaCluster,
   place: BrokerPlace,
   offset: number,
   maxBytes: number,
@@ -27,7 +27,7 @@ export function read(
   // This version still names topics, in the field that later ones use for an id.
   const topics = [{ topicId: topic.name, partitions: [from] }];
 
-  return cluster.insist(`read ${topic.name}`, async () => {
+  return cluster.withRetries(`read ${topic.name}`, async () => {
     const answer = await cluster
       .to(`read ${partition % 4}`, await cluster.leaderOf(place), (connection) =>
         fetchV12.api.async(
@@ -47,17 +47,17 @@ export function read(
       });
     if (!answer) {
       const firstOffset = (await offsetAt(cluster, place, EARLIEST)).offset;
-      if (firstOffset <= offset) throw notYet('OFFSET_OUT_OF_RANGE');
+      if (firstOffset <= offset) throw retriable('OFFSET_OUT_OF_RANGE');
       return { records: [], nextOffset: offset, firstOffset };
     }
     const found = answer.responses[0]?.partitions[0];
-    if (!found) throw notYet('the read was throttled');
+    if (!found) throw retriable('the read was throttled');
     const batches = found.records ?? [];
     const last = batches.at(-1);
     const nextOffset = last ? endOf(last) : Number(found.lastStableOffset);
-    if (nextOffset <= offset) throw notYet('a transaction is still open');
+    if (nextOffset <= offset) throw retriable('a transaction is still open');
     // No batch at all: compaction has removed everything up to the end, or remote storage is slow.
-    if (!last && !(await isCompacted(cluster, place))) throw notYet('it sent no records');
+    if (!last && !(await isCompacted(cluster, place))) throw retriable('it sent no records');
     const records = committed(batches, found.abortedTransactions).flatMap(recordsOf);
     return {
       records: records.filter((record) => record.offset >= offset),
@@ -67,8 +67,8 @@ export function read(
   });
 }
 
-async function isCompacted(cluster: Cluster, { topic }: BrokerPlace): Promise<boolean> {
-  return (await termsOf(cluster, topic)).needsKeys;
+async function isCompacted(cluster: KafkaCluster, { topic }: BrokerPlace): Promise<boolean> {
+  return (await limitsOf(cluster, topic)).needsKeys;
 }
 
 const endOf = ({ firstOffset, lastOffsetDelta }: RecordsBatch) =>

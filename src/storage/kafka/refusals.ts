@@ -1,6 +1,6 @@
 import { messageOf } from '../../lib/errors.js';
 
-interface Refusal {
+interface KafkaRefusal {
   /** Kafka's own name for it, such as `NOT_LEADER_OR_FOLLOWER`. */
   readonly apiId: string;
   readonly canRetry: boolean;
@@ -8,13 +8,13 @@ interface Refusal {
 }
 
 /** The error in an answer of Kafka's, as opposed to a failure to get one. */
-export function refusalOf(error: unknown): Refusal | undefined {
+export function refusalOf(error: unknown): KafkaRefusal | undefined {
   const causes: unknown[] = error instanceof AggregateError ? error.errors : [error];
-  return causes.find((cause): cause is Refusal => cause instanceof Error && 'apiId' in cause);
+  return causes.find((cause): cause is KafkaRefusal => cause instanceof Error && 'apiId' in cause);
 }
 
-/** Makes `insist` try again, as after such an answer of Kafka's. */
-export function notYet(apiId: string): Error {
+/** Makes `withRetries` try again, as after such an answer of Kafka's. */
+export function retriable(apiId: string): Error {
   return Object.assign(new Error(apiId), { apiId, canRetry: true });
 }
 

@@ -5,8 +5,8 @@ import { type ErrorCode, MeshError } from '../../model/errors.js';
 import { DEFAULT_TENANT } from '../../model/names.js';
 import type { BrokerTopic } from '../../model/topic.js';
 import type { BrokerClaim } from '../ports/index.js';
-import { type Cluster, REQUEST_TIMEOUT_MS } from './cluster.js';
-import { notYet, refusalOf } from './refusals.js';
+import { type KafkaCluster, REQUEST_TIMEOUT_MS } from './cluster.js';
+import { retriable, refusalOf } from './refusals.js';
 
 const OUR_PREFIX = 'actormesh.';
 const PLAIN_NAME = /^(?!__|\.{1,2}$|actormesh\.)[\w.-]{1,249}$/;
@@ -39,32 +39,37 @@ function rethrowFinal(error: unknown): never {
   throw code ? new MeshError(code, messageOf(error), { cause }) : error;
 }
 
-interface Shape {
+interface NewTopicOptions {
   readonly partitions: number;
   readonly replicationFactor: number | undefined;
 }
 
 /** A topic has its own name in Kafka where it can. No such name is that of another tenant's topic. */
-export async function openTopic(cluster: Cluster, tenant: string, name: string, shape: Shape) {
+export async function openTopic(
+  cluster: KafkaCluster,
+  tenant: string,
+  name: string,
+  options: NewTopicOptions,
+) {
   try {
     if (tenant === DEFAULT_TENANT && PLAIN_NAME.test(name))
-      return await openNamed(cluster, name, shape);
+      return await openNamed(cluster, name, options);
   } catch (error) {
     // Kafka takes no two names that differ only in dots and underscores.
     if (refusalOf((error as Error).cause)?.apiId !== 'INVALID_TOPIC_EXCEPTION') throw error;
   }
   const readable = `${tenant}.${name}`.replace(/[^\w.-]/g, '-').slice(0, 200);
   const digest = hash('sha256', JSON.stringify([tenant, name])).slice(0, 24);
-  return openNamed(cluster, `${OUR_PREFIX}${readable}.${digest}`, shape);
+  return openNamed(cluster, `${OUR_PREFIX}${readable}.${digest}`, options);
 }
 
 function openNamed(
-  cluster: Cluster,
+  cluster: KafkaCluster,
   name: string,
-  { partitions: numPartitions, replicationFactor = -1 }: Shape,
+  { partitions: numPartitions, replicationFactor = -1 }: NewTopicOptions,
 ) {
   return cluster
-    .insist(`create the topic ${name}`, async () => {
+    .withRetries(`create the topic ${name}`, async () => {
       cluster.forget();
       const found = await cluster.describe(name);
       if (found) return { name, id: found.id, isAttached: true, partitions: found.leaders.length };
@@ -76,7 +81,7 @@ function openNamed(
         )
         .catch((error: unknown) => {
           // Somebody else was quicker, and the next try finds theirs.
-          throw refusalOf(error)?.apiId === 'TOPIC_ALREADY_EXISTS' ? notYet('it exists') : error;
+          throw refusalOf(error)?.apiId === 'TOPIC_ALREADY_EXISTS' ? retriable('it exists') : error;
         });
       cluster.forget();
       return { name, id: topics[0]?.topicId ?? '', isAttached: false, partitions: numPartitions };
@@ -85,9 +90,9 @@ function openNamed(
 }
 
 /** By its id, so that a later topic of the same name is safe. */
-export function deleteTopic(cluster: Cluster, { name, id }: BrokerTopic): Promise<void> {
+export function deleteTopic(cluster: KafkaCluster, { name, id }: BrokerTopic): Promise<void> {
   return cluster
-    .insist(`delete the topic ${name}`, async () => {
+    .withRetries(`delete the topic ${name}`, async () => {
       const byId = { name: null as unknown as string, topicId: id };
       await cluster
         .toController((connection) =>
@@ -98,17 +103,17 @@ export function deleteTopic(cluster: Cluster, { name, id }: BrokerTopic): Promis
         });
       // Or a topic of that name, made right after this, would be taken for an existing one.
       cluster.forget();
-      if ((await cluster.describe(name))?.id === id) throw notYet('it is still there');
+      if ((await cluster.describe(name))?.id === id) throw retriable('it is still there');
     })
     .catch(rethrowFinal);
 }
 
 /** What a topic would refuse is refused for its own publish, and so fails no other. */
-export function termsOf(
-  cluster: Cluster,
+export function limitsOf(
+  cluster: KafkaCluster,
   { name }: BrokerTopic,
 ): Promise<Omit<BrokerClaim, 'writer'>> {
-  return cluster.insist(`describe the topic ${name}`, async () => {
+  return cluster.withRetries(`describe the topic ${name}`, async () => {
     const resource = { resourceType: TOPIC_RESOURCE, resourceName: name } as const;
     const configurationKeys = ['max.message.bytes', 'cleanup.policy'];
     const answer = await cluster

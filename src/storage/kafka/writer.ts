@@ -7,15 +7,15 @@ import {
   NumericMap,
 } from '@platformatic/kafka';
 import type { BrokerPlace, BrokerReceipt, NewRecord } from '../ports/index.js';
-import type { Cluster } from './cluster.js';
+import type { KafkaCluster } from './cluster.js';
 import { batchesOf, produce } from './produce.js';
 
 /** A transaction that a crash leaves open hides later records from all readers for this long. */
 const TRANSACTION_TIMEOUT_MS = 15_000;
-const LANES = 8;
+const WRITE_POOLS = 8;
 const SEQUENCES = 2 ** 31;
 
-interface Identity {
+interface ProducerIdentity {
   readonly transactionalId: string;
   readonly producerId: bigint;
   readonly producerEpoch: number;
@@ -25,20 +25,20 @@ interface Identity {
  * The producer of one partition. Each append is a transaction under the partition's own id, so the
  * next writer of that id shuts this one out, and aborts whatever it has left unfinished.
  */
-export class Writer {
+export class PartitionWriter {
   /** After this writer's last record. That transaction's commit takes up one more offset. */
   lastEnd: number | undefined;
-  readonly #cluster: Cluster;
+  readonly #cluster: KafkaCluster;
   readonly #place: BrokerPlace;
   readonly #recordBytesMax: number;
-  readonly #identity: Identity;
+  readonly #identity: ProducerIdentity;
   #sequence = 0;
 
   private constructor(
-    cluster: Cluster,
+    cluster: KafkaCluster,
     place: BrokerPlace,
     recordBytesMax: number,
-    identity: Identity,
+    identity: ProducerIdentity,
   ) {
     this.#cluster = cluster;
     this.#place = place;
@@ -47,20 +47,20 @@ export class Writer {
   }
 
   static async claim(
-    cluster: Cluster,
+    cluster: KafkaCluster,
     place: BrokerPlace,
     transactionalId: string,
     recordBytesMax: number,
-  ): Promise<Writer> {
-    const { producerId, producerEpoch } = await cluster.insist('start a producer', async () =>
+  ): Promise<PartitionWriter> {
+    const { producerId, producerEpoch } = await cluster.withRetries('start a producer', async () =>
       cluster.to(
-        laneOf(transactionalId),
+        poolOf(transactionalId),
         await cluster.coordinatorOf(transactionalId),
         (connection) =>
           initProducerIdV4.api.async(connection, transactionalId, TRANSACTION_TIMEOUT_MS, -1n, -1),
       ),
     );
-    return new Writer(cluster, place, recordBytesMax, {
+    return new PartitionWriter(cluster, place, recordBytesMax, {
       transactionalId,
       producerId,
       producerEpoch,
@@ -97,8 +97,8 @@ export class Writer {
   async #produce(records: readonly NewRecord[]): Promise<number> {
     const { topic, partition } = this.#place;
     const sequences = new NumericMap([[`${topic.name}:${partition}`, this.#sequence]]);
-    const lane = laneOf(this.#identity.transactionalId);
-    const base = await produce(this.#cluster, lane, this.#place, records, {
+    const pool = poolOf(this.#identity.transactionalId);
+    const base = await produce(this.#cluster, pool, this.#place, records, {
       ...this.#identity,
       sequences,
     });
@@ -112,12 +112,12 @@ export class Writer {
   ): Promise<unknown> {
     const cluster = this.#cluster;
     const { transactionalId } = this.#identity;
-    return cluster.insist(what, async () =>
-      cluster.to(laneOf(transactionalId), await cluster.coordinatorOf(transactionalId), request),
+    return cluster.withRetries(what, async () =>
+      cluster.to(poolOf(transactionalId), await cluster.coordinatorOf(transactionalId), request),
     );
   }
 }
 
-function laneOf(transactionalId: string): string {
-  return `write ${crc32(transactionalId) % LANES}`;
+function poolOf(transactionalId: string): string {
+  return `write ${crc32(transactionalId) % WRITE_POOLS}`;
 }

@@ -135,7 +135,9 @@ function upgradeOrExplain(root: RootDatabase, path: string): void {
   } catch (cause) {
     if (cause instanceof MeshError) throw cause;
     const problem = `cannot write this release's layout to ${path} (${messageOf(cause)})`;
-    throw new Error(`${problem}; its data is unchanged, so make room and start again`, { cause });
+    throw new Error(`${problem}; its data is unchanged, so make freeSpace and start again`, {
+      cause,
+    });
   }
 }
 
@@ -144,7 +146,7 @@ function isCommitFailure(error: unknown): error is { commitError: Promise<unknow
 }
 
 /** Runs a synchronous read as the port promises it: a failure is a rejection. */
-export function reading<T>(read: () => T): Promise<T> {
+export function asPromise<T>(read: () => T): Promise<T> {
   return new Promise((resolve) => resolve(read()));
 }
 

@@ -8,7 +8,7 @@ import type {
   LogRecord,
   StateChange,
 } from '../ports/index.js';
-import { type Environment, reading, takeBytes } from './environment.js';
+import { type Environment, asPromise, takeBytes } from './environment.js';
 import {
   brokenLog,
   decodeKey,
@@ -66,14 +66,14 @@ export class LmdbEventLog implements EventLog {
   }
 
   read(actor: string, offset: number, maxBytes: number): Promise<LogRecord[]> {
-    return reading(() => {
+    return asPromise(() => {
       const head = this.#heads.get(actor);
       return head ? takeBytes(this.#recordsFrom(actor, head, offset), maxBytes) : [];
     });
   }
 
   seek(actor: string, query: LogQuery): Promise<number> {
-    return reading(() => {
+    return asPromise(() => {
       const head = this.#heads.get(actor);
       if (head === undefined) return 0;
       let low = head.firstOffset;

@@ -47,8 +47,8 @@ export async function lockFolder(folder: string): Promise<() => Promise<void>> {
   // Looking only after joining the readers means that two starting at once cannot both win.
   file.readerCheck();
   const readers = Array.from(file.readerList().matchAll(/^\s*(\d+) /gm), ([, pid]) => Number(pid));
-  const rival = readers.find((pid) => pid !== process.pid);
-  if (rival === undefined) return unlock;
+  const holder = readers.find((pid) => pid !== process.pid);
+  if (holder === undefined) return unlock;
   await unlock();
-  throw inUse(folder, rival);
+  throw inUse(folder, holder);
 }

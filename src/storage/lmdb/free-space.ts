@@ -9,7 +9,7 @@ const PROBE_BYTES = 1024 * 1024;
 const USELESS_MS = 30_000;
 
 /** Works out how much more a data file can take. */
-export class Room {
+export class FreeSpace {
   readonly #path: string;
   readonly #environment: Environment;
   /** Set while the file cannot grow, to the reusable bytes that were of no use to the last write. */

@@ -16,7 +16,7 @@ import {
   withLockFile,
 } from './files.js';
 import { lockFolder } from './folder-lock.js';
-import { Room } from './free-space.js';
+import { FreeSpace } from './free-space.js';
 import { LmdbMailbox } from './mailbox.js';
 import { LmdbMetaStore } from './meta-store.js';
 import { checkPages, recoverLastCommit } from './pages.js';
@@ -35,14 +35,14 @@ export async function openLmdbStorage(
   });
 
   const state = new LmdbStateStore(environment);
-  const room = new Room(environment.path, environment);
+  const freeSpace = new FreeSpace(environment.path, environment);
   return {
     meta: new LmdbMetaStore(environment),
     state,
     log: new LmdbEventLog(environment, state),
     mailbox: new LmdbMailbox(environment),
     capabilities: { shared: false },
-    freeBytes: () => room.freeBytes(),
+    freeBytes: () => freeSpace.freeBytes(),
     async close() {
       await environment.close();
       await unlock();

@@ -1,5 +1,5 @@
 import type { Mailbox, MailboxEntry, MailboxPost } from '../ports/index.js';
-import { type Environment, reading, takeBytes } from './environment.js';
+import { type Environment, asPromise, takeBytes } from './environment.js';
 import { LAST, type Table } from './table.js';
 
 export class LmdbMailbox implements Mailbox {
@@ -20,7 +20,7 @@ export class LmdbMailbox implements Mailbox {
   }
 
   targets(): Promise<string[]> {
-    return reading(() => {
+    return asPromise(() => {
       const targets: string[] = [];
       let [row] = this.#entries.range({ limit: 1 });
       while (row) {
@@ -32,11 +32,11 @@ export class LmdbMailbox implements Mailbox {
   }
 
   depth(): Promise<number> {
-    return reading(() => this.#entries.size);
+    return asPromise(() => this.#entries.size);
   }
 
   peek(target: string, maxBytes: number): Promise<MailboxEntry[]> {
-    return reading(() => takeBytes(this.#waiting(target), maxBytes));
+    return asPromise(() => takeBytes(this.#waiting(target), maxBytes));
   }
 
   remove(target: string, throughPosition: number): Promise<void> {

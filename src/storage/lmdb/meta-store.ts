@@ -1,6 +1,6 @@
 import { ignore } from '../../lib/async.js';
 import type { MetaChange, MetaEntry, MetaStore } from '../ports/index.js';
-import { type Environment, reading } from './environment.js';
+import { type Environment, asPromise } from './environment.js';
 import type { Table } from './table.js';
 
 interface Watcher {
@@ -20,7 +20,7 @@ export class LmdbMetaStore implements MetaStore {
   }
 
   get(key: string): Promise<MetaEntry | undefined> {
-    return reading(() => {
+    return asPromise(() => {
       const stored = this.#entries.get(key);
       return stored && { key, ...stored };
     });
@@ -31,11 +31,11 @@ export class LmdbMetaStore implements MetaStore {
   }
 
   list(prefix: string): Promise<MetaEntry[]> {
-    return reading(() => [...this.#withPrefix(prefix)]);
+    return asPromise(() => [...this.#withPrefix(prefix)]);
   }
 
   watch(prefix: string, onChange: (change: MetaChange) => void): Promise<() => void> {
-    return reading(() => {
+    return asPromise(() => {
       const watcher = { prefix, onChange };
       for (const entry of this.#withPrefix(prefix)) onChange(entry);
       this.#watchers.add(watcher);

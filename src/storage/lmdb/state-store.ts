@@ -7,10 +7,10 @@ import type {
   StoredState,
   Wake,
 } from '../ports/index.js';
-import { type Environment, reading } from './environment.js';
+import { type Environment, asPromise } from './environment.js';
 import { LAST, type Table } from './table.js';
 
-interface Head {
+interface StateHead {
   readonly epoch: number;
   readonly wakeAtMs: number;
 }
@@ -19,7 +19,7 @@ const NOTHING = new Uint8Array(0);
 
 export class LmdbStateStore implements StateStore {
   readonly #environment: Environment;
-  readonly #heads: Table<Head, string>;
+  readonly #heads: Table<StateHead, string>;
   readonly #entries: Table<Uint8Array, [actor: string, key: string]>;
   readonly #wakes: Table<Uint8Array, [shard: number, atMs: number, actor: string]>;
 
@@ -56,7 +56,7 @@ export class LmdbStateStore implements StateStore {
 
   wakes(shard: number, limit: number, after?: Wake): Promise<Wake[]> {
     const start = after ? [shard, after.atMs, after.actor, LAST] : [shard];
-    return reading(() =>
+    return asPromise(() =>
       Array.from(
         this.#wakes.range({ start, end: [shard, LAST], limit }),
         ({ key: [, atMs, actor] }) => ({

@@ -30,7 +30,7 @@ export const packed = <V>(): Codec<V> => ({
   decode: (bytes) => unpack(bytes) as V,
 });
 
-export interface Range {
+export interface KeyRange {
   readonly start?: Key;
   readonly end?: Key;
   readonly limit?: number;
@@ -40,7 +40,7 @@ export function openRaw(root: RootDatabase, name: string): RawTable {
   return root.openDB({ name, encoding: 'binary', keyEncoding: 'binary' });
 }
 
-export function rawRange({ start, end, limit }: Range) {
+export function rawRange({ start, end, limit }: KeyRange) {
   const raw = (key: Key | undefined) => (key === undefined ? undefined : keyValueToBuffer(key));
   return { start: raw(start), end: raw(end), limit };
 }
@@ -96,11 +96,11 @@ export class Table<V, K extends Key> {
     this.#raw.removeSync(keyValueToBuffer(key));
   }
 
-  removeRange(range: Range): void {
+  removeRange(range: KeyRange): void {
     for (const key of [...this.#raw.getKeys(rawRange(range))]) this.#raw.removeSync(key);
   }
 
-  *range(range: Range): Generator<{ key: K; value: V }> {
+  *range(range: KeyRange): Generator<{ key: K; value: V }> {
     for (const { key, value: row } of this.#raw.getRange(rawRange(range))) {
       const value = this.#decode(key, row);
       yield { key: bufferToKeyValue(key) as K, value };

@@ -3,19 +3,19 @@ import { z } from 'zod';
 import { backoffMs } from '../../lib/clock.js';
 import { messageOf } from '../../lib/errors.js';
 import { MeshError } from '../../model/errors.js';
-import { ASK, NOT_DURABLE, SAID } from './codes.js';
-import { type Answer, Connection, type Request } from './connection.js';
+import { REQUEST, NOT_DURABLE, RESPONSE } from './codes.js';
+import { type RemotingResponse, RemotingConnection, type RemotingRequest } from './connection.js';
 import type { RocketMqSettings } from './settings.js';
 
 /** How long an answer of "not now" is tried again. */
-const PATIENCE_MS = 5000;
+const RETRY_TIMEOUT_MS = 5000;
 /** The usual "not now" is a message that is stored but not yet in its queue, for about this long. */
 const RETRY_MS = 2;
 const RETRY_MS_MAX = 200;
 const REMARK_LENGTH_MAX = 300;
 
-/** Makes `insist` try again. */
-export class NotYet extends Error {}
+/** Makes `withRetries` try again. */
+export class RetriableError extends Error {}
 
 const brokerList = z.object({
   brokerAddrTable: z.record(
@@ -32,14 +32,14 @@ export interface BrokerGroup {
 }
 
 /** RocketMQ's JSON leaves the quotes off keys that are numbers. */
-export function bodyOf<Schema extends z.ZodType>({ body }: Answer, schema: Schema) {
+export function bodyOf<Schema extends z.ZodType>({ body }: RemotingResponse, schema: Schema) {
   const json = body
     .toString()
     .replace(/"(?:[^"\\]|\\.)*"|(\d+):/g, (all, key?: string) => (key ? `"${key}":` : all));
   return schema.parse(JSON.parse(json));
 }
 
-export function offsetIn({ extFields }: Answer, name: string): number {
+export function offsetIn({ extFields }: RemotingResponse, name: string): number {
   const offset = Number(extFields?.[name]);
   // An empty queue of batches starts at -1.
   if (Number.isSafeInteger(offset)) return Math.max(0, offset);
@@ -47,9 +47,9 @@ export function offsetIn({ extFields }: Answer, name: string): number {
 }
 
 /** The connections to one RocketMQ's name servers and brokers, and where those brokers are. */
-export class Cluster {
+export class RocketMqCluster {
   readonly settings: RocketMqSettings;
-  readonly #connections = new Map<string, Connection>();
+  readonly #connections = new Map<string, RemotingConnection>();
   /** The one that answered last comes first. */
   #nameServers: readonly string[];
   #brokers: Promise<BrokerGroup[]> | undefined;
@@ -61,14 +61,14 @@ export class Cluster {
   }
 
   /** Tries again while that is safe and may help. Any failure is a MeshError. */
-  async insist<T>(what: string, attempt: () => Promise<T>): Promise<T> {
-    const deadlineMs = performance.now() + PATIENCE_MS;
+  async withRetries<T>(what: string, attempt: () => Promise<T>): Promise<T> {
+    const deadlineMs = performance.now() + RETRY_TIMEOUT_MS;
     for (let tries = 1; ; tries++) {
       try {
         return await attempt();
       } catch (cause) {
         if (cause instanceof MeshError) throw cause;
-        if (!(cause instanceof NotYet) || performance.now() > deadlineMs) {
+        if (!(cause instanceof RetriableError) || performance.now() > deadlineMs) {
           const message = `RocketMQ could not ${what}: ${messageOf(cause)}`;
           throw new MeshError('UNAVAILABLE', message, { cause });
         }
@@ -78,26 +78,30 @@ export class Cluster {
   }
 
   /** Fails unless the answer is a success, or has one of the expected codes. */
-  async to(address: string, request: Request, ...expected: number[]): Promise<Answer> {
+  async to(
+    address: string,
+    request: RemotingRequest,
+    ...expected: number[]
+  ): Promise<RemotingResponse> {
     if (this.#isClosed) throw new MeshError('UNAVAILABLE', 'this node is stopping; try again');
     let connection = this.#connections.get(address);
     if (!connection?.isOpen)
-      this.#connections.set(address, (connection = new Connection(address, this.settings)));
-    const answer = await connection.send(request);
-    const { code, remark } = answer;
-    if (code === SAID.ok || expected.includes(code)) return answer;
+      this.#connections.set(address, (connection = new RemotingConnection(address, this.settings)));
+    const response = await connection.send(request);
+    const { code, remark } = response;
+    if (code === RESPONSE.ok || expected.includes(code)) return response;
     const reason = NOT_DURABLE[code] ?? `${remark?.slice(0, REMARK_LENGTH_MAX) ?? ''} (${code})`;
     // A busy server has turned the request away without looking at it.
-    throw code === SAID.busy ? new NotYet(reason) : new Error(reason);
+    throw code === RESPONSE.busy ? new RetriableError(reason) : new Error(reason);
   }
 
-  async toNameServer(request: Request, ...expected: number[]): Promise<Answer> {
+  async toNameServer(request: RemotingRequest, ...expected: number[]): Promise<RemotingResponse> {
     let failure: unknown;
     for (const address of this.#nameServers) {
       try {
-        const answer = await this.to(address, request, ...expected);
+        const response = await this.to(address, request, ...expected);
         this.#nameServers = [...new Set([address, ...this.#nameServers])];
-        return answer;
+        return response;
       } catch (error) {
         failure = error;
       }
@@ -106,7 +110,11 @@ export class Cluster {
   }
 
   /** To the master of that name. After a failure it is looked up again, since it may have moved. */
-  async toBroker(name: string, request: Request, ...expected: number[]): Promise<Answer> {
+  async toBroker(
+    name: string,
+    request: RemotingRequest,
+    ...expected: number[]
+  ): Promise<RemotingResponse> {
     const masterIn = (groups: BrokerGroup[]) => groups.find((one) => one.name === name)?.master;
     try {
       const master = masterIn(await (this.#brokers ??= this.brokers()));
@@ -120,7 +128,10 @@ export class Cluster {
 
   /** Those that are registered now, in the order of their names. */
   async brokers(): Promise<BrokerGroup[]> {
-    const { brokerAddrTable } = bodyOf(await this.toNameServer({ code: ASK.brokers }), brokerList);
+    const { brokerAddrTable } = bodyOf(
+      await this.toNameServer({ code: REQUEST.brokers }),
+      brokerList,
+    );
     const groups = Object.entries(brokerAddrTable)
       .map(([name, { cluster, brokerAddrs }]) => ({ name, cluster, master: brokerAddrs[0] }))
       .sort((a, b) => (a.name < b.name ? -1 : 1));

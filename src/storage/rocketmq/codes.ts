@@ -1,5 +1,5 @@
 /** The requests that we make, by the numbers of RocketMQ's `RequestCode`. */
-export const ASK = {
+export const REQUEST = {
   pull: 11,
   createTopic: 17,
   brokerConfig: 26,
@@ -15,7 +15,7 @@ export const ASK = {
 } as const;
 
 /** The answers that we tell apart, by the numbers of its `ResponseCode`. */
-export const SAID = {
+export const RESPONSE = {
   ok: 0,
   systemError: 1,
   busy: 2,

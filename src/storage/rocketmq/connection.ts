@@ -14,9 +14,9 @@ const PENDING_MAX = 100_000;
 const CONNECT_TIMEOUT_MS = 3000;
 /** Stands for 4.9.7, whose requests both versions take. */
 const PROTOCOL_VERSION = 407;
-const IS_ANSWER = 1;
+const IS_RESPONSE = 1;
 
-export interface Request {
+export interface RemotingRequest {
   readonly code: number;
   readonly fields?: Readonly<Record<string, string | number | boolean>>;
   readonly body?: Buffer;
@@ -24,7 +24,7 @@ export interface Request {
   readonly heldMs?: number;
 }
 
-const answerHeader = z.object({
+const responseHeader = z.object({
   code: z.int(),
   opaque: z.int(),
   flag: z.int(),
@@ -32,23 +32,23 @@ const answerHeader = z.object({
   extFields: z.record(z.string(), z.string()).nullish(),
 });
 
-export type Answer = z.output<typeof answerHeader> & { readonly body: Buffer };
+export type RemotingResponse = z.output<typeof responseHeader> & { readonly body: Buffer };
 
-type Keys = Pick<RocketMqSettings, 'accessKey' | 'secretKey'>;
+type AclKeys = Pick<RocketMqSettings, 'accessKey' | 'secretKey'>;
 
 /**
  * RocketMQ's remoting protocol on one socket. A frame is its length, the length of its header, the
  * header in JSON, and a body. Answers come in any order, each with the `opaque` of its request.
  */
-export class Connection {
+export class RemotingConnection {
   readonly #socket: Socket;
-  readonly #keys: Keys;
-  readonly #pending = new Map<number, Deferred<Answer>>();
+  readonly #keys: AclKeys;
+  readonly #pending = new Map<number, Deferred<RemotingResponse>>();
   #opaque = 0;
   /** Of the frame whose start has been read. */
   #frameBytes: number | undefined;
 
-  constructor(address: string, keys: Keys) {
+  constructor(address: string, keys: AclKeys) {
     const colon = address.lastIndexOf(':');
     const host = address.slice(0, colon).replace(/^\[|\]$/g, '');
     const port = Number(address.slice(colon + 1));
@@ -74,7 +74,7 @@ export class Connection {
     return !this.#socket.destroyed;
   }
 
-  async send(request: Request): Promise<Answer> {
+  async send(request: RemotingRequest): Promise<RemotingResponse> {
     if (this.#pending.size >= PENDING_MAX) throw new Error('too many requests are under way');
     const { code, body = Buffer.alloc(0), heldMs = 0 } = request;
     const opaque = (this.#opaque = (this.#opaque + 1) % 2 ** 31);
@@ -85,12 +85,12 @@ export class Connection {
     const lengths = [4 + header.length + body.length, header.length].map((n) => bigEndian(n, 4));
     this.#socket.write(Buffer.concat([...lengths, header, body]));
 
-    const answer = deferred<Answer>();
-    this.#pending.set(opaque, answer);
+    const response = deferred<RemotingResponse>();
+    this.#pending.set(opaque, response);
     // A peer that has vanished leaves the socket open, so silence ends the whole connection.
     const timer = setTimeout(() => this.#socket.emit('timeout'), heldMs + REQUEST_TIMEOUT_MS);
     try {
-      return await answer.promise;
+      return await response.promise;
     } finally {
       clearTimeout(timer);
       this.#pending.delete(opaque);
@@ -114,15 +114,15 @@ export class Connection {
       }
       if (bytes.length < this.#frameBytes) throw new RangeError('a frame was cut short');
       this.#frameBytes = undefined;
-      const header = answerHeader.parse(JSON.parse(reader.take(reader.int32()).toString()));
-      if (header.flag & IS_ANSWER)
+      const header = responseHeader.parse(JSON.parse(reader.take(reader.int32()).toString()));
+      if (header.flag & IS_RESPONSE)
         this.#pending.get(header.opaque)?.resolve({ ...header, body: reader.take(reader.left) });
     }
   }
 }
 
 /** The signature covers the fields' values in the order of their names, and then the body. */
-function signed({ fields, body }: Request, { accessKey, secretKey }: Keys): object {
+function signed({ fields, body }: RemotingRequest, { accessKey, secretKey }: AclKeys): object {
   const texts = Object.entries<unknown>({ ...fields, ...(accessKey && { AccessKey: accessKey }) })
     .map(([name, value]) => [name, String(value)] as const)
     .sort(([a], [b]) => (a < b ? -1 : 1));

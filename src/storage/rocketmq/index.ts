@@ -1,24 +1,24 @@
 import { MeshError } from '../../model/errors.js';
 import type { Broker } from '../ports/index.js';
-import { Cluster } from './cluster.js';
-import { ASK, SAID } from './codes.js';
+import { RocketMqCluster } from './cluster.js';
+import { REQUEST, RESPONSE } from './codes.js';
 import { Reader } from './reader.js';
 import type { RocketMqSettings } from './settings.js';
 import { deleteTopic, homeBrokers, openTopic, queueOf, rocketMqNameOf } from './topics.js';
-import { append, type Terms, termsOf } from './writer.js';
+import { append, type QueueLimits, limitsOf } from './writer.js';
 
 export async function openRocketMq(settings: RocketMqSettings): Promise<Broker> {
   if (!settings.accessKey !== !settings.secretKey)
     throw new MeshError('INVALID_CONFIG', 'storage.rocketmq needs both accessKey and secretKey');
-  const cluster = new Cluster(settings);
+  const cluster = new RocketMqCluster(settings);
   const reader = new Reader(cluster);
   try {
     // Only a broker checks the keys.
-    const probe = { code: ASK.topicStats, fields: { topic: rocketMqNameOf('', '') } };
-    await cluster.insist('be reached', async () => {
+    const probe = { code: REQUEST.topicStats, fields: { topic: rocketMqNameOf('', '') } };
+    await cluster.withRetries('be reached', async () => {
       const home = await homeBrokers(cluster);
       await Promise.any(
-        home.map(({ name }) => cluster.toBroker(name, probe, SAID.noSuchTopic)),
+        home.map(({ name }) => cluster.toBroker(name, probe, RESPONSE.noSuchTopic)),
       ).catch((error: unknown) => {
         throw (error as AggregateError).errors[0];
       });
@@ -35,13 +35,13 @@ export async function openRocketMq(settings: RocketMqSettings): Promise<Broker> 
     deleteTopic: (topic) => deleteTopic(cluster, topic),
     // A broker knows no writers, so a claim is no more than its terms.
     async claim(place) {
-      const terms = await termsOf(cluster, queueOf(place));
-      const { recordBytesMax, needsKeys } = terms;
-      return { recordBytesMax, needsKeys, writer: JSON.stringify(terms) };
+      const limits = await limitsOf(cluster, queueOf(place));
+      const { recordBytesMax, needsKeys } = limits;
+      return { recordBytesMax, needsKeys, writer: JSON.stringify(limits) };
     },
     async append(place, writer, records) {
       const queue = queueOf(place);
-      const receipt = await append(cluster, queue, JSON.parse(writer) as Terms, records);
+      const receipt = await append(cluster, queue, JSON.parse(writer) as QueueLimits, records);
       reader.expect(queue, (receipt.offsets.at(-1) ?? -1) + 1);
       return receipt;
     },

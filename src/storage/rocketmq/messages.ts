@@ -1,7 +1,7 @@
 import type { BrokerRecord } from '../ports/index.js';
 import { bigEndian, ByteReader } from './bytes.js';
 import { type Compression, decompress } from './decompress.js';
-import { contentOf, type Message, propertiesIn } from './properties.js';
+import { contentOf, type RocketMqMessage, propertiesIn } from './properties.js';
 
 // The two layouts of a message: the short one in a batch, and the one in which a broker stores it.
 
@@ -14,7 +14,7 @@ const FLAG = { compressed: 0x01, bornInV6: 0x10, storedInV6: 0x20, holdsBatch: 0
 /** By bits 8 to 10 of the flags. Old producers leave them empty, and use zlib. */
 const COMPRESSIONS: readonly Compression[] = ['deflate', 'lz4', 'zstd'];
 
-export function encodeBatch(messages: readonly Message[]): Buffer {
+export function encodeBatch(messages: readonly RocketMqMessage[]): Buffer {
   return Buffer.concat(
     messages.flatMap(({ body, properties }) => [
       bigEndian(BATCH_ENTRY_BYTES + body.length + properties.length, 4),
@@ -27,9 +27,9 @@ export function encodeBatch(messages: readonly Message[]): Buffer {
   );
 }
 
-function decodeBatch(batch: Buffer): Message[] {
+function decodeBatch(batch: Buffer): RocketMqMessage[] {
   const reader = new ByteReader(batch);
-  const messages: Message[] = [];
+  const messages: RocketMqMessage[] = [];
   while (reader.left > 0) {
     reader.take(4 + UNUSED_FIELDS.length);
     const body = reader.take(reader.int32());

@@ -18,16 +18,16 @@ const PROPERTIES_BYTES_MAX = 30_000;
 const BOOKKEEPING =
   /^(?:KEYS|WAIT|CLUSTER|MSG_REGION|TRACE_ON|REAL_TOPIC|REAL_QID|INNER_\w+|__CRC32#)$/;
 
-type Content = Omit<NewRecord, 'timeMs'>;
+type RecordContent = Omit<NewRecord, 'timeMs'>;
 
-export interface Message {
+export interface RocketMqMessage {
   readonly body: Buffer;
   readonly properties: Buffer;
 }
 
 export const propertyOf = (name: string, text: string) => name + NAME_END + text + VALUE_END;
 
-export function messageOf({ key, value, headers }: Content): Message {
+export function toMessage({ key, value, headers }: RecordContent): RocketMqMessage {
   const pairs = key ? [['KEYS', key] as const, ...headers] : headers;
   const texts = pairs.map(([, bytes]) => propertyText(bytes));
   const properties = Buffer.from(
@@ -63,7 +63,7 @@ export function propertiesIn(bytes: Buffer): Map<string, string> {
   return properties;
 }
 
-export function contentOf(body: Buffer, properties: ReadonlyMap<string, string>): Content {
+export function contentOf(body: Buffer, properties: ReadonlyMap<string, string>): RecordContent {
   const unpacked = properties.has(PACKED) ? unpack(body) : undefined;
   if (unpacked) return unpacked;
   const keys = properties.get('KEYS');
@@ -74,7 +74,7 @@ export function contentOf(body: Buffer, properties: ReadonlyMap<string, string>)
 }
 
 /** Undefined if another producer has put the mark on something else. */
-function unpack(body: Buffer): Content | undefined {
+function unpack(body: Buffer): RecordContent | undefined {
   const reader = new ByteReader(body);
   const part = () => {
     const length = reader.int32();
@@ -82,7 +82,7 @@ function unpack(body: Buffer): Content | undefined {
   };
   try {
     const [key, value] = [part(), part()];
-    const headers: Content['headers'][number][] = [];
+    const headers: RecordContent['headers'][number][] = [];
     while (reader.left > 0) headers.push([reader.take(reader.int32()).toString(), part()]);
     return { key, value, headers };
   } catch {

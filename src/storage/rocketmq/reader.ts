@@ -3,9 +3,9 @@ import { deferred } from '../../lib/async.js';
 import { entryOf, sum } from '../../lib/collections.js';
 import { sizeOf } from '../ports/broker-record.js';
 import type { BrokerExtent, BrokerPage, BrokerRecord } from '../ports/index.js';
-import { type Cluster, NotYet, offsetIn } from './cluster.js';
-import { ASK, SAID } from './codes.js';
-import type { Answer } from './connection.js';
+import { type RocketMqCluster, RetriableError, offsetIn } from './cluster.js';
+import { REQUEST, RESPONSE } from './codes.js';
+import type { RemotingResponse } from './connection.js';
 import { decodeStored } from './messages.js';
 import type { Queue } from './topics.js';
 
@@ -26,12 +26,12 @@ const keyOf = ({ broker, topic, queueId }: Queue) => `${topic} ${queueId} ${brok
 
 /** Reads queues by offset. It joins no group and commits nothing, so other consumers do not notice. */
 export class Reader {
-  readonly #cluster: Cluster;
+  readonly #cluster: RocketMqCluster;
   /** A held pull cannot be withdrawn, so watches of one offset share it. */
   readonly #held = new Map<string, Promise<number>>();
   readonly #confirmed = new Map<string, { endOffset: number; untilMs: number }>();
 
-  constructor(cluster: Cluster) {
+  constructor(cluster: RocketMqCluster) {
     this.#cluster = cluster;
   }
 
@@ -51,25 +51,25 @@ export class Reader {
     const ask = async (code: number) =>
       offsetIn(await this.#cluster.toBroker(broker, { code, fields }), 'offset');
     const expected = this.#confirmed.get(keyOf(queue));
-    return this.#cluster.insist(`find an offset of ${queue.topic}`, async () => {
+    return this.#cluster.withRetries(`find an offset of ${queue.topic}`, async () => {
       const [firstOffset, endOffset] = await Promise.all([
-        ask(ASK.firstOffset),
-        ask(ASK.endOffset),
+        ask(REQUEST.firstOffset),
+        ask(REQUEST.endOffset),
       ]);
       if (expected && endOffset < expected.endOffset && performance.now() < expected.untilMs)
-        throw new NotYet('a message is not in its queue yet');
+        throw new RetriableError('a message is not in its queue yet');
       return { firstOffset, endOffset: Math.max(firstOffset, endOffset) };
     });
   }
 
   read(queue: Queue, offset: number, maxBytes: number): Promise<BrokerPage> {
-    return this.#cluster.insist(`read ${queue.topic}`, async () => {
+    return this.#cluster.withRetries(`read ${queue.topic}`, async () => {
       const records: BrokerRecord[] = [];
       for (let from = offset, bytes = 0; ;) {
-        const answer = await this.#pull(queue, from, maxBytes > 0 ? PULL_MESSAGES_MAX : 1);
-        const firstOffset = offsetIn(answer, 'minOffset');
+        const response = await this.#pull(queue, from, maxBytes > 0 ? PULL_MESSAGES_MAX : 1);
+        const firstOffset = offsetIn(response, 'minOffset');
         if (from < firstOffset) return { records, nextOffset: from, firstOffset };
-        for (const stored of decodeStored(answer.body)) {
+        for (const stored of decodeStored(response.body)) {
           // A batch that is stored whole may begin before the offset.
           for (const record of stored) if (record.offset >= from) records.push(record);
           bytes += sum(stored, (record) => sizeOf(record) + RECORD_OVERHEAD_BYTES);
@@ -77,12 +77,12 @@ export class Reader {
           if (last && bytes >= maxBytes)
             return { records, nextOffset: last.offset + 1, firstOffset };
         }
-        const nextOffset = offsetIn(answer, 'nextBeginOffset');
+        const nextOffset = offsetIn(response, 'nextBeginOffset');
         // A broker that cannot read its index finds nothing, and advises skipping that whole file.
-        if (answer.code === SAID.nothingNew && nextOffset > from)
-          throw new NotYet(`the queue does not show offset ${from}`);
-        if (nextOffset <= offset) throw new NotYet(`the queue has no offset ${offset}`);
-        if (nextOffset <= from || nextOffset >= offsetIn(answer, 'maxOffset'))
+        if (response.code === RESPONSE.nothingNew && nextOffset > from)
+          throw new RetriableError(`the queue does not show offset ${from}`);
+        if (nextOffset <= offset) throw new RetriableError(`the queue has no offset ${offset}`);
+        if (nextOffset <= from || nextOffset >= offsetIn(response, 'maxOffset'))
           return { records, nextOffset: Math.max(from, nextOffset), firstOffset };
         from = nextOffset;
       }
@@ -128,11 +128,16 @@ export class Reader {
       return end;
     };
     return entryOf(this.#held, key, () =>
-      this.#cluster.insist(`watch ${queue.topic}`, hold).finally(() => this.#held.delete(key)),
+      this.#cluster.withRetries(`watch ${queue.topic}`, hold).finally(() => this.#held.delete(key)),
     );
   }
 
-  #pull(queue: Queue, queueOffset: number, maxMsgNums: number, holdMs = 0): Promise<Answer> {
+  #pull(
+    queue: Queue,
+    queueOffset: number,
+    maxMsgNums: number,
+    holdMs = 0,
+  ): Promise<RemotingResponse> {
     const { broker, topic, queueId } = queue;
     const fields = {
       ...{ consumerGroup: this.#cluster.settings.group, topic, queueId, queueOffset, maxMsgNums },
@@ -142,8 +147,8 @@ export class Reader {
     };
     return this.#cluster.toBroker(
       broker,
-      { code: ASK.pull, fields, heldMs: holdMs && holdMs + HOLD_CHECK_MS },
-      ...[SAID.nothingNew, SAID.nothingThere, SAID.offsetMoved],
+      { code: REQUEST.pull, fields, heldMs: holdMs && holdMs + HOLD_CHECK_MS },
+      ...[RESPONSE.nothingNew, RESPONSE.nothingThere, RESPONSE.offsetMoved],
     );
   }
 }

@@ -5,8 +5,8 @@ import { MeshError } from '../../model/errors.js';
 import { DEFAULT_TENANT } from '../../model/names.js';
 import type { BrokerTopic } from '../../model/topic.js';
 import type { BrokerPlace } from '../ports/index.js';
-import { bodyOf, type BrokerGroup, type Cluster, NotYet } from './cluster.js';
-import { ASK, SAID } from './codes.js';
+import { bodyOf, type BrokerGroup, type RocketMqCluster, RetriableError } from './cluster.js';
+import { REQUEST, RESPONSE } from './codes.js';
 
 const OUR_PREFIX = 'actormesh-';
 const PLAIN_NAME = /^[\w|-][\w|%-]{0,126}$/;
@@ -19,9 +19,9 @@ const READ_AND_WRITE = 6;
  * A topic's brokers in the order of its partitions, each with its number of queues. It is kept as the
  * topic's id, because a name server leaves out a broker that is down, which would shift the rest.
  */
-type Layout = readonly (readonly [broker: string, queues: number])[];
+type QueueLayout = readonly (readonly [broker: string, queues: number])[];
 
-const layoutOf = ({ id }: BrokerTopic) => JSON.parse(id) as Layout;
+const layoutOf = ({ id }: BrokerTopic) => JSON.parse(id) as QueueLayout;
 
 const route = z.object({
   queueDatas: z.array(
@@ -57,7 +57,7 @@ export function rocketMqNameOf(tenant: string, name: string): string {
 }
 
 /** The brokers on which topics are created. */
-export async function homeBrokers(cluster: Cluster): Promise<BrokerGroup[]> {
+export async function homeBrokers(cluster: RocketMqCluster): Promise<BrokerGroup[]> {
   const wanted = cluster.settings.cluster;
   const home = (await cluster.brokers()).filter(
     (group) => group.master && (wanted === undefined || group.cluster === wanted),
@@ -69,16 +69,18 @@ export async function homeBrokers(cluster: Cluster): Promise<BrokerGroup[]> {
       `set storage.rocketmq.cluster to one of ${[...names].join(', ')}`,
     );
   if (home.length > 0) return home;
-  throw new NotYet(`the name server knows no broker${wanted ? ` of the cluster ${wanted}` : ''}`);
+  throw new RetriableError(
+    `the name server knows no broker${wanted ? ` of the cluster ${wanted}` : ''}`,
+  );
 }
 
-export async function openTopic(cluster: Cluster, name: string, partitions: number) {
+export async function openTopic(cluster: RocketMqCluster, name: string, partitions: number) {
   const what = `create the topic ${name}`;
-  const { layout, isAttached } = await cluster.insist(what, async () => {
+  const { layout, isAttached } = await cluster.withRetries(what, async () => {
     const home = await homeBrokers(cluster);
     const found = await findLayout(cluster, name, home);
     if (found) return { layout: found, isAttached: true };
-    const layout: Layout = home
+    const layout: QueueLayout = home
       .slice(0, partitions)
       .map(({ name }, index) => [name, shareOf(partitions, home.length, index)]);
     return { layout, isAttached: false };
@@ -89,39 +91,42 @@ export async function openTopic(cluster: Cluster, name: string, partitions: numb
       ...{ topic: name, defaultTopic: name, readQueueNums: queues, writeQueueNums: queues },
       ...{ perm: READ_AND_WRITE, topicFilterType: 'SINGLE_TAG', topicSysFlag: 0, order: false },
     };
-    await cluster.insist(what, () => cluster.toBroker(broker, { code: ASK.createTopic, fields }));
+    await cluster.withRetries(what, () =>
+      cluster.toBroker(broker, { code: REQUEST.createTopic, fields }),
+    );
   }
   const queues = sum(layout, ([, count]) => count);
   return { name, id: JSON.stringify(layout), isAttached, partitions: queues };
 }
 
 /** The topic's queues on each broker that is up, as a name server knows them. */
-export async function routeOf(cluster: Cluster, topic: string) {
-  const request = { code: ASK.route, fields: { topic } };
-  const answer = await cluster.toNameServer(request, SAID.noSuchTopic);
-  return answer.code === SAID.ok ? bodyOf(answer, route).queueDatas : [];
+export async function routeOf(cluster: RocketMqCluster, topic: string) {
+  const request = { code: REQUEST.route, fields: { topic } };
+  const response = await cluster.toNameServer(request, RESPONSE.noSuchTopic);
+  return response.code === RESPONSE.ok ? bodyOf(response, route).queueDatas : [];
 }
 
 /** A name server can lag behind its brokers, and creating a topic overwrites it, so they decide. */
 async function findLayout(
-  cluster: Cluster,
+  cluster: RocketMqCluster,
   topic: string,
   home: readonly BrokerGroup[],
-): Promise<Layout | undefined> {
+): Promise<QueueLayout | undefined> {
   const fields = { topic };
   const listed = await routeOf(cluster, topic);
   const queues = new Map(listed.map((one) => [one.brokerName, one.readQueueNums]));
   const brokers = [...new Set([...queues.keys(), ...home.map(({ name }) => name)])].sort();
-  const answers = await Promise.all(
+  const responses = await Promise.all(
     brokers.map((name) =>
-      cluster.toBroker(name, { code: ASK.topicStats, fields }, SAID.noSuchTopic),
+      cluster.toBroker(name, { code: REQUEST.topicStats, fields }, RESPONSE.noSuchTopic),
     ),
   );
   const layout = brokers
-    .filter((_, index) => answers[index]?.code === SAID.ok)
+    .filter((_, index) => responses[index]?.code === RESPONSE.ok)
     .map((name) => {
       const count = queues.get(name);
-      if (count === undefined) throw new NotYet(`${name} has it, but the name server is unaware`);
+      if (count === undefined)
+        throw new RetriableError(`${name} has it, but the name server is unaware`);
       return [name, count] as const;
     });
   if (layout.length === 0) return undefined;
@@ -129,15 +134,15 @@ async function findLayout(
   return layout;
 }
 
-export function deleteTopic(cluster: Cluster, topic: BrokerTopic): Promise<void> {
+export function deleteTopic(cluster: RocketMqCluster, topic: BrokerTopic): Promise<void> {
   const fields = { topic: topic.name };
-  return cluster.insist(`delete the topic ${topic.name}`, async () => {
+  return cluster.withRetries(`delete the topic ${topic.name}`, async () => {
     for (const [broker] of layoutOf(topic))
-      await cluster.toBroker(broker, { code: ASK.deleteTopic, fields });
+      await cluster.toBroker(broker, { code: REQUEST.deleteTopic, fields });
     // A route that is left behind misleads nobody here, since the brokers decide.
     await Promise.allSettled(
       cluster.settings.nameServers.map((address) =>
-        cluster.to(address, { code: ASK.deleteRoute, fields }),
+        cluster.to(address, { code: REQUEST.deleteRoute, fields }),
       ),
     );
   });

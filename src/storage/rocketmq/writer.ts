@@ -2,11 +2,11 @@ import { randomBytes } from 'node:crypto';
 import { z } from 'zod';
 import { groupWithin } from '../../lib/collections.js';
 import type { BrokerReceipt, NewRecord } from '../ports/index.js';
-import { bodyOf, type Cluster, offsetIn } from './cluster.js';
-import { ASK, SAID } from './codes.js';
+import { bodyOf, type RocketMqCluster, offsetIn } from './cluster.js';
+import { REQUEST, RESPONSE } from './codes.js';
 import { FRAME_BYTES_MAX } from './connection.js';
 import { BATCH_ENTRY_BYTES, encodeBatch } from './messages.js';
-import { type Message, messageOf, propertyOf, UNIQUE_KEY } from './properties.js';
+import { type RocketMqMessage, toMessage, propertyOf, UNIQUE_KEY } from './properties.js';
 import type { Queue } from './topics.js';
 
 /** RocketMQ's default, for a broker whose settings we may not read. */
@@ -20,27 +20,33 @@ const BATCH_BYTES_MAX = 1024 * 1024;
 const topicConfig = z.object({ attributes: z.record(z.string(), z.string()).nullish() });
 
 /** What a queue takes. */
-export interface Terms {
+export interface QueueLimits {
   readonly recordBytesMax: number;
   readonly needsKeys: boolean;
   /** It stores a batch as one message, and only if the batch has an id. */
   readonly keepsBatches: boolean;
 }
 
-export function termsOf(cluster: Cluster, { broker, topic }: Queue): Promise<Terms> {
-  return cluster.insist(`describe the topic ${topic}`, async () => {
+export function limitsOf(cluster: RocketMqCluster, { broker, topic }: Queue): Promise<QueueLimits> {
+  return cluster.withRetries(`describe the topic ${topic}`, async () => {
     const [ofBroker, ofTopic] = await Promise.all([
       // Version 4 refuses access with a system error.
-      cluster.toBroker(broker, { code: ASK.brokerConfig }, SAID.noPermission, SAID.systemError),
       cluster.toBroker(
         broker,
-        { code: ASK.topicConfig, fields: { topic, lo: false } },
-        SAID.notSupported,
+        { code: REQUEST.brokerConfig },
+        RESPONSE.noPermission,
+        RESPONSE.systemError,
+      ),
+      cluster.toBroker(
+        broker,
+        { code: REQUEST.topicConfig, fields: { topic, lo: false } },
+        RESPONSE.notSupported,
       ),
     ]);
     const [, limit = MESSAGE_BYTES_DEFAULT] =
       /^maxMessageSize=(\d+)/m.exec(ofBroker.body.toString()) ?? [];
-    const attributes = ofTopic.code === SAID.ok ? bodyOf(ofTopic, topicConfig).attributes : null;
+    const attributes =
+      ofTopic.code === RESPONSE.ok ? bodyOf(ofTopic, topicConfig).attributes : null;
     return {
       recordBytesMax: Math.min(Number(limit), FRAME_BYTES_MAX / 2) - MESSAGE_OVERHEAD_BYTES,
       needsKeys: attributes?.['cleanup.policy'] === 'COMPACTION',
@@ -51,16 +57,16 @@ export function termsOf(cluster: Cluster, { broker, topic }: Queue): Promise<Ter
 
 /** A broker gives one batch consecutive offsets. Nothing is sent twice, since it could not tell. */
 export async function append(
-  cluster: Cluster,
+  cluster: RocketMqCluster,
   { broker, topic, queueId }: Queue,
-  terms: Terms,
+  limits: QueueLimits,
   records: readonly NewRecord[],
 ): Promise<BrokerReceipt> {
-  const limit = Math.min(BATCH_BYTES_MAX, terms.recordBytesMax);
-  const bytesOf = ({ body, properties }: Message) =>
+  const limit = Math.min(BATCH_BYTES_MAX, limits.recordBytesMax);
+  const bytesOf = ({ body, properties }: RocketMqMessage) =>
     body.length + properties.length + BATCH_ENTRY_BYTES + STORED_OVERHEAD_BYTES;
   const offsets: number[] = [];
-  for (const batch of groupWithin(records.map(messageOf), limit, bytesOf)) {
+  for (const batch of groupWithin(records.map(toMessage), limit, bytesOf)) {
     // The protocol names these fields by letters.
     const fields = {
       a: cluster.settings.group,
@@ -72,11 +78,11 @@ export async function append(
       f: 0,
       g: records[offsets.length]?.timeMs ?? 0,
       h: 0,
-      i: terms.keepsBatches ? propertyOf(UNIQUE_KEY, randomBytes(16).toString('hex')) : '',
+      i: limits.keepsBatches ? propertyOf(UNIQUE_KEY, randomBytes(16).toString('hex')) : '',
       m: true,
     };
-    const request = { code: ASK.sendBatch, fields, body: encodeBatch(batch) };
-    const base = await cluster.insist(`write to ${topic}`, async () =>
+    const request = { code: REQUEST.sendBatch, fields, body: encodeBatch(batch) };
+    const base = await cluster.withRetries(`write to ${topic}`, async () =>
       offsetIn(await cluster.toBroker(broker, request), 'queueOffset'),
     );
     batch.forEach((_, place) => offsets.push(base + place));

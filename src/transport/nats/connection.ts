@@ -20,25 +20,25 @@ const HEADER_ROOM_BYTES = 1024;
 const FLUSH_TIMEOUT_MS = 1000;
 const STATUS_NO_RESPONDERS = 503;
 
-export interface Reply {
+export interface NatsReply {
   readonly bytes: Uint8Array;
   /** 0 for an ordinary message. */
   readonly status: number;
   header(name: string): string;
 }
 
-export interface Request {
+export interface NatsRequest {
   readonly subject: string;
   readonly bytes: Uint8Array;
   readonly headers?: Readonly<Record<string, string>>;
   readonly timeoutMs: number;
   /** For a request with many replies. By default the first is the last. */
-  readonly isLast?: (reply: Reply) => boolean;
+  readonly isLast?: (reply: NatsReply) => boolean;
 }
 
-interface Pending {
+interface PendingRequest {
   readonly subject: string;
-  readonly receive: (reply: Reply) => void;
+  readonly receive: (reply: NatsReply) => void;
   readonly reject: (error: MeshError) => void;
 }
 
@@ -46,7 +46,7 @@ function unavailable(cause: string): MeshError {
   return new MeshError('UNAVAILABLE', `NATS ${cause}; try again`);
 }
 
-function toReply({ data, headers }: Msg): Reply {
+function toReply({ data, headers }: Msg): NatsReply {
   return { bytes: data, status: headers?.code ?? 0, header: (name) => headers?.get(name) ?? '' };
 }
 
@@ -57,14 +57,14 @@ export class Nats implements Bus {
   /** Keeps two meshes on one NATS apart. */
   readonly prefix: string;
   readonly #inbox = createInbox();
-  readonly #pending = new Map<string, Pending>();
+  readonly #pending = new Map<string, PendingRequest>();
   readonly #failure = deferred<MeshError>();
   #requests = 0;
   #outages = 0;
   #maxPayload: number;
   #isConnected = true;
   /** Set once the server has refused a subscription, which the client then drops for good. */
-  #deafness: MeshError | undefined;
+  #subscriptionDenial: MeshError | undefined;
 
   private constructor(connection: NatsConnection, cluster: string, logger: Logger) {
     this.#connection = connection;
@@ -121,7 +121,7 @@ export class Nats implements Bus {
     if (this.#isConnected) this.#connection.publish(`${this.prefix}.${subject}`, bytes);
   }
 
-  subscribe(subject: string, receive: (bytes: Uint8Array, reply: Reply) => void): () => void {
+  subscribe(subject: string, receive: (bytes: Uint8Array, reply: NatsReply) => void): () => void {
     const subscription = this.#connection.subscribe(`${this.prefix}.${subject}`, {
       callback: (error, message) => {
         if (!error) receive(message.data, toReply(message));
@@ -144,15 +144,15 @@ export class Nats implements Bus {
     headers = {},
     timeoutMs,
     isLast = () => true,
-  }: Request): Promise<Reply[]> {
-    if (this.#deafness) return Promise.reject(this.#deafness);
+  }: NatsRequest): Promise<NatsReply[]> {
+    if (this.#subscriptionDenial) return Promise.reject(this.#subscriptionDenial);
     if (!this.#isConnected) return Promise.reject(unavailable('cannot be reached'));
     const inbox = `${this.#inbox}.${++this.#requests}`;
-    const replies: Reply[] = [];
-    const { promise, resolve, reject } = deferred<Reply[]>();
+    const replies: NatsReply[] = [];
+    const { promise, resolve, reject } = deferred<NatsReply[]>();
     const fail = (cause: string) => reject(unavailable(cause));
     const cancel = clock.after(timeoutMs, () => fail('did not answer in time'));
-    const receive = (reply: Reply) => {
+    const receive = (reply: NatsReply) => {
       replies.push(reply);
       if (reply.status === STATUS_NO_RESPONDERS) fail('has no leader for this data at the moment');
       else if (isLast(reply)) resolve(replies);
@@ -194,9 +194,9 @@ export class Nats implements Bus {
       `NATS does not let this user ${verb} to ${subject}`,
     );
     this.#logger.error({ operation, subject }, 'NATS denied a subject to this user');
-    if (verb === 'subscribe') this.#failure.resolve((this.#deafness ??= denial));
+    if (verb === 'subscribe') this.#failure.resolve((this.#subscriptionDenial ??= denial));
     for (const pending of this.#pending.values())
-      if (this.#deafness || pending.subject === subject) pending.reject(denial);
+      if (this.#subscriptionDenial || pending.subject === subject) pending.reject(denial);
   }
 
   async #followStatus(): Promise<void> {

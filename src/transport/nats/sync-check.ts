@@ -35,7 +35,7 @@ const routezSchema = z.object({
 });
 
 /** What one server's monitoring port says. */
-interface Report {
+interface ServerReport {
   readonly url: string;
   readonly id: string;
   readonly name: string;
@@ -76,7 +76,7 @@ export async function verifySync(
     checkAllSync(reports);
 
     // Clusters may have the same name, but a server's id is random.
-    const isMember = ({ id, peers }: Report) => [id, ...peers].includes(nats.serverId);
+    const isMember = ({ id, peers }: ServerReport) => [id, ...peers].includes(nats.serverId);
     const members = reports.filter(isMember);
     const verified = new Set(members.map(({ id }) => id)).size;
     const size = Math.max(1, ...members.map(({ clusterSize }) => clusterSize));
@@ -102,7 +102,7 @@ export async function verifySync(
   }
 }
 
-function checkAllSync(reports: readonly Report[]): void {
+function checkAllSync(reports: readonly ServerReport[]): void {
   const unsynced = reports.filter(({ syncsAlways }) => !syncsAlways);
   if (unsynced.length === 0) return;
   const names = unsynced.map(({ id, name, url }) => (name === id ? url : `${name} (${url})`));
@@ -113,7 +113,7 @@ function checkAllSync(reports: readonly Report[]): void {
 }
 
 /** Resolves to the report, or to why there is none. */
-async function ask(address: string, tls: RequestOptions): Promise<Report | string> {
+async function ask(address: string, tls: RequestOptions): Promise<ServerReport | string> {
   const base = new URL(address.endsWith('/') ? address : `${address}/`);
   // Without any password.
   const url = `${base.origin}${base.pathname.slice(0, -1)}`;

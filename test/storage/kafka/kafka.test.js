@@ -44,7 +44,7 @@ t.test('an empty answer, as from slow remote storage, skips only compacted offse
   const place = { topic: { name: 't' }, partition: 0 };
   const partitions = [{ lastStableOffset: 9n, logStartOffset: 0n, abortedTransactions: [] }];
   const clusterWith = (value) => ({
-    insist: (_, attempt) => attempt(),
+    withRetries: (_, attempt) => attempt(),
     leaderOf: async () => ({}),
     to: async () => ({ responses: [{ partitions }] }),
     toAny: async () => ({ results: [{ configs: [{ name: 'cleanup.policy', value }] }] }),

@@ -1,13 +1,17 @@
 import { AuthenticationError } from '@platformatic/kafka';
-import { Cluster } from '../../../storage/kafka/cluster.js';
+import { KafkaCluster } from '../../../storage/kafka/cluster.js';
 import { refusalOf } from '../../../storage/kafka/refusals.js';
 import type { KafkaSettings } from '../../../storage/kafka/settings.js';
 import { BadSetting } from '../../index.js';
 import type { SinkConfig } from './settings.js';
 
-export function clusterOf(config: SinkConfig): Promise<Cluster> {
+export function clusterOf(config: SinkConfig): Promise<KafkaCluster> {
   const { brokers, tls: enabled, caFile, certFile, keyFile } = config;
-  return Cluster.of({ brokers, tls: { enabled, caFile, certFile, keyFile }, sasl: saslOf(config) });
+  return KafkaCluster.of({
+    brokers,
+    tls: { enabled, caFile, certFile, keyFile },
+    sasl: saslOf(config),
+  });
 }
 
 function saslOf({ mechanism, username, password, token }: SinkConfig): KafkaSettings['sasl'] {
@@ -16,10 +20,10 @@ function saslOf({ mechanism, username, password, token }: SinkConfig): KafkaSett
 }
 
 /** The topic as it is now, and its number of partitions. */
-export async function findTopic(cluster: Cluster, { topic: name, token }: SinkConfig) {
+export async function findTopic(cluster: KafkaCluster, { topic: name, token }: SinkConfig) {
   cluster.forgetTopic(name);
   const found = await cluster
-    .insist(`describe the topic ${name}`, () => cluster.describe(name))
+    .withRetries(`describe the topic ${name}`, () => cluster.describe(name))
     .catch((error: unknown) => {
       if (isUnauthenticated(error))
         throw new BadSetting(token ? 'token' : ['username', 'password'], error);

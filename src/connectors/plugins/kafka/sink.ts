@@ -1,7 +1,7 @@
 import { murmur2 } from '@platformatic/kafka';
 import { range } from '../../../lib/collections.js';
 import { batchesOf, produce } from '../../../storage/kafka/produce.js';
-import { termsOf } from '../../../storage/kafka/topics.js';
+import { limitsOf } from '../../../storage/kafka/topics.js';
 import type { Sink } from '../../index.js';
 import { writeTopic } from '../common/broker/sink.js';
 import type { WritableTopic } from '../common/broker/topic.js';
@@ -17,7 +17,7 @@ export const openKafkaSink: Sink<SinkConfig> = async (config, { signal }) => {
   const target: WritableTopic = {
     async describe() {
       const { topic, partitions } = await findTopic(cluster, config);
-      const terms = await termsOf(cluster, topic);
+      const terms = await limitsOf(cluster, topic);
       return range(partitions).map((partition) => ({
         ...terms,
         async append(records) {

@@ -1,5 +1,5 @@
 import { range } from '../../../lib/collections.js';
-import { EARLIEST, LATEST, offsetAt, Watches } from '../../../storage/kafka/offsets.js';
+import { EARLIEST, LATEST, offsetAt, OffsetWatcher } from '../../../storage/kafka/offsets.js';
 import { read } from '../../../storage/kafka/reader.js';
 import { acceptFramedSnappy } from '../../../storage/kafka/snappy.js';
 import type { BrokerPlace } from '../../../storage/ports/index.js';
@@ -16,12 +16,12 @@ export const readKafka: Source<SourceConfig> = async function* (config, context)
 
 async function openTopic(config: SourceConfig): Promise<ReadableTopic> {
   const cluster = await clusterOf(config);
-  const watches = new Watches(cluster, (_, endOffset) => endOffset);
+  const watches = new OffsetWatcher(cluster, (_, endOffset) => endOffset);
   const partitionAt = (place: BrokerPlace): ReadablePartition => ({
     name: String(place.partition),
     number: place.partition,
     extent: () =>
-      cluster.insist(`find an offset of ${config.topic}`, async () => {
+      cluster.withRetries(`find an offset of ${config.topic}`, async () => {
         const [first, end] = await Promise.all([
           offsetAt(cluster, place, EARLIEST),
           offsetAt(cluster, place, LATEST),

@@ -1,6 +1,6 @@
 import { range } from '../../../lib/collections.js';
 import { messageOf } from '../../../lib/errors.js';
-import type { Cluster } from '../../../storage/rocketmq/cluster.js';
+import type { RocketMqCluster } from '../../../storage/rocketmq/cluster.js';
 import { type Queue, routeOf } from '../../../storage/rocketmq/topics.js';
 import { BadSetting } from '../../index.js';
 
@@ -14,12 +14,12 @@ const ABOUT_KEYS = /signature|accessKey|AclException|authenticat|User:/i;
 
 /** Those that are open for that use now, in a steady order. */
 export async function queuesOf(
-  cluster: Cluster,
+  cluster: RocketMqCluster,
   topic: string,
   use: keyof typeof USES,
 ): Promise<Queue[]> {
   const { permission, count } = USES[use];
-  const route = await cluster.insist(`find the topic ${topic}`, () => routeOf(cluster, topic));
+  const route = await cluster.withRetries(`find the topic ${topic}`, () => routeOf(cluster, topic));
   const queues = route
     .filter(({ perm }) => perm & permission)
     .sort((a, b) => (a.brokerName < b.brokerName ? -1 : 1))

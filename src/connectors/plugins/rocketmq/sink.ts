@@ -1,8 +1,8 @@
 import { crc32 } from 'node:zlib';
 import { entryOf } from '../../../lib/collections.js';
 import type { NewRecord } from '../../../storage/ports/index.js';
-import { Cluster } from '../../../storage/rocketmq/cluster.js';
-import { append, type Terms, termsOf } from '../../../storage/rocketmq/writer.js';
+import { RocketMqCluster } from '../../../storage/rocketmq/cluster.js';
+import { append, type QueueLimits, limitsOf } from '../../../storage/rocketmq/writer.js';
 import type { Sink } from '../../index.js';
 import { writeTopic } from '../common/broker/sink.js';
 import type { WritableTopic } from '../common/broker/topic.js';
@@ -10,16 +10,16 @@ import { blameKeys, queuesOf } from './queues.js';
 import type { SinkConfig } from './settings.js';
 
 export const openRocketMqSink: Sink<SinkConfig> = (config, { signal }) => {
-  const cluster = new Cluster(config);
+  const cluster = new RocketMqCluster(config);
   const target: WritableTopic = {
     async describe() {
-      const termsByBroker = new Map<string, Promise<Terms>>();
+      const termsByBroker = new Map<string, Promise<QueueLimits>>();
       const partitions = (await queuesOf(cluster, config.topic, 'write')).map(async (queue) => {
-        const terms = await entryOf(termsByBroker, queue.broker, () => termsOf(cluster, queue));
+        const limits = await entryOf(termsByBroker, queue.broker, () => limitsOf(cluster, queue));
         return {
-          ...terms,
+          ...limits,
           append: (records: readonly NewRecord[]) =>
-            append(cluster, queue, terms, records).catch(blameKeys),
+            append(cluster, queue, limits, records).catch(blameKeys),
         };
       });
       return Promise.all(partitions).catch(blameKeys);

@@ -1,4 +1,4 @@
-import { Cluster } from '../../../storage/rocketmq/cluster.js';
+import { RocketMqCluster } from '../../../storage/rocketmq/cluster.js';
 import { Reader } from '../../../storage/rocketmq/reader.js';
 import type { Queue } from '../../../storage/rocketmq/topics.js';
 import type { Source } from '../../index.js';
@@ -11,7 +11,7 @@ export const readRocketMq: Source<SourceConfig> = (config, context) =>
   readTopic(openTopic(config), config, context);
 
 function openTopic(config: SourceConfig): ReadableTopic {
-  const cluster = new Cluster(config);
+  const cluster = new RocketMqCluster(config);
   const reader = new Reader(cluster);
   const partitionAt = (queue: Queue): ReadablePartition => ({
     name: `${queue.broker}/${queue.queueId}`,
