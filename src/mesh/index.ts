@@ -29,7 +29,7 @@ export { DELIVERY_STATES } from '../actors/topics/search-protocol.js';
 export type { Grant, Presented, RequestContext } from '../security/gate/index.js';
 export type { AgentStatus } from './agents/agents.js';
 export type { HeldTask } from './agents/serving.js';
-export type { Stream, StreamSink } from './consume/consuming.js';
+export type { DeliveryStream, StreamSink } from './consume/consuming.js';
 export type { DeadLetter } from '../delivery/dead-letters.js';
 export type { FoundEvent } from '../delivery/event-search.js';
 export type { PublishSession } from '../publishing/session.js';

@@ -44,7 +44,7 @@ export async function postWebhook(
   { owner, action, resource, atMs }: OwnerRight,
   request: PostRequest,
 ): Promise<WebhookOutcome> {
-  const reason = acl().lapseOf(owner, action, resource, atMs);
+  const reason = acl().whyRevoked(owner, action, resource, atMs);
   return reason ? { kind: 'forbidden', reason } : classify(await egress.post(request));
 }
 

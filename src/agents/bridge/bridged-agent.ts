@@ -14,8 +14,8 @@ import { attributesOf } from '../../model/event/index.js';
 import type { Identity } from '../../model/identity.js';
 import { subscriptionIdOf } from '../../model/ids.js';
 import type { EgressClient } from '../../security/egress.js';
-import { Unreachable } from '../../security/guarded-fetch.js';
 import type { Gate } from '../../security/gate/index.js';
+import { Unreachable } from '../../security/guarded-fetch.js';
 import type { AgentRegistry, CalledAgent } from '../registry.js';
 import { TaskHolder, type TaskHolderDependencies } from '../task-holder.js';
 import { workOn } from '../task-runner.js';
@@ -97,7 +97,12 @@ export class BridgedAgent {
   /** Why the server gets no tasks, although it may be up. */
   get pauseReason(): string | undefined {
     const { gate, clock } = this.#deps;
-    const cause = gate.acl.lapseOf(this.#owner, 'SUBSCRIBE', inboxOf(this.agent.name), clock.now());
+    const cause = gate.acl.whyRevoked(
+      this.#owner,
+      'SUBSCRIBE',
+      inboxOf(this.agent.name),
+      clock.now(),
+    );
     return cause && `the principal that set its url must register it again: ${cause}`;
   }
 

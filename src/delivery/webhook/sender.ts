@@ -59,7 +59,7 @@ export class WebhookSender implements RunningWebhook {
         sendsSingly: true,
         subscriptions: () => [current() ?? []].flat().filter(({ options }) => options.webhook),
         mayRead: (topic) =>
-          !deps.acl().lapseOf(current()?.webhookSetBy ?? null, 'SUBSCRIBE', topic, clock.now()),
+          !deps.acl().whyRevoked(current()?.webhookSetBy ?? null, 'SUBSCRIBE', topic, clock.now()),
         limit: () => {
           const concurrency = current()?.options.webhook?.maxConcurrency ?? DEFAULT_CONCURRENCY;
           return this.#health.limit(concurrency, clock.now());

@@ -1,6 +1,6 @@
 import type { WebSocket } from '@fastify/websocket';
 import { ignore } from '../../lib/async.js';
-import type { Mesh, Grant, Stream, StreamSink } from '../../mesh/index.js';
+import type { Mesh, Grant, DeliveryStream, StreamSink } from '../../mesh/index.js';
 import { hasCode, toErrorBody } from '../../model/errors.js';
 import { CLOSE_REFUSED, CLOSE_TRY_AGAIN, MonitoredSocket } from './monitored-socket.js';
 
@@ -12,7 +12,7 @@ export interface CreditSink extends Omit<StreamSink, 'window'> {
 export class SocketStream {
   readonly socket: MonitoredSocket;
   readonly #grant: Grant;
-  #stream: Promise<Stream | undefined> = Promise.resolve(undefined);
+  #stream: Promise<DeliveryStream | undefined> = Promise.resolve(undefined);
 
   constructor(webSocket: WebSocket, grant: Grant) {
     const { withdrawn } = grant;

@@ -32,7 +32,7 @@ export interface StreamSink {
   end(): void;
 }
 
-export interface Stream {
+export interface DeliveryStream {
   /** Call it when the sink's window has changed. */
   refresh(): void;
   /** `blame` means that the consumer dropped its open deliveries, and each uses an attempt. */
@@ -91,7 +91,10 @@ export class Consuming extends Operations {
   }
 
   /** Takes the grant that `connect` gave for a client. Nothing is delivered before this has resolved. */
-  async openStream({ context, access, withdrawn }: Grant, sink: StreamSink): Promise<Stream> {
+  async openStream(
+    { context, access, withdrawn }: Grant,
+    sink: StreamSink,
+  ): Promise<DeliveryStream> {
     const { openRequests, uniqueId } = this.deps;
     const { clientId } = access;
     assert(clientId !== undefined, 'the grant is not for a stream');

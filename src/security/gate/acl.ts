@@ -45,7 +45,7 @@ export class Acl {
 
   /** For an identity that was stored some time ago. A principal that is no longer listed may read nothing. */
   stillLetsRead(who: Identity | null, topic: string): boolean {
-    return this.lapseOf(who, 'SUBSCRIBE', topic, -Infinity) === undefined;
+    return this.whyRevoked(who, 'SUBSCRIBE', topic, -Infinity) === undefined;
   }
 
   /**
@@ -53,7 +53,7 @@ export class Acl {
    * outlives its token, or the open mesh that asked for none, only as a listed principal or by a
    * rule that allows it by its very name.
    */
-  lapseOf(
+  whyRevoked(
     who: Identity | null,
     action: AclAction,
     resource: string,

@@ -15,6 +15,6 @@ export function pauseFor(
 ): string | null {
   if (pausedFor !== null && !isOwnerPause(pausedFor)) return pausedFor;
   const owner = options.webhook && webhookSetBy;
-  const refusal = acl.lapseOf(owner, 'SUBSCRIBE', topic, nowMs);
+  const refusal = acl.whyRevoked(owner, 'SUBSCRIBE', topic, nowMs);
   return owner && refusal ? `${OWNER_PAUSE} ${JSON.stringify(owner.principal)}: ${refusal}` : null;
 }
