@@ -1,5 +1,4 @@
 import type { Command } from 'commander';
-import type { AdminOptions } from './admin.js';
 import {
   count,
   duration,
@@ -11,10 +10,8 @@ import {
   size,
   URL_OPTION,
 } from './arguments.js';
-import type { BenchOptions } from './bench/index.js';
-import type { TraceOptions } from './trace.js';
+import { lazily } from './lazy-action.js';
 
-/** Each command loads its code only when it runs, so that --help stays quick. */
 export function addAdminCommands(program: Command): void {
   addTopics(adminCommand(program, 'topics', 'list and manage topics'));
   addSubscriptions(adminCommand(program, 'subscriptions', 'list and manage subscriptions'));
@@ -27,24 +24,20 @@ export function addAdminCommands(program: Command): void {
     .option('--from <time>', 'only since an RFC 3339 time, or an age such as 2h', time)
     .option('--to <time>', 'only before a time or an age', time)
     .option('--limit <count>', 'the newest so many (default: 20, at most 100)', count)
-    .action(async (text: string | undefined, options: TraceOptions) =>
-      (await import('./trace.js')).trace(text, options),
-    );
+    .action(lazily(() => import('./trace.js'), 'trace'));
   adminCommand(program, 'cluster', 'list the nodes and their shares of the shards').action(
-    async (options: AdminOptions) => (await import('./cluster.js')).show(options),
+    lazily(() => import('./cluster.js'), 'show'),
   );
   adminCommand(program, 'drain', 'move all shards and mail off a node')
     .argument('[node]', 'its id (default: the node at --url)')
-    .action(async (node: string | undefined, options: AdminOptions) =>
-      (await import('./cluster.js')).drain(node, options),
-    );
+    .action(lazily(() => import('./cluster.js'), 'drain'));
   adminCommand(program, 'bench', 'measure throughput and latency, on topics that it deletes again')
     .option('--seconds <count>', 'length of each of the two runs', count, 10)
     .option('--events <count>', 'the most to publish; each takes 1 KiB of disk', count, 1_000_000)
     .option('--in-flight <count>', 'unconfirmed publishes, and unacked deliveries', count, 1000)
     .option('--rate <count>', 'events a second, for latency', count, 1000)
     .option('--partitions <count>', "default: the server's", count)
-    .action(async (options: BenchOptions) => (await import('./bench/index.js')).bench(options));
+    .action(lazily(() => import('./bench/index.js'), 'bench'));
 }
 
 /** Its options hold for its subcommands too, before or after their names. */
@@ -64,13 +57,11 @@ function addTopics(topics: Command): void {
   topics
     .command('list', { isDefault: true })
     .description('list the topics (the default)')
-    .action(async (_, command: Command) => (await load()).list(command.optsWithGlobals()));
+    .action(lazily(load, 'list'));
   topics
     .command('show <topic>')
     .description('describe a topic and its partitions')
-    .action(async (topic: string, _, command: Command) =>
-      (await load()).show(topic, command.optsWithGlobals()),
-    );
+    .action(lazily(load, 'show'));
   topics
     .command('create <topic>')
     .alias('set')
@@ -87,15 +78,11 @@ function addTopics(topics: Command): void {
       orUnlimited(size),
     )
     .option('--framing <json>', 'such as {"mode":"confluent","format":"AVRO"}, or null', json)
-    .action(async (topic: string, _, command: Command) =>
-      (await load()).define(topic, command.optsWithGlobals()),
-    );
+    .action(lazily(load, 'define'));
   topics
     .command('delete <topic>')
     .description('delete a topic and its events')
-    .action(async (topic: string, _, command: Command) =>
-      (await load()).remove(topic, command.optsWithGlobals()),
-    );
+    .action(lazily(load, 'remove'));
 }
 
 function addSubscriptions(subscriptions: Command): void {
@@ -104,27 +91,20 @@ function addSubscriptions(subscriptions: Command): void {
     .command('list', { isDefault: true })
     .description('list the subscriptions with their backlogs (the default)')
     .option('--topic <topic>', "only those that take this topic's events")
-    .action(async (_, command: Command) => (await load()).list(command.optsWithGlobals()));
+    .action(lazily(load, 'list'));
   subscriptions
     .command('seek')
     .description('go on from another place in the log')
     .argument('<id>')
     .argument('<position>', POSITION_HELP, position)
-    .action(async (id: string, to: string, _, command: Command) =>
-      (await load()).seek(id, to, command.optsWithGlobals()),
-    );
+    .action(lazily(load, 'seek'));
   for (const [name, action, description] of [
     ['show', 'show', 'describe a subscription and its blocked keys'],
     ['pause', 'pause', 'stop delivering'],
     ['resume', 'resume', 'deliver again, and retry blocked keys'],
     ['delete', 'remove', 'delete a subscription'],
   ] as const) {
-    subscriptions
-      .command(`${name} <id>`)
-      .description(description)
-      .action(async (id: string, _, command: Command) =>
-        (await load())[action](id, command.optsWithGlobals()),
-      );
+    subscriptions.command(`${name} <id>`).description(description).action(lazily(load, action));
   }
 }
 

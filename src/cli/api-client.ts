@@ -37,10 +37,7 @@ export class ApiError extends Error {
   /** Whether no connection was made, so that the request cannot have had an effect. */
   readonly isUnsent: boolean;
 
-  constructor(
-    message: string,
-    { response, isUnsent = false }: { response?: ErrorResponse; isUnsent?: boolean },
-  ) {
+  constructor(message: string, response?: ErrorResponse, isUnsent = false) {
     super(message);
     this.response = response;
     this.isUnsent = isUnsent;
@@ -141,7 +138,7 @@ export class ApiClient {
     throw new ApiError(
       explanation ??
         `${this.#url.origin} answered ${status}, and not as actormesh does; check --url`,
-      { response: { status, code, index, retryAfterMs } },
+      { status, code, index, retryAfterMs },
     );
   }
 
@@ -191,7 +188,8 @@ export class ApiClient {
       isUnsent
         ? `cannot reach ${origin}: ${cause}; is the server running, and is --url right?`
         : `the connection to ${origin} failed: ${cause}`,
-      { isUnsent },
+      undefined,
+      isUnsent,
     );
   }
 }

@@ -1,5 +1,4 @@
 import type { Command } from 'commander';
-import type { Flags } from '../server/load-settings.js';
 import {
   count,
   integer,
@@ -10,11 +9,8 @@ import {
   TOKEN_OPTION,
   URL_OPTION,
 } from './arguments.js';
-import type { BackupOptions } from './backup.js';
-import type { PublishOptions } from './publish/index.js';
-import type { TailOptions } from './tail.js';
+import { lazily } from './lazy-action.js';
 
-/** Each command loads its code only when it runs, so that --help stays quick. */
 export function addCommands(program: Command): void {
   program
     .command('serve')
@@ -37,7 +33,7 @@ export function addCommands(program: Command): void {
     .option('--nats <urls>', 'NATS servers, separated by commas: join a cluster')
     .option('--node-id <id>', "this node's name")
     .option('--config <file>', 'YAML or JSON settings')
-    .action(async (flags: Flags) => (await import('./serve.js')).serve(flags));
+    .action(lazily(() => import('./serve.js'), 'serve'));
 
   program
     .command('publish')
@@ -52,9 +48,7 @@ export function addCommands(program: Command): void {
     .option(...URL_OPTION)
     .option(...TOKEN_OPTION)
     .option('--json', 'print the totals as JSON')
-    .action(async (topic: string, file: string | undefined, options: PublishOptions) =>
-      (await import('./publish/index.js')).publish(topic, file, options),
-    );
+    .action(lazily(() => import('./publish/index.js'), 'publish'));
 
   program
     .command('tail')
@@ -67,18 +61,14 @@ export function addCommands(program: Command): void {
     .option(...URL_OPTION)
     .option(...TOKEN_OPTION)
     .option('--json', "print each event's JSON on a line (the default when piped)")
-    .action(async (topic: string, options: TailOptions) =>
-      (await import('./tail.js')).tail(topic, options),
-    );
+    .action(lazily(() => import('./tail.js'), 'tail'));
 
   program
     .command('decode')
     .description("print the records of a Lambda function's Kafka event as JSON")
     .argument('[file]', 'the event (default: standard input)')
     .option('--config <file>', 'JSON with key, value and schemas (default: both are text)')
-    .action(async (file: string | undefined, options: { config?: string }) =>
-      (await import('./decode.js')).decode(file, options),
-    );
+    .action(lazily(() => import('./decode.js'), 'decode'));
 
   for (const [name, argument, description] of [
     ['backup', 'a new folder', "copy an embedded server's data, also while it runs"],
@@ -90,9 +80,7 @@ export function addCommands(program: Command): void {
       .argument('<folder>', argument)
       .option('--data <folder>', "the server's data folder (default: ./data)")
       .option('--json', 'print JSON, for scripts')
-      .action(async (folder: string, options: BackupOptions) =>
-        (await import('./backup.js'))[name](folder, options),
-      );
+      .action(lazily(() => import('./backup.js'), name));
   }
 
   const config = program.command('config').description('work with settings');
@@ -101,14 +89,10 @@ export function addCommands(program: Command): void {
     .description('check a config file and the environment, without starting')
     .option('--config <file>', 'in place of the argument')
     .option('--json', 'print JSON, for scripts')
-    .action(async (file: string | undefined, options: { config?: string; json?: boolean }) =>
-      (await import('./config.js')).check(file ?? options.config, options),
-    );
+    .action(lazily(() => import('./config.js'), 'check'));
   config
     .command('import <files...>')
     .description("print the config that stands for EventMesh's eventmesh.properties")
     .option('--json', 'print JSON, for scripts')
-    .action(async (files: string[], options: { json?: boolean }) =>
-      (await import('./config-import/index.js')).importConfig(files, options),
-    );
+    .action(lazily(() => import('./config-import/index.js'), 'importConfig'));
 }

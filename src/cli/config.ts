@@ -5,9 +5,11 @@ import type { Settings } from '../server/settings.js';
 import { type OutputOptions, report } from './output.js';
 import { details } from './table.js';
 
+type CheckOptions = OutputOptions & { readonly config?: string };
+
 /** Checks the file and the variables as a start would, but opens no port, data folder or connection. */
-export async function check(config: string | undefined, options: OutputOptions): Promise<void> {
-  const settings = await loadSettings({ config }, process.env);
+export async function check(file: string | undefined, options: CheckOptions): Promise<void> {
+  const settings = await loadSettings({ config: file ?? options.config }, process.env);
   const { tls } = await loadSecrets(settings);
   const { runtime, storage, security } = settings;
   const { principals, jwt, acl, quotas = {} } = security.gate;

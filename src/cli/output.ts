@@ -1,5 +1,4 @@
 import { messageOf } from '../lib/errors.js';
-import { type Columns, table } from './table.js';
 import { notice, safe } from './terminal.js';
 
 export interface OutputOptions {
@@ -30,13 +29,4 @@ export function report(
   lines: readonly string[],
 ): Promise<void> {
   return json ? write(`${JSON.stringify(result)}\n`) : print(lines);
-}
-
-export function reportRows<Row>(
-  options: OutputOptions,
-  rows: readonly Row[],
-  columns: Columns<Row>,
-  ifEmpty: string,
-): Promise<void> {
-  return report(options, rows, rows.length > 0 ? table(columns, rows) : [ifEmpty]);
 }

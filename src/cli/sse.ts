@@ -4,7 +4,7 @@ import { type ApiRequest, type ApiClient, ApiError } from './api-client.js';
 import { notice } from './terminal.js';
 
 /** One server-sent event. */
-export type SseMessage = Partial<Record<'event' | 'id' | 'data', string>>;
+type SseMessage = Partial<Record<'event' | 'id' | 'data', string>>;
 
 /** A stream's messages. Once it has an event id, it resumes from there whenever the connection ends. */
 export async function* followStream(

@@ -2,7 +2,7 @@ import type { BlockedKey, SubscriptionProgress } from '../delivery/subscription-
 import type { Mode, SubscriptionOptions } from '../model/subscription.js';
 import { type AdminOptions, adminApi, adminJson } from './admin.js';
 import { ApiError } from './api-client.js';
-import { report, reportRows } from './output.js';
+import { report } from './output.js';
 import { type Columns, details, table } from './table.js';
 import { counted, formatDuration, formatSize } from './units.js';
 
@@ -55,7 +55,8 @@ export async function list(options: AdminOptions & { readonly topic?: string }):
       );
     reports.push(...(await Promise.all(asked)).flat());
   }
-  await reportRows(options, reports, SUBSCRIPTION_COLUMNS, 'no subscriptions');
+  const lines = reports.length > 0 ? table(SUBSCRIPTION_COLUMNS, reports) : ['no subscriptions'];
+  await report(options, reports, lines);
 }
 
 export async function show(id: string, options: AdminOptions): Promise<void> {

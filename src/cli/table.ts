@@ -1,7 +1,7 @@
 import { safe } from './terminal.js';
 
 /** Null shows as a dash. */
-export type TableCell = string | number | null;
+type TableCell = string | number | null;
 
 /** Headings, and how to get each column's cell from a row. */
 export type Columns<Row> = Readonly<Record<string, (row: Row) => TableCell>>;

@@ -1,6 +1,6 @@
 import type { TopicSettings } from '../model/topic.js';
 import { type AdminOptions, adminJson } from './admin.js';
-import { report, reportRows } from './output.js';
+import { report } from './output.js';
 import { type Columns, details, table } from './table.js';
 import { formatDuration, formatSize } from './units.js';
 
@@ -48,7 +48,7 @@ const LOG_COLUMNS: Columns<PartitionReport> = {
 
 export async function list(options: AdminOptions): Promise<void> {
   const topics = await adminJson<TopicSummary[]>(options, '/admin/topics');
-  await reportRows(options, topics, TOPIC_COLUMNS, 'no topics');
+  await report(options, topics, topics.length > 0 ? table(TOPIC_COLUMNS, topics) : ['no topics']);
 }
 
 export async function show(name: string, options: AdminOptions): Promise<void> {

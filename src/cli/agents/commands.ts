@@ -1,7 +1,6 @@
 import type { Command } from 'commander';
 import { count, TOKEN_OPTION, URL_OPTION } from '../arguments.js';
-import type { AgentCommandOptions } from './agent.js';
-import type { AskOptions } from './ask.js';
+import { lazily } from '../lazy-action.js';
 
 export function addAgentCommands(program: Command): void {
   program
@@ -14,9 +13,7 @@ export function addAgentCommands(program: Command): void {
     .option('--concurrency <count>', 'tasks that it works on at once', count, 4)
     .option(...URL_OPTION)
     .option(...TOKEN_OPTION)
-    .action(async (name: string, command: string[], options: AgentCommandOptions) =>
-      (await import('./agent.js')).agent(name, command, options),
-    );
+    .action(lazily(() => import('./agent.js'), 'agent'));
 
   program
     .command('ask')
@@ -28,7 +25,5 @@ export function addAgentCommands(program: Command): void {
     .option(...URL_OPTION)
     .option(...TOKEN_OPTION)
     .option('--json', 'print only the task at the end, as JSON')
-    .action(async (name: string, text: string, options: AskOptions) =>
-      (await import('./ask.js')).ask(name, text, options),
-    );
+    .action(lazily(() => import('./ask.js'), 'ask'));
 }

@@ -1,9 +1,8 @@
 import type { Command } from 'commander';
 import { adminCommand } from '../admin-commands.js';
 import { integer, TOKEN_OPTION } from '../arguments.js';
-import type { RunOptions } from './run.js';
+import { lazily } from '../lazy-action.js';
 
-/** Each command loads its code only when it runs, so that --help stays quick. */
 export function addConnectorCommands(program: Command): void {
   const connectors = adminCommand(program, 'connectors', 'run sources and sinks, or list them')
     .option('--config <file>', 'YAML or JSON settings, with the section connector')
@@ -14,9 +13,9 @@ export function addConnectorCommands(program: Command): void {
     .option('--open', 'beyond loopback, let anyone read its status')
     .option('--folder <folder>', 'where definitions from the API may have files (default: nowhere)')
     .option('--worker-id <id>', "this worker's name")
-    .action(async (options: RunOptions) => (await import('./run.js')).run(options));
+    .action(lazily(() => import('./run.js'), 'run'));
   connectors
     .command('list')
     .description('show the state, rate, lag and last error of each connector')
-    .action(async () => (await import('./list.js')).list(connectors.opts<RunOptions>()));
+    .action(lazily(() => import('./list.js'), 'list'));
 }

@@ -1,7 +1,7 @@
 import type { ConnectorStatus } from '../../model/connectors/definition.js';
 import { adminJson } from '../admin.js';
-import { reportRows } from '../output.js';
-import type { Columns } from '../table.js';
+import { report } from '../output.js';
+import { type Columns, table } from '../table.js';
 import type { RunOptions } from './run.js';
 import { urlsOf } from './urls.js';
 
@@ -25,5 +25,6 @@ const COLUMNS: Columns<ConnectorRow> = {
 export async function list(options: RunOptions): Promise<void> {
   const url = urlsOf(options.adminUrl ?? options.url)[0]?.href;
   const connectors = await adminJson<ConnectorRow[]>({ ...options, url }, '/admin/connectors');
-  await reportRows(options, connectors, COLUMNS, 'no connectors');
+  const lines = connectors.length > 0 ? table(COLUMNS, connectors) : ['no connectors'];
+  await report(options, connectors, lines);
 }
