@@ -16,7 +16,7 @@ from ._holder import Holder, is_taken_away
 from ._options import AgentOptions, ConsumeOptions, check_names, milliseconds, to_wire
 from ._tasks import cancel, is_being_cancelled
 from ._transport import Transport
-from ._turn import Answer, Failure, Turn, remark_change
+from ._turn import AnswerBuilder, Failure, Turn, status_change
 
 #: A third of the time after which a silent agent counts as offline.
 HEARTBEAT = 20.0
@@ -35,8 +35,8 @@ class AsyncTask(Turn):
 
     async def ask(self, agent: str, message: object) -> Any:
         """Sends another agent a task in the same context, and returns its answer."""
-        kin = {"contextId": self.context_id, "parentTaskId": self.id}
-        return await ask(self._transport, {"targetAgent": agent, "message": message, **kin})
+        parent = {"contextId": self.context_id, "parentTaskId": self.id}
+        return await ask(self._transport, {"targetAgent": agent, "message": message, **parent})
 
 
 AgentHandler = Callable[[AsyncTask], Awaitable[object] | AsyncIterator[object]]
@@ -65,10 +65,10 @@ class Agent(AsyncConsumer):
         await self._transport.call("/a2a/agent-card", to_json(self._card))
         await super()._subscribe()
 
-    async def _live(self) -> None:
+    async def _run_until_stopped(self) -> None:
         beating = asyncio.create_task(self._beat())
         try:
-            await super()._live()
+            await super()._run_until_stopped()
         finally:
             await cancel(beating)
 
@@ -89,7 +89,7 @@ class Agent(AsyncConsumer):
             raise DeadLetter("it is no task: it lacks taskid or taskepoch")
         holder = Holder(self._transport, task_id, int(epoch))
         try:
-            refusal = await self._see_through(holder, await holder.take())
+            refusal = await self._run_turn(holder, await holder.take())
             if refusal and not is_taken_away(refusal):
                 log.error("the mesh refused an update of the task %s: %s", task_id, refusal)
                 await holder.fail(_failure_for(refusal))
@@ -97,7 +97,7 @@ class Agent(AsyncConsumer):
             if not is_taken_away(error):
                 raise
 
-    async def _see_through(
+    async def _run_turn(
         self, holder: Holder, assignment: Mapping[str, Any]
     ) -> BaseException | None:
         """Runs until the task is at rest, or returns why the mesh would not let it get there."""
@@ -125,12 +125,12 @@ class Agent(AsyncConsumer):
             await cancel(working, sending, holding)
 
     async def _run_handler(self, task: AsyncTask, holder: Holder) -> None:
-        answer = Answer(task.turn)
+        answer = AnswerBuilder(task.turn)
         try:
             result = self._handler(task)
             given = await result if inspect.isawaitable(result) else result
             if isinstance(given, AsyncIterator):
-                await _pass_on(given, answer, holder)
+                await _forward(given, answer, holder)
             elif given is not None:
                 await holder.add(answer.change_for(given, is_last=True))
             if not holder.has_ended:
@@ -143,7 +143,7 @@ class Agent(AsyncConsumer):
                 await holder.add(_failure_for(error))
 
 
-async def _pass_on(pieces: AsyncIterator[object], answer: Answer, holder: Holder) -> None:
+async def _forward(pieces: AsyncIterator[object], answer: AnswerBuilder, holder: Holder) -> None:
     async with aclosing(pieces) if isinstance(pieces, AsyncGenerator) else nullcontext():
         async for piece in pieces:
             if piece is not None:
@@ -153,7 +153,7 @@ async def _pass_on(pieces: AsyncIterator[object], answer: Answer, holder: Holder
 
 
 def _failure_for(error: BaseException) -> Mapping[str, Any]:
-    return remark_change(Failure(reason_of(error)[:REASON_LENGTH_MAX]))
+    return status_change(Failure(reason_of(error)[:REASON_LENGTH_MAX]))
 
 
 async def ask(transport: Transport, question: Mapping[str, object]) -> Any:
@@ -167,7 +167,7 @@ async def ask(transport: Transport, question: Mapping[str, object]) -> Any:
                 f"{path}/wait?timeout={milliseconds(WAIT)}",
                 method="GET",
                 retry_for=WAIT + transport.retry_for,
-                is_held=True,
+                is_long_poll=True,
             )
             task = from_json(text, transport.exact_numbers)
             if task["state"] == "COMPLETED":

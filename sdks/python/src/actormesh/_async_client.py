@@ -29,7 +29,7 @@ class AsyncClient:
         self._transport = Transport(url, options)
         self._publisher = Publisher(self._transport)
         self._consumers: set[AsyncConsumer] = set()
-        self._lives = Background()
+        self._consuming = Background()
         self._calls = Background()
         self._closing: asyncio.Task[None] | None = None
         #: Later than `_closing`: handlers that are still running may publish and reply.
@@ -78,7 +78,9 @@ class AsyncClient:
             return f"/events/request?{urlencode({'topic': topic, 'timeoutMs': milliseconds(left)})}"
 
         retry_for = positive(timeout, "timeout")
-        text = await self._call(self._transport.call(path, body, retry_for=retry_for, is_held=True))
+        text = await self._call(
+            self._transport.call(path, body, retry_for=retry_for, is_long_poll=True)
+        )
         return decode_event(text, self._transport.exact_numbers)
 
     async def reply(self, request: Event | str, event: Publishable) -> bool:
@@ -142,13 +144,13 @@ class AsyncClient:
         if self._closing is not None:
             raise closed_error()
         self._consumers.add(consumer)
-        life = self._lives.start(consumer._live())
-        life.add_done_callback(lambda _: self._consumers.discard(consumer))
+        running = self._consuming.start(consumer._run_until_stopped())
+        running.add_done_callback(lambda _: self._consumers.discard(consumer))
         return consumer
 
     async def _close(self) -> None:
         try:
-            await self._lives.wait()
+            await self._consuming.wait()
             self._is_closed = True
             await self._calls.cancel()
             await self._publisher.close()

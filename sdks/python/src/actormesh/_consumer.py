@@ -6,9 +6,9 @@ import json
 import uuid
 from typing import Self
 
+from ._connection import Connection, Head, Reconnector
 from ._errors import MeshError, log
 from ._events import to_json
-from ._link import Connection, Head, Link
 from ._options import ConsumeOptions, check_names, count, to_wire
 from ._runner import Handler, Runner
 from ._settlements import Settlements
@@ -20,7 +20,7 @@ CONCURRENCY = 16
 STOP_GRACE = 10.0
 #: Keeps an event that we cannot handle from coming straight back.
 FOREIGN_DELAY_MS = 5000
-#: Nobody can come back for a subscription with a made-up name, so it must not hold events for ever.
+#: Nobody can resume a subscription with a generated name, so it must not hold events for ever.
 EXPIRE_AFTER_IDLE_MS = 3_600_000
 
 
@@ -33,18 +33,23 @@ class AsyncConsumer:
         check_names(options, ConsumeOptions)
         self.subscription_id = ""
         self.client_id = options.get("client_id", f"client-{uuid.uuid4().hex}")
-        self._is_id_made_up = "client_id" not in options
+        self._is_id_generated = "client_id" not in options
         self._subscription = to_wire(options, without=["concurrency", "read_ahead"])
         self._subscription.update(topic=topic, clientId=self.client_id)
-        # A group outlives its members, and nobody could ever rejoin one named after a made-up id.
-        if self._is_id_made_up and "group" not in options:
+        # A group outlives its members, and nobody could ever rejoin one named after a generated id.
+        if self._is_id_generated and "group" not in options:
             self._subscription.setdefault("mode", "BROADCAST")
-        if self._is_id_made_up and self._subscription.get("mode", "LOAD_BALANCE") != "LOAD_BALANCE":
+        if (
+            self._is_id_generated
+            and self._subscription.get("mode", "LOAD_BALANCE") != "LOAD_BALANCE"
+        ):
             self._subscription.setdefault("expireAfterIdleMs", EXPIRE_AFTER_IDLE_MS)
 
         self._transport = transport
-        self._link = Link(transport, {"clientId": self.client_id}, self._delivered, self._lost)
-        self._settlements = Settlements(self._link)
+        self._reconnector = Reconnector(
+            transport, {"clientId": self.client_id}, self._delivered, self._lost
+        )
+        self._settlements = Settlements(self._reconnector)
         self._runner = Runner(
             handler,
             self._settlements,
@@ -98,7 +103,7 @@ class AsyncConsumer:
                     )
             return
 
-    async def _live(self) -> None:
+    async def _run_until_stopped(self) -> None:
         connecting = asyncio.create_task(self._stay_connected())
         try:
             await self._stopping.wait()
@@ -111,7 +116,7 @@ class AsyncConsumer:
             self.stop()
             await cancel(connecting)
             await self._runner.abandon()
-            await self._link.leave(0)
+            await self._reconnector.leave(0)
             await self._settlements.abandon()
             self._stopped.set()
 
@@ -119,7 +124,7 @@ class AsyncConsumer:
         backoff = Backoff()
         for attempt in itertools.count():
             try:
-                connection = await self._link.connection()
+                connection = await self._reconnector.connection()
             except MeshError as error:
                 await backoff.after(error)
                 continue
@@ -130,7 +135,7 @@ class AsyncConsumer:
             if attempt > 0 and self._subscription.get("expireAfterIdleMs"):
                 await self._subscribe_again(connection)
             cause = await asyncio.shield(connection.ended)
-            if connection.has_heard:
+            if connection.has_received:
                 backoff = Backoff()
             await backoff.after(cause)
 
@@ -141,8 +146,8 @@ class AsyncConsumer:
         except TimeoutError:
             log.warning("stopped with acks unconfirmed; events may come again")
         await self._settlements.abandon()
-        await self._link.leave(max(0, deadline - now()))
-        if not self._is_id_made_up:
+        await self._reconnector.leave(max(0, deadline - now()))
+        if not self._is_id_generated:
             return
         try:
             body = to_json({"clientId": self.client_id})

@@ -73,7 +73,7 @@ class Receipt:
 
 @dataclass(frozen=True, kw_only=True)
 class Delivery:
-    """One sending of an event to a handler."""
+    """One delivery of an event to a handler."""
 
     id: str
     topic: str
@@ -111,7 +111,7 @@ _exact_decoder = json.JSONDecoder(
     parse_float=Number, parse_int=lambda text: Number(text) if text == "-0" else int(text)
 )
 _decoder = json.JSONDecoder(parse_float=_float_unless_too_large)
-_skimmer = json.JSONDecoder(parse_float=str, parse_int=str)
+_raw_number_decoder = json.JSONDecoder(parse_float=str, parse_int=str)
 
 
 def to_json(value: object) -> bytes:
@@ -128,7 +128,7 @@ def encode_event(event: Publishable, defaults: Mapping[str, str] | None = None) 
     try:
         if isinstance(event, Event):
             return to_json({**(defaults or {}), **_members_of(event)})
-        members = _skimmer.decode(event)
+        members = _raw_number_decoder.decode(event)
         if not isinstance(members, dict):
             raise TypeError("it must be one object")
     except (TypeError, ValueError, RecursionError) as cause:
@@ -150,7 +150,7 @@ def decode_event(text: str, exact_numbers: bool) -> Event:
 
 def key_of(text: str) -> str:
     """An event's key as the server compares it, or "" if it has none."""
-    key = _skimmer.decode(text).get("partitionkey")
+    key = _raw_number_decoder.decode(text).get("partitionkey")
     return json.dumps(key) if isinstance(key, bool) else key or ""
 
 

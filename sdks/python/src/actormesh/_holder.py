@@ -14,8 +14,8 @@ from ._options import milliseconds
 from ._transport import Backoff, Transport
 from ._turn import Change
 
-#: A task that ends sooner than this is spared the request that holds its lease.
-QUICK = 0.25
+#: A task that ends sooner than this needs no request to renew its lease.
+FIRST_HOLD_AFTER = 0.25
 #: Updates that may wait while a reply is on its way. Past it, the handler waits too.
 WAITING_MAX = 500
 
@@ -31,7 +31,7 @@ class Holder:
         self.has_ended = False
         self._transport = transport
         self._path = f"/a2a/tasks/{quote(task_id, safe='')}"
-        # An instance for each handling, so that a dispatch which comes twice is worked on once.
+        # Each delivery gets its own instance id, so that a task that is delivered twice runs once.
         self._identity = {"taskEpoch": epoch, "instance": uuid.uuid4().hex}
         #: Each update as JSON, since the handler may go on to change what it gave. None ends it.
         self._waiting: asyncio.Queue[bytes | None] = asyncio.Queue(WAITING_MAX)
@@ -45,11 +45,13 @@ class Holder:
     async def hold(self, lease: float) -> None:
         """Renews the lease for ever, and raises as soon as the task is taken away."""
         wait = lease / 3
-        await asyncio.sleep(min(QUICK, wait))
+        await asyncio.sleep(min(FIRST_HOLD_AFTER, wait))
         body = to_json({**self._identity, "waitMs": milliseconds(wait)})
         while True:
             try:
-                await self._transport.call(f"{self._path}/hold", body, retry_for=wait, is_held=True)
+                await self._transport.call(
+                    f"{self._path}/hold", body, retry_for=wait, is_long_poll=True
+                )
             except MeshError as error:
                 if not error.is_transient:
                     raise

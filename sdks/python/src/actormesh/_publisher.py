@@ -5,19 +5,19 @@ import re
 from collections import deque
 from dataclasses import dataclass
 
+from ._connection import Head, Reconnector
 from ._errors import MeshError, closed_error
 from ._events import Receipt
-from ._link import Head, Link
 from ._tasks import Background, now
 from ._transport import Backoff, Transport
 
 BATCH_BYTES_MAX = 256 * 1024
-#: A place in a batch that the caller knows nothing of.
+#: The index is that in a batch which the caller knows nothing of.
 INDEX_NOTE = re.compile(r" \(event at index \d+\)$")
 
 
 @dataclass(slots=True)
-class _Entry:
+class _QueuedEvent:
     text: bytes
     deadline: float
     receipt: asyncio.Future[Receipt]
@@ -31,18 +31,18 @@ class Publisher:
 
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
-        self._link = Link(transport)
-        self._queues: dict[str, deque[_Entry]] = {}
+        self._reconnector = Reconnector(transport)
+        self._queues: dict[str, deque[_QueuedEvent]] = {}
         self._senders = Background()
         self._queued_bytes = 0
         self._batch_bytes_max = BATCH_BYTES_MAX
         #: It is fair, so those who wait for room keep their order.
-        self._entrance = asyncio.Lock()
+        self._admission = asyncio.Lock()
         self._has_room = asyncio.Event()
         self._is_closed = False
 
     async def submit(self, topic: str, text: bytes) -> asyncio.Future[Receipt]:
-        async with self._entrance:
+        async with self._admission:
             if self._is_closed:
                 raise closed_error()
             while self._queued_bytes >= self._transport.max_queued_bytes:
@@ -52,26 +52,28 @@ class Publisher:
                 self._queues[topic] = deque()
                 self._senders.start(self._send_all(topic, self._queues[topic]))
             receipt: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
-            self._queues[topic].append(_Entry(text, now() + self._transport.retry_for, receipt))
+            self._queues[topic].append(
+                _QueuedEvent(text, now() + self._transport.retry_for, receipt)
+            )
             self._queued_bytes += len(text)
             return receipt
 
     async def close(self) -> None:
-        async with self._entrance:
+        async with self._admission:
             self._is_closed = True
         await self._senders.wait()
-        await self._link.leave(self._transport.patience)
+        await self._reconnector.leave(self._transport.silence_max)
 
-    async def _send_all(self, topic: str, queue: deque[_Entry]) -> None:
+    async def _send_all(self, topic: str, queue: deque[_QueuedEvent]) -> None:
         try:
             while queue:
                 await self._send_batch(topic, queue)
         finally:
             del self._queues[topic]
-            for entry in queue:
-                entry.receipt.cancel()
+            for queued in queue:
+                queued.receipt.cancel()
 
-    async def _send_batch(self, topic: str, queue: deque[_Entry]) -> None:
+    async def _send_batch(self, topic: str, queue: deque[_QueuedEvent]) -> None:
         texts = self._next_batch(queue)
         try:
             stored = await self._store(topic, texts, queue[0].deadline)
@@ -83,14 +85,14 @@ class Publisher:
             for index, (partition, offset) in enumerate(places):
                 self._settle(queue.popleft(), Receipt(partition, offset, index in duplicates))
 
-    def _next_batch(self, queue: deque[_Entry]) -> list[bytes]:
+    def _next_batch(self, queue: deque[_QueuedEvent]) -> list[bytes]:
         texts: list[bytes] = []
         size = 0
-        for entry in queue:
-            size += len(entry.text)
+        for queued in queue:
+            size += len(queued.text)
             if texts and size > self._batch_bytes_max:
                 break
-            texts.append(entry.text)
+            texts.append(queued.text)
         return texts
 
     async def _store(self, topic: str, texts: list[bytes], deadline: float) -> Head:
@@ -102,7 +104,7 @@ class Publisher:
             async with asyncio.timeout_at(deadline):
                 while True:
                     try:
-                        connection = await self._link.connection()
+                        connection = await self._reconnector.connection()
                         return await connection.ask(command, texts)
                     except MeshError as error:
                         if not error.is_transient:
@@ -113,7 +115,7 @@ class Publisher:
             late = f"not confirmed within {self._transport.retry_for:g} s, though it may be stored"
             raise MeshError(last.code, f"{late}: {last.message}") from last
 
-    def _refuse(self, queue: deque[_Entry], texts: list[bytes], error: MeshError) -> None:
+    def _refuse(self, queue: deque[_QueuedEvent], texts: list[bytes], error: MeshError) -> None:
         if error.code == "BODY_TOO_LARGE" and len(texts) > 1:
             self._batch_bytes_max = sum(map(len, texts)) // 2
             return
@@ -125,15 +127,15 @@ class Publisher:
         else:
             # When time has run out, those behind fail too, so that none overtakes the batch.
             failed = [queue.popleft() for _ in range(len(queue if error.is_transient else texts))]
-        for entry in failed:
-            self._settle(entry, MeshError(code, message))
+        for queued in failed:
+            self._settle(queued, MeshError(code, message))
 
-    def _settle(self, entry: _Entry, outcome: Receipt | MeshError) -> None:
-        self._queued_bytes -= len(entry.text)
+    def _settle(self, queued: _QueuedEvent, outcome: Receipt | MeshError) -> None:
+        self._queued_bytes -= len(queued.text)
         self._has_room.set()
-        if entry.receipt.cancelled():
+        if queued.receipt.cancelled():
             return
         if isinstance(outcome, MeshError):
-            entry.receipt.set_exception(outcome)
+            queued.receipt.set_exception(outcome)
         else:
-            entry.receipt.set_result(outcome)
+            queued.receipt.set_result(outcome)

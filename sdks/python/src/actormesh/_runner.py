@@ -1,15 +1,15 @@
-"""Runs a handler on deliveries: so many at once, and those of one key one after another."""
+"""Runs a handler on deliveries: `concurrency` at once, and those of one key one after another."""
 
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
+from ._connection import Head
 from ._errors import DeadLetter, RetryLater, log, reason_of
 from ._events import Delivery, key_of
-from ._link import Head
 from ._options import milliseconds
-from ._pace import Pace
+from ._read_ahead import ReadAheadWindow
 from ._settlements import Settlements
 from ._tasks import Background, is_being_cancelled, now
 
@@ -17,7 +17,7 @@ from ._tasks import Background, is_being_cancelled, now
 RENEWALS_PER_LEASE = 3
 #: A lease starts at the server, an unknown time before its event arrives.
 TRUSTED_SHARE_OF_FIRST_LEASE = 0.5
-#: The server's own limits. A nack beyond the first would be refused; the second saves bytes.
+#: The server refuses a nack with a longer delay, and cuts a longer reason.
 DELAY_MAX = 7 * 24 * 3600
 REASON_LENGTH_MAX = 512
 
@@ -25,20 +25,20 @@ Handler = Callable[[Delivery], Awaitable[object]]
 
 
 @dataclass(eq=False, slots=True)
-class _Lane:
+class _KeyQueue:
     """The events of one key, or one event without a key."""
 
-    queue: deque["_Job"] = field(default_factory=deque)
+    jobs: deque["_Job"] = field(default_factory=deque)
     last_offset: int = -1
-    #: The server may have taken events back. It is asked which before another one runs.
+    #: The server may have taken events back. Their leases are checked before the next one runs.
     is_in_doubt: bool = False
 
 
 @dataclass(eq=False, slots=True)
 class _Job:
     delivery: Delivery
-    lane: _Lane
-    #: Until when the server is known to hold it for us. After that it must be asked.
+    queue: _KeyQueue
+    #: The lease is known to last until then. After that, the server must confirm it.
     held_until: float
 
 
@@ -57,37 +57,37 @@ class Runner:
         self._settlements = settlements
         self._on_window = on_window
         self._exact_numbers = exact_numbers
-        self._pace = Pace(concurrency, reads_ahead)
+        self._read_ahead = ReadAheadWindow(concurrency, reads_ahead)
         self._slots = asyncio.Semaphore(concurrency)
-        self._lanes: dict[object, _Lane] = {}
+        self._queues: dict[object, _KeyQueue] = {}
         self._held: set[_Job] = set()
         self._running = 0
         self._is_idle = asyncio.Event()
         self._work = Background()
         self._lease_ms = 0
-        self._keeper: asyncio.Task[None] | None = None
+        self._renewer: asyncio.Task[None] | None = None
         self._is_stopped = False
 
     @property
     def window(self) -> int:
         """How many deliveries it wants to have open."""
-        return 0 if self._is_stopped else self._pace.window
+        return 0 if self._is_stopped else self._read_ahead.window
 
     def accept(self, head: Head, texts: list[str]) -> None:
         if self._is_stopped:
             self._settlements.release(head["deliveryIds"])
             return
-        self._keep_leases_of(head["ackTimeoutMs"])
+        self._renew_leases_of(head["ackTimeoutMs"])
         held_until = now() + self._lease_ms / 1000 * TRUSTED_SHARE_OF_FIRST_LEASE
-        for place, raw in enumerate(texts):
-            delivery = self._delivery_at(head, place, raw)
+        for index, raw in enumerate(texts):
+            delivery = self._delivery_at(head, index, raw)
             key = "" if head["ordering"] == "none" else key_of(raw)
-            lane = self._lane_of((delivery.topic, key) if key else delivery.id)
-            # An event comes again only after it, and all behind it, were taken back.
-            lane.is_in_doubt |= delivery.offset <= lane.last_offset
-            lane.last_offset = delivery.offset
-            job = _Job(delivery, lane, held_until)
-            lane.queue.append(job)
+            queue = self._queue_of((delivery.topic, key) if key else delivery.id)
+            # An event is redelivered only after it and its key's later ones were taken back.
+            queue.is_in_doubt |= delivery.offset <= queue.last_offset
+            queue.last_offset = delivery.offset
+            job = _Job(delivery, queue, held_until)
+            queue.jobs.append(job)
             self._held.add(job)
 
     def disconnected(self) -> None:
@@ -108,56 +108,56 @@ class Runner:
     async def abandon(self) -> None:
         await self._work.cancel()
 
-    def _delivery_at(self, head: Head, place: int, raw: str) -> Delivery:
-        trace = head["traces"][place] if "traces" in head else {}
+    def _delivery_at(self, head: Head, index: int, raw: str) -> Delivery:
+        trace = head["traces"][index] if "traces" in head else {}
         return Delivery(
-            id=head["deliveryIds"][place],
+            id=head["deliveryIds"][index],
             topic=head["topic"],
             partition=head["partition"],
-            offset=head["offsets"][place],
-            attempt=head["attempts"][place],
+            offset=head["offsets"][index],
+            attempt=head["attempts"][index],
             raw=raw,
             traceparent=trace.get("traceparent"),
             tracestate=trace.get("tracestate"),
             _exact_numbers=self._exact_numbers,
         )
 
-    def _lane_of(self, name: object) -> _Lane:
-        if name not in self._lanes:
-            self._lanes[name] = _Lane()
-            self._work.start(self._drain(name, self._lanes[name]))
-        return self._lanes[name]
+    def _queue_of(self, name: object) -> _KeyQueue:
+        if name not in self._queues:
+            self._queues[name] = _KeyQueue()
+            self._work.start(self._drain(name, self._queues[name]))
+        return self._queues[name]
 
-    async def _drain(self, name: object, lane: _Lane) -> None:
-        while lane.queue:
+    async def _drain(self, name: object, queue: _KeyQueue) -> None:
+        while queue.jobs:
             async with self._slots:
-                answer = await self._take_turn(lane)
+                answer = await self._take_turn(queue)
             # Without a slot, so that other keys go on meanwhile.
             if answer:
                 await answer
-        del self._lanes[name]
+        del self._queues[name]
 
-    async def _take_turn(self, lane: _Lane) -> Awaitable[object] | None:
-        """Runs the lane's next event if it may. Returns what the lane must then wait for."""
-        if not lane.queue:
+    async def _take_turn(self, queue: _KeyQueue) -> Awaitable[object] | None:
+        """Runs the queue's next event if it may. Returns what the queue must then wait for."""
+        if not queue.jobs:
             return None
-        if lane.is_in_doubt or lane.queue[0].held_until <= now():
-            lane.is_in_doubt = False
-            return self._renew(list(lane.queue))
-        job = lane.queue.popleft()
+        if queue.is_in_doubt or queue.jobs[0].held_until <= now():
+            queue.is_in_doubt = False
+            return self._renew(list(queue.jobs))
+        job = queue.jobs.popleft()
         nack = await self._run(job.delivery)
         self._held.discard(job)
-        if not nack and not lane.is_in_doubt and job.held_until > now():
+        if not nack and not queue.is_in_doubt and job.held_until > now():
             self._settlements.ack(job.delivery.id)
             return None
         # By the time of the answer, all that was taken back has arrived.
-        lane.is_in_doubt = True
+        queue.is_in_doubt = True
         return asyncio.shield(self._settlements.send(nack or {"type": "ack"}, [job.delivery.id]))
 
     async def _run(self, delivery: Delivery) -> Head | None:
         self._running += 1
         self._is_idle.clear()
-        self._pace.started(now())
+        self._read_ahead.started(now())
         try:
             await self._handler(delivery)
         except (Exception, asyncio.CancelledError) as error:
@@ -168,19 +168,19 @@ class Runner:
             self._running -= 1
             if self._running == 0:
                 self._is_idle.set()
-            if self._pace.finished(now()):
+            if self._read_ahead.finished(now()):
                 self._on_window()
         return None
 
-    def _keep_leases_of(self, lease_ms: int) -> None:
+    def _renew_leases_of(self, lease_ms: int) -> None:
         if lease_ms == self._lease_ms:
             return
         self._lease_ms = lease_ms
-        if self._keeper:
-            self._keeper.cancel()
-        self._keeper = self._work.start(self._keep_leases())
+        if self._renewer:
+            self._renewer.cancel()
+        self._renewer = self._work.start(self._renew_for_ever())
 
-    async def _keep_leases(self) -> None:
+    async def _renew_for_ever(self) -> None:
         while True:
             if self._held:
                 await self._renew(list(self._held))
@@ -196,14 +196,14 @@ class Runner:
                 job.held_until = until
                 continue
             self._held.remove(job)
-            job.lane.is_in_doubt = True
-            if job in job.lane.queue:
-                job.lane.queue.remove(job)
+            job.queue.is_in_doubt = True
+            if job in job.queue.jobs:
+                job.queue.jobs.remove(job)
 
     def _release_queued(self) -> None:
-        queued = [job for lane in self._lanes.values() for job in lane.queue]
-        for lane in self._lanes.values():
-            lane.queue.clear()
+        queued = [job for queue in self._queues.values() for job in queue.jobs]
+        for queue in self._queues.values():
+            queue.jobs.clear()
         self._held.difference_update(queued)
         self._settlements.release([job.delivery.id for job in queued])
 

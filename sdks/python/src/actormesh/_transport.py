@@ -1,4 +1,4 @@
-"""The way to a mesh: its nodes, the credential, and requests that are tried until answered."""
+"""A mesh's nodes, the credential, and requests that are retried until they are answered."""
 
 import asyncio
 import io
@@ -19,7 +19,7 @@ from ._tasks import now
 RETRY_FOR = 60.0
 QUEUED_BYTES_MAX = 64 * 1024 * 1024
 HEARTBEAT = 5.0
-#: Heartbeats without a word from a node, after which it counts as gone.
+#: A node that sends nothing for this many heartbeat intervals counts as gone.
 SILENT_BEATS_MAX = 3
 BACKOFF_FIRST = 0.05
 BACKOFF_MAX = 2.0
@@ -59,7 +59,7 @@ class Transport:
             options.get("max_queued_bytes", QUEUED_BYTES_MAX), "max_queued_bytes"
         )
         self.heartbeat = positive(options.get("heartbeat", HEARTBEAT), "heartbeat")
-        self.patience = SILENT_BEATS_MAX * self.heartbeat
+        self.silence_max = SILENT_BEATS_MAX * self.heartbeat
         self.exact_numbers = options.get("exact_numbers", False)
 
     @property
@@ -77,7 +77,7 @@ class Transport:
         if self._is_closed:
             raise closed_error()
         if self._session is None:
-            # Each held request and each consumer needs a connection, so none may wait for one.
+            # Each long poll and each consumer needs a connection, so none may wait for one.
             connector = aiohttp.TCPConnector(limit=0, ssl=self._ssl or True)
             self._session = aiohttp.ClientSession(
                 connector=connector, timeout=aiohttp.ClientTimeout(total=None)
@@ -102,22 +102,22 @@ class Transport:
         *,
         method: str = "POST",
         retry_for: float | None = None,
-        is_held: bool = False,
+        is_long_poll: bool = False,
     ) -> str:
         """Sends what is safe to repeat to one node after another, and returns the answer's text.
 
-        A function as `path` gets the time that is left. `is_held` says that the node may keep its
-        answer back on purpose for that long.
+        A function as `path` gets the time that is left. With `is_long_poll`, the node may hold
+        its answer back for that long.
         """
         deadline = now() + (retry_for or self.retry_for)
         backoff = Backoff(deadline)
         while True:
             node = self.node
             left = max(0.001, deadline - now())
-            patience = left + self.patience if is_held else min(left, self.patience)
+            timeout = left + self.silence_max if is_long_poll else min(left, self.silence_max)
             try:
                 target = path if isinstance(path, str) else path(left)
-                return await self._attempt(method, node, target, body, patience)
+                return await self._attempt(method, node, target, body, timeout)
             except MeshError as error:
                 if not error.is_transient:
                     raise
@@ -130,14 +130,14 @@ class Transport:
             await self._session.close()
 
     async def _attempt(
-        self, method: str, node: str, path: str, body: bytes | None, patience: float
+        self, method: str, node: str, path: str, body: bytes | None, timeout: float
     ) -> str:
         headers = self.headers() | ({"Content-Type": "application/json"} if body else {})
         # As a stream, a large body is written without holding up the loop.
         data = io.BytesIO(body) if body else None
         try:
             async with (
-                asyncio.timeout(patience),
+                asyncio.timeout(timeout),
                 self.session.request(
                     method, node + path, data=data, headers=headers, allow_redirects=False
                 ) as response,

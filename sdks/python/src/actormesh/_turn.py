@@ -32,42 +32,42 @@ class Turn:
 
 
 @dataclass(frozen=True)
-class Remark:
+class StatusUpdate:
     state: ClassVar[str]
     content: object = None
 
 
-class Progress(Remark):
+class Progress(StatusUpdate):
     """Yield it to say how the work is going. It is no part of the answer."""
 
     state = "working"
 
 
-class AskForInput(Remark):
+class AskForInput(StatusUpdate):
     """Return or yield it to end the turn with a question. The caller's answer begins the next."""
 
     state = "input-required"
 
 
-class Refuse(Remark):
+class Refuse(StatusUpdate):
     """Return or yield it to reject the task."""
 
     state = "rejected"
 
 
-class Failure(Remark):
+class Failure(StatusUpdate):
     state = "failed"
 
 
-def remark_change(remark: Remark) -> Change:
-    if remark.content is None:
-        return {"state": remark.state}
-    parts = [_part_of(remark.content)]
+def status_change(update: StatusUpdate) -> Change:
+    if update.content is None:
+        return {"state": update.state}
+    parts = [_part_of(update.content)]
     message = {"messageId": uuid.uuid4().hex, "role": "ROLE_AGENT", "parts": parts}
-    return {"state": remark.state, "message": message}
+    return {"state": update.state, "message": message}
 
 
-class Answer:
+class AnswerBuilder:
     """Makes a change of each thing that a handler gives."""
 
     def __init__(self, turn: int) -> None:
@@ -76,8 +76,8 @@ class Answer:
         self._has_begun = False
 
     def change_for(self, given: object, *, is_last: bool) -> Change:
-        if isinstance(given, Remark):
-            return remark_change(given)
+        if isinstance(given, StatusUpdate):
+            return status_change(given)
         artifact = {"artifactId": self._artifact_id, "parts": [_part_of(given)]}
         chunk = {"artifact": artifact, "append": self._has_begun}
         self._has_begun = True

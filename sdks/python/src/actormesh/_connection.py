@@ -34,7 +34,7 @@ class Connection:
     ) -> None:
         self.ended: asyncio.Future[MeshError] = asyncio.get_running_loop().create_future()
         #: An upgrade alone does not show that the node works.
-        self.has_heard = False
+        self.has_received = False
         self._node = node
         self._socket = socket
         self._on_deliveries = on_deliveries
@@ -112,7 +112,7 @@ class Connection:
         # Not splitlines(), which also splits at characters that a JSON string may hold.
         first, *events = message.split("\n")
         head = json.loads(first)
-        self.has_heard = True
+        self.has_received = True
         if head["type"] == "deliveries":
             self._on_deliveries(head, events)
         elif head.get("id") in self._unanswered:
@@ -124,8 +124,8 @@ class Connection:
             answered.set_result(answer)
 
 
-class Link:
-    """One connection after another, each opened when somebody needs it."""
+class Reconnector:
+    """Keeps one connection at a time, and opens the next when somebody needs it."""
 
     def __init__(
         self,
@@ -153,12 +153,12 @@ class Link:
             raise outcome
         return outcome
 
-    async def leave(self, patience: float) -> None:
+    async def leave(self, timeout: float) -> None:
         """Says goodbye, so that what is still open is released at no cost in attempts."""
         try:
             if connection := self._open:
                 connection.tell({"type": "goodbye"})
-                await asyncio.wait([connection.ended], timeout=patience)
+                await asyncio.wait([connection.ended], timeout=timeout)
         finally:
             if self._dialing:
                 self._dialing.cancel()
@@ -187,14 +187,14 @@ class Link:
     async def _upgrade(self, node: str) -> aiohttp.ClientWebSocketResponse:
         transport = self._transport
         try:
-            async with asyncio.timeout(transport.patience):
+            async with asyncio.timeout(transport.silence_max):
                 return await transport.session.ws_connect(
                     f"{node}/events/stream",
                     params=self._query,
                     headers=transport.headers(),
                     protocols=[SUBPROTOCOL],
                     # It pings after this long in silence, and waits half as long for the pong.
-                    heartbeat=transport.patience * 2 / 3,
+                    heartbeat=transport.silence_max * 2 / 3,
                     autoclose=False,
                     # Credit bounds what the server sends.
                     max_msg_size=0,

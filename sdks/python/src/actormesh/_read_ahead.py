@@ -2,15 +2,15 @@
 
 import math
 
-#: Seconds of work to keep in hand. It bridges an ack's round trip, and is all that others wait for.
-HORIZON = 0.25
+#: Seconds of work that a consumer holds: enough for an ack's round trip, and little for its group.
+READ_AHEAD = 0.25
 #: A few quick events prove little, so the window grows in steps.
 GROWTH_MAX = 4
 #: The highest `maxInFlight`. The server caps the window at the subscription's own.
 WINDOW_MAX = 100_000
 
 
-class Pace:
+class ReadAheadWindow:
     """Sizes the window by how many events the handlers finish while they have work."""
 
     def __init__(self, concurrency: int, reads_ahead: bool) -> None:
@@ -33,10 +33,10 @@ class Pace:
         self._handled += 1
         self._busy += now - self._counted_to
         self._counted_to = now
-        if not self._reads_ahead or (self._handled < self.window and self._busy < HORIZON):
+        if not self._reads_ahead or (self._handled < self.window and self._busy < READ_AHEAD):
             return False
         before = self.window
-        in_hand = math.ceil(self._handled * HORIZON / max(0.001, self._busy))
-        self.window = min(self._concurrency + in_hand, before * GROWTH_MAX, WINDOW_MAX)
+        ahead = math.ceil(self._handled * READ_AHEAD / max(0.001, self._busy))
+        self.window = min(self._concurrency + ahead, before * GROWTH_MAX, WINDOW_MAX)
         self._handled, self._busy = 0, 0.0
         return self.window != before
