@@ -1,4 +1,3 @@
-import { median } from '../src/cli/bench/statistics.js';
 import { formatNumber as format } from '../src/cli/units.js';
 import type { Figures } from './cases/case.js';
 
@@ -25,4 +24,10 @@ export function tableOf(bySystem: ReadonlyMap<string, Figures>): string {
 function summaryOf(samples: readonly number[]): string {
   const spread = ` (${format(Math.min(...samples))} to ${format(Math.max(...samples))})`;
   return format(median(samples)) + (samples.length > 1 ? spread : '');
+}
+
+export function median(values: readonly number[]): number {
+  const sorted = values.toSorted((a, b) => a - b);
+  const middle = (sorted.length - 1) / 2;
+  return ((sorted[Math.floor(middle)] ?? NaN) + (sorted[Math.ceil(middle)] ?? NaN)) / 2;
 }

@@ -1,3 +1,4 @@
+import type { DeadLetterBody } from '../ingress/admin/dead-letters.js';
 import { asBuffer } from '../lib/json/text.js';
 import { splitMembers, splitValues, UNLIMITED } from '../model/event/index.js';
 import { type AdminOptions, adminApi, adminJson } from './admin.js';
@@ -22,14 +23,7 @@ interface DeadLetterOptions extends AdminOptions {
   readonly all?: boolean;
 }
 
-interface DeadLetterEntry {
-  readonly id: string;
-  readonly event: { readonly id: string; readonly type: string };
-  readonly subscriptionId: string;
-  readonly attempts: number;
-  readonly reason: string;
-  readonly time: string;
-}
+type DeadLetterEntry = DeadLetterBody & { event: { id: string; type: string } };
 
 const COLUMNS: Columns<DeadLetterEntry> = {
   ID: ({ id }) => id,

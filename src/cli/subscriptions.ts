@@ -1,5 +1,4 @@
-import type { BlockedKey, SubscriptionProgress } from '../delivery/subscription-progress.js';
-import type { Mode, SubscriptionOptions } from '../model/subscription.js';
+import type { SubscriptionBody } from '../ingress/admin/subscriptions.js';
 import { type AdminOptions, adminApi, adminJson } from './admin.js';
 import { ApiError } from './api-client.js';
 import { report } from './output.js';
@@ -10,19 +9,7 @@ const PATH = '/admin/subscriptions';
 /** For a backlog the server asks every partition, so only a few are requested at once. */
 const REPORTS_AT_ONCE = 8;
 
-interface SubscriptionReport extends SubscriptionProgress, SubscriptionOptions {
-  readonly subscriptionId: string;
-  readonly topic: string;
-  readonly mode: Mode;
-  readonly group: string | null;
-  readonly clientId: string | null;
-  readonly members: readonly string[];
-  readonly paused: boolean;
-  readonly pauseReason: string | null;
-  readonly createdAt: string;
-}
-
-const SUBSCRIPTION_COLUMNS: Columns<SubscriptionReport> = {
+const SUBSCRIPTION_COLUMNS: Columns<SubscriptionBody> = {
   ID: ({ subscriptionId }) => subscriptionId,
   TOPIC: ({ topic }) => topic,
   'GROUP OR CLIENT': ({ group, clientId }) => group ?? clientId,
@@ -33,7 +20,7 @@ const SUBSCRIPTION_COLUMNS: Columns<SubscriptionReport> = {
   'DEAD-LETTERED': ({ deadLettered }) => deadLettered,
 };
 
-const BLOCKED_COLUMNS: Columns<BlockedKey> = {
+const BLOCKED_COLUMNS: Columns<SubscriptionBody['blockedKeys'][number]> = {
   'BLOCKED KEY': ({ key }) => key,
   TOPIC: ({ topic }) => topic,
   ATTEMPTS: ({ attempts }) => attempts,
@@ -43,15 +30,15 @@ const BLOCKED_COLUMNS: Columns<BlockedKey> = {
 
 export async function list(options: AdminOptions & { readonly topic?: string }): Promise<void> {
   const api = await adminApi(options);
-  const waiting = await api.json<Pick<SubscriptionReport, 'subscriptionId'>[]>(PATH, {
+  const waiting = await api.json<Pick<SubscriptionBody, 'subscriptionId'>[]>(PATH, {
     query: { topic: options.topic },
   });
-  const reports: SubscriptionReport[] = [];
+  const reports: SubscriptionBody[] = [];
   while (waiting.length > 0) {
     const asked = waiting
       .splice(0, REPORTS_AT_ONCE)
       .map(({ subscriptionId }) =>
-        api.json<SubscriptionReport>(pathOf(subscriptionId)).catch(skipDeleted),
+        api.json<SubscriptionBody>(pathOf(subscriptionId)).catch(skipDeleted),
       );
     reports.push(...(await Promise.all(asked)).flat());
   }
@@ -60,7 +47,7 @@ export async function list(options: AdminOptions & { readonly topic?: string }):
 }
 
 export async function show(id: string, options: AdminOptions): Promise<void> {
-  const found = await adminJson<SubscriptionReport>(options, pathOf(id));
+  const found = await adminJson<SubscriptionBody>(options, pathOf(id));
   const blocked = table(BLOCKED_COLUMNS, found.blockedKeys);
   await report(options, found, [
     ...describe(found),
@@ -87,7 +74,7 @@ export async function remove(id: string, options: AdminOptions): Promise<void> {
 }
 
 async function change(path: string, body: object, outcome: string, options: AdminOptions) {
-  const changed = await adminJson<SubscriptionReport>(options, path, { method: 'POST', body });
+  const changed = await adminJson<SubscriptionBody>(options, path, { method: 'POST', body });
   await report(options, changed, [
     `${outcome}; its backlog is ${counted(changed.backlog, 'event')}`,
   ]);
@@ -102,16 +89,16 @@ function skipDeleted(error: unknown): [] {
   throw error;
 }
 
-function stateOf({ paused, blockedKeys }: SubscriptionReport): string {
+function stateOf({ paused, blockedKeys }: SubscriptionBody): string {
   if (paused) return 'paused';
   return blockedKeys.length > 0 ? 'blocked' : 'active';
 }
 
-function oldestOf({ oldestUnackedAgeMs }: SubscriptionReport): string | null {
+function oldestOf({ oldestUnackedAgeMs }: SubscriptionBody): string | null {
   return oldestUnackedAgeMs === null ? null : formatDuration(oldestUnackedAgeMs);
 }
 
-function describe(found: SubscriptionReport): string[] {
+function describe(found: SubscriptionBody): string[] {
   return details({
     Subscription: found.subscriptionId,
     Topic: found.topic,

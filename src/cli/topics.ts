@@ -1,28 +1,8 @@
-import type { TopicSettings } from '../model/topic.js';
+import type { TopicBody, TopicSummaryBody } from '../ingress/admin/topics.js';
 import { type AdminOptions, adminJson } from './admin.js';
 import { report } from './output.js';
 import { type Columns, details, table } from './table.js';
 import { formatDuration, formatSize } from './units.js';
-
-interface TopicSummary extends TopicSettings {
-  readonly name: string;
-  readonly retentionMs: number | null;
-  readonly retentionIsDefault: boolean;
-  readonly createdAt: string;
-}
-
-interface PartitionReport {
-  readonly partition: number;
-  readonly firstOffset: number;
-  readonly endOffset: number;
-  readonly bytes: number;
-}
-
-interface TopicReport extends TopicSummary {
-  readonly events: number;
-  readonly bytes: number;
-  readonly logs: readonly PartitionReport[];
-}
 
 interface DefineOptions extends AdminOptions {
   readonly partitions?: number;
@@ -31,7 +11,7 @@ interface DefineOptions extends AdminOptions {
   readonly framing?: { readonly value: unknown };
 }
 
-const TOPIC_COLUMNS: Columns<TopicSummary> = {
+const TOPIC_COLUMNS: Columns<TopicSummaryBody> = {
   TOPIC: ({ name }) => name,
   PARTITIONS: ({ partitions }) => partitions,
   RETENTION: retentionOf,
@@ -39,7 +19,7 @@ const TOPIC_COLUMNS: Columns<TopicSummary> = {
   CREATED: ({ createdAt }) => createdAt,
 };
 
-const LOG_COLUMNS: Columns<PartitionReport> = {
+const LOG_COLUMNS: Columns<TopicBody['logs'][number]> = {
   PARTITION: ({ partition }) => partition,
   'FIRST OFFSET': ({ firstOffset }) => firstOffset,
   'END OFFSET': ({ endOffset }) => endOffset,
@@ -47,12 +27,12 @@ const LOG_COLUMNS: Columns<PartitionReport> = {
 };
 
 export async function list(options: AdminOptions): Promise<void> {
-  const topics = await adminJson<TopicSummary[]>(options, '/admin/topics');
+  const topics = await adminJson<TopicSummaryBody[]>(options, '/admin/topics');
   await report(options, topics, topics.length > 0 ? table(TOPIC_COLUMNS, topics) : ['no topics']);
 }
 
 export async function show(name: string, options: AdminOptions): Promise<void> {
-  const topic = await adminJson<TopicReport>(options, pathOf(name));
+  const topic = await adminJson<TopicBody>(options, pathOf(name));
   await report(options, topic, [...describe(topic), '', ...table(LOG_COLUMNS, topic.logs)]);
 }
 
@@ -64,7 +44,7 @@ export async function define(name: string, options: DefineOptions): Promise<void
     retentionBytes: retentionSize === 'unlimited' ? null : retentionSize,
     framing: framing?.value,
   };
-  const topic = await adminJson<TopicReport>(options, pathOf(name), { method: 'PUT', body });
+  const topic = await adminJson<TopicBody>(options, pathOf(name), { method: 'PUT', body });
   await report(options, topic, describe(topic));
 }
 
@@ -77,11 +57,11 @@ function pathOf(name: string): string {
   return `/admin/topics/${encodeURIComponent(name)}`;
 }
 
-function retentionOf({ retentionMs, retentionIsDefault }: TopicSummary): string {
+function retentionOf({ retentionMs, retentionIsDefault }: TopicSummaryBody): string {
   return formatDuration(retentionMs) + (retentionIsDefault ? ', or until settled' : '');
 }
 
-function describe(topic: TopicReport): string[] {
+function describe(topic: TopicBody): string[] {
   return details({
     Topic: topic.name,
     Partitions: topic.partitions,

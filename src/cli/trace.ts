@@ -1,3 +1,4 @@
+import type { FoundEventBody } from '../ingress/admin/monitoring.js';
 import { type AdminOptions, adminApi } from './admin.js';
 import { print, write } from './output.js';
 import { type Columns, table } from './table.js';
@@ -12,21 +13,7 @@ export interface TraceOptions extends AdminOptions {
   readonly limit?: number;
 }
 
-interface TracedEvent {
-  readonly topic: string;
-  readonly partition: number;
-  readonly offset: number;
-  readonly storedAt: string;
-  readonly replay: boolean;
-  readonly removed: boolean;
-  readonly event: { id: string; type: string; partitionkey?: unknown };
-  readonly subscriptions: readonly {
-    name: string;
-    state: string;
-    attempts: number | null;
-    detail: string | null;
-  }[];
-}
+type TracedEvent = FoundEventBody & { event: { id: string; type: string; partitionkey?: unknown } };
 
 const COLUMNS: Columns<TracedEvent['subscriptions'][number]> = {
   SUBSCRIPTION: ({ name }) => name,
@@ -54,16 +41,8 @@ export async function trace(text: string | undefined, options: TraceOptions): Pr
   if (events.length === 0) throw new Error('no such event was found');
 }
 
-function linesOf({
-  topic,
-  partition,
-  offset,
-  storedAt,
-  replay,
-  removed,
-  event,
-  subscriptions,
-}: TracedEvent): string[] {
+function linesOf(found: TracedEvent): string[] {
+  const { topic, partition, offset, storedAt, replay, removed, event, subscriptions } = found;
   const key = event.partitionkey === undefined ? '' : `, key ${JSON.stringify(event.partitionkey)}`;
   const rows =
     subscriptions.length > 0 ? table(COLUMNS, subscriptions) : ['the topic has no subscription'];

@@ -1,4 +1,4 @@
-import { median } from '../../dist/src/cli/bench/statistics.js';
+import { median } from '../../dist/bench/report.js';
 
 /** How far a level may rise from the middle third of a run to the last: by a share, and by so much. */
 const SLACK = {

@@ -6,10 +6,9 @@ import { ProgressLine } from '../progress-line.js';
 import { details } from '../table.js';
 import { formatNumber, formatSize } from '../units.js';
 import { EVENT_BYTES, KEYS } from './events.js';
-import { histogramOf } from './histogram.js';
 import { openMeshSession } from './mesh-session.js';
 import type { BenchSession } from './session.js';
-import { percentile } from './statistics.js';
+import { histogramOf, percentile } from './statistics.js';
 import { Tally } from './tally.js';
 import { flood, steady } from './workloads.js';
 

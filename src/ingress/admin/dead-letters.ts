@@ -44,6 +44,8 @@ function toEntry({ id, json, note }: DeadLetter) {
   );
 }
 
+export type DeadLetterBody = z.infer<typeof entry>;
+
 export const deadLetterRoutes: Routes = (app, mesh) => {
   type Request = FastifyRequest<{
     Querystring: z.infer<typeof querystring>;

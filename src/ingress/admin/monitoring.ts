@@ -91,6 +91,8 @@ function toEntry({
   );
 }
 
+export type FoundEventBody = z.infer<typeof found>;
+
 export const monitoringRoutes: Routes = (app, mesh) => {
   app.get(
     '/metrics',

@@ -92,6 +92,8 @@ function toSummary(
   };
 }
 
+export type SubscriptionBody = z.infer<typeof report>;
+
 export const subscriptionRoutes: Routes = (app, mesh) => {
   const { subscriptions } = mesh;
   const path = '/admin/subscriptions/:subscriptionId';

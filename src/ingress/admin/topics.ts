@@ -70,6 +70,9 @@ function toReport({ topic, partitions }: TopicReport) {
   };
 }
 
+export type TopicSummaryBody = z.infer<typeof summary>;
+export type TopicBody = z.infer<typeof report>;
+
 export const topicRoutes: Routes = (app, mesh) => {
   app.get(
     '/admin/topics',
