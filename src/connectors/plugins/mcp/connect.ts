@@ -37,11 +37,14 @@ export async function connect(config: SinkConfig, { signal, log }: SinkContext):
     if (error instanceof Error && error.cause instanceof Busy) throw error.cause;
     if (error instanceof SdkHttpError && isMisdirected(error.status))
       throw new BadSetting('url', error);
-    throw denialOf(error, config) ?? error;
+    throw badCredentialOf(error, config) ?? error;
   }
 }
 
-export function denialOf(error: unknown, { url, token }: SinkConfig): BadSetting | undefined {
+export function badCredentialOf(
+  error: unknown,
+  { url, token }: SinkConfig,
+): BadSetting | undefined {
   if (url === undefined || !(error instanceof SdkHttpError && isDenied(error.status))) return;
   return new BadSetting(targetOf(url, token).credential, error);
 }

@@ -7,7 +7,7 @@ import {
 import { BadSetting, Refused, type Sink, type SinkEntry } from '../../index.js';
 import { withDeadline } from '../common/web/request.js';
 import { checkResultTopic } from '../common/web/result-topic.js';
-import { connect, denialOf } from './connect.js';
+import { connect, badCredentialOf } from './connect.js';
 import type { SinkConfig } from './settings.js';
 import { argumentsOf, dataOf, textOf } from './values.js';
 
@@ -27,7 +27,7 @@ export const openMcpSink: Sink<SinkConfig> = async (config, context) => {
         work({ ...options, signal }),
       );
     } catch (error) {
-      throw denialOf(error, config) ?? error;
+      throw badCredentialOf(error, config) ?? error;
     }
   }
 
@@ -45,7 +45,7 @@ export const openMcpSink: Sink<SinkConfig> = async (config, context) => {
     try {
       return await request((options) => client.callTool(params, options));
     } catch (error) {
-      if (!blamesTheCall(error)) throw error;
+      if (!isCallRefused(error)) throw error;
       return { isError: true, content: [{ type: 'text', text: error.message }] };
     }
   }
@@ -70,7 +70,7 @@ export const openMcpSink: Sink<SinkConfig> = async (config, context) => {
   };
 };
 
-function blamesTheCall(error: unknown): error is Error {
+function isCallRefused(error: unknown): error is Error {
   if (error instanceof SdkHttpError) return error.status === CONTENT_TOO_LARGE;
   return error instanceof ProtocolError && error.code === INVALID_PARAMS;
 }

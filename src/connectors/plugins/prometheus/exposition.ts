@@ -1,6 +1,6 @@
 // Prometheus's text format, version 0.0.4.
 
-export interface Sample {
+export interface MetricSample {
   readonly name: string;
   /** The metric that it is part of: `latency` for a histogram's `latency_bucket`. */
   readonly family: string;
@@ -12,14 +12,14 @@ export interface Sample {
   readonly time: string | undefined;
 }
 
-export interface Line {
+export interface ExpositionLine {
   readonly number: number;
   readonly text: string;
   /** Undefined if the line cannot be read. */
-  readonly sample: Sample | undefined;
+  readonly sample: MetricSample | undefined;
 }
 
-type Family = Pick<Sample, 'family' | 'type'>;
+type MetricFamily = Pick<MetricSample, 'family' | 'type'>;
 
 const TYPE = /^#[ \t]*TYPE[ \t]+(\S+)[ \t]+(\S+)$/;
 const NAME = /^[a-zA-Z_:][\w:]*(?=[ \t{])/;
@@ -34,8 +34,8 @@ const SUFFIXES = new Map([
 const TIME_MS_MAX = Date.UTC(10_000, 0) - 1;
 
 /** Every line but blank ones and comments. */
-export function* linesOf(page: string): Generator<Line> {
-  let declared: Family | undefined;
+export function* linesOf(page: string): Generator<ExpositionLine> {
+  let declared: MetricFamily | undefined;
   let number = 0;
   for (const [line] of page.matchAll(/[^\n]*\n?/g)) {
     number++;
@@ -47,7 +47,7 @@ export function* linesOf(page: string): Generator<Line> {
   }
 }
 
-function sampleOf(text: string, declared: Family | undefined): Sample | undefined {
+function sampleOf(text: string, declared: MetricFamily | undefined): MetricSample | undefined {
   const name = NAME.exec(text)?.[0];
   if (name === undefined) return undefined;
   const { labels, rest = '' } = readLabels(text.slice(name.length).trimStart()) ?? {};
@@ -58,7 +58,7 @@ function sampleOf(text: string, declared: Family | undefined): Sample | undefine
   return { name, ...familyOf(name, declared), labels, value, time };
 }
 
-function readLabels(text: string): { labels: Sample['labels']; rest: string } | undefined {
+function readLabels(text: string): { labels: MetricSample['labels']; rest: string } | undefined {
   if (!text.startsWith('{')) return { labels: {}, rest: text };
   const labels = new Map<string, string>();
   let end = 1;
@@ -86,7 +86,7 @@ function valueOf(written: string): string | undefined {
 }
 
 /** A family's lines come together, after its TYPE. */
-function familyOf(name: string, declared: Family | undefined): Family {
+function familyOf(name: string, declared: MetricFamily | undefined): MetricFamily {
   const suffixes = ['', ...(SUFFIXES.get(declared?.type ?? '') ?? [])];
   return declared && suffixes.some((suffix) => name === declared.family + suffix)
     ? declared

@@ -10,7 +10,7 @@ import {
   targetOf,
   withDeadline,
 } from '../common/web/request.js';
-import { type Line, linesOf } from './exposition.js';
+import { type ExpositionLine, linesOf } from './exposition.js';
 import type { SourceConfig } from './settings.js';
 
 /** A page is read whole, so that a slow mesh cannot make a scrape time out. Past it, it fails. */
@@ -56,7 +56,7 @@ function* batchesOf(page: string, time: string, prefixes = ['']): Generator<Sour
 }
 
 /** No scrape is ever read again, so its time can be part of the id. */
-function recordOf({ number, text, sample }: Line, scrapedAt: string): SourceRecord {
+function recordOf({ number, text, sample }: ExpositionLine, scrapedAt: string): SourceRecord {
   const id = `${scrapedAt}/${number}`;
   if (!sample) return { id, data: text, fault: `line ${number} is not a sample` };
   const { value, time = scrapedAt, ...series } = sample;

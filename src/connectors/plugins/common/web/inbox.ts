@@ -7,7 +7,7 @@ import type { Refusal, SourceBatch, SourceRecord } from '../../../index.js';
 const BATCH_RECORDS = 1000;
 const BATCH_BYTES = 4 * 1024 * 1024;
 
-interface Parcel {
+interface PendingRequest {
   readonly records: readonly SourceRecord[];
   readonly bytes: number;
   readonly settle: (failure: MeshError | undefined) => void;
@@ -15,9 +15,9 @@ interface Parcel {
 
 /** Turns requests that come at any time into batches, and each batch's outcome into answers. */
 export class Inbox {
-  readonly #unanswered = new Set<Parcel>();
+  readonly #unanswered = new Set<PendingRequest>();
   /** Those of them that are in no batch yet. */
-  readonly #waiting = new Set<Parcel>();
+  readonly #waiting = new Set<PendingRequest>();
   readonly #arrived = new Condition(systemClock);
   #isClosed = false;
 
@@ -29,15 +29,15 @@ export class Inbox {
   async store(records: readonly SourceRecord[], bytes: number, timeoutMs: number): Promise<void> {
     if (this.#isClosed) throw stopping();
     const { promise, resolve } = deferred<MeshError | undefined>();
-    const parcel = { records, bytes, settle: resolve };
-    this.#unanswered.add(parcel);
-    this.#waiting.add(parcel);
+    const request = { records, bytes, settle: resolve };
+    this.#unanswered.add(request);
+    this.#waiting.add(request);
     this.#arrived.notify();
     const timer = setTimeout(() => resolve(late()), timeoutMs);
     const failure = await promise;
     clearTimeout(timer);
-    this.#unanswered.delete(parcel);
-    this.#waiting.delete(parcel);
+    this.#unanswered.delete(request);
+    this.#waiting.delete(request);
     if (failure) throw failure;
   }
 
@@ -54,30 +54,30 @@ export class Inbox {
   }
 
   #takeBatch(): SourceBatch {
-    const parcels: Parcel[] = [];
+    const requests: PendingRequest[] = [];
     let count = 0;
     let bytes = 0;
-    for (const parcel of this.#waiting) {
+    for (const request of this.#waiting) {
       if (count >= BATCH_RECORDS || bytes >= BATCH_BYTES) break;
-      this.#waiting.delete(parcel);
-      parcels.push(parcel);
-      count += parcel.records.length;
-      bytes += parcel.bytes;
+      this.#waiting.delete(request);
+      requests.push(request);
+      count += request.records.length;
+      bytes += request.bytes;
     }
     return {
-      records: parcels.flatMap(({ records }) => records),
+      records: requests.flatMap(({ records }) => records),
       lag: this.#waiting.size,
       tellsSender: true,
-      confirm: (refusals) => settleAll(parcels, refusals),
+      confirm: (refusals) => settleAll(requests, refusals),
     };
   }
 }
 
-function settleAll(parcels: readonly Parcel[], refusals: readonly Refusal[]): void {
+function settleAll(requests: readonly PendingRequest[], refusals: readonly Refusal[]): void {
   const reasons = new Map(refusals.map(({ index, reason }) => [index, reason]));
   let first = 0;
-  for (const { records, settle } of parcels) {
-    const index = records.findIndex((_, place) => reasons.has(first + place));
+  for (const { records, settle } of requests) {
+    const index = records.findIndex((_, offset) => reasons.has(first + offset));
     const reason = index === -1 ? undefined : reasons.get(first + index);
     settle(reason === undefined ? undefined : new MeshError('INVALID_EVENT', reason, { index }));
     first += records.length;

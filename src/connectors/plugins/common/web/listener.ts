@@ -26,19 +26,19 @@ const KEEP_ALIVE_MS = 72_000;
 /** At a stop the port is free at once, and connections get this long to take their answers. */
 const LAST_ANSWERS_MS = 1000;
 
-export interface Post {
+export interface PostRequest {
   readonly headers: IncomingHttpHeaders;
   readonly body: Buffer;
 }
 
-export interface Reception {
+export interface Accepted {
   readonly records: readonly SourceRecord[];
   /** The body of the answer, which is given once the mesh has the records. */
   readonly reply?: string;
 }
 
 /** Reads a request. To refuse it, it throws a `MeshError`, whose code decides the status. */
-export type Receive = (post: Post) => Reception;
+export type Receive = (post: PostRequest) => Accepted;
 
 /** A source of whatever is posted to it. */
 export async function* listen(
@@ -140,7 +140,7 @@ class Endpoint {
 }
 
 /** Undefined if the header is absent or empty. */
-export function headerOf({ headers }: Post, name: string): string | undefined {
+export function headerOf({ headers }: PostRequest, name: string): string | undefined {
   const value = headers[name.toLowerCase()];
   return typeof value === 'string' && value !== '' ? value : undefined;
 }

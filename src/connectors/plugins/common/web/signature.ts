@@ -1,12 +1,12 @@
 import { MeshError } from '../../../../model/errors.js';
 import { isSameSecret } from '../../../../security/same-secret.js';
-import { headerOf, type Post } from './listener.js';
+import { headerOf, type PostRequest } from './listener.js';
 
 /** How far a signed time may be from ours. It limits how long a copied request can be replayed. */
 const SKEW_SECONDS_MAX = 300;
 
 /** A header without which no signature can be checked. */
-export function requiredHeader(post: Post, name: string, setting: string): string {
+export function requiredHeader(post: PostRequest, name: string, setting: string): string {
   const value = headerOf(post, name);
   if (value !== undefined) return value;
   throw new MeshError(
@@ -16,8 +16,8 @@ export function requiredHeader(post: Post, name: string, setting: string): strin
 }
 
 /** Throws unless one of those given is right. */
-export function checkSignature(given: readonly string[], right: string, setting: string): void {
-  if (given.some((each) => isSameSecret(each, right))) return;
+export function checkSignature(given: readonly string[], expected: string, setting: string): void {
+  if (given.some((each) => isSameSecret(each, expected))) return;
   throw new MeshError('UNAUTHORIZED', `the signature was not made with config.${setting}`);
 }
 

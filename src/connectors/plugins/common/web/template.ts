@@ -28,11 +28,11 @@ export function fill(text: string, entry: SinkEntry): string {
 
 function valueOf(name: string, entry: SinkEntry): string {
   const [head = '', ...path] = name.split('.');
-  if (head !== 'data') return String(entry.attributes[head] ?? lacking());
+  if (head !== 'data') return String(entry.attributes[head] ?? missing());
 
   const data = splitMembers(Buffer.from(entry.text), UNLIMITED).get('data');
   const value = path.reduce(childOf, data ?? entry.body());
-  if (value.length === 0) lacking();
+  if (value.length === 0) missing();
   if (!isUtf8(value)) throw new Error('the data is not text');
   // JSON stays as it was written, numbers and all. Only a string loses its quotes.
   const text = asBuffer(value).toString();
@@ -42,11 +42,11 @@ function valueOf(name: string, entry: SinkEntry): string {
 
 function childOf(json: Uint8Array, name: string): Uint8Array {
   const opening = String.fromCharCode(json[0] ?? 0);
-  if (opening === '{') return splitMembers(json, UNLIMITED).get(name) ?? lacking();
-  if (opening === '[') return splitValues(json, UNLIMITED)[Number(name)] ?? lacking();
-  return lacking();
+  if (opening === '{') return splitMembers(json, UNLIMITED).get(name) ?? missing();
+  if (opening === '[') return splitValues(json, UNLIMITED)[Number(name)] ?? missing();
+  return missing();
 }
 
-function lacking(): never {
+function missing(): never {
   throw new Error('the event has no such value');
 }
