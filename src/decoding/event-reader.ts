@@ -1,7 +1,7 @@
 import { FramingError } from '../framing/errors.js';
 import type { FieldConfig } from '../framing/lambda/config.js';
 import { FieldReader } from '../framing/lambda/field.js';
-import type { Resolver, SchemaRef } from '../framing/schema.js';
+import { keyOf, type Resolver, type SchemaRef } from '../framing/schema.js';
 import { messageOf } from '../lib/errors.js';
 import { asBuffer } from '../lib/json/text.js';
 import { MeshError, toErrorBody } from '../model/errors.js';
@@ -9,7 +9,7 @@ import { splitMembers, UNLIMITED } from '../model/event/index.js';
 import { lambdaHeadersOf } from '../model/event/kafka.js';
 import type { DecodeOutcome, Framing } from '../model/framing.js';
 import { schemaNamer, textOf, withData } from './decoded-event.js';
-import { type DecodeBatch, type DecodeBatchResult, keyOf, OUTPUT_BYTES_MAX } from './protocol.js';
+import { type DecodeBatch, type DecodeBatchResult, OUTPUT_BYTES_MAX } from './protocol.js';
 
 const NO_BYTES = new Uint8Array();
 

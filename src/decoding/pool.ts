@@ -1,5 +1,5 @@
 import type { Piscina } from 'piscina';
-import type { Schema, SchemaRef } from '../framing/schema.js';
+import { keyOf, type Schema, type SchemaRef } from '../framing/schema.js';
 import { sum } from '../lib/collections.js';
 import { causeOf, type Logger } from '../lib/logger.js';
 import { packToSharedBuffer, unpack } from '../lib/msgpack.js';
@@ -9,7 +9,6 @@ import {
   type DecodeBatch,
   type DecodeBatchResult,
   type Compilation,
-  keyOf,
   OUTPUT_BYTES_MAX,
 } from './protocol.js';
 

@@ -29,7 +29,3 @@ export interface Compilation {
   /** For Protobuf, a message that it must have. */
   readonly messageType?: string;
 }
-
-export function keyOf(ref: SchemaRef): string {
-  return JSON.stringify(Object.entries(ref).sort());
-}

@@ -1,13 +1,12 @@
 import { cleaned } from '../framing/errors.js';
 import { confluentResolver, glueResolver } from '../framing/registries/index.js';
-import type { Resolver, Schema, SchemaRef } from '../framing/schema.js';
+import { keyOf, type Resolver, type Schema, type SchemaRef } from '../framing/schema.js';
 import { ignore, settlesWithin } from '../lib/async.js';
 import type { Clock } from '../lib/clock.js';
 import type { Logger } from '../lib/logger.js';
 import { MeshError } from '../model/errors.js';
 import { OWN_REGISTRY } from '../model/framing.js';
 import type { SchemaFinder } from './pool.js';
-import { keyOf } from './protocol.js';
 import type { SchemaStore } from './schema-store.js';
 
 /** How long a batch waits for a lookup, which then goes on without it. */

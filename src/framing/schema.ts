@@ -25,6 +25,9 @@ export type SchemaRef = (FrameIdentity | Omit<SchemaReference, 'name'>) & {
   readonly format: Format;
 };
 
+/** Equal for equal references, whatever the order of their fields. */
+export const keyOf = (ref: SchemaRef): string => JSON.stringify(Object.entries(ref).sort());
+
 export interface Schema {
   readonly format: Format;
   /** Its text; for Protobuf, the `.proto` source or a `FileDescriptorProto` in Base64. */

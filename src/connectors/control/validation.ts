@@ -1,12 +1,12 @@
 import { posix, win32 } from 'node:path';
 import { z } from 'zod';
-import { classOf, type Definition } from '../../model/connectors/definition.js';
+import type { Definition } from '../../model/connectors/definition.js';
 import { MeshError } from '../../model/errors.js';
 import { variablesIn } from '../../model/variables.js';
 import { checkSinkSecret, type ConnectorSide, sidesOf, parseConfig } from '../sdk/configure.js';
 import { builtIn, findBuiltIn, isModulePath } from './catalog.js';
 
-// Whoever can reach the API need not be trusted with a worker's machine. The mesh checks a
+// Access to the API must not give access to a worker's machine. The mesh checks a
 // definition that is sent to it, and the worker does so again.
 
 /** The only variables that a sent definition can read. */
@@ -16,8 +16,7 @@ const refuse = (cause: string) =>
   new MeshError('INVALID_CONFIG', `a definition that is sent over the API ${cause}`);
 
 function sentSidesOf(definition: Definition): ConnectorSide[] {
-  return sidesOf(definition, (direction) => {
-    const className = classOf(definition, direction);
+  return sidesOf(definition, (className) => {
     if (isModulePath(className)) throw refuse("cannot name code; put it in a worker's config file");
     return builtIn(className);
   });
@@ -30,7 +29,7 @@ export function checkSent(definition: Definition): void {
   }
 }
 
-/** The checks that a stored definition is spared. The worker checks a variable's value. */
+/** Checks that apply only to a new definition, not a stored one. The worker checks a variable's value. */
 export function checkNew(definition: Definition): void {
   for (const side of sentSidesOf(definition))
     if (variablesIn(side.config.secret).length === 0) checkSinkSecret(side);

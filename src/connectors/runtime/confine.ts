@@ -4,7 +4,7 @@ import { messageOf } from '../../lib/errors.js';
 import { MeshError } from '../../model/errors.js';
 import type { ConnectorSide } from '../sdk/configure.js';
 
-/** Makes each of a half's paths a real one within the folder, or throws. */
+/** Makes each of a side's paths a real one within the folder, or throws. */
 export async function confined(
   side: ConnectorSide,
   folder: string | undefined,

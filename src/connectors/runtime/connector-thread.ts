@@ -19,7 +19,7 @@ export interface ThreadLimits {
   readonly stuckAfterMs: number;
 }
 
-/** One life of a connector's thread, as its supervisor sees it. */
+/** A connector's thread, from its start to its exit, as its supervisor sees it. */
 export class ConnectorThread {
   /** Resolves to why it has ended. */
   readonly ended: Promise<string>;
@@ -40,7 +40,7 @@ export class ConnectorThread {
     this.#worker = worker;
     let cause: string | undefined;
     // Checks are counted, and not time, since a pause of the whole process is not the thread's fault.
-    // They begin at its first word: many threads that start at once are slow, and not stuck.
+    // They begin at its first message: many threads that start at once are slow, and not stuck.
     let silentChecks = -Infinity;
     const watchdog = setInterval(() => {
       if (++silentChecks * TICK_MS < stuckAfterMs) return;

@@ -6,7 +6,7 @@ import type { MeshApi, WorkerIdentity } from './mesh-api.js';
 import type { SupervisorDependencies } from './supervisor.js';
 import type { Supervisors } from './supervisors.js';
 
-/** Keeps the roster at what the mesh assigns to this worker. Once the signal aborts, it leaves. */
+/** Sends heartbeats, and runs what the mesh assigns to this worker. Once the signal aborts, it leaves. */
 export async function followScheduler(
   connect: () => Promise<MeshApi>,
   worker: WorkerIdentity,
@@ -32,6 +32,6 @@ export async function followScheduler(
     }
     await sleep(clock, heartbeatMs, signal);
   }
-  // Otherwise its silence says the same, a little later.
+  // If this fails, the worker's registration expires a little later.
   await api?.leave(worker).catch(ignore);
 }

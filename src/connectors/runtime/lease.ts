@@ -2,7 +2,7 @@ import { Condition } from '../../lib/async.js';
 import { systemClock as clock } from '../../lib/clock.js';
 
 /**
- * For how long the mesh has vouched that this run is the latest. A worker that wakes from a pause
+ * For how long the mesh has confirmed that this run is the latest. A worker that wakes from a pause
  * must ask again before it goes on, since another system cannot be told to refuse its writes.
  */
 export class Lease {

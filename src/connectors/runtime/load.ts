@@ -13,14 +13,15 @@ import { builtIn, isModulePath } from '../control/catalog.js';
 import { checkSinkSecret, configured, type ConnectorSide, sidesOf } from '../sdk/configure.js';
 import type { Plugin } from '../sdk/plugin.js';
 
+const classesOf = (definition: Definition) =>
+  directionsOf(definition).map((direction) => classOf(definition, direction));
+
 /** Checks what can be checked of a config file's definition without loading any code. */
 export function checkFileDefinition(definition: Definition, environment: Environment): void {
   try {
     checkNames(definition);
-    const classes = directionsOf(definition).map((direction) => classOf(definition, direction));
-    if (classes.some(isModulePath)) return;
-    for (const side of sidesOf(definition, (direction) => builtIn(classOf(definition, direction))))
-      checkSinkSecret(configured(side, environment));
+    if (classesOf(definition).some(isModulePath)) return;
+    for (const side of sidesOf(definition, builtIn)) checkSinkSecret(configured(side, environment));
   } catch (error) {
     throw new MeshError(
       'INVALID_CONFIG',
@@ -31,9 +32,8 @@ export function checkFileDefinition(definition: Definition, environment: Environ
 
 export async function loadSides(definition: Definition): Promise<ConnectorSide[]> {
   const plugins = new Map<string, Plugin>();
-  for (const direction of directionsOf(definition))
-    plugins.set(direction, await pluginOf(classOf(definition, direction)));
-  return sidesOf(definition, (direction) => plugins.get(direction) as Plugin);
+  for (const className of classesOf(definition)) plugins.set(className, await pluginOf(className));
+  return sidesOf(definition, (className) => plugins.get(className) as Plugin);
 }
 
 async function pluginOf(className: string): Promise<Plugin> {

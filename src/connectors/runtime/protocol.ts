@@ -31,7 +31,7 @@ export interface Counts {
 
 export type ToThread = { type: 'lease'; untilMs: number } | { type: 'stop' };
 
-/** No text in one holds a secret. */
+/** Secrets are already removed from their text. */
 export type FromThread = ThreadReport | { type: 'crashed'; message: string };
 
 export type ThreadReport =

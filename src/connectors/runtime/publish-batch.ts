@@ -23,7 +23,7 @@ export class OutgoingBatch {
   readonly bytes: number;
   readonly #run: ConnectorRun;
   readonly #batch: SourceBatch;
-  /** The events that the mesh has neither stored nor refused for good, by their place. */
+  /** The events that the mesh has neither stored nor refused for good, by index. */
   readonly #unsent = new Map<number, string>();
   readonly #refusals: Refusal[] = [];
   readonly #setAside = new Set<number>();
@@ -97,7 +97,7 @@ async function publishRejected(
   for (let size = PART_BYTES; ; size /= 2) {
     const events = partsOf(size);
     try {
-      // The first goes alone, so that no short last part of a size that fails is stored.
+      // The first part goes alone. If it is too large, the shorter last part must not be stored either.
       await client.publishBatch(topic, events.splice(0, 1));
       if (events.length > 0) await client.publishBatch(topic, events);
       return;

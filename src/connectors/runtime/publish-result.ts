@@ -6,7 +6,7 @@ import { eventOf } from '../sdk/record.js';
 import { isRefusal } from './publish-batch.js';
 import { type ConnectorRun, sourceOf } from './run.js';
 
-/** Publishes what a sink has made of an entry. */
+/** Publishes a sink's result for an entry, and replies with it if the entry is a request. */
 export async function publishResult(
   run: ConnectorRun,
   entry: SinkEntry,

@@ -6,10 +6,10 @@ import type { SinkEntry } from '../sdk/entry.js';
 import type { BatchSink, SingleSink, Sink } from '../sdk/plugin.js';
 import { publishResult } from './publish-result.js';
 import type { ConnectorRun } from './run.js';
-import { SinkWriter } from './sink-writer.js';
+import { sinkWriter } from './sink-writer.js';
 
 const BATCH_SIZE = 1000;
-/** Only a crash uses one, and a few crashes are no reason to give up on whole batches. */
+/** Only a crash uses an attempt, and a few crashes must not dead-letter whole batches. */
 const ATTEMPTS = 25;
 /** At a stop, a write that is under way gets this long before its signal aborts. */
 const LAST_WRITE_MS = 5000;
@@ -59,21 +59,20 @@ function subscriptionOf({ definition, generation, ending }: ConnectorRun) {
 
 function consume(run: ConnectorRun, sink: SingleSink) {
   const concurrency = run.definition.concurrency ?? sink.concurrency;
-  const writer = new SinkWriter(run, async ([entry]) => {
+  const deliver = sinkWriter(run, async ([entry]) => {
     await sink.write(entry as SinkEntry);
     return [];
   });
   return run.client.consume({ ...subscriptionOf(run), concurrency }, async (_, delivery) => {
-    const [failure] = await writer.deliver([delivery]);
+    const [failure] = await deliver([delivery]);
     if (failure) throw failure.error;
   });
 }
 
 function consumeBatches(run: ConnectorRun, sink: BatchSink) {
   const { batchSize = BATCH_SIZE, lingerMs = sink.lingerMs } = run.definition;
-  const writer = new SinkWriter(run, (entries) => sink.writeBatch(entries));
   return run.client.consumeBatches(
     { ...subscriptionOf(run), batchSize, lingerMs, maxInFlight: 2 * batchSize },
-    (deliveries) => writer.deliver(deliveries),
+    sinkWriter(run, (entries) => sink.writeBatch(entries)),
   );
 }

@@ -8,28 +8,19 @@ import type { ConnectorRun } from './run.js';
 
 const PAUSE_MS = { min: 100, max: 3_600_000 };
 
-type Write = BatchSink['writeBatch'];
-
 /** Takes one run's deliveries to its sink, and turns what that throws into pauses and nacks. */
-export class SinkWriter {
-  readonly #run: ConnectorRun;
-  readonly #write: Write;
-  /** Until when the other system has asked to be left alone. It holds for all writes. */
-  #pausedUntilMs = 0;
+export function sinkWriter(run: ConnectorRun, write: BatchSink['writeBatch']) {
+  /** Until when the other system has asked for a pause. It holds for all writes. */
+  let pausedUntilMs = 0;
+  return deliver;
 
-  constructor(run: ConnectorRun, write: Write) {
-    this.#run = run;
-    this.#write = write;
-  }
-
-  /** Resolves to what is not to be acked. After an outage that is the rest, which goes back for free. */
-  async deliver(deliveries: readonly Delivery[]): Promise<BatchFailure[]> {
-    const run = this.#run;
+  /** Resolves to the deliveries not to ack. After an outage that is the rest, and costs no attempt. */
+  async function deliver(deliveries: readonly Delivery[]): Promise<BatchFailure[]> {
     const failures: BatchFailure[] = [];
     const entries = deliveries.map((delivery) => new SinkEntry(delivery));
     let done = 0;
     try {
-      for await (const { count, refusals } of this.#writeInParts(entries)) {
+      for await (const { count, refusals } of writeInParts(entries)) {
         for (const { index, reason } of refusals) {
           run.warn(`an event was dead-lettered: ${reason}`);
           failures.push({ index: done + index, error: new DeadLetter(run.scrub(reason)) });
@@ -48,27 +39,27 @@ export class SinkWriter {
   }
 
   /** Halves a batch that is refused as a whole, until the event at fault stands alone. */
-  async *#writeInParts(
+  async function* writeInParts(
     entries: readonly SinkEntry[],
   ): AsyncGenerator<{ count: number; refusals: readonly Refusal[] }, void, void> {
     try {
-      yield { count: entries.length, refusals: await this.#writeUntilNotBusy(entries) };
+      yield { count: entries.length, refusals: await writeUntilNotBusy(entries) };
     } catch (error) {
       if (!(error instanceof Refused)) throw error;
       if (entries.length === 1) {
         yield { count: 1, refusals: [{ index: 0, reason: error.message }] };
       } else {
         const middle = entries.length >> 1;
-        yield* this.#writeInParts(entries.slice(0, middle));
-        yield* this.#writeInParts(entries.slice(middle));
+        yield* writeInParts(entries.slice(0, middle));
+        yield* writeInParts(entries.slice(middle));
       }
     }
   }
 
-  async #writeUntilNotBusy(entries: readonly SinkEntry[]): Promise<readonly Refusal[]> {
-    const { ending, lease, warn, watch } = this.#run;
+  async function writeUntilNotBusy(entries: readonly SinkEntry[]): Promise<readonly Refusal[]> {
+    const { ending, lease, warn, watch } = run;
     for (;;) {
-      const pauseMs = this.#pausedUntilMs - clock.now();
+      const pauseMs = pausedUntilMs - clock.now();
       ending.throwIfAborted();
       if (pauseMs > 0) {
         await sleep(clock, pauseMs, ending);
@@ -76,11 +67,11 @@ export class SinkWriter {
       }
       await lease.held(ending);
       try {
-        return await watch('a write', this.#write(entries));
+        return await watch('a write', write(entries));
       } catch (error) {
         if (!(error instanceof Busy)) throw error;
         const askedMs = Math.min(PAUSE_MS.max, Math.max(PAUSE_MS.min, error.retryAfterMs || 0));
-        this.#pausedUntilMs = Math.max(this.#pausedUntilMs, clock.now() + askedMs);
+        pausedUntilMs = Math.max(pausedUntilMs, clock.now() + askedMs);
         warn(error.message);
       }
     }

@@ -12,7 +12,7 @@ import type { ConnectorRun } from './run.js';
 /** How far a source may be ahead of its stored position. A restart publishes these again. */
 const AHEAD_MAX = { records: 8000, bytes: 8 * 1024 * 1024 };
 
-export interface SourceRun extends ConnectorRun {
+interface SourceRun extends ConnectorRun {
   readonly api: MeshApi;
   readonly offsets: Offsets;
   readonly onLag: (lag: number) => void;

@@ -9,7 +9,7 @@ import type { Counts } from './protocol.js';
 /** The rate is that of about this much time. */
 const RATE_WINDOW_MS = 5000;
 
-type State = ConnectorStatus['state'];
+type ConnectorState = ConnectorStatus['state'];
 
 /** What a supervisor knows of its connector, across the threads that it has had. */
 export class StatusTracker {
@@ -17,7 +17,7 @@ export class StatusTracker {
   /** The mesh has not renewed its lease, so it is paused. */
   isCutOff = false;
   readonly lags: Record<Direction, number | null> = { source: null, sink: null };
-  readonly #states: Map<Direction, State>;
+  readonly #states: Map<Direction, ConnectorState>;
   readonly #counts: Counts = { sourcePublished: 0, sinkProcessed: 0, refused: 0 };
   readonly #recent: { atMs: number; moved: number }[] = [{ atMs: clock.now(), moved: 0 }];
   #failures = 0;
@@ -27,15 +27,15 @@ export class StatusTracker {
     this.#states = new Map(directions.map((direction) => [direction, 'starting']));
   }
 
-  /** That of the half which fares worse. */
-  get state(): State {
+  /** The worse of the source's state and the sink's. */
+  get state(): ConnectorState {
     const states = [...this.#states.values()];
     if (this.isCutOff || states.includes('retrying')) return 'retrying';
     return states.find((state) => state !== 'running') ?? 'running';
   }
 
-  /** By default, of both halves. */
-  enter(state: State, direction?: Direction): void {
+  /** By default, for both directions. */
+  enter(state: ConnectorState, direction?: Direction): void {
     for (const each of direction ? [direction] : this.#states.keys()) this.#states.set(each, state);
   }
 

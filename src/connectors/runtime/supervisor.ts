@@ -1,7 +1,7 @@
 import { Condition, ignore, unlessAborted } from '../../lib/async.js';
 import { backoffMs, sleep, systemClock as clock } from '../../lib/clock.js';
 import { messageOf } from '../../lib/errors.js';
-import type { Logger } from '../../lib/logger.js';
+import type { LogFields, Logger, LogLevel } from '../../lib/logger.js';
 import { type Definition, directionsOf } from '../../model/connectors/definition.js';
 import { hasCode } from '../../model/errors.js';
 import type { Environment } from '../../model/variables.js';
@@ -11,7 +11,7 @@ import type { MeshApi } from './mesh-api.js';
 import type { MeshAddress, ThreadReport } from './protocol.js';
 import { StatusTracker } from './status.js';
 
-/** In heartbeats. A lease ends well before the scheduler gives a silent worker's connectors away. */
+/** A lease ends well before the scheduler gives a silent worker's connectors away. */
 const LEASE_HEARTBEATS = 3;
 export const EXPIRY_HEARTBEATS = 5;
 const BACKOFF_FIRST_MS = 250;
@@ -35,7 +35,7 @@ export interface ConnectorJob {
   readonly definition: Definition;
   /** The config file, the mesh's scheduler, or the worker's own `/control/start`. */
   readonly origin: 'file' | 'scheduler' | 'control';
-  /** The scheduler's. For the others, the supervisor claims one. */
+  /** Given by the scheduler. For the other origins, the supervisor claims one. */
   readonly generation?: number;
 }
 
@@ -52,7 +52,7 @@ export class Supervisor {
   #isFenced = false;
   #warnedAtMs = 0;
 
-  /** It begins once `after` has, so that two runs in one process never overlap. */
+  /** It begins once `after` has resolved, so that two runs in one process never overlap. */
   constructor(job: ConnectorJob, deps: SupervisorDependencies, after: Promise<void> | undefined) {
     this.job = job;
     this.#deps = deps;
@@ -81,7 +81,7 @@ export class Supervisor {
     }
     this.status.isCutOff = false;
     this.status.enter(this.#isFenced ? 'fenced' : 'stopped');
-    // Only for the sake of the list: without it, the connector shows as silent.
+    // Without this last report, the connector would be listed as silent.
     if (generation !== undefined && !this.#isFenced) await this.#report(generation).catch(ignore);
   }
 
@@ -129,11 +129,8 @@ export class Supervisor {
 
   #report(generation: number): Promise<number | null> {
     const { api, heartbeatMs } = this.#deps;
-    const report = {
-      generation,
-      status: this.status.snapshot(),
-      expiresInMs: EXPIRY_HEARTBEATS * heartbeatMs,
-    };
+    const expiresInMs = EXPIRY_HEARTBEATS * heartbeatMs;
+    const report = { generation, status: this.status.snapshot(), expiresInMs };
     return api.report(this.job.definition.id, report);
   }
 
@@ -172,7 +169,6 @@ export class Supervisor {
 
   #onReport(message: ThreadReport): void {
     const { status } = this;
-    const connector = this.job.definition.id;
     switch (message.type) {
       case 'tick':
         status.add(message.since);
@@ -181,7 +177,7 @@ export class Supervisor {
         return;
       case 'running':
         status.enter('running', message.direction);
-        this.#deps.logger.info({ connector }, `the ${message.direction} is running`);
+        this.#log('info', `the ${message.direction} is running`);
         return this.#changed.notify();
       case 'failed':
         return this.#fail(message.message, message.direction);
@@ -190,23 +186,20 @@ export class Supervisor {
       case 'warned':
         return this.#warn(message.message);
       case 'logged':
-        return this.#deps.logger[message.level]({ ...message.fields, connector }, message.message);
+        return this.#log(message.level, message.message, message.fields);
     }
   }
 
   #fence(cause: string): void {
     this.status.warn(cause);
-    this.#deps.logger.warn({ connector: this.job.definition.id, cause }, 'it is fenced, and ends');
+    this.#log('warn', 'it is fenced, and ends', { cause });
     this.#isFenced = true;
     this.#stopping.abort();
   }
 
   #fail(cause: string, direction?: 'source' | 'sink'): void {
     this.status.fail(cause, direction);
-    this.#deps.logger.warn(
-      { connector: this.job.definition.id, cause },
-      'it failed, and will be tried again',
-    );
+    this.#log('warn', 'it failed, and will be tried again', { cause });
     this.#changed.notify();
   }
 
@@ -214,6 +207,10 @@ export class Supervisor {
     this.status.warn(message);
     if (clock.now() - this.#warnedAtMs < WARNINGS_APART_MS) return;
     this.#warnedAtMs = clock.now();
-    this.#deps.logger.warn({ connector: this.job.definition.id }, message);
+    this.#log('warn', message);
+  }
+
+  #log(level: LogLevel, message: string, fields?: LogFields): void {
+    this.#deps.logger[level]({ ...fields, connector: this.job.definition.id }, message);
   }
 }

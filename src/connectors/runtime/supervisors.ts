@@ -19,14 +19,14 @@ export class Supervisors {
     return this.#byId.get(id);
   }
 
-  /** It takes the place of any other of its id. */
+  /** Replaces any connector of the same id. */
   start(job: ConnectorJob): void {
     if (this.#isClosed) return;
     const { id } = job.definition;
     this.#byId.set(id, new Supervisor(job, this.#deps, this.find(id)?.stop()));
   }
 
-  /** Runs these of the scheduler's connectors, and no others of them. */
+  /** Runs the assigned connectors, and stops the scheduler's other ones. */
   follow(assignments: readonly Assignment[]): void {
     for (const assignment of assignments) {
       const { job } = this.find(assignment.definition.id) ?? {};

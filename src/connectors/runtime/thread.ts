@@ -1,4 +1,4 @@
-// The thread of one connector. It runs each half again and again, until it is told to stop.
+// The thread of one connector. It runs each side again and again, until it is told to stop.
 import { setMaxListeners } from 'node:events';
 import { type MessagePort, parentPort, workerData } from 'node:worker_threads';
 import { connect } from '../../client/index.js';
@@ -58,7 +58,7 @@ const api = new MeshApi(mesh, RETRY_FOR_MS);
 const offsets = new Offsets(api, definition.id, generation);
 const client = connect({
   ...mesh,
-  // What has failed is sent again, and must still come before what was behind it.
+  // A failed publish is sent again, and must still come before those that were behind it.
   haltsOn: (error) => !isRefusal(error),
   // Each run bounds what it has under way.
   maxQueuedBytes: Number.MAX_SAFE_INTEGER,
@@ -66,7 +66,7 @@ const client = connect({
 });
 const counts: Counts = { sourcePublished: 0, sinkProcessed: 0, refused: 0 };
 let lag: number | null = null;
-/** Why this thread must be replaced, once its halves have ended. */
+/** Why this thread must be replaced, once its sides have ended. */
 let hang: Error | undefined;
 
 function tick(): void {

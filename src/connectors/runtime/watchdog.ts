@@ -1,9 +1,9 @@
 import { Alarm, systemClock as clock } from '../../lib/clock.js';
 
-/** What a call gets once its run is ending. It is within the grace that a thread has at a stop. */
+/** A call's time limit once its run is ending. It is within a thread's grace period at a stop. */
 const ENDING_MS = 10_000;
 
-/** Gives up on those of a run's calls into its plugin that do not return. */
+/** Gives up on a run's calls into its plugin that do not return. */
 export class Watchdog {
   /** The first such call. It may still be at work, so its thread must not be used again. */
   hang: string | undefined;

@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { z } from 'zod';
 import {
+  classOf,
   type Definition,
   type Direction,
   directionsOf,
@@ -13,7 +14,7 @@ import type { Plugin } from './plugin.js';
 
 export type Config = Readonly<Record<string, unknown>>;
 
-/** One direction of a connector, with the settings that are for it. */
+/** A connector's source or its sink, with the settings that are for it. */
 export interface ConnectorSide {
   readonly direction: Direction;
   readonly plugin: Plugin;
@@ -23,14 +24,14 @@ export interface ConnectorSide {
 
 const refuse = (message: string) => new MeshError('INVALID_CONFIG', message);
 
-/** Deals the config out. A setting goes to each half that knows it, or by `source.` or `sink.` to one. */
+/** Splits the config. A setting goes to each side that knows it, or by `source.` or `sink.` to one. */
 export function sidesOf(
   definition: Definition,
-  pluginOf: (direction: Direction) => Plugin,
+  pluginOf: (className: string) => Plugin,
 ): ConnectorSide[] {
   const sides = directionsOf(definition).map((direction) => {
     const config: Record<string, unknown> = {};
-    const plugin = pluginOf(direction);
+    const plugin = pluginOf(classOf(definition, direction));
     const schema = plugin[direction]?.config;
     if (!schema) throw refuse(`the plugin ${plugin.name} has no ${direction}; check mode`);
     return { direction, plugin, schema, config };
@@ -81,7 +82,7 @@ export function configured(side: ConnectorSide, environment: Environment): Conne
     ([name, value]) => [name, expand(value, `config.${name}`, environment)] as const,
   );
   const filled = { ...side, config: parseConfig(side.schema, Object.fromEntries(expanded)) };
-  // A secret that is written out may be that of a stored definition, which cannot change.
+  // A literal secret is not checked here: it may be in a stored definition, which cannot change.
   if (variablesIn(side.config.secret).length > 0) checkSinkSecret(filled);
   return filled;
 }

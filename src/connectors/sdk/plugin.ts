@@ -17,14 +17,14 @@ export interface Context {
 }
 
 export interface SourceContext extends Context {
-  /** That of the last confirmed batch that had one. Undefined at the very first start. */
+  /** The position of the last confirmed batch that had one. Undefined at the very first start. */
   readonly position: string | undefined;
-  /** Throws if the mesh refuses all events now. For a system that counts what it hands out in vain. */
+  /** Throws if the mesh refuses all events now. Call it before reading a queue that counts deliveries. */
   readonly checkMesh: () => Promise<void>;
 }
 
 export interface Refusal {
-  /** The place in its batch. */
+  /** Of the record or entry, in its batch. */
   readonly index: number;
   readonly reason: string;
 }
@@ -45,8 +45,9 @@ export interface SourceBatch {
 /**
  * Yields batches until the signal aborts, the first as soon as it has reached the other system,
  * even if empty. It is asked for more only while there is room, perhaps before the earlier ones are
- * confirmed. While the mesh refuses, it stays open and is not asked for more. It cleans up in `finally`. The signal aborts only after the last `confirm`; a batch
- * that has had none by then may or may not be stored.
+ * confirmed. While the mesh refuses, it stays open and is not asked for more. It cleans up in
+ * `finally`. The signal aborts only after the last `confirm`; a batch that has had none by then may
+ * or may not be stored.
  */
 export type Source<Config> = (config: Config, context: SourceContext) => AsyncIterable<SourceBatch>;
 
@@ -54,7 +55,7 @@ export interface SinkContext extends Context {
   /** What the sink reads. It may have wildcards. */
   readonly topic: string;
   /**
-   * Publishes what came of an entry, in its trace, and resolves once that is confirmed. If the
+   * Publishes an entry's result, in its trace, and resolves once that is confirmed. If the
    * entry is a request, it is also the reply. With no topic it is only that.
    */
   answer(entry: SinkEntry, topic: string | undefined, result: Result): Promise<void>;

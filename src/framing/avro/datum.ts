@@ -6,7 +6,7 @@ const INT_BYTES_MAX = 5;
 const LONG_BYTES_MAX = 10;
 /** A varint of up to so many bytes fits a number exactly. */
 const NUMBER_BYTES_MAX = 7;
-/** Fields that take no bytes, for each item that is allowed. A schema could nest billions. */
+/** How many fields that take no bytes are allowed per item of `maxItems`. A schema could nest billions. */
 const ZERO_BYTE_FIELDS_PER_ITEM = 4;
 
 /** Avro's primitives, read from one datum. It trusts no length and no count. */
@@ -97,7 +97,7 @@ export class Datum {
     this.#depth -= 1;
   }
 
-  /** Counts the fields made since `start` that no byte stands for. */
+  /** Counts the fields made since `start` beyond the number of bytes that were read. */
   countFields(fields: number, start: number): void {
     const zeroByte = fields - (this.at - start);
     if (zeroByte <= 0) return;

@@ -105,20 +105,15 @@ export class FrameDecoder {
     throw new FramingError('MISSING_SCHEMA_HEADER', `the record has no header ${name}`);
   }
 
-  /** Each read asks by itself, with its own signal, so that none depends on how another fares. */
+  /** Each read asks by itself, with its own signal, so that one read's abort or failure affects no other. */
   async #prepare(
     key: number | string,
     identity: FrameIdentity,
     signal: AbortSignal | undefined,
   ): Promise<ReadBody> {
     const { resolver, registry, format } = this.#options;
-    const source = await resolveSource(identity, {
-      resolver,
-      registry,
-      format,
-      signal,
-      limits: this.#parseOptions.limits,
-    });
+    const { limits } = this.#parseOptions;
+    const source = await resolveSource(identity, { resolver, registry, format, signal, limits });
     const compile = await unlessAborted(this.#loadCompiler(), signal);
     const read = this.#compiled.get(key) ?? compile(source);
     this.#compiled.set(key, read);

@@ -49,16 +49,15 @@ function uuidAt(bytes: Uint8Array, start: number): string {
   return `${hex.slice(0, 8)}-${hex.slice(8, 12)}-${hex.slice(12, 16)}-${hex.slice(16, 20)}-${hex.slice(20)}`;
 }
 
-export function parseConfluent(
-  bytes: Uint8Array,
-  { isProtobuf, limits }: ParseOptions,
-): ParsedFrame {
+function indexesAt(bytes: Uint8Array, start: number, { isProtobuf, limits }: ParseOptions) {
+  return isProtobuf ? readIndexArray(bytes, start, limits) : ([undefined, start] as const);
+}
+
+export function parseConfluent(bytes: Uint8Array, options: ParseOptions): ParsedFrame {
   checkStart(bytes, CONFLUENT);
   const id =
     ((bytes[1] ?? 0) << 24) | ((bytes[2] ?? 0) << 16) | ((bytes[3] ?? 0) << 8) | (bytes[4] ?? 0);
-  const [indexes, end] = isProtobuf
-    ? readIndexArray(bytes, CONFLUENT.bytes, limits)
-    : [undefined, CONFLUENT.bytes];
+  const [indexes, end] = indexesAt(bytes, CONFLUENT.bytes, options);
   return { identity: { id }, indexes, body: bytes.subarray(end) };
 }
 
@@ -91,16 +90,14 @@ export function findHeader(
 export function parseWithHeader(
   body: Uint8Array,
   header: Uint8Array,
-  { isProtobuf, limits }: ParseOptions,
+  options: ParseOptions,
 ): ParsedFrame {
   const bad = (cause: string) =>
     new FramingError('BAD_SCHEMA_HEADER', `the schema header ${cause}`);
   if (header.length < HEADER.bytes)
     throw bad(`has ${header.length} of at least ${HEADER.bytes} bytes`);
   if (header[0] !== HEADER.version) throw bad(`does not start with ${HEADER.version}`);
-  const [indexes, end] = isProtobuf
-    ? readIndexArray(header, HEADER.bytes, limits)
-    : [undefined, HEADER.bytes];
+  const [indexes, end] = indexesAt(header, HEADER.bytes, options);
   if (end < header.length) throw bad(`has ${header.length - end} bytes left over`);
   return { identity: { guid: uuidAt(header, 1) }, indexes, body };
 }

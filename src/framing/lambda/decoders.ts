@@ -11,7 +11,7 @@ import { rawHeadersOf } from './headers.js';
 /** Powertools takes a longer id for Glue's UUID, and a shorter one for Confluent's number. */
 const CONFLUENT_ID_LENGTH_MAX = 10;
 
-/** What one field of one record brings besides its bytes. */
+/** What decoding a field needs besides its bytes. */
 export interface FieldContext {
   readonly headers: unknown;
   readonly schemaId: unknown;
@@ -63,9 +63,8 @@ export function decoderFor(
       const { schema, messageType } = config;
       return lazily(async () => {
         const source = sourceOf(schema, field, limits);
-        const { name, read } = new (await import('../protobuf/index.js')).ProtobufSchema(
-          source,
-        ).named(messageType);
+        const { ProtobufSchema } = await import('../protobuf/index.js');
+        const { name, read } = new ProtobufSchema(source).named(messageType);
         return (bytes, { schemaId }) => ({
           value: readAfterPrefix(read, bytes, schemaId, limits),
           messageType: name,
@@ -153,7 +152,7 @@ function readAfterPrefix(
       const [count, end] = readVarint(bytes, 0);
       if (end + count <= bytes.length) return read(bytes.subarray(end + count), limits);
     } catch {
-      // The proper reading says better what is wrong.
+      // The first error, of the standard layout, says better what is wrong.
     }
     throw first;
   }

@@ -10,7 +10,7 @@ import { WELL_KNOWN } from './well-known.js';
 
 const IN_THE_PACKAGE = /^google\/protobuf\/(?:api|descriptor|source_context|type)\.proto$/;
 
-export interface LoadedSchema {
+interface LoadedSchema {
   readonly root: Root;
   readonly types: TypesByName;
   /** Of the schema's own file. */

@@ -1,5 +1,5 @@
 import { unlessAborted } from '../abort.js';
-import type { Resolver, Schema, SchemaRef } from '../schema.js';
+import { keyOf, type Resolver, type Schema, type SchemaRef } from '../schema.js';
 
 /** Lookups that one resolver keeps. Past it, the oldest goes. */
 const CACHED_MAX = 1000;
@@ -21,8 +21,8 @@ interface CachedLookup {
  * request, which has a signal of its own so that one read's abort fails no other.
  */
 export function cachingResolver(
-  request: (ref: SchemaRef, signal: AbortSignal) => Promise<Schema | undefined>,
   { timeoutMs = 10_000, missMs = 1000 }: RegistryOptions,
+  request: (ref: SchemaRef, signal: AbortSignal) => Promise<Schema | undefined>,
 ): Resolver {
   const lookups = new Map<string, CachedLookup>();
 
@@ -43,7 +43,7 @@ export function cachingResolver(
 
   return async (ref, { signal }) => {
     signal?.throwIfAborted();
-    const key = JSON.stringify(Object.entries(ref).sort());
+    const key = keyOf(ref);
     const known = lookups.get(key);
     const { schema } = known && performance.now() < known.untilMs ? known : begin(key, ref);
     return structuredClone(await unlessAborted(schema, signal));

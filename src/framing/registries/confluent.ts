@@ -1,6 +1,6 @@
 import { unlessAborted } from '../abort.js';
 import type { Format, Resolver, SchemaRef, SchemaReference } from '../schema.js';
-import { type RegistryOptions, cachingResolver } from './cache.js';
+import { cachingResolver, type RegistryOptions } from './cache.js';
 
 /** Far more than the JSON of any schema that a decoder would take. */
 const RESPONSE_BYTES_MAX = 32 * 1024 * 1024;
@@ -37,7 +37,7 @@ interface SchemaResponse {
 
 /** Asks a registry that has Confluent's REST interface. */
 export function confluentResolver(options: ConfluentOptions): Resolver {
-  const { url, basic, bearer, subject, headers, timeoutMs, missMs } = options;
+  const { url, basic, bearer, subject, headers } = options;
   // The parser's own error would quote the URL, with any password in it.
   const base = URL.canParse(url) ? new URL(url) : undefined;
   if (!base || !/^https?:$/.test(base.protocol)) throw new TypeError('url must be http or https');
@@ -51,25 +51,22 @@ export function confluentResolver(options: ConfluentOptions): Resolver {
     fixed.set('authorization', `Basic ${pair}`);
   }
 
-  return cachingResolver(
-    async (ref, signal) => {
-      const path = pathOf(ref, subject);
-      if (path === undefined) return undefined;
-      const sent = new Headers(fixed);
-      const token = typeof bearer === 'function' ? await unlessAborted(bearer(), signal) : bearer;
-      if (token !== undefined) setHeader(sent, 'authorization', `Bearer ${token}`);
-      const response = await fetch(root + path, { headers: sent, signal, dispatcher });
-      if (!response.ok) {
-        await response.body?.cancel();
-        if (response.status === 404) return undefined;
-        throw new Error(`the registry answered ${response.status}`);
-      }
-      const { schema, schemaType: format = 'AVRO', references } = (await bodyOf(response)) ?? {};
-      if (typeof schema !== 'string') throw new Error("the registry's answer holds no schema");
-      return { format, schema, references: references ?? [] };
-    },
-    { timeoutMs, missMs },
-  );
+  return cachingResolver(options, async (ref, signal) => {
+    const path = pathOf(ref, subject);
+    if (path === undefined) return undefined;
+    const sent = new Headers(fixed);
+    const token = typeof bearer === 'function' ? await unlessAborted(bearer(), signal) : bearer;
+    if (token !== undefined) setHeader(sent, 'authorization', `Bearer ${token}`);
+    const response = await fetch(root + path, { headers: sent, signal, dispatcher });
+    if (!response.ok) {
+      await response.body?.cancel();
+      if (response.status === 404) return undefined;
+      throw new Error(`the registry answered ${response.status}`);
+    }
+    const { schema, schemaType: format = 'AVRO', references } = (await bodyOf(response)) ?? {};
+    if (typeof schema !== 'string') throw new Error("the registry's answer holds no schema");
+    return { format, schema, references: references ?? [] };
+  });
 }
 
 /** The library's own error would quote the value, which may be a secret. */
@@ -89,9 +86,8 @@ async function bodyOf({ body }: Response): Promise<SchemaResponse | null> {
       throw new Error(`the registry's answer is longer than ${RESPONSE_BYTES_MAX} bytes`);
     chunks.push(chunk);
   }
-  return (await new Response(Buffer.concat(chunks))
-    .json()
-    .catch(() => null)) as SchemaResponse | null;
+  const json = new Response(Buffer.concat(chunks)).json() as Promise<SchemaResponse | null>;
+  return json.catch(() => null);
 }
 
 /** Undefined for what such a registry cannot have. */

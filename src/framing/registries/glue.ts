@@ -1,5 +1,5 @@
 import type { Format, Resolver } from '../schema.js';
-import { type RegistryOptions, cachingResolver } from './cache.js';
+import { cachingResolver, type RegistryOptions } from './cache.js';
 
 /** The one call that is used of `Glue` from `@aws-sdk/client-glue`. */
 export interface GlueClient {
@@ -11,7 +11,7 @@ export interface GlueClient {
 
 /** The client is the application's, and with it the region, the credentials and the retries. */
 export function glueResolver(client: GlueClient, options: RegistryOptions = {}): Resolver {
-  return cachingResolver(async (ref, abortSignal) => {
+  return cachingResolver(options, async (ref, abortSignal) => {
     if (!('uuid' in ref)) return undefined;
     try {
       const found = await client.getSchemaVersion({ SchemaVersionId: ref.uuid }, { abortSignal });
@@ -22,5 +22,5 @@ export function glueResolver(client: GlueClient, options: RegistryOptions = {}):
       if (error instanceof Error && error.name === 'EntityNotFoundException') return undefined;
       throw error;
     }
-  }, options);
+  });
 }

@@ -7,7 +7,7 @@ export const sinkConfig = z.strictObject({
   /** A local server may need none. */
   apiKey: field.text.optional(),
   model: field.text,
-  /** It is no template, so that nothing of an event speaks with the system's voice. */
+  /** It is no template, so that no event can put text into the system prompt. */
   system: field.text.optional(),
   prompt: template.default('{{data}}'),
   maxTokens: field.integer(1).optional(),

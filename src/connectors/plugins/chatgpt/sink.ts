@@ -88,7 +88,7 @@ function failureOf(error: unknown, { url, apiKey }: SinkConfig): unknown {
   if (error instanceof APIConnectionError) return withRootCause(error);
   if (!(error instanceof APIError)) return error;
   const { status, headers, code, message } = error as APIError;
-  // An empty account gets 429 too, but no pause mends it.
+  // An empty account gets 429 too, but no pause fixes it.
   if (status === undefined || headers === undefined || code === 'insufficient_quota') return error;
   if (isDenied(status))
     return new BadSetting(targetOf(url, apiKey).credential === 'url' ? 'url' : 'apiKey', error);

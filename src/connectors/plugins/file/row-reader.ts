@@ -1,6 +1,7 @@
 import { basename } from 'node:path';
 import { sleep, systemClock as clock } from '../../../lib/clock.js';
 import type { SourceBatch, SourceContext, SourceRecord } from '../../index.js';
+import { BATCH_RECORDS_MAX } from '../common/batch-size.js';
 import { beforeNulLine, wholeLinesIn } from '../common/lines.js';
 import { nulsAtStartOf } from './bytes.js';
 import { listingOf } from './folder.js';
@@ -12,8 +13,6 @@ import { type EndReason, endReasonOf, type FoundFile, newerThan } from './rotati
 import type { SourceConfig } from './settings.js';
 
 const CHUNK_BYTES = 256 * 1024;
-/** Short rows are many, and a batch should stay near a thousand. */
-const ROWS_WANTED = 1000;
 /** A longer header is left out of the position, which is stored with every batch. */
 const LAYOUT_LENGTH_MAX = 16 * 1024;
 const NOTHING = Buffer.alloc(0);
@@ -90,7 +89,8 @@ export class RowReader {
         file.advance(bytes.subarray(this.#carried.length, taken));
         [this.#carried, this.#tail, this.#unended] = [NOTHING, undefined, undefined];
         if (rows.length > 0) this.#rowBytes = taken / rows.length;
-        const wanted = rows.length > 0 ? Math.ceil(ROWS_WANTED * this.#rowBytes) : 2 * length;
+        // Short rows are many, so the next read is sized to give about one batch.
+        const wanted = rows.length > 0 ? Math.ceil(BATCH_RECORDS_MAX * this.#rowBytes) : 2 * length;
         length = Math.min(CHUNK_BYTES, Math.max(CHUNK_BYTES_MIN, wanted));
         yield this.#batchOf(records);
       } else if (!isAtEnd) {

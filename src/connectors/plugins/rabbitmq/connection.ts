@@ -29,7 +29,7 @@ export class AmqpConnection {
       .on('unblocked', () => (this.#blockedBy = undefined));
   }
 
-  /** Once it is open, the signal is the caller's to heed, since acks may still have to go out. */
+  /** The signal aborts only the opening. After that the caller closes it, since acks may be pending. */
   static async open(config: AmqpConfig, id: string, signal: AbortSignal): Promise<AmqpConnection> {
     signal.throwIfAborted();
     const { user, password } = urlPartsOf(config.url);

@@ -31,7 +31,7 @@ export function recordOf({ fields, properties, content }: Message): SourceRecord
   const stableHeaders = Object.entries(headers).filter(([name]) => !BOOKKEEPING.test(name));
   const isOpaque = contentType && !READABLE_TYPE.test(contentType);
   return {
-    // A queue has no places. An id made from the content would turn two equal messages into one.
+    // A queue has no offsets. An id made from the content would turn two equal messages into one.
     id: asAttribute(messageId) ?? randomUUID(),
     key: fields.routingKey,
     subject: fields.routingKey,

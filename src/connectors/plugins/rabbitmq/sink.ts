@@ -1,83 +1,62 @@
 import type { ConfirmChannel, Options } from 'amqplib';
 import { messageOf } from '../../../lib/errors.js';
-import {
-  BadSetting,
-  type BatchSink,
-  type Refusal,
-  type Sink,
-  type SinkEntry,
-} from '../../index.js';
-import { blamed, AmqpConnection } from './connection.js';
+import { BadSetting, type Refusal, type Sink, type SinkEntry } from '../../index.js';
+import { AmqpConnection, blamed } from './connection.js';
 import type { SinkConfig } from './settings.js';
 
 const SHORT_STRING_BYTES_MAX = 255;
-/** RabbitMQ tells its limit only so, as it closes the channel. */
+/** RabbitMQ tells its limit only in this error, as it closes the channel. */
 const TOO_LARGE = /message size \d+ is larger than (?:configured )?max size (\d+)/;
 
 export const openExchangeSink: Sink<SinkConfig> = async (config, { id, signal }) => {
   const connection = await AmqpConnection.open(config, id, signal);
   signal.addEventListener('abort', () => void connection.close());
-  return new ExchangeSink(connection, config);
-};
-
-class ExchangeSink implements BatchSink {
-  readonly #connection: AmqpConnection;
-  readonly #config: SinkConfig;
-  #channel: ConfirmChannel | undefined;
+  let channel: ConfirmChannel | undefined;
   /** Why the channel is of no more use. A confirm that fails does not say. */
-  #failure: Error | undefined;
-  #messageBytesMax = Infinity;
+  let failure: Error | undefined;
+  let messageBytesMax = Infinity;
+  connection.model.on('close', (error) => (failure ??= error));
+  return { writeBatch, close: () => connection.close() };
 
-  constructor(connection: AmqpConnection, config: SinkConfig) {
-    this.#connection = connection;
-    this.#config = config;
-    connection.model.on('close', (error) => (this.#failure ??= error));
-  }
-
-  async writeBatch(entries: readonly SinkEntry[]): Promise<Refusal[]> {
+  async function writeBatch(entries: readonly SinkEntry[]): Promise<Refusal[]> {
     try {
-      return await this.#publish(entries);
+      return await publish(entries);
     } catch (thrown) {
-      const error = this.#failure ?? thrown;
+      const error = failure ?? thrown;
       const limit = Number(TOO_LARGE.exec(messageOf(error))?.[1]);
-      if (!(limit < this.#messageBytesMax)) throw blamed('exchange', error);
-      this.#messageBytesMax = limit;
-      this.#channel = this.#failure = undefined;
-      return this.writeBatch(entries);
+      if (!(limit < messageBytesMax)) throw blamed('exchange', error);
+      messageBytesMax = limit;
+      channel = failure = undefined;
+      return writeBatch(entries);
     }
   }
 
-  close(): Promise<void> {
-    return this.#connection.close();
-  }
-
-  async #publish(entries: readonly SinkEntry[]): Promise<Refusal[]> {
-    const { exchange = '', routingKey = '' } = this.#config;
-    const channel = (this.#channel ??= await this.#openChannel());
+  async function publish(entries: readonly SinkEntry[]): Promise<Refusal[]> {
+    const { exchange = '', routingKey = '' } = config;
+    channel ??= await openChannel();
     const refusals: Refusal[] = [];
     for (const [index, entry] of entries.entries()) {
       const content = Buffer.from(entry.text);
-      if (content.length <= this.#messageBytesMax)
+      if (content.length <= messageBytesMax)
         channel.publish(exchange, routingKey, content, optionsOf(entry));
-      else
-        refusals.push({ index, reason: `RabbitMQ takes at most ${this.#messageBytesMax} bytes` });
+      else refusals.push({ index, reason: `RabbitMQ takes at most ${messageBytesMax} bytes` });
     }
-    await this.#connection.inTime(channel.waitForConfirms());
+    await connection.inTime(channel.waitForConfirms());
     // A message that no queue takes is confirmed too, after it has been returned.
-    if (this.#failure) throw this.#failure;
+    if (failure) throw failure;
     return refusals;
   }
 
-  async #openChannel(): Promise<ConfirmChannel> {
-    const channel = await this.#connection.inTime(this.#connection.model.createConfirmChannel());
-    return channel
-      .on('error', (error) => (this.#failure ??= error))
+  async function openChannel(): Promise<ConfirmChannel> {
+    const opened = await connection.inTime(connection.model.createConfirmChannel());
+    return opened
+      .on('error', (error) => (failure ??= error))
       .on('return', () => {
         // All events take one route, so it is not this one's fault.
-        this.#failure ??= new BadSetting(['exchange', 'routingKey'], 'they lead to no queue');
+        failure ??= new BadSetting(['exchange', 'routingKey'], 'they lead to no queue');
       });
   }
-}
+};
 
 function optionsOf({ attributes, trace }: SinkEntry): Options.Publish {
   const ifShort = (text: string) =>

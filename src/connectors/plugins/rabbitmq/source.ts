@@ -3,7 +3,7 @@ import { Condition } from '../../../lib/async.js';
 import { systemClock } from '../../../lib/clock.js';
 import type { Source } from '../../index.js';
 import { BATCH_BYTES_MAX } from '../common/batch-size.js';
-import { blamed, AmqpConnection } from './connection.js';
+import { AmqpConnection, blamed } from './connection.js';
 import { exactHeaders } from './exact-headers.js';
 import { recordOf } from './message.js';
 import type { SourceConfig } from './settings.js';
@@ -37,7 +37,7 @@ export const readQueue: Source<SourceConfig> = async function* (config, context)
     await connection.inTime(on.prefetch(count));
     return (await connection.inTime(on.consume(queue, receive))).consumerTag;
   };
-  /** The consumer that takes a single message, so that a run which gets nothing stored costs only that one. */
+  /** The first consumer takes one message, so a run that stores nothing raises only one delivery count. */
   let probeTag: string | undefined;
   const ackUpTo = async (last: Message | undefined) => {
     // What cannot be acked any more is delivered again.
@@ -73,7 +73,7 @@ export const readQueue: Source<SourceConfig> = async function* (config, context)
   }
 };
 
-/** Messages wait outside the heap. All at once as text, large ones would end the thread at each start. */
+/** Messages wait outside the heap. Made into text all at once, large ones would exhaust it at each start. */
 function takeBatch(arrived: Message[]): Message[] {
   let bytes = 0;
   const last = arrived.findIndex(({ content }) => (bytes += content.length) >= BATCH_BYTES_MAX);

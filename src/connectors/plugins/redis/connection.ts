@@ -7,44 +7,27 @@ import type { RedisConfig } from './settings.js';
 
 const TIMEOUT_MS = 15_000;
 
-/** One connection, which is never renewed, and which the signal ends. */
-export class RedisConnection {
-  readonly #client: Redis;
+/** Opens one connection, which is never renewed, and which the signal ends. */
+export async function openConnection(config: RedisConfig, signal: AbortSignal) {
+  signal.throwIfAborted();
   /** The driver fails a command with "Connection is closed", and gives the cause in an event. */
-  #failure: Error | undefined;
+  let failure: Error | undefined;
+  const client = new Redis({
+    ...addressOf(config),
+    lazyConnect: true,
+    retryStrategy: null,
+    enableOfflineQueue: false,
+    connectTimeout: TIMEOUT_MS,
+    commandTimeout: TIMEOUT_MS,
+    disconnectTimeout: 0,
+  }).on('error', (error: Error) => (failure ??= error));
+  const close = () => client.disconnect();
 
-  private constructor(config: RedisConfig) {
-    this.#client = new Redis({
-      ...addressOf(config),
-      lazyConnect: true,
-      retryStrategy: null,
-      enableOfflineQueue: false,
-      connectTimeout: TIMEOUT_MS,
-      commandTimeout: TIMEOUT_MS,
-      disconnectTimeout: 0,
-    }).on('error', (error: Error) => (this.#failure ??= error));
-  }
-
-  static async open(config: RedisConfig, signal: AbortSignal): Promise<RedisConnection> {
-    signal.throwIfAborted();
-    const connection = new RedisConnection(config);
-    signal.addEventListener('abort', () => connection.close());
+  async function run<T>(command: (client: Redis) => Promise<T>): Promise<T> {
     try {
-      await connection.run((client) => client.connect());
-      // When the URL's database does not exist, the driver goes on in the first one.
-      if (connection.#failure) throw new BadSetting('url', connection.#failure);
-      return connection;
-    } catch (error) {
-      connection.close();
-      throw error;
-    }
-  }
-
-  async run<T>(command: (client: Redis) => Promise<T>): Promise<T> {
-    try {
-      return await command(this.#client);
+      return await command(client);
     } catch (thrown) {
-      const error = this.#failure ?? thrown;
+      const error = failure ?? thrown;
       const [code] = messageOf(error).split(' ', 1);
       if (code === 'WRONGPASS' || code === 'NOAUTH')
         throw new BadSetting(['url', 'password'], error);
@@ -52,8 +35,15 @@ export class RedisConnection {
     }
   }
 
-  close(): void {
-    this.#client.disconnect();
+  signal.addEventListener('abort', close);
+  try {
+    await run(() => client.connect());
+    // When the URL's database does not exist, the driver goes on in the first one.
+    if (failure) throw new BadSetting('url', failure);
+    return { run, close };
+  } catch (error) {
+    close();
+    throw error;
   }
 }
 

@@ -7,13 +7,11 @@ import type { SourceConfig } from './settings.js';
 /** The field of an entry that holds a whole event. */
 export const EVENT_FIELD = 'cloudevent';
 
-/** Its id, and its names and values by turns. */
+/** Its id, and its fields as name, value, name, value. */
 export type StreamEntry = readonly [id: Buffer, items: readonly Buffer[]];
 
-export function recordOf(
-  [id, items]: StreamEntry,
-  { stream, field, key }: SourceConfig,
-): SourceRecord {
+export function recordOf([id, items]: StreamEntry, config: SourceConfig): SourceRecord {
+  const { stream, field, key } = config;
   const fields = new Map(
     range(items.length / 2).map((n) => [String(items[2 * n]), items[2 * n + 1]]),
   );
@@ -36,12 +34,6 @@ export function recordOf(
   if (field !== undefined) return faulty(`the entry has no field ${field}`);
   if (!items.every((item) => isUtf8(item)))
     return faulty('a field is not UTF-8; name it in config.field');
-  return {
-    ...record,
-    data: new Json(
-      JSON.stringify(
-        Object.fromEntries(Array.from(fields, ([name, value]) => [name, String(value)])),
-      ),
-    ),
-  };
+  const texts = Array.from(fields, ([name, value]) => [name, String(value)]);
+  return { ...record, data: new Json(JSON.stringify(Object.fromEntries(texts))) };
 }

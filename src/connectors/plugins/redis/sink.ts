@@ -1,12 +1,12 @@
 import type { Sink } from '../../index.js';
-import { RedisConnection } from './connection.js';
+import { openConnection } from './connection.js';
 import { EVENT_FIELD } from './entry.js';
 import type { SinkConfig } from './settings.js';
 
 export const openStreamSink: Sink<SinkConfig> = async (config, { signal }) => {
   const { stream, maxLength } = config;
   const trimming = maxLength === undefined ? [] : ['MAXLEN', '~', maxLength];
-  const connection = await RedisConnection.open(config, signal);
+  const connection = await openConnection(config, signal);
   return {
     // In a transaction, so that a server which runs out of memory leaves no gap in a batch.
     writeBatch: (entries) =>

@@ -2,7 +2,7 @@ import type { Redis } from 'ioredis';
 import { sum } from '../../../lib/collections.js';
 import { type Source, z } from '../../index.js';
 import { BATCH_BYTES_MAX, BATCH_RECORDS_MAX } from '../common/batch-size.js';
-import { RedisConnection } from './connection.js';
+import { openConnection } from './connection.js';
 import { type StreamEntry, recordOf } from './entry.js';
 import type { SourceConfig } from './settings.js';
 
@@ -13,18 +13,20 @@ const BLOCK_MS = 5000;
 const storedPosition = z.object({ stream: z.string(), lastId: z.string() });
 
 /** It reads by id and joins no group, so the stream's other readers do not notice. */
-export const readStream: Source<SourceConfig> = async function* (
-  config,
-  { position, signal, warn },
-) {
+export const readStream: Source<SourceConfig> = async function* (config, context) {
+  const { position, signal, warn } = context;
   const { stream } = config;
-  const connection = await RedisConnection.open(config, signal);
+  const connection = await openConnection(config, signal);
   try {
     const stored = position === undefined ? undefined : storedPosition.parse(JSON.parse(position));
     const [newest] = await connection.run((redis) => redis.xrevrange(stream, '+', '-', 'COUNT', 1));
     const startId = config.from === 'latest' && newest ? newest[0] : BEGINNING;
     let lastId = stored?.stream === stream ? stored.lastId : startId;
-    yield { records: [], position: JSON.stringify({ stream, lastId }) };
+    const batchOf = (entries: StreamEntry[]) => ({
+      records: entries.map((entry) => recordOf(entry, config)),
+      position: JSON.stringify({ stream, lastId }),
+    });
+    yield batchOf([]);
 
     for (let count = 1; !signal.aborted;) {
       const entries = await connection.run((redis) => entriesAfter(redis, stream, lastId, count));
@@ -33,16 +35,13 @@ export const readStream: Source<SourceConfig> = async function* (
         if (!(await connection.run((redis) => isRecreated(redis, stream, lastId)))) continue;
         warn(`${stream} is another stream now, and is read from its beginning`);
         lastId = BEGINNING;
-        yield { records: [], position: JSON.stringify({ stream, lastId }) };
+        yield batchOf([]);
         continue;
       }
       if (await connection.run((redis) => isTrimmedPast(redis, stream, lastId)))
         warn(`${stream} was trimmed past ${lastId}, so unread entries may be lost`);
       lastId = last[0].toString();
-      yield {
-        records: entries.map((entry) => recordOf(entry, config)),
-        position: JSON.stringify({ stream, lastId }),
-      };
+      yield batchOf(entries);
       count = nextCount(count, entries);
     }
   } finally {
@@ -50,12 +49,7 @@ export const readStream: Source<SourceConfig> = async function* (
   }
 };
 
-async function entriesAfter(
-  redis: Redis,
-  stream: string,
-  id: string,
-  count: number,
-): Promise<StreamEntry[]> {
+async function entriesAfter(redis: Redis, stream: string, id: string, count: number) {
   const streams = await redis.xreadBuffer('COUNT', count, 'BLOCK', BLOCK_MS, 'STREAMS', stream, id);
   return streams?.[0]?.[1] ?? [];
 }

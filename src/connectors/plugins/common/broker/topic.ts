@@ -9,7 +9,7 @@ import type {
 // nothing here can create, trim, delete or fence.
 
 export interface ReadablePartition {
-  /** It stays the same when others are added or are away. */
+  /** It stays the same when other partitions are added or are unavailable. */
   readonly name: string;
   readonly number: number;
   extent(): Promise<BrokerExtent>;
@@ -20,9 +20,9 @@ export interface ReadablePartition {
 
 export interface ReadableTopic {
   readonly name: string;
-  /** One that is created again has the same `id`, and so must be told by its records. */
+  /** A topic that is created again has the same `id`, so only its records show the change. */
   readonly reusesIds?: boolean;
-  /** As they are now. `id` tells it from another topic, also of that name if the broker can. */
+  /** The current partitions. `id` tells the topic from others, if possible also of the same name. */
   describe(): Promise<{ id: string; partitions: ReadablePartition[] }>;
   close(): void | Promise<void>;
 }
@@ -33,7 +33,7 @@ export interface WritablePartition extends Omit<BrokerClaim, 'writer'> {
 }
 
 export interface WritableTopic {
-  /** As they are now, and at least one. */
+  /** The current partitions, of which there is at least one. */
   describe(): Promise<WritablePartition[]>;
   /** Not negative. It picks the key's partition. */
   hash(key: Buffer): number;

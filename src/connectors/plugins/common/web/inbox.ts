@@ -2,9 +2,9 @@ import { Condition, deferred } from '../../../../lib/async.js';
 import { systemClock } from '../../../../lib/clock.js';
 import { MeshError } from '../../../../model/errors.js';
 import type { Refusal, SourceBatch, SourceRecord } from '../../../index.js';
+import { BATCH_RECORDS_MAX } from '../batch-size.js';
 
-/** A batch takes whole requests, until it has reached either of these. */
-const BATCH_RECORDS = 1000;
+/** A batch takes whole requests, until it has this many bytes or `BATCH_RECORDS_MAX` records. */
 const BATCH_BYTES = 4 * 1024 * 1024;
 
 interface PendingRequest {
@@ -58,7 +58,7 @@ export class Inbox {
     let count = 0;
     let bytes = 0;
     for (const request of this.#waiting) {
-      if (count >= BATCH_RECORDS || bytes >= BATCH_BYTES) break;
+      if (count >= BATCH_RECORDS_MAX || bytes >= BATCH_BYTES) break;
       this.#waiting.delete(request);
       requests.push(request);
       count += request.records.length;
@@ -77,7 +77,7 @@ function settleAll(requests: readonly PendingRequest[], refusals: readonly Refus
   const reasons = new Map(refusals.map(({ index, reason }) => [index, reason]));
   let first = 0;
   for (const { records, settle } of requests) {
-    const index = records.findIndex((_, offset) => reasons.has(first + offset));
+    const index = records.findIndex((_, at) => reasons.has(first + at));
     const reason = index === -1 ? undefined : reasons.get(first + index);
     settle(reason === undefined ? undefined : new MeshError('INVALID_EVENT', reason, { index }));
     first += records.length;

@@ -19,7 +19,7 @@ import type { ListenerConfig } from './settings.js';
 
 /** The bodies of all open requests together. Past it: 429. */
 const HELD_BYTES_MAX = 64 * 1024 * 1024;
-/** A sender that takes longer over its request is cut off, and so gives up its place. */
+/** A sender that takes longer over its request is cut off, and so frees its slot among `maxRequests`. */
 const UPLOAD_MS_MAX = 30_000;
 /** Longer than the minute of most proxies, so that it is they who close an idle connection. */
 const KEEP_ALIVE_MS = 72_000;
@@ -31,14 +31,14 @@ export interface PostRequest {
   readonly body: Buffer;
 }
 
-export interface Accepted {
+interface Accepted {
   readonly records: readonly SourceRecord[];
   /** The body of the answer, which is given once the mesh has the records. */
   readonly reply?: string;
 }
 
 /** Reads a request. To refuse it, it throws a `MeshError`, whose code decides the status. */
-export type Receive = (post: PostRequest) => Accepted;
+type Receive = (post: PostRequest) => Accepted;
 
 /** A source of whatever is posted to it. */
 export async function* listen(
@@ -47,10 +47,10 @@ export async function* listen(
   receive: Receive,
 ): AsyncIterable<SourceBatch> {
   const inbox = new Inbox();
-  const endpoint = new Endpoint(config, context, receive, inbox);
+  const answer = requestHandler(config, context, receive, inbox);
   const server = createServer(
     { requestTimeout: UPLOAD_MS_MAX, keepAliveTimeout: KEEP_ALIVE_MS },
-    (request, response) => void endpoint.answer(request, response),
+    (request, response) => void answer(request, response),
   );
   await once(server.listen(config.port, config.host), 'listening').catch((error: unknown) => {
     throw new BadSetting(['host', 'port'], error);
@@ -66,70 +66,65 @@ export async function* listen(
   }
 }
 
-class Endpoint {
-  readonly #config: ListenerConfig;
-  readonly #context: SourceContext;
-  readonly #receive: Receive;
-  readonly #inbox: Inbox;
-  #openRequests = 0;
-  #heldBytes = 0;
+function requestHandler(
+  config: ListenerConfig,
+  context: SourceContext,
+  receive: Receive,
+  inbox: Inbox,
+) {
+  let openRequests = 0;
+  let heldBytes = 0;
+  return answer;
 
-  constructor(config: ListenerConfig, context: SourceContext, receive: Receive, inbox: Inbox) {
-    this.#config = config;
-    this.#context = context;
-    this.#receive = receive;
-    this.#inbox = inbox;
-  }
-
-  async answer(request: IncomingMessage, response: ServerResponse): Promise<void> {
+  async function answer(request: IncomingMessage, response: ServerResponse): Promise<void> {
     let text: string | undefined;
     try {
-      text = await this.#take(request);
+      text = await take(request);
       if (text !== undefined) response.setHeader('content-type', 'text/plain; charset=utf-8');
     } catch (error) {
       if (request.socket.destroyed) return;
-      text = this.#refuse(error, response);
+      text = refuse(error, response);
     }
-    if (this.#inbox.isClosed) response.setHeader('connection', 'close');
+    if (inbox.isClosed) response.setHeader('connection', 'close');
     response.end(text);
     // A sender may read no answer before it has sent its whole body.
     request.resume();
   }
 
-  async #take(request: IncomingMessage): Promise<string | undefined> {
-    const { path, maxRequests, maxBodyBytes, timeoutMs } = this.#config;
+  async function take(request: IncomingMessage): Promise<string | undefined> {
+    const { path, maxRequests, maxBodyBytes, timeoutMs } = config;
     if (request.url?.split('?', 1)[0] !== path)
       throw new MeshError('ROUTE_NOT_FOUND', 'the path is not that of config.path');
     if (request.method !== 'POST') throw new MeshError('METHOD_NOT_ALLOWED', 'use POST');
-    if (this.#openRequests >= maxRequests) throw overloaded();
+    if (openRequests >= maxRequests) throw overloaded();
 
     const chunks: Buffer[] = [];
     let bytes = 0;
-    this.#openRequests++;
+    openRequests++;
     try {
       const stream = request.iterator({ destroyOnReturn: false }) as AsyncIterable<Buffer>;
       for await (const chunk of stream) {
         chunks.push(chunk);
         bytes += chunk.length;
-        this.#heldBytes += chunk.length;
+        heldBytes += chunk.length;
         if (bytes > maxBodyBytes) throw tooLarge(maxBodyBytes);
-        if (this.#heldBytes > HELD_BYTES_MAX) throw overloaded();
+        if (heldBytes > HELD_BYTES_MAX) throw overloaded();
       }
       const body = Buffer.concat(chunks.splice(0));
-      const { records, reply } = this.#receive({ headers: request.headers, body });
-      if (records.length > 0) await this.#inbox.store(records, bytes, timeoutMs);
+      const { records, reply } = receive({ headers: request.headers, body });
+      if (records.length > 0) await inbox.store(records, bytes, timeoutMs);
       return reply;
     } finally {
-      this.#openRequests--;
-      this.#heldBytes -= bytes;
+      openRequests--;
+      heldBytes -= bytes;
     }
   }
 
-  #refuse(error: unknown, response: ServerResponse): string {
+  function refuse(error: unknown, response: ServerResponse): string {
     if (hasCode(error, 'UNAUTHORIZED', 'HOST_REFUSED', 'BODY_TOO_LARGE'))
-      this.#context.warn(`a request was refused: ${messageOf(error)}`);
+      context.warn(`a request was refused: ${messageOf(error)}`);
     if (!(error instanceof MeshError))
-      this.#context.log.error({ cause: causeOf(error) }, 'a request failed');
+      context.log.error({ cause: causeOf(error) }, 'a request failed');
 
     response.statusCode = error instanceof MeshError ? error.status : 500;
     response.setHeader('content-type', 'application/json');

@@ -53,11 +53,8 @@ export async function withDeadline<T>(
 
 /** `fetch` that follows no redirect, says why it failed, and throws `Busy` when asked to wait. */
 export async function send(url: string | URL, init?: RequestInit): Promise<Response> {
-  const response = await fetchUntilAborted(url, { ...init, redirect: 'manual' }).catch(
-    (error: unknown) => {
-      throw withRootCause(error);
-    },
-  );
+  const sent = fetchUntilAborted(url, { ...init, redirect: 'manual' });
+  const response = await sent.catch((error: unknown) => Promise.reject(withRootCause(error)));
   const pause = pauseOf(response.status, response.headers);
   if (!pause) return response;
   await response.body?.cancel();

@@ -15,7 +15,7 @@ export function requiredHeader(post: PostRequest, name: string, setting: string)
   );
 }
 
-/** Throws unless one of those given is right. */
+/** Throws unless one of the given signatures is the expected one. */
 export function checkSignature(given: readonly string[], expected: string, setting: string): void {
   if (given.some((each) => isSameSecret(each, expected))) return;
   throw new MeshError('UNAUTHORIZED', `the signature was not made with config.${setting}`);
