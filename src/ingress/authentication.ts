@@ -9,7 +9,7 @@ import { traceOf } from '../model/trace.js';
 
 declare module 'fastify' {
   interface FastifyContextConfig {
-    /** For a route whose callers have another way to say who they are. It gives what `Authorization` would hold. */
+    /** For routes that take a credential from other headers. Returns it as an `Authorization` value. */
     credentialIn?: (headers: IncomingHttpHeaders) => string | undefined;
   }
 }
@@ -30,7 +30,7 @@ const PUBLIC_ROUTES = new Set([
 const ADMIN_PATH = /^\/(?:admin\/(?!health(?:\?|$))|metrics(?:\?|$))/;
 
 const contexts = new WeakMap<FastifyRequest, RequestContext>();
-/** By connection, while one of its requests is being identified. */
+/** Each connection's pending authentication, which its next request waits for. */
 const inFlight = new WeakMap<Socket, Promise<unknown>>();
 
 export const isPublicRoute = (url: string | undefined): boolean => PUBLIC_ROUTES.has(url ?? '');
@@ -94,7 +94,7 @@ function presentedBy({ headers, socket, query, routeOptions }: FastifyRequest): 
 
 const commonNames = new WeakMap<Socket, string | undefined>();
 
-/** That of a client certificate which TLS has verified. */
+/** The common name of the client's certificate, if TLS has verified it. */
 export function commonNameOf(socket: Socket): string | undefined {
   if (!(socket instanceof TLSSocket) || !socket.authorized) return undefined;
   if (!commonNames.has(socket)) {

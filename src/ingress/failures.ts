@@ -21,7 +21,7 @@ const CAUSE_BY_PARSER_CODE: Record<string, string> = {
   ERR_HTTP_REQUEST_TIMEOUT: `the request was not complete after ${REQUEST_TIMEOUT_MS} ms`,
 };
 
-/** Every failure, ours or Fastify's, leaves as `{error, code}`. */
+/** Every failure, ours or Fastify's, is answered as `{error, code}`. */
 export function answerFailure(error: unknown, request: FastifyRequest, reply: FastifyReply): void {
   const failure = noteFailure(error, request, reply);
   void reply.code(failure?.status ?? 500).send(toErrorBody(failure));
@@ -39,7 +39,7 @@ export function noteFailure(error: unknown, request: FastifyRequest, reply: Fast
   return failure;
 }
 
-/** A coded error is the caller's to hear of. Any other is a bug, whose text goes only to the log. */
+/** The caller is told of a coded error. Any other is a bug, whose text goes only to the log. */
 export function logIfBug(logger: Logger, error: unknown, message: string): void {
   if (!(error instanceof MeshError)) logger.error({ cause: causeOf(error) }, message);
 }

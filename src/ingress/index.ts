@@ -82,7 +82,7 @@ export async function createIngress(mesh: Mesh, options: IngressOptions): Promis
   const listeners = new Listeners(app, options, adapters, unauthenticated);
   const meshSockets = new Set<MeshSocket>();
   const isAllowedHost = hostFilter(options.allowedHosts);
-  // A page that poses as one of ours has no credential and no client certificate.
+  // DNS rebinding only threatens a mesh that needs no credential and no client certificate.
   const answersTo: AnswersTo = (host) =>
     !mesh.isOpen || options.tls?.rejectUnauthorized === true || isAllowedHost(host);
 
@@ -186,7 +186,7 @@ function createApp(mesh: Mesh, { logger, tls }: IngressOptions): App {
       return { error: error as MeshError };
     }
   });
-  // The compiler has checked each response against its schema already.
+  // TypeScript has checked each response against its schema already.
   app.setSerializerCompiler(() => toJson);
   app.setErrorHandler(answerFailure);
   return app;

@@ -34,7 +34,7 @@ export function jsonArray(items: readonly (readonly Piece[])[]): Piece[] {
   return pieces;
 }
 
-/** An object of one or more fields, and an `event`. */
+/** A JSON object with the `fields`, of which there must be at least one, and an `event`. */
 export function withEvent(fields: object, event: Uint8Array): Piece[] {
   return [`${JSON.stringify(fields).slice(0, -1)},"event":`, event, '}'];
 }

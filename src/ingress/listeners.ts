@@ -12,7 +12,7 @@ import type { App } from './routing.js';
 import type { UnauthenticatedConnections } from './unauthenticated.js';
 
 const WARNING_INTERVAL_MS = 60_000;
-/** What OpenSSL says of bytes that are no handshake. */
+/** OpenSSL's errors for a client that does not speak TLS. */
 const NOT_TLS = /wrong version number|packet length too long|unknown protocol/;
 
 type Acceptor = (socket: Socket) => void;
@@ -35,7 +35,7 @@ export interface TlsOptions {
   readonly ca: Buffer | undefined;
   readonly requestCert: boolean;
   readonly rejectUnauthorized: boolean;
-  /** The adapters that go without. */
+  /** The adapters whose ports do not use TLS. */
   readonly plaintext: readonly (keyof Adapters)[];
 }
 
@@ -49,7 +49,7 @@ export interface ListenerOptions extends Ports {
 
 /** A protocol that has a port to itself. */
 export interface Adapter {
-  /** What it is called in a TLS handshake, if anything. */
+  /** Its protocol's name in a TLS handshake, if it has one. */
   readonly alpn?: string;
   accept(socket: Socket): void;
   /** Asks its connections to finish what is under way, and close. */
@@ -61,12 +61,12 @@ export interface Adapters {
   readonly grpc?: Adapter;
 }
 
-/** The ports of one node. The further ones hand their connections to its HTTP server, or an adapter. */
+/** The ports of one node. All but the main one hand their connections to its HTTP server, or an adapter. */
 export class Listeners {
   readonly #app: App;
   readonly #options: ListenerOptions;
   readonly #extraServers: Server[] = [];
-  /** The HTTP server knows nothing of those that have been upgraded, or are in a TLS handshake. */
+  /** All connections. The HTTP server does not track upgraded ones, or those in a TLS handshake. */
   readonly #sockets = new Set<Socket>();
   readonly #adapters: Adapters;
   readonly #unauthenticated: UnauthenticatedConnections;
@@ -117,7 +117,7 @@ export class Listeners {
     for (const server of this.#tlsServers) server.setSecureContext(tls);
   }
 
-  /** Resolves once the further ports' connections have ended. */
+  /** Resolves once the extra ports' connections have ended. */
   async close(): Promise<void> {
     const closed = this.#extraServers.map((server) => once(server.close(), 'close'));
     this.#adapters.tcp?.stop();
@@ -146,7 +146,7 @@ export class Listeners {
     return false;
   }
 
-  /** Gives a connection to an adapter, after a TLS handshake unless its port is to go without. */
+  /** Gives a connection to an adapter, after a TLS handshake unless its port is plaintext. */
   #acceptorOf(name: keyof Adapters): Acceptor | undefined {
     const { tls, legacyTimeouts, logger } = this.#options;
     const adapter = this.#adapters[name];

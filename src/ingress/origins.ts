@@ -46,8 +46,8 @@ export function guardOrigins(app: App, allowed: readonly string[], answersTo: An
 
 function isCrossOrigin(request: FastifyRequest, answersTo: AnswersTo): boolean {
   const { origin, host, 'sec-fetch-site': site } = request.headers;
-  // The browser knows best: a proxy may have rewritten the host. But without TLS, the page's own
-  // name may be one that was pointed at that proxy.
+  // Trust the browser's header over `Host`, which a proxy may have rewritten. Without TLS, still
+  // check the page's name, since DNS rebinding may have pointed it at that proxy.
   if (site === 'same-origin')
     return origin?.startsWith('http://') === true && !answersTo(origin.slice('http://'.length));
   if (origin !== undefined) return !URL.canParse(origin) || new URL(origin).host !== host;

@@ -27,7 +27,7 @@ export function sessionOf(request: FastifyRequest, mesh: Mesh): PublishSession {
 
 /**
  * Makes the publishes of one HTTP connection share a session. HTTP has no way to say `resume`, so
- * a client is taken to know of a failure once it has been sent every answer.
+ * after a failure the session resumes once every earlier request has been answered.
  */
 export function keepPublishOrder(app: App, mesh: Mesh): void {
   const counted = new WeakSet<FastifyRequest>();

@@ -1,11 +1,11 @@
 import { MeshError } from '../model/errors.js';
 
-/** A message that is no larger than this costs about what its connection does, and is not counted. */
+/** A message up to this size uses about as much memory as its connection, and is not counted. */
 export const SMALL_BYTES = 64 * 1024;
 
-/** What one sender has sent of a message that is not yet whole. */
+/** The share of the budget that one incomplete message holds. */
 export interface Reservation {
-  /** Says how many bytes that is now: 0 once the message is whole, or the sender has gone. */
+  /** Takes the bytes received so far, or 0 once the message is complete or its sender has gone. */
   resize(bytes: number): void;
 }
 
@@ -17,41 +17,41 @@ interface PartialMessage {
 
 /**
  * Bounds the sum of the messages that are still arriving, over all ports. Past the limit, the
- * senders that have been silent longest lose theirs, so stalled ones cannot keep the others out.
+ * messages that have been stalled longest are refused, so that they cannot keep others out.
  */
 export class ReceiveBudget {
   readonly #maxBytes: number;
-  /** In the order in which they were last heard. */
-  readonly #senders = new Set<PartialMessage>();
+  /** The one that has been stalled longest is first. */
+  readonly #messages = new Set<PartialMessage>();
   #bytes = 0;
 
   constructor(maxBytes: number) {
     this.#maxBytes = maxBytes;
   }
 
-  /** `refuse` must let go of the bytes. It is called at most once. */
+  /** `refuse` must free the message's buffers. It is called at most once. */
   open(refuse: PartialMessage['refuse']): Reservation {
-    const sender = { refuse, bytes: 0, isRefused: false };
+    const message = { refuse, bytes: 0, isRefused: false };
     return {
       resize: (bytes) => {
-        if (sender.isRefused) return;
-        this.#count(sender, bytes);
+        if (message.isRefused) return;
+        this.#count(message, bytes);
         this.#makeRoom();
       },
     };
   }
 
-  #count(sender: PartialMessage, bytes: number): void {
-    this.#bytes += bytes - sender.bytes;
-    sender.bytes = bytes;
-    this.#senders.delete(sender);
-    if (bytes > 0) this.#senders.add(sender);
+  #count(message: PartialMessage, bytes: number): void {
+    this.#bytes += bytes - message.bytes;
+    message.bytes = bytes;
+    this.#messages.delete(message);
+    if (bytes > 0) this.#messages.add(message);
   }
 
   /** A message that is larger than the limit gets in when it is alone. */
   #makeRoom(): void {
-    while (this.#bytes > this.#maxBytes && this.#senders.size > 1) {
-      const [quietest] = this.#senders;
+    while (this.#bytes > this.#maxBytes && this.#messages.size > 1) {
+      const [quietest] = this.#messages;
       if (!quietest) return;
       this.#count(quietest, 0);
       quietest.isRefused = true;

@@ -73,7 +73,7 @@ export function addRoutes(
 
 const hangUps = new WeakMap<Socket, AbortSignal>();
 
-/** Aborts when the caller hangs up. A pipelined response would not notice; its socket does. */
+/** Aborts when the caller hangs up. It watches the socket: a queued response gets no event. */
 export function hangUpOf({ socket }: FastifyRequest): AbortSignal {
   if (socket.destroyed) return AbortSignal.abort();
   let signal = hangUps.get(socket);

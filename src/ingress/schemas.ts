@@ -46,7 +46,7 @@ export const position = z.union([z.enum(['earliest', 'latest']), time], {
   error: 'must be earliest, latest or an RFC 3339 time, such as 2026-01-31T09:30:00Z',
 });
 
-/** The facade checks what is inside, with messages that name the dialect's own fields. */
+/** The mesh checks each filter itself, so that its errors name the dialect's fields. */
 export const filters = z
   .array(z.unknown().meta({ type: 'object' }))
   .meta({ description: 'CloudEvents Subscriptions API filters; all must match' }) as z.ZodType<

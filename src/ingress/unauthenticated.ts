@@ -1,12 +1,12 @@
 import type { Socket } from 'node:net';
 
-/** As gRPC spells it. A TLS socket and the one under it have this in common. */
+/** Address and port, as gRPC's `getPeer` gives them. A TLS socket and its TCP socket share it. */
 export const peerOf = ({ remoteAddress = '', remotePort = 0 }: Socket): string =>
   `${remoteAddress}:${remotePort}`;
 
 /**
  * Connections that have not yet shown a good credential. At a limit, the oldest makes room for a
- * new one. An honest caller is a stranger only for a moment, so the silent ones cannot keep it out.
+ * new one. A real client authenticates at once, so idle connections cannot keep it out.
  */
 export class UnauthenticatedConnections {
   readonly #byPeer = new Map<string, Socket>();

@@ -7,14 +7,14 @@ const LOOPBACK = new BlockList();
 LOOPBACK.addSubnet('127.0.0.0', 8);
 LOOPBACK.addAddress('::1', 'ipv6');
 
-/** Whether only this machine can reach a server that listens there. Any other name may move. */
+/** Whether only this machine can reach a server that listens there. Other names may resolve anywhere. */
 export function isLoopback(host: string): boolean {
   return host.toLowerCase() === 'localhost' || LOOPBACK.check(host, isIPv6(host) ? 'ipv6' : 'ipv4');
 }
 
 /**
  * Judges `Host` headers. A page whose own name has been pointed at this machine (DNS rebinding)
- * passes for one of ours, and only that name gives it away. Nobody can do so with an address.
+ * counts as same-origin, and only that name gives it away. An IP address cannot be rebound.
  */
 export function hostFilter(allowedHosts: readonly string[]): (header?: string) => boolean {
   const patterns = ['localhost', ...allowedHosts].map((pattern) => pattern.toLowerCase());

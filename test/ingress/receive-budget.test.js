@@ -9,14 +9,14 @@ import { range } from '../../dist/src/lib/collections.js';
 import { Api, event } from '../support/api.js';
 import { startMesh } from '../support/mesh.js';
 import { eventually } from '../support/wait.js';
-import { frameBytes, startLegacy, tcpClient } from './eventmesh/support.js';
+import { frameBytes, startWithAdapters, tcpClient } from './eventmesh/support.js';
 import { isRefused, meshSocket, rawConnection, requestBytes } from './support.js';
 
 const KIB = 1024;
 /** Two of these fit into the limit, and three do not. */
 const PART_BYTES = 400 * KIB;
 const limits = { arrivingBytes: 1000 * KIB, openRequests: 8 };
-const { api, server } = await startLegacy(t, { runtime: { limits } });
+const { api, server } = await startWithAdapters(t, { runtime: { limits } });
 
 const large = (id, bytes = PART_BYTES + KIB) => event(id, { data: 'x'.repeat(bytes) });
 
@@ -139,7 +139,7 @@ t.test("a node's gRPC calls are limited, over all connections", async (t) => {
 
 t.test('connections are limited, over all ports', async (t) => {
   const runtime = { limits: { connections: 2 }, wsPort: 0 };
-  const { server, logs } = await startLegacy(t, { runtime });
+  const { server, logs } = await startWithAdapters(t, { runtime });
   const health = requestBytes('GET', '/healthz');
   const kept = await rawConnection(t, server.port);
   await kept.send(health);

@@ -1,14 +1,14 @@
 import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
 import t from 'tap';
-import { filled, item, PROTO_FOLDER, startLegacy } from '../ingress/eventmesh/support.js';
+import { filled, item, PROTO_FOLDER, startWithAdapters } from '../ingress/eventmesh/support.js';
 import { event } from '../support/api.js';
 import { requireProgram } from './support.js';
 
 // No release of EventMesh's Go SDK is tried. grpcurl is built on the same gRPC library as that is.
 
 const grpcurl = requireProgram(t, 'grpcurl');
-const { server, api } = await startLegacy(t);
+const { server, api } = await startWithAdapters(t);
 const header = { language: 'GO', protocolType: 'eventmeshmessage', password: 'go-secret' };
 
 const SCHEMAS = {

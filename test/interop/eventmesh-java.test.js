@@ -9,7 +9,7 @@ import {
   drained,
   filled,
   receiver,
-  startLegacy,
+  startWithAdapters,
   subscriptionTo,
 } from '../ingress/eventmesh/support.js';
 import { allow, principal } from '../security/gate/support.js';
@@ -33,7 +33,7 @@ const {
   server,
   logs,
   api: stranger,
-} = await startLegacy(t, {
+} = await startWithAdapters(t, {
   runtime: { legacyTimeouts: { idleMs: IDLE_MS } },
   gate: { principals: [principal('app', 'default')], acl: [allow('app', '*')] },
 });

@@ -14,11 +14,11 @@ t.test('a webhook goes only to a trusted certificate', { skip: NO_OPENSSL }, asy
     },
   });
   const trusted = await startEndpoint(t, undefined, certificate('trusted', authority).pem);
-  const stranger = await startEndpoint(t, undefined, certificate('stranger').pem);
+  const untrusted = await startEndpoint(t, undefined, certificate('untrusted').pem);
   const subscribe = ({ url }, clientId) =>
     api.subscribe(clientId, 'orders', { webhook: { url }, maxAttempts: 1 });
   await subscribe(trusted, 'a');
-  const path = `/subscriptions/${await subscribe(stranger, 'b')}`;
+  const path = `/subscriptions/${await subscribe(untrusted, 'b')}`;
   await api.publish('orders', event(1));
 
   await trusted.received(1);
@@ -28,5 +28,5 @@ t.test('a webhook goes only to a trusted certificate', { skip: NO_OPENSSL }, asy
     return subscription.pauseReason && subscription;
   });
   t.match(paused, { pauseReason: /self.signed certificate/, backlog: 1, deadLettered: 0 });
-  t.strictSame(stranger.requests, []);
+  t.strictSame(untrusted.requests, []);
 });

@@ -1,4 +1,4 @@
-import { bridgePush, formPush, type Push } from '../../model/eventmesh/push.js';
+import { bridgePush, formPush, type WebhookPush } from '../../model/eventmesh/push.js';
 import type { Webhook } from '../../model/subscription.js';
 import { signatureHeaders } from '../../security/webhook-signature.js';
 
@@ -6,7 +6,7 @@ import { signatureHeaders } from '../../security/webhook-signature.js';
 export function requestOf(
   { format, secrets = [] }: Webhook,
   { json, topic, id, timeMs }: { json: Uint8Array; topic: string; id: string; timeMs: number },
-): Push {
+): WebhookPush {
   if (format === 'eventmesh-form') return formPush(json, topic, id);
   if (format === 'eventmesh-bridge') return bridgePush(json, { id, timeMs, secret: secrets[0] });
   const headers = {

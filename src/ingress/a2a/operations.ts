@@ -9,7 +9,7 @@ export async function getExtendedCard({ mesh, context, agent }: A2aCall): Promis
   throw new UnsupportedOperationError('the agent has no extended card');
 }
 
-/** A2A 1.0, from wire JSON that is not checked yet to wire JSON, or to the entries of a stream. */
+/** A2A 1.0. Each validates its params, and resolves to wire JSON or to a stream's events. */
 export const OPERATIONS = {
   SendMessage: sendMessage,
   SendStreamingMessage: streamMessage,

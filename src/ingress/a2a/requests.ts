@@ -37,7 +37,7 @@ const flag = z.preprocess(
   z.boolean(),
 );
 const historyLength = queryInteger(0).optional();
-/** Whatever is no id of ours is a task that is not found. */
+/** Any text passes, so that a malformed id gets TaskNotFound. */
 const id = z.string();
 
 const pushFields = {

@@ -32,7 +32,7 @@ const events = { 'text/event-stream': { schema: z.string() } };
 
 type Bindings = typeof import('./bindings.js');
 let bindings: Promise<Bindings> | undefined;
-/** They bring the SDK with them, which a mesh without agents never needs. */
+/** Loaded on first use, since they import the SDK, which a mesh without agents never needs. */
 const load = () => (bindings ??= import('./bindings.js'));
 
 function failingAs(form: 'failRpc' | 'failRest') {

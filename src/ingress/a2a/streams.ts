@@ -15,7 +15,7 @@ import { taskRequest } from './requests.js';
 import { type SendResult, sendResultOf, showTask, submit } from './tasks.js';
 
 export interface NumberedEvent<Event = SendResult | StreamEvent> {
-  /** How many of the task's events the caller has with this one. */
+  /** Its place among the task's events, from 1. It is sent as the SSE id. */
   readonly id: number;
   readonly event: Event;
   /** It is the change of state that ends the stream. */
@@ -25,7 +25,7 @@ export interface NumberedEvent<Event = SendResult | StreamEvent> {
 /** A stream whose request has been accepted. It counts as a connection until its loop is left. */
 export type NumberedEvents<Event = SendResult | StreamEvent> = AsyncIterable<NumberedEvent<Event>>;
 
-/** It ends when the task is the caller's again. */
+/** The stream ends when the task ends or asks for input. */
 export async function streamMessage(call: A2aCall, params: unknown): Promise<NumberedEvents> {
   const { view, configuration } = await submit(call, params);
   const event = sendResultOf(view, configuration.historyLength);
@@ -75,9 +75,9 @@ async function follow(
       yield* opening;
       for await (const updates of following) {
         for (const event of eventsOf(view, updates)) {
-          const entry = numbered(event, ++id, endsAt);
-          yield entry;
-          if (entry.isLast) return;
+          const next = numbered(event, ++id, endsAt);
+          yield next;
+          if (next.isLast) return;
         }
       }
     } finally {

@@ -22,17 +22,17 @@ import { V03_REQUESTS } from './v03-requests.js';
 
 // A2A 0.3: the SDK translates, and the operations of 1.0 do the work.
 
-/** All that the translation wants to know of a card. */
+/** The only part of a card that the SDK's translation reads. */
 const CARD = AgentCard.fromJSON({ capabilities: { streaming: true } });
 
-/** Undefined if there is no such method. */
+/** Runs a method of 0.3. Undefined if there is no such method. */
 export function run(call: A2aCall, method: string, params: unknown): Promise<unknown> | undefined {
   const schema = V03_REQUESTS.get(method);
   return schema && translate(call, method, validFields(schema, params));
 }
 
 async function translate(call: A2aCall, method: string, params: object): Promise<unknown> {
-  // A send is shown its agent anyway.
+  // A send checks the version itself, when it looks the agent up.
   if (!method.startsWith('message/'))
     checkVersion(call, await call.mesh.agents.find(call.context, call.agent));
   const handler = new V03Handler(call);
@@ -67,7 +67,7 @@ class V03Handler implements A2ARequestHandler {
   failure: Error | undefined;
   /** Settles when a stream's request has been accepted or refused. */
   opening: Promise<unknown> | undefined;
-  /** The one that the SDK was last given. */
+  /** The event that the SDK was last given, whose id it does not pass on. */
   lastEvent: NumberedEvent | undefined;
   readonly #call: A2aCall;
 

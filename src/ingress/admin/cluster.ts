@@ -4,7 +4,7 @@ import { status } from '../schemas.js';
 
 const node = z.object({
   id: z.string(),
-  boot: z.string().meta({ description: 'Names one run of the node' }),
+  boot: z.string().meta({ description: 'The process id, which is new at each start' }),
   workers: z.int(),
   state: z.enum(['joining', 'active', 'draining']),
   version: z.string().optional(),
@@ -34,7 +34,7 @@ export const clusterRoutes: Routes = (app, mesh) => {
 
   app.post(
     '/admin/cluster/drain',
-    adminSchema('Move all shards and mail off a node; by default, off this one', {
+    adminSchema('Move all shards and mailbox messages off a node; by default, off this one', {
       body: z.strictObject({ node: z.string().optional() }),
       response: { 200: status('drained').extend({ node: z.string() }) },
     }),

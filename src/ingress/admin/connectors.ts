@@ -9,10 +9,10 @@ import {
 import { adminSchema, contextOf, type Routes } from '../routing.js';
 import { durationMs, status } from '../schemas.js';
 
-/** EventMesh's workers say nothing of it. */
+/** The default, since EventMesh's workers send no `expiresInMs`. */
 const EXPIRES_IN_MS = 15_000;
 
-const NOTHING_YET = {
+const EMPTY_STATUS = {
   ...{ sourcePublished: 0, sinkProcessed: 0, refused: 0, failures: 0, rate: 0 },
   ...{ lag: null, lastError: null, lastErrorAtMs: null },
 };
@@ -42,7 +42,7 @@ const assignments = z.array(z.object({ definition: definitionSchema, generation:
 export const connectorRoutes: Routes = (app, mesh) => {
   app.get(
     '/admin/connectors',
-    adminSchema('List the connectors and how they fare', { response: { 200: z.array(listed) } }),
+    adminSchema('List the connectors and their status', { response: { 200: z.array(listed) } }),
     async (request) =>
       (await mesh.connectors.list(contextOf(request))).map((summary) => {
         const { definition, origin, generation, owner, status, isSilent } = summary;
@@ -51,7 +51,7 @@ export const connectorRoutes: Routes = (app, mesh) => {
         return {
           ...{ id, className, mode, topic, clientId: groupOf(definition), sinkClass },
           ...{ owner, origin, generation },
-          ...(status ?? { state: unreported, ...NOTHING_YET }),
+          ...(status ?? { state: unreported, ...EMPTY_STATUS }),
           ...(isSilent && { state: 'silent' as const, rate: 0 }),
         };
       }),
@@ -100,7 +100,7 @@ export const connectorRoutes: Routes = (app, mesh) => {
   ] as const) {
     app.post(
       `/admin/connector-workers/${kind}`,
-      adminSchema('Say that a worker lives, and learn what it is to run', {
+      adminSchema("Send a worker's heartbeat, and get its assignments", {
         body: heartbeat,
         response: { 200: z.object({ status: z.string(), assignments }) },
       }),

@@ -8,7 +8,7 @@ import { cloudEvent, queryInteger, time } from '../schemas.js';
 const FOUND_MAX = 100;
 
 const overview = z.object({
-  readOnly: z.boolean().meta({ description: 'Whether the token that asked is' }),
+  readOnly: z.boolean().meta({ description: "Whether the caller's token is read-only" }),
   tenants: z.array(z.string()).readonly(),
   nodes: z
     .array(

@@ -19,7 +19,7 @@ export const chunkSchema = z.object({
 });
 export type Chunk = z.output<typeof chunkSchema> & { readonly sessionId: string };
 
-/** What ends a stream that its sender has not ended. */
+/** The last chunk of a stream that the agent did not end itself. */
 export function failureChunk(sessionId: string, error: string): Chunk {
   return { sessionId, seq: -1, chunk: '', done: true, error, eventType: null, meta: null };
 }

@@ -38,7 +38,7 @@ export const connectorRunRoutes: Routes = (app, mesh) => {
 
   app.post(
     '/connector/report',
-    schemaOf('Say how a run fares, and learn whether it is still the latest', {
+    schemaOf("Report a run's status, and learn whether it is still the latest", {
       body: z.object({
         connectorId,
         generation: z.int().min(1),

@@ -45,7 +45,7 @@ const settled = <Word extends string>(word: Word) => ({
 });
 
 export function consumeRoutes(app: App, mesh: Mesh, instanceUrl: string): void {
-  /** One stale id is an error. In a list it is only named, since the others went through. */
+  /** A single stale id is an error. Those of a list are returned, since the others were settled. */
   async function settle(
     request: FastifyRequest,
     given: z.infer<typeof ids>,

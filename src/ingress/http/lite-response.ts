@@ -9,7 +9,7 @@ import { contextOf, hangUpOf, sendJson } from '../routing.js';
 /** What the next poll sends as `after`. EventMesh's clients expect the body to be a bare list. */
 export const AFTER_HEADER = 'actormesh-after';
 
-/** How long after a peer's FIN its reset may come. What was on its way to it causes that at once. */
+/** How long to wait for a reset after a peer's FIN. Data still in transit causes one at once. */
 const RESET_WAIT_MS = 1000;
 
 interface LitePollQuery {
@@ -20,7 +20,7 @@ interface LitePollQuery {
   readonly after?: string | undefined;
 }
 
-/** Each connection's unsettled responses. One that is sent has the bytes read until then. */
+/** Each connection's unsettled responses, with the socket's `bytesRead` when each was sent. */
 const unsettled = new WeakMap<Socket, Map<LiteReceipt, number | undefined>>();
 
 export async function answerLitePoll(

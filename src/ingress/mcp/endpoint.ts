@@ -33,7 +33,7 @@ export function createEndpoint(version: string, log: FastifyBaseLogger): McpEndp
       onerror: (error) => log.debug({ cause: causeOf(error) }, 'an MCP request failed'),
     },
   );
-  // The library writes the JSON itself, so the numbers of a result take their places afterwards.
+  // The library writes the JSON itself, so placeholders are replaced by exact numbers afterwards.
   const handle = toNodeHandler({
     fetch: async (request, options) =>
       rewritingLines(await handler.fetch(request, options), withoutPlaceholders),
@@ -42,7 +42,7 @@ export function createEndpoint(version: string, log: FastifyBaseLogger): McpEndp
   return {
     answer(reply, caller) {
       const { raw, body: message } = reply.request;
-      // The library hands this to the factory unread. The credential has no business there.
+      // The library hands this to the factory unread. The credential is left out.
       const auth: AuthInfo = { token: '', clientId: '', scopes: [], extra: { caller, message } };
       // Our routes drop the content type, and the body has been read as JSON.
       raw.headers['content-type'] = 'application/json';

@@ -20,7 +20,7 @@ const PORTABLE_NAME = /^[\w-]{1,60}$/;
 export interface ToolCaller {
   readonly mesh: Mesh;
   readonly context: RequestContext;
-  /** Those that it may use. */
+  /** The agents that the caller may use. */
   readonly agents: readonly Agent[];
   readonly log: FastifyBaseLogger;
 }
@@ -44,7 +44,7 @@ const cancelInput = z.object({ taskId: anId });
 const getInput = cancelInput.extend({ waitMs });
 const toolCall = z.object({ params: z.object({ name: z.string() }) });
 
-/** The three forms begin differently, so no agent can take another's tool, or one of ours. */
+/** `ask_`, `ask-` and our own tools' names begin differently, so no two tools can collide. */
 function toolNameOf({ name }: Agent): string {
   if (PORTABLE_NAME.test(name)) return `ask_${name}`;
   return `ask-${name.replaceAll('.', '_').slice(0, 35)}-${hash('sha256', name).slice(0, 24)}`;

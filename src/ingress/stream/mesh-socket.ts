@@ -31,7 +31,7 @@ const publish = z.strictObject({
   resume: z.boolean().optional(),
 });
 
-/** The commands that are only a head. */
+/** The commands that have no events after their first line. */
 const command = z.discriminatedUnion(
   'type',
   [
@@ -119,7 +119,7 @@ export class MeshSocket {
         return undefined;
       case 'goodbye':
         this.#isLeaving = true;
-        // Once this command has been listed as unanswered, so that its own answer goes first.
+        // Deferred until this command is in #unanswered, so that it is answered before the close.
         queueMicrotask(() => void this.#leave(CLOSE_NORMAL, 'goodbye'));
         return undefined;
       default: {
@@ -141,7 +141,7 @@ export class MeshSocket {
     return undefined;
   }
 
-  /** A refusal counts at once, since the next message may be read in this same tick. */
+  /** Fails the session synchronously, since the next message may be read in this same tick. */
   #readPublish(head: unknown, body: Buffer) {
     try {
       const given = validFields(publish, head);

@@ -41,10 +41,6 @@ export class MonitoredSocket {
     this.#socket.on('message', listener);
   }
 
-  onClose(listener: () => void): void {
-    this.#socket.once('close', listener);
-  }
-
   send(pieces: readonly Piece[]): void {
     this.#socket.send(concat(pieces), { binary: false }, this.#afterSending);
     if (this.#socket.bufferedAmount > BACKED_UP_BYTES) this.#isBackedUp = true;

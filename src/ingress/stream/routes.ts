@@ -85,7 +85,7 @@ export function streamRoutes(app: App, mesh: Mesh, meshSockets: Set<MeshSocket>)
   );
 }
 
-/** When the connection closes, or the response has ended on one that stays. */
+/** Calls the listener when the connection closes or the response ends, whichever is first. */
 function onFinished(request: FastifyRequest, reply: FastifyReply, listener: () => void): void {
   const hangUp = hangUpOf(request);
   if (hangUp.aborted) return listener();

@@ -18,7 +18,7 @@ export class SocketStream {
     const { withdrawn } = grant;
     this.#grant = grant;
     this.socket = new MonitoredSocket(webSocket, () => this.refresh());
-    this.socket.onClose(() => void this.close(true));
+    webSocket.once('close', () => void this.close(true));
     if (withdrawn.aborted) this.#refuse(withdrawn.reason);
     withdrawn.addEventListener('abort', () => this.#refuse(withdrawn.reason));
   }

@@ -53,12 +53,12 @@ export class EventStream {
     if (!this.#response.writableEnded) this.#response.write(concat(pieces));
   }
 
-  /** For a stream whose whole length is bounded. */
+  /** Lets a slow reader take the rest. Only for a stream whose whole length is bounded. */
   finish(): void {
     this.#response.end();
   }
 
-  /** A reader that is far behind would keep the connection, and with it the server, from closing. */
+  /** Cuts off a reader that is far behind, which would otherwise keep the server from closing. */
   end(): void {
     if (this.isBackedUp) this.#response.destroy();
     else this.#response.end();

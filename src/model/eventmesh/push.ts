@@ -4,7 +4,7 @@ import { idsOf, messageOfEvent, withTopic } from './message.js';
 
 // What EventMesh posts to its subscribers' URLs, and what they answer.
 
-export interface Push {
+export interface WebhookPush {
   readonly headers: Record<string, string>;
   readonly body: Uint8Array;
 }
@@ -13,7 +13,7 @@ export interface Push {
 const BARE_TYPES = new Set(['eventmeshmessage', 'http']);
 
 /** The form of EventMesh 1.x. Its `content` is what the publisher sent: a text, or a CloudEvent. */
-export function formPush(json: Uint8Array, topic: string, deliveryId: string): Push {
+export function formPush(json: Uint8Array, topic: string, deliveryId: string): WebhookPush {
   const { content, properties } = messageOfEvent(json, topic);
   const { protocoltype = '', datacontenttype = 'application/json' } = properties;
   const isBare = BARE_TYPES.has(protocoltype);
@@ -47,7 +47,7 @@ export function formPush(json: Uint8Array, topic: string, deliveryId: string): P
 export function bridgePush(
   json: Uint8Array,
   { id, timeMs, secret }: { id: string; timeMs: number; secret: string | undefined },
-): Push {
+): WebhookPush {
   const headers = {
     'content-type': 'application/cloudevents+json; charset=utf-8',
     'x-em-delivery-id': id,

@@ -220,11 +220,11 @@ t.test('behind a gate, refusals and outages have their HTTP status', async (t) =
     'message/stream': messageV03('x'),
   };
   for (const [method, message] of Object.entries(sends)) {
-    const [stranger, forbidden, limited] = await Promise.all(
+    const [anonymous, forbidden, limited] = await Promise.all(
       [gated.api, rival, shop].map((caller) => rpc(caller, 'a', method, { message })),
     );
-    t.strictSame([stranger.status, forbidden.status, limited.status], [401, 403, 429], method);
-    t.equal(stranger.headers.get('www-authenticate'), 'Bearer');
+    t.strictSame([anonymous.status, forbidden.status, limited.status], [401, 403, 429], method);
+    t.equal(anonymous.headers.get('www-authenticate'), 'Bearer');
     t.ok(limited.headers.has('retry-after'));
     t.has(limited.body, { id: 7, error: { code: -32000, data: [{ reason: 'QUOTA_EXCEEDED' }] } });
   }

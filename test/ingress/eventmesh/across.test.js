@@ -13,22 +13,22 @@ import {
   protoEvent,
   protoSubscription,
   receiver,
-  startLegacy,
+  startWithAdapters,
   tcpClient,
 } from './support.js';
 
 const SECRET = 'shop-secret';
 const TEXT = 'a "text" & é😀\n';
 
-const { server, api: stranger } = await startLegacy(t, {
+const { server, api: anonymous } = await startWithAdapters(t, {
   gate: { principals: [principal('shop', 'acme')], acl: [allow('shop', 'open-*')] },
 });
-const api = stranger.as(SECRET);
+const api = anonymous.as(SECRET);
 const [a, b] = [grpcClient(t, server, 'A'), grpcClient(t, server, 'B')];
 const cloudEvent = (subject, more) =>
   event('same', { subject, datacontenttype: 'text/plain', data: TEXT, ...more });
 const pathStyle = async (path, body, headers) =>
-  (await stranger.ok('POST', `/eventmesh/${path}`, body, { headers })).retCode;
+  (await anonymous.ok('POST', `/eventmesh/${path}`, body, { headers })).retCode;
 
 async function overTcp({ token, passwd }, send) {
   const client = await tcpClient(t, server, { token, password: passwd });
@@ -179,7 +179,7 @@ t.test("a batch of schema B has the token among its first message's properties",
 
 t.test("a URL does not live on under the rights of another principal's", async (t) => {
   const principals = [principal('shop', 'acme'), principal('gone', 'acme')];
-  const { server, api } = await startLegacy(t, { gate: { principals } });
+  const { server, api } = await startWithAdapters(t, { gate: { principals } });
   const [old, own] = [await receiver(t), await receiver(t)];
   for (const [{ url }, token] of [
     [old, 'gone-secret'],
@@ -212,10 +212,10 @@ t.test('no subscription gets past the gate', async (t) => {
   t.equal(codeOf((await a.stream(protoSubscription([item('open-x')]))).status), 20);
   t.equal(codeOf(await b.call('heartbeat', {})), 20);
   t.equal(
-    (await stranger.request('POST', '/eventmesh/subscribe', { url, topics: ['open-x'] })).status,
+    (await anonymous.request('POST', '/eventmesh/subscribe', { url, topics: ['open-x'] })).status,
     401,
   );
-  const modern = await stranger.request('POST', '/events/publish?topic=open-x', event(1), {
+  const modern = await anonymous.request('POST', '/events/publish?topic=open-x', event(1), {
     headers: { token: SECRET },
   });
   t.equal(modern.status, 401, 'a modern route does not take those headers');
@@ -243,7 +243,7 @@ t.test('a consumer whose credential is withdrawn is disconnected', async (t) => 
       await (await tcpClient(t, server, { token: SECRET })).listen(item('open-revoked', mode)),
     );
   const { ended } = await a.stream(protoSubscription([item('open-revoked')], { token: SECRET }));
-  await stranger.admin('PUT', '/gate', { principals: [principal('other', 'acme')] });
+  await anonymous.admin('PUT', '/gate', { principals: [principal('other', 'acme')] });
   for (const { closed, frames } of clients) {
     await closed;
     t.equal(frames.at(-1).cmd, 'SERVER_GOODBYE_REQUEST');
@@ -258,7 +258,7 @@ t.test('by default the adapters are off, and their webhooks may not call loopbac
     t.equal((await plain.api.request('POST', path, {})).status, 404);
   await plain.server.close();
 
-  const { server } = await startLegacy(t, { gate: { egressAllow: [] } });
+  const { server } = await startWithAdapters(t, { gate: { egressAllow: [] } });
   const { url } = await receiver(t);
   t.match(await postForm(server, 206, { consumerGroup: 'g', url, topic: [item('t')] }), {
     retCode: 7,

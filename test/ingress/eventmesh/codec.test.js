@@ -24,20 +24,20 @@ function readAll(chunks) {
   }
   return {
     frames: frames.map(({ header, body }) => [header, String(body)]),
-    convention: reader.lengthFormat,
+    format: reader.lengthFormat,
     failure,
   };
 }
 
 const byteByByte = (bytes) => Array.from(bytes, (byte) => Buffer.of(byte));
 
-for (const [convention, overhead] of [
+for (const [format, overhead] of [
   ['current', 13],
   ['early', 8],
 ]) {
-  t.test(`${convention} lengths: frames read the same however they are cut`, async (t) => {
+  t.test(`${format} lengths: frames read the same however they are cut`, async (t) => {
     const bytes = streamOf(overhead);
-    const expected = { frames: FRAMES, convention, failure: undefined };
+    const expected = { frames: FRAMES, format, failure: undefined };
     t.strictSame(readAll([bytes]), expected, 'all in one packet');
     t.strictSame(readAll(byteByByte(bytes)), expected, 'a byte at a time');
     const cuts = Array.from(bytes, (_, at) => readAll([bytes.subarray(0, at), bytes.subarray(at)]));
@@ -49,10 +49,10 @@ for (const [convention, overhead] of [
   });
 }
 
-t.test('a frame is written in the convention that is asked for', async (t) => {
+t.test('a frame is written in the format that is asked for', async (t) => {
   const header = '{"properties":{},"cmd":"X","code":0,"seq":"1","command":"X"}';
-  const bytesOf = (convention) =>
-    encodeFrame(convention, { cmd: 'X', code: 0, seq: '1' }, 'é').toString('latin1');
+  const bytesOf = (format) =>
+    encodeFrame(format, { cmd: 'X', code: 0, seq: '1' }, 'é').toString('latin1');
   t.equal(bytesOf('current'), `EventMesh0000\0\0\0\x4b\0\0\0\x3c${header}\xc3\xa9`);
   t.equal(bytesOf('early'), `EventMesh0000\0\0\0\x46\0\0\0\x3c${header}\xc3\xa9`);
 });

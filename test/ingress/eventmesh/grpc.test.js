@@ -13,11 +13,11 @@ import {
   protoEvent,
   protoSubscription,
   receiver,
-  startLegacy,
+  startWithAdapters,
   subscriptionTo,
 } from './support.js';
 
-const { server, api } = await startLegacy(t);
+const { server, api } = await startWithAdapters(t);
 const [a, b] = [grpcClient(t, server, 'A'), grpcClient(t, server, 'B')];
 const GO = { language: 'GO', protocolType: 'eventmeshmessage' };
 const eventsOf = async (topic, count) => {
@@ -214,9 +214,9 @@ t.test(
     upstream.unpipe().end().resume();
     await eventually(() => upstream.readableEnded, 'the server to hang up too', 10_000);
 
-    const stranger = connect({ host: '127.0.0.1', port: server.grpcPort }).on('error', () => {});
-    stranger.resume().write('GET / HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n');
-    await eventually(() => stranger.destroyed);
+    const httpClient = connect({ host: '127.0.0.1', port: server.grpcPort }).on('error', () => {});
+    httpClient.resume().write('GET / HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n');
+    await eventually(() => httpClient.destroyed);
 
     await api.publish(
       'cut',

@@ -8,11 +8,11 @@ import {
   item,
   postForm,
   receiver,
-  startLegacy,
+  startWithAdapters,
   subscriptionTo,
 } from './support.js';
 
-const { server, api } = await startLegacy(t);
+const { server, api } = await startWithAdapters(t);
 const post = (...args) => postForm(server, ...args);
 const subscribe = ({ url }, ...topic) => post(206, { consumerGroup: 'g', url, topic });
 const unsubscribe = ({ url }, ...topic) => post(207, { consumerGroup: 'g', url, topic });

@@ -2,7 +2,7 @@ import { Pool } from 'undici';
 import { range } from '../../../dist/src/lib/collections.js';
 import { eventually } from '../../support/wait.js';
 import { controlledDisk } from '../support.js';
-import { codeOf, grpcClient, protoEvent, startLegacy, tcpClient } from './support.js';
+import { codeOf, grpcClient, protoEvent, startWithAdapters, tcpClient } from './support.js';
 
 async function connections(t, server) {
   const tcp = await tcpClient(t, server);
@@ -31,7 +31,7 @@ export function testStall(t, counts) {
     async (t) => {
       // The first requests wait until they time out, and the rest find no room.
       const disk = controlledDisk();
-      const { server } = await startLegacy(
+      const { server } = await startWithAdapters(
         t,
         { runtime: { askTimeoutMs: 2000, limits: { pendingPublishBytes: 20_000 } } },
         { wrapStorage: disk.wrapStorage },

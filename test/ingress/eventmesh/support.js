@@ -14,7 +14,7 @@ import { eventually } from '../../support/wait.js';
 export const PROTO_FOLDER = fileURLToPath(new URL('../../../proto/', import.meta.url));
 
 /** A mesh with all three adapters, whose webhooks may call loopback. */
-export function startLegacy(t, { runtime, gate, ...options } = {}, parts) {
+export function startWithAdapters(t, { runtime, gate, ...options } = {}, parts) {
   const security = { gate: { egressAllow: ['127.0.0.1'], ...gate } };
   const adapters = { tcpPort: 0, grpcPort: 0, legacyHttp: true };
   return startMesh(t, { workers: 1, ...adapters, runtime, security, ...options }, parts);

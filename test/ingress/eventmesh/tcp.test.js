@@ -8,17 +8,17 @@ import {
   filled,
   frameBytes,
   item,
-  startLegacy,
+  startWithAdapters,
   subscriptionTo,
   tcpClient,
   tcpSocket,
   userAgent,
 } from './support.js';
 
-const { server, api, data } = await startLegacy(t);
+const { server, api, data } = await startWithAdapters(t);
 const bodiesOf = ({ pushes }) => pushes.map(({ body }) => body.body);
 
-t.test('literal frames of both length conventions are answered each in its own', async (t) => {
+t.test('literal frames of both length formats are answered each in its own', async (t) => {
   const header = '{"cmd":"HELLO_REQUEST","code":0,"seq":"0123456789"}';
   const body = '{"version":"2.0","group":"g","purpose":"pub"}';
   const answer =
@@ -36,7 +36,7 @@ t.test('literal frames of both length conventions are answered each in its own',
   }
 });
 
-t.test('a session from hello to goodbye, between the two conventions', async (t) => {
+t.test('a session from hello to goodbye, between the two formats', async (t) => {
   const subscriber = await tcpClient(t, server, { overhead: 8 });
   const publisher = await tcpClient(t, server);
   t.match(await subscriber.ask('HEARTBEAT_REQUEST'), { cmd: 'HEARTBEAT_RESPONSE', code: 0 });
@@ -245,7 +245,7 @@ t.test(
 
 t.test('with short time-outs', async (t) => {
   const legacyTimeouts = { helloMs: 1000, idleMs: 1000, workMs: 4000 };
-  const { server, api, logs } = await startLegacy(t, { runtime: { legacyTimeouts } });
+  const { server, api, logs } = await startWithAdapters(t, { runtime: { legacyTimeouts } });
   const hasLogged = (cause) => logs.some(({ reason }) => cause.test(reason));
   t.jobs = 3;
 
@@ -319,7 +319,7 @@ t.test('a node that stops says goodbye, and the open pushes cost no attempt', as
   await server.close();
   await client.closed;
   t.equal(client.frames.at(-1).cmd, 'SERVER_GOODBYE_REQUEST');
-  const next = await startLegacy(t, { data });
+  const next = await startWithAdapters(t, { data });
   await next.api.subscribe('next', 'stop', { group: 'g' });
   t.match(await next.api.receive('next', 1), [{ attempt: 1 }]);
 });

@@ -10,7 +10,7 @@ import {
   item,
   protoEvent,
   protoSubscription,
-  startLegacy,
+  startWithAdapters,
   tcpClient,
   tcpSocket,
 } from './support.js';
@@ -43,7 +43,7 @@ const publish = async (grpc) =>
 
 t.test('silent calls and connections time out, and a known caller may stay silent', async (t) => {
   const runtime = { legacyTimeouts: { helloMs: 1000, idleMs: 1000 } };
-  const { server } = await startLegacy(t, { gate, runtime });
+  const { server } = await startWithAdapters(t, { gate, runtime });
   const grpc = grpcClient(t, server, 'A');
   const { pushes } = await grpc.stream(protoSubscription([item('t')], { token }));
   const calls = silentCalls(t, server, 3);
@@ -57,7 +57,7 @@ t.test('silent calls and connections time out, and a known caller may stay silen
 
 t.test('at the limit of calls, silent ones make room, and known ones stay', async (t) => {
   const runtime = { limits: { openRequests: 12 }, legacyTimeouts: { helloMs: 600_000 } };
-  const { server } = await startLegacy(t, { gate, runtime });
+  const { server } = await startWithAdapters(t, { gate, runtime });
   const grpc = grpcClient(t, server, 'A');
   const { pushes } = await grpc.stream(protoSubscription([item('t')], { token }));
   const calls = silentCalls(t, server, 60);
@@ -69,7 +69,7 @@ t.test('at the limit of calls, silent ones make room, and known ones stay', asyn
 for (const limit of ['openRequests', 'connections']) {
   t.test(`at the limit of ${limit}, connections without a hello make room`, async (t) => {
     const runtime = { limits: { [limit]: 6 }, legacyTimeouts: { helloMs: 600_000 } };
-    const { server, api } = await startLegacy(t, { gate, runtime });
+    const { server, api } = await startWithAdapters(t, { gate, runtime });
     const [tcp, grpc] = [await tcpClient(t, server, { token }), grpcClient(t, server, 'A')];
     const { pushes } = await grpc.stream(protoSubscription([item('t')], { token }));
     const silent = await Promise.all(

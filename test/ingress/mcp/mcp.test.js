@@ -197,7 +197,7 @@ t.test('behind a gate', async (t) => {
   const own = ['get_task', 'cancel_task'];
 
   for (const options of Object.values(ERAS)) {
-    await t.rejects(connect(t, api, options), 'no stranger gets in');
+    await t.rejects(connect(t, api, options), 'nobody gets in without a credential');
     const { call, names } = await connect(t, shop, options);
     t.strictSame(await names(), ['ask_pay', ...own]);
     await t.rejects(call('ask_hidden', { message: 'x' }), /not found/);

@@ -10,7 +10,7 @@ import {
   grpcClient,
   postForm,
   protoEvent,
-  startLegacy,
+  startWithAdapters,
   tcpClient,
 } from '../../ingress/eventmesh/support.js';
 import { ADMIN_TOKEN, Api, event } from '../../support/api.js';
@@ -72,7 +72,7 @@ t.test(
 );
 
 t.test('beyond loopback, every port takes only the admin token', async (t) => {
-  const { server, logs } = await startLegacy(t, { host: '0.0.0.0' });
+  const { server, logs } = await startWithAdapters(t, { host: '0.0.0.0' });
   const api = new Api(`http://127.0.0.1:${server.port}`);
   const howToGoOn = /only the admin token.*principals.*--open/;
   t.match(logs.map(({ msg }) => msg).join('\n'), howToGoOn);

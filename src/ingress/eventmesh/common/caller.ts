@@ -8,8 +8,8 @@ export function credentialOf(token: unknown, password: unknown): string | undefi
 }
 
 /**
- * These protocols have no client ids. One that follows from what is subscribed to is the same after
- * each reconnect, so that members do not pile up; the principal is in it since it will own the id.
+ * These protocols have no client ids, so one is derived from the subscription. It is the same after
+ * a reconnect, so that members do not pile up. It includes the principal, who will own the id.
  */
 export function clientIdOf({ principal }: RequestContext, ...subscribed: string[]): string {
   return `eventmesh-${hash('sha256', JSON.stringify([principal, ...subscribed])).slice(0, 24)}`;

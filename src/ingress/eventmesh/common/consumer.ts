@@ -8,7 +8,7 @@ import { type SubscriptionItem, TOPICS_MAX } from './items.js';
 import { OpenPushes } from './open-pushes.js';
 
 export interface ConsumerPush {
-  /** What `ack` takes. */
+  /** Identifies the push to `ack`. */
   readonly serial: number;
   readonly item: SubscriptionItem;
   readonly json: Uint8Array;
@@ -18,7 +18,7 @@ export interface ConsumerPush {
 export interface ConsumerConnection {
   /** If it throws, the event becomes a dead letter. */
   send(push: ConsumerPush): void;
-  /** For a client that could ack what it has not read. Call `refresh` when it is over. */
+  /** Pauses pushes, since a client could ack some without reading them. Call `refresh` on drain. */
   isBackedUp?(): boolean;
   /** The connection must close: the mesh has `ended` a feed, or the client is `stuck` on a push. */
   hangUp(why: 'ended' | 'stuck'): void;
@@ -27,7 +27,7 @@ export interface ConsumerConnection {
 interface TopicSubscription {
   readonly feed: Feed;
   readonly serials: Set<number>;
-  /** It can be changed by subscribing again. */
+  /** Subscribing again replaces the item. */
   readonly current: { item: SubscriptionItem };
 }
 

@@ -10,7 +10,7 @@ export interface AdapterTimeouts {
   readonly helloMs: number;
   /** For a TCP client that holds no push to send anything, and for a gRPC connection to make a call. */
   readonly idleMs: number;
-  /** For a consumer to take the oldest of its pushes. */
+  /** For a consumer to ack the oldest of its pushes. */
   readonly workMs: number;
 }
 
@@ -22,7 +22,7 @@ export interface AdapterDependencies {
   readonly logger: Logger;
 }
 
-/** What the older protocols can tell apart. Each has its own numbers for these. */
+/** The kinds of failure that EventMesh's protocols tell apart, each with its own codes. */
 export type Fault = 'overload' | 'denied' | 'invalid' | 'tooLarge' | 'noReply' | 'other';
 
 export interface AdapterFailure {
@@ -46,7 +46,7 @@ export function faultOf(error: unknown): Fault {
   return (error instanceof MeshError ? FAULT_BY_STATUS[error.status] : undefined) ?? 'other';
 }
 
-/** A bug is logged, and its text stays there. */
+/** A bug is logged, and its text is not shown to the client. */
 export function failureOf(error: unknown, logger: Logger): AdapterFailure {
   logIfBug(logger, error, 'a request failed');
   return { fault: faultOf(error), reason: toErrorBody(error).error };

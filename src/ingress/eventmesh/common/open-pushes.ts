@@ -16,8 +16,8 @@ interface OpenPush {
 }
 
 /**
- * The pushes that one consumer has yet to take. These clients handle one at a time, and cannot ask
- * for more time, so their leases are renewed for them for as long as they are getting on.
+ * The pushes that one consumer has not acked. These clients handle one at a time and cannot extend
+ * a lease, so the mesh renews their leases for as long as they make progress.
  */
 export class OpenPushes {
   readonly #deps: AdapterDependencies;

@@ -33,7 +33,7 @@ export class AdapterPublisher {
     this.#context = context;
   }
 
-  /** Their ids are not unique, so what looks like a retry is stored too. */
+  /** These clients' ids are not unique, so their events are not deduplicated. */
   async publish(all: readonly AddressedEvent[]): Promise<void> {
     const byTopic = groupBy(all, ({ topic }) => named(topic));
     await Promise.all(
@@ -84,15 +84,15 @@ export class AdapterPublisher {
       session: publishing.openSession(),
       inFlight: 0,
     }));
-    const retire = () => this.#sessions.get(topic) === current && this.#sessions.delete(topic);
+    const forget = () => this.#sessions.get(topic) === current && this.#sessions.delete(topic);
     current.inFlight += 1;
     try {
       await publishing.publish(this.#context, topic, events, current.session, {
         keepRepeats: true,
       });
-      if (--current.inFlight === 0) retire();
+      if (--current.inFlight === 0) forget();
     } catch (error) {
-      retire();
+      forget();
       throw error;
     }
   }

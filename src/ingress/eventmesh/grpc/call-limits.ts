@@ -16,7 +16,7 @@ interface CallInternals {
   readonly incomingEncoding: string;
 }
 
-/** A call's handler and its interceptor have nothing else in common than its metadata. */
+/** Keyed by the metadata, the only object that a call's handler and its interceptor share. */
 const onIdentified = new WeakMap<Metadata, () => void>();
 
 /** From then on, the call may be silent, and does not have to make room for another. */
@@ -43,7 +43,7 @@ export function limitCalls({
     const { stream, incomingEncoding } = call as unknown as CallInternals;
     const refuse: Refuse = (code, details) => {
       forget();
-      // It has had its refusal, and does not read it or does not end its own half.
+      // The client was refused already, but has not read that or has not closed its half.
       if (stream.headersSent && !isIdentified) return void stream.destroy();
       call.sendStatus({ code, details });
       // A status alone leaves the client's half open, and with it what has been read.
@@ -77,7 +77,7 @@ export function limitCalls({
     });
     calls.add(refuse);
     unidentified.add(refuse);
-    // If every other caller is known, the oldest is this one.
+    // If every other call is authenticated, this new one is refused.
     const [oldest] = calls.size > openRequests ? unidentified : [];
     oldest?.(status.RESOURCE_EXHAUSTED, tooMany);
 

@@ -29,7 +29,7 @@ export async function identify(
   return context;
 }
 
-/** An unsubscribe and a heartbeat are calls of their own. This is what they share with their stream. */
+/** Links an unsubscribe or a heartbeat, which are separate calls, to the same client's stream. */
 export function clientKeyOf(
   call: GrpcCall,
   { tenant, principal }: RequestContext,

@@ -91,7 +91,7 @@ function eventIn(event: ProtoCloudEvent, limits: EventLimits, defaultTopic = '')
   for (const [name, value] of Object.entries(event.attributes ?? {}))
     if (name !== 'submessagetype') attributes[name] = fromValue(value);
   attributes.protocoltype = bodyTypeOf(textOf(event, 'protocoltype') || 'cloudevents');
-  // A reply has its request's, and an event that came over TCP is pushed in only one form.
+  // Overwritten: a reply copies its request's, and `tcp` would limit the forms it is pushed in.
   attributes.protocoldesc = 'grpc-cloud-event';
   if (protoData) attributes.emprototype = protoData.type_url ?? '';
   else delete attributes.emprototype;

@@ -103,7 +103,7 @@ function messageOf(json: Uint8Array, topic: string, { header }: RequestBase): Si
   };
 }
 
-/** Go answers under the header of the push, with any text, and so that header says nothing. */
+/** The Go SDK copies the push's header into a reply of any text, so its type cannot be trusted. */
 function replyIn({ header, reply }: SubscriptionMessage, limits: EventLimits): AddressedEvent {
   const isWhole = header?.protocolType === 'cloudevents' && header.language !== undefined;
   return eventIn(
@@ -118,7 +118,7 @@ const response = ({ code, message }: ResponseStatus) => ({
   respTime: String(Date.now()),
 });
 
-/** Without a topic and ids, clients know it for a status. */
+/** Without a topic and ids, clients recognize it as a status. */
 const notice = (status: ResponseStatus) => ({ content: JSON.stringify(response(status)) });
 
 export const messagesSchema: ProtoSchema<{

@@ -3,7 +3,7 @@ import type { AddressedEvent } from '../../../model/eventmesh/message.js';
 import type { AdapterFailure, Fault } from '../common/dependencies.js';
 import type { SubscriptionItem } from '../common/items.js';
 
-/** What a call comes to. gRPC's own status stays OK. */
+/** A call's outcome, which goes in the response message. gRPC's own status stays OK. */
 export interface ResponseStatus {
   readonly code: number;
   readonly message: string;
@@ -54,7 +54,7 @@ export interface RequestTypes {
   readonly heartbeat: object;
 }
 
-/** How one of the two schemas spells the same services. */
+/** How one of the two Protobuf schemas encodes the services' requests and responses. */
 export interface ProtoSchema<R extends RequestTypes> {
   readonly file: string;
   readonly packageName: string;

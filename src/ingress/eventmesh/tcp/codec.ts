@@ -13,7 +13,7 @@ const OVERHEADS = { current: 13, early: 8 };
 
 /** EventMesh's own limit, which its clients apply too. */
 const LENGTH_MAX = 4 * 1024 * 1024;
-/** Until its first frame a client is a stranger, so it gets only room for a hello with a long token. */
+/** The first frame comes before authentication, so it may only fit a hello with a long token. */
 const FIRST_LENGTH_MAX = 64 * 1024;
 
 export type LengthFormat = keyof typeof OVERHEADS;
@@ -109,7 +109,7 @@ export class FrameReader {
     if (bodyStart > endBy(this.lengthFormat ?? 'early'))
       throw malformed('its header is longer than itself');
     if (bytes.length < endBy(this.lengthFormat ?? 'current')) return undefined;
-    // A hello's body is a JSON object, and none is still complete without its last five bytes.
+    // The formats differ by five bytes, and a hello's JSON does not parse without its last five.
     this.lengthFormat ??= isWhole(bytes, bodyStart, endBy('current')) ? 'current' : 'early';
     const end = endBy(this.lengthFormat);
     if (bytes.length < end) return undefined;

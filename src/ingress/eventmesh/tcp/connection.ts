@@ -50,7 +50,7 @@ export class TcpConnection {
     return this.#closing.signal.aborted;
   }
 
-  /** For when the client is not at fault. */
+  /** Closes the connection, and releases its open pushes at no cost in attempts. */
   sayGoodbye(): void {
     void this.#close(false, { cmd: 'SERVER_GOODBYE_REQUEST', seq: '0' });
   }

@@ -16,7 +16,7 @@ const UNSENT_BYTES_MAX = 1024 * 1024;
 const CODES: Partial<Record<Fault, number>> = { denied: 2, overload: 3 };
 const FAIL = 1;
 
-/** One socket, as frames. */
+/** Reads and writes the frames of one socket. */
 export class FrameSocket {
   readonly #socket: Socket;
   readonly #reader = new FrameReader();

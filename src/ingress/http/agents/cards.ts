@@ -183,7 +183,7 @@ export const cardRoutes: Routes = (app, mesh) => {
     async (request, reply) => {
       const { org, unit, agent } = request.params;
       for (const [field, name] of Object.entries({ org, unit })) checkAgentName(name, field);
-      // Such a card's URL is for show: its agent reads an inbox.
+      // The URL of such a card is never called: its agent reads an inbox.
       const registration = registrationOf(agent, { ...request.body, url: undefined });
       await agents.register(contextOf(request), { ...registration, unit: [org, unit] });
       return reply.code(204).send(undefined);

@@ -34,14 +34,14 @@ const update = z
   );
 
 const holder = z.object({
-  // An attribute may well have become text on its way through a script.
+  // Scripts often pass this attribute on as text.
   taskEpoch: z.preprocess(
     (given) => (typeof given === 'string' && /^\d+$/.test(given) ? Number(given) : given),
     z.int().min(0),
   ),
   instance: idSchema
     .optional()
-    .meta({ description: 'The first to name itself shuts out the others' }),
+    .meta({ description: 'The first instance that sends this fences the others' }),
 });
 
 const anyAnswer = holder.extend({
@@ -78,7 +78,7 @@ function answerOf({
   return { changes: [...updates, ...plain], updateId, memo };
 }
 
-/** The agents' side of the plain face. */
+/** The routes by which an agent works on its tasks. */
 export const replyRoutes: Routes = (app, mesh) => {
   app.post(
     '/a2a/tasks/:id/reply',

@@ -48,7 +48,7 @@ export function answerInEventMeshForm(
     .send(word ? { ...body, error: word, message: body.error, taskId: id } : body);
 }
 
-/** As a reply gives it, but for EventMesh's spelling of `cancelled`. */
+/** The state's own name, except that EventMesh writes `cancelled`. */
 export const lowerCaseOf = (state: TaskState): string =>
   state === 'canceled' ? 'cancelled' : state;
 export const upperCaseOf = (state: TaskState): string =>

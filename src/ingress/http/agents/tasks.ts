@@ -29,7 +29,7 @@ import {
   upperCaseOf,
 } from './task-json.js';
 
-/** As EventMesh waits. */
+/** EventMesh's defaults. */
 const SYNC_TIMEOUT_MS = 10_000;
 const WAIT_TIMEOUT_MS = 30_000;
 const LIST_MAX = 1000;
