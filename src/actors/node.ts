@@ -20,9 +20,9 @@ import { type SpawnWorker, WorkerSlot } from './threads/worker-slot.js';
 const DRAIN_TIMEOUT_MS = 60_000;
 const DRAIN_CHECK_MS = 50;
 
-export interface NodeOptions {
+interface NodeOptions {
   readonly membership: Membership;
-  /** The way to the other nodes, if there can be any. */
+  /** Reaches the other nodes. An embedded mesh has none. */
   readonly bus?: Bus;
   readonly storage: Storage;
   readonly spawn: SpawnWorker;
@@ -42,7 +42,7 @@ export interface ClusterView {
   readonly shards: readonly (Omit<ShardOwner, 'processId'> & { shard: number })[];
 }
 
-/** The actor runtime of one process: its workers, the shards on them, and the way to any actor. */
+/** The actor runtime of one process: its workers, the shards on them, and routing to any actor. */
 export class ActorNode {
   readonly ask: Ask;
   readonly scatterGather: ScatterGather;
@@ -88,7 +88,7 @@ export class ActorNode {
     const { mailbox } = storage;
     this.#relay = new MailboxRelay({ mailbox, send: this.#send, clock, logger, processId });
     this.#slots = range(workers).map((index) => this.#createSlot(index));
-    membership.onChange(() => this.#followMembers());
+    membership.events.on('change', () => this.#followMembers());
     this.#followMembers();
   }
 
@@ -197,7 +197,7 @@ export class ActorNode {
     }
   }
 
-  /** A link notices a lost answer only by a later message, and none may come. */
+  /** It has a time-out, since a link notices a lost answer only when a later message arrives. */
   async #drainOther({ id, processId }: ClusterMember): Promise<void> {
     const { clock, askTimeoutMs } = this.#options;
     const whyUnavailable = this.#whyUnavailable();

@@ -7,7 +7,7 @@ import type { PeerMessage, PeerLink } from './link.js';
 export const WIRE_VERSION = 2;
 
 // A frame is: the version (1 byte), its kind (1), the sender's process id (16), its serial on this
-// link (6, big-endian), and then a piece of a MessagePack list of envelopes.
+// link (6, big-endian), and then a piece of a MessagePack list of messages.
 const HEADER_BYTES = 24;
 const FIRST = 1;
 const LAST = 2;
@@ -17,7 +17,7 @@ const LOSS = 4;
 const OPENING = 8;
 
 /** A link to the process of another node. Unlike a thread's, it can lose messages, and then says so. */
-export interface LossyLink extends PeerLink {
+interface LossyLink extends PeerLink {
   onLoss(listener: () => void): void;
 }
 

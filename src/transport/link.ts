@@ -6,7 +6,7 @@ export type PeerMessage =
   | readonly [kind: 'result', id: number, value: unknown]
   | readonly [kind: 'error', id: number, error: ErrorBody];
 
-/** Carries envelopes to one other party and back, in order. What arrives is a copy. */
+/** Carries messages to one other party and back, in order. What arrives is a copy. */
 export interface PeerLink {
   send(message: PeerMessage): void;
   /** Call it once. */

@@ -9,7 +9,7 @@ export interface Port {
 
 /**
  * A link between threads. Everything sent in one pass of the event loop travels as a single
- * transferred buffer, which costs far less than cloning each envelope and adds no timer.
+ * transferred buffer, which costs far less than cloning each message and adds no timer.
  */
 export function portLink(port: Port): PeerLink {
   let waiting: PeerMessage[] = [];

@@ -1,22 +1,23 @@
+import { EventEmitter } from 'node:events';
 import { isDeepStrictEqual } from 'node:util';
 import { Condition, ignore } from '../../lib/async.js';
 import { type Cancel, type Clock, sleep } from '../../lib/clock.js';
 import type { Logger } from '../../lib/logger.js';
 import { MeshError } from '../../model/errors.js';
 import type { Bus } from '../../transport/bus.js';
-import type { ClusterMember, Membership } from './membership.js';
+import type { ClusterMember, Membership, MembershipEvents } from './membership.js';
 
 const SUBJECT = 'heartbeat';
 /** Beats in one grace period. */
 const GRACE_BEATS = 6;
-/** Its own beats that a node may miss before it counts itself cut off. */
+/** A node that misses more of its own beats than this counts itself as cut off. */
 const DEAF_AFTER_BEATS = 3;
 /** A node that keeps being suspected by a narrow margin gets up to this many grace periods. */
 const GRACE_FACTOR_MAX = 8;
 /** After this many beats, a node that is not suspected again loses that extra grace, and a silent one is forgotten. */
 const MEMORY_BEATS = 40 * GRACE_BEATS;
 
-/** Several beats of a node with the default grace period, whatever this one's is. */
+/** Long enough to hear several beats of a node that has the default grace period. */
 const LISTEN_MS_MIN = 2000;
 
 /** JSON, and only ever added to: any two releases must be able to read each other's. */
@@ -32,13 +33,13 @@ interface RemoteMember {
   member: ClusterMember;
   outages: number;
   isAlive: boolean;
-  /** Our own beats that we have heard since its last. */
+  /** How many of our own beats we have heard since its last beat. */
   silence: number;
   graceFactor: number;
   beatsSinceSuspected: number;
 }
 
-export interface HeartbeatOptions {
+interface HeartbeatOptions {
   readonly self: Omit<ClusterMember, 'state'>;
   readonly bus: Bus;
   readonly clock: Clock;
@@ -57,11 +58,9 @@ const parseBeat = (bytes: Uint8Array) => JSON.parse(utf8.decode(bytes)) as NodeH
  */
 export class HeartbeatMembership implements Membership {
   readonly self: Omit<ClusterMember, 'state'>;
+  readonly events: MembershipEvents = new EventEmitter();
   readonly #options: HeartbeatOptions;
   readonly #others = new Map<string, RemoteMember>();
-  readonly #changeListeners: (() => void)[] = [];
-  readonly #lossListeners: ((processId: string) => void)[] = [];
-  readonly #forgetListeners: ((remembered: ReadonlySet<string>) => void)[] = [];
   readonly #changed: Condition;
   readonly #unsubscribe: () => void;
   /** Set once a node of a release with other formats has been heard. */
@@ -70,7 +69,7 @@ export class HeartbeatMembership implements Membership {
   #wantedState: ClusterMember['state'] | 'left' = 'joining';
   #outages: number;
   #unheardBeats = 0;
-  /** Its own beats that it has heard since it started, or was last cut off. */
+  /** How many of its own beats this node has heard since it started, or was last cut off. */
   #heardBeats = 0;
   /** Whether the last timed beat is still to come back. Extra beats must not count as time. */
   #isTimedBeatOut = false;
@@ -123,7 +122,7 @@ export class HeartbeatMembership implements Membership {
     this.#become('draining');
   }
 
-  /** Lingers for a beat first, to turn away the messages that were sent here by an old map. */
+  /** Waits a beat first, to turn away messages from nodes that do not know the new owners yet. */
   async leave(): Promise<void> {
     if (this.#wantedState === 'left') return;
     if (this.isConnected) await sleep(this.#options.clock, this.#options.graceMs / GRACE_BEATS);
@@ -132,19 +131,7 @@ export class HeartbeatMembership implements Membership {
     this.#become('left');
   }
 
-  onChange(listener: () => void): void {
-    this.#changeListeners.push(listener);
-  }
-
-  onContactLost(listener: (processId: string) => void): void {
-    this.#lossListeners.push(listener);
-  }
-
-  onForgotten(listener: (remembered: ReadonlySet<string>) => void): void {
-    this.#forgetListeners.push(listener);
-  }
-
-  /** A node that could not take shards must not have them handed to it. */
+  /** A node is not active until it can detect failures, since it would claim no shard until then. */
   #state(): ClusterMember['state'] {
     if (this.#wantedState === 'active') return this.canDetectFailures ? 'active' : 'joining';
     return this.#wantedState === 'joining' ? 'joining' : 'draining';
@@ -162,7 +149,7 @@ export class HeartbeatMembership implements Membership {
     const isNewlyDeaf = ++this.#unheardBeats === DEAF_AFTER_BEATS + 1;
     if (isNewlyDeaf || bus.outages !== this.#outages) {
       this.#outages = bus.outages;
-      for (const processId of this.#others.keys()) this.#loseContact(processId);
+      for (const processId of this.#others.keys()) this.events.emit('contactLost', processId);
     }
     if (isNewlyDeaf) {
       logger.warn({}, 'this node cannot hear its own heartbeat, and is cut off from the cluster');
@@ -232,7 +219,7 @@ export class HeartbeatMembership implements Membership {
       known.graceFactor = Math.min(GRACE_FACTOR_MAX, 2 * known.graceFactor);
     }
     if (!other.isAlive) this.#options.logger.info({ node: member.id }, 'a node is here');
-    if (other.outages !== outages) this.#loseContact(processId);
+    if (other.outages !== outages) this.events.emit('contactLost', processId);
     this.#others.set(
       processId,
       Object.assign(other, { member, outages, isAlive: true, silence: 0 }),
@@ -244,21 +231,17 @@ export class HeartbeatMembership implements Membership {
     other.isAlive = false;
     other.beatsSinceSuspected = 0;
     this.#options.logger.info({ node: other.member.id }, `a node ${cause}`);
-    this.#loseContact(other.member.processId);
+    this.events.emit('contactLost', other.member.processId);
     this.#notify();
   }
 
   #forget(processId: string): void {
     this.#others.delete(processId);
-    for (const listener of this.#forgetListeners) listener(new Set(this.#others.keys()));
-  }
-
-  #loseContact(processId: string): void {
-    for (const listener of this.#lossListeners) listener(processId);
+    this.events.emit('forgotten', new Set(this.#others.keys()));
   }
 
   #notify(): void {
-    for (const listener of this.#changeListeners) listener();
+    this.events.emit('change');
     this.#changed.notify();
   }
 }

@@ -1,4 +1,6 @@
-export interface NodeIdentity {
+import { EventEmitter } from 'node:events';
+
+interface NodeIdentity {
   /** Stays the same across restarts, so that a node gets its own shards back. */
   readonly id: string;
   /** New at each start of the node. */
@@ -15,12 +17,21 @@ export interface ClusterMember extends NodeIdentity {
   readonly formats?: Readonly<Record<string, readonly number[]>>;
 }
 
+export type MembershipEvents = EventEmitter<{
+  change: [];
+  /** Messages to or from this process may have been lost. */
+  contactLost: [processId: string];
+  /** A node has been gone for long. These process ids are still remembered. */
+  forgotten: [remembered: ReadonlySet<string>];
+}>;
+
 /** Who is in the mesh, as this node sees it. It may be wrong: that costs time, never safety. */
 export interface Membership {
   readonly self: NodeIdentity;
+  readonly events: MembershipEvents;
   /** False while this node does not hear even itself. */
   readonly isConnected: boolean;
-  /** Whether it has listened long enough to take silence for death. If not, it claims nothing. */
+  /** Whether it has listened long enough to count a silent node as dead. If not, it claims no shard. */
   readonly canDetectFailures: boolean;
   /** The nodes that are alive, this one included. */
   members(): readonly ClusterMember[];
@@ -30,30 +41,23 @@ export interface Membership {
   drain(): void;
   /** Tells the others that this process is ending. */
   leave(): Promise<void>;
-  onChange(listener: () => void): void;
-  /** Messages to or from this process may have been lost. */
-  onContactLost(listener: (processId: string) => void): void;
-  /** A node has been gone for long. The listener gets the process ids that are still remembered. */
-  onForgotten(listener: (remembered: ReadonlySet<string>) => void): void;
 }
 
 /** An embedded mesh. The lock on the data folder shows that every earlier process has ended. */
 export function soleMember(self: Omit<ClusterMember, 'state'>): Membership {
-  const listeners: (() => void)[] = [];
+  const events: MembershipEvents = new EventEmitter();
   let state: ClusterMember['state'] = 'active';
   return {
     self,
+    events,
     isConnected: true,
     canDetectFailures: true,
     members: () => [{ ...self, state }],
     join: () => Promise.resolve(),
     drain() {
       state = 'draining';
-      for (const listener of listeners) listener();
+      events.emit('change');
     },
     leave: () => Promise.resolve(),
-    onChange: (listener) => void listeners.push(listener),
-    onContactLost: () => undefined,
-    onForgotten: () => undefined,
   };
 }

@@ -13,7 +13,7 @@ import { placeShards } from './placement.js';
 
 const PREFIX = 'shard/';
 const RETRY_MS = 250;
-/** Shards that are given away at once. Each pauses until its new owner has it, so few is quick. */
+/** Shards that are handed off at a time. Each pauses until its new owner has it, so a few keep the pauses short. */
 const HAND_OFFS_MAX = 4;
 
 export interface ShardOwner {
@@ -44,7 +44,7 @@ interface ShardView {
   busy: boolean;
 }
 
-export interface OwnershipOptions {
+interface OwnershipOptions {
   readonly shards: number;
   readonly meta: MetaStore;
   readonly membership: Membership;
@@ -56,8 +56,8 @@ export interface OwnershipOptions {
 }
 
 /**
- * Moves this node towards holding exactly the shards that placement gives it. Each new holding
- * has a new epoch, won by compare-and-set. Two nodes may both believe that they hold a shard;
+ * Moves this node towards holding exactly the shards that placement gives it. Each takeover
+ * gets a new epoch, by compare-and-set. Two nodes may both believe that they hold a shard;
  * storage then accepts only the writes of the later epoch.
  */
 export class Ownership {
@@ -78,7 +78,7 @@ export class Ownership {
   async start(): Promise<void> {
     const { meta, membership } = this.#options;
     this.#stopWatching = await meta.watch(PREFIX, (change) => this.#observe(change));
-    membership.onChange(() => this.review());
+    membership.events.on('change', () => this.review());
     this.review();
   }
 
@@ -209,7 +209,7 @@ export class Ownership {
   async #handOff(view: ShardView, worker: Worker): Promise<NextStep> {
     this.#handOffs += 1;
     try {
-      // The way to the shard stays open meanwhile, since its actors may be waiting for each other.
+      // Messages still reach the shard meanwhile, since its actors may be waiting for each other.
       await worker.call('release', view.shard).catch(ignore);
       view.held = undefined;
       this.#options.meter.count('shard_handoffs', {});

@@ -31,8 +31,8 @@ export class RemoteNodes {
       link.onLoss(() => interrupt(processId));
       this.#peers.set(processId, peer);
     });
-    membership.onContactLost(interrupt);
-    membership.onForgotten((remembered) => {
+    membership.events.on('contactLost', interrupt);
+    membership.events.on('forgotten', (remembered) => {
       for (const [processId, peer] of this.#peers) {
         if (remembered.has(processId)) continue;
         peer.close(lostContact());

@@ -34,7 +34,7 @@ export class ScatterGather {
     this.#peerOf = peerOf;
   }
 
-  /** Says how this node answers a question, and returns the way to ask it. The name is on the wire. */
+  /** Says how this node answers a question, and returns the function that asks it. The name is on the wire. */
   define<Question, T>(
     name: string,
     answer: (question: Question) => T | Promise<T>,

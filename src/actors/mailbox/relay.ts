@@ -26,7 +26,7 @@ const REFUSAL_CODES = ['INVALID_EVENT', 'EVENT_TOO_LARGE'] as const;
 const SET_ASIDE = 'set-aside';
 const MAILBOX = 'mailbox';
 
-export interface RelayOptions {
+interface RelayOptions {
   readonly mailbox: Mailbox;
   readonly send: Send;
   readonly clock: Clock;

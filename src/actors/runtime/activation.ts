@@ -51,7 +51,7 @@ function failSuspects(suspects: readonly QueuedMessage[], error: unknown): never
   throw error;
 }
 
-/** One life of an actor: from claiming its state until it is passivated, crashes or moves. */
+/** An actor in memory: from claiming its state until it is passivated, crashes or moves. */
 export class Activation {
   readonly #options: ActivationOptions;
   readonly #state: ActorState;

@@ -107,7 +107,7 @@ export interface ActorKind {
   readonly name: string;
   /** An actor that keeps nothing is not fenced, and costs no write to start. */
   readonly keepsState: boolean;
-  /** Its turns wait for answers, which only kinds without this may be asked for. */
+  /** Its turns wait for other actors' answers. It may ask only kinds that do not set this. */
   readonly asksOthers?: boolean;
   readonly passivateAfterMs: number;
   start(context: ActorContext): SomeActor | Promise<SomeActor>;

@@ -9,7 +9,7 @@ import { ACTOR_RESTARTS, onCrash, OUTAGE_RESTARTS, type RestartPolicy } from './
 /** Messages that wait for one actor's next turn. Past it: 429. */
 const QUEUE_MESSAGES_MAX = 10_000;
 
-export interface CellOptions extends Omit<ActivationOptions, 'poke'> {
+interface CellOptions extends Omit<ActivationOptions, 'poke'> {
   /** After this long a sender has given up, so its message need not be kept. */
   readonly askTimeoutMs: number;
   /** The actor is not active, and the wake index may hold it from this time on. */
@@ -24,7 +24,7 @@ export function moved(): MeshError {
 }
 
 /**
- * The place of one actor on its worker: the queue of its messages, and its supervisor. It starts
+ * One actor's message queue and supervisor. It starts
  * the actor when there is work, restarts it after a crash and passivates it when it is idle.
  */
 export class Cell {
@@ -36,7 +36,7 @@ export class Cell {
   #running: Promise<void> | undefined;
   #turnWanted = false;
   #lastMessageAtMs: number;
-  /** Kept apart, or the first bug after an outage would be treated as the last straw. */
+  /** By policy, so that the crashes of an outage do not make the first bug after it escalate. */
   readonly #crashTimes = new Map<RestartPolicy, readonly number[]>();
 
   constructor(options: CellOptions) {
@@ -145,7 +145,7 @@ export class Cell {
     const { clock, logger, meter } = deps;
     const isFull = hasCode(error, 'DISK_FULL');
     const isOutage = isFull || isTransient(error);
-    // An outage is the caller's to know. A bug's text stays in the log.
+    // The caller is told the cause of an outage. A bug's text stays in the log.
     const cause = isOutage ? messageOf(error) : 'the request could not be completed; try again';
     // Acks, pulls and agents' replies are to be tried again, which a 507 would not be.
     const failure = new MeshError(isFull ? 'STORAGE_FULL' : 'UNAVAILABLE', cause);

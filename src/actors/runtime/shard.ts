@@ -27,7 +27,7 @@ export interface ShardOptions {
   readonly onEscalated: (actor: string) => void;
 }
 
-/** The actors of one shard under one epoch, and the watch over its wake index. */
+/** The actors of one shard under one epoch, and the scans of its wake index. */
 export class Shard {
   readonly #shard: number;
   readonly #epoch: number;

@@ -22,7 +22,7 @@ export const WORKER_RESTARTS: RestartPolicy = {
   maxBackoffMs: 2000,
 };
 
-/** Storage that is away is nobody's fault, and the actor should be back soon after it is. */
+/** An outage of storage never escalates, and the actor restarts soon after it ends. */
 export const OUTAGE_RESTARTS: RestartPolicy = {
   restartsMax: Infinity,
   windowMs: 10_000,
@@ -30,7 +30,7 @@ export const OUTAGE_RESTARTS: RestartPolicy = {
   maxBackoffMs: 500,
 };
 
-export interface RestartDecision {
+interface RestartDecision {
   /** The history to pass in at the next crash. */
   readonly crashTimes: readonly number[];
   readonly restartAfterMs: number;

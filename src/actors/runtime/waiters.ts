@@ -2,11 +2,11 @@ import type { ActorContext, Parked } from './actor.js';
 
 interface Waiter {
   readonly untilMs: number;
-  /** Answers if there is news, or if the wait is over. Returns whether it did. */
+  /** Answers if the answer is ready, or if the wait is over. Returns whether it did. */
   readonly tryAnswer: (isOver: boolean) => boolean;
 }
 
-/** An actor's parked messages, each of which waits for news, but only for so long. */
+/** An actor's parked messages, each of which waits for a change, up to its time-out. */
 export class Waiters {
   readonly #context: ActorContext;
   #waiters: Waiter[] = [];

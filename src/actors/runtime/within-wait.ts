@@ -1,7 +1,7 @@
 import { settlesWithin } from '../../lib/async.js';
 import type { Clock } from '../../lib/clock.js';
 
-/** For the answer at the end of a wait to arrive. */
+/** Extra time for the answer to arrive after the wait has ended. */
 const ANSWER_MS = 250;
 
 /**

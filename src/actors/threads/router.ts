@@ -9,12 +9,12 @@ import type { WorkerService } from './services.js';
 const UNROUTED_MESSAGES_MAX = 10_000;
 /** How soon an owner that turned a message away is tried again, if nothing is heard meanwhile. */
 const RETRY_MS = 25;
-/** How long a message waits for its shard to get an owner: a takeover, but not an outage. */
+/** How long a message waits for its shard to get an owner. It covers a takeover, but not an outage. */
 const OWNER_WAIT_MS = 3000;
 
 export type ShardRoute = Pick<Peer<Pick<WorkerService, 'deliver'>>, 'call'>;
 
-export interface RouterOptions {
+interface RouterOptions {
   readonly clock: Clock;
   readonly shards: number;
   readonly askTimeoutMs: number;

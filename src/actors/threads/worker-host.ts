@@ -11,7 +11,7 @@ import { Shard, type ShardOptions } from '../runtime/shard.js';
 import { remoteStorage } from './remote-storage.js';
 import type { NodeService, WorkerService } from './services.js';
 
-export interface WorkerHostOptions {
+interface WorkerHostOptions {
   /** To the node's main thread. */
   readonly link: PeerLink;
   readonly clock: Clock;

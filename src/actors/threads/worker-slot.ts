@@ -14,10 +14,10 @@ import type { NodeService, WorkerService } from './services.js';
 const MISSED_CHECKS_MAX = 5;
 /** Loading the code takes longer than any turn may. */
 const START_TIMEOUT_MS = 60_000;
-/** Actors that are remembered to have cost a worker already. */
+/** How many actors are remembered as having had their worker replaced. */
 const ESCALATIONS_MAX = 1000;
 
-export interface WorkerThread {
+interface WorkerThread {
   readonly link: PeerLink;
   terminate(): Promise<unknown>;
 }
@@ -25,7 +25,7 @@ export interface WorkerThread {
 /** Starts a worker that runs `hostShards`. It calls `onExit` if the worker ends, for any reason. */
 export type SpawnWorker = (onExit: (cause: string) => void) => WorkerThread;
 
-export interface WorkerSlotOptions {
+interface WorkerSlotOptions {
   readonly index: number;
   readonly spawn: SpawnWorker;
   readonly clock: Clock;
@@ -49,7 +49,7 @@ interface RunningWorker {
   missedChecks: number;
 }
 
-/** One of a node's places for a worker, and the supervisor that keeps it filled. */
+/** Supervises one of a node's worker threads, and replaces it when it dies or is stuck. */
 export class WorkerSlot {
   readonly #options: WorkerSlotOptions;
   readonly #escalatedActors = new Set<string>();
@@ -123,7 +123,7 @@ export class WorkerSlot {
     }, ignore);
   }
 
-  /** A fresh worker is worth one try. After that the actor must not go on upsetting the rest. */
+  /** An actor gets one new worker. After that it only backs off, so that the others keep running. */
   #onActorEscalated(running: RunningWorker, actor: string): void {
     if (this.#escalatedActors.has(actor) || this.#escalatedActors.size >= ESCALATIONS_MAX) return;
     this.#escalatedActors.add(actor);

@@ -11,7 +11,7 @@ import { WakeIndex } from './wake-index.js';
 const SWEEP_INTERVAL_MS = 60_000;
 
 /** What this node has in memory for one actor. */
-export interface ActorSlot {
+interface ActorSlot {
   readonly location: StreamLocation;
   readonly search: RecordSearch;
   readonly writes: Serial;

@@ -2,6 +2,7 @@ import { systemClock as clock } from '../../lib/clock.js';
 import { MeshError } from '../../model/errors.js';
 import { defineFormat } from '../ports/format.js';
 import type { LogRecord, StateChange } from '../ports/index.js';
+import type { LogBounds } from '../ports/log-bounds.js';
 import type { StreamLocation } from './layout.js';
 import type { StoredMessage } from './stream.js';
 
@@ -9,16 +10,9 @@ import type { StoredMessage } from './stream.js';
 // actor's subject, `chain.log` has the commits with records and `chain.state` the others, so that
 // each kind can be purged by itself. `part.log` and `part.state` hold bodies too large for one message.
 
-export type CommitKind = 'log' | 'state';
+type CommitKind = 'log' | 'state';
 
-export interface LogHead {
-  readonly firstOffset: number;
-  readonly endOffset: number;
-  /** Counted over all that was ever appended. */
-  readonly firstByte: number;
-  readonly endByte: number;
-  readonly oldestMs: number;
-  readonly newestMs: number;
+export interface LogHead extends LogBounds {
   /** No record is in a commit before this sequence. */
   readonly fromSequence: number;
 }

@@ -1,19 +1,9 @@
 import { checkHeld } from '../ports/fencing.js';
-import type { EventLog, LogExtent } from '../ports/index.js';
+import type { EventLog } from '../ports/index.js';
+import { extentOf } from '../ports/log-bounds.js';
 import { EMPTY_LOG } from './chain.js';
 import type { Chains } from './chains.js';
 import { firstSequenceOf, type LogHead } from './commit.js';
-
-function extentOf({
-  firstOffset,
-  endOffset,
-  firstByte,
-  endByte,
-  oldestMs,
-  newestMs,
-}: LogHead): LogExtent {
-  return { firstOffset, endOffset, bytes: endByte - firstByte, oldestMs, newestMs };
-}
 
 export function jetStreamEventLog(chains: Chains): EventLog {
   return {

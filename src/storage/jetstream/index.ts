@@ -8,7 +8,7 @@ import { jetStreamStateStore } from './state-store.js';
 
 export { LAYOUT_VERSION } from './layout.js';
 
-export interface JetStreamOptions extends LayoutSettings {
+interface JetStreamOptions extends LayoutSettings {
   readonly nats: Nats;
   /** Gives the mailbox, which stays on this node's disk. Whoever opened it closes it. */
   readonly local: Pick<Storage, 'mailbox' | 'freeBytes'>;

@@ -34,7 +34,7 @@ interface StreamConfig {
   readonly persist_mode?: string;
 }
 
-/** Where an actor's chain is: a stream, and what its subjects start with. */
+/** A stream, and the prefix of the subjects that are used in it. */
 export interface StreamLocation {
   readonly stream: Stream;
   readonly subject: string;

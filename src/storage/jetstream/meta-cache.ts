@@ -8,7 +8,7 @@ import type { MetaChange, MetaEntry } from '../ports/index.js';
 // keys the stream must have: the live ones, and those whose tombstones may not be purged yet. A node
 // that has fewer has lost one to damage. One that has more may have missed a purged tombstone.
 
-export interface MetaMessage {
+interface MetaMessage {
   readonly key: string;
   readonly value: Uint8Array | null;
   /** Makes the bytes unique. */

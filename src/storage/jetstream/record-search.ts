@@ -11,7 +11,7 @@ import {
 } from './commit.js';
 import type { StreamLocation } from './layout.js';
 
-/** Landmarks that one log keeps. When there are more, every other one goes. */
+/** Entries in one log's sparse index. When there are more, every other one goes. */
 const INDEX_ENTRIES_MAX = 256;
 /** How long a body that came in parts is kept for the reads that follow. */
 const KEEP_BODY_MS = 2000;
@@ -24,7 +24,7 @@ interface IndexEntry {
 }
 
 /** Holds for a record, and for all after it. */
-export type RecordTest = (record: RecordPosition) => boolean;
+type RecordTest = (record: RecordPosition) => boolean;
 
 /**
  * Finds records in a chain. JetStream knows only its own sequences, which all actors of a stream

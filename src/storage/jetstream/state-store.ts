@@ -23,7 +23,7 @@ export function jetStreamStateStore(chains: Chains): StateStore {
           asSnapshot: true,
         });
         if (!isDeleted(head)) return;
-        // An empty chain fences nobody, and need not: a deposed owner would find it empty too.
+        // A purged chain fences nobody. That is safe, since there is no state that a deposed owner could miss.
         slot.chain = undefined;
         await slot.location.stream.purge(`${slot.location.subject}.>`, sequence + 1);
       }),

@@ -26,7 +26,7 @@ interface StreamInfo {
   readonly total: number;
 }
 
-export interface WriteCondition {
+interface WriteCondition {
   /** The write is stored only if the last message under this filter has this sequence, or 0: none. */
   readonly filter: string;
   readonly sequence: number;
@@ -188,7 +188,7 @@ export class Stream {
     return response;
   }
 
-  /** A sequence that comes twice shows lost writes, on which all that is in memory rests. */
+  /** If a sequence is given out twice, writes were lost, and nothing in memory can be trusted. */
   #checkProgress(sequence: number, reachedBefore: number): void {
     if (sequence <= reachedBefore && !this.#loss) {
       this.#loss = new MeshError(

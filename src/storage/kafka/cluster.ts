@@ -29,7 +29,7 @@ const RETRY_MS_MAX = 200;
 const METADATA_MS = 60_000;
 const TRANSACTION_KEY = 1;
 
-export interface TopicMetadata {
+interface TopicMetadata {
   readonly id: string;
   /** By partition. Undefined while it has no leader. */
   readonly leaders: readonly (Address | undefined)[];
@@ -42,7 +42,7 @@ export interface TopicMetadata {
 export class KafkaCluster {
   readonly #bootstrap: Address[];
   readonly #options: ConnectionOptions;
-  /** A broker answers one request of a connection at a time, so each lane has connections of its own. */
+  /** A broker answers one request of a connection at a time, so each kind of request has a pool of its own. */
   readonly #pools = new Map<string, ConnectionPool>();
   readonly #topics = new Map<string, Promise<TopicMetadata | undefined>>();
   readonly #coordinators = new Map<string, Address>();

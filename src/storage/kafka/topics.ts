@@ -108,7 +108,7 @@ export function deleteTopic(cluster: KafkaCluster, { name, id }: BrokerTopic): P
     .catch(rethrowFinal);
 }
 
-/** What a topic would refuse is refused for its own publish, and so fails no other. */
+/** With these the mesh refuses a bad record by itself, before it can fail a whole batch. */
 export function limitsOf(
   cluster: KafkaCluster,
   { name }: BrokerTopic,

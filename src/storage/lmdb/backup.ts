@@ -32,7 +32,7 @@ const manifestSchema = z.object({
   bytes: z.int(),
   sha256: z.string(),
 });
-export type Manifest = z.infer<typeof manifestSchema>;
+type Manifest = z.infer<typeof manifestSchema>;
 
 /** Copies one committed state of a data folder. Its server, if it is running, is not held up. */
 export async function backUp(

@@ -135,7 +135,7 @@ function upgradeOrExplain(root: RootDatabase, path: string): void {
   } catch (cause) {
     if (cause instanceof MeshError) throw cause;
     const problem = `cannot write this release's layout to ${path} (${messageOf(cause)})`;
-    throw new Error(`${problem}; its data is unchanged, so make freeSpace and start again`, {
+    throw new Error(`${problem}; its data is unchanged, so make room and start again`, {
       cause,
     });
   }

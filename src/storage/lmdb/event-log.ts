@@ -8,6 +8,7 @@ import type {
   LogRecord,
   StateChange,
 } from '../ports/index.js';
+import { extentOf } from '../ports/log-bounds.js';
 import { type Environment, asPromise, takeBytes } from './environment.js';
 import {
   brokenLog,
@@ -148,9 +149,4 @@ export class LmdbEventLog implements EventLog {
 
 function holds(key: RecordKey | undefined, offset: number): key is RecordKey {
   return key !== undefined && key.firstOffset <= offset && offset < key.endOffset;
-}
-
-function extentOf(head: LogHead): LogExtent {
-  const { firstOffset, endOffset, oldestMs, newestMs } = head;
-  return { firstOffset, endOffset, bytes: head.endByte - head.firstByte, oldestMs, newestMs };
 }

@@ -5,7 +5,7 @@ import { PRIVATE } from './files.js';
 
 /** How far the file must be able to grow before a disk that has refused a write is believed again. */
 const PROBE_BYTES = 1024 * 1024;
-/** Pages that a backup was reading are of use once it has ended. */
+/** Free pages that a backup was holding become usable when it ends, so they count again after this. */
 const USELESS_MS = 30_000;
 
 /** Works out how much more a data file can take. */

@@ -1,19 +1,13 @@
 import { crc32 } from 'node:zlib';
 import type { MeshError } from '../../model/errors.js';
+import type { LogBounds } from '../ports/log-bounds.js';
 import { damaged } from './damage.js';
 import { bufferToKeyValue, CHECKSUM_BYTES, keyValueToBuffer, LAST, rawRange } from './table.js';
 
-export interface LogHead {
+export interface LogHead extends LogBounds {
   readonly epoch: number;
   /** Stands for the log's long name in the key of each record. */
   readonly id: number;
-  readonly firstOffset: number;
-  readonly endOffset: number;
-  /** Counted over all that was ever appended. */
-  readonly firstByte: number;
-  readonly endByte: number;
-  readonly oldestMs: number;
-  readonly newestMs: number;
   /** The records before this offset are from layout 1, whose keys have no checksum. */
   readonly checkedFrom: number;
 }

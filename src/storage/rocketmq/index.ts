@@ -33,7 +33,7 @@ export async function openRocketMq(settings: RocketMqSettings): Promise<Broker> 
     openTopic: (tenant, name, partitions) =>
       openTopic(cluster, rocketMqNameOf(tenant, name), partitions),
     deleteTopic: (topic) => deleteTopic(cluster, topic),
-    // A broker knows no writers, so a claim is no more than its terms.
+    // A broker knows no writers, so a claim holds only the queue's limits.
     async claim(place) {
       const limits = await limitsOf(cluster, queueOf(place));
       const { recordBytesMax, needsKeys } = limits;

@@ -17,7 +17,7 @@ const RETRY_MS = 250;
 const OPT_OUT =
   'set storage.nats.verifySync to false (ACTORMESH_STORAGE_NATS_VERIFY_SYNC=false), and accept that a power cut may lose confirmed events';
 
-export interface SyncSettings extends Pick<NatsSettings, 'tls'> {
+interface SyncSettings extends Pick<NatsSettings, 'tls'> {
   readonly monitorUrls: readonly string[];
   readonly verifySync: boolean;
 }

@@ -70,7 +70,7 @@ export class Ledger {
   #follow({ world, servers }, observer) {
     const { membership } = observer;
     const spans = new Map();
-    membership.onChange(() => {
+    membership.events.on('change', () => {
       const alive = new Set(membership.members().map(({ processId }) => processId));
       for (const { processId } of servers) {
         if (alive.has(processId) && spans.has(processId)) {
