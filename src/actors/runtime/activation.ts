@@ -226,6 +226,7 @@ export class Activation {
         });
       },
       proveOwnership: () => void (this.#mustWrite = true),
+      writeAhead: (puts) => this.#write({ puts, deletes: [] }),
       wakeBy: async (atMs) => {
         if (atMs >= this.#storedWakeAtMs) return;
         await this.#write({ puts: [], deletes: [], wakeAtMs: atMs });

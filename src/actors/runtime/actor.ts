@@ -49,7 +49,9 @@ export interface ActorContext extends ActorDependencies {
    * For an answer that a successor's work could have made untrue.
    */
   proveOwnership(): void;
-  /** Enters the wake index at once, ahead of a step that the turn's commit does not cover. */
+  /** Stores entries at once, ahead of a step that the commit does not cover. It fails if deposed. */
+  writeAhead(puts: StateChange['puts']): Promise<void>;
+  /** Enters the wake index at once, for the same purpose. */
   wakeBy(atMs: number): Promise<void>;
 
   /** Sends a durable message, which takes effect once if and only if this turn commits. */

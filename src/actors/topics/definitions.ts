@@ -4,8 +4,6 @@ import { DEFAULT_RETENTION_MS, type Topic } from '../../model/topic.js';
 import { defineFormat } from '../../storage/ports/format.js';
 import { scoped } from '../../storage/ports/meta-keys.js';
 
-export { clientFormat, clientKey } from '../../storage/ports/meta-keys.js';
-
 // How topics, subscriptions and their members are kept in the meta store.
 
 /** A client that receives a subscription's events. */

@@ -3,7 +3,6 @@ import type { TopicSettings } from '../../model/topic.js';
 import type { Acl } from '../../security/gate/acl.js';
 import type { ActorContext } from '../runtime/actor.js';
 import type { Catalog } from './catalog.js';
-import type { WindowMemory } from './log/dedup/window.js';
 import type { EventCache } from './log/event-cache.js';
 
 /** The settings that the actors of this folder read. Plain data: it is sent to each worker. */
@@ -40,7 +39,8 @@ export interface TopicHooks {
 export interface TopicsDependencies extends TopicsSettings, TopicHooks {
   readonly catalog: Catalog;
   readonly cache: EventCache;
-  readonly windowMemory: WindowMemory;
+  /** What all the deduplication windows hold in memory. */
+  readonly windowMemory: { bytes: number };
   readonly acl: () => Acl;
   readonly startWebhook: (context: ActorContext) => RunningWebhook;
 }

@@ -6,6 +6,7 @@ import type { Identity } from '../../model/identity.js';
 import type { Mode, Subscription, SubscriptionOptions } from '../../model/subscription.js';
 import type { Position, Topic, TopicSettings } from '../../model/topic.js';
 import type { Trace } from '../../model/trace.js';
+import type { LogExtent } from '../../storage/ports/index.js';
 import { type Address, addressOf } from '../runtime/address.js';
 import type { DurableMessage, Mailed } from '../runtime/mail.js';
 import type { DeadLetterNote, EventBatch, Note } from './log/batch.js';
@@ -128,12 +129,6 @@ export interface TailPage {
   readonly framing?: Framing;
 }
 
-export interface PartitionReport {
-  readonly firstOffset: number;
-  readonly endOffset: number;
-  readonly bytes: number;
-}
-
 export interface CursorReport extends CursorCounts {
   /** Every offset before this is settled. */
   readonly settledBefore: number;
@@ -197,7 +192,7 @@ export interface PartitionProtocol extends EventMail {
   locate(position: Position): number;
   /** Answers once the partition has committed the newest definitions. */
   refresh(nothing: null): void;
-  describe(nothing: null): PartitionReport;
+  describe(nothing: null): LogExtent;
   describeCursor(subscription: string): CursorReport;
   /** For gauges, by the subscription's incarnation. It costs no write, so a deposed owner may answer. */
   stats(nothing: null): [string, CursorReport][];

@@ -92,14 +92,9 @@ export function startTopic(context: ActorContext, deps: TopicsDependencies): Act
   async function mail(messages: readonly EventMessage[]): Promise<void> {
     const topic = await define({});
     const byPartition = new Map<number, EventMessage[]>();
-    for (const { sender, sequence, overtakes, body } of messages) {
-      for (const [partition, events] of groupBy(body, (event) => partitionOf(event, topic)))
-        entryOf(byPartition, partition, () => []).push({
-          sender,
-          sequence,
-          overtakes,
-          body: events,
-        });
+    for (const message of messages) {
+      for (const [partition, body] of groupBy(message.body, (event) => partitionOf(event, topic)))
+        entryOf(byPartition, partition, () => []).push({ ...message, body });
     }
     await Promise.all(
       Array.from(byPartition, ([partition, own]) =>

@@ -1,17 +1,14 @@
-import {
-  partitionAddresses,
-  type PartitionReport,
-  topicAddress,
-} from '../../actors/topics/protocol.js';
+import { partitionAddresses, topicAddress } from '../../actors/topics/protocol.js';
 import { checkTopicName } from '../../model/names.js';
 import type { Topic, TopicSettings } from '../../model/topic.js';
 import { topicNotFound } from '../../publishing/topics.js';
 import type { RequestContext } from '../../security/gate/index.js';
+import type { LogExtent } from '../../storage/ports/index.js';
 import { Operations } from '../dependencies.js';
 
 export interface TopicReport {
   readonly topic: Topic;
-  readonly partitions: readonly PartitionReport[];
+  readonly partitions: readonly LogExtent[];
 }
 
 export class TopicAdmin extends Operations {

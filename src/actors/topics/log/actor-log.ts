@@ -1,17 +1,15 @@
 import { sum } from '../../../lib/collections.js';
 import type { Position } from '../../../model/topic.js';
-import type { LogExtent, LogQuery, StateChange } from '../../../storage/ports/index.js';
+import type { LogExtent, LogQuery } from '../../../storage/ports/index.js';
 import { incompleteRead } from '../../../storage/ports/log-read.js';
 import type { ActorContext, TurnEnd } from '../../runtime/actor.js';
+import type { TopicsDependencies } from '../dependencies.js';
 import type { Appended, EventMessage } from '../protocol.js';
 import { ActorLogReader } from './actor-log-reader.js';
 import { digestAt, type EventBatch, eventsOf, perRecord, toBatches } from './batch.js';
-import { DedupWindow, type FindDuplicate, type WindowDependencies } from './dedup/window.js';
-import type { EventCache } from './event-cache.js';
+import { DedupWindow, type FindDuplicate } from './dedup/window.js';
 import type { PartitionLog } from './partition-log.js';
 import { OpenRecord } from './record.js';
-
-type LogDependencies = WindowDependencies & { readonly cache: EventCache };
 
 /**
  * The log that an actor owns. Appends get their offsets at once, become readable when the turn
@@ -27,14 +25,14 @@ export class ActorLog implements PartitionLog {
   #unsealed: EventBatch[] = [];
   #unsealedEvents = 0;
 
-  private constructor(context: ActorContext, deps: LogDependencies, extent: LogExtent) {
+  private constructor(context: ActorContext, deps: TopicsDependencies, extent: LogExtent) {
     this.#context = context;
     this.#extent = extent;
     this.reader = new ActorLogReader(context, deps.cache, () => this.#extent);
     this.dedup = new DedupWindow(context, this, deps);
   }
 
-  static async claim(context: ActorContext, deps: LogDependencies): Promise<ActorLog> {
+  static async claim(context: ActorContext, deps: TopicsDependencies): Promise<ActorLog> {
     const log = new ActorLog(context, deps, await context.storage.log.claim(context.fence));
     await log.dedup.adopt();
     return log;
@@ -80,7 +78,7 @@ export class ActorLog implements PartitionLog {
       oldestMs: Math.min(before.oldestMs, timeMs),
       newestMs: timeMs,
     };
-    return async (change: StateChange | undefined) => {
+    return async (change) => {
       await storage.log.append(fence, records, change);
       for (const record of records) this.reader.cache(record);
     };

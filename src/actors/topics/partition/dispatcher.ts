@@ -28,7 +28,7 @@ const READS_PER_TURN = 8;
 /** Filters were checked when they were accepted; a lower limit since then must not undo that. */
 const ACCEPTED = { nesting: Infinity, filterBytes: Infinity };
 
-export interface DispatcherOptions {
+interface DispatcherOptions {
   readonly context: ActorContext;
   readonly log: PartitionLog;
   /** The topic's name. */

@@ -43,8 +43,6 @@ export class Partition implements Actor<PartitionProtocol> {
   /** Undefined once the topic has been deleted. */
   #topic: Topic | undefined;
   #catalogVersion = -1;
-  /** The log's first offset when the cursors were last told of it. */
-  #firstOffset = 0;
   #isLogDestroyed = false;
 
   private constructor(context: ActorContext, deps: TopicsDependencies, log: PartitionLog) {
@@ -132,21 +130,21 @@ export class Partition implements Actor<PartitionProtocol> {
 
   async beginTurn(): Promise<void> {
     this.#followCatalog();
-    this.#noteLosses();
+    this.#retention.noteLosses();
     if (this.#log.dedup.hasExpired) await this.#log.dedup.expire();
     const dueAtMs = this.#topic ? this.#retention.dueAtMs(this.#topic) : Infinity;
     if (this.#context.clock.now() < dueAtMs) return;
     // A subscription that has just been confirmed holds the default retention back too.
     if (this.#topic?.retentionMs === 'default') await this.#refresh();
     if (this.#topic) await this.#retention.apply(this.#topic);
-    this.#noteLosses();
+    this.#retention.noteLosses();
   }
 
   async endTurn(): Promise<TurnEnd> {
     const topic = this.#topic;
     if (!topic) return this.#clearDeleted();
     const commit = await this.#log.seal();
-    this.#noteLosses();
+    this.#retention.noteLosses();
     const env = this.#env();
     const { nowMs } = env;
     for (const { cursor } of this.#dispatchers.values()) cursor.advance(env);
@@ -189,7 +187,7 @@ export class Partition implements Actor<PartitionProtocol> {
     for (const subscription of subscriptions) {
       const dispatcher = this.#dispatchers.get(subscription.incarnation) ?? this.#add(subscription);
       dispatcher.redefine(subscription);
-      this.#noteLossesOf(dispatcher);
+      this.#retention.loseBefore(this.#log.extent.firstOffset, dispatcher);
     }
     const wanted = new Set(subscriptions.map(({ incarnation }) => incarnation));
     for (const [incarnation, dispatcher] of this.#dispatchers) {
@@ -230,18 +228,7 @@ export class Partition implements Actor<PartitionProtocol> {
 
   async #catchUpWithLog(): Promise<void> {
     await this.#log.refresh(true);
-    this.#noteLosses();
-  }
-
-  /** A shared log may lose events at any time, and not only when retention trims it. */
-  #noteLosses(): void {
-    if (this.#log.extent.firstOffset === this.#firstOffset) return;
-    this.#firstOffset = this.#log.extent.firstOffset;
-    for (const dispatcher of this.#dispatchers.values()) this.#noteLossesOf(dispatcher);
-  }
-
-  #noteLossesOf(dispatcher: Dispatcher): void {
-    this.#retention.loseBefore(this.#log.extent.firstOffset, dispatcher);
+    this.#retention.noteLosses();
   }
 
   async #dispatcher(subscription: string): Promise<Dispatcher> {
@@ -281,7 +268,7 @@ export class Partition implements Actor<PartitionProtocol> {
         bytes += event.bytes;
         const origin = { topic: name, partition: this.#index, offset, storedAtMs: event.timeMs };
         const cause = { subscriptionId: subscription.id, attempts: failures, reason: reason ?? '' };
-        // A message for each, so that one which a broker refuses holds up no other.
+        // A message for each, so that one which the dead-letter topic refuses holds up no other.
         this.#context.mail(target, [toDeadLetter(event, { ...origin, ...cause, atMs: nowMs })]);
       }
     }

@@ -3,7 +3,6 @@ import { ageLimitMs, DEFAULT_RETENTION_MS, type Topic } from '../../../model/top
 import { defineFormat } from '../../../storage/ports/format.js';
 import type { ActorContext } from '../../runtime/actor.js';
 import type { PartitionLog } from '../log/partition-log.js';
-import type { DeadLetterPage } from '../protocol.js';
 import type { Cursor } from './cursor/cursor.js';
 import type { DeadLetterStore } from './dead-letter-store.js';
 import type { Dispatcher } from './dispatcher.js';
@@ -17,7 +16,7 @@ const OVERSHOOT_MAX = 1.25;
 const waitFormat = defineFormat<{ offset: number; sinceMs: number }>("retention's wait", 1);
 const WAIT_KEY = 'retention-wait';
 
-export interface RetentionOptions {
+interface RetentionOptions {
   readonly context: ActorContext;
   readonly log: PartitionLog;
   readonly deadLetters: DeadLetterStore;
@@ -35,6 +34,8 @@ export class Retention {
   readonly #options: RetentionOptions;
   #nextTrimAtMs = 0;
   #isWaiting = false;
+  /** The log's first offset when the cursors were last told of it. */
+  #firstOffset = 0;
   /** The cursors' lowest unsettled offset when they last held the default retention back. */
   #heldAt: number | undefined;
 
@@ -67,12 +68,9 @@ export class Retention {
     const overLimit = await this.#endOfExcess(topic, nowMs);
     const old =
       topic.retentionMs === 'default' ? await log.locate(nowMs - DEFAULT_RETENTION_MS) : 0;
-    const page: DeadLetterPage = isDeadLetterTopic(topic.name)
-      ? await deadLetters.browse({
-          fromOffset: 0,
-          endOffset: Math.max(overLimit, old),
-          max: Infinity,
-        })
+    const query = { fromOffset: 0, endOffset: Math.max(overLimit, old), max: Infinity };
+    const page = isDeadLetterTopic(topic.name)
+      ? await deadLetters.browse(query)
       : { deadLetters: [], nextOffset: Infinity };
     const settledBefore = this.#settledBefore();
     const neededFrom = Math.min(settledBefore, page.deadLetters[0]?.offset ?? Infinity);
@@ -85,14 +83,20 @@ export class Retention {
     const { firstOffset } = log.extent;
     this.#nextTrimAtMs = firstOffset > before && firstOffset < cut ? 0 : nowMs + INTERVAL_MS;
     this.#heldAt = firstOffset === before && neededFrom < old ? settledBefore : undefined;
-    this.#loseDeadLetters(
-      topic,
-      page.deadLetters.filter(({ offset }) => offset < firstOffset).length,
-    );
+    const lost = page.deadLetters.filter(({ offset }) => offset < firstOffset);
+    this.#loseDeadLetters(topic, lost.length);
 
     this.#isWaiting = sentFrom < overLimit;
     if (this.#isWaiting) this.#waitForSent(sentFrom, overLimit, nowMs);
     else context.state.delete(WAIT_KEY);
+  }
+
+  /** A shared log may lose events at any time, and not only when `apply` trims it. */
+  noteLosses(): void {
+    const { log, dispatchers } = this.#options;
+    if (log.extent.firstOffset === this.#firstOffset) return;
+    this.#firstOffset = log.extent.firstOffset;
+    for (const dispatcher of dispatchers.values()) this.loseBefore(this.#firstOffset, dispatcher);
   }
 
   /** Counts and logs the events before an offset that a subscription will now never get. */

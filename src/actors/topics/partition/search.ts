@@ -44,22 +44,11 @@ export async function search(
   }
   const hits = found.toReversed().map((event): SearchHit => {
     const { offset, timeMs, json, trace, note = null } = event;
-    const concerned = dispatchers.filter(
-      (dispatcher) => note?.kind !== 'replay' || dispatcher.wants(event),
-    );
-    const statuses = concerned.map((dispatcher) => ({
-      subscriptionId: dispatcher.subscription.id,
-      ...statusOf(event, dispatcher, nowMs),
-    }));
-    return {
-      offset,
-      timeMs,
-      json,
-      trace,
-      note,
-      isResolved: note?.kind === 'dead' && deadLetters.isResolved(offset),
-      statuses,
-    };
+    const statuses = dispatchers
+      .filter((dispatcher) => note?.kind !== 'replay' || dispatcher.wants(event))
+      .map((dispatcher) => statusOf(event, dispatcher, nowMs));
+    const isResolved = note?.kind === 'dead' && deadLetters.isResolved(offset);
+    return { offset, timeMs, json, trace, note, isResolved, statuses };
   });
   const next = found.length === query.max ? (found[0]?.offset ?? start) : start;
   return { hits, endOffset: next > floor ? next : 0 };
@@ -74,15 +63,12 @@ function isMatch({ attributes }: LoggedEvent, { id, key, either }: SearchQuery):
   );
 }
 
-function statusOf(
-  event: LoggedEvent,
-  dispatcher: Dispatcher,
-  nowMs: number,
-): Omit<DeliveryStatus, 'subscriptionId'> {
+function statusOf(event: LoggedEvent, dispatcher: Dispatcher, nowMs: number): DeliveryStatus {
   const { cursor, subscription, start } = dispatcher;
   const unsettled = [...cursor.unsettled()];
   const own = unsettled.find(({ offset }) => offset === event.offset);
   const is = (state: DeliveryStatus['state'], detail: string | null = null) => ({
+    subscriptionId: subscription.id,
     state,
     detail,
     attempts: own?.failures ?? null,

@@ -2,11 +2,10 @@ import { isDeepStrictEqual } from 'node:util';
 import { MeshError } from '../../../model/errors.js';
 import type { Subscription, SubscriptionOptions } from '../../../model/subscription.js';
 import type { Position } from '../../../model/topic.js';
+import { clientFormat, clientKey } from '../../../storage/ports/meta-keys.js';
 import { updateMeta } from '../../../storage/ports/meta-update.js';
 import type { Actor, ActorContext, Handlers, TurnEnd } from '../../runtime/actor.js';
 import {
-  clientFormat,
-  clientKey,
   type SubscriptionMember,
   memberFormat,
   memberKey,

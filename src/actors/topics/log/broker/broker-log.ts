@@ -20,7 +20,6 @@ import { type EventBatch, eventsOf, type NotedEvent } from '../batch.js';
 import { DedupWindow, type FindDuplicate } from '../dedup/window.js';
 import type { LogPage, PartitionLog } from '../partition-log.js';
 import { TurnFailure } from '../turn-failure.js';
-import { writeAhead } from '../write-ahead.js';
 import { toRecord } from './broker-binding.js';
 import { BrokerEvent, BrokerReader, toLogPage } from './broker-reader.js';
 import { brokerOf, isTrimmedByMesh, takeUpAddedPartitions } from './broker-topic.js';
@@ -190,7 +189,7 @@ export class BrokerLog implements PartitionLog {
   async trim(beforeOffset: number): Promise<void> {
     assert(this.#isTrimmed, 'only the broker may trim this log');
     await this.dedup.beforeTrim(beforeOffset);
-    await writeAhead(this.#context);
+    await this.#context.writeAhead([]);
     await this.#broker.trim(this.#place, beforeOffset);
     this.#shrink(beforeOffset);
     await this.#findOldest();
@@ -212,7 +211,7 @@ export class BrokerLog implements PartitionLog {
     if (this.#claim) return this.#claim;
     const claim = await this.#failure.attempt(() => this.#broker.claim(this.#place));
     // The broker's last claim wins, whoever makes it. A deposed owner must not use its own.
-    await writeAhead(this.#context);
+    await this.#context.writeAhead([]);
     await this.dedup.adopt();
     return (this.#claim = claim);
   }

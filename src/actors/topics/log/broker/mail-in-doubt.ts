@@ -7,7 +7,6 @@ import type { NotedEvent } from '../batch.js';
 import { DigestTable } from '../dedup/digest-table.js';
 import { SEARCH_OFFSETS_MAX } from '../dedup/window.js';
 import type { PartitionLog } from '../partition-log.js';
-import { writeAhead } from '../write-ahead.js';
 
 // A broker stores a message's events before the turn's commit notes the sender's sequence, so after a
 // crash between the two the message comes again, however much later. The state therefore says
@@ -74,7 +73,7 @@ export async function noteAttempt(
     },
   );
   const puts = notes.map(({ key, attempts }): StateEntry => [key, attemptsFormat.encode(attempts)]);
-  await writeAhead(context, puts);
+  await context.writeAhead(puts);
   for (const { key, attempts, isLast } of notes) {
     state.set(key, attemptsFormat, attempts);
     if (isLast) state.delete(key);

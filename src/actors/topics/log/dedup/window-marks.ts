@@ -1,6 +1,5 @@
 import { defineFormat } from '../../../../storage/ports/format.js';
 import type { ActorContext } from '../../../runtime/actor.js';
-import { writeAhead } from '../write-ahead.js';
 
 /** The window moves in so many steps, and so lasts up to one step longer than it must. */
 const STEPS = 8;
@@ -41,7 +40,6 @@ export class WindowMarks {
   readonly #context: ActorContext;
   readonly #windowMs: number;
   #stored: StoredMarks;
-  #isStored: boolean;
   #isLastMarkWritten = false;
   /** The wall clock minus the uptime. */
   #shiftMs = -Infinity;
@@ -51,7 +49,6 @@ export class WindowMarks {
     const stored = state.get(WINDOW_KEY, windowFormat);
     this.#context = context;
     this.#windowMs = windowMs;
-    this.#isStored = stored !== undefined;
     const never = { markedAtMs: 0, markedAtWallMs: 0, savedOffset: 0, savedEntries: null };
     this.#stored = stored ?? { ...never, boot: processId, marks: [] };
     if (!stored?.marks.length || stored.boot === processId) return;
@@ -65,7 +62,7 @@ export class WindowMarks {
 
   /** False for a log that only an earlier release or other producers have written. */
   get isStored(): boolean {
-    return this.#isStored;
+    return this.#context.state.keys(WINDOW_KEY).length > 0;
   }
 
   /** Whether `writeAhead` has stored the last mark. */
@@ -154,13 +151,12 @@ export class WindowMarks {
   }
 
   async writeAhead(): Promise<void> {
-    await writeAhead(this.#context, [[WINDOW_KEY, windowFormat.encode(this.#stored)]]);
+    await this.#context.writeAhead([[WINDOW_KEY, windowFormat.encode(this.#stored)]]);
     this.#isLastMarkWritten = true;
   }
 
   #change(change: Partial<StoredMarks>): void {
     this.#stored = { ...this.#stored, ...change };
-    this.#isStored = true;
     this.#context.state.set(WINDOW_KEY, windowFormat, this.#stored);
   }
 }

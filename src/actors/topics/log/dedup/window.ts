@@ -1,7 +1,7 @@
 import { MeshError } from '../../../../model/errors.js';
 import type { Digest } from '../../../../model/event/index.js';
-import type { Limits } from '../../../../model/limits.js';
 import type { ActorContext } from '../../../runtime/actor.js';
+import type { TopicsDependencies } from '../../dependencies.js';
 import type { PartitionLog, WindowUpkeep } from '../partition-log.js';
 import { TurnFailure } from '../turn-failure.js';
 import { DigestLog } from './digest-log.js';
@@ -15,16 +15,6 @@ const UNSAVED_BYTES_MAX = 16 * 1024 * 1024;
 const UNSAVED_EVENTS_MIN = 256;
 /** Limits a search for the mesh's own recent writes, in a log that others may have filled. */
 export const SEARCH_OFFSETS_MAX = 100_000;
-
-/** What the deduplication windows of one worker hold in memory. */
-export interface WindowMemory {
-  bytes: number;
-}
-
-export interface WindowDependencies {
-  readonly limits: Limits;
-  readonly windowMemory: WindowMemory;
-}
 
 /** The offset of an event's stored copy, if the window has one. */
 export type FindDuplicate = (digest: Digest) => number | undefined;
@@ -43,7 +33,7 @@ type WindowLog = Pick<PartitionLog, 'isShared' | 'extent' | 'reader' | 'locate' 
 export class DedupWindow implements WindowUpkeep {
   readonly #context: ActorContext;
   readonly #log: WindowLog;
-  readonly #deps: WindowDependencies;
+  readonly #deps: TopicsDependencies;
   readonly #marks: WindowMarks;
   readonly #saved: DigestLog;
   readonly #failure = new TurnFailure();
@@ -52,10 +42,10 @@ export class DedupWindow implements WindowUpkeep {
   #unsavedBytes = 0;
   /** Whether the digests that an earlier owner left unsaved have been read from the log. */
   #isLoaded = false;
-  /** This window's part of the worker's `WindowMemory`. */
+  /** This window's part of the worker's `windowMemory`. */
   #memoryBytes = 0;
 
-  constructor(context: ActorContext, log: WindowLog, deps: WindowDependencies) {
+  constructor(context: ActorContext, log: WindowLog, deps: TopicsDependencies) {
     this.#context = context;
     this.#log = log;
     this.#deps = deps;

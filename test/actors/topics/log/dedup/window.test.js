@@ -72,7 +72,9 @@ class Owner {
     const fence = { actor: ACTOR, shard: 0, epoch: this.epoch };
     const state = new ActorState((await storage.state.claim(fence)).entries);
     const clock = { now: () => this.wallMs, uptimeMs: () => this.uptimeMs };
-    const context = { storage, fence, state, clock, processId: `process ${this.epoch}` };
+    const writeAhead = (puts) => storage.state.write(fence, { puts, deletes: [] });
+    const processId = `process ${this.epoch}`;
+    const context = { storage, fence, state, clock, writeAhead, processId };
     const deps = { limits: DEFAULT_LIMITS, cache: new EventCache(), windowMemory };
     return { log: await ActorLog.claim(context, deps), state, fence };
   }
