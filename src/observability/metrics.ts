@@ -76,15 +76,7 @@ export class Metrics implements Meter {
 
   /** In Prometheus's text format. */
   render(readings: readonly MetricReading[]): Promise<string> {
-    const registry = new Registry();
-    for (const { name, help, isCounter, samples } of readings) {
-      const rows = typeof samples === 'number' ? [[{}, samples] as const] : samples;
-      if (!rows[0]) continue;
-      const options = { name, help, labelNames: Object.keys(rows[0][0]), registers: [registry] };
-      const metric = isCounter ? new Counter(options) : new Gauge(options);
-      for (const [labels, value] of rows) metric.inc(labels, value);
-    }
-    return Registry.merge([this.#registry, registry]).metrics();
+    return Registry.merge([this.#registry, registryOf(readings)]).metrics();
   }
 
   /** Keeps the number of one metric's series within the limit. */
@@ -96,4 +88,16 @@ export class Metrics implements Meter {
     const others = UNBOUNDED.flatMap((name) => (name in labels ? [[name, OTHER] as const] : []));
     return { ...labels, ...Object.fromEntries(others) };
   }
+}
+
+export function registryOf(readings: readonly MetricReading[]): Registry {
+  const registry = new Registry();
+  for (const { name, help, isCounter, samples } of readings) {
+    const rows = typeof samples === 'number' ? [[{}, samples] as const] : samples;
+    if (!rows[0]) continue;
+    const options = { name, help, labelNames: Object.keys(rows[0][0]), registers: [registry] };
+    const metric = isCounter ? new Counter(options) : new Gauge(options);
+    for (const [labels, value] of rows) metric.inc(labels, value);
+  }
+  return registry;
 }

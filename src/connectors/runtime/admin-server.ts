@@ -10,12 +10,14 @@ import {
 } from '../../model/connectors/definition.js';
 import { MeshError } from '../../model/errors.js';
 import { validate } from '../../model/validate.js';
-import { metricsOf } from '../../observability/connector-metrics.js';
+import { renderConnectorMetrics } from '../../observability/connector-metrics.js';
 import { hostFilter, hostRefusal, isLoopback } from '../../security/hosts.js';
 import { isSameSecret } from '../../security/same-secret.js';
 import { checkNew, checkSent } from '../control/validation.js';
 import type { Supervisor } from './supervisor.js';
 import type { Supervisors } from './supervisors.js';
+
+const PROMETHEUS_TEXT = 'text/plain; version=0.0.4; charset=utf-8';
 
 export interface AdminAccess {
   readonly host: string;
@@ -90,13 +92,11 @@ function addReadRoutes(app: FastifyInstance, supervisors: Supervisors): void {
     ),
   );
 
-  // EventMesh answers with JSON here, and Prometheus says what it wants.
+  // EventMesh's clients expect JSON here. Prometheus asks for its own format.
   app.get('/metrics', async (request, reply) => {
-    if (/text\/plain|openmetrics/.test(request.headers.accept ?? ''))
-      return reply
-        .type('text/plain; version=0.0.4; charset=utf-8')
-        .send(await metricsOf(supervisors));
     const all = supervisors.all.map(describe);
+    if (/text\/plain|openmetrics/.test(request.headers.accept ?? ''))
+      return reply.type(PROMETHEUS_TEXT).send(await renderConnectorMetrics(all));
     return {
       totalSourcePublished: sum(all, ({ sourcePublished }) => sourcePublished),
       totalSinkProcessed: sum(all, ({ sinkProcessed }) => sinkProcessed),
@@ -107,7 +107,7 @@ function addReadRoutes(app: FastifyInstance, supervisors: Supervisors): void {
 function addControlRoutes(app: FastifyInstance, supervisors: Supervisors): void {
   const bodyOf = <T>({ body }: FastifyRequest, schema: z.ZodType<T>) =>
     validate(schema, body ?? {}, 'field', 'INVALID_REQUEST');
-  /** The highest that a start has named, by id. */
+  /** By connector, the highest generation that a start has named. */
   const generations = new Map<string, number>();
 
   app.post('/control/start', (request) => {
