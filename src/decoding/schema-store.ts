@@ -23,14 +23,14 @@ export interface SchemaNames {
 export type SchemaContent = Required<Omit<Schema, 'status'>>;
 export type SchemaSummary = SchemaNames & Pick<Schema, 'format'>;
 
-interface IndexEntry {
+interface IndexedSchema {
   readonly summary: SchemaSummary;
   readonly digest: string;
   readonly contentKey: string;
 }
 
 interface SchemaIndex {
-  readonly entries: readonly IndexEntry[];
+  readonly entries: readonly IndexedSchema[];
   /** The highest id that was ever used. An id is not given out twice. */
   readonly lastId: number;
   readonly removals: number;
@@ -95,7 +95,7 @@ export class SchemaStore {
     const bytes = contentFormat.encode(content);
     const contentKey = `${CONTENTS}${tenant}/${this.#clock.randomId()}`;
     const candidate = { digest: hash('sha256', bytes, 'base64'), contentKey };
-    const isSame = ({ digest, summary }: IndexEntry) =>
+    const isSame = ({ digest, summary }: IndexedSchema) =>
       digest === candidate.digest && hasNames(summary, names);
 
     // The content comes first, so that an entry never lacks it.
@@ -111,14 +111,14 @@ export class SchemaStore {
       if (error instanceof MeshError && error.status < 500) await this.#removeContent(contentKey);
       throw error;
     });
-    const entry = entries.find(isSame) as IndexEntry;
+    const entry = entries.find(isSame) as IndexedSchema;
     if (entry.contentKey !== contentKey) await this.#removeContent(contentKey);
     return entry.summary;
   }
 
   /** Resolves to whether there was such a schema. */
   async remove(tenant: string, id: number): Promise<boolean> {
-    const seen: { entry?: IndexEntry } = {};
+    const seen: { entry?: IndexedSchema } = {};
     await updateMeta(this.#meta, INDEXES + tenant, indexFormat, (index) => {
       seen.entry = index?.entries.find(({ summary }) => summary.id === id);
       if (!index || !seen.entry) return index;

@@ -149,7 +149,7 @@ t.test('a tail leaves a bad record out, and says so', async (t) => {
   });
 });
 
-t.test('validate answers 422 with the place of the record, and stores nothing', async (t) => {
+t.test('validate answers 422 with the index of the record, and stores nothing', async (t) => {
   const { api } = await startWithOrders(t, { validate: true });
   const batch = [...range(1500).map((n) => orderEvent(n)), cutShort('short')];
   for (const durability of ['full', 'local']) {

@@ -120,9 +120,9 @@ async function lateRow(t, dialect, table, { begin, commit, holder, columns = ['i
   for (const source of sources) await source.isHeld(holder);
   for (const source of sources) await source.restart();
   await commit(slow, insert);
-  for (const [place, source] of sources.entries()) {
+  for (const [index, source] of sources.entries()) {
     await source.sees(0, CROWD);
-    source.hasOnce(range(CROWD + 1), `by ${columns[place]}`);
+    source.hasOnce(range(CROWD + 1), `by ${columns[index]}`);
   }
 }
 
@@ -321,7 +321,7 @@ t.test("the database's clock may go back, as it does when summer time ends", asy
   const order = ['at', 'id'].map((name) => columns.find((column) => column.name === name));
   const shifted = async (...hours) => {
     const times = hours.map((each) => `(localtimestamp + INTERVAL '${each} hour')::text`);
-    return (await postgres.query(`SELECT ARRAY[${times}] AS marks`))[0].marks;
+    return (await postgres.query(`SELECT ARRAY[${times}] AS times`))[0].times;
   };
   const warnings = [];
   const context = { warn: (message) => warnings.push(message) };

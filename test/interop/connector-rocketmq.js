@@ -93,7 +93,7 @@ export function rocketMqConnector(t, { settings, brokers }, restart) {
     },
   });
 
-  t.test('a source keeps its place when queues are added before its own', async (t) => {
+  t.test('a source keeps its offsets when queues are added before its own', async (t) => {
     const outsider = await openOutsider(t, settings);
     const topic = fresh('grown');
     await outsider.shape(topic, 'broker-1', 1);

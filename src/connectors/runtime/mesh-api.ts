@@ -5,6 +5,7 @@ import type { MeshAddress } from './protocol.js';
 
 export interface WorkerIdentity {
   readonly id: string;
+  /** The process id. */
   readonly boot: string;
   readonly address: string;
   readonly expiresInMs: number;

@@ -87,10 +87,10 @@ export class Supervisor {
 
   async #claim(): Promise<number | undefined> {
     const { api, workerId, heartbeatMs } = this.#deps;
-    const boot = clock.randomId();
+    const claimId = clock.randomId();
     while (!this.isStopping) {
       try {
-        return await api.claim(this.job.definition, workerId, boot);
+        return await api.claim(this.job.definition, workerId, claimId);
       } catch (error) {
         this.#fail(`the mesh: ${messageOf(error)}`);
         await sleep(clock, heartbeatMs, this.#stopping.signal);

@@ -34,8 +34,8 @@ export interface ConnectorWorker {
 export async function startWorker(options: WorkerOptions): Promise<ConnectorWorker> {
   const { definitions, host, port, admin, heartbeatMs } = options;
   for (const definition of definitions) checkFileDefinition(definition, options.environment);
-  const boot = clock.randomId();
-  const workerId = options.workerId ?? `${hostname()}-${boot.slice(0, 6)}`;
+  const processId = clock.randomId();
+  const workerId = options.workerId ?? `${hostname()}-${processId.slice(0, 6)}`;
   const apiAt = (address: MeshAddress, tenant?: string) =>
     new MeshApi(address, 2 * heartbeatMs, tenant);
   const api = apiAt(options.mesh);
@@ -50,7 +50,7 @@ export async function startWorker(options: WorkerOptions): Promise<ConnectorWork
   const leaving = new AbortController();
   const identity = {
     id: workerId,
-    boot,
+    boot: processId,
     address: new URL(url).host,
     expiresInMs: EXPIRY_HEARTBEATS * heartbeatMs,
   };

@@ -16,7 +16,7 @@ export class Busy extends Error {
   }
 }
 
-/** A failure that the operator can mend by a setting, such as a wrong password. */
+/** A failure that the operator can fix by a setting, such as a wrong password. */
 export class BadSetting extends Error {
   override readonly name = 'BadSetting';
 

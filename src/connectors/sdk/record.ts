@@ -16,9 +16,9 @@ export class Json {
   }
 }
 
-/** What a source has read. The same place must always give the same record, so no `time` of now. */
+/** What a source has read. The same position must always give the same record, so no `time` of now. */
 export interface SourceRecord {
-  /** Its place in the source, which becomes the event's id. */
+  /** Its position in the source, which becomes the event's id. */
   readonly id: string;
   /** Events of one key stay in order. */
   readonly key?: string;

@@ -16,7 +16,6 @@ const { ArrayType, EnumType, FixedType, MapType, RecordType, WrappedUnionType } 
 const DIGITS_PER_FIELD = 16;
 
 type Read = (datum: Datum) => JsonValue;
-type JsonObject = Record<string, JsonValue>;
 
 /** With `hasBareBytes`, as in Confluent's frames, a schema that is just `bytes` has no length. */
 export function compileAvro(source: SchemaSource, { hasBareBytes = false } = {}): ReadPayload {
@@ -80,7 +79,9 @@ function readerOf({ type: root, attributesOf }: ParsedSchema): Read {
   function compileRecord(type: types.RecordType): Read {
     const fields: { name: string; read: Read }[] = [];
     // Copying it is quicker than adding the keys one by one, and makes `__proto__` an own key.
-    const blank: JsonObject = Object.fromEntries(type.fields.map(({ name }) => [name, null]));
+    const blank: Record<string, JsonValue> = Object.fromEntries(
+      type.fields.map(({ name }) => [name, null]),
+    );
     const read: Read = (datum) => {
       const start = datum.at;
       const record = { ...blank };

@@ -10,7 +10,7 @@ import type {
   SchemaSource,
 } from '../schema.js';
 
-export interface ResolveOptions {
+interface ResolveOptions {
   readonly resolver: Resolver;
   readonly registry: string | undefined;
   readonly format: Format;

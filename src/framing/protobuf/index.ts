@@ -8,7 +8,7 @@ import type { DeclaredMessage } from './outline.js';
 import { payloadReader } from './payload.js';
 import { Renderers } from './render.js';
 
-export interface MessageReader {
+interface MessageReader {
   /** With its package. */
   readonly name: string;
   readonly read: ReadPayload;

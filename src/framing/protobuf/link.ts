@@ -15,7 +15,7 @@ const everythingIn = (scope: NamespaceBase): ReflectionObject[] =>
     each instanceof protobuf.Namespace ? [each, ...everythingIn(each)] : [each],
   );
 
-/** Gives each field its type, and mends what protobufjs makes of groups and spelled-out maps. */
+/** Gives each field its type, and corrects what protobufjs makes of groups and spelled-out maps. */
 export function link(root: Root): TypesByName {
   const declared = everythingIn(root);
   const messages = declared.filter((each) => each instanceof protobuf.Type);

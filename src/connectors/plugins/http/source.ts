@@ -12,7 +12,7 @@ import {
 import { DEFAULT_LIMITS } from '../../../model/limits.js';
 import { type Trace, traceFields, traceOf } from '../../../model/trace.js';
 import { contentOf, Json, type Source, type SourceRecord } from '../../index.js';
-import { headerOf, listen, type PostRequest } from '../common/web/listener.js';
+import { headerOf, listen, type IncomingPost } from '../common/web/listener.js';
 import type { SourceConfig } from './settings.js';
 import { verifierOf } from './verify.js';
 
@@ -36,7 +36,7 @@ export const receiveHttp: Source<SourceConfig> = (config, context) => {
 };
 
 /** Undefined unless the request is in one of the three modes of CloudEvents. */
-function cloudEventsOf(post: PostRequest): MeshEvent[] | undefined {
+function cloudEventsOf(post: IncomingPost): MeshEvent[] | undefined {
   const { headers, body } = post;
   const type = headerOf(post, 'content-type') ?? '';
   if (/^application\/cloudevents-batch/i.test(type)) return parseBatch(body, LIMITS);
@@ -49,7 +49,7 @@ function recordOfEvent({ json }: MeshEvent): SourceRecord {
   return { id: (data.value as { id: string }).id, data, isEvent: true };
 }
 
-function webhookOf(post: PostRequest, config: SourceConfig, traces: FirstTraces): SourceRecord {
+function webhookOf(post: IncomingPost, config: SourceConfig, traces: FirstTraces): SourceRecord {
   const { idHeader, typeHeader } = config;
   const ids = (idHeader ? [idHeader] : ID_HEADERS).map((name) => headerOf(post, name));
   const id = ids.find((each) => each !== undefined) ?? randomUUID();
@@ -58,7 +58,7 @@ function webhookOf(post: PostRequest, config: SourceConfig, traces: FirstTraces)
   return { id, type, extensions: traceFields(trace), ...dataOf(post) };
 }
 
-function dataOf(post: PostRequest): Pick<SourceRecord, 'data' | 'contentType' | 'isEvent'> {
+function dataOf(post: IncomingPost): Pick<SourceRecord, 'data' | 'contentType' | 'isEvent'> {
   const { body } = post;
   const contentType = headerOf(post, 'content-type');
   if (body.length === 0) return {};

@@ -2,12 +2,12 @@ import { createHmac } from 'node:crypto';
 import { MeshError } from '../../../model/errors.js';
 import { hostFilter, hostRefusal } from '../../../security/hosts.js';
 import { checkWebhookSecret, signatureOf } from '../../../security/webhook-signature.js';
-import { headerOf, type PostRequest } from '../common/web/listener.js';
+import { headerOf, type IncomingPost } from '../common/web/listener.js';
 import { checkSignature, checkSignedTime, requiredHeader } from '../common/web/signature.js';
 import type { SourceConfig } from './settings.js';
 
 /** Returns a function that throws for a request from anybody but the sender. */
-export function verifierOf(config: SourceConfig): (post: PostRequest) => void {
+export function verifierOf(config: SourceConfig): (post: IncomingPost) => void {
   const { secret, signatureHeader, allowedHosts = [] } = config;
   const isAllowedHost = hostFilter(allowedHosts);
   if (secret === undefined) return (post) => refuseWebPage(post, isAllowedHost);
@@ -17,7 +17,7 @@ export function verifierOf(config: SourceConfig): (post: PostRequest) => void {
 }
 
 /** Any page that the operator visits can post to loopback. Its browser then names it. */
-function refuseWebPage(post: PostRequest, isAllowedHost: (header?: string) => boolean): void {
+function refuseWebPage(post: IncomingPost, isAllowedHost: (header?: string) => boolean): void {
   const { host } = post.headers;
   if (!isAllowedHost(host)) throw hostRefusal(host, 'config.allowedHosts');
   // A CloudEvents sender may have this header too, but with a bare host name.
@@ -25,13 +25,13 @@ function refuseWebPage(post: PostRequest, isAllowedHost: (header?: string) => bo
     throw new MeshError('ORIGIN_REFUSED', 'a web page may not post here');
 }
 
-function verifyHmac(post: PostRequest, header: string, secret: string): void {
+function verifyHmac(post: IncomingPost, header: string, secret: string): void {
   const given = requiredHeader(post, header, 'secret').toLowerCase();
   const expected = createHmac('sha256', secret).update(post.body).digest('hex');
   checkSignature([given.replace(/^sha256=/, '')], expected, 'secret');
 }
 
-function verifyStandard(post: PostRequest, secret: string): void {
+function verifyStandard(post: IncomingPost, secret: string): void {
   const given = requiredHeader(post, 'webhook-signature', 'secret').split(' ');
   const id = requiredHeader(post, 'webhook-id', 'secret');
   const timestamp = requiredHeader(post, 'webhook-timestamp', 'secret');

@@ -12,7 +12,7 @@ const STATEMENT_LENGTH_MAX = 1024 * 1024;
 
 const BASE64 = /^[A-Za-z0-9+/]*={0,2}$/;
 
-export interface RowWrite {
+interface RowWrite {
   readonly action: 'upsert' | 'remove';
   readonly columns: readonly SqlColumn[];
   readonly values: RowValues;

@@ -17,11 +17,11 @@ export const openKafkaSink: Sink<SinkConfig> = async (config, { signal }) => {
   const target: WritableTopic = {
     async describe() {
       const { topic, partitions } = await findTopic(cluster, config);
-      const terms = await limitsOf(cluster, topic);
+      const limits = await limitsOf(cluster, topic);
       return range(partitions).map((partition) => ({
-        ...terms,
+        ...limits,
         async append(records) {
-          for (const batch of batchesOf(records, terms.recordBytesMax))
+          for (const batch of batchesOf(records, limits.recordBytesMax))
             await produce(cluster, `write ${partition % CONNECTIONS}`, { topic, partition }, batch);
         },
       }));

@@ -1,6 +1,6 @@
 // Prometheus's text format, version 0.0.4.
 
-export interface MetricSample {
+interface MetricSample {
   readonly name: string;
   /** The metric that it is part of: `latency` for a histogram's `latency_bucket`. */
   readonly family: string;

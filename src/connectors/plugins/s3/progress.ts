@@ -9,23 +9,28 @@ const RECENT_MAX = 1000;
 /** Unread objects that are kept of one listing. The rest wait for the next. */
 const UNREAD_MAX = 10_000;
 
-const sortKey = z.object({ timeMs: z.number(), key: z.string() });
+/** What objects are ordered by. */
+const objectRank = z.object({ timeMs: z.number(), key: z.string() });
 const storedPosition = z.object({
   scope: z.string(),
-  floor: sortKey.optional(),
+  floor: objectRank.optional(),
   recent: z.array(z.string()),
   begun: z.array(z.tuple([z.string(), z.int()])),
   /** The `ReadRanges`. Version 0.1 stored none. */
   history: z.string().optional(),
 });
 
-type SortKey = z.output<typeof sortKey>;
+type ObjectRank = z.output<typeof objectRank>;
 type BucketListing = AsyncIterable<ListedObject> | Iterable<ListedObject>;
 type ProgressSettings = Pick<SourceConfig, 'bucket' | 'prefix' | 'order' | 'since' | 'lateMs'>;
 
 /** S3 lists keys by their UTF-8, and JavaScript compares UTF-16. */
-const byKey = (a: SortKey, b: SortKey) => Buffer.compare(Buffer.from(a.key), Buffer.from(b.key));
-const ORDERS = { key: byKey, time: (a: SortKey, b: SortKey) => a.timeMs - b.timeMs || byKey(a, b) };
+const byKey = (a: ObjectRank, b: ObjectRank) =>
+  Buffer.compare(Buffer.from(a.key), Buffer.from(b.key));
+const ORDERS = {
+  key: byKey,
+  time: (a: ObjectRank, b: ObjectRank) => a.timeMs - b.timeMs || byKey(a, b),
+};
 
 const versionIdOf = ({ key, etag, timeMs }: ListedObject) =>
   hash('sha256', JSON.stringify([key, etag, timeMs]), 'base64url').slice(0, 12);
@@ -37,8 +42,8 @@ const versionIdOf = ({ key, etag, timeMs }: ListedObject) =>
 export class BucketProgress {
   readonly #settings: ProgressSettings;
   readonly #scope: string;
-  readonly #compare: (a: SortKey, b: SortKey) => number;
-  #floor: SortKey | undefined;
+  readonly #compare: (a: ObjectRank, b: ObjectRank) => number;
+  #floor: ObjectRank | undefined;
   #recentIds = new Set<string>();
   /** The objects of those ids, in order. Each listing gives them anew. */
   #recent: ListedObject[] = [];

@@ -4,7 +4,7 @@ import { MeshError } from '../../../model/errors.js';
 import { splitMembers } from '../../../model/event/index.js';
 import { DEFAULT_LIMITS } from '../../../model/limits.js';
 import { Json, type Refusal, type Source, type SourceRecord, z } from '../../index.js';
-import { listen, type PostRequest } from '../common/web/listener.js';
+import { listen, type IncomingPost } from '../common/web/listener.js';
 import { checkSignature, checkSignedTime, requiredHeader } from '../common/web/signature.js';
 import type { SourceConfig } from './settings.js';
 
@@ -60,7 +60,7 @@ export const receiveSlack: Source<SourceConfig> = async function* (config, conte
   }
 };
 
-function verify(post: PostRequest, secret: string): void {
+function verify(post: IncomingPost, secret: string): void {
   const given = requiredHeader(post, 'x-slack-signature', 'signingSecret');
   const timestamp = requiredHeader(post, 'x-slack-request-timestamp', 'signingSecret');
   const hmac = createHmac('sha256', secret).update(`v0:${timestamp}:`).update(post.body);

@@ -31,10 +31,10 @@ export function sourceRecordOf(
     };
 
   const trace = traceFields(traceOf(texts.get('traceparent'), texts.get('tracestate')));
-  const place = { topic, partition: partition.number, offset };
+  const coordinates = { topic, partition: partition.number, offset };
   const { time, partitionkey, kafkapartition, kafkaoffset, kafkaheaders, kafkakeyencoding } =
     eventOfRecord(
-      { ...place, timestamp: timeMs, key: key && asBuffer(key).toString('base64'), headers },
+      { ...coordinates, timestamp: timeMs, key: key && asBuffer(key).toString('base64'), headers },
       topic,
     );
   return {

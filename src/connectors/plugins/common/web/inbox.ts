@@ -7,7 +7,7 @@ import { BATCH_RECORDS_MAX } from '../batch-size.js';
 /** A batch takes whole requests, until it has this many bytes or `BATCH_RECORDS_MAX` records. */
 const BATCH_BYTES = 4 * 1024 * 1024;
 
-interface PendingRequest {
+interface PendingPost {
   readonly records: readonly SourceRecord[];
   readonly bytes: number;
   readonly settle: (failure: MeshError | undefined) => void;
@@ -15,9 +15,9 @@ interface PendingRequest {
 
 /** Turns requests that come at any time into batches, and each batch's outcome into answers. */
 export class Inbox {
-  readonly #unanswered = new Set<PendingRequest>();
+  readonly #unanswered = new Set<PendingPost>();
   /** Those of them that are in no batch yet. */
-  readonly #waiting = new Set<PendingRequest>();
+  readonly #waiting = new Set<PendingPost>();
   readonly #arrived = new Condition(systemClock);
   #isClosed = false;
 
@@ -54,7 +54,7 @@ export class Inbox {
   }
 
   #takeBatch(): SourceBatch {
-    const requests: PendingRequest[] = [];
+    const requests: PendingPost[] = [];
     let count = 0;
     let bytes = 0;
     for (const request of this.#waiting) {
@@ -73,7 +73,7 @@ export class Inbox {
   }
 }
 
-function settleAll(requests: readonly PendingRequest[], refusals: readonly Refusal[]): void {
+function settleAll(requests: readonly PendingPost[], refusals: readonly Refusal[]): void {
   const reasons = new Map(refusals.map(({ index, reason }) => [index, reason]));
   let first = 0;
   for (const { records, settle } of requests) {

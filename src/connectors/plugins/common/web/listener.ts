@@ -26,7 +26,7 @@ const KEEP_ALIVE_MS = 72_000;
 /** At a stop the port is free at once, and connections get this long to take their answers. */
 const LAST_ANSWERS_MS = 1000;
 
-export interface PostRequest {
+export interface IncomingPost {
   readonly headers: IncomingHttpHeaders;
   readonly body: Buffer;
 }
@@ -38,7 +38,7 @@ interface Accepted {
 }
 
 /** Reads a request. To refuse it, it throws a `MeshError`, whose code decides the status. */
-type Receive = (post: PostRequest) => Accepted;
+type Receive = (post: IncomingPost) => Accepted;
 
 /** A source of whatever is posted to it. */
 export async function* listen(
@@ -135,7 +135,7 @@ function requestHandler(
 }
 
 /** Undefined if the header is absent or empty. */
-export function headerOf({ headers }: PostRequest, name: string): string | undefined {
+export function headerOf({ headers }: IncomingPost, name: string): string | undefined {
   const value = headers[name.toLowerCase()];
   return typeof value === 'string' && value !== '' ? value : undefined;
 }

@@ -1,12 +1,12 @@
 import { MeshError } from '../../../../model/errors.js';
 import { isSameSecret } from '../../../../security/same-secret.js';
-import { headerOf, type PostRequest } from './listener.js';
+import { headerOf, type IncomingPost } from './listener.js';
 
 /** How far a signed time may be from ours. It limits how long a copied request can be replayed. */
 const SKEW_SECONDS_MAX = 300;
 
 /** A header without which no signature can be checked. */
-export function requiredHeader(post: PostRequest, name: string, setting: string): string {
+export function requiredHeader(post: IncomingPost, name: string, setting: string): string {
   const value = headerOf(post, name);
   if (value !== undefined) return value;
   throw new MeshError(
