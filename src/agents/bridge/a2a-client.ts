@@ -161,19 +161,9 @@ function fetchFor({ egress, url: registered, headers: own }: ServerEndpoint, byt
     const url = target as string;
     const headers = new Headers(URL.canParse(url) && new URL(url).origin === origin ? own : {});
     for (const [name, value] of new Headers(init.headers)) headers.set(name, value);
-    const {
-      method = 'GET',
-      body,
-      signal,
-    } = init as { body?: string; signal: AbortSignal } & Pick<RequestInit, 'method'>;
-    const response = await guardedFetch(egress, {
-      url,
-      method,
-      headers,
-      body,
-      bytesMax,
-      signal,
-    }).catch((error: unknown) => {
+    const { body, signal } = init as { body?: string; signal: AbortSignal };
+    const request = { url, method: init.method ?? 'GET', headers, body, bytesMax, signal };
+    const response = await guardedFetch(egress, request).catch((error: unknown) => {
       throw hasCode(error, 'EGRESS_REFUSED') ? new Unreachable(error.message, false) : error;
     });
     const failure = failureOf(response.status);
