@@ -1,6 +1,6 @@
 import { AWKWARD_NAMES, bytes, digest, freshName, largeValue, text } from './support.js';
 
-const letters = (target, ...texts) => texts.map((each) => ({ target, bytes: bytes(each) }));
+const posts = (target, ...texts) => texts.map((each) => ({ target, bytes: bytes(each) }));
 
 async function waiting(mailbox, target, maxBytes = Infinity) {
   return (await mailbox.peek(target, maxBytes)).map((entry) => text(entry.bytes));
@@ -16,7 +16,7 @@ export function mailboxContract(t, open) {
     const { mailbox } = (await open(t)).storage;
     const target = freshName();
     const batches = Array.from({ length: 50 }, (_, index) => [`${index}a`, `${index}b`]);
-    await Promise.all(batches.map((batch) => mailbox.post(letters(target, ...batch))));
+    await Promise.all(batches.map((batch) => mailbox.post(posts(target, ...batch))));
     t.strictSame(await waiting(mailbox, target), batches.flat());
     const entries = await mailbox.peek(target, Infinity);
     t.ok(entries.slice(1).every(({ position }, index) => position > entries[index].position));
@@ -26,7 +26,7 @@ export function mailboxContract(t, open) {
     const { mailbox } = (await open(t)).storage;
     const target = freshName();
     t.strictSame(await waiting(mailbox, target), []);
-    await mailbox.post(letters(target, 'aaa', 'bbb', 'ccc'));
+    await mailbox.post(posts(target, 'aaa', 'bbb', 'ccc'));
     t.strictSame(await waiting(mailbox, target, 1), ['aaa']);
     t.strictSame(await waiting(mailbox, target, 6), ['aaa', 'bbb']);
     t.strictSame(await waiting(mailbox, target, 7), ['aaa', 'bbb', 'ccc']);
@@ -38,7 +38,7 @@ export function mailboxContract(t, open) {
       const { mailbox } = (await open(t)).storage;
       const target = freshName();
       const other = `${target}x`;
-      await mailbox.post([...letters(other, 'other'), ...letters(target, 'a', 'b', 'c')]);
+      await mailbox.post([...posts(other, 'other'), ...posts(target, 'a', 'b', 'c')]);
       const [, second, third] = await mailbox.peek(target, Infinity);
       await mailbox.remove(target, second.position);
       await mailbox.remove(target, second.position);
@@ -53,7 +53,7 @@ export function mailboxContract(t, open) {
   t.test('its depth counts the entries of all targets', async (t) => {
     const { mailbox } = (await open(t)).storage;
     const [before, one, other] = [await mailbox.depth(), freshName(), freshName()];
-    await mailbox.post([...letters(one, 'a', 'b'), ...letters(other, 'c')]);
+    await mailbox.post([...posts(one, 'a', 'b'), ...posts(other, 'c')]);
     t.equal(await mailbox.depth(), before + 3);
     await mailbox.remove(other, (await mailbox.peek(other, 1))[0].position);
     t.equal(await mailbox.depth(), before + 2);
@@ -68,8 +68,8 @@ export function mailboxContract(t, open) {
         throw new Error('unreadable');
       },
     };
-    await t.rejects(mailbox.post([...letters(target, 'half'), broken]));
-    await mailbox.post(letters(target, 'next'));
+    await t.rejects(mailbox.post([...posts(target, 'half'), broken]));
+    await mailbox.post(posts(target, 'next'));
     t.strictSame(await waiting(mailbox, target), ['next']);
   });
 
@@ -77,7 +77,7 @@ export function mailboxContract(t, open) {
     const { mailbox } = (await open(t)).storage;
     const root = freshName();
     const targets = AWKWARD_NAMES.map((name) => root + name).sort();
-    await mailbox.post(targets.flatMap((target) => letters(target, target, 'second')));
+    await mailbox.post(targets.flatMap((target) => posts(target, target, 'second')));
     t.strictSame(await targetsUnder(mailbox, root), targets);
     for (const target of targets) t.strictSame(await waiting(mailbox, target), [target, 'second']);
   });
@@ -85,13 +85,13 @@ export function mailboxContract(t, open) {
   t.test('entries, even of 3 MiB, survive a reopening, and no position is reused', async (t) => {
     const { storage, reopen } = await open(t);
     const [kept, emptied, large] = [freshName(), freshName(), largeValue()];
-    await storage.mailbox.post([{ target: kept, bytes: large }, ...letters(emptied, 'a')]);
+    await storage.mailbox.post([{ target: kept, bytes: large }, ...posts(emptied, 'a')]);
     const [removed] = await storage.mailbox.peek(emptied, 1);
     await storage.mailbox.remove(emptied, removed.position);
 
     const { mailbox } = await reopen();
     t.equal(digest((await mailbox.peek(kept, 1))[0].bytes), digest(large));
-    await mailbox.post(letters(emptied, 'b'));
+    await mailbox.post(posts(emptied, 'b'));
     const [next] = await mailbox.peek(emptied, 1);
     t.equal(text(next.bytes), 'b');
     t.ok(next.position > removed.position);

@@ -44,8 +44,8 @@ export function stateStoreContract(t, open) {
     const { storage } = await open(t);
     const fence = freshFence();
     await storage.state.claim(fence);
-    await storage.state.write(fence, change({ first: 'kept', doomed: 'deleted' }));
-    await storage.state.write(fence, change({}, { deletes: ['doomed'] }));
+    await storage.state.write(fence, change({ first: 'kept', second: 'deleted' }));
+    await storage.state.write(fence, change({}, { deletes: ['second'] }));
     for (let count = 1; count <= 300; count++) {
       await storage.state.write(fence, change({ [count % 2]: String(count) }));
     }

@@ -63,7 +63,7 @@ export const FAULTS = {
   'crash and lose the disk'(run, server) {
     const { machine } = server;
     server.kill();
-    run.history.lostLetters.push(...machine.mailbox.entries.map(({ bytes }) => String(bytes)));
+    run.history.lostMessages.push(...machine.mailbox.entries.map(({ bytes }) => String(bytes)));
     machine.mailbox = new MemoryMailbox();
     return restart(run, server);
   },

@@ -78,8 +78,8 @@ function emptyHistory() {
     /** What nodes wrote to streams, whether or not it arrived. */
     sent: [],
     receipts: [],
-    /** The text of the letters that were on a disk when it was lost. */
-    lostLetters: [],
+    /** The text of the messages that were on a disk when it was lost. */
+    lostMessages: [],
     taskReplies: [],
     faults: [],
     failedRequests: 0,

@@ -4,7 +4,7 @@ import { persist, settled, spawnNodes } from '../../support/cluster.js';
 import { startNats } from '../../support/nats.js';
 
 const { servers, urls } = await startNats(t);
-// Without the deduplication window, only the letters' stamps can keep a forwarded event from repeating.
+// Without the deduplication window, only the senders' sequences can keep a forwarded event from repeating.
 const env = {
   ACTORMESH_RUNTIME_LIMITS_RETRY_WINDOW_MS: '1',
   ACTORMESH_RUNTIME_ASK_TIMEOUT_MS: '120000',

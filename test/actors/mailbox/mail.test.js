@@ -1,4 +1,6 @@
 import t from 'tap';
+import { ActorState } from '../../../dist/src/actors/runtime/actor-state.js';
+import { Outbox } from '../../../dist/src/actors/runtime/mail.js';
 import { MeshError } from '../../../dist/src/model/errors.js';
 import { eventually } from '../../support/wait.js';
 import { actor, outcomeOf, startNode } from '../runtime/support.js';
@@ -9,12 +11,12 @@ const shared = await startNode(t);
 const { ask, gate, logged } = shared;
 t.afterEach(() => gate.release());
 
-const texts = (count) => Array.from({ length: count }, (_, index) => `letter ${index}`);
+const texts = (count) => Array.from({ length: count }, (_, index) => `message ${index}`);
 const away = () => new MeshError('UNAVAILABLE', 'the disk is away');
 
 /** An actor's notes, once the last one is there and its mailbox is empty. */
 async function notesThrough(last, address, { notesOf, storage } = shared) {
-  await eventually(async () => (await notesOf(address)).includes(last), `the letter ${last}`);
+  await eventually(async () => (await notesOf(address)).includes(last), `the message ${last}`);
   await eventually(async () => !(await storage.mailbox.targets()).includes(address));
   return notesOf(address);
 }
@@ -22,14 +24,14 @@ async function notesThrough(last, address, { notesOf, storage } = shared) {
 const mailAll = ({ node }, target, bodies) =>
   Promise.all(bodies.map((body) => node.mail(target, body)));
 
-t.test("a node's letters arrive in order, once", async (t) => {
+t.test("a node's messages arrive in order, once", async (t) => {
   const target = actor();
   const sent = texts(200);
   await mailAll(shared, target, sent);
   t.strictSame(await notesThrough(sent.at(-1), target), sent);
 });
 
-t.test("an actor's letters do too, over many turns and from a failing disk", async (t) => {
+t.test("an actor's messages do too, over many turns and from a failing disk", async (t) => {
   const [sender, target] = [actor(), actor({ worker: 1 })];
   gate.failOnce(({ name }) => name === 'mailbox.post', away());
   gate.failOnce(({ name }) => name === 'mailbox.remove', away());
@@ -38,10 +40,10 @@ t.test("an actor's letters do too, over many turns and from a failing disk", asy
   t.strictSame(await notesThrough(sent.at(-1), target), sent);
 });
 
-t.test('a letter from a turn that crashes is never sent', async (t) => {
+t.test('a message from a turn that crashes is never sent', async (t) => {
   const [sender, target] = [actor(), actor()];
-  const doomed = ask(sender, 'send', { target, texts: ['never'], thenNote: 'throw' });
-  t.equal(await outcomeOf(doomed), 'INTERNAL');
+  const crashing = ask(sender, 'send', { target, texts: ['never'], thenNote: 'throw' });
+  t.equal(await outcomeOf(crashing), 'INTERNAL');
   await ask(sender, 'send', { target, texts: ['marker'] });
   t.strictSame(await notesThrough('marker', target), ['marker']);
 });
@@ -57,7 +59,7 @@ t.test('a sender that dies while posting posts again by itself, to no second eff
   t.strictSame(await notesThrough('c', target), ['a', 'b', 'c']);
 });
 
-t.test('an actor that clears its state keeps the letters that it has not posted', async (t) => {
+t.test('an actor that clears its state keeps the messages that it has not posted', async (t) => {
   const [sender, target] = [actor(), actor()];
   gate.hold(({ name }) => name === 'mailbox.post');
   await ask(sender, 'send', { target, texts: ['a'] });
@@ -68,7 +70,7 @@ t.test('an actor that clears its state keeps the letters that it has not posted'
 });
 
 for (const poison of ['throw', 'throw later']) {
-  t.test(`a letter that says "${poison}" is set aside, at a cost of few crashes`, async (t) => {
+  t.test(`a message that says "${poison}" is set aside, at a cost of few crashes`, async (t) => {
     const target = actor();
     const sent = texts(20);
     await mailAll(shared, target, [...sent, poison, 'last']);
@@ -78,7 +80,7 @@ for (const poison of ['throw', 'throw later']) {
   });
 }
 
-t.test('letters that were set aside are tried again at the next start', async (t) => {
+t.test('messages that were set aside are tried again at the next start', async (t) => {
   const first = await startNode(t);
   const target = actor();
   await first.storage.mailbox.post([{ target, bytes: Buffer.from('not a letter') }]);
@@ -96,4 +98,31 @@ t.test('letters that were set aside are tried again at the next start', async (t
     ['not a letter'],
     'one that cannot be read is kept, and holds up no other',
   );
+});
+
+t.test('on shared storage, a message that kills its own sender stays with it', async (t) => {
+  const first = await startNode(t, { shared: true });
+  const [sender, target] = [actor(), actor()];
+  await outcomeOf(first.ask(sender, 'send', { target, texts: ['first', 'exit', 'last'] }));
+  await first.untilLogged(SET_ASIDE);
+  await first.read(sender);
+  await first.ask(sender, 'send', { target, texts: ['later'] });
+  t.strictSame(await notesThrough('later', target, first), ['first', 'last', 'later']);
+  t.equal(await first.storage.mailbox.depth(), 0);
+  await first.stop();
+
+  const second = await startNode(t, { data: first.data, shared: true, isMended: true });
+  t.strictSame(await notesThrough('exit', target, second), ['first', 'last', 'later', 'exit']);
+});
+
+t.test('an outbox is full with 16 MiB set aside, and keeps them all', async (t) => {
+  const state = new ActorState([]);
+  const outbox = new Outbox(state);
+  let count = 0;
+  while (!outbox.isFull && count < 100) {
+    outbox.add('target', Buffer.alloc(1024 * 1024), () => 'sender');
+    outbox.settle(outbox.unsent(), new Set([++count]));
+  }
+  t.equal(count, 16);
+  t.equal(new Outbox(state).unsent().length, 16);
 });

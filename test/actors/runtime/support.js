@@ -39,7 +39,7 @@ function spawner(workerData) {
 
 /** Starts a node of journals until the test ends. `fixture` is given to its workers. */
 export async function startNode(t, options = {}) {
-  const { data = scratchFolder(), stuckAfterMs = 60_000, ...fixture } = options;
+  const { data = scratchFolder(), stuckAfterMs = 60_000, shared = false, ...fixture } = options;
   const logs = [];
   const log = (fields, message) => logs.push({ ...fields, message });
   const gate = new WriteGate();
@@ -49,7 +49,7 @@ export async function startNode(t, options = {}) {
     meter: NO_METER,
     membership: soleMember({ id: 'test', processId, workers: WORKERS }),
     spawn: spawner({ processId, askTimeoutMs: ASK_TIMEOUT_MS, ...fixture }),
-    storage: gate.wrap(storage),
+    storage: { ...gate.wrap(storage), capabilities: { shared } },
     clock,
     logger: { debug: log, info: log, warn: log, error: log },
     askTimeoutMs: ASK_TIMEOUT_MS,

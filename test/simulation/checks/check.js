@@ -51,11 +51,11 @@ function readLog({ log }, topic) {
   );
 }
 
-function* localPublishesArrive({ publishes, lostLetters }, log) {
+function* localPublishesArrive({ publishes, lostMessages }, log) {
   const stored = new Set(log.map(({ id }) => id));
   for (const { id, text, isLocal, confirmedMs } of publishes) {
     if (!isLocal || confirmedMs === Infinity || stored.has(id)) continue;
-    if (lostLetters.some((letter) => letter.includes(text))) continue;
+    if (lostMessages.some((message) => message.includes(text))) continue;
     yield ['durable', `${id} was confirmed locally, but is not in the log`];
   }
 }

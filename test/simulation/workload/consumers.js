@@ -26,14 +26,14 @@ async function handle(run, client, receipts) {
   const { random } = world;
   const isSlow = !run.isCalm && random.chance(0.1);
   await world.sleep(random.scaled(1, isSlow ? 3 * plan.subscription.ackTimeoutMs : 50));
-  const verdicts = { ack: [], nack: [] };
+  const outcomes = { ack: [], nack: [] };
   for (const ofKey of groupBy(receipts, ({ key }) => key).values()) {
     // A failure takes back the later events of its key, so those are left alone.
     const failed = ofKey.findIndex(({ id }) => id.startsWith('poison') || random.chance(0.04));
-    verdicts.ack.push(...(failed < 0 ? ofKey : ofKey.slice(0, failed)));
-    if (failed >= 0) verdicts.nack.push(ofKey[failed]);
+    outcomes.ack.push(...(failed < 0 ? ofKey : ofKey.slice(0, failed)));
+    if (failed >= 0) outcomes.nack.push(ofKey[failed]);
   }
-  for (const [kind, own] of Object.entries(verdicts)) {
+  for (const [kind, own] of Object.entries(outcomes)) {
     if (own.length === 0) continue;
     const settlement = { kind, startMs: world.nowMs, confirmedMs: Infinity };
     for (const receipt of own) receipt.settlement = settlement;

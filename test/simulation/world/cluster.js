@@ -10,7 +10,7 @@ const RESTART_MS = 500;
 export class Cluster {
   /** Each has a name, a clock that may be off, a disk, and its latest `server`. */
   machines = [];
-  /** Every run of a node that there has been. */
+  /** Every process of a node that there has been. */
   servers = [];
   /** Hears of each server as soon as it has a membership. */
   onMembership;

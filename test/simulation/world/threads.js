@@ -11,7 +11,7 @@ function copy(value) {
   return fields;
 }
 
-/** The two ends of a `Link` between threads. As on a port, what is sent together arrives together. */
+/** The two ends of a `PeerLink` between threads. As on a port, what is sent together arrives together. */
 export function linkThreads(world, threads) {
   const receivers = [];
   return [0, 1].map((own) => {
@@ -19,14 +19,14 @@ export function linkThreads(world, threads) {
     let batch = { event: -1 };
     return {
       listen: (receive) => void (receivers[own] = receive),
-      send(envelope) {
+      send(message) {
         if (batch.event !== world.scheduler.events) {
-          const { envelopes } = (batch = { event: world.scheduler.events, envelopes: [] });
+          const { messages } = (batch = { event: world.scheduler.events, messages: [] });
           pipe.send(world.random.scaled(0.02, 1), () => {
-            for (const each of envelopes) receivers[1 - own](each);
+            for (const each of messages) receivers[1 - own](each);
           });
         }
-        batch.envelopes.push(copy(envelope));
+        batch.messages.push(copy(message));
       },
     };
   });
