@@ -45,7 +45,7 @@ export const TIMERS = {
   publish_duration: { labels: ['tenant'], help: 'From the gate to the confirmation of a publish' },
   delivery_lag: {
     labels: ['tenant'],
-    help: 'From storing to first sending, for the oldest of a batch',
+    help: 'From storing to the first delivery, for the oldest of a batch',
   },
 } as const;
 

@@ -27,12 +27,12 @@ export const connector = z.strictObject({
   stuckAfterMs: count
     .min(1000)
     .default(30_000)
-    .describe('A thread that is silent for so long is replaced.'),
+    .describe('A thread that is silent for this long is replaced.'),
   hungAfterMs: count
     .min(1000)
     .default(300_000)
     .describe(
-      "So is one whose plugin takes so long to start or to write. Keep it above a plugin's own `timeoutMs`.",
+      "A thread is also replaced if its plugin takes this long to start or to write. Keep it above a plugin's own `timeoutMs`.",
     ),
   heapMb: count.min(32).default(512).describe("The heap of each connector's thread."),
 });

@@ -111,7 +111,8 @@ const timeLimit = (meaning: string) =>
 type TaskCount = Exclude<keyof TaskSettings, keyof typeof DEFAULT_LIMITS_MS>;
 
 const tasks = counts<TaskCount>(DEFAULT_TASK_SETTINGS, {
-  leaseMs: 'How long an [agent](agents.md#epochs-and-leases) keeps a task without a word.',
+  leaseMs:
+    'How long an [agent](agents.md#epochs-and-leases) keeps a task without replying or renewing.',
   maxDispatches: 'Leases that may run out in one turn, after which the task fails.',
   maxBytes: 'The messages and updates of one task.',
   maxOpen: 'Tasks of one agent that have not ended. Past it: 429.',
@@ -218,7 +219,7 @@ export const runtime = z.strictObject({
     .min(300)
     .default(1500)
     .describe(
-      'How long a cluster node may be unheard before the others take its shards. At least 300.',
+      'How long a cluster node may be silent before the others take its shards. At least 300.',
     ),
   stuckAfterMs: count
     .min(100)
