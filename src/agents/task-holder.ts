@@ -1,4 +1,3 @@
-import type { ActorNode } from '../actors/node.js';
 import { withinWait } from '../actors/runtime/within-wait.js';
 import {
   type TaskLease,
@@ -9,25 +8,18 @@ import {
 } from '../actors/tasks/protocol.js';
 import { taskNotFound } from '../actors/tasks/task-log.js';
 import { unlessAborted } from '../lib/async.js';
-import type { Clock } from '../lib/clock.js';
 import { type AgentReply, type Assignment, TASK_ID, toTask } from '../model/agents/task.js';
-import type { Limits } from '../model/limits.js';
+import type { AgentDependencies } from './dependencies.js';
 import { packChange } from './packing.js';
 import type { TaskPort } from './task-runner.js';
 
-export interface TaskHolderDependencies {
-  readonly node: Pick<ActorNode, 'ask'>;
-  readonly clock: Clock;
-  readonly limits: Limits;
-}
-
 /** What the holder of one epoch can do to a task. It passes no gate, so it is not within the reach of ingress. */
 export class TaskHolder implements TaskPort {
-  readonly #deps: TaskHolderDependencies;
+  readonly #deps: AgentDependencies;
   readonly #address: ReturnType<typeof taskAddress>;
   readonly #holder: TaskLease;
 
-  constructor(deps: TaskHolderDependencies, tenant: string, id: string, holder: TaskLease) {
+  constructor(deps: AgentDependencies, tenant: string, id: string, holder: TaskLease) {
     if (!TASK_ID.test(id)) throw taskNotFound();
     this.#deps = deps;
     this.#address = taskAddress(tenant, id);

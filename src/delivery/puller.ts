@@ -9,7 +9,7 @@ import type { Decode } from '../model/framing.js';
 import type { Subscription } from '../model/subscription.js';
 import type { Topic } from '../model/topic.js';
 import type { Tracer } from '../model/trace.js';
-import { traceDeliveries } from '../observability/delivery-spans.js';
+import { traceDeliveries } from '../observability/spans.js';
 import { type DeliveryBatch, toBatch } from './batch.js';
 import { decodeBatch } from './decoding.js';
 import type { FailureLog } from './failure-log.js';

@@ -23,9 +23,7 @@ export function parseDocument(
     return exactMembers ? parseExactlyIn(text, exactMembers, VALUES_MAX) : JSON.parse(text);
   } catch (error) {
     check(body, what);
-    throw error instanceof JsonTooManyError
-      ? new MeshError('BODY_TOO_LARGE', error.message)
-      : error;
+    throw error;
   }
 }
 

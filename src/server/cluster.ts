@@ -74,8 +74,8 @@ export async function joinCluster(
   const self = { id: nodeId ?? home.nodeId, processId, workers, version, formats };
   const membership = new HeartbeatMembership({ self, bus: nats, clock, logger, graceMs });
   onStop(() => membership.leave());
-  // Each node would make a different token, so none does.
-  return { storage, membership, bus: nats, adminToken: settings.security.gate.adminToken };
+  // Each node would make a different admin token, so none does.
+  return { storage, membership, bus: nats };
 }
 
 function checkNotEmbedded(data: string, metaKeys: readonly string[]): void {

@@ -9,7 +9,6 @@ export interface Deployment {
   readonly storage: Storage;
   readonly membership: Membership;
   readonly bus?: Bus;
-  readonly adminToken: string | undefined;
   /** Set if nobody gave one. */
   readonly madeAdminToken?: string;
 }

@@ -1,4 +1,5 @@
 import hyperid from 'hyperid';
+import { soleMember } from '../actors/cluster/membership.js';
 import { ActorNode } from '../actors/node.js';
 import { Catalog } from '../actors/topics/catalog.js';
 import { openDecoding } from '../decoding/index.js';
@@ -19,13 +20,12 @@ import type { BeforeUpgrade } from '../storage/lmdb/environment.js';
 import { openLmdbStorage } from '../storage/lmdb/index.js';
 import type { BackEnd } from '../storage/ports/back-end.js';
 import type { Storage } from '../storage/ports/index.js';
-import { adminTokenPath } from './admin-token.js';
+import { adminTokenPath, ensureAdminToken } from './admin-token.js';
 import { assemble } from './assemble.js';
 import { openAudit } from './audit.js';
 import { withBackEnd } from './back-end.js';
 import { type OpenBroker, openBroker } from './broker.js';
 import type { Deployment, Startup } from './deployment.js';
-import { embed } from './embedded.js';
 import { isExposed, refuseOpening } from './openness.js';
 import type { ServerSecrets } from './secrets.js';
 import { threadSpawner } from './threads.js';
@@ -61,7 +61,7 @@ export async function start(
   const { settings, logger, onStop, fail } = startup;
   const { runtime, security } = settings;
   const deployment = await openDeployment(startup);
-  const { adminToken } = deployment;
+  const adminToken = security.gate.adminToken ?? deployment.madeAdminToken;
   const unwrapped = await withBackEnd(deployment.storage, extensions.backEnd, startup);
   const own = extensions.wrapStorage?.(unwrapped) ?? unwrapped;
   const broker = await openBroker(settings.storage, own.meta, extensions.broker);
@@ -151,15 +151,23 @@ export async function start(
 }
 
 async function openDeployment(startup: Startup): Promise<Deployment> {
-  const { data, nats } = startup.settings.storage;
+  const { settings, processId, onStop } = startup;
+  const { data, nats } = settings.storage;
   async function openLocal(beforeUpgrade?: BeforeUpgrade): Promise<Storage> {
     const local = await openLmdbStorage(data, beforeUpgrade);
-    startup.onStop(() => local.close());
+    onStop(() => local.close());
     return local;
   }
-  if (nats.servers.length === 0) return embed(startup, await openLocal());
-  const { joinCluster } = await import('./cluster.js');
-  return joinCluster(startup, openLocal);
+  if (nats.servers.length > 0)
+    return (await import('./cluster.js')).joinCluster(startup, openLocal);
+
+  const { nodeId = 'local', workers } = settings.runtime;
+  const hasAdminToken = settings.security.gate.adminToken !== undefined;
+  return {
+    storage: await openLocal(),
+    membership: soleMember({ id: nodeId, processId, workers, version }),
+    madeAdminToken: hasAdminToken ? undefined : await ensureAdminToken(data),
+  };
 }
 
 async function openTelemetry({ settings, logger, onStop }: Startup, nodeId: string) {

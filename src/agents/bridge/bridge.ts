@@ -2,28 +2,24 @@ import { isDeepStrictEqual } from 'node:util';
 import { settlesWithin } from '../../lib/async.js';
 import type { Agent } from '../../model/agents/agent.js';
 import { isAtRest, type TaskView } from '../../model/agents/task.js';
-import { EgressClient, type EgressPolicy } from '../../security/egress.js';
+import { EgressClient } from '../../security/egress.js';
 import { scoped } from '../../storage/ports/meta-keys.js';
 import { BridgedAgent, type BridgedAgentDependencies } from './bridged-agent.js';
 
 /** How long a stop waits for tasks to be handed back. Past it, their leases run out instead. */
 const STOP_MS = 2000;
 
-interface BridgeDependencies extends BridgedAgentDependencies {
-  readonly egress: EgressPolicy;
-}
-
 const endpointOf = ({ url, options }: Agent) => [url, options.headers];
 
 /** Serves each agent that has a URL. Every node has a bridge, and the bridges share the inboxes. */
 export class Bridge {
-  readonly #deps: BridgeDependencies;
+  readonly #deps: BridgedAgentDependencies;
   readonly #egress: EgressClient;
   readonly #agents = new Map<string, BridgedAgent>();
   readonly #ending = new Set<Promise<void>>();
   #stopFollowing: (() => void) | undefined;
 
-  constructor(deps: BridgeDependencies) {
+  constructor(deps: BridgedAgentDependencies) {
     this.#deps = deps;
     this.#egress = new EgressClient(deps.egress);
   }

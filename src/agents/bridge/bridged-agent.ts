@@ -1,6 +1,5 @@
 import { setMaxListeners } from 'node:events';
 import { agentAddress, taskAddress } from '../../actors/tasks/protocol.js';
-import type { Catalog } from '../../actors/topics/catalog.js';
 import { type Settlement, subscriptionAddress } from '../../actors/topics/protocol.js';
 import type { DeliveryBatch } from '../../delivery/batch.js';
 import type { FeedDependencies } from '../../delivery/puller.js';
@@ -14,10 +13,10 @@ import { attributesOf } from '../../model/event/index.js';
 import type { Identity } from '../../model/identity.js';
 import { subscriptionIdOf } from '../../model/ids.js';
 import type { EgressClient } from '../../security/egress.js';
-import type { Gate } from '../../security/gate/index.js';
 import { Unreachable } from '../../security/guarded-fetch.js';
-import type { AgentRegistry, CalledAgent } from '../registry.js';
-import { TaskHolder, type TaskHolderDependencies } from '../task-holder.js';
+import type { AgentDependencies } from '../dependencies.js';
+import type { CalledAgent } from '../registry.js';
+import { TaskHolder } from '../task-holder.js';
 import { workOn } from '../task-runner.js';
 import { TaskCall, type ServerTask, serverTaskOf } from './task-call.js';
 import { Upstream } from './upstream.js';
@@ -27,13 +26,9 @@ const CALLS_MAX = 64;
 /** Calls and cancels under way. Past it, the cancel of a task that nobody holds is not passed on. */
 const JOBS_MAX = 4 * CALLS_MAX;
 
-export interface BridgedAgentDependencies extends TaskHolderDependencies {
-  readonly catalog: Catalog;
-  readonly registry: AgentRegistry;
-  readonly gate: Pick<Gate, 'acl'>;
+export interface BridgedAgentDependencies extends AgentDependencies {
   readonly feedDeps: FeedDependencies;
   readonly logger: Logger;
-  readonly uniqueId: () => string;
 }
 
 /** Serves the inbox of one agent by calling its A2A server, for as long as that is up. */

@@ -20,7 +20,7 @@ import {
   withUpdates,
 } from '../../model/agents/task.js';
 import { codeOf, hasCode } from '../../model/errors.js';
-import { publishSpanOf } from '../../observability/publish-spans.js';
+import { messagingSpan } from '../../observability/spans.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import { Operations } from '../dependencies.js';
 import { isOwner, mayUse, ONE_REQUEST } from './access.js';
@@ -69,7 +69,7 @@ export class Tasks extends Operations {
       error = codeOf(failure);
       throw failure;
     } finally {
-      span?.end({ ...publishSpanOf(tenant, topic), error });
+      span?.end({ ...messagingSpan('publish', tenant, topic), error });
       release();
     }
   }

@@ -104,7 +104,7 @@ export class ConnectorRuns extends Operations {
 
   /** Throws what a publish to the connector's topic would get now, whatever its events. */
   async checkReady(context: RequestContext, id: string): Promise<void> {
-    const deps = this.deps;
+    const { deps } = this;
     const { tenant } = context;
     checkLabel(id, 'connectorId');
     const definition = (await deps.connectorStore.connectors.get(tenant, id))?.definition;

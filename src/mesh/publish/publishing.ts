@@ -1,6 +1,6 @@
 import { codeOf } from '../../model/errors.js';
 import type { MeshEvent } from '../../model/event/index.js';
-import { tracePublish } from '../../observability/publish-spans.js';
+import { tracePublish } from '../../observability/spans.js';
 import { PublishSession } from '../../publishing/session.js';
 import { type LiteTopic, useLiteTopic } from '../../publishing/topics.js';
 import type { PublishReceipt, PublishWrite } from '../../publishing/writer.js';
@@ -77,7 +77,7 @@ export class Publishing extends Operations {
     session: PublishSession,
     { keepRepeats }: Pick<PublishWrite, 'keepRepeats'> = {},
   ): Promise<PublishReceipt> {
-    const deps = this.deps;
+    const { deps } = this;
     const access = publishAccess(deps, context, topic, events);
     return observePublish(deps, context, { topic, events, session, access }, (write) =>
       deps.writer.toTopic(topic, {
@@ -95,7 +95,7 @@ export class Publishing extends Operations {
     events: readonly MeshEvent[],
     session: PublishSession,
   ): Promise<undefined> {
-    const deps = this.deps;
+    const { deps } = this;
     const access = publishAccess(deps, context, topic, events);
     return observePublish(deps, context, { topic, events, session, access }, (write) =>
       deps.writer.toMailbox(topic, {
@@ -111,7 +111,7 @@ export class Publishing extends Operations {
     events: readonly MeshEvent[],
     { session, keepRepeats }: { session: PublishSession; keepRepeats?: boolean },
   ): Promise<undefined> {
-    const deps = this.deps;
+    const { deps } = this;
     const { topic } = lite;
     const charges = () => [{ resource: 'THROUGHPUT', amount: events.length } as const];
     const access: Access = { operation: 'PUBLISH', action: 'publish lite', topic, events, charges };

@@ -18,7 +18,7 @@ export class Requesting extends Operations {
     event: MeshEvent,
     { timeoutMs, signal: caller }: ReplyWait,
   ): Promise<Uint8Array> {
-    const deps = this.deps;
+    const { deps } = this;
     const { gate, clock, openRequests, writer, uniqueId } = deps;
     const { tenant, principal } = context;
     const grant = await gate.open(context, {

@@ -14,10 +14,12 @@ export interface TokenBucket {
   readonly rate: number;
 }
 
+type Spending = [key: string, amount: number, rate: number];
+
 /** What one node tells the others: what it has spent since its last report, and what it holds. */
 export interface UsageReport {
   readonly from: string;
-  readonly spent: readonly (readonly [key: string, amount: number, rate: number])[];
+  readonly spent: readonly Spending[];
   readonly held: readonly (readonly [key: string, amount: number])[];
 }
 
@@ -30,7 +32,7 @@ export class Usage {
   readonly #clock: Clock;
   readonly #name: string;
   readonly #levels = new Map<string, { level: number; atMs: number }>();
-  readonly #unreported = new Map<string, [key: string, amount: number, rate: number]>();
+  readonly #unreported = new Map<string, Spending>();
   readonly #held = new Map<string, number>();
   readonly #heldElsewhere = new Map<string, { held: Map<string, number>; untilMs: number }>();
   readonly #alarm: Alarm;
@@ -53,11 +55,7 @@ export class Usage {
   spend(key: string, amount: number, rate: number): void {
     this.#drained(key, rate).level += amount;
     if (!this.#broadcast) return;
-    const unreported = entryOf(
-      this.#unreported,
-      key,
-      () => [key, 0, rate] as [string, number, number],
-    );
+    const unreported = entryOf(this.#unreported, key, (): Spending => [key, 0, rate]);
     unreported[1] += amount;
     // A large amount is reported at once, or after a quiet time every node would spend the whole bucket.
     this.#reportIn(unreported[1] >= (rate * REPORT_MS) / 1000 ? 0 : REPORT_MS);
