@@ -167,7 +167,7 @@ export class JetStreamMetaStore implements MetaStore {
   /** Resolves to how many keys are missing. */
   async #load(): Promise<number> {
     // Counted between two reads, each subject is seen by one of them, whatever others do meanwhile.
-    await this.sync();
+    await this.#catchUp();
     // One subject is that of `sync`.
     const stored = (await this.#location.stream.countSubjects()) - 1;
     await this.sync();
