@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
-import { isShortened } from '../lib/shown-url.js';
+import { isRedacted } from '../lib/redact-url.js';
 import {
   type Agent,
   type AgentOptions,
@@ -43,7 +43,7 @@ export async function storeAgent(
   if (!context.isOperator && (owner ?? context.principal) !== context.principal)
     throw new MeshError('FORBIDDEN', 'forbidden: only an operator may give an agent to another');
   if (url !== null) checkUrl(deps.egress, url);
-  if (url !== null && isShortened(url))
+  if (url !== null && isRedacted(url))
     throw new MeshError('INVALID_REQUEST', 'url lacks its path; give the whole URL');
   checkHeaders(options.headers ?? {}, 'mesh.headers');
   const card = toJsonText(registration.card, 'the card', {

@@ -1,5 +1,3 @@
-import type { Clock } from '../lib/clock.js';
-
 /** W3C trace context: a `traceparent` and then, after a space, the `tracestate` if there is one. */
 export type Trace = string;
 
@@ -28,56 +26,3 @@ export function traceFields(trace: Trace | null): { traceparent?: string; traces
 }
 
 export const traceIdOf = (trace: Trace): string => trace.slice(3, 35);
-const spanIdOf = (trace: Trace) => trace.slice(36, 52);
-const isSampled = (trace: Trace) => parseInt(trace.slice(53, 55), 16) % 2 === 1;
-
-/** A finished span. Plain data, so that any thread can hand one to the exporter. */
-export interface Span {
-  readonly name: string;
-  readonly kind: 'producer' | 'consumer';
-  readonly traceId: string;
-  readonly spanId: string;
-  readonly parentSpanId: string | null;
-  readonly startMs: number;
-  readonly endMs: number;
-  readonly attributes: Readonly<Record<string, string | number>>;
-  readonly error: string | null;
-}
-
-export interface OpenSpan {
-  /** The context for what follows from it. */
-  readonly trace: Trace;
-  end(details: Pick<Span, 'name' | 'kind' | 'attributes'> & { error?: string }): void;
-}
-
-/** Makes spans. It follows a parent's decision to sample, and otherwise samples so many. */
-export class Tracer {
-  readonly #clock: Clock;
-  readonly #sampleRatio: number;
-  readonly #emit: (span: Span) => void;
-
-  constructor(clock: Clock, sampleRatio: number, emit: (span: Span) => void) {
-    this.#clock = clock;
-    this.#sampleRatio = sampleRatio;
-    this.#emit = emit;
-  }
-
-  begin(parent: Trace | null): OpenSpan | undefined {
-    const clock = this.#clock;
-    if (parent === null ? clock.random() >= this.#sampleRatio : !isSampled(parent))
-      return undefined;
-    const traceId = parent === null ? clock.randomId() + clock.randomId() : traceIdOf(parent);
-    const spanId = clock.randomId();
-    const place = {
-      traceId,
-      spanId,
-      parentSpanId: parent && spanIdOf(parent),
-      startMs: clock.now(),
-    };
-    return {
-      trace: `00-${traceId}-${spanId}-${parent?.slice(53) ?? '01'}`,
-      end: ({ error, ...details }) =>
-        this.#emit({ ...place, ...details, endMs: clock.now(), error: error ?? null }),
-    };
-  }
-}

@@ -1,4 +1,4 @@
-import type { Span } from '../model/trace.js';
+import type { Span } from './tracer.js';
 
 const BY_TOPIC = ['tenant', 'topic'] as const;
 const BY_AGENT = ['tenant', 'agent'] as const;

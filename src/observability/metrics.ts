@@ -1,7 +1,7 @@
 import { Counter, Gauge, Histogram, Registry } from 'prom-client';
 import { entryOf, sum } from '../lib/collections.js';
-import type { Span } from '../model/trace.js';
 import { type CounterName, COUNTERS, type Meter, type TimerName, TIMERS } from './meter.js';
+import type { Span } from './tracer.js';
 
 /** Series of one metric. Callers make up names, so the rest are counted together. */
 export const SERIES_MAX = 1000;

@@ -4,7 +4,7 @@ import { resourceFromAttributes } from '@opentelemetry/resources';
 import { BatchSpanProcessor, type SpanExporter } from '@opentelemetry/sdk-trace-base';
 import { ignore } from '../lib/async.js';
 import type { Logger } from '../lib/logger.js';
-import type { Span } from '../model/trace.js';
+import type { Span } from './tracer.js';
 
 /** Past this many waiting spans, new ones are dropped. */
 const BATCHING = { maxQueueSize: 16_384, scheduledDelayMillis: 1000 };

@@ -2,7 +2,8 @@ import { groupBy } from '../lib/collections.js';
 import type { MeshEvent } from '../model/event/index.js';
 import type { Subscription } from '../model/subscription.js';
 import type { Topic } from '../model/topic.js';
-import type { Span, Trace, Tracer } from '../model/trace.js';
+import type { Trace } from '../model/trace.js';
+import type { Span, Tracer } from './tracer.js';
 
 const MESSAGE_COUNT = 'messaging.batch.message_count';
 

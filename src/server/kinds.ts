@@ -10,7 +10,7 @@ import { FailureLog } from '../delivery/failure-log.js';
 import { WebhookSender } from '../delivery/webhook/sender.js';
 import { agentOfInbox, TURN_LITE_PREFIX } from '../model/agents/agent.js';
 import type { Decode } from '../model/framing.js';
-import { Tracer } from '../model/trace.js';
+import { Tracer } from '../observability/tracer.js';
 import { createEgressPolicy, EgressClient } from '../security/egress.js';
 import { Acl, type AclRules } from '../security/gate/acl.js';
 

@@ -1,6 +1,6 @@
 import { copyWithPlaceholders, toJson, withoutPlaceholders } from '../../lib/json/numbers.js';
 import { causeOf } from '../../lib/logger.js';
-import { shownUrl } from '../../lib/shown-url.js';
+import { redactUrl } from '../../lib/redact-url.js';
 import { inboxOf } from '../../model/agents/agent.js';
 import {
   type PushConfig,
@@ -215,7 +215,7 @@ export class TaskPushes {
   /** A caller may have used the URL as the configuration's id, so only the origin is named. */
   #about({ config }: PushProgress, reason: string) {
     const { tenant, id: taskId } = this.#context;
-    return { tenant, taskId, url: shownUrl(config.url), reason };
+    return { tenant, taskId, url: redactUrl(config.url), reason };
   }
 
   #movedOn(push: PushProgress): PushProgress {

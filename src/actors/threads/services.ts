@@ -1,6 +1,6 @@
 import type { LogFields, LogLevel } from '../../lib/logger.js';
-import type { Span } from '../../model/trace.js';
 import type { CounterName, TimerName } from '../../observability/meter.js';
+import type { Span } from '../../observability/tracer.js';
 import type { MetaChange } from '../../storage/ports/index.js';
 import type { Send } from '../runtime/address.js';
 import type { PostMessages } from '../runtime/mail.js';

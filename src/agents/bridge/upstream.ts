@@ -2,7 +2,7 @@ import { hash } from 'node:crypto';
 import { Condition } from '../../lib/async.js';
 import { backoffMs, type Clock } from '../../lib/clock.js';
 import { messageOf } from '../../lib/errors.js';
-import { withShownUrls } from '../../lib/shown-url.js';
+import { redactUrlsIn } from '../../lib/redact-url.js';
 import type { EgressClient } from '../../security/egress.js';
 import type { CalledAgent } from '../registry.js';
 import type { ServerEndpoint, A2aClient } from './a2a-client.js';
@@ -69,7 +69,7 @@ export class Upstream {
   }
 
   noteOutage(reason: string): void {
-    this.#become(undefined, withShownUrls(reason).slice(0, REASON_LENGTH_MAX));
+    this.#become(undefined, redactUrlsIn(reason).slice(0, REASON_LENGTH_MAX));
   }
 
   /** Reads the card now and then, until the stop. */

@@ -1,6 +1,6 @@
 import type { FastifyRequest } from 'fastify';
 import { z } from 'zod';
-import { shownUrl } from '../../lib/shown-url.js';
+import { redactUrl } from '../../lib/redact-url.js';
 import type { SubscriptionSummary } from '../../mesh/index.js';
 import { MODES, ORDERINGS, type Webhook } from '../../model/subscription.js';
 import { adminSchema, contextOf, type Routes } from '../routing.js';
@@ -67,7 +67,7 @@ const params = z.object({ subscriptionId: z.string() });
 const described = { params, response: { 200: report } };
 
 function withoutSecrets({ url, peers, secrets = [], headers = {}, ...shown }: Webhook) {
-  const urls = { url: shownUrl(url), peers: peers?.map(shownUrl) };
+  const urls = { url: redactUrl(url), peers: peers?.map(redactUrl) };
   return { ...urls, ...shown, secretCount: secrets.length, headerNames: Object.keys(headers) };
 }
 

@@ -1,4 +1,4 @@
-import { isShortened, shownUrl } from '../../../lib/shown-url.js';
+import { isRedacted, redactUrl } from '../../../lib/redact-url.js';
 import { MeshError } from '../../../model/errors.js';
 import { type Identity, isAnonymous } from '../../../model/identity.js';
 import { type Subscription, urlsOf, type Webhook } from '../../../model/subscription.js';
@@ -32,7 +32,7 @@ export function webhookAfter(
     return joined(by?.principal === current?.webhookSetBy?.principal ? before : null, given);
   }
   const own = current && mayKeepFrom(current, by) && !before?.format ? before : null;
-  const url = isShortened(given.url) ? wholeUrl(given.url, own) : given.url;
+  const url = isRedacted(given.url) ? wholeUrl(given.url, own) : given.url;
   const isSameOrigin = own !== null && new URL(own.url).origin === new URL(url).origin;
   const {
     secrets = own?.secrets,
@@ -56,7 +56,7 @@ function withUrls(webhook: Webhook, [url, ...peers]: readonly string[]): Webhook
 
 /** A caller may send back the URL that an answer showed, which stands for the stored one. */
 function wholeUrl(shown: string, own: Webhook | null): string {
-  if (own && shownUrl(own.url) === shown) return own.url;
+  if (own && redactUrl(own.url) === shown) return own.url;
   throw new MeshError('INVALID_REQUEST', 'webhook.url lacks its path; give the whole URL');
 }
 

@@ -1,7 +1,7 @@
 import type { FastifyRequest } from 'fastify';
 import { z } from 'zod';
 import { sum } from '../../../lib/collections.js';
-import { shownUrl } from '../../../lib/shown-url.js';
+import { redactUrl } from '../../../lib/redact-url.js';
 import type { AgentStatus } from '../../../mesh/index.js';
 import {
   type Agent,
@@ -62,7 +62,7 @@ function toShownCard(found: AgentStatus) {
   return {
     ...cardOf(agent),
     name: agent.name,
-    url: agent.url === null ? undefined : shownUrl(agent.url),
+    url: agent.url === null ? undefined : redactUrl(agent.url),
     mesh: { ...agent.options, headers: undefined },
     inbox: inboxOf(agent.name),
     status: statusOf(found),
