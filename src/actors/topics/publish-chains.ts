@@ -12,7 +12,7 @@ const GENERATION_MS = 30_000;
 /** Refuses a publish whose predecessor on the same connection did not get here. */
 export class PublishChains {
   readonly #clock: Pick<Clock, 'now'>;
-  /** The last serial of each connection that has published in this generation, and in the one before. */
+  /** The last serial of each connection, for this generation and the one before. */
   #current = new Map<string, number>();
   #previous = new Map<string, number>();
   #endsAtMs = 0;

@@ -1,7 +1,7 @@
 import type { Trace } from '../../model/trace.js';
 import type { Note } from './log/batch.js';
 
-/** Looks through the page of the log that ends before `endOffset`. Each field that is set must match. */
+/** Searches the page of the log that ends at `endOffset`. Each field that is set must match. */
 export interface SearchQuery {
   readonly id: string | null;
   readonly key: string | null;

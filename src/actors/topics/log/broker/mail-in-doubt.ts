@@ -8,9 +8,9 @@ import { DigestTable } from '../dedup/digest-table.js';
 import { SEARCH_OFFSETS_MAX } from '../dedup/window.js';
 import type { PartitionLog } from '../partition-log.js';
 
-// A broker stores a message's events before the turn's commit notes the sender's sequence, so after a
-// crash between the two the message comes again, however much later. The state therefore says
-// beforehand where the events will be, and the commit that accepts the message removes that note.
+// A broker stores a message's events before the turn's commit notes the sender's sequence, so
+// after a crash between the two the message comes again, however much later. The state therefore
+// says beforehand where the events will be, and the commit that accepts the message removes that.
 
 interface WriteAttempts {
   /** The sender's last message that may have been written. */

@@ -32,9 +32,9 @@ const windowFormat = defineFormat<StoredMarks>('a deduplication window', 1);
 const WINDOW_KEY = 'retry-window';
 
 /**
- * Which part of a log is in the deduplication window, as kept in the actor's state. It ages by the uptime
- * of its process, never by the wall clock. Another process cannot tell how much time has passed, so
- * it goes on from the age that the window had at its last mark.
+ * Which part of a log is in the deduplication window, as kept in the actor's state. It ages by the
+ * uptime of its process, never by the wall clock. Another process cannot tell how much time has
+ * passed, so it goes on from the age that the window had at its last mark.
  */
 export class WindowMarks {
   readonly #context: ActorContext;

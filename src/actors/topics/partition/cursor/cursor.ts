@@ -170,10 +170,7 @@ export class Cursor {
     this.#endLeases(env, (_, grant) => nackOf(grant));
   }
 
-  /**
-   * The earlier owner may have died before it sent its last deliveries, or took their acks. The
-   * consumers need a moment to say so.
-   */
+  /** Gives consumers time to report deliveries or acks that were lost with the earlier owner. */
   takeOver(nowMs: number): void {
     const grants = Array.from(this.#unsettled.values(), ({ grant }) => grant ?? []).flat();
     this.#inherited = { grants: new WeakSet(grants), untilMs: nowMs + DOWNTIME_MS };
