@@ -23,7 +23,9 @@ export function parseDocument(
     return exactMembers ? parseExactlyIn(text, exactMembers, VALUES_MAX) : JSON.parse(text);
   } catch (error) {
     check(body, what);
-    throw error;
+    throw error instanceof JsonTooManyError
+      ? new MeshError('BODY_TOO_LARGE', error.message)
+      : error;
   }
 }
 

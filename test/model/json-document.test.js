@@ -1,5 +1,6 @@
 import t from 'tap';
 import { z } from 'zod';
+import { VALUES_MAX } from '../../dist/src/lib/json/scanner.js';
 import { parseDocument } from '../../dist/src/model/json-document.js';
 import { splitMembers } from '../../dist/src/model/json-split.js';
 import { validate } from '../../dist/src/model/validate.js';
@@ -43,4 +44,10 @@ t.test('a flood of bad items is refused like one', async (t) => {
     validate(z.array(z.array(item)), [Array(200_000).fill(0)], 'field', 'BAD_EVENT');
   t.throws(check(z.string()), { code: 'BAD_EVENT', message: /^invalid field '\[0\]\[0\]'/ });
   t.throws(check(z.int().min(1)), { code: 'BAD_EVENT', message: /^too many invalid fields/ });
+});
+
+t.test('one number too many whose spelling must be kept is too large a body', (t) => {
+  const body = Buffer.from(`[${'1.0,'.repeat(VALUES_MAX)}1.0]`);
+  t.throws(() => parseDocument(body, 'the body', new Set(['data'])), { code: 'BODY_TOO_LARGE' });
+  t.end();
 });
