@@ -30,7 +30,9 @@ export function sendRequest(settings: ClientSettings, request: MeshRequest): Pro
       nodes.moveOnFrom(node);
       return retryDelayMs(clock, failures);
     },
-    onRetry: (error) => onError(error as MeshError),
+    onRetry(error) {
+      if (error instanceof MeshError) onError(error);
+    },
   };
   return withRetries(clock, policy, (leftMs) => {
     node = nodes.current;
