@@ -225,7 +225,10 @@ export class JetStreamMetaStore implements MetaStore {
     const deleted = absent.filter((entry) => entries.get(entry.key) === entry);
     // To take damage for a deletion would destroy a topic's events.
     const lost = deleted.length - this.#cache.surplus;
-    if (lost > 0) return this.#fail(this.#lost(lost));
+    if (lost > 0) {
+      this.#fail(this.#lost(lost));
+      return;
+    }
     for (const { key } of deleted) {
       entries.delete(key);
       this.#notify({ key, value: null, revision: compacted });
