@@ -109,7 +109,11 @@ function addSubscriptions(subscriptions: Command): void {
 }
 
 function addDeadLetters(deadLetters: Command): void {
-  const load = () => import('./dead-letters.js');
+  // The topic may be an option instead, so these take their arguments as one list.
+  const run = (name: 'list' | 'replay' | 'discard') =>
+    async function (this: Command) {
+      await (await import('./dead-letters.js'))[name](this.args, this.optsWithGlobals());
+    };
   deadLetters
     .usage('[command] <topic> [options]')
     .option('--topic <topic>', 'the topic that the events came from, in place of the argument')
@@ -121,21 +125,15 @@ function addDeadLetters(deadLetters: Command): void {
     .description("list a topic's unresolved dead letters (the default)")
     .option('--limit <count>', 'stop after so many, and say how to go on', count)
     .option('--cursor <id>', 'start at this entry')
-    .action(async (_topic, _, command: Command) =>
-      (await load()).list(command.args, command.optsWithGlobals()),
-    );
+    .action(run('list'));
   deadLetters
     .command('replay [topic] [ids...]')
     .description('give dead letters back to the subscriptions that failed them')
     .option('--all', 'every one (the default)')
-    .action(async (_topic, _ids, _, command: Command) =>
-      (await load()).replay(command.args, command.optsWithGlobals()),
-    );
+    .action(run('replay'));
   deadLetters
     .command('discard [topic] [ids...]')
     .description('take dead letters off the list')
     .option('--all', 'every one; needed if nothing else says which')
-    .action(async (_topic, _ids, _, command: Command) =>
-      (await load()).discard(command.args, command.optsWithGlobals()),
-    );
+    .action(run('discard'));
 }

@@ -1,6 +1,7 @@
 import { exchange } from '#platform';
 import { messageOf } from '../lib/errors.js';
 import { fromErrorBody, isTransient, MeshError, parseErrorBody } from '../model/errors.js';
+import { parseData } from './events.js';
 import type { HttpResponse } from './platform/exchange.js';
 import { retryDelayMs, type RetryPolicy, withRetries } from './retry.js';
 import { headersWith, type ClientSettings, SILENT_BEATS_MAX } from './settings.js';
@@ -38,6 +39,10 @@ export function sendRequest(settings: ClientSettings, request: MeshRequest): Pro
     node = nodes.current;
     return attempt(settings, node, request, leftMs);
   });
+}
+
+export async function requestJson<T>(settings: ClientSettings, request: MeshRequest): Promise<T> {
+  return parseData(await sendRequest(settings, request), settings.exactNumbers) as T;
 }
 
 async function attempt(

@@ -1,7 +1,6 @@
 import { ignore } from '../../lib/async.js';
 import { toJson } from '../../lib/json/numbers.js';
-import { parseData } from '../events.js';
-import { sendRequest } from '../http.js';
+import { requestJson, sendRequest } from '../http.js';
 import type { ClientSettings } from '../settings.js';
 
 const WAIT_MS = 20_000;
@@ -27,9 +26,7 @@ export async function ask(
 ): Promise<unknown> {
   const { clock } = settings;
   const body = toJson({ ...question, messageId: clock.randomId() + clock.randomId() });
-  let task = JSON.parse(
-    await sendRequest(settings, { path: '/a2a/tasks', body, signal }),
-  ) as TaskSnapshot;
+  let task = await requestJson<TaskSnapshot>(settings, { path: '/a2a/tasks', body, signal });
   const path = `/a2a/tasks/${task.taskId}`;
   const waiting = {
     method: 'GET',
@@ -39,8 +36,7 @@ export async function ask(
     signal,
   } as const;
   try {
-    do
-      task = parseData(await sendRequest(settings, waiting), settings.exactNumbers) as TaskSnapshot;
+    do task = await requestJson(settings, waiting);
     while (task.state === 'SUBMITTED' || task.state === 'WORKING');
     if (task.state === 'COMPLETED') return task.data;
     const said =

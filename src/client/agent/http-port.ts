@@ -1,8 +1,7 @@
 import type { TaskPort } from '../../agents/task-runner.js';
 import { toJson } from '../../lib/json/numbers.js';
-import type { AgentReply, Assignment } from '../../model/agents/task.js';
-import { parseData } from '../events.js';
-import { sendRequest } from '../http.js';
+import type { AgentReply } from '../../model/agents/task.js';
+import { requestJson, sendRequest } from '../http.js';
 import type { ClientSettings } from '../settings.js';
 
 /** One epoch of a task, through the routes of the mesh. */
@@ -13,11 +12,7 @@ export function httpPort(settings: ClientSettings, taskId: string, taskEpoch: nu
   const bodyOf = ({ changes, ...rest }: AgentReply) =>
     toJson({ ...holder, ...rest, updates: changes });
   return {
-    take: async (reply) =>
-      parseData(
-        await sendRequest(settings, { path: `${base}/take`, body: bodyOf(reply) }),
-        settings.exactNumbers,
-      ) as Assignment,
+    take: (reply) => requestJson(settings, { path: `${base}/take`, body: bodyOf(reply) }),
     reply: (reply, signal) =>
       sendRequest(settings, { path: `${base}/reply`, body: bodyOf(reply), signal }),
     hold(waitMs, signal) {

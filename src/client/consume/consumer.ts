@@ -2,7 +2,7 @@ import { deferred, settlesWithin } from '../../lib/async.js';
 import { hasCode, isTransient, MeshError } from '../../model/errors.js';
 import type { Mode, SubscriptionOptions } from '../../model/subscription.js';
 import type { Connection, DeliveriesHead } from '../connection.js';
-import { sendRequest } from '../http.js';
+import { requestJson, sendRequest } from '../http.js';
 import { Reconnector } from '../reconnector.js';
 import type { ClientSettings } from '../settings.js';
 import type { DeliveryRunner, RunnerDependencies } from './runner.js';
@@ -116,10 +116,9 @@ export class StreamConsumer implements Consumer {
     if (!this.#stopping.signal.aborted) this.#reconnector.connect();
   }
 
-  async #subscribe(body: string) {
+  #subscribe(body: string): Promise<{ subscriptionId: string; created: boolean }> {
     const { signal } = this.#stopping;
-    const answer = await sendRequest(this.#settings, { path: '/events/subscribe', body, signal });
-    return JSON.parse(answer) as { subscriptionId: string; created: boolean };
+    return requestJson(this.#settings, { path: '/events/subscribe', body, signal });
   }
 
   /** The subscription may have expired while we were disconnected. A conflict shows that it has not. */
@@ -165,11 +164,8 @@ export class StreamConsumer implements Consumer {
     if (!leavesGroup) return;
     await this.#resubscribing;
     const body = JSON.stringify({ clientId: this.clientId });
-    await sendRequest(this.#settings, {
-      path: '/events/unsubscribe',
-      body,
-      retryForMs: leftMs(),
-    }).catch(onError);
+    const request = { path: '/events/unsubscribe', body, retryForMs: leftMs() };
+    await sendRequest(this.#settings, request).catch(onError);
   }
 
   /** Acks left from the last connection go first, or their events would be sent to us again. */
