@@ -42,7 +42,7 @@ import { keepPublishOrder } from './pipelining.js';
 import { ReceiveBudget } from './receive-budget.js';
 import { addRoutes, type App } from './routing.js';
 import { type MeshSocket, SUBPROTOCOL } from './stream/mesh-socket.js';
-import { CLOSE_INTERNAL_ERROR } from './stream/monitored-socket.js';
+import { CLOSE_INTERNAL_ERROR } from './stream/socket-stream.js';
 import { streamRoutes } from './stream/routes.js';
 import { UpgradeAwareRequest } from './stream/upgrade.js';
 import { UnauthenticatedConnections } from './unauthenticated.js';

@@ -6,15 +6,15 @@ import { parseRetryAfter } from '../lib/retry-after.js';
 import { checkUrl, mayConnect, notPublic, type EgressPolicy } from './egress-policy.js';
 import {
   HttpConnection,
-  type HttpRequest,
-  type HttpResponse,
+  type EgressRequest,
+  type EgressResponse,
   IDLE_MS,
   NoResponse,
 } from './http-connection.js';
 
 export { checkUrl, createEgressPolicy, type EgressPolicy } from './egress-policy.js';
 
-export interface PostRequest extends Pick<HttpRequest, 'url' | 'headers' | 'signal'> {
+export interface PostRequest extends Pick<EgressRequest, 'url' | 'headers' | 'signal'> {
   readonly body: Uint8Array;
   /** For everything from resolving the name to the answer, a retry included. */
   readonly timeoutMs: number;
@@ -56,7 +56,7 @@ export class EgressClient {
 
   /** Never rejects: every failure is an outcome. */
   async post(request: PostRequest): Promise<PostOutcome> {
-    let response: HttpResponse;
+    let response: EgressResponse;
     try {
       response = await this.request({ ...request, method: 'POST' });
     } catch (error) {
@@ -79,7 +79,7 @@ export class EgressClient {
   }
 
   /** Rejects with `NoResponse`, unless the request is refused before any attempt to connect. */
-  async request(request: HttpRequest): Promise<HttpResponse> {
+  async request(request: EgressRequest): Promise<EgressResponse> {
     const startMs = performance.now();
     try {
       return await this.#send(request, 'pooled');
@@ -100,7 +100,7 @@ export class EgressClient {
     for (const connection of this.#connections) connection.close(new Error(CLOSED));
   }
 
-  async #send(request: HttpRequest, which: 'pooled' | 'new'): Promise<HttpResponse> {
+  async #send(request: EgressRequest, which: 'pooled' | 'new'): Promise<EgressResponse> {
     if (this.#isClosed) throw new Error(CLOSED);
     request.signal?.throwIfAborted();
     // Node skips the lookup for a literal address, so this is the only guard on those.
@@ -160,7 +160,7 @@ function isStale(error: unknown): boolean {
 }
 
 /** Of two names that differ only in case, the later wins. undici would send both. */
-function headersToSend(headers: HttpRequest['headers']): Record<string, string> {
+function headersToSend(headers: EgressRequest['headers']): Record<string, string> {
   const byName = new Map<string, [string, string]>();
   for (const [name, value] of Object.entries(headers)) {
     validateHeaderValue(name, value);

@@ -11,7 +11,7 @@ const require = createRequire(import.meta.url);
 
 type Connect = (...args: Parameters<buildConnector.connector>) => Socket;
 
-export interface HttpRequest {
+export interface EgressRequest {
   readonly url: string;
   readonly method: string;
   readonly headers: Readonly<Record<string, string>>;
@@ -22,7 +22,7 @@ export interface HttpRequest {
   readonly connectTimeoutMs?: number;
 }
 
-export interface HttpResponse {
+export interface EgressResponse {
   readonly status: number;
   readonly header: (lowerCaseName: string) => string | undefined;
   /** As it was sent, never decompressed. Destroying it before its end closes the connection. */
@@ -69,7 +69,11 @@ export class HttpConnection {
   }
 
   /** Calls `onEnd` once: when the response is complete, or after a failure has closed this. */
-  send(url: URL, request: HttpRequest, onEnd: (isOpen: boolean) => void): Promise<HttpResponse> {
+  send(
+    url: URL,
+    request: EgressRequest,
+    onEnd: (isOpen: boolean) => void,
+  ): Promise<EgressResponse> {
     const { method, headers, signal, timeoutMs, connectTimeoutMs } = request;
     const closeAfter = (ms: number | undefined, reason: string) =>
       ms === undefined ? undefined : setTimeout(() => this.close(new Error(reason)), ms);

@@ -9,12 +9,12 @@ const RESPONSE_BYTES_MAX = 32 * 1024 * 1024;
  * Lifts the 300 s after which Node's `fetch` gives up, so that `timeoutMs` alone counts. It repeats
  * src/lib/fetch.ts, because this library imports nothing from the mesh.
  */
-const dispatcher = {
+const dispatcher: Pick<Dispatcher, 'dispatch'> = {
   dispatch(options, handler) {
     const shared = Reflect.get(globalThis, Symbol.for('undici.globalDispatcher.1')) as Dispatcher;
     return shared.dispatch({ ...options, headersTimeout: 0, bodyTimeout: 0 }, handler);
   },
-} as Dispatcher;
+};
 
 type Dispatcher = NonNullable<RequestInit['dispatcher']>;
 
@@ -57,7 +57,7 @@ export function confluentResolver(options: ConfluentOptions): Resolver {
     const sent = new Headers(fixed);
     const token = typeof bearer === 'function' ? await unlessAborted(bearer(), signal) : bearer;
     if (token !== undefined) setHeader(sent, 'authorization', `Bearer ${token}`);
-    const response = await fetch(root + path, { headers: sent, signal, dispatcher });
+    const response = await fetch(root + path, { headers: sent, signal, dispatcher } as RequestInit);
     if (!response.ok) {
       await response.body?.cancel();
       if (response.status === 404) return undefined;

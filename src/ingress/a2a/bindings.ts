@@ -39,9 +39,9 @@ interface Binding {
   failure(failure: A2aFailure): { status: number; body: object };
 }
 
-const REST: Binding = { result: (result) => result, failure: ({ rest }) => rest };
+export const REST: Binding = { result: (result) => result, failure: ({ rest }) => rest };
 
-function rpcBinding(id: z.infer<typeof rpcId> = null): Binding {
+export function rpcBinding(id: z.infer<typeof rpcId> = null): Binding {
   return {
     result: (result) => ({ jsonrpc: '2.0', id, result }),
     failure: ({ rpc: { status, error } }) => ({ status, body: { jsonrpc: '2.0', id, error } }),
@@ -120,14 +120,6 @@ export async function answerRest(
   return answer(reply, REST, await OPERATIONS[operation](call, params));
 }
 
-export function failRpc(error: unknown, _: FastifyRequest, reply: FastifyReply): void {
-  void fail(error, reply, rpcBinding());
-}
-
-export function failRest(error: unknown, _: FastifyRequest, reply: FastifyReply): void {
-  void fail(error, reply, REST);
-}
-
 /** As on the mesh's other routes, JSON is taken whatever its label, so that `curl -d` works. */
 function bodyOf({ body, raw }: FastifyRequest): unknown {
   try {
@@ -160,7 +152,7 @@ function isStream(result: unknown): result is NumberedEvents<unknown> {
   return isObject(result) && Symbol.asyncIterator in result;
 }
 
-function fail(error: unknown, reply: FastifyReply, binding: Binding): FastifyReply {
+export function fail(error: unknown, reply: FastifyReply, binding: Binding): FastifyReply {
   const known = error instanceof A2AError ? error : noteFailure(error, reply.request, reply);
   const { status, body } = binding.failure(failureOf(known));
   return sendJson(reply.code(status), [toJson(body)]);

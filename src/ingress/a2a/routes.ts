@@ -1,7 +1,7 @@
 import type { FastifyReply, FastifyRequest } from 'fastify';
 import { z } from 'zod';
 import type { Mesh } from '../../mesh/index.js';
-import type { App } from '../routing.js';
+import { type App, schemaWithTag } from '../routing.js';
 import { described } from '../schemas.js';
 import type { OperationName } from './operations.js';
 
@@ -26,40 +26,37 @@ const REST_ROUTES: readonly (readonly [string, string, OperationName, summary: s
   ['GET', '/extendedAgentCard', 'GetExtendedAgentCard', 'Refuse: there is no extended card'],
 ];
 
-const tags = ['a2a'];
+const schemaOf = schemaWithTag('a2a');
 const json = { 'application/json': { schema: described<object>({ type: 'object' }) } };
 const events = { 'text/event-stream': { schema: z.string() } };
 
-type Bindings = typeof import('./bindings.js');
-let bindings: Promise<Bindings> | undefined;
+let bindings: Promise<typeof import('./bindings.js')> | undefined;
 /** Loaded on first use, since they import the SDK, which a mesh without agents never needs. */
 const load = () => (bindings ??= import('./bindings.js'));
 
-function failingAs(form: 'failRpc' | 'failRest') {
-  return async (error: unknown, request: FastifyRequest, reply: FastifyReply) => {
-    (await load())[form](error, request, reply);
-    return reply;
+function optionsOf(summary: string, content: object, binding: 'rpc' | 'rest' = 'rest') {
+  return {
+    ...schemaOf(summary, { response: { 200: { content } } }),
+    async errorHandler(error: unknown, _: FastifyRequest, reply: FastifyReply) {
+      const { fail, REST, rpcBinding } = await load();
+      return fail(error, reply, binding === 'rest' ? REST : rpcBinding());
+    },
   };
 }
 
 /** Standard A2A, with a base URL for each agent. The bodies come as bytes. */
 export function a2aRoutes(app: App, mesh: Mesh, instanceUrl: string): void {
-  const optionsOf = (summary: string, content: object, form: Parameters<typeof failingAs>[0]) => ({
-    schema: { tags, summary, response: { 200: { content } } },
-    errorHandler: failingAs(form) as (...failed: Parameters<Bindings['failRest']>) => unknown,
-  });
-
   for (const name of ['agent-card.json', 'agent.json']) {
     app.get(
       `${BASE}/.well-known/${name}`,
-      optionsOf("An agent's A2A card", json, 'failRest'),
+      optionsOf("An agent's A2A card", json),
       async (request, reply) => (await load()).answerCard(mesh, instanceUrl, request, reply),
     );
   }
   for (const url of [BASE, `${BASE}/`]) {
     app.post(
       url,
-      optionsOf('A2A 1.0 and 0.3 over JSON-RPC', { ...json, ...events }, 'failRpc'),
+      optionsOf('A2A 1.0 and 0.3 over JSON-RPC', { ...json, ...events }, 'rpc'),
       async (request, reply) => (await load()).answerRpc(mesh, request, reply),
     );
   }
@@ -67,7 +64,7 @@ export function a2aRoutes(app: App, mesh: Mesh, instanceUrl: string): void {
     app.route({
       method,
       url: BASE + path,
-      ...optionsOf(summary, /Stream|Subscribe/.test(operation) ? events : json, 'failRest'),
+      ...optionsOf(summary, /Stream|Subscribe/.test(operation) ? events : json),
       handler: async (request, reply) => (await load()).answerRest(mesh, operation, request, reply),
     });
   }

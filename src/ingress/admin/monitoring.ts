@@ -64,30 +64,13 @@ const found = z.object({
   event: cloudEvent,
 });
 
-function toEntry({
-  topic,
-  partition,
-  offset,
-  timeMs,
-  isReplay,
-  isRemoved,
-  trace,
-  statuses,
-  json,
-}: FoundEvent) {
-  const storedAt = new Date(timeMs).toISOString();
+function toEntry(event: FoundEvent) {
+  const { topic, partition, offset, isReplay: replay, isRemoved: removed } = event;
+  const storedAt = new Date(event.timeMs).toISOString();
+  const fields = { topic, partition, offset, storedAt, replay, removed };
   return withEvent(
-    {
-      topic,
-      partition,
-      offset,
-      storedAt,
-      replay: isReplay,
-      removed: isRemoved,
-      ...traceFields(trace),
-      subscriptions: statuses,
-    },
-    json,
+    { ...fields, ...traceFields(event.trace), subscriptions: event.statuses },
+    event.json,
   );
 }
 

@@ -35,15 +35,8 @@ const report = summary.extend({
 });
 const params = z.object({ name: z.string().meta({ description: 'Percent-encoded, so / is %2F' }) });
 
-function toSummary({
-  name,
-  partitions,
-  retentionMs,
-  retentionBytes,
-  framing,
-  inBroker,
-  createdAtMs,
-}: Topic) {
+function toSummary(topic: Topic) {
+  const { name, partitions, retentionMs, retentionBytes, framing, inBroker, createdAtMs } = topic;
   return {
     name,
     partitions,

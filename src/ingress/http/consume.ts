@@ -46,26 +46,23 @@ const settled = <Word extends string>(word: Word) => ({
 
 export function consumeRoutes(app: App, mesh: Mesh, instanceUrl: string): void {
   /** A single stale id is an error. Those of a list are returned, since the others were settled. */
-  async function settle(
-    request: FastifyRequest,
-    given: z.infer<typeof ids>,
-    settlement: Settlement,
+  async function settle<const Word extends string>(
+    request: FastifyRequest<{ Body: z.infer<typeof ids> }>,
+    kind: Settlement['kind'],
+    status: Word,
   ) {
-    const { deliveryId, deliveryIds: list } = given;
+    const { deliveryId, deliveryIds: list, ...options } = request.body;
     if ((deliveryId === undefined) === (list === undefined)) {
       const problem = list
         ? 'give either deliveryId or deliveryIds, not both'
         : 'missing deliveryId or deliveryIds';
       throw new MeshError('INVALID_REQUEST', problem);
     }
-    const stale = await mesh.settling.settle(
-      contextOf(request),
-      list ?? [deliveryId ?? ''],
-      settlement,
-    );
-    if (list) return { stale };
-    if (stale.length === 0) return {};
-    const over = settlement.kind === 'ack' ? '' : 'its attempt is over, or ';
+    const given = list ?? [deliveryId ?? ''];
+    const stale = await mesh.settling.settle(contextOf(request), given, { kind, ...options });
+    if (list) return { status, stale };
+    if (stale.length === 0) return { status };
+    const over = kind === 'ack' ? '' : 'its attempt is over, or ';
     throw new MeshError(
       'DELIVERY_STALE',
       `delivery fenced: ${over}it predates a seek, or a deleted topic or subscription`,
@@ -135,14 +132,8 @@ export function consumeRoutes(app: App, mesh: Mesh, instanceUrl: string): void {
 
   app.post(
     '/events/ack',
-    schemaOf('Settle deliveries for good', {
-      body: ids,
-      response: settled('acked'),
-    }),
-    async (request) => ({
-      status: 'acked' as const,
-      ...(await settle(request, request.body, { kind: 'ack' })),
-    }),
+    schemaOf('Settle deliveries for good', { body: ids, response: settled('acked') }),
+    (request) => settle(request, 'ack', 'acked'),
   );
 
   app.post(
@@ -151,13 +142,7 @@ export function consumeRoutes(app: App, mesh: Mesh, instanceUrl: string): void {
       body: ids.extend(nackOptions),
       response: settled('nacked'),
     }),
-    async (request) => {
-      const { deliveryId, deliveryIds: list, ...nack } = request.body;
-      return {
-        status: 'nacked' as const,
-        ...(await settle(request, request.body, { kind: 'nack', ...nack })),
-      };
-    },
+    (request) => settle(request, 'nack', 'nacked'),
   );
 
   app.post(
@@ -166,9 +151,6 @@ export function consumeRoutes(app: App, mesh: Mesh, instanceUrl: string): void {
       body: ids.extend(extendOptions),
       response: settled('extended'),
     }),
-    async (request) => {
-      const settlement = { kind: 'extend', ackTimeoutMs: request.body.ackTimeoutMs } as const;
-      return { status: 'extended' as const, ...(await settle(request, request.body, settlement)) };
-    },
+    (request) => settle(request, 'extend', 'extended'),
   );
 }

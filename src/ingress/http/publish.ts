@@ -37,15 +37,10 @@ export function eventOf(
 export const publishRoutes: Routes = (app, mesh) => {
   /** Resolves to nothing for `durability=local`, which knows no offsets. */
   async function publish(request: PublishRequest, events: MeshEvent[]) {
-    const args = [
-      contextOf(request),
-      request.query.topic,
-      events,
-      sessionOf(request, mesh),
-    ] as const;
-    if (request.query.durability === 'full') return mesh.publishing.publish(...args);
-    await mesh.publishing.publishLocally(...args);
-    return undefined;
+    const { topic, durability } = request.query;
+    const args = [contextOf(request), topic, events, sessionOf(request, mesh)] as const;
+    if (durability === 'full') return mesh.publishing.publish(...args);
+    return mesh.publishing.publishLocally(...args);
   }
 
   async function publishAll(request: PublishRequest, events: MeshEvent[]) {

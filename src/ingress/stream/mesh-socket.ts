@@ -15,8 +15,7 @@ import { validFields } from '../../model/validate.js';
 import { logIfBug } from '../failures.js';
 import { parseObject, type Piece } from '../json.js';
 import { deliveryIds, durability, extendOptions, nackOptions } from '../schemas.js';
-import { CLOSE_GOING_AWAY, CLOSE_NORMAL } from './monitored-socket.js';
-import { SocketStream } from './socket-stream.js';
+import { CLOSE_GOING_AWAY, CLOSE_NORMAL, SocketStream } from './socket-stream.js';
 
 export const SUBPROTOCOL = 'actormesh.v1';
 
@@ -65,7 +64,7 @@ export class MeshSocket {
     this.#logger = logger;
     this.#connection = new SocketStream(webSocket, grant);
     this.#session = mesh.publishing.openSession();
-    this.#connection.socket.onMessage((message) => {
+    webSocket.on('message', (message: Buffer) => {
       if (this.#isLeaving) return;
       const answered = this.#answer(message).finally(() => this.#unanswered.delete(answered));
       this.#unanswered.add(answered);
@@ -74,10 +73,10 @@ export class MeshSocket {
   }
 
   #consume(): void {
-    this.#connection.open(this.#mesh, {
+    this.#connection.startDelivering(this.#mesh, {
       usesCredit: true,
-      credit: () => this.#credit,
-      deliver: (batch) => this.#connection.socket.send(deliveriesMessage(batch)),
+      window: () => this.#credit,
+      deliver: (batch) => this.#connection.send(deliveriesMessage(batch)),
       end: () => void this.stop(),
     });
   }
@@ -91,8 +90,8 @@ export class MeshSocket {
   async #leave(code: number, reason: string): Promise<void> {
     this.#isLeaving = true;
     await Promise.all(this.#unanswered);
-    await this.#connection.close(false);
-    this.#connection.socket.close(code, reason);
+    await this.#connection.stopDelivering(false);
+    this.#connection.close(code, reason);
   }
 
   async #answer(message: Buffer): Promise<void> {
@@ -137,8 +136,7 @@ export class MeshSocket {
     if (given.resume) this.#session.resume();
     const args = [this.#context, given.topic, events, this.#session] as const;
     if (given.durability === 'full') return publishing.publish(...args);
-    await publishing.publishLocally(...args);
-    return undefined;
+    return publishing.publishLocally(...args);
   }
 
   /** Fails the session synchronously, since the next message may be read in this same tick. */
@@ -153,7 +151,7 @@ export class MeshSocket {
   }
 
   #send(message: object): void {
-    this.#connection.socket.send([JSON.stringify(message)]);
+    this.#connection.send([JSON.stringify(message)]);
   }
 }
 

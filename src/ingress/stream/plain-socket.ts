@@ -3,20 +3,18 @@ import { z } from 'zod';
 import { ignore } from '../../lib/async.js';
 import type { Mesh, Grant } from '../../mesh/index.js';
 import { entriesOf, parseJson } from '../json.js';
-import { CLOSE_GOING_AWAY } from './monitored-socket.js';
-import { SocketStream } from './socket-stream.js';
+import { CLOSE_GOING_AWAY, SocketStream } from './socket-stream.js';
 
 const ack = z.object({ type: z.literal('ack'), deliveryId: z.string() });
 
 /** EventMesh's WebSocket: one entry in each message, and acks that get no answer. */
 export function servePlainSocket(webSocket: WebSocket, mesh: Mesh, grant: Grant): void {
   const connection = new SocketStream(webSocket, grant);
-  const { socket } = connection;
-  connection.open(mesh, {
+  connection.startDelivering(mesh, {
     usesCredit: false,
-    credit: () => Infinity,
-    deliver: (batch) => entriesOf(batch).forEach((entry) => socket.send(entry)),
-    end: () => socket.close(CLOSE_GOING_AWAY, 'the server is stopping'),
+    window: () => Infinity,
+    deliver: (batch) => entriesOf(batch).forEach((entry) => connection.send(entry)),
+    end: () => connection.close(CLOSE_GOING_AWAY, 'the server is stopping'),
   });
 
   async function receive(message: Buffer): Promise<void> {
@@ -24,5 +22,5 @@ export function servePlainSocket(webSocket: WebSocket, mesh: Mesh, grant: Grant)
     await mesh.settling.settle(grant.context, [deliveryId], { kind: 'ack' });
   }
   // The protocol has no way to report a failure. An ack that is lost leads to a redelivery.
-  socket.onMessage((message) => void receive(message).catch(ignore));
+  webSocket.on('message', (message: Buffer) => void receive(message).catch(ignore));
 }

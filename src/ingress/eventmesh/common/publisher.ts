@@ -1,13 +1,7 @@
 import { entryOf, groupBy } from '../../../lib/collections.js';
 import type { Mesh, PublishSession, RequestContext } from '../../../mesh/index.js';
 import { MeshError } from '../../../model/errors.js';
-import {
-  attributesOf,
-  type MeshEvent,
-  parseEvent,
-  UNLIMITED,
-  withAttributes,
-} from '../../../model/event/index.js';
+import { attributesOf, parseEvent, UNLIMITED, withAttributes } from '../../../model/event/index.js';
 import type { AddressedEvent } from '../../../model/eventmesh/message.js';
 
 const REQUEST_MS_DEFAULT = 10_000;
@@ -36,14 +30,7 @@ export class AdapterPublisher {
   /** These clients' ids are not unique, so their events are not deduplicated. */
   async publish(all: readonly AddressedEvent[]): Promise<void> {
     const byTopic = groupBy(all, ({ topic }) => named(topic));
-    await Promise.all(
-      Array.from(byTopic, ([topic, own]) =>
-        this.#store(
-          topic,
-          own.map(({ event }) => event),
-        ),
-      ),
-    );
+    await Promise.all(Array.from(byTopic, ([topic, own]) => this.#store(topic, own)));
   }
 
   /** Resolves to the reply's JSON. The event's `ttl` is how long to wait, in units of `ttlUnitMs`. */
@@ -78,7 +65,8 @@ export class AdapterPublisher {
     await this.#mesh.requesting.reply(this.#context, String(emcorrelationid), event);
   }
 
-  async #store(topic: string, events: readonly MeshEvent[]): Promise<void> {
+  async #store(topic: string, own: readonly AddressedEvent[]): Promise<void> {
+    const events = own.map(({ event }) => event);
     const { publishing } = this.#mesh;
     const current = entryOf(this.#sessions, topic, () => ({
       session: publishing.openSession(),

@@ -97,13 +97,9 @@ export function servicesOf<R extends RequestTypes>(
     return schema.messageOf(reply, asked.topic, request);
   }
 
-  const consumersOf = ({
-    call,
-    context,
-    sender,
-  }: UnaryRequest<R['subscription'] | R['heartbeat']>) => [
-    ...(streams.get(clientKeyOf(call, context, sender)) ?? []),
-  ];
+  function consumersOf({ call, context, sender }: UnaryRequest<R['subscription' | 'heartbeat']>) {
+    return [...(streams.get(clientKeyOf(call, context, sender)) ?? [])];
+  }
 
   async function subscribe({ context, request, sender }: UnaryRequest<R['subscription']>) {
     const { url, items } = schema.subscriptionIn(request);

@@ -1,5 +1,5 @@
 import type { FastifyRequest } from 'fastify';
-import type { Mesh, RequestContext } from '../../../mesh/index.js';
+import type { Mesh } from '../../../mesh/index.js';
 import { messageOfEvent } from '../../../model/eventmesh/message.js';
 import { contextOf, hangUpOf, type Routes } from '../../routing.js';
 import { itemsSchema, topicNames } from '../common/items.js';
@@ -10,73 +10,58 @@ import { answer, FAILED, withRetCodes } from './ret-codes.js';
 
 // What the SDKs send: a form to /, whose header `code` names the operation.
 
-interface FormRequest {
-  readonly mesh: Mesh;
-  readonly context: RequestContext;
-  readonly publisher: AdapterPublisher;
-  readonly form: Form;
-  readonly request: FastifyRequest;
-}
-
-/** If it resolves to a text, that is the answer's `retMsg`. */
-type FormOperation = readonly [failureCode: number, run: (call: FormRequest) => Promise<unknown>];
-
-const endpointIn = (form: Form) => ({ group: form.text('consumerGroup'), url: form.text('url') });
-
-async function requestReply({ publisher, form, request }: FormRequest): Promise<string> {
-  const asked = form.event('topic', 'content');
-  const reply = await publisher.request(asked, hangUpOf(request));
-  const { topic, content, properties } = messageOfEvent(reply, asked.topic);
-  return JSON.stringify({ topic, body: content, properties });
-}
-
-const OPERATIONS = new Map<unknown, FormOperation>([
-  ['101', [FAILED.request, requestReply]],
-  ['102', [FAILED.batch, ({ publisher, form }) => publisher.publish(form.events())]],
-  [
-    '104',
-    [FAILED.publish, ({ publisher, form }) => publisher.publish([form.event('topic', 'content')])],
-  ],
-  ['107', [FAILED.batch, ({ publisher, form }) => publisher.publish([form.event('topic', 'msg')])]],
-  // Webhooks are durable, so a heartbeat has nothing to keep alive.
-  ['203', [FAILED.heartbeat, () => Promise.resolve()]],
-  [
-    '206',
-    [
-      FAILED.subscribe,
-      ({ mesh, context, form }) =>
-        subscribeWebhook(mesh, context, endpointIn(form), form.json('topic', itemsSchema)),
-    ],
-  ],
-  [
-    '207',
-    [
-      FAILED.unsubscribe,
-      ({ mesh, context, form }) =>
-        unsubscribeWebhook(mesh, context, endpointIn(form), form.json('topic', topicNames)),
-    ],
-  ],
-  [
-    '301',
-    [FAILED.reply, ({ publisher, form }) => publisher.reply(form.event('origtopic', 'content'))],
-  ],
+/** The codes that are served, each with the `retCode` of its failure. */
+const FAILED_BY_CODE = new Map<unknown, number>([
+  ['101', FAILED.request],
+  ['102', FAILED.batch],
+  ['104', FAILED.publish],
+  ['107', FAILED.batch],
+  ['203', FAILED.heartbeat],
+  ['206', FAILED.subscribe],
+  ['207', FAILED.unsubscribe],
+  ['301', FAILED.reply],
 ]);
 
+/** If it resolves to a text, that is the answer's `retMsg`. */
+async function run(mesh: Mesh, request: FastifyRequest): Promise<unknown> {
+  const context = contextOf(request);
+  const form = new Form(request.body as Buffer, request.headers, mesh.limits);
+  const publisher = new AdapterPublisher(mesh, context);
+  const webhook = () => ({ group: form.text('consumerGroup'), url: form.text('url') });
+  switch (request.headers.code) {
+    case '101': {
+      const asked = form.event('topic', 'content');
+      const reply = await publisher.request(asked, hangUpOf(request));
+      const { topic, content, properties } = messageOfEvent(reply, asked.topic);
+      return JSON.stringify({ topic, body: content, properties });
+    }
+    case '102':
+      return publisher.publish(form.events());
+    case '104':
+      return publisher.publish([form.event('topic', 'content')]);
+    case '107':
+      return publisher.publish([form.event('topic', 'msg')]);
+    case '206':
+      return subscribeWebhook(mesh, context, webhook(), form.json('topic', itemsSchema));
+    case '207':
+      return unsubscribeWebhook(mesh, context, webhook(), form.json('topic', topicNames));
+    case '301':
+      return publisher.reply(form.event('origtopic', 'content'));
+    default:
+      // A heartbeat. Webhooks are durable, so it has nothing to keep alive.
+      return undefined;
+  }
+}
+
 export const codeRoutes: Routes = (app, mesh) => {
+  const codes = [...FAILED_BY_CODE.keys()].join(', ');
   const options = withRetCodes(
-    ({ headers }) => OPERATIONS.get(headers.code)?.[0] ?? FAILED.unknownCode,
+    ({ headers }) => FAILED_BY_CODE.get(headers.code) ?? FAILED.unknownCode,
   );
   app.post('/', options, async (request) => {
-    const [, run] = OPERATIONS.get(request.headers.code) ?? [];
-    if (!run)
-      return answer(
-        `the header 'code' must be one of ${[...OPERATIONS.keys()].join(', ')}`,
-        FAILED.unknownCode,
-      );
-    const context = contextOf(request);
-    const form = new Form(request.body as Buffer, request.headers, mesh.limits);
-    const publisher = new AdapterPublisher(mesh, context);
-    const result = await run({ mesh, context, form, request, publisher });
+    if (!FAILED_BY_CODE.has(request.headers.code))
+      return answer(`the header 'code' must be one of ${codes}`, FAILED.unknownCode);
+    const result = await run(mesh, request);
     return answer(typeof result === 'string' ? result : undefined);
   });
 };

@@ -1,5 +1,4 @@
 import { z } from 'zod';
-import type { HeldTask } from '../../../mesh/index.js';
 import { partOf } from '../../../model/agents/a2a.js';
 import {
   artifactSchema,
@@ -61,18 +60,12 @@ const answer = anyAnswer.refine(
   lacksState,
 );
 
-function heldTaskOf(id: string, { taskEpoch, instance }: z.infer<typeof holder>): HeldTask {
-  return { id, epoch: taskEpoch, instance: instance ?? null };
+function heldTaskOf({ params, body }: { params: { id: string }; body: z.infer<typeof holder> }) {
+  return { id: params.id, epoch: body.taskEpoch, instance: body.instance ?? null };
 }
 
-function answerOf({
-  taskEpoch: epoch,
-  state,
-  data,
-  updates = [],
-  updateId,
-  memo,
-}: z.infer<typeof answer>): AgentReply {
+function answerOf(body: z.infer<typeof answer>): AgentReply {
+  const { taskEpoch: epoch, state, data, updates = [], updateId, memo } = body;
   const part = data === undefined || data === null ? undefined : partOf(data);
   const plain = state ? [plainChange(state, part, { epoch, messageId: crypto.randomUUID() })] : [];
   return { changes: [...updates, ...plain], updateId, memo };
@@ -88,13 +81,9 @@ export const replyRoutes: Routes = (app, mesh) => {
       response: { 200: z.object({ taskId: z.string(), state: z.string() }) },
     }),
     async (request) => {
-      const { params, body } = request;
-      const { state } = await mesh.serving.reply(
-        contextOf(request),
-        heldTaskOf(params.id, body),
-        answerOf(body),
-      );
-      return { taskId: params.id, state: upperCaseOf(state) };
+      const task = heldTaskOf(request);
+      const { state } = await mesh.serving.reply(contextOf(request), task, answerOf(request.body));
+      return { taskId: task.id, state: upperCaseOf(state) };
     },
   );
 
@@ -106,8 +95,8 @@ export const replyRoutes: Routes = (app, mesh) => {
       response: { 200: described<Assignment>({ type: 'object' }) },
     }),
     (request) => {
-      const { params, body } = request;
-      return mesh.serving.take(contextOf(request), heldTaskOf(params.id, body), answerOf(body));
+      const task = heldTaskOf(request);
+      return mesh.serving.take(contextOf(request), task, answerOf(request.body));
     },
   );
 
@@ -119,13 +108,8 @@ export const replyRoutes: Routes = (app, mesh) => {
       response: { 200: status('held') },
     }),
     async (request) => {
-      const { params, body } = request;
-      await mesh.serving.hold(
-        contextOf(request),
-        heldTaskOf(params.id, body),
-        body.waitMs,
-        hangUpOf(request),
-      );
+      const task = heldTaskOf(request);
+      await mesh.serving.hold(contextOf(request), task, request.body.waitMs, hangUpOf(request));
       return { status: 'held' } as const;
     },
   );
