@@ -1,17 +1,8 @@
 import { stringify } from 'lossless-json';
 import { messageOf } from '../../../../lib/errors.js';
 import { BadSetting, Refused } from '../../../index.js';
-import { groupedByRange, isTime, type ValueRange, type RisingType } from '../rising-column.js';
-import type {
-  SqlColumn,
-  PageRequest,
-  PageRow,
-  TableSchema,
-  SqlTable,
-  TableConfig,
-  RowValues,
-  TransactionMonitor,
-} from '../table.js';
+import { groupedByRange, isTime, type RisingType } from '../rising-column.js';
+import type { RowValues, SqlColumn, SqlTable, TableConfig } from '../table.js';
 import { errnoOf, MysqlConnection, type Parameter } from './connection.js';
 import { mysqlMonitor } from './transactions.js';
 import { baseOf, fromMysql } from './values.js';
@@ -45,149 +36,131 @@ type ColumnDescription = Record<'Field' | 'Type' | 'Null' | 'Extra', string>;
 const quote = (name: string) => `\`${name.replaceAll('`', '``')}\``;
 const listOf = (columns: readonly SqlColumn[]) => columns.map(({ name }) => quote(name)).join(', ');
 
-export class MysqlTable implements SqlTable {
-  readonly #connection: MysqlConnection;
-  readonly #config: TableConfig;
-  readonly #name: string;
-
-  private constructor(connection: MysqlConnection, config: TableConfig) {
-    const { schema, table } = config;
-    this.#config = config;
-    this.#connection = connection;
-    this.#name = (schema ? `${quote(schema)}.` : '') + quote(table);
+export async function openMysqlTable(config: TableConfig, signal: AbortSignal): Promise<SqlTable> {
+  const connection = await MysqlConnection.open(config, signal);
+  try {
+    // Inside a transaction, each poll would see the same snapshot.
+    await connection.query(`${SESSION}, autocommit = 1`);
+  } catch (error) {
+    connection.close();
+    throw error;
   }
+  const table = (config.schema ? `${quote(config.schema)}.` : '') + quote(config.table);
 
-  static async open(config: TableConfig, signal: AbortSignal): Promise<SqlTable> {
-    const connection = await MysqlConnection.open(config, signal);
-    try {
-      // Inside a transaction, each poll would see the same snapshot.
-      await connection.query(`${SESSION}, autocommit = 1`);
-      return new MysqlTable(connection, config);
-    } catch (error) {
-      connection.close();
-      throw error;
-    }
-  }
+  return {
+    async describe() {
+      try {
+        const columns = await connection.query<ColumnDescription>(`SHOW COLUMNS FROM ${table}`);
+        const key = await connection.query<{ Column_name: string }>(
+          `SHOW KEYS FROM ${table} WHERE Key_name = 'PRIMARY'`,
+        );
+        return { columns: columns.map(columnOf), primaryKey: key.map((part) => part.Column_name) };
+      } catch (error) {
+        throw errnoOf(error) === NO_SUCH_TABLE ? new BadSetting('table', error) : error;
+      }
+    },
 
-  async describe(): Promise<TableSchema> {
-    try {
-      const columns = await this.#connection.query<ColumnDescription>(
-        `SHOW COLUMNS FROM ${this.#name}`,
+    async highestIn(column, ranges) {
+      const name = `t.${quote(column.name)}`;
+      const rows = await connection.query<{ highest: string }>(
+        `SELECT CAST(MAX(${name}) AS CHAR) AS highest FROM ${table} t
+         ${groupedByRange(name, isTime(column.risingType), ranges)}`,
       );
-      const key = await this.#connection.query<{ Column_name: string }>(
-        `SHOW KEYS FROM ${this.#name} WHERE Key_name = 'PRIMARY'`,
+      return rows.map(({ highest }) => highest);
+    },
+
+    async clock(zone) {
+      const local = (time: string) =>
+        `CAST(CONVERT_TZ(${time}, '+00:00', ${zone ? '?' : '@@global.time_zone'}) AS CHAR)`;
+      // The server knows zones by name only once their tables have been loaded.
+      const given = zone?.toUpperCase() === 'UTC' ? '+00:00' : zone;
+      const [times = []] = await connection.execute(
+        `SELECT CAST(NOW(6) AS CHAR), ${local('NOW(6)')}, ${local('NOW(6) + INTERVAL 1 HOUR')}`,
+        given ? [given, given] : [],
       );
-      return { columns: columns.map(columnOf), primaryKey: key.map((part) => part.Column_name) };
-    } catch (error) {
-      throw errnoOf(error) === NO_SUCH_TABLE ? new BadSetting('table', error) : error;
-    }
-  }
+      if (!times.includes(null)) return times as string[];
+      throw new BadSetting('timeZone', `the server knows no zone "${zone ?? ''}"`);
+    },
 
-  async highestIn(column: SqlColumn, ranges: readonly ValueRange[]): Promise<string[]> {
-    const name = `t.${quote(column.name)}`;
-    const rows = await this.#connection.query<{ highest: string }>(
-      `SELECT CAST(MAX(${name}) AS CHAR) AS highest FROM ${this.#name} t
-       ${groupedByRange(name, isTime(column.risingType), ranges)}`,
-    );
-    return rows.map(({ highest }) => highest);
-  }
+    monitorOf(this: SqlTable, column) {
+      return mysqlMonitor(connection, this, config, column);
+    },
 
-  async clock(zone: string | undefined): Promise<string[]> {
-    const local = (time: string) =>
-      `CAST(CONVERT_TZ(${time}, '+00:00', ${zone ? '?' : '@@global.time_zone'}) AS CHAR)`;
-    // The server knows zones by name only once their tables have been loaded.
-    const given = zone?.toUpperCase() === 'UTC' ? '+00:00' : zone;
-    const [times = []] = await this.#connection.execute(
-      `SELECT CAST(NOW(6) AS CHAR), ${local('NOW(6)')}, ${local('NOW(6) + INTERVAL 1 HOUR')}`,
-      given ? [given, given] : [],
-    );
-    if (!times.includes(null)) return times as string[];
-    throw new BadSetting('timeZone', `the server knows no zone "${zone ?? ''}"`);
-  }
-
-  monitorOf(column: SqlColumn): TransactionMonitor {
-    return mysqlMonitor(this.#connection, this, this.#config, column);
-  }
-
-  async readPage(request: PageRequest): Promise<PageRow[]> {
-    const { columns, order, after, upTo, limit, isDescending } = request;
-    const [rising] = order;
-    const within =
-      upTo === undefined ? `${quote(rising.name)} IS NOT NULL` : compared(rising, '<=');
-    // MariaDB uses no index for `(a, b) > (?, ?)`, so it is spelled out.
-    const alternatives = order
-      .slice(0, after?.length)
-      .map((last, index) =>
-        [...order.slice(0, index).map((tied) => compared(tied, '=')), compared(last, '>')].join(
-          ' AND ',
+    async readPage({ columns, order, after, upTo, limit, isDescending }) {
+      const [rising] = order;
+      const within =
+        upTo === undefined ? `${quote(rising.name)} IS NOT NULL` : compared(rising, '<=');
+      // MariaDB uses no index for `(a, b) > (?, ?)`, so it is spelled out.
+      const alternatives = order
+        .slice(0, after?.length)
+        .map((last, index) =>
+          [...order.slice(0, index).map((tied) => compared(tied, '=')), compared(last, '>')].join(
+            ' AND ',
+          ),
+        );
+      const rows = await connection.execute(
+        `SELECT ${order.map(asText).join(', ')}, ${listOf(columns)} FROM ${table}
+         WHERE ${within} ${after ? `AND (${alternatives.join(' OR ')})` : ''}
+         ORDER BY ${listOf(order)} ${isDescending ? 'DESC' : ''} LIMIT ${limit}`,
+        [
+          ...(upTo === undefined ? [] : [upTo]),
+          ...(after?.flatMap((_, index) => after.slice(0, index + 1)) ?? []),
+        ],
+      );
+      return rows.map((row) => ({
+        sortKey: row.slice(0, order.length) as string[],
+        data: Object.fromEntries(
+          columns.map(({ name, type }, at) => [name, fromMysql(type, row[order.length + at])]),
         ),
+      }));
+    },
+
+    async upsert(columns, key, rows) {
+      const slots = columns.map(({ type }) =>
+        baseOf(type) === 'bit' ? 'CAST(? AS UNSIGNED)' : '?',
       );
-    const rows = await this.#connection.execute(
-      `SELECT ${order.map(asText).join(', ')}, ${listOf(columns)} FROM ${this.#name}
-       WHERE ${within} ${after ? `AND (${alternatives.join(' OR ')})` : ''}
-       ORDER BY ${listOf(order)} ${isDescending ? 'DESC' : ''} LIMIT ${limit}`,
-      [
-        ...(upTo === undefined ? [] : [upTo]),
-        ...(after?.flatMap((_, index) => after.slice(0, index + 1)) ?? []),
-      ],
-    );
-    return rows.map((row) => ({
-      sortKey: row.slice(0, order.length) as string[],
-      data: Object.fromEntries(
-        columns.map(({ name, type }, at) => [name, fromMysql(type, row[order.length + at])]),
-      ),
-    }));
-  }
+      const updates = columns.map(({ name }) => {
+        const column = quote(name);
+        if (!key.includes(name)) return `${column} = VALUES(${column})`;
+        // A clash on any unique key comes here. Rather than overwrite another row, it is made to fail.
+        return `${column} = IF(${column} = VALUES(${column}), VALUES(${column}), (SELECT NULL UNION ALL SELECT NULL))`;
+      });
+      await connection.execute(
+        `INSERT INTO ${table} (${listOf(columns)})
+         VALUES ${rows.map(() => `(${slots.join(', ')})`).join(', ')}
+         ON DUPLICATE KEY UPDATE ${updates.join(', ')}`,
+        parametersOf(columns, rows),
+      );
+    },
 
-  async upsert(
-    columns: readonly SqlColumn[],
-    key: readonly string[],
-    rows: RowValues[],
-  ): Promise<void> {
-    const slots = columns.map(({ type }) => (baseOf(type) === 'bit' ? 'CAST(? AS UNSIGNED)' : '?'));
-    const updates = columns.map(({ name }) => {
-      const column = quote(name);
-      if (!key.includes(name)) return `${column} = VALUES(${column})`;
-      // A clash on any unique key comes here. Rather than overwrite another row, it is made to fail.
-      return `${column} = IF(${column} = VALUES(${column}), VALUES(${column}), (SELECT NULL UNION ALL SELECT NULL))`;
-    });
-    await this.#connection.execute(
-      `INSERT INTO ${this.#name} (${listOf(columns)})
-       VALUES ${rows.map(() => `(${slots.join(', ')})`).join(', ')}
-       ON DUPLICATE KEY UPDATE ${updates.join(', ')}`,
-      parametersOf(columns, rows),
-    );
-  }
+    async remove(key, rows) {
+      const isRow = key
+        .map(({ name, type }) => `${quote(name)} = ${exactSlot(type)}`)
+        .join(' AND ');
+      await connection.execute(
+        `DELETE FROM ${table} WHERE ${rows.map(() => isRow).join(' OR ')}`,
+        parametersOf(key, rows),
+      );
+      // Even in strict mode MariaDB only warns that it took "abc" for 0, and deletes that row.
+      const warnings = await connection.query<{ Code: number; Message: string }>('SHOW WARNINGS');
+      const misread = warnings.find(({ Code }) => MISREAD_ERRNOS.has(Code));
+      if (misread) throw new Refused(misread.Message);
+    },
 
-  async remove(key: readonly SqlColumn[], rows: RowValues[]): Promise<void> {
-    const isRow = key.map(({ name, type }) => `${quote(name)} = ${exactSlot(type)}`).join(' AND ');
-    await this.#connection.execute(
-      `DELETE FROM ${this.#name} WHERE ${rows.map(() => isRow).join(' OR ')}`,
-      parametersOf(key, rows),
-    );
-    // Even in strict mode MariaDB only warns that it took "abc" for 0, and deletes that row.
-    const warnings = await this.#connection.query<{ Code: number; Message: string }>(
-      'SHOW WARNINGS',
-    );
-    const misread = warnings.find(({ Code }) => MISREAD_ERRNOS.has(Code));
-    if (misread) throw new Refused(misread.Message);
-  }
+    async control(statement) {
+      await connection.query(statement);
+    },
 
-  async control(statement: string): Promise<void> {
-    await this.#connection.query(statement);
-  }
+    refusalOf(error) {
+      if (error instanceof Refused) return error.message;
+      if (errnoOf(error) === SUBQUERY_HAS_TWO_ROWS) return 'another row has the same unique value';
+      const { sqlState = '' } = error as { sqlState?: string };
+      const isRefusal = REFUSAL_STATE.test(sqlState) || REFUSAL_ERRNOS.has(errnoOf(error));
+      return isRefusal ? messageOf(error) : undefined;
+    },
 
-  refusalOf(error: unknown): string | undefined {
-    if (error instanceof Refused) return error.message;
-    if (errnoOf(error) === SUBQUERY_HAS_TWO_ROWS) return 'another row has the same unique value';
-    const { sqlState = '' } = error as { sqlState?: string };
-    const isRefusal = REFUSAL_STATE.test(sqlState) || REFUSAL_ERRNOS.has(errnoOf(error));
-    return isRefusal ? messageOf(error) : undefined;
-  }
-
-  close(): void {
-    this.#connection.close();
-  }
+    close: () => connection.close(),
+  };
 }
 
 function columnOf({ Field: name, Type: type, Null, Extra }: ColumnDescription): SqlColumn {

@@ -56,7 +56,7 @@ export function mysqlMonitor(
 
       const [[engine] = []] = (await connection.execute(
         `SELECT IFNULL(ENGINE, '') FROM information_schema.TABLES
-       WHERE TABLE_SCHEMA = IFNULL(?, DATABASE()) AND TABLE_NAME = ?`,
+         WHERE TABLE_SCHEMA = IFNULL(?, DATABASE()) AND TABLE_NAME = ?`,
         [config.schema ?? null, config.table],
       )) as string[][];
       if (engine && !ENGINES.test(engine))

@@ -4,18 +4,9 @@ import pg from 'pg';
 import { ignore } from '../../../../lib/async.js';
 import { BadSetting, Json } from '../../../index.js';
 import { badLogin } from '../../common/database.js';
-import { groupedByRange, isTime, type ValueRange } from '../rising-column.js';
+import { groupedByRange, isTime } from '../rising-column.js';
 import { addressOf, CONNECT_TIMEOUT_MS, QUERY_TIMEOUT_MS } from '../server.js';
-import type {
-  SqlColumn,
-  PageRequest,
-  PageRow,
-  TableSchema,
-  SqlTable,
-  TableConfig,
-  RowValues,
-  TransactionMonitor,
-} from '../table.js';
+import type { RowValues, SqlColumn, SqlTable, TableConfig } from '../table.js';
 import { postgresMonitor } from './transactions.js';
 
 // PostgreSQL converts rows to and from JSON itself, so no value passes through a JavaScript type.
@@ -49,143 +40,129 @@ const SYNTAX_ERROR = '42601';
 const BAD_LOGIN = /^28/;
 const NO_SUCH_DATABASE = '3D000';
 
+type ColumnDescription = SqlColumn & { keyIndex: number | null };
+
 const quote = pg.escapeIdentifier;
 const listOf = (columns: readonly SqlColumn[], prefix = '') =>
   columns.map(({ name }) => prefix + quote(name)).join(', ');
 const codeOf = (error: unknown) => (error instanceof pg.DatabaseError && error.code) || '';
 
-export class PostgresTable implements SqlTable {
-  readonly #client: pg.Client;
-  readonly #name: string;
-
-  private constructor(client: pg.Client, { schema, table }: TableConfig) {
-    this.#client = client;
-    this.#name = (schema ? `${quote(schema)}.` : '') + quote(table);
+export async function openPostgresTable(
+  config: TableConfig,
+  signal: AbortSignal,
+): Promise<SqlTable> {
+  const { tls, password, ...address } = await addressOf(config, 5432);
+  const client = new pg.Client({
+    ...address,
+    // Given empty text, pg would send the worker's PGPASSWORD or .pgpass.
+    password: () => password,
+    ssl: tls ? { ...tls, host: address.host } : false,
+    stream: () => new Socket({ signal }),
+    application_name: 'actormesh',
+    connectionTimeoutMillis: CONNECT_TIMEOUT_MS,
+    query_timeout: QUERY_TIMEOUT_MS,
+    keepAlive: true,
+  });
+  // The next query fails too.
+  client.on('error', ignore);
+  try {
+    await client.connect();
+    await client.query(SESSION);
+  } catch (error) {
+    await client.end();
+    if (BAD_LOGIN.test(codeOf(error))) throw badLogin(config, error);
+    throw codeOf(error) === NO_SUCH_DATABASE ? new BadSetting('url', error) : error;
   }
+  const table = (config.schema ? `${quote(config.schema)}.` : '') + quote(config.table);
 
-  static async open(config: TableConfig, signal: AbortSignal): Promise<SqlTable> {
-    const { tls, password, ...address } = await addressOf(config, 5432);
-    const client = new pg.Client({
-      ...address,
-      // Given empty text, pg would send the worker's PGPASSWORD or .pgpass.
-      password: () => password,
-      ssl: tls ? { ...tls, host: address.host } : false,
-      stream: () => new Socket({ signal }),
-      application_name: 'actormesh',
-      connectionTimeoutMillis: CONNECT_TIMEOUT_MS,
-      query_timeout: QUERY_TIMEOUT_MS,
-      keepAlive: true,
-    });
-    // The next query fails too.
-    client.on('error', ignore);
-    try {
-      await client.connect();
-      await client.query(SESSION);
-      return new PostgresTable(client, config);
-    } catch (error) {
-      await client.end();
-      if (BAD_LOGIN.test(codeOf(error))) throw badLogin(config, error);
-      throw codeOf(error) === NO_SUCH_DATABASE ? new BadSetting('url', error) : error;
-    }
-  }
+  return {
+    async describe() {
+      const { rows } = await client.query<ColumnDescription>(DESCRIBE, [table]);
+      if (rows.length === 0) throw new BadSetting('table', `there is no table ${table}`);
+      const key = rows.filter(({ keyIndex }) => keyIndex !== null);
+      key.sort((a, b) => Number(a.keyIndex) - Number(b.keyIndex));
+      const columns = rows.map((row) => ({ ...row, risingType: row.risingType ?? undefined }));
+      return { columns, primaryKey: key.map(({ name }) => name) };
+    },
 
-  async describe(): Promise<TableSchema> {
-    const { rows } = await this.#client.query<SqlColumn & { keyIndex: number | null }>(DESCRIBE, [
-      this.#name,
-    ]);
-    if (rows.length === 0) throw new BadSetting('table', `there is no table ${this.#name}`);
-    const key = rows.filter(({ keyIndex }) => keyIndex !== null);
-    key.sort((a, b) => Number(a.keyIndex) - Number(b.keyIndex));
-    const columns = rows.map((row) => ({ ...row, risingType: row.risingType ?? undefined }));
-    return { columns, primaryKey: key.map(({ name }) => name) };
-  }
-
-  async highestIn(column: SqlColumn, ranges: readonly ValueRange[]): Promise<string[]> {
-    const name = `t.${quote(column.name)}`;
-    const { rows } = await this.#client.query<{ highest: string }>(
-      `SELECT max(${name})::text AS highest FROM ${this.#name} t
-       ${groupedByRange(name, isTime(column.risingType), ranges)}`,
-    );
-    return rows.map(({ highest }) => highest);
-  }
-
-  async clock(zone: string | undefined): Promise<string[]> {
-    // As text, an offset would count westwards.
-    const given = /^[+-]/.test(zone ?? '') ? '$1::interval' : '$1::text';
-    const ofServer = `SELECT reset_val FROM pg_settings WHERE name = 'TimeZone'`;
-    try {
-      const { rows } = await this.#client.query<{ times: string[] }>(
-        `SELECT ARRAY[timezone('UTC', now()), timezone(zone, now()),
-           timezone(zone, now() + '1 hour')]::text[] AS times
-         FROM (${zone ? `SELECT ${given}` : ofServer}) chosen (zone)`,
-        zone ? [zone] : [],
+    async highestIn(column, ranges) {
+      const name = `t.${quote(column.name)}`;
+      const { rows } = await client.query<{ highest: string }>(
+        `SELECT max(${name})::text AS highest FROM ${table} t
+         ${groupedByRange(name, isTime(column.risingType), ranges)}`,
       );
-      return rows[0]?.times ?? [];
-    } catch (error) {
-      throw BAD_DATA.test(codeOf(error)) ? new BadSetting('timeZone', error) : error;
-    }
-  }
+      return rows.map(({ highest }) => highest);
+    },
 
-  monitorOf(column: SqlColumn): TransactionMonitor {
-    return postgresMonitor(this.#client, this.#name, column);
-  }
+    async clock(zone) {
+      // As text, an offset would count westwards.
+      const given = /^[+-]/.test(zone ?? '') ? '$1::interval' : '$1::text';
+      const ofServer = `SELECT reset_val FROM pg_settings WHERE name = 'TimeZone'`;
+      try {
+        const { rows } = await client.query<{ times: string[] }>(
+          `SELECT ARRAY[timezone('UTC', now()), timezone(zone, now()),
+             timezone(zone, now() + '1 hour')]::text[] AS times
+           FROM (${zone ? `SELECT ${given}` : ofServer}) chosen (zone)`,
+          zone ? [zone] : [],
+        );
+        return rows[0]?.times ?? [];
+      } catch (error) {
+        throw BAD_DATA.test(codeOf(error)) ? new BadSetting('timeZone', error) : error;
+      }
+    },
 
-  async readPage(request: PageRequest): Promise<PageRow[]> {
-    const { columns, order, after, upTo, limit, isDescending } = request;
-    const texts = order.map(({ name }) => `t.${quote(name)}::text`).join(', ');
-    const values = [...(after ?? []), ...(upTo === undefined ? [] : [upTo])];
-    const within = upTo === undefined ? 'IS NOT NULL' : `<= $${values.length}`;
-    const slots = after?.map((_, index) => `$${index + 1}`).join(', ');
-    const past = slots ? `AND (${listOf(order.slice(0, after?.length), 't.')}) > (${slots})` : '';
-    const { rows } = await this.#client.query<{ sortKey: string[]; json: string }>(
-      `SELECT ARRAY[${texts}] AS "sortKey",
-         (SELECT to_json(r.*) FROM (SELECT ${columns.map(selected).join(', ')}) r)::text AS json
-       FROM ${this.#name} t
-       WHERE t.${quote(order[0].name)} ${within} ${past}
-       ORDER BY ${listOf(order, 't.')} ${isDescending ? 'DESC' : ''} LIMIT ${limit}`,
-      values,
-    );
-    return rows.map(({ sortKey, json }) => ({ sortKey, data: new Json(json) }));
-  }
+    monitorOf: (column) => postgresMonitor(client, table, column),
 
-  async upsert(
-    columns: readonly SqlColumn[],
-    key: readonly string[],
-    rows: RowValues[],
-  ): Promise<void> {
-    const updates = columns
-      .filter(({ name, isFixed }) => !isFixed && !key.includes(name))
-      .map(({ name }) => `${quote(name)} = excluded.${quote(name)}`);
-    await this.#client.query(
-      `INSERT INTO ${this.#name} AS t (${listOf(columns)}) OVERRIDING SYSTEM VALUE
-       SELECT * FROM ${boundRows(columns)}
-       ON CONFLICT (${key.map((name) => quote(name)).join(', ')})
-       DO ${updates.length > 0 ? `UPDATE SET ${updates.join(', ')}` : 'NOTHING'}`,
-      [jsonOf(columns, rows)],
-    );
-  }
+    async readPage({ columns, order, after, upTo, limit, isDescending }) {
+      const texts = order.map(({ name }) => `t.${quote(name)}::text`).join(', ');
+      const values = [...(after ?? []), ...(upTo === undefined ? [] : [upTo])];
+      const within = upTo === undefined ? 'IS NOT NULL' : `<= $${values.length}`;
+      const slots = after?.map((_, index) => `$${index + 1}`).join(', ');
+      const past = slots ? `AND (${listOf(order.slice(0, after?.length), 't.')}) > (${slots})` : '';
+      const { rows } = await client.query<{ sortKey: string[]; json: string }>(
+        `SELECT ARRAY[${texts}] AS "sortKey",
+           (SELECT to_json(r.*) FROM (SELECT ${columns.map(selected).join(', ')}) r)::text AS json
+         FROM ${table} t
+         WHERE t.${quote(order[0].name)} ${within} ${past}
+         ORDER BY ${listOf(order, 't.')} ${isDescending ? 'DESC' : ''} LIMIT ${limit}`,
+        values,
+      );
+      return rows.map(({ sortKey, json }) => ({ sortKey, data: new Json(json) }));
+    },
 
-  async remove(key: readonly SqlColumn[], rows: RowValues[]): Promise<void> {
-    await this.#client.query(
-      `DELETE FROM ${this.#name} WHERE (${listOf(key)}) IN (SELECT * FROM ${boundRows(key)})`,
-      [jsonOf(key, rows)],
-    );
-  }
+    async upsert(columns, key, rows) {
+      const updates = columns
+        .filter(({ name, isFixed }) => !isFixed && !key.includes(name))
+        .map(({ name }) => `${quote(name)} = excluded.${quote(name)}`);
+      await client.query(
+        `INSERT INTO ${table} AS t (${listOf(columns)}) OVERRIDING SYSTEM VALUE
+         SELECT * FROM ${boundRows(columns)}
+         ON CONFLICT (${key.map((name) => quote(name)).join(', ')})
+         DO ${updates.length > 0 ? `UPDATE SET ${updates.join(', ')}` : 'NOTHING'}`,
+        [jsonOf(columns, rows)],
+      );
+    },
 
-  async control(statement: string): Promise<void> {
-    await this.#client.query(statement);
-  }
+    async remove(key, rows) {
+      await client.query(
+        `DELETE FROM ${table} WHERE (${listOf(key)}) IN (SELECT * FROM ${boundRows(key)})`,
+        [jsonOf(key, rows)],
+      );
+    },
 
-  refusalOf(error: unknown): string | undefined {
-    if (!(error instanceof pg.DatabaseError)) return undefined;
-    // Some types, such as tsvector, report a bad value as a syntax error. A real one has a position or a function.
-    const isMalformed = error.code === SYNTAX_ERROR && !error.position && !error.where;
-    return isMalformed || REFUSAL.test(codeOf(error)) ? error.message : undefined;
-  }
+    async control(statement) {
+      await client.query(statement);
+    },
 
-  close(): Promise<void> {
-    return this.#client.end();
-  }
+    refusalOf(error) {
+      if (!(error instanceof pg.DatabaseError)) return undefined;
+      // tsvector, for one, reports a bad value as a syntax error, but with no position or function.
+      const isMalformed = error.code === SYNTAX_ERROR && !error.position && !error.where;
+      return isMalformed || REFUSAL.test(codeOf(error)) ? error.message : undefined;
+    },
+
+    close: () => client.end(),
+  };
 }
 
 function selected({ name, kind }: SqlColumn): string {
