@@ -116,7 +116,7 @@ export class ApiClient {
       retryForMs: RETRY_FOR_MS,
       delayMsAfter: (error, failures) =>
         error instanceof ApiError && error.isTransient && this.#hasConnected
-          ? (error.response?.retryAfterMs ?? retryDelayMs(clock, failures))
+          ? Math.max(error.response?.retryAfterMs ?? 0, retryDelayMs(clock, failures))
           : undefined,
       onRetry({ message }, failures) {
         if (failures === 1) onFirstRetry(message);

@@ -8,7 +8,16 @@ import { curlAgent, reply, send, show, startAgent, wait } from '../agents/suppor
 import { startGated } from '../security/gate/support.js';
 import { scratchFolder } from '../support/folders.js';
 import { eventually } from '../support/wait.js';
-import { AS_TERMINAL, closedUrl, failsWith, run, scratchFile, start } from './support.js';
+import {
+  AS_TERMINAL,
+  closedUrl,
+  failsWith,
+  run,
+  scratchFile,
+  sendJson,
+  start,
+  startStub,
+} from './support.js';
 
 const { server, shop: api, operator } = await startGated(t);
 const token = 'shop-secret';
@@ -189,4 +198,15 @@ t.test('lost connections make one task, and an answer with each piece once', asy
     { sequence: 2, artifact: { id: 'a', append: true, content: 'one ' } },
   ]);
   t.strictSame((await operator.admin('GET', `${path}&after=2`)).updates, updates.slice(2));
+});
+
+t.test('ask backs off even if Retry-After asks for no wait', async (t) => {
+  const arrivalsMs = [];
+  const { url } = await startStub(t, (_request, _body, response) => {
+    const status = arrivalsMs.push(performance.now()) < 5 ? 503 : 400;
+    sendJson(response, status, { error: 'no', code: 'UNAVAILABLE' }, { 'retry-after': '0' });
+  });
+  t.equal((await ask(['any', 'hello', '--url', url])).code, 1);
+  // With the least jitter, the four waits are 25, 50, 100 and 200 ms.
+  t.ok(arrivalsMs[4] - arrivalsMs[0] > 350);
 });

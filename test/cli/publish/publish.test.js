@@ -136,7 +136,7 @@ t.test('a pipe is not read far ahead of a server that does not answer', async (t
   const feed = () => stdin.write(piece, (error) => !error && ++taken < 1000 && feed());
   stdin.on('error', () => {});
   feed();
-  await eventually(() => requests > 100);
+  await eventually(() => requests > 5);
   t.ok(taken < 100, `took ${taken} pieces of 64 KiB`);
 });
 
