@@ -14,5 +14,6 @@ export interface AgentDependencies extends TopicLookup {
   readonly taskSettings: TaskSettings;
   readonly limits: Limits;
   readonly clock: Clock;
+  /** Unique among all nodes and processes, but not secret. */
   readonly uniqueId: () => string;
 }

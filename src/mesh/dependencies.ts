@@ -1,51 +1,40 @@
 import type { ActorNode } from '../actors/node.js';
 import { startingLeases } from '../actors/tasks/dispatch.js';
-import type { TaskSettings } from '../actors/tasks/settings.js';
-import type { Catalog } from '../actors/topics/catalog.js';
 import { Bridge } from '../agents/bridge/bridge.js';
+import type { AgentDependencies } from '../agents/dependencies.js';
 import { OpenTasks } from '../agents/open-tasks.js';
 import { interceptAnswers } from '../agents/published-answers.js';
-import type { AgentRegistry } from '../agents/registry.js';
 import { Scheduler } from '../connectors/control/scheduler.js';
 import { connectorStoreOf } from '../connectors/control/store.js';
 import type { Decoding } from '../decoding/index.js';
 import { Backlogs } from '../delivery/backlogs.js';
 import { FailureLog } from '../delivery/failure-log.js';
 import { FullDisk } from '../delivery/full-disk.js';
-import type { Clock } from '../lib/clock.js';
+import { LitePolls } from '../delivery/lite-polls.js';
+import { PollPool } from '../delivery/poll-pool.js';
+import type { StreamFeed } from '../delivery/stream-feed.js';
 import type { Logger } from '../lib/logger.js';
-import type { Limits } from '../model/limits.js';
 import type { Metrics } from '../observability/metrics.js';
 import type { Tracer } from '../observability/tracer.js';
 import { EventWriter } from '../publishing/writer.js';
-import type { EgressPolicy } from '../security/egress.js';
 import type { Gate } from '../security/gate/index.js';
 import type { StoredPolicy } from '../security/gate/stored-policy.js';
 import type { Storage } from '../storage/ports/index.js';
 import { OpenRequests } from './open-requests.js';
 
 /** What the facade is made from. */
-export interface MeshDependencies {
+export interface MeshDependencies extends Omit<AgentDependencies, 'isVirtualParent'> {
   readonly node: ActorNode;
   readonly storage: Storage;
-  readonly catalog: Catalog;
   readonly decoding: Decoding;
-  readonly registry: AgentRegistry;
-  readonly taskSettings: TaskSettings;
   readonly gate: Gate;
   readonly policy: StoredPolicy;
   readonly meter: Metrics;
   /** Set if spans are exported. */
   readonly tracer?: Tracer;
-  readonly egress: EgressPolicy;
-  readonly clock: Clock;
   readonly logger: Logger;
-  readonly limits: Limits;
-  readonly autoCreate: boolean;
   /** Publishes are refused while the disk has less than this left. */
   readonly minFreeBytes: number;
-  /** Unique among all nodes and processes, but not secret. */
-  readonly uniqueId: () => string;
 }
 
 /** Adds the services that the operations share. */
@@ -58,6 +47,7 @@ export function withServices(given: MeshDependencies) {
   const base = {
     ...given,
     failureLog,
+    openRequests: new OpenRequests(given.limits.openRequests),
     feedDeps: { ask, processId, clock, catalog, tracer, beforeDelivery, decode, failureLog },
     connectorStore: connectorStoreOf(storage.meta),
     freeBytes: () => storage.freeBytes(),
@@ -72,7 +62,9 @@ export function withServices(given: MeshDependencies) {
     openTasks,
     backlogs,
     fullDisk: new FullDisk({ ...base, writer, backlogs }),
-    openRequests: new OpenRequests(given.limits.openRequests),
+    polls: new PollPool(base.feedDeps),
+    litePolls: new LitePolls(base),
+    streams: new Set<StreamFeed>(),
     bridge: new Bridge(base),
     scheduler: new Scheduler(base.connectorStore, clock),
     /** Lets a layer above the topics take the events of some topic names for itself. */

@@ -5,7 +5,6 @@ import { DeadLetterAdmin } from './admin/dead-letters.js';
 import { GateAdmin } from './admin/gate.js';
 import { Monitoring } from './admin/monitoring.js';
 import { SchemaAdmin } from './admin/schemas.js';
-import { EventSearch } from './admin/search.js';
 import { SubscriptionAdmin } from './admin/subscriptions.js';
 import { TopicAdmin } from './admin/topics.js';
 import { Agents } from './agents/agents.js';
@@ -18,10 +17,8 @@ import { ConnectorWorkers } from './connectors/workers.js';
 import { Consuming } from './consume/consuming.js';
 import { Settling } from './consume/settling.js';
 import { Subscribing } from './consume/subscribing.js';
-import { Tailing } from './consume/tailing.js';
 import { type MeshDependencies, Operations, withServices } from './dependencies.js';
 import { Publishing } from './publish/publishing.js';
-import { Requesting } from './publish/requesting.js';
 
 export type { DeliveryBatch, Delivery } from '../delivery/batch.js';
 export type { Settlement } from '../actors/topics/protocol.js';
@@ -49,8 +46,6 @@ export class Mesh extends Operations {
   readonly subscribing = new Subscribing(this.deps);
   readonly consuming = new Consuming(this.deps);
   readonly settling = new Settling(this.deps);
-  readonly tailing = new Tailing(this.deps);
-  readonly requesting = new Requesting(this.deps);
   readonly agents = new Agents(this.deps);
   readonly tasks = new Tasks(this.deps);
   readonly serving = new Serving(this.deps);
@@ -64,8 +59,7 @@ export class Mesh extends Operations {
   readonly deadLetters = new DeadLetterAdmin(this.deps);
   readonly clients = new ClientAdmin(this.deps);
   readonly gate = new GateAdmin(this.deps);
-  readonly search = new EventSearch(this.deps);
-  readonly monitoring = new Monitoring(this.deps, () => this.consuming.openDeliveries);
+  readonly monitoring = new Monitoring(this.deps);
 
   constructor(given: MeshDependencies) {
     super(withServices(given));
@@ -110,7 +104,9 @@ export class Mesh extends Operations {
 
   /** Ends every request that is waiting, and releases the streams' deliveries at no cost. */
   async stop(): Promise<void> {
-    await Promise.all([this.deps.openRequests.endAll(), this.deps.bridge.stop()]);
-    await this.consuming.stop();
+    const { openRequests, bridge, polls, litePolls } = this.deps;
+    await Promise.all([openRequests.endAll(), bridge.stop()]);
+    polls.stop();
+    await litePolls.stop();
   }
 }

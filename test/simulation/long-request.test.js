@@ -18,7 +18,7 @@ t.test('a request that waits in rounds takes its reply at any time, but not late
   const cluster = new Cluster(world, SETTINGS);
   const outcomes = await world.run(async () => {
     await Promise.all([1, 2].map(() => cluster.addMachine()));
-    const [asker, responder] = cluster.serving.map(({ mesh }) => mesh.requesting);
+    const [asker, responder] = cluster.serving.map(({ mesh }) => mesh.publishing);
     const request = (id, timeoutMs) =>
       asker
         .request(CONTEXT, 'jobs', parsed(event(id, { emcorrelationid: id })), {

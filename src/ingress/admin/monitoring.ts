@@ -128,7 +128,7 @@ export const monitoringRoutes: Routes = (app, mesh) => {
     async (request, reply) => {
       const { q: either, from: fromMs, to: toMs, max, ...wanted } = request.query;
       const query = { ...wanted, either, fromMs, toMs, max: Math.min(max, FOUND_MAX) };
-      const { events, isComplete } = await mesh.search.find(contextOf(request), query);
+      const { events, isComplete } = await mesh.topics.search(contextOf(request), query);
       return sendJson(reply, [
         '{"events":',
         ...jsonArray(events.map(toEntry)),

@@ -47,7 +47,7 @@ export function healthRoutes(
     }),
     ({ headers }) => ({
       status: 'UP' as const,
-      pendingDeliveries: mesh.consuming.openDeliveries,
+      pendingDeliveries: mesh.monitoring.openDeliveries,
       // It names topics.
       partitionOwnership: answersTo(headers.host) ? mesh.monitoring.ownPartitions() : undefined,
     }),

@@ -25,7 +25,7 @@ export const requestReplyRoutes: Routes = (app, mesh) => {
     async (request, reply) => {
       const { topic, timeoutMs } = request.query;
       const options = { timeoutMs, signal: hangUpOf(request) };
-      const json = await mesh.requesting.request(
+      const json = await mesh.publishing.request(
         contextOf(request),
         topic,
         eventOf(request, mesh),
@@ -48,7 +48,7 @@ export const requestReplyRoutes: Routes = (app, mesh) => {
       const { correlationId } = validFields(correlation, fields);
       const event = members.get('event');
       if (!event) throw new MeshError('INVALID_REQUEST', "missing field 'event'");
-      await mesh.requesting.reply(
+      await mesh.publishing.reply(
         contextOf(request),
         correlationId,
         parseEvent(event, mesh.limits),

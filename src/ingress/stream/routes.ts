@@ -74,7 +74,7 @@ export function streamRoutes(app: App, mesh: Mesh, meshSockets: Set<MeshSocket>)
       const wanted = { topic, from, filters, decode, bookmark, signal: hangUpOf(request) };
       const writer = new TailWriter(reply);
       try {
-        await mesh.tailing.tail(contextOf(request), wanted, writer);
+        await mesh.consuming.tail(contextOf(request), wanted, writer);
       } catch (error) {
         if (!writer.hasBegun) throw error;
         logIfBug(request.log, error, 'a tail failed');

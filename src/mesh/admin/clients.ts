@@ -12,9 +12,9 @@ export class ClientAdmin extends Operations {
     context: RequestContext,
     topic?: string,
   ): Promise<{ clientId: string; pending: number }[]> {
-    const { catalog, backlogs } = this.deps;
+    const { gate, catalog, backlogs } = this.deps;
     const { tenant } = context;
-    await this.deps.gate.checkAdmin(context, { action: 'list clients', topic, isRead: true });
+    await gate.checkAdmin(context, { action: 'list clients', topic, isRead: true });
     await catalog.fresh();
     const subscriptions =
       topic === undefined ? catalog.subscriptions(tenant) : catalog.subscriptionsTo(tenant, topic);
@@ -29,13 +29,9 @@ export class ClientAdmin extends Operations {
 
   /** For each client and partition, the offset before which all is settled. */
   async offsets(context: RequestContext, name: string) {
-    const { catalog, node } = this.deps;
+    const { gate, catalog, node } = this.deps;
     const { tenant } = context;
-    await this.deps.gate.checkAdmin(context, {
-      action: 'list offsets',
-      topic: name,
-      isRead: true,
-    });
+    await gate.checkAdmin(context, { action: 'list offsets', topic: name, isRead: true });
     checkTopicName(name);
     await catalog.fresh();
     const topic = catalog.topic(tenant, name);

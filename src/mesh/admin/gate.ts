@@ -7,13 +7,6 @@ import type { RateLimit } from '../../security/gate/stored-policy.js';
 import type { TokenBucket } from '../../security/gate/usage.js';
 import { Operations } from '../dependencies.js';
 
-export interface RulesReport {
-  readonly isOpen: boolean;
-  readonly rules: GateRules;
-  /** The parts that were set through the API, and so replace those of each node's settings. */
-  readonly overridden: readonly string[];
-}
-
 /** The gate's rules and the topics' rate limits. A change is confirmed once the live nodes have it. */
 export class GateAdmin extends Operations {
   readonly #spread = this.deps.node.scatterGather.define('policy', () => this.deps.policy.fresh());
@@ -23,16 +16,17 @@ export class GateAdmin extends Operations {
     return !gate.isOpen && gate.preview({ shared: {} }).isOpen;
   });
 
-  async describe(context: RequestContext): Promise<RulesReport> {
+  /** The `overridden` parts were set through the API, and replace those of each node's settings. */
+  async describe(context: RequestContext) {
     const { gate, policy } = this.deps;
-    await this.deps.gate.checkAdmin(context, { action: 'show rules', isRead: true });
+    await gate.checkAdmin(context, { action: 'show rules', isRead: true });
     return { isOpen: gate.isOpen, rules: gate.rules, overridden: Object.keys(policy.rules) };
   }
 
   /** Replaces the parts that are given. */
   async change(context: RequestContext, rules: GateRules): Promise<void> {
     const { gate, policy } = this.deps;
-    await this.deps.gate.checkAdmin(context, { action: 'change rules' });
+    await gate.checkAdmin(context, { action: 'change rules' });
     const [variable] = variablesIn(JSON.stringify(rules));
     if (variable !== undefined) {
       throw new MeshError(
@@ -51,7 +45,7 @@ export class GateAdmin extends Operations {
   /** Lets each node's own settings count again. */
   async reset(context: RequestContext, mayOpen: boolean): Promise<void> {
     const { gate, policy } = this.deps;
-    await this.deps.gate.checkAdmin(context, { action: 'change rules' });
+    await gate.checkAdmin(context, { action: 'change rules' });
     gate.preview({ shared: {} });
     const opening = mayOpen
       ? undefined
@@ -73,8 +67,8 @@ export class GateAdmin extends Operations {
   }
 
   async limitRate(context: RequestContext, topic: string, bucket?: TokenBucket): Promise<void> {
-    const { policy, uniqueId } = this.deps;
-    await this.deps.gate.checkAdmin(context, { action: 'change rate limit', topic });
+    const { gate, policy, uniqueId } = this.deps;
+    await gate.checkAdmin(context, { action: 'change rate limit', topic });
     checkTopicName(topic);
     await policy.setRateLimit(context.tenant, topic, bucket && { ...bucket, key: uniqueId() });
     await this.#spread(null);

@@ -1,45 +1,32 @@
-import type { NodeAnswer } from '../../actors/cluster/scatter-gather.js';
 import { shardOf } from '../../actors/runtime/address.js';
 import { agentAddress } from '../../actors/tasks/protocol.js';
 import { partitionAddresses, subscriptionAddress } from '../../actors/topics/protocol.js';
-import type { Backlog } from '../../delivery/backlogs.js';
 import { ignore, settlesWithin } from '../../lib/async.js';
 import { sum } from '../../lib/collections.js';
 import { DEFAULT_TENANT } from '../../model/names.js';
 import { eventMeshCounts, eventMeshReadings } from '../../observability/eventmesh-metrics.js';
-import type { TenantTotals } from '../../observability/metrics.js';
 import { backlogReadings, nodeReadings, processReadings } from '../../observability/readings.js';
 import type { RequestContext } from '../../security/gate/index.js';
-import { type OperationDependencies, Operations } from '../dependencies.js';
+import { Operations } from '../dependencies.js';
 
 /** A scrape during an outage leaves the backlogs out rather than failing. */
 const BACKLOGS_WAIT_MS = 5000;
 
-export interface Overview {
-  readonly isReadOnly: boolean;
-  readonly tenants: readonly string[];
-  /** What each node has counted for the tenant since it started. */
-  readonly totals: readonly NodeAnswer<TenantTotals>[];
-  /** Null while they cannot be measured. */
-  readonly backlogs: readonly Backlog[] | null;
-}
-
 /** The figures of the mesh. */
 export class Monitoring extends Operations {
-  readonly #openDeliveries: () => number;
   readonly #askTotals = this.deps.node.scatterGather.define('totals', (tenant: string) =>
     this.deps.meter.totalsOf(tenant),
   );
 
-  constructor(deps: OperationDependencies, openDeliveries: () => number) {
-    super(deps);
-    this.#openDeliveries = openDeliveries;
+  /** The deliveries that this node's consumers have open. */
+  get openDeliveries(): number {
+    return sum(this.deps.streams, ({ open }) => open) + this.deps.polls.open;
   }
 
   /** This node's metrics for all tenants. Each subscription is reported by the node that owns it. */
   async scrape(context: RequestContext): Promise<string> {
-    const { catalog, node, meter, openRequests, storage } = this.deps;
-    await this.deps.gate.checkAdmin(context, { action: 'metrics', isRead: true });
+    const { gate, catalog, node, meter, openRequests, storage } = this.deps;
+    await gate.checkAdmin(context, { action: 'metrics', isRead: true });
     const { self, nodes, shards } = node.describe();
     const own = this.#ownShards();
     const backlogs = await this.#inTime(async () => {
@@ -73,10 +60,11 @@ export class Monitoring extends Operations {
     return this.#eventMeshCounts();
   }
 
-  async overview(context: RequestContext): Promise<Overview> {
+  /** `totals` are each node's since it started. `backlogs` is null while they cannot be measured. */
+  async overview(context: RequestContext) {
     const { catalog, backlogs, gate } = this.deps;
     const { tenant } = context;
-    await this.deps.gate.checkAdmin(context, { action: 'overview', isRead: true });
+    await gate.checkAdmin(context, { action: 'overview', isRead: true });
     const [totals, measured] = await Promise.all([
       this.#askTotals(tenant),
       this.#inTime(() => backlogs.measure(tenant, catalog.subscriptions(tenant))),
@@ -102,7 +90,7 @@ export class Monitoring extends Operations {
   }
 
   async #eventMeshCounts() {
-    return eventMeshCounts(this.deps.meter, this.#openDeliveries(), await this.#openTasks());
+    return eventMeshCounts(this.deps.meter, this.openDeliveries, await this.#openTasks());
   }
 
   /** Of the agents that this node owns, so that the nodes' figures add up. */

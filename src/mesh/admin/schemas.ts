@@ -27,16 +27,16 @@ export class SchemaAdmin extends Operations {
     names: Partial<SchemaNames>,
     content: SchemaContent,
   ): Promise<SchemaSummary> {
-    const { decoding } = this.deps;
-    await this.deps.gate.checkAdmin(context, { action: 'register schema', target: names.subject });
+    const { gate, decoding } = this.deps;
+    await gate.checkAdmin(context, { action: 'register schema', target: names.subject });
     if (names.subject !== undefined) checkLabel(names.subject, 'subject');
     await decoding.checkSchema(context.tenant, content);
     return decoding.schemas.add(context.tenant, names, content);
   }
 
   async remove(context: RequestContext, id: number): Promise<void> {
-    const { decoding, spreadDefinitions } = this.deps;
-    await this.deps.gate.checkAdmin(context, { action: 'delete schema', target: `${id}` });
+    const { gate, decoding, spreadDefinitions } = this.deps;
+    await gate.checkAdmin(context, { action: 'delete schema', target: `${id}` });
     if (!(await decoding.schemas.remove(context.tenant, id))) throw notRegistered(id);
     await spreadDefinitions(null);
   }

@@ -1,7 +1,7 @@
 import { subscriptionAddress } from '../../actors/topics/protocol.js';
 import { subscriptionNotFound } from '../../actors/topics/subscription/subscription.js';
 import { checkOptions } from '../../delivery/subscription-options.js';
-import { progressOf, type SubscriptionProgress } from '../../delivery/subscription-progress.js';
+import { progressOf } from '../../delivery/subscription-progress.js';
 import type { Subscription, SubscriptionOptions } from '../../model/subscription.js';
 import type { Position } from '../../model/topic.js';
 import type { RequestContext } from '../../security/gate/index.js';
@@ -12,19 +12,10 @@ export interface SubscriptionSummary {
   readonly members: readonly string[];
 }
 
-export interface SubscriptionReport extends SubscriptionSummary {
-  readonly progress: SubscriptionProgress;
-  readonly webhookOutage: string | null;
-}
-
 export class SubscriptionAdmin extends Operations {
   async list(context: RequestContext, topic?: string): Promise<SubscriptionSummary[]> {
-    const { catalog } = this.deps;
-    await this.deps.gate.checkAdmin(context, {
-      action: 'list subscriptions',
-      topic,
-      isRead: true,
-    });
+    const { gate, catalog } = this.deps;
+    await gate.checkAdmin(context, { action: 'list subscriptions', topic, isRead: true });
     await catalog.fresh();
     const { tenant } = context;
     const found =
@@ -34,7 +25,7 @@ export class SubscriptionAdmin extends Operations {
       .map((subscription) => ({ subscription, members: catalog.membersOf(subscription) }));
   }
 
-  async describe(context: RequestContext, id: string): Promise<SubscriptionReport> {
+  async describe(context: RequestContext, id: string) {
     const { catalog, node } = this.deps;
     const { subscription, address } = await this.#find(context, id, 'show');
     return {
@@ -75,8 +66,8 @@ export class SubscriptionAdmin extends Operations {
   }
 
   async #find(context: RequestContext, id: string, verb: string) {
-    const { catalog } = this.deps;
-    await this.deps.gate.checkAdmin(context, {
+    const { gate, catalog } = this.deps;
+    await gate.checkAdmin(context, {
       action: `${verb} subscription`,
       target: id,
       isRead: verb === 'show',

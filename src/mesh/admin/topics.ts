@@ -1,5 +1,7 @@
 import { partitionAddresses, topicAddress } from '../../actors/topics/protocol.js';
-import { checkTopicName } from '../../model/names.js';
+import { type EventQuery, LogSearch } from '../../delivery/event-search.js';
+import { MeshError } from '../../model/errors.js';
+import { checkTopicName, deadLetterTopicOf, isDeadLetterTopic } from '../../model/names.js';
 import type { Topic, TopicSettings } from '../../model/topic.js';
 import { topicNotFound } from '../../publishing/topics.js';
 import type { RequestContext } from '../../security/gate/index.js';
@@ -47,6 +49,28 @@ export class TopicAdmin extends Operations {
     await this.#check(context, name, 'delete');
     const existed = await this.deps.node.ask(topicAddress(context.tenant, name), 'remove', null);
     if (!existed) throw topicNotFound(name);
+  }
+
+  async search(context: RequestContext, query: EventQuery) {
+    const { gate, catalog } = this.deps;
+    const { tenant } = context;
+    const { topic: name, id, key, either } = query;
+    await gate.checkAdmin(context, { action: 'trace', topic: name, isRead: true });
+    if (!id && !key && !either)
+      throw new MeshError('INVALID_REQUEST', 'say what to look for: id, key, or q for either');
+    if (name !== undefined) checkTopicName(name);
+    await catalog.fresh();
+    const all = catalog.topics(tenant);
+    const topics = all.filter((topic) =>
+      name === undefined ? !isDeadLetterTopic(topic.name) : topic.name === name,
+    );
+    // Dead letters outlast their originals, and even their topic.
+    const deadLetterTopics = all.filter((topic) =>
+      name === undefined ? isDeadLetterTopic(topic.name) : topic.name === deadLetterTopicOf(name),
+    );
+    if (name !== undefined && topics.length + deadLetterTopics.length === 0)
+      throw topicNotFound(name);
+    return new LogSearch(this.deps).find(tenant, { topics, deadLetterTopics }, query);
   }
 
   async #check(context: RequestContext, name: string, verb: string): Promise<void> {

@@ -1,11 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { blankRecord, redefined } from '../../connectors/control/store.js';
 import { checkOptions } from '../../delivery/subscription-options.js';
-import {
-  checkNames,
-  type ConnectorStatus,
-  type Definition,
-} from '../../model/connectors/definition.js';
+import { checkNames, type Definition } from '../../model/connectors/definition.js';
 import { MeshError } from '../../model/errors.js';
 import type { FilterExpression } from '../../model/filter/index.js';
 import { checkLabel } from '../../model/names.js';
@@ -13,23 +9,12 @@ import type { RequestContext } from '../../security/gate/index.js';
 import { Operations } from '../dependencies.js';
 import { checkConnector } from './access.js';
 
-export interface ConnectorSummary {
-  /** Without its config, which may hold secrets. */
-  readonly definition: Omit<Definition, 'config'>;
-  readonly origin: 'api' | 'worker';
-  readonly generation: number;
-  readonly owner: string | null;
-  /** Null until its worker reports. */
-  readonly status: ConnectorStatus | null;
-  /** Its worker's last report is too old to be believed. */
-  readonly isSilent: boolean;
-}
-
 /** The connectors that operators define. */
 export class ConnectorDefinitions extends Operations {
-  async list(context: RequestContext): Promise<ConnectorSummary[]> {
-    const { connectorStore, clock } = this.deps;
-    await this.deps.gate.checkAdmin(context, { action: 'list connectors', isRead: true });
+  /** Without their configs, which may hold secrets. A silent one's last report is out of date. */
+  async list(context: RequestContext) {
+    const { gate, connectorStore, clock } = this.deps;
+    await gate.checkAdmin(context, { action: 'list connectors', isRead: true });
     const records = await connectorStore.connectors.list(context.tenant);
     return records.flatMap(({ definition, origin, generation, owner, report }) => {
       if (!definition || origin === 'none') return [];

@@ -1,11 +1,12 @@
 import assert from 'node:assert/strict';
 import type { DeliveryBatch } from '../../delivery/batch.js';
-import { type LitePolled, LitePolls } from '../../delivery/lite-polls.js';
-import { PollPool } from '../../delivery/poll-pool.js';
+import type { LitePolled } from '../../delivery/lite-polls.js';
 import { StreamFeed } from '../../delivery/stream-feed.js';
-import { sum } from '../../lib/collections.js';
+import { TailReader, type TailRequest, type TailSink } from '../../delivery/tails.js';
+import { compileFilters } from '../../model/filter/index.js';
+import { checkTopicName } from '../../model/names.js';
 import type { Subscription } from '../../model/subscription.js';
-import { type LiteTopic, useLiteTopic } from '../../publishing/topics.js';
+import { type LiteTopic, useLiteTopic, useTopic } from '../../publishing/topics.js';
 import type { Grant, RequestContext } from '../../security/gate/index.js';
 import { Operations } from '../dependencies.js';
 import { adoptClientId } from './clients.js';
@@ -39,16 +40,9 @@ export interface DeliveryStream {
   close(blame: boolean): Promise<void>;
 }
 
-/** Every way out for the events of a subscription or a lite topic. */
+/** Every way out for events. */
 export class Consuming extends Operations {
-  readonly #litePolls = new LitePolls(this.deps);
-  readonly #polls = new PollPool(this.deps.feedDeps);
-  readonly #streams = new Set<StreamFeed>();
-
-  /** The deliveries that this node's consumers have open. */
-  get openDeliveries(): number {
-    return sum(this.#streams, ({ open }) => open) + this.#polls.open;
-  }
+  readonly #tails = new TailReader(this.deps, this.deps.decoding.decode);
 
   /** A client with no subscription waits like any other: EventMesh's clients would spin otherwise. */
   async poll(
@@ -56,7 +50,7 @@ export class Consuming extends Operations {
     clientId: string,
     options: PollOptions,
   ): Promise<DeliveryBatch[]> {
-    const { gate, openRequests, uniqueId } = this.deps;
+    const { gate, openRequests, polls, uniqueId } = this.deps;
     const grant = await gate.open(context, { operation: 'SUBSCRIBE', action: 'poll', clientId });
     const { max, timeoutMs } = this.#clamp(options);
     return openRequests.run(grant, options.signal, async (signal) => {
@@ -70,7 +64,7 @@ export class Consuming extends Operations {
         limit: (subscriptions: readonly Subscription[]) =>
           maxInFlight(subscriptions, MAX_IN_FLIGHT),
       });
-      return this.#polls.use(key, describe, (feed) => feed.poll(max, timeoutMs, signal));
+      return polls.use(key, describe, (feed) => feed.poll(max, timeoutMs, signal));
     });
   }
 
@@ -95,7 +89,7 @@ export class Consuming extends Operations {
     { context, access, withdrawn }: Grant,
     sink: StreamSink,
   ): Promise<DeliveryStream> {
-    const { openRequests, uniqueId } = this.deps;
+    const { openRequests, streams, uniqueId } = this.deps;
     const { clientId } = access;
     assert(clientId !== undefined, 'the grant is not for a stream');
     await this.deps.catalog.fresh();
@@ -103,7 +97,7 @@ export class Consuming extends Operations {
 
     const close = async (blame: boolean) => {
       remove();
-      this.#streams.delete(feed);
+      streams.delete(feed);
       await feed.close(blame);
     };
     const end = () => close(false).then(() => sink.end());
@@ -120,7 +114,7 @@ export class Consuming extends Operations {
       // The consumer can then subscribe again, through another node.
       onUnreachable: () => void end(),
     });
-    this.#streams.add(feed);
+    streams.add(feed);
     return { refresh: () => feed.replan(), close };
   }
 
@@ -130,22 +124,30 @@ export class Consuming extends Operations {
     lite: LiteTopic,
     options: PollOptions & { readonly after?: string },
   ): Promise<LitePolled> {
-    const { gate, openRequests } = this.deps;
-    const grant = await gate.open(context, {
-      operation: 'SUBSCRIBE',
-      action: 'poll lite',
-      topic: lite.topic,
-    });
+    const { gate, openRequests, litePolls } = this.deps;
+    const { topic } = lite;
+    const grant = await gate.open(context, { operation: 'SUBSCRIBE', action: 'poll lite', topic });
     const { max, timeoutMs } = this.#clamp(options);
     return openRequests.run(grant, options.signal, async (signal) => {
       const address = await useLiteTopic(this.deps, context.tenant, lite);
-      return this.#litePolls.poll(address, { max, timeoutMs, after: options.after }, signal);
+      return litePolls.poll(address, { max, timeoutMs, after: options.after }, signal);
     });
   }
 
-  stop(): Promise<void> {
-    this.#polls.stop();
-    return this.#litePolls.stop();
+  /** Runs until the caller goes, the node stops or the topic is deleted. */
+  async tail(context: RequestContext, request: TailRequest, sink: TailSink): Promise<void> {
+    const { gate, limits, openRequests } = this.deps;
+    const { tenant } = context;
+    const { topic } = request;
+    const autoCreate = this.deps.autoCreate && !context.isReadOnly;
+    const access = { operation: 'SUBSCRIBE', action: 'tail', topic, isRead: true } as const;
+    await openRequests.run(await gate.open(context, access), request.signal, (signal) => {
+      checkTopicName(topic);
+      compileFilters(request.filters, limits);
+      return this.#tails.run(tenant, { ...request, signal }, sink, () =>
+        useTopic({ ...this.deps, autoCreate }, tenant, topic),
+      );
+    });
   }
 
   #viewOf({ tenant, subject }: RequestContext, clientId: string) {

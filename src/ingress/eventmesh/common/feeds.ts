@@ -79,7 +79,7 @@ export async function followBroadcast(
       sink.push(json);
     }
   }
-  const tailing = mesh.tailing.tail(
+  const tailing = mesh.consuming.tail(
     context,
     { topic, from: 'latest', filters: [], decode: true, bookmark: undefined, signal },
     {

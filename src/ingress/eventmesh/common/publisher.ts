@@ -47,7 +47,7 @@ export class AdapterPublisher {
       emcorrelationid === undefined
         ? event
         : parseEvent(withAttributes(event.json, { emcorrelationid: null }), UNLIMITED);
-    return this.#mesh.requesting.request(this.#context, named(topic), request, {
+    return this.#mesh.publishing.request(this.#context, named(topic), request, {
       timeoutMs,
       signal,
     });
@@ -62,7 +62,7 @@ export class AdapterPublisher {
         "a reply must have its request's properties, among them emcorrelationid",
       );
     }
-    await this.#mesh.requesting.reply(this.#context, String(emcorrelationid), event);
+    await this.#mesh.publishing.reply(this.#context, String(emcorrelationid), event);
   }
 
   async #store(topic: string, own: readonly AddressedEvent[]): Promise<void> {
