@@ -1,58 +1,49 @@
 import { fill, h } from './dom.js';
-import { count, moment } from './format.js';
+import { count, dateTime } from './format.js';
 import { listPage } from './list-page.js';
-import { agentLink, sendForm, taskList } from './tasks.js';
+import { sendForm, taskList } from './tasks.js';
 import type { PageContext, View } from './view.js';
-import { badge, card, type Column, empty, heading, stat, table } from './widgets.js';
+import { badge, card, type Columns, heading, link, numeric, page, stat, table } from './widgets.js';
 
 const DESCRIPTION_LENGTH_MAX = 200;
 
 interface Agent {
   readonly name: string;
   readonly description?: string;
-  readonly url?: string;
-  readonly inbox: string;
   readonly status: string;
   readonly lastSeenAt: number | null;
   readonly openTasks: number;
 }
 
 const toneOf = ({ status }: Agent) => (status === 'online' ? 'good' : 'warn');
-const lastSeenOf = ({ lastSeenAt }: Agent) => (lastSeenAt ? moment(lastSeenAt) : '–');
+const lastSeenOf = ({ lastSeenAt }: Agent) => (lastSeenAt ? dateTime(lastSeenAt) : '–');
 
-const COLUMNS: readonly Column<Agent>[] = [
-  { title: 'Agent', cell: ({ name }) => agentLink(name) },
-  { title: 'Status', cell: (agent) => badge(agent.status, toneOf(agent)) },
-  {
-    title: 'Description',
-    cell: ({ description }) => h('bdi', {}, description?.slice(0, DESCRIPTION_LENGTH_MAX)),
-  },
-  { title: 'Open tasks', kind: 'number', cell: ({ openTasks }) => count(openTasks) },
-  { title: 'Last seen', kind: 'number', cell: lastSeenOf },
-];
+const COLUMNS: Columns<Agent> = {
+  Agent: ({ name }) => link('agents', name),
+  Status: (agent) => badge(agent.status, toneOf(agent)),
+  Description: ({ description }) => h('bdi', {}, description?.slice(0, DESCRIPTION_LENGTH_MAX)),
+  'Open tasks': numeric(({ openTasks }) => count(openTasks)),
+  'Last seen': numeric(lastSeenOf),
+};
 
 export const agentsPage = (context: PageContext): View =>
   context.subject === '' ? allAgents(context) : oneAgent(context);
 
 function allAgents({ api }: PageContext): View {
+  const ifEmpty = 'There is no such agent. The command actormesh agent makes one.';
   return listPage({
     title: 'Agents',
     load: () => api.get<Agent[]>('/a2a/agent-card'),
     textOf: ({ name }) => name,
-    draw: (rows) =>
-      rows.length > 0
-        ? table(COLUMNS, rows, ({ name }) => name)
-        : empty('There is no such agent. The command actormesh agent makes one.'),
+    draw: (rows) => table(COLUMNS, rows, ({ name }) => name, ifEmpty),
   });
 }
 
 function oneAgent(context: PageContext): View {
   const { api, subject: name } = context;
-  const [stats, about, tasks] = [
-    h('div', { class: 'stats' }),
-    h('pre', { class: 'said' }),
-    h('div'),
-  ];
+  const stats = h('div', { class: 'stats' });
+  const about = h('pre', { class: 'said' });
+  const tasks = h('div');
 
   async function refresh(): Promise<void> {
     const [agent, list] = await Promise.all([
@@ -69,14 +60,7 @@ function oneAgent(context: PageContext): View {
     fill(about, JSON.stringify({ ...agent, ...figures }, null, 2));
     fill(tasks, ...list);
   }
-  const pair = h(
-    'div',
-    { class: 'pair wide' },
-    card('Card', about),
-    card('Send a task', sendForm(context, name)),
-  );
-  return {
-    element: h('div', { class: 'page' }, heading(name), stats, pair, card('Tasks', tasks)),
-    refresh,
-  };
+  const send = card('Send a task', sendForm(context, name));
+  const pair = h('div', { class: 'pair wide' }, card('Card', about), send);
+  return { element: page(heading(name), stats, pair, card('Tasks', tasks)), refresh };
 }

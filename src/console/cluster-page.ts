@@ -1,7 +1,7 @@
 import { fill, h } from './dom.js';
 import { count } from './format.js';
 import type { PageContext, View } from './view.js';
-import { badge, card, heading, table } from './widgets.js';
+import { badge, card, type Columns, heading, note, numeric, page, table } from './widgets.js';
 
 const SHARDS = 256;
 const COLOURS = 8;
@@ -38,30 +38,17 @@ export function clusterPage({ api }: PageContext): View {
     const epochs = (firstEpochs ??= new Map(
       cluster.shards.map(({ shard, epoch }) => [shard, epoch]),
     ));
-    const columns = [
-      {
-        title: 'Node',
-        cell: ({ id }: ClusterNode) =>
-          h(
-            'strong',
-            { class: `node ${colourOf(id)}` },
-            id,
-            id === cluster.self && h('small', {}, ' serves this page'),
-          ),
-      },
-      { title: 'State', cell: ({ state }: ClusterNode) => badge(state, TONES[state]) },
-      {
-        title: 'Shards',
-        kind: 'number',
-        cell: ({ id }: ClusterNode) =>
-          count(cluster.shards.filter(({ node }) => node === id).length),
-      },
-      { title: 'Workers', kind: 'number', cell: ({ workers }: ClusterNode) => count(workers) },
-      { title: 'Version', kind: 'number', cell: ({ version }: ClusterNode) => version ?? '–' },
-    ] as const;
+    const selfMark = (id: string) => id === cluster.self && h('small', {}, ' serves this page');
+    const columns: Columns<ClusterNode> = {
+      Node: ({ id }) => h('strong', { class: `node ${colourOf(id)}` }, id, selfMark(id)),
+      State: ({ state }) => badge(state, TONES[state]),
+      Shards: numeric(({ id }) => count(cluster.shards.filter(({ node }) => node === id).length)),
+      Workers: numeric(({ workers }) => count(workers)),
+      Version: numeric(({ version }) => version ?? '–'),
+    };
     fill(
       nodes,
-      table<ClusterNode>(columns, cluster.nodes, ({ id }) => id),
+      table(columns, cluster.nodes, ({ id }) => id),
     );
 
     // A new epoch makes a new element, which is what plays the animation.
@@ -79,19 +66,7 @@ export function clusterPage({ api }: PageContext): View {
     });
     fill(grid, ...cells);
   }
-  const note = h(
-    'span',
-    { class: 'story' },
-    'A dot marks one that has moved since this page was opened',
-  );
-  return {
-    element: h(
-      'div',
-      { class: 'page' },
-      heading('Cluster'),
-      h('section', { class: 'card' }, nodes),
-      card('Shards', grid, note),
-    ),
-    refresh,
-  };
+  const legend = note('A dot marks one that has moved since this page was opened');
+  const cards = [h('section', { class: 'card' }, nodes), card('Shards', grid, legend)];
+  return { element: page(heading('Cluster'), ...cards), refresh };
 }

@@ -1,7 +1,7 @@
 import { fill, h } from './dom.js';
-import { compact, count, moment } from './format.js';
-import { linkTo, type PageContext, type View } from './view.js';
-import { badge, type Column, empty, heading, table, type Tone } from './widgets.js';
+import { compact, count, dateTime } from './format.js';
+import type { PageContext, View } from './view.js';
+import { badge, type Columns, heading, link, numeric, page, table, type Tone } from './widgets.js';
 
 interface Connector {
   readonly id: string;
@@ -27,32 +27,26 @@ const TONES: Partial<Record<string, Tone>> = {
 
 const text = (value: string | null) => h('bdi', {}, value ?? '–');
 
-const COLUMNS: readonly Column<Connector>[] = [
-  { title: 'Connector', cell: ({ id }) => text(id) },
-  { title: 'Plugin', cell: ({ className, mode }) => text(`${className} ${mode}`) },
-  { title: 'Topic', cell: ({ topic }) => h('a', { href: linkTo('topics', topic) }, text(topic)) },
-  { title: 'Worker', cell: ({ owner }) => text(owner) },
-  { title: 'State', cell: ({ state }) => badge(state, TONES[state] ?? 'quiet') },
-  { title: 'Rate', kind: 'number', cell: ({ rate }) => `${compact(rate)}/s` },
-  { title: 'Lag', kind: 'number', cell: ({ lag }) => (lag === null ? '–' : count(lag)) },
-  { title: 'Refused', kind: 'number', cell: ({ refused }) => count(refused) },
-  {
-    title: 'Last error',
-    cell: ({ lastError, lastErrorAtMs }) =>
-      text(lastError && `${moment(lastErrorAtMs ?? 0)}: ${lastError}`),
-  },
-];
+const COLUMNS: Columns<Connector> = {
+  Connector: ({ id }) => text(id),
+  Plugin: ({ className, mode }) => text(`${className} ${mode}`),
+  Topic: ({ topic }) => link('topics', topic, text(topic)),
+  Worker: ({ owner }) => text(owner),
+  State: ({ state }) => badge(state, TONES[state] ?? 'quiet'),
+  Rate: numeric(({ rate }) => `${compact(rate)}/s`),
+  Lag: numeric(({ lag }) => count(lag)),
+  Refused: numeric(({ refused }) => count(refused)),
+  'Last error': ({ lastError, lastErrorAtMs }) =>
+    text(lastError && `${dateTime(lastErrorAtMs ?? 0)}: ${lastError}`),
+};
 
 export function connectorsPage({ api }: PageContext): View {
   const list = h('section', { class: 'card' });
+  const ifEmpty = 'There are none. The command actormesh connectors runs them.';
   async function refresh(): Promise<void> {
     const connectors = await api.get<Connector[]>('/admin/connectors');
-    fill(
-      list,
-      connectors.length > 0
-        ? table(COLUMNS, connectors, ({ id }) => id)
-        : empty('There are none. The command actormesh connectors runs them.'),
-    );
+    const rows = table(COLUMNS, connectors, ({ id }) => id, ifEmpty);
+    fill(list, rows);
   }
-  return { element: h('div', { class: 'page' }, heading('Connectors'), list), refresh };
+  return { element: page(heading('Connectors'), list), refresh };
 }

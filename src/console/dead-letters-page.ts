@@ -1,8 +1,19 @@
 import type { CloudEvent, TopicSummary } from './api.js';
 import { fill, h } from './dom.js';
-import { count, moment } from './format.js';
+import { count, dateTime } from './format.js';
 import { linkTo, type PageContext, type View } from './view.js';
-import { action, badge, confirm, empty, eventLine, heading } from './widgets.js';
+import {
+  action,
+  badge,
+  button,
+  confirm,
+  empty,
+  eventLine,
+  heading,
+  note,
+  page,
+  tab,
+} from './widgets.js';
 
 const SUFFIX = '_DLQ';
 const PAGE_ENTRIES = '50';
@@ -31,23 +42,14 @@ export function replay({ api, act }: PageContext, topic: string, entries?: strin
 
 export function deadLettersPage(context: PageContext): View {
   const { api, overviews, act, isReadOnly } = context;
-  const [tabs, tools, list] = [
-    h('nav', { class: 'tabs' }),
-    h('span'),
-    h('section', { class: 'card' }),
-  ];
+  const tabs = h('nav', { class: 'tabs' });
+  const tools = h('span');
+  const list = h('section', { class: 'card' });
   let cursor: string | undefined;
   let shown = '';
 
   async function discard(topic: string, { id, event }: DeadLetter): Promise<void> {
-    if (
-      !(await confirm(
-        `Discard ${event.id}`,
-        'Discard',
-        h('p', {}, 'It can no longer be replayed.'),
-      ))
-    )
-      return;
+    if (!(await confirm(`Discard ${event.id}`, 'Discard', 'It can no longer be replayed.'))) return;
     act(async () => {
       await api.post('/admin/dead-letters/discard', { entries: [id] }, { topic });
       return `Discarded ${event.id}.`;
@@ -55,34 +57,31 @@ export function deadLettersPage(context: PageContext): View {
   }
 
   async function replayAll(topic: string): Promise<void> {
-    const warning = h('p', {}, 'Each goes back to the subscription that gave up on it.');
+    const warning = 'Each goes back to the subscription that gave up on it.';
     if (await confirm(`Replay all of ${topic}`, 'Replay', warning)) replay(context, topic);
   }
 
-  function row(topic: string, letter: DeadLetter): HTMLElement {
-    const { id, event, subscriptionId, attempts, reason, time } = letter;
+  function row(topic: string, entry: DeadLetter): HTMLElement {
+    const { id, event, subscriptionId, attempts, reason, time } = entry;
     const subscription = overviews.latest?.subscriptions?.find(
       (each) => each.subscriptionId === subscriptionId,
     );
-    const story = `${subscription?.name ?? subscriptionId} gave up at ${moment(time)}, after attempt ${attempts}`;
+    const caption = `${subscription?.name ?? subscriptionId} gave up at ${dateTime(time)}, after attempt ${attempts}`;
     const buttons = [
       action('Replay', isReadOnly, () => replay(context, topic, [id])),
-      action('Discard', isReadOnly, () => discard(topic, letter)),
+      action('Discard', isReadOnly, () => discard(topic, entry)),
     ];
     return h(
       'article',
       { class: 'letter' },
-      h('header', {}, badge(reason, 'bad'), h('span', { class: 'story' }, story), ...buttons),
+      h('header', {}, badge(reason, 'bad'), note(caption), ...buttons),
       eventLine(event),
     );
   }
 
-  function pageButton(label: string, start: string | undefined): HTMLElement {
-    const onclick = () => {
-      cursor = start;
-      return refresh();
-    };
-    return h('button', { type: 'button', onclick }, label);
+  function turnTo(start: string | undefined): Promise<void> {
+    cursor = start;
+    return refresh();
   }
 
   async function refresh(): Promise<void> {
@@ -91,20 +90,8 @@ export function deadLettersPage(context: PageContext): View {
       name.endsWith(SUFFIX) ? name.slice(0, -SUFFIX.length) : [],
     );
     const topic = context.subject || topics[0];
-    fill(
-      tabs,
-      ...topics.map((name) =>
-        h(
-          'a',
-          { href: linkTo('dead-letters', name), 'aria-current': name === topic && 'page' },
-          name,
-        ),
-      ),
-    );
-    if (topic === undefined) {
-      fill(list, empty('No subscription has given up on an event.'));
-      return;
-    }
+    fill(tabs, ...topics.map((name) => tab(linkTo('dead-letters', name), name, name === topic)));
+    if (topic === undefined) return fill(list, empty('No subscription has given up on an event.'));
     const { entries, next } = await api.get<{ entries: DeadLetter[]; next: string | null }>(
       '/admin/dead-letters',
       { topic, cursor, max: PAGE_ENTRIES },
@@ -118,17 +105,14 @@ export function deadLettersPage(context: PageContext): View {
     const paging = h(
       'footer',
       {},
-      cursor !== undefined && pageButton('Oldest', undefined),
-      next !== null && pageButton('Later ones', next),
+      cursor !== undefined && button('Oldest', () => turnTo(undefined)),
+      next !== null && button('Later ones', () => turnTo(next)),
     );
     list.replaceChildren(
-      ...entries.map((letter) => row(topic, letter)),
+      ...entries.map((entry) => row(topic, entry)),
       entries.length === 0 ? empty('Nothing is waiting here.') : '',
       paging,
     );
   }
-  return {
-    element: h('div', { class: 'page' }, heading('Dead letters', tools), tabs, list),
-    refresh,
-  };
+  return { element: page(heading('Dead letters', tools), tabs, list), refresh };
 }

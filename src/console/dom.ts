@@ -1,9 +1,9 @@
 // The page is built from nodes and never from markup, so that nobody's text can become any.
 
 export type Child = Node | string | null | undefined | false;
-type Attributes = Record<string, string | boolean | undefined | ((event: Event) => unknown)>;
+export type Attributes = Record<string, string | boolean | undefined | ((event: Event) => unknown)>;
 
-function equip<E extends Element>(element: E, attributes: Attributes, children: Child[]): E {
+function setUp<E extends Element>(element: E, attributes: Attributes, children: Child[]): E {
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === 'function') element.addEventListener(name.slice('on'.length), value);
     else if (value === true) element.setAttribute(name, '');
@@ -20,7 +20,7 @@ export function h<Tag extends keyof HTMLElementTagNameMap>(
   attributes: Attributes = {},
   ...children: Child[]
 ) {
-  return equip(document.createElement(tag), attributes, children);
+  return setUp(document.createElement(tag), attributes, children);
 }
 
 export function svg(
@@ -28,7 +28,7 @@ export function svg(
   attributes: Attributes = {},
   ...children: Child[]
 ) {
-  return equip(document.createElementNS('http://www.w3.org/2000/svg', tag), attributes, children);
+  return setUp(document.createElementNS('http://www.w3.org/2000/svg', tag), attributes, children);
 }
 
 /**

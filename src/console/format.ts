@@ -13,7 +13,7 @@ const SIZE_UNITS = [
   ['KiB', 2 ** 10],
 ] as const;
 
-export const count = (value: number): string => whole.format(value);
+export const count = (value: number | null): string => (value === null ? '–' : whole.format(value));
 export const compact = (value: number): string => brief.format(value);
 
 export function duration(ms: number): string {
@@ -26,7 +26,7 @@ export function bytes(value: number): string {
   return `${compact(value / size)} ${unit}`;
 }
 
-export function moment(time: string | number): string {
+export function dateTime(time: string | number): string {
   const date = new Date(time);
   const isToday = date.toDateString() === new Date().toDateString();
   return date.toLocaleString(undefined, {

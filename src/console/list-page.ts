@@ -1,7 +1,7 @@
 import { fill, h } from './dom.js';
 import { count } from './format.js';
 import type { View } from './view.js';
-import { empty, heading } from './widgets.js';
+import { empty, heading, page } from './widgets.js';
 
 const SHOWN_MAX = 500;
 
@@ -37,5 +37,5 @@ export function listPage<Row>({ title, load, textOf, draw }: List<Row>): View {
     all = await load();
     show();
   }
-  return { element: h('div', { class: 'page' }, heading(title, filter), list), refresh };
+  return { element: page(heading(title, filter), list), refresh };
 }

@@ -1,13 +1,13 @@
 import { Api, type Overview, ApiError } from './api.js';
 import { h } from './dom.js';
-import { Shell } from './shell.js';
-import { field, form } from './widgets.js';
+import { openShell } from './shell.js';
+import { brand, field, form } from './widgets.js';
 
 // The token is kept for this tab only, and never in a cookie, which other sites could ride on.
 const TOKEN = 'actormesh-token';
 const TENANT = 'actormesh-tenant';
 
-let shell: Shell | undefined;
+let closeShell: (() => void) | undefined;
 
 async function enter(
   token: string,
@@ -18,8 +18,8 @@ async function enter(
     const overview = await api.get<Overview>('/admin/overview');
     sessionStorage.setItem(TOKEN, token);
     sessionStorage.setItem(TENANT, tenant);
-    shell?.close();
-    shell = new Shell(api, overview, {
+    closeShell?.();
+    closeShell = openShell(api, overview, {
       toTenant: (other) => void enter(token, other),
       signOut: askForToken,
     });
@@ -33,7 +33,7 @@ async function enter(
 }
 
 function askForToken(reason?: string): void {
-  shell?.close();
+  closeShell?.();
   sessionStorage.removeItem(TOKEN);
   const input = h('input', {
     type: 'password',
@@ -45,14 +45,14 @@ function askForToken(reason?: string): void {
     form(
       { class: 'card sign-in' },
       () => enter(input.value.trim()),
-      h('div', { class: 'brand' }, h('img', { src: 'console/icon.svg', alt: '' }), 'actormesh'),
+      h('div', { class: 'brand' }, ...brand()),
       field('Admin token', input),
       h(
         'p',
-        { class: 'story' },
+        { class: 'note' },
         'A server that was given none keeps its own in the file admin-token, in its data folder.',
       ),
-      reason && h('p', { class: 'trouble', role: 'alert' }, reason),
+      reason && h('p', { class: 'error', role: 'alert' }, reason),
       h('button', { class: 'primary' }, 'Sign in'),
     ),
   );

@@ -1,9 +1,26 @@
 import type { CloudEvent } from './api.js';
 import { replay } from './dead-letters-page.js';
 import { h } from './dom.js';
-import { count, moment } from './format.js';
-import { linkTo, type PageContext, type View } from './view.js';
-import { action, badge, empty, eventLine, heading, table, type Tone } from './widgets.js';
+import { count, dateTime } from './format.js';
+import type { PageContext, View } from './view.js';
+import {
+  action,
+  badge,
+  button,
+  type Columns,
+  empty,
+  eventLine,
+  heading,
+  link,
+  note,
+  numeric,
+  page,
+  table,
+  type Tone,
+} from './widgets.js';
+
+const MAY_BE_MORE =
+  'There may be older ones. The command actormesh trace can narrow a search by topic and time.';
 
 const TONES: Record<string, Tone> = {
   acked: 'good',
@@ -38,49 +55,35 @@ interface FoundEvent {
 function cardOf(found: FoundEvent, context: PageContext): HTMLElement {
   const { topic, partition, offset, storedAt, traceparent, event, subscriptions } = found;
   const facts = [
-    `${found.replay ? 'replayed' : 'stored'} ${moment(storedAt)}`,
+    `${found.replay ? 'replayed' : 'stored'} ${dateTime(storedAt)}`,
     `partition ${partition}, offset ${count(offset)}`,
     found.removed && 'since removed',
     event.partitionkey !== undefined && `key ${String(event.partitionkey)}`,
     traceparent && `trace ${traceparent.slice(3, 35)}`,
   ];
-  const states = table<DeliveryState>(
-    [
-      { title: 'Subscription', cell: ({ name }) => h('strong', {}, name) },
-      { title: 'State', cell: ({ state }) => badge(state, TONES[state] ?? 'quiet') },
-      { title: 'Detail', cell: ({ detail }) => detail },
-      {
-        title: 'Attempts used',
-        kind: 'number',
-        cell: ({ attempts }) => (attempts === null ? '–' : count(attempts)),
-      },
-      {
-        title: '',
-        kind: 'actions',
-        cell: ({ deadLetterId: id }) =>
-          id !== null && action('Replay', context.isReadOnly, () => replay(context, topic, [id])),
-      },
-    ],
-    subscriptions,
-    ({ subscriptionId }) => subscriptionId,
-  );
+  const columns: Columns<DeliveryState> = {
+    Subscription: ({ name }) => h('strong', {}, name),
+    State: ({ state }) => badge(state, TONES[state] ?? 'quiet'),
+    Detail: ({ detail }) => detail,
+    'Attempts used': numeric(({ attempts }) => count(attempts)),
+    '': {
+      kind: 'actions',
+      cell: ({ deadLetterId: id }) =>
+        id !== null && action('Replay', context.isReadOnly, () => replay(context, topic, [id])),
+    },
+  };
   return h(
     'section',
     { class: 'card found' },
-    h(
-      'header',
-      {},
-      h('h2', {}, h('a', { href: linkTo('topics', topic) }, topic)),
-      h('span', { class: 'story' }, facts.filter(Boolean).join(' · ')),
-    ),
+    h('header', {}, h('h2', {}, link('topics', topic)), note(facts.filter(Boolean).join(' · '))),
     eventLine(event),
-    subscriptions.length > 0 ? states : empty('The topic has no subscription.'),
+    table(columns, subscriptions, (each) => each.subscriptionId, 'The topic has no subscription.'),
   );
 }
 
 /** A search reads the logs, so it runs when it is asked for and not every second. */
 export function searchPage(outer: PageContext): View {
-  const results = h('div', { class: 'page' });
+  const results = page();
   const context: PageContext = {
     ...outer,
     act: (run) => outer.act(() => run().finally(() => void search())),
@@ -94,12 +97,7 @@ export function searchPage(outer: PageContext): View {
         complete: boolean;
       }>('/admin/trace', { q: context.subject });
       results.replaceChildren(...events.map((found) => cardOf(found, context)));
-      if (!complete)
-        results.append(
-          empty(
-            'There may be older ones. The command actormesh trace can narrow a search by topic and time.',
-          ),
-        );
+      if (!complete) results.append(empty(MAY_BE_MORE));
       else if (events.length === 0)
         results.append(empty('No event that is still kept has this id or key.'));
     } catch (error) {
@@ -107,8 +105,6 @@ export function searchPage(outer: PageContext): View {
     }
   }
   void search();
-  const again = h('button', { type: 'button', onclick: search }, 'Search again');
-  return {
-    element: h('div', { class: 'page' }, heading(`Where is ${context.subject}?`, again), results),
-  };
+  const again = button('Search again', search);
+  return { element: page(heading(`Where is ${context.subject}?`, again), results) };
 }

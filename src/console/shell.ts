@@ -11,7 +11,7 @@ import { subscriptionsPage } from './subscriptions-page.js';
 import { tasksPage } from './tasks-page.js';
 import { topicsPage } from './topics-page.js';
 import { linkTo, type PageContext, type View } from './view.js';
-import { badge, form } from './widgets.js';
+import { badge, brand, button, form, tab } from './widgets.js';
 
 const TICK_MS = 1000;
 /** A mesh so large that an overview takes long gets asked less often. */
@@ -36,130 +36,104 @@ export interface Navigation {
   readonly signOut: (reason?: string) => void;
 }
 
-/** The frame around the pages, and the loop that keeps the open one fresh. */
-export class Shell {
-  readonly #api: Api;
-  readonly #navigation: Navigation;
-  readonly #overviews = new OverviewHistory();
-  readonly #closing = new AbortController();
-  readonly #nav = h('nav');
-  readonly #tenants: HTMLSelectElement = h('select', {
+/** Shows the frame around the pages, and keeps the open one fresh. Returns what closes it. */
+export function openShell(api: Api, first: Overview, navigation: Navigation): () => void {
+  const overviews = new OverviewHistory();
+  const closing = new AbortController();
+  const nav = h('nav');
+  const tenants: HTMLSelectElement = h('select', {
     'aria-label': 'Tenant',
-    onchange: () => this.#navigation.toTenant(this.#tenants.value),
+    onchange: () => navigation.toTenant(tenants.value),
   });
-  readonly #trouble = h('div', { class: 'trouble', role: 'alert' });
-  readonly #toasts = h('div', { class: 'toasts', role: 'status' });
-  readonly #main = h('main');
-  #view: View | undefined;
+  const errorBar = h('div', { class: 'error', role: 'alert' });
+  const toasts = h('div', { class: 'toasts', role: 'status' });
+  const main = h('main');
+  let view: View | undefined;
 
-  constructor(api: Api, first: Overview, navigation: Navigation) {
-    this.#api = api;
-    this.#navigation = navigation;
-    this.#take(first);
-    const brand = h(
-      'a',
-      { class: 'brand', href: linkTo('') },
-      h('img', { src: 'console/icon.svg', alt: '' }),
-      'actormesh',
-    );
-    const signOut = h(
-      'button',
-      { type: 'button', onclick: () => navigation.signOut() },
-      'Sign out',
-    );
-    const bar = h(
-      'header',
-      { class: 'bar' },
-      brand,
-      this.#nav,
-      searchBox(),
-      this.#tenants,
-      first.readOnly && badge('read-only', 'quiet'),
-      signOut,
-    );
-    document.body.replaceChildren(bar, this.#trouble, this.#main, this.#toasts);
-    addEventListener('hashchange', () => this.#route(), { signal: this.#closing.signal });
-    this.#route();
-    void this.#keepFresh();
-  }
-
-  close(): void {
-    this.#closing.abort();
-    this.#view?.close?.();
-  }
-
-  #route(): void {
+  function route(): void {
     const [, given = '', subject = ''] = location.hash.split('/');
     const name = PAGES.has(given) ? given : '';
-    const links = [...PAGES].map(
-      ([page, { title }]) =>
-        title && h('a', { href: linkTo(page), 'aria-current': page === name && 'page' }, title),
+    fill(
+      nav,
+      ...[...PAGES].map(([page, { title }]) => title && tab(linkTo(page), title, page === name)),
     );
-    fill(this.#nav, ...links);
-    this.#view?.close?.();
-    this.#view = PAGES.get(name)?.open({
-      api: this.#api,
-      overviews: this.#overviews,
+    view?.close?.();
+    view = PAGES.get(name)?.open({
+      api,
+      overviews,
       subject: new URLSearchParams(`s=${subject}`).get('s') ?? '',
-      isReadOnly: this.#overviews.latest?.readOnly ?? true,
-      act: (action) => void this.#act(action),
+      isReadOnly: overviews.latest?.readOnly ?? true,
+      act: (action) => void act(action),
     });
-    this.#main.replaceChildren(this.#view?.element ?? '');
-    void this.#showingErrors(() => this.#view?.refresh?.());
+    main.replaceChildren(view?.element ?? '');
+    void showingErrors(() => view?.refresh?.());
   }
 
-  async #keepFresh(): Promise<void> {
+  async function keepFresh(): Promise<void> {
     for (let delayMs = TICK_MS; ;) {
       await new Promise((resolve) => setTimeout(resolve, delayMs));
-      if (this.#closing.signal.aborted) return;
+      if (closing.signal.aborted) return;
       const startMs = performance.now();
-      if (!document.hidden) await this.#refresh();
-      delayMs = Math.min(
-        TICK_MS_MAX,
-        Math.max(TICK_MS, DELAY_FACTOR * (performance.now() - startMs)),
-      );
+      if (!document.hidden) await refresh();
+      const tookMs = performance.now() - startMs;
+      delayMs = Math.min(TICK_MS_MAX, Math.max(TICK_MS, DELAY_FACTOR * tookMs));
     }
   }
 
   /** Backlogs cannot be measured during a hand-off, which is just when the cluster is worth seeing. */
-  #refresh(): Promise<void> {
-    return this.#showingErrors(async () => {
-      if (location.hash !== linkTo('cluster'))
-        this.#take(await this.#api.get<Overview>('/admin/overview'));
-      await this.#view?.refresh?.();
+  function refresh(): Promise<void> {
+    return showingErrors(async () => {
+      if (location.hash !== linkTo('cluster')) take(await api.get<Overview>('/admin/overview'));
+      await view?.refresh?.();
     });
   }
 
-  #take(overview: Overview): void {
-    this.#overviews.take(overview, Date.now());
-    fill(
-      this.#tenants,
-      ...overview.tenants.map((tenant) =>
-        h('option', { selected: tenant === this.#api.tenant }, tenant),
-      ),
-    );
+  function take(overview: Overview): void {
+    overviews.take(overview, Date.now());
+    const optionOf = (tenant: string) => h('option', { selected: tenant === api.tenant }, tenant);
+    fill(tenants, ...overview.tenants.map(optionOf));
   }
 
-  async #showingErrors(load: () => unknown): Promise<void> {
+  async function showingErrors(load: () => unknown): Promise<void> {
     try {
       await load();
-      this.#trouble.textContent = '';
+      errorBar.textContent = '';
     } catch (error) {
       if (error instanceof ApiError && error.status === 401)
-        this.#navigation.signOut('The token is no longer accepted.');
-      else this.#trouble.textContent = (error as Error).message;
+        navigation.signOut('The token is no longer accepted.');
+      else errorBar.textContent = (error as Error).message;
     }
   }
 
-  async #act(action: () => Promise<string>): Promise<void> {
+  async function act(action: () => Promise<string>): Promise<void> {
     const toast = await action().then(
       (text) => h('p', {}, text),
       (error: unknown) => h('p', { class: 'bad' }, (error as Error).message),
     );
-    this.#toasts.append(toast);
+    toasts.append(toast);
     setTimeout(() => toast.remove(), TOAST_MS);
-    await this.#refresh();
+    await refresh();
   }
+
+  take(first);
+  const bar = h(
+    'header',
+    { class: 'bar' },
+    h('a', { class: 'brand', href: linkTo('') }, ...brand()),
+    nav,
+    searchBox(),
+    tenants,
+    first.readOnly && badge('read-only', 'quiet'),
+    button('Sign out', () => navigation.signOut()),
+  );
+  document.body.replaceChildren(bar, errorBar, main, toasts);
+  addEventListener('hashchange', route, { signal: closing.signal });
+  route();
+  void keepFresh();
+  return () => {
+    closing.abort();
+    view?.close?.();
+  };
 }
 
 function searchBox(): HTMLElement {

@@ -2,8 +2,18 @@ import type { SubscriptionFigures } from './api.js';
 import { h } from './dom.js';
 import { count, duration } from './format.js';
 import { listPage } from './list-page.js';
-import { linkTo, type PageContext, type View } from './view.js';
-import { action, badge, confirm, empty, field, table } from './widgets.js';
+import type { PageContext, View } from './view.js';
+import {
+  action,
+  badge,
+  type Columns,
+  confirm,
+  empty,
+  field,
+  link,
+  numeric,
+  table,
+} from './widgets.js';
 
 function stateOf({ paused, blockedKeys, backlog, inFlight }: SubscriptionFigures): HTMLElement {
   if (paused) return badge('paused', 'warn');
@@ -24,21 +34,10 @@ async function seek(
     h('option', { value: 'latest' }, 'The end, skipping the backlog'),
     h('option', { value: 'time' }, 'A time'),
   );
-  const warning = h(
-    'p',
-    {},
-    'What was acked after that place is delivered again, and what is unacked before it never is.',
-  );
-  if (
-    !(await confirm(
-      `Seek ${name}`,
-      'Seek',
-      warning,
-      field('Go on from', place),
-      field('Local time', time),
-    ))
-  )
-    return;
+  const warning =
+    'What was acked after that place is delivered again, and what is unacked before it never is.';
+  const fields = [field('Go on from', place), field('Local time', time)];
+  if (!(await confirm(`Seek ${name}`, 'Seek', warning, ...fields))) return;
   act(async () => {
     if (place.value === 'time' && time.value === '')
       throw new Error('No time was given, so nothing was changed.');
@@ -73,41 +72,24 @@ export function subscriptionTable(
 ): HTMLElement {
   if (context.overviews.latest?.subscriptions === null)
     return empty('A partition cannot be reached at the moment.');
-  if (rows.length === 0) return empty('There is no subscription.');
   const topicLink = (page: string, topic: string, text: string) =>
-    topic.includes('+') ? text : h('a', { href: linkTo(page, topic) }, text);
-  return table<SubscriptionFigures>(
-    [
-      {
-        title: 'Subscription',
-        cell: ({ name, subscriptionId }) => h('strong', { title: subscriptionId }, name),
-      },
-      { title: 'Topic', cell: ({ topic }) => topicLink('topics', topic, topic) },
-      { title: 'State', cell: stateOf },
-      { title: 'Backlog', kind: 'number', cell: ({ backlog }) => count(backlog) },
-      { title: 'In flight', kind: 'number', cell: ({ inFlight }) => count(inFlight) },
-      {
-        title: 'Oldest',
-        kind: 'number',
-        cell: ({ oldestUnackedAgeMs: ms }) => (ms === null ? '–' : duration(ms)),
-      },
-      {
-        title: 'Given up',
-        kind: 'number',
-        cell: ({ topic, deadLettered: dead }) =>
-          dead > 0 ? topicLink('dead-letters', topic, count(dead)) : '0',
-      },
-      {
-        title: 'Lost',
-        kind: 'number',
-        cell: ({ lostToRetention: lost }) =>
-          lost > 0 ? badge(`${count(lost)} to retention`, 'bad') : '0',
-      },
-      { title: '', kind: 'actions', cell: (row) => actionsFor(row, context) },
-    ],
-    rows,
-    ({ subscriptionId }) => subscriptionId,
-  );
+    topic.includes('+') ? text : link(page, topic, text);
+  const columns: Columns<SubscriptionFigures> = {
+    Subscription: ({ name, subscriptionId }) => h('strong', { title: subscriptionId }, name),
+    Topic: ({ topic }) => topicLink('topics', topic, topic),
+    State: stateOf,
+    Backlog: numeric(({ backlog }) => count(backlog)),
+    'In flight': numeric(({ inFlight }) => count(inFlight)),
+    Oldest: numeric(({ oldestUnackedAgeMs: ms }) => (ms === null ? '–' : duration(ms))),
+    'Given up': numeric(({ topic, deadLettered: dead }) =>
+      dead > 0 ? topicLink('dead-letters', topic, count(dead)) : '0',
+    ),
+    Lost: numeric(({ lostToRetention: lost }) =>
+      lost > 0 ? badge(`${count(lost)} to retention`, 'bad') : '0',
+    ),
+    '': { kind: 'actions', cell: (row) => actionsFor(row, context) },
+  };
+  return table(columns, rows, ({ subscriptionId }) => subscriptionId, 'There is no subscription.');
 }
 
 export function subscriptionsPage(context: PageContext): View {

@@ -1,7 +1,7 @@
 import { type Api, type CloudEvent, parseExactly, urlOf } from './api.js';
 import { fill, h } from './dom.js';
-import { moment } from './format.js';
-import { badge, card, eventLine, type Tone } from './widgets.js';
+import { dateTime } from './format.js';
+import { badge, button, card, eventLine, type Tone } from './widgets.js';
 
 const SHOWN_MAX = 100;
 const DRAW_MS = 200;
@@ -10,7 +10,7 @@ const RECENT_MS = 60_000;
 /** A topic's events as they come, the newest on top. */
 export function liveTail(api: Api, topic: string) {
   const [list, status] = [h('div', { class: 'tail' }), h('span', { role: 'status' })];
-  const hold = h('button', { type: 'button', onclick: toggleHold }, 'Hold');
+  const hold = button('Hold', toggleHold);
   const from = new Date(Date.now() - RECENT_MS).toISOString();
   let source: EventSource | undefined;
   let state: 'idle' | 'opening' | 'closed' = 'idle';
@@ -30,12 +30,8 @@ export function liveTail(api: Api, topic: string) {
   function draw(): void {
     if (isHeld) return;
     for (const { text, atMs } of undrawn.splice(0).slice(-SHOWN_MAX)) {
-      list.prepend(
-        eventLine(
-          parseExactly(text) as CloudEvent,
-          h('time', { title: 'When it came here' }, moment(atMs)),
-        ),
-      );
+      const time = h('time', { title: 'When it came here' }, dateTime(atMs));
+      list.prepend(eventLine(parseExactly(text) as CloudEvent, time));
     }
     while (list.childElementCount > SHOWN_MAX) list.lastElementChild?.remove();
   }

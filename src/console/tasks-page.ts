@@ -1,8 +1,7 @@
 import { fill, h } from './dom.js';
-import { moment } from './format.js';
+import { dateTime } from './format.js';
 import {
   ageOf,
-  agentLink,
   hasEnded,
   sendForm,
   STATE_TONES,
@@ -13,7 +12,7 @@ import {
 } from './tasks.js';
 import { timeline, type Update } from './timeline.js';
 import type { PageContext, View } from './view.js';
-import { action, card, confirm, heading, stat } from './widgets.js';
+import { action, card, confirm, heading, link, note, page, stat } from './widgets.js';
 
 interface Timeline extends Task {
   readonly caller: string | null;
@@ -37,22 +36,18 @@ function allTasks({ api }: PageContext): View {
     const rows = await taskList(api, { state });
     if (state === filter.value) fill(list, ...rows);
   }
-  return { element: h('div', { class: 'page' }, heading('Tasks', filter), list), refresh };
+  return { element: page(heading('Tasks', filter), list), refresh };
 }
 
 function oneTask(context: PageContext): View {
   const { api, act, isReadOnly, subject: id } = context;
   const path = `/tasks/${encodeURIComponent(id)}`;
-  const [tools, stats, facts] = [
-    h('span'),
-    h('div', { class: 'stats' }),
-    h('span', { class: 'story' }),
-  ];
+  const [tools, stats, facts] = [h('span'), h('div', { class: 'stats' }), note()];
   const [steps, related, answer] = [h('div'), h('div'), h('div', { hidden: true })];
   const updates: Update[] = [];
 
   async function cancel(): Promise<void> {
-    const warning = h('p', {}, 'Its agent is told to stop, and it cannot be taken up again.');
+    const warning = 'Its agent is told to stop, and it cannot be taken up again.';
     if (!(await confirm('Cancel this task', 'End the task', warning))) return;
     act(async () => {
       await api.delete(`/a2a${path}`);
@@ -64,37 +59,31 @@ function oneTask(context: PageContext): View {
     const task = await api.get<Timeline>(`/admin${path}`, { after: String(updates.length) });
     const { state, targetAgent, caller, parentTaskId, contextId } = task;
     // Two refreshes may overlap.
-    const news = task.updates.filter(({ sequence }) => sequence > updates.length);
-    for (const update of news) updates.push(update);
-    if (news.length > 0) fill(steps, timeline(updates));
+    const added = task.updates.filter(({ sequence }) => sequence > updates.length);
+    for (const update of added) updates.push(update);
+    if (added.length > 0) fill(steps, timeline(updates));
 
     fill(tools, !hasEnded(task) && action('Cancel task', isReadOnly, cancel));
     fill(
       stats,
       stat('State', wordOf(state), STATE_TONES.get(state)),
-      stat('Sent', moment(task.createdAt)),
+      stat('Sent', dateTime(task.createdAt)),
       stat('Time taken', ageOf(task)),
       stat('Epoch', String(task.taskEpoch)),
     );
     fill(
       facts,
-      ...['from ', h('bdi', {}, caller ?? 'an operator'), ' to ', agentLink(targetAgent)],
+      ...['from ', h('bdi', {}, caller ?? 'an operator'), ' to ', link('agents', targetAgent)],
       ...(parentTaskId ? [', for task ', taskLink(parentTaskId)] : []),
     );
     answer.hidden = !state.endsWith('_REQUIRED');
     if (!answer.firstChild) answer.append(card('Answer', sendForm(context, targetAgent, id)));
     fill(related, ...(await taskList(api, { contextId })));
   }
-  return {
-    element: h(
-      'div',
-      { class: 'page' },
-      heading(`Task ${id}`, tools),
-      stats,
-      card('Timeline', steps, facts),
-      answer,
-      card('Tasks of this conversation', related),
-    ),
-    refresh,
-  };
+  const cards = [
+    card('Timeline', steps, facts),
+    answer,
+    card('Tasks of this conversation', related),
+  ];
+  return { element: page(heading(`Task ${id}`, tools), stats, ...cards), refresh };
 }

@@ -1,8 +1,19 @@
 import type { Api } from './api.js';
 import { type Child, h } from './dom.js';
-import { count, duration, moment } from './format.js';
+import { count, duration, dateTime } from './format.js';
 import { linkTo, type PageContext } from './view.js';
-import { badge, empty, field, form, submitButton, table, type Tone } from './widgets.js';
+import {
+  badge,
+  type Columns,
+  empty,
+  field,
+  form,
+  link,
+  numeric,
+  submitButton,
+  table,
+  type Tone,
+} from './widgets.js';
 
 // What the pages of agents and of tasks have in common.
 
@@ -34,9 +45,17 @@ export const hasEnded = ({ state }: Task) =>
   ['COMPLETED', 'FAILED', 'REJECTED', 'CANCELLED'].includes(state);
 export const ageOf = (task: Task) =>
   duration(Math.max(0, (hasEnded(task) ? task.updatedAt : Date.now()) - task.createdAt));
-export const agentLink = (name: string) => h('a', { href: linkTo('agents', name) }, name);
 export const taskLink = (id: string) =>
   h('a', { href: linkTo('tasks', id), class: 'task-id', title: id }, id.slice(0, 8));
+
+const COLUMNS: Columns<Task> = {
+  Task: ({ taskId }) => taskLink(taskId),
+  Agent: ({ targetAgent }) => link('agents', targetAgent),
+  State: ({ state }) => stateBadge(state),
+  'Sent by task': ({ parentTaskId }) => parentTaskId && taskLink(parentTaskId),
+  Sent: numeric(({ createdAt }) => dateTime(createdAt)),
+  'Time taken': numeric(ageOf),
+};
 
 /** The newest tasks that match. */
 export async function taskList(
@@ -44,19 +63,7 @@ export async function taskList(
   filters: Record<string, string | undefined>,
 ): Promise<Child[]> {
   const { tasks, total } = await api.get<{ tasks: Task[]; total: number }>('/a2a/tasks', filters);
-  if (tasks.length === 0) return [empty('There is no such task.')];
-  const rows = table<Task>(
-    [
-      { title: 'Task', cell: ({ taskId }) => taskLink(taskId) },
-      { title: 'Agent', cell: ({ targetAgent }) => agentLink(targetAgent) },
-      { title: 'State', cell: ({ state }) => stateBadge(state) },
-      { title: 'Sent by task', cell: ({ parentTaskId }) => parentTaskId && taskLink(parentTaskId) },
-      { title: 'Sent', kind: 'number', cell: ({ createdAt }) => moment(createdAt) },
-      { title: 'Time taken', kind: 'number', cell: ageOf },
-    ],
-    tasks,
-    ({ taskId }) => taskId,
-  );
+  const rows = table(COLUMNS, tasks, ({ taskId }) => taskId, 'There is no such task.');
   return [rows, total > tasks.length && empty(`There are ${count(total - tasks.length)} more.`)];
 }
 

@@ -1,5 +1,5 @@
 import { h } from './dom.js';
-import { count, duration, moment } from './format.js';
+import { count, duration, dateTime } from './format.js';
 import { stateBadge } from './tasks.js';
 import { badge, empty } from './widgets.js';
 
@@ -51,7 +51,7 @@ function rowOf(step: TimelineItem, startMs: number): HTMLElement {
   return h(
     'li',
     {},
-    h('time', { title: moment(at) }, `+${duration(Math.max(0, at - startMs))}`),
+    h('time', { title: dateTime(at) }, `+${duration(Math.max(0, at - startMs))}`),
     h(
       'div',
       {},
@@ -59,7 +59,7 @@ function rowOf(step: TimelineItem, startMs: number): HTMLElement {
         'header',
         {},
         state ? stateBadge(state) : badge(artifact ? 'output' : 'message', 'busy'),
-        h('bdi', { class: 'story' }, captionOf(step)),
+        h('bdi', { class: 'note' }, captionOf(step)),
         h('small', {}, `epoch ${taskEpoch}`),
       ),
       said && h('pre', { class: 'said' }, said),

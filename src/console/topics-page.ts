@@ -1,37 +1,35 @@
 import type { TopicSummary } from './api.js';
 import { fill, h } from './dom.js';
-import { bytes, count, duration, moment } from './format.js';
+import { bytes, count, duration, dateTime } from './format.js';
 import { listPage } from './list-page.js';
 import { publishForm } from './publish-form.js';
 import { subscriptionTable } from './subscriptions-page.js';
 import { liveTail } from './tail.js';
-import { linkTo, type PageContext, type View } from './view.js';
-import { card, type Column, empty, heading, stat, table } from './widgets.js';
+import type { PageContext, View } from './view.js';
+import { card, type Columns, heading, link, numeric, page, stat, table } from './widgets.js';
 
 const retentionOf = ({ retentionMs, retentionIsDefault }: TopicSummary) =>
   retentionMs === null
     ? 'for ever'
     : duration(retentionMs) + (retentionIsDefault ? ', or until settled' : '');
 
-const COLUMNS: readonly Column<TopicSummary>[] = [
-  { title: 'Topic', cell: ({ name }) => h('a', { href: linkTo('topics', name) }, name) },
-  { title: 'Partitions', kind: 'number', cell: ({ partitions }) => count(partitions) },
-  { title: 'Retention', kind: 'number', cell: retentionOf },
-  { title: 'Created', kind: 'number', cell: ({ createdAt }) => moment(createdAt) },
-];
+const COLUMNS: Columns<TopicSummary> = {
+  Topic: ({ name }) => link('topics', name),
+  Partitions: numeric(({ partitions }) => count(partitions)),
+  Retention: numeric(retentionOf),
+  Created: numeric(({ createdAt }) => dateTime(createdAt)),
+};
 
 export const topicsPage = (context: PageContext): View =>
   context.subject === '' ? allTopics(context) : oneTopic(context);
 
 function allTopics({ api }: PageContext): View {
+  const ifEmpty = 'There is no such topic. One appears with its first event.';
   return listPage({
     title: 'Topics',
     load: () => api.get<TopicSummary[]>('/admin/topics'),
     textOf: ({ name }) => name,
-    draw: (rows) =>
-      rows.length > 0
-        ? table(COLUMNS, rows, ({ name }) => name)
-        : empty('There is no such topic. One appears with its first event.'),
+    draw: (rows) => table(COLUMNS, rows, ({ name }) => name, ifEmpty),
   });
 }
 
@@ -62,22 +60,8 @@ function oneTopic(context: PageContext): View {
     );
     fill(subscriptions, subscriptionTable(rows ?? [], context));
   }
-  const pair = h(
-    'div',
-    { class: 'pair wide' },
-    tail.element,
-    card('Publish', publishForm(context, name)),
-  );
-  return {
-    element: h(
-      'div',
-      { class: 'page' },
-      heading(name),
-      stats,
-      pair,
-      card('Subscriptions', subscriptions),
-    ),
-    refresh,
-    close: tail.close,
-  };
+  const publish = card('Publish', publishForm(context, name));
+  const pair = h('div', { class: 'pair wide' }, tail.element, publish);
+  const element = page(heading(name), stats, pair, card('Subscriptions', subscriptions));
+  return { element, refresh, close: tail.close };
 }

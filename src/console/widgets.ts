@@ -1,5 +1,6 @@
 import type { CloudEvent } from './api.js';
-import { type Child, h } from './dom.js';
+import { type Attributes, type Child, h } from './dom.js';
+import { linkTo } from './view.js';
 
 /** What a line shows of an event's data before it is opened. */
 const PREVIEW_LENGTH = 200;
@@ -7,12 +8,22 @@ const READ_ONLY = 'This token is read-only';
 
 export type Tone = 'good' | 'busy' | 'warn' | 'bad' | 'quiet';
 
-export interface Column<Row> {
-  readonly title: string;
-  readonly cell: (row: Row) => Child;
-  readonly kind?: 'number' | 'actions';
-}
+type Cell<Row> = (row: Row) => Child;
+type Column<Row> = Cell<Row> | { readonly cell: Cell<Row>; readonly kind: 'number' | 'actions' };
+/** Headings, and how to get each column's cell from a row. */
+export type Columns<Row> = Readonly<Record<string, Column<Row>>>;
 
+export const numeric = <Row>(cell: Cell<Row>): Column<Row> => ({ cell, kind: 'number' });
+
+export const page = (...children: Child[]) => h('div', { class: 'page' }, ...children);
+export const note = (...children: Child[]) => h('span', { class: 'note' }, ...children);
+export const link = (pageName: string, subject: string, label: Child = subject) =>
+  h('a', { href: linkTo(pageName, subject) }, label);
+export const tab = (href: string, label: string, isOpen: boolean) =>
+  h('a', { href, 'aria-current': isOpen && 'page' }, label);
+export const brand = () => [h('img', { src: 'console/icon.svg', alt: '' }), 'actormesh'];
+export const button = (label: string, onclick: () => unknown, attributes?: Attributes) =>
+  h('button', { type: 'button', onclick, ...attributes }, label);
 export const badge = (text: string, tone: Tone) => h('span', { class: `badge ${tone}` }, text);
 export const empty = (text: string) => h('p', { class: 'empty' }, text);
 export const heading = (title: string, ...extra: Child[]) =>
@@ -28,21 +39,12 @@ export function stat(label: string, value: string, tone?: Tone): HTMLElement {
   return h('div', { class: `stat ${tone ?? ''}` }, h('span', {}, label), h('strong', {}, value));
 }
 
-/** One that changes something, which a read-only token cannot. */
+/** A button that changes something, which a read-only token cannot. */
 export function action(label: string, isReadOnly: boolean, onclick: () => unknown): HTMLElement {
-  return h(
-    'button',
-    {
-      type: 'button',
-      disabled: isReadOnly,
-      title: isReadOnly ? READ_ONLY : undefined,
-      onclick,
-    },
-    label,
-  );
+  return button(label, onclick, { disabled: isReadOnly, title: isReadOnly && READ_ONLY });
 }
 
-/** One that the browser does not send by itself. */
+/** A form that the browser does not send by itself. */
 export function form(
   attributes: Record<string, string>,
   submit: () => unknown,
@@ -60,58 +62,47 @@ export function submitButton(label: string, isReadOnly: boolean): HTMLElement {
 }
 
 export function table<Row>(
-  columns: readonly Column<Row>[],
+  columns: Columns<Row>,
   rows: readonly Row[],
   keyOf: (row: Row) => string,
+  ifEmpty?: string,
 ): HTMLElement {
-  const head = h('tr', {}, ...columns.map(({ title, kind }) => h('th', { class: kind }, title)));
-  const body = rows.map((row) =>
-    h(
-      'tr',
-      { 'data-key': keyOf(row) },
-      ...columns.map(({ cell, kind }) => h('td', { class: kind }, cell(row))),
-    ),
+  if (ifEmpty && rows.length === 0) return empty(ifEmpty);
+  const all = Object.entries(columns).map(([title, column]) =>
+    'cell' in column ? { title, ...column } : { title, cell: column, kind: undefined },
   );
-  return h(
-    'div',
-    { class: 'scroll' },
-    h('table', {}, h('thead', {}, head), h('tbody', {}, ...body)),
-  );
+  const head = h('tr', {}, ...all.map(({ title, kind }) => h('th', { class: kind }, title)));
+  const cellsOf = (row: Row) => all.map(({ cell, kind }) => h('td', { class: kind }, cell(row)));
+  const body = rows.map((row) => h('tr', { 'data-key': keyOf(row) }, ...cellsOf(row)));
+  const whole = h('table', {}, h('thead', {}, head), h('tbody', {}, ...body));
+  return h('div', { class: 'scroll' }, whole);
 }
 
 /** One line, which opens to the whole event. */
 export function eventLine(event: CloudEvent, ...lead: Child[]): HTMLElement {
   const whole = h('pre');
+  const preview = 'data' in event && JSON.stringify(event.data).slice(0, PREVIEW_LENGTH);
   const summary = h(
     'summary',
     {},
     ...lead,
     h('bdi', { class: 'id' }, event.id),
     h('bdi', { class: 'type' }, event.type),
-    h(
-      'bdi',
-      { class: 'preview' },
-      'data' in event && JSON.stringify(event.data).slice(0, PREVIEW_LENGTH),
-    ),
+    h('bdi', { class: 'preview' }, preview),
   );
   const ontoggle = () => (whole.textContent ||= JSON.stringify(event, null, 2));
   return h('details', { class: 'event', ontoggle }, summary, whole);
 }
 
 /** Resolves to whether the operator went ahead. */
-export function confirm(title: string, verb: string, ...body: Child[]): Promise<boolean> {
-  const button = (label: string, value: string, style?: string) =>
-    h('button', { type: 'button', class: style, onclick: () => dialog.close(value) }, label);
-  const dialog: HTMLDialogElement = h(
-    'dialog',
-    {},
-    h('h2', {}, title),
-    ...body,
-    h('footer', {}, button('Cancel', ''), button(verb, 'yes', 'primary')),
-  );
+export function confirm(title: string, verb: string, warning: string, ...fields: Child[]) {
+  const dialog = h('dialog', {}, h('h2', {}, title), h('p', {}, warning), ...fields);
+  const cancel = button('Cancel', () => dialog.close(''));
+  const goAhead = button(verb, () => dialog.close('yes'), { class: 'primary' });
+  dialog.append(h('footer', {}, cancel, goAhead));
   document.body.append(dialog);
   dialog.showModal();
-  return new Promise((resolve) =>
+  return new Promise<boolean>((resolve) =>
     dialog.addEventListener('close', () => {
       dialog.remove();
       resolve(dialog.returnValue === 'yes');
