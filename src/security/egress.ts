@@ -1,18 +1,19 @@
 import dns from 'node:dns';
-import { validateHeaderValue } from 'node:http';
+import http, { type IncomingMessage } from 'node:http';
+import https from 'node:https';
 import { isIP, type LookupFunction } from 'node:net';
 import { messageOf } from '../lib/errors.js';
 import { parseRetryAfter } from '../lib/retry-after.js';
 import { checkUrl, mayConnect, notPublic, type EgressPolicy } from './egress-policy.js';
-import {
-  HttpConnection,
-  type EgressRequest,
-  type EgressResponse,
-  IDLE_MS,
-  NoResponse,
-} from './http-connection.js';
+import { KEEP_ALIVE_MS, NoResponse, send, type SendOptions } from './http-request.js';
 
 export { checkUrl, createEgressPolicy, type EgressPolicy } from './egress-policy.js';
+
+interface EgressRequest extends SendOptions {
+  readonly url: string;
+  readonly method: string;
+  readonly headers: Readonly<Record<string, string>>;
+}
 
 export interface PostRequest extends Pick<EgressRequest, 'url' | 'headers' | 'signal'> {
   readonly body: Uint8Array;
@@ -34,19 +35,18 @@ const DRAIN_BYTES_MAX = 64 * 1024;
 const DRAIN_MS_MAX = 1000;
 /** They say where a request goes and where it ends, which is not for a user to choose. */
 const OWN_HEADERS =
-  /^(?:host|connection|keep-alive|upgrade|expect|content-length|transfer-encoding)$/;
+  /^(?:host|connection|keep-alive|upgrade|expect|content-length|transfer-encoding|trailer)$/i;
+/** `timeout` closes idle connections, so that endpoints no longer in use hold no sockets. */
+const AGENT_OPTIONS = { keepAlive: true, keepAliveMsecs: KEEP_ALIVE_MS, timeout: 30_000 };
 const CLOSED = 'the client is closed';
 
-/**
- * Sends requests to URLs that users chose, only where the policy allows. Follows no redirects.
- * It pools connections itself, since undici's `Agent` never forgets an origin.
- */
+/** Sends requests to URLs that users chose, only where the policy allows. Follows no redirects. */
 export class EgressClient {
   readonly #policy: EgressPolicy;
   readonly #lookup: LookupFunction;
-  readonly #connections = new Set<HttpConnection>();
-  /** By origin, the one that has been idle longest first. */
-  readonly #idle = new Map<string, { connection: HttpConnection; timer: NodeJS.Timeout }[]>();
+  readonly #httpAgent = new http.Agent(AGENT_OPTIONS);
+  readonly #httpsAgent = new https.Agent(AGENT_OPTIONS);
+  readonly #inFlight = new Set<http.ClientRequest>();
   #isClosed = false;
 
   constructor(policy: EgressPolicy, options: { lookup?: LookupFunction } = {}) {
@@ -56,19 +56,20 @@ export class EgressClient {
 
   /** Never rejects: every failure is an outcome. */
   async post(request: PostRequest): Promise<PostOutcome> {
-    let response: EgressResponse;
+    let response: IncomingMessage;
     try {
       response = await this.request({ ...request, method: 'POST' });
     } catch (error) {
       const wasSent = error instanceof NoResponse && error.socket !== 'none';
       return { kind: wasSent ? 'broken' : 'unreachable', reason: messageOf(error) };
     }
-    const { status, header, body } = response;
-    const retryAfterMs = parseRetryAfter(header('retry-after'), Date.now());
-    const head = { kind: 'answered', status, retryAfterMs } as const;
-    const timer = request.readsAnswer ? undefined : setTimeout(() => body.destroy(), DRAIN_MS_MAX);
+    const retryAfterMs = parseRetryAfter(response.headers['retry-after'], Date.now());
+    const head = { kind: 'answered', status: response.statusCode ?? 0, retryAfterMs } as const;
+    const timer = request.readsAnswer
+      ? undefined
+      : setTimeout(() => response.destroy(), DRAIN_MS_MAX);
     try {
-      const start = await readStart(body);
+      const start = await readStart(response);
       return request.readsAnswer ? { ...head, answer: start.toString() } : head;
     } catch (error) {
       // Where the body holds the outcome, a response that breaks off is no answer.
@@ -79,7 +80,7 @@ export class EgressClient {
   }
 
   /** Rejects with `NoResponse`, unless the request is refused before any attempt to connect. */
-  async request(request: EgressRequest): Promise<EgressResponse> {
+  async request(request: EgressRequest): Promise<IncomingMessage> {
     const startMs = performance.now();
     try {
       return await this.#send(request, 'pooled');
@@ -97,42 +98,27 @@ export class EgressClient {
   /** Ends the requests in flight and closes every connection. */
   close(): void {
     this.#isClosed = true;
-    for (const connection of this.#connections) connection.close(new Error(CLOSED));
+    for (const outgoing of this.#inFlight) outgoing.destroy(new Error(CLOSED));
+    this.#httpAgent.destroy();
+    this.#httpsAgent.destroy();
   }
 
-  async #send(request: EgressRequest, which: 'pooled' | 'new'): Promise<EgressResponse> {
+  async #send(request: EgressRequest, connection: 'pooled' | 'new'): Promise<IncomingMessage> {
     if (this.#isClosed) throw new Error(CLOSED);
     request.signal?.throwIfAborted();
     // Node skips the lookup for a literal address, so this is the only guard on those.
     const url = checkUrl(this.#policy, request.url);
-    const headers = headersToSend(request.headers);
-    const connection =
-      (which === 'pooled' ? this.#takeIdle(url.origin, 'pop') : undefined) ??
-      new HttpConnection(url.origin, this.#guardedLookup(url));
-    this.#connections.add(connection);
-    return connection.send(url, { ...request, headers }, (isOpen) => {
-      if (isOpen) this.#keepIdle(url.origin, connection);
-      else this.#connections.delete(connection);
+    const [protocol, pool] =
+      url.protocol === 'https:' ? [https, this.#httpsAgent] : [http, this.#httpAgent];
+    const headers = Object.entries(request.headers).filter(([name]) => !OWN_HEADERS.test(name));
+    const outgoing = protocol.request(url, {
+      method: request.method,
+      headers: Object.fromEntries(headers),
+      agent: connection === 'pooled' && pool,
+      lookup: this.#guardedLookup(url),
     });
-  }
-
-  #keepIdle(origin: string, connection: HttpConnection): void {
-    const timer = setTimeout(() => {
-      this.#takeIdle(origin, 'shift');
-      this.#connections.delete(connection);
-      connection.close();
-    }, IDLE_MS).unref();
-    const idle = this.#idle.get(origin) ?? [];
-    idle.push({ connection, timer });
-    this.#idle.set(origin, idle);
-  }
-
-  #takeIdle(origin: string, end: 'pop' | 'shift'): HttpConnection | undefined {
-    const idle = this.#idle.get(origin);
-    const taken = idle?.[end]();
-    if (idle?.length === 0) this.#idle.delete(origin);
-    clearTimeout(taken?.timer);
-    return taken?.connection;
+    this.#inFlight.add(outgoing.once('close', () => this.#inFlight.delete(outgoing)));
+    return send(outgoing, request);
   }
 
   /** The socket connects to the very addresses judged here, which defeats DNS rebinding. */
@@ -157,17 +143,6 @@ export class EgressClient {
 function isStale(error: unknown): boolean {
   if (!(error instanceof NoResponse) || error.socket !== 'reused') return false;
   return error.cause.code === 'ECONNRESET' || error.cause.code === 'EPIPE';
-}
-
-/** Of two names that differ only in case, the later wins. undici would send both. */
-function headersToSend(headers: EgressRequest['headers']): Record<string, string> {
-  const byName = new Map<string, [string, string]>();
-  for (const [name, value] of Object.entries(headers)) {
-    validateHeaderValue(name, value);
-    const key = name.toLowerCase();
-    if (!OWN_HEADERS.test(key)) byName.set(key, [name, value]);
-  }
-  return Object.fromEntries(byName.values());
 }
 
 async function readStart(body: AsyncIterable<Buffer>): Promise<Buffer> {

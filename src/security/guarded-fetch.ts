@@ -2,7 +2,7 @@ import type { Readable } from 'node:stream';
 import { messageOf } from '../lib/errors.js';
 import { MeshError } from '../model/errors.js';
 import type { EgressClient } from './egress.js';
-import { NoResponse } from './http-connection.js';
+import { NoResponse } from './http-request.js';
 
 const CONNECT_MS = 10_000;
 
@@ -31,20 +31,22 @@ export interface FetchRequest {
 /** Like `fetch`, but only where the policy allows. A redirect is an answer like any other. */
 export async function guardedFetch(egress: EgressClient, request: FetchRequest): Promise<Response> {
   const headers = Object.fromEntries(request.headers);
-  const { status, header, body } = await egress
+  const incoming = await egress
     .request({ ...request, headers, connectTimeoutMs: CONNECT_MS })
     .catch((error: unknown) => {
       if (!(error instanceof NoResponse)) throw error;
       if (error.cause instanceof MeshError) throw error.cause;
       throw new Unreachable(reasonOf(error.cause), error.socket !== 'none');
     });
+  const status = incoming.statusCode ?? 0;
   if (status > 599) {
-    body.destroy();
+    incoming.destroy();
     throw new Error(`it answered with the status ${status}`);
   }
-  const init = { status, headers: { 'content-type': header('content-type') ?? '' } };
-  if (![204, 205, 304].includes(status)) return new Response(bodyOf(body, request.bytesMax), init);
-  body.destroy();
+  const init = { status, headers: { 'content-type': incoming.headers['content-type'] ?? '' } };
+  if (![204, 205, 304].includes(status))
+    return new Response(bodyOf(incoming, request.bytesMax), init);
+  incoming.destroy();
   return new Response(null, init);
 }
 

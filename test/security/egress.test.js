@@ -1,10 +1,11 @@
 import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
 import http from 'node:http';
 import net from 'node:net';
 import { buffer } from 'node:stream/consumers';
 import t from 'tap';
-import Agent from 'undici/lib/dispatcher/agent.js';
 import { createEgressPolicy, EgressClient } from '../../dist/src/security/egress.js';
+import { eventually } from '../support/wait.js';
 
 const answered = (status, retryAfterMs) => ({ kind: 'answered', status, retryAfterMs });
 const accept = (_request, response) => response.end('ok');
@@ -204,7 +205,7 @@ t.test('of two spellings of a header, only the later is sent', async (t) => {
     seen = request.headers;
     response.end();
   });
-  await connect(t).post(url, { headers: { tag: 'a', Tag: 'b', Host: 'other.test' } });
+  await connect(t).post(url, { headers: { tag: 'a', Tag: 'b', Host: 'other.test', Trailer: 'c' } });
   t.match(seen, { tag: /^b$/, host: `127.0.0.1:${port}` });
 });
 
@@ -247,9 +248,39 @@ t.test('an answer that is asked for is bounded, and must not break off', async (
   t.match(await ask(), { kind: 'broken' });
 });
 
-t.test("the program's global dispatcher is not replaced by our undici's", (t) => {
-  t.notOk(globalThis[Symbol.for('undici.globalDispatcher.1')] instanceof Agent);
-  t.end();
+t.test('giving up fails an answer that only the end of its connection delimits', async (t) => {
+  const reply = 'HTTP/1.1 200 OK\r\n\r\n{"retCode":';
+  const server = net.createServer((socket) => socket.once('data', () => socket.write(reply)));
+  const { url } = await listen(t, server);
+  const giveUp = new AbortController();
+  const request = { url, method: 'GET', headers: {}, signal: giveUp.signal };
+  const response = await connect(t).client.request(request);
+  giveUp.abort();
+  await t.rejects(buffer(response), { code: 'ABORT_ERR' });
+});
+
+t.test('giving up closes a connection whose endpoint answered without reading', async (t) => {
+  const reply = 'HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n';
+  const server = net.createServer((socket) => socket.once('readable', () => socket.write(reply)));
+  const { url, sockets } = await listen(t, server);
+  const giveUp = new AbortController();
+  const body = Buffer.alloc(32 * 1024 * 1024);
+  t.strictSame(await connect(t).post(url, { body, signal: giveUp.signal }), answered(200));
+  giveUp.abort();
+  t.ok((await buffer(sockets[0])).length < body.length);
+});
+
+const skip = process.platform !== 'linux' && 'it reads /proc';
+t.test('TCP probes a silent endpoint, which may have vanished', { skip }, async (t) => {
+  const { url, port, server } = await endpoint(t, (_request, response) => response.flushHeaders());
+  const arrived = once(server, 'request');
+  await connect(t).client.request({ url, method: 'GET', headers: {} });
+  const [{ socket }] = await arrived;
+  const hex = (number) => number.toString(16).toUpperCase().padStart(4, '0');
+  // After the addresses come the state, the queues and the kind of timer, where 2 is keep-alive.
+  const row = new RegExp(`:${hex(socket.remotePort)} \\w+:${hex(port)} 01 \\S+ (\\d+):`);
+  const [, timer] = await eventually(() => row.exec(readFileSync('/proc/net/tcp', 'latin1')));
+  t.equal(timer, '02');
 });
 
 t.test('interim answers are skipped, even a 100 that was not asked for', async (t) => {
