@@ -16,7 +16,7 @@ const HELD_AFTER_DELETION_MS = 24 * 3_600_000;
 const NOT_OWNER = 'the agent belongs to another principal, or to the operators';
 
 /** Undefined if nobody owns it, as when it was registered while the mesh was open. */
-export async function ownerOf(
+async function ownerOf(
   { registry }: Pick<AgentDependencies, 'registry'>,
   tenant: string,
   name: string,
@@ -26,6 +26,18 @@ export async function ownerOf(
   const card = await registry.find(tenant, name);
   if (!card || card.registeredBy === ANONYMOUS) return undefined;
   return { tenant, name, principal: card.registeredBy };
+}
+
+export function mayUse({ gate }: AgentDependencies, { subject }: RequestContext, agent: string) {
+  return gate.acl.allows(subject, 'A2A', inboxOf(agent));
+}
+
+/** Whether the caller is the agent's owner, and may still read its inbox. */
+export async function isOwner(deps: AgentDependencies, context: RequestContext, name: string) {
+  const { tenant, principal, subject } = context;
+  const owner = await ownerOf(deps, tenant, name);
+  const isOwn = owner ? owner.principal === principal : deps.gate.isOpen;
+  return isOwn && deps.gate.acl.allows(subject, 'SUBSCRIBE', inboxOf(name));
 }
 
 /** Why a principal may not register this name or change its card, where no ACL decides that. */
@@ -84,8 +96,7 @@ export async function noteDeletion(deps: AgentDependencies, tenant: string, name
 export async function recordMissingOwners(deps: Pick<AgentDependencies, 'catalog' | 'registry'>) {
   const { catalog, registry } = deps;
   await catalog.fresh();
-  const cards = registry.tenants().flatMap((tenant) => registry.agents(tenant));
-  const recording = cards.map(async ({ tenant, name }) => {
+  const recording = registry.all().map(async ({ tenant, name }) => {
     const owner = !registry.owners.agentOwner(tenant, name) && (await ownerOf(deps, tenant, name));
     if (owner) await registry.changeOwner(tenant, name, (recorded) => recorded ?? owner);
   });
@@ -114,11 +125,7 @@ async function isAbandoned(
   return !(await deps.registry.find(tenant, name)) && !(await hasHadTasks(deps, tenant, name));
 }
 
-async function hasHadTasks(
-  deps: AgentDependencies,
-  tenant: string,
-  name: string,
-): Promise<boolean> {
+async function hasHadTasks(deps: AgentDependencies, tenant: string, name: string) {
   const { node } = deps;
   const ends = topicsOf(deps, tenant, name)
     .flatMap(partitionAddresses)

@@ -1,6 +1,4 @@
-import type { PackedChange } from '../actors/tasks/protocol.js';
 import { toJson } from '../lib/json/numbers.js';
-import type { Change } from '../model/agents/task.js';
 import { MeshError } from '../model/errors.js';
 import { splitMembers } from '../model/event/index.js';
 import type { Limits } from '../model/limits.js';
@@ -22,8 +20,4 @@ export function toJsonText(value: object, what: string, limits: Limits): string 
   // Each level takes two characters.
   if (json.length > 2 * limits.nesting) splitMembers(bytes, limits);
   return json;
-}
-
-export function packChange({ state, ...content }: Change, limits: Limits): PackedChange {
-  return { state: state ?? null, json: toJsonText(content, 'the update', limits) };
 }

@@ -17,6 +17,7 @@ import { checkHeaders } from '../security/headers.js';
 import type { AgentDependencies } from './dependencies.js';
 import { claimName } from './ownership.js';
 import { toJsonText } from './packing.js';
+
 const AGENTS_MAX = 10_000;
 
 export interface Registration {

@@ -65,8 +65,9 @@ export class AgentRegistry {
     return () => void this.#listeners.delete(listener);
   }
 
-  tenants(): string[] {
-    return this.#agents.keysOf('tenant');
+  /** Those of all tenants. */
+  all(): Agent[] {
+    return this.#agents.keysOf('tenant').flatMap((tenant) => this.agents(tenant));
   }
 
   agents(tenant: string): Agent[] {

@@ -1,21 +1,25 @@
 import { withinWait } from '../actors/runtime/within-wait.js';
+import { agentAddress } from '../actors/tasks/protocol.js';
 import { sessionAddress } from '../actors/tasks/session.js';
 import { lengthOf } from '../actors/tasks/settings.js';
 import { toBatches } from '../actors/topics/log/batch.js';
 import { liteAddress } from '../actors/topics/protocol.js';
 import type { FullDisk } from '../delivery/full-disk.js';
-import { PARK_MS } from '../delivery/puller.js';
-import { ignore, unlessAborted } from '../lib/async.js';
-import type { Clock } from '../lib/clock.js';
-import { inboxOf, TURN_LITE_PREFIX } from '../model/agents/agent.js';
+import { ignore } from '../lib/async.js';
+import { inboxOf, OFFLINE_AFTER_MS, TURN_LITE_PREFIX } from '../model/agents/agent.js';
+import { MeshError } from '../model/errors.js';
 import type { MeshEvent } from '../model/event/index.js';
 import { checkLabel } from '../model/names.js';
 import type { RequestContext } from '../security/gate/index.js';
 import type { AgentDependencies } from './dependencies.js';
+import { longPoll } from './long-poll.js';
+import { mayUse, noteDeletion } from './ownership.js';
 import { agentNotFound } from './registry.js';
-import { callerOf, pauseIfTransient } from './tasks.js';
+import { callerOf } from './tasks.js';
 
 const TAKE_MAX = 100;
+/** EventMesh's agent takes a new id at each start, so those that were killed would pile up. */
+const FORGET_AFTER_MS = 24 * 3_600_000;
 
 export interface SessionTurn {
   /** The event for the agent, given `<parent>#<lite>`, where its answer must go. */
@@ -31,6 +35,34 @@ export const agentOfSession = (id: string) => id.slice(0, Math.max(0, id.indexOf
 export function checkedSessionAddress({ tenant }: RequestContext, id: string) {
   checkLabel(id, 'the session id');
   return sessionAddress(tenant, id);
+}
+
+/** The least busy agent that is ready for the model, and that the caller may use. */
+export async function chooseAgent(
+  deps: AgentDependencies,
+  context: RequestContext,
+  model: string | undefined,
+): Promise<string> {
+  const { registry, node, clock } = deps;
+  await registry.fresh();
+  const candidates = registry.agents(context.tenant).map(async ({ tenant, name, sessions }) => {
+    if (!sessions || !mayUse(deps, context, name)) return [];
+    const { seenAtMs, load } = await node.ask(agentAddress(tenant, name), 'stats', null);
+    const silentMs = clock.now() - (seenAtMs ?? clock.now());
+    if (silentMs > FORGET_AFTER_MS) {
+      await registry.change(tenant, name, (current) => (current?.sessions ? undefined : current));
+      await noteDeletion(deps, tenant, name);
+    }
+    const { isReady, capacity, models } = sessions;
+    const fits = model === undefined || models.length === 0 || models.includes(model);
+    const isFree = isReady && silentMs < OFFLINE_AFTER_MS && load < capacity;
+    // Chance decides among equals.
+    return fits && isFree ? [{ name, rank: load + clock.random() }] : [];
+  });
+  const [chosen] = (await Promise.all(candidates)).flat().sort((a, b) => a.rank - b.rank);
+  if (chosen) return chosen.name;
+  const wanted = model === undefined ? '' : ` for the model ${JSON.stringify(model)}`;
+  throw new MeshError('OVERLOADED', `no agent is ready and free${wanted}`);
 }
 
 /** Stores the prompt, and resolves to the events of the answer, which end at the time-out. */
@@ -59,18 +91,18 @@ export async function sendPrompt(
   await node.ask(liteAddress(tenant, topic, `agent.${agent}`), 'append', { batches });
 
   let after: string | undefined;
-  const next = async () => {
-    const waitMs = Math.min(PARK_MS, deadlineMs - clock.now());
-    if (waitMs <= 0) return null;
-    // Each take confirms the one before, so an answer that is lost between nodes comes again.
-    const page = await node.ask(answers, 'take', { max: TAKE_MAX, after });
-    ({ after } = page);
-    if (page.events.length === 0)
-      await withinWait(clock, waitMs, node.ask(answers, 'watch', waitMs, waitMs));
-    return page.events;
-  };
-  const confirm = () => void node.ask(answers, 'take', { max: 0, after }).catch(ignore);
-  return repeat(clock, signal, next, confirm);
+  return longPoll(clock, signal, {
+    deadlineMs: () => deadlineMs,
+    async read(waitMs) {
+      // Each take confirms the one before, so an answer that is lost between nodes comes again.
+      const page = await node.ask(answers, 'take', { max: TAKE_MAX, after });
+      ({ after } = page);
+      if (page.events.length === 0)
+        await withinWait(clock, waitMs, node.ask(answers, 'watch', waitMs, waitMs));
+      return page.events;
+    },
+    onEnd: () => void node.ask(answers, 'take', { max: 0, after }).catch(ignore),
+  });
 }
 
 /** The published chunks from the first on. It waits for each as long as an idle session is kept. */
@@ -86,30 +118,12 @@ export async function readChunks(
   // Another principal's session is refused before the stream begins.
   await node.ask(address, 'watch', { caller, after: Infinity, waitMs: 0 });
   let [after, heardAtMs] = [0, clock.now()];
-  return repeat(clock, signal, async () => {
-    const waitMs = Math.min(PARK_MS, heardAtMs + idleMs - clock.now());
-    if (waitMs <= 0) return null;
-    const chunks = await node.ask(address, 'watch', { caller, after, waitMs }, waitMs);
-    if (chunks?.length) [after, heardAtMs] = [after + chunks.length, clock.now()];
-    return chunks;
+  return longPoll(clock, signal, {
+    deadlineMs: () => heardAtMs + idleMs,
+    async read(waitMs) {
+      const chunks = await node.ask(address, 'watch', { caller, after, waitMs }, waitMs);
+      if (chunks?.length) [after, heardAtMs] = [after + chunks.length, clock.now()];
+      return chunks;
+    },
   });
-}
-
-/** Calls `next` until that gives null. Returns false if the signal has cut it short. */
-async function* repeat<T>(
-  clock: Clock,
-  signal: AbortSignal,
-  next: () => Promise<readonly T[] | null>,
-  onEnd = ignore,
-): AsyncGenerator<readonly T[], boolean> {
-  try {
-    while (!signal.aborted) {
-      const items = await unlessAborted(next().catch(pauseIfTransient(clock, signal)), signal);
-      if (items === null) return true;
-      if (items?.length) yield items;
-    }
-    return false;
-  } finally {
-    onEnd();
-  }
 }

@@ -10,7 +10,7 @@ import { taskNotFound } from '../actors/tasks/task-log.js';
 import { unlessAborted } from '../lib/async.js';
 import { type AgentReply, type Assignment, TASK_ID, toTask } from '../model/agents/task.js';
 import type { AgentDependencies } from './dependencies.js';
-import { packChange } from './packing.js';
+import { toJsonText } from './packing.js';
 import type { TaskPort } from './task-runner.js';
 
 /** What the holder of one epoch can do to a task. It passes no gate, so it is not within the reach of ingress. */
@@ -28,11 +28,8 @@ export class TaskHolder implements TaskPort {
 
   /** A reply that also gives the whole task. */
   async take(answer: AgentReply): Promise<Assignment> {
-    const { view, leaseMs, memo } = await this.#deps.node.ask(
-      this.#address,
-      'take',
-      this.#pack(answer),
-    );
+    const { node } = this.#deps;
+    const { view, leaseMs, memo } = await node.ask(this.#address, 'take', this.#pack(answer));
     const task = unpackView(view);
     const turns = task.updates.filter(({ state, message }) => state === 'submitted' && message);
     const { message, metadata, acceptedOutputModes } = turns.at(-1) as Assignment['request'];
@@ -64,7 +61,10 @@ export class TaskHolder implements TaskPort {
   }
 
   #pack({ changes, updateId, memo }: AgentReply): PackedReply {
-    const packed = changes.map((change) => packChange(change, this.#deps.limits));
+    const packed = changes.map(({ state, ...content }) => ({
+      state: state ?? null,
+      json: toJsonText(content, 'the update', this.#deps.limits),
+    }));
     return { ...this.#holder, changes: packed, updateId: updateId ?? null, memo: memo ?? null };
   }
 }

@@ -7,17 +7,13 @@ import {
   type TaskQuery,
   unpackUpdate,
 } from '../actors/tasks/protocol.js';
-import { PARK_MS } from '../delivery/puller.js';
-import { ignore, unlessAborted } from '../lib/async.js';
-import { type Clock, sleep } from '../lib/clock.js';
+import { ignore } from '../lib/async.js';
 import { sum } from '../lib/collections.js';
 import type { Agent } from '../model/agents/agent.js';
 import { isFinal, TASK_ID, type TaskSummary, type TaskView } from '../model/agents/task.js';
-import { isTransient } from '../model/errors.js';
 import type { RequestContext } from '../security/gate/index.js';
 import type { AgentDependencies } from './dependencies.js';
-
-const RETRY_MS = 100;
+import { longPoll } from './long-poll.js';
 
 /** The principal, or null for an operator. */
 export const callerOf = ({ subject }: RequestContext) => subject?.principal ?? null;
@@ -53,8 +49,8 @@ export function noteRead(
   node.ask(taskAddress(context.tenant, id), 'noteRead', null).catch(ignore);
 }
 
-/** The updates after a view. Returns false if the signal has cut them short. */
-export async function* watchTask(
+/** The updates after a view. They end with the task, or at the time-out. */
+export function watchTask(
   deps: AgentDependencies,
   context: RequestContext,
   view: TaskView,
@@ -63,24 +59,18 @@ export async function* watchTask(
   const { node, clock } = deps;
   const address = taskAddress(context.tenant, view.id);
   const deadlineMs = clock.now() + timeoutMs;
-  for (let after = view.updates.length; !signal.aborted && clock.now() < deadlineMs;) {
-    const waitMs = Math.min(PARK_MS, deadlineMs - clock.now());
-    const watching = node
-      .ask(address, 'watch', { after, waitMs }, waitMs)
-      .catch(pauseIfTransient(clock, signal));
-    const updates = (await unlessAborted(withinWait(clock, waitMs, watching), signal)) ?? [];
-    after += updates.length;
-    const hasEnded = updates.some(({ state }) => state && isFinal(state));
-    if (hasEnded) noteRead(deps, context, view);
-    if (updates.length > 0) yield updates.map(unpackUpdate);
-    if (hasEnded) return true;
-  }
-  return !signal.aborted;
+  let after = view.updates.length;
+  let hasEnded = false;
+  return longPoll(clock, signal, {
+    deadlineMs: () => (hasEnded ? -Infinity : deadlineMs),
+    async read(waitMs) {
+      const watching = node.ask(address, 'watch', { after, waitMs }, waitMs);
+      const updates = await withinWait(clock, waitMs, watching);
+      if (!updates || signal.aborted) return [];
+      after += updates.length;
+      hasEnded = updates.some(({ state }) => state && isFinal(state));
+      if (hasEnded) noteRead(deps, context, view);
+      return updates.map(unpackUpdate);
+    },
+  });
 }
-
-/** For a read in a loop: a failure that may pass counts as an empty result, after a pause. */
-export const pauseIfTransient = (clock: Clock, signal: AbortSignal) => async (error: unknown) => {
-  if (!isTransient(error)) throw error;
-  await sleep(clock, RETRY_MS, signal);
-  return [];
-};

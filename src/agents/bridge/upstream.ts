@@ -1,6 +1,6 @@
 import { hash } from 'node:crypto';
-import { Condition } from '../../lib/async.js';
-import { backoffMs, type Clock } from '../../lib/clock.js';
+import { Condition, unlessAborted } from '../../lib/async.js';
+import { backoffMs, type Clock, sleep } from '../../lib/clock.js';
 import { messageOf } from '../../lib/errors.js';
 import { redactUrlsIn } from '../../lib/redact-url.js';
 import type { EgressClient } from '../../security/egress.js';
@@ -41,7 +41,6 @@ export class Upstream {
     this.#stop = stop;
     this.#listener = listener;
     this.#changed = new Condition(clock);
-    stop.addEventListener('abort', () => this.#changed.notify());
   }
 
   /** Undefined while the server is down, and before the first probe. */
@@ -62,10 +61,8 @@ export class Upstream {
   }
 
   /** Waits for the time, the signal or the stop. */
-  async pause(delayMs: number, signal?: AbortSignal): Promise<void> {
-    const untilMs = this.#clock.now() + delayMs;
-    while (this.#clock.now() < untilMs && !this.#stop.aborted && !signal?.aborted)
-      await this.#changed.wait(untilMs, signal);
+  async pause(delayMs: number, signal: AbortSignal): Promise<void> {
+    await unlessAborted(sleep(this.#clock, delayMs, signal), this.#stop);
   }
 
   noteOutage(reason: string): void {
@@ -89,7 +86,8 @@ export class Upstream {
       if (this.#client) await this.#changed.wait(this.#clock.now() + UP_PROBE_MS, stop);
       // A server that shows its card but refuses calls has not recovered, so only staying up counts.
       failures = this.#client ? 0 : failures + 1;
-      if (failures > 0) await this.pause(backoffMs(failures, DOWN_PROBE_MS, DOWN_PROBE_MS_MAX));
+      if (failures > 0)
+        await sleep(this.#clock, backoffMs(failures, DOWN_PROBE_MS, DOWN_PROBE_MS_MAX), stop);
     }
   }
 

@@ -98,8 +98,7 @@ export class Monitoring extends Operations {
     const { registry, openTasks } = this.deps;
     const own = this.#ownShards();
     const agents = registry
-      .tenants()
-      .flatMap((tenant) => registry.agents(tenant))
+      .all()
       .filter(({ tenant, name }) => own.has(shardOf(agentAddress(tenant, name))));
     const counts = agents.map((agent) => openTasks.ofAgent(agent, true));
     return sum(await Promise.all(counts), (count) => count);

@@ -1,12 +1,12 @@
 import { isDeepStrictEqual } from 'node:util';
 import { agentAddress, type AgentReport } from '../../actors/tasks/protocol.js';
-import { noteDeletion } from '../../agents/ownership.js';
+import { mayUse, noteDeletion } from '../../agents/ownership.js';
 import { type Registration, storeAgent } from '../../agents/registration.js';
 import { agentNotFound } from '../../agents/registry.js';
-import { type Agent, inboxOf, OFFLINE_AFTER_MS } from '../../model/agents/agent.js';
+import { type Agent, OFFLINE_AFTER_MS } from '../../model/agents/agent.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import { Operations } from '../dependencies.js';
-import { checkIsAgent, mayUse, ONE_REQUEST } from './access.js';
+import { checkIsAgent, useAccess } from './access.js';
 
 export interface AgentStatus extends AgentReport {
   readonly agent: Agent;
@@ -51,12 +51,7 @@ export class Agents extends Operations {
   /** Those that the caller may send tasks to. */
   async list(context: RequestContext): Promise<Agent[]> {
     const { gate, registry } = this.deps;
-    await gate.check(context, {
-      operation: 'A2A',
-      action: 'list agents',
-      isRead: true,
-      charges: ONE_REQUEST,
-    });
+    await gate.check(context, useAccess('list agents', { isRead: true }));
     await registry.fresh();
     return registry
       .agents(context.tenant)
@@ -65,14 +60,7 @@ export class Agents extends Operations {
 
   async find(context: RequestContext, name: string): Promise<Agent> {
     const { gate, registry } = this.deps;
-    const topic = inboxOf(name);
-    await gate.check(context, {
-      operation: 'A2A',
-      action: 'show agent',
-      topic,
-      isRead: true,
-      charges: ONE_REQUEST,
-    });
+    await gate.check(context, useAccess('show agent', { agent: name, isRead: true }));
     const agent = await registry.find(context.tenant, name);
     if (!agent) throw agentNotFound(name);
     return agent;

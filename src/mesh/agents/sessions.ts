@@ -1,19 +1,18 @@
 import { sessionAddress, sessionNotFound } from '../../actors/tasks/session.js';
 import { toJsonText } from '../../agents/packing.js';
 import { agentNotFound } from '../../agents/registry.js';
-import { chooseAgent } from '../../agents/session-agents.js';
 import {
   agentOfSession,
   checkedSessionAddress,
+  chooseAgent,
   readChunks,
   sendPrompt,
   type SessionTurn,
 } from '../../agents/sessions.js';
 import { callerOf } from '../../agents/tasks.js';
-import { inboxOf } from '../../model/agents/agent.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import { Operations } from '../dependencies.js';
-import { checkIsAgent, ONE_REQUEST } from './access.js';
+import { checkIsAgent, ONE_REQUEST, useAccess } from './access.js';
 
 /** What the ACL calls all published sessions. No topic of this name is made. */
 const PUBLISHED = 'a2a/v1/sessions';
@@ -34,7 +33,7 @@ export class Sessions extends Operations {
 
   async open(context: RequestContext, model: string | undefined) {
     const { gate, node, clock } = this.deps;
-    await gate.check(context, { operation: 'A2A', action: 'open session', charges: ONE_REQUEST });
+    await gate.check(context, useAccess('open session'));
     await this.deps.fullDisk.check(context);
     const agent = await chooseAgent(this.deps, context, model);
     const id = `${agent}:${clock.randomId()}${clock.randomId()}`;
@@ -44,7 +43,7 @@ export class Sessions extends Operations {
 
   async close(context: RequestContext, id: string): Promise<void> {
     const { gate, node } = this.deps;
-    await gate.check(context, { operation: 'A2A', action: 'close session', charges: ONE_REQUEST });
+    await gate.check(context, useAccess('close session'));
     if (!(await node.ask(checkedSessionAddress(context, id), 'close', callerOf(context))))
       throw sessionNotFound();
   }
@@ -52,9 +51,8 @@ export class Sessions extends Operations {
   /** Resolves once the prompt is on disk, to the events that the agent answers with. */
   async prompt(context: RequestContext, id: string, turn: SessionTurn) {
     const { gate, openRequests } = this.deps;
-    const topic = inboxOf(agentOfSession(id));
-    const access = { operation: 'A2A', action: 'prompt', topic, eventCount: 1 } as const;
-    const grant = await gate.open(context, { ...access, charges: ONE_REQUEST });
+    const access = useAccess('prompt', { agent: agentOfSession(id) });
+    const grant = await gate.open(context, { ...access, eventCount: 1 });
     return openRequests.stream(grant, turn.signal, (signal) =>
       sendPrompt(this.deps, context, id, { ...turn, signal }),
     );

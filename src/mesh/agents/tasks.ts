@@ -5,6 +5,7 @@ import {
   unpackView,
 } from '../../actors/tasks/protocol.js';
 import { taskNotFound } from '../../actors/tasks/task-log.js';
+import { isOwner, mayUse } from '../../agents/ownership.js';
 import { checkPushConfig } from '../../agents/push-configs.js';
 import { type SendRequest, sendTask } from '../../agents/send-task.js';
 import { callerOf, listTasks, noteRead, summaryOf, watchTask } from '../../agents/tasks.js';
@@ -23,7 +24,7 @@ import { codeOf, hasCode } from '../../model/errors.js';
 import { messagingSpan } from '../../observability/spans.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import { Operations } from '../dependencies.js';
-import { isOwner, mayUse, ONE_REQUEST } from './access.js';
+import { ONE_REQUEST, useAccess } from './access.js';
 
 /** A task by its id. With `agent`, a task of any other agent is not found. */
 export interface TaskName {
@@ -97,20 +98,15 @@ export class Tasks extends Operations {
     context: RequestContext,
     view: TaskView,
     { signal: caller, timeoutMs = Infinity }: FollowOptions,
-  ): Promise<AsyncIterable<TaskUpdate[]> | []> {
+  ): Promise<AsyncIterable<readonly TaskUpdate[]> | []> {
     const { gate, openRequests } = this.deps;
     if (isFinal(view.state)) {
       noteRead(this.deps, context, view);
       return [];
     }
     const topic = this.#resourceOf(context, view);
-    const grant = await gate.open(context, {
-      operation: 'A2A',
-      action: 'follow task',
-      topic,
-      isRead: true,
-    });
-    return openRequests.stream(grant, caller, (signal) =>
+    const access = { operation: 'A2A', action: 'follow task', topic, isRead: true } as const;
+    return openRequests.stream(await gate.open(context, access), caller, (signal) =>
       watchTask(this.deps, context, view, { timeoutMs, signal }),
     );
   }
@@ -138,14 +134,7 @@ export class Tasks extends Operations {
   ): Promise<TaskPage> {
     const { gate, registry } = this.deps;
     const { tenant, subject } = context;
-    const topic = query.agent === undefined ? undefined : inboxOf(query.agent);
-    await gate.check(context, {
-      operation: 'A2A',
-      action: 'list tasks',
-      topic,
-      isRead: true,
-      charges: ONE_REQUEST,
-    });
+    await gate.check(context, useAccess('list tasks', { agent: query.agent, isRead: true }));
     await registry.fresh();
     const agents = registry
       .agents(tenant)
@@ -193,7 +182,7 @@ export class Tasks extends Operations {
     const { tenant, principal, isOperator } = context;
     const target = TASK_ID.test(id) ? id : undefined;
     await gate.check(context, { operation: 'A2A', ...access, target, charges: ONE_REQUEST });
-    const task = await summaryOf(this.deps, context.tenant, id);
+    const task = await summaryOf(this.deps, tenant, id);
     if (!task || (agent ?? task.agent) !== task.agent) throw taskNotFound();
     if (!isOperator && task.caller !== principal) {
       const isOfAgent = access.isRead && (await isOwner(this.deps, context, task.agent));
