@@ -4,7 +4,7 @@ import { splitMembers, splitValues, UNLIMITED } from '../model/event/index.js';
 import { type AdminOptions, adminApi, adminJson } from './admin.js';
 import type { ApiClient } from './api-client.js';
 import { print, report, write } from './output.js';
-import { type Columns, PagedTable } from './table.js';
+import { type Columns, pagedTable } from './table.js';
 import { notice } from './terminal.js';
 import { counted } from './units.js';
 
@@ -38,11 +38,11 @@ const COLUMNS: Columns<DeadLetterEntry> = {
 export async function list(words: readonly string[], options: DeadLetterOptions): Promise<void> {
   const { topic, ids } = readWords(words, options);
   if (ids.length > 0) throw new Error('give the topic once: as an argument or with --topic');
-  const table = new PagedTable(COLUMNS);
+  const linesOf = pagedTable(COLUMNS);
   let isEmpty = true;
   for await (const entries of pages(await adminApi(options), topic, options)) {
     if (options.json) await write(`${isEmpty ? '[' : ','}\n${entries.join(',\n')}`);
-    else await print(table.lines(entries.map((text) => JSON.parse(text) as DeadLetterEntry)));
+    else await print(linesOf(entries.map((text) => JSON.parse(text) as DeadLetterEntry)));
     isEmpty = false;
   }
   if (isEmpty) await report(options, [], [`no dead letters from ${topic}`]);

@@ -7,25 +7,19 @@ type TableCell = string | number | null;
 export type Columns<Row> = Readonly<Record<string, (row: Row) => TableCell>>;
 
 /** Lays out rows that come a page at a time: the headings come once, and columns only widen. */
-export class PagedTable<Row> {
-  readonly #columns: Columns<Row>;
-  readonly #widths: number[] = [];
-
-  constructor(columns: Columns<Row>) {
-    this.#columns = columns;
-  }
-
-  lines(rows: readonly Row[]): string[] {
+export function pagedTable<Row>(columns: Columns<Row>): (rows: readonly Row[]) => string[] {
+  const widths: number[] = [];
+  return (rows) => {
     if (rows.length === 0) return [];
-    const headings = this.#widths.length === 0 ? [Object.keys(this.#columns)] : [];
-    const cells = rows.map((row) => Object.values(this.#columns).map((cellOf) => cellOf(row)));
-    return align([...headings, ...cells], this.#widths);
-  }
+    const headings = widths.length === 0 ? [Object.keys(columns)] : [];
+    const cells = rows.map((row) => Object.values(columns).map((cellOf) => cellOf(row)));
+    return align([...headings, ...cells], widths);
+  };
 }
 
 /** No rows give no lines, not even the headings. */
 export function table<Row>(columns: Columns<Row>, rows: readonly Row[]): string[] {
-  return new PagedTable(columns).lines(rows);
+  return pagedTable(columns)(rows);
 }
 
 /** One thing's fields, a line each. */

@@ -91,7 +91,10 @@ export function deadLettersPage(context: PageContext): View {
     );
     const topic = context.subject || topics[0];
     fill(tabs, ...topics.map((name) => tab(linkTo('dead-letters', name), name, name === topic)));
-    if (topic === undefined) return fill(list, empty('No subscription has given up on an event.'));
+    if (topic === undefined) {
+      fill(list, empty('No subscription has given up on an event.'));
+      return;
+    }
     const { entries, next } = await api.get<{ entries: DeadLetter[]; next: string | null }>(
       '/admin/dead-letters',
       { topic, cursor, max: PAGE_ENTRIES },

@@ -1,4 +1,5 @@
 import { Document, isPair, isScalar, visit } from 'yaml';
+import { groupBy } from '../../lib/collections.js';
 import { type OutputOptions, write } from '../output.js';
 import { readNamedFile } from '../read-file.js';
 import { notice, safe } from '../terminal.js';
@@ -64,14 +65,10 @@ function yamlOf({ config, notes }: Translation): string {
 
 function listingOf(unmapped: readonly Unmapped[]): string[] {
   if (unmapped.length === 0) return [];
-  const reasons = new Set(unmapped.map(({ reason }) => reason));
+  const blocks = Array.from(groupBy(unmapped, ({ reason }) => reason));
   return [
     'These keys have no counterpart.',
-    ...[...reasons].flatMap((reason) => [
-      '',
-      reason,
-      ...unmapped.filter((each) => each.reason === reason).map(({ key }) => `  ${key}`),
-    ]),
+    ...blocks.flatMap(([reason, keys]) => ['', reason, ...keys.map(({ key }) => `  ${key}`)]),
   ];
 }
 

@@ -1,5 +1,6 @@
 import { ignore } from '../../lib/async.js';
 import { toJson } from '../../lib/json/numbers.js';
+import { toText } from '../../model/agents/a2a.js';
 import { requestJson, sendRequest } from '../http.js';
 import type { ClientSettings } from '../settings.js';
 
@@ -39,11 +40,8 @@ export async function ask(
     do task = await requestJson(settings, waiting);
     while (task.state === 'SUBMITTED' || task.state === 'WORKING');
     if (task.state === 'COMPLETED') return task.data;
-    const said =
-      task.data === undefined
-        ? ''
-        : `: ${typeof task.data === 'string' ? task.data : toJson(task.data)}`;
-    throw new Error(`the task for ${question.targetAgent} is ${task.state}${said}`);
+    const cause = task.data === undefined ? '' : `: ${toText(task.data)}`;
+    throw new Error(`the task for ${question.targetAgent} is ${task.state}${cause}`);
   } catch (error) {
     // It may have ended already, and otherwise ends at its deadline.
     sendRequest(settings, { method: 'DELETE', path, retryForMs: WAIT_MS }).catch(ignore);
