@@ -1,6 +1,6 @@
 import { checkHeld } from '../ports/fencing.js';
 import type { EventLog } from '../ports/index.js';
-import { extentOf } from '../ports/log-bounds.js';
+import { extentOf, matchesQuery } from '../ports/log-bounds.js';
 import { EMPTY_LOG } from './chain.js';
 import type { Chains } from './chains.js';
 import { firstSequenceOf, type LogHead } from './commit.js';
@@ -30,9 +30,7 @@ export function jetStreamEventLog(chains: Chains): EventLog {
 
     seek: (actor, query) =>
       chains.readLog(actor, async (search, log, lastSequence) => {
-        const found = await search.find(log, lastSequence, ({ timeMs, firstByte }) =>
-          'timeMs' in query ? timeMs >= query.timeMs : log.endByte - firstByte <= query.lastBytes,
-        );
+        const found = await search.find(log, lastSequence, (one) => matchesQuery(query, log, one));
         return found?.record.firstOffset ?? log.endOffset;
       }),
 

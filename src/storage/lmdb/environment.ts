@@ -5,7 +5,7 @@ import { messageOf } from '../../lib/errors.js';
 import { MeshError } from '../../model/errors.js';
 import { checkContents, type Contents, type TableName, upgrade } from './layout.js';
 import { openFile } from './open-file.js';
-import { BYTES, type Codec, openRaw, packed, type RawTable, Table } from './table.js';
+import { BYTES, openRaw, packed, type RawTable, Table } from './table.js';
 
 const READER_CHECK_MS = 10_000;
 
@@ -74,12 +74,12 @@ export class Environment {
   }
 
   /** A table of small MessagePack values. */
-  table<V, K extends Key>(name: TableName, codec: Codec<V> = packed()): Table<V, K> {
-    return new Table(this.path, name, this.rawTable(name), codec);
+  table<V, K extends Key>(name: TableName): Table<V, K> {
+    return new Table(this.path, name, this.rawTable(name), packed<V>());
   }
 
   binaryTable<K extends Key>(name: TableName): Table<Uint8Array, K> {
-    return this.table(name, BYTES);
+    return new Table(this.path, name, this.rawTable(name), BYTES);
   }
 
   /** Whoever uses it checks its rows. */

@@ -19,6 +19,14 @@ export async function removeWithLockFile(path: string): Promise<void> {
   await Promise.all(withLockFile(path).map((file) => rm(file, { force: true })));
 }
 
+/** The refusal of a data file: one line, with what to do. */
+export function damaged(path: string, cause: string): MeshError {
+  return new MeshError(
+    'RECORD_UNREADABLE',
+    `${path} is damaged: ${cause}; move its folder away, then restore a sound backup with "actormesh restore", or start again with an empty folder`,
+  );
+}
+
 /** Whether the folder has a data file. One that has lost it must not pass for a new one. */
 export function hasDataFile(folder: string): boolean {
   const path = join(folder, DATA_FILE);

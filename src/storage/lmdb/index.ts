@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { ignore } from '../../lib/async.js';
 import type { Storage } from '../ports/index.js';
 import { type BeforeUpgrade, Environment } from './environment.js';
-import { LmdbEventLog } from './event-log.js';
+import { lmdbEventLog } from './event-log.js';
 import {
   createFolder,
   DATA_FILE,
@@ -16,11 +16,11 @@ import {
   withLockFile,
 } from './files.js';
 import { lockFolder } from './folder-lock.js';
-import { FreeSpace } from './free-space.js';
-import { LmdbMailbox } from './mailbox.js';
-import { LmdbMetaStore } from './meta-store.js';
+import { freeSpaceGauge } from './free-space.js';
+import { lmdbMailbox } from './mailbox.js';
+import { lmdbMetaStore } from './meta-store.js';
 import { checkPages, recoverLastCommit } from './pages.js';
-import { LmdbStateStore } from './state-store.js';
+import { lmdbStateStore } from './state-store.js';
 
 /** Opens, or creates, a data folder. All four ports share one file, and so share their syncs. */
 export async function openLmdbStorage(
@@ -34,15 +34,14 @@ export async function openLmdbStorage(
     throw error;
   });
 
-  const state = new LmdbStateStore(environment);
-  const freeSpace = new FreeSpace(environment.path, environment);
+  const state = lmdbStateStore(environment);
   return {
-    meta: new LmdbMetaStore(environment),
+    meta: lmdbMetaStore(environment),
     state,
-    log: new LmdbEventLog(environment, state),
-    mailbox: new LmdbMailbox(environment),
+    log: lmdbEventLog(environment, state),
+    mailbox: lmdbMailbox(environment),
     capabilities: { shared: false },
-    freeBytes: () => freeSpace.freeBytes(),
+    freeBytes: freeSpaceGauge(environment),
     async close() {
       await environment.close();
       await unlock();

@@ -1,7 +1,7 @@
 import type { RootDatabase } from 'lmdb';
 import { packToSharedBuffer, unpack } from '../../lib/msgpack.js';
 import { checkVersion } from '../ports/format.js';
-import { damaged } from './damage.js';
+import { damaged } from './files.js';
 import { brokenLog, decodeKey, type LogHead, rangeFrom, startAt } from './log-keys.js';
 import {
   checkRow,

@@ -1,7 +1,7 @@
 import { crc32 } from 'node:zlib';
 import type { MeshError } from '../../model/errors.js';
 import type { LogBounds } from '../ports/log-bounds.js';
-import { damaged } from './damage.js';
+import { damaged } from './files.js';
 import { bufferToKeyValue, CHECKSUM_BYTES, keyValueToBuffer, LAST, rawRange } from './table.js';
 
 export interface LogHead extends LogBounds {

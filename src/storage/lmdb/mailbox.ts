@@ -1,51 +1,40 @@
-import type { Mailbox, MailboxEntry, MailboxPost } from '../ports/index.js';
+import type { Mailbox, MailboxEntry } from '../ports/index.js';
 import { type Environment, asPromise, takeBytes } from './environment.js';
-import { LAST, type Table } from './table.js';
+import { LAST } from './table.js';
 
-export class LmdbMailbox implements Mailbox {
-  readonly #environment: Environment;
-  readonly #entries: Table<Uint8Array, [target: string, position: number]>;
+export function lmdbMailbox(environment: Environment): Mailbox {
+  const entries = environment.binaryTable<[target: string, position: number]>('mailbox');
 
-  constructor(environment: Environment) {
-    this.#environment = environment;
-    this.#entries = environment.binaryTable('mailbox');
-  }
-
-  post(posts: readonly MailboxPost[]): Promise<void> {
-    return this.#environment.write(() => {
-      for (const { target, bytes } of posts) {
-        this.#entries.put([target, this.#environment.next('mailbox-position')], bytes);
-      }
-    });
-  }
-
-  targets(): Promise<string[]> {
-    return asPromise(() => {
-      const targets: string[] = [];
-      let [row] = this.#entries.range({ limit: 1 });
-      while (row) {
-        targets.push(row.key[0]);
-        [row] = this.#entries.range({ start: [row.key[0], LAST], limit: 1 });
-      }
-      return targets;
-    });
-  }
-
-  depth(): Promise<number> {
-    return asPromise(() => this.#entries.size);
-  }
-
-  peek(target: string, maxBytes: number): Promise<MailboxEntry[]> {
-    return asPromise(() => takeBytes(this.#waiting(target), maxBytes));
-  }
-
-  remove(target: string, throughPosition: number): Promise<void> {
-    const range = { start: [target], end: [target, throughPosition + 1] };
-    return this.#environment.write(() => this.#entries.removeRange(range));
-  }
-
-  *#waiting(target: string): Iterable<MailboxEntry> {
-    for (const { key, value } of this.#entries.range({ start: [target], end: [target, LAST] }))
+  function* entriesOf(target: string): Iterable<MailboxEntry> {
+    for (const { key, value } of entries.range({ start: [target], end: [target, LAST] }))
       yield { position: key[1], bytes: value };
   }
+
+  return {
+    post: (posts) =>
+      environment.write(() => {
+        for (const { target, bytes } of posts)
+          entries.put([target, environment.next('mailbox-position')], bytes);
+      }),
+
+    targets: () =>
+      asPromise(() => {
+        const targets: string[] = [];
+        let [row] = entries.range({ limit: 1 });
+        while (row) {
+          targets.push(row.key[0]);
+          [row] = entries.range({ start: [row.key[0], LAST], limit: 1 });
+        }
+        return targets;
+      }),
+
+    depth: () => asPromise(() => entries.size),
+
+    peek: (target, maxBytes) => asPromise(() => takeBytes(entriesOf(target), maxBytes)),
+
+    remove(target, throughPosition) {
+      const range = { start: [target], end: [target, throughPosition + 1] };
+      return environment.write(() => entries.removeRange(range));
+    },
+  };
 }

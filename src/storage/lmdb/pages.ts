@@ -1,7 +1,7 @@
 import { closeSync, fstatSync, openSync, readSync, writeFileSync } from 'node:fs';
 import { endianness } from 'node:os';
 import { hasCode } from '../../model/errors.js';
-import { damaged } from './damage.js';
+import { damaged } from './files.js';
 
 // LMDB maps its file and trusts it: a page past the end is a SIGBUS, and a wrong size in a page a
 // SIGSEGV or a missed row. So the file's trees are first walked here with plain reads. The offsets

@@ -2,7 +2,7 @@ import { crc32 } from 'node:zlib';
 import * as lmdb from 'lmdb';
 import type { Database, Key, RootDatabase } from 'lmdb';
 import { packToSharedBuffer, unpack } from '../../lib/msgpack.js';
-import { damaged } from './damage.js';
+import { damaged } from './files.js';
 
 /** The package exports these two, but its types leave them out. */
 export const { keyValueToBuffer, bufferToKeyValue } = lmdb as unknown as {
@@ -18,7 +18,7 @@ export const LAST = Buffer.from([0xff]);
 
 export const CHECKSUM_BYTES = 4;
 
-export interface Codec<V> {
+interface Codec<V> {
   encode(value: V): Uint8Array;
   decode(bytes: Buffer): V;
 }
