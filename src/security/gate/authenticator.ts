@@ -1,16 +1,16 @@
-import type { Clock } from '../../lib/clock.js';
 import { MeshError } from '../../model/errors.js';
 import { TENANT_NAME, TENANT_NAME_RULE } from '../../model/identity.js';
 import { DEFAULT_TENANT, TICKET_PREFIX } from '../../model/names.js';
 import {
   type Authenticated,
-  type GateFilter,
+  type Claims,
+  invalidCredential,
   isOperator,
   type Presented,
-  type Claims,
 } from './context.js';
+import type { GateDependencies, GateSettings } from './dependencies.js';
 import type { VerifyJwt } from './jwt.js';
-import type { Keyring } from './keyring.js';
+import { Keyring } from './keyring.js';
 import { readTicket } from './tickets.js';
 
 const BEARER = /^Bearer +/i;
@@ -30,36 +30,28 @@ export const ONLY_OPERATORS =
   'this mesh listens beyond loopback and has no credentials configured, so it takes only the admin token; ' +
   'set security.gate.principals or jwt, or start it with --open to let anyone in';
 
-export interface AuthenticatorDependencies {
-  readonly clock: Clock;
-  readonly keyring: Keyring;
-  readonly listsPrincipals: boolean;
-  readonly staysClosed: boolean;
-  readonly verifyJwt: VerifyJwt | undefined;
-  readonly filters: readonly GateFilter[];
-  readonly ticketKey: () => Promise<Uint8Array>;
-}
-
-const invalid = (cause = '') => new MeshError('UNAUTHORIZED', `invalid credential${cause}`);
-
 /** Finds out who a caller is. It answers without a promise where it can, which is the usual case. */
 export class Authenticator {
   /** Callers other than the operators have been given a way to prove who they are. */
   readonly hasCredentials: boolean;
   /** Everybody may come in. */
   readonly isOpen: boolean;
-  readonly #deps: AuthenticatorDependencies;
+  readonly #deps: GateDependencies;
+  readonly #keyring: Keyring;
+  readonly #verifyJwt: VerifyJwt | undefined;
 
-  constructor(deps: AuthenticatorDependencies) {
-    const { listsPrincipals, staysClosed, verifyJwt, filters } = deps;
+  constructor(deps: GateDependencies, settings: GateSettings) {
+    const { principals, staysClosed, verifyJwt } = settings;
     this.#deps = deps;
+    this.#keyring = new Keyring(principals ?? [], settings);
+    this.#verifyJwt = verifyJwt;
     this.hasCredentials =
-      listsPrincipals || !!verifyJwt || filters.some((filter) => !!filter.authenticate);
+      !!principals || !!verifyJwt || !!deps.filters?.some((filter) => !!filter.authenticate);
     this.isOpen = !this.hasCredentials && !staysClosed;
   }
 
   operator(presented: Presented): Claims {
-    if (!this.#deps.keyring.hasOperators) {
+    if (!this.#keyring.hasOperators) {
       throw new MeshError('ADMIN_LOCKED', 'admin_locked: start the server with --admin-token');
     }
     const claims = this.#configured(presented);
@@ -82,7 +74,7 @@ export class Authenticator {
   }
 
   #configured({ credential, commonName, tenant }: Presented): Claims | undefined {
-    const { keyring } = this.#deps;
+    const keyring = this.#keyring;
     if (!credential) return commonName === undefined ? undefined : keyring.byCommonName(commonName);
     const claims = keyring.byToken(credential.replace(BEARER, ''));
     if (!claims || !isOperator(claims)) return claims;
@@ -93,20 +85,20 @@ export class Authenticator {
   }
 
   async #byTicket(ticket: string, isRecheck: boolean): Promise<Claims> {
-    const { clock, keyring, ticketKey } = this.#deps;
-    const claims = readTicket(await ticketKey(), ticket, keyring);
-    if (!claims || (claims.kind === 'anonymous' && !this.isOpen)) throw invalid();
+    const { clock, shared } = this.#deps;
+    const claims = readTicket(await shared.ticketKey(), ticket, this.#keyring);
+    if (!claims || (claims.kind === 'anonymous' && !this.isOpen)) throw invalidCredential();
     // A JWT behind a ticket cannot be checked again, so only the ticket's own time vouches for it.
     const mayStay = isRecheck && (claims.credentialId !== null || claims.kind === 'anonymous');
     const untilMs = Math.min(claims.expiresAtMs, mayStay ? Infinity : claims.usableUntilMs);
-    if (clock.now() >= untilMs) throw invalid(': the ticket has expired');
+    if (clock.now() >= untilMs) throw invalidCredential('the ticket has expired');
     return claims;
   }
 
   async #byOthers(presented: Presented, token: string | undefined): Promise<Claims> {
-    const { verifyJwt, filters } = this.#deps;
+    const verifyJwt = this.#verifyJwt;
     let refusal = token
-      ? invalid()
+      ? invalidCredential()
       : new MeshError('UNAUTHORIZED', "missing credential: send 'Authorization: Bearer <token>'");
     try {
       if (verifyJwt && token && JWT_FORM.test(token)) return this.#accept(await verifyJwt(token));
@@ -114,7 +106,7 @@ export class Authenticator {
       if (!(error instanceof MeshError)) throw error;
       refusal = error;
     }
-    for (const filter of filters) {
+    for (const filter of this.#deps.filters ?? []) {
       const found = await filter.authenticate?.(presented);
       if (found) return this.#accept(found);
     }
@@ -123,8 +115,8 @@ export class Authenticator {
 
   #accept(found: Authenticated): Claims {
     const { tenant, principal, roles = [], scopes = [], expiresAtMs = Infinity } = found;
-    if (!TENANT_NAME.test(tenant)) throw invalid(`: its tenant ${TENANT_NAME_RULE}`);
-    if (this.#deps.clock.now() >= expiresAtMs) throw invalid(': it has expired');
+    if (!TENANT_NAME.test(tenant)) throw invalidCredential(`its tenant ${TENANT_NAME_RULE}`);
+    if (this.#deps.clock.now() >= expiresAtMs) throw invalidCredential('it has expired');
     return {
       kind: 'principal',
       tenant,

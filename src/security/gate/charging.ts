@@ -1,6 +1,7 @@
 import { MeshError } from '../../model/errors.js';
 import { type Access, type Charge, RequestContext } from './context.js';
 import type { GateDependencies } from './dependencies.js';
+import type { QuotaManager } from './quotas.js';
 
 /** What an operation has been granted, with the way to give each part back. */
 export type Holds = Map<Charge, () => void>;
@@ -11,7 +12,8 @@ export function releaseAll(holds: Holds, except?: Charge): void {
 
 /** The topic's rate limit, and then the quotas. What was granted before a refusal is in `holds`. */
 export async function charge(
-  { shared, usage, quotas }: Required<Pick<GateDependencies, 'shared' | 'usage' | 'quotas'>>,
+  { shared, usage }: GateDependencies,
+  quotas: QuotaManager,
   context: RequestContext,
   access: Access,
   holds: Holds,

@@ -1,3 +1,4 @@
+import { MeshError } from '../../model/errors.js';
 import type { MeshEvent } from '../../model/event/index.js';
 import type { QuotaResource } from '../../model/gate-rules.js';
 import type { Identity } from '../../model/identity.js';
@@ -137,6 +138,19 @@ export class RequestContext implements Identity {
       ? { ...subject, expiresAtMs }
       : subject;
   }
+}
+
+/** The gate's permission for something that stays open. Whoever gets one must release it. */
+export interface Grant {
+  readonly context: RequestContext;
+  readonly access: Access;
+  /** Aborts, with the refusal as its reason, when the credential or the rules no longer allow it. */
+  readonly withdrawn: AbortSignal;
+  release(): void;
+}
+
+export function invalidCredential(cause?: string): MeshError {
+  return new MeshError('UNAUTHORIZED', `invalid credential${cause ? `: ${cause}` : ''}`);
 }
 
 export function isOperator({ kind }: Claims): boolean {

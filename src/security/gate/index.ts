@@ -10,35 +10,29 @@ import { objectionTo } from './authorize.js';
 import { charge, type Holds, releaseAll } from './charging.js';
 import {
   type Access,
-  type Charge,
-  type Presented,
   type Authentication,
-  RequestContext,
+  type Charge,
   type Claims,
+  type Grant,
+  invalidCredential,
+  type Presented,
+  RequestContext,
   type TicketScope,
 } from './context.js';
 import type { GateDependencies, GateSettings } from './dependencies.js';
 import { checkSignatures } from './event-signature.js';
-import { Grant } from './grant.js';
-import { Keyring } from './keyring.js';
 import { type QuotaManager, ConfiguredQuotas } from './quotas.js';
 import { writeTicket } from './tickets.js';
 
-export type {
-  Access,
-  Charge,
-  Operation,
-  Presented,
-  RequestContext,
-  TicketScope,
-} from './context.js';
+export type { Access, Charge, Grant, Presented, RequestContext, TicketScope } from './context.js';
 export type { GateDependencies, GateSettings } from './dependencies.js';
-export type { Grant } from './grant.js';
 
 const CONNECTION: Charge = { resource: 'CONNECTIONS', amount: 1 };
 
 /** One version of the rules, ready for use. */
 interface CompiledRules {
+  readonly settings: GateSettings;
+  /** Those of the settings, but for the parts that the shared rules replace. */
   readonly rules: GateRules;
   readonly authenticator: Authenticator;
   readonly acl: Acl;
@@ -51,15 +45,14 @@ interface CompiledRules {
  */
 export class Gate {
   readonly #deps: GateDependencies;
-  readonly #grants = new Set<Grant>();
+  /** Those that are open, each with what withdraws it. */
+  readonly #grants = new Map<Grant, AbortController>();
   readonly #listeners: (() => void)[] = [];
-  #settings: GateSettings;
   #compiled: CompiledRules;
   #rulesVersion = 0;
 
   constructor(deps: GateDependencies, settings: GateSettings) {
     this.#deps = deps;
-    this.#settings = settings;
     this.#compiled = this.#compile(settings, deps.shared.rules);
   }
 
@@ -76,7 +69,7 @@ export class Gate {
   }
 
   get settings(): GateSettings {
-    return this.#settings;
+    return this.#compiled.settings;
   }
 
   get acl(): Acl {
@@ -91,24 +84,23 @@ export class Gate {
   }
 
   /** What would be in force with other settings or shared rules. Throws if they do not fit. */
-  preview({ settings = this.#settings, shared = this.#deps.shared.rules }) {
+  preview({ settings = this.settings, shared = this.#deps.shared.rules }) {
     const { rules, authenticator } = this.#compile(settings, shared);
     return { rules, isOpen: authenticator.isOpen, hasCredentials: authenticator.hasCredentials };
   }
 
   /** Takes up new settings, or a change in the shared rules. If it throws, nothing has changed. */
-  reload(settings = this.#settings): void {
+  reload(settings = this.settings): void {
     this.#compiled = this.#compile(settings, this.#deps.shared.rules);
-    this.#settings = settings;
     this.#rulesVersion += 1;
     for (const listener of this.#listeners) listener();
-    for (const grant of this.#grants) void this.#review(grant);
+    for (const grant of this.#grants.keys()) void this.#review(grant);
   }
 
   /** Checks again what is open on an agent's inbox, after an agent has got another owner. */
   reviewInboxes(): void {
     if (!this.acl.guardsAgents) return;
-    for (const grant of this.#grants)
+    for (const grant of this.#grants.keys())
       if (agentOfTopic(grant.access.topic ?? '') !== undefined) void this.#review(grant);
   }
 
@@ -151,17 +143,22 @@ export class Gate {
     const holds = await this.#check(context, { ...access, charges });
     releaseAll(holds, CONNECTION);
     const { clock } = this.#deps;
-    const grant: Grant = new Grant(context, { ...access, events: undefined }, () => {
-      this.#grants.delete(grant);
-      cancel();
-      releaseAll(holds);
-    });
+    const withdrawal = new AbortController();
+    const grant: Grant = {
+      context,
+      access: { ...access, events: undefined },
+      withdrawn: withdrawal.signal,
+      release: () => {
+        this.#grants.delete(grant);
+        cancel();
+        releaseAll(holds);
+      },
+    };
     const { expiresAtMs } = context.authentication.claims;
-    const expire = () =>
-      this.#withdraw(grant, new MeshError('UNAUTHORIZED', 'invalid credential: it has expired'));
+    const expire = () => this.#withdraw(grant, invalidCredential('it has expired'));
     const cancel =
       expiresAtMs === Infinity ? ignore : clock.after(expiresAtMs - clock.now(), expire);
-    this.#grants.add(grant);
+    this.#grants.set(grant, withdrawal);
     if (rulesVersion !== this.#rulesVersion) void this.#review(grant);
     return grant;
   }
@@ -184,8 +181,7 @@ export class Gate {
     const holds: Holds = new Map();
     try {
       await this.#permit(context, access);
-      if (access.charges)
-        await charge({ ...this.#deps, quotas: this.#compiled.quotas }, context, access, holds);
+      if (access.charges) await charge(this.#deps, this.#compiled.quotas, context, access, holds);
     } catch (error) {
       releaseAll(holds);
       this.#refuse({ presented, claims, access }, error);
@@ -198,25 +194,19 @@ export class Gate {
     const { clock, shared, filters = [] } = this.#deps;
     const { authentication, tenant } = context;
     const { claims } = authentication;
-    const { events, clientId } = access;
+    const { operation, events, clientId } = access;
     while (authentication.rulesVersion !== this.#rulesVersion)
       await this.#authenticateAgain(authentication);
-    if (clock.now() >= claims.expiresAtMs) {
-      throw new MeshError('UNAUTHORIZED', 'invalid credential: it has expired');
-    }
-    const { signature } = this.#settings;
+    if (clock.now() >= claims.expiresAtMs) throw invalidCredential('it has expired');
+    const { signature } = this.settings;
     if (events && signature && !context.isOperator) checkSignatures(events, signature);
 
     const owner =
       clientId === undefined || this.isOpen ? undefined : shared.ownerOf(tenant, clientId);
     let objection = objectionTo(access, claims, this.acl, owner);
     if (access.objection) objection ??= await access.objection();
-    for (const filter of filters) {
-      objection ??= await filter.check?.(
-        new RequestContext(authentication, access.operation),
-        access,
-      );
-    }
+    for (const filter of filters)
+      objection ??= await filter.check?.(new RequestContext(authentication, operation), access);
     if (objection !== undefined) throw new MeshError('FORBIDDEN', `forbidden: ${objection}`);
   }
 
@@ -226,12 +216,8 @@ export class Gate {
     const now = await this.#compiled.authenticator.anyone(authentication.presented, true);
     const identityOf = ({ kind, tenant, principal, roles, scopes }: Claims) =>
       JSON.stringify([kind, tenant, principal, roles, scopes]);
-    if (identityOf(now) !== identityOf(authentication.claims)) {
-      throw new MeshError(
-        'UNAUTHORIZED',
-        'invalid credential: its claims have changed; connect again',
-      );
-    }
+    if (identityOf(now) !== identityOf(authentication.claims))
+      throw invalidCredential('its claims have changed; connect again');
     authentication.rulesVersion = rulesVersion;
   }
 
@@ -244,10 +230,12 @@ export class Gate {
   }
 
   #withdraw(grant: Grant, refusal: MeshError): void {
-    if (!this.#grants.has(grant)) return;
+    const withdrawal = this.#grants.get(grant);
+    if (!withdrawal) return;
     const { presented, claims } = grant.context.authentication;
     this.#record({ presented, claims, access: grant.access, refusal });
-    grant.withdraw(refusal);
+    grant.release();
+    withdrawal.abort(refusal);
   }
 
   #refuse(decision: Decision, error: unknown): never {
@@ -274,25 +262,18 @@ export class Gate {
   }
 
   #compile(settings: GateSettings, overrides: GateRules): CompiledRules {
-    const { clock, usage, shared, filters = [] } = this.#deps;
+    const { usage, owners } = this.#deps;
     const {
       principals = settings.principals,
       acl = settings.acl,
       quotas = settings.quotas,
     } = overrides;
-    const authenticator = new Authenticator({
-      clock,
-      filters,
-      keyring: new Keyring(principals ?? [], settings),
-      listsPrincipals: principals !== undefined,
-      staysClosed: settings.staysClosed ?? false,
-      verifyJwt: settings.verifyJwt,
-      ticketKey: () => shared.ticketKey(),
-    });
+    const authenticator = new Authenticator(this.#deps, { ...settings, principals });
     return {
+      settings,
       rules: { principals, acl, quotas },
       authenticator,
-      acl: new Acl({ acl, principals, isClosed: !authenticator.isOpen }, this.#deps.owners),
+      acl: new Acl({ acl, principals, isClosed: !authenticator.isOpen }, owners),
       quotas: this.#deps.quotas ?? new ConfiguredQuotas(quotas, usage),
     };
   }

@@ -4,7 +4,7 @@ import { createRemoteJWKSet, errors, type JWTPayload, jwtVerify, type JWTVerifyG
 import type { Clock } from '../../lib/clock.js';
 import { messageOf } from '../../lib/errors.js';
 import { invalidConfig, MeshError } from '../../model/errors.js';
-import type { Authenticated } from './context.js';
+import { type Authenticated, invalidCredential } from './context.js';
 
 /** A verified token is trusted this long, so a key that is removed from the JWKS soon stops working. */
 const CACHE_MS = 60_000;
@@ -49,20 +49,14 @@ export async function createJwtVerifier(settings: JwtSettings, clock: Clock): Pr
     }).catch(refuse);
     const found = identityIn(payload, settings);
     if (cache.size >= CACHED_MAX) cache.clear();
-    cache.set(digest, {
-      found,
-      untilMs: Math.min(found.expiresAtMs, clock.now() + CACHE_MS),
-    });
+    cache.set(digest, { found, untilMs: Math.min(found.expiresAtMs, clock.now() + CACHE_MS) });
     return found;
   };
 }
 
 /** jose takes only those algorithms that fit the key, so a public key never serves as a secret. */
-async function keySource({
-  secret,
-  publicKeyFile,
-  jwksUrl,
-}: JwtSettings): Promise<JWTVerifyGetKey> {
+async function keySource(settings: JwtSettings): Promise<JWTVerifyGetKey> {
+  const { secret, publicKeyFile, jwksUrl } = settings;
   if ([secret, publicKeyFile, jwksUrl].filter(Boolean).length !== 1) {
     throw invalidConfig(
       'security.gate.jwt must have exactly one of secret, publicKeyFile and jwksUrl',
@@ -103,22 +97,17 @@ function remoteKeys(url: URL): JWTVerifyGetKey {
 
 function refuse(error: unknown): never {
   if (error instanceof MeshError) throw error;
-  const isClaim =
-    error instanceof errors.JWTExpired || error instanceof errors.JWTClaimValidationFailed;
-  const cause = isClaim
-    ? `its claim ${error.claim} is missing or not accepted`
-    : 'it does not verify';
-  throw new MeshError(
-    'UNAUTHORIZED',
-    `invalid credential: ${error instanceof errors.JWTExpired ? 'it has expired' : cause}`,
-  );
+  if (error instanceof errors.JWTExpired) throw invalidCredential('it has expired');
+  if (error instanceof errors.JWTClaimValidationFailed)
+    throw invalidCredential(`its claim ${error.claim} is missing or not accepted`);
+  throw invalidCredential('it does not verify');
 }
 
 function identityIn(payload: JWTPayload, settings: JwtSettings): Required<Authenticated> {
   const text = (claim: string, fallback?: string) => {
     const value = claimOf(payload, claim) ?? fallback;
     if (typeof value === 'string' && value !== '') return value;
-    throw new MeshError('UNAUTHORIZED', `invalid credential: its claim ${claim} must be text`);
+    throw invalidCredential(`its claim ${claim} must be text`);
   };
   return {
     tenant: text(settings.tenantClaim, settings.defaultTenant),

@@ -9,8 +9,6 @@ export interface OperatorTokens {
   readonly readOnlyToken?: string;
 }
 
-const NONE = Object.freeze([]);
-
 const digestOf = (token: string) => hash('sha256', token);
 
 /** The same rules, in the form in which they may be stored. */
@@ -30,22 +28,13 @@ export class Keyring {
   readonly #byCredentialId = new Map<string, Claims>();
 
   constructor(principals: readonly Principal[], { adminToken, readOnlyToken }: OperatorTokens) {
-    const operators = [
-      ['admin', adminToken],
-      ['viewer', readOnlyToken],
-    ] as const;
-    for (const [kind, token] of operators) {
-      if (token === undefined) continue;
-      const identity = { tenant: DEFAULT_TENANT, principal: kind, roles: NONE, scopes: NONE };
-      this.#add({
-        ...identity,
-        kind,
-        credentialId: `token ${digestOf(token)}`,
-        expiresAtMs: Infinity,
-      });
-    }
+    const operator = { tenant: DEFAULT_TENANT, roles: [], scopes: [] };
+    if (adminToken !== undefined)
+      this.#add('admin', { ...operator, name: 'admin', token: adminToken });
+    if (readOnlyToken !== undefined)
+      this.#add('viewer', { ...operator, name: 'viewer', token: readOnlyToken });
     this.hasOperators = this.#byCredentialId.size > 0;
-    for (const principal of principals) this.#add(claimsOf(principal));
+    for (const principal of principals) this.#add('principal', principal);
   }
 
   byToken(token: string): Claims | undefined {
@@ -63,26 +52,23 @@ export class Keyring {
     );
   }
 
-  #add(claims: Claims & { credentialId: string }): void {
-    const other = this.#byCredentialId.get(claims.credentialId);
+  #add(kind: Claims['kind'], given: Principal): void {
+    const { name, tenant, token, tokenSha256, commonName = '' } = given;
+    const digest = token === undefined ? tokenSha256?.toLowerCase() : digestOf(token);
+    const credentialId = digest === undefined ? `certificate ${commonName}` : `token ${digest}`;
+    const other = this.#byCredentialId.get(credentialId);
     if (other) {
-      const names = [other, claims].map(({ principal }) => JSON.stringify(principal));
+      const names = [other.principal, name].map((each) => JSON.stringify(each));
       throw invalidConfig(`${names.join(' and ')} have the same credential`);
     }
-    this.#byCredentialId.set(claims.credentialId, claims);
+    this.#byCredentialId.set(credentialId, {
+      kind,
+      tenant,
+      principal: name,
+      roles: Object.freeze([...given.roles]),
+      scopes: Object.freeze([...given.scopes]),
+      credentialId,
+      expiresAtMs: Infinity,
+    });
   }
-}
-
-function claimsOf(given: Principal): Claims & { credentialId: string } {
-  const { name, tenant, token, tokenSha256, commonName = '' } = given;
-  const digest = token === undefined ? tokenSha256?.toLowerCase() : digestOf(token);
-  return {
-    kind: 'principal',
-    tenant,
-    principal: name,
-    roles: Object.freeze([...given.roles]),
-    scopes: Object.freeze([...given.scopes]),
-    credentialId: digest === undefined ? `certificate ${commonName}` : `token ${digest}`,
-    expiresAtMs: Infinity,
-  };
 }

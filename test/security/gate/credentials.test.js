@@ -1,4 +1,5 @@
 import { generateKeyPairSync, hash } from 'node:crypto';
+import { inspect } from 'node:util';
 import { connect as connectTcp } from 'node:net';
 import { exportJWK, SignJWT, UnsecuredJWT } from 'jose';
 import t from 'tap';
@@ -53,6 +54,8 @@ t.test('a JWT names the tenant, the principal, its roles and its scopes', async 
     undefined,
     'the credential is not logged with it',
   );
+  for (const logged of [JSON.stringify(context), inspect(context, { depth: Infinity })])
+    t.notOk(logged.includes(token), 'nor is it in any of its fields');
   t.match(context, {
     tenant: 'acme',
     principal: 'service',
