@@ -17,7 +17,6 @@ export function renderConnectorMetrics(connectors: readonly (ConnectorStatus & {
   const readings = METRICS.map(([suffix, help, read]) => ({
     name: `actormesh_connector_${suffix}`,
     help,
-    isCounter: suffix.endsWith('_total'),
     samples: connectors.flatMap((each) => {
       const value = read(each);
       return value === null ? [] : [[{ connector: each.id }, value] as const];

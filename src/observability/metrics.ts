@@ -16,15 +16,9 @@ type Labels = Readonly<Record<string, string>>;
 export interface MetricReading {
   readonly name: string;
   readonly help: string;
+  /** By default, whether its name ends in `_total`. */
   readonly isCounter?: boolean;
   readonly samples: number | readonly (readonly [labels: Labels, value: number])[];
-}
-
-export interface TenantTotals {
-  readonly published: number;
-  readonly delivered: number;
-  readonly acked: number;
-  readonly deadLettered: number;
 }
 
 /** The counts of one node, from all its threads. */
@@ -65,7 +59,7 @@ export class Metrics implements Meter {
     return sum(values, ({ labels, value }) => (isWanted(labels) ? value : 0));
   }
 
-  async totalsOf(tenant: string): Promise<TenantTotals> {
+  async totalsOf(tenant: string) {
     return {
       published: await this.total('published_events', { tenant }),
       delivered: await this.total('delivered_events', { tenant }),
@@ -92,7 +86,7 @@ export class Metrics implements Meter {
 
 export function registryOf(readings: readonly MetricReading[]): Registry {
   const registry = new Registry();
-  for (const { name, help, isCounter, samples } of readings) {
+  for (const { name, help, isCounter = name.endsWith('_total'), samples } of readings) {
     const rows = typeof samples === 'number' ? [[{}, samples] as const] : samples;
     if (!rows[0]) continue;
     const options = { name, help, labelNames: Object.keys(rows[0][0]), registers: [registry] };

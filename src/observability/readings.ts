@@ -1,23 +1,38 @@
-import { groupBy, sum } from '../lib/collections.js';
+import { sum } from '../lib/collections.js';
 import type { Subscription } from '../model/subscription.js';
 import { OTHER, type MetricReading, SERIES_MAX } from './metrics.js';
 
 // The metrics that are looked up at a scrape rather than counted.
 
-const NODE_GAUGES = {
-  mailbox_depth: "Messages and local publishes in this node's mailbox",
-  disk_free_bytes: "Room on the data folder's disk",
-  open_requests: 'Streams, tails, polls and requests that are open',
-  nodes: 'Live nodes, as this one sees them',
-  shards: 'Shards that this node owns',
+/** Not prom-client's defaults: their monitors cost an idle server CPU, and cannot be stopped. */
+const NODE_METRICS = {
+  actormesh_mailbox_depth: "Messages and local publishes in this node's mailbox",
+  actormesh_disk_free_bytes: "Room on the data folder's disk",
+  actormesh_open_requests: 'Streams, tails, polls and requests that are open',
+  actormesh_nodes: 'Live nodes, as this one sees them',
+  actormesh_shards: 'Shards that this node owns',
+  actormesh_ingress_busy_seconds_total: 'Time in which the main thread was not waiting',
+  process_cpu_seconds_total: 'CPU time of all threads',
+  process_resident_memory_bytes: 'Resident memory, mapped data included',
+  process_start_time_seconds: 'When the process started',
 };
-type NodeGauge = keyof typeof NODE_GAUGES;
+type NodeMetric = keyof typeof NODE_METRICS;
 
-export function nodeReadings(values: Record<NodeGauge, number>): MetricReading[] {
-  return Object.entries(NODE_GAUGES).map(([name, help]) => ({
-    name: `actormesh_${name}`,
+export function processValues() {
+  const { user, system } = process.cpuUsage();
+  return {
+    actormesh_ingress_busy_seconds_total: performance.eventLoopUtilization().active / 1000,
+    process_cpu_seconds_total: (user + system) / 1e6,
+    process_resident_memory_bytes: process.memoryUsage.rss(),
+    process_start_time_seconds: Math.round(performance.timeOrigin / 1000),
+  };
+}
+
+export function nodeReadings(values: Record<NodeMetric, number>): MetricReading[] {
+  return Object.entries(NODE_METRICS).map(([name, help]) => ({
+    name,
     help,
-    samples: values[name as NodeGauge],
+    samples: values[name as NodeMetric],
   }));
 }
 
@@ -35,17 +50,15 @@ interface MeasuredBacklog {
  * backlogs could not be measured.
  */
 export function backlogReadings(backlogs: readonly MeasuredBacklog[] | undefined): MetricReading[] {
-  const labelled = (backlogs ?? [])
-    .toSorted((a, b) => b.backlog - a.backlog)
-    .map((measured, rank) => {
-      const { tenant, topic, name, id } = measured.subscription;
-      const labels =
-        rank < SERIES_MAX
-          ? { tenant, topic, name, subscription: id }
-          : { tenant: OTHER, topic: OTHER, name: OTHER, subscription: OTHER };
-      return { labels, ...measured };
-    });
-  const series = [...groupBy(labelled, ({ labels }) => labels.subscription).values()];
+  const sorted = (backlogs ?? []).toSorted((a, b) => b.backlog - a.backlog);
+  const series = sorted.slice(0, SERIES_MAX).map((measured) => {
+    const { tenant, topic, name, id } = measured.subscription;
+    return { labels: { tenant, topic, name, subscription: id }, group: [measured] };
+  });
+  if (sorted.length > SERIES_MAX) {
+    const labels = { tenant: OTHER, topic: OTHER, name: OTHER, subscription: OTHER };
+    series.push({ labels, group: sorted.slice(SERIES_MAX) });
+  }
   const reading = (
     name: string,
     help: string,
@@ -53,7 +66,7 @@ export function backlogReadings(backlogs: readonly MeasuredBacklog[] | undefined
   ): MetricReading => ({
     name: `actormesh_subscription_${name}`,
     help,
-    samples: series.map((group) => [group[0]?.labels ?? {}, valueOf(group)]),
+    samples: series.map(({ labels, group }) => [labels, valueOf(group)]),
   });
   return [
     {
@@ -82,34 +95,5 @@ export function backlogReadings(backlogs: readonly MeasuredBacklog[] | undefined
         0,
       ),
     ),
-  ];
-}
-
-/** Not prom-client's defaults: their monitors cost an idle server CPU, and cannot be stopped. */
-export function processReadings(): MetricReading[] {
-  const { user, system } = process.cpuUsage();
-  return [
-    {
-      name: 'process_cpu_seconds_total',
-      help: 'CPU time of all threads',
-      isCounter: true,
-      samples: (user + system) / 1e6,
-    },
-    {
-      name: 'process_resident_memory_bytes',
-      help: 'Resident memory, mapped data included',
-      samples: process.memoryUsage.rss(),
-    },
-    {
-      name: 'process_start_time_seconds',
-      help: 'When the process started',
-      samples: Math.round(performance.timeOrigin / 1000),
-    },
-    {
-      name: 'actormesh_ingress_busy_seconds_total',
-      help: 'Time in which the main thread was not waiting',
-      isCounter: true,
-      samples: performance.eventLoopUtilization().active / 1000,
-    },
   ];
 }

@@ -13,13 +13,7 @@ import type { Settings } from './settings.js';
 /** What may wait for a slow disk. Past it records are lost, and counted. */
 const UNWRITTEN_BYTES_MAX = 16 * 1024 * 1024;
 
-export interface Audit extends AuditSink {
-  /** For after a file has been rotated. */
-  reopen(): Promise<void>;
-  close(): Promise<void>;
-}
-
-class AuditFile implements Audit {
+class AuditFile implements AuditSink {
   readonly #path: string;
   readonly #logger: Logger;
   #stream: WriteStream | undefined;
@@ -36,6 +30,7 @@ class AuditFile implements Audit {
     stream.write(`${JSON.stringify(record)}\n`);
   }
 
+  /** Also for after the file has been rotated. */
   async reopen(): Promise<void> {
     // Such as /dev/stdout, which may lead to a file that is not ours.
     if (!this.#path.startsWith('/dev/')) await makePrivate(this.#path);
@@ -63,18 +58,16 @@ class AuditFile implements Audit {
 /** All the places that audit records go to, as one. Undefined if there is none. */
 export async function openAudit(
   { file, topic, tenant, outcomes }: Settings['security']['gate']['audit'],
-  deps: Pick<MeshDependencies, 'node' | 'uniqueId'> & {
-    logger: Logger;
-    own: AuditSink | undefined;
-  },
-): Promise<Audit | undefined> {
+  deps: Pick<MeshDependencies, 'node' | 'uniqueId' | 'logger'>,
+  own: AuditSink | undefined,
+) {
   const toFile = file === undefined ? undefined : new AuditFile(file, deps.logger);
   const toTopic = topic === undefined ? undefined : new AuditTopic(deps, tenant, topic);
-  const sinks = [toFile, toTopic, deps.own].filter((sink) => sink !== undefined);
+  const sinks = [toFile, toTopic, own].filter((sink) => sink !== undefined);
   if (sinks.length === 0) return undefined;
   await toFile?.reopen();
   return {
-    record: (record) =>
+    record: (record: AuditRecord) =>
       outcomes.includes(record.outcome) &&
       Promise.all(sinks.map((sink) => new Promise((resolve) => resolve(sink.record(record))))),
     reopen: async () => toFile?.reopen(),

@@ -4,11 +4,11 @@ import type { Logger } from 'pino';
 import { deferred, ignore, Serial } from '../lib/async.js';
 import { systemClock as clock } from '../lib/clock.js';
 import { messageOf } from '../lib/errors.js';
+import { causeOf } from '../lib/logger.js';
 import { loadSettings, type ServerOptions } from './load-settings.js';
 import { createLogger } from './logging.js';
 import { loadSecrets } from './secrets.js';
 import type { Settings } from './settings.js';
-import { ShutdownHooks } from './shutdown-hooks.js';
 import { type Extensions, start } from './start.js';
 
 export interface Server {
@@ -55,12 +55,12 @@ export async function createServer(
   const settings = await read();
   const secrets = await loadSecrets(settings);
   const logger = deps.logger ?? (await createLogger(settings.runtime));
-  const hooks = new ShutdownHooks(logger);
+  const shutdownHooks: (() => unknown)[] = [];
   const failure = deferred<Error>();
   const closed = deferred<Error | undefined>();
   let closing: Promise<void> | undefined;
   const close = (cause?: Error) =>
-    (closing ??= hooks.runAll().finally(() => closed.resolve(cause)));
+    (closing ??= stopAll(shutdownHooks, logger).finally(() => closed.resolve(cause)));
 
   // The cause of such a stop matters more than a failure in it, which has been logged.
   const closeFor = (cause?: Error) => close(cause).catch(ignore);
@@ -68,7 +68,7 @@ export async function createServer(
     settings,
     logger,
     processId: clock.randomId(),
-    onStop: hooks.add,
+    onStop: (hook: () => unknown) => void shutdownHooks.push(hook),
     fail: failure.resolve,
   };
   const started = await start(startup, secrets, deps).catch(async (error: unknown) => {
@@ -112,6 +112,20 @@ export async function createServer(
     reload: () => reloads.run(reload),
     close: () => close(),
   };
+}
+
+/** The last to start goes first. Each failure is logged, and the first is thrown at the end. */
+async function stopAll(hooks: readonly (() => unknown)[], logger: Logger): Promise<void> {
+  const failures: unknown[] = [];
+  for (const stop of hooks.toReversed()) {
+    try {
+      await stop();
+    } catch (error) {
+      logger.error({ cause: causeOf(error) }, 'a part of the server failed to stop');
+      failures.push(error);
+    }
+  }
+  if (failures.length > 0) throw failures[0];
 }
 
 function fixedPartOf({ runtime, storage, security }: Settings): unknown {

@@ -3,7 +3,6 @@ import { soleMember } from '../actors/cluster/membership.js';
 import { ActorNode } from '../actors/node.js';
 import { Catalog } from '../actors/topics/catalog.js';
 import { openDecoding } from '../decoding/index.js';
-import type { Ports } from '../ingress/listeners.js';
 import { ignore } from '../lib/async.js';
 import { systemClock as clock } from '../lib/clock.js';
 import { invalidConfig } from '../model/errors.js';
@@ -46,18 +45,8 @@ export interface Extensions {
   readonly auditSink?: AuditSink;
 }
 
-export interface StartedServer extends Ports {
-  readonly adminToken: string | undefined;
-  /** If it rejects, nothing has changed. */
-  readonly reload: (secrets: ServerSecrets) => Promise<void>;
-}
-
 /** Starts every part, from the disk up to the ports. */
-export async function start(
-  startup: Startup,
-  secrets: ServerSecrets,
-  extensions: Extensions,
-): Promise<StartedServer> {
+export async function start(startup: Startup, secrets: ServerSecrets, extensions: Extensions) {
   const { settings, logger, onStop, fail } = startup;
   const { runtime, security } = settings;
   const deployment = await openDeployment(startup);
@@ -78,12 +67,11 @@ export async function start(
   const node = createNode(startup, { ...deployment, storage }, meter, decoding.decode);
   onStop(() => node.stop());
   void node.failed.then(fail);
-  const audit = await openAudit(security.gate.audit, {
-    node,
-    uniqueId,
-    logger,
-    own: extensions.auditSink,
-  });
+  const audit = await openAudit(
+    security.gate.audit,
+    { node, uniqueId, logger },
+    extensions.auditSink,
+  );
   onStop(async () => audit?.close());
   const gateSettingsOf = (given: ServerSecrets['gate']) => ({
     ...given,
@@ -137,6 +125,7 @@ export async function start(
   warnIfExposed();
   gate.onChange(warnIfExposed);
 
+  /** If it rejects, nothing has changed. */
   async function reload({ gate: rules, tls }: ServerSecrets): Promise<void> {
     // The ports would go on asking for certificates, and trust those of every public authority.
     if (tls && secrets.tls?.ca && !tls.ca)
@@ -190,13 +179,7 @@ function createNode(
   const { retentionGraceMs } = settings.storage;
   const { egressAllow } = settings.security.gate;
   const sampleRatio = tracing.endpoint === undefined ? undefined : tracing.sampleRatio;
-  const topics = {
-    limits,
-    topicDefaults,
-    passivateAfterMs,
-    retentionGraceMs,
-    sampleRatio,
-  };
+  const topics = { limits, topicDefaults, passivateAfterMs, retentionGraceMs, sampleRatio };
   const actors = { topics, tasks: settings.runtime.tasks, egressAllow };
   const spawn = threadSpawner(
     { processId, askTimeoutMs, actors, broker: deployment.storage.broker?.capabilities },

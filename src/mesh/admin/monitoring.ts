@@ -5,7 +5,7 @@ import { ignore, settlesWithin } from '../../lib/async.js';
 import { sum } from '../../lib/collections.js';
 import { DEFAULT_TENANT } from '../../model/names.js';
 import { eventMeshCounts, eventMeshReadings } from '../../observability/eventmesh-metrics.js';
-import { backlogReadings, nodeReadings, processReadings } from '../../observability/readings.js';
+import { backlogReadings, nodeReadings, processValues } from '../../observability/readings.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import { Operations } from '../dependencies.js';
 
@@ -27,7 +27,6 @@ export class Monitoring extends Operations {
   async scrape(context: RequestContext): Promise<string> {
     const { gate, catalog, node, meter, openRequests, storage } = this.deps;
     await gate.checkAdmin(context, { action: 'metrics', isRead: true });
-    const { self, nodes, shards } = node.describe();
     const own = this.#ownShards();
     const backlogs = await this.#inTime(async () => {
       await catalog.fresh();
@@ -44,14 +43,14 @@ export class Monitoring extends Operations {
     return meter.render([
       ...backlogReadings(backlogs),
       ...nodeReadings({
-        mailbox_depth: await storage.mailbox.depth(),
-        disk_free_bytes: await storage.freeBytes(),
-        open_requests: openRequests.size,
-        nodes: nodes.length,
-        shards: shards.filter((each) => each.node === self).length,
+        actormesh_mailbox_depth: await storage.mailbox.depth(),
+        actormesh_disk_free_bytes: await storage.freeBytes(),
+        actormesh_open_requests: openRequests.size,
+        actormesh_nodes: node.describe().nodes.length,
+        actormesh_shards: own.size,
+        ...processValues(),
       }),
       ...eventMeshReadings(await this.#eventMeshCounts()),
-      ...processReadings(),
     ]);
   }
 
@@ -90,18 +89,15 @@ export class Monitoring extends Operations {
   }
 
   async #eventMeshCounts() {
-    return eventMeshCounts(this.deps.meter, this.openDeliveries, await this.#openTasks());
-  }
-
-  /** Of the agents that this node owns, so that the nodes' figures add up. */
-  async #openTasks(): Promise<number> {
-    const { registry, openTasks } = this.deps;
+    const { registry, openTasks, meter } = this.deps;
     const own = this.#ownShards();
-    const agents = registry
+    // Only the agents that this node owns, so that the nodes' figures add up.
+    const counts = registry
       .all()
-      .filter(({ tenant, name }) => own.has(shardOf(agentAddress(tenant, name))));
-    const counts = agents.map((agent) => openTasks.ofAgent(agent, true));
-    return sum(await Promise.all(counts), (count) => count);
+      .filter(({ tenant, name }) => own.has(shardOf(agentAddress(tenant, name))))
+      .map((agent) => openTasks.ofAgent(agent, true));
+    const tasks = sum(await Promise.all(counts), (count) => count);
+    return eventMeshCounts(meter, this.openDeliveries, tasks);
   }
 
   #ownShards(): Set<number> {
