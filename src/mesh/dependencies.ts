@@ -31,7 +31,7 @@ export interface MeshDependencies extends Omit<AgentDependencies, 'isVirtualPare
   readonly policy: StoredPolicy;
   readonly meter: Metrics;
   /** Set if spans are exported. */
-  readonly tracer?: Tracer;
+  readonly tracer: Tracer | undefined;
   readonly logger: Logger;
   /** Publishes are refused while the disk has less than this left. */
   readonly minFreeBytes: number;
@@ -39,18 +39,16 @@ export interface MeshDependencies extends Omit<AgentDependencies, 'isVirtualPare
 
 /** Adds the services that the operations share. */
 export function withServices(given: MeshDependencies) {
-  const { node, storage, catalog, registry, decoding, clock, tracer } = given;
-  const { ask, processId } = node;
-  const { decode } = decoding;
-  const beforeDelivery = startingLeases(ask);
-  const failureLog = new FailureLog(given);
+  const { node, storage, catalog, registry, decoding, limits, clock } = given;
   const base = {
     ...given,
-    failureLog,
-    openRequests: new OpenRequests(given.limits.openRequests),
-    feedDeps: { ask, processId, clock, catalog, tracer, beforeDelivery, decode, failureLog },
+    ask: node.ask,
+    processId: node.processId,
+    decode: decoding.decode,
+    beforeDelivery: startingLeases(node.ask),
+    failureLog: new FailureLog(given),
+    openRequests: new OpenRequests(limits.openRequests),
     connectorStore: connectorStoreOf(storage.meta),
-    freeBytes: () => storage.freeBytes(),
     isVirtualParent: registry.isSessionInbox.bind(registry),
   };
   const writer = new EventWriter(base);
@@ -62,7 +60,7 @@ export function withServices(given: MeshDependencies) {
     openTasks,
     backlogs,
     fullDisk: new FullDisk({ ...base, writer, backlogs }),
-    polls: new PollPool(base.feedDeps),
+    polls: new PollPool(base),
     litePolls: new LitePolls(base),
     streams: new Set<StreamFeed>(),
     bridge: new Bridge(base),

@@ -23,22 +23,12 @@ interface OpenSpan {
   end(details: Pick<Span, 'name' | 'kind' | 'attributes'> & { error?: string }): void;
 }
 
+export type Tracer = ReturnType<typeof createTracer>;
+
 /** Makes spans. It follows a parent's decision to sample, and otherwise `sampleRatio`. */
-export class Tracer {
-  readonly #clock: Clock;
-  readonly #sampleRatio: number;
-  readonly #emit: (span: Span) => void;
-
-  constructor(clock: Clock, sampleRatio: number, emit: (span: Span) => void) {
-    this.#clock = clock;
-    this.#sampleRatio = sampleRatio;
-    this.#emit = emit;
-  }
-
-  begin(parent: Trace | null): OpenSpan | undefined {
-    const clock = this.#clock;
-    if (parent === null ? clock.random() >= this.#sampleRatio : !isSampled(parent))
-      return undefined;
+export function createTracer(clock: Clock, sampleRatio: number, emit: (span: Span) => void) {
+  function begin(parent: Trace | null): OpenSpan | undefined {
+    if (parent === null ? clock.random() >= sampleRatio : !isSampled(parent)) return undefined;
     const traceId = parent === null ? clock.randomId() + clock.randomId() : traceIdOf(parent);
     const spanId = clock.randomId();
     const start = {
@@ -50,7 +40,8 @@ export class Tracer {
     return {
       trace: `00-${traceId}-${spanId}-${parent?.slice(53) ?? '01'}`,
       end: ({ error, ...details }) =>
-        this.#emit({ ...start, ...details, endMs: clock.now(), error: error ?? null }),
+        emit({ ...start, ...details, endMs: clock.now(), error: error ?? null }),
     };
   }
+  return { begin };
 }

@@ -13,7 +13,7 @@ export interface AdmissionDependencies {
   readonly limits: Limits;
   /** Publishes are refused while the disk has less than this left. */
   readonly minFreeBytes: number;
-  readonly freeBytes: () => Promise<number>;
+  readonly storage: { freeBytes(): Promise<number> };
 }
 
 /** Decides whether this node has the memory and the disk for more events. */
@@ -28,9 +28,9 @@ export class Admission {
 
   /** LMDB needs free pages even to delete, so publishes stop well before the disk is full. */
   async checkDisk(): Promise<void> {
-    const { clock, freeBytes, minFreeBytes } = this.#deps;
+    const { clock, storage, minFreeBytes } = this.#deps;
     if (Math.abs(clock.now() - this.#disk.checkedAtMs) >= DISK_CHECK_INTERVAL_MS) {
-      this.#disk = { checkedAtMs: clock.now(), freeBytes: freeBytes() };
+      this.#disk = { checkedAtMs: clock.now(), freeBytes: storage.freeBytes() };
     }
     if ((await this.#disk.freeBytes) >= minFreeBytes) return;
     throw new MeshError(

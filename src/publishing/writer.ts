@@ -21,7 +21,7 @@ import {
 
 interface WriterDependencies extends AdmissionDependencies, TopicLookup {
   readonly node: Pick<ActorNode, 'ask' | 'mail'>;
-  readonly decoding: { readonly decode: Decode };
+  readonly decode: Decode;
 }
 
 /** Where each event of a publish is, in their order. */
@@ -65,14 +65,13 @@ export class EventWriter {
   }
 
   async toTopic(name: string, write: PublishWrite): Promise<PublishReceipt> {
-    const { catalog, autoCreate, decoding } = this.#deps;
+    const { catalog, autoCreate, decode } = this.#deps;
     const { tenant, events, session } = write;
     const steps: PublishSteps<Topic, PublishReceipt> = {
       find: async () => {
         // A partition knows if its topic was deleted, so the usual publish needs no fresh catalog.
         const topic = catalog.topic(tenant, name) ?? (await useTopic(this.#deps, tenant, name));
-        if (topic.framing?.validate)
-          await checkDecodable(decoding.decode, tenant, topic.framing, events);
+        if (topic.framing?.validate) await checkDecodable(decode, tenant, topic.framing, events);
         return topic;
       },
       store: (topic, send) => this.#append(topic, write, send),
@@ -95,15 +94,14 @@ export class EventWriter {
 
   /** Confirms from this node's mailbox, without waiting for the topic's owners. */
   async toMailbox(name: string, write: PublishWrite): Promise<undefined> {
-    const { catalog, node, autoCreate, decoding } = this.#deps;
+    const { catalog, node, autoCreate, decode } = this.#deps;
     const { tenant, events } = write;
     await this.#run(write, {
       async find() {
         checkTopicName(name);
         const topic = catalog.topic(tenant, name);
         if (!autoCreate && !topic) throw topicNotFound(name);
-        if (topic?.framing?.validate)
-          await checkDecodable(decoding.decode, tenant, topic.framing, events);
+        if (topic?.framing?.validate) await checkDecodable(decode, tenant, topic.framing, events);
         return topicAddress(tenant, name);
       },
       store: (address, send) => send(address, () => node.mail(address, events)),

@@ -1,5 +1,5 @@
 import { topicAddress } from '../actors/topics/protocol.js';
-import { type Deferred, deferred } from '../lib/async.js';
+import { ignore } from '../lib/async.js';
 import type { MeshDependencies } from '../mesh/dependencies.js';
 import { MeshError } from '../model/errors.js';
 import { parseEvent, UNLIMITED } from '../model/event/index.js';
@@ -13,8 +13,9 @@ export class AuditTopic implements AuditSink {
   readonly #deps: Pick<MeshDependencies, 'node' | 'uniqueId'>;
   readonly #tenant: string;
   readonly #topic: string;
-  #waiting: { records: AuditRecord[]; written: Deferred<void> } | undefined;
-  #writing: Promise<void> = Promise.resolve();
+  readonly #waiting: AuditRecord[] = [];
+  /** The last write, which takes all that waits when its turn comes. */
+  #written: Promise<void> = Promise.resolve();
 
   constructor(deps: Pick<MeshDependencies, 'node' | 'uniqueId'>, tenant: string, topic: string) {
     this.#deps = deps;
@@ -28,25 +29,21 @@ export class AuditTopic implements AuditSink {
       record.action === 'poll' || (record.operation === 'ACK' && record.topic === this.#topic);
     if (isReading && record.tenant === this.#tenant && record.outcome === 'ALLOWED')
       return undefined;
-    if (!this.#waiting) {
-      this.#waiting = { records: [], written: deferred() };
-      this.#writing = this.#writing.then(() => this.#write());
-    }
-    if (this.#waiting.records.length >= WAITING_MAX)
+    if (this.#waiting.length >= WAITING_MAX)
       throw new MeshError('OVERLOADED', 'too many records are waiting');
-    this.#waiting.records.push(record);
-    return this.#waiting.written.promise;
+    if (this.#waiting.length === 0)
+      this.#written = this.#written.catch(ignore).then(() => this.#write());
+    this.#waiting.push(record);
+    return this.#written;
   }
 
   close(): Promise<void> {
-    return this.#writing;
+    return this.#written.catch(ignore);
   }
 
   async #write(): Promise<void> {
     const { node, uniqueId } = this.#deps;
-    const { records = [], written } = this.#waiting ?? {};
-    this.#waiting = undefined;
-    const events = records.map((data) => {
+    const events = this.#waiting.splice(0).map((data) => {
       const event = {
         specversion: '1.0',
         id: uniqueId(),
@@ -57,8 +54,6 @@ export class AuditTopic implements AuditSink {
       };
       return parseEvent(Buffer.from(JSON.stringify(event)), UNLIMITED);
     });
-    await node
-      .mail(topicAddress(this.#tenant, this.#topic), events)
-      .then(written?.resolve, written?.reject);
+    await node.mail(topicAddress(this.#tenant, this.#topic), events);
   }
 }

@@ -10,7 +10,7 @@ import { FailureLog } from '../delivery/failure-log.js';
 import { WebhookSender } from '../delivery/webhook/sender.js';
 import { agentOfInbox, TURN_LITE_PREFIX } from '../model/agents/agent.js';
 import type { Decode } from '../model/framing.js';
-import { Tracer } from '../observability/tracer.js';
+import { createTracer } from '../observability/tracer.js';
 import { createEgressPolicy, EgressClient } from '../security/egress.js';
 import { Acl, type AclRules } from '../security/gate/acl.js';
 
@@ -50,7 +50,7 @@ export function allKinds(
   const tracer =
     sampleRatio === undefined
       ? undefined
-      : new Tracer(clock, sampleRatio, (span) => meter.span(span));
+      : createTracer(clock, sampleRatio, (span) => meter.span(span));
   const failureLog = new FailureLog({ logger, clock });
   const beforeDelivery = startingLeases(ask);
   const sending = { catalog, egress, acl, decode, tracer, failureLog, beforeDelivery };

@@ -9,7 +9,7 @@ import { invalidConfig } from '../model/errors.js';
 import type { Decode } from '../model/framing.js';
 import type { Meter } from '../observability/meter.js';
 import { Metrics } from '../observability/metrics.js';
-import { Tracer } from '../observability/tracer.js';
+import { createTracer } from '../observability/tracer.js';
 import { createEgressPolicy } from '../security/egress.js';
 import type { AuditSink } from '../security/gate/audit.js';
 import { ONLY_OPERATORS } from '../security/gate/authenticator.js';
@@ -165,7 +165,7 @@ async function openTelemetry({ settings, logger, onStop }: Startup, nodeId: stri
   const { exportOverOtlp } = await import('../observability/otlp.js');
   const { add, close } = exportOverOtlp({ endpoint, serviceName, version, nodeId, logger });
   onStop(close);
-  return { meter: new Metrics(add), tracer: new Tracer(clock, sampleRatio, add) };
+  return { meter: new Metrics(add), tracer: createTracer(clock, sampleRatio, add) };
 }
 
 function createNode(

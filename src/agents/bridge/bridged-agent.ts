@@ -26,8 +26,7 @@ const CALLS_MAX = 64;
 /** Calls and cancels under way. Past it, the cancel of a task that nobody holds is not passed on. */
 const JOBS_MAX = 4 * CALLS_MAX;
 
-export interface BridgedAgentDependencies extends AgentDependencies {
-  readonly feedDeps: FeedDependencies;
+export interface BridgedAgentDependencies extends AgentDependencies, FeedDependencies {
   readonly logger: Logger;
 }
 
@@ -66,7 +65,7 @@ export class BridgedAgent {
         onSeen: ({ described }) => this.#onSeen(described).catch(this.#warn),
       },
     );
-    this.#feed = new StreamFeed(deps.feedDeps, {
+    this.#feed = new StreamFeed(deps, {
       id: deps.uniqueId(),
       sendsSingly: true,
       subscriptions: () =>

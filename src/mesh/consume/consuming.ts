@@ -42,7 +42,7 @@ export interface DeliveryStream {
 
 /** Every way out for events. */
 export class Consuming extends Operations {
-  readonly #tails = new TailReader(this.deps, this.deps.decoding.decode);
+  readonly #tails = new TailReader(this.deps, this.deps.decode);
 
   /** A client with no subscription waits like any other: EventMesh's clients would spin otherwise. */
   async poll(
@@ -104,7 +104,7 @@ export class Consuming extends Operations {
     const remove = openRequests.add(end);
     withdrawn.addEventListener('abort', () => void end());
     const fallback = sink.usesCredit ? MAX_IN_FLIGHT : MAX_IN_FLIGHT_WITHOUT_CREDIT;
-    const feed = new StreamFeed(this.deps.feedDeps, {
+    const feed = new StreamFeed(this.deps, {
       id: uniqueId(),
       sendsSingly: false,
       ...this.#viewOf(context, clientId),
