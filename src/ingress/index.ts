@@ -12,7 +12,7 @@ import { a2aRoutes } from './a2a/routes.js';
 import { adminRoutes } from './admin/routes.js';
 import { limitBodies } from './body-limits.js';
 import { consoleRoutes } from './console.js';
-import { addEventMeshHttp, type EventMeshOptions, openAdapters } from './eventmesh/index.js';
+import type { AdapterDependencies, AdapterTimeouts } from './eventmesh/common/dependencies.js';
 import { framePollRoutes, framePublishRoutes } from './eventmesh/lite-frames.js';
 import { sessionAgentRoutes, sessionRoutes } from './eventmesh/sessions.js';
 import {
@@ -33,7 +33,13 @@ import { litePollRoutes, litePublishRoutes } from './http/lite.js';
 import { publishRoutes } from './http/publish.js';
 import { requestReplyRoutes } from './http/request-reply.js';
 import { ticketRoutes } from './http/tickets.js';
-import { Listeners, type Ports, type TlsOptions } from './listeners.js';
+import {
+  type Adapters,
+  type ListenerOptions,
+  Listeners,
+  type Ports,
+  type TlsOptions,
+} from './listeners.js';
 import { mcpRoutes } from './mcp/routes.js';
 import { describeRoutes } from './openapi.js';
 import { type AnswersTo, guardHosts, guardOrigins } from './origins.js';
@@ -52,9 +58,9 @@ const CLOSE_GRACE_MS = 3000;
 
 const PART_NAMES: Record<string, string> = { querystring: 'query param', params: 'path param' };
 
-export interface IngressOptions extends Ports, EventMeshOptions {
-  readonly host: string;
-  readonly tls: TlsOptions | undefined;
+export interface IngressOptions extends ListenerOptions {
+  readonly legacyHttp: boolean;
+  readonly legacyTimeouts: AdapterTimeouts;
   readonly limits: { readonly connections: number; readonly arrivingBytes: number };
   /** What `subscribe` tells EventMesh's clients to poll. Empty leaves them where they are. */
   readonly instanceUrl: string;
@@ -64,21 +70,15 @@ export interface IngressOptions extends Ports, EventMeshOptions {
   readonly logger: FastifyBaseLogger;
 }
 
-export interface Ingress {
-  /** Resolves to the ports that were bound. */
-  listen(): Promise<Ports>;
-  /** For new connections. */
-  renewCertificate(tls: TlsOptions): void;
-  /** Stops listening, and waits a little for the requests that are under way. */
-  close(): Promise<void>;
-}
-
-export async function createIngress(mesh: Mesh, options: IngressOptions): Promise<Ingress> {
-  const { instanceUrl } = options;
+export async function createIngress(mesh: Mesh, options: IngressOptions) {
+  const { instanceUrl, legacyTimeouts: timeouts, logger } = options;
   const app = createApp(mesh, options);
   const receiveBudget = new ReceiveBudget(options.limits.arrivingBytes);
   const unauthenticated = new UnauthenticatedConnections();
-  const adapters = await openAdapters({ mesh, receiveBudget, unauthenticated }, options);
+  const adapters = await openAdapters(
+    { mesh, receiveBudget, unauthenticated, timeouts, logger },
+    options,
+  );
   const listeners = new Listeners(app, options, adapters, unauthenticated);
   const meshSockets = new Set<MeshSocket>();
   const isAllowedHost = hostFilter(options.allowedHosts);
@@ -135,12 +135,14 @@ export async function createIngress(mesh: Mesh, options: IngressOptions): Promis
     sessionRoutes(scope, mesh, instanceUrl);
     mcpRoutes(scope, mesh, options.version);
   });
-  await addEventMeshHttp(app, mesh, options);
+  if (options.legacyHttp) (await import('./eventmesh/http/index.js')).addEventMeshRoutes(app, mesh);
   await app.ready();
 
   return {
+    /** Resolves to the ports that were bound. */
     listen: () => listeners.listen(),
-    renewCertificate: (tls) => listeners.renewCertificate(tls),
+    renewCertificate: (tls: TlsOptions) => listeners.renewCertificate(tls),
+    /** Stops listening, and waits a little for the requests that are under way. */
     async close() {
       // A connection that goes idle after the close has begun is not noticed otherwise.
       const sweeper = setInterval(() => app.server.closeIdleConnections(), 20);
@@ -155,6 +157,13 @@ export async function createIngress(mesh: Mesh, options: IngressOptions): Promis
       });
     },
   };
+}
+
+/** Each of EventMesh's older protocols is loaded only if it is configured. */
+async function openAdapters(deps: AdapterDependencies, ports: Ports): Promise<Adapters> {
+  const tcp = ports.tcpPort === undefined ? undefined : await import('./eventmesh/tcp/index.js');
+  const grpc = ports.grpcPort === undefined ? undefined : await import('./eventmesh/grpc/index.js');
+  return { tcp: tcp?.tcpAdapter(deps), grpc: grpc?.grpcAdapter(deps) };
 }
 
 function createApp(mesh: Mesh, { logger, tls }: IngressOptions): App {

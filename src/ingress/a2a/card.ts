@@ -1,5 +1,6 @@
 import { ContentTypeNotSupportedError, ExtensionSupportRequiredError } from '@a2a-js/sdk/errors';
 import { z } from 'zod';
+import { entryOf } from '../../lib/collections.js';
 import { metadataSchema } from '../../model/agents/a2a-schemas.js';
 import type { Part } from '../../model/agents/a2a.js';
 import { type Agent, cardOf } from '../../model/agents/agent.js';
@@ -49,9 +50,7 @@ type DeclaredCard = z.infer<typeof declaredSchema>;
 const declarations = new WeakMap<Agent, DeclaredCard>();
 
 function declaredBy(agent: Agent): DeclaredCard {
-  const declared = declarations.get(agent) ?? declaredSchema.parse(cardOf(agent));
-  declarations.set(agent, declared);
-  return declared;
+  return entryOf(declarations, agent, () => declaredSchema.parse(cardOf(agent)));
 }
 
 export interface CardOptions {

@@ -6,16 +6,13 @@ import { causeOf } from '../../lib/logger.js';
 import { rewritingLines } from '../../lib/response-body.js';
 import { addTools, type ToolCaller } from './tools.js';
 
-export interface McpEndpoint {
-  answer(reply: FastifyReply, caller: ToolCaller): Promise<void>;
-  close(): Promise<void>;
-}
+export type McpEndpoint = ReturnType<typeof createEndpoint>;
 
 const INSTRUCTIONS =
   'Each ask tool gives a task to an agent. A task that takes long goes on after the call has ' +
   'returned: get_task waits for it again, and cancel_task ends it.';
 
-export function createEndpoint(version: string, log: FastifyBaseLogger): McpEndpoint {
+export function createEndpoint(version: string, log: FastifyBaseLogger) {
   const handler = createMcpHandler(
     ({ authInfo }) => {
       const { caller, message } = authInfo?.extra as { caller: ToolCaller; message: object };
@@ -40,7 +37,7 @@ export function createEndpoint(version: string, log: FastifyBaseLogger): McpEndp
   });
 
   return {
-    answer(reply, caller) {
+    answer(reply: FastifyReply, caller: ToolCaller) {
       const { raw, body: message } = reply.request;
       // The library hands this to the factory unread. The credential is left out.
       const auth: AuthInfo = { token: '', clientId: '', scopes: [], extra: { caller, message } };

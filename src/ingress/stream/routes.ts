@@ -3,14 +3,13 @@ import { z } from 'zod';
 import type { Mesh, Grant } from '../../mesh/index.js';
 import { MeshError } from '../../model/errors.js';
 import type { FilterExpression } from '../../model/filter/index.js';
-import { logIfBug } from '../failures.js';
 import { entriesOf, parseJson } from '../json.js';
 import { type App, contextOf, hangUpOf, schemaWithTag } from '../routing.js';
 import { eventStream, lastEventIdParam, position } from '../schemas.js';
 import { MeshSocket, SUBPROTOCOL } from './mesh-socket.js';
 import { servePlainSocket } from './plain-socket.js';
 import { EventStream, lastEventIdOf } from './sse.js';
-import { TailWriter } from './tail-writer.js';
+import { writeTail } from './tail-writer.js';
 import { STREAM_PATH } from './upgrade.js';
 
 const schemaOf = schemaWithTag('Consume');
@@ -72,14 +71,7 @@ export function streamRoutes(app: App, mesh: Mesh, meshSockets: Set<MeshSocket>)
       const filters = parseJson(request.query.filters, 'filters') as FilterExpression[];
       const bookmark = lastEventIdOf(request) ?? (lastEventId || undefined);
       const wanted = { topic, from, filters, decode, bookmark, signal: hangUpOf(request) };
-      const writer = new TailWriter(reply);
-      try {
-        await mesh.consuming.tail(contextOf(request), wanted, writer);
-      } catch (error) {
-        if (!writer.hasBegun) throw error;
-        logIfBug(request.log, error, 'a tail failed');
-      }
-      writer.end();
+      await writeTail(reply, mesh, wanted);
       return reply;
     },
   );

@@ -21,13 +21,6 @@ export type BodyType = 'eventmeshmessage' | 'cloudevents';
 
 export type Properties = Record<string, string>;
 
-/** A text with a topic and properties: EventMesh's own kind of event. */
-export interface EventMeshMessage {
-  readonly topic: string;
-  readonly content: string;
-  readonly properties: Properties;
-}
-
 /** An event, and the topic that it named. */
 export interface AddressedEvent {
   readonly topic: string;
@@ -149,8 +142,8 @@ function stringIn(json: Uint8Array | undefined): string | undefined {
   return json?.[0] === 0x22 ? (JSON.parse(asBuffer(json).toString()) as string) : undefined;
 }
 
-/** Its properties are the event's attributes, so that a reply can copy the correlation id. */
-export function messageOfEvent(json: Uint8Array, topic: string): EventMeshMessage {
+/** EventMesh's own kind of event. Its properties are the attributes, so a reply can copy them. */
+export function messageOfEvent(json: Uint8Array, topic: string) {
   const attributes = attributesOf(withTopic(json, topic));
   const properties = Object.entries(attributes)
     .filter(([name]) => name !== 'specversion' && name !== 'subject')

@@ -7,17 +7,10 @@ import { type Feed, followBroadcast, joinGroup, type FeedSink, WINDOW } from './
 import { type SubscriptionItem, TOPICS_MAX } from './items.js';
 import { OpenPushes } from './open-pushes.js';
 
-export interface ConsumerPush {
-  /** Identifies the push to `ack`. */
-  readonly serial: number;
-  readonly item: SubscriptionItem;
-  readonly json: Uint8Array;
-}
-
 /** A protocol's side of a consumer. */
 export interface ConsumerConnection {
-  /** If it throws, the event becomes a dead letter. */
-  send(push: ConsumerPush): void;
+  /** `serial` names the push to `ack`. If it throws, the event becomes a dead letter. */
+  send(serial: number, item: SubscriptionItem, json: Uint8Array): void;
   /** Pauses pushes, since a client could ack some without reading them. Call `refresh` on drain. */
   isBackedUp?(): boolean;
   /** The connection must close: the mesh has `ended` a feed, or the client is `stuck` on a push. */
@@ -149,7 +142,7 @@ export class PushConsumer {
         const serial = this.#pushes.add({ lease, onRemoved: () => onRemoved(serial) });
         serials.add(serial);
         try {
-          this.#connection.send({ serial, item: current.item, json });
+          this.#connection.send(serial, current.item, json);
         } catch (error) {
           this.#pushes.reject(serial, failureOf(error, this.#deps.logger).reason);
         }

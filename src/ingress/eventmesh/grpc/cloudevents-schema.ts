@@ -150,12 +150,7 @@ function response({ code, message }: ResponseStatus): ProtoCloudEvent {
   };
 }
 
-export const cloudEventsSchema: ProtoSchema<{
-  message: ProtoCloudEvent;
-  batch: CloudEventBatch;
-  subscription: ProtoCloudEvent;
-  heartbeat: ProtoCloudEvent;
-}> = {
+export const cloudEventsSchema: ProtoSchema = {
   file: 'eventmesh-cloudevents.proto',
   packageName: 'org.apache.eventmesh.cloudevents.v1',
   senderOf(request: ProtoCloudEvent & CloudEventBatch) {
@@ -168,16 +163,16 @@ export const cloudEventsSchema: ProtoSchema<{
     };
   },
   eventIn,
-  eventsIn: ({ events = [] }, limits) =>
+  eventsIn: ({ events = [] }: CloudEventBatch, limits) =>
     events.map((event) => eventIn(event, limits, textOf(events[0] ?? {}, 'subject'))),
-  subscriptionIn(event) {
+  subscriptionIn(event: ProtoCloudEvent) {
     const url = textOf(event, 'url');
     const items = validFields(itemsSchema, parseJson(event.textData ?? '', 'text_data'));
     return { url: url === STREAM_URL ? '' : url, items };
   },
   isReply: (event) => textOf(event, 'submessagetype') === 'subscription_reply',
   replyIn: eventIn,
-  streamedIn: ({ textData = '[]' }) =>
+  streamedIn: ({ textData = '[]' }: ProtoCloudEvent) =>
     validFields(heartbeatItems, parseJson(textData, 'text_data')).flatMap(({ topic, url }) =>
       url === STREAM_URL ? topic : [],
     ),

@@ -7,7 +7,6 @@ import type { AdapterDependencies } from '../common/dependencies.js';
 import { limitCalls } from './call-limits.js';
 import { cloudEventsSchema } from './cloudevents-schema.js';
 import { messagesSchema } from './messages-schema.js';
-import type { RequestTypes, ProtoSchema } from './schema.js';
 import { servicesOf } from './services.js';
 
 const PROTO_FOLDER = new URL('../../../../../proto/', import.meta.url);
@@ -25,14 +24,12 @@ export function grpcAdapter(deps: AdapterDependencies): Adapter {
     'grpc.max_connection_idle_ms': deps.timeouts.idleMs,
     interceptors: [limitCalls(deps)],
   });
-  function add<R extends RequestTypes>(schema: ProtoSchema<R>): void {
+  for (const schema of [cloudEventsSchema, messagesSchema]) {
     const file = fileURLToPath(new URL(schema.file, PROTO_FOLDER));
     const definitions = loadSync(file, { longs: Number, enums: String });
     for (const [name, methods] of Object.entries(servicesOf(deps, schema)))
       server.addService(definitions[`${schema.packageName}.${name}`] as ServiceDefinition, methods);
   }
-  add(cloudEventsSchema);
-  add(messagesSchema);
   const injector = server.createConnectionInjector(ServerCredentials.createInsecure());
   return {
     alpn: 'h2',

@@ -121,12 +121,7 @@ const response = ({ code, message }: ResponseStatus) => ({
 /** Without a topic and ids, clients recognize it as a status. */
 const notice = (status: ResponseStatus) => ({ content: JSON.stringify(response(status)) });
 
-export const messagesSchema: ProtoSchema<{
-  message: SimpleMessage;
-  batch: BatchMessage;
-  subscription: SubscriptionMessage;
-  heartbeat: RequestBase;
-}> = {
+export const messagesSchema: ProtoSchema = {
   file: 'eventmesh-messages.proto',
   packageName: 'eventmesh.common.protocol.grpc',
   senderOf: ({ header = {}, consumerGroup = '', properties, messageItem }: BatchMessage) => ({
@@ -137,13 +132,13 @@ export const messagesSchema: ProtoSchema<{
     ttlUnitMs: header.language === 'GO' ? 1000 : 1,
   }),
   eventIn,
-  eventsIn: ({ messageItem = [], ...shared }, limits) =>
+  eventsIn: ({ messageItem = [], ...shared }: BatchMessage, limits) =>
     messageItem.map((item) => eventIn({ ...shared, ...item }, limits)),
-  subscriptionIn: ({ url = '', subscriptionItems = [] }) => ({
+  subscriptionIn: ({ url = '', subscriptionItems = [] }: SubscriptionMessage) => ({
     url,
     items: validFields(itemsSchema, subscriptionItems),
   }),
-  isReply: ({ reply }) => reply !== undefined,
+  isReply: ({ reply }: SubscriptionMessage) => reply !== undefined,
   replyIn,
   // Go's heartbeats do not say which topics are streamed, and it ignores a call to subscribe again.
   streamedIn: () => [],

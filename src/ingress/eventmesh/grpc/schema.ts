@@ -46,32 +46,27 @@ export interface ClientInfo {
   readonly ttlUnitMs: number;
 }
 
-/** The types of one schema's requests. */
-export interface RequestTypes {
-  readonly message: object;
-  readonly batch: object;
-  readonly subscription: object;
-  readonly heartbeat: object;
-}
-
-/** How one of the two Protobuf schemas encodes the services' requests and responses. */
-export interface ProtoSchema<R extends RequestTypes> {
+/**
+ * How one of the two Protobuf schemas encodes the services' requests and responses. A request comes
+ * as Protobuf has decoded it, where any field may be missing.
+ */
+export interface ProtoSchema {
   readonly file: string;
   readonly packageName: string;
-  senderOf(request: R[keyof RequestTypes]): ClientInfo;
-  eventIn(message: R['message'], limits: EventLimits): AddressedEvent;
-  eventsIn(batch: R['batch'], limits: EventLimits): AddressedEvent[];
+  senderOf(request: object): ClientInfo;
+  eventIn(message: object, limits: EventLimits): AddressedEvent;
+  eventsIn(batch: object, limits: EventLimits): AddressedEvent[];
   /** `url` is empty for a stream. */
-  subscriptionIn(subscription: R['subscription']): { url: string; items: SubscriptionItem[] };
+  subscriptionIn(subscription: object): { url: string; items: SubscriptionItem[] };
   /** A message on a stream is either a reply or a subscription. */
-  isReply(subscription: R['subscription']): boolean;
-  replyIn(subscription: R['subscription'], limits: EventLimits): AddressedEvent;
+  isReply(subscription: object): boolean;
+  replyIn(subscription: object, limits: EventLimits): AddressedEvent;
   /** The topics that a heartbeat expects a stream to have. */
-  streamedIn(heartbeat: R['heartbeat']): string[];
+  streamedIn(heartbeat: object): string[];
   response(status: ResponseStatus): object;
   /** A status in the place of a reply, and one on a stream. No client may take either for an event. */
   noReply(status: ResponseStatus): object;
   notice(status: ResponseStatus): object;
   /** An event, for the client that made the request. */
-  messageOf(json: Uint8Array, topic: string, request: R['message'] | R['subscription']): object;
+  messageOf(json: Uint8Array, topic: string, request: object): object;
 }

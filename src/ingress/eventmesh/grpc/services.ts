@@ -18,14 +18,13 @@ import { subscribeWebhook, unsubscribeWebhook } from '../common/webhooks.js';
 import { clientKeyOf, identify } from './callers.js';
 import {
   FAILED,
-  type RequestTypes,
   RESUBSCRIBE,
   type ProtoSchema,
   type ClientInfo,
   statusOf,
   SUCCESS,
 } from './schema.js';
-import { type ConsumersByClient, SubscribeStream } from './stream.js';
+import { type ConsumersByClient, serveStream } from './stream.js';
 
 /** For the one-way calls, whose empty response has no room for a status. */
 const GRPC_STATUS_BY_FAULT: Partial<Record<Fault, grpcStatus>> = {
@@ -35,9 +34,9 @@ const GRPC_STATUS_BY_FAULT: Partial<Record<Fault, grpcStatus>> = {
   tooLarge: grpcStatus.INVALID_ARGUMENT,
 };
 
-interface UnaryRequest<Request> {
-  readonly call: ServerUnaryCall<Request, object>;
-  readonly request: Request;
+interface UnaryRequest {
+  readonly call: ServerUnaryCall<object, object>;
+  readonly request: object;
   readonly context: RequestContext;
   readonly sender: ClientInfo;
 }
@@ -45,18 +44,18 @@ interface UnaryRequest<Request> {
 type UnaryResult = Parameters<Parameters<handleUnaryCall<object, object>>[1]>;
 
 /** The three services, by name, in the spelling of one schema. */
-export function servicesOf<R extends RequestTypes>(
+export function servicesOf(
   deps: AdapterDependencies,
-  schema: ProtoSchema<R>,
+  schema: ProtoSchema,
 ): Record<string, UntypedServiceImplementation> {
   const { mesh, logger } = deps;
   const { limits } = mesh;
   const streams: ConsumersByClient = new Map();
 
-  function unary<Name extends keyof RequestTypes>(
+  function unary(
     onFailure: (failure: AdapterFailure) => UnaryResult,
-    run: (unary: UnaryRequest<R[Name]>) => object | Promise<object>,
-  ): handleUnaryCall<R[Name], object> {
+    run: (unary: UnaryRequest) => object | Promise<object>,
+  ): handleUnaryCall<object, object> {
     return (call, callback) => {
       const { request } = call;
       const sender = schema.senderOf(request);
@@ -79,12 +78,12 @@ export function servicesOf<R extends RequestTypes>(
     await new AdapterPublisher(mesh, context).publish(events);
     return schema.response(SUCCESS);
   }
-  const publish = ({ context, request }: UnaryRequest<R['message']>) =>
+  const publish = ({ context, request }: UnaryRequest) =>
     store(context, [schema.eventIn(request, limits)]);
-  const publishBatch = ({ context, request }: UnaryRequest<R['batch']>) =>
+  const publishBatch = ({ context, request }: UnaryRequest) =>
     store(context, schema.eventsIn(request, limits));
 
-  async function requestReply({ call, context, request, sender }: UnaryRequest<R['message']>) {
+  async function requestReply({ call, context, request, sender }: UnaryRequest) {
     const hangUp = new AbortController();
     if (call.cancelled) hangUp.abort();
     call.once('cancelled', () => hangUp.abort());
@@ -97,17 +96,17 @@ export function servicesOf<R extends RequestTypes>(
     return schema.messageOf(reply, asked.topic, request);
   }
 
-  function consumersOf({ call, context, sender }: UnaryRequest<R['subscription' | 'heartbeat']>) {
+  function consumersOf({ call, context, sender }: UnaryRequest) {
     return [...(streams.get(clientKeyOf(call, context, sender)) ?? [])];
   }
 
-  async function subscribe({ context, request, sender }: UnaryRequest<R['subscription']>) {
+  async function subscribe({ context, request, sender }: UnaryRequest) {
     const { url, items } = schema.subscriptionIn(request);
     await subscribeWebhook(mesh, context, { group: sender.group, url }, items);
     return schema.response(SUCCESS);
   }
 
-  async function unsubscribe(given: UnaryRequest<R['subscription']>) {
+  async function unsubscribe(given: UnaryRequest) {
     const { url, items } = schema.subscriptionIn(given.request);
     const topics = items.map(({ topic }) => topic);
     if (url === '')
@@ -117,7 +116,7 @@ export function servicesOf<R extends RequestTypes>(
   }
 
   /** It keeps nothing alive: events go only to a stream that is open, and wait for one otherwise. */
-  function heartbeat(given: UnaryRequest<R['heartbeat']>) {
+  function heartbeat(given: UnaryRequest) {
     const consumers = consumersOf(given);
     const isServed = (topic: string) => consumers.some((consumer) => consumer.has(topic));
     return schema.response(
@@ -127,21 +126,21 @@ export function servicesOf<R extends RequestTypes>(
 
   return {
     PublisherService: {
-      publish: unary<'message'>(inResponse(FAILED.publish), publish),
-      batchPublish: unary<'batch'>(inResponse(FAILED.batch), publishBatch),
-      publishOneWay: unary<'message'>(inStatus, publish),
-      batchPublishOneWay: unary<'batch'>(inStatus, publishBatch),
-      requestReply: unary<'message'>(
+      publish: unary(inResponse(FAILED.publish), publish),
+      batchPublish: unary(inResponse(FAILED.batch), publishBatch),
+      publishOneWay: unary(inStatus, publish),
+      batchPublishOneWay: unary(inStatus, publishBatch),
+      requestReply: unary(
         (failure) => [null, schema.noReply(statusOf(failure, FAILED.request))],
         requestReply,
       ),
     },
     ConsumerService: {
-      subscribe: unary<'subscription'>(inResponse(FAILED.subscribe), subscribe),
-      unsubscribe: unary<'subscription'>(inResponse(FAILED.unsubscribe), unsubscribe),
-      subscribeStream: (call: ServerDuplexStream<R['subscription'], object>) =>
-        new SubscribeStream(deps, schema, streams, call).serve(),
+      subscribe: unary(inResponse(FAILED.subscribe), subscribe),
+      unsubscribe: unary(inResponse(FAILED.unsubscribe), unsubscribe),
+      subscribeStream: (call: ServerDuplexStream<object, object>) =>
+        serveStream(deps, schema, streams, call),
     },
-    HeartbeatService: { heartbeat: unary<'heartbeat'>(inResponse(FAILED.heartbeat), heartbeat) },
+    HeartbeatService: { heartbeat: unary(inResponse(FAILED.heartbeat), heartbeat) },
   };
 }

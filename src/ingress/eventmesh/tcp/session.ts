@@ -4,9 +4,9 @@ import { hasCode, MeshError } from '../../../model/errors.js';
 import type { BodyType } from '../../../model/eventmesh/message.js';
 import { validFields } from '../../../model/validate.js';
 import { parseJson } from '../../json.js';
-import { type ConsumerConnection, PushConsumer, type ConsumerPush } from '../common/consumer.js';
+import { type ConsumerConnection, PushConsumer } from '../common/consumer.js';
 import { failureOf, type AdapterDependencies } from '../common/dependencies.js';
-import { itemsSchema } from '../common/items.js';
+import { itemsSchema, type SubscriptionItem } from '../common/items.js';
 import { AdapterPublisher } from '../common/publisher.js';
 import { bodyAs, eventIn, failureBody, pushBody, typeOf } from './bodies.js';
 import type { TcpFrame } from './codec.js';
@@ -42,7 +42,8 @@ export class TcpSession {
     this.#options = options;
     this.#publisher = new AdapterPublisher(deps.mesh, context);
     this.consumer = new PushConsumer(deps, context, group, {
-      send: (push) => this.#push(push),
+      send: (serial, item, json) =>
+        socket.push(pushCommandOf(item), String(serial), pushBody(json, item.topic)),
       isBackedUp: () => socket.isBackedUp,
       hangUp,
     });
@@ -168,13 +169,12 @@ export class TcpSession {
     logger[level]({ group: this.#options.group, reason }, `a TCP client's ${what} was refused`);
   }
 
-  #push({ serial, item, json }: ConsumerPush): void {
-    const kind = item.type === 'SYNC' ? 'REQUEST' : 'ASYNC_MESSAGE';
-    const cmd = `${item.mode === 'BROADCASTING' ? 'BROADCAST_MESSAGE' : kind}_TO_CLIENT`;
-    this.#options.socket.push(cmd, String(serial), pushBody(json, item.topic));
-  }
-
   #eventIn(frame: TcpFrame) {
     return eventIn(frame, this.#deps.mesh.limits);
   }
+}
+
+function pushCommandOf({ mode, type }: SubscriptionItem): string {
+  if (mode === 'BROADCASTING') return 'BROADCAST_MESSAGE_TO_CLIENT';
+  return type === 'SYNC' ? 'REQUEST_TO_CLIENT' : 'ASYNC_MESSAGE_TO_CLIENT';
 }
