@@ -32,7 +32,6 @@ export type { FoundEvent } from '../delivery/event-search.js';
 export type { PublishSession } from '../publishing/session.js';
 export { LITE_GRACE_MS, type LiteReceipt } from '../delivery/lite-polls.js';
 export type { TailEvent } from '../delivery/tail-reads.js';
-export type { Gap, TailSink } from '../delivery/tails.js';
 export type { SubscriptionSummary } from './admin/subscriptions.js';
 export type { TopicReport } from './admin/topics.js';
 
