@@ -15,7 +15,7 @@ import {
 import { ActorState } from './actor-state.js';
 import { parseAddress } from './address.js';
 import {
-  acceptMessage,
+  acceptMessages,
   type AddressedMessage,
   NO_SENDER,
   Outbox,
@@ -235,7 +235,7 @@ export class Activation {
       mail: (target, body) => this.#outbox.add(target, body, () => deps.clock.randomId()),
       mailRepeatable: (target, body) => this.#outbox.add(target, body, () => NO_SENDER),
       hasUnsentMail: () => this.#outbox.hasUnsent || this.#outbox.isFull,
-      acceptMessage: (message) => acceptMessage(this.#state, message),
+      acceptMessages: (messages) => acceptMessages(this.#state, messages),
     };
   }
 }

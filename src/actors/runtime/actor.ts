@@ -60,8 +60,8 @@ export interface ActorContext extends ActorDependencies {
   mailRepeatable<Body>(target: Address<Mailed<Body>>, body: DurableMessage<Body>['body']): void;
   /** Whether earlier mail is still on its way out. An actor should not pile more on top. */
   hasUnsentMail(): boolean;
-  /** False for a repeat. The first time, it notes the sender's sequence in this turn's commit. */
-  acceptMessage(message: SenderSequence): boolean;
+  /** Returns those that are no repeats, and notes their senders' sequences in this turn's commit. */
+  acceptMessages<T extends SenderSequence>(messages: readonly T[]): T[];
 }
 
 export interface TurnEnd {

@@ -49,26 +49,36 @@ const SET_ASIDE_BYTES_MAX = 16 * 1024 * 1024;
 /** The sender of a message that is harmless to repeat. */
 export const NO_SENDER = '';
 
-/** Notes a sender's sequence in the receiver's state. Returns false for a repeat. */
-export function acceptMessage(state: ActorState, message: SenderSequence): boolean {
-  const { sender, sequence, overtakes = [] } = message;
-  if (sender === NO_SENDER) return true;
-  const received = state.get(LAST_RECEIVED, receivedFormat) ?? [];
-  const { sequence: last = 0, missing: before = [] } =
-    received.find((own) => own.sender === sender) ?? {};
-  if (sequence <= last && !before.includes(sequence)) return false;
-  const missing = [
-    ...before.filter((own) => own !== sequence),
-    ...overtakes.filter((own) => own > last && own < sequence),
-  ];
-  const noted = {
-    sender,
-    sequence: Math.max(last, sequence),
-    ...(missing.length > 0 && { missing }),
-  };
-  const others = received.filter((own) => own.sender !== sender).slice(1 - SENDERS_MAX);
-  state.set(LAST_RECEIVED, receivedFormat, [...others, noted]);
-  return true;
+/**
+ * Notes the senders' sequences in the receiver's state, and returns the messages that are no repeats.
+ * It takes them all at once, since the entry is large if there are many senders.
+ */
+export function acceptMessages<T extends SenderSequence>(
+  state: ActorState,
+  messages: readonly T[],
+): T[] {
+  const stored = state.get(LAST_RECEIVED, receivedFormat) ?? [];
+  const received = new Map(stored.map((own) => [own.sender, own]));
+  const accepted = messages.filter(({ sender, sequence, overtakes = [] }) => {
+    if (sender === NO_SENDER) return true;
+    const { sequence: last = 0, missing: before = [] } = received.get(sender) ?? {};
+    if (sequence <= last && !before.includes(sequence)) return false;
+    const missing = [
+      ...before.filter((own) => own !== sequence),
+      ...overtakes.filter((own) => own > last && own < sequence),
+    ];
+    // The sender moves to the end, so that the stalest come first.
+    received.delete(sender);
+    received.set(sender, {
+      sender,
+      sequence: Math.max(last, sequence),
+      ...(missing.length > 0 && { missing }),
+    });
+    return true;
+  });
+  if (accepted.some(({ sender }) => sender !== NO_SENDER))
+    state.set(LAST_RECEIVED, receivedFormat, [...received.values()].slice(-SENDERS_MAX));
+  return accepted;
 }
 
 /**

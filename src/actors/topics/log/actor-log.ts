@@ -48,11 +48,9 @@ export class ActorLog implements PartitionLog {
   }
 
   async appendMail(messages: readonly EventMessage[]): Promise<void> {
-    const bodies = messages.map(({ body }) => toBatches(body));
-    const find = await this.#prepare(bodies.flat());
-    messages.forEach((message, index) => {
-      if (this.#context.acceptMessage(message)) this.#add(bodies[index] ?? [], find);
-    });
+    const batched = messages.map((message) => ({ ...message, body: toBatches(message.body) }));
+    const find = await this.#prepare(batched.flatMap(({ body }) => body));
+    for (const { body } of this.#context.acceptMessages(batched)) this.#add(body, find);
   }
 
   /** If there were any appends, it returns the commit that stores them. */

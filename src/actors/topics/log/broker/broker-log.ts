@@ -94,25 +94,26 @@ export class BrokerLog implements PartitionLog {
     const context = this.#context;
     const claim = await this.#claimed();
     // A dead letter or a replay is known by the sender's sequence, since one event may have many.
-    const identified = messages.map(({ sender, sequence, body }) => ({
-      sender,
-      sequence,
-      body: body.map((event, index) =>
+    const checked = messages.map((message) => {
+      const { sender, sequence } = message;
+      const body = message.body.map((event, index) =>
         event.note ? { ...event, digest: digestOf(`${sender} ${sequence} ${index}`) } : event,
-      ),
-    }));
-    const checked = identified.map(({ body }) => this.#checked(claim, body));
-    const inDoubt = identified.filter((message) => isInDoubt(context, message));
+      );
+      return { ...message, body, incoming: this.#checked(claim, body) };
+    });
+    const inDoubt = checked.filter((message) => isInDoubt(context, message));
     await (inDoubt.length > 0 ? this.#seeEarlierWrites(claim) : this.refresh(false));
     const written = await findWritten(context, this, inDoubt);
-    const find = await this.#prepare(claim, checked.flat());
+    const find = await this.#prepare(
+      claim,
+      checked.flatMap(({ incoming }) => incoming),
+    );
     await noteAttempt(context, this, messages);
-    messages.forEach((message, index) => {
-      const unwritten = checked[index]?.filter(
-        ({ event }) => written.get(event.digest) === undefined,
-      );
-      if (context.acceptMessage(message)) this.#add(unwritten ?? [], find);
-    });
+    const accepted = context.acceptMessages(checked).flatMap(({ incoming }) => incoming);
+    this.#add(
+      accepted.filter(({ event }) => written.get(event.digest) === undefined),
+      find,
+    );
   }
 
   async seal(): Promise<undefined> {
