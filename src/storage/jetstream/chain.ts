@@ -143,8 +143,11 @@ export class Chain {
   async #commit(fence: Fence, write: ChainWrite): Promise<StoredCommit | undefined> {
     const { records = [], change } = write;
     const outdatedWake = Math.max(this.#head.wakeSequence, ...this.#wakes.sequencesOf(fence));
+    const wakeAtMs = change?.wakeAtMs;
     const wake =
-      change?.wakeAtMs === undefined ? undefined : await this.#addWake(fence, change.wakeAtMs);
+      wakeAtMs === undefined
+        ? undefined
+        : { wakeAtMs, wakeSequence: await this.#wakes.add(fence, wakeAtMs) };
     const { log, positions } = extend(this.#head.log, records, this.#sequence + 1);
     const head = { ...this.#head, log, ...wake, ...write.head, epoch: fence.epoch };
 
@@ -175,16 +178,6 @@ export class Chain {
     if (wake && outdatedWake > 0)
       await this.#wakes.removeBefore(fence, wake.wakeSequence || outdatedWake + 1);
     return commit;
-  }
-
-  async #addWake(
-    fence: Fence,
-    wakeAtMs: number,
-  ): Promise<Pick<ChainHead, 'wakeAtMs' | 'wakeSequence'>> {
-    return {
-      wakeAtMs,
-      wakeSequence: wakeAtMs === Infinity ? 0 : await this.#wakes.add(fence, wakeAtMs),
-    };
   }
 
   async #loadState(): Promise<this> {

@@ -1,4 +1,5 @@
 import { Serial } from '../../lib/async.js';
+import { entryOf } from '../../lib/collections.js';
 import { checkHeld } from '../ports/fencing.js';
 import type { Fence } from '../ports/index.js';
 import { Chain, EMPTY_LOG, readLastCommit } from './chain.js';
@@ -15,9 +16,9 @@ interface ActorSlot {
   readonly location: StreamLocation;
   readonly search: RecordSearch;
   readonly writes: Serial;
-  chain: Chain | undefined;
+  chain?: Chain;
   users: number;
-  isRecent: boolean;
+  isRecent?: boolean;
 }
 
 /** The chains that this node writes to. The state store and the event log are two views of them. */
@@ -87,19 +88,10 @@ export class Chains {
   }
 
   #slotOf(actor: string): ActorSlot {
-    let slot = this.#slots.get(actor);
-    if (!slot) {
+    const slot = entryOf(this.#slots, actor, () => {
       const location = this.#layout.locationOf(actor);
-      slot = {
-        location,
-        search: new RecordSearch(location),
-        writes: new Serial(),
-        chain: undefined,
-        users: 0,
-        isRecent: true,
-      };
-      this.#slots.set(actor, slot);
-    }
+      return { location, search: new RecordSearch(location), writes: new Serial(), users: 0 };
+    });
     slot.isRecent = true;
     return slot;
   }

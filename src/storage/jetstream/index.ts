@@ -23,11 +23,6 @@ export async function openJetStreamStorage(options: JetStreamOptions): Promise<S
   const layout = await openLayout(nats, options, deadlineMs, onFatal);
   const meta = await JetStreamMetaStore.load(nats, layout.meta, deadlineMs, onFatal);
   const chains = new Chains(layout);
-  const close = () => {
-    meta.close();
-    chains.close();
-    return Promise.resolve();
-  };
   return {
     meta,
     state: jetStreamStateStore(chains),
@@ -35,6 +30,10 @@ export async function openJetStreamStorage(options: JetStreamOptions): Promise<S
     mailbox: local.mailbox,
     capabilities: { shared: true },
     freeBytes: () => local.freeBytes(),
-    close,
+    close() {
+      meta.close();
+      chains.close();
+      return Promise.resolve();
+    },
   };
 }

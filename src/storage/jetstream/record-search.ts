@@ -41,17 +41,14 @@ export class RecordSearch {
   }
 
   note({ sequence, records }: StoredCommit): void {
-    const last = records.at(-1);
+    const [first, last] = [records[0], records.at(-1)];
+    if (!first || !last) return;
     if (this.#sparseIndex.length >= INDEX_ENTRIES_MAX) {
-      this.#sparseIndex = this.#sparseIndex.filter((_, location) => location % 2 === 1);
+      this.#sparseIndex = this.#sparseIndex.filter((_, index) => index % 2 === 1);
     }
     const index = this.#sparseIndex.findLastIndex((entry) => entry.sequence <= sequence);
-    if (!last || this.#sparseIndex[index]?.sequence === sequence) return;
-    this.#sparseIndex.splice(index + 1, 0, {
-      sequence,
-      firstOffset: records[0]?.firstOffset ?? 0,
-      last,
-    });
+    if (this.#sparseIndex[index]?.sequence === sequence) return;
+    this.#sparseIndex.splice(index + 1, 0, { sequence, firstOffset: first.firstOffset, last });
   }
 
   /** The first record that passes the test, with its commit; `lastSequence` ends the chain. */
@@ -93,16 +90,13 @@ export class RecordSearch {
     maxBytes: number,
   ): Promise<LogRecord[]> {
     const { stream, subject } = this.#location;
+    const filter = chainFilter(this.#location, 'log');
     let offset = Math.max(from, log.firstOffset);
     if (offset >= log.endOffset) return [];
     let sequence = await this.#sequenceNear(log, lastSequence, offset);
     const records: LogRecord[] = [];
     for (let bytes = 0; ;) {
-      const messages = await stream.page(
-        chainFilter(this.#location, 'log'),
-        sequence,
-        Math.min(maxBytes, stream.maxPayload),
-      );
+      const messages = await stream.page(filter, sequence, Math.min(maxBytes, stream.maxPayload));
       if (messages.length === 0) throw brokenChain(subject, `offset ${offset} is missing`);
       for (const commit of messages.map(decodeCommit)) {
         sequence = commit.sequence + 1;

@@ -101,14 +101,15 @@ export class Stream {
 
   /** How many subjects have a message. */
   async countSubjects(): Promise<number> {
-    return (await this.#info({})).state?.num_subjects ?? 0;
+    return (await this.#call<StreamInfo>('INFO', {})).state?.num_subjects ?? 0;
   }
 
   /** The subjects that have a message. They come in pages, so a change meanwhile may hide one. */
   async subjects(): Promise<Set<string>> {
     const subjects = new Set<string>();
     for (let offset = 0; ;) {
-      const { state, total = 0 } = await this.#info({ subjects_filter: '>', offset });
+      const query = { subjects_filter: '>', offset };
+      const { state, total = 0 } = await this.#call<StreamInfo>('INFO', query);
       const page = Object.keys(state?.subjects ?? {});
       for (const subject of page) subjects.add(subject);
       offset += page.length;
@@ -156,14 +157,7 @@ export class Stream {
   async purge(filter: string, beforeSequence: number): Promise<void> {
     // To the server, a sequence of 0 or 1 means everything.
     if (beforeSequence <= 1) return;
-    const body = { filter, seq: beforeSequence };
-    const { error } = await callApi(
-      this.#nats,
-      `STREAM.PURGE.${this.name}`,
-      body,
-      WRITE_TIMEOUT_MS,
-    );
-    if (error) throw failureOf(error);
+    await this.#call('PURGE', { filter, seq: beforeSequence }, WRITE_TIMEOUT_MS);
   }
 
   async #publish(
@@ -201,21 +195,18 @@ export class Stream {
     this.noteSequence(sequence);
   }
 
-  async #info(query: object): Promise<Partial<StreamInfo>> {
-    const info = await callApi<StreamInfo>(this.#nats, `STREAM.INFO.${this.name}`, query);
-    if (info.error) throw failureOf(info.error);
-    return info;
+  /** "No such message" is an answer, and any other refusal a failure. */
+  async #call<T>(action: string, body: object, timeoutMs?: number): Promise<Partial<T>> {
+    const response = await callApi<T>(this.#nats, `STREAM.${action}.${this.name}`, body, timeoutMs);
+    const { error } = response;
+    if (error && error.err_code !== REASON.noMessage) throw failureOf(error);
+    return response;
   }
 
   #get(query: object): Promise<StoredMessage | undefined> {
     return retryTransient(async () => {
       type Found = { message: { seq: number; data?: string } };
-      const { error, message } = await callApi<Found>(
-        this.#nats,
-        `STREAM.MSG.GET.${this.name}`,
-        query,
-      );
-      if (error && error.err_code !== REASON.noMessage) throw failureOf(error);
+      const { message } = await this.#call<Found>('MSG.GET', query);
       if (message) this.noteSequence(message.seq);
       return message && { sequence: message.seq, bytes: Buffer.from(message.data ?? '', 'base64') };
     });

@@ -43,12 +43,12 @@ export class WakeIndex {
     return [...(this.#shards.get(shard)?.actors.get(actor)?.keys() ?? [])];
   }
 
+  /** Resolves to the entry's sequence. Infinity needs no entry, and gives 0. */
   async add(fence: Fence, atMs: number): Promise<number> {
+    if (atMs === Infinity) return 0;
+    const { stream } = this.#location;
     const wake = { actor: fence.actor, atMs };
-    const sequence = await this.#location.stream.append(
-      this.#subjectOf(fence),
-      wakeFormat.encode(wake),
-    );
+    const sequence = await stream.append(this.#subjectOf(fence), wakeFormat.encode(wake));
     this.#note(fence.shard, wake, sequence);
     return sequence;
   }
@@ -64,20 +64,15 @@ export class WakeIndex {
 
   async #readNew(shard: number, wakes: ShardWakes): Promise<void> {
     const { stream, subject } = this.#location;
-    for await (const { sequence, bytes } of stream.scan(
-      `${subject}.${shard}.*`,
-      wakes.readThrough + 1,
-    )) {
+    const added = stream.scan(`${subject}.${shard}.*`, wakes.readThrough + 1);
+    for await (const { sequence, bytes } of added) {
       this.#note(shard, wakeFormat.decode(bytes), sequence);
       wakes.readThrough = sequence;
     }
   }
 
   #note(shard: number, { actor, atMs }: Wake, sequence: number): void {
-    entryOf(this.#shardOf(shard).actors, actor, () => new Map<number, number>()).set(
-      sequence,
-      atMs,
-    );
+    entryOf(this.#shardOf(shard).actors, actor, () => new Map()).set(sequence, atMs);
   }
 
   #shardOf(shard: number): ShardWakes {

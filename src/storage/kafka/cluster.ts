@@ -1,4 +1,3 @@
-import { readFile } from 'node:fs/promises';
 import { isIP } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import {
@@ -13,9 +12,10 @@ import {
 import { ignore } from '../../lib/async.js';
 import { backoffMs } from '../../lib/clock.js';
 import { entryOf } from '../../lib/collections.js';
+import { readTlsFiles } from '../../lib/tls-files.js';
 import { MeshError } from '../../model/errors.js';
 import type { BrokerPlace } from '../ports/index.js';
-import { explain, retriable, refusalOf } from './refusals.js';
+import { explain, ignoreRefusal, retriable, refusalOf } from './refusals.js';
 import type { KafkaSettings } from './settings.js';
 
 /** Less than a caller waits for an actor, so that a failure is answered with its cause. */
@@ -28,6 +28,8 @@ const RETRY_MS_MAX = 200;
 /** No request fails when a topic gains partitions, so only asking again shows it. */
 const METADATA_MS = 60_000;
 const TRANSACTION_KEY = 1;
+
+export type KafkaRequest<T> = (connection: Connection) => Promise<T>;
 
 interface TopicMetadata {
   readonly id: string;
@@ -56,11 +58,7 @@ export class KafkaCluster {
   }
 
   static async of({ brokers, tls, sasl }: KafkaSettings): Promise<KafkaCluster> {
-    const [ca, cert, key] = await Promise.all(
-      [tls.caFile, tls.certFile, tls.keyFile].map(async (file) =>
-        file ? readFile(file) : undefined,
-      ),
-    );
+    const { ca, cert, key } = await readTlsFiles(tls);
     const bootstrap = brokers.map((text) => {
       const { hostname, port } = new URL(`kafka://${text}`);
       return { host: hostname.replace(/^\[|\]$/g, ''), port: Number(port || 9092) };
@@ -92,15 +90,13 @@ export class KafkaCluster {
     }
   }
 
-  async toAny<T>(request: (connection: Connection) => Promise<T>): Promise<T> {
-    return send(
-      await this.#pool('any').getFirstAvailable([...this.#known, ...this.#bootstrap]),
-      request,
-    );
+  async toAny<T>(request: KafkaRequest<T>): Promise<T> {
+    const addresses = [...this.#known, ...this.#bootstrap];
+    return send(await this.#pool('any').getFirstAvailable(addresses), request);
   }
 
   /** Under ZooKeeper no other broker creates or deletes a topic. Under KRaft this is any broker. */
-  async toController<T>(request: (connection: Connection) => Promise<T>): Promise<T> {
+  async toController<T>(request: KafkaRequest<T>): Promise<T> {
     const { brokers, controllerId } = await this.brokerMetadata();
     const controller = brokers.find(({ nodeId }) => nodeId === controllerId);
     if (!controller) throw retriable('NOT_CONTROLLER');
@@ -112,11 +108,7 @@ export class KafkaCluster {
     return this.toAny((connection) => metadataV12.api.async(connection, [], false, false));
   }
 
-  async to<T>(
-    pool: string,
-    address: Address,
-    request: (connection: Connection) => Promise<T>,
-  ): Promise<T> {
+  async to<T>(pool: string, address: Address, request: KafkaRequest<T>): Promise<T> {
     return send(await this.#pool(pool).get(address), request);
   }
 
@@ -179,20 +171,17 @@ export class KafkaCluster {
   }
 
   async #askAbout(name: string): Promise<TopicMetadata | undefined> {
-    try {
-      const { brokers, topics } = await this.toAny((connection) =>
-        metadataV12.api.async(connection, [name], false, false).catch(despiteLeaders),
-      );
-      this.#known = brokers.map(({ host, port }) => ({ host, port }));
-      const [{ topicId: id, partitions }] = topics as [(typeof topics)[number]];
-      const leaders = partitions
-        .toSorted((a, b) => a.partitionIndex - b.partitionIndex)
-        .map(({ leaderId }) => brokers.find(({ nodeId }) => nodeId === leaderId));
-      return { id, leaders };
-    } catch (error) {
-      if (refusalOf(error)?.apiId === 'UNKNOWN_TOPIC_OR_PARTITION') return undefined;
-      throw error;
-    }
+    const answer = await this.toAny((connection) =>
+      metadataV12.api.async(connection, [name], false, false).catch(despiteLeaders),
+    ).catch(ignoreRefusal('UNKNOWN_TOPIC_OR_PARTITION'));
+    if (!answer) return undefined;
+    const { brokers, topics } = answer;
+    this.#known = brokers.map(({ host, port }) => ({ host, port }));
+    const [{ topicId: id, partitions }] = topics as [(typeof topics)[number]];
+    const leaders = partitions
+      .toSorted((a, b) => a.partitionIndex - b.partitionIndex)
+      .map(({ leaderId }) => brokers.find(({ nodeId }) => nodeId === leaderId));
+    return { id, leaders };
   }
 }
 
@@ -204,10 +193,7 @@ function despiteLeaders(error: unknown): metadataV12.MetadataResponse {
 }
 
 /** After a time-out the client loses its place in the connection's answers, so that must go. */
-async function send<T>(
-  connection: Connection,
-  request: (connection: Connection) => Promise<T>,
-): Promise<T> {
+async function send<T>(connection: Connection, request: KafkaRequest<T>): Promise<T> {
   try {
     return await request(connection);
   } catch (error) {

@@ -1,4 +1,3 @@
-import { randomUUID } from 'node:crypto';
 import { deleteRecordsV2 } from '@platformatic/kafka';
 import { MeshError } from '../../model/errors.js';
 import type { Broker, BrokerPlace } from '../ports/index.js';
@@ -8,7 +7,7 @@ import { read } from './reader.js';
 import type { KafkaSettings } from './settings.js';
 import { acceptFramedSnappy } from './snappy.js';
 import { deleteTopic, openTopic, limitsOf } from './topics.js';
-import { PartitionWriter } from './writer.js';
+import { claimPartition, type PartitionWriter } from './writer.js';
 
 const SEEK_BYTES = 16 * 1024;
 
@@ -18,11 +17,11 @@ const keyOf = ({ topic, partition }: BrokerPlace) => `${topic.name}.${partition}
 export async function openKafka(settings: KafkaSettings, meshId: string): Promise<Broker> {
   acceptFramedSnappy();
   const cluster = await KafkaCluster.of(settings);
-  const writers = new Map<string, { id: string; topicId: string; writer: PartitionWriter }>();
+  const writers = new Map<string, PartitionWriter>();
   /** The commit of our own last write is nothing to read, and no backlog. */
   const visibleEnd = (place: BrokerPlace, end: number) => {
     const own = writers.get(keyOf(place));
-    return own?.topicId === place.topic.id && own.writer.lastEnd === end - 1 ? end - 1 : end;
+    return own?.topicId === place.topic.id && own.lastEnd === end - 1 ? end - 1 : end;
   };
   const watches = new OffsetWatcher(cluster, visibleEnd);
   const locate = (place: BrokerPlace, timeMs: number, isolation?: number) =>
@@ -40,32 +39,24 @@ export async function openKafka(settings: KafkaSettings, meshId: string): Promis
   return {
     capabilities: { fences: true, trims: true },
     openTopic: (tenant, name, partitions) =>
-      openTopic(cluster, tenant, name, {
-        partitions,
-        replicationFactor: settings.replicationFactor,
-      }),
+      openTopic(cluster, tenant, name, partitions, settings.replicationFactor),
     async deleteTopic(topic) {
       await deleteTopic(cluster, topic);
       for (const [key, { topicId }] of writers) if (topicId === topic.id) writers.delete(key);
     },
     async claim(place) {
       const limits = await limitsOf(cluster, place.topic);
-      const writer = await PartitionWriter.claim(
-        cluster,
-        place,
-        `actormesh.${meshId}.${keyOf(place)}`,
-        limits.recordBytesMax,
-      );
-      const id = randomUUID();
-      writers.set(keyOf(place), { id, topicId: place.topic.id, writer });
+      const transactionalId = `actormesh.${meshId}.${keyOf(place)}`;
+      const writer = await claimPartition(cluster, place, transactionalId, limits.recordBytesMax);
+      writers.set(keyOf(place), writer);
       const { offset: endOffset } = await locate(place, LATEST, READ_UNCOMMITTED);
-      return { ...limits, writer: id, endOffset };
+      return { ...limits, writer: writer.id, endOffset };
     },
     async append(place, id, records) {
       const own = writers.get(keyOf(place));
       if (own?.id !== id)
         throw new MeshError('UNAVAILABLE', 'the partition has another writer; try again');
-      return own.writer.append(records);
+      return own.append(records);
     },
     async extent(place) {
       const [first, end] = await Promise.all([locate(place, EARLIEST), locate(place, LATEST)]);
@@ -84,11 +75,8 @@ export async function openKafka(settings: KafkaSettings, meshId: string): Promis
       const end = await locate(place, LATEST);
       // What Kafka finds may be a transaction's marker, or an aborted record.
       for (let { offset } = found; offset >= 0 && offset < end.offset;) {
-        const {
-          records: [first],
-          nextOffset,
-          firstOffset,
-        } = await read(cluster, place, offset, SEEK_BYTES);
+        const { records, nextOffset, firstOffset } = await read(cluster, place, offset, SEEK_BYTES);
+        const [first] = records;
         if (first) return { offset: first.offset, timeMs: first.timeMs };
         offset = Math.max(nextOffset, firstOffset);
       }

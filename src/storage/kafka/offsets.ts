@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Broker as Address, listOffsetsV7 } from '@platformatic/kafka';
-import { type Deferred, deferred, ignore } from '../../lib/async.js';
+import { type Deferred, deferred } from '../../lib/async.js';
 import { entryOf, groupBy } from '../../lib/collections.js';
 import type { BrokerPlace } from '../ports/index.js';
 import type { KafkaCluster } from './cluster.js';
@@ -52,6 +52,9 @@ export async function offsetAt(
   return { offset: Number(found.offset), timeMs: Number(found.timestamp) };
 }
 
+/** The end of a partition for its readers, given the end that Kafka reports. */
+type VisibleEnd = (place: BrokerPlace, endOffset: number) => number;
+
 interface OffsetWatch {
   readonly place: BrokerPlace;
   readonly endOffset: number;
@@ -65,15 +68,12 @@ interface OffsetWatch {
  */
 export class OffsetWatcher {
   readonly #cluster: KafkaCluster;
-  readonly #visibleEnd: (place: BrokerPlace, endOffset: number) => number;
+  readonly #visibleEnd: VisibleEnd;
   readonly #watches = new Set<OffsetWatch>();
   #pollMs = POLL_MS;
   #isPolling = false;
 
-  constructor(
-    cluster: KafkaCluster,
-    visibleEnd: (place: BrokerPlace, endOffset: number) => number,
-  ) {
+  constructor(cluster: KafkaCluster, visibleEnd: VisibleEnd) {
     this.#cluster = cluster;
     this.#visibleEnd = visibleEnd;
   }
@@ -103,20 +103,14 @@ export class OffsetWatcher {
 
   /** A partition that cannot be asked about has not grown, as far as anybody can read. */
   async #look(): Promise<void> {
-    const byLeader = new Map<string, { leader: Address; watches: OffsetWatch[] }>();
+    const byLeader = new Map<string, [leader: Address, watches: OffsetWatch[]]>();
     const finding = Array.from(this.#watches, async (watch) => {
       const leader = await this.#cluster.leaderOf(watch.place);
-      entryOf(byLeader, `${leader.host}:${leader.port}`, () => ({
-        leader,
-        watches: [] as OffsetWatch[],
-      })).watches.push(watch);
+      const [, watches] = entryOf(byLeader, `${leader.host}:${leader.port}`, () => [leader, []]);
+      watches.push(watch);
     });
     await Promise.allSettled(finding);
-    await Promise.all(
-      Array.from(byLeader.values(), ({ leader, watches }) =>
-        this.#ask(leader, watches).catch(ignore),
-      ),
-    );
+    await Promise.allSettled(Array.from(byLeader.values(), (group) => this.#ask(...group)));
   }
 
   async #ask(leader: Address, watches: readonly OffsetWatch[]): Promise<void> {

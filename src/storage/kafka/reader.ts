@@ -2,7 +2,7 @@ import { fetchV12, IS_CONTROL, IS_TRANSACTIONAL, type RecordsBatch } from '@plat
 import type { BrokerPage, BrokerPlace, BrokerRecord } from '../ports/index.js';
 import type { KafkaCluster } from './cluster.js';
 import { EARLIEST, offsetAt, READ_COMMITTED } from './offsets.js';
-import { retriable, refusalOf } from './refusals.js';
+import { ignoreRefusal, retriable } from './refusals.js';
 import { limitsOf } from './topics.js';
 
 /** A commit is confirmed a moment before its records can be read. */
@@ -42,9 +42,7 @@ export function read(
           '',
         ),
       )
-      .catch((error: unknown) => {
-        if (refusalOf(error)?.apiId !== 'OFFSET_OUT_OF_RANGE') throw error;
-      });
+      .catch(ignoreRefusal('OFFSET_OUT_OF_RANGE'));
     if (!answer) {
       const firstOffset = (await offsetAt(cluster, place, EARLIEST)).offset;
       if (firstOffset <= offset) throw retriable('OFFSET_OUT_OF_RANGE');
@@ -57,7 +55,7 @@ export function read(
     const nextOffset = last ? endOf(last) : Number(found.lastStableOffset);
     if (nextOffset <= offset) throw retriable('a transaction is still open');
     // No batch at all: compaction has removed everything up to the end, or remote storage is slow.
-    if (!last && !(await isCompacted(cluster, place))) throw retriable('it sent no records');
+    if (!last && !(await limitsOf(cluster, topic)).needsKeys) throw retriable('it sent no records');
     const records = committed(batches, found.abortedTransactions).flatMap(recordsOf);
     return {
       records: records.filter((record) => record.offset >= offset),
@@ -65,10 +63,6 @@ export function read(
       firstOffset: Number(found.logStartOffset),
     };
   });
-}
-
-async function isCompacted(cluster: KafkaCluster, { topic }: BrokerPlace): Promise<boolean> {
-  return (await limitsOf(cluster, topic)).needsKeys;
 }
 
 const endOf = ({ firstOffset, lastOffsetDelta }: RecordsBatch) =>
@@ -94,13 +88,8 @@ function committed(
   });
 }
 
-function recordsOf({
-  firstOffset,
-  firstTimestamp,
-  maxTimestamp,
-  attributes,
-  records,
-}: RecordsBatch): BrokerRecord[] {
+function recordsOf(batch: RecordsBatch): BrokerRecord[] {
+  const { firstOffset, firstTimestamp, maxTimestamp, attributes, records } = batch;
   return records.map(({ offsetDelta, timestampDelta, key, value, headers }) => ({
     offset: Number(firstOffset) + offsetDelta,
     timeMs: Number(attributes & LOG_APPEND_TIME ? maxTimestamp : firstTimestamp + timestampDelta),

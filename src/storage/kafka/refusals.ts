@@ -13,6 +13,12 @@ export function refusalOf(error: unknown): KafkaRefusal | undefined {
   return causes.find((cause): cause is KafkaRefusal => cause instanceof Error && 'apiId' in cause);
 }
 
+/** For `catch`: turns that one refusal into undefined, and passes every other failure on. */
+export const ignoreRefusal = (apiId: string) => (error: unknown) => {
+  if (refusalOf(error)?.apiId === apiId) return undefined;
+  throw error;
+};
+
 /** Makes `withRetries` try again, as after such an answer of Kafka's. */
 export function retriable(apiId: string): Error {
   return Object.assign(new Error(apiId), { apiId, canRetry: true });

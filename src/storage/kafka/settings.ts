@@ -1,13 +1,10 @@
+import type { TlsFiles } from '../../lib/tls-files.js';
+
 /** docs/configuration.md describes each. */
 export interface KafkaSettings {
   readonly brokers: readonly string[];
   readonly replicationFactor?: number;
-  readonly tls: {
-    readonly enabled: boolean;
-    readonly caFile?: string;
-    readonly certFile?: string;
-    readonly keyFile?: string;
-  };
+  readonly tls: TlsFiles & { readonly enabled: boolean };
   readonly sasl?: {
     readonly mechanism: 'PLAIN' | 'SCRAM-SHA-256' | 'SCRAM-SHA-512' | 'OAUTHBEARER';
     readonly username?: string;

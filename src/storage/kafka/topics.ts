@@ -6,7 +6,7 @@ import { DEFAULT_TENANT } from '../../model/names.js';
 import type { BrokerTopic } from '../../model/topic.js';
 import type { BrokerClaim } from '../ports/index.js';
 import { type KafkaCluster, REQUEST_TIMEOUT_MS } from './cluster.js';
-import { retriable, refusalOf } from './refusals.js';
+import { ignoreRefusal, retriable, refusalOf } from './refusals.js';
 
 const OUR_PREFIX = 'actormesh.';
 const PLAIN_NAME = /^(?!__|\.{1,2}$|actormesh\.)[\w.-]{1,249}$/;
@@ -39,34 +39,31 @@ function rethrowFinal(error: unknown): never {
   throw code ? new MeshError(code, messageOf(error), { cause }) : error;
 }
 
-interface NewTopicOptions {
-  readonly partitions: number;
-  readonly replicationFactor: number | undefined;
-}
-
 /** A topic has its own name in Kafka where it can. No such name is that of another tenant's topic. */
 export async function openTopic(
   cluster: KafkaCluster,
   tenant: string,
   name: string,
-  options: NewTopicOptions,
+  partitions: number,
+  replicationFactor = -1,
 ) {
   try {
     if (tenant === DEFAULT_TENANT && PLAIN_NAME.test(name))
-      return await openNamed(cluster, name, options);
+      return await openNamed(cluster, name, partitions, replicationFactor);
   } catch (error) {
     // Kafka takes no two names that differ only in dots and underscores.
     if (refusalOf((error as Error).cause)?.apiId !== 'INVALID_TOPIC_EXCEPTION') throw error;
   }
   const readable = `${tenant}.${name}`.replace(/[^\w.-]/g, '-').slice(0, 200);
   const digest = hash('sha256', JSON.stringify([tenant, name])).slice(0, 24);
-  return openNamed(cluster, `${OUR_PREFIX}${readable}.${digest}`, options);
+  return openNamed(cluster, `${OUR_PREFIX}${readable}.${digest}`, partitions, replicationFactor);
 }
 
 function openNamed(
   cluster: KafkaCluster,
   name: string,
-  { partitions: numPartitions, replicationFactor = -1 }: NewTopicOptions,
+  numPartitions: number,
+  replicationFactor: number,
 ) {
   return cluster
     .withRetries(`create the topic ${name}`, async () => {
@@ -98,9 +95,7 @@ export function deleteTopic(cluster: KafkaCluster, { name, id }: BrokerTopic): P
         .toController((connection) =>
           deleteTopicsV6.api.async(connection, [byId], REQUEST_TIMEOUT_MS),
         )
-        .catch((error: unknown) => {
-          if (refusalOf(error)?.apiId !== 'UNKNOWN_TOPIC_ID') throw error;
-        });
+        .catch(ignoreRefusal('UNKNOWN_TOPIC_ID'));
       // Or a topic of that name, made right after this, would be taken for an existing one.
       cluster.forget();
       if ((await cluster.describe(name))?.id === id) throw retriable('it is still there');
@@ -120,9 +115,7 @@ export function limitsOf(
       .toAny((connection) =>
         describeConfigsV4.api.async(connection, [{ ...resource, configurationKeys }], false, false),
       )
-      .catch((error: unknown) => {
-        if (refusalOf(error)?.apiId !== 'TOPIC_AUTHORIZATION_FAILED') throw error;
-      });
+      .catch(ignoreRefusal('TOPIC_AUTHORIZATION_FAILED'));
     const valueOf = (key: string) =>
       answer?.results[0]?.configs.find((config) => config.name === key)?.value;
     return {

@@ -64,8 +64,8 @@ function recordsOf(reader: ByteReader): BrokerRecord[] {
   if (!body) properties.set('content-encoding', compression);
   if (!body || !(flags & FLAG.holdsBatch))
     return [{ offset, timeMs, ...contentOf(body ?? stored, properties) }];
-  return decodeBatch(body).map((message, place) => ({
-    offset: offset + place,
+  return decodeBatch(body).map((message, index) => ({
+    offset: offset + index,
     timeMs,
     ...contentOf(message.body, propertiesIn(message.properties)),
   }));

@@ -5,7 +5,6 @@ import { sizeOf } from '../ports/broker-record.js';
 import type { BrokerExtent, BrokerPage, BrokerRecord } from '../ports/index.js';
 import { type RocketMqCluster, RetriableError, offsetIn } from './cluster.js';
 import { REQUEST, RESPONSE } from './codes.js';
-import type { RemotingResponse } from './connection.js';
 import { decodeStored } from './messages.js';
 import type { Queue } from './topics.js';
 
@@ -132,12 +131,7 @@ export class Reader {
     );
   }
 
-  #pull(
-    queue: Queue,
-    queueOffset: number,
-    maxMsgNums: number,
-    holdMs = 0,
-  ): Promise<RemotingResponse> {
+  #pull(queue: Queue, queueOffset: number, maxMsgNums: number, holdMs = 0) {
     const { broker, topic, queueId } = queue;
     const fields = {
       ...{ consumerGroup: this.#cluster.settings.group, topic, queueId, queueOffset, maxMsgNums },

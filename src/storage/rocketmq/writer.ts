@@ -85,7 +85,7 @@ export async function append(
     const base = await cluster.withRetries(`write to ${topic}`, async () =>
       offsetIn(await cluster.toBroker(broker, request), 'queueOffset'),
     );
-    batch.forEach((_, place) => offsets.push(base + place));
+    batch.forEach((_, index) => offsets.push(base + index));
   }
   const [first = 0, last = 0] = [offsets[0], offsets.at(-1)];
   return { offsets, aloneFrom: last - first + 1 === offsets.length ? first : null };

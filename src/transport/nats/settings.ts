@@ -1,4 +1,5 @@
 import { unescape } from 'node:querystring';
+import type { TlsFiles } from '../../lib/tls-files.js';
 import { MeshError } from '../../model/errors.js';
 
 /** Below it, headers and the list of a commit's parts leave no room for data. */
@@ -13,7 +14,7 @@ export interface NatsSettings {
   readonly token?: string;
   /** A `.creds` file, with a user's JWT and seed. */
   readonly credentialsFile?: string;
-  readonly tls: { readonly caFile?: string; readonly certFile?: string; readonly keyFile?: string };
+  readonly tls: TlsFiles;
 }
 
 /** The client ignores credentials in a URL, and they must not reach a log. */

@@ -1,4 +1,3 @@
-import { readFile } from 'node:fs/promises';
 import { get as getPlain, type IncomingMessage } from 'node:http';
 import { get as getSecure, type RequestOptions } from 'node:https';
 import { json } from 'node:stream/consumers';
@@ -6,6 +5,7 @@ import { z } from 'zod';
 import { sleep, systemClock as clock } from '../../lib/clock.js';
 import { messageOf } from '../../lib/errors.js';
 import type { Logger } from '../../lib/logger.js';
+import { readTlsFiles } from '../../lib/tls-files.js';
 import { MeshError } from '../../model/errors.js';
 import type { NatsSettings } from './settings.js';
 
@@ -69,6 +69,7 @@ export async function verifySync(
     logger.warn({}, 'storage.nats.verifySync is off: NATS may confirm writes that are on no disk');
     return;
   }
+  // A server's `https_port` has the certificate of its client port.
   const tls = await readTlsFiles(settings.tls);
   for (let tries = 1; ; tries++) {
     const answers = await Promise.all(settings.monitorUrls.map((url) => ask(url, tls)));
@@ -146,12 +147,4 @@ async function getJson<T>(url: URL, tls: RequestOptions, schema: z.ZodType<T>): 
   const { data } = schema.safeParse(await json(response).catch(() => undefined));
   if (data !== undefined) return data;
   throw new Error(`its answer (${response.statusCode ?? 0}) is not a NATS monitoring port's`);
-}
-
-/** A server's `https_port` has the certificate of its client port. */
-async function readTlsFiles({ caFile, certFile, keyFile }: NatsSettings['tls']) {
-  const [ca, cert, key] = await Promise.all(
-    [caFile, certFile, keyFile].map(async (file) => (file ? readFile(file) : undefined)),
-  );
-  return { ca, cert, key };
 }
