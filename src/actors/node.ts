@@ -73,10 +73,8 @@ export class ActorNode {
       workerAt: (index) => this.#slots[index]?.worker,
       onChange: () => ownersChanged.notify(),
     });
-    this.scatterGather = new ScatterGather(membership, clock, (other) =>
-      this.#remote?.peerOf(other),
-    );
     this.#remote = bus && new RemoteNodes(bus, membership, this.#peerService(), logger);
+    this.scatterGather = new ScatterGather(membership, clock, this.#remote);
     this.#send = createRouter({
       ...options,
       shards,
@@ -200,9 +198,8 @@ export class ActorNode {
   /** It has a time-out, since a link notices a lost answer only when a later message arrives. */
   async #drainOther({ id, processId }: ClusterMember): Promise<void> {
     const { clock, askTimeoutMs } = this.#options;
-    const whyUnavailable = this.#whyUnavailable();
-    if (whyUnavailable !== undefined)
-      throw new MeshError('UNAVAILABLE', `${whyUnavailable}; try again`);
+    const cause = this.#whyUnavailable();
+    if (cause !== undefined) throw new MeshError('UNAVAILABLE', `${cause}; try again`);
     const drained = Promise.resolve(this.#remote?.peerOf(processId)?.call('drain'));
     if (!(await settlesWithin(clock, DRAIN_TIMEOUT_MS + askTimeoutMs, drained))) {
       throw new MeshError('UNAVAILABLE', `${id} did not answer; ask again`);
@@ -276,8 +273,7 @@ export class ActorNode {
         fenced: (shard, epoch) => this.#ownership.onFenced(shard, epoch),
       },
       liveProcessIds: () => this.#liveProcessIds,
-      onReady: () => this.#ownership.review(),
-      onLost: () => this.#ownership.review(),
+      onChange: () => this.#ownership.review(),
       onEscalated: this.#failure.resolve,
     });
   }

@@ -1,7 +1,7 @@
 import { entryOf } from '../lib/collections.js';
 import { packToSharedBuffer, unpack } from '../lib/msgpack.js';
 import type { Bus } from './bus.js';
-import type { PeerMessage, PeerLink } from './link.js';
+import type { PeerMessage, PeerLink } from './peer.js';
 
 /** Of the messages between nodes. All nodes of a cluster have the same. */
 export const WIRE_VERSION = 2;
@@ -17,11 +17,7 @@ const LOSS = 4;
 const OPENING = 8;
 
 /** A link to the process of another node. Unlike a thread's, it can lose messages, and then says so. */
-interface LossyLink extends PeerLink {
-  onLoss(listener: () => void): void;
-}
-
-class BusLink implements LossyLink {
+class BusLink implements PeerLink {
   readonly #bus: Bus;
   readonly #self: string;
   readonly #other: string;
@@ -110,27 +106,25 @@ class BusLink implements LossyLink {
 /** This node's links to the others, each named by the process id at its far end. */
 export class BusLinks {
   readonly #links = new Map<string, BusLink>();
-  readonly #create: (processId: string) => BusLink;
+  /** Returns the link to a process, which is made first if there is none. */
+  readonly open: (processId: string) => BusLink;
   readonly close: () => void;
   /** A forgotten node may come back, and would drop serials that it has seen. New links start here. */
   #lastForgottenSerial = 0;
 
   /** `onLink` sees each link before anything has travelled over it. */
-  constructor(bus: Bus, self: string, onLink: (processId: string, link: LossyLink) => void) {
-    this.#create = (processId) => {
-      const link = new BusLink(bus, self, processId, this.#lastForgottenSerial);
-      onLink(processId, link);
-      return link;
-    };
+  constructor(bus: Bus, self: string, onLink: (processId: string, link: BusLink) => void) {
+    this.open = (processId) =>
+      entryOf(this.#links, processId, () => {
+        const link = new BusLink(bus, self, processId, this.#lastForgottenSerial);
+        onLink(processId, link);
+        return link;
+      });
     this.close = bus.subscribe(subjectOf(self), (bytes) => {
       const frame = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
       if (frame.length < HEADER_BYTES || frame.readUInt8(0) !== WIRE_VERSION) return;
-      this.#linkTo(frame.toString('latin1', 2, 18)).accept(frame);
+      this.open(frame.toString('latin1', 2, 18)).accept(frame);
     });
-  }
-
-  open(processId: string): void {
-    this.#linkTo(processId);
   }
 
   /** Nothing more may be sent over the link. Later traffic makes a new one. */
@@ -138,10 +132,6 @@ export class BusLinks {
     const lastSerial = this.#links.get(processId)?.close() ?? 0;
     this.#lastForgottenSerial = Math.max(this.#lastForgottenSerial, lastSerial);
     this.#links.delete(processId);
-  }
-
-  #linkTo(processId: string): BusLink {
-    return entryOf(this.#links, processId, () => this.#create(processId));
   }
 }
 

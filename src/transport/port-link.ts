@@ -1,17 +1,12 @@
+import type { MessagePort, Worker } from 'node:worker_threads';
 import { packToSharedBuffer, unpack } from '../lib/msgpack.js';
-import type { PeerMessage, PeerLink } from './link.js';
-
-/** What a MessagePort and a Worker have in common. */
-export interface Port {
-  postMessage(value: ArrayBuffer, transfer: ArrayBuffer[]): void;
-  on(event: 'message', listener: (value: ArrayBuffer) => void): unknown;
-}
+import type { PeerMessage, PeerLink } from './peer.js';
 
 /**
  * A link between threads. Everything sent in one pass of the event loop travels as a single
  * transferred buffer, which costs far less than cloning each message and adds no timer.
  */
-export function portLink(port: Port): PeerLink {
+export function portLink(port: MessagePort | Worker): PeerLink {
   let waiting: PeerMessage[] = [];
 
   function flush(): void {
@@ -25,7 +20,7 @@ export function portLink(port: Port): PeerLink {
       if (waiting.push(message) === 1) setImmediate(flush);
     },
     listen(receive) {
-      port.on('message', (buffer) => {
+      port.on('message', (buffer: ArrayBuffer) => {
         for (const message of unpack(Buffer.from(buffer)) as PeerMessage[]) receive(message);
       });
     },

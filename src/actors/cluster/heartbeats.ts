@@ -5,7 +5,7 @@ import { type Cancel, type Clock, sleep } from '../../lib/clock.js';
 import type { Logger } from '../../lib/logger.js';
 import { MeshError } from '../../model/errors.js';
 import type { Bus } from '../../transport/bus.js';
-import type { ClusterMember, Membership, MembershipEvents } from './membership.js';
+import type { ClusterMember, Membership, MembershipEvents, NodeIdentity } from './membership.js';
 
 const SUBJECT = 'heartbeat';
 /** Beats in one grace period. */
@@ -21,7 +21,7 @@ const MEMORY_BEATS = 40 * GRACE_BEATS;
 const LISTEN_MS_MIN = 2000;
 
 /** JSON, and only ever added to: any two releases must be able to read each other's. */
-interface NodeHeartbeat extends Omit<ClusterMember, 'state' | 'processId'> {
+interface NodeHeartbeat extends Omit<NodeIdentity, 'processId'> {
   /** The process id. */
   readonly boot: string;
   /** `deaf`: it can send but not receive, and so can do no work. */
@@ -40,7 +40,7 @@ interface RemoteMember {
 }
 
 interface HeartbeatOptions {
-  readonly self: Omit<ClusterMember, 'state'>;
+  readonly self: NodeIdentity;
   readonly bus: Bus;
   readonly clock: Clock;
   readonly logger: Logger;
@@ -57,7 +57,7 @@ const parseBeat = (bytes: Uint8Array) => JSON.parse(utf8.decode(bytes)) as NodeH
  * pause nor an outage of the bus can make it suspect anybody.
  */
 export class HeartbeatMembership implements Membership {
-  readonly self: Omit<ClusterMember, 'state'>;
+  readonly self: NodeIdentity;
   readonly events: MembershipEvents = new EventEmitter();
   readonly #options: HeartbeatOptions;
   readonly #others = new Map<string, RemoteMember>();
@@ -105,11 +105,7 @@ export class HeartbeatMembership implements Membership {
     while (!this.canDetectFailures && this.#wantedState === 'joining')
       await this.#changed.wait(Infinity);
     if (this.#mismatch) throw this.#mismatch;
-    if (
-      this.members().some(
-        ({ id, processId }) => id === this.self.id && processId !== this.self.processId,
-      )
-    ) {
+    if (this.members().filter(({ id }) => id === this.self.id).length > 1) {
       throw new MeshError(
         'CANNOT_JOIN',
         `a node with the id ${this.self.id} is running; give each its own --node-id`,
@@ -189,6 +185,7 @@ export class HeartbeatMembership implements Membership {
   }
 
   #hearOther({ state, outages, boot: processId, ...identity }: NodeHeartbeat): void {
+    const { logger } = this.#options;
     const known = this.#others.get(processId);
     if (state === 'left' && known?.isAlive) this.#lose(known, 'has left');
     if (state === 'left' || state === 'deaf') return;
@@ -196,10 +193,7 @@ export class HeartbeatMembership implements Membership {
     if (mismatch) {
       // It is no member, so it is given no shard and no message.
       if (!this.#mismatch)
-        this.#options.logger.error(
-          { cause: mismatch.message },
-          'a node of another release is here',
-        );
+        logger.error({ cause: mismatch.message }, 'a node of another release is here');
       this.#mismatch = mismatch;
       return;
     }
@@ -218,12 +212,10 @@ export class HeartbeatMembership implements Membership {
     if (known && !known.isAlive && known.silence < 1.5 * GRACE_BEATS * known.graceFactor) {
       known.graceFactor = Math.min(GRACE_FACTOR_MAX, 2 * known.graceFactor);
     }
-    if (!other.isAlive) this.#options.logger.info({ node: member.id }, 'a node is here');
+    if (!other.isAlive) logger.info({ node: member.id }, 'a node is here');
     if (other.outages !== outages) this.events.emit('contactLost', processId);
-    this.#others.set(
-      processId,
-      Object.assign(other, { member, outages, isAlive: true, silence: 0 }),
-    );
+    Object.assign(other, { member, outages, isAlive: true, silence: 0 });
+    this.#others.set(processId, other);
     if (hasChanged) this.#notify();
   }
 

@@ -1,20 +1,20 @@
 import { EventEmitter } from 'node:events';
 
-interface NodeIdentity {
+export interface NodeIdentity {
   /** Stays the same across restarts, so that a node gets its own shards back. */
   readonly id: string;
   /** New at each start of the node. */
   readonly processId: string;
   readonly workers: number;
+  /** The release that it runs. */
+  readonly version?: string;
+  /** The versions of what nodes share. Only nodes with the same ones work together. */
+  readonly formats?: Readonly<Record<string, readonly number[]>>;
 }
 
 export interface ClusterMember extends NodeIdentity {
   /** Only an active node is given shards. */
   readonly state: 'joining' | 'active' | 'draining';
-  /** The release that it runs. */
-  readonly version?: string;
-  /** The versions of what nodes share. Only nodes with the same ones work together. */
-  readonly formats?: Readonly<Record<string, readonly number[]>>;
 }
 
 export type MembershipEvents = EventEmitter<{
@@ -44,7 +44,7 @@ export interface Membership {
 }
 
 /** An embedded mesh. The lock on the data folder shows that every earlier process has ended. */
-export function soleMember(self: Omit<ClusterMember, 'state'>): Membership {
+export function soleMember(self: NodeIdentity): Membership {
   const events: MembershipEvents = new EventEmitter();
   let state: ClusterMember['state'] = 'active';
   return {

@@ -233,11 +233,8 @@ export class Ownership {
     const key = `${PREFIX}${view.shard}`;
     const { revision } = view;
     const { processId: boot, ...rest } = owner;
-    const isWritten = await meta.compareAndSet(
-      key,
-      revision,
-      ownerFormat.encode({ ...rest, boot }),
-    );
+    const value = ownerFormat.encode({ ...rest, boot });
+    const isWritten = await meta.compareAndSet(key, revision, value);
     // A watch is only a hint: it may be late, or have missed the change that we lost to.
     if (view.revision === revision) {
       await meta.sync();

@@ -1,9 +1,8 @@
-import { ignore, settlesWithin } from '../../lib/async.js';
+import { settlesWithin } from '../../lib/async.js';
 import type { Clock } from '../../lib/clock.js';
 import { MeshError } from '../../model/errors.js';
-import type { Peer } from '../../transport/peer.js';
 import type { Membership } from './membership.js';
-import type { PeerService } from './remote-nodes.js';
+import type { RemoteNodes } from './remote-nodes.js';
 
 /** Long enough for a node that is busy, and short enough for a page that waits. */
 const ANSWER_TIMEOUT_MS = 2000;
@@ -21,17 +20,13 @@ export type QueryNodes<Question, T> = (question: Question) => Promise<NodeAnswer
 export class ScatterGather {
   readonly #membership: Membership;
   readonly #clock: Clock;
-  readonly #peerOf: (processId: string) => Peer<PeerService> | undefined;
+  readonly #remote: RemoteNodes | undefined;
   readonly #answerers = new Map<string, (question: never) => unknown>();
 
-  constructor(
-    membership: Membership,
-    clock: Clock,
-    peerOf: (processId: string) => Peer<PeerService> | undefined,
-  ) {
+  constructor(membership: Membership, clock: Clock, remote: RemoteNodes | undefined) {
     this.#membership = membership;
     this.#clock = clock;
-    this.#peerOf = peerOf;
+    this.#remote = remote;
   }
 
   /** Says how this node answers a question, and returns the function that asks it. The name is on the wire. */
@@ -44,17 +39,13 @@ export class ScatterGather {
       const { self, isConnected } = this.#membership;
       const answers: NodeAnswer<T>[] = [];
       const asking = this.#membership.members().map(async ({ id: node, processId }) => {
-        const peer =
-          processId !== self.processId && isConnected ? this.#peerOf(processId) : undefined;
-        if (processId !== self.processId && !peer) return;
+        const isSelf = processId === self.processId;
+        const peer = !isSelf && isConnected ? this.#remote?.peerOf(processId) : undefined;
+        if (!isSelf && !peer) return;
         const given = await (peer ? peer.call('query', name, question) : answer(question));
         answers.push({ node, processId, answer: given as T });
       });
-      await settlesWithin(
-        this.#clock,
-        ANSWER_TIMEOUT_MS,
-        Promise.all(asking.map((each) => each.catch(ignore))),
-      );
+      await settlesWithin(this.#clock, ANSWER_TIMEOUT_MS, Promise.allSettled(asking));
       return [...answers];
     };
   }

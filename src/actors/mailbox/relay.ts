@@ -125,11 +125,9 @@ export class MailboxRelay {
         queue.delete(source);
         if (batch.push(forwarding) === BATCH_SOURCES_MAX) break;
       }
+      const messages = batch.flatMap((own) => own.messages);
       try {
-        const failed = await this.#sendBatch(
-          target,
-          batch.flatMap(({ messages }) => messages),
-        );
+        const failed = await this.#sendBatch(target, messages);
         for (const own of batch) own.failed.resolve(own.messages.filter((one) => failed.has(one)));
       } catch (error) {
         for (const own of batch) own.failed.reject(error);
@@ -244,10 +242,13 @@ export class MailboxRelay {
       if (this.#isStopping()) return;
       try {
         const message = messageFormat.decode(bytes);
-        // Release 0.1.0 did not tell the target what it set aside, so the old sequence looks like a repeat.
-        if (!message.keepsStamp) await this.mail(message.target, message.body);
-        const error = message.keepsStamp && (await this.#send(message.target, [message], 1));
-        if (error) throw error;
+        if (message.keepsStamp) {
+          const error = await this.#send(message.target, [message], 1);
+          if (error) throw error;
+        } else {
+          // Release 0.1.0 did not tell the target what it set aside, so the old sequence looks like a repeat.
+          await this.mail(message.target, message.body);
+        }
       } catch (error) {
         if (this.#isStopping()) return;
         logger.error({ cause: causeOf(error) }, 'a message that was set aside stays there');

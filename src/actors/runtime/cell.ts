@@ -24,8 +24,8 @@ export function moved(): MeshError {
 }
 
 /**
- * One actor's message queue and supervisor. It starts
- * the actor when there is work, restarts it after a crash and passivates it when it is idle.
+ * One actor's message queue and supervisor. It starts the actor when there is work, restarts it
+ * after a crash and passivates it when it is idle.
  */
 export class Cell {
   readonly #options: CellOptions;
@@ -120,19 +120,16 @@ export class Cell {
   }
 
   async #takeTurn(): Promise<void> {
-    this.#activation ??= await this.#start();
+    this.#activation ??= await Activation.start({ ...this.#options, poke: this.#pokeIfActive });
     const messages = this.#queue;
     this.#queue = [];
     this.#turnWanted = false;
     await this.#activation.turn(messages);
   }
 
-  #start(): Promise<Activation> {
-    const poke = () => {
-      if (this.#activation) this.poke();
-    };
-    return Activation.start({ ...this.#options, poke });
-  }
+  readonly #pokeIfActive = () => {
+    if (this.#activation) this.poke();
+  };
 
   async #passivate(activation: Activation): Promise<void> {
     const wakeAtMs = await activation.passivate();

@@ -2,8 +2,7 @@ import type { Clock } from '../../lib/clock.js';
 import { causeOf, type LogFields, type Logger, type LogLevel } from '../../lib/logger.js';
 import type { Meter } from '../../observability/meter.js';
 import type { BrokerCapabilities } from '../../storage/ports/index.js';
-import type { PeerLink } from '../../transport/link.js';
-import { Peer } from '../../transport/peer.js';
+import { Peer, type PeerLink } from '../../transport/peer.js';
 import type { ActorKind, ActorDependencies } from '../runtime/actor.js';
 import { type Ask, type Send, shardOf } from '../runtime/address.js';
 import { moved } from '../runtime/cell.js';
@@ -41,23 +40,21 @@ export function hostShards(options: WorkerHostOptions): void {
     error: logAt('error'),
   };
   const send: Send = (...args) => node.call('ask', ...args);
-  const isAlive = (other: string) => liveProcessIds.has(other);
   const meter: Meter = {
     count: (name, labels, amount = 1) => node.tell('count', name, labels, amount),
     time: (name, labels, ms) => node.tell('time', name, labels, ms),
     span: (span) => node.tell('span', span),
   };
   const noticeListeners: ((notice: unknown) => void)[] = [];
-  const onNotice: ActorDependencies['onNotice'] = (listener) => void noticeListeners.push(listener);
   const deps: ActorDependencies = {
     clock,
     logger,
     meter,
     storage,
     ask: send as Ask,
-    isAlive,
+    isAlive: (other) => liveProcessIds.has(other),
     processId,
-    onNotice,
+    onNotice: (listener) => void noticeListeners.push(listener),
   };
 
   const shardOptions: ShardOptions = {
@@ -80,18 +77,14 @@ export function hostShards(options: WorkerHostOptions): void {
     notice(notice) {
       for (const listener of noticeListeners) listener(notice);
     },
-    acquire(shard, epoch) {
-      shards.set(shard, new Shard(shard, epoch, shardOptions));
-    },
+    acquire: (shard, epoch) => void shards.set(shard, new Shard(shard, epoch, shardOptions)),
     async release(shard) {
       await shards.get(shard)?.close();
       shards.delete(shard);
     },
     deliver(address, name, message) {
-      return (
-        shards.get(shardOf(address, options.shards))?.receive(address, name, message) ??
-        Promise.reject(moved())
-      );
+      const shard = shards.get(shardOf(address, options.shards));
+      return shard ? shard.receive(address, name, message) : Promise.reject(moved());
     },
     metaChanged,
   };

@@ -4,8 +4,7 @@ import { causeOf, type Logger } from '../../lib/logger.js';
 import { MeshError } from '../../model/errors.js';
 import type { Meter } from '../../observability/meter.js';
 import type { ActorStorage } from '../../storage/ports/index.js';
-import type { PeerLink } from '../../transport/link.js';
-import { Peer } from '../../transport/peer.js';
+import { Peer, type PeerLink } from '../../transport/peer.js';
 import { onCrash, WORKER_RESTARTS } from '../runtime/supervision.js';
 import { serveStorage, type StorageService } from './remote-storage.js';
 import type { NodeService, WorkerService } from './services.js';
@@ -35,8 +34,8 @@ interface WorkerSlotOptions {
   readonly stuckAfterMs: number;
   readonly service: Omit<NodeService, keyof StorageService | keyof Meter | 'escalate' | 'log'>;
   readonly liveProcessIds: () => readonly string[];
-  readonly onReady: () => void;
-  readonly onLost: () => void;
+  /** The worker has become ready, or has been lost. */
+  readonly onChange: () => void;
   /** Workers keep dying before they are ready, so no replacement will help. */
   readonly onEscalated: (error: MeshError) => void;
 }
@@ -108,7 +107,7 @@ export class WorkerSlot {
   }
 
   #check(running: RunningWorker): void {
-    const { clock, stuckAfterMs, liveProcessIds, onReady } = this.#options;
+    const { clock, stuckAfterMs, liveProcessIds, onChange } = this.#options;
     const intervalMs = stuckAfterMs / MISSED_CHECKS_MAX;
     const missedMax = running.ready ? MISSED_CHECKS_MAX : START_TIMEOUT_MS / intervalMs;
     if (running.missedChecks >= missedMax) return this.#replace(running, 'it is stuck');
@@ -119,7 +118,7 @@ export class WorkerSlot {
       running.missedChecks = 0;
       if (running.ready || running !== this.#running) return;
       running.ready = true;
-      onReady();
+      onChange();
     }, ignore);
   }
 
@@ -132,10 +131,10 @@ export class WorkerSlot {
 
   #replace(running: RunningWorker, cause: string): void {
     if (running !== this.#running) return;
-    const { index, clock, logger, meter, onLost, onEscalated } = this.#options;
+    const { index, clock, logger, meter, onChange, onEscalated } = this.#options;
     this.#cancelTimer();
     void this.#evict(new MeshError('WORKER_LOST', 'a worker thread is being replaced; try again'));
-    onLost();
+    onChange();
 
     this.#failedStarts = running.ready ? 0 : this.#failedStarts + 1;
     if (this.#failedStarts > WORKER_RESTARTS.restartsMax) {

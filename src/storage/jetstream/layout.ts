@@ -99,7 +99,10 @@ export async function openLayout(
     if (Number(found.actormesh_layout) < LAYOUT_VERSION) {
       await settings.beforeUpgrade?.();
       const marked = { ...stored, metadata: { ...found, ...metadata } };
-      await retryTransient(() => updateStream(nats, marked), deadlineMs);
+      await retryTransient(async () => {
+        const { error } = await callApi(nats, `STREAM.UPDATE.${name}`, marked, CREATE_TIMEOUT_MS);
+        if (error) throw failureOf(error);
+      }, deadlineMs);
     }
     return { stream: new Stream(nats, name, onLoss), subject };
   }
@@ -132,11 +135,6 @@ async function ensureStream(nats: Nats, config: { name: string }): Promise<Strea
     throw new MeshError('CANNOT_JOIN', `${error.description}; start nats-server with -js`);
   }
   throw failureOf(error);
-}
-
-async function updateStream(nats: Nats, config: StreamConfig): Promise<void> {
-  const { error } = await callApi(nats, `STREAM.UPDATE.${config.name}`, config, CREATE_TIMEOUT_MS);
-  if (error) throw failureOf(error);
 }
 
 /** Somebody may have given the stream a limit since it was created. */
