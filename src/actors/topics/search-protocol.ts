@@ -1,12 +1,12 @@
 import type { Trace } from '../../model/trace.js';
 import type { Note } from './log/batch.js';
 
-/** Searches the page of the log that ends at `endOffset`. Each field that is set must match. */
+/** Searches the page of the log that ends at `endOffset`. Each text that is not empty must match. */
 export interface SearchQuery {
-  readonly id: string | null;
-  readonly key: string | null;
+  readonly id?: string;
+  readonly key?: string;
   /** The id or the key. */
-  readonly either: string | null;
+  readonly either?: string;
   readonly firstOffset: number;
   readonly endOffset: number;
   readonly max: number;

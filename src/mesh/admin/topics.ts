@@ -1,5 +1,5 @@
 import { partitionAddresses, topicAddress } from '../../actors/topics/protocol.js';
-import { type EventQuery, LogSearch } from '../../delivery/event-search.js';
+import { type EventQuery, searchEvents } from '../../delivery/event-search.js';
 import { MeshError } from '../../model/errors.js';
 import { checkTopicName, deadLetterTopicOf, isDeadLetterTopic } from '../../model/names.js';
 import type { Topic, TopicSettings } from '../../model/topic.js';
@@ -70,7 +70,7 @@ export class TopicAdmin extends Operations {
     );
     if (name !== undefined && topics.length + deadLetterTopics.length === 0)
       throw topicNotFound(name);
-    return new LogSearch(this.deps).find(tenant, { topics, deadLetterTopics }, query);
+    return searchEvents(this.deps, tenant, { topics, deadLetterTopics }, query);
   }
 
   async #check(context: RequestContext, name: string, verb: string): Promise<void> {

@@ -57,9 +57,9 @@ export async function search(
 function isMatch({ attributes }: LoggedEvent, { id, key, either }: SearchQuery): boolean {
   const own = { id: attributes.id, key: String(attributes.partitionkey ?? '') };
   return (
-    (id ?? own.id) === own.id &&
-    (key ?? own.key) === own.key &&
-    (either === null || either === own.id || either === own.key)
+    (!id || id === own.id) &&
+    (!key || key === own.key) &&
+    (!either || either === own.id || either === own.key)
   );
 }
 
