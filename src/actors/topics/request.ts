@@ -1,5 +1,6 @@
 import { MeshError } from '../../model/errors.js';
-import type { Actor, ActorContext, Parked } from '../runtime/actor.js';
+import type { Actor, ActorContext } from '../runtime/actor.js';
+import { Waiters } from '../runtime/waiters.js';
 import type { OpenRequest, RequestProtocol } from './protocol.js';
 
 /**
@@ -8,10 +9,12 @@ import type { OpenRequest, RequestProtocol } from './protocol.js';
  */
 export function startRequest(context: ActorContext): Actor<RequestProtocol> {
   const { clock } = context;
-  const callers = new Map<Parked<Uint8Array | null>, { untilMs: number; isLastRound: boolean }>();
+  const callers = new Waiters(context);
   let openUntilMs = 0;
   let reply: Uint8Array | undefined;
   let opened: OpenRequest | undefined;
+  /** Whether this turn gave a caller its final answer. Between two rounds, a reply is kept instead. */
+  let isAnswered = false;
 
   const topic = () => (opened && !reply && clock.now() < openUntilMs ? opened.topic : null);
 
@@ -35,13 +38,11 @@ export function startRequest(context: ActorContext): Actor<RequestProtocol> {
         const { forMs, waitMs = forMs } = request;
         // If the actor has moved since `open`, this opens it again.
         open(request);
-        const parked = context.park<Uint8Array | null>();
-        callers.set(parked, {
-          // The clock may have ticked since, and no caller may outlast the request.
-          untilMs: Math.min(clock.now() + waitMs, openUntilMs),
-          isLastRound: waitMs >= forMs,
+        const isReady = () => reply !== undefined || clock.now() >= openUntilMs;
+        return callers.park(waitMs, isReady, () => {
+          isAnswered ||= reply !== undefined || waitMs >= forMs;
+          return reply ?? null;
         });
-        return parked;
       },
       reply(given) {
         if (topic() !== given.topic) return false;
@@ -50,22 +51,15 @@ export function startRequest(context: ActorContext): Actor<RequestProtocol> {
       },
     },
     endTurn() {
-      const nowMs = clock.now();
-      // Between two rounds nobody is parked, and a reply is kept for the next.
-      let isOver = false;
-      for (const [parked, { untilMs, isLastRound }] of callers) {
-        if (!reply && untilMs > nowMs) continue;
-        parked.answer(reply ?? null);
-        callers.delete(parked);
-        isOver ||= reply !== undefined || isLastRound;
-      }
-      if ((isOver && callers.size === 0) || nowMs >= openUntilMs) {
-        reply = opened = undefined;
-        openUntilMs = 0;
-        return {};
-      }
-      const ends = Array.from(callers.values(), ({ untilMs }) => untilMs);
-      return { busy: true, nextTurnAtMs: Math.min(openUntilMs, ...ends) };
+      // The clock is read before `serve`, so that no caller outlasts the request.
+      const hasExpired = clock.now() >= openUntilMs;
+      const nextTurnAtMs = callers.serve();
+      const isOver = hasExpired || (isAnswered && nextTurnAtMs === Infinity);
+      isAnswered = false;
+      if (!isOver) return { busy: true, nextTurnAtMs: Math.min(openUntilMs, nextTurnAtMs) };
+      reply = opened = undefined;
+      openUntilMs = 0;
+      return {};
     },
   };
 }
