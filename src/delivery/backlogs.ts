@@ -4,9 +4,9 @@ import { entryOf, sum } from '../lib/collections.js';
 import { isWildcard } from '../model/names.js';
 import type { Subscription } from '../model/subscription.js';
 import type { Charge, Gate } from '../security/gate/index.js';
-import { type CursorTotals, totalsOf } from './cursor-totals.js';
 import type { DeliveryDependencies } from './dependencies.js';
 import type { FailureLog } from './failure-log.js';
+import { totalsOf } from './subscription-progress.js';
 
 /** Partitions that are asked at once, so that their other messages get in between. */
 const ASKED_AT_ONCE = 64;
@@ -16,7 +16,7 @@ const SAMPLE_COST_FACTOR = 10;
 /** A publish waits no longer for a sample: during an outage there will be none. */
 const WAIT_MS = 1000;
 
-export interface Backlog extends CursorTotals {
+export interface Backlog extends ReturnType<typeof totalsOf> {
   readonly subscription: Subscription;
   readonly blockedKeys: number;
 }

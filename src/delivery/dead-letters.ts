@@ -11,13 +11,13 @@ const PAGE_BYTES = 4 * 1024 * 1024;
 const ENTRY_ID = /^(\d{1,4})-(\d{1,15})$/;
 
 /** Which of a topic's unresolved dead letters are meant. Every field that is given must match. */
-export interface DeadLetterSelection {
+export interface DeadLetterSelection extends Pick<
+  DeadLetterQuery,
+  'subscriptionId' | 'fromMs' | 'toMs'
+> {
   /** The topic that the events were published to. */
   readonly topic: string;
   readonly entries?: readonly string[];
-  readonly subscriptionId?: string;
-  readonly fromMs?: number;
-  readonly toMs?: number;
 }
 
 export interface DeadLetter {

@@ -1,6 +1,6 @@
 import { compileFilters } from '../model/filter/index.js';
 import type { Limits } from '../model/limits.js';
-import type { Subscription, SubscriptionOptions, Webhook } from '../model/subscription.js';
+import type { Subscription, SubscriptionOptions } from '../model/subscription.js';
 import type { EgressPolicy } from '../security/egress-policy.js';
 import { checkUrl } from '../security/egress.js';
 import { checkHeaders } from '../security/headers.js';
@@ -18,23 +18,18 @@ export function checkOptions(
 ): Partial<SubscriptionOptions> {
   if (options.filters) compileFilters(options.filters, limits);
   if (options.webhook) {
-    checkUrl(egress, options.webhook.url);
-    checkWebhook(options.webhook, existing?.options.webhook);
+    const { url, secrets = [], headers = {}, format } = options.webhook;
+    checkUrl(egress, url);
+    const stored = existing?.options.webhook;
+    const inUse = stored?.format ? [] : stored?.secrets;
+    // EventMesh signs with any text.
+    if (!format)
+      secrets.forEach((secret, index) =>
+        checkNewWebhookSecret(secret, `webhook.secrets[${index}]`, inUse),
+      );
+    checkHeaders(headers, 'webhook.headers', OUR_HEADERS);
   }
   return Object.fromEntries(
     Object.entries<unknown>(options).filter(([, value]) => value !== undefined),
   );
-}
-
-function checkWebhook(
-  { secrets = [], headers = {}, format }: Webhook,
-  stored?: Webhook | null,
-): void {
-  const inUse = stored?.format ? [] : stored?.secrets;
-  // EventMesh signs with any text.
-  if (!format)
-    secrets.forEach((secret, index) =>
-      checkNewWebhookSecret(secret, `webhook.secrets[${index}]`, inUse),
-    );
-  checkHeaders(headers, 'webhook.headers', OUR_HEADERS);
 }

@@ -1,32 +1,14 @@
-import { partitionAddresses } from '../actors/topics/protocol.js';
+import { type CursorReport, partitionAddresses } from '../actors/topics/protocol.js';
 import { sum } from '../lib/collections.js';
 import { formatCursorId, formatDeliveryId } from '../model/delivery-id.js';
 import type { Subscription } from '../model/subscription.js';
-import { type CursorTotals, totalsOf } from './cursor-totals.js';
 import type { DeliveryDependencies } from './dependencies.js';
-
-export interface BlockedKey {
-  readonly key: string | null;
-  readonly topic: string;
-  readonly partition: number;
-  readonly offset: number;
-  /** Acking it lets the key move on without the event. */
-  readonly deliveryId: string;
-  readonly attempts: number;
-  readonly reason: string;
-}
-
-export interface SubscriptionProgress extends CursorTotals {
-  readonly blockedKeys: readonly BlockedKey[];
-  readonly expired: number;
-  readonly unreadable: number;
-}
 
 /** Asks each of a subscription's cursors, and adds them up. */
 export async function progressOf(
   { catalog, node, clock }: DeliveryDependencies,
   { tenant, topic: pattern, incarnation, generation }: Subscription,
-): Promise<SubscriptionProgress> {
+) {
   const cursors = await Promise.all(
     catalog.topicsMatching(tenant, pattern).flatMap((topic) =>
       partitionAddresses(topic).map(async (address, partition) => {
@@ -38,6 +20,7 @@ export async function progressOf(
           partition,
         });
         const blockedKeys = report.blocked.map(({ lease: [offset, deliveryCount], ...blocked }) => {
+          // Acking it lets the key move on without the event.
           const deliveryId = formatDeliveryId(cursorId, offset, deliveryCount);
           return { ...blocked, topic: topic.name, partition, offset, deliveryId };
         });
@@ -51,5 +34,23 @@ export async function progressOf(
     blockedKeys: cursors.flatMap(({ blockedKeys }) => blockedKeys),
     expired: sum(reports, ({ expired }) => expired),
     unreadable: sum(reports, ({ unreadable }) => unreadable),
+  };
+}
+
+/** Adds up the cursors of one subscription. */
+export function totalsOf(reports: readonly CursorReport[], nowMs: number) {
+  const oldestMs = reports.reduce(
+    (ms, report) => Math.min(ms, report.oldestUnackedAtMs ?? ms),
+    Infinity,
+  );
+  return {
+    /** Unsettled and unread events. Filters have not yet been applied to the unread ones. */
+    backlog: sum(reports, ({ unread, unsettled }) => unread + unsettled),
+    inFlight: sum(reports, ({ inFlight }) => inFlight),
+    oldestUnackedAgeMs: oldestMs === Infinity ? null : Math.max(0, nowMs - oldestMs),
+    /** An estimate of the disk that it keeps from the default retention. */
+    retainedBytes: sum(reports, ({ retainedBytes }) => retainedBytes),
+    deadLettered: sum(reports, ({ deadLettered }) => deadLettered),
+    lostToRetention: sum(reports, ({ lostToRetention }) => lostToRetention),
   };
 }

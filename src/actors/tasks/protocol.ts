@@ -9,7 +9,7 @@ import type {
 import type { Trace } from '../../model/trace.js';
 import { scoped } from '../../storage/ports/meta-keys.js';
 import { type Address, addressOf } from '../runtime/address.js';
-import type { TimeLimit } from './settings.js';
+import type { TaskSettings } from './settings.js';
 
 // The messages that the actors of this folder take, and their addresses.
 
@@ -31,11 +31,6 @@ export interface PackedView extends Omit<TaskView, 'updates'> {
   readonly updates: readonly PackedUpdate[];
 }
 
-export interface TaskTimeouts {
-  readonly leaseMs: number;
-  readonly deadlineMs: TimeLimit;
-}
-
 /** A message of the caller's: it makes the task, or begins its next turn. */
 export interface CallerMessage {
   readonly agent: string;
@@ -47,7 +42,7 @@ export interface CallerMessage {
   readonly json: string;
   /** The message's id and a digest of it, unless the agent wants repeats too. */
   readonly retry: { readonly id: string; readonly digest: string } | null;
-  readonly timeouts: TaskTimeouts;
+  readonly timeouts: Pick<TaskSettings, 'leaseMs' | 'deadlineMs'>;
   readonly trace: Trace | null;
   readonly push: PushConfig | null;
 }
@@ -63,12 +58,6 @@ export interface PackedReply extends TaskLease {
   /** An empty list only renews the lease. */
   readonly changes: readonly PackedChange[];
   readonly updateId: string | null;
-  readonly memo: string | null;
-}
-
-export interface TakeResult {
-  readonly view: PackedView;
-  readonly leaseMs: number;
   readonly memo: string | null;
 }
 
@@ -93,7 +82,7 @@ export interface TaskProtocol {
   cancel(nothing: null): PackedView;
   /** The dispatch of that epoch is about to reach a consumer of the agent's inbox. */
   delivered(dispatch: { agent: string; epoch: number }): void;
-  take(reply: PackedReply): TakeResult;
+  take(reply: PackedReply): { view: PackedView; leaseMs: number; memo: string | null };
   reply(reply: PackedReply): ReplyResult;
   /** Answers whether it is still held, as soon as it is not, or after the wait. */
   hold(hold: TaskLease & { waitMs: number }): boolean;

@@ -42,13 +42,7 @@ export interface SessionProtocol {
   /** The first chunk makes the session. */
   publish(publish: { caller: SessionCaller; chunk: PublishedChunk }): void;
   /** Answers with the chunks after so many once there are any, or after the wait. Null if those have gone. */
-  watch(watch: ChunkWatch): PublishedChunk[] | null;
-}
-
-interface ChunkWatch {
-  readonly caller: SessionCaller;
-  readonly after: number;
-  readonly waitMs: number;
+  watch(watch: { caller: SessionCaller; after: number; waitMs: number }): PublishedChunk[] | null;
 }
 
 const recordFormat = defineFormat<SessionRecord>('a session', 2);

@@ -1,7 +1,7 @@
 import t from 'tap';
 import { PublishChains } from '../../../dist/src/actors/topics/publish-chains.js';
 
-t.test('a publish is refused unless its forerunner was the last to arrive', (t) => {
+t.test('a publish is refused unless its predecessor was the last to arrive', (t) => {
   const chains = new PublishChains({ now: () => 0 });
   chains.follow({ id: 'a', serial: 1, after: null });
   t.throws(() => chains.follow({ id: 'a', serial: 3, after: 2 }), {

@@ -7,7 +7,7 @@ export const DROPPED_KEYS = 'given-up/';
 /** Keeps the stored value to some kilobytes. Past it, the earliest events become unknown. */
 const RANGES_MAX = 1000;
 
-/** StoredRanges as their index in this list. */
+/** A cause is stored as its index in this list. */
 const CAUSES = ['deadLettered', 'expired', 'lostToRetention', 'unreadable'] as const;
 
 type RangeRow = [first: number, end: number, cause: number];

@@ -153,7 +153,7 @@ t.test(
       t.strictSame(idsOf(entries), [id]);
       await api.nack(entries, { deadLetter: true });
     }
-    // Letters keep their order, so any repeat of the first has come by the time of the second.
+    // Messages keep their order, so any repeat of the first has come by the time of the second.
     const dead = await eventually(async () => {
       const { entries } = await persist(() => api.admin('GET', `/dead-letters?topic=${topic}`));
       return idsOf(entries).includes('b') && entries;
