@@ -4,10 +4,14 @@ import { ignore } from '../../../lib/async.js';
 
 export class InvalidGzip extends Error {}
 
-export async function* inflated(chunks: AsyncIterable<Uint8Array>): AsyncGenerator<Buffer, void> {
+/** zlib drops the chunk in which it meets damage, so a larger chunk is faster and loses more. */
+export async function* inflated(
+  chunks: AsyncIterable<Uint8Array>,
+  chunkSize = 16 * 1024,
+): AsyncGenerator<Buffer, void> {
   try {
     // Reading the last stream throws the error of either.
-    yield* pipeline(chunks, createGunzip({ chunkSize: 64 * 1024 }), ignore);
+    yield* pipeline(chunks, createGunzip({ chunkSize }), ignore);
   } catch (cause) {
     const { code, message } = cause as NodeJS.ErrnoException;
     if (code !== 'Z_DATA_ERROR' && code !== 'Z_BUF_ERROR') throw cause;

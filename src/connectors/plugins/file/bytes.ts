@@ -5,6 +5,7 @@ import { inflated, InvalidGzip } from '../common/gzip.js';
 const SLICE_BYTES = 1024 * 1024;
 /** A reader may step back this far in a gzip file without inflating it again. */
 const STEP_BACK_BYTES = 4096;
+const INFLATED_CHUNK_BYTES = 64 * 1024;
 const NULS = Buffer.alloc(SLICE_BYTES);
 
 /** A file's content, inflated if it is gzip. */
@@ -41,7 +42,7 @@ export class InflatedBytes implements FileBytes {
   async readAt(offset: number, length: number): Promise<Buffer> {
     if (!this.#chunks || offset < this.#end - this.#window.length) {
       await this.#chunks?.return();
-      this.#chunks = inflated(slicesOf(this.#packed, 0));
+      this.#chunks = inflated(slicesOf(this.#packed, 0), INFLATED_CHUNK_BYTES);
       [this.#window, this.#end] = [Buffer.alloc(0), 0];
     }
     const keptFrom = offset - STEP_BACK_BYTES;

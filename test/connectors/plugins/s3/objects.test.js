@@ -1,3 +1,4 @@
+import { gzipSync } from 'node:zlib';
 import t from 'tap';
 import { contentOf } from '../../../../dist/src/connectors/index.js';
 import { recordsOf } from '../../../../dist/src/connectors/plugins/s3/object.js';
@@ -53,4 +54,12 @@ t.test("a record's id has the offset of its line", async (t) => {
 t.test('JSON behind a byte-order mark is still JSON', async (t) => {
   t.strictSame(textsOf(await read('a.json', '\ufeff{"n":1}')), ['{"n":1}']);
   t.equal(contentOf(Buffer.from('\ufeff{"specversion":"1.0"}')).isEvent, true);
+});
+
+t.test('damage at the end of a gzip object costs at most its last 16 KiB', async (t) => {
+  const line = `${'x'.repeat(1023)}\n`;
+  const damaged = Buffer.concat([gzipSync(line.repeat(50)), Buffer.from('garbage')]);
+  const texts = textsOf(await read('a.txt.gz', damaged));
+  t.match(texts.pop(), /^the object is not valid gzip/);
+  t.equal(texts.length, 48);
 });
