@@ -1,7 +1,7 @@
 import { FramingError } from '../framing/errors.js';
 import type { FieldConfig } from '../framing/lambda/config.js';
 import { FieldReader } from '../framing/lambda/field.js';
-import { keyOf, type Resolver, type SchemaRef } from '../framing/schema.js';
+import { keyOf, type Resolver, type Schema, type SchemaRef } from '../framing/schema.js';
 import { messageOf } from '../lib/errors.js';
 import { asBuffer } from '../lib/json/text.js';
 import { MeshError, toErrorBody } from '../model/errors.js';
@@ -14,45 +14,35 @@ import { type DecodeBatch, type DecodeBatchResult, OUTPUT_BYTES_MAX } from './pr
 const NO_BYTES = new Uint8Array();
 
 /** Decodes the events of one framing, a batch at a time, and keeps what it has compiled. */
-export class EventReader {
-  readonly #mode: Framing['mode'];
-  readonly #field: FieldReader;
-  readonly #nameSchema: ReturnType<typeof schemaNamer>;
-  #schemas = new Map<string, DecodeBatch['schemas'][number][1]>();
-  #wanted: SchemaRef | null = null;
+export function eventReader(framing: Framing) {
+  const { mode } = framing;
+  let schemas = new Map<string, Schema | null>();
+  let missing: SchemaRef | null = null;
+  const resolver: Resolver = (ref) => {
+    const found = schemas.get(keyOf(ref));
+    if (found === undefined) missing = ref;
+    return found ?? undefined;
+  };
+  const field = new FieldReader('value', { ...framing, type: mode, resolver } as FieldConfig);
+  const nameSchema = schemaNamer(framing);
 
-  constructor(framing: Framing) {
-    const resolver: Resolver = (ref) => {
-      const found = this.#schemas.get(keyOf(ref));
-      if (found === undefined) this.#wanted = ref;
-      return found ?? undefined;
-    };
-    this.#mode = framing.mode;
-    this.#field = new FieldReader('value', {
-      ...framing,
-      type: framing.mode,
-      resolver,
-    } as FieldConfig);
-    this.#nameSchema = schemaNamer(framing);
-  }
-
-  async read({ events, schemas, checksOnly }: DecodeBatch): Promise<DecodeBatchResult> {
-    this.#schemas = new Map(schemas);
+  return async (batch: DecodeBatch): Promise<DecodeBatchResult> => {
+    schemas = new Map(batch.schemas);
     const outcomes: DecodeOutcome[] = [];
     let bytes = 0;
-    for (const json of events) {
-      const outcome = await this.#decode(json).catch(failureOf);
-      const wanted = this.#wanted;
-      this.#wanted = null;
+    for (const json of batch.events) {
+      const outcome = await decode(json).catch(failureOf);
+      const wanted = missing;
+      missing = null;
       if (wanted) return { outcomes, wanted };
       const isEvent = outcome instanceof Uint8Array;
-      outcomes.push(isEvent && checksOnly ? NO_BYTES : outcome);
+      outcomes.push(isEvent && batch.checksOnly ? NO_BYTES : outcome);
       if (isEvent && (bytes += outcome.length) >= OUTPUT_BYTES_MAX) break;
     }
     return { outcomes, wanted: null };
-  }
+  };
 
-  async #decode(json: Uint8Array): Promise<Uint8Array> {
+  async function decode(json: Uint8Array): Promise<Uint8Array> {
     const members = splitMembers(json, UNLIMITED);
     const member = (name: string): unknown => {
       const text = members.get(name);
@@ -62,20 +52,18 @@ export class EventReader {
     if (typeof base64 !== 'string') {
       const data = member('data');
       const isTombstone = data === null;
-      const isDecoded =
-        this.#mode === 'json' || (this.#mode === 'text' && typeof data === 'string');
+      const isDecoded = mode === 'json' || (mode === 'text' && typeof data === 'string');
       if (isTombstone || isDecoded) return json;
       throw new MeshError(
         'BAD_PAYLOAD',
         'the data is JSON, but this topic takes bytes: send data_base64, or use binary mode with a Content-Type that is not JSON',
       );
     }
-    const content = await this.#field.decode(base64, {
-      headers: this.#mode === 'confluent-header' ? lambdaHeadersOf(member('kafkaheaders')) : [],
+    const content = await field.decode(base64, {
+      headers: mode === 'confluent-header' ? lambdaHeadersOf(member('kafkaheaders')) : [],
       schemaId: member('kafkaschemaid'),
-      signal: undefined,
     });
-    return withData(members, textOf(content), this.#nameSchema(content));
+    return withData(members, textOf(content), nameSchema(content));
   }
 }
 

@@ -5,15 +5,10 @@ import type { Resolver } from '../framing/schema.js';
 import type { Clock } from '../lib/clock.js';
 import type { Logger } from '../lib/logger.js';
 import { MeshError } from '../model/errors.js';
-import {
-  type Decode,
-  type Framing,
-  OWN_REGISTRY,
-  STORED_SCHEMA_BYTES_MAX,
-} from '../model/framing.js';
+import { type Framing, OWN_REGISTRY, STORED_SCHEMA_BYTES_MAX } from '../model/framing.js';
 import type { MetaStore } from '../storage/ports/index.js';
 import { DecodingPool, type PoolSettings } from './pool.js';
-import { Registries, type RegistrySettings, resolverFor } from './registries.js';
+import { type RegistrySettings, resolverFor, schemaFinder } from './registries.js';
 import { type SchemaContent, SchemaStore } from './schema-store.js';
 
 export type { SchemaContent, SchemaNames, SchemaSummary } from './schema-store.js';
@@ -23,30 +18,26 @@ export interface DecodingSettings extends PoolSettings {
 }
 
 /** All that a node needs for topics with a framing. */
-export interface Decoding {
-  readonly decode: Decode;
-  readonly schemas: SchemaStore;
-  /** Rejects if no topic could be read with it. */
-  checkFraming(framing: Framing): Promise<void>;
-  /** Rejects unless it compiles with the tenant's schemas that it refers to. */
-  checkSchema(tenant: string, content: SchemaContent): Promise<void>;
-  close(): Promise<void>;
-}
+export type Decoding = Awaited<ReturnType<typeof openDecoding>>;
 
 export async function openDecoding(
   settings: DecodingSettings,
   { meta, clock, logger }: { meta: MetaStore; clock: Clock; logger: Logger },
-): Promise<Decoding> {
+) {
   const resolvers = new Map<string, Resolver>();
   for (const each of settings.registries) resolvers.set(each.name, await resolverFor(each));
   const store = await SchemaStore.open(meta, clock);
-  const registries = new Registries(resolvers, { store, clock, logger });
-  const pool = new DecodingPool(settings, registries, logger);
+  const pool = new DecodingPool(
+    settings,
+    schemaFinder(resolvers, { store, clock, logger }),
+    logger,
+  );
 
   return {
     decode: pool.decode,
     schemas: store,
-    async checkFraming(framing) {
+    /** Rejects if no topic could be read with it. */
+    async checkFraming(framing: Framing) {
       if ('schema' in framing) {
         checkSize(framing.schema);
         const source = { text: framing.schema, dependencies: [] };
@@ -57,19 +48,13 @@ export async function openDecoding(
         checkRegistry(framing, settings.registries);
       }
     },
-    async checkSchema(tenant, content) {
+    /** Rejects unless it compiles with the tenant's schemas that it refers to. */
+    async checkSchema(tenant: string, content: SchemaContent) {
       const { format } = content;
       checkSize(content.schema);
-      const source = await resolveSource(
-        { id: 0 },
-        {
-          resolver: (ref) => ('id' in ref ? content : store.find(tenant, ref)),
-          registry: undefined,
-          format,
-          limits: DEFAULT_FRAMING_LIMITS,
-          signal: undefined,
-        },
-      ).catch((error: unknown) => {
+      const resolver: Resolver = (ref) => ('id' in ref ? content : store.find(tenant, ref));
+      const options = { resolver, format, limits: DEFAULT_FRAMING_LIMITS };
+      const source = await resolveSource({ id: 0 }, options).catch((error: unknown) => {
         throw error instanceof FramingError ? new MeshError(error.code, error.message) : error;
       });
       await pool.compile({ format, source });

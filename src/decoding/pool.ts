@@ -1,5 +1,5 @@
 import type { Piscina } from 'piscina';
-import { keyOf, type Schema, type SchemaRef } from '../framing/schema.js';
+import { keyOf, type Schema } from '../framing/schema.js';
 import { sum } from '../lib/collections.js';
 import { causeOf, type Logger } from '../lib/logger.js';
 import { packToSharedBuffer, unpack } from '../lib/msgpack.js';
@@ -11,6 +11,7 @@ import {
   type Compilation,
   OUTPUT_BYTES_MAX,
 } from './protocol.js';
+import type { SchemaFinder } from './registries.js';
 
 /** One task holds a thread for a few milliseconds, so that no job keeps the others waiting long. */
 const BATCH_EVENTS = 1000;
@@ -24,14 +25,6 @@ export interface PoolSettings {
   readonly queue: number;
   /** Of each thread. */
   readonly heapMb: number;
-}
-
-/** Where a tenant's schemas come from. */
-export interface SchemaFinder {
-  /** Changes when a schema that was found may have become another. */
-  scopeOf(tenant: string): string;
-  /** Rejects with a transient MeshError if it cannot tell for now. */
-  find(tenant: string, ref: SchemaRef): Promise<Schema | undefined>;
 }
 
 /** The threads that decode. None is started before there is something to decode. */

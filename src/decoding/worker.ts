@@ -3,17 +3,17 @@ import { move } from 'piscina';
 import { compiling } from '../framing/schema.js';
 import { packToSharedBuffer, unpack } from '../lib/msgpack.js';
 import type { ErrorBody } from '../model/errors.js';
-import { EventReader, failureOf } from './event-reader.js';
+import { eventReader, failureOf } from './event-reader.js';
 import type { DecodeBatch, Compilation } from './protocol.js';
 
 /** Past this many, the one that was used longest ago goes. */
 const READERS_MAX = 256;
 
-const readers = new Map<string, EventReader>();
+const readers = new Map<string, ReturnType<typeof eventReader>>();
 
-function readerFor({ scope, framing }: DecodeBatch): EventReader {
+function readerFor({ scope, framing }: DecodeBatch) {
   const key = JSON.stringify([scope, framing]);
-  const reader = readers.get(key) ?? new EventReader(framing);
+  const reader = readers.get(key) ?? eventReader(framing);
   readers.delete(key);
   readers.set(key, reader);
   const [oldest = key] = readers.keys();
@@ -21,10 +21,11 @@ function readerFor({ scope, framing }: DecodeBatch): EventReader {
   return reader;
 }
 
-/** Takes a packed `Batch`, and gives a packed `BatchResult`. */
+/** Takes a packed `DecodeBatch`, and gives a packed `DecodeBatchResult`. */
 export async function decode(packed: ArrayBuffer): Promise<unknown> {
   const batch = unpack(Buffer.from(packed)) as DecodeBatch;
-  const result = await readerFor(batch).read(batch);
+  const read = readerFor(batch);
+  const result = await read(batch);
   return move(new Uint8Array(packToSharedBuffer(result)).buffer);
 }
 

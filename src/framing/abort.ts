@@ -1,5 +1,5 @@
 /** Like the promise, but rejects with the signal's own reason as soon as that aborts. */
-export async function unlessAborted<T>(
+export async function abortable<T>(
   pending: T | Promise<T>,
   signal: AbortSignal | undefined,
 ): Promise<T> {

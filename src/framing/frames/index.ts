@@ -1,4 +1,4 @@
-import { unlessAborted } from '../abort.js';
+import { abortable } from '../abort.js';
 import { FramingError } from '../errors.js';
 import { readVarint } from '../indexes.js';
 import { readJson } from '../json.js';
@@ -114,7 +114,7 @@ export class FrameDecoder {
     const { resolver, registry, format } = this.#options;
     const { limits } = this.#parseOptions;
     const source = await resolveSource(identity, { resolver, registry, format, signal, limits });
-    const compile = await unlessAborted(this.#loadCompiler(), signal);
+    const compile = await abortable(this.#loadCompiler(), signal);
     const read = this.#compiled.get(key) ?? compile(source);
     this.#compiled.set(key, read);
     const [oldest = key] = this.#compiled.keys();

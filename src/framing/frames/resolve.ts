@@ -1,4 +1,4 @@
-import { unlessAborted } from '../abort.js';
+import { abortable } from '../abort.js';
 import { cleaned, FramingError } from '../errors.js';
 import { checkLimit, type FramingLimits } from '../limits.js';
 import type {
@@ -12,10 +12,10 @@ import type {
 
 interface ResolveOptions {
   readonly resolver: Resolver;
-  readonly registry: string | undefined;
+  readonly registry?: string;
   readonly format: Format;
   readonly limits: FramingLimits;
-  readonly signal: AbortSignal | undefined;
+  readonly signal?: AbortSignal;
 }
 
 /** Finds a schema and all that it refers to. */
@@ -58,7 +58,7 @@ async function resolveOne(
   signal?.throwIfAborted();
   let found: Partial<Schema> | undefined;
   try {
-    found = await unlessAborted(resolver({ ...identity, registry, format }, { signal }), signal);
+    found = await abortable(resolver({ ...identity, registry, format }, { signal }), signal);
   } catch (error) {
     signal?.throwIfAborted();
     throw new FramingError('RESOLVER_FAILED', `${named} could not be looked up`, {

@@ -1,4 +1,4 @@
-import { unlessAborted } from '../abort.js';
+import { abortable } from '../abort.js';
 import { catalog } from '../catalog.js';
 import { FramingError } from '../errors.js';
 import { readIndexArray, readVarint } from '../indexes.js';
@@ -15,7 +15,7 @@ const CONFLUENT_ID_LENGTH_MAX = 10;
 export interface FieldContext {
   readonly headers: unknown;
   readonly schemaId: unknown;
-  readonly signal: AbortSignal | undefined;
+  readonly signal?: AbortSignal;
 }
 
 /** A value, and what is known of the schema that it was read with. */
@@ -75,22 +75,14 @@ export function decoderFor(
     case 'confluent-header':
     case 'glue': {
       const { type: mode, format, registry, prefixFallback, countMapEntries, schemas } = config;
+      const options = { mode, format, registry, prefixFallback, countMapEntries };
       const resolver = config.resolver ?? (schemas && catalog(schemas));
       if (!resolver) throw new TypeError(`${field} needs a resolver or schemas`);
       if (!FORMATS.includes(format))
         throw new TypeError(`${field}.format must be one of ${FORMATS.join(', ')}`);
       return lazily(async () => {
         const { FrameDecoder } = await import('../frames/index.js');
-        const decoder = new FrameDecoder({
-          mode,
-          format,
-          resolver,
-          registry,
-          field,
-          prefixFallback,
-          countMapEntries,
-          limits,
-        });
+        const decoder = new FrameDecoder({ ...options, resolver, field, limits });
         return async (bytes, { headers, signal }) => {
           const raw = mode === 'confluent-header' ? rawHeadersOf(headers, limits) : [];
           return (await decoder.decode(bytes, { headers: raw, signal })) ?? { value: null };
@@ -109,7 +101,7 @@ function lazily(load: () => Promise<DecodeField>): DecodeField {
   let loading: Promise<DecodeField> | undefined;
   let decode: DecodeField | undefined;
   return async (bytes, context) => {
-    decode ??= await unlessAborted(
+    decode ??= await abortable(
       (loading ??= load().finally(() => (loading = undefined))),
       context.signal,
     );

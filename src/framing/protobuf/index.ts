@@ -6,7 +6,7 @@ import { loadSchema } from './load.js';
 import { safeName } from './names.js';
 import type { DeclaredMessage } from './outline.js';
 import { payloadReader } from './payload.js';
-import { Renderers } from './render.js';
+import { messageRenderers, type Render } from './render.js';
 
 interface MessageReader {
   /** With its package. */
@@ -20,7 +20,7 @@ const flattened = (declared: readonly DeclaredMessage[]): DeclaredMessage[] =>
 /** One `.proto` file, as text or as a descriptor, and the three ways to pick one of its messages. */
 export class ProtobufSchema {
   readonly #root: Root;
-  readonly #renderers: Renderers;
+  readonly #rendererOf: (type: Type) => Render;
   readonly #outline: readonly DeclaredMessage[];
   /** In the order of code units, as Java sorts. */
   readonly #sorted: readonly DeclaredMessage[];
@@ -29,7 +29,7 @@ export class ProtobufSchema {
   constructor(source: SchemaSource) {
     const { root, types, outline } = compiling(() => loadSchema(source));
     this.#root = root;
-    this.#renderers = new Renderers(types);
+    this.#rendererOf = messageRenderers(types);
     this.#outline = outline;
     this.#sorted = flattened(this.#outline).sort((a, b) => (a.name < b.name ? -1 : 1));
   }
@@ -69,7 +69,7 @@ export class ProtobufSchema {
     let reader = this.#readers.get(declared);
     if (reader) return reader;
     const type = compiling(() => this.#typeOf(declared));
-    reader = { name: declared.name, read: payloadReader(type, this.#renderers.of(type)) };
+    reader = { name: declared.name, read: payloadReader(type, this.#rendererOf(type)) };
     this.#readers.set(declared, reader);
     return reader;
   }

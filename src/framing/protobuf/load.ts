@@ -4,21 +4,14 @@ import protobuf, { type Root } from 'protobufjs';
 import type { SchemaSource } from '../schema.js';
 import { addDescriptor, outlineOfDescriptor } from './descriptor.js';
 import { descriptorIn, type FileDescriptor } from './descriptor-format.js';
-import { link, type TypesByName } from './link.js';
-import { type DeclaredMessage, outlineOf, withSafeNames } from './outline.js';
+import { link } from './link.js';
+import { outlineOf, withSafeNames } from './outline.js';
 import { WELL_KNOWN } from './well-known.js';
 
 const IN_THE_PACKAGE = /^google\/protobuf\/(?:api|descriptor|source_context|type)\.proto$/;
 
-interface LoadedSchema {
-  readonly root: Root;
-  readonly types: TypesByName;
-  /** Of the schema's own file. */
-  readonly outline: readonly DeclaredMessage[];
-}
-
 /** A root of its own, with the schema, its references and the well-known files that they import. */
-export function loadSchema({ text, dependencies }: SchemaSource): LoadedSchema {
+export function loadSchema({ text, dependencies }: SchemaSource) {
   const root = new protobuf.Root();
   const loaded = new Set(dependencies.map(({ name }) => name));
 
@@ -41,6 +34,7 @@ export function loadSchema({ text, dependencies }: SchemaSource): LoadedSchema {
     add(descriptorIn(source) ?? source);
   const descriptor = descriptorIn(text);
   add(descriptor ?? text);
+  // Only of the schema's own file.
   const outline = descriptor ? outlineOfDescriptor(descriptor) : outlineOf(text);
   return { root, types: link(root), outline };
 }

@@ -36,43 +36,39 @@ const hasOwnForm = (name: string) =>
   AS_TEXT.test(name) || AS_ONLY_FIELD.test(name) || name === VALUE || name === ANY;
 
 /** Turns the decoded messages of one schema into ProtoJSON. */
-export class Renderers {
-  readonly #types: TypesByName;
-  readonly #prepared = new Map<Type, Render>();
-
-  constructor(types: TypesByName) {
-    this.#types = types;
-  }
+export function messageRenderers(types: TypesByName): (type: Type) => Render {
+  const prepared = new Map<Type, Render>();
+  return rendererOf;
 
   /** A type is prepared by its first message, since its fields may lead back to it. */
-  of(type: Type): Render {
-    let render = this.#prepared.get(type);
+  function rendererOf(type: Type): Render {
+    let render = prepared.get(type);
     if (render) return render;
     let renderMessage: RenderMessage | undefined;
     render = (message, levels) => {
       if (levels < 1) throw new Error(TOO_DEEP);
-      return (renderMessage ??= this.#prepare(type))(message as MessageFields, levels - 1);
+      return (renderMessage ??= prepare(type))(message as MessageFields, levels - 1);
     };
-    this.#prepared.set(type, render);
+    prepared.set(type, render);
     return render;
   }
 
-  #prepare(type: Type): RenderMessage {
+  function prepare(type: Type): RenderMessage {
     const { fullName } = type;
     if (AS_TEXT.test(fullName)) return (message) => protojson.toJson(type, message) as string;
-    if (fullName === ANY) return (message, levels) => this.#renderAny(message, levels);
-    const fields = type.fieldsArray.map((field) => this.#rendererOf(field));
+    if (fullName === ANY) return (message, levels) => renderAny(message, levels);
+    const fields = type.fieldsArray.map((field) => fieldRendererOf(field));
     if (fullName === VALUE) return dynamicValue(fields);
     const [only] = fields;
     if (!only || !AS_ONLY_FIELD.test(fullName)) return object(fields);
     return (message, levels) => only.render(message[only.name], levels);
   }
 
-  #rendererOf(field: FieldBase): FieldRenderer {
+  function fieldRendererOf(field: FieldBase): FieldRenderer {
     const { name, resolvedType } = field;
     const key = keyOf(field);
     let render: Render;
-    if (resolvedType instanceof protobuf.Type) render = this.of(resolvedType);
+    if (resolvedType instanceof protobuf.Type) render = rendererOf(resolvedType);
     else render = resolvedType ? enumForm(resolvedType) : scalarForm(field.type);
 
     if (field instanceof protobuf.MapField)
@@ -81,14 +77,14 @@ export class Renderers {
     return { name, key, isEmpty: undefined, render };
   }
 
-  #renderAny(message: MessageFields, levels: number): JsonValue {
+  function renderAny(message: MessageFields, levels: number): JsonValue {
     const { type_url: url, value } = message as { type_url: string; value: ArrayLike<number> };
     if (!url) return {};
     const name = `.${safeName(url.slice(url.lastIndexOf('/') + 1))}`;
-    const type = this.#types.get(name);
+    const type = types.get(name);
     if (!(type instanceof protobuf.Type)) throw new Error('an Any holds a type that is not known');
     const bytes = value instanceof Uint8Array ? value : new Uint8Array();
-    const body = this.of(type)(decodeFields(type, bytes), levels);
+    const body = rendererOf(type)(decodeFields(type, bytes), levels);
     if (hasOwnForm(name)) return { '@type': url, value: body };
     return { '@type': url, ...(body as JsonObject) };
   }

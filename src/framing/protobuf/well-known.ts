@@ -1,93 +1,56 @@
 // A registry lists no reference for these imports, so a reader has to know their fields itself.
 
-const googleType = (body: string, ...imports: string[]) =>
-  `syntax = "proto3"; package google.type; ${imports.map((name) => `import "google/protobuf/${name}.proto";`).join(' ')} ${body}`;
+/** By the name of their file in google/type. */
+const GOOGLE_TYPES = {
+  calendar_period: `enum CalendarPeriod { CALENDAR_PERIOD_UNSPECIFIED = 0; DAY = 1; WEEK = 2;
+    FORTNIGHT = 3; MONTH = 4; QUARTER = 5; HALF = 6; YEAR = 7; }`,
+  color: `import "google/protobuf/wrappers.proto";
+    message Color { float red = 1; float green = 2; float blue = 3;
+      google.protobuf.FloatValue alpha = 4; }`,
+  date: 'message Date { int32 year = 1; int32 month = 2; int32 day = 3; }',
+  datetime: `import "google/protobuf/duration.proto";
+    message DateTime { int32 year = 1; int32 month = 2; int32 day = 3;
+      int32 hours = 4; int32 minutes = 5; int32 seconds = 6; int32 nanos = 7;
+      oneof time_offset { google.protobuf.Duration utc_offset = 8; TimeZone time_zone = 9; } }
+    message TimeZone { string id = 1; string version = 2; }`,
+  dayofweek: `enum DayOfWeek { DAY_OF_WEEK_UNSPECIFIED = 0; MONDAY = 1; TUESDAY = 2; WEDNESDAY = 3;
+    THURSDAY = 4; FRIDAY = 5; SATURDAY = 6; SUNDAY = 7; }`,
+  decimal: 'message Decimal { string value = 1; }',
+  expr: `message Expr { string expression = 1; string title = 2; string description = 3;
+    string location = 4; }`,
+  fraction: 'message Fraction { int64 numerator = 1; int64 denominator = 2; }',
+  interval: `import "google/protobuf/timestamp.proto";
+    message Interval { google.protobuf.Timestamp start_time = 1;
+      google.protobuf.Timestamp end_time = 2; }`,
+  latlng: 'message LatLng { double latitude = 1; double longitude = 2; }',
+  localized_text: 'message LocalizedText { string text = 1; string language_code = 2; }',
+  money: 'message Money { string currency_code = 1; int64 units = 2; int32 nanos = 3; }',
+  month: `enum Month { MONTH_UNSPECIFIED = 0; JANUARY = 1; FEBRUARY = 2; MARCH = 3; APRIL = 4;
+    MAY = 5; JUNE = 6; JULY = 7; AUGUST = 8; SEPTEMBER = 9; OCTOBER = 10; NOVEMBER = 11;
+    DECEMBER = 12; }`,
+  phone_number: `message PhoneNumber {
+    message ShortCode { string region_code = 1; string number = 2; }
+    oneof kind { string e164_number = 1; ShortCode short_code = 2; } string extension = 3; }`,
+  postal_address: `message PostalAddress { int32 revision = 1; string region_code = 2;
+    string language_code = 3; string postal_code = 4; string sorting_code = 5;
+    string administrative_area = 6; string locality = 7; string sublocality = 8;
+    repeated string address_lines = 9; repeated string recipients = 10; string organization = 11; }`,
+  quaternion: 'message Quaternion { double x = 1; double y = 2; double z = 3; double w = 4; }',
+  timeofday: `message TimeOfDay { int32 hours = 1; int32 minutes = 2; int32 seconds = 3;
+    int32 nanos = 4; }`,
+};
 
-/** Fields that are numbered from 1. */
-const message = (name: string, fields: string) =>
-  `message ${name} { ${fields
-    .split(', ')
-    .map((field, index) => `${field} = ${index + 1};`)
-    .join(' ')} }`;
+const META =
+  'message Meta { string doc = 1; map<string,string> params = 2; repeated string tags = 3; }';
+const DECIMAL = 'message Decimal { bytes value = 1; uint32 precision = 2; int32 scale = 3; }';
 
-/** Values that are numbered from 0. */
-const enumeration = (name: string, values: string) =>
-  `enum ${name} { ${values
-    .split(' ')
-    .map((value, index) => `${value} = ${index};`)
-    .join(' ')} }`;
+const fileOf = (path: string, packageName: string, body: string) =>
+  [`${path}.proto`, `syntax = "proto3"; package ${packageName}; ${body}`] as const;
 
-const DATE = 'int32 year, int32 month, int32 day';
-const TIME = 'int32 hours, int32 minutes, int32 seconds, int32 nanos';
-
-export const WELL_KNOWN = new Map(
-  Object.entries({
-    'confluent/meta.proto': `syntax = "proto3"; package confluent; ${message('Meta', 'string doc, map<string,string> params, repeated string tags')}`,
-    'confluent/type/decimal.proto': `syntax = "proto3"; package confluent.type; ${message('Decimal', 'bytes value, uint32 precision, int32 scale')}`,
-    'google/type/calendar_period.proto': googleType(
-      enumeration(
-        'CalendarPeriod',
-        'CALENDAR_PERIOD_UNSPECIFIED DAY WEEK FORTNIGHT MONTH QUARTER HALF YEAR',
-      ),
-    ),
-    'google/type/color.proto': googleType(
-      message('Color', 'float red, float green, float blue, google.protobuf.FloatValue alpha'),
-      'wrappers',
-    ),
-    'google/type/date.proto': googleType(message('Date', DATE)),
-    'google/type/datetime.proto': googleType(
-      message('DateTime', `${DATE}, ${TIME}`).replace(
-        /}$/,
-        'oneof time_offset { google.protobuf.Duration utc_offset = 8; TimeZone time_zone = 9; } }',
-      ) + message('TimeZone', 'string id, string version'),
-      'duration',
-    ),
-    'google/type/dayofweek.proto': googleType(
-      enumeration(
-        'DayOfWeek',
-        'DAY_OF_WEEK_UNSPECIFIED MONDAY TUESDAY WEDNESDAY THURSDAY FRIDAY SATURDAY SUNDAY',
-      ),
-    ),
-    'google/type/decimal.proto': googleType(message('Decimal', 'string value')),
-    'google/type/expr.proto': googleType(
-      message('Expr', 'string expression, string title, string description, string location'),
-    ),
-    'google/type/fraction.proto': googleType(
-      message('Fraction', 'int64 numerator, int64 denominator'),
-    ),
-    'google/type/interval.proto': googleType(
-      message(
-        'Interval',
-        'google.protobuf.Timestamp start_time, google.protobuf.Timestamp end_time',
-      ),
-      'timestamp',
-    ),
-    'google/type/latlng.proto': googleType(message('LatLng', 'double latitude, double longitude')),
-    'google/type/localized_text.proto': googleType(
-      message('LocalizedText', 'string text, string language_code'),
-    ),
-    'google/type/money.proto': googleType(
-      message('Money', 'string currency_code, int64 units, int32 nanos'),
-    ),
-    'google/type/month.proto': googleType(
-      enumeration(
-        'Month',
-        'MONTH_UNSPECIFIED JANUARY FEBRUARY MARCH APRIL MAY JUNE JULY AUGUST SEPTEMBER OCTOBER NOVEMBER DECEMBER',
-      ),
-    ),
-    'google/type/phone_number.proto': googleType(
-      `message PhoneNumber { ${message('ShortCode', 'string region_code, string number')} oneof kind { string e164_number = 1; ShortCode short_code = 2; } string extension = 3; }`,
-    ),
-    'google/type/postal_address.proto': googleType(
-      message(
-        'PostalAddress',
-        'int32 revision, string region_code, string language_code, string postal_code, string sorting_code, string administrative_area, ' +
-          'string locality, string sublocality, repeated string address_lines, repeated string recipients, string organization',
-      ),
-    ),
-    'google/type/quaternion.proto': googleType(
-      message('Quaternion', 'double x, double y, double z, double w'),
-    ),
-    'google/type/timeofday.proto': googleType(message('TimeOfDay', TIME)),
-  }),
-);
+export const WELL_KNOWN = new Map<string, string>([
+  fileOf('confluent/meta', 'confluent', META),
+  fileOf('confluent/type/decimal', 'confluent.type', DECIMAL),
+  ...Object.entries(GOOGLE_TYPES).map(([name, body]) =>
+    fileOf(`google/type/${name}`, 'google.type', body),
+  ),
+]);

@@ -1,4 +1,4 @@
-import { unlessAborted } from '../abort.js';
+import { abortable } from '../abort.js';
 import { keyOf, type Resolver, type Schema, type SchemaRef } from '../schema.js';
 
 /** Lookups that one resolver keeps. Past it, the oldest goes. */
@@ -46,6 +46,6 @@ export function cachingResolver(
     const key = keyOf(ref);
     const known = lookups.get(key);
     const { schema } = known && performance.now() < known.untilMs ? known : begin(key, ref);
-    return structuredClone(await unlessAborted(schema, signal));
+    return structuredClone(await abortable(schema, signal));
   };
 }

@@ -1,4 +1,4 @@
-import { unlessAborted } from '../abort.js';
+import { abortable } from '../abort.js';
 import type { Format, Resolver, SchemaRef, SchemaReference } from '../schema.js';
 import { cachingResolver, type RegistryOptions } from './cache.js';
 
@@ -55,7 +55,7 @@ export function confluentResolver(options: ConfluentOptions): Resolver {
     const path = pathOf(ref, subject);
     if (path === undefined) return undefined;
     const sent = new Headers(fixed);
-    const token = typeof bearer === 'function' ? await unlessAborted(bearer(), signal) : bearer;
+    const token = typeof bearer === 'function' ? await abortable(bearer(), signal) : bearer;
     if (token !== undefined) setHeader(sent, 'authorization', `Bearer ${token}`);
     const response = await fetch(root + path, { headers: sent, signal, dispatcher } as RequestInit);
     if (!response.ok) {
