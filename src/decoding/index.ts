@@ -9,7 +9,7 @@ import { type Framing, OWN_REGISTRY, STORED_SCHEMA_BYTES_MAX } from '../model/fr
 import type { MetaStore } from '../storage/ports/index.js';
 import { DecodingPool, type PoolSettings } from './pool.js';
 import { type RegistrySettings, resolverFor, schemaFinder } from './registries.js';
-import { type SchemaContent, SchemaStore } from './schema-store.js';
+import { openSchemaStore, type SchemaContent } from './schema-store.js';
 
 export type { SchemaContent, SchemaNames, SchemaSummary } from './schema-store.js';
 
@@ -26,7 +26,7 @@ export async function openDecoding(
 ) {
   const resolvers = new Map<string, Resolver>();
   for (const each of settings.registries) resolvers.set(each.name, await resolverFor(each));
-  const store = await SchemaStore.open(meta, clock);
+  const store = await openSchemaStore(meta, clock);
   const pool = new DecodingPool(
     settings,
     schemaFinder(resolvers, { store, clock, logger }),

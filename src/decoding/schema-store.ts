@@ -40,102 +40,83 @@ const EMPTY: SchemaIndex = { entries: [], lastId: 0, removals: 0 };
 const indexFormat = defineFormat<SchemaIndex>('an index of schemas', 1);
 const contentFormat = defineFormat<SchemaContent>('a schema', 1);
 
+export type SchemaStore = Awaited<ReturnType<typeof openSchemaStore>>;
+
 /** The schemas that are registered in the mesh itself. Only their index is kept in memory. */
-export class SchemaStore {
-  readonly #meta: MetaStore;
-  readonly #clock: Clock;
-  readonly #indexes = new Map<string, SchemaIndex>();
-  #stopWatching: (() => void) | undefined;
+export async function openSchemaStore(meta: MetaStore, clock: Clock) {
+  const indexes = new Map<string, SchemaIndex>();
+  const indexOf = (tenant: string) => indexes.get(tenant) ?? EMPTY;
+  const removeContent = (key: string) => updateMeta(meta, key, contentFormat, () => undefined);
+  const stopWatching = await meta.watch(INDEXES, ({ key, value }) => {
+    indexes.set(key.slice(INDEXES.length), value ? indexFormat.decode(value) : EMPTY);
+  });
 
-  private constructor(meta: MetaStore, clock: Clock) {
-    this.#meta = meta;
-    this.#clock = clock;
-  }
+  return {
+    close: stopWatching,
 
-  static async open(meta: MetaStore, clock: Clock): Promise<SchemaStore> {
-    const store = new SchemaStore(meta, clock);
-    store.#stopWatching = await meta.watch(INDEXES, ({ key, value }) => {
-      store.#indexes.set(key.slice(INDEXES.length), value ? indexFormat.decode(value) : EMPTY);
-    });
-    return store;
-  }
+    /** After a removal, a name may come to stand for another schema. */
+    removalsOf: (tenant: string) => indexOf(tenant).removals,
 
-  close(): void {
-    this.#stopWatching?.();
-  }
+    async list(tenant: string): Promise<SchemaSummary[]> {
+      await meta.sync();
+      return indexOf(tenant)
+        .entries.map(({ summary }) => summary)
+        .sort((a, b) => a.id - b.id);
+    },
 
-  /** After a removal, a name may come to stand for another schema. */
-  removalsOf(tenant: string): number {
-    return this.#indexOf(tenant).removals;
-  }
+    async find(
+      tenant: string,
+      names: Partial<SchemaNames> | SchemaRef,
+    ): Promise<(SchemaSummary & SchemaContent) | undefined> {
+      await meta.sync();
+      const entry = indexOf(tenant).entries.find(({ summary }) => sharesName(summary, names));
+      const stored = entry && (await meta.get(entry.contentKey));
+      return stored && { ...entry.summary, ...contentFormat.decode(stored.value) };
+    },
 
-  async list(tenant: string): Promise<SchemaSummary[]> {
-    await this.#meta.sync();
-    return this.#indexOf(tenant)
-      .entries.map(({ summary }) => summary)
-      .sort((a, b) => a.id - b.id);
-  }
+    /** Registering the same again changes nothing. A missing id or version is the next one. */
+    async add(
+      tenant: string,
+      names: Partial<SchemaNames>,
+      content: SchemaContent,
+    ): Promise<SchemaSummary> {
+      const bytes = contentFormat.encode(content);
+      const contentKey = `${CONTENTS}${tenant}/${clock.randomId()}`;
+      const candidate = { digest: hash('sha256', bytes, 'base64'), contentKey };
+      const isSame = ({ digest, summary }: IndexedSchema) =>
+        digest === candidate.digest && hasNames(summary, names);
 
-  async find(
-    tenant: string,
-    names: Partial<SchemaNames> | SchemaRef,
-  ): Promise<(SchemaSummary & SchemaContent) | undefined> {
-    await this.#meta.sync();
-    const entry = this.#indexOf(tenant).entries.find(({ summary }) => sharesName(summary, names));
-    const stored = entry && (await this.#meta.get(entry.contentKey));
-    return stored && { ...entry.summary, ...contentFormat.decode(stored.value) };
-  }
+      // The content comes first, so that an entry never lacks it.
+      await meta.compareAndSet(contentKey, 0, bytes);
+      const { entries } = await updateMeta(meta, INDEXES + tenant, indexFormat, (current) => {
+        const index = current ?? EMPTY;
+        if (index.entries.some(isSame)) return index;
+        const summary = { ...completed(names, index), format: content.format };
+        const lastId = Math.max(index.lastId, summary.id);
+        return { ...index, lastId, entries: [...index.entries, { ...candidate, summary }] };
+      }).catch(async (error: unknown) => {
+        // After any other failure the entry may have been written.
+        if (error instanceof MeshError && error.status < 500) await removeContent(contentKey);
+        throw error;
+      });
+      const entry = entries.find(isSame) as IndexedSchema;
+      if (entry.contentKey !== contentKey) await removeContent(contentKey);
+      return entry.summary;
+    },
 
-  /** Registering the same again changes nothing. A missing id or version is the next one. */
-  async add(
-    tenant: string,
-    names: Partial<SchemaNames>,
-    content: SchemaContent,
-  ): Promise<SchemaSummary> {
-    const bytes = contentFormat.encode(content);
-    const contentKey = `${CONTENTS}${tenant}/${this.#clock.randomId()}`;
-    const candidate = { digest: hash('sha256', bytes, 'base64'), contentKey };
-    const isSame = ({ digest, summary }: IndexedSchema) =>
-      digest === candidate.digest && hasNames(summary, names);
-
-    // The content comes first, so that an entry never lacks it.
-    await this.#meta.compareAndSet(contentKey, 0, bytes);
-    const { entries } = await updateMeta(this.#meta, INDEXES + tenant, indexFormat, (current) => {
-      const index = current ?? EMPTY;
-      if (index.entries.some(isSame)) return index;
-      const summary = { ...completed(names, index), format: content.format };
-      const lastId = Math.max(index.lastId, summary.id);
-      return { ...index, lastId, entries: [...index.entries, { ...candidate, summary }] };
-    }).catch(async (error: unknown) => {
-      // After any other failure the entry may have been written.
-      if (error instanceof MeshError && error.status < 500) await this.#removeContent(contentKey);
-      throw error;
-    });
-    const entry = entries.find(isSame) as IndexedSchema;
-    if (entry.contentKey !== contentKey) await this.#removeContent(contentKey);
-    return entry.summary;
-  }
-
-  /** Resolves to whether there was such a schema. */
-  async remove(tenant: string, id: number): Promise<boolean> {
-    const seen: { entry?: IndexedSchema } = {};
-    await updateMeta(this.#meta, INDEXES + tenant, indexFormat, (index) => {
-      seen.entry = index?.entries.find(({ summary }) => summary.id === id);
-      if (!index || !seen.entry) return index;
-      const entries = index.entries.filter((entry) => entry !== seen.entry);
-      return { ...index, entries, removals: index.removals + 1 };
-    });
-    if (seen.entry) await this.#removeContent(seen.entry.contentKey);
-    return seen.entry !== undefined;
-  }
-
-  #indexOf(tenant: string): SchemaIndex {
-    return this.#indexes.get(tenant) ?? EMPTY;
-  }
-
-  async #removeContent(key: string): Promise<void> {
-    await updateMeta(this.#meta, key, contentFormat, () => undefined);
-  }
+    /** Resolves to whether there was such a schema. */
+    async remove(tenant: string, id: number): Promise<boolean> {
+      const seen: { entry?: IndexedSchema } = {};
+      await updateMeta(meta, INDEXES + tenant, indexFormat, (index) => {
+        seen.entry = index?.entries.find(({ summary }) => summary.id === id);
+        if (!index || !seen.entry) return index;
+        const entries = index.entries.filter((entry) => entry !== seen.entry);
+        return { ...index, entries, removals: index.removals + 1 };
+      });
+      if (seen.entry) await removeContent(seen.entry.contentKey);
+      return seen.entry !== undefined;
+    },
+  };
 }
 
 function hasNames(own: SchemaNames, names: Partial<SchemaNames>): boolean {

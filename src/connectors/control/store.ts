@@ -32,48 +32,34 @@ export interface WorkerRecord extends WorkerProcess {
 }
 
 /** One kind of record in the meta store, by tenant and id. */
-class Records<T> {
-  readonly #meta: MetaStore;
-  readonly #prefix: string;
-  readonly #format: Format<T>;
-
-  constructor(meta: MetaStore, prefix: string, format: Format<T>) {
-    this.#meta = meta;
-    this.#prefix = prefix;
-    this.#format = format;
-  }
-
-  async list(tenant: string): Promise<T[]> {
-    await this.#meta.sync();
-    const entries = await this.#meta.list(this.#prefix + scoped(tenant, ''));
-    entries.sort((a, b) => (a.key < b.key ? -1 : 1));
-    return entries.map(({ value }) => this.#format.decode(value));
-  }
-
-  get(tenant: string, id: string): Promise<T | undefined> {
-    return this.change(tenant, id, (current) => current);
-  }
-
-  change<Next extends T | undefined>(
+function recordsIn<T>(meta: MetaStore, prefix: string, format: Format<T>) {
+  const change = <Next extends T | undefined>(
     tenant: string,
     id: string,
     decide: (current: T | undefined) => Next | Promise<Next>,
-  ): Promise<Next> {
-    return updateMeta(this.#meta, this.#prefix + scoped(tenant, id), this.#format, decide);
-  }
-}
-
-export interface ConnectorStore {
-  readonly connectors: Records<ConnectorRecord>;
-  readonly workers: Records<WorkerRecord>;
-}
-
-export function connectorStoreOf(meta: MetaStore): ConnectorStore {
+  ): Promise<Next> => updateMeta(meta, prefix + scoped(tenant, id), format, decide);
   return {
-    connectors: new Records(meta, 'connector/', defineFormat('a connector', 1)),
-    workers: new Records(meta, 'connector-worker/', defineFormat("a connectors' worker", 1)),
+    change,
+    get: (tenant: string, id: string) => change(tenant, id, (current) => current),
+    async list(tenant: string): Promise<T[]> {
+      await meta.sync();
+      const entries = await meta.list(prefix + scoped(tenant, ''));
+      entries.sort((a, b) => (a.key < b.key ? -1 : 1));
+      return entries.map(({ value }) => format.decode(value));
+    },
   };
 }
+
+export const connectorStoreOf = (meta: MetaStore) => ({
+  connectors: recordsIn<ConnectorRecord>(meta, 'connector/', defineFormat('a connector', 1)),
+  workers: recordsIn<WorkerRecord>(
+    meta,
+    'connector-worker/',
+    defineFormat("a connectors' worker", 1),
+  ),
+});
+
+export type ConnectorStore = ReturnType<typeof connectorStoreOf>;
 
 export function blankRecord(id: string): ConnectorRecord {
   return {

@@ -20,53 +20,42 @@ export interface ThreadLimits {
 }
 
 /** A connector's thread, from its start to its exit, as its supervisor sees it. */
-export class ConnectorThread {
+export type ConnectorThread = ReturnType<typeof startThread>;
+
+export function startThread(
+  workerData: ThreadData,
+  env: Environment,
+  { heapMb, stuckAfterMs }: ThreadLimits,
+  onMessage: (message: ThreadReport) => void,
+) {
+  const options = { workerData, env, resourceLimits: { maxOldGenerationSizeMb: heapMb } };
+  const worker = new Worker(new URL('./thread.js', import.meta.url), options);
+  let cause: string | undefined;
+  // Checks are counted, and not time, since a pause of the whole process is not the thread's fault.
+  // They begin at its first message: many threads that start at once are slow, and not stuck.
+  let silentChecks = -Infinity;
+  const watchdog = setInterval(() => {
+    if (++silentChecks * TICK_MS < stuckAfterMs) return;
+    cause ??= `its thread was stuck for ${stuckAfterMs} ms`;
+    void worker.terminate();
+  }, TICK_MS);
+  worker.on('message', (message: FromThread) => {
+    silentChecks = 0;
+    if (message.type === 'crashed') cause ??= message.message;
+    else onMessage(message);
+  });
+  worker.on('error', (error) => (cause ??= messageOf(error)));
   /** Resolves to why it has ended. */
-  readonly ended: Promise<string>;
-  readonly #worker: Worker;
-
-  constructor(
-    workerData: ThreadData,
-    env: Environment,
-    { heapMb, stuckAfterMs }: ThreadLimits,
-    onMessage: (message: ThreadReport) => void,
-  ) {
-    const resourceLimits = { maxOldGenerationSizeMb: heapMb };
-    const worker = new Worker(new URL('./thread.js', import.meta.url), {
-      workerData,
-      env,
-      resourceLimits,
+  const ended = new Promise<string>((resolve) => {
+    worker.once('exit', (code) => {
+      clearInterval(watchdog);
+      resolve(cause ?? `its thread exited with code ${code}`);
     });
-    this.#worker = worker;
-    let cause: string | undefined;
-    // Checks are counted, and not time, since a pause of the whole process is not the thread's fault.
-    // They begin at its first message: many threads that start at once are slow, and not stuck.
-    let silentChecks = -Infinity;
-    const watchdog = setInterval(() => {
-      if (++silentChecks * TICK_MS < stuckAfterMs) return;
-      cause ??= `its thread was stuck for ${stuckAfterMs} ms`;
-      void worker.terminate();
-    }, TICK_MS);
-    worker.on('message', (message: FromThread) => {
-      silentChecks = 0;
-      if (message.type === 'crashed') cause ??= message.message;
-      else onMessage(message);
-    });
-    worker.on('error', (error) => (cause ??= messageOf(error)));
-    this.ended = new Promise((resolve) => {
-      worker.once('exit', (code) => {
-        clearInterval(watchdog);
-        resolve(cause ?? `its thread exited with code ${code}`);
-      });
-    });
-  }
-
-  post(message: ToThread): void {
-    this.#worker.postMessage(message);
-  }
-
-  async stop(): Promise<void> {
-    this.post({ type: 'stop' });
-    if (!(await settlesWithin(clock, STOP_GRACE_MS, this.ended))) await this.#worker.terminate();
-  }
+  });
+  const post = (message: ToThread) => worker.postMessage(message);
+  const stop = async () => {
+    post({ type: 'stop' });
+    if (!(await settlesWithin(clock, STOP_GRACE_MS, ended))) await worker.terminate();
+  };
+  return { ended, post, stop };
 }

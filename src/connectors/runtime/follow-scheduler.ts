@@ -2,14 +2,15 @@ import { ignore } from '../../lib/async.js';
 import { sleep, systemClock as clock } from '../../lib/clock.js';
 import { messageOf } from '../../lib/errors.js';
 import { hasCode } from '../../model/errors.js';
-import type { MeshApi, WorkerIdentity } from './mesh-api.js';
+import type { WorkerHeartbeat } from '../control/scheduler.js';
+import type { MeshApi } from './mesh-api.js';
 import type { SupervisorDependencies } from './supervisor.js';
 import type { Supervisors } from './supervisors.js';
 
 /** Sends heartbeats, and runs what the mesh assigns to this worker. Once the signal aborts, it leaves. */
 export async function followScheduler(
   connect: () => Promise<MeshApi>,
-  worker: WorkerIdentity,
+  worker: WorkerHeartbeat,
   supervisors: Supervisors,
   { heartbeatMs, logger }: Pick<SupervisorDependencies, 'heartbeatMs' | 'logger'>,
   signal: AbortSignal,

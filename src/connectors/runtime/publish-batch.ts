@@ -19,52 +19,44 @@ export const isRefusal = (error: unknown): error is Error =>
   (error instanceof Error && 'status' in error && error.status === 422);
 
 /** A batch on its way into the mesh. */
-export class OutgoingBatch {
-  readonly bytes: number;
-  readonly #run: ConnectorRun;
-  readonly #batch: SourceBatch;
+export function outgoingBatch(run: ConnectorRun, batch: SourceBatch) {
+  const { client, definition } = run;
   /** The events that the mesh has neither stored nor refused for good, by index. */
-  readonly #unsent = new Map<number, string>();
-  readonly #refusals: Refusal[] = [];
-  readonly #setAside = new Set<number>();
-
-  constructor(run: ConnectorRun, batch: SourceBatch) {
-    this.#run = run;
-    this.#batch = batch;
-    const source = sourceOf(run.definition);
-    this.bytes = 0;
-    for (const [index, record] of batch.records.entries()) {
-      if (record.fault === undefined)
-        this.#unsent.set(index, eventOf(record, source, `${run.pluginName}.record`));
-      else this.#refusals.push({ index, reason: record.fault });
-      this.bytes += (this.#unsent.get(index) ?? bytesOf(record)).length;
-    }
+  const unsent = new Map<number, string>();
+  const refusals: Refusal[] = [];
+  const alreadySetAside = new Set<number>();
+  const source = sourceOf(definition);
+  let bytes = 0;
+  for (const [index, record] of batch.records.entries()) {
+    if (record.fault === undefined)
+      unsent.set(index, eventOf(record, source, `${run.pluginName}.record`));
+    else refusals.push({ index, reason: record.fault });
+    bytes += (unsent.get(index) ?? bytesOf(record)).length;
   }
+  return { bytes, send };
 
   /**
    * Resolves once each record is in the topic, or has been set aside. After a failure, another call
    * sends the rest. The client has the events before it returns, so they keep the order of the calls.
    */
-  async send(): Promise<Refusal[]> {
-    const { client, definition } = this.#run;
-    const refusals = this.#refusals;
+  async function send(): Promise<Refusal[]> {
     const publish = ([index, text]: [number, string]) =>
       client.publish(definition.topic, text).then(
-        () => this.#unsent.delete(index),
+        () => unsent.delete(index),
         (error: unknown) => {
           if (!isRefusal(error)) throw error;
           refusals.push({ index, reason: error.message });
-          return this.#unsent.delete(index);
+          return unsent.delete(index);
         },
       );
-    await Promise.all(Array.from(this.#unsent, publish));
+    await Promise.all(Array.from(unsent, publish));
     refusals.sort((a, b) => a.index - b.index);
-    if (this.#batch.tellsSender) return refusals;
+    if (batch.tellsSender) return refusals;
     const setAside = async ({ index, reason }: Refusal) => {
-      await publishRejected(this.#run, this.#batch.records[index] as SourceRecord, reason);
-      this.#setAside.add(index);
+      await publishRejected(run, batch.records[index] as SourceRecord, reason);
+      alreadySetAside.add(index);
     };
-    await Promise.all(refusals.filter(({ index }) => !this.#setAside.has(index)).map(setAside));
+    await Promise.all(refusals.filter(({ index }) => !alreadySetAside.has(index)).map(setAside));
     return refusals;
   }
 }

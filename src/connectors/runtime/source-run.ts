@@ -6,7 +6,7 @@ import type { Config } from '../sdk/configure.js';
 import type { Refusal, Source, SourceBatch } from '../sdk/plugin.js';
 import type { MeshApi } from './mesh-api.js';
 import type { Offsets } from './offsets.js';
-import { OutgoingBatch } from './publish-batch.js';
+import { outgoingBatch } from './publish-batch.js';
 import type { ConnectorRun } from './run.js';
 
 /** How far a source may be ahead of its stored position. A restart publishes these again. */
@@ -73,19 +73,19 @@ class PublishPipeline {
       await lease.held(ending);
       if (this.#failed > 0) await this.#changed.wait(Infinity, ending);
     } while (this.#failed > 0);
-    const outgoing = new OutgoingBatch(this.#run, batch);
-    const published = this.#publish(outgoing, this.#confirmed);
+    const { bytes, send } = outgoingBatch(this.#run, batch);
+    const published = this.#publish(send, this.#confirmed);
     published.catch(fail);
     // An empty batch counts too, or a source of nothing else would never be held back.
     const records = Math.max(1, batch.records.length);
-    this.#count(records, outgoing.bytes);
+    this.#count(records, bytes);
     const confirmed = this.#confirmed.then(async () => this.#confirm(batch, await published));
     confirmed.catch(fail);
     this.#confirmed = confirmed;
     this.#stored = Promise.allSettled([this.#stored, confirmed])
       .then(() => confirmed)
       .then(() => this.#retry(() => offsets.store()))
-      .then(() => this.#count(-records, -outgoing.bytes), fail);
+      .then(() => this.#count(-records, -bytes), fail);
 
     const ahead = this.#ahead;
     while (
@@ -99,14 +99,14 @@ class PublishPipeline {
     await this.#stored;
   }
 
-  async #publish(outgoing: OutgoingBatch, earlier: Promise<unknown>): Promise<Refusal[]> {
+  async #publish(send: () => Promise<Refusal[]>, earlier: Promise<unknown>): Promise<Refusal[]> {
     try {
-      return await outgoing.send();
+      return await send();
     } catch {
       this.#failed += 1;
       await earlier;
       await this.#run.lease.held(this.#run.stopping);
-      const refusals = await this.#retry(() => outgoing.send());
+      const refusals = await this.#retry(send);
       this.#failed -= 1;
       this.#changed.notify();
       return refusals;

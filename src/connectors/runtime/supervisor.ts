@@ -6,7 +6,7 @@ import { type Definition, directionsOf } from '../../model/connectors/definition
 import { hasCode } from '../../model/errors.js';
 import type { Environment } from '../../model/variables.js';
 import { SHARED_VARIABLE_PREFIX } from '../control/validation.js';
-import { ConnectorThread, type ThreadLimits } from './connector-thread.js';
+import { type ConnectorThread, startThread, type ThreadLimits } from './connector-thread.js';
 import type { MeshApi } from './mesh-api.js';
 import type { MeshAddress, ThreadReport } from './protocol.js';
 import { StatusTracker } from './status.js';
@@ -130,8 +130,7 @@ export class Supervisor {
   #report(generation: number): Promise<number | null> {
     const { api, heartbeatMs } = this.#deps;
     const expiresInMs = EXPIRY_HEARTBEATS * heartbeatMs;
-    const report = { generation, status: this.status.snapshot(), expiresInMs };
-    return api.report(this.job.definition.id, report);
+    return api.report(this.job.definition.id, generation, this.status.snapshot(), expiresInMs);
   }
 
   async #keepThread(generation: number): Promise<void> {
@@ -162,7 +161,7 @@ export class Supervisor {
       ([name]) => !isSent || name.startsWith(SHARED_VARIABLE_PREFIX),
     );
     const data = { definition, generation, isSent, folder, mesh, maxBackoffMs, hungAfterMs };
-    return new ConnectorThread(data, Object.fromEntries(visible), this.#deps, (message) =>
+    return startThread(data, Object.fromEntries(visible), this.#deps, (message) =>
       this.#onReport(message),
     );
   }

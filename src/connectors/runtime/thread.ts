@@ -11,7 +11,7 @@ import { confined } from './confine.js';
 import { describeFailure } from './failure.js';
 import { Lease } from './lease.js';
 import { loadSides } from './load.js';
-import { MeshApi } from './mesh-api.js';
+import { meshApi } from './mesh-api.js';
 import { Offsets } from './offsets.js';
 import {
   type Counts,
@@ -54,7 +54,7 @@ const log: Logger = {
 
 const stopping = new AbortController();
 const lease = new Lease();
-const api = new MeshApi(mesh, RETRY_FOR_MS);
+const api = meshApi(mesh, RETRY_FOR_MS);
 const offsets = new Offsets(api, definition.id, generation);
 const client = connect({
   ...mesh,

@@ -6,7 +6,7 @@ import { MeshError } from '../../model/errors.js';
 import { type AdminAccess, createAdminServer } from './admin-server.js';
 import { followScheduler } from './follow-scheduler.js';
 import { checkFileDefinition } from './load.js';
-import { MeshApi } from './mesh-api.js';
+import { meshApi } from './mesh-api.js';
 import type { MeshAddress } from './protocol.js';
 import { EXPIRY_HEARTBEATS, type SupervisorDependencies } from './supervisor.js';
 import { Supervisors } from './supervisors.js';
@@ -24,21 +24,13 @@ export interface WorkerOptions
   readonly tenant?: string;
 }
 
-export interface ConnectorWorker {
-  /** Of its admin server. */
-  readonly url: string;
-  /** Lets each connector finish what it has begun, and then hands them over. */
-  stop(): Promise<void>;
-}
-
-export async function startWorker(options: WorkerOptions): Promise<ConnectorWorker> {
+export async function startWorker(options: WorkerOptions) {
   const { definitions, host, port, admin, heartbeatMs } = options;
   for (const definition of definitions) checkFileDefinition(definition, options.environment);
   const processId = clock.randomId();
   const workerId = options.workerId ?? `${hostname()}-${processId.slice(0, 6)}`;
-  const apiAt = (address: MeshAddress, tenant?: string) =>
-    new MeshApi(address, 2 * heartbeatMs, tenant);
-  const api = apiAt(options.mesh);
+  const retryForMs = 2 * heartbeatMs;
+  const api = meshApi(options.mesh, retryForMs);
   const supervisors = new Supervisors({ ...options, workerId, folder: options.folder, api });
 
   const server = createAdminServer(supervisors, { ...options, adminToken: admin.token });
@@ -56,7 +48,7 @@ export async function startWorker(options: WorkerOptions): Promise<ConnectorWork
   };
   const connectToScheduler = async () => {
     const tenant = await api.tenant();
-    if (tenant === (options.tenant ?? tenant)) return apiAt(admin, tenant);
+    if (tenant === (options.tenant ?? tenant)) return meshApi(admin, retryForMs, tenant);
     throw new Error(`the worker's --token is of the tenant ${tenant}, and not of its --tenant`);
   };
   const following =
@@ -64,7 +56,9 @@ export async function startWorker(options: WorkerOptions): Promise<ConnectorWork
       ? undefined
       : followScheduler(connectToScheduler, identity, supervisors, options, leaving.signal);
   return {
+    /** Of its admin server. */
     url,
+    /** Lets each connector finish what it has begun, and then hands them over. */
     async stop() {
       // The heartbeats go on, or a successor would start beside the last writes.
       await Promise.all([server.close(), supervisors.close()]);
