@@ -1,7 +1,7 @@
 import { crc32 } from 'node:zlib';
 import type { Source } from '../../index.js';
-import { MysqlConnection, mysqlOptions } from '../jdbc/mysql/connection.js';
-import { Replica } from './replica.js';
+import { connectToMysql, mysqlOptions } from '../jdbc/mysql/connection.js';
+import { replicate } from './replica.js';
 import type { SourceConfig } from './settings.js';
 import { blamed, checkTables, findStart, type BinlogPosition } from './start.js';
 import { Transactions } from './transactions.js';
@@ -12,7 +12,7 @@ const DERIVED_IDS = 2 ** 31;
 export const readBinlog: Source<SourceConfig> = async function* (config, context) {
   const { signal } = context;
   const stored = context.position ? (JSON.parse(context.position) as BinlogPosition) : undefined;
-  const connection = await MysqlConnection.open(config, signal);
+  const connection = await connectToMysql(config, signal);
   let position: string;
   try {
     // Later on, a table that was dropped may still have changes to be read.
@@ -30,17 +30,14 @@ export const readBinlog: Source<SourceConfig> = async function* (config, context
     const options = await mysqlOptions(config, sockets.signal);
     const scope = { database: options.database ?? '', tables: config.tables };
     const transactions = new Transactions(scope, JSON.parse(position) as BinlogPosition);
-    const replica = new Replica(options, serverId, transactions);
     try {
-      while (!context.signal.aborted && !replica.mustReconnect) {
-        const batch = await replica.read(signal);
+      for await (const batch of replicate(options, serverId, transactions, signal)) {
         if (batch.position !== position) yield batch;
         position = batch.position;
       }
     } catch (error) {
       throw blamed(error);
     } finally {
-      replica.close();
       sockets.abort();
     }
   }

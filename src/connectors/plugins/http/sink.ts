@@ -18,11 +18,6 @@ const UNSUPPORTED_MEDIA_TYPE = 415;
 /** What the HTTP binding of CloudEvents wants percent-encoded. */
 const UNFIT_FOR_HEADER = /[^!-~]|["%]/gu;
 
-interface HttpMessage {
-  readonly headers: Record<string, string>;
-  readonly body: Buffer;
-}
-
 export const openHttpSink: Sink<SinkConfig> = (config, context) => {
   const { format, secret, timeoutMs } = config;
   if (secret !== undefined) checkWebhookSecret(secret, 'config.secret');
@@ -59,12 +54,12 @@ export const openHttpSink: Sink<SinkConfig> = (config, context) => {
 /** The same for each attempt. An event's own id is unique only within its source. */
 const deliveryIdOf = ({ text }: SinkEntry) => `msg_${hash('sha256', text).slice(0, 32)}`;
 
-function structuredOf({ text }: SinkEntry): HttpMessage {
+function structuredOf({ text }: SinkEntry) {
   const headers = { 'content-type': 'application/cloudevents+json; charset=utf-8' };
   return { headers, body: Buffer.from(text) };
 }
 
-function binaryOf(entry: SinkEntry): HttpMessage {
+function binaryOf(entry: SinkEntry) {
   const { datacontenttype = impliedTypeOf(entry), ...attributes } = entry.attributes;
   const headers: Record<string, string> = {};
   for (const [name, value] of Object.entries(attributes))

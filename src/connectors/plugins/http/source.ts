@@ -24,7 +24,7 @@ const TRACES_MAX = 10_000;
 
 export const receiveHttp: Source<SourceConfig> = (config, context) => {
   const verify = verifierOf(config);
-  const traces = new FirstTraces();
+  const traces = new Map<string, Trace>();
   return listen(config, context, (post) => {
     verify(post);
     if (!/^(?:identity)?$/i.test(headerOf(post, 'content-encoding') ?? ''))
@@ -49,11 +49,15 @@ function recordOfEvent({ json }: MeshEvent): SourceRecord {
   return { id: (data.value as { id: string }).id, data, isEvent: true };
 }
 
-function webhookOf(post: IncomingPost, config: SourceConfig, traces: FirstTraces): SourceRecord {
+function webhookOf(
+  post: IncomingPost,
+  config: SourceConfig,
+  traces: Map<string, Trace>,
+): SourceRecord {
   const { idHeader, typeHeader } = config;
   const ids = (idHeader ? [idHeader] : ID_HEADERS).map((name) => headerOf(post, name));
   const id = ids.find((each) => each !== undefined) ?? randomUUID();
-  const trace = traces.of(id, traceOf(post.headers.traceparent, post.headers.tracestate));
+  const trace = firstTrace(traces, id, traceOf(post.headers.traceparent, post.headers.tracestate));
   const type = typeHeader && headerOf(post, typeHeader);
   return { id, type, extensions: traceFields(trace), ...dataOf(post) };
 }
@@ -71,15 +75,11 @@ function dataOf(post: IncomingPost): Pick<SourceRecord, 'data' | 'contentType' |
 }
 
 /** A sender's retry is a new span. With that in it, the mesh would take it for a new event. */
-class FirstTraces {
-  readonly #byId = new Map<string, Trace>();
-
-  of(id: string, trace: Trace | null): Trace | null {
-    const first = this.#byId.get(id);
-    if (first !== undefined || trace === null) return first ?? null;
-    this.#byId.set(id, trace);
-    const [oldest] = this.#byId.keys();
-    if (this.#byId.size > TRACES_MAX && oldest !== undefined) this.#byId.delete(oldest);
-    return trace;
-  }
+function firstTrace(byId: Map<string, Trace>, id: string, trace: Trace | null): Trace | null {
+  const first = byId.get(id);
+  if (first !== undefined || trace === null) return first ?? null;
+  byId.set(id, trace);
+  const [oldest] = byId.keys();
+  if (byId.size > TRACES_MAX && oldest !== undefined) byId.delete(oldest);
+  return trace;
 }

@@ -89,7 +89,7 @@ export interface SqlTable {
   readPage(request: PageRequest): Promise<PageRow[]>;
   upsert(columns: readonly SqlColumn[], key: readonly string[], rows: RowValues[]): Promise<void>;
   remove(key: readonly SqlColumn[], rows: RowValues[]): Promise<void>;
-  control(statement: 'BEGIN' | 'COMMIT' | 'ROLLBACK'): Promise<void>;
+  control(statement: 'BEGIN' | 'COMMIT' | 'ROLLBACK'): Promise<unknown>;
   /** The reason, if the error blames the values and not the table or the server. */
   refusalOf(error: unknown): string | undefined;
   close(): void | Promise<void>;

@@ -11,10 +11,6 @@ import type { SourceConfig } from './settings.js';
 
 export const readKafka: Source<SourceConfig> = async function* (config, context) {
   acceptFramedSnappy();
-  yield* readTopic(await openTopic(config), config, context);
-};
-
-async function openTopic(config: SourceConfig): Promise<ReadableTopic> {
   const cluster = await clusterOf(config);
   const watches = new OffsetWatcher(cluster, (_, endOffset) => endOffset);
   const partitionAt = (place: BrokerPlace): ReadablePartition => ({
@@ -32,7 +28,7 @@ async function openTopic(config: SourceConfig): Promise<ReadableTopic> {
     read: (offset, maxBytes) => read(cluster, place, offset, maxBytes),
   });
 
-  return {
+  const source: ReadableTopic = {
     name: config.topic,
     async describe() {
       const { topic, partitions } = await findTopic(cluster, config);
@@ -46,4 +42,5 @@ async function openTopic(config: SourceConfig): Promise<ReadableTopic> {
       return cluster.close();
     },
   };
-}
+  yield* readTopic(source, config, context);
+};

@@ -15,7 +15,7 @@ const hostsOf = (url: string) => (HOSTS.exec(url)?.[1] ?? '').split(',');
 
 export const optionsOf = (url: string) => new URLSearchParams(/\?(.*)/s.exec(url)?.[1]);
 
-const collectionSettings = {
+export const sourceConfig = z.strictObject({
   // With several hosts it is not a URL that `field.url` could parse.
   url: field.text
     .refine((url) => /^mongodb(?:\+srv)?:\/\/./.test(url), {
@@ -33,12 +33,9 @@ const collectionSettings = {
   tlsCa: field.text.optional(),
   database: field.text,
   collection: field.text,
-};
+});
 
-export const sourceConfig = z.strictObject(collectionSettings);
-
-export const sinkConfig = z.strictObject({
-  ...collectionSettings,
+export const sinkConfig = sourceConfig.extend({
   /** The fields that find the document to replace. By default, `_id`. */
   key: field.list.optional(),
 });

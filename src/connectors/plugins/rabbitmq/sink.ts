@@ -1,7 +1,7 @@
 import type { ConfirmChannel, Options } from 'amqplib';
 import { messageOf } from '../../../lib/errors.js';
 import { BadSetting, type Refusal, type Sink, type SinkEntry } from '../../index.js';
-import { AmqpConnection, blamed } from './connection.js';
+import { blamed, openConnection } from './connection.js';
 import type { SinkConfig } from './settings.js';
 
 const SHORT_STRING_BYTES_MAX = 255;
@@ -9,7 +9,7 @@ const SHORT_STRING_BYTES_MAX = 255;
 const TOO_LARGE = /message size \d+ is larger than (?:configured )?max size (\d+)/;
 
 export const openExchangeSink: Sink<SinkConfig> = async (config, { id, signal }) => {
-  const connection = await AmqpConnection.open(config, id, signal);
+  const connection = await openConnection(config, id, signal);
   signal.addEventListener('abort', () => void connection.close());
   let channel: ConfirmChannel | undefined;
   /** Why the channel is of no more use. A confirm that fails does not say. */

@@ -3,7 +3,7 @@ import { Condition } from '../../../lib/async.js';
 import { systemClock } from '../../../lib/clock.js';
 import type { Source } from '../../index.js';
 import { BATCH_BYTES_MAX } from '../common/batch-size.js';
-import { AmqpConnection, blamed } from './connection.js';
+import { blamed, openConnection } from './connection.js';
 import { exactHeaders } from './exact-headers.js';
 import { recordOf } from './message.js';
 import type { SourceConfig } from './settings.js';
@@ -16,7 +16,7 @@ export const readQueue: Source<SourceConfig> = async function* (config, context)
   const { id, signal } = context;
   // A quorum queue counts each message that comes back unacked, and discards it at its limit.
   await context.checkMesh();
-  const connection = await AmqpConnection.open(config, id, signal);
+  const connection = await openConnection(config, id, signal);
   const restoreIntegers = exactHeaders(connection.model);
   const changed = new Condition(systemClock);
   const arrived: Message[] = [];

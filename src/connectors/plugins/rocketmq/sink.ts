@@ -13,9 +13,9 @@ export const openRocketMqSink: Sink<SinkConfig> = (config, { signal }) => {
   const cluster = new RocketMqCluster(config);
   const target: WritableTopic = {
     async describe() {
-      const termsByBroker = new Map<string, Promise<QueueLimits>>();
+      const limitsByBroker = new Map<string, Promise<QueueLimits>>();
       const partitions = (await queuesOf(cluster, config.topic, 'write')).map(async (queue) => {
-        const limits = await entryOf(termsByBroker, queue.broker, () => limitsOf(cluster, queue));
+        const limits = await entryOf(limitsByBroker, queue.broker, () => limitsOf(cluster, queue));
         return {
           ...limits,
           append: (records: readonly NewRecord[]) =>

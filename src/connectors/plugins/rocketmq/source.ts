@@ -7,10 +7,7 @@ import type { ReadablePartition, ReadableTopic } from '../common/broker/topic.js
 import { blameKeys, queuesOf } from './queues.js';
 import type { SourceConfig } from './settings.js';
 
-export const readRocketMq: Source<SourceConfig> = (config, context) =>
-  readTopic(openTopic(config), config, context);
-
-function openTopic(config: SourceConfig): ReadableTopic {
+export const readRocketMq: Source<SourceConfig> = (config, context) => {
   const cluster = new RocketMqCluster(config);
   const reader = new Reader(cluster);
   const partitionAt = (queue: Queue): ReadablePartition => ({
@@ -21,7 +18,7 @@ function openTopic(config: SourceConfig): ReadableTopic {
     read: (offset, maxBytes) => reader.read(queue, offset, maxBytes).catch(blameKeys),
   });
 
-  return {
+  const source: ReadableTopic = {
     name: config.topic,
     reusesIds: true,
     async describe() {
@@ -30,4 +27,5 @@ function openTopic(config: SourceConfig): ReadableTopic {
     },
     close: () => cluster.close(),
   };
-}
+  return readTopic(source, config, context);
+};

@@ -1,10 +1,4 @@
-import {
-  GetObjectCommand,
-  ListObjectsV2Command,
-  PutObjectCommand,
-  S3Client,
-  S3ServiceException,
-} from '@aws-sdk/client-s3';
+import { paginateListObjectsV2, S3, S3ServiceException } from '@aws-sdk/client-s3';
 import { hash } from 'node:crypto';
 import { BadSetting, Busy } from '../../index.js';
 import type { BucketConfig } from './settings.js';
@@ -45,14 +39,14 @@ export interface ListedObject {
 export class UnreadableObject extends Error {}
 
 export class S3Bucket {
-  readonly #client: S3Client;
+  readonly #client: S3;
   readonly #name: string;
   readonly #options: { abortSignal: AbortSignal };
 
   constructor(config: BucketConfig, abortSignal: AbortSignal) {
     this.#name = config.bucket;
     this.#options = { abortSignal };
-    this.#client = new S3Client({
+    this.#client = new S3({
       region: config.region,
       endpoint: config.endpoint,
       forcePathStyle: config.endpoint !== undefined,
@@ -67,56 +61,42 @@ export class S3Bucket {
 
   /** In the order of their keys. */
   async *list(Prefix?: string, StartAfter?: string): AsyncGenerator<ListedObject> {
-    let ContinuationToken: string | undefined;
-    do {
-      // XML cannot hold every character that a key can.
-      const request = {
-        Bucket: this.#name,
-        Prefix,
-        StartAfter,
-        ContinuationToken,
-        EncodingType: 'url',
-      } as const;
-      const page = await this.#client
-        .send(new ListObjectsV2Command(request), this.#options)
-        .catch(rethrow);
-      for (const { Key = '', LastModified, ETag = '', Size = 0 } of page.Contents ?? []) {
-        const key = page.EncodingType ? decodeURIComponent(Key.replaceAll('+', ' ')) : Key;
-        yield { key, timeMs: LastModified?.getTime() ?? 0, etag: ETag, size: Size };
+    // XML cannot hold every character that a key can.
+    const request = { Bucket: this.#name, Prefix, StartAfter, EncodingType: 'url' } as const;
+    try {
+      for await (const page of paginateListObjectsV2(
+        { client: this.#client },
+        request,
+        this.#options,
+      )) {
+        for (const { Key = '', LastModified, ETag = '', Size = 0 } of page.Contents ?? []) {
+          const key = page.EncodingType ? decodeURIComponent(Key.replaceAll('+', ' ')) : Key;
+          yield { key, timeMs: LastModified?.getTime() ?? 0, etag: ETag, size: Size };
+        }
       }
-      ContinuationToken = page.NextContinuationToken;
-    } while (ContinuationToken);
+    } catch (error) {
+      rethrow(error as Error);
+    }
   }
 
   /** The bytes of just that version, from an offset on. */
   async *read({ key, etag, size }: ListedObject, offset: number): AsyncGenerator<Uint8Array> {
     for (let start = offset; start < size; start += RANGE_BYTES) {
       const end = Math.min(size, start + RANGE_BYTES);
-      const request = {
-        Bucket: this.#name,
-        Key: key,
-        IfMatch: etag,
-        Range: `bytes=${start}-${end - 1}`,
-      };
-      const { Body } = await this.#client
-        .send(new GetObjectCommand(request), this.#options)
-        .catch(rethrow);
+      const Range = `bytes=${start}-${end - 1}`;
+      const request = { Bucket: this.#name, Key: key, IfMatch: etag, Range };
+      const { Body } = await this.#client.getObject(request, this.#options).catch(rethrow);
       const bytes = await Body?.transformToByteArray();
       if (bytes?.length !== end - start)
-        throw new Error(`the store did not send ${request.Range} of ${key}`);
+        throw new Error(`the store did not send ${Range} of ${key}`);
       yield bytes;
     }
   }
 
   async put(Key: string, Body: Buffer, ContentType: string): Promise<void> {
-    const request = {
-      Bucket: this.#name,
-      Key,
-      Body,
-      ContentType,
-      ContentMD5: hash('md5', Body, 'base64'),
-    };
-    await this.#client.send(new PutObjectCommand(request), this.#options).catch(rethrow);
+    const ContentMD5 = hash('md5', Body, 'base64');
+    const request = { Bucket: this.#name, Key, Body, ContentType, ContentMD5 };
+    await this.#client.putObject(request, this.#options).catch(rethrow);
   }
 
   close(): void {

@@ -48,39 +48,26 @@ async function inTime<T>(query: Promise<T>): Promise<T> {
   throw new Error(`the server has not answered a query for ${QUERY_TIMEOUT_MS} ms`);
 }
 
-export class MysqlConnection {
-  readonly #connection: mysql.Connection;
+export type MysqlConnection = Awaited<ReturnType<typeof connectToMysql>>;
 
-  private constructor(connection: mysql.Connection) {
-    this.#connection = connection;
-    // The next query fails too.
-    connection.on('error', ignore);
-  }
-
-  static async open(config: DatabaseConfig, signal: AbortSignal): Promise<MysqlConnection> {
-    try {
-      return new MysqlConnection(await mysql.createConnection(await mysqlOptions(config, signal)));
-    } catch (error) {
-      if (BAD_LOGIN.has(errnoOf(error))) throw badLogin(config, error);
-      if ((error as Partial<QueryError>).code === NEEDS_TLS)
-        throw new BadSetting('tls', "the user's kind of password is sent only over TLS");
-      throw BAD_DATABASE.has(errnoOf(error)) ? new BadSetting('url', error) : error;
-    }
-  }
-
-  async query<Row>(sql: string): Promise<Row[]> {
-    const [rows] = await inTime(this.#connection.query(sql));
-    return rows as Row[];
-  }
-
-  /** Runs a prepared statement. Each row is a list. */
-  async execute(sql: string, values: Parameter[]): Promise<unknown[][]> {
-    const [rows] = await inTime(this.#connection.execute({ sql, rowsAsArray: true }, values));
-    return rows as unknown[][];
-  }
-
-  close(): void {
+export async function connectToMysql(config: DatabaseConfig, signal: AbortSignal) {
+  const options = await mysqlOptions(config, signal);
+  const connection = await mysql.createConnection(options).catch((error: unknown) => {
+    if (BAD_LOGIN.has(errnoOf(error))) throw badLogin(config, error);
+    if ((error as Partial<QueryError>).code === NEEDS_TLS)
+      throw new BadSetting('tls', "the user's kind of password is sent only over TLS");
+    throw BAD_DATABASE.has(errnoOf(error)) ? new BadSetting('url', error) : error;
+  });
+  // The next query fails too.
+  connection.on('error', ignore);
+  return {
+    query: async <Row>(sql: string) => (await inTime(connection.query(sql)))[0] as Row[],
+    /** Runs a prepared statement. Each row is a list. */
+    async execute(sql: string, values: Parameter[]) {
+      const [rows] = await inTime(connection.execute({ sql, rowsAsArray: true }, values));
+      return rows as unknown[][];
+    },
     // `end` would wait behind a query that has timed out.
-    this.#connection.destroy();
-  }
+    close: () => connection.destroy(),
+  };
 }

@@ -3,7 +3,7 @@ import { messageOf } from '../../../../lib/errors.js';
 import { BadSetting, Refused } from '../../../index.js';
 import { groupedByRange, isTime, type RisingType } from '../rising-column.js';
 import type { RowValues, SqlColumn, SqlTable, TableConfig } from '../table.js';
-import { errnoOf, MysqlConnection, type Parameter } from './connection.js';
+import { connectToMysql, errnoOf, type Parameter } from './connection.js';
 import { mysqlMonitor } from './transactions.js';
 import { baseOf, fromMysql } from './values.js';
 
@@ -37,7 +37,7 @@ const quote = (name: string) => `\`${name.replaceAll('`', '``')}\``;
 const listOf = (columns: readonly SqlColumn[]) => columns.map(({ name }) => quote(name)).join(', ');
 
 export async function openMysqlTable(config: TableConfig, signal: AbortSignal): Promise<SqlTable> {
-  const connection = await MysqlConnection.open(config, signal);
+  const connection = await connectToMysql(config, signal);
   try {
     // Inside a transaction, each poll would see the same snapshot.
     await connection.query(`${SESSION}, autocommit = 1`);
@@ -147,9 +147,7 @@ export async function openMysqlTable(config: TableConfig, signal: AbortSignal): 
       if (misread) throw new Refused(misread.Message);
     },
 
-    async control(statement) {
-      await connection.query(statement);
-    },
+    control: (statement) => connection.query(statement),
 
     refusalOf(error) {
       if (error instanceof Refused) return error.message;

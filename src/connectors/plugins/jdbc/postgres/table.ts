@@ -150,9 +150,7 @@ export async function openPostgresTable(
       );
     },
 
-    async control(statement) {
-      await client.query(statement);
-    },
+    control: (statement) => client.query(statement),
 
     refusalOf(error) {
       if (!(error instanceof pg.DatabaseError)) return undefined;
