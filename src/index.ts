@@ -21,4 +21,4 @@ export type {
   Presented,
   RequestContext,
 } from './security/gate/context.js';
-export type { QuotaManager, QuotaVerdict } from './security/gate/quotas.js';
+export type { QuotaManager, QuotaDecision } from './security/gate/quotas.js';

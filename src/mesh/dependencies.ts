@@ -22,7 +22,7 @@ import type { StoredPolicy } from '../security/gate/stored-policy.js';
 import type { Storage } from '../storage/ports/index.js';
 import { OpenRequests } from './open-requests.js';
 
-/** What the facade is made from. */
+/** What the mesh is made from. */
 export interface MeshDependencies extends Omit<AgentDependencies, 'isVirtualParent'> {
   readonly node: ActorNode;
   readonly storage: Storage;

@@ -17,7 +17,7 @@ interface AssemblyDependencies
   readonly gateSettings: GateSettings;
 }
 
-/** Puts the gate and the facade on top of a node. The simulator uses it as the server does. */
+/** Puts the gate and the operations on top of a node. The simulator uses it as the server does. */
 export async function assemble(
   deps: AssemblyDependencies,
 ): Promise<{ mesh: Mesh; gate: Gate; close: () => void }> {

@@ -2,7 +2,7 @@ import type { GateRules, QuotaResource } from '../../model/gate-rules.js';
 import type { Charge, RequestContext } from './context.js';
 import type { Usage } from './usage.js';
 
-export type QuotaVerdict =
+export type QuotaDecision =
   | {
       readonly isGranted: true;
       /** Called when the connection or the operation that was charged for is over. */
@@ -11,10 +11,10 @@ export type QuotaVerdict =
   | { readonly isGranted: false; readonly retryAfterMs?: number };
 
 export interface QuotaManager {
-  take(context: RequestContext, charge: Charge): QuotaVerdict | Promise<QuotaVerdict>;
+  take(context: RequestContext, charge: Charge): QuotaDecision | Promise<QuotaDecision>;
 }
 
-const GRANTED: QuotaVerdict = { isGranted: true };
+const GRANTED: QuotaDecision = { isGranted: true };
 
 /** The quotas of the rules, held against what all nodes have used. */
 export class ConfiguredQuotas implements QuotaManager {
@@ -26,7 +26,7 @@ export class ConfiguredQuotas implements QuotaManager {
     this.#byTenant = new Map(Object.entries(quotas ?? {}));
   }
 
-  take({ quotaKey }: RequestContext, charge: Charge): QuotaVerdict | Promise<QuotaVerdict> {
+  take({ quotaKey }: RequestContext, charge: Charge): QuotaDecision | Promise<QuotaDecision> {
     const { resource, amount } = charge;
     const limit = this.#byTenant.get(quotaKey)?.[resource] ?? this.#byTenant.get('*')?.[resource];
     const key = `${resource} ${quotaKey}`;
@@ -46,7 +46,7 @@ export class ConfiguredQuotas implements QuotaManager {
     key: string,
     { amount, existing }: Charge,
     limit: number,
-  ): Promise<QuotaVerdict> {
+  ): Promise<QuotaDecision> {
     const needed = Math.max(1, Math.min(amount, limit));
     for (const exactly of [false, true]) {
       const count = (await existing?.(exactly)) ?? 0;
@@ -55,7 +55,7 @@ export class ConfiguredQuotas implements QuotaManager {
     return { isGranted: false };
   }
 
-  #hold(key: string, amount: number): QuotaVerdict {
+  #hold(key: string, amount: number): QuotaDecision {
     return { isGranted: true, release: this.#usage.hold(key, amount) };
   }
 }

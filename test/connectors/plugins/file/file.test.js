@@ -18,7 +18,7 @@ import { scratchFolder } from '../../../support/folders.js';
 import { eventually } from '../../../support/wait.js';
 import { follow, saved } from './support.js';
 
-// Through the plugin's own interface. file-contract.test.js runs it in a worker.
+// Through the plugin's own interface. contract.test.js runs it in a worker.
 
 const openSink = await file.sink.load();
 
