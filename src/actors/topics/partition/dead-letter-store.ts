@@ -1,14 +1,11 @@
+import { groupBy } from '../../../lib/collections.js';
 import { defineFormat } from '../../../storage/ports/format.js';
 import type { ActorContext } from '../../runtime/actor.js';
 import type { Catalog } from '../catalog.js';
 import type { DeadLetterNote } from '../log/batch.js';
+import { mailEvents } from '../log/mail-events.js';
 import type { PartitionLog } from '../log/partition-log.js';
-import {
-  type DeadLetterPage,
-  type DeadLetterQuery,
-  type Resolved,
-  topicAddress,
-} from '../protocol.js';
+import type { DeadLetterPage, DeadLetterQuery, Resolved } from '../protocol.js';
 import { toReplay } from './dead-letter.js';
 import { firstOutside, type OffsetRanges, withOffsets } from './offset-ranges.js';
 
@@ -62,8 +59,10 @@ export class DeadLetterStore {
     const chosen = deadLetters.filter(
       ({ note }) => !query.replay || this.#catalog.subscription(tenant, note.subscriptionId),
     );
-    for (const entry of query.replay ? chosen : [])
-      this.#context.mail(topicAddress(tenant, entry.note.topic), [toReplay(entry, entry.note)]);
+    for (const [topic, own] of groupBy(query.replay ? chosen : [], ({ note }) => note.topic)) {
+      const replays = own.map((entry) => toReplay(entry, entry.note));
+      mailEvents(this.#context, topic, replays);
+    }
     if (chosen.length > 0) {
       const offsets = chosen.map(({ offset }) => offset);
       const ranges = withOffsets(this.#resolved(), offsets, this.#log.extent.firstOffset);

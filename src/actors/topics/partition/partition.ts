@@ -4,9 +4,10 @@ import type { Subscription } from '../../../model/subscription.js';
 import type { Topic } from '../../../model/topic.js';
 import type { Actor, ActorContext, Handlers, TurnEnd } from '../../runtime/actor.js';
 import type { TopicsDependencies } from '../dependencies.js';
+import { mailEvents } from '../log/mail-events.js';
 import { openLog } from '../log/open-log.js';
 import type { PartitionLog } from '../log/partition-log.js';
-import { type CursorReport, type PartitionProtocol, topicAddress } from '../protocol.js';
+import type { CursorReport, IncomingEvent, PartitionProtocol } from '../protocol.js';
 import { PublishChains } from '../publish-chains.js';
 import { CURSOR_KEYS } from './cursor/stored.js';
 import type { CursorEnvironment } from './cursor/types.js';
@@ -255,8 +256,8 @@ export class Partition implements Actor<PartitionProtocol> {
   }
 
   /** The mail commits together with the settling of its events, so each is dead-lettered once. */
-  async #mailDeadLetters({ tenant, name }: Topic, nowMs: number): Promise<void> {
-    const target = topicAddress(tenant, deadLetterTopicOf(name));
+  async #mailDeadLetters({ name }: Topic, nowMs: number): Promise<void> {
+    const deadLetters: IncomingEvent[] = [];
     let bytes = 0;
     for (const { cursor, subscription } of this.#dispatchers.values()) {
       for (const { offset, phase, failures, reason } of cursor.unsettled()) {
@@ -268,10 +269,10 @@ export class Partition implements Actor<PartitionProtocol> {
         bytes += event.bytes;
         const origin = { topic: name, partition: this.#index, offset, storedAtMs: event.timeMs };
         const cause = { subscriptionId: subscription.id, attempts: failures, reason: reason ?? '' };
-        // A message for each, so that one which the dead-letter topic refuses holds up no other.
-        this.#context.mail(target, [toDeadLetter(event, { ...origin, ...cause, atMs: nowMs })]);
+        deadLetters.push(toDeadLetter(event, { ...origin, ...cause, atMs: nowMs }));
       }
     }
+    mailEvents(this.#context, deadLetterTopicOf(name), deadLetters);
   }
 
   /** Clears away what a deleted topic has left. Mail on its way out is the runtime's, and stays. */
