@@ -129,11 +129,7 @@ export class JetStreamMetaStore implements MetaStore {
   }
 
   /** Even a leader may answer a read after it has been deposed, but it cannot get a write through. */
-  readonly sync = coalesced(async () => {
-    await this.#reach(
-      await this.#location.stream.append(`${this.#location.subject}.sync`, NOTHING),
-    );
-  });
+  readonly sync = coalesced(async () => this.#reach(await this.#appendSync()));
 
   /** Purges the tombstones that were there at the last call. Any node may, and several at once. */
   async compact(): Promise<void> {
@@ -215,7 +211,8 @@ export class JetStreamMetaStore implements MetaStore {
   async #dropPurgedKeys(compacted: number): Promise<void> {
     const { stream } = this.#location;
     const { entries } = this.#cache;
-    const stored = await stream.subjects();
+    // A server that has this write has also done the purge that hid the tombstone.
+    const stored = await stream.subjects(await this.#appendSync());
     const absent: MetaEntry[] = [];
     for (const entry of [...entries.values()]) {
       const subject = this.#subjectOf(entry.key);
@@ -233,6 +230,12 @@ export class JetStreamMetaStore implements MetaStore {
       entries.delete(key);
       this.#notify({ key, value: null, revision: compacted });
     }
+  }
+
+  /** Resolves to the sequence of a write that changes no key. */
+  #appendSync(): Promise<number> {
+    const { stream, subject } = this.#location;
+    return stream.append(`${subject}.sync`, NOTHING);
   }
 
   #reach(sequence: number): Promise<void> {

@@ -21,7 +21,11 @@ export interface StoredMessage {
 type PublishResponse = ApiResponse & { readonly seq?: number };
 
 interface StreamInfo {
-  readonly state: { readonly num_subjects?: number; readonly subjects?: Record<string, number> };
+  readonly state: {
+    readonly last_seq: number;
+    readonly num_subjects?: number;
+    readonly subjects?: Record<string, number>;
+  };
   /** Of the subjects that a filter matches. */
   readonly total: number;
 }
@@ -104,12 +108,17 @@ export class Stream {
     return (await this.#call<StreamInfo>('INFO', {})).state?.num_subjects ?? 0;
   }
 
-  /** The subjects that have a message. They come in pages, so a change meanwhile may hide one. */
-  async subjects(): Promise<Set<string>> {
+  /**
+   * The subjects that have a message. They come in pages, so a change meanwhile may hide one.
+   * It fails if the server that answers has not reached `sequence`, as a deposed leader may not.
+   */
+  async subjects(sequence = 0): Promise<Set<string>> {
     const subjects = new Set<string>();
     for (let offset = 0; ;) {
       const query = { subjects_filter: '>', offset };
       const { state, total = 0 } = await this.#call<StreamInfo>('INFO', query);
+      if ((state?.last_seq ?? 0) < sequence)
+        throw new MeshError('UNAVAILABLE', 'a JetStream server that lags has answered; try again');
       const page = Object.keys(state?.subjects ?? {});
       for (const subject of page) subjects.add(subject);
       offset += page.length;

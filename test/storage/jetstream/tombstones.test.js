@@ -25,7 +25,7 @@ async function openNode(t, cluster) {
   nats.request = async (asked) => {
     await node.beforeRequest?.(asked);
     if (node.isPaused) throw new MeshError('UNAVAILABLE', 'paused');
-    return request(asked);
+    return node.answer?.(asked) ?? request(asked);
   };
   nats.subscribe = (subject, receive) =>
     subscribe(subject, (...args) => node.isPaused || receive(...args));
@@ -36,6 +36,13 @@ async function openNode(t, cluster) {
   await meta.watch('', ({ key, value }) => node.changes.push(`${value ? '+' : '-'}${key}`));
   return Object.assign(node, {
     meta,
+    /** Asks for the stream's subjects now, and gives that answer to the node's next such request. */
+    async answerLate() {
+      const subject = `$JS.API.STREAM.INFO.actormesh_${cluster}_meta`;
+      const bytes = Buffer.from(JSON.stringify({ subjects_filter: '>' }));
+      const late = [await request({ subject, bytes, timeoutMs: 10_000 })];
+      node.answer = (asked) => (asked.subject === subject ? late.pop() : undefined);
+    },
     keys: async () => (await meta.list('')).map(({ key }) => key).sort(),
     remove: async (key) => meta.compareAndSet(key, (await meta.get(key)).revision, null),
     /** The first call only notes which tombstones there are. */
@@ -93,6 +100,18 @@ t.test('a node that was paused learns of a deletion whose tombstone is gone', as
   t.equal(await follower.meta.compareAndSet('a', 0, VALUE), true);
   t.ok((await follower.meta.get('a')).revision > stale.revision);
   t.strictSame(await (await join()).keys(), ['a', 'b', 'c', 'd']);
+});
+
+t.test("a deposed leader's list of subjects hides no deletion", async (t) => {
+  const { writer, follower } = await openMesh(t);
+  follower.isPaused = true;
+  await writer.remove('a');
+  await follower.answerLate();
+  await writer.purge();
+  follower.isPaused = false;
+  await follower.meta.sync();
+  t.strictSame(await follower.keys(), ['b', 'c']);
+  t.strictSame(follower.failures, []);
 });
 
 t.test('what a node writes before it has caught up does not look like damage', async (t) => {
