@@ -46,8 +46,9 @@ export interface CursorStatus {
 
 /**
  * Asks for deliveries, or with `max` 0 only for its status. It is answered as soon as there are
- * deliveries or the status differs from `known`, and at the latest after `waitMs`. A puller has
- * one pull per cursor: a new one makes the cursor answer the old.
+ * deliveries or the status differs from `known`, and at the latest after `waitMs`. A pull that is
+ * parked is not told when others take the ready events. A puller has one pull per cursor: a new
+ * one makes the cursor answer the old.
  */
 export interface Pull {
   /** The subscription's incarnation. */
@@ -58,6 +59,13 @@ export interface Pull {
   readonly max: number;
   /** No delivery may take the consumer's open ones past this. */
   readonly window: number;
+  /** The answer's payloads do not pass this. See `Pulled.needsBytes`. */
+  readonly maxBytes?: number;
+  /**
+   * For a pull that only watches: its consumer is waiting, and will come for what it is told of. Of
+   * these, one at a time is told that events are ready. Other watchers are all told at once.
+   */
+  readonly isWaiting?: boolean;
   /** Whether it wants a last attempt and nothing else, anything but those, or does not mind. */
   readonly lastAttempts: 'only' | 'never' | 'any';
   /** A floor for the length of the leases. */
@@ -85,6 +93,8 @@ export interface Leased {
 export interface Pulled {
   readonly generation: number;
   readonly leased: Leased | null;
+  /** Set if nothing was leased because the next event, of this size, is larger than `maxBytes`. */
+  readonly needsBytes?: number;
   readonly status: CursorStatus;
 }
 

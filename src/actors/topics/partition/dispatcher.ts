@@ -197,14 +197,23 @@ export class Dispatcher {
     let wakeAtMs = nextLeaseEndMs;
     let nextTurnAtMs = isCutShort ? nowMs : Infinity;
     for (const [index, { pull, parked, deadlineMs }] of pulls.entries()) {
-      const batch = batches[index] ?? [];
+      const offered = batches[index] ?? [];
+      let bytes = 0;
+      const batch = offered.filter(
+        ({ event }) => (bytes += event.bytes) <= (pull.maxBytes ?? Infinity),
+      );
+      const needsBytes = batch.length === 0 ? offered[0]?.event.bytes : undefined;
       const leaseMs = decodingMs + Math.max(pull.leaseMs, ackTimeoutMs);
       const leased = batch.length > 0 ? await this.#lease(batch, pull, leaseMs, framing) : null;
-      const status = this.#statusFor(pull, remaining);
+      const status = { ...this.#statusFor(pull, remaining) };
+      if (batch.length < offered.length) {
+        status[pull.lastAttempts === 'only' ? 'lastAttemptReady' : 'ready'] = true;
+        nextTurnAtMs = nowMs;
+      }
       if (batch.length > 0) wakeAtMs = Math.min(wakeAtMs, nowMs + leaseMs);
-      if (batch.length > 0 || deadlineMs <= nowMs || !isSame(status, pull.known)) {
+      if (offered.length > 0 || deadlineMs <= nowMs || !isSame(status, pull.known)) {
         this.#pulls.delete(pull.holder.puller);
-        parked.answer({ generation: this.#subscription.generation, leased, status });
+        parked.answer({ generation: this.#subscription.generation, leased, needsBytes, status });
       } else {
         nextTurnAtMs = Math.min(nextTurnAtMs, deadlineMs, nextRetryMs);
       }
