@@ -2,9 +2,15 @@ export type Cancel = () => void;
 
 /** Time and chance. They are passed in, so that the same code can run under a seeded simulator. */
 export interface Clock {
-  /** Milliseconds since the epoch. */
+  /**
+   * The steady clock, for deadlines and durations, in whole milliseconds. It starts at the time of
+   * day when the process does, is the same on all its threads, and ignores the time being set. So
+   * its readings mean nothing to another process.
+   */
   now(): number;
-  /** Milliseconds since the process started, on all its threads. Setting the time does not move it. */
+  /** The time of day, in milliseconds since the epoch. It jumps when the time is set. */
+  wallMs(): number;
+  /** The steady clock from the start of the process, with fractions of a millisecond. */
   uptimeMs(): number;
   /** Calls back once, after the delay. */
   after(delayMs: number, callback: () => void): Cancel;
@@ -17,9 +23,13 @@ export interface Clock {
 /** setTimeout fires at once when it is given more than this. */
 const TIMER_MS_MAX = 2 ** 31 - 1;
 
+/** Node gives all threads of a process the same origin. */
+const { timeOrigin } = performance;
+
 export const systemClock: Clock = {
-  now: () => Date.now(),
-  uptimeMs: () => process.uptime() * 1000,
+  now: () => Math.floor(timeOrigin + performance.now()),
+  wallMs: () => Date.now(),
+  uptimeMs: () => performance.now(),
   after(delayMs, callback) {
     const wait = (leftMs: number): ReturnType<typeof setTimeout> =>
       leftMs > TIMER_MS_MAX

@@ -4,6 +4,7 @@ import { gunzipSync } from 'node:zlib';
 import t from 'tap';
 import { findNatsServer, NO_NATS } from '../../scripts/cluster/nats-binary.js';
 import { inboxOf, reply, show } from '../agents/support.js';
+import { clockAhead } from '../support/clock.js';
 import { spawnNode } from '../support/cluster.js';
 import { scratchFolder } from '../support/folders.js';
 import { spawnMesh } from '../support/process.js';
@@ -15,10 +16,7 @@ const versions = readdirSync(KEPT).flatMap((name) => /^(.*)\.json$/.exec(name)?.
 const idsOf = (entries) => entries.map(({ event }) => event.id);
 
 /** Each thread's clock goes on from then, so that no retention or deadline has passed. */
-function clockAt(atMs) {
-  const source = `const { now } = Date; Date.now = () => now() - ${Date.now() - atMs};`;
-  return ['--import', `data:text/javascript,${encodeURIComponent(source)}`];
-}
+const clockAt = (atMs) => clockAhead(atMs - Date.now());
 
 async function spawnOnNats(t, store, options) {
   const nats = await startSyncedNats(readFileSync(store));

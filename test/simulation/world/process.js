@@ -20,6 +20,10 @@ export class Process {
     return Math.floor(START_MS + this.#world.nowMs + this.#skewMs);
   }
 
+  wallMs() {
+    return this.now();
+  }
+
   uptimeMs() {
     return this.#world.nowMs + this.#skewMs;
   }
