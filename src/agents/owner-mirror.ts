@@ -1,5 +1,6 @@
 import type { Catalog } from '../actors/topics/catalog.js';
-import type { AgentOwner } from '../model/agents/agent.js';
+import { type AgentOwner, inboxOf } from '../model/agents/agent.js';
+import { deadLetterTopicOf } from '../model/names.js';
 import { defineFormat } from '../storage/ports/format.js';
 import { scoped } from '../storage/ports/meta-keys.js';
 import { Mirror } from '../storage/ports/mirror.js';
@@ -19,8 +20,16 @@ export class OwnerMirror {
 
   constructor(catalog: Catalog) {
     catalog.follow(AGENT_OWNERS, (change) => {
-      this.#owners.apply(change);
+      const [owner] = this.#owners.apply(change);
+      if (!owner) return;
       this.onChange?.();
+      // The owner decides who may read the inbox and its dead letters.
+      const { tenant } = owner;
+      let topic = inboxOf(owner.name);
+      do {
+        catalog.announceAccess(tenant, topic);
+        topic = deadLetterTopicOf(topic);
+      } while (catalog.topic(tenant, topic) ?? catalog.subscriptionsTo(tenant, topic)[0]);
     });
   }
 

@@ -1,6 +1,7 @@
 import type { LeaseHolder } from '../actors/topics/partition/cursor/types.js';
 import { Condition, Serial } from '../lib/async.js';
 import { shareOf, sum } from '../lib/collections.js';
+import { callAll } from '../lib/listeners.js';
 import type { Subscription } from '../model/subscription.js';
 import type { DeliveryBatch } from './batch.js';
 import { KeepAlive } from './keep-alive.js';
@@ -18,7 +19,9 @@ interface PollClient {
   readonly id: string;
   readonly clientId: string;
   subscriptions(): readonly Subscription[];
-  /** Asked again whenever the catalog announces a change. */
+  /** Listens for changes of its subscriptions. Returns the function that stops that. */
+  onChange(listener: () => void): () => void;
+  /** Asked again when the rules or the topic change. */
   readonly mayRead: (topic: string) => boolean;
   limit(subscriptions: readonly Subscription[]): number;
 }
@@ -48,7 +51,8 @@ export class PollFeed {
     this.#changed = new Condition(deps.clock);
     this.#puller = new Puller(deps, client.id, () => this.#onChange());
     this.#keepAlive = new KeepAlive(deps);
-    this.#stopFollowing = deps.catalog.onChange(() => this.#follow());
+    const follow = () => this.#follow();
+    this.#stopFollowing = callAll(client.onChange(follow), deps.catalog.onRulesChange(follow));
     this.#follow();
   }
 

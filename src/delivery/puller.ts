@@ -53,6 +53,7 @@ export class Puller {
   readonly #retired = new Map<string, Source>();
   readonly #closing = new AbortController();
   #serial = 0;
+  #topicListeners: (() => void)[] = [];
 
   constructor(deps: FeedDependencies, id: string, onChange: () => void) {
     this.#deps = deps;
@@ -76,6 +77,13 @@ export class Puller {
   /** Pulls from these subscriptions' partitions in every topic that may be read, and from no others. */
   follow(subscriptions: readonly Subscription[], mayRead: (topic: string) => boolean): void {
     const { catalog } = this.#deps;
+    this.stopFollowing();
+    this.#topicListeners = subscriptions.map(({ tenant, topic }) =>
+      catalog.onTopicChange(tenant, topic, () => {
+        this.follow(subscriptions, mayRead);
+        this.#onChange();
+      }),
+    );
     const unwanted = new Set(this.#sources.values());
     for (const subscription of subscriptions) {
       for (const topic of catalog.topicsMatching(subscription.tenant, subscription.topic)) {
@@ -100,6 +108,11 @@ export class Puller {
         catalog.topicByIncarnation(topic.tenant, topic.incarnation);
       if (!exists) this.#retired.delete(name);
     }
+  }
+
+  /** Takes no more notice of topics that come and go. */
+  stopFollowing(): void {
+    for (const stop of this.#topicListeners.splice(0)) stop();
   }
 
   /**
@@ -219,6 +232,7 @@ export class Puller {
 
   /** Stops pulling, and leaves the open deliveries as they are. */
   close(): void {
+    this.stopFollowing();
     this.#closing.abort();
     for (const source of this.#sources.values()) this.recall(source);
   }

@@ -1,6 +1,7 @@
 import type { LeaseHolder } from '../actors/topics/partition/cursor/types.js';
 import type { Pull, Settlement } from '../actors/topics/protocol.js';
 import { sum } from '../lib/collections.js';
+import { callAll } from '../lib/listeners.js';
 import type { Subscription } from '../model/subscription.js';
 import type { DeliveryBatch } from './batch.js';
 import { KeepAlive } from './keep-alive.js';
@@ -16,7 +17,9 @@ interface FeedConsumer {
   /** Each event travels by itself anyway, so a last attempt needs no special treatment. */
   readonly sendsSingly: boolean;
   subscriptions(): readonly Subscription[];
-  /** Asked again whenever the catalog announces a change. */
+  /** Listens for changes of its subscriptions. Returns the function that stops that. */
+  onChange(listener: () => void): () => void;
+  /** Asked again when the rules or the topic change. */
   readonly mayRead: (topic: string) => boolean;
   /** How many deliveries may be open now. */
   limit(subscriptions: readonly Subscription[]): number;
@@ -53,7 +56,8 @@ export class StreamFeed {
     this.#puller = new Puller(deps, name, () => this.replan());
     this.#keepAlive = new KeepAlive({ ...deps, onUnreachable: consumer.onUnreachable });
     this.#keepAlive.begin();
-    this.#stopFollowing = deps.catalog.onChange(() => this.refresh());
+    const refresh = () => this.refresh();
+    this.#stopFollowing = callAll(consumer.onChange(refresh), deps.catalog.onRulesChange(refresh));
     this.replan();
   }
 
@@ -97,6 +101,7 @@ export class StreamFeed {
   abandon(): void {
     this.#isClosed = true;
     this.#stopFollowing();
+    this.#puller.stopFollowing();
     this.#keepAlive.stop();
   }
 

@@ -94,7 +94,7 @@ export class TailReader {
     if (topic) return topic;
     onAbsent();
     const created = deferred<Topic>();
-    const stopWatching = catalog.onChange(() => {
+    const stopWatching = catalog.onTopicChange(tenant, name, () => {
       const found = catalog.topic(tenant, name);
       if (found) created.resolve(found);
     });
@@ -111,7 +111,7 @@ export class TailReader {
       while (offsets.length < partitions)
         this.#follow(tail, offsets.push(0) - 1).catch(failure.reject);
     };
-    const stopWatching = catalog.onChange(look);
+    const stopWatching = catalog.onTopicChange(topic.tenant, topic.name, look);
     look();
     await unlessAborted(failure.promise, signal).finally(stopWatching);
   }

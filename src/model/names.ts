@@ -55,6 +55,23 @@ export function matchesTopic(pattern: string, topic: string): boolean {
   );
 }
 
+/** Where a pattern has its wildcards: `orders/+/paid` has the shape `/+/`. */
+export function shapeOf(pattern: string): string {
+  return isWildcard(pattern) ? pattern.replace(/[^+/]+/g, '') : '';
+}
+
+/** The topic's name, and each pattern of one of these shapes that matches it. */
+export function patternsOf(topic: string, shapes: readonly string[]): string[] {
+  if (isDeadLetterTopic(topic)) return [topic];
+  const levels = topic.split('/');
+  const patterns = shapes
+    .filter(isWildcard)
+    .map((shape) => shape.split('/'))
+    .filter((shape) => shape.length === levels.length)
+    .map((shape) => shape.map((level, index) => level || levels[index]).join('/'));
+  return [topic, ...patterns];
+}
+
 export function deadLetterTopicOf(topic: string): string {
   return topic + DEAD_LETTER_SUFFIX;
 }

@@ -52,7 +52,7 @@ export async function assemble(
     }));
     const isClosed = !gate.isOpen;
     node.notifyWorkers({ acl: gate.rules.acl, principals, isClosed } satisfies AclRules);
-    catalog.announce();
+    catalog.announceRules();
   };
   spreadAcl();
   gate.onChange(spreadAcl);

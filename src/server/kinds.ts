@@ -43,7 +43,7 @@ export function allKinds(
   const acl = () => currentAcl;
   onNotice((rules) => {
     currentAcl = new Acl(rules as AclRules, owners);
-    catalog.announce();
+    catalog.announceRules();
   });
 
   const { sampleRatio } = topics;

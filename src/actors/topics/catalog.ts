@@ -1,4 +1,5 @@
-import { isWildcard, matchesTopic } from '../../model/names.js';
+import { KeyedListeners } from '../../lib/listeners.js';
+import { isWildcard, matchesTopic, patternsOf, shapeOf } from '../../model/names.js';
 import type { Subscription } from '../../model/subscription.js';
 import type { Topic } from '../../model/topic.js';
 import type { MetaChange, MetaStore } from '../../storage/ports/index.js';
@@ -15,16 +16,18 @@ import {
   TOPICS,
 } from './definitions.js';
 
-/** No topic has this name, so all wildcard subscriptions can be filed under it. */
-const ANY_TOPIC = '+';
-
 /**
  * Every definition, in the memory of one thread. It follows the meta store with some delay:
  * await `fresh` where an answer must reflect all that has been confirmed.
+ * A change is told only to the listeners that it concerns.
  */
 export class Catalog {
   readonly #meta: MetaStore;
-  readonly #listeners = new Set<() => void>();
+  readonly #byTopicTaken = new KeyedListeners<string>();
+  readonly #bySubscription = new KeyedListeners();
+  readonly #byClient = new KeyedListeners();
+  readonly #byPattern = new KeyedListeners<string>();
+  readonly #ofRules = new KeyedListeners();
   readonly #followers = new Map<string, (change: MetaChange) => void>();
   readonly #watches = new Map<string, Promise<() => void>>();
   #version = 0;
@@ -36,7 +39,8 @@ export class Catalog {
   readonly #subscriptions = new Mirror(subscriptionFormat, {
     tenant: ({ tenant }) => tenant,
     incarnation: ({ tenant, incarnation }) => scoped(tenant, incarnation),
-    topic: ({ tenant, topic }) => scoped(tenant, isWildcard(topic) ? ANY_TOPIC : topic),
+    topic: ({ tenant, topic }) => scoped(tenant, topic),
+    shape: ({ topic }) => shapeOf(topic),
   });
   readonly #members = new Mirror(memberFormat, {
     client: ({ tenant, clientId }) => scoped(tenant, clientId),
@@ -45,9 +49,19 @@ export class Catalog {
 
   constructor(meta: MetaStore) {
     this.#meta = meta;
-    this.follow(TOPICS, (change) => this.#topics.apply(change));
-    this.follow(SUBSCRIPTIONS, (change) => this.#subscriptions.apply(change));
-    this.follow(MEMBERS, (change) => this.#members.apply(change));
+    this.follow(TOPICS, (change) => {
+      const [topic] = this.#topics.apply(change);
+      if (topic) this.#announceTopic(topic.tenant, topic.name);
+    });
+    this.follow(SUBSCRIPTIONS, (change) => {
+      const versions = this.#subscriptions.apply(change);
+      const byIncarnation = new Map(versions.map((each) => [each.incarnation, each]));
+      for (const subscription of byIncarnation.values()) this.#announceSubscription(subscription);
+    });
+    this.follow(MEMBERS, (change) => {
+      const [member] = this.#members.apply(change);
+      if (member) this.announceClient(member.tenant, member.clientId);
+    });
   }
 
   /** Rises with every change. */
@@ -71,15 +85,53 @@ export class Catalog {
     }
   }
 
-  /** Returns the function that removes the listener. */
-  onChange(listener: () => void): () => void {
-    this.#listeners.add(listener);
-    return () => void this.#listeners.delete(listener);
+  // Each `on…` returns the function that removes its listener, which is called once the change shows.
+
+  /** A subscription that takes this topic has been created, changed or deleted. */
+  onSubscriptionChange(
+    tenant: string,
+    topicName: string,
+    listener: (incarnation: string) => void,
+  ): () => void {
+    return this.#byTopicTaken.add(scoped(tenant, topicName), listener);
   }
 
-  /** Calls the listeners. It is also used when the ACL changes, which decides what they may see. */
-  announce(): void {
-    for (const listener of this.#listeners) listener();
+  /** The subscription of this id has been created, changed or deleted. */
+  onDefinitionChange(tenant: string, id: string, listener: () => void): () => void {
+    return this.#bySubscription.add(scoped(tenant, id), listener);
+  }
+
+  /** The client has joined or left a subscription, or one of its subscriptions has changed. */
+  onClientChange(tenant: string, clientId: string, listener: () => void): () => void {
+    return this.#byClient.add(scoped(tenant, clientId), listener);
+  }
+
+  /**
+   * A topic has been created, changed or deleted, or who may read it has changed. `pattern` is its
+   * name, or the pattern of a subscription that takes it.
+   */
+  onTopicChange(tenant: string, pattern: string, listener: (name: string) => void): () => void {
+    return this.#byPattern.add(scoped(tenant, pattern), listener);
+  }
+
+  /** The ACL has changed, which decides what any consumer may see. */
+  onRulesChange(listener: () => void): () => void {
+    return this.#ofRules.add('', listener);
+  }
+
+  announceRules(): void {
+    this.#ofRules.call('');
+  }
+
+  /** Who may read this one topic has changed. */
+  announceAccess(tenant: string, name: string): void {
+    this.#announceTopic(tenant, name);
+    for (const { id } of this.#subscriptions.find('topic', scoped(tenant, name)))
+      this.#bySubscription.call(scoped(tenant, id));
+  }
+
+  announceClient(tenant: string, clientId: string): void {
+    this.#byClient.call(scoped(tenant, clientId));
   }
 
   /** The tenants that have a topic or a subscription. */
@@ -124,11 +176,7 @@ export class Catalog {
 
   /** The subscriptions that take a topic's events. */
   subscriptionsTo(tenant: string, name: string): Subscription[] {
-    const wildcards = this.#subscriptions.find('topic', scoped(tenant, ANY_TOPIC));
-    return [
-      ...this.#subscriptions.find('topic', scoped(tenant, name)),
-      ...wildcards.filter(({ topic }) => matchesTopic(topic, name)),
-    ];
+    return this.#patternsOf(tenant, name).flatMap((key) => this.#subscriptions.find('topic', key));
   }
 
   /** The subscriptions that a client is a member of. */
@@ -142,13 +190,35 @@ export class Catalog {
     return this.#members.find('subscription', incarnation).map(({ clientId }) => clientId);
   }
 
+  /** The keys under which whatever takes this topic is filed. */
+  #patternsOf(tenant: string, name: string): string[] {
+    const shapes = this.#subscriptions.keysOf('shape');
+    return patternsOf(name, shapes).map((pattern) => scoped(tenant, pattern));
+  }
+
+  #announceTopic(tenant: string, name: string): void {
+    for (const key of this.#patternsOf(tenant, name)) this.#byPattern.call(key, name);
+  }
+
+  #announceSubscription(subscription: Subscription): void {
+    const { tenant, id, topic, incarnation } = subscription;
+    const prefix = scoped(tenant, '');
+    const isTaken = (key: string) =>
+      key.startsWith(prefix) && matchesTopic(topic, key.slice(prefix.length));
+    const keys = isWildcard(topic)
+      ? [...this.#byTopicTaken.keys()].filter(isTaken)
+      : [prefix + topic];
+    for (const key of keys) this.#byTopicTaken.call(key, incarnation);
+    this.#bySubscription.call(scoped(tenant, id));
+    for (const clientId of this.membersOf(subscription)) this.announceClient(tenant, clientId);
+  }
+
   #watch(prefix: string, apply: (change: MetaChange) => void): Promise<unknown> {
     let watch = this.#watches.get(prefix);
     if (watch) return watch;
     watch = this.#meta.watch(prefix, (change) => {
-      apply(change);
       this.#version += 1;
-      this.announce();
+      apply(change);
     });
     this.#watches.set(prefix, watch);
     watch.catch(() => this.#watches.delete(prefix));

@@ -6,6 +6,7 @@ import type { FeedDependencies } from '../../delivery/puller.js';
 import { StreamFeed } from '../../delivery/stream-feed.js';
 import { Alarm } from '../../lib/clock.js';
 import { messageOf } from '../../lib/errors.js';
+import { callAll } from '../../lib/listeners.js';
 import { causeOf, type Logger } from '../../lib/logger.js';
 import { INBOX_GROUP, inboxOf } from '../../model/agents/agent.js';
 import { TASK_ID } from '../../model/agents/task.js';
@@ -72,6 +73,7 @@ export class BridgedAgent {
         [catalog.subscription(tenant, this.#subscriptionId) ?? []]
           .flat()
           .filter(({ options }) => !options.webhook),
+      onChange: (listener) => catalog.onDefinitionChange(tenant, this.#subscriptionId, listener),
       mayRead: () => true,
       limit: () =>
         this.upstream.client && !this.pauseReason ? Math.max(0, CALLS_MAX - this.#jobs.size) : 0,
@@ -83,8 +85,11 @@ export class BridgedAgent {
       },
     });
     this.#watching = this.upstream.watch();
-    // A change of the rules is announced too.
-    this.#stopFollowing = catalog.onChange(() => this.#reviewOwner());
+    const review = () => this.#reviewOwner();
+    this.#stopFollowing = callAll(
+      catalog.onRulesChange(review),
+      catalog.onTopicChange(tenant, inboxOf(name), review),
+    );
     this.#reviewOwner();
   }
 

@@ -4,6 +4,7 @@ import type { RunningWebhook } from '../../actors/topics/dependencies.js';
 import { type Settlement, subscriptionAddress } from '../../actors/topics/protocol.js';
 import { pauseFor } from '../../actors/topics/subscription/owner-pause.js';
 import { Alarm } from '../../lib/clock.js';
+import { callAll } from '../../lib/listeners.js';
 import { type Subscription, urlsOf, type Webhook } from '../../model/subscription.js';
 import { traceFields } from '../../model/trace.js';
 import {
@@ -46,11 +47,13 @@ export class WebhookSender implements RunningWebhook {
     setMaxListeners(0, this.#stopping.signal);
     this.#probeAlarm = new Alarm(clock, () => this.#replan());
     const current = () => this.#subscription;
-    // A change of the rules is announced too. It may be reason to pause, or to go on.
-    this.#stopFollowing = deps.catalog.onChange(() => {
+    const onChange = (listener: () => void) =>
+      deps.catalog.onDefinitionChange(context.tenant, context.id, listener);
+    const reviewPause = () => {
       const now = current();
       if (now && pauseFor(now, deps.acl(), clock.now()) !== now.pausedFor) context.poke();
-    });
+    };
+    this.#stopFollowing = callAll(onChange(reviewPause), deps.catalog.onRulesChange(reviewPause));
     this.#feed = new StreamFeed(
       { ...context, ...deps },
       {
@@ -58,6 +61,7 @@ export class WebhookSender implements RunningWebhook {
         name: 'webhook',
         sendsSingly: true,
         subscriptions: () => [current() ?? []].flat().filter(({ options }) => options.webhook),
+        onChange,
         mayRead: (topic) =>
           !deps.acl().whyRevoked(current()?.webhookSetBy ?? null, 'SUBSCRIBE', topic, clock.now()),
         limit: () => {

@@ -159,6 +159,7 @@ export class Consuming extends Operations {
         if (subject && (owner ?? subject.principal) !== subject.principal) return [];
         return catalog.subscriptionsOf(tenant, clientId).filter(({ options }) => !options.webhook);
       },
+      onChange: (listener: () => void) => catalog.onClientChange(tenant, clientId, listener),
       mayRead: (topic: string) => gate.acl.allows(subject, 'SUBSCRIBE', topic),
     };
   }

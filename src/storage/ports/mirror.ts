@@ -30,7 +30,8 @@ export class Mirror<T, Index extends string> {
     return [...(this.#indexes.get(index)?.groups.keys() ?? [])];
   }
 
-  apply({ key, value }: MetaChange): void {
+  /** Returns the versions that it concerns: the one before, and the one after, where they exist. */
+  apply({ key, value }: MetaChange): T[] {
     const before = this.#values.get(key);
     const after = value ? this.#format.decode(value) : undefined;
     if (after) this.#values.set(key, after);
@@ -41,5 +42,6 @@ export class Mirror<T, Index extends string> {
       if (before && group?.delete(before) && group.size === 0) groups.delete(keyOf(before));
       if (after) entryOf(groups, keyOf(after), () => new Set<T>()).add(after);
     }
+    return [before, after].filter((version) => version !== undefined);
   }
 }
