@@ -16,20 +16,26 @@ export function fitInteger(result: number, evaluation: Evaluation): number {
   return evaluation.fail('math', result < 0 ? INTEGER_MIN : INTEGER_MAX);
 }
 
-export function toInteger(value: Value, evaluation: Evaluation): number {
+/** Undefined if the value cannot be cast. */
+export function integerOf(value: Value): number | undefined {
   if (typeof value !== 'string') return Number(value);
   const integer = DECIMAL.test(value) ? Number(value) : NaN;
-  return isInRange(integer) ? integer | 0 : evaluation.fail('cast', 0);
+  return isInRange(integer) ? integer | 0 : undefined;
 }
 
 /** The implicit cast, which refuses integers: only `BOOL()` converts those. */
+export function booleanOf(value: Value): boolean | undefined {
+  if (typeof value !== 'string') return typeof value === 'boolean' ? value : undefined;
+  if (/^true$/i.test(value)) return true;
+  return /^false$/i.test(value) ? false : undefined;
+}
+
+export function toInteger(value: Value, evaluation: Evaluation): number {
+  return integerOf(value) ?? evaluation.fail('cast', 0);
+}
+
 export function toBoolean(value: Value, evaluation: Evaluation): boolean {
-  if (typeof value === 'boolean') return value;
-  if (typeof value === 'string') {
-    if (/^true$/i.test(value)) return true;
-    if (/^false$/i.test(value)) return false;
-  }
-  return evaluation.fail('cast', false);
+  return booleanOf(value) ?? evaluation.fail('cast', false);
 }
 
 export function toTypeOf(model: Value, value: Value, evaluation: Evaluation): Value {

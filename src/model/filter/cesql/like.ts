@@ -4,12 +4,25 @@ import type { Evaluation } from './evaluation.js';
 const ANY_RUN = -1;
 const ANY_ONE = -2;
 
-export function compileLike(pattern: string): (text: string, evaluation: Evaluation) => boolean {
-  const parts = Array.from(pattern.matchAll(/\\[%_]|./gsu), ([part]) => {
+function partsOf(pattern: string): number[] {
+  return Array.from(pattern.matchAll(/\\[%_]|./gsu), ([part]) => {
     if (part === '%') return ANY_RUN;
     if (part === '_') return ANY_ONE;
     return part.codePointAt(/^\\./.test(part) ? 1 : 0) ?? 0;
   });
+}
+
+/** The literal text before a pattern's first wildcard, and after its last. */
+export function literalEndsOf(pattern: string) {
+  const literals = [''];
+  for (const part of partsOf(pattern)) {
+    literals.push(part < 0 ? '' : (literals.pop() ?? '') + String.fromCodePoint(part));
+  }
+  return { start: literals[0] ?? '', end: literals.at(-1) ?? '', hasWildcard: literals.length > 1 };
+}
+
+export function compileLike(pattern: string): (text: string, evaluation: Evaluation) => boolean {
+  const parts = partsOf(pattern);
   return (text, evaluation) => matches(parts, text, evaluation);
 }
 
