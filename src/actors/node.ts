@@ -122,6 +122,11 @@ export class ActorNode {
     }
   }
 
+  /** Whether the actor is on one of this node's workers at the moment. */
+  isLocal(address: string): boolean {
+    return this.#ownership.workerOf(shardOf(address, this.#shards)) !== undefined;
+  }
+
   /** Gives plain data to every worker, now and whenever one is replaced. */
   notifyWorkers(notice: unknown): void {
     for (const slot of this.#slots) slot.notify(notice);

@@ -156,7 +156,7 @@ export class PollFeed {
     for (const source of this.#puller.sources) {
       // No response is number 0, so what a watch reports is there for any new response.
       if (!source.pending && !source.isBackingOff)
-        this.#puller.watch(source, this.#holder(0), 'never');
+        void this.#puller.watch(source, { holder: this.#holder(0), lastAttempts: 'never' });
     }
     this.#changeCount += 1;
     this.#changed.notify();

@@ -1,6 +1,5 @@
 import type { Ask } from '../actors/runtime/address.js';
 import type { Catalog } from '../actors/topics/catalog.js';
-import type { LeaseHolder } from '../actors/topics/partition/cursor/types.js';
 import type { Pull, Rejection, Settlement } from '../actors/topics/protocol.js';
 import { ignore } from '../lib/async.js';
 import { backoffMs, type Clock, sleep } from '../lib/clock.js';
@@ -36,7 +35,8 @@ export interface FeedDependencies {
   readonly tracer: Tracer | undefined;
 }
 
-type PullOptions = Pick<Pull, 'holder' | 'max' | 'window' | 'lastAttempts' | 'leaseMs' | 'waitMs'>;
+type WatchOptions = Pick<Pull, 'holder' | 'lastAttempts' | 'isWaiting'>;
+type PullOptions = WatchOptions & Pick<Pull, 'max' | 'window' | 'leaseMs' | 'waitMs'>;
 
 /**
  * A consumer's side of the pull protocol. Every answer carries the cursor's whole status, so a
@@ -194,9 +194,8 @@ export class Puller {
   }
 
   /** Waits for the status of a source to change, without taking anything. */
-  watch(source: Source, holder: LeaseHolder, lastAttempts: Pull['lastAttempts']): void {
-    const options = { holder, max: 0, window: 0, lastAttempts, leaseMs: 0, waitMs: PARK_MS };
-    void this.pull(source, options, ignore);
+  watch(source: Source, options: WatchOptions, waitMs = PARK_MS): Promise<void> {
+    return this.pull(source, { ...options, max: 0, window: 0, leaseMs: 0, waitMs }, ignore);
   }
 
   /** Asks for the pending pull to be answered now. If this is lost, that happens a little later. */

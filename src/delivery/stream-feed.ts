@@ -40,6 +40,8 @@ export class StreamFeed {
   #subscriptions: readonly Subscription[] | undefined;
   /** The source of a last attempt that is out. Until that is settled, nothing else is sent. */
   #alone: Source | undefined;
+  /** Whether it would pull from a source that reported events. */
+  #hasRoom = false;
   #isPlanning = false;
   #isClosed = false;
 
@@ -113,12 +115,15 @@ export class StreamFeed {
     }
     const { sources, quietSources } = this.#puller;
     const alone = this.#alone;
+    this.#hasRoom = false;
     if (alone && sources.includes(alone)) {
       if (alone.pending?.window) return holdBack(sources.filter((source) => source !== alone));
       if (alone.open > 0) return holdBack(sources);
     }
     this.#alone = undefined;
-    return planStream(sources, this.#consumer.limit(this.#subscriptions), quietSources);
+    const limit = this.#consumer.limit(this.#subscriptions);
+    this.#hasRoom = limit > sum(sources, ({ open }) => open);
+    return planStream(sources, limit, quietSources);
   }
 
   #perform(action: StreamAction): void {
@@ -132,7 +137,7 @@ export class StreamFeed {
     };
     switch (action.kind) {
       case 'watch':
-        return this.#puller.watch(source, holder, lastAttempts);
+        return void this.#puller.watch(source, { holder, lastAttempts, isWaiting: this.#hasRoom });
       case 'recall':
         return this.#puller.recall(source);
       case 'pull':
