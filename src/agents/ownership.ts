@@ -87,7 +87,7 @@ export async function claimName(
 export async function noteDeletion(deps: AgentDependencies, tenant: string, name: string) {
   const { registry, node, clock } = deps;
   await registry
-    .changeOwner(tenant, name, (owner) => owner && { ...owner, deletedAtMs: clock.now() })
+    .changeOwner(tenant, name, (owner) => owner && { ...owner, deletedAtMs: clock.wallMs() })
     .catch(ignore);
   await node.ask(agentAddress(tenant, name), 'deleted', null).catch(ignore);
 }
@@ -120,7 +120,7 @@ async function isAbandoned(
   deps: AgentDependencies,
   { tenant, name, deletedAtMs = Infinity }: AgentOwner,
 ) {
-  if (deps.clock.now() < deletedAtMs + HELD_AFTER_DELETION_MS) return false;
+  if (deps.clock.wallMs() < deletedAtMs + HELD_AFTER_DELETION_MS) return false;
   if (topicsOf(deps, tenant, name).length > 0) return false;
   return !(await deps.registry.find(tenant, name)) && !(await hasHadTasks(deps, tenant, name));
 }

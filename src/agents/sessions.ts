@@ -48,7 +48,7 @@ export async function chooseAgent(
   const candidates = registry.agents(context.tenant).map(async ({ tenant, name, sessions }) => {
     if (!sessions || !mayUse(deps, context, name)) return [];
     const { seenAtMs, load } = await node.ask(agentAddress(tenant, name), 'stats', null);
-    const silentMs = clock.now() - (seenAtMs ?? clock.now());
+    const silentMs = clock.wallMs() - (seenAtMs ?? clock.wallMs());
     if (silentMs > FORGET_AFTER_MS) {
       await registry.change(tenant, name, (current) => (current?.sessions ? undefined : current));
       await noteDeletion(deps, tenant, name);
@@ -80,7 +80,7 @@ export async function sendPrompt(
   const lite = `${TURN_LITE_PREFIX}${clock.randomId()}${clock.randomId()}`;
   const answers = liteAddress(tenant, topic, lite);
   const deadlineMs = clock.now() + timeoutMs;
-  const prompt = { ...promptOf(`${topic}#${lite}`), expiresAtMs: deadlineMs };
+  const prompt = { ...promptOf(`${topic}#${lite}`), expiresAtMs: clock.wallMs() + timeoutMs };
   await node.ask(checkedSessionAddress(context, id), 'prompt', {
     caller: callerOf(context),
     timeoutMs,

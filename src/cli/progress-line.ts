@@ -13,8 +13,8 @@ export class ProgressLine {
   }
 
   show(describe: () => string): void {
-    if (Date.now() - this.#shownAtMs < this.#intervalMs) return;
-    this.#shownAtMs = Date.now();
+    if (performance.now() - this.#shownAtMs < this.#intervalMs) return;
+    this.#shownAtMs = performance.now();
     if (isTTY) process.stderr.write(CLEAR_LINE + describe());
     else notice(describe());
   }

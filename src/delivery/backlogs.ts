@@ -80,7 +80,7 @@ export class Backlogs {
         counts(subscription, topic) ? report : [],
       );
       const blockedKeys = sum(own, ({ blocked }) => blocked.length);
-      return { subscription, blockedKeys, ...totalsOf(own, clock.now()) };
+      return { subscription, blockedKeys, ...totalsOf(own, clock.wallMs()) };
     });
   }
 

@@ -42,7 +42,7 @@ export class FullDisk {
   async rethrow({ tenant, subject }: RequestContext, error: unknown): Promise<never> {
     if (!hasCode(error, 'DISK_FULL')) throw error;
     const { clock, gate } = this.#deps;
-    if (Math.abs(clock.now() - this.#startedAtMs) >= MEASURED_FOR_MS) {
+    if (clock.now() - this.#startedAtMs >= MEASURED_FOR_MS) {
       this.#startedAtMs = clock.now();
       this.#measuring = settlesWithin(clock, WAIT_MS, this.#measure()).then(ignore);
     }

@@ -30,7 +30,7 @@ export async function progressOf(
   );
   const reports = cursors.map(({ report }) => report);
   return {
-    ...totalsOf(reports, clock.now()),
+    ...totalsOf(reports, clock.wallMs()),
     blockedKeys: cursors.flatMap(({ blockedKeys }) => blockedKeys),
     expired: sum(reports, ({ expired }) => expired),
     unreadable: sum(reports, ({ unreadable }) => unreadable),

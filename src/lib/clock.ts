@@ -61,6 +61,32 @@ export const forwardClock: Clock = {
   },
 };
 
+/** What the steady clock will show at this time of day, unless the time is set meanwhile. */
+export function toSteadyMs(clock: Clock, wallMs: number): number {
+  return wallMs - clock.wallMs() + clock.now();
+}
+
+export function toWallMs(clock: Clock, steadyMs: number): number {
+  return steadyMs - clock.now() + clock.wallMs();
+}
+
+/** No timer fires because the time is set, so whoever waits for a time of day looks this often. */
+const WALL_CHECK_MS = 60_000;
+
+/** Calls back at a time of day. Setting the time ahead brings that closer; setting it back does not put it off. */
+export function byWallTime(clock: Clock, wallMs: number, callback: () => void): Cancel {
+  let atMs = Infinity;
+  const wait = (): Cancel => {
+    atMs = Math.min(atMs, toSteadyMs(clock, wallMs));
+    const leftMs = atMs - clock.now();
+    return leftMs > WALL_CHECK_MS
+      ? clock.after(WALL_CHECK_MS, () => (cancel = wait()))
+      : clock.after(leftMs, callback);
+  };
+  let cancel = wait();
+  return () => cancel();
+}
+
 /** Resolves after the delay, or as soon as the signal aborts. */
 export function sleep(clock: Clock, delayMs: number, signal?: AbortSignal): Promise<void> {
   if (signal?.aborted) return Promise.resolve();

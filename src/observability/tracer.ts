@@ -31,16 +31,19 @@ export function createTracer(clock: Clock, sampleRatio: number, emit: (span: Spa
     if (parent === null ? clock.random() >= sampleRatio : !isSampled(parent)) return undefined;
     const traceId = parent === null ? clock.randomId() + clock.randomId() : traceIdOf(parent);
     const spanId = clock.randomId();
+    const beganAtMs = clock.now();
     const start = {
       traceId,
       spanId,
       parentSpanId: parent && spanIdOf(parent),
-      startMs: clock.now(),
+      startMs: clock.wallMs(),
     };
     return {
       trace: `00-${traceId}-${spanId}-${parent?.slice(53) ?? '01'}`,
-      end: ({ error, ...details }) =>
-        emit({ ...start, ...details, endMs: clock.now(), error: error ?? null }),
+      end({ error, ...details }) {
+        const endMs = start.startMs + clock.now() - beganAtMs;
+        emit({ ...start, ...details, endMs, error: error ?? null });
+      },
     };
   }
   return { begin };

@@ -29,7 +29,7 @@ export class Admission {
   /** LMDB needs free pages even to delete, so publishes stop well before the disk is full. */
   async checkDisk(): Promise<void> {
     const { clock, storage, minFreeBytes } = this.#deps;
-    if (Math.abs(clock.now() - this.#disk.checkedAtMs) >= DISK_CHECK_INTERVAL_MS) {
+    if (clock.now() - this.#disk.checkedAtMs >= DISK_CHECK_INTERVAL_MS) {
       this.#disk = { checkedAtMs: clock.now(), freeBytes: storage.freeBytes() };
     }
     if ((await this.#disk.freeBytes) >= minFreeBytes) return;

@@ -33,7 +33,7 @@ export function startTopic(context: ActorContext, deps: TopicsDependencies): Act
     // Only a limit that is set on the dead-letter topic itself may remove dead letters.
     const base = isDeadLetterTopic(name) ? DEFAULT_TOPIC_SETTINGS : deps.topicDefaults;
     const defaults = { ...base, ...(isOneQueue && { partitions: 1 }) };
-    const identity = { tenant, name, incarnation: clock.randomId(), createdAtMs: clock.now() };
+    const identity = { tenant, name, incarnation: clock.randomId(), createdAtMs: clock.wallMs() };
     const wanted = { ...identity, ...defaults, ...settings };
     if (!storage.broker) return wanted;
     return merge(await broker.openInBroker(context, wanted, settings), settings);

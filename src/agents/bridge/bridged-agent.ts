@@ -100,7 +100,7 @@ export class BridgedAgent {
       this.#owner,
       'SUBSCRIBE',
       inboxOf(this.agent.name),
-      clock.now(),
+      clock.wallMs(),
     );
     return cause && `the principal that set its url must register it again: ${cause}`;
   }
@@ -208,8 +208,8 @@ export class BridgedAgent {
     const { clock, logger } = this.#deps;
     const { tenant, name: agent } = this.agent;
     const { pauseReason } = this;
-    const expiresAtMs = this.#owner?.expiresAtMs ?? Infinity;
-    if (expiresAtMs > clock.now()) this.#expiry.ringBy(expiresAtMs);
+    const leftMs = (this.#owner?.expiresAtMs ?? Infinity) - clock.wallMs();
+    if (leftMs > 0) this.#expiry.ringBy(clock.now() + leftMs);
     if (this.#wasPaused === (pauseReason !== undefined)) return;
     this.#wasPaused = !this.#wasPaused;
     if (pauseReason)

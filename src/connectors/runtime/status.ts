@@ -46,7 +46,7 @@ export class StatusTracker {
   }
 
   warn(message: string): void {
-    this.#lastError = { message: message.slice(0, ERROR_LENGTH_MAX), atMs: clock.now() };
+    this.#lastError = { message: message.slice(0, ERROR_LENGTH_MAX), atMs: clock.wallMs() };
   }
 
   add(since: Counts): void {

@@ -51,7 +51,7 @@ export class WebhookSender implements RunningWebhook {
       deps.catalog.onDefinitionChange(context.tenant, context.id, listener);
     const reviewPause = () => {
       const now = current();
-      if (now && pauseFor(now, deps.acl(), clock.now()) !== now.pausedFor) context.poke();
+      if (now && pauseFor(now, deps.acl(), clock.wallMs()) !== now.pausedFor) context.poke();
     };
     this.#stopFollowing = callAll(onChange(reviewPause), deps.catalog.onRulesChange(reviewPause));
     this.#feed = new StreamFeed(
@@ -63,7 +63,9 @@ export class WebhookSender implements RunningWebhook {
         subscriptions: () => [current() ?? []].flat().filter(({ options }) => options.webhook),
         onChange,
         mayRead: (topic) =>
-          !deps.acl().whyRevoked(current()?.webhookSetBy ?? null, 'SUBSCRIBE', topic, clock.now()),
+          !deps
+            .acl()
+            .whyRevoked(current()?.webhookSetBy ?? null, 'SUBSCRIBE', topic, clock.wallMs()),
         limit: () => {
           const concurrency = current()?.options.webhook?.maxConcurrency ?? DEFAULT_CONCURRENCY;
           return this.#health.limit(concurrency, clock.now());
@@ -144,7 +146,7 @@ export class WebhookSender implements RunningWebhook {
   ): Promise<WebhookOutcome> {
     const { clock } = this.#context;
     const { timeoutMs = DEFAULT_TIMEOUT_MS } = webhook;
-    const timeMs = clock.now();
+    const [startMs, timeMs] = [clock.now(), clock.wallMs()];
     const { headers, body } = requestOf(webhook, { json: delivery.json, topic, id, timeMs });
     const request = {
       headers: { ...traceFields(delivery.trace), ...webhook.headers, ...headers },
@@ -155,7 +157,7 @@ export class WebhookSender implements RunningWebhook {
     };
     const owner = this.#subscription?.webhookSetBy ?? null;
     const right = { owner, action: 'SUBSCRIBE', resource: topic, atMs: timeMs } as const;
-    let urls = this.#roundRobin.next(urlsOf(webhook), timeMs);
+    let urls = this.#roundRobin.next(urlsOf(webhook), startMs);
     for (;;) {
       const url = urls.shift() ?? webhook.url;
       const outcome = await postWebhook(this.#deps, right, { ...request, url });
@@ -165,7 +167,7 @@ export class WebhookSender implements RunningWebhook {
       // A member may have unsubscribed meanwhile.
       const latest = this.#subscription?.options.webhook;
       urls = urls.filter((other) => latest && urlsOf(latest).includes(other));
-      if (!isDown || urls.length === 0 || clock.now() - timeMs > LEASE_MARGIN_MS / 2)
+      if (!isDown || urls.length === 0 || clock.now() - startMs > LEASE_MARGIN_MS / 2)
         return outcome;
     }
   }

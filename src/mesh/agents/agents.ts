@@ -71,7 +71,7 @@ export class Agents extends Operations {
     const { node, clock, bridge } = this.deps;
     const report = await node.ask(agentAddress(agent.tenant, agent.name), 'stats', null);
     if (agent.url !== null) return { ...report, agent, ...bridge.healthOf(agent) };
-    const isOnline = clock.now() - (report.seenAtMs ?? -Infinity) < OFFLINE_AFTER_MS;
+    const isOnline = clock.wallMs() - (report.seenAtMs ?? -Infinity) < OFFLINE_AFTER_MS;
     return { ...report, agent, isOnline };
   }
 }

@@ -91,7 +91,7 @@ export class Authenticator {
     // A JWT behind a ticket cannot be checked again, so only the ticket's own time vouches for it.
     const mayStay = isRecheck && (claims.credentialId !== null || claims.kind === 'anonymous');
     const untilMs = Math.min(claims.expiresAtMs, mayStay ? Infinity : claims.usableUntilMs);
-    if (clock.now() >= untilMs) throw invalidCredential('the ticket has expired');
+    if (clock.wallMs() >= untilMs) throw invalidCredential('the ticket has expired');
     return claims;
   }
 
@@ -116,7 +116,7 @@ export class Authenticator {
   #accept(found: Authenticated): Claims {
     const { tenant, principal, roles = [], scopes = [], expiresAtMs = Infinity } = found;
     if (!TENANT_NAME.test(tenant)) throw invalidCredential(`its tenant ${TENANT_NAME_RULE}`);
-    if (this.#deps.clock.now() >= expiresAtMs) throw invalidCredential('it has expired');
+    if (this.#deps.clock.wallMs() >= expiresAtMs) throw invalidCredential('it has expired');
     return {
       kind: 'principal',
       tenant,

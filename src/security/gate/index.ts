@@ -1,4 +1,5 @@
 import { ignore } from '../../lib/async.js';
+import { byWallTime } from '../../lib/clock.js';
 import { causeOf } from '../../lib/logger.js';
 import { agentOfTopic } from '../../model/agents/agent.js';
 import { isTransient, MeshError } from '../../model/errors.js';
@@ -156,8 +157,7 @@ export class Gate {
     };
     const { expiresAtMs } = context.authentication.claims;
     const expire = () => this.#withdraw(grant, invalidCredential('it has expired'));
-    const cancel =
-      expiresAtMs === Infinity ? ignore : clock.after(expiresAtMs - clock.now(), expire);
+    const cancel = expiresAtMs === Infinity ? ignore : byWallTime(clock, expiresAtMs, expire);
     this.#grants.set(grant, withdrawal);
     if (rulesVersion !== this.#rulesVersion) void this.#review(grant);
     return grant;
@@ -171,7 +171,7 @@ export class Gate {
     const operation = publish ? 'PUBLISH' : 'SUBSCRIBE';
     const isRead = !publish && clientId === undefined;
     await this.check(context, { operation, action: 'ticket', topic, clientId, isRead });
-    const usableUntilMs = Math.min(clock.now() + ttlMs, claims.expiresAtMs);
+    const usableUntilMs = Math.min(clock.wallMs() + ttlMs, claims.expiresAtMs);
     const text = writeTicket(await shared.ticketKey(), claims, { ticket, usableUntilMs });
     return { text, usableUntilMs };
   }
@@ -197,7 +197,7 @@ export class Gate {
     const { operation, events, clientId } = access;
     while (authentication.rulesVersion !== this.#rulesVersion)
       await this.#authenticateAgain(authentication);
-    if (clock.now() >= claims.expiresAtMs) throw invalidCredential('it has expired');
+    if (clock.wallMs() >= claims.expiresAtMs) throw invalidCredential('it has expired');
     const { signature } = this.settings;
     if (events && signature && !context.isOperator) checkSignatures(events, signature);
 
@@ -253,7 +253,7 @@ export class Gate {
       outcome: outcomeOf(decision),
     });
     if (!audit) return;
-    new Promise((resolve) => resolve(audit.record(toRecord(decision, clock.now())))).catch(
+    new Promise((resolve) => resolve(audit.record(toRecord(decision, clock.wallMs())))).catch(
       (error: unknown) => {
         meter.count('audit_records_lost', {});
         logger.debug({ cause: causeOf(error) }, 'an audit record was lost');

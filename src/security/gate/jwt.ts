@@ -28,7 +28,7 @@ export type VerifyJwt = (token: string) => Promise<Authenticated>;
 
 export async function createJwtVerifier(settings: JwtSettings, clock: Clock): Promise<VerifyJwt> {
   const { issuer, audience } = settings;
-  const getKey = await keySource(settings);
+  const getKey = await keySource(settings, clock);
   if (audience === undefined) {
     throw invalidConfig(
       "security.gate.jwt needs an audience, or the issuer's tokens for other services would get in too",
@@ -39,30 +39,31 @@ export async function createJwtVerifier(settings: JwtSettings, clock: Clock): Pr
   return async (token) => {
     const digest = hash('sha256', token);
     const known = cache.get(digest);
-    if (known && clock.now() < known.untilMs) return known.found;
+    const hasExpired = clock.wallMs() >= (known?.found.expiresAtMs ?? Infinity);
+    if (known && !hasExpired && clock.now() < known.untilMs) return known.found;
     const { payload } = await jwtVerify(token, getKey, {
       issuer,
       audience,
       requiredClaims: ['exp'],
-      currentDate: new Date(clock.now()),
+      currentDate: new Date(clock.wallMs()),
       clockTolerance: CLOCK_TOLERANCE_MS / 1000,
     }).catch(refuse);
     const found = identityIn(payload, settings);
     if (cache.size >= CACHED_MAX) cache.clear();
-    cache.set(digest, { found, untilMs: Math.min(found.expiresAtMs, clock.now() + CACHE_MS) });
+    cache.set(digest, { found, untilMs: clock.now() + CACHE_MS });
     return found;
   };
 }
 
 /** jose takes only those algorithms that fit the key, so a public key never serves as a secret. */
-async function keySource(settings: JwtSettings): Promise<JWTVerifyGetKey> {
+async function keySource(settings: JwtSettings, clock: Clock): Promise<JWTVerifyGetKey> {
   const { secret, publicKeyFile, jwksUrl } = settings;
   if ([secret, publicKeyFile, jwksUrl].filter(Boolean).length !== 1) {
     throw invalidConfig(
       'security.gate.jwt must have exactly one of secret, publicKeyFile and jwksUrl',
     );
   }
-  if (jwksUrl !== undefined) return remoteKeys(new URL(jwksUrl));
+  if (jwksUrl !== undefined) return remoteKeys(new URL(jwksUrl), clock);
   try {
     const key =
       publicKeyFile === undefined
@@ -77,15 +78,24 @@ async function keySource(settings: JwtSettings): Promise<JWTVerifyGetKey> {
 }
 
 /** An unreachable key server is the mesh's failure, and must not look like a bad token. */
-function remoteKeys(url: URL): JWTVerifyGetKey {
-  const keys = createRemoteJWKSet(url);
+function remoteKeys(url: URL, clock: Clock): JWTVerifyGetKey {
+  let keys = createRemoteJWKSet(url);
+  let leadMs = -Infinity;
+  // jose ages its keys by the wall clock. If that is set back, it would neither add nor drop any.
+  function currentKeys() {
+    const lead = clock.wallMs() - clock.now();
+    const isSetBack = lead < leadMs - CLOCK_TOLERANCE_MS;
+    if (isSetBack) keys = createRemoteJWKSet(url);
+    if (isSetBack || lead > leadMs) leadMs = lead;
+    return keys;
+  }
   const tokensFaults = [
     errors.JWKSNoMatchingKey,
     errors.JWKSMultipleMatchingKeys,
     errors.JOSENotSupported,
   ];
   return (...args) =>
-    keys(...args).catch((cause: unknown) => {
+    currentKeys()(...args).catch((cause: unknown) => {
       if (tokensFaults.some((fault) => cause instanceof fault)) throw cause;
       throw new MeshError(
         'UNAVAILABLE',

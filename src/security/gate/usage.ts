@@ -90,7 +90,7 @@ export class Usage {
   #drained(key: string, rate: number): { level: number } {
     const nowMs = this.#clock.now();
     const bucket = entryOf(this.#levels, key, () => ({ level: 0, atMs: nowMs }));
-    bucket.level = Math.max(0, bucket.level - (rate * Math.max(0, nowMs - bucket.atMs)) / 1000);
+    bucket.level = Math.max(0, bucket.level - (rate * (nowMs - bucket.atMs)) / 1000);
     bucket.atMs = nowMs;
     return bucket;
   }

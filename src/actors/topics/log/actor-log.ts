@@ -59,7 +59,7 @@ export class ActorLog implements PartitionLog {
     this.dedup.endTurn();
     if (this.#unsealed.length === 0) return undefined;
     const before = this.#extent;
-    const timeMs = Math.max(clock.now(), before.newestMs);
+    const timeMs = Math.max(clock.wallMs(), before.newestMs);
     let { endOffset } = before;
     const records = perRecord(this.#unsealed, ({ text }) => text.length).map((batches) => {
       const record = OpenRecord.of(endOffset, timeMs, batches);

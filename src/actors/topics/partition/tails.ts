@@ -45,7 +45,7 @@ export class Tails {
       if (this.#isAtEnd(read.offset) && read.deadlineMs > nowMs) {
         nextTurnAtMs = Math.min(nextTurnAtMs, read.deadlineMs);
       } else {
-        read.parked.answer({ ...(await this.#page(read, nowMs)), framing });
+        read.parked.answer({ ...(await this.#page(read)), framing });
         this.#reads.delete(read);
       }
     }
@@ -65,7 +65,8 @@ export class Tails {
     return isShared ? offset >= extent.endOffset : offset === extent.endOffset;
   }
 
-  async #page({ offset, matches }: ParkedRead, nowMs: number): Promise<TailPage> {
+  async #page({ offset, matches }: ParkedRead): Promise<TailPage> {
+    const wallMs = this.#context.clock.wallMs();
     const { firstOffset, endOffset } = this.#log.extent;
     if (offset >= endOffset)
       return { events: [], nextOffset: this.#isAtEnd(offset) ? offset : endOffset };
@@ -80,7 +81,7 @@ export class Tails {
     const wanted = events.filter(
       (event) =>
         event.note?.kind !== 'replay' &&
-        event.expiresAtMs >= nowMs &&
+        event.expiresAtMs >= wallMs &&
         (matches?.(event.attributes) ?? true),
     );
     const missed = this.#log.isDense ? nextOffset - offset - events.length : 0;

@@ -47,7 +47,7 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
       await this.#prepareFor(options);
       if (options.expireAfterIdleMs) this.#idleTimer.touch();
       const subscription = await this.#change((current) =>
-        withOptions(current, options, null, this.#context.clock.now()),
+        withOptions(current, options, null, this.#context.clock.wallMs()),
       );
       if (options.webhook) this.#webhook?.probeNow();
       return subscription;
@@ -89,7 +89,8 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
     }
     this.#webhook ??= this.#deps.startWebhook(this.#context);
     const expiresAtMs = subscription.webhookSetBy?.expiresAtMs ?? Infinity;
-    return { busy: true, nextTurnAtMs: expiresAtMs > clock.now() ? expiresAtMs : Infinity };
+    const leftMs = expiresAtMs - clock.wallMs();
+    return { busy: true, nextTurnAtMs: leftMs > 0 ? clock.now() + leftMs : Infinity };
   }
 
   dispose(): void {
@@ -130,7 +131,7 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
       subscription = await this.#change((current) => withWebhook(current, null));
       logger.warn(about, 'a webhook is removed, since all its members have unsubscribed');
     }
-    const pausedFor = pauseFor(subscription, this.#deps.acl(), clock.now());
+    const pausedFor = pauseFor(subscription, this.#deps.acl(), clock.wallMs());
     if (pausedFor === subscription.pausedFor) return;
     await this.#change((current) => ({ ...current, pausedFor }));
     if (pausedFor === null) logger.info(about, "a webhook's pause has ended");
@@ -150,9 +151,9 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
       const addsWebhook = options.webhook && !current.options.webhook;
       const base =
         addsWebhook && (await this.#membersOf(current)).length === 0
-          ? withOptions(current, { webhook: options.webhook }, subscribe.by, clock.now())
+          ? withOptions(current, { webhook: options.webhook }, subscribe.by, clock.wallMs())
           : current;
-      return subscribeAgain(base, subscribe, clock.now());
+      return subscribeAgain(base, subscribe, clock.wallMs());
     });
     const { incarnation } = subscription;
     await updateMeta(storage.meta, memberKey(tenant, id, clientId), memberFormat, (stored) => {
@@ -196,7 +197,7 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
       generation: 0,
       starts: await this.#locate(topic, from),
       pausedFor: null,
-      createdAtMs: clock.now(),
+      createdAtMs: clock.wallMs(),
       createdBy: by,
       isPrivate,
       options: merge(defaultsFor(options), { ...options, webhook }),

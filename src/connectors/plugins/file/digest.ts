@@ -62,7 +62,7 @@ export class ReadDigest {
   async isIntact(stats: BigIntStats, isLast: boolean): Promise<boolean> {
     const nowMs = clock.now();
     const length = this.end - this.start;
-    const earned = Math.max(0, nowMs - this.#budgetedAtMs) * BYTES_PER_MS;
+    const earned = (nowMs - this.#budgetedAtMs) * BYTES_PER_MS;
     this.#budget = Math.min(this.#budget + earned, STEP_BYTES + length);
     this.#budgetedAtMs = nowMs;
 
@@ -94,8 +94,7 @@ export class ReadDigest {
   }
 
   #planRecheck(): void {
-    const nowMs = clock.now();
-    const isFresh = Math.abs(nowMs - Number(this.#seen.ctimeMs)) < TICK_MS_MAX;
-    this.#recheckAtMs = isFresh ? nowMs + TICK_MS_MAX : Infinity;
+    const isFresh = Math.abs(clock.wallMs() - Number(this.#seen.ctimeMs)) < TICK_MS_MAX;
+    this.#recheckAtMs = isFresh ? clock.now() + TICK_MS_MAX : Infinity;
   }
 }

@@ -1,5 +1,5 @@
 import { basename } from 'node:path';
-import { sleep, systemClock as clock } from '../../../lib/clock.js';
+import { sleep, systemClock as clock, toSteadyMs } from '../../../lib/clock.js';
 import type { SourceBatch, SourceContext, SourceRecord } from '../../index.js';
 import { BATCH_RECORDS_MAX } from '../common/batch-size.js';
 import { beforeNulLine, wholeLinesIn } from '../common/lines.js';
@@ -242,8 +242,10 @@ export class RowReader {
 
   #isSettled(): boolean {
     const { version, modifiedMs } = this.#file;
-    if (version !== this.#idleState.version)
-      this.#idleState = { version, sinceMs: Math.min(modifiedMs, clock.now()), isReported: false };
+    if (version !== this.#idleState.version) {
+      const sinceMs = Math.min(toSteadyMs(clock, modifiedMs), clock.now());
+      this.#idleState = { version, sinceMs, isReported: false };
+    }
     return clock.now() - this.#idleState.sinceMs >= this.#config.settleMs;
   }
 

@@ -1,5 +1,6 @@
 import type { Socket } from 'node:net';
 import { deferred, ignore } from '../../../lib/async.js';
+import { systemClock as clock } from '../../../lib/clock.js';
 import { type Reservation, type ReceiveBudget, SMALL_BYTES } from '../../receive-budget.js';
 import type { AdapterFailure, Fault } from '../common/dependencies.js';
 import type { FrameBody } from './bodies.js';
@@ -23,7 +24,7 @@ export class FrameSocket {
   readonly #reservation: Reservation;
   #drained = deferred();
   #unsentAnswerBytes = 0;
-  lastHeardMs = Date.now();
+  lastHeardMs = clock.now();
 
   constructor(socket: Socket, receiveBudget: ReceiveBudget) {
     this.#socket = socket;
@@ -53,7 +54,7 @@ export class FrameSocket {
    */
   async *packets(): AsyncGenerator<Iterable<TcpFrame>> {
     for await (const chunk of this.#socket.iterator({ destroyOnReturn: false })) {
-      this.lastHeardMs = Date.now();
+      this.lastHeardMs = clock.now();
       yield this.#reader.read(chunk as Buffer);
       const { heldBytes } = this.#reader;
       this.#reservation.resize(heldBytes > SMALL_BYTES && !this.#socket.destroyed ? heldBytes : 0);

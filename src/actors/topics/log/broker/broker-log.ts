@@ -243,7 +243,7 @@ export class BrokerLog implements PartitionLog {
     { recordBytesMax, needsKeys }: BrokerClaim,
     events: readonly NotedEvent[],
   ): UnsealedEvent[] {
-    const nowMs = Math.floor(this.#context.clock.now());
+    const nowMs = Math.floor(this.#context.clock.wallMs());
     return events.map((event) => {
       const record = toRecord(event, nowMs);
       if (sizeOf(record) > recordBytesMax)
@@ -311,7 +311,7 @@ export class BrokerLog implements PartitionLog {
     if (!this.#isTrimmed) return;
     const shownEnd = await this.#askExtent();
     const oldest = await this.#broker.seek(this.#place, 0);
-    const unshownMs = shownEnd < this.#extent.endOffset ? this.#context.clock.now() : Infinity;
+    const unshownMs = shownEnd < this.#extent.endOffset ? this.#context.clock.wallMs() : Infinity;
     this.#searchedEnd = shownEnd;
     this.#extent = { ...this.#extent, oldestMs: oldest?.timeMs ?? unshownMs };
   }

@@ -73,7 +73,7 @@ export class DedupWindow implements WindowUpkeep {
   /** Finds the window of a log that an earlier release wrote, by the times of its records. */
   async adopt(): Promise<void> {
     if (this.#marks.isStored || this.#log.extent.endOffset === 0) return;
-    const sinceMs = this.#context.clock.now() - this.#deps.limits.retryWindowMs;
+    const sinceMs = this.#context.clock.wallMs() - this.#deps.limits.retryWindowMs;
     const recent = await this.#log.locate(sinceMs);
     const { endOffset } = this.#log.extent;
     if (recent < endOffset) this.#marks.mark(Math.max(recent, endOffset - SEARCH_OFFSETS_MAX));
