@@ -21,6 +21,7 @@ import {
   Outbox,
   type PostMessages,
 } from './mail.js';
+import type { WakeTimes } from './wake-times.js';
 
 const POST_RETRY_MS = 1000;
 const NO_STATE: StoredState = { entries: [], wakeAtMs: Infinity };
@@ -36,6 +37,7 @@ export interface ActivationOptions {
   readonly kind: ActorKind;
   readonly fence: Fence;
   readonly deps: ActorDependencies;
+  readonly wakeTimes: WakeTimes;
   readonly post: PostMessages;
   readonly poke: () => void;
 }
@@ -58,7 +60,8 @@ export class Activation {
   readonly #outbox: Outbox;
   #actor: SomeActor = { handlers: {} };
   #lastTurn: TurnEnd = {};
-  #storedWakeAtMs: number;
+  /** Its entry in the wake index. */
+  #wakeEntry: number;
   #mustWrite = false;
   #ended = false;
 
@@ -79,7 +82,7 @@ export class Activation {
     this.#options = options;
     this.#state = new ActorState(stored.entries);
     this.#outbox = new Outbox(this.#state);
-    this.#storedWakeAtMs = stored.wakeAtMs;
+    this.#wakeEntry = stored.wakeAtMs;
   }
 
   static async start(options: ActivationOptions): Promise<Activation> {
@@ -110,11 +113,11 @@ export class Activation {
 
   /** Puts an idle actor away, and resolves to when it must be woken. */
   async passivate(): Promise<number> {
-    const { kind, fence, deps } = this.#options;
+    const { kind, fence, deps, wakeTimes } = this.#options;
     await this.#actor.beforePassivation?.();
     const wakeAtMs = this.#wakeAtMs;
     if (!this.#state.isEmpty || wakeAtMs !== Infinity) {
-      await this.#write(this.#takeChange(wakeAtMs));
+      await this.#write(this.#takeChange(wakeTimes.moved(this.#wakeEntry, wakeAtMs)));
     } else if (kind.keepsState) {
       await deps.storage.state.forget(fence);
     }
@@ -156,8 +159,7 @@ export class Activation {
     const answers = [...this.#parkedAnswers.splice(0), ...this.#answers.splice(0)];
     const unsent = this.#outbox.hasUnsent && !this.#posting ? this.#outbox.unsent() : [];
 
-    // The index may say "too early", which costs a needless start, but never "too late".
-    const change = this.#takeChange(Math.min(this.#wakeAtMs, this.#storedWakeAtMs));
+    const change = this.#takeChange(this.#entryBy(this.#wakeAtMs));
     await (this.#lastTurn.commit ? this.#lastTurn.commit(change) : this.#write(change));
 
     for (const release of answers) release();
@@ -169,12 +171,18 @@ export class Activation {
     message.reply.resolve(answer);
   }
 
-  #takeChange(wakeAtMs: number): StateChange | undefined {
+  /** The index may say "too early", which costs a needless start, but never "too late". */
+  #entryBy(atMs: number): number {
+    const { wakeTimes } = this.#options;
+    return wakeTimes.isLate(this.#wakeEntry, atMs) ? wakeTimes.toEntry(atMs) : this.#wakeEntry;
+  }
+
+  #takeChange(entry: number): StateChange | undefined {
     const change = this.#state.takeChange();
-    if (wakeAtMs === this.#storedWakeAtMs && !this.#mustWrite) return change;
+    if (entry === this.#wakeEntry && !this.#mustWrite) return change;
     this.#mustWrite = false;
-    this.#storedWakeAtMs = wakeAtMs;
-    return { puts: [], deletes: [], ...change, wakeAtMs };
+    this.#wakeEntry = entry;
+    return { puts: [], deletes: [], ...change, wakeAtMs: entry };
   }
 
   async #write(change: StateChange | undefined): Promise<void> {
@@ -228,9 +236,10 @@ export class Activation {
       proveOwnership: () => void (this.#mustWrite = true),
       writeAhead: (puts) => this.#write({ puts, deletes: [] }),
       wakeBy: async (atMs) => {
-        if (atMs >= this.#storedWakeAtMs) return;
-        await this.#write({ puts: [], deletes: [], wakeAtMs: atMs });
-        this.#storedWakeAtMs = atMs;
+        const entry = this.#entryBy(atMs);
+        if (entry === this.#wakeEntry) return;
+        await this.#write({ puts: [], deletes: [], wakeAtMs: entry });
+        this.#wakeEntry = entry;
       },
       mail: (target, body) => this.#outbox.add(target, body, () => deps.clock.randomId()),
       mailRepeatable: (target, body) => this.#outbox.add(target, body, () => NO_SENDER),

@@ -64,6 +64,7 @@ export interface ActorContext extends ActorDependencies {
   acceptMessages<T extends SenderSequence>(messages: readonly T[]): T[];
 }
 
+/** Its times are on the steady clock. */
 export interface TurnEnd {
   /** When the actor wants its next turn, while it stays active. */
   readonly nextTurnAtMs?: number;

@@ -9,6 +9,7 @@ import type { ActorKind, ActorDependencies } from './actor.js';
 import { parseAddress } from './address.js';
 import { Cell, moved } from './cell.js';
 import type { PostMessages } from './mail.js';
+import { WakeTimes } from './wake-times.js';
 
 /** Actors of one shard that are woken at a time, so that a new owner is not swamped. */
 const WAKE_PAGE = 16;
@@ -34,6 +35,7 @@ export class Shard {
   readonly #options: ShardOptions;
   readonly #cells = new Map<string, Cell>();
   readonly #alarm: Alarm;
+  readonly #wakeTimes: WakeTimes;
   #closed = false;
   #admits: (actor: string) => boolean = () => true;
 
@@ -41,6 +43,7 @@ export class Shard {
     this.#shard = shard;
     this.#epoch = epoch;
     this.#options = options;
+    this.#wakeTimes = new WakeTimes(options.deps.clock, epoch);
     this.#alarm = new Alarm(options.deps.clock, () => void this.#wakeDueActors());
     this.#expectWake(0);
   }
@@ -80,6 +83,7 @@ export class Shard {
       ...this.#options,
       kind,
       fence: { actor, shard: this.#shard, epoch: this.#epoch },
+      wakeTimes: this.#wakeTimes,
       expectWake: (atMs) => this.#expectWake(atMs),
       onVacated: () => this.#cells.delete(actor),
       onFenced: () => onFenced(this.#shard, this.#epoch),
@@ -106,17 +110,19 @@ export class Shard {
       for (let after: Wake | undefined; ;) {
         const page = await storage.state.wakes(this.#shard, WAKE_PAGE, after);
         if (this.#closed) return;
-        const due = page.filter(({ atMs }) => atMs <= clock.now());
-        // A kind that only a newer version knows must not keep the others asleep.
-        const cells = due.flatMap(({ actor }) => (this.#kindOf(actor) ? this.#cellOf(actor) : []));
-        for (const cell of cells) cell.poke();
-        if (due.length < WAKE_PAGE) {
-          this.#expectWake(page[due.length]?.atMs ?? Infinity);
-          return;
+        const cells: Cell[] = [];
+        for (const wake of page) {
+          const dueAtMs = this.#wakeTimes.dueAtMs(wake.atMs);
+          const isDue = dueAtMs <= clock.now();
+          if (!isDue) this.#expectWake(dueAtMs);
+          // A kind that only a newer version knows must not keep the others asleep.
+          else if (this.#kindOf(wake.actor)) cells.push(this.#cellOf(wake.actor));
+          after = isDue ? wake : this.#wakeTimes.skipFrom(wake);
         }
+        for (const cell of cells) cell.poke();
+        if (page.length < WAKE_PAGE || !after) return;
         const settled = Promise.all(cells.map(async (cell) => cell.settled));
         await settlesWithin(clock, WAKE_PAGE_WAIT_MS, settled);
-        after = page.at(-1);
       }
     } catch (error) {
       const level = hasCode(error, ...UNREADABLE) ? 'error' : 'debug';

@@ -4,6 +4,7 @@ import { defineFormat } from '../../storage/ports/format.js';
 import type { LogRecord } from '../../storage/ports/index.js';
 import { readFrom } from '../../storage/ports/log-read.js';
 import type { Actor, ActorContext, TurnEnd } from '../runtime/actor.js';
+import { ActorClock } from '../runtime/actor-clock.js';
 import { agentKey, type AgentProtocol, type TaskIndexEntry } from './protocol.js';
 import { TaskIndex } from './task-index.js';
 
@@ -27,8 +28,9 @@ const entriesFormat = defineFormat<TaskIndexEntry[]>("entries of an agent's inde
  * without tasks, it keeps nothing.
  */
 export async function startAgent(context: ActorContext): Promise<Actor<AgentProtocol>> {
-  const { tenant, id, clock, storage, state, fence } = context;
+  const { tenant, id, storage, state, fence } = context;
   let { firstOffset, endOffset, newestMs } = await storage.log.claim(fence);
+  const clock = new ActorClock(context);
   let snapshotOffset = state.get(SNAPSHOT_KEY, snapshotFormat) ?? 0;
   // The log is removed in a write of its own, so a crash can leave the state behind.
   if (snapshotOffset > endOffset) state.set(SNAPSHOT_KEY, snapshotFormat, (snapshotOffset = 0));
@@ -48,6 +50,7 @@ export async function startAgent(context: ActorContext): Promise<Actor<AgentProt
   function seen(): void {
     if (seenAtMs !== null && clock.now() - seenAtMs < SEEN_STEP_MS) return;
     state.set(SEEN_KEY, seenFormat, (seenAtMs = clock.now()));
+    clock.store();
   }
 
   function sweep(): void {
@@ -55,7 +58,8 @@ export async function startAgent(context: ActorContext): Promise<Actor<AgentProt
   }
 
   function toRecords(entries: readonly TaskIndexEntry[]): LogRecord[] {
-    newestMs = Math.max(newestMs, clock.now());
+    newestMs = Math.max(newestMs, context.clock.wallMs());
+    clock.store();
     return range(Math.ceil(entries.length / RECORD_ENTRIES)).map((at) => {
       const own = entries.slice(at * RECORD_ENTRIES, (at + 1) * RECORD_ENTRIES);
       const offsets = { firstOffset: endOffset, endOffset: (endOffset += own.length) };
@@ -65,7 +69,8 @@ export async function startAgent(context: ActorContext): Promise<Actor<AgentProt
 
   return {
     handlers: {
-      note(entry) {
+      note(noted) {
+        const entry = { ...noted, expiresAtMs: clock.fromWallMs(noted.expiresAtMs) };
         if (index.note(entry)) unwritten.push(entry);
         if (entry.state === 'working' || entry.state === 'completed') seen();
       },
@@ -80,7 +85,12 @@ export async function startAgent(context: ActorContext): Promise<Actor<AgentProt
       },
       // Passivation clears the agent away. The wake index ensures that it comes, also after a crash.
       deleted: () => context.wakeBy(0),
-      stats: () => ({ seenAtMs, openTasks: index.open, tasks: index.size, load }),
+      stats: () => ({
+        seenAtMs: seenAtMs === null ? null : clock.toWallMs(seenAtMs),
+        openTasks: index.open,
+        tasks: index.size,
+        load,
+      }),
     },
     async beginTurn() {
       if (clock.now() >= Math.min(sweptAtMs + SWEEP_INTERVAL_MS, index.mayBeEmptyAtMs)) sweep();
@@ -92,7 +102,7 @@ export async function startAgent(context: ActorContext): Promise<Actor<AgentProt
         state.set(SNAPSHOT_KEY, snapshotFormat, (snapshotOffset = endOffset));
         unwritten = index.entries();
       }
-      const wakeAtMs = index.mayBeEmptyAtMs;
+      const wakeAtMs = clock.toSteadyMs(index.mayBeEmptyAtMs);
       if (unwritten.length === 0) return { wakeAtMs };
       const records = toRecords(unwritten.splice(0));
       return { wakeAtMs, commit: (change) => storage.log.append(fence, records, change) };

@@ -4,6 +4,7 @@ import { MeshError } from '../../model/errors.js';
 import { defineFormat } from '../../storage/ports/format.js';
 import type { ActorContext } from '../runtime/actor.js';
 import { agentAddress } from './protocol.js';
+import { changedAtMs } from './rules.js';
 import { lengthOf, type TaskSettings } from './settings.js';
 import type { TaskLog } from './task-log.js';
 
@@ -37,10 +38,11 @@ export class TaskListing {
   async catchUp(): Promise<void> {
     if (!this.#isBehind) return;
     const { ask, tenant } = this.#context;
-    const { agent, state, updatedAtMs, deadlineAtMs } = this.#log.record;
+    const { record, clock } = this.#log;
+    const { agent, state, deadlineAtMs } = record;
     const sequence = this.#sequence;
-    const expiresAtMs =
-      (isFinal(state) ? updatedAtMs : deadlineAtMs) + lengthOf(this.#settings, 'retentionMs');
+    const endsAtMs = clock.toWallMs(isFinal(state) ? changedAtMs(record) : deadlineAtMs);
+    const expiresAtMs = endsAtMs + lengthOf(this.#settings, 'retentionMs');
     const entry = { ...this.#log.summary, sequence, expiresAtMs };
     await ask(agentAddress(tenant, agent), 'note', entry).catch((error: unknown) => {
       throw new MeshError('UNAVAILABLE', `the task cannot be listed: ${messageOf(error)}`);

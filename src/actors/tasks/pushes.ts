@@ -46,6 +46,7 @@ interface PushProgress {
   readonly tooLarge: number;
   /** The sum of the pauses after them, so that the mesh's own downtime does not count. */
   readonly waitedMs: number;
+  /** By the task's clock. */
   readonly dueAtMs: number;
 }
 
@@ -92,13 +93,13 @@ export class TaskPushes {
 
   /** What is due counts too: it is sent after the turn, and passivation would cut it off. */
   get isBusy(): boolean {
-    const nowMs = this.#context.clock.now();
+    const nowMs = this.#log.clock.now();
     return this.#underWay.size > 0 || this.#behind().some(({ dueAtMs }) => dueAtMs <= nowMs);
   }
 
   /** A post that is about to be sent is due again after its time-out, in case this actor crashes. */
   get dueAtMs(): number {
-    const nowMs = this.#context.clock.now();
+    const nowMs = this.#log.clock.now();
     return Math.min(
       ...this.#behind().map(({ dueAtMs }) => (dueAtMs > nowMs ? dueAtMs : nowMs + TIMEOUT_MS)),
     );
@@ -139,9 +140,9 @@ export class TaskPushes {
 
   /** Call it once the turn has committed. */
   sendDue(): void {
-    const { clock, logger, fence } = this.#context;
+    const { logger, fence } = this.#context;
     for (const push of this.#behind()) {
-      if (push.dueAtMs > clock.now() || this.#underWay.has(push.config.id)) continue;
+      if (push.dueAtMs > this.#log.clock.now() || this.#underWay.has(push.config.id)) continue;
       this.#underWay.add(push.config.id);
       void this.#send(push)
         .catch((error: unknown): WebhookOutcome => {
@@ -169,10 +170,11 @@ export class TaskPushes {
   #store(push: PushProgress): void {
     this.#pushes.set(push.config.id, push);
     this.#context.state.set(PUSH_KEYS + push.config.id, pushFormat, push);
+    this.#log.clock.store();
   }
 
   #note(push: PushProgress, outcome: WebhookOutcome): void {
-    const { clock, logger, meter, tenant } = this.#context;
+    const { logger, meter, tenant } = this.#context;
     if (outcome.kind === 'delivered') return this.#noteDelivered(push);
     const { reason } = outcome;
     const { length } = this.#log.updates;
@@ -194,14 +196,14 @@ export class TaskPushes {
     const leastMs = Math.max(BACKOFF.backoffMs, Math.round(push.waitedMs * OUTAGE_SHARE));
     const pauseMs = Math.min(RETRY_DELAY_MS_MAX, Math.max(leastMs, wantedMs));
     const tried = { failures: push.failures + 1, tooLarge, waitedMs: push.waitedMs + pauseMs };
-    this.#store({ ...push, ...tried, error: reason, dueAtMs: clock.now() + pauseMs });
+    this.#store({ ...push, ...tried, error: reason, dueAtMs: this.#log.clock.now() + pauseMs });
   }
 
   #noteDelivered(push: PushProgress): void {
     const next = this.#movedOn(push);
     this.#store(push.dropped > 0 ? next : { ...next, error: undefined });
     if (next.dropped > 0 || next.sent < this.#log.updates.length) return;
-    this.#log.noteRead(this.#context.clock.now());
+    this.#log.noteRead();
     this.#log.storeRead();
   }
 

@@ -16,6 +16,7 @@ const UPDATE_OVERHEAD_BYTES = 128;
 /** Room beyond the limit for an update that ends a task, so that a full one can still end. */
 const LAST_UPDATE_BYTES = 4096;
 
+/** The times of its summary are times of day. Its others are on the task's own clock. */
 export interface TaskRecord extends TaskSummary {
   readonly epoch: number;
   /** How often the present turn has been dispatched. */
@@ -27,6 +28,8 @@ export interface TaskRecord extends TaskSummary {
   readonly deadlineAtMs: number;
   /** Nobody chose the deadline, so it does not count the wait for an agent. */
   readonly hasDefaultDeadline: boolean;
+  /** When its state last changed. A record of an earlier release has only `updatedAtMs`. */
+  readonly changedAtMs?: number;
   readonly bytes: number;
   readonly trace: Trace | null;
   readonly memo: string | null;
@@ -43,13 +46,15 @@ export interface Transition {
 }
 
 export interface TaskEnv {
+  /** By the task's own clock. */
   readonly nowMs: number;
+  readonly wallMs: number;
   readonly settings: TaskSettings;
 }
 
 export function begin(id: string, send: CallerMessage, env: TaskEnv): Transition {
   const { agent, caller, contextId, parentTaskId } = send;
-  const blank = { epoch: 0, bytes: 0, memo: null, createdAtMs: env.nowMs };
+  const blank = { epoch: 0, bytes: 0, memo: null, createdAtMs: env.wallMs };
   // A task that was given no context is the first of its own.
   const identity = { id, agent, caller, contextId: contextId ?? id, parentTaskId };
   return turn({ ...blank, ...identity }, send, env);
@@ -145,8 +150,8 @@ export function release(
  * Each wait is as long as the task is old, so that the copies stay few.
  */
 function keepWaiting(record: TaskRecord, env: TaskEnv): Transition {
-  const { nowMs } = env;
-  const deadlineAtMs = nowMs + Math.max(DEFAULT_LIMITS_MS.deadlineMs, nowMs - record.createdAtMs);
+  const { nowMs, wallMs } = env;
+  const deadlineAtMs = nowMs + Math.max(DEFAULT_LIMITS_MS.deadlineMs, wallMs - record.createdAtMs);
   const changes = [{ state: 'submitted', json: '{}' } as const];
   return { ...applied({ ...record, deadlineAtMs }, changes, env), dispatch: 'turn' };
 }
@@ -161,16 +166,20 @@ export function dueAtMs(record: TaskRecord): number {
   return Math.min(record.deadlineAtMs, record.leaseUntilMs ?? Infinity);
 }
 
+export function changedAtMs(record: TaskRecord): number {
+  return record.changedAtMs ?? record.updatedAtMs;
+}
+
 /** For a task that has ended. By default it waits until its caller has had the result. */
 export function keptUntilMs(
   record: TaskRecord,
   { readAtMs, isPushing }: { readAtMs: number | null; isPushing: boolean },
   settings: TaskSettings,
 ): number {
-  if (settings.retentionMs !== 'default') return record.updatedAtMs + settings.retentionMs;
+  if (settings.retentionMs !== 'default') return changedAtMs(record) + settings.retentionMs;
   if (isPushing) return Infinity;
   return readAtMs === null
-    ? record.updatedAtMs + UNREAD_RESULT_MS
+    ? changedAtMs(record) + UNREAD_RESULT_MS
     : readAtMs + DEFAULT_LIMITS_MS.retentionMs;
 }
 
@@ -182,9 +191,9 @@ function turn(
   { json, timeouts, trace }: CallerMessage,
   env: TaskEnv,
 ): Transition {
-  const { nowMs } = env;
+  const { nowMs, wallMs } = env;
   const changes = [{ state: 'submitted', json } as const];
-  const fresh = { state: 'submitted' as TaskState, updatedAtMs: nowMs, dispatches: 1, trace };
+  const fresh = { state: 'submitted' as TaskState, updatedAtMs: wallMs, dispatches: 1, trace };
   const times = {
     leaseMs: timeouts.leaseMs,
     deadlineAtMs: nowMs + lengthOf(timeouts, 'deadlineMs'),
@@ -213,16 +222,16 @@ function withNewEpoch(record: Omit<TaskRecord, 'leaseUntilMs' | 'instance'>): Ta
 function applied(
   record: TaskRecord,
   changes: readonly PackedChange[],
-  { nowMs }: TaskEnv,
+  { nowMs, wallMs }: TaskEnv,
 ): Transition {
   const state = changes.findLast((change) => change.state)?.state;
   const added = sum(changes, ({ json }) => Buffer.byteLength(json) + UPDATE_OVERHEAD_BYTES);
   const next = {
     ...record,
-    ...(state && { state, updatedAtMs: nowMs }),
+    ...(state && { state, updatedAtMs: wallMs, changedAtMs: nowMs }),
     bytes: record.bytes + added,
   };
-  return { record: next, changes, atMs: nowMs };
+  return { record: next, changes, atMs: wallMs };
 }
 
 function checkSize({ bytes }: TaskRecord, { settings }: TaskEnv, allowance: number): void {

@@ -2,6 +2,7 @@ import { sum } from '../../lib/collections.js';
 import { MeshError } from '../../model/errors.js';
 import { defineFormat } from '../../storage/ports/format.js';
 import type { Actor, ActorContext } from '../runtime/actor.js';
+import { ActorClock } from '../runtime/actor-clock.js';
 import { type Address, addressOf } from '../runtime/address.js';
 import { Waiters } from '../runtime/waiters.js';
 import { lengthOf, type TaskSettings, UNREAD_CHECK_MS } from './settings.js';
@@ -68,7 +69,8 @@ export function startSession(
 ): Actor<SessionProtocol> {
   const { maxBytes } = settings;
   const sessionIdleMs = lengthOf(settings, 'sessionIdleMs');
-  const { state, clock } = context;
+  const { state } = context;
+  const clock = new ActorClock(context);
   const watchers = new Waiters(context);
   let record = state.get(RECORD_KEY, recordFormat);
   let chunks = state
@@ -96,6 +98,7 @@ export function startSession(
   function keep(kept: Omit<SessionRecord, 'expiresAtMs'>, busyMs = 0): void {
     const expiresAtMs = Math.max(record?.expiresAtMs ?? 0, clock.now() + busyMs + sessionIdleMs);
     state.set(RECORD_KEY, recordFormat, (record = { ...kept, expiresAtMs }));
+    clock.store();
   }
 
   function remove(): void {
@@ -151,7 +154,9 @@ export function startSession(
     },
     endTurn: () => ({
       nextTurnAtMs: watchers.serve(),
-      wakeAtMs: waitsForReader() ? clock.now() + UNREAD_CHECK_MS : record?.expiresAtMs,
+      wakeAtMs:
+        record &&
+        clock.toSteadyMs(waitsForReader() ? clock.now() + UNREAD_CHECK_MS : record.expiresAtMs),
     }),
   };
 }

@@ -2,6 +2,8 @@ import type { Message } from '../../model/agents/a2a.js';
 import { isFinal, type TaskSummary } from '../../model/agents/task.js';
 import { MeshError } from '../../model/errors.js';
 import { defineFormat } from '../../storage/ports/format.js';
+import type { ActorContext } from '../runtime/actor.js';
+import { ActorClock } from '../runtime/actor-clock.js';
 import type { ActorState } from '../runtime/actor-state.js';
 import { type PackedUpdate, type PackedView, unpackUpdate } from './protocol.js';
 import type { Transition, TaskRecord } from './rules.js';
@@ -27,12 +29,16 @@ export function taskNotFound(): MeshError {
 
 /** A task's record and its updates, as they are in its actor's state. */
 export class TaskLog {
+  /** The clock of the task's deadlines. */
+  readonly clock: ActorClock;
   readonly #state: ActorState;
   #record: TaskRecord | undefined;
   #updates: PackedUpdate[];
   #readAtMs: number | null;
 
-  constructor(state: ActorState) {
+  constructor(context: ActorContext) {
+    const { state } = context;
+    this.clock = new ActorClock(context);
     this.#state = state;
     this.#record = state.get(RECORD_KEY, recordFormat);
     this.#readAtMs = state.get(READ_KEY, readFormat) ?? null;
@@ -83,13 +89,14 @@ export class TaskLog {
   }
 
   /** In memory, until `storeRead`. If a crash loses it, the task is only kept longer. */
-  noteRead(nowMs: number): void {
-    if (this.#record && isFinal(this.#record.state)) this.#readAtMs ??= nowMs;
+  noteRead(): void {
+    if (this.#record && isFinal(this.#record.state)) this.#readAtMs ??= this.clock.now();
   }
 
   storeRead(): void {
-    if (this.#readAtMs !== null && this.#state.get(READ_KEY, readFormat) === undefined)
-      this.#state.set(READ_KEY, readFormat, this.#readAtMs);
+    if (this.#readAtMs === null || this.#state.get(READ_KEY, readFormat) !== undefined) return;
+    this.#state.set(READ_KEY, readFormat, this.#readAtMs);
+    this.clock.store();
   }
 
   findKey(start: string): string | undefined {
@@ -99,6 +106,7 @@ export class TaskLog {
   apply({ record, changes, atMs }: Transition, key: string | null): void {
     this.#record = record;
     this.#state.set(RECORD_KEY, recordFormat, record);
+    this.clock.store();
     for (const change of changes) {
       const sequence = this.#updates.length + 1;
       const update = { ...change, sequence, atMs, epoch: record.epoch, key };

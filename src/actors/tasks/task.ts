@@ -31,7 +31,7 @@ export class TaskActor implements Actor<TaskProtocol> {
     const { settings } = deps;
     this.#context = context;
     this.#settings = settings;
-    this.#log = new TaskLog(context.state);
+    this.#log = new TaskLog(context);
     this.#listing = new TaskListing(context, this.#log, settings);
     this.#pushes = new TaskPushes(context, this.#log, deps);
     this.#waiters = new Waiters(context);
@@ -43,12 +43,12 @@ export class TaskActor implements Actor<TaskProtocol> {
     read: (by) =>
       this.#asOwner(() => {
         const { view } = this.#log;
-        if (by?.caller === view.caller) this.#log.noteRead(this.#env.nowMs);
+        if (by?.caller === view.caller) this.#log.noteRead();
         this.#log.storeRead();
         const pushes = this.#pushes.reports;
         return pushes.length > 0 ? { ...view, pushes } : view;
       }),
-    noteRead: () => this.#log.noteRead(this.#env.nowMs),
+    noteRead: () => this.#log.noteRead(),
     watch: ({ after, waitMs }) => {
       if (!this.#log.exists) throw taskNotFound();
       return this.#waiters.park(
@@ -111,10 +111,11 @@ export class TaskActor implements Actor<TaskProtocol> {
     const { storage, fence } = this.#context;
     const nextTurnAtMs = this.#waiters.serve();
     if (!this.#log.exists) return { nextTurnAtMs };
-    const { record } = this.#log;
+    const { record, clock } = this.#log;
+    const dueAtMs = clock.toSteadyMs(Math.min(this.#dueAtMs, this.#pushes.dueAtMs));
     return {
       nextTurnAtMs,
-      wakeAtMs: Math.min(this.#dueAtMs, this.#listing.dueAtMs, this.#pushes.dueAtMs),
+      wakeAtMs: Math.min(dueAtMs, this.#listing.dueAtMs),
       // Each start reads all the updates, so a task that is being worked on stays.
       busy: record.state === 'working' || this.#pushes.isBusy,
       commit: async (change) => {
@@ -136,7 +137,11 @@ export class TaskActor implements Actor<TaskProtocol> {
   }
 
   get #env(): rules.TaskEnv {
-    return { nowMs: this.#context.clock.now(), settings: this.#settings };
+    return {
+      nowMs: this.#log.clock.now(),
+      wallMs: this.#context.clock.wallMs(),
+      settings: this.#settings,
+    };
   }
 
   get #keptUntilMs(): number {

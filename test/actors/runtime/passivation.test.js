@@ -1,8 +1,10 @@
 import t from 'tap';
 import { shardOf } from '../../../dist/src/actors/runtime/address.js';
+import { systemClock as clock } from '../../../dist/src/lib/clock.js';
 import { eventually } from '../../support/wait.js';
 import { actor, outcomeOf, startNode } from './support.js';
 
+const DAY_MS = 86_400_000;
 const { ask, gate, read, storage, logged, untilLogged } = await startNode(t);
 
 async function wakeOf(address) {
@@ -51,11 +53,11 @@ t.test('a message that arrives during passivation starts the actor again', async
 
 t.test('a wake is stored with the turn that asks for it, and gone once it is served', async (t) => {
   const journal = actor({ kind: 'brief' });
-  const farMs = Date.now() + 3_600_000;
+  const farMs = clock.now() + DAY_MS;
   await ask(journal, 'remind', farMs);
-  t.equal(await wakeOf(journal), farMs);
+  t.ok(Math.abs((await wakeOf(journal)) - farMs) < 1000);
 
-  const soonMs = Date.now() + 500;
+  const soonMs = clock.now() + 500;
   await ask(journal, 'remind', soonMs);
   await untilLogged('reminded', journal);
   t.ok(logged('reminded', journal)[0].atMs >= soonMs);
@@ -66,32 +68,35 @@ t.test('a wake is stored with the turn that asks for it, and gone once it is ser
 for (const fault of ['throw', 'exit']) {
   t.test(`a wake outlives its actor's ${fault}`, async (t) => {
     const journal = actor();
-    await ask(journal, 'remind', Date.now() + 500);
+    await ask(journal, 'remind', clock.now() + 500);
     t.not(await outcomeOf(ask(journal, 'note', fault)), 'answered');
     await untilLogged('reminded', journal);
   });
 }
 
-t.test('after a restart, due actors wake without a message, and no others', async (t) => {
-  const first = await startNode(t);
-  // More than a page of one shard's index, behind an actor of a kind that this version lacks.
-  const due = Array.from({ length: 40 }, () => actor({ shard: 6 }));
-  const [later, unknown] = [actor({ shard: 6 }), actor({ kind: 'future', shard: 6 })];
-  const fence = { actor: unknown, shard: 6, epoch: 1 };
-  await first.storage.state.claim(fence);
-  await first.storage.state.write(fence, { puts: [], deletes: [], wakeAtMs: 0 });
-  await first.ask(later, 'remind', Date.now() + 3_600_000);
-  const atMs = Date.now() + 1000;
-  await Promise.all(due.map((journal) => first.ask(journal, 'remind', atMs)));
-  await first.stop();
+t.test(
+  'after a restart, due actors wake without a message, and none that is due tomorrow',
+  async (t) => {
+    const first = await startNode(t);
+    // More than a page of one shard's index, behind an actor of a kind that this version lacks.
+    const due = Array.from({ length: 40 }, () => actor({ shard: 6 }));
+    const [later, unknown] = [actor({ shard: 6 }), actor({ kind: 'future', shard: 6 })];
+    const fence = { actor: unknown, shard: 6, epoch: 1 };
+    await first.storage.state.claim(fence);
+    await first.storage.state.write(fence, { puts: [], deletes: [], wakeAtMs: 0 });
+    await first.ask(later, 'remind', clock.now() + DAY_MS);
+    const atMs = clock.now() + 1000;
+    await Promise.all(due.map((journal) => first.ask(journal, 'remind', atMs)));
+    await first.stop();
 
-  const second = await startNode(t, { data: first.data });
-  const reminded = () =>
-    new Set([first, second].flatMap((run) => run.logged('reminded')).map((log) => log.actor));
-  await eventually(() => reminded().size >= due.length, 'every reminder');
-  t.strictSame([...reminded()].sort(), due.toSorted());
-  t.strictSame(second.logged('started', later), []);
-});
+    const second = await startNode(t, { data: first.data });
+    const reminded = () =>
+      new Set([first, second].flatMap((run) => run.logged('reminded')).map((log) => log.actor));
+    await eventually(() => reminded().size >= due.length, 'every reminder');
+    t.strictSame([...reminded()].sort(), due.toSorted());
+    t.strictSame(second.logged('started', later), []);
+  },
+);
 
 t.test('an entry that a deposed owner adds late is found by a later scan', async (t) => {
   const { storage, read, untilLogged } = await startNode(t, { timerMsMax: 300 });

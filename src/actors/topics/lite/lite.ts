@@ -1,3 +1,4 @@
+import { toSteadyMs } from '../../../lib/clock.js';
 import { ageLimitMs, DEFAULT_RETENTION_MS } from '../../../model/topic.js';
 import type { Actor, ActorContext } from '../../runtime/actor.js';
 import { Waiters } from '../../runtime/waiters.js';
@@ -54,25 +55,25 @@ export async function startLite(
   }
 
   function trimAtMs(): number {
-    const expiresAtMs = log.extent.oldestMs + maxAgeMs() + TRIM_INTERVAL_MS;
+    const expiresAtMs = toSteadyMs(clock, log.extent.oldestMs + maxAgeMs() + TRIM_INTERVAL_MS);
     return Math.max(nextTrimAtMs, neededFrom() > trimmedBefore ? 0 : expiresAtMs);
   }
 
   function reviewAtMs(): number {
     const { oldestMs } = log.extent;
     if (oldestMs === Infinity) return Infinity;
-    const reviews = Math.floor(Math.max(0, clock.now() - oldestMs) / REVIEW_INTERVAL_MS);
-    return oldestMs + (reviews + 1) * REVIEW_INTERVAL_MS;
+    const reviews = Math.floor(Math.max(0, clock.wallMs() - oldestMs) / REVIEW_INTERVAL_MS);
+    return toSteadyMs(clock, oldestMs + (reviews + 1) * REVIEW_INTERVAL_MS);
   }
 
-  async function trim(nowMs: number): Promise<void> {
+  async function trim(): Promise<void> {
     const before = log.extent.firstOffset;
-    const cut = Math.max(neededFrom(), await log.locate(nowMs - maxAgeMs()));
+    const cut = Math.max(neededFrom(), await log.locate(clock.wallMs() - maxAgeMs()));
     await log.trim(cut);
     const { firstOffset } = log.extent;
     const mayFreeMore = firstOffset > before && firstOffset < cut;
     trimmedBefore = mayFreeMore ? firstOffset : cut;
-    nextTrimAtMs = nowMs + TRIM_INTERVAL_MS;
+    nextTrimAtMs = clock.now() + TRIM_INTERVAL_MS;
     skipTrimmed();
   }
 
@@ -86,8 +87,9 @@ export async function startLite(
         const { from, to } = ready;
         const scan = await log.reader.scan(from, Math.min(max, to - from));
         const end = Math.min(to, scan.nextOffset);
+        const wallMs = clock.wallMs();
         const events = scan.events
-          .filter(({ offset, expiresAtMs }) => offset < end && expiresAtMs >= clock.now())
+          .filter(({ offset, expiresAtMs }) => offset < end && expiresAtMs >= wallMs)
           .map(({ json }) => json);
         if (events.length > 0) return { events, after: queue.send(from, end, lease) };
         queue.drop(from, end);
@@ -103,7 +105,7 @@ export async function startLite(
     },
     async beginTurn() {
       if (log.dedup.hasExpired) await log.dedup.expire();
-      if (clock.now() >= trimAtMs()) await trim(clock.now());
+      if (clock.now() >= trimAtMs()) await trim();
     },
     endTurn() {
       const commit = log.seal();

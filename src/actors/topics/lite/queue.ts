@@ -1,6 +1,7 @@
 import { MeshError } from '../../../model/errors.js';
 import { defineFormat } from '../../../storage/ports/format.js';
 import type { ActorContext } from '../../runtime/actor.js';
+import { ActorClock } from '../../runtime/actor-clock.js';
 import type { LiteLease } from '../protocol.js';
 
 /** The `after` that confirms nothing. */
@@ -39,10 +40,12 @@ const positionFormat = defineFormat<LitePosition>("a lite topic's position", 2, 
 /** Which of a lite topic's events have been sent, and which of those have arrived. */
 export class LiteQueue {
   readonly #context: ActorContext;
+  readonly #clock: ActorClock;
   #stored: LitePosition;
 
   constructor(context: ActorContext, endOffset: number) {
     this.#context = context;
+    this.#clock = new ActorClock(context);
     this.#stored = context.state.get(POSITION_KEY, positionFormat) ?? EMPTY;
     // The log is removed in a write of its own, so a crash can leave the state behind.
     if (this.#stored.next > endOffset) this.#change({ ...EMPTY, next: endOffset });
@@ -52,12 +55,13 @@ export class LiteQueue {
     return this.#stored.unconfirmed[0]?.from ?? this.#stored.next;
   }
 
-  /** When the next lease runs out. */
+  /** When the next lease runs out, by the steady clock. */
   get leaseEndMs(): number {
-    return this.#stored.unconfirmed.reduce(
+    const endMs = this.#stored.unconfirmed.reduce(
       (ms, sent) => (this.#isLeased(sent) ? Math.min(ms, sent.lease?.untilMs ?? ms) : ms),
       Infinity,
     );
+    return this.#clock.toSteadyMs(endMs);
   }
 
   /** What to send next. A poll that is repeated after a hand-off gets what it was given before. */
@@ -78,8 +82,9 @@ export class LiteQueue {
       throw new MeshError('OVERLOADED', 'too many polls of this lite topic are unconfirmed');
     const incarnation = this.#stored.incarnation ?? clock.randomId();
     const lease = holder
-      ? { id: holder.id, boot: holder.processId, untilMs: clock.now() + LEASE_MS }
+      ? { id: holder.id, boot: holder.processId, untilMs: this.#clock.now() + LEASE_MS }
       : null;
+    if (lease) this.#clock.store();
     this.#change({
       incarnation,
       next: Math.max(next, to),
@@ -134,8 +139,7 @@ export class LiteQueue {
   }
 
   #isLeased({ lease }: SentRange): boolean {
-    const { clock, isAlive } = this.#context;
-    return lease !== null && lease.untilMs > clock.now() && isAlive(lease.boot);
+    return lease !== null && lease.untilMs > this.#clock.now() && this.#context.isAlive(lease.boot);
   }
 
   #change(change: Partial<LitePosition>): void {

@@ -3,8 +3,6 @@ import type { ActorContext } from '../../../runtime/actor.js';
 
 /** The window moves in so many steps, and so lasts up to one step longer than it must. */
 const STEPS = 8;
-/** The wall clock has been set if it has moved this far against the uptime. */
-const DRIFT_MS = 1000;
 
 /** Where one step of the window begins. It ends where the next begins. */
 export interface Mark {
@@ -41,8 +39,6 @@ export class WindowMarks {
   readonly #windowMs: number;
   #stored: StoredMarks;
   #isLastMarkWritten = false;
-  /** The wall clock minus the uptime. */
-  #shiftMs = -Infinity;
 
   constructor(context: ActorContext, windowMs: number) {
     const { state, processId, clock } = context;
@@ -85,17 +81,13 @@ export class WindowMarks {
     return (this.first?.untilMs ?? Infinity) < this.#context.clock.uptimeMs();
   }
 
-  /** When it will be empty, by the wall clock. */
+  /** When it will be empty, by the steady clock. */
   get emptyAtMs(): number {
     const last = this.#stored.marks.at(-1);
     if (!last) return Infinity;
     const { clock } = this.#context;
-    const [nowMs, uptimeMs] = [clock.now(), clock.uptimeMs()];
-    // A time that wavered by a millisecond would be written to the wake index again and again.
-    const hasPassed = last.untilMs + this.#shiftMs < nowMs;
-    if (hasPassed || Math.abs(nowMs - uptimeMs - this.#shiftMs) > DRIFT_MS)
-      this.#shiftMs = nowMs - uptimeMs;
-    return Math.ceil(last.untilMs + this.#shiftMs) + 2;
+    // The steady clock is rounded down, and must not reach this time before the mark has expired.
+    return clock.now() + Math.ceil(last.untilMs - clock.uptimeMs()) + 1;
   }
 
   /** By the wall clock as it was, nothing in the window was written after this. */
@@ -128,7 +120,7 @@ export class WindowMarks {
     this.#change({
       boot: processId,
       markedAtMs,
-      markedAtWallMs: clock.now(),
+      markedAtWallMs: clock.wallMs(),
       marks: [...marks, { offset, entry: savedEntries ?? 0, untilMs }],
       savedOffset: marks.length > 0 ? savedOffset : offset,
     });

@@ -71,7 +71,11 @@ class Owner {
     const { storage, windowMemory } = this;
     const fence = { actor: ACTOR, shard: 0, epoch: this.epoch };
     const state = new ActorState((await storage.state.claim(fence)).entries);
-    const clock = { now: () => this.wallMs, uptimeMs: () => this.uptimeMs };
+    const clock = {
+      now: () => this.uptimeMs,
+      wallMs: () => this.wallMs,
+      uptimeMs: () => this.uptimeMs,
+    };
     const writeAhead = (puts) => storage.state.write(fence, { puts, deletes: [] });
     const processId = `process ${this.epoch}`;
     const context = { storage, fence, state, clock, writeAhead, processId };
