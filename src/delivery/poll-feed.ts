@@ -1,18 +1,19 @@
 import type { LeaseHolder } from '../actors/topics/partition/cursor/types.js';
-import { Condition, Serial } from '../lib/async.js';
-import { shareOf, sum } from '../lib/collections.js';
+import { Condition, deferred, settlesWithin, unlessAborted } from '../lib/async.js';
+import { sum } from '../lib/collections.js';
 import { callAll } from '../lib/listeners.js';
 import type { Subscription } from '../model/subscription.js';
 import type { DeliveryBatch } from './batch.js';
 import { KeepAlive } from './keep-alive.js';
-import { PollBatch } from './poll-batch.js';
+import type { ParkedPolls } from './parked-polls.js';
+import { PollResponse, type ResponseDependencies } from './poll-response.js';
 import { type FeedDependencies, Puller } from './puller.js';
-import { DELIVERING_SOURCES_MAX, type Source } from './source.js';
+import type { Source } from './source.js';
 
-/** Payloads after which a response takes no more. */
-const RESPONSE_BYTES = 4 * 1024 * 1024;
 /** How long even a poll that does not wait gives its sources to report for the first time. */
 const FIRST_STATUS_MS = 1000;
+/** A poll with a shorter time-out could end before its turn came to be told of events. */
+const LONG_POLL_MS = 200;
 
 interface PollClient {
   /** Unique to this feed. */
@@ -26,9 +27,17 @@ interface PollClient {
   limit(subscriptions: readonly Subscription[]): number;
 }
 
+interface OpenPoll {
+  readonly max: number;
+  readonly signal: AbortSignal;
+  readonly answer: (batches: DeliveryBatch[]) => void;
+  response?: PollResponse;
+}
+
 /**
- * Serves the polls of one client on one node. Between polls it keeps watching the sources, so a
- * poll pulls only where there is something to get, and nothing is leased that nobody waits for.
+ * Serves the polls of one client on one node, one at a time in the order of their arrival. It
+ * watches the sources that no poll is pulling from, also between polls. So a poll knows where there
+ * is something to get, and nothing is leased that nobody waits for.
  */
 export class PollFeed {
   readonly #deps: FeedDependencies;
@@ -36,21 +45,31 @@ export class PollFeed {
   readonly #puller: Puller;
   readonly #keepAlive: KeepAlive;
   readonly #changed: Condition;
-  readonly #oneAtATime = new Serial();
-  /** They answered too late for a response. Each gets one to itself, so that it is not starved. */
-  readonly #lateSources = new WeakSet<Source>();
+  readonly #forResponses: ResponseDependencies;
   readonly #stopFollowing: () => void;
+  readonly #polls = new Set<OpenPoll>();
+  /** Those whose time is over. They still get what is there. */
+  readonly #overdue = new Set<OpenPoll>();
+  /** The sources that are watched with `isWaiting`, and so may have events without saying so. */
+  readonly #inLineAt = new Set<Source>();
+  #caughtUp: Promise<unknown> | undefined;
+  /** Whether the latest poll was a long one. Its next most likely is too, so watches need no change. */
+  #pollsLong = false;
   #subscriptions: readonly Subscription[] = [];
   #responses = 0;
-  /** Lets a poll tell whether a source changed while it was busy. */
-  #changeCount = 0;
+  #isPlanning = false;
+  #isClosed = false;
 
-  constructor(deps: FeedDependencies, client: PollClient) {
+  constructor(deps: FeedDependencies, parkedPolls: ParkedPolls, client: PollClient) {
+    const { clock } = deps;
+    const onChange = () => this.#replan();
+    const puller = new Puller(deps, client.id, onChange);
     this.#deps = deps;
     this.#client = client;
-    this.#changed = new Condition(deps.clock);
-    this.#puller = new Puller(deps, client.id, () => this.#onChange());
+    this.#changed = new Condition(clock);
+    this.#puller = puller;
     this.#keepAlive = new KeepAlive(deps);
+    this.#forResponses = { clock, puller, parkedPolls, lateSources: new WeakSet(), onChange };
     const follow = () => this.#follow();
     this.#stopFollowing = callAll(client.onChange(follow), deps.catalog.onRulesChange(follow));
     this.#follow();
@@ -65,101 +84,124 @@ export class PollFeed {
   }
 
   /** Waits for the first events, and returns what there is. If aborted, it returns nothing. */
-  poll(max: number, timeoutMs: number, signal: AbortSignal): Promise<DeliveryBatch[]> {
+  async poll(max: number, timeoutMs: number, signal: AbortSignal): Promise<DeliveryBatch[]> {
+    const deadlineMs = this.#deps.clock.now() + timeoutMs;
     const end = this.#keepAlive.begin();
-    return this.#poll(max, timeoutMs, signal).finally(end);
+    try {
+      this.#pollsLong = timeoutMs >= LONG_POLL_MS;
+      if (!this.#pollsLong) await unlessAborted(this.#catchUp(), signal);
+      await this.#hearFromNewSources(signal);
+      return signal.aborted ? [] : await this.#enqueue(max, deadlineMs, signal);
+    } finally {
+      end();
+    }
   }
 
   close(): void {
+    this.#isClosed = true;
     this.#stopFollowing();
     this.#keepAlive.stop();
     this.#puller.close();
   }
 
-  async #poll(max: number, timeoutMs: number, signal: AbortSignal): Promise<DeliveryBatch[]> {
+  /** Asks the sources that may not have told of their events, so that a short poll misses none. */
+  async #catchUp(): Promise<void> {
+    const asked = [...this.#inLineAt]
+      .filter(({ pending }) => pending?.window === 0 && !pending.isRecalled)
+      .map((source) => this.#watch(source, false, 0));
+    this.#inLineAt.clear();
+    if (asked.length > 0)
+      this.#caughtUp = settlesWithin(this.#deps.clock, FIRST_STATUS_MS, Promise.all(asked));
+    await this.#caughtUp;
+  }
+
+  async #hearFromNewSources(signal: AbortSignal): Promise<void> {
     const { clock } = this.#deps;
-    const deadlineMs = clock.now() + timeoutMs;
-    const firstStatusByMs = clock.now() + FIRST_STATUS_MS;
+    const untilMs = clock.now() + FIRST_STATUS_MS;
     const isNew = ({ isKnown, failures }: Source) => !isKnown && failures === 0;
-    while (this.#puller.sources.some(isNew) && clock.now() < firstStatusByMs && !signal.aborted) {
-      await this.#changed.wait(firstStatusByMs, signal);
-    }
-    for (;;) {
-      const changeCount = this.#changeCount;
-      const batches = await this.#oneAtATime.run(() => this.#fillResponse(max, signal));
-      if (signal.aborted) {
-        for (const batch of batches) this.#puller.release(batch);
-        return [];
-      }
-      if (batches.length > 0 || clock.now() >= deadlineMs) return batches;
-      if (changeCount === this.#changeCount) await this.#changed.wait(deadlineMs, signal);
-    }
+    while (this.#puller.sources.some(isNew) && clock.now() < untilMs && !signal.aborted)
+      await this.#changed.wait(untilMs, signal);
   }
 
-  /** Fills one response, which is one holder. */
-  async #fillResponse(max: number, signal: AbortSignal): Promise<DeliveryBatch[]> {
-    const holder = this.#holder(++this.#responses);
-    const response = new PollBatch(this.#deps.clock);
-    const pull = (source: Source, count: number, lastAttempts: 'only' | 'never') => {
-      const options = {
-        holder,
-        max: count,
-        window: source.open + count,
-        lastAttempts,
-        leaseMs: 0,
-        waitMs: 0,
-      };
-      this.#lateSources.delete(source);
-      return this.#puller.pull(source, options, (batch) => {
-        if (response.add(batch)) return;
-        this.#lateSources.add(source);
-        this.#puller.release(batch);
-      });
+  #enqueue(max: number, deadlineMs: number, signal: AbortSignal): Promise<DeliveryBatch[]> {
+    const { clock } = this.#deps;
+    const { promise, resolve } = deferred<DeliveryBatch[]>();
+    const poll: OpenPoll = {
+      max,
+      signal,
+      answer: (batches) => {
+        cancel?.();
+        signal.removeEventListener('abort', expire);
+        this.#polls.delete(poll);
+        this.#overdue.delete(poll);
+        if (signal.aborted) for (const batch of batches) this.#puller.release(batch);
+        resolve(signal.aborted ? [] : batches);
+      },
     };
-
-    while (!signal.aborted && response.isOpen && response.bytes < RESPONSE_BYTES) {
-      const sources = this.#puller.sources.filter(({ pending }) => !pending?.window);
-      const free = this.#client.limit(this.#subscriptions) - this.open;
-      const taken = response.count;
-      const room = Math.min(free, max - taken);
-      if (room <= 0) break;
-
-      const single = taken === 0 && sources.find((source) => this.#goesAlone(source));
-      if (single) {
-        await (single.lastAttemptReady ? pull(single, 1, 'only') : pull(single, room, 'never'));
-        if (response.count > 0) break;
-        continue;
-      }
-      const ready = sources
-        .filter((source) => source.ready)
-        .slice(0, Math.min(room, DELIVERING_SOURCES_MAX));
-      if (ready.length === 0) break;
-      await response.waitFor(
-        ready.map((source, index) => pull(source, shareOf(room, ready.length, index), 'never')),
-      );
-    }
-    return response.close();
-  }
-
-  #goesAlone(source: Source): boolean {
-    return source.lastAttemptReady || (source.ready && this.#lateSources.has(source));
+    const expire = () => {
+      if (signal.aborted && !poll.response) return poll.answer([]);
+      this.#overdue.add(poll);
+      this.#replan();
+    };
+    const waitMs = deadlineMs - clock.now();
+    const cancel = waitMs > 0 ? clock.after(waitMs, expire) : undefined;
+    signal.addEventListener('abort', expire);
+    this.#polls.add(poll);
+    if (waitMs <= 0) this.#overdue.add(poll);
+    this.#replan();
+    return promise;
   }
 
   #follow(): void {
     this.#subscriptions = this.#client.subscriptions();
     this.#puller.follow(this.#subscriptions, this.#client.mayRead);
     this.#keepAlive.follow(this.#subscriptions);
-    this.#onChange();
+    this.#replan();
   }
 
-  #onChange(): void {
+  #replan(): void {
+    if (this.#isPlanning) return;
+    this.#isPlanning = true;
+    queueMicrotask(() => {
+      this.#isPlanning = false;
+      if (!this.#isClosed) this.#plan();
+    });
+  }
+
+  #plan(): void {
+    const free = this.#client.limit(this.#subscriptions) - this.open;
+    for (const poll of this.#polls) if (!this.#serve(poll, free)) break;
     for (const source of this.#puller.sources) {
-      // No response is number 0, so what a watch reports is there for any new response.
       if (!source.pending && !source.isBackingOff)
-        void this.#puller.watch(source, { holder: this.#holder(0), lastAttempts: 'never' });
+        void this.#watch(source, this.#pollsLong && free > 0);
     }
-    this.#changeCount += 1;
     this.#changed.notify();
+  }
+
+  /** Takes the first poll a step further. Returns whether it has been answered. */
+  #serve(poll: OpenPoll, free: number): boolean {
+    const isOverdue = this.#overdue.has(poll);
+    poll.response ??= new PollResponse(this.#forResponses, this.#holder(++this.#responses));
+    const progress = poll.response.advance(poll.signal.aborted ? 0 : poll.max, free, !isOverdue);
+    if (progress === 'pulling') return false;
+    if (progress === 'idle' && !isOverdue) {
+      // There is nothing for those behind it either.
+      for (const overdue of this.#overdue) overdue.answer([]);
+      return false;
+    }
+    const batches = poll.response.close();
+    poll.response = undefined;
+    if (progress === 'complete' && batches.length === 0) return this.#serve(poll, free);
+    poll.answer(batches);
+    return true;
+  }
+
+  async #watch(source: Source, isWaiting: boolean, waitMs?: number): Promise<void> {
+    // No response is number 0, so what a watch reports is there for any new response.
+    const options = { holder: this.#holder(0), lastAttempts: 'never', isWaiting } as const;
+    if (isWaiting) this.#inLineAt.add(source);
+    await this.#puller.watch(source, options, waitMs);
+    if (source.pending?.window !== 0) this.#inLineAt.delete(source);
   }
 
   #holder(response: number): LeaseHolder {

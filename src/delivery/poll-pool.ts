@@ -1,5 +1,7 @@
+import type { ActorNode } from '../actors/node.js';
 import { Alarm } from '../lib/clock.js';
 import { entryOf, sum } from '../lib/collections.js';
+import { ParkedPolls } from './parked-polls.js';
 import { PollFeed } from './poll-feed.js';
 import type { FeedDependencies } from './puller.js';
 
@@ -16,10 +18,12 @@ interface PooledFeed {
 export class PollPool {
   readonly #deps: FeedDependencies;
   readonly #feeds = new Map<string, PooledFeed>();
+  readonly #parkedPolls: ParkedPolls;
   #isStopping = false;
 
-  constructor(deps: FeedDependencies) {
+  constructor(deps: FeedDependencies & { readonly node: Pick<ActorNode, 'isLocal'> }) {
     this.#deps = deps;
+    this.#parkedPolls = new ParkedPolls((address) => deps.node.isLocal(address));
   }
 
   /** The deliveries that are open. */
@@ -30,12 +34,12 @@ export class PollPool {
   /** `describe` is called only if the key has no feed yet. */
   async use<T>(
     key: string,
-    describe: () => ConstructorParameters<typeof PollFeed>[1],
+    describe: () => ConstructorParameters<typeof PollFeed>[2],
     poll: (feed: PollFeed) => Promise<T>,
   ): Promise<T> {
     const { clock } = this.#deps;
     const pooled = entryOf(this.#feeds, key, () => {
-      const feed = new PollFeed(this.#deps, describe());
+      const feed = new PollFeed(this.#deps, this.#parkedPolls, describe());
       const idle = new Alarm(clock, () => {
         this.#feeds.delete(key);
         feed.close();
