@@ -1,8 +1,8 @@
 import type { ClientRequest, IncomingMessage } from 'node:http';
 import { buffer } from 'node:stream/consumers';
+import { clientClock as clock } from '../client/clock.js';
 import { send } from '../client/platform/node.js';
 import { RETRY_FOR_MS, retryDelayMs, type RetryPolicy, withRetries } from '../client/retry.js';
-import { forwardClock as clock } from '../lib/clock.js';
 import { parseRetryAfter } from '../lib/retry-after.js';
 import { type ErrorBody, parseErrorBody } from '../model/errors.js';
 import { DEFAULT_URL } from './arguments.js';

@@ -1,7 +1,8 @@
 import { WebSocket } from '#platform';
 import { ignore } from '../lib/async.js';
-import { type Clock, forwardClock } from '../lib/clock.js';
+import type { Clock } from '../lib/clock.js';
 import { MeshError } from '../model/errors.js';
+import { clientClock } from './clock.js';
 import { RETRY_FOR_MS } from './retry.js';
 
 /** What the client needs of a WebSocket. Both the standard one and that of `ws` have it. */
@@ -61,7 +62,7 @@ export function settingsOf(options: ClientOptions): ClientSettings {
     // In a microtask, so that a listener can neither throw into the client nor re-enter it.
     onError: (error) => queueMicrotask(() => onError(error)),
     WebSocket: options.WebSocket ?? WebSocket,
-    clock: forwardClock,
+    clock: clientClock,
   };
 }
 

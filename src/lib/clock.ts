@@ -45,22 +45,6 @@ export const systemClock: Clock = {
     ).join(''),
 };
 
-/** The furthest that the wall clock has been ahead of the steady one. */
-let leadMs = -Infinity;
-
-/**
- * For a client's deadlines. Setting the time back does not move it, so retries still end within the
- * deduplication window. It does jump ahead with the wall clock, as after the machine has slept.
- */
-export const forwardClock: Clock = {
-  ...systemClock,
-  now() {
-    const steadyMs = performance.now();
-    leadMs = Math.max(leadMs, Date.now() - steadyMs);
-    return Math.round(steadyMs + leadMs);
-  },
-};
-
 /** What the steady clock will show at this time of day, unless the time is set meanwhile. */
 export function toSteadyMs(clock: Clock, wallMs: number): number {
   return wallMs - clock.wallMs() + clock.now();

@@ -1,12 +1,19 @@
+import os from 'node:os';
 import t from 'tap';
-import { forwardClock } from '../../dist/src/lib/clock.js';
+import { clientClock } from '../../dist/src/client/clock.js';
 
-t.test("a client's deadlines follow the wall clock ahead, but not back", async (t) => {
-  const { now } = Date;
-  t.teardown(() => (Date.now = now));
-  const startMs = forwardClock.now();
-  Date.now = () => now() - 3_600_000;
-  t.ok(forwardClock.now() >= startMs);
-  Date.now = () => now() + 3_600_000;
-  t.ok(forwardClock.now() >= startMs + 3_599_000);
+const HOUR_MS = 3_600_000;
+
+t.test("a client's deadlines count the machine's sleep, but not the time being set", async (t) => {
+  const [{ now }, { uptime }] = [Date, os];
+  t.teardown(() => void ([Date.now, os.uptime] = [now, uptime]));
+  const startMs = clientClock.now();
+  const hoursPassed = () => Math.round((clientClock.now() - startMs) / HOUR_MS);
+  Date.now = () => now() - HOUR_MS;
+  t.equal(hoursPassed(), 0);
+  Date.now = () => now() + HOUR_MS;
+  t.equal(hoursPassed(), 0);
+  Date.now = () => now() + 3 * HOUR_MS;
+  os.uptime = () => uptime() + (2 * HOUR_MS) / 1000;
+  t.equal(hoursPassed(), 2);
 });

@@ -7,6 +7,11 @@ export function soon(callback: () => void): void {
   queueMicrotask(callback);
 }
 
+/** A browser cannot tell sleep from the time being set ahead, and sleep is far more common. */
+export function sleptMsOf(jumpMs: number): number {
+  return jumpMs;
+}
+
 export async function exchange(url: string, request: HttpRequest): Promise<HttpResponse> {
   const response = await fetch(url, request);
   return { status: response.status, text: await response.text() };

@@ -1,5 +1,6 @@
 import http, { type ClientRequest, type IncomingMessage, type RequestOptions } from 'node:http';
 import https from 'node:https';
+import os from 'node:os';
 import { text } from 'node:stream/consumers';
 import type { HttpResponse, HttpRequest } from './exchange.js';
 
@@ -8,6 +9,17 @@ export { WebSocket } from 'ws';
 /** Calls back once the input that has already arrived is handled, so that one batch takes it all. */
 export function soon(callback: () => void): void {
   setImmediate(callback);
+}
+
+/** The machine's uptime goes on while it sleeps, and ignores the time being set. */
+const uptimeLeadMs = () => os.uptime() * 1000 - performance.now();
+let lastLeadMs = uptimeLeadMs();
+
+/** For how much of a jump of the wall clock the machine was asleep. */
+export function sleptMsOf(jumpMs: number): number {
+  const beforeMs = lastLeadMs;
+  lastLeadMs = uptimeLeadMs();
+  return Math.min(jumpMs, Math.max(0, Math.round(lastLeadMs - beforeMs)));
 }
 
 export async function exchange(url: string, request: HttpRequest): Promise<HttpResponse> {
