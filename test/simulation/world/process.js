@@ -21,7 +21,7 @@ export class Process {
   }
 
   wallMs() {
-    return this.now();
+    return this.now() + this.#world.wallShiftMs;
   }
 
   uptimeMs() {

@@ -7,6 +7,8 @@ import { Scheduler } from './scheduler.js';
 /** What all parts of one simulation share: time, chance, the trace and the violations found. */
 export class World {
   scheduler = new Scheduler();
+  /** By how much the wall clocks have been set. */
+  wallShiftMs = 0;
   /** The process of all that never fails: the clients, the storage servers and the faults. */
   outside = new Process(this);
   violations = [];
