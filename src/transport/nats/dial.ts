@@ -11,6 +11,7 @@ import { MeshError } from '../../model/errors.js';
 import { type NatsSettings, splitCredentials } from './settings.js';
 
 const RETRY_MS = 250;
+const RECONNECT_MS = 100;
 /** What the client or the system says while a server, its name or its network is not up yet. */
 const AWAY = /refused|timed?out|ENOTFOUND|EAI_AGAIN|ECONNRESET|EPIPE|UNREACH|EADDRNOTAVAIL/i;
 const LOCALHOST_ADDRESSES = ['127.0.0.1', '::1'];
@@ -64,12 +65,14 @@ export async function dial(
   logger: Logger,
   deadlineMs: number,
 ): Promise<NatsConnection> {
-  const options = await toOptions(settings);
+  let connection: NatsConnectionImpl | undefined;
+  const reconnectDelayHandler = () => reconnectDelayMs(connection);
+  const options = { ...(await toOptions(settings)), reconnectDelayHandler };
   const servers = [options.servers].flat().join(', ');
   setTransportFactory({ factory: () => new Transport(), dnsResolveFn: nodeResolveHost });
   for (let tries = 1; ; tries++) {
     try {
-      return await NatsConnectionImpl.connect(options);
+      return (connection = (await NatsConnectionImpl.connect(options)) as NatsConnectionImpl);
     } catch (error) {
       const cause = messageOf(error);
       if (!AWAY.test(cause) || clock.now() >= deadlineMs)
@@ -78,6 +81,16 @@ export async function dial(
       await sleep(clock, RETRY_MS);
     }
   }
+}
+
+/**
+ * The library dials a server again only once the wall clock has passed its last dial, so after the
+ * time was set back it would stay away for as long. It asks for this delay before each look.
+ */
+function reconnectDelayMs(connection: NatsConnectionImpl | undefined): number {
+  for (const server of connection?.protocol.servers.getServers() ?? [])
+    server.lastConnect = Math.min(server.lastConnect, clock.wallMs());
+  return RECONNECT_MS * (1 + clock.random() / 2);
 }
 
 async function toOptions(settings: NatsSettings): Promise<ConnectionOptions> {
@@ -104,9 +117,6 @@ async function toOptions(settings: NatsSettings): Promise<ConnectionOptions> {
     ...(wantsTls && { tls }),
     // By default the client gives up for good after ten tries, and notices a dead link in minutes.
     maxReconnectAttempts: -1,
-    reconnectTimeWait: 100,
-    reconnectJitter: 50,
-    reconnectJitterTLS: 50,
     pingInterval: 1000,
     maxPingOut: 3,
     timeout: 2000,
