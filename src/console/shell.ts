@@ -89,7 +89,7 @@ export function openShell(api: Api, first: Overview, navigation: Navigation): ()
   }
 
   function take(overview: Overview): void {
-    overviews.take(overview, Date.now());
+    overviews.take(overview, performance.now());
     const optionOf = (tenant: string) => h('option', { selected: tenant === api.tenant }, tenant);
     fill(tenants, ...overview.tenants.map(optionOf));
   }

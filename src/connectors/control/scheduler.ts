@@ -1,9 +1,17 @@
-import type { Clock } from '../../lib/clock.js';
+import { type Clock, toSteadyMs } from '../../lib/clock.js';
+import { entryOf } from '../../lib/collections.js';
 import type { Assignment } from '../../model/connectors/definition.js';
 import { MeshError } from '../../model/errors.js';
 import type { ConnectorRecord, ConnectorStore, WorkerRecord, WorkerProcess } from './store.js';
 
 export type WorkerHeartbeat = Omit<WorkerRecord, 'seenAtMs'>;
+
+/** A worker's last heartbeat: its time in the record, and on this node's steady clock. */
+interface Heard {
+  readonly seenAtMs: number;
+  readonly atMs: number;
+  readonly lookedAtMs: number;
+}
 
 const isOwner = (worker: WorkerProcess, { owner }: ConnectorRecord) =>
   owner?.id === worker.id && owner.boot === worker.boot;
@@ -16,6 +24,8 @@ export class Scheduler {
   readonly #store: ConnectorStore;
   readonly #clock: Clock;
   readonly #startedAtMs: number;
+  /** By tenant and id. */
+  readonly #heard = new Map<string, Map<string, Heard>>();
 
   constructor(store: ConnectorStore, clock: Clock) {
     this.#store = store;
@@ -24,8 +34,7 @@ export class Scheduler {
   }
 
   async workers(tenant: string): Promise<WorkerRecord[]> {
-    const all = await this.#store.workers.list(tenant);
-    return all.filter((worker) => this.#isLive(worker));
+    return (await this.#list(tenant)).filter((worker) => this.#isLive(tenant, worker));
   }
 
   /** Resolves to all that the worker is to run. A registration deposes an earlier process of its id. */
@@ -36,11 +45,11 @@ export class Scheduler {
   ): Promise<Assignment[]> {
     const { id, boot } = beat;
     await this.#store.workers.change(tenant, id, (known) => {
-      if (kind === 'heartbeat' && known && known.boot !== boot && this.#isLive(known)) {
+      if (kind === 'heartbeat' && known && known.boot !== boot && this.#isLive(tenant, known)) {
         const cause = `another process has registered as the worker ${JSON.stringify(id)}`;
         throw new MeshError('CONNECTOR_FENCED', cause);
       }
-      return { ...beat, seenAtMs: this.#clock.now() };
+      return { ...beat, seenAtMs: this.#clock.wallMs() };
     });
     const scheduled = await this.schedule(tenant);
     return scheduled.flatMap((record) => {
@@ -85,17 +94,39 @@ export class Scheduler {
   async #pruneWorkers(tenant: string): Promise<WorkerRecord[]> {
     const { workers } = this.#store;
     const ifLive = (worker: WorkerRecord | undefined) =>
-      worker && this.#isLive(worker) ? worker : undefined;
+      worker && this.#isLive(tenant, worker) ? worker : undefined;
     const checked = await Promise.all(
-      (await workers.list(tenant)).map(
+      (await this.#list(tenant)).map(
         async (worker) => ifLive(worker) ?? workers.change(tenant, worker.id, ifLive),
       ),
     );
     return checked.filter((worker) => worker !== undefined);
   }
 
-  /** A worker could not be heard while this node was down, so that time does not count. */
-  #isLive({ seenAtMs, expiresInMs }: WorkerRecord): boolean {
-    return this.#clock.now() < Math.max(seenAtMs, this.#startedAtMs) + expiresInMs;
+  async #list(tenant: string): Promise<WorkerRecord[]> {
+    const workers = await this.#store.workers.list(tenant);
+    const heard = this.#heard.get(tenant);
+    for (const id of heard?.keys() ?? [])
+      if (!workers.some((worker) => worker.id === id)) heard?.delete(id);
+    if (heard?.size === 0) this.#heard.delete(tenant);
+    return workers;
+  }
+
+  /**
+   * A record has its heartbeat's time of day, from a clock that may be another's or have been set
+   * since. So it is believed only between this node's last look at the record and the present. A
+   * worker could not be heard while this node was down, so that time does not count.
+   */
+  #isLive(tenant: string, { id, seenAtMs, expiresInMs }: WorkerRecord): boolean {
+    const nowMs = this.#clock.now();
+    const heard = entryOf(this.#heard, tenant, () => new Map<string, Heard>());
+    const last = heard.get(id);
+    const notBeforeMs = last?.lookedAtMs ?? this.#startedAtMs;
+    const atMs =
+      last?.seenAtMs === seenAtMs
+        ? last.atMs
+        : Math.min(nowMs, Math.max(notBeforeMs, toSteadyMs(this.#clock, seenAtMs)));
+    heard.set(id, { seenAtMs, atMs, lookedAtMs: nowMs });
+    return nowMs < atMs + expiresInMs;
   }
 }

@@ -16,7 +16,14 @@ export interface ConnectorRecord {
   readonly generation: number;
   readonly owner: WorkerProcess | null;
   readonly offset: string;
-  readonly report: { readonly status: ConnectorStatus; readonly untilMs: number } | null;
+  readonly report: StoredReport | null;
+}
+
+/** A status, and the times of day between which it counts. An earlier release stored only the end. */
+interface StoredReport {
+  readonly status: ConnectorStatus;
+  readonly fromMs?: number;
+  readonly untilMs: number;
 }
 
 /** `boot` is the process id. It tells a worker from an earlier process of the same id. */

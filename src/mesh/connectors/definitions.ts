@@ -16,9 +16,11 @@ export class ConnectorDefinitions extends Operations {
     const { gate, connectorStore, clock } = this.deps;
     await gate.checkAdmin(context, { action: 'list connectors', isRead: true });
     const records = await connectorStore.connectors.list(context.tenant);
+    const wallMs = clock.wallMs();
     return records.flatMap(({ definition, origin, generation, owner, report }) => {
       if (!definition || origin === 'none') return [];
-      const isSilent = report !== null && report.untilMs < clock.now();
+      const isSilent =
+        report !== null && (wallMs > report.untilMs || wallMs < (report.fromMs ?? 0));
       return {
         definition: { ...definition, config: undefined },
         origin,

@@ -77,7 +77,10 @@ export class ConnectorRuns extends Operations {
     const { generation, status, expiresInMs } = report;
     const { definition } = await this.#change(context, id, 'report connector', (record) => {
       if (record.generation !== generation) throw connectorFenced(id);
-      return { ...record, report: { status, untilMs: this.deps.clock.now() + expiresInMs } };
+      const wallMs = this.deps.clock.wallMs();
+      // Once the clock has been set back, a report from its future is no fresher than an old one.
+      const valid = { fromMs: wallMs - expiresInMs, untilMs: wallMs + expiresInMs };
+      return { ...record, report: { status, ...valid } };
     });
     if (!definition || definition.mode === 'source') return null;
     const { tenant } = context;
