@@ -2,11 +2,11 @@ import { setTimeout as sleep } from 'node:timers/promises';
 
 /** Resolves to the first truthy result of `probe`. The time-out only turns a hang into a failure. */
 export async function eventually(probe, what = probe.toString(), timeoutMs = 30_000) {
-  const deadline = Date.now() + timeoutMs;
+  const deadline = performance.now() + timeoutMs;
   for (;;) {
     const result = await probe();
     if (result) return result;
-    if (Date.now() > deadline) throw new Error(`gave up waiting for: ${what}`);
+    if (performance.now() > deadline) throw new Error(`gave up waiting for: ${what}`);
     await sleep(10);
   }
 }

@@ -106,3 +106,19 @@ t.test('an entry that a deposed owner adds late is found by a later scan', async
   await storage.state.write(fence, { puts: [], deletes: [], wakeAtMs: 0 });
   await untilLogged('started', fence.actor);
 });
+
+t.test('entries that are due are found behind more than a page of near ones', async (t) => {
+  const { ask, storage, logged, untilLogged } = await startNode(t, { timerMsMax: 300 });
+  const waiting = Array.from({ length: 20 }, () => actor({ kind: 'brief', shard: 8 }));
+  await Promise.all(waiting.map((one) => ask(one, 'remind', clock.now() + 3_600_000)));
+  await Promise.all(waiting.map((one) => untilLogged('disposed', one)));
+  const [{ atMs: near }] = await storage.state.wakes(8, 1);
+  // The near entry of an owner whose clock was far ahead, and a time of day that has passed.
+  for (const wakeAtMs of [near + DAY_MS, Date.now() - 1]) {
+    const fence = { actor: actor({ shard: 8 }), shard: 8, epoch: 0 };
+    await storage.state.claim(fence);
+    await storage.state.write(fence, { puts: [], deletes: [], wakeAtMs });
+    await untilLogged('started', fence.actor);
+  }
+  t.equal(waiting.flatMap((one) => logged('started', one)).length, waiting.length);
+});

@@ -1,11 +1,8 @@
-import { renameSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
 import t from 'tap';
 import { range } from '../../../../../dist/src/lib/collections.js';
 import { event } from '../../../../support/api.js';
-import { clockAhead } from '../../../../support/clock.js';
+import { clockAhead, settableClock } from '../../../../support/clock.js';
 import { persist } from '../../../../support/cluster.js';
-import { scratchFolder } from '../../../../support/folders.js';
 import { startMesh } from '../../../../support/mesh.js';
 import { spawnMesh } from '../../../../support/process.js';
 import { eventually } from '../../../../support/wait.js';
@@ -45,16 +42,11 @@ t.test('the window outlasts 70,000 later events, a crash and a clock 8 days on',
 });
 
 t.test('setting the clock of a running server does not empty the window', async (t) => {
-  const file = join(scratchFolder(), 'shift');
-  writeFileSync(file, '0');
-  const source = `import { readFileSync } from 'node:fs'; const { now } = Date;
-    Date.now = () => now() + Number(readFileSync(${JSON.stringify(file)}, 'utf8'));`;
-  const nodeArgs = ['--import', `data:text/javascript,${encodeURIComponent(source)}`];
+  const { nodeArgs, setAhead } = settableClock();
   const { api } = await spawnMesh(t, { nodeArgs });
   const receipt = await api.publish('stepped', event('a'));
   for (const shiftMs of [HOUR_MS, -HOUR_MS]) {
-    writeFileSync(`${file}.next`, String(shiftMs));
-    renameSync(`${file}.next`, file);
+    setAhead(shiftMs);
     t.strictSame(await persist(() => api.publish('stepped', event('a'))), {
       ...receipt,
       duplicate: true,
