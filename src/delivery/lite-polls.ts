@@ -1,12 +1,12 @@
 import type { ActorNode } from '../actors/node.js';
 import { type Address, parseAddress } from '../actors/runtime/address.js';
-import { withinWait } from '../actors/runtime/within-wait.js';
 import { LITE_START } from '../actors/topics/lite/queue.js';
 import type { LitePage, LiteProtocol } from '../actors/topics/protocol.js';
-import { ignore, settlesWithin, unlessAborted } from '../lib/async.js';
+import { ignore, settlesWithin } from '../lib/async.js';
 import { type Cancel, type Clock, sleep } from '../lib/clock.js';
 import { isTransient } from '../model/errors.js';
 import type { FailureLog } from './failure-log.js';
+import { LiteWaits } from './lite-waits.js';
 
 /** A response counts as received if its connection has not broken this long after it was sent. */
 export const LITE_GRACE_MS = 15_000;
@@ -44,11 +44,13 @@ interface LitePollsDependencies {
 /** The polls of lite topics on this node, until it is known whether their responses arrived. */
 export class LitePolls {
   readonly #deps: LitePollsDependencies;
+  readonly #waits: LiteWaits;
   readonly #sent = new Set<LiteReceipt>();
   readonly #settling = new Set<Promise<void>>();
 
   constructor(deps: LitePollsDependencies) {
     this.#deps = deps;
+    this.#waits = new LiteWaits(deps.node.ask, deps.clock);
   }
 
   async poll(
@@ -60,21 +62,17 @@ export class LitePolls {
     const lease = after === undefined ? { id: uniqueId(), processId: node.processId } : undefined;
     const receipt = lease && this.#receiptOf(address, lease.id);
     const deadlineMs = clock.now() + timeoutMs;
+    const take = () =>
+      node.ask(address, 'take', { max, after, lease }).catch((error: unknown) => {
+        if (isTransient(error)) receipt?.settle(false);
+        throw error;
+      });
+    const mayWait = () => !signal.aborted && clock.now() < deadlineMs;
     // Waiting and taking are separate, so that a caller who has gone takes nothing.
-    while (!signal.aborted) {
-      const page = await node
-        .ask(address, 'take', { max, after, lease })
-        .catch((error: unknown) => {
-          if (isTransient(error)) receipt?.settle(false);
-          throw error;
-        });
-      if (page.events.length > 0) return { ...page, receipt };
-      const waitMs = deadlineMs - clock.now();
-      if (waitMs <= 0) break;
-      const watching = node.ask(address, 'watch', waitMs, waitMs);
-      await unlessAborted(withinWait(clock, waitMs, watching), signal);
-    }
-    return { events: [], after: after ?? LITE_START };
+    let page = signal.aborted ? undefined : await take();
+    while (page?.events.length === 0 && mayWait())
+      page = await this.#waits.wait(address, { max, deadlineMs, signal }, take);
+    return page?.events.length ? { ...page, receipt } : { events: [], after: after ?? LITE_START };
   }
 
   async stop(): Promise<void> {

@@ -265,8 +265,8 @@ export interface LiteProtocol {
   /** The next events, without waiting. They come again until they are confirmed or settled. */
   take(take: { max: number; after?: string; lease?: LiteLease }): LitePage;
   settle(outcome: { leaseId: string; hasArrived: boolean }): void;
-  /** Answers once there is something to take, or after so many milliseconds. */
-  watch(waitMs: number): null;
+  /** Answers once there is something to take, or after so many milliseconds, with how much that is. */
+  watch(waitMs: number): number;
 }
 
 export interface OpenRequest {

@@ -44,6 +44,11 @@ export async function startLite(
     );
   }
 
+  function readyCount(): number {
+    const ready = queue.ready(log.extent.endOffset);
+    return ready ? ready.to - ready.from : 0;
+  }
+
   function maxAgeMs(): number {
     const limitMs = ageLimitMs(deps.catalog.topic(tenant, topic) ?? deps.topicDefaults);
     return isTransient ? Math.min(limitMs, DEFAULT_RETENTION_MS) : limitMs;
@@ -96,12 +101,7 @@ export async function startLite(
         return { events, after };
       },
       settle: ({ leaseId, hasArrived }) => queue.settle(leaseId, hasArrived),
-      watch: (waitMs) =>
-        watchers.park(
-          waitMs,
-          () => queue.ready(log.extent.endOffset) !== undefined,
-          () => null,
-        ),
+      watch: (waitMs) => watchers.park(waitMs, () => readyCount() > 0, readyCount),
     },
     async beginTurn() {
       if (log.dedup.hasExpired) await log.dedup.expire();
