@@ -114,9 +114,9 @@ export class Backlogs {
 
   /** How many times an event of this topic counts. */
   #copiesOf(tenant: string, topic: string): number {
-    return this.#deps.catalog
-      .subscriptionsTo(tenant, topic)
-      .filter((each) => this.#isCharged(each, topic)).length;
+    return this.#deps.catalog.countSubscriptionsTo(tenant, topic, (each) =>
+      this.#isCharged(each, topic),
+    );
   }
 
   add(tenant: string, topic: string, events: number): void {

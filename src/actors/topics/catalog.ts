@@ -10,6 +10,7 @@ import {
   MEMBERS,
   subscriptionFormat,
   subscriptionKey,
+  type SubscriptionMember,
   SUBSCRIPTIONS,
   topicFormat,
   topicKey,
@@ -174,6 +175,21 @@ export class Catalog {
     return this.#subscriptions.find('tenant', tenant);
   }
 
+  subscriptionCount(tenant: string): number {
+    return this.#subscriptions.count('tenant', tenant);
+  }
+
+  /** How many take a topic's events. Of those with a wildcard, only the ones that pass the test. */
+  countSubscriptionsTo(
+    tenant: string,
+    name: string,
+    counts: (wildcard: Subscription) => boolean,
+  ): number {
+    const [own = '', ...patterns] = this.#patternsOf(tenant, name);
+    const wildcards = patterns.flatMap((key) => this.#subscriptions.find('topic', key));
+    return this.#subscriptions.count('topic', own) + wildcards.filter(counts).length;
+  }
+
   /** The subscriptions that take a topic's events. */
   subscriptionsTo(tenant: string, name: string): Subscription[] {
     return this.#patternsOf(tenant, name).flatMap((key) => this.#subscriptions.find('topic', key));
@@ -186,8 +202,16 @@ export class Catalog {
       .flatMap(({ subscription }) => this.subscriptionByIncarnation(tenant, subscription) ?? []);
   }
 
-  membersOf({ incarnation }: Subscription): string[] {
-    return this.#members.find('subscription', incarnation).map(({ clientId }) => clientId);
+  membersOf(subscription: Subscription): string[] {
+    return this.membershipsOf(subscription).map(({ clientId }) => clientId);
+  }
+
+  membershipsOf({ incarnation }: Subscription): SubscriptionMember[] {
+    return this.#members.find('subscription', incarnation);
+  }
+
+  memberCount({ incarnation }: Subscription): number {
+    return this.#members.count('subscription', incarnation);
   }
 
   /** The keys under which whatever takes this topic is filed. */

@@ -113,7 +113,7 @@ export class Subscribing extends Operations {
   #chargesFor(tenant: string, id: string): Charge[] {
     const { catalog } = this.deps;
     if (catalog.subscription(tenant, id)) return [];
-    const existing = () => catalog.subscriptions(tenant).length;
+    const existing = () => catalog.subscriptionCount(tenant);
     return [{ resource: 'SUBSCRIPTIONS', amount: 1, existing }];
   }
 }

@@ -26,6 +26,10 @@ export class Mirror<T, Index extends string> {
     return [...(this.#indexes.get(index)?.groups.get(key) ?? [])];
   }
 
+  count(index: Index, key: string): number {
+    return this.#indexes.get(index)?.groups.get(key)?.size ?? 0;
+  }
+
   keysOf(index: Index): string[] {
     return [...(this.#indexes.get(index)?.groups.keys() ?? [])];
   }

@@ -1,21 +1,17 @@
 import { isDeepStrictEqual } from 'node:util';
+import { ignore } from '../../../lib/async.js';
 import { MeshError } from '../../../model/errors.js';
 import type { Subscription, SubscriptionOptions } from '../../../model/subscription.js';
 import type { Position } from '../../../model/topic.js';
 import { clientFormat, clientKey } from '../../../storage/ports/meta-keys.js';
 import { updateMeta } from '../../../storage/ports/meta-update.js';
-import type { Actor, ActorContext, Handlers, TurnEnd } from '../../runtime/actor.js';
-import {
-  type SubscriptionMember,
-  memberFormat,
-  memberKey,
-  subscriptionFormat,
-  subscriptionKey,
-} from '../definitions.js';
+import type { Actor, ActorContext, Handlers, Parked, TurnEnd } from '../../runtime/actor.js';
+import { subscriptionFormat, subscriptionKey } from '../definitions.js';
 import type { RunningWebhook, TopicsDependencies } from '../dependencies.js';
 import { partitionAddresses, type Subscribe, type SubscriptionProtocol } from '../protocol.js';
 import { defaultsFor, merge, subscribeAgain, withOptions, withWebhook } from './changes.js';
 import { IdleTimer } from './idle-timer.js';
+import { Members } from './members.js';
 import { pauseFor } from './owner-pause.js';
 import { webhookAfter, webhookWithout } from './webhook-changes.js';
 
@@ -28,6 +24,11 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
   readonly #context: ActorContext;
   readonly #deps: TopicsDependencies;
   readonly #idleTimer: IdleTimer;
+  readonly #members: Members;
+  /** The definition, once this turn has read or written it. */
+  #stored: Subscription | undefined;
+  /** The same, once this turn has had all partitions commit it. */
+  #refreshed: Subscription | undefined;
   #webhook: RunningWebhook | undefined;
   /** Only this actor changes the definition, so the catalog lags only at first and after a write. */
   #mayCatalogLag = true;
@@ -36,6 +37,7 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
     this.#context = context;
     this.#deps = deps;
     this.#idleTimer = new IdleTimer(context);
+    this.#members = new Members(context);
   }
 
   readonly handlers: Handlers<SubscriptionProtocol> = {
@@ -74,9 +76,13 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
     webhookOutage: () => this.#webhook?.outage ?? null,
   };
 
+  beginTurn(): void {
+    this.#stored = this.#refreshed = undefined;
+  }
+
   async endTurn(): Promise<TurnEnd> {
     const { tenant, id, clock } = this.#context;
-    if (this.#mayCatalogLag) await this.#deps.catalog.fresh();
+    if (this.#mayCatalogLag) await this.#catchUpWithMembers();
     await this.#reviewWebhook();
     await this.#expireIfIdle();
     this.#mayCatalogLag = false;
@@ -106,10 +112,13 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
     if (!subscription || !hasExpired) return;
     const clientIds = catalog.membersOf(subscription);
     await this.#remove();
-    for (const clientId of clientIds) {
-      if (catalog.subscriptionsOf(tenant, clientId).length > 0) continue;
-      await updateMeta(storage.meta, clientKey(tenant, clientId), clientFormat, () => undefined);
-    }
+    await Promise.all(
+      clientIds
+        .filter((clientId) => catalog.subscriptionsOf(tenant, clientId).length === 0)
+        .map((clientId) =>
+          updateMeta(storage.meta, clientKey(tenant, clientId), clientFormat, () => undefined),
+        ),
+    );
     meter.count('expired_subscriptions', { tenant });
     logger.warn(
       { tenant, topic: subscription.topic, subscriptionId: id },
@@ -127,7 +136,7 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
     if (!subscription) return;
     const about = { tenant, subscriptionId: id, owner: subscription.webhookSetBy?.principal };
     const isClients = subscription.options.webhook && subscription.webhookSetBy;
-    if (isClients && catalog.membersOf(subscription).length === 0) {
+    if (isClients && catalog.memberCount(subscription) === 0) {
       subscription = await this.#change((current) => withWebhook(current, null));
       logger.warn(about, 'a webhook is removed, since all its members have unsubscribed');
     }
@@ -138,8 +147,8 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
     else logger.warn({ ...about, reason: pausedFor }, 'a webhook is paused');
   }
 
-  async #subscribe(subscribe: Subscribe): Promise<boolean> {
-    const { tenant, id, storage, clock } = this.#context;
+  async #subscribe(subscribe: Subscribe): Promise<Parked<boolean>> {
+    const { tenant } = this.#context;
     const { clientId, options } = subscribe;
     await this.#prepareFor(options);
     this.#idleTimer.touch();
@@ -147,16 +156,18 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
     const subscription = await this.#write(async (current) => {
       seen.isNew = !current;
       if (!current) return this.#create(subscribe);
+      const wallMs = this.#context.clock.wallMs();
       // A webhook ends with its members, and may come back with the next without an update.
       const addsWebhook = options.webhook && !current.options.webhook;
+      if (addsWebhook) await this.#catchUpWithMembers();
       const base =
-        addsWebhook && (await this.#membersOf(current)).length === 0
-          ? withOptions(current, { webhook: options.webhook }, subscribe.by, clock.wallMs())
+        addsWebhook && this.#deps.catalog.memberCount(current) === 0
+          ? withOptions(current, { webhook: options.webhook }, subscribe.by, wallMs)
           : current;
-      return subscribeAgain(base, subscribe, clock.wallMs());
+      return subscribeAgain(base, subscribe, wallMs);
     });
     const { incarnation } = subscription;
-    await updateMeta(storage.meta, memberKey(tenant, id, clientId), memberFormat, (stored) => {
+    const joining = this.#members.change(clientId, (stored) => {
       const current = stored?.subscription === incarnation ? stored : undefined;
       if (current && options.webhook === undefined) return current;
       const webhookUrl = options.webhook && subscription.options.webhook?.url;
@@ -173,7 +184,16 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
       await this.#refreshPartitions(subscription);
       if (options.webhook) this.#webhook?.probeNow();
     }
-    return seen.isNew;
+    return this.#answerWith(joining.then(() => seen.isNew));
+  }
+
+  /** Lets the turn go on to its next message. It ends only once the members' changes have. */
+  #answerWith(outcome: Promise<boolean>): Parked<boolean> {
+    const parked = this.#context.park<boolean | Promise<boolean>>();
+    // A failure goes to the caller, when the turn has ended.
+    outcome.catch(ignore);
+    parked.answer(outcome);
+    return parked;
   }
 
   async #create({
@@ -206,45 +226,45 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
   }
 
   /** A group outlives its members. The other modes have only one, and end with it. */
-  async #leave(clientId: string, deleteIfLast: boolean, webhookUrl?: string): Promise<boolean> {
-    const { tenant, id } = this.#context;
+  async #leave(
+    clientId: string,
+    deleteIfLast: boolean,
+    webhookUrl?: string,
+  ): Promise<boolean | Parked<boolean>> {
+    const { tenant } = this.#context;
     const { catalog } = this.#deps;
-    await catalog.fresh();
-    const subscription = catalog.subscriptionsOf(tenant, clientId).find((own) => own.id === id);
+    const subscription = await this.#write((current) => current);
     if (!subscription) return false;
-    const ends = deleteIfLast && catalog.membersOf(subscription).length === 1;
-    if (ends || subscription.mode !== 'LOAD_BALANCE') return this.#remove();
-    const { webhook } = subscription.options;
-    if (webhook) {
-      const members = await this.#membersOf(subscription);
+    const { incarnation, mode, options } = subscription;
+    const isOwn = (other: Subscription) => other.incarnation === incarnation;
+    if (deleteIfLast || mode !== 'LOAD_BALANCE' || options.webhook) {
+      await this.#catchUpWithMembers();
+      if (!catalog.subscriptionsOf(tenant, clientId).some(isOwn)) return false;
+      const ends = deleteIfLast && catalog.memberCount(subscription) === 1;
+      if (ends || mode !== 'LOAD_BALANCE') return this.#remove();
+    }
+    if (options.webhook) {
+      const members = catalog.membershipsOf(subscription);
       const others = members.filter((member) => member.clientId !== clientId);
       const own = members.find((member) => member.clientId === clientId);
-      const left = webhookWithout(webhook, { webhookUrl, ...own }, others);
-      if (left !== webhook) await this.#change((current) => withWebhook(current, left));
+      const left = webhookWithout(options.webhook, { webhookUrl, ...own }, others);
+      if (left !== options.webhook) await this.#change((current) => withWebhook(current, left));
     }
-    await this.#removeMember(memberKey(tenant, id, clientId));
-    return true;
+    const leaving = this.#members.change(clientId, () => undefined);
+    return this.#answerWith(leaving.then((member) => member?.subscription === incarnation));
   }
 
   async #remove(): Promise<boolean> {
-    const { tenant, id, storage } = this.#context;
     const seen: { subscription?: Subscription } = {};
     await this.#write((current) => void (seen.subscription = current));
-    const members = await storage.meta.list(memberKey(tenant, id, ''));
-    await Promise.all(members.map(({ key }) => this.#removeMember(key)));
+    await this.#members.removeAll();
     if (seen.subscription) await this.#refreshPartitions(seen.subscription);
     return seen.subscription !== undefined;
   }
 
-  async #membersOf({ tenant, id, incarnation }: Subscription): Promise<SubscriptionMember[]> {
-    const entries = await this.#context.storage.meta.list(memberKey(tenant, id, ''));
-    return entries
-      .map(({ value }) => memberFormat.decode(value))
-      .filter(({ subscription }) => subscription === incarnation);
-  }
-
-  async #removeMember(key: string): Promise<void> {
-    await updateMeta(this.#context.storage.meta, key, memberFormat, () => undefined);
+  async #catchUpWithMembers(): Promise<void> {
+    await this.#members.settled();
+    await this.#deps.catalog.fresh();
   }
 
   /** Confirms a change only once every partition has committed it. */
@@ -259,12 +279,18 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
     return subscription;
   }
 
-  #write<Next extends Subscription | undefined>(
+  /** Those of a turn's messages that change nothing share one read. */
+  async #write<Next extends Subscription | undefined>(
     decide: (current: Subscription | undefined) => Next | Promise<Next>,
   ): Promise<Next> {
     const { tenant, id, storage } = this.#context;
+    const known = this.#stored;
+    const next = known && (await decide(known));
+    if (known && next === known) return next;
     this.#mayCatalogLag = true;
-    return updateMeta(storage.meta, subscriptionKey(tenant, id), subscriptionFormat, decide);
+    this.#stored = this.#refreshed = undefined;
+    const key = subscriptionKey(tenant, id);
+    return (this.#stored = await updateMeta(storage.meta, key, subscriptionFormat, decide));
   }
 
   /**
@@ -285,9 +311,12 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
     return Object.fromEntries(await Promise.all(starts));
   }
 
-  async #refreshPartitions({ topic }: Subscription): Promise<void> {
+  async #refreshPartitions(subscription: Subscription): Promise<void> {
+    if (subscription === this.#refreshed) return;
+    const { topic } = subscription;
     await this.#deps.catalog.fresh();
     await Promise.all(this.#partitions(topic).map((to) => this.#context.ask(to, 'refresh', null)));
+    this.#refreshed = subscription;
   }
 
   #partitions(pattern: string) {
