@@ -15,14 +15,14 @@ export function agentOwnerKey(tenant: string, name: string): string {
 
 /** One thread's copy of the agents' owners, which the ACL needs. It is as fresh as the catalog. */
 export class OwnerMirror {
-  onChange: (() => void) | undefined;
+  onChange: ((agent: string) => void) | undefined;
   readonly #owners = new Mirror(agentOwnerFormat, { tenant: ({ tenant }) => tenant });
 
   constructor(catalog: Catalog) {
     catalog.follow(AGENT_OWNERS, (change) => {
       const [owner] = this.#owners.apply(change);
       if (!owner) return;
-      this.onChange?.();
+      this.onChange?.(owner.name);
       // The owner decides who may read the inbox and its dead letters.
       const { tenant } = owner;
       let topic = inboxOf(owner.name);

@@ -10,6 +10,9 @@ import { agentOwnerFormat, agentOwnerKey, type OwnerMirror } from './owner-mirro
 
 export type CalledAgent = Agent & { readonly url: string };
 
+/** `current` is undefined if the agent has been deleted. */
+type AgentListener = (which: Pick<Agent, 'tenant' | 'name'>, current: Agent | undefined) => void;
+
 const agentFormat = defineFormat<Agent>('an agent', 2, (stored) => {
   // Version 1 did not record when the token that set a URL expires.
   const agent = stored as Agent;
@@ -34,7 +37,7 @@ export class AgentRegistry {
     tenant: ({ tenant }) => tenant,
     hasUrl: ({ url }) => String(url !== null),
   });
-  readonly #listeners = new Set<() => void>();
+  readonly #listeners = new Set<AgentListener>();
   #stopWatching: (() => void) | undefined;
 
   private constructor(meta: MetaStore, owners: OwnerMirror) {
@@ -45,8 +48,10 @@ export class AgentRegistry {
   static async open(meta: MetaStore, owners: OwnerMirror): Promise<AgentRegistry> {
     const registry = new AgentRegistry(meta, owners);
     registry.#stopWatching = await meta.watch(AGENTS, (change) => {
-      registry.#agents.apply(change);
-      for (const listener of registry.#listeners) listener();
+      const [agent] = registry.#agents.apply(change);
+      if (!agent) return;
+      const current = registry.#agents.get(change.key);
+      for (const listener of registry.#listeners) listener(agent, current);
     });
     return registry;
   }
@@ -60,7 +65,7 @@ export class AgentRegistry {
   }
 
   /** Returns the function that removes the listener. */
-  onChange(listener: () => void): () => void {
+  onChange(listener: AgentListener): () => void {
     this.#listeners.add(listener);
     return () => void this.#listeners.delete(listener);
   }

@@ -56,7 +56,8 @@ export async function assemble(
   };
   spreadAcl();
   gate.onChange(spreadAcl);
-  owners.onChange = () => gate.reviewInboxes();
+  owners.onChange = (agent) => gate.reviewInbox(agent);
+  policy.onOwner((tenant, clientId) => catalog.announceClient(tenant, clientId));
   const warnIfOverridden = () => {
     const ignored = (['principals', 'acl', 'quotas'] as const).filter(
       (part) => policy.rules[part] && gate.settings[part],

@@ -4,12 +4,14 @@ import type { Agent } from '../../model/agents/agent.js';
 import { isAtRest, type TaskView } from '../../model/agents/task.js';
 import { EgressClient } from '../../security/egress.js';
 import { scoped } from '../../storage/ports/meta-keys.js';
+import type { CalledAgent } from '../registry.js';
 import { BridgedAgent, type BridgedAgentDependencies } from './bridged-agent.js';
 
 /** How long a stop waits for tasks to be handed back. Past it, their leases run out instead. */
 const STOP_MS = 2000;
 
 const endpointOf = ({ url, options }: Agent) => [url, options.headers];
+const isCalled = (agent: Agent): agent is CalledAgent => agent.url !== null;
 
 /** Serves each agent that has a URL. Every node has a bridge, and the bridges share the inboxes. */
 export class Bridge {
@@ -25,8 +27,9 @@ export class Bridge {
   }
 
   start(): void {
-    this.#stopFollowing = this.#deps.registry.onChange(() => this.#follow());
-    this.#follow();
+    const { registry } = this.#deps;
+    this.#stopFollowing = registry.onChange((which, agent) => this.#follow(which, agent));
+    for (const agent of registry.called()) this.#follow(agent, agent);
   }
 
   /** The state of the agent's server, as this node sees it. */
@@ -53,20 +56,14 @@ export class Bridge {
     this.#egress.close();
   }
 
-  #follow(): void {
-    const { registry } = this.#deps;
-    const wanted = new Map(
-      registry.called().map((agent) => [scoped(agent.tenant, agent.name), agent]),
-    );
-    for (const [key, bridged] of this.#agents) {
-      const agent = wanted.get(key);
-      if (!agent || !isDeepStrictEqual(endpointOf(agent), endpointOf(bridged.agent)))
-        this.#end(key, bridged);
-      else bridged.setOwner(agent.urlSetBy ?? null);
-    }
-    for (const [key, agent] of wanted)
-      if (!this.#agents.has(key))
-        this.#agents.set(key, new BridgedAgent(this.#deps, this.#egress, agent));
+  #follow({ tenant, name }: Pick<Agent, 'tenant' | 'name'>, agent: Agent | undefined): void {
+    const key = scoped(tenant, name);
+    const bridged = this.#agents.get(key);
+    if (bridged && agent && isDeepStrictEqual(endpointOf(agent), endpointOf(bridged.agent)))
+      return bridged.setOwner(agent.urlSetBy ?? null);
+    if (bridged) this.#end(key, bridged);
+    if (agent && isCalled(agent))
+      this.#agents.set(key, new BridgedAgent(this.#deps, this.#egress, agent));
   }
 
   #end(key: string, bridged: BridgedAgent): void {

@@ -99,10 +99,10 @@ export class Gate {
   }
 
   /** Checks again what is open on an agent's inbox, after an agent has got another owner. */
-  reviewInboxes(): void {
+  reviewInbox(agent: string): void {
     if (!this.acl.guardsAgents) return;
     for (const grant of this.#grants.keys())
-      if (agentOfTopic(grant.access.topic ?? '') !== undefined) void this.#review(grant);
+      if (agentOfTopic(grant.access.topic ?? '') === agent) void this.#review(grant);
   }
 
   onChange(listener: () => void): void {

@@ -2,7 +2,13 @@ import { randomBytes } from 'node:crypto';
 import type { GateRules } from '../../model/gate-rules.js';
 import { defineFormat } from '../../storage/ports/format.js';
 import type { MetaStore } from '../../storage/ports/index.js';
-import { clientFormat, clientKey, CLIENTS, scoped } from '../../storage/ports/meta-keys.js';
+import {
+  clientFormat,
+  clientKey,
+  CLIENTS,
+  scoped,
+  unscoped,
+} from '../../storage/ports/meta-keys.js';
 import { updateMeta } from '../../storage/ports/meta-update.js';
 import { Mirror } from '../../storage/ports/mirror.js';
 import { withHashedTokens } from './keyring.js';
@@ -19,6 +25,8 @@ export interface RateLimit extends TokenBucket {
   readonly key: string;
 }
 
+type OwnerListener = (tenant: string, clientId: string) => void;
+
 const rulesFormat = defineFormat<GateRules>("the gate's rules", 1);
 const ticketKeyFormat = defineFormat<Uint8Array>('the key of tickets', 1);
 const rateLimitFormat = defineFormat<RateLimit>('a rate limit', 1);
@@ -32,6 +40,7 @@ export class StoredPolicy {
   readonly #rateLimits = new Mirror(rateLimitFormat, { tenant: ({ tenant }) => tenant });
   #stops: (() => void)[] = [];
   #onRules: (() => void) | undefined;
+  #onOwner: OwnerListener | undefined;
   #ticketKey: Promise<Uint8Array> | undefined;
 
   private constructor(meta: MetaStore) {
@@ -41,7 +50,10 @@ export class StoredPolicy {
   static async open(meta: MetaStore): Promise<StoredPolicy> {
     const policy = new StoredPolicy(meta);
     policy.#stops = await Promise.all([
-      meta.watch(CLIENTS, (change) => policy.#clients.apply(change)),
+      meta.watch(CLIENTS, (change) => {
+        policy.#clients.apply(change);
+        policy.#onOwner?.(...unscoped(change.key.slice(CLIENTS.length)));
+      }),
       meta.watch(RATE_LIMITS, (change) => policy.#rateLimits.apply(change)),
       meta.watch(RULES_KEY, ({ value }) => {
         policy.rules = value ? rulesFormat.decode(value) : {};
@@ -62,6 +74,11 @@ export class StoredPolicy {
 
   onRules(listener: () => void): void {
     this.#onRules = listener;
+  }
+
+  /** A client id has been taken, or given up. */
+  onOwner(listener: OwnerListener): void {
+    this.#onOwner = listener;
   }
 
   async changeRules(
