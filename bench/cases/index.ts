@@ -5,12 +5,14 @@ import { decoding } from './decoding.js';
 import { EVENTMESH_CASES } from './eventmesh.js';
 import { footprint } from './footprint.js';
 import { GROWTH_CASES } from './growth.js';
+import { CROWD_CASES } from './isolation/crowds.js';
 import { PEER_CASES } from './peers.js';
 import { TASK_CASES } from './tasks.js';
 
 export const CASES: readonly Case[] = [
   ...PEER_CASES,
   ...GROWTH_CASES,
+  ...CROWD_CASES,
   footprint,
   decoding,
   busyPool,
