@@ -42,5 +42,5 @@ t.test('NATS is dialled again after the clock was set back', { skip }, async (t)
   const firstId = connection.info.client_id;
   setOwnClockAhead(t, -HOUR_MS);
   await connection.reconnect();
-  await t.resolves(eventually(() => connection.info.client_id > firstId, 'a new connection'));
+  await t.resolves(eventually(() => connection.info?.client_id > firstId, 'a new connection'));
 });

@@ -65,14 +65,14 @@ export async function dial(
   logger: Logger,
   deadlineMs: number,
 ): Promise<NatsConnection> {
-  let connection: NatsConnectionImpl | undefined;
+  let connection: NatsConnection | undefined;
   const reconnectDelayHandler = () => reconnectDelayMs(connection);
   const options = { ...(await toOptions(settings)), reconnectDelayHandler };
   const servers = [options.servers].flat().join(', ');
   setTransportFactory({ factory: () => new Transport(), dnsResolveFn: nodeResolveHost });
   for (let tries = 1; ; tries++) {
     try {
-      return (connection = (await NatsConnectionImpl.connect(options)) as NatsConnectionImpl);
+      return (connection = await NatsConnectionImpl.connect(options));
     } catch (error) {
       const cause = messageOf(error);
       if (!AWAY.test(cause) || clock.now() >= deadlineMs)
@@ -87,8 +87,9 @@ export async function dial(
  * The library dials a server again only once the wall clock has passed its last dial, so after the
  * time was set back it would stay away for as long. It asks for this delay before each look.
  */
-function reconnectDelayMs(connection: NatsConnectionImpl | undefined): number {
-  for (const server of connection?.protocol.servers.getServers() ?? [])
+function reconnectDelayMs(connection: NatsConnection | undefined): number {
+  const known = connection instanceof NatsConnectionImpl ? connection.protocol.servers : undefined;
+  for (const server of known?.getServers() ?? [])
     server.lastConnect = Math.min(server.lastConnect, clock.wallMs());
   return RECONNECT_MS * (1 + clock.random() / 2);
 }
