@@ -181,9 +181,8 @@ function createNode(
   const sampleRatio = tracing.endpoint === undefined ? undefined : tracing.sampleRatio;
   const topics = { limits, topicDefaults, passivateAfterMs, retentionGraceMs, sampleRatio };
   const actors = { topics, tasks: settings.runtime.tasks, egressAllow };
-  const spawn = threadSpawner(
-    { processId, askTimeoutMs, actors, broker: deployment.storage.broker?.capabilities },
-    decode,
-  );
+  const idleActorsMax = Math.ceil(10_000 / deployment.membership.self.workers);
+  const broker = deployment.storage.broker?.capabilities;
+  const spawn = threadSpawner({ processId, askTimeoutMs, idleActorsMax, actors, broker }, decode);
   return new ActorNode({ ...deployment, spawn, clock, logger, meter, askTimeoutMs, stuckAfterMs });
 }

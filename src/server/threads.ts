@@ -11,6 +11,7 @@ import type { ActorSettings } from './kinds.js';
 export interface WorkerData {
   readonly processId: string;
   readonly askTimeoutMs: number;
+  readonly idleActorsMax: number;
   readonly actors: ActorSettings;
   readonly broker: BrokerCapabilities | undefined;
   /** To a `DecodingService`, since a node has one pool for all its threads. */

@@ -10,7 +10,8 @@ import { allKinds } from './kinds.js';
 import type { DecodingService, WorkerData } from './threads.js';
 
 assert(parentPort, 'this file runs as a worker thread');
-const { processId, askTimeoutMs, actors, broker, decodingPort } = workerData as WorkerData;
+const { processId, askTimeoutMs, idleActorsMax, actors, broker, decodingPort } =
+  workerData as WorkerData;
 const pool = new Peer<DecodingService>(portLink(decodingPort));
 pool.serve({}, ignore);
 
@@ -19,6 +20,7 @@ hostShards({
   clock: systemClock,
   processId,
   askTimeoutMs,
+  idleActorsMax,
   broker,
   createKinds: (deps) => allKinds(deps, actors, (job) => pool.call('decode', job)),
 });

@@ -14,6 +14,7 @@ import {
 } from './actor.js';
 import { ActorState } from './actor-state.js';
 import { parseAddress } from './address.js';
+import type { ChangeLog } from './change-log.js';
 import {
   acceptMessages,
   type AddressedMessage,
@@ -23,6 +24,9 @@ import {
 } from './mail.js';
 import type { WakeTimes } from './wake-times.js';
 
+/** A turn takes no more messages after this long, or once it has this much to write. */
+const TURN_MS_MAX = 100;
+const TURN_BYTES_MAX = 8 * 1024 * 1024;
 const POST_RETRY_MS = 1000;
 const NO_STATE: StoredState = { entries: [], wakeAtMs: Infinity };
 
@@ -33,12 +37,19 @@ export interface QueuedMessage {
   readonly reply: Deferred<unknown>;
 }
 
-export interface ActivationOptions {
-  readonly kind: ActorKind;
-  readonly fence: Fence;
+/** What a shard gives to all its activations. */
+export interface ActivationHost {
   readonly deps: ActorDependencies;
   readonly wakeTimes: WakeTimes;
   readonly post: PostMessages;
+  readonly announcements: ChangeLog;
+  readonly turns: ChangeLog;
+}
+
+interface ActivationOptions {
+  readonly kind: ActorKind;
+  readonly fence: Fence;
+  readonly host: ActivationHost;
   readonly poke: () => void;
 }
 
@@ -63,6 +74,8 @@ export class Activation {
   /** Its entry in the wake index. */
   #wakeEntry: number;
   #mustWrite = false;
+  /** What this turn writes besides its state. */
+  #chargedBytes = 0;
   #ended = false;
 
   /** Every caller who has had no answer yet. */
@@ -86,8 +99,8 @@ export class Activation {
   }
 
   static async start(options: ActivationOptions): Promise<Activation> {
-    const { kind, fence, deps } = options;
-    const stored = kind.keepsState ? await deps.storage.state.claim(fence) : NO_STATE;
+    const { kind, fence, host } = options;
+    const stored = kind.keepsState ? await host.deps.storage.state.claim(fence) : NO_STATE;
     const activation = new Activation(options, stored);
     activation.#actor = await kind.start(activation.#context());
     return activation;
@@ -101,19 +114,37 @@ export class Activation {
     return this.#waiting.size === 0 && this.#outbox.isEmpty && !this.#lastTurn.busy;
   }
 
-  /** If this rejects, the state in memory can no longer be trusted: call `end`. */
-  async turn(messages: readonly QueuedMessage[]): Promise<void> {
+  /**
+   * The messages that do not fit into the turn go to `putBack`. If this rejects, the state in memory
+   * can no longer be trusted: call `end`.
+   */
+  async turn(messages: QueuedMessage[], putBack: (left: QueuedMessage[]) => void): Promise<void> {
+    const { clock } = this.#options.host.deps;
     for (const message of messages) this.#waiting.add(message);
     this.#isDeciding = true;
+    this.#chargedBytes = 0;
     this.#finishPost();
     await this.#actor.beginTurn?.();
-    for (const message of messages) await this.#handle(message);
-    await this.#commit().catch((error: unknown) => failSuspects(messages, error));
+    const endMs = clock.uptimeMs() + TURN_MS_MAX;
+    let taken = 0;
+    for (const message of messages) {
+      await this.#handle(message);
+      taken += 1;
+      const bytes = this.#chargedBytes + this.#state.changedBytes;
+      if (bytes >= TURN_BYTES_MAX || clock.uptimeMs() >= endMs) break;
+    }
+    if (taken < messages.length) {
+      const left = messages.splice(taken);
+      for (const message of left) this.#waiting.delete(message);
+      putBack(left);
+    }
+    await this.#commit(messages).catch((error: unknown) => failSuspects(messages, error));
   }
 
   /** Puts an idle actor away, and resolves to when it must be woken. */
   async passivate(): Promise<number> {
-    const { kind, fence, deps, wakeTimes } = this.#options;
+    const { kind, fence, host } = this.#options;
+    const { deps, wakeTimes } = host;
     await this.#actor.beforePassivation?.();
     const wakeAtMs = this.#wakeAtMs;
     if (!this.#state.isEmpty || wakeAtMs !== Infinity) {
@@ -125,7 +156,7 @@ export class Activation {
   }
 
   /** Fails everyone who is still waiting. */
-  end(reason: MeshError): void {
+  end(reason: MeshError | undefined): void {
     this.#ended = true;
     for (const { reply } of this.#waiting) reply.reject(reason);
     this.#waiting.clear();
@@ -153,7 +184,7 @@ export class Activation {
     }
   }
 
-  async #commit(): Promise<void> {
+  async #commit(messages: readonly QueuedMessage[]): Promise<void> {
     this.#lastTurn = (await this.#actor.endTurn?.()) ?? {};
     this.#isDeciding = false;
     const answers = [...this.#parkedAnswers.splice(0), ...this.#answers.splice(0)];
@@ -162,8 +193,21 @@ export class Activation {
     const change = this.#takeChange(this.#entryBy(this.#wakeAtMs));
     await (this.#lastTurn.commit ? this.#lastTurn.commit(change) : this.#write(change));
 
+    this.#logTurn(messages, change);
     for (const release of answers) release();
     if (unsent.length > 0) void this.#post(unsent);
+  }
+
+  #logTurn(messages: readonly QueuedMessage[], change: StateChange | undefined): void {
+    const { kind, fence, host } = this.#options;
+    const { watched } = kind;
+    if (!watched) return;
+    const hasOnlyRead =
+      messages.length > 0 &&
+      messages.every(({ name }) => watched.readOnly.includes(name)) &&
+      !change?.puts.length &&
+      !change?.deletes.length;
+    if (!hasOnlyRead) host.turns.add(fence.actor);
   }
 
   #answer(message: QueuedMessage, answer: unknown): void {
@@ -173,7 +217,7 @@ export class Activation {
 
   /** The index may say "too early", which costs a needless start, but never "too late". */
   #entryBy(atMs: number): number {
-    const { wakeTimes } = this.#options;
+    const { wakeTimes } = this.#options.host;
     return wakeTimes.isLate(this.#wakeEntry, atMs) ? wakeTimes.toEntry(atMs) : this.#wakeEntry;
   }
 
@@ -186,12 +230,13 @@ export class Activation {
   }
 
   async #write(change: StateChange | undefined): Promise<void> {
-    if (change) await this.#options.deps.storage.state.write(this.#options.fence, change);
+    if (change) await this.#options.host.deps.storage.state.write(this.#options.fence, change);
   }
 
   /** One post at a time keeps the messages in order. The next turn takes them off the outbox. */
   async #post(messages: AddressedMessage[]): Promise<void> {
-    const { post, poke, fence, deps } = this.#options;
+    const { poke, fence, host } = this.#options;
+    const { post, deps } = host;
     this.#posting = true;
     while (!this.#ended) {
       try {
@@ -207,19 +252,31 @@ export class Activation {
 
   #finishPost(): void {
     if (!this.#posted) return;
-    const { fence, deps } = this.#options;
+    const { fence, host } = this.#options;
     this.#outbox.settle(this.#posted.messages, new Set(this.#posted.setAside));
     this.#posted = undefined;
     this.#posting = false;
     if (this.#outbox.isFull)
-      deps.logger.error({ actor: fence.actor }, 'too much mail is set aside; the rest must wait');
+      host.deps.logger.error(
+        { actor: fence.actor },
+        'too much mail is set aside; the rest must wait',
+      );
   }
 
   #context(): ActorContext {
-    const { fence, deps, poke } = this.#options;
+    const { kind, fence, host, poke } = this.#options;
+    const { deps } = host;
     const { tenant, id } = parseAddress(fence.actor);
+    // Spreading `deps` here would cost more than all the rest of a start.
     return {
-      ...deps,
+      clock: deps.clock,
+      logger: deps.logger,
+      meter: deps.meter,
+      storage: deps.storage,
+      ask: deps.ask,
+      isAlive: deps.isAlive,
+      processId: deps.processId,
+      onNotice: deps.onNotice,
       tenant,
       id,
       fence,
@@ -233,6 +290,8 @@ export class Activation {
           if (!this.#isDeciding) poke();
         });
       },
+      charge: (bytes) => void (this.#chargedBytes += bytes),
+      announce: (version) => kind.watched && host.announcements.add(fence.actor, version),
       proveOwnership: () => void (this.#mustWrite = true),
       writeAhead: (puts) => this.#write({ puts, deletes: [] }),
       wakeBy: async (atMs) => {

@@ -10,6 +10,7 @@ export const LAST_SENT = '~sent';
 export class ActorState {
   readonly #entries: Map<string, Uint8Array>;
   readonly #changed = new Set<string>();
+  #changedBytes = 0;
 
   constructor(entries: readonly StateEntry[]) {
     // A copy, since a view would keep alive the whole message that it arrived in.
@@ -18,6 +19,11 @@ export class ActorState {
 
   get isEmpty(): boolean {
     return this.#entries.size === 0;
+  }
+
+  /** What has been encoded since the last `takeChange`. */
+  get changedBytes(): number {
+    return this.#changedBytes;
   }
 
   keys(prefix: string): string[] {
@@ -30,8 +36,10 @@ export class ActorState {
   }
 
   set<T>(key: string, format: Format<T>, value: T): void {
-    this.#entries.set(key, format.encode(value));
+    const bytes = format.encode(value);
+    this.#entries.set(key, bytes);
     this.#changed.add(key);
+    this.#changedBytes += bytes.length;
   }
 
   delete(key: string): void {
@@ -57,6 +65,7 @@ export class ActorState {
       else deletes.push(key);
     }
     this.#changed.clear();
+    this.#changedBytes = 0;
     return { puts, deletes };
   }
 }

@@ -44,6 +44,10 @@ export interface ActorContext extends ActorDependencies {
   park<T>(): Parked<T>;
   /** Asks for a turn without a message. */
   poke(): void;
+  /** Counts what the turn will write besides its state against the turn's budget. */
+  charge(bytes: number): void;
+  /** Tells this actor's watchers, through its shard, of a version that has been committed. */
+  announce(version: number): void;
   /**
    * Makes this turn write even if it changes nothing, so that a deposed owner's answers never leave.
    * For an answer that a successor's work could have made untrue.
@@ -83,9 +87,9 @@ export type Handlers<P extends Protocol<P>> = {
 };
 
 /**
- * A turn hands the actor every message that is waiting, one at a time, then commits what they
- * changed in one write, and only then lets their answers go. Messages that arrive meanwhile make
- * up the next turn, so load turns into batches by itself.
+ * A turn hands the actor the messages that are waiting, one at a time, as far as its budget of time
+ * and bytes allows. It then commits what they changed in one write, and only then lets their answers
+ * go. Messages that arrive meanwhile make up the next turn, so load turns into batches by itself.
  *
  * A handler refuses a message by throwing a MeshError before it has changed anything. Any other
  * failure discards the actor with its uncommitted changes, and it restarts from storage.
@@ -112,6 +116,8 @@ export interface ActorKind {
   readonly keepsState: boolean;
   /** Its turns wait for other actors' answers. It may ask only kinds that do not set this. */
   readonly asksOthers?: boolean;
+  /** Its shard can say which of them have changed. The `readOnly` messages are no change. */
+  readonly watched?: { readonly readOnly: readonly string[] };
   readonly passivateAfterMs: number;
   start(context: ActorContext): SomeActor | Promise<SomeActor>;
 }

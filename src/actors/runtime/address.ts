@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { crc32 } from 'node:zlib';
+import type { ShardProtocol } from './change-log.js';
 
 /** Part of the stored format: the wake index and the owners are kept by shard. */
 export const SHARDS = 256;
@@ -25,8 +26,22 @@ export function parseAddress(address: string): { kind: string; tenant: string; i
   return { kind, tenant: decodeURIComponent(tenant), id: id.join('/') };
 }
 
+const SHARD_PREFIX = '~shard/';
+
+export function shardAddress(shard: number): Address<ShardProtocol> {
+  return `${SHARD_PREFIX}${shard}` as Address<ShardProtocol>;
+}
+
+export function isShardAddress(address: string): boolean {
+  return address.startsWith(SHARD_PREFIX);
+}
+
+/** `shards` must divide SHARDS. */
 export function shardOf(address: string, shards = SHARDS): number {
-  return crc32(address) % shards;
+  const hash = isShardAddress(address)
+    ? Number(address.slice(SHARD_PREFIX.length))
+    : crc32(address);
+  return hash % shards;
 }
 
 /**

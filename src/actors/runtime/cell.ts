@@ -3,20 +3,27 @@ import { Alarm, sleep } from '../../lib/clock.js';
 import { messageOf } from '../../lib/errors.js';
 import { causeOf } from '../../lib/logger.js';
 import { hasCode, isTransient, MeshError } from '../../model/errors.js';
-import { Activation, type ActivationOptions, type QueuedMessage } from './activation.js';
+import type { Fence } from '../../storage/ports/index.js';
+import { Activation, type ActivationHost, type QueuedMessage } from './activation.js';
+import type { ActorKind } from './actor.js';
+import type { IdleActors } from './idle-actors.js';
+import type { Scheduler } from './scheduler.js';
 import { ACTOR_RESTARTS, onCrash, OUTAGE_RESTARTS, type RestartPolicy } from './supervision.js';
 
 /** Messages that wait for one actor's next turn. Past it: 429. */
 const QUEUE_MESSAGES_MAX = 10_000;
 
-interface CellOptions extends Omit<ActivationOptions, 'poke'> {
+/** What a shard gives to all its cells. */
+export interface CellHost extends ActivationHost {
   /** After this long a sender has given up, so its message need not be kept. */
   readonly askTimeoutMs: number;
+  readonly scheduler: Scheduler;
+  readonly idleActors: IdleActors;
   /** The actor is not active, and the wake index may hold it from this time on. */
   readonly expectWake: (atMs: number) => void;
-  readonly onVacated: () => void;
+  readonly onVacated: (actor: string) => void;
   readonly onFenced: () => void;
-  readonly onEscalated: () => void;
+  readonly onEscalated: (actor: string) => void;
 }
 
 export function moved(): MeshError {
@@ -28,20 +35,26 @@ export function moved(): MeshError {
  * after a crash and passivates it when it is idle.
  */
 export class Cell {
-  readonly #options: CellOptions;
+  readonly #kind: ActorKind;
+  readonly #fence: Fence;
+  readonly #host: CellHost;
   readonly #alarm: Alarm;
-  readonly #closing = new AbortController();
   #queue: QueuedMessage[] = [];
   #activation: Activation | undefined;
   #running: Promise<void> | undefined;
   #turnWanted = false;
+  #isClosing = false;
   #lastMessageAtMs: number;
+  /** Ends the wait before a restart. */
+  #backOff: AbortController | undefined;
   /** By policy, so that the crashes of an outage do not make the first bug after it escalate. */
-  readonly #crashTimes = new Map<RestartPolicy, readonly number[]>();
+  #crashTimes: Map<RestartPolicy, readonly number[]> | undefined;
 
-  constructor(options: CellOptions) {
-    this.#options = options;
-    this.#alarm = new Alarm(options.deps.clock, () => this.#run());
+  constructor(kind: ActorKind, fence: Fence, host: CellHost) {
+    this.#kind = kind;
+    this.#fence = fence;
+    this.#host = host;
+    this.#alarm = new Alarm(host.deps.clock, () => this.#onAlarm());
     this.#lastMessageAtMs = this.#now();
   }
 
@@ -50,10 +63,14 @@ export class Cell {
     return this.#running;
   }
 
+  get isActive(): boolean {
+    return this.#activation !== undefined;
+  }
+
   receive(name: string, body: unknown): Promise<unknown> {
-    if (this.#closing.signal.aborted) return Promise.reject(moved());
+    if (this.#isClosing) return Promise.reject(moved());
     const nowMs = (this.#lastMessageAtMs = this.#now());
-    while (this.#queue[0] && nowMs - this.#queue[0].arrivedAtMs > this.#options.askTimeoutMs) {
+    while (this.#queue[0] && nowMs - this.#queue[0].arrivedAtMs > this.#host.askTimeoutMs) {
       this.#queue.shift()?.reply.reject(new MeshError('UNAVAILABLE', 'timed out; try again'));
     }
     if (this.#queue.length >= QUEUE_MESSAGES_MAX) {
@@ -68,78 +85,100 @@ export class Cell {
   }
 
   poke(): void {
-    if (this.#closing.signal.aborted) return;
+    if (this.#isClosing) return;
     this.#turnWanted = true;
+    this.#run();
+  }
+
+  /** Passivates the actor without the usual wait, unless a message comes first. */
+  evict(): void {
+    this.#lastMessageAtMs = -Infinity;
     this.#run();
   }
 
   /** Lets the actor finish the messages that it has been given, and then ends it. */
   async close(): Promise<void> {
-    this.#closing.abort();
+    this.#isClosing = true;
+    this.#backOff?.abort();
+    this.#host.idleActors.delete(this);
     await this.#running;
     this.#alarm.clear();
     this.#end(moved());
     this.#failQueue(moved());
   }
 
+  /** A turn that the actor asked for begins only here, so even one that is due at once yields first. */
+  #onAlarm(): void {
+    if (!this.#running && this.#isDue) this.#turnWanted = true;
+    this.#run();
+  }
+
   #run(): void {
-    // Starting in a microtask lets all the messages that arrived together share one turn.
-    this.#running ??= Promise.resolve().then(() => this.#work());
+    this.#running ??= this.#work();
   }
 
   async #work(): Promise<void> {
-    for (let step = this.#nextStep(); step; step = this.#nextStep()) {
+    const { scheduler, idleActors, onVacated } = this.#host;
+    idleActors.delete(this);
+    do {
+      // The wait also lets all the messages that arrived together share one turn.
+      await scheduler.admit(this.#queue.length > 0);
       try {
-        await step();
+        await this.#nextStep()?.();
       } catch (error) {
         await this.#recover(error);
       }
-    }
+    } while (this.#nextStep());
     this.#running = undefined;
-    if (this.#closing.signal.aborted) return;
-    if (!this.#activation && this.#now() >= this.#passivateAtMs()) {
+    if (this.#isClosing) return;
+    const activation = this.#activation;
+    if (!activation && this.#now() >= this.#passivateAtMs()) {
       this.#alarm.clear();
-      this.#options.onVacated();
+      onVacated(this.#fence.actor);
       return;
     }
-    this.#alarm.ringBy(Math.min(this.#activation?.nextTurnAtMs ?? Infinity, this.#passivateAtMs()));
+    this.#alarm.ringBy(Math.min(activation?.nextTurnAtMs ?? Infinity, this.#passivateAtMs()));
+    if (activation?.isIdle) idleActors.add(this);
   }
 
   #nextStep(): (() => Promise<void>) | undefined {
     const activation = this.#activation;
-    const nowMs = this.#now();
-    if (this.#closing.signal.aborted) {
-      return activation && this.#queue.length > 0 ? () => this.#takeTurn() : undefined;
-    }
-    if (this.#turnWanted || (activation && nowMs >= activation.nextTurnAtMs)) {
-      return () => this.#takeTurn();
-    }
-    return activation && nowMs >= this.#passivateAtMs()
-      ? () => this.#passivate(activation)
-      : undefined;
+    if (!activation) return this.#turnWanted && !this.#isClosing ? () => this.#start() : undefined;
+    if (this.#isClosing ? this.#queue.length > 0 : this.#turnWanted)
+      return () => this.#takeTurn(activation);
+    const mayLeave = !this.#isClosing && !this.#isDue && this.#now() >= this.#passivateAtMs();
+    return mayLeave ? () => this.#passivate(activation) : undefined;
   }
 
-  async #takeTurn(): Promise<void> {
-    this.#activation ??= await Activation.start({ ...this.#options, poke: this.#pokeIfActive });
+  async #start(): Promise<void> {
+    this.#activation = await Activation.start({
+      kind: this.#kind,
+      fence: this.#fence,
+      host: this.#host,
+      poke: () => this.#activation && this.poke(),
+    });
+  }
+
+  async #takeTurn(activation: Activation): Promise<void> {
     const messages = this.#queue;
     this.#queue = [];
     this.#turnWanted = false;
-    await this.#activation.turn(messages);
+    await activation.turn(messages, (left) => {
+      this.#queue = left.concat(this.#queue);
+      this.#turnWanted = true;
+    });
   }
-
-  readonly #pokeIfActive = () => {
-    if (this.#activation) this.poke();
-  };
 
   async #passivate(activation: Activation): Promise<void> {
     const wakeAtMs = await activation.passivate();
-    this.#end(moved());
-    this.#options.expectWake(wakeAtMs);
+    this.#end(undefined);
+    this.#host.expectWake(wakeAtMs);
   }
 
   async #recover(error: unknown): Promise<void> {
-    const { deps, fence } = this.#options;
-    const { clock, logger, meter } = deps;
+    const host = this.#host;
+    const { clock, logger, meter } = host.deps;
+    const { actor } = this.#fence;
     const isFull = hasCode(error, 'DISK_FULL');
     const isOutage = isFull || isTransient(error);
     // The caller is told the cause of an outage. A bug's text stays in the log.
@@ -152,30 +191,37 @@ export class Cell {
       this.#turnWanted = false;
     }
     this.#end(failure);
+    if (this.#kind.watched) {
+      // A commit that failed may have been applied all the same.
+      host.turns.add(actor);
+      host.announcements.add(actor, Infinity);
+    }
     if (hasCode(error, 'FENCED')) {
-      this.#closing.abort();
+      this.#isClosing = true;
       this.#failQueue(moved());
-      this.#options.onFenced();
+      host.onFenced();
       return;
     }
 
     const policy = isOutage ? OUTAGE_RESTARTS : ACTOR_RESTARTS;
-    const earlier = this.#crashTimes.get(policy) ?? [];
+    const earlier = this.#crashTimes?.get(policy) ?? [];
     const { crashTimes, restartAfterMs, escalate } = onCrash(policy, earlier, clock.now());
-    this.#crashTimes.set(policy, crashTimes);
-    meter.count('actor_restarts', { kind: this.#options.kind.name });
+    (this.#crashTimes ??= new Map()).set(policy, crashTimes);
+    meter.count('actor_restarts', { kind: this.#kind.name });
     logger[isOutage ? 'warn' : 'error'](
-      { actor: fence.actor, cause: causeOf(error), restartAfterMs },
+      { actor, cause: causeOf(error), restartAfterMs },
       'an actor crashed',
     );
-    if (escalate) this.#options.onEscalated();
-    await sleep(clock, restartAfterMs, this.#closing.signal);
+    if (escalate) host.onEscalated(actor);
+    this.#backOff = new AbortController();
+    if (!this.#isClosing) await sleep(clock, restartAfterMs, this.#backOff.signal);
     // The cell stays for a while, or the next crash would look like the first.
     this.#lastMessageAtMs = clock.now();
-    this.#options.expectWake(clock.now());
+    host.expectWake(clock.now());
   }
 
-  #end(reason: MeshError): void {
+  /** An idle actor has no caller to give a reason to. */
+  #end(reason: MeshError | undefined): void {
     this.#activation?.end(reason);
     this.#activation = undefined;
   }
@@ -185,12 +231,16 @@ export class Cell {
     this.#queue = [];
   }
 
+  get #isDue(): boolean {
+    return this.#now() >= (this.#activation?.nextTurnAtMs ?? Infinity);
+  }
+
   #passivateAtMs(): number {
     if (this.#activation && !this.#activation.isIdle) return Infinity;
-    return this.#lastMessageAtMs + this.#options.kind.passivateAfterMs;
+    return this.#lastMessageAtMs + this.#kind.passivateAfterMs;
   }
 
   #now(): number {
-    return this.#options.deps.clock.now();
+    return this.#host.deps.clock.now();
   }
 }

@@ -1,31 +1,33 @@
 import assert from 'node:assert/strict';
 import { settlesWithin } from '../../lib/async.js';
 import { Alarm } from '../../lib/clock.js';
+import type { Semaphore } from '../../lib/concurrency.js';
 import { causeOf } from '../../lib/logger.js';
 import { hasCode } from '../../model/errors.js';
 import { UNREADABLE } from '../../storage/ports/format.js';
 import type { Wake } from '../../storage/ports/index.js';
-import type { ActorKind, ActorDependencies } from './actor.js';
-import { parseAddress } from './address.js';
-import { Cell, moved } from './cell.js';
-import type { PostMessages } from './mail.js';
+import type { ActorKind } from './actor.js';
+import { isShardAddress } from './address.js';
+import { Cell, type CellHost, moved } from './cell.js';
+import { ChangeLog, type ChangeQuery, type Changes, type ShardProtocol } from './change-log.js';
 import { WakeTimes } from './wake-times.js';
 
-/** Actors of one shard that are woken at a time, so that a new owner is not swamped. */
 const WAKE_PAGE = 16;
-const WAKE_PAGE_WAIT_MS = 1000;
+/** An actor that was woken holds up the next for no longer. */
+const WAKE_WAIT_MS = 1000;
 const SCAN_RETRY_MS = 1000;
 /** Fencing is by actor, so a deposed owner can still add an entry after its successor has looked. */
 const SCAN_INTERVAL_MS = 60_000;
 
-export interface ShardOptions {
+export interface ShardOptions extends Pick<
+  CellHost,
+  'deps' | 'askTimeoutMs' | 'post' | 'scheduler' | 'idleActors' | 'onEscalated'
+> {
   readonly kinds: readonly ActorKind[];
-  readonly deps: ActorDependencies;
-  readonly askTimeoutMs: number;
-  readonly post: PostMessages;
+  /** Bounds the actors that a worker's shards wake at a time, so that a new owner is not swamped. */
+  readonly waking: Semaphore;
   /** Storage has seen a later epoch. */
   readonly onFenced: (shard: number, epoch: number) => void;
-  readonly onEscalated: (actor: string) => void;
 }
 
 /** The actors of one shard under one epoch, and the scans of its wake index. */
@@ -35,7 +37,7 @@ export class Shard {
   readonly #options: ShardOptions;
   readonly #cells = new Map<string, Cell>();
   readonly #alarm: Alarm;
-  readonly #wakeTimes: WakeTimes;
+  readonly #host: CellHost;
   #closed = false;
   #admits: (actor: string) => boolean = () => true;
 
@@ -43,12 +45,23 @@ export class Shard {
     this.#shard = shard;
     this.#epoch = epoch;
     this.#options = options;
-    this.#wakeTimes = new WakeTimes(options.deps.clock, epoch);
-    this.#alarm = new Alarm(options.deps.clock, () => void this.#wakeDueActors());
+    const { clock } = options.deps;
+    this.#host = {
+      ...options,
+      wakeTimes: new WakeTimes(clock, epoch),
+      announcements: new ChangeLog(clock, epoch),
+      turns: new ChangeLog(clock, epoch),
+      expectWake: (atMs) => this.#expectWake(atMs),
+      onVacated: (actor) => this.#cells.delete(actor),
+      onFenced: () => options.onFenced(shard, epoch),
+    };
+    this.#alarm = new Alarm(clock, () => void this.#wakeDueActors());
     this.#expectWake(0);
   }
 
   receive(address: string, name: string, body: unknown): Promise<unknown> {
+    if (isShardAddress(address))
+      return this.#readChanges(name as keyof ShardProtocol, body as ChangeQuery);
     if (!this.#admits(address)) return Promise.reject(moved());
     return this.#cellOf(address).receive(name, body);
   }
@@ -63,7 +76,15 @@ export class Shard {
     this.#closed = true;
     this.#alarm.clear();
     await this.#keepOnly((actor) => !this.#kindOf(actor)?.asksOthers);
+    this.#host.announcements.close();
+    this.#host.turns.close();
     await this.#keepOnly(() => false);
+  }
+
+  async #readChanges(log: keyof ShardProtocol, query: ChangeQuery): Promise<Changes> {
+    const changes = await this.#host[log].read(query);
+    if (!changes) throw moved();
+    return changes;
   }
 
   async #keepOnly(admits: (actor: string) => boolean): Promise<void> {
@@ -76,25 +97,15 @@ export class Shard {
   #cellOf(actor: string): Cell {
     const existing = this.#cells.get(actor);
     if (existing) return existing;
-    const { onFenced, onEscalated } = this.#options;
     const kind = this.#kindOf(actor);
     assert(kind, `no such kind of actor: ${actor}`);
-    const cell = new Cell({
-      ...this.#options,
-      kind,
-      fence: { actor, shard: this.#shard, epoch: this.#epoch },
-      wakeTimes: this.#wakeTimes,
-      expectWake: (atMs) => this.#expectWake(atMs),
-      onVacated: () => this.#cells.delete(actor),
-      onFenced: () => onFenced(this.#shard, this.#epoch),
-      onEscalated: () => onEscalated(actor),
-    });
+    const cell = new Cell(kind, { actor, shard: this.#shard, epoch: this.#epoch }, this.#host);
     this.#cells.set(actor, cell);
     return cell;
   }
 
   #kindOf(actor: string): ActorKind | undefined {
-    const { kind } = parseAddress(actor);
+    const kind = actor.slice(0, actor.indexOf('/'));
     return this.#options.kinds.find(({ name }) => name === kind);
   }
 
@@ -102,32 +113,38 @@ export class Shard {
     if (!this.#closed) this.#alarm.ringBy(atMs);
   }
 
-  /** An active actor keeps its own time, so an entry that is overdue is visited only once. */
   async #wakeDueActors(): Promise<void> {
     const { clock, logger, storage } = this.#options.deps;
+    const { wakeTimes } = this.#host;
     this.#expectWake(clock.now() + SCAN_INTERVAL_MS);
     try {
       for (let after: Wake | undefined; ;) {
         const page = await storage.state.wakes(this.#shard, WAKE_PAGE, after);
         if (this.#closed) return;
-        const cells: Cell[] = [];
+        const due: string[] = [];
         for (const wake of page) {
-          const dueAtMs = this.#wakeTimes.dueAtMs(wake.atMs);
+          const dueAtMs = wakeTimes.dueAtMs(wake.atMs);
           const isDue = dueAtMs <= clock.now();
           if (!isDue) this.#expectWake(dueAtMs);
           // A kind that only a newer version knows must not keep the others asleep.
-          else if (this.#kindOf(wake.actor)) cells.push(this.#cellOf(wake.actor));
-          after = isDue ? wake : this.#wakeTimes.skipFrom(wake);
+          else if (this.#kindOf(wake.actor)) due.push(wake.actor);
+          after = isDue ? wake : wakeTimes.skipFrom(wake);
         }
-        for (const cell of cells) cell.poke();
+        await Promise.all(due.map((actor) => this.#options.waking.run(() => this.#wake(actor))));
         if (page.length < WAKE_PAGE || !after) return;
-        const settled = Promise.all(cells.map(async (cell) => cell.settled));
-        await settlesWithin(clock, WAKE_PAGE_WAIT_MS, settled);
       }
     } catch (error) {
       const level = hasCode(error, ...UNREADABLE) ? 'error' : 'debug';
       logger[level]({ shard: this.#shard, cause: causeOf(error) }, 'cannot read the wake index');
       this.#expectWake(clock.now() + SCAN_RETRY_MS);
     }
+  }
+
+  /** An active actor keeps its own time, however long its entry has been overdue. */
+  async #wake(actor: string): Promise<void> {
+    if (this.#closed || this.#cells.get(actor)?.isActive) return;
+    const cell = this.#cellOf(actor);
+    cell.poke();
+    await settlesWithin(this.#options.deps.clock, WAKE_WAIT_MS, Promise.resolve(cell.settled));
   }
 }

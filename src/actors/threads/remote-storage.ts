@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import type { ActorStorage, BrokerCapabilities, MetaChange } from '../../storage/ports/index.js';
 import type { Peer } from '../../transport/peer.js';
+import type { Scheduler } from '../runtime/scheduler.js';
 
 // Back ends live on the main thread, which is never killed. Workers reach them through this.
 
@@ -74,15 +75,18 @@ export function serveStorage(
 export function remoteStorage(
   node: Pick<Peer<StorageService>, 'call' | 'tell'>,
   capabilities: BrokerCapabilities | undefined,
+  scheduler: Scheduler,
 ): { storage: ActorStorage; metaChanged: OnMetaChange } {
   const watchers = new Map<number, (change: MetaChange) => void>();
   let lastWatchId = 0;
 
   function remote<Name extends PortName>(port: Name): RemotePort<Name> {
-    const calls = METHODS[port].map((method) => [
-      method,
-      (...args: unknown[]) => node.call('callPort', port, method, args),
-    ]);
+    const calls = METHODS[port].map((method) => {
+      const call = (...args: unknown[]) => node.call('callPort', port, method, args);
+      // Many reads can end together, and each leaves its actor a page of events to work through.
+      const paced = (...args: unknown[]) => call(...args).finally(() => scheduler.admit(true));
+      return [method, method === 'read' ? paced : call];
+    });
     return Object.fromEntries(calls) as RemotePort<Name>;
   }
 

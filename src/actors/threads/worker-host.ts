@@ -1,4 +1,5 @@
 import type { Clock } from '../../lib/clock.js';
+import { Semaphore } from '../../lib/concurrency.js';
 import { causeOf, type LogFields, type Logger, type LogLevel } from '../../lib/logger.js';
 import type { Meter } from '../../observability/meter.js';
 import type { BrokerCapabilities } from '../../storage/ports/index.js';
@@ -6,16 +7,25 @@ import { Peer, type PeerLink } from '../../transport/peer.js';
 import type { ActorKind, ActorDependencies } from '../runtime/actor.js';
 import { type Ask, type Send, shardOf } from '../runtime/address.js';
 import { moved } from '../runtime/cell.js';
+import { IdleActors } from '../runtime/idle-actors.js';
+import { type EventLoop, nodeEventLoop, Scheduler } from '../runtime/scheduler.js';
 import { Shard, type ShardOptions } from '../runtime/shard.js';
 import { remoteStorage } from './remote-storage.js';
 import type { NodeService, WorkerService } from './services.js';
+
+/** Actors that a worker wakes from its shards' indexes at a time. */
+const WAKING_MAX = 128;
 
 interface WorkerHostOptions {
   /** To the node's main thread. */
   readonly link: PeerLink;
   readonly clock: Clock;
+  /** Only a simulation has another than Node's. */
+  readonly eventLoop?: EventLoop;
   readonly processId: string;
   readonly askTimeoutMs: number;
+  /** This worker's part of the node's limit, if there is one. */
+  readonly idleActorsMax?: number;
   /** The same number as the node has. */
   readonly shards?: number;
   /** Those of the node's broker, if it has one. */
@@ -27,7 +37,8 @@ interface WorkerHostOptions {
 export function hostShards(options: WorkerHostOptions): void {
   const { link, clock, processId, askTimeoutMs, createKinds } = options;
   const node = new Peer<NodeService>(link);
-  const { storage, metaChanged } = remoteStorage(node, options.broker);
+  const scheduler = new Scheduler(clock, options.eventLoop ?? nodeEventLoop);
+  const { storage, metaChanged } = remoteStorage(node, options.broker, scheduler);
   const shards = new Map<number, Shard>();
   let liveProcessIds = new Set([processId]);
 
@@ -61,6 +72,9 @@ export function hostShards(options: WorkerHostOptions): void {
     kinds: createKinds(deps),
     deps,
     askTimeoutMs,
+    scheduler,
+    idleActors: new IdleActors(options.idleActorsMax ?? Infinity, deps),
+    waking: new Semaphore(WAKING_MAX),
     post: (...args) => node.call('post', ...args),
     onFenced: (shard, epoch) => node.tell('fenced', shard, epoch),
     onEscalated: (actor) => node.tell('escalate', actor),

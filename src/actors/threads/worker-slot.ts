@@ -9,7 +9,7 @@ import { onCrash, WORKER_RESTARTS } from '../runtime/supervision.js';
 import { serveStorage, type StorageService } from './remote-storage.js';
 import type { NodeService, WorkerService } from './services.js';
 
-/** Unanswered checks that mark a worker as stuck. Counting them forgives a paused process. */
+/** Checks without a word from it that mark a worker as stuck. Counting them forgives a paused process. */
 const MISSED_CHECKS_MAX = 5;
 /** Loading the code takes longer than any turn may. */
 const START_TIMEOUT_MS = 60_000;
@@ -70,7 +70,15 @@ export class WorkerSlot {
   start(): void {
     const { spawn, storage, service, logger, meter } = this.#options;
     const thread = spawn((cause) => this.#replace(running, cause));
-    const peer = new Peer<WorkerService>(thread.link);
+    const peer = new Peer<WorkerService>({
+      send: (message) => thread.link.send(message),
+      // A ping can wait behind much work. A worker that sends anything is getting through it.
+      listen: (receive) =>
+        thread.link.listen((message) => {
+          running.missedChecks = 0;
+          receive(message);
+        }),
+    });
     const served = serveStorage(storage, (...args) => peer.tell('metaChanged', ...args));
     const running = { thread, peer, closeStorage: served.close, ready: false, missedChecks: 0 };
     this.#running = running;
@@ -115,7 +123,6 @@ export class WorkerSlot {
     this.#cancelTimer = clock.after(intervalMs, () => this.#check(running));
     // A ping fails only when the worker has been evicted.
     running.peer.call('ping', liveProcessIds()).then(() => {
-      running.missedChecks = 0;
       if (running.ready || running !== this.#running) return;
       running.ready = true;
       onChange();

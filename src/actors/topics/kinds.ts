@@ -18,6 +18,7 @@ export function topicKinds(given: Omit<TopicsDependencies, 'cache' | 'windowMemo
     {
       name: 'partition',
       keepsState: true,
+      watched: { readOnly: ['stats'] },
       passivateAfterMs,
       start: (context) => Partition.start(context, deps),
     },

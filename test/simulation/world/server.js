@@ -136,6 +136,8 @@ export class Server {
     hostShards({
       link: workerLink,
       clock: thread,
+      // Work takes no time here, and the world's next event begins once no microtask is left.
+      eventLoop: { afterMicrotasks: queueMicrotask, afterPass: (run) => thread.after(0, run) },
       processId: this.processId,
       askTimeoutMs: ASK_TIMEOUT_MS,
       shards: settings.shards,

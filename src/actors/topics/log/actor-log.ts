@@ -79,6 +79,7 @@ export class ActorLog implements PartitionLog {
     return async (change) => {
       await storage.log.append(fence, records, change);
       for (const record of records) this.reader.cache(record);
+      this.#context.announce(endOffset);
     };
   }
 
@@ -136,6 +137,7 @@ export class ActorLog implements PartitionLog {
     const offsets: number[] = [];
     const duplicates: number[] = [];
     for (const batch of batches) {
+      this.#context.charge(batch.text.length);
       const repeats = new Set<number>();
       batch.table.notes.forEach((note, index) => {
         const digest = digestAt(batch.table, index);

@@ -245,6 +245,7 @@ export class BrokerLog implements PartitionLog {
   ): UnsealedEvent[] {
     const nowMs = Math.floor(this.#context.clock.wallMs());
     return events.map((event) => {
+      this.#context.charge(event.json.length);
       const record = toRecord(event, nowMs);
       if (sizeOf(record) > recordBytesMax)
         throw new MeshError(
