@@ -1,4 +1,4 @@
-import { type CursorReport, partitionAddresses } from '../actors/topics/protocol.js';
+import type { CursorReport } from '../actors/topics/protocol.js';
 import { settlesWithin } from '../lib/async.js';
 import { entryOf, sum } from '../lib/collections.js';
 import { isWildcard } from '../model/names.js';
@@ -6,10 +6,9 @@ import type { Subscription } from '../model/subscription.js';
 import type { Charge, Gate } from '../security/gate/index.js';
 import type { DeliveryDependencies } from './dependencies.js';
 import type { FailureLog } from './failure-log.js';
+import { PartitionStats } from './partition-stats.js';
 import { totalsOf } from './subscription-progress.js';
 
-/** Partitions that are asked at once, so that their other messages get in between. */
-const ASKED_AT_ONCE = 64;
 /** A sample is good for this long, or for ten times as long as it took, if that is more. */
 const SAMPLE_MS = 250;
 const SAMPLE_COST_FACTOR = 10;
@@ -46,11 +45,13 @@ interface BacklogSample {
 export class Backlogs {
   readonly #deps: BacklogsDependencies;
   readonly #openWork: OpenWork;
+  readonly #stats: PartitionStats;
   readonly #samples = new Map<string, BacklogSample>();
 
   constructor(deps: BacklogsDependencies, openWork: OpenWork) {
     this.#deps = deps;
     this.#openWork = openWork;
+    this.#stats = new PartitionStats(deps);
   }
 
   async measure(
@@ -58,22 +59,15 @@ export class Backlogs {
     subscriptions: readonly Subscription[],
     counts: (subscription: Subscription, topic: string) => boolean = () => true,
   ): Promise<Backlog[]> {
-    const { catalog, node, clock } = this.#deps;
+    const { catalog, clock } = this.#deps;
     const patterns = new Set(subscriptions.map(({ topic }) => topic));
     const topics = new Set(
       [...patterns].flatMap((pattern) => catalog.topicsMatching(tenant, pattern)),
     );
-    const partitions = [...topics].flatMap((topic) =>
-      partitionAddresses(topic).map((address) => ({ address, topic: topic.name })),
-    );
     const reports = new Map<string, { topic: string; report: CursorReport }[]>();
-    while (partitions.length > 0) {
-      const asked = partitions.splice(-ASKED_AT_ONCE).map(async ({ address, topic }) => {
-        for (const [incarnation, report] of await node.ask(address, 'stats', null)) {
-          entryOf(reports, incarnation, () => []).push({ topic, report });
-        }
-      });
-      await Promise.all(asked);
+    for (const { topic, stats } of await this.#stats.of([...topics])) {
+      for (const [incarnation, report] of stats)
+        entryOf(reports, incarnation, () => []).push({ topic: topic.name, report });
     }
     return subscriptions.map((subscription) => {
       const own = (reports.get(subscription.incarnation) ?? []).flatMap(({ topic, report }) =>

@@ -1,4 +1,5 @@
-import { type CursorReport, partitionAddresses } from '../actors/topics/protocol.js';
+import type { CursorReport } from '../actors/topics/protocol.js';
+import { askPartitions } from '../actors/topics/subscription/partitions.js';
 import { sum } from '../lib/collections.js';
 import { formatCursorId, formatDeliveryId } from '../model/delivery-id.js';
 import type { Subscription } from '../model/subscription.js';
@@ -7,31 +8,28 @@ import type { DeliveryDependencies } from './dependencies.js';
 /** Asks each of a subscription's cursors, and adds them up. */
 export async function progressOf(
   { catalog, node, clock }: DeliveryDependencies,
-  { tenant, topic: pattern, incarnation, generation }: Subscription,
+  subscription: Subscription,
 ) {
-  const cursors = await Promise.all(
-    catalog.topicsMatching(tenant, pattern).flatMap((topic) =>
-      partitionAddresses(topic).map(async (address, partition) => {
-        const report = await node.ask(address, 'describeCursor', incarnation);
-        const cursorId = formatCursorId({
-          subscription: incarnation,
-          generation,
-          topic: topic.incarnation,
-          partition,
-        });
-        const blockedKeys = report.blocked.map(({ lease: [offset, deliveryCount], ...blocked }) => {
-          // Acking it lets the key move on without the event.
-          const deliveryId = formatDeliveryId(cursorId, offset, deliveryCount);
-          return { ...blocked, topic: topic.name, partition, offset, deliveryId };
-        });
-        return { report, blockedKeys };
-      }),
-    ),
+  const { incarnation, generation } = subscription;
+  const asking = { ask: node.ask, catalog };
+  const answers = await askPartitions(asking, subscription, 'describeCursor', incarnation);
+  const blockedKeys = answers.flatMap(({ topic, partition, answer }) =>
+    answer.blocked.map(({ lease: [offset, deliveryCount], ...blocked }) => {
+      const cursorId = formatCursorId({
+        subscription: incarnation,
+        generation,
+        topic: topic.incarnation,
+        partition,
+      });
+      // Acking it lets the key move on without the event.
+      const deliveryId = formatDeliveryId(cursorId, offset, deliveryCount);
+      return { ...blocked, topic: topic.name, partition, offset, deliveryId };
+    }),
   );
-  const reports = cursors.map(({ report }) => report);
+  const reports = answers.map(({ answer }) => answer);
   return {
     ...totalsOf(reports, clock.wallMs()),
-    blockedKeys: cursors.flatMap(({ blockedKeys }) => blockedKeys),
+    blockedKeys,
     expired: sum(reports, ({ expired }) => expired),
     unreadable: sum(reports, ({ unreadable }) => unreadable),
   };

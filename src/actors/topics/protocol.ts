@@ -95,6 +95,11 @@ export interface Pulled {
   readonly leased: Leased | null;
   /** Set if nothing was leased because the next event, of this size, is larger than `maxBytes`. */
   readonly needsBytes?: number;
+  /**
+   * The end of the log, if the cursor has settled all before it. Then only a seek or an append, which
+   * the partition announces, gives it more.
+   */
+  readonly caughtUpAt?: number;
   readonly status: CursorStatus;
 }
 
@@ -285,6 +290,9 @@ export interface RequestProtocol {
   /** Answers whether this was the first reply to an open request. */
   reply(reply: { topic: string; json: Uint8Array }): boolean;
 }
+
+/** Partitions that one job asks at a time, so that other actors' messages get in between. */
+export const PARTITIONS_ASKED_AT_ONCE = 128;
 
 export function partitionAddress(topic: Topic, partition: number): Address<PartitionProtocol> {
   return addressOf('partition', topic.tenant, `${topic.incarnation}/${partition}`);

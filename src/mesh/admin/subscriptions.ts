@@ -1,4 +1,4 @@
-import { subscriptionAddress } from '../../actors/topics/protocol.js';
+import { askSubscription } from '../../actors/topics/subscription/partitions.js';
 import { subscriptionNotFound } from '../../actors/topics/subscription/subscription.js';
 import { checkOptions } from '../../delivery/subscription-options.js';
 import { progressOf } from '../../delivery/subscription-progress.js';
@@ -26,14 +26,15 @@ export class SubscriptionAdmin extends Operations {
   }
 
   async describe(context: RequestContext, id: string) {
-    const { catalog, node } = this.deps;
-    const { subscription, address } = await this.#find(context, id, 'show');
+    const { catalog } = this.deps;
+    const subscription = await this.#find(context, id, 'show');
     return {
       subscription,
       members: catalog.membersOf(subscription),
       progress: await progressOf(this.deps, subscription),
       webhookOutage:
-        subscription.options.webhook && (await node.ask(address, 'webhookOutage', null)),
+        subscription.options.webhook &&
+        (await askSubscription(this.deps, subscription, 'webhookOutage', null)),
     };
   }
 
@@ -42,27 +43,28 @@ export class SubscriptionAdmin extends Operations {
     id: string,
     options: Partial<SubscriptionOptions>,
   ): Promise<void> {
-    const { subscription, address } = await this.#find(context, id, 'update');
-    await this.deps.node.ask(address, 'update', checkOptions(this.deps, options, subscription));
+    const subscription = await this.#find(context, id, 'update');
+    const checked = checkOptions(this.deps, options, subscription);
+    await askSubscription(this.deps, subscription, 'update', checked);
   }
 
   /** Forgets what was acked and what is in flight, and goes on from the position. */
   async seek(context: RequestContext, id: string, to: Position): Promise<void> {
-    await this.deps.node.ask((await this.#find(context, id, 'seek')).address, 'seek', to);
+    await askSubscription(this.deps, await this.#find(context, id, 'seek'), 'seek', to);
   }
 
   async pause(context: RequestContext, id: string): Promise<void> {
-    const { address } = await this.#find(context, id, 'pause');
-    await this.deps.node.ask(address, 'pause', 'paused by an operator');
+    const subscription = await this.#find(context, id, 'pause');
+    await askSubscription(this.deps, subscription, 'pause', 'paused by an operator');
   }
 
   /** Also gives fresh attempts to blocked keys. */
   async resume(context: RequestContext, id: string): Promise<void> {
-    await this.deps.node.ask((await this.#find(context, id, 'resume')).address, 'resume', null);
+    await askSubscription(this.deps, await this.#find(context, id, 'resume'), 'resume', null);
   }
 
   async remove(context: RequestContext, id: string): Promise<void> {
-    await this.deps.node.ask((await this.#find(context, id, 'delete')).address, 'remove', null);
+    await askSubscription(this.deps, await this.#find(context, id, 'delete'), 'remove', null);
   }
 
   async #find(context: RequestContext, id: string, verb: string) {
@@ -75,6 +77,6 @@ export class SubscriptionAdmin extends Operations {
     await catalog.fresh();
     const subscription = catalog.subscription(context.tenant, id);
     if (!subscription) throw subscriptionNotFound(id);
-    return { subscription, address: subscriptionAddress(context.tenant, id) };
+    return subscription;
   }
 }

@@ -1,4 +1,4 @@
-import { subscriptionAddress } from '../../actors/topics/protocol.js';
+import { askSubscription } from '../../actors/topics/subscription/partitions.js';
 import { MeshError } from '../../model/errors.js';
 import { checkLabel } from '../../model/names.js';
 import type { Subscription } from '../../model/subscription.js';
@@ -51,7 +51,7 @@ export async function removeClient(
   context: RequestContext,
   request: UnsubscribeRequest,
 ): Promise<number> {
-  const { catalog, node, policy } = deps;
+  const { catalog, policy } = deps;
   const { tenant } = context;
   const { clientId, topic } = request;
   checkLabel(clientId, 'clientId');
@@ -62,7 +62,7 @@ export async function removeClient(
       .filter((subscription) => topic === undefined || subscription.topic === topic)
       .map((subscription) => {
         const deleteIfLast = request.delete === true && isCreator(context, subscription);
-        return node.ask(subscriptionAddress(tenant, subscription.id), 'leave', {
+        return askSubscription(deps, subscription, 'leave', {
           clientId,
           deleteIfLast,
           webhookUrl: request.webhookUrl,

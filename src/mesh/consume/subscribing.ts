@@ -1,4 +1,4 @@
-import { subscriptionAddress } from '../../actors/topics/protocol.js';
+import { askSubscription } from '../../actors/topics/subscription/partitions.js';
 import { checkOptions } from '../../delivery/subscription-options.js';
 import { subscriptionIdOf } from '../../model/ids.js';
 import { checkLabel, checkTopicPattern, isWildcard } from '../../model/names.js';
@@ -71,8 +71,8 @@ export class Subscribing extends Operations {
         isPrivate,
         by: context.owner,
       };
-      const address = subscriptionAddress(tenant, id);
-      return { id, isNew: await this.deps.node.ask(address, 'subscribe', subscribe) };
+      const isNew = await askSubscription(this.deps, { tenant, id, topic }, 'subscribe', subscribe);
+      return { id, isNew };
     } finally {
       release();
     }

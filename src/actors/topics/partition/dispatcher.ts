@@ -213,7 +213,8 @@ export class Dispatcher {
       if (batch.length > 0) wakeAtMs = Math.min(wakeAtMs, nowMs + leaseMs);
       if (offered.length > 0 || deadlineMs <= nowMs || !isSame(status, pull.known)) {
         this.#pulls.delete(pull.holder.puller);
-        parked.answer({ generation: this.#subscription.generation, leased, needsBytes, status });
+        const { generation } = this.#subscription;
+        parked.answer({ generation, leased, needsBytes, status, caughtUpAt: this.#caughtUpAt });
       } else {
         nextTurnAtMs = Math.min(nextTurnAtMs, deadlineMs, nextRetryMs);
       }
@@ -325,6 +326,13 @@ export class Dispatcher {
     const { generation } = this.#subscription;
     this.#pulls.get(puller)?.parked.answer({ generation, leased: null, status });
     this.#pulls.delete(puller);
+  }
+
+  get #caughtUpAt(): number | undefined {
+    const { isShared, extent } = this.#options.log;
+    return !isShared && this.cursor.settledBefore >= extent.endOffset
+      ? extent.endOffset
+      : undefined;
   }
 
   get #causeOfGaps(): 'unreadable' | undefined {

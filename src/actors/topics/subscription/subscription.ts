@@ -8,11 +8,12 @@ import { updateMeta } from '../../../storage/ports/meta-update.js';
 import type { Actor, ActorContext, Handlers, Parked, TurnEnd } from '../../runtime/actor.js';
 import { subscriptionFormat, subscriptionKey } from '../definitions.js';
 import type { RunningWebhook, TopicsDependencies } from '../dependencies.js';
-import { partitionAddresses, type Subscribe, type SubscriptionProtocol } from '../protocol.js';
+import type { Subscribe, SubscriptionProtocol } from '../protocol.js';
 import { defaultsFor, merge, subscribeAgain, withOptions, withWebhook } from './changes.js';
 import { IdleTimer } from './idle-timer.js';
 import { Members } from './members.js';
 import { pauseFor } from './owner-pause.js';
+import { askPartitions, locate } from './partitions.js';
 import { webhookAfter, webhookWithout } from './webhook-changes.js';
 
 export function subscriptionNotFound(id: string): MeshError {
@@ -63,12 +64,7 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
     pause: (pausedFor) => this.#change((current) => ({ ...current, pausedFor })),
     resume: async () => {
       const subscription = await this.#change((current) => ({ ...current, pausedFor: null }));
-      const { ask } = this.#context;
-      await Promise.all(
-        this.#partitions(subscription.topic).map((to) =>
-          ask(to, 'unblock', subscription.incarnation),
-        ),
-      );
+      await askPartitions(this.#asking, subscription, 'unblock', subscription.incarnation);
       this.#webhook?.probeNow();
       return subscription;
     },
@@ -301,27 +297,20 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
     if (webhook || expireAfterIdleMs) await this.#context.wakeBy(0);
   }
 
-  async #locate(pattern: string, position: Position): Promise<Subscription['starts']> {
-    const { tenant, ask } = this.#context;
+  async #locate(topic: string, position: Position): Promise<Subscription['starts']> {
+    const { tenant } = this.#context;
     await this.#deps.catalog.fresh();
-    const starts = this.#deps.catalog.topicsMatching(tenant, pattern).map(async (topic) => {
-      const offsets = partitionAddresses(topic).map((address) => ask(address, 'locate', position));
-      return [topic.incarnation, await Promise.all(offsets)] as const;
-    });
-    return Object.fromEntries(await Promise.all(starts));
+    return locate(this.#asking, { tenant, topic }, position);
   }
 
   async #refreshPartitions(subscription: Subscription): Promise<void> {
     if (subscription === this.#refreshed) return;
-    const { topic } = subscription;
     await this.#deps.catalog.fresh();
-    await Promise.all(this.#partitions(topic).map((to) => this.#context.ask(to, 'refresh', null)));
+    await askPartitions(this.#asking, subscription, 'refresh', null);
     this.#refreshed = subscription;
   }
 
-  #partitions(pattern: string) {
-    return this.#deps.catalog
-      .topicsMatching(this.#context.tenant, pattern)
-      .flatMap(partitionAddresses);
+  get #asking() {
+    return { ask: this.#context.ask, catalog: this.#deps.catalog };
   }
 }
