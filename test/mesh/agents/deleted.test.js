@@ -29,7 +29,8 @@ t.test('a deleted agent leaves no rows once its last task is gone', async (t) =>
   await eventually(() => spy.claimed().join() === 'agent/default/kept', 'all others to go');
   await server.close();
   const rows = await rowsIn(data, ['log', 'log-heads', 'state', 'state-heads', 'wakes']);
-  t.strictSame(rows, { log: 0, 'log-heads': 1, state: 1, 'state-heads': 1, wakes: 0 });
+  // The agent that is kept has when it was last seen, and its clock.
+  t.strictSame(rows, { log: 0, 'log-heads': 1, state: 2, 'state-heads': 1, wakes: 0 });
 });
 
 t.test('an agent that is deleted just before a stop is cleared away after it', async (t) => {
