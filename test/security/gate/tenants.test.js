@@ -100,6 +100,19 @@ t.test('a client id belongs to the principal that first used it', async (t) => {
   t.strictSame(race.sort(), [200, 403]);
 });
 
+t.test('a stream gets nothing more once another principal has adopted its id', async (t) => {
+  const early = await shop.sse('/events/stream?clientId=adopted');
+  t.teardown(early.close);
+  await operator.ok('POST', '/events/subscribe?tenant=acme', {
+    clientId: 'adopted',
+    topic: 'left',
+  });
+  await billing.poll('adopted');
+  await billing.publish('left', event('private'));
+  t.strictSame(idsOf(await billing.receive('adopted', 1)), ['private']);
+  t.strictSame(early.messages, []);
+});
+
 t.test('an id that was given up serves its new owner alone', async (t) => {
   await shop.subscribe('passed on', 'first');
   const old = await shop.sse('/events/stream?clientId=passed on'.replace(' ', '+'));
