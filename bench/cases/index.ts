@@ -6,6 +6,7 @@ import { EVENTMESH_CASES } from './eventmesh.js';
 import { footprint } from './footprint.js';
 import { GROWTH_CASES } from './growth.js';
 import { CROWD_CASES } from './isolation/crowds.js';
+import { overload } from './isolation/overload.js';
 import { PEER_CASES } from './peers.js';
 import { TASK_CASES } from './tasks.js';
 
@@ -13,6 +14,7 @@ export const CASES: readonly Case[] = [
   ...PEER_CASES,
   ...GROWTH_CASES,
   ...CROWD_CASES,
+  overload,
   footprint,
   decoding,
   busyPool,

@@ -5,7 +5,7 @@ import { partOf } from '../model/agents/a2a.js';
 import { GATEWAY_ID, inboxOf } from '../model/agents/agent.js';
 import { plainChange } from '../model/agents/plain.js';
 import { MeshError } from '../model/errors.js';
-import { attributesOf, type MeshEvent } from '../model/event/index.js';
+import { attributesOf } from '../model/event/index.js';
 import type { PublishWrite } from '../publishing/writer.js';
 import type { Gate, RequestContext } from '../security/gate/index.js';
 import type { AgentDependencies } from './dependencies.js';
@@ -24,11 +24,10 @@ export function interceptAnswers(
   deps: AgentDependencies & { gate: Pick<Gate, 'check'> },
   context: RequestContext,
   topic: string,
-  events: readonly MeshEvent[],
 ): PublishWrite['intercept'] {
   const [, kind, gateway, id, namedEpoch = '1'] = ANSWER_TOPIC.exec(topic) ?? [];
   if (id === undefined) return undefined;
-  return async () => {
+  return async (events) => {
     const task = await summaryOf(deps, context.tenant, id);
     if (!task && gateway === GATEWAY_ID) throw taskNotFound();
     if (!task) return undefined;

@@ -1,21 +1,41 @@
 import type { IncomingMessage } from 'node:http';
 import type { WebSocket } from '@fastify/websocket';
+import type { FastifyReply } from 'fastify';
 import { ignore } from '../lib/async.js';
+import type { Mesh, Reservation, Upload } from '../mesh/index.js';
+import { onFinished } from './hang-up.js';
+import { admitBody, releaseBody } from './large-bodies.js';
 import { type ReceiveBudget, SMALL_BYTES } from './receive-budget.js';
+import { RefusedBodies } from './refused-bodies.js';
 import type { App } from './routing.js';
 
 /** What a client's ping or pong takes on the wire, besides its data. */
 const CONTROL_FRAME_BYTES = 6;
+/** A body of unknown length is admitted when it ends or, past this size, as if it were the largest. */
+const CHUNKED_BYTES_MAX = 1024 * 1024;
+
+interface BodyDependencies {
+  readonly mesh: Mesh;
+  readonly receiveBudget: ReceiveBudget;
+  readonly refused: RefusedBodies;
+}
 
 /** Fastify and ws limit each body and each message, but not their sum. */
-export function limitBodies(app: App, receiveBudget: ReceiveBudget, bodyBytes: number): void {
-  app.addHook('preParsing', ({ headers, raw }, reply, payload, next) => {
+export function limitBodies(app: App, mesh: Mesh, receiveBudget: ReceiveBudget): void {
+  const deps = { mesh, receiveBudget, refused: new RefusedBodies() };
+  const { bodyBytes } = mesh.limits;
+  app.addHook('preParsing', ({ headers, method }, reply, payload, next) => {
     const length = headers['transfer-encoding']
       ? undefined
       : Number(headers['content-length'] ?? 0);
-    if (length === undefined || (length > SMALL_BYTES && length <= bodyBytes)) {
-      const release = watchBody(raw, receiveBudget);
-      reply.raw.once('close', release);
+    const isLarge = length === undefined || (length > SMALL_BYTES && length <= bodyBytes);
+    try {
+      // Fastify keeps no body of a GET.
+      if (isLarge && method !== 'GET') watchBody(deps, reply, length);
+    } catch (error) {
+      deps.refused.discard(reply.raw);
+      // A publish that is pipelined ahead of this one may not have reached its route yet.
+      return queueMicrotask(() => next(error as Error));
     }
     next(null, payload);
   });
@@ -24,17 +44,53 @@ export function limitBodies(app: App, receiveBudget: ReceiveBudget, bodyBytes: n
   );
 }
 
-function watchBody(body: IncomingMessage, receiveBudget: ReceiveBudget): () => void {
-  // At an error Fastify drops what it has read, and answers. Destroying the body would hang up.
-  const reservation = receiveBudget.open((failure) => body.emit('error', failure));
+/** Throws if the body is refused by its length. */
+function watchBody(
+  { mesh, receiveBudget, refused }: BodyDependencies,
+  reply: FastifyReply,
+  length: number | undefined,
+): void {
+  const { request } = reply;
+  const body = request.raw;
+  let reservation: Reservation | undefined;
+  let upload: Upload | undefined;
   let bytes = 0;
-  const count = (chunk: Buffer) => reservation.resize((bytes += chunk.length));
-  const release = () => {
-    body.off('data', count);
-    reservation.resize(0);
-  };
-  body.on('data', count).on('error', ignore).once('end', release).once('close', release);
-  return release;
+
+  function admit(bodyBytes: number): void {
+    reservation = admitBody(mesh, reply, bodyBytes);
+    upload = mesh.admission.watchUpload(reservation, refuse);
+  }
+  function count({ length: more }: Buffer): void {
+    bytes += more;
+    upload?.progress(more);
+    try {
+      if (!reservation && bytes > CHUNKED_BYTES_MAX) admit(mesh.limits.bodyBytes);
+      arriving.resize(bytes);
+    } catch (error) {
+      refuse(error);
+    }
+  }
+  function stopWatching(): void {
+    body.off('data', count).off('end', onEnd);
+    arriving.resize(0);
+    upload?.end();
+  }
+  function onEnd(): void {
+    stopWatching();
+    reservation?.shrinkTo(bytes);
+  }
+  function refuse(failure: unknown): void {
+    stopWatching();
+    releaseBody(request);
+    refused.discard(reply.raw);
+    // At an error Fastify drops what it has read, and answers. Destroying the body would hang up.
+    body.emit('error', failure);
+  }
+
+  const arriving = receiveBudget.open(refuse);
+  if (length !== undefined) admit(length);
+  body.on('data', count).on('error', ignore).once('end', onEnd);
+  onFinished(request, reply, stopWatching);
 }
 
 function watchMessages(

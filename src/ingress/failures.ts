@@ -35,7 +35,8 @@ export function noteFailure(error: unknown, request: FastifyRequest, reply: Fast
     void reply.header('retry-after', Math.ceil((failure?.retryAfterMs || 1) / 1000));
   if (failure?.code === 'UNAUTHORIZED') void reply.header('www-authenticate', 'Bearer');
   // Fastify would close, and a caller that is still sending would see a reset instead of the answer.
-  if (hasCode(failure, 'BODY_TOO_LARGE', 'OVERLOADED')) void reply.removeHeader('connection');
+  if (hasCode(failure, 'BODY_TOO_LARGE', 'OVERLOADED') && reply.raw.shouldKeepAlive)
+    void reply.removeHeader('connection');
   return failure;
 }
 

@@ -73,7 +73,9 @@ export interface IngressOptions extends ListenerOptions {
 export async function createIngress(mesh: Mesh, options: IngressOptions) {
   const { instanceUrl, legacyTimeouts: timeouts, logger } = options;
   const app = createApp(mesh, options);
-  const receiveBudget = new ReceiveBudget(options.limits.arrivingBytes);
+  const receiveBudget = new ReceiveBudget(options.limits.arrivingBytes, () =>
+    mesh.admission.noteRefusal('arrivingBytes'),
+  );
   const unauthenticated = new UnauthenticatedConnections();
   const adapters = await openAdapters(
     { mesh, receiveBudget, unauthenticated, timeouts, logger },
@@ -105,14 +107,14 @@ export async function createIngress(mesh: Mesh, options: IngressOptions) {
   await describeRoutes(app, options.version);
   guardRoutes(app, mesh, listeners);
   guardParameters(app);
-  limitBodies(app, receiveBudget, mesh.limits.bodyBytes);
-  addRoutes(app, 'bytes', (scope) => {
+  limitBodies(app, mesh, receiveBudget);
+  addRoutes(app, mesh, 'events', (scope) => {
     keepPublishOrder(scope, mesh);
     publishRoutes(scope, mesh);
     litePublishRoutes(scope, mesh);
     framePublishRoutes(scope, mesh);
   });
-  addRoutes(app, 'bytes', (scope) => {
+  addRoutes(app, mesh, 'bytes', (scope) => {
     requestReplyRoutes(scope, mesh);
     litePollRoutes(scope, mesh);
     framePollRoutes(scope, mesh);
@@ -121,7 +123,7 @@ export async function createIngress(mesh: Mesh, options: IngressOptions) {
     healthRoutes(scope, mesh, instanceUrl, answersTo);
     consoleRoutes(scope);
   });
-  addRoutes(app, 'json', (scope) => {
+  addRoutes(app, mesh, 'json', (scope) => {
     consumeRoutes(scope, mesh, instanceUrl);
     ticketRoutes(scope, mesh);
     connectorRunRoutes(scope, mesh);
@@ -129,8 +131,8 @@ export async function createIngress(mesh: Mesh, options: IngressOptions) {
     sessionAgentRoutes(scope, mesh);
     adminRoutes(scope, mesh);
   });
-  addRoutes(app, 'tasks', (scope) => taskRoutes(scope, mesh));
-  addRoutes(app, 'tasks', (scope) => {
+  addRoutes(app, mesh, 'tasks', (scope) => taskRoutes(scope, mesh));
+  addRoutes(app, mesh, 'tasks', (scope) => {
     replyRoutes(scope, mesh);
     sessionRoutes(scope, mesh, instanceUrl);
     mcpRoutes(scope, mesh, options.version);

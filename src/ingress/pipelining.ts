@@ -46,9 +46,10 @@ export function keepPublishOrder(app: App, mesh: Mesh): void {
     pipeline.session.fail();
     done();
   });
-  app.addHook('onResponse', (request, _reply, done) => {
-    // A request that an outer hook refused gets here too.
-    if (counted.has(request)) pipelineOf(request, mesh).unanswered -= 1;
+  app.addHook('onResponse', (request, reply, done) => {
+    // A request that an outer hook refused gets here too. Behind a last answer, nothing resumes.
+    if (counted.has(request) && reply.raw.shouldKeepAlive)
+      pipelineOf(request, mesh).unanswered -= 1;
     done();
   });
 }

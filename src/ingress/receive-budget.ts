@@ -4,7 +4,7 @@ import { MeshError } from '../model/errors.js';
 export const SMALL_BYTES = 64 * 1024;
 
 /** The share of the budget that one incomplete message holds. */
-export interface Reservation {
+export interface ArrivingMessage {
   /** Takes the bytes received so far, or 0 once the message is complete or its sender has gone. */
   resize(bytes: number): void;
 }
@@ -21,16 +21,18 @@ interface PartialMessage {
  */
 export class ReceiveBudget {
   readonly #maxBytes: number;
+  readonly #onRefusal: () => void;
   /** The one that has been stalled longest is first. */
   readonly #messages = new Set<PartialMessage>();
   #bytes = 0;
 
-  constructor(maxBytes: number) {
+  constructor(maxBytes: number, onRefusal: () => void) {
+    this.#onRefusal = onRefusal;
     this.#maxBytes = maxBytes;
   }
 
   /** `refuse` must free the message's buffers. It is called at most once. */
-  open(refuse: PartialMessage['refuse']): Reservation {
+  open(refuse: PartialMessage['refuse']): ArrivingMessage {
     const message = { refuse, bytes: 0, isRefused: false };
     return {
       resize: (bytes) => {
@@ -55,6 +57,7 @@ export class ReceiveBudget {
       if (!quietest) return;
       this.#count(quietest, 0);
       quietest.isRefused = true;
+      this.#onRefusal();
       quietest.refuse(
         new MeshError('OVERLOADED', 'too many large requests are arriving at once; slow down'),
       );

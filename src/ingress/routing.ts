@@ -1,16 +1,17 @@
-import { setMaxListeners } from 'node:events';
 import type { IncomingMessage, Server, ServerResponse } from 'node:http';
-import type { Socket } from 'node:net';
 import type { FastifyBaseLogger, FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import type { ZodTypeProvider } from 'fastify-type-provider-zod';
 import type { Mesh } from '../mesh/index.js';
 import { CONTENT_MEMBERS } from '../model/agents/a2a.js';
 import { MeshError } from '../model/errors.js';
 import { concat, parseObject, type Piece } from './json.js';
+import { parseInTurn } from './large-bodies.js';
+import { SMALL_BYTES } from './receive-budget.js';
 
 // What the files of routes have in common.
 
 export { contextOf } from './authentication.js';
+export { hangUpOf } from './hang-up.js';
 
 export type App = FastifyInstance<
   Server,
@@ -36,14 +37,21 @@ const NO_BYTES = Buffer.alloc(0);
 /**
  * Adds routes whose bodies are kept as bytes, or read as JSON. With `tasks`, the numbers in what
  * callers and agents say keep their spelling. The content type is always ignored, as EventMesh
- * does, and as `curl -d` needs.
+ * does, and as `curl -d` needs. The routes of `events` get their bytes without delay, to keep their order.
  */
 export function addRoutes(
   app: App,
-  bodies: 'bytes' | 'json' | 'tasks',
+  mesh: Mesh,
+  bodies: 'events' | 'bytes' | 'json' | 'tasks',
   add: (scope: App) => void,
 ): void {
   const exactMembers = bodies === 'tasks' ? CONTENT_MEMBERS : undefined;
+  const keepsBytes = bodies === 'events' || bodies === 'bytes';
+  function read(request: FastifyRequest, bytes: Buffer, next: () => void): void {
+    if (keepsBytes) request.body = bytes;
+    else request.body = bytes.length > 0 ? parseObject(bytes, 'the body', exactMembers) : {};
+    next();
+  }
   void app.register((scope, _, done) => {
     scope.removeAllContentTypeParsers();
     scope.addContentTypeParser('*', { parseAs: 'buffer' }, (_request, body, next) =>
@@ -54,7 +62,7 @@ export function addRoutes(
       if (headers['ce-specversion'] === undefined) headers['content-type'] = undefined;
       next(null, payload);
     });
-    scope.addHook('preValidation', (request, _reply, next) => {
+    scope.addHook('preValidation', (request, reply, next) => {
       if (!/^(?:identity)?$/i.test(request.headers['content-encoding'] ?? '')) {
         throw new MeshError(
           'INVALID_REQUEST',
@@ -62,28 +70,12 @@ export function addRoutes(
         );
       }
       const bytes = request.body instanceof Buffer ? request.body : NO_BYTES;
-      if (bodies === 'bytes') request.body = bytes;
-      else request.body = bytes.length > 0 ? parseObject(bytes, 'the body', exactMembers) : {};
-      next();
+      if (bytes.length <= SMALL_BYTES || bodies === 'events') read(request, bytes, next);
+      else parseInTurn(mesh, reply, bytes.length, () => read(request, bytes, next)).catch(next);
     });
     add(scope.withTypeProvider<ZodTypeProvider>());
     done();
   });
-}
-
-const hangUps = new WeakMap<Socket, AbortSignal>();
-
-/** Aborts when the caller hangs up. It watches the socket: a queued response gets no event. */
-export function hangUpOf({ socket }: FastifyRequest): AbortSignal {
-  if (socket.destroyed) return AbortSignal.abort();
-  let signal = hangUps.get(socket);
-  if (!signal) {
-    const hangUp = new AbortController();
-    socket.once('close', () => hangUp.abort());
-    hangUps.set(socket, (signal = hangUp.signal));
-    setMaxListeners(0, signal);
-  }
-  return signal;
 }
 
 /** Sends JSON that is already text, which the route's schema describes but cannot type. */

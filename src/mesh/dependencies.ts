@@ -16,6 +16,7 @@ import type { StreamFeed } from '../delivery/stream-feed.js';
 import type { Logger } from '../lib/logger.js';
 import type { Metrics } from '../observability/metrics.js';
 import type { Tracer } from '../observability/tracer.js';
+import { Admission } from '../publishing/admission.js';
 import { EventWriter } from '../publishing/writer.js';
 import type { Gate } from '../security/gate/index.js';
 import type { StoredPolicy } from '../security/gate/stored-policy.js';
@@ -57,6 +58,7 @@ export function withServices(given: MeshDependencies) {
   return {
     ...base,
     writer,
+    admission: new Admission(base),
     openTasks,
     backlogs,
     fullDisk: new FullDisk({ ...base, writer, backlogs }),

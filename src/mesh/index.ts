@@ -29,6 +29,11 @@ export type { HeldTask } from './agents/serving.js';
 export type { DeliveryStream, StreamSink } from './consume/consuming.js';
 export type { DeadLetter } from '../delivery/dead-letters.js';
 export type { FoundEvent } from '../delivery/event-search.js';
+export type { PublishReceipt } from '../publishing/appends.js';
+export type { LocalReceipt } from '../publishing/writer.js';
+export type { UnparsedEvents } from './publish/publishing.js';
+export type { Upload } from '../publishing/admission.js';
+export type { Reservation } from '../publishing/reservation.js';
 export type { PublishSession } from '../publishing/session.js';
 export { LITE_GRACE_MS, type LiteReceipt } from '../delivery/lite-polls.js';
 export type { TailEvent } from '../delivery/tail-reads.js';
@@ -41,6 +46,8 @@ export type { TopicReport } from './admin/topics.js';
  */
 export class Mesh extends Operations {
   readonly limits = this.deps.limits;
+  /** It only counts memory, so it needs no gate. */
+  readonly admission = this.deps.admission;
   readonly publishing = new Publishing(this.deps);
   readonly subscribing = new Subscribing(this.deps);
   readonly consuming = new Consuming(this.deps);

@@ -23,8 +23,8 @@ export const DEFAULT_LIMITS = {
   pollEvents: 1000,
   /** A poll's `timeoutMs` is clamped to this. */
   pollTimeoutMs: 60_000,
-  /** Bytes of publishes that one node has taken in and not yet stored. Past it: 429. */
-  pendingPublishBytes: 64 * MIB,
+  /** The memory of one node's publishes that are not yet stored, and other large requests. Past it: 429. */
+  pendingPublishBytes: 256 * MIB,
   /** Streams, tails, polls and requests that one node holds open. Past it: 429. */
   openRequests: 50_000,
 };

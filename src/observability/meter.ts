@@ -8,6 +8,10 @@ export const COUNTERS = {
   published_events: { labels: BY_TOPIC, help: 'Events whose publish was confirmed' },
   duplicate_events: { labels: BY_TOPIC, help: 'Of those, the ones that had been stored before' },
   refused_events: { labels: ['tenant', 'code'], help: 'Valid events whose publish failed' },
+  overload_refusals: {
+    labels: ['tenant', 'limit'],
+    help: 'Requests refused for lack of memory, before they were parsed',
+  },
   delivered_events: { labels: BY_TOPIC, help: 'Deliveries, repeated ones included' },
   redelivered_events: { labels: BY_TOPIC, help: 'Deliveries of an event that was sent before' },
   acked_events: { labels: BY_TOPIC, help: 'Events that an ack has settled' },

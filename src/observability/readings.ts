@@ -9,6 +9,7 @@ const NODE_METRICS = {
   actormesh_mailbox_depth: "Messages and local publishes in this node's mailbox",
   actormesh_disk_free_bytes: "Room on the data folder's disk",
   actormesh_open_requests: 'Streams, tails, polls and requests that are open',
+  actormesh_pending_publish_bytes: 'Memory for unstored publishes and other large requests',
   actormesh_nodes: 'Live nodes, as this one sees them',
   actormesh_shards: 'Shards that this node owns',
   actormesh_ingress_busy_seconds_total: 'Time in which the main thread was not waiting',

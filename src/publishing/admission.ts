@@ -1,52 +1,119 @@
 import type { Clock } from '../lib/clock.js';
-import { sum } from '../lib/collections.js';
+import type { Logger } from '../lib/logger.js';
 import { MeshError } from '../model/errors.js';
-import type { MeshEvent } from '../model/event/index.js';
 import type { Limits } from '../model/limits.js';
+import type { Meter } from '../observability/meter.js';
+import { MemoryShares, type Share } from './memory-shares.js';
+import { estimateOf, Reservation, type ReservationPool } from './reservation.js';
+import { SliceScheduler } from './scheduler.js';
 
-const DISK_CHECK_INTERVAL_MS = 100;
-/** Roughly what an event costs in memory, besides its text, on its way to the log. */
-const EVENT_OVERHEAD_BYTES = 256;
+/** An upload is slow once it has been silent this long, or is this far behind 1 MiB a second. */
+const UPLOAD_GRACE_MS = 1000;
+const UPLOAD_BYTES_PER_MS = 1024;
+/** The events made from a real request in another format are at most thrice as large as it is. */
+const GROWTH_MAX = 4;
+const WARNING_INTERVAL_MS = 60_000;
+/** A refused request's topic has not been checked. */
+const LOGGED_NAME_LENGTH_MAX = 256;
 
-export interface AdmissionDependencies {
+interface AdmissionDependencies {
   readonly clock: Clock;
   readonly limits: Limits;
-  /** Publishes are refused while the disk has less than this left. */
-  readonly minFreeBytes: number;
-  readonly storage: { freeBytes(): Promise<number> };
+  readonly meter: Meter;
+  readonly logger: Logger;
 }
 
-/** Decides whether this node has the memory and the disk for more events. */
+/** The body of an admitted request, while it arrives. */
+export interface Upload {
+  progress(bytes: number): void;
+  end(): void;
+}
+
+interface UploadState {
+  readonly share: Share;
+  readonly refuse: (failure: MeshError) => void;
+  slowAtMs: number;
+}
+
+/** Admits or refuses each request once, by the size of its body, before that is parsed. */
 export class Admission {
   readonly #deps: AdmissionDependencies;
-  #pendingBytes = 0;
-  #disk = { checkedAtMs: -Infinity, freeBytes: Promise.resolve(0) };
+  readonly #pool: ReservationPool;
+  readonly #uploads = new Set<UploadState>();
+  /** By limit. */
+  readonly #warnedAtMs = new Map<string, number>();
 
   constructor(deps: AdmissionDependencies) {
     this.#deps = deps;
+    this.#pool = {
+      memory: new MemoryShares(deps.limits.pendingPublishBytes),
+      scheduler: new SliceScheduler(deps.clock),
+      textBytesMax: GROWTH_MAX * deps.limits.bodyBytes,
+      waiting: new Map(),
+      overdrawn: undefined,
+    };
   }
 
-  /** LMDB needs free pages even to delete, so publishes stop well before the disk is full. */
-  async checkDisk(): Promise<void> {
-    const { clock, storage, minFreeBytes } = this.#deps;
-    if (clock.now() - this.#disk.checkedAtMs >= DISK_CHECK_INTERVAL_MS) {
-      this.#disk = { checkedAtMs: clock.now(), freeBytes: storage.freeBytes() };
+  get bytes(): number {
+    return this.#pool.memory.bytes;
+  }
+
+  /** Throws OVERLOADED. `target` is the topic, or what else sets this request apart from others. */
+  admit(tenant: string, target: string, bodyBytes: number): Reservation {
+    const { memory } = this.#pool;
+    const bytes = estimateOf(bodyBytes);
+    for (;;) {
+      const share = memory.shareOf(tenant, target, bodyBytes);
+      if (memory.fits(share, bytes)) return new Reservation(this.#pool, share, bodyBytes, bytes);
+      if (memory.isAlone(share)) {
+        // Any legal size gets in, whatever the limit, and still leaves room for the other sizes.
+        const counted = Math.min(bytes, Math.ceil(this.#deps.limits.pendingPublishBytes / 4));
+        return new Reservation(this.#pool, share, bodyBytes, counted);
+      }
+      memory.forgetIfEmpty(share);
+      if (!this.#evictSlowUpload(share)) break;
     }
-    if ((await this.#disk.freeBytes) >= minFreeBytes) return;
-    throw new MeshError(
-      'DISK_FULL',
-      `the disk has less than ${minFreeBytes} bytes free (storage.minFreeBytes); make room, then publish again`,
+    this.noteRefusal('pendingPublishBytes', tenant, target);
+    throw new MeshError('OVERLOADED', 'too many events are waiting to be stored; slow down');
+  }
+
+  /** `refuse` is called if the body is slow and its room is needed. It must release the reservation. */
+  watchUpload({ share }: Reservation, refuse: UploadState['refuse']): Upload {
+    const { clock } = this.#deps;
+    const upload = { share, refuse, slowAtMs: clock.now() + UPLOAD_GRACE_MS };
+    let dueAtMs = upload.slowAtMs;
+    this.#uploads.add(upload);
+    return {
+      progress(bytes) {
+        dueAtMs += bytes / UPLOAD_BYTES_PER_MS;
+        upload.slowAtMs = Math.min(dueAtMs, clock.now() + UPLOAD_GRACE_MS);
+      },
+      end: () => void this.#uploads.delete(upload),
+    };
+  }
+
+  noteRefusal(limit: 'pendingPublishBytes' | 'arrivingBytes', tenant = '', target = ''): void {
+    const { clock, meter, logger } = this.#deps;
+    meter.count('overload_refusals', { tenant, limit });
+    if (clock.now() - (this.#warnedAtMs.get(limit) ?? -Infinity) < WARNING_INTERVAL_MS) return;
+    this.#warnedAtMs.set(limit, clock.now());
+    logger.warn(
+      { tenant, target: target.slice(0, LOGGED_NAME_LENGTH_MAX) },
+      `at runtime.limits.${limit}; refusing requests`,
     );
   }
 
-  /** Counts the events against the node's memory. Undefined if they do not fit, else their release. */
-  reserve(events: readonly MeshEvent[]): (() => void) | undefined {
-    const bytes = sum(events, ({ json }) => json.length + EVENT_OVERHEAD_BYTES);
-    // A publish that is larger than the limit gets in when it is alone.
-    const isAlone = this.#pendingBytes === 0;
-    if (!isAlone && this.#pendingBytes + bytes > this.#deps.limits.pendingPublishBytes)
-      return undefined;
-    this.#pendingBytes += bytes;
-    return () => void (this.#pendingBytes -= bytes);
+  /** Only for a share that holds no more than the upload's, or one topic's flood would end all others. */
+  #evictSlowUpload(needy: Share): boolean {
+    const nowMs = this.#deps.clock.now();
+    for (const upload of this.#uploads) {
+      const { share, slowAtMs, refuse } = upload;
+      if (slowAtMs > nowMs || share.bytes < needy.bytes) continue;
+      this.#uploads.delete(upload);
+      this.noteRefusal('pendingPublishBytes', share.tenant.name, share.name);
+      refuse(new MeshError('OVERLOADED', 'the body arrived too slowly for a busy node; try again'));
+      return true;
+    }
+    return false;
   }
 }

@@ -2,6 +2,9 @@ import { fromErrorBody, MeshError } from '../model/errors.js';
 import type { MeshEvent } from '../model/event/index.js';
 import type { Decode, Framing } from '../model/framing.js';
 
+/** Each task copies its events for a decoding thread, which may stop long before their end. */
+const EVENTS_PER_TASK = 1000;
+
 /** For a topic that validates: rejects with the first event that cannot be decoded. */
 export async function checkDecodable(
   decode: Decode,
@@ -10,7 +13,7 @@ export async function checkDecodable(
   events: readonly MeshEvent[],
 ): Promise<void> {
   for (let index = 0; index < events.length;) {
-    const rest = events.slice(index).map(({ json }) => json);
+    const rest = events.slice(index, index + EVENTS_PER_TASK).map(({ json }) => json);
     const { outcomes, obstacle } = await decode({
       tenant,
       framing,

@@ -36,10 +36,14 @@ export class PublishSession {
     return () => wasIdle && this.#started === next;
   }
 
-  /** `prepare` takes varying time, so publishes go through it strictly one after another. */
+  /**
+   * `prepare` takes varying time, so publishes go through it strictly one after another. `store`
+   * must send all its writes at once, unless the publish `isExclusive`: later ones then wait for it.
+   */
   async publish<Target, Result>(
     prepare: () => Promise<Target>,
     store: (target: Target, send: SendInOrder) => Promise<Result>,
+    isExclusive?: (target: Target) => boolean,
   ): Promise<Result> {
     const chain = this.#currentChain();
     this.#started += 1;
@@ -49,7 +53,9 @@ export class PublishSession {
         refuseIfFailed(chain);
         const target = await orFailChain(chain, prepare);
         refuseIfFailed(chain);
-        return { stored: store(target, (address, write) => send(chain, address, write)) };
+        const storing = store(target, (address, write) => send(chain, address, write));
+        if (isExclusive?.(target)) await storing;
+        return { stored: storing };
       });
       return await stored;
     } finally {

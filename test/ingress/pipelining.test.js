@@ -5,7 +5,7 @@ import { startMesh } from '../support/mesh.js';
 import { eventually } from '../support/wait.js';
 import { controlledDisk, meshSocket, rawConnection, requestBytes, storedIds } from './support.js';
 
-const PENDING_BYTES = 900_000;
+const PENDING_BYTES = 6_000_000;
 const disk = controlledDisk();
 const { api, server } = await startMesh(
   t,
@@ -68,12 +68,14 @@ for (const [name, connect] of Object.entries(TRANSPORTS)) {
     const topic = `${name}-overload`;
     const send = await connect(t);
     const release = disk.hold();
-    const blocker = api.publish(topic, event(1, { data: 'x'.repeat(PENDING_BYTES - 10_000) }));
-    await eventually(() => disk.waiting > 0);
-    const publishes = [event(2, { data: 'x'.repeat(10_000) }), event(3)].map((x) => [topic, x]);
+    const data = 'x'.repeat(50_000);
+    const path = `/events/publish?topic=${topic}`;
+    const blockers = range(30).map(() => api.request('POST', path, event(1, { data })));
+    t.has(await Promise.race(blockers), { status: 429 });
+    const publishes = [event(2, { data }), event(3)].map((x) => [topic, x]);
     t.strictSame(await send(publishes), ['OVERLOADED', EARLIER]);
     release();
-    await blocker;
+    await Promise.all(blockers);
     t.strictSame(await send(publishes), ['ok', 'ok']);
     t.strictSame(await storedIds(api, topic), ['1', '2', '3']);
   });

@@ -102,15 +102,18 @@ for (const [name, stall] of Object.entries(STALLS)) {
   });
 }
 
-t.test('a sender that was refused can finish, and use its connection again', async (t) => {
+t.test('a sender that was refused can finish, and then its connection ends', async (t) => {
   const connection = await rawConnection(t, server.port);
   const request = publishing(large('again'));
   let isAnswered = false;
   connection.socket.once('data', () => (isAnswered = true)).write(request.subarray(0, PART_BYTES));
   await eventually(async () => (await api.publish('t', large(2, 900 * KIB))) && isAnswered);
-  const [refused, repeated] = await connection.send(request.subarray(PART_BYTES), request);
+  const closed = once(connection.socket, 'close');
+  const [refused] = await connection.send(Buffer.concat([request.subarray(PART_BYTES), request]));
   isRefused(t, refused, 429, 'OVERLOADED', /arriving at once/);
-  t.has(repeated, { status: 202, body: { duplicate: false } });
+  t.match(refused.head, /connection: close/i);
+  t.strictSame(await closed, [false], 'with no reset');
+  t.has(await api.publish('t', large('again')), { duplicate: false }, 'nothing behind was stored');
 });
 
 t.test('whole messages count for nothing, and one alone may pass the limit', async (t) => {

@@ -56,7 +56,7 @@ export const framePublishRoutes: Routes = (app, mesh) => {
       response: { 202: status('accepted') },
     }),
     ({ query, body }, reply) =>
-      publishLite(reply, mesh, query, eventOfFrame(body, mesh.limits), { keepRepeats: true }),
+      publishLite(reply, mesh, query, () => eventOfFrame(body, mesh.limits), { keepRepeats: true }),
   );
 };
 

@@ -3,6 +3,7 @@ import { z } from 'zod';
 import type { Mesh } from '../../mesh/index.js';
 import type { MeshEvent } from '../../model/event/index.js';
 import { jsonArray } from '../json.js';
+import { withReservation } from '../large-bodies.js';
 import { sessionOf } from '../pipelining.js';
 import { contextOf, type Routes, schemaWithTag } from '../routing.js';
 import { cloudEvent, eventBody, queryInteger, status } from '../schemas.js';
@@ -26,12 +27,19 @@ export async function publishLite(
   reply: FastifyReply,
   mesh: Mesh,
   name: z.infer<typeof liteQuery>,
-  event: MeshEvent,
+  parse: () => MeshEvent,
   options?: { keepRepeats: boolean },
 ) {
   const { request } = reply;
   const session = sessionOf(request, mesh);
-  await mesh.publishing.publishLite(contextOf(request), name, [event], { ...options, session });
+  const given = { bodyBytes: (request.body as Buffer).length, parse: () => [parse()] };
+  await withReservation(request, (reservation) =>
+    mesh.publishing.publishLite(contextOf(request), name, given, {
+      ...options,
+      session,
+      reservation,
+    }),
+  );
   void reply.code(202);
   return { status: 'accepted' } as const;
 }
@@ -56,7 +64,7 @@ export const litePublishRoutes: Routes = (app, mesh) => {
       body: eventBody,
       response: { 202: status('accepted') },
     }),
-    (request, reply) => publishLite(reply, mesh, request.query, eventOf(request, mesh)),
+    (request, reply) => publishLite(reply, mesh, request.query, () => eventOf(request, mesh)),
   );
 };
 

@@ -1,14 +1,15 @@
 import type { FastifyRequest } from 'fastify';
 import { z } from 'zod';
-import type { Mesh } from '../../mesh/index.js';
+import type { LocalReceipt, Mesh, PublishReceipt, UnparsedEvents } from '../../mesh/index.js';
 import {
+  eventsOfBatch,
   type MeshEvent,
-  parseBatch,
   parseBinaryEvent,
   parseEvent,
 } from '../../model/event/index.js';
 import { eventsOfLambda, lambdaEvent } from '../../model/event/kafka.js';
 import { parseDocument } from '../../model/json-document.js';
+import { withReservation } from '../large-bodies.js';
 import { sessionOf } from '../pipelining.js';
 import { contextOf, type Routes, schemaWithTag } from '../routing.js';
 import { batchBody, described, durability, eventBody, status } from '../schemas.js';
@@ -21,7 +22,7 @@ const lambdaBody = described<Buffer>({
   $schema: undefined,
 });
 
-type PublishRequest = FastifyRequest<{ Querystring: z.infer<typeof querystring> }>;
+type PublishRequest = FastifyRequest<{ Querystring: z.infer<typeof querystring>; Body: Buffer }>;
 
 /** Some senders repeat attributes as headers beside a structured body, whose type says so. */
 export function eventOf(
@@ -35,17 +36,22 @@ export function eventOf(
 }
 
 export const publishRoutes: Routes = (app, mesh) => {
-  /** Resolves to nothing for `durability=local`, which knows no offsets. */
-  async function publish(request: PublishRequest, events: MeshEvent[]) {
+  function publish(request: PublishRequest, parse: UnparsedEvents['parse']) {
     const { topic, durability } = request.query;
-    const args = [contextOf(request), topic, events, sessionOf(request, mesh)] as const;
-    if (durability === 'full') return mesh.publishing.publish(...args);
-    return mesh.publishing.publishLocally(...args);
+    const given = { bodyBytes: request.body.length, parse };
+    const args = [contextOf(request), topic, given, sessionOf(request, mesh)] as const;
+    return withReservation<PublishReceipt | LocalReceipt>(request, (reservation) =>
+      durability === 'full'
+        ? mesh.publishing.publish(...args, { reservation })
+        : mesh.publishing.publishLocally(...args, { reservation }),
+    );
   }
 
-  async function publishAll(request: PublishRequest, events: MeshEvent[]) {
-    const duplicates = (await publish(request, events))?.duplicates.length ?? 0;
-    return { status: 'accepted', count: events.length, duplicates } as const;
+  async function publishAll(request: PublishRequest, parse: UnparsedEvents['parse']) {
+    const receipt = await publish(request, parse);
+    const [count, duplicates] =
+      'count' in receipt ? [receipt.count, 0] : [receipt.offsets.length, receipt.duplicates.length];
+    return { status: 'accepted', count, duplicates } as const;
   }
 
   app.post(
@@ -62,7 +68,8 @@ export const publishRoutes: Routes = (app, mesh) => {
       },
     }),
     async (request, reply) => {
-      const receipt = await publish(request, [eventOf(request, mesh)]);
+      const stored = await publish(request, () => [eventOf(request, mesh)]);
+      const receipt = 'count' in stored ? undefined : stored;
       return reply.code(202).send({
         status: 'accepted',
         partition: receipt?.partitions[0],
@@ -80,7 +87,9 @@ export const publishRoutes: Routes = (app, mesh) => {
       response: batchAnswer,
     }),
     async (request, reply) =>
-      reply.code(202).send(await publishAll(request, parseBatch(request.body, mesh.limits))),
+      reply
+        .code(202)
+        .send(await publishAll(request, () => eventsOfBatch(request.body, mesh.limits))),
   );
 
   app.post(
@@ -91,8 +100,8 @@ export const publishRoutes: Routes = (app, mesh) => {
       response: batchAnswer,
     }),
     async (request, reply) => {
-      const events = eventsOfLambda(parseDocument(request.body, 'the body'), mesh.limits);
-      return reply.code(202).send(await publishAll(request, events));
+      const parse = () => eventsOfLambda(parseDocument(request.body, 'the body'), mesh.limits);
+      return reply.code(202).send(await publishAll(request, parse));
     },
   );
 };

@@ -3,6 +3,7 @@ import { MeshError } from '../../model/errors.js';
 import { parseEvent, splitMembers } from '../../model/event/index.js';
 import { validFields } from '../../model/validate.js';
 import { parseJson } from '../json.js';
+import { withReservation } from '../large-bodies.js';
 import { contextOf, hangUpOf, type Routes, schemaWithTag, sendJson } from '../routing.js';
 import { cloudEvent, eventBody, queryInteger, replyBody, status, text } from '../schemas.js';
 import { eventOf } from './publish.js';
@@ -25,11 +26,9 @@ export const requestReplyRoutes: Routes = (app, mesh) => {
     async (request, reply) => {
       const { topic, timeoutMs } = request.query;
       const options = { timeoutMs, signal: hangUpOf(request) };
-      const json = await mesh.publishing.request(
-        contextOf(request),
-        topic,
-        eventOf(request, mesh),
-        options,
+      const event = eventOf(request, mesh);
+      const json = await withReservation(request, (reservation) =>
+        mesh.publishing.request(contextOf(request), topic, event, { ...options, reservation }),
       );
       return sendJson(reply, [json], 'application/cloudevents+json');
     },

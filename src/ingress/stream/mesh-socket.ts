@@ -7,19 +7,27 @@ import type {
   Grant,
   PublishSession,
   RequestContext,
+  Reservation,
 } from '../../mesh/index.js';
-import { toErrorBody } from '../../model/errors.js';
-import { parseBatch } from '../../model/event/index.js';
+import { isTransient, MeshError, toErrorBody } from '../../model/errors.js';
+import { eventsOfBatch } from '../../model/event/index.js';
 import { traceFields } from '../../model/trace.js';
 import { validFields } from '../../model/validate.js';
 import { logIfBug } from '../failures.js';
 import { parseObject, type Piece } from '../json.js';
+import { callerOf } from '../large-bodies.js';
+import type { RefusedBodies } from '../refused-bodies.js';
 import { deliveryIds, durability, extendOptions, nackOptions } from '../schemas.js';
-import { CLOSE_GOING_AWAY, CLOSE_NORMAL, SocketStream } from './socket-stream.js';
+import { CLOSE_GOING_AWAY, CLOSE_NORMAL, CLOSE_TRY_AGAIN, SocketStream } from './socket-stream.js';
 
 export const SUBPROTOCOL = 'actormesh.v1';
 
 const LINE_FEED = 0x0a;
+/** A first line of more, which is a list of over 20,000 ids, is admitted and parsed like a large body. */
+const LONG_LINE_BYTES = 1024 * 1024;
+/** After it refuses a message of more, the node reads nothing of that connection for a while. */
+const LARGE_MESSAGE_BYTES = 1024 * 1024;
+const headOf = (line: Buffer) => parseObject(line, 'the first line');
 const id = z.int().optional();
 
 const publish = z.strictObject({
@@ -54,11 +62,19 @@ export class MeshSocket {
   readonly #logger: Logger;
   readonly #connection: SocketStream;
   readonly #session: PublishSession;
+  readonly #slowDown: (refusedBytes: number) => void;
   readonly #unanswered = new Set<Promise<void>>();
   #credit = 0;
   #isLeaving = false;
 
-  constructor(webSocket: WebSocket, mesh: Mesh, grant: Grant, logger: Logger) {
+  constructor(
+    webSocket: WebSocket,
+    mesh: Mesh,
+    grant: Grant,
+    logger: Logger,
+    refused: RefusedBodies,
+  ) {
+    this.#slowDown = (bytes) => refused.slowDown(webSocket, bytes);
     this.#mesh = mesh;
     this.#context = grant.context;
     this.#logger = logger;
@@ -98,8 +114,12 @@ export class MeshSocket {
     const lineEnd = message.indexOf(LINE_FEED);
     const headEnd = lineEnd < 0 ? message.length : lineEnd;
     let head: Record<string, unknown> = {};
+    let reservation: Reservation | undefined;
     try {
-      head = parseObject(message.subarray(0, headEnd), 'the first line');
+      const line = message.subarray(0, headEnd);
+      if (line.length > LONG_LINE_BYTES) reservation = this.#admit(line);
+      head = reservation ? await reservation.inTurn(() => headOf(line)) : headOf(line);
+      if (reservation && head.type === 'publish') this.#refuseLongPublish();
       const answer = await (head.type === 'publish'
         ? this.#publish(head, message.subarray(headEnd + 1))
         : this.#run(validFields(command, head)));
@@ -107,7 +127,27 @@ export class MeshSocket {
     } catch (error) {
       logIfBug(this.#logger, error, 'a command failed');
       this.#send({ type: 'error', id: id.safeParse(head.id).data, ...toErrorBody(error) });
+      if (message.length > LARGE_MESSAGE_BYTES && isTransient(error))
+        this.#slowDown(message.length);
+    } finally {
+      reservation?.release();
     }
+  }
+
+  /** A refusal cannot name a command that was not parsed, so it closes the connection. */
+  #admit(line: Buffer): Reservation {
+    try {
+      return this.#mesh.admission.admit(this.#context.tenant, callerOf(this.#context), line.length);
+    } catch (error) {
+      this.#connection.close(CLOSE_TRY_AGAIN, 'OVERLOADED');
+      throw error;
+    }
+  }
+
+  /** While it waited for its turn, later publishes may have gone ahead. */
+  #refuseLongPublish(): never {
+    this.#session.fail();
+    throw new MeshError('INVALID_REQUEST', 'the first line of a publish is too long');
   }
 
   async #run(given: Command): Promise<object | undefined> {
@@ -131,19 +171,20 @@ export class MeshSocket {
   }
 
   async #publish(head: unknown, body: Buffer): Promise<object | undefined> {
-    const { publishing } = this.#mesh;
-    const { given, events } = this.#readPublish(head, body);
-    if (given.resume) this.#session.resume();
-    const args = [this.#context, given.topic, events, this.#session] as const;
-    if (given.durability === 'full') return publishing.publish(...args);
-    return publishing.publishLocally(...args);
+    const { publishing, limits } = this.#mesh;
+    const { topic, durability, resume } = this.#readPublish(head);
+    if (resume) this.#session.resume();
+    const given = { bodyBytes: body.length, parse: () => eventsOfBatch(body, limits) };
+    const args = [this.#context, topic, given, this.#session] as const;
+    if (durability === 'full') return publishing.publish(...args);
+    await publishing.publishLocally(...args);
+    return undefined;
   }
 
   /** Fails the session synchronously, since the next message may be read in this same tick. */
-  #readPublish(head: unknown, body: Buffer) {
+  #readPublish(head: unknown) {
     try {
-      const given = validFields(publish, head);
-      return { given, events: parseBatch(body, this.#mesh.limits) };
+      return validFields(publish, head);
     } catch (error) {
       this.#session.fail();
       throw error;

@@ -3,6 +3,7 @@ import { z } from 'zod';
 import { ignore } from '../../lib/async.js';
 import type { Mesh, Grant } from '../../mesh/index.js';
 import { entriesOf, parseJson } from '../json.js';
+import { SMALL_BYTES } from '../receive-budget.js';
 import { CLOSE_GOING_AWAY, SocketStream } from './socket-stream.js';
 
 const ack = z.object({ type: z.literal('ack'), deliveryId: z.string() });
@@ -18,6 +19,8 @@ export function servePlainSocket(webSocket: WebSocket, mesh: Mesh, grant: Grant)
   });
 
   async function receive(message: Buffer): Promise<void> {
+    // It cannot be an ack, and is not worth parsing.
+    if (message.length > SMALL_BYTES) return;
     const { deliveryId } = ack.parse(parseJson(message, 'the message'));
     await mesh.settling.settle(grant.context, [deliveryId], { kind: 'ack' });
   }

@@ -3,7 +3,9 @@ import { z } from 'zod';
 import type { Mesh, Grant } from '../../mesh/index.js';
 import { MeshError } from '../../model/errors.js';
 import type { FilterExpression } from '../../model/filter/index.js';
+import { onFinished } from '../hang-up.js';
 import { entriesOf, parseJson } from '../json.js';
+import { RefusedBodies } from '../refused-bodies.js';
 import { type App, contextOf, hangUpOf, schemaWithTag } from '../routing.js';
 import { eventStream, lastEventIdParam, position } from '../schemas.js';
 import { MeshSocket, SUBPROTOCOL } from './mesh-socket.js';
@@ -17,6 +19,7 @@ const schemaOf = schemaWithTag('Consume');
 /** `meshSockets` lists the open connections under our own subprotocol, for a graceful stop. */
 export function streamRoutes(app: App, mesh: Mesh, meshSockets: Set<MeshSocket>): void {
   const grants = new WeakMap<FastifyRequest, Grant>();
+  const refused = new RefusedBodies();
   const grantOf = (request: FastifyRequest) => grants.get(request) as Grant;
   app.route({
     method: 'GET',
@@ -45,7 +48,7 @@ export function streamRoutes(app: App, mesh: Mesh, meshSockets: Set<MeshSocket>)
         servePlainSocket(webSocket, mesh, grantOf(request));
         return;
       }
-      const socket = new MeshSocket(webSocket, mesh, grantOf(request), request.log);
+      const socket = new MeshSocket(webSocket, mesh, grantOf(request), request.log, refused);
       meshSockets.add(socket);
       webSocket.once('close', () => meshSockets.delete(socket));
     },
@@ -75,17 +78,6 @@ export function streamRoutes(app: App, mesh: Mesh, meshSockets: Set<MeshSocket>)
       return reply;
     },
   );
-}
-
-/** Calls the listener when the connection closes or the response ends, whichever is first. */
-function onFinished(request: FastifyRequest, reply: FastifyReply, listener: () => void): void {
-  const hangUp = hangUpOf(request);
-  if (hangUp.aborted) return listener();
-  hangUp.addEventListener('abort', listener);
-  reply.raw.once('finish', () => {
-    hangUp.removeEventListener('abort', listener);
-    listener();
-  });
 }
 
 async function serveEventStream(

@@ -14,7 +14,7 @@ export const CLOSE_NORMAL = 1000;
 export const CLOSE_GOING_AWAY = 1001;
 const CLOSE_REFUSED = 1008;
 export const CLOSE_INTERNAL_ERROR = 1011;
-const CLOSE_TRY_AGAIN = 1013;
+export const CLOSE_TRY_AGAIN = 1013;
 
 /**
  * A WebSocket with the stream of deliveries, if any, that flows over it. It notices when its peer

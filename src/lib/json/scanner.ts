@@ -107,19 +107,19 @@ export class JsonScanner {
     return members;
   }
 
-  /** Calls `readItem` at the start of each value of an array, or of values set apart by space. */
-  readSequence(readItem: () => void): void {
+  /** Stops at each value of an array, or of values set apart by space, for the caller to read it. */
+  *sequence(): Generator<undefined, void> {
     if (this.#take(OPEN_BRACKET)) {
       if (this.#take(CLOSE_BRACKET)) return;
       do {
         this.peek();
-        readItem();
+        yield;
       } while (this.#take(COMMA));
       this.#expect(CLOSE_BRACKET, '"," or "]"');
       return;
     }
     while (this.peek() !== END) {
-      readItem();
+      yield;
       if (this.#byteAt(this.at) > SPACE) this.#fail('a line break');
     }
   }

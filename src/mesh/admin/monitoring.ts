@@ -46,6 +46,7 @@ export class Monitoring extends Operations {
         actormesh_mailbox_depth: await storage.mailbox.depth(),
         actormesh_disk_free_bytes: await storage.freeBytes(),
         actormesh_open_requests: openRequests.size,
+        actormesh_pending_publish_bytes: this.deps.admission.bytes,
         actormesh_nodes: node.describe().nodes.length,
         actormesh_shards: own.size,
         ...processValues(),

@@ -4,4 +4,4 @@ export { parseBinaryEvent } from './binary.js';
 export { bodyOf } from './body.js';
 export { UNLIMITED, type Digest, type EventLimits, type MeshEvent } from './mesh-event.js';
 export { toAttributeText } from './rules.js';
-export { parseBatch, parseEvent } from './structured.js';
+export { eventsOfBatch, parseBatch, parseEvent } from './structured.js';

@@ -2,10 +2,9 @@ import { isUtf8 } from 'node:buffer';
 import { z } from 'zod';
 import { escapeOf } from '../../lib/json/json-error.js';
 import { MeshError } from '../errors.js';
-import type { Limits } from '../limits.js';
 import { traceFields, traceOf } from '../trace.js';
 import { validate } from '../validate.js';
-import type { MeshEvent } from './mesh-event.js';
+import type { EventLimits, MeshEvent } from './mesh-event.js';
 import { asRefusal, atIndex } from './refusals.js';
 import { toAttributeText } from './rules.js';
 import { parseEvent } from './structured.js';
@@ -13,8 +12,6 @@ import { parseEvent } from './structured.js';
 // Kafka records as events, also in the form in which AWS Lambda gives them to a function.
 
 const LAST_TIME_MS = Date.UTC(10_000, 0) - 1;
-/** Each event repeats the source. Those of a real request are at most thrice as large as it is. */
-const GROWTH_MAX = 4;
 
 const base64 = z.base64('must be standard Base64').nullish();
 const isByte = (value: unknown) =>
@@ -58,27 +55,20 @@ export interface KafkaRecord extends Omit<z.output<typeof lambdaRecord>, 'header
 const carriedHeaders = z.array(z.tuple([z.string(), base64]));
 
 /** An event for each record. The same record always gives the same event, so a retry is known. */
-export function eventsOfLambda(given: unknown, limits: Limits): MeshEvent[] {
+export function* eventsOfLambda(given: unknown, limits: EventLimits): Generator<MeshEvent> {
   const { records, ...origin } = validate(lambdaEvent, given, 'field', 'BAD_EVENT');
   // The servers need not come in the same order each time.
   const [server = 'unknown'] = origin.bootstrapServers?.split(',').sort() ?? [];
   const source = origin.eventSourceArn || `kafka://${server}`;
-  const bytesMax = GROWTH_MAX * limits.bodyBytes;
-  let bytes = 0;
-  return Object.values(records)
-    .flat()
-    .map((record, index) => {
-      try {
-        const headers = (record.headers ?? []).flatMap((group) => Object.entries(group));
-        const json = Buffer.from(JSON.stringify(eventOfRecord({ ...record, headers }, source)));
-        const event = parseEvent(json, limits);
-        bytes += json.length;
-        if (bytes <= bytesMax) return event;
-        throw new MeshError('BODY_TOO_LARGE', `the records make over ${bytesMax} bytes of events`);
-      } catch (error) {
-        throw atIndex(asRefusal(error, limits), index);
-      }
-    });
+  for (const [index, record] of Object.values(records).flat().entries()) {
+    try {
+      const headers = (record.headers ?? []).flatMap((group) => Object.entries(group));
+      const json = Buffer.from(JSON.stringify(eventOfRecord({ ...record, headers }, source)));
+      yield parseEvent(json, limits);
+    } catch (error) {
+      throw atIndex(asRefusal(error, limits), index);
+    }
+  }
 }
 
 /** The headers of the record that an event was made from, in Lambda's form. */

@@ -24,24 +24,26 @@ export function parseEvent(body: Uint8Array, limits: EventLimits): MeshEvent {
 
 /** A JSON array of events, or events with white space between them, as in JSON Lines. */
 export function parseBatch(body: Uint8Array, limits: EventLimits): MeshEvent[] {
+  return [...eventsOfBatch(body, limits)];
+}
+
+/** The same, one event at a time. The batch is valid only once the last has been taken. */
+export function* eventsOfBatch(body: Uint8Array, limits: EventLimits): Generator<MeshEvent> {
+  const scanner = openJson(body, limits.nesting);
+  let index = 0;
   try {
-    const scanner = openJson(body, limits.nesting);
-    const events = readEvents(scanner, limits);
+    for (const _ of scanner.sequence()) {
+      yield readEvent(scanner, limits);
+      index += 1;
+    }
+  } catch (error) {
+    throw atIndex(asRefusal(error, limits), index);
+  }
+  try {
     scanner.expectEnd();
-    return events;
   } catch (error) {
     throw asRefusal(error, limits);
   }
-}
-
-function readEvents(scanner: JsonScanner, limits: EventLimits): MeshEvent[] {
-  const events: MeshEvent[] = [];
-  try {
-    scanner.readSequence(() => events.push(readEvent(scanner, limits)));
-  } catch (error) {
-    throw atIndex(asRefusal(error, limits), events.length);
-  }
-  return events;
 }
 
 function readEvent(scanner: JsonScanner, limits: EventLimits): MeshEvent {

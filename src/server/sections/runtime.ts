@@ -95,7 +95,8 @@ const limits = counts(
       'Unsettled events of one subscription in one partition. Past it: it stops reading ahead.',
     pollEvents: "A poll's `max`. Past it: clamped.",
     pollTimeoutMs: "A poll's `timeoutMs`. Past it: clamped.",
-    pendingPublishBytes: 'Publishes taken in and not yet stored (64 MiB). Past it: 429.',
+    pendingPublishBytes:
+      'Memory for unstored publishes and other large requests (256 MiB). Past it: 429.',
     openRequests: 'Open streams, tails, polls and requests. Past it: 429.',
     connections: 'Connections to all ports together. Past it: a new one is closed.',
     arrivingBytes: 'Bodies and messages that have arrived only in part (256 MiB). Past it: 429.',

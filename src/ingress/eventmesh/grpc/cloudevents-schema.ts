@@ -163,8 +163,12 @@ export const cloudEventsSchema: ProtoSchema = {
     };
   },
   eventIn,
-  eventsIn: ({ events = [] }: CloudEventBatch, limits) =>
-    events.map((event) => eventIn(event, limits, textOf(events[0] ?? {}, 'subject'))),
+  itemField: 1,
+  *eventsIn(batch, limits) {
+    const topic = textOf((batch.head as CloudEventBatch).events?.[0] ?? {}, 'subject');
+    for (const { events = [] } of batch.parts() as Iterable<CloudEventBatch>)
+      for (const event of events) yield eventIn(event, limits, topic);
+  },
   subscriptionIn(event: ProtoCloudEvent) {
     const url = textOf(event, 'url');
     const items = validFields(itemsSchema, parseJson(event.textData ?? '', 'text_data'));

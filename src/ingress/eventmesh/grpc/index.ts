@@ -4,9 +4,11 @@ import { loadSync } from '@grpc/proto-loader';
 import { ignore } from '../../../lib/async.js';
 import type { Adapter } from '../../listeners.js';
 import type { AdapterDependencies } from '../common/dependencies.js';
+import { splitBatch } from './batches.js';
 import { limitCalls } from './call-limits.js';
 import { cloudEventsSchema } from './cloudevents-schema.js';
 import { messagesSchema } from './messages-schema.js';
+import type { ProtoSchema } from './schema.js';
 import { servicesOf } from './services.js';
 
 const PROTO_FOLDER = new URL('../../../../../proto/', import.meta.url);
@@ -28,7 +30,13 @@ export function grpcAdapter(deps: AdapterDependencies): Adapter {
     const file = fileURLToPath(new URL(schema.file, PROTO_FOLDER));
     const definitions = loadSync(file, { longs: Number, enums: String });
     for (const [name, methods] of Object.entries(servicesOf(deps, schema)))
-      server.addService(definitions[`${schema.packageName}.${name}`] as ServiceDefinition, methods);
+      server.addService(
+        withEncodedBatches(
+          definitions[`${schema.packageName}.${name}`] as ServiceDefinition,
+          schema,
+        ),
+        methods,
+      );
   }
   const injector = server.createConnectionInjector(ServerCredentials.createInsecure());
   return {
@@ -40,4 +48,13 @@ export function grpcAdapter(deps: AdapterDependencies): Adapter {
     },
     stop: () => server.tryShutdown(ignore),
   };
+}
+
+function withEncodedBatches(service: ServiceDefinition, { itemField }: ProtoSchema) {
+  const methods = Object.entries(service).map(([name, method]) => {
+    const decode = method.requestDeserialize as (bytes: Buffer) => object;
+    const requestDeserialize = (message: Buffer) => splitBatch(message, itemField, decode);
+    return [name, name.startsWith('batch') ? { ...method, requestDeserialize } : method] as const;
+  });
+  return Object.fromEntries(methods);
 }

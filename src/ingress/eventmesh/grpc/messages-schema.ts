@@ -132,8 +132,13 @@ export const messagesSchema: ProtoSchema = {
     ttlUnitMs: header.language === 'GO' ? 1000 : 1,
   }),
   eventIn,
-  eventsIn: ({ messageItem = [], ...shared }: BatchMessage, limits) =>
-    messageItem.map((item) => eventIn({ ...shared, ...item }, limits)),
+  itemField: 4,
+  *eventsIn(batch, limits) {
+    const { header, producerGroup, topic } = batch.head as BatchMessage;
+    for (const { messageItem = [] } of batch.parts() as Iterable<BatchMessage>)
+      for (const item of messageItem)
+        yield eventIn({ header, producerGroup, topic, ...item }, limits);
+  },
   subscriptionIn: ({ url = '', subscriptionItems = [] }: SubscriptionMessage) => ({
     url,
     items: validFields(itemsSchema, subscriptionItems),

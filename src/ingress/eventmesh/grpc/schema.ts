@@ -2,6 +2,7 @@ import type { EventLimits } from '../../../model/event/index.js';
 import type { AddressedEvent } from '../../../model/eventmesh/message.js';
 import type { AdapterFailure, Fault } from '../common/dependencies.js';
 import type { SubscriptionItem } from '../common/items.js';
+import type { EncodedBatch } from './batches.js';
 
 /** A call's outcome, which goes in the response message. gRPC's own status stays OK. */
 export interface ResponseStatus {
@@ -55,7 +56,9 @@ export interface ProtoSchema {
   readonly packageName: string;
   senderOf(request: object): ClientInfo;
   eventIn(message: object, limits: EventLimits): AddressedEvent;
-  eventsIn(batch: object, limits: EventLimits): AddressedEvent[];
+  /** The number of the field in which a batch has its items. */
+  readonly itemField: number;
+  eventsIn(batch: EncodedBatch, limits: EventLimits): Iterable<AddressedEvent>;
   /** `url` is empty for a stream. */
   subscriptionIn(subscription: object): { url: string; items: SubscriptionItem[] };
   /** A message on a stream is either a reply or a subscription. */

@@ -6,7 +6,6 @@ import {
   type UntypedServiceImplementation,
 } from '@grpc/grpc-js';
 import type { RequestContext } from '../../../mesh/index.js';
-import type { AddressedEvent } from '../../../model/eventmesh/message.js';
 import {
   type AdapterFailure,
   failureOf,
@@ -15,6 +14,7 @@ import {
 } from '../common/dependencies.js';
 import { AdapterPublisher } from '../common/publisher.js';
 import { subscribeWebhook, unsubscribeWebhook } from '../common/webhooks.js';
+import type { EncodedBatch } from './batches.js';
 import { clientKeyOf, identify } from './callers.js';
 import {
   FAILED,
@@ -55,9 +55,10 @@ export function servicesOf(
   function unary(
     onFailure: (failure: AdapterFailure) => UnaryResult,
     run: (unary: UnaryRequest) => object | Promise<object>,
+    requestOf = (message: object) => message,
   ): handleUnaryCall<object, object> {
     return (call, callback) => {
-      const { request } = call;
+      const request = requestOf(call.request);
       const sender = schema.senderOf(request);
       identify(mesh, call, sender)
         .then((context) => run({ call, request, context, sender }))
@@ -74,14 +75,18 @@ export function servicesOf(
     { code: GRPC_STATUS_BY_FAULT[fault] ?? grpcStatus.INTERNAL, details: reason },
   ];
 
-  async function store(context: RequestContext, events: readonly AddressedEvent[]) {
-    await new AdapterPublisher(mesh, context).publish(events);
+  async function publish({ context, request }: UnaryRequest) {
+    await new AdapterPublisher(mesh, context).publish(schema.eventIn(request, limits));
     return schema.response(SUCCESS);
   }
-  const publish = ({ context, request }: UnaryRequest) =>
-    store(context, [schema.eventIn(request, limits)]);
-  const publishBatch = ({ context, request }: UnaryRequest) =>
-    store(context, schema.eventsIn(request, limits));
+
+  const headOf = (batch: object) => (batch as EncodedBatch).head;
+  async function publishBatch({ call, context }: UnaryRequest) {
+    const batch = call.request as EncodedBatch;
+    const events = schema.eventsIn(batch, limits);
+    await new AdapterPublisher(mesh, context).publishBatch(batch.bytes, events);
+    return schema.response(SUCCESS);
+  }
 
   async function requestReply({ call, context, request, sender }: UnaryRequest) {
     const hangUp = new AbortController();
@@ -127,9 +132,9 @@ export function servicesOf(
   return {
     PublisherService: {
       publish: unary(inResponse(FAILED.publish), publish),
-      batchPublish: unary(inResponse(FAILED.batch), publishBatch),
+      batchPublish: unary(inResponse(FAILED.batch), publishBatch, headOf),
       publishOneWay: unary(inStatus, publish),
-      batchPublishOneWay: unary(inStatus, publishBatch),
+      batchPublishOneWay: unary(inStatus, publishBatch, headOf),
       requestReply: unary(
         (failure) => [null, schema.noReply(statusOf(failure, FAILED.request))],
         requestReply,

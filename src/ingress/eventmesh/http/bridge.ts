@@ -2,14 +2,15 @@ import { randomUUID } from 'node:crypto';
 import type { FastifyRequest } from 'fastify';
 import { z } from 'zod';
 import { MeshError } from '../../../model/errors.js';
-import { eventOfMessage } from '../../../model/eventmesh/message.js';
+import type { EventLimits } from '../../../model/event/index.js';
+import { type AddressedEvent, eventOfMessage } from '../../../model/eventmesh/message.js';
 import { validFields } from '../../../model/validate.js';
 import { parseJson } from '../../json.js';
 import { contextOf, type Routes } from '../../routing.js';
 import { topicNames } from '../common/items.js';
-import { AdapterPublisher } from '../common/publisher.js';
 import { subscribeWebhook, unsubscribeWebhook } from '../common/webhooks.js';
 import { bodyOf } from './path-style.js';
+import { withPublisher } from './publishers.js';
 import { EVENTMESH_ROUTE } from './ret-codes.js';
 
 // EventMesh 2's bridge for older clients. Its errors are those of the modern routes.
@@ -38,21 +39,27 @@ function subscriptionIn(request: FastifyRequest) {
   };
 }
 
+function* eventsIn(body: Buffer, limits: EventLimits): Generator<AddressedEvent> {
+  const given = validFields(messages, [parseJson(body, 'the body')].flat());
+  for (const { topic, content, bizSeqNo, uniqueId } of given) {
+    const id = bizSeqNo ?? randomUUID();
+    const defaults = { id, source: `legacy:${uniqueId ?? id}`, type: 'eventmesh.message' };
+    const attributes = {
+      bizseqno: id,
+      uniqueid: uniqueId ?? id,
+      protocoltype: 'eventmeshmessage',
+      protocoldesc: 'http',
+    };
+    yield eventOfMessage({ topic, content, attributes, defaults }, limits);
+  }
+}
+
 export const bridgeRoutes: Routes = (app, mesh) => {
   app.post('/eventmesh/publish', EVENTMESH_ROUTE, async (request) => {
-    const given = validFields(messages, [parseJson(request.body as Buffer, 'the body')].flat());
-    const events = given.map(({ topic, content, bizSeqNo, uniqueId }) => {
-      const id = bizSeqNo ?? randomUUID();
-      const defaults = { id, source: `legacy:${uniqueId ?? id}`, type: 'eventmesh.message' };
-      const attributes = {
-        bizseqno: id,
-        uniqueid: uniqueId ?? id,
-        protocoltype: 'eventmeshmessage',
-        protocoldesc: 'http',
-      };
-      return eventOfMessage({ topic, content, attributes, defaults }, mesh.limits);
-    });
-    await new AdapterPublisher(mesh, contextOf(request)).publish(events);
+    const body = request.body as Buffer;
+    await withPublisher(mesh, request, (publisher) =>
+      publisher.publishBatch(body.length, eventsIn(body, mesh.limits)),
+    );
     return { status: 'ok' };
   });
 

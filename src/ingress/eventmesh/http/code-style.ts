@@ -3,9 +3,10 @@ import type { Mesh } from '../../../mesh/index.js';
 import { messageOfEvent } from '../../../model/eventmesh/message.js';
 import { contextOf, hangUpOf, type Routes } from '../../routing.js';
 import { itemsSchema, topicNames } from '../common/items.js';
-import { AdapterPublisher } from '../common/publisher.js';
+import type { AdapterPublisher } from '../common/publisher.js';
 import { subscribeWebhook, unsubscribeWebhook } from '../common/webhooks.js';
 import { Form } from './forms.js';
+import { withPublisher } from './publishers.js';
 import { answer, FAILED, withRetCodes } from './ret-codes.js';
 
 // What the SDKs send: a form to /, whose header `code` names the operation.
@@ -23,10 +24,13 @@ const FAILED_BY_CODE = new Map<unknown, number>([
 ]);
 
 /** If it resolves to a text, that is the answer's `retMsg`. */
-async function run(mesh: Mesh, request: FastifyRequest): Promise<unknown> {
+async function run(
+  mesh: Mesh,
+  request: FastifyRequest,
+  publisher: AdapterPublisher,
+): Promise<unknown> {
   const context = contextOf(request);
   const form = new Form(request.body as Buffer, request.headers, mesh.limits);
-  const publisher = new AdapterPublisher(mesh, context);
   const webhook = () => ({ group: form.text('consumerGroup'), url: form.text('url') });
   switch (request.headers.code) {
     case '101': {
@@ -36,11 +40,11 @@ async function run(mesh: Mesh, request: FastifyRequest): Promise<unknown> {
       return JSON.stringify({ topic, body: content, properties });
     }
     case '102':
-      return publisher.publish(form.events());
+      return publisher.publishBatch((request.body as Buffer).length, form.events());
     case '104':
-      return publisher.publish([form.event('topic', 'content')]);
+      return publisher.publish(form.event('topic', 'content'));
     case '107':
-      return publisher.publish([form.event('topic', 'msg')]);
+      return publisher.publish(form.event('topic', 'msg'));
     case '206':
       return subscribeWebhook(mesh, context, webhook(), form.json('topic', itemsSchema));
     case '207':
@@ -61,7 +65,7 @@ export const codeRoutes: Routes = (app, mesh) => {
   app.post('/', options, async (request) => {
     if (!FAILED_BY_CODE.has(request.headers.code))
       return answer(`the header 'code' must be one of ${codes}`, FAILED.unknownCode);
-    const result = await run(mesh, request);
+    const result = await withPublisher(mesh, request, (publisher) => run(mesh, request, publisher));
     return answer(typeof result === 'string' ? result : undefined);
   });
 };

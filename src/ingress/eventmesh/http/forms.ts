@@ -85,12 +85,15 @@ export class Form {
     return eventOfJson(Buffer.from(this.text(contentField)), () => changes, this.#limits);
   }
 
-  events(): AddressedEvent[] {
+  *events(): Generator<AddressedEvent> {
     bodyTypeOf(this.#headers.protocoltype?.toString());
     const producergroup = this.#fields.get('producerGroup');
-    return this.json('contents', batch).map(({ topic, msg, bizSeqNo, tag, ttl }) =>
-      this.#message(topic, msg, withoutBlanks({ producergroup, bizseqno: bizSeqNo, tag, ttl })),
-    );
+    for (const { topic, msg, bizSeqNo, tag, ttl } of this.json('contents', batch))
+      yield this.#message(
+        topic,
+        msg,
+        withoutBlanks({ producergroup, bizseqno: bizSeqNo, tag, ttl }),
+      );
   }
 
   #message(topic: string, content: string, own: Properties): AddressedEvent {

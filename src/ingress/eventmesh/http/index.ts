@@ -5,7 +5,7 @@ import { codeRoutes } from './code-style.js';
 import { pathRoutes } from './path-style.js';
 
 export function addEventMeshRoutes(app: App, mesh: Mesh): void {
-  addRoutes(app, 'bytes', (scope) => {
+  addRoutes(app, mesh, 'bytes', (scope) => {
     codeRoutes(scope, mesh);
     pathRoutes(scope, mesh);
     bridgeRoutes(scope, mesh);

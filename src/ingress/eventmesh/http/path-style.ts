@@ -9,9 +9,9 @@ import { validFields } from '../../../model/validate.js';
 import { parseObject } from '../../json.js';
 import { contextOf, type Routes } from '../../routing.js';
 import { itemsSchema, topicNames } from '../common/items.js';
-import { AdapterPublisher } from '../common/publisher.js';
 import { subscribeWebhook, unsubscribeWebhook } from '../common/webhooks.js';
 import { senderOf } from './forms.js';
+import { withPublisher } from './publishers.js';
 import { answer, FAILED, withRetCodes } from './ret-codes.js';
 
 /** The event holds the request's headers, but for these. */
@@ -62,9 +62,8 @@ export const pathRoutes: Routes = (app, mesh) => {
     '/eventmesh/publish/*',
     withRetCodes(() => FAILED.publish),
     async (request) => {
-      await new AdapterPublisher(mesh, contextOf(request)).publish([
-        eventOfRequest(request, mesh.limits),
-      ]);
+      const event = eventOfRequest(request, mesh.limits);
+      await withPublisher(mesh, request, (publisher) => publisher.publish(event));
       return answer();
     },
   );

@@ -1,7 +1,7 @@
 import type { Socket } from 'node:net';
 import { deferred, ignore } from '../../../lib/async.js';
 import { systemClock as clock } from '../../../lib/clock.js';
-import { type Reservation, type ReceiveBudget, SMALL_BYTES } from '../../receive-budget.js';
+import { type ArrivingMessage, type ReceiveBudget, SMALL_BYTES } from '../../receive-budget.js';
 import type { AdapterFailure, Fault } from '../common/dependencies.js';
 import type { FrameBody } from './bodies.js';
 import { encodeFrame, type TcpFrame, FrameReader, type OutgoingHeader } from './codec.js';
@@ -21,7 +21,7 @@ const FAIL = 1;
 export class FrameSocket {
   readonly #socket: Socket;
   readonly #reader = new FrameReader();
-  readonly #reservation: Reservation;
+  readonly #reservation: ArrivingMessage;
   #drained = deferred();
   #unsentAnswerBytes = 0;
   lastHeardMs = clock.now();

@@ -58,7 +58,7 @@ export class TcpSession {
       case 'ASYNC_MESSAGE_TO_SERVER':
       case 'BROADCAST_MESSAGE_TO_SERVER':
         this.#overlap(
-          this.#answer(frame, `${cmd}_ACK`, () => this.#publisher.publish([this.#eventIn(frame)])),
+          this.#answer(frame, `${cmd}_ACK`, () => this.#publisher.publish(this.#eventIn(frame))),
         );
         return;
       case 'REQUEST_TO_SERVER':

@@ -1,0 +1,84 @@
+import type { ActorNode } from '../actors/node.js';
+import { toBatches } from '../actors/topics/log/batch.js';
+import { partitionAddress } from '../actors/topics/protocol.js';
+import { partitionOf } from '../actors/topics/topic.js';
+import { ignore } from '../lib/async.js';
+import { groupBy, groupWithin, sum } from '../lib/collections.js';
+import type { MeshEvent } from '../model/event/index.js';
+import type { Topic } from '../model/topic.js';
+import { EVENT_OVERHEAD_BYTES } from './reservation.js';
+import type { SendInOrder } from './session.js';
+
+/** Events that take this much memory keep a worker busy for some tens of milliseconds. */
+const ROUND_BYTES = 2 * 1024 * 1024;
+
+/** Where each event of a publish is, in their order. */
+export interface PublishReceipt {
+  readonly partitions: readonly number[];
+  readonly offsets: readonly number[];
+  /** The indexes of the events that had been stored before. */
+  readonly duplicates: readonly number[];
+}
+
+const sizeOf = ({ json }: MeshEvent) => json.length + EVENT_OVERHEAD_BYTES;
+
+/** Whether the events are too many to be written in one go. */
+export function needsRounds(events: readonly MeshEvent[]): boolean {
+  return events.length > 1 && sum(events, sizeOf) > ROUND_BYTES;
+}
+
+export function roundsOf(events: readonly MeshEvent[]): MeshEvent[][] {
+  return groupWithin(events, ROUND_BYTES, sizeOf);
+}
+
+/** Sends each partition its events. Unless they need rounds, all is sent before this returns. */
+export async function appendToTopic(
+  node: Pick<ActorNode, 'ask'>,
+  topic: Topic,
+  { events, keepRepeats }: { events: readonly MeshEvent[]; keepRepeats: boolean | undefined },
+  send: SendInOrder,
+): Promise<PublishReceipt> {
+  const partitions = events.map((event) => partitionOf(event, topic));
+  const offsets = new Array<number>(events.length);
+  const duplicates: number[] = [];
+  const eventAt = (at: number) => events[at] as MeshEvent;
+  const byPartition = [...groupBy(events.keys(), (at) => partitions[at] ?? 0).values()];
+
+  async function append(indexes: readonly number[]): Promise<void> {
+    const address = partitionAddress(topic, partitions[indexes[0] ?? 0] ?? 0);
+    const batches = toBatches(indexes.map(eventAt));
+    const appended = await send(address, (chain) =>
+      node.ask(address, 'append', { batches, keepRepeats, chain }),
+    );
+    indexes.forEach((at, index) => (offsets[at] = appended.offsets[index] ?? -1));
+    for (const index of appended.duplicates) duplicates.push(indexes[index] ?? -1);
+  }
+
+  if (needsRounds(events)) await inRounds(byPartition, (at) => sizeOf(eventAt(at)), append);
+  else await Promise.all(byPartition.map(append));
+  return { partitions, offsets, duplicates: duplicates.sort((a, b) => a - b) };
+}
+
+/** Two rounds are under way at a time, so that one is prepared while the other is stored. */
+async function inRounds(
+  byPartition: readonly number[][],
+  sizeAt: (at: number) => number,
+  append: (indexes: readonly number[]) => Promise<void>,
+): Promise<void> {
+  // The partitions take turns, so that their workers and commits overlap.
+  const slices = byPartition
+    .flatMap((own) =>
+      groupWithin(own, ROUND_BYTES, sizeAt).map((indexes, place) => ({ indexes, place })),
+    )
+    .sort((a, b) => a.place - b.place)
+    .map(({ indexes }) => indexes);
+  let previous: Promise<unknown> | undefined;
+  for (const round of groupWithin(slices, ROUND_BYTES, (indexes) => sum(indexes, sizeAt))) {
+    const current = Promise.all(round.map(append));
+    // If the previous round fails, that is the failure to report.
+    current.catch(ignore);
+    await previous;
+    previous = current;
+  }
+  await previous;
+}
