@@ -1,4 +1,5 @@
 import type { TaskSettings } from '../actors/tasks/settings.js';
+import type { SendBudget } from '../delivery/budget/send-budget.js';
 import type { Clock } from '../lib/clock.js';
 import type { Limits } from '../model/limits.js';
 import type { TopicLookup } from '../publishing/topics.js';
@@ -14,6 +15,7 @@ export interface AgentDependencies extends TopicLookup {
   readonly taskSettings: TaskSettings;
   readonly limits: Limits;
   readonly clock: Clock;
+  readonly sendBudget: SendBudget;
   /** Unique among all nodes and processes, but not secret. */
   readonly uniqueId: () => string;
 }

@@ -2,8 +2,10 @@ import { withinWait } from '../actors/runtime/within-wait.js';
 import { agentAddress } from '../actors/tasks/protocol.js';
 import { sessionAddress } from '../actors/tasks/session.js';
 import { lengthOf } from '../actors/tasks/settings.js';
+import { itemsOf } from '../actors/tasks/watched.js';
 import { toBatches } from '../actors/topics/log/batch.js';
 import { liteAddress } from '../actors/topics/protocol.js';
+import { readWithin } from '../delivery/budget/reserved-reads.js';
 import type { FullDisk } from '../delivery/full-disk.js';
 import { ignore } from '../lib/async.js';
 import { inboxOf, OFFLINE_AFTER_MS, TURN_LITE_PREFIX } from '../model/agents/agent.js';
@@ -107,7 +109,7 @@ export async function sendPrompt(
 
 /** The published chunks from the first on. It waits for each as long as an idle session is kept. */
 export async function readChunks(
-  { node, clock, taskSettings }: AgentDependencies,
+  { node, clock, taskSettings, sendBudget }: AgentDependencies,
   context: RequestContext,
   id: string,
   signal: AbortSignal,
@@ -121,7 +123,10 @@ export async function readChunks(
   return longPoll(clock, signal, {
     deadlineMs: () => heardAtMs + idleMs,
     async read(waitMs) {
-      const chunks = await node.ask(address, 'watch', { caller, after, waitMs }, waitMs);
+      const watched = await readWithin(sendBudget, { wanted: 0, signal }, (maxBytes) =>
+        node.ask(address, 'watch', { caller, after, maxBytes, waitMs }, waitMs),
+      );
+      const chunks = watched && itemsOf(watched);
       if (chunks?.length) [after, heardAtMs] = [after + chunks.length, clock.now()];
       return chunks;
     },

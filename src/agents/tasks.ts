@@ -7,6 +7,8 @@ import {
   type TaskQuery,
   unpackUpdate,
 } from '../actors/tasks/protocol.js';
+import { itemsOf } from '../actors/tasks/watched.js';
+import { readWithin } from '../delivery/budget/reserved-reads.js';
 import { ignore } from '../lib/async.js';
 import { sum } from '../lib/collections.js';
 import type { Agent } from '../model/agents/agent.js';
@@ -18,11 +20,7 @@ import { longPoll } from './long-poll.js';
 /** The principal, or null for an operator. */
 export const callerOf = ({ subject }: RequestContext) => subject?.principal ?? null;
 
-export async function summaryOf(
-  { node }: AgentDependencies,
-  tenant: string,
-  id: string,
-): Promise<TaskSummary | null> {
+export async function summaryOf({ node }: AgentDependencies, tenant: string, id: string) {
   return TASK_ID.test(id) ? node.ask(taskAddress(tenant, id), 'summary', null) : null;
 }
 
@@ -53,23 +51,25 @@ export function noteRead(
 export function watchTask(
   deps: AgentDependencies,
   context: RequestContext,
-  view: TaskView,
+  { updates: seen, ...task }: TaskView,
   { timeoutMs, signal }: { timeoutMs: number; signal: AbortSignal },
 ) {
-  const { node, clock } = deps;
-  const address = taskAddress(context.tenant, view.id);
+  const { node, clock, sendBudget } = deps;
+  const address = taskAddress(context.tenant, task.id);
   const deadlineMs = clock.now() + timeoutMs;
-  let after = view.updates.length;
+  let after = seen.length;
   let hasEnded = false;
   return longPoll(clock, signal, {
     deadlineMs: () => (hasEnded ? -Infinity : deadlineMs),
     async read(waitMs) {
-      const watching = node.ask(address, 'watch', { after, waitMs }, waitMs);
-      const updates = await withinWait(clock, waitMs, watching);
+      const watching = readWithin(sendBudget, { wanted: 0, signal }, (maxBytes) =>
+        node.ask(address, 'watch', { after, maxBytes, waitMs }, waitMs),
+      );
+      const updates = await withinWait(clock, waitMs, watching.then(itemsOf));
       if (!updates || signal.aborted) return [];
       after += updates.length;
       hasEnded = updates.some(({ state }) => state && isFinal(state));
-      if (hasEnded) noteRead(deps, context, view);
+      if (hasEnded) noteRead(deps, context, task);
       return updates.map(unpackUpdate);
     },
   });

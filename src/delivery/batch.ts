@@ -1,4 +1,6 @@
 import type { Leased } from '../actors/topics/protocol.js';
+import { unshared } from '../lib/bytes.js';
+import { sum } from '../lib/collections.js';
 import { formatCursorId, formatDeliveryId } from '../model/delivery-id.js';
 import type { Trace } from '../model/trace.js';
 import type { Source } from './source.js';
@@ -17,6 +19,19 @@ export interface DeliveryBatch {
   readonly source: Pick<Source, 'address' | 'topic' | 'partition' | 'subscription'>;
   readonly generation: number;
   readonly deliveries: readonly Delivery[];
+}
+
+export interface SingleBatch extends DeliveryBatch {
+  readonly deliveries: readonly [Delivery];
+}
+
+export function bytesOf({ deliveries }: DeliveryBatch): number {
+  return sum(deliveries, ({ json }) => json.length);
+}
+
+/** A batch of one, for a delivery that is kept after the others. It shares no memory with them. */
+export function singleOf(batch: DeliveryBatch, delivery: Delivery): SingleBatch {
+  return { ...batch, deliveries: [{ ...delivery, json: unshared(delivery.json) }] };
 }
 
 export function toBatch(source: Source, generation: number, leased: Leased): DeliveryBatch {

@@ -1,10 +1,13 @@
 import type { DeadLetterNote } from '../actors/topics/log/batch.js';
 import { originalOf } from '../actors/topics/partition/dead-letter.js';
 import { type DeadLetterQuery, partitionAddresses } from '../actors/topics/protocol.js';
+import { unshared } from '../lib/bytes.js';
 import { sum } from '../lib/collections.js';
 import { MeshError } from '../model/errors.js';
 import { checkTopicName, deadLetterTopicOf } from '../model/names.js';
-import type { DeliveryDependencies } from './dependencies.js';
+import { ANSWER_BYTES } from './budget/read-size.js';
+import { withReserved } from './budget/reserved-reads.js';
+import type { DeliveryDependencies, ReadingDependencies } from './dependencies.js';
 
 /** Events after which a page takes no more. */
 const PAGE_BYTES = 4 * 1024 * 1024;
@@ -28,7 +31,18 @@ export interface DeadLetter {
 }
 
 /** A page of entries, oldest first. Pass `next` as `start` to get the one after it. */
-export async function browseDeadLetters(
+export function browseDeadLetters(
+  deps: ReadingDependencies,
+  tenant: string,
+  selection: DeadLetterSelection,
+  page: { max: number; start?: string },
+) {
+  return withReserved(deps.sendBudget, PAGE_BYTES + ANSWER_BYTES, () =>
+    readPage(deps, tenant, selection, page),
+  );
+}
+
+async function readPage(
   deps: DeliveryDependencies,
   tenant: string,
   selection: DeadLetterSelection,
@@ -48,7 +62,7 @@ export async function browseDeadLetters(
       for (const { offset, json, note } of page.deadLetters) {
         const id = `${partition}-${offset}`;
         if (isFull || entries.length === max) return { entries, next: id };
-        entries.push({ id, json: originalOf(json, note), note });
+        entries.push({ id, json: unshared(originalOf(json, note)), note });
       }
       fromOffset = page.nextOffset;
     }

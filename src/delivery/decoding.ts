@@ -8,10 +8,15 @@ import { LeaseRenewer } from '../lib/lease-renewer.js';
 import { fromErrorBody } from '../model/errors.js';
 import type { Decode, Framing } from '../model/framing.js';
 import type { Delivery, DeliveryBatch } from './batch.js';
+import { fitDecoded } from './budget/decoded-size.js';
+import type { ReadSize } from './budget/read-size.js';
 
 interface DecodingOptions {
   readonly clock: Clock;
   readonly decode: Decode;
+  readonly readSize: ReadSize;
+  /** Of the decoded events. It is asked once they are there. */
+  readonly maxBytes: () => number;
   /** How long the consumer is to have, once it is sent a delivery. */
   readonly leaseMs: number;
   readonly settle: (batch: DeliveryBatch, settlement: Settlement | Rejection) => Promise<void>;
@@ -26,7 +31,7 @@ interface DecodingOptions {
 export async function decodeBatch(
   batch: DeliveryBatch,
   framing: Framing,
-  { clock, decode, leaseMs, settle, onFailure }: DecodingOptions,
+  { clock, decode, readSize, maxBytes, leaseMs, settle, onFailure }: DecodingOptions,
 ): Promise<{ batch: DeliveryBatch | undefined; isObstructed: boolean }> {
   // The time that decoding takes is ours, and must not use up an attempt.
   const renewal = { kind: 'extend', ackTimeoutMs: leaseMs + DECODING_ALLOWANCE_MS } as const;
@@ -40,13 +45,16 @@ export async function decodeBatch(
   const result = await decode({ tenant, framing, events }).catch(onFailure);
   renewer.stop();
   if (result?.obstacle) onFailure(fromErrorBody(result.obstacle));
+  const { outcomes, growth } = fitDecoded(events, result?.outcomes ?? [], maxBytes());
+  readSize.noteGrowth(growth);
+  if (outcomes.length === 0) readSize.noteNeed(events[0]?.length ?? 0);
 
   const decoded: Delivery[] = [];
   const rejected: Delivery[] = [];
   const reasons: string[] = [];
   const deferred: Delivery[] = [];
   batch.deliveries.forEach((delivery, index) => {
-    const outcome = result?.outcomes[index];
+    const outcome = outcomes[index];
     if (outcome === undefined) return deferred.push(delivery);
     if (outcome instanceof Uint8Array) return decoded.push({ ...delivery, json: outcome });
     reasons.push(`${outcome.code}: ${outcome.error}`);

@@ -4,13 +4,18 @@ import { originalOf } from '../actors/topics/partition/dead-letter.js';
 import { partitionAddress } from '../actors/topics/protocol.js';
 import type { DeliveryStatus, SearchHit, SearchQuery } from '../actors/topics/search-protocol.js';
 import { partitionOf } from '../actors/topics/topic.js';
-import { entryOf, groupBy, range } from '../lib/collections.js';
+import { unshared } from '../lib/bytes.js';
+import { entryOf, groupBy, groupWithin, range, sum } from '../lib/collections.js';
 import type { Topic } from '../model/topic.js';
-import type { DeliveryDependencies } from './dependencies.js';
+import { ANSWER_BYTES } from './budget/read-size.js';
+import { withReserved } from './budget/reserved-reads.js';
+import type { DeliveryDependencies, ReadingDependencies } from './dependencies.js';
 
 /** There is no index, so a search reads the logs, from their ends, for no longer than this. */
 const SEARCH_MS = 20_000;
 const PARTITIONS_AT_ONCE = 8;
+/** Of the events that a search keeps, and again of their dead letters. Past it, older ones are left out. */
+const FOUND_BYTES = 8 * 1024 * 1024;
 /** Dead letters that are looked at for each event that may be shown. */
 const DEAD_LETTERS_PER_EVENT = 20;
 const NOT_KEPT = {
@@ -69,7 +74,7 @@ function partitionsToSearch(topic: Topic, key: string | undefined): number[] {
  * The newest come first. Unless `isComplete`, there are more, or time ran out.
  */
 export async function searchEvents(
-  deps: DeliveryDependencies,
+  deps: ReadingDependencies,
   tenant: string,
   { topics, deadLetterTopics }: Record<'topics' | 'deadLetterTopics', readonly Topic[]>,
   query: EventQuery,
@@ -99,26 +104,33 @@ export async function searchEvents(
 }
 
 /** The partitions take turns, so that the newest events of each are seen before the oldest of any. */
-async function scan(deps: DeliveryDependencies, topics: readonly Topic[], query: EventQuery) {
+async function scan(deps: ReadingDependencies, topics: readonly Topic[], query: EventQuery) {
   const deadlineMs = deps.clock.now() + SEARCH_MS;
   const waiting = topics.flatMap((topic) =>
     partitionsToSearch(topic, query.key).map((partition) => pagesOf(deps, topic, partition, query)),
   );
+  const bytesOf = ({ json }: LocatedHit) => json.length;
   let found: LocatedHit[] = [];
+  let isCut = false;
+  let kept = deps.sendBudget.keep(0);
   while (waiting.length > 0 && deps.clock.now() < deadlineMs) {
     const reads = waiting.splice(0, PARTITIONS_AT_ONCE).map(async (pages) => {
       const { value: hits, done } = await pages.next();
-      found = [...found, ...hits].sort(newestFirst).slice(0, query.max);
+      const newest = [...found, ...hits].sort(newestFirst).slice(0, query.max);
+      found = groupWithin(newest, FOUND_BYTES, bytesOf)[0] ?? [];
+      isCut ||= found.length < newest.length;
       if (!done) waiting.push(pages);
     });
-    await Promise.all(reads);
+    await Promise.all(reads).finally(kept.release);
+    kept = deps.sendBudget.keep(sum(found, bytesOf));
   }
-  return { found, isComplete: waiting.length === 0 };
+  kept.release();
+  return { found, isComplete: waiting.length === 0 && !isCut };
 }
 
 /** A partition's hits, page by page from its end. The last page is the return value. */
 async function* pagesOf(
-  { node }: DeliveryDependencies,
+  { node, sendBudget }: ReadingDependencies,
   topic: Topic,
   partition: number,
   { id, key, either, fromMs, toMs, max }: EventQuery,
@@ -127,8 +139,15 @@ async function* pagesOf(
   const firstOffset = fromMs === undefined ? 0 : await node.ask(address, 'locate', fromMs);
   const endOffset = toMs === undefined ? Infinity : await node.ask(address, 'locate', toMs);
   for (let search = { id, key, either, firstOffset, endOffset, max }; ;) {
-    const page = await node.ask(address, 'search', search);
-    const hits = page.hits.map((hit) => ({ ...hit, topic: topic.name, partition }));
+    const page = await withReserved(sendBudget, 2 * ANSWER_BYTES, () =>
+      node.ask(address, 'search', search),
+    );
+    const hits = page.hits.map((hit) => ({
+      ...hit,
+      json: unshared(hit.json),
+      topic: topic.name,
+      partition,
+    }));
     search = { ...search, endOffset: page.endOffset, max: search.max - hits.length };
     if (search.max <= 0 || search.endOffset <= firstOffset) return hits;
     yield hits;

@@ -2,7 +2,7 @@ import type { LeaseHolder } from '../actors/topics/partition/cursor/types.js';
 import { deferred } from '../lib/async.js';
 import { Alarm, type Clock } from '../lib/clock.js';
 import { shareOf, sum } from '../lib/collections.js';
-import type { DeliveryBatch } from './batch.js';
+import { bytesOf, type DeliveryBatch } from './batch.js';
 import type { ParkedPolls } from './parked-polls.js';
 import { PARK_MS, type Puller } from './puller.js';
 import { DELIVERING_SOURCES_MAX, type Source } from './source.js';
@@ -135,7 +135,7 @@ export class PollResponse {
     const options = { holder: this.#holder, max, window, lastAttempts, leaseMs: 0, waitMs };
     lateSources.delete(source);
     this.#pulls.set(source, max);
-    void puller.pull(source, options, (batch) => void this.#add(source, batch)).then(onChange);
+    void puller.pull(source, options, (batch) => this.#add(source, batch)).then(onChange);
   }
 
   /** Resolves when the batch has left the response. */
@@ -144,7 +144,7 @@ export class PollResponse {
     if (this.#isOpen) {
       this.#batches.push(batch);
       this.#count += batch.deliveries.length;
-      this.#bytes += sum(batch.deliveries, ({ json }) => json.length);
+      this.#bytes += bytesOf(batch);
       const { ackTimeoutMs } = source.subscription.options;
       const holdMs = Math.min(HOLD_MS_MAX, ackTimeoutMs * HOLD_SHARE_OF_LEASE);
       this.#holdAlarm.ringBy(clock.now() + holdMs);

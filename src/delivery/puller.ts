@@ -9,7 +9,9 @@ import type { Subscription } from '../model/subscription.js';
 import type { Topic } from '../model/topic.js';
 import { traceDeliveries } from '../observability/spans.js';
 import type { Tracer } from '../observability/tracer.js';
-import { type DeliveryBatch, toBatch } from './batch.js';
+import { bytesOf, type DeliveryBatch, toBatch } from './batch.js';
+import { PullWindow } from './budget/pull-window.js';
+import type { Reservation, SendBudget } from './budget/send-budget.js';
 import { decodeBatch } from './decoding.js';
 import type { FailureLog } from './failure-log.js';
 import { DELIVERING_SOURCES_MAX, newSource, type Source, UNKNOWN_STATUS } from './source.js';
@@ -31,12 +33,15 @@ export interface FeedDependencies {
   readonly processId: string;
   readonly decode: Decode;
   readonly failureLog: FailureLog;
+  readonly sendBudget: SendBudget;
   /** Set if spans are exported. */
   readonly tracer: Tracer | undefined;
 }
 
 type WatchOptions = Pick<Pull, 'holder' | 'lastAttempts' | 'isWaiting'>;
 type PullOptions = WatchOptions & Pick<Pull, 'max' | 'window' | 'leaseMs' | 'waitMs'>;
+/** If it returns a promise, the batch counts against the budget until that resolves. */
+type Deliver = (batch: DeliveryBatch) => Promise<void> | void;
 
 /**
  * A consumer's side of the pull protocol. Every answer carries the cursor's whole status, so a
@@ -51,12 +56,19 @@ export class Puller {
   readonly #active = new Set<Source>();
   /** No longer followed, but with deliveries that may be open, which a disconnect must end. */
   readonly #retired = new Map<string, Source>();
+  readonly #window: PullWindow;
   readonly #closing = new AbortController();
   #serial = 0;
   #topicListeners: (() => void)[] = [];
 
-  constructor(deps: FeedDependencies, id: string, onChange: () => void) {
+  constructor(
+    deps: FeedDependencies,
+    id: string,
+    onChange: () => void,
+    isLowPriority?: () => boolean,
+  ) {
     this.#deps = deps;
+    this.#window = new PullWindow(deps.sendBudget, isLowPriority);
     this.#id = id;
     this.#onChange = onChange;
   }
@@ -117,13 +129,23 @@ export class Puller {
 
   /**
    * Never rejects. `deliver` is called, if there is anything to deliver, before `onChange`.
-   * The source must not have a pull pending that could deliver.
+   * The source must not have a pull pending that could deliver. If there is no room for its events
+   * while others are being read, it is left backing off.
    */
-  async pull(
-    source: Source,
-    options: PullOptions,
-    deliver: (batch: DeliveryBatch) => void,
-  ): Promise<void> {
+  async pull(source: Source, options: PullOptions, deliver: Deliver): Promise<void> {
+    const { readSize } = source;
+    const isReady = (source.ready || source.lastAttemptReady) && options.window > source.open;
+    const plan = readSize.plan(options.max, isReady, this.#deps.clock.now());
+    let reservation = this.#window.tryReserve(plan);
+    if (!reservation && !this.#window.isEmpty)
+      return this.#window.setAside(source, () => this.#changed());
+    reservation ??= await this.#window.waitFor(source, options.window, plan.needed);
+    if (!reservation) return this.#changed();
+    const limits = readSize.limits(reservation, options.waitMs);
+    return this.#pull(source, { ...options, ...limits }, deliver, reservation);
+  }
+
+  async #pull(source: Source, options: PullOptions, deliver: Deliver, reservation?: Reservation) {
     const { open, ready, lastAttemptReady, isKnown, received } = source;
     const serial = ++this.#serial;
     const pending = (source.pending = {
@@ -144,11 +166,16 @@ export class Puller {
       .catch(this.#log(source, 'cannot pull events; trying again'));
     const isAwaited = () => source.pending === pending && !this.#closing.signal.aborted;
     let batch = pulled?.leased ? toBatch(source, pulled.generation, pulled.leased) : undefined;
+    if (batch)
+      source.readSize.noteAnswer(batch.deliveries.length, bytesOf(batch), this.#deps.clock.now());
+    if (pulled?.needsBytes) source.readSize.noteNeed(pulled.needsBytes);
     let isObstructed = false;
     const framing = pulled?.leased?.framing;
-    if (batch && framing && isAwaited()) {
+    if (batch && framing && reservation && isAwaited()) {
       ({ batch, isObstructed } = await decodeBatch(batch, framing, {
         ...this.#deps,
+        readSize: source.readSize,
+        maxBytes: () => this.#window.maxDecodedBytes(reservation),
         leaseMs: Math.max(options.leaseMs, source.subscription.options.ackTimeoutMs),
         settle: (some, settlement) => this.settle(some, settlement),
         onFailure: this.#log(source, 'cannot decode events; trying again'),
@@ -165,6 +192,7 @@ export class Puller {
       isObstructed = errors.some(isTransient);
       if (isObstructed) batch = undefined;
     }
+    reservation?.release();
     if (!isAwaited()) {
       // A pull that was held up by a hand-off can reach the cursor after the disconnect.
       if (batch) this.release(batch);
@@ -184,24 +212,26 @@ export class Puller {
       this.#active.delete(source);
       this.#active.add(source);
       const { tracer } = this.#deps;
-      deliver(
+      const sending = deliver(
         tracer
           ? { ...batch, deliveries: traceDeliveries(tracer, source, batch.deliveries) }
           : batch,
       );
+      if (sending) void sending.then(this.#window.keep(bytesOf(batch)).release);
     }
     this.#onChange();
   }
 
   /** Waits for the status of a source to change, without taking anything. */
   watch(source: Source, options: WatchOptions, waitMs = PARK_MS): Promise<void> {
-    return this.pull(source, { ...options, max: 0, window: 0, leaseMs: 0, waitMs }, ignore);
+    return this.#pull(source, { ...options, max: 0, window: 0, leaseMs: 0, waitMs }, ignore);
   }
 
   /** Asks for the pending pull to be answered now. If this is lost, that happens a little later. */
   recall(source: Source): void {
     if (!source.pending || source.pending.isRecalled) return;
     source.pending.isRecalled = true;
+    if (this.#window.stopWaiting(source)) return;
     const recall = { subscription: source.subscription.incarnation, puller: this.#id };
     this.#deps
       .ask(source.address, 'recall', recall)
@@ -227,6 +257,12 @@ export class Puller {
       settlement,
     };
     await this.#persist(() => this.#deps.ask(source.address, 'settle', settle));
+  }
+
+  /** Begins no more pulls, without telling the cursors. */
+  abandon(): void {
+    this.stopFollowing();
+    this.#window.stopWaiting();
   }
 
   /** Stops pulling, and leaves the open deliveries as they are. */
@@ -289,6 +325,10 @@ export class Puller {
     this.#onChange();
     await sleep(this.#deps.clock, backoffMs(++source.failures, RETRY_MS, RETRY_MS_MAX));
     source.isBackingOff = false;
+    this.#changed();
+  }
+
+  #changed(): void {
     if (!this.#closing.signal.aborted) this.#onChange();
   }
 

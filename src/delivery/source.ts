@@ -2,8 +2,9 @@ import type { Address } from '../actors/runtime/address.js';
 import { partitionAddress, type PartitionProtocol } from '../actors/topics/protocol.js';
 import type { Subscription } from '../model/subscription.js';
 import type { Topic } from '../model/topic.js';
+import { ReadSize } from './budget/read-size.js';
 
-/** Sources that may be delivering at once; it bounds the bytes on their way to one consumer. */
+/** Sources that may be delivering at once. More would only divide a window into small pulls. */
 export const DELIVERING_SOURCES_MAX = 16;
 
 /** One cursor that a consumer pulls from, and what the consumer last heard of it. */
@@ -24,6 +25,7 @@ export interface Source {
   /** The serial of the last pull whose answer arrived. */
   received: number;
   failures: number;
+  readonly readSize: ReadSize;
 }
 
 /** What is assumed of a cursor before its first answer, and after a failure. */
@@ -40,5 +42,6 @@ export function newSource(
     isBackingOff: false,
     pending: undefined,
     failures: 0,
+    readSize: new ReadSize(),
   };
 }

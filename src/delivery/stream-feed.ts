@@ -25,7 +25,10 @@ interface FeedConsumer {
   limit(subscriptions: readonly Subscription[]): number;
   /** The least length of a lease. */
   leaseMs(): number;
+  /** Whatever it keeps of the batch, it must count against the budget. */
   deliver(batch: DeliveryBatch): void;
+  /** Whether it is to wait for room in the budget, rather than have others cut off. */
+  readonly isLowPriority?: () => boolean;
   /** A subscription may have expired while this node could not reach it. */
   readonly onUnreachable?: () => void;
 }
@@ -55,7 +58,7 @@ export class StreamFeed {
       processId: deps.processId,
       isConnection: true,
     };
-    this.#puller = new Puller(deps, name, () => this.replan());
+    this.#puller = new Puller(deps, name, () => this.replan(), consumer.isLowPriority);
     this.#keepAlive = new KeepAlive({ ...deps, onUnreachable: consumer.onUnreachable });
     this.#keepAlive.begin();
     const refresh = () => this.refresh();
@@ -103,7 +106,7 @@ export class StreamFeed {
   abandon(): void {
     this.#isClosed = true;
     this.#stopFollowing();
-    this.#puller.stopFollowing();
+    this.#puller.abandon();
     this.#keepAlive.stop();
   }
 

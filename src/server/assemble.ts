@@ -1,6 +1,7 @@
 import { OwnerMirror } from '../agents/owner-mirror.js';
 import { recordMissingOwners } from '../agents/ownership.js';
 import { AgentRegistry } from '../agents/registry.js';
+import { SENDING_BYTES, SendBudget, WEBHOOKS_SHARE } from '../delivery/budget/send-budget.js';
 import { messageOf } from '../lib/errors.js';
 import type { MeshDependencies } from '../mesh/dependencies.js';
 import { Mesh } from '../mesh/index.js';
@@ -12,7 +13,7 @@ import { Usage, type UsageReport } from '../security/gate/usage.js';
 
 interface AssemblyDependencies
   extends
-    Omit<MeshDependencies, 'gate' | 'policy' | 'registry'>,
+    Omit<MeshDependencies, 'gate' | 'policy' | 'registry' | 'sendBudget'>,
     Pick<GateDependencies, 'filters' | 'quotas' | 'audit'> {
   readonly gateSettings: GateSettings;
 }
@@ -81,7 +82,8 @@ export async function assemble(
     }
   });
 
-  const mesh = new Mesh({ ...deps, gate, policy, registry });
+  const sendBudget = new SendBudget({ ...deps, maxBytes: SENDING_BYTES * (1 - WEBHOOKS_SHARE) });
+  const mesh = new Mesh({ ...deps, gate, policy, registry, sendBudget });
   const close = () => {
     usage.close();
     policy.close();

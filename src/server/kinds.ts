@@ -6,6 +6,7 @@ import { Catalog } from '../actors/topics/catalog.js';
 import type { TopicHooks, TopicsSettings } from '../actors/topics/dependencies.js';
 import { topicKinds } from '../actors/topics/kinds.js';
 import { OwnerMirror } from '../agents/owner-mirror.js';
+import { SENDING_BYTES, SendBudget, WEBHOOKS_SHARE } from '../delivery/budget/send-budget.js';
 import { FailureLog } from '../delivery/failure-log.js';
 import { WebhookSender } from '../delivery/webhook/sender.js';
 import { agentOfInbox, TURN_LITE_PREFIX } from '../model/agents/agent.js';
@@ -19,6 +20,8 @@ export interface ActorSettings {
   readonly topics: TopicsSettings;
   readonly tasks: TaskSettings;
   readonly egressAllow: readonly string[];
+  /** Of the node. */
+  readonly workers?: number;
 }
 
 const INBOX_HOOKS: TopicHooks = {
@@ -32,8 +35,9 @@ const INBOX_HOOKS: TopicHooks = {
 /** Every kind of actor that a worker hosts. The simulator uses it as the server does. */
 export function allKinds(
   { storage, clock, logger, meter, ask, onNotice }: ActorDependencies,
-  { topics, tasks, egressAllow }: ActorSettings,
+  { topics, tasks, egressAllow, workers = 1 }: ActorSettings,
   decode: Decode,
+  webhookBytes?: Float64Array,
 ): ActorKind[] {
   const catalog = new Catalog(storage.meta);
   const owners = new OwnerMirror(catalog);
@@ -53,7 +57,9 @@ export function allKinds(
       : createTracer(clock, sampleRatio, (span) => meter.span(span));
   const failureLog = new FailureLog({ logger, clock });
   const beforeDelivery = startingLeases(ask);
-  const sending = { catalog, egress, acl, decode, tracer, failureLog, beforeDelivery };
+  const maxBytes = (SENDING_BYTES * WEBHOOKS_SHARE) / workers;
+  const sendBudget = new SendBudget({ maxBytes, clock, logger, meter, gauge: webhookBytes });
+  const sending = { sendBudget, catalog, egress, acl, decode, tracer, failureLog, beforeDelivery };
   const startWebhook = (context: ActorContext) => new WebhookSender(context, sending);
   return [
     ...topicKinds({ ...topics, ...INBOX_HOOKS, catalog, acl, startWebhook }),

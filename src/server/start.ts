@@ -180,7 +180,8 @@ function createNode(
   const { egressAllow } = settings.security.gate;
   const sampleRatio = tracing.endpoint === undefined ? undefined : tracing.sampleRatio;
   const topics = { limits, topicDefaults, passivateAfterMs, retentionGraceMs, sampleRatio };
-  const actors = { topics, tasks: settings.runtime.tasks, egressAllow };
+  const { workers } = deployment.membership.self;
+  const actors = { topics, tasks: settings.runtime.tasks, egressAllow, workers };
   const idleActorsMax = Math.ceil(10_000 / deployment.membership.self.workers);
   const broker = deployment.storage.broker?.capabilities;
   const spawn = threadSpawner({ processId, askTimeoutMs, idleActorsMax, actors, broker }, decode);

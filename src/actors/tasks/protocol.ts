@@ -10,6 +10,7 @@ import type { Trace } from '../../model/trace.js';
 import { scoped } from '../../storage/ports/meta-keys.js';
 import { type Address, addressOf } from '../runtime/address.js';
 import type { TaskSettings } from './settings.js';
+import type { Watched } from './watched.js';
 
 // The messages that the actors of this folder take, and their addresses.
 
@@ -72,13 +73,13 @@ export interface ReplyResult {
 export interface TaskProtocol {
   send(send: CallerMessage): PackedView;
   /** It costs no write, so its `state` may be out of date. The task's identity never changes. */
-  summary(nothing: null): TaskSummary | null;
+  summary(nothing: null): (TaskSummary & { readonly bytes: number }) | null;
   /** If it is the caller who reads, an ended task counts as read. */
   read(by: { caller: string | null } | null): PackedView;
   /** The caller has been sent the task's end. It costs no write of its own. */
   noteRead(nothing: null): void;
   /** Answers with the updates after a sequence number once there are any, or after the wait. */
-  watch(watch: { after: number; waitMs: number }): PackedUpdate[];
+  watch(watch: { after: number; maxBytes?: number; waitMs: number }): Watched<PackedUpdate>;
   cancel(nothing: null): PackedView;
   /** The dispatch of that epoch is about to reach a consumer of the agent's inbox. */
   delivered(dispatch: { agent: string; epoch: number }): void;

@@ -6,6 +6,7 @@ import { ActorClock } from '../runtime/actor-clock.js';
 import { type Address, addressOf } from '../runtime/address.js';
 import { Waiters } from '../runtime/waiters.js';
 import { lengthOf, type TaskSettings, UNREAD_CHECK_MS } from './settings.js';
+import { type Watched, watchedWithin } from './watched.js';
 
 const RECORD_KEY = 'session';
 const CHUNK_KEYS = 'chunk/';
@@ -43,7 +44,12 @@ export interface SessionProtocol {
   /** The first chunk makes the session. */
   publish(publish: { caller: SessionCaller; chunk: PublishedChunk }): void;
   /** Answers with the chunks after so many once there are any, or after the wait. Null if those have gone. */
-  watch(watch: { caller: SessionCaller; after: number; waitMs: number }): PublishedChunk[] | null;
+  watch(watch: {
+    caller: SessionCaller;
+    after: number;
+    maxBytes?: number;
+    waitMs: number;
+  }): Watched<PublishedChunk> | null;
 }
 
 const recordFormat = defineFormat<SessionRecord>('a session', 2);
@@ -84,9 +90,11 @@ export function startSession(
   const waitsForReader = () =>
     settings.sessionIdleMs === 'default' && (record?.sent ?? 0) < chunks.length;
 
-  function send(after: number): PublishedChunk[] {
-    if (record && (record.sent ?? 0) < chunks.length) keep({ ...record, sent: chunks.length });
-    return chunks.slice(after);
+  function send(after: number, maxBytes: number | undefined): Watched<PublishedChunk> {
+    const watched = watchedWithin(chunks.slice(after), maxBytes);
+    if (record && !('needsBytes' in watched) && (record.sent ?? 0) < chunks.length)
+      keep({ ...record, sent: chunks.length });
+    return watched;
   }
 
   function admit(caller: SessionCaller): void {
@@ -139,13 +147,13 @@ export function startSession(
         bytes += bytesOf(chunk);
         keep(record ?? { owner: caller, takesPrompts: false });
       },
-      watch({ caller, after, waitMs }) {
+      watch({ caller, after, maxBytes, waitMs }) {
         if (isOthers(caller)) throw sessionNotFound();
         const isGone = () => after > chunks.length || isOthers(caller);
         return watchers.park(
           waitMs,
           () => isGone() || after < chunks.length,
-          () => (isGone() ? null : send(after)),
+          () => (isGone() ? null : send(after, maxBytes)),
         );
       },
     },

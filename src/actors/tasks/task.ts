@@ -17,6 +17,7 @@ import { TaskPushes } from './pushes.js';
 import * as rules from './rules.js';
 import { type TaskDependencies, type TaskSettings, UNREAD_CHECK_MS } from './settings.js';
 import { TaskLog, taskNotFound } from './task-log.js';
+import { watchedWithin } from './watched.js';
 
 /** One task: its record, its updates, and those who wait for them. */
 export class TaskActor implements Actor<TaskProtocol> {
@@ -39,7 +40,10 @@ export class TaskActor implements Actor<TaskProtocol> {
 
   readonly handlers: Handlers<TaskProtocol> = {
     send: (send) => this.#asOwner(() => this.#send(send)),
-    summary: () => (this.#log.exists ? this.#log.summary : this.#asOwner(() => null)),
+    summary: () =>
+      this.#log.exists
+        ? { ...this.#log.summary, bytes: this.#log.record.bytes }
+        : this.#asOwner(() => null),
     read: (by) =>
       this.#asOwner(() => {
         const { view } = this.#log;
@@ -49,12 +53,12 @@ export class TaskActor implements Actor<TaskProtocol> {
         return pushes.length > 0 ? { ...view, pushes } : view;
       }),
     noteRead: () => this.#log.noteRead(),
-    watch: ({ after, waitMs }) => {
+    watch: ({ after, maxBytes, waitMs }) => {
       if (!this.#log.exists) throw taskNotFound();
       return this.#waiters.park(
         waitMs,
         () => this.#log.updates.length > after,
-        () => this.#log.updates.slice(after),
+        () => watchedWithin(this.#log.updates.slice(after), maxBytes),
       );
     },
     cancel: () =>

@@ -1,7 +1,7 @@
 import { setMaxListeners } from 'node:events';
 import { agentAddress, taskAddress } from '../../actors/tasks/protocol.js';
 import { type Settlement, subscriptionAddress } from '../../actors/topics/protocol.js';
-import type { DeliveryBatch } from '../../delivery/batch.js';
+import { type SingleBatch, singleOf } from '../../delivery/batch.js';
 import type { FeedDependencies } from '../../delivery/puller.js';
 import { StreamFeed } from '../../delivery/stream-feed.js';
 import { Alarm } from '../../lib/clock.js';
@@ -81,7 +81,7 @@ export class BridgedAgent {
       deliver: (batch) => {
         if (this.pauseReason) return this.#feed.release(batch);
         for (const delivery of batch.deliveries)
-          this.#begin(this.#serve({ ...batch, deliveries: [delivery] }, delivery.json));
+          this.#begin(this.#serve(singleOf(batch, delivery)));
       },
     });
     this.#watching = this.upstream.watch();
@@ -133,7 +133,8 @@ export class BridgedAgent {
     this.#jobs.add(job);
   }
 
-  async #serve(dispatch: DeliveryBatch, json: Uint8Array): Promise<void> {
+  async #serve(dispatch: SingleBatch): Promise<void> {
+    const [{ json }] = dispatch.deliveries;
     const { node, clock, uniqueId } = this.#deps;
     const { tenant, name } = this.agent;
     const stop = this.#stopping.signal;

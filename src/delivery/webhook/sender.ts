@@ -7,15 +7,18 @@ import { Alarm } from '../../lib/clock.js';
 import { callAll } from '../../lib/listeners.js';
 import { type Subscription, urlsOf, type Webhook } from '../../model/subscription.js';
 import { traceFields } from '../../model/trace.js';
+import type { PostRequest } from '../../security/egress.js';
 import {
+  type OwnerRight,
   postWebhook,
   type WebhookOutcome,
   type WebhookPostDependencies,
 } from '../../security/webhook-post.js';
-import type { Delivery, DeliveryBatch } from '../batch.js';
+import { type Delivery, type DeliveryBatch, type SingleBatch, singleOf } from '../batch.js';
 import type { FeedDependencies } from '../puller.js';
 import { StreamFeed } from '../stream-feed.js';
 import { EndpointHealth } from './endpoint-health.js';
+import { OpenPosts } from './open-posts.js';
 import { requestOf } from './request.js';
 import { RoundRobin } from './round-robin.js';
 
@@ -34,6 +37,7 @@ export class WebhookSender implements RunningWebhook {
   readonly #context: ActorContext;
   readonly #deps: SenderDependencies;
   readonly #feed: StreamFeed;
+  readonly #posts: OpenPosts;
   readonly #health = new EndpointHealth();
   readonly #roundRobin = new RoundRobin();
   readonly #probeAlarm: Alarm;
@@ -45,6 +49,12 @@ export class WebhookSender implements RunningWebhook {
     this.#context = context;
     this.#deps = deps;
     setMaxListeners(0, this.#stopping.signal);
+    this.#posts = new OpenPosts({
+      clock,
+      sendBudget: deps.sendBudget,
+      stopping: this.#stopping.signal,
+      fields: { tenant: context.tenant, subscriptionId: context.id },
+    });
     this.#probeAlarm = new Alarm(clock, () => this.#replan());
     const current = () => this.#subscription;
     const onChange = (listener: () => void) =>
@@ -60,6 +70,7 @@ export class WebhookSender implements RunningWebhook {
         id: clock.randomId(),
         name: 'webhook',
         sendsSingly: true,
+        isLowPriority: this.#posts.isLowPriority,
         subscriptions: () => [current() ?? []].flat().filter(({ options }) => options.webhook),
         onChange,
         mayRead: (topic) =>
@@ -75,7 +86,7 @@ export class WebhookSender implements RunningWebhook {
         deliver: (batch) => {
           // It was leased before the cursor had heard that the endpoint is down.
           if (this.#health.probeAtMs > clock.now()) this.#feed.release(batch);
-          else for (const delivery of batch.deliveries) void this.#send(batch, delivery);
+          else for (const delivery of batch.deliveries) void this.#send(singleOf(batch, delivery));
         },
       },
     );
@@ -107,14 +118,17 @@ export class WebhookSender implements RunningWebhook {
     this.#probeAlarm.clear();
   }
 
-  async #send(batch: DeliveryBatch, delivery: Delivery): Promise<void> {
+  async #send(batch: SingleBatch): Promise<void> {
+    const [delivery] = batch.deliveries;
     const { clock, logger, id } = this.#context;
     const { subscription, topic } = batch.source;
     const { webhook } = subscription.options;
     const attempt = { eventId: eventIdOf(batch, delivery), isProbe: this.outage !== null };
     try {
-      const answer = webhook && (await this.#post(webhook, attempt.eventId, topic.name, delivery));
-      if (this.#stopping.signal.aborted || !answer) return;
+      if (!webhook) return;
+      const answer = await this.#post(webhook, attempt.eventId, topic.name, delivery);
+      if (this.#stopping.signal.aborted) return;
+      if (!answer) return await this.#feed.settle(batch, { kind: 'nack', release: true });
       const wasDown = this.outage !== null;
       const outcome = this.#health.record(attempt, answer, subscription.options, clock.now());
       if (wasDown !== (this.outage !== null)) {
@@ -127,7 +141,7 @@ export class WebhookSender implements RunningWebhook {
       if (outcome.kind === 'forbidden') this.#feed.refresh();
       this.#replan();
       if (outcome.kind === 'gone') await this.#pause(subscription, outcome.reason);
-      await this.#feed.settle({ ...batch, deliveries: [delivery] }, this.#settlementOf(outcome));
+      await this.#feed.settle(batch, this.#settlementOf(outcome));
     } catch (error) {
       this.#deps.failureLog.handler(
         subscription,
@@ -137,31 +151,43 @@ export class WebhookSender implements RunningWebhook {
     }
   }
 
-  /** A URL that is down passes the event on to the next, while the lease has time for that. */
-  async #post(
+  /** Resolves to undefined if the request was cut off. */
+  #post(
     webhook: Webhook,
     id: string,
     topic: string,
     delivery: Delivery,
-  ): Promise<WebhookOutcome> {
-    const { clock } = this.#context;
+  ): Promise<WebhookOutcome | undefined> {
     const { timeoutMs = DEFAULT_TIMEOUT_MS } = webhook;
-    const [startMs, timeMs] = [clock.now(), clock.wallMs()];
-    const { headers, body } = requestOf(webhook, { json: delivery.json, topic, id, timeMs });
+    const timeMs = this.#context.clock.wallMs();
+    const { json } = delivery;
+    const { headers, body } = requestOf(webhook, { json, topic, id, timeMs });
     const request = {
       headers: { ...traceFields(delivery.trace), ...webhook.headers, ...headers },
       body,
       timeoutMs,
-      signal: this.#stopping.signal,
       readsAnswer: webhook.format === 'eventmesh-form',
     };
     const owner = this.#subscription?.webhookSetBy ?? null;
     const right = { owner, action: 'SUBSCRIBE', resource: topic, atMs: timeMs } as const;
+    return this.#posts.run(json.length + (body === json ? 0 : body.length), (signal) =>
+      this.#postToAny(webhook, right, { ...request, signal }),
+    );
+  }
+
+  /** A URL that is down passes the event on to the next, while the lease has time for that. */
+  async #postToAny(
+    webhook: Webhook,
+    right: OwnerRight,
+    request: Omit<PostRequest, 'url'>,
+  ): Promise<WebhookOutcome> {
+    const { clock } = this.#context;
+    const startMs = clock.now();
     let urls = this.#roundRobin.next(urlsOf(webhook), startMs);
     for (;;) {
       const url = urls.shift() ?? webhook.url;
       const outcome = await postWebhook(this.#deps, right, { ...request, url });
-      if (outcome.kind === 'forbidden') return outcome;
+      if (outcome.kind === 'forbidden' || request.signal?.aborted) return outcome;
       const isDown = outcome.kind === 'down' || outcome.kind === 'gone';
       this.#roundRobin.note(url, isDown, clock.now());
       // A member may have unsubscribed meanwhile.

@@ -54,7 +54,7 @@ export async function subscribe(call: A2aCall, params: unknown): Promise<Numbere
 async function follow(
   { mesh, context, hangUp }: A2aCall,
   view: TaskView,
-  opening: readonly NumberedEvent[],
+  opening: NumberedEvent[],
   eventsSoFar: number,
   endsAt: (state: TaskState) => boolean,
 ): Promise<NumberedEvents> {
@@ -69,12 +69,14 @@ async function follow(
   hangUp.addEventListener('abort', end);
   if (hangUp.aborted) end();
 
+  // What has been sent is not kept for as long as the stream lasts.
+  const task = { ...view, updates: [] };
   return (async function* () {
     let id = eventsSoFar;
     try {
-      yield* opening;
+      yield* opening.splice(0);
       for await (const updates of following) {
-        for (const event of eventsOf(view, updates)) {
+        for (const event of eventsOf(task, updates)) {
           const next = numbered(event, ++id, endsAt);
           yield next;
           if (next.isLast) return;

@@ -9,6 +9,7 @@ import { isOwner, mayUse } from '../../agents/ownership.js';
 import { checkPushConfig } from '../../agents/push-configs.js';
 import { type SendRequest, sendTask } from '../../agents/send-task.js';
 import { callerOf, listTasks, noteRead, summaryOf, watchTask } from '../../agents/tasks.js';
+import { withReserved } from '../../delivery/budget/reserved-reads.js';
 import { inboxOf } from '../../model/agents/agent.js';
 import {
   isAtRest,
@@ -76,14 +77,21 @@ export class Tasks extends Operations {
   }
 
   async read(context: RequestContext, name: TaskName): Promise<TaskView> {
-    const address = await this.#admit(context, name, { action: 'read task', isRead: true });
-    return unpackView(await this.deps.node.ask(address, 'read', { caller: callerOf(context) }));
+    const { node, sendBudget } = this.deps;
+    const { address, bytes } = await this.#admit(context, name, {
+      action: 'read task',
+      isRead: true,
+    });
+    const read = () => node.ask(address, 'read', { caller: callerOf(context) });
+    return unpackView(await withReserved(sendBudget, bytes, read));
   }
 
   /** Cancelling again is harmless. A task that has ended otherwise gives TASK_FINISHED. */
   async cancel(context: RequestContext, name: TaskName): Promise<TaskView> {
-    const address = await this.#admit(context, name, { action: 'cancel task' });
-    const view = unpackView(await this.deps.node.ask(address, 'cancel', null));
+    const { node, sendBudget } = this.deps;
+    const { address, bytes } = await this.#admit(context, name, { action: 'cancel task' });
+    const cancel = () => node.ask(address, 'cancel', null);
+    const view = unpackView(await withReserved(sendBudget, bytes, cancel));
     this.deps.bridge.noteCancel(context.tenant, view);
     noteRead(this.deps, context, view);
     return view;
@@ -144,31 +152,32 @@ export class Tasks extends Operations {
 
   /** The whole of each task that `list` has just given, but for any that has gone since. */
   async viewsOf({ tenant }: RequestContext, { tasks }: TaskPage): Promise<TaskView[]> {
-    const reading = tasks.map(({ id }) =>
-      this.deps.node
-        .ask(taskAddress(tenant, id), 'read', null)
-        .then(unpackView, (error: unknown) => {
-          if (hasCode(error, 'TASK_NOT_FOUND')) return [];
-          throw error;
-        }),
-    );
+    const { node, sendBudget } = this.deps;
+    const reading = tasks.map(async ({ id }) => {
+      const { bytes = 0 } = (await summaryOf(this.deps, tenant, id)) ?? {};
+      const read = () => node.ask(taskAddress(tenant, id), 'read', null);
+      return withReserved(sendBudget, bytes, read).then(unpackView, (error: unknown) => {
+        if (hasCode(error, 'TASK_NOT_FOUND')) return [];
+        throw error;
+      });
+    });
     return (await Promise.all(reading)).flat();
   }
 
   async pushConfigs(context: RequestContext, name: TaskName): Promise<PushConfig[]> {
     // They hold credentials, so this is nothing for the read-only token.
-    const address = await this.#admit(context, name, { action: 'read push configurations' });
+    const { address } = await this.#admit(context, name, { action: 'read push configurations' });
     return this.deps.node.ask(address, 'pushConfigs', null);
   }
 
   async setPushConfig(context: RequestContext, name: TaskName, config: PushConfig): Promise<void> {
-    const address = await this.#admit(context, name, { action: 'set push configuration' });
+    const { address } = await this.#admit(context, name, { action: 'set push configuration' });
     checkPushConfig(this.deps.egress, config);
     await this.deps.node.ask(address, 'setPushConfig', { ...config, setBy: context.owner });
   }
 
   async removePushConfig(context: RequestContext, name: TaskName, id: string): Promise<void> {
-    const address = await this.#admit(context, name, { action: 'delete push configuration' });
+    const { address } = await this.#admit(context, name, { action: 'delete push configuration' });
     await this.deps.node.ask(address, 'removePushConfig', id);
   }
 
@@ -191,7 +200,7 @@ export class Tasks extends Operations {
     const topic = this.#resourceOf(context, task);
     if (topic !== undefined && !mayUse(this.deps, context, task.agent))
       await gate.check(context, { operation: 'A2A', ...access, target, topic });
-    return taskAddress(tenant, id);
+    return { address: taskAddress(tenant, id), bytes: task.bytes };
   }
 
   /** What the ACL must go on allowing. An agent needs no right to be its own caller. */

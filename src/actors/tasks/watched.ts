@@ -1,0 +1,16 @@
+import { sum } from '../../lib/collections.js';
+
+/** A task's updates or a session's chunks, or their size if that passes the watch's `maxBytes`. */
+export type Watched<T> = readonly T[] | { readonly needsBytes: number };
+
+export function watchedWithin<T extends { readonly json: string }>(
+  items: readonly T[],
+  maxBytes = Infinity,
+): Watched<T> {
+  const needsBytes = sum(items, ({ json }) => json.length);
+  return needsBytes > maxBytes ? { needsBytes } : items;
+}
+
+export function itemsOf<T>(watched: Watched<T>): readonly T[] {
+  return 'needsBytes' in watched ? [] : watched;
+}

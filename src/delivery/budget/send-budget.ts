@@ -1,0 +1,262 @@
+import type { Clock } from '../../lib/clock.js';
+import type { LogFields, Logger } from '../../lib/logger.js';
+import type { Meter } from '../../observability/meter.js';
+import { type Receiver, type SendBuffer, SendBuffers } from './send-buffers.js';
+
+/** Any read may bring this much unreserved. A parked read takes about as much memory itself. */
+export const UNRESERVED_BYTES = 8 * 1024;
+export const SENDING_BYTES = 256 * 1024 * 1024;
+/** The part of a node's budget that its workers divide among them, for their webhooks. */
+export const WEBHOOKS_SHARE = 1 / 4;
+
+/** The part of a budget for reads that can do without. It is kept free of stalled receivers. */
+const OPTIONAL_SHARE = 1 / 8;
+/** The part that is being read at once. More would only hold up the other work of the threads. */
+const READING_SHARE = 1 / 8;
+/** The part that consumers with a low priority may fill. */
+const LOW_PRIORITY_SHARE = 5 / 8;
+/** A read that takes longer is waiting for its partition, and must not keep the others back. */
+const READ_MS = 500;
+const CHECK_INTERVAL_MS = 100;
+const LOG_INTERVAL_MS = 60_000;
+
+export interface Reservation {
+  readonly bytes: number;
+  /** Only the first call counts. */
+  readonly release: () => void;
+}
+
+/** Whom a reservation is for. */
+export interface Claimant {
+  /** Nobody is cut off for it, and it leaves a part of the budget to the others. */
+  isLowPriority?(): boolean;
+  /** Hears of each change in its reservations. */
+  count?(bytes: number, isOptional: boolean): void;
+}
+
+interface Claim {
+  readonly bytes: number;
+  readonly claimant: Claimant;
+  readonly grant: (reservation: Reservation) => void;
+}
+
+interface SendBudgetOptions {
+  readonly maxBytes: number;
+  readonly clock: Clock;
+  readonly logger: Logger;
+  readonly meter: Meter;
+  /** Its one element is kept at the bytes in use, for another thread to read. */
+  readonly gauge?: Float64Array | undefined;
+}
+
+/**
+ * Bounds the bytes on their way out. They are reserved before they are read, and then count until
+ * their receiver has taken them. When room is needed, the most stalled receivers are cut off.
+ */
+export class SendBudget {
+  readonly #options: SendBudgetOptions;
+  readonly #buffers = new SendBuffers(() => this.#onChange());
+  /** With the time at which each began. */
+  readonly #reads = new Map<Reservation, number>();
+  /** They are served from both ends in turn, so that neither a newcomer nor the oldest waits long. */
+  readonly #claims: Claim[] = [];
+  readonly #lowPriorityClaims = new Set<Claim>();
+  readonly #loggedAtMs = new Map<string, number>();
+  #isNewestNext = true;
+  #optionalBytes = 0;
+  #reservedBytes = 0;
+  #readingBytes = 0;
+  #isCheckDue = false;
+  #isServingDue = false;
+
+  constructor(options: SendBudgetOptions) {
+    this.#options = options;
+  }
+
+  get bytes(): number {
+    return this.#neededBytes + this.#optionalBytes;
+  }
+
+  /** Whether a little more can be written at once, although it was not reserved. */
+  get hasRoom(): boolean {
+    return this.#neededBytes <= this.#limitFor(false);
+  }
+
+  open(receiver: Receiver): SendBuffer {
+    return this.#buffers.open(receiver);
+  }
+
+  /** Gives as much of what is wanted as can easily be spared, which may be nothing. */
+  reserveOptional(wanted: number, claimant: Claimant = {}): Reservation {
+    const { maxBytes } = this.#options;
+    const limit = claimant.isLowPriority?.() ? this.#limitFor(true) : maxBytes;
+    const room = Math.min(limit - this.bytes, maxBytes * OPTIONAL_SHARE - this.#optionalBytes);
+    const bytes = Math.floor(Math.min(wanted, room / 2));
+    return this.#take(bytes > UNRESERVED_BYTES ? bytes : 0, claimant, true);
+  }
+
+  /** For a read that needs all of it. Undefined if it would have to wait. */
+  tryReserve(bytes: number, claimant: Claimant = {}): Reservation | undefined {
+    const isLowPriority = claimant.isLowPriority?.() ?? false;
+    if (this.#claims.length > 0 || (isLowPriority && this.#lowPriorityClaims.size > 0))
+      return undefined;
+    const mayBegin = this.#fits(bytes, isLowPriority) && this.#mayRead(bytes);
+    return mayBegin ? this.#beginRead(bytes, claimant) : undefined;
+  }
+
+  /** Waits for room. Resolves to undefined if the signal aborts first. */
+  async reserve(
+    bytes: number,
+    signal: AbortSignal,
+    claimant: Claimant = {},
+  ): Promise<Reservation | undefined> {
+    if (signal.aborted) return undefined;
+    const reservation = this.tryReserve(bytes, claimant);
+    if (reservation) return reservation;
+    const isLowPriority = claimant.isLowPriority?.() ?? false;
+    if (!this.#fits(bytes, isLowPriority)) {
+      this.#warn({}, 'at runtime.limits.sendingBytes; large events wait for room');
+    }
+    return new Promise((resolve) => {
+      const finish = (granted?: Reservation) => {
+        signal.removeEventListener('abort', withdraw);
+        resolve(granted);
+      };
+      const claim = { bytes, claimant, grant: finish };
+      const withdraw = () => {
+        if (!this.#lowPriorityClaims.delete(claim))
+          this.#claims.splice(this.#claims.indexOf(claim), 1);
+        finish();
+      };
+      signal.addEventListener('abort', withdraw);
+      if (isLowPriority) this.#lowPriorityClaims.add(claim);
+      else this.#claims.push(claim);
+      this.#onChange();
+    });
+  }
+
+  /** For bytes that have been read, and will soon be written. */
+  keep(bytes: number, claimant: Claimant = {}): Reservation {
+    return this.#take(bytes, claimant, false);
+  }
+
+  get #neededBytes(): number {
+    return this.#buffers.bytes + this.#reservedBytes;
+  }
+
+  get #hasClaims(): boolean {
+    return this.#claims.length + this.#lowPriorityClaims.size > 0;
+  }
+
+  #limitFor(isLowPriority: boolean): number {
+    return this.#options.maxBytes * (isLowPriority ? LOW_PRIORITY_SHARE : 1 - OPTIONAL_SHARE);
+  }
+
+  /** An event that is too large for the budget gets in when half of that is free. */
+  #fits(bytes: number, isLowPriority: boolean): boolean {
+    const limit = this.#limitFor(isLowPriority);
+    return this.#neededBytes + Math.min(bytes, limit / 2) <= limit;
+  }
+
+  #mayRead(bytes: number): boolean {
+    const { clock, maxBytes } = this.#options;
+    for (const [read, beganAtMs] of this.#reads) {
+      if (this.#readingBytes + bytes <= maxBytes * READING_SHARE) return true;
+      if (clock.now() - beganAtMs < READ_MS) return false;
+      this.#endRead(read);
+    }
+    return true;
+  }
+
+  #beginRead(bytes: number, claimant: Claimant): Reservation {
+    const read = this.#take(bytes, claimant, false);
+    this.#reads.set(read, this.#options.clock.now());
+    this.#readingBytes += bytes;
+    return read;
+  }
+
+  #endRead(read: Reservation): void {
+    if (this.#reads.delete(read)) this.#readingBytes -= read.bytes;
+  }
+
+  #take(bytes: number, claimant: Claimant, isOptional: boolean): Reservation {
+    const count = (change: number) => {
+      if (isOptional) this.#optionalBytes += change;
+      else this.#reservedBytes += change;
+      claimant.count?.(change, isOptional);
+      this.#onChange();
+    };
+    let isHeld = bytes > 0;
+    if (isHeld) count(bytes);
+    const reservation = {
+      bytes,
+      release: () => {
+        if (!isHeld) return;
+        isHeld = false;
+        this.#endRead(reservation);
+        count(-bytes);
+      },
+    };
+    return reservation;
+  }
+
+  #onChange(): void {
+    const { clock, gauge } = this.#options;
+    if (gauge) gauge[0] = this.bytes;
+    if (!this.#isCheckDue && (this.#buffers.size > 0 || this.#hasClaims)) {
+      this.#isCheckDue = true;
+      clock.after(CHECK_INTERVAL_MS, () => this.#check());
+    }
+    if (this.#isServingDue || (!this.#hasClaims && this.hasRoom)) return;
+    this.#isServingDue = true;
+    queueMicrotask(() => {
+      this.#serveClaims();
+      this.#isServingDue = false;
+    });
+  }
+
+  #check(): void {
+    this.#isCheckDue = false;
+    this.#buffers.check();
+    for (const claim of this.#lowPriorityClaims) {
+      if (claim.claimant.isLowPriority?.()) continue;
+      this.#lowPriorityClaims.delete(claim);
+      this.#claims.push(claim);
+    }
+    this.#onChange();
+  }
+
+  #serveClaims(): void {
+    for (let claim; (claim = this.#claims.at(this.#isNewestNext ? -1 : 0));) {
+      if (!this.#mayRead(claim.bytes)) return;
+      while (!this.#fits(claim.bytes, false)) if (!this.#cutOff()) return;
+      this.#claims.splice(this.#isNewestNext ? -1 : 0, 1);
+      this.#isNewestNext = !this.#isNewestNext;
+      claim.grant(this.#beginRead(claim.bytes, claim.claimant));
+    }
+    // A receiver that is alone may have an event that is larger than the budget.
+    while (!this.hasRoom && this.#buffers.size > 1) if (!this.#cutOff()) return;
+    for (const claim of this.#lowPriorityClaims) {
+      if (!this.#fits(claim.bytes, true) || !this.#mayRead(claim.bytes)) return;
+      this.#lowPriorityClaims.delete(claim);
+      claim.grant(this.#beginRead(claim.bytes, claim.claimant));
+    }
+  }
+
+  #cutOff(): boolean {
+    const receiver = this.#buffers.cutOffMostStalled();
+    if (!receiver) return false;
+    this.#warn(
+      { receiver: receiver.kind, ...receiver.fields },
+      'at runtime.limits.sendingBytes; cutting off the most stalled receivers',
+    );
+    return true;
+  }
+
+  #warn(fields: LogFields, message: string): void {
+    const { clock, logger } = this.#options;
+    if (clock.now() - (this.#loggedAtMs.get(message) ?? -Infinity) < LOG_INTERVAL_MS) return;
+    this.#loggedAtMs.set(message, clock.now());
+    logger.warn(fields, message);
+  }
+}
