@@ -1,4 +1,4 @@
-import { compile } from '../../dist/src/model/filter/cesql/compile.js';
+import { Compiler } from '../../dist/src/model/filter/cesql/compile.js';
 import { Evaluation } from '../../dist/src/model/filter/cesql/evaluation.js';
 import { SourceError } from '../../dist/src/model/filter/cesql/lexer.js';
 import { parse } from '../../dist/src/model/filter/cesql/parser.js';
@@ -8,7 +8,7 @@ import { DEFAULT_LIMITS } from '../../dist/src/model/limits.js';
 export function evaluate(source, attributes = {}) {
   const evaluation = new Evaluation(attributes);
   try {
-    const value = compile(parse(source, DEFAULT_LIMITS.nesting))(evaluation);
+    const value = new Compiler().compile(parse(source, DEFAULT_LIMITS.nesting))(evaluation);
     return { value, error: evaluation.error };
   } catch (error) {
     if (error instanceof SourceError) return { value: false, error: 'parse' };

@@ -1,11 +1,14 @@
+import { entryOf } from '../../lib/collections.js';
 import { isObject } from '../../lib/json/object.js';
 import { MeshError } from '../errors.js';
 import { attributeOf, type Attributes } from '../event/attribute-map.js';
 import type { Limits } from '../limits.js';
-import { compile, type Evaluator } from './cesql/compile.js';
+import { Compiler, type Evaluator } from './cesql/compile.js';
+import { Cost } from './cesql/cost.js';
 import { Evaluation } from './cesql/evaluation.js';
 import { SourceError } from './cesql/lexer.js';
 import { parse } from './cesql/parser.js';
+import type { Expression } from './cesql/syntax.js';
 import { isJsonLongerThan } from './json-size.js';
 
 /** The filter dialects of the CloudEvents Subscriptions API. */
@@ -22,10 +25,25 @@ export type Predicate = (attributes: Attributes) => boolean;
 
 type Matcher = (evaluation: Evaluation) => boolean;
 
+/** What the filters of one list share while they are compiled. */
+interface Compilation {
+  readonly nestingMax: number;
+  readonly compiler: Compiler;
+  readonly expressions: Expression[];
+}
+
 const DIALECTS = 'exact, prefix, suffix, all, any, not, sql';
 
 /** Compiling and matching recurse, so no setting may allow more levels than the stack holds. */
 const NESTING_CEILING = 256;
+
+/** The most that a list may cost on the worst event, in the unit of `Cost`. */
+const COST_MAX = 120;
+/**
+ * An earlier release accepted lists of any cost, and gave up on an event after too much work. A
+ * stored list over the limit still does, since it could otherwise take minutes and gigabytes.
+ */
+const STORED_COST_MAX = 1000;
 
 const COMPARISONS = {
   exact: (actual: string, wanted: string) => actual === wanted,
@@ -46,20 +64,82 @@ export function compileFilters(
   if (isJsonLongerThan(filters, limits.filterBytes)) {
     throw invalid('filters', `must be at most ${limits.filterBytes} bytes of JSON`);
   }
-  const matches = allOf(
-    compileList(filters, 'filters', 1, Math.min(limits.nesting, NESTING_CEILING)),
-  );
-  return (attributes) => matches(new Evaluation(attributes));
+  const { matches, cost } = compileWhole(filters, limits.nesting);
+  if (cost.worst > COST_MAX) {
+    throw invalid(
+      'filters',
+      `could take too long on an event with a long attribute (a cost of ${Math.ceil(cost.worst)}, ` +
+        `and the most is ${COST_MAX}); apply fewer different functions to one attribute, or ` +
+        'have fewer patterns with "_" between two "%"',
+    );
+  }
+  return matches;
 }
 
-function compileList(list: unknown, path: string, depth: number, nestingMax: number): Matcher[] {
+const predicatesByList = new WeakMap<object, Predicate>();
+/** For lists that are equal but not the same, as those of one tail's reads are. */
+const predicatesByText = new Map<string, WeakRef<Predicate>>();
+const collected = new FinalizationRegistry<string>((text) => {
+  if (!predicatesByText.get(text)?.deref()) predicatesByText.delete(text);
+});
+
+/**
+ * The predicate of a list that was accepted before, under whatever limits held then. A thread
+ * compiles it once, for as long as it is in use. The list must not change afterwards.
+ */
+export function predicateOf(filters: readonly FilterExpression[]): Predicate {
+  return entryOf(predicatesByList, filters, () => {
+    const text = JSON.stringify(filters);
+    let predicate = predicatesByText.get(text)?.deref();
+    if (!predicate) {
+      predicate = compileAccepted(filters);
+      predicatesByText.set(text, new WeakRef(predicate));
+      collected.register(predicate, text);
+    }
+    return predicate;
+  });
+}
+
+function compileAccepted(filters: readonly FilterExpression[]): Predicate {
+  if (filters.length === 0) return () => true;
+  const { matches, cost } = compileWhole(filters, NESTING_CEILING);
+  if (cost.worst <= COST_MAX) return matches;
+  return (attributes) =>
+    cost.on((name) => String(attributeOf(attributes, name) ?? '').length) <= STORED_COST_MAX &&
+    matches(attributes);
+}
+
+function compileWhole(filters: unknown, nesting: number): { matches: Predicate; cost: Cost } {
+  const nestingMax = Math.min(nesting, NESTING_CEILING);
+  const compilation: Compilation = { nestingMax, compiler: new Compiler(), expressions: [] };
+  const matcher = allOf(compileList(filters, 'filters', 1, compilation));
+  return {
+    matches: (attributes) => matcher(new Evaluation(attributes)),
+    cost: new Cost(compilation.expressions),
+  };
+}
+
+function compileList(
+  list: unknown,
+  path: string,
+  depth: number,
+  compilation: Compilation,
+): Matcher[] {
   if (!Array.isArray(list) || list.length === 0) {
     throw invalid(path, 'must be a list of one or more filters');
   }
-  return list.map((filter, index) => compileFilter(filter, `${path}[${index}]`, depth, nestingMax));
+  return list.map((filter, index) =>
+    compileFilter(filter, `${path}[${index}]`, depth, compilation),
+  );
 }
 
-function compileFilter(filter: unknown, path: string, depth: number, nestingMax: number): Matcher {
+function compileFilter(
+  filter: unknown,
+  path: string,
+  depth: number,
+  compilation: Compilation,
+): Matcher {
+  const { nestingMax } = compilation;
   if (depth > nestingMax) throw invalid(path, `is nested more than ${nestingMax} levels deep`);
   const [entry, surplus] = entriesOf(filter);
   if (!entry || surplus) throw invalid(path, `must be an object with exactly one of ${DIALECTS}`);
@@ -72,15 +152,15 @@ function compileFilter(filter: unknown, path: string, depth: number, nestingMax:
     case 'suffix':
       return compileComparison(operand, operandPath, COMPARISONS[dialect]);
     case 'all':
-      return allOf(compileList(operand, operandPath, depth + 1, nestingMax));
+      return allOf(compileList(operand, operandPath, depth + 1, compilation));
     case 'any':
-      return anyOf(compileList(operand, operandPath, depth + 1, nestingMax));
+      return anyOf(compileList(operand, operandPath, depth + 1, compilation));
     case 'not': {
-      const matches = compileFilter(operand, operandPath, depth + 1, nestingMax);
+      const matches = compileFilter(operand, operandPath, depth + 1, compilation);
       return (evaluation) => !matches(evaluation);
     }
     case 'sql':
-      return compileSql(operand, operandPath, nestingMax);
+      return compileSql(operand, operandPath, compilation);
     default:
       throw invalid(operandPath, `is not a dialect; use one of ${DIALECTS}`);
   }
@@ -105,19 +185,27 @@ function compileComparison(
   return allOf(matchers);
 }
 
-function compileSql(source: unknown, path: string, nestingMax: number): Matcher {
+function compileSql(source: unknown, path: string, compilation: Compilation): Matcher {
   if (typeof source !== 'string') throw invalid(path, 'must be a string');
-  const faults: SourceError[] = [];
+  const { nestingMax, compiler, expressions } = compilation;
   let evaluate: Evaluator;
   try {
-    evaluate = compile(parse(source, nestingMax), faults);
-    if (faults[0]) throw faults[0];
+    const expression = parse(source, nestingMax);
+    expressions.push(expression);
+    evaluate = compiler.compile(expression);
+    if (compiler.badCall) throw compiler.badCall;
   } catch (error) {
     throw error instanceof SourceError ? invalid(path, `is invalid: ${error.message}`) : error;
   }
   return (evaluation) => {
     evaluation.startExpression();
-    return evaluate(evaluation) === true && !evaluation.hasFailed();
+    try {
+      return evaluate(evaluation) === true && !evaluation.hasFailed();
+    } catch (error) {
+      // Attributes far over the default limit can be joined into more than a string holds.
+      if (error instanceof RangeError) return false;
+      throw error;
+    }
   };
 }
 

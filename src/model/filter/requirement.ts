@@ -1,6 +1,6 @@
 import { booleanOf, integerOf } from './cesql/casts.js';
 import type { Value } from './cesql/evaluation.js';
-import { literalEndsOf } from './cesql/like.js';
+import { ANY_ONE, type Characters, type LikePattern } from './cesql/like/pattern.js';
 import { parse } from './cesql/parser.js';
 import type { ChainStep, Expression } from './cesql/syntax.js';
 import type { FilterExpression } from './index.js';
@@ -95,12 +95,17 @@ function castToAttribute(name: string, literal: Value): Requirement {
   return { kind: 'any', operands: Array.from(texts, (text) => ({ kind: 'exact', name, text })) };
 }
 
-function ofLike(name: string, pattern: string): Requirement {
-  const { start, end, hasWildcard } = literalEndsOf(pattern);
-  if (!hasWildcard) return { kind: 'exact', name, text: start };
+function ofLike(name: string, { head, tail }: LikePattern): Requirement {
+  const wildcardAt = head.indexOf(ANY_ONE);
+  if (!tail && wildcardAt < 0) return { kind: 'exact', name, text: textOf(head) };
+  const end = tail ?? head;
   const operands: Condition[] = [
-    { kind: 'prefix', name, text: start },
-    { kind: 'suffix', name, text: end },
+    { kind: 'prefix', name, text: textOf(wildcardAt < 0 ? head : head.slice(0, wildcardAt)) },
+    { kind: 'suffix', name, text: textOf(end.slice(end.lastIndexOf(ANY_ONE) + 1)) },
   ];
   return { kind: 'all', operands: operands.filter(({ text }) => text !== '') };
+}
+
+function textOf(characters: Characters): string {
+  return characters.map((codePoint) => String.fromCodePoint(codePoint)).join('');
 }

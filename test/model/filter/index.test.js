@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import t from 'tap';
-import { compileFilters } from '../../../dist/src/model/filter/index.js';
+import { compileFilters, predicateOf } from '../../../dist/src/model/filter/index.js';
 import { isJsonLongerThan } from '../../../dist/src/model/filter/json-size.js';
 import { DEFAULT_LIMITS } from '../../../dist/src/model/limits.js';
 
@@ -142,12 +142,59 @@ t.test('a flat chain is not nesting, however long', (t) => {
   t.end();
 });
 
-t.test('the expressions of one list share one budget for each event', (t) => {
-  const huge = { a: 'a'.repeat(1024 * 1024) };
-  const readings = (count) => Array(count).fill({ sql: "TRIM(a) != ''" });
-  const eight = compileFilters(readings(8), DEFAULT_LIMITS);
-  t.strictSame([huge, huge].map(eight), [true, true]);
-  t.notOk(compileFilters(readings(9), DEFAULT_LIMITS)(huge));
+const huge = { subject: `${'a'.repeat(1024 * 1024 - 100)}b399` };
+const anyOf = (count, testOf) => Array.from({ length: count }, (_, n) => testOf(n)).join(' OR ');
+
+t.test('hundreds of tests of a 1 MiB attribute give the right answer', (t) => {
+  for (const testOf of [
+    (n) => `subject LIKE '%aaab${n + 100}%'`,
+    (n) => `subject LIKE '%a_ab${n + 100}%'`,
+    (n) => `UPPER(subject) LIKE '%B${n + 100}%'`,
+    (n) => `LENGTH(subject) = ${1048081 + n}`,
+    (n) => `RIGHT(subject, ${403 - n}) = 'b399'`,
+  ]) {
+    t.ok(compileFilters([{ sql: anyOf(400, testOf) }], DEFAULT_LIMITS)(huge), testOf(0));
+  }
+  t.end();
+});
+
+t.test('a repeated call repeats its error', (t) => {
+  t.notOk(matches([{ any: [{ sql: 'INT(type) = 1' }, { sql: 'INT(type) = 0' }] }]));
+  t.ok(matches([{ any: [{ sql: 'INT(count) = missing' }, { sql: 'INT(count) = 42' }] }]));
+  t.end();
+});
+
+t.test('a list that multiplies the work on one attribute is refused', (t) => {
+  for (const sql of [
+    `CONCAT(${'a,'.repeat(8000)}a)`,
+    `CONCAT(${'UPPER(a),'.repeat(1800)}a)`,
+    `CONCAT_WS(a${',1'.repeat(8000)})`,
+    wrapped(200, (inner) => `CONCAT_WS(${inner}${',1'.repeat(30)})`, "''"),
+    wrapped(20, (inner) => `LOWER(UPPER(${inner}))`, 'a'),
+    anyOf(20, (n) => `SUBSTRING(a, ${n}) LIKE '%b%'`),
+    `a IN (${'b,'.repeat(8000)}b)`,
+    `a LIKE '%a${'_'.repeat(16_000)}b%'`,
+  ]) {
+    t.throws(() => matches([{ sql }]), refusal('filters could take too long'), sql.slice(0, 30));
+  }
+  const spread = anyOf(100, (n) => `LOWER(a${n}) LIKE '%b%'`);
+  t.doesNotThrow(() => matches([{ sql: spread }]), 'attributes share the size of the event');
+  t.end();
+});
+
+t.test('a stored list over that limit still runs, unless the event would take too long', (t) => {
+  const predicate = predicateOf([{ sql: `LENGTH(CONCAT(${'subject,'.repeat(2000)}'')) > 0` }]);
+  t.strictSame([{ subject: 'a'.repeat(4096) }, huge].map(predicate), [true, false]);
+  t.end();
+});
+
+t.test('equal lists are compiled once', (t) => {
+  const predicate = predicateOf([yes]);
+  t.equal(predicateOf(structuredClone([yes])), predicate);
+  t.strictSame(
+    [predicate(event), predicateOf([no])(event), predicateOf([])({})],
+    [true, false, true],
+  );
   t.end();
 });
 

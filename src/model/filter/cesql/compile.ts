@@ -1,74 +1,121 @@
+import { entryOf } from '../../../lib/collections.js';
 import { attributeOf } from '../../event/attribute-map.js';
 import { fitInteger, toBoolean, toInteger, toTypeOf } from './casts.js';
 import type { Evaluation, Value } from './evaluation.js';
 import { BUILTINS, type Builtin } from './functions.js';
 import { SourceError } from './lexer.js';
-import { compileLike } from './like.js';
+import { PatternSet } from './like/pattern-set.js';
+import { type LikePattern, matchEnds } from './like/pattern.js';
 import { OPERATORS, type Operator } from './operators.js';
-import type { FunctionCall, Expression, ChainStep } from './syntax.js';
+import { type ChainStep, type Expression, type FunctionCall, searchKeyOf } from './syntax.js';
 
 export type Evaluator = (evaluation: Evaluation) => Value;
 type StepEvaluator = (left: Value, evaluation: Evaluation) => Value;
+type Test = (left: Value, evaluation: Evaluation) => boolean;
 
 /**
- * Turns an expression into closures. An operation whose operand has an error evaluates nothing
- * further and yields the zero value of its own type.
- *
- * CESQL makes a call that fits no function an error of evaluation. Each is also added to
- * `badCalls`, for a caller that would rather refuse the expression.
+ * Turns the expressions of one filter list into closures. An operation whose operand has an error
+ * evaluates nothing further and yields the zero value of its own type. For each event, a call that
+ * is repeated is made once, and an operand is searched once for all its `LIKE` patterns.
  */
-export function compile(expression: Expression, badCalls: SourceError[] = []): Evaluator {
-  switch (expression.kind) {
-    case 'literal':
-      return () => expression.value;
-    case 'attribute':
-      return (evaluation) =>
-        attributeOf(evaluation.attributes, expression.name) ??
-        evaluation.fail('missingAttribute', false);
-    case 'exists':
-      return ({ attributes }) => attributeOf(attributes, expression.name) !== undefined;
-    case 'not': {
-      const operand = compile(expression.operand, badCalls);
-      return (evaluation) => {
-        const value = operand(evaluation);
-        return !evaluation.hasFailed() && !toBoolean(value, evaluation);
-      };
-    }
-    case 'negate': {
-      const operand = compile(expression.operand, badCalls);
-      return (evaluation) => {
-        const value = operand(evaluation);
-        return evaluation.hasFailed() ? 0 : fitInteger(-toInteger(value, evaluation), evaluation);
-      };
-    }
-    case 'call':
-      return compileCall(expression, badCalls);
-    case 'chain': {
-      const first = compile(expression.first, badCalls);
-      // Not `map`, whose two extra stack frames would be paid several times per level of nesting.
-      const steps: StepEvaluator[] = [];
-      for (const step of expression.steps) steps.push(compileStep(step, badCalls));
-      return (evaluation) => {
-        let value = first(evaluation);
-        for (const step of steps) value = step(value, evaluation);
-        return value;
-      };
+export class Compiler {
+  /**
+   * CESQL makes a call that fits no function an error of evaluation. This is the first such call,
+   * for a caller that would rather refuse the expression.
+   */
+  badCall: SourceError | undefined;
+  readonly #calls = new Map<string, Evaluator>();
+  readonly #searches = new Map<unknown, OperandSearch>();
+
+  compile(expression: Expression): Evaluator {
+    switch (expression.kind) {
+      case 'literal':
+        return () => expression.value;
+      case 'attribute':
+        return (evaluation) =>
+          attributeOf(evaluation.attributes, expression.name) ??
+          evaluation.fail('missingAttribute', false);
+      case 'exists':
+        return ({ attributes }) => attributeOf(attributes, expression.name) !== undefined;
+      case 'not': {
+        const operand = this.compile(expression.operand);
+        return (evaluation) => {
+          const value = operand(evaluation);
+          return !evaluation.hasFailed() && !toBoolean(value, evaluation);
+        };
+      }
+      case 'negate': {
+        const operand = this.compile(expression.operand);
+        return (evaluation) => {
+          const value = operand(evaluation);
+          return evaluation.hasFailed() ? 0 : fitInteger(-toInteger(value, evaluation), evaluation);
+        };
+      }
+      case 'call': {
+        const call = this.#calls.get(expression.source) ?? this.#compileCall(expression);
+        this.#calls.set(expression.source, call);
+        return (evaluation) => evaluation.once(call, evaluation);
+      }
+      case 'chain': {
+        const first = this.compile(expression.first);
+        // Not `map`, whose two extra stack frames would be paid several times per level of nesting.
+        const steps: StepEvaluator[] = [];
+        for (const step of expression.steps) {
+          steps.push(this.#compileStep(step, steps.length === 0 ? expression.first : undefined));
+        }
+        return (evaluation) => {
+          let value = first(evaluation);
+          for (const step of steps) value = step(value, evaluation);
+          return value;
+        };
+      }
     }
   }
-}
 
-function compileStep(step: ChainStep, badCalls: SourceError[]): StepEvaluator {
-  switch (step.kind) {
-    case 'binary':
-      return binaryStep(OPERATORS[step.operator], compile(step.right, badCalls));
-    case 'like': {
-      const matches = compileLike(step.pattern);
-      return testStep(step.isNegated, (left, evaluation) => matches(String(left), evaluation));
+  #compileStep(step: ChainStep, left: Expression | undefined): StepEvaluator {
+    switch (step.kind) {
+      case 'binary':
+        return binaryStep(OPERATORS[step.operator], this.compile(step.right));
+      case 'like': {
+        const { isNegated, pattern } = step;
+        if (pattern.segments.length === 0) {
+          return testStep(isNegated, (left) => matchEnds(pattern, String(left)) >= 0);
+        }
+        const search = entryOf(
+          this.#searches,
+          searchKeyOf(left, pattern),
+          () => new OperandSearch(),
+        );
+        return testStep(isNegated, search.add(pattern));
+      }
+      case 'in': {
+        const members = step.members.map((member) => this.compile(member));
+        return testStep(step.isNegated, (left, evaluation) => isAmong(members, left, evaluation));
+      }
     }
-    case 'in': {
-      const members = step.members.map((member) => compile(member, badCalls));
-      return testStep(step.isNegated, (left, evaluation) => isAmong(members, left, evaluation));
+  }
+
+  #compileCall({ name, args, offset }: FunctionCall): Evaluator {
+    const builtin = BUILTINS.get(name);
+    if (!builtin || args.length < builtin.arity[0] || args.length > builtin.arity[1]) {
+      this.badCall ??= new SourceError(
+        builtin
+          ? `${name} takes ${describeArity(builtin)}, not ${args.length}`
+          : `there is no function ${name}; use ${[...BUILTINS.keys()].join(', ')}`,
+        offset,
+      );
+      return (evaluation) => evaluation.fail('missingFunction', false);
     }
+
+    const operands = args.map((arg) => this.compile(arg));
+    return (evaluation) => {
+      const values: Value[] = [];
+      for (const operand of operands) {
+        values.push(operand(evaluation));
+        if (evaluation.hasFailed()) return builtin.zero;
+      }
+      return builtin.apply(values, evaluation);
+    };
   }
 }
 
@@ -83,10 +130,7 @@ function binaryStep({ zero, shortCircuit, apply }: Operator, right: Evaluator): 
   };
 }
 
-function testStep(
-  isNegated: boolean,
-  test: (left: Value, evaluation: Evaluation) => boolean,
-): StepEvaluator {
+function testStep(isNegated: boolean, test: Test): StepEvaluator {
   return (left, evaluation) =>
     !evaluation.hasFailed() && test(left, evaluation) !== isNegated && !evaluation.hasFailed();
 }
@@ -100,27 +144,17 @@ function isAmong(members: readonly Evaluator[], left: Value, evaluation: Evaluat
   return false;
 }
 
-function compileCall({ name, args, offset }: FunctionCall, badCalls: SourceError[]): Evaluator {
-  const builtin = BUILTINS.get(name);
-  if (!builtin || args.length < builtin.arity[0] || args.length > builtin.arity[1]) {
-    const problem = builtin
-      ? `${name} takes ${describeArity(builtin)}, not ${args.length}`
-      : `there is no function ${name}; use ${[...BUILTINS.keys()].join(', ')}`;
-    badCalls.push(new SourceError(problem, offset));
-    return (evaluation) => evaluation.fail('missingFunction', false);
-  }
+/** Patterns that search one operand. The first that is asked has them all matched. */
+class OperandSearch {
+  readonly #patterns: LikePattern[] = [];
+  #set: PatternSet | undefined;
 
-  const operands = args.map((arg) => compile(arg, badCalls));
-  return (evaluation) => {
-    const values: Value[] = [];
-    for (const operand of operands) {
-      const value = operand(evaluation);
-      if (typeof value === 'string') evaluation.spend(value.length);
-      if (evaluation.hasFailed()) return builtin.zero;
-      values.push(value);
-    }
-    return builtin.apply(values, evaluation);
-  };
+  readonly #matchAll = (text: string) => (this.#set ??= new PatternSet(this.#patterns)).match(text);
+
+  add(pattern: LikePattern): Test {
+    const index = this.#patterns.push(pattern) - 1;
+    return (left, evaluation) => evaluation.once(this.#matchAll, String(left))[index] === true;
+  }
 }
 
 function describeArity({ arity: [min, max] }: Builtin): string {

@@ -5,18 +5,11 @@ export type Value = string | number | boolean;
 export type ErrorKind =
   'cast' | 'functionEvaluation' | 'math' | 'missingAttribute' | 'missingFunction';
 
-/**
- * Characters that functions and LIKE may read for one event. A short expression can name a long
- * attribute thousands of times, so this bounds both its time and the strings that it builds.
- * Past it, the expression has a `functionEvaluation` error.
- */
-const CHARACTERS_MAX = 8 * 1024 * 1024;
-
 /** The state of evaluating expressions against one event. */
 export class Evaluation {
   readonly attributes: Attributes;
   #error: ErrorKind | undefined;
-  #charactersLeft = CHARACTERS_MAX;
+  #results: Map<object, { value: unknown; error: ErrorKind | undefined }> | undefined;
 
   constructor(attributes: Attributes) {
     this.attributes = attributes;
@@ -37,13 +30,17 @@ export class Evaluation {
     return value;
   }
 
-  /** Whether the work may go ahead; if not, the error is already recorded. */
-  spend(characters: number): boolean {
-    this.#charactersLeft -= characters;
-    return this.#charactersLeft >= 0 || this.fail('functionEvaluation', false);
+  /** Runs `compute` at most once for this event. Only for use while there is no error. */
+  once<Input, T>(compute: (input: Input) => T, input: Input): T {
+    this.#results ??= new Map();
+    let result = this.#results.get(compute);
+    if (!result)
+      this.#results.set(compute, (result = { value: compute(input), error: this.#error }));
+    this.#error = result.error;
+    return result.value as T;
   }
 
-  /** The expressions of one filter list have their own errors, but share the budget. */
+  /** The expressions of one filter list have their own errors, but share their results. */
   startExpression(): void {
     this.#error = undefined;
   }

@@ -1,4 +1,5 @@
 import { fitInteger, toBoolean, toInteger } from './casts.js';
+import { countCodePoints, endOfFirst, startOfLast } from './code-points.js';
 import type { Evaluation, Value } from './evaluation.js';
 
 export interface Builtin {
@@ -13,14 +14,14 @@ export const BUILTINS: ReadonlyMap<string, Builtin> = new Map<string, Builtin>([
   ['BOOL', unary(false, bool)],
   ['STRING', unary('', String)],
   ['ABS', unary(0, abs)],
-  ['LENGTH', unary(0, (value) => charactersOf(value).length)],
+  ['LENGTH', unary(0, (value) => countCodePoints(String(value)))],
   ['LOWER', unary('', (value) => String(value).toLowerCase())],
   ['UPPER', unary('', (value) => String(value).toUpperCase())],
   ['TRIM', unary('', (value) => String(value).trim())],
   ['CONCAT', { arity: [0, Infinity], zero: '', apply: (parts) => parts.join('') }],
   ['CONCAT_WS', { arity: [1, Infinity], zero: '', apply: concatWithSeparator }],
-  ['LEFT', edge((characters, count) => characters.slice(0, count))],
-  ['RIGHT', edge((characters, count) => (count === 0 ? [] : characters.slice(-count)))],
+  ['LEFT', edge((text, count) => text.slice(0, endOfFirst(text, count)))],
+  ['RIGHT', edge((text, count) => text.slice(startOfLast(text, count)))],
   ['SUBSTRING', { arity: [2, 3], zero: '', apply: substring }],
 ]);
 
@@ -29,21 +30,16 @@ function unary(zero: Value, apply: (value: Value, evaluation: Evaluation) => Val
 }
 
 /** A function that takes `count` characters from one end of a string. */
-function edge(take: (characters: string[], count: number) => string[]): Builtin {
+function edge(take: (text: string, count: number) => string): Builtin {
   return {
     arity: [2, 2],
     zero: '',
     apply([text = '', countArg = 0], evaluation) {
       const count = toInteger(countArg, evaluation);
       if (count < 0) return evaluation.fail('functionEvaluation', String(text));
-      return take(charactersOf(text), count).join('');
+      return take(String(text), count);
     },
   };
-}
-
-/** CESQL counts code points, where JavaScript counts UTF-16 units. */
-function charactersOf(value: Value): string[] {
-  return Array.from(String(value));
 }
 
 function bool(value: Value, evaluation: Evaluation): boolean {
@@ -54,23 +50,21 @@ function abs(value: Value, evaluation: Evaluation): number {
   return fitInteger(Math.abs(toInteger(value, evaluation)), evaluation);
 }
 
-function concatWithSeparator([first, ...parts]: readonly Value[], evaluation: Evaluation): string {
-  const separator = String(first);
-  // The call has paid for reading the separator, but not for repeating it.
-  return evaluation.spend(separator.length * parts.length) ? parts.join(separator) : '';
+function concatWithSeparator([separator, ...parts]: readonly Value[]): string {
+  return parts.join(String(separator));
 }
 
 function substring(
-  [text = '', positionArg = 0, lengthArg]: readonly Value[],
+  [textArg = '', positionArg = 0, lengthArg]: readonly Value[],
   evaluation: Evaluation,
 ): string {
-  const characters = charactersOf(text);
+  const text = String(textArg);
   const position = toInteger(positionArg, evaluation);
-  const length = lengthArg === undefined ? Infinity : toInteger(lengthArg, evaluation);
-  if (Math.abs(position) > characters.length || length < 0) {
+  const length = lengthArg === undefined ? undefined : toInteger(lengthArg, evaluation);
+  const start = position > 0 ? endOfFirst(text, position - 1) : startOfLast(text, -position);
+  if (start === undefined || (position > 0 && start === text.length) || (length ?? 0) < 0) {
     return evaluation.fail('functionEvaluation', '');
   }
-  if (position === 0) return '';
-  const start = position > 0 ? position - 1 : characters.length + position;
-  return characters.slice(start, start + length).join('');
+  const rest = text.slice(start);
+  return length === undefined ? rest : rest.slice(0, endOfFirst(rest, length));
 }

@@ -18,13 +18,13 @@ export class SourceError extends Error {
 const KEYWORDS = new Set(['AND', 'OR', 'XOR', 'NOT', 'LIKE', 'IN', 'EXISTS', 'TRUE', 'FALSE']);
 
 /** Skips white space, and nothing else: the last choice takes any other character. */
-const LEXEME = /(?<word>\w+)|(?<symbol><=|>=|<>|!=|[-+*/%=<>(),])|(?<quote>['"])|\S/gu;
+const LEXEME = /(\w+)|(<=|>=|<>|!=|[-+*/%=<>(),])|(['"])|\S/gu;
 
 export function tokenize(source: string): Token[] {
   const tokens: Token[] = [];
   const lexeme = new RegExp(LEXEME);
   for (let match = lexeme.exec(source); match; match = lexeme.exec(source)) {
-    const { word, symbol, quote } = match.groups ?? {};
+    const { 1: word, 2: symbol, 3: quote } = match;
     const offset = match.index;
     if (word) {
       tokens.push(wordToken(word, offset));

@@ -1,5 +1,6 @@
 import { isInRange } from './casts.js';
 import { SourceError, tokenize, type Token } from './lexer.js';
+import { parsePattern } from './like/pattern.js';
 import { PRECEDENCE, type BinaryOperator, type Expression, type ChainStep } from './syntax.js';
 
 /** Throws a `SourceError`. Each pair of parentheses and each prefix operator is a level. */
@@ -13,12 +14,14 @@ function isBinaryOperator(token: Token): token is Token & { text: BinaryOperator
 
 /** A precedence-climbing parser. */
 class Parser {
+  readonly #source: string;
   readonly #tokens: Token[];
   readonly #end: Token;
   readonly #nestingMax: number;
   #index = 0;
 
   constructor(source: string, nestingMax: number) {
+    this.#source = source;
     this.#tokens = tokenize(source);
     this.#end = { kind: 'end', text: '', offset: source.length };
     this.#nestingMax = nestingMax;
@@ -50,7 +53,8 @@ class Parser {
   #likeOrIn(depth: number): ChainStep | undefined {
     const isNegated = this.#accept('NOT');
     if (this.#accept('LIKE')) {
-      return { kind: 'like', isNegated, pattern: this.#expect('string', 'a quoted pattern').text };
+      const pattern = parsePattern(this.#expect('string', 'a quoted pattern').text);
+      return { kind: 'like', isNegated, pattern };
     }
     if (this.#accept('IN')) {
       if (!this.#accept('(')) throw this.#unexpected('"("');
@@ -90,7 +94,9 @@ class Parser {
     const token = this.#expect('name', 'a value');
     if (!this.#accept('(')) return { kind: 'attribute', name: attributeName(token) };
     const args = this.#accept(')') ? [] : this.#list(depth + 1);
-    return { kind: 'call', name: token.text.toUpperCase(), args, offset: token.offset };
+    const { text, offset } = token;
+    const source = this.#source.slice(offset, this.#peek().offset).trimEnd();
+    return { kind: 'call', name: text.toUpperCase(), args, offset, source };
   }
 
   /** One or more expressions, up to and including the closing parenthesis. */

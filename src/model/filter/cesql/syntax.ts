@@ -1,4 +1,5 @@
 import type { Value } from './evaluation.js';
+import type { LikePattern } from './like/pattern.js';
 
 /** A higher number binds tighter; equals group from the left. Prefix operators bind tightest. */
 // prettier-ignore
@@ -24,10 +25,21 @@ export interface FunctionCall {
   name: string;
   args: Expression[];
   offset: number;
+  /** As it was written. */
+  source: string;
 }
 
 /** An operator whose left operand is the value of the chain so far. */
 export type ChainStep =
   | { kind: 'binary'; operator: BinaryOperator; right: Expression }
-  | { kind: 'like'; isNegated: boolean; pattern: string }
+  | { kind: 'like'; isNegated: boolean; pattern: LikePattern }
   | { kind: 'in'; isNegated: boolean; members: Expression[] };
+
+/**
+ * Patterns with equal keys are matched in one pass: they search the same text in the same way.
+ * `operand` is undefined for the value of an operator.
+ */
+export function searchKeyOf(operand: Expression | undefined, pattern: LikePattern): unknown {
+  if (operand?.kind !== 'attribute' && operand?.kind !== 'call') return pattern;
+  return `${pattern.hasInnerWildcard} ${operand.kind === 'call' ? operand.source : operand.name}`;
+}
