@@ -1,8 +1,8 @@
-import { JsonScanner } from '../../lib/json/scanner.js';
 import { asBuffer } from '../../lib/json/text.js';
 import type { Attributes } from './attribute-map.js';
 import { Envelope, type AttributeValue } from './envelope.js';
 import { checkChange } from './rules.js';
+import { ValidEventScanner } from './valid-event-scanner.js';
 
 /** Of a validated event. The result has no prototype, so `constructor` is a name like any other. */
 export function attributesOf(json: Uint8Array): Attributes {
@@ -51,5 +51,5 @@ export function withAttributes(
 
 function envelopeOf(json: Uint8Array): Envelope {
   const bytes = asBuffer(json);
-  return new Envelope(bytes, new JsonScanner(bytes, Infinity).readMembers(1));
+  return new Envelope(bytes, new ValidEventScanner(bytes, Infinity).readMembers(1));
 }

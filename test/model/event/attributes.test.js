@@ -17,6 +17,20 @@ t.test('attributesOf gives every attribute but the nulls, and no data', (t) => {
   holds(t, property);
 });
 
+t.test('attributes are found on both sides of large data of any kind', (t) => {
+  const text = `${'x'.repeat(600)}]}`;
+  const large = fc.constantFrom({ text }, [[text], '"'], text, `${text}\\`, `"${text}","xa":"b`);
+  const property = fc.property(events, large, styles, (small, data, style) => {
+    const entries = Object.entries(withoutData(small));
+    const event = Object.fromEntries(entries.toSpliced(style[0], 0, ['data', data]));
+    const present = entries.filter(([, value]) => value !== null);
+    const json = jsonOf(spell(event, style));
+    assert.deepEqual({ ...attributesOf(json) }, Object.fromEntries(present));
+    assert.deepEqual(JSON.parse(textOf(withAttributes(json, { id: 'x' }))), { ...event, id: 'x' });
+  });
+  holds(t, property);
+});
+
 t.test('constructor is an ordinary attribute', (t) => {
   t.equal(attributesOf(jsonOf(eventWith({}))).constructor, undefined);
   const json = withAttributes(jsonOf(eventWith({ constructor: 'x' })), { other: 1 });

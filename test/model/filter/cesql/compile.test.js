@@ -48,7 +48,9 @@ function plainLike(parts, text) {
     fits = fits.map((_, end, before) =>
       part === '%'
         ? end >= first
-        : end > 0 && before[end - 1] && (part === '_' || part.replace('\\', '') === characters[end - 1]),
+        : end > 0 &&
+          before[end - 1] &&
+          (part === '_' || part.replace('\\', '') === characters[end - 1]),
     );
   }
   return fits.at(-1);
