@@ -5,6 +5,7 @@ import { lengthOf } from '../actors/tasks/settings.js';
 import { itemsOf } from '../actors/tasks/watched.js';
 import { toBatches } from '../actors/topics/log/batch.js';
 import { liteAddress } from '../actors/topics/protocol.js';
+import { ANSWER_BYTES } from '../delivery/budget/read-size.js';
 import { readWithin } from '../delivery/budget/reserved-reads.js';
 import type { FullDisk } from '../delivery/full-disk.js';
 import { ignore } from '../lib/async.js';
@@ -74,7 +75,7 @@ export async function sendPrompt(
   id: string,
   { promptOf, timeoutMs, signal }: SessionTurn,
 ) {
-  const { node, clock, registry, fullDisk } = deps;
+  const { node, clock, registry, fullDisk, sendBudget } = deps;
   const { tenant } = context;
   const agent = agentOfSession(id);
   const topic = inboxOf(agent);
@@ -97,7 +98,9 @@ export async function sendPrompt(
     deadlineMs: () => deadlineMs,
     async read(waitMs) {
       // Each take confirms the one before, so an answer that is lost between nodes comes again.
-      const page = await node.ask(answers, 'take', { max: TAKE_MAX, after });
+      const page = await readWithin(sendBudget, { wanted: ANSWER_BYTES, signal }, (maxBytes) =>
+        node.ask(answers, 'take', { max: TAKE_MAX, maxBytes, after }),
+      );
       ({ after } = page);
       if (page.events.length === 0)
         await withinWait(clock, waitMs, node.ask(answers, 'watch', waitMs, waitMs));

@@ -5,6 +5,9 @@ import type { LitePage, LiteProtocol } from '../actors/topics/protocol.js';
 import { ignore, settlesWithin } from '../lib/async.js';
 import { type Cancel, type Clock, sleep } from '../lib/clock.js';
 import { isTransient } from '../model/errors.js';
+import { ANSWER_BYTES } from './budget/read-size.js';
+import { readWithin } from './budget/reserved-reads.js';
+import type { SendBudget } from './budget/send-budget.js';
 import type { FailureLog } from './failure-log.js';
 import { LiteWaits } from './lite-waits.js';
 
@@ -37,6 +40,7 @@ interface LitePollsDependencies {
   readonly node: Pick<ActorNode, 'ask' | 'processId'>;
   readonly clock: Clock;
   readonly failureLog: FailureLog;
+  readonly sendBudget: SendBudget;
   readonly openRequests: { readonly isStopping: boolean };
   readonly uniqueId: () => string;
 }
@@ -58,12 +62,14 @@ export class LitePolls {
     { max, timeoutMs, after }: LitePoll,
     signal: AbortSignal,
   ): Promise<LitePolled> {
-    const { node, clock, uniqueId } = this.#deps;
+    const { node, clock, uniqueId, sendBudget } = this.#deps;
     const lease = after === undefined ? { id: uniqueId(), processId: node.processId } : undefined;
     const receipt = lease && this.#receiptOf(address, lease.id);
     const deadlineMs = clock.now() + timeoutMs;
     const take = () =>
-      node.ask(address, 'take', { max, after, lease }).catch((error: unknown) => {
+      readWithin(sendBudget, { wanted: ANSWER_BYTES, signal }, (maxBytes) =>
+        node.ask(address, 'take', { max, maxBytes, after, lease }),
+      ).catch((error: unknown) => {
         if (isTransient(error)) receipt?.settle(false);
         throw error;
       });

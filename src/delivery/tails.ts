@@ -7,7 +7,8 @@ import { isTransient, MeshError } from '../model/errors.js';
 import type { FilterExpression } from '../model/filter/index.js';
 import type { Decode } from '../model/framing.js';
 import type { Position, Topic } from '../model/topic.js';
-import type { DeliveryDependencies } from './dependencies.js';
+import type { ReadingDependencies } from './dependencies.js';
+import { NextPage, TailPager } from './tail-pager.js';
 import { type SharedPage, type TailEvent, TailReads } from './tail-reads.js';
 
 const RETRY_MS = 100;
@@ -34,19 +35,22 @@ export interface Gap {
 export interface TailSink {
   /** Lets a reader resume even if it loses the connection before any event. */
   mark(bookmark: string): void;
-  /** Tails that are in step get the very same array, so its wire form need be made only once. */
+  /**
+   * Tails that are in step get the very same array, so its wire form need be made only once.
+   * Whatever the sink keeps, it must count against the budget.
+   */
   events(events: readonly TailEvent[]): void;
   gap(gap: Gap, bookmark: string): void;
-  /** Resolves once the connection can take more. */
-  drained(): Promise<void>;
+  /** Resolves once the connection can take more. Undefined if it can now. */
+  drained(): Promise<void> | undefined;
 }
 
 /** Reading a topic without a subscription. The reader keeps the position, so any node will do. */
 export class TailReader {
-  readonly #deps: DeliveryDependencies;
+  readonly #deps: ReadingDependencies;
   readonly #reads: TailReads;
 
-  constructor(deps: DeliveryDependencies, decode: Decode) {
+  constructor(deps: ReadingDependencies, decode: Decode) {
     this.#deps = deps;
     this.#reads = new TailReads(deps.node, decode);
   }
@@ -58,7 +62,7 @@ export class TailReader {
     sink: TailSink,
     useTopic: () => Promise<Topic>,
   ): Promise<void> {
-    const { node } = this.#deps;
+    const { node, clock, sendBudget } = this.#deps;
     const { filters, decode, signal } = request;
     const resumed = request.bookmark === undefined ? undefined : parseBookmark(request.bookmark);
     setMaxListeners(0, signal);
@@ -81,7 +85,8 @@ export class TailReader {
     const bookmark = formatBookmark(topic, offsets);
     if (resumed && !isSameTopic) sink.gap({ reason: 'topic re-created' }, bookmark);
     else sink.mark(bookmark);
-    const tail = { topic, offsets, filters, decode, sink, signal };
+    const pager = new TailPager({ clock, sendBudget, signal, drained: () => sink.drained() });
+    const tail = { topic, offsets, filters, decode, sink, signal, pager };
     const following = offsets.map((_, partition) => this.#follow(tail, partition));
     await Promise.all([...following, topic.inBroker && this.#followAdded(tail)]);
   }
@@ -118,13 +123,15 @@ export class TailReader {
 
   async #follow(tail: OpenTail, partition: number): Promise<void> {
     const { clock } = this.#deps;
-    const { topic, offsets, filters, decode, sink, signal } = tail;
-    const read = this.#reads.readerOf(partitionAddress(topic, partition), filters, decode);
+    const { topic, offsets, filters, decode, sink, signal, pager } = tail;
+    const reader = this.#reads.readerOf(partitionAddress(topic, partition), filters, decode);
+    const next = new NextPage();
+    const send = (page: SharedPage) => passOn(page, partition, tail);
     while (!signal.aborted) {
       try {
-        const page = await unlessAborted(read(offsets[partition] ?? 0), signal);
-        if (page) passOn(page, partition, tail);
-        await unlessAborted(sink.drained(), signal);
+        await pager.read(reader, offsets[partition] ?? 0, next, send);
+        const draining = sink.drained();
+        if (draining) await unlessAborted(draining, signal);
       } catch (error) {
         if (!isTransient(error)) throw error;
         await sleep(clock, RETRY_MS, signal);
@@ -138,6 +145,7 @@ interface OpenTail extends Pick<TailRequest, 'filters' | 'decode' | 'signal'> {
   /** For each partition, the first offset that has not been passed on. */
   readonly offsets: number[];
   readonly sink: TailSink;
+  readonly pager: TailPager;
 }
 
 function passOn(page: SharedPage, partition: number, { topic, offsets, sink }: OpenTail): void {

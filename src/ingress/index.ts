@@ -47,6 +47,7 @@ import { guardParameters } from './parameters.js';
 import { keepPublishOrder } from './pipelining.js';
 import { ReceiveBudget } from './receive-budget.js';
 import { addRoutes, type App } from './routing.js';
+import { countedResponses } from './send-buffers.js';
 import { type MeshSocket, SUBPROTOCOL } from './stream/mesh-socket.js';
 import { CLOSE_INTERNAL_ERROR } from './stream/socket-stream.js';
 import { streamRoutes } from './stream/routes.js';
@@ -169,7 +170,11 @@ async function openAdapters(deps: AdapterDependencies, ports: Ports): Promise<Ad
 }
 
 function createApp(mesh: Mesh, { logger, tls }: IngressOptions): App {
-  const http = { maxHeaderSize: HEADER_BYTES_MAX, IncomingMessage: UpgradeAwareRequest };
+  const http = {
+    maxHeaderSize: HEADER_BYTES_MAX,
+    IncomingMessage: UpgradeAwareRequest,
+    ServerResponse: countedResponses(mesh.sendBudget),
+  };
   const app = Fastify({
     loggerInstance: logger.child(
       {},

@@ -8,6 +8,7 @@ import { Scheduler } from '../connectors/control/scheduler.js';
 import { connectorStoreOf } from '../connectors/control/store.js';
 import type { Decoding } from '../decoding/index.js';
 import { Backlogs } from '../delivery/backlogs.js';
+import type { SendStats } from '../delivery/budget/send-stats.js';
 import { FailureLog } from '../delivery/failure-log.js';
 import { FullDisk } from '../delivery/full-disk.js';
 import { LitePolls } from '../delivery/lite-polls.js';
@@ -31,6 +32,8 @@ export interface MeshDependencies extends Omit<AgentDependencies, 'isVirtualPare
   readonly gate: Gate;
   readonly policy: StoredPolicy;
   readonly meter: Metrics;
+  /** Of each worker that the node has had. */
+  readonly webhookStats?: readonly SendStats[];
   /** Set if spans are exported. */
   readonly tracer: Tracer | undefined;
   readonly logger: Logger;

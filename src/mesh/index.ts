@@ -21,6 +21,8 @@ import { type MeshDependencies, Operations, withServices } from './dependencies.
 import { Publishing } from './publish/publishing.js';
 
 export type { DeliveryBatch, Delivery } from '../delivery/batch.js';
+export type { SendBudget } from '../delivery/budget/send-budget.js';
+export type { Memory, Receiver, SendBuffer } from '../delivery/budget/send-buffers.js';
 export type { Settlement } from '../actors/topics/protocol.js';
 export { DELIVERY_STATES } from '../actors/topics/search-protocol.js';
 export type { Grant, Presented, RequestContext } from '../security/gate/index.js';
@@ -46,6 +48,8 @@ export type { TopicReport } from './admin/topics.js';
  */
 export class Mesh extends Operations {
   readonly limits = this.deps.limits;
+  /** Ingress counts against it whatever it has written and a client has not taken. */
+  readonly sendBudget = this.deps.sendBudget;
   /** It only counts memory, so it needs no gate. */
   readonly admission = this.deps.admission;
   readonly publishing = new Publishing(this.deps);

@@ -25,6 +25,8 @@ export const DEFAULT_LIMITS = {
   pollTimeoutMs: 60_000,
   /** The memory of one node's publishes that are not yet stored, and other large requests. Past it: 429. */
   pendingPublishBytes: 256 * MIB,
+  /** Bytes on their way out of one node. Past it, receivers that do not read are cut off. */
+  sendingBytes: 256 * MIB,
   /** Streams, tails, polls and requests that one node holds open. Past it: 429. */
   openRequests: 50_000,
 };

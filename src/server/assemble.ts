@@ -1,7 +1,7 @@
 import { OwnerMirror } from '../agents/owner-mirror.js';
 import { recordMissingOwners } from '../agents/ownership.js';
 import { AgentRegistry } from '../agents/registry.js';
-import { SENDING_BYTES, SendBudget, WEBHOOKS_SHARE } from '../delivery/budget/send-budget.js';
+import { SendBudget, WEBHOOKS_SHARE } from '../delivery/budget/send-budget.js';
 import { messageOf } from '../lib/errors.js';
 import type { MeshDependencies } from '../mesh/dependencies.js';
 import { Mesh } from '../mesh/index.js';
@@ -82,7 +82,8 @@ export async function assemble(
     }
   });
 
-  const sendBudget = new SendBudget({ ...deps, maxBytes: SENDING_BYTES * (1 - WEBHOOKS_SHARE) });
+  const maxBytes = deps.limits.sendingBytes * (1 - WEBHOOKS_SHARE);
+  const sendBudget = new SendBudget({ maxBytes, clock, logger });
   const mesh = new Mesh({ ...deps, gate, policy, registry, sendBudget });
   const close = () => {
     usage.close();

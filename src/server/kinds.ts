@@ -6,7 +6,8 @@ import { Catalog } from '../actors/topics/catalog.js';
 import type { TopicHooks, TopicsSettings } from '../actors/topics/dependencies.js';
 import { topicKinds } from '../actors/topics/kinds.js';
 import { OwnerMirror } from '../agents/owner-mirror.js';
-import { SENDING_BYTES, SendBudget, WEBHOOKS_SHARE } from '../delivery/budget/send-budget.js';
+import { SendBudget, WEBHOOKS_SHARE } from '../delivery/budget/send-budget.js';
+import type { SendStats } from '../delivery/budget/send-stats.js';
 import { FailureLog } from '../delivery/failure-log.js';
 import { WebhookSender } from '../delivery/webhook/sender.js';
 import { agentOfInbox, TURN_LITE_PREFIX } from '../model/agents/agent.js';
@@ -37,7 +38,7 @@ export function allKinds(
   { storage, clock, logger, meter, ask, onNotice }: ActorDependencies,
   { topics, tasks, egressAllow, workers = 1 }: ActorSettings,
   decode: Decode,
-  webhookBytes?: Float64Array,
+  stats?: SendStats,
 ): ActorKind[] {
   const catalog = new Catalog(storage.meta);
   const owners = new OwnerMirror(catalog);
@@ -57,8 +58,8 @@ export function allKinds(
       : createTracer(clock, sampleRatio, (span) => meter.span(span));
   const failureLog = new FailureLog({ logger, clock });
   const beforeDelivery = startingLeases(ask);
-  const maxBytes = (SENDING_BYTES * WEBHOOKS_SHARE) / workers;
-  const sendBudget = new SendBudget({ maxBytes, clock, logger, meter, gauge: webhookBytes });
+  const maxBytes = (topics.limits.sendingBytes * WEBHOOKS_SHARE) / workers;
+  const sendBudget = new SendBudget({ maxBytes, clock, logger, stats });
   const sending = { sendBudget, catalog, egress, acl, decode, tracer, failureLog, beforeDelivery };
   const startWebhook = (context: ActorContext) => new WebhookSender(context, sending);
   return [

@@ -3,6 +3,7 @@ import { soleMember } from '../actors/cluster/membership.js';
 import { ActorNode } from '../actors/node.js';
 import { Catalog } from '../actors/topics/catalog.js';
 import { openDecoding } from '../decoding/index.js';
+import type { SendStats } from '../delivery/budget/send-stats.js';
 import { ignore } from '../lib/async.js';
 import { systemClock as clock } from '../lib/clock.js';
 import { invalidConfig } from '../model/errors.js';
@@ -64,7 +65,14 @@ export async function start(startup: Startup, secrets: ServerSecrets, extensions
   await catalog.fresh();
   const decoding = await openDecoding(runtime.framing, { meta: storage.meta, clock, logger });
   onStop(() => decoding.close());
-  const node = createNode(startup, { ...deployment, storage }, meter, decoding.decode);
+  const webhookStats: SendStats[] = [];
+  const node = createNode(
+    startup,
+    { ...deployment, storage },
+    meter,
+    decoding.decode,
+    webhookStats,
+  );
   onStop(() => node.stop());
   void node.failed.then(fail);
   const audit = await openAudit(
@@ -85,6 +93,7 @@ export async function start(startup: Startup, secrets: ServerSecrets, extensions
     quotas: extensions.quotaManager,
     egress: createEgressPolicy(security.gate.egressAllow),
     limits: runtime.limits,
+    webhookStats,
     taskSettings: runtime.tasks,
     autoCreate: runtime.autoCreate,
     minFreeBytes: settings.storage.minFreeBytes,
@@ -173,6 +182,7 @@ function createNode(
   deployment: Deployment,
   meter: Meter,
   decode: Decode,
+  webhookStats: SendStats[],
 ): ActorNode {
   const { askTimeoutMs, stuckAfterMs, limits, topicDefaults, passivateAfterMs, tracing } =
     settings.runtime;
@@ -184,6 +194,10 @@ function createNode(
   const actors = { topics, tasks: settings.runtime.tasks, egressAllow, workers };
   const idleActorsMax = Math.ceil(10_000 / deployment.membership.self.workers);
   const broker = deployment.storage.broker?.capabilities;
-  const spawn = threadSpawner({ processId, askTimeoutMs, idleActorsMax, actors, broker }, decode);
+  const spawn = threadSpawner(
+    { processId, askTimeoutMs, idleActorsMax, actors, broker },
+    decode,
+    webhookStats,
+  );
   return new ActorNode({ ...deployment, spawn, clock, logger, meter, askTimeoutMs, stuckAfterMs });
 }

@@ -1,5 +1,6 @@
 import { MessageChannel, type MessagePort, Worker } from 'node:worker_threads';
 import type { SpawnWorker } from '../actors/threads/worker-slot.js';
+import { SendStats } from '../delivery/budget/send-stats.js';
 import { ignore } from '../lib/async.js';
 import { causeOf } from '../lib/logger.js';
 import type { Decode } from '../model/framing.js';
@@ -16,26 +17,35 @@ export interface WorkerData {
   readonly broker: BrokerCapabilities | undefined;
   /** To a `DecodingService`, since a node has one pool for all its threads. */
   readonly decodingPort: MessagePort;
+  /** For the `SendStats` of its webhooks. */
+  readonly webhookStats: SharedArrayBuffer;
 }
 
 export interface DecodingService {
   readonly decode: Decode;
 }
 
+/** Adds to `webhookStats` for each worker that it starts. */
 export function threadSpawner(
-  settings: Omit<WorkerData, 'decodingPort'>,
+  settings: Omit<WorkerData, 'decodingPort' | 'webhookStats'>,
   decode: Decode,
+  webhookStats: SendStats[],
 ): SpawnWorker {
   return (onExit) => {
     const { port1, port2: decodingPort } = new MessageChannel();
     new Peer(portLink(port1)).serve<DecodingService>({ decode }, ignore);
+    const stats = new SendStats();
+    webhookStats.push(stats);
     const worker = new Worker(new URL('./worker.js', import.meta.url), {
-      workerData: { ...settings, decodingPort },
+      workerData: { ...settings, decodingPort, webhookStats: stats.values.buffer },
       transferList: [decodingPort],
       name: 'actormesh',
     });
     worker.on('error', (error) => onExit(causeOf(error)));
-    worker.on('exit', (code) => onExit(`it exited with code ${code}`));
+    worker.on('exit', (code) => {
+      stats.setBytes(0);
+      onExit(`it exited with code ${code}`);
+    });
     return { link: portLink(worker), terminate: () => worker.terminate() };
   };
 }

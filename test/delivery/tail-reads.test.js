@@ -9,7 +9,12 @@ function createReads() {
     asked.push({ address, offset, ...deferred() });
     return asked.at(-1).promise;
   };
-  return { asked, reads: new TailReads({ ask }) };
+  const reads = new TailReads({ ask });
+  const readerOf = (address, filters) => {
+    const reader = reads.readerOf(address, filters);
+    return (offset) => reader.join(offset, 0) ?? reader.read(offset, { maxBytes: 1, waitMs: 0 });
+  };
+  return { asked, reads: { readerOf } };
 }
 
 t.test('2,000 tails at one offset cost one read, and get one page', async (t) => {

@@ -132,12 +132,16 @@ export interface Disconnect {
 export interface TailRead {
   readonly offset: number;
   readonly filters: readonly FilterExpression[];
+  /** The page's payloads do not pass this. */
+  readonly maxBytes?: number;
   readonly waitMs: number;
 }
 
 export interface TailPage {
   readonly events: readonly { readonly offset: number; readonly json: Uint8Array }[];
   readonly nextOffset: number;
+  /** The size of the event at `nextOffset`, if that was left out for `maxBytes`. */
+  readonly needsBytes?: number;
   /** Events before `nextOffset` that the reader will never get. */
   readonly gap?: { readonly reason: 'retention' | 'unreadable'; readonly missed: number };
   /** The topic's framing. */
@@ -263,12 +267,14 @@ export interface LitePage {
   readonly events: readonly Uint8Array[];
   /** Confirms them, when it is given to the next `take`. */
   readonly after: string;
+  /** Set if there are none because the next event, of this size, is larger than `maxBytes`. */
+  readonly needsBytes?: number;
 }
 
 export interface LiteProtocol {
   append(append: Append): Appended;
   /** The next events, without waiting. They come again until they are confirmed or settled. */
-  take(take: { max: number; after?: string; lease?: LiteLease }): LitePage;
+  take(take: { max: number; maxBytes?: number; after?: string; lease?: LiteLease }): LitePage;
   settle(outcome: { leaseId: string; hasArrived: boolean }): void;
   /** Answers once there is something to take, or after so many milliseconds, with how much that is. */
   watch(waitMs: number): number;

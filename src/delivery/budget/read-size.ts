@@ -28,7 +28,8 @@ export class ReadSize {
   /** A read that is not `isReady` may be parked, and reserves nothing if the partition is quiet. */
   plan(maxEvents: number, isReady: boolean, nowMs: number): ReadPlan {
     const eventBytes = Math.ceil(this.#eventBytes * this.#growth * HEADROOM);
-    const full = Math.max(eventBytes, Math.min(ANSWER_BYTES, 2 * maxEvents * eventBytes));
+    const full =
+      eventBytes && Math.max(eventBytes, Math.min(ANSWER_BYTES, 2 * maxEvents * eventBytes));
     if (isReady) return { needed: eventBytes, wanted: full || FIRST_READ_BYTES };
     const isRecent = nowMs - this.#answeredAtMs < RECENT_MS;
     const expected = isRecent ? BURST * this.#answerBytes * this.#growth : 0;

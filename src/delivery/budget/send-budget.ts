@@ -1,11 +1,10 @@
 import type { Clock } from '../../lib/clock.js';
 import type { LogFields, Logger } from '../../lib/logger.js';
-import type { Meter } from '../../observability/meter.js';
 import { type Receiver, type SendBuffer, SendBuffers } from './send-buffers.js';
+import { SendStats } from './send-stats.js';
 
 /** Any read may bring this much unreserved. A parked read takes about as much memory itself. */
 export const UNRESERVED_BYTES = 8 * 1024;
-export const SENDING_BYTES = 256 * 1024 * 1024;
 /** The part of a node's budget that its workers divide among them, for their webhooks. */
 export const WEBHOOKS_SHARE = 1 / 4;
 
@@ -44,9 +43,7 @@ interface SendBudgetOptions {
   readonly maxBytes: number;
   readonly clock: Clock;
   readonly logger: Logger;
-  readonly meter: Meter;
-  /** Its one element is kept at the bytes in use, for another thread to read. */
-  readonly gauge?: Float64Array | undefined;
+  readonly stats?: SendStats | undefined;
 }
 
 /**
@@ -54,6 +51,7 @@ interface SendBudgetOptions {
  * their receiver has taken them. When room is needed, the most stalled receivers are cut off.
  */
 export class SendBudget {
+  readonly stats: SendStats;
   readonly #options: SendBudgetOptions;
   readonly #buffers = new SendBuffers(() => this.#onChange());
   /** With the time at which each began. */
@@ -71,6 +69,7 @@ export class SendBudget {
 
   constructor(options: SendBudgetOptions) {
     this.#options = options;
+    this.stats = options.stats ?? new SendStats();
   }
 
   get bytes(): number {
@@ -115,6 +114,7 @@ export class SendBudget {
     if (reservation) return reservation;
     const isLowPriority = claimant.isLowPriority?.() ?? false;
     if (!this.#fits(bytes, isLowPriority)) {
+      this.stats.countWait();
       this.#warn({}, 'at runtime.limits.sendingBytes; large events wait for room');
     }
     return new Promise((resolve) => {
@@ -201,8 +201,8 @@ export class SendBudget {
   }
 
   #onChange(): void {
-    const { clock, gauge } = this.#options;
-    if (gauge) gauge[0] = this.bytes;
+    const { clock } = this.#options;
+    this.stats.setBytes(this.bytes);
     if (!this.#isCheckDue && (this.#buffers.size > 0 || this.#hasClaims)) {
       this.#isCheckDue = true;
       clock.after(CHECK_INTERVAL_MS, () => this.#check());
@@ -246,6 +246,7 @@ export class SendBudget {
   #cutOff(): boolean {
     const receiver = this.#buffers.cutOffMostStalled();
     if (!receiver) return false;
+    this.stats.countCutOff();
     this.#warn(
       { receiver: receiver.kind, ...receiver.fields },
       'at runtime.limits.sendingBytes; cutting off the most stalled receivers',

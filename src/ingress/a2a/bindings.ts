@@ -136,8 +136,10 @@ async function answer(reply: FastifyReply, binding: Binding, result: unknown) {
   if (!isStream(result)) return sendJson(reply, [toJson(binding.result(result))]);
   const stream = new EventStream(reply);
   try {
-    for await (const { id, event } of result)
+    for await (const { id, event } of result) {
       stream.write([`id: ${id}\ndata: ${toJson(binding.result(event))}\n\n`]);
+      await stream.drained();
+    }
   } catch (error) {
     logIfBug(reply.log, error, 'a stream failed');
     const { body } = binding.failure(failureOf(error));

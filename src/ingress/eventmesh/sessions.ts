@@ -1,6 +1,5 @@
 import type { FastifyReply } from 'fastify';
 import { z } from 'zod';
-import { unlessAborted } from '../../lib/async.js';
 import { toJson } from '../../lib/json/numbers.js';
 import type { Mesh } from '../../mesh/index.js';
 import { inboxOf } from '../../model/agents/agent.js';
@@ -191,7 +190,7 @@ async function sendChunks<T>(
         stream.finish();
         return;
       }
-      await unlessAborted(stream.drained(), hangUpOf(reply.request));
+      await stream.drained();
     }
   } catch (error) {
     logIfBug(reply.request.log, error, 'a stream failed');

@@ -1,8 +1,10 @@
-import type { FastifyRequest } from 'fastify';
+import type { FastifyReply, FastifyRequest } from 'fastify';
 import { z } from 'zod';
+import { ignore } from '../../lib/async.js';
 import type { Mesh, Settlement } from '../../mesh/index.js';
 import { MeshError } from '../../model/errors.js';
 import { MODES } from '../../model/subscription.js';
+import { onFinished } from '../hang-up.js';
 import { entriesOf, jsonArray } from '../json.js';
 import { type App, contextOf, hangUpOf, schemaWithTag, sendJson } from '../routing.js';
 import {
@@ -16,6 +18,7 @@ import {
   subscriptionOptions,
   text,
 } from '../schemas.js';
+import { wasCutOff } from '../send-buffers.js';
 
 const schemaOf = schemaWithTag('Consume');
 
@@ -126,6 +129,8 @@ export function consumeRoutes(app: App, mesh: Mesh, instanceUrl: string): void {
       const { clientId, max, timeoutMs } = request.query;
       const options = { max, timeoutMs, signal: hangUpOf(request) };
       const batches = await mesh.consuming.poll(contextOf(request), clientId, options);
+      const sent = batches.flatMap(({ deliveries }) => deliveries.map((each) => each.deliveryId));
+      if (sent.length > 0) releaseIfCutOff(reply, mesh, sent);
       return sendJson(reply, jsonArray(batches.flatMap(entriesOf)));
     },
   );
@@ -153,4 +158,14 @@ export function consumeRoutes(app: App, mesh: Mesh, instanceUrl: string): void {
     }),
     (request) => settle(request, 'extend', 'extended'),
   );
+}
+
+/** Otherwise the leases would run out, and each use an attempt. They still do if this fails. */
+function releaseIfCutOff(reply: FastifyReply, mesh: Mesh, ids: string[]): void {
+  const { request } = reply;
+  const { socket } = request;
+  onFinished(request, reply, () => {
+    if (!wasCutOff(socket)) return;
+    mesh.settling.settle(contextOf(request), ids, { kind: 'nack', release: true }).catch(ignore);
+  });
 }

@@ -38,11 +38,16 @@ export async function answerLitePoll(
   try {
     const body = encode(events);
     if (receipt) follow(request.socket, reply.raw, receipt);
-    await sendJson(reply.header(AFTER_HEADER, after), body);
+    // Waiting here for the response to end would keep the events in memory twice.
+    return ended(sendJson(reply.header(AFTER_HEADER, after), body));
   } catch (error) {
     receipt?.settle(false);
     throw error;
   }
+}
+
+async function ended(reply: FastifyReply): Promise<void> {
+  await reply;
 }
 
 /**

@@ -1,4 +1,3 @@
-import type { WebSocket } from '@fastify/websocket';
 import { z } from 'zod';
 import type { Logger } from '../../lib/logger.js';
 import type {
@@ -18,7 +17,12 @@ import { parseObject, type Piece } from '../json.js';
 import { callerOf } from '../large-bodies.js';
 import type { RefusedBodies } from '../refused-bodies.js';
 import { deliveryIds, durability, extendOptions, nackOptions } from '../schemas.js';
-import { CLOSE_GOING_AWAY, CLOSE_NORMAL, CLOSE_TRY_AGAIN, SocketStream } from './socket-stream.js';
+import {
+  CLOSE_GOING_AWAY,
+  CLOSE_NORMAL,
+  CLOSE_TRY_AGAIN,
+  type SocketStream,
+} from './socket-stream.js';
 
 export const SUBPROTOCOL = 'actormesh.v1';
 
@@ -68,19 +72,19 @@ export class MeshSocket {
   #isLeaving = false;
 
   constructor(
-    webSocket: WebSocket,
+    connection: SocketStream,
     mesh: Mesh,
     grant: Grant,
     logger: Logger,
     refused: RefusedBodies,
   ) {
-    this.#slowDown = (bytes) => refused.slowDown(webSocket, bytes);
+    this.#slowDown = (bytes) => refused.slowDown(connection.socket, bytes);
     this.#mesh = mesh;
     this.#context = grant.context;
     this.#logger = logger;
-    this.#connection = new SocketStream(webSocket, grant);
+    this.#connection = connection;
     this.#session = mesh.publishing.openSession();
-    webSocket.on('message', (message: Buffer) => {
+    connection.socket.on('message', (message: Buffer) => {
       if (this.#isLeaving) return;
       const answered = this.#answer(message).finally(() => this.#unanswered.delete(answered));
       this.#unanswered.add(answered);

@@ -1,16 +1,14 @@
-import type { WebSocket } from '@fastify/websocket';
 import { z } from 'zod';
 import { ignore } from '../../lib/async.js';
 import type { Mesh, Grant } from '../../mesh/index.js';
 import { entriesOf, parseJson } from '../json.js';
 import { SMALL_BYTES } from '../receive-budget.js';
-import { CLOSE_GOING_AWAY, SocketStream } from './socket-stream.js';
+import { CLOSE_GOING_AWAY, type SocketStream } from './socket-stream.js';
 
 const ack = z.object({ type: z.literal('ack'), deliveryId: z.string() });
 
 /** EventMesh's WebSocket: one entry in each message, and acks that get no answer. */
-export function servePlainSocket(webSocket: WebSocket, mesh: Mesh, grant: Grant): void {
-  const connection = new SocketStream(webSocket, grant);
+export function servePlainSocket(connection: SocketStream, mesh: Mesh, grant: Grant): void {
   connection.startDelivering(mesh, {
     usesCredit: false,
     window: () => Infinity,
@@ -25,5 +23,5 @@ export function servePlainSocket(webSocket: WebSocket, mesh: Mesh, grant: Grant)
     await mesh.settling.settle(grant.context, [deliveryId], { kind: 'ack' });
   }
   // The protocol has no way to report a failure. An ack that is lost leads to a redelivery.
-  webSocket.on('message', (message: Buffer) => void receive(message).catch(ignore));
+  connection.socket.on('message', (message: Buffer) => void receive(message).catch(ignore));
 }

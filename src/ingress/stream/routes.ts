@@ -8,8 +8,10 @@ import { entriesOf, parseJson } from '../json.js';
 import { RefusedBodies } from '../refused-bodies.js';
 import { type App, contextOf, hangUpOf, schemaWithTag } from '../routing.js';
 import { eventStream, lastEventIdParam, position } from '../schemas.js';
+import { wasCutOff } from '../send-buffers.js';
 import { MeshSocket, SUBPROTOCOL } from './mesh-socket.js';
 import { servePlainSocket } from './plain-socket.js';
+import { SocketStream } from './socket-stream.js';
 import { EventStream, lastEventIdOf } from './sse.js';
 import { writeTail } from './tail-writer.js';
 import { STREAM_PATH } from './upgrade.js';
@@ -44,11 +46,12 @@ export function streamRoutes(app: App, mesh: Mesh, meshSockets: Set<MeshSocket>)
     },
     handler: (request, reply) => serveEventStream(request, reply, mesh, grantOf(request)),
     wsHandler(webSocket, request) {
+      const connection = new SocketStream(webSocket, request.socket, mesh, grantOf(request));
       if (webSocket.protocol !== SUBPROTOCOL) {
-        servePlainSocket(webSocket, mesh, grantOf(request));
+        servePlainSocket(connection, mesh, grantOf(request));
         return;
       }
-      const socket = new MeshSocket(webSocket, mesh, grantOf(request), request.log, refused);
+      const socket = new MeshSocket(connection, mesh, grantOf(request), request.log, refused);
       meshSockets.add(socket);
       webSocket.once('close', () => meshSockets.delete(socket));
     },
@@ -96,8 +99,9 @@ async function serveEventStream(
   });
   opened.events = new EventStream(reply, () => stream.refresh());
   opened.events.write([': connected\n\n']);
-  if (request.socket.destroyed) void stream.close(false);
-  else hangUpOf(request).addEventListener('abort', () => void stream.close(true));
+  const { socket } = request;
+  if (socket.destroyed) void stream.close(false);
+  else hangUpOf(request).addEventListener('abort', () => void stream.close(!wasCutOff(socket)));
   stream.refresh();
   return reply;
 }

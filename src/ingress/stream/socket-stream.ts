@@ -1,9 +1,11 @@
+import type { Socket } from 'node:net';
 import type { WebSocket } from '@fastify/websocket';
 import { ignore } from '../../lib/async.js';
-import type { Mesh, Grant, DeliveryStream, StreamSink } from '../../mesh/index.js';
+import type { Mesh, Grant, DeliveryStream, SendBuffer, StreamSink } from '../../mesh/index.js';
 import { hasCode, toErrorBody } from '../../model/errors.js';
 import { concat, type Piece } from '../json.js';
-import { BACKED_UP_BYTES, KEEP_ALIVE_MS } from './sse.js';
+import { BACKED_UP_BYTES, sendBufferOf, wasCutOff } from '../send-buffers.js';
+import { KEEP_ALIVE_MS } from './sse.js';
 
 /** Unsent bytes past which we stop reading too: each message that we read may need an answer. */
 const STOP_READING_BYTES = 32 * BACKED_UP_BYTES;
@@ -21,16 +23,18 @@ export const CLOSE_TRY_AGAIN = 1013;
  * is gone, or is not reading.
  */
 export class SocketStream {
-  readonly #socket: WebSocket;
+  readonly socket: WebSocket;
   readonly #grant: Grant;
+  readonly #sendBuffer: SendBuffer;
   #stream: Promise<DeliveryStream | undefined> = Promise.resolve(undefined);
   #isBackedUp = false;
 
-  constructor(socket: WebSocket, grant: Grant) {
-    this.#socket = socket;
+  constructor(socket: WebSocket, transport: Socket, { sendBudget }: Mesh, grant: Grant) {
+    this.socket = socket;
     this.#grant = grant;
+    this.#sendBuffer = sendBufferOf(transport, sendBudget, 'websocket');
     dropWhenSilent(socket);
-    socket.once('close', () => void this.stopDelivering(true));
+    socket.once('close', () => void this.stopDelivering(!wasCutOff(transport)));
     const { withdrawn } = grant;
     if (withdrawn.aborted) this.#refuse(withdrawn.reason);
     withdrawn.addEventListener('abort', () => this.#refuse(withdrawn.reason));
@@ -55,21 +59,26 @@ export class SocketStream {
   }
 
   send(pieces: readonly Piece[]): void {
-    this.#socket.send(concat(pieces), { binary: false }, this.#afterSending);
-    if (this.#socket.bufferedAmount > BACKED_UP_BYTES) this.#isBackedUp = true;
-    if (this.#socket.bufferedAmount > STOP_READING_BYTES) this.#socket.pause();
+    const message = concat(pieces);
+    const release = this.#sendBuffer.hold(message.buffer);
+    this.socket.send(message, { binary: false }, () => {
+      release();
+      this.#afterSending();
+    });
+    if (this.socket.bufferedAmount > BACKED_UP_BYTES) this.#isBackedUp = true;
+    if (this.socket.bufferedAmount > STOP_READING_BYTES) this.socket.pause();
   }
 
   close(code: number, reason: string): void {
-    this.#socket.close(code, reason);
+    this.socket.close(code, reason);
   }
 
-  readonly #afterSending = () => {
-    if (!this.#isBackedUp || this.#socket.bufferedAmount > BACKED_UP_BYTES) return;
+  #afterSending(): void {
+    if (!this.#isBackedUp || this.socket.bufferedAmount > BACKED_UP_BYTES) return;
     this.#isBackedUp = false;
-    this.#socket.resume();
+    this.socket.resume();
     this.refresh();
-  };
+  }
 
   #refuse(error: unknown): void {
     const code = hasCode(error, 'UNAUTHORIZED', 'FORBIDDEN') ? CLOSE_REFUSED : CLOSE_TRY_AGAIN;

@@ -1,12 +1,12 @@
 import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import type { FastifyReply, FastifyRequest } from 'fastify';
-import { type Deferred, deferred } from '../../lib/async.js';
+import { type Deferred, deferred, unlessAborted } from '../../lib/async.js';
 import { concat, type Piece } from '../json.js';
+import { hangUpOf } from '../hang-up.js';
+import { BACKED_UP_BYTES } from '../send-buffers.js';
 
 /** Often enough for proxies that drop a quiet connection after 30 seconds. */
 export const KEEP_ALIVE_MS = 15_000;
-/** Unsent bytes past which a connection gets nothing more until it has caught up. */
-export const BACKED_UP_BYTES = 1024 * 1024;
 
 /** Undefined if the header is missing or empty. */
 export function lastEventIdOf({ headers }: FastifyRequest): string | undefined {
@@ -16,10 +16,12 @@ export function lastEventIdOf({ headers }: FastifyRequest): string | undefined {
 /** A response in the format of server-sent events. */
 export class EventStream {
   readonly #response: ServerResponse;
+  readonly #hangUp: AbortSignal;
   #drain: Deferred<void> | undefined;
 
   constructor(reply: FastifyReply, onDrain?: () => void) {
     const response = (this.#response = reply.hijack().raw);
+    this.#hangUp = hangUpOf(reply.request);
     response.writeHead(200, {
       ...(reply.getHeaders() as OutgoingHttpHeaders),
       'content-type': 'text/event-stream',
@@ -45,8 +47,10 @@ export class EventStream {
     return this.#response.writableLength > BACKED_UP_BYTES;
   }
 
-  drained(): Promise<void> {
-    return this.isBackedUp ? (this.#drain ??= deferred()).promise : Promise.resolve();
+  /** Resolves once the reader has caught up, or gone. Undefined if it is not behind. */
+  drained(): Promise<void> | undefined {
+    if (!this.isBackedUp || this.#hangUp.aborted) return undefined;
+    return unlessAborted((this.#drain ??= deferred()).promise, this.#hangUp);
   }
 
   write(pieces: readonly Piece[]): void {

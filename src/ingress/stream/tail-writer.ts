@@ -32,7 +32,7 @@ export async function writeTail(
         write(entryOf(wireForms, events, () => concat(events.flatMap(messageOf)))),
       gap: (gap, bookmark) =>
         write(`event: gap\nid: ${bookmark}\ndata: ${JSON.stringify(gap)}\n\n`),
-      drained: async () => stream?.drained(),
+      drained: () => stream?.drained(),
     });
   } catch (error) {
     if (!stream) throw error;

@@ -1,6 +1,7 @@
 import { shardOf } from '../../actors/runtime/address.js';
 import { agentAddress } from '../../actors/tasks/protocol.js';
 import { partitionAddresses, subscriptionAddress } from '../../actors/topics/protocol.js';
+import { sendReadings } from '../../delivery/budget/send-stats.js';
 import { ignore, settlesWithin } from '../../lib/async.js';
 import { sum } from '../../lib/collections.js';
 import { DEFAULT_TENANT } from '../../model/names.js';
@@ -51,6 +52,7 @@ export class Monitoring extends Operations {
         actormesh_shards: own.size,
         ...processValues(),
       }),
+      ...sendReadings(this.deps.sendBudget.stats, this.deps.webhookStats ?? []),
       ...eventMeshReadings(await this.#eventMeshCounts()),
     ]);
   }

@@ -85,13 +85,16 @@ export async function startLite(
   return {
     handlers: {
       append: (append) => chains.append(log, append),
-      async take({ max, after = LITE_START, lease }) {
+      async take({ max, maxBytes = Infinity, after = LITE_START, lease }) {
         queue.confirm(after);
         const ready = max > 0 && queue.ready(log.extent.endOffset, lease?.id);
         if (!ready) return { events: [], after };
         const { from, to } = ready;
         const scan = await log.reader.scan(from, Math.min(max, to - from));
-        const end = Math.min(to, scan.nextOffset);
+        let bytes = 0;
+        const tooMuch = scan.events.find((event) => (bytes += event.bytes) > maxBytes);
+        if (tooMuch?.offset === from) return { events: [], after, needsBytes: tooMuch.bytes };
+        const end = Math.min(to, tooMuch?.offset ?? scan.nextOffset);
         const wallMs = clock.wallMs();
         const events = scan.events
           .filter(({ offset, expiresAtMs }) => offset < end && expiresAtMs >= wallMs)

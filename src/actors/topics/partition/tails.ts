@@ -1,3 +1,4 @@
+import { entryOf } from '../../../lib/collections.js';
 import { compileFilters, type Predicate } from '../../../model/filter/index.js';
 import type { Framing } from '../../../model/framing.js';
 import type { Limits } from '../../../model/limits.js';
@@ -6,10 +7,14 @@ import type { PartitionLog } from '../log/partition-log.js';
 import type { TailPage, TailRead } from '../protocol.js';
 
 const PAGE_EVENTS = 256;
+/** What one turn reads for its tails. The others wait for the next. */
+const TURN_BYTES = 4 * 1024 * 1024;
 
 interface ParkedRead {
   readonly offset: number;
   readonly matches: Predicate | undefined;
+  readonly maxBytes: number;
+  readonly waitMs: number;
   readonly deadlineMs: number;
   readonly parked: Parked<TailPage>;
 }
@@ -19,7 +24,11 @@ export class Tails {
   readonly #context: ActorContext;
   readonly #log: PartitionLog;
   readonly #limits: Limits;
-  readonly #reads = new Set<ParkedRead>();
+  /** The reads to look at, the oldest first. */
+  readonly #due = new Set<ParkedRead>();
+  /** The reads at the end of the log, by how long they wait, so that each set is in order of time. */
+  readonly #atEnd = new Map<number, Set<ParkedRead>>();
+  #endOffset = 0;
 
   constructor(context: ActorContext, log: PartitionLog, limits: Limits) {
     this.#context = context;
@@ -28,35 +37,59 @@ export class Tails {
   }
 
   get isAwaited(): boolean {
-    return this.#reads.size > 0;
+    return this.#due.size > 0 || this.#atEnd.size > 0;
   }
 
-  read({ offset, filters, waitMs }: TailRead): Parked<TailPage> {
+  read({ offset, filters, maxBytes = Infinity, waitMs }: TailRead): Parked<TailPage> {
     const matches = filters.length > 0 ? compileFilters(filters, this.#limits) : undefined;
     const parked = this.#context.park<TailPage>();
-    this.#reads.add({ offset, matches, deadlineMs: this.#context.clock.now() + waitMs, parked });
+    const deadlineMs = this.#context.clock.now() + waitMs;
+    this.#due.add({ offset, matches, maxBytes, waitMs, deadlineMs, parked });
     return parked;
   }
 
   /** Answers the reads that have something to read or have waited enough. Returns the next time. */
   async serve(nowMs: number, framing: Framing | undefined): Promise<number> {
-    let nextTurnAtMs = Infinity;
-    for (const read of this.#reads) {
+    const { endOffset } = this.#log.extent;
+    let nextTurnAtMs = this.#wake(endOffset === this.#endOffset ? nowMs : Infinity);
+    this.#endOffset = endOffset;
+    const turn = { bytes: 0 };
+    for (const read of this.#due) {
+      if (turn.bytes >= TURN_BYTES) return nowMs;
       if (this.#isAtEnd(read.offset) && read.deadlineMs > nowMs) {
+        entryOf(this.#atEnd, read.waitMs, () => new Set()).add(read);
         nextTurnAtMs = Math.min(nextTurnAtMs, read.deadlineMs);
       } else {
-        read.parked.answer({ ...(await this.#page(read)), framing });
-        this.#reads.delete(read);
+        read.parked.answer({ ...(await this.#page(read, turn)), framing });
       }
+      this.#due.delete(read);
     }
     return nextTurnAtMs;
   }
 
   cancelReads(): void {
-    for (const { offset, parked } of this.#reads) {
+    this.#wake(Infinity);
+    for (const { offset, parked } of this.#due) {
       parked.answer({ events: [], nextOffset: offset });
     }
-    this.#reads.clear();
+    this.#due.clear();
+  }
+
+  /** Makes the reads due whose deadline is no later than this. Returns the next deadline. */
+  #wake(untilMs: number): number {
+    let nextMs = Infinity;
+    for (const [waitMs, reads] of this.#atEnd) {
+      for (const read of reads) {
+        if (read.deadlineMs > untilMs) {
+          nextMs = Math.min(nextMs, read.deadlineMs);
+          break;
+        }
+        reads.delete(read);
+        this.#due.add(read);
+      }
+      if (reads.size === 0) this.#atEnd.delete(waitMs);
+    }
+    return nextMs;
   }
 
   /** A reader may have heard of more of a shared log than this actor has. */
@@ -65,7 +98,10 @@ export class Tails {
     return isShared ? offset >= extent.endOffset : offset === extent.endOffset;
   }
 
-  async #page({ offset, matches }: ParkedRead): Promise<TailPage> {
+  async #page(
+    { offset, matches, maxBytes }: ParkedRead,
+    turn: { bytes: number },
+  ): Promise<TailPage> {
     const wallMs = this.#context.clock.wallMs();
     const { firstOffset, endOffset } = this.#log.extent;
     if (offset >= endOffset)
@@ -77,17 +113,26 @@ export class Tails {
         gap: { reason: 'retention', missed: firstOffset - offset },
       };
     }
-    const { events, nextOffset } = await this.#log.reader.scan(offset, PAGE_EVENTS);
-    const wanted = events.filter(
-      (event) =>
+    const scan = await this.#log.reader.scan(offset, PAGE_EVENTS);
+    const events: TailPage['events'][number][] = [];
+    let [passed, bytes] = [0, 0];
+    for (const event of scan.events) {
+      const isWanted =
         event.note?.kind !== 'replay' &&
         event.expiresAtMs >= wallMs &&
-        (matches?.(event.attributes) ?? true),
-    );
-    const missed = this.#log.isDense ? nextOffset - offset - events.length : 0;
+        (matches?.(event.attributes) ?? true);
+      turn.bytes += event.bytes;
+      if (isWanted && (bytes += event.bytes) > maxBytes) break;
+      if (isWanted) events.push({ offset: event.offset, json: event.json });
+      passed += 1;
+    }
+    const leftOut = scan.events[passed];
+    const nextOffset = leftOut?.offset ?? scan.nextOffset;
+    const missed = this.#log.isDense ? nextOffset - offset - passed : 0;
     return {
-      events: wanted.map((event) => ({ offset: event.offset, json: event.json })),
+      events,
       nextOffset,
+      needsBytes: leftOut?.bytes,
       gap: missed > 0 ? { reason: 'unreadable', missed } : undefined,
     };
   }

@@ -1,5 +1,5 @@
 import { deferred, Serial } from '../../../lib/async.js';
-import type { RequestContext } from '../../../mesh/index.js';
+import type { RequestContext, SendBuffer } from '../../../mesh/index.js';
 import { MeshError } from '../../../model/errors.js';
 import { checkTopicName } from '../../../model/names.js';
 import { failureOf, type AdapterDependencies } from './dependencies.js';
@@ -11,8 +11,9 @@ import { OpenPushes } from './open-pushes.js';
 export interface ConsumerConnection {
   /** `serial` names the push to `ack`. If it throws, the event becomes a dead letter. */
   send(serial: number, item: SubscriptionItem, json: Uint8Array): void;
+  readonly sendBuffer: SendBuffer;
   /** Pauses pushes, since a client could ack some without reading them. Call `refresh` on drain. */
-  isBackedUp?(): boolean;
+  isBackedUp(): boolean;
   /** The connection must close: the mesh has `ended` a feed, or the client is `stuck` on a push. */
   hangUp(why: 'ended' | 'stuck'): void;
 }
@@ -126,15 +127,18 @@ export class PushConsumer {
   #sinkFor({ serials, current }: Omit<TopicSubscription, 'feed'>): FeedSink {
     const isListening = () =>
       this.#state === 'listening' && this.#topics.get(current.item.topic)?.current === current;
-    const isReady = () => isListening() && !this.#connection.isBackedUp?.();
+    const isReady = () => isListening() && !this.#connection.isBackedUp();
+    const hasRoom = () => isReady() && serials.size < WINDOW;
     const onRemoved = (serial: number) => {
       serials.delete(serial);
       if (current.item.mode === 'BROADCASTING') this.#announceRoom();
     };
     return {
+      sendBuffer: this.#connection.sendBuffer,
       isReady,
+      hasRoom,
       waitForRoom: async (signal) => {
-        while (!signal.aborted && (!isReady() || serials.size >= WINDOW)) await this.#room.promise;
+        while (!signal.aborted && !hasRoom()) await this.#room.promise;
       },
       push: (json, lease) => {
         // The feed is about to be closed, which takes this delivery back.

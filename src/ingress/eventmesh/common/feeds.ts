@@ -1,16 +1,22 @@
-import { deferred, ignore } from '../../../lib/async.js';
-import type { Mesh, RequestContext } from '../../../mesh/index.js';
+import { deferred, ignore, unlessAborted } from '../../../lib/async.js';
+import { entryOf } from '../../../lib/collections.js';
+import type { Mesh, RequestContext, SendBuffer, TailEvent } from '../../../mesh/index.js';
 import { clientIdOf } from './caller.js';
 import type { PushLease } from './open-pushes.js';
 
 /** Open pushes for each topic. It is small, so that a slow member leaves work for the others. */
 export const WINDOW = 32;
 
+const copies = new WeakMap<readonly TailEvent[], Buffer[]>();
+
 /** Where one topic's events go. */
 export interface FeedSink {
+  readonly sendBuffer: SendBuffer;
   /** Whether the consumer listens, and its connection can take more. */
   isReady(): boolean;
-  /** Resolves once it is ready and has less than a window open. After an abort it gives up. */
+  /** Whether it is ready and has less than a window open. */
+  hasRoom(): boolean;
+  /** Resolves once it has room. After an abort it gives up. */
   waitForRoom(signal: AbortSignal): Promise<void>;
   push(json: Uint8Array, lease?: PushLease): void;
   /** The mesh has ended the feed: it is stopping, or the caller may no longer read. */
@@ -71,22 +77,39 @@ export async function followBroadcast(
   const { signal } = closing;
   const begun = deferred();
   let pushed = Promise.resolve();
-  async function pushAll(earlier: Promise<void>, events: readonly { json: Uint8Array }[]) {
-    await earlier;
-    for (const { json } of events) {
-      await sink.waitForRoom(signal);
-      if (signal.aborted) return;
+  let waitingPages = 0;
+  function pushAll(events: readonly TailEvent[]): void {
+    for (const [index, { json }] of events.entries()) {
+      if (waitingPages > 0 || !sink.hasRoom()) {
+        pushed = pushLater(pushed, entryOf(copies, events, () => copyOf(events)).slice(index));
+        return;
+      }
       sink.push(json);
     }
+  }
+  async function pushLater(earlier: Promise<void>, texts: readonly Buffer[]): Promise<void> {
+    const release = texts[0] && sink.sendBuffer.hold(texts[0].buffer);
+    waitingPages += 1;
+    await earlier;
+    for (const json of texts) {
+      await unlessAborted(sink.waitForRoom(signal), signal);
+      if (signal.aborted) break;
+      sink.push(json);
+    }
+    waitingPages -= 1;
+    release?.();
   }
   const tailing = mesh.consuming.tail(
     context,
     { topic, from: 'latest', filters: [], decode: true, bookmark: undefined, signal },
     {
       mark: () => begun.resolve(),
-      events: (events) => void (pushed = pushAll(pushed, events)),
+      events: pushAll,
       gap: ignore,
-      drained: () => pushed,
+      drained: () =>
+        waitingPages === 0 && sink.hasRoom()
+          ? undefined
+          : pushed.then(() => sink.waitForRoom(signal)),
     },
   );
   await Promise.race([begun.promise, tailing]);
@@ -94,4 +117,11 @@ export async function followBroadcast(
     if (!signal.aborted) sink.end();
   });
   return { refresh: ignore, close: () => (closing.abort(), ended) };
+}
+
+/** Puts the texts in one buffer of their own, since they are views of a much larger one. */
+function copyOf(events: readonly TailEvent[]): Buffer[] {
+  const all = Buffer.concat(events.map(({ json }) => json));
+  let end = 0;
+  return events.map(({ json }) => all.subarray(end, (end += json.length)));
 }

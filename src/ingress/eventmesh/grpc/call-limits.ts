@@ -5,6 +5,7 @@ import {
   type ServerInterceptor,
   status,
 } from '@grpc/grpc-js';
+import type { SendBuffer } from '../../../mesh/index.js';
 import type { AdapterDependencies } from '../common/dependencies.js';
 
 /** The most that deflate can make of one byte. */
@@ -16,12 +17,19 @@ interface CallInternals {
   readonly incomingEncoding: string;
 }
 
-/** Keyed by the metadata, the only object that a call's handler and its interceptor share. */
-const onIdentified = new WeakMap<Metadata, () => void>();
+interface LimitedCall {
+  /** From then on, the call may be silent, and does not have to make room for another. */
+  noteIdentified(): void;
+  readonly sendBuffer: SendBuffer;
+  /** A write that was under way then reports success, although it has failed. */
+  isReset(): boolean;
+}
 
-/** From then on, the call may be silent, and does not have to make room for another. */
-export function noteIdentified(metadata: Metadata): void {
-  onIdentified.get(metadata)?.();
+/** Keyed by the metadata, the only object that a call's handler and its interceptor share. */
+const limitedCalls = new WeakMap<Metadata, LimitedCall>();
+
+export function limitsOf({ metadata }: { metadata: Metadata }): LimitedCall {
+  return limitedCalls.get(metadata) as LimitedCall;
 }
 
 type Refuse = (code: status, details: string) => void;
@@ -71,7 +79,14 @@ export function limitCalls({
       if (!stream.destroyed)
         reservation.resize(Math.max(bytes, Math.min(bytes * weight, bodyBytes)));
     });
+    const sendBuffer = mesh.sendBudget.open({
+      kind: 'grpc',
+      fields: { remoteAddress: call.getPeer() },
+      // A status would wait behind what the client does not read.
+      cutOff: () => stream.destroy(),
+    });
     stream.once('close', () => {
+      sendBuffer.close();
       forget();
       release();
     });
@@ -85,10 +100,14 @@ export function limitCalls({
       start: (next) =>
         next({
           onReceiveMetadata(metadata, forward) {
-            onIdentified.set(metadata, () => {
-              isIdentified = true;
-              stopWaiting();
-              unauthenticated.identified(call.getPeer());
+            limitedCalls.set(metadata, {
+              noteIdentified() {
+                isIdentified = true;
+                stopWaiting();
+                unauthenticated.identified(call.getPeer());
+              },
+              sendBuffer,
+              isReset: () => stream.destroyed,
             });
             forward(metadata);
           },

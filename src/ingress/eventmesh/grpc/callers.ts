@@ -1,6 +1,6 @@
 import type { Metadata } from '@grpc/grpc-js';
 import type { Mesh, RequestContext } from '../../../mesh/index.js';
-import { noteIdentified } from './call-limits.js';
+import { limitsOf } from './call-limits.js';
 import type { ClientInfo } from './schema.js';
 
 export interface GrpcCall {
@@ -25,7 +25,7 @@ export async function identify(
     source: 'grpc',
   };
   const context = await mesh.identify(presented, false);
-  noteIdentified(call.metadata);
+  limitsOf(call).noteIdentified();
   return context;
 }
 

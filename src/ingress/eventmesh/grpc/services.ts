@@ -15,6 +15,7 @@ import {
 import { AdapterPublisher } from '../common/publisher.js';
 import { subscribeWebhook, unsubscribeWebhook } from '../common/webhooks.js';
 import type { EncodedBatch } from './batches.js';
+import { limitsOf } from './call-limits.js';
 import { clientKeyOf, identify } from './callers.js';
 import {
   FAILED,
@@ -98,6 +99,8 @@ export function servicesOf(
       hangUp.signal,
       sender.ttlUnitMs,
     );
+    // It counts until the call has ended.
+    limitsOf(call).sendBuffer.hold({ byteLength: reply.length });
     return schema.messageOf(reply, asked.topic, request);
   }
 

@@ -1,8 +1,11 @@
 import { type ServerDuplexStream, status as grpcStatus } from '@grpc/grpc-js';
+import { unshared } from '../../../lib/bytes.js';
 import { entryOf } from '../../../lib/collections.js';
+import { BACKED_UP_BYTES } from '../../send-buffers.js';
 import { PushConsumer } from '../common/consumer.js';
 import { failureOf, type AdapterDependencies } from '../common/dependencies.js';
 import { AdapterPublisher } from '../common/publisher.js';
+import { limitsOf } from './call-limits.js';
 import { clientKeyOf, identify } from './callers.js';
 import { FAILED, type ProtoSchema, type ResponseStatus, statusOf, SUCCESS } from './schema.js';
 
@@ -60,13 +63,28 @@ export function serveStream(
     const context = await identify(mesh, call, sender);
     if (isClosed) return;
     const key = clientKeyOf(call, context, sender);
+    const limits = limitsOf(call);
+    const { sendBuffer } = limits;
+    let unsentBytes = 0;
+    const isBackedUp = () => unsentBytes > BACKED_UP_BYTES;
     const consumer: PushConsumer = new PushConsumer(deps, context, sender.group, {
       // Released clients never ack, so an event counts as delivered once the connection has taken it.
       send(serial, { topic }, json) {
-        call.write(schema.messageOf(json, topic, first), (error?: Error | null) => {
-          if (!error && !call.cancelled) consumer.ack(serial);
+        const message = schema.messageOf(unshared(json), topic, first);
+        const byteLength = json.length;
+        const release = sendBuffer.hold({ byteLength });
+        unsentBytes += byteLength;
+        call.write(message, (error?: Error | null) => {
+          const wasBackedUp = isBackedUp();
+          release();
+          unsentBytes -= byteLength;
+          if (error || call.cancelled || limits.isReset()) return;
+          consumer.ack(serial);
+          if (wasBackedUp && !isBackedUp()) consumer.refresh();
         });
       },
+      sendBuffer,
+      isBackedUp,
       hangUp: (why) =>
         void close(why === 'stuck' ? 'the client is not reading' : 'the mesh has ended the stream'),
     });

@@ -40,7 +40,7 @@ export class TcpConnection {
     this.#remoteAddress = socket.remoteAddress;
     this.#commonName = commonNameOf(socket);
     this.#onIdentified = onIdentified;
-    this.#socket = new FrameSocket(socket, deps.receiveBudget);
+    this.#socket = new FrameSocket(socket, deps);
     setMaxListeners(0, this.#closing.signal);
     this.#expiry.ringBy(clock.now() + deps.timeouts.helloMs);
     void this.#serve();
@@ -134,6 +134,7 @@ export class TcpConnection {
 
   #drop(reason: string, level: 'info' | 'debug' = 'info'): void {
     if (this.#isClosing) return;
+    if (this.#socket.wasCutOff) return void this.#close(false);
     this.#deps.logger[level](
       { remoteAddress: this.#remoteAddress, reason },
       'a TCP client was disconnected',

@@ -1,8 +1,10 @@
 import type { Socket } from 'node:net';
 import { deferred, ignore } from '../../../lib/async.js';
 import { systemClock as clock } from '../../../lib/clock.js';
-import { type ArrivingMessage, type ReceiveBudget, SMALL_BYTES } from '../../receive-budget.js';
-import type { AdapterFailure, Fault } from '../common/dependencies.js';
+import type { SendBuffer } from '../../../mesh/index.js';
+import { type ArrivingMessage, SMALL_BYTES } from '../../receive-budget.js';
+import { BACKED_UP_BYTES, sendBufferOf, wasCutOff } from '../../send-buffers.js';
+import type { AdapterDependencies, AdapterFailure, Fault } from '../common/dependencies.js';
 import type { FrameBody } from './bodies.js';
 import { encodeFrame, type TcpFrame, FrameReader, type OutgoingHeader } from './codec.js';
 
@@ -11,14 +13,12 @@ const LINGER_MS = 1000;
 /** Finds a host that has vanished while it was working, when no heartbeat is expected of it. */
 const KEEP_ALIVE_MS = 30_000;
 
-/** Unsent bytes past which a client gets no more pushes, and unsent answers past which it is not read. */
-const UNSENT_BYTES_MAX = 1024 * 1024;
-
 const CODES: Partial<Record<Fault, number>> = { denied: 2, overload: 3 };
 const FAIL = 1;
 
 /** Reads and writes the frames of one socket. */
 export class FrameSocket {
+  readonly sendBuffer: SendBuffer;
   readonly #socket: Socket;
   readonly #reader = new FrameReader();
   readonly #reservation: ArrivingMessage;
@@ -26,7 +26,8 @@ export class FrameSocket {
   #unsentAnswerBytes = 0;
   lastHeardMs = clock.now();
 
-  constructor(socket: Socket, receiveBudget: ReceiveBudget) {
+  constructor(socket: Socket, { mesh, receiveBudget }: AdapterDependencies) {
+    this.sendBuffer = sendBufferOf(socket, mesh.sendBudget, 'tcp');
     this.#socket = socket;
     this.#reservation = receiveBudget.open((failure) => socket.destroy(failure));
     socket.once('close', () => this.#reservation.resize(0));
@@ -41,7 +42,11 @@ export class FrameSocket {
   }
 
   get isBackedUp(): boolean {
-    return this.#socket.writableLength > UNSENT_BYTES_MAX;
+    return this.#socket.writableLength > BACKED_UP_BYTES;
+  }
+
+  get wasCutOff(): boolean {
+    return wasCutOff(this.#socket);
   }
 
   onDrain(listener: () => void): void {
@@ -58,7 +63,7 @@ export class FrameSocket {
       yield this.#reader.read(chunk as Buffer);
       const { heldBytes } = this.#reader;
       this.#reservation.resize(heldBytes > SMALL_BYTES && !this.#socket.destroyed ? heldBytes : 0);
-      if (this.#unsentAnswerBytes > UNSENT_BYTES_MAX) await this.#drained.promise;
+      if (this.#unsentAnswerBytes > BACKED_UP_BYTES) await this.#drained.promise;
     }
   }
 
@@ -103,7 +108,7 @@ export class FrameSocket {
       socket.cork();
       process.nextTick(() => socket.uncork());
     }
-    socket.write(frame);
+    socket.write(frame, this.sendBuffer.hold(frame.buffer));
     return frame.length;
   }
 }

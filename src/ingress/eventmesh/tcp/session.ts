@@ -44,6 +44,7 @@ export class TcpSession {
     this.consumer = new PushConsumer(deps, context, group, {
       send: (serial, item, json) =>
         socket.push(pushCommandOf(item), String(serial), pushBody(json, item.topic)),
+      sendBuffer: socket.sendBuffer,
       isBackedUp: () => socket.isBackedUp,
       hangUp,
     });

@@ -189,29 +189,43 @@ async function streamTask(mesh: Mesh, reply: FastifyReply, id: string, lastId: s
   const following = await mesh.tasks.follow(context, view, { signal: hangUpOf(request) });
 
   const stream = new EventStream(reply);
-  const write = (updates: readonly TaskUpdate[]) =>
-    stream.write(
-      updates.map((update) => {
-        const { sequence, state = 'working', artifact, append = false } = update;
-        return messageOf(sequence, {
-          taskId: id,
-          state: lowerCaseOf(state),
-          data: contentOfUpdate(update),
-          ...(artifact && { artifactId: artifact.artifactId, append }),
-        });
-      }),
-    );
   if (lastId === undefined) stream.write([messageOf(length, toSnapshot(view))]);
-  else write(view.updates.slice(Number(lastId)));
+  else stream.write(messagesOf(id, view.updates.slice(Number(lastId))));
   if (isFinal(view.state)) stream.write(['event: end\ndata: {}\n\n']);
+  // Not awaited, so that the view is not kept for as long as the stream lasts.
+  return writeUpdates(reply, stream, id, following);
+}
+
+async function writeUpdates(
+  reply: FastifyReply,
+  stream: EventStream,
+  id: string,
+  following: AsyncIterable<readonly TaskUpdate[]> | [],
+) {
   try {
-    for await (const updates of following) write(updates);
+    await stream.drained();
+    for await (const updates of following) {
+      stream.write(messagesOf(id, updates));
+      await stream.drained();
+    }
   } catch (error) {
-    logIfBug(request.log, error, 'a stream failed');
+    logIfBug(reply.log, error, 'a stream failed');
   }
   // A task is small, so a slow reader is left to take the rest of it.
   stream.finish();
   return reply;
+}
+
+function messagesOf(taskId: string, updates: readonly TaskUpdate[]): string[] {
+  return updates.map((update) => {
+    const { sequence, state = 'working', artifact, append = false } = update;
+    return messageOf(sequence, {
+      taskId,
+      state: lowerCaseOf(state),
+      data: contentOfUpdate(update),
+      ...(artifact && { artifactId: artifact.artifactId, append }),
+    });
+  });
 }
 
 function messageOf(id: number, data: object): string {
