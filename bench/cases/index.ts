@@ -7,6 +7,7 @@ import { footprint } from './footprint.js';
 import { GROWTH_CASES } from './growth.js';
 import { CROWD_CASES } from './isolation/crowds.js';
 import { overload } from './isolation/overload.js';
+import { SENDING_CASES } from './isolation/sending.js';
 import { PEER_CASES } from './peers.js';
 import { TASK_CASES } from './tasks.js';
 
@@ -15,6 +16,7 @@ export const CASES: readonly Case[] = [
   ...GROWTH_CASES,
   ...CROWD_CASES,
   overload,
+  ...SENDING_CASES,
   footprint,
   decoding,
   busyPool,

@@ -43,9 +43,10 @@ export class Scenario {
   static async run(
     { name, scratch }: Plan,
     play: (scenario: Scenario) => Promise<Figures>,
+    flags: readonly string[] = [],
   ): Promise<Figures> {
     const folder = mkdtempSync(join(scratch, `${name}-`));
-    const server = await serve(folder);
+    const server = await serve(folder, ...flags);
     const scenario = new Scenario(server);
     await scenario.publish('neighbour', [newEvent()]);
     const neighbour = scenario.#playNeighbour();
