@@ -8,6 +8,7 @@ import { GROWTH_CASES } from './growth.js';
 import { CROWD_CASES } from './isolation/crowds.js';
 import { overload } from './isolation/overload.js';
 import { SENDING_CASES } from './isolation/sending.js';
+import { wildcard } from './isolation/topics.js';
 import { PEER_CASES } from './peers.js';
 import { TASK_CASES } from './tasks.js';
 
@@ -16,6 +17,7 @@ export const CASES: readonly Case[] = [
   ...GROWTH_CASES,
   ...CROWD_CASES,
   overload,
+  wildcard,
   ...SENDING_CASES,
   footprint,
   decoding,

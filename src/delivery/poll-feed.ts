@@ -1,6 +1,5 @@
 import type { LeaseHolder } from '../actors/topics/partition/cursor/types.js';
 import { Condition, deferred, settlesWithin, unlessAborted } from '../lib/async.js';
-import { sum } from '../lib/collections.js';
 import { callAll } from '../lib/listeners.js';
 import type { Subscription } from '../model/subscription.js';
 import type { DeliveryBatch } from './batch.js';
@@ -80,7 +79,7 @@ export class PollFeed {
   }
 
   get open(): number {
-    return sum(this.#puller.sources, ({ open }) => open);
+    return this.#puller.open;
   }
 
   /** Waits for the first events, and returns what there is. If aborted, it returns nothing. */

@@ -109,7 +109,7 @@ export class PollResponse {
   /** With many sources, a share of the room for each would be small, and the recalls many. */
   #park(sources: readonly Source[], room: number): void {
     const { puller, parkedPolls } = this.#deps;
-    if (room === 0 || sources.length + puller.quietSources > DELIVERING_SOURCES_MAX) return;
+    if (room === 0 || puller.sourceCount > DELIVERING_SOURCES_MAX) return;
     const known = sources.filter(({ isKnown }) => isKnown);
     for (const source of this.#share(
       parkedPolls.choose(known, this.#parked.size > 0),

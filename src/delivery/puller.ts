@@ -1,4 +1,5 @@
 import type { Ask } from '../actors/runtime/address.js';
+import type { ShardWatch } from '../actors/runtime/shard-watch.js';
 import type { Catalog } from '../actors/topics/catalog.js';
 import type { Pull, Rejection, Settlement } from '../actors/topics/protocol.js';
 import { ignore } from '../lib/async.js';
@@ -14,10 +15,15 @@ import { PullWindow } from './budget/pull-window.js';
 import type { Reservation, SendBudget } from './budget/send-budget.js';
 import { decodeBatch } from './decoding.js';
 import type { FailureLog } from './failure-log.js';
-import { DELIVERING_SOURCES_MAX, newSource, type Source, UNKNOWN_STATUS } from './source.js';
+import { FollowedTopics } from './followed-topics.js';
+import { Source, UNKNOWN_STATUS } from './source.js';
+import { SourceQueues } from './source-queues.js';
 
 /** A parked pull is renewed this often, so that one whose consumer has vanished ends by itself. */
 export const PARK_MS = 20_000;
+const BRIEF_PARK_MS = 1000;
+/** The least that is reserved for each event, where only their number is known. */
+const EVENT_BYTES = 4096;
 const RETRY_MS = 10;
 const RETRY_MS_MAX = 500;
 const TRIES_MAX = 10;
@@ -30,6 +36,7 @@ export interface FeedDependencies {
   readonly ask: Ask;
   readonly clock: Clock;
   readonly catalog: Catalog;
+  readonly shardWatch: ShardWatch;
   readonly processId: string;
   readonly decode: Decode;
   readonly failureLog: FailureLog;
@@ -51,15 +58,13 @@ export class Puller {
   readonly #deps: FeedDependencies;
   readonly #id: string;
   readonly #onChange: () => void;
-  readonly #sources = new Map<string, Source>();
-  /** See `sources`. One that has just delivered moves to the end, so that they take turns. */
-  readonly #active = new Set<Source>();
+  readonly #topics: FollowedTopics;
+  readonly #queues: SourceQueues;
   /** No longer followed, but with deliveries that may be open, which a disconnect must end. */
   readonly #retired = new Map<string, Source>();
   readonly #window: PullWindow;
   readonly #closing = new AbortController();
   #serial = 0;
-  #topicListeners: (() => void)[] = [];
 
   constructor(
     deps: FeedDependencies,
@@ -71,60 +76,42 @@ export class Puller {
     this.#window = new PullWindow(deps.sendBudget, isLowPriority);
     this.#id = id;
     this.#onChange = onChange;
+    this.#queues = new SourceQueues(deps.shardWatch, onChange);
+    this.#topics = new FollowedTopics(deps.catalog, {
+      create: (subscription, topic, partition) => this.#add(subscription, topic, partition),
+      drop: (source) => this.#drop(source),
+      restart: (source) => this.#queues.askAgain(source),
+      onTopicChange: () => {
+        this.#forgetDeleted();
+        onChange();
+      },
+    });
   }
 
-  /**
-   * If there are many, this leaves out those that are only watched and have no events, so
-   * that a consumer of a thousand topics does not go through them all after each answer.
-   */
+  /** Those that may need a pull. If there are many, the others are left out; see `SourceQueues`. */
   get sources(): Source[] {
-    return [...this.#active];
+    return this.#queues.active();
   }
 
-  /** How many are left out of `sources`. */
-  get quietSources(): number {
-    return this.#sources.size - this.#active.size;
+  get sourceCount(): number {
+    return this.#queues.all.size;
+  }
+
+  /** The open deliveries of all its sources. */
+  get open(): number {
+    return this.#queues.open;
   }
 
   /** Pulls from these subscriptions' partitions in every topic that may be read, and from no others. */
   follow(subscriptions: readonly Subscription[], mayRead: (topic: string) => boolean): void {
-    const { catalog } = this.#deps;
-    this.stopFollowing();
-    this.#topicListeners = subscriptions.map(({ tenant, topic }) =>
-      catalog.onTopicChange(tenant, topic, () => {
-        this.follow(subscriptions, mayRead);
-        this.#onChange();
-      }),
-    );
-    const unwanted = new Set(this.#sources.values());
-    for (const subscription of subscriptions) {
-      for (const topic of catalog.topicsMatching(subscription.tenant, subscription.topic)) {
-        if (!mayRead(topic.name)) continue;
-        for (let partition = 0; partition < topic.partitions; partition++) {
-          const source = this.#sourceOf(subscription, topic, partition);
-          source.subscription = subscription;
-          unwanted.delete(source);
-        }
-      }
-    }
-    for (const source of unwanted) {
-      this.#sources.delete(source.name);
-      this.#active.delete(source);
-      if (source.open > 0) this.#retired.set(source.name, source);
-      this.recall(source);
-    }
-    if (!this.#hasMany) for (const source of this.#sources.values()) this.#active.add(source);
-    for (const { name, subscription, topic } of this.#retired.values()) {
-      const exists =
-        catalog.subscriptionByIncarnation(topic.tenant, subscription.incarnation) &&
-        catalog.topicByIncarnation(topic.tenant, topic.incarnation);
-      if (!exists) this.#retired.delete(name);
-    }
+    this.#topics.follow(subscriptions, mayRead);
+    this.#forgetDeleted();
   }
 
-  /** Takes no more notice of topics that come and go. */
+  /** Takes no more notice of topics that come and go, or of appends to them. */
   stopFollowing(): void {
-    for (const stop of this.#topicListeners.splice(0)) stop();
+    this.#topics.stop();
+    this.#queues.close();
   }
 
   /**
@@ -136,7 +123,8 @@ export class Puller {
     const { readSize } = source;
     const isReady = (source.ready || source.lastAttemptReady) && options.window > source.open;
     const plan = readSize.plan(options.max, isReady, this.#deps.clock.now());
-    let reservation = this.#window.tryReserve(plan);
+    const wanted = Math.min(plan.wanted, source.expected * Math.max(2 * plan.needed, EVENT_BYTES));
+    let reservation = this.#window.tryReserve({ ...plan, wanted });
     if (!reservation && !this.#window.isEmpty)
       return this.#window.setAside(source, () => this.#changed());
     reservation ??= await this.#window.waitFor(source, options.window, plan.needed);
@@ -159,8 +147,7 @@ export class Puller {
       known: isKnown ? { open, ready, lastAttemptReady } : null,
       lostAfter: isKnown ? null : received,
     };
-    const isQuiet = options.max === 0 && isKnown && open === 0 && !ready && !lastAttemptReady;
-    if (isQuiet && this.#hasMany) this.#active.delete(source);
+    source.announced = 0;
     const pulled = await this.#deps
       .ask(source.address, 'pull', pull, options.waitMs)
       .catch(this.#log(source, 'cannot pull events; trying again'));
@@ -199,18 +186,17 @@ export class Puller {
       return;
     }
     source.pending = undefined;
-    const isFollowed = this.#sources.get(source.name) === source;
-    if (isFollowed) this.#active.add(source);
+    this.#queues.activate(source);
     if (!pulled || (isObstructed && !batch)) return void this.#backOff(source);
 
     Object.assign(source, pulled.status, { isKnown: true, received: serial, failures: 0 });
+    source.wasFalseAlarm = ready && !pulled.leased;
+    this.#queues.onAnswer(source, pulled);
     if (batch) {
-      if (!isFollowed) {
+      if (!source.isFollowed) {
         this.release(batch);
         return;
       }
-      this.#active.delete(source);
-      this.#active.add(source);
       const { tracer } = this.#deps;
       const sending = deliver(
         tracer
@@ -223,7 +209,8 @@ export class Puller {
   }
 
   /** Waits for the status of a source to change, without taking anything. */
-  watch(source: Source, options: WatchOptions, waitMs = PARK_MS): Promise<void> {
+  watch(source: Source, options: WatchOptions, waitMs?: number): Promise<void> {
+    waitMs ??= this.#queues.isWatchedBriefly(source) ? BRIEF_PARK_MS : PARK_MS;
     return this.#pull(source, { ...options, max: 0, window: 0, leaseMs: 0, waitMs }, ignore);
   }
 
@@ -269,13 +256,13 @@ export class Puller {
   close(): void {
     this.stopFollowing();
     this.#closing.abort();
-    for (const source of this.#sources.values()) this.recall(source);
+    for (const source of this.#queues.all) this.recall(source);
   }
 
   /** Stops pulling, and ends the open deliveries. With `blame`, those that were sent use an attempt. */
   async disconnect(blame: boolean): Promise<void> {
     this.#closing.abort();
-    const involved = [...this.#sources.values(), ...this.#retired.values()].filter(
+    const involved = [...this.#queues.all, ...this.#retired.values()].filter(
       ({ open, pending, failures }) => open > 0 || pending || failures > 0,
     );
     await Promise.all(
@@ -297,27 +284,31 @@ export class Puller {
     return this.#deps.failureLog.handler(subscription, message);
   }
 
-  get #hasMany(): boolean {
-    return this.#sources.size > DELIVERING_SOURCES_MAX;
+  #add(subscription: Subscription, topic: Topic, partition: number): Source {
+    const source = new Source(subscription, topic, partition, this.#serial);
+    if (this.#retired.size > 0) {
+      source.open = this.#retired.get(source.name)?.open ?? 0;
+      this.#retired.delete(source.name);
+    }
+    this.#queues.add(source);
+    return source;
   }
 
-  #sourceOf(subscription: Subscription, topic: Topic, partition: number): Source {
-    const name = `${subscription.incarnation}/${topic.incarnation}/${partition}`;
-    const existing = this.#sources.get(name);
-    if (existing) return existing;
-    const open = this.#retired.get(name)?.open ?? 0;
-    const source = newSource({
-      name,
-      topic,
-      partition,
-      subscription,
-      open,
-      received: this.#serial,
-    });
-    this.#retired.delete(name);
-    this.#sources.set(name, source);
-    this.#active.add(source);
-    return source;
+  #drop(source: Source): void {
+    source.isFollowed = false;
+    this.#queues.delete(source);
+    if (source.open > 0) this.#retired.set(source.name, source);
+    this.recall(source);
+  }
+
+  #forgetDeleted(): void {
+    const { catalog } = this.#deps;
+    for (const [name, { subscription, topic }] of this.#retired) {
+      const exists =
+        catalog.subscriptionByIncarnation(topic.tenant, subscription.incarnation) &&
+        catalog.topicByIncarnation(topic.tenant, topic.incarnation);
+      if (!exists) this.#retired.delete(name);
+    }
   }
 
   async #backOff(source: Source): Promise<void> {
@@ -325,6 +316,7 @@ export class Puller {
     this.#onChange();
     await sleep(this.#deps.clock, backoffMs(++source.failures, RETRY_MS, RETRY_MS_MAX));
     source.isBackingOff = false;
+    this.#queues.retry(source);
     this.#changed();
   }
 

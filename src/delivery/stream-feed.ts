@@ -33,6 +33,8 @@ interface FeedConsumer {
   readonly onUnreachable?: () => void;
 }
 
+const openOf = ({ open }: Source) => open;
+
 /** Keeps a connection supplied with deliveries, as far as its window allows. */
 export class StreamFeed {
   readonly #consumer: FeedConsumer;
@@ -67,7 +69,7 @@ export class StreamFeed {
   }
 
   get open(): number {
-    return sum(this.#puller.sources, ({ open }) => open);
+    return this.#puller.open;
   }
 
   /** Asks the consumer again for its subscriptions, and which topics it may read. */
@@ -116,17 +118,18 @@ export class StreamFeed {
       this.#puller.follow(this.#subscriptions, this.#consumer.mayRead);
       this.#keepAlive.follow(this.#subscriptions);
     }
-    const { sources, quietSources } = this.#puller;
+    const { sources, sourceCount, open } = this.#puller;
     const alone = this.#alone;
     this.#hasRoom = false;
-    if (alone && sources.includes(alone)) {
+    if (alone?.isFollowed) {
       if (alone.pending?.window) return holdBack(sources.filter((source) => source !== alone));
       if (alone.open > 0) return holdBack(sources);
     }
     this.#alone = undefined;
     const limit = this.#consumer.limit(this.#subscriptions);
-    this.#hasRoom = limit > sum(sources, ({ open }) => open);
-    return planStream(sources, limit, quietSources);
+    this.#hasRoom = limit > open;
+    const others = { count: sourceCount - sources.length, open: open - sum(sources, openOf) };
+    return planStream(sources, limit, others);
   }
 
   #perform(action: StreamAction): void {

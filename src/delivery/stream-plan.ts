@@ -13,16 +13,17 @@ const reservedBy = ({ open, pending }: Source) => Math.max(open, pending?.window
 /**
  * Divides a connection's window among its sources, so that together they never pass `limit`.
  *
- * Sources that have events share it. When none has, a few idle ones each keep a part, so that a
+ * Sources that have events share it, and one that is known to have few takes just those. When none has, a few idle ones each keep a part, so that a
  * new event is leased in the same write that stores it. Every other source is only watched.
+ * `others` are the connection's sources that need no pull.
  */
 export function planStream(
   sources: readonly Source[],
   limit: number,
-  quietSources = 0,
+  others = { count: 0, open: 0 },
 ): StreamAction[] {
   const usable = sources.filter(({ isBackingOff }) => !isBackingOff);
-  let free = limit - sum(sources, reservedBy);
+  let free = limit - others.open - sum(sources, reservedBy);
   const lastAttempt = usable.find((source) => source.lastAttemptReady);
   if (lastAttempt && limit > 0 && free === limit) {
     return [
@@ -33,8 +34,11 @@ export function planStream(
   // A last attempt goes out alone, so everything else must come back first.
   if (lastAttempt || free < 0) return holdBack(usable);
 
-  const withEvents = usable.filter(({ ready }) => ready).slice(0, DELIVERING_SOURCES_MAX);
-  const areFew = usable.length + quietSources <= DELIVERING_SOURCES_MAX;
+  const hasFew = ({ expected }: Source) => expected <= limit / DELIVERING_SOURCES_MAX;
+  const withEvents = usable
+    .filter((source) => source.ready && !hasFew(source))
+    .slice(0, DELIVERING_SOURCES_MAX);
+  const areFew = usable.length + others.count <= DELIVERING_SOURCES_MAX;
   const sharing = withEvents.length === 0 && areFew ? usable : withEvents;
   const shares = new Map(
     sharing.map((source, index) => [source, shareOf(limit, sharing.length, index)]),
@@ -45,7 +49,8 @@ export function planStream(
   let isOneWaiting = false;
 
   for (const source of usable) {
-    const share: number = isOneWaiting ? 0 : (shares.get(source) ?? 0);
+    const wanted = source.ready && hasFew(source) ? source.expected : (shares.get(source) ?? 0);
+    const share: number = isOneWaiting ? 0 : wanted;
     const window = Math.min(share, reservedBy(source) + free);
     if (source.ready && window < share) isAnyStarved = true;
     if (source.ready && window === 0) isOneWaiting = true;

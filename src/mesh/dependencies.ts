@@ -1,4 +1,5 @@
 import type { ActorNode } from '../actors/node.js';
+import { ShardWatch } from '../actors/runtime/shard-watch.js';
 import { startingLeases } from '../actors/tasks/dispatch.js';
 import { Bridge } from '../agents/bridge/bridge.js';
 import type { AgentDependencies } from '../agents/dependencies.js';
@@ -47,6 +48,7 @@ export function withServices(given: MeshDependencies) {
   const base = {
     ...given,
     ask: node.ask,
+    shardWatch: new ShardWatch(node.ask, clock),
     processId: node.processId,
     decode: decoding.decode,
     beforeDelivery: startingLeases(node.ask),

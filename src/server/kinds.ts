@@ -1,4 +1,5 @@
 import type { ActorContext, ActorDependencies, ActorKind } from '../actors/runtime/actor.js';
+import { ShardWatch } from '../actors/runtime/shard-watch.js';
 import { startingLeases } from '../actors/tasks/dispatch.js';
 import { taskKinds } from '../actors/tasks/kinds.js';
 import type { TaskSettings } from '../actors/tasks/settings.js';
@@ -60,7 +61,18 @@ export function allKinds(
   const beforeDelivery = startingLeases(ask);
   const maxBytes = (topics.limits.sendingBytes * WEBHOOKS_SHARE) / workers;
   const sendBudget = new SendBudget({ maxBytes, clock, logger, stats });
-  const sending = { sendBudget, catalog, egress, acl, decode, tracer, failureLog, beforeDelivery };
+  const shardWatch = new ShardWatch(ask, clock);
+  const sending = {
+    shardWatch,
+    sendBudget,
+    catalog,
+    egress,
+    acl,
+    decode,
+    tracer,
+    failureLog,
+    beforeDelivery,
+  };
   const startWebhook = (context: ActorContext) => new WebhookSender(context, sending);
   return [
     ...topicKinds({ ...topics, ...INBOX_HOOKS, catalog, acl, startWebhook }),

@@ -192,7 +192,7 @@ function createNode(
   const topics = { limits, topicDefaults, passivateAfterMs, retentionGraceMs, sampleRatio };
   const { workers } = deployment.membership.self;
   const actors = { topics, tasks: settings.runtime.tasks, egressAllow, workers };
-  const idleActorsMax = Math.ceil(10_000 / deployment.membership.self.workers);
+  const idleActorsMax = Math.ceil(limits.idleActors / deployment.membership.self.workers);
   const broker = deployment.storage.broker?.capabilities;
   const spawn = threadSpawner(
     { processId, askTimeoutMs, idleActorsMax, actors, broker },

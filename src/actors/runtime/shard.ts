@@ -123,12 +123,14 @@ export class Shard {
         if (this.#closed) return;
         const due: string[] = [];
         for (const wake of page) {
+          after = wake;
+          if (this.#isActive(wake.actor)) continue;
           const dueAtMs = wakeTimes.dueAtMs(wake.atMs);
           const isDue = dueAtMs <= clock.now();
           if (!isDue) this.#expectWake(dueAtMs);
           // A kind that only a newer version knows must not keep the others asleep.
           else if (this.#kindOf(wake.actor)) due.push(wake.actor);
-          after = isDue ? wake : wakeTimes.skipFrom(wake);
+          if (!isDue) after = wakeTimes.skipFrom(wake);
         }
         await Promise.all(due.map((actor) => this.#options.waking.run(() => this.#wake(actor))));
         if (page.length < WAKE_PAGE || !after) return;
@@ -140,9 +142,13 @@ export class Shard {
     }
   }
 
-  /** An active actor keeps its own time, however long its entry has been overdue. */
+  /** An active actor keeps its own time, whatever its entry says. */
+  #isActive(actor: string): boolean {
+    return this.#cells.get(actor)?.isActive ?? false;
+  }
+
   async #wake(actor: string): Promise<void> {
-    if (this.#closed || this.#cells.get(actor)?.isActive) return;
+    if (this.#closed || this.#isActive(actor)) return;
     const cell = this.#cellOf(actor);
     cell.poke();
     await settlesWithin(this.#options.deps.clock, WAKE_WAIT_MS, Promise.resolve(cell.settled));

@@ -93,6 +93,7 @@ const limits = counts(
       "Each worker's memory for that (512 MiB), of which one partition gets half. Past it: 429.",
     unsettledOffsets:
       'Unsettled events of one subscription in one partition. Past it: it stops reading ahead.',
+    idleActors: "Idle actors in one node's memory. Past it: those idle longest leave early.",
     pollEvents: "A poll's `max`. Past it: clamped.",
     pollTimeoutMs: "A poll's `timeoutMs`. Past it: clamped.",
     pendingPublishBytes:

@@ -1,0 +1,53 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { eventOf } from '../../../src/cli/bench/events.js';
+import { connectTo } from '../../../src/cli/bench/mesh-session.js';
+import { Tally } from '../../../src/cli/bench/tally.js';
+import { range } from '../../../src/lib/collections.js';
+import { mapConcurrently } from '../../../src/lib/concurrency.js';
+import { type Case, type Figures, record } from '../case.js';
+import { type Scenario, scenarioCase } from './scenario.js';
+
+const EVENTS_PER_CALL = 10;
+/** So each round reaches every one of 10,000 topics. */
+const CALLS = 10_000;
+const CALLS_AT_ONCE = 100;
+/** A server that uses less than this in a second has finished with a new consumer. */
+const QUIET_CPU_MS = 100;
+
+async function play(scenario: Scenario, count: number): Promise<Figures> {
+  const topics = range(count).map((index) => `many/${index}`);
+  const member = { topic: 'many/+', group: 'bench', clientId: 'bench' };
+  await scenario.subscribe(member.clientId, member.topic, member);
+  await mapConcurrently(topics, CALLS_AT_ONCE, (topic) => scenario.defineTopic(topic, {}));
+
+  const mesh = connectTo(scenario.url);
+  const tally = new Tally();
+  const connecting = await scenario.costOf(async () => {
+    await mesh.consume(member, ({ id }) => void tally.add(Number(id)));
+    while ((await scenario.costOf(() => sleep(1000))).cpuMs >= QUIET_CPU_MS);
+  });
+  let events = 0;
+  const flood = await scenario.costOf(async () => {
+    await mapConcurrently(range(CALLS), CALLS_AT_ONCE, (call) => {
+      const batch = range(EVENTS_PER_CALL).map(() => eventOf(events++));
+      return mesh.publishBatch(topics[call % count] ?? '', batch);
+    });
+    await tally.complete(events);
+  });
+  await mesh.close();
+
+  const figures: Figures = {};
+  record(figures, {
+    'server CPU, µs/event': (flood.cpuMs * 1000) / events,
+    'server CPU to connect, µs/topic': (connecting.cpuMs * 1000) / count,
+    'server peak anonymous, MB': scenario.peakMb,
+  });
+  return figures;
+}
+
+export const wildcard: Case = scenarioCase(
+  'wildcard',
+  `One + subscription takes all the topics. Each batch of ${EVENTS_PER_CALL} events goes to the next.`,
+  { '10,000 topics': 10_000, '1,000 topics': 1000 },
+  play,
+);
