@@ -54,7 +54,7 @@ export class Partition implements Actor<PartitionProtocol> {
     this.#index = partition;
     this.#log = log;
     this.#chains = new PublishChains(context.clock);
-    this.#tails = new Tails(context, log, deps.limits);
+    this.#tails = new Tails(context, log);
     this.#deadLetters = new DeadLetterStore(context, log, deps.catalog);
     this.#retention = new Retention({
       context,

@@ -1,7 +1,6 @@
 import { entryOf } from '../../../lib/collections.js';
-import { compileFilters, type Predicate } from '../../../model/filter/index.js';
+import { type Predicate, predicateOf } from '../../../model/filter/index.js';
 import type { Framing } from '../../../model/framing.js';
-import type { Limits } from '../../../model/limits.js';
 import type { ActorContext, Parked } from '../../runtime/actor.js';
 import type { PartitionLog } from '../log/partition-log.js';
 import type { TailPage, TailRead } from '../protocol.js';
@@ -9,6 +8,8 @@ import type { TailPage, TailRead } from '../protocol.js';
 const PAGE_EVENTS = 256;
 /** What one turn reads for its tails. The others wait for the next. */
 const TURN_BYTES = 4 * 1024 * 1024;
+/** How long one turn runs its tails' filters. The page at hand then ends early. */
+const TURN_FILTER_MS = 2;
 
 interface ParkedRead {
   readonly offset: number;
@@ -23,17 +24,15 @@ interface ParkedRead {
 export class Tails {
   readonly #context: ActorContext;
   readonly #log: PartitionLog;
-  readonly #limits: Limits;
   /** The reads to look at, the oldest first. */
   readonly #due = new Set<ParkedRead>();
   /** The reads at the end of the log, by how long they wait, so that each set is in order of time. */
   readonly #atEnd = new Map<number, Set<ParkedRead>>();
   #endOffset = 0;
 
-  constructor(context: ActorContext, log: PartitionLog, limits: Limits) {
+  constructor(context: ActorContext, log: PartitionLog) {
     this.#context = context;
     this.#log = log;
-    this.#limits = limits;
   }
 
   get isAwaited(): boolean {
@@ -41,7 +40,7 @@ export class Tails {
   }
 
   read({ offset, filters, maxBytes = Infinity, waitMs }: TailRead): Parked<TailPage> {
-    const matches = filters.length > 0 ? compileFilters(filters, this.#limits) : undefined;
+    const matches = filters.length > 0 ? predicateOf(filters) : undefined;
     const parked = this.#context.park<TailPage>();
     const deadlineMs = this.#context.clock.now() + waitMs;
     this.#due.add({ offset, matches, maxBytes, waitMs, deadlineMs, parked });
@@ -53,12 +52,15 @@ export class Tails {
     const { endOffset } = this.#log.extent;
     let nextTurnAtMs = this.#wake(endOffset === this.#endOffset ? nowMs : Infinity);
     this.#endOffset = endOffset;
-    const turn = { bytes: 0 };
+    const turn = { bytes: 0, filterMs: 0 };
     for (const read of this.#due) {
       if (turn.bytes >= TURN_BYTES) return nowMs;
       if (this.#isAtEnd(read.offset) && read.deadlineMs > nowMs) {
         entryOf(this.#atEnd, read.waitMs, () => new Set()).add(read);
         nextTurnAtMs = Math.min(nextTurnAtMs, read.deadlineMs);
+      } else if (read.matches && turn.filterMs >= TURN_FILTER_MS) {
+        nextTurnAtMs = nowMs;
+        continue;
       } else {
         read.parked.answer({ ...(await this.#page(read, turn)), framing });
       }
@@ -100,9 +102,10 @@ export class Tails {
 
   async #page(
     { offset, matches, maxBytes }: ParkedRead,
-    turn: { bytes: number },
+    turn: { bytes: number; filterMs: number },
   ): Promise<TailPage> {
-    const wallMs = this.#context.clock.wallMs();
+    const { clock } = this.#context;
+    const wallMs = clock.wallMs();
     const { firstOffset, endOffset } = this.#log.extent;
     if (offset >= endOffset)
       return { events: [], nextOffset: this.#isAtEnd(offset) ? offset : endOffset };
@@ -116,23 +119,29 @@ export class Tails {
     const scan = await this.#log.reader.scan(offset, PAGE_EVENTS);
     const events: TailPage['events'][number][] = [];
     let [passed, bytes] = [0, 0];
+    let needsBytes: number | undefined;
+    const startMs = clock.uptimeMs() - turn.filterMs;
     for (const event of scan.events) {
       const isWanted =
         event.note?.kind !== 'replay' &&
         event.expiresAtMs >= wallMs &&
         (matches?.(event.attributes) ?? true);
       turn.bytes += event.bytes;
-      if (isWanted && (bytes += event.bytes) > maxBytes) break;
+      if (matches) turn.filterMs = clock.uptimeMs() - startMs;
+      if (isWanted && (bytes += event.bytes) > maxBytes) {
+        needsBytes = event.bytes;
+        break;
+      }
       if (isWanted) events.push({ offset: event.offset, json: event.json });
       passed += 1;
+      if (matches && turn.filterMs >= TURN_FILTER_MS) break;
     }
-    const leftOut = scan.events[passed];
-    const nextOffset = leftOut?.offset ?? scan.nextOffset;
+    const nextOffset = scan.events[passed]?.offset ?? scan.nextOffset;
     const missed = this.#log.isDense ? nextOffset - offset - passed : 0;
     return {
       events,
       nextOffset,
-      needsBytes: leftOut?.bytes,
+      needsBytes,
       gap: missed > 0 ? { reason: 'unreadable', missed } : undefined,
     };
   }
