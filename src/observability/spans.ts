@@ -6,6 +6,8 @@ import type { Trace } from '../model/trace.js';
 import type { Span, Tracer } from './tracer.js';
 
 const MESSAGE_COUNT = 'messaging.batch.message_count';
+/** The events of further traces in one batch keep their own parents. */
+const PUBLISH_SPANS_MAX = 1000;
 
 /**
  * Gives each event the trace to store beside it: its own, or else the request's. With a tracer
@@ -25,10 +27,9 @@ export function tracePublish(
     };
   }
   const spans = new Map(
-    Array.from(groupBy(given, parentOf), ([parent, { length }]) => [
-      parent,
-      { span: tracer.begin(parent), length },
-    ]),
+    [...groupBy(given, parentOf)]
+      .slice(0, PUBLISH_SPANS_MAX)
+      .map(([parent, { length }]) => [parent, { span: tracer.begin(parent), length }]),
   );
   return {
     events: given.map((event) => ({

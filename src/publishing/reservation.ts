@@ -1,6 +1,6 @@
 import { MeshError } from '../model/errors.js';
 import type { MemoryShares, Share } from './memory-shares.js';
-import type { SliceScheduler } from './scheduler.js';
+import { AGAIN, type SliceScheduler } from './scheduler.js';
 
 /** A body is in memory twice: as it came, and as text or on its way to storage. */
 const COPIES = 2;
@@ -80,11 +80,13 @@ export class Reservation {
   }
 
   async #readInTurns<T>(readSlice: () => boolean, all: T[]): Promise<T[]> {
-    const waitForRoom = () =>
-      new Promise<false>((resolve) => this.#pool.waiting.set(this, () => resolve(false)));
-    for (;;) {
-      if (await this.inTurn(() => (this.#mayGoOn() ? readSlice() : waitForRoom()))) return all;
-    }
+    const { scheduler, waiting } = this.#pool;
+    const step = () => {
+      if (this.#mayGoOn()) return readSlice() ? 'done' : AGAIN;
+      return new Promise<void>((wake) => waiting.set(this, wake));
+    };
+    while ((await scheduler.run<'done' | Promise<void>>(this.share, step)) !== 'done');
+    return all;
   }
 
   /** Returns whether that was the last. */

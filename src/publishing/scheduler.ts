@@ -3,14 +3,23 @@ import { entryOf } from '../lib/collections.js';
 
 /** After this much work, the thread reads its sockets and its workers' answers again. */
 const QUANTUM_MS = 10;
-/** Longer work could not be sliced. As long a pause follows, in which other requests can finish. */
-const LONG_WORK_MS = 50;
+/** A longer step could not be sliced. As long a pause follows, in which other requests can finish. */
+const LONG_STEP_MS = 50;
 
-/** Shares the thread between slices of parsing, round-robin by their keys, and all else. */
+/** What a step returns to be run again. */
+export const AGAIN = Symbol('again');
+
+/** Takes one step, and returns whether that was its last. */
+type Job = () => boolean;
+
+/**
+ * Shares the thread between parsing and all else. Keys take turns, a step each. The jobs of one key
+ * run one after another, so that few are half done and hold memory.
+ */
 export class SliceScheduler {
   readonly #clock: Clock;
   /** The key whose turn is next comes first. */
-  readonly #queues = new Map<unknown, (() => void)[]>();
+  readonly #queues = new Map<unknown, Job[]>();
   #spentMs = 0;
   #pauseUntilMs = 0;
   #isScheduled = false;
@@ -19,28 +28,32 @@ export class SliceScheduler {
     this.#clock = clock;
   }
 
-  /** Runs the work at once, unless the quantum is used up or others are waiting. */
-  run<T>(key: unknown, work: () => T): Promise<T> {
+  /** The first step is taken at once, unless the quantum is used up or others are waiting. */
+  run<T>(key: unknown, step: () => T | typeof AGAIN): Promise<T> {
     return new Promise((resolve, reject: (error: unknown) => void) => {
       const job = () => {
         try {
-          resolve(work());
+          const result = step();
+          if (result === AGAIN) return false;
+          resolve(result);
         } catch (error) {
           reject(error);
         }
+        return true;
       };
-      if (this.#spentMs < QUANTUM_MS && !this.#isScheduled) return this.#time(job);
+      if (this.#spentMs < QUANTUM_MS && !this.#isScheduled && this.#step(job)) return;
       entryOf(this.#queues, key, () => []).push(job);
       this.#schedule();
     });
   }
 
-  #time(job: () => void): void {
+  #step(job: Job): boolean {
     const startMs = this.#clock.uptimeMs();
-    job();
+    const isDone = job();
     const tookMs = this.#clock.uptimeMs() - startMs;
     this.#spentMs += tookMs;
-    if (tookMs > LONG_WORK_MS) this.#pauseUntilMs = startMs + 2 * tookMs;
+    if (tookMs > LONG_STEP_MS) this.#pauseUntilMs = startMs + 2 * tookMs;
+    return isDone;
   }
 
   #schedule(): void {
@@ -55,10 +68,9 @@ export class SliceScheduler {
     this.#spentMs = 0;
     for (const [key, jobs] of this.#queues) {
       if (this.#spentMs >= QUANTUM_MS) break;
-      const job = jobs.shift();
+      if (jobs[0] && this.#step(jobs[0])) jobs.shift();
       this.#queues.delete(key);
       if (jobs.length > 0) this.#queues.set(key, jobs);
-      if (job) this.#time(job);
     }
     this.#isScheduled = false;
     if (this.#queues.size > 0) this.#schedule();

@@ -3,6 +3,9 @@ import { type CursorLeases, groupByCursor, settleAtCursor } from '../../delivery
 import type { RequestContext } from '../../security/gate/index.js';
 import { Operations } from '../dependencies.js';
 
+/** A list may name a cursor with each of its ids, and each cursor takes a message. */
+const CURSORS_AT_ONCE = 1024;
+
 /** Acks, nacks and extensions. A delivery id is enough to find its partition from any node. */
 export class Settling extends Operations {
   /** Resolves, once the outcome is on disk, to the ids that were stale. */
@@ -13,9 +16,13 @@ export class Settling extends Operations {
   ): Promise<string[]> {
     const groups = groupByCursor(ids);
     const topics = await this.#admit(context, groups, settlement.kind);
-    const stale = await Promise.all(
-      groups.map((group, index) => settleAtCursor(this.deps, topics[index], group, settlement)),
-    );
+    const stale: string[][] = [];
+    for (let first = 0; first < groups.length; first += CURSORS_AT_ONCE) {
+      const settling = groups
+        .slice(first, first + CURSORS_AT_ONCE)
+        .map((group, index) => settleAtCursor(this.deps, topics[first + index], group, settlement));
+      stale.push(...(await Promise.all(settling)));
+    }
     return stale.flat();
   }
 

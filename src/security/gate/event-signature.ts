@@ -1,4 +1,5 @@
 import { createHmac, timingSafeEqual } from 'node:crypto';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { MeshError } from '../../model/errors.js';
 import { attributesOf, bodyOf, type MeshEvent } from '../../model/event/index.js';
 
@@ -9,15 +10,21 @@ export interface SignatureSettings {
   readonly coversData: boolean;
 }
 
-export function checkSignatures(events: readonly MeshEvent[], settings: SignatureSettings): void {
-  if (settings.secrets.length === 0) return;
-  events.forEach(({ json }, index) => {
+/** So many take about 10 ms, and then the thread serves others. */
+const EVENTS_PER_SLICE = 1000;
+
+export async function checkSignatures(
+  events: readonly MeshEvent[],
+  settings: SignatureSettings,
+): Promise<void> {
+  for (const [index, { json }] of events.entries()) {
+    if (index > 0 && index % EVENTS_PER_SLICE === 0) await nextTurn();
     const fault = faultOf(json, settings);
-    if (fault === undefined) return;
+    if (fault === undefined) continue;
     throw events.length === 1
       ? new MeshError('UNAUTHORIZED', fault)
       : new MeshError('UNAUTHORIZED', `${fault} (event at index ${index})`, { index });
-  });
+  }
 }
 
 function faultOf(json: Uint8Array, { secrets, coversData }: SignatureSettings): string | undefined {

@@ -199,7 +199,8 @@ export class Gate {
       await this.#authenticateAgain(authentication);
     if (clock.wallMs() >= claims.expiresAtMs) throw invalidCredential('it has expired');
     const { signature } = this.settings;
-    if (events && signature && !context.isOperator) checkSignatures(events, signature);
+    if (events && signature?.secrets.length && !context.isOperator)
+      await checkSignatures(events, signature);
 
     const owner =
       clientId === undefined || this.isOpen ? undefined : shared.ownerOf(tenant, clientId);
