@@ -6,6 +6,7 @@ import { EVENTMESH_CASES } from './eventmesh.js';
 import { footprint } from './footprint.js';
 import { GROWTH_CASES } from './growth.js';
 import { CROWD_CASES } from './isolation/crowds.js';
+import { FILTER_CASES } from './isolation/filters.js';
 import { overload } from './isolation/overload.js';
 import { SENDING_CASES } from './isolation/sending.js';
 import { wildcard } from './isolation/topics.js';
@@ -16,6 +17,7 @@ export const CASES: readonly Case[] = [
   ...PEER_CASES,
   ...GROWTH_CASES,
   ...CROWD_CASES,
+  ...FILTER_CASES,
   overload,
   wildcard,
   ...SENDING_CASES,
