@@ -89,8 +89,9 @@ function skipDeleted(error: unknown): [] {
   throw error;
 }
 
-function stateOf({ paused, blockedKeys }: SubscriptionBody): string {
+function stateOf({ paused, limitsReached, blockedKeys }: SubscriptionBody): string {
   if (paused) return 'paused';
+  if (limitsReached.length > 0) return `limited by ${limitsReached.join(', ')}`;
   return blockedKeys.length > 0 ? 'blocked' : 'active';
 }
 

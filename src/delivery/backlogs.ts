@@ -73,7 +73,7 @@ export class Backlogs {
       const own = (reports.get(subscription.incarnation) ?? []).flatMap(({ topic, report }) =>
         counts(subscription, topic) ? report : [],
       );
-      const blockedKeys = sum(own, ({ blocked }) => blocked.length);
+      const blockedKeys = sum(own, ({ blockedCount }) => blockedCount);
       return { subscription, blockedKeys, ...totalsOf(own, clock.wallMs()) };
     });
   }

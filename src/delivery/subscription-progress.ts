@@ -2,7 +2,7 @@ import type { CursorReport } from '../actors/topics/protocol.js';
 import { askPartitions } from '../actors/topics/subscription/partitions.js';
 import { sum } from '../lib/collections.js';
 import { formatCursorId, formatDeliveryId } from '../model/delivery-id.js';
-import type { Subscription } from '../model/subscription.js';
+import { CURSOR_LIMITS, type Subscription } from '../model/subscription.js';
 import type { DeliveryDependencies } from './dependencies.js';
 
 /** Asks each of a subscription's cursors, and adds them up. */
@@ -30,6 +30,9 @@ export async function progressOf(
   return {
     ...totalsOf(reports, clock.wallMs()),
     blockedKeys,
+    limitsReached: CURSOR_LIMITS.filter((limit) =>
+      reports.some(({ limitsReached }) => limitsReached.includes(limit)),
+    ),
     expired: sum(reports, ({ expired }) => expired),
     unreadable: sum(reports, ({ unreadable }) => unreadable),
   };

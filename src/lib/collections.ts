@@ -51,3 +51,26 @@ export function groupWithin<T>(
   }
   return groups;
 }
+
+/** The first so many items, without walking the rest. */
+export function firstOf<T>(items: Iterable<T>, count: number): T[] {
+  const first: T[] = [];
+  if (count > 0) for (const item of items) if (first.push(item) >= count) break;
+  return first;
+}
+
+/** The index of the first item that fails a test which all the items before it pass. */
+export function partitionPoint<T>(items: readonly T[], isBefore: (item: T) => boolean): number {
+  let low = 0;
+  for (let high = items.length; low < high;) {
+    const middle = (low + high) >>> 1;
+    if (isBefore(items[middle] as T)) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+export function toggle<T>(set: Set<T>, item: T, isMember: boolean): void {
+  if (isMember) set.add(item);
+  else set.delete(item);
+}

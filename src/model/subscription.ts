@@ -7,6 +7,10 @@ export type Mode = (typeof MODES)[number];
 export const ORDERINGS = ['key', 'strict', 'none'] as const;
 export type Ordering = (typeof ORDERINGS)[number];
 
+/** What can hold a whole subscription back in a partition. */
+export const CURSOR_LIMITS = ['leases', 'deadLetters', 'waitingKeys', 'slowFilter'] as const;
+export type CursorLimit = (typeof CURSOR_LIMITS)[number];
+
 export interface Webhook {
   readonly url: string;
   readonly secrets?: readonly string[];

@@ -23,6 +23,10 @@ export const COUNTERS = {
     help: 'Events removed before a subscription got them',
   },
   unreadable_events: { labels: BY_TOPIC, help: 'Events skipped because their record is damaged' },
+  subscription_limits_reached: {
+    labels: [...BY_TOPIC, 'limit'],
+    help: 'Times that a limit held a subscription back in a partition',
+  },
   expired_subscriptions: { labels: ['tenant'], help: 'Subscriptions deleted for being idle' },
   submitted_tasks: { labels: BY_AGENT, help: 'Tasks that were made' },
   finished_tasks: { labels: [...BY_AGENT, 'state'], help: 'Tasks that have ended' },
@@ -39,6 +43,7 @@ export const COUNTERS = {
   gate_decisions: { labels: ['tenant', 'operation', 'outcome'], help: 'Decisions of the gate' },
   audit_records_lost: { labels: [], help: 'Audit records that could not be written' },
   actor_restarts: { labels: ['kind'], help: 'Actors that crashed' },
+  evicted_actors: { labels: [], help: 'Idle actors that left memory early, for the limit on them' },
   worker_restarts: { labels: [], help: 'Worker threads that were replaced' },
   shard_takeovers: { labels: [], help: 'Shards that this node took from another' },
   shard_handoffs: { labels: [], help: 'Shards that this node gave up in good order' },

@@ -100,7 +100,7 @@ export interface Actor<P extends Protocol<P>> {
   /** Acts on the turn's messages as a whole, and on the time. */
   endTurn?(): TurnEnd | Promise<TurnEnd>;
   /** Runs before an idle actor is passivated. It may still change the state. */
-  beforePassivation?(): Promise<void>;
+  beforePassivation?(): void | Promise<void>;
   /** Lets go of timers, sockets and memory, however the actor ends. */
   dispose?(): void;
 }

@@ -4,6 +4,7 @@ import type { Acl } from '../../security/gate/acl.js';
 import type { ActorContext } from '../runtime/actor.js';
 import type { Catalog } from './catalog.js';
 import type { EventCache } from './log/event-cache.js';
+import type { FilterPace } from './partition/paced-filter.js';
 
 /** The settings that the actors of this folder read. Plain data: it is sent to each worker. */
 export interface TopicsSettings {
@@ -35,12 +36,20 @@ export interface TopicHooks {
   readonly isTransientLite: (topic: string, lite: string) => boolean;
 }
 
+/** What all the cursors of one worker hold: events and keys in memory, and spilled ones. */
+export interface CursorMemory {
+  events: number;
+  spilled: number;
+}
+
 /** What those actors share within one worker. */
 export interface TopicsDependencies extends TopicsSettings, TopicHooks {
   readonly catalog: Catalog;
   readonly cache: EventCache;
   /** What all the deduplication windows hold in memory. */
   readonly windowMemory: { bytes: number };
+  readonly cursorMemory: CursorMemory;
+  readonly filterPace: FilterPace;
   readonly acl: () => Acl;
   readonly startWebhook: (context: ActorContext) => RunningWebhook;
 }

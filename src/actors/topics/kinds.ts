@@ -10,8 +10,16 @@ import { startTopic } from './topic.js';
 /** Lite topics and requests come in great numbers, and are cheap to start again. */
 const BRIEF_MS = 1000;
 
-export function topicKinds(given: Omit<TopicsDependencies, 'cache' | 'windowMemory'>): ActorKind[] {
-  const deps = { ...given, cache: new EventCache(), windowMemory: { bytes: 0 } };
+export function topicKinds(
+  given: Omit<TopicsDependencies, 'cache' | 'windowMemory' | 'cursorMemory' | 'filterPace'>,
+): ActorKind[] {
+  const deps = {
+    ...given,
+    cache: new EventCache(),
+    windowMemory: { bytes: 0 },
+    cursorMemory: { events: 0, spilled: 0 },
+    filterPace: { bookedUntilMs: 0 },
+  };
   const { passivateAfterMs } = deps;
   const briefMs = Math.min(BRIEF_MS, passivateAfterMs);
   return [

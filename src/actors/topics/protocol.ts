@@ -3,14 +3,19 @@ import type { MeshEvent } from '../../model/event/index.js';
 import type { FilterExpression } from '../../model/filter/index.js';
 import type { Framing } from '../../model/framing.js';
 import type { Identity } from '../../model/identity.js';
-import type { Mode, Subscription, SubscriptionOptions } from '../../model/subscription.js';
+import type {
+  CursorLimit,
+  Mode,
+  Subscription,
+  SubscriptionOptions,
+} from '../../model/subscription.js';
 import type { Position, Topic, TopicSettings } from '../../model/topic.js';
 import type { Trace } from '../../model/trace.js';
 import type { LogExtent } from '../../storage/ports/index.js';
 import { type Address, addressOf } from '../runtime/address.js';
 import type { DurableMessage, Mailed } from '../runtime/mail.js';
 import type { DeadLetterNote, EventBatch, Note } from './log/batch.js';
-import type { CursorCounts, LeaseHolder, Nack } from './partition/cursor/types.js';
+import type { CursorCounts, KINDS_TAKEN, LeaseHolder, Nack } from './partition/cursor/types.js';
 import type { SearchQuery, SearchPage } from './search-protocol.js';
 
 // The messages that the actors of this folder take, and their addresses.
@@ -59,6 +64,9 @@ export interface Pull {
   readonly max: number;
   /** No delivery may take the consumer's open ones past this. */
   readonly window: number;
+  /** The consumer's whole window, and how much of it other cursors have taken. See `headroom.ts`. */
+  readonly limit?: number;
+  readonly openElsewhere?: number;
   /** The answer's payloads do not pass this. See `Pulled.needsBytes`. */
   readonly maxBytes?: number;
   /**
@@ -66,8 +74,8 @@ export interface Pull {
    * these, one at a time is told that events are ready. Other watchers are all told at once.
    */
   readonly isWaiting?: boolean;
-  /** Whether it wants a last attempt and nothing else, anything but those, or does not mind. */
-  readonly lastAttempts: 'only' | 'never' | 'any';
+  /** Which last attempts it takes. With `only`, it takes nothing else. */
+  readonly lastAttempts: keyof typeof KINDS_TAKEN;
   /** A floor for the length of the leases. */
   readonly leaseMs: number;
   /** The answers to the pulls between that serial and this pull's were lost: undo their leases. */
@@ -86,6 +94,8 @@ export interface Leased {
   readonly deliveryCounts: number[];
   readonly texts: Uint8Array[];
   readonly traces: (Trace | null)[];
+  /** The first of them may have crashed a consumer before. */
+  readonly isSuspect: boolean;
   /** Set if they are to be decoded. */
   readonly framing?: Framing;
 }
@@ -157,6 +167,9 @@ export interface CursorReport extends CursorCounts {
   /** About how much of the log lies at or after `settledBefore`, which default retention keeps. */
   readonly retainedBytes: number;
   readonly oldestUnackedAtMs: number | null;
+  readonly limitsReached: readonly CursorLimit[];
+  /** How many events wait for an operator. `blocked` has some of them. */
+  readonly blockedCount: number;
   readonly blocked: readonly {
     readonly key: string | null;
     readonly lease: LeaseId;

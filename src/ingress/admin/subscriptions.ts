@@ -2,7 +2,7 @@ import type { FastifyRequest } from 'fastify';
 import { z } from 'zod';
 import { redactUrl } from '../../lib/redact-url.js';
 import type { SubscriptionSummary } from '../../mesh/index.js';
-import { MODES, ORDERINGS, type Webhook } from '../../model/subscription.js';
+import { MODES, CURSOR_LIMITS, ORDERINGS, type Webhook } from '../../model/subscription.js';
 import { adminSchema, contextOf, type Routes } from '../routing.js';
 import { position, status, subscriptionOptions } from '../schemas.js';
 
@@ -57,6 +57,9 @@ const report = summary.extend({
       }),
     )
     .readonly(),
+  limitsReached: z
+    .array(z.enum(CURSOR_LIMITS))
+    .meta({ description: 'What is holding it back in some partition' }),
   deadLettered: z.int(),
   expired: z.int(),
   lostToRetention: z.int(),

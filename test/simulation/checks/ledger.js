@@ -1,5 +1,8 @@
 import {
   CURSOR_KEYS,
+  incarnationIn,
+} from '../../../dist/src/actors/topics/partition/cursor/cursor-store.js';
+import {
   cursorFormat,
   fromStored,
 } from '../../../dist/src/actors/topics/partition/cursor/stored.js';
@@ -24,7 +27,9 @@ export class Ledger {
       for (const [key, value] of puts) {
         if (!key.startsWith(CURSOR_KEYS)) continue;
         const partition = Number(actor.split('/').at(-1));
-        this.#commit(key.slice(CURSOR_KEYS.length), partition, cursorFormat.decode(value));
+        const subscription = incarnationIn(key);
+        const isSnapshot = key === CURSOR_KEYS + subscription;
+        this.#commit(subscription, partition, cursorFormat.decode(value), isSnapshot);
       }
     };
   }
@@ -36,12 +41,14 @@ export class Ledger {
     );
   }
 
-  #commit(subscription, partition, stored) {
+  #commit(subscription, partition, stored, isSnapshot) {
     const { nowMs } = this.#world;
     const open = entryOf(this.#openByCursor, `${subscription}/${partition}`, () => new Map());
-    const unsettled = new Map(fromStored(stored).unsettled.map((event) => [event.offset, event]));
+    const unsettled = new Map(fromStored(stored).events.map((event) => [event.offset, event]));
+    const removed = new Set(stored.removed);
     for (const [offset, lease] of open) {
       const event = unsettled.get(offset);
+      if (!event && !isSnapshot && !removed.has(offset)) continue;
       if (event?.grant && event.deliveryCount === lease.deliveryCount) continue;
       open.delete(offset);
       lease.endMs = nowMs;

@@ -1,3 +1,4 @@
+import { partitionPoint } from '../../../lib/collections.js';
 import { hasCode } from '../../../model/errors.js';
 import type { LogExtent, LogRecord } from '../../../storage/ports/index.js';
 import { confirmDamage, readFrom } from '../../../storage/ports/log-read.js';
@@ -15,14 +16,16 @@ import { OpenRecord, RecordedEvent } from './record.js';
 /** Roughly what the objects of a cached record take, and what each event adds to them. */
 const RECORD_OVERHEAD_BYTES = 1000;
 const EVENT_OVERHEAD_BYTES = 150;
+/** A scan for fewer events than this is not likely to go on. */
+const FEW_EVENTS = 16;
 
 /** Reads one log through the worker's cache, so that all its readers share each open record. */
 export class ActorLogReader implements LogReader {
   readonly #context: ActorContext;
   readonly #cache: EventCache;
   readonly #extent: () => LogExtent;
-  /** By each of their offsets. */
-  readonly #records = new Map<number, OpenRecord>();
+  /** In the order of their offsets. */
+  readonly #records: OpenRecord[] = [];
   /** With the offset at which each ends. */
   readonly #cached = new Map<CachedRecord, number>();
 
@@ -34,8 +37,7 @@ export class ActorLogReader implements LogReader {
 
   /** Makes a record readable before storage has it. It stays until `cache` is called. */
   hold(record: OpenRecord): void {
-    const { firstOffset, endOffset } = record.stored;
-    for (let offset = firstOffset; offset < endOffset; offset++) this.#records.set(offset, record);
+    this.#records.splice(this.#indexOf(record.stored.firstOffset), 0, record);
   }
 
   /** Hands a stored record that is held to the cache, which may evict it at any time. */
@@ -45,7 +47,7 @@ export class ActorLogReader implements LogReader {
         bytes.length + RECORD_OVERHEAD_BYTES + (endOffset - firstOffset) * EVENT_OVERHEAD_BYTES,
       evict: () => {
         this.#cached.delete(record);
-        for (let offset = firstOffset; offset < endOffset; offset++) this.#records.delete(offset);
+        this.#records.splice(this.#indexOf(firstOffset), 1);
       },
     };
     this.#cached.set(record, endOffset);
@@ -53,8 +55,10 @@ export class ActorLogReader implements LogReader {
   }
 
   async scan(offset: number, maxEvents: number): Promise<LogPage> {
-    if (!this.#records.has(offset)) {
-      const { events, nextOffset } = await this.#fetch(offset, SCAN_BYTES);
+    let record = this.#recordAt(offset);
+    if (!record) {
+      const maxBytes = maxEvents < FEW_EVENTS ? LOOKUP_BYTES : SCAN_BYTES;
+      const { events, nextOffset } = await this.#fetch(offset, maxBytes);
       return {
         events: events.slice(0, maxEvents),
         nextOffset: events[maxEvents]?.offset ?? nextOffset,
@@ -62,8 +66,9 @@ export class ActorLogReader implements LogReader {
     }
     const events: LoggedEvent[] = [];
     for (let bytes = 0; events.length < maxEvents && bytes < SCAN_BYTES;) {
-      const event = this.#held(offset + events.length);
-      if (!event) break;
+      record = this.#recordAt(offset + events.length, record);
+      if (!record) break;
+      const event = new RecordedEvent(record, offset + events.length);
       events.push(event);
       bytes += event.bytes;
     }
@@ -72,8 +77,12 @@ export class ActorLogReader implements LogReader {
 
   async lookUp(offsets: readonly number[]): Promise<(LoggedEvent | undefined)[]> {
     const found: (LoggedEvent | undefined)[] = [];
+    let record: OpenRecord | undefined;
     for (const offset of offsets) {
-      const event = this.#held(offset) ?? (await this.#fetch(offset, LOOKUP_BYTES)).events[0];
+      record = this.#recordAt(offset, record);
+      const event = record
+        ? new RecordedEvent(record, offset)
+        : (await this.#fetch(offset, LOOKUP_BYTES)).events[0];
       found.push(event?.offset === offset ? event : undefined);
     }
     return found;
@@ -90,9 +99,17 @@ export class ActorLogReader implements LogReader {
     this.forgetBefore(Infinity);
   }
 
-  #held(offset: number): LoggedEvent | undefined {
-    const record = this.#records.get(offset);
-    return record && new RecordedEvent(record, offset);
+  /** `likely` is tried first. */
+  #recordAt(offset: number, likely?: OpenRecord): OpenRecord | undefined {
+    if (likely && likely.stored.firstOffset <= offset && offset < likely.stored.endOffset)
+      return likely;
+    const record = this.#records[this.#indexOf(offset)];
+    return record && record.stored.firstOffset <= offset ? record : undefined;
+  }
+
+  /** Of the first record that ends after the offset. */
+  #indexOf(offset: number): number {
+    return partitionPoint(this.#records, ({ stored }) => stored.endOffset <= offset);
   }
 
   async #fetch(offset: number, maxBytes: number): Promise<LogPage> {
@@ -110,7 +127,7 @@ export class ActorLogReader implements LogReader {
     const { storage, logger, fence } = this.#context;
     try {
       const opened = OpenRecord.open(record);
-      if (!this.#records.has(record.firstOffset)) {
+      if (!this.#recordAt(record.firstOffset)) {
         this.hold(opened);
         this.cache(record);
       }

@@ -35,7 +35,7 @@ export class CursorMeter {
       deliveryCounts.filter((deliveryCount) => deliveryCount > 1).length,
     );
     if (deliveryCounts[0] === 1 && firstStoredAtMs !== undefined) {
-      meter.time('delivery_lag', { tenant }, clock.now() - firstStoredAtMs);
+      meter.time('delivery_lag', { tenant }, clock.wallMs() - firstStoredAtMs);
     }
   }
 

@@ -1,54 +1,41 @@
+import { firstOf } from '../../../lib/collections.js';
 import type { PartitionLog } from '../log/partition-log.js';
 import type { CursorReport } from '../protocol.js';
-import type { Cursor } from './cursor/cursor.js';
-import type { UnsettledEvent } from './cursor/types.js';
+import type { Dispatcher } from './dispatcher.js';
 
-const BLOCKED_REPORTED_MAX = 100;
-
+/** Without `blockedMax`, it only counts the blocked events. */
 export async function reportOn(
-  cursor: Cursor,
+  dispatcher: Dispatcher,
   log: PartitionLog,
-  unsettledMax: number,
+  blockedMax = 0,
 ): Promise<CursorReport> {
-  const unsettled = [...cursor.unsettled()];
+  dispatcher.catchUp();
+  const { cursor, spill, unsettled, settledBefore } = dispatcher.state;
+  const { events, read } = cursor;
   const { firstOffset, endOffset, bytes } = log.extent;
-  const unread = Math.max(0, endOffset - cursor.position);
-  const retained = Math.max(0, endOffset - cursor.settledBefore);
-  const isFull = unsettled.length >= unsettledMax;
-  const [oldest] =
-    unsettled.length + unread > 0 ? await log.reader.lookUp([cursor.settledBefore]) : [];
-
-  const stalling = isFull && cursor.policy.ordering !== 'none' && headOfLongestQueue(unsettled);
-  const blocking = unsettled.filter((event) => event.phase === 'blocked' && event !== stalling);
-  if (stalling) blocking.unshift(stalling);
+  const unread = Math.max(0, endOffset - read.position);
+  const retained = Math.max(0, endOffset - settledBefore);
+  const [oldest] = unsettled + unread > 0 ? await log.reader.lookUp([settledBefore]) : [];
+  const inMemory = firstOf(events.blocked, blockedMax);
+  const blocked = [...inMemory, ...(await spill.blocked(blockedMax - inMemory.length))];
 
   return {
-    ...cursor.counts,
-    settledBefore: cursor.settledBefore,
+    ...read.counts,
+    settledBefore,
     unread,
-    unsettled: unsettled.length,
-    inFlight: unsettled.filter(({ phase }) => phase === 'leased').length,
+    unsettled,
+    inFlight: events.leases.open,
     retainedBytes: Math.round((bytes * retained) / Math.max(1, endOffset - firstOffset)),
     oldestUnackedAtMs: oldest?.timeMs ?? null,
-    blocked: blocking.slice(0, BLOCKED_REPORTED_MAX).map((event) => ({
-      key: event.key,
-      lease: [event.offset, event.deliveryCount],
-      attempts: event.failures,
-      reason: event.reason ?? 'the events waiting behind it have filled the cursor',
-    })),
+    limitsReached: dispatcher.limitsReached,
+    blockedCount: events.blocked.size + spill.totals.blocked,
+    blocked: blocked
+      .sort((a, b) => a.offset - b.offset)
+      .map(({ key, offset, deliveryCount, failures, reason }) => ({
+        key,
+        lease: [offset, deliveryCount],
+        attempts: failures,
+        reason: reason ?? '',
+      })),
   };
-}
-
-function headOfLongestQueue(
-  unsettled: readonly Readonly<UnsettledEvent>[],
-): Readonly<UnsettledEvent> | undefined {
-  const lengths = new Map<string, number>();
-  let longest = { key: '', length: 1 };
-  for (const { key } of unsettled) {
-    if (key === null) continue;
-    const length = (lengths.get(key) ?? 0) + 1;
-    lengths.set(key, length);
-    if (length > longest.length) longest = { key, length };
-  }
-  return unsettled.find(({ key }) => key === longest.key);
 }

@@ -1,73 +1,63 @@
 import { isDeepStrictEqual } from 'node:util';
-import { compileFilters, type Predicate } from '../../../model/filter/index.js';
 import type { Framing } from '../../../model/framing.js';
-import type { Subscription } from '../../../model/subscription.js';
+import type { CursorLimit, Subscription } from '../../../model/subscription.js';
 import type { ActorContext, Parked } from '../../runtime/actor.js';
+import type { ActorClock } from '../../runtime/actor-clock.js';
+import type { TopicsDependencies } from '../dependencies.js';
 import type { LoggedEvent, PartitionLog } from '../log/partition-log.js';
-import {
-  type CursorStatus,
-  DECODING_ALLOWANCE_MS,
-  type Disconnect,
-  type Leased,
-  type Pull,
-  type Pulled,
-  type Settle,
-} from '../protocol.js';
-import { assign, type Consumer, type Remaining, shortfall } from './cursor/assign.js';
-import { Cursor } from './cursor/cursor.js';
-import { findReady, type ReadyEvent, type ReadyEvents } from './cursor/ready-events.js';
-import { CURSOR_KEYS, cursorFormat, fromStored, toStored } from './cursor/stored.js';
-import type { CursorEnvironment, LeaseHolder, PullGrant } from './cursor/types.js';
+import type { Disconnect, Pull, Pulled, Settle } from '../protocol.js';
+import { CONNECTION_LOST, RELEASE } from './cursor/attempts.js';
+import type { CursorEnvironment } from './cursor/types.js';
+import { CursorLimits } from './cursor-limits.js';
 import { CursorMeter } from './cursor-meter.js';
+import { CursorReader, type ReadOutcome } from './cursor-reader.js';
+import { CursorState } from './cursor-state.js';
 import { DroppedOffsets } from './dropped-offsets.js';
+import { PullServer } from './pull-server.js';
+import { applySettlement, unspillAcked, wasLost } from './settlement.js';
+import type { SharedScan } from './shared-scan.js';
 
-/** Events that are read at a time, at least. Fewer would mean more calls of `findReady`. */
-const READ_AHEAD_EVENTS = 1000;
-/** Reads in one turn. A filter that skips a long way must not hold up the partition's writes. */
-const READS_PER_TURN = 8;
-/** Filters were checked when they were accepted; a lower limit since then must not undo that. */
-const ACCEPTED = { nesting: Infinity, filterBytes: Infinity };
+const POLICY = ['ordering', 'maxAttempts', 'backoffMs', 'maxBackoffMs', 'onExhausted'] as const;
 
-interface DispatcherOptions {
+export interface DispatcherOptions {
   readonly context: ActorContext;
+  readonly deps: TopicsDependencies;
   readonly log: PartitionLog;
+  readonly scan: SharedScan;
+  readonly actorClock: ActorClock;
   /** The topic's name. */
   readonly topic: string;
-  readonly unsettledMax: number;
   /** The offset at which a subscription's current generation starts in this partition. */
   readonly startOf: (subscription: Subscription) => number;
+  /** Has the dispatcher served in this turn or the next. */
+  readonly wake: (dispatcher: Dispatcher) => void;
 }
 
-interface ParkedPull {
-  readonly pull: Pull;
-  readonly parked: Parked<Pulled>;
-  readonly deadlineMs: number;
-}
-
-/** One subscription within one partition: it feeds the cursor from the log and serves the pulls. */
+/** One subscription within one partition: its cursor, what feeds that, and the pulls that it serves. */
 export class Dispatcher {
-  readonly cursor: Cursor;
+  readonly state: CursorState;
   readonly #options: DispatcherOptions;
-  #subscription: Subscription;
-  #matches: Predicate | undefined;
   readonly #meter: CursorMeter;
+  readonly #limits: CursorLimits;
   readonly #dropped: DroppedOffsets;
-  /** By puller. One that was just served comes back at the end, so consumers take turns. */
-  readonly #pulls = new Map<string, ParkedPull>();
+  readonly #server: PullServer;
+  #subscription: Subscription;
+  #reader: CursorReader;
+  #outcome: ReadOutcome | 'idle' = 'idle';
+  #servedAtMs = 0;
 
   constructor(subscription: Subscription, options: DispatcherOptions) {
+    const { context, deps, actorClock, topic, startOf } = options;
+    const { incarnation, generation } = subscription;
     this.#options = options;
     this.#subscription = subscription;
-    this.#matches = filterOf(subscription);
-    const { state, fence, clock } = options.context;
-    const { incarnation, generation } = subscription;
-    const stored = state.get(CURSOR_KEYS + incarnation, cursorFormat);
-    const position = options.startOf(subscription);
-    this.cursor = new Cursor(subscription.options, stored ? fromStored(stored) : { position });
-    this.#meter = new CursorMeter(options.context, options.topic, this.cursor.counts);
-    if (stored && stored.generation !== generation) this.cursor.seek(position);
-    this.#dropped = new DroppedOffsets(state, incarnation, generation, this.cursor);
-    if (stored && stored.epoch !== fence.epoch) this.cursor.takeOver(clock.now());
+    this.state = new CursorState(context, subscription, startOf(subscription), actorClock.now());
+    const { read } = this.state.cursor;
+    this.#meter = new CursorMeter(context, topic, read.counts);
+    this.#limits = new CursorLimits(context, deps.cursorMemory, deps.limits.unsettledOffsets);
+    this.#dropped = new DroppedOffsets(context.state, incarnation, generation, read);
+    this.#server = new PullServer(this.state, this.#meter, options);
+    this.#reader = this.#newReader();
   }
 
   get subscription(): Subscription {
@@ -78,20 +68,51 @@ export class Dispatcher {
     return this.#options.topic;
   }
 
-  get isAwaited(): boolean {
-    return this.#pulls.size > 0;
-  }
-
   /** Where the subscription's current generation starts. */
   get start(): number {
     return this.#options.startOf(this.#subscription);
   }
 
+  get isAwaited(): boolean {
+    return this.#server.pulls.size > 0;
+  }
+
+  /** It must be served after each append, since no shared scan tells it of its events. */
+  get awaitsAppends(): boolean {
+    return this.#outcome === 'atEnd' && this.isAwaited && !this.#reader.isIndexed;
+  }
+
+  /** On the steady clock, when a lease ends. It must then be served even if it is not in memory. */
+  get wakeAtMs(): number {
+    return this.#options.actorClock.toSteadyMs(this.state.cursor.events.leases.nextEndMs);
+  }
+
+  /** On the steady clock, when it wants to be served again. */
+  get nextTurnAtMs(): number {
+    const { cursor, spill, needsTending } = this.state;
+    const { timers, exhausted, freeKeys } = cursor.events.schedule;
+    if (needsTending || this.#server.hasWork) return 0;
+    if (!this.isAwaited) return Infinity;
+    const isStarved = this.#outcome !== 'idle' && exhausted.size > 0 && freeKeys === 0;
+    const hasMoreToRead = this.#outcome === 'cutShort' || isStarved;
+    const readAtMs = hasMoreToRead ? Math.max(0, this.#reader.filter?.restUntilMs ?? 0) : Infinity;
+    // Spilled events that were due already are taken when the consumers want more.
+    const spillDueMs = spill.nextDueMs > this.#servedAtMs ? spill.nextDueMs : Infinity;
+    const dueAtMs = this.#options.actorClock.toSteadyMs(Math.min(timers.firstPriority, spillDueMs));
+    return Math.min(readAtMs, dueAtMs, this.#server.pulls.nextAtMs);
+  }
+
+  get limitsReached(): CursorLimit[] {
+    return this.#limits.reachedBy(this.state, this.#reader.filter?.isSlow ?? false);
+  }
+
   wants(event: LoggedEvent): boolean {
-    const { note } = event;
-    return note?.kind === 'replay'
-      ? note.subscriptionId === this.#subscription.id
-      : (this.#matches?.(event.attributes) ?? true);
+    return this.#reader.wants(event);
+  }
+
+  /** Moves past the events that the shared scan has ruled out, unless nobody would have read them. */
+  catchUp(): void {
+    if (this.isAwaited) this.#reader.catchUp();
   }
 
   /** Why a settled event was not acked, if it was not. */
@@ -104,257 +125,151 @@ export class Dispatcher {
     const before = this.#subscription;
     if (subscription === before) return;
     const { generation, options } = subscription;
-    const { cursor } = this;
+    const { state } = this;
+    this.catchUp();
+    this.#storeDropped();
     this.#subscription = subscription;
-    this.#matches = filterOf(subscription);
-    cursor.policy = options;
-    if (generation !== before.generation) cursor.seek(this.#options.startOf(subscription));
-    if (!isDeepStrictEqual(options.filters, before.options.filters)) cursor.rewind();
-    if (options.webhook?.url !== before.options.webhook?.url) cursor.endDelays();
+    const { cursor } = state;
+    const hasNewFilters = !isDeepStrictEqual(options.filters, before.options.filters);
+    if (generation !== before.generation) state.seek(this.start);
+    if (POLICY.some((name) => options[name] !== before.options[name])) state.setPolicy(options);
+    if (hasNewFilters) state.cursor.read.rewind();
+    if (options.webhook?.url !== before.options.webhook?.url) this.#endDelays();
+    if (hasNewFilters || cursor !== state.cursor) {
+      this.#reader.dispose();
+      this.#reader = this.#newReader();
+    }
+    this.#server.pulls.concernAll();
   }
 
   /** A webhook's events wait for its endpoint, which the operator has just said is up. */
   unblock(): void {
-    this.cursor.unblock();
-    if (this.#subscription.options.webhook) this.cursor.endDelays();
+    this.state.cursor.unblock();
+    this.state.spill.order('unblock');
+    if (this.#subscription.options.webhook) this.#endDelays();
+  }
+
+  /** Some node has died or come back. */
+  reviewNodes(env: CursorEnvironment): void {
+    this.state.cursor.revokeOfDeadNodes(env);
+    this.#server.pulls.concernAll();
   }
 
   /** The subscription, or the topic, has been deleted. */
   cancelPulls(): void {
-    for (const puller of this.#pulls.keys()) this.#cancel(puller);
+    for (const parked of this.#server.pulls.values())
+      this.#server.cancel(parked, this.#subscription.generation);
+  }
+
+  dispose(): void {
+    this.#reader.dispose();
+    this.#limits.charge();
   }
 
   pull(pull: Pull, env: CursorEnvironment): Parked<Pulled> {
     const { puller } = pull.holder;
+    const { cursor } = this.state;
     this.#cancel(puller);
     if (pull.lostAfter !== null) {
-      this.cursor.revoke(env, (grant) => (wasLost(grant, pull) ? { release: true } : undefined));
+      cursor.revoke(cursor.events.leases.ofPuller(puller), env, ({ grant }) =>
+        wasLost(grant, pull) ? RELEASE : undefined,
+      );
     }
-    const parked = this.#options.context.park<Pulled>();
-    this.#pulls.set(puller, { pull, parked, deadlineMs: env.nowMs + pull.waitMs });
-    return parked;
+    return this.#server.park(pull);
   }
 
   recall(puller: string): void {
-    const parked = this.#pulls.get(puller);
-    if (!parked) return;
-    this.#pulls.set(puller, { ...parked, pull: { ...parked.pull, max: 0 }, deadlineMs: 0 });
+    this.#server.recall(puller);
   }
 
   disconnect({ puller, blameThrough }: Disconnect, env: CursorEnvironment): void {
+    const { cursor } = this.state;
     this.#cancel(puller);
-    this.cursor.revoke(env, ({ holder, serial }) => {
-      if (holder.puller !== puller) return undefined;
-      return serial <= blameThrough ? { reason: 'connection lost' } : { release: true };
-    });
+    cursor.revoke(cursor.events.leases.ofPuller(puller), env, ({ grant }) =>
+      grant.serial <= blameThrough ? CONNECTION_LOST : RELEASE,
+    );
   }
 
-  /** Returns the indexes of the leases that were stale. */
-  settle({ generation, leases, settlement }: Settle, env: CursorEnvironment): number[] {
-    const { cursor } = this;
-    const unsettled = cursor.size;
-    const stale: number[] = [];
-    const current = leases.filter((lease, index) => {
-      const isCurrent =
-        generation === this.#subscription.generation &&
-        (settlement.kind === 'ack' ? cursor.ack(lease) : cursor.holds(lease));
-      if (!isCurrent) stale.push(index);
-      return isCurrent;
-    });
-    this.#meter.count('acked_events', unsettled - cursor.size);
-    if (settlement.kind === 'nack') {
-      cursor.nack(current, settlement, env);
-      this.#meter.count('nacked_events', current.length);
-    }
-    if (settlement.kind === 'reject') {
-      leases.forEach((lease, index) => {
-        if (!stale.includes(index)) cursor.reject(lease, settlement.reasons[index] ?? '');
-      });
-    }
-    if (settlement.kind === 'extend') {
-      const leaseMs = settlement.ackTimeoutMs ?? this.#subscription.options.ackTimeoutMs;
-      for (const lease of current) cursor.extend(lease, env.nowMs + leaseMs);
-    }
+  /** Resolves to the indexes of the leases that were stale. */
+  async settle(settle: Settle, env: CursorEnvironment): Promise<number[]> {
+    const { leases, settlement } = settle;
+    const { generation, options } = this.#subscription;
+    const { state } = this;
+    if (settle.generation !== generation) return leases.map((_, index) => index);
+    if (settlement.kind === 'ack' && state.spill.pageCount > 0)
+      await unspillAcked(state, this.#options.log, leases, env);
+    const before = state.cursor.events.size;
+    const stale = applySettlement(state.cursor, settle, options.ackTimeoutMs, env);
+    this.#meter.count('acked_events', before - state.cursor.events.size);
+    if (settlement.kind === 'nack')
+      this.#meter.count('nacked_events', leases.length - stale.length);
     return stale;
   }
 
-  /** Leases what the pulls can take, and answers those that got events or whose status changed. */
-  async serve(
-    nowMs: number,
-    topicFraming: Framing | undefined,
-  ): Promise<{ nextTurnAtMs: number; wakeAtMs: number }> {
-    const { ackTimeoutMs, decode } = this.#subscription.options;
-    const framing = decode ? topicFraming : undefined;
-    const decodingMs = framing ? DECODING_ALLOWANCE_MS : 0;
-    const pulls = [...this.#pulls.values()];
-    const consumers = pulls.map(({ pull }) => this.#consumerOf(pull));
-    const { ready, nextLeaseEndMs, nextRetryMs, isCutShort } = await this.#readAhead(
-      consumers,
-      nowMs,
-    );
-    const { batches, remaining } = assign(ready, consumers);
+  /** Reads as far as the pulls need, leases what they can take, and answers those it concerns. */
+  async serve(env: CursorEnvironment, framing: Framing | undefined): Promise<void> {
+    const { state } = this;
+    const { cursor } = state;
+    const server = this.#server;
+    const limits = this.#limits;
+    const subscription = this.#subscription;
+    const capacity = (cursor.read.capacity = limits.capacity);
+    cursor.advance(env);
+    if (state.hasSpill) await state.tendSpill(env);
 
-    let wakeAtMs = nextLeaseEndMs;
-    let nextTurnAtMs = isCutShort ? nowMs : Infinity;
-    for (const [index, { pull, parked, deadlineMs }] of pulls.entries()) {
-      const offered = batches[index] ?? [];
-      let bytes = 0;
-      const batch = offered.filter(
-        ({ event }) => (bytes += event.bytes) <= (pull.maxBytes ?? Infinity),
-      );
-      const needsBytes = batch.length === 0 ? offered[0]?.event.bytes : undefined;
-      const leaseMs = decodingMs + Math.max(pull.leaseMs, ackTimeoutMs);
-      const leased = batch.length > 0 ? await this.#lease(batch, pull, leaseMs, framing) : null;
-      const status = { ...this.#statusFor(pull, remaining) };
-      if (batch.length < offered.length) {
-        status[pull.lastAttempts === 'only' ? 'lastAttemptReady' : 'ready'] = true;
-        nextTurnAtMs = nowMs;
-      }
-      if (batch.length > 0) wakeAtMs = Math.min(wakeAtMs, nowMs + leaseMs);
-      if (offered.length > 0 || deadlineMs <= nowMs || !isSame(status, pull.known)) {
-        this.#pulls.delete(pull.holder.puller);
-        const { generation } = this.#subscription;
-        parked.answer({ generation, leased, needsBytes, status, caughtUpAt: this.#caughtUpAt });
-      } else {
-        nextTurnAtMs = Math.min(nextTurnAtMs, deadlineMs, nextRetryMs);
-      }
-    }
+    const isOpen = subscription.pausedFor === null && limits.mayLease(state);
+    server.review(isOpen);
+    const { events, ofBusyKeys } = server.pulls.demand;
+    const demand = {
+      events: Math.min(events, capacity),
+      ofBusyKeys: Math.min(ofBusyKeys, capacity),
+    };
+    this.#outcome =
+      isOpen && this.isAwaited ? await this.#reader.fill(demand, limits.maySpill, env) : 'idle';
+    cursor.advance(env);
+    server.review(isOpen);
+    await server.lease({ subscription, framing });
+    server.review(isOpen);
+    server.announce({ subscription, framing });
 
-    const snapshot = this.cursor.takeSnapshot();
-    if (snapshot) {
-      this.#meter.dropped(snapshot.counts);
-      this.#storeDropped();
-      const { state, fence } = this.#options.context;
-      const { incarnation, generation } = this.#subscription;
-      const stored = { ...toStored(generation, snapshot), epoch: fence.epoch };
-      state.set(CURSOR_KEYS + incarnation, cursorFormat, stored);
-    }
-    return { nextTurnAtMs, wakeAtMs };
+    if (state.spill.isOverCapacity) await state.spill.evict(env);
+    this.#servedAtMs = env.nowMs;
+    this.#reader.setWaiting(this.#outcome === 'atEnd' && this.isAwaited);
+    limits.report(this.limitsReached, this.topic, subscription.id);
+  }
+
+  /** Puts what has changed into the turn's commit. Returns whether there was anything to store. */
+  store(): boolean {
+    this.#limits.charge(this.state);
+    if (!this.state.store(this.#subscription)) return false;
+    this.#meter.dropped(this.state.cursor.read.counts);
+    this.#storeDropped();
+    return true;
   }
 
   #storeDropped(): void {
-    const { firstOffset } = this.#options.log.extent;
-    this.#dropped.add(this.#subscription.generation, this.cursor.takeDropped(), firstOffset);
+    const ranges = this.state.cursor.read.takeDropped();
+    this.#dropped.add(this.#subscription.generation, ranges, this.#options.log.extent.firstOffset);
   }
 
-  /** Reads no further than the pulls need, so a backlog without consumers costs no memory. */
-  async #readAhead(
-    consumers: readonly Consumer[],
-    nowMs: number,
-  ): Promise<ReadyEvents & { isCutShort: boolean }> {
-    const { log, unsettledMax } = this.#options;
-    const { cursor } = this;
-    for (let reads = 0; ; reads++) {
-      const found = findReady(cursor.unsettled(), cursor.policy, nowMs);
-      if (this.#subscription.pausedFor !== null) return { ...found, ready: [], isCutShort: false };
-      const room = unsettledMax - cursor.size;
-      const canRead = room > 0 && cursor.position < log.extent.endOffset;
-      const wanted = canRead ? shortfall(found.ready, consumers) : 0;
-      if (wanted <= 0 || reads === READS_PER_TURN) return { ...found, isCutShort: wanted > 0 };
-
-      const count = Math.min(room, Math.max(wanted, READ_AHEAD_EVENTS));
-      const { events, nextOffset } = await log.reader.scan(cursor.position, count);
-      for (const event of events) this.#read(event, nowMs);
-      cursor.skipTo(nextOffset, this.#causeOfGaps);
-    }
+  #endDelays(): void {
+    this.state.cursor.endDelays();
+    this.state.spill.order('endDelays');
   }
 
-  #read(event: LoggedEvent, nowMs: number): void {
-    const { offset, key, bytes, expiresAtMs } = event;
-    const { cursor } = this;
-    cursor.skipTo(offset, this.#causeOfGaps);
-    if (!this.wants(event)) cursor.skipTo(offset + 1);
-    else if (expiresAtMs < nowMs) cursor.skipTo(offset + 1, 'expired');
-    else cursor.admit(offset, key, bytes, expiresAtMs);
-  }
-
-  async #lease(
-    batch: readonly ReadyEvent[],
-    { holder, serial }: Pull,
-    leaseMs: number,
-    framing: Framing | undefined,
-  ): Promise<Leased | null> {
-    const grant = { holder, serial };
-    const { log, context } = this.#options;
-    const events = await log.reader.lookUp(batch.map(({ event }) => event.offset));
-    // The read can take long, so the lease starts after it.
-    const untilMs = context.clock.now() + leaseMs;
-    const leased: Leased = {
-      offsets: [],
-      attempts: [],
-      deliveryCounts: [],
-      texts: [],
-      traces: [],
-      framing,
-    };
-    batch.forEach(({ event: { offset } }, index) => {
-      const event = events[index];
-      if (!event) return this.cursor.drop(offset, 'unreadable');
-      const { failures, deliveryCount } = this.cursor.lease(offset, grant, untilMs);
-      leased.offsets.push(offset);
-      leased.attempts.push(failures + 1);
-      leased.deliveryCounts.push(deliveryCount);
-      leased.texts.push(event.json);
-      leased.traces.push(event.trace);
-    });
-    this.#meter.delivered(leased.deliveryCounts, events[0]?.timeMs);
-    return leased.offsets.length > 0 ? leased : null;
-  }
-
-  #consumerOf({ holder, max, window, lastAttempts }: Pull): Consumer {
-    const room = Math.max(0, Math.min(max, window - this.cursor.openFor(holder.account)));
-    return { holder: holder.id, wants: this.#isServed(holder) ? room : 0, lastAttempts };
-  }
-
-  #statusFor({ holder, lastAttempts }: Pull, remaining: Remaining): CursorStatus {
-    return {
-      open: this.cursor.openFor(holder.account),
-      ...(this.#isServed(holder)
-        ? remaining({ holder: holder.id, lastAttempts })
-        : { ready: false, lastAttemptReady: false }),
-    };
-  }
-
-  /** A node's pulls stay parked after it has died, and must not be given anything. */
-  #isServed({ processId }: LeaseHolder): boolean {
-    return this.#options.context.isAlive(processId);
-  }
-
-  /** Answers a pull that nobody is waiting for any more. */
   #cancel(puller: string): void {
-    const status = { open: 0, ready: false, lastAttemptReady: false };
-    const { generation } = this.#subscription;
-    this.#pulls.get(puller)?.parked.answer({ generation, leased: null, status });
-    this.#pulls.delete(puller);
+    this.#server.cancel(this.#server.pulls.of(puller), this.#subscription.generation);
   }
 
-  get #caughtUpAt(): number | undefined {
-    const { isShared, extent } = this.#options.log;
-    return !isShared && this.cursor.settledBefore >= extent.endOffset
-      ? extent.endOffset
-      : undefined;
+  #newReader(): CursorReader {
+    const { log, scan, context, deps, wake } = this.#options;
+    const options = {
+      log,
+      scan,
+      clock: context.clock,
+      pace: deps.filterPace,
+      wake: () => wake(this),
+    };
+    return new CursorReader(this.#subscription, this.state.cursor, this.state.spill, options);
   }
-
-  get #causeOfGaps(): 'unreadable' | undefined {
-    return this.#options.log.isDense ? 'unreadable' : undefined;
-  }
-}
-
-/** A pull that waited for an owner can be overtaken, and knows nothing of the pulls after it. */
-function wasLost({ holder, serial }: PullGrant, pull: Pull): boolean {
-  if (pull.lostAfter === null || holder.puller !== pull.holder.puller) return false;
-  const isPredecessor = holder.isConnection && holder.id !== pull.holder.id;
-  return isPredecessor || (serial > pull.lostAfter && serial < pull.serial);
-}
-
-function filterOf({ options: { filters } }: Subscription): Predicate | undefined {
-  return filters.length > 0 ? compileFilters(filters, ACCEPTED) : undefined;
-}
-
-function isSame(status: CursorStatus, known: CursorStatus | null): boolean {
-  return (
-    status.open === known?.open &&
-    status.ready === known.ready &&
-    status.lastAttemptReady === known.lastAttemptReady
-  );
 }

@@ -1,7 +1,6 @@
 import { defineFormat } from '../../../storage/ports/format.js';
 import type { ActorState } from '../../runtime/actor-state.js';
-import type { Cursor } from './cursor/cursor.js';
-import type { CursorCounts, DroppedRange } from './cursor/types.js';
+import type { CursorCounts, CursorSnapshot, DroppedRange } from './cursor/types.js';
 
 export const DROPPED_KEYS = 'given-up/';
 /** Keeps the stored value to some kilobytes. Past it, the earliest events become unknown. */
@@ -29,7 +28,12 @@ export class DroppedOffsets {
   readonly #state: ActorState;
   readonly #key: string;
 
-  constructor(state: ActorState, subscription: string, generation: number, cursor: Cursor) {
+  constructor(
+    state: ActorState,
+    subscription: string,
+    generation: number,
+    cursor: Pick<CursorSnapshot, 'position' | 'counts'>,
+  ) {
     this.#state = state;
     this.#key = DROPPED_KEYS + subscription;
     // A cursor that version 0.1 stored has only counts.
@@ -41,11 +45,12 @@ export class DroppedOffsets {
   add(generation: number, ranges: readonly DroppedRange[], firstOffset: number): void {
     if (ranges.length === 0) return;
     const stored = this.#load(generation);
-    const added = ranges.map(({ first, end, cause }): RangeRow => [
-      first,
-      end,
-      CAUSES.indexOf(cause),
-    ]);
+    let { unknownBefore } = stored;
+    const added: RangeRow[] = [];
+    for (const { first, end, cause } of ranges) {
+      if (cause === 'unknown') unknownBefore = Math.max(unknownBefore, end);
+      else added.push([first, end, CAUSES.indexOf(cause)]);
+    }
     const rows: RangeRow[] = [];
     for (const [first, end, cause] of [...stored.rows, ...added].sort((a, b) => a[0] - b[0])) {
       const last = rows.at(-1);
@@ -53,7 +58,7 @@ export class DroppedOffsets {
       else if (end > firstOffset) rows.push([first, end, cause]);
     }
     const dropped = rows.splice(0, Math.max(0, rows.length - RANGES_MAX));
-    const unknownBefore = Math.max(stored.unknownBefore, dropped.at(-1)?.[1] ?? 0);
+    unknownBefore = Math.max(unknownBefore, dropped.at(-1)?.[1] ?? 0);
     this.#state.set(this.#key, format, { generation, unknownBefore, rows });
   }
 

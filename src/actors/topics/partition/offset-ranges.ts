@@ -1,15 +1,12 @@
+import { partitionPoint } from '../../../lib/collections.js';
+
 /** A set of offsets as sorted ranges that do not touch, each from its first to past its last. */
 export type OffsetRanges = readonly (readonly [first: number, end: number])[];
 
 /** The first offset at or after the given one that is not in the set. */
 export function firstOutside(ranges: OffsetRanges, offset: number): number {
-  let low = 0;
-  for (let high = ranges.length; low < high;) {
-    const middle = (low + high) >>> 1;
-    if ((ranges[middle]?.[1] ?? Infinity) <= offset) low = middle + 1;
-    else high = middle;
-  }
-  const [first, end] = ranges[low] ?? [Infinity, Infinity];
+  const at = partitionPoint(ranges, ([, end]) => end <= offset);
+  const [first, end] = ranges[at] ?? [Infinity, Infinity];
   return first <= offset ? end : offset;
 }
 

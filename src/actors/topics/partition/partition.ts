@@ -3,25 +3,27 @@ import { deadLetterTopicOf } from '../../../model/names.js';
 import type { Subscription } from '../../../model/subscription.js';
 import type { Topic } from '../../../model/topic.js';
 import type { Actor, ActorContext, Handlers, TurnEnd } from '../../runtime/actor.js';
+import { ActorClock } from '../../runtime/actor-clock.js';
 import type { TopicsDependencies } from '../dependencies.js';
 import { mailEvents } from '../log/mail-events.js';
 import { openLog } from '../log/open-log.js';
 import type { PartitionLog } from '../log/partition-log.js';
 import type { CursorReport, IncomingEvent, PartitionProtocol } from '../protocol.js';
 import { PublishChains } from '../publish-chains.js';
-import { CURSOR_KEYS } from './cursor/stored.js';
 import type { CursorEnvironment } from './cursor/types.js';
 import { reportOn } from './cursor-report.js';
 import { toDeadLetter } from './dead-letter.js';
 import { DeadLetterStore } from './dead-letter-store.js';
-import { Dispatcher } from './dispatcher.js';
-import { DROPPED_KEYS } from './dropped-offsets.js';
+import type { Dispatcher } from './dispatcher.js';
+import { Dispatchers } from './dispatchers.js';
 import { Retention } from './retention.js';
 import { search } from './search.js';
 import { Tails } from './tails.js';
 
 /** Dead letters that one turn puts into the actor's state. The rest wait for the next. */
 const DEAD_LETTER_BYTES_PER_TURN = 1024 * 1024;
+/** The blocked events of one cursor that a subscription's status lists. */
+const BLOCKED_LISTED_MAX = 100;
 /** A partition that missed a change of definitions, because of a crash, finds it within this. */
 const REVIEW_INTERVAL_MS = 3_600_000;
 
@@ -39,30 +41,47 @@ export class Partition implements Actor<PartitionProtocol> {
   readonly #tails: Tails;
   readonly #deadLetters: DeadLetterStore;
   readonly #chains: PublishChains;
-  /** By the subscription's incarnation. */
-  readonly #dispatchers = new Map<string, Dispatcher>();
+  readonly #actorClock: ActorClock;
+  readonly #dispatchers: Dispatchers;
+  /** The incarnations of the subscriptions that have changed since the catalog was last followed. */
+  readonly #changed = new Set<string>();
+  readonly #stopFollowing: (() => void) | undefined;
   /** Undefined once the topic has been deleted. */
   #topic: Topic | undefined;
-  #catalogVersion = -1;
   #isLogDestroyed = false;
 
   private constructor(context: ActorContext, deps: TopicsDependencies, log: PartitionLog) {
     const { incarnation, partition } = parseId(context);
+    const { tenant } = context;
+    const { catalog } = deps;
+    const actorClock = new ActorClock(context);
     this.#context = context;
     this.#deps = deps;
     this.#incarnation = incarnation;
     this.#index = partition;
     this.#log = log;
+    this.#actorClock = actorClock;
+    this.#topic = catalog.topicByIncarnation(tenant, incarnation);
+    const topic = this.#topic?.name ?? '';
     this.#chains = new PublishChains(context.clock);
     this.#tails = new Tails(context, log);
-    this.#deadLetters = new DeadLetterStore(context, log, deps.catalog);
+    this.#deadLetters = new DeadLetterStore(context, log, catalog);
+    const startOf = (subscription: Subscription) => this.#startOf(subscription);
+    this.#dispatchers = new Dispatchers({ context, deps, log, actorClock, topic, startOf });
     this.#retention = new Retention({
       context,
       log,
       deadLetters: this.#deadLetters,
       dispatchers: this.#dispatchers,
+      actorClock,
       graceMs: deps.retentionGraceMs,
     });
+
+    const subscriptions = this.#topic ? catalog.subscriptionsTo(tenant, topic) : [];
+    for (const subscription of subscriptions) this.#define(subscription);
+    this.#dispatchers.removeLeftovers();
+    this.#stopFollowing =
+      this.#topic && catalog.onSubscriptionChange(tenant, topic, (id) => this.#changed.add(id));
   }
 
   static async start(context: ActorContext, deps: TopicsDependencies): Promise<Partition> {
@@ -79,16 +98,18 @@ export class Partition implements Actor<PartitionProtocol> {
     pull: async (pull) => {
       const dispatcher = await this.#dispatcher(pull.subscription);
       if (this.#log.isShared) await this.#log.refresh(false);
+      this.#dispatchers.noteProcess(pull.holder.processId);
       return dispatcher.pull(pull, this.#env());
     },
-    recall: ({ subscription, puller }) => this.#dispatchers.get(subscription)?.recall(puller),
+    recall: ({ subscription, puller }) => this.#dispatchers.use(subscription)?.recall(puller),
     settle: async (settle) => {
-      const stale = (await this.#dispatcher(settle.subscription)).settle(settle, this.#env());
+      const dispatcher = await this.#dispatcher(settle.subscription);
+      const stale = await dispatcher.settle(settle, this.#env());
       return stale.length > 0 ? this.#asOwner(stale) : stale;
     },
     disconnect: (disconnect) =>
-      this.#dispatchers.get(disconnect.subscription)?.disconnect(disconnect, this.#env()),
-    unblock: (subscription) => this.#dispatchers.get(subscription)?.unblock(),
+      this.#dispatchers.use(disconnect.subscription)?.disconnect(disconnect, this.#env()),
+    unblock: (subscription) => this.#dispatchers.use(subscription)?.unblock(),
     tail: (read) => {
       this.#liveLog();
       return this.#tails.read(read);
@@ -102,24 +123,25 @@ export class Partition implements Actor<PartitionProtocol> {
     describeCursor: async (subscription) => {
       const dispatcher = await this.#dispatcher(subscription);
       await this.#catchUpWithLog();
-      return this.#asOwner(this.#report(dispatcher));
+      dispatcher.state.cursor.advance(this.#env());
+      return this.#asOwner(reportOn(dispatcher, this.#log, BLOCKED_LISTED_MAX));
     },
     stats: async () => {
       const reports: [string, CursorReport][] = [];
       if (this.#dispatchers.size > 0) await this.#log.refresh(false);
-      for (const [incarnation, dispatcher] of this.#dispatchers)
-        reports.push([incarnation, await this.#report(dispatcher)]);
+      for (const dispatcher of this.#dispatchers.values())
+        reports.push([dispatcher.subscription.incarnation, await reportOn(dispatcher, this.#log)]);
       return reports;
     },
     search: async (query) => {
       await this.#refresh();
       await this.#catchUpWithLog();
-      const dispatchers = [...this.#dispatchers.values()];
       return search(query, {
         log: this.#log,
         deadLetters: this.#deadLetters,
-        dispatchers,
-        nowMs: this.#context.clock.now(),
+        dispatchers: this.#dispatchers,
+        actorClock: this.#actorClock,
+        env: this.#env(),
       });
     },
     browseDeadLetters: (query) => this.#asOwner(this.#deadLetters.browse(query)),
@@ -144,30 +166,37 @@ export class Partition implements Actor<PartitionProtocol> {
   async endTurn(): Promise<TurnEnd> {
     const topic = this.#topic;
     if (!topic) return this.#clearDeleted();
+    const dispatchers = this.#dispatchers;
     const commit = await this.#log.seal();
     this.#retention.noteLosses();
+    const nowMs = this.#context.clock.now();
     const env = this.#env();
-    const { nowMs } = env;
-    for (const { cursor } of this.#dispatchers.values()) cursor.advance(env);
-    if (!this.#context.hasUnsentMail()) await this.#mailDeadLetters(topic, nowMs);
+    dispatchers.advance(env);
+    if (this.#mayMail) await this.#mailDeadLetters(topic, env.wallMs);
 
     const framing = topic.framing ?? undefined;
-    let nextTurnAtMs = await this.#tails.serve(nowMs, framing);
-    let wakeAtMs = Math.min(this.#retention.dueAtMs(topic), this.#log.dedup.wakeAtMs);
-    for (const dispatcher of this.#dispatchers.values()) {
-      const next = await dispatcher.serve(nowMs, framing);
-      nextTurnAtMs = Math.min(nextTurnAtMs, next.nextTurnAtMs);
-      wakeAtMs = Math.min(wakeAtMs, next.wakeAtMs);
-    }
-    const { isShared, extent } = this.#log;
-    if (isShared && [this.#tails, ...this.#dispatchers.values()].some(({ isAwaited }) => isAwaited))
-      this.#log.follow();
+    const tailsAtMs = await this.#tails.serve(nowMs, framing);
+    if (await dispatchers.serve(env, framing)) this.#retention.reconsider();
+    const nextTurnAtMs = this.#mayMail ? 0 : Math.min(tailsAtMs, dispatchers.nextTurnAtMs);
+    const { isShared, extent, dedup } = this.#log;
+    if (isShared && (this.#tails.isAwaited || dispatchers.isAwaited)) this.#log.follow();
     const mayHaveEvents = extent.endOffset > 0 || isShared;
-    if (mayHaveEvents) wakeAtMs = Math.min(wakeAtMs, nowMs + REVIEW_INTERVAL_MS);
+    const wakeAtMs = Math.min(
+      this.#retention.dueAtMs(topic),
+      dedup.wakeAtMs,
+      dispatchers.wakeAtMs,
+      mayHaveEvents ? nowMs + REVIEW_INTERVAL_MS : Infinity,
+    );
     return { nextTurnAtMs, wakeAtMs, commit };
   }
 
+  beforePassivation(): void {
+    this.#dispatchers.checkpoint();
+  }
+
   dispose(): void {
+    this.#stopFollowing?.();
+    this.#dispatchers.dispose();
     this.#log.dispose();
   }
 
@@ -179,39 +208,21 @@ export class Partition implements Actor<PartitionProtocol> {
   /** The meta store is the truth about definitions; the partition only ever catches up with it. */
   #followCatalog(): void {
     const { catalog } = this.#deps;
-    const { tenant, state } = this.#context;
-    if (catalog.version === this.#catalogVersion) return;
-    this.#catalogVersion = catalog.version;
+    const { tenant } = this.#context;
     this.#topic = catalog.topicByIncarnation(tenant, this.#incarnation);
-
-    const subscriptions = this.#topic ? catalog.subscriptionsTo(tenant, this.#topic.name) : [];
-    for (const subscription of subscriptions) {
-      const dispatcher = this.#dispatchers.get(subscription.incarnation) ?? this.#add(subscription);
-      dispatcher.redefine(subscription);
-      this.#retention.loseBefore(this.#log.extent.firstOffset, dispatcher);
+    if (!this.#topic) this.#dispatchers.removeAll();
+    for (const incarnation of this.#changed) {
+      const subscription = this.#topic && catalog.subscriptionByIncarnation(tenant, incarnation);
+      if (subscription) this.#define(subscription);
+      else this.#dispatchers.remove(incarnation);
+      this.#retention.reconsider();
     }
-    const wanted = new Set(subscriptions.map(({ incarnation }) => incarnation));
-    for (const [incarnation, dispatcher] of this.#dispatchers) {
-      if (wanted.has(incarnation)) continue;
-      dispatcher.cancelPulls();
-      this.#dispatchers.delete(incarnation);
-    }
-    for (const prefix of [CURSOR_KEYS, DROPPED_KEYS]) {
-      for (const key of state.keys(prefix))
-        if (!wanted.has(key.slice(prefix.length))) state.delete(key);
-    }
+    this.#changed.clear();
   }
 
-  #add(subscription: Subscription): Dispatcher {
-    const dispatcher = new Dispatcher(subscription, {
-      context: this.#context,
-      log: this.#log,
-      topic: this.#topic?.name ?? '',
-      unsettledMax: this.#deps.limits.unsettledOffsets,
-      startOf: (current) => this.#startOf(current),
-    });
-    this.#dispatchers.set(subscription.incarnation, dispatcher);
-    return dispatcher;
+  #define(subscription: Subscription): void {
+    const dispatcher = this.#dispatchers.define(subscription);
+    this.#retention.loseBefore(this.#log.extent.firstOffset, dispatcher);
   }
 
   /** Events that the default retention took between locating a start and storing it are no loss. */
@@ -223,18 +234,14 @@ export class Partition implements Actor<PartitionProtocol> {
     return losesNothing ? Math.max(start, this.#log.extent.firstOffset) : start;
   }
 
-  #report({ cursor }: Dispatcher): Promise<CursorReport> {
-    return reportOn(cursor, this.#log, this.#deps.limits.unsettledOffsets);
-  }
-
   async #catchUpWithLog(): Promise<void> {
     await this.#log.refresh(true);
     this.#retention.noteLosses();
   }
 
   async #dispatcher(subscription: string): Promise<Dispatcher> {
-    if (!this.#dispatchers.has(subscription)) await this.#refresh();
-    const dispatcher = this.#dispatchers.get(subscription);
+    if (!this.#dispatchers.use(subscription)) await this.#refresh();
+    const dispatcher = this.#dispatchers.use(subscription);
     if (dispatcher) return dispatcher;
     throw new MeshError('SUBSCRIPTION_NOT_FOUND', 'the subscription or its topic was deleted');
   }
@@ -247,7 +254,8 @@ export class Partition implements Actor<PartitionProtocol> {
 
   #env(): CursorEnvironment {
     const { clock, isAlive } = this.#context;
-    return { nowMs: clock.now(), random: () => clock.random(), isAlive };
+    const nowMs = this.#actorClock.now();
+    return { nowMs, wallMs: clock.wallMs(), random: () => clock.random(), isAlive };
   }
 
   #liveLog(): PartitionLog {
@@ -255,21 +263,29 @@ export class Partition implements Actor<PartitionProtocol> {
     return this.#log;
   }
 
+  get #mayMail(): boolean {
+    return this.#dispatchers.withDeadLetters.size > 0 && !this.#context.hasUnsentMail();
+  }
+
   /** The mail commits together with the settling of its events, so each is dead-lettered once. */
-  async #mailDeadLetters({ name }: Topic, nowMs: number): Promise<void> {
+  async #mailDeadLetters({ name }: Topic, atMs: number): Promise<void> {
     const deadLetters: IncomingEvent[] = [];
     let bytes = 0;
-    for (const { cursor, subscription } of this.#dispatchers.values()) {
-      for (const { offset, phase, failures, reason } of cursor.unsettled()) {
-        if (phase !== 'pendingDeadLetter') continue;
+    for (const dispatcher of this.#dispatchers.withDeadLetters) {
+      if (bytes >= DEAD_LETTER_BYTES_PER_TURN) break;
+      const { cursor } = dispatcher.state;
+      this.#dispatchers.wake(dispatcher);
+      for (const pending of cursor.events.pendingDeadLetters) {
         if (bytes >= DEAD_LETTER_BYTES_PER_TURN) break;
+        const { offset, failures, reason } = pending;
         const [event] = await this.#log.reader.lookUp([offset]);
-        cursor.drop(offset, event ? 'deadLettered' : 'unreadable');
+        cursor.drop(pending, event ? 'deadLettered' : 'unreadable');
         if (!event) continue;
         bytes += event.bytes;
         const origin = { topic: name, partition: this.#index, offset, storedAtMs: event.timeMs };
-        const cause = { subscriptionId: subscription.id, attempts: failures, reason: reason ?? '' };
-        deadLetters.push(toDeadLetter(event, { ...origin, ...cause, atMs: nowMs }));
+        const subscriptionId = dispatcher.subscription.id;
+        const cause = { subscriptionId, attempts: failures, reason: reason ?? '' };
+        deadLetters.push(toDeadLetter(event, { ...origin, ...cause, atMs }));
       }
     }
     mailEvents(this.#context, deadLetterTopicOf(name), deadLetters);
@@ -278,6 +294,7 @@ export class Partition implements Actor<PartitionProtocol> {
   /** Clears away what a deleted topic has left. Mail on its way out is the runtime's, and stays. */
   async #clearDeleted(): Promise<TurnEnd> {
     this.#tails.cancelReads();
+    await this.#dispatchers.clearRemoved();
     this.#context.state.clear();
     if (!this.#isLogDestroyed) await this.#log.destroy();
     this.#isLogDestroyed = true;

@@ -1,11 +1,13 @@
+import { toSteadyMs } from '../../../lib/clock.js';
 import { isDeadLetterTopic } from '../../../model/names.js';
 import { ageLimitMs, DEFAULT_RETENTION_MS, type Topic } from '../../../model/topic.js';
 import { defineFormat } from '../../../storage/ports/format.js';
 import type { ActorContext } from '../../runtime/actor.js';
+import type { ActorClock } from '../../runtime/actor-clock.js';
 import type { PartitionLog } from '../log/partition-log.js';
-import type { Cursor } from './cursor/cursor.js';
 import type { DeadLetterStore } from './dead-letter-store.js';
 import type { Dispatcher } from './dispatcher.js';
+import type { Dispatchers } from './dispatchers.js';
 
 /** Each trim is a write of its own, so trims are at least this far apart. */
 const INTERVAL_MS = 1000;
@@ -20,7 +22,8 @@ interface RetentionOptions {
   readonly context: ActorContext;
   readonly log: PartitionLog;
   readonly deadLetters: DeadLetterStore;
-  readonly dispatchers: ReadonlyMap<string, Dispatcher>;
+  readonly dispatchers: Dispatchers;
+  readonly actorClock: ActorClock;
   readonly graceMs: number;
 }
 
@@ -36,26 +39,27 @@ export class Retention {
   #isWaiting = false;
   /** The log's first offset when the cursors were last told of it. */
   #firstOffset = 0;
-  /** The cursors' lowest unsettled offset when they last held the default retention back. */
-  #heldAt: number | undefined;
+  /** Cursors or dead letters held the default retention back, and nothing has happened to them since. */
+  #isHeld = false;
 
   constructor(options: RetentionOptions) {
     this.#options = options;
   }
 
+  /** On the steady clock. */
   dueAtMs(topic: Topic): number {
     const { bytes, oldestMs } = this.#options.log.extent;
     const maxBytes = topic.retentionBytes ?? Infinity;
     if (bytes > OVERSHOOT_MAX * maxBytes && !this.#isWaiting) return 0;
-    const isHeld = this.#heldAt !== undefined && this.#settledBefore() <= this.#heldAt;
     const keepMs =
-      topic.retentionMs === 'default' && !isHeld ? DEFAULT_RETENTION_MS : ageLimitMs(topic);
-    return Math.max(bytes > maxBytes ? 0 : oldestMs + keepMs + 1, this.#nextTrimAtMs);
+      topic.retentionMs === 'default' && !this.#isHeld ? DEFAULT_RETENTION_MS : ageLimitMs(topic);
+    const tooOldAtMs = toSteadyMs(this.#options.context.clock, oldestMs + keepMs + 1);
+    return Math.max(bytes > maxBytes ? 0 : tooOldAtMs, this.#nextTrimAtMs);
   }
 
-  /** Call it when dead letters have been resolved. */
+  /** Call it when a cursor may have moved, or dead letters have been resolved. */
   reconsider(): void {
-    this.#heldAt = undefined;
+    this.#isHeld = false;
   }
 
   /**
@@ -63,8 +67,8 @@ export class Retention {
    * turn fails.
    */
   async apply(topic: Topic): Promise<void> {
-    const { context, log, deadLetters } = this.#options;
-    const nowMs = context.clock.now();
+    const { context, log, deadLetters, dispatchers } = this.#options;
+    const nowMs = context.clock.wallMs();
     const overLimit = await this.#endOfExcess(topic, nowMs);
     const old =
       topic.retentionMs === 'default' ? await log.locate(nowMs - DEFAULT_RETENTION_MS) : 0;
@@ -72,22 +76,26 @@ export class Retention {
     const page = isDeadLetterTopic(topic.name)
       ? await deadLetters.browse(query)
       : { deadLetters: [], nextOffset: Infinity };
-    const settledBefore = this.#settledBefore();
+    for (const dispatcher of dispatchers.values()) dispatcher.catchUp();
+    const settledBefore = this.#lowest(({ state }) => state.settledBefore);
     const neededFrom = Math.min(settledBefore, page.deadLetters[0]?.offset ?? Infinity);
-    const sentFrom = this.#lowest(firstSent);
+    const sentFrom = this.#lowest(({ state }) => state.firstSent);
     const cut = Math.max(Math.min(overLimit, sentFrom), Math.min(old, neededFrom));
 
     const before = log.extent.firstOffset;
     // No further than the dead letters have been read, so that each one that goes is reported.
-    if (cut > before) await log.trim(Math.min(cut, page.nextOffset));
+    const end = Math.min(cut, page.nextOffset, this.#checkpointBefore(cut));
+    if (end > before) await log.trim(end);
     const { firstOffset } = log.extent;
-    this.#nextTrimAtMs = firstOffset > before && firstOffset < cut ? 0 : nowMs + INTERVAL_MS;
-    this.#heldAt = firstOffset === before && neededFrom < old ? settledBefore : undefined;
+    const isUnderWay =
+      firstOffset < cut && (firstOffset > before || end < Math.min(cut, page.nextOffset));
+    this.#nextTrimAtMs = isUnderWay ? 0 : context.clock.now() + INTERVAL_MS;
+    this.#isHeld = !isUnderWay && firstOffset === before && neededFrom < old;
     const lost = page.deadLetters.filter(({ offset }) => offset < firstOffset);
     this.#loseDeadLetters(topic, lost.length);
 
     this.#isWaiting = sentFrom < overLimit;
-    if (this.#isWaiting) this.#waitForSent(sentFrom, overLimit, nowMs);
+    if (this.#isWaiting) this.#waitForSent(sentFrom, overLimit);
     else context.state.delete(WAIT_KEY);
   }
 
@@ -100,8 +108,11 @@ export class Retention {
   }
 
   /** Counts and logs the events before an offset that a subscription will now never get. */
-  loseBefore(offset: number, { cursor, subscription, topic }: Dispatcher): void {
-    const count = cursor.loseUnsentBefore(offset);
+  loseBefore(offset: number, dispatcher: Dispatcher): void {
+    const { state, subscription, topic } = dispatcher;
+    dispatcher.catchUp();
+    const count = state.cursor.loseUnsentBefore(offset);
+    if (state.cursor.read.isTouched) this.#options.dispatchers.wake(dispatcher);
     if (count === 0) return;
     const { logger, tenant, fence } = this.#options.context;
     logger.error(
@@ -117,16 +128,21 @@ export class Retention {
     logger.error({ tenant, topic, count }, 'a retention limit removed unresolved dead letters');
   }
 
-  #waitForSent(sentFrom: number, overLimit: number, nowMs: number): void {
-    const { context, dispatchers, graceMs } = this.#options;
-    const pinning = [...dispatchers.values()].filter(({ cursor }) => firstSent(cursor) < overLimit);
+  #waitForSent(sentFrom: number, overLimit: number): void {
+    const { context, dispatchers, actorClock, graceMs } = this.#options;
+    const nowMs = actorClock.now();
+    const pinning = [...dispatchers.values()].filter(({ state }) => state.firstSent < overLimit);
     // Skipping ahead keeps a slow consumer from holding the log back for ever.
     for (const dispatcher of pinning) this.loseBefore(overLimit, dispatcher);
     const wait = context.state.get(WAIT_KEY, waitFormat);
     if (!wait || wait.offset <= sentFrom) {
       context.state.set(WAIT_KEY, waitFormat, { offset: overLimit, sinceMs: nowMs });
+      actorClock.store();
     } else if (nowMs - wait.sinceMs >= graceMs) {
-      for (const { cursor } of pinning) cursor.deadLetterSentBefore(wait.offset, 'retention');
+      for (const dispatcher of pinning) {
+        dispatcher.state.deadLetterSentBefore(wait.offset);
+        dispatchers.wake(dispatcher);
+      }
     }
   }
 
@@ -140,20 +156,24 @@ export class Retention {
     return Math.max(byAge, isTooLarge ? await log.locateLastBytes(retentionBytes) : 0);
   }
 
-  #settledBefore(): number {
-    return this.#lowest((cursor) => cursor.settledBefore);
+  /**
+   * After a crash, a cursor would count as lost the events that it had only read past. This has
+   * such cursors stored, and returns how far the log may be trimmed until then.
+   */
+  #checkpointBefore(offset: number): number {
+    return this.#lowest((dispatcher) => {
+      const { state } = dispatcher;
+      if (state.storedPosition >= offset || !state.checkpoint()) return Infinity;
+      this.#options.dispatchers.wake(dispatcher);
+      return state.storedPosition;
+    });
   }
 
   /** Infinity if there is no subscription. */
-  #lowest(offsetOf: (cursor: Cursor) => number): number {
+  #lowest(offsetOf: (dispatcher: Dispatcher) => number): number {
     let offset = Infinity;
-    for (const { cursor } of this.#options.dispatchers.values())
-      offset = Math.min(offset, offsetOf(cursor));
+    for (const dispatcher of this.#options.dispatchers.values())
+      offset = Math.min(offset, offsetOf(dispatcher));
     return offset;
   }
-}
-
-function firstSent(cursor: Cursor): number {
-  for (const { offset, deliveryCount } of cursor.unsettled()) if (deliveryCount > 0) return offset;
-  return Infinity;
 }

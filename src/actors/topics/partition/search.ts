@@ -1,7 +1,10 @@
+import type { ActorClock } from '../../runtime/actor-clock.js';
 import type { LoggedEvent, PartitionLog } from '../log/partition-log.js';
 import type { DeliveryStatus, SearchQuery, SearchPage, SearchHit } from '../search-protocol.js';
-import type { UnsettledEvent } from './cursor/types.js';
+import { queueIdOf } from './cursor/key-queue.js';
+import type { CursorEnvironment } from './cursor/types.js';
 import type { Dispatcher } from './dispatcher.js';
+import type { Dispatchers } from './dispatchers.js';
 
 /** What one turn reads, so that a search does not hold up the partition's writes. */
 const PAGE_EVENTS = 1000;
@@ -19,14 +22,17 @@ const DROPPED = {
 interface SearchedPartition {
   readonly log: PartitionLog;
   readonly deadLetters: { isResolved(offset: number): boolean };
-  readonly dispatchers: readonly Dispatcher[];
-  readonly nowMs: number;
+  readonly dispatchers: Dispatchers;
+  readonly actorClock: ActorClock;
+  readonly env: CursorEnvironment;
 }
 
 export async function search(
   query: SearchQuery,
-  { log, deadLetters, dispatchers, nowMs }: SearchedPartition,
+  partition: SearchedPartition,
 ): Promise<SearchPage> {
+  const { log, deadLetters, env } = partition;
+  const dispatchers = [...partition.dispatchers.values()];
   const { extent } = log;
   const floor = Math.max(query.firstOffset, extent.firstOffset);
   const end = Math.min(query.endOffset, extent.endOffset);
@@ -42,11 +48,21 @@ export async function search(
     ].slice(-query.max);
     offset = Math.max(nextOffset, log.extent.firstOffset);
   }
+  for (const dispatcher of dispatchers) {
+    const { cursor, spill } = dispatcher.state;
+    dispatcher.catchUp();
+    if (spill.pageCount === 0) continue;
+    await spill.takeAll(
+      found.flatMap((event) => [queueIdOf(event, cursor.policy), event.key ?? []].flat()),
+      env,
+    );
+    partition.dispatchers.wake(dispatcher);
+  }
   const hits = found.toReversed().map((event): SearchHit => {
     const { offset, timeMs, json, trace, note = null } = event;
     const statuses = dispatchers
       .filter((dispatcher) => note?.kind !== 'replay' || dispatcher.wants(event))
-      .map((dispatcher) => statusOf(event, dispatcher, nowMs));
+      .map((dispatcher) => statusOf(event, dispatcher, partition));
     const isResolved = note?.kind === 'dead' && deadLetters.isResolved(offset);
     return { offset, timeMs, json, trace, note, isResolved, statuses };
   });
@@ -63,10 +79,16 @@ function isMatch({ attributes }: LoggedEvent, { id, key, either }: SearchQuery):
   );
 }
 
-function statusOf(event: LoggedEvent, dispatcher: Dispatcher, nowMs: number): DeliveryStatus {
-  const { cursor, subscription, start } = dispatcher;
-  const unsettled = [...cursor.unsettled()];
-  const own = unsettled.find(({ offset }) => offset === event.offset);
+function statusOf(
+  event: LoggedEvent,
+  dispatcher: Dispatcher,
+  { actorClock, env }: SearchedPartition,
+): DeliveryStatus {
+  const { subscription, start } = dispatcher;
+  const { events, read } = dispatcher.state.cursor;
+  const own = events.get(event.offset);
+  const queue = events.queueOf(event.key);
+  const timeOf = (ms: number) => new Date(actorClock.toWallMs(ms)).toISOString();
   const is = (state: DeliveryStatus['state'], detail: string | null = null) => ({
     subscriptionId: subscription.id,
     state,
@@ -82,18 +104,16 @@ function statusOf(event: LoggedEvent, dispatcher: Dispatcher, nowMs: number): De
       ? is('skipped', 'the subscription starts after it')
       : is('unknown', 'a seek went past it');
   }
-  if (!own && event.offset < cursor.position) return is(...settledStateOf(event, dispatcher));
+  const isRead = event.offset < Math.min(read.position, queue?.steppedOver?.first ?? Infinity);
+  if (!own && isRead) return is(...settledStateOf(event, dispatcher));
   if (!own && !dispatcher.wants(event)) return is('filtered');
-  if (event.expiresAtMs < nowMs) return is('expired');
+  if (event.expiresAtMs < env.wallMs) return is('expired');
 
-  const isAhead = ({ key, offset }: Readonly<UnsettledEvent>) =>
-    key !== null && key === event.key && offset < event.offset;
-  const blocker =
-    subscription.options.ordering !== 'none' &&
-    unsettled.find((other) => other.phase === 'blocked' && isAhead(other));
-  if (blocker) return is('blocked', `behind offset ${blocker.offset} of its key`);
+  const blocker = queue?.next;
+  if (blocker?.phase === 'blocked' && blocker.offset < event.offset)
+    return is('blocked', `behind offset ${blocker.offset} of its key`);
   if (subscription.pausedFor !== null) return is('waiting', subscription.pausedFor);
-  return is('waiting', own && own.dueMs > nowMs ? `for a retry at ${timeOf(own.dueMs)}` : null);
+  return is('waiting', own && own.dueMs > env.nowMs ? `for a retry at ${timeOf(own.dueMs)}` : null);
 }
 
 function settledStateOf(
@@ -107,5 +127,3 @@ function settledStateOf(
   if (!dispatcher.wants(event)) return ['filtered', null];
   return cause ? DROPPED[cause] : ['acked', null];
 }
-
-const timeOf = (ms: number) => new Date(ms).toISOString();

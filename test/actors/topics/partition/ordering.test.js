@@ -98,22 +98,6 @@ t.test('a last attempt waits for its key when order is switched on under it', as
   t.strictSame(attemptsOf(await s.take()), ['a1#2']);
 });
 
-t.test('at its limit a cursor stops reading ahead, and names the key that fills it', async (t) => {
-  const s = await scene(api);
-  await s.publish([...numbered(60, () => ({ partitionkey: 'hot' })), ...keyed('cold1')]);
-  const [head] = await s.take(1);
-  t.strictSame(await s.peek(), []);
-  const { blockedKeys, backlog } = await s.admin('GET');
-  t.equal(backlog, 61);
-  t.strictSame(
-    blockedKeys.map(({ key, deliveryId }) => [key, deliveryId]),
-    [['hot', head.deliveryId]],
-  );
-  await api.ack(head);
-  t.equal(idsOf(await s.receive(60)).at(-1), 'cold1');
-  t.strictSame((await s.admin('GET')).blockedKeys, []);
-});
-
 async function blockedScene() {
   const s = await scene(api, { onExhausted: 'block', maxAttempts: 2, ...NO_BACKOFF });
   await s.publish(keyed('a1', 'a2'));

@@ -5,6 +5,7 @@ import { defineFormat } from '../../../../storage/ports/format.js';
 import type { Fence, LogExtent, LogRecord } from '../../../../storage/ports/index.js';
 import { confirmDamage, readFrom } from '../../../../storage/ports/log-read.js';
 import type { ActorContext } from '../../../runtime/actor.js';
+import { destroySideLog } from '../side-log.js';
 import { DigestTable } from './digest-table.js';
 import { Fingerprints, PAGE_ENTRIES } from './fingerprints.js';
 
@@ -120,15 +121,10 @@ export class DigestLog {
   }
 
   async destroy(): Promise<void> {
-    const { log, state } = this.#context.storage;
     this.#fingerprints = new Fingerprints();
     this.#extent = undefined;
     this.#firstEntry = this.#endEntry = 0;
-    // A back end may keep a name's log and state together, and lets go only when both are gone.
-    await state.claim(this.#fence);
-    await log.claim(this.#fence);
-    await log.destroy(this.#fence);
-    await state.forget(this.#fence);
+    await destroySideLog(this.#context.storage, this.#fence);
   }
 
   async #read(from: number, end: number, onEntry: OnEntry): Promise<void> {

@@ -1,114 +1,98 @@
-import { groupBy } from '../../../../lib/collections.js';
-import type { KeyQueue, ReadyEvent } from './ready-events.js';
+import type { Heap } from '../../../../lib/heap.js';
+import type { Cursor } from './cursor.js';
+import type { KeyQueue, QueuedEvent } from './key-queue.js';
+import { Lease } from './leases.js';
+import type { Schedule } from './schedule.js';
+import type { AttemptKind, PullGrant } from './types.js';
 
-/** Payloads in one answer to a pull. The event that crosses it is the last. */
+/** What one pull can take. */
+export interface Demand {
+  readonly grant: PullGrant;
+  readonly events: number;
+  readonly bytes: number;
+  /** A key that has events out gets more only until the batch has this many. */
+  readonly keyRoom: number;
+  /** No key may have more events out than this. */
+  readonly keyMax: number;
+  readonly kinds: readonly AttemptKind[];
+}
+
+/** The events that have been leased for one demand. */
+export class Batch {
+  readonly demand: Demand;
+  /** It has no end yet. */
+  readonly lease: Lease;
+  readonly events: QueuedEvent[] = [];
+  bytes = 0;
+  /** The size of an event that did not fit. Nothing more is added then. */
+  refusedBytes: number | undefined;
+
+  constructor(demand: Demand) {
+    this.demand = demand;
+    this.lease = new Lease(demand.grant, Infinity);
+  }
+}
+
+/** The event that takes a batch past this is its last. */
 const BATCH_BYTES_MAX = 1024 * 1024;
 
-export interface Consumer {
-  readonly holder: string;
-  readonly wants: number;
-  readonly lastAttempts: 'only' | 'never' | 'any';
-}
-
-/** Says whether any of the events that were not assigned could go to a consumer. */
-export type Remaining = (consumer: Omit<Consumer, 'wants'>) => {
-  ready: boolean;
-  lastAttemptReady: boolean;
-};
-
-interface Assignment {
-  readonly consumer: Consumer;
-  readonly batch: ReadyEvent[];
-  bytes: number;
-  /** How many of the keys that have ready events the consumer holds. */
-  keys: number;
-}
-
 /**
- * Shares ready events among consumers: first an even share of the keys each, and then the rest to
- * whoever has room. Each batch is in the order of offsets. Sets the holder of each key it assigns.
+ * Leases ready events to consumers: first an even share of the free keys each, and then the rest to
+ * whoever has room. Each batch is in the order of offsets. `consumers` is how many have room, which
+ * may be more than the demands.
  */
-export function assign(
-  ready: readonly ReadyEvent[],
-  consumers: readonly Consumer[],
-): { batches: ReadyEvent[][]; remaining: Remaining } {
-  const all = consumers.map((consumer): Assignment => ({ consumer, batch: [], bytes: 0, keys: 0 }));
-  const withRoom = all.filter(({ consumer }) => consumer.wants > 0);
-  let left = ready;
-  let draining = new Set<KeyQueue>();
-  if (withRoom.length > 1) {
-    const queues = new Set(ready.map(({ queue }) => queue));
-    const held = groupBy(queues, ({ holder }) => holder);
-    held.delete(null);
-    for (const each of withRoom) each.keys = held.get(each.consumer.holder)?.length ?? 0;
-    const holders = held.size + withRoom.filter(({ keys }) => keys === 0).length;
-    const share = Math.ceil(queues.size / holders);
-    if (withRoom.some(({ keys }) => keys < share)) draining = surplus(held.values(), share);
-    for (const each of withRoom) left = fill(each, left, share, draining);
+export function assign(cursor: Cursor, demands: readonly Demand[], consumers: number): Batch[] {
+  const batches = demands.map((demand) => new Batch(demand));
+  if (batches.length > 1) shareKeys(cursor, batches, consumers);
+  for (const batch of batches) {
+    fill(cursor, batch, Infinity);
+    batch.events.sort((a, b) => a.offset - b.offset);
   }
-  for (const each of withRoom) left = fill(each, left, Infinity, draining);
-  const batches = all.map(({ batch }) => batch.sort((a, b) => a.event.offset - b.event.offset));
-  return { batches, remaining: summarise(left) };
+  return batches;
 }
 
-/**
- * A busy key always has a leased event, so the first consumer would keep all keys for good. The
- * keys beyond its share get no more events, and so come free. The quickest to drain are chosen.
- */
-function surplus(queuesByHolder: Iterable<KeyQueue[]>, share: number): Set<KeyQueue> {
-  return new Set(
-    [...queuesByHolder].flatMap((own) => own.sort((a, b) => b.leases - a.leases).slice(share)),
-  );
-}
-
-/** Moves into the batch what its consumer can take, and returns the other events. */
-function fill(
-  assignment: Assignment,
-  ready: readonly ReadyEvent[],
-  keysMax: number,
-  draining: ReadonlySet<KeyQueue>,
-): readonly ReadyEvent[] {
-  const { holder, wants, lastAttempts } = assignment.consumer;
-  const isFull = () => assignment.batch.length >= wants || assignment.bytes >= BATCH_BYTES_MAX;
-  if (isFull()) return ready;
-  return ready.filter((candidate) => {
-    const { queue, event, isLastAttempt } = candidate;
-    const isFree = queue.holder === null;
-    const mayHold = isFree
-      ? assignment.keys < keysMax
-      : queue.holder === holder && !draining.has(queue);
-    const isWanted = lastAttempts === 'any' || isLastAttempt === (lastAttempts === 'only');
-    if (isFull() || !mayHold || !isWanted) return true;
-    if (isFree) assignment.keys += 1;
-    queue.holder = holder;
-    assignment.batch.push(candidate);
-    assignment.bytes += event.bytes;
-    return false;
-  });
-}
-
-function summarise(left: readonly ReadyEvent[]): Remaining {
-  // The holders that there are events for. Null stands for anyone.
-  const ordinaryFor = new Set<string | null>();
-  const lastFor = new Set<string | null>();
-  for (const { queue, isLastAttempt } of left) {
-    (isLastAttempt ? lastFor : ordinaryFor).add(queue.holder);
+function shareKeys(cursor: Cursor, batches: readonly Batch[], consumers: number): void {
+  const { schedule } = cursor.events;
+  const { freeKeys, heldKeys, draining, holders } = schedule;
+  const own = batches.map(({ demand }) => holders.get(demand.grant.holder.id));
+  const keys = own.map((holder) => holder?.keys ?? 0);
+  const sharing = Math.max(consumers, holders.size + keys.filter((count) => count === 0).length);
+  const share = Math.ceil((heldKeys + freeKeys) / sharing);
+  // A busy key always has a leased event, so the first consumer would keep all keys for good. While
+  // another is short of its share, the keys beyond that share get no more events, and so come free.
+  if (keys.some((count) => count + freeKeys + draining < share)) {
+    for (const holder of own)
+      while (holder?.ready.first && holder.keys > share) schedule.drain(holder.ready.first);
   }
-  return ({ holder, lastAttempts }) => {
-    const ready = ordinaryFor.has(null) || ordinaryFor.has(holder);
-    const lastAttemptReady = lastFor.has(null) || lastFor.has(holder);
-    if (lastAttempts !== 'any') return { ready, lastAttemptReady };
-    return { ready: ready || lastAttemptReady, lastAttemptReady: false };
-  };
+  const short = batches.filter((_, index) => (keys[index] ?? 0) < share);
+  for (const batch of short) fill(cursor, batch, Math.ceil(freeKeys / short.length));
 }
 
-/** How many more ready events it takes to serve every consumer and still have one to announce. */
-export function shortfall(ready: readonly ReadyEvent[], consumers: readonly Consumer[]): number {
-  const byHolder = new Map<string | null, number>();
-  for (const { queue } of ready) byHolder.set(queue.holder, (byHolder.get(queue.holder) ?? 0) + 1);
-  let needed = 0;
-  for (const { holder, wants } of consumers) {
-    needed += Math.max(0, wants + 1 - (byHolder.get(holder) ?? 0));
+function fill(cursor: Cursor, batch: Batch, freeKeysMax: number): void {
+  const { demand, events } = batch;
+  let freeKeys = 0;
+  while (events.length < demand.events && batch.bytes < BATCH_BYTES_MAX && !batch.refusedBytes) {
+    const queue = nextQueue(cursor.events.schedule, batch, freeKeys < freeKeysMax);
+    const event = queue?.next;
+    if (!event) return;
+    if (batch.bytes + event.bytes > demand.bytes) return void (batch.refusedBytes = event.bytes);
+    if (queue.leases === 0) freeKeys += 1;
+    cursor.lease(event, batch.lease);
+    events.push(event);
+    batch.bytes += event.bytes;
   }
-  return needed - (byHolder.get(null) ?? 0);
+}
+
+/** The first in line of the queues that the consumer may take from. */
+function nextQueue(schedule: Schedule, batch: Batch, mayTakeKey: boolean): KeyQueue | undefined {
+  const { grant, kinds, keyRoom, keyMax } = batch.demand;
+  let best: Heap<KeyQueue> | undefined;
+  for (const kind of mayTakeKey ? kinds : []) {
+    const free = schedule.free[kind];
+    if (free.firstPriority < (best?.firstPriority ?? Infinity)) best = free;
+  }
+  const mayGoOn = batch.events.length < keyRoom && kinds[0] === 'ordinary';
+  const own = mayGoOn ? schedule.holders.get(grant.holder.id)?.ready : undefined;
+  const isOwnFirst = own && own.firstPriority < (best?.firstPriority ?? Infinity);
+  return isOwnFirst && own.first && own.first.leases < keyMax ? own.first : best?.first;
 }

@@ -1,204 +1,155 @@
-import { backoffMs } from '../../../../lib/clock.js';
+import { entryOf } from '../../../../lib/collections.js';
 import type { LeaseId } from '../../../../model/delivery-id.js';
+import { RELEASE, usesAttempt, waitAfter, waitWhenExhausted } from './attempts.js';
+import type { QueuedEvent } from './key-queue.js';
+import { Lease } from './leases.js';
+import { ReadPosition } from './read-position.js';
 import type {
+  CursorChange,
   CursorCounts,
+  CursorEnvironment,
   CursorPolicy,
   CursorSnapshot,
-  UnsettledEvent,
-  DroppedRange,
-  PullGrant,
-  CursorEnvironment,
   Nack,
+  PullGrant,
+  Unsettled,
+  Wait,
 } from './types.js';
+import { UnsettledEvents } from './unsettled-events.js';
 
-const JITTER = 0.2;
 /** An active partition sees a lease expire at once. If it sees that this much later, it was down. */
 const DOWNTIME_MS = 2000;
-const NO_COUNTS: CursorCounts = { deadLettered: 0, expired: 0, lostToRetention: 0, unreadable: 0 };
-const RELEASE: Nack = { release: true };
+/** How many of a key's events go out in a row while other keys are ready. */
+const TURN_EVENTS = 16;
 
 /**
- * One subscription's progress through one partition: a read position, and the offsets before it
- * that are not settled. It holds no payloads and does no I/O. `findReady` says what to deliver.
+ * One subscription's progress through one partition: a read position, and the events before it that
+ * are not settled. It holds no payloads and does no I/O. Leasing, settling and a time-out each cost
+ * O(log n) at most. A change of policy, or a seek, makes a new cursor.
  */
 export class Cursor {
-  policy: CursorPolicy;
-  #position: number;
-  /** In the order of their offsets, since that is the order in which they are read. */
-  readonly #unsettled = new Map<number, UnsettledEvent>();
-  readonly #openByAccount = new Map<string, number>();
-  readonly #counts: Record<keyof CursorCounts, number>;
-  /** Events from here on are as they were read, so they can be read again instead of stored. */
-  #untouchedFrom: number;
+  readonly policy: CursorPolicy;
+  readonly events: UnsettledEvents;
+  readonly read: ReadPosition;
   /** The leases that an earlier owner gave. Those that expire by `untilMs` use no attempt. */
   #inherited: { readonly grants: WeakSet<PullGrant>; readonly untilMs: number } | undefined;
-  #dropped: DroppedRange[] = [];
-  #isDirty = false;
 
   constructor(
     policy: CursorPolicy,
     start: Pick<CursorSnapshot, 'position'> & Partial<CursorSnapshot>,
   ) {
     this.policy = policy;
-    this.#position = this.#untouchedFrom = start.position;
-    this.#counts = { ...(start.counts ?? NO_COUNTS) };
-    for (const event of start.unsettled ?? []) {
-      this.#unsettled.set(event.offset, { ...event });
-      if (event.grant) this.#countOpen(event.grant, 1);
+    this.events = new UnsettledEvents(policy);
+    this.read = new ReadPosition(this.events, start);
+    this.restore({ events: start.events ?? [], steppedOver: start.steppedOver ?? [] });
+  }
+
+  /** Takes in stored events, under the present policy. */
+  restore(unsettled: Unsettled): void {
+    this.events.restore(unsettled);
+    for (const { phase, offset } of unsettled.events) {
+      const blocked = phase === 'blocked' && this.events.get(offset);
+      if (blocked) this.#reconsider(blocked);
     }
   }
 
-  /** The next offset to read. */
-  get position(): number {
-    return this.#position;
-  }
-
-  /** Every offset before this is settled. */
-  get settledBefore(): number {
-    return this.#unsettled.keys().next().value ?? this.#position;
-  }
-
-  get size(): number {
-    return this.#unsettled.size;
-  }
-
-  get counts(): CursorCounts {
-    return this.#counts;
-  }
-
-  unsettled(): Iterable<Readonly<UnsettledEvent>> {
-    return this.#unsettled.values();
-  }
-
-  openFor(account: string): number {
-    return this.#openByAccount.get(account) ?? 0;
-  }
-
-  /** Reads an event that the subscription wants. */
-  admit(offset: number, key: string | null, bytes: number, expiresAtMs: number): void {
-    this.#unsettled.set(offset, {
-      offset,
-      key,
-      bytes,
-      expiresAtMs,
-      phase: 'waiting',
-      dueMs: 0,
-      failures: 0,
-      deliveryCount: 0,
-      grant: null,
-      reason: null,
-    });
-    this.#position = offset + 1;
-  }
-
-  /** Reads past events that it does not want, or counts them as dropped. */
-  skipTo(position: number, cause?: keyof CursorCounts): void {
-    if (position <= this.#position) return;
-    if (cause) this.#noteDropped({ first: this.#position, end: position, cause });
-    this.#position = position;
-    if (cause) this.#touch(position - 1);
-    this.#isDirty = true;
-  }
-
-  /** Forgets what it has only read ahead, so that it will be read again. */
-  rewind(): void {
-    for (const { offset } of this.#unsettled.values()) {
-      if (offset < this.#untouchedFrom) continue;
-      this.#unsettled.delete(offset);
-      this.#position = Math.min(this.#position, offset);
-    }
-  }
-
-  /** Forgets every unsettled event, and goes on from the position. Only the counts stay. */
-  seek(position: number): void {
-    this.#unsettled.clear();
-    this.#openByAccount.clear();
-    this.#dropped = [];
-    this.#position = this.#untouchedFrom = position;
-    this.#isDirty = true;
-  }
-
-  lease(offset: number, grant: PullGrant, untilMs: number): Readonly<UnsettledEvent> {
-    const event = this.#unsettled.get(offset);
-    if (event?.phase !== 'waiting') throw new Error(`offset ${offset} is not waiting`);
-    event.phase = 'leased';
-    event.dueMs = untilMs;
+  /** The event must be the next of a queue that the schedule has as ready for the lease's holder. */
+  lease(event: QueuedEvent, lease: Lease): void {
+    const { queue } = event;
     event.deliveryCount += 1;
-    event.grant = grant;
-    this.#countOpen(grant, 1);
-    this.#touch(offset);
-    return event;
+    if ((queue.leases + 1) % TURN_EVENTS === 0) this.#yieldTurn(event);
+    this.events.setLease(event, lease);
+    this.read.touch(event.offset);
   }
 
   /** Settles the event even if the lease is long over. False if there never was such a lease. */
   ack([offset, deliveryCount]: LeaseId): boolean {
     // An event that was only read ahead has a delivery count of 0, and no lease.
     if (deliveryCount < 1) return false;
-    const event = this.#unsettled.get(offset);
-    if (!event) return offset < this.#position;
+    const event = this.events.get(offset);
+    if (!event) return offset < this.read.position;
     if (deliveryCount > event.deliveryCount) return false;
-    this.#remove(event);
+    this.drop(event);
     return true;
   }
 
-  /** Whether this is a lease that is still running. */
-  holds([offset, deliveryCount]: LeaseId): boolean {
-    const event = this.#unsettled.get(offset);
-    return event?.phase === 'leased' && event.deliveryCount === deliveryCount;
+  /** The event, if this is a lease that is still running. */
+  leased([offset, deliveryCount]: LeaseId): QueuedEvent | undefined {
+    const event = this.events.get(offset);
+    return event?.lease && event.deliveryCount === deliveryCount ? event : undefined;
   }
 
-  extend([offset]: LeaseId, untilMs: number): void {
-    const event = this.#unsettled.get(offset);
-    if (event?.phase !== 'leased') return;
-    event.dueMs = untilMs;
-    this.#touch(offset);
+  extend(events: readonly QueuedEvent[], untilMs: number): void {
+    const leases = new Map<PullGrant, Lease>();
+    for (const event of events) {
+      const { grant } = event;
+      const lease = grant && entryOf(leases, grant, () => new Lease(grant, untilMs));
+      if (lease && lease !== event.lease) this.events.setLease(event, lease);
+      this.read.touch(event.offset);
+    }
   }
 
-  nack(leases: readonly LeaseId[], nack: Nack, env: CursorEnvironment): void {
-    const offsets = new Set(leases.map(([offset]) => offset));
-    this.#endLeases(env, ({ offset }) => (offsets.has(offset) ? nack : undefined));
+  nack(events: readonly QueuedEvent[], nack: Nack, env: CursorEnvironment): void {
+    this.#endLeases(new Map(events.map((event) => [event, nack])), env);
   }
 
-  /** For a running lease of an event that cannot be sent. The rest of its key is not affected. */
-  reject([offset]: LeaseId, reason: string): void {
-    const event = this.#unsettled.get(offset);
-    if (event) this.#markDeadLetter(event, reason);
+  /** Makes a pending dead letter of an event. Its key's later leases stand. */
+  reject(event: QueuedEvent, reason: string): void {
+    this.events.setWait(event, { phase: 'pendingDeadLetter', reason });
+    this.read.touch(event.offset);
   }
 
-  /** Ends the leases of the grants for which `nackOf` returns a nack. */
-  revoke(env: CursorEnvironment, nackOf: (grant: PullGrant) => Nack | undefined): void {
-    this.#endLeases(env, (_, grant) => nackOf(grant));
+  /** Ends those of the leases for which `nackOf` returns a nack. */
+  revoke(
+    leases: readonly Lease[],
+    env: CursorEnvironment,
+    nackOf: (lease: Lease) => Nack | undefined,
+  ): void {
+    const nacks = new Map<QueuedEvent, Nack>();
+    for (const lease of leases) {
+      const nack = nackOf(lease);
+      if (nack) for (const event of lease.openEvents()) nacks.set(event, nack);
+    }
+    this.#endLeases(nacks, env);
+  }
+
+  /** A connection ends with its node. A poll's response outlives it. */
+  revokeOfDeadNodes(env: CursorEnvironment): void {
+    this.revoke(this.events.leases.all(), env, ({ grant: { holder } }) =>
+      holder.isConnection && !env.isAlive(holder.processId) ? RELEASE : undefined,
+    );
   }
 
   /** Gives consumers time to report deliveries or acks that were lost with the earlier owner. */
   takeOver(nowMs: number): void {
-    const grants = Array.from(this.#unsettled.values(), ({ grant }) => grant ?? []).flat();
-    this.#inherited = { grants: new WeakSet(grants), untilMs: nowMs + DOWNTIME_MS };
+    const grants = new WeakSet(this.events.leases.all().map(({ grant }) => grant));
+    this.#inherited = { grants, untilMs: nowMs + DOWNTIME_MS };
   }
 
-  /** Applies the passing of time, the loss of nodes, and any change of policy. */
+  /** Applies the passing of time: leases end, back-offs end, and events expire. */
   advance(env: CursorEnvironment): void {
-    const { nowMs, isAlive } = env;
-    this.#endLeases(env, ({ dueMs }, grant) => {
-      const { holder } = grant;
-      const isOverdue = dueMs <= nowMs;
-      // If the mesh was not there to take an ack, the lease ends without using an attempt.
-      if (!isAlive(holder.processId)) return isOverdue || holder.isConnection ? RELEASE : undefined;
-      if (!isOverdue) return undefined;
-      const isInherited = this.#inherited?.grants.has(grant) && dueMs <= this.#inherited.untilMs;
-      return isInherited || nowMs - dueMs > DOWNTIME_MS ? RELEASE : { reason: 'ack timeout' };
-    });
-    for (const event of this.#unsettled.values()) {
-      if (event.phase === 'blocked') this.#reconsider(event);
-      const hasExpired = event.phase === 'waiting' && event.expiresAtMs < nowMs;
-      if (hasExpired) this.drop(event.offset, 'expired');
+    const { nowMs, wallMs, isAlive } = env;
+    const { leases, schedule } = this.events;
+    schedule.setTime(env);
+    if (leases.nextEndMs <= nowMs) {
+      this.revoke(leases.takeOverdue(nowMs), env, ({ grant, untilMs }) => {
+        const isInherited =
+          this.#inherited?.grants.has(grant) && untilMs <= this.#inherited.untilMs;
+        // If the mesh was not there to take an ack, the lease ends without using an attempt.
+        const wasDown = !isAlive(grant.holder.processId) || nowMs - untilMs > DOWNTIME_MS;
+        return isInherited || wasDown ? RELEASE : { reason: 'ack timeout' };
+      });
+    }
+    const { timers } = schedule;
+    for (let queue; timers.firstPriority <= nowMs && (queue = timers.first);) {
+      if (queue.next && queue.next.expiresAtMs < wallMs) this.drop(queue.next, 'expired');
+      else schedule.update(queue);
     }
   }
 
   /** Gives blocked events fresh attempts. */
   unblock(): void {
-    for (const event of this.#unsettled.values()) {
-      if (event.phase !== 'blocked') continue;
+    for (const event of this.events.blocked) {
       event.failures = 0;
       this.#reconsider(event);
     }
@@ -206,142 +157,84 @@ export class Cursor {
 
   /** Cuts short every back-off. */
   endDelays(): void {
-    for (const event of this.#unsettled.values()) {
-      if (event.phase === 'waiting' && event.dueMs > 0) this.#takeBack(event);
+    for (const event of this.events.values()) {
+      if (event.phase === 'waiting' && event.retryAtMs > 0) this.#takeBack(event);
     }
   }
 
-  /** Settles an event without an ack. */
-  drop(offset: number, cause: keyof CursorCounts): void {
-    const event = this.#unsettled.get(offset);
-    if (!event) return;
-    this.#remove(event);
-    this.#noteDropped({ first: offset, end: offset + 1, cause });
+  /** Settles an event. With a cause, it counts as dropped. */
+  drop(event: QueuedEvent, cause?: keyof CursorCounts): void {
+    const { offset, queue } = event;
+    if (queue.size > 1 || queue.steppedOver) this.#yieldTurn(event);
+    this.events.remove(event);
+    if (cause) this.read.noteDropped({ first: offset, end: offset + 1, cause });
+    this.read.touch(offset);
   }
 
   /** Drops the events before an offset that were never sent. Returns how many there were. */
   loseUnsentBefore(offset: number): number {
-    const before = this.#counts.lostToRetention;
-    for (const event of this.#unsettled.values()) {
-      if (event.offset >= offset) break;
-      if (event.deliveryCount === 0) this.drop(event.offset, 'lostToRetention');
+    const before = this.read.counts.lostToRetention;
+    for (const event of this.events.values()) {
+      if (event.offset < offset && event.deliveryCount === 0) this.drop(event, 'lostToRetention');
     }
-    this.skipTo(offset, 'lostToRetention');
-    return this.#counts.lostToRetention - before;
+    this.read.loseBefore(offset);
+    return this.read.counts.lostToRetention - before;
   }
 
   /** Makes pending dead letters of the unsettled events before an offset that were sent. */
   deadLetterSentBefore(offset: number, reason: string): void {
-    for (const event of this.#unsettled.values()) {
-      if (event.offset >= offset) break;
-      if (event.deliveryCount > 0 && event.phase !== 'pendingDeadLetter')
-        this.#markDeadLetter(event, reason);
+    for (const event of this.events.values()) {
+      if (event.offset < offset && event.deliveryCount > 0 && event.phase !== 'pendingDeadLetter')
+        this.reject(event, reason);
     }
   }
 
-  /** What must be stored, if anything has changed since the last call. */
-  takeSnapshot(): CursorSnapshot | undefined {
-    if (!this.#isDirty) return undefined;
-    this.#isDirty = false;
-    const unsettled: UnsettledEvent[] = [];
-    let position = this.#position;
-    for (const event of this.#unsettled.values()) {
-      if (event.offset >= this.#untouchedFrom) {
-        position = event.offset;
-        break;
-      }
-      unsettled.push(event);
-    }
-    return { position, unsettled, counts: this.#counts };
+  /** All that is in memory. */
+  snapshot(): CursorSnapshot {
+    const { events, read } = this;
+    const steppedOver = [...events.steppedOver.values()];
+    return { ...read.head, events: [...events.values()], steppedOver };
   }
 
-  /** What it has dropped since the last call. */
-  takeDropped(): DroppedRange[] {
-    return this.#dropped.splice(0);
-  }
-
-  #noteDropped(range: DroppedRange): void {
-    this.#counts[range.cause] += range.end - range.first;
-    this.#dropped.push(range);
+  /** What has changed since the last call. */
+  takeChange(): CursorChange {
+    this.read.isTouched = false;
+    return { ...this.read.head, ...this.events.takeChange() };
   }
 
   /** When a lease ends without an ack, its key's later leases end with it, at no cost. */
-  #endLeases(
-    env: CursorEnvironment,
-    nackOf: (event: UnsettledEvent, grant: PullGrant) => Nack | undefined,
-  ): void {
-    if (this.#openByAccount.size === 0) return;
-    const brokenKeys = new Set<string | null>();
-    for (const event of this.#unsettled.values()) {
-      if (event.offset >= this.#untouchedFrom) break;
-      if (!event.grant) continue;
-      const nack = nackOf(event, event.grant);
-      if (brokenKeys.size > 0 && brokenKeys.has(event.key) && !nack?.deadLetter) {
-        this.#takeBack(event);
-      } else if (nack) {
-        this.#fail(event, nack, env);
-        if (event.key !== null && this.policy.ordering !== 'none') brokenKeys.add(event.key);
-      }
+  #endLeases(nacks: ReadonlyMap<QueuedEvent, Nack>, env: CursorEnvironment): void {
+    this.events.schedule.setTime(env);
+    for (const [event, nack] of [...nacks].sort(([a], [b]) => a.offset - b.offset)) {
+      if (!event.lease && !nack.deadLetter) continue;
+      if (usesAttempt(nack)) event.failures += 1;
+      // A first retry keeps its place.
+      if (event.deliveryCount > 1) this.#yieldTurn(event);
+      this.events.setWait(event, waitAfter(nack, event, this.policy, env));
+      this.read.touch(event.offset);
+      const { queue } = event;
+      for (let { later } = event; later?.deliveryCount && queue.leases > 0; { later } = later)
+        if (later.lease) this.#takeBack(later);
     }
   }
 
-  #fail(event: UnsettledEvent, nack: Nack, { nowMs, random }: CursorEnvironment): void {
-    const { maxAttempts, backoffMs: firstMs, maxBackoffMs, onExhausted } = this.policy;
-    this.#takeBack(event);
-    if (nack.release && !nack.deadLetter) {
-      event.dueMs = nowMs + (nack.delayMs ?? 0);
-      return;
-    }
-    event.failures += 1;
-    if (nack.deadLetter || event.failures >= maxAttempts) {
-      event.phase =
-        nack.deadLetter || onExhausted === 'deadLetter' ? 'pendingDeadLetter' : 'blocked';
-      event.reason = nack.reason ?? 'nacked';
-      return;
-    }
-    const jitter = 1 + JITTER * (2 * random() - 1);
-    const delayMs = nack.delayMs ?? backoffMs(event.failures, firstMs, maxBackoffMs) * jitter;
-    event.dueMs = nowMs + Math.round(delayMs);
+  #reconsider(blocked: QueuedEvent): void {
+    const { policy } = this;
+    const isExhausted = blocked.failures >= policy.maxAttempts;
+    const wait: Wait = isExhausted
+      ? waitWhenExhausted(blocked.reason, policy)
+      : { phase: 'waiting' };
+    if (wait.phase === 'blocked') return;
+    this.events.setWait(blocked, wait);
+    this.read.touch(blocked.offset);
   }
 
-  #reconsider(blocked: UnsettledEvent): void {
-    if (blocked.failures < this.policy.maxAttempts) {
-      this.#takeBack(blocked);
-    } else if (this.policy.onExhausted === 'deadLetter') {
-      blocked.phase = 'pendingDeadLetter';
-      this.#touch(blocked.offset);
-    }
+  #takeBack(event: QueuedEvent): void {
+    this.events.setWait(event, { phase: 'waiting', reason: event.reason });
+    this.read.touch(event.offset);
   }
 
-  #markDeadLetter(event: UnsettledEvent, reason: string): void {
-    this.#takeBack(event);
-    event.phase = 'pendingDeadLetter';
-    event.reason = reason;
-  }
-
-  #takeBack(event: UnsettledEvent): void {
-    if (event.grant) this.#countOpen(event.grant, -1);
-    event.phase = 'waiting';
-    event.dueMs = 0;
-    event.grant = null;
-    event.reason = null;
-    this.#touch(event.offset);
-  }
-
-  #remove(event: UnsettledEvent): void {
-    if (event.grant) this.#countOpen(event.grant, -1);
-    this.#unsettled.delete(event.offset);
-    this.#touch(event.offset);
-  }
-
-  #countOpen({ holder: { account } }: PullGrant, change: 1 | -1): void {
-    const open = this.openFor(account) + change;
-    if (open === 0) this.#openByAccount.delete(account);
-    else this.#openByAccount.set(account, open);
-  }
-
-  #touch(offset: number): void {
-    this.#untouchedFrom = Math.max(this.#untouchedFrom, offset + 1);
-    this.#isDirty = true;
+  #yieldTurn({ queue }: QueuedEvent): void {
+    this.events.schedule.yieldTurn(queue, this.read.position);
   }
 }

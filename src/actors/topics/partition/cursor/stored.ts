@@ -2,22 +2,18 @@ import { entryOf } from '../../../../lib/collections.js';
 import { defineFormat } from '../../../../storage/ports/format.js';
 import type {
   CursorCounts,
-  CursorSnapshot,
-  UnsettledEvent,
-  PullGrant,
   LeaseHolder,
   Phase,
+  PullGrant,
+  Unsettled,
+  UnsettledEvent,
 } from './types.js';
 
 /** Stored as their index in this list. */
 const PHASES: readonly Phase[] = ['waiting', 'leased', 'blocked', 'pendingDeadLetter'];
 
-type EventRow = readonly [
-  /** How far it is behind the position, which is a small number. */
-  behind: number,
-  key: string | null,
-  bytes: number,
-  expiresAtMs: number | null,
+/** Events that are in the same state, as those of one batch are, with a column for each own fact. */
+type Run = readonly [
   phase: number,
   dueMs: number,
   failures: number,
@@ -26,92 +22,178 @@ type EventRow = readonly [
   grant: number | null,
   /** An index into `reasons`. */
   reason: number | null,
+  /** Each as its distance from the one before, in this run or the last. */
+  offsets: number[],
+  keys: (string | null)[],
+  bytes: number[],
+  expiries: (number | null)[],
 ];
 
 interface StoredGrant extends Omit<PullGrant, 'holder'> {
   readonly holder: Omit<LeaseHolder, 'processId'> & { readonly boot: string };
 }
 
-export interface StoredCursor {
+export interface StoredEvents {
+  readonly runs: readonly Run[];
+  readonly grants: readonly StoredGrant[];
+  readonly reasons: readonly string[];
+  readonly steppedOver: readonly (readonly [
+    key: string,
+    first: number,
+    end: number,
+    count: number,
+    isCut: boolean,
+  ])[];
+}
+
+/** What is kept in memory of a page of spilled events. */
+export interface SpillPage {
+  /** Its record's offsets in the cursor's spill log: one for each event and each range. */
+  readonly start: number;
+  readonly end: number;
+  /** A bit for each of those that has been taken back into memory. */
+  readonly taken: Uint8Array;
+  /** The rest tell of what is left. A page with no items left is gone. */
+  readonly items: number;
+  /** Those that were stepped over included. */
+  readonly events: number;
+  readonly blocked: number;
+  readonly firstOffset: number;
+  readonly dueMs: number;
+  /** The policy that `dueMs` holds for. */
+  readonly policy: string;
+  /** What has been ordered since it was written, and is done when it is read. */
+  readonly orders: readonly SpillOrder[];
+}
+
+export type SpillOrder = 'unblock' | 'endDelays';
+
+/** A snapshot, or a change to what the snapshot and the changes before it say. */
+export interface StoredCursor extends StoredEvents {
   readonly generation: number;
   /** Of the owner that wrote it. */
   readonly epoch?: number;
+  /** The subscription's, when it was written. */
+  readonly filtersChangedAtMs?: number;
   readonly position: number;
+  readonly untouchedFrom: number;
   readonly counts: CursorCounts;
-  readonly rows: readonly EventRow[];
-  readonly grants: readonly StoredGrant[];
-  readonly reasons: readonly string[];
+  readonly removed: readonly number[];
+  readonly pages: readonly SpillPage[];
 }
 
-export const CURSOR_KEYS = 'cursor/';
-export const cursorFormat = defineFormat<StoredCursor>('a cursor', 1);
+export const cursorFormat = defineFormat<StoredCursor>('a cursor', 2, fromVersion1);
+export const spillPageFormat = defineFormat<StoredEvents>('a page of spilled events', 1);
 
-export function toStored(generation: number, snapshot: CursorSnapshot): StoredCursor {
-  const { position, counts, unsettled } = snapshot;
+export function toStored({ events, steppedOver }: Unsettled): StoredEvents {
   const grants = new Map<PullGrant, number>();
   const reasons = new Map<string, number>();
   const indexIn = <T>(table: Map<T, number>, value: T | null) =>
     value === null ? null : entryOf(table, value, () => table.size);
-  const rows = unsettled.map((event): EventRow => [
-    position - event.offset,
-    event.key,
-    event.bytes,
-    event.expiresAtMs === Infinity ? null : event.expiresAtMs,
-    PHASES.indexOf(event.phase),
-    event.dueMs,
-    event.failures,
-    event.deliveryCount,
-    indexIn(grants, event.grant),
-    indexIn(reasons, event.reason),
-  ]);
+  const runs: Run[] = [];
+  let run: Run | undefined;
+  let before: UnsettledEvent | undefined;
+  for (const event of events) {
+    if (!run || !before || !isInSameState(event, before)) {
+      const { phase, dueMs, failures, deliveryCount } = event;
+      const [grant, reason] = [indexIn(grants, event.grant), indexIn(reasons, event.reason)];
+      run = [PHASES.indexOf(phase), dueMs, failures, deliveryCount, grant, reason, [], [], [], []];
+      runs.push(run);
+    }
+    const [, , , , , , offsets, keys, bytes, expiries] = run;
+    offsets.push(event.offset - (before?.offset ?? 0));
+    keys.push(event.key);
+    bytes.push(event.bytes);
+    expiries.push(event.expiresAtMs === Infinity ? null : event.expiresAtMs);
+    before = event;
+  }
   return {
-    generation,
-    position,
-    counts,
-    rows,
+    runs,
     grants: Array.from(grants.keys(), ({ holder: { processId, ...holder }, serial }) => ({
       holder: { ...holder, boot: processId },
       serial,
     })),
     reasons: [...reasons.keys()],
+    steppedOver: steppedOver.map(({ key, first, end, count, isCut }) => [
+      key,
+      first,
+      end,
+      count,
+      isCut,
+    ]),
   };
 }
 
-export function fromStored({
-  position,
-  counts,
-  rows,
-  grants: storedGrants,
-  reasons,
-}: StoredCursor): CursorSnapshot {
-  const grants = storedGrants.map(({ holder: { boot, ...holder }, serial }) => ({
+export function fromStored(stored: StoredEvents): Unsettled {
+  const grants = stored.grants.map(({ holder: { boot, ...holder }, serial }) => ({
     holder: { ...holder, processId: boot },
     serial,
   }));
-  const unsettled = rows.map(
-    ([
-      behind,
-      key,
-      bytes,
-      expiresAtMs,
-      phase,
-      dueMs,
-      failures,
-      deliveryCount,
-      grant,
-      reason,
-    ]): UnsettledEvent => ({
-      offset: position - behind,
-      key,
-      bytes,
-      expiresAtMs: expiresAtMs ?? Infinity,
-      phase: PHASES[phase] ?? 'waiting',
-      dueMs,
-      failures,
-      deliveryCount,
-      grant: grant === null ? null : (grants[grant] ?? null),
-      reason: reason === null ? null : (reasons[reason] ?? null),
-    }),
+  const events: UnsettledEvent[] = [];
+  let offset = 0;
+  for (const [phase, dueMs, failures, deliveryCount, grant, reason, ...columns] of stored.runs) {
+    const [offsets, keys, bytes, expiries] = columns;
+    offsets.forEach((distance, index) => {
+      events.push({
+        offset: (offset += distance),
+        key: keys[index] ?? null,
+        bytes: bytes[index] ?? 0,
+        expiresAtMs: expiries[index] ?? Infinity,
+        phase: PHASES[phase] ?? 'waiting',
+        dueMs,
+        failures,
+        deliveryCount,
+        grant: grant === null ? null : (grants[grant] ?? null),
+        reason: reason === null ? null : (stored.reasons[reason] ?? null),
+      });
+    });
+  }
+  const steppedOver = stored.steppedOver.map(([key, first, end, count, isCut]) => ({
+    key,
+    first,
+    end,
+    count,
+    isCut,
+  }));
+  return { events, steppedOver };
+}
+
+function isInSameState(a: UnsettledEvent, b: UnsettledEvent): boolean {
+  return (
+    a.grant === b.grant &&
+    a.phase === b.phase &&
+    a.dueMs === b.dueMs &&
+    a.failures === b.failures &&
+    a.deliveryCount === b.deliveryCount &&
+    a.reason === b.reason
   );
-  return { position, counts, unsettled };
+}
+
+type Version1 = Pick<
+  StoredCursor,
+  'generation' | 'epoch' | 'position' | 'counts' | 'grants' | 'reasons'
+> & {
+  readonly rows: readonly (readonly [
+    behindPosition: number,
+    key: string | null,
+    bytes: number,
+    expiresAtMs: number | null,
+    phase: number,
+    dueMs: number,
+    failures: number,
+    deliveryCount: number,
+    grant: number | null,
+    reason: number | null,
+  ])[];
+};
+
+/** Version 1 had a row for each unsettled event. */
+function fromVersion1(value: unknown): StoredCursor {
+  const { rows, ...rest } = value as Version1;
+  const runs = rows.map(([behind, key, bytes, expiresAtMs, ...state], index): Run => {
+    const distance = (rows[index - 1]?.[0] ?? rest.position) - behind;
+    return [...state, [distance], [key], [bytes], [expiresAtMs]];
+  });
+  const untouchedFrom = rest.position;
+  return { ...rest, runs, untouchedFrom, steppedOver: [], removed: [], pages: [] };
 }

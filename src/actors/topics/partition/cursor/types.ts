@@ -32,20 +32,66 @@ export interface PullGrant {
  */
 export type Phase = 'waiting' | 'leased' | 'blocked' | 'pendingDeadLetter';
 
-/** An event that a cursor has read and not yet settled. */
-export interface UnsettledEvent {
+/**
+ * What sort of delivery an event's next one is. A last attempt is a `suspect` if the event may have
+ * crashed its consumer: the attempt before was lost with its connection, or there was none.
+ */
+export const ATTEMPT_KINDS = ['ordinary', 'last', 'suspect'] as const;
+export type AttemptKind = (typeof ATTEMPT_KINDS)[number];
+
+/** The kinds that a consumer takes, by what it says of last attempts. */
+export const KINDS_TAKEN = {
+  never: ['ordinary'],
+  unlessSuspect: ['ordinary', 'last'],
+  any: ATTEMPT_KINDS,
+  only: ['last', 'suspect'],
+} as const satisfies Record<string, readonly AttemptKind[]>;
+
+/** What a cursor takes from an event in the log. */
+export interface EventFacts {
   readonly offset: number;
   readonly key: string | null;
   readonly bytes: number;
+  /** A time of day. All other times of a cursor are by its partition's `ActorClock`. */
   readonly expiresAtMs: number;
-  phase: Phase;
-  dueMs: number;
+}
+
+/** An event that a cursor has read and not yet settled. */
+export interface UnsettledEvent extends EventFacts {
+  readonly phase: Phase;
+  readonly dueMs: number;
   /** Attempts that it has used up. */
-  failures: number;
-  deliveryCount: number;
-  grant: PullGrant | null;
-  /** Why it is blocked, or a pending dead letter. */
-  reason: string | null;
+  readonly failures: number;
+  readonly deliveryCount: number;
+  readonly grant: PullGrant | null;
+  /** Why it is blocked or a pending dead letter, or that its last attempt was lost with a connection. */
+  readonly reason: string | null;
+}
+
+/**
+ * The last events of a key, which the cursor has stepped over and will find again in the log: all
+ * that the subscription wants from `first` to before `end`.
+ */
+export interface SteppedOver {
+  readonly key: string;
+  first: number;
+  end: number;
+  count: number;
+  /** Retention has taken some of them, and how many is an estimate. */
+  isCut: boolean;
+}
+
+/** Some of a cursor's unsettled events. Those of a key are in the order of their offsets. */
+export interface Unsettled {
+  readonly events: readonly UnsettledEvent[];
+  readonly steppedOver: readonly Readonly<SteppedOver>[];
+}
+
+/** What an event that is not leased is waiting for. */
+export interface Wait {
+  readonly phase: Exclude<Phase, 'leased'>;
+  readonly retryAtMs?: number;
+  readonly reason?: string | null;
 }
 
 export interface Nack {
@@ -69,18 +115,25 @@ export interface CursorCounts {
 export interface DroppedRange {
   readonly first: number;
   readonly end: number;
-  readonly cause: keyof CursorCounts;
+  /** Unknown if only some of them were. */
+  readonly cause: keyof CursorCounts | 'unknown';
 }
 
-export interface CursorSnapshot {
+export interface CursorSnapshot extends Unsettled {
   readonly position: number;
-  readonly unsettled: readonly UnsettledEvent[];
+  readonly untouchedFrom: number;
   readonly counts: CursorCounts;
+}
+
+/** Replaces the events and the keys that it names. An empty range of a key removes that. */
+export interface CursorChange extends CursorSnapshot {
+  readonly removed: readonly number[];
 }
 
 /** What a cursor's decisions depend on besides its own state. */
 export interface CursorEnvironment {
   readonly nowMs: number;
+  readonly wallMs: number;
   readonly random: () => number;
   readonly isAlive: (processId: string) => boolean;
 }

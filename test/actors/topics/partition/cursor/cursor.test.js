@@ -1,197 +1,226 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
 import t from 'tap';
-import { assign } from '../../../../../dist/src/actors/topics/partition/cursor/assign.js';
-import { Cursor } from '../../../../../dist/src/actors/topics/partition/cursor/cursor.js';
-import { findReady } from '../../../../../dist/src/actors/topics/partition/cursor/ready-events.js';
-import {
-  cursorFormat,
-  fromStored,
-  toStored,
-} from '../../../../../dist/src/actors/topics/partition/cursor/stored.js';
-import { property } from '../../property.js';
+import { asyncProperty } from '../../property.js';
+import { connection, Rig } from '../rig.js';
 import { Model } from './model.js';
 
 const LEASE_MS = 100;
 const HOLDERS = ['x', 'y', 'z'];
-const offsetsOf = (events) => events.map(({ offset }) => offset);
+/** The first can be indexed, and the second cannot. */
+const FILTERS = [[{ exact: { subject: 'wanted' } }], [{ not: { exact: { subject: 'other' } } }]];
+const RUNS = Number(process.env.CURSOR_RUNS ?? 250);
 
-/** Does each thing to a real cursor and to the model, and fails as soon as the two disagree. */
+/**
+ * Does each thing to a real partition and to the model, and fails as soon as the two disagree. Its
+ * consumers keep a pull parked, so a turn that the partition fails to ask for shows as idling.
+ */
 class Pair {
   /** Every lease there has been, so that late and repeated answers can be drawn from it. */
   #leases = [];
-  #stored;
+  #consumers = new Map();
+  /** All that have ever connected. */
+  #holders = new Set();
+  #isFiltered;
 
-  constructor(policy) {
-    this.model = new Model(policy);
-    this.cursor = new Cursor(policy, { position: 0 });
+  /** With so little capacity, most events are stepped over or spilled. */
+  static async start({ capacity = 10_000, filters = [], ...policy }) {
+    const pair = new Pair();
+    pair.model = new Model(policy);
+    pair.rig = new Rig(
+      { ...policy, filters, ackTimeoutMs: LEASE_MS },
+      { unsettledOffsets: capacity },
+    );
+    pair.#isFiltered = filters.length > 0;
+    await pair.rig.start();
+    return pair;
   }
 
-  get #env() {
-    return { nowMs: this.model.nowMs, random: () => 0.5, isAlive: () => true };
+  async publish(events, crashes) {
+    const attributes = events.map(([key, subject]) => ({
+      subject,
+      ...(key && { partitionkey: key }),
+    }));
+    await this.#send(this.rig.append(attributes), crashes, () => {
+      for (const [key, subject] of events)
+        this.model.publish(key, !this.#isFiltered || subject === 'wanted');
+    });
   }
 
-  publish(keys) {
-    for (const key of keys) this.model.publish(key);
+  /** A window of 0 only watches. */
+  connect(holder, window, lastAttempts) {
+    this.#holders.add(holder);
+    this.#consumers.set(holder, { holder, window, lastAttempts, known: null, isParked: false });
   }
 
-  pull(consumers) {
-    const { cursor, model } = this;
-    for (const { offset, key } of model.events.slice(cursor.position)) {
-      cursor.admit(offset, key, 10, Infinity);
-    }
-    const { ready } = findReady(cursor.unsettled(), cursor.policy, model.nowMs);
-    const { batches, remaining } = assign(ready, consumers);
-    const suits = ({ lastAttempts }, event) =>
-      lastAttempts === 'any' || model.isLastAttempt(event) === (lastAttempts === 'only');
-    const openTo = (consumer) =>
-      model.deliverableTo(consumer.holder).filter((event) => suits(consumer, event));
-
-    for (const [index, consumer] of consumers.entries()) {
-      const assigned = batches[index].map(({ event }) => model.events[event.offset]);
-      assert(assigned.length <= consumer.wants, 'no more than was asked for');
-      if (consumers.length === 1) {
-        assert.deepEqual(offsetsOf(assigned), offsetsOf(openTo(consumer).slice(0, consumer.wants)));
-      }
-      for (const event of assigned) {
-        assert(openTo(consumer).includes(event), `${event.offset} may go to ${consumer.holder}`);
-        const ahead = model.queueOf(event).filter(({ offset }) => offset < event.offset);
-        assert(
-          ahead.every(({ lease }) => lease?.holder === consumer.holder),
-          'in key order',
-        );
-        this.#lease(event, consumer.holder);
-      }
-    }
-    for (const [index, consumer] of consumers.entries()) {
-      const unheld = openTo(consumer).filter((event) =>
-        model.queueOf(event).every(({ lease }) => !lease),
-      );
-      assert(
-        batches[index].length === consumer.wants || unheld.length === 0,
-        'nobody idles by free work',
-      );
-      const left = model.deliverableTo(consumer.holder);
-      assert.deepEqual(remaining({ holder: consumer.holder, lastAttempts: 'never' }), {
-        ready: left.some((event) => !model.isLastAttempt(event)),
-        lastAttemptReady: left.some((event) => model.isLastAttempt(event)),
-      });
-    }
+  async ack(picks, crashes) {
+    const leases = this.#pick(picks);
+    await this.#send(this.rig.settle(leases, { kind: 'ack' }), crashes, (stale) => {
+      assert.deepEqual(stale, [], 'an ack is taken however late it is');
+      for (const [offset] of leases) this.model.ack(this.model.events[offset]);
+    });
   }
 
-  ack(picks) {
-    for (const lease of this.#pick(picks)) {
-      assert(this.cursor.ack(lease), 'an ack is taken however late it is');
-      this.model.ack(this.model.events[lease[0]]);
-    }
-  }
-
-  nack(picks, nack) {
-    const running = this.#running(picks);
-    this.cursor.nack(running, nack, this.#env);
-    this.model.fail(
-      running.map(([offset]) => this.model.events[offset]),
-      nack,
+  nack(picks, nack, crashes) {
+    return this.#settleRunning(picks, { kind: 'nack', ...nack }, crashes, (events) =>
+      this.model.fail(events, nack),
     );
   }
 
-  extend(picks, ms) {
-    for (const lease of this.#running(picks)) {
-      this.cursor.extend(lease, this.model.nowMs + ms);
-      this.model.events[lease[0]].lease.untilMs = this.model.nowMs + ms;
-    }
+  extend(picks, ackTimeoutMs) {
+    return this.#settleRunning(picks, { kind: 'extend', ackTimeoutMs }, false, (events) => {
+      for (const { lease } of events) lease.untilMs = this.model.nowMs + ackTimeoutMs;
+    });
   }
 
-  drop(holder) {
-    this.cursor.revoke(this.#env, (grant) => (grant.holder.id === holder ? {} : undefined));
-    this.model.fail(
-      this.model.events.filter(({ lease }) => lease?.holder === holder),
-      {},
+  async drop(holder) {
+    this.#consumers.delete(holder);
+    const disconnect = { subscription: 's', puller: holder, blameThrough: Infinity };
+    await this.#send(['disconnect', disconnect], false, () =>
+      this.model.fail(this.heldBy(holder), {}),
     );
   }
 
   pass(ms) {
     this.model.pass(ms);
+    this.rig.nowMs += ms;
   }
 
   unblock() {
-    this.cursor.unblock();
-    this.model.unblock();
-  }
-
-  rewind() {
-    this.cursor.rewind();
+    return this.#send(['unblock', 's'], false, () => this.model.unblock());
   }
 
   /** The model does not restart, so whatever the stored form loses shows as a difference. */
-  restart() {
-    const start = this.#stored ? fromStored(cursorFormat.decode(this.#stored)) : { position: 0 };
-    this.cursor = new Cursor(this.model.policy, start);
+  async restart() {
+    await this.rig.start();
+    for (const consumer of this.#consumers.values()) consumer.isParked = false;
   }
 
-  /** What a partition does at the end of each turn. */
-  endTurn() {
-    const { cursor, model } = this;
-    cursor.advance(this.#env);
-    for (const { offset, phase } of cursor.unsettled()) {
-      if (phase === 'pendingDeadLetter') cursor.drop(offset, 'deadLettered');
-    }
-    const snapshot = cursor.takeSnapshot();
-    if (snapshot) this.#stored = cursorFormat.encode(toStored(0, snapshot));
+  heldBy(holder) {
+    return this.model.events.filter(({ lease }) => lease?.holder === holder);
+  }
 
-    const read = model.unsettled.filter(({ offset }) => offset < cursor.position);
-    assert.deepEqual(
-      Array.from(cursor.unsettled(), (event) => [
-        event.offset,
-        event.failures,
-        event.grant?.holder.id,
-        event.phase === 'blocked',
-      ]),
-      read.map((event) => [
-        event.offset,
-        event.failures,
-        event.lease?.holder,
-        event.outcome === 'blocked',
-      ]),
-    );
-    assert(model.events.slice(cursor.position).every(({ deliveryCount }) => deliveryCount === 0));
-    assert.equal(
-      cursor.counts.deadLettered,
-      model.events.filter(({ outcome }) => outcome === 'dead').length,
-    );
-    for (const holder of HOLDERS) {
-      assert.equal(
-        cursor.openFor(holder),
-        read.filter(({ lease }) => lease?.holder === holder).length,
+  /** Lets the partition and the consumers do all that they will, and compares the outcome. */
+  async compare() {
+    const { rig, model } = this;
+    const unparked = () => [...this.#consumers.values()].filter(({ isParked }) => !isParked);
+    for (let turns = 0; rig.wantsTurn || unparked().length > 0; turns++) {
+      assert(turns < 500, 'it comes to rest');
+      await rig.turn(unparked().map((consumer) => this.#pullOf(consumer)));
+    }
+    for (const consumer of this.#consumers.values()) {
+      const { holder, window, known } = consumer;
+      const open = this.heldBy(holder).length;
+      assert.equal(known.open, open);
+      const deliverable = model.deliverableTo(consumer);
+      // A busy key gets no more if it would fill the window, or is draining to go to another.
+      const mayGoOn = this.#holders.size === 1 && open < window - Math.floor(window / 16);
+      const due = deliverable.filter(
+        (event) => mayGoOn || model.queueOf(event).every(({ lease }) => !lease),
       );
+      // A real consumer would come for last attempts, so the cursor need not read past them.
+      const others = model.deliverableTo({ holder, lastAttempts: 'only' });
+      const isExcused = consumer.lastAttempts === 'never' && others.length > 0;
+      if (open < window && !isExcused) assert.deepEqual(due, [], `${holder} does not idle`);
     }
   }
 
-  #lease(event, id) {
-    const holder = { id, puller: id, account: id, processId: 'processId', isConnection: true };
-    const untilMs = this.model.nowMs + LEASE_MS;
-    const { deliveryCount } = this.cursor.lease(event.offset, { holder, serial: 1 }, untilMs);
-    this.model.send(event, id, untilMs);
-    assert.equal(deliveryCount, event.deliveryCount);
-    this.#leases.push([event.offset, deliveryCount]);
+  async compareReport() {
+    const { model } = this;
+    const report = await this.rig.report();
+    const count = (outcome) => model.events.filter((event) => event.outcome === outcome).length;
+    const read = model.events.length - report.unread;
+    const unsettled = model.unsettled.filter(({ offset }) => offset < read);
+    assert.deepEqual(
+      [
+        report.unsettled,
+        report.inFlight,
+        report.blockedCount,
+        report.deadLettered,
+        report.unreadable,
+      ],
+      [
+        unsettled.length,
+        unsettled.filter(({ lease }) => lease).length,
+        count('blocked'),
+        count('dead'),
+        0,
+      ],
+    );
+    assert.deepEqual(
+      report.blocked.map(({ lease: [offset] }) => offset),
+      unsettled.filter(({ outcome }) => outcome === 'blocked').map(({ offset }) => offset),
+    );
+    assert(report.settledBefore <= (unsettled[0]?.offset ?? read));
+  }
+
+  async #send([name, body], crashes, onAnswer) {
+    await this.rig.turn([[name, body, onAnswer]], { crashes });
+    if (crashes) await this.restart();
+  }
+
+  #settleRunning(picks, settlement, crashes, apply) {
+    const leases = this.#pick(picks);
+    const eventOf = ([offset]) => this.model.events[offset];
+    const running = leases.filter(
+      (each) => eventOf(each).lease && eventOf(each).deliveryCount === each[1],
+    );
+    return this.#send(this.rig.settle(leases, settlement), crashes, (stale) => {
+      assert.deepEqual(
+        leases.filter((_, index) => !stale.includes(index)),
+        running,
+      );
+      apply(running.map(eventOf));
+    });
+  }
+
+  #pullOf(consumer) {
+    const { holder, window, lastAttempts, known } = consumer;
+    const pull = {
+      holder: connection(holder),
+      max: window,
+      window,
+      lastAttempts,
+      known,
+      waitMs: 1e9,
+    };
+    consumer.isParked = true;
+    const onAnswer = ({ leased, status }) => {
+      Object.assign(consumer, { known: status, isParked: false });
+      leased?.offsets.forEach((offset, at) =>
+        this.#receive(consumer, this.model.events[offset], leased, at),
+      );
+    };
+    return [...this.rig.pull(pull), onAnswer];
+  }
+
+  #receive(consumer, event, leased, at) {
+    const { model } = this;
+    const { holder, window } = consumer;
+    assert(model.deliverableTo(consumer).includes(event), `${event.offset} may go to ${holder}`);
+    const ahead = model.queueOf(event).filter(({ offset }) => offset < event.offset);
+    assert(
+      ahead.every(({ lease }) => lease?.holder === holder),
+      'in key order',
+    );
+    model.send(event, holder, model.nowMs + LEASE_MS);
+    assert(this.heldBy(holder).length <= window, 'within its window');
+    assert.deepEqual(
+      [leased.deliveryCounts[at], leased.attempts[at]],
+      [event.deliveryCount, event.failures + 1],
+    );
+    this.#leases.push([event.offset, event.deliveryCount]);
   }
 
   /** Each pick counts back from the newest lease. */
   #pick(picks) {
     return [...new Set(picks)].flatMap((back) => this.#leases.slice(-1 - back, -back || undefined));
   }
-
-  #running(picks) {
-    return this.#pick(picks).filter(([offset, leased]) => {
-      const { lease, deliveryCount } = this.model.events[offset];
-      const isRunning = lease !== null && deliveryCount === leased;
-      assert.equal(this.cursor.holds([offset, leased]), isRunning);
-      return isRunning;
-    });
-  }
 }
 
-const policy = fc.record({
+const settings = fc.record({
+  capacity: fc.constantFrom(3, 8, 40, 10_000),
+  filters: fc.constantFrom([], [], ...FILTERS),
   ordering: fc.constantFrom('key', 'key', 'strict', 'none'),
   maxAttempts: fc.integer({ min: 1, max: 4 }),
   backoffMs: fc.constantFrom(0, 20),
@@ -199,16 +228,17 @@ const policy = fc.record({
   onExhausted: fc.constantFrom('deadLetter', 'block'),
 });
 const holder = fc.constantFrom(...HOLDERS);
-const consumer = fc.record({
-  holder,
-  wants: fc.nat(6),
-  lastAttempts: fc.constantFrom('any', 'any', 'never', 'only'),
-});
-const picks = fc.array(fc.nat(7), { minLength: 1, maxLength: 3 });
+const picks = fc.array(fc.nat(9), { minLength: 1, maxLength: 4 });
+const crashes = fc.constantFrom(false, false, false, false, true);
+const published = fc.tuple(
+  fc.constantFrom('a', 'a', 'a', 'b', 'b', 'c', 'd', 'e', null),
+  fc.constantFrom('wanted', 'wanted', 'wanted', 'other'),
+);
 const nack = fc.constantFrom(
   {},
   {},
   { delayMs: 70 },
+  { delayMs: 900 },
   { release: true },
   { release: true, delayMs: 30 },
   { deadLetter: true },
@@ -219,112 +249,73 @@ const step = (weight, name, ...args) => ({
 });
 const steps = fc.array(
   fc.oneof(
-    step(3, 'publish', fc.array(fc.constantFrom('a', 'a', 'b', 'c', null), { maxLength: 6 })),
-    step(6, 'pull', fc.uniqueArray(consumer, { minLength: 1, selector: (each) => each.holder })),
-    step(2, 'ack', picks),
-    step(3, 'nack', picks, nack),
+    step(3, 'publish', fc.array(published, { minLength: 1, maxLength: 12 }), crashes),
+    step(2, 'connect', holder, fc.nat(8), fc.constantFrom('any', 'any', 'any', 'never')),
+    step(4, 'ack', picks, crashes),
+    step(4, 'nack', picks, nack, crashes),
     step(1, 'extend', picks, fc.integer({ min: 1, max: 200 })),
     step(1, 'drop', holder),
     step(3, 'pass', fc.constantFrom(10, 20, 50, LEASE_MS)),
     step(1, 'unblock'),
-    step(1, 'rewind'),
-    step(2, 'restart'),
+    step(1, 'restart'),
+    step(1, 'compareReport'),
   ),
   { maxLength: 80, size: 'max' },
 );
 
-function run(policy, steps) {
-  const pair = new Pair(policy);
-  for (const [name, ...args] of steps) {
-    pair[name](...args);
-    pair.endTurn();
-  }
-  return pair;
-}
-
-property(
+asyncProperty(
   t,
-  'a cursor does what the model does, restored from its snapshot at any point',
-  [policy, steps],
-  run,
-  600,
-);
-
-property(
-  t,
-  'after any history, a consumer that acks gets every event that is left',
-  [policy, steps],
-  (policy, steps) => {
-    const pair = run(policy, steps);
-    pair.pass(1000);
-    pair.endTurn();
-    pair.unblock();
-    pair.pass(1000);
-    for (let left = pair.model.unsettled.length; left > 0; left--) {
-      pair.pull([{ holder: 'x', wants: 1, lastAttempts: 'any' }]);
-      assert.equal(pair.cursor.openFor('x'), 1);
-      pair.ack([0]);
-      pair.endTurn();
-    }
-    assert.equal(pair.cursor.size, 0);
-  },
-  150,
-);
-
-t.test('keys that one consumer took while it was alone are shared with those who join', (t) => {
-  const pair = new Pair({ ordering: 'key', maxAttempts: 6, backoffMs: 0, maxBackoffMs: 0 });
-  const { model } = pair;
-  const heldBy = (holder) => model.events.filter(({ lease }) => lease?.holder === holder);
-  const topUp = (holders) =>
-    pair.pull(
-      holders.map((holder) => ({ holder, wants: 18 - heldBy(holder).length, lastAttempts: 'any' })),
-    );
-  pair.publish(Array.from({ length: 240 }, (_, index) => `key ${index % 6}`));
-  topUp(['x']);
-  for (let round = 0; round < 30; round++) {
-    for (const [event] of HOLDERS.map(heldBy).filter(({ length }) => length > 0)) {
-      pair.cursor.ack([event.offset, event.deliveryCount]);
-      model.ack(event);
-    }
-    topUp(HOLDERS);
-  }
-  t.strictSame(
-    HOLDERS.map((holder) => new Set(heldBy(holder).map(({ key }) => key)).size),
-    [2, 2, 2],
-  );
-  t.end();
-});
-
-t.test('back-off doubles up to its cap, with a fifth of jitter either way', (t) => {
-  const waits = (random) => {
-    const cursor = new Cursor(
-      { maxAttempts: 9, backoffMs: 1000, maxBackoffMs: 5000 },
-      { position: 0 },
-    );
-    cursor.admit(0, null, 1, Infinity);
-    return Array.from({ length: 5 }, () => {
-      const event = cursor.lease(0, { holder: { account: 'x' } }, 1);
-      cursor.nack([[0, event.deliveryCount]], {}, { nowMs: 0, random: () => random });
-      return event.dueMs;
+  'a partition does what the model does, through crashes and reloads, and ends with nothing left',
+  [settings, steps],
+  async (settings, steps) => {
+    const pair = await Pair.start(settings);
+    const play = async (...steps) => {
+      for (const [name, ...args] of steps) {
+        await pair[name](...args);
+        await pair.compare();
+      }
+    };
+    await play(...steps, ...HOLDERS.map((each) => ['drop', each]), ['unblock'], ['pass', 1000]);
+    await play(['connect', 'x', 1, 'any']);
+    while (pair.heldBy('x').length > 0) await play(['ack', [0]]);
+    assert.deepEqual(pair.model.unsettled, []);
+    await pair.compareReport();
+    const { entries } = await pair.rig.storage.state.claim({
+      actor: 'partition/default/t/0',
+      epoch: 9,
     });
-  };
-  t.strictSame(waits(0), [800, 1600, 3200, 4000, 4000]);
-  t.strictSame(waits(1), [1200, 2400, 4800, 6000, 6000]);
-  t.end();
-});
+    assert.deepEqual(
+      entries.map(([key]) => key).filter((key) => /^spill|^cursor\/s\//.test(key)),
+      [],
+    );
+  },
+  RUNS,
+);
 
-t.test('a lease that ran out while the partition was down uses no attempt', async (t) => {
-  const failuresAt = (nowMs) => {
-    const cursor = new Cursor({ maxAttempts: 9, backoffMs: 0, maxBackoffMs: 0 }, { position: 0 });
-    cursor.admit(0, null, 1, Infinity);
-    const event = cursor.lease(0, { holder: { account: 'x' } }, 1000);
-    cursor.advance({ nowMs, random: () => 0.5, isAlive: () => true });
-    return [event.phase, event.failures];
-  };
-  t.strictSame([999, 1000, 3000, 3001].map(failuresAt), [
-    ['leased', 0],
-    ['waiting', 1],
-    ['waiting', 1],
-    ['waiting', 0],
-  ]);
-});
+t.test(
+  'keys that one consumer took while it was alone are shared with those who join',
+  async (t) => {
+    const pair = await Pair.start({
+      ordering: 'key',
+      maxAttempts: 6,
+      backoffMs: 0,
+      maxBackoffMs: 0,
+    });
+    await pair.publish(Array.from({ length: 240 }, (_, index) => [`key ${index % 6}`]));
+    pair.connect('x', 18, 'any');
+    await pair.compare();
+    for (const holder of HOLDERS) pair.connect(holder, 18, 'any');
+    for (let round = 0; round < 30; round++) {
+      await pair.compare();
+      const oldest = HOLDERS.flatMap((holder) => pair.heldBy(holder).slice(0, 1));
+      const leases = oldest.map(({ offset, deliveryCount }) => [offset, deliveryCount]);
+      for (const event of oldest) pair.model.ack(event);
+      await pair.rig.turn([pair.rig.settle(leases, { kind: 'ack' })]);
+    }
+    await pair.compare();
+    t.strictSame(
+      HOLDERS.map((holder) => new Set(pair.heldBy(holder).map(({ key }) => key)).size),
+      [2, 2, 2],
+    );
+  },
+);

@@ -1,3 +1,5 @@
+import { findReady } from './ready-events.js';
+
 /**
  * The rules of delivery, written for clarity instead of speed: every event ever published stays in
  * one list, and each question is answered by walking it.
@@ -10,12 +12,12 @@ export class Model {
     this.policy = policy;
   }
 
-  publish(key) {
+  publish(key, isWanted = true) {
     const offset = this.events.length;
     this.events.push({
       offset,
       key,
-      outcome: null,
+      outcome: isWanted ? null : 'filtered',
       failures: 0,
       deliveryCount: 0,
       lease: null,
@@ -34,25 +36,15 @@ export class Model {
     return this.unsettled.filter(({ key }) => key === event.key);
   }
 
-  isLastAttempt({ failures }) {
-    return failures >= this.policy.maxAttempts - 1;
-  }
-
-  /** What a holder with room for everything would get. */
-  deliverableTo(holder) {
-    const isDue = ({ outcome, dueMs }) => outcome === null && dueMs <= this.nowMs;
-    const travelsAlone = (event) =>
-      this.policy.ordering === 'strict' || event.failures > 0 || this.isLastAttempt(event);
-    return this.unsettled.filter((event) => {
-      const queue = this.queueOf(event);
-      const upToHere = queue.filter(({ offset }) => offset <= event.offset);
-      return (
-        event.lease === null &&
-        queue.every(({ lease }) => lease === null || lease.holder === holder) &&
-        upToHere.every(isDue) &&
-        (upToHere.length === 1 || !upToHere.some(travelsAlone))
-      );
-    });
+  /** What a consumer with room for everything would get. */
+  deliverableTo({ holder, lastAttempts }) {
+    return findReady(this.unsettled, this.policy, this.nowMs)
+      .filter(({ queue }) => queue.holder === null || queue.holder === holder)
+      .filter(
+        ({ isLastAttempt }) =>
+          lastAttempts === 'any' || isLastAttempt === (lastAttempts === 'only'),
+      )
+      .map(({ event }) => event);
   }
 
   send(event, holder, untilMs) {

@@ -1,0 +1,204 @@
+import type { Clock } from '../../../lib/clock.js';
+import { predicateOf } from '../../../model/filter/index.js';
+import type { Subscription } from '../../../model/subscription.js';
+import type { LoggedEvent, PartitionLog } from '../log/partition-log.js';
+import type { Cursor } from './cursor/cursor.js';
+import type { KeyQueue } from './cursor/key-queue.js';
+import type { CursorEnvironment, SteppedOver } from './cursor/types.js';
+import { type FilterPace, PacedFilter } from './paced-filter.js';
+import type { ScanMember, SharedScan } from './shared-scan.js';
+import type { Spill } from './spill/spill.js';
+
+/** The first read of a turn takes what is needed, but no fewer events than this. */
+const READ_EVENTS_MIN = 64;
+const PAGE_EVENTS = 1000;
+/** A cursor that has a long way to read must not hold up the partition's other work. */
+const PAGES_PER_TURN = 8;
+
+export interface ReaderOptions {
+  readonly log: PartitionLog;
+  readonly scan: SharedScan;
+  readonly clock: Clock;
+  readonly pace: FilterPace;
+  /** The shared scan has found events for it. */
+  readonly wake: () => void;
+}
+
+/** What the pulls could take, in all and of keys that have events out already. */
+export interface ReadDemand {
+  readonly events: number;
+  readonly ofBusyKeys: number;
+}
+
+/** Why a reader has stopped: it has enough, the log has no more, or its turn is over. */
+export type ReadOutcome = 'enough' | 'atEnd' | 'cutShort';
+
+/** Feeds one cursor: with new events, with those that it has stepped over, and from its spill. */
+export class CursorReader {
+  readonly filter: PacedFilter | undefined;
+  readonly #subscription: Subscription;
+  readonly #cursor: Cursor;
+  readonly #spill: Spill;
+  readonly #options: ReaderOptions;
+  readonly #member: ScanMember | undefined;
+
+  constructor(subscription: Subscription, cursor: Cursor, spill: Spill, options: ReaderOptions) {
+    this.#subscription = subscription;
+    this.#cursor = cursor;
+    this.#spill = spill;
+    this.#options = options;
+    const { filters } = subscription.options;
+    if (filters.length === 0) return;
+    this.filter = new PacedFilter(predicateOf(filters), options.clock, options.pace);
+    this.#member = options.scan.join(subscription, cursor.read.position, options.wake);
+  }
+
+  /** The shared scan wakes it for new events. */
+  get isIndexed(): boolean {
+    return this.#member !== undefined;
+  }
+
+  /** It has so many keys to deal with that it takes on no more. */
+  isCrowded(demand: number): boolean {
+    const { schedule, pendingDeadLetters } = this.#cursor.events;
+    const keys = schedule.freeKeys + schedule.exhausted.size + pendingDeadLetters.size;
+    return keys >= Math.max(this.#cursor.read.capacity, demand + 1);
+  }
+
+  wants(event: LoggedEvent): boolean {
+    const { note } = event;
+    return note?.kind === 'replay'
+      ? note.subscriptionId === this.#subscription.id
+      : (this.filter?.matches(event.attributes) ?? true);
+  }
+
+  /** Moves the cursor past what the shared scan has ruled out. */
+  catchUp(): void {
+    const { read } = this.#cursor;
+    if (this.#member) read.skipTo(this.#options.scan.nextSpan(this.#member, read.position).first);
+  }
+
+  setWaiting(isWaiting: boolean): void {
+    if (this.#member) this.#options.scan.setWaiting(this.#member, isWaiting);
+  }
+
+  dispose(): void {
+    if (this.#member) this.#options.scan.leave(this.#member);
+  }
+
+  /**
+   * Reads no further than the pulls need, so a backlog without consumers costs no memory. Only keys
+   * that have not had a turn count as enough, so it reads on past busy ones, to find the others.
+   */
+  async fill(demand: ReadDemand, mayReadOn: boolean, env: CursorEnvironment): Promise<ReadOutcome> {
+    const { events, read } = this.#cursor;
+    const { schedule } = events;
+    const spill = this.#spill;
+    let refilled = 0;
+    let isAtEnd = false;
+    for (let page = 0; ; page++) {
+      const missing = demand.events + 1 - schedule.fresh;
+      const wantsKeys = missing > 0 && !this.isCrowded(demand.events);
+      const isDue = wantsKeys && spill.nextDueMs <= env.nowMs;
+      const wantsNew = wantsKeys && mayReadOn && !isAtEnd;
+      // The key that has waited longest gets a page in each turn. More pages are read only for
+      // consumers with little to do, and in the order of the log, which keeps the reads together.
+      const mayRefill = schedule.freeKeys < Math.max(read.capacity, demand.events + 1);
+      const isShort = schedule.freeKeys + refilled < Math.max(1, demand.ofBusyKeys);
+      const [longest] = page === 0 ? schedule.exhausted : [];
+      const exhausted = mayRefill && (longest ?? (isShort && schedule.exhaustedByOffset.first));
+      if (!isDue && !wantsNew && !exhausted) return wantsKeys && isAtEnd ? 'atEnd' : 'enough';
+      if (page >= PAGES_PER_TURN || this.filter?.isResting) return 'cutShort';
+
+      if (exhausted) refilled += await this.#refill(exhausted);
+      if (isDue) await (spill.isIndexed ? spill.takeDue(env) : spill.indexSome());
+      const count = page === 0 ? Math.max(missing, READ_EVENTS_MIN) : PAGE_EVENTS;
+      if (wantsNew) isAtEnd = await this.#readOn(Math.min(count, read.capacity), env);
+    }
+  }
+
+  /** Looks at about so many new events. Resolves to whether it has reached the end of the log. */
+  async #readOn(count: number, env: CursorEnvironment): Promise<boolean> {
+    const { log, scan } = this.#options;
+    const { read } = this.#cursor;
+    const member = this.#member;
+    if (member?.spans.length === 0) await scan.scanFor(member);
+    for (let left = count; left > 0 && !this.filter?.isResting;) {
+      const span = member && scan.nextSpan(member, read.position);
+      const { first, end } = span ?? { first: read.position, end: log.extent.endOffset };
+      read.skipTo(first);
+      if (first >= end) break;
+      if (!this.#spill.isIndexed) {
+        await this.#spill.indexSome();
+        break;
+      }
+      const isWhole = await this.#readPage(Math.min(end - first, left), env);
+      left = member && isWhole ? left - (read.position - first) : 0;
+    }
+    this.catchUp();
+    return read.position >= log.extent.endOffset;
+  }
+
+  /** Resolves to whether it has got through the page. */
+  async #readPage(count: number, env: CursorEnvironment): Promise<boolean> {
+    const { log } = this.#options;
+    const { read, events: unsettled } = this.#cursor;
+    const from = read.position;
+    const { events, nextOffset } = await log.reader.scan(from, count);
+    const causeOfGaps = log.isDense ? 'unreadable' : undefined;
+    // An event must join its key's queue, so that has to be in memory.
+    const keys = this.#spill.pageCount > 0 ? events.map(({ key }) => key) : undefined;
+    let left = keys ? await this.#spill.take(keys, env) : Infinity;
+    for (const event of events) {
+      if (left-- === 0 || this.filter?.isResting) return false;
+      const { offset } = event;
+      read.skipTo(offset, causeOfGaps);
+      if (!this.wants(event)) read.skipTo(offset + 1);
+      else if (event.expiresAtMs >= env.wallMs || unsettled.queueOf(event.key)) read.admit(event);
+      else read.skipTo(offset + 1, 'expired');
+    }
+    read.skipTo(nextOffset, causeOfGaps);
+    return nextOffset > from;
+  }
+
+  /**
+   * Reads the page at which a key stopped, for all the keys that stopped in it. Resolves to how many
+   * events it has taken into memory.
+   */
+  async #refill({ steppedOver: own }: KeyQueue): Promise<number> {
+    const { log } = this.#options;
+    const { read, events: unsettled } = this.#cursor;
+    if (!own) return 0;
+    const { key, first: from } = own;
+    const page = await log.reader.scan(from, Math.min(own.end - from, PAGE_EVENTS));
+    const full = new Set<SteppedOver>();
+    const before = unsettled.size;
+    let { nextOffset } = page;
+    for (const event of page.events) {
+      const { offset } = event;
+      const range = event.key === null ? undefined : unsettled.steppedOver.get(event.key);
+      if (!range || range.first < from || offset < range.first || full.has(range)) continue;
+      if (this.filter?.isResting) {
+        nextOffset = offset;
+        break;
+      }
+      if (offset >= range.end || !this.wants(event)) continue;
+      if (!read.readmit(range, event)) full.add(range);
+      else if (range.first >= range.end) this.#countMissing(range);
+    }
+    for (const range of unsettled.steppedOver.values()) {
+      if (range.first < from || range.first >= nextOffset || full.has(range)) continue;
+      if (range.end <= nextOffset) this.#countMissing(range);
+      read.passOver(range, nextOffset);
+    }
+    unsettled.schedule.requeue(unsettled.queueOf(key));
+    return unsettled.size - before;
+  }
+
+  /** Other filters may simply want fewer events, and a broker may have compacted them. */
+  #countMissing({ count, isCut }: SteppedOver): void {
+    if (count === 0 || this.#subscription.filtersChangedAtMs !== undefined) return;
+    if (isCut) this.#cursor.read.countMissing('lostToRetention', count);
+    else if (this.#options.log.isDense) this.#cursor.read.countMissing('unreadable', count);
+  }
+}

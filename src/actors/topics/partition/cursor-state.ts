@@ -1,0 +1,170 @@
+import type { Subscription } from '../../../model/subscription.js';
+import type { ActorContext } from '../../runtime/actor.js';
+import { Cursor } from './cursor/cursor.js';
+import { CursorStore } from './cursor/cursor-store.js';
+import type { SpillPage } from './cursor/stored.js';
+import type { CursorEnvironment, CursorPolicy, CursorSnapshot } from './cursor/types.js';
+import { Spill } from './spill/spill.js';
+import { SpillLog } from './spill/spill-log.js';
+
+/** A cursor that has only read on is stored after so many events, to bound the reading after a crash. */
+const CHECKPOINT_EVENTS = 50_000;
+
+/** A cursor with its spill, and how they get into storage. */
+export class CursorState {
+  cursor: Cursor;
+  spill: Spill;
+  readonly #context: ActorContext;
+  readonly #store: CursorStore;
+  readonly #spillLog: SpillLog;
+  /** Retention has stopped waiting for the delivered events before this offset. */
+  #deadLetterBefore = 0;
+  #storedPosition: number;
+  /** Where the oldest page starts that storage refers to. */
+  #storedSpillStart: number;
+
+  constructor(context: ActorContext, subscription: Subscription, start: number, nowMs: number) {
+    const { incarnation, generation, options } = subscription;
+    this.#context = context;
+    this.#store = new CursorStore(context.state, incarnation);
+    this.#spillLog = new SpillLog(context, incarnation);
+    const stored = this.#store.load();
+    this.cursor = new Cursor(options, stored ?? { position: start });
+    this.spill = this.#spillOf(stored?.pages ?? []);
+    this.#storedPosition = this.cursor.read.position;
+    this.#storedSpillStart = this.spill.start;
+    if (!stored) return;
+    if (stored.generation !== generation) this.seek(start);
+    if (stored.epoch !== context.fence.epoch) this.cursor.takeOver(nowMs);
+    if ((stored.filtersChangedAtMs ?? 0) !== (subscription.filtersChangedAtMs ?? 0))
+      this.cursor.read.rewind();
+  }
+
+  /** Events that have been read and are not settled, wherever they are. */
+  get unsettled(): number {
+    const { size, steppedOverCount } = this.cursor.events;
+    return size + steppedOverCount + this.spill.totals.events;
+  }
+
+  get isEmpty(): boolean {
+    return this.#items === 0;
+  }
+
+  /** Every offset before this is settled. It walks what is in memory. */
+  get settledBefore(): number {
+    const { events, read } = this.cursor;
+    let lowest = Math.min(read.position, this.spill.firstOffset);
+    for (const { offset } of events.values()) lowest = Math.min(lowest, offset);
+    for (const { first } of events.steppedOver.values()) lowest = Math.min(lowest, first);
+    return lowest;
+  }
+
+  /** The lowest offset that was delivered and is not settled. A spilled queue starts with one. */
+  get firstSent(): number {
+    let lowest = this.spill.firstOffset;
+    for (const { offset, deliveryCount } of this.cursor.events.values())
+      if (deliveryCount > 0) lowest = Math.min(lowest, offset);
+    return lowest;
+  }
+
+  /** After a crash it would read on from here. */
+  get storedPosition(): number {
+    return this.#storedPosition;
+  }
+
+  get hasSpill(): boolean {
+    return this.#spillLog.exists;
+  }
+
+  /** `tendSpill` has work to do, whether or not there are consumers. */
+  get needsTending(): boolean {
+    return this.hasSpill && (this.spill.pageCount === 0 || this.#isDeadLettering);
+  }
+
+  /** Forgets every unsettled event, and goes on from the position. Only the counts stay. */
+  seek(position: number): void {
+    this.#deadLetterBefore = 0;
+    this.#replace(this.cursor.policy, { position, counts: this.cursor.read.counts }, []);
+  }
+
+  /** The subscription has been deleted. */
+  forget(): void {
+    this.#store.delete();
+  }
+
+  setPolicy(policy: CursorPolicy): void {
+    this.#replace(policy, this.cursor.snapshot(), this.spill.summaries());
+  }
+
+  /** Has the read position stored, although nothing else has happened. False if it is already. */
+  checkpoint(): boolean {
+    const isBehind = this.cursor.read.position !== this.#storedPosition;
+    this.cursor.read.isTouched ||= isBehind;
+    return isBehind;
+  }
+
+  /** Makes pending dead letters of the unsettled events before an offset that were sent. */
+  deadLetterSentBefore(offset: number): void {
+    this.#deadLetterBefore = offset;
+    this.cursor.deadLetterSentBefore(offset, 'retention');
+  }
+
+  /** Call it once in a turn, before anything is spilled or stored: it frees what a commit has given up. */
+  async tendSpill(env: CursorEnvironment): Promise<void> {
+    const { spill } = this;
+    await this.#spillLog.trim(this.#storedSpillStart);
+    if (!this.#isDeadLettering) {
+      if (spill.isIndexed && spill.isFragmented) await spill.takeOldest(env);
+    } else if (spill.isIndexed) {
+      await spill.takeBefore(this.#deadLetterBefore, env);
+      this.deadLetterSentBefore(this.#deadLetterBefore);
+    } else {
+      await spill.indexSome();
+    }
+  }
+
+  /** Puts what has changed into the turn's commit. Returns whether there was anything to store. */
+  store({ generation, filtersChangedAtMs }: Subscription): boolean {
+    const { cursor, spill } = this;
+    const { position, isTouched } = cursor.read;
+    if (!isTouched && !spill.isChanged && position - this.#storedPosition < CHECKPOINT_EVENTS)
+      return false;
+    const { epoch } = this.#context.fence;
+    this.#store.write(
+      { ...cursor.takeChange(), pages: spill.takeChange(), generation, epoch, filtersChangedAtMs },
+      this.#items,
+      () => ({ ...cursor.snapshot(), pages: spill.summaries() }),
+    );
+    this.#storedPosition = position;
+    this.#storedSpillStart = spill.start;
+    return true;
+  }
+
+  /** A page at a time, so that the dead letters do not pile up in memory. */
+  get #isDeadLettering(): boolean {
+    if (this.#deadLetterBefore === 0 || this.cursor.events.pendingDeadLetters.size > 0)
+      return false;
+    if (this.spill.firstOffset >= this.#deadLetterBefore) this.#deadLetterBefore = 0;
+    return this.#deadLetterBefore > 0;
+  }
+
+  get #items(): number {
+    const { size, steppedOver } = this.cursor.events;
+    return size + steppedOver.size + this.spill.pageCount;
+  }
+
+  #replace(
+    policy: CursorPolicy,
+    start: Pick<CursorSnapshot, 'position'> & Partial<CursorSnapshot>,
+    pages: readonly SpillPage[],
+  ): void {
+    this.cursor = new Cursor(policy, start);
+    this.cursor.read.isTouched = true;
+    this.spill = this.#spillOf(pages);
+    this.#store.reset();
+  }
+
+  #spillOf(pages: readonly SpillPage[]): Spill {
+    return new Spill(this.cursor, this.#spillLog, pages, () => this.#context.clock.random());
+  }
+}

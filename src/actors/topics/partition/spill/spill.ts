@@ -1,0 +1,284 @@
+import { firstOf, groupWithin } from '../../../../lib/collections.js';
+import { Heap, type HeapEntry, moveTo } from '../../../../lib/heap.js';
+import type { Cursor } from '../cursor/cursor.js';
+import type { KeyQueue, QueueId } from '../cursor/key-queue.js';
+import type { SpillOrder, SpillPage } from '../cursor/stored.js';
+import type { CursorEnvironment, Unsettled, UnsettledEvent } from '../cursor/types.js';
+import {
+  dueMsOf,
+  firstOffsetOf,
+  policyKeyOf,
+  queuesIn,
+  type SpilledQueue,
+  summarise,
+} from './page.js';
+import { PageIndex } from './page-index.js';
+import { itemsIn, type SpillLog } from './spill-log.js';
+
+/** A new event of a spilled key costs the read of a page, and memory keeps a summary of each. */
+const PAGE_ITEMS = 256;
+/** Pages that one call reads, all at once. */
+const PAGES_AT_ONCE = 32;
+/** As shares of the cursor's capacity, what may wait in memory for a time or an operator. */
+const STALLED_QUEUES_MAX = 1 / 4;
+const STALLED_EVENTS_MAX = 5;
+/** The oldest page is taken back once the log is this many times as long as what is left in it. */
+const GROWTH_MAX = 3;
+
+interface Page {
+  readonly number: number;
+  summary: SpillPage;
+  dueEntry?: HeapEntry<Page>;
+}
+
+/**
+ * The queues of a cursor that wait in storage, for a time or for an operator. They are written in
+ * pages, in the order in which they fall due. A page never changes: a queue that is needed goes back
+ * into memory, and is marked as taken in the page's summary, which is stored with the cursor.
+ */
+export class Spill {
+  /** What is left in the pages. */
+  readonly totals = { items: 0, events: 0, blocked: 0 };
+  readonly #cursor: Cursor;
+  readonly #log: Pick<SpillLog, 'append' | 'read'>;
+  /** By their numbers, the oldest first. */
+  readonly #pages = new Map<number, Page>();
+  readonly #byDue = new Heap<Page>();
+  readonly #unindexed = new Set<Page>();
+  readonly #changed = new Set<Page>();
+  readonly #index: PageIndex;
+  #lastNumber = 0;
+  #end = 0;
+
+  constructor(
+    cursor: Cursor,
+    log: Pick<SpillLog, 'append' | 'read'>,
+    pages: readonly SpillPage[],
+    random: () => number,
+  ) {
+    this.#cursor = cursor;
+    this.#log = log;
+    this.#index = new PageIndex(Math.floor(random() * 2 ** 32));
+    for (const summary of pages.toSorted((a, b) => a.start - b.start))
+      this.#unindexed.add(this.#add(summary));
+  }
+
+  get pageCount(): number {
+    return this.#pages.size;
+  }
+
+  /** Until it is, nothing can be looked up or taken. */
+  get isIndexed(): boolean {
+    return this.#unindexed.size === 0;
+  }
+
+  get nextDueMs(): number {
+    return this.#byDue.firstPriority;
+  }
+
+  /** Where the oldest page starts in the spill log, or Infinity. */
+  get start(): number {
+    return this.#pages.values().next().value?.summary.start ?? Infinity;
+  }
+
+  /** The lowest offset of the events. It walks the pages. */
+  get firstOffset(): number {
+    let offset = Infinity;
+    for (const { summary } of this.#pages.values()) offset = Math.min(offset, summary.firstOffset);
+    return offset;
+  }
+
+  get isChanged(): boolean {
+    return this.#changed.size > 0;
+  }
+
+  get isOverCapacity(): boolean {
+    const { read, events } = this.#cursor;
+    const { stalled, stalledEvents } = events.schedule;
+    return (
+      stalled.size > STALLED_QUEUES_MAX * read.capacity ||
+      stalledEvents > STALLED_EVENTS_MAX * read.capacity
+    );
+  }
+
+  /** A few old queues keep much of the log from being trimmed. */
+  get isFragmented(): boolean {
+    const slack = Math.min(16 * PAGE_ITEMS, this.#cursor.read.capacity);
+    return this.#end - this.start > GROWTH_MAX * this.totals.items + slack;
+  }
+
+  summaries(): SpillPage[] {
+    return Array.from(this.#pages.values(), ({ summary }) => summary);
+  }
+
+  /** The summaries that have changed since the last call. */
+  takeChange(): SpillPage[] {
+    const changed = Array.from(this.#changed, ({ summary }) => summary);
+    this.#changed.clear();
+    return changed;
+  }
+
+  /** Moves to storage the half of the cursor's stalled queues that is due last. */
+  async evict(env: CursorEnvironment): Promise<void> {
+    const { events, read, policy } = this.#cursor;
+    const excluded = new Set(Array.from(events.pendingDeadLetters, ({ queue }) => queue));
+    const dueMs = ({ timerEntry }: KeyQueue) => timerEntry?.priority ?? Number.MAX_VALUE;
+    const stalled = [...events.schedule.stalled.keys()]
+      .filter((queue) => !excluded.has(queue))
+      .sort((a, b) => dueMs(a) - dueMs(b));
+    const queues = stalled.slice(stalled.length >>> 1).map((queue) => events.detach(queue));
+    const pages = groupWithin(queues, PAGE_ITEMS, itemsIn).map(join);
+    if (pages.length === 0) return;
+    // A change of filters cannot have these events read again.
+    read.touch(read.position - 1);
+    let end = await this.#log.append(pages);
+    for (const content of pages) {
+      const place = { start: end, end: (end += itemsIn(content)), orders: [] };
+      const own = queuesIn({ taken: new Uint8Array(), orders: [] }, content, policy);
+      const page = this.#add(summarise(place, [...own.values()], policy, env));
+      for (const id of own.keys()) this.#index.add(id, page.number);
+      this.#changed.add(page);
+    }
+  }
+
+  /** Reads some of the pages that an earlier activation wrote. */
+  async indexSome(): Promise<void> {
+    const pages = firstOf(this.#unindexed, PAGES_AT_ONCE);
+    for (const [page, queues] of await this.#readAll(pages)) {
+      for (const id of queues.keys()) this.#index.add(id, page.number);
+      this.#unindexed.delete(page);
+    }
+  }
+
+  /**
+   * Takes these queues back into memory, if they are spilled. It may leave the later ones to another
+   * call, and resolves to how many it has dealt with.
+   */
+  async take(ids: readonly (QueueId | null)[], env: CursorEnvironment): Promise<number> {
+    const numbers = new Set<number>();
+    const wanted = new Set<QueueId>();
+    let count = 0;
+    for (const id of ids) {
+      if (numbers.size >= PAGES_AT_ONCE) break;
+      count += 1;
+      if (id !== null && this.#index.find(id, numbers)) wanted.add(id);
+    }
+    const pages = [...numbers].flatMap((number) => this.#pages.get(number) ?? []);
+    const taken: SpilledQueue[] = [];
+    for (const [page, queues] of await this.#readAll(pages)) {
+      const left: SpilledQueue[] = [];
+      for (const [id, queue] of queues) {
+        (wanted.has(id) ? taken : left).push(queue);
+        if (wanted.has(id)) this.#index.delete(id, page.number);
+      }
+      if (left.length < queues.size) this.#summarise(page, left, env);
+    }
+    this.#cursor.restore(join(taken));
+    return count;
+  }
+
+  /** The same for all of them, however long that takes. */
+  async takeAll(ids: readonly QueueId[], env: CursorEnvironment): Promise<void> {
+    while (ids.length > 0 && !this.isIndexed) await this.indexSome();
+    for (let left = ids; left.length > 0;) left = left.slice(await this.take(left, env));
+  }
+
+  /** Takes back what is due of the page that is due first. */
+  takeDue(env: CursorEnvironment): Promise<void> {
+    const isDue = (queue: SpilledQueue) => dueMsOf(queue, this.#cursor.policy, env) <= env.nowMs;
+    return this.#takeFrom(this.#byDue.first, isDue, env);
+  }
+
+  /** Takes back what one page has before an offset. */
+  takeBefore(offset: number, env: CursorEnvironment): Promise<void> {
+    const page = [...this.#pages.values()].find(({ summary }) => summary.firstOffset < offset);
+    return this.#takeFrom(page, (queue) => firstOffsetOf(queue) < offset, env);
+  }
+
+  takeOldest(env: CursorEnvironment): Promise<void> {
+    return this.#takeFrom(this.#pages.values().next().value, () => true, env);
+  }
+
+  order(order: SpillOrder): void {
+    for (const page of this.#pages.values()) {
+      const { summary } = page;
+      if (summary.orders.includes(order) || (order === 'unblock' && !summary.blocked)) continue;
+      const blocked = order === 'unblock' ? 0 : summary.blocked;
+      this.#set(page, { ...summary, blocked, dueMs: 0, orders: [...summary.orders, order] });
+      this.#changed.add(page);
+    }
+  }
+
+  /** Some of the blocked events, which stay where they are. */
+  async blocked(max: number): Promise<UnsettledEvent[]> {
+    const found: UnsettledEvent[] = [];
+    for (const { summary } of this.#pages.values()) {
+      if (found.length >= max) break;
+      const content = summary.blocked > 0 ? await this.#log.read(summary.start) : undefined;
+      if (!content) continue;
+      for (const { events } of queuesIn(summary, content, this.#cursor.policy).values())
+        found.push(...events.filter(({ phase }) => phase === 'blocked'));
+    }
+    return found.slice(0, max);
+  }
+
+  async #takeFrom(
+    page: Page | undefined,
+    isWanted: (queue: SpilledQueue) => boolean,
+    env: CursorEnvironment,
+  ): Promise<void> {
+    for (const [read, queues] of await this.#readAll(page ? [page] : [])) {
+      const ids = [...queues].flatMap(([id, queue]) => (isWanted(queue) ? id : []));
+      if (ids.length === 0) this.#summarise(read, [...queues.values()], env);
+      await this.takeAll(ids, env);
+    }
+  }
+
+  /** A page that is damaged has no queues, and its events count as unreadable. */
+  async #readAll(pages: readonly Page[]): Promise<[Page, Map<QueueId, SpilledQueue>][]> {
+    const contents = await Promise.all(pages.map(({ summary }) => this.#log.read(summary.start)));
+    return pages.map((page, at) => {
+      const { summary } = page;
+      const content = contents[at];
+      if (content) return [page, queuesIn(summary, content, this.#cursor.policy)];
+      this.#cursor.read.countMissing('unreadable', summary.events);
+      this.#summarise(page, [], { nowMs: 0, wallMs: 0 });
+      return [page, new Map()];
+    });
+  }
+
+  #summarise(
+    page: Page,
+    left: readonly SpilledQueue[],
+    times: Pick<CursorEnvironment, 'nowMs' | 'wallMs'>,
+  ): void {
+    this.#set(page, summarise(page.summary, left, this.#cursor.policy, times));
+    this.#changed.add(page);
+    if (left.length === 0) this.#pages.delete(page.number);
+  }
+
+  #add(summary: SpillPage): Page {
+    const empty = { ...summary, items: 0, events: 0, blocked: 0 };
+    const page = { number: ++this.#lastNumber, summary: empty };
+    this.#pages.set(page.number, page);
+    this.#set(page, summary);
+    this.#end = summary.end;
+    return page;
+  }
+
+  #set(page: Page, summary: SpillPage): void {
+    for (const total of ['items', 'events', 'blocked'] as const)
+      this.totals[total] += summary[total] - page.summary[total];
+    page.summary = summary;
+    // Under another policy any of its queues may be due.
+    const dueMs = summary.policy === policyKeyOf(this.#cursor.policy) ? summary.dueMs : 0;
+    page.dueEntry = moveTo(page.dueEntry, this.#byDue, page, dueMs);
+  }
+}
+
+function join(parts: readonly Unsettled[]): Unsettled {
+  return {
+    events: parts.flatMap(({ events }) => events),
+    steppedOver: parts.flatMap(({ steppedOver }) => steppedOver),
+  };
+}

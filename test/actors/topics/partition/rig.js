@@ -1,0 +1,176 @@
+import assert from 'node:assert/strict';
+import { Parked } from '../../../../dist/src/actors/runtime/actor.js';
+import { ActorState } from '../../../../dist/src/actors/runtime/actor-state.js';
+import { topicKinds } from '../../../../dist/src/actors/topics/kinds.js';
+import { toBatches } from '../../../../dist/src/actors/topics/log/batch.js';
+import { parseEvent, UNLIMITED } from '../../../../dist/src/model/event/index.js';
+import { DEFAULT_LIMITS } from '../../../../dist/src/model/limits.js';
+import { DEFAULT_SUBSCRIPTION_OPTIONS } from '../../../../dist/src/model/subscription.js';
+import { DEFAULT_TOPIC_SETTINGS } from '../../../../dist/src/model/topic.js';
+import { memoryStorage } from '../../../simulation/world/memory-storage.js';
+import { event } from '../../../support/api.js';
+
+const TURNS_IN_A_ROW_MAX = 500;
+
+export const connection = (id, puller = id) => ({
+  id,
+  puller,
+  account: puller,
+  processId: 'process',
+  isConnection: true,
+});
+
+/** A real partition with one subscription, whose clock, turns and crashes are in the test's hands. */
+export class Rig {
+  nowMs = 1;
+  storage = memoryStorage();
+  topic = { ...DEFAULT_TOPIC_SETTINGS, tenant: 'default', name: 'topic', incarnation: 't' };
+  logged = [];
+  #limits;
+  #subscription;
+  #onChange;
+  #fence = { actor: 'partition/default/t/0', shard: 0, epoch: 1 };
+  #actor;
+  #state;
+  #answers = [];
+  #onAnswer;
+  #nextTurnAtMs = 0;
+  #published = 0;
+
+  constructor(options, limits) {
+    this.#limits = { ...DEFAULT_LIMITS, ...limits };
+    this.#subscription = {
+      id: 'id',
+      incarnation: 's',
+      generation: 0,
+      starts: {},
+      pausedFor: null,
+      options: { ...DEFAULT_SUBSCRIPTION_OPTIONS, ...options },
+    };
+  }
+
+  /** Drops what is in memory, parked pulls too, and starts from storage. */
+  async start({ isNewOwner = false } = {}) {
+    this.#actor?.dispose();
+    if (isNewOwner) this.#fence = { ...this.#fence, epoch: this.#fence.epoch + 1 };
+    this.#state = new ActorState((await this.storage.state.claim(this.#fence)).entries);
+    this.#answers = [];
+    this.#nextTurnAtMs = 0;
+    const catalog = {
+      fresh: async () => {},
+      topicByIncarnation: () => this.topic,
+      subscriptionsTo: () => [this.#subscription ?? []].flat(),
+      subscriptionByIncarnation: () => this.#subscription,
+      onSubscriptionChange: (tenant, topic, listener) => void (this.#onChange = listener),
+    };
+    const [partition] = topicKinds({ catalog, limits: this.#limits, retentionGraceMs: 100 });
+    this.#actor = await partition.start(this.#context());
+    return this;
+  }
+
+  /** Null deletes the subscription. */
+  async redefine(options, fields = {}) {
+    const old = this.#subscription;
+    this.#subscription = options
+      ? { ...old, ...fields, options: { ...old.options, ...options } }
+      : undefined;
+    this.#onChange('s');
+    await this.ask('refresh', null);
+  }
+
+  /** Takes one turn. If it `crashes`, that is at its commit, and the partition starts again. */
+  async turn(messages = [], { crashes = false } = {}) {
+    const actor = this.#actor;
+    await actor.beginTurn();
+    const answers = [];
+    for (const [name, body, onAnswer = () => {}] of messages) {
+      this.#onAnswer = onAnswer;
+      const answer = await actor.handlers[name](body);
+      if (!(answer instanceof Parked)) answers.push(() => onAnswer(answer));
+    }
+    const { nextTurnAtMs = Infinity, wakeAtMs = Infinity, commit } = await actor.endTurn();
+    if (crashes) return void (await this.start());
+    const change = this.#state.takeChange();
+    if (commit) await commit(change);
+    else if (change) await this.storage.state.write(this.#fence, change);
+    this.#nextTurnAtMs = Math.min(nextTurnAtMs, wakeAtMs);
+    for (const answer of [...answers, ...this.#answers.splice(0)]) answer();
+  }
+
+  get wantsTurn() {
+    return this.#nextTurnAtMs <= this.nowMs;
+  }
+
+  /** Gives it the turns that it asks for, and no others. */
+  async settleDown() {
+    for (let turns = 0; this.wantsTurn; turns++) {
+      assert(turns < TURNS_IN_A_ROW_MAX, 'it comes to rest');
+      await this.turn();
+    }
+  }
+
+  async ask(name, body) {
+    let answer;
+    await this.turn([[name, body, (value) => (answer = value)]]);
+    await this.settleDown();
+    return answer;
+  }
+
+  /** The message that appends an event for each set of attributes. */
+  append(attributes) {
+    const texts = attributes.map((own) => JSON.stringify(event(this.#published++, own)));
+    const events = texts.map((text) => parseEvent(Buffer.from(text), UNLIMITED));
+    return ['append', { batches: toBatches(events) }];
+  }
+
+  pull(fields) {
+    const { max = 1000 } = fields;
+    const usual = { holder: connection('a'), serial: 1, lastAttempts: 'any', leaseMs: 0 };
+    const room = { max, window: 1e6, limit: 1e6, openElsewhere: 0 };
+    const waiting = { lostAfter: null, known: null, waitMs: 0 };
+    return ['pull', { subscription: 's', ...usual, ...room, ...waiting, ...fields }];
+  }
+
+  settle(leases, settlement) {
+    const { generation } = this.#subscription;
+    return ['settle', { subscription: 's', generation, leases, settlement }];
+  }
+
+  /** Resolves to the leases. */
+  async take(fields = {}) {
+    const { leased } = await this.ask(...this.pull(fields));
+    return leased?.offsets.map((offset, at) => [offset, leased.deliveryCounts[at]]) ?? [];
+  }
+
+  report() {
+    return this.ask('describeCursor', 's');
+  }
+
+  #context() {
+    const now = () => this.nowMs;
+    const log = (fields, message) => this.logged.push({ ...fields, message });
+    const ignore = () => {};
+    return {
+      tenant: 'default',
+      id: 't/0',
+      processId: 'process',
+      fence: this.#fence,
+      state: this.#state,
+      storage: this.storage,
+      clock: { now, wallMs: now, uptimeMs: now, random: () => 0.5 },
+      logger: { warn: log, error: log },
+      meter: { count: ignore, time: ignore },
+      isAlive: () => true,
+      park: () => {
+        const onAnswer = this.#onAnswer;
+        return new Parked((answer) => this.#answers.push(() => onAnswer(answer)));
+      },
+      writeAhead: (puts) => this.storage.state.write(this.#fence, { puts, deletes: [] }),
+      hasUnsentMail: () => false,
+      mail: ignore,
+      charge: ignore,
+      announce: ignore,
+      proveOwnership: ignore,
+    };
+  }
+}
