@@ -139,6 +139,7 @@ export class PollFeed {
     };
     const expire = () => {
       if (signal.aborted && !poll.response) return poll.answer([]);
+      if (signal.aborted) poll.response?.recallAll();
       this.#overdue.add(poll);
       this.#replan();
     };

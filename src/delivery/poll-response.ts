@@ -67,7 +67,7 @@ export class PollResponse {
   /** Takes the next step. `free` is what is left of the client's window. */
   advance(max: number, free: number, mayWait: boolean): Progress {
     if (!this.#isOpen) return 'complete';
-    for (const source of this.#pulls.keys()) if (!source.pending) this.#forget(source);
+    for (const source of this.#pulls.keys()) if (!source.pending?.window) this.#forget(source);
     if (this.#pulls.size > this.#parked.size) return 'pulling';
     this.#recallAlarm.clear();
 
@@ -84,7 +84,7 @@ export class PollResponse {
       return 'idle';
     }
     this.#isForOneSource = alone !== undefined;
-    if (this.#parked.size > 0) this.#recall();
+    if (this.#parked.size > 0) this.#recallParked();
     else if (alone?.lastAttemptReady) this.#pull(alone, 1, 'only', 0);
     else if (alone) this.#pull(alone, room, 'never', 0);
     else if (ready.length > 0) this.#share(ready, room, 0);
@@ -92,10 +92,17 @@ export class PollResponse {
     return 'pulling';
   }
 
+  /** Has all its pulls answered now. That also ends a wait for the node's budget. */
+  recallAll(): void {
+    this.#recallParked();
+    for (const source of this.#pulls.keys())
+      if (source.pending?.window) this.#deps.puller.recall(source);
+  }
+
   /** What arrives after this is given back. */
   close(): DeliveryBatch[] {
     this.#isOpen = false;
-    this.#recall();
+    this.recallAll();
     this.#holdAlarm.clear();
     this.#recallAlarm.clear();
     this.#closed.resolve();
@@ -155,7 +162,7 @@ export class PollResponse {
     return this.#closed.promise;
   }
 
-  #recall(): void {
+  #recallParked(): void {
     const { clock, puller } = this.#deps;
     for (const source of this.#parked) {
       this.#unpark(source);

@@ -31,8 +31,10 @@ function play(scene, nodes = 1) {
       },
     });
   let lastId = 0;
-  const newEvents = (count) =>
-    range(count).map(() => parseEvent(Buffer.from(JSON.stringify(event(++lastId))), UNLIMITED));
+  const newEvents = (count, fields) =>
+    range(count).map(() =>
+      parseEvent(Buffer.from(JSON.stringify(event(++lastId, fields))), UNLIMITED),
+    );
 
   return world.run(async () => {
     await Promise.all(range(nodes).map(() => cluster.addMachine()));
@@ -151,6 +153,18 @@ t.test('a poll that does not wait sees a publish that others are told of first',
     for (const clientId of clientIds) await poll(clientId, { ...longPoll(1), timeoutMs: 200 });
     await publish(1);
     t.equal((await poll(clientIds.at(-1), { ...longPoll(1), timeoutMs: 0 })).length, 1);
+  }),
+);
+
+t.test('a response that has no room for the next large event goes at once', (t) =>
+  play(async ({ world, mesh, newEvents, poll, join }) => {
+    await join('c');
+    const session = mesh.publishing.openSession();
+    for (const large of newEvents(12, { data: 'x'.repeat(900_000) }))
+      await mesh.publishing.publish(CONTEXT, 't', [large], session);
+    const startMs = world.nowMs;
+    for (let received = 0; received < 12;) received += (await poll('c', longPoll(100))).length;
+    t.ok(world.nowMs - startMs < QUIET_MS, `${world.nowMs - startMs} simulated ms`);
   }),
 );
 
