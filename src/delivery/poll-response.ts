@@ -3,6 +3,7 @@ import { deferred } from '../lib/async.js';
 import { Alarm, type Clock } from '../lib/clock.js';
 import { shareOf, sum } from '../lib/collections.js';
 import { bytesOf, type DeliveryBatch } from './batch.js';
+import { isSetAside } from './budget/pull-window.js';
 import type { ParkedPolls } from './parked-polls.js';
 import { PARK_MS, type Puller } from './puller.js';
 import { DELIVERING_SOURCES_MAX, type Source } from './source.js';
@@ -79,6 +80,9 @@ export class PollResponse {
     const ready = sources.filter((source) => source.ready);
     const unclaimed = room - sum(this.#pulls.values(), (count) => count);
 
+    // The response before this one has filled the window, and is about to leave it.
+    if (room > 0 && isEmpty && ready.length === 0 && this.#deps.puller.sources.some(isSetAside))
+      return 'pulling';
     if (mayWait && isEmpty && !alone && ready.length === 0 && unclaimed >= 0) {
       this.#park(sources, unclaimed);
       return 'idle';

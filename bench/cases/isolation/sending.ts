@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ignore } from '../../../src/lib/async.js';
 import { range, sum } from '../../../src/lib/collections.js';
+import { ADMIN_TOKEN } from '../../systems/actormesh.js';
 import { type Case, type Figures, record } from '../case.js';
 import { newEvent, Scenario, scenarioCase } from './scenario.js';
 
@@ -55,7 +56,8 @@ async function watchStalled(scenario: Scenario, stall: () => Promise<unknown>): 
   const beforeMb = (scenario.peakMb = scenario.memoryMb);
   await stall();
   const waitMs = await healthyWaitMs(scenario);
-  const metrics = (await scenario.api.bytes('/metrics')).toString();
+  const headers = { authorization: `Bearer ${ADMIN_TOKEN}` };
+  const metrics = await (await fetch(`${scenario.url}/metrics`, { headers })).text();
   const cutOffs = metrics.matchAll(/^actormesh_send_cut_offs_total\S* (\d+)/gm);
   const figures: Figures = {};
   record(figures, {

@@ -41,3 +41,8 @@ export class PullWindow extends SendWindow {
     });
   }
 }
+
+/** After a failure a source backs off too, but its status is then unknown. */
+export function isSetAside({ isBackingOff, isKnown }: Source): boolean {
+  return isBackingOff && isKnown;
+}

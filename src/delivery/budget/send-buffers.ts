@@ -34,7 +34,8 @@ interface Backlog {
   progress: number | undefined;
   /** Counted in checks, not in time: while this thread is busy, nobody can make progress. */
   stalledChecks: number;
-  isSlowReader: boolean;
+  /** How often it has gone on after a pause. Once may be only its system's buffer growing. */
+  resumptions: number;
   isClosed: boolean;
 }
 
@@ -47,6 +48,9 @@ export class SendBuffers {
   /** As of the last check. The most stalled is last. */
   #ranking: Backlog[] = [];
   #bytes = 0;
+  /** Checks in a row since which room was needed, and no receiver was plainly stalled. */
+  #shortChecks = 0;
+  #isShort = false;
 
   constructor(onChange: () => void) {
     this.#onChange = onChange;
@@ -67,7 +71,7 @@ export class SendBuffers {
       held: new Set(),
       progress: undefined,
       stalledChecks: 0,
-      isSlowReader: false,
+      resumptions: 0,
       isClosed: false,
     };
     return {
@@ -97,6 +101,8 @@ export class SendBuffers {
       else backlog.stalledChecks += 1;
     }
     this.#ranking = [];
+    this.#shortChecks = this.#isShort ? this.#shortChecks + 1 : 0;
+    this.#isShort = false;
   }
 
   /** Returns the receiver that it has cut off, if any has been stalled for long enough. */
@@ -104,11 +110,22 @@ export class SendBuffers {
     if (this.#ranking.length === 0)
       this.#ranking = [...this.#backlogs].reverse().sort((a, b) => stallOf(a) - stallOf(b));
     while (this.#ranking.at(-1)?.held.size === 0) this.#ranking.pop();
-    const backlog = this.#ranking.at(-1);
-    if (!backlog || backlog.stalledChecks < STALLED_CHECKS) return undefined;
+    const backlog = this.#chooseStalled();
+    if (!backlog) return undefined;
     this.#close(backlog);
     backlog.receiver.cutOff();
     return backlog.receiver;
+  }
+
+  /** A slow reader goes only once the others have had the time to show that they do not read. */
+  #chooseStalled(): Backlog | undefined {
+    const worst = this.#ranking.at(-1);
+    this.#isShort = !worst || stallOf(worst) < STALLED_CHECKS;
+    if (!this.#isShort) this.#shortChecks = 0;
+    else if (this.#shortChecks <= STALLED_CHECKS) return undefined;
+    return this.#ranking.findLast(
+      ({ held, stalledChecks }) => held.size > 0 && stalledChecks >= STALLED_CHECKS,
+    );
   }
 
   #close(backlog: Backlog): void {
@@ -129,11 +146,11 @@ export class SendBuffers {
 }
 
 function noteProgress(backlog: Backlog, progress: number | undefined): void {
-  if (backlog.stalledChecks > 1) backlog.isSlowReader = true;
+  if (backlog.stalledChecks > 1) backlog.resumptions += 1;
   backlog.stalledChecks = 0;
   backlog.progress = progress;
 }
 
-function stallOf({ stalledChecks, isSlowReader }: Backlog): number {
-  return isSlowReader ? stalledChecks / SLOW_READER_ALLOWANCE : stalledChecks;
+function stallOf({ stalledChecks, resumptions }: Backlog): number {
+  return resumptions > 1 ? stalledChecks / SLOW_READER_ALLOWANCE : stalledChecks;
 }
