@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import type { ActorStorage, BrokerCapabilities, MetaChange } from '../../storage/ports/index.js';
 import type { Peer } from '../../transport/peer.js';
 import type { Scheduler } from '../runtime/scheduler.js';
+import type { ReadSlots } from './read-slots.js';
 
 // Back ends live on the main thread, which is never killed. Workers reach them through this.
 
@@ -76,6 +77,7 @@ export function remoteStorage(
   node: Pick<Peer<StorageService>, 'call' | 'tell'>,
   capabilities: BrokerCapabilities | undefined,
   scheduler: Scheduler,
+  readSlots: ReadSlots,
 ): { storage: ActorStorage; metaChanged: OnMetaChange } {
   const watchers = new Map<number, (change: MetaChange) => void>();
   let lastWatchId = 0;
@@ -84,7 +86,8 @@ export function remoteStorage(
     const calls = METHODS[port].map((method) => {
       const call = (...args: unknown[]) => node.call('callPort', port, method, args);
       // Many reads can end together, and each leaves its actor a page of events to work through.
-      const paced = (...args: unknown[]) => call(...args).finally(() => scheduler.admit(true));
+      const paced = (...args: unknown[]) =>
+        readSlots.run(() => call(...args).finally(() => scheduler.admit(true)));
       return [method, method === 'read' ? paced : call];
     });
     return Object.fromEntries(calls) as RemotePort<Name>;

@@ -10,6 +10,7 @@ import { moved } from '../runtime/cell.js';
 import { IdleActors } from '../runtime/idle-actors.js';
 import { type EventLoop, nodeEventLoop, Scheduler } from '../runtime/scheduler.js';
 import { Shard, type ShardOptions } from '../runtime/shard.js';
+import { ReadSlots } from './read-slots.js';
 import { remoteStorage } from './remote-storage.js';
 import type { NodeService, WorkerService } from './services.js';
 
@@ -38,7 +39,12 @@ export function hostShards(options: WorkerHostOptions): void {
   const { link, clock, processId, askTimeoutMs, createKinds } = options;
   const node = new Peer<NodeService>(link);
   const scheduler = new Scheduler(clock, options.eventLoop ?? nodeEventLoop);
-  const { storage, metaChanged } = remoteStorage(node, options.broker, scheduler);
+  const { storage, metaChanged } = remoteStorage(
+    node,
+    options.broker,
+    scheduler,
+    new ReadSlots(clock),
+  );
   const shards = new Map<number, Shard>();
   let liveProcessIds = new Set([processId]);
 

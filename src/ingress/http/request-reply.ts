@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { unshared } from '../../lib/bytes.js';
 import { MeshError } from '../../model/errors.js';
 import { parseEvent, splitMembers } from '../../model/event/index.js';
 import { validFields } from '../../model/validate.js';
@@ -30,7 +31,7 @@ export const requestReplyRoutes: Routes = (app, mesh) => {
       const json = await withReservation(request, (reservation) =>
         mesh.publishing.request(contextOf(request), topic, event, { ...options, reservation }),
       );
-      return sendJson(reply, [json], 'application/cloudevents+json');
+      return sendJson(reply, [unshared(json)], 'application/cloudevents+json');
     },
   );
 

@@ -99,7 +99,7 @@ const limits = counts(
     pendingPublishBytes:
       'Memory for unstored publishes and other large requests (256 MiB). Past it: 429.',
     sendingBytes:
-      'Bytes on their way out (256 MiB). Past it: [receivers that do not read are cut off](delivery.md#receivers-that-do-not-read).',
+      'Bytes on their way out (256 MiB). Past it: [receivers that do not read are cut off](http.md#receivers-that-do-not-read).',
     openRequests: 'Open streams, tails, polls and requests. Past it: 429.',
     connections: 'Connections to all ports together. Past it: a new one is closed.',
     arrivingBytes: 'Bodies and messages that have arrived only in part (256 MiB). Past it: 429.',
