@@ -19,6 +19,8 @@ export interface DeliveryBatch {
   readonly source: Pick<Source, 'address' | 'topic' | 'partition' | 'subscription'>;
   readonly generation: number;
   readonly deliveries: readonly Delivery[];
+  /** See `Leased`. */
+  readonly isSuspect?: boolean;
 }
 
 export interface SingleBatch extends DeliveryBatch {
@@ -49,5 +51,5 @@ export function toBatch(source: Source, generation: number, leased: Leased): Del
     const trace = leased.traces[index] ?? null;
     return { deliveryId, offset, attempt, deliveryCount, json, trace };
   });
-  return { source, generation, deliveries };
+  return { source, generation, deliveries, isSuspect: leased.isSuspect };
 }

@@ -169,7 +169,8 @@ export class PollFeed {
   }
 
   #plan(): void {
-    const free = this.#client.limit(this.#subscriptions) - this.open;
+    this.#puller.limit = this.#client.limit(this.#subscriptions);
+    const free = this.#puller.limit - this.open;
     for (const poll of this.#polls) if (!this.#serve(poll, free)) break;
     for (const source of this.#puller.sources) {
       if (!source.pending && !source.isBackingOff)

@@ -1,9 +1,11 @@
 import type { Ask } from '../actors/runtime/address.js';
 import type { ShardWatch } from '../actors/runtime/shard-watch.js';
 import type { Catalog } from '../actors/topics/catalog.js';
+import { keyMaxOf, keyWindowOf } from '../actors/topics/headroom.js';
 import type { Pull, Rejection, Settlement } from '../actors/topics/protocol.js';
 import { ignore } from '../lib/async.js';
 import { backoffMs, type Clock, sleep } from '../lib/clock.js';
+import { sum } from '../lib/collections.js';
 import { isTransient } from '../model/errors.js';
 import type { Decode } from '../model/framing.js';
 import type { Subscription } from '../model/subscription.js';
@@ -55,6 +57,8 @@ type Deliver = (batch: DeliveryBatch) => Promise<void> | void;
  * lost message or a restarted actor needs no repair beyond asking again.
  */
 export class Puller {
+  /** The consumer's whole window. Its feed keeps it up to date. */
+  limit = 0;
   readonly #deps: FeedDependencies;
   readonly #id: string;
   readonly #onChange: () => void;
@@ -144,9 +148,13 @@ export class Puller {
       ...options,
       subscription: source.subscription.incarnation,
       serial,
+      limit: this.limit,
+      openElsewhere: this.#takenBesides(source, options.holder),
       known: isKnown ? { open, ready, lastAttemptReady } : null,
       lostAfter: isKnown ? null : received,
     };
+    const isKeyLimited = open > 0 && open >= Math.min(keyWindowOf(pull), keyMaxOf(pull));
+    source.keysLimitedAt = isKeyLimited ? pull.limit : Infinity;
     source.announced = 0;
     const pulled = await this.#deps
       .ask(source.address, 'pull', pull, options.waitMs)
@@ -278,6 +286,13 @@ export class Puller {
         );
       }),
     );
+  }
+
+  /** A poll's pulls fill their windows at the same time, so those count as taken. */
+  #takenBesides(source: Source, { isConnection }: Pull['holder']): number {
+    const unfilled = ({ open, pending }: Source) => Math.max(0, (pending?.window ?? 0) - open);
+    const reserved = isConnection ? 0 : sum(this.sources, unfilled) - unfilled(source);
+    return this.open - source.open + reserved;
   }
 
   #log({ subscription }: Pick<Source, 'subscription'>, message: string) {

@@ -27,6 +27,8 @@ export class Source {
   isBackingOff = false;
   /** The pull whose answer is awaited. A `window` of 0 only watches, and can be replaced. */
   pending: { readonly window: number; isRecalled: boolean } | undefined;
+  /** If a key may have been short of room in the last pull, the consumer's window at that time. */
+  keysLimitedAt = Infinity;
   /** The serial of the last pull whose answer arrived. */
   received: number;
   failures = 0;

@@ -4,6 +4,7 @@ import { sum } from '../lib/collections.js';
 import { callAll } from '../lib/listeners.js';
 import type { Subscription } from '../model/subscription.js';
 import type { DeliveryBatch } from './batch.js';
+import { HoldAllowance } from './hold-allowance.js';
 import { KeepAlive } from './keep-alive.js';
 import { type FeedDependencies, PARK_MS, Puller } from './puller.js';
 import type { Source } from './source.js';
@@ -45,6 +46,9 @@ export class StreamFeed {
   #subscriptions: readonly Subscription[] | undefined;
   /** The source of a last attempt that is out. Until that is settled, nothing else is sent. */
   #alone: Source | undefined;
+  /** It may have crashed a consumer, so it stays alone whatever that takes. */
+  #isAloneSuspect = false;
+  readonly #holdAllowance: HoldAllowance;
   /** Whether it would pull from a source that reported events. */
   #hasRoom = false;
   #isPlanning = false;
@@ -62,6 +66,7 @@ export class StreamFeed {
     };
     this.#puller = new Puller(deps, name, () => this.replan(), consumer.isLowPriority);
     this.#keepAlive = new KeepAlive({ ...deps, onUnreachable: consumer.onUnreachable });
+    this.#holdAllowance = new HoldAllowance(deps.clock, () => this.replan());
     this.#keepAlive.begin();
     const refresh = () => this.refresh();
     this.#stopFollowing = callAll(consumer.onChange(refresh), deps.catalog.onRulesChange(refresh));
@@ -110,6 +115,7 @@ export class StreamFeed {
     this.#stopFollowing();
     this.#puller.abandon();
     this.#keepAlive.stop();
+    this.#holdAllowance.stop();
   }
 
   #plan(): StreamAction[] {
@@ -119,14 +125,20 @@ export class StreamFeed {
       this.#keepAlive.follow(this.#subscriptions);
     }
     const { sources, sourceCount, open } = this.#puller;
+    const limit = (this.#puller.limit = this.#consumer.limit(this.#subscriptions));
     const alone = this.#alone;
+    const withLastAttempts = sources.filter(({ lastAttemptReady }) => lastAttemptReady);
+    const wasSpent = this.#holdAllowance.isSpent;
+    this.#holdAllowance.update(withLastAttempts.length > 0 || (alone?.open ?? 0) > 0);
+    const { isSpent } = this.#holdAllowance;
+    // They are to count these among their ordinary events.
+    if (isSpent && !wasSpent) for (const source of withLastAttempts) this.#puller.recall(source);
     this.#hasRoom = false;
     if (alone?.isFollowed) {
       if (alone.pending?.window) return holdBack(sources.filter((source) => source !== alone));
-      if (alone.open > 0) return holdBack(sources);
+      if (alone.open > 0 && (this.#isAloneSuspect || !isSpent)) return holdBack(sources);
     }
     this.#alone = undefined;
-    const limit = this.#consumer.limit(this.#subscriptions);
     this.#hasRoom = limit > open;
     const others = { count: sourceCount - sources.length, open: open - sum(sources, openOf) };
     return planStream(sources, limit, others);
@@ -135,7 +147,8 @@ export class StreamFeed {
   #perform(action: StreamAction): void {
     const { source } = action;
     const holder = this.#holder;
-    const lastAttempts = this.#consumer.sendsSingly ? 'any' : 'never';
+    const inBatches = this.#holdAllowance.isSpent ? 'unlessSuspect' : 'never';
+    const lastAttempts = this.#consumer.sendsSingly ? 'any' : inBatches;
     const leaseMs = this.#consumer.leaseMs();
     const pull = (window: number, lastAttempts: Pull['lastAttempts'], waitMs: number) => {
       const options = { holder, max: window, window, lastAttempts, leaseMs, waitMs };
@@ -155,6 +168,7 @@ export class StreamFeed {
   }
 
   readonly #deliver = (batch: DeliveryBatch) => {
+    if (batch.source === this.#alone) this.#isAloneSuspect = batch.isSuspect === true;
     if (!this.#isClosed) this.#consumer.deliver(batch);
   };
 }

@@ -1,3 +1,4 @@
+import { headroomOf } from '../actors/topics/headroom.js';
 import { shareOf, sum } from '../lib/collections.js';
 import { DELIVERING_SOURCES_MAX, type Source } from './source.js';
 
@@ -10,12 +11,16 @@ const mayDeliver = ({ pending }: Source) => pending !== undefined && pending.win
 /** The most that a source can have open before the consumer hears from it again. */
 const reservedBy = ({ open, pending }: Source) => Math.max(open, pending?.window ?? 0);
 
+/** It has events, and its pull has no room for them, or only the headroom that busy keys cannot use. */
+const isStalled = (source: Source) =>
+  source.ready && source.open >= reservedBy(source) - headroomOf(reservedBy(source));
+
 /**
  * Divides a connection's window among its sources, so that together they never pass `limit`.
  *
- * Sources that have events share it, and one that is known to have few takes just those. When none has, a few idle ones each keep a part, so that a
- * new event is leased in the same write that stores it. Every other source is only watched.
- * `others` are the connection's sources that need no pull.
+ * Sources that have events share it, and one that is known to have few takes just those. When none
+ * has, a few idle ones each keep a part, so that a new event is leased in the same write that stores
+ * it. Every other source is only watched. `others` are the connection's sources that need no pull.
  */
 export function planStream(
   sources: readonly Source[],
@@ -40,8 +45,15 @@ export function planStream(
     .slice(0, DELIVERING_SOURCES_MAX);
   const areFew = usable.length + others.count <= DELIVERING_SOURCES_MAX;
   const sharing = withEvents.length === 0 && areFew ? usable : withEvents;
+  // If a slow key has taken more than its source's share, the idle sources share what is left.
+  const isUneven =
+    withEvents.length === 0 && sharing.some(({ open }) => open > Math.ceil(limit / sharing.length));
+  const shared = isUneven ? Math.max(0, limit - sum(sharing, ({ open }) => open)) : limit;
   const shares = new Map(
-    sharing.map((source, index) => [source, shareOf(limit, sharing.length, index)]),
+    sharing.map((source, index) => [
+      source,
+      (isUneven ? source.open : 0) + shareOf(shared, sharing.length, index),
+    ]),
   );
   const actions: StreamAction[] = [];
   let isAnyStarved = false;
@@ -54,9 +66,11 @@ export function planStream(
     const window = Math.min(share, reservedBy(source) + free);
     if (source.ready && window < share) isAnyStarved = true;
     if (source.ready && window === 0) isOneWaiting = true;
-    if (mayDeliver(source)) {
-      const isStalled = source.ready && reservedBy(source) === source.open;
-      if (isStalled && window > source.open) actions.push({ kind: 'recall', source });
+    if (source.pending && limit > source.keysLimitedAt) {
+      actions.push({ kind: 'recall', source });
+    } else if (mayDeliver(source)) {
+      if (isStalled(source) && window > reservedBy(source))
+        actions.push({ kind: 'recall', source });
     } else if (window > 0) {
       free -= Math.max(0, window - source.open);
       actions.push({ kind: 'pull', source, window });
@@ -65,8 +79,10 @@ export function planStream(
     }
   }
 
-  const withUnusedWindow = usable.filter(
-    (source) => !source.ready && reservedBy(source) > source.open,
+  const withUnusedWindow = usable.filter((source) =>
+    source.ready
+      ? isStalled(source) && reservedBy(source) > Math.max(source.open, shares.get(source) ?? 0)
+      : reservedBy(source) > source.open,
   );
   if (isAnyStarved) for (const source of withUnusedWindow) actions.push({ kind: 'recall', source });
   return actions;

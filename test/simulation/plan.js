@@ -22,6 +22,13 @@ export function planRun(random, overrides) {
     faultNames: isGraceful ? Object.keys(GRACEFUL) : [...some, random.pick(Object.keys(FAULTS))],
     busNoise: { drop: rate(0.05), delay: rate(0.05), repeat: rate(0.1) },
     storageNoise: { fail: rate(0.1), slow: rate(0.1), lateWatch: rate(0.8) },
+    /** With the small ones, keys are stepped over and spilled. */
+    unsettledOffsets: random.pick([2, 8, 10_000]),
+    /** One publisher's events come in bursts of a single key. */
+    hasHotKey: random.chance(0.4),
+    /** Some nacks put their event off for long enough to outlast faults and passivation. */
+    delayMsMax: random.pick([0, 15_000]),
+    filters: random.pick([[], [], [{ exact: { type: 't' } }], [{ not: { exact: { type: 'u' } } }]]),
     subscription: {
       ordering: random.pick(['key', 'key', 'strict']),
       ackTimeoutMs: random.pick([1000, 5000]),

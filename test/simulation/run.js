@@ -51,7 +51,14 @@ function printPlacement({ balance, moves }) {
   }
 }
 
-const totals = { events: 0, deliveries: 0, 'failed requests': 0, steps: 0 };
+const totals = {
+  events: 0,
+  deliveries: 0,
+  spilled: 0,
+  'stepped over': 0,
+  'failed requests': 0,
+  steps: 0,
+};
 const faults = {};
 let failed = 0;
 for (let seed = first; seed < first + seeds; seed++) {
@@ -63,6 +70,8 @@ for (let seed = first; seed < first + seeds; seed++) {
   totals.events += history.publishes.length;
   totals.deliveries += history.receipts.length;
   totals['failed requests'] += history.failedRequests;
+  totals.spilled += result.spilled ?? 0;
+  totals['stepped over'] += result.steppedOver ?? 0;
   totals.steps += steps;
   for (const name of history.faults) faults[name] = (faults[name] ?? 0) + 1;
   if (flags.seed) console.log(`digest ${digest}`);

@@ -50,7 +50,15 @@ export async function simulate(seed, { print, disturb = causeFaults, ...override
   process.off('unhandledRejection', onBug);
 
   const { violations, digest, scheduler } = world;
-  return { violations, digest, history: run.history, steps: scheduler.events };
+  const { spilled, steppedOver } = run.ledger;
+  return {
+    violations,
+    digest,
+    history: run.history,
+    steps: scheduler.events,
+    spilled,
+    steppedOver,
+  };
 }
 
 async function play(run, disturb) {

@@ -8,11 +8,14 @@ export function headroomOf(window: number): number {
 }
 
 /** How many events one key may have out. It matters in a window that is too small for headroom. */
-export function keyMaxOf({ limit = 1e9 }: Pull): number {
+export function keyMaxOf({ limit }: Pick<Pull, 'limit'>): number {
   return limit - 1;
 }
 
 /** A key that has events out gets more only while the cursor has fewer than this open for the consumer. */
-export function keyWindowOf({ limit = 1e9, openElsewhere = 0 }: Pull): number {
+export function keyWindowOf({
+  limit,
+  openElsewhere,
+}: Pick<Pull, 'limit' | 'openElsewhere'>): number {
   return limit - headroomOf(limit) - openElsewhere;
 }

@@ -65,8 +65,8 @@ export interface Pull {
   /** No delivery may take the consumer's open ones past this. */
   readonly window: number;
   /** The consumer's whole window, and how much of it other cursors have taken. See `headroom.ts`. */
-  readonly limit?: number;
-  readonly openElsewhere?: number;
+  readonly limit: number;
+  readonly openElsewhere: number;
   /** The answer's payloads do not pass this. See `Pulled.needsBytes`. */
   readonly maxBytes?: number;
   /**

@@ -5,7 +5,10 @@ import {
 import {
   cursorFormat,
   fromStored,
+  spillPageFormat,
 } from '../../../dist/src/actors/topics/partition/cursor/stored.js';
+import { SPILL_KEYS } from '../../../dist/src/actors/topics/partition/spill/spill-log.js';
+import { unpackChecked } from '../../../dist/src/storage/ports/format.js';
 import { entryOf } from '../../../dist/src/lib/collections.js';
 
 /**
@@ -17,6 +20,13 @@ export class Ledger {
   leases = [];
   #world;
   #openByCursor = new Map();
+  /** The events that each cursor has spilled since its last commit. */
+  #spilledByCursor = new Map();
+  /** How far each partition's own clock is ahead of its node's. */
+  #leadsMs = new Map();
+  /** For the summary of a run. */
+  spilled = 0;
+  steppedOver = 0;
   /** For each process id, the spans of time in which some node took it for dead. */
   #suspicions = new Map();
 
@@ -24,13 +34,30 @@ export class Ledger {
     this.#world = cluster.world;
     cluster.onMembership = (server) => this.#follow(cluster, server);
     cluster.storage.stored.state.onWrite = ({ actor }, { puts }) => {
+      const partition = Number(actor.split('/').at(-1));
+      const reading = puts.find(([key]) => key === 'clock');
+      if (reading) {
+        const [, { atMs, steadyMs }] = unpackChecked('a clock', reading[1]);
+        this.#leadsMs.set(actor, atMs - steadyMs);
+      }
       for (const [key, value] of puts) {
         if (!key.startsWith(CURSOR_KEYS)) continue;
-        const partition = Number(actor.split('/').at(-1));
         const subscription = incarnationIn(key);
         const isSnapshot = key === CURSOR_KEYS + subscription;
-        this.#commit(subscription, partition, cursorFormat.decode(value), isSnapshot);
+        this.#commit(
+          subscription,
+          partition,
+          cursorFormat.decode(value),
+          isSnapshot,
+          this.#leadsMs.get(actor) ?? 0,
+        );
       }
+    };
+    const { log } = cluster.storage.stored;
+    const append = log.append.bind(log);
+    log.append = (fence, records, change) => {
+      if (fence.actor.startsWith(SPILL_KEYS)) this.#noteSpilled(fence.actor, records);
+      return append(fence, records, change);
     };
   }
 
@@ -41,17 +68,29 @@ export class Ledger {
     );
   }
 
-  #commit(subscription, partition, stored, isSnapshot) {
+  #noteSpilled(log, records) {
+    const cursor = `${incarnationIn(log)}/${log.split('/').at(-1)}`;
+    const events = records.flatMap(({ bytes }) => fromStored(spillPageFormat.decode(bytes)).events);
+    entryOf(this.#spilledByCursor, cursor, () => []).push(...events);
+    this.spilled += events.length;
+  }
+
+  #commit(subscription, partition, stored, isSnapshot, leadMs) {
     const { nowMs } = this.#world;
-    const open = entryOf(this.#openByCursor, `${subscription}/${partition}`, () => new Map());
+    const cursor = `${subscription}/${partition}`;
+    const open = entryOf(this.#openByCursor, cursor, () => new Map());
+    const spilled = stored.pages.length > 0 ? (this.#spilledByCursor.get(cursor) ?? []) : [];
+    this.#spilledByCursor.delete(cursor);
+    this.steppedOver += stored.steppedOver.length;
     const unsettled = new Map(fromStored(stored).events.map((event) => [event.offset, event]));
     const removed = new Set(stored.removed);
     for (const [offset, lease] of open) {
-      const event = unsettled.get(offset);
-      if (!event && !isSnapshot && !removed.has(offset)) continue;
+      if (!unsettled.has(offset) && !isSnapshot && !removed.has(offset)) continue;
+      const event = unsettled.get(offset) ?? spilled.findLast((each) => each.offset === offset);
       if (event?.grant && event.deliveryCount === lease.deliveryCount) continue;
       open.delete(offset);
       lease.endMs = nowMs;
+      lease.dueMs -= leadMs;
       if (!event || event.phase === 'pendingDeadLetter') lease.end = 'settled';
       else lease.end = event.failures < lease.attempt ? 'released' : 'failed';
     }

@@ -38,8 +38,10 @@ async function handle(run, client, receipts) {
     const settlement = { kind, startMs: world.nowMs, confirmedMs: Infinity };
     for (const receipt of own) receipt.settlement = settlement;
     const ids = own.map(({ deliveryId }) => deliveryId);
+    const isPutOff = kind === 'nack' && plan.delayMsMax > 0 && !run.isCalm;
+    const delayMs = isPutOff ? Math.round(random.scaled(100, plan.delayMsMax)) : undefined;
     const stale = await insist(run, client, `${kind} ${own.map(({ id }) => id)}`, (mesh) =>
-      mesh.settling.settle(CONTEXT, ids, { kind }),
+      mesh.settling.settle(CONTEXT, ids, { kind, delayMs }),
     );
     if (kind === 'ack' && stale.length > 0) world.violate('any node', `${stale} was called stale`);
     settlement.confirmedMs = world.nowMs;

@@ -5,6 +5,7 @@ import { backOff, Connection, insist } from './connection.js';
 
 export const TOPIC = 'orders';
 const KEYS_PER_PUBLISHER = 3;
+const HOT_KEY_EVENTS = 12;
 const ROUNDS_MAX = 14;
 
 /** Rounds cost time to simulate, so they are few, and crowd around the moments of change. */
@@ -19,7 +20,7 @@ export async function* rounds(run) {
 
 function newPublish({ world, history }, publisher, fields) {
   const id = `${fields?.isPoison ? 'poison' : 'e'}${history.publishes.length}`;
-  const key = `${publisher}/${world.random.integer(1, KEYS_PER_PUBLISHER)}`;
+  const key = `${publisher}/${fields?.isHot ? 1 : world.random.integer(1, KEYS_PER_PUBLISHER)}`;
   const data = `{"big":637831257272814404,"price":1.10,"pad":"${'é'.repeat(world.random.scaled(1, 200))}"}`;
   const text = `{"specversion":"1.0","id":"${id}","source":"sim","type":"t","partitionkey":"${key}","data":${data}}`;
   const publish = { id, key, text, startMs: world.nowMs, confirmedMs: Infinity, ...fields };
@@ -32,7 +33,7 @@ const idsOf = (batch) => batch.map(({ id }) => id).join();
 
 /** Pipelines batches through a session, and after a failure sends the rest again, in order. */
 export async function publishInOrder(run, name, { hasPoison }) {
-  const { world } = run;
+  const { world, plan } = run;
   const { random } = world;
   let connection;
   let session;
@@ -58,6 +59,8 @@ export async function publishInOrder(run, name, { hasPoison }) {
     let batches = range(random.pick([1, 1, 2, 3])).map(() =>
       range(random.pick([1, 1, 2])).map(() => newPublish(run, name)),
     );
+    if (plan.hasHotKey && !hasPoison && round % 6 === 0)
+      batches.push(range(HOT_KEY_EVENTS).map(() => newPublish(run, name, { isHot: true })));
     if (hasPoison && round === 0) batches.push([newPublish(run, name, { isPoison: true })]);
     while (batches.length > 0) {
       if (!connection?.isOpen) {

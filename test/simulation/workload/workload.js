@@ -13,7 +13,12 @@ export async function startConsumers(run) {
   );
   for (const group of plan.groups) {
     for (const client of [`${group}-1`, `${group}-2`]) {
-      const request = { clientId: client, topic: TOPIC, group, options: plan.subscription };
+      const request = {
+        clientId: client,
+        topic: TOPIC,
+        group,
+        options: { ...plan.subscription, filters: plan.filters },
+      };
       await admin('subscribe', ({ subscribing }) => subscribing.subscribe(CONTEXT, request));
       void world.random.pick([consumeByPoll, consumeByStream])(run, { client, group });
     }

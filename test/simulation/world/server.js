@@ -126,8 +126,9 @@ export class Server {
     const { world, settings } = this.#cluster;
     const thread = this.process.thread();
     const [link, workerLink] = linkThreads(world, [this.process, thread]);
+    const { unsettledOffsets = DEFAULT_LIMITS.unsettledOffsets } = settings;
     const topics = {
-      limits: DEFAULT_LIMITS,
+      limits: { ...DEFAULT_LIMITS, unsettledOffsets },
       topicDefaults: DEFAULT_TOPIC_SETTINGS,
       passivateAfterMs: settings.passivateAfterMs,
       retentionGraceMs: 600_000,

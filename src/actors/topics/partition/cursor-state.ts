@@ -78,7 +78,7 @@ export class CursorState {
 
   /** `tendSpill` has work to do, whether or not there are consumers. */
   get needsTending(): boolean {
-    return this.hasSpill && (this.spill.pageCount === 0 || this.#isDeadLettering);
+    return this.hasSpill && (this.spill.pageCount === 0 || this.#hasSpilledDeadLetters);
   }
 
   /** Forgets every unsettled event, and goes on from the position. Only the counts stay. */
@@ -113,13 +113,17 @@ export class CursorState {
   async tendSpill(env: CursorEnvironment): Promise<void> {
     const { spill } = this;
     await this.#spillLog.trim(this.#storedSpillStart);
-    if (!this.#isDeadLettering) {
+    if (this.#deadLetterBefore > 0 && spill.firstOffset >= this.#deadLetterBefore)
+      this.#deadLetterBefore = 0;
+    if (!this.#hasSpilledDeadLetters) {
       if (spill.isIndexed && spill.isFragmented) await spill.takeOldest(env);
-    } else if (spill.isIndexed) {
+    } else if (!spill.isIndexed) {
+      await spill.indexSome();
+    } else if (spill.firstOffset < this.#deadLetterBefore) {
       await spill.takeBefore(this.#deadLetterBefore, env);
       this.deadLetterSentBefore(this.#deadLetterBefore);
     } else {
-      await spill.indexSome();
+      await spill.takeDue(env);
     }
   }
 
@@ -140,12 +144,17 @@ export class CursorState {
     return true;
   }
 
-  /** A page at a time, so that the dead letters do not pile up in memory. */
-  get #isDeadLettering(): boolean {
-    if (this.#deadLetterBefore === 0 || this.cursor.events.pendingDeadLetters.size > 0)
-      return false;
-    if (this.spill.firstOffset >= this.#deadLetterBefore) this.#deadLetterBefore = 0;
-    return this.#deadLetterBefore > 0;
+  /**
+   * Retention has stopped waiting for some, or they were blocked under an earlier policy. They come
+   * back a page at a time, so that they do not pile up in memory.
+   */
+  get #hasSpilledDeadLetters(): boolean {
+    const { spill } = this;
+    const { events, policy, read } = this.cursor;
+    if (events.pendingDeadLetters.size > 0) return false;
+    if (this.#deadLetterBefore > 0 && spill.firstOffset < this.#deadLetterBefore) return true;
+    const hasRoom = events.schedule.freeKeys < read.capacity;
+    return policy.onExhausted === 'deadLetter' && spill.totals.blocked > 0 && hasRoom;
   }
 
   get #items(): number {

@@ -68,13 +68,14 @@ export class Rig {
     return this;
   }
 
-  /** Null deletes the subscription. */
-  async redefine(options, fields = {}) {
+  /** Null deletes the subscription. If it `restarts`, the partition is not in memory at the time. */
+  async redefine(options, fields = {}, { restarts = false } = {}) {
     const old = this.#subscription;
     this.#subscription = options
       ? { ...old, ...fields, options: { ...old.options, ...options } }
       : undefined;
-    this.#onChange('s');
+    if (restarts) await this.start();
+    else this.#onChange('s');
     await this.ask('refresh', null);
   }
 
