@@ -7,6 +7,7 @@ import { footprint } from './footprint.js';
 import { GROWTH_CASES } from './growth.js';
 import { CROWD_CASES } from './isolation/crowds.js';
 import { FILTER_CASES } from './isolation/filters.js';
+import { KEY_CASES } from './isolation/keys.js';
 import { overload } from './isolation/overload.js';
 import { SENDING_CASES } from './isolation/sending.js';
 import { wildcard } from './isolation/topics.js';
@@ -16,6 +17,7 @@ import { TASK_CASES } from './tasks.js';
 export const CASES: readonly Case[] = [
   ...PEER_CASES,
   ...GROWTH_CASES,
+  ...KEY_CASES,
   ...CROWD_CASES,
   ...FILTER_CASES,
   overload,
