@@ -138,10 +138,11 @@ export class PollFeed {
       },
     };
     const expire = () => {
-      if (signal.aborted && !poll.response) return poll.answer([]);
-      if (signal.aborted) poll.response?.recallAll();
       this.#overdue.add(poll);
       this.#replan();
+      if (!signal.aborted) return;
+      if (poll.response) poll.response.recallAll();
+      else poll.answer([]);
     };
     const waitMs = deadlineMs - clock.now();
     const cancel = waitMs > 0 ? clock.after(waitMs, expire) : undefined;

@@ -1,6 +1,7 @@
 import t from 'tap';
 import { partitionAddress } from '../../dist/src/actors/topics/protocol.js';
 import { range } from '../../dist/src/lib/collections.js';
+import { MeshError } from '../../dist/src/model/errors.js';
 import { parseEvent, UNLIMITED } from '../../dist/src/model/event/index.js';
 import { event } from '../support/api.js';
 import { Cluster } from './world/cluster.js';
@@ -238,5 +239,22 @@ t.test('members that join or leave at once are written side by side', (t) =>
       t.ok(crowdMs < 20 * oneMs, `${crowdMs} ms for ${oneMs}`);
       t.equal((await members()).length, after);
     }
+  }),
+);
+
+t.test('a member that cannot be stored is refused, and those beside it are not', (t) =>
+  play(async ({ cluster, mesh, join }) => {
+    const { meta } = cluster.storage.stored;
+    const write = meta.compareAndSet.bind(meta);
+    meta.compareAndSet = (key, ...rest) =>
+      key.endsWith('/c1')
+        ? Promise.reject(new MeshError('DISK_FULL', 'full'))
+        : write(key, ...rest);
+    const outcomes = await Promise.allSettled(clients(3).map((clientId) => join(clientId)));
+    t.strictSame(
+      outcomes.map(({ reason }) => reason?.code),
+      [undefined, 'DISK_FULL', undefined],
+    );
+    t.strictSame((await mesh.subscriptions.list(CONTEXT))[0].members.sort(), ['c0', 'c2']);
   }),
 );
