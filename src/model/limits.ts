@@ -19,8 +19,6 @@ export const DEFAULT_LIMITS = {
   retryWindowBytes: 512 * MIB,
   /** Offsets that one cursor tracks; keeps its record small. Past it, it stops reading ahead. */
   unsettledOffsets: 10_000,
-  /** Idle actors in one node's memory, at about 10 KB each. Past it, the longest idle leave early. */
-  idleActors: 10_000,
   /** A poll's `max` is clamped to this. */
   pollEvents: 1000,
   /** A poll's `timeoutMs` is clamped to this. */

@@ -177,6 +177,10 @@ async function openTelemetry({ settings, logger, onStop }: Startup, nodeId: stri
   return { meter: new Metrics(add), tracer: createTracer(clock, sampleRatio, add) };
 }
 
+const IDLE_ACTORS = 10_000;
+/** There an actor's start takes several round trips, and about twenty times the CPU. */
+const REMOTE_IDLE_ACTORS = 50_000;
+
 function createNode(
   { settings, logger, processId }: Startup,
   deployment: Deployment,
@@ -192,8 +196,10 @@ function createNode(
   const topics = { limits, topicDefaults, passivateAfterMs, retentionGraceMs, sampleRatio };
   const { workers } = deployment.membership.self;
   const actors = { topics, tasks: settings.runtime.tasks, egressAllow, workers };
-  const idleActorsMax = Math.ceil(limits.idleActors / deployment.membership.self.workers);
   const broker = deployment.storage.broker?.capabilities;
+  const isRemote = deployment.storage.capabilities.shared || broker !== undefined;
+  const { idleActors = isRemote ? REMOTE_IDLE_ACTORS : IDLE_ACTORS } = settings.runtime;
+  const idleActorsMax = Math.ceil(idleActors / deployment.membership.self.workers);
   const spawn = threadSpawner(
     { processId, askTimeoutMs, idleActorsMax, actors, broker },
     decode,

@@ -28,7 +28,7 @@ const { api } = await startMesh(
   t,
   {
     workers: 1,
-    runtime: { limits: { idleActors: IDLE_ACTORS } },
+    runtime: { idleActors: IDLE_ACTORS },
     security: { gate: { egressAllow: ['127.0.0.1'] } },
   },
   { wrapStorage },
@@ -110,6 +110,7 @@ t.test('a scrape asks only the partitions that have changed', async (t) => {
   await api.ack(entries);
   t.equal(await metric('subscription_backlog'), 0);
   t.ok(starts - before <= 1, `${starts - before} started`);
+  t.ok((await metric('evicted_actors_total')) > PARTITIONS);
 });
 
 t.test(

@@ -39,11 +39,11 @@ export class IdleActors {
 
   #report(count: number): void {
     const { clock, logger, meter } = this.#deps;
-    void [meter, count];
+    meter.count('evicted_actors', {}, count);
     if (clock.now() - this.#loggedAtMs < LOG_INTERVAL_MS) return;
     this.#loggedAtMs = clock.now();
     logger.info(
-      { limit: 'runtime.limits.idleActors' },
+      { limit: 'runtime.idleActors' },
       'idle actors leave memory early, since there are more than the limit',
     );
   }

@@ -93,7 +93,6 @@ const limits = counts(
       "Each worker's memory for that (512 MiB), of which one partition gets half. Past it: 429.",
     unsettledOffsets:
       'Unsettled events of one subscription in one partition. Past it: it stops reading ahead.',
-    idleActors: "Idle actors in one node's memory. Past it: those idle longest leave early.",
     pollEvents: "A poll's `max`. Past it: clamped.",
     pollTimeoutMs: "A poll's `timeoutMs`. Past it: clamped.",
     pendingPublishBytes:
@@ -232,6 +231,11 @@ export const runtime = z.strictObject({
   passivateAfterMs: count
     .default(150_000)
     .describe('An actor that is idle for this long leaves memory until it is needed.'),
+  idleActors: count
+    .optional()
+    .describe(
+      "Idle actors in one node's memory, at about 10 KB each. Past it, those idle longest leave early. By default 10,000; or 50,000 in a cluster or with a broker, where starting one costs more.",
+    ),
   topicDefaults: section(topicDefaults),
   limits: section(limits),
   tasks: section(tasks),

@@ -24,8 +24,11 @@ import { Tails } from './tails.js';
 const DEAD_LETTER_BYTES_PER_TURN = 1024 * 1024;
 /** The blocked events of one cursor that a subscription's status lists. */
 const BLOCKED_LISTED_MAX = 100;
-/** A partition that missed a change of definitions, because of a crash, finds it within this. */
-const REVIEW_INTERVAL_MS = 3_600_000;
+/**
+ * A partition that missed a change of definitions, because of a crash, finds it within this. It is
+ * a far wake (see `WakeTimes`), or each new owner would start every partition that has events.
+ */
+const REVIEW_INTERVAL_MS = 24 * 3_600_000;
 
 /**
  * One partition of a topic: its log, and a cursor for each subscription. Since one actor owns
