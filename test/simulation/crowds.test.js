@@ -258,3 +258,34 @@ t.test('a member that cannot be stored is refused, and those beside it are not',
     t.strictSame((await mesh.subscriptions.list(CONTEXT))[0].members.sort(), ['c0', 'c2']);
   }),
 );
+
+t.test('of a crowd on another node than the partition, an event wakes few', async (t) => {
+  const costs = [];
+  for (const size of [8, CROWD]) {
+    await play(async ({ publish, quiet, waitingPolls, messagesOf }) => {
+      const answers = await waitingPolls(clients(size), 1);
+      const messages = await messagesOf(async () => {
+        for (let sent = 0; sent < 6; sent++) await publish(1).then(quiet);
+      });
+      t.equal(answers.flat().length, 6);
+      costs.push(messages.length);
+    }, 2);
+  }
+  t.ok(costs[1] <= 1.5 * costs[0], String(costs));
+});
+
+t.test('a last attempt wakes few of a crowd, and goes alone', async (t) => {
+  const costs = [];
+  for (const size of [8, CROWD]) {
+    await play(async ({ mesh, join, publish, quiet, waitingPolls, messagesOf }) => {
+      await join('c0', { maxAttempts: 2, backoffMs: 0, maxBackoffMs: 0 });
+      const answers = await waitingPolls(clients(size), 10);
+      await publish(1).then(quiet);
+      const nack = () =>
+        mesh.settling.settle(CONTEXT, [answers[0][0].deliveryId], { kind: 'nack' });
+      costs.push((await messagesOf(nack)).length);
+      t.has(answers[1], [{ attempt: 2 }]);
+    });
+  }
+  t.ok(costs[1] <= 1.5 * costs[0], String(costs));
+});
