@@ -1,6 +1,5 @@
 import assert from 'node:assert/strict';
 import { ignore } from '../../lib/async.js';
-import { sum } from '../../lib/collections.js';
 import { MeshError } from '../../model/errors.js';
 import { checkClaim, checkHeld } from '../ports/fencing.js';
 import type { Fence, LogRecord, StateChange, StateEntry } from '../ports/index.js';
@@ -23,6 +22,8 @@ import type { WakeIndex } from './wake-index.js';
 /** A new owner reads the commits since the last snapshot, so these bound the time of a hand-off. */
 const SNAPSHOT_EVERY_COMMITS = 256;
 const SNAPSHOT_EVERY_BYTES = 4 * 1024 * 1024;
+/** A large state is stored whole less often, so that its share of each commit stays at this. */
+const SNAPSHOT_BYTES_PER_COMMIT = 512;
 /** A deposed owner that has not noticed yet may get its write in between our read and our claim. */
 const CLAIM_TRIES = 20;
 
@@ -71,6 +72,7 @@ export class Chain {
   readonly #location: StreamLocation;
   readonly #wakes: WakeIndex;
   readonly #state = new Map<string, Uint8Array>();
+  #stateBytes = 0;
   #head: ChainHead;
   #sequence: number;
   /** Null when the state is empty, and no commit is needed to show that. */
@@ -128,9 +130,8 @@ export class Chain {
   async write(fence: Fence, write: ChainWrite): Promise<StoredCommit> {
     const { commits, bytes } = this.#sinceSnapshot;
     const isSnapshotDue =
-      commits >= SNAPSHOT_EVERY_COMMITS ||
-      (bytes >= SNAPSHOT_EVERY_BYTES &&
-        bytes >= 4 * sum(this.#state.values(), ({ length }) => length));
+      commits >= Math.max(SNAPSHOT_EVERY_COMMITS, this.#stateBytes / SNAPSHOT_BYTES_PER_COMMIT) ||
+      bytes >= Math.max(SNAPSHOT_EVERY_BYTES, 4 * this.#stateBytes);
     // A snapshot must outlive any trimming, so it never shares a commit with records.
     if (isSnapshotDue && write.records?.length) await this.write(fence, {});
     const asSnapshot = write.asSnapshot ?? (isSnapshotDue && !write.records?.length);
@@ -198,9 +199,18 @@ export class Chain {
   }
 
   #apply({ puts, deletes }: Pick<CommitBody, 'puts' | 'deletes'>): void {
-    for (const key of deletes) this.#state.delete(key);
-    // A copy, since a view would keep alive the whole message that it arrived in.
-    for (const [key, value] of puts) this.#state.set(key, Buffer.from(value));
+    for (const key of deletes) this.#delete(key);
+    for (const [key, value] of puts) {
+      this.#delete(key);
+      // A copy, since a view would keep alive the whole message that it arrived in.
+      this.#state.set(key, Buffer.from(value));
+      this.#stateBytes += value.length;
+    }
+  }
+
+  #delete(key: string): void {
+    this.#stateBytes -= this.#state.get(key)?.length ?? 0;
+    this.#state.delete(key);
   }
 
   #count({ snapshot }: StoredCommit, bytes: number): void {

@@ -14,6 +14,8 @@ const READ_EVENTS_MIN = 64;
 const PAGE_EVENTS = 1000;
 /** A cursor that has a long way to read must not hold up the partition's other work. */
 const PAGES_PER_TURN = 8;
+/** The key that has been exhausted longest gets a page this often, however busy the consumers are. */
+const REFILL_INTERVAL_MS = 10;
 
 export interface ReaderOptions {
   readonly log: PartitionLog;
@@ -22,12 +24,6 @@ export interface ReaderOptions {
   readonly pace: FilterPace;
   /** The shared scan has found events for it. */
   readonly wake: () => void;
-}
-
-/** What the pulls could take, in all and of keys that have events out already. */
-export interface ReadDemand {
-  readonly events: number;
-  readonly ofBusyKeys: number;
 }
 
 /** Why a reader has stopped: it has enough, the log has no more, or its turn is over. */
@@ -41,6 +37,8 @@ export class CursorReader {
   readonly #spill: Spill;
   readonly #options: ReaderOptions;
   readonly #member: ScanMember | undefined;
+  #refillAtMs = 0;
+  #pagesLeft = 0;
 
   constructor(subscription: Subscription, cursor: Cursor, spill: Spill, options: ReaderOptions) {
     this.#subscription = subscription;
@@ -56,13 +54,6 @@ export class CursorReader {
   /** The shared scan wakes it for new events. */
   get isIndexed(): boolean {
     return this.#member !== undefined;
-  }
-
-  /** It has so many keys to deal with that it takes on no more. */
-  isCrowded(demand: number): boolean {
-    const { schedule, pendingDeadLetters } = this.#cursor.events;
-    const keys = schedule.freeKeys + schedule.exhausted.size + pendingDeadLetters.size;
-    return keys >= Math.max(this.#cursor.read.capacity, demand + 1);
   }
 
   wants(event: LoggedEvent): boolean {
@@ -86,35 +77,63 @@ export class CursorReader {
     if (this.#member) this.#options.scan.leave(this.#member);
   }
 
+  /** On the steady clock, when `fill` will next look for the events of an exhausted key. */
+  get refillAtMs(): number {
+    const { exhausted } = this.#cursor.events.schedule;
+    return exhausted.size > 0 && this.#mayRefill ? this.#refillAtMs : Infinity;
+  }
+
   /**
    * Reads no further than the pulls need, so a backlog without consumers costs no memory. Only keys
    * that have not had a turn count as enough, so it reads on past busy ones, to find the others.
    */
-  async fill(demand: ReadDemand, mayReadOn: boolean, env: CursorEnvironment): Promise<ReadOutcome> {
+  async fill(demand: number, mayReadOn: boolean, env: CursorEnvironment): Promise<ReadOutcome> {
     const { events, read } = this.#cursor;
     const { schedule } = events;
     const spill = this.#spill;
-    let refilled = 0;
+    const nowMs = this.#options.clock.now();
+    this.#pagesLeft = PAGES_PER_TURN;
+    const [longest] = nowMs >= this.refillAtMs ? schedule.exhausted : [];
+    if (longest) {
+      this.#refillAtMs = nowMs + REFILL_INTERVAL_MS;
+      await this.#refill(longest);
+    }
     let isAtEnd = false;
     for (let page = 0; ; page++) {
-      const missing = demand.events + 1 - schedule.fresh;
-      const wantsKeys = missing > 0 && !this.isCrowded(demand.events);
-      const isDue = wantsKeys && spill.nextDueMs <= env.nowMs;
-      const wantsNew = wantsKeys && mayReadOn && !isAtEnd;
-      // The key that has waited longest gets a page in each turn. More pages are read only for
-      // consumers with little to do, and in the order of the log, which keeps the reads together.
-      const mayRefill = schedule.freeKeys < Math.max(read.capacity, demand.events + 1);
-      const isShort = schedule.freeKeys + refilled < Math.max(1, demand.ofBusyKeys);
-      const [longest] = page === 0 ? schedule.exhausted : [];
-      const exhausted = mayRefill && (longest ?? (isShort && schedule.exhaustedByOffset.first));
-      if (!isDue && !wantsNew && !exhausted) return wantsKeys && isAtEnd ? 'atEnd' : 'enough';
+      const missing = demand + 1 - schedule.fresh;
+      if (missing <= 0 || this.#isCrowded(demand)) return 'enough';
+      const isDue = spill.nextDueMs <= env.nowMs;
+      const wantsNew = mayReadOn && !isAtEnd;
+      if (!isDue && !wantsNew) return isAtEnd ? 'atEnd' : 'enough';
       if (page >= PAGES_PER_TURN || this.filter?.isResting) return 'cutShort';
 
-      if (exhausted) refilled += await this.#refill(exhausted);
       if (isDue) await (spill.isIndexed ? spill.takeDue(env) : spill.indexSome());
       const count = page === 0 ? Math.max(missing, READ_EVENTS_MIN) : PAGE_EVENTS;
       if (wantsNew) isAtEnd = await this.#readOn(Math.min(count, read.capacity), env);
     }
+  }
+
+  /**
+   * For consumers that have run out: reads the earliest page at which an exhausted key has stopped.
+   * Going in the order of the log lets the keys share their reads. False if it has read nothing.
+   */
+  async refill(): Promise<boolean> {
+    const { first } = this.#cursor.events.schedule.exhaustedByOffset;
+    if (!first || !this.#mayRefill || this.#pagesLeft-- <= 0 || this.filter?.isResting)
+      return false;
+    await this.#refill(first);
+    return true;
+  }
+
+  get #mayRefill(): boolean {
+    return this.#cursor.events.schedule.freeKeys <= this.#cursor.read.capacity;
+  }
+
+  /** It has so many keys to deal with that it takes on no more. */
+  #isCrowded(demand: number): boolean {
+    const { schedule, pendingDeadLetters } = this.#cursor.events;
+    const keys = schedule.freeKeys + schedule.exhausted.size + pendingDeadLetters.size;
+    return keys >= Math.max(this.#cursor.read.capacity, demand + 1);
   }
 
   /** Looks at about so many new events. Resolves to whether it has reached the end of the log. */
@@ -162,17 +181,15 @@ export class CursorReader {
   }
 
   /**
-   * Reads the page at which a key stopped, for all the keys that stopped in it. Resolves to how many
-   * events it has taken into memory.
+   * Reads the page at which a key stopped, for all the keys that stopped in it.
    */
-  async #refill({ steppedOver: own }: KeyQueue): Promise<number> {
+  async #refill({ steppedOver: own }: KeyQueue): Promise<void> {
     const { log } = this.#options;
     const { read, events: unsettled } = this.#cursor;
-    if (!own) return 0;
+    if (!own) return;
     const { key, first: from } = own;
     const page = await log.reader.scan(from, Math.min(own.end - from, PAGE_EVENTS));
     const full = new Set<SteppedOver>();
-    const before = unsettled.size;
     let { nextOffset } = page;
     for (const event of page.events) {
       const { offset } = event;
@@ -192,7 +209,6 @@ export class CursorReader {
       read.passOver(range, nextOffset);
     }
     unsettled.schedule.requeue(unsettled.queueOf(key));
-    return unsettled.size - before;
   }
 
   /** Other filters may simply want fewer events, and a broker may have compacted them. */

@@ -90,12 +90,15 @@ export class Dispatcher {
   /** On the steady clock, when it wants to be served again. */
   get nextTurnAtMs(): number {
     const { cursor, spill, needsTending } = this.state;
-    const { timers, exhausted, freeKeys } = cursor.events.schedule;
+    const { timers } = cursor.events.schedule;
     if (needsTending || this.#server.hasWork) return 0;
     if (!this.isAwaited) return Infinity;
-    const isStarved = this.#outcome !== 'idle' && exhausted.size > 0 && freeKeys === 0;
-    const hasMoreToRead = this.#outcome === 'cutShort' || isStarved;
-    const readAtMs = hasMoreToRead ? Math.max(0, this.#reader.filter?.restUntilMs ?? 0) : Infinity;
+    const reader = this.#reader;
+    const refillAtMs = this.#outcome === 'idle' ? Infinity : reader.refillAtMs;
+    const readAtMs = Math.max(
+      this.#outcome === 'cutShort' ? 0 : refillAtMs,
+      reader.filter?.restUntilMs ?? 0,
+    );
     // Spilled events that were due already are taken when the consumers want more.
     const spillDueMs = spill.nextDueMs > this.#servedAtMs ? spill.nextDueMs : Infinity;
     const dueAtMs = this.#options.actorClock.toSteadyMs(Math.min(timers.firstPriority, spillDueMs));
@@ -219,16 +222,12 @@ export class Dispatcher {
 
     const isOpen = subscription.pausedFor === null && limits.mayLease(state);
     server.review(isOpen);
-    const { events, ofBusyKeys } = server.pulls.demand;
-    const demand = {
-      events: Math.min(events, capacity),
-      ofBusyKeys: Math.min(ofBusyKeys, capacity),
-    };
+    const demand = Math.min(server.pulls.demand, capacity);
     this.#outcome =
       isOpen && this.isAwaited ? await this.#reader.fill(demand, limits.maySpill, env) : 'idle';
     cursor.advance(env);
     server.review(isOpen);
-    await server.lease({ subscription, framing });
+    if (this.#outcome !== 'idle') await server.lease({ subscription, framing }, this.#reader);
     server.review(isOpen);
     server.announce({ subscription, framing });
 

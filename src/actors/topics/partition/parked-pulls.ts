@@ -63,8 +63,8 @@ class Audience {
 export class ParkedPulls {
   /** Something has happened that may change their answer. The dispatcher clears it. */
   readonly concerned = new Set<ParkedPull>();
-  /** The sums of the pulls' `room` and `keyRoom`. */
-  readonly demand = { events: 0, ofBusyKeys: 0 };
+  /** The sum of the pulls' `room`. */
+  demand = 0;
   readonly #byPuller = new Map<string, ParkedPull>();
   readonly #byHolder = new Map<string, ParkedPull>();
   readonly #byAccount = new Map<string, Set<ParkedPull>>();
@@ -130,8 +130,7 @@ export class ParkedPulls {
 
   setRoom(parked: ParkedPull, room: number, keyRoom: number): void {
     const { lastAttempts } = parked.pull;
-    this.demand.events += room - parked.room;
-    this.demand.ofBusyKeys += keyRoom - parked.keyRoom;
+    this.demand += room - parked.room;
     parked.room = room;
     parked.keyRoom = keyRoom;
     for (const kind of KINDS_TAKEN[lastAttempts])

@@ -12,10 +12,11 @@ import {
   type Pull,
   type Pulled,
 } from '../protocol.js';
-import { assign, type Batch, type Demand } from './cursor/assign.js';
+import { assign, Batch, type Demand } from './cursor/assign.js';
 import { kindOf } from './cursor/attempts.js';
 import { ATTEMPT_KINDS, type AttemptKind, KINDS_TAKEN } from './cursor/types.js';
 import type { CursorMeter } from './cursor-meter.js';
+import type { CursorReader } from './cursor-reader.js';
 import type { CursorState } from './cursor-state.js';
 import { countsAsReady, type ParkedPull, ParkedPulls } from './parked-pulls.js';
 
@@ -99,17 +100,23 @@ export class PullServer {
   }
 
   /** Leases what the pulls can take, and answers those that got events. */
-  async lease(serving: Serving): Promise<void> {
+  async lease(serving: Serving, reader: Pick<CursorReader, 'refill'>): Promise<void> {
     const { pulls } = this;
     const { cursor } = this.#state;
-    const { free } = cursor.events.schedule;
-    if (!this.hasWork) return;
+    const { schedule } = cursor.events;
+    const { free } = schedule;
+    if (!this.hasWork && schedule.exhausted.size === 0) return;
     // Two more than there are keys for: those that have waited long show that keys should change hands.
     const inLine = ATTEMPT_KINDS.flatMap((kind) =>
       firstOf(pulls.takersOf(kind), Math.min(PULLS_PER_TURN, free[kind].size + 2)),
     );
     const takers = [...new Set([...inLine, ...pulls.concerned])].filter(({ room }) => room > 0);
-    const batches = assign(cursor, takers.map(demandOf), pulls.takersOf('ordinary').size);
+    const batches = takers.map((parked) => new Batch(demandOf(parked)));
+    const isShort = (batch: Batch) => batch.hasRoom(Math.max(1, batch.demand.keyRoom));
+    // Watchers too must hear if there is more.
+    const needsMore = () => (batches.length > 0 ? batches.some(isShort) : schedule.freeKeys === 0);
+    do assign(cursor, batches, pulls.takersOf('ordinary').size);
+    while (needsMore() && (await reader.refill()));
     for (const [index, batch] of batches.entries()) {
       const parked = takers[index];
       if (!parked) continue;
@@ -153,6 +160,7 @@ export class PullServer {
     const { cursor } = this.#state;
     const { options } = serving.subscription;
     const framing = options.decode ? serving.framing : undefined;
+    batch.events.sort((a, b) => a.offset - b.offset);
     const logged = await log.reader.lookUp(batch.events.map(({ offset }) => offset));
     // The read can take long, so the lease starts after it.
     const leaseMs =

@@ -5,6 +5,9 @@ import { Lease } from './leases.js';
 import type { Schedule } from './schedule.js';
 import type { AttemptKind, PullGrant } from './types.js';
 
+/** The event that takes a batch past this is its last. */
+const BATCH_BYTES_MAX = 1024 * 1024;
+
 /** What one pull can take. */
 export interface Demand {
   readonly grant: PullGrant;
@@ -31,24 +34,20 @@ export class Batch {
     this.demand = demand;
     this.lease = new Lease(demand.grant, Infinity);
   }
-}
 
-/** The event that takes a batch past this is its last. */
-const BATCH_BYTES_MAX = 1024 * 1024;
+  /** Whether it takes more, with so many events at most. */
+  hasRoom(events: number): boolean {
+    return this.events.length < events && this.bytes < BATCH_BYTES_MAX && !this.refusedBytes;
+  }
+}
 
 /**
  * Leases ready events to consumers: first an even share of the free keys each, and then the rest to
- * whoever has room. Each batch is in the order of offsets. `consumers` is how many have room, which
- * may be more than the demands.
+ * whoever has room. `consumers` is how many have room, which may be more than the batches.
  */
-export function assign(cursor: Cursor, demands: readonly Demand[], consumers: number): Batch[] {
-  const batches = demands.map((demand) => new Batch(demand));
+export function assign(cursor: Cursor, batches: readonly Batch[], consumers: number): void {
   if (batches.length > 1) shareKeys(cursor, batches, consumers);
-  for (const batch of batches) {
-    fill(cursor, batch, Infinity);
-    batch.events.sort((a, b) => a.offset - b.offset);
-  }
-  return batches;
+  for (const batch of batches) fill(cursor, batch, Infinity);
 }
 
 function shareKeys(cursor: Cursor, batches: readonly Batch[], consumers: number): void {
@@ -71,7 +70,7 @@ function shareKeys(cursor: Cursor, batches: readonly Batch[], consumers: number)
 function fill(cursor: Cursor, batch: Batch, freeKeysMax: number): void {
   const { demand, events } = batch;
   let freeKeys = 0;
-  while (events.length < demand.events && batch.bytes < BATCH_BYTES_MAX && !batch.refusedBytes) {
+  while (batch.hasRoom(demand.events)) {
     const queue = nextQueue(cursor.events.schedule, batch, freeKeys < freeKeysMax);
     const event = queue?.next;
     if (!event) return;

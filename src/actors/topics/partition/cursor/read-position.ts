@@ -11,6 +11,8 @@ import type { UnsettledEvents } from './unsettled-events.js';
 const NO_COUNTS: CursorCounts = { deadLettered: 0, expired: 0, lostToRetention: 0, unreadable: 0 };
 /** One key may have this share of the cursor's free memory. */
 const KEY_SHARE = 1 / 8;
+/** As a share of the capacity, how many offsets a key's waiting events may span. */
+const SPAN_SHARE = 1 / 4;
 /** What any key may have waiting in memory, unless the cursor is far past its capacity. */
 const KEY_EVENTS_MIN = 16;
 
@@ -58,7 +60,7 @@ export class ReadPosition {
     const { offset, key } = event;
     const queue = this.#events.queueOf(key);
     this.#position = offset + 1;
-    if (key === null || !queue || (!queue.steppedOver && this.#hasRoom(queue)))
+    if (key === null || !queue || (!queue.steppedOver && this.#hasRoom(queue, event)))
       return void this.#events.add(event);
     const { first = offset, count = 0 } = queue.steppedOver ?? {};
     this.#events.setSteppedOver(key, { first, end: offset + 1, count: count + 1 });
@@ -76,7 +78,7 @@ export class ReadPosition {
   readmit(range: SteppedOver, event: EventFacts): boolean {
     const queue = this.#events.queueOf(range.key);
     range.first = event.offset;
-    if (!queue || !this.#hasRoom(queue)) return false;
+    if (!queue || !this.#hasRoom(queue, event)) return false;
     this.#events.add(event);
     const count = Math.max(0, range.count - 1);
     this.#events.setSteppedOver(range.key, { first: event.offset + 1, count });
@@ -141,13 +143,19 @@ export class ReadPosition {
     return this.#dropped.splice(0);
   }
 
-  #hasRoom(queue: KeyQueue): boolean {
+  /**
+   * A key's events in memory should be close together in the log. They are then still in the cache
+   * when they go out, however long the key's turn takes to come.
+   */
+  #hasRoom(queue: KeyQueue, { offset }: EventFacts): boolean {
     const { size, leases, schedule } = this.#events;
+    if (!queue.next) return true;
     const own = queue.size - queue.leases;
-    const free = this.capacity - (size - leases.open - schedule.stalledEvents);
     const least = Math.min(KEY_EVENTS_MIN, this.capacity * KEY_SHARE);
-    if (own < least) return own === 0 || free > -this.capacity;
-    return own < free * KEY_SHARE && !schedule.stalled.has(queue);
+    if (schedule.stalled.has(queue)) return own < least;
+    const free = this.capacity - (size - leases.open - schedule.stalledEvents);
+    const isNear = offset - queue.next.offset < this.capacity * SPAN_SHARE;
+    return isNear && own < (free > -this.capacity ? Math.max(least, free * KEY_SHARE) : 1);
   }
 }
 
