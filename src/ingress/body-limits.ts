@@ -3,8 +3,10 @@ import type { WebSocket } from '@fastify/websocket';
 import type { FastifyReply } from 'fastify';
 import { ignore } from '../lib/async.js';
 import type { Mesh, Reservation, Upload } from '../mesh/index.js';
+import { hasCode } from '../model/errors.js';
 import { onFinished } from './hang-up.js';
 import { admitBody, releaseBody } from './large-bodies.js';
+import { LargeMessages } from './large-messages.js';
 import { type ReceiveBudget, SMALL_BYTES } from './receive-budget.js';
 import { RefusedBodies } from './refused-bodies.js';
 import type { App } from './routing.js';
@@ -33,14 +35,14 @@ export function limitBodies(app: App, mesh: Mesh, receiveBudget: ReceiveBudget):
       // Fastify keeps no body of a GET.
       if (isLarge && method !== 'GET') watchBody(deps, reply, length);
     } catch (error) {
-      deps.refused.discard(reply.raw);
-      // A publish that is pipelined ahead of this one may not have reached its route yet.
-      return queueMicrotask(() => next(error as Error));
+      if (!hasCode(error, 'OVERLOADED')) throw error;
+      return deps.refused.refuse(reply.raw, length ?? 0, error, next);
     }
     next(null, payload);
   });
+  const largeMessages = new LargeMessages();
   app.websocketServer.on('connection', (socket, request) =>
-    watchMessages(socket, request, receiveBudget),
+    watchMessages(socket, request, receiveBudget, largeMessages),
   );
 }
 
@@ -97,6 +99,7 @@ function watchMessages(
   webSocket: WebSocket,
   { socket }: IncomingMessage,
   receiveBudget: ReceiveBudget,
+  largeMessages: LargeMessages,
 ) {
   // A closing handshake would have to wait for the end of the message.
   const reservation = receiveBudget.open(() => webSocket.terminate());
@@ -106,7 +109,14 @@ function watchMessages(
     reservation.resize(bytes > SMALL_BYTES ? bytes : 0);
   };
   const discount = (data: Buffer) => note(bytes - CONTROL_FRAME_BYTES - data.length);
-  socket.prependListener('data', (chunk: Buffer) => note(bytes + chunk.length));
+  socket.prependListener('data', ({ length }: Buffer) => {
+    largeMessages.onData(webSocket, bytes + length, length);
+    note(bytes + length);
+  });
+  const end = () => {
+    largeMessages.onEnd(webSocket);
+    note(0);
+  };
   webSocket.on('ping', discount).on('pong', discount);
-  webSocket.on('message', () => note(0)).once('close', () => note(0));
+  webSocket.on('message', end).once('close', end);
 }

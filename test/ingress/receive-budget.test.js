@@ -10,7 +10,7 @@ import { Api, event } from '../support/api.js';
 import { startMesh } from '../support/mesh.js';
 import { eventually } from '../support/wait.js';
 import { frameBytes, startWithAdapters, tcpClient } from './eventmesh/support.js';
-import { isRefused, meshSocket, rawConnection, requestBytes } from './support.js';
+import { meshSocket, rawConnection, requestBytes } from './support.js';
 
 const KIB = 1024;
 /** Two of these fit into the limit, and three do not. */
@@ -103,16 +103,15 @@ for (const [name, stall] of Object.entries(STALLS)) {
 }
 
 t.test('a sender that was refused can finish, and then its connection ends', async (t) => {
-  const connection = await rawConnection(t, server.port);
+  const socket = connect({ host: '127.0.0.1', port: server.port, allowHalfOpen: true });
+  t.teardown(() => socket.destroy());
   const request = publishing(large('again'));
-  let isAnswered = false;
-  connection.socket.once('data', () => (isAnswered = true)).write(request.subarray(0, PART_BYTES));
-  await eventually(async () => (await api.publish('t', large(2, 900 * KIB))) && isAnswered);
-  const closed = once(connection.socket, 'close');
-  const [refused] = await connection.send(Buffer.concat([request.subarray(PART_BYTES), request]));
-  isRefused(t, refused, 429, 'OVERLOADED', /arriving at once/);
-  t.match(refused.head, /connection: close/i);
-  t.strictSame(await closed, [false], 'with no reset');
+  let answer = '';
+  socket.on('data', (text) => (answer += text)).write(request.subarray(0, PART_BYTES));
+  await eventually(async () => (await api.publish('t', large(2, 900 * KIB))) && answer);
+  socket.end(Buffer.concat([request.subarray(PART_BYTES), request]));
+  t.strictSame(await once(socket, 'close'), [false], 'with no reset');
+  t.match(answer, /^HTTP\/1.1 429 .*connection: close.*arriving at once[^\r]*$/is);
   t.has(await api.publish('t', large('again')), { duplicate: false }, 'nothing behind was stored');
 });
 
