@@ -17,7 +17,7 @@ export const DEFAULT_LIMITS = {
   retryWindowMs: 120_000,
   /** The memory of one worker's deduplication windows, at about 10 bytes an event. Past it: 429. */
   retryWindowBytes: 512 * MIB,
-  /** Offsets that one cursor tracks; keeps its record small. Past it, it stops reading ahead. */
+  /** About how many waiting events one cursor keeps in memory. The rest wait in storage. */
   unsettledOffsets: 10_000,
   /** A poll's `max` is clamped to this. */
   pollEvents: 1000,

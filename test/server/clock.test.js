@@ -1,5 +1,5 @@
 import t from 'tap';
-import { attemptsOf, HOUR_MS, plain, scene } from '../actors/topics/support.js';
+import { attemptsOf, HOUR_MS, idsOf, plain, scene } from '../actors/topics/support.js';
 import { curlAgent, reply, send, show } from '../agents/support.js';
 import { scratchFile } from '../cli/support.js';
 import { startEndpoint } from '../delivery/webhook/endpoint.js';
@@ -89,6 +89,8 @@ t.test('nothing is cut short when the clock is set ahead two days', async (t) =>
   const { nodeArgs, setAhead } = settableClock();
   const { api } = await spawnMesh(t, { args, nodeArgs });
   const leased = await scene(api, { backoffMs: 0 });
+  const expiring = await scene(api);
+  await expiring.publish(event('e', { time: new Date().toISOString(), emttl: HOUR_MS }));
   await leased.publish(plain('a'));
   const entries = await leased.take();
   const { id } = await idleAgent(api, 60_000, { deadlineMs: 600_000 });
@@ -100,6 +102,7 @@ t.test('nothing is cut short when the clock is set ahead two days', async (t) =>
 
   t.strictSame(await leased.peek(), [], 'a lease');
   await t.resolves(api.ack(entries));
+  t.strictSame(await expiring.peek(), [], 'but `emttl` goes by the time of day');
   t.has(await show(api, id), { state: 'SUBMITTED', taskEpoch: 1 }, "a task's deadline");
   t.has(await api.ok('GET', '/a2a/agent-card?agent=idle'), { status: 'online', openTasks: 1 });
   t.equal((await api.request('POST', '/session/close/s')).status, 200, 'a session');
@@ -112,11 +115,15 @@ t.test('what was stored goes on in a process whose clock is a year behind', asyn
     failedPush(t, first.api),
     idleAgent(first.api, 1000),
   ]);
+  const leased = await scene(first.api, { ackTimeoutMs: 1000, backoffMs: 0 });
+  await leased.publish(plain('a'));
+  await leased.take();
   await first.kill();
   const nodeArgs = clockAhead(-365 * 24 * HOUR_MS);
   const { api } = await spawnMesh(t, { data: first.data, args, nodeArgs });
 
   await t.resolves(receiver.received(2), "a push notification's retry");
+  t.strictSame(idsOf(await api.receive(leased.name, 1)), ['a'], 'a lease');
   const isAgain = ({ event }) => event.taskid === id && event.taskepoch > 1;
   await t.resolves(
     eventually(async () => (await api.receive('idle', 1)).some(isAgain)),

@@ -92,7 +92,7 @@ const limits = counts(
     retryWindowBytes:
       "Each worker's memory for that (512 MiB), of which one partition gets half. Past it: 429.",
     unsettledOffsets:
-      'Unsettled events of one subscription in one partition. Past it: it stops reading ahead.',
+      'About how many waiting events a subscription keeps in memory for one partition. Past it: they wait on disk.',
     pollEvents: "A poll's `max`. Past it: clamped.",
     pollTimeoutMs: "A poll's `timeoutMs`. Past it: clamped.",
     pendingPublishBytes:

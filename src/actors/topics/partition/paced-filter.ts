@@ -4,8 +4,9 @@ import type { Predicate } from '../../../model/filter/index.js';
 
 /** A filter's speed is judged each time that it has run for this long. */
 const SLICE_MS = 2;
-/** Usual filters take about a hundredth of this for an event. */
-const SLOW_MS_PER_EVENT = 0.02;
+/** A filter that takes longer than this for an event ends its reader's turn with each slice. */
+const QUICK_MS_PER_EVENT = 0.002;
+const SLOW_MS_PER_EVENT = 0.05;
 /** The slow filters of a worker rest so many times as long as they ran, one after another. */
 const REST_FACTOR = 2;
 /** How long a filter is still reported as slow after it last had to rest. */
@@ -27,6 +28,7 @@ export class PacedFilter {
   /** One slow slice may be the garbage collector's doing. */
   #wasSlow = false;
   #restUntilMs = -Infinity;
+  #slowUntilMs = -Infinity;
   #mayBeResting = false;
 
   constructor(matches: Predicate, clock: Clock, pace: FilterPace) {
@@ -46,7 +48,7 @@ export class PacedFilter {
   }
 
   get isSlow(): boolean {
-    return this.#clock.now() < this.#restUntilMs + REPORTED_MS;
+    return this.#clock.now() < this.#slowUntilMs;
   }
 
   matches(attributes: Attributes): boolean {
@@ -63,8 +65,11 @@ export class PacedFilter {
     if (isSlow && this.#wasSlow) {
       const fromMs = Math.max(this.#clock.now(), this.#pace.bookedUntilMs);
       this.#restUntilMs = this.#pace.bookedUntilMs = fromMs + REST_FACTOR * this.#spentMs;
-      this.#mayBeResting = true;
+      this.#slowUntilMs = this.#restUntilMs + REPORTED_MS;
+    } else if (this.#spentMs > QUICK_MS_PER_EVENT * this.#events) {
+      this.#restUntilMs = this.#clock.now() + 1;
     }
+    this.#mayBeResting = true;
     this.#wasSlow = isSlow;
     this.#spentMs = this.#events = 0;
   }

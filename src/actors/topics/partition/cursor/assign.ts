@@ -1,7 +1,6 @@
 import type { Heap } from '../../../../lib/heap.js';
 import type { Cursor } from './cursor.js';
-import type { KeyQueue, QueuedEvent } from './key-queue.js';
-import { Lease } from './leases.js';
+import { type KeyQueue, Lease, type QueuedEvent } from './key-queue.js';
 import type { Schedule } from './schedule.js';
 import type { AttemptKind, PullGrant } from './types.js';
 

@@ -1,8 +1,7 @@
 import { entryOf } from '../../../../lib/collections.js';
 import type { LeaseId } from '../../../../model/delivery-id.js';
 import { RELEASE, usesAttempt, waitAfter, waitWhenExhausted } from './attempts.js';
-import type { QueuedEvent } from './key-queue.js';
-import { Lease } from './leases.js';
+import { Lease, type QueuedEvent } from './key-queue.js';
 import { ReadPosition } from './read-position.js';
 import type {
   CursorChange,

@@ -1,7 +1,5 @@
-import type { HeapEntry } from '../../../../lib/heap.js';
+import { Heap, type HeapEntry } from '../../../../lib/heap.js';
 import { kindOf } from './attempts.js';
-import type { Lease } from './leases.js';
-import type { KeyHolder } from './schedule.js';
 import type {
   CursorPolicy,
   EventFacts,
@@ -16,6 +14,38 @@ export type QueueId = string | number;
 
 export function queueIdOf({ key, offset }: EventFacts, { ordering }: CursorPolicy): QueueId {
   return key === null || ordering === 'none' ? offset : key;
+}
+
+/** The lease that the events of one batch share, until they are settled or extended one by one. */
+export class Lease {
+  readonly grant: PullGrant;
+  untilMs: number;
+  /** Those that have left it are removed only now and then. */
+  events: QueuedEvent[] = [];
+  size = 0;
+  entry: HeapEntry<Lease> | undefined;
+
+  constructor(grant: PullGrant, untilMs: number) {
+    this.grant = grant;
+    this.untilMs = untilMs;
+  }
+
+  openEvents(): QueuedEvent[] {
+    return this.events.filter(({ lease }) => lease === this);
+  }
+}
+
+/** The keys that one connection or poll response has events of. */
+export class KeyHolder {
+  readonly id: string;
+  /** Those that have more events for it. */
+  readonly ready = new Heap<KeyQueue>();
+  /** Not counting those that are draining. */
+  keys = 0;
+
+  constructor(id: string) {
+    this.id = id;
+  }
 }
 
 /** An unsettled event in memory. */

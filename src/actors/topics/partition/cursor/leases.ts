@@ -1,26 +1,6 @@
 import { entryOf } from '../../../../lib/collections.js';
-import { Heap, type HeapEntry, moveTo } from '../../../../lib/heap.js';
-import type { QueuedEvent } from './key-queue.js';
-import type { PullGrant } from './types.js';
-
-/** The lease that the events of one batch share, until they are settled or extended one by one. */
-export class Lease {
-  readonly grant: PullGrant;
-  untilMs: number;
-  /** Those that have left it are removed only now and then. */
-  events: QueuedEvent[] = [];
-  size = 0;
-  entry: HeapEntry<Lease> | undefined;
-
-  constructor(grant: PullGrant, untilMs: number) {
-    this.grant = grant;
-    this.untilMs = untilMs;
-  }
-
-  openEvents(): QueuedEvent[] {
-    return this.events.filter(({ lease }) => lease === this);
-  }
-}
+import { Heap, moveTo } from '../../../../lib/heap.js';
+import type { Lease, QueuedEvent } from './key-queue.js';
 
 /** A cursor's running leases: by their end, by their puller, and counted for each account. */
 export class Leases {

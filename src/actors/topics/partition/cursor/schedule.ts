@@ -1,21 +1,8 @@
 import { entryOf } from '../../../../lib/collections.js';
 import { Heap, moveTo } from '../../../../lib/heap.js';
 import { kindOf } from './attempts.js';
-import type { KeyQueue } from './key-queue.js';
+import { KeyHolder, type KeyQueue } from './key-queue.js';
 import type { AttemptKind, CursorEnvironment, CursorPolicy } from './types.js';
-
-/** The keys that one connection or poll response has events of. */
-export class KeyHolder {
-  readonly id: string;
-  /** Those that have more events for it. */
-  readonly ready = new Heap<KeyQueue>();
-  /** Not counting those that are draining. */
-  keys = 0;
-
-  constructor(id: string) {
-    this.id = id;
-  }
-}
 
 /**
  * Knows what each queue of a cursor is waiting for, so that nothing has to walk them. Ready queues

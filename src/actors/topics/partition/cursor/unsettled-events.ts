@@ -1,6 +1,6 @@
 import { entryOf } from '../../../../lib/collections.js';
-import { KeyQueue, QueuedEvent, queueIdOf } from './key-queue.js';
-import { Lease, Leases } from './leases.js';
+import { KeyQueue, Lease, QueuedEvent, queueIdOf } from './key-queue.js';
+import { Leases } from './leases.js';
 import { Schedule } from './schedule.js';
 import type {
   CursorPolicy,

@@ -45,6 +45,19 @@ t.test('a batch that is larger than the cache is not read once for each event', 
   );
 });
 
+t.test("a key's events are found again in a broker after they were stepped over", async (t) => {
+  const topic = 'hot';
+  const hot = range(3000).map((id) => event(id, { partitionkey: 'hot' }));
+  await api.subscribe(topic, topic);
+  for (const half of [hot.slice(0, 1500), hot.slice(1500), [event('other')]])
+    await api.publish(topic, half);
+  const [head] = await api.poll(topic, { max: 1, timeoutMs: 10_000 });
+  t.equal((await api.receive(topic, 1))[0].event.id, 'other');
+  await api.ack(head);
+  const ids = [head, ...(await api.receive(topic, 2999))].map(({ event }) => event.id);
+  t.equal(ids.join(), range(3000).join());
+});
+
 t.test('a topic of our own is trimmed if only others write to it', async (t) => {
   const topic = 'theirs';
   await api.admin('PUT', `/topics/${topic}`, { partitions: 1, retentionMs: 100 });
