@@ -70,7 +70,8 @@ export class Activation {
   readonly #state: ActorState;
   readonly #outbox: Outbox;
   #actor: SomeActor = { handlers: {} };
-  #lastTurn: TurnEnd = {};
+  /** Without its commit, which holds the turn's events. An idle actor must not keep those. */
+  #lastTurn: Omit<TurnEnd, 'commit'> = {};
   /** Its entry in the wake index. */
   #wakeEntry: number;
   #mustWrite = false;
@@ -181,17 +182,20 @@ export class Activation {
         this.#waiting.delete(message);
         message.reply.reject(error);
       });
+    } finally {
+      this.#handling = undefined;
     }
   }
 
   async #commit(messages: readonly QueuedMessage[]): Promise<void> {
-    this.#lastTurn = (await this.#actor.endTurn?.()) ?? {};
+    const { commit, ...turn } = (await this.#actor.endTurn?.()) ?? {};
+    this.#lastTurn = turn;
     this.#isDeciding = false;
     const answers = [...this.#parkedAnswers.splice(0), ...this.#answers.splice(0)];
     const unsent = this.#outbox.hasUnsent && !this.#posting ? this.#outbox.unsent() : [];
 
     const change = this.#takeChange(this.#entryBy(this.#wakeAtMs));
-    await (this.#lastTurn.commit ? this.#lastTurn.commit(change) : this.#write(change));
+    await (commit ? commit(change) : this.#write(change));
 
     this.#logTurn(messages, change);
     for (const release of answers) release();

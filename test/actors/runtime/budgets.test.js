@@ -39,6 +39,11 @@ t.test('a turn takes a bounded number of bytes, and the rest keep their order', 
   t.strictSame(turns, turns.toSorted());
 });
 
+t.test('an idle actor keeps neither its last message nor its last commit', async (t) => {
+  await ask(actor({ worker: 0 }), 'show', { bytes: new Uint8Array(10) });
+  t.equal(await ask(actor({ worker: 0 }), 'isShownKept'), false);
+});
+
 t.test('past the limit, the actors that have been idle longest leave memory', async (t) => {
   const [waiting, ...journals] = range(1 + 2 * IDLE_ACTORS_MAX).map(() => actor({ worker: 1 }));
   const parked = ask(waiting, 'park');
