@@ -97,6 +97,10 @@ export class Puller {
     return this.#queues.active();
   }
 
+  get isWaitingForBudget(): boolean {
+    return this.#window.isWaiting;
+  }
+
   get sourceCount(): number {
     return this.#queues.all.size;
   }
@@ -129,12 +133,14 @@ export class Puller {
     const plan = readSize.plan(options.max, isReady, this.#deps.clock.now());
     const wanted = Math.min(plan.wanted, source.expected * Math.max(2 * plan.needed, EVENT_BYTES));
     let reservation = this.#window.tryReserve({ ...plan, wanted });
-    if (!reservation && !this.#window.isEmpty)
-      return this.#window.setAside(source, () => this.#changed());
+    if (!reservation && !this.#window.isEmpty) {
+      this.#window.setAside(source, () => this.#changed());
+      return;
+    }
     reservation ??= await this.#window.waitFor(source, options.window, plan.needed);
-    if (!reservation) return this.#changed();
-    const limits = readSize.limits(reservation, options.waitMs);
-    return this.#pull(source, { ...options, ...limits }, deliver, reservation);
+    const limits = reservation && readSize.limits(reservation, options.waitMs);
+    if (limits) await this.#pull(source, { ...options, ...limits }, deliver, reservation);
+    else this.#changed();
   }
 
   async #pull(source: Source, options: PullOptions, deliver: Deliver, reservation?: Reservation) {

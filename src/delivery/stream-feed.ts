@@ -73,6 +73,10 @@ export class StreamFeed {
     this.replan();
   }
 
+  get isWaitingForBudget(): boolean {
+    return this.#puller.isWaitingForBudget;
+  }
+
   get open(): number {
     return this.#puller.open;
   }

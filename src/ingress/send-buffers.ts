@@ -53,9 +53,9 @@ export function countedResponses(budget: SendBudget): typeof ServerResponse {
       third?: WriteCallback,
     ): boolean {
       const [encoding, callback] =
-        typeof second === 'string' ? [second, third] : [, second ?? third];
+        typeof second === 'string' ? [second, third] : (['utf8', second ?? third] as const);
       const release = this.#hold(chunk);
-      return super.write(chunk, encoding ?? 'utf8', (error) => {
+      return super.write(chunk, encoding, (error) => {
         release();
         callback?.(error);
       });

@@ -21,7 +21,9 @@ type Way = 'poll' | 'stream' | 'tail';
 const PATHS: Record<Way, (clientId: string) => string> = {
   poll: (clientId) => `/events/poll?clientId=${clientId}&timeoutMs=30000`,
   stream: (clientId) => `/events/stream?clientId=${clientId}`,
-  tail: () => `/events/tail?topic=${TOPIC}&from=earliest`,
+  // Tails with the same filters would share their pages.
+  tail: (id) =>
+    `/events/tail?topic=${TOPIC}&from=earliest&filters=[{"not":{"exact":{"id":"${id}"}}}]`,
 };
 
 async function publishLarge(scenario: Scenario, topic: string, count: number): Promise<void> {
@@ -75,17 +77,16 @@ const stalledClients = scenarioCase<[Way, number]>(
     '182 polls': ['poll', 182],
     '182 streams': ['stream', 182],
     '182 tails': ['tail', 182],
-    '728 streams': ['stream', 728],
+    '500 streams': ['stream', 500],
   },
   async (scenario, [way, count]) => {
     await publishLarge(scenario, TOPIC, 48);
     const clientIds = range(count).map((index) => `c${index}`);
-    if (way !== 'tail') for (const clientId of clientIds) await scenario.subscribe(clientId, TOPIC);
+    if (way !== 'tail') await Promise.all(clientIds.map((id) => scenario.subscribe(id, TOPIC)));
     const sockets: Socket[] = [];
     return watchStalled(scenario, async () => {
       for (const clientId of clientIds) {
         sockets.push(ask(scenario, PATHS[way](clientId)));
-        // Tails that are in step would share their pages.
         await sleep(2);
       }
     }).finally(() => sockets.forEach((socket) => socket.destroy()));
@@ -100,33 +101,27 @@ const stalledWebhooks: Case = {
   async run(plan) {
     const config = join(plan.scratch, 'stalled-webhooks.json');
     await writeFile(config, JSON.stringify({ security: { gate: { egressAllow: ['127.0.0.1'] } } }));
+    const sockets: Socket[] = [];
+    const endpoint = createServer({ pauseOnConnect: true }, (socket) => sockets.push(socket));
+    await once(endpoint.unref().listen(0, '127.0.0.1'), 'listening');
+    const url = `http://127.0.0.1:${(endpoint.address() as AddressInfo).port}/`;
     const byVariant = new Map<string, Figures>();
     for (const count of [2000, 200]) {
-      const figures = await Scenario.run(plan, (each) => stallWebhooks(each, count), [
-        '--config',
-        config,
-      ]);
+      const play = (scenario: Scenario) => stallWebhooks(scenario, url, count);
+      const figures = await Scenario.run(plan, play, ['--config', config]);
       byVariant.set(`${count.toLocaleString('en')} webhooks`, figures);
+      for (const socket of sockets.splice(0)) socket.destroy();
     }
+    endpoint.close();
     return byVariant;
   },
 };
 
-async function stallWebhooks(scenario: Scenario, count: number): Promise<Figures> {
-  const sockets: Socket[] = [];
-  const endpoint = createServer({ pauseOnConnect: true }, (socket) => sockets.push(socket));
-  await once(endpoint.listen(0, '127.0.0.1'), 'listening');
-  const webhook = { url: `http://127.0.0.1:${(endpoint.address() as AddressInfo).port}/` };
-  try {
-    for (let first = 0; first < count; first += 50)
-      await Promise.all(
-        range(50).map((n) => scenario.subscribe(`c${first + n}`, TOPIC, { webhook })),
-      );
-    return await watchStalled(scenario, () => publishLarge(scenario, TOPIC, 10));
-  } finally {
-    endpoint.close();
-    for (const socket of sockets) socket.destroy();
-  }
+async function stallWebhooks(scenario: Scenario, url: string, count: number): Promise<Figures> {
+  const subscribe = (index: number) => scenario.subscribe(`c${index}`, TOPIC, { webhook: { url } });
+  for (let first = 0; first < count; first += 50)
+    await Promise.all(range(50).map((index) => subscribe(first + index)));
+  return watchStalled(scenario, () => publishLarge(scenario, TOPIC, 10));
 }
 
 const slowConsumer = scenarioCase<[Way, number]>(

@@ -21,6 +21,8 @@ export interface TopicsSettings {
 export interface RunningWebhook {
   /** Why the endpoint is down, if it is. */
   readonly outage: string | null;
+  /** Whether its next event is waiting for room among the bytes on their way out. */
+  readonly isWaitingForBudget: boolean;
   probeNow(): void;
   /** The webhook has been taken off the subscription, whose members now get the open events. */
   stop(): Promise<void>;

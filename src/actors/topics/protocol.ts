@@ -268,6 +268,7 @@ export interface SubscriptionProtocol {
   remove(nothing: null): boolean;
   /** Why the webhook is only being probed, or null. */
   webhookOutage(nothing: null): string | null;
+  isWaitingForBudget(nothing: null): boolean;
 }
 
 /** A poll that holds events until its node says whether they arrived. */

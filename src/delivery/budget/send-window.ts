@@ -36,6 +36,10 @@ export class SendWindow {
     return this.#reservedBytes === 0 && !this.#isWaiting;
   }
 
+  get isWaiting(): boolean {
+    return this.#isWaiting;
+  }
+
   /** Resolves at the next release. There is one to come unless the window `isEmpty`. */
   released(): Promise<void> {
     return (this.#released ??= deferred()).promise;

@@ -96,6 +96,10 @@ export class WebhookSender implements RunningWebhook {
     return this.#health.outage;
   }
 
+  get isWaitingForBudget(): boolean {
+    return this.#feed.isWaitingForBudget;
+  }
+
   get #subscription(): Subscription | undefined {
     return this.#deps.catalog.subscription(this.#context.tenant, this.#context.id);
   }
@@ -128,7 +132,10 @@ export class WebhookSender implements RunningWebhook {
       if (!webhook) return;
       const answer = await this.#post(webhook, attempt.eventId, topic.name, delivery);
       if (this.#stopping.signal.aborted) return;
-      if (!answer) return await this.#feed.settle(batch, { kind: 'nack', release: true });
+      if (!answer) {
+        this.#feed.release(batch);
+        return;
+      }
       const wasDown = this.outage !== null;
       const outcome = this.#health.record(attempt, answer, subscription.options, clock.now());
       if (wasDown !== (this.outage !== null)) {

@@ -58,8 +58,8 @@ const report = summary.extend({
     )
     .readonly(),
   limitsReached: z
-    .array(z.enum(CURSOR_LIMITS))
-    .meta({ description: 'What is holding it back in some partition' }),
+    .array(z.enum([...CURSOR_LIMITS, 'sendingBytes']))
+    .meta({ description: 'What is holding it back' }),
   deadLettered: z.int(),
   expired: z.int(),
   lostToRetention: z.int(),

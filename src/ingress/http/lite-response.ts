@@ -38,12 +38,13 @@ export async function answerLitePoll(
   try {
     const body = encode(events);
     if (receipt) follow(request.socket, reply.raw, receipt);
-    // Waiting here for the response to end would keep the events in memory twice.
-    return ended(sendJson(reply.header(AFTER_HEADER, after), body));
+    void sendJson(reply.header(AFTER_HEADER, after), body);
   } catch (error) {
     receipt?.settle(false);
     throw error;
   }
+  // Waiting here for the response to end would keep the events in memory twice.
+  return ended(reply);
 }
 
 async function ended(reply: FastifyReply): Promise<void> {

@@ -28,10 +28,18 @@ export class SubscriptionAdmin extends Operations {
   async describe(context: RequestContext, id: string) {
     const { catalog } = this.deps;
     const subscription = await this.#find(context, id, 'show');
+    const progress = await progressOf(this.deps, subscription);
+    const isWaiting =
+      subscription.options.webhook &&
+      (await askSubscription(this.deps, subscription, 'isWaitingForBudget', null));
+    const limitsReached = [
+      ...progress.limitsReached,
+      ...(isWaiting ? ['sendingBytes' as const] : []),
+    ];
     return {
       subscription,
       members: catalog.membersOf(subscription),
-      progress: await progressOf(this.deps, subscription),
+      progress: { ...progress, limitsReached },
       webhookOutage:
         subscription.options.webhook &&
         (await askSubscription(this.deps, subscription, 'webhookOutage', null)),

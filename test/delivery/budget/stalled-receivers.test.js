@@ -8,7 +8,6 @@ import {
   item,
   protoSubscription,
   startWithAdapters,
-  subscriptionTo,
   tcpClient,
 } from '../../ingress/eventmesh/support.js';
 import { meshSocket, requestBytes } from '../../ingress/support.js';
@@ -108,7 +107,9 @@ t.test('webhooks that never read stay within their share, and others are served'
   t.teardown(() => void stalled.close());
   await once(stalled.listen(0, '127.0.0.1'), 'listening');
   const webhook = { url: `http://127.0.0.1:${stalled.address().port}/` };
-  for (const id of range(9)) await api.subscribe(`c${id}`, 't', { webhook, maxAttempts: 1 });
+  const ids = await Promise.all(
+    range(9).map((id) => api.subscribe(`c${id}`, 't', { webhook, maxAttempts: 1 })),
+  );
   const endpoint = await startEndpoint(t);
   await api.subscribe('healthy', 'other', { webhook: { url: endpoint.url } });
 
@@ -118,7 +119,11 @@ t.test('webhooks that never read stay within their share, and others are served'
   await endpoint.received(3);
   t.ok((await metric('sending_bytes', 'webhooks')) <= 8 * MIB);
   t.equal(await metric('sending_bytes', 'clients'), 0);
-  t.equal((await subscriptionTo(api, 't')).backlog, 4);
+  const { backlog } = await eventually(async () => {
+    const reports = await Promise.all(ids.map((id) => api.admin('GET', `/subscriptions/${id}`)));
+    return reports.find(({ limitsReached }) => limitsReached.includes('sendingBytes'));
+  });
+  t.equal(backlog, 4);
   t.strictSame((await api.admin('GET', '/dead-letters?topic=t')).entries, []);
 });
 

@@ -69,6 +69,7 @@ export class SubscriptionActor implements Actor<SubscriptionProtocol> {
       return subscription;
     },
     remove: () => this.#remove(),
+    isWaitingForBudget: () => this.#webhook?.isWaitingForBudget ?? false,
     webhookOutage: () => this.#webhook?.outage ?? null,
   };
 
