@@ -224,6 +224,8 @@ export class Puller {
 
   /** Waits for the status of a source to change, without taking anything. */
   watch(source: Source, options: WatchOptions, waitMs?: number): Promise<void> {
+    // It has nothing open and has announced its events, so a watch would tell nothing new.
+    if (source.ready && source.expected < Infinity) return Promise.resolve();
     waitMs ??= this.#queues.isWatchedBriefly(source) ? BRIEF_PARK_MS : PARK_MS;
     return this.#pull(source, { ...options, max: 0, window: 0, leaseMs: 0, waitMs }, ignore);
   }

@@ -11,7 +11,7 @@ const WATCHES_MAX = 1024;
 const ASKED_AT_ONCE = 64;
 
 /** Sources with events that the plan sees at a time. Each may have only one or two. */
-const READY_AT_ONCE = 128;
+const READY_AT_ONCE = 512;
 
 const hasEvents = ({ ready, lastAttemptReady }: Source) => ready || lastAttemptReady;
 

@@ -7,9 +7,7 @@ import { mapConcurrently } from '../../../src/lib/concurrency.js';
 import { type Case, type Figures, record } from '../case.js';
 import { type Scenario, scenarioCase } from './scenario.js';
 
-const EVENTS_PER_CALL = 10;
-/** So each round reaches every one of 10,000 topics. */
-const CALLS = 10_000;
+const EVENTS_AT_ONCE = 1000;
 const CALLS_AT_ONCE = 100;
 /** A server that uses less than this in a second has finished with a new consumer. */
 const QUIET_CPU_MS = 100;
@@ -26,19 +24,26 @@ async function play(scenario: Scenario, count: number): Promise<Figures> {
     await mesh.consume(member, ({ id }) => void tally.add(Number(id)));
     while ((await scenario.costOf(() => sleep(1000))).cpuMs >= QUIET_CPU_MS);
   });
-  let events = 0;
-  const flood = await scenario.costOf(async () => {
-    await mapConcurrently(range(CALLS), CALLS_AT_ONCE, (call) => {
-      const batch = range(EVENTS_PER_CALL).map(() => eventOf(events++));
-      return mesh.publishBatch(topics[call % count] ?? '', batch);
+  let [events, calls] = [0, 0];
+  const flood = async (perCall: number, callCount: number) => {
+    const atOnce = Math.min(CALLS_AT_ONCE, EVENTS_AT_ONCE / perCall);
+    const { cpuMs } = await scenario.costOf(async () => {
+      await mapConcurrently(range(callCount), atOnce, () => {
+        const batch = range(perCall).map(() => eventOf(events++));
+        return mesh.publishBatch(topics[calls++ % count] ?? '', batch);
+      });
+      await tally.complete(events);
     });
-    await tally.complete(events);
-  });
+    return (cpuMs * 1000) / (perCall * callCount);
+  };
+  const batchedUs = await flood(100, 1500);
+  const singleUs = await flood(1, 5000);
   await mesh.close();
 
   const figures: Figures = {};
   record(figures, {
-    'server CPU, µs/event': (flood.cpuMs * 1000) / events,
+    'server CPU, µs/event in batches of 100': batchedUs,
+    'server CPU, µs/event sent singly': singleUs,
     'server CPU to connect, µs/topic': (connecting.cpuMs * 1000) / count,
     'server peak anonymous, MB': scenario.peakMb,
   });
@@ -47,7 +52,7 @@ async function play(scenario: Scenario, count: number): Promise<Figures> {
 
 export const wildcard: Case = scenarioCase(
   'wildcard',
-  `One + subscription takes all the topics. Each batch of ${EVENTS_PER_CALL} events goes to the next.`,
+  'One + subscription takes all the topics, and each publish goes to the next topic.',
   { '10,000 topics': 10_000, '1,000 topics': 1000 },
   play,
 );
