@@ -34,7 +34,10 @@ export function applySettlement(
   const stale: number[] = [];
   const running: QueuedEvent[] = [];
   leases.forEach((lease, index) => {
-    if (settlement.kind === 'ack') return void (cursor.ack(lease) || stale.push(index));
+    if (settlement.kind === 'ack') {
+      if (!cursor.ack(lease)) stale.push(index);
+      return;
+    }
     const event = cursor.leased(lease);
     if (!event) stale.push(index);
     else if (settlement.kind === 'reject') cursor.reject(event, settlement.reasons[index] ?? '');
