@@ -28,7 +28,7 @@ export class RefusedBodies {
   readonly #unanswered: (() => void)[] = [];
   /** When all that has been read so far is within the rate. */
   #dueAtMs = 0;
-  #timer: NodeJS.Timeout | undefined;
+  #isResumeDue = false;
 
   /**
    * Refuses a body that has not been read. Even a sender that stops at the answer leaves megabytes
@@ -96,9 +96,11 @@ export class RefusedBodies {
   }
 
   #resumeLater(): void {
+    if (this.#isResumeDue) return;
+    this.#isResumeDue = true;
     const pauseMs = Math.max(1, this.#dueAtMs - performance.now());
-    this.#timer ??= setTimeout(() => {
-      this.#timer = undefined;
+    setTimeout(() => {
+      this.#isResumeDue = false;
       const room = Math.min(RESUMED_AT_ONCE, PAUSED_MAX - this.#paused.size);
       for (const refuse of this.#unanswered.splice(0, Math.max(0, room))) refuse();
       for (const body of [...this.#paused].slice(0, RESUMED_AT_ONCE)) {

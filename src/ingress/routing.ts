@@ -69,7 +69,7 @@ export function addRoutes(
           'Content-Encoding is not supported; send the body uncompressed',
         );
       }
-      const bytes = request.body instanceof Buffer ? request.body : NO_BYTES;
+      const bytes = Buffer.isBuffer(request.body) ? request.body : NO_BYTES;
       if (bytes.length <= SMALL_BYTES || bodies === 'events') read(request, bytes, next);
       else parseInTurn(mesh, reply, bytes.length, () => read(request, bytes, next)).catch(next);
     });

@@ -30,7 +30,8 @@ export function splitValues(body: Uint8Array, limits: JsonLimits): Uint8Array[] 
   try {
     const scanner = openJson(body, limits.nesting);
     const values: Uint8Array[] = [];
-    for (const _ of scanner.sequence()) values.push(readValue(scanner, 0));
+    for (const sequence = scanner.sequence(); !sequence.next().done;)
+      values.push(readValue(scanner, 0));
     scanner.expectEnd();
     return values;
   } catch (error) {

@@ -1,3 +1,4 @@
+import { deferred } from '../lib/async.js';
 import type { Clock } from '../lib/clock.js';
 import { entryOf } from '../lib/collections.js';
 
@@ -30,21 +31,21 @@ export class SliceScheduler {
 
   /** The first step is taken at once, unless the quantum is used up or others are waiting. */
   run<T>(key: unknown, step: () => T | typeof AGAIN): Promise<T> {
-    return new Promise((resolve, reject: (error: unknown) => void) => {
-      const job = () => {
-        try {
-          const result = step();
-          if (result === AGAIN) return false;
-          resolve(result);
-        } catch (error) {
-          reject(error);
-        }
-        return true;
-      };
-      if (this.#spentMs < QUANTUM_MS && !this.#isScheduled && this.#step(job)) return;
-      entryOf(this.#queues, key, () => []).push(job);
-      this.#schedule();
-    });
+    const { promise, resolve, reject } = deferred<T>();
+    const job = () => {
+      try {
+        const result = step();
+        if (result === AGAIN) return false;
+        resolve(result);
+      } catch (error) {
+        reject(error);
+      }
+      return true;
+    };
+    if (this.#spentMs < QUANTUM_MS && !this.#isScheduled && this.#step(job)) return promise;
+    entryOf(this.#queues, key, () => []).push(job);
+    this.#schedule();
+    return promise;
   }
 
   #step(job: Job): boolean {

@@ -32,10 +32,8 @@ export function* eventsOfBatch(body: Uint8Array, limits: EventLimits): Generator
   const scanner = openJson(body, limits.nesting);
   let index = 0;
   try {
-    for (const _ of scanner.sequence()) {
+    for (const sequence = scanner.sequence(); !sequence.next().done; index++)
       yield readEvent(scanner, limits);
-      index += 1;
-    }
   } catch (error) {
     throw atIndex(asRefusal(error, limits), index);
   }
