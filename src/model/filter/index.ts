@@ -21,7 +21,8 @@ export type FilterExpression =
   | { not: FilterExpression }
   | { sql: string };
 
-export type Predicate = (attributes: Attributes) => boolean;
+/** Undefined if a stored list that is over the cost limit could not be tried on so long an event. */
+export type Predicate = (attributes: Attributes) => boolean | undefined;
 
 type Matcher = (evaluation: Evaluation) => boolean;
 
@@ -38,12 +39,7 @@ const DIALECTS = 'exact, prefix, suffix, all, any, not, sql';
 const NESTING_CEILING = 256;
 
 /** The most that a list may cost on the worst event, in the unit of `Cost`. */
-const COST_MAX = 120;
-/**
- * An earlier release accepted lists of any cost, and gave up on an event after too much work. A
- * stored list over the limit still does, since it could otherwise take minutes and gigabytes.
- */
-const STORED_COST_MAX = 1000;
+const COST_MAX = 1000;
 
 const COMPARISONS = {
   exact: (actual: string, wanted: string) => actual === wanted,
@@ -69,8 +65,7 @@ export function compileFilters(
     throw invalid(
       'filters',
       `could take too long on an event with a long attribute (a cost of ${Math.ceil(cost.worst)}, ` +
-        `and the most is ${COST_MAX}); apply fewer different functions to one attribute, or ` +
-        'have fewer patterns with "_" between two "%"',
+        `and the most is ${COST_MAX}); apply fewer different functions to one attribute`,
     );
   }
   return matches;
@@ -104,9 +99,11 @@ function compileAccepted(filters: readonly FilterExpression[]): Predicate {
   if (filters.length === 0) return () => true;
   const { matches, cost } = compileWhole(filters, NESTING_CEILING);
   if (cost.worst <= COST_MAX) return matches;
+  // An earlier release accepted lists that can take minutes and gigabytes on a long event.
   return (attributes) =>
-    cost.on((name) => String(attributeOf(attributes, name) ?? '').length) <= STORED_COST_MAX &&
-    matches(attributes);
+    cost.on((name) => String(attributeOf(attributes, name) ?? '').length) <= COST_MAX
+      ? matches(attributes)
+      : undefined;
 }
 
 function compileWhole(filters: unknown, nesting: number): { matches: Predicate; cost: Cost } {

@@ -1,6 +1,6 @@
 import { booleanOf, integerOf } from './cesql/casts.js';
 import type { Value } from './cesql/evaluation.js';
-import { ANY_ONE, type Characters, type LikePattern } from './cesql/like/pattern.js';
+import { ANY_ONE, type LikePattern, textOf } from './cesql/like.js';
 import { parse } from './cesql/parser.js';
 import type { ChainStep, Expression } from './cesql/syntax.js';
 import type { FilterExpression } from './index.js';
@@ -104,8 +104,4 @@ function ofLike(name: string, { head, tail }: LikePattern): Requirement {
     { kind: 'suffix', name, text: textOf(end.slice(end.lastIndexOf(ANY_ONE) + 1)) },
   ];
   return { kind: 'all', operands: operands.filter(({ text }) => text !== '') };
-}
-
-function textOf(characters: Characters): string {
-  return characters.map((codePoint) => String.fromCodePoint(codePoint)).join('');
 }

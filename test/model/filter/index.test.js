@@ -170,10 +170,9 @@ t.test('a list that multiplies the work on one attribute is refused', (t) => {
     `CONCAT(${'UPPER(a),'.repeat(1800)}a)`,
     `CONCAT_WS(a${',1'.repeat(8000)})`,
     wrapped(200, (inner) => `CONCAT_WS(${inner}${',1'.repeat(30)})`, "''"),
-    wrapped(20, (inner) => `LOWER(UPPER(${inner}))`, 'a'),
-    anyOf(20, (n) => `SUBSTRING(a, ${n}) LIKE '%b%'`),
-    `a IN (${'b,'.repeat(8000)}b)`,
-    `a LIKE '%a${'_'.repeat(16_000)}b%'`,
+    wrapped(100, (inner) => `LOWER(UPPER(${inner}))`, 'a'),
+    anyOf(200, (n) => `SUBSTRING(a, ${n}) LIKE '%b%'`),
+    `a IN (${'b,'.repeat(8100)}b)`,
   ]) {
     t.throws(() => matches([{ sql }]), refusal('filters could take too long'), sql.slice(0, 30));
   }
@@ -182,9 +181,23 @@ t.test('a list that multiplies the work on one attribute is refused', (t) => {
   t.end();
 });
 
+t.test('hundreds of LIKEs of any shape, and dozens of calls, are accepted', (t) => {
+  const subject = `${'a'.repeat(2048)}b35`;
+  for (const sql of [
+    anyOf(400, (n) => `LOWER(subject) LIKE '%aa_b${n}%'`),
+    anyOf(400, (n) => `subject LIKE '%a_aaaaaaaaaa_b${n}%'`),
+    `subject NOT LIKE '%a${'_'.repeat(16_000)}b%'`,
+    anyOf(36, (n) => `LOWER(SUBSTRING(subject, ${n + 1})) LIKE '%a_${n}%'`),
+    anyOf(36, (n) => `SUBSTRING(subject, LENGTH(subject) - ${n}, 3) = 'b35'`),
+  ]) {
+    t.ok(compileFilters([{ sql }], DEFAULT_LIMITS)({ subject }), sql.slice(0, 40));
+  }
+  t.end();
+});
+
 t.test('a stored list over that limit still runs, unless the event would take too long', (t) => {
   const predicate = predicateOf([{ sql: `LENGTH(CONCAT(${'subject,'.repeat(2000)}'')) > 0` }]);
-  t.strictSame([{ subject: 'a'.repeat(4096) }, huge].map(predicate), [true, false]);
+  t.strictSame([{ subject: 'a'.repeat(4096) }, huge].map(predicate), [true, undefined]);
   t.end();
 });
 

@@ -2,6 +2,7 @@ import type { CursorLimit } from '../../../model/subscription.js';
 import type { ActorContext } from '../../runtime/actor.js';
 import type { CursorMemory } from '../dependencies.js';
 import type { CursorState } from './cursor-state.js';
+import type { PacedFilter } from './paced-filter.js';
 
 /** What the cursors of one worker may keep in memory, at about 300 bytes each, before they shrink. */
 const WORKER_EVENTS_MAX = 1_000_000;
@@ -18,6 +19,7 @@ const MESSAGES: Record<CursorLimit, string> = {
   deadLetters: "a subscription's dead letters cannot be stored, so it reads no further",
   waitingKeys: 'a subscription has too many keys waiting for a retry, so it reads no further',
   slowFilter: "a subscription's filters are slow, so it gets its events late",
+  costlyFilter: "a subscription's filters are over the cost limit, so it skips very long events",
 };
 
 /** One cursor's share of its worker's memory, and the limits that it has reached. */
@@ -60,12 +62,13 @@ export class CursorLimits {
     this.#spilled = spilled;
   }
 
-  reachedBy(state: CursorState, hasSlowFilter: boolean): CursorLimit[] {
+  reachedBy(state: CursorState, filter: PacedFilter | undefined): CursorLimit[] {
     const reached: CursorLimit[] = [];
     if (!this.mayLease(state)) reached.push('leases');
     if (state.cursor.events.pendingDeadLetters.size >= this.capacity) reached.push('deadLetters');
     if (!this.maySpill) reached.push('waitingKeys');
-    if (hasSlowFilter) reached.push('slowFilter');
+    if (filter?.isSlow) reached.push('slowFilter');
+    if (filter?.hasSkipped) reached.push('costlyFilter');
     return reached;
   }
 

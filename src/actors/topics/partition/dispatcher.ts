@@ -106,7 +106,7 @@ export class Dispatcher {
   }
 
   get limitsReached(): CursorLimit[] {
-    return this.#limits.reachedBy(this.state, this.#reader.filter?.isSlow ?? false);
+    return this.#limits.reachedBy(this.state, this.#reader.filter);
   }
 
   wants(event: LoggedEvent): boolean {

@@ -20,6 +20,8 @@ export interface FilterPace {
 
 /** Runs a filter, and has it rest if it is slow, so that it delays only its own reader. */
 export class PacedFilter {
+  /** Whether it has skipped an event that was too long for it. */
+  hasSkipped = false;
   readonly #matches: Predicate;
   readonly #clock: Clock;
   readonly #pace: FilterPace;
@@ -57,7 +59,8 @@ export class PacedFilter {
     this.#spentMs += this.#clock.uptimeMs() - startMs;
     this.#events += 1;
     if (this.#spentMs >= SLICE_MS) this.#endSlice();
-    return isMatch;
+    if (isMatch === undefined) this.hasSkipped = true;
+    return isMatch === true;
   }
 
   #endSlice(): void {

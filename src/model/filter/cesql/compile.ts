@@ -4,19 +4,22 @@ import { fitInteger, toBoolean, toInteger, toTypeOf } from './casts.js';
 import type { Evaluation, Value } from './evaluation.js';
 import { BUILTINS, type Builtin } from './functions.js';
 import { SourceError } from './lexer.js';
-import { PatternSet } from './like/pattern-set.js';
-import { type LikePattern, matchEnds } from './like/pattern.js';
+import { type LikePattern, literalsOf, matchByIndexOf } from './like.js';
 import { OPERATORS, type Operator } from './operators.js';
+import { ShiftAnd } from './shift-and.js';
 import { type ChainStep, type Expression, type FunctionCall, searchKeyOf } from './syntax.js';
 
 export type Evaluator = (evaluation: Evaluation) => Value;
 type StepEvaluator = (left: Value, evaluation: Evaluation) => Value;
 type Test = (left: Value, evaluation: Evaluation) => boolean;
 
+/** The patterns of one operand that may each have a pass of their own, by `indexOf`. */
+export const OWN_PASSES_MAX = 8;
+
 /**
  * Turns the expressions of one filter list into closures. An operation whose operand has an error
  * evaluates nothing further and yields the zero value of its own type. For each event, a call that
- * is repeated is made once, and an operand is searched once for all its `LIKE` patterns.
+ * is repeated is made once, and many `LIKE` patterns on one operand share a pass over it.
  */
 export class Compiler {
   /**
@@ -79,7 +82,7 @@ export class Compiler {
       case 'like': {
         const { isNegated, pattern } = step;
         if (pattern.segments.length === 0) {
-          return testStep(isNegated, (left) => matchEnds(pattern, String(left)) >= 0);
+          return testStep(isNegated, (left) => matchByIndexOf(pattern, [], String(left)));
         }
         const search = entryOf(
           this.#searches,
@@ -144,15 +147,22 @@ function isAmong(members: readonly Evaluator[], left: Value, evaluation: Evaluat
   return false;
 }
 
-/** Patterns that search one operand. The first that is asked has them all matched. */
+/** Patterns that search one operand. `indexOf` is quickest, but only a shared pass bounds many. */
 class OperandSearch {
-  readonly #patterns: LikePattern[] = [];
-  #set: PatternSet | undefined;
+  #ownPasses = 0;
+  readonly #sharing: LikePattern[] = [];
+  #shiftAnd: ShiftAnd | undefined;
 
-  readonly #matchAll = (text: string) => (this.#set ??= new PatternSet(this.#patterns)).match(text);
+  readonly #matchAll = (text: string) =>
+    (this.#shiftAnd ??= new ShiftAnd(this.#sharing)).match(text);
 
   add(pattern: LikePattern): Test {
-    const index = this.#patterns.push(pattern) - 1;
+    const literals = this.#ownPasses < OWN_PASSES_MAX && literalsOf(pattern);
+    if (literals) {
+      this.#ownPasses++;
+      return (left) => matchByIndexOf(pattern, literals, String(left));
+    }
+    const index = this.#sharing.push(pattern) - 1;
     return (left, evaluation) => evaluation.once(this.#matchAll, String(left))[index] === true;
   }
 }

@@ -1,17 +1,18 @@
 import { entryOf, sum } from '../../../lib/collections.js';
-import type { LikePattern } from './like/pattern.js';
+import { OWN_PASSES_MAX } from './compile.js';
+import type { LikePattern } from './like.js';
 import { type ChainStep, type Expression, type FunctionCall, searchKeyOf } from './syntax.js';
 
 // What each operation costs for one byte of its operand: about its nanoseconds on the worst text.
 const COMPARING = 0.125;
-const COPYING = 2;
 const COUNTING = 5;
 const CHANGING_CASE = 14;
-const SEARCHING = 16;
-/** For each doubling of the segments of plain patterns. */
-const SEARCHING_MORE = 2;
-/** For each character of the segments of patterns that have `_` inside one. */
-const SEARCHING_WITH_WILDCARDS = 1 / 32;
+/** It is quicker than this, but the copies must also fit into memory. */
+const COPYING = 14;
+/** For each pass. */
+const SEARCHING = 12;
+/** For each character of the patterns, in case they share a pass. */
+const SEARCHING_MORE = 1 / 32;
 
 /** The size of attribute against which text of a known length is weighed. */
 const REFERENCE_BYTES = 1024 * 1024;
@@ -106,10 +107,9 @@ export class Cost {
 }
 
 function costOfSearch(patterns: readonly LikePattern[]): number {
-  const segments = patterns.flatMap(({ segments }) => segments);
-  return patterns[0]?.hasInnerWildcard
-    ? SEARCHING + SEARCHING_WITH_WILDCARDS * sum(segments, ({ characters }) => characters.length)
-    : SEARCHING + SEARCHING_MORE * Math.log2(segments.length);
+  const parts = patterns.flatMap(({ head, segments, tail = [] }) => [head, ...segments, tail]);
+  const passes = Math.min(patterns.length, OWN_PASSES_MAX + 1);
+  return SEARCHING * passes + SEARCHING_MORE * sum(parts, ({ length }) => length);
 }
 
 function costOfCall(call: FunctionCall): number {

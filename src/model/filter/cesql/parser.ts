@@ -1,6 +1,6 @@
 import { isInRange } from './casts.js';
 import { SourceError, tokenize, type Token } from './lexer.js';
-import { parsePattern } from './like/pattern.js';
+import { parsePattern } from './like.js';
 import { PRECEDENCE, type BinaryOperator, type Expression, type ChainStep } from './syntax.js';
 
 /** Throws a `SourceError`. Each pair of parentheses and each prefix operator is a level. */

@@ -1,5 +1,5 @@
 import type { Value } from './evaluation.js';
-import type { LikePattern } from './like/pattern.js';
+import type { LikePattern } from './like.js';
 
 /** A higher number binds tighter; equals group from the left. Prefix operators bind tightest. */
 // prettier-ignore
@@ -36,10 +36,10 @@ export type ChainStep =
   | { kind: 'in'; isNegated: boolean; members: Expression[] };
 
 /**
- * Patterns with equal keys are matched in one pass: they search the same text in the same way.
+ * Patterns with equal keys search the same text, so they can share a pass over it.
  * `operand` is undefined for the value of an operator.
  */
 export function searchKeyOf(operand: Expression | undefined, pattern: LikePattern): unknown {
-  if (operand?.kind !== 'attribute' && operand?.kind !== 'call') return pattern;
-  return `${pattern.hasInnerWildcard} ${operand.kind === 'call' ? operand.source : operand.name}`;
+  if (operand?.kind === 'attribute') return operand.name;
+  return operand?.kind === 'call' ? operand.source : pattern;
 }

@@ -57,7 +57,7 @@ function plainLike(parts, text) {
 }
 
 t.test('LIKE agrees with its plain definition, alone and among others', (t) => {
-  const part = fc.constantFrom(...'aaaabb😀%%%%__', '\\%', '\\_');
+  const part = fc.constantFrom(...'aaaabb😀%%%%__', '\\%', '\\_', '\ude00');
   const patterns = fc.array(fc.array(part, { maxLength: 9 }), { maxLength: 60, size: 'max' });
   const unit = fc.constantFrom(...'aaabb😀%_\n');
   const text = fc.oneof(...[6, 70].map((maxLength) => fc.string({ unit, maxLength, size: 'max' })));
