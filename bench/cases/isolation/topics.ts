@@ -19,20 +19,21 @@ async function play(scenario: Scenario, count: number): Promise<Figures> {
   await mapConcurrently(topics, CALLS_AT_ONCE, (topic) => scenario.defineTopic(topic, {}));
 
   const mesh = connectTo(scenario.url);
-  const tally = new Tally();
+  let [tally, firstEvent] = [new Tally(), 0];
   const connecting = await scenario.costOf(async () => {
-    await mesh.consume(member, ({ id }) => void tally.add(Number(id)));
+    await mesh.consume(member, ({ id }) => void tally.add(Number(id) - firstEvent));
     while ((await scenario.costOf(() => sleep(1000))).cpuMs >= QUIET_CPU_MS);
   });
   let [events, calls] = [0, 0];
   const flood = async (perCall: number, callCount: number) => {
+    [tally, firstEvent] = [new Tally(), events];
     const atOnce = Math.min(CALLS_AT_ONCE, EVENTS_AT_ONCE / perCall);
     const { cpuMs } = await scenario.costOf(async () => {
       await mapConcurrently(range(callCount), atOnce, () => {
         const batch = range(perCall).map(() => eventOf(events++));
         return mesh.publishBatch(topics[calls++ % count] ?? '', batch);
       });
-      await tally.complete(events);
+      await tally.complete(events - firstEvent);
     });
     return (cpuMs * 1000) / (perCall * callCount);
   };
