@@ -12,7 +12,9 @@ import { newEvent, Scenario, scenarioCase } from './scenario.js';
 const TOPIC = 'large';
 /** With its attributes, an event is just under the limit of 1 MiB. */
 const DATA = 'x'.repeat(1024 * 1024 - 200);
-const WATCH_MS = 6000;
+/** The system's buffers first take a few megabytes for each client that does not read. */
+const STALLED_MS = 12_000;
+const SLOW_MS = 6000;
 const HEALTHY_PAUSE_MS = 250;
 const SLOW_BYTES_PER_MS = 20_000;
 
@@ -42,7 +44,7 @@ function ask({ url }: Scenario, path: string): Socket {
 /** The longest that a consumer which does read waits for a large event. */
 async function healthyWaitMs(scenario: Scenario): Promise<number> {
   let worstMs = 0;
-  for (const endMs = performance.now() + WATCH_MS; performance.now() < endMs;) {
+  for (const endMs = performance.now() + STALLED_MS; performance.now() < endMs;) {
     await publishLarge(scenario, 'healthy', 1);
     const startMs = performance.now();
     const deliveries = await scenario.poll('healthy', 1, 30_000);
@@ -60,11 +62,16 @@ async function watchStalled(scenario: Scenario, stall: () => Promise<unknown>): 
   const waitMs = await healthyWaitMs(scenario);
   const headers = { authorization: `Bearer ${ADMIN_TOKEN}` };
   const metrics = await (await fetch(`${scenario.url}/metrics`, { headers })).text();
-  const cutOffs = metrics.matchAll(/^actormesh_send_cut_offs_total\S* (\d+)/gm);
+  const total = (name: string) =>
+    sum(metrics.matchAll(RegExp(`^actormesh_${name}{.* (\\d+)$`, 'gm')), ([, value]) =>
+      Number(value),
+    );
   const figures: Figures = {};
   record(figures, {
     'peak memory added, MB': scenario.peakMb - beforeMb,
-    'cut off': sum(cutOffs, ([, count]) => Number(count)),
+    'in the budget at the end, MB': total('sending_bytes') / 1e6,
+    deliveries: total('delivered_events_total'),
+    'cut off': total('send_cut_offs_total'),
     "healthy consumer's worst wait, ms": waitMs,
   });
   return figures;
@@ -77,7 +84,6 @@ const stalledClients = scenarioCase<[Way, number]>(
     '182 polls': ['poll', 182],
     '182 streams': ['stream', 182],
     '182 tails': ['tail', 182],
-    '500 streams': ['stream', 500],
   },
   async (scenario, [way, count]) => {
     await publishLarge(scenario, TOPIC, 48);
@@ -142,7 +148,7 @@ const slowConsumer = scenarioCase<[Way, number]>(
     const startMs = performance.now();
     const isAhead = () => socket.bytesRead > (performance.now() - startMs) * SLOW_BYTES_PER_MS;
     socket.on('data', () => isAhead() && socket.pause());
-    while (performance.now() < startMs + WATCH_MS) {
+    while (performance.now() < startMs + SLOW_MS) {
       if (!isAhead()) socket.resume();
       await sleep(10);
     }

@@ -81,7 +81,7 @@ t.test('clients that never read are cut off on every route, and lose nothing', a
   await eventually(async () => {
     const cutOffs = await metric('send_cut_offs_total', 'clients');
     const { streams } = await inFlight();
-    if (newer < 60) neverReads(t, server, tailPath(newer++));
+    if (newer < 16 + cutOffs) neverReads(t, server, tailPath(newer++));
     return cutOffs > sockets.length + 2 && streams.every((count) => count === 0);
   });
   await eventually(async () => (await inFlight()).poll < before.poll, "the poll's release");
