@@ -2,12 +2,14 @@ import type { Catalog } from '../actors/topics/catalog.js';
 import { entryOf } from '../lib/collections.js';
 import type { Subscription } from '../model/subscription.js';
 import type { Topic } from '../model/topic.js';
-import type { Source } from './source.js';
+import { Source } from './source.js';
 
 type MayRead = (topic: string) => boolean;
 
 interface SourceOwner {
-  create(subscription: Subscription, topic: Topic, partition: number): Source;
+  /** Of its latest pull. */
+  serial(): number;
+  add(source: Source): void;
   drop(source: Source): void;
   /** Its subscription has been moved, paused or resumed. */
   restart(source: Source): void;
@@ -21,11 +23,17 @@ export class FollowedTopics {
   readonly #owner: SourceOwner;
   /** By the subscription's incarnation and then by the topic's name, in the order of the partitions. */
   readonly #sources = new Map<string, Map<string, Source[]>>();
+  readonly #retired = new Map<string, Source>();
   #listeners: (() => void)[] = [];
 
   constructor(catalog: Catalog, owner: SourceOwner) {
     this.#catalog = catalog;
     this.#owner = owner;
+  }
+
+  /** No longer followed, but with deliveries that may be open, which a disconnect must end. */
+  get retired(): Iterable<Source> {
+    return this.#retired.values();
   }
 
   /** It goes through all their topics. From then on it looks only at each topic that changes. */
@@ -35,7 +43,7 @@ export class FollowedTopics {
     const wanted = new Set(subscriptions.map(({ incarnation }) => incarnation));
     for (const [incarnation, byTopic] of this.#sources) {
       if (wanted.has(incarnation)) continue;
-      for (const sources of byTopic.values()) for (const each of sources) this.#owner.drop(each);
+      for (const sources of byTopic.values()) for (const each of sources) this.#drop(each);
       this.#sources.delete(incarnation);
     }
     this.#listeners = subscriptions.map((subscription) => {
@@ -45,9 +53,11 @@ export class FollowedTopics {
       for (const name of names) this.#review(subscription, name, mayRead);
       return catalog.onTopicChange(tenant, pattern, (name) => {
         this.#review(subscription, name, mayRead);
+        this.#forgetDeleted();
         this.#owner.onTopicChange();
       });
     });
+    this.#forgetDeleted();
   }
 
   /** Takes no more notice of topics that come and go. */
@@ -62,7 +72,7 @@ export class FollowedTopics {
     const topic = found && mayRead(name) ? found : undefined;
     const old = byTopic.get(name);
     if (old && old[0]?.topic.incarnation !== topic?.incarnation) {
-      for (const source of old) owner.drop(source);
+      for (const source of old) this.#drop(source);
       byTopic.delete(name);
     }
     if (!topic) return;
@@ -74,6 +84,30 @@ export class FollowedTopics {
         owner.restart(source);
     }
     while (sources.length < topic.partitions)
-      sources.push(owner.create(subscription, topic, sources.length));
+      sources.push(this.#add(subscription, topic, sources.length));
+  }
+
+  #add(subscription: Subscription, topic: Topic, partition: number): Source {
+    const source = new Source(subscription, topic, partition, this.#owner.serial());
+    if (this.#retired.size > 0) {
+      source.open = this.#retired.get(source.name)?.open ?? 0;
+      this.#retired.delete(source.name);
+    }
+    this.#owner.add(source);
+    return source;
+  }
+
+  #drop(source: Source): void {
+    if (source.open > 0) this.#retired.set(source.name, source);
+    this.#owner.drop(source);
+  }
+
+  #forgetDeleted(): void {
+    for (const [name, { subscription, topic }] of this.#retired) {
+      const exists =
+        this.#catalog.subscriptionByIncarnation(topic.tenant, subscription.incarnation) &&
+        this.#catalog.topicByIncarnation(topic.tenant, topic.incarnation);
+      if (!exists) this.#retired.delete(name);
+    }
   }
 }

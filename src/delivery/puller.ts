@@ -18,7 +18,7 @@ import type { Reservation, SendBudget } from './budget/send-budget.js';
 import { decodeBatch } from './decoding.js';
 import type { FailureLog } from './failure-log.js';
 import { FollowedTopics } from './followed-topics.js';
-import { Source, UNKNOWN_STATUS } from './source.js';
+import { type Source, UNKNOWN_STATUS } from './source.js';
 import { SourceQueues } from './source-queues.js';
 
 /** A parked pull is renewed this often, so that one whose consumer has vanished ends by itself. */
@@ -64,8 +64,6 @@ export class Puller {
   readonly #onChange: () => void;
   readonly #topics: FollowedTopics;
   readonly #queues: SourceQueues;
-  /** No longer followed, but with deliveries that may be open, which a disconnect must end. */
-  readonly #retired = new Map<string, Source>();
   readonly #window: PullWindow;
   readonly #closing = new AbortController();
   #serial = 0;
@@ -82,13 +80,11 @@ export class Puller {
     this.#onChange = onChange;
     this.#queues = new SourceQueues(deps.shardWatch, onChange);
     this.#topics = new FollowedTopics(deps.catalog, {
-      create: (subscription, topic, partition) => this.#add(subscription, topic, partition),
+      serial: () => this.#serial,
+      add: (source) => this.#queues.add(source),
       drop: (source) => this.#drop(source),
       restart: (source) => this.#queues.askAgain(source),
-      onTopicChange: () => {
-        this.#forgetDeleted();
-        onChange();
-      },
+      onTopicChange: onChange,
     });
   }
 
@@ -113,7 +109,6 @@ export class Puller {
   /** Pulls from these subscriptions' partitions in every topic that may be read, and from no others. */
   follow(subscriptions: readonly Subscription[], mayRead: (topic: string) => boolean): void {
     this.#topics.follow(subscriptions, mayRead);
-    this.#forgetDeleted();
   }
 
   /** Takes no more notice of topics that come and go, or of appends to them. */
@@ -278,7 +273,7 @@ export class Puller {
   /** Stops pulling, and ends the open deliveries. With `blame`, those that were sent use an attempt. */
   async disconnect(blame: boolean): Promise<void> {
     this.#closing.abort();
-    const involved = [...this.#queues.all, ...this.#retired.values()].filter(
+    const involved = [...this.#queues.all, ...this.#topics.retired].filter(
       ({ open, pending, failures }) => open > 0 || pending || failures > 0,
     );
     await Promise.all(
@@ -307,31 +302,10 @@ export class Puller {
     return this.#deps.failureLog.handler(subscription, message);
   }
 
-  #add(subscription: Subscription, topic: Topic, partition: number): Source {
-    const source = new Source(subscription, topic, partition, this.#serial);
-    if (this.#retired.size > 0) {
-      source.open = this.#retired.get(source.name)?.open ?? 0;
-      this.#retired.delete(source.name);
-    }
-    this.#queues.add(source);
-    return source;
-  }
-
   #drop(source: Source): void {
     source.isFollowed = false;
     this.#queues.delete(source);
-    if (source.open > 0) this.#retired.set(source.name, source);
     this.recall(source);
-  }
-
-  #forgetDeleted(): void {
-    const { catalog } = this.#deps;
-    for (const [name, { subscription, topic }] of this.#retired) {
-      const exists =
-        catalog.subscriptionByIncarnation(topic.tenant, subscription.incarnation) &&
-        catalog.topicByIncarnation(topic.tenant, topic.incarnation);
-      if (!exists) this.#retired.delete(name);
-    }
   }
 
   async #backOff(source: Source): Promise<void> {
