@@ -31,6 +31,38 @@ t.test('handlers overlap up to the bound, but never within a key', async (t) => 
   t.strictSame(sentOf('nack'), []);
 });
 
+for (const [name, keys, quick] of [
+  ['several slow keys', 3, 0],
+  ['a slow key that came while the window was wide', 1, 500],
+]) {
+  t.test(`idle handlers get other keys behind ${name}`, async (t) => {
+    const { mesh } = clientOf(t, api.url);
+    const topic = `slow-keys-${keys}`;
+    const done = gate(t);
+    const seen = [];
+    const first = gate(t);
+    await mesh.consume({ topic, group: 'g' }, ({ partitionkey, data }) => {
+      seen.push(partitionkey);
+      if (!partitionkey.startsWith('slow')) return undefined;
+      return data === 0 && quick > 0 ? first : done;
+    });
+    for (const n of range(quick / 100)) await mesh.publishBatch(topic, keyed(100, n + 1));
+    await eventually(() => seen.length === quick);
+    for (const key of range(keys)) {
+      await mesh.publishBatch(
+        topic,
+        range(100).map((n) => numbered(n, `slow${key}`)),
+      );
+      await eventually(() => seen.includes(`slow${key}`));
+    }
+    // The window falls once an event has taken long.
+    if (quick > 0) await work(300).then(first.open);
+    await mesh.publish(topic, numbered(0, 'other'));
+    t.ok(await eventually(() => seen.includes('other')));
+    done.open();
+  });
+}
+
 for (const [name, ordering, key] of [
   ['keyless', 'key', undefined],
   ['unordered', 'none', 'k'],

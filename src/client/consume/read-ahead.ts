@@ -2,6 +2,8 @@
 const READ_AHEAD_MS = 250;
 /** A few quick events prove little, so the window grows in steps. */
 const GROWTH_MAX = 4;
+/** The part of a window that the server gives only to keys with no event open. */
+const HEADROOM_SHARE = 1 / 16;
 /** The highest `maxInFlight`. The server caps the window at the subscription's own. */
 const WINDOW_MAX = 100_000;
 
@@ -25,23 +27,30 @@ export class ReadAheadWindow {
     return this.#window;
   }
 
+  /**
+   * The window for a consumer that holds so many events. If those wait behind slow keys while
+   * handlers are idle, it adds the places that the server keeps for other keys, and no more.
+   */
+  windowWith(held: number): number {
+    if (!this.#readsAhead || this.#running >= this.#concurrency) return this.#window;
+    const withHeadroom = held + Math.max(1, Math.floor(held * HEADROOM_SHARE));
+    return Math.min(Math.max(this.#window, withHeadroom), WINDOW_MAX);
+  }
+
   started(nowMs: number): void {
     if (this.#running++ === 0) this.#countedToMs = nowMs;
   }
 
-  /** Returns whether the window has changed. */
-  finished(nowMs: number): boolean {
+  finished(nowMs: number): void {
     this.#running -= 1;
-    if (!this.#readsAhead) return false;
+    if (!this.#readsAhead) return;
     this.#handled += 1;
     this.#busyMs += Math.max(0, nowMs - this.#countedToMs);
     this.#countedToMs = nowMs;
-    if (this.#handled < this.#window && this.#busyMs < READ_AHEAD_MS) return false;
+    if (this.#handled < this.#window && this.#busyMs < READ_AHEAD_MS) return;
 
-    const before = this.#window;
     const ahead = Math.ceil((this.#handled * READ_AHEAD_MS) / Math.max(1, this.#busyMs));
-    this.#window = Math.min(this.#concurrency + ahead, before * GROWTH_MAX, WINDOW_MAX);
+    this.#window = Math.min(this.#concurrency + ahead, this.#window * GROWTH_MAX, WINDOW_MAX);
     this.#handled = this.#busyMs = 0;
-    return this.#window !== before;
   }
 }

@@ -56,6 +56,7 @@ export class Runner implements DeliveryRunner {
   readonly #readAhead: ReadAheadWindow;
   readonly #queues = new Map<string, KeyQueue>();
   readonly #runnable: KeyQueue[] = [];
+  #window: number;
   #running = 0;
   #isDispatching = false;
   #handlersDone: Deferred<void> | undefined;
@@ -63,6 +64,7 @@ export class Runner implements DeliveryRunner {
   constructor(deps: RunnerOptions) {
     this.#deps = deps;
     this.#readAhead = new ReadAheadWindow(deps.concurrency, deps.readAhead);
+    this.#window = this.#readAhead.window;
     this.#leases = new Leases<EventJob>(deps.clock, deps.settlements, (lost) => {
       lost.queue.jobs = lost.queue.jobs.filter((job) => job !== lost);
       lost.queue.isInDoubt = true;
@@ -70,7 +72,7 @@ export class Runner implements DeliveryRunner {
   }
 
   get window(): number {
-    return this.#readAhead.window;
+    return this.#window;
   }
 
   accept(head: DeliveriesHead, texts: readonly string[]): void {
@@ -120,6 +122,9 @@ export class Runner implements DeliveryRunner {
       this.#takeTurn(queue);
     }
     this.#isDispatching = false;
+    const before = this.#window;
+    this.#window = this.#readAhead.windowWith(this.#leases.held.size);
+    if (this.#window !== before) this.#deps.onWindow();
   }
 
   #takeTurn(queue: KeyQueue): void {
@@ -158,14 +163,14 @@ export class Runner implements DeliveryRunner {
   }
 
   #finish(job: EventJob, nack?: Nack): void {
-    const { clock, settlements, onWindow } = this.#deps;
+    const { clock, settlements } = this.#deps;
     const { queue } = job;
     const { deliveryId } = job.delivery;
     const nowMs = clock.now();
     queue.running = undefined;
     this.#running -= 1;
     this.#leases.forget(job);
-    if (this.#readAhead.finished(nowMs)) onWindow();
+    this.#readAhead.finished(nowMs);
     if (this.#running === 0) this.#handlersDone?.resolve();
 
     if (!nack && !queue.isInDoubt && job.heldUntilMs > nowMs) {
