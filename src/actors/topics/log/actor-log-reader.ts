@@ -18,6 +18,8 @@ const RECORD_OVERHEAD_BYTES = 1000;
 const EVENT_OVERHEAD_BYTES = 150;
 /** A scan for fewer events than this is not likely to go on. */
 const FEW_EVENTS = 16;
+/** Of events that lie far apart, so many are read at once. */
+const LOOKUPS_AT_ONCE = 8;
 
 /** Reads one log through the worker's cache, so that all its readers share each open record. */
 export class ActorLogReader implements LogReader {
@@ -82,7 +84,7 @@ export class ActorLogReader implements LogReader {
       record = this.#recordAt(offset, record);
       const event = record
         ? new RecordedEvent(record, offset)
-        : (await this.#fetch(offset, LOOKUP_BYTES)).events[0];
+        : await this.#fetchFirst(offsets.slice(found.length));
       found.push(event?.offset === offset ? event : undefined);
     }
     return found;
@@ -110,6 +112,20 @@ export class ActorLogReader implements LogReader {
   /** Of the first record that ends after the offset. */
   #indexOf(offset: number): number {
     return partitionPoint(this.#records, ({ stored }) => stored.endOffset <= offset);
+  }
+
+  /** Reads the first of the events. Some that its read will not reach go into the cache meanwhile. */
+  async #fetchFirst(offsets: readonly number[]): Promise<LoggedEvent | undefined> {
+    const { firstOffset, endOffset, bytes } = this.#extent();
+    // A read ends with the record that takes it past its limit.
+    const reach = (2 * LOOKUP_BYTES * (endOffset - firstOffset)) / Math.max(1, bytes);
+    const starts: number[] = [];
+    for (const offset of offsets) {
+      if (offset <= (starts.at(-1) ?? -Infinity) + reach || this.#recordAt(offset)) continue;
+      if (starts.push(offset) === LOOKUPS_AT_ONCE) break;
+    }
+    const [page] = await Promise.all(starts.map((start) => this.#fetch(start, LOOKUP_BYTES)));
+    return page?.events[0];
   }
 
   async #fetch(offset: number, maxBytes: number): Promise<LogPage> {

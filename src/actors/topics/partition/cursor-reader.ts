@@ -180,14 +180,14 @@ export class CursorReader {
     return nextOffset > from;
   }
 
-  /**
-   * Reads the page at which a key stopped, for all the keys that stopped in it.
-   */
+  /** Reads the page at which a key stopped, for all the keys that stopped in it. */
   async #refill({ steppedOver: own }: KeyQueue): Promise<void> {
     const { log } = this.#options;
     const { read, events: unsettled } = this.#cursor;
     if (!own) return;
     const { key, first: from } = own;
+    // A broker's own retention may have taken them while the key was spilled.
+    if (from < log.extent.firstOffset) return read.loseBefore(log.extent.firstOffset);
     const page = await log.reader.scan(from, Math.min(own.end - from, PAGE_EVENTS));
     const full = new Set<SteppedOver>();
     let { nextOffset } = page;

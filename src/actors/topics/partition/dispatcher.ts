@@ -90,7 +90,7 @@ export class Dispatcher {
   /** On the steady clock, when it wants to be served again. */
   get nextTurnAtMs(): number {
     const { cursor, spill, needsTending } = this.state;
-    const { timers } = cursor.events.schedule;
+    const { nextDueMs } = cursor.events.schedule;
     if (needsTending || this.#server.hasWork) return 0;
     if (!this.isAwaited) return Infinity;
     const reader = this.#reader;
@@ -101,7 +101,7 @@ export class Dispatcher {
     );
     // Spilled events that were due already are taken when the consumers want more.
     const spillDueMs = spill.nextDueMs > this.#servedAtMs ? spill.nextDueMs : Infinity;
-    const dueAtMs = this.#options.actorClock.toSteadyMs(Math.min(timers.firstPriority, spillDueMs));
+    const dueAtMs = this.#options.actorClock.toSteadyMs(Math.min(nextDueMs, spillDueMs));
     return Math.min(readAtMs, dueAtMs, this.#server.pulls.nextAtMs);
   }
 

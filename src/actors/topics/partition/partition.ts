@@ -22,6 +22,8 @@ import { Tails } from './tails.js';
 
 /** Dead letters that one turn puts into the actor's state. The rest wait for the next. */
 const DEAD_LETTER_BYTES_PER_TURN = 1024 * 1024;
+/** Each may take a read of its own. */
+const DEAD_LETTERS_PER_TURN = 1000;
 /** The blocked events of one cursor that a subscription's status lists. */
 const BLOCKED_LISTED_MAX = 100;
 /**
@@ -108,7 +110,8 @@ export class Partition implements Actor<PartitionProtocol> {
     settle: async (settle) => {
       const dispatcher = await this.#dispatcher(settle.subscription);
       const stale = await dispatcher.settle(settle, this.#env());
-      return stale.length > 0 ? this.#asOwner(stale) : stale;
+      // If nothing has changed, no write would show that the answer comes from the owner.
+      return dispatcher.state.cursor.read.isTouched ? stale : this.#asOwner(stale);
     },
     disconnect: (disconnect) =>
       this.#dispatchers.use(disconnect.subscription)?.disconnect(disconnect, this.#env()),
@@ -178,10 +181,13 @@ export class Partition implements Actor<PartitionProtocol> {
     if (this.#mayMail) await this.#mailDeadLetters(topic, env.wallMs);
 
     const framing = topic.framing ?? undefined;
+    const { endOffset } = this.#log.extent;
     const tailsAtMs = await this.#tails.serve(nowMs, framing);
     if (await dispatchers.serve(env, framing)) this.#retention.reconsider();
-    const nextTurnAtMs = this.#mayMail ? 0 : Math.min(tailsAtMs, dispatchers.nextTurnAtMs);
     const { isShared, extent, dedup } = this.#log;
+    // A read of a shared log can find new events, which those who were served earlier have not seen.
+    const hasWork = this.#mayMail || extent.endOffset > endOffset;
+    const nextTurnAtMs = hasWork ? 0 : Math.min(tailsAtMs, dispatchers.nextTurnAtMs);
     if (isShared && (this.#tails.isAwaited || dispatchers.isAwaited)) this.#log.follow();
     const mayHaveEvents = extent.endOffset > 0 || isShared;
     const wakeAtMs = Math.min(
@@ -274,12 +280,14 @@ export class Partition implements Actor<PartitionProtocol> {
   async #mailDeadLetters({ name }: Topic, atMs: number): Promise<void> {
     const deadLetters: IncomingEvent[] = [];
     let bytes = 0;
+    const isFull = () =>
+      bytes >= DEAD_LETTER_BYTES_PER_TURN || deadLetters.length >= DEAD_LETTERS_PER_TURN;
     for (const dispatcher of this.#dispatchers.withDeadLetters) {
-      if (bytes >= DEAD_LETTER_BYTES_PER_TURN) break;
+      if (isFull()) break;
       const { cursor } = dispatcher.state;
       this.#dispatchers.wake(dispatcher);
       for (const pending of cursor.events.pendingDeadLetters) {
-        if (bytes >= DEAD_LETTER_BYTES_PER_TURN) break;
+        if (isFull()) break;
         const { offset, failures, reason } = pending;
         const [event] = await this.#log.reader.lookUp([offset]);
         cursor.drop(pending, event ? 'deadLettered' : 'unreadable');

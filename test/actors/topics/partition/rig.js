@@ -20,14 +20,16 @@ export const connection = (id, puller = id) => ({
   isConnection: true,
 });
 
-/** A real partition with one subscription, whose clock, turns and crashes are in the test's hands. */
+/** A real partition, whose clock, turns and crashes are in the test's hands. Its first subscription is `s`. */
 export class Rig {
   nowMs = 1;
+  /** How far the time of day has been set ahead. */
+  wallLeadMs = 0;
   storage = memoryStorage();
   topic = { ...DEFAULT_TOPIC_SETTINGS, tenant: 'default', name: 'topic', incarnation: 't' };
   logged = [];
   #limits;
-  #subscription;
+  #subscriptions = new Map();
   #onChange;
   #fence = { actor: 'partition/default/t/0', shard: 0, epoch: 1 };
   #actor;
@@ -36,17 +38,24 @@ export class Rig {
   #onAnswer;
   #nextTurnAtMs = 0;
   #published = 0;
+  #mustWrite = false;
 
   constructor(options, limits) {
     this.#limits = { ...DEFAULT_LIMITS, ...limits };
-    this.#subscription = {
-      id: 'id',
-      incarnation: 's',
+    this.subscribe('s', options, { id: 'id' });
+  }
+
+  /** Call it before `start`. */
+  subscribe(incarnation, options, fields) {
+    this.#subscriptions.set(incarnation, {
+      id: incarnation,
+      incarnation,
       generation: 0,
       starts: {},
       pausedFor: null,
+      ...fields,
       options: { ...DEFAULT_SUBSCRIPTION_OPTIONS, ...options },
-    };
+    });
   }
 
   /** Drops what is in memory, parked pulls too, and starts from storage. */
@@ -59,8 +68,8 @@ export class Rig {
     const catalog = {
       fresh: async () => {},
       topicByIncarnation: () => this.topic,
-      subscriptionsTo: () => [this.#subscription ?? []].flat(),
-      subscriptionByIncarnation: () => this.#subscription,
+      subscriptionsTo: () => [...this.#subscriptions.values()],
+      subscriptionByIncarnation: (tenant, incarnation) => this.#subscriptions.get(incarnation),
       onSubscriptionChange: (tenant, topic, listener) => void (this.#onChange = listener),
     };
     const [partition] = topicKinds({ catalog, limits: this.#limits, retentionGraceMs: 100 });
@@ -69,13 +78,13 @@ export class Rig {
   }
 
   /** Null deletes the subscription. If it `restarts`, the partition is not in memory at the time. */
-  async redefine(options, fields = {}, { restarts = false } = {}) {
-    const old = this.#subscription;
-    this.#subscription = options
-      ? { ...old, ...fields, options: { ...old.options, ...options } }
-      : undefined;
+  async redefine(options, fields = {}, { restarts = false, subscription = 's' } = {}) {
+    const old = this.#subscriptions.get(subscription);
+    if (options)
+      this.subscribe(subscription, { ...old.options, ...options }, { ...old, ...fields });
+    else this.#subscriptions.delete(subscription);
     if (restarts) await this.start();
-    else this.#onChange('s');
+    else this.#onChange(subscription);
     await this.ask('refresh', null);
   }
 
@@ -91,7 +100,9 @@ export class Rig {
     }
     const { nextTurnAtMs = Infinity, wakeAtMs = Infinity, commit } = await actor.endTurn();
     if (crashes) return void (await this.start());
-    const change = this.#state.takeChange();
+    const change =
+      this.#state.takeChange() ?? (this.#mustWrite ? { puts: [], deletes: [] } : undefined);
+    this.#mustWrite = false;
     if (commit) await commit(change);
     else if (change) await this.storage.state.write(this.#fence, change);
     this.#nextTurnAtMs = Math.min(nextTurnAtMs, wakeAtMs);
@@ -132,9 +143,9 @@ export class Rig {
     return ['pull', { subscription: 's', ...usual, ...room, ...waiting, ...fields }];
   }
 
-  settle(leases, settlement) {
-    const { generation } = this.#subscription;
-    return ['settle', { subscription: 's', generation, leases, settlement }];
+  settle(leases, settlement, subscription = 's') {
+    const { generation } = this.#subscriptions.get(subscription);
+    return ['settle', { subscription, generation, leases, settlement }];
   }
 
   /** Resolves to the leases. */
@@ -143,8 +154,8 @@ export class Rig {
     return leased?.offsets.map((offset, at) => [offset, leased.deliveryCounts[at]]) ?? [];
   }
 
-  report() {
-    return this.ask('describeCursor', 's');
+  report(subscription = 's') {
+    return this.ask('describeCursor', subscription);
   }
 
   #context() {
@@ -158,7 +169,7 @@ export class Rig {
       fence: this.#fence,
       state: this.#state,
       storage: this.storage,
-      clock: { now, wallMs: now, uptimeMs: now, random: () => 0.5 },
+      clock: { now, wallMs: () => this.nowMs + this.wallLeadMs, uptimeMs: now, random: () => 0.5 },
       logger: { warn: log, error: log },
       meter: { count: ignore, time: ignore },
       isAlive: () => true,
@@ -171,7 +182,7 @@ export class Rig {
       mail: ignore,
       charge: ignore,
       announce: ignore,
-      proveOwnership: ignore,
+      proveOwnership: () => void (this.#mustWrite = true),
     };
   }
 }

@@ -139,11 +139,11 @@ export class Cursor {
         return isInherited || wasDown ? RELEASE : { reason: 'ack timeout' };
       });
     }
-    const { timers } = schedule;
-    for (let queue; timers.firstPriority <= nowMs && (queue = timers.first);) {
-      if (queue.next && queue.next.expiresAtMs < wallMs) this.drop(queue.next, 'expired');
-      else schedule.update(queue);
-    }
+    const { retries, expiries } = schedule;
+    for (let event; expiries.firstPriority < wallMs && (event = expiries.first?.next);)
+      this.drop(event, 'expired');
+    for (let queue; retries.firstPriority <= nowMs && (queue = retries.first);)
+      schedule.update(queue);
   }
 
   /** Gives blocked events fresh attempts. */

@@ -132,7 +132,8 @@ export class KeyQueue {
   // For the schedule.
   holder: KeyHolder | undefined;
   readyEntry: HeapEntry<KeyQueue> | undefined;
-  timerEntry: HeapEntry<KeyQueue> | undefined;
+  retryEntry: HeapEntry<KeyQueue> | undefined;
+  expiryEntry: HeapEntry<KeyQueue> | undefined;
   refillEntry: HeapEntry<KeyQueue> | undefined;
   /** It has had a turn, and its next comes after the events before this offset. */
   yieldedAt = 0;

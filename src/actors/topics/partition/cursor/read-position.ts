@@ -79,6 +79,8 @@ export class ReadPosition {
     const queue = this.#events.queueOf(range.key);
     range.first = event.offset;
     if (!queue || !this.#hasRoom(queue, event)) return false;
+    // Retention will go by this event, so storage must not keep the range's earlier start.
+    if (!queue.first) this.isTouched = true;
     this.#events.add(event);
     const count = Math.max(0, range.count - 1);
     this.#events.setSteppedOver(range.key, { first: event.offset + 1, count });

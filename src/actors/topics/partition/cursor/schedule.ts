@@ -26,8 +26,10 @@ export class Schedule {
   readonly exhausted = new Set<KeyQueue>();
   /** The same, by where that search starts. */
   readonly exhaustedByOffset = new Heap<KeyQueue>();
-  /** By when the next event is due, or expires. */
-  readonly timers = new Heap<KeyQueue>();
+  /** By when the next event's back-off ends. */
+  readonly retries = new Heap<KeyQueue>();
+  /** By the time of day at which the next event expires. */
+  readonly expiries = new Heap<KeyQueue>();
   stalledEvents = 0;
   /** The keys that have a holder, and of those the ones that are draining. */
   heldKeys = 0;
@@ -46,6 +48,12 @@ export class Schedule {
     return ordinary.size + last.size + suspect.size;
   }
 
+  /** When a back-off ends or an event expires. */
+  get nextDueMs(): number {
+    const expiredAtMs = this.expiries.firstPriority + 1 - this.#wallMs + this.#nowMs;
+    return Math.min(this.retries.firstPriority, expiredAtMs);
+  }
+
   setTime({ nowMs, wallMs }: Pick<CursorEnvironment, 'nowMs' | 'wallMs'>): void {
     this.#nowMs = nowMs;
     this.#wallMs = wallMs;
@@ -56,15 +64,11 @@ export class Schedule {
     const { next, steppedOver, leases } = queue;
     const isWaiting = next?.phase === 'waiting';
     const retryAtMs = isWaiting && next.retryAtMs > this.#nowMs ? next.retryAtMs : Infinity;
-    const expiredAtMs = isWaiting ? next.expiresAtMs + 1 - this.#wallMs + this.#nowMs : Infinity;
-    queue.timerEntry = moveTo(
-      queue.timerEntry,
-      this.timers,
-      queue,
-      Math.min(retryAtMs, expiredAtMs),
-    );
+    const expiresAtMs = isWaiting ? next.expiresAtMs : Infinity;
+    queue.retryEntry = moveTo(queue.retryEntry, this.retries, queue, retryAtMs);
+    queue.expiryEntry = moveTo(queue.expiryEntry, this.expiries, queue, expiresAtMs);
 
-    const isDue = isWaiting && retryAtMs === Infinity && expiredAtMs > this.#nowMs;
+    const isDue = isWaiting && retryAtMs === Infinity && expiresAtMs >= this.#wallMs;
     this.#setHolder(queue);
     this.#setReady(queue, isDue && queue.isOpen(this.#policy));
     this.#setStalled(queue, leases === 0 && (next?.phase === 'blocked' || retryAtMs < Infinity));

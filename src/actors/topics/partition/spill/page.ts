@@ -49,13 +49,11 @@ export function queuesIn(
 /** When the queue has something to do. */
 export function dueMsOf({ events }: SpilledQueue, policy: CursorPolicy, times: Times): number {
   const [first] = events;
+  const isBlocked = ({ phase }: UnsettledEvent) => phase === 'blocked';
+  if (policy.onExhausted === 'deadLetter' && events.some(isBlocked)) return 0;
   if (first?.phase === 'waiting')
     return Math.min(first.dueMs, first.expiresAtMs + 1 - times.wallMs + times.nowMs);
-  const staysBlocked =
-    first?.phase === 'blocked' &&
-    first.failures >= policy.maxAttempts &&
-    policy.onExhausted === 'block';
-  return staysBlocked ? Infinity : 0;
+  return first && isBlocked(first) && first.failures >= policy.maxAttempts ? Infinity : 0;
 }
 
 export function firstOffsetOf({ events, steppedOver }: Unsettled): number {

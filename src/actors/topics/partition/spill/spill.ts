@@ -122,7 +122,7 @@ export class Spill {
   async evict(env: CursorEnvironment): Promise<void> {
     const { events, read, policy } = this.#cursor;
     const excluded = new Set(Array.from(events.pendingDeadLetters, ({ queue }) => queue));
-    const dueMs = ({ timerEntry }: KeyQueue) => timerEntry?.priority ?? Number.MAX_VALUE;
+    const dueMs = ({ retryEntry }: KeyQueue) => retryEntry?.priority ?? Number.MAX_VALUE;
     const stalled = [...events.schedule.stalled.keys()]
       .filter((queue) => !excluded.has(queue))
       .sort((a, b) => dueMs(a) - dueMs(b));

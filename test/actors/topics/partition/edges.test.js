@@ -1,0 +1,93 @@
+import t from 'tap';
+import { range } from '../../../../dist/src/lib/collections.js';
+import { Rig } from './rig.js';
+
+const HOUR_MS = 3_600_000;
+const DAY_MS = 24 * HOUR_MS;
+const FENCE = { actor: 'partition/default/t/0', shard: 0, epoch: 1 };
+const ofKey = (partitionkey, count) => range(count).map(() => ({ partitionkey }));
+
+t.test('a deposed owner confirms no ack of an event that it had stepped over', async (t) => {
+  const rig = await new Rig({}, { unsettledOffsets: 16 }).start();
+  await rig.ask(...rig.append(ofKey('k', 100)));
+  await rig.take({ max: 1 });
+  await rig.storage.state.claim({ ...FENCE, epoch: 2 });
+  await t.rejects(rig.ask(...rig.settle([[50, 1]], { kind: 'ack' })));
+});
+
+t.test('an event expires by the time of day, also when that is set ahead', async (t) => {
+  for (const restarts of [false, true]) {
+    const rig = await new Rig().start();
+    await rig.ask(...rig.append([{ time: new Date(0).toISOString(), emttl: HOUR_MS }]));
+    await rig.ask(...rig.settle(await rig.take(), { kind: 'nack', release: true }));
+    rig.wallLeadMs = DAY_MS;
+    if (restarts) await rig.start();
+    t.strictSame(await rig.take(), []);
+    t.has(await rig.report(), { expired: 1 });
+  }
+});
+
+t.test('the default retention loses nothing of a key that has just been read again', async (t) => {
+  const rig = await new Rig(
+    { filters: [{ exact: { type: 'a' } }] },
+    { unsettledOffsets: 8 },
+  ).start();
+  const wanted = (count) => range(count).map(() => ({ partitionkey: 'k', type: 'a' }));
+  for (const events of [wanted(1), ofKey('other', 1), wanted(1), ofKey('other', 1050), wanted(50)])
+    await rig.ask(...rig.append(events));
+  for (let left = 2; left > 0; left--) {
+    const leases = await rig.take({ max: 1, limit: 2 });
+    await rig.ask(...rig.settle(leases, { kind: 'ack' }));
+  }
+  await rig.take({ max: 0 });
+  rig.nowMs += 8 * DAY_MS;
+  await rig.ask('refresh', null);
+  await rig.start();
+  t.has(await rig.ask('describe', null), { firstOffset: 1053 });
+  t.has(await rig.report(), { lostToRetention: 0, unsettled: 50 });
+});
+
+t.test('a spilled event that is blocked behind a waiting one follows a new policy', async (t) => {
+  const options = { ordering: 'none', maxAttempts: 1, onExhausted: 'block' };
+  const rig = await new Rig(options, { unsettledOffsets: 8 }).start();
+  for (const key of range(20)) {
+    await rig.ask(...rig.append(ofKey(`key ${key}`, 2)));
+    const [first, second] = await rig.take();
+    await rig.turn([
+      rig.settle([first], { kind: 'nack', release: true, delayMs: HOUR_MS }),
+      rig.settle([second], { kind: 'nack' }),
+    ]);
+  }
+  await rig.redefine({ ordering: 'key' });
+  await rig.take();
+  await rig.redefine({ onExhausted: 'deadLetter' });
+  t.has(await rig.report(), { deadLettered: 20, unsettled: 20 });
+});
+
+t.test('events that lie far apart in the log are read side by side', async (t) => {
+  const rig = await new Rig().start();
+  const data = 'x'.repeat(8000);
+  await rig.ask(...rig.append(range(320).map(() => ({ data }))));
+  for (let leases; (leases = await rig.take()).length > 0;) {
+    const isKept = ([offset]) => offset % 20 === 0;
+    await rig.turn([
+      rig.settle(leases.filter(isKept), { kind: 'nack', delayMs: 10 }),
+      rig.settle(
+        leases.filter((lease) => !isKept(lease)),
+        { kind: 'ack' },
+      ),
+    ]);
+  }
+  await rig.start();
+  rig.nowMs += 10;
+  const { log } = rig.storage;
+  const read = log.read.bind(log);
+  const reads = { all: 0, open: 0, widest: 0 };
+  log.read = async (...args) => {
+    reads.all += 1;
+    reads.widest = Math.max(reads.widest, ++reads.open);
+    return read(...args).finally(() => (reads.open -= 1));
+  };
+  t.equal((await rig.take()).length, 16);
+  t.has(reads, { all: 16, widest: 8 });
+});
