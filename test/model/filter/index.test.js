@@ -172,6 +172,7 @@ t.test('a list that multiplies the work on one attribute is refused', (t) => {
     wrapped(200, (inner) => `CONCAT_WS(${inner}${',1'.repeat(30)})`, "''"),
     wrapped(100, (inner) => `LOWER(UPPER(${inner}))`, 'a'),
     anyOf(200, (n) => `SUBSTRING(a, ${n}) LIKE '%b%'`),
+    `a LIKE '%a${'_'.repeat(16_000)}b%'`,
     `a IN (${'b,'.repeat(8100)}b)`,
   ]) {
     t.throws(() => matches([{ sql }]), refusal('filters could take too long'), sql.slice(0, 30));
@@ -186,7 +187,7 @@ t.test('hundreds of LIKEs of any shape, and dozens of calls, are accepted', (t) 
   for (const sql of [
     anyOf(400, (n) => `LOWER(subject) LIKE '%aa_b${n}%'`),
     anyOf(400, (n) => `subject LIKE '%a_aaaaaaaaaa_b${n}%'`),
-    `subject NOT LIKE '%a${'_'.repeat(16_000)}b%'`,
+    `subject NOT LIKE '%a${'_'.repeat(14_000)}b%'`,
     anyOf(36, (n) => `LOWER(SUBSTRING(subject, ${n + 1})) LIKE '%a_${n}%'`),
     anyOf(36, (n) => `SUBSTRING(subject, LENGTH(subject) - ${n}, 3) = 'b35'`),
   ]) {

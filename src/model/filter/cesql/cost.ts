@@ -12,7 +12,7 @@ const COPYING = 14;
 /** For each pass. */
 const SEARCHING = 12;
 /** For each character of the patterns, in case they share a pass. */
-const SEARCHING_MORE = 1 / 32;
+const SEARCHING_MORE = 1 / 16;
 
 /** The size of attribute against which text of a known length is weighed. */
 const REFERENCE_BYTES = 1024 * 1024;
