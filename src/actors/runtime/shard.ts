@@ -39,6 +39,8 @@ export class Shard {
   readonly #alarm: Alarm;
   readonly #host: CellHost;
   #closed = false;
+  /** A scan that was to wake every actor with a far entry has failed. */
+  #mustRenewFar = false;
   #admits: (actor: string) => boolean = () => true;
 
   constructor(shard: number, epoch: number, options: ShardOptions) {
@@ -117,6 +119,8 @@ export class Shard {
     const { clock, logger, storage } = this.#options.deps;
     const { wakeTimes } = this.#host;
     this.#expectWake(clock.now() + SCAN_INTERVAL_MS);
+    const renewsFar = wakeTimes.takeSetBack() || this.#mustRenewFar;
+    this.#mustRenewFar = false;
     try {
       for (let after: Wake | undefined; ;) {
         const page = await storage.state.wakes(this.#shard, WAKE_PAGE, after);
@@ -126,7 +130,7 @@ export class Shard {
           after = wake;
           if (this.#isActive(wake.actor)) continue;
           const dueAtMs = wakeTimes.dueAtMs(wake.atMs);
-          const isDue = dueAtMs <= clock.now();
+          const isDue = dueAtMs <= clock.now() || (renewsFar && wakeTimes.isFar(wake.atMs));
           if (!isDue) this.#expectWake(dueAtMs);
           // A kind that only a newer version knows must not keep the others asleep.
           else if (this.#kindOf(wake.actor)) due.push(wake.actor);
@@ -136,6 +140,7 @@ export class Shard {
         if (page.length < WAKE_PAGE || !after) return;
       }
     } catch (error) {
+      this.#mustRenewFar ||= renewsFar;
       const level = hasCode(error, ...UNREADABLE) ? 'error' : 'debug';
       logger[level]({ shard: this.#shard, cause: causeOf(error) }, 'cannot read the wake index');
       this.#expectWake(clock.now() + SCAN_RETRY_MS);

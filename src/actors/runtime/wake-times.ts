@@ -1,8 +1,10 @@
 import { type Clock, toSteadyMs, toWallMs } from '../../lib/clock.js';
 import type { Wake } from '../../storage/ports/index.js';
 
-/** A wake that is at most this far ahead is kept by the steady clock. */
-const NEAR_MS = 12 * 3_600_000;
+/** A wake that is at most this far ahead is kept by the steady clock. A new owner starts all those. */
+const NEAR_MS = 10 * 60_000;
+/** A smaller step back is not worth starting every actor that has a far wake. */
+const SET_BACK_MS_MIN = 60_000;
 /** An entry from here on (September 2001) is a time of day. */
 const WALL_FROM = 1e12;
 /** How far apart the near entries of two epochs are. */
@@ -19,14 +21,18 @@ const WAVER_MS = 2;
  * due at once, so a new owner starts that actor, which then enters its own time.
  *
  * A far wake, such as retention's, is a time of day, so that a new owner need not start every actor.
+ * If the time is set back, those entries are late, and their actors are started to enter new ones.
  */
 export class WakeTimes {
   readonly #clock: Clock;
   readonly #shift: number;
+  /** The most that the time of day has been ahead of the steady clock, since far entries were renewed. */
+  #leadMsMax: number;
 
   constructor(clock: Clock, epoch: number) {
     this.#clock = clock;
     this.#shift = (epoch % (WALL_FROM / EPOCH_STRIDE)) * EPOCH_STRIDE;
+    this.#leadMsMax = this.#leadMs;
   }
 
   toEntry(atMs: number): number {
@@ -35,16 +41,29 @@ export class WakeTimes {
     if (atMs <= nowMs) return 0;
     if (atMs <= nowMs + NEAR_MS) return this.#near(atMs);
     const wallMs = toWallMs(this.#clock, atMs);
+    this.#leadMsMax = Math.max(this.#leadMsMax, wallMs - atMs);
     // Until the machine's clock has been set, a far wake is reached in near steps.
     return wallMs >= WALL_FROM ? wallMs : this.#near(nowMs + NEAR_MS);
   }
 
   dueAtMs(entry: number): number {
     if (entry === 0 || entry === Infinity) return entry;
-    if (entry >= WALL_FROM) return toSteadyMs(this.#clock, entry);
+    if (this.isFar(entry)) return toSteadyMs(this.#clock, entry);
     const nowMs = this.#clock.now();
     const leftMs = entry - this.#near(nowMs);
     return leftMs > NEAR_MS ? nowMs : nowMs + leftMs;
+  }
+
+  isFar(entry: number): boolean {
+    return entry >= WALL_FROM;
+  }
+
+  /** Whether the time of day has been set back. It says so once for each step. */
+  takeSetBack(): boolean {
+    const leadMs = this.#leadMs;
+    const isSetBack = this.#leadMsMax - leadMs >= SET_BACK_MS_MIN;
+    if (isSetBack || leadMs > this.#leadMsMax) this.#leadMsMax = leadMs;
+    return isSetBack;
   }
 
   isLate(entry: number, atMs: number): boolean {
@@ -59,9 +78,13 @@ export class WakeTimes {
 
   /** Where entries that are due may follow on one that is not. */
   skipFrom({ atMs: entry }: Wake): Wake | undefined {
-    if (entry >= WALL_FROM) return undefined;
+    if (this.isFar(entry)) return undefined;
     const end = Math.min(WALL_FROM, this.#near(this.#clock.now()) + NEAR_MS + 1);
     return { atMs: Math.max(entry + 1, end), actor: '' };
+  }
+
+  get #leadMs(): number {
+    return this.#clock.wallMs() - this.#clock.now();
   }
 
   #near(atMs: number): number {

@@ -110,7 +110,7 @@ t.test('an entry that a deposed owner adds late is found by a later scan', async
 t.test('entries that are due are found behind more than a page of near ones', async (t) => {
   const { ask, storage, logged, untilLogged } = await startNode(t, { timerMsMax: 300 });
   const waiting = Array.from({ length: 20 }, () => actor({ kind: 'brief', shard: 8 }));
-  await Promise.all(waiting.map((one) => ask(one, 'remind', clock.now() + 3_600_000)));
+  await Promise.all(waiting.map((one) => ask(one, 'remind', clock.now() + 300_000)));
   await Promise.all(waiting.map((one) => untilLogged('disposed', one)));
   const [{ atMs: near }] = await storage.state.wakes(8, 1);
   // The near entry of an owner whose clock was far ahead, and a time of day that has passed.
