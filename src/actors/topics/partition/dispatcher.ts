@@ -222,7 +222,7 @@ export class Dispatcher {
 
     const isOpen = subscription.pausedFor === null && limits.mayLease(state);
     server.review(isOpen);
-    const demand = Math.min(server.pulls.demand, capacity);
+    const demand = Math.min(server.demand, capacity);
     this.#outcome =
       isOpen && this.isAwaited ? await this.#reader.fill(demand, limits.maySpill, env) : 'idle';
     cursor.advance(env);

@@ -4,7 +4,7 @@ import type { Subscription } from '../../../model/subscription.js';
 import type { ActorContext, Parked } from '../../runtime/actor.js';
 import type { ActorClock } from '../../runtime/actor-clock.js';
 import { headroomOf, keyMaxOf, keyWindowOf } from '../headroom.js';
-import type { PartitionLog } from '../log/partition-log.js';
+import { type PartitionLog, SCAN_BYTES } from '../log/partition-log.js';
 import {
   type CursorStatus,
   DECODING_ALLOWANCE_MS,
@@ -56,6 +56,16 @@ export class PullServer {
     const { free } = this.#state.cursor.events.schedule;
     const canLease = (kind: AttemptKind) => free[kind].size > 0 && pulls.takersOf(kind).size > 0;
     return pulls.concerned.size > 0 || ATTEMPT_KINDS.some(canLease);
+  }
+
+  /** How many events the pulls can take now. Looking ahead reads payloads, so their size counts too. */
+  get demand(): number {
+    const { pulls } = this;
+    const { firstOffset, endOffset, bytes } = this.#options.log.extent;
+    if (bytes === 0) return pulls.demand;
+    const eventsPerAnswer = Math.ceil((SCAN_BYTES * (endOffset - firstOffset)) / bytes);
+    const takers = Math.max(1, pulls.takersOf('ordinary').size);
+    return Math.min(pulls.demand, takers * Math.max(1, eventsPerAnswer));
   }
 
   park(pull: Pull): Parked<Pulled> {
