@@ -177,7 +177,8 @@ async function openTelemetry({ settings, logger, onStop }: Startup, nodeId: stri
   return { meter: new Metrics(add), tracer: createTracer(clock, sampleRatio, add) };
 }
 
-const IDLE_ACTORS = 10_000;
+/** The heap grows to several times what they hold, since those that leave are collected late. */
+const IDLE_ACTORS = 5000;
 /** There an actor's start takes several round trips, and about twenty times the CPU. */
 const REMOTE_IDLE_ACTORS = 50_000;
 

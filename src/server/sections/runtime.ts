@@ -234,7 +234,7 @@ export const runtime = z.strictObject({
   idleActors: count
     .optional()
     .describe(
-      "Idle actors in one node's memory, at up to about 20 KB each. Past it, those idle longest leave early. By default 10,000; or 50,000 in a cluster or with a broker, where starting one costs more.",
+      "Idle actors in one node's memory, at up to about 20 KB each. Past it, those idle longest leave early. By default 5,000; or 50,000 in a cluster or with a broker, where starting one costs more.",
     ),
   topicDefaults: section(topicDefaults),
   limits: section(limits),
