@@ -40,7 +40,6 @@ export class Dispatchers {
   /** The subscriptions whose entries in the state are to be removed. */
   #removed: string[] = [];
   #endOffset = 0;
-  #isDisposed = false;
 
   constructor(options: Omit<DispatcherOptions, 'scan' | 'wake'>) {
     const wake = (dispatcher: Dispatcher) => this.wake(dispatcher);
@@ -203,7 +202,6 @@ export class Dispatchers {
   }
 
   dispose(): void {
-    this.#isDisposed = true;
     for (const dispatcher of this.#all.values()) dispatcher.dispose();
   }
 
@@ -239,8 +237,6 @@ export class Dispatchers {
     for (const dispatcher of dispatchers)
       if (dispatcher.store() && !dispatcher.state.isEmpty) hasTimes = true;
     if (hasTimes) this.#options.actorClock.store();
-    // A turn can outlast its actor, and must leave nothing charged to the worker's memory.
-    if (this.#isDisposed) this.dispose();
   }
 
   #setTimers(dispatcher: Dispatcher, nextTurnAtMs: number, wakeAtMs: number): void {

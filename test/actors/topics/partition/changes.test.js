@@ -26,9 +26,10 @@ class World {
   events = [];
   consumers = new Map();
 
-  static async start(capacity) {
+  static async start(capacity, isInBroker) {
     const world = new World();
     world.rig = new Rig({}, { unsettledOffsets: capacity });
+    if (isInBroker) await world.rig.useBroker();
     for (const name of NAMES) {
       world.rig.subscribe(name, { ...OPTIONS, filters: FILTERS[name] });
       const progress = { acked: new Set(), leases: [], generation: 0, isOrdered: true };
@@ -48,10 +49,18 @@ class World {
         ...(expires && { time: new Date(nowMs).toISOString(), emttl: TTL_MS }),
       })),
     );
-    await this.#send(this.rig.append(events), crashes, () => {
-      for (const each of events)
-        this.events.push({ ...each, expiresAtMs: each.emttl ? nowMs + TTL_MS : Infinity });
-    });
+    await this.#send(
+      this.rig.append(events),
+      crashes && !this.rig.storage.broker,
+      ({ offsets }) => {
+        events.forEach((each, at) => {
+          this.events[offsets[at]] = {
+            ...each,
+            expiresAtMs: each.emttl ? nowMs + TTL_MS : Infinity,
+          };
+        });
+      },
+    );
   }
 
   connect(name, window) {
@@ -112,6 +121,7 @@ class World {
   async drain(name) {
     const consumer = this.consumers.get(name);
     await this.change(name, {}, { pausedFor: null });
+    await this.rig.ask('describe', null);
     this.connect(name, 500);
     for (let idle = 0; idle < 3; idle++) {
       this.pass(1000);
@@ -163,6 +173,7 @@ class World {
     const before = this.events.findLastIndex(
       (other, at) =>
         at < offset &&
+        other &&
         other.partitionkey === partitionkey &&
         name.includes(other.type) &&
         !other.emttl,
@@ -220,9 +231,9 @@ const steps = fc.array(
 asyncProperty(
   t,
   'subscriptions keep their promises through expiry, retention, seeks and changes',
-  [fc.constantFrom(8, 40, 10_000), steps],
-  async (capacity, steps) => {
-    const world = await World.start(capacity);
+  [fc.constantFrom(8, 40, 10_000), rarely, steps],
+  async (capacity, isInBroker, steps) => {
+    const world = await World.start(capacity, isInBroker);
     for (const [name, ...args] of steps) {
       await world[name](...args);
       await world.rest();

@@ -91,3 +91,35 @@ t.test('events that lie far apart in the log are read side by side', async (t) =
   t.equal((await rig.take()).length, 16);
   t.has(reads, { all: 16, widest: 8 });
 });
+
+t.test("events that one subscription's read finds in a broker reach the others", async (t) => {
+  const rig = new Rig();
+  const log = await rig.useBroker();
+  rig.subscribe('late');
+  await rig.start();
+  await rig.ask(...rig.append([{}]));
+  await rig.ask(...rig.settle(await rig.take(), { kind: 'ack' }));
+  const known = { open: 0, ready: false, lastAttemptReady: false };
+  await rig.start();
+  let leased;
+  await rig.turn([[...rig.pull({ known, waitMs: HOUR_MS }), (answer) => ({ leased } = answer)]]);
+  await rig.settleDown();
+  log.records.push({ ...log.records[0], offset: log.endOffset++ });
+  await rig.take({ subscription: 'late' });
+  t.strictSame(leased?.offsets, [2]);
+});
+
+t.test("what a broker's retention takes of a spilled key is counted", async (t) => {
+  const rig = new Rig({}, { unsettledOffsets: 8 });
+  await rig.useBroker();
+  await rig.start();
+  await rig.ask(...rig.append(range(20).flatMap((key) => ofKey(`key ${key}`, 10))));
+  for (let leases; (leases = await rig.take({ limit: 2 })).length > 0;)
+    await rig.ask(...rig.settle(leases, { kind: 'nack', delayMs: HOUR_MS }));
+  await rig.storage.broker.trim({ topic: rig.topic.inBroker, partition: 0 }, 200);
+  await rig.start();
+  rig.nowMs += HOUR_MS;
+  for (let left = 20; left > 0; left--) await rig.take();
+  const { lostToRetention, unreadable, unsettled } = await rig.report();
+  t.strictSame([lostToRetention + unreadable, unsettled], [200, 0]);
+});

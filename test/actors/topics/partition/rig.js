@@ -9,6 +9,7 @@ import { DEFAULT_SUBSCRIPTION_OPTIONS } from '../../../../dist/src/model/subscri
 import { DEFAULT_TOPIC_SETTINGS } from '../../../../dist/src/model/topic.js';
 import { memoryStorage } from '../../../simulation/world/memory-storage.js';
 import { event } from '../../../support/api.js';
+import { memoryBroker } from '../../../support/memory-broker.js';
 
 const TURNS_IN_A_ROW_MAX = 500;
 
@@ -43,6 +44,15 @@ export class Rig {
   constructor(options, limits) {
     this.#limits = { ...DEFAULT_LIMITS, ...limits };
     this.subscribe('s', options, { id: 'id' });
+  }
+
+  /** Keeps the topic's events in a broker, whose watches never end. Call it before `start`. */
+  async useBroker() {
+    const broker = { ...memoryBroker(), watch: () => new Promise(() => {}) };
+    const { partitions, ...inBroker } = await broker.openTopic('default', 'topic', 1);
+    this.storage.broker = broker;
+    this.topic = { ...this.topic, partitions, inBroker };
+    return broker.topics.get('topic').logs[0];
   }
 
   /** Call it before `start`. */

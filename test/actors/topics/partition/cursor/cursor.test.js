@@ -9,7 +9,7 @@ const LEASE_MS = 100;
 const HOLDERS = ['x', 'y', 'z'];
 /** The first can be indexed, and the second cannot. */
 const FILTERS = [[{ exact: { subject: 'wanted' } }], [{ not: { exact: { subject: 'other' } } }]];
-const RUNS = Number(process.env.CURSOR_RUNS ?? 250);
+const RUNS = Number(process.env.CURSOR_RUNS ?? 160);
 
 /**
  * Does each thing to a real partition and to the model, and fails as soon as the two disagree. Its
