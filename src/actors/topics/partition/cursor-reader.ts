@@ -187,7 +187,10 @@ export class CursorReader {
     if (!own) return;
     const { key, first: from } = own;
     // A broker's own retention may have taken them while the key was spilled.
-    if (from < log.extent.firstOffset) return read.loseBefore(log.extent.firstOffset);
+    if (from < log.extent.firstOffset) {
+      read.loseBefore(log.extent.firstOffset);
+      return;
+    }
     const page = await log.reader.scan(from, Math.min(own.end - from, PAGE_EVENTS));
     const full = new Set<SteppedOver>();
     let { nextOffset } = page;

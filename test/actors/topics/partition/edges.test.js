@@ -123,3 +123,21 @@ t.test("what a broker's retention takes of a spilled key is counted", async (t) 
   const { lostToRetention, unreadable, unsettled } = await rig.report();
   t.strictSame([lostToRetention + unreadable, unsettled], [200, 0]);
 });
+
+t.test('a subscription that the shared scan has left behind misses nothing', async (t) => {
+  const rig = new Rig({ filters: [{ exact: { type: 'a' } }] });
+  rig.subscribe('absent', { filters: [{ exact: { type: 'b' } }] });
+  await rig.start();
+  await rig.ask(...rig.append(range(2400).map((at) => ({ type: 'ab'[at % 2] }))));
+  for (const [first, subscription] of ['s', 'absent'].entries()) {
+    const offsets = [];
+    for (let leases; (leases = await rig.take({ subscription })).length > 0;)
+      offsets.push(...leases.map(([offset]) => offset));
+    t.equal(
+      offsets.join(),
+      range(1200)
+        .map((at) => 2 * at + first)
+        .join(),
+    );
+  }
+});
