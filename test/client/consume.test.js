@@ -40,11 +40,11 @@ for (const [name, keys, quick] of [
     const topic = `slow-keys-${keys}`;
     const done = gate(t);
     const seen = [];
-    const first = gate(t);
     await mesh.consume({ topic, group: 'g' }, ({ partitionkey, data }) => {
       seen.push(partitionkey);
       if (!partitionkey.startsWith('slow')) return undefined;
-      return data === 0 && quick > 0 ? first : done;
+      // The window falls once events have taken long.
+      return data < 2 && quick > 0 ? work(260) : done;
     });
     for (const n of range(quick / 100)) await mesh.publishBatch(topic, keyed(100, n + 1));
     await eventually(() => seen.length === quick);
@@ -55,8 +55,7 @@ for (const [name, keys, quick] of [
       );
       await eventually(() => seen.includes(`slow${key}`));
     }
-    // The window falls once an event has taken long.
-    if (quick > 0) await work(300).then(first.open);
+    await eventually(() => seen.length === quick + 3);
     await mesh.publish(topic, numbered(0, 'other'));
     t.ok(await eventually(() => seen.includes('other')));
     done.open();
