@@ -13,6 +13,7 @@ const { values: flags } = parseArgs({
     from: { type: 'string', default: '1' },
     seed: { type: 'string' },
     nodes: { type: 'string' },
+    partitions: { type: 'string' },
     placement: { type: 'boolean' },
     trace: { type: 'boolean' },
     'break-fence': { type: 'boolean' },
@@ -28,11 +29,13 @@ function count(name) {
 const [first, seeds] = flags.seed ? [count('seed'), 1] : [count('from'), count('seeds')];
 const options = {
   ...(flags.nodes && { nodes: count('nodes') }),
+  ...(flags.partitions && { partitions: count('partitions') }),
   ...(flags.trace && { print: console.log }),
   ...(flags['break-fence'] && { wrapStorage: withoutFence }),
 };
 const sameFlags = [
   flags.nodes && `--nodes ${flags.nodes}`,
+  flags.partitions && `--partitions ${flags.partitions}`,
   flags.placement && '--placement',
   flags['break-fence'] && '--break-fence',
 ];

@@ -14,6 +14,8 @@ import { World } from './world/world.js';
 /** Within the deduplication window, so that every retry must be recognised. */
 const RUN_MS_MAX = 100_000;
 const EVENTS_PER_NODE_MAX = 200_000;
+/** Enough for consumers to wait at the shards. Such a seed costs as much as dozens of others. */
+const MANY_PARTITIONS = 260;
 
 /**
  * Runs one seed. `print` gets the lines of its trace, `disturb` takes the place of its random
@@ -21,7 +23,12 @@ const EVENTS_PER_NODE_MAX = 200_000;
  */
 export async function simulate(seed, { print, disturb = causeFaults, ...overrides } = {}) {
   const world = new World(seed, print);
-  const plan = planRun(world.random, { hasTasks: seed % 3 === 0, ...overrides });
+  const plan = planRun(world.random, {
+    hasTasks: seed % 3 === 0,
+    ...(seed % 4 === 0 && { idleActorsMax: 1 }),
+    ...(seed % 100 === 0 && { partitions: MANY_PARTITIONS, groups: ['a'] }),
+    ...overrides,
+  });
   const cluster = new Cluster(world, plan);
   const run = {
     world,

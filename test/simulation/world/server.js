@@ -141,6 +141,7 @@ export class Server {
       eventLoop: { afterMicrotasks: queueMicrotask, afterPass: (run) => thread.after(0, run) },
       processId: this.processId,
       askTimeoutMs: ASK_TIMEOUT_MS,
+      idleActorsMax: settings.idleActorsMax,
       shards: settings.shards,
       createKinds: (deps) => allKinds(deps, actors),
     });
