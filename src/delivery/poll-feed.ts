@@ -1,5 +1,6 @@
 import type { LeaseHolder } from '../actors/topics/partition/cursor/types.js';
 import { Condition, deferred, settlesWithin, unlessAborted } from '../lib/async.js';
+import { Alarm } from '../lib/clock.js';
 import { callAll } from '../lib/listeners.js';
 import type { Subscription } from '../model/subscription.js';
 import type { DeliveryBatch } from './batch.js';
@@ -7,12 +8,18 @@ import { KeepAlive } from './keep-alive.js';
 import type { ParkedPolls } from './parked-polls.js';
 import { PollResponse, type ResponseDependencies } from './poll-response.js';
 import { type FeedDependencies, Puller } from './puller.js';
-import type { Source } from './source.js';
+import { DELIVERING_SOURCES_MAX, type Source } from './source.js';
 
 /** How long even a poll that does not wait gives its sources to report for the first time. */
 const FIRST_STATUS_MS = 1000;
 /** A poll with a shorter time-out could end before its turn came to be told of events. */
 const LONG_POLL_MS = 200;
+/** A busy client's next long poll comes within this time, and its pulls would replace any watch. */
+const NEXT_POLL_MS = 20;
+
+const isUnwatched = ({ pending, isBackingOff }: Source) => !pending && !isBackingOff;
+const isQuiet = ({ isKnown, ready, lastAttemptReady, open }: Source) =>
+  isKnown && !ready && !lastAttemptReady && open === 0;
 
 interface PollClient {
   /** Unique to this feed. */
@@ -44,6 +51,7 @@ export class PollFeed {
   readonly #puller: Puller;
   readonly #keepAlive: KeepAlive;
   readonly #changed: Condition;
+  readonly #watchAlarm: Alarm;
   readonly #forResponses: ResponseDependencies;
   readonly #stopFollowing: () => void;
   readonly #polls = new Set<OpenPoll>();
@@ -55,6 +63,10 @@ export class PollFeed {
   /** Whether the latest poll was a long one. Its next most likely is too, so watches need no change. */
   #pollsLong = false;
   #subscriptions: readonly Subscription[] = [];
+  /** What is left of the client's window. */
+  #free = 0;
+  /** A poll has waited in vain for new sources. Until they have reported, none with events waits. */
+  #isSlowToStart = false;
   #responses = 0;
   #isPlanning = false;
   #isClosed = false;
@@ -66,6 +78,7 @@ export class PollFeed {
     this.#deps = deps;
     this.#client = client;
     this.#changed = new Condition(clock);
+    this.#watchAlarm = new Alarm(clock, () => this.#watchSources(false));
     this.#puller = puller;
     this.#keepAlive = new KeepAlive(deps);
     this.#forResponses = { clock, puller, parkedPolls, lateSources: new WeakSet(), onChange };
@@ -99,6 +112,7 @@ export class PollFeed {
   close(): void {
     this.#isClosed = true;
     this.#stopFollowing();
+    this.#watchAlarm.clear();
     this.#keepAlive.stop();
     this.#puller.close();
   }
@@ -107,6 +121,7 @@ export class PollFeed {
   async #catchUp(): Promise<void> {
     const asked = [...this.#inLineAt]
       .filter(({ pending }) => pending?.window === 0 && !pending.isRecalled)
+      .concat(this.#puller.sources.filter((source) => source.isKnown && isUnwatched(source)))
       .map((source) => this.#watch(source, false, 0));
     this.#inLineAt.clear();
     if (asked.length > 0)
@@ -118,8 +133,13 @@ export class PollFeed {
     const { clock } = this.#deps;
     const untilMs = clock.now() + FIRST_STATUS_MS;
     const isNew = ({ isKnown, failures }: Source) => !isKnown && failures === 0;
-    while (this.#puller.sources.some(isNew) && clock.now() < untilMs && !signal.aborted)
+    while (this.#puller.sources.some(isNew)) {
+      this.#isSlowToStart ||= clock.now() >= untilMs;
+      const hasEvents = this.#isSlowToStart && this.#puller.sources.some(({ ready }) => ready);
+      if (hasEvents || clock.now() >= untilMs || signal.aborted) return;
       await this.#changed.wait(untilMs, signal);
+    }
+    this.#isSlowToStart = false;
   }
 
   #enqueue(max: number, deadlineMs: number, signal: AbortSignal): Promise<DeliveryBatch[]> {
@@ -170,21 +190,36 @@ export class PollFeed {
   }
 
   #plan(): void {
-    this.#puller.limit = this.#client.limit(this.#subscriptions);
-    const free = this.#puller.limit - this.open;
-    for (const poll of this.#polls) if (!this.#serve(poll, free)) break;
-    for (const source of this.#puller.sources) {
-      if (!source.pending && !source.isBackingOff)
-        void this.#watch(source, this.#pollsLong && free > 0);
-    }
+    const limit = this.#client.limit(this.#subscriptions);
+    this.#puller.setLimit(limit);
+    this.#free = limit - this.open;
+    for (const poll of this.#polls) if (!this.#serve(poll)) break;
+    const [first] = this.#polls;
+    const isBetweenPolls = !first || first.response?.isEmpty === false;
+    const mayPark = this.#pollsLong && this.#puller.sourceCount <= DELIVERING_SOURCES_MAX;
+    this.#watchSources(isBetweenPolls && mayPark);
     this.#changed.notify();
   }
 
+  /** If it `expectsPoll`, the quiet ones are watched only when none has come in time. */
+  #watchSources(expectsPoll: boolean): void {
+    if (!expectsPoll) this.#watchAlarm.clear();
+    for (const source of this.#puller.sources.filter(isUnwatched)) {
+      if (expectsPoll && isQuiet(source))
+        this.#watchAlarm.ringBy(this.#deps.clock.now() + NEXT_POLL_MS);
+      else void this.#watch(source, this.#pollsLong && this.#free > 0);
+    }
+  }
+
   /** Takes the first poll a step further. Returns whether it has been answered. */
-  #serve(poll: OpenPoll, free: number): boolean {
+  #serve(poll: OpenPoll): boolean {
     const isOverdue = this.#overdue.has(poll);
     poll.response ??= new PollResponse(this.#forResponses, this.#holder(++this.#responses));
-    const progress = poll.response.advance(poll.signal.aborted ? 0 : poll.max, free, !isOverdue);
+    const progress = poll.response.advance(
+      poll.signal.aborted ? 0 : poll.max,
+      this.#free,
+      !isOverdue,
+    );
     if (progress === 'pulling') return false;
     if (progress === 'idle' && !isOverdue) {
       // There is nothing for those behind it either.
@@ -193,7 +228,7 @@ export class PollFeed {
     }
     const batches = poll.response.close();
     poll.response = undefined;
-    if (progress === 'complete' && batches.length === 0) return this.#serve(poll, free);
+    if (progress === 'complete' && batches.length === 0) return this.#serve(poll);
     poll.answer(batches);
     return true;
   }

@@ -65,6 +65,10 @@ export class PollResponse {
     this.#recallAlarm = new Alarm(deps.clock, giveUp);
   }
 
+  get isEmpty(): boolean {
+    return this.#count === 0;
+  }
+
   /** Takes the next step. `free` is what is left of the client's window. */
   advance(max: number, free: number, mayWait: boolean): Progress {
     if (!this.#isOpen) return 'complete';
@@ -72,7 +76,7 @@ export class PollResponse {
     if (this.#pulls.size > this.#parked.size) return 'pulling';
     this.#recallAlarm.clear();
 
-    const isEmpty = this.#count === 0;
+    const { isEmpty } = this;
     const isFull = !isEmpty && (this.#isForOneSource || this.#bytes >= RESPONSE_BYTES);
     const room = isFull ? 0 : Math.max(0, Math.min(free, max - this.#count));
     const sources = room > 0 ? this.#deps.puller.sources.filter(mayPull) : [];

@@ -57,8 +57,6 @@ type Deliver = (batch: DeliveryBatch) => Promise<void> | void;
  * lost message or a restarted actor needs no repair beyond asking again.
  */
 export class Puller {
-  /** The consumer's whole window. Its feed keeps it up to date. */
-  limit = 0;
   readonly #deps: FeedDependencies;
   readonly #id: string;
   readonly #onChange: () => void;
@@ -67,6 +65,7 @@ export class Puller {
   readonly #window: PullWindow;
   readonly #closing = new AbortController();
   #serial = 0;
+  #limit = 0;
 
   constructor(
     deps: FeedDependencies,
@@ -104,6 +103,14 @@ export class Puller {
   /** The open deliveries of all its sources. */
   get open(): number {
     return this.#queues.open;
+  }
+
+  /** The consumer's whole window. If it has grown, the pulls that kept a key short are renewed. */
+  setLimit(limit: number): void {
+    const hasGrown = limit > this.#limit;
+    this.#limit = limit;
+    if (!hasGrown) return;
+    for (const source of this.#queues.awake) if (limit > source.keysLimitedAt) this.recall(source);
   }
 
   /** Pulls from these subscriptions' partitions in every topic that may be read, and from no others. */
@@ -149,7 +156,7 @@ export class Puller {
       ...options,
       subscription: source.subscription.incarnation,
       serial,
-      limit: this.limit,
+      limit: this.#limit,
       openElsewhere: this.#takenBesides(source, options.holder),
       known: isKnown ? { open, ready, lastAttemptReady } : null,
       lostAfter: isKnown ? null : received,

@@ -45,6 +45,11 @@ export class SourceQueues {
     return this.#all;
   }
 
+  /** Those that may have a pull pending. */
+  get awake(): Source[] {
+    return [...this.#active, ...this.#watched];
+  }
+
   get open(): number {
     return this.#watchedOpen + sum(this.#active, ({ open }) => open);
   }

@@ -129,7 +129,8 @@ export class StreamFeed {
       this.#keepAlive.follow(this.#subscriptions);
     }
     const { sources, sourceCount, open } = this.#puller;
-    const limit = (this.#puller.limit = this.#consumer.limit(this.#subscriptions));
+    const limit = this.#consumer.limit(this.#subscriptions);
+    this.#puller.setLimit(limit);
     const alone = this.#alone;
     const withLastAttempts = sources.filter(({ lastAttemptReady }) => lastAttemptReady);
     const wasSpent = this.#holdAllowance.isSpent;

@@ -66,9 +66,7 @@ export function planStream(
     const window = Math.min(share, reservedBy(source) + free);
     if (source.ready && window < share) isAnyStarved = true;
     if (source.ready && window === 0) isOneWaiting = true;
-    if (source.pending && limit > source.keysLimitedAt) {
-      actions.push({ kind: 'recall', source });
-    } else if (mayDeliver(source)) {
+    if (mayDeliver(source)) {
       if (isStalled(source) && window > reservedBy(source))
         actions.push({ kind: 'recall', source });
     } else if (window > 0) {

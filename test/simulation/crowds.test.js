@@ -129,6 +129,64 @@ for (const [polls, max, events] of [
   );
 }
 
+t.test('a stream on many partitions gets more of a key as soon as its window grows', (t) =>
+  play(async ({ mesh, newEvents, join, quiet }) => {
+    await mesh.topics.define(CONTEXT, 't', { partitions: 20 });
+    await join('c');
+    let [window, received] = [4, 0];
+    const stream = await mesh.consuming.openStream(await mesh.consuming.connect(CONTEXT, 'c'), {
+      usesCredit: true,
+      window: () => window,
+      deliver: ({ deliveries }) => (received += deliveries.length),
+    });
+    const events = newEvents(10, { partitionkey: 'one' });
+    await mesh.publishing.publish(CONTEXT, 't', events, mesh.publishing.openSession()).then(quiet);
+    t.equal(received, 3);
+    window = 20;
+    stream.refresh();
+    await quiet();
+    t.equal(received, 10);
+  }),
+);
+
+t.test('a partition that is slow to start delays only the first poll that has events', (t) =>
+  play(async ({ world, cluster, mesh, newEvents, poll }) => {
+    await mesh.subscribing.subscribe(CONTEXT, { clientId: 'c', topic: '+', options: {} });
+    await mesh.publishing.publish(CONTEXT, 't', newEvents(2), mesh.publishing.openSession());
+    const { incarnation } = (await mesh.topics.define(CONTEXT, 'slow', { partitions: 1 })).topic;
+    await world.sleep(SETTINGS.passivateAfterMs + QUIET_MS);
+    const { state } = cluster.storage.stored;
+    const claim = state.claim.bind(state);
+    state.claim = (fence) =>
+      world.sleep(fence.actor.includes(incarnation) ? 5000 : 0).then(() => claim(fence));
+    const waitsMs = [];
+    for (let polls = 0; polls < 2; polls++) {
+      const startMs = world.nowMs;
+      t.equal((await poll('c', longPoll(1))).length, 1);
+      waitsMs.push(world.nowMs - startMs);
+    }
+    t.ok(waitsMs[0] > QUIET_MS && waitsMs[1] < QUIET_MS, `${waitsMs} simulated ms`);
+  }),
+);
+
+t.test('a lone client that polls on at once has no watches set between its polls', (t) =>
+  play(async ({ mesh, publish, poll, join, quiet, messagesOf }) => {
+    await join('c');
+    let polling = poll('c', longPoll(100));
+    const messages = await messagesOf(async () => {
+      void publish(1);
+      const [{ deliveryId }] = await polling;
+      await mesh.settling.settle(CONTEXT, [deliveryId], { kind: 'ack' });
+      polling = poll('c', longPoll(100));
+    });
+    t.equal(count(messages, 'pull'), 5, 'one for each partition, and one that hears of the ack');
+    await publish(1);
+    await polling;
+    await publish(8);
+    t.equal((await poll('c', { ...longPoll(100), timeoutMs: 0 })).length, 8);
+  }),
+);
+
 t.test('a poll that has ended or hung up leaves no pull behind', (t) =>
   play(async ({ publish, poll, join, quiet }) => {
     await join('c');
