@@ -32,8 +32,8 @@ export function limitBodies(app: App, mesh: Mesh, receiveBudget: ReceiveBudget):
       : Number(headers['content-length'] ?? 0);
     const isLarge = length === undefined || (length > SMALL_BYTES && length <= bodyBytes);
     try {
-      // Fastify keeps no body of a GET.
-      if (isLarge && method !== 'GET') watchBody(deps, reply, length);
+      // Fastify keeps no body of these, and their routes may have no caller.
+      if (isLarge && method !== 'GET' && method !== 'HEAD') watchBody(deps, reply, length);
     } catch (error) {
       if (!hasCode(error, 'OVERLOADED')) throw error;
       return deps.refused.refuse(reply.raw, length ?? 0, error, next);

@@ -1,4 +1,5 @@
 import type { Clock } from '../lib/clock.js';
+import { groupBy } from '../lib/collections.js';
 import type { Logger } from '../lib/logger.js';
 import { MeshError } from '../model/errors.js';
 import type { Limits } from '../model/limits.js';
@@ -32,7 +33,9 @@ export interface Upload {
 interface UploadState {
   readonly share: Share;
   readonly refuse: (failure: MeshError) => void;
-  slowAtMs: number;
+  readonly beganAtMs: number;
+  heardAtMs: number;
+  bytes: number;
 }
 
 /** Admits or refuses each request once, by the size of its body, before that is parsed. */
@@ -80,13 +83,12 @@ export class Admission {
   /** `refuse` is called if the body is slow and its room is needed. It must release the reservation. */
   watchUpload({ share }: Reservation, refuse: UploadState['refuse']): Upload {
     const { clock } = this.#deps;
-    const upload = { share, refuse, slowAtMs: clock.now() + UPLOAD_GRACE_MS };
-    let dueAtMs = upload.slowAtMs;
+    const upload = { share, refuse, beganAtMs: clock.now(), heardAtMs: clock.now(), bytes: 0 };
     this.#uploads.add(upload);
     return {
       progress(bytes) {
-        dueAtMs += bytes / UPLOAD_BYTES_PER_MS;
-        upload.slowAtMs = Math.min(dueAtMs, clock.now() + UPLOAD_GRACE_MS);
+        upload.bytes += bytes;
+        upload.heardAtMs = clock.now();
       },
       end: () => void this.#uploads.delete(upload),
     };
@@ -103,17 +105,26 @@ export class Admission {
     );
   }
 
-  /** Only for a share that holds no more than the upload's, or one topic's flood would end all others. */
+  /**
+   * Only for a share that holds no more than the upload's, or one topic's flood would end all others.
+   * Of a share's uploads that are not silent, only the one that has sent least may go. Otherwise slow
+   * senders that try again would keep ending each other's uploads, and none would finish.
+   */
   #evictSlowUpload(needy: Share): boolean {
-    const nowMs = this.#deps.clock.now();
-    for (const upload of this.#uploads) {
-      const { share, slowAtMs, refuse } = upload;
-      if (slowAtMs > nowMs || share.bytes < needy.bytes) continue;
-      this.#uploads.delete(upload);
-      this.noteRefusal('pendingPublishBytes', share.tenant.name, share.name);
-      refuse(new MeshError('OVERLOADED', 'the body arrived too slowly for a busy node; try again'));
-      return true;
-    }
-    return false;
+    const lateMs = this.#deps.clock.now() - UPLOAD_GRACE_MS;
+    const isSilent = ({ heardAtMs }: UploadState) => heardAtMs <= lateMs;
+    const isBehind = ({ beganAtMs, bytes }: UploadState) =>
+      beganAtMs + bytes / UPLOAD_BYTES_PER_MS <= lateMs;
+    const candidates = [...this.#uploads].filter(({ share }) => share.bytes >= needy.bytes);
+    const leastOfEach = [...groupBy(candidates, ({ share }) => share).values()].map((uploads) =>
+      uploads.reduce((least, each) => (each.bytes <= least.bytes ? each : least)),
+    );
+    const upload = candidates.find(isSilent) ?? leastOfEach.find(isBehind);
+    if (!upload) return false;
+    const { share, refuse } = upload;
+    this.#uploads.delete(upload);
+    this.noteRefusal('pendingPublishBytes', share.tenant.name, share.name);
+    refuse(new MeshError('OVERLOADED', 'the body arrived too slowly for a busy node; try again'));
+    return true;
   }
 }

@@ -50,13 +50,14 @@ export class Reservation {
   /** For a body that was admitted before its length was known. */
   shrinkTo(bodyBytes: number): void {
     this.#bodyBytes = bodyBytes;
-    this.#grow(Math.min(0, estimateOf(bodyBytes) - this.#bytes));
+    const excess = this.#bytes - estimateOf(bodyBytes);
+    if (excess > 0) this.#grow(-excess);
   }
 
   /** To be called once. */
   release(): void {
     const pool = this.#pool;
-    pool.memory.add(this.share, -this.#bytes);
+    this.#grow(-this.#bytes);
     if (pool.overdrawn === this) pool.overdrawn = undefined;
     for (const [waiter, wake] of pool.waiting) {
       if (!waiter.#mayGoOn()) continue;

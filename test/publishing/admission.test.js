@@ -1,5 +1,7 @@
+import { once } from 'node:events';
 import t from 'tap';
 import { range } from '../../dist/src/lib/collections.js';
+import { Admission } from '../../dist/src/publishing/admission.js';
 import { codeOf, grpcClient, protoEvent, startWithAdapters } from '../ingress/eventmesh/support.js';
 import {
   controlledDisk,
@@ -131,6 +133,52 @@ t.test('stalled uploads give up their room to those who need it', async (t) => {
   await Promise.allSettled(stalled.map(({ answered }) => answered));
   await untilIdle();
 });
+
+t.test("slow senders that try again do not end each other's uploads", async (t) => {
+  let nowMs = 0;
+  const admission = new Admission({
+    clock: { now: () => nowMs },
+    limits: { ...limits, bodyBytes: LARGE_BYTES },
+    meter: { count() {} },
+    logger: { warn() {} },
+  });
+  const uploads = new Map();
+  let finished = 0;
+  function begin(sender) {
+    const reservation = admission.admit('default', 'slow', LARGE_BYTES);
+    const end = () => (uploads.delete(sender), upload.end(), reservation.release());
+    const upload = admission.watchUpload(reservation, end);
+    uploads.set(sender, { upload, end, bytes: 0 });
+  }
+  // Each needs twelve steps for its body, and is never silent. There is room for two.
+  for (; nowMs < 40_000; nowMs += 900) {
+    for (const sender of range(4).filter((each) => !uploads.has(each))) {
+      try {
+        begin(sender);
+      } catch (error) {
+        if (error.code !== 'OVERLOADED') throw error;
+      }
+    }
+    for (const each of uploads.values()) {
+      each.upload.progress(LARGE_BYTES / 12);
+      if ((each.bytes += LARGE_BYTES / 12) < LARGE_BYTES) continue;
+      each.end();
+      finished += 1;
+    }
+  }
+  t.ok(finished >= 3, `${finished} finished`);
+});
+
+t.test(
+  'a request that needs no credential takes no share, whatever body it announces',
+  async (t) => {
+    const { socket } = await rawConnection(t, server.port);
+    socket.write(requestBytes('HEAD', '/healthz', NOT_JSON).subarray(0, -LARGE_BYTES));
+    const [answer] = await once(socket, 'data');
+    t.match(answer, /^HTTP\/1.1 200/);
+    t.equal(await reserved(), 0);
+  },
+);
 
 t.test('a batch of many events is checked whole, and stored in parts and in order', async (t) => {
   const COUNT = 20_000;
