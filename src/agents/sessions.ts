@@ -98,8 +98,10 @@ export async function sendPrompt(
     deadlineMs: () => deadlineMs,
     async read(waitMs) {
       // Each take confirms the one before, so an answer that is lost between nodes comes again.
-      const page = await readWithin(sendBudget, { wanted: ANSWER_BYTES, signal }, (maxBytes) =>
-        node.ask(answers, 'take', { max: TAKE_MAX, maxBytes, after }),
+      const page = await readWithin(
+        sendBudget,
+        { wanted: ANSWER_BYTES, signal, deadlineMs },
+        (maxBytes) => node.ask(answers, 'take', { max: TAKE_MAX, maxBytes, after }),
       );
       ({ after } = page);
       if (page.events.length === 0)

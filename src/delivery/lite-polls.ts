@@ -7,7 +7,7 @@ import { type Cancel, type Clock, sleep } from '../lib/clock.js';
 import { isTransient } from '../model/errors.js';
 import { ANSWER_BYTES } from './budget/read-size.js';
 import { readWithin } from './budget/reserved-reads.js';
-import type { SendBudget } from './budget/send-budget.js';
+import { ROOM_WAIT_MS_MIN, type SendBudget } from './budget/send-budget.js';
 import type { FailureLog } from './failure-log.js';
 import { LiteWaits } from './lite-waits.js';
 
@@ -66,8 +66,9 @@ export class LitePolls {
     const lease = after === undefined ? { id: uniqueId(), processId: node.processId } : undefined;
     const receipt = lease && this.#receiptOf(address, lease.id);
     const deadlineMs = clock.now() + timeoutMs;
+    const roomByMs = Math.max(deadlineMs, clock.now() + ROOM_WAIT_MS_MIN);
     const take = () =>
-      readWithin(sendBudget, { wanted: ANSWER_BYTES, signal }, (maxBytes) =>
+      readWithin(sendBudget, { wanted: ANSWER_BYTES, signal, deadlineMs: roomByMs }, (maxBytes) =>
         node.ask(address, 'take', { max, maxBytes, after, lease }),
       ).catch((error: unknown) => {
         if (isTransient(error)) receipt?.settle(false);

@@ -18,11 +18,11 @@ export async function withReserved<T>(
 
 /**
  * For a read that answers with `needsBytes` if it has too little. It is then repeated with that
- * much, unless the signal aborts. One that may be parked should want nothing.
+ * much, unless the signal aborts or the deadline comes first. One that may be parked should want nothing.
  */
 export async function readWithin<T extends object | null>(
   budget: SendBudget,
-  { wanted, signal }: { wanted: number; signal: AbortSignal },
+  { wanted, signal, deadlineMs }: { wanted: number; signal: AbortSignal; deadlineMs?: number },
   read: (maxBytes: number) => Promise<T>,
 ): Promise<T> {
   let reservation: Reservation | undefined = budget.reserveOptional(wanted);
@@ -31,7 +31,7 @@ export async function readWithin<T extends object | null>(
     const answer: T = await read(Math.max(bytes, UNRESERVED_BYTES)).finally(release);
     const { needsBytes }: { needsBytes?: number } = answer ?? {};
     if (!needsBytes) return answer;
-    reservation = await budget.reserve(Math.ceil(needsBytes * HEADROOM), signal);
+    reservation = await budget.reserve(Math.ceil(needsBytes * HEADROOM), signal, {}, deadlineMs);
     if (!reservation) return answer;
   }
 }

@@ -1,5 +1,6 @@
 import type { Clock } from '../../lib/clock.js';
 import type { LogFields, Logger } from '../../lib/logger.js';
+import { ClaimQueue, type Standing } from './claim-queue.js';
 import { type Receiver, type SendBuffer, SendBuffers } from './send-buffers.js';
 import { SendStats } from './send-stats.js';
 
@@ -16,6 +17,8 @@ const READING_SHARE = 1 / 8;
 const LOW_PRIORITY_SHARE = 5 / 8;
 /** A read that takes longer is waiting for its partition, and must not keep the others back. */
 const READ_MS = 500;
+/** Even a poll that does not wait for events waits this long for room, or it might never get any. */
+export const ROOM_WAIT_MS_MIN = 1000;
 const CHECK_INTERVAL_MS = 100;
 const LOG_INTERVAL_MS = 60_000;
 
@@ -29,6 +32,8 @@ export interface Reservation {
 export interface Claimant {
   /** Nobody is cut off for it, and it leaves a part of the budget to the others. */
   isLowPriority?(): boolean;
+  /** Without it, the claimant is new. */
+  standing?(): Standing;
   /** Hears of each change in its reservations. */
   count?(bytes: number, isOptional: boolean): void;
 }
@@ -36,6 +41,7 @@ export interface Claimant {
 interface Claim {
   readonly bytes: number;
   readonly claimant: Claimant;
+  readonly standing: Standing;
   readonly grant: (reservation: Reservation) => void;
 }
 
@@ -56,11 +62,9 @@ export class SendBudget {
   readonly #buffers = new SendBuffers(() => this.#onChange());
   /** With the time at which each began. */
   readonly #reads = new Map<Reservation, number>();
-  /** They are served from both ends in turn, so that neither a newcomer nor the oldest waits long. */
-  readonly #claims: Claim[] = [];
+  readonly #claims = new ClaimQueue<Claim>();
   readonly #lowPriorityClaims = new Set<Claim>();
   readonly #loggedAtMs = new Map<string, number>();
-  #isNewestNext = true;
   #optionalBytes = 0;
   #reservedBytes = 0;
   #readingBytes = 0;
@@ -97,17 +101,18 @@ export class SendBudget {
   /** For a read that needs all of it. Undefined if it would have to wait. */
   tryReserve(bytes: number, claimant: Claimant = {}): Reservation | undefined {
     const isLowPriority = claimant.isLowPriority?.() ?? false;
-    if (this.#claims.length > 0 || (isLowPriority && this.#lowPriorityClaims.size > 0))
+    if (this.#claims.size > 0 || (isLowPriority && this.#lowPriorityClaims.size > 0))
       return undefined;
     const mayBegin = this.#fits(bytes, isLowPriority) && this.#mayRead(bytes);
     return mayBegin ? this.#beginRead(bytes, claimant) : undefined;
   }
 
-  /** Waits for room. Resolves to undefined if the signal aborts first. */
+  /** Waits for room. Resolves to undefined if the signal aborts, or the deadline comes, first. */
   async reserve(
     bytes: number,
     signal: AbortSignal,
     claimant: Claimant = {},
+    deadlineMs = Infinity,
   ): Promise<Reservation | undefined> {
     if (signal.aborted) return undefined;
     const reservation = this.tryReserve(bytes, claimant);
@@ -119,18 +124,21 @@ export class SendBudget {
     }
     return new Promise((resolve) => {
       const finish = (granted?: Reservation) => {
+        cancel?.();
         signal.removeEventListener('abort', withdraw);
         resolve(granted);
       };
-      const claim = { bytes, claimant, grant: finish };
+      const claim = { bytes, claimant, standing: claimant.standing?.() ?? 'new', grant: finish };
       const withdraw = () => {
-        if (!this.#lowPriorityClaims.delete(claim))
-          this.#claims.splice(this.#claims.indexOf(claim), 1);
+        if (!this.#lowPriorityClaims.delete(claim)) this.#claims.delete(claim);
         finish();
       };
+      const { clock } = this.#options;
+      const cancel =
+        deadlineMs < Infinity ? clock.after(deadlineMs - clock.now(), withdraw) : undefined;
       signal.addEventListener('abort', withdraw);
       if (isLowPriority) this.#lowPriorityClaims.add(claim);
-      else this.#claims.push(claim);
+      else this.#claims.add(claim);
       this.#onChange();
     });
   }
@@ -145,7 +153,7 @@ export class SendBudget {
   }
 
   get #hasClaims(): boolean {
-    return this.#claims.length + this.#lowPriorityClaims.size > 0;
+    return this.#claims.size + this.#lowPriorityClaims.size > 0;
   }
 
   #limitFor(isLowPriority: boolean): number {
@@ -221,18 +229,18 @@ export class SendBudget {
     for (const claim of this.#lowPriorityClaims) {
       if (claim.claimant.isLowPriority?.()) continue;
       this.#lowPriorityClaims.delete(claim);
-      this.#claims.push(claim);
+      this.#claims.add(claim);
     }
     this.#onChange();
   }
 
   #serveClaims(): void {
-    for (let claim; (claim = this.#claims.at(this.#isNewestNext ? -1 : 0));) {
+    for (let claim; (claim = this.#claims.next);) {
       if (!this.#mayRead(claim.bytes)) return;
-      while (!this.#fits(claim.bytes, false)) if (!this.#cutOff()) return;
-      this.#claims.splice(this.#isNewestNext ? -1 : 0, 1);
-      this.#isNewestNext = !this.#isNewestNext;
-      claim.grant(this.#beginRead(claim.bytes, claim.claimant));
+      if (this.#fits(claim.bytes, false)) {
+        this.#claims.take(claim);
+        claim.grant(this.#beginRead(claim.bytes, claim.claimant));
+      } else if (!this.#cutOff()) return;
     }
     // A receiver that is alone may have an event that is larger than the budget.
     while (!this.hasRoom && this.#buffers.size > 1) if (!this.#cutOff()) return;

@@ -9,6 +9,8 @@ import {
 
 /** What is read for one consumer at once, from however many partitions. A larger event goes alone. */
 const WINDOW_BYTES = 4 * 1024 * 1024;
+/** More than a window and the system's buffers at both ends of a connection hold together. */
+const PROOF_OF_READING_BYTES = 16 * 1024 * 1024;
 
 /** One consumer's part in the budget. */
 export class SendWindow {
@@ -16,6 +18,9 @@ export class SendWindow {
   readonly #claimant: Claimant;
   #optionalBytes = 0;
   #reservedBytes = 0;
+  /** The sum of all its reservations that were not optional. */
+  #grantedBytes = 0;
+  #hasSettled = false;
   #isWaiting = false;
   #released: Deferred<void> | undefined;
 
@@ -23,10 +28,15 @@ export class SendWindow {
     this.#budget = budget;
     this.#claimant = {
       isLowPriority,
+      standing: () => {
+        if (this.#hasSettled || this.#grantedBytes > PROOF_OF_READING_BYTES) return 'reading';
+        return this.#grantedBytes === 0 ? 'new' : 'unproven';
+      },
       count: (bytes, isOptional) => {
-        if (isOptional) this.#optionalBytes += bytes;
-        else this.#reservedBytes += bytes;
-        if (!isOptional && bytes < 0) this.#announce();
+        if (isOptional) return void (this.#optionalBytes += bytes);
+        this.#reservedBytes += bytes;
+        if (bytes < 0) this.#announce();
+        else this.#grantedBytes += bytes;
       },
     };
   }
@@ -38,6 +48,11 @@ export class SendWindow {
 
   get isWaiting(): boolean {
     return this.#isWaiting;
+  }
+
+  /** The consumer has settled a delivery, so it reads. */
+  noteSettled(): void {
+    this.#hasSettled = true;
   }
 
   /** Resolves at the next release. There is one to come unless the window `isEmpty`. */

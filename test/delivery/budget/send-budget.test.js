@@ -1,6 +1,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import t from 'tap';
 import { SendBudget } from '../../../dist/src/delivery/budget/send-budget.js';
+import { SendWindow } from '../../../dist/src/delivery/budget/send-window.js';
 import { range } from '../../../dist/src/lib/collections.js';
 
 const MIB = 1024 * 1024;
@@ -99,9 +100,38 @@ t.test('of a thousand that wait, the newest and the oldest are served first', as
   });
   first.release();
   await Promise.all(waits);
-  t.strictSame(order.slice(0, 4), [999, 0, 998, 1]);
+  t.strictSame(order.slice(0, 6), [999, 998, 0, 997, 996, 1]);
   t.equal(budget.bytes, 0);
 });
+
+t.test(
+  'a consumer that reads, or is new, does not wait behind a crowd that does not',
+  async (t) => {
+    const { budget } = createBudget();
+    async function windowAfter(reads) {
+      const window = new SendWindow(budget);
+      for (let count = 0; count < reads; count++) (await window.reserve(MIB, signal)).release();
+      return window;
+    }
+    const crowd = [];
+    while (crowd.length < 200) crowd.push(['crowd', await windowAfter(3)]);
+    const settling = await windowAfter(1);
+    settling.noteSettled();
+    const others = { settling, tail: await windowAfter(17), new: await windowAfter(0) };
+    crowd.splice(100, 0, ...Object.entries(others));
+
+    const first = await budget.reserve(MIB, signal);
+    const order = [];
+    const waits = crowd.map(async ([name, window]) => {
+      const { release } = await window.reserve(MIB, new AbortController().signal);
+      order.push(name);
+      release();
+    });
+    first.release();
+    await Promise.all(waits);
+    t.strictSame(order.slice(0, 4), ['settling', 'new', 'crowd', 'tail']);
+  },
+);
 
 t.test('nobody is cut off for a low priority, which leaves room to the others', async (t) => {
   const { budget, cut, receiver, pass } = createBudget();
