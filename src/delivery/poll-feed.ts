@@ -4,6 +4,7 @@ import { Alarm } from '../lib/clock.js';
 import { callAll } from '../lib/listeners.js';
 import type { Subscription } from '../model/subscription.js';
 import type { DeliveryBatch } from './batch.js';
+import { ROOM_WAIT_MS_MIN } from './budget/send-budget.js';
 import { KeepAlive } from './keep-alive.js';
 import type { ParkedPolls } from './parked-polls.js';
 import { PollResponse, type ResponseDependencies } from './poll-response.js';
@@ -35,6 +36,8 @@ interface PollClient {
 
 interface OpenPoll {
   readonly max: number;
+  /** Once it is overdue, it waits for room in the budget only until then. */
+  readonly roomByMs: number;
   readonly signal: AbortSignal;
   readonly answer: (batches: DeliveryBatch[]) => void;
   response?: PollResponse;
@@ -52,6 +55,7 @@ export class PollFeed {
   readonly #keepAlive: KeepAlive;
   readonly #changed: Condition;
   readonly #watchAlarm: Alarm;
+  readonly #roomAlarm: Alarm;
   readonly #forResponses: ResponseDependencies;
   readonly #stopFollowing: () => void;
   readonly #polls = new Set<OpenPoll>();
@@ -79,6 +83,7 @@ export class PollFeed {
     this.#client = client;
     this.#changed = new Condition(clock);
     this.#watchAlarm = new Alarm(clock, () => this.#watchSources(false));
+    this.#roomAlarm = new Alarm(clock, onChange);
     this.#puller = puller;
     this.#keepAlive = new KeepAlive(deps);
     this.#forResponses = { clock, puller, parkedPolls, lateSources: new WeakSet(), onChange };
@@ -113,6 +118,7 @@ export class PollFeed {
     this.#isClosed = true;
     this.#stopFollowing();
     this.#watchAlarm.clear();
+    this.#roomAlarm.clear();
     this.#keepAlive.stop();
     this.#puller.close();
   }
@@ -147,6 +153,7 @@ export class PollFeed {
     const { promise, resolve } = deferred<DeliveryBatch[]>();
     const poll: OpenPoll = {
       max,
+      roomByMs: clock.now() + ROOM_WAIT_MS_MIN,
       signal,
       answer: (batches) => {
         cancel?.();
@@ -194,6 +201,7 @@ export class PollFeed {
     this.#puller.setLimit(limit);
     this.#free = limit - this.open;
     for (const poll of this.#polls) if (!this.#serve(poll)) break;
+    if (this.#puller.isWaitingForBudget) this.#endWaitsForRoom();
     const [first] = this.#polls;
     const isBetweenPolls = !first || first.response?.isEmpty === false;
     const mayPark = this.#pollsLong && this.#puller.sourceCount <= DELIVERING_SOURCES_MAX;
@@ -208,6 +216,18 @@ export class PollFeed {
       if (expectsPoll && isQuiet(source))
         this.#watchAlarm.ringBy(this.#deps.clock.now() + NEXT_POLL_MS);
       else void this.#watch(source, this.#pollsLong && this.#free > 0);
+    }
+  }
+
+  /** Answers the polls whose time is over, while the first one's pull waits for the budget. */
+  #endWaitsForRoom(): void {
+    for (const poll of this.#overdue) {
+      if (poll.roomByMs > this.#deps.clock.now()) {
+        this.#roomAlarm.ringBy(poll.roomByMs);
+      } else {
+        poll.answer(poll.response?.close() ?? []);
+        this.#replan();
+      }
     }
   }
 

@@ -205,6 +205,7 @@ export class Puller {
     this.#queues.activate(source);
     if (!pulled || (isObstructed && !batch)) return void this.#backOff(source);
 
+    if (pulled.status.open < open + (batch?.deliveries.length ?? 0)) this.#window.noteSettled();
     Object.assign(source, pulled.status, { isKnown: true, received: serial, failures: 0 });
     source.wasFalseAlarm = ready && !pulled.leased;
     this.#queues.onAnswer(source, pulled);

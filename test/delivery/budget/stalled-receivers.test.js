@@ -1,6 +1,7 @@
 import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
 import t from 'tap';
+import { SendBudget } from '../../../dist/src/delivery/budget/send-budget.js';
 import { range } from '../../../dist/src/lib/collections.js';
 import { curlAgent, reply, send, stream } from '../../agents/support.js';
 import {
@@ -80,9 +81,8 @@ t.test('clients that never read are cut off on every route, and lose nothing', a
   let newer = 0;
   await eventually(async () => {
     const cutOffs = await metric('send_cut_offs_total', 'clients');
-    const { streams } = await inFlight();
     if (newer < 16 + cutOffs) neverReads(t, server, tailPath(newer++));
-    return cutOffs > sockets.length + 2 && streams.every((count) => count === 0);
+    return cutOffs > sockets.length + 2 && (await inFlight()).streams.every((count) => count === 0);
   });
   await eventually(async () => (await inFlight()).poll < before.poll, "the poll's release");
   t.ok((await metric('sending_bytes', 'clients')) <= 48 * MIB);
@@ -127,7 +127,13 @@ t.test('webhooks that never read stay within their share, and others are served'
   t.strictSame((await api.admin('GET', '/dead-letters?topic=t')).entries, []);
 });
 
-t.test('what is larger than the whole budget gets through', async (t) => {
+t.test('what is larger than the whole budget gets through, once there is room', async (t) => {
+  const { open } = SendBudget.prototype;
+  let budget;
+  t.capture(SendBudget.prototype, 'open', function (receiver) {
+    budget = this;
+    return open.call(this, receiver);
+  });
   const { api, metric } = await start(t, 64 * 1024);
   const endpoint = await startEndpoint(t);
   await api.subscribe('hook', 't', { webhook: { url: endpoint.url } });
@@ -137,12 +143,22 @@ t.test('what is larger than the whole budget gets through', async (t) => {
   await api.ok('POST', '/events/lite/publish?topic=t&lite=l', first);
   const tail = await api.sse('/events/tail?topic=t&from=earliest');
   t.teardown(tail.close);
+  await eventually(() => tail.messages.length > 0);
+
+  // Nobody can be cut off for this room, so the polls end only by their time-outs.
+  const taken = budget.keep(MIB);
+  const polls = ['poll?clientId=poll', 'lite/poll?topic=t&lite=l'].flatMap((path) =>
+    [500, 0].map((timeoutMs) => api.ok('GET', `/events/${path}&timeoutMs=${timeoutMs}`)),
+  );
+  t.strictSame(await Promise.all(polls), [[], [], [], []]);
+  taken.release();
+
   const agent = await curlAgent(api, 'writer');
   const id = await send(api, 'writer');
   const followed = await stream(t, api, id);
   await reply(api, await agent.next(), 'completed', data.slice(0, 100_000));
 
-  await eventually(() => tail.messages.length > 0 && followed.isEnded);
+  await eventually(() => followed.isEnded);
   const received = [
     (await api.receive('poll', 1))[0].event,
     (await api.ok('GET', '/events/lite/poll?topic=t&lite=l'))[0],
