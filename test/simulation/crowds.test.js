@@ -170,7 +170,7 @@ t.test('a partition that is slow to start delays only the first poll that has ev
 );
 
 t.test('a lone client that polls on at once has no watches set between its polls', (t) =>
-  play(async ({ mesh, publish, poll, join, quiet, messagesOf }) => {
+  play(async ({ mesh, publish, poll, join, messagesOf }) => {
     await join('c');
     let polling = poll('c', longPoll(100));
     const messages = await messagesOf(async () => {
