@@ -20,12 +20,15 @@ export class ClaimQueue<Claim extends { readonly standing: Standing }> {
     return this.#claims.length;
   }
 
+  get oldestReading(): Claim | undefined {
+    return this.#claims.find(({ standing }) => standing === 'reading');
+  }
+
   get next(): Claim | undefined {
     const claims = this.#claims;
-    const reading = () => claims.find(({ standing }) => standing === 'reading');
     const newest = () => claims.findLast(({ standing }) => standing === 'new');
-    if (this.#turn === 0) return reading() ?? newest() ?? claims[0];
-    if (this.#turn === 1) return newest() ?? reading() ?? claims[0];
+    if (this.#turn === 0) return this.oldestReading ?? newest() ?? claims[0];
+    if (this.#turn === 1) return newest() ?? this.oldestReading ?? claims[0];
     return claims[0];
   }
 

@@ -240,13 +240,23 @@ export class SendBudget {
       if (this.#fits(claim.bytes, false)) {
         this.#claims.take(claim);
         claim.grant(this.#beginRead(claim.bytes, claim.claimant));
-      } else if (!this.#cutOff()) return;
+      } else if (!this.#cutOff()) return this.#serveReaders();
     }
     // A receiver that is alone may have an event that is larger than the budget.
     while (!this.hasRoom && this.#buffers.size > 1) if (!this.#cutOff()) return;
     for (const claim of this.#lowPriorityClaims) {
       if (!this.#fits(claim.bytes, true) || !this.#mayRead(claim.bytes)) return;
       this.#lowPriorityClaims.delete(claim);
+      claim.grant(this.#beginRead(claim.bytes, claim.claimant));
+    }
+  }
+
+  /** It takes a while to tell who is stalled. Meanwhile those that read borrow of the optional part. */
+  #serveReaders(): void {
+    const limit = this.#options.maxBytes * (1 - OPTIONAL_SHARE / 2);
+    for (let claim; (claim = this.#claims.oldestReading);) {
+      if (this.bytes + claim.bytes > limit || !this.#mayRead(claim.bytes)) return;
+      this.#claims.delete(claim);
       claim.grant(this.#beginRead(claim.bytes, claim.claimant));
     }
   }

@@ -133,6 +133,18 @@ t.test(
   },
 );
 
+t.test('a consumer that reads is served before anyone can be cut off', async (t) => {
+  const { budget, cut, receiver } = createBudget();
+  receiver('not yet stalled', mib(7));
+  const served = [];
+  for (const standing of ['unproven', 'new', 'reading'])
+    void budget
+      .reserve(MIB / 2, signal, { standing: () => standing })
+      .then(() => served.push(standing));
+  await nextTurn();
+  t.strictSame([served, cut], [['reading'], []]);
+});
+
 t.test('nobody is cut off for a low priority, which leaves room to the others', async (t) => {
   const { budget, cut, receiver, pass } = createBudget();
   receiver('stalled', mib(5));
