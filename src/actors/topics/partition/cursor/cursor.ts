@@ -207,8 +207,9 @@ export class Cursor {
     for (const [event, nack] of [...nacks].sort(([a], [b]) => a.offset - b.offset)) {
       if (!event.lease && !nack.deadLetter) continue;
       if (usesAttempt(nack)) event.failures += 1;
-      // A first retry keeps its place.
-      if (event.deliveryCount > 1) this.#yieldTurn(event);
+      // A first retry keeps its place, and so does a release unless that happens again and again.
+      if (usesAttempt(nack) ? event.failures > 1 : event.deliveryCount % TURN_EVENTS === 0)
+        this.#yieldTurn(event);
       this.events.setWait(event, waitAfter(nack, event, this.policy, env));
       this.read.touch(event.offset);
       const { queue } = event;

@@ -78,7 +78,16 @@ class Owner {
     };
     const writeAhead = (puts) => storage.state.write(fence, { puts, deletes: [] });
     const processId = `process ${this.epoch}`;
-    const context = { storage, fence, state, clock, writeAhead, processId };
+    const context = {
+      storage,
+      fence,
+      state,
+      clock,
+      writeAhead,
+      processId,
+      charge() {},
+      announce() {},
+    };
     const deps = { limits: DEFAULT_LIMITS, cache: new EventCache(), windowMemory };
     return { log: await ActorLog.claim(context, deps), state, fence };
   }
