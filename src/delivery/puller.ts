@@ -206,7 +206,9 @@ export class Puller {
     if (!pulled || (isObstructed && !batch)) return void this.#backOff(source);
 
     if (pulled.status.open < open + (batch?.deliveries.length ?? 0)) this.#window.noteSettled();
-    Object.assign(source, pulled.status, { isKnown: true, received: serial, failures: 0 });
+    Object.assign(source, pulled.status, { isKnown: true, received: serial });
+    // A watch that finds events does not show that they can be delivered, so the back-off goes on.
+    if (options.max > 0 || !(source.ready || source.lastAttemptReady)) source.failures = 0;
     source.wasFalseAlarm = ready && !pulled.leased;
     this.#queues.onAnswer(source, pulled);
     if (batch) {
