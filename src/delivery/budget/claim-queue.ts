@@ -4,14 +4,14 @@
  * - `new`: it has had no room yet.
  * - `unproven`: all that it was sent may still be in the system's buffers.
  */
-export type Standing = 'reading' | 'new' | 'unproven';
+export type ClaimClass = 'reading' | 'new' | 'unproven';
 
 /**
  * The claims that wait for room. Three take turns: the oldest of a consumer that is reading, the
  * newest of a new one, and the oldest of all. So neither of the first two waits behind a crowd that
  * does not read, and nobody starves.
  */
-export class ClaimQueue<Claim extends { readonly standing: Standing }> {
+export class ClaimQueue<Claim extends { readonly claimClass: ClaimClass }> {
   /** The oldest is first. */
   readonly #claims: Claim[] = [];
   #turn = 0;
@@ -21,12 +21,12 @@ export class ClaimQueue<Claim extends { readonly standing: Standing }> {
   }
 
   get oldestReading(): Claim | undefined {
-    return this.#claims.find(({ standing }) => standing === 'reading');
+    return this.#claims.find(({ claimClass }) => claimClass === 'reading');
   }
 
   get next(): Claim | undefined {
     const claims = this.#claims;
-    const newest = () => claims.findLast(({ standing }) => standing === 'new');
+    const newest = () => claims.findLast(({ claimClass }) => claimClass === 'new');
     if (this.#turn === 0) return this.oldestReading ?? newest() ?? claims[0];
     if (this.#turn === 1) return newest() ?? this.oldestReading ?? claims[0];
     return claims[0];

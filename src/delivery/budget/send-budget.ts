@@ -1,6 +1,6 @@
 import type { Clock } from '../../lib/clock.js';
 import type { LogFields, Logger } from '../../lib/logger.js';
-import { ClaimQueue, type Standing } from './claim-queue.js';
+import { ClaimQueue, type ClaimClass } from './claim-queue.js';
 import { type Receiver, type SendBuffer, SendBuffers } from './send-buffers.js';
 import { SendStats } from './send-stats.js';
 
@@ -33,7 +33,7 @@ export interface Claimant {
   /** Nobody is cut off for it, and it leaves a part of the budget to the others. */
   isLowPriority?(): boolean;
   /** Without it, the claimant is new. */
-  standing?(): Standing;
+  claimClass?(): ClaimClass;
   /** Hears of each change in its reservations. */
   count?(bytes: number, isOptional: boolean): void;
 }
@@ -41,7 +41,7 @@ export interface Claimant {
 interface Claim {
   readonly bytes: number;
   readonly claimant: Claimant;
-  readonly standing: Standing;
+  readonly claimClass: ClaimClass;
   readonly grant: (reservation: Reservation) => void;
 }
 
@@ -128,7 +128,12 @@ export class SendBudget {
         signal.removeEventListener('abort', withdraw);
         resolve(granted);
       };
-      const claim = { bytes, claimant, standing: claimant.standing?.() ?? 'new', grant: finish };
+      const claim = {
+        bytes,
+        claimant,
+        claimClass: claimant.claimClass?.() ?? 'new',
+        grant: finish,
+      };
       const withdraw = () => {
         if (!this.#lowPriorityClaims.delete(claim)) this.#claims.delete(claim);
         finish();

@@ -28,7 +28,7 @@ export class SendWindow {
     this.#budget = budget;
     this.#claimant = {
       isLowPriority,
-      standing: () => {
+      claimClass: () => {
         if (this.#hasSettled || this.#grantedBytes > PROOF_OF_READING_BYTES) return 'reading';
         return this.#grantedBytes === 0 ? 'new' : 'unproven';
       },

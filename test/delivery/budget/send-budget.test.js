@@ -137,10 +137,10 @@ t.test('a consumer that reads is served before anyone can be cut off', async (t)
   const { budget, cut, receiver } = createBudget();
   receiver('not yet stalled', mib(7));
   const served = [];
-  for (const standing of ['unproven', 'new', 'reading'])
+  for (const claimClass of ['unproven', 'new', 'reading'])
     void budget
-      .reserve(MIB / 2, signal, { standing: () => standing })
-      .then(() => served.push(standing));
+      .reserve(MIB / 2, signal, { claimClass: () => claimClass })
+      .then(() => served.push(claimClass));
   await nextTurn();
   t.strictSame([served, cut], [['reading'], []]);
 });
