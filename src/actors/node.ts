@@ -57,6 +57,7 @@ export class ActorNode {
   readonly #failure = deferred<MeshError>();
   #liveProcessIds: readonly string[] = [];
   #hasJoined = false;
+  #isStopping = false;
   #isStopped = false;
 
   constructor(options: NodeOptions) {
@@ -111,6 +112,7 @@ export class ActorNode {
 
   /** Lets the actors finish what they were given, hands the shards over and ends the workers. */
   async stop(): Promise<void> {
+    this.#isStopping = true;
     try {
       await this.#leave();
     } finally {
@@ -195,6 +197,13 @@ export class ActorNode {
           'UNAVAILABLE',
           'the node still holds shards or mail; ask again to wait longer',
         );
+      }
+      // Two nodes that could not hear each other may each have counted on the other.
+      const members = membership.members();
+      const areAllDraining = members.every(({ state }) => state === 'draining');
+      if (areAllDraining && members.length > 1 && !this.#isStopping) {
+        membership.resume();
+        throw new MeshError('LAST_NODE', 'all the other nodes are draining too, so this one stays');
       }
       await this.#ownersChanged.wait(clock.now() + DRAIN_CHECK_MS);
     }

@@ -4,8 +4,11 @@ import { FAULTS } from './faults.js';
 import { simulate } from './simulate.js';
 
 const SEEDS = 200;
-/** In the first a task moves while it is awaited. In the second its agent's index is out of reach. */
-const RARE = [573, 609];
+/**
+ * In the first a task moves while it is awaited. In the second its agent's index is out of reach.
+ * In the third two nodes are drained while one cannot hear the other.
+ */
+const RARE = [573, 609, 1972];
 
 t.test(`every promise holds in ${SEEDS} seeds`, async (t) => {
   const histories = [];

@@ -118,6 +118,10 @@ export class HeartbeatMembership implements Membership {
     this.#become('draining');
   }
 
+  resume(): void {
+    this.#become('active');
+  }
+
   /** Waits a beat first, to turn away messages from nodes that do not know the new owners yet. */
   async leave(): Promise<void> {
     if (this.#wantedState === 'left') return;

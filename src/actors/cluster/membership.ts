@@ -39,6 +39,8 @@ export interface Membership {
   join(): Promise<void>;
   /** Asks not to be given shards any more. */
   drain(): void;
+  /** Undoes that. */
+  resume(): void;
   /** Tells the others that this process is ending. */
   leave(): Promise<void>;
 }
@@ -56,6 +58,10 @@ export function soleMember(self: NodeIdentity): Membership {
     join: () => Promise.resolve(),
     drain() {
       state = 'draining';
+      events.emit('change');
+    },
+    resume() {
+      state = 'active';
       events.emit('change');
     },
     leave: () => Promise.resolve(),
