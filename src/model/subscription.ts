@@ -8,13 +8,7 @@ export const ORDERINGS = ['key', 'strict', 'none'] as const;
 export type Ordering = (typeof ORDERINGS)[number];
 
 /** What can hold a whole subscription back in a partition. */
-export const CURSOR_LIMITS = [
-  'leases',
-  'deadLetters',
-  'waitingKeys',
-  'slowFilter',
-  'costlyFilter',
-] as const;
+export const CURSOR_LIMITS = ['leases', 'deadLetters', 'waitingKeys', 'slowFilter'] as const;
 export type CursorLimit = (typeof CURSOR_LIMITS)[number];
 
 export interface Webhook {

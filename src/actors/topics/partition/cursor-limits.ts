@@ -19,7 +19,6 @@ const MESSAGES: Record<CursorLimit, string> = {
   deadLetters: "a subscription's dead letters cannot be stored, so it reads no further",
   waitingKeys: 'a subscription has too many keys waiting for a retry, so it reads no further',
   slowFilter: "a subscription's filters are slow, so it gets its events late",
-  costlyFilter: "a subscription's filters are over the cost limit, so it skips very long events",
 };
 
 /** One cursor's share of its worker's memory, and the limits that it has reached. */
@@ -68,7 +67,6 @@ export class CursorLimits {
     if (state.cursor.events.pendingDeadLetters.size >= this.capacity) reached.push('deadLetters');
     if (!this.maySpill) reached.push('waitingKeys');
     if (filter?.isSlow) reached.push('slowFilter');
-    if (filter?.hasSkipped) reached.push('costlyFilter');
     return reached;
   }
 

@@ -16,6 +16,7 @@ const PAGE_EVENTS = 1000;
 const PAGES_PER_TURN = 8;
 /** The key that has been exhausted longest gets a page this often, however busy the consumers are. */
 const REFILL_INTERVAL_MS = 10;
+const TOO_COSTLY = 'the filters are over the cost limit on so long an event';
 
 export interface ReaderOptions {
   readonly log: PartitionLog;
@@ -56,11 +57,11 @@ export class CursorReader {
     return this.#member !== undefined;
   }
 
-  wants(event: LoggedEvent): boolean {
+  /** Undefined if the filters cannot be tried on it. It then becomes a dead letter. */
+  wants(event: LoggedEvent): boolean | undefined {
     const { note } = event;
-    return note?.kind === 'replay'
-      ? note.subscriptionId === this.#subscription.id
-      : (this.filter?.matches(event.attributes) ?? true);
+    if (note?.kind === 'replay') return note.subscriptionId === this.#subscription.id;
+    return !this.filter || this.filter.matches(event.attributes);
   }
 
   /** Moves the cursor past what the shared scan has ruled out. */
@@ -172,9 +173,11 @@ export class CursorReader {
       if (left-- === 0 || this.filter?.isResting) return false;
       const { offset } = event;
       read.skipTo(offset, causeOfGaps);
-      if (!this.wants(event)) read.skipTo(offset + 1);
+      const isWanted = this.wants(event);
+      if (isWanted === false) read.skipTo(offset + 1);
       else if (event.expiresAtMs >= env.wallMs || unsettled.queueOf(event.key)) read.admit(event);
       else read.skipTo(offset + 1, 'expired');
+      if (isWanted === undefined) this.#rejectUntried(offset);
     }
     read.skipTo(nextOffset, causeOfGaps);
     return nextOffset > from;
@@ -202,9 +205,11 @@ export class CursorReader {
         nextOffset = offset;
         break;
       }
-      if (offset >= range.end || !this.wants(event)) continue;
+      const isWanted = offset < range.end && this.wants(event);
+      if (isWanted === false) continue;
       if (!read.readmit(range, event)) full.add(range);
       else if (range.first >= range.end) this.#countMissing(range);
+      if (isWanted === undefined) this.#rejectUntried(offset);
     }
     for (const range of unsettled.steppedOver.values()) {
       if (range.first < from || range.first >= nextOffset || full.has(range)) continue;
@@ -212,6 +217,12 @@ export class CursorReader {
       read.passOver(range, nextOffset);
     }
     unsettled.schedule.requeue(unsettled.queueOf(key));
+  }
+
+  /** One that was stepped over is rejected when it is read again. */
+  #rejectUntried(offset: number): void {
+    const event = this.#cursor.events.get(offset);
+    if (event) this.#cursor.reject(event, TOO_COSTLY);
   }
 
   /** Other filters may simply want fewer events, and a broker may have compacted them. */

@@ -110,7 +110,7 @@ export class Dispatcher {
   }
 
   wants(event: LoggedEvent): boolean {
-    return this.#reader.wants(event);
+    return this.#reader.wants(event) !== false;
   }
 
   /** Moves past the events that the shared scan has ruled out, unless nobody would have read them. */

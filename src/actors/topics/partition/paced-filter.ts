@@ -20,8 +20,6 @@ export interface FilterPace {
 
 /** Runs a filter, and has it rest if it is slow, so that it delays only its own reader. */
 export class PacedFilter {
-  /** Whether it has skipped an event that was too long for it. */
-  hasSkipped = false;
   readonly #matches: Predicate;
   readonly #clock: Clock;
   readonly #pace: FilterPace;
@@ -53,14 +51,13 @@ export class PacedFilter {
     return this.#clock.now() < this.#slowUntilMs;
   }
 
-  matches(attributes: Attributes): boolean {
+  matches(attributes: Attributes): ReturnType<Predicate> {
     const startMs = this.#clock.uptimeMs();
     const isMatch = this.#matches(attributes);
     this.#spentMs += this.#clock.uptimeMs() - startMs;
     this.#events += 1;
     if (this.#spentMs >= SLICE_MS) this.#endSlice();
-    if (isMatch === undefined) this.hasSkipped = true;
-    return isMatch === true;
+    return isMatch;
   }
 
   #endSlice(): void {

@@ -29,6 +29,7 @@ export class Rig {
   storage = memoryStorage();
   topic = { ...DEFAULT_TOPIC_SETTINGS, tenant: 'default', name: 'topic', incarnation: 't' };
   logged = [];
+  mailed = [];
   #limits;
   #subscriptions = new Map();
   #onChange;
@@ -189,7 +190,7 @@ export class Rig {
       },
       writeAhead: (puts) => this.storage.state.write(this.#fence, { puts, deletes: [] }),
       hasUnsentMail: () => false,
-      mail: ignore,
+      mail: (...message) => void this.mailed.push(message),
       charge: ignore,
       announce: ignore,
       proveOwnership: () => void (this.#mustWrite = true),
