@@ -3,6 +3,7 @@ import random
 import time
 from collections import defaultdict
 from datetime import UTC, datetime
+from functools import partial
 
 import pytest
 from support import Inbox, Server, event, until, wait_for, wire_to
@@ -48,6 +49,23 @@ async def test_keys_stay_in_order_through_failures(
     assert done == {f"k{key}": list(range(key, 400, 8)) for key in range(8)}
     assert min(overlaps) > 0, "a key ran twice at once"
     assert 1 < max(overlaps) <= 6
+
+
+async def test_idle_handlers_get_other_keys_behind_slow_ones(mesh: AsyncClient, name: str) -> None:
+    seen: set[object] = set()
+    done = asyncio.Event()
+
+    async def handle(delivery: Delivery) -> None:
+        seen.add(delivery.event.partitionkey)
+        await done.wait()
+
+    await mesh.consume(name, handle, group="g")
+    try:
+        for key in ["slow0", "slow1", "slow2", "slow3", "other"]:
+            await mesh.publish_batch(name, (event(n, key) for n in range(100)))
+            await until(partial(seen.issuperset, [key]))
+    finally:
+        done.set()
 
 
 async def test_what_a_handler_raises_decides(server: Server, mesh: AsyncClient, name: str) -> None:

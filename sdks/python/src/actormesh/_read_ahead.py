@@ -6,6 +6,8 @@ import math
 READ_AHEAD = 0.25
 #: A few quick events prove little, so the window grows in steps.
 GROWTH_MAX = 4
+#: The part of a window that the server gives only to keys with no event open.
+HEADROOM_SHARE = 1 / 16
 #: The highest `maxInFlight`. The server caps the window at the subscription's own.
 WINDOW_MAX = 100_000
 
@@ -22,21 +24,25 @@ class ReadAheadWindow:
         self._busy = 0.0
         self._counted_to = 0.0
 
+    def window_with(self, held: int, keys: int) -> int:
+        """With too few keys to keep the handlers busy, it adds the places kept for other keys."""
+        if not self._reads_ahead or keys >= self._concurrency:
+            return self.window
+        with_headroom = held + max(1, math.floor(held * HEADROOM_SHARE))
+        return min(max(self.window, with_headroom), WINDOW_MAX)
+
     def started(self, now: float) -> None:
         if self._running == 0:
             self._counted_to = now
         self._running += 1
 
-    def finished(self, now: float) -> bool:
-        """Returns whether the window has changed."""
+    def finished(self, now: float) -> None:
         self._running -= 1
         self._handled += 1
         self._busy += now - self._counted_to
         self._counted_to = now
         if not self._reads_ahead or (self._handled < self.window and self._busy < READ_AHEAD):
-            return False
-        before = self.window
+            return
         ahead = math.ceil(self._handled * READ_AHEAD / max(0.001, self._busy))
-        self.window = min(self._concurrency + ahead, before * GROWTH_MAX, WINDOW_MAX)
+        self.window = min(self._concurrency + ahead, self.window * GROWTH_MAX, WINDOW_MAX)
         self._handled, self._busy = 0, 0.0
-        return self.window != before

@@ -58,6 +58,7 @@ class Runner:
         self._on_window = on_window
         self._exact_numbers = exact_numbers
         self._read_ahead = ReadAheadWindow(concurrency, reads_ahead)
+        self._window = self._read_ahead.window
         self._slots = asyncio.Semaphore(concurrency)
         self._queues: dict[object, _KeyQueue] = {}
         self._held: set[_Job] = set()
@@ -71,7 +72,7 @@ class Runner:
     @property
     def window(self) -> int:
         """How many deliveries it wants to have open."""
-        return 0 if self._is_stopped else self._read_ahead.window
+        return 0 if self._is_stopped else self._window
 
     def accept(self, head: Head, texts: list[str]) -> None:
         if self._is_stopped:
@@ -89,6 +90,7 @@ class Runner:
             job = _Job(delivery, queue, held_until)
             queue.jobs.append(job)
             self._held.add(job)
+        self._review_window()
 
     def disconnected(self) -> None:
         """The node may not know yet that the connection is gone, so the queue is given back."""
@@ -129,13 +131,21 @@ class Runner:
         return self._queues[name]
 
     async def _drain(self, name: object, queue: _KeyQueue) -> None:
-        while queue.jobs:
+        while self._queues.get(name) is queue:
             async with self._slots:
                 answer = await self._take_turn(queue)
             # Without a slot, so that other keys go on meanwhile.
             if answer:
                 await answer
-        del self._queues[name]
+            if not queue.jobs:
+                del self._queues[name]
+            self._review_window()
+
+    def _review_window(self) -> None:
+        before = self._window
+        self._window = self._read_ahead.window_with(len(self._held), len(self._queues))
+        if self._window != before:
+            self._on_window()
 
     async def _take_turn(self, queue: _KeyQueue) -> Awaitable[object] | None:
         """Runs the queue's next event if it may. Returns what the queue must then wait for."""
@@ -168,8 +178,7 @@ class Runner:
             self._running -= 1
             if self._running == 0:
                 self._is_idle.set()
-            if self._read_ahead.finished(now()):
-                self._on_window()
+            self._read_ahead.finished(now())
         return None
 
     def _renew_leases_of(self, lease_ms: int) -> None:
