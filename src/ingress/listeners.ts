@@ -6,12 +6,12 @@ import type { FastifyRequest } from 'fastify';
 import { ignore } from '../lib/async.js';
 import { messageOf } from '../lib/errors.js';
 import type { Logger } from '../lib/logger.js';
+import { Throttle } from '../lib/throttle.js';
 import { MeshError } from '../model/errors.js';
 import { isAdminPath } from './authentication.js';
 import type { App } from './routing.js';
 import type { UnauthenticatedConnections } from './unauthenticated.js';
 
-const WARNING_INTERVAL_MS = 60_000;
 /** OpenSSL's errors for a client that does not speak TLS. */
 const NOT_TLS = /wrong version number|packet length too long|unknown protocol/;
 
@@ -71,7 +71,7 @@ export class Listeners {
   readonly #adapters: Adapters;
   readonly #unauthenticated: UnauthenticatedConnections;
   readonly #tlsServers: TlsServer[] = [];
-  readonly #warnedAtMs = new Map<string, number>();
+  readonly #warnings = new Throttle();
   #ports: Ports;
 
   constructor(
@@ -141,7 +141,7 @@ export class Listeners {
       return true;
     }
     socket.destroy();
-    if (this.#isTimeToWarnOf('connections'))
+    if (this.#warnings.allows(performance.now(), 'connections'))
       logger.warn({ max: limits.connections }, 'at runtime.limits.connections; closing new ones');
     return false;
   }
@@ -163,18 +163,11 @@ export class Listeners {
     server.on('tlsClientError', (error, socket) => {
       socket.destroy();
       // EventMesh's clients would show their users no more than a closed connection.
-      if (NOT_TLS.test(error.message) && this.#isTimeToWarnOf(name))
+      if (NOT_TLS.test(error.message) && this.#warnings.allows(performance.now(), name))
         logger.warn({ port: name }, 'a client came without TLS; runtime.tls.plaintext allows that');
     });
     this.#tlsServers.push(server);
     return (socket) => void server.emit('connection', socket);
-  }
-
-  #isTimeToWarnOf(subject: string): boolean {
-    const now = performance.now();
-    if (now - (this.#warnedAtMs.get(subject) ?? -Infinity) <= WARNING_INTERVAL_MS) return false;
-    this.#warnedAtMs.set(subject, now);
-    return true;
   }
 
   /**

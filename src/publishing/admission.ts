@@ -1,6 +1,7 @@
 import type { Clock } from '../lib/clock.js';
 import { groupBy } from '../lib/collections.js';
 import type { Logger } from '../lib/logger.js';
+import { Throttle } from '../lib/throttle.js';
 import { MeshError } from '../model/errors.js';
 import type { Limits } from '../model/limits.js';
 import type { Meter } from '../observability/meter.js';
@@ -13,7 +14,6 @@ const UPLOAD_GRACE_MS = 1000;
 const UPLOAD_BYTES_PER_MS = 1024;
 /** The events made from a real request in another format are at most thrice as large as it is. */
 const GROWTH_MAX = 4;
-const WARNING_INTERVAL_MS = 60_000;
 /** A refused request's topic has not been checked. */
 const LOGGED_NAME_LENGTH_MAX = 256;
 
@@ -43,8 +43,7 @@ export class Admission {
   readonly #deps: AdmissionDependencies;
   readonly #pool: ReservationPool;
   readonly #uploads = new Set<UploadState>();
-  /** By limit. */
-  readonly #warnedAtMs = new Map<string, number>();
+  readonly #warnings = new Throttle();
 
   constructor(deps: AdmissionDependencies) {
     this.#deps = deps;
@@ -97,8 +96,7 @@ export class Admission {
   noteRefusal(limit: 'pendingPublishBytes' | 'arrivingBytes', tenant = '', target = ''): void {
     const { clock, meter, logger } = this.#deps;
     meter.count('overload_refusals', { tenant, limit });
-    if (clock.now() - (this.#warnedAtMs.get(limit) ?? -Infinity) < WARNING_INTERVAL_MS) return;
-    this.#warnedAtMs.set(limit, clock.now());
+    if (!this.#warnings.allows(clock.now(), limit)) return;
     logger.warn(
       { tenant, target: target.slice(0, LOGGED_NAME_LENGTH_MAX) },
       `at runtime.limits.${limit}; refusing requests`,

@@ -1,3 +1,4 @@
+import { Throttle } from '../../lib/throttle.js';
 import type { ActorDependencies } from './actor.js';
 
 /** A part of the limit that goes at once, since finding the first of a Set that churns is slow. */
@@ -13,7 +14,7 @@ export class IdleActors {
   readonly #max: number;
   readonly #deps: Pick<ActorDependencies, 'clock' | 'logger' | 'meter'>;
   readonly #cells = new Set<Evictable>();
-  #loggedAtMs = -Infinity;
+  readonly #logging = new Throttle(LOG_INTERVAL_MS);
 
   constructor(max: number, deps: Pick<ActorDependencies, 'clock' | 'logger' | 'meter'>) {
     this.#max = max;
@@ -40,8 +41,7 @@ export class IdleActors {
   #report(count: number): void {
     const { clock, logger, meter } = this.#deps;
     meter.count('evicted_actors', {}, count);
-    if (clock.now() - this.#loggedAtMs < LOG_INTERVAL_MS) return;
-    this.#loggedAtMs = clock.now();
+    if (!this.#logging.allows(clock.now())) return;
     logger.info(
       { limit: 'runtime.idleActors' },
       'idle actors leave memory early, since there are more than the limit',

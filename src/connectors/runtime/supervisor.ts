@@ -2,6 +2,7 @@ import { Condition, ignore, unlessAborted } from '../../lib/async.js';
 import { backoffMs, sleep, systemClock as clock } from '../../lib/clock.js';
 import { messageOf } from '../../lib/errors.js';
 import type { LogFields, Logger, LogLevel } from '../../lib/logger.js';
+import { Throttle } from '../../lib/throttle.js';
 import { type Definition, directionsOf } from '../../model/connectors/definition.js';
 import { hasCode } from '../../model/errors.js';
 import type { Environment } from '../../model/variables.js';
@@ -50,7 +51,7 @@ export class Supervisor {
   #thread: ConnectorThread | undefined;
   #leaseUntilMs = 0;
   #isFenced = false;
-  #warnedAtMs = 0;
+  readonly #warnings = new Throttle(WARNINGS_APART_MS);
 
   /** It begins once `after` has resolved, so that two runs in one process never overlap. */
   constructor(job: ConnectorJob, deps: SupervisorDependencies, after: Promise<void> | undefined) {
@@ -204,9 +205,7 @@ export class Supervisor {
 
   #warn(message: string): void {
     this.status.warn(message);
-    if (clock.now() - this.#warnedAtMs < WARNINGS_APART_MS) return;
-    this.#warnedAtMs = clock.now();
-    this.#log('warn', message);
+    if (this.#warnings.allows(clock.now())) this.#log('warn', message);
   }
 
   #log(level: LogLevel, message: string, fields?: LogFields): void {

@@ -1,5 +1,6 @@
 import type { Clock } from '../../lib/clock.js';
 import type { LogFields, Logger } from '../../lib/logger.js';
+import { Throttle } from '../../lib/throttle.js';
 import { ClaimQueue, type ClaimClass } from './claim-queue.js';
 import { type Receiver, type SendBuffer, SendBuffers } from './send-buffers.js';
 import { SendStats } from './send-stats.js';
@@ -20,7 +21,6 @@ const READ_MS = 500;
 /** Even a poll that does not wait for events waits this long for room, or it might never get any. */
 export const ROOM_WAIT_MS_MIN = 1000;
 const CHECK_INTERVAL_MS = 100;
-const LOG_INTERVAL_MS = 60_000;
 
 export interface Reservation {
   readonly bytes: number;
@@ -64,7 +64,7 @@ export class SendBudget {
   readonly #reads = new Map<Reservation, number>();
   readonly #claims = new ClaimQueue<Claim>();
   readonly #lowPriorityClaims = new Set<Claim>();
-  readonly #loggedAtMs = new Map<string, number>();
+  readonly #logging = new Throttle();
   #optionalBytes = 0;
   #reservedBytes = 0;
   #readingBytes = 0;
@@ -279,8 +279,6 @@ export class SendBudget {
 
   #warn(fields: LogFields, message: string): void {
     const { clock, logger } = this.#options;
-    if (clock.now() - (this.#loggedAtMs.get(message) ?? -Infinity) < LOG_INTERVAL_MS) return;
-    this.#loggedAtMs.set(message, clock.now());
-    logger.warn(fields, message);
+    if (this.#logging.allows(clock.now(), message)) logger.warn(fields, message);
   }
 }

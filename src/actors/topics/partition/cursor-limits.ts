@@ -1,3 +1,4 @@
+import { Throttle } from '../../../lib/throttle.js';
 import type { CursorLimit } from '../../../model/subscription.js';
 import type { ActorContext } from '../../runtime/actor.js';
 import type { CursorMemory } from '../dependencies.js';
@@ -12,7 +13,6 @@ const WORKER_SPILLED_MAX = 20_000_000;
 const LARGE_SPILL = 10_000;
 /** How many times its capacity a cursor may have leased. */
 const LEASES_PER_CAPACITY = 10;
-const LOG_INTERVAL_MS = 60_000;
 
 const MESSAGES: Record<CursorLimit, string> = {
   leases: 'a subscription has too many open deliveries in a partition, and waits for their acks',
@@ -29,7 +29,7 @@ export class CursorLimits {
   #events = 0;
   #spilled = 0;
   #reached: readonly CursorLimit[] = [];
-  #loggedAtMs = -Infinity;
+  #logging: Throttle | undefined;
 
   constructor(context: ActorContext, memory: CursorMemory, capacity: number) {
     this.#context = context;
@@ -76,8 +76,7 @@ export class CursorLimits {
     for (const limit of reached) {
       if (this.#reached.includes(limit)) continue;
       meter.count('subscription_limits_reached', { tenant, topic, limit });
-      if (clock.now() - this.#loggedAtMs < LOG_INTERVAL_MS) continue;
-      this.#loggedAtMs = clock.now();
+      if (!(this.#logging ??= new Throttle()).allows(clock.now())) continue;
       logger.warn({ tenant, topic, actor: fence.actor, subscriptionId, limit }, MESSAGES[limit]);
     }
     this.#reached = reached;
