@@ -26,6 +26,8 @@ export async function startMariaDb({ mariadbd, installDb }, folder, flags = []) 
   const common = [
     ...['--no-defaults', `--datadir=${join(folder, 'data')}`, `--user=${userInfo().username}`],
     ...['--innodb-log-file-size=8M', '--innodb-buffer-pool-size=32M', '--skip-name-resolve'],
+    // A server that starts deletes every temporary table in this folder, other servers' too.
+    `--tmpdir=${folder}`,
   ];
   await promisify(execFile)(installDb, [...common, '--skip-test-db']);
   await writeFile(join(folder, 'setup.sql'), SETUP);
