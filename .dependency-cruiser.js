@@ -69,6 +69,7 @@ const ALLOWED = {
 const ASSEMBLY = [
   'src/cli',
   'src/server',
+  'src/testing',
   'src/index.ts',
   'bench/main.ts',
   'bench/load-process.ts',

@@ -48,6 +48,7 @@ export function totalsOf(reports: readonly CursorReport[], nowMs: number) {
     /** Unsettled and unread events. Filters have not yet been applied to the unread ones. */
     backlog: sum(reports, ({ unread, unsettled }) => unread + unsettled),
     inFlight: sum(reports, ({ inFlight }) => inFlight),
+    waitingForLimit: sum(reports, ({ waitingForLimit }) => waitingForLimit),
     oldestUnackedAgeMs: oldestMs === Infinity ? null : Math.max(0, nowMs - oldestMs),
     /** An estimate of the disk that it keeps from the default retention. */
     retainedBytes: sum(reports, ({ retainedBytes }) => retainedBytes),

@@ -1,8 +1,9 @@
 import { z } from 'zod';
 import { STATUS_BY_CODE } from '../model/errors.js';
+import { isAttributeName } from '../model/event/layout.js';
 import { isTimestamp, timestampMs } from '../model/event/timestamp.js';
 import type { FilterExpression } from '../model/filter/index.js';
-import { ORDERINGS } from '../model/subscription.js';
+import { NACK_DELAY_MS_MAX, ORDERINGS } from '../model/subscription.js';
 
 // The shapes that more than one route or protocol uses. They validate, and they make the OpenAPI.
 
@@ -72,6 +73,26 @@ const webhook = z.strictObject({
   maxConcurrency: z.int().min(1).max(1000).optional(),
 });
 
+const attributeName = z
+  .string()
+  .max(255)
+  .refine(isAttributeName, {
+    error: ({ input }) =>
+      `must name an attribute, in lower-case letters and digits, such as tenant; ${JSON.stringify(input)} does not`,
+  });
+
+const rateLimit = z.strictObject({
+  // One in about twelve days.
+  perSecond: z.number().min(1e-6).max(1e6),
+  burst: z.int().min(1).max(1e6).optional(),
+  by: attributeName.optional(),
+});
+
+const concurrencyLimit = z.strictObject({
+  max: z.int().min(1).max(IDS_MAX),
+  by: attributeName.optional(),
+});
+
 export const subscriptionOptions = {
   filters: filters.optional(),
   ordering: z.enum(ORDERINGS).optional(),
@@ -84,12 +105,15 @@ export const subscriptionOptions = {
   expireAfterIdleMs: durationMs(1000, 366).nullable().optional(),
   webhook: webhook.nullable().optional(),
   decode: z.boolean().optional(),
+  rateLimit: rateLimit.nullable().optional(),
+  concurrencyLimit: concurrencyLimit.nullable().optional(),
+  fairBy: attributeName.nullable().optional(),
 };
 
 export const deliveryIds = z.array(z.string()).max(IDS_MAX);
 
 export const nackOptions = {
-  delayMs: durationMs(0, 7).optional(),
+  delayMs: z.int().min(0).max(NACK_DELAY_MS_MAX).optional(),
   reason: z.string().optional(),
   deadLetter: z.boolean().optional(),
   release: z.boolean().optional(),

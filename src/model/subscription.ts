@@ -25,6 +25,20 @@ export interface Webhook {
 
 export const urlsOf = ({ url, peers = [] }: Webhook) => [url, ...peers];
 
+/** A token bucket for the whole subscription, or for each value of the attribute `by`. */
+export interface RateLimit {
+  readonly perSecond: number;
+  /** How many deliveries may start at once after a quiet time; 1. */
+  readonly burst?: number;
+  readonly by?: string;
+}
+
+/** How many deliveries may be open, in the whole subscription or for each value of the attribute `by`. */
+export interface ConcurrencyLimit {
+  readonly max: number;
+  readonly by?: string;
+}
+
 /** What a subscriber may choose, and change later with `update`. */
 export interface SubscriptionOptions {
   readonly filters: readonly FilterExpression[];
@@ -41,6 +55,10 @@ export interface SubscriptionOptions {
   readonly webhook: Webhook | null;
   /** False asks for the bytes of a topic that has a framing. */
   readonly decode: boolean;
+  readonly rateLimit: RateLimit | null;
+  readonly concurrencyLimit: ConcurrencyLimit | null;
+  /** The attribute whose values are served in turn. */
+  readonly fairBy: string | null;
 }
 
 export const DEFAULT_SUBSCRIPTION_OPTIONS: SubscriptionOptions = {
@@ -55,7 +73,13 @@ export const DEFAULT_SUBSCRIPTION_OPTIONS: SubscriptionOptions = {
   expireAfterIdleMs: null,
   webhook: null,
   decode: true,
+  rateLimit: null,
+  concurrencyLimit: null,
+  fairBy: null,
 };
+
+/** How long a consumer may put an event off. */
+export const NACK_DELAY_MS_MAX = 7 * 24 * 3_600_000;
 
 export interface Subscription {
   readonly id: string;

@@ -12,6 +12,8 @@ export interface TopicSettings {
   readonly retentionBytes: number | null;
   /** Without one, data is delivered as it came. */
   readonly framing?: Framing | null;
+  /** For so long, one event is stored for each `source`, `id` and key, whatever its content. */
+  readonly dedupe?: { readonly windowMs: number } | null;
 }
 
 /** A topic of a broker's, as the broker knows it. */

@@ -12,6 +12,7 @@ export const COUNTERS = {
   published_events: { labels: BY_TOPIC, help: 'Events whose publish was confirmed' },
   duplicate_events: { labels: BY_TOPIC, help: 'Of those, the ones that had been stored before' },
   refused_events: { labels: ['tenant', 'code'], help: 'Valid events whose publish failed' },
+  follow_up_events: { labels: BY_TOPIC, help: 'Events that were published together with an ack' },
   overload_refusals: {
     labels: ['tenant', 'limit'],
     help: 'Requests refused for lack of memory, before they were parsed',

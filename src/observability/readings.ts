@@ -39,6 +39,7 @@ interface MeasuredBacklog {
   readonly subscription: Subscription;
   readonly backlog: number;
   readonly inFlight: number;
+  readonly waitingForLimit: number;
   readonly retainedBytes: number;
   readonly blockedKeys: number;
   readonly oldestUnackedAgeMs: number | null;
@@ -78,6 +79,9 @@ export function backlogReadings(backlogs: readonly MeasuredBacklog[] | undefined
     ),
     reading('in_flight', 'Deliveries that are open', (group) =>
       sum(group, ({ inFlight }) => inFlight),
+    ),
+    reading('waiting_for_limit', 'Events that a rate or concurrency limit holds back', (group) =>
+      sum(group, ({ waitingForLimit }) => waitingForLimit),
     ),
     reading('retained_bytes', 'About how much of the logs it has yet to settle', (group) =>
       sum(group, ({ retainedBytes }) => retainedBytes),

@@ -1,5 +1,5 @@
 import { withUnknownExpiry } from '../../model/identity.js';
-import type { Subscription } from '../../model/subscription.js';
+import { DEFAULT_SUBSCRIPTION_OPTIONS, type Subscription } from '../../model/subscription.js';
 import { DEFAULT_RETENTION_MS, type Topic } from '../../model/topic.js';
 import { defineFormat } from '../../storage/ports/format.js';
 import { scoped } from '../../storage/ports/meta-keys.js';
@@ -25,15 +25,19 @@ export const topicFormat = defineFormat<Topic>('a topic', 2, (stored) => {
   const topic = stored as Topic;
   return topic.retentionMs === DEFAULT_RETENTION_MS ? { ...topic, retentionMs: 'default' } : topic;
 });
-export const subscriptionFormat = defineFormat<Subscription>('a subscription', 2, (stored) => {
-  // Version 1 did not record when the token that set a webhook expires.
-  const { webhookSetBy, options, ...rest } = stored as Subscription;
-  return {
-    ...rest,
-    options: { ...options, expireAfterIdleMs: null },
-    webhookSetBy: webhookSetBy && withUnknownExpiry(webhookSetBy),
-  };
-});
+export const subscriptionFormat = defineFormat<Subscription>(
+  'a subscription',
+  3,
+  (stored, version) => {
+    const { webhookSetBy, options, ...rest } = stored as Subscription;
+    return {
+      ...rest,
+      options: { ...DEFAULT_SUBSCRIPTION_OPTIONS, ...options },
+      // Version 1 did not record when the token that set a webhook expires.
+      webhookSetBy: version === 1 ? webhookSetBy && withUnknownExpiry(webhookSetBy) : webhookSetBy,
+    };
+  },
+);
 export const memberFormat = defineFormat<SubscriptionMember>("a subscription's member", 2);
 
 export function topicKey(tenant: string, name: string): string {

@@ -165,6 +165,8 @@ export interface CursorReport extends CursorCounts {
   readonly unread: number;
   readonly unsettled: number;
   readonly inFlight: number;
+  /** Of the unread and unsettled events, those that wait for a rate or concurrency limit. */
+  readonly waitingForLimit: number;
   /** About how much of the log lies at or after `settledBefore`, which default retention keeps. */
   readonly retainedBytes: number;
   readonly oldestUnackedAtMs: number | null;

@@ -31,6 +31,7 @@ const overview = z.object({
         paused: z.boolean(),
         backlog: z.int(),
         inFlight: z.int(),
+        waitingForLimit: z.int(),
         blockedKeys: z.int(),
         retainedBytes: z.int(),
         deadLettered: z.int(),

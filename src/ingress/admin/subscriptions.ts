@@ -26,6 +26,9 @@ const summary = z.object({
   decode: z.boolean(),
   maxInFlight: z.int().nullable(),
   expireAfterIdleMs: z.int().nullable(),
+  rateLimit: subscriptionOptions.rateLimit.unwrap(),
+  concurrencyLimit: subscriptionOptions.concurrencyLimit.unwrap(),
+  fairBy: z.string().nullable(),
   webhook: z
     .object({
       url: z.string().meta({ description: 'Without its path and query' }),
@@ -42,6 +45,7 @@ const summary = z.object({
 const report = summary.extend({
   backlog: z.int(),
   inFlight: z.int(),
+  waitingForLimit: z.int().meta({ description: 'Of the backlog, what a limit holds back' }),
   retainedBytes: z.int().meta({ description: 'About how much of the logs it has yet to settle' }),
   oldestUnackedAgeMs: z.int().nullable(),
   blockedKeys: z

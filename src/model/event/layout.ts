@@ -45,6 +45,10 @@ function isDataName(name: string): boolean {
   return name === 'data' || name === 'data_base64';
 }
 
+export function isAttributeName(name: string): boolean {
+  return ATTRIBUTE_NAME.test(name) && !isDataName(name);
+}
+
 export function checkAttributeName(name: string): void {
   if (isDataName(name)) throw invalidEvent(`"${name}" is not an attribute`);
   if (!ATTRIBUTE_NAME.test(name)) {

@@ -25,6 +25,7 @@ export async function reportOn(
     unread,
     unsettled,
     inFlight: events.leases.open,
+    waitingForLimit: 0,
     retainedBytes: Math.round((bytes * retained) / Math.max(1, endOffset - firstOffset)),
     oldestUnackedAtMs: oldest?.timeMs ?? null,
     limitsReached: dispatcher.limitsReached,
