@@ -1,4 +1,9 @@
-import { partitionAddress, type Settlement } from '../actors/topics/protocol.js';
+import {
+  type AckOutcome,
+  type FollowUp,
+  partitionAddress,
+  type Settlement,
+} from '../actors/topics/protocol.js';
 import { entryOf } from '../lib/collections.js';
 import {
   type CursorId,
@@ -63,6 +68,25 @@ export async function settleAtCursor(
     return stale.flatMap((index) => ids[index] ?? []);
   } catch (error) {
     if (hasCode(error, 'SUBSCRIPTION_NOT_FOUND')) return ids;
+    throw error;
+  }
+}
+
+/** The same for the ack of one delivery, which commits together with its follow-ups. */
+export async function ackWithFollowUps(
+  { node }: DeliveryDependencies,
+  topic: Topic | undefined,
+  { cursor, leases: [lease] }: CursorLeases,
+  followUps: readonly FollowUp[],
+): Promise<AckOutcome> {
+  const stale = { isStale: true, isPublished: false };
+  if (!topic || !lease || cursor.partition >= topic.partitions) return stale;
+  const { subscription, generation, partition } = cursor;
+  const ack = { subscription, generation, lease, followUps };
+  try {
+    return await node.ask(partitionAddress(topic, partition), 'ackAndPublish', ack);
+  } catch (error) {
+    if (hasCode(error, 'SUBSCRIPTION_NOT_FOUND')) return stale;
     throw error;
   }
 }

@@ -32,6 +32,7 @@ import { healthRoutes } from './http/health.js';
 import { litePollRoutes, litePublishRoutes } from './http/lite.js';
 import { publishRoutes } from './http/publish.js';
 import { requestReplyRoutes } from './http/request-reply.js';
+import { settleRoutes } from './http/settle.js';
 import { ticketRoutes } from './http/tickets.js';
 import { type Adapters, type ListenerOptions, Listeners, type TlsOptions } from './listeners.js';
 import { mcpRoutes } from './mcp/routes.js';
@@ -123,6 +124,7 @@ export async function createIngress(mesh: Mesh, options: IngressOptions) {
   });
   addRoutes(app, mesh, 'json', (scope) => {
     consumeRoutes(scope, mesh, instanceUrl);
+    settleRoutes(scope, mesh);
     ticketRoutes(scope, mesh);
     connectorRunRoutes(scope, mesh);
     cardRoutes(scope, mesh);

@@ -21,6 +21,13 @@ export type App = FastifyInstance<
   ZodTypeProvider
 >;
 
+declare module 'fastify' {
+  interface FastifyContextConfig {
+    /** For a route whose JSON holds events, which must keep their bytes. See `bodyBytesOf`. */
+    keepsBodyBytes?: boolean;
+  }
+}
+
 export type Routes = (app: App, mesh: Mesh) => void;
 
 /** Returns a function that makes a route's options, under `tag` in the OpenAPI document. */
@@ -33,6 +40,11 @@ export function schemaWithTag(tag: string) {
 export const adminSchema = schemaWithTag('Admin');
 
 const NO_BYTES = Buffer.alloc(0);
+const bodyBytes = new WeakMap<FastifyRequest, Buffer>();
+
+export function bodyBytesOf(request: FastifyRequest): Buffer {
+  return bodyBytes.get(request) ?? NO_BYTES;
+}
 
 /**
  * Adds routes whose bodies are kept as bytes, or read as JSON. With `tasks`, the numbers in what
@@ -50,6 +62,7 @@ export function addRoutes(
   function read(request: FastifyRequest, bytes: Buffer, next: () => void): void {
     if (keepsBytes) request.body = bytes;
     else request.body = bytes.length > 0 ? parseObject(bytes, 'the body', exactMembers) : {};
+    if (request.routeOptions.config.keepsBodyBytes) bodyBytes.set(request, bytes);
     next();
   }
   void app.register((scope, _, done) => {

@@ -10,6 +10,8 @@ import { NACK_DELAY_MS_MAX, ORDERINGS } from '../model/subscription.js';
 const DAY_MS = 24 * 3_600_000;
 /** Ids in one ack. No consumer can have more open than this. */
 const IDS_MAX = 100_000;
+/** Events that one ack publishes. They are written in one turn, and may each name another topic. */
+const FOLLOW_UPS_MAX = 1000;
 
 /** EventMesh reads any scalar as text. */
 export const text = z.preprocess(
@@ -111,6 +113,9 @@ export const subscriptionOptions = {
 };
 
 export const deliveryIds = z.array(z.string()).max(IDS_MAX);
+
+export const followUpsOf = <Item extends z.ZodType>(item: Item) =>
+  z.array(item).max(FOLLOW_UPS_MAX);
 
 export const nackOptions = {
   delayMs: z.int().min(0).max(NACK_DELAY_MS_MAX).optional(),

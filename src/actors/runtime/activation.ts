@@ -201,7 +201,7 @@ export class Activation {
     this.#lastTurn = { nextTurnAtMs, wakeAtMs, busy };
     this.#isDeciding = false;
     const answers = [...this.#parkedAnswers.splice(0), ...this.#answers.splice(0)];
-    const unsent = this.#outbox.hasUnsent && !this.#posting ? this.#outbox.unsent() : [];
+    const unsent = this.#outbox.unsentBytes > 0 && !this.#posting ? this.#outbox.unsent() : [];
 
     const change = this.#takeChange(this.#entryBy(this.#wakeAtMs));
     await (commit ? commit(change) : this.#write(change));
@@ -314,7 +314,7 @@ export class Activation {
       },
       mail: (target, body) => this.#outbox.add(target, body, () => deps.clock.randomId()),
       mailRepeatable: (target, body) => this.#outbox.add(target, body, () => NO_SENDER),
-      hasUnsentMail: () => this.#outbox.hasUnsent || this.#outbox.isFull,
+      unsentMailBytes: () => (this.#outbox.isFull ? Infinity : this.#outbox.unsentBytes),
       acceptMessages: (messages) => acceptMessages(this.#state, messages),
     };
   }

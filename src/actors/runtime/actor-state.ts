@@ -34,6 +34,11 @@ export class ActorState {
     return this.#entries.has(key);
   }
 
+  /** The size of an entry, or 0. */
+  bytesOf(key: string): number {
+    return this.#entries.get(key)?.length ?? 0;
+  }
+
   get<T>(key: string, format: Format<T>): T | undefined {
     const bytes = this.#entries.get(key);
     return bytes && format.decode(bytes);

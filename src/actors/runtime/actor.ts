@@ -60,8 +60,8 @@ export interface ActorContext extends ActorDependencies {
   mail<Body>(target: Address<Mailed<Body>>, body: DurableMessage<Body>['body']): void;
   /** The same for a message that is harmless to repeat, of which the target therefore keeps no sequence. */
   mailRepeatable<Body>(target: Address<Mailed<Body>>, body: DurableMessage<Body>['body']): void;
-  /** Whether earlier mail is still on its way out. An actor should not pile more on top. */
-  hasUnsentMail(): boolean;
+  /** The mail that is still on its way out, and so in memory. Infinity if too much is set aside. */
+  unsentMailBytes(): number;
   /** Returns those that are no repeats, and notes their senders' sequences in this turn's commit. */
   acceptMessages<T extends SenderSequence>(messages: readonly T[]): T[];
 }

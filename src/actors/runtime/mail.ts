@@ -1,3 +1,4 @@
+import { sum } from '../../lib/collections.js';
 import { defineFormat } from '../../storage/ports/format.js';
 import { type ActorState, LAST_SENT, OUTBOX_KEYS } from './actor-state.js';
 
@@ -90,19 +91,19 @@ export class Outbox {
   /** The keys of the messages that this activation does not post again. */
   readonly #setAside = new Set<string>();
   #setAsideBytes = 0;
-  #size: number;
+  #bytes: number;
 
   constructor(state: ActorState) {
     this.#state = state;
-    this.#size = state.keys(OUTBOX_KEYS).length;
+    this.#bytes = sum(state.keys(OUTBOX_KEYS), (key) => state.bytesOf(key));
   }
 
   get isEmpty(): boolean {
-    return this.#size === 0;
+    return this.#bytes === 0;
   }
 
-  get hasUnsent(): boolean {
-    return this.#size > this.#setAside.size;
+  get unsentBytes(): number {
+    return this.#bytes - this.#setAsideBytes;
   }
 
   get isFull(): boolean {
@@ -115,7 +116,7 @@ export class Outbox {
     const next = { sender: last.sender, sequence: last.sequence + 1 };
     this.#state.set(LAST_SENT, sentFormat, next);
     this.#state.set(keyOf(next), messageFormat, { ...next, target, body });
-    this.#size += 1;
+    this.#bytes += this.#state.bytesOf(keyOf(next));
   }
 
   unsent(): AddressedMessage[] {
@@ -130,12 +131,13 @@ export class Outbox {
   /** Removes the messages of a post, but for those that were set aside. */
   settle(posted: readonly AddressedMessage[], setAside: ReadonlySet<number>): void {
     for (const message of posted) {
+      const key = keyOf(message);
       if (setAside.has(message.sequence)) {
-        this.#setAside.add(keyOf(message));
-        this.#setAsideBytes += messageFormat.encode(message).length;
+        this.#setAside.add(key);
+        this.#setAsideBytes += this.#state.bytesOf(key);
       } else {
-        this.#state.delete(keyOf(message));
-        this.#size -= 1;
+        this.#bytes -= this.#state.bytesOf(key);
+        this.#state.delete(key);
       }
     }
   }

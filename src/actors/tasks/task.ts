@@ -130,7 +130,7 @@ export class TaskActor implements Actor<TaskProtocol> {
         if (!this.#listing.isBehind) return;
         await this.#listing.catchUp();
         // Another turn must drop the listing's wake before passivation. These have one coming.
-        if (!busy && !this.#context.hasUnsentMail()) this.#context.poke();
+        if (!busy && this.#context.unsentMailBytes() === 0) this.#context.poke();
       },
     };
   }

@@ -133,6 +133,23 @@ export interface Settle {
   readonly settlement: Settlement | Rejection;
 }
 
+/** An event that is published if an ack is the first of its event. */
+export interface FollowUp {
+  readonly topic: string;
+  readonly event: MeshEvent;
+}
+
+export interface AckAndPublish extends Pick<Settle, 'subscription' | 'generation'> {
+  readonly lease: LeaseId;
+  readonly followUps: readonly FollowUp[];
+}
+
+export interface AckOutcome {
+  readonly isStale: boolean;
+  /** False if the event had been settled before. */
+  readonly isPublished: boolean;
+}
+
 export interface Disconnect {
   readonly subscription: string;
   readonly puller: string;
@@ -220,6 +237,7 @@ export interface PartitionProtocol extends EventMail {
   recall(recall: { subscription: string; puller: string }): void;
   /** Answers with the indexes in `leases` of those that were stale. */
   settle(settle: Settle): number[];
+  ackAndPublish(ack: AckAndPublish): AckOutcome;
   disconnect(disconnect: Disconnect): void;
   /** Gives fresh attempts to the events that wait for an operator. */
   unblock(subscription: string): void;

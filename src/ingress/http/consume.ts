@@ -1,23 +1,12 @@
-import type { FastifyReply, FastifyRequest } from 'fastify';
+import type { FastifyReply } from 'fastify';
 import { z } from 'zod';
 import { ignore } from '../../lib/async.js';
-import type { Mesh, Settlement } from '../../mesh/index.js';
-import { MeshError } from '../../model/errors.js';
+import type { Mesh } from '../../mesh/index.js';
 import { MODES } from '../../model/subscription.js';
 import { onFinished } from '../hang-up.js';
 import { entriesOf, jsonArray } from '../json.js';
 import { type App, contextOf, hangUpOf, schemaWithTag, sendJson } from '../routing.js';
-import {
-  cloudEvent,
-  deliveryIds,
-  extendOptions,
-  nackOptions,
-  position,
-  queryInteger,
-  status,
-  subscriptionOptions,
-  text,
-} from '../schemas.js';
+import { cloudEvent, position, queryInteger, subscriptionOptions, text } from '../schemas.js';
 import { wasCutOff } from '../send-buffers.js';
 
 const schemaOf = schemaWithTag('Consume');
@@ -38,40 +27,7 @@ const entry = z.object({
   tracestate: z.string().optional(),
 });
 
-const ids = z.strictObject({
-  deliveryId: z.string().optional(),
-  deliveryIds: deliveryIds.optional(),
-});
-
-const settled = <Word extends string>(word: Word) => ({
-  200: status(word).extend({ stale: z.array(z.string()).optional() }),
-});
-
 export function consumeRoutes(app: App, mesh: Mesh, instanceUrl: string): void {
-  /** A single stale id is an error. Those of a list are returned, since the others were settled. */
-  async function settle<const Word extends string>(
-    request: FastifyRequest<{ Body: z.infer<typeof ids> }>,
-    kind: Settlement['kind'],
-    status: Word,
-  ) {
-    const { deliveryId, deliveryIds: list, ...options } = request.body;
-    if ((deliveryId === undefined) === (list === undefined)) {
-      const problem = list
-        ? 'give either deliveryId or deliveryIds, not both'
-        : 'missing deliveryId or deliveryIds';
-      throw new MeshError('INVALID_REQUEST', problem);
-    }
-    const given = list ?? [deliveryId ?? ''];
-    const stale = await mesh.settling.settle(contextOf(request), given, { kind, ...options });
-    if (list) return { status, stale };
-    if (stale.length === 0) return { status };
-    const over = kind === 'ack' ? '' : 'its attempt is over, or ';
-    throw new MeshError(
-      'DELIVERY_STALE',
-      `delivery fenced: ${over}it predates a seek, or a deleted topic or subscription`,
-    );
-  }
-
   app.post(
     '/events/subscribe',
     schemaOf('Create a subscription, or join one', {
@@ -133,30 +89,6 @@ export function consumeRoutes(app: App, mesh: Mesh, instanceUrl: string): void {
       if (sent.length > 0) releaseIfCutOff(reply, mesh, sent);
       return sendJson(reply, jsonArray(batches.flatMap(entriesOf)));
     },
-  );
-
-  app.post(
-    '/events/ack',
-    schemaOf('Settle deliveries for good', { body: ids, response: settled('acked') }),
-    (request) => settle(request, 'ack', 'acked'),
-  );
-
-  app.post(
-    '/events/nack',
-    schemaOf('Give deliveries back, to be retried or dead-lettered', {
-      body: ids.extend(nackOptions),
-      response: settled('nacked'),
-    }),
-    (request) => settle(request, 'nack', 'nacked'),
-  );
-
-  app.post(
-    '/events/extend',
-    schemaOf('Ask for more time, counted from now', {
-      body: ids.extend(extendOptions),
-      response: settled('extended'),
-    }),
-    (request) => settle(request, 'extend', 'extended'),
   );
 }
 

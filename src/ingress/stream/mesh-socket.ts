@@ -16,7 +16,8 @@ import { logIfBug } from '../failures.js';
 import { parseObject, type Piece } from '../json.js';
 import { callerOf } from '../large-bodies.js';
 import type { RefusedBodies } from '../refused-bodies.js';
-import { deliveryIds, durability, extendOptions, nackOptions } from '../schemas.js';
+import { deliveryIds, durability, extendOptions, followUpsOf, nackOptions } from '../schemas.js';
+import { ackAndPublish } from './follow-ups.js';
 import {
   CLOSE_GOING_AWAY,
   CLOSE_NORMAL,
@@ -42,12 +43,16 @@ const publish = z.strictObject({
   resume: z.boolean().optional(),
 });
 
-/** The commands that have no events after their first line. */
 const command = z.discriminatedUnion(
   'type',
   [
     z.strictObject({ type: z.literal('credit'), id, window: z.int().min(0) }),
-    z.strictObject({ type: z.literal('ack'), id, deliveryIds }),
+    z.strictObject({
+      type: z.literal('ack'),
+      id,
+      deliveryIds,
+      publish: followUpsOf(z.string()).optional(),
+    }),
     z.strictObject({ type: z.literal('nack'), id, deliveryIds, ...nackOptions }),
     z.strictObject({ type: z.literal('extend'), id, deliveryIds, ...extendOptions }),
     z.strictObject({ type: z.literal('goodbye'), id }),
@@ -126,9 +131,10 @@ export class MeshSocket {
       if (line.length > LONG_LINE_BYTES) reservation = this.#admit(line);
       head = reservation ? await reservation.inTurn(() => headOf(line)) : headOf(line);
       if (reservation && head.type === 'publish') this.#refuseLongPublish();
+      const body = message.subarray(headEnd + 1);
       const answer = await (head.type === 'publish'
-        ? this.#publish(head, message.subarray(headEnd + 1))
-        : this.#run(validFields(compiledCommand, head)));
+        ? this.#publish(head, body)
+        : this.#run(validFields(compiledCommand, head), body));
       if (head.id !== undefined) this.#send({ type: 'done', id: head.id, ...answer });
     } catch (error) {
       logIfBug(this.#logger, error, 'a command failed');
@@ -156,7 +162,9 @@ export class MeshSocket {
     throw new MeshError('INVALID_REQUEST', 'the first line of a publish is too long');
   }
 
-  async #run(given: Command): Promise<object | undefined> {
+  async #run(given: Command, body: Buffer): Promise<object | undefined> {
+    if (given.type === 'ack' && given.publish)
+      return ackAndPublish(this.#mesh, this.#context, given.deliveryIds, given.publish, body);
     switch (given.type) {
       case 'credit':
         this.#credit = given.window;

@@ -1,9 +1,15 @@
-import type { Settlement } from '../../actors/topics/protocol.js';
-import { type CursorLeases, groupByCursor, settleAtCursor } from '../../delivery/settle.js';
+import type { AckOutcome, FollowUp, Settlement } from '../../actors/topics/protocol.js';
+import {
+  ackWithFollowUps,
+  type CursorLeases,
+  groupByCursor,
+  settleAtCursor,
+} from '../../delivery/settle.js';
 import { andThen, type MaybePromise } from '../../lib/async.js';
 import type { Topic } from '../../model/topic.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import { Operations } from '../dependencies.js';
+import { publishFollowUps } from './follow-ups.js';
 
 /** A list may name a cursor with each of its ids, and each cursor takes a message. */
 const CURSORS_AT_ONCE = 1024;
@@ -29,6 +35,19 @@ export class Settling extends Operations {
       stale.push(...(await Promise.all(settling)));
     }
     return stale.flat();
+  }
+
+  /** Acks one delivery. Its follow-ups are published if, and only if, that is its event's first ack. */
+  async ackAndPublish(
+    context: RequestContext,
+    id: string,
+    followUps: readonly FollowUp[],
+  ): Promise<AckOutcome> {
+    const groups = groupByCursor([id]);
+    const [topic] = await this.#admit(context, groups, 'ack');
+    return publishFollowUps(this.deps, context, followUps, (admitted) =>
+      ackWithFollowUps(this.deps, topic, groups[0] as CursorLeases, admitted),
+    );
   }
 
   /** Gives each group's topic. Another tenant's is as unknown as one that was deleted. */

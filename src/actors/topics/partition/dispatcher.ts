@@ -193,20 +193,24 @@ export class Dispatcher {
     );
   }
 
-  /** Resolves to the indexes of the leases that were stale. */
-  async settle(settle: Settle, env: CursorEnvironment): Promise<number[]> {
+  /** Resolves to the indexes of the leases that were stale, and how many events had their first ack. */
+  async settle(
+    settle: Settle,
+    env: CursorEnvironment,
+  ): Promise<{ stale: number[]; acked: number }> {
     const { leases, settlement } = settle;
     const { generation, options } = this.#subscription;
     const { state } = this;
-    if (settle.generation !== generation) return leases.map((_, index) => index);
+    if (settle.generation !== generation) return { stale: [...leases.keys()], acked: 0 };
     if (settlement.kind === 'ack' && state.spill.pageCount > 0)
       await unspillAcked(state, this.#options.log, leases, env);
     const before = state.cursor.events.size;
     const stale = applySettlement(state.cursor, settle, options.ackTimeoutMs, env);
-    this.#meter.count('acked_events', before - state.cursor.events.size);
+    const acked = before - state.cursor.events.size;
+    this.#meter.count('acked_events', acked);
     if (settlement.kind === 'nack')
       this.#meter.count('nacked_events', leases.length - stale.length);
-    return stale;
+    return { stale, acked };
   }
 
   /** Reads as far as the pulls need, leases what they can take, and answers those it concerns. */

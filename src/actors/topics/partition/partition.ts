@@ -8,7 +8,7 @@ import type { TopicsDependencies } from '../dependencies.js';
 import { mailEvents } from '../log/mail-events.js';
 import { openLog } from '../log/open-log.js';
 import type { PartitionLog } from '../log/partition-log.js';
-import type { CursorReport, IncomingEvent, PartitionProtocol } from '../protocol.js';
+import type { CursorReport, IncomingEvent, PartitionProtocol, Settle } from '../protocol.js';
 import { PublishChains } from '../publish-chains.js';
 import { CacheRelease } from './cache-release.js';
 import type { CursorEnvironment } from './cursor/types.js';
@@ -17,6 +17,7 @@ import { toDeadLetter } from './dead-letter.js';
 import { DeadLetterStore } from './dead-letter-store.js';
 import type { Dispatcher } from './dispatcher.js';
 import { Dispatchers } from './dispatchers.js';
+import { FollowUps } from './follow-ups.js';
 import { Retention } from './retention.js';
 import { search } from './search.js';
 import { Tails } from './tails.js';
@@ -46,6 +47,7 @@ export class Partition implements Actor<PartitionProtocol> {
   readonly #retention: Retention;
   readonly #tails: Tails;
   readonly #deadLetters: DeadLetterStore;
+  readonly #followUps: FollowUps;
   readonly #chains: PublishChains;
   readonly #actorClock: ActorClock;
   readonly #dispatchers: Dispatchers;
@@ -72,6 +74,7 @@ export class Partition implements Actor<PartitionProtocol> {
     const topic = this.#topic?.name ?? '';
     this.#chains = new PublishChains(context.clock);
     this.#tails = new Tails(context, log);
+    this.#followUps = new FollowUps(context);
     this.#deadLetters = new DeadLetterStore(context, log, catalog);
     const startOf = (subscription: Subscription) => this.#startOf(subscription);
     this.#dispatchers = new Dispatchers({ context, deps, log, actorClock, topic, startOf });
@@ -109,11 +112,13 @@ export class Partition implements Actor<PartitionProtocol> {
       return dispatcher.pull(pull, this.#env());
     },
     recall: ({ subscription, puller }) => this.#dispatchers.use(subscription)?.recall(puller),
-    settle: async (settle) => {
-      const dispatcher = await this.#dispatcher(settle.subscription);
-      const stale = await dispatcher.settle(settle, this.#env());
-      // If nothing has changed, no write would show that the answer comes from the owner.
-      return dispatcher.state.cursor.read.isTouched ? stale : this.#asOwner(stale);
+    settle: async (settle) => (await this.#settle(settle)).stale,
+    ackAndPublish: async ({ lease, followUps, ...cursor }) => {
+      this.#followUps.checkRoom();
+      const settle = { ...cursor, leases: [lease], settlement: { kind: 'ack' } } as const;
+      const { stale, acked } = await this.#settle(settle);
+      if (acked > 0) this.#followUps.add(followUps);
+      return { isStale: stale.length > 0, isPublished: acked > 0 };
     },
     disconnect: (disconnect) =>
       this.#dispatchers.use(disconnect.subscription)?.disconnect(disconnect, this.#env()),
@@ -173,6 +178,7 @@ export class Partition implements Actor<PartitionProtocol> {
 
   async endTurn(): Promise<TurnEnd> {
     const topic = this.#topic;
+    this.#followUps.mail();
     if (!topic) return this.#clearDeleted();
     const dispatchers = this.#dispatchers;
     const commit = await this.#log.seal();
@@ -258,6 +264,13 @@ export class Partition implements Actor<PartitionProtocol> {
     throw new MeshError('SUBSCRIPTION_NOT_FOUND', 'the subscription or its topic was deleted');
   }
 
+  async #settle(settle: Settle) {
+    const dispatcher = await this.#dispatcher(settle.subscription);
+    const outcome = await dispatcher.settle(settle, this.#env());
+    // If nothing has changed, no write would show that the answer comes from the owner.
+    return dispatcher.state.cursor.read.isTouched ? outcome : this.#asOwner(outcome);
+  }
+
   /** A deposed owner knows nothing of the events and leases that came after it. */
   #asOwner<T>(answer: T): T {
     this.#context.proveOwnership();
@@ -276,7 +289,8 @@ export class Partition implements Actor<PartitionProtocol> {
   }
 
   get #mayMail(): boolean {
-    return this.#dispatchers.withDeadLetters.size > 0 && !this.#context.hasUnsentMail();
+    const hasRoom = this.#context.unsentMailBytes() < DEAD_LETTER_BYTES_PER_TURN;
+    return this.#dispatchers.withDeadLetters.size > 0 && hasRoom;
   }
 
   /** The mail commits together with the settling of its events, so each is dead-lettered once. */

@@ -189,7 +189,7 @@ export class Rig {
         return new Parked((answer) => this.#answers.push(() => onAnswer(answer)));
       },
       writeAhead: (puts) => this.storage.state.write(this.#fence, { puts, deletes: [] }),
-      hasUnsentMail: () => false,
+      unsentMailBytes: () => 0,
       mail: (...message) => void this.mailed.push(message),
       charge: ignore,
       announce: ignore,
