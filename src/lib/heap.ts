@@ -40,6 +40,11 @@ export class Heap<T> {
     return this.#entries[0]?.priority ?? Infinity;
   }
 
+  /** In no order. */
+  entries(): readonly HeapEntry<T>[] {
+    return this.#entries;
+  }
+
   add(value: T, priority: number): HeapEntry<T> {
     const entry = new HeapEntry(this, value, priority, this.#sequence++);
     this.#place(entry, this.#entries.length);

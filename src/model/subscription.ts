@@ -39,6 +39,8 @@ export interface ConcurrencyLimit {
   readonly by?: string;
 }
 
+export type LimitName = 'rateLimit' | 'concurrencyLimit';
+
 /** What a subscriber may choose, and change later with `update`. */
 export interface SubscriptionOptions {
   readonly filters: readonly FilterExpression[];

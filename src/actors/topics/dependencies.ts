@@ -50,6 +50,8 @@ export interface TopicsDependencies extends TopicsSettings, TopicHooks {
   readonly windowMemory: { bytes: number };
   readonly cursorMemory: CursorMemory;
   readonly filterPace: FilterPace;
+  /** Numbers the requests to limiters. An actor that restarts keeps its epoch, and its worker. */
+  readonly permitRequests: { count: number };
   readonly acl: () => Acl;
   readonly startWebhook: (context: ActorContext) => RunningWebhook;
 }

@@ -1,5 +1,6 @@
 import type { ActorKind } from '../runtime/actor.js';
 import type { TopicsDependencies } from './dependencies.js';
+import { Limiter } from './limiter/limiter.js';
 import { startLite } from './lite/lite.js';
 import { EventCache } from './log/event-cache.js';
 import { Partition } from './partition/partition.js';
@@ -11,7 +12,10 @@ import { startTopic } from './topic.js';
 const BRIEF_MS = 1000;
 
 export function topicKinds(
-  given: Omit<TopicsDependencies, 'cache' | 'windowMemory' | 'cursorMemory' | 'filterPace'>,
+  given: Omit<
+    TopicsDependencies,
+    'cache' | 'windowMemory' | 'cursorMemory' | 'filterPace' | 'permitRequests'
+  >,
 ): ActorKind[] {
   const deps = {
     ...given,
@@ -19,6 +23,7 @@ export function topicKinds(
     windowMemory: { bytes: 0 },
     cursorMemory: { events: 0, spilled: 0 },
     filterPace: { bookedUntilMs: 0 },
+    permitRequests: { count: 0 },
   };
   const { passivateAfterMs } = deps;
   const briefMs = Math.min(BRIEF_MS, passivateAfterMs);
@@ -43,6 +48,12 @@ export function topicKinds(
       asksOthers: true,
       passivateAfterMs,
       start: (context) => new SubscriptionActor(context, deps),
+    },
+    {
+      name: 'limiter',
+      keepsState: true,
+      passivateAfterMs,
+      start: (context) => new Limiter(context, deps.catalog),
     },
     {
       name: 'lite',

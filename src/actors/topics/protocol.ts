@@ -239,6 +239,8 @@ export interface PartitionProtocol extends EventMail {
   settle(settle: Settle): number[];
   ackAndPublish(ack: AckAndPublish): AckOutcome;
   disconnect(disconnect: Disconnect): void;
+  /** From the subscription's limiter: these values have free slots, and it wants a report. */
+  reviewPermits(review: { subscription: string; freed: readonly string[] }): void;
   /** Gives fresh attempts to the events that wait for an operator. */
   unblock(subscription: string): void;
   tail(read: TailRead): TailPage;

@@ -10,6 +10,8 @@ const WORKER_EVENTS_MAX = 1_000_000;
 const SHRUNK_CAPACITY = 256;
 /** Spilled events and ranges of one worker, at about 15 bytes each. Past it, large spills stop growing. */
 const WORKER_SPILLED_MAX = 20_000_000;
+/** The summary of a page takes as much as so many of them. */
+const PAGE_COST = 32;
 const LARGE_SPILL = 10_000;
 /** How many times its capacity a cursor may have leased. */
 const LEASES_PER_CAPACITY = 10;
@@ -17,7 +19,8 @@ const LEASES_PER_CAPACITY = 10;
 const MESSAGES: Record<CursorLimit, string> = {
   leases: 'a subscription has too many open deliveries in a partition, and waits for their acks',
   deadLetters: "a subscription's dead letters cannot be stored, so it reads no further",
-  waitingKeys: 'a subscription has too many keys waiting for a retry, so it reads no further',
+  waitingKeys:
+    'a subscription has too many keys waiting for a retry or their turn, so it reads no further',
   slowFilter: "a subscription's filters are slow, so it gets its events late",
 };
 
@@ -54,7 +57,7 @@ export class CursorLimits {
   charge(state?: CursorState): void {
     const { size = 0, steppedOver } = state?.cursor.events ?? {};
     const events = size + (steppedOver?.size ?? 0);
-    const spilled = state?.spill.totals.items ?? 0;
+    const spilled = state ? state.spill.totals.items + PAGE_COST * state.spill.pageCount : 0;
     this.#memory.events += events - this.#events;
     this.#memory.spilled += spilled - this.#spilled;
     this.#events = events;

@@ -87,6 +87,7 @@ export class CursorReader {
   /**
    * Reads no further than the pulls need, so a backlog without consumers costs no memory. Only keys
    * that have not had a turn count as enough, so it reads on past busy ones, to find the others.
+   * If its flows go by attributes, it reads all it can, to find every flow.
    */
   async fill(demand: number, mayReadOn: boolean, env: CursorEnvironment): Promise<ReadOutcome> {
     const { events, read } = this.#cursor;
@@ -101,7 +102,7 @@ export class CursorReader {
     }
     let isAtEnd = false;
     for (let page = 0; ; page++) {
-      const missing = demand + 1 - schedule.fresh;
+      const missing = schedule.flows?.policy.scheme ? PAGE_EVENTS : demand + 1 - schedule.fresh;
       if (missing <= 0 || this.#isCrowded(demand)) return 'enough';
       const isDue = spill.nextDueMs <= env.nowMs;
       const wantsNew = mayReadOn && !isAtEnd;
@@ -133,7 +134,7 @@ export class CursorReader {
   /** It has so many keys to deal with that it takes on no more. */
   #isCrowded(demand: number): boolean {
     const { schedule, pendingDeadLetters } = this.#cursor.events;
-    const keys = schedule.freeKeys + schedule.exhausted.size + pendingDeadLetters.size;
+    const keys = schedule.readyKeys + schedule.exhausted.size + pendingDeadLetters.size;
     return keys >= Math.max(this.#cursor.read.capacity, demand + 1);
   }
 
@@ -194,7 +195,8 @@ export class CursorReader {
       read.loseBefore(log.extent.firstOffset);
       return;
     }
-    const page = await log.reader.scan(from, Math.min(own.end - from, PAGE_EVENTS));
+    const end = unsettled.schedule.exhausted.size > 1 ? read.position : own.end;
+    const page = await log.reader.scan(from, Math.min(end - from, PAGE_EVENTS));
     const full = new Set<SteppedOver>();
     let { nextOffset } = page;
     for (const event of page.events) {

@@ -2,6 +2,7 @@ import { firstOf } from '../../../lib/collections.js';
 import type { PartitionLog } from '../log/partition-log.js';
 import type { CursorReport } from '../protocol.js';
 import type { Dispatcher } from './dispatcher.js';
+import { countHeld } from './flow-control/held-events.js';
 
 /** Without `blockedMax`, it only counts the blocked events. */
 export async function reportOn(
@@ -25,7 +26,7 @@ export async function reportOn(
     unread,
     unsettled,
     inFlight: events.leases.open,
-    waitingForLimit: 0,
+    waitingForLimit: countHeld(dispatcher.state, unread),
     retainedBytes: Math.round((bytes * retained) / Math.max(1, endOffset - firstOffset)),
     oldestUnackedAtMs: oldest?.timeMs ?? null,
     limitsReached: dispatcher.limitsReached,

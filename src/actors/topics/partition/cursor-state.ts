@@ -2,6 +2,7 @@ import type { Subscription } from '../../../model/subscription.js';
 import type { ActorContext } from '../../runtime/actor.js';
 import { Cursor } from './cursor/cursor.js';
 import { CursorStore } from './cursor/cursor-store.js';
+import { policyOf } from './cursor/policy.js';
 import type { SpillPage } from './cursor/stored.js';
 import type { CursorEnvironment, CursorPolicy, CursorSnapshot } from './cursor/types.js';
 import { Spill } from './spill/spill.js';
@@ -24,12 +25,12 @@ export class CursorState {
   #storedSpillStart: number;
 
   constructor(context: ActorContext, subscription: Subscription, start: number, nowMs: number) {
-    const { incarnation, generation, options } = subscription;
+    const { incarnation, generation } = subscription;
     this.#context = context;
     this.#store = new CursorStore(context.state, incarnation);
     this.#spillLog = new SpillLog(context, incarnation);
     const stored = this.#store.load();
-    this.cursor = new Cursor(options, stored ?? { position: start });
+    this.cursor = new Cursor(policyOf(subscription), stored ?? { position: start });
     this.spill = this.#spillOf(stored?.pages ?? []);
     this.#storedPosition = this.cursor.read.position;
     this.#storedSpillStart = this.spill.start;
@@ -59,9 +60,9 @@ export class CursorState {
     return lowest;
   }
 
-  /** The lowest offset that was delivered and is not settled. A spilled queue starts with one. */
+  /** The lowest offset that was delivered and is not settled. */
   get firstSent(): number {
-    let lowest = this.spill.firstOffset;
+    let lowest = this.spill.firstSent;
     for (const { offset, deliveryCount } of this.cursor.events.values())
       if (deliveryCount > 0) lowest = Math.min(lowest, offset);
     return lowest;
@@ -113,14 +114,14 @@ export class CursorState {
   async tendSpill(env: CursorEnvironment): Promise<void> {
     const { spill } = this;
     await this.#spillLog.trim(this.#storedSpillStart);
-    if (this.#deadLetterBefore > 0 && spill.firstOffset >= this.#deadLetterBefore)
+    if (this.#deadLetterBefore > 0 && spill.firstSent >= this.#deadLetterBefore)
       this.#deadLetterBefore = 0;
     if (!this.#hasSpilledDeadLetters) {
       if (spill.isIndexed && spill.isFragmented) await spill.takeOldest(env);
     } else if (!spill.isIndexed) {
       await spill.indexSome();
-    } else if (spill.firstOffset < this.#deadLetterBefore) {
-      await spill.takeBefore(this.#deadLetterBefore, env);
+    } else if (spill.firstSent < this.#deadLetterBefore) {
+      await spill.takeSentBefore(this.#deadLetterBefore, env);
       this.deadLetterSentBefore(this.#deadLetterBefore);
     } else {
       await spill.takeDue(env);
@@ -152,8 +153,8 @@ export class CursorState {
     const { spill } = this;
     const { events, policy, read } = this.cursor;
     if (events.pendingDeadLetters.size > 0) return false;
-    if (this.#deadLetterBefore > 0 && spill.firstOffset < this.#deadLetterBefore) return true;
-    const hasRoom = events.schedule.freeKeys < read.capacity;
+    if (this.#deadLetterBefore > 0 && spill.firstSent < this.#deadLetterBefore) return true;
+    const hasRoom = events.schedule.readyKeys < read.capacity;
     return policy.onExhausted === 'deadLetter' && spill.totals.blocked > 0 && hasRoom;
   }
 

@@ -7,17 +7,17 @@ import type { TopicsDependencies } from '../dependencies.js';
 import type { LoggedEvent, PartitionLog } from '../log/partition-log.js';
 import type { Disconnect, Pull, Pulled, Settle } from '../protocol.js';
 import { CONNECTION_LOST, RELEASE } from './cursor/attempts.js';
+import { policyOf } from './cursor/policy.js';
 import type { CursorEnvironment } from './cursor/types.js';
 import { CursorLimits } from './cursor-limits.js';
 import { CursorMeter } from './cursor-meter.js';
 import { CursorReader, type ReadOutcome } from './cursor-reader.js';
 import { CursorState } from './cursor-state.js';
 import { DroppedOffsets } from './dropped-offsets.js';
+import { FlowControl } from './flow-control/flow-control.js';
 import { PullServer } from './pull-server.js';
 import { applySettlement, unspillAcked, wasLost } from './settlement.js';
 import type { SharedScan } from './shared-scan.js';
-
-const POLICY = ['ordering', 'maxAttempts', 'backoffMs', 'maxBackoffMs', 'onExhausted'] as const;
 
 export interface DispatcherOptions {
   readonly context: ActorContext;
@@ -43,6 +43,8 @@ export class Dispatcher {
   readonly #server: PullServer;
   #subscription: Subscription;
   #reader: CursorReader;
+  /** Set if the subscription has a limit or `fairBy`. */
+  #flowControl: FlowControl | undefined;
   #outcome: ReadOutcome | 'idle' = 'idle';
   #servedAtMs = 0;
 
@@ -58,6 +60,7 @@ export class Dispatcher {
     this.#dropped = new DroppedOffsets(context.state, incarnation, generation, read);
     this.#server = new PullServer(this.state, this.#meter, options);
     this.#reader = this.#newReader();
+    this.#flowControl = this.#newFlowControl();
   }
 
   get subscription(): Subscription {
@@ -91,8 +94,10 @@ export class Dispatcher {
   get nextTurnAtMs(): number {
     const { cursor, spill, needsTending } = this.state;
     const { nextDueMs } = cursor.events.schedule;
-    if (needsTending || this.#server.hasWork) return 0;
-    if (!this.isAwaited) return Infinity;
+    const { actorClock } = this.#options;
+    const flowsAtMs = this.#flowControl?.nextTurnAtMs ?? Infinity;
+    if (needsTending || this.#server.hasWork || flowsAtMs === 0) return 0;
+    if (!this.isAwaited) return actorClock.toSteadyMs(flowsAtMs);
     const reader = this.#reader;
     const refillAtMs = this.#outcome === 'idle' ? Infinity : reader.refillAtMs;
     const readAtMs = Math.max(
@@ -101,7 +106,7 @@ export class Dispatcher {
     );
     // Spilled events that were due already are taken when the consumers want more.
     const spillDueMs = spill.nextDueMs > this.#servedAtMs ? spill.nextDueMs : Infinity;
-    const dueAtMs = this.#options.actorClock.toSteadyMs(Math.min(nextDueMs, spillDueMs));
+    const dueAtMs = actorClock.toSteadyMs(Math.min(nextDueMs, spillDueMs, flowsAtMs));
     return Math.min(readAtMs, dueAtMs, this.#server.pulls.nextAtMs);
   }
 
@@ -135,12 +140,15 @@ export class Dispatcher {
     const { cursor } = state;
     const hasNewFilters = !isDeepStrictEqual(options.filters, before.options.filters);
     if (generation !== before.generation) state.seek(this.start);
-    if (POLICY.some((name) => options[name] !== before.options[name])) state.setPolicy(options);
+    const policy = policyOf(subscription);
+    if (!isDeepStrictEqual(policy, cursor.policy)) state.setPolicy(policy);
     if (hasNewFilters) state.cursor.read.rewind();
     if (options.webhook?.url !== before.options.webhook?.url) this.#endDelays();
     if (hasNewFilters || cursor !== state.cursor) {
       this.#reader.dispose();
+      this.#flowControl?.permits?.dispose();
       this.#reader = this.#newReader();
+      this.#flowControl = this.#newFlowControl();
     }
     this.#server.pulls.concernAll();
   }
@@ -150,6 +158,10 @@ export class Dispatcher {
     this.state.cursor.unblock();
     this.state.spill.order('unblock');
     if (this.#subscription.options.webhook) this.#endDelays();
+  }
+
+  reviewPermits(freed: readonly string[]): void {
+    this.#flowControl?.permits?.review(freed);
   }
 
   /** Some worker has died or come back. */
@@ -166,6 +178,7 @@ export class Dispatcher {
 
   dispose(): void {
     this.#reader.dispose();
+    this.#flowControl?.permits?.dispose();
     this.#limits.charge();
   }
 
@@ -231,9 +244,16 @@ export class Dispatcher {
       isOpen && this.isAwaited ? await this.#reader.fill(demand, limits.maySpill, env) : 'idle';
     cursor.advance(env);
     server.review(isOpen);
-    if (this.#outcome !== 'idle') await server.lease({ subscription, framing }, this.#reader);
+    const serving = { subscription, framing };
+    const flows = this.#flowControl;
+    if (flows) {
+      const hasMadeRoom = await flows.lease(serving, this.#outcome, env);
+      if (hasMadeRoom && this.#outcome === 'enough') this.#outcome = 'cutShort';
+    } else if (this.#outcome !== 'idle') {
+      await server.lease(serving, this.#reader);
+    }
     server.review(isOpen);
-    server.announce({ subscription, framing });
+    server.announce(serving, flows?.isDeciding);
 
     if (state.spill.isOverCapacity) await state.spill.evict(env);
     this.#servedAtMs = env.nowMs;
@@ -262,6 +282,15 @@ export class Dispatcher {
 
   #cancel(puller: string): void {
     this.#server.cancel(this.#server.pulls.of(puller), this.#subscription.generation);
+  }
+
+  #newFlowControl(): FlowControl | undefined {
+    const { state } = this;
+    const { flows } = state.cursor.events.schedule;
+    const { context, deps, log, wake } = this.#options;
+    const parts = { context, deps, log, state, reader: this.#reader, server: this.#server };
+    const subscription = this.#subscription.incarnation;
+    return flows && new FlowControl(flows, { ...parts, subscription, wake: () => wake(this) });
   }
 
   #newReader(): CursorReader {

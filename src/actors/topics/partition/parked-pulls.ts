@@ -6,11 +6,13 @@ import { ATTEMPT_KINDS, type AttemptKind, KINDS_TAKEN } from './cursor/types.js'
 
 /** How long those who were told of ready events have to come for them, before more are told. */
 const ANNOUNCE_MS = 10;
+/** How long the answer to a pull is put off at most, until the cursor knows what it may lease. */
+const HOLD_MS_MAX = 1000;
 
 export interface ParkedPull {
   readonly pull: Pull;
   readonly parked: Parked<Pulled>;
-  readonly deadline: HeapEntry<string>;
+  deadline: HeapEntry<string>;
   /** How many events it can take, and how many of those from keys that have events out. */
   room: number;
   keyRoom: number;
@@ -68,6 +70,8 @@ export class ParkedPulls {
   readonly #byPuller = new Map<string, ParkedPull>();
   readonly #byHolder = new Map<string, ParkedPull>();
   readonly #byAccount = new Map<string, Set<ParkedPull>>();
+  /** With the deadline that each had before. */
+  readonly #held = new Map<ParkedPull, number>();
   readonly #deadlines = new Heap<string>();
   readonly #audiences = { ordinary: new Audience(), last: new Audience(), suspect: new Audience() };
 
@@ -125,6 +129,7 @@ export class ParkedPulls {
     const own = this.#byAccount.get(account);
     if (own?.delete(parked) && own.size === 0) this.#byAccount.delete(account);
     this.concerned.delete(parked);
+    this.#held.delete(parked);
     for (const kind of ATTEMPT_KINDS) this.#audiences[kind].delete(parked);
   }
 
@@ -135,6 +140,24 @@ export class ParkedPulls {
     parked.keyRoom = keyRoom;
     for (const kind of KINDS_TAKEN[lastAttempts])
       toggle(this.#audiences[kind].takers, parked, room > 0);
+  }
+
+  /** Puts off its answer until `endHolds`. False if it has no room, or has been held long enough. */
+  hold(parked: ParkedPull, nowMs: number): boolean {
+    if (parked.room === 0) return false;
+    if (this.#held.has(parked)) return parked.deadline.priority > nowMs;
+    this.#held.set(parked, parked.deadline.priority);
+    this.#setDeadline(parked, nowMs + HOLD_MS_MAX);
+    return true;
+  }
+
+  endHolds(): void {
+    if (this.#held.size === 0) return;
+    for (const [parked, deadlineMs] of this.#held) {
+      this.#setDeadline(parked, deadlineMs);
+      this.concerned.add(parked);
+    }
+    this.#held.clear();
   }
 
   concernAll(): void {
@@ -162,5 +185,10 @@ export class ParkedPulls {
   /** Concerns those that should hear how many keys are left ready for anyone. */
   concernAudience(kind: AttemptKind, readyKeys: number, nowMs: number): void {
     for (const parked of this.#audiences[kind].toTell(readyKeys, nowMs)) this.concerned.add(parked);
+  }
+
+  #setDeadline(parked: ParkedPull, deadlineMs: number): void {
+    parked.deadline.remove();
+    parked.deadline = this.#deadlines.add(parked.pull.holder.puller, deadlineMs);
   }
 }

@@ -122,6 +122,8 @@ export class Partition implements Actor<PartitionProtocol> {
     },
     disconnect: (disconnect) =>
       this.#dispatchers.use(disconnect.subscription)?.disconnect(disconnect, this.#env()),
+    reviewPermits: async ({ subscription, freed }) =>
+      (await this.#dispatcher(subscription)).reviewPermits(freed),
     unblock: (subscription) => this.#dispatchers.use(subscription)?.unblock(),
     tail: (read) => {
       this.#liveLog();

@@ -1,4 +1,4 @@
-import { firstOf } from '../../../lib/collections.js';
+import { firstOf, sum } from '../../../lib/collections.js';
 import type { Framing } from '../../../model/framing.js';
 import type { Subscription } from '../../../model/subscription.js';
 import type { ActorContext, Parked } from '../../runtime/actor.js';
@@ -16,7 +16,6 @@ import { assign, Batch, type Demand } from './cursor/assign.js';
 import { kindOf } from './cursor/attempts.js';
 import { ATTEMPT_KINDS, type AttemptKind, KINDS_TAKEN } from './cursor/types.js';
 import type { CursorMeter } from './cursor-meter.js';
-import type { CursorReader } from './cursor-reader.js';
 import type { CursorState } from './cursor-state.js';
 import { countsAsReady, type ParkedPull, ParkedPulls } from './parked-pulls.js';
 
@@ -34,6 +33,11 @@ interface PullServerOptions {
 export interface Serving {
   readonly subscription: Subscription;
   readonly framing: Framing | undefined;
+}
+
+/** Finds more ready events for consumers that lack so many. Resolves to false if it has none. */
+export interface Supply {
+  refill(missing: number): Promise<boolean>;
 }
 
 /** Answers one cursor's pulls. In a turn it looks only at those that something concerns. */
@@ -110,23 +114,24 @@ export class PullServer {
   }
 
   /** Leases what the pulls can take, and answers those that got events. */
-  async lease(serving: Serving, reader: Pick<CursorReader, 'refill'>): Promise<void> {
+  async lease(serving: Serving, supply: Supply): Promise<void> {
     const { pulls } = this;
     const { cursor } = this.#state;
     const { schedule } = cursor.events;
-    const { free } = schedule;
     if (!this.hasWork && schedule.exhausted.size === 0) return;
     // Two more than there are keys for: those that have waited long show that keys should change hands.
     const inLine = ATTEMPT_KINDS.flatMap((kind) =>
-      firstOf(pulls.takersOf(kind), Math.min(PULLS_PER_TURN, free[kind].size + 2)),
+      firstOf(pulls.takersOf(kind), Math.min(PULLS_PER_TURN, schedule.expected(kind) + 2)),
     );
     const takers = [...new Set([...inLine, ...pulls.concerned])].filter(({ room }) => room > 0);
     const batches = takers.map((parked) => new Batch(demandOf(parked)));
     const isShort = (batch: Batch) => batch.hasRoom(Math.max(1, batch.demand.keyRoom));
     // Watchers too must hear if there is more.
-    const needsMore = () => (batches.length > 0 ? batches.some(isShort) : schedule.freeKeys === 0);
+    const needsMore = () => (batches.length > 0 ? batches.some(isShort) : schedule.readyKeys === 0);
+    const missing = () =>
+      sum(batches.filter(isShort), ({ demand, events }) => demand.events - events.length);
     do assign(cursor, batches, pulls.takersOf('ordinary').size);
-    while (needsMore() && (await reader.refill()));
+    while (needsMore() && (await supply.refill(missing())));
     for (const [index, batch] of batches.entries()) {
       const parked = takers[index];
       if (!parked) continue;
@@ -136,18 +141,24 @@ export class PullServer {
     }
   }
 
-  /** Answers the pulls whose status has changed, or whose time is up. */
-  announce(serving: Serving): void {
+  /**
+   * Answers the pulls whose status has changed, or whose time is up. While it `isDeciding` what may
+   * go out, those that have room are kept for a while, so that even one that does not wait gets it.
+   */
+  announce(serving: Serving, isDeciding = false): void {
     const { pulls } = this;
-    const { free } = this.#state.cursor.events.schedule;
+    const { schedule } = this.#state.cursor.events;
     const nowMs = this.#options.context.clock.now();
+    if (!isDeciding) pulls.endHolds();
     for (const kind of ATTEMPT_KINDS)
-      pulls.concernAudience(kind, this.#isOpen ? free[kind].size : 0, nowMs);
-    for (const parked of pulls.concerned) {
-      if (!isSame(this.#statusFor(parked.pull), parked.pull.known)) this.#answer(parked, serving);
-    }
+      pulls.concernAudience(kind, this.#isOpen ? schedule.expected(kind) : 0, nowMs);
+    const answer = (parked: ParkedPull) => {
+      if (!isDeciding || !pulls.hold(parked, nowMs)) this.#answer(parked, serving);
+    };
+    for (const parked of pulls.concerned)
+      if (!isSame(this.#statusFor(parked.pull), parked.pull.known)) answer(parked);
     pulls.concerned.clear();
-    for (let overdue; (overdue = pulls.firstOverdue(nowMs));) this.#answer(overdue, serving);
+    for (let overdue; (overdue = pulls.firstOverdue(nowMs));) answer(overdue);
   }
 
   #answer(
@@ -189,7 +200,8 @@ export class PullServer {
     };
     batch.events.forEach((queued, index) => {
       const event = logged[index];
-      if (!event) return cursor.drop(queued, 'unreadable');
+      const isTrimmed = queued.offset < log.extent.firstOffset;
+      if (!event) return cursor.drop(queued, isTrimmed ? 'lostToRetention' : 'unreadable');
       leased.offsets.push(queued.offset);
       leased.attempts.push(queued.failures + 1);
       leased.deliveryCounts.push(queued.deliveryCount);
@@ -208,7 +220,7 @@ export class PullServer {
     const hasOwn = own !== undefined && own.leases < keyMaxOf(pull) && open < keyWindowOf(pull);
     const status = { open, ready: hasOwn, lastAttemptReady: false };
     for (const kind of ATTEMPT_KINDS) {
-      if (schedule.free[kind].size > 0)
+      if (schedule.expected(kind) > 0)
         status[countsAsReady(pull, kind) ? 'ready' : 'lastAttemptReady'] = true;
     }
     return status;

@@ -5,6 +5,7 @@ import { queueIdOf } from './cursor/key-queue.js';
 import type { CursorEnvironment } from './cursor/types.js';
 import type { Dispatcher } from './dispatcher.js';
 import type { Dispatchers } from './dispatchers.js';
+import { limitOn } from './flow-control/held-events.js';
 
 /** What one turn reads, so that a search does not hold up the partition's writes. */
 const PAGE_EVENTS = 1000;
@@ -113,7 +114,10 @@ function statusOf(
   if (blocker?.phase === 'blocked' && blocker.offset < event.offset)
     return is('blocked', `behind offset ${blocker.offset} of its key`);
   if (subscription.pausedFor !== null) return is('waiting', subscription.pausedFor);
-  return is('waiting', own && own.dueMs > env.nowMs ? `for a retry at ${timeOf(own.dueMs)}` : null);
+  if (own && own.deliveryCount > 0 && own.dueMs > env.nowMs)
+    return is('waiting', `for a retry at ${timeOf(own.dueMs)}`);
+  const limit = limitOn(dispatcher.state, event);
+  return is('waiting', limit ? `for the ${limit}` : null);
 }
 
 function settledStateOf(

@@ -144,6 +144,7 @@ export class Cursor {
       this.drop(event, 'expired');
     for (let queue; retries.firstPriority <= nowMs && (queue = retries.first);)
       schedule.update(queue);
+    schedule.flows?.advance(nowMs);
   }
 
   /** Gives blocked events fresh attempts. */

@@ -62,6 +62,7 @@ export class QueuedEvent implements UnsettledEvent {
   deliveryCount = 0;
   lease: Lease | null = null;
   reason: string | null = null;
+  flow: string | undefined;
   earlier: QueuedEvent | undefined;
   later: QueuedEvent | undefined;
   /** Storage has it, though perhaps not as it is. */
@@ -96,6 +97,7 @@ export class QueuedEvent implements UnsettledEvent {
       deliveryCount,
       grant,
       reason,
+      flow,
     } = this;
     return {
       offset,
@@ -108,6 +110,7 @@ export class QueuedEvent implements UnsettledEvent {
       deliveryCount,
       grant,
       reason,
+      flow,
     };
   }
 }

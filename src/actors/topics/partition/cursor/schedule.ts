@@ -1,6 +1,7 @@
 import { entryOf } from '../../../../lib/collections.js';
 import { Heap, moveTo } from '../../../../lib/heap.js';
 import { kindOf } from './attempts.js';
+import { Flows } from './flows.js';
 import { KeyHolder, type KeyQueue } from './key-queue.js';
 import type { AttemptKind, CursorEnvironment, CursorPolicy } from './types.js';
 
@@ -17,6 +18,8 @@ export class Schedule {
     last: new Heap(),
     suspect: new Heap(),
   };
+  /** If it has these, a ready queue is offered to consumers only once they have admitted it. */
+  readonly flows: Flows | undefined;
   readonly holders = new Map<string, KeyHolder>();
   /** The holders for which more events have become ready. The caller clears it. */
   readonly changedHolders = new Set<string>();
@@ -41,6 +44,7 @@ export class Schedule {
 
   constructor(policy: CursorPolicy) {
     this.#policy = policy;
+    this.flows = policy.flows && new Flows(policy.flows, (queue) => this.update(queue));
   }
 
   get freeKeys(): number {
@@ -48,10 +52,20 @@ export class Schedule {
     return ordinary.size + last.size + suspect.size;
   }
 
-  /** When a back-off ends or an event expires. */
+  /** The ready queues that nobody holds, whether or not their flows have let them go. */
+  get readyKeys(): number {
+    return this.freeKeys + (this.flows?.size ?? 0);
+  }
+
+  /** When a back-off or a wait for a limit ends, or an event expires. */
   get nextDueMs(): number {
     const expiredAtMs = this.expiries.firstPriority + 1 - this.#wallMs + this.#nowMs;
-    return Math.min(this.retries.firstPriority, expiredAtMs);
+    return Math.min(this.retries.firstPriority, expiredAtMs, this.flows?.nextDueMs ?? Infinity);
+  }
+
+  /** How many queues a consumer can expect if it comes for this kind. */
+  expected(kind: AttemptKind): number {
+    return this.free[kind].size + (this.flows?.expected(kind) ?? 0);
   }
 
   setTime({ nowMs, wallMs }: Pick<CursorEnvironment, 'nowMs' | 'wallMs'>): void {
@@ -125,8 +139,13 @@ export class Schedule {
     if (isReady && next) {
       heap = leases > 0 ? holder?.ready : this.free[kindOf(next, this.#policy)];
     }
+    let place = Math.max(next?.offset ?? 0, yieldedAt - 0.5);
+    if (this.flows) {
+      const admitted = this.flows.file(queue, heap && next && kindOf(next, this.#policy), place);
+      if (admitted === undefined) heap = undefined;
+      else place = admitted;
+    }
     if (holder && heap?.size === 0) this.changedHolders.add(holder.id);
-    const place = Math.max(next?.offset ?? 0, yieldedAt - 0.5);
     queue.readyEntry = moveTo(queue.readyEntry, heap, queue, place);
 
     const isFresh = isReady && leases === 0 && yieldedAt === 0;

@@ -37,6 +37,8 @@ export interface StoredEvents {
   readonly runs: readonly Run[];
   readonly grants: readonly StoredGrant[];
   readonly reasons: readonly string[];
+  /** The labels of their flows, if any has one, and for each event an index into those or -1. */
+  readonly flows?: readonly [labels: string[], indexes: number[]];
   readonly steppedOver: readonly (readonly [
     key: string,
     first: number,
@@ -59,6 +61,12 @@ export interface SpillPage {
   readonly events: number;
   readonly blocked: number;
   readonly firstOffset: number;
+  /** Of the queues that start with an event that was sent. Without it, they all do. */
+  readonly firstSent?: number;
+  /** The events of the other queues. */
+  readonly unsent?: number;
+  /** Set if its queues wait for the turns of this flow, and not for a time. */
+  readonly flow?: string;
   readonly dueMs: number;
   /** The policy that `dueMs` holds for. */
   readonly policy: string;
@@ -117,6 +125,7 @@ export function toStored({ events, steppedOver }: Unsettled): StoredEvents {
       }),
     ),
     reasons: [...reasons.keys()],
+    ...flowsOf(events),
     steppedOver: steppedOver.map(({ key, first, end, count, isCut }) => [
       key,
       first,
@@ -127,12 +136,20 @@ export function toStored({ events, steppedOver }: Unsettled): StoredEvents {
   };
 }
 
+function flowsOf(events: readonly UnsettledEvent[]): Pick<StoredEvents, 'flows'> | undefined {
+  if (!events.some(({ flow }) => flow)) return undefined;
+  const labels = new Map<string, number>();
+  const indexes = events.map(({ flow }) => (flow ? entryOf(labels, flow, () => labels.size) : -1));
+  return { flows: [[...labels.keys()], indexes] };
+}
+
 export function fromStored(stored: StoredEvents): Unsettled {
   const grants = stored.grants.map(({ holder: { boot, ...holder }, serial }) => ({
     holder: { ...holder, workerId: boot },
     serial,
   }));
   const events: UnsettledEvent[] = [];
+  const [labels, labelIndexes] = stored.flows ?? [];
   let offset = 0;
   for (const [phase, dueMs, failures, deliveryCount, grant, reason, ...columns] of stored.runs) {
     const [offsets, keys, bytes, expiries] = columns;
@@ -148,6 +165,7 @@ export function fromStored(stored: StoredEvents): Unsettled {
         deliveryCount,
         grant: grant === null ? null : (grants[grant] ?? null),
         reason: reason === null ? null : (stored.reasons[reason] ?? null),
+        flow: labels?.[labelIndexes?.[events.length] ?? -1],
       });
     });
   }

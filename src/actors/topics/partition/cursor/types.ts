@@ -1,9 +1,25 @@
-import type { SubscriptionOptions } from '../../../../model/subscription.js';
+import type { Attributes } from '../../../../model/event/attribute-map.js';
+import type { LimitName, SubscriptionOptions } from '../../../../model/subscription.js';
 
-export type CursorPolicy = Pick<
+export interface CursorPolicy extends Pick<
   SubscriptionOptions,
   'ordering' | 'maxAttempts' | 'backoffMs' | 'maxBackoffMs' | 'onExhausted'
->;
+> {
+  /** Set if it has a limit or `fairBy`. */
+  readonly flows?: FlowPolicy;
+}
+
+/** A flow is the events that have the same values of the attributes that these options name. */
+export interface FlowPolicy extends Pick<SubscriptionOptions, 'fairBy' | LimitName> {
+  readonly isLimited: boolean;
+  /** What the flows' labels start with. Empty if no attribute is named, so that there is one flow. */
+  readonly scheme: string;
+  /** The `reason` of an event that waits for the time at which its value's rate limit has room. */
+  readonly postponedFor: string | undefined;
+}
+
+/** Empty where the option names no attribute, or the event lacks it. */
+export type FlowValues = Readonly<Record<'fairBy' | LimitName, string>>;
 
 /** One connection or one poll response: what may hold a key. */
 export interface LeaseHolder {
@@ -54,6 +70,8 @@ export interface EventFacts {
   readonly bytes: number;
   /** A time of day. All other times of a cursor are by its partition's `ActorClock`. */
   readonly expiresAtMs: number;
+  /** Read only if the cursor's flows go by attributes. */
+  readonly attributes?: Attributes;
 }
 
 /** An event that a cursor has read and not yet settled. */
@@ -66,6 +84,8 @@ export interface UnsettledEvent extends EventFacts {
   readonly grant: PullGrant | null;
   /** Why it is blocked or a pending dead letter, or that its last attempt was lost with a connection. */
   readonly reason: string | null;
+  /** The label of its flow, if the subscription has had flows. */
+  readonly flow?: string;
 }
 
 /**

@@ -1,6 +1,7 @@
 import { entryOf } from '../../../../lib/collections.js';
 import { KeyQueue, Lease, QueuedEvent, queueIdOf } from './key-queue.js';
 import { Leases } from './leases.js';
+import { labelOf, retryAtMsOf } from './policy.js';
 import { Schedule } from './schedule.js';
 import type {
   CursorPolicy,
@@ -55,13 +56,13 @@ export class UnsettledEvents {
 
   /** It must be the latest of its queue. */
   add(facts: EventFacts): QueuedEvent {
-    const id = queueIdOf(facts, this.#policy);
-    const queue = typeof id === 'string' ? this.#queueFor(id) : new KeyQueue(null);
-    const event = new QueuedEvent(facts, queue);
-    this.#events.set(event.offset, event);
-    queue.push(event);
+    const { flows } = this.#policy;
+    return this.#add(facts, flows && labelOf(flows, facts));
+  }
+
+  setFlow(event: QueuedEvent, flow: string): void {
+    event.flow = flow;
     this.#onChange(event);
-    return event;
   }
 
   /** Takes in what was stored. */
@@ -78,7 +79,7 @@ export class UnsettledEvents {
     const leases = new Map<PullGrant, Map<number, Lease>>();
     for (const each of events.sort((a, b) => a.offset - b.offset)) {
       const { grant, dueMs, phase, reason } = each;
-      const event = this.add(each);
+      const event = this.#add(each, this.#policy.flows && each.flow);
       event.failures = each.failures;
       event.deliveryCount = each.deliveryCount;
       event.reason = reason;
@@ -89,7 +90,7 @@ export class UnsettledEvents {
           entryOf(byEnd, dueMs, () => new Lease(grant, dueMs)),
         );
       } else if (phase !== 'leased') {
-        this.setWait(event, { phase, retryAtMs: dueMs, reason });
+        this.setWait(event, { phase, retryAtMs: retryAtMsOf(each, this.#policy), reason });
       }
     }
     for (const range of steppedOver) this.setSteppedOver(range.key, range);
@@ -167,6 +168,17 @@ export class UnsettledEvents {
     this.#removed = [];
     this.#changedKeys.clear();
     return change;
+  }
+
+  #add(facts: EventFacts, flow: string | undefined): QueuedEvent {
+    const id = queueIdOf(facts, this.#policy);
+    const queue = typeof id === 'string' ? this.#queueFor(id) : new KeyQueue(null);
+    const event = new QueuedEvent(facts, queue);
+    event.flow = flow;
+    this.#events.set(event.offset, event);
+    queue.push(event);
+    this.#onChange(event);
+    return event;
   }
 
   #queueFor(key: string): KeyQueue {

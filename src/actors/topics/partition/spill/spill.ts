@@ -1,18 +1,11 @@
 import { firstOf, groupWithin } from '../../../../lib/collections.js';
-import { Heap, type HeapEntry, moveTo } from '../../../../lib/heap.js';
 import type { Cursor } from '../cursor/cursor.js';
 import type { KeyQueue, QueueId } from '../cursor/key-queue.js';
 import type { SpillOrder, SpillPage } from '../cursor/stored.js';
 import type { CursorEnvironment, Unsettled, UnsettledEvent } from '../cursor/types.js';
-import {
-  dueMsOf,
-  firstOffsetOf,
-  policyKeyOf,
-  queuesIn,
-  type SpilledQueue,
-  summarise,
-} from './page.js';
+import { dueMsOf, firstOffsetOf, queuesIn, type SpilledQueue, summarise, wasSent } from './page.js';
 import { PageIndex } from './page-index.js';
+import { type Page, Pages } from './pages.js';
 import { itemsIn, type SpillLog } from './spill-log.js';
 
 /** A new event of a spilled key costs the read of a page, and memory keeps a summary of each. */
@@ -25,30 +18,19 @@ const STALLED_EVENTS_MAX = 5;
 /** The oldest page is taken back once the log is this many times as long as what is left in it. */
 const GROWTH_MAX = 3;
 
-interface Page {
-  readonly number: number;
-  summary: SpillPage;
-  dueEntry?: HeapEntry<Page>;
-}
-
 /**
- * The queues of a cursor that wait in storage, for a time or for an operator. They are written in
- * pages, in the order in which they fall due. A page never changes: a queue that is needed goes back
- * into memory, and is marked as taken in the page's summary, which is stored with the cursor.
+ * The queues of a cursor that wait in storage: for a time, for an operator or for their flow's turn.
+ * They are written in pages, in the order in which they will be needed. A page never changes: a queue
+ * that is needed goes back into memory, and is marked as taken in the page's summary, which is stored
+ * with the cursor.
  */
 export class Spill {
-  /** What is left in the pages. */
-  readonly totals = { items: 0, events: 0, blocked: 0 };
+  readonly pages: Pages;
   readonly #cursor: Cursor;
   readonly #log: Pick<SpillLog, 'append' | 'read'>;
-  /** By their numbers, the oldest first. */
-  readonly #pages = new Map<number, Page>();
-  readonly #byDue = new Heap<Page>();
   readonly #unindexed = new Set<Page>();
   readonly #changed = new Set<Page>();
   readonly #index: PageIndex;
-  #lastNumber = 0;
-  #end = 0;
 
   constructor(
     cursor: Cursor,
@@ -58,13 +40,19 @@ export class Spill {
   ) {
     this.#cursor = cursor;
     this.#log = log;
+    this.pages = new Pages(cursor.policy);
     this.#index = new PageIndex(Math.floor(random() * 2 ** 32));
     for (const summary of pages.toSorted((a, b) => a.start - b.start))
-      this.#unindexed.add(this.#add(summary));
+      this.#unindexed.add(this.pages.add(summary));
+  }
+
+  /** What is left in the pages. */
+  get totals() {
+    return this.pages.totals;
   }
 
   get pageCount(): number {
-    return this.#pages.size;
+    return this.pages.all.size;
   }
 
   /** Until it is, nothing can be looked up or taken. */
@@ -73,19 +61,22 @@ export class Spill {
   }
 
   get nextDueMs(): number {
-    return this.#byDue.firstPriority;
+    return this.pages.byDue.firstPriority;
   }
 
   /** Where the oldest page starts in the spill log, or Infinity. */
   get start(): number {
-    return this.#pages.values().next().value?.summary.start ?? Infinity;
+    return this.pages.oldest?.summary.start ?? Infinity;
   }
 
   /** The lowest offset of the events. It walks the pages. */
   get firstOffset(): number {
-    let offset = Infinity;
-    for (const { summary } of this.#pages.values()) offset = Math.min(offset, summary.firstOffset);
-    return offset;
+    return this.pages.lowest(({ firstOffset }) => firstOffset);
+  }
+
+  /** The same, of those that have been delivered. */
+  get firstSent(): number {
+    return this.pages.lowest(firstSentOf);
   }
 
   get isChanged(): boolean {
@@ -104,11 +95,11 @@ export class Spill {
   /** A few old queues keep much of the log from being trimmed. */
   get isFragmented(): boolean {
     const slack = Math.min(16 * PAGE_ITEMS, this.#cursor.read.capacity);
-    return this.#end - this.start > GROWTH_MAX * this.totals.items + slack;
+    return this.pages.end - this.start > GROWTH_MAX * this.totals.items + slack;
   }
 
   summaries(): SpillPage[] {
-    return Array.from(this.#pages.values(), ({ summary }) => summary);
+    return Array.from(this.pages.all.values(), ({ summary }) => summary);
   }
 
   /** The summaries that have changed since the last call. */
@@ -120,22 +111,34 @@ export class Spill {
 
   /** Moves to storage the half of the cursor's stalled queues that is due last. */
   async evict(env: CursorEnvironment): Promise<void> {
-    const { events, read, policy } = this.#cursor;
-    const excluded = new Set(Array.from(events.pendingDeadLetters, ({ queue }) => queue));
+    const { events } = this.#cursor;
     const dueMs = ({ retryEntry }: KeyQueue) => retryEntry?.priority ?? Number.MAX_VALUE;
-    const stalled = [...events.schedule.stalled.keys()]
-      .filter((queue) => !excluded.has(queue))
-      .sort((a, b) => dueMs(a) - dueMs(b));
-    const queues = stalled.slice(stalled.length >>> 1).map((queue) => events.detach(queue));
-    const pages = groupWithin(queues, PAGE_ITEMS, itemsIn).map(join);
+    const stalled = this.#movable([...events.schedule.stalled.keys()]);
+    stalled.sort((a, b) => dueMs(a) - dueMs(b));
+    await this.write([{ queues: stalled.slice(stalled.length >>> 1) }], env);
+  }
+
+  /** Moves queues that have no leases to storage, each group into pages of its own. */
+  async write(
+    groups: readonly { flow?: string; queues: readonly KeyQueue[] }[],
+    env: CursorEnvironment,
+  ): Promise<void> {
+    const { events, read, policy } = this.#cursor;
+    const pages = groups.flatMap(({ flow, queues }) => {
+      const detached = this.#movable(queues).map((queue) => events.detach(queue));
+      return groupWithin(detached, PAGE_ITEMS, itemsIn).map((own) => ({
+        flow,
+        content: join(own),
+      }));
+    });
     if (pages.length === 0) return;
     // A change of filters cannot have these events read again.
     read.touch(read.position - 1);
-    let end = await this.#log.append(pages);
-    for (const content of pages) {
-      const place = { start: end, end: (end += itemsIn(content)), orders: [] };
+    let end = await this.#log.append(pages.map(({ content }) => content));
+    for (const { flow, content } of pages) {
+      const place = { start: end, end: (end += itemsIn(content)), orders: [], flow };
       const own = queuesIn({ taken: new Uint8Array(), orders: [] }, content, policy);
-      const page = this.#add(summarise(place, [...own.values()], policy, env));
+      const page = this.pages.add(summarise(place, [...own.values()], policy, env));
       for (const id of own.keys()) this.#index.add(id, page.number);
       this.#changed.add(page);
     }
@@ -163,7 +166,7 @@ export class Spill {
       count += 1;
       if (id !== null && this.#index.find(id, numbers)) wanted.add(id);
     }
-    const pages = [...numbers].flatMap((number) => this.#pages.get(number) ?? []);
+    const pages = [...numbers].flatMap((number) => this.pages.all.get(number) ?? []);
     const taken: SpilledQueue[] = [];
     for (const [page, queues] of await this.#readAll(pages)) {
       const left: SpilledQueue[] = [];
@@ -186,25 +189,30 @@ export class Spill {
   /** Takes back what is due of the page that is due first. */
   takeDue(env: CursorEnvironment): Promise<void> {
     const isDue = (queue: SpilledQueue) => dueMsOf(queue, this.#cursor.policy, env) <= env.nowMs;
-    return this.#takeFrom(this.#byDue.first, isDue, env);
+    return this.#takeFrom(this.pages.byDue.first, isDue, env);
   }
 
-  /** Takes back what one page has before an offset. */
-  takeBefore(offset: number, env: CursorEnvironment): Promise<void> {
-    const page = [...this.#pages.values()].find(({ summary }) => summary.firstOffset < offset);
-    return this.#takeFrom(page, (queue) => firstOffsetOf(queue) < offset, env);
+  /** Takes back the queues of one page that were sent before an offset. */
+  takeSentBefore(offset: number, env: CursorEnvironment): Promise<void> {
+    const page = [...this.pages.all.values()].find(({ summary }) => firstSentOf(summary) < offset);
+    return this.#takeFrom(page, (queue) => wasSent(queue) && firstOffsetOf(queue) < offset, env);
+  }
+
+  /** Takes back the first so many queues of a flow's first page. */
+  takeOfFlow(label: string, count: number, env: CursorEnvironment): Promise<void> {
+    return this.#takeFrom(this.pages.byFlow.get(label)?.first, () => count-- > 0, env);
   }
 
   takeOldest(env: CursorEnvironment): Promise<void> {
-    return this.#takeFrom(this.#pages.values().next().value, () => true, env);
+    return this.#takeFrom(this.pages.oldest, () => true, env);
   }
 
   order(order: SpillOrder): void {
-    for (const page of this.#pages.values()) {
+    for (const page of this.pages.all.values()) {
       const { summary } = page;
       if (summary.orders.includes(order) || (order === 'unblock' && !summary.blocked)) continue;
       const blocked = order === 'unblock' ? 0 : summary.blocked;
-      this.#set(page, { ...summary, blocked, dueMs: 0, orders: [...summary.orders, order] });
+      this.pages.set(page, { ...summary, blocked, dueMs: 0, orders: [...summary.orders, order] });
       this.#changed.add(page);
     }
   }
@@ -212,7 +220,7 @@ export class Spill {
   /** Some of the blocked events, which stay where they are. */
   async blocked(max: number): Promise<UnsettledEvent[]> {
     const found: UnsettledEvent[] = [];
-    for (const { summary } of this.#pages.values()) {
+    for (const { summary } of this.pages.all.values()) {
       if (found.length >= max) break;
       const content = summary.blocked > 0 ? await this.#log.read(summary.start) : undefined;
       if (!content) continue;
@@ -252,29 +260,19 @@ export class Spill {
     left: readonly SpilledQueue[],
     times: Pick<CursorEnvironment, 'nowMs' | 'wallMs'>,
   ): void {
-    this.#set(page, summarise(page.summary, left, this.#cursor.policy, times));
+    this.pages.set(page, summarise(page.summary, left, this.#cursor.policy, times));
     this.#changed.add(page);
-    if (left.length === 0) this.#pages.delete(page.number);
   }
 
-  #add(summary: SpillPage): Page {
-    const empty = { ...summary, items: 0, events: 0, blocked: 0 };
-    const page = { number: ++this.#lastNumber, summary: empty };
-    this.#pages.set(page.number, page);
-    this.#set(page, summary);
-    this.#end = summary.end;
-    return page;
-  }
-
-  #set(page: Page, summary: SpillPage): void {
-    for (const total of ['items', 'events', 'blocked'] as const)
-      this.totals[total] += summary[total] - page.summary[total];
-    page.summary = summary;
-    // Under another policy any of its queues may be due.
-    const dueMs = summary.policy === policyKeyOf(this.#cursor.policy) ? summary.dueMs : 0;
-    page.dueEntry = moveTo(page.dueEntry, this.#byDue, page, dueMs);
+  /** A pending dead letter must stay where the partition finds it. */
+  #movable(queues: readonly KeyQueue[]): KeyQueue[] {
+    const { pendingDeadLetters } = this.#cursor.events;
+    const excluded = new Set(Array.from(pendingDeadLetters, ({ queue }) => queue));
+    return queues.filter((queue) => !excluded.has(queue));
   }
 }
+
+const firstSentOf = ({ firstSent, firstOffset }: SpillPage) => firstSent ?? firstOffset;
 
 function join(parts: readonly Unsettled[]): Unsettled {
   return {
