@@ -3,6 +3,8 @@ import { Parked } from '../../../../dist/src/actors/runtime/actor.js';
 import { ActorState } from '../../../../dist/src/actors/runtime/actor-state.js';
 import { topicKinds } from '../../../../dist/src/actors/topics/kinds.js';
 import { toBatches } from '../../../../dist/src/actors/topics/log/batch.js';
+import { deferred } from '../../../../dist/src/lib/async.js';
+import { MeshError } from '../../../../dist/src/model/errors.js';
 import { parseEvent, UNLIMITED } from '../../../../dist/src/model/event/index.js';
 import { DEFAULT_LIMITS } from '../../../../dist/src/model/limits.js';
 import { DEFAULT_SUBSCRIPTION_OPTIONS } from '../../../../dist/src/model/subscription.js';
@@ -41,6 +43,12 @@ export class Rig {
   #nextTurnAtMs = 0;
   #published = 0;
   #mustWrite = false;
+  #kinds;
+  #limiter;
+  /** Messages between the partition and its limiter, each as the function that delivers it. */
+  #inTransit = [];
+  /** Says of each request to the limiter whether its answer is lost, with the limiter's memory. */
+  losesAnswer = () => false;
 
   constructor(options, limits) {
     this.#limits = { ...DEFAULT_LIMITS, ...limits };
@@ -83,8 +91,8 @@ export class Rig {
       subscriptionByIncarnation: (tenant, incarnation) => this.#subscriptions.get(incarnation),
       onSubscriptionChange: (tenant, topic, listener) => void (this.#onChange = listener),
     };
-    const [partition] = topicKinds({ catalog, limits: this.#limits, retentionGraceMs: 100 });
-    this.#actor = await partition.start(this.#context());
+    this.#kinds ??= topicKinds({ catalog, limits: this.#limits, retentionGraceMs: 100 });
+    this.#actor = await this.#kinds[0].start(this.#context());
     return this;
   }
 
@@ -121,14 +129,14 @@ export class Rig {
   }
 
   get wantsTurn() {
-    return this.#nextTurnAtMs <= this.nowMs;
+    return this.#nextTurnAtMs <= this.nowMs || this.#inTransit.length > 0;
   }
 
   /** Gives it the turns that it asks for, and no others. */
   async settleDown() {
     for (let turns = 0; this.wantsTurn; turns++) {
       assert(turns < TURNS_IN_A_ROW_MAX, 'it comes to rest');
-      await this.turn();
+      await (this.#inTransit.shift()?.() ?? this.turn());
     }
   }
 
@@ -169,6 +177,29 @@ export class Rig {
     return this.ask('describeCursor', subscription);
   }
 
+  #askLimiter(request) {
+    const kind = this.#kinds.find(({ name }) => name === 'limiter');
+    const fence = { actor: 'limiter/default/s', shard: 0, epoch: 1 };
+    const ask = async (_, name, body) => void this.#inTransit.push(() => this.turn([[name, body]]));
+    const answer = deferred();
+    this.#inTransit.push(async () => {
+      if (!this.#limiter) {
+        const state = new ActorState((await this.storage.state.claim(fence)).entries);
+        this.#limiter = { state, actor: kind.start({ ...this.#context(), id: 's', state, ask }) };
+      }
+      const { state, actor } = this.#limiter;
+      await actor.beginTurn();
+      const [outcome] = await Promise.allSettled([actor.handlers.acquire(request)]);
+      actor.endTurn();
+      await this.storage.state.write(fence, state.takeChange() ?? { puts: [], deletes: [] });
+      if (this.losesAnswer()) this.#limiter = undefined;
+      if (this.#limiter && outcome.value) answer.resolve(outcome.value);
+      else answer.reject(outcome.reason ?? new MeshError('UNAVAILABLE', 'lost'));
+      await Promise.allSettled([answer.promise]);
+    });
+    return answer.promise;
+  }
+
   #context() {
     const now = () => this.nowMs;
     const log = (fields, message) => this.logged.push({ ...fields, message });
@@ -184,6 +215,8 @@ export class Rig {
       logger: { warn: log, error: log },
       meter: { count: ignore, time: ignore },
       isAlive: () => true,
+      ask: (_, name, request) => this.#askLimiter(request),
+      poke: () => void (this.#nextTurnAtMs = 0),
       park: () => {
         const onAnswer = this.#onAnswer;
         return new Parked((answer) => this.#answers.push(() => onAnswer(answer)));

@@ -51,6 +51,12 @@ export class Flows {
     return this.#waiting.size + this.unlabelled.size;
   }
 
+  /** The flows that those are in. */
+  get count(): number {
+    const { ordinary, last, suspect } = this.#byKind;
+    return ordinary.flows.size + last.flows.size + suspect.flows.size;
+  }
+
   get admittedCount(): number {
     const { ordinary, last, suspect } = this.#undecided;
     return this.#candidates.size - ordinary - last - suspect;

@@ -70,10 +70,10 @@ export class FlowControl {
     const { server, reader } = this.#options;
     const isOpen = outcome !== 'idle';
     await this.#spill.refill(env);
-    await this.#label();
+    const hasDropped = await this.#label();
     this.permits?.receive(env.nowMs);
 
-    const hasMadeRoom = await this.#spill.evict(env);
+    const hasMadeRoom = (await this.#spill.evict(env)) || hasDropped;
     this.#noteReading(hasMadeRoom && outcome === 'enough' ? 'cutShort' : outcome, env.nowMs);
     if (isOpen) {
       this.#admit(this.#room);
@@ -90,7 +90,7 @@ export class FlowControl {
   }
 
   #noteReading(outcome: ReadOutcome | 'idle', nowMs: number): void {
-    const isBehind = outcome === 'cutShort' && this.#flows.policy.fairBy !== null;
+    const isBehind = outcome === 'cutShort' && this.#flows.policy.scheme !== '';
     if (isBehind) this.#behindSinceMs ??= nowMs;
     else if (outcome !== 'enough') this.#behindSinceMs = undefined;
     this.#isCatchingUp = isBehind && nowMs - (this.#behindSinceMs ?? 0) < CATCH_UP_MS_MAX;
@@ -118,15 +118,16 @@ export class FlowControl {
     return count > 0;
   }
 
-  /** Reads again the events that were read under other options. */
-  async #label(): Promise<void> {
+  /** Reads again the events that were read under other options. True if the filters dropped any. */
+  async #label(): Promise<boolean> {
     const { log, state, reader } = this.#options;
     const { cursor } = state;
     const ready = firstOf(this.#flows.unlabelled, LABELS_PER_TURN).flatMap(
       ({ next }) => next ?? [],
     );
     const events = [...this.#unlabelledLeases.splice(0), ...ready];
-    if (events.length === 0) return;
+    if (events.length === 0) return false;
+    const before = cursor.events.size;
     events.sort((a, b) => a.offset - b.offset);
     const logged = await log.reader.lookUp(events.map(({ offset }) => offset));
     for (const [index, event] of events.entries()) {
@@ -135,5 +136,6 @@ export class FlowControl {
       if (found && event.deliveryCount === 0 && reader.wants(found) === false) cursor.drop(event);
       else cursor.events.setFlow(event, labelOf(this.#flows.policy, found ?? {}));
     }
+    return cursor.events.size < before;
   }
 }

@@ -39,7 +39,7 @@ export class FlowSpill {
     return hasRefills && this.#hasRoom ? 0 : this.#isPutOff ? this.#retryAtMs : Infinity;
   }
 
-  /** Takes back queues of the flows that have nothing earlier in memory. Resolves to whether it did. */
+  /** Takes back queues of the flows that have few in memory, or only later ones. Resolves to whether it did. */
   async refill(env: CursorEnvironment): Promise<boolean> {
     const { spill } = this.#state;
     const flows = this.#flows;
@@ -47,21 +47,20 @@ export class FlowSpill {
     if (byFlow.size === 0) flows.shrunk.clear();
     else if (!spill.isIndexed) await spill.indexSome();
     if (!spill.isIndexed || !this.#hasRoom) return false;
-    const share = Math.max(PAGE_QUEUES_MIN, this.#shareOf(byFlow.size));
+    const share = this.#share;
     const isOverdue = env.nowMs >= this.#overdueAtMs;
     if (isOverdue) this.#overdueAtMs = env.nowMs + OVERDUE_MS;
     let pages = 0;
     for (const label of [...flows.shrunk]) {
       if (pages === PAGES_PER_TURN) break;
       flows.shrunk.delete(label);
-      const spilledFrom = byFlow.get(label)?.firstPriority ?? Infinity;
-      const own = flows.all(label).map(({ queues }) => queues);
-      if (own.some((queues) => queues.firstPriority <= spilledFrom) || spilledFrom === Infinity)
-        continue;
-      // Keys that are under way finish first, or each would go to storage and back for every event.
-      const isBusy = own.some(({ first, size }) => first?.yieldedAt && size >= share / 2);
-      if (isBusy && !isOverdue) continue;
-      await spill.takeOfFlow(label, share, env);
+      const spilledFrom = byFlow.get(label)?.firstPriority;
+      const hasEnough = ({ queues: { first, firstPriority, size } }: Flow) =>
+        // Keys that are under way finish first, or each would go to storage and back for every event.
+        size >= share / 4 &&
+        (firstPriority <= (spilledFrom ?? 0) || (first?.yieldedAt && !isOverdue));
+      if (spilledFrom === undefined || flows.all(label).some(hasEnough)) continue;
+      await spill.takeOfFlow(label, Math.max(PAGE_QUEUES_MIN, share), env);
       // What came back may be too little, or be waiting for something else.
       flows.shrunk.add(label);
       pages += 1;
@@ -80,7 +79,7 @@ export class FlowSpill {
     if (!isFull() || this.#isPutOff) return false;
 
     const all = flows.all();
-    const share = this.#shareOf(all.length);
+    const share = this.#share;
     const large = all.filter(({ queues }) => queues.size >= share + PAGE_QUEUES_MIN);
     const surplus = large.map((flow) => ({
       flow: flow.label,
@@ -107,8 +106,11 @@ export class FlowSpill {
       if (next?.deliveryCount === 0) cursor.events.setWait(next, wait);
   }
 
-  #shareOf(flows: number): number {
-    return Math.ceil((KEPT * this.#state.cursor.read.capacity) / Math.max(1, flows));
+  /** How many queues each flow keeps in memory. */
+  get #share(): number {
+    const { cursor, spill } = this.#state;
+    const flows = Math.max(1, this.#flows.count, spill.pages.byFlow.size);
+    return Math.ceil((KEPT * cursor.read.capacity) / flows);
   }
 }
 
