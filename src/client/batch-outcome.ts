@@ -1,26 +1,26 @@
 import { deferred } from '../lib/async.js';
 import { MeshError } from '../model/errors.js';
-import type { Receipt, PublishListener } from './publisher.js';
+import type { AnyReceipt, PublishListener } from './receipts.js';
 
 /** Collects the outcomes of a batch's events, without a promise for each. */
 export class BatchOutcome implements PublishListener {
-  readonly #settled = deferred<Receipt[]>();
-  readonly #receipts: Receipt[];
+  readonly #settled = deferred<AnyReceipt[]>();
+  readonly #receipts: AnyReceipt[];
   #open: number;
   #first: { index: number; cause: MeshError } | undefined;
 
   constructor(events: number) {
-    this.#receipts = new Array<Receipt>(events);
+    this.#receipts = new Array<AnyReceipt>(events);
     this.#open = events;
     this.#settleIfDone();
   }
 
   /** Settles once all have, and rejects with the first failure among them. */
-  get receipts(): Promise<Receipt[]> {
+  get receipts(): Promise<AnyReceipt[]> {
     return this.#settled.promise;
   }
 
-  confirm(index: number, receipt: Receipt): void {
+  confirm(index: number, receipt: AnyReceipt): void {
     this.#receipts[index] = receipt;
     this.#open -= 1;
     this.#settleIfDone();

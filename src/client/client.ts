@@ -11,6 +11,7 @@ import {
 } from './consume/consumer.js';
 import type { BatchHandler, Handler } from './consume/handler.js';
 import { type DeliveryRunner, Runner, type RunnerDependencies } from './consume/runner.js';
+import { type DelayOptions, delayOf, type PublishOptions } from './delay.js';
 import {
   type CloudEvent,
   decodeEvent,
@@ -19,13 +20,30 @@ import {
   withDefault,
 } from './events.js';
 import { sendRequest } from './http.js';
-import { Publisher, type Receipt } from './publisher.js';
+import { type ClientActivity, clientObservers } from './observers.js';
+import { Publisher } from './publisher.js';
+import type { AnyReceipt, DelayedReceipt, PublishListener, Receipt } from './receipts.js';
+import { ScheduleCalls, Schedules } from './schedules.js';
 import { type ClientOptions, countOf, type ClientSettings, settingsOf } from './settings.js';
+import type { AnyTopics, DataOf, Subscribable, TopicOf } from './topics.js';
 
 export interface RequestOptions {
   readonly timeoutMs?: number;
   readonly signal?: AbortSignal;
 }
+
+type ReceiptFor<Options> = Options extends DelayOptions
+  ? DelayedReceipt
+  : Options extends Record<string, undefined> | undefined
+    ? Receipt
+    : AnyReceipt;
+
+/** Without a topic map, the caller may say what the data is. */
+type Consumed<Topics, Topic, Data> = AnyTopics extends Topics
+  ? string extends keyof Topics
+    ? Data
+    : DataOf<Topics, Topic>
+  : DataOf<Topics, Topic>;
 
 const REQUEST_TIMEOUT_MS = 30_000;
 const CONCURRENCY = 16;
@@ -34,12 +52,18 @@ const BATCH_SIZE = 500;
 
 const closed = () => new MeshError('INVALID_REQUEST', 'this client is closed');
 
-/** A client of one mesh. It opens connections when it needs them, and keeps them until `close`. */
-export class Client {
+/**
+ * A client of one mesh. It opens connections when it needs them, and keeps them until `close`.
+ * `Topics` has the data that handlers get, and `Inputs` the data that is published. They differ only
+ * if a validator changes the data.
+ */
+export class Client<Topics = AnyTopics, Inputs = Topics> {
+  readonly schedules: Schedules<Inputs>;
   readonly #settings: ClientSettings;
   readonly #signal: AbortSignal | undefined;
   readonly #publisher: Publisher;
-  readonly #consumers = new Set<Consumer>();
+  readonly #consumers = new Set<StreamConsumer>();
+  readonly #scheduleCalls = new ScheduleCalls(() => this.#checkOpen());
   readonly #requests = new Set<AbortController>();
   #closing: Promise<void> | undefined;
   /** Later than `#closing`: handlers that are still running may publish and reply. */
@@ -48,31 +72,45 @@ export class Client {
   constructor(options: ClientOptions) {
     this.#settings = settingsOf(options);
     this.#publisher = new Publisher(this.#settings);
+    this.schedules = new Schedules(this.#settings, this.#scheduleCalls);
+    for (const observe of clientObservers) observe(this.#activity());
     this.#signal = options.signal;
     if (this.#signal?.aborted) this.#onAbort();
     else this.#signal?.addEventListener('abort', this.#onAbort);
   }
 
   /** Resolves once the event is on disk. Events of one topic are stored in the order of the calls. */
-  publish(topic: string, event: Publishable): Promise<Receipt> {
-    const refusal = this.#refusal();
-    if (refusal) return Promise.reject(refusal);
+  publish<
+    Topic extends TopicOf<Inputs>,
+    Names extends PropertyKey = never,
+    Options extends PublishOptions | undefined = undefined,
+  >(
+    topic: Topic,
+    event: Publishable<Inputs[Topic], Names>,
+    options?: Options,
+  ): Promise<ReceiptFor<Options>> {
     return new Promise((resolve, reject) => {
-      this.#publisher.publish(topic, [event], {
-        confirm: (_, receipt) => resolve(receipt),
+      this.#publish(topic, [event], options, {
+        confirm: (_, receipt) => resolve(receipt as ReceiptFor<Options>),
         fail: (_, error) => reject(error),
       });
     });
   }
 
   /** Waits for all the events. If any failed, it rejects with the first, whose `index` says which. */
-  async publishBatch(topic: string, events: Iterable<Publishable>): Promise<Receipt[]> {
-    const refusal = this.#refusal();
-    if (refusal) throw refusal;
+  async publishBatch<
+    Topic extends TopicOf<Inputs>,
+    Names extends PropertyKey = never,
+    Options extends PublishOptions | undefined = undefined,
+  >(
+    topic: Topic,
+    events: Iterable<Publishable<Inputs[Topic], Names>>,
+    options?: Options,
+  ): Promise<ReceiptFor<Options>[]> {
     const all = [...events];
     const outcome = new BatchOutcome(all.length);
-    this.#publisher.publish(topic, all, outcome);
-    return outcome.receipts;
+    this.#publish(topic, all, options, outcome);
+    return outcome.receipts as Promise<ReceiptFor<Options>[]>;
   }
 
   /** Resolves once the queue of unconfirmed events has room. */
@@ -81,34 +119,40 @@ export class Client {
   }
 
   /** Resolves once the subscription is stored. The handler then runs until the consumer stops. */
-  async consume<Data = unknown>(
-    options: ConsumeOptions,
-    handler: Handler<Data>,
+  async consume<Data = unknown, Topic extends Subscribable<Topics> = Subscribable<Topics>>(
+    options: ConsumeOptions<Topic>,
+    handler: Handler<Consumed<Topics, Topic, Data>, Inputs>,
   ): Promise<Consumer> {
     const { concurrency = CONCURRENCY, readAhead, ...subscription } = options;
     const own = {
-      handler: handler as Handler,
+      handler: handler as unknown as Handler,
       concurrency: countOf(concurrency, 'concurrency'),
       readAhead,
-      exactNumbers: this.#settings.exactNumbers,
     };
     return this.#subscribe(subscription, handler, (deps) => new Runner({ ...deps, ...own }));
   }
 
   /** Like `consume`, but the handler gets many deliveries at a time, and one batch after another. */
-  async consumeBatches(options: BatchOptions, handler: BatchHandler): Promise<Consumer> {
+  async consumeBatches<Data = unknown, Topic extends Subscribable<Topics> = Subscribable<Topics>>(
+    options: BatchOptions<Topic>,
+    handler: BatchHandler<Consumed<Topics, Topic, Data>, Inputs>,
+  ): Promise<Consumer> {
     const { batchSize = BATCH_SIZE, lingerMs = 0, ...subscription } = options;
-    const batching = { handler, batchSize: countOf(batchSize, 'batchSize'), lingerMs };
+    const batching = {
+      handler: handler as unknown as BatchHandler,
+      batchSize: countOf(batchSize, 'batchSize'),
+      lingerMs,
+    };
     return this.#subscribe(subscription, handler, (deps) => new BatchRunner(deps, batching));
   }
 
   /** Publishes an event, and resolves to the first reply to it. */
-  async request<Data = unknown>(
-    topic: string,
-    event: Publishable,
+  async request<Data = unknown, Topic extends TopicOf<Inputs> = TopicOf<Inputs>>(
+    topic: Topic,
+    event: Publishable<Inputs[Topic]>,
     { timeoutMs = REQUEST_TIMEOUT_MS, signal }: RequestOptions = {},
   ): Promise<CloudEvent<Data>> {
-    if (this.#isClosed) throw closed();
+    this.#checkOpen();
     signal?.throwIfAborted();
     // The server would make a new id for each retry, and so store the event again.
     const id = `req-${systemClock.randomId()}${systemClock.randomId()}`;
@@ -122,6 +166,8 @@ export class Client {
     signal?.addEventListener('abort', abort);
     this.#requests.add(request);
     try {
+      const refusal = await this.#settings.validators.refusalWithin(topic, body, retryForMs);
+      if (refusal) throw refusal;
       const poll = { path, body, retryForMs, isLongPoll: true, signal: request.signal };
       return decodeEvent(await sendRequest(this.#settings, poll), this.#settings.exactNumbers);
     } finally {
@@ -132,7 +178,7 @@ export class Client {
 
   /** Answers a request, or its `emcorrelationid`. Resolves to whether anybody was still waiting. */
   async reply(request: CloudEvent | string, event: Publishable): Promise<boolean> {
-    if (this.#isClosed) throw closed();
+    this.#checkOpen();
     const id = typeof request === 'string' ? request : request.emcorrelationid;
     if (id === undefined)
       throw new MeshError('INVALID_REQUEST', 'the event is no request: it has no emcorrelationid');
@@ -173,17 +219,42 @@ export class Client {
       await Promise.all(Array.from(this.#consumers, (consumer) => consumer.stop()));
     this.#isClosed = true;
     for (const request of this.#requests) request.abort(closed());
-    await this.#publisher.close();
+    await Promise.all([this.#publisher.close(), this.#scheduleCalls.finished()]);
   }
 
   readonly #onAbort = () => void this.close();
 
-  #refusal(): MeshError | undefined {
-    if (this.#isClosed) return closed();
-    if (!this.#publisher.isFull) return undefined;
-    return new MeshError(
-      'OVERLOADED',
-      `${this.#settings.maxQueuedBytes} bytes of events are unconfirmed (maxQueuedBytes); await ready() before publishing more`,
-    );
+  #publish(
+    topic: string,
+    events: readonly Publishable[],
+    options: PublishOptions | undefined,
+    listener: PublishListener,
+  ): void {
+    this.#checkOpen();
+    if (this.#publisher.isFull) {
+      throw new MeshError(
+        'OVERLOADED',
+        `${this.#settings.maxQueuedBytes} bytes of events are unconfirmed (maxQueuedBytes); await ready() before publishing more`,
+      );
+    }
+    this.#publisher.publish(topic, events, listener, options && delayOf(options));
+  }
+
+  #checkOpen(): void {
+    if (this.#isClosed) throw closed();
+  }
+
+  #activity(): ClientActivity {
+    return {
+      urls: this.#settings.nodes.all,
+      isClosed: () => this.#isClosed && this.#publisher.bytes === 0,
+      work: () =>
+        [
+          this.#publisher.bytes > 0 && 'a client has publishes that are not confirmed',
+          this.#scheduleCalls.isBusy && 'a client is changing or reading a schedule',
+          ...Array.from(this.#consumers, ({ work }) => work),
+        ].filter((work) => typeof work === 'string'),
+      flush: () => Promise.all(Array.from(this.#consumers, (consumer) => consumer.flush())),
+    };
   }
 }

@@ -1,13 +1,10 @@
 import type { Cancel } from '../lib/clock.js';
+import { messageOf } from '../lib/errors.js';
 import { type ErrorBody, type ErrorCode, fromErrorBody, MeshError } from '../model/errors.js';
 import { TICKET_PREFIX } from '../model/names.js';
 import type { Ordering } from '../model/subscription.js';
-import {
-  headersWith,
-  type ClientSettings,
-  SILENT_BEATS_MAX,
-  type WebSocketLike,
-} from './settings.js';
+import { type ClientSettings, SILENT_BEATS_MAX, type WebSocketLike } from './settings.js';
+import { headersWith, tokenOf } from './token.js';
 
 const SUBPROTOCOL = 'actormesh.v1';
 const CLOSE_TOO_BIG = 1009;
@@ -24,6 +21,10 @@ export interface DeliveriesHead {
   readonly subscriptionId: string;
   readonly ordering: Ordering;
   readonly ackTimeoutMs: number;
+  /** Set if the subscription has a `rateLimit` or a `concurrencyLimit`. */
+  readonly limited?: boolean;
+  /** Set if it has `fairBy`. */
+  readonly fair?: boolean;
   readonly topic: string;
   readonly partition: number;
   readonly deliveryIds: readonly string[];
@@ -53,19 +54,53 @@ export class Connection {
   readonly #settings: ClientSettings;
   readonly #node: string;
   readonly #listener: ConnectionListener;
-  readonly #socket: WebSocketLike;
+  readonly #ending = new AbortController();
   readonly #unanswered = new Map<number, OnAnswer<never>>();
+  /** Undefined until there is a token. */
+  #socket: WebSocketLike | undefined;
   #state: 'opening' | 'open' | 'closed' = 'opening';
   #lastId = 0;
   #silentBeats = 0;
-  #cancelBeat: Cancel;
+  #cancelBeat: Cancel | undefined;
 
   constructor(settings: ClientSettings, node: string, query: string, listener: ConnectionListener) {
-    const { WebSocket, clock, heartbeatMs } = settings;
-    const token = settings.token();
     this.#settings = settings;
     this.#node = node;
     this.#listener = listener;
+    tokenOf(settings, this.#ending.signal)
+      .then((token) => this.#state === 'opening' && this.#dial(query, token))
+      .catch((error: unknown) =>
+        error instanceof MeshError ? this.#end(error) : this.drop(messageOf(error)),
+      );
+  }
+
+  get isOpen(): boolean {
+    return this.#state === 'open';
+  }
+
+  /** `onAnswer` is called exactly once. The connection must be open. */
+  ask<Done>(command: object, onAnswer: OnAnswer<Done>, events: readonly string[] = []): void {
+    const id = (this.#lastId += 1);
+    this.#unanswered.set(id, onAnswer);
+    this.#send([JSON.stringify({ id, ...command }), ...events]);
+  }
+
+  tell(command: object): void {
+    this.#send([JSON.stringify(command)]);
+  }
+
+  /** Resolves once the node has read all that was sent before, or the connection is gone. */
+  flush(): Promise<void> {
+    return new Promise((resolve) => this.ask(PROBE, () => resolve()));
+  }
+
+  drop(why: string): void {
+    this.#end(new MeshError('UNAVAILABLE', `no connection to ${this.#node}: ${why}`));
+  }
+
+  #dial(query: string, token: string | undefined): void {
+    const { WebSocket, clock, heartbeatMs } = this.#settings;
+    const node = this.#node;
     const url = new URL(`${node.replace('http', 'ws')}/events/stream${query}`);
     // A page cannot set a socket's headers.
     if (token?.startsWith(TICKET_PREFIX)) url.searchParams.set('ticket', token);
@@ -78,7 +113,7 @@ export class Connection {
       if (this.#state === 'closed') return;
       this.#state = 'open';
       this.#silentBeats = 0;
-      listener.opened();
+      this.#listener.opened();
     });
     if (socket.onLines) socket.onLines((lines) => this.#receive(lines));
     else socket.addEventListener('message', ({ data }) => this.#receive(String(data).split('\n')));
@@ -99,37 +134,19 @@ export class Connection {
     });
   }
 
-  get isOpen(): boolean {
-    return this.#state === 'open';
-  }
-
-  /** `onAnswer` is called exactly once. The connection must be open. */
-  ask<Done>(command: object, onAnswer: OnAnswer<Done>, events: readonly string[] = []): void {
-    const id = (this.#lastId += 1);
-    this.#unanswered.set(id, onAnswer);
-    this.#send([JSON.stringify({ id, ...command }), ...events]);
-  }
-
-  tell(command: object): void {
-    this.#send([JSON.stringify(command)]);
-  }
-
-  drop(why: string): void {
-    this.#end(new MeshError('UNAVAILABLE', `no connection to ${this.#node}: ${why}`));
-  }
-
   #send(lines: readonly string[]): void {
-    if (this.#socket.sendLines) this.#socket.sendLines(lines);
-    else this.#socket.send(lines.join('\n'));
+    if (this.#socket?.sendLines) this.#socket.sendLines(lines);
+    else this.#socket?.send(lines.join('\n'));
   }
 
   #end(error: MeshError): void {
     if (this.#state === 'closed') return;
     this.#state = 'closed';
-    this.#cancelBeat();
+    this.#ending.abort();
+    this.#cancelBeat?.();
     // A closing handshake with a dead peer would keep the process alive.
-    if (this.#socket.terminate) this.#socket.terminate();
-    else this.#socket.close();
+    if (this.#socket?.terminate) this.#socket.terminate();
+    else this.#socket?.close();
     this.#listener.closed(error);
     for (const onAnswer of this.#unanswered.values()) onAnswer(error);
     this.#unanswered.clear();

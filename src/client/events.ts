@@ -16,16 +16,32 @@ export interface NewEvent<Data = unknown> {
   readonly dataschema?: string;
   readonly partitionkey?: string;
   readonly data?: Data;
-  readonly [extension: string]: unknown;
+  readonly [extension: Lowercase<string>]: unknown;
 }
 
 export interface CloudEvent<Data = unknown> extends NewEvent<Data> {
   readonly id: string;
   readonly specversion: string;
+  readonly [extension: string]: unknown;
 }
 
+type WithData<Data> = undefined extends Data ? unknown : { readonly data: Data };
+
+/** An event of a topic whose data is known. */
+export type EventOf<Data> = CloudEvent<Data> & WithData<Data>;
+
+/** The index signature finds a capital letter only in a literal. This finds it in a variable too. */
+type LowerCase<Names extends PropertyKey> = {
+  readonly [Name in Names]?: Name extends `${infer First}${infer Rest}`
+    ? Name extends Lowercase<`${First}${Rest}`>
+      ? unknown
+      : undefined
+    : unknown;
+};
+
 /** An object, or the JSON text of a whole event, which is sent as it is. */
-export type Publishable = NewEvent | string;
+export type Publishable<Data = unknown, Names extends PropertyKey = never> =
+  (NewEvent<Data> & WithData<Data> & LowerCase<Names>) | string;
 
 const LONE_SURROGATES = /\p{Surrogate}/gu;
 const DATA = new Set(['data']);
@@ -39,9 +55,9 @@ function nextId(): string {
 }
 
 /** Call it once for each event: a retry is only recognised if it has the same text. */
-export function encodeEvent(event: Publishable): string {
+export function encodeEvent(event: Publishable, defaultId?: string): string {
   try {
-    return typeof event === 'string' ? checkedText(event) : completedText(event);
+    return typeof event === 'string' ? checkedText(event) : completedText(event, defaultId);
   } catch (cause) {
     throw new MeshError('INVALID_EVENT', `the event is not JSON: ${messageOf(cause)}`, { cause });
   }
@@ -54,6 +70,11 @@ export function parseData(text: string, exactNumbers: boolean): unknown {
 
 export function decodeEvent<Data>(text: string, exactNumbers = false): CloudEvent<Data> {
   const parsed = exactNumbers ? parseExactlyIn(text, DATA) : parseWithBigInts(text);
+  return withBinaryData(parsed);
+}
+
+/** Turns a parsed event's `data_base64` into its `data`, in place. */
+export function withBinaryData<Data>(parsed: unknown): CloudEvent<Data> {
   const event = parsed as Record<string, unknown>;
   const base64 = event.data_base64;
   if (typeof base64 === 'string') {
@@ -81,11 +102,11 @@ function checkObject(value: unknown): void {
     throw new TypeError('it must be one object');
 }
 
-function completedText(event: NewEvent): string {
+function completedText(event: NewEvent, defaultId: string | undefined): string {
   checkObject(event);
   const whole: Record<string, unknown> = { specversion: undefined, id: undefined, ...event };
   whole.specversion ??= '1.0';
-  whole.id ??= nextId();
+  whole.id ??= defaultId ?? nextId();
   const { data } = event;
   if (!ArrayBuffer.isView(data)) return toJson(whole);
   whole.data = whole.data_base64 = undefined;

@@ -4,14 +4,15 @@ import { fromErrorBody, isTransient, MeshError, parseErrorBody } from '../model/
 import { parseData } from './events.js';
 import type { HttpResponse } from './platform/exchange.js';
 import { retryDelayMs, type RetryPolicy, withRetries } from './retry.js';
-import { headersWith, type ClientSettings, SILENT_BEATS_MAX } from './settings.js';
+import { type ClientSettings, SILENT_BEATS_MAX } from './settings.js';
+import { headersWith, tokenOf } from './token.js';
 
 export interface MeshRequest {
   /** A function gets the time that is left, anew for each attempt. */
   readonly path: string | ((leftMs: number) => string);
   readonly body?: string;
   /** By default, POST. */
-  readonly method?: 'GET' | 'DELETE';
+  readonly method?: 'GET' | 'PUT' | 'DELETE';
   readonly retryForMs?: number;
   /** The node may hold the response back for all of the time that is left. */
   readonly isLongPoll?: boolean;
@@ -35,9 +36,12 @@ export function sendRequest(settings: ClientSettings, request: MeshRequest): Pro
       if (error instanceof MeshError) onError(error);
     },
   };
-  return withRetries(clock, policy, (leftMs) => {
+  return withRetries(clock, policy, async (leftMs) => {
+    const deadlineMs = clock.now() + leftMs;
     node = nodes.current;
-    return attempt(settings, node, request, leftMs);
+    const token = await tokenOf(settings, request.signal, leftMs);
+    request.signal?.throwIfAborted();
+    return attempt(settings, node, token, request, Math.max(1, deadlineMs - clock.now()));
   });
 }
 
@@ -48,10 +52,11 @@ export async function requestJson<T>(settings: ClientSettings, request: MeshRequ
 async function attempt(
   settings: ClientSettings,
   node: string,
+  token: string | undefined,
   request: MeshRequest,
   leftMs: number,
 ) {
-  const { clock, token, heartbeatMs } = settings;
+  const { clock, heartbeatMs } = settings;
   const { path, body, isLongPoll, method = 'POST' } = request;
   const silenceMsMax = SILENT_BEATS_MAX * heartbeatMs;
   const signal = isLongPoll ? request.signal : undefined;
@@ -66,7 +71,7 @@ async function attempt(
   try {
     response = await exchange(node + (typeof path === 'string' ? path : path(leftMs)), {
       method,
-      headers: { ...headersWith(token()), 'content-type': 'application/json' },
+      headers: { ...headersWith(token), 'content-type': 'application/json' },
       body,
       signal: cancellation.signal,
     });

@@ -1,18 +1,20 @@
 import { sum } from '../lib/collections.js';
+import type { Delay } from './delay.js';
 
 export interface OutboxBatch<Event> {
   readonly topic: string;
+  readonly delay: Delay | undefined;
   readonly startedAtMs: number;
   readonly events: Event[];
   bytes: number;
 }
 
-/** The unconfirmed events, in batches of one topic, in the order in which they must be stored. */
+/** The unconfirmed events, in batches of one topic and delay, in the order in which they must be stored. */
 export class Outbox<Event> {
   /** Batches that have been sent. They all come before those that wait. */
   readonly sent = new Set<OutboxBatch<Event>>();
   #waiting = new Set<OutboxBatch<Event>>();
-  /** For each topic, the last waiting batch, if it has never been sent. */
+  /** For each topic and delay, the last waiting batch, if it has never been sent. */
   readonly #filling = new Map<string, OutboxBatch<Event>>();
   readonly #bytesOf: (event: Event) => number;
   #batchBytesMax: number;
@@ -36,12 +38,13 @@ export class Outbox<Event> {
   }
 
   /** Returns the batch that the event has joined. */
-  add(topic: string, event: Event, nowMs = 0): OutboxBatch<Event> {
+  add(topic: string, event: Event, nowMs = 0, delay?: Delay): OutboxBatch<Event> {
     const bytes = this.#bytesOf(event);
-    let batch = this.#filling.get(topic);
+    const key = keyOf(topic, delay);
+    let batch = this.#filling.get(key);
     if (!batch || batch.bytes + bytes > this.#batchBytesMax) {
-      batch = { topic, startedAtMs: nowMs, events: [], bytes: 0 };
-      this.#filling.set(topic, batch);
+      batch = { topic, delay, startedAtMs: nowMs, events: [], bytes: 0 };
+      this.#filling.set(key, batch);
       this.#waiting.add(batch);
     }
     batch.events.push(event);
@@ -55,7 +58,8 @@ export class Outbox<Event> {
     const batch = first(this.#waiting);
     if (!batch) return undefined;
     this.#waiting.delete(batch);
-    if (this.#filling.get(batch.topic) === batch) this.#filling.delete(batch.topic);
+    const key = keyOf(batch.topic, batch.delay);
+    if (this.#filling.get(key) === batch) this.#filling.delete(key);
     this.sent.add(batch);
     return batch;
   }
@@ -79,8 +83,8 @@ export class Outbox<Event> {
   /** Forms all batches anew, for a server that takes less in one message. */
   repack(batchBytesMax: number): void {
     this.#batchBytesMax = batchBytesMax;
-    for (const { topic, events, startedAtMs } of this.clear())
-      for (const event of events) this.add(topic, event, startedAtMs);
+    for (const { topic, delay, events, startedAtMs } of this.clear())
+      for (const event of events) this.add(topic, event, startedAtMs, delay);
   }
 
   clear(): OutboxBatch<Event>[] {
@@ -91,6 +95,10 @@ export class Outbox<Event> {
     this.#bytes = 0;
     return batches;
   }
+}
+
+function keyOf(topic: string, delay: Delay | undefined): string {
+  return delay === undefined ? topic : `${topic}\n${typeof delay}${delay}`;
 }
 
 function first<T>(set: ReadonlySet<T>): T | undefined {

@@ -3,11 +3,21 @@ import { deferred, type Deferred } from '../lib/async.js';
 import { Alarm } from '../lib/clock.js';
 import { isTransient, MeshError, withoutIndexNote } from '../model/errors.js';
 import type { Connection } from './connection.js';
+import { type Delay, delayFields } from './delay.js';
 import { encodeEvent, type Publishable } from './events.js';
 import { Outbox, type OutboxBatch } from './outbox.js';
+import {
+  confirmAll,
+  failAll,
+  type PublishConfirmation,
+  type PublishListener,
+  type QueuedEvent,
+} from './receipts.js';
 import { Reconnector } from './reconnector.js';
 import { retryDelayMs } from './retry.js';
 import { type ClientSettings, SILENT_BEATS_MAX } from './settings.js';
+import { type Unchecked, ValidationQueue } from './validation-queue.js';
+import { validatorTimeout } from './validators.js';
 
 /** A round sends every waiting batch. With this many unanswered, new events wait for the next. */
 const ROUNDS_IN_FLIGHT_MAX = 4;
@@ -19,40 +29,15 @@ const BATCH_BYTES_MAX = 256 * 1024;
 /** A batch this large waits for nothing, so the server works on it while the next is encoded. */
 const SEND_NOW_BYTES = 64 * 1024;
 
-/** Where a published event is stored. */
-export interface Receipt {
-  readonly partition: number;
-  readonly offset: number;
-  /** It had been stored before, perhaps by one of this client's own retries. */
-  readonly duplicate: boolean;
-}
-
-/** Is told the outcome of each event of one call to publish, by its index in that call. */
-export interface PublishListener {
-  confirm(index: number, receipt: Receipt): void;
-  fail(index: number, error: MeshError): void;
-}
-
-interface QueuedEvent {
-  readonly text: string;
-  readonly listener: PublishListener;
-  readonly index: number;
-}
-
 /** A character counts as a byte: measuring UTF-8 would cost a pass over each event. */
 const bytesOf = ({ text }: QueuedEvent) => text.length;
-
-interface PublishConfirmation {
-  readonly partitions: readonly number[];
-  readonly offsets: readonly number[];
-  readonly duplicates: readonly number[];
-}
 
 /** Sends the outbox over one connection, and after any failure sends the rest again, in order. */
 export class Publisher {
   readonly #settings: ClientSettings;
   readonly #reconnector: Reconnector;
   readonly #outbox = new Outbox(bytesOf, BATCH_BYTES_MAX);
+  readonly #unchecked: ValidationQueue;
   readonly #deadline: Alarm;
   readonly #retry: Alarm;
   #roundsInFlight = 0;
@@ -72,6 +57,9 @@ export class Publisher {
 
   constructor(settings: ClientSettings) {
     this.#settings = settings;
+    this.#unchecked = new ValidationQueue(settings.validators, (...args) =>
+      this.#onJudged(...args),
+    );
     this.#deadline = new Alarm(settings.clock, () => this.#checkDeadline());
     this.#retry = new Alarm(settings.clock, () => this.#resume());
     this.#reconnector = new Reconnector(settings, '', {
@@ -85,19 +73,31 @@ export class Publisher {
     });
   }
 
+  /** Of the events that are neither confirmed nor failed. */
+  get bytes(): number {
+    return this.#outbox.bytes + this.#unchecked.bytes;
+  }
+
   get isFull(): boolean {
-    return this.#outbox.bytes >= this.#settings.maxQueuedBytes;
+    return this.bytes >= this.#settings.maxQueuedBytes;
   }
 
   /** The listener may be called before this returns. */
-  publish(topic: string, events: readonly Publishable[], listener: PublishListener): void {
-    const { clock, retryForMs } = this.#settings;
+  publish(
+    topic: string,
+    events: readonly Publishable[],
+    listener: PublishListener,
+    delay?: Delay,
+  ): void {
+    const { clock, retryForMs, validators } = this.#settings;
+    const hasSchema = validators.has(topic);
     const nowMs = clock.now();
     let batchBytes = 0;
     events.forEach((event, index) => {
       try {
         const queued = { text: encodeEvent(event), listener, index };
-        batchBytes = this.#outbox.add(topic, queued, nowMs).bytes;
+        if (hasSchema) this.#unchecked.add({ topic, delay, event: queued, startedAtMs: nowMs });
+        else batchBytes = this.#outbox.add(topic, queued, nowMs, delay).bytes;
       } catch (error) {
         listener.fail(index, error as MeshError);
       }
@@ -114,10 +114,19 @@ export class Publisher {
   }
 
   async close(): Promise<void> {
-    if (this.#outbox.oldest) await (this.#isEmpty ??= deferred()).promise;
+    if (this.bytes > 0) await (this.#isEmpty ??= deferred()).promise;
     await this.#reconnector.leave(SILENT_BEATS_MAX * this.#settings.heartbeatMs);
     this.#deadline.clear();
     this.#retry.clear();
+  }
+
+  #onJudged({ topic, delay, event, startedAtMs }: Unchecked, refusal?: MeshError): void {
+    if (refusal) {
+      failAll([event], refusal);
+      return this.#announceRoom();
+    }
+    this.#outbox.add(topic, event, startedAtMs, delay);
+    this.#sendSoon();
   }
 
   /** On a busy connection, a batch first takes in what the input that has already arrived leads to. */
@@ -144,7 +153,7 @@ export class Publisher {
     while (this.#bytesInFlight < BYTES_IN_FLIGHT_MAX && !(resume && unanswered > 0)) {
       const batch = this.#outbox.next();
       if (!batch) break;
-      const { topic, bytes, events } = batch;
+      const { topic, delay, bytes, events } = batch;
       if (unanswered++ === 0) this.#roundsInFlight += 1;
       this.#bytesInFlight += bytes;
       const onAnswer = (answer: PublishConfirmation | MeshError) => {
@@ -157,23 +166,12 @@ export class Publisher {
         this.#sendSoon();
       };
       const texts = events.map(({ text }) => text);
-      connection.ask({ type: 'publish', topic, resume }, onAnswer, texts);
+      connection.ask({ type: 'publish', topic, resume, ...delayFields(delay) }, onAnswer, texts);
     }
   }
 
-  #confirm(
-    batch: OutboxBatch<QueuedEvent>,
-    { partitions, offsets, duplicates }: PublishConfirmation,
-  ): void {
-    const repeated = new Set(duplicates);
-    this.#outbox.remove(batch).forEach(({ listener, index }, position) => {
-      const partition = partitions[position] as number;
-      listener.confirm(index, {
-        partition,
-        offset: offsets[position] as number,
-        duplicate: repeated.has(position),
-      });
-    });
+  #confirm(batch: OutboxBatch<QueuedEvent>, answer: PublishConfirmation): void {
+    confirmAll(this.#outbox.remove(batch), answer);
     if (this.#phase !== 'resuming') return;
     this.#phase = 'flowing';
     this.#failures = 0;
@@ -221,6 +219,7 @@ export class Publisher {
   /** When the oldest event runs out of time, those behind it fail too, so that none overtakes it. */
   #checkDeadline(): void {
     const { clock, retryForMs } = this.#settings;
+    this.#checkValidators();
     const dueMs = (this.#outbox.oldest?.startedAtMs ?? Infinity) + retryForMs;
     if (dueMs > clock.now()) return this.#deadline.ringBy(dueMs);
     const cause = this.#lastError;
@@ -233,22 +232,28 @@ export class Publisher {
     this.#giveUp(error);
   }
 
+  #checkValidators(): void {
+    const { clock, retryForMs } = this.#settings;
+    for (const { topic, startedAtMs } of this.#unchecked.heads) {
+      if (startedAtMs + retryForMs > clock.now()) this.#deadline.ringBy(startedAtMs + retryForMs);
+      else failAll(this.#unchecked.clear(topic), validatorTimeout(topic, retryForMs));
+    }
+    this.#announceRoom();
+  }
+
   #giveUp(error: MeshError): void {
     this.#halt = undefined;
     for (const { events } of this.#outbox.clear()) failAll(events, error);
+    failAll(this.#unchecked.clear(), error);
     this.#announceRoom();
   }
 
   #announceRoom(): void {
-    if (!this.#outbox.oldest) this.#isEmpty?.resolve();
+    if (this.bytes === 0) this.#isEmpty?.resolve();
     if (this.isFull) return;
     this.#hasRoom?.resolve();
     this.#hasRoom = undefined;
   }
-}
-
-function failAll(events: readonly QueuedEvent[], error: MeshError): void {
-  for (const { listener, index } of events) listener.fail(index, error);
 }
 
 function wireBytesOf({ events }: OutboxBatch<QueuedEvent>): number {

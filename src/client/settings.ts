@@ -4,6 +4,8 @@ import type { Clock } from '../lib/clock.js';
 import { MeshError } from '../model/errors.js';
 import { clientClock } from './clock.js';
 import { RETRY_FOR_MS } from './retry.js';
+import type { AnyTopics, Schemas } from './topics.js';
+import { Validators } from './validators.js';
 
 /** What the client needs of a WebSocket. Both the standard one and that of `ws` have it. */
 export interface WebSocketLike {
@@ -26,9 +28,10 @@ export type WebSocketConstructor = new (
 ) => WebSocketLike;
 
 /** docs/client.md describes each option. */
-export interface ClientOptions {
+export interface ClientOptions<Topics = AnyTopics> {
   readonly url: string | readonly string[];
-  readonly token?: string | (() => string);
+  readonly token?: string | (() => string | PromiseLike<string>);
+  readonly schemas?: Schemas<Topics>;
   readonly signal?: AbortSignal;
   readonly retryForMs?: number;
   readonly maxQueuedBytes?: number;
@@ -45,32 +48,32 @@ const HEARTBEAT_MS = 5000;
 /** A node that sends nothing for this many heartbeat intervals counts as gone. */
 export const SILENT_BEATS_MAX = 3;
 
-export interface ClientSettings extends Required<Omit<ClientOptions, 'url' | 'token' | 'signal'>> {
+export interface ClientSettings extends Required<
+  Omit<ClientOptions, 'url' | 'token' | 'schemas' | 'signal'>
+> {
   readonly nodes: Nodes;
-  /** Asked for each request and connection. */
-  readonly token: () => string | undefined;
+  /** A function is asked for each request and connection. */
+  readonly token: ClientOptions['token'];
+  readonly validators: Validators;
   readonly clock: Clock;
 }
 
 export function settingsOf(options: ClientOptions): ClientSettings {
-  const { token, onError = ignore } = options;
+  const { token, schemas = {}, exactNumbers = false, onError = ignore } = options;
   return {
     nodes: new Nodes([options.url].flat()),
-    token: typeof token === 'function' ? token : () => token,
+    token,
+    validators: new Validators(schemas, exactNumbers),
     retryForMs: countOf(options.retryForMs ?? RETRY_FOR_MS, 'retryForMs'),
     maxQueuedBytes: countOf(options.maxQueuedBytes ?? QUEUED_BYTES_MAX, 'maxQueuedBytes'),
     heartbeatMs: countOf(options.heartbeatMs ?? HEARTBEAT_MS, 'heartbeatMs'),
-    exactNumbers: options.exactNumbers ?? false,
+    exactNumbers,
     haltsOn: options.haltsOn ?? (() => false),
     // In a microtask, so that a listener can neither throw into the client nor re-enter it.
     onError: (error) => queueMicrotask(() => onError(error)),
     WebSocket: options.WebSocket ?? WebSocket,
     clock: clientClock,
   };
-}
-
-export function headersWith(token: string | undefined): Record<string, string> {
-  return token === undefined ? {} : { authorization: `Bearer ${token}` };
 }
 
 export function countOf(value: number, name: string): number {
@@ -85,6 +88,10 @@ class Nodes {
   constructor(urls: readonly string[]) {
     if (urls.length === 0) throw new MeshError('INVALID_CONFIG', 'url must name at least one node');
     this.#urls = urls.map(baseOf);
+  }
+
+  get all(): readonly string[] {
+    return this.#urls;
   }
 
   get current(): string {

@@ -5,12 +5,15 @@ import type { Connection, DeliveriesHead } from '../connection.js';
 import { requestJson, sendRequest } from '../http.js';
 import { Reconnector } from '../reconnector.js';
 import type { ClientSettings } from '../settings.js';
+import { FollowUpAcks } from './follow-ups.js';
 import type { DeliveryRunner, RunnerDependencies } from './runner.js';
 import { Settlements } from './settlements.js';
 
 /** docs/client.md describes each option. */
-export interface SubscribeOptions extends Partial<Omit<SubscriptionOptions, 'webhook'>> {
-  readonly topic: string;
+export interface SubscribeOptions<Topic extends string = string> extends Partial<
+  Omit<SubscriptionOptions, 'webhook'>
+> {
+  readonly topic: Topic;
   readonly group?: string;
   readonly clientId?: string;
   readonly mode?: Mode;
@@ -20,13 +23,13 @@ export interface SubscribeOptions extends Partial<Omit<SubscriptionOptions, 'web
   readonly signal?: AbortSignal;
 }
 
-export interface ConsumeOptions extends SubscribeOptions {
+export interface ConsumeOptions<Topic extends string = string> extends SubscribeOptions<Topic> {
   readonly concurrency?: number;
   /** With `false`, it holds only the events that handlers are running. */
   readonly readAhead?: boolean;
 }
 
-export interface BatchOptions extends SubscribeOptions {
+export interface BatchOptions<Topic extends string = string> extends SubscribeOptions<Topic> {
   readonly batchSize?: number;
   readonly lingerMs?: number;
 }
@@ -57,6 +60,8 @@ export class StreamConsumer implements Consumer {
   readonly #settings: ClientSettings;
   readonly #reconnector: Reconnector;
   readonly #settlements: Settlements;
+  readonly #topic: string;
+  readonly #followUpAcks: FollowUpAcks;
   readonly #runner: DeliveryRunner;
   readonly #stopping = new AbortController();
   /** The connection that has been given credit. */
@@ -83,6 +88,7 @@ export class StreamConsumer implements Consumer {
       this.#resubscribeBody = JSON.stringify({ ...subscription, clientId, update: false });
 
     this.#settings = settings;
+    this.#topic = options.topic;
     this.#reconnector = new Reconnector(
       settings,
       `?${new URLSearchParams({ clientId }).toString()}`,
@@ -97,9 +103,13 @@ export class StreamConsumer implements Consumer {
       },
     );
     this.#settlements = new Settlements(settings, this.#reconnector);
+    this.#followUpAcks = new FollowUpAcks(settings, this.#settlements);
+    const { rateLimit, concurrencyLimit, fairBy } = options;
     this.#runner = runnerOf({
-      clock,
+      settings,
       settlements: this.#settlements,
+      followUpAcks: this.#followUpAcks,
+      flow: { limited: Boolean(rateLimit ?? concurrencyLimit), fair: Boolean(fairBy) },
       onWindow: () => this.#sendCredit(),
     });
     this.started = this.#start(JSON.stringify({ ...subscription, clientId }));
@@ -109,6 +119,21 @@ export class StreamConsumer implements Consumer {
   stop(): Promise<void> {
     this.#stopping.abort();
     return this.stopped;
+  }
+
+  /** What it is in the middle of, if anything. */
+  get work(): string | undefined {
+    const { held } = this.#runner;
+    const who = `the consumer of ${this.#topic}`;
+    if (held > 0) return `${who} has not finished ${held} of its events`;
+    if (this.#stopping.signal.aborted) return `${who} is stopping`;
+    if (!this.#credited?.isOpen) return `${who} is connecting`;
+    const isSettling = this.#settlements.isBusy || this.#followUpAcks.isBusy;
+    return isSettling ? `${who} has acks that are not confirmed` : undefined;
+  }
+
+  async flush(): Promise<void> {
+    await this.#reconnector.open?.flush();
   }
 
   async #start(body: string): Promise<void> {
@@ -157,8 +182,10 @@ export class StreamConsumer implements Consumer {
     const { clock, retryForMs, onError } = this.#settings;
     const deadlineMs = clock.now() + Math.min(retryForMs, STOP_GRACE_MS);
     const leftMs = () => Math.max(1, deadlineMs - clock.now());
-    if (!(await settlesWithin(clock, leftMs(), this.#settlements.idle())))
+    const answered = this.#followUpAcks.idle().then(() => this.#settlements.idle());
+    if (!(await settlesWithin(clock, leftMs(), answered)))
       onError(new MeshError('UNAVAILABLE', 'stopped with acks unconfirmed; events may come again'));
+    this.#followUpAcks.close();
     await this.#reconnector.leave(leftMs());
     this.#settlements.close();
     if (!leavesGroup) return;

@@ -1,7 +1,10 @@
 import { messageOf } from '../../lib/errors.js';
-import type { CloudEvent } from '../events.js';
+import { MeshError } from '../../model/errors.js';
+import { NACK_DELAY_MS_MAX } from '../../model/subscription.js';
+import type { EventOf, Publishable } from '../events.js';
+import type { AnyTopics, TopicOf } from '../topics.js';
 
-export interface Delivery {
+export interface Delivery<Topics = AnyTopics> {
   readonly deliveryId: string;
   readonly topic: string;
   readonly partition: number;
@@ -13,10 +16,23 @@ export interface Delivery {
   /** The W3C trace context to go on from, if the event is part of a trace. */
   readonly traceparent?: string;
   readonly tracestate?: string;
+  /** Publishes an event together with the ack, and so once, however often the handler runs. */
+  readonly emit: <Topic extends TopicOf<Topics>, Names extends PropertyKey = never>(
+    topic: Topic,
+    event: Publishable<Topics[Topic], Names>,
+  ) => void;
+}
+
+export interface BatchDelivery<Data = unknown, Topics = AnyTopics> extends Delivery<Topics> {
+  /** It is parsed when it is first read. */
+  readonly event: EventOf<Data>;
 }
 
 /** Returning acks the event. Throwing nacks it. */
-export type Handler<Data = unknown> = (event: CloudEvent<Data>, delivery: Delivery) => unknown;
+export type Handler<Data = unknown, Topics = AnyTopics> = (
+  event: EventOf<Data>,
+  delivery: Delivery<Topics>,
+) => unknown;
 
 /** An event of a batch, and what a handler of that one event would have thrown. */
 export interface BatchFailure {
@@ -25,10 +41,11 @@ export interface BatchFailure {
 }
 
 /** Returning acks all the events, but for those in a list of `BatchFailure`. Throwing nacks all. */
-export type BatchHandler = (deliveries: readonly Delivery[]) => unknown;
+export type BatchHandler<Data = unknown, Topics = AnyTopics> = (
+  deliveries: readonly BatchDelivery<Data, Topics>[],
+) => unknown;
 
-/** The server refuses a nack with a longer delay, and cuts a longer reason. */
-const DELAY_MS_MAX = 7 * 24 * 3_600_000;
+/** The server cuts a longer reason. */
 const REASON_LENGTH_MAX = 512;
 
 /** Thrown by a handler, it dead-letters the event without further attempts. */
@@ -43,8 +60,27 @@ export class RetryLater extends Error {
 
   constructor(delayMs: number, message = 'retry later', options?: ErrorOptions) {
     super(message, options);
-    this.delayMs = Math.min(DELAY_MS_MAX, delayMs > 0 ? Math.ceil(delayMs) : 0);
+    this.delayMs = checkedDelayMs(delayMs);
   }
+}
+
+/** Thrown by a handler, it puts the event off, and uses no attempt. */
+export class Defer extends Error {
+  override readonly name = 'Defer';
+  readonly delayMs: number;
+
+  constructor(delayMs: number) {
+    super('deferred');
+    this.delayMs = checkedDelayMs(delayMs);
+  }
+}
+
+function checkedDelayMs(delayMs: number): number {
+  if (!(delayMs > NACK_DELAY_MS_MAX)) return delayMs > 0 ? Math.ceil(delayMs) : 0;
+  throw new MeshError(
+    'INVALID_REQUEST',
+    `a delay of ${delayMs} ms is over the limit of ${NACK_DELAY_MS_MAX} ms (7 days); to wait longer, publish with deliverAt`,
+  );
 }
 
 /** Thrown by a handler, it uses no attempt, and the event comes again at once. */
@@ -61,6 +97,7 @@ export interface Nack {
 
 export function nackFor(thrown: unknown): Nack {
   if (thrown instanceof GiveBack) return { release: true };
+  if (thrown instanceof Defer) return { release: true, delayMs: thrown.delayMs };
   const reason = reasonOf(thrown).slice(0, REASON_LENGTH_MAX);
   if (thrown instanceof DeadLetter) return { reason, deadLetter: true };
   return thrown instanceof RetryLater ? { reason, delayMs: thrown.delayMs } : { reason };

@@ -1,34 +1,24 @@
 import type { Clock } from '../../lib/clock.js';
 import { LeaseRenewer } from '../../lib/lease-renewer.js';
 import type { DeliveriesHead } from '../connection.js';
-import type { Delivery } from './handler.js';
+import type { ClientSettings } from '../settings.js';
+import { type DeliverySettings, OpenDelivery } from './delivery.js';
 import type { Settlements } from './settlements.js';
 
 /** A lease starts at the server, an unknown time before its event arrives. */
 const TRUSTED_SHARE_OF_FIRST_LEASE = 0.5;
 
 export interface DeliveryLease {
-  readonly delivery: Delivery;
+  readonly delivery: OpenDelivery;
   /** The lease is known to last until then. After that, the server must confirm it. */
   heldUntilMs: number;
   /** Its place among the held leases. */
   index: number;
 }
 
-function deliveryAt(head: DeliveriesHead, index: number, raw: string): Delivery {
-  const delivery = {
-    deliveryId: head.deliveryIds[index] as string,
-    topic: head.topic,
-    partition: head.partition,
-    offset: head.offsets[index] as number,
-    attempt: head.attempts[index] as number,
-    raw,
-  };
-  return head.traces ? { ...delivery, ...head.traces[index] } : delivery;
-}
-
 /** Keeps the leases of running and queued events alive, with one timer and one command for all. */
 export class Leases<Held extends DeliveryLease> {
+  readonly #settings: DeliverySettings;
   readonly #clock: Clock;
   readonly #settlements: Settlements;
   readonly #onLost: (leases: readonly Held[]) => void;
@@ -41,7 +31,13 @@ export class Leases<Held extends DeliveryLease> {
   #ackTimeoutMs = 0;
   #isRenewing = false;
 
-  constructor(clock: Clock, settlements: Settlements, onLost: (leases: readonly Held[]) => void) {
+  constructor(
+    settings: ClientSettings,
+    settlements: Settlements,
+    onLost: (leases: readonly Held[]) => void,
+  ) {
+    const { clock } = settings;
+    this.#settings = settings;
     this.#clock = clock;
     this.#settlements = settlements;
     this.#onLost = onLost;
@@ -56,13 +52,13 @@ export class Leases<Held extends DeliveryLease> {
   hold(
     head: DeliveriesHead,
     texts: readonly string[],
-    enqueue: (delivery: Delivery, heldUntilMs: number, index: number) => Held,
+    enqueue: (delivery: OpenDelivery, heldUntilMs: number, index: number) => Held,
   ): void {
     this.#ackTimeoutMs = head.ackTimeoutMs;
     const heldUntilMs = this.#clock.now() + head.ackTimeoutMs * TRUSTED_SHARE_OF_FIRST_LEASE;
     const held = this.#held;
     texts.forEach((raw, at) =>
-      held.push(enqueue(deliveryAt(head, at, raw), heldUntilMs, held.length)),
+      held.push(enqueue(new OpenDelivery(this.#settings, head, at, raw), heldUntilMs, held.length)),
     );
     this.#renewer.schedule(head.ackTimeoutMs);
   }

@@ -1,15 +1,15 @@
-import { deferred, type Deferred } from '../../lib/async.js';
-import type { Clock } from '../../lib/clock.js';
+import { andThen, deferred, type Deferred } from '../../lib/async.js';
 import { entryOf } from '../../lib/collections.js';
 import type { DeliveriesHead } from '../connection.js';
-import { type CloudEvent, decodeEvent } from '../events.js';
+import type { ClientSettings } from '../settings.js';
+import type { FollowUps } from './delivery.js';
+import type { FollowUpAcks } from './follow-ups.js';
 import { type Handler, type Nack, nackFor } from './handler.js';
 import { type DeliveryLease, Leases } from './leases.js';
-import { ReadAheadWindow } from './read-ahead.js';
+import { type Flow, ReadAheadWindow } from './read-ahead.js';
 import type { Settlements } from './settlements.js';
 
 interface EventJob extends DeliveryLease {
-  readonly event: CloudEvent;
   readonly queue: KeyQueue;
 }
 
@@ -29,8 +29,11 @@ interface KeyQueue {
 }
 
 export interface RunnerDependencies {
-  readonly clock: Clock;
+  readonly settings: ClientSettings;
   readonly settlements: Settlements;
+  readonly followUpAcks: FollowUpAcks;
+  /** By the consumer's own options. Each delivery says how it is now. */
+  readonly flow: Flow;
   readonly onWindow: () => void;
 }
 
@@ -38,6 +41,8 @@ export interface RunnerDependencies {
 export interface DeliveryRunner {
   /** How many deliveries it wants to have open. */
   readonly window: number;
+  /** How many deliveries are queued or running. */
+  readonly held: number;
   accept(head: DeliveriesHead, texts: readonly string[]): void;
   /** The connection is gone. Its node may not know yet, so the queued events are also given back. */
   disconnected(): void;
@@ -49,7 +54,6 @@ interface RunnerOptions extends RunnerDependencies {
   readonly handler: Handler;
   readonly concurrency: number;
   readonly readAhead?: boolean;
-  readonly exactNumbers?: boolean;
 }
 
 const noQueues = () => new Map<string, KeyQueue>();
@@ -70,8 +74,9 @@ export class Runner implements DeliveryRunner {
   constructor(deps: RunnerOptions) {
     this.#deps = deps;
     this.#readAhead = new ReadAheadWindow(deps.concurrency, deps.readAhead);
+    this.#readAhead.follow(deps.flow);
     this.#window = this.#readAhead.window;
-    this.#leases = new Leases<EventJob>(deps.clock, deps.settlements, (lost) => {
+    this.#leases = new Leases<EventJob>(deps.settings, deps.settlements, (lost) => {
       for (const queue of new Set(lost.map((job) => job.queue))) {
         queue.jobs = queue.jobs.filter((job) => this.#leases.holds(job));
         queue.isInDoubt = true;
@@ -83,17 +88,19 @@ export class Runner implements DeliveryRunner {
     return this.#window;
   }
 
+  get held(): number {
+    return this.#leases.held.length;
+  }
+
   accept(head: DeliveriesHead, texts: readonly string[]): void {
     const { topic, ordering } = head;
+    this.#readAhead.follow(head);
     this.#leases.hold(head, texts, (delivery, heldUntilMs, index) => {
-      const event = decodeEvent(delivery.raw, this.#deps.exactNumbers);
-      // Another producer may have sent the key as a number or a boolean.
-      const key = ordering === 'none' ? '' : (event.partitionkey?.toString() ?? '');
-      const queue = this.#queueOf(topic, key);
+      const queue = this.#queueOf(topic, ordering === 'none' ? '' : delivery.key);
       // An event is redelivered only after the server took it back, with its key's later events.
       if (delivery.offset <= queue.lastOffset) queue.isInDoubt = true;
       queue.lastOffset = delivery.offset;
-      const job = { event, delivery, queue, heldUntilMs, index };
+      const job = { delivery, queue, heldUntilMs, index };
       // Most queues never get a second event, and `push` would make room for many.
       if (queue.jobs.length === 0) queue.jobs = [job];
       else queue.jobs.push(job);
@@ -142,7 +149,7 @@ export class Runner implements DeliveryRunner {
   #takeTurn(queue: KeyQueue): void {
     const job = queue.jobs[0];
     if (!job) return this.#endTurn(queue);
-    const nowMs = this.#deps.clock.now();
+    const nowMs = this.#deps.settings.clock.now();
     if (queue.isInDoubt || job.heldUntilMs <= nowMs) {
       queue.isInDoubt = false;
       return this.#leases.renew([...queue.jobs], () => this.#endTurn(queue));
@@ -166,9 +173,12 @@ export class Runner implements DeliveryRunner {
 
   #run(job: EventJob): void {
     const { handler } = this.#deps;
+    const { delivery } = job;
     let result: unknown;
     try {
-      result = handler(job.event, job.delivery);
+      result = delivery.hasSchema
+        ? andThen(delivery.validate(), () => handler(delivery.event, delivery))
+        : handler(delivery.event, delivery);
     } catch (thrown) {
       return this.#finish(job, nackFor(thrown));
     }
@@ -180,16 +190,38 @@ export class Runner implements DeliveryRunner {
   }
 
   #finish(job: EventJob, nack?: Nack): void {
-    const { clock, settlements } = this.#deps;
-    const { queue } = job;
-    const { deliveryId } = job.delivery;
-    const nowMs = clock.now();
-    queue.running = undefined;
+    const nowMs = this.#deps.settings.clock.now();
+    const followUps = job.delivery.finish();
     this.#running -= 1;
-    this.#leases.forget(job);
     this.#readAhead.finished(nowMs);
     if (this.#running === 0) this.#handlersDone?.resolve();
+    if (followUps && !nack) this.#ackWith(job, followUps);
+    else this.#settle(job, nowMs, nack);
+  }
 
+  /**
+   * The key waits for the answer, and the event keeps its lease. If the next event ran meanwhile, its
+   * follow-ups could be taken while these are refused.
+   */
+  #ackWith(job: EventJob, followUps: FollowUps): void {
+    const { settings, followUpAcks } = this.#deps;
+    followUpAcks.send(job.delivery.deliveryId, followUps, (refusal) => {
+      const nowMs = settings.clock.now();
+      if (refusal) return this.#settle(job, nowMs, nackFor(refusal));
+      job.queue.running = undefined;
+      job.queue.isInDoubt ||= job.heldUntilMs <= nowMs;
+      this.#leases.forget(job);
+      this.#endTurn(job.queue);
+    });
+    this.#dispatch();
+  }
+
+  #settle(job: EventJob, nowMs: number, nack: Nack | undefined): void {
+    const { settlements } = this.#deps;
+    const { queue } = job;
+    const { deliveryId } = job.delivery;
+    queue.running = undefined;
+    this.#leases.forget(job);
     if (!nack && !queue.isInDoubt && job.heldUntilMs > nowMs) {
       settlements.ack(deliveryId);
       return this.#endTurn(queue);

@@ -6,13 +6,14 @@ import type { Connection } from '../connection.js';
 import type { Reconnector } from '../reconnector.js';
 import { retryDelayMs } from '../retry.js';
 import type { ClientSettings } from '../settings.js';
+import type { FollowUps } from './delivery.js';
 import type { Nack } from './handler.js';
 
 /** With this many commands unanswered, acks wait for the next one. */
 const COMMANDS_IN_FLIGHT_MAX = 4;
 
 export type SettleCommand = { readonly deliveryIds: readonly string[] } & (
-  | { readonly type: 'ack' }
+  | { readonly type: 'ack'; readonly publish?: readonly string[] }
   | ({ readonly type: 'nack' } & Nack)
   | { readonly type: 'extend'; readonly ackTimeoutMs: number }
 );
@@ -22,13 +23,19 @@ type OnSettled = (stale: readonly string[]) => void;
 interface PendingSettlement {
   readonly settlement: SettleCommand;
   readonly onSettled?: OnSettled;
+  /** For an ack with follow-ups, whose sender deals with a refusal. */
+  readonly followUps?: { readonly texts: readonly string[]; onRefused(error: MeshError): void };
 }
+
+/** Whether the same command would be refused again. */
+export const isFinal = ({ status }: MeshError) => status < 500 && status !== 429;
 
 /** Sends acks, nacks and extensions until they are answered, over whichever connection is open. */
 export class Settlements {
   readonly #settings: ClientSettings;
   readonly #reconnector: Reconnector;
   readonly #retry: Alarm;
+  readonly #hasSentFollowUps = new WeakSet<Connection>();
   #acks: string[] = [];
   #waiting: PendingSettlement[] = [];
   #inFlight = 0;
@@ -46,6 +53,10 @@ export class Settlements {
     });
   }
 
+  get isBusy(): boolean {
+    return this.#inFlight + this.#waiting.length + this.#acks.length > 0;
+  }
+
   ack(deliveryId: string): void {
     this.#acks.push(deliveryId);
     this.sendSoon();
@@ -56,6 +67,18 @@ export class Settlements {
     this.sendSoon();
   }
 
+  /** Resolves to the mesh's refusal, if there is one. A lost connection is none. */
+  ackAndPublish(deliveryId: string, { topics, texts }: FollowUps): Promise<MeshError | undefined> {
+    return new Promise((resolve) => {
+      this.#waiting.push({
+        settlement: { type: 'ack', deliveryIds: [deliveryId], publish: topics },
+        onSettled: () => resolve(undefined),
+        followUps: { texts, onRefused: resolve },
+      });
+      this.sendSoon();
+    });
+  }
+
   /** Gives events back without using an attempt. */
   release(deliveryIds: readonly string[]): void {
     if (deliveryIds.length > 0) this.send({ type: 'nack', deliveryIds, release: true });
@@ -63,7 +86,7 @@ export class Settlements {
 
   /** Resolves once everything has been answered. */
   async idle(): Promise<void> {
-    if (this.#hasWork) await (this.#isIdle ??= deferred()).promise;
+    if (this.isBusy) await (this.#isIdle ??= deferred()).promise;
   }
 
   close(): void {
@@ -74,10 +97,6 @@ export class Settlements {
     if (this.#isSendDue || this.#waiting.length + this.#acks.length === 0) return;
     this.#isSendDue = true;
     soon(this.#sendNow);
-  }
-
-  get #hasWork(): boolean {
-    return this.#inFlight + this.#waiting.length + this.#acks.length > 0;
   }
 
   readonly #sendNow = () => {
@@ -95,7 +114,8 @@ export class Settlements {
 
   #ask(connection: Connection, pending: PendingSettlement): void {
     this.#inFlight += 1;
-    connection.ask<{ stale: string[] }>(pending.settlement, (answer) => {
+    if (pending.followUps) this.#hasSentFollowUps.add(connection);
+    const onAnswer = (answer: { stale: string[] } | MeshError) => {
       this.#inFlight -= 1;
       if (answer instanceof MeshError) {
         this.#fail(connection, pending, answer);
@@ -103,15 +123,23 @@ export class Settlements {
         this.#failures = 0;
         pending.onSettled?.(answer.stale);
       }
-      if (this.#hasWork) return this.sendSoon();
+      if (this.isBusy) {
+        this.sendSoon();
+        return;
+      }
       this.#isIdle?.resolve();
       this.#isIdle = undefined;
-    });
+    };
+    connection.ask(pending.settlement, onAnswer, pending.followUps?.texts);
   }
 
   #fail(connection: Connection, pending: PendingSettlement, error: MeshError): void {
     const { clock, onError } = this.#settings;
-    if (error.status < 500 && error.status !== 429) {
+    if (pending.followUps && (connection.isOpen || isFinal(error)))
+      return pending.followUps.onRefused(error);
+    // A message that is too large fails all that were unanswered, and follow-ups are the likely cause.
+    const isBystander = !connection.isOpen && this.#hasSentFollowUps.has(connection);
+    if (isFinal(error) && !isBystander) {
       // It will never go through. Disconnecting makes the server take back every open delivery.
       connection.drop(`it refused to ${pending.settlement.type}: ${error.message}`);
       return pending.onSettled?.(pending.settlement.deliveryIds);

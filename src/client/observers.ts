@@ -1,0 +1,12 @@
+/** What `actormesh/testing` needs to know of a client, to tell when it is idle. */
+export interface ClientActivity {
+  readonly urls: readonly string[];
+  isClosed(): boolean;
+  /** What it is in the middle of. */
+  work(): string[];
+  /** Resolves once the mesh has acted on all that its consumers have sent. */
+  flush(): Promise<unknown>;
+}
+
+/** Each is told of every client that this thread makes. */
+export const clientObservers = new Set<(client: ClientActivity) => void>();
