@@ -248,12 +248,13 @@ export class Client<Topics = AnyTopics, Inputs = Topics> {
     return {
       urls: this.#settings.nodes.all,
       isClosed: () => this.#isClosed && this.#publisher.bytes === 0,
-      work: () =>
+      work: (withHandlers) =>
         [
           this.#publisher.bytes > 0 && 'a client has publishes that are not confirmed',
           this.#scheduleCalls.isBusy && 'a client is changing or reading a schedule',
-          ...Array.from(this.#consumers, ({ work }) => work),
+          ...Array.from(this.#consumers, (consumer) => consumer.work(withHandlers)),
         ].filter((work) => typeof work === 'string'),
+      close: () => this.close(),
       flush: () => Promise.all(Array.from(this.#consumers, (consumer) => consumer.flush())),
     };
   }

@@ -1,3 +1,4 @@
+import type { Worker, WorkerOptions } from 'node:worker_threads';
 import type { Logger } from 'pino';
 import type { Membership } from '../actors/cluster/membership.js';
 import type { WorkerJournal } from '../storage/lmdb/journal/journals.js';
@@ -16,10 +17,14 @@ export interface Deployment {
   readonly madeAdminToken?: string;
 }
 
+/** Starts a thread that calls `runWorker`. */
+export type StartThread = (options: WorkerOptions) => Worker;
+
 export interface Startup {
   readonly settings: Settings;
   readonly logger: Logger;
   readonly processId: string;
+  readonly startThread: StartThread;
   /** Registers what to do when the server stops. It is done in the opposite order. */
   readonly onStop: (stop: () => unknown) => void;
   /** Stops the server, or its start, for a cause that is permanent. */

@@ -1,10 +1,12 @@
 import { isIPv6 } from 'node:net';
 import { isDeepStrictEqual } from 'node:util';
+import { Worker } from 'node:worker_threads';
 import type { Logger } from 'pino';
 import { deferred, ignore, Serial } from '../lib/async.js';
 import { systemClock as clock } from '../lib/clock.js';
 import { messageOf } from '../lib/errors.js';
 import { causeOf } from '../lib/logger.js';
+import type { StartThread } from './deployment.js';
 import { loadSettings, type ServerOptions } from './load-settings.js';
 import { createLogger } from './logging.js';
 import { loadSecrets } from './secrets.js';
@@ -47,9 +49,19 @@ export interface ServerDependencies extends Extensions {
 }
 
 /** Starts a mesh, or a node of one, in this process, and resolves once it can serve. */
-export async function createServer(
+export function createServer(
   options: ServerOptions = {},
   deps: ServerDependencies = {},
+): Promise<Server> {
+  const entry = new URL('./worker.js', import.meta.url);
+  return createServerOn((thread) => new Worker(entry, thread), options, deps);
+}
+
+/** The same on other worker threads, such as those of `actormesh/testing`. */
+export async function createServerOn(
+  startThread: StartThread,
+  options: ServerOptions,
+  deps: ServerDependencies,
 ): Promise<Server> {
   const read = () => loadSettings(options, deps.environment ?? process.env);
   const settings = await read();
@@ -68,6 +80,7 @@ export async function createServer(
     settings,
     logger,
     processId: clock.randomId(),
+    startThread,
     onStop: (hook: () => unknown) => void shutdownHooks.push(hook),
     fail: failure.resolve,
   };

@@ -1,4 +1,4 @@
-import { MessageChannel, Worker } from 'node:worker_threads';
+import { MessageChannel, type Worker } from 'node:worker_threads';
 import { type SpawnWorker, workerLost, type WorkerPlace } from '../actors/threads/worker-slot.js';
 import { type Ports, reservePorts } from '../ingress/ports.js';
 import { Condition, deferred, fulfilledWithin, ignore } from '../lib/async.js';
@@ -25,7 +25,7 @@ import type {
 const REPORT_TIMEOUT_MS = 2000;
 
 interface WorkersOptions
-  extends Pick<Startup, 'logger' | 'onStop'>, Pick<Deployment, 'journalForWorker'> {
+  extends Pick<Startup, 'logger' | 'onStop' | 'startThread'>, Pick<Deployment, 'journalForWorker'> {
   readonly settings: WorkerSettings;
   readonly secrets: ServerSecrets;
   readonly extensions: GateExtensions;
@@ -75,7 +75,7 @@ export class Workers {
     const { port1: server, port2: serverPort } = new MessageChannel();
     const journal = this.#options.journalForWorker?.();
     const journalMarks = journal?.marks;
-    const worker = new Worker(new URL('./worker.js', import.meta.url), {
+    const worker = this.#options.startThread({
       workerData: {
         ...settings,
         ...place,

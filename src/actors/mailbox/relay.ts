@@ -23,7 +23,7 @@ const CRASH_CODES = ['INTERNAL', 'WORKER_LOST', ...UNREADABLE] as const;
 /** The target will never take this message as it is, so it is set aside at once. */
 const REFUSAL_CODES = ['INVALID_EVENT', 'EVENT_TOO_LARGE'] as const;
 /** Neither is an actor's address: a queue in the mailbox, and the mailbox as a source. */
-const SET_ASIDE = 'set-aside';
+export const SET_ASIDE = 'set-aside';
 const MAILBOX = 'mailbox';
 
 interface RelayOptions {

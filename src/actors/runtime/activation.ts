@@ -111,6 +111,11 @@ export class Activation {
     return Math.min(this.#lastTurn.nextTurnAtMs ?? Infinity, this.#lastTurn.wakeAtMs ?? Infinity);
   }
 
+  /** Its mail is on its way to the relay. */
+  get isPosting(): boolean {
+    return this.#posting;
+  }
+
   get isIdle(): boolean {
     return this.#waiting.size === 0 && this.#outbox.isEmpty && !this.#lastTurn.busy;
   }

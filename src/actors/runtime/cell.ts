@@ -63,6 +63,10 @@ export class Cell {
     return this.#running;
   }
 
+  get isWorking(): boolean {
+    return this.#running !== undefined || (this.#activation?.isPosting ?? false);
+  }
+
   get isActive(): boolean {
     return this.#activation !== undefined;
   }

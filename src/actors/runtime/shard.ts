@@ -7,7 +7,7 @@ import { hasCode } from '../../model/errors.js';
 import { UNREADABLE } from '../../storage/ports/format.js';
 import type { Wake } from '../../storage/ports/index.js';
 import type { ActorKind } from './actor.js';
-import { isShardAddress } from './address.js';
+import { isShardAddress, shardAddress } from './address.js';
 import { Cell, type CellHost, moved } from './cell.js';
 import { ChangeLog, type ChangeQuery, type Changes, type ShardProtocol } from './change-log.js';
 import { WakeTimes } from './wake-times.js';
@@ -26,6 +26,8 @@ export interface ShardOptions extends Pick<
   readonly kinds: readonly ActorKind[];
   /** Bounds the actors that a worker's shards wake at a time, so that a new owner is not swamped. */
   readonly waking: Semaphore;
+  /** How often the wake index is read without a known reason. */
+  readonly scanIntervalMs?: number;
   /** Storage has seen a later epoch. */
   readonly onFenced: (shard: number, epoch: number) => void;
 }
@@ -39,6 +41,7 @@ export class Shard {
   readonly #alarm: Alarm;
   readonly #host: CellHost;
   #closed = false;
+  #scans = 0;
   /** A scan that was to wake every actor with a far entry has failed. */
   #mustRenewFar = false;
   #admits: (actor: string) => boolean = () => true;
@@ -59,6 +62,12 @@ export class Shard {
     };
     this.#alarm = new Alarm(clock, () => void this.#wakeDueActors());
     this.#expectWake(0);
+  }
+
+  /** The addresses of the actors that are at work, and its own if it is waking some. */
+  get working(): string[] {
+    const actors = [...this.#cells].flatMap(([actor, cell]) => (cell.isWorking ? actor : []));
+    return this.#scans > 0 ? [shardAddress(this.#shard), ...actors] : actors;
   }
 
   receive(address: string, name: string, body: unknown): Promise<unknown> {
@@ -118,9 +127,10 @@ export class Shard {
   async #wakeDueActors(): Promise<void> {
     const { clock, logger, storage } = this.#options.deps;
     const { wakeTimes } = this.#host;
-    this.#expectWake(clock.now() + SCAN_INTERVAL_MS);
+    this.#expectWake(clock.now() + (this.#options.scanIntervalMs ?? SCAN_INTERVAL_MS));
     const renewsFar = wakeTimes.takeSetBack() || this.#mustRenewFar;
     this.#mustRenewFar = false;
+    this.#scans += 1;
     try {
       for (let after: Wake | undefined; ;) {
         const page = await storage.state.wakes(this.#shard, WAKE_PAGE, after);
@@ -144,6 +154,8 @@ export class Shard {
       const level = hasCode(error, ...UNREADABLE) ? 'error' : 'debug';
       logger[level]({ shard: this.#shard, cause: causeOf(error) }, 'cannot read the wake index');
       this.#expectWake(clock.now() + SCAN_RETRY_MS);
+    } finally {
+      this.#scans -= 1;
     }
   }
 

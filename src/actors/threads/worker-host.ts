@@ -31,7 +31,7 @@ import { workerLost, type WorkerPlace } from './worker-slot.js';
 /** Actors that a worker wakes from its shards' indexes at a time. */
 const WAKING_MAX = 128;
 
-export interface WorkerHostOptions extends WorkerPlace {
+export interface WorkerHostOptions extends WorkerPlace, Pick<ShardOptions, 'scanIntervalMs'> {
   /** To the node's main thread. */
   readonly link: PeerLink;
   readonly clock: Clock;
@@ -101,6 +101,11 @@ export class WorkerHost {
     );
   }
 
+  /** The addresses of the actors and shards that are at work. It looks at each, so it is for tests. */
+  get working(): string[] {
+    return [...this.#shards.values()].flatMap(({ working }) => working);
+  }
+
   /** From now on the node gives this worker shards. */
   run(kinds: readonly ActorKind[]): void {
     const { clock, logger, meter, processId, askTimeoutMs, idleActorsMax } = this.#options;
@@ -112,6 +117,7 @@ export class WorkerHost {
       kinds,
       deps,
       askTimeoutMs,
+      scanIntervalMs: this.#options.scanIntervalMs,
       scheduler: this.#scheduler,
       idleActors: new IdleActors(idleActorsMax ?? Infinity, deps),
       waking: new Semaphore(WAKING_MAX),

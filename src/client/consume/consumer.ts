@@ -122,10 +122,10 @@ export class StreamConsumer implements Consumer {
   }
 
   /** What it is in the middle of, if anything. */
-  get work(): string | undefined {
+  work(withHandlers: boolean): string | undefined {
     const { held } = this.#runner;
     const who = `the consumer of ${this.#topic}`;
-    if (held > 0) return `${who} has not finished ${held} of its events`;
+    if (held > 0) return withHandlers ? `${who} has not finished ${held} of its events` : undefined;
     if (this.#stopping.signal.aborted) return `${who} is stopping`;
     if (!this.#credited?.isOpen) return `${who} is connecting`;
     const isSettling = this.#settlements.isBusy || this.#followUpAcks.isBusy;
