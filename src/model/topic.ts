@@ -39,6 +39,8 @@ export interface Topic extends TopicSettings {
 
 export const DEFAULT_RETENTION_MS = 7 * 24 * 3_600_000;
 
+export const DEDUPE_WINDOW_MS_MAX = 30 * 24 * 3_600_000;
+
 export const DEFAULT_TOPIC_SETTINGS: TopicSettings = {
   partitions: 4,
   retentionMs: 'default',

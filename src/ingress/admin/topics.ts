@@ -1,7 +1,12 @@
 import { z } from 'zod';
 import { sum } from '../../lib/collections.js';
 import type { TopicReport } from '../../mesh/index.js';
-import { DEFAULT_RETENTION_MS, PARTITIONS_MAX, type Topic } from '../../model/topic.js';
+import {
+  DEDUPE_WINDOW_MS_MAX,
+  DEFAULT_RETENTION_MS,
+  PARTITIONS_MAX,
+  type Topic,
+} from '../../model/topic.js';
 import { adminSchema, contextOf, type Routes } from '../routing.js';
 import { status } from '../schemas.js';
 import { framing } from './framing.js';
@@ -16,6 +21,10 @@ const settings = z.strictObject({
     .meta({ description: 'A number is a hard limit, which also removes unsettled events' }),
   retentionBytes: z.int().min(1).nullable().meta({ description: 'For each partition' }),
   framing: framing.nullable(),
+  dedupe: z
+    .strictObject({ windowMs: z.int().min(1).max(DEDUPE_WINDOW_MS_MAX) })
+    .nullable()
+    .meta({ description: 'For so long, one event is stored for each source, id and key' }),
 });
 const summary = z.object({
   name: z.string(),
@@ -44,6 +53,7 @@ function toSummary(topic: Topic) {
     retentionIsDefault: retentionMs === 'default',
     retentionBytes,
     framing: framing ?? null,
+    dedupe: topic.dedupe ?? null,
     broker: inBroker && { topic: inBroker.name, attached: inBroker.isAttached },
     createdAt: new Date(createdAtMs).toISOString(),
   };
