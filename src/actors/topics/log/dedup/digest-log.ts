@@ -5,7 +5,7 @@ import { defineFormat } from '../../../../storage/ports/format.js';
 import type { Fence, LogExtent, LogRecord } from '../../../../storage/ports/index.js';
 import { confirmDamage, readFrom } from '../../../../storage/ports/log-read.js';
 import type { ActorContext } from '../../../runtime/actor.js';
-import { destroySideLog } from '../side-log.js';
+import { destroySideLog } from '../../../runtime/side-log.js';
 import { DigestTable } from './digest-table.js';
 import { Fingerprints, PAGE_ENTRIES } from './fingerprints.js';
 

@@ -3,7 +3,7 @@ import { defineFormat } from '../../../../storage/ports/format.js';
 import type { Fence, LogExtent } from '../../../../storage/ports/index.js';
 import { confirmDamage, readFrom } from '../../../../storage/ports/log-read.js';
 import type { ActorContext } from '../../../runtime/actor.js';
-import { destroySideLog } from '../../log/side-log.js';
+import { destroySideLog } from '../../../runtime/side-log.js';
 import { fromStored, spillPageFormat, toStored } from '../cursor/stored.js';
 import type { Unsettled } from '../cursor/types.js';
 

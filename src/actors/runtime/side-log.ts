@@ -1,4 +1,4 @@
-import type { ActorStorage, Fence } from '../../../storage/ports/index.js';
+import type { ActorStorage, Fence } from '../../storage/ports/index.js';
 
 /** Removes a log that an actor keeps under another name than its own. It need not exist. */
 export async function destroySideLog({ log, state }: ActorStorage, fence: Fence): Promise<void> {
