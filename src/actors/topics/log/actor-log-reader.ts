@@ -1,9 +1,10 @@
+import type { Cached } from '../../../lib/cache-budget.js';
 import { partitionPoint } from '../../../lib/collections.js';
 import { hasCode } from '../../../model/errors.js';
 import type { LogExtent, LogRecord } from '../../../storage/ports/index.js';
 import { confirmDamage, readFrom } from '../../../storage/ports/log-read.js';
 import type { ActorContext } from '../../runtime/actor.js';
-import type { CachedRecord, EventCache } from './event-cache.js';
+import type { EventCache } from './event-cache.js';
 import {
   type LoggedEvent,
   type LogPage,
@@ -29,7 +30,7 @@ export class ActorLogReader implements LogReader {
   /** In the order of their offsets. */
   readonly #records: OpenRecord[] = [];
   /** With the offset at which each ends. */
-  readonly #cached = new Map<CachedRecord, number>();
+  readonly #cached = new Map<Cached, number>();
 
   constructor(context: ActorContext, cache: EventCache, extent: () => LogExtent) {
     this.#context = context;
@@ -44,7 +45,7 @@ export class ActorLogReader implements LogReader {
 
   /** Hands a stored record that is held to the cache, which may evict it at any time. */
   cache({ firstOffset, endOffset, bytes }: LogRecord): void {
-    const record: CachedRecord = {
+    const record: Cached = {
       bytes:
         bytes.length + RECORD_OVERHEAD_BYTES + (endOffset - firstOffset) * EVENT_OVERHEAD_BYTES,
       evict: () => {

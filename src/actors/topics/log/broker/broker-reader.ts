@@ -1,3 +1,4 @@
+import type { Cached } from '../../../../lib/cache-budget.js';
 import { groupWithin, sum } from '../../../../lib/collections.js';
 import type { Attributes } from '../../../../model/event/attribute-map.js';
 import { attributesOf, type Digest } from '../../../../model/event/index.js';
@@ -5,7 +6,7 @@ import type { Trace } from '../../../../model/trace.js';
 import { sizeOf } from '../../../../storage/ports/broker-record.js';
 import type { BrokerPage, BrokerPlace } from '../../../../storage/ports/index.js';
 import type { Note, NotedEvent } from '../batch.js';
-import type { CachedRecord, EventCache } from '../event-cache.js';
+import type { EventCache } from '../event-cache.js';
 import {
   type LoggedEvent,
   type LogPage,
@@ -71,7 +72,7 @@ export class BrokerReader implements LogReader {
   readonly #fetch: (offset: number, maxBytes: number) => Promise<LogPage>;
   /** For each offset that a read may start at: its page, and the index of the next event in that. */
   readonly #byOffset = new Map<number, readonly [LogPage, number]>();
-  readonly #cached = new Set<CachedRecord>();
+  readonly #cached = new Set<Cached>();
 
   constructor(cache: EventCache, fetch: (offset: number, maxBytes: number) => Promise<LogPage>) {
     this.#cache = cache;
@@ -92,7 +93,7 @@ export class BrokerReader implements LogReader {
       note(offset, index);
       if (events[index + 1]?.offset !== offset + 1) note(offset + 1, index + 1);
     });
-    const record: CachedRecord = {
+    const record: Cached = {
       bytes: sum(events, ({ bytes }) => bytes) + offsets.length * EVENT_OVERHEAD_BYTES,
       evict: () => {
         this.#cached.delete(record);
