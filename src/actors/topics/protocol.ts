@@ -23,6 +23,8 @@ import type { SearchQuery, SearchPage } from './search-protocol.js';
 
 export interface IncomingEvent extends MeshEvent {
   readonly note?: Note;
+  /** Mail stores it even if an equal event is in the deduplication window. */
+  readonly isNoRetry?: boolean;
 }
 
 export interface Append {
