@@ -12,10 +12,10 @@ import { withReserved } from './budget/reserved-reads.js';
 import type { DeliveryDependencies, ReadingDependencies } from './dependencies.js';
 
 /** There is no index, so a search reads the logs, from their ends, for no longer than this. */
-const SEARCH_MS = 20_000;
+export const SEARCH_MS = 20_000;
 const PARTITIONS_AT_ONCE = 8;
 /** Of the events that a search keeps, and again of their dead letters. Past it, older ones are left out. */
-const FOUND_BYTES = 8 * 1024 * 1024;
+export const FOUND_BYTES = 8 * 1024 * 1024;
 /** Dead letters that are looked at for each event that may be shown. */
 const DEAD_LETTERS_PER_EVENT = 20;
 const NOT_KEPT = {

@@ -20,6 +20,7 @@ import { Settling } from './consume/settling.js';
 import { Subscribing } from './consume/subscribing.js';
 import { type MeshDependencies, Operations, withServices } from './dependencies.js';
 import { Publishing } from './publish/publishing.js';
+import { Schedules } from './publish/schedules.js';
 
 export type { DeliveryBatch, Delivery } from '../delivery/batch.js';
 export type { SendBudget } from '../delivery/budget/send-budget.js';
@@ -33,6 +34,7 @@ export type { DeliveryStream, StreamSink } from './consume/consuming.js';
 export type { DeadLetter } from '../delivery/dead-letters.js';
 export type { FoundEvent } from '../delivery/event-search.js';
 export type { PublishReceipt } from '../publishing/appends.js';
+export type { DelayReceipt } from '../actors/topics/schedule/protocol.js';
 export type { LocalReceipt } from '../publishing/destinations.js';
 export type { UnparsedEvents } from './publish/publishing.js';
 export type { Upload } from '../publishing/admission.js';
@@ -54,6 +56,7 @@ export class Mesh extends Operations {
   /** It only counts memory, so it needs no gate. */
   readonly admission = this.deps.admission;
   readonly publishing = new Publishing(this.deps);
+  readonly schedules = new Schedules(this.deps);
   readonly subscribing = new Subscribing(this.deps);
   readonly consuming = new Consuming(this.deps);
   readonly settling = new Settling(this.deps);

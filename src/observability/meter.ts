@@ -13,6 +13,16 @@ export const COUNTERS = {
   duplicate_events: { labels: BY_TOPIC, help: 'Of those, the ones that had been stored before' },
   refused_events: { labels: ['tenant', 'code'], help: 'Valid events whose publish failed' },
   follow_up_events: { labels: BY_TOPIC, help: 'Events that were published together with an ack' },
+  delayed_events: { labels: BY_TOPIC, help: 'Published events that were stored to wait for a time' },
+  fired_events: {
+    labels: BY_TOPIC,
+    help: 'Delayed events and firings of schedules that have entered their topic',
+  },
+  skipped_firings: {
+    labels: BY_TOPIC,
+    help: 'Firings of recurring schedules whose author may no longer publish',
+  },
+  refused_firings: { labels: BY_TOPIC, help: 'Due events that a broker refused, and that wait again' },
   overload_refusals: {
     labels: ['tenant', 'limit'],
     help: 'Requests refused for lack of memory, before they were parsed',
@@ -63,6 +73,10 @@ export const COUNTERS = {
 /** What is timed. Each is shown as `actormesh_<name>_seconds`. */
 export const TIMERS = {
   publish_duration: { labels: ['tenant'], help: 'From the gate to the confirmation of a publish' },
+  firing_lag: {
+    labels: ['tenant'],
+    help: 'From the due time to entering the topic, for the earliest of a batch',
+  },
   delivery_lag: {
     labels: ['tenant'],
     help: 'From storing to the first delivery, for the oldest of a batch',

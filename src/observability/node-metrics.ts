@@ -15,6 +15,7 @@ export interface WorkerGauges {
 
 /** What a scrape has found out from the actors and the cluster. */
 interface Scraped {
+  /** Of backlogs, and of what is scheduled. */
   readonly backlogs: readonly MetricReading[];
   readonly openTasks: number;
   readonly nodes: number;

@@ -1,5 +1,6 @@
-import { sum } from '../lib/collections.js';
+import { groupBy, sum } from '../lib/collections.js';
 import type { Subscription } from '../model/subscription.js';
+import type { Topic } from '../model/topic.js';
 import { type MetricReading, OTHER, SERIES_MAX } from './meter.js';
 
 // The metrics that are looked up at a scrape rather than counted.
@@ -98,5 +99,38 @@ export function backlogReadings(backlogs: readonly MeasuredBacklog[] | undefined
         0,
       ),
     ),
+  ];
+}
+
+interface MeasuredSchedules {
+  readonly topic: Topic;
+  readonly events: number;
+  readonly schedules: number;
+}
+
+/** Past the limit on series, the topics that have most keep theirs. */
+export function scheduledReadings(measured: readonly MeasuredSchedules[] = []): MetricReading[] {
+  const groups = [...groupBy(measured, ({ topic }) => topic.incarnation).values()];
+  const totalOf = (group: MeasuredSchedules[]) => sum(group, (own) => own.events + own.schedules);
+  groups.sort((a, b) => totalOf(b) - totalOf(a));
+  const series = groups.slice(0, SERIES_MAX).map((group) => {
+    const { tenant, name } = (group[0] as MeasuredSchedules).topic;
+    return { labels: { tenant, topic: name }, group };
+  });
+  if (groups.length > SERIES_MAX)
+    series.push({ labels: { tenant: OTHER, topic: OTHER }, group: groups.slice(SERIES_MAX).flat() });
+  const samplesOf = (field: 'events' | 'schedules') =>
+    series.map(({ labels, group }) => [labels, sum(group, (own) => own[field])] as const);
+  return [
+    {
+      name: 'actormesh_scheduled_events',
+      help: 'Delayed events that wait for their time',
+      samples: samplesOf('events'),
+    },
+    {
+      name: 'actormesh_schedules',
+      help: 'Schedules that are still to fire',
+      samples: samplesOf('schedules'),
+    },
   ];
 }

@@ -1,10 +1,12 @@
 import type { WorkerHost } from '../actors/threads/worker-host.js';
 import { toBatches } from '../actors/topics/log/batch.js';
 import { partitionAddress } from '../actors/topics/protocol.js';
+import { type DelayReceipt, scheduleAddress, SLOTS } from '../actors/topics/schedule/protocol.js';
 import { partitionOf } from '../actors/topics/topic.js';
 import { ignore } from '../lib/async.js';
 import { groupBy, groupWithin, sum } from '../lib/collections.js';
 import type { MeshEvent } from '../model/event/index.js';
+import type { Delay } from '../model/schedule.js';
 import type { Topic } from '../model/topic.js';
 import { EVENT_OVERHEAD_BYTES } from './reservation.js';
 import type { PublishTurn } from './session.js';
@@ -31,6 +33,9 @@ export function roundsOf(events: readonly MeshEvent[]): MeshEvent[][] {
   return groupWithin(events, ROUND_BYTES, sizeOf);
 }
 
+/** What one actor says of its share of a publish: a number for each event, and which are duplicates. */
+type Answer<Column extends string> = Readonly<Record<Column | 'duplicates', readonly number[]>>;
+
 /** Sends each partition its events. Unless they need rounds, all is sent before this returns. */
 export function appendToTopic(
   node: Pick<WorkerHost, 'ask'>,
@@ -39,49 +44,70 @@ export function appendToTopic(
   turn: PublishTurn,
 ): Promise<PublishReceipt> {
   const partitions = events.map((event) => partitionOf(event, topic));
-  function send(partition: number, own: readonly MeshEvent[]) {
+  return sendShares(events, partitions, 'offsets', (partition, own) => {
     const address = partitionAddress(topic, partition);
     const batches = toBatches(own);
     return turn.send(address, (chain) =>
       node.ask(address, 'append', { batches, keepRepeats, chain }),
     );
-  }
-  const [first] = partitions;
-  const isLarge = needsRounds(events);
-  if (first !== undefined && !isLarge && partitions.every((own) => own === first))
-    return send(first, events).then(({ offsets, duplicates }) => ({
-      partitions,
-      offsets,
-      duplicates,
-    }));
+  }).then(({ offsets, duplicates }) => ({ partitions, offsets, duplicates }));
+}
 
-  const offsets = new Array<number>(events.length);
+/**
+ * The same for events that are to wait. All of a partition's go to one schedule actor, so they
+ * enter it in the order of their due times, and then of their publishes.
+ */
+export function delayForTopic(
+  node: Pick<WorkerHost, 'ask'>,
+  topic: Topic,
+  { events, delay }: { events: readonly MeshEvent[]; delay: Delay },
+  turn: PublishTurn,
+): Promise<DelayReceipt> {
+  const slots = events.map((event) => partitionOf(event, topic) % SLOTS);
+  return sendShares(events, slots, 'deliverAtMs', (slot, own) => {
+    const address = scheduleAddress(topic, slot);
+    return turn.send(address, (chain) => node.ask(address, 'delay', { events: own, delay, chain }));
+  });
+}
+
+/** Sends each event to its target, and puts the answers together in the order of the events. */
+function sendShares<Column extends string>(
+  events: readonly MeshEvent[],
+  targets: readonly number[],
+  column: Column,
+  send: (target: number, own: readonly MeshEvent[]) => Promise<Answer<Column>>,
+): Promise<Answer<Column>> {
+  const [first] = targets;
+  const isLarge = needsRounds(events);
+  if (first !== undefined && !isLarge && targets.every((own) => own === first))
+    return send(first, events);
+
+  const numbers = new Array<number>(events.length);
   const duplicates: number[] = [];
   const eventAt = (at: number) => events[at] as MeshEvent;
   async function append(indexes: readonly number[]): Promise<void> {
-    const appended = await send(partitions[indexes[0] ?? 0] ?? 0, indexes.map(eventAt));
-    indexes.forEach((at, index) => (offsets[at] = appended.offsets[index] ?? -1));
-    for (const index of appended.duplicates) duplicates.push(indexes[index] ?? -1);
+    const answer = await send(targets[indexes[0] ?? 0] ?? 0, indexes.map(eventAt));
+    const own: readonly number[] = answer[column];
+    indexes.forEach((at, index) => (numbers[at] = own[index] ?? -1));
+    for (const index of answer.duplicates) duplicates.push(indexes[index] ?? -1);
   }
-  const byPartition = [...groupBy(events.keys(), (at) => partitions[at] ?? 0).values()];
+  const byTarget = [...groupBy(events.keys(), (at) => targets[at] ?? 0).values()];
   const appending = isLarge
-    ? inRounds(byPartition, (at) => sizeOf(eventAt(at)), append)
-    : Promise.all(byPartition.map(append));
-  return appending.then(() => ({
-    partitions,
-    offsets,
-    duplicates: duplicates.sort((a, b) => a - b),
-  }));
+    ? inRounds(byTarget, (at) => sizeOf(eventAt(at)), append)
+    : Promise.all(byTarget.map(append));
+  return appending.then(
+    () => ({ [column]: numbers, duplicates: duplicates.sort((a, b) => a - b) }) as Answer<Column>,
+  );
 }
 
 /** Two rounds are under way at a time, so that one is prepared while the other is stored. */
 async function inRounds(
-  byPartition: readonly number[][],
+  byTarget: readonly number[][],
   sizeAt: (at: number) => number,
   append: (indexes: readonly number[]) => Promise<void>,
 ): Promise<void> {
-  // The partitions take turns, so that their workers and commits overlap.
-  const slices = byPartition
+  // The targets take turns, so that their workers and commits overlap.
+  const slices = byTarget
     .flatMap((own) =>
       groupWithin(own, ROUND_BYTES, sizeAt).map((indexes, place) => ({ indexes, place })),
     )

@@ -1,13 +1,15 @@
 import type { WorkerHost } from '../actors/threads/worker-host.js';
 import { toBatches } from '../actors/topics/log/batch.js';
 import { topicAddress } from '../actors/topics/protocol.js';
+import { addressOfSchedule, type DelayReceipt, type PutSchedule } from '../actors/topics/schedule/protocol.js';
 import { andThen, type MaybePromise } from '../lib/async.js';
 import { hasCode, MeshError } from '../model/errors.js';
 import type { MeshEvent } from '../model/event/index.js';
 import type { Decode } from '../model/framing.js';
 import { checkTopicName } from '../model/names.js';
+import type { Delay, Schedule } from '../model/schedule.js';
 import type { Topic } from '../model/topic.js';
-import { appendToTopic, needsRounds, type PublishReceipt, roundsOf } from './appends.js';
+import { appendToTopic, delayForTopic, needsRounds, type PublishReceipt, roundsOf } from './appends.js';
 import { checkDecodable } from './decodable.js';
 import type { PublishSession, PublishTurn } from './session.js';
 import {
@@ -50,15 +52,42 @@ export type Destination<Result> = (
   write: PublishWrite,
 ) => MaybePromise<Store<Result>>;
 
-export const toTopic: Destination<PublishReceipt> = (deps, write) =>
-  andThen(
-    findTopic(deps, write),
-    (topic) => (turn) =>
-      appendToTopic(deps.node, topic, write, turn).catch((error: unknown) => {
-        if (!hasCode(error, 'TOPIC_NOT_FOUND')) throw error;
-        return appendAfterDeletion(deps, write, turn, error);
-      }),
+/** Sends a publish to the actors of one incarnation of its topic. */
+type Send<Result> = (
+  node: DestinationDependencies['node'],
+  topic: Topic,
+  write: PublishWrite,
+  turn: PublishTurn,
+) => Promise<Result>;
+
+function toActors<Result>(send: Send<Result>): Destination<Result> {
+  return (deps, write) =>
+    andThen(
+      findTopic(deps, write),
+      (topic) => (turn) =>
+        send(deps.node, topic, write, turn).catch((error: unknown) => {
+          if (!hasCode(error, 'TOPIC_NOT_FOUND')) throw error;
+          return sendAfterDeletion(deps, write, send, { turn, error });
+        }),
+    );
+}
+
+export const toTopic: Destination<PublishReceipt> = toActors(appendToTopic);
+
+export function toLater(delay: Delay): Destination<DelayReceipt> {
+  return toActors((node, topic, { events }, turn) =>
+    delayForTopic(node, topic, { events, delay }, turn),
   );
+}
+
+/** For a publish of one event. */
+export function toSchedule(put: Omit<PutSchedule, 'event' | 'chain'>): Destination<Schedule> {
+  return toActors((node, topic, { events }, turn) => {
+    const address = addressOfSchedule(topic, put.name);
+    const event = events[0] as MeshEvent;
+    return turn.send(address, (chain) => node.ask(address, 'put', { ...put, event, chain }));
+  });
+}
 
 /** Confirms from this node's mailbox, without waiting for the topic's owners. */
 export const toMailbox: Destination<LocalReceipt> = async (deps, write) => {
@@ -88,7 +117,7 @@ export function toLite(lite: LiteTopic): Destination<undefined> {
   };
 }
 
-/** A partition knows if its topic was deleted, so the usual publish needs no fresh catalog. */
+/** An actor knows if its topic was deleted, so the usual publish needs no fresh catalog. */
 function findTopic(deps: DestinationDependencies, { tenant, topic: name, events }: PublishWrite) {
   const found = deps.catalog.topic(tenant, name) ?? useTopic(deps, tenant, name);
   return andThen(found, (topic) => validated(deps, topic, events));
@@ -105,12 +134,12 @@ function validated(
     : topic;
 }
 
-async function appendAfterDeletion(
+async function sendAfterDeletion<Result>(
   deps: DestinationDependencies,
   write: PublishWrite,
-  failed: PublishTurn,
-  notFound: MeshError,
-): Promise<PublishReceipt> {
+  send: Send<Result>,
+  { turn: failed, error: notFound }: { turn: PublishTurn; error: MeshError },
+): Promise<Result> {
   const { catalog, node, autoCreate } = deps;
   await catalog.fresh();
   if (!autoCreate && !catalog.topic(write.tenant, write.topic)) throw notFound;
@@ -121,7 +150,7 @@ async function appendAfterDeletion(
   write.session.resume();
   const turn = write.session.begin();
   try {
-    const receipt = await appendToTopic(node, await findTopic(deps, write), write, turn);
+    const receipt = await send(node, await findTopic(deps, write), write, turn);
     turn.end();
     return receipt;
   } catch (error) {

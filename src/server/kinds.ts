@@ -5,6 +5,7 @@ import { taskKinds } from '../actors/tasks/kinds.js';
 import type { TaskSettings } from '../actors/tasks/settings.js';
 import type { TopicHooks, TopicsSettings } from '../actors/topics/dependencies.js';
 import { topicKinds } from '../actors/topics/kinds.js';
+import { scheduleKind } from '../actors/topics/schedule/schedule-actor.js';
 import { FailureLog } from '../delivery/failure-log.js';
 import { WebhookSender } from '../delivery/webhook/sender.js';
 import type { MeshDependencies } from '../mesh/dependencies.js';
@@ -47,6 +48,7 @@ export function allKinds(
   const startWebhook = (context: ActorContext) => new WebhookSender(context, sending);
   return [
     ...topicKinds({ ...settings, ...INBOX_HOOKS, catalog, acl, startWebhook }),
+    scheduleKind({ catalog, acl, limits: settings.limits }, settings.passivateAfterMs),
     ...taskKinds({ settings: settings.tasks, egress, acl }, settings.passivateAfterMs),
   ];
 }

@@ -65,6 +65,13 @@ const found = z.object({
   event: cloudEvent,
 });
 
+const scheduled = z.object({
+  topic: z.string(),
+  deliverAt: z.string(),
+  schedule: z.string().nullable().meta({ description: 'Its name; null for a delayed event' }),
+  event: cloudEvent,
+});
+
 function toEntry(event: FoundEvent) {
   const { topic, partition, offset, isReplay: replay, isRemoved: removed } = event;
   const storedAt = new Date(event.timeMs).toISOString();
@@ -76,6 +83,8 @@ function toEntry(event: FoundEvent) {
 }
 
 export type FoundEventBody = z.infer<typeof found>;
+
+export type ScheduledEventBody = z.infer<typeof scheduled>;
 
 export const monitoringRoutes: Routes = (app, mesh) => {
   app.get(
@@ -124,15 +133,20 @@ export const monitoringRoutes: Routes = (app, mesh) => {
         to: time.optional(),
         max: queryInteger(1).prefault(20),
       }),
-      response: { 200: z.object({ events: z.array(found), complete: z.boolean() }) },
+      response: { 200: z.object({ events: z.array(found), scheduled: z.array(scheduled), complete: z.boolean() }) },
     }),
     async (request, reply) => {
       const { q: either, from: fromMs, to: toMs, max, ...wanted } = request.query;
       const query = { ...wanted, either, fromMs, toMs, max: Math.min(max, FOUND_MAX) };
-      const { events, isComplete } = await mesh.topics.search(contextOf(request), query);
+      const { events, scheduled, isComplete } = await mesh.topics.search(contextOf(request), query);
+      const waiting = scheduled.map(({ topic, dueMs, schedule, json }) =>
+        withEvent({ topic, deliverAt: new Date(dueMs).toISOString(), schedule }, json),
+      );
       return sendJson(reply, [
         '{"events":',
         ...jsonArray(events.map(toEntry)),
+        ',"scheduled":',
+        ...jsonArray(waiting),
         `,"complete":${String(isComplete)}}`,
       ]);
     },

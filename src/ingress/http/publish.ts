@@ -1,6 +1,6 @@
 import type { FastifyRequest } from 'fastify';
 import { z } from 'zod';
-import type { LocalReceipt, Mesh, PublishReceipt, UnparsedEvents } from '../../mesh/index.js';
+import type { DelayReceipt, LocalReceipt, Mesh, PublishReceipt, UnparsedEvents } from '../../mesh/index.js';
 import {
   eventsOfBatch,
   type MeshEvent,
@@ -9,14 +9,26 @@ import {
 } from '../../model/event/index.js';
 import { eventsOfLambda, lambdaEvent } from '../../model/event/kafka.js';
 import { parseDocument } from '../../model/json-document.js';
+import { DELAY_MS_MAX, readDelay } from '../../model/schedule.js';
 import { withReservation } from '../large-bodies.js';
 import { sessionOf } from '../pipelining.js';
 import { contextOf, type Routes, schemaWithTag } from '../routing.js';
 import { batchBody, described, durability, eventBody, status } from '../schemas.js';
 
 const schemaOf = schemaWithTag('Publish');
-const querystring = z.compile(z.object({ topic: z.string(), durability }));
-const batchAnswer = { 202: status('accepted').extend({ count: z.int(), duplicates: z.int() }) };
+const querystring = z.compile(
+  z.object({
+    topic: z.string(),
+    durability,
+    // `readDelay` checks these two, so that its errors can quote them.
+    deliverAt: z.string().optional().meta({ format: 'date-time', description: 'When the events enter the topic' }),
+    delayMs: z.string().optional().meta({ type: 'integer', minimum: 0, maximum: DELAY_MS_MAX }),
+  }),
+);
+const accepted = status('accepted').extend({
+  deliverAt: z.string().optional().meta({ description: 'Only if it is delayed' }),
+});
+const batchAnswer = { 202: accepted.extend({ count: z.int(), duplicates: z.int() }) };
 const lambdaBody = described<Buffer>({
   ...z.toJSONSchema(lambdaEvent, { io: 'input' }),
   $schema: undefined,
@@ -35,23 +47,34 @@ export function eventOf(
   return isBinary ? parseBinaryEvent(headers, body, mesh.limits) : parseEvent(body, mesh.limits);
 }
 
+/** The shares of a batch are stored, and so due, a moment apart. None is due before the earliest. */
+function deliverAtOf({ deliverAtMs }: DelayReceipt): string | undefined {
+  if (deliverAtMs.length === 0) return undefined;
+  return new Date(deliverAtMs.reduce((a, b) => Math.min(a, b))).toISOString();
+}
+
 export const publishRoutes: Routes = (app, mesh) => {
   function publish(request: PublishRequest, parse: UnparsedEvents['parse']) {
     const { topic, durability } = request.query;
     const given = { bodyBytes: request.body.length, parse };
     const args = [contextOf(request), topic, given, sessionOf(request, mesh)] as const;
-    return withReservation<PublishReceipt | LocalReceipt>(request, (reservation) =>
-      durability === 'full'
+    const delay = readDelay(request.query);
+    return withReservation<PublishReceipt | LocalReceipt | DelayReceipt>(request, (reservation) => {
+      if (delay) return mesh.publishing.publishLater(...args, { reservation, delay });
+      return durability === 'full'
         ? mesh.publishing.publish(...args, { reservation })
-        : mesh.publishing.publishLocally(...args, { reservation }),
-    );
+        : mesh.publishing.publishLocally(...args, { reservation });
+    });
   }
 
   async function publishAll(request: PublishRequest, parse: UnparsedEvents['parse']) {
     const receipt = await publish(request, parse);
-    const [count, duplicates] =
-      'count' in receipt ? [receipt.count, 0] : [receipt.offsets.length, receipt.duplicates.length];
-    return { status: 'accepted', count, duplicates } as const;
+    const status = 'accepted' as const;
+    if ('count' in receipt) return { status, count: receipt.count, duplicates: 0 };
+    const duplicates = receipt.duplicates.length;
+    return 'offsets' in receipt
+      ? { status, count: receipt.offsets.length, duplicates }
+      : { status, count: receipt.deliverAtMs.length, duplicates, deliverAt: deliverAtOf(receipt) };
   }
 
   app.post(
@@ -60,7 +83,7 @@ export const publishRoutes: Routes = (app, mesh) => {
       querystring,
       body: eventBody,
       response: {
-        202: status('accepted').extend({
+        202: accepted.extend({
           partition: z.int().optional(),
           offset: z.int().optional(),
           duplicate: z.boolean().optional(),
@@ -69,12 +92,13 @@ export const publishRoutes: Routes = (app, mesh) => {
     }),
     async (request, reply) => {
       const stored = await publish(request, () => [eventOf(request, mesh)]);
-      const receipt = 'count' in stored ? undefined : stored;
+      const receipt = 'offsets' in stored ? stored : undefined;
       return reply.code(202).send({
         status: 'accepted',
         partition: receipt?.partitions[0],
         offset: receipt?.offsets[0],
-        duplicate: receipt && receipt.duplicates.length > 0,
+        deliverAt: 'deliverAtMs' in stored ? deliverAtOf(stored) : undefined,
+        duplicate: 'count' in stored ? undefined : stored.duplicates.length > 0,
       });
     },
   );

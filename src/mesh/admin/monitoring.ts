@@ -1,11 +1,13 @@
 import { shardOf } from '../../actors/runtime/address.js';
 import { agentAddress } from '../../actors/tasks/protocol.js';
-import { partitionAddresses, subscriptionAddress } from '../../actors/topics/protocol.js';
+import { partitionAddresses, PARTITIONS_ASKED_AT_ONCE, subscriptionAddress } from '../../actors/topics/protocol.js';
+import { allUsedAddresses } from '../../actors/topics/schedule/used-slots.js';
 import type { ClusterView } from '../../actors/threads/services.js';
 import { ignore, settlesWithin } from '../../lib/async.js';
 import { sum } from '../../lib/collections.js';
+import { mapConcurrently } from '../../lib/concurrency.js';
 import { DEFAULT_TENANT } from '../../model/names.js';
-import { backlogReadings } from '../../observability/readings.js';
+import { backlogReadings, scheduledReadings } from '../../observability/readings.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import { Operations } from '../dependencies.js';
 
@@ -29,6 +31,7 @@ export class Monitoring extends Operations {
     await gate.checkAdmin(context, { action: 'metrics', isRead: true });
     const view = await node.describe();
     const own = ownShards(view);
+    const counting = this.#inTime(() => this.#countScheduled(own));
     const backlogs = await this.#inTime(async () => {
       await catalog.fresh();
       const measured = catalog.tenants().map((tenant) =>
@@ -42,7 +45,7 @@ export class Monitoring extends Operations {
       return (await Promise.all(measured)).flat();
     });
     return metrics.render({
-      backlogs: backlogReadings(backlogs),
+      backlogs: [...backlogReadings(backlogs), ...scheduledReadings(await counting)],
       openTasks: await this.#openTasks(own),
       nodes: view.nodes.length,
       shards: own.size,
@@ -93,6 +96,21 @@ export class Monitoring extends Operations {
       .filter(({ tenant, name }) => own.has(shardOf(agentAddress(tenant, name))))
       .map((agent) => openTasks.ofAgent(agent, true));
     return sum(await Promise.all(counts), (count) => count);
+  }
+
+  /** Only of the actors that this node owns, for the same reason. */
+  async #countScheduled(own: ReadonlySet<number>) {
+    const { catalog, node, storage } = this.deps;
+    await catalog.fresh();
+    const used = await allUsedAddresses(storage.meta, catalog);
+    return mapConcurrently(
+      used.filter(({ address }) => own.has(shardOf(address))),
+      PARTITIONS_ASKED_AT_ONCE,
+      async ({ topic, address }) => ({
+        topic,
+        ...(await node.ask(address, 'count', { exactly: false })),
+      }),
+    );
   }
 
   async #inTime<T>(measure: () => Promise<T>): Promise<T | undefined> {

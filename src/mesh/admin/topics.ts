@@ -1,5 +1,9 @@
 import { partitionAddresses, topicAddress } from '../../actors/topics/protocol.js';
+import type { ScheduledCounts } from '../../actors/topics/schedule/protocol.js';
+import { usedAddresses } from '../../actors/topics/schedule/used-slots.js';
 import { type EventQuery, searchEvents } from '../../delivery/event-search.js';
+import { searchScheduled } from '../../delivery/scheduled-search.js';
+import { sum } from '../../lib/collections.js';
 import { MeshError } from '../../model/errors.js';
 import { checkTopicName, deadLetterTopicOf, isDeadLetterTopic } from '../../model/names.js';
 import type { Topic, TopicSettings } from '../../model/topic.js';
@@ -11,6 +15,7 @@ import { Operations } from '../dependencies.js';
 export interface TopicReport {
   readonly topic: Topic;
   readonly partitions: readonly LogExtent[];
+  readonly scheduled: ScheduledCounts;
 }
 
 export class TopicAdmin extends Operations {
@@ -47,8 +52,14 @@ export class TopicAdmin extends Operations {
   /** Its subscriptions stay, and start at the beginning of a new topic of that name. */
   async remove(context: RequestContext, name: string): Promise<void> {
     await this.#check(context, name, 'delete');
-    const existed = await this.deps.node.ask(topicAddress(context.tenant, name), 'remove', null);
+    const { catalog, node, storage } = this.deps;
+    await catalog.fresh();
+    const topic = catalog.topic(context.tenant, name);
+    const existed = await node.ask(topicAddress(context.tenant, name), 'remove', null);
     if (!existed) throw topicNotFound(name);
+    await catalog.fresh();
+    const used = topic ? await usedAddresses(storage.meta, topic) : [];
+    await Promise.all(used.map((address) => node.ask(address, 'refresh', null)));
   }
 
   async search(context: RequestContext, query: EventQuery) {
@@ -70,7 +81,11 @@ export class TopicAdmin extends Operations {
     );
     if (name !== undefined && topics.length + deadLetterTopics.length === 0)
       throw topicNotFound(name);
-    return searchEvents(this.deps, tenant, { topics, deadLetterTopics }, query);
+    const [stored, waiting] = await Promise.all([
+      searchEvents(this.deps, tenant, { topics, deadLetterTopics }, query),
+      searchScheduled(this.deps, tenant, query),
+    ]);
+    return { ...stored, ...waiting, isComplete: stored.isComplete && waiting.isComplete };
   }
 
   async #check(context: RequestContext, name: string, verb: string): Promise<void> {
@@ -84,6 +99,19 @@ export class TopicAdmin extends Operations {
 
   async #report(topic: Topic): Promise<TopicReport> {
     const reports = partitionAddresses(topic).map((to) => this.deps.node.ask(to, 'describe', null));
-    return { topic, partitions: await Promise.all(reports) };
+    const [partitions, scheduled] = await Promise.all([Promise.all(reports), this.#count(topic)]);
+    return { topic, partitions, scheduled };
+  }
+
+  async #count(topic: Topic): Promise<ScheduledCounts> {
+    const { node, storage } = this.deps;
+    const used = await usedAddresses(storage.meta, topic);
+    const counts = await Promise.all(used.map((to) => node.ask(to, 'count', { exactly: true })));
+    const times = counts.flatMap(({ nextAtMs }) => nextAtMs ?? []);
+    return {
+      events: sum(counts, ({ events }) => events),
+      schedules: sum(counts, ({ schedules }) => schedules),
+      nextAtMs: times.length > 0 ? Math.min(...times) : null,
+    };
   }
 }

@@ -1,15 +1,19 @@
 import { requestAddress } from '../../actors/topics/protocol.js';
+import type { DelayReceipt } from '../../actors/topics/schedule/protocol.js';
 import { sum } from '../../lib/collections.js';
 import { codeOf, hasCode, MeshError } from '../../model/errors.js';
 import type { MeshEvent } from '../../model/event/index.js';
 import { checkLabel, checkTopicName } from '../../model/names.js';
+import { checkScheduleName, checkWithinReach, type Delay, type Schedule, type Timing } from '../../model/schedule.js';
 import { tracePublish } from '../../observability/spans.js';
 import { needsRounds, type PublishReceipt } from '../../publishing/appends.js';
 import {
   type Destination,
   type LocalReceipt,
+  toLater,
   toLite,
   toMailbox,
+  toSchedule,
   toTopic,
 } from '../../publishing/destinations.js';
 import { correlate, type ReplyWait, sendRequest } from '../../publishing/requests.js';
@@ -27,6 +31,13 @@ export interface UnparsedEvents {
   parse(): Iterable<MeshEvent>;
 }
 
+/** A PUT of a schedule as it has come in. */
+interface UnparsedSchedule {
+  readonly bodyBytes: number;
+  parse(): { readonly event: MeshEvent; readonly timing: Timing };
+}
+
+type Receipt = PublishReceipt | LocalReceipt | DelayReceipt | Schedule | undefined;
 type GivenEvents = UnparsedEvents | readonly MeshEvent[];
 
 export interface PublishOptions {
@@ -43,6 +54,8 @@ interface Publish<Result> {
   readonly options: PublishOptions | undefined;
   /** What the gate is asked. Without it, the publish has passed the gate already. */
   readonly action: 'publish' | 'publish lite' | undefined;
+  /** For the audit: the name of the schedule. */
+  readonly target?: string;
   readonly destination: Destination<Result>;
 }
 
@@ -79,6 +92,41 @@ export class Publishing extends Operations {
       count: offsets.length,
     }));
     return this.#run(context, { topic, given, session, options, action: 'publish', destination });
+  }
+
+  /** The events wait outside the topic, and enter it when they are due. */
+  publishLater(
+    context: RequestContext,
+    topic: string,
+    given: GivenEvents,
+    session: PublishSession,
+    { delay, ...options }: Pick<PublishOptions, 'reservation'> & { readonly delay: Delay },
+  ): Promise<DelayReceipt> {
+    const destination: Destination<DelayReceipt> = (deps, write) => {
+      this.#checkCanWait(context, topic, delay, 'deliverAt');
+      return toLater(delay)(deps, write);
+    };
+    return this.#run(context, { topic, given, session, options, action: 'publish', destination });
+  }
+
+  /** Creates or replaces a schedule. To the gate, that is a publish of its event. */
+  putSchedule(
+    context: RequestContext,
+    { topic, name }: { readonly topic: string; readonly name: string },
+    unparsed: UnparsedSchedule,
+    { session, ...options }: Pick<PublishOptions, 'reservation'> & { session: PublishSession },
+  ): Promise<Schedule> {
+    let parsed: ReturnType<UnparsedSchedule['parse']> | undefined;
+    const read = () => (parsed ??= unparsed.parse());
+    const given = { bodyBytes: unparsed.bodyBytes, parse: () => [read().event] };
+    const destination: Destination<Schedule> = (deps, write) => {
+      const { timing } = read();
+      checkScheduleName(name);
+      this.#checkCanWait(context, topic, timing, 'at');
+      return toSchedule({ name, timing, by: context.owner })(deps, write);
+    };
+    const publish = { topic, given, session, options, destination };
+    return this.#run(context, { ...publish, action: 'publish', target: name });
   }
 
   publishLite(
@@ -160,9 +208,9 @@ export class Publishing extends Operations {
   }
 
   /** The way of every publish. It waits for nothing before the commit, unless a step must. */
-  async #run<Result extends PublishReceipt | LocalReceipt | undefined>(
+  async #run<Result extends Receipt>(
     context: RequestContext,
-    { topic, given, session, options, action, destination }: Publish<Result>,
+    { topic, given, session, options, action, target, destination }: Publish<Result>,
   ): Promise<Result> {
     const { deps } = this;
     const { admission, gate, meter, clock, tracer } = deps;
@@ -187,7 +235,7 @@ export class Publishing extends Operations {
       count = events.length;
       endSpans = traced.endSpans;
 
-      const checking = action && gate.check(context, this.#accessTo(tenant, topic, parsed, action));
+      const checking = action && gate.check(context, this.#accessTo(tenant, topic, parsed, action, target));
       releaseCharges = checking instanceof Promise ? await checking : checking;
       const measuring = deps.checkDisk();
       if (measuring) await measuring;
@@ -220,12 +268,21 @@ export class Publishing extends Operations {
     }
   }
 
-  #accessTo(tenant: string, topic: string, events: readonly MeshEvent[], action: string): Access {
+  #accessTo(tenant: string, topic: string, events: readonly MeshEvent[], action: string, target?: string): Access {
     const charges = () => [
       ...(action === 'publish' ? this.deps.backlogs.chargesFor(tenant, topic, events.length) : []),
       { resource: 'THROUGHPUT', amount: events.length } as const,
     ];
-    return { operation: 'PUBLISH', action, topic, events, charges };
+    return { operation: 'PUBLISH', action, topic, target, events, charges };
+  }
+
+  #checkCanWait(context: RequestContext, topic: string, timing: Timing, field: string): void {
+    checkWithinReach(timing, field, this.deps.clock.wallMs());
+    if (!this.deps.interceptPublish(context, topic)) return;
+    throw new MeshError(
+      'INVALID_REQUEST',
+      'the mesh acts on what is published under this name at once, so it cannot be scheduled',
+    );
   }
 
   /** If a layer above the topics takes the events, the topic gets none. */
@@ -247,11 +304,13 @@ export class Publishing extends Operations {
     tenant: string,
     topic: string,
     events: number,
-    receipt: PublishReceipt | LocalReceipt | undefined,
+    receipt: Receipt,
   ): void {
     const { backlogs, meter } = this.deps;
+    if (receipt && 'timing' in receipt) return;
     const duplicates = receipt && 'duplicates' in receipt ? receipt.duplicates.length : 0;
-    backlogs.add(tenant, topic, events);
+    if (receipt && 'deliverAtMs' in receipt) meter.count('delayed_events', { tenant, topic }, events - duplicates);
+    else backlogs.add(tenant, topic, events);
     meter.count('published_events', { tenant, topic }, events);
     if (duplicates > 0) meter.count('duplicate_events', { tenant, topic }, duplicates);
   }

@@ -38,6 +38,9 @@ function ticketCovers(ticket: TicketScope, { action, topic, clientId, group }: A
       return ticket.publish === true;
     case 'publish':
     case 'request':
+    case 'show schedule':
+    case 'list schedules':
+    case 'cancel schedule':
       return isOwnTopic && ticket.publish === true;
     case 'subscribe':
       return isOwnTopic && isOwnClient && (group ?? clientId) === (ticket.group ?? clientId);

@@ -54,7 +54,7 @@ export interface Access {
   readonly topic?: string;
   readonly clientId?: string;
   readonly group?: string;
-  /** What an admin action is about, if not a topic. */
+  /** What the action is about besides a topic, such as a schedule's name. */
   readonly target?: string;
   readonly events?: readonly MeshEvent[];
   /** For a topic's rate limit, where the events are yet to be made. */
