@@ -38,6 +38,9 @@ const summary = z.object({
 const report = summary.extend({
   events: z.int(),
   bytes: z.int(),
+  scheduled: z
+    .object({ events: z.int(), schedules: z.int(), nextAt: z.string().nullable() })
+    .meta({ description: 'Delayed events that wait, and schedules that are still to fire' }),
   logs: z.array(
     z.object({ partition: z.int(), firstOffset: z.int(), endOffset: z.int(), bytes: z.int() }),
   ),
@@ -59,11 +62,12 @@ function toSummary(topic: Topic) {
   };
 }
 
-function toReport({ topic, partitions }: TopicReport) {
+function toReport({ topic, partitions, scheduled: { nextAtMs, ...counts } }: TopicReport) {
   return {
     ...toSummary(topic),
     events: sum(partitions, ({ firstOffset, endOffset }) => endOffset - firstOffset),
     bytes: sum(partitions, ({ bytes }) => bytes),
+    scheduled: { ...counts, nextAt: nextAtMs === null ? null : new Date(nextAtMs).toISOString() },
     logs: partitions.map(({ firstOffset, endOffset, bytes }, partition) => ({
       partition,
       firstOffset,
