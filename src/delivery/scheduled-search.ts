@@ -1,4 +1,8 @@
-import { PAGE, type ScheduledHit } from '../actors/topics/schedule/protocol.js';
+import {
+  PAGE,
+  type ScheduledHit,
+  type ScheduledSearch,
+} from '../actors/topics/schedule/protocol.js';
 import { allUsedAddresses } from '../actors/topics/schedule/used-slots.js';
 import { unshared } from '../lib/bytes.js';
 import { groupWithin } from '../lib/collections.js';
@@ -29,19 +33,27 @@ export async function searchScheduled(
   const result = { scheduled: [] as LocatedHit[], isComplete: true };
 
   await mapConcurrently(scans, ACTORS_AT_ONCE, async ({ topic, address, among }) => {
-    for (let from: string | null = '', count = 0; from !== null; ) {
+    for (let from: string | null = '', count = 0; from !== null;) {
       // Delayed events come in the order of their times, so no later one would be kept.
       if (clock.now() >= deadlineMs || (among === 'events' && count > max)) {
         result.isComplete = false;
         return;
       }
-      const search = { id, key, either, among, from };
+      const search: ScheduledSearch = { id, key, either, among, from };
       const page = await withReserved(sendBudget, 2 * PAGE.bytes, () =>
         node.ask(address, 'search', search),
       );
-      const hits = page.hits.map((hit) => ({ ...hit, json: unshared(hit.json), topic: topic.name }));
+      const hits = page.hits.map((hit) => ({
+        ...hit,
+        json: unshared(hit.json),
+        topic: topic.name,
+      }));
       const all = [...result.scheduled, ...hits].sort((a, b) => a.dueMs - b.dueMs);
-      [result.scheduled = []] = groupWithin(all.slice(0, max), FOUND_BYTES, ({ json }) => json.length);
+      [result.scheduled = []] = groupWithin(
+        all.slice(0, max),
+        FOUND_BYTES,
+        ({ json }) => json.length,
+      );
       result.isComplete &&= result.scheduled.length === all.length;
       count += hits.length;
       from = page.next;

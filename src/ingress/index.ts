@@ -32,6 +32,7 @@ import { healthRoutes } from './http/health.js';
 import { litePollRoutes, litePublishRoutes } from './http/lite.js';
 import { publishRoutes } from './http/publish.js';
 import { requestReplyRoutes } from './http/request-reply.js';
+import { scheduleRoutes } from './http/schedules.js';
 import { settleRoutes } from './http/settle.js';
 import { ticketRoutes } from './http/tickets.js';
 import { type Adapters, type ListenerOptions, Listeners, type TlsOptions } from './listeners.js';
@@ -110,6 +111,7 @@ export async function createIngress(mesh: Mesh, options: IngressOptions) {
   addRoutes(app, mesh, 'events', (scope) => {
     keepPublishOrder(scope, mesh);
     publishRoutes(scope, mesh);
+    scheduleRoutes(scope, mesh);
     litePublishRoutes(scope, mesh);
     framePublishRoutes(scope, mesh);
   });

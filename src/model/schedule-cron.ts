@@ -52,7 +52,7 @@ function patternOf(cron: string): Pattern {
 
 export function nextCronMs({ cron, timezone }: Cron, afterMs: number): number {
   const pattern = patternOf(cron);
-  for (let local: Date | null = new Date(afterMs + offsetMs(timezone, afterMs)); ; ) {
+  for (let local: Date | null = new Date(afterMs + offsetMs(timezone, afterMs)); ;) {
     local = pattern.nextRun(local);
     assert(local, `${cron} never matches`);
     // During the second pass of a repeated hour, its local times have been already.

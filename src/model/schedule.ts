@@ -58,7 +58,9 @@ function readMs(field: string, given: number | string, min: number): number {
   const ms = typeof given === 'string' && /^\d+$/.test(given) ? Number(given) : given;
   if (typeof ms === 'number' && Number.isInteger(ms) && ms >= min && ms <= DELAY_MS_MAX) return ms;
   const shown = typeof ms === 'string' ? quote(ms) : ms;
-  throw invalid(`${field} ${shown} is not a whole number from ${min} to ${DELAY_MS_MAX} (366 days)`);
+  throw invalid(
+    `${field} ${shown} is not a whole number from ${min} to ${DELAY_MS_MAX} (366 days)`,
+  );
 }
 
 /** The delay that a publish asks for, if any. */

@@ -13,7 +13,10 @@ export const COUNTERS = {
   duplicate_events: { labels: BY_TOPIC, help: 'Of those, the ones that had been stored before' },
   refused_events: { labels: ['tenant', 'code'], help: 'Valid events whose publish failed' },
   follow_up_events: { labels: BY_TOPIC, help: 'Events that were published together with an ack' },
-  delayed_events: { labels: BY_TOPIC, help: 'Published events that were stored to wait for a time' },
+  delayed_events: {
+    labels: BY_TOPIC,
+    help: 'Published events that were stored to wait for a time',
+  },
   fired_events: {
     labels: BY_TOPIC,
     help: 'Delayed events and firings of schedules that have entered their topic',
@@ -22,7 +25,10 @@ export const COUNTERS = {
     labels: BY_TOPIC,
     help: 'Firings of recurring schedules whose author may no longer publish',
   },
-  refused_firings: { labels: BY_TOPIC, help: 'Due events that a broker refused, and that wait again' },
+  refused_firings: {
+    labels: BY_TOPIC,
+    help: 'Due events that a broker refused, and that wait again',
+  },
   overload_refusals: {
     labels: ['tenant', 'limit'],
     help: 'Requests refused for lack of memory, before they were parsed',

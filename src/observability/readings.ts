@@ -118,7 +118,10 @@ export function scheduledReadings(measured: readonly MeasuredSchedules[] = []): 
     return { labels: { tenant, topic: name }, group };
   });
   if (groups.length > SERIES_MAX)
-    series.push({ labels: { tenant: OTHER, topic: OTHER }, group: groups.slice(SERIES_MAX).flat() });
+    series.push({
+      labels: { tenant: OTHER, topic: OTHER },
+      group: groups.slice(SERIES_MAX).flat(),
+    });
   const samplesOf = (field: 'events' | 'schedules') =>
     series.map(({ labels, group }) => [labels, sum(group, (own) => own[field])] as const);
   return [

@@ -1,7 +1,11 @@
 import type { WorkerHost } from '../actors/threads/worker-host.js';
 import { toBatches } from '../actors/topics/log/batch.js';
 import { topicAddress } from '../actors/topics/protocol.js';
-import { addressOfSchedule, type DelayReceipt, type PutSchedule } from '../actors/topics/schedule/protocol.js';
+import {
+  addressOfSchedule,
+  type DelayReceipt,
+  type PutSchedule,
+} from '../actors/topics/schedule/protocol.js';
 import { andThen, type MaybePromise } from '../lib/async.js';
 import { hasCode, MeshError } from '../model/errors.js';
 import type { MeshEvent } from '../model/event/index.js';
@@ -9,7 +13,13 @@ import type { Decode } from '../model/framing.js';
 import { checkTopicName } from '../model/names.js';
 import type { Delay, Schedule } from '../model/schedule.js';
 import type { Topic } from '../model/topic.js';
-import { appendToTopic, delayForTopic, needsRounds, type PublishReceipt, roundsOf } from './appends.js';
+import {
+  appendToTopic,
+  delayForTopic,
+  needsRounds,
+  type PublishReceipt,
+  roundsOf,
+} from './appends.js';
 import { checkDecodable } from './decodable.js';
 import type { PublishSession, PublishTurn } from './session.js';
 import {

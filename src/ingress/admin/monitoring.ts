@@ -133,7 +133,13 @@ export const monitoringRoutes: Routes = (app, mesh) => {
         to: time.optional(),
         max: queryInteger(1).prefault(20),
       }),
-      response: { 200: z.object({ events: z.array(found), scheduled: z.array(scheduled), complete: z.boolean() }) },
+      response: {
+        200: z.object({
+          events: z.array(found),
+          scheduled: z.array(scheduled),
+          complete: z.boolean(),
+        }),
+      },
     }),
     async (request, reply) => {
       const { q: either, from: fromMs, to: toMs, max, ...wanted } = request.query;

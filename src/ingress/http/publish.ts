@@ -1,6 +1,12 @@
 import type { FastifyRequest } from 'fastify';
 import { z } from 'zod';
-import type { DelayReceipt, LocalReceipt, Mesh, PublishReceipt, UnparsedEvents } from '../../mesh/index.js';
+import type {
+  DelayReceipt,
+  LocalReceipt,
+  Mesh,
+  PublishReceipt,
+  UnparsedEvents,
+} from '../../mesh/index.js';
 import {
   eventsOfBatch,
   type MeshEvent,
@@ -21,7 +27,10 @@ const querystring = z.compile(
     topic: z.string(),
     durability,
     // `readDelay` checks these two, so that its errors can quote them.
-    deliverAt: z.string().optional().meta({ format: 'date-time', description: 'When the events enter the topic' }),
+    deliverAt: z
+      .string()
+      .optional()
+      .meta({ format: 'date-time', description: 'When the events enter the topic' }),
     delayMs: z.string().optional().meta({ type: 'integer', minimum: 0, maximum: DELAY_MS_MAX }),
   }),
 );

@@ -116,13 +116,21 @@ export const scheduleRoutes: Routes = (app, mesh) => {
       params,
       querystring,
       response: {
-        200: z.object({ cancelled: z.boolean(), fired: z.boolean(), firedAt: z.string().nullable() }),
+        200: z.object({
+          cancelled: z.boolean(),
+          fired: z.boolean(),
+          firedAt: z.string().nullable(),
+        }),
       },
     }),
     async (request) => {
       const id = { topic: request.query.topic, name: request.params.name };
       const session = sessionOf(request, mesh);
-      const { isCancelled, firedAtMs } = await mesh.schedules.cancel(contextOf(request), id, session);
+      const { isCancelled, firedAtMs } = await mesh.schedules.cancel(
+        contextOf(request),
+        id,
+        session,
+      );
       return { cancelled: isCancelled, fired: firedAtMs !== null, firedAt: timeOf(firedAtMs) };
     },
   );

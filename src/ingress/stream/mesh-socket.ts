@@ -10,6 +10,7 @@ import type {
 } from '../../mesh/index.js';
 import { isTransient, MeshError, toErrorBody } from '../../model/errors.js';
 import { eventsOfBatch } from '../../model/event/index.js';
+import { readDelay } from '../../model/schedule.js';
 import { traceFields } from '../../model/trace.js';
 import { validFields } from '../../model/validate.js';
 import { logIfBug } from '../failures.js';
@@ -40,6 +41,8 @@ const publish = z.strictObject({
   id,
   topic: z.string(),
   durability,
+  deliverAt: z.string().optional(),
+  delayMs: z.number().optional(),
   resume: z.boolean().optional(),
 });
 
@@ -186,10 +189,11 @@ export class MeshSocket {
 
   async #publish(head: unknown, body: Buffer): Promise<object | undefined> {
     const { publishing, limits } = this.#mesh;
-    const { topic, durability, resume } = this.#readPublish(head);
+    const { topic, durability, resume, delay } = this.#readPublish(head);
     if (resume) this.#session.resume();
     const given = { bodyBytes: body.length, parse: () => eventsOfBatch(body, limits) };
     const args = [this.#context, topic, given, this.#session] as const;
+    if (delay) return publishing.publishLater(...args, { delay });
     if (durability === 'full') return publishing.publish(...args);
     await publishing.publishLocally(...args);
     return undefined;
@@ -198,7 +202,9 @@ export class MeshSocket {
   /** Fails the session synchronously, since the next message may be read in this same tick. */
   #readPublish(head: unknown) {
     try {
-      return validFields(compiledPublish, head);
+      const fields = validFields(compiledPublish, head);
+      const { topic, durability, resume } = fields;
+      return { topic, durability, resume, delay: readDelay(fields) };
     } catch (error) {
       this.#session.fail();
       throw error;

@@ -1,6 +1,10 @@
 import { shardOf } from '../../actors/runtime/address.js';
 import { agentAddress } from '../../actors/tasks/protocol.js';
-import { partitionAddresses, PARTITIONS_ASKED_AT_ONCE, subscriptionAddress } from '../../actors/topics/protocol.js';
+import {
+  partitionAddresses,
+  PARTITIONS_ASKED_AT_ONCE,
+  subscriptionAddress,
+} from '../../actors/topics/protocol.js';
 import { allUsedAddresses } from '../../actors/topics/schedule/used-slots.js';
 import type { ClusterView } from '../../actors/threads/services.js';
 import { ignore, settlesWithin } from '../../lib/async.js';

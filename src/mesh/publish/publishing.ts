@@ -4,7 +4,13 @@ import { sum } from '../../lib/collections.js';
 import { codeOf, hasCode, MeshError } from '../../model/errors.js';
 import type { MeshEvent } from '../../model/event/index.js';
 import { checkLabel, checkTopicName } from '../../model/names.js';
-import { checkScheduleName, checkWithinReach, type Delay, type Schedule, type Timing } from '../../model/schedule.js';
+import {
+  checkScheduleName,
+  checkWithinReach,
+  type Delay,
+  type Schedule,
+  type Timing,
+} from '../../model/schedule.js';
 import { tracePublish } from '../../observability/spans.js';
 import { needsRounds, type PublishReceipt } from '../../publishing/appends.js';
 import {
@@ -235,7 +241,8 @@ export class Publishing extends Operations {
       count = events.length;
       endSpans = traced.endSpans;
 
-      const checking = action && gate.check(context, this.#accessTo(tenant, topic, parsed, action, target));
+      const checking =
+        action && gate.check(context, this.#accessTo(tenant, topic, parsed, action, target));
       releaseCharges = checking instanceof Promise ? await checking : checking;
       const measuring = deps.checkDisk();
       if (measuring) await measuring;
@@ -268,7 +275,13 @@ export class Publishing extends Operations {
     }
   }
 
-  #accessTo(tenant: string, topic: string, events: readonly MeshEvent[], action: string, target?: string): Access {
+  #accessTo(
+    tenant: string,
+    topic: string,
+    events: readonly MeshEvent[],
+    action: string,
+    target?: string,
+  ): Access {
     const charges = () => [
       ...(action === 'publish' ? this.deps.backlogs.chargesFor(tenant, topic, events.length) : []),
       { resource: 'THROUGHPUT', amount: events.length } as const,
@@ -300,16 +313,12 @@ export class Publishing extends Operations {
     };
   }
 
-  #count(
-    tenant: string,
-    topic: string,
-    events: number,
-    receipt: Receipt,
-  ): void {
+  #count(tenant: string, topic: string, events: number, receipt: Receipt): void {
     const { backlogs, meter } = this.deps;
     if (receipt && 'timing' in receipt) return;
     const duplicates = receipt && 'duplicates' in receipt ? receipt.duplicates.length : 0;
-    if (receipt && 'deliverAtMs' in receipt) meter.count('delayed_events', { tenant, topic }, events - duplicates);
+    if (receipt && 'deliverAtMs' in receipt)
+      meter.count('delayed_events', { tenant, topic }, events - duplicates);
     else backlogs.add(tenant, topic, events);
     meter.count('published_events', { tenant, topic }, events);
     if (duplicates > 0) meter.count('duplicate_events', { tenant, topic }, duplicates);

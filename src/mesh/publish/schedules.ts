@@ -54,7 +54,11 @@ export class Schedules extends Operations {
     query: { readonly after: string; readonly max: number },
   ): Promise<SchedulePage> {
     const { node, sendBudget, storage } = this.deps;
-    const topic = await this.#find(context, { action: 'list schedules', topic: name, isRead: true });
+    const topic = await this.#find(context, {
+      action: 'list schedules',
+      topic: name,
+      isRead: true,
+    });
     const used = topic ? await usedAddresses(storage.meta, topic) : [];
     const pages = await withReserved(sendBudget, SLOTS * PAGE.bytes, () =>
       Promise.all(used.map((address) => node.ask(address, 'list', query))),

@@ -40,7 +40,7 @@ export async function sendBatch(
   const messageOf = (indexes: readonly number[]): EventMessage => ({
     sender: fence.actor,
     sequence: sequence + (indexes[0] ?? 0),
-    body: indexes.map((index) => events[index] as MeshEvent),
+    body: indexes.map((index) => ({ ...(events[index] as MeshEvent), isNoRetry: true })),
   });
 
   /** Resolves to the error if the partition's broker will not take the messages. */

@@ -1,3 +1,4 @@
+import { ignore } from '../../../lib/async.js';
 import type { MeshEvent } from '../../../model/event/index.js';
 import { type Delay, dueMsOf } from '../../../model/schedule.js';
 import type { Trace } from '../../../model/trace.js';
@@ -24,7 +25,7 @@ type StoredEvent = readonly [
 
 const eventFormat = defineFormat<StoredEvent>('a delayed event', 1);
 const serialFormat = defineFormat<number>("the last delayed event's number", 1);
-const publishFormat = defineFormat<readonly [number, number]>('a recent delayed publish', 1);
+const publishFormat = defineFormat<number>('a recent delayed publish', 1);
 
 export function eventOf({ value }: DueEntry): MeshEvent {
   const [json, key, hash, first, second, expiresAtMs, trace] = eventFormat.decode(value);
@@ -42,12 +43,14 @@ export class DelayedEvents {
   constructor(context: ActorContext, retryWindowMs: number) {
     this.#context = context;
     this.#serial = context.state.get(SERIAL_KEY, serialFormat) ?? 0;
-    this.index = new DueIndex(context, 'events');
+    // Damage is logged, and must not keep all the other events from firing.
+    this.index = new DueIndex(context, 'events', { onDamage: ignore });
     this.recent = new ExpiringMap(context, {
       name: 'publishes',
       format: publishFormat,
       keptMs: retryWindowMs,
       clock: uptimeClock(context),
+      onDamage: ignore,
     });
   }
 

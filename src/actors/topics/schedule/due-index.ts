@@ -1,6 +1,6 @@
 import { defineFormat } from '../../../storage/ports/format.js';
 import type { ActorContext } from '../../runtime/actor.js';
-import { SortedStore } from '../../runtime/sorted-store/sorted-store.js';
+import { SortedStore, type SortedStoreOptions } from '../../runtime/sorted-store/sorted-store.js';
 
 /** In base 36, enough until the year 5000. */
 const TIME_DIGITS = 9;
@@ -49,10 +49,10 @@ export class DueIndex {
   readonly #summary: IndexSummary;
   #hasChanged = false;
 
-  constructor(context: ActorContext, name: string) {
+  constructor(context: ActorContext, name: string, options?: SortedStoreOptions) {
     this.#context = context;
     this.#summaryKey = `summary/${name}`;
-    this.#store = new SortedStore(context, name);
+    this.#store = new SortedStore(context, name, options);
     const stored = context.state.get(this.#summaryKey, summaryFormat);
     this.#summary = stored ?? { size: 0, nextMs: Infinity };
   }
@@ -104,6 +104,8 @@ export class DueIndex {
   /** Makes `nextMs` exact. */
   async findNextMs(): Promise<number> {
     const nextMs = this.size > 0 ? await this.#firstMsFrom('') : Infinity;
+    // Entries that were lost to damage are still counted.
+    if (nextMs === Infinity && this.size > 0) this.#resize(-this.size);
     this.#hasChanged ||= nextMs !== this.nextMs;
     return (this.#summary.nextMs = nextMs);
   }

@@ -35,7 +35,10 @@ const batchFormat = defineFormat<StoredBatch>('a batch of due events', 1);
 const sequenceFormat = defineFormat<number>("the next due event's sequence", 1);
 
 function open(stored: StoredBatch, delayed: readonly DueEntry[]): OpenBatch {
-  const all = [...delayed.map((own) => ({ dueMs: own.dueMs, event: eventOf(own) })), ...stored.firings];
+  const all = [
+    ...delayed.map((own) => ({ dueMs: own.dueMs, event: eventOf(own) })),
+    ...stored.firings,
+  ];
   if (stored.firings.length > 0) all.sort((a, b) => a.dueMs - b.dueMs);
   return { stored, events: all.map(({ event }) => event), firstDueMs: all[0]?.dueMs ?? 0 };
 }
@@ -79,7 +82,7 @@ export class Firer {
     const stored = this.#context.state.get(BATCH_KEY, batchFormat);
     if (!stored) return;
     const delayed: DueEntry[] = [];
-    for (let from = ''; stored.lastKey !== null; ) {
+    for (let from = ''; stored.lastKey !== null;) {
       const page = await this.#delayed.index.scan({ from, before: keyAfter(stored.lastKey) });
       const last = page.at(-1);
       if (!last) break;

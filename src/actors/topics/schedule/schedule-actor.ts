@@ -132,8 +132,9 @@ class ScheduleActor implements Actor<ScheduleProtocol> {
     const isOpen = this.#firer.openSinceMs !== Infinity;
     const dueAtMs = isOpen ? nowMs + LEAD_MS : toSteadyMs(clock, this.#nextMs);
     const leftMs = dueAtMs - nowMs;
-    const busy = hasWork || leftMs <= 2 * LEAD_MS;
+    const busy = leftMs <= 2 * LEAD_MS;
     const wakeAtMs = Math.min(
+      hasWork ? 0 : Infinity,
       busy ? dueAtMs : dueAtMs - LEAD_MS,
       nowMs + (leftMs <= NEAR_MS ? WALL_CHECK_MS : REVIEW_INTERVAL_MS),
       this.#delayed.recent.wakeAtMs,
@@ -142,7 +143,7 @@ class ScheduleActor implements Actor<ScheduleProtocol> {
     return {
       busy,
       wakeAtMs,
-      nextTurnAtMs: hasWork ? 0 : nowMs + (leftMs < Infinity ? WALL_CHECK_MS : Infinity),
+      nextTurnAtMs: leftMs < Infinity ? nowMs + WALL_CHECK_MS : Infinity,
       commit: async (change) => {
         if (change) await storage.state.write(fence, change);
         this.#firer.send(topic);
@@ -162,7 +163,8 @@ class ScheduleActor implements Actor<ScheduleProtocol> {
 
   get #stores() {
     const [delayed, schedules] = [this.#delayed, this.#schedules];
-    return [delayed.index, delayed.recent, schedules.index, schedules.pending, schedules.fired];
+    const { index, pending, fired } = schedules;
+    return [delayed.index, delayed.recent.store, index, pending, fired.store];
   }
 
   get #nextMs(): number {
@@ -214,7 +216,11 @@ class ScheduleActor implements Actor<ScheduleProtocol> {
     }
     const { schedules } = await this.#schedules.list(from, PAGE.entries);
     return {
-      hits: schedules.map(({ name, nextAtMs, json }) => ({ dueMs: nextAtMs ?? 0, schedule: name, json })),
+      hits: schedules.map(({ name, nextAtMs, json }) => ({
+        dueMs: nextAtMs ?? 0,
+        schedule: name,
+        json,
+      })),
       next: schedules.at(-1)?.name ?? null,
     };
   }

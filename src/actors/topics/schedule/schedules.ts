@@ -41,7 +41,6 @@ export interface Firing {
 }
 
 const scheduleFormat = defineFormat<StoredSchedule>('a schedule', 1);
-const firedFormat = defineFormat<readonly [number, StoredSchedule]>('a schedule that has fired', 1);
 /** The index has the size of each event, so that a batch is bounded before it is read. */
 const sizeFormat = defineFormat<number>("the size of a schedule's event", 1);
 
@@ -75,7 +74,7 @@ export class Schedules {
     this.pending = new SortedStore(context, 'schedules');
     this.fired = new ExpiringMap(context, {
       name: 'fired',
-      format: firedFormat,
+      format: scheduleFormat,
       keptMs: FIRED_KEPT_MS,
       clock: new ActorClock(context),
     });
@@ -91,7 +90,7 @@ export class Schedules {
     const before = await this.#find(name);
     const after = this.#decide(put, before, nowMs);
     if (after !== before) {
-      if (before && hasFired(before)) this.fired.delete(name);
+      if (before && hasFired(before)) this.fired.store.delete(name);
       else if (before) this.index.remove(before.dueMs, name);
       this.#enter(name, after);
     }
@@ -114,7 +113,8 @@ export class Schedules {
     const limit = { ...PAGE, entries: Math.min(max, PAGE.entries) };
     const entries = await this.pending.scan({ from: after && keyAfter(after) }, limit);
     const [last] = entries.at(-1) ?? [];
-    const more = last && (await this.pending.scan({ from: keyAfter(last) }, { entries: 1, bytes: 1 }));
+    const more =
+      last && (await this.pending.scan({ from: keyAfter(last) }, { entries: 1, bytes: 1 }));
     return {
       schedules: entries.map(([name, value]) => this.#describe(name, scheduleFormat.decode(value))),
       hasMore: Boolean(more?.length),
@@ -172,7 +172,8 @@ export class Schedules {
     }
     if (same) {
       const contentOf = (own: MeshEvent) => eventAt(name, own, 0).digest;
-      if (!isDeepStrictEqual(contentOf(same.event), contentOf(event))) return { ...same, event, by };
+      if (!isDeepStrictEqual(contentOf(same.event), contentOf(event)))
+        return { ...same, event, by };
       return isDeepStrictEqual(same.by, by) ? same : { ...same, by };
     }
     const lastFiredAtMs = before && isRecurring(before.timing) ? before.lastFiredAtMs : null;
