@@ -24,7 +24,7 @@ interface ScheduleId {
 export class Schedules extends Operations {
   get(context: RequestContext, id: ScheduleId): Promise<Schedule> {
     const { node, sendBudget, limits } = this.deps;
-    return this.#ask(context, id, { action: 'show schedule', isRead: true }, (address) =>
+    return this.#ask(context, id, 'show schedule', (address) =>
       withReserved(sendBudget, limits.eventBytes, () => node.ask(address, 'get', id.name)),
     );
   }
@@ -39,7 +39,7 @@ export class Schedules extends Operations {
     try {
       await turn.waiting;
       turn.refuseAfterFailure();
-      return await this.#ask(context, id, { action: 'cancel schedule' }, (address) =>
+      return await this.#ask(context, id, 'cancel schedule', (address) =>
         this.deps.node.ask(address, 'cancel', id.name),
       );
     } finally {
@@ -57,7 +57,6 @@ export class Schedules extends Operations {
     const topic = await this.#find(context, {
       action: 'list schedules',
       topic: name,
-      isRead: true,
     });
     const used = topic ? await usedAddresses(storage.meta, topic) : [];
     const pages = await withReserved(sendBudget, SLOTS * PAGE.bytes, () =>
@@ -73,10 +72,10 @@ export class Schedules extends Operations {
   async #ask<T>(
     context: RequestContext,
     { topic: topicName, name }: ScheduleId,
-    access: Pick<Access, 'action' | 'isRead'>,
+    action: string,
     ask: (address: ScheduleAddress) => Promise<T | null>,
   ): Promise<T> {
-    const topic = await this.#find(context, { ...access, topic: topicName, target: name });
+    const topic = await this.#find(context, { action, topic: topicName, target: name });
     checkScheduleName(name);
     try {
       const answer = topic && (await ask(addressOfSchedule(topic, name)));

@@ -110,6 +110,7 @@ function bodyFor([, url]) {
   if (/connector/.test(url)) return url.endsWith('/connectors') ? CONNECTOR : CONNECTOR_RUN;
   if (/publish$|request$/.test(url)) return event(1);
   if (/batch$/.test(url)) return [event(1)];
+  if (/schedules/.test(url)) return { event: event(1), delayMs: 1 };
   if (/ack$|extend$/.test(url)) return { deliveryIds: [] };
   if (/subscribe$/.test(url)) return { clientId: 'c', topic: 't' };
   if (/ticket$|ratelimit$/.test(url)) return { topic: 't' };
