@@ -8,6 +8,7 @@ import type { Appended, EventMessage } from '../protocol.js';
 import { ActorLogReader } from './actor-log-reader.js';
 import { digestAt, type EventBatch, eventsOf, perRecord, toBatches } from './batch.js';
 import { DedupWindow, type FindDuplicate } from './dedup/window.js';
+import { withMailDigests } from './mail-digests.js';
 import type { PartitionLog } from './partition-log.js';
 import { OpenRecord } from './record.js';
 
@@ -48,7 +49,10 @@ export class ActorLog implements PartitionLog {
   }
 
   async appendMail(messages: readonly EventMessage[]): Promise<void> {
-    const batched = messages.map((message) => ({ ...message, body: toBatches(message.body) }));
+    const batched = messages.map((message) => ({
+      ...message,
+      body: toBatches(withMailDigests(message)),
+    }));
     const find = await this.#prepare(batched.flatMap(({ body }) => body));
     for (const { body } of this.#context.acceptMessages(batched)) this.#add(body, find);
   }

@@ -31,7 +31,10 @@ export interface ReplayNote {
 /** What the mesh stores beside an event. Consumers never see it, and publishers cannot set it. */
 export type Note = DeadLetterNote | ReplayNote;
 
-export type NotedEvent = Omit<MeshEvent, 'hash'> & { readonly note?: Note };
+export interface NotedEvent extends Omit<MeshEvent, 'hash'> {
+  readonly note?: Note;
+  readonly isNoRetry?: boolean;
+}
 
 /** What is known of some events besides their text, with a column for each fact. */
 export interface EventTable {

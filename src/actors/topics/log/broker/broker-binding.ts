@@ -18,7 +18,7 @@ import type { NotedEvent } from '../batch.js';
 
 // Events as a broker's records, with what the mesh keeps beside them.
 
-/** What the mesh keeps beside a dead letter or a replay, as JSON. */
+/** What the mesh keeps beside a dead letter, a replay or an event that is no retry, as JSON. */
 const NOTE_HEADER = 'actormesh-note-v1';
 /** A key this long may be a shortened one. */
 const SHORTENED_KEY_LENGTH = 100;
@@ -28,25 +28,27 @@ const time = z.number().min(0).max(8.64e15);
 /** Any producer can write that header. */
 const noteHeader = z.object({
   digest: z.tuple([z.int().min(0), z.int().min(0)]),
-  note: z.discriminatedUnion('kind', [
-    z.object({ kind: z.literal('replay'), subscriptionId: z.string() }),
-    z.object({
-      kind: z.literal('dead'),
-      topic: z.string(),
-      partition: z.int(),
-      offset: z.int(),
-      storedAtMs: time.optional(),
-      subscriptionId: z.string(),
-      attempts: z.int(),
-      reason: z.string(),
-      atMs: time,
-      replaced: z.record(z.string(), z.union([z.string(), z.int32(), z.boolean()])),
-    }),
-  ]),
+  note: z
+    .discriminatedUnion('kind', [
+      z.object({ kind: z.literal('replay'), subscriptionId: z.string() }),
+      z.object({
+        kind: z.literal('dead'),
+        topic: z.string(),
+        partition: z.int(),
+        offset: z.int(),
+        storedAtMs: time.optional(),
+        subscriptionId: z.string(),
+        attempts: z.int(),
+        reason: z.string(),
+        atMs: time,
+        replaced: z.record(z.string(), z.union([z.string(), z.int32(), z.boolean()])),
+      }),
+    ])
+    .optional(),
 });
 
 export function toRecord(
-  { json, key, trace, note, digest }: NotedEvent,
+  { json, key, trace, note, digest, isNoRetry }: NotedEvent,
   timeMs: number,
 ): NewRecord {
   const wholeKey =
@@ -55,7 +57,7 @@ export function toRecord(
       : key;
   const texts = {
     ...traceFields(trace),
-    ...(note && { [NOTE_HEADER]: JSON.stringify({ note, digest }) }),
+    ...((note || isNoRetry) && { [NOTE_HEADER]: JSON.stringify({ note, digest }) }),
   };
   return {
     timeMs,
@@ -96,7 +98,8 @@ function plainEventOf(
 function noteIn(text: string | null | undefined): Partial<NotedEvent> | undefined {
   if (!text) return undefined;
   try {
-    return { ...noteHeader.parse(JSON.parse(text)), expiresAtMs: null };
+    const fields = noteHeader.parse(JSON.parse(text));
+    return fields.note ? { ...fields, expiresAtMs: null } : fields;
   } catch {
     return undefined;
   }

@@ -2,7 +2,6 @@ import assert from 'node:assert/strict';
 import { ignore } from '../../../../lib/async.js';
 import { sleep } from '../../../../lib/clock.js';
 import { MeshError } from '../../../../model/errors.js';
-import { digestOf } from '../../../../model/event/digest.js';
 import type { Position } from '../../../../model/topic.js';
 import { sizeOf } from '../../../../storage/ports/broker-record.js';
 import type {
@@ -19,6 +18,7 @@ import type { Appended, EventMessage } from '../../protocol.js';
 import { type EventBatch, eventsOf, type NotedEvent } from '../batch.js';
 import { DigestTable } from '../dedup/digest-table.js';
 import { DedupWindow, type FindDuplicate } from '../dedup/window.js';
+import { withMailDigests } from '../mail-digests.js';
 import type { LogPage, PartitionLog } from '../partition-log.js';
 import { TurnFailure } from '../turn-failure.js';
 import { toRecord } from './broker-binding.js';
@@ -95,12 +95,8 @@ export class BrokerLog implements PartitionLog {
   async appendMail(messages: readonly EventMessage[]): Promise<void> {
     const context = this.#context;
     const claim = await this.#claimed();
-    // A dead letter or a replay is known by the sender's sequence, since one event may have many.
     const checked = messages.map((message) => {
-      const { sender, sequence } = message;
-      const body = message.body.map((event, index) =>
-        event.note ? { ...event, digest: digestOf(`${sender} ${sequence} ${index}`) } : event,
-      );
+      const body = withMailDigests(message);
       return { ...message, body, incoming: this.#checked(claim, body) };
     });
     const inDoubt = checked.filter((message) => isInDoubt(context, message));
