@@ -20,10 +20,12 @@ export const TOPICS = 'topic/';
 export const SUBSCRIPTIONS = 'subscription/';
 export const MEMBERS = 'member/';
 
-export const topicFormat = defineFormat<Topic>('a topic', 2, (stored) => {
+export const topicFormat = defineFormat<Topic>('a topic', 3, (stored, version) => {
   // Version 1 held the default retention as a number.
   const topic = stored as Topic;
-  return topic.retentionMs === DEFAULT_RETENTION_MS ? { ...topic, retentionMs: 'default' } : topic;
+  return version === 1 && topic.retentionMs === DEFAULT_RETENTION_MS
+    ? { ...topic, retentionMs: 'default' }
+    : topic;
 });
 export const subscriptionFormat = defineFormat<Subscription>(
   'a subscription',

@@ -21,7 +21,10 @@ export class PublishChains {
     this.#clock = clock;
   }
 
-  async append(log: PartitionLog, { batches, keepRepeats, chain }: Append): Promise<Appended> {
+  async append(
+    log: Pick<PartitionLog, 'append'>,
+    { batches, keepRepeats, chain }: Append,
+  ): Promise<Appended> {
     if (chain) this.check(chain);
     const appended = await log.append(batches, keepRepeats);
     if (chain) this.follow(chain);

@@ -1,6 +1,7 @@
 import { asBuffer } from '../../lib/json/text.js';
 import type { Attributes } from './attribute-map.js';
 import { Envelope, type AttributeValue } from './envelope.js';
+import { sourceAndIdIn } from './routing.js';
 import { checkChange } from './rules.js';
 import { ValidEventScanner } from './valid-event-scanner.js';
 
@@ -13,6 +14,11 @@ export function attributesOf(json: Uint8Array): Attributes {
     if (value !== null && typeof value !== 'symbol') attributes[name] = value;
   }
   return attributes;
+}
+
+/** Of a validated event, with a line feed between the two. */
+export function sourceAndIdOf(json: Uint8Array): string {
+  return sourceAndIdIn(envelopeOf(json));
 }
 
 /**

@@ -1,5 +1,5 @@
 export { splitMembers, splitValues } from '../json-split.js';
-export { attributesOf, withAttributes } from './attributes.js';
+export { attributesOf, sourceAndIdOf, withAttributes } from './attributes.js';
 export { parseBinaryEvent } from './binary.js';
 export { bodyOf } from './body.js';
 export { UNLIMITED, type Digest, type EventLimits, type MeshEvent } from './mesh-event.js';

@@ -20,9 +20,13 @@ export function keyOf(envelope: Envelope): string | null {
 }
 
 export function hashOf(envelope: Envelope): number {
-  const { partitionkey, source, id } = envelope.layout.positions;
-  const key = textAt(envelope, partitionkey);
-  return crc32(key === '' ? `${textAt(envelope, source)}\n${textAt(envelope, id)}` : key);
+  const key = textAt(envelope, envelope.layout.positions.partitionkey);
+  return crc32(key === '' ? sourceAndIdIn(envelope) : key);
+}
+
+export function sourceAndIdIn(envelope: Envelope): string {
+  const { source, id } = envelope.layout.positions;
+  return `${textAt(envelope, source)}\n${textAt(envelope, id)}`;
 }
 
 export function expiryOf(envelope: Envelope): number | null {

@@ -2,6 +2,7 @@ import { pino } from 'pino';
 import t from 'tap';
 import { openJetStreamStorage } from '../../../dist/src/storage/jetstream/index.js';
 import { Nats } from '../../../dist/src/transport/nats/connection.js';
+import { checkAgainstModel } from '../../actors/runtime/sorted-store/model.js';
 import { eventLogContract } from '../../contracts/event-log.js';
 import { metaStoreContract } from '../../contracts/meta-store.js';
 import { stateStoreContract } from '../../contracts/state-store.js';
@@ -45,6 +46,11 @@ async function open(t) {
 t.test('MetaStore', async (t) => metaStoreContract(t, open));
 t.test('StateStore', async (t) => stateStoreContract(t, open));
 t.test('EventLog', async (t) => eventLogContract(t, open));
+
+t.test('a sorted store agrees with a Map across crashes and hand-offs', async (t) => {
+  const { storage } = await open(t);
+  await t.resolves(Promise.all([0, 1, 2].map((seed) => checkAgainstModel(storage, seed, 40))));
+});
 
 t.test('a seek fails if a stale server shows only the start of the log', async (t) => {
   const { storage, nats } = await connect(t, 'stale');

@@ -6,17 +6,24 @@ import type { ActorContext, TurnEnd } from '../../runtime/actor.js';
 import type { TopicsDependencies } from '../dependencies.js';
 import type { Appended, EventMessage } from '../protocol.js';
 import { ActorLogReader } from './actor-log-reader.js';
-import { digestAt, type EventBatch, eventsOf, perRecord, toBatches } from './batch.js';
+import {
+  digestAt,
+  type EventBatch,
+  eventsOf,
+  type NotedEvent,
+  perRecord,
+  toBatches,
+} from './batch.js';
 import { DedupWindow, type FindDuplicate } from './dedup/window.js';
 import { withMailDigests } from './mail-digests.js';
-import type { PartitionLog } from './partition-log.js';
+import type { BaseLog } from './partition-log.js';
 import { OpenRecord } from './record.js';
 
 /**
  * The log that an actor owns. Appends get their offsets at once, become readable when the turn
  * seals them, and reach storage in the turn's commit.
  */
-export class ActorLog implements PartitionLog {
+export class ActorLog implements BaseLog {
   readonly isDense = true;
   readonly isShared = false;
   readonly reader: ActorLogReader;
@@ -44,17 +51,22 @@ export class ActorLog implements PartitionLog {
   }
 
   async append(batches: readonly EventBatch[], keepRepeats = false): Promise<Appended> {
-    const find = await this.#prepare(batches);
+    const [only] = batches.length === 1 ? batches : [];
+    const digests = only?.table.digests ?? batches.flatMap(({ table }) => table.digests);
+    const find = await this.dedup.prepare(digests, this.#unsealedEvents === 0);
     return this.#add(batches, keepRepeats ? undefined : find);
   }
 
-  async appendMail(messages: readonly EventMessage[]): Promise<void> {
-    const batched = messages.map((message) => ({
-      ...message,
-      body: toBatches(withMailDigests(message)),
-    }));
-    const find = await this.#prepare(batched.flatMap(({ body }) => body));
-    for (const { body } of this.#context.acceptMessages(batched)) this.#add(body, find);
+  async appendMail(
+    messages: readonly EventMessage[],
+    keep: (event: NotedEvent) => boolean = () => true,
+  ): Promise<readonly number[]> {
+    const known = messages.map((message) => ({ ...message, body: withMailDigests(message) }));
+    const digests: number[] = [];
+    for (const { body } of known) for (const { digest } of body) digests.push(...digest);
+    const find = await this.dedup.prepare(digests, this.#unsealedEvents === 0);
+    const accepted = this.#context.acceptMessages(known).flatMap(({ body }) => body);
+    return this.#add(toBatches(accepted.filter(keep)), find).offsets;
   }
 
   /** If there were any appends, it returns the commit that stores them. */
@@ -88,6 +100,8 @@ export class ActorLog implements PartitionLog {
   }
 
   async refresh(): Promise<void> {}
+
+  async seeEarlierWrites(): Promise<void> {}
 
   follow(): void {}
 
@@ -128,12 +142,6 @@ export class ActorLog implements PartitionLog {
     if (offset < firstOffset || (isInside && offset >= endOffset))
       throw incompleteRead(fence.actor, Math.max(firstOffset, endOffset - 1));
     return offset;
-  }
-
-  #prepare(batches: readonly EventBatch[]): Promise<FindDuplicate> {
-    const [only] = batches.length === 1 ? batches : [];
-    const digests = only?.table.digests ?? batches.flatMap(({ table }) => table.digests);
-    return this.dedup.prepare(digests, this.#unsealedEvents === 0);
   }
 
   /** An event with a note is the mesh's own copy of another, and never counts as a retry. */

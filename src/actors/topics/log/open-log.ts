@@ -2,7 +2,8 @@ import type { Topic } from '../../../model/topic.js';
 import type { ActorContext } from '../../runtime/actor.js';
 import type { TopicsDependencies } from '../dependencies.js';
 import { ActorLog } from './actor-log.js';
-import type { PartitionLog } from './partition-log.js';
+import { DedupedLog } from './dedup/deduped-log.js';
+import type { BaseLog, PartitionLog } from './partition-log.js';
 
 /** Opens the log of a partition, wherever its topic keeps its events. A deleted topic is undefined. */
 export async function openLog(
@@ -11,6 +12,17 @@ export async function openLog(
   topic: Topic | undefined,
   partition: number,
 ): Promise<PartitionLog> {
+  const windowMs = () =>
+    topic && deps.catalog.topicByIncarnation(topic.tenant, topic.incarnation)?.dedupe?.windowMs;
+  return new DedupedLog(context, await openBaseLog(context, deps, topic, partition), windowMs);
+}
+
+async function openBaseLog(
+  context: ActorContext,
+  deps: TopicsDependencies,
+  topic: Topic | undefined,
+  partition: number,
+): Promise<BaseLog> {
   if (!topic?.inBroker) return ActorLog.claim(context, deps);
   // Its code brings in a validator, which would slow down the start of every worker.
   const { BrokerLog } = await import('./broker/broker-log.js');

@@ -5,7 +5,7 @@ import type { Trace } from '../../../model/trace.js';
 import type { LogExtent } from '../../../storage/ports/index.js';
 import type { TurnEnd } from '../../runtime/actor.js';
 import type { Appended, EventMessage } from '../protocol.js';
-import type { EventBatch, Note } from './batch.js';
+import type { EventBatch, Note, NotedEvent } from './batch.js';
 
 /** How much is read from storage, and returned, when reading on in order. */
 export const SCAN_BYTES = 1024 * 1024;
@@ -73,7 +73,7 @@ export interface PartitionLog {
   /** Throws, having changed nothing, if the log cannot take them. */
   appendMail(messages: readonly EventMessage[]): Promise<void>;
   /** Makes the turn's appends readable. It may give the commit that stores them with the state. */
-  seal(): TurnEnd['commit'] | Promise<undefined>;
+  seal(): TurnEnd['commit'] | Promise<TurnEnd['commit']>;
 
   /** Finds out what others have done to a shared log. Unless `exactly`, a recent answer will do. */
   refresh(exactly: boolean): Promise<void>;
@@ -87,4 +87,18 @@ export interface PartitionLog {
   trim(beforeOffset: number): Promise<void>;
   destroy(): Promise<void>;
   dispose(): void;
+}
+
+/** The log behind a topic's `dedupe`. */
+export interface BaseLog extends Omit<PartitionLog, 'appendMail'> {
+  /**
+   * `keep` is asked once about each event of the messages that are no repeats, in order. Resolves to
+   * the offsets of those that it kept, which are final only after `seal`.
+   */
+  appendMail(
+    messages: readonly EventMessage[],
+    keep?: (event: NotedEvent) => boolean,
+  ): Promise<readonly number[]>;
+  /** Makes `extent` cover all that earlier owners have written. */
+  seeEarlierWrites(): Promise<void>;
 }

@@ -19,7 +19,7 @@ import { type EventBatch, eventsOf, type NotedEvent } from '../batch.js';
 import { DigestTable } from '../dedup/digest-table.js';
 import { DedupWindow, type FindDuplicate } from '../dedup/window.js';
 import { withMailDigests } from '../mail-digests.js';
-import type { LogPage, PartitionLog } from '../partition-log.js';
+import type { BaseLog, LogPage } from '../partition-log.js';
 import { TurnFailure } from '../turn-failure.js';
 import { toRecord } from './broker-binding.js';
 import { BrokerEvent, BrokerReader, toLogPage } from './broker-reader.js';
@@ -45,7 +45,7 @@ interface UnsealedEvent {
  * A partition's events in a broker. The broker gives the offsets, so a turn writes its events
  * first, and then its state, whose fence decides whether they may be confirmed.
  */
-export class BrokerLog implements PartitionLog {
+export class BrokerLog implements BaseLog {
   readonly isDense = false;
   readonly isShared = true;
   readonly reader: BrokerReader;
@@ -88,11 +88,14 @@ export class BrokerLog implements PartitionLog {
   async append(batches: readonly EventBatch[], keepRepeats = false): Promise<Appended> {
     const claim = await this.#claimed();
     const incoming = this.#checked(claim, batches.flatMap(eventsOf));
-    const find = await this.#prepare(claim, incoming);
+    const find = await this.#prepare(incoming);
     return this.#add(incoming, keepRepeats ? undefined : find);
   }
 
-  async appendMail(messages: readonly EventMessage[]): Promise<void> {
+  async appendMail(
+    messages: readonly EventMessage[],
+    keep: (event: NotedEvent) => boolean = () => true,
+  ): Promise<readonly number[]> {
     const context = this.#context;
     const claim = await this.#claimed();
     const checked = messages.map((message) => {
@@ -100,18 +103,13 @@ export class BrokerLog implements PartitionLog {
       return { ...message, body, incoming: this.#checked(claim, body) };
     });
     const inDoubt = checked.filter((message) => isInDoubt(context, message));
-    await (inDoubt.length > 0 ? this.#seeEarlierWrites(claim) : this.refresh(false));
+    await (inDoubt.length > 0 ? this.seeEarlierWrites() : this.refresh(false));
     const written = await findWritten(context, this, inDoubt);
-    const find = await this.#prepare(
-      claim,
-      checked.flatMap(({ incoming }) => incoming),
-    );
+    const find = await this.#prepare(checked.flatMap(({ incoming }) => incoming));
     await noteAttempt(context, this, messages);
     const accepted = context.acceptMessages(checked).flatMap(({ incoming }) => incoming);
-    this.#add(
-      accepted.filter(({ event }) => written.get(event.digest) === undefined),
-      find,
-    );
+    const kept = accepted.filter(({ event }) => keep(event));
+    return this.#add(kept, (digest) => written.get(digest) ?? find(digest)).offsets;
   }
 
   async seal(): Promise<undefined> {
@@ -218,7 +216,8 @@ export class BrokerLog implements PartitionLog {
   }
 
   /** Another producer's open transaction may hide what the last owner wrote. */
-  async #seeEarlierWrites({ endOffset = 0 }: BrokerClaim): Promise<void> {
+  async seeEarlierWrites(): Promise<void> {
+    const { endOffset = 0 } = await this.#claimed();
     await this.#askExtent();
     if (this.#extent.endOffset >= endOffset) return;
     await this.#failure.attempt(async () => {
@@ -231,8 +230,8 @@ export class BrokerLog implements PartitionLog {
     });
   }
 
-  async #prepare(claim: BrokerClaim, incoming: readonly UnsealedEvent[]): Promise<FindDuplicate> {
-    if (this.dedup.mustRead) await this.#seeEarlierWrites(claim);
+  async #prepare(incoming: readonly UnsealedEvent[]): Promise<FindDuplicate> {
+    if (this.dedup.mustRead) await this.seeEarlierWrites();
     const digests: number[] = [];
     for (const { event } of incoming) digests.push(event.digest[0], event.digest[1]);
     return this.dedup.prepare(digests, true);

@@ -6,7 +6,7 @@ import type { DurableMessage, SenderSequence } from '../../../runtime/mail.js';
 import type { NotedEvent } from '../batch.js';
 import { DigestTable } from '../dedup/digest-table.js';
 import { SEARCH_OFFSETS_MAX } from '../dedup/window.js';
-import type { PartitionLog } from '../partition-log.js';
+import { type ReadableLog, readAfter } from '../read-after.js';
 
 // A broker stores a message's events before the turn's commit notes the sender's sequence, so
 // after a crash between the two the message comes again, however much later. The state therefore
@@ -21,8 +21,6 @@ interface WriteAttempts {
 
 const attemptsFormat = defineFormat<WriteAttempts>('messages in doubt', 1);
 const keyOf = ({ sender }: Pick<SenderSequence, 'sender'>) => `in-doubt/${sender}`;
-
-type ReadableLog = Pick<PartitionLog, 'extent' | 'reader'>;
 
 export function isInDoubt({ state }: ActorContext, message: SenderSequence): boolean {
   return message.sequence <= (state.get(keyOf(message), attemptsFormat)?.sequence ?? -Infinity);
@@ -40,16 +38,10 @@ export async function findWritten(
     (message) => state.get(keyOf(message), attemptsFormat)?.offsets ?? [],
   );
   const written = new DigestTable();
-  let offset = 0;
-  for (const start of starts.sort((a, b) => a - b)) {
-    const end = Math.min(log.extent.endOffset, start + wanted.size + SEARCH_OFFSETS_MAX);
-    offset = Math.max(offset, start, log.extent.firstOffset);
-    while (offset < end && written.size < wanted.size) {
-      const { events, nextOffset } = await log.reader.scan(offset, Infinity);
-      for (const event of events)
-        if (wanted.get(event.digest) !== undefined) written.set(...event.digest, event.offset);
-      offset = Math.max(nextOffset, log.extent.firstOffset);
-    }
+  for await (const events of readAfter(log, starts, wanted.size + SEARCH_OFFSETS_MAX)) {
+    for (const event of events)
+      if (wanted.get(event.digest) !== undefined) written.set(...event.digest, event.offset);
+    if (written.size === wanted.size) break;
   }
   return written;
 }

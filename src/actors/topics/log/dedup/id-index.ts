@@ -1,0 +1,106 @@
+import { hash } from 'node:crypto';
+import { ignore } from '../../../../lib/async.js';
+import { asBuffer } from '../../../../lib/json/text.js';
+import { sourceAndIdOf } from '../../../../model/event/index.js';
+import type { ActorContext } from '../../../runtime/actor.js';
+import { ActorClock } from '../../../runtime/actor-clock.js';
+import { SortedStore } from '../../../runtime/sorted-store/sorted-store.js';
+
+const STORE_NAME = 'ids';
+/** Seven bits each. A longer string is kept as a slice of another, which compares slowly. */
+const ID_CHARACTERS = 12;
+/** A value is the time at which the first copy was stored, and its offset, each big-endian. */
+const NUMBER_BYTES = 6;
+
+const characters = Buffer.alloc(ID_CHARACTERS);
+
+/**
+ * 84 bits of a SHA-256 of the event's source, id and key, none of which holds a line feed. Among a
+ * billion in one partition, two are equal with a chance of 1 in 40 million. This form must not change.
+ */
+export function idOf(json: Uint8Array, key: string | null): string {
+  const bytes = hash('sha256', `${sourceAndIdOf(json)}\n${key ?? ''}`, 'binary');
+  for (let at = 0; at < ID_CHARACTERS; at++) characters[at] = bytes.charCodeAt(at) & 0x7f;
+  return characters.toString('latin1');
+}
+
+/** The offset of each id's first copy, on disk, for as long as the topic's `dedupe` says. */
+export class IdIndex {
+  readonly #context: ActorContext;
+  readonly #clock: ActorClock;
+  readonly #windowMs: () => number | undefined;
+  /** Undefined while nothing is stored, so that a topic without the setting pays nothing. */
+  #store: SortedStore | undefined;
+  #wakeAtMs = Infinity;
+
+  constructor(context: ActorContext, windowMs: () => number | undefined) {
+    this.#context = context;
+    // Made together with the partition's own, so that the two agree if the time is set later.
+    this.#clock = new ActorClock(context);
+    this.#windowMs = windowMs;
+    if (context.state.keys(`${STORE_NAME}/`).length > 0) this.#open();
+  }
+
+  get isOn(): boolean {
+    return this.#windowMs() !== undefined;
+  }
+
+  get isOpen(): boolean {
+    return this.#store !== undefined;
+  }
+
+  /** When it has something to merge or to free. */
+  get wakeAtMs(): number {
+    return this.#wakeAtMs;
+  }
+
+  async find(ids: readonly string[]): Promise<(number | undefined)[]> {
+    const values = await this.#open().get(ids);
+    return values.map((value) => value && asBuffer(value).readUIntBE(NUMBER_BYTES, NUMBER_BYTES));
+  }
+
+  /** `ageMs` says how long ago their events were stored. */
+  add(ids: readonly (string | undefined)[], offsets: readonly number[], ageMs = 0): void {
+    const store = this.#open();
+    const atMs = Math.max(0, Math.ceil(this.#clock.now() - ageMs));
+    const values = Buffer.allocUnsafe(2 * NUMBER_BYTES * ids.length);
+    let end = 0;
+    ids.forEach((id, index) => {
+      if (id === undefined) return;
+      const start = end;
+      end = values.writeUIntBE(atMs, end, NUMBER_BYTES);
+      end = values.writeUIntBE(offsets[index] ?? 0, end, NUMBER_BYTES);
+      store.set(id, values.subarray(start, end));
+    });
+    this.#clock.store();
+  }
+
+  async endTurn(): Promise<void> {
+    const store = this.#open();
+    const hasWork = await store.endTurn();
+    const expiresAtMs = store.nextExpiry + (this.#windowMs() ?? 0) + 1;
+    this.#wakeAtMs = hasWork ? 0 : this.#clock.toSteadyMs(expiresAtMs);
+    if (this.#wakeAtMs === Infinity) this.dispose();
+  }
+
+  async destroy(): Promise<void> {
+    await this.#store?.destroy();
+  }
+
+  dispose(): void {
+    this.#store?.dispose();
+    this.#store = undefined;
+  }
+
+  /** Without the setting all ids have expired, and are freed step by step like any others. */
+  #open(): SortedStore {
+    return (this.#store ??= new SortedStore(this.#context, STORE_NAME, {
+      expiry: {
+        timeOf: (value) => asBuffer(value).readUIntBE(0, NUMBER_BYTES),
+        cutoff: () => this.#clock.now() - (this.#windowMs() ?? -Infinity),
+      },
+      // To store a repeat does less harm than to refuse new events.
+      onDamage: ignore,
+    }));
+  }
+}
