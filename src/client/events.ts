@@ -49,7 +49,7 @@ const DATA = new Set(['data']);
 let idPrefix: string | undefined;
 let idSerial = 0;
 
-function nextId(): string {
+export function nextId(): string {
   idPrefix ??= systemClock.randomId() + systemClock.randomId();
   return `${idPrefix}-${(idSerial += 1)}`;
 }

@@ -4,6 +4,7 @@ import { timeOf } from './delay.js';
 import {
   encodeEvent,
   type EventOf,
+  nextId,
   type Publishable,
   withBinaryData,
   withDefault,
@@ -41,6 +42,8 @@ export interface Schedule<Data = unknown> {
   /** Null once it will not fire again. */
   readonly nextAt: string | null;
   readonly lastFiredAt: string | null;
+  /** Why its firings are skipped, if they are. */
+  readonly pausedFor?: string;
   readonly event: EventOf<Data>;
 }
 
@@ -75,9 +78,9 @@ export class Schedules<Topics = AnyTopics> {
     const at = timing.at === undefined ? undefined : timeOf(timing.at, 'at');
     // With a new id each time, putting a recurring schedule again would count as a change.
     const isRecurring = timing.everyMs !== undefined || timing.cron !== undefined;
-    const encoded = encodeEvent(event, isRecurring ? name : undefined);
-    const text =
-      typeof event === 'string' && isRecurring ? withDefault(encoded, 'id', name) : encoded;
+    const id = isRecurring ? name : nextId();
+    const encoded = encodeEvent(event, id);
+    const text = typeof event === 'string' ? withDefault(encoded, 'id', id) : encoded;
     const body = JSON.stringify({ ...timing, at, event: 0 }).replace(/0\}$/, () => `${text}}`);
     return this.#calls.run(path, async () => {
       const { validators, retryForMs } = this.#settings;
@@ -101,7 +104,7 @@ export class Schedules<Topics = AnyTopics> {
     return (await this.#ifFound('DELETE', pathOf(topic, name))) ?? { ...NOTHING_TO_CANCEL };
   }
 
-  /** All the schedules of a topic. It fetches a page when the one before is used up. */
+  /** A topic's schedules that will fire, by name. It fetches a page when the one before is used up. */
   async *list<Topic extends TopicOf<Topics>>(
     topic: Topic,
     { pageSize = PAGE_SIZE }: { readonly pageSize?: number } = {},

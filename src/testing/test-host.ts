@@ -1,12 +1,12 @@
 import { setImmediate as nextPass } from 'node:timers/promises';
 import type { ActorKind } from '../actors/runtime/actor.js';
 import type { Ask, Send } from '../actors/runtime/address.js';
-import { type EventLoop, nodeEventLoop } from '../actors/runtime/scheduler.js';
 import { WorkerHost, type WorkerHostOptions } from '../actors/threads/worker-host.js';
 import type { Pull } from '../actors/topics/protocol.js';
 import { PARK_MS } from '../delivery/puller.js';
 import { Condition, settlesWithin } from '../lib/async.js';
 import { systemClock } from '../lib/clock.js';
+import { CountingLink, CountingLoop } from './counting.js';
 import { OpenLeases } from './open-leases.js';
 import type { TestService, WorkerStatus } from './protocol.js';
 import type { TestTime, Timers } from './time.js';
@@ -22,17 +22,6 @@ function isRenewedWait(name: string, message: unknown): boolean {
   return waitMs === PARK_MS && (max === 0 || holder.isConnection);
 }
 
-/** The scheduler calls it after each step of an actor. */
-class CountingLoop implements EventLoop {
-  readonly afterPass = nodeEventLoop.afterPass.bind(nodeEventLoop);
-  steps = 0;
-
-  afterMicrotasks(callback: () => void): void {
-    this.steps += 1;
-    nodeEventLoop.afterMicrotasks(callback);
-  }
-}
-
 /**
  * The actor runtime of a test mesh. It is the real one, with its messages watched.
  *
@@ -43,6 +32,7 @@ class CountingLoop implements EventLoop {
 export class TestHost extends WorkerHost {
   declare readonly ask: Ask;
   readonly #eventLoop: CountingLoop;
+  readonly #link: CountingLink;
   readonly #time: TestTime;
   readonly #timers: Timers;
   readonly #leases: OpenLeases;
@@ -53,9 +43,11 @@ export class TestHost extends WorkerHost {
 
   constructor(options: WorkerHostOptions, time: TestTime, timers: Timers) {
     const eventLoop = new CountingLoop();
-    super({ ...options, eventLoop, clock: timers.clock({}), scanIntervalMs: Infinity });
+    const link = new CountingLink(options.link);
+    super({ ...options, eventLoop, link, clock: timers.clock({}), scanIntervalMs: Infinity });
     const { ask } = this as WorkerHost;
     this.#eventLoop = eventLoop;
+    this.#link = link;
     this.#time = time;
     this.#timers = timers;
     this.#leases = new OpenLeases(ask);
@@ -98,12 +90,14 @@ export class TestHost extends WorkerHost {
   }
 
   get #activity(): number {
-    return this.#messages + this.#timers.fired + this.#eventLoop.steps;
+    return this.#messages + this.#timers.fired + this.#eventLoop.steps + this.#link.received;
   }
 
   get #work(): string[] {
     const work = this.working.map((address) => `the actor ${address} is at work`);
-    return this.#timers.isDue ? [...work, 'a timer is due'] : work;
+    for (const method of this.#link.unanswered.values()) work.push(`a call of ${method} is open`);
+    if (this.#timers.isDue) work.push('a timer is due');
+    return work;
   }
 
   async #status(waitMs: number, withExcused: boolean): Promise<WorkerStatus> {

@@ -1,8 +1,10 @@
 import { once } from 'node:events';
 import { connect as dial, createServer } from 'node:net';
 import { connect } from 'actormesh/client';
+import { createTestMesh } from 'actormesh/testing';
 import { NodeSocket } from '../../dist/src/client/platform/node-socket.js';
 import { deferred } from '../../dist/src/lib/async.js';
+import { Api } from '../support/api.js';
 import { eventually } from '../support/wait.js';
 
 /** An event as a user of the client writes it, numbered in its data. */
@@ -118,3 +120,22 @@ export async function brokenUrl(t) {
   t.teardown(() => server.close());
   return `http://127.0.0.1:${server.address().port}`;
 }
+
+/** A mesh of `actormesh/testing`, until the test ends. */
+export async function testMeshOf(t, options) {
+  const mesh = await createTestMesh(options);
+  t.teardown(() => mesh.close());
+  const api = new Api(mesh.url, mesh.adminToken);
+  /** Resolves to a list that grows with the topic's events. */
+  async function collect(topic, more) {
+    const events = [];
+    await mesh.client.consume({ topic, group: `all-${topic}`, ...more }, (event) =>
+      events.push(event),
+    );
+    return events;
+  }
+  const admin = (method, path, body) => api.ok(method, `/admin${path}`, body);
+  return { mesh, client: mesh.client, api, admin, collect };
+}
+
+export const dataOf = (events) => events.map(({ data }) => data);

@@ -8,6 +8,7 @@ const PAGES = {
   '.': ['configuration', 'security', 'storage'],
   './client': ['client'],
   './agent': ['agents', 'client'],
+  './testing': ['testing'],
   './connectors': ['connectors/plugins'],
   './contracts': ['storage', 'connectors/plugins'],
   './framing': ['framing-library'],
