@@ -18,10 +18,11 @@ export {
   RetryLater,
 } from './consume/handler.js';
 export type { PublishOptions } from './delay.js';
-export type { CloudEvent, NewEvent, Publishable } from './events.js';
+export type { CloudEvent, EventOf, NewEvent, Publishable } from './events.js';
 export type { DelayedReceipt, Receipt } from './receipts.js';
 export type { Cancellation, Schedule, Schedules, Timing } from './schedules.js';
 export type { ClientOptions, WebSocketConstructor } from './settings.js';
+export type { AnyTopics, InputsOf, OutputsOf } from './topics.js';
 
 /** The client's topics are those of `schemas`, and their data has the validators' types. */
 export function connect<Given extends Record<string, StandardSchemaV1>>(

@@ -39,6 +39,8 @@ export class TestHost extends WorkerHost {
   readonly #answered = new Condition(systemClock);
   /** The subscriptions whose consumers have been heard from since the last move. */
   readonly #inUse = new Set<string>();
+  /** Those heard from since a consumer left. That one's last heartbeat comes after it, and proves nothing. */
+  readonly #heardOnce = new Set<string>();
   #messages = 0;
 
   constructor(options: WorkerHostOptions, time: TestTime, timers: Timers) {
@@ -75,7 +77,7 @@ export class TestHost extends WorkerHost {
   #watched(send: Send): Send {
     return async (address, name, message, waitMs) => {
       this.#messages += 1;
-      if (name === 'touch') this.#inUse.add(address);
+      this.#noteUse(address, name);
       try {
         const answer = await (isRenewedWait(name, message)
           ? send(address, name, { ...(message as object), waitMs: CENTURY_MS }, CENTURY_MS)
@@ -87,6 +89,14 @@ export class TestHost extends WorkerHost {
         this.#answered.notify();
       }
     };
+  }
+
+  #noteUse(address: string, name: string): void {
+    if (name === 'touch')
+      (this.#heardOnce.has(address) ? this.#inUse : this.#heardOnce).add(address);
+    if (name !== 'disconnect') return;
+    this.#heardOnce.clear();
+    this.#inUse.clear();
   }
 
   get #activity(): number {

@@ -66,8 +66,9 @@ export class Shard {
 
   /** The addresses of the actors that are at work, and its own if it is waking some. */
   get working(): string[] {
-    const actors = [...this.#cells].flatMap(([actor, cell]) => (cell.isWorking ? actor : []));
-    return this.#scans > 0 ? [shardAddress(this.#shard), ...actors] : actors;
+    const working: string[] = this.#scans > 0 ? [shardAddress(this.#shard)] : [];
+    for (const [actor, cell] of this.#cells) if (cell.isWorking) working.push(actor);
+    return working;
   }
 
   receive(address: string, name: string, body: unknown): Promise<unknown> {
