@@ -22,3 +22,12 @@ t.test('it grows in steps for a quick handler, and falls when that slows down', 
   t.equal(handle(readAhead, { events: 64 + 256, takesMs: 0 }), 1024);
   t.equal(handle(readAhead, { events: 1, takesMs: 1000 }), 17);
 });
+
+t.test('it is short under fairBy, and there is none under a limit', async (t) => {
+  const readAhead = new ReadAheadWindow(2);
+  readAhead.follow({ fair: true });
+  t.equal(handle(readAhead, { events: 100, takesMs: 10 }), 4);
+  t.equal(handle(readAhead, { events: 1000, takesMs: 0 }), 10);
+  readAhead.follow({ limited: true });
+  t.strictSame([handle(readAhead, { events: 100, takesMs: 0 }), readAhead.windowWith(2)], [2, 2]);
+});
