@@ -7,6 +7,7 @@ import type {
   PublishReceipt,
   UnparsedEvents,
 } from '../../mesh/index.js';
+import { MeshError } from '../../model/errors.js';
 import {
   eventsOfBatch,
   type MeshEvent,
@@ -18,7 +19,7 @@ import { parseDocument } from '../../model/json-document.js';
 import { DELAY_MS_MAX, readDelay } from '../../model/schedule.js';
 import { withReservation } from '../large-bodies.js';
 import { sessionOf } from '../pipelining.js';
-import { contextOf, type Routes, schemaWithTag } from '../routing.js';
+import { type App, contextOf, type Routes, schemaWithTag } from '../routing.js';
 import { batchBody, described, durability, eventBody, status } from '../schemas.js';
 
 const schemaOf = schemaWithTag('Publish');
@@ -60,6 +61,18 @@ export function eventOf(
 function deliverAtOf({ deliverAtMs }: DelayReceipt): string | undefined {
   if (deliverAtMs.length === 0) return undefined;
   return new Date(deliverAtMs.reduce((a, b) => Math.min(a, b))).toISOString();
+}
+
+/** These would ignore a delay, and publish at once what was meant for later. */
+export function refuseDelaysElsewhere(app: App): void {
+  app.addHook('onRoute', (route) => {
+    if (!/^\/events\/(?:request|lite\/publish)/.test(route.url)) return;
+    route.preValidation = [route.preValidation ?? []].flat().concat(({ query }, _reply, done) => {
+      const given = ['deliverAt', 'delayMs'].find((name) => name in (query as object));
+      if (!given) return done();
+      throw new MeshError('INVALID_REQUEST', `${given} is only for a publish to a topic`);
+    });
+  });
 }
 
 export const publishRoutes: Routes = (app, mesh) => {

@@ -104,4 +104,8 @@ t.test('a bad delay is refused by name', async (t) => {
     const response = await api.request('POST', `/events/publish?${query}`, event(1));
     isRefused(t, response, 400, 'INVALID_REQUEST', cause);
   }
+  for (const route of ['request?topic=t', 'lite/publish?topic=t&lite=l']) {
+    const response = await api.request('POST', `/events/${route}&delayMs=1`, event(1));
+    isRefused(t, response, 400, 'INVALID_REQUEST', /delayMs is only for/);
+  }
 });

@@ -90,9 +90,9 @@ export class DueIndex {
   }
 
   /** A batch of those that are due by this time. */
-  async due(byMs: number): Promise<DueEntry[]> {
+  async due(byMs: number, limit = BATCH): Promise<DueEntry[]> {
     if (byMs < this.nextMs) return [];
-    const entries = await this.scan({ before: timeKeyOf(byMs + 1) });
+    const entries = await this.scan({ before: timeKeyOf(byMs + 1) }, limit);
     if (entries.length === 0) await this.findNextMs();
     return entries;
   }

@@ -26,6 +26,8 @@ interface OpenBatch {
   stored: StoredBatch;
   readonly events: readonly MeshEvent[];
   readonly firstDueMs: number;
+  /** Of its events, those that have been refused and wait again. */
+  putOff: number;
   sending?: Promise<void>;
   /** The outcome of sending it, until the next turn takes that up. */
   refusals?: Refusal[];
@@ -40,7 +42,7 @@ function open(stored: StoredBatch, delayed: readonly DueEntry[]): OpenBatch {
     ...stored.firings,
   ];
   if (stored.firings.length > 0) all.sort((a, b) => a.dueMs - b.dueMs);
-  return { stored, events: all.map(({ event }) => event), firstDueMs: all[0]?.dueMs ?? 0 };
+  return { stored, events: all.map(({ event }) => event), firstDueMs: all[0]?.dueMs ?? 0, putOff: 0 };
 }
 
 /** What is left in the index is due no earlier than this, once these have been taken. */
@@ -140,7 +142,7 @@ export class Firer {
     }
     state.delete(BATCH_KEY);
     this.#batch = undefined;
-    meter.count('fired_events', labelsOf(topic), batch.events.length);
+    meter.count('fired_events', labelsOf(topic), batch.events.length - batch.putOff);
     meter.time('firing_lag', { tenant: topic.tenant }, nowMs - batch.firstDueMs);
   }
 
@@ -169,6 +171,7 @@ export class Firer {
     }
     for (const { partition, index } of refusals) refused[partition] = index;
     batch.stored = { ...batch.stored, refused };
+    batch.putOff += events.length;
     batch.sending = batch.refusals = undefined;
     state.set(BATCH_KEY, batchFormat, batch.stored);
     meter.count('refused_firings', labelsOf(topic), events.length);

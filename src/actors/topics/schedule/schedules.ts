@@ -24,6 +24,9 @@ import { BATCH, type DueEntry, DueIndex, keyAfter } from './due-index.js';
 import { ExpiringMap } from './expiring-map.js';
 import { type Cancellation, PAGE, type PutSchedule, type SchedulePage } from './protocol.js';
 
+/** In one batch. Making a recurring one's event and finding its next time take about 0.1 ms. */
+const FIRINGS_MAX = 100;
+
 interface StoredSchedule {
   readonly timing: Timing;
   readonly event: MeshEvent;
@@ -123,7 +126,7 @@ export class Schedules {
 
   /** A batch of those that are due by this time. */
   async due(byMs: number): Promise<DueEntry[]> {
-    const entries = await this.index.due(byMs);
+    const entries = await this.index.due(byMs, { ...BATCH, entries: FIRINGS_MAX });
     return groupWithin(entries, BATCH.bytes, ({ value }) => sizeFormat.decode(value))[0] ?? [];
   }
 
