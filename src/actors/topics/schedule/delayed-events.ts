@@ -1,4 +1,5 @@
 import { ignore } from '../../../lib/async.js';
+import { groupWithin } from '../../../lib/collections.js';
 import type { MeshEvent } from '../../../model/event/index.js';
 import { type Delay, dueMsOf } from '../../../model/schedule.js';
 import type { Trace } from '../../../model/trace.js';
@@ -9,9 +10,11 @@ import { ExpiringMap } from './expiring-map.js';
 import type { DelayReceipt } from './protocol.js';
 import { uptimeClock } from './uptime-clock.js';
 
-/** In base 36, enough for a million events a second for a century. */
+/** In base 36, enough for a million entries a second for a century. */
 const SERIAL_DIGITS = 10;
 const SERIAL_KEY = 'serial';
+/** The events of one publish share entries of about this size, which costs less than one for each. */
+const ENTRY_BYTES = 30 * 1024;
 
 type StoredEvent = readonly [
   json: Uint8Array,
@@ -23,13 +26,32 @@ type StoredEvent = readonly [
   trace: Trace | null,
 ];
 
-const eventFormat = defineFormat<StoredEvent>('a delayed event', 1);
-const serialFormat = defineFormat<number>("the last delayed event's number", 1);
+const eventsFormat = defineFormat<StoredEvent[]>('a group of delayed events', 1);
+const serialFormat = defineFormat<number>('the number of the last group of delayed events', 1);
 const publishFormat = defineFormat<number>('a recent delayed publish', 1);
 
-export function eventOf({ value }: DueEntry): MeshEvent {
-  const [json, key, hash, first, second, expiresAtMs, trace] = eventFormat.decode(value);
-  return { json, key, hash, digest: [first, second], expiresAtMs, trace };
+export function eventsOf({ value }: DueEntry): MeshEvent[] {
+  return eventsFormat.decode(value).map(([json, key, hash, first, second, expiresAtMs, trace]) => {
+    return { json, key, hash, digest: [first, second], expiresAtMs, trace };
+  });
+}
+
+function toStored({ json, key, hash, digest, expiresAtMs, trace }: MeshEvent): StoredEvent {
+  return [json, key, hash, digest[0], digest[1], expiresAtMs, trace];
+}
+
+/** Half of a digest as ASCII, 7 bits to a character. Printing its digits takes several times as long. */
+function textOf(half: number): string {
+  const [high, low] = [Math.floor(half / 2 ** 28), half % 2 ** 28];
+  return String.fromCharCode(
+    high >> 14,
+    (high >> 7) & 127,
+    high & 127,
+    low >> 21,
+    (low >> 14) & 127,
+    (low >> 7) & 127,
+    low & 127,
+  );
 }
 
 /** The events that wait for their time. Those that are due together keep the order of their publishes. */
@@ -61,7 +83,7 @@ export class DelayedEvents {
     { nowMs, floorMs }: { nowMs: number; floorMs: number },
   ): Promise<DelayReceipt> {
     const asGiven = 'atMs' in delay ? `@${delay.atMs}` : `+${delay.delayMs}`;
-    const keys = events.map(({ digest }) => `${digest[0]}.${digest[1]}${asGiven}`);
+    const keys = events.map(({ digest }) => textOf(digest[0]) + textOf(digest[1]) + asGiven);
     const earlier = await this.recent.get(keys);
     const dueMs = dueMsOf(delay, nowMs);
     const newKeys = new Set<string>();
@@ -81,10 +103,9 @@ export class DelayedEvents {
   }
 
   add(events: readonly MeshEvent[], dueMs: number): void {
-    for (const { json, key, hash, digest, expiresAtMs, trace } of events) {
+    for (const group of groupWithin(events, ENTRY_BYTES, ({ json }) => json.length)) {
       const id = (++this.#serial).toString(36).padStart(SERIAL_DIGITS, '0');
-      const value = eventFormat.encode([json, key, hash, digest[0], digest[1], expiresAtMs, trace]);
-      this.index.add(dueMs, id, value);
+      this.index.add(dueMs, id, eventsFormat.encode(group.map(toStored)), group.length);
     }
     this.#context.state.set(SERIAL_KEY, serialFormat, this.#serial);
   }

@@ -65,11 +65,11 @@ export class DueIndex {
     return this.#summary.nextMs;
   }
 
-  /** It must not be there yet. */
-  add(dueMs: number, id: string, value: Uint8Array): void {
+  /** It must not be there yet. It counts as so many towards `size`. */
+  add(dueMs: number, id: string, value: Uint8Array, count = 1): void {
     this.#store.set(timeKeyOf(dueMs) + id, value);
     this.#summary.nextMs = Math.min(this.#summary.nextMs, dueMs);
-    this.#resize(1);
+    this.#resize(count);
   }
 
   remove(dueMs: number, id: string): void {
@@ -77,7 +77,7 @@ export class DueIndex {
     this.#resize(-1);
   }
 
-  /** Removes the first `count` entries, of which this key is the last. */
+  /** Removes the entries up to this key, which together count as so many. */
   removeThrough(key: string, count: number): void {
     this.#store.deleteBefore(keyAfter(key));
     this.#resize(-count);

@@ -4,7 +4,7 @@ import type { Topic } from '../../../model/topic.js';
 import { defineFormat } from '../../../storage/ports/format.js';
 import type { ActorContext } from '../../runtime/actor.js';
 import { type NumberedBatch, type Refusal, sendBatch } from './batch-sender.js';
-import { type DelayedEvents, eventOf } from './delayed-events.js';
+import { type DelayedEvents, eventsOf } from './delayed-events.js';
 import { type DueEntry, type DueIndex, dueMsOfKey, keyAfter } from './due-index.js';
 import type { Firing, Schedules } from './schedules.js';
 
@@ -38,11 +38,16 @@ const sequenceFormat = defineFormat<number>("the next due event's sequence", 1);
 
 function open(stored: StoredBatch, delayed: readonly DueEntry[]): OpenBatch {
   const all = [
-    ...delayed.map((own) => ({ dueMs: own.dueMs, event: eventOf(own) })),
+    ...delayed.flatMap((own) => eventsOf(own).map((event) => ({ dueMs: own.dueMs, event }))),
     ...stored.firings,
   ];
   if (stored.firings.length > 0) all.sort((a, b) => a.dueMs - b.dueMs);
-  return { stored, events: all.map(({ event }) => event), firstDueMs: all[0]?.dueMs ?? 0, putOff: 0 };
+  return {
+    stored,
+    events: all.map(({ event }) => event),
+    firstDueMs: all[0]?.dueMs ?? 0,
+    putOff: 0,
+  };
 }
 
 /** What is left in the index is due no earlier than this, once these have been taken. */

@@ -7,7 +7,7 @@ import type { Actor, ActorContext, ActorKind, Handlers, TurnEnd } from '../../ru
 import type { TopicsDependencies } from '../dependencies.js';
 import type { Append } from '../protocol.js';
 import { PublishChains } from '../publish-chains.js';
-import { DelayedEvents, eventOf } from './delayed-events.js';
+import { DelayedEvents, eventsOf } from './delayed-events.js';
 import { keyAfter } from './due-index.js';
 import { Firer } from './firing.js';
 import {
@@ -210,7 +210,9 @@ class ScheduleActor implements Actor<ScheduleProtocol> {
       const entries = await this.#delayed.index.scan({ from }, PAGE);
       const last = entries.at(-1);
       return {
-        hits: entries.map((own) => ({ dueMs: own.dueMs, schedule: null, json: eventOf(own).json })),
+        hits: entries.flatMap((own) =>
+          eventsOf(own).map(({ json }) => ({ dueMs: own.dueMs, schedule: null, json })),
+        ),
         next: last ? keyAfter(last.key) : null,
       };
     }
