@@ -11,6 +11,8 @@ const STORE_NAME = 'ids';
 const ID_CHARACTERS = 12;
 /** A value is the time at which the first copy was stored, and its offset, each big-endian. */
 const NUMBER_BYTES = 6;
+/** About 14,000 ids, which one turn sorts and writes. */
+const MEMTABLE_BYTES = 2 * 1024 * 1024;
 
 const characters = Buffer.alloc(ID_CHARACTERS);
 
@@ -101,6 +103,7 @@ export class IdIndex {
       },
       // To store a repeat does less harm than to refuse new events.
       onDamage: ignore,
+      sizes: { memtableBytes: MEMTABLE_BYTES },
     }));
   }
 }

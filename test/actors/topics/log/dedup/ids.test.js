@@ -95,15 +95,15 @@ t.test('an id is known if the broker stored its event but the turn failed', asyn
 });
 
 t.test('ids outlast their events and a restart, and leave nothing behind', async (t) => {
-  const ids = range(30_000);
-  const publishAll = async (api, topic) => {
-    let duplicates = 0;
-    for (const start of [0, 10_000, 20_000]) {
-      const events = ids.slice(start, start + 10_000).map((id) => edited(id));
-      duplicates += (await api.publish(topic, events)).duplicates;
-    }
-    return duplicates;
-  };
+  // Enough for a run on disk.
+  const ids = range(15_000);
+  const publishAll = async (api, topic) =>
+    (
+      await api.publish(
+        topic,
+        ids.map((id) => edited(id)),
+      )
+    ).duplicates;
   const runtime = { passivateAfterMs: 20, limits: { retryWindowMs: 1 } };
   const before = await startMesh(t, { workers: 1, runtime });
   for (const topic of ['deleted', 'expired']) {
