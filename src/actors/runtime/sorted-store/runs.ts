@@ -5,6 +5,8 @@ import type { StoreSettings } from './settings.js';
 
 /** Runs count as of one size down to this part of the largest. */
 const SIZE_RATIO = 4;
+/** A turn makes at most so many runs, one by a flush and one by a merge. */
+const FREED_PER_TURN = 2;
 
 /** The runs that count, oldest first. Null says that the store was being destroyed. */
 const manifestFormat = defineFormat<{ id: string; start: RunStart; into: string | null }[] | null>(
@@ -58,7 +60,8 @@ export class Runs {
 
   /** Frees some of what earlier turns gave up. It must come before this turn's other upkeep. */
   async free(): Promise<void> {
-    if (await this.#dropped[0]?.free()) this.#dropped.shift();
+    for (const run of this.#dropped.slice(0, FREED_PER_TURN))
+      if (await run.free()) this.#dropped.splice(this.#dropped.indexOf(run), 1);
     await this.#live.find((run) => run.isTrimDue)?.trim();
   }
 

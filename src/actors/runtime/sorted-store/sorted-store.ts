@@ -10,8 +10,9 @@ import { settingsOf, type SortedStoreOptions, type StoreSettings } from './setti
 
 export type { SortedStoreOptions } from './settings.js';
 
-/** A turn merges so many times what it wrote, so that merges keep up with any rate of writes. */
-const MERGE_PACE = 3;
+/** A turn merges so many times what it wrote. If runs pile up it merges more, which slows writers. */
+const MERGE_PACE_MIN = 3;
+const RUNS_PER_PACE = 6;
 const HALF_A_PAIR = /\p{Surrogate}/u;
 
 /**
@@ -95,7 +96,8 @@ export class SortedStore {
     await runs.shrink();
     if (this.#isPurgeDue) await this.#purge();
     else if (memtable.isFull) await (memtable.isSmall() ? this.#absorb([]) : this.#flush());
-    await runs.merge(Math.max(sizes.mergeStepBytes, MERGE_PACE * this.#turnBytes));
+    const pace = Math.max(MERGE_PACE_MIN, runs.all.length / RUNS_PER_PACE);
+    await runs.merge(Math.max(sizes.mergeStepBytes, pace * this.#turnBytes));
     this.#turnBytes = 0;
 
     const hasValues = memtable.values > 0 && memtable.newest >= (expiry?.cutoff() ?? -Infinity);
