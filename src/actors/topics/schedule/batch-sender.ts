@@ -14,7 +14,7 @@ const RETRY_MS_MAX = 1000;
 /** Events that have fired. However often it is sent, each event goes with the same sequence. */
 export interface NumberedBatch {
   readonly events: readonly MeshEvent[];
-  /** That of the first event. The others have the next ones. */
+  /** On a broker that of the first event, and the others have the next ones. */
   readonly sequence: number;
   /** For each partition that has refused an event, the index of the last one that it refused. */
   readonly refused: Readonly<Record<number, number>>;
@@ -39,7 +39,7 @@ export async function sendBatch(
 ): Promise<Refusal[]> {
   const messageOf = (indexes: readonly number[]): EventMessage => ({
     sender: fence.actor,
-    sequence: sequence + (indexes[0] ?? 0),
+    sequence: sequence + (topic.inBroker ? (indexes[0] ?? 0) : 0),
     body: indexes.map((index) => ({ ...(events[index] as MeshEvent), isNoRetry: true })),
   });
 

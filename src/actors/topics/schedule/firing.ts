@@ -138,7 +138,10 @@ export class Firer {
   async settle(topic: Topic, nowMs: number): Promise<void> {
     const batch = this.#batch;
     if (!batch?.refusals) return;
-    if (batch.refusals.length > 0) return this.#putOff(topic, batch, batch.refusals, nowMs);
+    if (batch.refusals.length > 0) {
+      this.#putOff(topic, batch, batch.refusals, nowMs);
+      return;
+    }
     const { state, meter } = this.#context;
     const { lastKey, firings } = batch.stored;
     if (lastKey !== null) {
