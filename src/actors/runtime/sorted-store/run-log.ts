@@ -9,8 +9,10 @@ import { destroySideLog } from '../side-log.js';
 import { type Entries, ENTRY_OVERHEAD_BYTES } from './entries.js';
 import type { StoreSettings } from './settings.js';
 
-/** An append fits into a journal's frame and a NATS message. JetStream reads it whole for one page. */
+/** An append fits into a journal's frame and a NATS message. */
 const APPEND_BYTES = 512 * 1024;
+/** JetStream reads a whole append to give one page of it. */
+const APPEND_PAGES_MAX = 16;
 /** How much is read at once by those who go through a run in order. */
 const READ_AHEAD_BYTES = 192 * 1024;
 
@@ -78,7 +80,9 @@ export class RunLog {
       return { firstOffset: start + index, endOffset: start + index + 1, timeMs: 0, bytes };
     });
     this.#endOffset = undefined;
-    for (const group of groupWithin(records, APPEND_BYTES, ({ bytes }) => bytes.length))
+    const shareOf = ({ bytes }: LogRecord) =>
+      Math.max(bytes.length, APPEND_BYTES / APPEND_PAGES_MAX);
+    for (const group of groupWithin(records, APPEND_BYTES, shareOf))
       await this.#settings.context.storage.log.append(this.#fence, group);
     this.#endOffset = start + records.length;
   }
