@@ -225,6 +225,9 @@ function deliveriesMessage({ source, deliveries }: DeliveryBatch): Piece[] {
     subscriptionId: subscription.id,
     ordering: subscription.options.ordering,
     ackTimeoutMs: subscription.options.ackTimeoutMs,
+    limited:
+      (subscription.options.rateLimit ?? subscription.options.concurrencyLimit) ? true : undefined,
+    fair: subscription.options.fairBy ? true : undefined,
     topic: topic.name,
     partition,
     deliveryIds: deliveries.map(({ deliveryId }) => deliveryId),
