@@ -230,8 +230,7 @@ export class BatchRunner implements DeliveryRunner {
 
   /** The same for events whose order is kept. */
   #keyOf(job: BatchJob): unknown {
-    const { topic, partition, key } = job.delivery;
-    if (this.#ordering === 'strict') return `${topic}\n${partition}`;
+    const { topic, key } = job.delivery;
     return this.#ordering === 'none' || key === '' ? job : `${topic}\n${key}`;
   }
 
