@@ -1,7 +1,12 @@
 import { z } from 'zod';
 import { sum } from '../../lib/collections.js';
 import type { TopicReport } from '../../mesh/index.js';
-import { DEFAULT_RETENTION_MS, PARTITIONS_MAX, type Topic } from '../../model/topic.js';
+import {
+  DEDUPE_WINDOW_MS_MAX,
+  DEFAULT_RETENTION_MS,
+  PARTITIONS_MAX,
+  type Topic,
+} from '../../model/topic.js';
 import { adminSchema, contextOf, type Routes } from '../routing.js';
 import { status } from '../schemas.js';
 import { framing } from './framing.js';
@@ -16,6 +21,10 @@ const settings = z.strictObject({
     .meta({ description: 'A number is a hard limit, which also removes unsettled events' }),
   retentionBytes: z.int().min(1).nullable().meta({ description: 'For each partition' }),
   framing: framing.nullable(),
+  dedupe: z
+    .strictObject({ windowMs: z.int().min(1).max(DEDUPE_WINDOW_MS_MAX) })
+    .nullable()
+    .meta({ description: 'For so long, one event is stored for each source, id and key' }),
 });
 const summary = z.object({
   name: z.string(),
@@ -29,6 +38,9 @@ const summary = z.object({
 const report = summary.extend({
   events: z.int(),
   bytes: z.int(),
+  scheduled: z
+    .object({ events: z.int(), schedules: z.int(), nextAt: z.string().nullable() })
+    .meta({ description: 'Delayed events that wait, and schedules that are still to fire' }),
   logs: z.array(
     z.object({ partition: z.int(), firstOffset: z.int(), endOffset: z.int(), bytes: z.int() }),
   ),
@@ -44,16 +56,18 @@ function toSummary(topic: Topic) {
     retentionIsDefault: retentionMs === 'default',
     retentionBytes,
     framing: framing ?? null,
+    dedupe: topic.dedupe ?? null,
     broker: inBroker && { topic: inBroker.name, attached: inBroker.isAttached },
     createdAt: new Date(createdAtMs).toISOString(),
   };
 }
 
-function toReport({ topic, partitions }: TopicReport) {
+function toReport({ topic, partitions, scheduled: { nextAtMs, ...counts } }: TopicReport) {
   return {
     ...toSummary(topic),
     events: sum(partitions, ({ firstOffset, endOffset }) => endOffset - firstOffset),
     bytes: sum(partitions, ({ bytes }) => bytes),
+    scheduled: { ...counts, nextAt: nextAtMs === null ? null : new Date(nextAtMs).toISOString() },
     logs: partitions.map(({ firstOffset, endOffset, bytes }, partition) => ({
       partition,
       firstOffset,
