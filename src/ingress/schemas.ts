@@ -86,7 +86,7 @@ const attributeName = z
 const rateLimit = z.strictObject({
   // One in about twelve days.
   perSecond: z.number().min(1e-6).max(1e6),
-  burst: z.int().min(1).max(1e6).optional(),
+  burst: z.int().min(1).max(1e6).default(1),
   by: attributeName.optional(),
 });
 

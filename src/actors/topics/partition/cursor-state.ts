@@ -1,3 +1,4 @@
+import { sum } from '../../../lib/collections.js';
 import type { Subscription } from '../../../model/subscription.js';
 import type { ActorContext } from '../../runtime/actor.js';
 import { Cursor } from './cursor/cursor.js';
@@ -20,6 +21,8 @@ export class CursorState {
   readonly #spillLog: SpillLog;
   /** Retention has stopped waiting for the delivered events before this offset. */
   #deadLetterBefore = 0;
+  /** Retention has taken the events before this offset, and the spill still has some that were never sent. */
+  #loseBefore = 0;
   #storedPosition: number;
   /** Where the oldest page starts that storage refers to. */
   #storedSpillStart: number;
@@ -79,12 +82,13 @@ export class CursorState {
 
   /** `tendSpill` has work to do, whether or not there are consumers. */
   get needsTending(): boolean {
-    return this.hasSpill && (this.spill.pageCount === 0 || this.#hasSpilledDeadLetters);
+    if (!this.hasSpill) return false;
+    return this.spill.pageCount === 0 || this.#loseBefore > 0 || this.#hasSpilledDeadLetters;
   }
 
   /** Forgets every unsettled event, and goes on from the position. Only the counts stay. */
   seek(position: number): void {
-    this.#deadLetterBefore = 0;
+    this.#deadLetterBefore = this.#loseBefore = 0;
     this.#replace(this.cursor.policy, { position, counts: this.cursor.read.counts }, []);
   }
 
@@ -104,6 +108,16 @@ export class CursorState {
     return isBehind;
   }
 
+  /** Drops the events before an offset that were never sent. Returns about how many there are. */
+  loseUnsentBefore(offset: number): number {
+    const from = this.#loseBefore;
+    const isNewlyLost = ({ firstUnsent = Infinity }: SpillPage) =>
+      from <= firstUnsent && firstUnsent < offset;
+    const spilled = sum(this.spill.summaries().filter(isNewlyLost), ({ unsent = 0 }) => unsent);
+    if (spilled > 0 || from > 0) this.#loseBefore = Math.max(from, offset);
+    return this.cursor.loseUnsentBefore(offset) + spilled;
+  }
+
   /** Makes pending dead letters of the unsettled events before an offset that were sent. */
   deadLetterSentBefore(offset: number): void {
     this.#deadLetterBefore = offset;
@@ -116,12 +130,16 @@ export class CursorState {
     await this.#spillLog.trim(this.#storedSpillStart);
     if (this.#deadLetterBefore > 0 && spill.firstSent >= this.#deadLetterBefore)
       this.#deadLetterBefore = 0;
-    if (!this.#hasSpilledDeadLetters) {
+    if (this.#loseBefore > 0) {
+      await (spill.isIndexed ? spill.takeBefore(this.#loseBefore, false, env) : spill.indexSome());
+      this.cursor.loseUnsentBefore(this.#loseBefore);
+      if (spill.firstUnsent >= this.#loseBefore) this.#loseBefore = 0;
+    } else if (!this.#hasSpilledDeadLetters) {
       if (spill.isIndexed && spill.isFragmented) await spill.takeOldest(env);
     } else if (!spill.isIndexed) {
       await spill.indexSome();
     } else if (spill.firstSent < this.#deadLetterBefore) {
-      await spill.takeSentBefore(this.#deadLetterBefore, env);
+      await spill.takeBefore(this.#deadLetterBefore, true, env);
       this.deadLetterSentBefore(this.#deadLetterBefore);
     } else {
       await spill.takeDue(env);

@@ -111,8 +111,9 @@ export class Retention {
   loseBefore(offset: number, dispatcher: Dispatcher): void {
     const { state, subscription, topic } = dispatcher;
     dispatcher.catchUp();
-    const count = state.cursor.loseUnsentBefore(offset);
-    if (state.cursor.read.isTouched) this.#options.dispatchers.wake(dispatcher);
+    const count = state.loseUnsentBefore(offset);
+    if (state.cursor.read.isTouched || state.needsTending)
+      this.#options.dispatchers.wake(dispatcher);
     if (count === 0) return;
     const { logger, tenant, fence } = this.#options.context;
     logger.error(

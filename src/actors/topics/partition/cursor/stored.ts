@@ -63,7 +63,8 @@ export interface SpillPage {
   readonly firstOffset: number;
   /** Of the queues that start with an event that was sent. Without it, they all do. */
   readonly firstSent?: number;
-  /** The events of the other queues. */
+  /** Of the other queues, and how many events those have. */
+  readonly firstUnsent?: number;
   readonly unsent?: number;
   /** Set if its queues wait for the turns of this flow, and not for a time. */
   readonly flow?: string;

@@ -82,6 +82,7 @@ export function summarise(
     firstOffset: Infinity,
     dueMs: Infinity,
     firstSent: Infinity,
+    firstUnsent: Infinity,
     unsent: 0,
   };
   for (const queue of queues) {
@@ -90,8 +91,9 @@ export function summarise(
     left.items += queue.items.length;
     const events = queue.events.length + sum(queue.steppedOver, ({ count }) => count);
     left.events += events;
-    if (wasSent(queue)) left.firstSent = Math.min(left.firstSent, firstOffsetOf(queue));
-    else left.unsent += events;
+    const first = wasSent(queue) ? 'firstSent' : 'firstUnsent';
+    left[first] = Math.min(left[first], firstOffsetOf(queue));
+    if (!wasSent(queue)) left.unsent += events;
     left.blocked += sum(queue.events, ({ phase }) => Number(phase === 'blocked'));
     left.firstOffset = Math.min(left.firstOffset, firstOffsetOf(queue));
     left.dueMs = Math.min(left.dueMs, dueMsOf(queue, policy, times));

@@ -79,6 +79,11 @@ export class Spill {
     return this.pages.lowest(firstSentOf);
   }
 
+  /** The same, of the queues that start with an event that has not. */
+  get firstUnsent(): number {
+    return this.pages.lowest(firstUnsentOf);
+  }
+
   get isChanged(): boolean {
     return this.#changed.size > 0;
   }
@@ -192,10 +197,13 @@ export class Spill {
     return this.#takeFrom(this.pages.byDue.first, isDue, env);
   }
 
-  /** Takes back the queues of one page that were sent before an offset. */
-  takeSentBefore(offset: number, env: CursorEnvironment): Promise<void> {
-    const page = [...this.pages.all.values()].find(({ summary }) => firstSentOf(summary) < offset);
-    return this.#takeFrom(page, (queue) => wasSent(queue) && firstOffsetOf(queue) < offset, env);
+  /** Takes back the queues of one page that start before an offset, with a sent event or else not. */
+  takeBefore(offset: number, isSent: boolean, env: CursorEnvironment): Promise<void> {
+    const firstOfPage = isSent ? firstSentOf : firstUnsentOf;
+    const page = [...this.pages.all.values()].find(({ summary }) => firstOfPage(summary) < offset);
+    const isWanted = (queue: SpilledQueue) =>
+      wasSent(queue) === isSent && firstOffsetOf(queue) < offset;
+    return this.#takeFrom(page, isWanted, env);
   }
 
   /** Takes back the first so many queues of a flow's first page. */
@@ -273,6 +281,7 @@ export class Spill {
 }
 
 const firstSentOf = ({ firstSent, firstOffset }: SpillPage) => firstSent ?? firstOffset;
+const firstUnsentOf = ({ firstUnsent = Infinity }: SpillPage) => firstUnsent;
 
 function join(parts: readonly Unsettled[]): Unsettled {
   return {

@@ -155,7 +155,7 @@ t.test('more values than fit into memory wait for their rate, until it is raised
 t.test(
   'a retention limit takes events that wait for their turn, and they are counted',
   async (t) => {
-    const run = await Run.start({ fairBy: 'tenant' });
+    const run = await Run.start({ fairBy: 'tenant', rateLimit: { perSecond: 1 } });
     await run.publish(ofTenant('a', 500));
     await run.take(1);
     await run.settle();
