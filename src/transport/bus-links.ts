@@ -4,7 +4,7 @@ import type { Bus } from './bus.js';
 import type { PeerMessage, PeerLink } from './peer.js';
 
 /** Of the messages between nodes. All nodes of a cluster have the same. */
-export const WIRE_VERSION = 4;
+export const WIRE_VERSION = 5;
 
 // A frame is: the version (1 byte), its kind (1), the sender's process id (16), its serial on this
 // link (6, big-endian), and then a piece of a MessagePack list of messages.
