@@ -140,7 +140,7 @@ t.test('nodes advertise the formats that they speak', async (t) => {
   t.equal(view.self, 'b');
   t.strictSame(
     view.nodes.map(({ id, formats }) => [id, formats]),
-    ['a', 'b', 'c'].map((id) => [id, { wire: [4], storage: [2] }]),
+    ['a', 'b', 'c'].map((id) => [id, { wire: [5], storage: [2] }]),
   );
 });
 
