@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from actormesh import Delivery, Event
+from actormesh import AsyncClient, Delivery, Event
 
 ROOT = Path(__file__).parents[3]
 ADMIN_TOKEN = "admin-token-of-the-tests"
@@ -161,3 +161,10 @@ def wait_for(condition: Callable[[], T]) -> T:
 
 async def until(condition: Callable[[], T]) -> T:
     return await asyncio.to_thread(wait_for, condition)
+
+
+async def read(mesh: AsyncClient, topic: str, count: int) -> Inbox:
+    inbox = Inbox()
+    async with await mesh.consume(topic, inbox, start="earliest"):
+        await until(lambda: len(inbox) >= count)
+    return inbox

@@ -8,9 +8,9 @@ from typing import Any
 from uuid import UUID
 
 import pytest
-from support import Inbox, Server, event, until, wire_to
+from support import Inbox, Server, event, read, wire_to
 
-from actormesh import AsyncClient, Event, MeshError
+from actormesh import AsyncClient, Client, Event, MeshError
 
 TOKEN = "token-of-the-shop"
 
@@ -24,13 +24,6 @@ def strict(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Server]:
     running = Server(tmp_path_factory.mktemp("strict"), settings)
     yield running
     running.kill()
-
-
-async def read(mesh: AsyncClient, topic: str, count: int) -> Inbox:
-    inbox = Inbox()
-    async with await mesh.consume(topic, inbox, start="earliest"):
-        await until(lambda: len(inbox) >= count)
-    return inbox
 
 
 async def test_the_same_event_is_stored_once(mesh: AsyncClient, name: str) -> None:
@@ -162,6 +155,29 @@ async def test_a_wrong_token_is_refused_at_once(strict: Server, name: str) -> No
         with pytest.raises(MeshError, match="UNAUTHORIZED"):
             await mesh.publish(name, event())
         with pytest.raises(MeshError, match="UNAUTHORIZED"):
+            await mesh.consume(name, Inbox())
+
+
+async def test_a_token_function_may_be_async(strict: Server, name: str) -> None:
+    failures = [OSError("the vault is away")]
+
+    async def token() -> str:
+        await asyncio.sleep(0)
+        if failures:
+            raise failures.pop()
+        return TOKEN
+
+    async with AsyncClient(strict.url, token=token) as mesh:
+        await mesh.publish(name, event("async", "k"))
+        with Client(strict.url, token=token) as blocking:
+            blocking.publish(name, event("blocking", "k"))
+        assert (await read(mesh, name, 2)).data == ["async", "blocking"]
+
+
+async def test_a_token_that_never_comes_is_named(strict: Server, name: str) -> None:
+    never = asyncio.get_running_loop().create_future
+    async with AsyncClient(strict.url, token=never, retry_for=0.1) as mesh:
+        with pytest.raises(MeshError, match="UNAVAILABLE: no token"):
             await mesh.consume(name, Inbox())
 
 

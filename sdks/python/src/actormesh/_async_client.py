@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 from ._agent import Agent, AgentHandler, ask
 from ._consumer import AsyncConsumer
 from ._errors import MeshError, closed_error
-from ._events import Event, Publishable, Receipt, decode_event, encode_event
+from ._events import CloudEventLike, Event, Publishable, Receipt, decode_event, encode_event
 from ._json import to_json
 from ._options import AgentOptions, ClientOptions, ConsumeOptions, milliseconds, positive
 from ._outcomes import Outcomes, settle_future
@@ -89,11 +89,9 @@ class AsyncClient:
         )
         return decode_event(text, self._transport.exact_numbers)
 
-    async def reply(self, request: Event | str, event: Publishable) -> bool:
+    async def reply(self, request: Event | CloudEventLike | str, event: Publishable) -> bool:
         """Answers a request, or its `emcorrelationid`. Returns whether anybody was waiting."""
-        key = request if isinstance(request, str) else request.extensions.get("emcorrelationid")
-        if key is None:
-            raise MeshError("INVALID_REQUEST", "the event is no request: it has no emcorrelationid")
+        key = request if isinstance(request, str) else _correlation_id_of(request)
         body = b'{"correlationId":%b,"event":%b}' % (to_json(key), encode_event(event))
         try:
             await self._call(self._transport.call("/events/reply", body))
@@ -162,3 +160,10 @@ class AsyncClient:
             await self._publisher.close()
         finally:
             await self._transport.close()
+
+
+def _correlation_id_of(request: Event | CloudEventLike) -> object:
+    attributes = request.extensions if isinstance(request, Event) else request.get_attributes()
+    if (key := attributes.get("emcorrelationid")) is None:
+        raise MeshError("INVALID_REQUEST", "the event is no request: it has no emcorrelationid")
+    return key

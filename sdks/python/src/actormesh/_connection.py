@@ -185,12 +185,13 @@ class Reconnector:
 
     async def _upgrade(self, node: str) -> aiohttp.ClientWebSocketResponse:
         transport = self._transport
+        headers = await transport.headers(transport.silence_max)
         try:
             async with asyncio.timeout(transport.silence_max):
                 return await transport.session.ws_connect(
                     f"{node}/events/stream",
                     params=self._query,
-                    headers=transport.headers(),
+                    headers=headers,
                     protocols=[SUBPROTOCOL],
                     # It pings after this long in silence, and waits half as long for the pong.
                     heartbeat=transport.silence_max * 2 / 3,

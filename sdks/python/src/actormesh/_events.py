@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
 
 from ._errors import MeshError
 from ._json import from_json, outline_of, to_json, to_utf8, with_numbers_as_text
@@ -30,8 +30,17 @@ class Event:
     extensions: Mapping[str, str | int | bool] = field(default_factory=dict)
 
 
-#: An `Event`, or the JSON text of a whole event, which is sent as it is.
-Publishable = Event | str
+@runtime_checkable
+class CloudEventLike(Protocol):
+    """What all the `CloudEvent` classes of the `cloudevents` package have, in 1.x and 2.x."""
+
+    def get_attributes(self) -> Mapping[str, Any]: ...
+
+    def get_data(self) -> Any: ...
+
+
+#: A string is the JSON text of a whole event, and is sent as it is.
+Publishable = Event | CloudEventLike | str
 
 _ATTRIBUTES = tuple(each.name for each in fields(Event) if each.name not in ("data", "extensions"))
 _NOT_EXTENSIONS = frozenset({*_ATTRIBUTES, "specversion", "data", "data_base64"})
@@ -96,11 +105,13 @@ def restore(kind: type[T], values: dict[str, Any]) -> T:
 def encode_event(event: Publishable, defaults: Mapping[str, str] | None = None) -> bytes:
     """The event's JSON, with those of the default attributes that it lacks."""
     try:
-        if isinstance(event, Event):
-            members = _members_of(event)
-            return to_json({**defaults, **members} if defaults else members)
         if not isinstance(event, str):
-            raise TypeError(f"it must be an Event or a str, not {type(event).__name__}")
+            members = _members_of(event)
+            # The cloudevents package writes a datetime inside of data, so its users may have one.
+            return to_json(
+                {**defaults, **members} if defaults else members,
+                writes_datetimes=not isinstance(event, Event),
+            )
         members = outline_of(event)
         if not isinstance(members, dict):
             raise TypeError("it must be one object")
@@ -143,21 +154,43 @@ def key_of(text: str) -> str:
     return key or ""
 
 
-def _members_of(event: Event) -> dict[str, object]:
+def _members_of(event: Event | CloudEventLike) -> dict[str, object]:
+    if isinstance(event, Event):
+        members, data = _attributes_of(event), event.data
+    elif isinstance(event, CloudEventLike):
+        members, data = _written(event.get_attributes()), event.get_data()
+    else:
+        raise TypeError(f"it must be an Event, a CloudEvent or a str, not {type(event).__name__}")
+    if isinstance(data, _BINARY):
+        members["data_base64"] = _attribute_value("data", data)
+    elif data is not None:
+        members["data"] = data
+    return members
+
+
+def _attributes_of(event: Event) -> dict[str, object]:
     members: dict[str, object] = {"specversion": "1.0"}
     for name in _ATTRIBUTES:
         if (value := getattr(event, name)) is not None:
             members[name] = value
-    if isinstance(event.time, datetime):
-        if event.time.utcoffset() is None:
-            raise ValueError("its time has no time zone")
-        members["time"] = event.time.isoformat()
+    if event.time is not None:
+        members["time"] = _attribute_value("time", event.time)
     if event.extensions:
         if taken := _NOT_EXTENSIONS.intersection(event.extensions):
             raise ValueError(f"{min(taken)} cannot be an extension")
-        members.update(each for each in event.extensions.items() if each[1] is not None)
-    if isinstance(event.data, _BINARY):
-        members["data_base64"] = base64.b64encode(bytes(event.data)).decode()
-    elif event.data is not None:
-        members["data"] = event.data
+        members.update(_written(event.extensions))
     return members
+
+
+def _written(attributes: Mapping[str, object]) -> dict[str, object]:
+    given = attributes.items()
+    return {name: _attribute_value(name, value) for name, value in given if value is not None}
+
+
+def _attribute_value(name: str, value: object) -> object:
+    """CloudEvents' JSON format has text for a timestamp and for bytes."""
+    if isinstance(value, datetime):
+        if value.utcoffset() is None:
+            raise ValueError(f"its {name} has no time zone")
+        return value.isoformat()
+    return base64.b64encode(bytes(value)).decode() if isinstance(value, _BINARY) else value

@@ -2,6 +2,8 @@
 
 import json
 import math
+from collections.abc import Callable
+from datetime import datetime
 from decimal import Decimal
 from enum import Enum
 from typing import Any, Self
@@ -46,16 +48,25 @@ def _as_orjson_writes(value: object) -> object:
     raise TypeError(f"Object of type {type(value).__name__} is not JSON serializable")
 
 
-_encoder = simplejson.JSONEncoder(
-    separators=(",", ":"),
-    ensure_ascii=False,
-    allow_nan=False,
-    use_decimal=True,
-    namedtuple_as_object=False,
-    default=_as_orjson_writes,
-    # Or else bytes inside of data would pass for text.
-    encoding=None,  # type: ignore[arg-type]
-)
+def _with_datetimes(value: object) -> object:
+    return value.isoformat() if isinstance(value, datetime) else _as_orjson_writes(value)
+
+
+def _encoder_with(default: Callable[[object], object]) -> simplejson.JSONEncoder:
+    return simplejson.JSONEncoder(
+        separators=(",", ":"),
+        ensure_ascii=False,
+        allow_nan=False,
+        use_decimal=True,
+        namedtuple_as_object=False,
+        default=default,
+        # Or else bytes inside of data would pass for text.
+        encoding=None,  # type: ignore[arg-type]
+    )
+
+
+_encoder = _encoder_with(_as_orjson_writes)
+_datetime_encoder = _encoder_with(_with_datetimes)
 _exact_decoder = json.JSONDecoder(
     parse_float=Number, parse_int=lambda text: Number(text) if text == "-0" else int(text)
 )
@@ -72,7 +83,7 @@ _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _LONG_NUMBER = b"0" * 19
 
 
-def to_json(value: object) -> bytes:
+def to_json(value: object, *, writes_datetimes: bool = False) -> bytes:
     try:
         text = orjson.dumps(value, None, _ONLY_PLAIN_TYPES)
         # It writes NaN and the infinities as null, where they must be refused.
@@ -80,7 +91,7 @@ def to_json(value: object) -> bytes:
             return text
     except TypeError:
         pass
-    return to_utf8(_encoder.encode(value))
+    return to_utf8((_datetime_encoder if writes_datetimes else _encoder).encode(value))
 
 
 def from_json(text: str, exact_numbers: bool) -> Any:

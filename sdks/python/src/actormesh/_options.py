@@ -1,7 +1,7 @@
 """The options that both clients take. docs/python.md describes each; all times are seconds."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import datetime
 from ssl import SSLContext
 from typing import Any, Literal, TypedDict
@@ -10,7 +10,7 @@ from ._errors import MeshError
 
 
 class ClientOptions(TypedDict, total=False):
-    token: str | Callable[[], str] | None
+    token: str | Callable[[], str | Awaitable[str]] | None
     ssl: SSLContext
     retry_for: float
     max_queued_bytes: int

@@ -13,7 +13,7 @@ from ._agent import AsyncTask
 from ._async_client import REQUEST_TIMEOUT, AsyncClient
 from ._consumer import CONCURRENCY, AsyncConsumer
 from ._errors import MeshError
-from ._events import Delivery, Event, Publishable, Receipt, encode_event
+from ._events import CloudEventLike, Delivery, Event, Publishable, Receipt, encode_event
 from ._options import AgentOptions, ClientOptions, ConsumeOptions, count
 from ._outcomes import settle_future
 from ._submissions import Submissions
@@ -121,7 +121,7 @@ class Client:
         """Publishes an event, and returns the first reply to it."""
         return self._loop.run(self._inner.request(topic, event, timeout=timeout))
 
-    def reply(self, request: Event | str, event: Publishable) -> bool:
+    def reply(self, request: Event | CloudEventLike | str, event: Publishable) -> bool:
         """Answers a request, or its `emcorrelationid`. Returns whether anybody was waiting."""
         return self._loop.run(self._inner.reply(request, event))
 

@@ -1,6 +1,7 @@
 """A mesh's nodes, the credential, and requests that are retried until they are answered."""
 
 import asyncio
+import inspect
 import io
 import json
 import math
@@ -84,9 +85,11 @@ class Transport:
             )
         return self._session
 
-    def headers(self) -> dict[str, str]:
+    async def headers(self, timeout: float) -> dict[str, str]:
         try:
             token = self._token() if callable(self._token) else self._token
+            if inspect.isawaitable(token):
+                token = await asyncio.wait_for(token, timeout)
         except Exception as cause:
             raise MeshError("UNAVAILABLE", f"no token: {reason_of(cause)}") from cause
         if token is None:
@@ -132,7 +135,9 @@ class Transport:
     async def _attempt(
         self, method: str, node: str, path: str, body: bytes | None, timeout: float
     ) -> str:
-        headers = self.headers() | ({"Content-Type": "application/json"} if body else {})
+        headers = await self.headers(timeout)
+        if body:
+            headers["Content-Type"] = "application/json"
         # As a stream, a large body is written without holding up the loop.
         data = io.BytesIO(body) if body else None
         try:
