@@ -2,7 +2,7 @@ import uuid
 from collections.abc import AsyncIterator, Iterator
 
 import pytest
-from support import Server
+from support import TOKEN, Server
 
 from actormesh import AsyncClient, Client
 
@@ -10,6 +10,17 @@ from actormesh import AsyncClient, Client
 @pytest.fixture(scope="session")
 def server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Server]:
     running = Server(tmp_path_factory.mktemp("mesh"))
+    yield running
+    running.kill()
+
+
+@pytest.fixture(scope="session")
+def strict(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Server]:
+    settings = {
+        "runtime": {"limits": {"eventBytes": 4096, "bodyBytes": 16_384}},
+        "security": {"gate": {"principals": [{"name": "shop", "token": TOKEN}]}},
+    }
+    running = Server(tmp_path_factory.mktemp("strict"), settings)
     yield running
     running.kill()
 

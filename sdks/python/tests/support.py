@@ -15,6 +15,7 @@ from actormesh import AsyncClient, Delivery, Event
 
 ROOT = Path(__file__).parents[3]
 ADMIN_TOKEN = "admin-token-of-the-tests"
+TOKEN = "token-of-the-shop"
 PATIENCE = 20.0
 
 T = TypeVar("T")
@@ -145,6 +146,18 @@ class Inbox(list[Delivery]):
     @property
     def data(self) -> list[Any]:
         return [delivery.event.data for delivery in self]
+
+
+class Gated(Inbox):
+    """A handler that does not return until it is let."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.gate = asyncio.Event()
+
+    async def __call__(self, delivery: Delivery) -> None:
+        self.append(delivery)
+        await self.gate.wait()
 
 
 def event(data: object = None, key: str | None = None) -> Event:

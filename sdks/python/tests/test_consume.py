@@ -8,21 +8,9 @@ from datetime import UTC, datetime
 from functools import partial
 
 import pytest
-from support import Inbox, Server, event, until, wait_for, wire_to
+from support import Gated, Inbox, Server, event, until, wait_for, wire_to
 
 from actormesh import AsyncClient, DeadLetter, Delivery, MeshError, RetryLater
-
-
-class Gated(Inbox):
-    """A handler that does not return until it is let."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.gate = asyncio.Event()
-
-    async def __call__(self, delivery: Delivery) -> None:
-        self.append(delivery)
-        await self.gate.wait()
 
 
 async def test_keys_stay_in_order_through_failures(

@@ -1,6 +1,5 @@
 import asyncio
 import pickle
-from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -8,22 +7,9 @@ from typing import Any
 from uuid import UUID
 
 import pytest
-from support import Inbox, Server, event, read, wire_to
+from support import TOKEN, Inbox, Server, event, read, wire_to
 
 from actormesh import AsyncClient, Client, Event, MeshError
-
-TOKEN = "token-of-the-shop"
-
-
-@pytest.fixture(scope="module")
-def strict(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Server]:
-    settings = {
-        "runtime": {"limits": {"eventBytes": 4096, "bodyBytes": 16_384}},
-        "security": {"gate": {"principals": [{"name": "shop", "token": TOKEN}]}},
-    }
-    running = Server(tmp_path_factory.mktemp("strict"), settings)
-    yield running
-    running.kill()
 
 
 async def test_the_same_event_is_stored_once(mesh: AsyncClient, name: str) -> None:

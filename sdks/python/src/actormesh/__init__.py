@@ -3,10 +3,10 @@
 from ._agent import AsyncTask
 from ._async_client import AsyncClient
 from ._consumer import AsyncConsumer
-from ._errors import DeadLetter, MeshError, RetryLater, TaskError
+from ._errors import DeadLetter, Defer, MeshError, RetryLater, TaskError
 from ._events import Delivery, Event, Receipt
 from ._json import Number
-from ._options import AgentOptions, ClientOptions, ConsumeOptions
+from ._options import AgentOptions, ClientOptions, ConcurrencyLimit, ConsumeOptions, RateLimit
 from ._sync_client import Client, Consumer, Task
 from ._turn import AskForInput, Progress, Refuse
 
@@ -18,14 +18,17 @@ __all__ = [
     "AsyncTask",
     "Client",
     "ClientOptions",
+    "ConcurrencyLimit",
     "ConsumeOptions",
     "Consumer",
     "DeadLetter",
+    "Defer",
     "Delivery",
     "Event",
     "MeshError",
     "Number",
     "Progress",
+    "RateLimit",
     "Receipt",
     "Refuse",
     "RetryLater",

@@ -152,6 +152,10 @@ class Reconnector:
             raise outcome
         return outcome
 
+    def drop(self, why: str) -> None:
+        if self._open:
+            self._open.drop(why)
+
     async def leave(self, timeout: float) -> None:
         """Says goodbye, so that what is still open is released at no cost in attempts."""
         try:
@@ -161,8 +165,7 @@ class Reconnector:
         finally:
             if self._dialing:
                 self._dialing.cancel()
-            if self._open:
-                self._open.drop("the client closed it")
+            self.drop("the client closed it")
             await self._work.wait()
 
     async def _dial(self) -> Connection | MeshError:

@@ -22,6 +22,8 @@ TRANSIENT_CODES = frozenset(
         "WORKER_LOST",
     }
 )
+#: The longest that the server lets a consumer put an event off.
+DELAY_DAYS_MAX = 7
 
 
 class MeshError(Exception):
@@ -71,7 +73,25 @@ class RetryLater(Exception):
 
     def __init__(self, delay: float, reason: str = "retry later") -> None:
         super().__init__(reason)
-        self.delay = float(delay)
+        self.delay = _checked_delay(delay)
+
+
+class Defer(Exception):
+    """Raised by a handler, it puts the event off for so many seconds, and uses no attempt."""
+
+    def __init__(self, delay: float) -> None:
+        super().__init__(delay)
+        self.delay = _checked_delay(delay)
+
+
+def _checked_delay(delay: float) -> float:
+    seconds, longest = float(delay), DELAY_DAYS_MAX * 24 * 3600
+    if not seconds <= longest:
+        raise ValueError(
+            f"the delay must be at most {longest} seconds ({DELAY_DAYS_MAX} days), not {delay}; "
+            "to wait longer, publish the event again with a delay"
+        )
+    return max(0.0, seconds)
 
 
 def error_from(body: Mapping[str, Any]) -> MeshError:

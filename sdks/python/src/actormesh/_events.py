@@ -47,6 +47,9 @@ _NOT_EXTENSIONS = frozenset({*_ATTRIBUTES, "specversion", "data", "data_base64"}
 _BINARY = (bytes, bytearray, memoryview)
 _KEY_MEMBER = '"partitionkey":"'
 
+#: A topic, and an event's JSON.
+FollowUp = tuple[str, bytes]
+
 T = TypeVar("T")
 
 
@@ -84,6 +87,21 @@ class Delivery:
     traceparent: str | None = None
     tracestate: str | None = None
     _exact_numbers: bool = field(default=False, repr=False)
+    #: None once the handler has ended.
+    _follow_ups: list[FollowUp] | None = field(default_factory=list, repr=False, compare=False)
+
+    def emit(self, topic: str, event: Publishable) -> None:
+        """Publishes an event together with the ack, once. It is dropped if the handler raises."""
+        if not isinstance(topic, str):
+            raise TypeError(f"the topic must be a str, not {type(topic).__name__}")
+        follow_up = topic, encode_event(event)
+        if self._follow_ups is None:
+            raise RuntimeError("the handler has ended, so this event could not go with its ack")
+        self._follow_ups.append(follow_up)
+
+    def _take_follow_ups(self) -> list[FollowUp] | None:
+        follow_ups, self.__dict__["_follow_ups"] = self._follow_ups, None
+        return follow_ups
 
     # Read in the handler, so that a number which Python refuses fails only its own event.
     if TYPE_CHECKING:

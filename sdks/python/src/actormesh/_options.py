@@ -4,7 +4,7 @@ import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import datetime
 from ssl import SSLContext
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, Required, TypedDict
 
 from ._errors import MeshError
 
@@ -16,6 +16,17 @@ class ClientOptions(TypedDict, total=False):
     max_queued_bytes: int
     heartbeat: float
     exact_numbers: bool
+
+
+class RateLimit(TypedDict, total=False):
+    per_second: Required[float]
+    burst: int
+    by: str
+
+
+class ConcurrencyLimit(TypedDict, total=False):
+    max: Required[int]
+    by: str
 
 
 class ConsumeOptions(TypedDict, total=False):
@@ -34,6 +45,9 @@ class ConsumeOptions(TypedDict, total=False):
     on_exhausted: Literal["deadLetter", "block"]
     max_in_flight: int | None
     expire_after_idle: float | None
+    rate_limit: RateLimit | None
+    concurrency_limit: ConcurrencyLimit | None
+    fair_by: str | None
     decode: bool
     update: bool
 
@@ -58,13 +72,17 @@ _WIRE_NAMES = {
     "on_exhausted": "onExhausted",
     "max_in_flight": "maxInFlight",
     "expire_after_idle": "expireAfterIdleMs",
+    "rate_limit": "rateLimit",
+    "per_second": "perSecond",
+    "concurrency_limit": "concurrencyLimit",
+    "fair_by": "fairBy",
     "lease": "leaseMs",
     "deadline": "deadlineMs",
     "serves_v03": "servesV03",
 }
 
 
-def to_wire(options: Mapping[str, Any], *, without: Sequence[str]) -> dict[str, Any]:
+def to_wire(options: Mapping[str, Any], *, without: Sequence[str] = ()) -> dict[str, Any]:
     """The options under the server's names, and in its units."""
     wire: dict[str, Any] = {}
     for name, value in options.items():
@@ -73,6 +91,8 @@ def to_wire(options: Mapping[str, Any], *, without: Sequence[str]) -> dict[str, 
         wire_name = _WIRE_NAMES.get(name, name)
         if wire_name.endswith("Ms") and value is not None:
             wire[wire_name] = milliseconds(value)
+        elif isinstance(value, Mapping):
+            wire[wire_name] = to_wire(value)
         else:
             wire[wire_name] = value.isoformat() if isinstance(value, datetime) else value
     return wire

@@ -2,6 +2,8 @@
 
 import math
 
+from ._options import ConsumeOptions
+
 #: Seconds of work that a consumer holds: enough for an ack's round trip, and little for its group.
 READ_AHEAD = 0.25
 #: A few quick events prove little, so the window grows in steps.
@@ -12,13 +14,23 @@ HEADROOM_SHARE = 1 / 16
 WINDOW_MAX = 100_000
 
 
+def ahead_max_for(options: ConsumeOptions, concurrency: int) -> int:
+    """The most events that may wait for a handler."""
+    # A limit counts an event when it is leased. Those that waited here would start in a burst.
+    is_limited = options.get("rate_limit") or options.get("concurrency_limit")
+    if is_limited or not options.get("read_ahead", True):
+        return 0
+    # What waits here goes before a value whose turn comes later.
+    return concurrency if options.get("fair_by") else WINDOW_MAX
+
+
 class ReadAheadWindow:
     """Sizes the window by how many events the handlers finish while they have work."""
 
-    def __init__(self, concurrency: int, reads_ahead: bool) -> None:
+    def __init__(self, concurrency: int, ahead_max: int) -> None:
         self.window = min(concurrency, WINDOW_MAX)
         self._concurrency = concurrency
-        self._reads_ahead = reads_ahead
+        self._ahead_max = ahead_max
         self._running = 0
         self._handled = 0
         self._busy = 0.0
@@ -26,7 +38,7 @@ class ReadAheadWindow:
 
     def window_with(self, held: int, keys: int) -> int:
         """With too few keys to keep the handlers busy, it adds the places kept for other keys."""
-        if not self._reads_ahead or keys >= self._concurrency:
+        if not self._ahead_max or keys >= self._concurrency:
             return self.window
         with_headroom = held + max(1, math.floor(held * HEADROOM_SHARE))
         return min(max(self.window, with_headroom), WINDOW_MAX)
@@ -41,8 +53,8 @@ class ReadAheadWindow:
         self._handled += 1
         self._busy += now - self._counted_to
         self._counted_to = now
-        if not self._reads_ahead or (self._handled < self.window and self._busy < READ_AHEAD):
+        if not self._ahead_max or (self._handled < self.window and self._busy < READ_AHEAD):
             return
-        ahead = math.ceil(self._handled * READ_AHEAD / max(0.001, self._busy))
+        ahead = min(math.ceil(self._handled * READ_AHEAD / max(0.001, self._busy)), self._ahead_max)
         self.window = min(self._concurrency + ahead, self.window * GROWTH_MAX, WINDOW_MAX)
         self._handled, self._busy = 0, 0.0

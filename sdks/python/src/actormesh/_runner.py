@@ -8,20 +8,17 @@ from dataclasses import dataclass
 from functools import partial
 
 from ._connection import Head
-from ._errors import DeadLetter, RetryLater, log, reason_of
+from ._errors import DeadLetter, Defer, RetryLater, log, reason_of
 from ._events import Delivery, key_of, restore
 from ._options import milliseconds
 from ._read_ahead import ReadAheadWindow
-from ._settlements import Settlements
+from ._settlements import Settlements, nack_with
 from ._tasks import Background, is_being_cancelled, now
 
 #: Extensions in the time of one lease, so that one may be late without harm.
 RENEWALS_PER_LEASE = 3
 #: A lease starts at the server, an unknown time before its event arrives.
 TRUSTED_SHARE_OF_FIRST_LEASE = 0.5
-#: The server refuses a nack with a longer delay, and cuts a longer reason.
-DELAY_MAX = 7 * 24 * 3600
-REASON_LENGTH_MAX = 512
 
 Handler = Callable[[Delivery], Awaitable[object]]
 
@@ -59,14 +56,14 @@ class Runner:
         on_window: Callable[[], None],
         *,
         concurrency: int,
-        reads_ahead: bool,
+        ahead_max: int,
         exact_numbers: bool,
     ) -> None:
         self._handler = handler
         self._settlements = settlements
         self._on_window = on_window
         self._exact_numbers = exact_numbers
-        self._read_ahead = ReadAheadWindow(concurrency, reads_ahead)
+        self._read_ahead = ReadAheadWindow(concurrency, ahead_max)
         self._window = self._read_ahead.window
         self._is_review_due = False
         self._free_workers = concurrency
@@ -140,6 +137,7 @@ class Runner:
                 "attempt": attempt,
                 "raw": raw,
                 "_exact_numbers": self._exact_numbers,
+                "_follow_ups": [],
             }
             if traces:
                 values["traceparent"] = traces[index].get("traceparent")
@@ -207,6 +205,10 @@ class Runner:
         finally:
             end = now()
             self._read_ahead.finished(end)
+            follow_ups = job.delivery._take_follow_ups()
+        if follow_ups and not nack:
+            acking = self._settlements.ack_and_publish(job.delivery.id, follow_ups)
+            return self._work.start(self._hold_until_answered(job, acking))
         self._held.discard(job)
         if not nack and not queue.is_in_doubt and job.held_until > end:
             self._settlements.ack(job.delivery.id)
@@ -214,6 +216,17 @@ class Runner:
         # By the time of the answer, all that was taken back has arrived.
         queue.is_in_doubt = True
         return self._settlements.send(nack or {"type": "ack"}, [job.delivery.id])
+
+    async def _hold_until_answered(self, job: _Job, acking: asyncio.Task[bool]) -> None:
+        """A refusal of the follow-ups fails the event, so its key's next one must not run yet."""
+        is_acked = await asyncio.shield(acking)
+        self._held.discard(job)
+        if not is_acked:
+            job.queue.is_in_doubt = True
+        elif job.queue.is_in_doubt or job.held_until <= now():
+            job.queue.is_in_doubt = True
+            # Only an answer on the deliveries' connection comes after all that was taken back.
+            await self._settlements.send({"type": "ack"}, [job.delivery.id])
 
     def _renew_leases_of(self, lease_ms: int) -> None:
         if lease_ms == self._lease_ms:
@@ -252,11 +265,13 @@ class Runner:
 
 
 def _nack_for(error: BaseException, delivery: Delivery) -> Head:
-    nack = {"type": "nack", "reason": reason_of(error)[:REASON_LENGTH_MAX]}
+    if isinstance(error, Defer):
+        return {"type": "nack", "release": True, "delayMs": milliseconds(error.delay)}
+    nack = nack_with(reason_of(error))
     if isinstance(error, DeadLetter):
         return {**nack, "deadLetter": True}
     if isinstance(error, RetryLater):
-        return {**nack, "delayMs": milliseconds(min(max(0, error.delay), DELAY_MAX))}
+        return {**nack, "delayMs": milliseconds(error.delay)}
     place = f"{delivery.topic}, partition {delivery.partition}, offset {delivery.offset}"
     log.error("the handler failed at %s, attempt %d", place, delivery.attempt, exc_info=error)
     return nack
