@@ -4,9 +4,18 @@ from ._agent import AsyncTask
 from ._async_client import AsyncClient
 from ._consumer import AsyncConsumer
 from ._errors import DeadLetter, Defer, MeshError, RetryLater, TaskError
-from ._events import Delivery, Event, Receipt
+from ._events import DelayedReceipt, Delivery, Event, Receipt
 from ._json import Number
-from ._options import AgentOptions, ClientOptions, ConcurrencyLimit, ConsumeOptions, RateLimit
+from ._options import (
+    AgentOptions,
+    ClientOptions,
+    ConcurrencyLimit,
+    ConsumeOptions,
+    DelayOptions,
+    RateLimit,
+    ScheduleOptions,
+)
+from ._schedules import Cancellation, Schedule
 from ._sync_client import Client, Consumer, Task
 from ._turn import AskForInput, Progress, Refuse
 
@@ -16,6 +25,7 @@ __all__ = [
     "AsyncClient",
     "AsyncConsumer",
     "AsyncTask",
+    "Cancellation",
     "Client",
     "ClientOptions",
     "ConcurrencyLimit",
@@ -23,6 +33,8 @@ __all__ = [
     "Consumer",
     "DeadLetter",
     "Defer",
+    "DelayOptions",
+    "DelayedReceipt",
     "Delivery",
     "Event",
     "MeshError",
@@ -32,6 +44,8 @@ __all__ = [
     "Receipt",
     "Refuse",
     "RetryLater",
+    "Schedule",
+    "ScheduleOptions",
     "Task",
     "TaskError",
 ]

@@ -3,21 +3,40 @@
 import asyncio
 import inspect
 import uuid
-from collections.abc import Coroutine, Iterable, Sequence
+from collections.abc import AsyncIterator, Coroutine, Iterable, Sequence
 from functools import partial
-from typing import Any, Self, TypeVar, Unpack
+from typing import Any, Self, TypeVar, Unpack, overload
 from urllib.parse import urlencode
 
+from . import _schedules
 from ._agent import Agent, AgentHandler, ask
 from ._consumer import AsyncConsumer
 from ._errors import MeshError, closed_error
-from ._events import CloudEventLike, Event, Publishable, Receipt, decode_event, encode_event
+from ._events import (
+    CloudEventLike,
+    DelayedReceipt,
+    Event,
+    Publishable,
+    Receipt,
+    decode_event,
+    encode_event,
+)
 from ._json import to_json
-from ._options import AgentOptions, ClientOptions, ConsumeOptions, milliseconds, positive
+from ._options import (
+    AgentOptions,
+    ClientOptions,
+    ConsumeOptions,
+    DelayOptions,
+    ScheduleOptions,
+    milliseconds,
+    positive,
+)
 from ._outcomes import Outcomes, settle_future
 from ._publisher import Publisher
 from ._runner import Handler
+from ._schedules import Cancellation, Schedule
 from ._tasks import Background, is_being_cancelled
+from ._times import due_of
 from ._transport import Transport
 
 REQUEST_TIMEOUT = 30.0
@@ -38,32 +57,78 @@ class AsyncClient:
         #: Later than `_closing`: handlers that are still running may publish and reply.
         self._is_closed = False
 
-    async def publish(self, topic: str, event: Publishable) -> Receipt:
+    @overload
+    async def publish(self, topic: str, event: Publishable) -> Receipt: ...
+    @overload
+    async def publish(
+        self, topic: str, event: Publishable, **options: Unpack[DelayOptions]
+    ) -> DelayedReceipt: ...
+    async def publish(self, topic: str, event: Publishable, **options: Unpack[DelayOptions]) -> Any:
         """Returns once the event is on disk. A topic's events are stored in the order of calls."""
-        return await (await self.submit(topic, event))
+        return await (await self.submit(topic, event, **options))
 
-    async def submit(self, topic: str, event: Publishable) -> asyncio.Future[Receipt]:
+    @overload
+    async def submit(self, topic: str, event: Publishable) -> asyncio.Future[Receipt]: ...
+    @overload
+    async def submit(
+        self, topic: str, event: Publishable, **options: Unpack[DelayOptions]
+    ) -> asyncio.Future[DelayedReceipt]: ...
+    async def submit(
+        self, topic: str, event: Publishable, **options: Unpack[DelayOptions]
+    ) -> asyncio.Future[Any]:
         """Like `publish`, but waits only for room in the queue. The future has the outcome."""
-        text = encode_event(event)
+        text, due = encode_event(event), due_of(options)
         if self._publisher.room <= 0:
             await self._publisher.admit()
-        receipt: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
-        self._publisher.add(topic, text, partial(settle_future, receipt))
+        receipt = asyncio.get_running_loop().create_future()
+        self._publisher.add(topic, text, partial(settle_future, receipt), due)
         return receipt
 
-    async def publish_batch(self, topic: str, events: Iterable[Publishable]) -> list[Receipt]:
+    @overload
+    async def publish_batch(self, topic: str, events: Iterable[Publishable]) -> list[Receipt]: ...
+    @overload
+    async def publish_batch(
+        self, topic: str, events: Iterable[Publishable], **options: Unpack[DelayOptions]
+    ) -> list[DelayedReceipt]: ...
+    async def publish_batch(
+        self, topic: str, events: Iterable[Publishable], **options: Unpack[DelayOptions]
+    ) -> list[Any]:
         """Waits for all the events. If any failed, it raises the first, whose place is `index`."""
-        publisher, outcomes = self._publisher, Outcomes()
+        publisher, outcomes, due = self._publisher, Outcomes(), due_of(options)
         for event in events:
             settle = outcomes.expect()
             try:
                 text = encode_event(event)
                 if publisher.room <= 0:
                     await publisher.admit()
-                publisher.add(topic, text, settle)
+                publisher.add(topic, text, settle, due)
             except MeshError as error:
                 settle(error)
         return await outcomes.receipts()
+
+    async def put_schedule(
+        self, topic: str, name: str, event: Publishable, **options: Unpack[ScheduleOptions]
+    ) -> Schedule:
+        """Creates or replaces a schedule. Putting the same recurring one again changes nothing."""
+        return await self._call(_schedules.put(self._transport, topic, name, event, options))
+
+    async def get_schedule(self, topic: str, name: str) -> Schedule:
+        """Raises `SCHEDULE_NOT_FOUND` if the topic has none of that name."""
+        return await self._call(_schedules.get(self._transport, topic, name))
+
+    async def cancel_schedule(self, topic: str, name: str) -> Cancellation:
+        """Once this has returned, the schedule does not fire. The answer says if it already had."""
+        return await self._call(_schedules.cancel(self._transport, topic, name))
+
+    async def list_schedules(self, topic: str) -> AsyncIterator[Schedule]:
+        """A topic's schedules. It fetches a page at a time."""
+        cursor = None
+        while True:
+            schedules, cursor = await self._call(_schedules.page(self._transport, topic, cursor))
+            for schedule in schedules:
+                yield schedule
+            if cursor is None:
+                return
 
     async def consume(
         self, topic: str, handler: Handler, **options: Unpack[ConsumeOptions]

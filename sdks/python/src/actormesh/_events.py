@@ -3,7 +3,7 @@
 import base64
 import json
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
@@ -59,6 +59,14 @@ class Receipt:
 
     partition: int
     offset: int
+    duplicate: bool
+
+
+@dataclass(frozen=True, slots=True)
+class DelayedReceipt:
+    """When a stored event will enter its topic, and whether it was stored already."""
+
+    deliver_at: datetime
     duplicate: bool
 
 
@@ -120,11 +128,18 @@ def restore(kind: type[T], values: dict[str, Any]) -> T:
     return instance
 
 
-def encode_event(event: Publishable, defaults: Mapping[str, str] | None = None) -> bytes:
-    """The event's JSON, with those of the default attributes that it lacks."""
+def encode_event(
+    event: Publishable, defaults: Mapping[str, str] | None = None, without: Sequence[str] = ()
+) -> bytes:
+    """The event's JSON, with those of the default attributes that it lacks.
+
+    The attributes in `without` are left out of an object, but not out of text.
+    """
     try:
         if not isinstance(event, str):
             members = _members_of(event)
+            for name in without:
+                members.pop(name, None)
             # The cloudevents package writes a datetime inside of data, so its users may have one.
             return to_json(
                 {**defaults, **members} if defaults else members,
@@ -141,7 +156,11 @@ def encode_event(event: Publishable, defaults: Mapping[str, str] | None = None) 
 
 
 def decode_event(text: str, exact_numbers: bool) -> Event:
-    members = from_json(text, exact_numbers)
+    return event_from(from_json(text, exact_numbers))
+
+
+def event_from(members: dict[str, Any]) -> Event:
+    """It keeps and changes the dictionary."""
     extensions = {}
     if not _NOT_EXTENSIONS.issuperset(members):
         names = [name for name in members if name not in _NOT_EXTENSIONS]

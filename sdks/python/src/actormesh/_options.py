@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import datetime
 from ssl import SSLContext
 from typing import Any, Literal, Required, TypedDict
+from zoneinfo import ZoneInfo
 
 from ._errors import MeshError
 
@@ -16,6 +17,19 @@ class ClientOptions(TypedDict, total=False):
     max_queued_bytes: int
     heartbeat: float
     exact_numbers: bool
+
+
+class DelayOptions(TypedDict, total=False):
+    deliver_at: datetime | str
+    delay: float
+
+
+class ScheduleOptions(TypedDict, total=False):
+    at: datetime | str
+    delay: float
+    every: float
+    cron: str
+    timezone: str | ZoneInfo
 
 
 class RateLimit(TypedDict, total=False):

@@ -3,32 +3,40 @@
 import asyncio
 import re
 from collections import deque
+from datetime import UTC, datetime, timedelta
 
 from ._connection import Head, Reconnector
 from ._errors import MeshError, closed_error
-from ._events import Receipt
-from ._outcomes import Settle
+from ._events import DelayedReceipt, Receipt
+from ._outcomes import AnyReceipt, Settle
 from ._tasks import Background, now
+from ._times import Due
 from ._transport import Backoff, Transport
 
 BATCH_BYTES_MAX = 256 * 1024
 #: The index is that in a batch which the caller knows nothing of.
 INDEX_NOTE = re.compile(r" \(event at index \d+\)$")
+#: A batch has one due time, so a topic's delayed events share this many queues that send at once.
+DELAYED_QUEUES = 64
+EPOCH = datetime.fromtimestamp(0, UTC)
 
-#: An event's JSON, its deadline, and who is told of its outcome.
-_QueuedEvent = tuple[bytes, float, Settle]
+#: An event's JSON, its deadline, who is told of its outcome, and its delay.
+_QueuedEvent = tuple[bytes, float, Settle, Due | None]
+#: A topic, and the number of a queue of delayed events.
+_QueueName = tuple[str, int | None]
 
 
 class Publisher:
-    """Each topic has one batch in flight, which keeps its order whatever fails.
+    """Each queue has one batch in flight, which keeps its order whatever fails.
 
-    What is published meanwhile forms the next batch, so no event waits for a timer.
+    What is published meanwhile forms the next batch, so no event waits for a timer. A topic's
+    events share a queue unless they are delayed, and then those with the same delay or time do.
     """
 
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self._reconnector = Reconnector(transport)
-        self._queues: dict[str, deque[_QueuedEvent]] = {}
+        self._queues: dict[_QueueName, deque[_QueuedEvent]] = {}
         self._senders = Background()
         self._queued_bytes = 0
         self._batch_bytes_max = BATCH_BYTES_MAX
@@ -57,16 +65,17 @@ class Publisher:
         finally:
             self._waiting -= 1
 
-    def add(self, topic: str, text: bytes, settle: Settle) -> None:
+    def add(self, topic: str, text: bytes, settle: Settle, due: Due | None) -> None:
         if self._is_closed:
             # Another thread has found room just before.
             settle(closed_error())
             return
-        queue = self._queues.get(topic)
+        name = topic, None if due is None else hash(due) % DELAYED_QUEUES
+        queue = self._queues.get(name)
         if queue is None:
-            queue = self._queues[topic] = deque()
-            self._senders.start(self._send_all(topic, queue))
-        queue.append((text, now() + self._transport.retry_for, settle))
+            queue = self._queues[name] = deque()
+            self._senders.start(self._send_all(name, queue))
+        queue.append((text, now() + self._transport.retry_for, settle, due))
         self._queued_bytes += len(text)
 
     async def close(self) -> None:
@@ -75,42 +84,43 @@ class Publisher:
         await self._senders.wait()
         await self._reconnector.leave(self._transport.silence_max)
 
-    async def _send_all(self, topic: str, queue: deque[_QueuedEvent]) -> None:
+    async def _send_all(self, name: _QueueName, queue: deque[_QueuedEvent]) -> None:
+        topic, _ = name
         try:
             while queue:
                 await self._send_batch(topic, queue)
         finally:
-            del self._queues[topic]
-            for _, _, settle in queue:
+            del self._queues[name]
+            for _, _, settle, _ in queue:
                 settle(None)
 
     async def _send_batch(self, topic: str, queue: deque[_QueuedEvent]) -> None:
-        texts = self._next_batch(queue)
-        _, deadline, _ = queue[0]
+        _, deadline, _, due = queue[0]
+        texts = self._next_batch(queue, due)
         try:
-            stored = await self._store(topic, texts, deadline)
+            stored = await self._store(topic, texts, due, deadline)
         except MeshError as error:
             self._refuse(queue, texts, error)
         else:
-            duplicates = set(stored["duplicates"])
-            places = zip(stored["partitions"], stored["offsets"], strict=True)
-            for index, (partition, offset) in enumerate(places):
-                self._settle(queue.popleft(), Receipt(partition, offset, index in duplicates))
+            for receipt in _receipts_of(stored):
+                self._settle(queue.popleft(), receipt)
         self._has_room.set()
 
-    def _next_batch(self, queue: deque[_QueuedEvent]) -> list[bytes]:
+    def _next_batch(self, queue: deque[_QueuedEvent], due: Due | None) -> list[bytes]:
         texts: list[bytes] = []
         size = 0
-        for text, _, _ in queue:
+        for text, _, _, own_due in queue:
             size += len(text)
-            if texts and size > self._batch_bytes_max:
+            if texts and (size > self._batch_bytes_max or own_due != due):
                 break
             texts.append(text)
         return texts
 
-    async def _store(self, topic: str, texts: list[bytes], deadline: float) -> Head:
-        # Nothing of this topic is behind it, so it need not fail along with an earlier publish.
-        command = {"type": "publish", "topic": topic, "resume": True}
+    async def _store(
+        self, topic: str, texts: list[bytes], due: Due | None, deadline: float
+    ) -> Head:
+        # Nothing of its queue is behind it, so it need not fail along with an earlier publish.
+        command = {"type": "publish", "topic": topic, "resume": True, **dict([due] if due else [])}
         backoff = Backoff()
         last = MeshError("UNAVAILABLE", "no answer")
         try:
@@ -143,7 +153,20 @@ class Publisher:
         for queued in failed:
             self._settle(queued, MeshError(code, message))
 
-    def _settle(self, queued: _QueuedEvent, outcome: Receipt | MeshError) -> None:
-        text, _, settle = queued
+    def _settle(self, queued: _QueuedEvent, outcome: AnyReceipt | MeshError) -> None:
+        text, _, settle, _ = queued
         self._queued_bytes -= len(text)
         settle(outcome)
+
+
+def _receipts_of(stored: Head) -> list[AnyReceipt]:
+    duplicates = set(stored["duplicates"])
+    if "deliverAtMs" in stored:
+        return [
+            DelayedReceipt(EPOCH + timedelta(milliseconds=at_ms), index in duplicates)
+            for index, at_ms in enumerate(stored["deliverAtMs"])
+        ]
+    places = enumerate(zip(stored["partitions"], stored["offsets"], strict=True))
+    return [
+        Receipt(partition, offset, index in duplicates) for index, (partition, offset) in places
+    ]

@@ -2,23 +2,48 @@
 
 import inspect
 import threading
-from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    Coroutine,
+    Generator,
+    Iterable,
+    Iterator,
+    Sequence,
+)
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from functools import partial
-from typing import Any, Self, Unpack
+from typing import Any, Self, Unpack, overload
 
 from ._agent import AsyncTask
 from ._async_client import REQUEST_TIMEOUT, AsyncClient
 from ._consumer import CONCURRENCY, AsyncConsumer
 from ._errors import MeshError
-from ._events import CloudEventLike, Delivery, Event, Publishable, Receipt, encode_event
-from ._options import AgentOptions, ClientOptions, ConsumeOptions, count
+from ._events import (
+    CloudEventLike,
+    DelayedReceipt,
+    Delivery,
+    Event,
+    Publishable,
+    Receipt,
+    encode_event,
+)
+from ._options import (
+    AgentOptions,
+    ClientOptions,
+    ConsumeOptions,
+    DelayOptions,
+    ScheduleOptions,
+    count,
+)
 from ._outcomes import settle_future
+from ._schedules import Cancellation, Schedule
 from ._submissions import Submissions
 from ._tasks import is_being_cancelled
 from ._threads import HandlerThreads, LoopThread
+from ._times import due_of
 from ._turn import Turn
 
 
@@ -86,21 +111,69 @@ class Client:
         self._loop = LoopThread()
         self._submissions = Submissions(self._inner._publisher, self._loop)
 
-    def publish(self, topic: str, event: Publishable) -> Receipt:
+    @overload
+    def publish(self, topic: str, event: Publishable) -> Receipt: ...
+    @overload
+    def publish(
+        self, topic: str, event: Publishable, **options: Unpack[DelayOptions]
+    ) -> DelayedReceipt: ...
+    def publish(self, topic: str, event: Publishable, **options: Unpack[DelayOptions]) -> Any:
         """Returns once the event is on disk. A topic's events are stored in the order of calls."""
-        return self._loop.run(self._inner.publish(topic, event))
+        return self._loop.run(self._inner.publish(topic, event, **options))
 
-    def submit(self, topic: str, event: Publishable) -> Future[Receipt]:
+    @overload
+    def submit(self, topic: str, event: Publishable) -> Future[Receipt]: ...
+    @overload
+    def submit(
+        self, topic: str, event: Publishable, **options: Unpack[DelayOptions]
+    ) -> Future[DelayedReceipt]: ...
+    def submit(
+        self, topic: str, event: Publishable, **options: Unpack[DelayOptions]
+    ) -> Future[Any]:
         """Like `publish`, but waits only for room in the queue. The future has the outcome."""
-        receipt: Future[Receipt] = Future()
+        receipt: Future[Any] = Future()
         # A queued event cannot be called back.
         receipt.set_running_or_notify_cancel()
-        self._submissions.add(topic, encode_event(event), partial(settle_future, receipt))
+        self._submissions.add(
+            topic, encode_event(event), partial(settle_future, receipt), due_of(options)
+        )
         return receipt
 
-    def publish_batch(self, topic: str, events: Iterable[Publishable]) -> list[Receipt]:
+    @overload
+    def publish_batch(self, topic: str, events: Iterable[Publishable]) -> list[Receipt]: ...
+    @overload
+    def publish_batch(
+        self, topic: str, events: Iterable[Publishable], **options: Unpack[DelayOptions]
+    ) -> list[DelayedReceipt]: ...
+    def publish_batch(
+        self, topic: str, events: Iterable[Publishable], **options: Unpack[DelayOptions]
+    ) -> list[Any]:
         """Waits for all the events. If any failed, it raises the first, whose place is `index`."""
-        return self._loop.run(self._inner.publish_batch(topic, list(events)))
+        return self._loop.run(self._inner.publish_batch(topic, list(events), **options))
+
+    def put_schedule(
+        self, topic: str, name: str, event: Publishable, **options: Unpack[ScheduleOptions]
+    ) -> Schedule:
+        """Creates or replaces a schedule. Putting the same recurring one again changes nothing."""
+        return self._loop.run(self._inner.put_schedule(topic, name, event, **options))
+
+    def get_schedule(self, topic: str, name: str) -> Schedule:
+        """Raises `SCHEDULE_NOT_FOUND` if the topic has none of that name."""
+        return self._loop.run(self._inner.get_schedule(topic, name))
+
+    def cancel_schedule(self, topic: str, name: str) -> Cancellation:
+        """Once this has returned, the schedule does not fire. The answer says if it already had."""
+        return self._loop.run(self._inner.cancel_schedule(topic, name))
+
+    def list_schedules(self, topic: str) -> Iterator[Schedule]:
+        """A topic's schedules. It fetches a page at a time."""
+        schedules = self._inner.list_schedules(topic)
+
+        async def step() -> Schedule | None:
+            return await anext(schedules, None)
+
+        while schedule := self._loop.run(step()):
+            yield schedule
 
     def consume(
         self, topic: str, handler: Callable[[Delivery], object], **options: Unpack[ConsumeOptions]
