@@ -3,10 +3,12 @@ import {
   count,
   duration,
   json,
+  LIMIT_OPTION,
   time,
   orUnlimited,
   position,
   POSITION_HELP,
+  rate,
   size,
   URL_OPTION,
 } from './arguments.js';
@@ -78,6 +80,12 @@ function addTopics(topics: Command): void {
       orUnlimited(size),
     )
     .option('--framing <json>', 'such as {"mode":"confluent","format":"AVRO"}, or null', json)
+    .option(
+      '--dedupe <age>',
+      'store one event for each source and id for so long, up to 30d',
+      duration,
+    )
+    .option('--no-dedupe', 'take that off')
     .action(lazily(load, 'define'));
   topics
     .command('delete <topic>')
@@ -92,6 +100,19 @@ function addSubscriptions(subscriptions: Command): void {
     .description('list the subscriptions with their backlogs (the default)')
     .option('--topic <topic>', "only those that take this topic's events")
     .action(lazily(load, 'list'));
+  subscriptions
+    .command('set <id>')
+    .description("change a subscription's limits and fairness")
+    .option('--rate-limit <rate>', 'the most deliveries, such as 10/s or 100/m', rate)
+    .option('--burst <count>', 'how many may start at once after a quiet time (default: 1)', count)
+    .option('--rate-by <attribute>', 'count the rate for each value of this attribute')
+    .option('--no-rate-limit', 'take the rate limit off')
+    .option('--concurrency-limit <count>', 'the most deliveries that are open at once', count)
+    .option('--concurrency-by <attribute>', 'count those for each value of this attribute')
+    .option('--no-concurrency-limit', 'take the concurrency limit off')
+    .option('--fair-by <attribute>', "serve this attribute's values in turn")
+    .option('--no-fair-by', 'take that off')
+    .action(lazily(load, 'set'));
   subscriptions
     .command('seek')
     .description('go on from another place in the log')
@@ -123,7 +144,7 @@ function addDeadLetters(deadLetters: Command): void {
   deadLetters
     .command('list [topic]', { isDefault: true })
     .description("list a topic's unresolved dead letters (the default)")
-    .option('--limit <count>', 'stop after so many, and say how to go on', count)
+    .option(...LIMIT_OPTION)
     .option('--cursor <id>', 'start at this entry')
     .action(run('list'));
   deadLetters

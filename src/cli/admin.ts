@@ -33,6 +33,15 @@ export async function adminJson<T>(options: AdminOptions, path: string, request?
   return (await adminApi(options)).json<T>(path, request);
 }
 
+/** The value to send for an option with a `--no-` form: null takes it off, undefined leaves it. */
+export function setting<Given, Sent>(
+  given: Given | false | undefined,
+  toSent: (given: Given) => Sent,
+) {
+  if (given === undefined) return undefined;
+  return given === false ? null : toSent(given);
+}
+
 /** The data folder's token was never chosen for this command, so it does not leave the machine. */
 export async function findCredential(
   url: URL,

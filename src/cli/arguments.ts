@@ -12,7 +12,14 @@ export const URL_OPTION = [
   '--url <url>',
   `the server (default: $ACTORMESH_URL, else ${DEFAULT_URL})`,
 ] as const;
+export const LIMIT_OPTION = [
+  '--limit <count>',
+  'stop after so many, and say how to go on',
+  count,
+] as const;
 export const POSITION_HELP = 'earliest, latest, an RFC 3339 time, or an age such as 10m';
+
+const TIME_START = /^\d{4}-\d\d-\d\d[Tt]/;
 
 function refuse(expected: string): never {
   throw new InvalidArgumentError(`It must be ${expected}.`);
@@ -41,11 +48,25 @@ export function orUnlimited(parse: (text: string) => number) {
 
 /** An age becomes the time that long ago. The server checks the details of any other time. */
 export function time(text: string): string {
-  if (/^\d{4}-\d\d-\d\d[Tt]/.test(text)) return text;
+  if (TIME_START.test(text)) return text;
   const ageMs =
     parseQuantity(text, DURATION_UNITS) ??
     refuse('a time such as 2026-01-31T09:30:00Z, or an age such as 10m');
   return new Date(Math.max(0, Date.now() - ageMs)).toISOString();
+}
+
+/** It takes no age, which means the past in every other option. */
+export function dueTime(text: string): string {
+  if (TIME_START.test(text)) return text;
+  return refuse('a time such as 2026-01-31T09:30:00Z; for a time from now, use --delay');
+}
+
+/** Such as 10/s or 500/15m. It gives the number for one second. */
+export function rate(text: string): number {
+  const [, amount, length, unit] = /^(\d+(?:\.\d+)?)\/([\d.]*)(\w+)$/.exec(text) ?? [];
+  const periodMs = parseQuantity(`${length || 1}${unit ?? ''}`, DURATION_UNITS);
+  if (!periodMs || !Number(amount)) refuse('a rate above 0, such as 10/s, 100/m or 500/15m');
+  return (Number(amount) * 1000) / periodMs;
 }
 
 export function position(text: string): string {

@@ -1,7 +1,10 @@
-import type { Command } from 'commander';
+import { type Command, Option } from 'commander';
 import {
   count,
+  dueTime,
+  duration,
   integer,
+  LIMIT_OPTION,
   position,
   POSITION_HELP,
   repeated,
@@ -35,20 +38,22 @@ export function addCommands(program: Command): void {
     .option('--config <file>', 'YAML or JSON settings')
     .action(lazily(() => import('./serve.js'), 'serve'));
 
-  program
-    .command('publish')
+  withEventOptions(program.command('publish'))
     .description('publish CloudEvents, or plain JSON objects as their data')
     .argument('<topic>')
     .argument('[file]', 'a JSON object, a JSON array or JSON Lines (default: standard input)')
-    .option('--data <json>', 'the input itself, in place of a file')
-    .option('--type <type>', 'type of the events made from plain objects', 'actormesh.message')
-    .option('--source <source>', 'source of the events made from plain objects', 'actormesh/cli')
-    .option('--key <field>', 'field of plain objects that becomes their partitionkey')
-    .option('--max-event-size <size>', "the server's limit, if it is not 1MiB", size)
+    .option('--at <time>', 'deliver them at this RFC 3339 time', dueTime)
+    .addOption(
+      new Option('--delay <age>', 'deliver them this long from now, such as 10m')
+        .argParser(duration)
+        .conflicts('at'),
+    )
     .option(...URL_OPTION)
     .option(...TOKEN_OPTION)
     .option('--json', 'print the totals as JSON')
     .action(lazily(() => import('./publish/index.js'), 'publish'));
+
+  addSchedules(program);
 
   program
     .command('tail')
@@ -95,4 +100,46 @@ export function addCommands(program: Command): void {
     .description("print the config that stands for EventMesh's eventmesh.properties")
     .option('--json', 'print JSON, for scripts')
     .action(lazily(() => import('./config-import/index.js'), 'importConfig'));
+}
+
+function withEventOptions(command: Command): Command {
+  return command
+    .option('--data <json>', 'the input itself, in place of a file')
+    .option('--type <type>', 'type of the events made from plain objects', 'actormesh.message')
+    .option('--source <source>', 'source of the events made from plain objects', 'actormesh/cli')
+    .option('--key <field>', 'field of plain objects that becomes their partitionkey')
+    .option('--max-event-size <size>', "the server's limit, if it is not 1MiB", size);
+}
+
+function addSchedules(program: Command): void {
+  const load = () => import('./schedules.js');
+  const schedules = program
+    .command('schedules')
+    .description('list, set and cancel the schedules of a topic')
+    .option(...URL_OPTION)
+    .option(...TOKEN_OPTION)
+    .option('--json', 'print JSON, for scripts');
+  schedules
+    .command('list <topic>', { isDefault: true })
+    .description("list a topic's schedules (the default)")
+    .option(...LIMIT_OPTION)
+    .option('--cursor <cursor>', 'go on where an earlier list stopped')
+    .action(lazily(load, 'list'));
+  schedules
+    .command('show <topic> <name>')
+    .description('describe a schedule and its event')
+    .action(lazily(load, 'show'));
+  withEventOptions(schedules.command('set <topic> <name>'))
+    .description('create a schedule, or replace it')
+    .argument('[file]', 'a CloudEvent, or a JSON object as its data (default: standard input)')
+    .option('--at <time>', 'fire once, at this RFC 3339 time', dueTime)
+    .option('--delay <age>', 'fire once, this long from now, such as 24h', duration)
+    .option('--every <age>', 'fire at this interval, such as 5m', duration)
+    .option('--cron <expression>', "fire at these times, such as '0 9 * * MON-FRI'")
+    .option('--timezone <zone>', 'the IANA time zone of --cron (default: UTC)')
+    .action(lazily(load, 'set'));
+  schedules
+    .command('cancel <topic> <name>')
+    .description('cancel a schedule, and say if it had fired')
+    .action(lazily(load, 'cancel'));
 }

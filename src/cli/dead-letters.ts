@@ -1,11 +1,8 @@
 import type { DeadLetterBody } from '../ingress/admin/dead-letters.js';
-import { asBuffer } from '../lib/json/text.js';
-import { splitMembers, splitValues, UNLIMITED } from '../model/event/index.js';
 import { type AdminOptions, adminApi, adminJson } from './admin.js';
-import type { ApiClient } from './api-client.js';
-import { print, report, write } from './output.js';
-import { type Columns, pagedTable } from './table.js';
-import { notice } from './terminal.js';
+import { report } from './output.js';
+import { type PageOptions, printPages } from './pages.js';
+import type { Columns } from './table.js';
 import { counted } from './units.js';
 
 const PATH = '/admin/dead-letters';
@@ -13,13 +10,11 @@ const PAGE_ENTRIES = 500;
 /** The server answers only when it has been through every entry. */
 const RESOLVE_MS_MAX = 3_600_000;
 
-interface DeadLetterOptions extends AdminOptions {
+interface DeadLetterOptions extends AdminOptions, PageOptions {
   readonly topic?: string;
   readonly subscription?: string;
   readonly from?: string;
   readonly to?: string;
-  readonly limit?: number;
-  readonly cursor?: string;
   readonly all?: boolean;
 }
 
@@ -38,15 +33,19 @@ const COLUMNS: Columns<DeadLetterEntry> = {
 export async function list(words: readonly string[], options: DeadLetterOptions): Promise<void> {
   const { topic, ids } = readWords(words, options);
   if (ids.length > 0) throw new Error('give the topic once: as an argument or with --topic');
-  const linesOf = pagedTable(COLUMNS);
-  let isEmpty = true;
-  for await (const entries of pages(await adminApi(options), topic, options)) {
-    if (options.json) await write(`${isEmpty ? '[' : ','}\n${entries.join(',\n')}`);
-    else await print(linesOf(entries.map((text) => JSON.parse(text) as DeadLetterEntry)));
-    isEmpty = false;
-  }
-  if (isEmpty) await report(options, [], [`no dead letters from ${topic}`]);
-  else if (options.json) await write('\n]\n');
+  const { subscription: subscriptionId, from, to } = options;
+  await printPages(
+    await adminApi(options),
+    {
+      path: PATH,
+      query: { topic, subscriptionId, from, to },
+      member: 'entries',
+      pageSize: PAGE_ENTRIES,
+      columns: COLUMNS,
+      ifEmpty: `no dead letters from ${topic}`,
+    },
+    options,
+  );
 }
 
 export async function replay(words: readonly string[], options: DeadLetterOptions): Promise<void> {
@@ -87,23 +86,4 @@ async function resolve<T>(
     body: { entries: ids.length > 0 ? ids : undefined, subscriptionId, from, to, all },
     silenceMsMax: RESOLVE_MS_MAX,
   });
-}
-
-/** The exact JSON text of each entry, in pages that are never empty. */
-async function* pages(
-  api: ApiClient,
-  topic: string,
-  options: DeadLetterOptions,
-): AsyncGenerator<string[]> {
-  const { subscription: subscriptionId, from, to } = options;
-  let { cursor, limit: left = Infinity } = options;
-  do {
-    const query = { topic, subscriptionId, from, to, cursor, max: Math.min(left, PAGE_ENTRIES) };
-    const page = splitMembers(await api.bytes(PATH, { query }), UNLIMITED);
-    const entries = splitValues(page.get('entries') ?? new Uint8Array(), UNLIMITED);
-    if (entries.length > 0) yield entries.map((entry) => asBuffer(entry).toString());
-    left -= entries.length;
-    cursor = (JSON.parse(new TextDecoder().decode(page.get('next'))) as string | null) ?? undefined;
-  } while (cursor !== undefined && left > 0);
-  if (cursor !== undefined) notice(`there are more; go on with --cursor ${cursor}`);
 }

@@ -1,13 +1,23 @@
 import type { SubscriptionBody } from '../ingress/admin/subscriptions.js';
-import { type AdminOptions, adminApi, adminJson } from './admin.js';
+import { type AdminOptions, adminApi, adminJson, setting } from './admin.js';
 import { ApiError } from './api-client.js';
 import { report } from './output.js';
 import { type Columns, details, table } from './table.js';
-import { counted, formatDuration, formatSize } from './units.js';
+import { counted, formatDuration, formatRate, formatSize } from './units.js';
 
 const PATH = '/admin/subscriptions';
 /** For a backlog the server asks every partition, so only a few are requested at once. */
 const REPORTS_AT_ONCE = 8;
+
+/** False takes a setting off. */
+interface SetOptions extends AdminOptions {
+  readonly rateLimit?: number | false;
+  readonly burst?: number;
+  readonly rateBy?: string;
+  readonly concurrencyLimit?: number | false;
+  readonly concurrencyBy?: string;
+  readonly fairBy?: string | false;
+}
 
 const SUBSCRIPTION_COLUMNS: Columns<SubscriptionBody> = {
   ID: ({ subscriptionId }) => subscriptionId,
@@ -16,6 +26,7 @@ const SUBSCRIPTION_COLUMNS: Columns<SubscriptionBody> = {
   STATE: stateOf,
   BACKLOG: ({ backlog }) => backlog,
   'IN FLIGHT': ({ inFlight }) => inFlight,
+  'WAITING FOR LIMIT': ({ waitingForLimit }) => waitingForLimit,
   OLDEST: oldestOf,
   'DEAD-LETTERED': ({ deadLettered }) => deadLettered,
 };
@@ -54,6 +65,23 @@ export async function show(id: string, options: AdminOptions): Promise<void> {
     ...(blocked.length > 0 ? [''] : []),
     ...blocked,
   ]);
+}
+
+export async function set(id: string, options: SetOptions): Promise<void> {
+  const { rateLimit, burst, rateBy, concurrencyLimit, concurrencyBy, fairBy } = options;
+  if (!rateLimit && (burst ?? rateBy) !== undefined)
+    throw new Error('--burst and --rate-by need --rate-limit, since a limit is set as a whole');
+  if (!concurrencyLimit && concurrencyBy !== undefined)
+    throw new Error('--concurrency-by needs --concurrency-limit, since a limit is set as a whole');
+  if ((rateLimit ?? concurrencyLimit ?? fairBy) === undefined)
+    throw new Error('say what to change: --rate-limit, --concurrency-limit or --fair-by');
+  const body = {
+    rateLimit: setting(rateLimit, (perSecond) => ({ perSecond, burst, by: rateBy })),
+    concurrencyLimit: setting(concurrencyLimit, (max) => ({ max, by: concurrencyBy })),
+    fairBy: setting(fairBy, (attribute) => attribute),
+  };
+  const changed = await adminJson<SubscriptionBody>(options, pathOf(id), { method: 'PUT', body });
+  await report(options, changed, describe(changed));
 }
 
 export function seek(id: string, to: string, options: AdminOptions): Promise<void> {
@@ -99,6 +127,15 @@ function oldestOf({ oldestUnackedAgeMs }: SubscriptionBody): string | null {
   return oldestUnackedAgeMs === null ? null : formatDuration(oldestUnackedAgeMs);
 }
 
+function limitsOf({ rateLimit: rate, concurrencyLimit: concurrency, fairBy }: SubscriptionBody) {
+  const each = (by: string | undefined) => (by === undefined ? '' : ` for each ${by}`);
+  return {
+    'Rate limit': rate && `${formatRate(rate.perSecond)}${each(rate.by)}, burst ${rate.burst ?? 1}`,
+    'Concurrency limit': concurrency && `${concurrency.max}${each(concurrency.by)}`,
+    'Fair by': fairBy,
+  };
+}
+
 function describe(found: SubscriptionBody): string[] {
   return details({
     Subscription: found.subscriptionId,
@@ -115,8 +152,10 @@ function describe(found: SubscriptionBody): string[] {
     'Back-off': `${formatDuration(found.backoffMs)} to ${formatDuration(found.maxBackoffMs)}`,
     'Expires when idle for':
       found.expireAfterIdleMs === null ? null : formatDuration(found.expireAfterIdleMs),
+    ...limitsOf(found),
     Backlog: found.backlog,
     'In flight': found.inFlight,
+    'Waiting for a limit': found.waitingForLimit,
     Retained: formatSize(found.retainedBytes),
     'Oldest unacked': oldestOf(found),
     'Dead-lettered': found.deadLettered,

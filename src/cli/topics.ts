@@ -1,14 +1,15 @@
 import type { TopicBody, TopicSummaryBody } from '../ingress/admin/topics.js';
-import { type AdminOptions, adminJson } from './admin.js';
+import { type AdminOptions, adminJson, setting } from './admin.js';
 import { report } from './output.js';
 import { type Columns, details, table } from './table.js';
-import { formatDuration, formatSize } from './units.js';
+import { counted, formatDuration, formatSize } from './units.js';
 
 interface DefineOptions extends AdminOptions {
   readonly partitions?: number;
   readonly retention?: number | 'unlimited' | 'default';
   readonly retentionSize?: number | 'unlimited';
   readonly framing?: { readonly value: unknown };
+  readonly dedupe?: number | false;
 }
 
 const TOPIC_COLUMNS: Columns<TopicSummaryBody> = {
@@ -37,12 +38,13 @@ export async function show(name: string, options: AdminOptions): Promise<void> {
 }
 
 export async function define(name: string, options: DefineOptions): Promise<void> {
-  const { partitions, retention, retentionSize, framing } = options;
+  const { partitions, retention, retentionSize, framing, dedupe } = options;
   const body = {
     partitions,
     retentionMs: retention === 'unlimited' ? null : retention,
     retentionBytes: retentionSize === 'unlimited' ? null : retentionSize,
     framing: framing?.value,
+    dedupe: setting(dedupe, (windowMs) => ({ windowMs })),
   };
   const topic = await adminJson<TopicBody>(options, pathOf(name), { method: 'PUT', body });
   await report(options, topic, describe(topic));
@@ -61,6 +63,11 @@ function retentionOf({ retentionMs, retentionIsDefault }: TopicSummaryBody): str
   return formatDuration(retentionMs) + (retentionIsDefault ? ', or until settled' : '');
 }
 
+function scheduledOf({ scheduled: { events, schedules, nextAt } }: TopicBody): string | null {
+  if (nextAt === null) return null;
+  return `${counted(events, 'delayed event')} and ${counted(schedules, 'schedule')}, the next at ${nextAt}`;
+}
+
 function describe(topic: TopicBody): string[] {
   return details({
     Topic: topic.name,
@@ -68,7 +75,9 @@ function describe(topic: TopicBody): string[] {
     Retention: retentionOf(topic),
     'Retention size': formatSize(topic.retentionBytes),
     ...(topic.framing && { Framing: JSON.stringify(topic.framing) }),
+    ...(topic.dedupe && { Dedupe: formatDuration(topic.dedupe.windowMs) }),
     Events: topic.events,
+    Scheduled: scheduledOf(topic),
     Size: formatSize(topic.bytes),
     Created: topic.createdAt,
   });

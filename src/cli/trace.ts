@@ -13,7 +13,12 @@ export interface TraceOptions extends AdminOptions {
   readonly limit?: number;
 }
 
-type TracedEvent = FoundEventBody & { event: { id: string; type: string; partitionkey?: unknown } };
+interface WithEvent {
+  readonly event: { id: string; type: string; partitionkey?: unknown };
+}
+
+type TracedEvent = FoundEventBody & WithEvent;
+type ScheduledEvent = { topic: string; deliverAt: string; schedule: string | null } & WithEvent;
 
 const COLUMNS: Columns<TracedEvent['subscriptions'][number]> = {
   SUBSCRIPTION: ({ name }) => name,
@@ -31,23 +36,33 @@ export async function trace(text: string | undefined, options: TraceOptions): Pr
   });
   if (options.json) return write(`${answer.toString()}\n`);
 
-  const { events, complete } = JSON.parse(answer.toString()) as {
+  const { events, scheduled, complete } = JSON.parse(answer.toString()) as {
     events: TracedEvent[];
+    scheduled: ScheduledEvent[];
     complete: boolean;
   };
-  await print(events.flatMap(linesOf));
+  await print([...scheduled.flatMap(scheduledLinesOf), ...events.flatMap(linesOf)]);
   if (!complete)
     notice('there may be more; narrow it with --topic, --from or --to, or raise --limit');
-  if (events.length === 0) throw new Error('no such event was found');
+  if (events.length + scheduled.length === 0) throw new Error('no such event was found');
+}
+
+function nameOf({ event }: WithEvent): string {
+  const key = event.partitionkey === undefined ? '' : `, key ${JSON.stringify(event.partitionkey)}`;
+  return `${event.id} (${event.type}${key})`;
+}
+
+function scheduledLinesOf(found: ScheduledEvent): string[] {
+  const by = found.schedule === null ? '' : `, by the schedule ${found.schedule}`;
+  return [`${nameOf(found)} is due ${found.deliverAt} in ${found.topic}${by}`, ''];
 }
 
 function linesOf(found: TracedEvent): string[] {
-  const { topic, partition, offset, storedAt, replay, removed, event, subscriptions } = found;
-  const key = event.partitionkey === undefined ? '' : `, key ${JSON.stringify(event.partitionkey)}`;
+  const { topic, partition, offset, storedAt, replay, removed, subscriptions } = found;
   const rows =
     subscriptions.length > 0 ? table(COLUMNS, subscriptions) : ['the topic has no subscription'];
   return [
-    `${event.id} (${event.type}${key}) ${replay ? 'replayed' : 'stored'} ${storedAt} in ${topic}, partition ${partition}, offset ${offset}${removed ? ', and since removed' : ''}`,
+    `${nameOf(found)} ${replay ? 'replayed' : 'stored'} ${storedAt} in ${topic}, partition ${partition}, offset ${offset}${removed ? ', and since removed' : ''}`,
     ...rows.map((row) => `  ${row}`),
     '',
   ];

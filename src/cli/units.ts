@@ -1,13 +1,9 @@
 /** Names and their worth in the smallest unit, largest first. */
 type Units = readonly (readonly [name: string, worth: number])[];
 
-export const DURATION_UNITS: Units = [
-  ['d', 86_400_000],
-  ['h', 3_600_000],
-  ['m', 60_000],
-  ['s', 1000],
-  ['ms', 1],
-];
+const DAY = ['d', 86_400_000] as const;
+
+export const DURATION_UNITS: Units = [DAY, ['h', 3_600_000], ['m', 60_000], ['s', 1000], ['ms', 1]];
 
 export const SIZE_UNITS: Units = [
   ['TiB', 2 ** 40],
@@ -37,6 +33,13 @@ export function formatDuration(ms: number | null): string {
 
 export function formatSize(bytes: number | null): string {
   return formatQuantity(bytes, SIZE_UNITS);
+}
+
+/** For the shortest of a second, a minute, an hour and a day that has at least one. */
+export function formatRate(perSecond: number): string {
+  const amountIn = (ms: number) => Number(((perSecond * ms) / 1000).toPrecision(7));
+  const [name, ms] = DURATION_UNITS.findLast(([, own]) => own >= 1000 && amountIn(own) >= 1) ?? DAY;
+  return `${amountIn(ms)}/${name}`;
 }
 
 /** Such as "1 event" and "2 events". */

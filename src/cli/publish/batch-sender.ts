@@ -18,14 +18,29 @@ const LINE_FEED = Buffer.from('\n');
 
 const sizeOf = ({ json }: InputEvent) => Math.max(json.length + LINE_FEED.length, EVENT_BYTES_MIN);
 
+/** The query that names the topic, and delays the events. */
+interface Destination {
+  readonly topic: string;
+  readonly deliverAt?: string;
+  readonly delayMs?: number;
+}
+
+interface Confirmation {
+  readonly count: number;
+  readonly duplicates: number;
+  readonly deliverAt?: string;
+}
+
 /**
  * Sends the client's outbox over plain HTTP, which any proxy passes. With one request at a time,
  * it can say after a failure at which line of the input to go on.
  */
 export class BatchSender {
   duplicates = 0;
+  /** When delayed events are due, once the server has confirmed the first. */
+  deliverAt: string | undefined;
   readonly #api: ApiClient;
-  readonly #topic: string;
+  readonly #destination: Destination;
   readonly #published: EventCounter;
   readonly #onFailure: () => void;
   readonly #outbox = new Outbox(sizeOf, BATCH_BYTES_MAX);
@@ -36,16 +51,21 @@ export class BatchSender {
   #answered = deferred();
 
   /** `onFailure` is called at once, even while nobody is adding events. */
-  constructor(api: ApiClient, topic: string, published: EventCounter, onFailure: () => void) {
+  constructor(
+    api: ApiClient,
+    destination: Destination,
+    published: EventCounter,
+    onFailure: () => void,
+  ) {
     this.#api = api;
-    this.#topic = topic;
+    this.#destination = destination;
     this.#published = published;
     this.#onFailure = onFailure;
   }
 
   /** Resolves once there is room for more. */
   async add(events: readonly InputEvent[]): Promise<void> {
-    for (const event of events) this.#outbox.add(this.#topic, event);
+    for (const event of events) this.#outbox.add(this.#destination.topic, event);
     if (!this.#sending && this.#outbox.hasWaiting) {
       this.#sending = this.#sendAll();
       this.#sending.catch(this.#onFailure);
@@ -65,8 +85,9 @@ export class BatchSender {
     const next = this.#outbox.oldest?.events[0];
     const extent = next ? `, all before ${describePlace(next.place)}` : '';
     const doubt = this.#inDoubt > 0 ? `; the next ${this.#inDoubt} may have been stored too` : '';
+    const due = this.deliverAt ? `, due at ${this.deliverAt}` : '';
     if (events === 0 && doubt === '') return 'nothing was published';
-    return `published ${counted(events, 'event')}${extent}${doubt}`;
+    return `published ${counted(events, 'event')}${extent}${due}${doubt}`;
   }
 
   async #sendAll(): Promise<void> {
@@ -88,14 +109,20 @@ export class BatchSender {
 
   async #post(batch: OutboxBatch<InputEvent>): Promise<void> {
     const body = Buffer.concat(batch.events.flatMap(({ json }) => [json, LINE_FEED]));
-    const { count, duplicates } = await this.#api.json<{ count: number; duplicates: number }>(
+    // Only the first batch has the delay. The others take its due time, by the server's clock.
+    const query = {
+      ...this.#destination,
+      ...(this.deliverAt && { deliverAt: this.deliverAt, delayMs: undefined }),
+    };
+    const { count, duplicates, deliverAt } = await this.#api.json<Confirmation>(
       '/events/publish-batch',
-      { method: 'POST', query: { topic: this.#topic }, body },
+      { method: 'POST', query, body },
     );
     if (count !== batch.events.length)
       throw new Error('the answer is no confirmation; check --url');
     this.#outbox.remove(batch);
     this.duplicates += duplicates;
+    this.deliverAt ??= deliverAt;
     this.#inDoubt = Math.max(0, this.#inDoubt - count);
     this.#published.add(count, body.length);
   }

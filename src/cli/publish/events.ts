@@ -26,6 +26,8 @@ export interface EventOptions {
   readonly source: string;
   readonly key?: string;
   readonly maxEventSize?: number;
+  /** Wrapped objects get this id and no time, so that the same object makes the same event. */
+  readonly constantId?: string;
 }
 
 /** A valid event on one line, and where it came from. */
@@ -71,10 +73,10 @@ function toEvent(object: InputObject, options: EventOptions, time: string): Inpu
   if (memberOf(object, 'specversion')) return { json: line, place, isWrapped: false };
   const attributes = JSON.stringify({
     specversion: '1.0',
-    id: uniqueId(),
+    id: options.constantId ?? uniqueId(),
     source: options.source,
     type: options.type,
-    time,
+    time: options.constantId === undefined ? time : undefined,
     datacontenttype: 'application/json',
     partitionkey: keyOf(object, options.key),
   });

@@ -13,6 +13,8 @@ import { InputError } from './input-error.js';
 
 export interface PublishOptions extends ApiOptions, OutputOptions, EventOptions {
   readonly data?: string;
+  readonly at?: string;
+  readonly delay?: number;
 }
 
 export async function publish(
@@ -36,18 +38,21 @@ export async function publish(
 
   const chunks = input.again?.() ?? input.chunks;
   const progress = new EventCounter('published', total);
-  const sender = new BatchSender(api, topic, progress, () => chunks.destroy());
+  const destination = { topic, deliverAt: options.at, delayMs: options.delay };
+  const sender = new BatchSender(api, destination, progress, () => chunks.destroy());
   const wrapped = await send(readEvents(chunks, options, total !== undefined), sender)
     .finally(() => progress.clear())
     .catch((error: unknown) => {
       throw explain(error, sender.describeOutcome());
     });
 
-  const totals = { topic, count: progress.events, wrapped, duplicates: sender.duplicates };
+  const { duplicates, deliverAt } = sender;
+  const totals = { topic, count: progress.events, wrapped, duplicates, deliverAt };
   const parts = [
     `published ${counted(totals.count, 'event')} to ${topic}`,
+    deliverAt && `due at ${deliverAt}`,
     wrapped > 0 && `${wrapped} wrapped as data`,
-    totals.duplicates > 0 && `${totals.duplicates} already stored`,
+    duplicates > 0 && `${duplicates} already stored`,
   ];
   await report(options, totals, [parts.filter(Boolean).join(', ')]);
 }
