@@ -42,7 +42,9 @@ def test_each_event_keeps_its_own_time(server: Server, blocking: Client, name: s
     assert blocking.publish(name, event()).offset == 0
     assert [future.result().deliver_at for future in futures] == times
     assert blocking.publish(name, event(), deliver_at=first.isoformat()).deliver_at == first
-    assert blocking.publish_batch(name, [event()], deliver_at=first) == [DelayedReceipt(first, False)]
+    assert blocking.publish_batch(name, [event()], deliver_at=first) == [
+        DelayedReceipt(first, False)
+    ]
     assert (server.stored(name), scheduled(server, name)["events"]) == (1, 402)
 
 
@@ -80,11 +82,17 @@ def test_a_reminder_is_moved_and_cancelled(server: Server, name: str) -> None:
         mesh.put_schedule(name, "cart", event("first"), delay=HOUR)
         at, second = tomorrow(), event(Decimal("19.90"))
         put = mesh.put_schedule(name, "cart", second, at=at)
-        assert (put.name, put.topic, put.event, put.at, put.next_at) == ("cart", name, second, at, at)
+        assert (put.name, put.topic, put.event, put.at, put.next_at) == (
+            "cart",
+            name,
+            second,
+            at,
+            at,
+        )
         assert list(mesh.list_schedules(name)) == [mesh.get_schedule(name, "cart")] == [put]
         assert mesh.cancel_schedule(name, "cart") == Cancellation(True, False, None)
-        with pytest.raises(MeshError, match="SCHEDULE_NOT_FOUND"):
-            mesh.get_schedule(name, "cart")
+        assert mesh.get_schedule(name, "cart") is None
+        assert mesh.cancel_schedule(name, "unknown") == Cancellation(False, False, None)
 
         mesh.put_schedule(name, "now", '{"specversion":"1.0","source":"s","type":"t"}', delay=0)
         wait_for(lambda: server.stored(name) == 1)
@@ -121,5 +129,5 @@ async def test_names_are_text_and_a_list_has_all_pages(mesh: AsyncClient, name: 
     await asyncio.gather(*(mesh.put_schedule(topic, each, event(), delay=HOUR) for each in names))
     assert sorted([each.name async for each in mesh.list_schedules(topic)]) == sorted(names)
     for each in odd:
-        assert (await mesh.get_schedule(topic, each)).name == each
+        assert getattr(await mesh.get_schedule(topic, each), "name", None) == each
         assert (await mesh.cancel_schedule(topic, each)).cancelled

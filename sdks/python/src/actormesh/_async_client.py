@@ -112,8 +112,8 @@ class AsyncClient:
         """Creates or replaces a schedule. Putting the same recurring one again changes nothing."""
         return await self._call(_schedules.put(self._transport, topic, name, event, options))
 
-    async def get_schedule(self, topic: str, name: str) -> Schedule:
-        """Raises `SCHEDULE_NOT_FOUND` if the topic has none of that name."""
+    async def get_schedule(self, topic: str, name: str) -> Schedule | None:
+        """Returns None if the topic has none of that name."""
         return await self._call(_schedules.get(self._transport, topic, name))
 
     async def cancel_schedule(self, topic: str, name: str) -> Cancellation:

@@ -1,6 +1,5 @@
 """Schedules, and the requests that put, read and cancel them."""
 
-import json
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -57,13 +56,15 @@ async def put(
     return _schedule_from(from_json(answer, transport.exact_numbers))
 
 
-async def get(transport: Transport, topic: str, name: str) -> Schedule:
-    answer = await transport.call(_path_of(topic, name), method="GET")
-    return _schedule_from(from_json(answer, transport.exact_numbers))
+async def get(transport: Transport, topic: str, name: str) -> Schedule | None:
+    answer = await _if_found(transport, "GET", topic, name)
+    return None if answer is None else _schedule_from(answer)
 
 
 async def cancel(transport: Transport, topic: str, name: str) -> Cancellation:
-    answer = json.loads(await transport.call(_path_of(topic, name), method="DELETE"))
+    # A cancel that is sent again after a lost answer finds nothing, and has not failed.
+    if (answer := await _if_found(transport, "DELETE", topic, name)) is None:
+        return Cancellation(cancelled=False, fired=False, fired_at=None)
     return Cancellation(answer["cancelled"], answer["fired"], _time_from(answer["firedAt"]))
 
 
@@ -77,7 +78,19 @@ async def page(
     return [_schedule_from(each) for each in answer["schedules"]], answer["next"]
 
 
+async def _if_found(transport: Transport, method: str, topic: str, name: str) -> Any:
+    try:
+        answer = await transport.call(_path_of(topic, name), method=method)
+    except MeshError as error:
+        if error.code != "SCHEDULE_NOT_FOUND":
+            raise
+        return None
+    return from_json(answer, transport.exact_numbers)
+
+
 def _path_of(topic: str, name: str) -> str:
+    if not name:
+        raise MeshError("INVALID_NAME", "a schedule's name must not be empty")
     return f"{PATH}/{quote(name, safe='')}?{urlencode({'topic': topic})}"
 
 

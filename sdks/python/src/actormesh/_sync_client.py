@@ -157,8 +157,8 @@ class Client:
         """Creates or replaces a schedule. Putting the same recurring one again changes nothing."""
         return self._loop.run(self._inner.put_schedule(topic, name, event, **options))
 
-    def get_schedule(self, topic: str, name: str) -> Schedule:
-        """Raises `SCHEDULE_NOT_FOUND` if the topic has none of that name."""
+    def get_schedule(self, topic: str, name: str) -> Schedule | None:
+        """Returns None if the topic has none of that name."""
         return self._loop.run(self._inner.get_schedule(topic, name))
 
     def cancel_schedule(self, topic: str, name: str) -> Cancellation:
