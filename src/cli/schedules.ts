@@ -1,6 +1,6 @@
 import { messageOf } from '../lib/errors.js';
 import { splitMembers, UNLIMITED } from '../model/event/index.js';
-import { checkLabel } from '../model/names.js';
+import { checkScheduleName } from '../model/schedule.js';
 import { type ApiOptions, trafficApi } from './api-client.js';
 import { type OutputOptions, print, report, write } from './output.js';
 import { type PageOptions, printPages } from './pages.js';
@@ -33,13 +33,14 @@ interface Schedule {
   timezone?: string;
   nextAt: string | null;
   lastFiredAt: string | null;
+  pausedFor?: string;
   event: { type: string };
 }
 
 const COLUMNS: Columns<Schedule> = {
   NAME: ({ name }) => name,
   FIRES: timingOf,
-  NEXT: ({ nextAt }) => nextAt,
+  NEXT: ({ nextAt, pausedFor }) => (pausedFor ? 'paused' : nextAt),
   'LAST FIRED': ({ lastFiredAt }) => lastFiredAt,
   TYPE: ({ event }) => event.type,
 };
@@ -98,7 +99,7 @@ export async function cancel(topic: string, name: string, options: Options): Pro
 }
 
 function pathOf(name: string): string {
-  checkLabel(name, 'the name');
+  checkScheduleName(name);
   return `${PATH}/${encodeURIComponent(name)}`;
 }
 
@@ -131,6 +132,7 @@ function describe(answer: Buffer, { json }: OutputOptions): Promise<void> {
       Topic: schedule.topic,
       Fires: timingOf(schedule),
       Next: schedule.nextAt,
+      ...(schedule.pausedFor && { Paused: schedule.pausedFor }),
       'Last fired': schedule.lastFiredAt,
       Event: new TextDecoder().decode(splitMembers(answer, UNLIMITED).get('event')),
     }),

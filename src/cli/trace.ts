@@ -1,4 +1,4 @@
-import type { FoundEventBody } from '../ingress/admin/monitoring.js';
+import type { FoundEventBody, ScheduledEventBody } from '../ingress/admin/monitoring.js';
 import { type AdminOptions, adminApi } from './admin.js';
 import { print, write } from './output.js';
 import { type Columns, table } from './table.js';
@@ -18,7 +18,7 @@ interface WithEvent {
 }
 
 type TracedEvent = FoundEventBody & WithEvent;
-type ScheduledEvent = { topic: string; deliverAt: string; schedule: string | null } & WithEvent;
+type ScheduledEvent = ScheduledEventBody & WithEvent;
 
 const COLUMNS: Columns<TracedEvent['subscriptions'][number]> = {
   SUBSCRIPTION: ({ name }) => name,

@@ -16,7 +16,7 @@ t.test('a delayed file is due at one instant and in order, also after a lost ans
   const answers = [];
   const proxy = await startStub(t, async (request, body, response) => {
     const answer = await (await fetch(server.url + request.url, { method: 'POST', body })).json();
-    if (answers.push(answer) === 1) response.destroy();
+    if ([1, 3].includes(answers.push(answer))) response.destroy();
     else sendJson(response, 202, answer);
   });
   const lines = range(1500).map((n) => JSON.stringify({ n, key: 'k' }));
@@ -24,10 +24,10 @@ t.test('a delayed file is due at one instant and in order, also after a lost ans
   await api.subscribe('later', 'later', { maxInFlight: 2000 });
   const flags = ['--key', 'key', '--delay', '100ms', '--json', '--url', proxy.url];
   const totals = await jsonOf(run(['publish', 'later', file, ...flags]));
-  t.has(totals, { count: 1500, duplicates: 1000 });
+  t.has(totals, { count: 1500, duplicates: 1001 });
   t.strictSame(
     answers.map(({ deliverAt }) => deliverAt),
-    Array(3).fill(totals.deliverAt),
+    Array(5).fill(totals.deliverAt),
   );
   const received = await api.receive('later', 1500);
   t.strictSame(

@@ -124,10 +124,12 @@ async def test_a_recurring_schedule_is_the_same_when_put_again(
 
 async def test_names_are_text_and_a_list_has_all_pages(mesh: AsyncClient, name: str) -> None:
     topic = f"{name}/a&b=c d"
-    odd = [".", "..", "a/../b", "a%2Fb", "a+b c?d#e;f", "007", "é😀" * 42]
+    odd = ["...", "a/../b", "a%2Fb", "a+b c?d#e;f", "007", "é😀" * 42]
     names = [*odd, *(f"n{n}" for n in range(110))]
     await asyncio.gather(*(mesh.put_schedule(topic, each, event(), delay=HOUR) for each in names))
     assert sorted([each.name async for each in mesh.list_schedules(topic)]) == sorted(names)
     for each in odd:
         assert getattr(await mesh.get_schedule(topic, each), "name", None) == each
         assert (await mesh.cancel_schedule(topic, each)).cancelled
+    with pytest.raises(MeshError, match="INVALID_NAME"):
+        await mesh.cancel_schedule(topic, "..")

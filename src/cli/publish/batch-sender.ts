@@ -65,11 +65,13 @@ export class BatchSender {
 
   /** Resolves once there is room for more. */
   async add(events: readonly InputEvent[]): Promise<void> {
-    for (const event of events) this.#outbox.add(this.#destination.topic, event);
-    if (!this.#sending && this.#outbox.hasWaiting) {
-      this.#sending = this.#sendAll();
-      this.#sending.catch(this.#onFailure);
+    const { topic, delayMs } = this.#destination;
+    for (const event of events) {
+      this.#outbox.add(topic, event);
+      // The first event goes alone, since the parts of a delayed batch may be due a moment apart.
+      if (delayMs !== undefined && !this.deliverAt) this.#startSending();
     }
+    this.#startSending();
     // The next batch is read while one is on its way.
     while (this.#outbox.bytes >= 2 * BATCH_BYTES_MAX)
       await Promise.race([this.#sending, this.#answered.promise]);
@@ -88,6 +90,12 @@ export class BatchSender {
     const due = this.deliverAt ? `, due at ${this.deliverAt}` : '';
     if (events === 0 && doubt === '') return 'nothing was published';
     return `published ${counted(events, 'event')}${extent}${due}${doubt}`;
+  }
+
+  #startSending(): void {
+    if (this.#sending || !this.#outbox.hasWaiting) return;
+    this.#sending = this.#sendAll();
+    this.#sending.catch(this.#onFailure);
   }
 
   async #sendAll(): Promise<void> {
@@ -109,7 +117,7 @@ export class BatchSender {
 
   async #post(batch: OutboxBatch<InputEvent>): Promise<void> {
     const body = Buffer.concat(batch.events.flatMap(({ json }) => [json, LINE_FEED]));
-    // Only the first batch has the delay. The others take its due time, by the server's clock.
+    // Only the first event has the delay. The others take its due time, by the server's clock.
     const query = {
       ...this.#destination,
       ...(this.deliverAt && { deliverAt: this.deliverAt, delayMs: undefined }),

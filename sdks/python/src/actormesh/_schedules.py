@@ -31,6 +31,8 @@ class Schedule:
     #: None if it will not fire again.
     next_at: datetime | None
     last_fired_at: datetime | None
+    #: Why its firings are skipped, if they are.
+    paused_for: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,8 +91,9 @@ async def _if_found(transport: Transport, method: str, topic: str, name: str) ->
 
 
 def _path_of(topic: str, name: str) -> str:
-    if not name:
-        raise MeshError("INVALID_NAME", "a schedule's name must not be empty")
+    # A URL takes these for steps in its path, however they are escaped.
+    if name in ("", ".", ".."):
+        raise MeshError("INVALID_NAME", f"a schedule's name must not be {name!r}")
     return f"{PATH}/{quote(name, safe='')}?{urlencode({'topic': topic})}"
 
 
@@ -124,6 +127,7 @@ def _schedule_from(body: Mapping[str, Any]) -> Schedule:
         timezone=body.get("timezone"),
         next_at=_time_from(body["nextAt"]),
         last_fired_at=_time_from(body["lastFiredAt"]),
+        paused_for=body.get("pausedFor"),
     )
 
 

@@ -11,7 +11,6 @@ from collections.abc import Callable, Sequence
 from urllib.parse import urlsplit
 
 import aiohttp
-from yarl import URL
 
 from ._errors import MeshError, closed_error, error_from, log, reason_of
 from ._options import ClientOptions, check_names, count, positive
@@ -139,15 +138,13 @@ class Transport:
         headers = await self.headers(timeout)
         if body:
             headers["Content-Type"] = "application/json"
-        # Or else a name such as ".." would be taken for a step in the path.
-        url = URL(str(URL(node)).rstrip("/") + path, encoded=True)
         # As a stream, a large body is written without holding up the loop.
         data = io.BytesIO(body) if body else None
         try:
             async with (
                 asyncio.timeout(timeout),
                 self.session.request(
-                    method, url, data=data, headers=headers, allow_redirects=False
+                    method, node + path, data=data, headers=headers, allow_redirects=False
                 ) as response,
             ):
                 text = await response.text("utf-8", "replace")
