@@ -8,7 +8,7 @@ import { type EventOptions, readEvents } from './publish/events.js';
 import { openInput } from './publish/input.js';
 import { InputError } from './publish/input-error.js';
 import { type Columns, details } from './table.js';
-import { formatDuration } from './units.js';
+import { formatExactDuration } from './units.js';
 
 const PATH = '/events/schedules';
 const PAGE_SCHEDULES = 100;
@@ -141,5 +141,5 @@ function describe(answer: Buffer, { json }: OutputOptions): Promise<void> {
 
 function timingOf({ everyMs, cron, timezone }: Schedule): string {
   if (cron !== undefined) return `${cron} in ${timezone}`;
-  return everyMs === undefined ? 'once' : `every ${formatDuration(everyMs)}`;
+  return everyMs === undefined ? 'once' : `every ${formatExactDuration(everyMs)}`;
 }

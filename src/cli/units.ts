@@ -31,6 +31,14 @@ export function formatDuration(ms: number | null): string {
   return formatQuantity(ms, DURATION_UNITS);
 }
 
+/** In the largest unit that divides it, so that nothing is rounded. */
+export function formatExactDuration(ms: number): string {
+  return formatQuantity(
+    ms,
+    DURATION_UNITS.filter(([, worth]) => ms % worth === 0),
+  );
+}
+
 export function formatSize(bytes: number | null): string {
   return formatQuantity(bytes, SIZE_UNITS);
 }

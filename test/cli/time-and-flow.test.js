@@ -60,16 +60,16 @@ t.test('schedules are set, listed, shown and cancelled without the admin token',
   const name = '../eu 100%?';
   const set = (...args) => cli('schedules', 'set', 'jobs', ...args);
   const data = ['--data', '{"id":637831257272814404}'];
-  const hourly = await textOf(set(name, '--every', '1h', ...data, '--json'));
-  t.has(JSON.parse(hourly), { name, everyMs: 3_600_000 });
+  const first = await textOf(set(name, '--every', '100m', ...data, '--json'));
+  t.has(JSON.parse(first), { name, everyMs: 6_000_000 });
   const [again, report, once, two, neither] = await Promise.all([
-    set(name, '--every', '1h', ...data, '--json'),
+    set(name, '--every', '100m', ...data, '--json'),
     set('report', '--cron', '0 9 * * 1', '--timezone', 'Europe/Oslo', ...data),
     set('once', '--delay', '0s', ...data),
     set('two', '--delay', '1h', scratchFile('two.jsonl', '{}\n{}\n')),
     set('neither', ...data),
   ]);
-  t.equal(again.stdout, hourly, 'setting it again changes nothing');
+  t.equal(again.stdout, first, 'setting it again changes nothing');
   t.match(report.stdout, /^Fires +0 9 \* \* 1 in Europe\/Oslo\n[^]*637831257272814404/m);
   t.match(once.stdout, /^Fires +once\n/m);
   failsWith(t, two, /two\.jsonl, line 2: a schedule has one event/);
@@ -82,8 +82,8 @@ t.test('schedules are set, listed, shown and cancelled without the admin token',
     cli('schedules', 'cancel', 'jobs', 'report'),
     cli('schedules', 'cancel', 'jobs', 'once'),
   ]);
-  t.match(listed.stdout, /^NAME +FIRES +NEXT .*\n\.\.\/eu 100%\? +every 1h +20/);
-  t.equal(shown.stdout, hourly);
+  t.match(listed.stdout, /^NAME +FIRES +NEXT .*\n\.\.\/eu 100%\? +every 100m +20/);
+  t.equal(shown.stdout, first);
   t.equal(cancelled.stdout, 'cancelled report\n');
   t.match(late.stdout, /^once had already fired, at 20/);
 });
