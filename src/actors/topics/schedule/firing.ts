@@ -4,7 +4,7 @@ import type { Topic } from '../../../model/topic.js';
 import { defineFormat } from '../../../storage/ports/format.js';
 import type { ActorContext } from '../../runtime/actor.js';
 import { type NumberedBatch, type Refusal, sendBatch } from './batch-sender.js';
-import { type DelayedEvents, eventOf } from './delayed-events.js';
+import { type DelayedEvents, eventsOf } from './delayed-events.js';
 import { type DueEntry, type DueIndex, dueMsOfKey, keyAfter } from './due-index.js';
 import type { Firing, Schedules } from './schedules.js';
 
@@ -26,6 +26,8 @@ interface OpenBatch {
   stored: StoredBatch;
   readonly events: readonly MeshEvent[];
   readonly firstDueMs: number;
+  /** Of its events, those that have been refused and wait again. */
+  putOff: number;
   sending?: Promise<void>;
   /** The outcome of sending it, until the next turn takes that up. */
   refusals?: Refusal[];
@@ -36,11 +38,16 @@ const sequenceFormat = defineFormat<number>("the next due event's sequence", 1);
 
 function open(stored: StoredBatch, delayed: readonly DueEntry[]): OpenBatch {
   const all = [
-    ...delayed.map((own) => ({ dueMs: own.dueMs, event: eventOf(own) })),
+    ...delayed.flatMap((own) => eventsOf(own).map((event) => ({ dueMs: own.dueMs, event }))),
     ...stored.firings,
   ];
   if (stored.firings.length > 0) all.sort((a, b) => a.dueMs - b.dueMs);
-  return { stored, events: all.map(({ event }) => event), firstDueMs: all[0]?.dueMs ?? 0 };
+  return {
+    stored,
+    events: all.map(({ event }) => event),
+    firstDueMs: all[0]?.dueMs ?? 0,
+    putOff: 0,
+  };
 }
 
 /** What is left in the index is due no earlier than this, once these have been taken. */
@@ -131,7 +138,10 @@ export class Firer {
   async settle(topic: Topic, nowMs: number): Promise<void> {
     const batch = this.#batch;
     if (!batch?.refusals) return;
-    if (batch.refusals.length > 0) return this.#putOff(topic, batch, batch.refusals, nowMs);
+    if (batch.refusals.length > 0) {
+      this.#putOff(topic, batch, batch.refusals, nowMs);
+      return;
+    }
     const { state, meter } = this.#context;
     const { lastKey, firings } = batch.stored;
     if (lastKey !== null) {
@@ -140,7 +150,7 @@ export class Firer {
     }
     state.delete(BATCH_KEY);
     this.#batch = undefined;
-    meter.count('fired_events', labelsOf(topic), batch.events.length);
+    meter.count('fired_events', labelsOf(topic), batch.events.length - batch.putOff);
     meter.time('firing_lag', { tenant: topic.tenant }, nowMs - batch.firstDueMs);
   }
 
@@ -169,6 +179,7 @@ export class Firer {
     }
     for (const { partition, index } of refusals) refused[partition] = index;
     batch.stored = { ...batch.stored, refused };
+    batch.putOff += events.length;
     batch.sending = batch.refusals = undefined;
     state.set(BATCH_KEY, batchFormat, batch.stored);
     meter.count('refused_firings', labelsOf(topic), events.length);
