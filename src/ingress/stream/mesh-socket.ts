@@ -220,11 +220,15 @@ const NEW_LINE = Uint8Array.of(LINE_FEED);
 
 function deliveriesMessage({ source, deliveries }: DeliveryBatch): Piece[] {
   const { subscription, topic, partition } = source;
+  const { rateLimit, concurrencyLimit, fairBy } = subscription.options;
   const head = {
     type: 'deliveries',
     subscriptionId: subscription.id,
     ordering: subscription.options.ordering,
     ackTimeoutMs: subscription.options.ackTimeoutMs,
+    // A consumer reads ahead less under these, and may not be the one that set them.
+    limited: (rateLimit ?? concurrencyLimit) ? true : undefined,
+    fair: fairBy ? true : undefined,
     topic: topic.name,
     partition,
     deliveryIds: deliveries.map(({ deliveryId }) => deliveryId),
