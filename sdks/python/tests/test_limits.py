@@ -90,11 +90,32 @@ async def test_quick_handlers_earn_no_long_queue(
     async def handle(delivery: Delivery) -> None:
         await (quick if len(quick) < 100 else stalled)(delivery)
 
+    # The consumer is not the one that has set the options.
+    async with await mesh.consume(name, Inbox(), **(options | {"group": "g"})):
+        pass
     await mesh.publish_batch(name, map(event, range(300)))
-    consumer = await mesh.consume(name, handle, **(options | {"group": "g", "concurrency": 2}))
+    consumer = await mesh.consume(name, handle, group="g", concurrency=2)
     try:
         await until(lambda: len(stalled) == 2 and server.backlog(consumer.subscription_id) == 200)
         report = server.call("GET", f"/admin/subscriptions/{consumer.subscription_id}")
         assert report["inFlight"] <= held_max
     finally:
         stalled.gate.set()
+
+
+async def test_a_limited_key_does_not_queue_behind_its_handler(
+    server: Server, mesh: AsyncClient, name: str
+) -> None:
+    inbox = Gated()
+    await mesh.publish_batch(name, (event(n, "k") for n in range(5)))
+    consumer = await mesh.consume(
+        name, inbox, group="g", rate_limit={"per_second": 1000, "burst": 10}
+    )
+    try:
+        await until(lambda: inbox)
+        report = server.call("GET", f"/admin/subscriptions/{consumer.subscription_id}")
+        assert report["inFlight"] == 1
+    finally:
+        inbox.gate.set()
+    await until(lambda: len(inbox) == 5)
+    assert [(each.event.data, each.attempt) for each in inbox] == [(n, 1) for n in range(5)]

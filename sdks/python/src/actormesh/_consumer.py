@@ -10,7 +10,6 @@ from ._connection import Connection, Head, Reconnector
 from ._errors import MeshError, log
 from ._json import to_json
 from ._options import ConsumeOptions, check_names, count, to_wire
-from ._read_ahead import ahead_max_for
 from ._runner import Handler, Runner
 from ._settlements import Settlements
 from ._tasks import cancel, now
@@ -51,13 +50,12 @@ class AsyncConsumer:
             transport, {"clientId": self.client_id}, self._delivered, self._lost
         )
         self._settlements = Settlements(self._reconnector, Reconnector(transport))
-        concurrency = count(options.get("concurrency", CONCURRENCY), "concurrency")
         self._runner = Runner(
             handler,
             self._settlements,
             self._send_credit,
-            concurrency=concurrency,
-            ahead_max=ahead_max_for(options, concurrency),
+            concurrency=count(options.get("concurrency", CONCURRENCY), "concurrency"),
+            reads_ahead=options.get("read_ahead", True),
             exact_numbers=transport.exact_numbers,
         )
         self._credited: Connection | None = None

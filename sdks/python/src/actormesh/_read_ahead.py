@@ -2,8 +2,6 @@
 
 import math
 
-from ._options import ConsumeOptions
-
 #: Seconds of work that a consumer holds: enough for an ack's round trip, and little for its group.
 READ_AHEAD = 0.25
 #: A few quick events prove little, so the window grows in steps.
@@ -14,27 +12,29 @@ HEADROOM_SHARE = 1 / 16
 WINDOW_MAX = 100_000
 
 
-def ahead_max_for(options: ConsumeOptions, concurrency: int) -> int:
-    """The most events that may wait for a handler."""
-    # A limit counts an event when it is leased. Those that waited here would start in a burst.
-    is_limited = options.get("rate_limit") or options.get("concurrency_limit")
-    if is_limited or not options.get("read_ahead", True):
-        return 0
-    # What waits here goes before a value whose turn comes later.
-    return concurrency if options.get("fair_by") else WINDOW_MAX
-
-
 class ReadAheadWindow:
     """Sizes the window by how many events the handlers finish while they have work."""
 
-    def __init__(self, concurrency: int, ahead_max: int) -> None:
+    def __init__(self, concurrency: int, reads_ahead: bool) -> None:
         self.window = min(concurrency, WINDOW_MAX)
         self._concurrency = concurrency
-        self._ahead_max = ahead_max
+        self._reads_ahead = reads_ahead
+        #: The most events that may wait for a handler.
+        self._ahead_max = 0
         self._running = 0
         self._handled = 0
         self._busy = 0.0
         self._counted_to = 0.0
+
+    def follow(self, *, is_limited: bool, is_fair: bool) -> None:
+        """Adapts to the subscription's options, which anybody may change at any time."""
+        if is_limited or not self._reads_ahead:
+            # A limit counts an event when it is sent. Those that waited would start in a burst.
+            self._ahead_max = 0
+        else:
+            # What waits here goes before an event whose turn has come meanwhile.
+            self._ahead_max = self._concurrency if is_fair else WINDOW_MAX
+        self.window = min(self.window, self._concurrency + self._ahead_max)
 
     def window_with(self, held: int, keys: int) -> int:
         """With too few keys to keep the handlers busy, it adds the places kept for other keys."""

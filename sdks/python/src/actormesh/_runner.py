@@ -56,14 +56,14 @@ class Runner:
         on_window: Callable[[], None],
         *,
         concurrency: int,
-        ahead_max: int,
+        reads_ahead: bool,
         exact_numbers: bool,
     ) -> None:
         self._handler = handler
         self._settlements = settlements
         self._on_window = on_window
         self._exact_numbers = exact_numbers
-        self._read_ahead = ReadAheadWindow(concurrency, ahead_max)
+        self._read_ahead = ReadAheadWindow(concurrency, reads_ahead)
         self._window = self._read_ahead.window
         self._is_review_due = False
         self._free_workers = concurrency
@@ -88,6 +88,9 @@ class Runner:
             self._settlements.release(head["deliveryIds"])
             return
         self._renew_leases_of(head["ackTimeoutMs"])
+        self._read_ahead.follow(
+            is_limited=bool(head.get("limited")), is_fair=bool(head.get("fair"))
+        )
         held_until = now() + self._lease_ms / 1000 * TRUSTED_SHARE_OF_FIRST_LEASE
         is_ordered = head["ordering"] != "none"
         for delivery in self._deliveries_of(head, texts):
