@@ -11,10 +11,11 @@ from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from actormesh import Delivery, Event
+from actormesh import AsyncClient, Delivery, Event
 
 ROOT = Path(__file__).parents[3]
 ADMIN_TOKEN = "admin-token-of-the-tests"
+TOKEN = "token-of-the-shop"
 PATIENCE = 20.0
 
 T = TypeVar("T")
@@ -147,6 +148,18 @@ class Inbox(list[Delivery]):
         return [delivery.event.data for delivery in self]
 
 
+class Gated(Inbox):
+    """A handler that does not return until it is let."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.gate = asyncio.Event()
+
+    async def __call__(self, delivery: Delivery) -> None:
+        self.append(delivery)
+        await self.gate.wait()
+
+
 def event(data: object = None, key: str | None = None) -> Event:
     return Event(source="tests", type="test.happened", data=data, partitionkey=key)
 
@@ -161,3 +174,10 @@ def wait_for(condition: Callable[[], T]) -> T:
 
 async def until(condition: Callable[[], T]) -> T:
     return await asyncio.to_thread(wait_for, condition)
+
+
+async def read(mesh: AsyncClient, topic: str, count: int) -> Inbox:
+    inbox = Inbox()
+    async with await mesh.consume(topic, inbox, start="earliest"):
+        await until(lambda: len(inbox) >= count)
+    return inbox

@@ -3,10 +3,19 @@
 from ._agent import AsyncTask
 from ._async_client import AsyncClient
 from ._consumer import AsyncConsumer
-from ._errors import DeadLetter, MeshError, RetryLater, TaskError
-from ._events import Delivery, Event, Receipt
+from ._errors import DeadLetter, Defer, MeshError, RetryLater, TaskError
+from ._events import DelayedReceipt, Delivery, Event, Receipt
 from ._json import Number
-from ._options import AgentOptions, ClientOptions, ConsumeOptions
+from ._options import (
+    AgentOptions,
+    ClientOptions,
+    ConcurrencyLimit,
+    ConsumeOptions,
+    DelayOptions,
+    RateLimit,
+    ScheduleOptions,
+)
+from ._schedules import Cancellation, Schedule
 from ._sync_client import Client, Consumer, Task
 from ._turn import AskForInput, Progress, Refuse
 
@@ -16,19 +25,27 @@ __all__ = [
     "AsyncClient",
     "AsyncConsumer",
     "AsyncTask",
+    "Cancellation",
     "Client",
     "ClientOptions",
+    "ConcurrencyLimit",
     "ConsumeOptions",
     "Consumer",
     "DeadLetter",
+    "Defer",
+    "DelayOptions",
+    "DelayedReceipt",
     "Delivery",
     "Event",
     "MeshError",
     "Number",
     "Progress",
+    "RateLimit",
     "Receipt",
     "Refuse",
     "RetryLater",
+    "Schedule",
+    "ScheduleOptions",
     "Task",
     "TaskError",
 ]
