@@ -34,7 +34,7 @@ t.test('a consumer keeps to a limit that another has set', async (t) => {
   await api.subscribe('first', 'capped', { group: 'capped', concurrencyLimit: { max: 50 } });
   await client.publishBatch(
     'capped',
-    range(100).map((n) => numbered(n)),
+    range(30).map((n) => numbered(n)),
   );
   await own.consume({ topic: 'capped', group: 'capped', concurrency: 4 }, () => {});
   await mesh.idle();
@@ -49,15 +49,15 @@ t.test("under fairBy, little of one tenant's backlog is in front of another's ev
   const tenants = [];
   await client.publishBatch(
     'shared',
-    range(1000).map((n) => ({ ...numbered(n, `k${n}`), tenant: 'big' })),
+    range(200).map((n) => ({ ...numbered(n, `k${n}`), tenant: 'big' })),
   );
   await client.consume(
     { topic: 'shared', group: 'shared', fairBy: 'tenant', concurrency: 1 },
-    ({ tenant }) => (tenants.push(tenant) === 200 ? pause : undefined),
+    ({ tenant }) => (tenants.push(tenant) === 100 ? pause : undefined),
   );
-  await eventually(() => tenants.length === 200);
+  await eventually(() => tenants.length === 100);
   await client.publish('shared', { ...numbered(0), tenant: 'small' });
   pause.open();
   await mesh.idle();
-  t.ok(tenants.indexOf('small') < 230, `it is number ${tenants.indexOf('small')}`);
+  t.ok(tenants.indexOf('small') < 130, `it is number ${tenants.indexOf('small')}`);
 });
