@@ -35,7 +35,7 @@ type LowerCase<Names extends PropertyKey> = {
   readonly [Name in Names]?: Name extends `${infer First}${infer Rest}`
     ? Name extends Lowercase<`${First}${Rest}`>
       ? unknown
-      : undefined
+      : `attribute names are lower case: ${Lowercase<Name>}`
     : unknown;
 };
 
