@@ -17,9 +17,11 @@ import { PEER_CASES } from './peers.js';
 import { python } from './python.js';
 import { TASK_CASES } from './tasks.js';
 import { threads } from './threads.js';
+import { TIME_AND_FLOW_CASES } from './time-and-flow.js';
 
 export const CASES: readonly Case[] = [
   ...PEER_CASES,
+  ...TIME_AND_FLOW_CASES,
   python,
   inputs,
   file,

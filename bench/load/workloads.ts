@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { get, type IncomingMessage } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
-import { eventOf, KEYS } from '../../src/cli/bench/events.js';
+import { type BenchEvent, eventOf, KEYS, serialOf } from '../../src/cli/bench/events.js';
 import type { BenchSession } from '../../src/cli/bench/session.js';
 import { percentile } from '../../src/cli/bench/statistics.js';
 import { Tally } from '../../src/cli/bench/tally.js';
@@ -15,12 +15,16 @@ import {
 } from '../../src/cli/bench/workloads.js';
 import { deferred, ignore } from '../../src/lib/async.js';
 import { range } from '../../src/lib/collections.js';
+import type { DelayingSession } from '../systems/delaying.js';
 import { runProgram } from '../systems/processes.js';
 
 const PYTHON_FLOOD = fileURLToPath(new URL('../../../bench/load/flood.py', import.meta.url));
 
 /** Ends an event's `time`, and occurs nowhere else in a tail: the cheapest way to count events. */
 const ONCE_IN_AN_EVENT = 'Z'.charCodeAt(0);
+
+/** A prime, by which neighbours get due times that are far apart. */
+const SHUFFLE = 7919;
 
 export interface Target {
   readonly session: BenchSession;
@@ -103,6 +107,32 @@ export const WORKLOADS = {
     const { deliveries } = await WORKLOADS.fill({ ...target, begin: ignore }, load);
     target.begin();
     return { deliveries, elapsedMs: await drainMs(target, deliveries, load.concurrency) };
+  },
+
+  /**
+   * All the events fall due within `spreadMs`, in no order, after the last is stored. Firing counts
+   * from the first due time until the last ack is confirmed.
+   */
+  async delayed(target: Target, load: Load & { events: number; spreadMs: number }) {
+    const session = target.session as DelayingSession;
+    const { events, inFlight, seconds, spreadMs } = load;
+    const firstDueMs = Date.now() + seconds * 1000;
+    const dueMsOf = (event: BenchEvent) => firstDueMs + ((serialOf(event) * SHUFFLE) % spreadMs);
+    const tally = new Tally();
+    await session.consume(inFlight, (event) => {
+      if (Date.now() < dueMsOf(event)) throw new Error(`event ${event.id} came early`);
+      tally.add(serialOf(event));
+    });
+    target.begin();
+    const startMs = performance.now();
+    await publishAll({ publish: (batch) => session.publishFor(batch, dueMsOf) }, load);
+    const intakeMs = performance.now() - startMs;
+    if (Date.now() > firstDueMs) throw new Error('events fell due before all were stored');
+    await tally.complete(events);
+    await session.finish();
+    const firingMs = Date.now() - firstDueMs;
+    await expectBacklog(session, 0);
+    return { intakeMs, firingMs };
   },
 
   /** A flood by a Python program, on the subscription that the session has made. */

@@ -1,5 +1,6 @@
 import { Redis } from 'ioredis';
 import type { BenchEvent } from '../../src/cli/bench/events.js';
+import type { DelayingSession } from './delaying.js';
 import { redis } from './redis.js';
 import type { System } from './system.js';
 
@@ -8,7 +9,7 @@ export const bullMq: System = {
   ...redis,
   name: 'bullmq',
 
-  async open(address, name) {
+  async open(address, name): Promise<DelayingSession> {
     const { Queue, Worker } = await import('bullmq');
     const options = { retryStrategy: () => null, maxRetriesPerRequest: null };
     const [writer, reader] = [new Redis(address, options), new Redis(address, options)];
@@ -22,6 +23,13 @@ export const bullMq: System = {
     return {
       copies: 1,
       publish: (events) => queue.addBulk(events.map((data) => ({ name: 'event', data }))),
+      publishFor(events, dueMsOf) {
+        const timestamp = Date.now();
+        const optionsOf = (event: BenchEvent) => ({ timestamp, delay: dueMsOf(event) - timestamp });
+        return queue.addBulk(
+          events.map((data) => ({ name: 'event', data, opts: optionsOf(data) })),
+        );
+      },
       async consume(concurrency, onEvent) {
         const handle = ({ data }: { data: BenchEvent }) => {
           onEvent(data, 0);
@@ -32,7 +40,7 @@ export const bullMq: System = {
         await worker.waitUntilReady();
       },
       finish: () => stop(),
-      backlog: () => queue.getJobCountByTypes('waiting', 'active', 'failed'),
+      backlog: () => queue.getJobCountByTypes('waiting', 'active', 'delayed', 'failed'),
       async close() {
         await queue.close();
         await Promise.all([writer.quit(), reader.quit()]);

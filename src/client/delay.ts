@@ -32,8 +32,9 @@ export function timeOf(time: Date | string, name: string): string {
   throw new MeshError('INVALID_REQUEST', `${name} must be a valid Date, or a time in RFC 3339`);
 }
 
-/** The fields of a command's head. */
-export function delayFields(delay: Delay | undefined): PublishOptions | undefined {
-  if (delay === undefined) return undefined;
-  return typeof delay === 'number' ? { delayMs: delay } : { deliverAt: delay };
+/** The fields of a command's head, for events with these delays. */
+export function delayFields(delays: readonly (Delay | undefined)[]) {
+  const [first] = delays;
+  if (delays.some((delay) => delay !== first)) return { delays };
+  return typeof first === 'number' ? { delayMs: first } : { deliverAt: first };
 }

@@ -1,20 +1,20 @@
 import { sum } from '../lib/collections.js';
-import type { Delay } from './delay.js';
 
 export interface OutboxBatch<Event> {
   readonly topic: string;
-  readonly delay: Delay | undefined;
+  /** Delayed events share no batch with others. */
+  readonly isDelayed: boolean;
   readonly startedAtMs: number;
   readonly events: Event[];
   bytes: number;
 }
 
-/** The unconfirmed events, in batches of one topic and delay, in the order in which they must be stored. */
+/** The unconfirmed events, in batches of one topic, in the order in which they must be stored. */
 export class Outbox<Event> {
   /** Batches that have been sent. They all come before those that wait. */
   readonly sent = new Set<OutboxBatch<Event>>();
   #waiting = new Set<OutboxBatch<Event>>();
-  /** For each topic and delay, the last waiting batch, if it has never been sent. */
+  /** For each topic and kind, the last waiting batch, if it has never been sent. */
   readonly #filling = new Map<string, OutboxBatch<Event>>();
   readonly #bytesOf: (event: Event) => number;
   #batchBytesMax: number;
@@ -38,12 +38,12 @@ export class Outbox<Event> {
   }
 
   /** Returns the batch that the event has joined. */
-  add(topic: string, event: Event, nowMs = 0, delay?: Delay): OutboxBatch<Event> {
+  add(topic: string, event: Event, nowMs = 0, isDelayed = false): OutboxBatch<Event> {
     const bytes = this.#bytesOf(event);
-    const key = keyOf(topic, delay);
+    const key = keyOf(topic, isDelayed);
     let batch = this.#filling.get(key);
     if (!batch || batch.bytes + bytes > this.#batchBytesMax) {
-      batch = { topic, delay, startedAtMs: nowMs, events: [], bytes: 0 };
+      batch = { topic, isDelayed, startedAtMs: nowMs, events: [], bytes: 0 };
       this.#filling.set(key, batch);
       this.#waiting.add(batch);
     }
@@ -58,7 +58,7 @@ export class Outbox<Event> {
     const batch = first(this.#waiting);
     if (!batch) return undefined;
     this.#waiting.delete(batch);
-    const key = keyOf(batch.topic, batch.delay);
+    const key = keyOf(batch.topic, batch.isDelayed);
     if (this.#filling.get(key) === batch) this.#filling.delete(key);
     this.sent.add(batch);
     return batch;
@@ -83,8 +83,8 @@ export class Outbox<Event> {
   /** Forms all batches anew, for a server that takes less in one message. */
   repack(batchBytesMax: number): void {
     this.#batchBytesMax = batchBytesMax;
-    for (const { topic, delay, events, startedAtMs } of this.clear())
-      for (const event of events) this.add(topic, event, startedAtMs, delay);
+    for (const { topic, isDelayed, events, startedAtMs } of this.clear())
+      for (const event of events) this.add(topic, event, startedAtMs, isDelayed);
   }
 
   clear(): OutboxBatch<Event>[] {
@@ -97,8 +97,8 @@ export class Outbox<Event> {
   }
 }
 
-function keyOf(topic: string, delay: Delay | undefined): string {
-  return delay === undefined ? topic : `${topic}\n${typeof delay}${delay}`;
+function keyOf(topic: string, isDelayed: boolean): string {
+  return isDelayed ? `${topic}\n` : topic;
 }
 
 function first<T>(set: ReadonlySet<T>): T | undefined {

@@ -95,9 +95,9 @@ export class Publisher {
     let batchBytes = 0;
     events.forEach((event, index) => {
       try {
-        const queued = { text: encodeEvent(event), listener, index };
-        if (hasSchema) this.#unchecked.add({ topic, delay, event: queued, startedAtMs: nowMs });
-        else batchBytes = this.#outbox.add(topic, queued, nowMs, delay).bytes;
+        const queued = { text: encodeEvent(event), delay, listener, index };
+        if (hasSchema) this.#unchecked.add({ topic, event: queued, startedAtMs: nowMs });
+        else batchBytes = this.#outbox.add(topic, queued, nowMs, delay !== undefined).bytes;
       } catch (error) {
         listener.fail(index, error as MeshError);
       }
@@ -120,12 +120,12 @@ export class Publisher {
     this.#retry.clear();
   }
 
-  #onJudged({ topic, delay, event, startedAtMs }: Unchecked, refusal?: MeshError): void {
+  #onJudged({ topic, event, startedAtMs }: Unchecked, refusal?: MeshError): void {
     if (refusal) {
       failAll([event], refusal);
       return this.#announceRoom();
     }
-    this.#outbox.add(topic, event, startedAtMs, delay);
+    this.#outbox.add(topic, event, startedAtMs, event.delay !== undefined);
     this.#sendSoon();
   }
 
@@ -153,7 +153,7 @@ export class Publisher {
     while (this.#bytesInFlight < BYTES_IN_FLIGHT_MAX && !(resume && unanswered > 0)) {
       const batch = this.#outbox.next();
       if (!batch) break;
-      const { topic, delay, bytes, events } = batch;
+      const { topic, isDelayed, bytes, events } = batch;
       if (unanswered++ === 0) this.#roundsInFlight += 1;
       this.#bytesInFlight += bytes;
       const onAnswer = (answer: PublishConfirmation | MeshError) => {
@@ -166,7 +166,8 @@ export class Publisher {
         this.#sendSoon();
       };
       const texts = events.map(({ text }) => text);
-      connection.ask({ type: 'publish', topic, resume, ...delayFields(delay) }, onAnswer, texts);
+      const delays = isDelayed && delayFields(events.map(({ delay }) => delay));
+      connection.ask({ type: 'publish', topic, resume, ...delays }, onAnswer, texts);
     }
   }
 

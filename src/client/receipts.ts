@@ -1,4 +1,5 @@
 import type { MeshError } from '../model/errors.js';
+import type { Delay } from './delay.js';
 
 /** Where a published event is stored. */
 export interface Receipt {
@@ -24,6 +25,7 @@ export interface PublishListener {
 
 export interface QueuedEvent {
   readonly text: string;
+  readonly delay: Delay | undefined;
   readonly listener: PublishListener;
   readonly index: number;
 }

@@ -1,12 +1,10 @@
 import { entryOf } from '../lib/collections.js';
 import type { MeshError } from '../model/errors.js';
-import type { Delay } from './delay.js';
 import type { QueuedEvent } from './receipts.js';
 import type { Validators } from './validators.js';
 
 export interface Unchecked {
   readonly topic: string;
-  readonly delay: Delay | undefined;
   readonly event: QueuedEvent;
   readonly startedAtMs: number;
 }

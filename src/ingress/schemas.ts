@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { STATUS_BY_CODE } from '../model/errors.js';
 import { isAttributeName } from '../model/event/layout.js';
-import { isTimestamp, timestampMs } from '../model/event/timestamp.js';
+import { isTimestamp, timestampMs, withPlus } from '../model/event/timestamp.js';
 import type { FilterExpression } from '../model/filter/index.js';
 import { NACK_DELAY_MS_MAX, ORDERINGS } from '../model/subscription.js';
 
@@ -32,9 +32,6 @@ export const queryInteger = (min: number, max = Number.MAX_SAFE_INTEGER) =>
         : value,
     z.int().min(min).max(max),
   );
-
-/** In a query string the + of an offset, if it was not escaped, has become a space. */
-const withPlus = (value: string) => value.replace(/ (?=\d\d:\d\d$)/, '+');
 
 export const time = z
   .string()

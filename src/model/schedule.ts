@@ -1,6 +1,7 @@
 import { quote } from '../lib/json/json-error.js';
 import { MeshError } from './errors.js';
-import { isTimestamp, timestampMs } from './event/timestamp.js';
+import { atIndex } from './event/refusals.js';
+import { isTimestamp, timestampMs, withPlus } from './event/timestamp.js';
 import { checkLabel } from './names.js';
 import { checkCron, type Cron, nextCronMs } from './schedule-cron.js';
 
@@ -14,6 +15,8 @@ export const FIRED_KEPT_MS = 7 * DAY_MS;
 
 /** When something is due, as the caller said it. */
 export type Delay = { readonly atMs: number } | { readonly delayMs: number };
+/** Of a publish: one for all its events, or one for each. */
+export type Delays = Delay | Delay[];
 export type Recurrence = { readonly everyMs: number } | Cron;
 export type Timing = Delay | Recurrence;
 
@@ -48,8 +51,7 @@ function invalid(message: string): MeshError {
 }
 
 function readTime(field: string, text: string): Delay {
-  // In a query string the + of an offset, if it was not escaped, has become a space.
-  const time = text.replace(/ (?=\d\d:\d\d$)/, '+');
+  const time = withPlus(text);
   if (isTimestamp(time)) return { atMs: timestampMs(time) };
   throw invalid(`${field} ${quote(text)} is not an RFC 3339 time, such as 2026-01-31T09:30:00Z`);
 }
@@ -63,18 +65,38 @@ function readMs(field: string, given: number | string, min: number): number {
   );
 }
 
-/** The delay that a publish asks for, if any. */
+/** Applies a check to each of a publish's delays, and has its error say which event that is about. */
+export function mapDelays<From, To>(delays: readonly From[], check: (delay: From) => To): To[] {
+  return delays.map((delay, index) => {
+    try {
+      return check(delay);
+    } catch (error) {
+      throw atIndex(error, index);
+    }
+  });
+}
+
+/** The delays that a publish asks for, if any. Each of `delays` is a `deliverAt` or a `delayMs`. */
 export function readDelay(fields: {
   readonly deliverAt?: string;
   readonly delayMs?: number | string;
+  readonly delays?: readonly (string | number)[];
   readonly durability: 'full' | 'local';
-}): Delay | undefined {
-  const { deliverAt, delayMs, durability } = fields;
+}): Delays | undefined {
+  const { deliverAt, delayMs, delays, durability } = fields;
   if (deliverAt !== undefined && delayMs !== undefined)
     throw invalid('give deliverAt or delayMs, not both');
-  let delay: Delay | undefined;
+  if (delays && (deliverAt ?? delayMs) !== undefined)
+    throw invalid('give delays in place of deliverAt or delayMs');
+  const readDelayMs = (given: number | string) => ({ delayMs: readMs('delayMs', given, 0) });
+  let delay: Delays | undefined;
   if (deliverAt !== undefined) delay = readTime('deliverAt', deliverAt);
-  if (delayMs !== undefined) delay = { delayMs: readMs('delayMs', delayMs, 0) };
+  if (delayMs !== undefined) delay = readDelayMs(delayMs);
+  if (delays) {
+    delay = mapDelays(delays, (own) =>
+      typeof own === 'string' ? readTime('deliverAt', own) : readDelayMs(own),
+    );
+  }
   if (delay && durability === 'local') {
     throw invalid(
       "a delayed event cannot have durability=local, since it waits with its topic's owners and not in this node's mailbox",

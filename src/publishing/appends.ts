@@ -6,7 +6,7 @@ import { partitionOf } from '../actors/topics/topic.js';
 import { ignore } from '../lib/async.js';
 import { groupBy, groupWithin, sum } from '../lib/collections.js';
 import type { MeshEvent } from '../model/event/index.js';
-import type { Delay } from '../model/schedule.js';
+import type { Delay, Delays } from '../model/schedule.js';
 import type { Topic } from '../model/topic.js';
 import { EVENT_OVERHEAD_BYTES } from './reservation.js';
 import type { PublishTurn } from './session.js';
@@ -60,13 +60,17 @@ export function appendToTopic(
 export function delayForTopic(
   node: Pick<WorkerHost, 'ask'>,
   topic: Topic,
-  { events, delay }: { events: readonly MeshEvent[]; delay: Delay },
+  { events, delay }: { events: readonly MeshEvent[]; delay: Delays },
   turn: PublishTurn,
 ): Promise<DelayReceipt> {
   const slots = events.map((event) => partitionOf(event, topic) % SLOTS);
-  return sendShares(events, slots, 'deliverAtMs', (slot, own) => {
+  return sendShares(events, slots, 'deliverAtMs', (slot, own, indexes) => {
     const address = scheduleAddress(topic, slot);
-    return turn.send(address, (chain) => node.ask(address, 'delay', { events: own, delay, chain }));
+    const share = {
+      events: own,
+      delay: indexes && Array.isArray(delay) ? indexes.map((at) => delay[at] as Delay) : delay,
+    };
+    return turn.send(address, (chain) => node.ask(address, 'delay', { ...share, chain }));
   });
 }
 
@@ -75,7 +79,12 @@ function sendShares<Column extends string>(
   events: readonly MeshEvent[],
   targets: readonly number[],
   column: Column,
-  send: (target: number, own: readonly MeshEvent[]) => Promise<Answer<Column>>,
+  /** It gets no `indexes` if the share is the whole. */
+  send: (
+    target: number,
+    own: readonly MeshEvent[],
+    indexes?: readonly number[],
+  ) => Promise<Answer<Column>>,
 ): Promise<Answer<Column>> {
   const [first] = targets;
   const isLarge = needsRounds(events);
@@ -86,7 +95,7 @@ function sendShares<Column extends string>(
   const duplicates: number[] = [];
   const eventAt = (at: number) => events[at] as MeshEvent;
   async function append(indexes: readonly number[]): Promise<void> {
-    const answer = await send(targets[indexes[0] ?? 0] ?? 0, indexes.map(eventAt));
+    const answer = await send(targets[indexes[0] ?? 0] ?? 0, indexes.map(eventAt), indexes);
     const own: readonly number[] = answer[column];
     indexes.forEach((at, index) => (numbers[at] = own[index] ?? -1));
     for (const index of answer.duplicates) duplicates.push(indexes[index] ?? -1);

@@ -11,7 +11,7 @@ import { hasCode, MeshError } from '../model/errors.js';
 import type { MeshEvent } from '../model/event/index.js';
 import type { Decode } from '../model/framing.js';
 import { checkTopicName } from '../model/names.js';
-import type { Delay, Schedule } from '../model/schedule.js';
+import type { Delays, Schedule } from '../model/schedule.js';
 import type { Topic } from '../model/topic.js';
 import {
   appendToTopic,
@@ -84,10 +84,15 @@ function toActors<Result>(send: Send<Result>): Destination<Result> {
 
 export const toTopic: Destination<PublishReceipt> = toActors(appendToTopic);
 
-export function toLater(delay: Delay): Destination<DelayReceipt> {
+export function toLater(delay: Delays): Destination<DelayReceipt> {
   return toActors((node, topic, { events }, turn) =>
     delayForTopic(node, topic, { events, delay }, turn),
   );
+}
+
+/** For follow-ups, which are checked like a publish and then stored by something else. */
+export function toOther<Result>(store: (events: Events) => Promise<Result>): Destination<Result> {
+  return (deps, write) => andThen(findTopic(deps, write), () => () => store(write.events));
 }
 
 /** For a publish of one event. */

@@ -43,5 +43,5 @@ export async function openMeshSession(url: string, api: ApiClient, topic: string
     backlog: () => backlogOf(api, subscription),
     close: () => mesh.close(),
   };
-  return { session, subscription };
+  return { session, subscription, mesh };
 }

@@ -26,7 +26,11 @@ const summary = z.object({
   decode: z.boolean(),
   maxInFlight: z.int().nullable(),
   expireAfterIdleMs: z.int().nullable(),
-  rateLimit: subscriptionOptions.rateLimit.unwrap(),
+  rateLimit: subscriptionOptions.rateLimit
+    .unwrap()
+    .unwrap()
+    .extend({ burst: z.int().optional() })
+    .nullable(),
   concurrencyLimit: subscriptionOptions.concurrencyLimit.unwrap(),
   fairBy: z.string().nullable(),
   webhook: z

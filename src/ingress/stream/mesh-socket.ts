@@ -43,6 +43,7 @@ const publish = z.strictObject({
   durability,
   deliverAt: z.string().optional(),
   delayMs: z.number().optional(),
+  delays: z.array(z.union([z.string(), z.number()])).optional(),
   resume: z.boolean().optional(),
 });
 

@@ -1,13 +1,14 @@
-import { requestAddress } from '../../actors/topics/protocol.js';
+import { type AckOutcome, type FollowUp, requestAddress } from '../../actors/topics/protocol.js';
 import type { DelayReceipt } from '../../actors/topics/schedule/protocol.js';
-import { sum } from '../../lib/collections.js';
+import { groupBy, sum } from '../../lib/collections.js';
 import { codeOf, hasCode, MeshError } from '../../model/errors.js';
 import type { MeshEvent } from '../../model/event/index.js';
 import { checkLabel, checkTopicName } from '../../model/names.js';
 import {
   checkScheduleName,
   checkWithinReach,
-  type Delay,
+  type Delays,
+  mapDelays,
   type Schedule,
   type Timing,
 } from '../../model/schedule.js';
@@ -19,6 +20,7 @@ import {
   toLater,
   toLite,
   toMailbox,
+  toOther,
   toSchedule,
   toTopic,
 } from '../../publishing/destinations.js';
@@ -43,7 +45,7 @@ interface UnparsedSchedule {
   parse(): { readonly event: MeshEvent; readonly timing: Timing };
 }
 
-type Receipt = PublishReceipt | LocalReceipt | DelayReceipt | Schedule | undefined;
+type Receipt = PublishReceipt | LocalReceipt | DelayReceipt | Schedule | AckOutcome | undefined;
 type GivenEvents = UnparsedEvents | readonly MeshEvent[];
 
 export interface PublishOptions {
@@ -106,10 +108,15 @@ export class Publishing extends Operations {
     topic: string,
     given: GivenEvents,
     session: PublishSession,
-    { delay, ...options }: Pick<PublishOptions, 'reservation'> & { readonly delay: Delay },
+    { delay, ...options }: Pick<PublishOptions, 'reservation'> & { readonly delay: Delays },
   ): Promise<DelayReceipt> {
     const destination: Destination<DelayReceipt> = (deps, write) => {
-      this.#checkCanWait(context, topic, delay, 'deliverAt');
+      const nowMs = this.deps.clock.wallMs();
+      this.#refuseIfIntercepted(context, topic, 'scheduled');
+      if (!Array.isArray(delay)) checkWithinReach(delay, 'deliverAt', nowMs);
+      else if (delay.length === write.events.length)
+        mapDelays(delay, (own) => checkWithinReach(own, 'deliverAt', nowMs));
+      else throw new MeshError('INVALID_REQUEST', 'delays must have one entry for each event');
       return toLater(delay)(deps, write);
     };
     return this.#run(context, { topic, given, session, options, action: 'publish', destination });
@@ -128,11 +135,44 @@ export class Publishing extends Operations {
     const destination: Destination<Schedule> = (deps, write) => {
       const { timing } = read();
       checkScheduleName(name);
-      this.#checkCanWait(context, topic, timing, 'at');
+      checkWithinReach(timing, 'at', this.deps.clock.wallMs());
+      this.#refuseIfIntercepted(context, topic, 'scheduled');
       return toSchedule({ name, timing, by: context.owner })(deps, write);
     };
     const publish = { topic, given, session, options, destination };
     return this.#run(context, { ...publish, action: 'publish', target: name });
+  }
+
+  /** Each topic's follow-ups are a publish. All wait at their last step, which is the one `ack`. */
+  publishFollowUps(
+    context: RequestContext,
+    followUps: readonly FollowUp[],
+    ack: (admitted: readonly FollowUp[]) => Promise<AckOutcome>,
+  ): Promise<AckOutcome> {
+    const byTopic = [...groupBy(followUps, ({ topic }) => topic)];
+    const admitted: FollowUp[] = [];
+    const publishFrom = (index: number): Promise<AckOutcome> => {
+      const [topic, own] = byTopic[index] ?? [];
+      if (topic === undefined || !own) return ack(admitted);
+      const goOn = toOther(async (events) => {
+        for (const event of events) admitted.push({ topic, event });
+        // Without a wait, many topics would make one deep stack.
+        await Promise.resolve();
+        return publishFrom(index + 1);
+      });
+      return this.#run(context, {
+        topic,
+        given: own.map(({ event }) => event),
+        session: this.openSession(),
+        options: undefined,
+        action: 'publish',
+        destination: (deps, write) => {
+          this.#refuseIfIntercepted(context, topic, 'a follow-up');
+          return goOn(deps, write);
+        },
+      });
+    };
+    return publishFrom(0);
   }
 
   publishLite(
@@ -289,12 +329,11 @@ export class Publishing extends Operations {
     return { operation: 'PUBLISH', action, topic, target, events, charges };
   }
 
-  #checkCanWait(context: RequestContext, topic: string, timing: Timing, field: string): void {
-    checkWithinReach(timing, field, this.deps.clock.wallMs());
+  #refuseIfIntercepted(context: RequestContext, topic: string, what: string): void {
     if (!this.deps.interceptPublish(context, topic)) return;
     throw new MeshError(
       'INVALID_REQUEST',
-      'the mesh acts on what is published under this name at once, so it cannot be scheduled',
+      `the mesh acts on what is published under this name at once, so it cannot be ${what}`,
     );
   }
 
@@ -316,6 +355,10 @@ export class Publishing extends Operations {
   #count(tenant: string, topic: string, events: number, receipt: Receipt): void {
     const { backlogs, meter } = this.deps;
     if (receipt && 'timing' in receipt) return;
+    if (receipt && 'isPublished' in receipt) {
+      if (!receipt.isPublished) return;
+      meter.count('follow_up_events', { tenant, topic }, events);
+    }
     const duplicates = receipt && 'duplicates' in receipt ? receipt.duplicates.length : 0;
     if (receipt && 'deliverAtMs' in receipt)
       meter.count('delayed_events', { tenant, topic }, events - duplicates);

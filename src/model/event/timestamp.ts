@@ -27,3 +27,8 @@ function daysIn(year: number, month: number): number {
 function numberAt(text: string, at: number): number {
   return 10 * (text.charCodeAt(at) - 0x30) + (text.charCodeAt(at + 1) - 0x30);
 }
+
+/** In a query string the + of an offset, if it was not escaped, has become a space. */
+export function withPlus(text: string): string {
+  return text.replace(/ (?=\d\d:\d\d$)/, '+');
+}

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections import deque
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 
 from ._connection import Head, Reconnector
 from ._errors import MeshError, closed_error
@@ -16,21 +17,19 @@ from ._transport import Backoff, Transport
 BATCH_BYTES_MAX = 256 * 1024
 #: The index is that in a batch which the caller knows nothing of.
 INDEX_NOTE = re.compile(r" \(event at index \d+\)$")
-#: A batch has one due time, so a topic's delayed events share this many queues that send at once.
-DELAYED_QUEUES = 64
 EPOCH = datetime.fromtimestamp(0, UTC)
 
 #: An event's JSON, its deadline, who is told of its outcome, and its delay.
 _QueuedEvent = tuple[bytes, float, Settle, Due | None]
-#: A topic, and the number of a queue of delayed events.
-_QueueName = tuple[str, int | None]
+#: A topic, and whether the events are delayed.
+_QueueName = tuple[str, bool]
 
 
 class Publisher:
     """Each queue has one batch in flight, which keeps its order whatever fails.
 
     What is published meanwhile forms the next batch, so no event waits for a timer. A topic's
-    events share a queue unless they are delayed, and then those with the same delay or time do.
+    delayed events have a queue of their own.
     """
 
     def __init__(self, transport: Transport) -> None:
@@ -70,7 +69,7 @@ class Publisher:
             # Another thread has found room just before.
             settle(closed_error())
             return
-        name = topic, None if due is None else hash(due) % DELAYED_QUEUES
+        name = topic, due is not None
         queue = self._queues.get(name)
         if queue is None:
             queue = self._queues[name] = deque()
@@ -96,9 +95,13 @@ class Publisher:
 
     async def _send_batch(self, topic: str, queue: deque[_QueuedEvent]) -> None:
         _, deadline, _, due = queue[0]
-        texts = self._next_batch(queue, due)
+        texts = self._next_batch(queue)
+        # Nothing of its queue is behind it, so it need not fail along with an earlier publish.
+        command: Head = {"type": "publish", "topic": topic, "resume": True}
+        if due is not None:
+            command["delays"] = [own for _, _, _, own in islice(queue, len(texts))]
         try:
-            stored = await self._store(topic, texts, due, deadline)
+            stored = await self._store(command, texts, deadline)
         except MeshError as error:
             self._refuse(queue, texts, error)
         else:
@@ -106,21 +109,17 @@ class Publisher:
                 self._settle(queue.popleft(), receipt)
         self._has_room.set()
 
-    def _next_batch(self, queue: deque[_QueuedEvent], due: Due | None) -> list[bytes]:
+    def _next_batch(self, queue: deque[_QueuedEvent]) -> list[bytes]:
         texts: list[bytes] = []
         size = 0
-        for text, _, _, own_due in queue:
+        for text, _, _, _ in queue:
             size += len(text)
-            if texts and (size > self._batch_bytes_max or own_due != due):
+            if texts and size > self._batch_bytes_max:
                 break
             texts.append(text)
         return texts
 
-    async def _store(
-        self, topic: str, texts: list[bytes], due: Due | None, deadline: float
-    ) -> Head:
-        # Nothing of its queue is behind it, so it need not fail along with an earlier publish.
-        command = {"type": "publish", "topic": topic, "resume": True, **dict([due] if due else [])}
+    async def _store(self, command: Head, texts: list[bytes], deadline: float) -> Head:
         backoff = Backoff()
         last = MeshError("UNAVAILABLE", "no answer")
         try:

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from ._errors import MeshError
 from ._options import DelayOptions, check_names, milliseconds
 
-#: The name and the value of the field that delays a publish.
-Due = tuple[str, str | int]
+#: A time in RFC 3339, or a number of milliseconds from now.
+Due = str | int
 
 
 def due_of(options: DelayOptions) -> Due | None:
@@ -18,8 +18,8 @@ def due_of(options: DelayOptions) -> Due | None:
     if at is not None and delay is not None:
         raise MeshError("INVALID_REQUEST", "give deliver_at or delay, not both")
     if at is not None:
-        return "deliverAt", timestamp(at, "deliver_at")
-    return None if delay is None else ("delayMs", duration_ms(delay, "delay"))
+        return timestamp(at, "deliver_at")
+    return None if delay is None else duration_ms(delay, "delay")
 
 
 def timestamp(time: datetime | str, name: str) -> str:

@@ -1,7 +1,7 @@
 import { ignore } from '../../../lib/async.js';
-import { groupWithin } from '../../../lib/collections.js';
+import { groupBy, groupWithin } from '../../../lib/collections.js';
 import type { MeshEvent } from '../../../model/event/index.js';
-import { type Delay, dueMsOf } from '../../../model/schedule.js';
+import { type Delay, type Delays, dueMsOf } from '../../../model/schedule.js';
 import type { Trace } from '../../../model/trace.js';
 import { defineFormat } from '../../../storage/ports/format.js';
 import type { ActorContext } from '../../runtime/actor.js';
@@ -54,6 +54,8 @@ function textOf(half: number): string {
   );
 }
 
+const asGiven = (delay: Delay) => ('atMs' in delay ? `@${delay.atMs}` : `+${delay.delayMs}`);
+
 /** The events that wait for their time. Those that are due together keep the order of their publishes. */
 export class DelayedEvents {
   readonly index: DueIndex;
@@ -79,27 +81,36 @@ export class DelayedEvents {
   /** Stores those that are no retries. None is entered under a time before `floorMs`. */
   async publish(
     events: readonly MeshEvent[],
-    delay: Delay,
+    delays: Delays,
     { nowMs, floorMs }: { nowMs: number; floorMs: number },
   ): Promise<DelayReceipt> {
-    const asGiven = 'atMs' in delay ? `@${delay.atMs}` : `+${delay.delayMs}`;
-    const keys = events.map(({ digest }) => textOf(digest[0]) + textOf(digest[1]) + asGiven);
+    const delayAt = (index: number) => (Array.isArray(delays) ? (delays[index] as Delay) : delays);
+    const common = Array.isArray(delays) ? undefined : asGiven(delays);
+    const keys = events.map(
+      ({ digest }, index) =>
+        textOf(digest[0]) + textOf(digest[1]) + (common ?? asGiven(delayAt(index))),
+    );
     const earlier = await this.recent.get(keys);
-    const dueMs = dueMsOf(delay, nowMs);
+    const deliverAtMs = earlier.map((firstMs, index) => firstMs ?? dueMsOf(delayAt(index), nowMs));
     const newKeys = new Set<string>();
+    const added: number[] = [];
     const duplicates: number[] = [];
-    const added = events.filter((_, index) => {
-      const key = keys[index] ?? '';
-      const isNew = earlier[index] === undefined && !newKeys.has(key);
-      if (isNew) newKeys.add(key);
-      else duplicates.push(index);
-      return isNew;
+    keys.forEach((key, index) => {
+      (earlier[index] === undefined && !newKeys.has(key) ? added : duplicates).push(index);
+      newKeys.add(key);
     });
-    if (added.length > 0) {
-      this.add(added, Math.max(dueMs, floorMs));
-      this.recent.set(newKeys, dueMs);
-    }
-    return { deliverAtMs: earlier.map((firstMs) => firstMs ?? dueMs), duplicates };
+    const dueMsAt = (index: number) => deliverAtMs[index] ?? 0;
+    for (const [dueMs, own] of groupBy(added, (index) => Math.max(dueMsAt(index), floorMs)))
+      this.add(
+        own.map((index) => events[index] as MeshEvent),
+        dueMs,
+      );
+    for (const [dueMs, own] of groupBy(added, dueMsAt))
+      this.recent.set(
+        own.map((index) => keys[index] ?? ''),
+        dueMs,
+      );
+    return { deliverAtMs, duplicates };
   }
 
   add(events: readonly MeshEvent[], dueMs: number): void {

@@ -2,7 +2,7 @@ import { crc32 } from 'node:zlib';
 import { range } from '../../../lib/collections.js';
 import type { MeshEvent } from '../../../model/event/index.js';
 import type { Identity } from '../../../model/identity.js';
-import type { Delay, Schedule, Timing } from '../../../model/schedule.js';
+import type { Delays, Schedule, Timing } from '../../../model/schedule.js';
 import type { Topic } from '../../../model/topic.js';
 import { type Address, addressOf } from '../../runtime/address.js';
 import type { Append } from '../protocol.js';
@@ -16,7 +16,7 @@ export const PAGE = { entries: 1000, bytes: 1024 * 1024 };
 
 export interface DelayEvents extends Pick<Append, 'chain'> {
   readonly events: readonly MeshEvent[];
-  readonly delay: Delay;
+  readonly delay: Delays;
 }
 
 export interface DelayReceipt {
