@@ -50,7 +50,10 @@ export class DedupedLog implements PartitionLog {
   }
 
   async appendMail(messages: readonly EventMessage[]): Promise<void> {
-    if (!this.#index.isOn) return void (await this.#log.appendMail(messages));
+    if (!this.#index.isOn) {
+      await this.#log.appendMail(messages);
+      return;
+    }
     const ids = new Map<Uint8Array, string>();
     for (const { body } of messages)
       for (const { json, key, note } of body) if (!note) ids.set(json, idOf(json, key));
