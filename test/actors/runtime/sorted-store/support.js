@@ -16,7 +16,7 @@ export const ALL = { entries: Infinity, bytes: Infinity };
 export function withLogNames(storage) {
   const logs = new Set();
   const watched = interceptWrites(
-    { mailbox: {}, ...storage },
+    { ...storage, mailbox: {} },
     async ({ name, args: [{ actor }] }, write) => {
       const result = await write();
       if (name === 'log.claim') logs.add(actor);
