@@ -43,6 +43,7 @@ const publish = z.strictObject({
   durability,
   deliverAt: z.string().optional(),
   delayMs: z.number().optional(),
+  delays: z.array(z.union([z.string(), z.number()])).optional(),
   resume: z.boolean().optional(),
 });
 
@@ -220,14 +221,15 @@ const NEW_LINE = Uint8Array.of(LINE_FEED);
 
 function deliveriesMessage({ source, deliveries }: DeliveryBatch): Piece[] {
   const { subscription, topic, partition } = source;
+  const { rateLimit, concurrencyLimit, fairBy } = subscription.options;
   const head = {
     type: 'deliveries',
     subscriptionId: subscription.id,
     ordering: subscription.options.ordering,
     ackTimeoutMs: subscription.options.ackTimeoutMs,
-    limited:
-      (subscription.options.rateLimit ?? subscription.options.concurrencyLimit) ? true : undefined,
-    fair: subscription.options.fairBy ? true : undefined,
+    // A consumer reads ahead less under these, and may not be the one that set them.
+    limited: (rateLimit ?? concurrencyLimit) ? true : undefined,
+    fair: fairBy ? true : undefined,
     topic: topic.name,
     partition,
     deliveryIds: deliveries.map(({ deliveryId }) => deliveryId),

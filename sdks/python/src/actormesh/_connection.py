@@ -152,6 +152,10 @@ class Reconnector:
             raise outcome
         return outcome
 
+    def drop(self, why: str) -> None:
+        if self._open:
+            self._open.drop(why)
+
     async def leave(self, timeout: float) -> None:
         """Says goodbye, so that what is still open is released at no cost in attempts."""
         try:
@@ -161,8 +165,7 @@ class Reconnector:
         finally:
             if self._dialing:
                 self._dialing.cancel()
-            if self._open:
-                self._open.drop("the client closed it")
+            self.drop("the client closed it")
             await self._work.wait()
 
     async def _dial(self) -> Connection | MeshError:
@@ -185,12 +188,13 @@ class Reconnector:
 
     async def _upgrade(self, node: str) -> aiohttp.ClientWebSocketResponse:
         transport = self._transport
+        headers = await transport.headers(transport.silence_max)
         try:
             async with asyncio.timeout(transport.silence_max):
                 return await transport.session.ws_connect(
                     f"{node}/events/stream",
                     params=self._query,
-                    headers=transport.headers(),
+                    headers=headers,
                     protocols=[SUBPROTOCOL],
                     # It pings after this long in silence, and waits half as long for the pong.
                     heartbeat=transport.silence_max * 2 / 3,

@@ -49,7 +49,7 @@ class AsyncConsumer:
         self._reconnector = Reconnector(
             transport, {"clientId": self.client_id}, self._delivered, self._lost
         )
-        self._settlements = Settlements(self._reconnector)
+        self._settlements = Settlements(self._reconnector, Reconnector(transport))
         self._runner = Runner(
             handler,
             self._settlements,

@@ -3,10 +3,10 @@
 import base64
 import json
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
 
 from ._errors import MeshError
 from ._json import from_json, outline_of, to_json, to_utf8, with_numbers_as_text
@@ -30,13 +30,25 @@ class Event:
     extensions: Mapping[str, str | int | bool] = field(default_factory=dict)
 
 
-#: An `Event`, or the JSON text of a whole event, which is sent as it is.
-Publishable = Event | str
+@runtime_checkable
+class CloudEventLike(Protocol):
+    """What all the `CloudEvent` classes of the `cloudevents` package have, in 1.x and 2.x."""
+
+    def get_attributes(self) -> Mapping[str, Any]: ...
+
+    def get_data(self) -> Any: ...
+
+
+#: A string is the JSON text of a whole event, and is sent as it is.
+Publishable = Event | CloudEventLike | str
 
 _ATTRIBUTES = tuple(each.name for each in fields(Event) if each.name not in ("data", "extensions"))
 _NOT_EXTENSIONS = frozenset({*_ATTRIBUTES, "specversion", "data", "data_base64"})
 _BINARY = (bytes, bytearray, memoryview)
 _KEY_MEMBER = '"partitionkey":"'
+
+#: A topic, and an event's JSON.
+FollowUp = tuple[str, bytes]
 
 T = TypeVar("T")
 
@@ -47,6 +59,14 @@ class Receipt:
 
     partition: int
     offset: int
+    duplicate: bool
+
+
+@dataclass(frozen=True, slots=True)
+class DelayedReceipt:
+    """When a stored event will enter its topic, and whether it was stored already."""
+
+    deliver_at: datetime
     duplicate: bool
 
 
@@ -75,6 +95,21 @@ class Delivery:
     traceparent: str | None = None
     tracestate: str | None = None
     _exact_numbers: bool = field(default=False, repr=False)
+    #: None once the handler has ended.
+    _follow_ups: list[FollowUp] | None = field(default_factory=list, repr=False, compare=False)
+
+    def emit(self, topic: str, event: Publishable) -> None:
+        """Publishes an event together with the ack, once. It is dropped if the handler raises."""
+        if not isinstance(topic, str):
+            raise TypeError(f"the topic must be a str, not {type(topic).__name__}")
+        follow_up = topic, encode_event(event)
+        if self._follow_ups is None:
+            raise RuntimeError("the handler has ended, so this event could not go with its ack")
+        self._follow_ups.append(follow_up)
+
+    def _take_follow_ups(self) -> list[FollowUp] | None:
+        follow_ups, self.__dict__["_follow_ups"] = self._follow_ups, None
+        return follow_ups
 
     # Read in the handler, so that a number which Python refuses fails only its own event.
     if TYPE_CHECKING:
@@ -93,14 +128,23 @@ def restore(kind: type[T], values: dict[str, Any]) -> T:
     return instance
 
 
-def encode_event(event: Publishable, defaults: Mapping[str, str] | None = None) -> bytes:
-    """The event's JSON, with those of the default attributes that it lacks."""
+def encode_event(
+    event: Publishable, defaults: Mapping[str, str] | None = None, without: Sequence[str] = ()
+) -> bytes:
+    """The event's JSON, with those of the default attributes that it lacks.
+
+    The attributes in `without` are left out of an object, but not out of text.
+    """
     try:
-        if isinstance(event, Event):
-            members = _members_of(event)
-            return to_json({**defaults, **members} if defaults else members)
         if not isinstance(event, str):
-            raise TypeError(f"it must be an Event or a str, not {type(event).__name__}")
+            members = _members_of(event)
+            for name in without:
+                members.pop(name, None)
+            # The cloudevents package writes a datetime inside of data, so its users may have one.
+            return to_json(
+                {**defaults, **members} if defaults else members,
+                writes_datetimes=not isinstance(event, Event),
+            )
         members = outline_of(event)
         if not isinstance(members, dict):
             raise TypeError("it must be one object")
@@ -112,7 +156,11 @@ def encode_event(event: Publishable, defaults: Mapping[str, str] | None = None) 
 
 
 def decode_event(text: str, exact_numbers: bool) -> Event:
-    members = from_json(text, exact_numbers)
+    return event_from(from_json(text, exact_numbers))
+
+
+def event_from(members: dict[str, Any]) -> Event:
+    """It keeps and changes the dictionary."""
     extensions = {}
     if not _NOT_EXTENSIONS.issuperset(members):
         names = [name for name in members if name not in _NOT_EXTENSIONS]
@@ -143,21 +191,43 @@ def key_of(text: str) -> str:
     return key or ""
 
 
-def _members_of(event: Event) -> dict[str, object]:
+def _members_of(event: Event | CloudEventLike) -> dict[str, object]:
+    if isinstance(event, Event):
+        members, data = _attributes_of(event), event.data
+    elif isinstance(event, CloudEventLike):
+        members, data = _written(event.get_attributes()), event.get_data()
+    else:
+        raise TypeError(f"it must be an Event, a CloudEvent or a str, not {type(event).__name__}")
+    if isinstance(data, _BINARY):
+        members["data_base64"] = _attribute_value("data", data)
+    elif data is not None:
+        members["data"] = data
+    return members
+
+
+def _attributes_of(event: Event) -> dict[str, object]:
     members: dict[str, object] = {"specversion": "1.0"}
     for name in _ATTRIBUTES:
         if (value := getattr(event, name)) is not None:
             members[name] = value
-    if isinstance(event.time, datetime):
-        if event.time.utcoffset() is None:
-            raise ValueError("its time has no time zone")
-        members["time"] = event.time.isoformat()
+    if event.time is not None:
+        members["time"] = _attribute_value("time", event.time)
     if event.extensions:
         if taken := _NOT_EXTENSIONS.intersection(event.extensions):
             raise ValueError(f"{min(taken)} cannot be an extension")
-        members.update(each for each in event.extensions.items() if each[1] is not None)
-    if isinstance(event.data, _BINARY):
-        members["data_base64"] = base64.b64encode(bytes(event.data)).decode()
-    elif event.data is not None:
-        members["data"] = event.data
+        members.update(_written(event.extensions))
     return members
+
+
+def _written(attributes: Mapping[str, object]) -> dict[str, object]:
+    given = attributes.items()
+    return {name: _attribute_value(name, value) for name, value in given if value is not None}
+
+
+def _attribute_value(name: str, value: object) -> object:
+    """CloudEvents' JSON format has text for a timestamp and for bytes."""
+    if isinstance(value, datetime):
+        if value.utcoffset() is None:
+            raise ValueError(f"its {name} has no time zone")
+        return value.isoformat()
+    return base64.b64encode(bytes(value)).decode() if isinstance(value, _BINARY) else value

@@ -19,14 +19,26 @@ class ReadAheadWindow:
         self.window = min(concurrency, WINDOW_MAX)
         self._concurrency = concurrency
         self._reads_ahead = reads_ahead
+        #: The most events that may wait for a handler.
+        self._ahead_max = 0
         self._running = 0
         self._handled = 0
         self._busy = 0.0
         self._counted_to = 0.0
 
+    def follow(self, *, is_limited: bool, is_fair: bool) -> None:
+        """Adapts to the subscription's options, which anybody may change at any time."""
+        if is_limited or not self._reads_ahead:
+            # A limit counts an event when it is sent. Those that waited would start in a burst.
+            self._ahead_max = 0
+        else:
+            # What waits here goes before an event whose turn has come meanwhile.
+            self._ahead_max = self._concurrency if is_fair else WINDOW_MAX
+        self.window = min(self.window, self._concurrency + self._ahead_max)
+
     def window_with(self, held: int, keys: int) -> int:
         """With too few keys to keep the handlers busy, it adds the places kept for other keys."""
-        if not self._reads_ahead or keys >= self._concurrency:
+        if not self._ahead_max or keys >= self._concurrency:
             return self.window
         with_headroom = held + max(1, math.floor(held * HEADROOM_SHARE))
         return min(max(self.window, with_headroom), WINDOW_MAX)
@@ -41,8 +53,8 @@ class ReadAheadWindow:
         self._handled += 1
         self._busy += now - self._counted_to
         self._counted_to = now
-        if not self._reads_ahead or (self._handled < self.window and self._busy < READ_AHEAD):
+        if not self._ahead_max or (self._handled < self.window and self._busy < READ_AHEAD):
             return
-        ahead = math.ceil(self._handled * READ_AHEAD / max(0.001, self._busy))
+        ahead = min(math.ceil(self._handled * READ_AHEAD / max(0.001, self._busy)), self._ahead_max)
         self.window = min(self._concurrency + ahead, self.window * GROWTH_MAX, WINDOW_MAX)
         self._handled, self._busy = 0, 0.0
