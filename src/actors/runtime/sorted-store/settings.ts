@@ -49,6 +49,7 @@ export interface SortedStoreOptions {
 interface WorkerMemory {
   readonly cache: CacheBudget;
   memtableBytes: number;
+  sizes?: Partial<Sizes>;
 }
 
 /** What the parts of one store share. */
@@ -62,14 +63,24 @@ export interface StoreSettings extends SortedStoreOptions {
 /** Each worker has a view of storage of its own, also where several share a thread. */
 const workers = new WeakMap<ActorContext['storage'], WorkerMemory>();
 
+function workerOf(storage: ActorContext['storage']): WorkerMemory {
+  return entryOf(workers, storage, () => ({
+    cache: new CacheBudget(CACHE_BYTES),
+    memtableBytes: 0,
+  }));
+}
+
+/** For all the stores of one worker. With small sizes, a simulation's few entries flush and merge. */
+export function overrideSizes(storage: ActorContext['storage'], sizes: Partial<Sizes>): void {
+  workerOf(storage).sizes = sizes;
+}
+
 export function settingsOf(
   context: ActorContext,
   name: string,
   options: SortedStoreOptions,
 ): StoreSettings {
-  const worker = entryOf(workers, context.storage, () => ({
-    cache: new CacheBudget(CACHE_BYTES),
-    memtableBytes: 0,
-  }));
-  return { ...options, context, name, worker, sizes: { ...DEFAULT_SIZES, ...options.sizes } };
+  const worker = workerOf(context.storage);
+  const sizes = { ...DEFAULT_SIZES, ...options.sizes, ...worker.sizes };
+  return { ...options, context, name, worker, sizes };
 }
