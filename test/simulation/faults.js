@@ -83,7 +83,7 @@ export const FAULTS = {
   mute: (run, server) => cutOff(run, server, (from) => from === server.name),
   'split from the others': (run, server) =>
     cutOff(run, server, (from, to) => (from === server.name) !== (to === server.name)),
-  'set the clocks back': async ({ world }) => void (world.wallShiftMs -= 3_600_000),
+  'set the clocks back': async ({ world, plan }) => void (world.wallShiftMs -= plan.setBackMs),
   'storage outage': (run) => holding(run, run.cluster.storage.outages, () => true),
 };
 

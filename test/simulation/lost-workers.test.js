@@ -8,6 +8,7 @@ const PLAN = {
   busNoise: { drop: 0, delay: 0, repeat: 0 },
   storageNoise: { fail: 0, slow: 0, lateWatch: 0 },
   takeBackMsMax: 700,
+  hasTimeAndFlow: false,
 };
 
 t.test("a dead worker's deliveries are taken back soon, on any worker of any node", async (t) => {

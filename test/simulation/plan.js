@@ -1,5 +1,23 @@
 import { FAULTS, GRACEFUL } from './faults.js';
 
+const RATE_LIMITS = [
+  { perSecond: 10 },
+  { perSecond: 60, burst: 4 },
+  { perSecond: 4, burst: 2, by: 'tenant' },
+  { perSecond: 6, by: 'region' },
+  { perSecond: 3, by: 'partitionkey' },
+  { perSecond: 0.8, by: 'id' },
+];
+const CONCURRENCY_LIMITS = [{ max: 1 }, { max: 3 }, { max: 1, by: 'tenant' }, { max: 2, by: 'region' }];
+/** A few entries make a run of several pages, and a merge takes several turns. */
+const SMALL_STORE = {
+  pageBytes: 200,
+  indexPages: 2,
+  memtableBytes: 300,
+  mergeRuns: 2,
+  mergeStepBytes: 200,
+};
+
 /**
  * What kind of run a seed is. Each leaves some troubles out, since a run with all of them at once
  * would seldom get far enough to meet the subtle ones.
@@ -8,7 +26,7 @@ export function planRun(random, overrides) {
   const isGraceful = random.chance(0.2);
   const rate = (max) => (isGraceful || random.chance(0.5) ? 0 : random.scaled(max / 20, max));
   const some = Object.keys(FAULTS).filter(() => random.chance(0.5));
-  return {
+  const plan = {
     isGraceful,
     nodes: random.integer(2, 4),
     workers: random.integer(1, 2),
@@ -36,6 +54,31 @@ export function planRun(random, overrides) {
       backoffMs: 20,
       maxInFlight: random.pick([2, 20]),
     },
-    ...overrides,
+    /** By how much a fault sets the clocks back. */
+    setBackMs: 3_600_000,
+    keysPerPublisher: 3,
+  };
+  return { ...plan, ...(overrides.hasTimeAndFlow && planTimeAndFlow(random)), ...overrides };
+}
+
+function planTimeAndFlow(random) {
+  const hasLater = random.chance(0.6);
+  const hasDedupe = random.chance(0.4);
+  const some = (choices) => (random.chance(0.55) ? random.pick(choices) : null);
+  return {
+    hasLater,
+    hasDedupe,
+    hasFollowUps: random.chance(0.5),
+    // What waits for a time of day would outlast the run.
+    ...((hasLater || hasDedupe) && { setBackMs: 3000 }),
+    storeSizes: random.chance(0.7) ? SMALL_STORE : {},
+    /** Further options of the group a. Events then have a `tenant` and a `region`. */
+    flow: {
+      rateLimit: some(RATE_LIMITS),
+      concurrencyLimit: some(CONCURRENCY_LIMITS),
+      fairBy: some(['tenant', 'region']),
+    },
+    /** With many, a tenant's burst is more than a small cursor holds, and its flow spills. */
+    keysPerPublisher: random.pick([3, 30]),
   };
 }

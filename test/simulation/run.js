@@ -15,6 +15,7 @@ const { values: flags } = parseArgs({
     nodes: { type: 'string' },
     partitions: { type: 'string' },
     placement: { type: 'boolean' },
+    'time-and-flow': { type: 'boolean' },
     trace: { type: 'boolean' },
     'break-fence': { type: 'boolean' },
   },
@@ -30,6 +31,7 @@ const [first, seeds] = flags.seed ? [count('seed'), 1] : [count('from'), count('
 const options = {
   ...(flags.nodes && { nodes: count('nodes') }),
   ...(flags.partitions && { partitions: count('partitions') }),
+  ...(flags['time-and-flow'] && { hasTimeAndFlow: true }),
   ...(flags.trace && { print: console.log }),
   ...(flags['break-fence'] && { wrapStorage: withoutFence }),
 };
@@ -37,6 +39,7 @@ const sameFlags = [
   flags.nodes && `--nodes ${flags.nodes}`,
   flags.partitions && `--partitions ${flags.partitions}`,
   flags.placement && '--placement',
+  flags['time-and-flow'] && '--time-and-flow',
   flags['break-fence'] && '--break-fence',
 ];
 const replay = (seed) =>
@@ -59,6 +62,7 @@ const totals = {
   deliveries: 0,
   spilled: 0,
   'stepped over': 0,
+  permits: 0,
   'failed requests': 0,
   steps: 0,
 };
@@ -75,6 +79,7 @@ for (let seed = first; seed < first + seeds; seed++) {
   totals['failed requests'] += history.failedRequests;
   totals.spilled += result.spilled ?? 0;
   totals['stepped over'] += result.steppedOver ?? 0;
+  totals.permits += result.permits ?? 0;
   totals.steps += steps;
   for (const name of history.faults) faults[name] = (faults[name] ?? 0) + 1;
   if (flags.seed) console.log(`digest ${digest}`);

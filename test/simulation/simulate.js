@@ -1,10 +1,12 @@
 import { setImmediate } from 'node:timers/promises';
 import { Condition } from '../../dist/src/lib/async.js';
 import { range } from '../../dist/src/lib/collections.js';
-import { check } from './checks/check.js';
+import { check, checkEffects } from './checks/check.js';
 import { Ledger } from './checks/ledger.js';
 import { causeFaults } from './faults.js';
 import { planRun } from './plan.js';
+import { publishToEachTenant } from './workload/publishers.js';
+import { runSideLoads, startSideLoads } from './workload/side-loads.js';
 import { sendTasks, startTasks } from './workload/tasks.js';
 import { drain, publishAll, startConsumers } from './workload/workload.js';
 import { Cluster } from './world/cluster.js';
@@ -14,6 +16,8 @@ import { World } from './world/world.js';
 /** Within the deduplication window, so that every retry must be recognised. */
 const RUN_MS_MAX = 100_000;
 const EVENTS_PER_NODE_MAX = 200_000;
+/** How long follow-ups may take to reach their topic once all is calm. */
+const MAIL_MS_MAX = 15_000;
 /** Enough for consumers to wait at the shards. Such a seed costs as much as dozens of others. */
 const MANY_PARTITIONS = 260;
 
@@ -25,6 +29,7 @@ export async function simulate(seed, { print, disturb = causeFaults, ...override
   const world = new World(seed, print);
   const plan = planRun(world.random, {
     hasTasks: seed % 3 === 0,
+    hasTimeAndFlow: seed % 5 === 1,
     ...(seed % 4 === 0 && { idleActorsMax: 1 }),
     ...(seed % 100 === 0 && { partitions: MANY_PARTITIONS, groups: ['a'] }),
     ...overrides,
@@ -57,7 +62,7 @@ export async function simulate(seed, { print, disturb = causeFaults, ...override
   process.off('unhandledRejection', onBug);
 
   const { violations, digest, scheduler } = world;
-  const { spilled, steppedOver } = run.ledger;
+  const { spilled, steppedOver, flowPages, sortedRecords, permits } = run.ledger;
   return {
     violations,
     digest,
@@ -65,24 +70,41 @@ export async function simulate(seed, { print, disturb = causeFaults, ...override
     steps: scheduler.events,
     spilled,
     steppedOver,
+    flowPages,
+    sortedRecords,
+    permits: permits.length,
   };
 }
 
 async function play(run, disturb) {
-  const { cluster, plan, commotion } = run;
+  const { world, cluster, plan, commotion } = run;
   await Promise.all(range(plan.nodes).map(() => cluster.addMachine()));
+  const sides = await startSideLoads(run);
+  run.history.later = sides.later?.load?.history;
   const definitions = await startConsumers(run);
   const taskLoad = plan.hasTasks && (await startTasks(run));
   await cluster.storage.stored.meta.watch('shard/', () => commotion.notify());
   const publishing = publishAll(run, definitions);
   const sending = taskLoad && sendTasks(run, taskLoad);
+  const sideLoads = runSideLoads(run, sides);
   await disturb(run);
   run.isCalm = true;
   commotion.notify();
   await publishing;
   const tasks = await sending;
   if (tasks) run.history.taskReplies = taskLoad.history.replies;
-  return { ...definitions, tasks, deadLetters: await drain(run, definitions) };
+  await sideLoads;
+  let deadLetters = await drain(run, definitions);
+  if (plan.flow?.concurrencyLimit) {
+    await publishToEachTenant(run);
+    deadLetters = await drain(run, definitions);
+  }
+  if (sides.effects) {
+    const untilMs = world.nowMs + MAIL_MS_MAX;
+    const hasArrived = () => checkEffects(run, sides.effects.topic, deadLetters).length === 0;
+    await world.until(() => hasArrived() || world.nowMs > untilMs);
+  }
+  return { ...definitions, ...sides, tasks, deadLetters };
 }
 
 function emptyHistory() {
@@ -96,6 +118,8 @@ function emptyHistory() {
     /** The text of the messages that were on a disk when it was lost. */
     lostMessages: [],
     taskReplies: [],
+    /** Those of handlers that ack with follow-ups. */
+    runs: [],
     faults: [],
     failedRequests: 0,
   };

@@ -1,18 +1,19 @@
 import { OpenRecord } from '../../../dist/src/actors/topics/log/record.js';
 import { partitionAddresses } from '../../../dist/src/actors/topics/protocol.js';
 import { groupBy } from '../../../dist/src/lib/collections.js';
+import { checkLater } from '../../chaos/check-later.js';
 import { checkLog } from '../../chaos/check-log.js';
+import { checkDedupe } from '../../chaos/dedupe.js';
+import { checkFollowUps } from '../../chaos/follow-ups.js';
 import { checkTasks } from '../../chaos/tasks.js';
 import { checkDeliveries } from './delivery.js';
 
 const HAND_OFF_MS_MAX = 500;
 
 /** Yields `[promise, detail]` for each promise that a finished run has broken. */
-export function* check(
-  { cluster, history, ledger, plan },
-  { topic, subscriptions, deadLetters, tasks },
-) {
-  const log = readLog(cluster.storage.stored, topic);
+export function* check(run, { topic, subscriptions, deadLetters, tasks, later, deduped, effects }) {
+  const { world, history, ledger, plan } = run;
+  const log = readLog(run, topic);
   const { publishes, repeats, receipts, sent } = history;
   // A local publish may be overtaken, or lost with its disk, so it is held to rules of its own.
   const ordinary = publishes.map((each) =>
@@ -23,8 +24,14 @@ export function* check(
   yield* pipelinesKeepOrder(publishes, log);
   if (tasks) yield* checkTasks(...tasks);
   if (plan.isGraceful) yield* publishingGoesOn(publishes);
+  if (later) {
+    const clocks = { aheadMs: plan.skewMsMax, behindMs: -world.wallShiftMs };
+    yield* checkLater({ history: later.load.history, log: readLog(run, later.topic), clocks });
+  }
+  if (deduped) yield* checkDedupe({ history: deduped.load.history, log: readLog(run, deduped.topic) });
+  if (effects) yield* checkEffects(run, effects.topic, deadLetters);
 
-  for (const { name, incarnation } of subscriptions) {
+  for (const { name, incarnation, options } of subscriptions) {
     const own = (items) => items.filter(({ group }) => group === name);
     const violations = checkDeliveries({
       leases: ledger.leases.filter(({ subscription }) => subscription === incarnation),
@@ -34,20 +41,28 @@ export function* check(
       log,
       ledger,
       plan,
+      options,
+      permits: ledger.permits,
+      jumps: ledger.limiterMovesMs.map((atMs) => ({ atMs, byMs: plan.skewMsMax })),
     });
     for (const [promise, detail] of violations) yield [promise, `group ${name}: ${detail}`];
   }
 }
 
-function readLog({ log }, topic) {
+export function checkEffects(run, topic, deadLetters) {
+  const deadIds = deadLetters.filter(({ group }) => group === 'a').map(({ id }) => id);
+  return [...checkFollowUps({ runs: run.history.runs, log: readLog(run, topic), deadIds })];
+}
+
+function readLog({ cluster, ledger }, topic) {
   return partitionAddresses(topic).flatMap((address, partition) =>
-    log
-      .recordsOf(address)
-      .flatMap((record) => OpenRecord.open(record).events())
-      .map(({ json, key, offset }) => {
+    cluster.storage.stored.log.recordsOf(address).flatMap((record) =>
+      OpenRecord.open(record).events().map(({ json, key, offset }) => {
         const text = Buffer.from(json).toString();
-        return { id: JSON.parse(text).id, text, key, partition, offset };
+        const enteredMs = ledger.appendedMs.get(record);
+        return { id: JSON.parse(text).id, text, key, partition, offset, enteredMs };
       }),
+    ),
   );
 }
 

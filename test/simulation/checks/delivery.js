@@ -1,5 +1,6 @@
 import { groupBy } from '../../../dist/src/lib/collections.js';
 import { START_MS } from '../world/process.js';
+import { withinConcurrency, withinRate } from './limits.js';
 
 const placeOf = ({ partition, offset }) => `${partition}:${offset}`;
 const nameOf = (lease) => `${placeOf(lease)}#${lease.deliveryCount}`;
@@ -8,7 +9,7 @@ const nameOf = (lease) => `${placeOf(lease)}#${lease.deliveryCount}`;
  * Yields `[promise, detail]` for what is wrong with one group's deliveries. It holds each lease, as
  * storage committed it, against what the group's consumers had done by then.
  */
-export function* checkDeliveries({ leases, receipts, sent, log, deadLetters, ledger, plan }) {
+export function* checkDeliveries({ leases, receipts, sent, log, deadLetters, ...rest }) {
   const events = new Map(log.map((event) => [placeOf(event), event]));
   const receiptsOf = groupBy(receipts, nameOf);
   const sentTo = new Map(sent.map((one) => [nameOf(one), one.holder]));
@@ -17,15 +18,14 @@ export function* checkDeliveries({ leases, receipts, sent, log, deadLetters, led
     placeOf,
   );
   const view = {
-    ledger,
-    plan,
+    ...rest,
     log,
     receipts,
     dead: groupBy(deadLetters, ({ id }) => id),
     leases: leases.map((lease) => {
-      const { id, key } = events.get(placeOf(lease)) ?? {};
+      const { id, key, text } = events.get(placeOf(lease)) ?? {};
       const name = nameOf(lease);
-      return { ...lease, id, key, receipt: receiptsOf.get(name)?.[0], sentTo: sentTo.get(name) };
+      return { ...lease, id, key, text, receipt: receiptsOf.get(name)?.[0], sentTo: sentTo.get(name) };
     }),
     /** When an event's first ack was sent (`startMs`) or confirmed (`confirmedMs`). */
     firstAck: (event, moment) =>
@@ -38,6 +38,8 @@ export function* checkDeliveries({ leases, receipts, sent, log, deadLetters, led
     endedForCause,
     takenBack,
     inKeyOrder,
+    withinRate,
+    (own) => withinConcurrency(own, (lease) => heldUntil(lease, own)),
   ]) {
     yield* rule(view);
   }
@@ -72,21 +74,38 @@ function* ackedIsFinal({ leases, firstAck }) {
   }
 }
 
-/** Whether the lease had been nacked or dropped by then, or was overdue on the fastest clock. */
-function hasFailed({ receipt, sentTo, dueMs }, atMs, { skewMsMax }) {
-  const isNacked = receipt?.settlement?.kind === 'nack' && receipt.settlement.startMs <= atMs;
-  return isNacked || sentTo?.hungUpAtMs <= atMs || dueMs <= START_MS + atMs + skewMsMax;
+/** When the lease was nacked or dropped, or became overdue on the fastest clock. */
+function failedMs({ receipt, sentTo, dueMs }, { skewMsMax }) {
+  const nackedMs = receipt?.settlement?.kind === 'nack' ? receipt.settlement.startMs : Infinity;
+  return Math.min(nackedMs, sentTo?.hungUpAtMs ?? Infinity, dueMs - START_MS - skewMsMax);
+}
+
+const hasFailed = (lease, atMs, plan) => failedMs(lease, plan) <= atMs;
+
+/** When the stream that received the lease lost its worker or node, or seemed to. */
+function lostMs({ receipt, startMs }, ledger) {
+  const { server, worker } = receipt.holder;
+  if (!server) return Infinity;
+  const suspectedMs = ledger.suspectedFrom(server.processId, startMs);
+  return Math.min(worker.goneAtMs, server.stoppingAtMs, suspectedMs);
+}
+
+/**
+ * Until when a consumer certainly had the lease. Its slot may be given to another from then on, even
+ * before the end of the lease is stored. The failure of an earlier event of its key ends it too.
+ */
+function heldUntil(lease, { leases, firstAck, ledger, plan }) {
+  const { holder, key, offset, startMs, endMs } = lease;
+  const failuresMs = leases
+    .filter((each) => each.holder === holder && each.key === key)
+    .filter((each) => each.offset <= offset && each.endMs >= startMs)
+    .map((each) => failedMs(each, plan));
+  return Math.min(endMs, firstAck(lease, 'startMs'), lostMs(lease, ledger), ...failuresMs);
 }
 
 /** A consumer keeps what it has got, and an attempt is used only by a failure. */
 function* endedForCause({ leases, ledger, plan, firstAck }) {
   const byHand = groupBy(leases, ({ holder, key }) => `${holder} ${key}`);
-  const hasLostItsNode = ({ receipt, startMs, endMs }) => {
-    const { server, worker } = receipt.holder;
-    if (!server) return false;
-    if (worker.goneAtMs <= endMs) return true;
-    return server.stoppingAtMs <= endMs || ledger.wasSuspected(server.processId, startMs, endMs);
-  };
   for (const lease of leases) {
     const { end, endMs, receipt, offset } = lease;
     const isFailure = hasFailed(lease, endMs, plan);
@@ -95,7 +114,7 @@ function* endedForCause({ leases, ledger, plan, firstAck }) {
         .get(`${lease.holder} ${lease.key}`)
         .filter((each) => each.offset < offset && each.endMs === endMs)
         .some((each) => each.end !== 'released' || hasFailed(each, endMs, plan));
-      if (!receipt || isFailure || followsFailure || hasLostItsNode(lease)) continue;
+      if (!receipt || isFailure || followsFailure || lostMs(lease, ledger) <= endMs) continue;
       yield ['key order', `${lease.id} (${nameOf(lease)}) was taken from its holder at ${endMs}`];
     } else if (end === 'failed' && !isFailure) {
       yield ['fair attempts', `${lease.id} (${nameOf(lease)}) used an attempt at ${endMs}`];

@@ -9,15 +9,24 @@ import {
 } from '../../../dist/src/actors/topics/partition/cursor/stored.js';
 import { SPILL_KEYS } from '../../../dist/src/actors/topics/partition/spill/spill-log.js';
 import { unpackChecked } from '../../../dist/src/storage/ports/format.js';
+import { ignore } from '../../../dist/src/lib/async.js';
 import { entryOf } from '../../../dist/src/lib/collections.js';
+
+const SORTED_STORE_LOGS = /^(events|publishes|times|schedules|fired|ids)\//;
 
 /**
  * What no client can see, and a simulation can: the very moment at which storage commits the start
- * and the end of each lease, and at which a node gives another up.
+ * and the end of each lease, at which a node gives another up, and at which a permit is given.
  */
 export class Ledger {
   /** In the order of their commits. A lease that has not ended has `endMs` Infinity. */
   leases = [];
+  /** Each was asked for at `fromMs`, and had reached its partition by `untilMs`. */
+  permits = [];
+  /** When a limiter was claimed under a new epoch, and so perhaps by a node with another clock. */
+  limiterMovesMs = [];
+  /** When each record of a log was committed. */
+  appendedMs = new WeakMap();
   #world;
   #openByCursor = new Map();
   /** The events that each cursor has spilled since its last commit. */
@@ -27,6 +36,8 @@ export class Ledger {
   /** For the summary of a run. */
   spilled = 0;
   steppedOver = 0;
+  flowPages = 0;
+  sortedRecords = 0;
   /** For each process id, the spans of time in which some node took it for dead. */
   #suspicions = new Map();
 
@@ -53,19 +64,41 @@ export class Ledger {
         );
       }
     };
-    const { log } = cluster.storage.stored;
+    cluster.onAsk = (name, ask) => name === 'acquire' && this.#notePermits(ask);
+    const { log, state } = cluster.storage.stored;
+    const claim = state.claim.bind(state);
+    let limiterEpoch;
+    state.claim = async (fence) => {
+      const stored = await claim(fence);
+      if (fence.actor.startsWith('limiter/') && fence.epoch !== limiterEpoch) {
+        limiterEpoch = fence.epoch;
+        this.limiterMovesMs.push(this.#world.nowMs);
+      }
+      return stored;
+    };
     const append = log.append.bind(log);
     log.append = (fence, records, change) => {
       if (fence.actor.startsWith(SPILL_KEYS)) this.#noteSpilled(fence.actor, records);
+      if (SORTED_STORE_LOGS.test(fence.actor)) this.sortedRecords += records.length;
+      for (const record of records) this.appendedMs.set(record, this.#world.outside.now());
       return append(fence, records, change);
     };
   }
 
-  wasSuspected(processId, fromMs, toMs) {
+  /** The start of the first span in which some node took it for dead, of those not over by then. */
+  suspectedFrom(processId, sinceMs) {
     const spans = this.#suspicions.get(processId) ?? [];
-    return spans.some(
-      (span) => span.fromMs <= toMs && Math.min(span.toMs, span.observer.goneAtMs) >= fromMs,
-    );
+    const lasting = spans.filter(({ toMs, observer }) => Math.min(toMs, observer.goneAtMs) >= sinceMs);
+    return Math.min(...lasting.map(({ fromMs }) => fromMs));
+  }
+
+  #notePermits({ message: { partition: actor, wanted }, answer }) {
+    const [partition, fromMs] = [Number(actor.split('/').at(-1)), this.#world.nowMs];
+    const note = ({ granted }) => {
+      for (const [value] of granted.map((index) => wanted[index]))
+        this.permits.push({ partition, value, fromMs, untilMs: this.#world.nowMs });
+    };
+    answer.then(note, ignore);
   }
 
   #noteSpilled(log, records) {
@@ -82,6 +115,7 @@ export class Ledger {
     const spilled = stored.pages.length > 0 ? (this.#spilledByCursor.get(cursor) ?? []) : [];
     this.#spilledByCursor.delete(cursor);
     this.steppedOver += stored.steppedOver.length;
+    this.flowPages += stored.pages.filter(({ flow }) => flow !== undefined).length;
     const unsettled = new Map(fromStored(stored).events.map((event) => [event.offset, event]));
     const removed = new Set(stored.removed);
     for (const [offset, lease] of open) {

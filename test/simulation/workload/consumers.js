@@ -1,6 +1,8 @@
 import { groupBy } from '../../../dist/src/lib/collections.js';
+import { FOLLOW_UP_TOPIC, newRun } from '../../chaos/follow-ups.js';
 import { CONTEXT } from '../world/server.js';
 import { backOff, Connection, insist } from './connection.js';
+import { eventOf } from './publishers.js';
 
 const POLL_MS = 3000;
 
@@ -35,6 +37,10 @@ async function handle(run, client, receipts) {
   }
   for (const [kind, own] of Object.entries(outcomes)) {
     if (own.length === 0) continue;
+    if (kind === 'ack' && plan.hasFollowUps && own[0].group === 'a') {
+      for (const receipt of own) await ackWithFollowUps(run, client, receipt);
+      continue;
+    }
     const settlement = { kind, startMs: world.nowMs, confirmedMs: Infinity };
     for (const receipt of own) receipt.settlement = settlement;
     const ids = own.map(({ deliveryId }) => deliveryId);
@@ -46,6 +52,19 @@ async function handle(run, client, receipts) {
     if (kind === 'ack' && stale.length > 0) world.violate('any node', `${stale} was called stale`);
     settlement.confirmedMs = world.nowMs;
   }
+}
+
+async function ackWithFollowUps(run, client, receipt) {
+  const { world, history } = run;
+  const handling = newRun(history.runs, receipt.id);
+  const followUps = handling.followUps.map(({ text }) => ({ topic: FOLLOW_UP_TOPIC, event: eventOf(text) }));
+  receipt.settlement = { kind: 'ack', startMs: world.nowMs, confirmedMs: Infinity };
+  const { isStale, isPublished } = await insist(run, client, `ack ${receipt.id} and publish`, (mesh) =>
+    mesh.settling.ackAndPublish(CONTEXT, receipt.deliveryId, followUps),
+  );
+  if (isStale) world.violate('any node', `${receipt.deliveryId} was called stale`);
+  receipt.settlement.confirmedMs = world.nowMs;
+  handling.isPublished = isPublished;
 }
 
 export async function consumeByPoll(run, member) {

@@ -4,8 +4,10 @@ import { CONTEXT } from '../world/server.js';
 import { backOff, Connection, insist } from './connection.js';
 
 export const TOPIC = 'orders';
-const KEYS_PER_PUBLISHER = 3;
 const HOT_KEY_EVENTS = 12;
+const IMPORT_EVENTS = 16;
+const TENANTS = ['t1', 't2', 't3'];
+const REGIONS = ['eu', 'us', undefined];
 const ROUNDS_MAX = 14;
 
 /** Rounds cost time to simulate, so they are few, and crowd around the moments of change. */
@@ -18,17 +20,25 @@ export async function* rounds(run) {
   }
 }
 
-function newPublish({ world, history }, publisher, fields) {
+/** The events of one key differ in these. */
+function attributesText({ random }, tenant = random.pick(TENANTS)) {
+  const region = random.pick(REGIONS);
+  return `"tenant":"${tenant}",${region ? `"region":"${region}",` : ''}`;
+}
+
+function newPublish({ world, history, plan }, publisher, fields) {
   const id = `${fields?.isPoison ? 'poison' : 'e'}${history.publishes.length}`;
-  const key = `${publisher}/${fields?.isHot ? 1 : world.random.integer(1, KEYS_PER_PUBLISHER)}`;
+  const key = `${publisher}/${fields?.isHot ? 1 : world.random.integer(1, plan.keysPerPublisher)}`;
+  const attributes = plan.flow ? attributesText(world, fields?.tenant) : '';
   const data = `{"big":637831257272814404,"price":1.10,"pad":"${'é'.repeat(world.random.scaled(1, 200))}"}`;
-  const text = `{"specversion":"1.0","id":"${id}","source":"sim","type":"t","partitionkey":"${key}","data":${data}}`;
+  const text = `{"specversion":"1.0","id":"${id}","source":"sim","type":"t","partitionkey":"${key}",${attributes}"data":${data}}`;
   const publish = { id, key, text, startMs: world.nowMs, confirmedMs: Infinity, ...fields };
   history.publishes.push(publish);
   return publish;
 }
 
-const eventsOf = (batch) => batch.map(({ text }) => parseEvent(Buffer.from(text), UNLIMITED));
+export const eventOf = (text) => parseEvent(Buffer.from(text), UNLIMITED);
+const eventsOf = (batch) => batch.map(({ text }) => eventOf(text));
 const idsOf = (batch) => batch.map(({ id }) => id).join();
 
 /** Pipelines batches through a session, and after a failure sends the rest again, in order. */
@@ -62,6 +72,8 @@ export async function publishInOrder(run, name, { hasPoison }) {
     if (plan.hasHotKey && !hasPoison && round % 6 === 0)
       batches.push(range(HOT_KEY_EVENTS).map(() => newPublish(run, name, { isHot: true })));
     if (hasPoison && round === 0) batches.push([newPublish(run, name, { isPoison: true })]);
+    if (plan.flow && hasPoison && round % 6 === 1)
+      batches.push(range(IMPORT_EVENTS).map(() => newPublish(run, name, { tenant: 't1' })));
     while (batches.length > 0) {
       if (!connection?.isOpen) {
         connection = await Connection.open(run, name);
@@ -79,6 +91,15 @@ export async function publishInOrder(run, name, { hasPoison }) {
       await backOff(run);
     }
   }
+}
+
+/** Events of each tenant on several keys. With a limit of 1, any slot that is still taken stops some. */
+export async function publishToEachTenant(run) {
+  const batch = TENANTS.flatMap((tenant) => range(3).map(() => newPublish(run, 'last', { tenant })));
+  await insist(run, 'last', `publish ${idsOf(batch)}`, ({ publishing }) =>
+    publishing.publish(CONTEXT, TOPIC, eventsOf(batch), publishing.openSession()),
+  );
+  for (const publish of batch) publish.confirmedMs = run.world.nowMs;
 }
 
 export async function publishLocally(run, name) {

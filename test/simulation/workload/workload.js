@@ -17,7 +17,7 @@ export async function startConsumers(run) {
         clientId: client,
         topic: TOPIC,
         group,
-        options: { ...plan.subscription, filters: plan.filters },
+        options: { ...plan.subscription, filters: plan.filters, ...(group === 'a' && plan.flow) },
       };
       await admin('subscribe', ({ subscribing }) => subscribing.subscribe(CONTEXT, request));
       void world.random.pick([consumeByPoll, consumeByStream])(run, { client, group });

@@ -14,6 +14,8 @@ export class Cluster {
   servers = [];
   /** Hears of each server as soon as it has a membership. */
   onMembership;
+  /** Hears of each message that a worker sends to an actor. */
+  onAsk;
 
   /** `settings`: shards, workers, passivateAfterMs, maxPayload, skewMsMax and wrapStorage. */
   constructor(world, settings) {

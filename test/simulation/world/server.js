@@ -1,5 +1,6 @@
 import { HeartbeatMembership } from '../../../dist/src/actors/cluster/heartbeats.js';
 import { ActorNode } from '../../../dist/src/actors/node.js';
+import { overrideSizes } from '../../../dist/src/actors/runtime/sorted-store/settings.js';
 import { DEFAULT_TASK_SETTINGS } from '../../../dist/src/actors/tasks/settings.js';
 import { WorkerHost } from '../../../dist/src/actors/threads/worker-host.js';
 import { deferred } from '../../../dist/src/lib/async.js';
@@ -127,7 +128,12 @@ export class Server {
       shards: settings.shards,
     });
     const { ask } = host;
-    host.ask = (to, name, ...rest) => (this.#cluster.onAsk?.(name), ask(to, name, ...rest));
+    host.ask = (to, name, message, ...rest) => {
+      const answer = ask(to, name, message, ...rest);
+      this.#cluster.onAsk?.(name, { to, message, answer });
+      return answer;
+    };
+    overrideSizes(host.storage, settings.storeSizes ?? {});
     for (const other of this.workers) {
       const [own, others] = linkThreads(world, [thread, other.thread]);
       host.connect(other.place, own);
