@@ -107,43 +107,46 @@ t.test('a token function may be async, and is asked again if it throws or hangs'
   );
 });
 
-t.test('delayed events go in one batch for each delay, and arrive when they are due', async (t) => {
-  const { mesh: own, sentOf } = ownClient(t);
-  const stored = await collect('later');
-  const deliverAt = new Date(mesh.now() + 2 * HOUR_MS);
-  const event = { ...numbered(4, 'k'), id: 'once' };
-  const receipts = await Promise.all([
-    ...range(4).map((n) =>
-      own.publish('later', numbered(n, 'k'), n % 2 ? { deliverAt } : { delayMs: HOUR_MS }),
-    ),
-    own.publishBatch('later', [event], { deliverAt }),
-    own.publish('later', numbered('now', 'k')),
-  ]);
-  t.strictSame(
-    sentOf('publish').map(({ events }) => events),
-    [2, 3, 1],
-  );
-  t.strictSame(receipts[1], { deliverAt: deliverAt.toISOString(), duplicate: false });
-  t.strictSame(await own.publish('later', event, { deliverAt }), {
-    ...receipts[1],
-    duplicate: true,
-  });
-  await mesh.advance(HOUR_MS);
-  t.strictSame(dataOf(stored), ['now', 0, 2]);
-  await mesh.advance(HOUR_MS);
-  t.strictSame(dataOf(stored), ['now', 0, 2, 1, 3, 4]);
-
-  for (const bad of [
-    { deliverAt: new Date(NaN) },
-    { deliverAt: 'soon' },
-    { delayMs: NaN },
-    { delayMs: 1, deliverAt },
-  ])
-    await t.rejects(own.publish('later', event, bad), {
-      code: 'INVALID_REQUEST',
-      message: /deliverAt|delayMs/,
+t.test(
+  'delayed events share a batch whatever their delays, and arrive when they are due',
+  async (t) => {
+    const { mesh: own, sentOf } = ownClient(t);
+    const stored = await collect('later');
+    const deliverAt = new Date(mesh.now() + 2 * HOUR_MS);
+    const event = { ...numbered(4, 'k'), id: 'once' };
+    const receipts = await Promise.all([
+      ...range(4).map((n) =>
+        own.publish('later', numbered(n, 'k'), n % 2 ? { deliverAt } : { delayMs: HOUR_MS }),
+      ),
+      own.publishBatch('later', [event], { deliverAt }),
+      own.publish('later', numbered('now', 'k')),
+    ]);
+    t.strictSame(
+      sentOf('publish').map(({ events }) => events),
+      [5, 1],
+    );
+    t.strictSame(receipts[1], { deliverAt: deliverAt.toISOString(), duplicate: false });
+    t.strictSame(await own.publish('later', event, { deliverAt }), {
+      ...receipts[1],
+      duplicate: true,
     });
-});
+    await mesh.advance(HOUR_MS);
+    t.strictSame(dataOf(stored), ['now', 0, 2]);
+    await mesh.advance(HOUR_MS);
+    t.strictSame(dataOf(stored), ['now', 0, 2, 1, 3, 4]);
+
+    for (const bad of [
+      { deliverAt: new Date(NaN) },
+      { deliverAt: 'soon' },
+      { delayMs: NaN },
+      { delayMs: 1, deliverAt },
+    ])
+      await t.rejects(own.publish('later', event, bad), {
+        code: 'INVALID_REQUEST',
+        message: /deliverAt|delayMs/,
+      });
+  },
+);
 
 t.test('schedules are put, listed and cancelled by names that stay text', async (t) => {
   const { schedules } = client;

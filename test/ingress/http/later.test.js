@@ -4,7 +4,7 @@ import { HOUR_MS, scheduledOf, timeIn, untilFired } from '../../actors/topics/sc
 import { event } from '../../support/api.js';
 import { startMesh } from '../../support/mesh.js';
 import { eventually } from '../../support/wait.js';
-import { AS_ADMIN, isRefused, storedIds } from '../support.js';
+import { AS_ADMIN, isRefused, meshSocket, storedIds } from '../support.js';
 
 const { api } = await startMesh(t, { runtime: { passivateAfterMs: 20 } });
 
@@ -65,6 +65,24 @@ t.test("a socket's publishes overlap and keep their order", async (t) => {
   t.match(answers.slice(50), [{ error: /delayMs -1/ }, { code: 'EARLIER_PUBLISH_FAILED' }]);
   await untilFired(api, 'socket');
   t.strictSame(await storedIds(api, 'socket'), range(50).map(String));
+});
+
+t.test('on the socket, each event of a publish may have its own delay', async (t) => {
+  const { ask } = await meshSocket(t, api);
+  const publish = (delays, ids) =>
+    ask(
+      { type: 'publish', topic: 'own', resume: true, delays },
+      ids.map((id) => event(id)),
+    );
+  const [late, later] = [timeIn(HOUR_MS), timeIn(2 * HOUR_MS)];
+  const delays = range(12).map((id) => [0, late, later][id % 3]);
+  const { deliverAtMs } = await publish(delays, range(12));
+  t.strictSame(deliverAtMs.slice(10), [late, later].map(Date.parse));
+  t.has(await publish([later, later], [1, 2]), { duplicates: [1] }, 'a retry has the same delay');
+  t.match(await publish([0, 'noon'], ['a', 'b']), { error: /"noon"/, index: 1 });
+  t.match(await publish([0], ['a', 'b']), { error: /one entry for each event/ });
+  await eventually(async () => (await scheduledOf(api, 'own')).events === 9);
+  t.strictSame((await storedIds(api, 'own')).sort(), ['0', '3', '6', '9']);
 });
 
 t.test('the topic, the trace and the metrics show what waits, until it is deleted', async (t) => {
