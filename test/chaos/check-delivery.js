@@ -1,4 +1,5 @@
 import { groupBy } from '../../dist/src/lib/collections.js';
+import { checkConcurrency, checkRate, valueOf } from './check-limits.js';
 
 const earliest = (times) => Math.min(...times);
 
@@ -16,8 +17,11 @@ export function* checkGroup(history, outcome, group, receipts) {
   const receiptsOf = groupBy(receipts, ({ id }) => id);
   const letters = outcome.deadLetters.filter((letter) => letter.group === group);
   const dead = groupBy(letters, ({ id }) => id);
-  const view = { ...history, log: outcome.log, receipts, receiptsOf, dead };
-  for (const rule of [atLeastOnce, ackedIsFinal, fairAttempts, inLogOrder, oneHolder]) {
+  const isLimited = group === history.policy.limited?.group;
+  const log = isLimited ? outcome.log.filter(({ text }) => text.includes('"tenant"')) : outcome.log;
+  const view = { ...history, log, receipts, receiptsOf, dead };
+  const rules = [atLeastOnce, ackedIsFinal, fairAttempts, inLogOrder, oneHolder];
+  for (const rule of isLimited ? [...rules, withinLimits] : rules) {
     for (const [promise, detail] of rule(view)) yield [promise, `${group}: ${detail}`];
   }
 }
@@ -126,32 +130,52 @@ function lostMs({ url, isConnection, droppedMs }, { earliestMs }, faults) {
   return Math.min(isolating?.atMs ?? Infinity, breaking?.atMs ?? droppedMs);
 }
 
-/** No event of a key may arrive while another holder certainly has one. */
-function* oneHolder({ receipts, receiptsOf, holders, faults, policy }) {
-  for (const [key, ofKey] of groupBy(receipts, (receipt) => receipt.key)) {
+/**
+ * Until when a holder certainly had a delivery. A lease also ends with the failure of an earlier
+ * event of its key, so `ofHolder` has that key's receipts, by their holders.
+ */
+function heldUntil(held, ofHolder, { receiptsOf, holders, faults, policy }) {
+  const failures = ofHolder
+    .get(held.holder)
+    .filter(
+      ({ offset, settlement }) =>
+        offset < held.offset && !(settlement?.confirmedMs < held.earliestMs),
+    )
+    .map((each) =>
+      each.settlement?.kind === 'ack' ? timeoutOf(each, policy) : endOf(each, policy),
+    );
+  const ackedMs = firstAck(receiptsOf.get(held.id), 'startMs');
+  const lostAtMs = lostMs(holders[held.holder], held, faults);
+  return earliest([endOf(held, policy), ackedMs, lostAtMs, ...failures]);
+}
+
+/** A delivery took its token after its event was first sent, and before it arrived. */
+function* withinLimits(view) {
+  const { receipts, publishes, policy } = view;
+  const { rateLimit, concurrencyLimit } = policy.limited;
+  const publishesOf = groupBy(publishes, ({ id }) => id);
+  const [tokens, slots] = [[], []];
+  for (const ofKey of groupBy(receipts, ({ key }) => key).values()) {
     const ofHolder = groupBy(ofKey, ({ holder }) => holder);
-    /** A lease also ends with the failure of an earlier event of its key. */
-    const heldUntil = (held) => {
-      const failures = ofHolder
-        .get(held.holder)
-        .filter(
-          ({ offset, settlement }) =>
-            offset < held.offset && !(settlement?.confirmedMs < held.earliestMs),
-        )
-        .map((each) =>
-          each.settlement?.kind === 'ack' ? timeoutOf(each, policy) : endOf(each, policy),
-        );
-      const ackedMs = firstAck(receiptsOf.get(held.id), 'startMs');
-      return earliest([
-        endOf(held, policy),
-        ackedMs,
-        lostMs(holders[held.holder], held, faults),
-        ...failures,
-      ]);
-    };
+    for (const receipt of ofKey) {
+      const { id, text, atMs } = receipt;
+      const [{ startMs }] = publishesOf.get(id);
+      const untilMs = heldUntil(receipt, ofHolder, view);
+      tokens.push({ id, value: valueOf(rateLimit, text), fromMs: startMs, untilMs: atMs });
+      slots.push({ id, value: valueOf(concurrencyLimit, text), fromMs: atMs, untilMs });
+    }
+  }
+  yield* checkRate(rateLimit, tokens);
+  yield* checkConcurrency(concurrencyLimit, slots);
+}
+
+/** No event of a key may arrive while another holder certainly has one. */
+function* oneHolder(view) {
+  for (const [key, ofKey] of groupBy(view.receipts, (receipt) => receipt.key)) {
+    const ofHolder = groupBy(ofKey, ({ holder }) => holder);
     let holds = [];
     for (const receipt of ofKey) {
-      const heldUntilMs = heldUntil(receipt);
+      const heldUntilMs = heldUntil(receipt, ofHolder, view);
       // A delivery may have been taken back while it was on its way.
       if (heldUntilMs <= receipt.atMs) continue;
       holds = holds.filter(({ untilMs }) => untilMs > receipt.atMs);

@@ -1,6 +1,9 @@
 import { groupBy } from '../../dist/src/lib/collections.js';
 import { checkGroup } from './check-delivery.js';
+import { checkLater } from './check-later.js';
 import { checkLog } from './check-log.js';
+import { checkDedupe } from './dedupe.js';
+import { checkFollowUps } from './follow-ups.js';
 import { checkTasks } from './tasks.js';
 
 /**
@@ -9,10 +12,14 @@ import { checkTasks } from './tasks.js';
  */
 export function check(history, outcome) {
   const byGroup = groupBy(withEarliestLease(history), ({ group }) => group);
+  const { groups, limited } = history.policy;
   return [
     ...checkLog(history, outcome.log),
     ...(outcome.tasks ? checkTasks(...outcome.tasks) : []),
-    ...history.policy.groups.flatMap((group) => [
+    ...(outcome.later ? checkLater(outcome.later) : []),
+    ...(outcome.deduped ? checkDedupe(outcome.deduped) : []),
+    ...(outcome.followUps ? checkFollowUps(outcome.followUps) : []),
+    ...[...groups, ...(limited ? [limited.group] : [])].flatMap((group) => [
       ...checkGroup(history, outcome, group, byGroup.get(group) ?? []),
     ]),
   ].map(([promise, detail]) => ({ promise, detail }));

@@ -33,12 +33,12 @@ export const durationMsMaxOf = (count) => 90_000 + 20_000 * count;
 /** Three nodes under load, and so many faults of these kinds. `env` is for the nodes. */
 export async function runUnderFaults(
   t,
-  { kinds, count = kinds.length, eventsMin = 0, env, readLog },
+  { kinds, count = kinds.length, eventsMin = 0, env, readLog, hasTimeAndFlow },
 ) {
   const limits = { eventsMax: 20_000 * count, durationMsMax: durationMsMaxOf(count) };
   const random = randomSeries('faults');
   const rig = await Rig.start(t, { nodeArgs: SABOTAGED, env });
-  const load = await Load.start(t, rig.urls, { publishers: PUBLISHERS, limits, hasTasks: true });
+  const load = await Load.start(t, rig.urls, { publishers: PUBLISHERS, limits, hasTasks: true, hasTimeAndFlow });
   t.teardown(() => keepEvidence(rig, load));
   t.teardown(noteFreezes(rig, load));
   await load.progress();

@@ -20,5 +20,5 @@ t.setTimeout(durationMsMaxOf(count) + 60_000);
 t.comment(`CHAOS_SEED=${seed}`);
 
 t.test(`${count} faults in a cluster break no promise`, { timeout: 0 }, (t) =>
-  runUnderFaults(t, { kinds, count, eventsMin: Number(values.events ?? 0) }),
+  runUnderFaults(t, { kinds, count, eventsMin: Number(values.events ?? 0), hasTimeAndFlow: true }),
 );

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { FOLLOW_UP_TOPIC, newRun } from './follow-ups.js';
 import { now } from './history.js';
 import { TRANSPORTS } from './transports.js';
 
@@ -7,9 +8,9 @@ const NACK_CHANCE = 0.03;
 const WORK_MS_MAX = 20;
 const RECONNECT_MS = 20;
 
-/** Consumes over one transport until the signal aborts, and records all that it does. */
+/** Consumes over one transport until the signal aborts, and records all that it does. With `runs`, it acks with follow-ups. */
 export async function consume(options) {
-  const { history, endpoints, random, signal, fail, group, clientId, transport } = options;
+  const { history, endpoints, random, signal, fail, group, clientId, transport, runs } = options;
   const { hold, isConnection } = TRANSPORTS[transport];
 
   /** Nacks poison always and the rest now and then, and gives back what follows a nack. */
@@ -33,6 +34,15 @@ export async function consume(options) {
     settlement.confirmedMs = now();
   }
 
+  async function ackWithFollowUps(receipt) {
+    const run = newRun(runs, receipt.id);
+    const publish = run.followUps.map(({ text }) => `{"topic":"${FOLLOW_UP_TOPIC}","event":${text}}`);
+    const body = `{"deliveryId":"${receipt.deliveryId}","publish":[${publish}]}`;
+    receipt.settlement = { kind: 'ack', startMs: now(), confirmedMs: Infinity };
+    run.isPublished = (await endpoints.post('/events/ack', body)).published;
+    receipt.settlement.confirmedMs = now();
+  }
+
   async function receive(holder, entries, overSocket) {
     const receipts = entries.map(({ event, deliveryId, text, partition, offset, attempt }) => {
       return { holder, atMs: now(), id: event.id, deliveryId, text, partition, offset, attempt };
@@ -42,7 +52,8 @@ export async function consume(options) {
     await sleep(random() * WORK_MS_MAX);
     for (const kind of ['ack', 'nack', 'release']) {
       const chosen = receipts.filter((_, index) => kinds[index] === kind);
-      if (chosen.length > 0) await settle(kind, chosen, overSocket);
+      if (kind === 'ack' && runs) await Promise.all(chosen.map(ackWithFollowUps));
+      else if (chosen.length > 0) await settle(kind, chosen, overSocket);
     }
   }
 

@@ -4,6 +4,7 @@
  *
  * @typedef {object} History
  * @property {{groups: string[], ackTimeoutMs: number, maxAttempts: number}} policy
+ * @property {object} [policy.limited] A further `group` and its options. It gets the events with a `tenant`.
  * @property {Publish[]} publishes
  * @property {Holder[]} holders
  * @property {Receipt[]} receipts In the order of their arrival.
@@ -47,6 +48,9 @@
  * @property {{id: string, text: string, partition: number, offset: number}[]} log
  * @property {{id: string, group: string}[]} deadLetters
  * @property {object[]} [tasks] The arguments of `checkTasks`, if the load had tasks.
+ * @property {object} [later] What `checkLater` takes, if the load had delayed events.
+ * @property {object} [deduped] The same for `checkDedupe`.
+ * @property {object} [followUps] The same for `checkFollowUps`.
  */
 
 export const now = () => performance.now();

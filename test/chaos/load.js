@@ -8,16 +8,26 @@ import { eventText } from './events.js';
 import { emptyHistory, now } from './history.js';
 import { readOutcome } from './outcome.js';
 import { randomSeries } from './random.js';
+import { SideLoads } from './side-loads.js';
 import { tasksOverHttp } from './tasks-over-http.js';
 import { TaskLoad } from './tasks.js';
 import { TRANSPORTS } from './transports.js';
 
 const POLICY = { groups: ['billing', 'shipping'], ackTimeoutMs: 2000, maxAttempts: 3 };
+/** A further group, which gets only the events that have a `tenant`, and acks with follow-ups. */
+const LIMITED = {
+  group: 'limited',
+  rateLimit: { perSecond: 12, burst: 3, by: 'tenant' },
+  concurrencyLimit: { max: 2, by: 'tenant' },
+  fairBy: 'tenant',
+  filters: [{ prefix: { tenant: 't' } }],
+};
+const TENANTS = 3;
 export const TOPIC = 'chaos';
 export const PARTITIONS = 8;
 export const KEYS = Array.from({ length: 24 }, (_, index) => `k${index}`);
 const BATCH_EVENTS = 8;
-const CHANCES = { repeat: 0.05, poison: 0.005 };
+const CHANCES = { repeat: 0.05, poison: 0.005, tenant: 0.02 };
 const PUBLISHERS = Array(4).fill({ keys: KEYS, batchChance: 0.15, pauseMsMax: 20 });
 const TASK_PAUSE_MS_MAX = 400;
 /** However the test goes, the load ends by itself. */
@@ -39,6 +49,7 @@ export class Load {
   #publishers = [];
   #consumers = [];
   #tasks;
+  #sideLoads;
   #subscriptions = new Map();
   #events = 0;
   /** For each publisher, when the last of its confirmed publishes began. */
@@ -48,10 +59,11 @@ export class Load {
   static async start(
     t,
     urls,
-    { publishers = PUBLISHERS, limits = LIMITS, hasTasks = false, ...policy } = {},
+    { publishers = PUBLISHERS, limits = LIMITS, hasTasks = false, hasTimeAndFlow = false, ...policy } = {},
   ) {
-    const load = new Load(urls, limits, { ...POLICY, ...policy });
+    const load = new Load(urls, limits, { ...POLICY, ...policy, ...(hasTimeAndFlow && { limited: LIMITED }) });
     t.teardown(() => load.#stopping.abort());
+    if (hasTimeAndFlow) load.#sideLoads = await SideLoads.start(load.#endpoints, load.#fail);
     await load.#start(publishers);
     if (hasTasks) await load.#startTasks();
     return load;
@@ -105,30 +117,35 @@ export class Load {
     const outcome = await this.#until('the backlog to be consumed', () =>
       this.#endpoints.retrying((api) => readOutcome(api, TOPIC, this.#subscriptions, readLog)),
     );
+    const dead = outcome.deadLetters.filter(({ group }) => group === LIMITED.group);
+    const sides = await this.#sideLoads?.outcome(dead.map(({ id }) => id));
     this.#stopping.abort();
     await Promise.all(this.#consumers);
-    return { ...outcome, tasks };
+    return { ...outcome, ...sides, tasks };
   }
 
   async #start(publishers) {
-    const { groups, ...options } = this.history.policy;
+    const { groups, limited, ...options } = this.history.policy;
     const [endpoints, history, fail] = [this.#endpoints, this.history, this.#fail];
     const { signal } = this.#stopping;
     await endpoints.retrying((api) =>
       api.admin('PUT', `/topics/${TOPIC}`, { partitions: PARTITIONS }),
     );
     const consumers = [];
-    for (const group of groups) {
+    for (const own of [...groups.map((group) => ({ group })), ...(limited ? [limited] : [])]) {
+      const { group } = own;
+      const runs = own === limited ? this.#sideLoads.runs : undefined;
       for (const transport of Object.keys(TRANSPORTS)) {
         const clientId = `${TOPIC}-${group}-${transport}`;
-        const subscribe = { clientId, topic: TOPIC, group, backoffMs: 20, ...options };
+        const subscribe = { clientId, topic: TOPIC, backoffMs: 20, ...options, ...own };
         const { subscriptionId } = await endpoints.post('/events/subscribe', subscribe);
         this.#subscriptions.set(subscriptionId, group);
-        consumers.push({ group, clientId, transport, random: randomSeries(clientId) });
+        consumers.push({ group, clientId, transport, runs, random: randomSeries(clientId) });
       }
     }
     this.#progressMs = publishers.map(() => -Infinity);
     this.#publishers = publishers.map((each, index) => this.#publishAll(each, index).catch(fail));
+    if (limited) this.#publishers.push(this.#sideLoads.runWhile(() => this.#isPublishing).catch(fail));
     // A poll gets only what no stream has room for, so the polls go first.
     for (const transport of Object.keys(TRANSPORTS)) {
       for (const consumer of consumers.filter((each) => each.transport === transport))
@@ -154,18 +171,21 @@ export class Load {
 
   async #publishAll({ keys, batchChance, pauseMsMax }, index) {
     const random = randomSeries(`publisher ${index}`);
-    const newEvent = () => {
+    const newEvent = (tenant) => {
       const [id, key] = [`e${this.#events++}`, keys[Math.floor(random() * keys.length)]];
       const padding = Math.floor(random() * 1000);
       return {
         id,
         key,
-        text: eventText({ id, key, padding, isPoison: random() < CHANCES.poison }),
+        text: eventText({ id, key, padding, tenant, isPoison: random() < CHANCES.poison }),
       };
     };
     while (this.#isPublishing && this.#events < this.#eventsMax) {
       const startMs = now();
-      const events = Array.from({ length: random() < batchChance ? BATCH_EVENTS : 1 }, newEvent);
+      // A whole batch has one tenant, which is more than its limits let through at once.
+      const hasTenant = this.#sideLoads && random() < CHANCES.tenant;
+      const tenant = hasTenant ? `t${Math.floor(random() * TENANTS)}` : undefined;
+      const events = Array.from({ length: random() < batchChance ? BATCH_EVENTS : 1 }, () => newEvent(tenant));
       await this.#publish(events);
       this.#progressMs[index] = startMs;
       await sleep(random() * pauseMsMax);

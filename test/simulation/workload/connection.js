@@ -96,12 +96,13 @@ export class Connection {
 }
 
 /** Tries one node after another until the task succeeds, and resolves to its value. */
-export async function insist(run, client, what, task) {
+export async function insist(run, client, what, task, onFailure) {
   for (;;) {
     const connection = await Connection.open(run, client);
     const answer = await connection.request(what, task);
     connection.close();
     if (answer) return answer.value;
+    onFailure?.();
     await backOff(run);
   }
 }

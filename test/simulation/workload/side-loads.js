@@ -8,7 +8,7 @@ import { insist } from './connection.js';
 import { eventOf, rounds } from './publishers.js';
 
 function timeOverFacade(run) {
-  const call = (what, task) => insist(run, 'timers', what, task);
+  const call = (...args) => insist(run, 'timers', ...args);
   return {
     async publish(topic, texts, delay) {
       const what = `publish ${texts.map((text) => JSON.parse(text).id)} to ${topic}`;
@@ -20,13 +20,11 @@ function timeOverFacade(run) {
     },
     async put(topic, name, text, timing) {
       const body = { bodyBytes: text.length, parse: () => ({ event: eventOf(text), timing }) };
-      let tries = 0;
-      const { nextAtMs } = await call(`put ${name} ${JSON.stringify(timing)}`, ({ publishing }) => {
-        tries += 1;
-        const session = publishing.openSession();
-        return publishing.putSchedule(CONTEXT, { topic, name }, body, { session });
-      });
-      return { nextAtMs, wasRetried: tries > 1 };
+      const put = ({ publishing }) =>
+        publishing.putSchedule(CONTEXT, { topic, name }, body, { session: publishing.openSession() });
+      let wasRetried = false;
+      const { nextAtMs } = await call(`put ${name} ${JSON.stringify(timing)}`, put, () => (wasRetried = true));
+      return { nextAtMs, wasRetried };
     },
     cancel: (topic, name) =>
       call(`cancel ${name}`, ({ schedules, publishing }) =>
