@@ -3,11 +3,12 @@ import { groupBy } from '../../dist/src/lib/collections.js';
 /**
  * Yields `[promise, detail]` for what is wrong with a `LaterLoad`'s history. Each entry of the log
  * has an `enteredMs`, by which it was there. No node's clock was more than `aheadMs` ahead of the
- * clients' clock, or more than `behindMs` behind it.
+ * clients' clock, or more than `behindMs` behind it. With `lateMsMax`, nothing may be later than
+ * that from `calmMs` on.
  */
 export function* checkLater({ history, log, clocks }) {
   const view = { ...history, ...clocks, log, stored: groupBy(log, ({ id }) => id) };
-  for (const rule of [enteredOnce, delayedEnter, inDueOrder, oneTimeFire, recurringFire])
+  for (const rule of [enteredOnce, delayedEnter, inDueOrder, onTime, oneTimeFire, recurringFire])
     yield* rule(view);
 }
 
@@ -59,6 +60,19 @@ function* inDueOrder({ log, delayed, aheadMs }) {
       if (isFirst && dueMs > confirmedMs + aheadMs)
         yield ['due order', `${latest.id} entered ahead of ${id}`];
     }
+  }
+}
+
+function* onTime({ stored, delayed, oneTime, aheadMs, behindMs, calmMs, lateMsMax = Infinity }) {
+  const waiting = [
+    ...delayed.map((own) => ({ ...own, id: own.events[0].id, nextAtMs: own.answersMs[0] })),
+    ...oneTime.map(({ puts }) => puts.at(-1)).filter(({ wasRetried }) => !wasRetried),
+  ];
+  for (const { id, nextAtMs, confirmedMs } of waiting) {
+    // A time that has passed counts as the time of storing, by a clock that may be ahead.
+    const dueMs = Math.max(nextAtMs, confirmedMs + aheadMs) + behindMs;
+    const lateMs = stored.get(id)?.[0].enteredMs - Math.max(dueMs, calmMs);
+    if (lateMs > lateMsMax) yield ['on time', `${id} entered ${lateMs} ms late by every clock`];
   }
 }
 

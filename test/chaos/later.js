@@ -41,10 +41,19 @@ export class LaterLoad {
     this.#running.push([delay, delay, remind, remind, recur][this.#below(5)]().catch(this.#deps.fail));
   }
 
-  /** Resolves once all has fired or been cancelled. */
-  async finish() {
+  /**
+   * Resolves once all has fired or been cancelled. Asking would wake an actor that has overslept, so
+   * it first keeps quiet until `quietMs` after the last due time.
+   */
+  async finish(quietMs = 0) {
     const { sleep, now } = this.#deps;
     await Promise.all(this.#running);
+    const { delayed, oneTime } = this.history;
+    const duesMs = [
+      ...delayed.map(({ answersMs }) => answersMs[0]),
+      ...oneTime.map(({ puts }) => puts.at(-1).nextAtMs),
+    ];
+    await sleep(Math.max(now(), ...duesMs) + quietMs - now());
     const used = this.history.recurring.filter(({ announcedMs }) => announcedMs.length > 0);
     const cancel = ({ name }) => this.#mesh.cancel(LATER_TOPIC, name);
     const end = async (schedule) => {

@@ -58,26 +58,35 @@ export function planRun(random, overrides) {
     setBackMs: 3_600_000,
     keysPerPublisher: 3,
   };
-  return { ...plan, ...(overrides.hasTimeAndFlow && planTimeAndFlow(random)), ...overrides };
+  return { ...plan, ...(overrides.hasTimeAndFlow && planTimeAndFlow(random, isGraceful)), ...overrides };
 }
 
-function planTimeAndFlow(random) {
+/** A subscription's limits and fairness. */
+export function planFlow(random) {
+  const some = (choices) => (random.chance(0.55) ? random.pick(choices) : null);
+  return {
+    rateLimit: some(RATE_LIMITS),
+    concurrencyLimit: some(CONCURRENCY_LIMITS),
+    fairBy: some(['tenant', 'region']),
+  };
+}
+
+function planTimeAndFlow(random, isGraceful) {
   const hasLater = random.chance(0.6);
   const hasDedupe = random.chance(0.4);
-  const some = (choices) => (random.chance(0.55) ? random.pick(choices) : null);
   return {
     hasLater,
     hasDedupe,
     hasFollowUps: random.chance(0.5),
     // What waits for a time of day would outlast the run.
     ...((hasLater || hasDedupe) && { setBackMs: 3000 }),
+    /** How late a delayed event may be, amid graceful faults or after the others. */
+    lateMsMax: isGraceful ? 500 : 3000,
     storeSizes: random.chance(0.7) ? SMALL_STORE : {},
     /** Further options of the group a. Events then have a `tenant` and a `region`. */
-    flow: {
-      rateLimit: some(RATE_LIMITS),
-      concurrencyLimit: some(CONCURRENCY_LIMITS),
-      fairBy: some(['tenant', 'region']),
-    },
+    flow: planFlow(random),
+    /** An operator replaces them now and then. */
+    changesFlow: random.chance(0.25),
     /** With many, a tenant's burst is more than a small cursor holds, and its flow spills. */
     keysPerPublisher: random.pick([3, 30]),
   };

@@ -8,7 +8,7 @@ import { planRun } from './plan.js';
 import { publishToEachTenant } from './workload/publishers.js';
 import { runSideLoads, startSideLoads } from './workload/side-loads.js';
 import { sendTasks, startTasks } from './workload/tasks.js';
-import { drain, publishAll, startConsumers } from './workload/workload.js';
+import { drain, publishAll, startConsumers, untilConsumed } from './workload/workload.js';
 import { Cluster } from './world/cluster.js';
 import { Stalled } from './world/scheduler.js';
 import { World } from './world/world.js';
@@ -16,6 +16,8 @@ import { World } from './world/world.js';
 /** Within the deduplication window, so that every retry must be recognised. */
 const RUN_MS_MAX = 100_000;
 const EVENTS_PER_NODE_MAX = 200_000;
+/** Under a limit a poll may bring one event, and each poll asks every partition. */
+const EVENTS_PER_PARTITION_MAX = 5000;
 /** How long follow-ups may take to reach their topic once all is calm. */
 const MAIL_MS_MAX = 15_000;
 /** Enough for consumers to wait at the shards. Such a seed costs as much as dozens of others. */
@@ -49,7 +51,8 @@ export async function simulate(seed, { print, disturb = causeFaults, ...override
 
   const onBug = (error) => world.violate('no bug', error.stack);
   process.on('unhandledRejection', onBug);
-  const limits = { untilMs: RUN_MS_MAX, eventsMax: EVENTS_PER_NODE_MAX * plan.nodes };
+  const eventsMax = EVENTS_PER_NODE_MAX * plan.nodes + (plan.flow ? EVENTS_PER_PARTITION_MAX * plan.partitions : 0);
+  const limits = { untilMs: RUN_MS_MAX, eventsMax };
   try {
     const outcome = await world.run(() => play(run, disturb), limits);
     for (const [promise, detail] of check(run, outcome)) world.violate(promise, detail);
@@ -89,16 +92,18 @@ async function play(run, disturb) {
   const sideLoads = runSideLoads(run, sides);
   await disturb(run);
   run.isCalm = true;
+  run.calmAtMs = world.outside.now();
   commotion.notify();
   await publishing;
   const tasks = await sending;
   if (tasks) run.history.taskReplies = taskLoad.history.replies;
   await sideLoads;
-  let deadLetters = await drain(run, definitions);
-  if (plan.flow?.concurrencyLimit) {
+  if (plan.flow) {
+    await untilConsumed(run, definitions);
     await publishToEachTenant(run);
-    deadLetters = await drain(run, definitions);
+    await untilConsumed(run, definitions);
   }
+  const deadLetters = await drain(run, definitions);
   if (sides.effects) {
     const untilMs = world.nowMs + MAIL_MS_MAX;
     const hasArrived = () => checkEffects(run, sides.effects.topic, deadLetters).length === 0;

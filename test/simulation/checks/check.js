@@ -25,7 +25,7 @@ export function* check(run, { topic, subscriptions, deadLetters, tasks, later, d
   if (tasks) yield* checkTasks(...tasks);
   if (plan.isGraceful) yield* publishingGoesOn(publishes);
   if (later) {
-    const clocks = { aheadMs: plan.skewMsMax, behindMs: -world.wallShiftMs };
+    const clocks = { aheadMs: plan.skewMsMax, behindMs: -world.wallShiftMs, lateMsMax: plan.lateMsMax, calmMs: plan.isGraceful ? 0 : run.calmAtMs };
     yield* checkLater({ history: later.load.history, log: readLog(run, later.topic), clocks });
   }
   if (deduped) yield* checkDedupe({ history: deduped.load.history, log: readLog(run, deduped.topic) });
@@ -41,7 +41,8 @@ export function* check(run, { topic, subscriptions, deadLetters, tasks, later, d
       log,
       ledger,
       plan,
-      options,
+      // A limit that changes has no one bound to hold the deliveries to.
+      options: plan.changesFlow ? {} : options,
       permits: ledger.permits,
       jumps: ledger.limiterMovesMs.map((atMs) => ({ atMs, byMs: plan.skewMsMax })),
     });

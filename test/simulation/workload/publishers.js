@@ -96,10 +96,13 @@ export async function publishInOrder(run, name, { hasPoison }) {
 /** Events of each tenant on several keys. With a limit of 1, any slot that is still taken stops some. */
 export async function publishToEachTenant(run) {
   const batch = TENANTS.flatMap((tenant) => range(3).map(() => newPublish(run, 'last', { tenant })));
-  await insist(run, 'last', `publish ${idsOf(batch)}`, ({ publishing }) =>
+  const { partitions, offsets } = await insist(run, 'last', `publish ${idsOf(batch)}`, ({ publishing }) =>
     publishing.publish(CONTEXT, TOPIC, eventsOf(batch), publishing.openSession()),
   );
-  for (const publish of batch) publish.confirmedMs = run.world.nowMs;
+  for (const [place, publish] of batch.entries()) {
+    const confirmed = { partition: partitions[place], offset: offsets[place] };
+    Object.assign(publish, confirmed, { confirmedMs: run.world.nowMs });
+  }
 }
 
 export async function publishLocally(run, name) {

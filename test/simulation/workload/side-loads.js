@@ -69,5 +69,6 @@ export async function runSideLoads(run, { later, deduped }) {
   if (loads.length === 0) return;
   for await (const round of rounds(run))
     for (const load of loads) range(round === 0 ? 6 : 2).forEach(() => load.step());
-  await Promise.all(loads.map((load) => load.finish()));
+  await run.world.until(() => run.isCalm);
+  await Promise.all(loads.map((load) => load.finish(run.plan.lateMsMax - run.world.wallShiftMs + 1000)));
 }

@@ -1,8 +1,9 @@
 import { sum } from '../../../dist/src/lib/collections.js';
+import { planFlow } from '../plan.js';
 import { CONTEXT } from '../world/server.js';
 import { insist } from './connection.js';
 import { consumeByPoll, consumeByStream } from './consumers.js';
-import { administer, publishInOrder, publishLocally, TOPIC } from './publishers.js';
+import { administer, publishInOrder, publishLocally, rounds, TOPIC } from './publishers.js';
 
 /** Makes the topic and its groups, and starts the consumers. Resolves to the groups' definitions. */
 export async function startConsumers(run) {
@@ -34,7 +35,32 @@ export function publishAll(run, { subscriptions }) {
     publishInOrder(run, 'p2', { hasPoison: false }),
     publishLocally(run, 'local'),
     administer(run, 'operator', subscriptions.find(({ name }) => name === 'a').id),
+    run.plan.changesFlow && changeFlow(run),
   ]);
+}
+
+async function changeFlow(run) {
+  for await (const round of rounds(run)) {
+    if (round % 2 === 0) continue;
+    const options = planFlow(run.world.random);
+    const request = { clientId: 'a-1', topic: TOPIC, group: 'a', update: true, options };
+    await insist(run, 'operator', `set ${JSON.stringify(options)}`, ({ subscribing }) =>
+      subscribing.subscribe(CONTEXT, request),
+    );
+  }
+}
+
+/** Waits for the group a without asking the mesh, which would wake a cursor that has overslept. */
+export function untilConsumed({ world, history, ledger }, { subscriptions }) {
+  const { incarnation } = subscriptions.find(({ name }) => name === 'a');
+  const placeOf = ({ partition, offset }) => `${partition}:${offset}`;
+  return world.until(() => {
+    const settled = new Set([
+      ...history.receipts.filter(({ group, settlement }) => group === 'a' && settlement?.kind === 'ack'),
+      ...ledger.leases.filter(({ subscription, end }) => subscription === incarnation && end === 'settled'),
+    ].map(placeOf));
+    return history.publishes.every((publish) => publish.isLocal || settled.has(placeOf(publish)));
+  });
 }
 
 /** Waits until the mesh says that it has no work left, and resolves to its dead letters. */
