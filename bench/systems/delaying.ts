@@ -12,19 +12,20 @@ export interface DelayingSession extends BenchSession {
   ): Promise<unknown>;
 }
 
-/** A call to `publish` for each event, as a program makes whose events have times of their own. */
+/** Events with times of their own take a call each, since a batch has one time. */
 export const actormeshDelaying: System = {
   ...actormesh,
   async open(url, topic): Promise<DelayingSession> {
     const { session, mesh } = await openMeshSession(url, apiAt(url), topic);
     return {
       ...session,
-      publishFor: (events, dueMsOf) =>
-        Promise.all(
-          events.map((event) =>
-            mesh.publish(topic, event, { deliverAt: new Date(dueMsOf(event)) }),
-          ),
-        ),
+      publishFor(events, dueMsOf) {
+        const timeOf = (event: BenchEvent) => ({ deliverAt: new Date(dueMsOf(event)) });
+        const [first] = events;
+        return first && events.every((event) => dueMsOf(event) === dueMsOf(first))
+          ? mesh.publishBatch(topic, events, timeOf(first))
+          : Promise.all(events.map((event) => mesh.publish(topic, event, timeOf(event))));
+      },
     };
   },
 };

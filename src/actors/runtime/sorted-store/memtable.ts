@@ -12,8 +12,8 @@ import type { StoreSettings } from './settings.js';
 /** Entries of the actor's state that hold changes. Past it they are replaced by one, or by a run. */
 const STORED_TURNS_MAX = 256;
 const SLICE_ENTRIES = 256;
-/** See `workerMemtableBytes`. */
-const CROWDED_SHARE = 1 / 32;
+/** However many memtables a worker has, each may grow to this share of its usual size. */
+const SHARE_MIN = 1 / 32;
 
 /** What one turn did: it deleted the keys before one, and then made these changes. */
 const changesFormat = defineFormat<Entries & { before: string }>("a sorted store's changes", 1);
@@ -138,8 +138,9 @@ export class Memtable implements Source {
 
   get #bytesMax(): number {
     const { sizes, worker } = this.#settings;
-    const isCrowded = worker.memtableBytes > sizes.workerMemtableBytes;
-    return sizes.memtableBytes * (isCrowded ? CROWDED_SHARE : 1);
+    const { memtableBytes: usual, workerMemtableBytes: total } = sizes;
+    if (worker.memtableBytes <= total) return usual;
+    return Math.min(usual, Math.max(SHARE_MIN * usual, total / worker.memtables));
   }
 
   #endTurn(): void {
@@ -149,7 +150,9 @@ export class Memtable implements Source {
   }
 
   #hold(bytes: number): void {
-    this.#settings.worker.memtableBytes += bytes - this.#heldBytes;
+    const { worker } = this.#settings;
+    worker.memtables += Math.sign(bytes) - Math.sign(this.#heldBytes);
+    worker.memtableBytes += bytes - this.#heldBytes;
     this.#heldBytes = bytes;
   }
 

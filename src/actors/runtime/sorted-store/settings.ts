@@ -16,7 +16,7 @@ const DEFAULT_SIZES = {
   indexPages: 32,
   /** The memtable becomes a run at this size. A new owner reads all of it. */
   memtableBytes: 4 * MIB,
-  /** Once a worker's memtables hold this much together, each is flushed at a 32nd of its size. */
+  /** Once a worker's memtables hold this much together, each is flushed at its share of that. */
   workerMemtableBytes: 64 * MIB,
   /** So many runs of about one size are merged. More would mean fewer writes, and more reads. */
   mergeRuns: 8,
@@ -49,6 +49,8 @@ export interface SortedStoreOptions {
 interface WorkerMemory {
   readonly cache: CacheBudget;
   memtableBytes: number;
+  /** Those that hold anything. */
+  memtables: number;
 }
 
 /** What the parts of one store share. */
@@ -70,6 +72,7 @@ export function settingsOf(
   const worker = entryOf(workers, context.storage, () => ({
     cache: new CacheBudget(CACHE_BYTES),
     memtableBytes: 0,
+    memtables: 0,
   }));
   return { ...options, context, name, worker, sizes: { ...DEFAULT_SIZES, ...options.sizes } };
 }

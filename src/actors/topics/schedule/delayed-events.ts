@@ -59,7 +59,7 @@ const asGiven = (delay: Delay) => ('atMs' in delay ? `@${delay.atMs}` : `+${dela
 /** The events that wait for their time. Those that are due together keep the order of their publishes. */
 export class DelayedEvents {
   readonly index: DueIndex;
-  /** The `deliverAt` of each recent publish, by its event's digest and its delay as it was given. */
+  /** When each recent publish was stored, by its event's digest and its delay as it was given. */
   readonly recent: ExpiringMap<number>;
   readonly #context: ActorContext;
   #serial: number;
@@ -91,7 +91,7 @@ export class DelayedEvents {
         textOf(digest[0]) + textOf(digest[1]) + (common ?? asGiven(delayAt(index))),
     );
     const earlier = await this.recent.get(keys);
-    const deliverAtMs = earlier.map((firstMs, index) => firstMs ?? dueMsOf(delayAt(index), nowMs));
+    const deliverAtMs = earlier.map((firstMs, index) => dueMsOf(delayAt(index), firstMs ?? nowMs));
     const newKeys = new Set<string>();
     const added: number[] = [];
     const duplicates: number[] = [];
@@ -105,10 +105,10 @@ export class DelayedEvents {
         own.map((index) => events[index] as MeshEvent),
         dueMs,
       );
-    for (const [dueMs, own] of groupBy(added, dueMsAt))
+    if (added.length > 0)
       this.recent.set(
-        own.map((index) => keys[index] ?? ''),
-        dueMs,
+        added.map((index) => keys[index] ?? ''),
+        nowMs,
       );
     return { deliverAtMs, duplicates };
   }
