@@ -1,12 +1,10 @@
-import { Heap, type HeapEntry, moveTo } from '../../../lib/heap.js';
+import { ignore } from '../../../lib/async.js';
+import { asBuffer } from '../../../lib/json/text.js';
 import type { RateLimit } from '../../../model/subscription.js';
-import { defineFormat } from '../../../storage/ports/format.js';
-import type { ActorState } from '../../runtime/actor-state.js';
+import type { ActorContext } from '../../runtime/actor.js';
+import type { ActorClock } from '../../runtime/actor-clock.js';
+import { SortedStore } from '../../runtime/sorted-store/sorted-store.js';
 
-const BUCKET_KEYS = 'bucket/';
-const bucketFormat = defineFormat<number>('a token bucket', 1);
-/** Buckets that are not full, at about 300 bytes each. Past it, other values wait until one is. */
-export const BUCKETS_MAX = 100_000;
 /** Timers and hops make each request a little late. A busy bucket makes up for this much of that. */
 const CATCH_UP_MS = 20;
 /**
@@ -25,86 +23,74 @@ const RECHECK_MS = 1000;
 /** Sums of fractions fall just short of whole numbers. */
 const ROUNDING = 1e-3;
 
-/** A rate limit's token buckets. Each is kept as the time at which it will be full. */
+const timeOf = (stored: Uint8Array) => asBuffer(stored).readDoubleBE();
+
+/** A rate limit's token buckets. Each is kept as the time at which it will be full, and until then. */
 export class Buckets {
-  readonly #state: ActorState;
+  readonly store: SortedStore;
+  readonly #clock: ActorClock;
   readonly #intervalMs: number;
   readonly #burst: number;
   readonly #catchUpMs: number;
-  readonly #byValue = new Map<string, HeapEntry<string>>();
-  readonly #byFullAt = new Heap<string>();
+  /** Of the values that were last loaded. */
+  #fullAt = new Map<string, number | undefined>();
 
-  constructor(state: ActorState, { perSecond, burst = 1 }: RateLimit) {
+  constructor(context: ActorContext, clock: ActorClock, { perSecond, burst = 1 }: RateLimit) {
     const intervalMs = 1000 / perSecond;
     const isSlow = intervalMs >= SLOW_INTERVAL_MS;
-    this.#state = state;
+    this.#clock = clock;
     this.#intervalMs = intervalMs + (isSlow ? Math.min(MARGIN * intervalMs, MARGIN_MS_MAX) : 0);
     this.#burst = burst;
     this.#catchUpMs = isSlow ? 0 : CATCH_UP_MS;
-    for (const key of state.keys(BUCKET_KEYS))
-      this.#place(key.slice(BUCKET_KEYS.length), state.get(key, bucketFormat) ?? 0);
+    const cutoff = () => clock.now() - 2 * this.#catchUpMs;
+    // Damage is logged, and only fills some buckets.
+    this.store = new SortedStore(context, 'buckets', {
+      expiry: { timeOf, cutoff },
+      onDamage: ignore,
+    });
   }
 
-  get size(): number {
-    return this.#byValue.size;
-  }
-
-  /** When one can be forgotten. */
-  get nextFullAtMs(): number {
-    return this.#byFullAt.firstPriority + 2 * this.#catchUpMs;
-  }
-
-  /** Call it before the others, whenever the time has moved on. */
-  forgetFull(nowMs: number): void {
-    for (let value; this.nextFullAtMs <= nowMs && (value = this.#byFullAt.first) !== undefined;) {
-      this.#place(value, Infinity);
-      this.#state.delete(BUCKET_KEYS + value);
-    }
+  /** The other methods take only these values. */
+  async load(values: Iterable<string>): Promise<void> {
+    const keys = [...new Set(values)];
+    const stored = await this.store.get(keys);
+    this.#fullAt = new Map(stored.map((own, at) => [keys[at] ?? '', own && timeOf(own)]));
   }
 
   available(value: string, nowMs: number): number {
     const missing = (this.#fullAtMs(value, nowMs) - nowMs) / this.#intervalMs;
-    return this.#hasRoomFor(value) ? Math.floor(this.#burst - missing + ROUNDING) : 0;
+    return Math.floor(this.#burst - missing + ROUNDING);
   }
 
   take(value: string, count: number, nowMs: number): void {
-    this.#store(value, this.#fullAtMs(value, nowMs) + count * this.#intervalMs);
+    this.#set(value, this.#fullAtMs(value, nowMs) + count * this.#intervalMs);
   }
 
   refund(value: string): void {
-    const entry = this.#byValue.get(value);
-    if (entry && this.#intervalMs >= REFUND_FROM_INTERVAL_MS)
-      this.#store(value, entry.priority - this.#intervalMs);
+    const fullAtMs = this.#fullAt.get(value);
+    if (fullAtMs !== undefined && this.#intervalMs >= REFUND_FROM_INTERVAL_MS)
+      this.#set(value, fullAtMs - this.#intervalMs);
   }
 
   /** For a partition that has so many ahead of it. */
   retryInMs(value: string, ahead: number, nowMs: number): number {
-    const nextAtMs = this.#hasRoomFor(value)
-      ? this.#fullAtMs(value, nowMs) + (1 - this.#burst) * this.#intervalMs
-      : this.nextFullAtMs;
-    const ownAtMs = Math.min(
-      nextAtMs + ahead * this.#intervalMs,
-      Math.max(nextAtMs, nowMs) + RECHECK_MS,
+    const nextInMs = this.#fullAtMs(value, nowMs) + (1 - this.#burst) * this.#intervalMs - nowMs;
+    const ownInMs = Math.min(
+      nextInMs + ahead * this.#intervalMs,
+      Math.max(0, nextInMs) + RECHECK_MS,
     );
-    return Math.max(RETRY_MS_MIN, Math.ceil(ownAtMs - nowMs));
-  }
-
-  #hasRoomFor(value: string): boolean {
-    return this.size < BUCKETS_MAX || this.#byValue.has(value);
+    return Math.max(RETRY_MS_MIN, Math.ceil(ownInMs));
   }
 
   #fullAtMs(value: string, nowMs: number): number {
-    return Math.max(this.#byValue.get(value)?.priority ?? nowMs, nowMs - this.#catchUpMs);
+    return Math.max(this.#fullAt.get(value) ?? nowMs, nowMs - this.#catchUpMs);
   }
 
-  #store(value: string, fullAtMs: number): void {
-    this.#place(value, fullAtMs);
-    this.#state.set(BUCKET_KEYS + value, bucketFormat, fullAtMs);
-  }
-
-  #place(value: string, fullAtMs: number): void {
-    const entry = moveTo(this.#byValue.get(value), this.#byFullAt, value, fullAtMs);
-    if (entry) this.#byValue.set(value, entry);
-    else this.#byValue.delete(value);
+  #set(value: string, fullAtMs: number): void {
+    const stored = Buffer.allocUnsafe(8);
+    stored.writeDoubleBE(fullAtMs);
+    this.#fullAt.set(value, fullAtMs);
+    this.store.set(value, stored);
+    this.#clock.store();
   }
 }

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import { ignore } from '../../../lib/async.js';
 import { entryOf } from '../../../lib/collections.js';
 import { Throttle } from '../../../lib/throttle.js';
@@ -7,7 +8,7 @@ import type { Actor, ActorContext, Handlers, TurnEnd } from '../../runtime/actor
 import { ActorClock } from '../../runtime/actor-clock.js';
 import type { Catalog } from '../catalog.js';
 import { Allocation } from './allocation.js';
-import { Buckets, BUCKETS_MAX } from './buckets.js';
+import { Buckets } from './buckets.js';
 import { Lines } from './lines.js';
 import {
   type DeliveryLimits,
@@ -39,7 +40,6 @@ export class Limiter implements Actor<LimiterProtocol> {
   readonly #catalog: Catalog;
   readonly #clock: ActorClock;
   readonly #throttle = new Throttle(SILENCE_MS);
-  readonly #warnings = new Throttle();
   #limits = NO_LIMITS;
   #buckets: Buckets | undefined;
   #slots: Slots | undefined;
@@ -61,6 +61,7 @@ export class Limiter implements Actor<LimiterProtocol> {
       if (keyOf(request.limits) !== keyOf(this.#limits)) await this.#followCatalog();
       if (keyOf(request.limits) !== keyOf(this.#limits) || this.#slots?.isOutdated(request))
         throw new MeshError('UNAVAILABLE', 'the request is out of date');
+      await this.#buckets?.load([...request.unused, ...request.wanted.map(([value]) => value)]);
       return this.#acquire(request, this.#clock.now());
     },
   };
@@ -71,23 +72,25 @@ export class Limiter implements Actor<LimiterProtocol> {
       if (!this.#slots?.isOutdated(holding)) this.#slots?.hold({ ...holding, held: [] });
   }
 
-  endTurn(): TurnEnd {
-    const { state } = this.#context;
+  async endTurn(): Promise<TurnEnd> {
+    const { state, clock } = this.#context;
     const nowMs = this.#clock.now();
-    const buckets = this.#buckets;
-    buckets?.forgetFull(nowMs);
     if (this.#slots) this.#announceFreeSlots(this.#slots, nowMs);
     for (const lines of Object.values(this.#lines)) lines.sweep(nowMs);
 
-    const holdsSlots = this.#slots?.isEmpty === false;
-    if (!buckets?.size && !holdsSlots) {
-      state.clear();
-      return {};
-    }
-    if (!state.has(LIMITS_KEY)) state.set(LIMITS_KEY, limitsFormat, this.#limits);
-    if (buckets?.size && state.changedBytes > 0) this.#clock.store();
-    const clearAtMs = holdsSlots ? nowMs : Math.max(nowMs, buckets?.nextFullAtMs ?? 0);
-    return { wakeAtMs: this.#clock.toSteadyMs(clearAtMs) + CLEAN_UP_MS };
+    const store = this.#buckets?.store;
+    const wakeAtMs = Math.min(
+      (await store?.endTurn()) ? 0 : Infinity,
+      this.#clock.toSteadyMs(store?.nextExpiry ?? Infinity) + CLEAN_UP_MS,
+      this.#slots?.isEmpty === false ? clock.now() + CLEAN_UP_MS : Infinity,
+    );
+    if (wakeAtMs === Infinity) state.clear();
+    else if (!state.has(LIMITS_KEY)) state.set(LIMITS_KEY, limitsFormat, this.#limits);
+    return { wakeAtMs };
+  }
+
+  dispose(): void {
+    this.#buckets?.store.dispose();
   }
 
   get #defined(): DeliveryLimits {
@@ -97,21 +100,27 @@ export class Limiter implements Actor<LimiterProtocol> {
     return { rateLimit, concurrencyLimit };
   }
 
-  /** Under other limits it starts afresh, and each partition reports its open deliveries again. */
+  /** Another rate starts with full buckets. Slots that are counted by another attribute are reported anew. */
   async #followCatalog(): Promise<void> {
     await this.#catalog.fresh();
-    const limits = this.#defined;
-    if (keyOf(limits) === keyOf(this.#limits)) return;
-    this.#context.state.clear();
+    const [before, limits] = [this.#limits, this.#defined];
+    if (keyOf(limits) === keyOf(before)) return;
+    if (!isDeepStrictEqual(limits.rateLimit, before.rateLimit)) {
+      await this.#buckets?.store.destroy();
+      this.#buckets = undefined;
+    }
+    if (!limits.concurrencyLimit || limits.concurrencyLimit.by !== before.concurrencyLimit?.by)
+      this.#slots?.clear();
+    this.#context.state.delete(LIMITS_KEY);
     this.#load(limits);
   }
 
   #load(limits: DeliveryLimits): void {
-    const { state } = this.#context;
+    const context = this.#context;
     const { rateLimit, concurrencyLimit } = limits;
     this.#limits = limits;
-    this.#buckets = rateLimit ? new Buckets(state, rateLimit) : undefined;
-    this.#slots = concurrencyLimit ? new Slots(state, concurrencyLimit.max) : undefined;
+    if (rateLimit) this.#buckets ??= new Buckets(context, this.#clock, rateLimit);
+    this.#slots = concurrencyLimit ? new Slots(context.state, concurrencyLimit.max) : undefined;
     this.#lines = { rateLimit: new Lines(), concurrencyLimit: new Lines() };
   }
 
@@ -119,7 +128,6 @@ export class Limiter implements Actor<LimiterProtocol> {
     const { partition, wanted, max } = request;
     const [buckets, slots] = [this.#buckets, this.#slots];
     for (const value of request.unused) buckets?.refund(value);
-    buckets?.forgetFull(nowMs);
     slots?.hold(request);
 
     const { rateLimit, concurrencyLimit } = this.#lines;
@@ -139,7 +147,6 @@ export class Limiter implements Actor<LimiterProtocol> {
       slots.hold({ ...request, held: [...request.held, ...ofSlots.taken] });
     const withoutSlot = ofSlots?.finish('concurrencyLimit') ?? [];
     if (slots && withoutSlot.length > 0) this.#askSilentPartitions(slots);
-    if ((buckets?.size ?? 0) >= BUCKETS_MAX) this.#warnOfValues();
     return { granted, refusals: [...withoutSlot, ...(ofRate?.finish('rateLimit') ?? [])] };
   }
 
@@ -170,15 +177,5 @@ export class Limiter implements Actor<LimiterProtocol> {
   #tell(partition: Partition, freed: string[]): Promise<void> {
     const { ask, id: subscription } = this.#context;
     return ask(partition, 'reviewPermits', { subscription, freed });
-  }
-
-  #warnOfValues(): void {
-    const { logger, tenant, id, clock } = this.#context;
-    if (!this.#warnings.allows(clock.now())) return;
-    const subscriptionId = this.#catalog.subscriptionByIncarnation(tenant, id)?.id;
-    logger.warn(
-      { tenant, subscriptionId, max: BUCKETS_MAX },
-      "a subscription's rate limit is counting for too many values, so others wait",
-    );
   }
 }

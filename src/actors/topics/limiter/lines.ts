@@ -2,7 +2,9 @@ import { entryOf } from '../../../lib/collections.js';
 
 /** A partition that comes back later than this after it was due has lost its place. */
 export const GRACE_MS = 100;
-const SWEEP_SIZE_MIN = 1024;
+const SWEEP_INTERVAL_MS = 10_000;
+/** Bounds its memory. Past it, other values have no line, and go to whoever comes first. */
+const LINES_MAX = 50_000;
 
 /**
  * For each value of a limit, the partitions that it has refused, in the order in which they are to
@@ -11,7 +13,7 @@ const SWEEP_SIZE_MIN = 1024;
 export class Lines<Partition> {
   /** With the time at which each loses its place. */
   readonly #lines = new Map<string, Map<Partition, number>>();
-  #sweepAtSize = SWEEP_SIZE_MIN;
+  #sweepAtMs = 0;
 
   /** How many are ahead of the partition, which need not be in the line. */
   aheadOf(partition: Partition, value: string, nowMs: number): number {
@@ -26,6 +28,7 @@ export class Lines<Partition> {
 
   /** One that is in the line keeps its place. */
   join(partition: Partition, value: string, dueAtMs: number): void {
+    if (this.#lines.size >= LINES_MAX && !this.#lines.has(value)) return;
     entryOf(this.#lines, value, () => new Map()).set(partition, dueAtMs + GRACE_MS);
   }
 
@@ -47,11 +50,11 @@ export class Lines<Partition> {
     return called;
   }
 
-  /** Forgets the places that have been lost, once there may be enough of them. */
+  /** Forgets the places that have been lost, now and then. */
   sweep(nowMs: number): void {
-    if (this.#lines.size < this.#sweepAtSize) return;
+    if (nowMs < this.#sweepAtMs) return;
     for (const [value, line] of this.#lines)
       for (const [partition, untilMs] of line) if (untilMs < nowMs) this.leave(partition, value);
-    this.#sweepAtSize = Math.max(SWEEP_SIZE_MIN, 2 * this.#lines.size);
+    this.#sweepAtMs = nowMs + SWEEP_INTERVAL_MS;
   }
 }

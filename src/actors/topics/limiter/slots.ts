@@ -52,6 +52,10 @@ export class Slots {
     return this.available(value) > 0 ? GRACE_MS : RECHECK_MS;
   }
 
+  clear(): void {
+    for (const holding of this.holdings()) this.hold({ ...holding, held: [] });
+  }
+
   /** Replaces what the partition holds. */
   hold({ partition, epoch, serial, held }: Holding): void {
     const holding = { partition, epoch, serial, held };

@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { randomUUID } from 'node:crypto';
 import { Parked } from '../../../../dist/src/actors/runtime/actor.js';
 import { ActorState } from '../../../../dist/src/actors/runtime/actor-state.js';
 import { topicKinds } from '../../../../dist/src/actors/topics/kinds.js';
@@ -181,16 +182,20 @@ export class Rig {
     const kind = this.#kinds.find(({ name }) => name === 'limiter');
     const fence = { actor: 'limiter/default/s', shard: 0, epoch: 1 };
     const ask = async (_, name, body) => void this.#inTransit.push(() => this.turn([[name, body]]));
+    const writeAhead = (puts) => this.storage.state.write(fence, { puts, deletes: [] });
     const answer = deferred();
     this.#inTransit.push(async () => {
       if (!this.#limiter) {
         const state = new ActorState((await this.storage.state.claim(fence)).entries);
-        this.#limiter = { state, actor: kind.start({ ...this.#context(), id: 's', state, ask }) };
+        this.#limiter = {
+          state,
+          actor: kind.start({ ...this.#context(), id: 's', fence, state, ask, writeAhead }),
+        };
       }
       const { state, actor } = this.#limiter;
       await actor.beginTurn();
       const [outcome] = await Promise.allSettled([actor.handlers.acquire(request)]);
-      actor.endTurn();
+      await actor.endTurn();
       await this.storage.state.write(fence, state.takeChange() ?? { puts: [], deletes: [] });
       if (this.losesAnswer()) this.#limiter = undefined;
       if (this.#limiter && outcome.value) answer.resolve(outcome.value);
@@ -211,7 +216,13 @@ export class Rig {
       fence: this.#fence,
       state: this.#state,
       storage: this.storage,
-      clock: { now, wallMs: () => this.nowMs + this.wallLeadMs, uptimeMs: now, random: () => 0.5 },
+      clock: {
+        now,
+        wallMs: () => this.nowMs + this.wallLeadMs,
+        uptimeMs: now,
+        random: () => 0.5,
+        randomId: randomUUID,
+      },
       logger: { warn: log, error: log },
       meter: { count: ignore, time: ignore },
       isAlive: () => true,

@@ -9,6 +9,8 @@ import type { FlowValues } from './types.js';
 interface Group {
   readonly flows: Heap<Flow>;
   entry: HeapEntry<Group> | undefined;
+  /** The queues of those flows. */
+  size: number;
 }
 
 /** The ready queues whose next events have one label. */
@@ -48,6 +50,16 @@ export class FairQueue {
     return this.#inTurn.first?.flows.first;
   }
 
+  /** The values of `fairBy` that have turns. */
+  get groupCount(): number {
+    return this.#groups.size;
+  }
+
+  /** The queues that one value of `fairBy` has in flows that are not suspended. */
+  sizeOf(fairBy: string): number {
+    return this.#groups.get(fairBy)?.size ?? 0;
+  }
+
   /** A new flow goes to the back. */
   add(label: string, queue: KeyQueue, place: number): [Flow, HeapEntry<KeyQueue>] {
     let flow = this.flows.get(label);
@@ -55,13 +67,13 @@ export class FairQueue {
       this.flows.set(label, (flow = new Flow(label, this)));
       this.resume(flow);
     }
-    if (flow.entry) this.size += 1;
+    if (flow.entry) this.#count(flow, 1);
     return [flow, flow.queues.add(queue, place)];
   }
 
   remove(flow: Flow, entry: HeapEntry<KeyQueue>): void {
     entry.remove();
-    if (flow.entry) this.size -= 1;
+    if (flow.entry) this.#count(flow, -1);
     if (flow.queues.size > 0) return;
     this.suspend(flow);
     this.flows.delete(flow.label);
@@ -90,7 +102,7 @@ export class FairQueue {
     const group = this.#groupOf(flow);
     flow.entry.remove();
     flow.entry = undefined;
-    this.size -= flow.queues.size;
+    this.#count(flow, -flow.queues.size);
     if (group.flows.size > 0) return;
     group.entry?.remove();
     this.#groups.delete(flow.values.fairBy);
@@ -99,12 +111,21 @@ export class FairQueue {
   resume(flow: Flow): void {
     const group = this.#groupOf(flow);
     const place = ++this.#turns;
-    this.size += flow.queues.size;
+    this.#count(flow, flow.queues.size);
     this.#place(flow, group, group.entry?.priority ?? place, place);
   }
 
+  #count(flow: Flow, change: number): void {
+    this.size += change;
+    this.#groupOf(flow).size += change;
+  }
+
   #groupOf({ values }: Flow): Group {
-    return entryOf(this.#groups, values.fairBy, () => ({ flows: new Heap(), entry: undefined }));
+    return entryOf(this.#groups, values.fairBy, () => ({
+      flows: new Heap(),
+      entry: undefined,
+      size: 0,
+    }));
   }
 
   #place(flow: Flow, group: Group, groupPlace: number, flowPlace: number): void {

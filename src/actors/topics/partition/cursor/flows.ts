@@ -1,3 +1,4 @@
+import { sum } from '../../../../lib/collections.js';
 import type { HeapEntry } from '../../../../lib/heap.js';
 import type { LimitName } from '../../../../model/subscription.js';
 import { FairQueue, type Flow, type Turn } from './fair-queue.js';
@@ -57,6 +58,11 @@ export class Flows {
     return ordinary.flows.size + last.flows.size + suspect.flows.size;
   }
 
+  /** About how many values of `fairBy` have turns. */
+  get groupCount(): number {
+    return sum(Object.values(this.#byKind), ({ groupCount }) => groupCount);
+  }
+
   get admittedCount(): number {
     const { ordinary, last, suspect } = this.#undecided;
     return this.#candidates.size - ordinary - last - suspect;
@@ -75,6 +81,11 @@ export class Flows {
   /** The queues that a consumer would probably get if it came for them, besides the admitted ones. */
   expected(kind: AttemptKind): number {
     return this.eligible(kind) + this.#undecided[kind];
+  }
+
+  /** The queues that one value of `fairBy` has in flows that are not suspended. */
+  sizeOf(fairBy: string): number {
+    return sum(Object.values(this.#byKind), (own) => own.sizeOf(fairBy));
   }
 
   /** With a label, those of its kinds of attempts that have queues. */

@@ -58,6 +58,15 @@ export function valuesOf(label: string): FlowValues {
   return { fairBy, rateLimit, concurrencyLimit };
 }
 
+/** Names all the flows that have this one's value of `fairBy`, as the start of their labels. */
+export function groupLabelOf(label: string): string {
+  return label.split(SEPARATOR, 2).join(SEPARATOR);
+}
+
+export function isGroupLabel(label: string): boolean {
+  return groupLabelOf(label) === label;
+}
+
 /** When a waiting event may go. One that was postponed for a rate limit that has changed may go now. */
 export function retryAtMsOf(event: UnsettledEvent, { flows }: CursorPolicy): number {
   return event.deliveryCount > 0 || event.reason === flows?.postponedFor ? event.dueMs : 0;

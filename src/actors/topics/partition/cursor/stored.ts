@@ -66,7 +66,7 @@ export interface SpillPage {
   /** Of the other queues, and how many events those have. */
   readonly firstUnsent?: number;
   readonly unsent?: number;
-  /** Set if its queues wait for the turns of this flow, and not for a time. */
+  /** Set if its queues wait for the turns of this flow or group of flows, and not for a time. */
   readonly flow?: string;
   readonly dueMs: number;
   /** The policy that `dueMs` holds for. */

@@ -96,6 +96,28 @@ t.test('behind an import that does not fit into memory, the other tenants are ne
   t.strictSame(await run.rig.storage.log.read('spill/s/partition/default/t/0', 0, Infinity), []);
 });
 
+t.test('and so they are if a limit counts each event of the import by itself', async (t) => {
+  const run = await Run.start({
+    fairBy: 'tenant',
+    concurrencyLimit: { max: 1, by: 'partitionkey' },
+  });
+  await run.publish([...ofTenant('a', 1000), ...ofTenant('b', 50), ...ofTenant('c', 1)]);
+  t.equal(tenantsOf(await run.take(5)), 'aabbc');
+  await run.rig.start();
+  await run.drain(1);
+});
+
+t.test('a change of one limit leaves the other as it was', async (t) => {
+  const rateLimit = { perSecond: 1 / 3600, burst: 3 };
+  const run = await Run.start({ rateLimit, concurrencyLimit: { max: 2 } });
+  await run.publish(ofTenant('a', 10));
+  t.equal((await run.take(10)).length, 2);
+  await run.rig.redefine({ concurrencyLimit: { max: 5 } });
+  t.equal((await run.take(10)).length, 1);
+  await run.rig.redefine({ rateLimit: { ...rateLimit, burst: 9 } });
+  t.equal((await run.take(10)).length, 2);
+});
+
 t.test('tenants with one key each take turns within a batch', async (t) => {
   const run = await Run.start({ fairBy: 'tenant' }, {});
   const of = (tenant) => ofTenant(tenant, 100, () => ({ partitionkey: tenant }));
@@ -167,7 +189,7 @@ t.test(
   },
 );
 
-const by = fc.constantFrom(undefined, 'tenant', 'region');
+const by = fc.constantFrom(undefined, 'tenant', 'region', 'partitionkey');
 const maybe = (arbitrary) => fc.option(arbitrary, { freq: 3 });
 const options = fc.record({
   fairBy: fc.constantFrom(null, 'tenant'),
