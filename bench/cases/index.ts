@@ -12,6 +12,7 @@ import { FILTER_CASES } from './isolation/filters.js';
 import { KEY_CASES } from './isolation/keys.js';
 import { overload } from './isolation/overload.js';
 import { SENDING_CASES } from './isolation/sending.js';
+import { WAITING_CASES } from './isolation/time-and-flow.js';
 import { wildcard } from './isolation/topics.js';
 import { PEER_CASES } from './peers.js';
 import { python } from './python.js';
@@ -28,6 +29,7 @@ export const CASES: readonly Case[] = [
   threads,
   ...GROWTH_CASES,
   ...KEY_CASES,
+  ...WAITING_CASES,
   ...CROWD_CASES,
   ...FILTER_CASES,
   overload,

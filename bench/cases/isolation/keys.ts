@@ -1,4 +1,3 @@
-import { range } from '../../../src/lib/collections.js';
 import { type Case, type Figures, record } from '../case.js';
 import { newEvent, type Scenario, scenarioCase } from './scenario.js';
 
@@ -13,16 +12,6 @@ const EVENTS_PER_ROUND = 1000;
 async function setUp(scenario: Scenario): Promise<void> {
   await scenario.defineTopic(TOPIC, { partitions: 1 });
   await scenario.subscribe(CLIENT, TOPIC, { ackTimeoutMs: DAY_MS });
-}
-
-async function fill(scenario: Scenario, count: number, fieldsOf: (index: number) => object) {
-  for (let first = 0; first < count; first += BATCH) {
-    const indexes = range(Math.min(BATCH, count - first));
-    await scenario.publish(
-      TOPIC,
-      indexes.map((index) => newEvent(fieldsOf(first + index))),
-    );
-  }
 }
 
 /** Publishes an event of a key of its own, and acks it. What else comes is left open. */
@@ -47,10 +36,10 @@ const hotKey = scenarioCase(
   async (scenario, events, { rounds }) => {
     const figures: Figures = {};
     await setUp(scenario);
-    await fill(scenario, events, () => ({ partitionkey: 'hot' }));
+    await scenario.fill(TOPIC, events, () => ({ partitionkey: 'hot' }));
     record(figures, { 'first event of another key, ms': await timeOf(scenario) });
     for (let round = 0; round < rounds; round++) {
-      await fill(scenario, BATCH, () => ({ partitionkey: 'hot' }));
+      await scenario.fill(TOPIC, BATCH, () => ({ partitionkey: 'hot' }));
       record(figures, { 'later ones, ms': await timeOf(scenario) });
     }
     record(figures, { 'peak anonymous, MB': scenario.peakMb });
@@ -65,7 +54,7 @@ const deferred = scenarioCase(
   async (scenario, keys, { rounds }) => {
     const figures: Figures = {};
     await setUp(scenario);
-    await fill(scenario, keys, (index) => ({ partitionkey: `key ${index}` }));
+    await scenario.fill(TOPIC, keys, (index) => ({ partitionkey: `key ${index}` }));
     scenario.peakMb = 0;
     const { cpuMs } = await scenario.costOf(async () => {
       for (let left = keys; left > 0;) {
@@ -92,7 +81,7 @@ const behindKey = scenarioCase(
   async (scenario, behind, { warmUps, rounds }) => {
     const figures: Figures = {};
     await setUp(scenario);
-    await fill(scenario, behind + 1, () => ({ partitionkey: 'hot' }));
+    await scenario.fill(TOPIC, behind + 1, () => ({ partitionkey: 'hot' }));
     await scenario.poll(CLIENT, 1, POLL_MS);
     for (let round = -warmUps; round < rounds; round++) {
       const { cpuMs, writtenKb } = await scenario.costOf(async () => {
@@ -124,7 +113,7 @@ const keyMix = scenarioCase<(index: number) => number>(
     const events = 200_000;
     const data = 'x'.repeat(900);
     await setUp(scenario);
-    await fill(scenario, events, (index) => ({ partitionkey: `key ${keyOf(index)}`, data }));
+    await scenario.fill(TOPIC, events, (index) => ({ partitionkey: `key ${keyOf(index)}`, data }));
     const { cpuMs, elapsedMs } = await scenario.costOf(async () => {
       for (let left = events; left > 0;) {
         const polled = await scenario.poll(CLIENT, 1000, POLL_MS);

@@ -2,6 +2,7 @@ import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { ApiClient } from '../../../src/cli/api-client.js';
+import { range } from '../../../src/lib/collections.js';
 import { apiAt, serve } from '../../systems/actormesh.js';
 import { cpuUsOf, memoryMbOf } from '../../systems/processes.js';
 import type { Server } from '../../systems/system.js';
@@ -10,6 +11,7 @@ import { type Case, type Figures, type Plan, record } from '../case.js';
 /** Rare enough to add little to the server's CPU, and often enough to meet any stall of a second. */
 const NEIGHBOUR_PAUSE_MS = 250;
 const SAMPLE_INTERVAL_MS = 100;
+const BATCH = 10_000;
 
 export interface Delivered {
   readonly deliveryId: string;
@@ -99,9 +101,21 @@ export class Scenario {
     await this.api.json(path, { method: 'PUT', body: settings });
   }
 
-  async publish(topic: string, events: readonly object[]): Promise<void> {
-    const request = { method: 'POST', query: { topic }, body: events } as const;
+  async publish(topic: string, events: readonly object[], options: object = {}): Promise<void> {
+    const request = { method: 'POST', query: { topic, ...options }, body: events } as const;
     await this.api.json('/events/publish-batch', request);
+  }
+
+  /** Publishes so many new events, in large batches. */
+  async fill(topic: string, count: number, fieldsOf: (index: number) => object, options?: object) {
+    for (let first = 0; first < count; first += BATCH) {
+      const indexes = range(Math.min(BATCH, count - first));
+      await this.publish(
+        topic,
+        indexes.map((index) => newEvent(fieldsOf(first + index))),
+        options,
+      );
+    }
   }
 
   async subscribe(clientId: string, topic: string, options: object = {}): Promise<void> {
