@@ -48,7 +48,10 @@ export function* checkRate({ perSecond, burst = 1 }, spans, jumps = []) {
       });
       if (!last) continue;
       const ms = Math.ceil(last.untilMs - first.fromMs);
-      yield ['rate limit', `${count} for "${value}" within ${ms} ms, from ${first.id} to ${last.id}`];
+      yield [
+        'rate limit',
+        `${count} for "${value}" within ${ms} ms, from ${first.id} to ${last.id}`,
+      ];
       break;
     }
   }

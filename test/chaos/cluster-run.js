@@ -38,7 +38,12 @@ export async function runUnderFaults(
   const limits = { eventsMax: 20_000 * count, durationMsMax: durationMsMaxOf(count) };
   const random = randomSeries('faults');
   const rig = await Rig.start(t, { nodeArgs: SABOTAGED, env });
-  const load = await Load.start(t, rig.urls, { publishers: PUBLISHERS, limits, hasTasks: true, hasTimeAndFlow });
+  const load = await Load.start(t, rig.urls, {
+    publishers: PUBLISHERS,
+    limits,
+    hasTasks: true,
+    hasTimeAndFlow,
+  });
   t.teardown(() => keepEvidence(rig, load));
   t.teardown(noteFreezes(rig, load));
   await load.progress();

@@ -36,7 +36,9 @@ export async function consume(options) {
 
   async function ackWithFollowUps(receipt) {
     const run = newRun(runs, receipt.id);
-    const publish = run.followUps.map(({ text }) => `{"topic":"${FOLLOW_UP_TOPIC}","event":${text}}`);
+    const publish = run.followUps.map(
+      ({ text }) => `{"topic":"${FOLLOW_UP_TOPIC}","event":${text}}`,
+    );
     const body = `{"deliveryId":"${receipt.deliveryId}","publish":[${publish}]}`;
     receipt.settlement = { kind: 'ack', startMs: now(), confirmedMs: Infinity };
     run.isPublished = (await endpoints.post('/events/ack', body)).published;

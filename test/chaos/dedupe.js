@@ -44,7 +44,8 @@ export class DedupeLoad {
     const texts = own.map(({ text }) => text);
     await this.#mesh.publish(DEDUPE_TOPIC, texts, delay);
     // A delayed copy is judged only when it is due.
-    for (const copy of own) Object.assign(copy, { isConfirmed: true, judgedMs: delay ? Infinity : now() });
+    for (const copy of own)
+      Object.assign(copy, { isConfirmed: true, judgedMs: delay ? Infinity : now() });
   }
 
   /** Half repeat an earlier one, and the others may share an id but not the source or the key. */

@@ -33,7 +33,10 @@ export function* checkFollowUps({ runs, log, deadIds }) {
       yield ['durable', `${id} was acked, but has no follow-ups`];
     for (const counts of effective.map(countsOf))
       if (counts.some((count) => count !== 1))
-        yield ['follow-ups once', `the follow-ups of ${id} are stored ${counts.join(' and ')} times`];
+        yield [
+          'follow-ups once',
+          `the follow-ups of ${id} are stored ${counts.join(' and ')} times`,
+        ];
     if (own.some((run) => run.isPublished && !effective.includes(run)))
       yield ['durable', `a run of ${id} was told that its follow-ups are published`];
   }

@@ -38,7 +38,9 @@ export class LaterLoad {
   step() {
     const recur = () => this.#putRecurring(this.history.recurring[this.#below(2)]);
     const [delay, remind] = [() => this.#publishLater(), () => this.#remind()];
-    this.#running.push([delay, delay, remind, remind, recur][this.#below(5)]().catch(this.#deps.fail));
+    this.#running.push(
+      [delay, delay, remind, remind, recur][this.#below(5)]().catch(this.#deps.fail),
+    );
   }
 
   /**
@@ -91,14 +93,16 @@ export class LaterLoad {
     const { random, sleep, now } = this.#deps;
     const schedule = { name: `reminder-${this.#count}`, puts: [] };
     this.history.oneTime.push(schedule);
-    for (let isLast = false; !isLast; ) {
+    for (let isLast = false; !isLast;) {
       const put = { ...this.#newEvent(), delay: this.#newDelay(), startMs: now() };
       schedule.puts.push(put);
       const answer = await this.#mesh.put(LATER_TOPIC, schedule.name, put.text, put.delay);
       Object.assign(put, answer, { confirmedMs: now() });
       const dueMs = put.delay.atMs ?? put.startMs + put.delay.delayMs;
       const leftMs = Math.max(0, dueMs - now());
-      await sleep(random() < 0.5 ? Math.max(0, leftMs - 20 + random() * 40) : random() * 2 * leftMs);
+      await sleep(
+        random() < 0.5 ? Math.max(0, leftMs - 20 + random() * 40) : random() * 2 * leftMs,
+      );
       // A try that was given up may still take effect, and would undo the next PUT.
       isLast = put.wasRetried || random() < 0.7;
     }

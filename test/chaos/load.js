@@ -59,9 +59,19 @@ export class Load {
   static async start(
     t,
     urls,
-    { publishers = PUBLISHERS, limits = LIMITS, hasTasks = false, hasTimeAndFlow = false, ...policy } = {},
+    {
+      publishers = PUBLISHERS,
+      limits = LIMITS,
+      hasTasks = false,
+      hasTimeAndFlow = false,
+      ...policy
+    } = {},
   ) {
-    const load = new Load(urls, limits, { ...POLICY, ...policy, ...(hasTimeAndFlow && { limited: LIMITED }) });
+    const load = new Load(urls, limits, {
+      ...POLICY,
+      ...policy,
+      ...(hasTimeAndFlow && { limited: LIMITED }),
+    });
     t.teardown(() => load.#stopping.abort());
     if (hasTimeAndFlow) load.#sideLoads = await SideLoads.start(load.#endpoints, load.#fail);
     await load.#start(publishers);
@@ -145,7 +155,8 @@ export class Load {
     }
     this.#progressMs = publishers.map(() => -Infinity);
     this.#publishers = publishers.map((each, index) => this.#publishAll(each, index).catch(fail));
-    if (limited) this.#publishers.push(this.#sideLoads.runWhile(() => this.#isPublishing).catch(fail));
+    if (limited)
+      this.#publishers.push(this.#sideLoads.runWhile(() => this.#isPublishing).catch(fail));
     // A poll gets only what no stream has room for, so the polls go first.
     for (const transport of Object.keys(TRANSPORTS)) {
       for (const consumer of consumers.filter((each) => each.transport === transport))
@@ -185,7 +196,9 @@ export class Load {
       // A whole batch has one tenant, which is more than its limits let through at once.
       const hasTenant = this.#sideLoads && random() < CHANCES.tenant;
       const tenant = hasTenant ? `t${Math.floor(random() * TENANTS)}` : undefined;
-      const events = Array.from({ length: random() < batchChance ? BATCH_EVENTS : 1 }, () => newEvent(tenant));
+      const events = Array.from({ length: random() < batchChance ? BATCH_EVENTS : 1 }, () =>
+        newEvent(tenant),
+      );
       await this.#publish(events);
       this.#progressMs[index] = startMs;
       await sleep(random() * pauseMsMax);

@@ -25,13 +25,21 @@ export class SideLoads {
 
   /** Its load ends when `endpoints` does. */
   static async start(endpoints, fail) {
-    for (const [topic, settings] of [[LATER_TOPIC], [DEDUPE_TOPIC, { dedupe: DEDUPE }], [FOLLOW_UP_TOPIC]]) {
+    for (const [topic, settings] of [
+      [LATER_TOPIC],
+      [DEDUPE_TOPIC, { dedupe: DEDUPE }],
+      [FOLLOW_UP_TOPIC],
+    ]) {
       const body = { partitions: 4, retentionMs: null, ...settings };
       await endpoints.retrying((api) => api.admin('PUT', `/topics/${topic}`, body));
     }
-    await endpoints.post('/events/subscribe', { clientId: WATCHER, topic: LATER_TOPIC, ackTimeoutMs: 2000 });
+    await endpoints.post('/events/subscribe', {
+      clientId: WATCHER,
+      topic: LATER_TOPIC,
+      ackTimeoutMs: 2000,
+    });
     const loads = new SideLoads(endpoints, fail);
-    loads.#watch().catch(fail);
+    void loads.#watch().catch(fail);
     return loads;
   }
 
@@ -73,11 +81,16 @@ export class SideLoads {
   async #watch() {
     const path = `/events/poll?clientId=${WATCHER}&timeoutMs=1000`;
     for (;;) {
-      const entries = await this.#endpoints.retrying((api) => api.ok('GET', path, undefined, withTimeout()));
+      const entries = await this.#endpoints.retrying((api) =>
+        api.ok('GET', path, undefined, withTimeout()),
+      );
       for (const { event } of entries)
         if (!this.#seenMs.has(event.id)) this.#seenMs.set(event.id, Date.now());
       const deliveryIds = entries.map(({ deliveryId }) => deliveryId);
-      if (entries.length > 0) await this.#endpoints.retrying((api) => api.ok('POST', '/events/ack', { deliveryIds }, withTimeout()));
+      if (entries.length > 0)
+        await this.#endpoints.retrying((api) =>
+          api.ok('POST', '/events/ack', { deliveryIds }, withTimeout()),
+        );
     }
   }
 }

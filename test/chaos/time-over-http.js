@@ -9,7 +9,11 @@ export function timeOverHttp(endpoints) {
   const pathOf = (topic, name) => `/events/schedules/${name}?topic=${topic}`;
   return {
     async publish(topic, texts, { atMs, ...delay } = {}) {
-      const query = new URLSearchParams({ topic, ...delay, ...(atMs && { deliverAt: instant(atMs) }) });
+      const query = new URLSearchParams({
+        topic,
+        ...delay,
+        ...(atMs && { deliverAt: instant(atMs) }),
+      });
       const { deliverAt } = await call('POST', `/events/publish-batch?${query}`, `[${texts}]`);
       return { deliverAtMs: deliverAt && Date.parse(deliverAt) };
     },

@@ -15,7 +15,9 @@ export async function assertPromisesKept(t, load, readLog) {
   if (outcome.tasks)
     t.ok(outcome.tasks[0].sends.length > 0, `${outcome.tasks[0].sends.length} tasks`);
   if (outcome.later) {
-    const [fired, deduped, followUps] = ['later', 'deduped', 'followUps'].map((name) => outcome[name].log.length);
+    const [fired, deduped, followUps] = ['later', 'deduped', 'followUps'].map(
+      (name) => outcome[name].log.length,
+    );
     t.ok(
       fired > 0 && deduped > 0 && followUps > 0,
       `${fired} events fired, ${deduped} of ${outcome.deduped.history.copies.length} copies kept, ${followUps} follow-ups`,

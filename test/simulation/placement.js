@@ -38,7 +38,13 @@ export async function measurePlacement(seed, options) {
       before = after;
     }
   }
-  const plan = { shards: SHARDS, workers: 1, partitions: PARTITIONS, isGraceful: false, hasTimeAndFlow: false };
+  const plan = {
+    shards: SHARDS,
+    workers: 1,
+    partitions: PARTITIONS,
+    isGraceful: false,
+    hasTimeAndFlow: false,
+  };
   return { ...(await simulate(seed, { ...options, ...plan, disturb })), ...figures };
 }
 

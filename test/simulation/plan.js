@@ -8,7 +8,12 @@ const RATE_LIMITS = [
   { perSecond: 3, by: 'partitionkey' },
   { perSecond: 0.8, by: 'id' },
 ];
-const CONCURRENCY_LIMITS = [{ max: 1 }, { max: 3 }, { max: 1, by: 'tenant' }, { max: 2, by: 'region' }];
+const CONCURRENCY_LIMITS = [
+  { max: 1 },
+  { max: 3 },
+  { max: 1, by: 'tenant' },
+  { max: 2, by: 'region' },
+];
 /** A few entries make a run of several pages, and a merge takes several turns. */
 const SMALL_STORE = {
   pageBytes: 200,
@@ -58,7 +63,11 @@ export function planRun(random, overrides) {
     setBackMs: 3_600_000,
     keysPerPublisher: 3,
   };
-  return { ...plan, ...(overrides.hasTimeAndFlow && planTimeAndFlow(random, isGraceful)), ...overrides };
+  return {
+    ...plan,
+    ...(overrides.hasTimeAndFlow && planTimeAndFlow(random, isGraceful)),
+    ...overrides,
+  };
 }
 
 /** A subscription's limits and fairness. */

@@ -1,5 +1,5 @@
 import t from 'tap';
-import { range } from '../../dist/src/lib/collections.js';
+import { range, sum } from '../../dist/src/lib/collections.js';
 import { FAULTS } from './faults.js';
 import { simulate } from './simulate.js';
 
@@ -11,16 +11,16 @@ const SEEDS = 200;
 const RARE = [573, 609, 1972];
 
 t.test(`every promise holds in ${SEEDS} seeds`, async (t) => {
-  const histories = [];
+  const results = [];
   const failures = [];
   for (const seed of [...range(SEEDS).map((index) => index + 1), ...RARE]) {
-    const { violations, history } = await simulate(seed);
-    histories.push(history);
+    const { violations, ...result } = await simulate(seed);
+    results.push(result);
     if (violations.length > 0) failures.push({ seed, ...violations[0] });
   }
   t.strictSame(failures, [], 'replay a failure with: npm run simulate -- --seed N --trace');
 
-  const all = (name) => histories.flatMap((history) => history[name]);
+  const all = (name) => results.flatMap(({ history }) => history[name]);
   t.strictSame(new Set(all('faults')), new Set(Object.keys(FAULTS)), 'each fault was caused');
   t.ok(all('publishes').length > 20 * SEEDS, 'events were published');
   t.ok(all('repeats').length > 0, 'some were confirmed twice');
@@ -37,4 +37,13 @@ t.test(`every promise holds in ${SEEDS} seeds`, async (t) => {
     replies.some(({ isAccepted }) => isAccepted === false),
     'and stale replies were refused',
   );
+
+  const outcomes = all('later').flatMap((later) => later?.oneTime.map(({ outcome }) => outcome));
+  t.ok(outcomes.includes('cancelled') && outcomes.includes('fired'), 'DELETEs raced with firings');
+  t.ok(
+    all('runs').some(({ isPublished }) => isPublished === false),
+    'some follow-ups came with a second ack',
+  );
+  for (const count of ['permits', 'flowPages', 'sortedRecords'])
+    t.ok(sum(results, (result) => result[count]) > 0, `there were ${count}`);
 });

@@ -51,7 +51,8 @@ export async function simulate(seed, { print, disturb = causeFaults, ...override
 
   const onBug = (error) => world.violate('no bug', error.stack);
   process.on('unhandledRejection', onBug);
-  const eventsMax = EVENTS_PER_NODE_MAX * plan.nodes + (plan.flow ? EVENTS_PER_PARTITION_MAX * plan.partitions : 0);
+  const eventsMax =
+    EVENTS_PER_NODE_MAX * plan.nodes + (plan.flow ? EVENTS_PER_PARTITION_MAX * plan.partitions : 0);
   const limits = { untilMs: RUN_MS_MAX, eventsMax };
   try {
     const outcome = await world.run(() => play(run, disturb), limits);

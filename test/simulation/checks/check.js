@@ -25,10 +25,16 @@ export function* check(run, { topic, subscriptions, deadLetters, tasks, later, d
   if (tasks) yield* checkTasks(...tasks);
   if (plan.isGraceful) yield* publishingGoesOn(publishes);
   if (later) {
-    const clocks = { aheadMs: plan.skewMsMax, behindMs: -world.wallShiftMs, lateMsMax: plan.lateMsMax, calmMs: plan.isGraceful ? 0 : run.calmAtMs };
+    const clocks = {
+      aheadMs: plan.skewMsMax,
+      behindMs: -world.wallShiftMs,
+      lateMsMax: plan.lateMsMax,
+      calmMs: plan.isGraceful ? 0 : run.calmAtMs,
+    };
     yield* checkLater({ history: later.load.history, log: readLog(run, later.topic), clocks });
   }
-  if (deduped) yield* checkDedupe({ history: deduped.load.history, log: readLog(run, deduped.topic) });
+  if (deduped)
+    yield* checkDedupe({ history: deduped.load.history, log: readLog(run, deduped.topic) });
   if (effects) yield* checkEffects(run, effects.topic, deadLetters);
 
   for (const { name, incarnation, options } of subscriptions) {
@@ -58,11 +64,13 @@ export function checkEffects(run, topic, deadLetters) {
 function readLog({ cluster, ledger }, topic) {
   return partitionAddresses(topic).flatMap((address, partition) =>
     cluster.storage.stored.log.recordsOf(address).flatMap((record) =>
-      OpenRecord.open(record).events().map(({ json, key, offset }) => {
-        const text = Buffer.from(json).toString();
-        const enteredMs = ledger.appendedMs.get(record);
-        return { id: JSON.parse(text).id, text, key, partition, offset, enteredMs };
-      }),
+      OpenRecord.open(record)
+        .events()
+        .map(({ json, key, offset }) => {
+          const text = Buffer.from(json).toString();
+          const enteredMs = ledger.appendedMs.get(record);
+          return { id: JSON.parse(text).id, text, key, partition, offset, enteredMs };
+        }),
     ),
   );
 }

@@ -25,7 +25,14 @@ export function* checkDeliveries({ leases, receipts, sent, log, deadLetters, ...
     leases: leases.map((lease) => {
       const { id, key, text } = events.get(placeOf(lease)) ?? {};
       const name = nameOf(lease);
-      return { ...lease, id, key, text, receipt: receiptsOf.get(name)?.[0], sentTo: sentTo.get(name) };
+      return {
+        ...lease,
+        id,
+        key,
+        text,
+        receipt: receiptsOf.get(name)?.[0],
+        sentTo: sentTo.get(name),
+      };
     }),
     /** When an event's first ack was sent (`startMs`) or confirmed (`confirmedMs`). */
     firstAck: (event, moment) =>

@@ -36,6 +36,7 @@ export class Ledger {
   /** For the summary of a run. */
   spilled = 0;
   steppedOver = 0;
+  /** Changes to the pages of flows that were spilled, and records in the runs of sorted stores. */
   flowPages = 0;
   sortedRecords = 0;
   /** For each process id, the spans of time in which some node took it for dead. */
@@ -88,7 +89,9 @@ export class Ledger {
   /** The start of the first span in which some node took it for dead, of those not over by then. */
   suspectedFrom(processId, sinceMs) {
     const spans = this.#suspicions.get(processId) ?? [];
-    const lasting = spans.filter(({ toMs, observer }) => Math.min(toMs, observer.goneAtMs) >= sinceMs);
+    const lasting = spans.filter(
+      ({ toMs, observer }) => Math.min(toMs, observer.goneAtMs) >= sinceMs,
+    );
     return Math.min(...lasting.map(({ fromMs }) => fromMs));
   }
 

@@ -57,10 +57,16 @@ async function handle(run, client, receipts) {
 async function ackWithFollowUps(run, client, receipt) {
   const { world, history } = run;
   const handling = newRun(history.runs, receipt.id);
-  const followUps = handling.followUps.map(({ text }) => ({ topic: FOLLOW_UP_TOPIC, event: eventOf(text) }));
+  const followUps = handling.followUps.map(({ text }) => ({
+    topic: FOLLOW_UP_TOPIC,
+    event: eventOf(text),
+  }));
   receipt.settlement = { kind: 'ack', startMs: world.nowMs, confirmedMs: Infinity };
-  const { isStale, isPublished } = await insist(run, client, `ack ${receipt.id} and publish`, (mesh) =>
-    mesh.settling.ackAndPublish(CONTEXT, receipt.deliveryId, followUps),
+  const { isStale, isPublished } = await insist(
+    run,
+    client,
+    `ack ${receipt.id} and publish`,
+    (mesh) => mesh.settling.ackAndPublish(CONTEXT, receipt.deliveryId, followUps),
   );
   if (isStale) world.violate('any node', `${receipt.deliveryId} was called stale`);
   receipt.settlement.confirmedMs = world.nowMs;

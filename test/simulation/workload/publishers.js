@@ -95,9 +95,15 @@ export async function publishInOrder(run, name, { hasPoison }) {
 
 /** Events of each tenant on several keys. With a limit of 1, any slot that is still taken stops some. */
 export async function publishToEachTenant(run) {
-  const batch = TENANTS.flatMap((tenant) => range(3).map(() => newPublish(run, 'last', { tenant })));
-  const { partitions, offsets } = await insist(run, 'last', `publish ${idsOf(batch)}`, ({ publishing }) =>
-    publishing.publish(CONTEXT, TOPIC, eventsOf(batch), publishing.openSession()),
+  const batch = TENANTS.flatMap((tenant) =>
+    range(3).map(() => newPublish(run, 'last', { tenant })),
+  );
+  const { partitions, offsets } = await insist(
+    run,
+    'last',
+    `publish ${idsOf(batch)}`,
+    ({ publishing }) =>
+      publishing.publish(CONTEXT, TOPIC, eventsOf(batch), publishing.openSession()),
   );
   for (const [place, publish] of batch.entries()) {
     const confirmed = { partition: partitions[place], offset: offsets[place] };

@@ -21,9 +21,15 @@ function timeOverFacade(run) {
     async put(topic, name, text, timing) {
       const body = { bodyBytes: text.length, parse: () => ({ event: eventOf(text), timing }) };
       const put = ({ publishing }) =>
-        publishing.putSchedule(CONTEXT, { topic, name }, body, { session: publishing.openSession() });
+        publishing.putSchedule(CONTEXT, { topic, name }, body, {
+          session: publishing.openSession(),
+        });
       let wasRetried = false;
-      const { nextAtMs } = await call(`put ${name} ${JSON.stringify(timing)}`, put, () => (wasRetried = true));
+      const { nextAtMs } = await call(
+        `put ${name} ${JSON.stringify(timing)}`,
+        put,
+        () => (wasRetried = true),
+      );
       return { nextAtMs, wasRetried };
     },
     cancel: (topic, name) =>
@@ -70,5 +76,7 @@ export async function runSideLoads(run, { later, deduped }) {
   for await (const round of rounds(run))
     for (const load of loads) range(round === 0 ? 6 : 2).forEach(() => load.step());
   await run.world.until(() => run.isCalm);
-  await Promise.all(loads.map((load) => load.finish(run.plan.lateMsMax - run.world.wallShiftMs + 1000)));
+  await Promise.all(
+    loads.map((load) => load.finish(run.plan.lateMsMax - run.world.wallShiftMs + 1000)),
+  );
 }

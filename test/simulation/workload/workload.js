@@ -55,10 +55,16 @@ export function untilConsumed({ world, history, ledger }, { subscriptions }) {
   const { incarnation } = subscriptions.find(({ name }) => name === 'a');
   const placeOf = ({ partition, offset }) => `${partition}:${offset}`;
   return world.until(() => {
-    const settled = new Set([
-      ...history.receipts.filter(({ group, settlement }) => group === 'a' && settlement?.kind === 'ack'),
-      ...ledger.leases.filter(({ subscription, end }) => subscription === incarnation && end === 'settled'),
-    ].map(placeOf));
+    const settled = new Set(
+      [
+        ...history.receipts.filter(
+          ({ group, settlement }) => group === 'a' && settlement?.kind === 'ack',
+        ),
+        ...ledger.leases.filter(
+          ({ subscription, end }) => subscription === incarnation && end === 'settled',
+        ),
+      ].map(placeOf),
+    );
     return history.publishes.every((publish) => publish.isLocal || settled.has(placeOf(publish)));
   });
 }
