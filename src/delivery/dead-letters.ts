@@ -1,6 +1,7 @@
+import type { DeadLetterQuery } from '../actors/topics/dead-letter-protocol.js';
 import type { DeadLetterNote } from '../actors/topics/log/batch.js';
 import { originalOf } from '../actors/topics/partition/dead-letter.js';
-import { type DeadLetterQuery, partitionAddresses } from '../actors/topics/protocol.js';
+import { partitionAddresses } from '../actors/topics/protocol.js';
 import { unshared } from '../lib/bytes.js';
 import { sum } from '../lib/collections.js';
 import { MeshError } from '../model/errors.js';

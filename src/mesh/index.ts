@@ -36,7 +36,7 @@ export type { FoundEvent } from '../delivery/event-search.js';
 export type { PublishReceipt } from '../publishing/appends.js';
 export type { DelayReceipt } from '../actors/topics/schedule/protocol.js';
 export type { LocalReceipt } from '../publishing/destinations.js';
-export type { UnparsedEvents } from './publish/publishing.js';
+export type { UnparsedEvents } from './publish/run-publish.js';
 export type { Upload } from '../publishing/admission.js';
 export type { Reservation } from '../publishing/reservation.js';
 export type { PublishSession } from '../publishing/session.js';

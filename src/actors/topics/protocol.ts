@@ -15,7 +15,8 @@ import type { Trace } from '../../model/trace.js';
 import type { LogExtent } from '../../storage/ports/index.js';
 import { type Address, addressOf } from '../runtime/address.js';
 import type { DurableMessage, Mailed } from '../runtime/mail.js';
-import type { DeadLetterNote, EventBatch, Note } from './log/batch.js';
+import type { DeadLetterPage, DeadLetterQuery, Resolved } from './dead-letter-protocol.js';
+import type { EventBatch, Note } from './log/batch.js';
 import type { CursorCounts, KINDS_TAKEN, LeaseHolder, Nack } from './partition/cursor/types.js';
 import type { SearchQuery, SearchPage } from './search-protocol.js';
 
@@ -198,35 +199,6 @@ export interface CursorReport extends CursorCounts {
     readonly attempts: number;
     readonly reason: string;
   }[];
-}
-
-/** Unresolved dead letters in a range of offsets, narrowed by whichever fields are given. */
-export interface DeadLetterQuery {
-  readonly fromOffset: number;
-  readonly endOffset: number;
-  readonly max: number;
-  readonly offsets?: readonly number[];
-  readonly subscriptionId?: string;
-  readonly fromMs?: number;
-  readonly toMs?: number;
-}
-
-export interface DeadLetterPage {
-  readonly deadLetters: readonly {
-    offset: number;
-    json: Uint8Array;
-    trace: Trace | null;
-    note: DeadLetterNote;
-  }[];
-  /** Where to go on; at or past `endOffset` when that was all. */
-  readonly nextOffset: number;
-}
-
-export interface Resolved {
-  readonly resolved: number;
-  /** Left as they were, because the subscription to replay them to is gone. */
-  readonly skipped: number;
-  readonly nextOffset: number;
 }
 
 export type EventMessage = DurableMessage<readonly IncomingEvent[]>;

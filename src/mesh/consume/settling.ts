@@ -9,7 +9,7 @@ import { andThen, type MaybePromise } from '../../lib/async.js';
 import type { Topic } from '../../model/topic.js';
 import type { RequestContext } from '../../security/gate/index.js';
 import { Operations } from '../dependencies.js';
-import { Publishing } from '../publish/publishing.js';
+import { publishFollowUps } from '../publish/follow-ups.js';
 
 /** A list may name a cursor with each of its ids, and each cursor takes a message. */
 const CURSORS_AT_ONCE = 1024;
@@ -18,8 +18,6 @@ type Topics = (Topic | undefined)[];
 
 /** Acks, nacks and extensions. A delivery id is enough to find its partition from any node. */
 export class Settling extends Operations {
-  readonly #publishing = new Publishing(this.deps);
-
   /** Resolves, once the outcome is on disk, to the ids that were stale. */
   async settle(
     context: RequestContext,
@@ -47,7 +45,7 @@ export class Settling extends Operations {
   ): Promise<AckOutcome> {
     const groups = groupByCursor([id]);
     const [topic] = await this.#admit(context, groups, 'ack');
-    return this.#publishing.publishFollowUps(context, followUps, (admitted) =>
+    return publishFollowUps(this.deps, context, followUps, (admitted) =>
       ackWithFollowUps(this.deps, topic, groups[0] as CursorLeases, admitted),
     );
   }

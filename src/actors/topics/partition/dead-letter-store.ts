@@ -5,7 +5,7 @@ import type { Catalog } from '../catalog.js';
 import type { DeadLetterNote } from '../log/batch.js';
 import { mailEvents } from '../log/mail-events.js';
 import type { PartitionLog } from '../log/partition-log.js';
-import type { DeadLetterPage, DeadLetterQuery, Resolved } from '../protocol.js';
+import type { DeadLetterPage, DeadLetterQuery, Resolved } from '../dead-letter-protocol.js';
 import { toReplay } from './dead-letter.js';
 import { firstOutside, type OffsetRanges, withOffsets } from './offset-ranges.js';
 
