@@ -1,4 +1,5 @@
 import { FAULTS, GRACEFUL } from './faults.js';
+import { ASK_TIMEOUT_MS } from './world/server.js';
 
 const RATE_LIMITS = [
   { perSecond: 10 },
@@ -65,7 +66,7 @@ export function planRun(random, overrides) {
   };
   return {
     ...plan,
-    ...(overrides.hasTimeAndFlow && planTimeAndFlow(random, isGraceful)),
+    ...(overrides.hasTimeAndFlow && planTimeAndFlow(random, plan)),
     ...overrides,
   };
 }
@@ -80,18 +81,24 @@ export function planFlow(random) {
   };
 }
 
-function planTimeAndFlow(random, isGraceful) {
+function planTimeAndFlow(random, { isGraceful, busNoise }) {
   const hasLater = random.chance(0.6);
   const hasDedupe = random.chance(0.4);
+  const hasFollowUps = random.chance(0.5);
+  const hasSmallStores = random.chance(0.7);
   return {
     hasLater,
     hasDedupe,
-    hasFollowUps: random.chance(0.5),
+    hasFollowUps,
     // What waits for a time of day would outlast the run.
     ...((hasLater || hasDedupe) && { setBackMs: 3000 }),
-    /** How late a delayed event may be, amid graceful faults or after the others. */
-    lateMsMax: isGraceful ? 500 : 3000,
-    storeSizes: random.chance(0.7) ? SMALL_STORE : {},
+    /**
+     * How late a delayed event may be, amid graceful faults or after the others. Small stores flush
+     * and merge in most turns. If a link's last message is dropped, only a time-out shows it.
+     */
+    lateMsMax:
+      (isGraceful && !hasSmallStores ? 500 : 3000) + (busNoise.drop > 0 ? ASK_TIMEOUT_MS : 0),
+    storeSizes: hasSmallStores ? SMALL_STORE : {},
     /** Further options of the group a. Events then have a `tenant` and a `region`. */
     flow: planFlow(random),
     /** An operator replaces them now and then. */

@@ -12,7 +12,7 @@ import { unpackChecked } from '../../../dist/src/storage/ports/format.js';
 import { ignore } from '../../../dist/src/lib/async.js';
 import { entryOf } from '../../../dist/src/lib/collections.js';
 
-const SORTED_STORE_LOGS = /^(events|publishes|times|schedules|fired|ids)\//;
+const SORTED_STORE_LOGS = /^(events|publishes|times|schedules|fired|ids|buckets)\//;
 
 /**
  * What no client can see, and a simulation can: the very moment at which storage commits the start

@@ -23,7 +23,7 @@ export const CONTEXT = new RequestContext({
   rulesVersion: 0,
 });
 
-const ASK_TIMEOUT_MS = 10_000;
+export const ASK_TIMEOUT_MS = 10_000;
 const KILLED = 'the simulation killed it';
 
 /** One run of a node: the parts that src/server puts together, without the HTTP in front. */
