@@ -79,10 +79,13 @@ export class Ledger {
     };
     const append = log.append.bind(log);
     log.append = (fence, records, change) => {
-      if (fence.actor.startsWith(SPILL_KEYS)) this.#noteSpilled(fence.actor, records);
       if (SORTED_STORE_LOGS.test(fence.actor)) this.sortedRecords += records.length;
       for (const record of records) this.appendedMs.set(record, this.#world.outside.now());
-      return append(fence, records, change);
+      const appending = append(fence, records, change);
+      // A deposed owner's pages are refused, and say nothing of its successor's leases.
+      if (fence.actor.startsWith(SPILL_KEYS))
+        appending.then(() => this.#noteSpilled(fence.actor, records), ignore);
+      return appending;
     };
   }
 
