@@ -15,7 +15,9 @@ export type DelayOptions = PublishOptions &
 export type Delay = string | number;
 
 /** It checks only what JSON could not carry. The mesh checks the rest. */
-export function delayOf({ deliverAt, delayMs }: PublishOptions): Delay | undefined {
+export function delayOf({ deliverAt, delayMs, ...others }: PublishOptions): Delay | undefined {
+  for (const name in others)
+    throw new MeshError('INVALID_REQUEST', `unknown option ${name}; give deliverAt or delayMs`);
   if (deliverAt !== undefined && delayMs !== undefined)
     throw new MeshError('INVALID_REQUEST', 'give either deliverAt or delayMs, not both');
   if (deliverAt !== undefined) return timeOf(deliverAt, 'deliverAt');

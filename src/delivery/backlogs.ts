@@ -106,6 +106,17 @@ export class Backlogs {
     return amount > 0 ? [{ resource: 'BACKLOG', amount, existing }] : [];
   }
 
+  /**
+   * The same for an ack's follow-ups. Only acks shrink a backlog, so at the quota they must still go
+   * through: one takes the place of its event, and the rest may use the quota a second time.
+   */
+  chargesForFollowUps(tenant: string, topic: string, events: number): Charge[] {
+    const amount = events * this.#copiesOf(tenant, topic) - 1;
+    const existing = async (exactly: boolean) =>
+      Math.floor((await this.totalOf(tenant, exactly)) / 2);
+    return amount > 0 ? [{ resource: 'BACKLOG', amount: Math.ceil(amount / 2), existing }] : [];
+  }
+
   /** How many times an event of this topic counts. */
   #copiesOf(tenant: string, topic: string): number {
     return this.#deps.catalog.countSubscriptionsTo(tenant, topic, (each) =>

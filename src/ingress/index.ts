@@ -30,7 +30,7 @@ import { connectorRunRoutes } from './http/connector-runs.js';
 import { consumeRoutes } from './http/consume.js';
 import { healthRoutes } from './http/health.js';
 import { litePollRoutes, litePublishRoutes } from './http/lite.js';
-import { publishRoutes, refuseDelaysElsewhere } from './http/publish.js';
+import { publishRoutes, refuseIgnoredDelays } from './http/publish.js';
 import { requestReplyRoutes } from './http/request-reply.js';
 import { scheduleRoutes } from './http/schedules.js';
 import { settleRoutes } from './http/settle.js';
@@ -107,7 +107,7 @@ export async function createIngress(mesh: Mesh, options: IngressOptions) {
   await describeRoutes(app, options.version);
   guardRoutes(app, mesh, listeners);
   guardParameters(app);
-  refuseDelaysElsewhere(app);
+  refuseIgnoredDelays(app);
   limitBodies(app, mesh, receiveBudget);
   addRoutes(app, mesh, 'events', (scope) => {
     keepPublishOrder(scope, mesh);

@@ -73,7 +73,11 @@ function faultOf(cron: string): string | undefined {
   }
 }
 
+/** Node also takes Java's abbreviations, in which BST is Bangladesh's time. IANA has only these. */
+const SHORT_ZONES = /^(?:UTC|UCT|GMT|CET|EET|MET|WET|EST|HST|MST|PRC|ROC|ROK)$/i;
+
 function isZone(timezone: string): boolean {
+  if (timezone.length === 3 && !SHORT_ZONES.test(timezone)) return false;
   try {
     // Only some versions of Node take an offset, and all nodes must agree.
     return /^[a-z][\w/+-]*$/i.test(timezone) && Number.isFinite(offsetMs(timezone, 0));

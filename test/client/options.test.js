@@ -192,6 +192,8 @@ t.test('Defer uses no attempt, and too long a delay is refused', async (t) => {
   await client.publish('deferred', numbered(0));
   await mesh.advance(2.5 * HOUR_MS);
   t.strictSame(attempts, [1, 1, 1]);
+  t.throws(() => new Defer(NaN), /needs a number/);
+  await t.rejects(client.publish('deferred', numbered(1), { delay: 1 }), /unknown option delay/);
   for (const Delay of [Defer, RetryLater])
     t.throws(() => new Delay(14 * 24 * HOUR_MS), /over the limit of 604800000 ms \(7 days\)/);
 });

@@ -50,7 +50,11 @@ export class OpenDelivery implements BatchDelivery {
 
   /** A getter, so that a handler can take it out of the delivery. */
   get emit(): (topic: string, event: Publishable) => void {
-    return (topic, event) => this.#emit(topic, event);
+    return (topic, event, options?: unknown) => {
+      if (options !== undefined)
+        throw new MeshError('INVALID_REQUEST', 'emit takes no options, and cannot delay its event');
+      this.#emit(topic, event);
+    };
   }
 
   get hasSchema(): boolean {

@@ -20,6 +20,7 @@ export class FollowUpAcks {
   readonly #settlements: Settlements;
   readonly #closing = new AbortController();
   readonly #open = new Set<Promise<unknown>>();
+  readonly #waits = new Set<AbortController>();
   #socketBytesMax = SOCKET_BYTES_MAX;
 
   constructor(settings: ClientSettings, settlements: Settlements) {
@@ -51,15 +52,15 @@ export class FollowUpAcks {
 
   close(): void {
     this.#closing.abort();
+    for (const wait of this.#waits) wait.abort();
   }
 
   async #send(deliveryId: string, followUps: FollowUps): Promise<MeshError | undefined> {
     const { clock, onError } = this.#settings;
-    const { signal } = this.#closing;
     const invalid = (await Promise.all(followUps.refusals)).find(Boolean);
     if (invalid) return invalid;
     const bytes = sum(followUps.texts, ({ length }) => length);
-    for (let failures = 1; !signal.aborted; failures++) {
+    for (let failures = 1; !this.#closing.signal.aborted; failures++) {
       const isSmall = bytes <= this.#socketBytesMax;
       const error = await (isSmall
         ? this.#settlements.ackAndPublish(deliveryId, followUps)
@@ -72,10 +73,18 @@ export class FollowUpAcks {
         return error;
       } else {
         onError(error);
-        await sleep(clock, retryDelayMs(clock, failures), signal);
+        await this.#untilClosed((signal) => sleep(clock, retryDelayMs(clock, failures), signal));
       }
     }
     return undefined;
+  }
+
+  /** Each wait has its own signal, since Node warns of many listeners on one. */
+  #untilClosed<T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> {
+    const wait = new AbortController();
+    if (this.#closing.signal.aborted) wait.abort();
+    this.#waits.add(wait);
+    return work(wait.signal).finally(() => this.#waits.delete(wait));
   }
 
   #post(deliveryId: string, { topics, texts }: FollowUps): Promise<MeshError | undefined> {
@@ -83,8 +92,9 @@ export class FollowUpAcks {
       (text, at) => `{"topic":${JSON.stringify(topics[at])},"event":${text}}`,
     );
     const body = `{"deliveryId":${JSON.stringify(deliveryId)},"publish":[${publish.join()}]}`;
-    const { signal } = this.#closing;
-    return sendRequest(this.#settings, { path: '/events/ack', body, signal })
+    return this.#untilClosed((signal) =>
+      sendRequest(this.#settings, { path: '/events/ack', body, signal }),
+    )
       .then(ignore, (error: unknown) => error)
       .then((error) =>
         error instanceof MeshError && !hasCode(error, 'DELIVERY_STALE') ? error : undefined,

@@ -1,5 +1,6 @@
 import type { FastifyRequest } from 'fastify';
 import { z } from 'zod';
+import { quote } from '../../lib/json/json-error.js';
 import type {
   DelayReceipt,
   LocalReceipt,
@@ -63,14 +64,23 @@ function deliverAtOf({ deliverAtMs }: DelayReceipt): string | undefined {
   return new Date(deliverAtMs.reduce((a, b) => Math.min(a, b))).toISOString();
 }
 
-/** These would ignore a delay, and publish at once what was meant for later. */
-export function refuseDelaysElsewhere(app: App): void {
+const LIKE_A_DELAY = /^(?:delay|deliver.?at)/i;
+
+/** A parameter that is ignored would publish at once what was meant for later. */
+export function refuseIgnoredDelays(app: App): void {
   app.addHook('onRoute', (route) => {
-    if (!/^\/events\/(?:request|lite\/publish)/.test(route.url)) return;
+    const takesDelay = /^\/events\/(?:publish|kafka)/.test(route.url);
+    if (!takesDelay && !/^\/events\/(?:request|lite\/publish)/.test(route.url)) return;
     route.preValidation = [route.preValidation ?? []].flat().concat(({ query }, _reply, done) => {
-      const given = ['deliverAt', 'delayMs'].find((name) => name in (query as object));
-      if (!given) return done();
-      throw new MeshError('INVALID_REQUEST', `${given} is only for a publish to a topic`);
+      for (const name in query as object) {
+        const isKnown = name === 'deliverAt' || name === 'delayMs';
+        if (isKnown ? takesDelay : !LIKE_A_DELAY.test(name)) continue;
+        const problem = takesDelay
+          ? 'is neither deliverAt nor delayMs'
+          : 'is only for a publish to a topic';
+        throw new MeshError('INVALID_REQUEST', `${isKnown ? name : quote(name)} ${problem}`);
+      }
+      done();
     });
   });
 }

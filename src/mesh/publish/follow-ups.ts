@@ -1,5 +1,7 @@
 import type { AckOutcome, FollowUp } from '../../actors/topics/protocol.js';
 import { groupBy } from '../../lib/collections.js';
+import { quote } from '../../lib/json/json-error.js';
+import { MeshError, withoutIndexNote } from '../../model/errors.js';
 import { toOther } from '../../publishing/destinations.js';
 import { PublishSession } from '../../publishing/session.js';
 import type { RequestContext } from '../../security/gate/index.js';
@@ -15,8 +17,10 @@ export function publishFollowUps(
 ): Promise<AckOutcome> {
   const byTopic = [...groupBy(followUps, ({ topic }) => topic)];
   const admitted: FollowUp[] = [];
+  let checking: string | undefined;
   const publishFrom = (index: number): Promise<AckOutcome> => {
     const [topic, own] = byTopic[index] ?? [];
+    checking = topic;
     if (topic === undefined || !own) return ack(admitted);
     const goOn = toOther(async (events) => {
       for (const event of events) admitted.push({ topic, event });
@@ -29,12 +33,21 @@ export function publishFollowUps(
       given: own.map(({ event }) => event),
       session: new PublishSession(deps.uniqueId),
       options: undefined,
-      action: 'publish',
+      action: 'follow-up',
       destination: (_, write) => {
         refuseIfIntercepted(deps, context, topic, 'a follow-up');
         return goOn(deps, write);
       },
     });
   };
-  return publishFrom(0);
+  return publishFrom(0).catch((error: unknown) => {
+    if (checking === undefined || !(error instanceof MeshError)) throw error;
+    const { code, message, retryAfterMs } = error;
+    const places = followUps.flatMap(({ topic }, place) => (topic === checking ? place : []));
+    const note = ` (follow-up to ${quote(checking)})`;
+    throw new MeshError(code, withoutIndexNote(message) + note, {
+      index: places[error.index ?? 0],
+      retryAfterMs,
+    });
+  });
 }

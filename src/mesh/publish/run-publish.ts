@@ -35,7 +35,7 @@ interface Publish<Result> {
   readonly session: PublishSession;
   readonly options: PublishOptions | undefined;
   /** What the gate is asked. Without it, the publish has passed the gate already. */
-  readonly action: 'publish' | 'publish lite' | undefined;
+  readonly action: 'publish' | 'publish lite' | 'follow-up' | undefined;
   /** For the audit: the name of the schedule. */
   readonly target?: string;
   readonly destination: Destination<Result>;
@@ -115,11 +115,14 @@ export function accessTo(
   action: string,
   target?: string,
 ): Access {
+  const { backlogs } = deps;
   const charges = () => [
-    ...(action === 'publish' ? deps.backlogs.chargesFor(tenant, topic, events.length) : []),
+    ...(action === 'publish' ? backlogs.chargesFor(tenant, topic, events.length) : []),
+    ...(action === 'follow-up' ? backlogs.chargesForFollowUps(tenant, topic, events.length) : []),
     { resource: 'THROUGHPUT', amount: events.length } as const,
   ];
-  return { operation: 'PUBLISH', action, topic, target, events, charges };
+  const shown = action === 'follow-up' ? 'publish' : action;
+  return { operation: 'PUBLISH', action: shown, topic, target, events, charges };
 }
 
 /** For events that would be stored now and take effect later. */

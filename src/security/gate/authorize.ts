@@ -28,7 +28,8 @@ export function forbidFor(objection: string | undefined): void {
 }
 
 /** What is not listed here, such as asking for another ticket, no ticket is good for. */
-function ticketCovers(ticket: TicketScope, { action, topic, clientId, group }: Access): boolean {
+function ticketCovers(ticket: TicketScope, access: Access): boolean {
+  const { action, topic, clientId, group, target } = access;
   const isOwnTopic = topic !== undefined && topic === ticket.topic;
   const isOwnClient = clientId !== undefined && clientId === ticket.clientId;
   switch (action) {
@@ -38,10 +39,8 @@ function ticketCovers(ticket: TicketScope, { action, topic, clientId, group }: A
       return ticket.publish === true;
     case 'publish':
     case 'request':
-    case 'show schedule':
-    case 'list schedules':
-    case 'cancel schedule':
-      return isOwnTopic && ticket.publish === true;
+      // A target is a schedule, which would outlive the ticket and may be another user's.
+      return isOwnTopic && ticket.publish === true && target === undefined;
     case 'subscribe':
       return isOwnTopic && isOwnClient && (group ?? clientId) === (ticket.group ?? clientId);
     case 'unsubscribe':

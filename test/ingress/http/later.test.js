@@ -113,6 +113,8 @@ t.test('a bad delay is refused by name', async (t) => {
     'topic=t&deliverAt=2027-02-30T00:00:00Z': /deliverAt "2027-02-30T00:00:00Z"/,
     'topic=t&deliverAt=2999-01-01T00:00:00Z': /deliverAt 2999-01-01.* more than 366 days/,
     'topic=t&delayMs=': /delayMs ""/,
+    'topic=t&delay=5000': /"delay" is neither/,
+    'topic=t&deliver_at=2027-01-01T00:00:00Z': /"deliver_at" is neither/,
     'topic=t&delayMs=1.5': /delayMs "1.5"/,
     'topic=t&delayMs=31622400001': /delayMs 31622400001 .*366 days/,
     'topic=t&delayMs=1&deliverAt=2027-01-01T00:00:00Z': /not both/,

@@ -135,6 +135,7 @@ t.test('a bad schedule is refused by name', async (t) => {
     [{ cron: '2999-01-01T00:00:00' }, /five fields/],
     [{ cron: '@daily', timezone: 'Mars/Olympus' }, /timezone "Mars\/Olympus"/],
     [{ cron: '@daily', timezone: '+01:00' }, /timezone "\+01:00"/],
+    [{ cron: '@daily', timezone: 'BST' }, /timezone "BST"/],
     [{ delayMs: 1, timezone: 'UTC' }, /only with cron/],
     [{ delay: 1 }, /unknown field 'delay'/],
     [{ delayMs: 1, event: undefined }, /missing field 'event'/],

@@ -25,10 +25,14 @@ t.test('the right to publish covers schedules, within its tenant', async (t) => 
   for (const [caller, topic, status] of [
     [shop, 't', 200],
     [billing, 't', 403],
-    [api.as(ticket), 't', 200],
     [api.as(ticket), 'other', 403],
   ])
     t.strictSame(await statusesOf(caller, topic), Array(5).fill(status));
+  t.strictSame(
+    await statusesOf(api.as(ticket), 't'),
+    [403, 403, 403, 403, 200],
+    'a ticket only delays',
+  );
 
   await schedulesOf(shop, 't').put('own', reminder);
   await rival.publish('t', event(1));

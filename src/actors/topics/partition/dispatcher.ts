@@ -150,6 +150,9 @@ export class Dispatcher {
       this.#reader = this.#newReader();
       this.#flowControl = this.#newFlowControl();
     }
+    const [slots, slotsBefore] = [options, before.options].map((own) => own.concurrencyLimit);
+    if (slots && (!slotsBefore || slots.by !== slotsBefore.by))
+      this.#flowControl?.permits?.awaitReports(this.#options.actorClock.now());
     this.#server.pulls.concernAll();
   }
 

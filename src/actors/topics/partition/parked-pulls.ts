@@ -102,8 +102,11 @@ export class ParkedPulls {
     return this.#audiences[kind].takers;
   }
 
-  /** Its puller must have no other. */
-  add(pull: Pull, parked: Parked<Pulled>, deadlineMs: number): void {
+  /**
+   * Its puller must have no other. If what is ready `mayBeRefused` by a limit, a pull must hear when
+   * it has been, or its consumer would go on keeping room for this cursor.
+   */
+  add(pull: Pull, parked: Parked<Pulled>, deadlineMs: number, mayBeRefused = false): void {
     const { holder, known, max, isWaiting } = pull;
     const deadline = this.#deadlines.add(holder.puller, deadlineMs);
     const added = { pull, parked, deadline, room: 0, keyRoom: 0 };
@@ -111,6 +114,7 @@ export class ParkedPulls {
     this.#byHolder.set(holder.id, added);
     entryOf(this.#byAccount, holder.account, () => new Set()).add(added);
     this.concerned.add(added);
+    if (mayBeRefused && known?.ready) this.#audiences.ordinary.holdingBack.add(added);
     for (const kind of ATTEMPT_KINDS) {
       const { idle, waiting, holdingBack } = this.#audiences[kind];
       if (countsAsReady(pull, kind)) {

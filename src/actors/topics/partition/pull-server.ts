@@ -75,7 +75,12 @@ export class PullServer {
   park(pull: Pull): Parked<Pulled> {
     const { context } = this.#options;
     const parked = context.park<Pulled>();
-    this.pulls.add(pull, parked, context.clock.now() + pull.waitMs);
+    this.pulls.add(
+      pull,
+      parked,
+      context.clock.now() + pull.waitMs,
+      this.#state.cursor.policy.flows?.isLimited,
+    );
     return parked;
   }
 

@@ -51,7 +51,7 @@ export async function sendBatch(
         break;
       } catch (error) {
         if (topic.inBroker && hasCode(error, 'INVALID_EVENT', 'EVENT_TOO_LARGE')) return error;
-        if (failures === 2)
+        if (failures === 2 && !hasCode(error, 'TOPIC_NOT_FOUND'))
           logger.warn({ actor: fence.actor, cause: causeOf(error) }, 'due events are delayed');
         await sleep(clock, backoffMs(failures, RETRY_MS, RETRY_MS_MAX), signal);
       }

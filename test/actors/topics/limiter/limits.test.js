@@ -49,6 +49,34 @@ t.test('partitions take turns at a slot', async (t) => {
   t.equal(new Set(entries.slice(0, 20).map(({ partition }) => partition)).size, 4);
 });
 
+t.test('partitions that a limit has refused leave the window to the others', async (t) => {
+  const limit = { concurrencyLimit: { max: 8, by: 'tenant' }, ackTimeoutMs: 3_600_000 };
+  const s = await scene(api, { ...limit, maxInFlight: 16 }, FOUR);
+  await s.publish(numbered(200, () => ({ tenant: 'slow' })));
+  const consumer = await connect(t, api, 'SSE', s.name, (entry) => {
+    if (entry.event.tenant !== 'slow') void api.ack(entry);
+  });
+  await consumer.received(8);
+  for (const id of range(12)) {
+    await s.publish(event(`other ${id}`, { tenant: `t${id}` }));
+    await consumer.received(9 + id);
+  }
+  t.has(await s.reported({ inFlight: 8 }), { waitingForLimit: 192 });
+});
+
+t.test('a limit that is set or changed counts the deliveries that are open', async (t) => {
+  const s = await scene(api, { maxInFlight: 8, ackTimeoutMs: 3_600_000 }, FOUR);
+  await s.publish(numbered(100));
+  const consumer = await connect(t, api, 'SSE', s.name);
+  await consumer.received(8);
+  await s.admin('PUT', '', { concurrencyLimit: { max: 9 } });
+  await s.admin('PUT', '', { maxInFlight: 100 });
+  await s.reported({ inFlight: 9, waitingForLimit: 91 });
+  await s.admin('PUT', '', { concurrencyLimit: { max: 4 }, rateLimit: { perSecond: 1000 } });
+  await s.reported({ inFlight: 9, waitingForLimit: 91 });
+  t.equal(consumer.entries.length, 9);
+});
+
 t.test('a webhook keeps to both limits', async (t) => {
   const released = deferred();
   const endpoint = await startEndpoint(t, () => released.promise.then(() => 204));

@@ -80,9 +80,24 @@ t.test('they pass the gate as publishes', async (t) => {
   await shop.publish('orders', event(1));
   const [entry] = await billing.receive('billing', 1, { ack: false });
   const bill = to({ name: 'bills' }, 'bill');
-  t.equal((await ackWith(billing, entry, [...bill, ...to({ name: 'orders' }, 2)])).status, 403);
+  t.match(await ackWith(billing, entry, [...bill, ...to({ name: 'orders' }, 2)]), {
+    status: 403,
+    body: { error: /follow-up to "orders"/, index: 1 },
+  });
   t.equal((await ackWith(billing, entry, bill)).body.published, true);
   t.strictSame(idsOf(await shop.receive('reader', 1)), ['bill']);
+});
+
+t.test('a full backlog can still be worked off, but not be made to grow without end', async (t) => {
+  const { shop } = await startGated(t, { quotas: { acme: { BACKLOG: 10 } } });
+  for (const topic of ['orders', 'bills']) await shop.subscribe(topic, topic);
+  await shop.publish('orders', numbered(10));
+  const [first, second, third] = await shop.receive('orders', 10, { ack: false });
+  await t.rejects(shop.publish('bills', event(1)), { code: 'QUOTA_EXCEEDED' });
+  const bills = (...ids) => to({ name: 'bills' }, ...ids);
+  t.equal((await ackWith(shop, first, bills(...'abcdefghijk'))).status, 200);
+  t.equal((await ackWith(shop, second, bills(...'lmn'))).status, 429);
+  t.equal((await ackWith(shop, third, bills('o'))).status, 200);
 });
 
 t.test("the socket's ack has an event on each line", async (t) => {

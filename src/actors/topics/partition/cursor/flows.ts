@@ -41,7 +41,7 @@ export class Flows {
   readonly #update: (queue: KeyQueue) => void;
   #admissions = 0;
 
-  /** `update` has the schedule look at a queue again, which then calls `file`. */
+  /** `update` has the schedule look at a queue again, which then calls `track`. */
   constructor(policy: FlowPolicy, update: (queue: KeyQueue) => void) {
     this.policy = policy;
     this.#update = update;
@@ -105,9 +105,9 @@ export class Flows {
   }
 
   /** For the schedule. Without a kind, the queue is not ready. Returns its place if it is admitted. */
-  file(queue: KeyQueue, kind: AttemptKind | undefined, place: number): number | undefined {
+  track(queue: KeyQueue, kind: AttemptKind | undefined, place: number): number | undefined {
     const candidate = this.#candidates.get(queue);
-    if (candidate?.event === queue.next && candidate?.kind === kind && candidate)
+    if (candidate && candidate.event === queue.next && candidate.kind === kind)
       return candidate.place;
     if (candidate) this.#dismiss(candidate);
 

@@ -141,7 +141,7 @@ export class Schedule {
     }
     let place = Math.max(next?.offset ?? 0, yieldedAt - 0.5);
     if (this.flows) {
-      const admitted = this.flows.file(queue, heap && next && kindOf(next, this.#policy), place);
+      const admitted = this.flows.track(queue, heap && next && kindOf(next, this.#policy), place);
       if (admitted === undefined) heap = undefined;
       else place = admitted;
     }

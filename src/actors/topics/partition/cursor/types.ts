@@ -9,10 +9,13 @@ export interface CursorPolicy extends Pick<
   readonly flows?: FlowPolicy;
 }
 
-/** A flow is the events that have the same values of the attributes that these options name. */
+/**
+ * A flow is the events that have the same values of the attributes that these options name. Its label
+ * is the scheme followed by those values. The flows that share a value of `fairBy` are a group.
+ */
 export interface FlowPolicy extends Pick<SubscriptionOptions, 'fairBy' | LimitName> {
   readonly isLimited: boolean;
-  /** What the flows' labels start with. Empty if no attribute is named, so that there is one flow. */
+  /** Says under which options a label was made. Empty if no attribute is named, so that there is one flow. */
   readonly scheme: string;
   /** The `reason` of an event that waits for the time at which its value's rate limit has room. */
   readonly postponedFor: string | undefined;

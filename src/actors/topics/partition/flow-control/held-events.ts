@@ -34,11 +34,7 @@ export function limitOn({ cursor }: CursorState, event: LoggedEvent): LimitName 
   const { flows } = cursor.events.schedule;
   const own = cursor.events.get(event.offset);
   if (!flows) return undefined;
-  if (
-    own?.deliveryCount === 0 &&
-    cursor.events.schedule.stalled.has(own.queue) &&
-    isPostponed(own.queue)
-  )
+  if (own && cursor.events.schedule.stalled.has(own.queue) && isPostponed(own.queue))
     return 'rateLimit';
   return (
     flows.heldBy ?? flows.all(labelOf(flows.policy, event)).find(({ heldBy }) => heldBy)?.heldBy

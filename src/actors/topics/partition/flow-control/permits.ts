@@ -13,6 +13,8 @@ import type { AttemptKind } from '../cursor/types.js';
 /** A permit that is not used in this time is given back, or deliveries would bunch up. */
 const PERMIT_MS = 100;
 const RETRY_MS = 200;
+/** How long the partitions have to report their open deliveries for a new concurrency limit. */
+const REPORTS_MS = 250;
 /** A request names about twice as many events as the last one could decide. */
 const WANTED_MIN = 16;
 const WANTED_MAX = 1024;
@@ -73,6 +75,11 @@ export class PermitClient {
 
   dispose(): void {
     this.#isDisposed = true;
+  }
+
+  /** The limiter has yet to hear of the other partitions' open deliveries, so it would grant too many. */
+  awaitReports(nowMs: number): void {
+    this.#flows.pausedUntilMs = nowMs + REPORTS_MS;
   }
 
   /** The limiter has free slots for these values. Without any, it wants a report. */
