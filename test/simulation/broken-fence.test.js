@@ -4,7 +4,11 @@ import { withoutFence } from './world/unfenced.js';
 
 const SEEDS_MAX = 100;
 /** The faults that leave a deposed owner running. */
-const PLAN = { isGraceful: false, faultNames: ['pause', 'split from the others'] };
+const PLAN = {
+  isGraceful: false,
+  faultNames: ['pause', 'split from the others'],
+  hasTimeAndFlow: false,
+};
 
 async function firstFork() {
   for (let seed = 1; seed <= SEEDS_MAX; seed++) {
