@@ -96,6 +96,7 @@ t.test('a full backlog can still be worked off, but not be made to grow without 
   await t.rejects(shop.publish('bills', event(1)), { code: 'QUOTA_EXCEEDED' });
   const bills = (...ids) => to({ name: 'bills' }, ...ids);
   t.equal((await ackWith(shop, first, bills(...'abcdefghijk'))).status, 200);
+  await shop.receive('bills', 11, { ack: false });
   t.equal((await ackWith(shop, second, bills(...'lmn'))).status, 429);
   t.equal((await ackWith(shop, third, bills('o'))).status, 200);
 });
