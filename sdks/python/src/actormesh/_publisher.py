@@ -97,7 +97,7 @@ class Publisher:
         _, deadline, _, due = queue[0]
         texts = self._next_batch(queue)
         # Nothing of its queue is behind it, so it need not fail along with an earlier publish.
-        command: Head = {"type": "publish", "topic": topic, "resume": True}
+        command: dict[str, object] = {"type": "publish", "topic": topic, "resume": True}
         if due is not None:
             command["delays"] = [own for _, _, _, own in islice(queue, len(texts))]
         try:
