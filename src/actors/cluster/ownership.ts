@@ -1,4 +1,4 @@
-import { ignore } from '../../lib/async.js';
+import { ignore, settlesWithin } from '../../lib/async.js';
 import { Alarm, type Clock } from '../../lib/clock.js';
 import { range } from '../../lib/collections.js';
 import { causeOf, type Logger } from '../../lib/logger.js';
@@ -197,8 +197,8 @@ export class Ownership {
 
   async #dropLost(view: ShardView, worker: Worker): Promise<NextStep> {
     view.held = undefined;
-    // A worker that has died has let go of everything.
-    await worker.call('release', view.shard).catch(ignore);
+    // Its old actors may be waiting for the shard's next owner, and its new epoch shuts them out anyway.
+    await settlesWithin(this.#options.clock, RETRY_MS, worker.call('release', view.shard));
     // Nodes that each count the other as dead would take it back and forth as fast as storage can.
     const { owner } = view;
     const isAnothers =

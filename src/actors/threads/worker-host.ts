@@ -90,8 +90,10 @@ export class WorkerHost {
         follow: (view) => this.#follow(view),
         acquire: (shard, epoch) => this.#acquire(shard, epoch),
         release: async (shard) => {
-          await this.#shards.get(shard)?.close();
-          this.#shards.delete(shard);
+          const closing = this.#shards.get(shard);
+          await closing?.close();
+          // One that was lost may have been acquired again meanwhile.
+          if (this.#shards.get(shard) === closing) this.#shards.delete(shard);
         },
         deliver: this.#deliver,
         query: (name, question) => this.#answer(name, question),

@@ -100,24 +100,33 @@ export class DelayedEvents {
       newKeys.add(key);
     });
     const dueMsAt = (index: number) => deliverAtMs[index] ?? 0;
+    if (added.length === 0) return { deliverAtMs, duplicates };
     for (const [dueMs, own] of groupBy(added, (index) => Math.max(dueMsAt(index), floorMs)))
-      this.add(
+      this.#addGroups(
         own.map((index) => events[index] as MeshEvent),
         dueMs,
       );
-    if (added.length > 0)
-      this.recent.set(
-        added.map((index) => keys[index] ?? ''),
-        nowMs,
-      );
+    this.#storeSerial();
+    this.recent.set(
+      added.map((index) => keys[index] ?? ''),
+      nowMs,
+    );
     return { deliverAtMs, duplicates };
   }
 
   add(events: readonly MeshEvent[], dueMs: number): void {
+    this.#addGroups(events, dueMs);
+    this.#storeSerial();
+  }
+
+  #addGroups(events: readonly MeshEvent[], dueMs: number): void {
     for (const group of groupWithin(events, ENTRY_BYTES, ({ json }) => json.length)) {
       const id = (++this.#serial).toString(36).padStart(SERIAL_DIGITS, '0');
       this.index.add(dueMs, id, eventsFormat.encode(group.map(toStored)), group.length);
     }
+  }
+
+  #storeSerial(): void {
     this.#context.state.set(SERIAL_KEY, serialFormat, this.#serial);
   }
 }
