@@ -30,6 +30,7 @@ export const TIME_AND_FLOW_CASES: readonly Case[] = [
           const { intakeMs, firingMs } = await rig.run('delayed', load);
           figures[`${name}: taken in, events/s`] = (events * 1000) / intakeMs;
           figures[`${name}: fired, events/s`] = (events * 1000) / firingMs;
+          figures[`${name}: both, events/s`] = (events * 1000) / (intakeMs + firingMs);
         }
         return figures;
       }),

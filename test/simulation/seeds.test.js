@@ -10,6 +10,10 @@ const SEEDS = 200;
  */
 const RARE = [573, 609, 1972];
 
+t.test('a shard that is lost and taken back does not wait for its own old actors', async (t) => {
+  t.strictSame((await simulate(2785, { hasTimeAndFlow: true })).violations, []);
+});
+
 t.test(`every promise holds in ${SEEDS} seeds`, async (t) => {
   const results = [];
   const failures = [];

@@ -14,7 +14,7 @@ const data = 'x'.repeat(900);
 const waitingEvents = scenarioCase(
   'waiting-events',
   'So many events of 1 KiB wait for a day. Then the server is idle, and single events fall due.',
-  { '1,000,000 events': 1_000_000, '100,000 events': 100_000 },
+  { '1,000,000 events': 1_000_000, '100,000 events': 100_000, none: 0 },
   async (scenario, events, { rounds }) => {
     const figures: Figures = {};
     await scenario.subscribe(CLIENT, TOPIC);
