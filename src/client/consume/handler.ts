@@ -72,7 +72,7 @@ export class Defer extends Error {
   constructor(delayMs: number) {
     super('deferred');
     // As 0 it would go round without end, since it uses no attempt.
-    if (Number.isNaN(Number(delayMs)))
+    if (!(delayMs > -Infinity))
       throw new MeshError('INVALID_REQUEST', 'Defer needs a number of milliseconds');
     this.delayMs = checkedDelayMs(delayMs);
   }
