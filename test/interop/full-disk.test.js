@@ -61,7 +61,6 @@ t.test('publishes get 507 once the file cannot grow', async (t) => {
   // Those that are under way get 503, unless the journals' reserve has room for them.
   statuses.delete(503);
   t.strictSame(statuses, new Set([202, 507]));
-  isRefused(t, await publish('kept'), 507, 'DISK_FULL', /make room/);
 });
 
 t.test('reads and acks go on, and the server is at rest', async (t) => {
@@ -70,7 +69,9 @@ t.test('reads and acks go on, and the server is at rest', async (t) => {
   const before = cpuTime();
   await sleep(2000);
   t.ok(cpuTime() - before < 50, 'it uses less than a quarter of a core');
-  t.equal((await publish('kept')).status, 507);
+  // The journals' reserve has been freed since the first 507, and may have made some room.
+  await fill('junk');
+  isRefused(t, await publish('kept'), 507, 'DISK_FULL', /make room/);
 });
 
 t.test('deleting a topic makes room, though the file stays as large', async (t) => {

@@ -37,7 +37,7 @@ export class Environment {
   readonly #root: RootDatabase;
   readonly #tables: RawTable[] = [];
   readonly #readerCheck: NodeJS.Timeout;
-  #refusedWrites = 0;
+  #lastRefusal: { readonly reusableBytes: number } | undefined;
   #firstStep: () => () => void = () => ignore;
   #onRefusal: () => void = ignore;
   #pause: Promise<void> | undefined;
@@ -71,9 +71,9 @@ export class Environment {
     }
   }
 
-  /** How many writes have failed in their commit. */
-  get refusedWrites(): number {
-    return this.#refusedWrites;
+  /** Of the last write that failed in its commit: the free pages that were of no use to it. */
+  get lastRefusal() {
+    return this.#lastRefusal;
   }
 
   /** A table of small MessagePack values. */
@@ -136,7 +136,8 @@ export class Environment {
     } catch (error) {
       if (error instanceof MeshError || !isCommitFailure(error)) throw error;
       const cause = await error.commitError.then(ignore, (reason: unknown) => reason);
-      this.#refusedWrites += 1;
+      // Before the journals' reserve is freed, whose pages are of use.
+      this.#lastRefusal = { reusableBytes: this.reusableBytes() };
       this.#onRefusal();
       throw new MeshError('UNAVAILABLE', `the disk refused a write: ${messageOf(cause)}`);
     }

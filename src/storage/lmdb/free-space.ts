@@ -15,19 +15,19 @@ const USELESS_MS = 30_000;
 export function freeSpaceGauge(environment: Environment): () => Promise<number> {
   /** Set while the file cannot grow, to the reusable bytes that were of no use to the last write. */
   let uselessBytes: number | undefined;
-  let refusedWrites = 0;
+  let refusal: Environment['lastRefusal'];
   let refusedAtMs = 0;
   let measuring: Promise<number> | undefined;
 
   async function measure(): Promise<number> {
     const reusable = environment.reusableBytes();
-    if (environment.refusedWrites > refusedWrites) {
-      uselessBytes = reusable;
+    if (environment.lastRefusal !== refusal) {
+      refusal = environment.lastRefusal;
+      uselessBytes = refusal?.reusableBytes;
       refusedAtMs = performance.now();
     } else if (uselessBytes && performance.now() - refusedAtMs > USELESS_MS) {
       uselessBytes = 0;
     }
-    refusedWrites = environment.refusedWrites;
     if (uselessBytes !== undefined && !(await canGrow(environment.path)))
       return Math.max(0, reusable - uselessBytes);
     uselessBytes = undefined;
