@@ -1,6 +1,6 @@
 import { quote } from '../lib/json/json-error.js';
 import { MeshError } from './errors.js';
-import { atIndex } from './event/refusals.js';
+import { mapPerEvent } from './event/refusals.js';
 import { isTimestamp, timestampMs, withPlus } from './event/timestamp.js';
 import { checkLabel } from './names.js';
 import { checkCron, type Cron, nextCronMs } from './schedule-cron.js';
@@ -65,17 +65,6 @@ function readMs(field: string, given: number | string, min: number): number {
   );
 }
 
-/** Applies a check to each of a publish's delays, and has its error say which event that is about. */
-export function mapDelays<From, To>(delays: readonly From[], check: (delay: From) => To): To[] {
-  return delays.map((delay, index) => {
-    try {
-      return check(delay);
-    } catch (error) {
-      throw atIndex(error, index);
-    }
-  });
-}
-
 /** The delays that a publish asks for, if any. Each of `delays` is a `deliverAt` or a `delayMs`. */
 export function readDelay(fields: {
   readonly deliverAt?: string;
@@ -93,7 +82,7 @@ export function readDelay(fields: {
   if (deliverAt !== undefined) delay = readTime('deliverAt', deliverAt);
   if (delayMs !== undefined) delay = readDelayMs(delayMs);
   if (delays) {
-    delay = mapDelays(delays, (own) =>
+    delay = mapPerEvent(delays, (own) =>
       typeof own === 'string' ? readTime('deliverAt', own) : readDelayMs(own),
     );
   }

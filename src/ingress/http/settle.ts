@@ -3,7 +3,7 @@ import { z } from 'zod';
 import type { Mesh, Settlement } from '../../mesh/index.js';
 import { MeshError } from '../../model/errors.js';
 import { parseEvent, splitMembers, splitValues, UNLIMITED } from '../../model/event/index.js';
-import { atIndex } from '../../model/event/refusals.js';
+import { mapPerEvent } from '../../model/event/refusals.js';
 import { bodyBytesOf, contextOf, type Routes, schemaWithTag } from '../routing.js';
 import {
   cloudEvent,
@@ -41,13 +41,9 @@ function staleDelivery(kind: Settlement['kind']): MeshError {
 /** Takes the events from the body's bytes, since parsing it has lost the spelling of numbers. */
 function followUpsIn(body: Uint8Array, publish: readonly { topic: string }[], { limits }: Mesh) {
   const items = splitValues(splitMembers(body, UNLIMITED).get('publish') ?? NO_BYTES, UNLIMITED);
-  return publish.map(({ topic }, index) => {
-    try {
-      const json = splitMembers(items[index] ?? NO_BYTES, UNLIMITED).get('event');
-      return { topic, event: parseEvent(json ?? NO_BYTES, limits) };
-    } catch (error) {
-      throw atIndex(error, index);
-    }
+  return mapPerEvent(publish, ({ topic }, index) => {
+    const json = splitMembers(items[index] ?? NO_BYTES, UNLIMITED).get('event');
+    return { topic, event: parseEvent(json ?? NO_BYTES, limits) };
   });
 }
 

@@ -3,11 +3,11 @@ import type { DelayReceipt } from '../../actors/topics/schedule/protocol.js';
 import { MeshError } from '../../model/errors.js';
 import type { MeshEvent } from '../../model/event/index.js';
 import { checkLabel, checkTopicName } from '../../model/names.js';
+import { mapPerEvent } from '../../model/event/refusals.js';
 import {
   checkScheduleName,
   checkWithinReach,
   type Delays,
-  mapDelays,
   type Schedule,
   type Timing,
 } from '../../model/schedule.js';
@@ -99,7 +99,7 @@ export class Publishing extends Operations {
       refuseIfIntercepted(this.deps, context, topic, 'scheduled');
       if (!Array.isArray(delay)) checkWithinReach(delay, 'deliverAt', nowMs);
       else if (delay.length === write.events.length)
-        mapDelays(delay, (own) => checkWithinReach(own, 'deliverAt', nowMs));
+        mapPerEvent(delay, (own) => checkWithinReach(own, 'deliverAt', nowMs));
       else throw new MeshError('INVALID_REQUEST', 'delays must have one entry for each event');
       return toLater(delay)(deps, write);
     };

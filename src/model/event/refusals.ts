@@ -20,3 +20,17 @@ export function atIndex(error: unknown, index: number): unknown {
   if (!(error instanceof MeshError)) return error;
   return new MeshError(error.code, `${error.message} (event at index ${index})`, { index });
 }
+
+/** Maps one item for each event of a batch, and has an error say which event it is about. */
+export function mapPerEvent<From, To>(
+  items: readonly From[],
+  read: (item: From, index: number) => To,
+): To[] {
+  return items.map((item, index) => {
+    try {
+      return read(item, index);
+    } catch (error) {
+      throw atIndex(error, index);
+    }
+  });
+}
